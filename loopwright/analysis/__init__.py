@@ -1,0 +1,1 @@
+"""Integer sets, dependences and run-time guards."""

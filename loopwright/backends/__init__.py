@@ -1,0 +1,1 @@
+"""From the IR to C, and from there to a patch."""

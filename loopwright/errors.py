@@ -1,0 +1,14 @@
+"""The failures that every layer shares."""
+
+
+class InputError(Exception):
+    """The user's source or options cannot be used: exit status 2, a 4xx, or a failed job."""
+
+    def __init__(self, cause: str, file: str | None = None, line: int | None = None) -> None:
+        self.cause, self.file, self.line = cause, file, line
+        place = ":".join(str(part) for part in (file, line) if part is not None)
+        super().__init__(f"{place}: {cause}" if place else cause)
+
+
+class Cancelled(Exception):
+    """The job was cancelled while it ran."""

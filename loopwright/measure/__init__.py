@@ -1,0 +1,1 @@
+"""Inputs, the harness and timing."""

@@ -1,0 +1,1 @@
+"""Rankers: what is predicted about a schedule without running it."""

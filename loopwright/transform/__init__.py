@@ -1,0 +1,1 @@
+"""The transformations, their text and the spaces of schedules."""

@@ -1,0 +1,1 @@
+"""The modes, and the search that proposes batches of schedules."""

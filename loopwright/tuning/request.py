@@ -1,0 +1,64 @@
+"""What a user asks of the tuner."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, get_args
+
+from loopwright.errors import InputError
+
+Mode = Literal["static", "dynamic", "search", "exhaustive"]
+SpaceName = Literal["default", "looplearner"]
+RANKERS = ("analytic",)
+DEFAULT_CFLAGS = "-O3 -march=native"
+DEFAULT_BUDGET = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The options of `tune`. Every field is a JSON value, under the name that the API uses."""
+
+    function: str | None = None
+    line: int | None = None
+    include_dirs: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
+    cc: str = "cc"
+    cflags: str = DEFAULT_CFLAGS
+    args: Mapping[str, int | float] = field(default_factory=dict)
+    build: str | None = None
+    run: str | None = None
+    mode: Mode = "search"
+    top_k: int = 5
+    threshold: float = 1.05
+    budget: float | None = None  # None: DEFAULT_BUDGET, and no limit in exhaustive mode
+    ranker: str = "analytic"
+    space: SpaceName = "default"
+    threads: int = 1
+    reassociate: bool = False
+
+    def __post_init__(self) -> None:
+        choices = {"mode": get_args(Mode), "space": get_args(SpaceName), "ranker": RANKERS}
+        for name, known in choices.items():
+            if (value := getattr(self, name)) not in known:
+                raise InputError(f"unknown {name} '{value}'; choose from {', '.join(known)}")
+        for name in ("line", "top_k", "threshold", "budget", "threads"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise InputError(f"{name} must be a positive number, not {value}")
+        if self.build and not self.run:
+            raise InputError("--build needs --run, the command that runs what it built")
+
+    @property
+    def seconds(self) -> float:
+        if self.budget is not None:
+            return self.budget
+        return math.inf if self.mode == "exhaustive" else DEFAULT_BUDGET
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    source: bytes
+    name: str  # the file's name in messages and in the patch
+    folder: Path  # where `#include "..."` looks first
+    cwd: Path  # what relative include folders, `build` and `run` start from
+    options: Options = Options()

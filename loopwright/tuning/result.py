@@ -1,0 +1,95 @@
+"""What the tuner answers. Every field but `Result.rewritten` is a JSON value."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal[
+    "predicted",  # ranked, never run
+    "verified",  # outputs checked, and timed
+    "slower",  # stopped early as a clear loser
+    "inexact",  # right when built exactly, but beyond the tolerance at the user's flags
+    "wrong",  # failed the exact check: a bug in Loopwright
+    "compile_error",
+    "crashed",
+    "timeout",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A machine with a toolchain."""
+
+    cpu: str
+    arch: str
+    cores: int
+    caches: tuple[int, ...]  # bytes, level 1 first
+    vector_bytes: int
+    compiler: str
+    compiler_version: str
+    flags: str
+    march: str  # what the flags resolve to
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """One schedule, built and run beside the original. A search resumes from these."""
+
+    function: str
+    line: int  # of the nest
+    nest: str  # the label of the nest's outermost loop
+    schedule: str
+    status: Status
+    predicted: float
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    max_error: float | None = None
+    detail: str | None = None  # why it failed
+    samples: tuple[float, ...] = ()  # seconds
+    baseline_samples: tuple[float, ...] = ()
+    seed: int = 0
+    confirmation: bool = False  # the fresh timing of a winner
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    rank: int
+    schedule: str
+    predicted: float
+    measured: float | None
+    interval: tuple[float, float] | None
+    status: Status
+    guarantee: Literal["proved", "assumed", "tested"]
+    max_error: float | None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RefusalReport:
+    line: int
+    reason: str
+    remedy: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LoopReport:
+    function: str
+    line: int
+    label: str
+    refusals: tuple[RefusalReport, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
+    recommended: str | None = None  # the schedule in the patch; None keeps the original
+    speedup: float | None = None
+    reason: str = ""  # why the winner wins, or why the original stays
+    inputs: str | None = None  # where the inputs came from, with their sizes
+    seconds: float | None = None  # the original's time on those inputs
+    guards: tuple[str, ...] = ()  # what the patch checks at run time
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    speedup: float | None  # 1.0 keeps the original; None in static mode
+    patch: str
+    loops: tuple[LoopReport, ...]
+    machine: Target
+    rewritten: bytes  # the whole file, in its own encoding
+    notes: tuple[str, ...] = ()

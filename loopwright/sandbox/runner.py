@@ -1,0 +1,116 @@
+"""Running programs as the user, with limits but no confinement."""
+
+import contextlib
+import os
+import resource
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from loopwright.errors import Cancelled
+from loopwright.sandbox.child import Child, Launch, not_a_program
+from loopwright.sandbox.conversation import Conversation
+from loopwright.sandbox.outcome import Limits, Outcome
+
+
+class Runner:
+    """Starts each child in its own process group, which never outlives the call. Thread-safe."""
+
+    confined: bool = False
+    _scratch_parent: Path | None = None
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # re-entrant, so that a signal handler may cancel
+        self._children: set[Child] = set()
+        self._cancelled = False
+        # Inheriting the limit is free; setting it in the child would cost a full fork a launch.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        limits: Limits,
+        env: Mapping[str, str] | None = None,
+        keep_output: bool = True,
+    ) -> Outcome:
+        """Runs a program to its end, or raises FileNotFoundError if there is no such program.
+
+        `env` adds to the environment. Without `keep_output`, only each stream's last 4 KiB is kept.
+        """
+        self.check()
+        child = Child(self._launch(argv, cwd, limits, env or {}), interactive=False, keep_output=keep_output)
+        try:
+            self._adopt(child)
+            event = child.wait(limits.seconds, limits.output_bytes)
+            self.check()
+            return child.finish(event, limits.seconds, limits.output_bytes)
+        finally:
+            self._release(child)
+
+    def start(
+        self, argv: Sequence[str], *, cwd: Path, limits: Limits, env: Mapping[str, str] | None = None
+    ) -> Conversation:
+        """Starts a program to be asked questions. `limits.seconds` does not apply."""
+        self.check()
+        child = self._interactive_child(self._launch(argv, cwd, limits, env or {}))
+        self._adopt(child)
+        return Conversation(child, limits.output_bytes, self.check, self._release)
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A fresh folder that this runner's children may write to."""
+        with tempfile.TemporaryDirectory(
+            prefix="loopwright-", dir=self._scratch_parent, ignore_cleanup_errors=True
+        ) as folder:
+            yield Path(folder)
+
+    def cancel(self) -> None:
+        """Kills every live child, from any thread. Running and later calls raise Cancelled."""
+        with self._lock:
+            self._cancelled = True
+            children = list(self._children)
+        for child in children:
+            child.kill()
+
+    def check(self) -> None:
+        if self._cancelled:
+            raise Cancelled
+
+    def _launch(self, argv: Sequence[str], cwd: Path, limits: Limits, env: Mapping[str, str]) -> Launch:
+        environment = {**os.environ, **env} if env else None
+        if limits.memory_bytes is not None:
+            find_program(argv[0], cwd, (environment or os.environ).get("PATH"))
+            argv = ["prlimit", rlimit_option("data", limits.memory_bytes), "--", *argv]
+        return Launch(argv, cwd, environment)
+
+    def _interactive_child(self, launch: Launch) -> Child:
+        return Child(launch, interactive=True, keep_output=True)
+
+    def _adopt(self, child: Child) -> None:
+        with self._lock:
+            self._children.add(child)
+            if self._cancelled:
+                child.kill()
+
+    def _release(self, child: Child) -> None:
+        child.close()
+        with self._lock:
+            self._children.discard(child)
+
+
+def find_program(name: str, cwd: Path, search_path: str | None) -> Path:
+    """Behind a wrapper, a missing program would only be one more exit status."""
+    found = shutil.which(str(cwd / name) if "/" in name else name, path=search_path)
+    if found is None:
+        raise not_a_program(name)
+    return Path(found)
+
+
+def rlimit_option(name: str, value: int) -> str:
+    """An option for `prlimit`, which would fail if asked to raise a hard limit."""
+    hard = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[1]
+    return f"--{name}={value if hard == resource.RLIM_INFINITY else min(value, hard)}"

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: setup system-packages lint test demo
+
+setup: system-packages .venv/.installed
+
+system-packages:
+	@PYTHON=$(PYTHON) scripts/install-system-packages
+
+.venv/.installed: pyproject.toml requirements-dev.txt | system-packages
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --no-build-isolation -e .
+	touch $@
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -n 2
+
+demo: setup
+	$(BIN)/loopwright tune examples/matmul.c --function matmul

@@ -1,0 +1,1 @@
+"""One file a revision. A new one is also added to `REVISIONS`."""

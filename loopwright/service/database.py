@@ -1,0 +1,33 @@
+"""The database that the settings name."""
+
+from pathlib import Path
+
+from sqlalchemy import URL
+
+from loopwright import migrations
+from loopwright.errors import InputError
+from loopwright.service.settings import Settings
+from loopwright.store.database import Database
+
+
+def connect(settings: Settings | None = None) -> Database:
+    """Opens the database, creating or upgrading it as needed."""
+    settings = settings or Settings()
+    if settings.database_url:
+        return Database(settings.database_url)
+    make_data_folder(settings.home)
+    return Database(URL.create("sqlite", database=str(settings.home / "loopwright.db")))
+
+
+def upgrade(settings: Settings | None = None) -> str:
+    """Brings the schema up to date, and returns its revision."""
+    connect(settings).close()
+    return migrations.REVISIONS[-1]
+
+
+def make_data_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds people's source
+    except OSError as error:
+        cause = f"cannot create the data folder ({error.strerror}); set LOOPWRIGHT_HOME to a writable one"
+        raise InputError(cause, str(folder)) from error

@@ -1,0 +1,42 @@
+"""Naming the process that runs a job, so that its death is seen without waiting out the lease."""
+
+import os
+from pathlib import Path
+
+
+def this_process() -> str:
+    pid = os.getpid()
+    return f"{_pid_space()}/{pid}/{_start_time(pid)}"
+
+
+def is_alive(holder: str) -> bool | None:
+    """None for a process that cannot be seen from here: another machine, boot or container."""
+    space, pid, started = holder.rsplit("/", 2)
+    if not space or space != _pid_space():
+        return None
+    if (seen := _start_time(int(pid))) is not None:
+        return seen == started  # a reused number has a later start
+    try:
+        os.kill(int(pid), 0)
+    except PermissionError:
+        return None  # /proc may hide other users' processes
+    except ProcessLookupError:
+        pass
+    return False
+
+
+def _pid_space() -> str:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}:{Path('/proc/self/ns/pid').stat().st_ino}"
+    except OSError:
+        return ""
+
+
+def _start_time(pid: int) -> str | None:
+    try:
+        # The program's name, in brackets, may itself hold spaces and brackets.
+        state, *rest = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return None
+    return None if state in (b"Z", b"X") else rest[18].decode()

@@ -1,0 +1,1 @@
+"""The HTTP interface. Routes translate; the service decides."""

@@ -1,0 +1,45 @@
+"""A tuner whose course is picked by the job's `function`, for tests that need control of it."""
+
+import math
+from dataclasses import replace
+
+from loopwright.errors import InputError
+from loopwright.sandbox import Limits
+from loopwright.tuning.result import LoopReport, Measurement, Result, Target
+
+MACHINE = Target("Test CPU", "x86_64", 2, (32768, 524288), 32, "gcc", "12.2.0", "-O3", "znver3")
+MODEST = Measurement(
+    "kernel", 3, "i", "unroll(i,2)", "verified", 1.1, 1.2, (1.1, 1.3), 0.0, None, (0.5, 0.6), (0.6, 0.7), 7
+)
+BEST = replace(MODEST, schedule="interchange(i,j)", speedup=4.0, interval=(3.9, 4.1))
+INEXACT = replace(MODEST, schedule="tile(i,j,8)", status="inexact", speedup=9.0, max_error=math.inf)
+
+
+def tune(request, runner, observer, recorded):
+    course = request.options.function
+    observer.started(MACHINE)
+    if course == "reject":
+        raise InputError("unexpected 'caf\udce9'", request.name, 3)
+    if course == "fault":
+        raise ZeroDivisionError("division by zero")
+    if course == "interrupt":
+        raise KeyboardInterrupt
+
+    fresh = [each for each in (MODEST, BEST, INEXACT) if each not in recorded]
+    for measurement in fresh:
+        observer.measured(measurement)
+    observer.progressed(0.5, "measuring")
+    if course == "hang" or (course == "hang_once" and not recorded):
+        runner.run(["sleep", "60"], cwd=request.cwd, limits=Limits(60))
+    observer.measured(replace(BEST, confirmation=True))
+
+    notes = [f"{len(fresh)} measured", f"confined: {runner.confined}"]
+    if course == "list_files":
+        listing = runner.run(["grep", "-ar", "", "."], cwd=request.cwd, limits=Limits(30)).stdout
+        notes = [
+            str(request.folder.relative_to(request.cwd)),
+            *sorted(listing.decode(errors="surrogateescape").splitlines()),
+        ]
+    loop = LoopReport("kernel", 3, "i", recommended=BEST.schedule, speedup=4.0)
+    patch = "-" + request.source.decode(errors="surrogateescape")
+    return Result(4.0, patch, (loop,), MACHINE, request.source + b"/* tuned */", tuple(notes))

@@ -1,0 +1,108 @@
+"""Checks the front end's hopeful reading of a nest, and turns what must hold into a guard."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from loopwright.analysis.aliasing import Aliasing, analyse_aliasing, paths_differ
+from loopwright.analysis.facts import Facts
+from loopwright.analysis.sets import System
+from loopwright.analysis.subscripts import Subscripts, Use
+from loopwright.frontend.locate import Lowered
+from loopwright.ir import tree
+from loopwright.ir.memory import Access, Base, Extent
+from loopwright.ir.nest import Assumptions, Loop, Nest, Node, Range, Statement
+from loopwright.ir.poly import Poly, Symbol
+
+
+def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
+    """The nest with its assumptions, or else the sites that must be read again with less hope."""
+    if lowered.failed:
+        return lowered.failed
+    facts = Facts()
+    for site, ranges in lowered.certain_loops:
+        if not _assure_entry(facts, ranges):
+            return {site}
+    entry = list(facts.known)
+    unmet = {o.site for o in dict.fromkeys(lowered.obligations) if not facts.ensure(o.poly, o.ranges, o.conditions)}
+    if unmet:
+        return unmet
+    values = list(facts.known)
+    nest = lowered.nest
+    uses = [Use(a, tuple(loop.range for loop in leaf.around)) for leaf in tree.leaves(nest.body) for a in leaf.statement.accesses]
+    loads = [load for load in lowered.loads if load.access.base.reachable]
+    everything = [*uses, *(Use(load.access, load.ranges) for load in loads)]
+    subscripts = Subscripts(everything, facts)
+    aliasing = analyse_aliasing([use.access for use in everything], subscripts, strict_aliasing)
+    writes = [use.access for use in uses if use.access.writes]
+    changed = {load.site for load in loads if _may_change(load.access, writes, aliasing)}
+    guarded = list(dict.fromkeys(extent for pair in aliasing.apart for extent in pair))
+    changed |= {extent.base for extent in guarded if extent.rows and not _rows_are_read(nest, extent, facts)}
+    if changed:
+        return changed
+    for extent in guarded:
+        facts.limit(symbol for span in (extent.elements, extent.rows) for end in span or () for symbol in end.symbols)
+    known = tuple(facts.known)
+    bases = dict.fromkeys(use.access.base for use in everything if use.access.base.kind not in ("local", "unknown"))
+    loaded = {load.access.base for load in loads}
+    assumptions = Assumptions(
+        entry=known[: len(entry)],
+        values=known[len(entry) : len(values)],
+        layout=known[len(values) :],
+        apart=tuple(aliasing.apart),
+        may_alias=frozenset(aliasing.may_alias),
+        extents=tuple(filter(None, map(subscripts.extent, bases))),
+        always_apart=any(extent.base in loaded for extent in guarded),
+        always_entry=not lowered.plain or values != entry,
+    )
+    return replace(nest, body=tuple(map(subscripts.rewrite, nest.body)), assumptions=assumptions)
+
+
+def _assure_entry(facts: Facts, ranges: Sequence[Range]) -> bool:
+    """Adds that the innermost of these loops runs at least once."""
+    own = ranges[-1].high - ranges[-1].low
+    if own.invariant:
+        return facts.add(own)
+    needed, enough = System(opaque=True).inside(ranges).shadow()
+    if not enough:  # settle for its running in the very first iteration
+        firsts: dict[Symbol, Poly] = {}
+        needed = []
+        for bounds in ranges:
+            needed.append((bounds.high - bounds.low).substitute(firsts))
+            firsts[bounds.var] = bounds.first.substitute(firsts)
+    return facts.allow(needed) and all(facts.add(poly) for poly in needed)
+
+
+def _may_change(load: Access, writes: Sequence[Access], aliasing: Aliasing) -> bool:
+    return any(
+        write.barrier
+        or (write.base, load.base) in aliasing.may_alias
+        or (write.base == load.base and not (paths_differ(write, load) and _fixed(write, load)))
+        for write in writes
+    )
+
+
+def _fixed(*accesses: Access) -> bool:
+    """Whether a difference between the paths holds across iterations too."""
+    fields = {tuple(step for step in access.path if isinstance(step, str))[:1] for access in accesses}
+    return (len(fields) > 1 and () not in fields) or all(s.invariant for a in accesses for s in a.subscripts)
+
+
+def _unconditional(nodes: Sequence[Node], base: Base, ranges: tuple[Range, ...] = ()) -> Iterator[Use]:
+    for node in nodes:
+        if isinstance(node, Loop):
+            yield from _unconditional(node.body, base, (*ranges, node.range))
+        elif isinstance(node, Statement):
+            yield from (Use(access, ranges) for access in node.accesses if access.base == base and access.always)
+
+
+def _rows_are_read(nest: Nest, extent: Extent, facts: Facts) -> bool:
+    """The guard reads every row pointer between the first and the last, so the nest must read those two."""
+    uses = list(_unconditional(nest.body, extent.base))
+    return all(
+        any(
+            System(opaque=True).inside(use.ranges).require([row - end, end - row]).always_feasible(facts.known)
+            for use in uses
+            if isinstance(row := use.access.path[0], Poly)
+        )
+        for end in extent.rows or ()
+    )

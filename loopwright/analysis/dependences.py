@@ -1,0 +1,178 @@
+"""The dependences within a loop, as direction vectors."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from loopwright.analysis.sets import System, TooHard
+from loopwright.frontend.source import for_display
+from loopwright.ir import tree
+from loopwright.ir.memory import UNKNOWN, Access
+from loopwright.ir.nest import Loop, Nest
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.refusal import Refusal
+
+MAX_PAIRS = 20_000
+_ARROWS = {1: "<", 0: "=", -1: ">"}
+Placed = tuple[Access, tuple[Loop, ...]]  # with the loops around it
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """One access of a dependence."""
+
+    access: Access
+    leaf: int  # its statement's place among the leaves of the loop
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Dependence:
+    source: End
+    sink: End
+    loops: tuple[str, ...]  # the loop asked about, and those within it around both ends
+    direction: tuple[str, ...]
+    proven: bool  # False where it only could not be ruled out
+
+    @property
+    def kind(self) -> Literal["flow", "anti", "output"]:
+        return "anti" if not self.source.access.writes else "output" if self.sink.access.writes else "flow"
+
+    @property
+    def array(self) -> str:
+        return for_display(self.source.access.base.text)
+
+    @property
+    def carried(self) -> bool:
+        """By the loop that was asked about."""
+        return self.direction[0] == "<"
+
+    @property
+    def reduction(self) -> Literal["int", "float"] | None:
+        """The kind of accumulator, where both ends only update it with the same operator."""
+        a, b = self.source.access, self.sink.access
+        alike = a.base == b.base and a.base is not UNKNOWN and a.type == b.type and not (a.punned or b.punned)
+        if not alike or a.reduction is None or a.reduction != b.reduction:
+            return None
+        return "float" if a.type.kind == "float" else "int"
+
+    def __str__(self) -> str:
+        for end in (self.source, self.sink):
+            if end.access.barrier:
+                return f"the order of line {end.line}, where {for_display(end.access.text)},"
+        source, sink = (for_display(end.access.text) for end in (self.source, self.sink))
+        direction = f"direction ({', '.join(self.direction)}) in ({', '.join(self.loops)})"
+        return f"the {'' if self.proven else 'possible '}{self.kind} dependence from `{source}` to `{sink}`, {direction},"
+
+    @property
+    def remedy(self) -> str | None:
+        a, b = self.source.access, self.sink.access
+        if a.barrier or b.barrier:
+            return "move that statement out of the loop"
+        if self.reduction == "float":
+            return "--reassociate allows floating-point sums to be reordered"
+        if a.base != b.base and UNKNOWN not in (a.base, b.base):
+            return "declare the pointers as `restrict` parameters, if they never overlap"
+        if a.base.kind == "object" and not a.path:
+            return f"use a variable of the loop's own for `{self.array}`, if its last value is not needed"
+        return None if self.proven else "use subscripts that are affine in the iterators"
+
+
+def dependences(nest: Nest, loop: Loop, around: Sequence[Loop]) -> list[Dependence]:
+    """Those between instances in the same iteration of the loops around."""
+    cache = nest.assumptions.cache
+    key = ("dependences", id(loop), tuple(outer.range for outer in around))
+    if key not in cache:
+        try:
+            cache[key] = loop, list(_dependences(nest, loop, tuple(around)))  # holding the loop keeps its id
+        except TooHard:
+            raise Refusal(loop.line, f"the dependences of {loop.label} are beyond the limit of effort") from None
+    found: list[Dependence] = cache[key][1]
+    return found
+
+
+def _dependences(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> Iterator[Dependence]:
+    leaves = tree.leaves([loop], around)
+    ends = [
+        (End(access, at, leaf.statement.line), leaf.around)
+        for at, leaf in enumerate(leaves)
+        for access in dict.fromkeys(leaf.statement.accesses)
+    ]
+    pairs = 0
+    for first, (a, a_loops) in enumerate(ends):
+        for b, b_loops in ends[first:]:
+            x, y = a.access, b.access
+            if not (x.writes or y.writes):
+                continue
+            anywhere = _anywhere(nest, x, y)
+            if not anywhere and x.base != y.base:
+                continue
+            if (pairs := pairs + 1) > MAX_PAIRS:
+                raise TooHard
+            common = [p for p, q in zip(a_loops, b_loops, strict=False) if p is q]
+            # Each iteration of the loop that owns a local has its own.
+            owners = (depth for depth, outer in enumerate(a_loops) if x.base.symbol in outer.locals)
+            private = -1 if anywhere else next(owners, -1)
+            if private >= len(common):
+                continue
+            equal = max(len(around), private + 1)
+            inner = common[len(around) :]
+            proven = not anywhere and x.exact and y.exact and x.always and y.always
+            for signs in _signs(nest, (x, a_loops), (y, b_loops), common, equal, anywhere):
+                vector = (0,) * (equal - len(around)) + signs
+                leading = next((sign for sign in vector if sign), 0)
+                if (leading == 0 and a.leaf == b.leaf) or (leading < 0 and a is b):
+                    continue
+                source, sink, flip = (b, a, -1) if leading < 0 else (a, b, 1)
+                direction = tuple(_ARROWS[sign * flip] for sign in vector)
+                yield Dependence(source, sink, tuple(p.label for p in inner), direction, proven)
+
+
+def _anywhere(nest: Nest, a: Access, b: Access) -> bool:
+    """Whether the two may collide whatever their subscripts are."""
+    return a.barrier or b.barrier or (a.base, b.base) in nest.assumptions.may_alias or a.base is b.base is UNKNOWN
+
+
+def may_meet(nest: Nest, first: Placed, second: Placed, equal: int) -> bool:
+    """Whether two accesses may touch the same memory in one iteration of their first `equal` loops."""
+    if _anywhere(nest, first[0], second[0]):
+        return True
+    same = first[0].base == second[0].base
+    return same and bool(_signs(nest, first, second, list(first[1][:equal]), equal, False))
+
+
+def _signs(
+    nest: Nest,
+    first: Placed,
+    second: Placed,
+    common: list[Loop],
+    equal: int,
+    anywhere: bool,
+) -> tuple[tuple[int, ...], ...]:
+    """For the common loops from `equal` on: whether the second access can come later, at once or earlier."""
+    matched: list[tuple[Poly, Poly]] = []
+    fixed = {loop.var for loop in common[:equal]}
+    for mine, theirs in () if anywhere else zip(first[0].path, second[0].path, strict=False):
+        if isinstance(mine, Poly) and isinstance(theirs, Poly):
+            if (mine - theirs).constant and all(s in fixed or s.role == "parameter" for s in mine.symbols):
+                return ()
+            matched.append((mine, theirs))
+        elif isinstance(mine, str) and isinstance(theirs, str) and mine != theirs:
+            return ()
+    sides = tuple((access.conditions, tuple(loop.range for loop in loops)) for access, loops in (first, second))
+    key = (tuple(matched), sides, len(common), equal)
+    if key not in nest.assumptions.cache:
+        system = System(opaque=True)
+        for side, (conditions, ranges) in enumerate(sides):
+            system.inside(ranges, side).require(conditions, side)
+        for mine, theirs in [*matched, *((Poly.of(loop.var),) * 2 for loop in common[:equal])]:
+            system.equate(mine, theirs)
+        used: set[Symbol] = {s for pair in matched for poly in pair for s in poly.symbols}
+        system.require(fact for fact in nest.assumptions.conditions if not used.isdisjoint(fact.symbols))
+        varying = common[equal:]
+        nest.assumptions.cache[key] = tuple(
+            tuple(sign * loop.range.sign for sign, loop in zip(signs, varying, strict=True))
+            for signs in system.signs(loop.var for loop in varying)
+        )
+    found: tuple[tuple[int, ...], ...] = nest.assumptions.cache[key]
+    return found

@@ -1,0 +1,228 @@
+"""Questions about integer sets, put to isl."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import islpy as isl
+
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import ZERO, Monomial, Op, Poly, Symbol, is_invariant
+
+MAX_OPERATIONS = 2_000_000  # isl's own count, for one question
+_SET: Any = isl.dim_type.set
+
+Terms = tuple[tuple[int, int], ...]  # variable and factor; variable -1 is the constant
+Row = tuple[bool, Terms]  # equal to zero, or at least zero
+Formula = tuple[int, tuple[Row, ...], tuple[tuple[tuple[Row, ...], ...], ...]]
+
+
+class TooHard(Exception):
+    """isl reached its limit of effort."""
+
+
+@contextmanager
+def _limited() -> Iterator[None]:
+    context: Any = isl.DEFAULT_CONTEXT
+    context.set_max_operations(MAX_OPERATIONS)
+    context.reset_operations()
+    try:
+        yield
+    except isl.Error as error:
+        raise TooHard from error
+    finally:
+        context.set_max_operations(0)
+
+
+class System:
+    """A conjunction of constraints. Iterators exist once for each `side`, so that two instances can be related."""
+
+    def __init__(self, opaque: bool = False) -> None:
+        self.opaque = opaque  # an invariant `min` or `/` is just another parameter
+        self.variables: dict[tuple[Monomial | int, int], int] = {}
+        self._rows: list[Row] = []
+        self._choices: list[tuple[tuple[Row, ...], ...]] = []
+
+    def terms(self, poly: Poly, side: int = 0) -> Terms:
+        return tuple((self._variable(m, side) if m else -1, factor) for m, factor in poly.terms.items())
+
+    def _fresh(self) -> int:
+        return self.variables.setdefault((len(self.variables), -1), len(self.variables))
+
+    def _variable(self, monomial: Monomial, side: int) -> int:
+        invariant = all(map(is_invariant, monomial))
+        key = (monomial, 0 if invariant else side)
+        if key not in self.variables:
+            self.variables[key] = len(self.variables)
+            if len(monomial) == 1 and isinstance(monomial[0], Op) and not (invariant and self.opaque):
+                self._define(self.variables[key], monomial[0], side)
+        return self.variables[key]
+
+    def _define(self, result: int, op: Op, side: int) -> None:
+        operands = [self.terms(operand, side) for operand in op.operands]
+        if op.kind in ("min", "max"):
+            sign = 1 if op.kind == "min" else -1
+            gaps = [_scaled((*operand, (result, -1)), sign) for operand in operands]
+            self._rows += [(False, gap) for gap in gaps]
+            self._choices.append(tuple(((True, gap),) for gap in gaps))
+            return
+        divisor = op.operands[1].offset
+        quotient, remainder = (result, self._fresh()) if op.kind == "div" else (self._fresh(), result)
+        self._rows.append((True, (*operands[0], (quotient, -divisor), (remainder, -1))))
+        self._choices.append(
+            tuple(
+                (
+                    (False, _scaled(operands[0], sign)),
+                    (False, ((remainder, sign),)),
+                    (False, ((remainder, -sign), (-1, divisor - 1))),
+                )
+                for sign in (1, -1)
+            )
+        )
+
+    def require(self, polys: Iterable[Poly], side: int = 0) -> "System":
+        """Each is at least zero."""
+        self._rows += [(False, self.terms(part, side)) for poly in polys for part in poly.alternatives("min")]
+        return self
+
+    def equate(self, source: Poly, sink: Poly) -> None:
+        """`source` on side 0 equals `sink` on side 1."""
+        self._rows.append((True, self.terms(source, 0) + _scaled(self.terms(sink, 1), -1)))
+
+    def inside(self, ranges: Iterable[Range], side: int = 0) -> "System":
+        for bounds in ranges:
+            var = Poly.of(bounds.var)
+            self.require([var - bounds.low, bounds.high - var], side)
+            if abs(bounds.step) > 1:
+                self._rows.append((True, (*self.terms(var - bounds.first, side), (self._fresh(), bounds.step))))
+        return self
+
+    def parameters(self) -> dict[int, Monomial]:
+        return {
+            at: key
+            for (key, _), at in self.variables.items()
+            if not isinstance(key, int) and all(map(is_invariant, key))
+        }
+
+    def typed(self) -> "System":
+        """Adds that every parameter lies in the range of its type."""
+        for monomial in self.parameters().values():
+            if len(monomial) == 1 and isinstance(symbol := monomial[0], Symbol):
+                self.require([Poly.of(symbol) - symbol.type.minimum, -Poly.of(symbol) + symbol.type.maximum])
+        return self
+
+    @property
+    def _formula(self) -> Formula:
+        return len(self.variables), tuple(self._rows), tuple(self._choices)
+
+    def feasible(self) -> bool:
+        return _feasible(self._formula)
+
+    def signs(self, iterators: Iterable[Symbol]) -> tuple[tuple[int, ...], ...]:
+        """Every possible vector of the signs of each iterator on side 1 less the same on side 0."""
+        pairs = tuple((self._variable((symbol,), 0), self._variable((symbol,), 1)) for symbol in iterators)
+        return _signs(self._formula, pairs)
+
+    def shadow(self) -> tuple[list[Poly], bool]:
+        """Constraints on the parameters that every solution meets, and whether they also assure one."""
+        parameters = self.parameters()
+        rows, exact = _shadow(self._formula, tuple(parameters))
+        named = [*parameters.values(), ()]
+        return [sum((Poly({m: f}) for m, f in zip(named, row, strict=True)), ZERO) for row in rows], exact
+
+    def always_feasible(self, facts: Iterable[Poly]) -> bool:
+        """Whether there is a solution for every value of the parameters that meets the facts."""
+        given = tuple((False, self.terms(part)) for fact in facts for part in fact.alternatives("min"))
+        kept = tuple(self.parameters())
+        with _limited():
+            wanted = _projected(_build((len(self.variables), given, ())), kept)
+            return bool(wanted.is_subset(_projected(_build(self._formula), kept)))
+
+
+def _scaled(terms: Terms, factor: int) -> Terms:
+    return tuple((variable, value * factor) for variable, value in terms)
+
+
+def _conjunction(space: Any, rows: Iterable[Row]) -> Any:
+    local: Any = isl.LocalSpace.from_space(space)
+    result: Any = isl.BasicSet.universe(space)
+    for equality, terms in rows:
+        constraint: Any = isl.Constraint.alloc_equality(local) if equality else isl.Constraint.alloc_inequality(local)
+        summed: dict[int, int] = {}
+        for variable, factor in terms:
+            summed[variable] = summed.get(variable, 0) + factor
+        for variable, factor in summed.items():
+            if variable < 0:
+                constraint = constraint.set_constant_val(_value(factor))
+            else:
+                constraint = constraint.set_coefficient_val(_SET, variable, _value(factor))
+        result = result.add_constraint(constraint)
+    return isl.Set.from_basic_set(result)
+
+
+@lru_cache(maxsize=4096)
+def _value(number: int) -> Any:
+    return isl.Val(str(number))
+
+
+def _build(formula: Formula) -> Any:
+    count, rows, choices = formula
+    space = isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, count)
+    result = _conjunction(space, rows)
+    for choice in choices:
+        either = _conjunction(space, choice[0])
+        for other in choice[1:]:
+            either = either.union(_conjunction(space, other))
+        result = result.intersect(either)
+    return result
+
+
+@lru_cache(maxsize=20_000)
+def _feasible(formula: Formula) -> bool:
+    with _limited():
+        return not _build(formula).is_empty()
+
+
+@lru_cache(maxsize=20_000)
+def _signs(formula: Formula, pairs: tuple[tuple[int, int], ...]) -> tuple[tuple[int, ...], ...]:
+    def split(points: Any, depth: int) -> Iterator[tuple[int, ...]]:
+        if points.is_empty():
+            return
+        if depth == len(pairs):
+            yield ()
+            return
+        source, sink = pairs[depth]
+        for sign, row in enumerate(_sign_sets(formula[0], source, sink), -1):
+            yield from ((sign, *rest) for rest in split(points.intersect(row), depth + 1))
+
+    with _limited():
+        return tuple(split(_build(formula), 0))
+
+
+@lru_cache(maxsize=4096)
+def _sign_sets(count: int, source: int, sink: int) -> tuple[Any, ...]:
+    space = isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, count)
+    gap = ((sink, 1), (source, -1))
+    rows = ((False, (*_scaled(gap, -1), (-1, -1))), (True, gap), (False, (*gap, (-1, -1))))
+    return tuple(_conjunction(space, [row]) for row in rows)
+
+
+def _projected(points: Any, kept: tuple[int, ...]) -> Any:
+    for variable in reversed(range(points.dim(_SET))):
+        if variable not in kept:
+            points = points.project_out(_SET, variable, 1)
+    return points
+
+
+@lru_cache(maxsize=4096)
+def _shadow(formula: Formula, kept: tuple[int, ...]) -> tuple[tuple[tuple[int, ...], ...], bool]:
+    with _limited():
+        exact = _projected(_build(formula), kept)
+        hull = exact.remove_divs().polyhedral_hull().remove_divs()
+        rows: list[tuple[int, ...]] = []
+        for constraint in hull.get_constraints():
+            values = [constraint.get_coefficient_val(_SET, at) for at in range(len(kept))]
+            row = tuple(value.to_python() for value in (*values, constraint.get_constant_val()))
+            rows += [row, tuple(-value for value in row)] if constraint.is_equality() else [row]
+        return tuple(rows), not exact.is_empty() and bool(isl.Set.from_basic_set(hull).is_subset(exact))

@@ -1,0 +1,176 @@
+"""Makes subscripts affine: `a[i * n + j]` becomes `a[i][j]`, under a guard that `j` stays within a row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import gcd
+
+from loopwright.analysis.facts import Facts
+from loopwright.ir import tree
+from loopwright.ir.memory import Access, Base, Extent, PathStep
+from loopwright.ir.nest import Node, Range, Statement
+from loopwright.ir.poly import ONE, ZERO, Monomial, Poly, is_invariant
+
+# A subscript's place: the base, and the fields on the way with None for each subscript before it.
+Position = tuple[Base, tuple[str | None, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    access: Access
+    ranges: tuple[Range, ...]
+
+
+def _position(access: Access, depth: int) -> Position:
+    return access.base, tuple(step if isinstance(step, str) else None for step in access.path[:depth])
+
+
+def _coefficients(poly: Poly) -> dict[Monomial, Poly] | None:
+    """What multiplies each varying atom, and under () the rest; None where two of them multiply."""
+    found: dict[Monomial, Poly] = {}
+    for monomial, factor in poly.terms.items():
+        varying = tuple(atom for atom in monomial if not is_invariant(atom))
+        if not Poly({varying: 1}).affine:
+            return None
+        found[varying] = found.get(varying, ZERO) + Poly({tuple(filter(is_invariant, monomial)): factor})
+    return found
+
+
+def _divide(poly: Poly, stride: Poly, constant: bool) -> tuple[Poly, Poly]:
+    """Quotient and remainder; with `constant`, only a whole number of strides is taken."""
+    (lead, scale), quotient = next(iter(stride.terms.items())), ZERO
+    for _ in range(len(poly.terms)):
+        for monomial, factor in poly.terms.items():
+            rest = list(monomial)
+            if factor % scale == 0 and all(atom in rest and not rest.remove(atom) for atom in lead):  # type: ignore[func-returns-value]
+                if not (constant and rest):
+                    part = Poly({tuple(rest): factor // scale})
+                    quotient, poly = quotient + part, poly - part * stride
+                    break
+    return quotient, poly
+
+
+def _strides(polys: Sequence[Poly]) -> list[Poly]:
+    """The row lengths that the subscripts use, longest first, ending in 1."""
+    factors = [c for poly in polys for atom, c in (_coefficients(poly) or {}).items() if atom and c.constant is None]
+    contents: dict[Poly, int] = {}
+    for factor in sorted(dict.fromkeys(factors), key=lambda poly: (len(poly.terms), poly.key)):
+        for known in contents:
+            quotient, rest = _divide(factor, known, constant=True)
+            if quotient != ZERO:
+                contents[known], factor = gcd(contents[known], quotient.offset), rest  # noqa: PLW2901
+        if factor.constant is None:
+            content = gcd(*factor.terms.values())
+            sign = 1 if next(iter(factor.terms.values())) > 0 else -1
+            contents[Poly({m: f // content * sign for m, f in factor.terms.items()})] = content
+    strides = [stride * content for stride, content in contents.items()]
+    return [*sorted(strides, key=lambda stride: -len(next(iter(stride.terms)))), ONE]
+
+
+def _split(poly: Poly, strides: Sequence[Poly]) -> tuple[Poly, ...] | None:
+    coefficients = _coefficients(poly)
+    if coefficients is None:
+        return None
+    parts = [ZERO] * len(strides)
+    for varying, factor in coefficients.items():
+        rest = factor
+        for at, stride in enumerate(strides[:-1]):
+            quotient, rest = _divide(rest, stride, constant=bool(varying))
+            parts[at] += quotient * Poly({varying: 1})
+        parts[-1] += rest * Poly({varying: 1})
+    return tuple(parts) if all(part.affine for part in parts) else None
+
+
+class Subscripts:
+    """Adds to `facts` what the splitting relies on."""
+
+    def __init__(self, uses: Sequence[Use], facts: Facts) -> None:
+        self.facts = facts
+        self._strides: dict[Position, list[Poly] | None] = {}  # None: the subscripts there are given up
+        self._uses: dict[Position, list[tuple[Poly | None, Use]]] = {}
+        for use in uses:
+            for depth, step in enumerate(use.access.path):
+                if not isinstance(step, str):
+                    self._uses.setdefault(_position(use.access, depth), []).append((step, use))
+        written = {use.access.base for use in uses if use.access.writes}
+        for position, found in self._uses.items():
+            polys = [poly for poly, _ in found if poly is not None]
+            strides = self._strides[position] = [ONE] if all(poly.affine for poly in polys) else _strides(polys)
+            if position[0] in written:
+                self._pin_signs(polys)
+                if len(strides) > 1 and not self._rows_hold(position, strides):
+                    self._strides[position] = None
+
+    def _pin_signs(self, polys: list[Poly]) -> None:
+        """The direction of a dependence in `a[i - LAG]` is known once the guard has checked the macro's sign."""
+        for poly in polys[1:]:
+            for monomial in (poly - polys[0]).terms:
+                value = getattr(monomial[0], "value", None) if len(monomial) == 1 else None
+                if value is not None:
+                    symbol = Poly({monomial: 1})
+                    for fact in [symbol - 1] if value > 0 else [-symbol - 1] if value < 0 else [symbol, -symbol]:
+                        self.facts.add(fact)
+
+    def _spans(self, position: Position, strides: list[Poly], first: int) -> list[tuple[Poly, Poly]] | None:
+        """The lowest and highest value of each part from `first` on, over the subscripts that are known."""
+        split = [(parts, use) for poly, use in self._uses[position] if poly and (parts := _split(poly, strides))]
+        spans = []
+        for at in range(first, len(strides)):
+            distinct = {(parts[at], use.ranges, use.access.conditions): None for parts, use in split}
+            lows = [self.facts.extreme(poly, "min", ranges, conditions) for poly, ranges, conditions in distinct]
+            highs = [self.facts.extreme(poly, "max", ranges, conditions) for poly, ranges, conditions in distinct]
+            if not split or None in lows or None in highs:
+                return None
+            spans.append((self.facts.hull("min", filter(None, lows)), self.facts.hull("max", filter(None, highs))))
+        return spans
+
+    def _rows_hold(self, position: Position, strides: list[Poly]) -> bool:
+        """Different parts mean different elements if each stride exceeds all that the shorter ones span."""
+        saved = list(self.facts.known)
+        spans = self._spans(position, strides, 1)
+        reach = ZERO
+        for at in reversed(range(1, len(strides))) if spans else ():
+            assert spans is not None
+            reach += (spans[at - 1][1] - spans[at - 1][0]) * strides[at]
+            self.facts.limit(strides[at - 1].symbols)
+            if not (self.facts.add(strides[at - 1] - 1) and self.facts.add(strides[at - 1] - reach - 1)):
+                spans = None
+                break
+        if spans is None:
+            self.facts.known = saved
+        return spans is not None
+
+    def _range(self, position: Position) -> tuple[Poly, Poly] | None:
+        polys = [poly for poly, _ in self._uses.get(position, ())]
+        strides = self._strides.get(position) or _strides([poly for poly in polys if poly])
+        if not polys or any(poly is None or _split(poly, strides) is None for poly in polys):
+            return None
+        spans = self._spans(position, strides, 0)
+        if spans is None or not all(self.facts.add(stride) for stride in strides):
+            return None
+        low, high = (sum((span[end] * s for span, s in zip(spans, strides, strict=True)), ZERO) for end in (0, 1))
+        return low, high
+
+    def extent(self, base: Base) -> Extent | None:
+        if base.kind == "object" and (base.type.kind != "array" or base.type.length):
+            return Extent(base, None)
+        first = self._range((base, ()))
+        if base.kind != "rows":
+            return first and Extent(base, first)
+        elements = self._range((base, (None,)))
+        return Extent(base, elements, first) if first and elements else None
+
+    def _affine(self, access: Access) -> Access:
+        path: list[PathStep] = []
+        for depth, step in enumerate(access.path):
+            strides = None if isinstance(step, str) else self._strides[_position(access, depth)]
+            if strides is None:
+                path.append(step if isinstance(step, str) else None)
+            else:
+                path += (isinstance(step, Poly) and _split(step, strides)) or [None] * len(strides)
+        return access if tuple(path) == access.path else replace(access, path=tuple(path))
+
+    def rewrite(self, node: Node) -> Node:
+        def change(old: Node) -> Node:
+            return replace(old, accesses=tuple(map(self._affine, old.accesses))) if isinstance(old, Statement) else old
+
+        return tree.transform(node, change)

@@ -1,0 +1,123 @@
+"""Polynomials as C, and what must hold for that C to compute them."""
+
+from collections.abc import Callable, Iterator
+
+from loopwright.ir.poly import ZERO, Atom, Op, Poly, Symbol
+from loopwright.ir.types import LONG, CType
+
+Spelling = Callable[[Symbol], tuple[str, CType]]  # a symbol's text and type where the expression stands
+
+
+def as_declared(symbol: Symbol) -> tuple[str, CType]:
+    return symbol.name, symbol.type
+
+
+def _ordered(poly: Poly) -> list[tuple[tuple[Atom, ...], int]]:
+    """Added terms first, so that an unsigned sum does not dip below zero on the way."""
+    return sorted(poly.terms.items(), key=lambda term: term[1] < 0)
+
+
+class Arithmetic:
+    """Writes polynomials so that every operation is done in one type."""
+
+    def __init__(self, ctype: CType, spelling: Spelling = as_declared) -> None:
+        self.type, self._spelling = ctype.promoted, spelling
+        self.named: dict[Op, str] = {}  # those that a variable already holds
+
+    def text(self, poly: Poly) -> str:
+        atom = poly.atom
+        if isinstance(atom, Symbol):
+            return self._symbol(atom, converted=True)
+        if isinstance(atom, Op) and atom not in self.named:
+            return self._op(atom)
+        parts: list[str] = []
+        for monomial, factor in _ordered(poly):
+            # Once the sum has the right type, a lone name is converted by the addition itself.
+            alone = len(monomial) == 1 and abs(factor) == 1 and any(not p.strip("+- ").isdigit() for p in parts)
+            factors = [self._atom(a, converted=alone or at > 0) for at, a in enumerate(monomial)]
+            product = " * ".join([str(abs(factor))] * (abs(factor) != 1 or not monomial) + factors)
+            parts.append(f"{'-' if factor < 0 else '+'} {product}" if parts else f"{'-' * (factor < 0)}{product}")
+        return " ".join(parts) or "0"
+
+    def operand(self, poly: Poly) -> str:
+        """Fit to stand beside any operator."""
+        text = self.text(poly)
+        simple = text.isdigit() or isinstance(poly.atom, Symbol) or poly.atom in self.named
+        return text if simple else f"({text})"
+
+    def compared(self, poly: Poly) -> str:
+        """Fit to stand beside a comparison."""
+        atom = poly.atom
+        chooses = isinstance(atom, Op) and atom.kind in ("min", "max") and atom not in self.named
+        return f"({self.text(poly)})" if chooses else self.text(poly)
+
+    def _symbol(self, symbol: Symbol, converted: bool) -> str:
+        text, ctype = self._spelling(symbol)
+        ctype = ctype.promoted
+        same = (ctype.size, ctype.signed) == (self.type.size, self.type.signed)
+        widens = converted and self.type.holds(ctype)
+        return text if same or widens else f"({self.type.writable().declare('')}){text}"
+
+    def _atom(self, atom: Atom, converted: bool) -> str:
+        if isinstance(atom, Symbol):
+            return self._symbol(atom, converted)
+        if atom in self.named:
+            return self.named[atom]
+        narrow = any(self._spelling(s)[1].promoted.size < self.type.size for o in atom.operands for s in o.symbols)
+        cast = f"({self.type.writable().declare('')})" if narrow and not converted else ""
+        return f"{cast}({self._op(atom)})"
+
+    def _op(self, op: Op) -> str:
+        if op.kind in ("div", "rem"):
+            return f"{self.operand(op.operands[0])} {'/' if op.kind == 'div' else '%'} {op.operands[1].offset}"
+        first, *others = op.operands
+        a, b = self.compared(first), self.compared(others[0] if len(others) == 1 else Poly.of(Op(op.kind, tuple(others))))
+        return f"{a} {'<' if op.kind == 'min' else '>'} {b} ? {a} : {b}"
+
+    def requirements(self, poly: Poly) -> Iterator[Poly]:
+        """Polynomials that must each be at least zero for `text(poly)` to have the value of `poly`."""
+        values = [poly]
+        total = ZERO
+        for monomial, factor in _ordered(poly):
+            for atom in monomial:
+                if isinstance(atom, Op):
+                    for operand in atom.operands:
+                        yield from self.requirements(operand)
+            total += Poly({monomial: factor})
+            if self.type.signed:  # unsigned arithmetic may wrap on the way
+                values += [total, Poly({monomial: abs(factor)}), *map(Poly.of, monomial)]
+        for value in dict.fromkeys(values):
+            if not (isinstance(value.atom, Symbol) and self.type.holds(self._spelling(value.atom)[1])):
+                yield from within(value, self.type)
+
+
+def within(poly: Poly, ctype: CType) -> tuple[Poly, Poly]:
+    return poly - ctype.minimum, -poly + ctype.maximum
+
+
+def sides(poly: Poly) -> tuple[Poly, Poly]:
+    """The added and the subtracted terms: `poly` is the first less the second."""
+    added = Poly({monomial: factor for monomial, factor in poly.terms.items() if factor > 0})
+    return added, added - poly
+
+
+def condition(fact: Poly) -> str:
+    """`fact >= 0` as a comparison that cannot overflow, given that wide values have been limited before."""
+    shape = fact - fact.offset
+    if isinstance(symbol := shape.atom, Symbol):
+        return f"{symbol.name} > {_literal(-fact.offset - 1)}" if fact.offset < 0 else f"{symbol.name} >= {-fact.offset}"
+    if isinstance(symbol := (-shape).atom, Symbol):
+        return f"{symbol.name} <= {_literal(fact.offset)}"
+    strict = fact.offset < 0
+    left, right = sides(fact + strict)
+    simple = all(isinstance(side.atom, Symbol) for side in (left, right))
+    kinds = {symbol.type.promoted.signed for symbol in fact.symbols}
+    if simple and len(kinds) == 1:
+        texts = [next(iter(side.symbols)).name for side in (left, right)]
+    else:
+        texts = [Arithmetic(LONG).compared(side) for side in (left, right)]
+    return f"{texts[0]} {'>' if strict else '>='} {texts[1]}"
+
+
+def _literal(number: int) -> str:
+    return str(number) if number <= LONG.maximum else f"{number}u"

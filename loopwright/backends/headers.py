@@ -1,0 +1,64 @@
+"""Chooses how to write each loop's header so that it cannot overflow or wrap."""
+
+from dataclasses import dataclass
+
+from loopwright.analysis.facts import Facts
+from loopwright.backends.expressions import Arithmetic, Spelling, sides, within
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import LONG, CType
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """`for (type v = first; v + ahead OPERATOR limit; v += step)`"""
+
+    type: CType
+    ahead: Poly
+    operator: str
+    limit: Poly
+
+
+def _forms(bounds: Range, ctype: CType, canonical: bool) -> list[Form]:
+    last = bounds.last
+    parts = last.alternatives("min" if bounds.step > 0 else "max")
+    # `i < n` reads better than `i <= n - 1`.
+    strict = any(part.offset * bounds.sign < 0 for part in parts) or (bounds.step > 0 and last.constant is not None)
+    limit = last + bounds.sign * strict
+    forms = [Form(ctype, ZERO, ("<" if bounds.step > 0 else ">") + "=" * (not strict), limit)]
+    added, taken = sides(limit)
+    if not ctype.signed and taken != ZERO and added != ZERO and not canonical:
+        forms.insert(0, Form(ctype, taken, forms[0].operator, added))
+    return forms
+
+
+def choose(bounds: Range, around: tuple[Range, ...], facts: Facts, spelling: Spelling, line: int, parallel: bool) -> Form:
+    """The counter keeps its type if guards can make that safe, and is `long` otherwise. Adds those guards."""
+    var = Poly.of(bounds.var)
+    for form in (*_forms(bounds, bounds.var.type, parallel), *_forms(bounds, LONG, parallel)):
+
+        def spelled(symbol: Symbol, form: Form = form) -> tuple[str, CType]:
+            return ("", form.type) if symbol == bounds.var else spelling(symbol)
+
+        arithmetic = Arithmetic(form.type, spelled)
+        before = [*arithmetic.requirements(bounds.first), *within(bounds.first, form.type)]
+        before += arithmetic.requirements(form.limit)
+        edge = 1 if bounds.step > 0 else 0
+        during = [within(var + bounds.step, form.type)[edge]]
+        if form.ahead != ZERO:
+            tested = list(arithmetic.requirements(var + form.ahead))
+            before += [poly.substitute({bounds.var: bounds.first}) for poly in tested]
+            during += [poly.substitute({bounds.var: var + bounds.step}) for poly in tested]
+        saved = list(facts.known)
+        needs = [(poly, around) for poly in before] + [(poly, (*around, bounds)) for poly in during]
+        if all(_assured(facts, poly, ranges, form.type is LONG) for poly, ranges in dict.fromkeys(needs)):
+            return form
+        facts.known = saved
+    raise Refusal(line, "the new loop's bounds cannot be kept from overflowing")
+
+
+def _assured(facts: Facts, poly: Poly, ranges: tuple[Range, ...], last_resort: bool) -> bool:
+    """A guard may keep values from the edge of their type, but must not turn away everyday sizes."""
+    near_zero = abs(poly.offset) < 1 << 30
+    return facts.imply(poly, ranges) if near_zero and not last_resort else facts.ensure(poly, ranges)

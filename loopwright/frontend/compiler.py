@@ -1,0 +1,109 @@
+"""The user's compiler and flags, and its verdict on a file."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from loopwright.errors import InputError
+from loopwright.sandbox import Limits, Outcome, Runner
+
+MAX_PREPROCESSED_BYTES = 64 << 20
+_LIMITS = Limits(seconds=60, output_bytes=MAX_PREPROCESSED_BYTES)
+_ERROR = re.compile(r"^(.+?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)$", re.MULTILINE)
+_WITH_VALUE = {
+    *("-I", "-D", "-U", "-L", "-l", "-include", "-imacros", "-isystem", "-iquote", "-idirafter"),
+    *("-o", "-x", "-MF", "-MT", "-MQ", "-mllvm", "-Xclang", "-Xlinker", "--param", "-target", "-isysroot"),
+}
+_PREPROCESSING = ("-I", "-D", "-U", "-include", "-imacros", "-isystem", "-iquote", "-idirafter", "-Wp,")
+_LINKING = ("-l", "-L", "-Wl,", "-Xlinker", "-static", "-rdynamic", "-pie", "-no-pie")
+# Outputs, dependency files and warnings belong to the user's build, not to ours.
+_DROPPED = ("-o", "-x", "-M", "-W", "-pedantic", "-save-temps", "-flto", "-shared", "-fdiagnostics")
+
+
+@dataclass(frozen=True, slots=True)
+class Compiler:
+    command: tuple[str, ...]
+    code_flags: tuple[str, ...]
+    preprocessor_flags: tuple[str, ...]
+    link_flags: tuple[str, ...]  # with any further source and object files
+    cwd: Path
+
+    @staticmethod
+    def of(cc: str, cflags: str, cwd: Path, extra: Sequence[str] = ()) -> "Compiler":
+        try:
+            command = [cc] if os.path.isfile(cwd / cc) else shlex.split(cc)
+            words = iter([*shlex.split(cflags), *extra])
+        except ValueError as error:
+            raise InputError(f"cannot read the compiler's command line: {error}") from None
+        if not command:
+            raise InputError("the compiler's name is empty")
+        code: list[str] = []
+        preprocessing: list[str] = []
+        linking: list[str] = []
+        for word in words:
+            flag = [word, next(words, "")] if word in _WITH_VALUE else [word]
+            if word.startswith(_PREPROCESSING):
+                preprocessing += flag
+            elif word.startswith(_LINKING) or not word.startswith("-"):
+                linking += flag
+            elif not word.startswith(_DROPPED) and word not in ("-c", "-S", "-E"):
+                code += flag
+        return Compiler(tuple(command), tuple(code), tuple(preprocessing), tuple(linking), cwd)
+
+    def run(self, runner: Runner, arguments: Sequence[str], limits: Limits = _LIMITS) -> Outcome:
+        argv = [*self.command, *self.code_flags, "-w", *arguments]
+        try:
+            return runner.run(argv, cwd=self.cwd, limits=limits, env={"LC_ALL": "C"})
+        except (FileNotFoundError, PermissionError):
+            cause = f"the compiler '{self.command[0]}' was not found; install gcc or clang, or pass --cc"
+            raise InputError(cause) from None
+
+    def switch(self, on: Sequence[str], off: Sequence[str], default: bool) -> bool:
+        """Whether an option is on, the last flag that speaks of it winning."""
+        return next((flag in on for flag in reversed(self.code_flags) if flag in (*on, *off)), default)
+
+    @property
+    def fast_math(self) -> bool:
+        return self.switch(["-ffast-math", "-Ofast"], ["-fno-fast-math"], False)
+
+    @property
+    def strict_aliasing(self) -> bool:
+        return self.switch(["-fstrict-aliasing"], ["-fno-strict-aliasing"], True)
+
+    @property
+    def wraps(self) -> bool:
+        return self.switch(["-fwrapv", "-fno-strict-overflow"], ["-fno-wrapv", "-fstrict-overflow"], False)
+
+
+def first_error(outcome: Outcome) -> str:
+    """The line of a failed build that says most."""
+    lines = outcome.stderr.decode(errors="replace").strip().splitlines()
+    telling = (line for line in lines if "error" in line.lower() or "undefined reference" in line)
+    return next(telling, lines[-1] if lines else f"it {outcome.describe()}").strip()
+
+
+def preprocess(compiler: Compiler, runner: Runner, text: str, folder: Path, name: str, marker: str) -> str:
+    """The output of `cc -E -dD`, once the compiler has accepted the text, which calls itself `marker`."""
+    with runner.scratch() as scratch, ThreadPoolExecutor(1) as pool:
+        copy = scratch / "loopwright-input.c"
+        copy.write_bytes(text.encode("latin-1"))
+        common = [*compiler.preprocessor_flags, "-iquote", str(folder), str(copy)]
+        checked = pool.submit(compiler.run, runner, ["-fsyntax-only", *common])
+        expanded = compiler.run(runner, ["-E", "-dD", *common])
+        for outcome in (expanded, checked.result()):
+            if outcome.status == "flooded":
+                limit = MAX_PREPROCESSED_BYTES >> 20
+                raise InputError(f"preprocessing gives more than the limit of {limit} MiB", name)
+            if outcome.status != "ok":
+                found = _ERROR.search(outcome.stderr.decode(errors="replace"))
+                if found is None:
+                    raise InputError(f"the compiler failed: {first_error(outcome)}", name)
+                file = name if found[1] in (marker, str(copy)) else found[1]
+                missing = "No such file" in found[3] or "file not found" in found[3]
+                hint = "; name the header's folder with -I" if missing else ""
+                raise InputError(found[3] + hint, file, int(found[2]))
+        return expanded.stdout.decode("latin-1")

@@ -1,0 +1,119 @@
+"""The state of lowering one nest, and what it leaves for the analysis to check."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from loopwright.frontend.declarations import Variable
+from loopwright.frontend.function import Function
+from loopwright.frontend.origins import Origins
+from loopwright.frontend.purity import Purity
+from loopwright.frontend.source import for_display
+from loopwright.frontend.syntax import AST
+from loopwright.ir.memory import Access, Base, PathStep
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.text import Derived
+from loopwright.ir.types import CType
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    poly: Poly
+    type: CType
+    wrapped: bool = False  # it equals `poly` only modulo the size of its type
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """An lvalue; or a pointer, as the lvalue that it points at."""
+
+    base: Base
+    path: tuple[PathStep, ...] = ()
+    punned: bool = False
+    partial: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Temporary:
+    """An index temporary or row pointer, which the analysis sees through."""
+
+    value: Value | Place
+    hole: Derived | None  # None inside a single statement, where its text stays as it is
+
+
+# A Symbol is an iterator or a local; None is a variable that lives and dies within one statement.
+Meaning = Symbol | Temporary | None
+
+
+@dataclass(frozen=True, slots=True)
+class Obligation:
+    """`poly` must be at least zero in this setting, or else `site` must not be read as a polynomial."""
+
+    poly: Poly
+    site: Hashable
+    ranges: tuple[Range, ...]
+    conditions: tuple[Poly, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """Memory that the nest must not change, or else `site` is not invariant."""
+
+    access: Access
+    site: Hashable
+    ranges: tuple[Range, ...]
+
+
+@dataclass(slots=True)
+class Context:
+    function: Function
+    origins: Origins
+    purity: Purity
+    start: int
+    end: int
+    modified: set[Variable]
+    demoted: frozenset[Hashable]  # sites whose first, hopeful reading did not hold
+    wraps: bool  # signed arithmetic wraps too
+    meanings: dict[Variable, Meaning] = field(default_factory=dict)
+    ranges: tuple[Range, ...] = ()
+    conditions: tuple[Poly, ...] = ()
+    certain: bool = True  # this code runs whenever the loops around it do
+    obligations: list[Obligation] = field(default_factory=list)
+    loads: list[Load] = field(default_factory=list)
+    # Invariants that can fault, and whether the nest is certain to evaluate them, so that a guard may too.
+    hazards: dict[Hashable, bool] = field(default_factory=dict)
+    notes: list[Refusal] = field(default_factory=list)
+
+    @contextmanager
+    def under(self, conditions: tuple[Poly, ...] = (), certain: bool = False, *ranges: Range) -> Iterator[None]:
+        saved = self.ranges, self.conditions, self.certain
+        self.ranges += ranges
+        self.conditions += conditions
+        self.certain &= certain
+        try:
+            yield
+        finally:
+            self.ranges, self.conditions, self.certain = saved
+
+    def require(self, poly: Poly, site: Hashable) -> None:
+        if poly.constant is None or poly.offset < 0:
+            self.obligations.append(Obligation(poly, site, self.ranges, self.conditions))
+
+    def owns(self, variable: Variable) -> bool:
+        return variable.storage != "global" and self.start <= variable.position <= self.end
+
+    def spelling(self, node: AST) -> str:
+        """An expression as the user wrote it, or expanded where it is only part of a macro."""
+        for start, end in self.function.syntax.bracketings(node):
+            span = self.origins.span(start, end)
+            if span and not self.origins.has_comment(*span):
+                return " ".join(line.strip() for line in self.origins.written(*span).split("\n"))
+        return self.function.unit.text(*self.function.syntax.extent(node))
+
+    def note(self, node: AST, reason: str, remedy: str | None = None) -> None:
+        self.notes.append(Refusal(self.function.unit.line(self.first(node)), for_display(reason), remedy))
+
+    def first(self, node: AST) -> int:
+        return self.function.syntax.position(node) if node.coord else self.start

@@ -1,0 +1,351 @@
+"""Lowers the statements of one nest to the IR."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+
+from pycparser import c_ast
+
+from loopwright.frontend import headers
+from loopwright.frontend.context import Context, Temporary
+from loopwright.frontend.declarations import Variable
+from loopwright.frontend.effects import Effects, see_through
+from loopwright.frontend.function import within
+from loopwright.frontend.headers import Header, NotAffine
+from loopwright.frontend.liveness import Liveness
+from loopwright.frontend.source import for_display
+from loopwright.frontend.syntax import AST, LOOPS, descendants, items
+from loopwright.frontend.templates import Templates
+from loopwright.frontend.values import Values
+from loopwright.ir import tree
+from loopwright.ir.memory import Access, local_base
+from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Range, Statement
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.text import Derived, Index, Local, Text
+
+_JUMPS = (c_ast.Break, c_ast.Continue, c_ast.Goto, c_ast.Return)
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Statements that stand or fall together: one declaration, or those of one macro call."""
+
+    nodes: list[AST]
+    start: int
+    end: int
+
+
+class Lowering:
+    def __init__(self, context: Context, liveness: Liveness, labels: dict[AST, str]) -> None:
+        self.context, self.liveness, self.labels = context, liveness, labels
+        self.function, self.syntax, self.origins = context.function, context.function.syntax, context.origins
+        self.values, self.templates = Values(context), Templates(context)
+        self.certain_loops: list[tuple[Hashable, tuple[Range, ...]]] = []
+        self.exits: dict[Variable, tuple[Symbol, Poly | None]] = {}
+        self.exit_loops: dict[Variable, list[Hashable]] = {}
+        self.borrowed: dict[str, None] = {}
+        self.plain = True  # every bound may be evaluated anywhere
+        self._origins: tuple[str, ...] = ()
+        self._locals: list[Symbol] = []
+        self._privatised: set[Variable] = set()
+        self._numbers = count()
+
+    def loop(self, node: AST) -> Node:
+        context = self.context
+        saved = dict(context.meanings), len(context.obligations), len(context.loads), len(context.notes)
+        try:
+            return self._affine(node)
+        except NotAffine as why:
+            context.meanings = saved[0]
+            del context.obligations[saved[1] :], context.loads[saved[2] :], context.notes[saved[3] :]
+            remedy = "a loop `for (i = a; i < b; i += c)` with fixed bounds can also be moved, tiled and jammed"
+            context.note(node, f"loop {self.labels[node]} can only be unrolled: {why}", remedy)
+            effects = Effects(self.values)
+            effects.statement(node)
+            irregular = self._irregular(node, for_display(str(why)))
+            touched, operations = tuple(effects.accesses), tuple(effects.operations)
+            return replace(irregular, header=replace(irregular.header, accesses=touched, operations=operations))
+        finally:
+            context.meanings = saved[0]
+
+    def _affine(self, node: AST) -> Loop:
+        context, label, position = self.context, self.labels[node], self.syntax.position(node)
+        if not (found := headers.counter(self.values, node)):
+            raise NotAffine("it does not start one counter")
+        variable, start = found
+        self._refuse_jumps(node)
+        outside = not context.owns(variable)
+        symbol = Symbol(f"@{label}", variable.name, variable.type.writable(), "iterator", outside)
+        header = headers.recognise(self.values, node, variable, start, symbol)
+        declared_here = isinstance(node.init, c_ast.DeclList)
+        if not declared_here and self.liveness.live_after(node, variable):
+            self._note_exit(node, variable, header)
+        if outside:
+            self.borrowed[variable.name] = None
+        self.plain &= header.plain
+        opening = position, self.syntax.header(node)[1]
+        span = self._whole(*opening)
+        # Under a condition, the header's own arithmetic may not be done where the original skipped it.
+        text = self.templates.text(node, opening, span) if context.certain and (outside or declared_here) else None
+        certain = context.certain and ("uncertain", position) not in context.demoted
+        if certain:
+            self.certain_loops.append((("uncertain", position), (*context.ranges, header.range)))
+        saved = self._origins, self._locals, self._privatised
+        self._origins, self._locals = (*self._origins, label), []
+        self._privatise(node)
+        with context.under((), certain, header.range):
+            body = self._body(node.stmt, opening[1] + 1, ends_iteration=True)
+        used = tree.symbols(body)
+        own = tuple(local for local in self._locals if local in used)
+        self._origins, self._locals, self._privatised = saved
+        if text and (text.hidden or not all(isinstance(hole, Index) for hole in text.holes())):
+            text = None
+        comments = self.templates.comments(span[0], None)
+        return Loop(label, self.syntax.line(node), header.range, body, own, label, text, comments=comments)
+
+    def _refuse_jumps(self, loop: AST) -> None:
+        skips = {self._skip(item) for item in items(loop.stmt) if self._written_out(loop.stmt)}
+        for jump in self._jumps(loop.stmt, True):
+            if jump not in skips:
+                raise NotAffine(f"the `{type(jump).__name__.lower()}` on line {self.syntax.line(jump)} cuts it short")
+
+    def _jumps(self, node: AST, breaks: bool, continues: bool = True) -> Iterator[AST]:
+        """The jumps that leave a statement."""
+        if isinstance(node, _JUMPS):
+            if breaks if isinstance(node, c_ast.Break) else continues or not isinstance(node, c_ast.Continue):
+                yield node
+            return
+        inner = isinstance(node, LOOPS)
+        for child in node:
+            yield from self._jumps(child, breaks and not inner and not isinstance(node, c_ast.Switch), continues and not inner)
+
+    def _skip(self, item: AST) -> AST:
+        """The `continue` of a plain `if (...) continue;`."""
+        if isinstance(item, c_ast.If) and item.iffalse is None and len(arm := items(item.iftrue)) == 1:
+            if isinstance(arm[0], c_ast.Continue) and self._written_out(item) and self._written_out(arm[0]):
+                return arm[0]
+        return None
+
+    def _written_out(self, node: AST) -> bool:
+        """Its first token is the user's own, and in no macro call."""
+        position = self.syntax.position(node) if node.coord else None
+        return position is None or self.origins.calls[position] == (self.origins.of[position].low,) * 2 and self.origins.of[position].direct
+
+    def _note_exit(self, node: AST, variable: Variable, header: Header) -> None:
+        """An iterator that is read after the nest gets its final value back, where that is known."""
+        context = self.context
+        fixed = all(symbol.role == "parameter" for r in (*context.ranges, header.range) for symbol in r.symbols)
+        sure = context.certain and ("uncertain", self.syntax.position(node)) not in context.demoted
+        known = fixed and sure and not context.owns(variable) and variable not in self._privatised
+        self.exits[variable] = header.range.var, header.final if known else None
+        self.exit_loops.setdefault(variable, []).append(("loop", self.syntax.position(node)))
+
+    def _privatise(self, loop: AST) -> None:
+        """Scalars that each iteration assigns before use become the body's own, wherever they are declared."""
+        first, last = self.syntax.header(loop)[1], self.syntax.end(loop)
+        self._privatised = set(self._privatised)
+        for variable in sorted(self.context.modified, key=lambda variable: (variable.position, variable.name)):
+            scalar = variable.type.kind in ("int", "float", "pointer") and variable.type.spellable
+            if scalar and variable.position < first and within(variable.writes, first, last):
+                if self.liveness.private_to(loop, variable):
+                    self._declare(variable)
+                    self._privatised.add(variable)
+                    if not self.context.owns(variable):
+                        self.borrowed[variable.name] = None
+
+    def _declare(self, variable: Variable) -> Symbol:
+        outside = not self.context.owns(variable)
+        symbol = Symbol(f"${next(self._numbers)}", variable.name, variable.type, "local", outside)
+        self.context.meanings[variable] = symbol
+        self._locals.append(symbol)
+        return symbol
+
+    def _whole(self, start: int, end: int) -> tuple[int, int]:
+        span = self.origins.whole(start, end)
+        if span is None:
+            reason = "a macro holds part of this loop's structure, so its text cannot be rearranged"
+            raise Refusal(self.function.unit.line(start), reason, "write the loop out")
+        return span
+
+    def _groups(self, body: AST, start: int) -> list[Group]:
+        if not isinstance(body, c_ast.Compound) or not self._written_out(body):
+            return [Group([body], start, self.syntax.end(body))]
+        groups: list[Group] = []
+        for item in items(body):
+            end = self.syntax.end(item)
+            if groups and (end == groups[-1].end or not self.origins.breaks_after(groups[-1].end)):
+                groups[-1] = Group([*groups[-1].nodes, item], groups[-1].start, end)
+            else:
+                groups.append(Group([item], groups[-1].end + 1 if groups else start + 1, end))
+        self._refuse_vanished(self.syntax.end(body))
+        return groups
+
+    def _refuse_vanished(self, position: int) -> None:
+        if self.origins.calls[position - 1][1] + 1 < self.origins.calls[position][0]:
+            reason = "a macro here expands to nothing in this build, and a rewrite would lose it"
+            raise Refusal(self.function.unit.line(position), reason, "end it with a semicolon")
+
+    def _body(self, body: AST, start: int, ends_iteration: bool = False) -> tuple[Node, ...]:
+        return self._sequence(self._groups(body, start), body, ends_iteration)
+
+    def _sequence(self, groups: list[Group], body: AST, ends_iteration: bool) -> tuple[Node, ...]:
+        nodes: list[Node] = []
+        for at, group in enumerate(groups):
+            first = group.nodes[0]
+            single = len(group.nodes) == 1
+            if any(isinstance(node, c_ast.Decl | c_ast.Typedef) for node in group.nodes):
+                if not self._simple_declaration(group):
+                    if any(self._skip(rest.nodes[0]) for rest in groups[at:]):
+                        raise Refusal(self.function.unit.line(group.start), "this declaration is not understood")
+                    rest = Group([node for g in groups[at:] for node in g.nodes], group.start, groups[-1].end)
+                    return (*nodes, self._statement(rest, braced=True))
+                nodes += [done for node in group.nodes if (done := self._declaration(node, group))]
+            elif single and ends_iteration and self._skip(first):
+                test = self._test(first, negated=True)
+                with self.context.under(self.values.implied(first.cond, False)):
+                    return (*nodes, Branch(test, self._sequence(groups[at + 1 :], body, True)))
+            elif single and self._structured(first, group):
+                self._refuse_vanished(group.start)
+                nodes += self._structure(first, group)
+            elif not (single and ends_iteration and self._assigned_temporary(first, body)):
+                nodes.append(self._statement(group))
+        return tuple(nodes)
+
+    def _structured(self, node: AST, group: Group) -> bool:
+        if isinstance(node, c_ast.For | c_ast.While):
+            return self.origins.whole(group.start, self.syntax.header(node)[1]) is not None
+        if isinstance(node, c_ast.If | c_ast.Compound) and self._written_out(node):
+            return any(isinstance(inner, c_ast.For | c_ast.While) for inner in descendants(node))
+        return False
+
+    def _structure(self, node: AST, group: Group) -> tuple[Node, ...]:
+        if isinstance(node, c_ast.Compound):
+            return self._body(node, group.start)
+        if not isinstance(node, c_ast.If):
+            return (self.loop(node),)
+        test = self._test(node, negated=False)
+        arms = []
+        for arm, start in ((node.iftrue, self.syntax.header(node)[1] + 1), (node.iffalse, self.syntax.end(node.iftrue) + 2)):
+            with self.context.under(self.values.implied(node.cond, arm is node.iftrue)):
+                arms.append(self._body(arm, start) if arm is not None else ())
+        return (Branch(test, *arms),)
+
+    def _test(self, node: AST, negated: bool) -> Statement:
+        effects = Effects(self.values)
+        effects.value(node.cond)
+        opening, closing = self.syntax.header(node)
+        text = self.templates.text(node, (opening, closing), self._whole(opening, closing), effects.references)
+        if negated:
+            text = Text(("(!", *text.pieces, ")"), text.hidden)
+        comments = self.templates.comments(self.origins.calls[opening - 1][0], None)
+        return Statement(self.syntax.line(node), text, tuple(effects.accesses), None, ("select",), comments)
+
+    def _statement(self, group: Group, braced: bool = False, analysed: bool = True) -> Statement:
+        effects = Effects(self.values)
+        for node in group.nodes if analysed else ():
+            effects.statement(node)
+        # It takes in any macro before it that expands to nothing.
+        span = self.origins.calls[group.start - 1][1] + 1, self._whole(group.start, group.end)[1]
+        text = self.templates.text(group.nodes[0], (group.start, group.end), span, effects.references)
+        if braced:
+            text = Text(("{ ", *text.pieces, " }"), text.hidden)
+        line, comments = self.function.unit.line(group.start), self.templates.comments(*span)
+        return Statement(line, text, tuple(effects.accesses), None, tuple(effects.operations), comments)
+
+    def _simple_declaration(self, group: Group) -> bool:
+        """Whether each variable can be declared again from its type alone."""
+        if within(self.syntax.annotated, group.start, group.end) or (group.start, group.end) in self.function.local_types:
+            return False
+        if self.origins.calls[group.start - 1][1] + 1 != self.origins.calls[group.start][0]:
+            return False
+        for node in group.nodes:
+            variable = self.function.variables.get(node)
+            if not isinstance(node, c_ast.Decl) or variable is None or variable.storage != "auto":
+                return False
+            ctype = variable.type
+            while ctype.target is not None:
+                if ctype.volatile or (ctype.kind == "array" and not (ctype.length or "").isdigit()):
+                    return False
+                if ctype.kind == "array" and not self._dimensions_written_out(node):
+                    return False
+                ctype = ctype.target
+            if not variable.type.spellable or ctype.volatile or ctype.kind == "function":
+                return False
+            if node.init is not None and self.origins.whole(*self.syntax.initialiser(node)) is None:
+                return False
+        return True
+
+    def _dimensions_written_out(self, declaration: AST) -> bool:
+        dimensions = (node.dim for node in descendants(declaration.type) if isinstance(node, c_ast.ArrayDecl))
+        return all(dimension is not None and self._written_out(dimension) for dimension in dimensions)
+
+    def _declaration(self, node: AST, group: Group) -> Statement | None:
+        variable = self.function.variables[node]
+        if node.init is None:
+            self._declare(variable)
+            return None
+        tokens = self.syntax.initialiser(node)
+        if not variable.writes and self._temporary(variable, node.init, tokens):
+            return None
+        symbol = self._declare(variable)
+        effects = Effects(self.values)
+        effects.value(node.init)
+        text = self.templates.text(node, tokens, self._whole(*tokens), effects.references)
+        write = Access(local_base(symbol), (), True, symbol.type, symbol.name, self.context.conditions)
+        comments = self.templates.comments(*self._whole(group.start, group.end))
+        line = self.function.unit.line(tokens[0])
+        return Statement(line, text, (*effects.accesses, write), Local(symbol), tuple(effects.operations), comments)
+
+    def _assigned_temporary(self, node: AST, body: AST) -> bool:
+        """`k = i * n + j;` where that is the body's only assignment to a variable of its own."""
+        if not isinstance(node, c_ast.Assignment) or node.op != "=" or not isinstance(node.lvalue, c_ast.ID):
+            return False
+        variable = self.function.variables.get(node.lvalue)
+        if variable is None or self.context.meanings.get(variable) not in self._locals or body is node:
+            return False
+        first, last = self.syntax.position(body), self.syntax.end(body)
+        uses = within(variable.uses, first, last)
+        tokens = list(self.syntax.bracketings(node.rvalue))[-1]
+        alone = len(within(variable.writes, first, last)) == 1 and not within(uses, first, tokens[1])[1:]
+        uninitialised = variable.position < first or variable.declaration.init is None
+        return alone and uninitialised and self._written_out(node.lvalue) and self._temporary(variable, node.rvalue, tokens)
+
+    def _temporary(self, variable: Variable, initialiser: AST, tokens: tuple[int, int]) -> bool:
+        span = self.origins.whole(*tokens)
+        if span is None or isinstance(initialiser, c_ast.InitList):
+            return False
+        text = self.templates.text(initialiser, tokens, span)
+        if text.hidden or any(isinstance(hole, Local) for hole in text.holes()):
+            return False
+        if value := see_through(self.values, variable, initialiser):
+            # Several copies of a restricted pointer may come to share a scope.
+            ctype = replace(variable.type, restrict=False)
+            hole = Derived(variable.name, ctype, text, frozenset(self._origins))
+            self.context.meanings[variable] = Temporary(value, hole)
+        return value is not None
+
+    def _irregular(self, node: AST, why: str) -> IrregularLoop:
+        opening = self.syntax.position(node), self.syntax.header(node)[1]
+        span = self._whole(*opening)
+        text, comments = self.templates.text(node, opening, span), self.templates.comments(span[0], None)
+        body: list[Statement | IrregularLoop] = []
+        for group in self._groups(node.stmt, opening[1] + 1):
+            first = group.nodes[0]
+            if len(group.nodes) == 1 and isinstance(first, c_ast.For | c_ast.While) and self._structured(first, group):
+                self._refuse_vanished(group.start)
+                body.append(self._irregular(first, f"it is inside loop {self.labels[node]}, which is not affine"))
+            else:
+                body.append(self._statement(group, analysed=False))
+        parts: list[Text | None] = []
+        fixed = None
+        for part in (node.cond, getattr(node, "next", None)):
+            tokens = None if part is None else self.syntax.extent(part)
+            written = tokens and self.origins.whole(*tokens)
+            parts.append(self.templates.text(node, tokens, written) if tokens and written else None)
+            if tokens and not written:
+                fixed = "a macro hides its header"
+        if any(isinstance(jump, c_ast.Continue) for jump in self._jumps(node.stmt, False)):
+            fixed = "a `continue` would skip the copies after it"
+        header = Statement(self.syntax.line(node), text, (), comments=comments)
+        return IrregularLoop(self.labels[node], header.line, why, header, tuple(body), parts[0], parts[1], fixed)

@@ -1,0 +1,102 @@
+"""Which of the user's tokens each preprocessed token of a function stands for."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+
+from loopwright.frontend.macros import ANYTHING, Expanded, Expander, Mismatch
+from loopwright.frontend.source import Source
+from loopwright.frontend.unit import MAIN, Declaration, Unit
+
+
+class Origins:
+    def __init__(self, unit: Unit, source: Source, disabled: set[int], function: Declaration) -> None:
+        self.unit, self.source = unit, source
+        self.disabled = disabled  # source tokens that `#if` leaves out
+        self.of: dict[int, Expanded] = {}
+        self.calls: dict[int, tuple[int, int]] = {}  # the outermost macro call, or the token itself
+        self.copies: dict[int, list[int]] = {}  # where a source token appears as itself
+        self._expander = Expander(unit.macros)
+        self.spelled = self._expander.spelled
+        position = unit.line_start(function.start)
+        while position <= function.end:
+            stopped = self._align(position, function.end)
+            # After a disagreement, start afresh on the next line.
+            place, position = unit.place(min(stopped, function.end)), stopped + 1
+            while position <= function.end and unit.place(position) == place:
+                position += 1
+
+    def _tokens(self, first: int) -> Iterator[Expanded]:
+        for at in range(first, len(self.source.tokens)):
+            if at not in self.disabled:
+                yield Expanded(self.source.tokens[at], at, at)
+
+    def _align(self, position: int, end: int) -> int:
+        """Follows both expansions for as long as they agree, and gives the position where that ended."""
+        file, line = self.unit.place(position)
+        if file != MAIN:
+            return position
+        rest = self._tokens(bisect_left(self.source.starts, self.source.line_start(line)))
+        tokens, macros = self.unit.tokens, self.unit.macros.history
+        following: list[Expanded] = []
+        while position <= end and (first := following.pop() if following else next(rest, None)):
+            while position < end and (tokens[position][0] == "#" or self.unit.place(position)[0] != MAIN):
+                position += 1
+            self._expander.position = position
+            try:
+                plain = first.text not in macros and not first.text.startswith("__")
+                expansion = [first] if plain else self._expander.call(first, rest, following)
+            except (Mismatch, RecursionError):
+                return position
+            actual = tokens[position : position + len(expansion)]
+            if len(actual) < len(expansion) or not all(map(_same, expansion, actual)):
+                return position
+            call = first.low, max((token.high for token in expansion), default=first.high)
+            if not plain:  # its closing bracket is the last token taken
+                upcoming = following[-1] if following else next(rest, None)
+                following[:] = following or ([upcoming] if upcoming else [])
+                call = first.low, max(call[1], upcoming.low - 1 if upcoming else call[1])
+            for token in expansion:
+                self.of[position], self.calls[position] = token, call
+                if token.direct:
+                    self.copies.setdefault(token.low, []).append(position)
+                position += 1
+        return position
+
+    def aligned(self, start: int, end: int) -> bool:
+        return all(position in self.of for position in range(start, end + 1))
+
+    def breaks_after(self, position: int) -> bool:
+        """No macro call spans the gap between this token and the next."""
+        return position + 1 not in self.calls or self.calls.get(position) != self.calls[position + 1]
+
+    def whole(self, start: int, end: int) -> tuple[int, int] | None:
+        """The source tokens that expand to just these, where they are not part of a larger macro call."""
+        if not (self.breaks_after(start - 1) and self.breaks_after(end)):
+            return None
+        return self.calls[start][0], self.calls[end][1]
+
+    def span(self, start: int, end: int) -> tuple[int, int] | None:
+        """The source tokens that expand to just these, if only within a macro's argument."""
+        tokens = [self.of[position] for position in range(start, end + 1)]
+        low, high = min(token.low for token in tokens), max(token.high for token in tokens)
+        for neighbour in (self.of.get(start - 1), self.of.get(end + 1)):
+            if neighbour is not None and low <= neighbour.low and neighbour.high <= high:
+                return None
+        words = self.source.tokens[low : high + 1]
+        balanced = words.count("(") == words.count(")") and words.count("[") == words.count("]")
+        return (low, high) if balanced and self.spelled.isdisjoint(range(low, high + 1)) else None
+
+    def macro(self, start: int, end: int) -> str | None:
+        """The outermost object-like macro that expands to just these tokens."""
+        token = self.of.get(start)
+        return next((use.name for use in token.uses if use.length == end - start + 1), None) if token else None
+
+    def has_comment(self, low: int, high: int) -> bool:
+        return low < high and bool(self.source.comments_between(self.source.starts[low], self.source.starts[high]))
+
+    def written(self, low: int, high: int) -> str:
+        return self.source.text[self.source.starts[low] : self.source.end(high)]
+
+
+def _same(ours: Expanded, theirs: str) -> bool:
+    return ours.text in (theirs, ANYTHING) or (not ours.direct and ours.text[-1] == theirs[-1] == '"')

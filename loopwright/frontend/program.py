@@ -1,0 +1,83 @@
+"""A source file, preprocessed by the user's compiler and ready for its functions to be read."""
+
+import difflib
+import sys
+from bisect import bisect_left
+from functools import cached_property
+from pathlib import Path
+
+from loopwright.errors import InputError
+from loopwright.frontend.compiler import Compiler, preprocess
+from loopwright.frontend.conditionals import disabled_tokens, switched_macros
+from loopwright.frontend.declarations import FileScope
+from loopwright.frontend.dialect import KEYWORDS
+from loopwright.frontend.fragment import fragment_start, prepared
+from loopwright.frontend.purity import Purity
+from loopwright.frontend.source import Source, for_display, is_name
+from loopwright.frontend.unit import MAIN, Declaration, Unit
+from loopwright.sandbox import Runner
+
+# The parser and the passes after it recurse over expressions and statements.
+_RECURSION_LIMIT = 12_000
+
+
+class Program:
+    def __init__(self, data: bytes, name: str, folder: Path, compiler: Compiler, runner: Runner) -> None:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
+        self.source, self.folder, self.compiler = Source(data, name), folder, compiler
+        start = fragment_start(self.source)
+        self.fragment = start is not None  # a bare loop with its declarations
+        try:
+            text = preprocess(compiler, runner, prepared(self.source, start), folder, name, MAIN)
+        except InputError as error:
+            if error.file != "<wrapper>":
+                raise
+            raise InputError(error.cause, name, self.source.line(len(self.source.text) - 1)) from None
+        self.unit = Unit(text, name)
+        sizes = [self.unit.predefined(f"__SIZEOF_{kind}__") for kind in ("INT", "LONG", "POINTER")]
+        if sizes != ["4", "8", "8"]:
+            raise InputError("only 64-bit targets are supported, with gcc or clang", name)
+        self.scope = FileScope(self.unit, self.source)
+        self.purity = Purity(self.scope)
+        self.disabled = disabled_tokens(self.source, self.unit)
+        self.switched = switched_macros(self.source)
+
+    def functions(self, wanted: str | None = None) -> list[Declaration]:
+        """The definitions in the file itself, or just the one with this name."""
+        defined = [
+            found
+            for found in self.unit.declarations
+            if found.body is not None and found.names and self.unit.place(found.end)[0] in (MAIN, "<wrapper>")
+        ]
+        if wanted is None:
+            return defined
+        names = [for_display(found.names[-1]) for found in defined]
+        if wanted not in names:
+            close = difflib.get_close_matches(wanted, names, 5) or names[:8]
+            known = f"; it has {', '.join(close)}" if close else ""
+            raise InputError(f"no function '{wanted}' is defined in this file{known}", self.source.name)
+        return [defined[names.index(wanted)]]
+
+    def lines(self, function: Declaration) -> tuple[int, int]:
+        if self.unit.place(function.end)[0] != MAIN:
+            return 1, self.source.line(len(self.source.text))
+        return self.unit.line(function.start), self.unit.line(function.end)
+
+    def disabled_names(self, function: Declaration) -> frozenset[str]:
+        """The names in a function that `#if` hides from this build."""
+        first, last = self.lines(function)
+        low, high = (bisect_left(self.source.starts, self.source.line_start(n)) for n in (first, last + 1))
+        return frozenset(self.source.tokens[at] for at in range(low, high) if at in self.disabled)
+
+    def address_type(self, position: int) -> str:
+        for name in ("uintptr_t", "size_t"):
+            if any(found.typedef and found.end < position for found in self.unit.declaring.get(name, ())):
+                return name
+        return "unsigned long"
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every name that means something somewhere in the file."""
+        in_directives = (word for directive in self.source.directives for word in directive.words)
+        words = {*self.source.tokens, *in_directives, *self.unit.declaring, *self.unit.macros.history, *KEYWORDS}
+        return frozenset(filter(is_name, words))

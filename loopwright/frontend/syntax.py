@@ -1,0 +1,237 @@
+"""pycparser's trees, and the preprocessed tokens that each node covers."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pycparser import c_ast, c_parser
+
+from loopwright.frontend.dialect import OPAQUE_TYPE, UNKNOWN_CALL, Standard, standardise
+from loopwright.frontend.unit import Unit
+from loopwright.ir.refusal import Refusal
+
+AST = Any  # pycparser ships no types
+LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
+INCREMENTS = {"++": 1, "p++": 1, "--": -1, "p--": -1}
+_MAX_REPAIRS = 20
+_ESCAPED = re.compile(r"\$([0-9a-f]{2})")
+
+
+def descendants(node: AST) -> Iterator[AST]:
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += reversed(list(node))
+
+
+def items(statement: AST) -> list[AST]:
+    """The statements of a body, braced or not."""
+    return list(statement.block_items or ()) if isinstance(statement, c_ast.Compound) else [statement]
+
+
+class Syntax:
+    """One top-level declaration, parsed. Positions count the unit's preprocessed tokens.
+
+    pycparser gives a node one coordinate, so it is handed one token a line, and the line names the token.
+    """
+
+    def __init__(self, unit: Unit, start: int, end: int, typedefs: Iterable[str]) -> None:
+        self.unit = unit
+        self.unread: list[tuple[int, int]] = []  # statements that pycparser could not read
+        self._standard = standard = standardise(unit.tokens, unit.closing, start, end)
+        self.annotated, self.altered = standard.annotated, standard.altered
+        self.unevaluated = standard.unevaluated
+        names = [OPAQUE_TYPE, *map(_escape, typedefs)]
+        self.nodes: list[AST] = self._parse(f"typedef int {', '.join(names)};\n")[len(names) :]
+        self._tokens, self._positions = standard.tokens, standard.positions
+        self._partner = _partners(standard.tokens)
+        self._extents: dict[AST, tuple[int, int]] = {}
+        self._ends: dict[AST, int] = {}
+
+    def _parse(self, preamble: str) -> list[AST]:
+        standard = self._standard
+        for _ in range(_MAX_REPAIRS):
+            text = "\n".join(standard.tokens)
+            escaped = not text.isascii() or "$" in text
+            if escaped:
+                text = "\n".join('""' if t[-1] == '"' else t if t[-1] == "'" else _escape(t) for t in standard.tokens)
+            try:
+                tree = c_parser.CParser().parse(preamble + text)
+            except c_parser.ParseError as error:
+                found = re.match(r":(\d+):", str(error))
+                at = min(max(int(found[1]) - 2, 0), len(standard.tokens) - 1) if found else 0
+                line, token = self.unit.line(standard.positions[at]), standard.tokens[at]
+                if not self._blank_statement(standard, at):
+                    break
+            else:
+                if escaped:
+                    _unescape(tree)
+                return list(tree.ext)
+        raise Refusal(line, f"the parser does not know this form of C, near `{token}`", "write it in standard C")
+
+    def _blank_statement(self, standard: Standard, at: int) -> bool:
+        """Swaps the statement around a token for an unknown call, so that it costs only its own loop."""
+        tokens, partner = standard.tokens, _partners(standard.tokens)
+        around = [o for o in range(at) if tokens[o] == "{" and partner.get(o, -1) >= at]
+        for opening in reversed(around):
+            first = last = opening + 1
+            while last < partner[opening]:
+                last = max(last, partner.get(last, last))
+                following = tokens[last + 1]
+                if tokens[last] in (";", "}") and following not in ("else", ";", ","):
+                    if last >= at:
+                        break
+                    first = last + 1
+                last += 1
+            if last < partner[opening] and tokens[first] != UNKNOWN_CALL and tokens[opening - 1] != "=":
+                span = standard.positions[first], standard.positions[last]
+                self.unread.append(span)
+                tokens[first : last + 1] = [UNKNOWN_CALL, "(", ")", ";"]
+                standard.positions[first : last + 1] = [span[0], span[0], span[1], span[1]]
+                return True
+        return False
+
+    def position(self, node: AST) -> int:
+        return self._positions[_index(node)]
+
+    def line(self, node: AST) -> int:
+        return self.unit.line(self.position(node))
+
+    def extent(self, expression: AST) -> tuple[int, int]:
+        """The first and last token of an expression, without the brackets around it."""
+        first, last = self._extent(expression)
+        return self._positions[first], self._positions[last]
+
+    def bracketings(self, expression: AST) -> Iterator[tuple[int, int]]:
+        """The extent, and then that of each pair of grouping brackets around it."""
+        first, last = self._extent(expression)
+        yield self._positions[first], self._positions[last]
+        while self._tokens[first - 1] == "(" and self._partner.get(first - 1) == last + 1:
+            first, last = first - 1, last + 1
+            yield self._positions[first], self._positions[last]
+
+    def end(self, statement: AST) -> int:
+        return self._positions[self._end(statement)]
+
+    def header(self, statement: AST) -> tuple[int, int]:
+        """The brackets after `for`, `while` or `if`."""
+        opening = _index(statement) + 1
+        return self._positions[opening], self._positions[self._partner[opening]]
+
+    def initialiser(self, declaration: AST) -> tuple[int, int]:
+        first = self._scan(self.named_at(declaration), ("=",)) + 1
+        return self._positions[first], self._positions[self._scan(first, (",", ";")) - 1]
+
+    @staticmethod
+    def named_at(declaration: AST) -> int:
+        node = declaration
+        while not isinstance(node, c_ast.TypeDecl) and getattr(node, "type", None) is not None:
+            node = node.type
+        return _index(node if node.coord else declaration)
+
+    def _scan(self, at: int, stops: tuple[str, ...]) -> int:
+        while self._tokens[at] not in stops:
+            at = max(at, self._partner.get(at, at)) + 1
+        return at
+
+    def _outer(self, expression: AST) -> tuple[int, int]:
+        first, last = self._extent(expression)
+        while self._tokens[first - 1] == "(" and self._partner.get(first - 1) == last + 1:
+            first, last = first - 1, last + 1
+        return first, last
+
+    def _extent(self, node: AST) -> tuple[int, int]:
+        if node not in self._extents:
+            self._extents[node] = self._measure(node)
+        return self._extents[node]
+
+    def _measure(self, node: AST) -> tuple[int, int]:
+        outer, partner = self._outer, self._partner
+        match node:
+            case c_ast.ID() | c_ast.Constant():
+                first = last = _index(node)
+                while self._tokens[last][-1] == '"' and self._tokens[last + 1][-1] == '"':
+                    last += 1
+                return first, last
+            case c_ast.ArrayRef() | c_ast.FuncCall():
+                first, last = outer(node.name)
+                return first, partner[last + 1]
+            case c_ast.StructRef():
+                first, last = outer(node.name)
+                return first, last + 2
+            case c_ast.UnaryOp() if not isinstance(node.expr, c_ast.Typename):
+                first, last = outer(node.expr)
+                return (first, last + 1) if node.op.startswith("p") else (first - 1, last)
+            case c_ast.Cast():
+                first, last = outer(node.expr)
+                return partner[first - 1], last
+            case c_ast.BinaryOp() | c_ast.Assignment() | c_ast.TernaryOp() | c_ast.ExprList():
+                parts = list(node)
+                return outer(parts[0])[0], outer(parts[-1])[1]
+            case c_ast.Compound():
+                return _index(node), partner[_index(node)]
+        # `sizeof(type)`, `_Generic(...)` and compound literals.
+        first = _index(node)
+        return first, partner[self._scan(first, ("{",)) if isinstance(node, c_ast.CompoundLiteral) else first + 1]
+
+    def _end(self, node: AST) -> int:
+        if node not in self._ends:
+            match node:
+                case c_ast.Compound():
+                    end = self._partner[_index(node)]
+                case c_ast.For() | c_ast.While() | c_ast.Switch() | c_ast.Label():
+                    end = self._end(node.stmt)
+                case c_ast.If():
+                    end = self._end(node.iffalse or node.iftrue)
+                case c_ast.DoWhile():
+                    end = self._scan(self._end(node.stmt) + 1, (";",))
+                case c_ast.Case() | c_ast.Default():
+                    end = self._end(node.stmts[-1]) if node.stmts else self._scan(_index(node), (":",))
+                case c_ast.Decl() | c_ast.Typedef():
+                    end = self._scan(self.named_at(node), (";",))
+                case c_ast.Return() | c_ast.Goto() | c_ast.Break() | c_ast.Continue():
+                    end = self._scan(_index(node), (";",))
+                case c_ast.EmptyStatement() | c_ast.StaticAssert():
+                    end = self._scan(_index(node), (";",))
+                case _:
+                    end = self._scan(self._extent(node)[0], (";",))
+            self._ends[node] = end
+        return self._ends[node]
+
+
+def _index(node: AST) -> int:
+    return int(node.coord.line) - 2
+
+
+def _partners(tokens: list[str]) -> dict[int, int]:
+    partner: dict[int, int] = {}
+    open_at: list[int] = []
+    for at, token in enumerate(tokens):
+        if token in ("(", "[", "{"):
+            open_at.append(at)
+        elif token in (")", "]", "}") and open_at:
+            partner[at] = open_at.pop()
+            partner[partner[at]] = at
+    return partner
+
+
+def _escape(name: str) -> str:
+    """pycparser takes ASCII names only."""
+    return name if name.isidentifier() and name.isascii() else re.sub(r"[$\x80-\xff]", _hexadecimal, name)
+
+
+def _hexadecimal(found: re.Match[str]) -> str:
+    return f"${ord(found[0]):02x}"
+
+
+def _unescape(tree: AST) -> None:
+    def plain(name: str) -> str:
+        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), name)
+
+    for node in set(descendants(tree)):
+        for attribute in ("name", "declname"):
+            if isinstance(name := getattr(node, attribute, None), str):
+                setattr(node, attribute, plain(name))
+        if isinstance(node, c_ast.IdentifierType):
+            node.names = [plain(name) for name in node.names]

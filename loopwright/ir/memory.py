@@ -1,0 +1,74 @@
+"""What a statement reads and writes."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.types import OPAQUE, CType
+
+
+@dataclass(frozen=True, slots=True)
+class Base:
+    """The storage that an access starts from.
+
+    object   a named variable or array
+    pointer  what an invariant pointer points into; the path starts with a subscript
+    rows     what a table of pointers points into; the path starts with the row, then the subscript
+    local    a variable private to a loop body
+    unknown  any memory that a pointer can reach
+    """
+
+    kind: Literal["object", "pointer", "rows", "local", "unknown"]
+    key: str
+    text: str = field(compare=False)
+    type: CType = field(default=OPAQUE, compare=False)  # of `text`
+    reachable: bool = field(default=True, compare=False)  # by some pointer
+    parameter: bool = field(default=False, compare=False)  # a function's parameter, never assigned
+    symbol: Symbol | None = field(default=None, compare=False)
+
+
+UNKNOWN = Base("unknown", "?", "memory")
+
+# A subscript, a struct's field, or None for a subscript that is not known.
+PathStep = Poly | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    base: Base
+    path: tuple[PathStep, ...]
+    writes: bool
+    type: CType
+    text: str = field(compare=False)  # for messages
+    conditions: tuple[Poly, ...] = ()  # each is at least zero whenever the access happens
+    always: bool = True  # it happens whenever its statement runs
+    reference: tuple[int, int] | None = field(default=None, compare=False)  # its hole in the text
+    reduction: str | None = None  # the operator, where this is the accumulator of `x op= e`
+    punned: bool = False  # through a union, so its type says nothing about aliasing
+    partial: bool = False  # the path stops at a union, short of what is accessed
+
+    @property
+    def barrier(self) -> bool:
+        """A call, jump or volatile access, which nothing may be moved across."""
+        return self.base is UNKNOWN and self.writes and self.type.kind == "opaque"
+
+    @property
+    def subscripts(self) -> tuple[Poly, ...]:
+        return tuple(step for step in self.path if isinstance(step, Poly))
+
+    @property
+    def exact(self) -> bool:
+        return self.base is not UNKNOWN and None not in self.path and not self.partial
+
+
+def local_base(symbol: Symbol) -> Base:
+    return Base("local", symbol.key, symbol.name, symbol.type, reachable=False, symbol=symbol)
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """The elements of a base that a nest may touch, `low` to `high` inclusive; None for all of an object."""
+
+    base: Base
+    elements: tuple[Poly, Poly] | None
+    rows: tuple[Poly, Poly] | None = None

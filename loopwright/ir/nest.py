@@ -1,0 +1,158 @@
+"""A loop nest: a tree of loops, branches and statements, with what must hold for it to be exact."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from loopwright.ir.memory import Access, Base, Extent
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.text import Comment, Local, Text
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """`var` starts at `first` and moves by `step` for as long as it has not passed `last`."""
+
+    var: Symbol
+    first: Poly
+    last: Poly
+    step: int
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.step > 0 else -1
+
+    @property
+    def low(self) -> Poly:
+        return self.first if self.step > 0 else self.last
+
+    @property
+    def high(self) -> Poly:
+        return self.last if self.step > 0 else self.first
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return self.first.symbols | self.last.symbols
+
+    @property
+    def trips(self) -> int | None:
+        span = (self.high - self.low).constant
+        return None if span is None else max(0, span // abs(self.step) + 1)
+
+    @property
+    def most_trips(self) -> int | None:
+        """A constant that the number of iterations cannot exceed, as in a tile."""
+        lows, highs = self.low.alternatives("max"), self.high.alternatives("min")
+        spans = [(high - low).constant for high in highs for low in lows]
+        return min((max(0, span // abs(self.step) + 1) for span in spans if span is not None), default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    """Anything that is moved as a whole: an assignment, a block, an `if` with no loop in it."""
+
+    line: int
+    text: Text  # with `initialises`, the initialiser alone
+    accesses: tuple[Access, ...]
+    initialises: Local | None = None
+    operations: tuple[str, ...] = ()  # "+", "*", "/", "call", "select"; for cost models
+    comments: tuple[Comment, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    label: str
+    line: int
+    range: Range
+    body: "tuple[Node, ...]"
+    locals: tuple[Symbol, ...] = ()
+    origin: str = ""  # the label of the user's loop that this one came from
+    header: Text | None = None  # the user's `for (...)`, for as long as it still says `range`
+    pragma: str | None = None  # the user's `#pragma omp parallel for`
+    lanes: bool = False  # it runs over the lanes of a vector
+    comments: tuple[Comment, ...] = ()
+
+    @property
+    def var(self) -> Symbol:
+        return self.range.var
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """An `if` around loops, or the rest of a body after `if (...) continue;`."""
+
+    test: Statement
+    body: "tuple[Node, ...]"
+    otherwise: "tuple[Node, ...]" = ()
+
+
+@dataclass(frozen=True, slots=True)
+class IrregularLoop:
+    """A loop that is not affine. It moves as a whole, and can be unrolled by repeating its test."""
+
+    label: str
+    line: int
+    why: str
+    header: Statement  # it holds the accesses of the whole loop
+    body: "tuple[Statement | IrregularLoop, ...]"
+    test: Text | None
+    advance: Text | None
+    fixed: str | None = None  # why it cannot be unrolled either
+    copies: int = 1
+
+
+Node = Statement | Loop | Branch | IrregularLoop
+
+
+@dataclass(frozen=True, slots=True)
+class Assumptions:
+    """What the analysis took for granted. A patch checks it at run time; each `Poly` is at least zero."""
+
+    entry: tuple[Poly, ...] = ()  # every loop runs; in an order that makes each safe to evaluate
+    values: tuple[Poly, ...] = ()  # nothing wraps, and step macros have their values
+    layout: tuple[Poly, ...] = ()  # flat subscripts stay within their rows
+    apart: tuple[tuple[Extent, Extent], ...] = ()  # an extent paired with itself: its rows are apart
+    may_alias: frozenset[tuple[Base, Base]] = frozenset()  # neither proved nor guarded to be apart
+    extents: tuple[Extent, ...] = ()  # of every base for which they are known
+    always_apart: bool = False  # a bound or subscript is loaded from memory that `apart` protects
+    always_entry: bool = False  # a bound is more than a name, so it may be evaluated only where it was
+    # Answers about this nest, which every rewrite of it shares.
+    cache: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def conditions(self) -> tuple[Poly, ...]:
+        return self.entry + self.values + self.layout
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where a nest stands in its file, and how the file is written."""
+
+    function: str
+    label: str
+    line: int
+    last_line: int
+    start: int  # offsets into the text with plain newlines; `start` includes a leading pragma
+    end: int
+    text: str
+    indent: str
+    indent_unit: str
+    alone: bool  # it is the unbraced body of another statement
+    c89: bool
+    address_type: str  # an integer type, already declared, that holds a pointer
+    taken: frozenset[str] = field(repr=False)  # names that a new variable must avoid
+    free: frozenset[str] = frozenset()  # names that the nest uses and does not own
+    comments: tuple[Comment, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Nest:
+    site: Site
+    body: tuple[Node, ...]
+    locals: tuple[Symbol, ...] = ()
+    borrowed: tuple[str, ...] = ()  # variables declared before the nest that only it uses
+    exits: tuple[tuple[Symbol, Poly], ...] = ()  # iterators read afterwards, with their final values
+    assumptions: Assumptions = Assumptions()
+    reassociate: bool = False  # floating-point reductions may be reordered
+    reordered: bool = False  # a step relied on the dependences, and so on the layout and on what is apart
+    entered: bool = False  # a step relied on every loop running
+    reassociated: bool = False  # a step did reorder such a reduction

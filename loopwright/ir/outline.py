@@ -1,0 +1,38 @@
+"""What it takes to compile and run a nest away from its program."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from loopwright.ir.types import CType
+
+OBJECT_PREFIX = "loopwright_object_"
+
+
+@dataclass(frozen=True, slots=True)
+class LiveIn:
+    """A variable that a nest uses and does not declare.
+
+    value   a scalar or pointer that nothing points at: passed by value
+    object  anything else: it keeps its address, which is bound when the nest is loaded
+    array   a local array of variable length: passed as a pointer to its first element
+    """
+
+    name: str
+    type: CType
+    passing: Literal["value", "object", "array"]
+    read: bool = True  # its value on entry may be used
+    result: bool = False  # the nest assigns it, and something reads it afterwards
+    initial: float | None = None  # the constant that its declaration gives it
+    declared: bool = False  # the prelude declares it
+    visible: bool = True  # it can be named where the nest stands
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    prelude: str  # the declarations that the nest uses, preprocessed
+    local_types: str  # those from inside its function
+    macros: str  # the definitions that its text needs
+    attributes: str  # its function's `target` and `optimize`
+    live_ins: tuple[LiveIn, ...]
+    returns: CType | None  # where the nest has a `return`
+    labels: tuple[str, ...]  # outside the nest, which it jumps to

@@ -1,0 +1,234 @@
+"""Integer polynomials over iterators and parameters: bounds, subscripts and guards."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from loopwright.ir.types import CType
+
+Role = Literal["iterator", "parameter", "local"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Symbol:
+    """A loop's counter, a value that the nest does not change, or a variable private to a loop body."""
+
+    key: str  # its identity within a nest
+    name: str  # for a parameter, any C expression that needs no brackets
+    type: CType
+    role: Role
+    outside: bool = False  # the user declared it before the nest
+    generated: bool = False  # a step made it, so `name` is only a suggestion
+    value: int | None = None  # a macro's value in this build; never assumed without a guard
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Symbol) and self.key == other.key
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """`min` or `max` of the operands, or C's truncating `/` or `%` by a positive constant."""
+
+    kind: Literal["min", "max", "div", "rem"]
+    operands: "tuple[Poly, ...]"
+    key: str = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "key", f"~{self.kind}({','.join(o.key for o in self.operands)})")
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+Atom = Symbol | Op
+Monomial = tuple[Atom, ...]
+
+
+def _order(monomial: Monomial) -> tuple[int, list[str]]:
+    return -len(monomial), [atom.key for atom in monomial]
+
+
+class Poly:
+    """An immutable sum of products, highest degree first."""
+
+    __slots__ = ("_key", "_symbols", "terms")
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        kept = [item for item in terms.items() if item[1]]
+        if len(kept) > 1:
+            kept.sort(key=lambda item: _order(item[0]))
+        self.terms: dict[Monomial, int] = dict(kept)
+        self._key: str | None = None
+        self._symbols: frozenset[Symbol] | None = None
+
+    @staticmethod
+    def of(value: "Poly | Atom | int") -> "Poly":
+        if isinstance(value, Poly):
+            return value
+        return Poly({(): value}) if isinstance(value, int) else Poly({(value,): 1})
+
+    @property
+    def key(self) -> str:
+        if self._key is None:
+            self._key = "+".join("*".join([str(c), *(a.key for a in m)]) for m, c in self.terms.items())
+        return self._key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Poly) and self.key == other.key
+
+    def __repr__(self) -> str:
+        return f"Poly({self.key or 0})"
+
+    def __add__(self, other: "Poly | Atom | int") -> "Poly":
+        terms = dict(self.terms)
+        for monomial, factor in Poly.of(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return Poly(terms)
+
+    def __neg__(self) -> "Poly":
+        return self * -1
+
+    def __sub__(self, other: "Poly | Atom | int") -> "Poly":
+        return self + (-other if isinstance(other, int) else -Poly.of(other))
+
+    def __mul__(self, other: "Poly | Atom | int") -> "Poly":
+        if isinstance(other, int):
+            return Poly({monomial: factor * other for monomial, factor in self.terms.items()})
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in Poly.of(other).terms.items():
+                monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return Poly(terms)
+
+    @property
+    def offset(self) -> int:
+        return self.terms.get((), 0)
+
+    @property
+    def constant(self) -> int | None:
+        return None if any(self.terms) else self.offset
+
+    @property
+    def atom(self) -> Atom | None:
+        """The one atom that this is, if it is no more than that."""
+        if len(self.terms) != 1:
+            return None
+        ((monomial, factor),) = self.terms.items()
+        return monomial[0] if len(monomial) == 1 and factor == 1 else None
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        if self._symbols is None:
+            self._symbols = frozenset(s for m in self.terms for atom in m for s in symbols_of(atom))
+        return self._symbols
+
+    @property
+    def invariant(self) -> bool:
+        return all(symbol.role == "parameter" for symbol in self.symbols)
+
+    @property
+    def affine(self) -> bool:
+        """No iterator is multiplied by anything but a constant."""
+        for monomial in self.terms:
+            for atom in monomial:
+                if is_invariant(atom):
+                    continue
+                if len(monomial) > 1 or (isinstance(atom, Op) and not all(o.affine for o in atom.operands)):
+                    return False
+        return True
+
+    def coefficient(self, symbol: Symbol) -> "Poly | None":
+        """What multiplies the symbol; None where it is squared or inside an `Op`."""
+        terms: dict[Monomial, int] = {}
+        if symbol in self.symbols:
+            for monomial, factor in self.terms.items():
+                rest = tuple(atom for atom in monomial if atom != symbol)
+                if len(rest) < len(monomial) - 1 or any(symbol in symbols_of(atom) for atom in rest):
+                    return None
+                if len(rest) < len(monomial):
+                    terms[rest] = factor
+        return Poly(terms)
+
+    def substitute(self, values: "Mapping[Symbol, Poly]") -> "Poly":
+        if self.symbols.isdisjoint(values):
+            return self
+        total = ZERO
+        for monomial, factor in self.terms.items():
+            product = Poly.of(factor)
+            for atom in monomial:
+                if isinstance(atom, Symbol):
+                    product *= values.get(atom, atom)
+                else:
+                    product *= combine(atom.kind, [o.substitute(values) for o in atom.operands])
+            total += product
+        return total
+
+    def evaluate(self, values: Mapping[Symbol, float]) -> float:
+        total: float = 0
+        for monomial, factor in self.terms.items():
+            product: float = factor
+            for atom in monomial:
+                if isinstance(atom, Symbol):
+                    product *= values[atom]
+                else:
+                    product *= _fold(atom.kind, [int(o.evaluate(values)) for o in atom.operands])
+            total += product
+        return total
+
+    def alternatives(self, kind: Literal["min", "max"]) -> "tuple[Poly, ...]":
+        """The polynomials of which this is the `kind`: `min(a, b) - 1` gives `a - 1` and `b - 1`."""
+        for monomial, factor in self.terms.items():
+            op = monomial[0] if len(monomial) == 1 else None
+            if isinstance(op, Op) and op.kind in ("min", "max") and (op.kind == kind) == (factor > 0):
+                rest = self - Poly({monomial: factor})
+                return tuple(a for o in op.operands for a in (rest + o * factor).alternatives(kind))
+        return (self,)
+
+
+ZERO = Poly({})
+ONE = Poly.of(1)
+
+
+def symbols_of(atom: Atom) -> Iterable[Symbol]:
+    return (atom,) if isinstance(atom, Symbol) else (s for o in atom.operands for s in o.symbols)
+
+
+def is_invariant(atom: Atom) -> bool:
+    return all(symbol.role == "parameter" for symbol in symbols_of(atom))
+
+
+def truncated(dividend: int, divisor: int) -> int:
+    """C's `/`."""
+    quotient = abs(dividend) // abs(divisor)
+    return quotient if (dividend < 0) == (divisor < 0) else -quotient
+
+
+def _fold(kind: str, values: list[int]) -> int:
+    if kind in ("min", "max"):
+        return min(values) if kind == "min" else max(values)
+    quotient = truncated(values[0], values[1])
+    return quotient if kind == "div" else values[0] - quotient * values[1]
+
+
+def combine(kind: Literal["min", "max", "div", "rem"], operands: Iterable[Poly]) -> Poly:
+    """An `Op`, folded as far as constants allow."""
+    given = list(operands)
+    if all(operand.constant is not None for operand in given):
+        return Poly.of(_fold(kind, [operand.offset for operand in given]))
+    if kind in ("div", "rem"):
+        if given[1] == ONE:
+            return given[0] if kind == "div" else ZERO
+        return Poly.of(Op(kind, tuple(given)))
+    offsets: dict[Poly, int] = {}
+    for operand in (part for whole in given for part in whole.alternatives(kind)):
+        shape = operand - operand.offset
+        offsets[shape] = _fold(kind, [operand.offset, offsets.get(shape, operand.offset)])
+    kept = sorted((shape + offset for shape, offset in offsets.items()), key=lambda poly: poly.key)
+    return kept[0] if len(kept) == 1 else Poly.of(Op(kind, tuple(kept)))

@@ -1,0 +1,98 @@
+"""C types, as far as the analysis and the printer need them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+Kind = Literal["int", "float", "pointer", "array", "struct", "union", "function", "void", "opaque"]
+
+
+@dataclass(frozen=True, slots=True)
+class CType:
+    """`opaque` covers what is carried but not reasoned about: enums, vectors, complex numbers."""
+
+    kind: Kind
+    size: int = 0  # bytes, for numbers and pointers
+    signed: bool = True
+    name: str | None = field(default=None, compare=False)  # as the user spells it
+    target: "CType | None" = None  # what is pointed at, or the element
+    length: str | None = field(default=None, compare=False)  # an array's, as C text
+    count: int | None = None  # an array's length, where it is constant
+    const: bool = field(default=False, compare=False)
+    volatile: bool = field(default=False, compare=False)  # or atomic
+    restrict: bool = field(default=False, compare=False)
+    # Shared and filled in late, because a struct may point at itself.
+    fields: "dict[str, CType]" = field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def minimum(self) -> int:
+        return -(1 << (8 * self.size - 1)) if self.signed else 0
+
+    @property
+    def maximum(self) -> int:
+        return (1 << (8 * self.size - self.signed)) - 1
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("int", "float")
+
+    @property
+    def element(self) -> "CType":
+        return self.target or OPAQUE
+
+    @property
+    def innermost(self) -> "CType":
+        return self.element.innermost if self.kind == "array" else self
+
+    @property
+    def promoted(self) -> "CType":
+        return INT if self.kind == "int" and self.size < INT.size else self
+
+    @property
+    def spellable(self) -> bool:
+        return self.name is not None or (self.target is not None and self.target.spellable)
+
+    def holds(self, other: "CType") -> bool:
+        return self.minimum <= other.minimum and other.maximum <= self.maximum
+
+    def writable(self) -> "CType":
+        """The type of a temporary that can be assigned a value of this one."""
+        if self.kind == "array" and self.name is None:
+            return replace(self, target=self.element.writable())
+        return replace(self, const=False, restrict=False)
+
+    def declare(self, declarator: str) -> str:
+        """`float (*rows)[8]`, given `rows`; with an empty declarator, the name of the type."""
+        if self.name is not None:
+            return f"{'const ' * self.const}{self.name} {declarator}".rstrip()
+        if self.kind == "array":
+            return self.element.declare(f"{declarator}[{self.length or ''}]")
+        if self.kind != "pointer":
+            raise ValueError("this type has no name")
+        inner = f"*{'const ' * self.const}{'__restrict ' * self.restrict}{declarator}".rstrip()
+        bracketed = self.element.kind == "array" and self.element.name is None
+        return self.element.declare(f"({inner})" if bracketed else inner)
+
+
+def pointer_to(target: CType) -> CType:
+    return CType("pointer", 8, target=target)
+
+
+def array_of(element: CType, count: int) -> CType:
+    return CType("array", target=element, length=str(count), count=count)
+
+
+def common_type(left: CType, right: CType) -> CType:
+    """C's usual arithmetic conversions."""
+    if not (left.is_number and right.is_number):
+        return OPAQUE
+    return max(left.promoted, right.promoted, key=lambda t: (t.kind == "float", t.size, not t.signed))
+
+
+# Loopwright supports the LP64 data model alone; the front end checks that the compiler uses it.
+INT = CType("int", 4, name="int")
+UNSIGNED = CType("int", 4, signed=False, name="unsigned")
+LONG = CType("int", 8, name="long")
+UNSIGNED_LONG = CType("int", 8, signed=False, name="unsigned long")
+FLOAT = CType("float", 4, name="float")
+DOUBLE = CType("float", 8, name="double")
+OPAQUE = CType("opaque")

@@ -1,0 +1,91 @@
+"""A schedule: a tuple of steps that prints as text, parses back, and replays."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopwright.analysis.sets import TooHard
+from loopwright.errors import InputError
+from loopwright.ir import tree
+from loopwright.ir.nest import Nest
+from loopwright.ir.refusal import Refusal
+from loopwright.transform.distribute import Distribute
+from loopwright.transform.expand import Expand
+from loopwright.transform.interchange import Interchange, Reorder
+from loopwright.transform.jam import Jam
+from loopwright.transform.replace import Replace, Reuse
+from loopwright.transform.sink import Sink, Vectorize
+from loopwright.transform.step import MAX_FACTOR, Step
+from loopwright.transform.tile import Strip, Tile
+from loopwright.transform.unroll import Unroll
+
+VERSION = 1  # text without a version, such as `unroll(i,4)`, is version 1 for good
+MAX_STEPS = 200
+STEPS: dict[str, type[Step]] = {
+    step.name: step
+    for step in (Interchange, Reorder, Tile, Strip, Distribute, Expand, Sink, Replace, Reuse, Jam, Vectorize, Unroll)
+}
+_STEP = re.compile(r"\s*(\w+)\s*\(([^()]*)\)\s*")
+_VERSIONED = re.compile(r"\s*v([0-9]{1,6})\s*:")
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    steps: tuple[Step, ...] = ()
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.steps))
+
+    @staticmethod
+    def parse(text: str) -> "Schedule":
+        if versioned := _VERSIONED.match(text):
+            if int(versioned[1]) != VERSION:
+                raise InputError(f"this schedule is version {versioned[1]}; this Loopwright reads version {VERSION}")
+            text = text[versioned.end() :]
+        parts = [part for part in re.split(r"[;\n]", text) if part.strip()]
+        if len(parts) > MAX_STEPS:
+            raise InputError(f"the schedule has more than the limit of {MAX_STEPS} steps")
+        return Schedule(tuple(map(_step, parts)))
+
+    def apply(self, nest: Nest) -> Nest:
+        for step in self.steps:
+            nest = apply_step(step, nest)
+        return nest
+
+    def apply_to_function(self, nests: Sequence[Nest]) -> list[Nest]:
+        """Labels are unique within a function, so each step finds its own nest. Gives those that changed."""
+        current = list(nests)
+        for step in self.steps:
+            owner = next((at for at, nest in enumerate(current) if step.names[-1] in tree.labels(nest.body)), None)
+            if owner is None:
+                known = ", ".join(label for nest in current for label in tree.labels(nest.body)) or "none"
+                raise LookupError(step.names[-1], known)
+            current[owner] = apply_step(step, current[owner])
+        return [new for old, new in zip(nests, current, strict=True) if new is not old]
+
+
+def apply_step(step: Step, nest: Nest) -> Nest:
+    try:
+        return step.apply(nest)
+    except TooHard:
+        raise Refusal(nest.site.line, f"cannot {step.action}: checking it is beyond the limit of effort") from None
+
+
+def _step(text: str) -> Step:
+    found = _STEP.fullmatch(text)
+    if found is None:
+        raise InputError(f"cannot read the step '{text.strip()}'; a schedule looks like 'interchange(j,k); unroll(j,4)'")
+    if found[1] not in STEPS:
+        raise InputError(f"unknown step '{found[1]}'; the steps are {', '.join(STEPS)}")
+    kind, words = STEPS[found[1]], [word.strip() for word in found[2].split(",")]
+    names = [word for word in words if not re.fullmatch(r"[-+]?[0-9]{1,18}", word)]
+    try:
+        numbers = [int(word) for word in words[len(names) :]]
+        step = kind.of(names, numbers)
+    except ValueError:
+        step = None
+    if step is None or not all(names):
+        raise InputError(f"cannot read the step '{text.strip()}'; write {kind.usage}")
+    if not all(1 < number <= MAX_FACTOR for number in numbers):
+        raise InputError(f"the numbers in '{text.strip()}' must lie between 2 and {MAX_FACTOR}")
+    return step

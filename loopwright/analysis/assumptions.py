@@ -50,7 +50,7 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
         layout=known[len(values) :],
         apart=tuple(aliasing.apart),
         may_alias=frozenset(aliasing.may_alias),
-        extents=tuple(filter(None, map(subscripts.extent, bases))),
+        shapes=lambda: (tuple(filter(None, map(subscripts.extent, bases))), tuple(subscripts.natural())),
         always_apart=any(extent.base in loaded for extent in guarded),
         always_entry=not lowered.plain or values != entry,
     )

@@ -25,6 +25,10 @@ class End:
     leaf: int  # its statement's place among the leaves of the loop
     line: int
 
+    @property
+    def text(self) -> str:
+        return f"line {self.line}" if self.access.barrier else for_display(self.access.text)
+
 
 @dataclass(frozen=True, slots=True)
 class Dependence:
@@ -60,7 +64,7 @@ class Dependence:
         for end in (self.source, self.sink):
             if end.access.barrier:
                 return f"the order of line {end.line}, where {for_display(end.access.text)},"
-        source, sink = (for_display(end.access.text) for end in (self.source, self.sink))
+        source, sink = self.source.text, self.sink.text
         direction = f"direction ({', '.join(self.direction)}) in ({', '.join(self.loops)})"
         return f"the {'' if self.proven else 'possible '}{self.kind} dependence from `{source}` to `{sink}`, {direction},"
 

@@ -8,7 +8,8 @@ from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base, Extent, PathStep
 from loopwright.ir.nest import Node, Range, Statement
-from loopwright.ir.poly import ONE, ZERO, Monomial, Poly, is_invariant
+from loopwright.ir.poly import ONE, ZERO, Monomial, Poly, Symbol, is_invariant
+from loopwright.ir.types import INT, OPAQUE
 
 # A subscript's place: the base, and the fields on the way with None for each subscript before it.
 Position = tuple[Base, tuple[str | None, ...]]
@@ -22,6 +23,17 @@ class Use:
 
 def _position(access: Access, depth: int) -> Position:
     return access.base, tuple(step if isinstance(step, str) else None for step in access.path[:depth])
+
+
+def _length(position: Position) -> Poly | None:
+    """The declared length of the array that is subscripted there."""
+    ctype = position[0].type
+    for step in position[1]:
+        ctype = ctype.element if step is None else ctype.fields.get(step, OPAQUE)
+    if ctype.count is not None:
+        return Poly.of(ctype.count)
+    name = ctype.length or ""
+    return Poly.of(Symbol(name, name, INT, "parameter", lvalue=name)) if name.isidentifier() else None
 
 
 def _coefficients(poly: Poly) -> dict[Monomial, Poly] | None:
@@ -158,6 +170,21 @@ class Subscripts:
             return first and Extent(base, first)
         elements = self._range((base, (None,)))
         return Extent(base, elements, first) if first and elements else None
+
+    def natural(self) -> list[Poly]:
+        """That subscripts stay within their rows and declared lengths, in arrays that are only read too."""
+        found: list[Poly] = []
+        for position, strides in self._strides.items():
+            spans = self._spans(position, strides, 0) if strides else None
+            if not strides or not spans:
+                continue
+            reach = ZERO
+            for at in reversed(range(len(strides))):
+                found += [strides[at] - reach - 1] * (strides[at] != ONE)
+                reach += (spans[at][1] - spans[at][0]) * strides[at]
+            if (length := _length(position)) and (whole := self._range(position)):
+                found += [whole[0], length - whole[1] - 1]
+        return [part for poly in found for part in poly.alternatives("min") if part.constant is None]
 
     def _affine(self, access: Access) -> Access:
         path: list[PathStep] = []

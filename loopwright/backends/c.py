@@ -12,6 +12,7 @@ from loopwright.ir.nest import Loop, Nest, Site
 from loopwright.ir.refusal import Refusal
 
 _ONLY_GCC = "#if defined(__GNUC__) && !defined(__clang__)"
+_GCC_UNROLLS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,12 @@ def _relies_on_entry(nest: Nest) -> bool:
 
 
 def _hints(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
+    # gcc unrolls a short loop before it looks for vectors, and then finds them only by luck.
+    short = loop.lanes and (loop.range.trips or 0) <= _GCC_UNROLLS
+    return [*_independence(nest, loop, around), *["#pragma GCC unroll 1"] * short]
+
+
+def _independence(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
     """gcc cannot see what the guard has shown, and gives up on vectors where it fears too many aliases."""
     if not nest.reordered or not tree.is_innermost(loop) or "rest" in loop.label.split(".")[-1]:
         return []

@@ -35,6 +35,8 @@ class Arithmetic:
             # Once the sum has the right type, a lone name is converted by the addition itself.
             alone = len(monomial) == 1 and abs(factor) == 1 and any(not p.strip("+- ").isdigit() for p in parts)
             factors = [self._atom(a, converted=alone or at > 0) for at, a in enumerate(monomial)]
+            if alone and isinstance(op := monomial[0], Op) and op.kind in ("div", "rem"):
+                factors = [self._op(op)]
             product = " * ".join([str(abs(factor))] * (abs(factor) != 1 or not monomial) + factors)
             parts.append(f"{'-' if factor < 0 else '+'} {product}" if parts else f"{'-' * (factor < 0)}{product}")
         return " ".join(parts) or "0"

@@ -1,11 +1,12 @@
 """Chooses how to write each loop's header so that it cannot overflow or wrap."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.expressions import Arithmetic, Spelling, sides, within
 from loopwright.ir.nest import Range
-from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import LONG, CType
 
@@ -22,10 +23,11 @@ class Form:
 
 def _forms(bounds: Range, ctype: CType, canonical: bool) -> list[Form]:
     last = bounds.last
-    parts = last.alternatives("min" if bounds.step > 0 else "max")
+    kind: Literal["min", "max"] = "min" if bounds.step > 0 else "max"
+    parts = last.alternatives(kind)
     # `i < n` reads better than `i <= n - 1`.
     strict = any(part.offset * bounds.sign < 0 for part in parts) or (bounds.step > 0 and last.constant is not None)
-    limit = last + bounds.sign * strict
+    limit = combine(kind, [part + bounds.sign * strict for part in parts])
     forms = [Form(ctype, ZERO, ("<" if bounds.step > 0 else ">") + "=" * (not strict), limit)]
     added, taken = sides(limit)
     if not ctype.signed and taken != ZERO and added != ZERO and not canonical:

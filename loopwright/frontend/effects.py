@@ -132,6 +132,7 @@ class Effects:
         if operand is not None:
             self.value(operand)
         self._count(operator)
+        self.operations += ["float"] * (not exact)
         read = node.rvalue.left if node.op == "=" else target
         self._touch(read, False, _ACCUMULATING[operator])
         self._touch(target, True, _ACCUMULATING[operator], addressed=read is target)
@@ -143,6 +144,9 @@ class Effects:
         return tokens[a : b + 1] == tokens[c : d + 1] and not {"++", "--", "="} & set(tokens[a : b + 1])
 
     def value(self, node: AST) -> None:
+        if isinstance(node, c_ast.BinaryOp | c_ast.Assignment) and "float" not in self.operations:
+            operands = (self.function.type_of(operand).kind for operand in node)
+            self.operations += ["float"] * any(kind in ("float", "opaque") for kind in operands)
         match node:
             case c_ast.Constant() | c_ast.Typename() | c_ast.UnaryOp(op="_Alignof"):
                 pass

@@ -239,7 +239,7 @@ class Lowering:
         if negated:
             text = Text(("(!", *text.pieces, ")"), text.hidden)
         comments = self.templates.comments(self.origins.calls[opening - 1][0], None)
-        return Statement(self.syntax.line(node), text, tuple(effects.accesses), None, ("select",), comments)
+        return Statement(self.syntax.line(node), text, tuple(effects.accesses), None, ("select", *effects.operations), comments)
 
     def _statement(self, group: Group, braced: bool = False, analysed: bool = True) -> Statement:
         effects = Effects(self.values)

@@ -14,7 +14,7 @@ from loopwright.frontend.syntax import AST, descendants
 from loopwright.frontend.unit import Declaration, Unit, join
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
-from loopwright.ir.outline import OBJECT_PREFIX, LiveIn, Outline
+from loopwright.ir.outline import LiveIn, Outline, object_binding
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import CType
 
@@ -44,10 +44,8 @@ def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
     local = {v.name for v in function.variables.values() if v.storage != "global" and v.storage != "function"}
     names -= local - {v.name for v in variables if v.storage == "global"}
     prelude, objects = _prelude(loops, unit.needed(names, bodies=True), loop, nest.site.line)
-    live_ins = [_live_in(loops, loop, v) for v in variables if v.storage != "global"]
-    for variable in objects:
-        visible = function.visible(variable.name, loop, start) is variable and variable.position < start
-        live_ins.append(LiveIn(variable.name, variable.type, "object", initial=variable.value, declared=True, visible=visible))
+    live_ins = [LiveIn(v.name, v.type, "object", initial=v.value, declared=True) for v in objects]
+    live_ins += [_live_in(loops, loop, v) for v in variables if v.storage != "global"]
     header = unit.tokens[function.declaration.start : function.declaration.body]
     attributes = [
         unit.text(at, unit.closing[at + 1])
@@ -165,8 +163,8 @@ def _prelude(loops: Loops, needed: list[Declaration], loop: AST, line: int) -> t
         text = _as_extern(unit, declaration)
         for variable in data:
             if objects.setdefault(variable.name, variable) is variable:
-                label = f'__asm__("{OBJECT_PREFIX}{variable.name}")'
-                text += f"\nextern __typeof__({variable.name}) {variable.name} {label};"
+                binding = object_binding(len(objects) - 1)
+                text += f"\nextern __typeof__({variable.name}) {variable.name} {binding};"
         parts.append((declaration.start, text))
     return "\n".join(text for _, text in sorted(parts)), list(objects.values())
 

@@ -152,7 +152,8 @@ class Values:
             return None
         ctype = self.function.type_of(node).writable()
         value = estimate(node, self._enumerator)
-        return Value(Poly.of(Symbol(text, text, ctype, "parameter", value=value)), ctype)
+        lvalue = self.function.unit.text(*self.syntax.extent(node)) if value is None and _lvalue(node) else None
+        return Value(Poly.of(Symbol(text, text, ctype, "parameter", lvalue=lvalue, value=value)), ctype)
 
     def _enumerator(self, name: AST) -> int | None:
         variable = self.function.variables.get(name)
@@ -306,7 +307,8 @@ class Values:
         variable = self.function.variables.get(node)
         parameter = bool(variable and variable.storage == "parameter" and variable.private and not variable.writes)
         key = self.function.unit.text(*self.syntax.extent(node))
-        return Place(Base("pointer", key, text, ctype, parameter=parameter), (ZERO,))
+        assignable = _lvalue(node) and self.function.type_of(node).kind == "pointer"
+        return Place(Base("pointer", key, text, ctype, parameter=parameter, assignable=assignable), (ZERO,))
 
     def _row(self, node: AST) -> Place | None:
         table = self.place(node)
@@ -362,6 +364,11 @@ class Values:
             return None
         gap = right - left
         return {"<": (gap - 1,), "<=": (gap,), ">": (-gap - 1,), ">=": (-gap,), "==": (gap, -gap)}.get(operator)
+
+
+def _lvalue(node: AST) -> bool:
+    through = isinstance(node, c_ast.UnaryOp) and node.op == "*"
+    return through or isinstance(node, c_ast.ID | c_ast.ArrayRef | c_ast.StructRef)
 
 
 def _extended(place: Place, step: PathStep) -> Place:

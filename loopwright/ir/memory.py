@@ -24,6 +24,7 @@ class Base:
     type: CType = field(default=OPAQUE, compare=False)  # of `text`
     reachable: bool = field(default=True, compare=False)  # by some pointer
     parameter: bool = field(default=False, compare=False)  # a function's parameter, never assigned
+    assignable: bool = field(default=False, compare=False)  # `text` is a pointer variable or field
     symbol: Symbol | None = field(default=None, compare=False)
 
 

@@ -1,5 +1,6 @@
 """A loop nest: a tree of loops, branches and statements, with what must hold for it to be exact."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,7 +55,8 @@ class Statement:
     text: Text  # with `initialises`, the initialiser alone
     accesses: tuple[Access, ...]
     initialises: Local | None = None
-    operations: tuple[str, ...] = ()  # "+", "*", "/", "call", "select"; for cost models
+    # "+", "*", "/", "select", "call", "inline" and "loop", for cost models; "float" if any is floating-point.
+    operations: tuple[str, ...] = ()
     comments: tuple[Comment, ...] = ()
 
 
@@ -112,7 +114,8 @@ class Assumptions:
     layout: tuple[Poly, ...] = ()  # flat subscripts stay within their rows
     apart: tuple[tuple[Extent, Extent], ...] = ()  # an extent paired with itself: its rows are apart
     may_alias: frozenset[tuple[Base, Base]] = frozenset()  # neither proved nor guarded to be apart
-    extents: tuple[Extent, ...] = ()  # of every base for which they are known
+    # For making up inputs, worked out on demand: every extent that is known, and what real sizes would meet.
+    shapes: Callable[[], tuple[tuple[Extent, ...], tuple[Poly, ...]]] = field(default=lambda: ((), ()), compare=False)
     always_apart: bool = False  # a bound or subscript is loaded from memory that `apart` protects
     always_entry: bool = False  # a bound is more than a name, so it may be evaluated only where it was
     # Answers about this nest, which every rewrite of it shares.

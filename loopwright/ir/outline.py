@@ -8,6 +8,11 @@ from loopwright.ir.types import CType
 OBJECT_PREFIX = "loopwright_object_"
 
 
+def object_binding(number: int) -> str:
+    """Ends the `extern` declaration of a live-in that keeps its address. They are numbered in their order."""
+    return f'__asm__("{OBJECT_PREFIX}{number}")'
+
+
 @dataclass(frozen=True, slots=True)
 class LiveIn:
     """A variable that a nest uses and does not declare.
@@ -24,7 +29,6 @@ class LiveIn:
     result: bool = False  # the nest assigns it, and something reads it afterwards
     initial: float | None = None  # the constant that its declaration gives it
     declared: bool = False  # the prelude declares it
-    visible: bool = True  # it can be named where the nest stands
 
 
 @dataclass(frozen=True, slots=True)

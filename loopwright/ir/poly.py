@@ -19,6 +19,7 @@ class Symbol:
     role: Role
     outside: bool = False  # the user declared it before the nest
     generated: bool = False  # a step made it, so `name` is only a suggestion
+    lvalue: str | None = None  # the variable or field that a parameter is, with macros expanded
     value: int | None = None  # a macro's value in this build; never assumed without a guard
 
     def __hash__(self) -> int:

@@ -29,6 +29,12 @@ _STEP = re.compile(r"\s*(\w+)\s*\(([^()]*)\)\s*")
 _VERSIONED = re.compile(r"\s*v([0-9]{1,6})\s*:")
 
 
+class UnknownLoop(LookupError):
+    def __init__(self, label: str, known: str) -> None:
+        super().__init__(f"there is no loop {label} to rewrite; the function has {known}")
+        self.label = label
+
+
 @dataclass(frozen=True, slots=True)
 class Schedule:
     steps: tuple[Step, ...] = ()
@@ -59,7 +65,7 @@ class Schedule:
             owner = next((at for at, nest in enumerate(current) if step.names[-1] in tree.labels(nest.body)), None)
             if owner is None:
                 known = ", ".join(label for nest in current for label in tree.labels(nest.body)) or "none"
-                raise LookupError(step.names[-1], known)
+                raise UnknownLoop(step.names[-1], known)
             current[owner] = apply_step(step, current[owner])
         return [new for old, new in zip(nests, current, strict=True) if new is not old]
 

@@ -62,3 +62,4 @@ class Request:
     folder: Path  # where `#include "..."` looks first
     cwd: Path  # what relative include folders, `build` and `run` start from
     options: Options = Options()
+    spent: float = 0.0  # seconds of the budget that starting up has taken

@@ -3,31 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Status = Literal[
-    "predicted",  # ranked, never run
-    "verified",  # outputs checked, and timed
-    "slower",  # stopped early as a clear loser
-    "inexact",  # right when built exactly, but beyond the tolerance at the user's flags
-    "wrong",  # failed the exact check: a bug in Loopwright
-    "compile_error",
-    "crashed",
-    "timeout",
-]
+from loopwright.measure.target import Target
+from loopwright.measure.verdict import Status
 
-
-@dataclass(frozen=True, slots=True)
-class Target:
-    """A machine with a toolchain."""
-
-    cpu: str
-    arch: str
-    cores: int
-    caches: tuple[int, ...]  # bytes, level 1 first
-    vector_bytes: int
-    compiler: str
-    compiler_version: str
-    flags: str
-    march: str  # what the flags resolve to
+__all__ = ["Candidate", "LoopReport", "Measurement", "RefusalReport", "Result", "Status", "Target"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,67 @@
+"""The options that commands share, and the request that they make."""
+
+import math
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from loopwright.cli.compile_commands import compile_command
+from loopwright.cli.files import read_source
+from loopwright.errors import InputError
+from loopwright.tuning.request import DEFAULT_CFLAGS, Options, Request
+
+File = Annotated[Path, typer.Argument(metavar="FILE.c", help="A C file, a function, or a bare loop with its declarations.")]
+Function = Annotated[str | None, typer.Option(metavar="NAME", help="Only this function.")]
+Line = Annotated[int | None, typer.Option(metavar="N", help="Only the nest that holds this line.")]
+Includes = Annotated[list[str] | None, typer.Option("-I", metavar="DIR", help="A folder of headers.")]
+Defines = Annotated[list[str] | None, typer.Option("-D", metavar="NAME=V", help="A macro.")]
+Cc = Annotated[str | None, typer.Option("--cc", metavar="CC", help="gcc or clang. [default: cc]")]
+Cflags = Annotated[str | None, typer.Option(metavar="FLAGS", help=f"Your build's flags. [default: {DEFAULT_CFLAGS}]")]
+CompileCommands = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="Take the compiler and flags from compile_commands.json.")
+]
+SpaceName = Annotated[str, typer.Option("--space", metavar="NAME", help="The schedules to try: default or looplearner.")]
+Reassociate = Annotated[bool, typer.Option("--reassociate", help="Allow floating-point sums to be reordered.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+def request_for(
+    file: Path,
+    includes: list[str] | None,
+    defines: list[str] | None,
+    cc: str | None,
+    cflags: str | None,
+    compile_commands: Path | None,
+    **options: Any,
+) -> Request:
+    source = read_source(file)
+    if compile_commands is not None:
+        recorded_cc, recorded_flags = compile_command(compile_commands, file)
+        cc, cflags = cc or recorded_cc, f"{recorded_flags} {cflags or ''}".strip()
+    chosen = Options(
+        include_dirs=tuple(includes or ()),
+        defines=tuple(defines or ()),
+        cc=cc or "cc",
+        cflags=DEFAULT_CFLAGS if cflags is None else cflags,
+        **options,
+    )
+    # The patch applies from the current folder where the file is inside it, and from the file's own otherwise.
+    absolute, cwd = Path(os.path.abspath(file)), Path.cwd()
+    name = absolute.relative_to(cwd) if absolute.is_relative_to(cwd) else Path(absolute.name)
+    return Request(source, str(name), absolute.parent, cwd, chosen)
+
+
+def named_numbers(pairs: list[str] | None) -> dict[str, int | float]:
+    found: dict[str, int | float] = {}
+    for pair in pairs or ():
+        name, _, text = pair.partition("=")
+        try:
+            number = float(int(text, 0)) if text.strip().lower().startswith("0x") else float(text)
+        except ValueError:
+            number = math.nan
+        if not name.strip() or not math.isfinite(number):
+            raise InputError(f"cannot read --arg {pair}; write it as NAME=NUMBER, such as n=1000")
+        found[name.replace(" ", "")] = int(number) if number.is_integer() else number
+    return found

@@ -1,0 +1,59 @@
+"""The `loopwright` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from loopwright import __version__
+from loopwright.cli import machine, records, rewriting, tune
+from loopwright.errors import InputError
+
+app = typer.Typer(
+    help="Makes the hot loops of ordinary C faster, and hands back a verified patch.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (tune.tune, rewriting.explain, rewriting.variants, rewriting.apply, records.history):
+    app.command()(command)
+app.command()(machine.serve)
+app.command()(machine.doctor)
+app.add_typer(records.database, name="db")
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"loopwright {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def _interrupt(_number: int, _frame: FrameType | None) -> None:
+    raise KeyboardInterrupt
+
+
+def main() -> None:
+    # Ending by an exception is what stops the children and removes the scratch folders.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="loopwright")
+    except InputError as error:
+        print(f"loopwright: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

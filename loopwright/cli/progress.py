@@ -1,0 +1,40 @@
+"""The progress bar, on standard error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from loopwright.tuning.observer import Observer
+
+
+class _Bar(Observer):
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._task = progress, progress.add_task("reading the source", total=1.0)
+
+    def progressed(self, fraction: float, activity: str) -> None:
+        self._progress.update(self._task, completed=fraction, description=activity, refresh=True)
+
+
+class _Lines(Observer):
+    """For a log, where a bar cannot be redrawn."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def progressed(self, fraction: float, activity: str) -> None:
+        self._console.out(f"[{fraction:4.0%}] {activity}", highlight=False)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Observer]:
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield _Lines(console)
+        return
+    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    # It is redrawn between timings, never by a thread during one.
+    with Progress(*columns, console=console, transient=True, auto_refresh=False) as progress:
+        progress.refresh()
+        yield _Bar(progress)

@@ -1,0 +1,132 @@
+"""`loopwright explain`, `variants` and `apply`: the commands that run none of the user's code."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loopwright.cli import arguments, files
+from loopwright.errors import InputError
+from loopwright.sandbox import Runner
+
+_DEPENDENCES = 12
+
+
+def explain(
+    file: arguments.File,
+    function: arguments.Function = None,
+    line: arguments.Line = None,
+    includes: arguments.Includes = None,
+    defines: arguments.Defines = None,
+    cc: arguments.Cc = None,
+    cflags: arguments.Cflags = None,
+    compile_commands: arguments.CompileCommands = None,
+    reassociate: arguments.Reassociate = False,
+    as_json: arguments.Json = False,
+) -> None:
+    """Show the nests, their dependences, what is legal, and what is refused and why."""
+    from loopwright.tuning import explain as explaining
+
+    request = arguments.request_for(
+        file, includes, defines, cc, cflags, compile_commands, function=function, line=line, reassociate=reassociate
+    )
+    nests = explaining.explain(request, Runner())
+    if as_json:
+        print(json.dumps({"file": request.name, "nests": [asdict(nest) for nest in nests]}, indent=2))
+        return
+    for nest in nests:
+        typer.secho(f"{request.name}:{nest.line} in {nest.function}", bold=True)
+        lines = []
+        for loop in nest.loops:
+            kind = "parallel" if loop.parallel else "carries a dependence" if loop.affine else "not affine"
+            lines.append(f"{'  ' * loop.depth}{loop.label} (line {loop.line}): {kind}")
+        for found in nest.dependences[:_DEPENDENCES]:
+            direction = f"({', '.join(found.direction)}) in ({', '.join(found.loops)})"
+            lines.append(f"{'' if found.proven else 'possible '}{found.kind} dependence: {found.source} -> {found.sink}, {direction}")
+        if more := len(nest.dependences[_DEPENDENCES:]):
+            lines.append(f"and {more} more dependences, which --json lists")
+        lines += [f"{title}: {'; '.join(items)}" for title, items in (("guards", nest.guards), ("legal", nest.legal)) if items]
+        print("".join(f"  {text}\n" for text in lines), end="")
+        for refusal in nest.refusals:
+            typer.secho(f"  {request.name}:{refusal.line}: {refusal.reason}" + (f" ({refusal.remedy})" if refusal.remedy else ""), fg="yellow")
+        print()
+    if not nests:
+        print("No loop was found.")
+
+
+def variants(
+    file: arguments.File,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write them to.")],
+    function: arguments.Function = None,
+    line: arguments.Line = None,
+    includes: arguments.Includes = None,
+    defines: arguments.Defines = None,
+    cc: arguments.Cc = None,
+    cflags: arguments.Cflags = None,
+    compile_commands: arguments.CompileCommands = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="At most this many.")] = 100,
+    space: arguments.SpaceName = "default",
+    reassociate: arguments.Reassociate = False,
+    as_json: arguments.Json = False,
+) -> None:
+    """Write legal variants as whole files, without measuring them."""
+    from loopwright.tuning import variants as rewriting
+
+    request = arguments.request_for(
+        file, includes, defines, cc, cflags, compile_commands,
+        function=function, line=line, space=space, reassociate=reassociate,
+    )  # fmt: skip
+    found = rewriting.variants(request, Runner(), limit)
+    listed = []
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for number, variant in enumerate(found, 1):
+            path = out / f"{file.stem}.{number:03}.c"
+            path.write_bytes(variant.text)
+            listed.append({"file": str(path), "function": variant.function, "line": variant.line, "schedule": variant.schedule})
+    except OSError as error:
+        raise InputError(f"cannot be written: {error.strerror}", str(out)) from None
+    if as_json:
+        print(json.dumps({"variants": listed}, indent=2))
+    else:
+        rows = ("{file}  {function}:{line}  {schedule}".format(**row) for row in listed)
+        print("\n".join(rows) or "No variant is legal; `loopwright explain` says why.")
+
+
+def apply(
+    file: arguments.File,
+    schedule: Annotated[str, typer.Option(metavar="TEXT", help="Such as 'interchange(j,k); tile(i,j,32)'.")],
+    function: arguments.Function = None,
+    includes: arguments.Includes = None,
+    defines: arguments.Defines = None,
+    cc: arguments.Cc = None,
+    cflags: arguments.Cflags = None,
+    compile_commands: arguments.CompileCommands = None,
+    reassociate: arguments.Reassociate = False,
+    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")] = None,
+    in_place: Annotated[bool, typer.Option("--in-place", help="Rewrite FILE.c itself.")] = False,
+    as_json: arguments.Json = False,
+) -> None:
+    """Apply a schedule to a function, if it is legal. Without -o or --in-place, print the patch."""
+    from loopwright.backends.patch import unified_diff
+    from loopwright.frontend.source import for_display
+    from loopwright.tuning import variants as rewriting
+
+    if output and in_place:
+        raise InputError("give either -o or --in-place, not both")
+    request = arguments.request_for(
+        file, includes, defines, cc, cflags, compile_commands, function=function, reassociate=reassociate
+    )
+    text, rewrites = rewriting.apply(request, Runner(), schedule)
+    destination = file if in_place else output
+    if destination:
+        files.check_writable(destination)
+        files.write_whole(destination, text)
+    patch = unified_diff(request.source, text, request.name).encode(errors="surrogateescape")
+    if as_json:
+        guards = [guard for rewrite in rewrites for guard in rewrite.guards]
+        print(json.dumps({"patch": for_display(patch.decode("latin-1")), "guards": guards}, indent=2))
+    elif not destination:
+        typer.echo(patch, nl=False)

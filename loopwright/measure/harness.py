@@ -1,0 +1,95 @@
+"""One harness process, holding one input."""
+
+import math
+import os
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from loopwright.measure.toolchain import Library, OutOfTime, Toolchain
+from loopwright.sandbox import Conversation, Ended, Limits
+
+_SLOTS = {"exact": 0, "timed": 1}
+MAX_RUN_SECONDS = 600.0
+
+
+class RunFailed(Exception):
+    def __init__(self, status: Literal["crashed", "timeout"], detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.detail = status, detail
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    command: str  # what makes the harness load or generate it
+    description: str
+    calls: float = 1.0  # how many of the program's calls it stands for
+    seed: int = 0
+
+
+class Harness:
+    """Starts its process when needed, and again after a variant has killed it."""
+
+    def __init__(self, toolchain: Toolchain, given: Input, originals: dict[str, Library]) -> None:
+        self.input, self._toolchain, self._originals = given, toolchain, originals
+        self.seconds: dict[str, float] = {}  # of each build of the original
+        self._process: Conversation | None = None
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.close()
+            self._process = None
+
+    def start(self, deadline: float, patience: float = MAX_RUN_SECONDS) -> None:
+        if self._process is not None:
+            return
+        threads = self._toolchain.threads
+        cpu = max(os.sched_getaffinity(0)) if threads == 1 else -1
+        self._process = self._toolchain.runner.start(
+            [str(self._toolchain.folder / "harness"), "serve", str(cpu), str(self.input.seed)],
+            cwd=self._toolchain.folder,
+            limits=Limits(MAX_RUN_SECONDS),
+            env={"OMP_NUM_THREADS": str(threads), "OMP_THREAD_LIMIT": str(threads)},
+        )
+        self._ask(self.input.command, MAX_RUN_SECONDS, deadline)
+        for build, library in self._originals.items():
+            self.seconds[build] = self._numbers(f"expect ./{library.name} {_SLOTS[build]}", patience, deadline)[0]
+
+    def check(self, library: Library, build: str, kinds: str, limit: float, deadline: float) -> tuple[float, float] | None:
+        """The seconds, and the error against that build of the original; None if it was stopped at `limit`."""
+        self.start(deadline)
+        # A jump out of a signal handler cannot stop other threads.
+        alarm = limit if self._toolchain.threads == 1 else 0
+        found = self._numbers(f"check ./{library.name} {_SLOTS[build]} {kinds} {alarm}", 2 * limit + 5, deadline)
+        return (found[0], found[1]) if found[1:] else None
+
+    def time(self, library: Library, repeats: int, limit: float, deadline: float) -> float:
+        self.start(deadline)
+        return self._numbers(f"time ./{library.name} {repeats}", limit, deadline)[0]
+
+    def _numbers(self, line: str, seconds: float, deadline: float) -> list[float]:
+        answer = self._ask(line, seconds, deadline)
+        try:
+            numbers = [math.inf] if answer == "stopped" else [float(word) for word in answer.split()]
+        except ValueError:
+            numbers = []
+        if not numbers or not numbers[0] > 0:
+            self.close()
+            raise RunFailed("crashed", "it damaged the harness")
+        return numbers
+
+    def _ask(self, line: str, seconds: float, deadline: float) -> str:
+        assert self._process is not None
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTime
+        try:
+            return self._process.ask(line, min(seconds, left)).strip()
+        except Ended as ended:
+            self.close()
+            outcome = ended.outcome
+            if outcome.status == "timeout" and left < seconds:
+                raise OutOfTime from None
+            said = outcome.stderr.decode(errors="replace").strip().splitlines()[-1:]
+            detail = said[0][:200] if said and outcome.status == "failed" else f"it {outcome.describe()}"
+            raise RunFailed("timeout" if outcome.status == "timeout" else "crashed", detail) from None

@@ -1,0 +1,423 @@
+/* Holds one input at the addresses where it was made, and runs variants of a nest on it.
+ *
+ * harness serve CPU SEED          answers one line for each line on stdin; see serve()
+ * harness record ...              started by the probe in the user's program; see record()
+ *
+ * A snapshot, version 1, is MAGIC, the number of objects and their addresses, and then
+ * pieces of memory as address, length and bytes. All numbers are 64-bit and native.
+ */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <math.h>
+#include <sched.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifndef MAP_FIXED_NOREPLACE
+#define MAP_FIXED_NOREPLACE 0x100000
+#endif
+#define MAGIC "LWSNAP1\n"
+#define BLOCK 4096ul      /* the unit of comparing and restoring */
+#define READ_AHEAD 65536ul
+#define STACK_REACH (64ul << 20)
+
+/* Where the arguments and generated inputs lie: far from anything that the kernel places. */
+#define ARGUMENTS (16ul << 32)
+#define OBJECTS (ARGUMENTS + (1ul << 32))
+#define OBJECT_ROOM ((1ul << 30) + 8384)
+#define HEAP (48ul << 32)
+
+/* ARGUMENT_BYTES, OBJECT_PREFIX and SNAPSHOT_LIMIT come from the command line that builds this. */
+
+typedef void entry_point(char *arguments);
+typedef void setup_point(char *arguments, const long *numbers, const double *reals);
+
+struct block {
+    char *live;
+    const char *before;
+    char *after[2]; /* what the exact and the timed original leave; null where that is `before` */
+};
+
+static struct block *blocks;
+static size_t block_count, block_room, *dirty, dirty_count, page, mapped_bytes;
+static const uint64_t *objects;
+static uint64_t object_count, random_state;
+static sigjmp_buf stopped;
+static FILE *answers;
+
+static void fail(const char *why)
+{
+    fprintf(stderr, "%s\n", why);
+    _exit(3);
+}
+
+static void *need(void *memory)
+{
+    if (!memory)
+        fail("out of memory");
+    return memory;
+}
+
+static int map_at(uintptr_t address, size_t bytes)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    return mmap((void *)address, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) == (void *)address;
+}
+
+static void track(char *live, const char *before, size_t bytes)
+{
+    for (size_t at = 0; at < bytes; at += BLOCK) {
+        if (block_count == block_room)
+            blocks = need(realloc(blocks, (block_room = 2 * block_room + 1024) * sizeof *blocks));
+        blocks[block_count++] = (struct block){live + at, before ? before + at : NULL, {NULL, NULL}};
+    }
+}
+
+/* A library declares its globals `extern`, as OBJECT_PREFIX and a number, so that the compiler treats them
+   as the separate objects that they are. Here its table of their addresses is pointed into the input. */
+static void bind_objects(void *handle)
+{
+    struct link_map *library;
+    uintptr_t tables[DT_NUM] = {0};
+    dlinfo(handle, RTLD_DI_LINKMAP, &library);
+    for (const Elf64_Dyn *entry = library->l_ld; entry->d_tag; entry++)
+        if (entry->d_tag < DT_NUM)
+            tables[entry->d_tag] = entry->d_un.d_ptr;
+    /* Some loaders leave these as offsets. */
+    uintptr_t shift = tables[DT_SYMTAB] < library->l_addr ? library->l_addr : 0;
+    const Elf64_Rela *relocations = (const Elf64_Rela *)(tables[DT_RELA] + shift);
+    for (size_t at = 0; at < tables[DT_RELASZ] / sizeof *relocations; at++) {
+        const Elf64_Sym *target = (const Elf64_Sym *)(tables[DT_SYMTAB] + shift) + ELF64_R_SYM(relocations[at].r_info);
+        const char *name = (const char *)(tables[DT_STRTAB] + shift) + target->st_name;
+        if (strncmp(name, OBJECT_PREFIX, strlen(OBJECT_PREFIX)))
+            continue;
+        size_t number = strtoul(name + strlen(OBJECT_PREFIX), NULL, 10);
+        uintptr_t address = number < object_count ? objects[number] : OBJECTS + number * OBJECT_ROOM;
+        *(uintptr_t *)(library->l_addr + relocations[at].r_offset) = address + (uintptr_t)relocations[at].r_addend;
+    }
+}
+
+static void *symbol(const char *library, const char *name)
+{
+    void *handle = dlopen(library, RTLD_LAZY), *found = handle ? dlsym(handle, name) : NULL;
+    if (!found)
+        fail(dlerror());
+    bind_objects(handle);
+    return found;
+}
+
+/* Generated inputs. The setup library calls these. */
+
+uint32_t loopwright_random(void)
+{
+    random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)(random_state >> 32);
+}
+
+void loopwright_map(const void *start, unsigned long bytes)
+{
+    uintptr_t first = (uintptr_t)start / page * page;
+    size_t length = ((uintptr_t)start + bytes + page) / page * page - first;
+    if ((mapped_bytes += length) > SNAPSHOT_LIMIT)
+        fail("the inputs would pass the limit on their size");
+    if (!map_at(first, length))
+        fail("the inputs' addresses are taken");
+    track((char *)first, NULL, length);
+}
+
+/* Aligned as malloc aligns, staggered across cache sets, and with nothing mapped on either side. */
+void *loopwright_allocate(unsigned long bytes)
+{
+    static uintptr_t next = HEAP, count;
+    char *start = (char *)(next + 16 + count++ % 8 * 320);
+    loopwright_map(start, bytes);
+    next += (bytes + (2u << 20)) & ~((1ul << 20) - 1);
+    return start;
+}
+
+static void generate(const char *library, char *words)
+{
+    static long numbers[4096];
+    static double reals[4096];
+    size_t count = 0;
+    for (char *word = strtok(words, " \n"); word && count < 4096; word = strtok(NULL, " \n"))
+        numbers[count] = strtol(word, NULL, 10), reals[count] = strtod(word, NULL), count++;
+    loopwright_map((void *)ARGUMENTS, ARGUMENT_BYTES - 1);
+    ((setup_point *)symbol(library, "loopwright_setup"))((char *)ARGUMENTS, numbers, reals);
+    char *copy = need(malloc(block_count * BLOCK));
+    for (size_t at = 0; at < block_count; at++)
+        blocks[at].before = memcpy(copy + at * BLOCK, blocks[at].live, BLOCK);
+}
+
+static void load(const char *path)
+{
+    struct stat status;
+    int file = open(path, O_RDONLY);
+    if (file < 0 || fstat(file, &status) || status.st_size < 16)
+        fail("the snapshot cannot be read");
+    size_t size = (size_t)status.st_size;
+    const char *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    if (data == MAP_FAILED || memcmp(data, MAGIC, 8) || ((const uint64_t *)data)[1] > size / 8)
+        fail("this is not a version 1 snapshot");
+    objects = (const uint64_t *)data + 2, object_count = ((const uint64_t *)data)[1];
+    for (size_t at = 16 + 8 * object_count; at < size;) {
+        const uint64_t *piece = (const uint64_t *)(data + at);
+        if (size - at < 16 || piece[1] > size - at - 16 || piece[1] % BLOCK)
+            fail("the snapshot is cut short");
+        if (!map_at(piece[0], piece[1]))
+            fail("the snapshot's addresses are taken");
+        track(memcpy((void *)piece[0], piece + 2, piece[1]), (const char *)(piece + 2), piece[1]);
+        at += 16 + piece[1];
+    }
+}
+
+/* Running and comparing. */
+
+static void stop(int signal_number)
+{
+    siglongjmp(stopped, signal_number);
+}
+
+static void set_alarm(double seconds)
+{
+    struct itimerval timer = {{0, 0}, {(time_t)seconds, (suseconds_t)(fmod(seconds, 1) * 1e6)}};
+    setitimer(ITIMER_REAL, &timer, NULL);
+}
+
+static double run(entry_point *entry)
+{
+    struct timespec start, end;
+    for (size_t at = 0; at < dirty_count; at++)
+        memcpy(blocks[dirty[at]].live, blocks[dirty[at]].before, BLOCK);
+    clock_gettime(CLOCK_MONOTONIC, &start);
+    entry((char *)ARGUMENTS);
+    clock_gettime(CLOCK_MONOTONIC, &end);
+    return (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec + 1) * 1e-9;
+}
+
+static void remember(int build)
+{
+    dirty = need(realloc(dirty, block_count * sizeof *dirty));
+    dirty_count = 0;
+    for (struct block *block = blocks; block < blocks + block_count; block++) {
+        char *other = block->after[!build];
+        if (memcmp(block->live, block->before, BLOCK)) {
+            int same = other && !memcmp(block->live, other, BLOCK);
+            block->after[build] = same ? other : memcpy(need(malloc(BLOCK)), block->live, BLOCK);
+        }
+        if (block->after[0] || block->after[1])
+            dirty[dirty_count++] = (size_t)(block - blocks);
+    }
+}
+
+static double number_at(const char *memory, char kind)
+{
+    union { float f; double d; uint8_t b; int16_t h; int32_t i; int64_t l; } value;
+    memcpy(&value, memory, kind == 'b' ? 1 : kind == 'h' ? 2 : kind == 'f' || kind == 'i' ? 4 : 8);
+    return kind == 'f' ? value.f : kind == 'd' ? value.d : kind == 'b' ? value.b : kind == 'h' ? value.h
+        : kind == 'i' ? value.i : (double)value.l;
+}
+
+/* The largest difference in a block read as numbers of one kind, over its largest result.
+   Two NaNs are alike, since C leaves their sign and payload open; any other difference counts. */
+static double difference(const struct block *block, const char *wanted, char kind)
+{
+    size_t size = kind == 'b' ? 1 : kind == 'h' ? 2 : kind == 'f' || kind == 'i' ? 4 : 8;
+    double worst = 0, scale = 1e-300;
+    for (size_t at = 0; at < BLOCK; at += size) {
+        int differs = memcmp(block->live + at, wanted + at, size) != 0;
+        if (!differs && !memcmp(block->before + at, wanted + at, size))
+            continue;
+        double got = number_at(block->live + at, kind), right = number_at(wanted + at, kind);
+        if (isfinite(right))
+            scale = fmax(scale, fabs(right));
+        if (differs && !(isnan(got) && isnan(right)))
+            worst = isfinite(got - right) ? fmax(worst, fmax(fabs(got - right), 1e-305)) : INFINITY;
+    }
+    return worst ? fmax(worst / scale, 1e-300) : 0;
+}
+
+/* Memory has no types, so each block is read as whichever kind that the nest writes fits it best. */
+static double compare(int build, const char *kinds)
+{
+    double worst = 0;
+    for (struct block *block = blocks; block < blocks + block_count; block++) {
+        const char *wanted = block->after[build] ? block->after[build] : block->before;
+        if (!memcmp(block->live, wanted, BLOCK))
+            continue;
+        double least = INFINITY;
+        for (const char *kind = kinds; *kind && least > 0; kind++)
+            least = fmin(least, difference(block, wanted, *kind));
+        worst = fmax(worst, least);
+        memcpy(block->live, block->before, BLOCK);
+    }
+    return worst;
+}
+
+/* load SNAPSHOT
+   generate LIBRARY NUMBER...
+   expect LIBRARY BUILD                  keeps the outputs; answers the seconds
+   check LIBRARY BUILD KINDS SECONDS     answers the seconds and the error, or "stopped"
+   time LIBRARY REPEATS                  answers the mean seconds */
+static void serve(int cpu, uint64_t seed)
+{
+    static char line[65536];
+    char command[16], path[4096], kinds[16];
+    int used, number;
+    double limit;
+    answers = need(fdopen(dup(1), "w"));
+    dup2(2, 1);
+    random_state = seed;
+    if (cpu >= 0) {
+        cpu_set_t one;
+        CPU_ZERO(&one);
+        CPU_SET(cpu, &one);
+        sched_setaffinity(0, sizeof one, &one);
+    }
+    signal(SIGALRM, stop);
+    while (fgets(line, sizeof line, stdin) && sscanf(line, "%15s %4095s%n", command, path, &used) == 2) {
+        if (!strcmp(command, "load")) {
+            load(path);
+        } else if (!strcmp(command, "generate")) {
+            generate(path, line + used);
+        } else if (sscanf(line + used, "%d %15s %lf", &number, kinds, &limit) >= 1) {
+            entry_point *entry = (entry_point *)symbol(path, "loopwright_entry");
+            if (!strcmp(command, "expect")) {
+                fprintf(answers, "%.9g", run(entry));
+                remember(number);
+            } else if (!strcmp(command, "time")) {
+                double total = 0;
+                for (int repeat = 0; repeat < number; repeat++)
+                    total += run(entry);
+                fprintf(answers, "%.9g", total / number);
+            } else if (sigsetjmp(stopped, 1)) {
+                for (struct block *block = blocks; block < blocks + block_count; block++)
+                    memcpy(block->live, block->before, BLOCK);
+                fprintf(answers, "stopped");
+            } else {
+                set_alarm(limit);
+                double seconds = run(entry);
+                set_alarm(0);
+                fprintf(answers, "%.9g %.9g", seconds, compare(number, kinds));
+            }
+        }
+        fprintf(answers, "\n");
+        fflush(answers);
+    }
+}
+
+/* Recording. The nest runs here, and each page that it touches is fetched from the user's paused program. */
+
+static int requests, replies, snapshot;
+static uintptr_t their_stack;
+
+static int transfer(int file, void *data, size_t bytes, int writing)
+{
+    for (ssize_t done; bytes; data = (char *)data + done, bytes -= (size_t)done)
+        if ((done = writing ? write(file, data, bytes) : read(file, data, bytes)) <= 0)
+            return 0;
+    return 1;
+}
+
+static void save(uint64_t address, uint64_t bytes)
+{
+    uint64_t piece[2] = {address, bytes};
+    if ((mapped_bytes += bytes) > SNAPSHOT_LIMIT)
+        _exit(4);
+    if (!transfer(snapshot, piece, sizeof piece, 1) || !transfer(snapshot, (void *)address, bytes, 1))
+        _exit(5);
+}
+
+static int is_mapped(uintptr_t address)
+{
+    unsigned char resident;
+    return !mincore((void *)address, page, &resident);
+}
+
+static void fetch(int signal_number, siginfo_t *fault, void *context)
+{
+    uint64_t wanted[2] = {(uintptr_t)fault->si_addr / page * page, page}, got;
+    (void)signal_number, (void)context;
+    /* Reads ahead in a stream, but not on the stack, where the environment lies. */
+    if (is_mapped(wanted[0] - page) && wanted[0] + page - their_stack > STACK_REACH)
+        while (wanted[1] < READ_AHEAD && !is_mapped(wanted[0] + wanted[1]))
+            wanted[1] += page;
+    if (!transfer(requests, wanted, sizeof wanted, 1) || !transfer(replies, &got, sizeof got, 0) || !got)
+        _exit(6);
+    if (!map_at(wanted[0], got) || !transfer(replies, (void *)wanted[0], got, 0))
+        _exit(6);
+    save(wanted[0], got);
+}
+
+/* Whether this process has memory where the user's program has: a read there would not fault. */
+static int overlaps_parent(void)
+{
+    char path[64], line[512];
+    unsigned long mine[512][2], start, end;
+    size_t count = 0;
+    int found = 0;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    while (maps && count < 512 && fgets(line, sizeof line, maps))
+        if (sscanf(line, "%lx-%lx", &mine[count][0], &mine[count][1]) == 2 && !strstr(line, "[v"))
+            count++;
+    snprintf(path, sizeof path, "/proc/%d/maps", (int)getppid());
+    maps = fopen(path, "r");
+    while (maps && fgets(line, sizeof line, maps))
+        for (size_t at = 0; at < count && sscanf(line, "%lx-%lx", &start, &end) == 2; at++)
+            found |= start < mine[at][1] && mine[at][0] < end;
+    return found;
+}
+
+/* record REQUESTS REPLIES LIBRARY SNAPSHOT; the first two are file descriptors. */
+static void record(char **words)
+{
+    static uint64_t header[2 + 4096];
+    static char path[4200], spare_stack[1 << 16];
+    uint64_t argument_bytes;
+    requests = atoi(words[0]), replies = atoi(words[1]);
+    if (!transfer(replies, &their_stack, 8, 0) || !transfer(replies, &header[1], 8, 0) || header[1] > 4096
+        || !transfer(replies, header + 2, 8 * header[1], 0) || !transfer(replies, &argument_bytes, 8, 0)
+        || argument_bytes > ARGUMENT_BYTES || !map_at(ARGUMENTS, ARGUMENT_BYTES)
+        || !transfer(replies, (void *)ARGUMENTS, argument_bytes, 0))
+        _exit(7);
+    snprintf(path, sizeof path, "%s.part", words[3]);
+    snapshot = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    memcpy(header, MAGIC, 8);
+    transfer(snapshot, header, 16 + 8 * header[1], 1);
+    save(ARGUMENTS, ARGUMENT_BYTES);
+    objects = header + 2, object_count = header[1];
+    entry_point *entry = (entry_point *)symbol(words[2], "loopwright_entry");
+    if (overlaps_parent())
+        _exit(8);
+    sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = fetch, .sa_flags = SA_SIGINFO | SA_ONSTACK}, NULL);
+    entry((char *)ARGUMENTS);
+    _exit(rename(path, words[3]) != 0);
+}
+
+int main(int count, char **words)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    page = (size_t)sysconf(_SC_PAGESIZE);
+    if (count == 6 && !strcmp(words[1], "record"))
+        record(words + 2);
+    if (count != 4 || strcmp(words[1], "serve"))
+        fail("usage: harness serve CPU SEED");
+    serve(atoi(words[2]), strtoull(words[3], NULL, 10));
+    return 0;
+}

@@ -1,0 +1,107 @@
+"""Builds the harness and the libraries that it loads."""
+
+import hashlib
+import os
+import stat
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from itertools import count
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from loopwright.errors import InputError
+from loopwright.frontend.compiler import Compiler, first_error
+from loopwright.ir.outline import OBJECT_PREFIX
+from loopwright.sandbox import Limits, Runner
+
+MAX_SNAPSHOT_BYTES = 1 << 30
+ARGUMENT_BYTES = 1 << 16
+MAX_COMPILE_SECONDS = 60.0
+Build = Literal["exact", "timed", "helper"]
+_FLAGS: dict[Build, tuple[str, ...]] = {
+    "exact": ("-fno-fast-math", "-ffp-contract=off"),
+    "timed": (),
+    "helper": ("-O1", "-fno-strict-aliasing"),
+}
+# These need a run-time library that the harness does not have, or make a library that it cannot load.
+_UNUSABLE = ("-fsanitize", "-fprofile", "--coverage", "-ftest-coverage", "-pg", "-g", "-fPIE", "-fpie", "-fno-pi")
+T = TypeVar("T")
+
+
+class BuildFailed(Exception):
+    """With the compiler's words."""
+
+
+class OutOfTime(Exception):
+    """The budget ended before this could."""
+
+
+@dataclass(frozen=True, slots=True)
+class Library:
+    name: str  # within the toolchain's folder
+    digest: str
+
+
+def runtime_source(name: str) -> str:
+    return (files("loopwright.measure") / "runtime" / name).read_text()
+
+
+def read_regular(path: Path, limit: int) -> bytes:
+    """Submitted code may have put a link or a pipe in place of a file that it could reach."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise OSError(f"{path.name} is not a regular file")
+        return file.read(limit)
+
+
+def write_new(path: Path, data: bytes) -> None:
+    path.unlink(missing_ok=True)
+    with path.open("xb") as file:
+        file.write(data)
+
+
+class Toolchain:
+    def __init__(self, compiler: Compiler, runner: Runner, folder: Path, threads: int) -> None:
+        self.runner, self.folder, self.threads = runner, folder, threads
+        flags = tuple(flag for flag in compiler.code_flags if not flag.startswith(_UNUSABLE))
+        self.compiler = replace(compiler, code_flags=flags)
+        self._numbers = count()
+
+    def together(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        """Runs builds on every core, and returns once all have ended, so that none overlaps a timing."""
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            try:
+                return list(pool.map(lambda task: task(), tasks))
+            except KeyboardInterrupt:
+                self.runner.cancel()
+                raise
+
+    def build_harness(self) -> None:
+        write_new(self.folder / "harness.c", runtime_source("harness.c").encode())
+        settings = {"ARGUMENT_BYTES": ARGUMENT_BYTES, "SNAPSHOT_LIMIT": MAX_SNAPSHOT_BYTES}
+        defines = [f"-D{name}={value}ul" for name, value in settings.items()]
+        arguments = ["-O1", "-fPIE", "-pie", "-rdynamic", *defines, f'-DOBJECT_PREFIX="{OBJECT_PREFIX}"']
+        paths = [str(self.folder / "harness.c"), "-o", str(self.folder / "harness"), "-ldl", "-lm"]
+        outcome = replace(self.compiler, code_flags=()).run(self.runner, arguments + paths)
+        if outcome.status != "ok":
+            raise InputError(f"the compiler cannot build a program for this machine: {first_error(outcome)}")
+
+    def library(self, source: str, build: Build, deadline: float, name: str | None = None) -> Library:
+        number = next(self._numbers)
+        name, unit = name or f"library{number}.so", self.folder / f"unit{number}.c"
+        seconds = min(deadline - time.monotonic(), MAX_COMPILE_SECONDS)
+        if seconds <= 0:
+            raise OutOfTime
+        write_new(unit, source.encode("latin-1"))
+        linking = ["-shared", "-nostartfiles", "-s", "-Wl,--build-id=none,-z,norelro", "-lm"]
+        arguments = [*_FLAGS[build], "-fPIC", "-fno-semantic-interposition", "-pipe", str(unit), *linking]
+        outcome = self.compiler.run(self.runner, [*arguments, "-o", str(self.folder / name)], Limits(seconds))
+        unit.unlink(missing_ok=True)
+        if outcome.status == "timeout" and seconds < MAX_COMPILE_SECONDS:
+            raise OutOfTime
+        if outcome.status != "ok":
+            raise BuildFailed(first_error(outcome).split("error: ")[-1])
+        return Library(name, hashlib.sha256(read_regular(self.folder / name, 1 << 28)).hexdigest())

@@ -1,0 +1,79 @@
+"""The C that makes a nest a library of its own: one function, and an entry point that unpacks its arguments."""
+
+from loopwright.ir.outline import OBJECT_PREFIX, LiveIn, Outline, object_binding
+from loopwright.ir.types import CType, pointer_to
+
+# The probe, the setup and the entry point all lay the arguments out like this.
+_NEXT = """
+static __inline__ void *loopwright_next(char **loopwright_at, unsigned long loopwright_bytes) {
+    void *loopwright_slot = *loopwright_at;
+    *loopwright_at += (loopwright_bytes + 63) / 64 * 64;
+    return loopwright_slot;
+}
+"""
+
+
+def arguments(outline: Outline) -> list[LiveIn]:
+    return [live_in for live_in in outline.live_ins if live_in.passing != "object"]
+
+
+def objects(outline: Outline) -> list[LiveIn]:
+    return [live_in for live_in in outline.live_ins if live_in.passing == "object"]
+
+
+def passed_type(live_in: LiveIn) -> CType:
+    if live_in.passing == "array":
+        return CType("pointer", 8, target=live_in.type.element, restrict=True)
+    return live_in.type
+
+
+def stored_type(live_in: LiveIn) -> str:
+    return "void *" if passed_type(live_in).kind == "pointer" else live_in.type.writable().declare("")
+
+
+def slot(live_in: LiveIn) -> str:
+    """The next argument's address."""
+    return f"loopwright_next(&loopwright_arguments, sizeof({stored_type(live_in)}))"
+
+
+def context(outline: Outline) -> str:
+    """Everything that comes before a function that uses the nest's names."""
+    externs = [
+        f"extern {live_in.type.declare(live_in.name)} {object_binding(number)};"
+        for number, live_in in enumerate(objects(outline))
+        if not live_in.declared
+    ]
+    # Weak, so that the library loads before the harness has bound them.
+    weak = [f'__asm__(".weak {OBJECT_PREFIX}{number}");' for number in range(len(objects(outline)))]
+    return "\n".join([outline.prelude, outline.local_types, *weak, _NEXT, outline.macros, *externs, ""])
+
+
+def nest_unit(outline: Outline, text: str) -> str:
+    passed = arguments(outline)
+    results = [(at, live_in) for at, live_in in enumerate(passed) if live_in.result]
+    parameters = [passed_type(live_in).declare(live_in.name) for live_in in passed if live_in.read]
+    parameters += [f"void *loopwright_result{at}" for at, _ in results]
+    values = [f"*({stored_type(live_in)} *)loopwright_slot{at}" for at, live_in in enumerate(passed) if live_in.read]
+    values += [f"loopwright_slot{at}" for at, _ in results]
+    returns = outline.returns if outline.returns and outline.returns.kind != "void" else None
+    returned = returns.writable() if returns and returns.spellable else CType("void", name="void")
+    call = f"loopwright_nest({', '.join(values)});"
+    if returns:
+        kept = f"loopwright_next(&loopwright_arguments, sizeof({returned.declare('')}))"
+        call = f"*({pointer_to(returned).declare('')}){kept} = {call}"
+    signature = returned.declare(f"loopwright_nest({', '.join(parameters) or 'void'})")
+    lines = [
+        context(outline),
+        f'__attribute__((noinline, visibility("hidden"))) {outline.attributes} {signature} {{',
+        *(f"{live_in.type.declare(live_in.name)} = {{0}};" for live_in in passed if not live_in.read),
+        f"{{\n{text}\n}}",
+        *(f"{label}:;" for label in outline.labels),
+        *(f"*({stored_type(v)} *)loopwright_result{at} = ({stored_type(v)}){v.name};" for at, v in results),
+        *([f"return ({returned.declare('')}){{0}};"] if returns else []),
+        "}",
+        '__attribute__((visibility("default"))) void loopwright_entry(char *loopwright_arguments) {',
+        *(f"void *loopwright_slot{at} = {slot(live_in)};" for at, live_in in enumerate(passed)),
+        call,
+        "}\n",
+    ]
+    return "\n".join(lines)

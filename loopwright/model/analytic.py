@@ -1,0 +1,54 @@
+"""The analytic ranker: a cost model of the transformed nest, which needs no training."""
+
+from dataclasses import dataclass
+
+from loopwright.ir import tree
+from loopwright.ir.nest import Nest
+from loopwright.measure.sizes import Values
+from loopwright.measure.target import Target
+from loopwright.model.core import Core, core_cycles
+from loopwright.model.memory import memory_cycles
+from loopwright.model.shape import shape
+
+_OVERLAP = 0.3  # the share of the smaller of computing and waiting that the larger does not hide
+_PER_STATEMENT = 0.0015  # longer code must earn its place
+_NOTABLE = 1.4
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    cycles: float
+    core: Core
+    misses: list[float]  # lines, for each cache
+
+
+class AnalyticRanker:
+    def __init__(self, nest: Nest, values: Values, target: Target) -> None:
+        self._values, self._target = values, target
+        self._original = self.estimate(nest)
+
+    def estimate(self, nest: Nest) -> Estimate:
+        top = shape(nest.body, Values(self._values.named, self._values.fallback))
+        core = core_cycles(top, self._target)
+        memory, misses = memory_cycles(top, self._target.caches)
+        cycles = max(core.cycles, memory) + _OVERLAP * min(core.cycles, memory)
+        return Estimate(cycles * (1 + _PER_STATEMENT * len(tree.leaves(nest.body))), core, misses)
+
+    def speedup(self, nest: Nest) -> float:
+        return self._original.cycles / self.estimate(nest).cycles
+
+    def reasons(self, nest: Nest) -> list[str]:
+        """What the model sees change for the better."""
+        old, new = self._original, self.estimate(nest)
+        found = []
+        if old.core.strided > max(_NOTABLE * new.core.strided, 0.2 * old.core.statements):
+            found.append("the inner loop reads memory in order instead of jumping between rows")
+        if new.core.vectorised > old.core.vectorised + 0.3 * new.core.statements:
+            found.append("the inner loop can use vector instructions")
+        if old.core.waiting > max(_NOTABLE * new.core.waiting, 0.2 * old.core.cycles):
+            found.append("independent sums run side by side instead of each addition waiting for the last")
+        if any(before > _NOTABLE * after for before, after in zip(old.misses, new.misses, strict=True)):
+            found.append("data is reused while it is still in the cache")
+        elif not found and old.core.accesses > 1.1 * new.core.accesses:
+            found.append("values stay in registers, so there are fewer loads and stores")
+        return found

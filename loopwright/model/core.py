@@ -1,0 +1,152 @@
+"""Cycles in the core: throughput, vectors, and the chains of operations that wait for each other."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from loopwright.ir.poly import Symbol
+from loopwright.measure.target import Target
+from loopwright.model.shape import Level, Reference, Work
+
+_ADD_LATENCY, _FORWARDING = 4.0, 5.0
+_COSTS = {"+": 0.3, "*": 0.3, "select": 0.6, "/": 4.0, "inline": 3.0, "call": 20.0}
+_LOOP, _ENTRY, _VECTOR_ENTRY = 0.4, 3.0, 10.0
+_UNROLLED_TRIPS, _UNROLLED_WORK = 16, 100  # compilers unroll such a loop away
+_SPILL = 0.5
+
+
+@dataclass(slots=True)
+class Core:
+    """Totals over a whole run."""
+
+    cycles: float = 0
+    statements: float = 0
+    vectorised: float = 0  # statements
+    strided: float = 0  # accesses in innermost loops that jump from line to line
+    accesses: float = 0
+    waiting: float = 0  # cycles that only a dependence chain explains
+
+
+def core_cycles(top: Level, target: Target) -> Core:
+    totals = Core()
+    totals.cycles = _level(top, 1.0, target, totals)
+    return totals
+
+
+def _unrolled(level: Level) -> list[tuple[Work, float]] | None:
+    """The statements of a level and how often each runs, if the compiler makes straight code of its inner loops."""
+    found = [(work, 1.0) for work in level.work]
+    for inner in level.inner:
+        short = inner.loop and inner.fixed and inner.trips <= _UNROLLED_TRIPS and not inner.loop.lanes
+        body = _unrolled(inner) if short else None
+        if body is None:
+            return None
+        found += [(work, times * inner.trips) for work, times in body]
+    return found if not level.inner or sum(times for _, times in found) <= _UNROLLED_WORK else None
+
+
+def _level(level: Level, runs: float, target: Target, totals: Core) -> float:
+    """The cycles for one run of the level."""
+    body = _unrolled(level) if level.loop else None if level.inner else [(work, 1.0) for work in level.work]
+    var = level.loop.var if level.loop else None
+    if body is None:
+        busy = _straight([(work, 1.0) for work in level.work], None, 1, target, totals, runs * level.trips)
+        busy += sum(_level(inner, runs * level.trips, target, totals) for inner in level.inner)
+        lanes = [work for inner in level.inner if inner.loop and inner.loop.lanes for work in inner.work]
+        chain, width = _chain([(work, 1.0) for work in level.work + lanes], level), 1
+    else:
+        chain = _chain(body, level)
+        width = 1 if var is None else _width(body, level, var, chain > 0, target)
+        busy = _straight(body, level if var else None, width, target, totals, runs * level.trips)
+    if level.loop and level.loop.lanes:
+        return busy * math.ceil(level.trips / width) * width
+    each = busy + _LOOP / width / level.copies
+    totals.waiting += max(chain - each, 0) * runs * level.trips
+    # Short runs of a chain overlap with the next run.
+    each += max(chain - each, 0) * min(1.0, level.trips / 64 + 0.3)
+    return each * level.trips + (_VECTOR_ENTRY + each * width if width > 1 else _ENTRY)
+
+
+def _accumulators(body: list[tuple[Work, float]], level: Level) -> Counter[Reference]:
+    """What each iteration updates from the one before, and how many times."""
+    own = level.loop.locals if level.loop else ()
+    found: Counter[Reference] = Counter()
+    for work, _ in body:
+        read = {reference for reference, writes in work.uses if not writes}
+        for reference in {reference for reference, writes in work.uses if writes} & read:
+            still = reference.stride(level.loop.var) == 0 if level.loop else not reference.factors
+            if still and reference.floating and reference.base.symbol not in own:
+                found[reference] += 1
+    return found
+
+
+def _chain(body: list[tuple[Work, float]], level: Level) -> float:
+    """The cycles that one iteration must wait for the one before."""
+    if level.loop is None and level.trips == 1:
+        return 0
+    held = ("local", "object")
+    waits = [n * (_ADD_LATENCY + _FORWARDING * (r.base.kind not in held)) for r, n in _accumulators(body, level).items()]
+    if level.loop and _recurs(body, level.loop.var, level.loop.range.sign):
+        operations = [op for work, _ in body[:1] for op in work.operations if op in _COSTS]
+        waits.append(_FORWARDING + _ADD_LATENCY * min(len(operations), 4) + 10 * operations.count("/"))
+    return max(waits, default=0)
+
+
+def _recurs(body: list[tuple[Work, float]], var: Symbol, sign: int) -> bool:
+    """Whether an iteration reads what an earlier one wrote, as in `a[i] = a[i - 1]`."""
+    uses = {use for work, _ in body for use in work.uses if use[0].base.kind != "local"}
+    for written in (reference for reference, writes in uses if writes):
+        if None in written.factors:
+            return True
+        for read in (r for r, writes in uses if not writes and (r.base, r.factors, r.fields) == (written.base, written.factors, written.fields)):
+            gaps = [(dict(f or ()).get(var, 0), a - b) for f, a, b in zip(written.factors, written.offsets, read.offsets, strict=True)]
+            if any(factor * gap * sign > 0 for factor, gap in gaps) and not any(gap for factor, gap in gaps if not factor):
+                return True
+    return False
+
+
+def _width(body: list[tuple[Work, float]], level: Level, var: Symbol, chained: bool, target: Target) -> int:
+    uses = [use for work, _ in body for use in work.uses]
+    if chained or any(work.opaque or "call" in work.operations for work, _ in body):
+        return 1
+    own = level.loop.locals if level.loop else ()
+    carried = any(writes and not r.factors and r.floating and r.base.symbol not in own and not level.inner for r, writes in uses)
+    moving = {r for r, _ in uses if r.stride(var)}
+    jumping = sum(r.stride(var) > 4 * r.size for r in moving)
+    lanes = bool(level.loop and level.loop.lanes)
+    if carried or not moving or (not lanes and 2 * jumping > len(moving)):
+        return 1
+    return max(1, min(target.vector_bytes // max(r.size for r in moving), int(level.trips)))
+
+
+def _straight(
+    body: list[tuple[Work, float]], level: Level | None, width: int, target: Target, totals: Core, runs: float
+) -> float:
+    """The cycles that the ports need for one iteration's share of straight code."""
+    lanes = bool(level and level.loop and level.loop.lanes)
+    var = level.loop.var if level and level.loop else None
+    registers = 32 if target.arch == "aarch64" or target.vector_bytes > 32 else 16  # noqa: PLR2004
+    uses = {use: times for work, times in body for use in work.uses}
+    loads = stores = held = 0.0
+    for (reference, writes), times in uses.items():
+        stride = reference.stride(var) if var else math.inf
+        local = reference.base.kind == "local"
+        if local and (not reference.factors or lanes):
+            held += writes * (math.ceil(level.trips / width) if lanes and level and reference.factors else 1)
+            continue
+        if stride == 0 and not writes and not lanes and times == 1:
+            held += 0.5
+            continue
+        far = stride > 4 * reference.size
+        share = times * (1.0 if far else 1 / level.trips if lanes and level and not stride else 1 / width)
+        share *= 1.5 if far and width > 1 else 1
+        loads, stores = loads + share * (not writes), stores + share * writes
+        totals.accesses += share * runs
+        totals.strided += times * runs * bool(far and var and stride > 32)  # noqa: PLR2004
+    spills = max(held - registers + 3, 0) * _SPILL / (level.trips if lanes and level else width)
+    arithmetic = sum(_COSTS.get(op, 0) * times for work, times in body for op in work.operations) / width
+    statements = sum(times for work, times in body if set(work.operations) - {"float"})
+    totals.statements += statements * runs
+    totals.vectorised += statements * runs * (width > 1)
+    ports = (loads + spills) / 2, stores + spills, arithmetic
+    return max(ports) + 0.2 * (sum(ports) - max(ports))

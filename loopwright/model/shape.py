@@ -1,0 +1,127 @@
+"""A nest at given sizes, in plain numbers: trip counts, and each reference's strides."""
+
+import math
+from dataclasses import dataclass, field
+
+from loopwright.ir import tree
+from loopwright.ir.memory import Access, Base
+from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Statement
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.types import OPAQUE, CType
+from loopwright.measure.sizes import Values
+
+_UNKNOWN_TRIPS = 16
+Factors = tuple[tuple[Symbol, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """One subscript after another, each as the factors of its iterators and a constant."""
+
+    base: Base
+    fields: tuple[str, ...]
+    factors: tuple[Factors | None, ...]  # None where the subscript is not known
+    offsets: tuple[float, ...]
+    element: int = field(compare=False)  # bytes from one value of the last subscript to the next
+    size: int = field(compare=False)
+    floating: bool = field(compare=False)
+
+    def stride(self, var: Symbol) -> float:
+        """In bytes; infinite where the iterator moves across rows, or the subscript is not known."""
+        *outer, last = self.factors or [()]
+        if last is None or any(factors is None or any(symbol == var for symbol, _ in factors) for factors in outer):
+            return math.inf
+        return sum(abs(factor) * self.element for symbol, factor in last if symbol == var)
+
+
+@dataclass(slots=True)
+class Work:
+    uses: list[tuple[Reference, bool]]  # and whether it writes
+    operations: tuple[str, ...]
+    opaque: bool
+
+
+@dataclass(slots=True)
+class Level:
+    loop: Loop | None  # None for the top, or for a loop that is not affine
+    trips: float
+    work: list[Work] = field(default_factory=list)
+    inner: "list[Level]" = field(default_factory=list)
+    fixed: bool = False  # the compiler knows its trip count
+    copies: int = 1
+
+    def references(self) -> list[tuple[Reference, tuple["Level", ...]]]:
+        """Those in memory, each with the levels from this one down to it."""
+        own = [(ref, (self,)) for work in self.work for ref, _ in work.uses if ref.factors or ref.base.kind != "local"]
+        return own + [(ref, (self, *path)) for level in self.inner for ref, path in level.references()]
+
+
+def shape(nodes: tuple[Node, ...], values: Values) -> Level:
+    top = Level(None, 1)
+    _fill(top, nodes, values)
+    return top
+
+
+def _fill(level: Level, nodes: tuple[Node, ...], values: Values) -> None:
+    for node in nodes:
+        if isinstance(node, Loop):
+            bounds = node.range
+            first, span = bounds.first.evaluate(values), (bounds.high - bounds.low).evaluate(values)
+            trips = max(0, span // abs(bounds.step) + 1)
+            values[node.var] = first + bounds.step * ((trips - 1) // 2)
+            if node.var.generated and trips > 1:  # the last tile is only partly full
+                trips = (span + 1) / abs(bounds.step)
+            if trips:
+                fixed = all(symbol.value is not None for symbol in (bounds.high - bounds.low).symbols)
+                level.inner.append(Level(node, trips, fixed=fixed))
+                _fill(level.inner[-1], node.body, values)
+        elif isinstance(node, IrregularLoop):
+            trips = _UNKNOWN_TRIPS ** (1 + max((0, *(1 for _ in tree.labels(node.body)))))
+            copies = max(inner.copies for inner, _ in tree.walk([node]) if isinstance(inner, IrregularLoop))
+            level.inner.append(Level(None, trips, [_work(node.header, values)], copies=copies))
+        elif isinstance(node, Branch):
+            level.work.append(_work(node.test, values))
+            _fill(level, node.body + node.otherwise, values)
+        else:
+            level.work.append(_work(node, values))
+
+
+def _work(statement: Statement, values: Values) -> Work:
+    uses = [(_reference(access, values), access.writes) for access in statement.accesses if not access.barrier]
+    opaque = any(access.barrier for access in statement.accesses) or "loop" in statement.operations
+    return Work(uses, statement.operations, opaque)
+
+
+def _reference(access: Access, values: Values) -> Reference:
+    factors: list[Factors | None] = [None] * (access.base.kind == "unknown")
+    offsets = []
+    for step in access.path:
+        if isinstance(step, Poly):
+            moving, offset = _linear(step, values)
+            factors.append(moving)
+            offsets.append(offset)
+        elif step is None:
+            factors.append(None)
+    fields = tuple(step for step in access.path if isinstance(step, str))
+    size = access.type.size or 8
+    in_record = bool(access.path) and isinstance(access.path[-1], str)
+    element = max(_bytes(access.base.type.element.innermost), size) if in_record else size
+    return Reference(access.base, fields, tuple(factors), tuple(offsets), element, size, access.type.kind != "int")
+
+
+def _linear(poly: Poly, values: Values) -> tuple[Factors, float]:
+    factors: list[tuple[Symbol, int]] = []
+    offset = 0.0
+    for monomial, factor in poly.terms.items():
+        part = Poly({monomial: 1}) if monomial else None
+        if part is None or part.invariant:
+            offset += factor * (part.evaluate(values) if part else 1)
+        else:
+            factors += [(symbol, factor) for symbol in part.symbols if symbol.role == "iterator"]
+    return tuple(factors), offset
+
+
+def _bytes(ctype: CType = OPAQUE) -> int:
+    if ctype.kind == "array":
+        return min((ctype.count or 1) * _bytes(ctype.element), 64)
+    return min(sum(map(_bytes, ctype.fields.values())), 64) or ctype.size or 8

@@ -1,0 +1,82 @@
+"""Checks that this machine can do each part of the job, by doing it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from loopwright import sandbox
+from loopwright.errors import InputError
+from loopwright.service import database
+from loopwright.service.settings import Settings
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.request import Options, Request
+from loopwright.tuning.result import Measurement
+from loopwright.tuning.tune import tune
+
+_SAMPLE = b"""#include <stdlib.h>
+void scale(int n, float *a) {
+    for (int j = 0; j < n; j++)
+        for (int i = 0; i < n; i++)
+            a[i * n + j] *= 2;
+}
+int main(void) {
+    scale(500, calloc(500 * 500, sizeof(float)));
+    return 0;
+}
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str
+    ok: bool
+    detail: str
+
+
+class _Samples(Observer):
+    def __init__(self) -> None:
+        self.seconds: list[float] = []
+
+    def measured(self, measurement: Measurement) -> None:
+        self.seconds += measurement.baseline_samples
+
+
+def examine(cc: str) -> list[Check]:
+    return [*_guarded("compiler", lambda: _tuner(cc)), *_guarded("sandbox", _sandbox), *_guarded("database", _database)]
+
+
+def _guarded(name: str, checks: Callable[[], list[Check]]) -> list[Check]:
+    try:
+        return checks()
+    except InputError as error:
+        return [Check(name, False, str(error))]
+
+
+def _tuner(cc: str) -> list[Check]:
+    options = Options(cc=cc, mode="dynamic", top_k=1, budget=20)
+    samples = _Samples()
+    result = tune(Request(_SAMPLE, "sample.c", Path.cwd(), Path.cwd(), options), sandbox.Runner(), samples)
+    machine, loop = result.machine, result.loops[0]
+    caches = ", ".join(f"{size >> 10} KiB" for size in machine.caches)
+    captured = (loop.inputs or "").startswith("captured")
+    checks = [
+        Check("compiler", True, f"{machine.compiler} {machine.compiler_version}; -march=native is {machine.march}"),
+        Check("processor", True, f"{machine.cpu}; {machine.cores} cores; caches {caches}; {8 * machine.vector_bytes}-bit vectors"),
+        Check("capture", captured, "inputs are taken from a running program" if captured else " ".join((loop.inputs or loop.reason, *result.notes))),
+    ]
+    if not samples.seconds:
+        return [*checks, Check("timing", False, loop.reason)]
+    usual = median(samples.seconds)
+    noise = median(abs(sample - usual) for sample in samples.seconds) / usual
+    return [*checks, Check("timing", True, f"repeated runs differ by about {noise:.1%}")]
+
+
+def _sandbox() -> list[Check]:
+    problem = sandbox.self_test()
+    return [Check("sandbox", problem is None, f"{problem} (only `serve` needs it)" if problem else "bubblewrap works")]
+
+
+def _database() -> list[Check]:
+    settings = Settings()
+    return [Check("database", True, f"revision {database.upgrade(settings)}, in {settings.database_url or settings.home}")]

@@ -1,0 +1,150 @@
+"""The spaces of schedules: stages of moves, of which a schedule takes at most one from each."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, combinations
+from typing import TypeVar
+
+from loopwright.ir.nest import Nest
+from loopwright.ir.refusal import Refusal
+from loopwright.transform import moves
+from loopwright.transform.moves import Move, Perhaps
+from loopwright.transform.schedule import Schedule, apply_step
+from loopwright.transform.step import MAX_FACTOR, Step
+
+_REMEMBERED = 1500
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    name: str
+    moves: Callable[[Nest], Iterable[Move]]
+    shapes: bool = False  # it may be worth nothing until a later stage has built on it
+
+
+def stages(name: str, vector_bytes: int) -> tuple[Stage, ...]:
+    unroll = Stage("unroll", moves.unrollings)
+    if name == "looplearner":
+        return (
+            Stage("interchange", moves.interchanges, shapes=True),
+            Stage("jam or tile", lambda nest: chain(moves.jams(nest), moves.paper_tilings(nest))),
+            Stage("distribute", moves.paper_distributions),
+            unroll,
+        )
+    return (
+        Stage("distribute", moves.distributions, shapes=True),
+        Stage("order", lambda nest: chain(moves.interchanges(nest), moves.sinkings(nest)), shapes=True),
+        Stage("tile", lambda nest: chain(moves.tilings(nest), moves.paper_tilings(nest))),
+        Stage("block", lambda nest: chain(moves.blockings(nest, vector_bytes), moves.jams(nest))),
+        Stage("split", lambda nest: chain(moves.inner_distributions(nest), moves.paper_distributions(nest))),
+        unroll,
+    )
+
+
+class Space:
+    """The legal schedules of one nest. It remembers recent nests, since schedules share their beginnings."""
+
+    def __init__(self, nest: Nest, name: str, vector_bytes: int) -> None:
+        self.root, self.stages = nest, stages(name, vector_bytes)
+        self.closed = name == "looplearner"  # a search may not step outside the stages
+        self._nests: OrderedDict[tuple[Step, ...], Nest | Refusal] = OrderedDict()
+
+    def outcome(self, steps: tuple[Step, ...]) -> Nest | Refusal:
+        if not steps:
+            return self.root
+        found = self._nests.get(steps)
+        if found is None:
+            found = self.outcome(steps[:-1])
+            try:
+                found = apply_step(steps[-1], found) if isinstance(found, Nest) else found
+            except Refusal as refusal:
+                found = refusal.with_traceback(None)
+            self._nests[steps] = found
+            if len(self._nests) > _REMEMBERED:
+                self._nests.popitem(last=False)
+        self._nests.move_to_end(steps)
+        return found
+
+    def nest(self, schedule: Schedule) -> Nest:
+        found = self.outcome(schedule.steps)
+        if isinstance(found, Refusal):
+            raise found
+        return found
+
+    def extended(self, schedule: Schedule, move: Iterable[Step | Perhaps]) -> Schedule | None:
+        """None where a step that the move needs is refused, or none of its steps is taken."""
+        steps = schedule.steps
+        for item in move:
+            longer = (*steps, item.step if isinstance(item, Perhaps) else item)
+            if isinstance(self.outcome(longer), Nest):
+                steps = longer
+            elif not isinstance(item, Perhaps):
+                return None
+        return Schedule(steps) if steps != schedule.steps else None
+
+    def children(self, schedule: Schedule, stage: Stage) -> Iterator[Schedule]:
+        return filter(None, (self.extended(schedule, move) for move in stage.moves(self.nest(schedule))))
+
+    def by_kind(self) -> list[Iterator[Schedule]]:
+        """The whole space, lazily, in one stream for each choice of stages; the fewest stages first."""
+
+        def stream(schedule: Schedule, chosen: tuple[Stage, ...]) -> Iterator[Schedule]:
+            if not chosen:
+                yield schedule
+            else:
+                yield from interleaved(stream(child, chosen[1:]) for child in self.children(schedule, chosen[0]))
+
+        counts = range(1, len(self.stages) + 1)
+        return [stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)]
+
+    def everything(self) -> Iterator[Schedule]:
+        seen: set[Schedule] = set()
+        for schedule in chain.from_iterable(self.by_kind()):
+            if schedule not in seen:
+                seen.add(schedule)
+                yield schedule
+
+    def neighbours(self, schedule: Schedule) -> Iterator[Schedule]:
+        """Schedules one change away: a number, a step less, or a move more at any point."""
+        steps = schedule.steps
+
+        def edited(at: int, new: Iterable[Step | Perhaps], resume: int) -> Schedule | None:
+            return self.extended(Schedule(steps[:at]), (*new, *steps[resume:])) if steps[resume:] or new else Schedule(steps[:at])
+
+        resized = (edited(at, (other,), at + 1) for at, step in enumerate(steps) for other in _resized(step))
+        shorter = (edited(at, (), at + 1) for at in range(len(steps)))
+        longer = (
+            (edited(at, move, at) for move in stage.moves(self.nest(Schedule(steps[:at]))))
+            for at, stage in self._openings(schedule)
+        )
+        return (found for found in interleaved(chain([resized, shorter], longer)) if found and found.steps)
+
+    def _openings(self, schedule: Schedule) -> Iterator[tuple[int, Stage]]:
+        """Orders and tiles go in before the first step that copies statements, and anything may go last."""
+        copying = ("jam", "vectorize", "unroll", "replace", "reuse")
+        first = next((at for at, step in enumerate(schedule.steps) if step.name in copying), len(schedule.steps))
+        for stage in self.stages:
+            early = stage.shapes or stage.name == "tile"
+            yield first if early else len(schedule.steps), stage
+
+
+def _resized(step: Step) -> Iterator[Step]:
+    small = step.name in ("jam", "unroll")
+    for at, number in enumerate(sizes := getattr(step, "sizes", step.numbers)):
+        for other in (number + 1, number - 1, number * 2) if small else (number * 2, number // 2):
+            if 1 < other <= (16 if small else MAX_FACTOR):
+                yield step.of(step.names, (*sizes[:at], other, *sizes[at + 1 :]))
+
+
+def interleaved(streams: Iterable[Iterator[T]]) -> Iterator[T]:
+    """One from each stream in turn. A stream is not started before its first turn."""
+    while streams:
+        unfinished = []
+        for stream in streams:
+            for item in stream:
+                unfinished.append(stream)
+                yield item
+                break
+        streams = unfinished

@@ -1,0 +1,115 @@
+"""What the analysis knows of a file's nests: their dependences, what is legal, and what is refused and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from loopwright.analysis.dependences import dependences
+from loopwright.analysis.nests import Found
+from loopwright.backends.guards import Guard
+from loopwright.ir import tree
+from loopwright.ir.nest import IrregularLoop, Loop, Nest, Node
+from loopwright.ir.refusal import Refusal
+from loopwright.sandbox import Runner
+from loopwright.transform import moves
+from loopwright.transform.distribute import Distribute
+from loopwright.transform.interchange import Interchange
+from loopwright.transform.jam import Jam
+from loopwright.transform.schedule import apply_step
+from loopwright.transform.step import Step
+from loopwright.transform.tile import Tile
+from loopwright.transform.unroll import Unroll
+from loopwright.tuning.opening import open_request, reported
+from loopwright.tuning.request import Request
+from loopwright.tuning.result import RefusalReport
+
+
+@dataclass(frozen=True, slots=True)
+class LoopFacts:
+    label: str
+    line: int
+    depth: int
+    affine: bool
+    parallel: bool  # it carries no dependence
+
+
+@dataclass(frozen=True, slots=True)
+class DependenceFacts:
+    kind: str
+    source: str
+    sink: str
+    loops: tuple[str, ...]
+    direction: tuple[str, ...]
+    proven: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    function: str
+    line: int
+    label: str
+    loops: tuple[LoopFacts, ...] = ()
+    dependences: tuple[DependenceFacts, ...] = ()  # those that a loop carries
+    guards: tuple[str, ...] = ()
+    legal: tuple[str, ...] = ()
+    refusals: tuple[RefusalReport, ...] = ()
+
+
+def explain(request: Request, runner: Runner) -> list[Explanation]:
+    return [_explained(found) for found in open_request(request, runner).found]
+
+
+def _basic_steps(nest: Nest) -> Iterator[Step]:
+    """One of each kind, wherever the shape of the nest invites it."""
+    for band in moves.bands(nest):
+        labels = tuple(loop.label for loop in band)
+        yield from (Interchange((a, b)) for at, a in enumerate(labels) for b in labels[at + 1 :])
+        if labels[1:]:
+            yield Tile(labels, (32,) * len(labels))
+    for node, _ in tree.walk(nest.body):
+        if isinstance(node, Loop) and node.body[1:]:
+            yield Distribute(node.label)
+        if isinstance(node, Loop) and tree.loops(node.body):
+            yield Jam(node.label, 2)
+        elif isinstance(node, Loop | IrregularLoop) and tree.is_innermost(node):
+            yield Unroll(node.label, 2)
+
+
+def _tried(nest: Nest) -> Iterator[Step | Refusal]:
+    for step in _basic_steps(nest):
+        try:
+            apply_step(step, nest)
+            yield step
+        except Refusal as refusal:
+            yield refusal
+
+
+def structural_refusals(nest: Nest) -> list[Refusal]:
+    return [outcome for outcome in _tried(nest) if isinstance(outcome, Refusal)]
+
+
+def _explained(found: Found) -> Explanation:
+    nest, refusals = found.nest, list(found.refusals)
+    if nest is None:
+        return Explanation(found.function, found.line, found.label, refusals=tuple(map(reported, refusals)))
+    try:
+        roots = [node for node in nest.body if isinstance(node, Loop)]
+        known = [dependence for root in roots for dependence in dependences(nest, root, ())]
+    except Refusal as refusal:
+        return Explanation(found.function, found.line, found.label, refusals=tuple(map(reported, [*refusals, refusal])))
+    carriers = {d: d.loops[d.direction.index("<")] for d in known if "<" in d.direction}
+    loops = tuple(_loops(nest.body, 0, set(carriers.values())))
+    facts = dict.fromkeys(DependenceFacts(d.kind, d.source.text, d.sink.text, d.loops, d.direction, d.proven) for d in carriers)
+    outcomes = list(_tried(nest))
+    refusals += [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
+    legal = tuple(str(outcome) for outcome in outcomes if isinstance(outcome, Step))
+    guards = Guard(nest.assumptions.conditions, nest.assumptions.apart, nest.site).described()
+    return Explanation(found.function, found.line, found.label, loops, tuple(facts), guards, legal, tuple(map(reported, refusals)))
+
+
+def _loops(nodes: tuple[Node, ...], depth: int, carrying: set[str]) -> Iterator[LoopFacts]:
+    for node in nodes:
+        looping = isinstance(node, Loop | IrregularLoop)
+        if isinstance(node, Loop | IrregularLoop):
+            affine = isinstance(node, Loop)
+            yield LoopFacts(node.label, node.line, depth, affine, affine and node.label not in carrying)
+        yield from _loops(tree.children(node), depth + looping, carrying)

@@ -1,0 +1,33 @@
+"""Reads a request's source: the step that every command starts with."""
+
+from dataclasses import dataclass
+
+from loopwright.analysis.nests import Found, find_nests
+from loopwright.frontend.compiler import Compiler
+from loopwright.frontend.program import Program
+from loopwright.ir.refusal import Refusal
+from loopwright.sandbox import Runner
+from loopwright.tuning.request import Request
+from loopwright.tuning.result import RefusalReport
+
+
+@dataclass(frozen=True, slots=True)
+class Opened:
+    program: Program
+    found: list[Found]
+
+
+def open_request(request: Request, runner: Runner) -> Opened:
+    options = request.options
+    extra = [*(f"-I{folder}" for folder in options.include_dirs), *(f"-D{define}" for define in options.defines)]
+    compiler = Compiler.of(options.cc, options.cflags, request.cwd, extra + ["-fopenmp"] * (options.threads > 1))
+    program = Program(request.source, request.name, request.folder, compiler, runner)
+    found = []
+    for each in find_nests(program, options.function, options.line, options.reassociate):
+        runner.check()
+        found.append(each)
+    return Opened(program, found)
+
+
+def reported(refusal: Refusal) -> RefusalReport:
+    return RefusalReport(refusal.line, refusal.reason, refusal.remedy)

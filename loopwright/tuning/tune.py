@@ -1,0 +1,136 @@
+"""One tuning job, from source to patch."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+
+from loopwright.backends.patch import rewritten, unified_diff
+from loopwright.ir import tree
+from loopwright.measure.sizes import USUAL_WORK, Sizes, work
+from loopwright.measure.target import Target, describe
+from loopwright.measure.toolchain import OutOfTime, Toolchain
+from loopwright.sandbox import Runner
+from loopwright.tuning.inputs import Inputs, Subject, Unmeasurable, subjects_of
+from loopwright.tuning.nest import NestTuner, Tuned, untuned
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.opening import Opened, open_request, reported
+from loopwright.tuning.request import Request
+from loopwright.tuning.result import Measurement, Result
+
+_LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is waiting
+_OUT_OF_TIME = "the budget ended before it was measured; raise --budget, or pick it out with --line"
+
+
+def tune(request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement] = ()) -> Result:
+    """`recorded` are this job's measurements from an earlier attempt, which are not repeated."""
+    job = _Job(request, runner, observer, recorded)
+    opened = open_request(request, runner)
+    target = describe(opened.program.compiler, opened.program.unit, runner)
+    observer.started(target)
+    subjects, unrunnable = subjects_of(opened.found, request)
+    static = request.options.mode == "static"
+    if static:
+        job.predict(opened, subjects, target)
+    elif subjects:
+        job.measure(opened, subjects, target)
+    results = []
+    for found in opened.found:
+        tuned = job.tuned.get(id(found)) or untuned(found, "it cannot be rewritten")
+        if id(found) in unrunnable and not static:
+            refusals = (*tuned.report.refusals, reported(unrunnable[id(found)]))
+            tuned = Tuned(replace(tuned.report, refusals=refusals, reason="it cannot be timed by itself"))
+        results.append(tuned)
+    text = rewritten(opened.program.source, (tuned.rewrite for tuned in results if tuned.rewrite))
+    reports = tuple(tuned.report for tuned in results)
+    before = sum(report.seconds or 0 for report in reports)
+    after = sum((report.seconds or 0) / (report.speedup or 1) for report in reports)
+    notes = list(job.notes)
+    if not reports:
+        notes.append("No loop was found.")
+    if opened.program.fragment:
+        notes.append("In a bare loop, a scalar that each iteration assigns before reading is taken for a temporary.")
+    speedup = None if static else before / after if after else 1.0
+    return Result(speedup, unified_diff(request.source, text, request.name), reports, target, text, tuple(notes))
+
+
+class _Job:
+    def __init__(self, request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement]) -> None:
+        self._request, self._runner, self._observer, self._recorded = request, runner, observer, recorded
+        self._started = time.monotonic() - request.spent
+        self._deadline = self._started + request.options.seconds
+        self.tuned: dict[int, Tuned] = {}  # by the id of the `Found`
+        self.notes: list[str] = []
+
+    def _progress(self, activity: str) -> None:
+        self._runner.check()
+        spent = (time.monotonic() - self._started) / (self._deadline - self._started)
+        self._observer.progressed(min(spent, 1.0), activity)
+
+    def predict(self, opened: Opened, subjects: list[Subject], target: Target) -> None:
+        options = self._request.options
+        known = {id(subject.found): subject.generator.sizes for subject in subjects}
+        nests = [(found, found.nest) for found in opened.found if found.nest]
+        for at, (found, nest) in enumerate(nests):
+            self._progress(f"ranking {found.function}, line {found.line}")
+            share = (self._deadline - time.monotonic()) / (len(nests) - at)
+            if share <= 0:
+                self.tuned[id(found)] = untuned(found, _OUT_OF_TIME.replace("measured", "ranked"))
+                continue
+            sizes = known.get(id(found)) or Sizes(nest, options.args)
+            values = sizes.at(sizes.scale_for(USUAL_WORK * 4))
+            tuned = NestTuner(found, nest, values, target, options, self._observer).predict(time.monotonic() + 0.8 * share)
+            assumed = ", ".join(f"{name}={value:.10g}" for name, value in sorted(values.named.items()) if name in sizes.symbols)
+            self.tuned[id(found)] = replace(tuned, report=replace(tuned.report, inputs=f"none run; sizes assumed: {assumed or 'as declared'}"))
+
+    def measure(self, opened: Opened, subjects: list[Subject], target: Target) -> None:
+        with self._runner.scratch() as folder:
+            toolchain = Toolchain(opened.program.compiler, self._runner, folder, self._request.options.threads)
+            inputs = Inputs(toolchain, opened.program, self._request, self._deadline)
+            self._progress("finding inputs")
+            inputs.capture(subjects)
+            self._deadline, self.notes = inputs.deadline, inputs.notes
+            for subject in subjects:
+                tuned = untuned(subject.found, subject.skipped or _OUT_OF_TIME)
+                self.tuned[id(subject.found)] = Tuned(replace(tuned.report, seconds=subject.profile.seconds or None))
+            waiting = sorted(((_weight(s), s) for s in subjects if not s.skipped), key=lambda pair: -pair[0])
+            for at, (weight, subject) in enumerate(waiting):
+                left = self._deadline - time.monotonic()
+                if at and left < min(_LEAST_SECONDS, self._request.options.seconds / 5) / 2:
+                    break
+                # The heaviest comes first; what it does not use passes on.
+                rivals = waiting[at : at + max(1, int(min(left, 1e9) // _LEAST_SECONDS))]
+                share = left * weight / sum(other for other, _ in rivals)
+                share = min(max(share, _LEAST_SECONDS), left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left)
+                self._measure_one(inputs, subject, target, time.monotonic() + share)
+
+    def _measure_one(self, inputs: Inputs, subject: Subject, target: Target, deadline: float) -> None:
+        found, options = subject.found, self._request.options
+        place = f"{found.function}, line {found.line}"
+        self._progress(f"{place}: preparing")
+        try:
+            bench, values, origin = inputs.bench(subject, deadline)
+        except Unmeasurable as reason:
+            self.tuned[id(found)] = untuned(found, str(reason))
+            return
+        except OutOfTime:
+            return
+        with closing(bench):
+            mine = [m for m in self._recorded if (m.function, m.line, m.nest) == (found.function, found.line, found.label)]
+            tuner = NestTuner(found, subject.nest, values, target, options, self._observer)
+            tuned = tuner.measure(bench, mine, deadline, lambda activity: self._progress(f"{place}: {activity}"))
+        if tuner.cut_short and options.mode == "exhaustive":
+            self.notes.append(f"The budget ended before the whole space of {place} was measured.")
+        if any(candidate.status == "wrong" for candidate in tuned.report.candidates):
+            self.notes.append(f"A variant of {place} gave wrong results. It was not used, but it is a bug in Loopwright: please report it.")
+        seconds = subject.profile.seconds or bench.seconds
+        self.tuned[id(found)] = replace(tuned, report=replace(tuned.report, inputs=origin, seconds=seconds))
+
+
+def _weight(subject: Subject) -> float:
+    """A nest's claim on the budget: by its time in the program, or else by its depth and size."""
+    if subject.profile.seconds:
+        return math.sqrt(subject.profile.seconds)
+    sizes = subject.generator.sizes
+    return (work(subject.nest.body, sizes.at(200)) + len(tree.leaves(subject.nest.body))) ** 0.25 / 1000

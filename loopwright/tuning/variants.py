@@ -1,0 +1,68 @@
+"""Rewrites without measuring: many legal variants of a file, or the one that a schedule names."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from loopwright.analysis.nests import Found
+from loopwright.backends.c import Rewrite, render
+from loopwright.backends.patch import rewritten
+from loopwright.errors import InputError
+from loopwright.ir.nest import Nest
+from loopwright.ir.refusal import Refusal
+from loopwright.measure.target import describe
+from loopwright.sandbox import Runner
+from loopwright.transform.schedule import Schedule, UnknownLoop
+from loopwright.transform.space import Space, interleaved
+from loopwright.tuning.opening import open_request
+from loopwright.tuning.request import Request
+
+
+@dataclass(frozen=True, slots=True)
+class VariantFile:
+    function: str
+    line: int
+    schedule: str
+    text: bytes
+
+
+def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFile]:
+    """Each rewrites one nest. They take turns among the nests, and among the kinds of transformation."""
+    opened = open_request(request, runner)
+    target = describe(opened.program.compiler, opened.program.unit, runner)
+
+    def of(found: Found, nest: Nest) -> Iterator[VariantFile]:
+        space = Space(nest, request.options.space, target.vector_bytes)
+        seen: set[object] = set()
+        for schedule in interleaved(space.by_kind()):
+            try:
+                rewrite = None if schedule in seen else render(space.nest(schedule))
+            except Refusal:
+                continue
+            seen.add(schedule)
+            if rewrite and rewrite.text not in seen:
+                seen.add(rewrite.text)
+                yield VariantFile(found.function, found.line, str(schedule), rewritten(opened.program.source, [rewrite]))
+
+    return islice(interleaved([of(found, found.nest) for found in opened.found if found.nest]), limit)
+
+
+def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewrite]]:
+    """The file with a schedule applied to the request's function. A refusal is bad input."""
+    schedule = Schedule.parse(text)
+    opened = open_request(request, runner)
+    functions = list(dict.fromkeys(found.function for found in opened.found))
+    if functions[1:]:
+        raise InputError(f"a schedule belongs to one function; choose with --function: {', '.join(functions)}", request.name)
+    try:
+        rewrites = [render(nest) for nest in schedule.apply_to_function([f.nest for f in opened.found if f.nest])]
+    except Refusal as refusal:
+        raise _as_input_error(refusal, request.name) from None
+    except UnknownLoop as unknown:
+        refused = next((f.refusals[0] for f in opened.found if f.label == unknown.label and f.refusals), None)
+        raise _as_input_error(refused, request.name) if refused else InputError(str(unknown), request.name) from None
+    return rewritten(opened.program.source, rewrites), rewrites
+
+
+def _as_input_error(refusal: Refusal, name: str) -> InputError:
+    return InputError(refusal.reason + (f"; {refusal.remedy}" if refusal.remedy else ""), name, refusal.line)

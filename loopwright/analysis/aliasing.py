@@ -29,7 +29,9 @@ def _apart_by_declaration(a: Base, b: Base) -> bool:
 
 def _apart_by_type(first: Sequence[Access], second: Sequence[Access]) -> bool:
     def classes(accesses: Sequence[Access]) -> set[tuple[str, int]] | None:
-        plain = all(a.type.kind in ("int", "float", "pointer") and a.type.size > 1 and not a.punned for a in accesses)
+        plain = all(
+            a.type.kind in ("int", "float", "pointer") and a.type.size > 1 and not a.punned for a in accesses
+        )
         return {(a.type.kind, a.type.size) for a in accesses} if plain else None
 
     mine, theirs = classes(first), classes(second)
@@ -37,7 +39,9 @@ def _apart_by_type(first: Sequence[Access], second: Sequence[Access]) -> bool:
 
 
 def _scalar(accesses: Sequence[Access]) -> bool:
-    return all(a.type.kind == "pointer" or (a.exact and all(s.invariant for s in a.subscripts)) for a in accesses)
+    return all(
+        a.type.kind == "pointer" or (a.exact and all(s.invariant for s in a.subscripts)) for a in accesses
+    )
 
 
 def analyse_aliasing(accesses: Sequence[Access], subscripts: Subscripts, strict: bool) -> Aliasing:
@@ -76,6 +80,6 @@ def paths_differ(a: Access, b: Access) -> bool:
     for mine, theirs in zip(a.path, b.path, strict=False):
         if isinstance(mine, str) and isinstance(theirs, str) and mine != theirs:
             return True
-        if isinstance(mine, Poly) and isinstance(theirs, Poly) and (mine - theirs).constant:
+        if isinstance(mine, Poly) and isinstance(theirs, Poly) and mine.differs_by_constant(theirs):
             return True
     return False

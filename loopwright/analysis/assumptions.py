@@ -23,12 +23,18 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
         if not _assure_entry(facts, ranges):
             return {site}
     entry = list(facts.known)
-    unmet = {o.site for o in dict.fromkeys(lowered.obligations) if not facts.ensure(o.poly, o.ranges, o.conditions)}
+    unmet = {
+        o.site for o in dict.fromkeys(lowered.obligations) if not facts.ensure(o.poly, o.ranges, o.conditions)
+    }
     if unmet:
         return unmet
     values = list(facts.known)
     nest = lowered.nest
-    uses = [Use(a, tuple(loop.range for loop in leaf.around)) for leaf in tree.leaves(nest.body) for a in leaf.statement.accesses]
+    uses = [
+        Use(a, tuple(loop.range for loop in leaf.around))
+        for leaf in tree.leaves(nest.body)
+        for a in leaf.statement.accesses
+    ]
     loads = [load for load in lowered.loads if load.access.base.reachable]
     everything = [*uses, *(Use(load.access, load.ranges) for load in loads)]
     subscripts = Subscripts(everything, facts)
@@ -40,9 +46,13 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
     if changed:
         return changed
     for extent in guarded:
-        facts.limit(symbol for span in (extent.elements, extent.rows) for end in span or () for symbol in end.symbols)
+        facts.limit(
+            symbol for span in (extent.elements, extent.rows) for end in span or () for symbol in end.symbols
+        )
     known = tuple(facts.known)
-    bases = dict.fromkeys(use.access.base for use in everything if use.access.base.kind not in ("local", "unknown"))
+    bases = dict.fromkeys(
+        use.access.base for use in everything if use.access.base.kind not in ("local", "unknown")
+    )
     loaded = {load.access.base for load in loads}
     assumptions = Assumptions(
         entry=known[: len(entry)],
@@ -92,7 +102,9 @@ def _unconditional(nodes: Sequence[Node], base: Base, ranges: tuple[Range, ...] 
         if isinstance(node, Loop):
             yield from _unconditional(node.body, base, (*ranges, node.range))
         elif isinstance(node, Statement):
-            yield from (Use(access, ranges) for access in node.accesses if access.base == base and access.always)
+            yield from (
+                Use(access, ranges) for access in node.accesses if access.base == base and access.always
+            )
 
 
 def _rows_are_read(nest: Nest, extent: Extent, facts: Facts) -> bool:
@@ -100,7 +112,10 @@ def _rows_are_read(nest: Nest, extent: Extent, facts: Facts) -> bool:
     uses = list(_unconditional(nest.body, extent.base))
     return all(
         any(
-            System(opaque=True).inside(use.ranges).require([row - end, end - row]).always_feasible(facts.known)
+            System(opaque=True)
+            .inside(use.ranges)
+            .require([row - end, end - row])
+            .always_feasible(facts.known)
             for use in uses
             if isinstance(row := use.access.path[0], Poly)
         )

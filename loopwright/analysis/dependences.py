@@ -13,6 +13,7 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 
 MAX_PAIRS = 20_000
+_REMEMBERED = 500
 _ARROWS = {1: "<", 0: "=", -1: ">"}
 Placed = tuple[Access, tuple[Loop, ...]]  # with the loops around it
 
@@ -84,13 +85,17 @@ class Dependence:
 
 def dependences(nest: Nest, loop: Loop, around: Sequence[Loop]) -> list[Dependence]:
     """Those between instances in the same iteration of the loops around."""
-    cache = nest.assumptions.cache
-    key = ("dependences", id(loop), tuple(outer.range for outer in around))
+    cache = nest.assumptions.cache.setdefault("dependences", {})
+    if len(cache) > _REMEMBERED:
+        cache.clear()
+    key = (id(loop), tuple(outer.range.key for outer in around))
     if key not in cache:
         try:
             cache[key] = loop, list(_dependences(nest, loop, tuple(around)))  # holding the loop keeps its id
         except TooHard:
-            raise Refusal(loop.line, f"the dependences of {loop.label} are beyond the limit of effort") from None
+            raise Refusal(
+                loop.line, f"the dependences of {loop.label} are beyond the limit of effort"
+            ) from None
     found: list[Dependence] = cache[key][1]
     return found
 
@@ -134,7 +139,12 @@ def _dependences(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> Iterator[D
 
 def _anywhere(nest: Nest, a: Access, b: Access) -> bool:
     """Whether the two may collide whatever their subscripts are."""
-    return a.barrier or b.barrier or (a.base, b.base) in nest.assumptions.may_alias or a.base is b.base is UNKNOWN
+    return (
+        a.barrier
+        or b.barrier
+        or (a.base, b.base) in nest.assumptions.may_alias
+        or a.base is b.base is UNKNOWN
+    )
 
 
 def may_meet(nest: Nest, first: Placed, second: Placed, equal: int) -> bool:
@@ -158,13 +168,22 @@ def _signs(
     fixed = {loop.var for loop in common[:equal]}
     for mine, theirs in () if anywhere else zip(first[0].path, second[0].path, strict=False):
         if isinstance(mine, Poly) and isinstance(theirs, Poly):
-            if (mine - theirs).constant and all(s in fixed or s.role == "parameter" for s in mine.symbols):
+            if mine.differs_by_constant(theirs) and all(
+                s in fixed or s.role == "parameter" for s in mine.symbols
+            ):
                 return ()
             matched.append((mine, theirs))
         elif isinstance(mine, str) and isinstance(theirs, str) and mine != theirs:
             return ()
-    sides = tuple((access.conditions, tuple(loop.range for loop in loops)) for access, loops in (first, second))
-    key = (tuple(matched), sides, len(common), equal)
+    sides = [(access.conditions, [loop.range for loop in loops]) for access, loops in (first, second)]
+    # Copies of a statement differ in their constants, of which only the difference matters.
+    gaps = tuple((mine.shape, theirs.shape, mine.offset - theirs.offset) for mine, theirs in matched)
+    key = (
+        gaps,
+        *((conditions, *(r.key for r in ranges)) for conditions, ranges in sides),
+        len(common),
+        equal,
+    )
     if key not in nest.assumptions.cache:
         system = System(opaque=True)
         for side, (conditions, ranges) in enumerate(sides):

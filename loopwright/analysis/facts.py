@@ -21,7 +21,9 @@ class Facts:
 
     def _related(self, polys: Iterable[Poly]) -> list[Poly]:
         symbols = {symbol for poly in polys for symbol in poly.symbols}
-        direct = {symbol for fact in self.known if not symbols.isdisjoint(fact.symbols) for symbol in fact.symbols}
+        direct = {
+            symbol for fact in self.known if not symbols.isdisjoint(fact.symbols) for symbol in fact.symbols
+        }
         return [fact for fact in self.known if not direct.isdisjoint(fact.symbols)]
 
     def allow(self, polys: Sequence[Poly], ranges: Sequence[Range] = ()) -> bool:
@@ -32,7 +34,7 @@ class Facts:
     def imply(self, poly: Poly, ranges: Sequence[Range] = (), conditions: Sequence[Poly] = ()) -> bool:
         if poly.constant is not None and (poly.offset >= 0 or not ranges):
             return poly.offset >= 0
-        if any((poly - fact).constant is not None and poly.offset >= fact.offset for fact in self.known):
+        if any(poly.shape == fact.shape and poly.offset >= fact.offset for fact in self.known):
             return True
         return poly.affine and not self.allow([-poly - 1, *conditions], ranges)
 
@@ -52,7 +54,7 @@ class Facts:
         return True
 
     def _keep(self, poly: Poly) -> None:
-        weaker = next((at for at, fact in enumerate(self.known) if (poly - fact).constant is not None), None)
+        weaker = next((at for at, fact in enumerate(self.known) if poly.shape == fact.shape), None)
         if weaker is None:
             self.known.append(poly)
         else:
@@ -84,7 +86,11 @@ class Facts:
         return False
 
     def extreme(
-        self, poly: Poly, kind: Literal["min", "max"], ranges: Sequence[Range], conditions: Sequence[Poly] = ()
+        self,
+        poly: Poly,
+        kind: Literal["min", "max"],
+        ranges: Sequence[Range],
+        conditions: Sequence[Poly] = (),
     ) -> Poly | None:
         """An invariant bound on `poly`. It may add that a stride is not negative."""
         for condition in conditions:
@@ -123,7 +129,9 @@ class Facts:
     ) -> Poly | None:
         if op.kind == "rem":
             most = op.operands[1] - 1
-            return most if kind == "max" else ZERO if self.imply(op.operands[0], ranges, conditions) else -most
+            return (
+                most if kind == "max" else ZERO if self.imply(op.operands[0], ranges, conditions) else -most
+            )
         if op.kind == _opposite(kind) and (fixed := [o for o in op.operands if o.invariant]):
             return fixed[0]
         bounds = [self.extreme(operand, kind, ranges, conditions) for operand in op.operands]

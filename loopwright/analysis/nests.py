@@ -51,7 +51,9 @@ def find_nests(
         for found in _in_function(program, declaration):
             if line is None or found.line <= line <= found.last_line:
                 any_found = True
-                relaxed = found.nest and replace(found.nest, reassociate=reassociate or program.compiler.fast_math)
+                relaxed = found.nest and replace(
+                    found.nest, reassociate=reassociate or program.compiler.fast_math
+                )
                 yield replace(found, nest=relaxed)
     if line is not None and not any_found:
         raise InputError("there is no loop on this line", program.source.name, line)
@@ -64,7 +66,9 @@ def _in_function(program: Program, declaration: Declaration) -> Iterator[Found]:
     try:
         loops = Loops(program, declaration)
     except (Refusal, RecursionError) as error:
-        refusal = error if isinstance(error, Refusal) else Refusal(first, "it is nested too deeply to be read")
+        refusal = (
+            error if isinstance(error, Refusal) else Refusal(first, "it is nested too deeply to be read")
+        )
         yield Found(name, "", first, last, None, (refusal,))
         return
     for loop in loops.inside():
@@ -78,7 +82,10 @@ def _choose(loops: Loops, loop: AST) -> list[Found]:
         return [own]
     inner = [found for child in loops.inside(loop) for found in _choose(loops, child)]
     nests = [found.nest for found in inner if found.nest]
-    deep = any(_regular(nest) and any(around for _, around in tree.walk(nest.body) if len(around) > 1) for nest in nests)
+    deep = any(
+        _regular(nest) and any(around for _, around in tree.walk(nest.body) if len(around) > 1)
+        for nest in nests
+    )
     barred = own.nest is not None and any(access.barrier for access in tree.accesses(own.nest.body))
     if own.nest is None or deep or (barred and any(map(_regular, nests))):
         return [replace(own, nest=None), *inner] if own.refusals else inner
@@ -108,4 +115,6 @@ def _analyse(loops: Loops, loop: AST) -> Found:
         return replace(found, refusals=(refusal,))
     except (TooHard, RecursionError):
         pass
-    return replace(found, refusals=(Refusal(first, "the analysis of this nest is beyond the limit of effort"),))
+    return replace(
+        found, refusals=(Refusal(first, "the analysis of this nest is beyond the limit of effort"),)
+    )

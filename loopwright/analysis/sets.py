@@ -51,6 +51,8 @@ class System:
         return self.variables.setdefault((len(self.variables), -1), len(self.variables))
 
     def _variable(self, monomial: Monomial, side: int) -> int:
+        if (known := self.variables.get((monomial, side))) is not None:
+            return known
         invariant = all(map(is_invariant, monomial))
         key = (monomial, 0 if invariant else side)
         if key not in self.variables:
@@ -92,10 +94,9 @@ class System:
 
     def inside(self, ranges: Iterable[Range], side: int = 0) -> "System":
         for bounds in ranges:
-            var = Poly.of(bounds.var)
-            self.require([var - bounds.low, bounds.high - var], side)
+            self._rows += [(False, self.terms(gap, side)) for gap in bounds.gaps]
             if abs(bounds.step) > 1:
-                self._rows.append((True, (*self.terms(var - bounds.first, side), (self._fresh(), bounds.step))))
+                self._rows.append((True, (*self.terms(bounds.travelled, side), (self._fresh(), bounds.step))))
         return self
 
     def parameters(self) -> dict[int, Monomial]:
@@ -144,21 +145,31 @@ def _scaled(terms: Terms, factor: int) -> Terms:
     return tuple((variable, value * factor) for variable, value in terms)
 
 
-def _conjunction(space: Any, rows: Iterable[Row]) -> Any:
-    local: Any = isl.LocalSpace.from_space(space)
-    result: Any = isl.BasicSet.universe(space)
-    for equality, terms in rows:
-        constraint: Any = isl.Constraint.alloc_equality(local) if equality else isl.Constraint.alloc_inequality(local)
-        summed: dict[int, int] = {}
-        for variable, factor in terms:
-            summed[variable] = summed.get(variable, 0) + factor
-        for variable, factor in summed.items():
-            if variable < 0:
-                constraint = constraint.set_constant_val(_value(factor))
-            else:
-                constraint = constraint.set_coefficient_val(_SET, variable, _value(factor))
-        result = result.add_constraint(constraint)
+def _conjunction(count: int, rows: Iterable[Row]) -> Any:
+    result: Any = isl.BasicSet.universe(_space(count))
+    for row in rows:
+        result = result.add_constraint(_constraint(count, row))
     return isl.Set.from_basic_set(result)
+
+
+@lru_cache(maxsize=256)
+def _space(count: int) -> Any:
+    return isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, count)
+
+
+@lru_cache(maxsize=20_000)
+def _constraint(count: int, row: Row) -> Any:
+    allocate: Any = isl.Constraint.alloc_equality if row[0] else isl.Constraint.alloc_inequality
+    constraint = allocate(isl.LocalSpace.from_space(_space(count)))
+    summed: dict[int, int] = {}
+    for variable, factor in row[1]:
+        summed[variable] = summed.get(variable, 0) + factor
+    for variable, factor in summed.items():
+        if variable < 0:
+            constraint = constraint.set_constant_val(_value(factor))
+        else:
+            constraint = constraint.set_coefficient_val(_SET, variable, _value(factor))
+    return constraint
 
 
 @lru_cache(maxsize=4096)
@@ -168,12 +179,11 @@ def _value(number: int) -> Any:
 
 def _build(formula: Formula) -> Any:
     count, rows, choices = formula
-    space = isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, count)
-    result = _conjunction(space, rows)
+    result = _conjunction(count, rows)
     for choice in choices:
-        either = _conjunction(space, choice[0])
+        either = _conjunction(count, choice[0])
         for other in choice[1:]:
-            either = either.union(_conjunction(space, other))
+            either = either.union(_conjunction(count, other))
         result = result.intersect(either)
     return result
 
@@ -202,10 +212,9 @@ def _signs(formula: Formula, pairs: tuple[tuple[int, int], ...]) -> tuple[tuple[
 
 @lru_cache(maxsize=4096)
 def _sign_sets(count: int, source: int, sink: int) -> tuple[Any, ...]:
-    space = isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, count)
     gap = ((sink, 1), (source, -1))
     rows = ((False, (*_scaled(gap, -1), (-1, -1))), (True, gap), (False, (*gap, (-1, -1))))
-    return tuple(_conjunction(space, [row]) for row in rows)
+    return tuple(_conjunction(count, [row]) for row in rows)
 
 
 def _projected(points: Any, kept: tuple[int, ...]) -> Any:

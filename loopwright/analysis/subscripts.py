@@ -63,13 +63,15 @@ def _divide(poly: Poly, stride: Poly, constant: bool) -> tuple[Poly, Poly]:
 
 def _strides(polys: Sequence[Poly]) -> list[Poly]:
     """The row lengths that the subscripts use, longest first, ending in 1."""
-    factors = [c for poly in polys for atom, c in (_coefficients(poly) or {}).items() if atom and c.constant is None]
+    factors = [
+        c for poly in polys for atom, c in (_coefficients(poly) or {}).items() if atom and c.constant is None
+    ]
     contents: dict[Poly, int] = {}
     for factor in sorted(dict.fromkeys(factors), key=lambda poly: (len(poly.terms), poly.key)):
         for known in contents:
             quotient, rest = _divide(factor, known, constant=True)
             if quotient != ZERO:
-                contents[known], factor = gcd(contents[known], quotient.offset), rest  # noqa: PLW2901
+                contents[known], factor = gcd(contents[known], quotient.offset), rest
         if factor.constant is None:
             content = gcd(*factor.terms.values())
             sign = 1 if next(iter(factor.terms.values())) > 0 else -1
@@ -106,7 +108,9 @@ class Subscripts:
         written = {use.access.base for use in uses if use.access.writes}
         for position, found in self._uses.items():
             polys = [poly for poly, _ in found if poly is not None]
-            strides = self._strides[position] = [ONE] if all(poly.affine for poly in polys) else _strides(polys)
+            strides = self._strides[position] = (
+                [ONE] if all(poly.affine for poly in polys) else _strides(polys)
+            )
             if position[0] in written:
                 self._pin_signs(polys)
                 if len(strides) > 1 and not self._rows_hold(position, strides):
@@ -119,20 +123,30 @@ class Subscripts:
                 value = getattr(monomial[0], "value", None) if len(monomial) == 1 else None
                 if value is not None:
                     symbol = Poly({monomial: 1})
-                    for fact in [symbol - 1] if value > 0 else [-symbol - 1] if value < 0 else [symbol, -symbol]:
+                    for fact in (
+                        [symbol - 1] if value > 0 else [-symbol - 1] if value < 0 else [symbol, -symbol]
+                    ):
                         self.facts.add(fact)
 
     def _spans(self, position: Position, strides: list[Poly], first: int) -> list[tuple[Poly, Poly]] | None:
         """The lowest and highest value of each part from `first` on, over the subscripts that are known."""
-        split = [(parts, use) for poly, use in self._uses[position] if poly and (parts := _split(poly, strides))]
+        split = [
+            (parts, use) for poly, use in self._uses[position] if poly and (parts := _split(poly, strides))
+        ]
         spans = []
         for at in range(first, len(strides)):
             distinct = {(parts[at], use.ranges, use.access.conditions): None for parts, use in split}
-            lows = [self.facts.extreme(poly, "min", ranges, conditions) for poly, ranges, conditions in distinct]
-            highs = [self.facts.extreme(poly, "max", ranges, conditions) for poly, ranges, conditions in distinct]
+            lows = [
+                self.facts.extreme(poly, "min", ranges, conditions) for poly, ranges, conditions in distinct
+            ]
+            highs = [
+                self.facts.extreme(poly, "max", ranges, conditions) for poly, ranges, conditions in distinct
+            ]
             if not split or None in lows or None in highs:
                 return None
-            spans.append((self.facts.hull("min", filter(None, lows)), self.facts.hull("max", filter(None, highs))))
+            spans.append(
+                (self.facts.hull("min", filter(None, lows)), self.facts.hull("max", filter(None, highs)))
+            )
         return spans
 
     def _rows_hold(self, position: Position, strides: list[Poly]) -> bool:
@@ -159,7 +173,9 @@ class Subscripts:
         spans = self._spans(position, strides, 0)
         if spans is None or not all(self.facts.add(stride) for stride in strides):
             return None
-        low, high = (sum((span[end] * s for span, s in zip(spans, strides, strict=True)), ZERO) for end in (0, 1))
+        low, high = (
+            sum((span[end] * s for span, s in zip(spans, strides, strict=True)), ZERO) for end in (0, 1)
+        )
         return low, high
 
     def extent(self, base: Base) -> Extent | None:
@@ -198,6 +214,10 @@ class Subscripts:
 
     def rewrite(self, node: Node) -> Node:
         def change(old: Node) -> Node:
-            return replace(old, accesses=tuple(map(self._affine, old.accesses))) if isinstance(old, Statement) else old
+            return (
+                replace(old, accesses=tuple(map(self._affine, old.accesses)))
+                if isinstance(old, Statement)
+                else old
+            )
 
         return tree.transform(node, change)

@@ -53,7 +53,9 @@ def _render(nest: Nest) -> Rewrite:
 
 def _relies_on_entry(nest: Nest) -> bool:
     """Dependences are worked out with the conditions on the parameters that subscripts use."""
-    used = {s for access in tree.accesses(nest.body) for subscript in access.subscripts for s in subscript.symbols}
+    used = {
+        s for access in tree.accesses(nest.body) for subscript in access.subscripts for s in subscript.symbols
+    }
     return any(not used.isdisjoint(fact.symbols) for fact in nest.assumptions.conditions)
 
 

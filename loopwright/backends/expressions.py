@@ -33,12 +33,16 @@ class Arithmetic:
         parts: list[str] = []
         for monomial, factor in _ordered(poly):
             # Once the sum has the right type, a lone name is converted by the addition itself.
-            alone = len(monomial) == 1 and abs(factor) == 1 and any(not p.strip("+- ").isdigit() for p in parts)
+            alone = (
+                len(monomial) == 1 and abs(factor) == 1 and any(not p.strip("+- ").isdigit() for p in parts)
+            )
             factors = [self._atom(a, converted=alone or at > 0) for at, a in enumerate(monomial)]
             if alone and isinstance(op := monomial[0], Op) and op.kind in ("div", "rem"):
                 factors = [self._op(op)]
             product = " * ".join([str(abs(factor))] * (abs(factor) != 1 or not monomial) + factors)
-            parts.append(f"{'-' if factor < 0 else '+'} {product}" if parts else f"{'-' * (factor < 0)}{product}")
+            parts.append(
+                f"{'-' if factor < 0 else '+'} {product}" if parts else f"{'-' * (factor < 0)}{product}"
+            )
         return " ".join(parts) or "0"
 
     def operand(self, poly: Poly) -> str:
@@ -65,15 +69,22 @@ class Arithmetic:
             return self._symbol(atom, converted)
         if atom in self.named:
             return self.named[atom]
-        narrow = any(self._spelling(s)[1].promoted.size < self.type.size for o in atom.operands for s in o.symbols)
+        narrow = any(
+            self._spelling(s)[1].promoted.size < self.type.size for o in atom.operands for s in o.symbols
+        )
         cast = f"({self.type.writable().declare('')})" if narrow and not converted else ""
         return f"{cast}({self._op(atom)})"
 
     def _op(self, op: Op) -> str:
         if op.kind in ("div", "rem"):
-            return f"{self.operand(op.operands[0])} {'/' if op.kind == 'div' else '%'} {op.operands[1].offset}"
+            return (
+                f"{self.operand(op.operands[0])} {'/' if op.kind == 'div' else '%'} {op.operands[1].offset}"
+            )
         first, *others = op.operands
-        a, b = self.compared(first), self.compared(others[0] if len(others) == 1 else Poly.of(Op(op.kind, tuple(others))))
+        a, b = (
+            self.compared(first),
+            self.compared(others[0] if len(others) == 1 else Poly.of(Op(op.kind, tuple(others)))),
+        )
         return f"{a} {'<' if op.kind == 'min' else '>'} {b} ? {a} : {b}"
 
     def requirements(self, poly: Poly) -> Iterator[Poly]:
@@ -107,7 +118,11 @@ def condition(fact: Poly) -> str:
     """`fact >= 0` as a comparison that cannot overflow, given that wide values have been limited before."""
     shape = fact - fact.offset
     if isinstance(symbol := shape.atom, Symbol):
-        return f"{symbol.name} > {_literal(-fact.offset - 1)}" if fact.offset < 0 else f"{symbol.name} >= {-fact.offset}"
+        return (
+            f"{symbol.name} > {_literal(-fact.offset - 1)}"
+            if fact.offset < 0
+            else f"{symbol.name} >= {-fact.offset}"
+        )
     if isinstance(symbol := (-shape).atom, Symbol):
         return f"{symbol.name} <= {_literal(fact.offset)}"
     strict = fact.offset < 0

@@ -24,7 +24,9 @@ class Guard:
 
     def described(self) -> tuple[str, ...]:
         pairs = (
-            f"the rows of {a.base.text} do not overlap" if a == b else f"{a.base.text} and {b.base.text} do not overlap"
+            f"the rows of {a.base.text} do not overlap"
+            if a == b
+            else f"{a.base.text} and {b.base.text} do not overlap"
             for a, b in self.apart
         )
         return tuple(map(for_display, (*map(condition, self.facts), *pairs)))
@@ -79,4 +81,6 @@ class Guard:
 def _over(name: str, extent: Extent, before: str | None) -> str:
     low, high = extent.rows or (ZERO, ZERO)
     arithmetic = Arithmetic(LONG)
-    return f"for ({name} = {arithmetic.text(low)}; {name} < {before or arithmetic.compared(high + 1)}; {name}++)"
+    return (
+        f"for ({name} = {arithmetic.text(low)}; {name} < {before or arithmetic.compared(high + 1)}; {name}++)"
+    )

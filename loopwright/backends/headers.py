@@ -26,7 +26,9 @@ def _forms(bounds: Range, ctype: CType, canonical: bool) -> list[Form]:
     kind: Literal["min", "max"] = "min" if bounds.step > 0 else "max"
     parts = last.alternatives(kind)
     # `i < n` reads better than `i <= n - 1`.
-    strict = any(part.offset * bounds.sign < 0 for part in parts) or (bounds.step > 0 and last.constant is not None)
+    strict = any(part.offset * bounds.sign < 0 for part in parts) or (
+        bounds.step > 0 and last.constant is not None
+    )
     limit = combine(kind, [part + bounds.sign * strict for part in parts])
     forms = [Form(ctype, ZERO, ("<" if bounds.step > 0 else ">") + "=" * (not strict), limit)]
     added, taken = sides(limit)
@@ -35,7 +37,9 @@ def _forms(bounds: Range, ctype: CType, canonical: bool) -> list[Form]:
     return forms
 
 
-def choose(bounds: Range, around: tuple[Range, ...], facts: Facts, spelling: Spelling, line: int, parallel: bool) -> Form:
+def choose(
+    bounds: Range, around: tuple[Range, ...], facts: Facts, spelling: Spelling, line: int, parallel: bool
+) -> Form:
     """The counter keeps its type if guards can make that safe, and is `long` otherwise. Adds those guards."""
     var = Poly.of(bounds.var)
     for form in (*_forms(bounds, bounds.var.type, parallel), *_forms(bounds, LONG, parallel)):

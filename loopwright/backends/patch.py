@@ -42,11 +42,15 @@ def unified_diff(old: bytes, new: bytes, name: str) -> str:
     lines = [f"--- a/{path}\n", f"+++ b/{path}\n"]
     for hunk in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
-        lines.append(f"@@ -{skipped + old_start + 1},{old_end - old_start} +{skipped + new_start + 1},{new_end - new_start} @@\n")
+        lines.append(
+            f"@@ -{skipped + old_start + 1},{old_end - old_start} +{skipped + new_start + 1},{new_end - new_start} @@\n"
+        )
         for tag, a, b, c, d in hunk:
             lines += [(" " if tag == "equal" else "-") + line for line in before[a:b]]
             lines += [] if tag == "equal" else ["+" + line for line in after[c:d]]
-    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    return "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
+    )
 
 
 def _lines(data: bytes) -> list[str]:

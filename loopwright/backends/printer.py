@@ -48,7 +48,9 @@ class Block:
         if value is None:
             (self.declarations if self.c89 else self.lines).append(f"{ctype.writable().declare(name)};")
         elif not self.c89 or not self.lines:
-            (self.declarations if self.c89 else self.lines).append(f"{ctype.declare(name)} = {value};{comment}")
+            (self.declarations if self.c89 else self.lines).append(
+                f"{ctype.declare(name)} = {value};{comment}"
+            )
         elif value.startswith("{"):
             raise Refusal(0, f"`{name}` has an initialiser in braces, which C89 allows only first in a block")
         else:
@@ -61,7 +63,9 @@ class Block:
 
 
 class Printer:
-    def __init__(self, nest: Nest, facts: Facts, hints: Callable[[Loop, tuple[Loop, ...]], list[str]]) -> None:
+    def __init__(
+        self, nest: Nest, facts: Facts, hints: Callable[[Loop, tuple[Loop, ...]], list[str]]
+    ) -> None:
         self.nest, self.site, self.facts, self._hints = nest, nest.site, facts, hints
         self.borrowed: set[str] = set()  # variables from outside that the new text still uses
         self.reserved: set[str] = set()
@@ -90,7 +94,12 @@ class Printer:
 
     def _name(self, symbol: Symbol, scope: Scope, ctype: CType, keep: bool = True) -> bool:
         """Gives a variable its name. True where that is the user's variable from outside, as it stands."""
-        own = keep and not symbol.generated and symbol.name not in scope.active and symbol.name not in self.site.free
+        own = (
+            keep
+            and not symbol.generated
+            and symbol.name not in scope.active
+            and symbol.name not in self.site.free
+        )
         stem = symbol.name if keep else f"{symbol.name}_at"
         scope.names[symbol] = symbol.name if own else self.fresh(stem, scope), ctype
         scope.active.add(scope.names[symbol][0])
@@ -144,7 +153,9 @@ class Printer:
         return "".join(parts)
 
     def _local(self, local: Local, scope: Scope) -> str:
-        subscripts = (Arithmetic(_widest(poly, scope), scope.spelling).text(poly) for poly in local.subscripts)
+        subscripts = (
+            Arithmetic(_widest(poly, scope), scope.spelling).text(poly) for poly in local.subscripts
+        )
         return scope.names[local.symbol][0] + "".join(f"[{subscript}]" for subscript in subscripts)
 
     def _index(self, index: Index, scope: Scope) -> str:
@@ -163,10 +174,16 @@ class Printer:
         found = []
         for hole in text.hidden:
             name = hole.original.name if isinstance(hole, Index) else hole.symbol.name
-            value = self._index(replace(hole, setting="free"), scope) if isinstance(hole, Index) else self._local(hole, scope)
+            value = (
+                self._index(replace(hole, setting="free"), scope)
+                if isinstance(hole, Index)
+                else self._local(hole, scope)
+            )
             if value != name:
                 if isinstance(hole, Local) or name in scope.active:
-                    raise Refusal(line, f"a macro uses `{name}` by name, and here that name means something else")
+                    raise Refusal(
+                        line, f"a macro uses `{name}` by name, and here that name means something else"
+                    )
                 found.append(f"{replace(hole.original.type, const=True).declare(name)} = {value};")
         return found
 
@@ -214,7 +231,9 @@ class Printer:
 
     def _irregular(self, node: IrregularLoop, scope: Scope, block: Block) -> None:
         self._comments(node.header.comments, block)
-        self._refuse_rebinding([text for inner, _ in tree.walk([node]) for text in tree.texts(inner)], scope, node.line)
+        self._refuse_rebinding(
+            [text for inner, _ in tree.walk([node]) for text in tree.texts(inner)], scope, node.line
+        )
         body = Block(self.site.c89)
         for copy in range(node.copies):
             if copy and node.advance:
@@ -222,7 +241,12 @@ class Printer:
             if copy and node.test:
                 body.add(f"if (!({self._text(node.test, scope)}))", *self.indented(["break;"]))
             once = self._block(node.body, (), scope.inner())
-            simple = once.count == 1 and isinstance(node.body[0], Statement) and "=" in once.all[-1] and " " not in once.all[-1].split("=")[0].strip()
+            simple = (
+                once.count == 1
+                and isinstance(node.body[0], Statement)
+                and "=" in once.all[-1]
+                and " " not in once.all[-1].split("=")[0].strip()
+            )
             body.add(*(once.all if node.copies == 1 or simple else self._braced("", once, always=True)))
         block.add(*self._braced(self._text(node.header.text, scope), body, always=True))
 
@@ -230,14 +254,26 @@ class Printer:
         self._comments(loop.comments, block)
         scope, var = outer.inner(), loop.var
         # A macro that names the iterator gets it from a declaration, so the counter must leave the name free.
-        hidden = (hole for node, _ in tree.walk(loop.body) for text in tree.texts(node) for hole in text.hidden)
+        hidden = (
+            hole for node, _ in tree.walk(loop.body) for text in tree.texts(node) for hole in text.hidden
+        )
         keep = not any(isinstance(h, Index) and h.original == var and h.value != Poly.of(var) for h in hidden)
-        written = loop.header is not None and keep and all(scope.names[s] == (s.name, s.type) for s in loop.range.symbols if s.role == "iterator")
+        written = (
+            loop.header is not None
+            and keep
+            and all(scope.names[s] == (s.name, s.type) for s in loop.range.symbols if s.role == "iterator")
+        )
         form = None if written else self._form(loop, outer)
         ctype = var.type if form is None else form.type
         borrowed = self._name(var, scope, ctype, keep and ctype == var.type)
         name = scope.names[var][0]
-        if loop.header is not None and written and name == var.name and borrowed == var.outside and not (var.outside is False and self.site.c89):
+        if (
+            loop.header is not None
+            and written
+            and name == var.name
+            and borrowed == var.outside
+            and not (var.outside is False and self.site.c89)
+        ):
             opening = self._text(loop.header, scope)
         else:
             opening = self._header(loop, form or self._form(loop, outer), scope, outer, block, borrowed)
@@ -249,9 +285,21 @@ class Printer:
         block.add(*([loop.pragma] if loop.pragma else hints), *self._braced(opening, body))
 
     def _form(self, loop: Loop, scope: Scope) -> headers.Form:
-        return headers.choose(loop.range, scope.ranges, self.facts, scope.spelling, loop.line, bool(loop.pragma))
+        needed = _relevant(loop.range, scope.ranges)
+        types = tuple(scope.spelling(bounds.var)[1] for bounds in needed)
+        key = ("form", loop.range, needed, types, tuple(self.facts.known), bool(loop.pragma))
+        cache = self.nest.assumptions.cache
+        if key not in cache:
+            form = headers.choose(
+                loop.range, needed, self.facts, scope.spelling, loop.line, bool(loop.pragma)
+            )
+            cache[key] = form, tuple(self.facts.known)
+        form, self.facts.known[:] = cache[key]
+        return form
 
-    def _header(self, loop: Loop, form: headers.Form, scope: Scope, outer: Scope, block: Block, borrowed: bool) -> str:
+    def _header(
+        self, loop: Loop, form: headers.Form, scope: Scope, outer: Scope, block: Block, borrowed: bool
+    ) -> str:
         bounds, (name, ctype) = loop.range, scope.names[loop.var]
         if form.type != ctype:
             raise Refusal(loop.line, f"the counter `{name}` would need a wider type")
@@ -275,9 +323,21 @@ class Printer:
         elif not borrowed:
             declaration = ctype.declare(name)
         tested = name if form.ahead == ZERO else f"{name} + {arithmetic.text(form.ahead)}"
-        step = {1: "++", -1: "--"}.get(bounds.step) or f" {'+' if bounds.step > 0 else '-'}= {abs(bounds.step)}"
+        step = {1: "++", -1: "--"}.get(
+            bounds.step
+        ) or f" {'+' if bounds.step > 0 else '-'}= {abs(bounds.step)}"
         first, limit = arithmetic.text(bounds.first), arithmetic.compared(form.limit)
         return f"for ({declaration} = {first}; {tested} {form.operator} {limit}; {name}{step})"
+
+
+def _relevant(bounds: Range, around: tuple[Range, ...]) -> tuple[Range, ...]:
+    """The loops around that the bounds depend on, directly or not."""
+    symbols, found = set(bounds.symbols), []
+    for outer in reversed(around):
+        if outer.var in symbols:
+            found.append(outer)
+            symbols |= outer.symbols
+    return tuple(reversed(found))
 
 
 def _choices(poly: Poly) -> Iterator[Op]:

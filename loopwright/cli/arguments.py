@@ -12,18 +12,26 @@ from loopwright.cli.files import read_source
 from loopwright.errors import InputError
 from loopwright.tuning.request import DEFAULT_CFLAGS, Options, Request
 
-File = Annotated[Path, typer.Argument(metavar="FILE.c", help="A C file, a function, or a bare loop with its declarations.")]
+File = Annotated[
+    Path, typer.Argument(metavar="FILE.c", help="A C file, a function, or a bare loop with its declarations.")
+]
 Function = Annotated[str | None, typer.Option(metavar="NAME", help="Only this function.")]
 Line = Annotated[int | None, typer.Option(metavar="N", help="Only the nest that holds this line.")]
 Includes = Annotated[list[str] | None, typer.Option("-I", metavar="DIR", help="A folder of headers.")]
 Defines = Annotated[list[str] | None, typer.Option("-D", metavar="NAME=V", help="A macro.")]
 Cc = Annotated[str | None, typer.Option("--cc", metavar="CC", help="gcc or clang. [default: cc]")]
-Cflags = Annotated[str | None, typer.Option(metavar="FLAGS", help=f"Your build's flags. [default: {DEFAULT_CFLAGS}]")]
+Cflags = Annotated[
+    str | None, typer.Option(metavar="FLAGS", help=f"Your build's flags. [default: {DEFAULT_CFLAGS}]")
+]
 CompileCommands = Annotated[
     Path | None, typer.Option(metavar="PATH", help="Take the compiler and flags from compile_commands.json.")
 ]
-SpaceName = Annotated[str, typer.Option("--space", metavar="NAME", help="The schedules to try: default or looplearner.")]
-Reassociate = Annotated[bool, typer.Option("--reassociate", help="Allow floating-point sums to be reordered.")]
+SpaceName = Annotated[
+    str, typer.Option("--space", metavar="NAME", help="The schedules to try: default or looplearner.")
+]
+Reassociate = Annotated[
+    bool, typer.Option("--reassociate", help="Allow floating-point sums to be reordered.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
 

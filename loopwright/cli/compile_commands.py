@@ -16,11 +16,15 @@ def compile_command(database: Path, file: Path) -> tuple[str, str]:
         for entry in json.loads(path.read_bytes()):
             folder = path.parent / entry["directory"]
             if (folder / entry["file"]).resolve() == file.resolve():
-                return _split(entry.get("arguments") or shlex.split(entry["command"]), folder.resolve(), file.resolve())
+                return _split(
+                    entry.get("arguments") or shlex.split(entry["command"]), folder.resolve(), file.resolve()
+                )
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", str(path)) from None
     except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
-        raise InputError(f"this is not a compilation database ({error})", str(path), getattr(error, "lineno", None)) from None
+        raise InputError(
+            f"this is not a compilation database ({error})", str(path), getattr(error, "lineno", None)
+        ) from None
     raise InputError(f"it has no entry for {file}", str(path))
 
 

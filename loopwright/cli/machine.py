@@ -25,7 +25,11 @@ def doctor(cc: arguments.Cc = None, as_json: arguments.Json = False) -> None:
 
     checks = examine(cc or "cc")
     if as_json:
-        print(json.dumps({"ok": all(check.ok for check in checks), "checks": [asdict(c) for c in checks]}, indent=2))
+        print(
+            json.dumps(
+                {"ok": all(check.ok for check in checks), "checks": [asdict(c) for c in checks]}, indent=2
+            )
+        )
         return
     for check in checks:
         mark = typer.style("ok     ", fg="green") if check.ok else typer.style("PROBLEM", fg="red")

@@ -11,9 +11,13 @@ database = typer.Typer(help="Look after the database.", no_args_is_help=True, ri
 
 
 def history(
-    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="A job's id, or its beginning, to show it whole.")] = None,
+    job: Annotated[
+        str | None, typer.Argument(metavar="[JOB]", help="A job's id, or its beginning, to show it whole.")
+    ] = None,
     function: arguments.Function = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000, help="At most this many jobs.")] = 20,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1_000_000, help="At most this many jobs.")
+    ] = 20,
     as_json: arguments.Json = False,
 ) -> None:
     """List past jobs, newest first, or show one."""
@@ -31,7 +35,9 @@ def history(
     if as_json:
         print(json.dumps({"items": rows}, indent=2))
         return
-    listing = report.table("Job", "When (UTC)", "File", "Function", "Mode", "State", "Speedup", "Schedule", numbers=["Speedup"])
+    listing = report.table(
+        "Job", "When (UTC)", "File", "Function", "Mode", "State", "Speedup", "Schedule", numbers=["Speedup"]
+    )
     for row in rows:
         when = row["created"][:16].replace("T", " ")
         outcome = row["state"], report.times(row["speedup"]), row["error"] or " | ".join(row["schedules"])

@@ -16,12 +16,17 @@ Document = Mapping[str, Any]
 
 
 def console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 160)
+    return Console(
+        markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 160
+    )
 
 
 def table(*headings: str, numbers: Iterable[str] = ()) -> Table:
     right = set(numbers)
-    columns = (Column(heading, justify="right" if heading in right else "left", overflow="fold") for heading in headings)
+    columns = (
+        Column(heading, justify="right" if heading in right else "left", overflow="fold")
+        for heading in headings
+    )
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
 
 
@@ -50,8 +55,15 @@ def show_job(job: Document, name: str, written: Path | None = None) -> None:
     else:
         _show_patch(job["patch"], out.is_terminal and not out.no_color)
         measured = job["speedup"] is not None
-        verdict = f"{times(job['speedup'])} faster in the loops above, with outputs checked." if measured else "Predicted only: nothing was run."
-        out.print(f"\n{verdict} {f'Wrote {written}.' if written else 'To use it, add -o OUT.c or --in-place.'}", style="bold")
+        verdict = (
+            f"{times(job['speedup'])} faster in the loops above, with outputs checked."
+            if measured
+            else "Predicted only: nothing was run."
+        )
+        out.print(
+            f"\n{verdict} {f'Wrote {written}.' if written else 'To use it, add -o OUT.c or --in-place.'}",
+            style="bold",
+        )
 
 
 def _show_loop(out: Console, name: str, loop: Document) -> None:
@@ -60,13 +72,30 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
         out.print(f"  Inputs: {loop['inputs']}")
     candidates = loop["candidates"]
     if candidates:
-        ranked = table("Rank", "Schedule", "Predicted", "Measured", "95% interval", "Status", numbers=("Rank", "Predicted", "Measured"))
-        faulty = [c for c in candidates[_ROWS:] if c["status"] in ("wrong", "crashed", "compile_error", "timeout")]
+        ranked = table(
+            "Rank",
+            "Schedule",
+            "Predicted",
+            "Measured",
+            "95% interval",
+            "Status",
+            numbers=("Rank", "Predicted", "Measured"),
+        )
+        faulty = [
+            c for c in candidates[_ROWS:] if c["status"] in ("wrong", "crashed", "compile_error", "timeout")
+        ]
         for candidate in candidates[:_ROWS] + faulty[:_ROWS]:
             interval = "{:.2f} to {:.2f}".format(*candidate["interval"]) if candidate["interval"] else ""
-            cells = candidate["schedule"], times(candidate["predicted"]), times(candidate["measured"]), interval
+            cells = (
+                candidate["schedule"],
+                times(candidate["predicted"]),
+                times(candidate["measured"]),
+                interval,
+            )
             chosen = candidate["schedule"] == loop.get("recommended")
-            ranked.add_row(str(candidate["rank"]), *cells, candidate["status"], style="bold green" if chosen else None)
+            ranked.add_row(
+                str(candidate["rank"]), *cells, candidate["status"], style="bold green" if chosen else None
+            )
         out.print(ranked, soft_wrap=False)
         if measured := sum(candidate["status"] != "predicted" for candidate in candidates):
             out.print(f"  {measured} variant{'s' * (measured > 1)} measured.")

@@ -30,7 +30,15 @@ def explain(
     from loopwright.tuning import explain as explaining
 
     request = arguments.request_for(
-        file, includes, defines, cc, cflags, compile_commands, function=function, line=line, reassociate=reassociate
+        file,
+        includes,
+        defines,
+        cc,
+        cflags,
+        compile_commands,
+        function=function,
+        line=line,
+        reassociate=reassociate,
     )
     nests = explaining.explain(request, Runner())
     if as_json:
@@ -44,13 +52,23 @@ def explain(
             lines.append(f"{'  ' * loop.depth}{loop.label} (line {loop.line}): {kind}")
         for found in nest.dependences[:_DEPENDENCES]:
             direction = f"({', '.join(found.direction)}) in ({', '.join(found.loops)})"
-            lines.append(f"{'' if found.proven else 'possible '}{found.kind} dependence: {found.source} -> {found.sink}, {direction}")
+            lines.append(
+                f"{'' if found.proven else 'possible '}{found.kind} dependence: {found.source} -> {found.sink}, {direction}"
+            )
         if more := len(nest.dependences[_DEPENDENCES:]):
             lines.append(f"and {more} more dependences, which --json lists")
-        lines += [f"{title}: {'; '.join(items)}" for title, items in (("guards", nest.guards), ("legal", nest.legal)) if items]
+        lines += [
+            f"{title}: {'; '.join(items)}"
+            for title, items in (("guards", nest.guards), ("legal", nest.legal))
+            if items
+        ]
         print("".join(f"  {text}\n" for text in lines), end="")
         for refusal in nest.refusals:
-            typer.secho(f"  {request.name}:{refusal.line}: {refusal.reason}" + (f" ({refusal.remedy})" if refusal.remedy else ""), fg="yellow")
+            typer.secho(
+                f"  {request.name}:{refusal.line}: {refusal.reason}"
+                + (f" ({refusal.remedy})" if refusal.remedy else ""),
+                fg="yellow",
+            )
         print()
     if not nests:
         print("No loop was found.")
@@ -85,7 +103,14 @@ def variants(
         for number, variant in enumerate(found, 1):
             path = out / f"{file.stem}.{number:03}.c"
             path.write_bytes(variant.text)
-            listed.append({"file": str(path), "function": variant.function, "line": variant.line, "schedule": variant.schedule})
+            listed.append(
+                {
+                    "file": str(path),
+                    "function": variant.function,
+                    "line": variant.line,
+                    "schedule": variant.schedule,
+                }
+            )
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", str(out)) from None
     if as_json:
@@ -105,7 +130,9 @@ def apply(
     cflags: arguments.Cflags = None,
     compile_commands: arguments.CompileCommands = None,
     reassociate: arguments.Reassociate = False,
-    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")
+    ] = None,
     in_place: Annotated[bool, typer.Option("--in-place", help="Rewrite FILE.c itself.")] = False,
     as_json: arguments.Json = False,
 ) -> None:

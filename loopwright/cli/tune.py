@@ -23,19 +23,33 @@ def tune(
     cc: arguments.Cc = None,
     cflags: arguments.Cflags = None,
     compile_commands: arguments.CompileCommands = None,
-    arg: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A size or scalar to make inputs from.")] = None,
-    build: Annotated[str | None, typer.Option(metavar="CMD", help="Builds your program, in a copy of this folder.")] = None,
-    run: Annotated[str | None, typer.Option(metavar="CMD", help="Runs it there, to give real inputs.")] = None,
-    mode: Annotated[str, typer.Option("--mode", metavar="MODE", help="static, dynamic, search or exhaustive.")] = "search",
+    arg: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A size or scalar to make inputs from.")
+    ] = None,
+    build: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Builds your program, in a copy of this folder.")
+    ] = None,
+    run: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Runs it there, to give real inputs.")
+    ] = None,
+    mode: Annotated[
+        str, typer.Option("--mode", metavar="MODE", help="static, dynamic, search or exhaustive.")
+    ] = "search",
     top_k: Annotated[int, typer.Option(metavar="K", help="How many candidates dynamic mode measures.")] = 5,
-    threshold: Annotated[float, typer.Option(metavar="T", help="The predicted speedup that counts as a gain.")] = 1.05,
-    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="[default: 30; no limit if exhaustive]")] = None,
+    threshold: Annotated[
+        float, typer.Option(metavar="T", help="The predicted speedup that counts as a gain.")
+    ] = 1.05,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="[default: 30; no limit if exhaustive]")
+    ] = None,
     ranker: Annotated[str, typer.Option(metavar="NAME", help="What ranks the candidates.")] = "analytic",
     space: arguments.SpaceName = "default",
     threads: Annotated[int, typer.Option(metavar="N", help="Threads for the file's own OpenMP loops.")] = 1,
     reassociate: arguments.Reassociate = False,
     target: Annotated[str, typer.Option(metavar="NAME", help="The machine to measure on.")] = "local",
-    output: Annotated[Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")
+    ] = None,
     in_place: Annotated[bool, typer.Option("--in-place", help="Rewrite FILE.c itself.")] = False,
     as_json: arguments.Json = False,
 ) -> None:
@@ -58,7 +72,9 @@ def tune(
     with progress_bar() as observer:
         document, result = run_locally(replace(request, spent=time.monotonic() - _STARTED), observer, target)
     if in_place and files.read_source(file) != request.source:
-        raise InputError(f"it changed while it was tuned, and is left alone; the patch is job {document['id']}", str(file))
+        raise InputError(
+            f"it changed while it was tuned, and is left alone; the patch is job {document['id']}", str(file)
+        )
     if destination and not (in_place and result.rewritten == request.source):
         files.write_whole(destination, result.rewritten)
     if as_json:

@@ -77,6 +77,7 @@ class Context:
     demoted: frozenset[Hashable]  # sites whose first, hopeful reading did not hold
     wraps: bool  # signed arithmetic wraps too
     meanings: dict[Variable, Meaning] = field(default_factory=dict)
+    parameters: dict[str, Symbol] = field(default_factory=dict)
     ranges: tuple[Range, ...] = ()
     conditions: tuple[Poly, ...] = ()
     certain: bool = True  # this code runs whenever the loops around it do
@@ -87,7 +88,9 @@ class Context:
     notes: list[Refusal] = field(default_factory=list)
 
     @contextmanager
-    def under(self, conditions: tuple[Poly, ...] = (), certain: bool = False, *ranges: Range) -> Iterator[None]:
+    def under(
+        self, conditions: tuple[Poly, ...] = (), certain: bool = False, *ranges: Range
+    ) -> Iterator[None]:
         saved = self.ranges, self.conditions, self.certain
         self.ranges += ranges
         self.conditions += conditions

@@ -105,7 +105,9 @@ class Declarer:
         self.syntax = syntax
         self._defined: dict[AST, CType] = {}
 
-    def declare(self, node: AST, scope: Scope, span: tuple[int, int], parameter: bool = False) -> Variable | None:
+    def declare(
+        self, node: AST, scope: Scope, span: tuple[int, int], parameter: bool = False
+    ) -> Variable | None:
         if not isinstance(node, c_ast.Decl | c_ast.Typedef):
             return None
         ctype = self.type_of(node.type, scope)

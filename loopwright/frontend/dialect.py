@@ -35,7 +35,9 @@ KEYWORDS = TYPE_WORDS | _RESPELLED.keys() | _IGNORED | {
     "_Atomic", "_Noreturn", "_Thread_local",
 }  # fmt: skip
 # These change what a declaration means, so it cannot be understood without them.
-_MEANINGFUL = re.compile(r"(__)?(vector_size|ext_vector_type|neon_\w+|mode|may_alias|cleanup|alias|weakref)(__)?")
+_MEANINGFUL = re.compile(
+    r"(__)?(vector_size|ext_vector_type|neon_\w+|mode|may_alias|cleanup|alias|weakref)(__)?"
+)
 _IMAGINARY = re.compile(r"(?!0[xX])[0-9.].*[ijIJ].*")
 _SIZED_FLOAT = re.compile(r"(?!0[xX])[0-9.].*([fF](16|32|64|128)x?|[qQ])")
 

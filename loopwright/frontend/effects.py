@@ -27,9 +27,16 @@ def see_through(values: Values, variable: Variable, initialiser: AST) -> Value |
     elif variable.type.kind == "pointer":
         given, wanted = context.function.type_of(initialiser).element, variable.type.element
         same_record = given.innermost.fields is wanted.innermost.fields
-        alike = given == wanted and given.length == wanted.length and (same_record or given.innermost.is_number)
+        alike = (
+            given == wanted and given.length == wanted.length and (same_record or given.innermost.is_number)
+        )
         place = values.pointer(initialiser) if alike else None
-        if place and place.base.kind not in ("unknown", "local") and None not in place.path and not place.partial:
+        if (
+            place
+            and place.base.kind not in ("unknown", "local")
+            and None not in place.path
+            and not place.partial
+        ):
             found = place
     if found is None:
         del context.obligations[pending[0] :], context.loads[pending[1] :]
@@ -210,7 +217,11 @@ class Effects:
         reads = self.context.purity.of_call(self.function, node)
         if reads is None:
             self.value(node.name)
-            what = "this statement" if name and name.startswith("__loopwright") else f"the call to `{name or '?'}`"
+            what = (
+                "this statement"
+                if name and name.startswith("__loopwright")
+                else f"the call to `{name or '?'}`"
+            )
             remedy = "move it out of the loop, or define the function in this file without side effects"
             self._barrier(node.name, f"{what} may have side effects, whose order must be kept", remedy)
             return
@@ -247,14 +258,21 @@ class Effects:
             self._barrier(node, f"`{access.text}` is volatile or atomic, so its order must be kept")
             return
         variable = self.function.root(node)
-        if variable and variable.private and variable not in self.context.modified and place.base.kind == "object":
+        if (
+            variable
+            and variable.private
+            and variable not in self.context.modified
+            and place.base.kind == "object"
+        ):
             return
         if place.base is UNKNOWN and (writes or not isinstance(node, c_ast.ID)):
             reason = f"`{access.text}` goes through a pointer that changes in the loop, so it may be anywhere"
             self.context.note(node, reason, "index a pointer that stays fixed")
         elif None in place.path and writes:
             self.context.note(node, f"the subscript of `{access.text}` is not affine, so any two may collide")
-        reference = self._reference(node) if not isinstance(node, c_ast.ID) or place.base.kind == "object" else None
+        reference = (
+            self._reference(node) if not isinstance(node, c_ast.ID) or place.base.kind == "object" else None
+        )
         self.accesses.append(replace(access, always=self._always, reference=reference, reduction=reduction))
 
     def _reference(self, node: AST) -> tuple[int, int] | None:

@@ -105,7 +105,9 @@ class Function:
             case c_ast.Typename():
                 self._types[node] = self._declarer.type_of(node, scope)
                 if isinstance(node.type, c_ast.ArrayDecl | c_ast.PtrDecl):
-                    self._declare(c_ast.Decl(None, [], [], [], [], node.type, None, None), scope, (0, -1), True)
+                    self._declare(
+                        c_ast.Decl(None, [], [], [], [], node.type, None, None), scope, (0, -1), True
+                    )
             case c_ast.StructRef():
                 self._visit(node.name, scope, node)
                 self._note_escape(node)

@@ -97,7 +97,11 @@ def _countdown(values: Values, loop: AST, variable: Variable, symbol: Symbol, fi
     compared = isinstance(test, c_ast.BinaryOp) and test.op in (">", "!=")
     limit = values.integer(test.right) if compared else None
     decrement = test.left if compared else test
-    counts = isinstance(decrement, c_ast.UnaryOp) and decrement.op == "p--" and _is(values, decrement.expr, variable)
+    counts = (
+        isinstance(decrement, c_ast.UnaryOp)
+        and decrement.op == "p--"
+        and _is(values, decrement.expr, variable)
+    )
     if not counts or (compared and (limit is None or limit.poly.constant != 0)):
         raise NotAffine("it has no step")
     values.context.require(first, ("loop", values.syntax.position(loop)))
@@ -132,7 +136,9 @@ def _limits(values: Values, test: AST, symbol: Symbol, first: Poly, step: int, s
             return limits + _limits(values, test.right, symbol, first, step, site)
     sign = 1 if step > 0 else -1
     unequal = isinstance(test, c_ast.BinaryOp) and test.op == "!=" and step == sign
-    facts = values.comparison(test, "==" if unequal else test.op) if isinstance(test, c_ast.BinaryOp) else None
+    facts = (
+        values.comparison(test, "==" if unequal else test.op) if isinstance(test, c_ast.BinaryOp) else None
+    )
     for fact in facts if facts and (unequal or test.op != "==") else ():
         slack = _affine(values, fact, site)
         if slack.affine and slack.coefficient(symbol) == Poly.of(-sign):

@@ -126,7 +126,9 @@ class Liveness:
                 rest = [part for part in (node.stmt, getattr(node, "next", None)) if part]
                 return Fate.READ if any(self.fate(p, variable) is Fate.READ for p in rest) else Fate.OPEN
         names = (found for found in descendants(node) if isinstance(found, c_ast.ID))
-        return Fate.READ if any(self.function.variables.get(name) is variable for name in names) else Fate.OPEN
+        return (
+            Fate.READ if any(self.function.variables.get(name) is variable for name in names) else Fate.OPEN
+        )
 
 
 _STATEMENT_HOLDERS = (

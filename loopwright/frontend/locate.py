@@ -61,7 +61,9 @@ class Loops:
     @staticmethod
     def _counter_name(loop: AST) -> str:
         for part in (getattr(loop, "init", None), getattr(loop, "next", None)):
-            named = (n.name for n in descendants(part) if isinstance(n, c_ast.Decl | c_ast.ID)) if part else None
+            named = (
+                (n.name for n in descendants(part) if isinstance(n, c_ast.Decl | c_ast.ID)) if part else None
+            )
             if named and (name := next(named, None)):
                 return for_display(name)
         return "loop"
@@ -109,7 +111,9 @@ class Loops:
         root = lowering.loop(loop)
         if pragmas.parallel:
             if not isinstance(root, Loop) or lowering.exits:
-                raise Refusal(self.syntax.line(loop), "this parallel loop is not affine, so it stays as it is")
+                raise Refusal(
+                    self.syntax.line(loop), "this parallel loop is not affine, so it stays as it is"
+                )
             root = replace(root, pragma=self.source.text[pragmas.parallel.start : pragmas.parallel.end])
         failed: set[Hashable] = {site for site, evaluated in context.hazards.items() if not evaluated}
         failed |= lowering.templates.unreachable
@@ -118,10 +122,14 @@ class Loops:
             if final is None or object_base(variable) in touched:
                 failed.update(lowering.exit_loops[variable])
         exits = tuple((symbol, final) for symbol, final in lowering.exits.values() if final is not None)
-        site = self._site(loop, span, pragmas, lowering, {base.text for base in touched if base.kind == "object"})
+        site = self._site(
+            loop, span, pragmas, lowering, {base.text for base in touched if base.kind == "object"}
+        )
         nest = Nest(site, (root,), borrowed=tuple(lowering.borrowed), exits=exits)
         plain = lowering.plain and not exits and not context.hazards
-        return Lowered(nest, context.obligations, context.loads, lowering.certain_loops, context.notes, plain, failed)
+        return Lowered(
+            nest, context.obligations, context.loads, lowering.certain_loops, context.notes, plain, failed
+        )
 
     def _check(self, loop: AST, start: int, end: int, pragmas: Pragmas) -> tuple[int, int]:
         line = self.syntax.line(loop)
@@ -131,27 +139,44 @@ class Loops:
         if isinstance(loop, c_ast.DoWhile):
             raise Refusal(line, "a `do` loop is not rewritten", "write it as a `for` loop")
         if end - start > MAX_NEST_TOKENS or self._depth(loop) > MAX_LOOP_DEPTH:
-            raise Refusal(line, f"the nest is beyond the limits of {MAX_LOOP_DEPTH} loops deep and {MAX_NEST_TOKENS} tokens")
+            raise Refusal(
+                line,
+                f"the nest is beyond the limits of {MAX_LOOP_DEPTH} loops deep and {MAX_NEST_TOKENS} tokens",
+            )
         span = self.origins.whole(start, end) if {start, end} <= self.origins.calls.keys() else None
         text = (self.source.starts[span[0]], self.source.end(span[1])) if span else (0, 0)
         for directive in self.source.directives_between(*text):
-            reason = f"`#{directive.name}` stands inside the nest, and what it says cannot be moved with the code"
+            reason = (
+                f"`#{directive.name}` stands inside the nest, and what it says cannot be moved with the code"
+            )
             raise Refusal(directive.line, reason, "move it outside the loops")
-        if span is None or not self.origins.aligned(start - 1 if start - 1 in self.origins.of else start, end):
-            raise Refusal(line, "the loop comes from a macro, or has one that cannot be followed", "write it out")
+        if span is None or not self.origins.aligned(
+            start - 1 if start - 1 in self.origins.of else start, end
+        ):
+            raise Refusal(
+                line, "the loop comes from a macro, or has one that cannot be followed", "write it out"
+            )
         words = self.source.tokens[span[0] : span[1] + 1]
         if any("\n" in word for word in words):
             raise Refusal(line, "a string in the loop is continued over a line break", "join its lines")
         for macro in definitions_for(self.unit.macros, words, start) if self.program.switched else ():
             name = re.split(r"[ (]", macro.definition)[1]
             if name in self.program.switched:
-                reason = f"`#if` gives the macro `{name}` several meanings, and only this build's can be checked"
+                reason = (
+                    f"`#if` gives the macro `{name}` several meanings, and only this build's can be checked"
+                )
                 raise Refusal(line, reason, f"keep one definition of it (line {self.program.switched[name]})")
         for node in descendants(loop):
             case = isinstance(node, c_ast.Case | c_ast.Default) and not self._switch_within(node, loop)
-            if case or isinstance(node, c_ast.Label) or (isinstance(node, c_ast.Decl) and "static" in node.storage):
+            if (
+                case
+                or isinstance(node, c_ast.Label)
+                or (isinstance(node, c_ast.Decl) and "static" in node.storage)
+            ):
                 what = "a static variable" if isinstance(node, c_ast.Decl) else "a label"
-                raise Refusal(self.syntax.line(node), f"the loop holds {what}, which cannot be copied", "move it out")
+                raise Refusal(
+                    self.syntax.line(node), f"the loop holds {what}, which cannot be copied", "move it out"
+                )
         return span
 
     def _switch_within(self, node: AST, loop: AST) -> bool:
@@ -166,24 +191,27 @@ class Loops:
         targets = (
             node.lvalue if isinstance(node, c_ast.Assignment) else node.expr
             for node in descendants(loop)
-            if isinstance(node, c_ast.Assignment) or (isinstance(node, c_ast.UnaryOp) and node.op in INCREMENTS)
+            if isinstance(node, c_ast.Assignment)
+            or (isinstance(node, c_ast.UnaryOp) and node.op in INCREMENTS)
         )
         return {variable for target in targets if (variable := self.function.root(target))}
 
-    def _site(self, loop: AST, span: tuple[int, int], pragmas: Pragmas, lowering: Lowering, shared: set[str]) -> Site:
+    def _site(
+        self, loop: AST, span: tuple[int, int], pragmas: Pragmas, lowering: Lowering, shared: set[str]
+    ) -> Site:
         source, context = self.source, lowering.context
         first, end = source.starts[span[0]], source.end(span[1])
         start = pragmas.parallel.start if pragmas.parallel else first
         indent = source.indent(first)
         deeper = (source.indent(source.starts[at]) for at in range(span[0], span[1] + 1))
-        unit = next((found[len(indent) :] for found in deeper if found.startswith(indent) and found != indent), "")
+        unit = next(
+            (found[len(indent) :] for found in deeper if found.startswith(indent) and found != indent), ""
+        )
         # What a name in the nest means must not change when a variable of the nest moves outward.
         free = set(shared)
         for position in range(context.start, context.end + 1):
             word, variable = self.unit.tokens[position], self.function.named_at.get(position)
-            if variable and not context.owns(variable) and word not in lowering.borrowed:
-                free.add(word)
-            elif word in self.unit.typedefs and variable is None and is_name(word):
+            if (variable and not context.owns(variable) and word not in lowering.borrowed) or (word in self.unit.typedefs and variable is None and is_name(word)):
                 free.add(word)
         return Site(
             function=for_display(self.function.name),
@@ -200,5 +228,7 @@ class Loops:
             address_type=self.program.address_type(context.start),
             taken=self.program.names,
             free=frozenset(free),
-            comments=tuple(lowering.templates.comment(*found) for found in source.comments_between(first, end)),
+            comments=tuple(
+                lowering.templates.comment(*found) for found in source.comments_between(first, end)
+            ),
         )

@@ -59,13 +59,17 @@ class Lowering:
         except NotAffine as why:
             context.meanings = saved[0]
             del context.obligations[saved[1] :], context.loads[saved[2] :], context.notes[saved[3] :]
-            remedy = "a loop `for (i = a; i < b; i += c)` with fixed bounds can also be moved, tiled and jammed"
+            remedy = (
+                "a loop `for (i = a; i < b; i += c)` with fixed bounds can also be moved, tiled and jammed"
+            )
             context.note(node, f"loop {self.labels[node]} can only be unrolled: {why}", remedy)
             effects = Effects(self.values)
             effects.statement(node)
             irregular = self._irregular(node, for_display(str(why)))
             touched, operations = tuple(effects.accesses), tuple(effects.operations)
-            return replace(irregular, header=replace(irregular.header, accesses=touched, operations=operations))
+            return replace(
+                irregular, header=replace(irregular.header, accesses=touched, operations=operations)
+            )
         finally:
             context.meanings = saved[0]
 
@@ -87,7 +91,11 @@ class Lowering:
         opening = position, self.syntax.header(node)[1]
         span = self._whole(*opening)
         # Under a condition, the header's own arithmetic may not be done where the original skipped it.
-        text = self.templates.text(node, opening, span) if context.certain and (outside or declared_here) else None
+        text = (
+            self.templates.text(node, opening, span)
+            if context.certain and (outside or declared_here)
+            else None
+        )
         certain = context.certain and ("uncertain", position) not in context.demoted
         if certain:
             self.certain_loops.append((("uncertain", position), (*context.ranges, header.range)))
@@ -108,7 +116,9 @@ class Lowering:
         skips = {self._skip(item) for item in items(loop.stmt) if self._written_out(loop.stmt)}
         for jump in self._jumps(loop.stmt, True):
             if jump not in skips:
-                raise NotAffine(f"the `{type(jump).__name__.lower()}` on line {self.syntax.line(jump)} cuts it short")
+                raise NotAffine(
+                    f"the `{type(jump).__name__.lower()}` on line {self.syntax.line(jump)} cuts it short"
+                )
 
     def _jumps(self, node: AST, breaks: bool, continues: bool = True) -> Iterator[AST]:
         """The jumps that leave a statement."""
@@ -118,7 +128,9 @@ class Lowering:
             return
         inner = isinstance(node, LOOPS)
         for child in node:
-            yield from self._jumps(child, breaks and not inner and not isinstance(node, c_ast.Switch), continues and not inner)
+            yield from self._jumps(
+                child, breaks and not inner and not isinstance(node, c_ast.Switch), continues and not inner
+            )
 
     def _skip(self, item: AST) -> AST:
         """The `continue` of a plain `if (...) continue;`."""
@@ -130,12 +142,18 @@ class Lowering:
     def _written_out(self, node: AST) -> bool:
         """Its first token is the user's own, and in no macro call."""
         position = self.syntax.position(node) if node.coord else None
-        return position is None or self.origins.calls[position] == (self.origins.of[position].low,) * 2 and self.origins.of[position].direct
+        return (
+            position is None
+            or (self.origins.calls[position] == (self.origins.of[position].low,) * 2
+            and self.origins.of[position].direct)
+        )
 
     def _note_exit(self, node: AST, variable: Variable, header: Header) -> None:
         """An iterator that is read after the nest gets its final value back, where that is known."""
         context = self.context
-        fixed = all(symbol.role == "parameter" for r in (*context.ranges, header.range) for symbol in r.symbols)
+        fixed = all(
+            symbol.role == "parameter" for r in (*context.ranges, header.range) for symbol in r.symbols
+        )
         sure = context.certain and ("uncertain", self.syntax.position(node)) not in context.demoted
         known = fixed and sure and not context.owns(variable) and variable not in self._privatised
         self.exits[variable] = header.range.var, header.final if known else None
@@ -145,7 +163,9 @@ class Lowering:
         """Scalars that each iteration assigns before use become the body's own, wherever they are declared."""
         first, last = self.syntax.header(loop)[1], self.syntax.end(loop)
         self._privatised = set(self._privatised)
-        for variable in sorted(self.context.modified, key=lambda variable: (variable.position, variable.name)):
+        for variable in sorted(
+            self.context.modified, key=lambda variable: (variable.position, variable.name)
+        ):
             scalar = variable.type.kind in ("int", "float", "pointer") and variable.type.spellable
             if scalar and variable.position < first and within(variable.writes, first, last):
                 if self.liveness.private_to(loop, variable):
@@ -197,7 +217,9 @@ class Lowering:
             if any(isinstance(node, c_ast.Decl | c_ast.Typedef) for node in group.nodes):
                 if not self._simple_declaration(group):
                     if any(self._skip(rest.nodes[0]) for rest in groups[at:]):
-                        raise Refusal(self.function.unit.line(group.start), "this declaration is not understood")
+                        raise Refusal(
+                            self.function.unit.line(group.start), "this declaration is not understood"
+                        )
                     rest = Group([node for g in groups[at:] for node in g.nodes], group.start, groups[-1].end)
                     return (*nodes, self._statement(rest, braced=True))
                 nodes += [done for node in group.nodes if (done := self._declaration(node, group))]
@@ -226,7 +248,10 @@ class Lowering:
             return (self.loop(node),)
         test = self._test(node, negated=False)
         arms = []
-        for arm, start in ((node.iftrue, self.syntax.header(node)[1] + 1), (node.iffalse, self.syntax.end(node.iftrue) + 2)):
+        for arm, start in (
+            (node.iftrue, self.syntax.header(node)[1] + 1),
+            (node.iffalse, self.syntax.end(node.iftrue) + 2),
+        ):
             with self.context.under(self.values.implied(node.cond, arm is node.iftrue)):
                 arms.append(self._body(arm, start) if arm is not None else ())
         return (Branch(test, *arms),)
@@ -235,11 +260,20 @@ class Lowering:
         effects = Effects(self.values)
         effects.value(node.cond)
         opening, closing = self.syntax.header(node)
-        text = self.templates.text(node, (opening, closing), self._whole(opening, closing), effects.references)
+        text = self.templates.text(
+            node, (opening, closing), self._whole(opening, closing), effects.references
+        )
         if negated:
             text = Text(("(!", *text.pieces, ")"), text.hidden)
         comments = self.templates.comments(self.origins.calls[opening - 1][0], None)
-        return Statement(self.syntax.line(node), text, tuple(effects.accesses), None, ("select", *effects.operations), comments)
+        return Statement(
+            self.syntax.line(node),
+            text,
+            tuple(effects.accesses),
+            None,
+            ("select", *effects.operations),
+            comments,
+        )
 
     def _statement(self, group: Group, braced: bool = False, analysed: bool = True) -> Statement:
         effects = Effects(self.values)
@@ -255,7 +289,10 @@ class Lowering:
 
     def _simple_declaration(self, group: Group) -> bool:
         """Whether each variable can be declared again from its type alone."""
-        if within(self.syntax.annotated, group.start, group.end) or (group.start, group.end) in self.function.local_types:
+        if (
+            within(self.syntax.annotated, group.start, group.end)
+            or (group.start, group.end) in self.function.local_types
+        ):
             return False
         if self.origins.calls[group.start - 1][1] + 1 != self.origins.calls[group.start][0]:
             return False
@@ -295,7 +332,9 @@ class Lowering:
         write = Access(local_base(symbol), (), True, symbol.type, symbol.name, self.context.conditions)
         comments = self.templates.comments(*self._whole(group.start, group.end))
         line = self.function.unit.line(tokens[0])
-        return Statement(line, text, (*effects.accesses, write), Local(symbol), tuple(effects.operations), comments)
+        return Statement(
+            line, text, (*effects.accesses, write), Local(symbol), tuple(effects.operations), comments
+        )
 
     def _assigned_temporary(self, node: AST, body: AST) -> bool:
         """`k = i * n + j;` where that is the body's only assignment to a variable of its own."""
@@ -309,7 +348,12 @@ class Lowering:
         tokens = list(self.syntax.bracketings(node.rvalue))[-1]
         alone = len(within(variable.writes, first, last)) == 1 and not within(uses, first, tokens[1])[1:]
         uninitialised = variable.position < first or variable.declaration.init is None
-        return alone and uninitialised and self._written_out(node.lvalue) and self._temporary(variable, node.rvalue, tokens)
+        return (
+            alone
+            and uninitialised
+            and self._written_out(node.lvalue)
+            and self._temporary(variable, node.rvalue, tokens)
+        )
 
     def _temporary(self, variable: Variable, initialiser: AST, tokens: tuple[int, int]) -> bool:
         span = self.origins.whole(*tokens)
@@ -332,9 +376,15 @@ class Lowering:
         body: list[Statement | IrregularLoop] = []
         for group in self._groups(node.stmt, opening[1] + 1):
             first = group.nodes[0]
-            if len(group.nodes) == 1 and isinstance(first, c_ast.For | c_ast.While) and self._structured(first, group):
+            if (
+                len(group.nodes) == 1
+                and isinstance(first, c_ast.For | c_ast.While)
+                and self._structured(first, group)
+            ):
                 self._refuse_vanished(group.start)
-                body.append(self._irregular(first, f"it is inside loop {self.labels[node]}, which is not affine"))
+                body.append(
+                    self._irregular(first, f"it is inside loop {self.labels[node]}, which is not affine")
+                )
             else:
                 body.append(self._statement(group, analysed=False))
         parts: list[Text | None] = []
@@ -348,4 +398,6 @@ class Lowering:
         if any(isinstance(jump, c_ast.Continue) for jump in self._jumps(node.stmt, False)):
             fixed = "a `continue` would skip the copies after it"
         header = Statement(self.syntax.line(node), text, (), comments=comments)
-        return IrregularLoop(self.labels[node], header.line, why, header, tuple(body), parts[0], parts[1], fixed)
+        return IrregularLoop(
+            self.labels[node], header.line, why, header, tuple(body), parts[0], parts[1], fixed
+        )

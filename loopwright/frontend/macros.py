@@ -15,7 +15,17 @@ from loopwright.frontend.source import is_name, tokenize
 ANYTHING = "\0"  # a token whose spelling only the compiler knows
 _DYNAMIC = frozenset(
     f"__{name}__"
-    for name in ("LINE", "FILE", "COUNTER", "DATE", "TIME", "TIMESTAMP", "BASE_FILE", "FILE_NAME", "INCLUDE_LEVEL")
+    for name in (
+        "LINE",
+        "FILE",
+        "COUNTER",
+        "DATE",
+        "TIME",
+        "TIMESTAMP",
+        "BASE_FILE",
+        "FILE_NAME",
+        "INCLUDE_LEVEL",
+    )
 )
 _DEFINITION = re.compile(r"#define ([^ (]+)(?:\(([^)]*)\))?(.*)")
 

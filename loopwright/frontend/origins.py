@@ -89,10 +89,14 @@ class Origins:
     def macro(self, start: int, end: int) -> str | None:
         """The outermost object-like macro that expands to just these tokens."""
         token = self.of.get(start)
-        return next((use.name for use in token.uses if use.length == end - start + 1), None) if token else None
+        return (
+            next((use.name for use in token.uses if use.length == end - start + 1), None) if token else None
+        )
 
     def has_comment(self, low: int, high: int) -> bool:
-        return low < high and bool(self.source.comments_between(self.source.starts[low], self.source.starts[high]))
+        return low < high and bool(
+            self.source.comments_between(self.source.starts[low], self.source.starts[high])
+        )
 
     def written(self, low: int, high: int) -> str:
         return self.source.text[self.source.starts[low] : self.source.end(high)]

@@ -26,8 +26,12 @@ _KEPT_PRAGMAS = ("pack", "GCC optimize", "GCC target", "GCC push_options", "GCC 
 def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
     function, unit = loops.function, loops.unit
     start, end = loops.syntax.position(loop), loops.syntax.end(loop)
-    if within([first for first, _ in loops.syntax.unread], start, end) or ASSEMBLY & set(unit.tokens[start:end]):
-        raise Refusal(nest.site.line, "it holds a statement that is not understood, so it cannot be run by itself")
+    if within([first for first, _ in loops.syntax.unread], start, end) or ASSEMBLY & set(
+        unit.tokens[start:end]
+    ):
+        raise Refusal(
+            nest.site.line, "it holds a statement that is not understood, so it cannot be run by itself"
+        )
     variables = _free_variables(loops, loop, nest)
     local_types = [span for span in function.local_types if span[1] < start and _in_scope(loops, span, start)]
     jumps = [node for node in descendants(loop) if isinstance(node, c_ast.Return | c_ast.Goto)]
@@ -54,7 +58,9 @@ def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
     ]
     return Outline(
         prelude=prelude,
-        local_types="\n".join(unit.text(*span) for span in local_types if _only_types(loops, span, variables)),
+        local_types="\n".join(
+            unit.text(*span) for span in local_types if _only_types(loops, span, variables)
+        ),
         macros="\n".join(f"#undef {_macro_name(m.definition)}\n{m.definition}" for m in macros),
         attributes=" ".join(attributes),
         live_ins=tuple(live_ins),
@@ -97,17 +103,27 @@ def _free_variables(loops: Loops, loop: AST, nest: Nest) -> list[Variable]:
     found: set[Variable] = set()
     while named:
         variable = named.pop()
-        if variable is None or variable in found or variable.storage not in ("auto", "parameter", "static", "global"):
+        if (
+            variable is None
+            or variable in found
+            or variable.storage not in ("auto", "parameter", "static", "global")
+        ):
             continue
         if variable.storage != "global" and variable.position >= start:
             continue
         found.add(variable)
         if variable.storage != "global" and not variable.type.spellable:
-            reason = f"the type of `{for_display(variable.name)}` has no name, so the nest cannot be run by itself"
+            reason = (
+                f"the type of `{for_display(variable.name)}` has no name, so the nest cannot be run by itself"
+            )
             raise Refusal(nest.site.line, reason, "give it a typedef")
         for word in _length_words(variable.type) if variable.automatic else ():
             size = function.visible(word, loop, variable.position)
-            if size and size.automatic and within(size.writes, variable.position, loops.syntax.end(function.node.body)):
+            if (
+                size
+                and size.automatic
+                and within(size.writes, variable.position, loops.syntax.end(function.node.body))
+            ):
                 raise Refusal(nest.site.line, f"`{word}` changes after it gave `{variable.name}` its length")
             named.append(size)
     return sorted(found, key=lambda variable: (variable.position, variable.name))
@@ -128,7 +144,11 @@ def _live_in(loops: Loops, loop: AST, variable: Variable) -> LiveIn:
     assigned = bool(within(variable.writes, start, end))
     result = assigned and loops.liveness.live_after(loop, variable)
     fate = loops.liveness.fate(loop, variable)
-    unset = variable.storage == "auto" and variable.declaration.init is None and not within(variable.writes, 0, start)
+    unset = (
+        variable.storage == "auto"
+        and variable.declaration.init is None
+        and not within(variable.writes, 0, start)
+    )
     read = not assigned or fate is Fate.READ or (result and fate is Fate.OPEN and not unset)
     return LiveIn(variable.name, ctype, "value", read, result, initial)
 
@@ -142,19 +162,30 @@ def _prelude(loops: Loops, needed: list[Declaration], loop: AST, line: int) -> t
     parts: list[tuple[int, str]] = [
         (at, unit.tokens[at])
         for at in unit.pragmas
-        if at < loops.function.declaration.start and " ".join(unit.tokens[at].split()[1:]).startswith(_KEPT_PRAGMAS)
+        if at < loops.function.declaration.start
+        and " ".join(unit.tokens[at].split()[1:]).startswith(_KEPT_PRAGMAS)
     ]
     objects: dict[str, Variable] = {}
     called = unit.mentioned(loops.syntax.position(loop), loops.syntax.end(loop))
-    called = {name for name in called if any(v.name == name and v.storage == "function" for v in loops.function.variables.values())}
+    called = {
+        name
+        for name in called
+        if any(v.name == name and v.storage == "function" for v in loops.function.variables.values())
+    }
     called = called.union(*(unit.mentioned(d.body, d.end) for d in needed if d.body is not None))
     for declaration in needed:
-        declared = [] if declaration.typedef else [found for name in declaration.names if (found := scope.find(name))]
+        declared = (
+            []
+            if declaration.typedef
+            else [found for name in declaration.names if (found := scope.find(name))]
+        )
         for variable in declared:
             name = variable.name
             external = variable.storage == "function" and unit.definition(name) is None
             if external and name in called and library_name(name) not in PURE | _REPLAYABLE:
-                reason = f"it calls `{name}`, whose effects cannot be replayed, so it cannot be timed by itself"
+                reason = (
+                    f"it calls `{name}`, whose effects cannot be replayed, so it cannot be timed by itself"
+                )
                 raise Refusal(line, reason, "move the call out of the loop")
         data = [variable for variable in declared if variable.storage == "global"]
         if not data or all(_constant_table(unit, variable) for variable in data):

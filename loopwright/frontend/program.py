@@ -79,5 +79,11 @@ class Program:
     def names(self) -> frozenset[str]:
         """Every name that means something somewhere in the file."""
         in_directives = (word for directive in self.source.directives for word in directive.words)
-        words = {*self.source.tokens, *in_directives, *self.unit.declaring, *self.unit.macros.history, *KEYWORDS}
+        words = {
+            *self.source.tokens,
+            *in_directives,
+            *self.unit.declaring,
+            *self.unit.macros.history,
+            *KEYWORDS,
+        }
         return frozenset(filter(is_name, words))

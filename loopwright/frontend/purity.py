@@ -15,7 +15,9 @@ csqrt isnan isinf signbit huge_val inf nan"""
 _OTHERS = """abs labs llabs expect isfinite isinf_sign isnormal fpclassify isgreater isgreaterequal isless
 islessequal islessgreater isunordered popcount popcountl popcountll clz clzl clzll ctz ctzl ctzll parity
 bswap16 bswap32 bswap64 tgmath"""
-PURE = frozenset({f"{name}{suffix}" for name in _MATH.split() for suffix in ("", "f", "l")} | {*_OTHERS.split()})
+PURE = frozenset(
+    {f"{name}{suffix}" for name in _MATH.split() for suffix in ("", "f", "l")} | {*_OTHERS.split()}
+)
 # What compilers do in an instruction or two, and can vectorise.
 CHEAP = frozenset({"abs", "labs", "fabs", "fabsf", "expect", "fma", "fmaf", "copysign", "copysignf"})
 

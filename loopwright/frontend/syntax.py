@@ -55,7 +55,9 @@ class Syntax:
             text = "\n".join(standard.tokens)
             escaped = not text.isascii() or "$" in text
             if escaped:
-                text = "\n".join('""' if t[-1] == '"' else t if t[-1] == "'" else _escape(t) for t in standard.tokens)
+                text = "\n".join(
+                    '""' if t[-1] == '"' else t if t[-1] == "'" else _escape(t) for t in standard.tokens
+                )
             try:
                 tree = c_parser.CParser().parse(preamble + text)
             except c_parser.ParseError as error:
@@ -68,7 +70,9 @@ class Syntax:
                 if escaped:
                     _unescape(tree)
                 return list(tree.ext)
-        raise Refusal(line, f"the parser does not know this form of C, near `{token}`", "write it in standard C")
+        raise Refusal(
+            line, f"the parser does not know this form of C, near `{token}`", "write it in standard C"
+        )
 
     def _blank_statement(self, standard: Standard, at: int) -> bool:
         """Swaps the statement around a token for an unknown call, so that it costs only its own loop."""
@@ -173,7 +177,9 @@ class Syntax:
                 return _index(node), partner[_index(node)]
         # `sizeof(type)`, `_Generic(...)` and compound literals.
         first = _index(node)
-        return first, partner[self._scan(first, ("{",)) if isinstance(node, c_ast.CompoundLiteral) else first + 1]
+        return first, partner[
+            self._scan(first, ("{",)) if isinstance(node, c_ast.CompoundLiteral) else first + 1
+        ]
 
     def _end(self, node: AST) -> int:
         if node not in self._ends:

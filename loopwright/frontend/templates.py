@@ -18,7 +18,11 @@ class Templates:
         self.unreachable: set[object] = set()  # temporaries that macros use, which must stay variables
 
     def text(
-        self, node: AST, tokens: tuple[int, int], span: tuple[int, int], references: Collection[tuple[int, int]] = ()
+        self,
+        node: AST,
+        tokens: tuple[int, int],
+        span: tuple[int, int],
+        references: Collection[tuple[int, int]] = (),
     ) -> Text:
         """The source tokens `span`, which expand to the preprocessed `tokens`, somewhere in `node`."""
         holes, hidden = self._holes(node, tokens, span)
@@ -28,7 +32,9 @@ class Templates:
             pieces: list[str | Hole] = []
             done, at = self.source.starts[low], low
             while at <= high:
-                ends = [b for a, b in references if a == at and (b < high or (b == high and (whole or a > low)))]
+                ends = [
+                    b for a, b in references if a == at and (b < high or (b == high and (whole or a > low)))
+                ]
                 last = max(ends, default=at)
                 hole = Reference((at, last), build(at, last, False)) if ends else holes.get(at)
                 if hole is not None:

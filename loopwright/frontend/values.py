@@ -152,12 +152,17 @@ class Values:
             return None
         ctype = self.function.type_of(node).writable()
         value = estimate(node, self._enumerator)
-        lvalue = self.function.unit.text(*self.syntax.extent(node)) if value is None and _lvalue(node) else None
-        return Value(Poly.of(Symbol(text, text, ctype, "parameter", lvalue=lvalue, value=value)), ctype)
+        lvalue = (
+            self.function.unit.text(*self.syntax.extent(node)) if value is None and _lvalue(node) else None
+        )
+        symbol = Symbol(text, text, ctype, "parameter", lvalue=lvalue, value=value)
+        return Value(Poly.of(self.context.parameters.setdefault(text, symbol)), ctype)
 
     def _enumerator(self, name: AST) -> int | None:
         variable = self.function.variables.get(name)
-        return variable.value if variable and (variable.storage == "constant" or variable.type.const) else None
+        return (
+            variable.value if variable and (variable.storage == "constant" or variable.type.const) else None
+        )
 
     def _invariant_text(self, node: AST, macro: str | None) -> str | None:
         """The text of an expression whose value the nest does not change, and that a guard may evaluate."""
@@ -305,7 +310,9 @@ class Values:
         if text is None or not _sized(ctype.element):
             return ANYWHERE
         variable = self.function.variables.get(node)
-        parameter = bool(variable and variable.storage == "parameter" and variable.private and not variable.writes)
+        parameter = bool(
+            variable and variable.storage == "parameter" and variable.private and not variable.writes
+        )
         key = self.function.unit.text(*self.syntax.extent(node))
         assignable = _lvalue(node) and self.function.type_of(node).kind == "pointer"
         return Place(Base("pointer", key, text, ctype, parameter=parameter, assignable=assignable), (ZERO,))
@@ -363,7 +370,9 @@ class Values:
         if left is None or right is None:
             return None
         gap = right - left
-        return {"<": (gap - 1,), "<=": (gap,), ">": (-gap - 1,), ">=": (-gap,), "==": (gap, -gap)}.get(operator)
+        return {"<": (gap - 1,), "<=": (gap,), ">": (-gap - 1,), ">=": (-gap,), "==": (gap, -gap)}.get(
+            operator
+        )
 
 
 def _lvalue(node: AST) -> bool:
@@ -381,4 +390,8 @@ def _same_elements(left: CType, right: CType) -> bool:
 
 def _sized(ctype: CType) -> bool:
     incomplete = ctype.kind in ("struct", "union") and not ctype.fields
-    return not incomplete and ctype.kind not in ("void", "function") and (ctype.kind != "array" or bool(ctype.length))
+    return (
+        not incomplete
+        and ctype.kind not in ("void", "function")
+        and (ctype.kind != "array" or bool(ctype.length))
+    )

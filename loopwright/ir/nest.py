@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from loopwright.ir.memory import Access, Base, Extent
@@ -9,7 +10,7 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.text import Comment, Local, Text
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Range:
     """`var` starts at `first` and moves by `step` for as long as it has not passed `last`."""
 
@@ -30,16 +31,33 @@ class Range:
     def high(self) -> Poly:
         return self.last if self.step > 0 else self.first
 
-    @property
+    @cached_property
+    def key(self) -> str:
+        return f"{self.var.key}={self.first.key}..{self.last.key}/{self.step}"
+
+    @cached_property
+    def gaps(self) -> tuple[Poly, ...]:
+        """Each is at least zero within the range."""
+        return (*(-self.low + self.var).alternatives("min"), *(self.high - self.var).alternatives("min"))
+
+    @cached_property
+    def travelled(self) -> Poly:
+        return -self.first + self.var
+
+    @cached_property
+    def span(self) -> Poly:
+        return self.high - self.low
+
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return self.first.symbols | self.last.symbols
 
     @property
     def trips(self) -> int | None:
-        span = (self.high - self.low).constant
+        span = self.span.constant
         return None if span is None else max(0, span // abs(self.step) + 1)
 
-    @property
+    @cached_property
     def most_trips(self) -> int | None:
         """A constant that the number of iterations cannot exceed, as in a tile."""
         lows, highs = self.low.alternatives("max"), self.high.alternatives("min")
@@ -115,7 +133,9 @@ class Assumptions:
     apart: tuple[tuple[Extent, Extent], ...] = ()  # an extent paired with itself: its rows are apart
     may_alias: frozenset[tuple[Base, Base]] = frozenset()  # neither proved nor guarded to be apart
     # For making up inputs, worked out on demand: every extent that is known, and what real sizes would meet.
-    shapes: Callable[[], tuple[tuple[Extent, ...], tuple[Poly, ...]]] = field(default=lambda: ((), ()), compare=False)
+    shapes: Callable[[], tuple[tuple[Extent, ...], tuple[Poly, ...]]] = field(
+        default=lambda: ((), ()), compare=False
+    )
     always_apart: bool = False  # a bound or subscript is loaded from memory that `apart` protects
     always_entry: bool = False  # a bound is more than a name, so it may be evaluated only where it was
     # Answers about this nest, which every rewrite of it shares.

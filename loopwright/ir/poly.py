@@ -11,9 +11,12 @@ Role = Literal["iterator", "parameter", "local"]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Symbol:
-    """A loop's counter, a value that the nest does not change, or a variable private to a loop body."""
+    """A loop's counter, a value that the nest does not change, or a variable private to a loop body.
 
-    key: str  # its identity within a nest
+    Symbols are compared by identity, which is much quicker; whoever makes them makes one for each key.
+    """
+
+    key: str  # unique within a nest
     name: str  # for a parameter, any C expression that needs no brackets
     type: CType
     role: Role
@@ -21,12 +24,6 @@ class Symbol:
     generated: bool = False  # a step made it, so `name` is only a suggestion
     lvalue: str | None = None  # the variable or field that a parameter is, with macros expanded
     value: int | None = None  # a macro's value in this build; never assumed without a guard
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Symbol) and self.key == other.key
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +54,11 @@ class Poly:
 
     __slots__ = ("_key", "_symbols", "terms")
 
-    def __init__(self, terms: Mapping[Monomial, int]) -> None:
-        kept = [item for item in terms.items() if item[1]]
-        if len(kept) > 1:
-            kept.sort(key=lambda item: _order(item[0]))
-        self.terms: dict[Monomial, int] = dict(kept)
+    def __init__(self, terms: Mapping[Monomial, int], ordered: bool = False) -> None:
+        monomials = terms if ordered or len(terms) == 1 else sorted(terms, key=_order)
+        self.terms: dict[Monomial, int] = {
+            monomial: terms[monomial] for monomial in monomials if terms[monomial]
+        }
         self._key: str | None = None
         self._symbols: frozenset[Symbol] | None = None
 
@@ -87,20 +84,26 @@ class Poly:
         return f"Poly({self.key or 0})"
 
     def __add__(self, other: "Poly | Atom | int") -> "Poly":
+        return self._plus(other, 1)
+
+    def _plus(self, other: "Poly | Atom | int", sign: int) -> "Poly":
         terms = dict(self.terms)
+        if isinstance(other, int):
+            terms[()] = terms.get((), 0) + sign * other
+            return Poly(terms, ordered=True)
         for monomial, factor in Poly.of(other).terms.items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return Poly(terms)
+            terms[monomial] = terms.get(monomial, 0) + sign * factor
+        return Poly(terms, ordered=len(terms) == len(self.terms))
 
     def __neg__(self) -> "Poly":
         return self * -1
 
     def __sub__(self, other: "Poly | Atom | int") -> "Poly":
-        return self + (-other if isinstance(other, int) else -Poly.of(other))
+        return self._plus(other, -1)
 
     def __mul__(self, other: "Poly | Atom | int") -> "Poly":
         if isinstance(other, int):
-            return Poly({monomial: factor * other for monomial, factor in self.terms.items()})
+            return Poly({monomial: factor * other for monomial, factor in self.terms.items()}, ordered=True)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in Poly.of(other).terms.items():
@@ -111,6 +114,14 @@ class Poly:
     @property
     def offset(self) -> int:
         return self.terms.get((), 0)
+
+    @property
+    def shape(self) -> str:
+        """The key of all but the constant."""
+        return self.key.rpartition("+")[0] if () in self.terms else self.key
+
+    def differs_by_constant(self, other: "Poly") -> bool:
+        return self.offset != other.offset and self.shape == other.shape
 
     @property
     def constant(self) -> int | None:
@@ -160,6 +171,8 @@ class Poly:
     def substitute(self, values: "Mapping[Symbol, Poly]") -> "Poly":
         if self.symbols.isdisjoint(values):
             return self
+        if isinstance(symbol := self.atom, Symbol):
+            return values[symbol]
         total = ZERO
         for monomial, factor in self.terms.items():
             product = Poly.of(factor)
@@ -202,7 +215,7 @@ def symbols_of(atom: Atom) -> Iterable[Symbol]:
 
 
 def is_invariant(atom: Atom) -> bool:
-    return all(symbol.role == "parameter" for symbol in symbols_of(atom))
+    return atom.role == "parameter" if isinstance(atom, Symbol) else all(o.invariant for o in atom.operands)
 
 
 def truncated(dividend: int, divisor: int) -> int:

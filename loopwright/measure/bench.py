@@ -12,7 +12,7 @@ from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Outline
 from loopwright.measure import statistics, units
 from loopwright.measure.harness import Harness, Input, RunFailed
-from loopwright.measure.toolchain import BuildFailed, Library, OutOfTime, Toolchain
+from loopwright.measure.toolchain import Build, BuildFailed, Library, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
 
 TOLERANCES = {"f": 1e-4, "d": 1e-10}
@@ -46,26 +46,32 @@ class _Entrant:
     failure: Verdict | None = None
 
 
-def originals(toolchain: Toolchain, nest: Nest, outline: Outline, deadline: float, name: str | None) -> dict[str, Library]:
-    source = units.nest_unit(outline, nest.site.text)
-    timed = toolchain.library(source, "timed", deadline, name)
-    return {"exact": toolchain.library(source, "exact", deadline) if _floating(nest) else timed, "timed": timed}
+def original(
+    toolchain: Toolchain, nest: Nest, outline: Outline, deadline: float, name: str | None = None
+) -> Library:
+    return toolchain.library(units.nest_unit(outline, nest.site.text), "timed", deadline, name)
 
 
 def _floating(nest: Nest) -> bool:
     """Whether the exact build can differ from the timed one."""
-    return any(op in ("float", "inline", "call") for leaf in tree.leaves(nest.body) for op in leaf.statement.operations)
+    return any(
+        op in ("float", "inline", "call")
+        for leaf in tree.leaves(nest.body)
+        for op in leaf.statement.operations
+    )
 
 
 def _kinds(nest: Nest, outline: Outline) -> str:
     """The kinds of number that the nest leaves behind, as the harness names them."""
-    written = [a.type for a in tree.accesses(nest.body) if a.writes and a.base.kind != "local" and not a.barrier]
+    written = [
+        a.type for a in tree.accesses(nest.body) if a.writes and a.base.kind != "local" and not a.barrier
+    ]
     pending, kinds = written + [live_in.type for live_in in outline.live_ins if live_in.result], set()
     while pending:
         ctype = pending.pop().innermost
         pending += ctype.fields.values()
         if ctype.kind == "float":
-            kinds.add("f" if ctype.size == 4 else "d")  # noqa: PLR2004
+            kinds.add("f" if ctype.size == 4 else "d")
         elif ctype.kind == "opaque":
             kinds |= {"f", "d"}
         elif not ctype.fields:
@@ -74,12 +80,31 @@ def _kinds(nest: Nest, outline: Outline) -> str:
 
 
 class Bench:
-    def __init__(self, toolchain: Toolchain, nest: Nest, outline: Outline, built: dict[str, Library]) -> None:
-        self._toolchain, self._outline, self._originals = toolchain, outline, built
+    """Every variant is checked exactly on random inputs, and within a tolerance on the real ones. A winner is also
+    built exactly at the user's own flags, and checked on the real inputs."""
+
+    def __init__(
+        self, toolchain: Toolchain, nest: Nest, outline: Outline, timed: Library | None, deadline: float
+    ) -> None:
+        self._toolchain, self._outline = toolchain, outline
         self._kinds = _kinds(nest, outline)
-        self._two_builds = built["exact"] is not built["timed"]
+        self._two_builds = _floating(nest)
+        source = units.nest_unit(outline, nest.site.text)
+        builds: list[Build] = ["exact", "quick"] if self._two_builds else []
+        builds += [] if timed else ["timed"]
+        built = dict(
+            zip(
+                builds,
+                toolchain.together([partial(toolchain.library, source, b, deadline) for b in builds]),
+                strict=True,
+            )
+        )
+        timed = timed or built["timed"]
+        self._originals = {"exact": built.get("exact", timed), "timed": timed}
+        self._quick = built.get("quick", timed)
         self.real: list[Harness] = []
         self.random: list[Harness] = []
+        self.build_seconds = 0.0  # for one variant of the last batch
         self.seconds = 0.0  # of the original, for one call on average
         self._tolerance = max((TOLERANCES[kind] for kind in self._kinds if kind in TOLERANCES), default=0.0)
         self._entrants: dict[str, _Entrant] = {}  # by their text
@@ -102,7 +127,7 @@ class Bench:
     def also_check(self, inputs: Sequence[Input], deadline: float, patience: float) -> None:
         """Leaves out those on which the original itself fails."""
         for given in inputs:
-            harness = Harness(self._toolchain, given, {"exact": self._originals["exact"]})
+            harness = Harness(self._toolchain, given, {"exact": self._quick})
             try:
                 harness.start(deadline, patience)
                 self.random.append(harness)
@@ -120,9 +145,12 @@ class Bench:
 
     def measure(self, variants: Sequence[Variant], deadline: float) -> list[Verdict | None]:
         """None for a variant that there was no time for."""
-        builds = ("timed", "exact") if self._two_builds else ("timed",)
-        tasks = [partial(self._build, variant, build, deadline) for variant in variants for build in builds]
+        building = deadline - SCREENING.least * self.round_seconds
+        builds: tuple[Build, ...] = ("timed", "quick") if self._two_builds else ("timed",)
+        tasks = [partial(self._build, variant, build, building) for variant in variants for build in builds]
+        started = time.monotonic()
         built = self._toolchain.together(tasks)
+        self.build_seconds = (time.monotonic() - started) / max(len(variants), 1)
         verdicts: list[Verdict | None] = []
         waiting: dict[str, _Entrant] = {}
         for at, variant in enumerate(variants):
@@ -135,24 +163,46 @@ class Bench:
             elif failed := next((failure for failure in (timed, exact) if isinstance(failure, str)), None):
                 verdict = Verdict("compile_error", detail=failed)
             verdicts.append(verdict)
-        for entrant, raced in zip(waiting.values(), self._race(list(waiting.values()), SCREENING, deadline), strict=True):
+        for entrant, raced in zip(
+            waiting.values(), self._race(list(waiting.values()), SCREENING, deadline), strict=True
+        ):
             if raced is not None:
                 self._verdicts[entrant.timed.digest] = raced
                 self._best = max(self._best, raced.interval[0] if raced.interval else 0)
         entrants = (self._entrants.get(variant.text) for variant in variants)
-        return [verdict or (entrant and self._verdicts.get(entrant.timed.digest)) for verdict, entrant in zip(verdicts, entrants, strict=True)]
+        return [
+            verdict or (entrant and self._verdicts.get(entrant.timed.digest))
+            for verdict, entrant in zip(verdicts, entrants, strict=True)
+        ]
 
     def retime(self, variants: Sequence[Variant], rounds: Rounds, deadline: float) -> list[Verdict | None]:
         """Fresh samples of variants that have been measured, building first any that this bench has not seen."""
         if unseen := [variant for variant in variants if variant.text not in self._entrants]:
             self.measure(unseen, deadline)
         known = [self._entrants.get(variant.text) for variant in variants]
-        raced = iter(self._race([_Entrant(e.timed, e.error) for e in known if e], rounds, deadline, dropping=False))
+        raced = iter(
+            self._race([_Entrant(e.timed, e.error) for e in known if e], rounds, deadline, dropping=False)
+        )
         return [entrant and next(raced) for entrant in known]
 
-    def _build(self, variant: Variant, build: str, deadline: float) -> Library | str | None:
+    def verify(self, variant: Variant, deadline: float) -> Verdict | None:
+        """The exact check at the user's own flags, on the real inputs. None where it passes."""
+        if not self._two_builds:
+            return None
         try:
-            return self._toolchain.library(units.nest_unit(self._outline, variant.text), build, deadline)  # type: ignore[arg-type]
+            library = self._toolchain.library(units.nest_unit(self._outline, variant.text), "exact", deadline)
+            return next(
+                filter(None, (self._exactly(harness, variant, library, deadline) for harness in self.real)),
+                None,
+            )
+        except BuildFailed as failure:
+            return Verdict("compile_error", detail=str(failure))
+        except RunFailed as failure:
+            return Verdict(failure.status, detail=failure.detail)
+
+    def _build(self, variant: Variant, build: Build, deadline: float) -> Library | str | None:
+        try:
+            return self._toolchain.library(units.nest_unit(self._outline, variant.text), build, deadline)
         except BuildFailed as failure:
             return str(failure)
         except OutOfTime:
@@ -166,21 +216,22 @@ class Bench:
             for harness in self.random:
                 if verdict := self._exactly(harness, variant, exact, deadline):
                     return verdict
-            errors, seconds = [], []
+            errors = []
             for harness in self.real:
                 limit = _HOPELESS * harness.seconds["timed"] + 0.05
                 checked = harness.check(timed, "timed", self._kinds, limit, deadline)
                 if checked is None:
                     detail = f"stopped after {_HOPELESS:g} times the original's time"
                     return Verdict("slower", harness.seconds["timed"] / limit, detail=detail)
-                seconds.append(checked[0])
                 errors.append(checked[1])
-                both = self._two_builds and (seconds[-1] < limit / 2 or errors[-1] > self._tolerance)
-                verdict = self._exactly(harness, variant, exact, deadline) if both else None
-                if verdict or (errors[-1] and not self._two_builds):
-                    return verdict or _wrong(harness)
+                if errors[-1] and not self._two_builds:
+                    return _wrong(harness)
                 if errors[-1] > self._tolerance and errors[-1] > self._allowance(harness, deadline):
-                    detail = "at these flags, fused multiply-adds make its results differ beyond the tolerance"
+                    if verdict := self.verify(variant, deadline):
+                        return verdict
+                    detail = (
+                        "at these flags, fused multiply-adds make its results differ beyond the tolerance"
+                    )
                     return Verdict("inexact", max_error=min(errors[-1], 1e300), detail=detail)
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)
@@ -188,18 +239,28 @@ class Bench:
             return None
         entrant = self._entrants[variant.text] = _Entrant(timed, min(max(errors), 1e300))
         if timed.digest == self._originals["timed"].digest:
-            self._verdicts[timed.digest] = Verdict("verified", 1.0, (1.0, 1.0), 0.0, "the same machine code as the original")
+            self._verdicts[timed.digest] = Verdict(
+                "verified", 1.0, (1.0, 1.0), 0.0, "the same machine code as the original"
+            )
         elif timed.digest not in self._verdicts:
             waiting.setdefault(timed.digest, entrant)
         return None
 
-    def _exactly(self, harness: Harness, variant: Variant, library: Library, deadline: float) -> Verdict | None:
+    def _exactly(
+        self, harness: Harness, variant: Variant, library: Library, deadline: float
+    ) -> Verdict | None:
         limit = 20 * harness.seconds["exact"] + 2
         checked = harness.check(library, "exact", self._kinds, limit, deadline)
         if checked is None:
-            return Verdict("timeout", detail=f"it did not end within {limit:.1f} s ({harness.input.description})")
+            return Verdict(
+                "timeout", detail=f"it did not end within {limit:.1f} s ({harness.input.description})"
+            )
         if variant.reassociated and checked[1] > math.sqrt(self._tolerance):
-            return Verdict("inexact", max_error=min(checked[1], 1e300), detail="reordering its sums changes them too much")
+            return Verdict(
+                "inexact",
+                max_error=min(checked[1], 1e300),
+                detail="reordering its sums changes them too much",
+            )
         return _wrong(harness) if checked[1] and not variant.reassociated else None
 
     def _allowance(self, harness: Harness, deadline: float) -> float:
@@ -218,12 +279,14 @@ class Bench:
             seconds.append(harness.time(library, repeats, 20 * once * repeats + 5, deadline))
         return self._weighted(seconds)
 
-    def _race(self, entrants: list[_Entrant], rounds: Rounds, deadline: float, dropping: bool = True) -> list[Verdict | None]:
+    def _race(
+        self, entrants: list[_Entrant], rounds: Rounds, deadline: float, dropping: bool = True
+    ) -> list[Verdict | None]:
         original = _Entrant(self._originals["timed"], 0.0)
         running, took = list(entrants), 0.0
         for number in range(1, rounds.most + 1):
             started = time.monotonic()
-            if not running or (number > 2 and started + took > deadline):  # noqa: PLR2004
+            if not running or (number > 2 and started + took > deadline):
                 break
             try:
                 for entrant in self._chance.sample([original, *running], len(running) + 1):
@@ -237,7 +300,7 @@ class Bench:
                 leader = max(self._best, *(usual / min(entrant.samples) for entrant in running))
                 running = [entrant for entrant in running if usual / min(entrant.samples) > _LOSER * leader]
             # Where rounds are slow, more of them cost more than they tell.
-            enough = dropping and took > 0.1  # noqa: PLR2004
+            enough = dropping and took > 0.1
             if number >= rounds.least and (enough or all(_tight(original, entrant) for entrant in running)):
                 break
         return [_verdict(original, entrant) for entrant in entrants]
@@ -251,7 +314,9 @@ class Bench:
 
 def _wrong(harness: Harness) -> Verdict:
     sizes = harness.input.description or "fixed sizes"
-    return Verdict("wrong", detail=f"its output differs from the original's ({sizes}); this is a bug in Loopwright")
+    return Verdict(
+        "wrong", detail=f"its output differs from the original's ({sizes}); this is a bug in Loopwright"
+    )
 
 
 def _tight(original: _Entrant, entrant: _Entrant) -> bool:

@@ -16,7 +16,14 @@ from loopwright.measure import units
 from loopwright.measure.harness import Input
 from loopwright.measure.launch import UserProgram
 from loopwright.measure.sizes import name_of
-from loopwright.measure.toolchain import ARGUMENT_BYTES, MAX_SNAPSHOT_BYTES, Toolchain, read_regular, runtime_source, write_new
+from loopwright.measure.toolchain import (
+    ARGUMENT_BYTES,
+    MAX_SNAPSHOT_BYTES,
+    Toolchain,
+    read_regular,
+    runtime_source,
+    write_new,
+)
 from loopwright.sandbox import Outcome
 
 _SLOTS, _SIZES = 256, 8
@@ -61,11 +68,20 @@ class Profile:
 
 
 def _size_expressions(nest: Nest, outline: Outline) -> dict[str, str]:
-    bounds = {s for loop in tree.loops(nest.body) for s in loop.range.symbols if s.role == "parameter" and s.value is None}
+    bounds = {
+        s
+        for loop in tree.loops(nest.body)
+        for s in loop.range.symbols
+        if s.role == "parameter" and s.value is None
+    }
     safe = " && ".join(map(condition, nest.assumptions.entry)) or "1"
     found = {name_of(s): f"{safe} ? (long){s.name} : 0" for s in sorted(bounds, key=lambda s: s.key)}
     if not tree.loops(nest.body):
-        found = {v.name: f"(long){v.name}" for v in units.arguments(outline) if v.type.kind == "int" and v.read and not v.result}
+        found = {
+            v.name: f"(long){v.name}"
+            for v in units.arguments(outline)
+            if v.type.kind == "int" and v.read and not v.result
+        }
     return dict(list(found.items())[:_SIZES])
 
 
@@ -80,12 +96,23 @@ class Capture:
     def instrumented(self) -> bytes:
         folder = self._toolchain.folder
         path = "".join(f"\\{byte:03o}" for byte in bytes(folder))
-        settings = {"FOLDER": f'"{path}"', "NESTS": len(self._nests), "SLOTS": _SLOTS, "SIZES": _SIZES, "ARGUMENT_BYTES": ARGUMENT_BYTES}
+        settings = {
+            "FOLDER": f'"{path}"',
+            "NESTS": len(self._nests),
+            "SLOTS": _SLOTS,
+            "SIZES": _SIZES,
+            "ARGUMENT_BYTES": ARGUMENT_BYTES,
+        }
         names = sorted({v.name for _, outline in self._nests for v in units.objects(outline) if v.declared})
         # A global may be declared after the nest or hidden from it, so its address is taken at the file's end.
         accessors = [f"static const volatile void *loopwright_global_{name}(void)" for name in names]
-        header = [*(f"#define LOOPWRIGHT_{name} {value}" for name, value in settings.items()), runtime_source("probe.h")]
-        write_new(folder / "probe.h", "\n".join([*header, *(f"{a};" for a in accessors), ""]).encode("latin-1"))
+        header = [
+            *(f"#define LOOPWRIGHT_{name} {value}" for name, value in settings.items()),
+            runtime_source("probe.h"),
+        ]
+        write_new(
+            folder / "probe.h", "\n".join([*header, *(f"{a};" for a in accessors), ""]).encode("latin-1")
+        )
         probes = [Rewrite(nest.site, self._probed(at), ()) for at, (nest, _) in enumerate(self._nests)]
         body = rewritten(self._source, probes).removeprefix(BOM.encode("latin-1"))
         ending = "".join(f"\n{a} {{ return &{name}; }}" for a, name in zip(accessors, names, strict=True))
@@ -97,7 +124,11 @@ class Capture:
         entering = ", ".join([*sizes, f"loopwright_enter({at}, loopwright_sizes)"])
         handing = []
         for live_in in units.arguments(outline):
-            stored = "const volatile void *" if units.stored_type(live_in) == "void *" else f"__typeof__({live_in.name})"
+            stored = (
+                "const volatile void *"
+                if units.stored_type(live_in) == "void *"
+                else f"__typeof__({live_in.name})"
+            )
             copy = f"{stored} loopwright_copy = {live_in.name}; loopwright_value(&loopwright_copy, sizeof loopwright_copy);"
             handing.append(f"{{ {copy} }}" if live_in.read else f"loopwright_value(0, sizeof({stored}));")
         for live_in in units.objects(outline):
@@ -150,7 +181,9 @@ class Capture:
                 elif after[shape.slot][4]:
                     profile.problem = "a second run did not get through the same call in time"
                 else:
-                    profile.problem = _FAILURES.get(after[shape.slot][5] >> 8, "it could not be replayed by itself")
+                    profile.problem = _FAILURES.get(
+                        after[shape.slot][5] >> 8, "it could not be replayed by itself"
+                    )
 
 
 def _representatives(shapes: list[Shape]) -> list[tuple[Shape, float]]:

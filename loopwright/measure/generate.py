@@ -29,7 +29,9 @@ class Generator:
 
     def __init__(self, nest: Nest, outline: Outline, given: Mapping[str, float]) -> None:
         self.nest, self.outline, self.given = nest, outline, dict(given)
-        initial = {v.name: v.initial for v in outline.live_ins if v.initial is not None and v.type.kind == "int"}
+        initial = {
+            v.name: v.initial for v in outline.live_ins if v.initial is not None and v.type.kind == "int"
+        }
         self.sizes = Sizes(nest, initial | self.given)
         self.any_sizes = Sizes(nest, {})
         self._numbers: list[Callable[[Values], float]] = []
@@ -39,8 +41,16 @@ class Generator:
         lengths = [a.base.type.count for a in accesses if not a.exact and a.base.type.count]
         self._index_limit = min(lengths, default=1 << 30)
         irregular = [node for node, _ in tree.walk(nest.body) if isinstance(node, IrregularLoop)]
-        self._in_headers = {w for node in irregular for p in node.header.text.pieces if isinstance(p, str) for w in tokenize(p)}
-        self._bases = {base.text: base for base in (access.base for access in accesses) if base.kind != "rows"}
+        self._in_headers = {
+            w
+            for node in irregular
+            for p in node.header.text.pieces
+            if isinstance(p, str)
+            for w in tokenize(p)
+        }
+        self._bases = {
+            base.text: base for base in (access.base for access in accesses) if base.kind != "rows"
+        }
         self._rows = [access.base for access in accesses if access.base.kind == "rows"]
         self._extents = {extent.base: extent for extent in self.sizes.extents}
         self._bases |= {base.text: base for base in self._extents if base.kind != "rows"}
@@ -56,7 +66,9 @@ class Generator:
         numbers = (number(values) for number in self._numbers)
         words = " ".join(str(int(number)) if number == int(number) else repr(number) for number in numbers)
         shown = {name: values.named[name] for name in sorted(self.names) if name in values.named}
-        shown |= {v.name: values.fallback for v in self.outline.live_ins if self._is_size(v) and v.name not in shown}
+        shown |= {
+            v.name: values.fallback for v in self.outline.live_ins if self._is_size(v) and v.name not in shown
+        }
         listed = ", ".join(f"{for_display(name)}={value:.10g}" for name, value in shown.items())
         return Input(f"generate ./{library.name} {words}", listed, seed=seed)
 
@@ -64,8 +76,15 @@ class Generator:
         """Sizes that leave remainders and partial tiles, and sizes too small for one full group."""
         sizes, chance = self.any_sizes, random.Random(1)
         large = sizes.scale_for(2e6)
-        scales = sorted({min(scale, large) for scale in (2, 9, 37, large)}) if sizes.free or sizes.irregular else [large]
-        return [self.input(library, sizes.at(scale, chance), seed, seed % 2 == 1) for seed, scale in enumerate(scales, 1)]
+        scales = (
+            sorted({min(scale, large) for scale in (2, 9, 37, large)})
+            if sizes.free or sizes.irregular
+            else [large]
+        )
+        return [
+            self.input(library, sizes.at(scale, chance), seed, seed % 2 == 1)
+            for seed, scale in enumerate(scales, 1)
+        ]
 
     def _number(self, compute: Callable[[Values], float], real: bool = False) -> str:
         self._numbers.append(compute)
@@ -74,18 +93,32 @@ class Generator:
     def _is_size(self, live_in: LiveIn) -> bool:
         """An integer that no affine bound uses, but that a length or an irregular loop may."""
         lengths = {word for other in self.outline.live_ins for word in tokenize(_lengths(other.type))}
-        return live_in.type.kind == "int" and live_in.read and not live_in.result and live_in.name in lengths | self._in_headers
+        return (
+            live_in.type.kind == "int"
+            and live_in.read
+            and not live_in.result
+            and live_in.name in lengths | self._in_headers
+        )
 
     def _write(self) -> str:
         outline = self.outline
         lowest = self._number(lambda values: -1 if values.named["<signed>"] else 0.125, real=True)
         self._real = f"({lowest} + (1 - {lowest}) * (loopwright_random() / 4294967296.0))"
-        self._limit = self._number(lambda values: min(values.fallback, self._index_limit, *(v for v in values.named.values() if v > 1)))
+        self._limit = self._number(
+            lambda values: min(
+                values.fallback, self._index_limit, *(v for v in values.named.values() if v > 1)
+            )
+        )
         steps: list[tuple[int, str]] = []
         for live_in in units.objects(outline):
             sized = live_in.type.kind != "array" or live_in.type.length or live_in.declared
             size = f"sizeof {live_in.name}" if sized else "4096"
-            steps.append((0, f"loopwright_map(&{live_in.name}, {size});\n{self._fill(live_in.name, live_in.type, live_in.name)}"))
+            steps.append(
+                (
+                    0,
+                    f"loopwright_map(&{live_in.name}, {size});\n{self._fill(live_in.name, live_in.type, live_in.name)}",
+                )
+            )
         declarations = []
         for live_in in units.arguments(outline):
             # A length must have its value before a type that uses it is declared.
@@ -97,7 +130,11 @@ class Generator:
         for live_in in units.objects(outline):
             if value := self._scalar(live_in):
                 steps.append((1, f"LOOPWRIGHT_SET({live_in.name}, {value})"))
-        pointers = {v.name: units.passed_type(v) for v in outline.live_ins if units.passed_type(v).kind == "pointer" and v.read}
+        pointers = {
+            v.name: units.passed_type(v)
+            for v in outline.live_ins
+            if units.passed_type(v).kind == "pointer" and v.read
+        }
         pointers |= {text: base.type for text, base in self._bases.items() if base.assignable}
         # A field is set after the struct that holds it is made, and a holder's text is the shorter.
         steps += [(1 + len(text), self._allocate(text, ctype)) for text, ctype in pointers.items()]
@@ -107,22 +144,35 @@ class Generator:
                 steps.append((1 + len(symbol.lvalue or ""), f"LOOPWRIGHT_SET({symbol.lvalue}, {value})"))
         steps += [(1 << 20, self._allocate_rows(base)) for base in dict.fromkeys(self._rows)]
         stores = [
-            f"*({units.stored_type(v)} *){units.slot(v)} = ({units.stored_type(v)}){v.name};" for v in units.arguments(outline)
+            f"*({units.stored_type(v)} *){units.slot(v)} = ({units.stored_type(v)}){v.name};"
+            for v in units.arguments(outline)
         ]
-        parameters = "char *loopwright_arguments, const long *loopwright_numbers, const double *loopwright_reals"
+        parameters = (
+            "char *loopwright_arguments, const long *loopwright_numbers, const double *loopwright_reals"
+        )
         opening = f'__attribute__((visibility("default"))) void loopwright_setup({parameters}) {{'
         ordered = [text for _, text in sorted(steps, key=lambda step: step[0])]
-        return "\n".join([_SUPPORT, units.context(outline), opening, *declarations, "{", *ordered, *stores, "}}\n"])
+        return "\n".join(
+            [_SUPPORT, units.context(outline), opening, *declarations, "{", *ordered, *stores, "}}\n"]
+        )
 
     def _scalar(self, live_in: LiveIn) -> str | None:
         name, real = live_in.name, live_in.type.kind == "float"
         if not live_in.type.is_number:
             return None
         if name in self.sizes.symbols or name in self.given or self._is_size(live_in):
-            return self._number(lambda values: values.named.get(name, self.given.get(name, values.fallback)), real)
+            return self._number(
+                lambda values: values.named.get(name, self.given.get(name, values.fallback)), real
+            )
         if live_in.initial is not None:
             return str(live_in.initial)
-        return "0.25 + loopwright_random() / 8589934592.0" if real else "0" if live_in.result else "1 + loopwright_random() % 7"
+        return (
+            "0.25 + loopwright_random() / 8589934592.0"
+            if real
+            else "0"
+            if live_in.result
+            else "1 + loopwright_random() % 7"
+        )
 
     def _ends(self, extent: Extent | None, rows: bool, wide: bool) -> tuple[str, str]:
         """The first element, which is at most 0, and the last. Where they are not known, there is ample room."""
@@ -131,13 +181,19 @@ class Generator:
             known = self.sizes.span(extent and (extent.rows if rows else extent.elements), values)
             size = int(max([values.fallback, *values.named.values()]))
             ample = size + 2 if wide else min(max(2 * _ROW_LENGTH * size, size * size), 1 << 23) + 256
-            return (min(known[0], 0), max(known[1], 0)) if known else (0, max(ample, 2 * _ROW_LENGTH * size * (not wide)))
+            return (
+                (min(known[0], 0), max(known[1], 0))
+                if known
+                else (0, max(ample, 2 * _ROW_LENGTH * size * (not wide)))
+            )
 
         return self._number(lambda values: span(values)[0]), self._number(lambda values: span(values)[1])
 
     def _allocate(self, text: str, ctype: CType) -> str:
         base, element = self._bases.get(text), ctype.element
-        if element.kind in ("void", "function") or (element.kind in ("struct", "union") and not element.fields):
+        if element.kind in ("void", "function") or (
+            element.kind in ("struct", "union") and not element.fields
+        ):
             return f"LOOPWRIGHT_SET({text}, loopwright_allocate(8 * {self._ends(None, False, False)[1]}))"
         low, high = self._ends(base and self._extents.get(base), False, element.kind in ("array", "struct"))
         return self._array(text, element, low, high, text)
@@ -167,7 +223,9 @@ class Generator:
         else:
             body = self._fill(f"{text}[{index}]", element, name)
         self._depth -= 1
-        return body and f"{{ long {index}; for ({index} = {low}; {index} <= {high}; {index}++) {{ {body} }} }}"
+        return (
+            body and f"{{ long {index}; for ({index} = {low}; {index} <= {high}; {index}++) {{ {body} }} }}"
+        )
 
     def _fill(self, text: str, ctype: CType, name: str) -> str:
         if ctype.kind == "float":
@@ -176,10 +234,13 @@ class Generator:
             # Signed data stays small, so that the original does not overflow.
             spread = f" % {self._limit}" if self._indirect else " % 61 + 1" if ctype.signed else " | 1"
             return f"LOOPWRIGHT_SET({text}, (loopwright_random() >> 4){spread})"
-        if ctype.kind == "array" and (ctype.length or "[" not in text and "." not in text):
+        if ctype.kind == "array" and (ctype.length or ("[" not in text and "." not in text)):
             return self._each(text, ctype.element, "0", f"(long)(sizeof {text} / sizeof *{text}) - 1", name)
         members = list(ctype.fields.items())[: 1 if ctype.kind == "union" else None]
-        return " ".join(self._fill(text if field[0] == "<" else f"{text}.{field}", member, field) for field, member in members)
+        return " ".join(
+            self._fill(text if field[0] == "<" else f"{text}.{field}", member, field)
+            for field, member in members
+        )
 
 
 def _lengths(ctype: CType) -> str:

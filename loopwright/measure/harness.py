@@ -53,14 +53,20 @@ class Harness:
         )
         self._ask(self.input.command, MAX_RUN_SECONDS, deadline)
         for build, library in self._originals.items():
-            self.seconds[build] = self._numbers(f"expect ./{library.name} {_SLOTS[build]}", patience, deadline)[0]
+            self.seconds[build] = self._numbers(
+                f"expect ./{library.name} {_SLOTS[build]}", patience, deadline
+            )[0]
 
-    def check(self, library: Library, build: str, kinds: str, limit: float, deadline: float) -> tuple[float, float] | None:
+    def check(
+        self, library: Library, build: str, kinds: str, limit: float, deadline: float
+    ) -> tuple[float, float] | None:
         """The seconds, and the error against that build of the original; None if it was stopped at `limit`."""
         self.start(deadline)
         # A jump out of a signal handler cannot stop other threads.
         alarm = limit if self._toolchain.threads == 1 else 0
-        found = self._numbers(f"check ./{library.name} {_SLOTS[build]} {kinds} {alarm}", 2 * limit + 5, deadline)
+        found = self._numbers(
+            f"check ./{library.name} {_SLOTS[build]} {kinds} {alarm}", 2 * limit + 5, deadline
+        )
         return (found[0], found[1]) if found[1:] else None
 
     def time(self, library: Library, repeats: int, limit: float, deadline: float) -> float:

@@ -26,12 +26,18 @@ class UserProgram:
     def run(self, seconds: float) -> Outcome:
         environment = {"OMP_NUM_THREADS": str(self.toolchain.threads)}
         limits = Limits(max(seconds, 0.05), MAX_OUTPUT_BYTES)
-        return self.toolchain.runner.run(self.command, cwd=self.cwd, limits=limits, env=environment, keep_output=False)
+        return self.toolchain.runner.run(
+            self.command, cwd=self.cwd, limits=limits, env=environment, keep_output=False
+        )
 
 
 def own_main(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: float) -> UserProgram:
     """The file as a program by itself. Further sources and libraries may be named among the flags."""
-    source, binary, compiler = toolchain.folder / "program.c", toolchain.folder / "program", toolchain.compiler
+    source, binary, compiler = (
+        toolchain.folder / "program.c",
+        toolchain.folder / "program",
+        toolchain.compiler,
+    )
     write_new(source, instrumented)
     # The file's own folder comes first, as it would if the file were compiled where it is.
     inputs = ["-iquote", str(folder), *compiler.preprocessor_flags, str(source), *compiler.link_flags, "-lm"]
@@ -47,7 +53,9 @@ def by_commands(
     """Runs the commands in a copy of the current folder. Without `build`, the file's own program is put there."""
     root, copy = toolchain.compiler.cwd.resolve(), toolchain.folder / "tree"
     if not file.resolve().is_relative_to(root):
-        raise InputError("--build and --run work in a copy of the current folder, which does not hold this file", str(file))
+        raise InputError(
+            "--build and --run work in a copy of the current folder, which does not hold this file", str(file)
+        )
     _copy_tree(root, copy)
     write_new(copy / file.resolve().relative_to(root), instrumented)
 
@@ -55,14 +63,18 @@ def by_commands(
         return ["/bin/sh", "-c", command.replace(f"{root}/", f"{copy}/")]
 
     if build:
-        outcome = toolchain.runner.run(shell(build), cwd=copy, limits=Limits(MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES), keep_output=False)
+        outcome = toolchain.runner.run(
+            shell(build), cwd=copy, limits=Limits(MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES), keep_output=False
+        )
         if outcome.status != "ok":
             raise InputError(f"the --build command {outcome.describe()}: {first_error(outcome)}")
     elif has_main:
         try:
             binary = own_main(toolchain, instrumented, file.parent, MAX_BUILD_SECONDS).command[0]
         except BuildFailed as failure:
-            raise InputError(f"the file does not build by itself ({failure}); give --build", file.name) from None
+            raise InputError(
+                f"the file does not build by itself ({failure}); give --build", file.name
+            ) from None
         for name in {file.stem, "a.out"}:
             if not (copy / name).is_dir():
                 (copy / name).unlink(missing_ok=True)
@@ -81,14 +93,18 @@ def _copy_tree(root: Path, copy: Path) -> None:
             original = here / name
             if original.is_symlink():
                 target = original.resolve()
-                (there / name).symlink_to(copy / target.relative_to(root) if target.is_relative_to(root) else target)
+                (there / name).symlink_to(
+                    copy / target.relative_to(root) if target.is_relative_to(root) else target
+                )
             elif not original.is_file() or not os.access(original, os.R_OK) or _is_data(original):
                 (there / name).symlink_to(original)
             else:
                 files, size = files + 1, size + original.stat().st_size
                 if files > MAX_TREE_FILES or size > MAX_TREE_BYTES:
                     limits = f"{MAX_TREE_FILES} files and {MAX_TREE_BYTES >> 30} GiB"
-                    raise InputError(f"the current folder is too large to copy (the limits are {limits}); run from the project's")
+                    raise InputError(
+                        f"the current folder is too large to copy (the limits are {limits}); run from the project's"
+                    )
                 shutil.copy2(original, there / name)
 
 

@@ -53,12 +53,19 @@ class Sizes:
         self._facts = [*nest.assumptions.conditions, *natural]
         accesses = tree.accesses(nest.body)
         subscripts = [subscript for access in accesses for subscript in access.subscripts]
-        ends = [end for extent in self.extents for span in (extent.elements, extent.rows) for end in span or ()]
+        ends = [
+            end for extent in self.extents for span in (extent.elements, extent.rows) for end in span or ()
+        ]
         self._roles: dict[str, str] = {}
         for node, around in tree.walk(nest.body):
             if isinstance(node, Loop):
                 self._classify(node, around, subscripts)
-        polys = [*self._facts, *subscripts, *ends, *(b for n in tree.loops(nest.body) for b in (n.range.first, n.range.last))]
+        polys = [
+            *self._facts,
+            *subscripts,
+            *ends,
+            *(b for n in tree.loops(nest.body) for b in (n.range.first, n.range.last)),
+        ]
         settable = (s for poly in polys for s in sorted(poly.symbols, key=lambda s: s.key) if s.lvalue)
         self.symbols = {name_of(symbol): symbol for symbol in settable}
         self.irregular = any(isinstance(node, IrregularLoop) for node, _ in tree.walk(nest.body))
@@ -67,7 +74,11 @@ class Sizes:
     def _classify(self, loop: Loop, around: tuple[Loop, ...], subscripts: list[Poly]) -> None:
         """A bound is a size, unless its loop only repeats the work or slides a window."""
         used = [subscript for subscript in subscripts if loop.var in subscript.symbols]
-        slides = any(outer.var in subscript.symbols and outer.var not in loop.range.symbols for subscript in used for outer in around)
+        slides = any(
+            outer.var in subscript.symbols and outer.var not in loop.range.symbols
+            for subscript in used
+            for outer in around
+        )
         role = "window" if slides else "repeats" if not used and tree.loops(loop.body) else "size"
         for part in (loop.range.high - loop.range.low).alternatives("min"):
             for monomial, factor in part.terms.items():
@@ -75,7 +86,9 @@ class Sizes:
                     if symbol.role == "parameter" and (factor > 0 or name_of(symbol) not in self._roles):
                         known = self._roles.get(name_of(symbol))
                         wanted = role if factor > 0 else "offset"
-                        self._roles[name_of(symbol)] = wanted if known in (None, "offset", "repeats") or wanted == "window" else known
+                        self._roles[name_of(symbol)] = (
+                            wanted if known in (None, "offset", "repeats") or wanted == "window" else known
+                        )
 
     def at(self, scale: int, chance: random.Random | None = None) -> Values:
         """Sizes of about `scale`; with `chance`, all different and with padded rows."""
@@ -87,7 +100,14 @@ class Sizes:
             named[name] = max(min(usual[role] + jitter, self.symbols[name].type.maximum), 0)
         values = Values(named, scale)
         for _ in range(_REPAIRS):
-            broken = next((fact for fact in self._facts if fact.evaluate(values) < 0 and self._repair(fact, values, chance)), None)
+            broken = next(
+                (
+                    fact
+                    for fact in self._facts
+                    if fact.evaluate(values) < 0 and self._repair(fact, values, chance)
+                ),
+                None,
+            )
             if broken is None:
                 break
         return values
@@ -103,7 +123,9 @@ class Sizes:
                 values.named[name] -= 1
                 stride = name not in self._roles
                 if slope:
-                    moves.append((not (stride and slope > 0), slope > 0, -values.named[name], name, slope, stride))
+                    moves.append(
+                        (not (stride and slope > 0), slope > 0, -values.named[name], name, slope, stride)
+                    )
         if moves:
             *_, name, slope, stride = min(moves)
             padding = chance.randrange(4) if chance and stride and slope > 0 else 0
@@ -111,7 +133,9 @@ class Sizes:
         return bool(moves)
 
     def span(self, ends: tuple[Poly, Poly] | None, values: Values) -> tuple[int, int] | None:
-        known = ends and all(symbol.lvalue or symbol.value is not None for end in ends for symbol in end.symbols)
+        known = ends and all(
+            symbol.lvalue or symbol.value is not None for end in ends for symbol in end.symbols
+        )
         return (int(ends[0].evaluate(values)), int(ends[1].evaluate(values))) if ends and known else None
 
     def _bytes(self, values: Values) -> float:
@@ -122,7 +146,9 @@ class Sizes:
                 low, high = self.span(ends, values) or (0, 0)
                 size *= high - min(low, 0) + 1
             while ctype.target is not None:
-                size *= ctype.count or (values.named.get(ctype.length or "", values.fallback) if ctype.kind == "array" else 1)
+                size *= ctype.count or (
+                    values.named.get(ctype.length or "", values.fallback) if ctype.kind == "array" else 1
+                )
                 ctype = ctype.target
             total += size * (ctype.size or 32) if extent.elements else 0
         return total
@@ -130,11 +156,17 @@ class Sizes:
     def scale_for(self, wanted: float) -> int:
         """The largest round scale that stays within this much work, and within the usual memory."""
         best = 2
-        for scale in (digit * 10**power for power in range(7) for digit in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)):
+        for scale in (
+            digit * 10**power for power in range(7) for digit in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
+        ):
             if scale <= best or scale != int(scale):
                 continue
             values = self.at(int(scale))
-            if scale > _LARGEST or work(self.nest.body, values) > wanted or self._bytes(values) > max(USUAL_BYTES, 2 * self._bytes(self.at(2))):
+            if (
+                scale > _LARGEST
+                or work(self.nest.body, values) > wanted
+                or self._bytes(values) > max(USUAL_BYTES, 2 * self._bytes(self.at(2)))
+            ):
                 break
             best = int(scale)
         return best

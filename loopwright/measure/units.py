@@ -53,7 +53,9 @@ def nest_unit(outline: Outline, text: str) -> str:
     results = [(at, live_in) for at, live_in in enumerate(passed) if live_in.result]
     parameters = [passed_type(live_in).declare(live_in.name) for live_in in passed if live_in.read]
     parameters += [f"void *loopwright_result{at}" for at, _ in results]
-    values = [f"*({stored_type(live_in)} *)loopwright_slot{at}" for at, live_in in enumerate(passed) if live_in.read]
+    values = [
+        f"*({stored_type(live_in)} *)loopwright_slot{at}" for at, live_in in enumerate(passed) if live_in.read
+    ]
     values += [f"loopwright_slot{at}" for at, _ in results]
     returns = outline.returns if outline.returns and outline.returns.kind != "void" else None
     returned = returns.writable() if returns and returns.spellable else CType("void", name="void")

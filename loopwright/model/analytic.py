@@ -11,7 +11,7 @@ from loopwright.model.memory import memory_cycles
 from loopwright.model.shape import shape
 
 _OVERLAP = 0.3  # the share of the smaller of computing and waiting that the larger does not hide
-_PER_STATEMENT = 0.0015  # longer code must earn its place
+_PER_STATEMENT = 0.003  # longer code must earn its place
 _NOTABLE = 1.4
 
 

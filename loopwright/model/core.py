@@ -85,7 +85,10 @@ def _chain(body: list[tuple[Work, float]], level: Level) -> float:
     if level.loop is None and level.trips == 1:
         return 0
     held = ("local", "object")
-    waits = [n * (_ADD_LATENCY + _FORWARDING * (r.base.kind not in held)) for r, n in _accumulators(body, level).items()]
+    waits = [
+        n * (_ADD_LATENCY + _FORWARDING * (r.base.kind not in held))
+        for r, n in _accumulators(body, level).items()
+    ]
     if level.loop and _recurs(body, level.loop.var, level.loop.range.sign):
         operations = [op for work, _ in body[:1] for op in work.operations if op in _COSTS]
         waits.append(_FORWARDING + _ADD_LATENCY * min(len(operations), 4) + 10 * operations.count("/"))
@@ -98,9 +101,18 @@ def _recurs(body: list[tuple[Work, float]], var: Symbol, sign: int) -> bool:
     for written in (reference for reference, writes in uses if writes):
         if None in written.factors:
             return True
-        for read in (r for r, writes in uses if not writes and (r.base, r.factors, r.fields) == (written.base, written.factors, written.fields)):
-            gaps = [(dict(f or ()).get(var, 0), a - b) for f, a, b in zip(written.factors, written.offsets, read.offsets, strict=True)]
-            if any(factor * gap * sign > 0 for factor, gap in gaps) and not any(gap for factor, gap in gaps if not factor):
+        for read in (
+            r
+            for r, writes in uses
+            if not writes and (r.base, r.factors, r.fields) == (written.base, written.factors, written.fields)
+        ):
+            gaps = [
+                (dict(f or ()).get(var, 0), a - b)
+                for f, a, b in zip(written.factors, written.offsets, read.offsets, strict=True)
+            ]
+            if any(factor * gap * sign > 0 for factor, gap in gaps) and not any(
+                gap for factor, gap in gaps if not factor
+            ):
                 return True
     return False
 
@@ -110,7 +122,10 @@ def _width(body: list[tuple[Work, float]], level: Level, var: Symbol, chained: b
     if chained or any(work.opaque or "call" in work.operations for work, _ in body):
         return 1
     own = level.loop.locals if level.loop else ()
-    carried = any(writes and not r.factors and r.floating and r.base.symbol not in own and not level.inner for r, writes in uses)
+    carried = any(
+        writes and not r.factors and r.floating and r.base.symbol not in own and not level.inner
+        for r, writes in uses
+    )
     moving = {r for r, _ in uses if r.stride(var)}
     jumping = sum(r.stride(var) > 4 * r.size for r in moving)
     lanes = bool(level.loop and level.loop.lanes)
@@ -125,7 +140,7 @@ def _straight(
     """The cycles that the ports need for one iteration's share of straight code."""
     lanes = bool(level and level.loop and level.loop.lanes)
     var = level.loop.var if level and level.loop else None
-    registers = 32 if target.arch == "aarch64" or target.vector_bytes > 32 else 16  # noqa: PLR2004
+    registers = 32 if target.arch == "aarch64" or target.vector_bytes > 32 else 16
     uses = {use: times for work, times in body for use in work.uses}
     loads = stores = held = 0.0
     for (reference, writes), times in uses.items():
@@ -142,7 +157,7 @@ def _straight(
         share *= 1.5 if far and width > 1 else 1
         loads, stores = loads + share * (not writes), stores + share * writes
         totals.accesses += share * runs
-        totals.strided += times * runs * bool(far and var and stride > 32)  # noqa: PLR2004
+        totals.strided += times * runs * bool(far and var and stride > 32)
     spills = max(held - registers + 3, 0) * _SPILL / (level.trips if lanes and level else width)
     arithmetic = sum(_COSTS.get(op, 0) * times for work, times in body for op in work.operations) / width
     statements = sum(times for work, times in body if set(work.operations) - {"float"})

@@ -13,6 +13,7 @@ _SCATTERED = (1.5, 6.0, 40.0)
 _UNKNOWN_LINES = 2048
 
 Traffic = tuple[float, float]  # lines, and the separate runs that they form
+Moves = dict[Symbol, list[tuple[int, float]]]  # each iterator's steps, with how many of them
 
 
 def memory_cycles(top: Level, caches: Sequence[int]) -> tuple[float, list[float]]:
@@ -22,12 +23,16 @@ def memory_cycles(top: Level, caches: Sequence[int]) -> tuple[float, list[float]
     def misses(level: Level, capacity: float) -> Traffic:
         if id(level) not in footprints:
             references = level.references()
-            footprints[id(level)] = _footprint(references, 0), _footprint(references, 1)
+            whole = _footprint(references, 0)
+            footprints[id(level)] = (
+                whole,
+                _footprint(references, 1) if level.inner and level.trips > 1 else whole,
+            )
         whole, iteration = footprints[id(level)]
         # If one iteration's data fits, whatever the next one reuses is still there.
         if iteration[0] * LINE <= capacity or not level.inner:
             return whole
-        inner = [misses(child, capacity) for child in level.inner]
+        inner = [misses(child, capacity) for child in level.main]
         return level.trips * sum(lines for lines, _ in inner), level.trips * sum(runs for _, runs in inner)
 
     cycles, missed = 0.0, []
@@ -45,18 +50,29 @@ def _footprint(references: list[tuple[Reference, tuple[Level, ...]]], skipped: i
     """Over the levels from `skipped` down. References that differ only in constants share their lines."""
     groups: dict[object, tuple[tuple[Level, ...], dict[Reference, None]]] = {}
     for reference, path in references:
-        groups.setdefault((reference.base, reference.factors, id(path[-1])), (path[skipped:], {}))[1][reference] = None
+        groups.setdefault((reference.base, reference.factors, id(path[-1])), (path[skipped:], {}))[1][
+            reference
+        ] = None
     largest: dict[object, Traffic] = {}
+    moves = {
+        key: _moves(path)
+        for key, path in {id(path[-1:] and path[-1]): path for path, _ in groups.values()}.items()
+    }
     for path, members in groups.values():
         base = next(iter(members)).base
-        moving = tuple(factors and tuple(symbol.name for symbol, _ in factors if not symbol.generated) for factors in next(iter(members)).factors)
-        largest[base, moving] = max(largest.get((base, moving), (0, 0)), _touched(list(members), path))
+        moving = tuple(
+            factors and tuple(symbol.name for symbol, _ in factors if not symbol.generated)
+            for factors in next(iter(members)).factors
+        )
+        largest[base, moving] = max(
+            largest.get((base, moving), (0, 0)),
+            _touched(list(members), path, moves[id(path[-1:] and path[-1])]),
+        )
     return sum(lines for lines, _ in largest.values()), sum(runs for _, runs in largest.values())
 
 
-def _touched(members: list[Reference], path: tuple[Level, ...]) -> Traffic:
+def _touched(members: list[Reference], path: tuple[Level, ...], moves: Moves) -> Traffic:
     first = members[0]
-    moves = _moves(path)
     if None in first.factors:
         visits = 1.0
         for level in path:
@@ -79,9 +95,9 @@ def _touched(members: list[Reference], path: tuple[Level, ...]) -> Traffic:
     return rows * ((run - first.size) / LINE + 1), rows
 
 
-def _moves(path: tuple[Level, ...]) -> dict[Symbol, list[tuple[int, float]]]:
+def _moves(path: tuple[Level, ...]) -> Moves:
     """How each iterator moves: by its own loop, and by the tile loops that shift its start."""
-    moves: dict[Symbol, list[tuple[int, float]]] = {}
+    moves: Moves = {}
     for level in path:
         if level.loop is not None:
             bounds = level.loop.range
@@ -90,8 +106,10 @@ def _moves(path: tuple[Level, ...]) -> dict[Symbol, list[tuple[int, float]]]:
     return moves
 
 
-def _steps(factors: Factors, moves: dict[Symbol, list[tuple[int, float]]]) -> list[tuple[float, float]]:
+def _steps(factors: Factors, moves: Moves) -> list[tuple[float, float]]:
     # An expanded scalar is indexed from its tile's corner, which therefore does not move it.
     if any(symbol.generated and factor < 0 for symbol, factor in factors):
         return [move for symbol, factor in factors if factor > 0 for move in moves.get(symbol, ())[:1]]
-    return [(abs(factor) * step, trips) for symbol, factor in factors for step, trips in moves.get(symbol, ())]
+    return [
+        (abs(factor) * step, trips) for symbol, factor in factors for step, trips in moves.get(symbol, ())
+    ]

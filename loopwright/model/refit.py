@@ -43,4 +43,8 @@ class Refit:
         """The corrected log speedup, with a bonus for steps that have not been tried."""
         features = _features(schedule, predicted)
         novelty = max((1 / (1 + self._seen[name]) for name in features), default=0)
-        return math.log(predicted) + sum(self._weights.get(n, 0) * v for n, v in features.items()) + 0.1 * novelty
+        return (
+            math.log(predicted)
+            + sum(self._weights.get(n, 0) * v for n, v in features.items())
+            + 0.1 * novelty
+        )

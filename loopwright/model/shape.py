@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Statement
-from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.poly import Poly, Symbol, symbols_of
 from loopwright.ir.types import OPAQUE, CType
 from loopwright.measure.sizes import Values
 
@@ -29,7 +29,9 @@ class Reference:
     def stride(self, var: Symbol) -> float:
         """In bytes; infinite where the iterator moves across rows, or the subscript is not known."""
         *outer, last = self.factors or [()]
-        if last is None or any(factors is None or any(symbol == var for symbol, _ in factors) for factors in outer):
+        if last is None or any(
+            factors is None or any(symbol == var for symbol, _ in factors) for factors in outer
+        ):
             return math.inf
         return sum(abs(factor) * self.element for symbol, factor in last if symbol == var)
 
@@ -52,8 +54,19 @@ class Level:
 
     def references(self) -> list[tuple[Reference, tuple["Level", ...]]]:
         """Those in memory, each with the levels from this one down to it."""
-        own = [(ref, (self,)) for work in self.work for ref, _ in work.uses if ref.factors or ref.base.kind != "local"]
-        return own + [(ref, (self, *path)) for level in self.inner for ref, path in level.references()]
+        own = [
+            (ref, (self,))
+            for work in self.work
+            for ref, _ in work.uses
+            if ref.factors or ref.base.kind != "local"
+        ]
+        return own + [(ref, (self, *path)) for level in self.main for ref, path in level.references()]
+
+    @property
+    def main(self) -> "list[Level]":
+        """The inner levels but for remainders, which touch little that the loop before them did not."""
+        main = [level for level in self.inner if not (level.loop and ".rest" in level.loop.label)]
+        return main or self.inner
 
 
 def shape(nodes: tuple[Node, ...], values: Values) -> Level:
@@ -66,13 +79,13 @@ def _fill(level: Level, nodes: tuple[Node, ...], values: Values) -> None:
     for node in nodes:
         if isinstance(node, Loop):
             bounds = node.range
-            first, span = bounds.first.evaluate(values), (bounds.high - bounds.low).evaluate(values)
+            first, span = bounds.first.evaluate(values), bounds.span.evaluate(values)
             trips = max(0, span // abs(bounds.step) + 1)
             values[node.var] = first + bounds.step * ((trips - 1) // 2)
             if node.var.generated and trips > 1:  # the last tile is only partly full
                 trips = (span + 1) / abs(bounds.step)
             if trips:
-                fixed = all(symbol.value is not None for symbol in (bounds.high - bounds.low).symbols)
+                fixed = all(symbol.value is not None for symbol in bounds.span.symbols)
                 level.inner.append(Level(node, trips, fixed=fixed))
                 _fill(level.inner[-1], node.body, values)
         elif isinstance(node, IrregularLoop):
@@ -87,7 +100,9 @@ def _fill(level: Level, nodes: tuple[Node, ...], values: Values) -> None:
 
 
 def _work(statement: Statement, values: Values) -> Work:
-    uses = [(_reference(access, values), access.writes) for access in statement.accesses if not access.barrier]
+    uses = [
+        (_reference(access, values), access.writes) for access in statement.accesses if not access.barrier
+    ]
     opaque = any(access.barrier for access in statement.accesses) or "loop" in statement.operations
     return Work(uses, statement.operations, opaque)
 
@@ -106,18 +121,20 @@ def _reference(access: Access, values: Values) -> Reference:
     size = access.type.size or 8
     in_record = bool(access.path) and isinstance(access.path[-1], str)
     element = max(_bytes(access.base.type.element.innermost), size) if in_record else size
-    return Reference(access.base, fields, tuple(factors), tuple(offsets), element, size, access.type.kind != "int")
+    return Reference(
+        access.base, fields, tuple(factors), tuple(offsets), element, size, access.type.kind != "int"
+    )
 
 
 def _linear(poly: Poly, values: Values) -> tuple[Factors, float]:
     factors: list[tuple[Symbol, int]] = []
     offset = 0.0
     for monomial, factor in poly.terms.items():
-        part = Poly({monomial: 1}) if monomial else None
-        if part is None or part.invariant:
-            offset += factor * (part.evaluate(values) if part else 1)
-        else:
-            factors += [(symbol, factor) for symbol in part.symbols if symbol.role == "iterator"]
+        moving = [
+            (symbol, factor) for atom in monomial for symbol in symbols_of(atom) if symbol.role == "iterator"
+        ]
+        factors += moving
+        offset += 0 if moving else Poly({monomial: factor}).evaluate(values) if monomial else factor
     return tuple(factors), offset
 
 

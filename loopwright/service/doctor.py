@@ -43,7 +43,11 @@ class _Samples(Observer):
 
 
 def examine(cc: str) -> list[Check]:
-    return [*_guarded("compiler", lambda: _tuner(cc)), *_guarded("sandbox", _sandbox), *_guarded("database", _database)]
+    return [
+        *_guarded("compiler", lambda: _tuner(cc)),
+        *_guarded("sandbox", _sandbox),
+        *_guarded("database", _database),
+    ]
 
 
 def _guarded(name: str, checks: Callable[[], list[Check]]) -> list[Check]:
@@ -61,9 +65,23 @@ def _tuner(cc: str) -> list[Check]:
     caches = ", ".join(f"{size >> 10} KiB" for size in machine.caches)
     captured = (loop.inputs or "").startswith("captured")
     checks = [
-        Check("compiler", True, f"{machine.compiler} {machine.compiler_version}; -march=native is {machine.march}"),
-        Check("processor", True, f"{machine.cpu}; {machine.cores} cores; caches {caches}; {8 * machine.vector_bytes}-bit vectors"),
-        Check("capture", captured, "inputs are taken from a running program" if captured else " ".join((loop.inputs or loop.reason, *result.notes))),
+        Check(
+            "compiler",
+            True,
+            f"{machine.compiler} {machine.compiler_version}; -march=native is {machine.march}",
+        ),
+        Check(
+            "processor",
+            True,
+            f"{machine.cpu}; {machine.cores} cores; caches {caches}; {8 * machine.vector_bytes}-bit vectors",
+        ),
+        Check(
+            "capture",
+            captured,
+            "inputs are taken from a running program"
+            if captured
+            else " ".join((loop.inputs or loop.reason, *result.notes)),
+        ),
     ]
     if not samples.seconds:
         return [*checks, Check("timing", False, loop.reason)]
@@ -74,9 +92,21 @@ def _tuner(cc: str) -> list[Check]:
 
 def _sandbox() -> list[Check]:
     problem = sandbox.self_test()
-    return [Check("sandbox", problem is None, f"{problem} (only `serve` needs it)" if problem else "bubblewrap works")]
+    return [
+        Check(
+            "sandbox",
+            problem is None,
+            f"{problem} (only `serve` needs it)" if problem else "bubblewrap works",
+        )
+    ]
 
 
 def _database() -> list[Check]:
     settings = Settings()
-    return [Check("database", True, f"revision {database.upgrade(settings)}, in {settings.database_url or settings.home}")]
+    return [
+        Check(
+            "database",
+            True,
+            f"revision {database.upgrade(settings)}, in {settings.database_url or settings.home}",
+        )
+    ]

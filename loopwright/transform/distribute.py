@@ -23,7 +23,10 @@ class Distribute(LoopStep):
             raise self.refusal(loop.line, "its body is a single statement")
         owner = [at for at, node in enumerate(loop.body) for _ in tree.leaves([node])]
         used = [tree.symbols([node]).intersection(loop.locals) for node in loop.body]
-        follows = [{other for other, theirs in enumerate(used) if mine & theirs} | {at} for at, mine in enumerate(used)]
+        follows = [
+            {other for other, theirs in enumerate(used) if mine & theirs} | {at}
+            for at, mine in enumerate(used)
+        ]
         backward: Dependence | None = None
         for dependence in dependences(nest, loop, around):
             source, sink = owner[dependence.source.leaf], owner[dependence.sink.leaf]
@@ -57,7 +60,9 @@ def _components(follows: list[set[int]]) -> list[list[int]]:
     remaining = list(range(len(follows)))
     groups = []
     while remaining:
-        first = next(at for at in remaining if all(at not in follows[o] or o in follows[at] for o in remaining))
+        first = next(
+            at for at in remaining if all(at not in follows[o] or o in follows[at] for o in remaining)
+        )
         groups.append([at for at in remaining if at in follows[first] and first in follows[at]])
         remaining = [at for at in remaining if at not in groups[-1]]
     return groups

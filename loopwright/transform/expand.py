@@ -59,20 +59,32 @@ def arrays_for(step: Step, loop: Loop, variables: Iterable[Symbol], namer: Namer
     bounds, count = loop.range, loop.range.most_trips
     for variable in variables:
         if not count or abs(bounds.step) != 1:
-            reason = f"`{variable.name}` needs a copy for each iteration, and their number has no constant limit"
+            reason = (
+                f"`{variable.name}` needs a copy for each iteration, and their number has no constant limit"
+            )
             raise step.refusal(loop.line, reason, f"strip {loop.label} first")
         if count * _bytes(variable.type) > MAX_ARRAY_BYTES:
-            reason = f"the copies of `{variable.name}` would take more than {MAX_ARRAY_BYTES >> 10} KiB of stack"
+            reason = (
+                f"the copies of `{variable.name}` would take more than {MAX_ARRAY_BYTES >> 10} KiB of stack"
+            )
             raise step.refusal(loop.line, reason, "use a smaller strip")
         require_movable(step, loop, variable)
         for leaf in tree.leaves(loop.body):
             target, first = leaf.statement.initialises, leaf.statement.text.pieces[0]
-            if target and target.symbol == variable and (variable.type.kind == "array" or str(first)[0] == "{"):
+            if (
+                target
+                and target.symbol == variable
+                and (variable.type.kind == "array" or str(first)[0] == "{")
+            ):
                 raise step.refusal(leaf.statement.line, f"`{variable.name}` has an initialiser in braces")
         if variable.type.const and variable.type.name and variable.type.kind not in ("int", "float"):
             raise step.refusal(loop.line, f"`{variable.name}` is constant")
         highs = bounds.high.alternatives("min")
-        low = next(low for low in bounds.low.alternatives("max") if any((h - low).constant == count - 1 for h in highs))
+        low = next(
+            low
+            for low in bounds.low.alternatives("max")
+            if any((h - low).constant == count - 1 for h in highs)
+        )
         array = namer.symbol(_plural(variable.name), array_of(variable.type.writable(), count), "local")
         homes[variable] = Local(array, (Poly.of(loop.var) - low,))
     return homes
@@ -80,7 +92,9 @@ def arrays_for(step: Step, loop: Loop, variables: Iterable[Symbol], namer: Namer
 
 def require_movable(step: Step, loop: Loop, variable: Symbol) -> None:
     for node, _ in tree.walk(loop.body):
-        if any(isinstance(hole, Local) and hole.symbol == variable for t in tree.texts(node) for hole in t.hidden):
+        if any(
+            isinstance(hole, Local) and hole.symbol == variable for t in tree.texts(node) for hole in t.hidden
+        ):
             reason = f"a macro uses `{variable.name}` by name, so it cannot be given another"
             raise step.refusal(loop.line, reason, "pass it to the macro as an argument")
 
@@ -90,4 +104,6 @@ def _plural(name: str) -> str:
 
 
 def _bytes(ctype: CType) -> int:
-    return (ctype.count or 1) * _bytes(ctype.element) if ctype.kind == "array" else ctype.size or _GUESSED_BYTES
+    return (
+        (ctype.count or 1) * _bytes(ctype.element) if ctype.kind == "array" else ctype.size or _GUESSED_BYTES
+    )

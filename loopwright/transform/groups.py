@@ -30,12 +30,18 @@ def split(step: FactorStep, loop: Loop, namer: Namer) -> tuple[Loop, list[Node]]
     return replace(loop, range=main, header=None), [] if rest.range.trips == 0 else [namer.copy(rest, "rest")]
 
 
-def copies_of(step: FactorStep, loop: Loop, variables: list[Symbol], namer: Namer) -> list[dict[Symbol, Local]]:
+def copies_of(
+    step: FactorStep, loop: Loop, variables: list[Symbol], namer: Namer
+) -> list[dict[Symbol, Local]]:
     """For each iteration of a group, its own copy of each private variable; the first keeps the originals."""
     for variable in variables:
         require_movable(step, loop, variable)
     return [
-        {variable: Local(namer.symbol(f"{variable.name}{lane}", variable.type, "local")) for variable in variables if lane}
+        {
+            variable: Local(namer.symbol(f"{variable.name}{lane}", variable.type, "local"))
+            for variable in variables
+            if lane
+        }
         for lane in range(step.factor)
     ]
 
@@ -89,7 +95,9 @@ class Spread:
 
     def check(self, step: Step, around: tuple[Loop, ...]) -> Nest:
         if len(self.shared) == 1:
-            raise step.refusal(self.loop.line, "it has no inner loop whose bounds are the same for all its iterations")
+            raise step.refusal(
+                self.loop.line, "it has no inner loop whose bounds are the same for all its iterations"
+            )
         labels = {loop.label for loop in self.shared}
 
         def breaks(dependence: Dependence) -> bool:
@@ -101,7 +109,9 @@ class Spread:
         return step.checked(self.nest, self.loop, around, breaks)
 
     def rebuild(
-        self, unit: Callable[[list[Node]], list[Node]], own: Callable[[tuple[Symbol, ...]], tuple[Symbol, ...]]
+        self,
+        unit: Callable[[list[Node]], list[Node]],
+        own: Callable[[tuple[Symbol, ...]], tuple[Symbol, ...]],
     ) -> tuple[Node, ...]:
         """The body with each unit replaced, and with new locals for each shared loop."""
 

@@ -57,8 +57,7 @@ class Reorder(Step):
         """Where a bound uses an iterator that is now further in, derives all anew by Fourier-Motzkin."""
         if all(inner.var not in loop.range.symbols for at, loop in enumerate(loops) for inner in loops[at:]):
             return loops
-        gaps = (gap for loop in loops for gap in (-loop.range.low + loop.var, loop.range.high - loop.var))
-        pending = [part for gap in gaps for part in gap.alternatives("min")]
+        pending = [gap for loop in loops for gap in loop.range.gaps]
         limits: list[tuple[list[Poly], list[Poly]]] = []
         for loop in reversed(loops):
             factors = [poly.coefficient(loop.var) for poly in pending]

@@ -35,7 +35,11 @@ Move = tuple[Step | Perhaps, ...]
 
 def _main(nest: Nest) -> list[tuple[Loop, tuple[Loop, ...]]]:
     """The loops outside remainders."""
-    return [(node, around) for node, around in tree.walk(nest.body) if isinstance(node, Loop) and ".rest" not in node.label]
+    return [
+        (node, around)
+        for node, around in tree.walk(nest.body)
+        if isinstance(node, Loop) and ".rest" not in node.label
+    ]
 
 
 def bands(nest: Nest) -> list[list[Loop]]:
@@ -94,7 +98,9 @@ def paper_tilings(nest: Nest) -> Iterator[Move]:
 
 def tilings(nest: Nest) -> Iterator[Move]:
     for band in bands(nest):
-        labels = tuple(loop.label for loop in band if not loop.var.generated and loop.range.most_trips is None)
+        labels = tuple(
+            loop.label for loop in band if not loop.var.generated and loop.range.most_trips is None
+        )
         for chosen in dict.fromkeys((labels[-3:], labels[-2:], labels[:2])):
             if chosen[1:]:
                 yield from ((Tile(chosen, (size,) * len(chosen)),) for size in TILES)
@@ -114,7 +120,9 @@ def blockings(nest: Nest, vector_bytes: int) -> Iterator[Move]:
     each = [list(_blockings(path, vector_bytes)) for path in _deepest(nest)]
     if each[1:]:
         for moves in zip(*each, strict=False):
-            steps = dict.fromkeys(step if isinstance(step, Perhaps) else Perhaps(step) for move in moves for step in move)
+            steps = dict.fromkeys(
+                step if isinstance(step, Perhaps) else Perhaps(step) for move in moves for step in move
+            )
             yield tuple(steps)
     for moves in each:
         yield from moves
@@ -127,21 +135,32 @@ def _blockings(path: Sequence[Loop], vector_bytes: int) -> Iterator[Move]:
     reused = Perhaps(Reuse(inner))
     yield (Replace(inner),)
     yield (Reuse(inner),)
+    # The outer loop is cut first, so that its remainder stays a plain copy.
     for at, near in enumerate(outer):
-        yield from ((held, Jam(near, factor), reused) for factor in (2, 4, 8))
+        yield from ((held, Jam(near, factor), reused) for factor in (4, 8))
         for far in outer[at + 1 :]:
-            yield from ((held, Jam(near, a), Jam(far, b), reused) for a, b in ((2, 2), (4, 2), (2, 4), (3, 3)))
-    sizes = [access.type.size for access in tree.accesses(path[-1].body) if access.writes and access.type.size]
+            yield from ((held, Jam(far, a), Jam(near, b), reused) for a, b in ((2, 4), (4, 2)))
+    sizes = [
+        access.type.size for access in tree.accesses(path[-1].body) if access.writes and access.type.size
+    ]
+    var = path[-1].var
+    accumulates = any(
+        a.writes and not any(var in s.symbols for s in a.subscripts) and a.base.symbol not in path[-1].locals
+        for a in tree.accesses(path[-1].body)
+    )
     lanes = max(2, vector_bytes // max(sizes, default=8))
     for at, along in enumerate(outer):
+        # Lanes hold sums across the inner loops, so there must be one.
+        if not accumulates:
+            break
         # Sums are held across all the loops inside the one that becomes lanes.
         kept = held, *(Perhaps(Replace(label)) for label in outer[:at])
-        yield from ((*kept, Vectorize(along, lanes * vectors)) for vectors in (1, 2, 8))
+        yield *kept, Vectorize(along, 8 * lanes)
         yield *kept, Vectorize(along, lanes), Jam(along, 4)
-        for across in (label for label in outer if label != along):
-            for vectors, rows in ((1, 4), (1, 8), (2, 4), (3, 3), (2, 2)):
-                wider = (Jam(along, vectors),) * (vectors > 1)
-                yield *kept, Vectorize(along, lanes), *wider, Jam(across, rows)
+        for place, across in enumerate(outer):
+            for vectors, rows in ((1, 8), (2, 4)) if place != at else ():
+                block = Vectorize(along, lanes), *(Jam(along, vectors),) * (vectors > 1)
+                yield (*kept, Jam(across, rows), *block) if place > at else (*kept, *block, Jam(across, rows))
 
 
 def _innermost(nest: Nest) -> list[str]:
@@ -151,7 +170,7 @@ def _innermost(nest: Nest) -> list[str]:
 
 
 def inner_distributions(nest: Nest) -> Iterator[Move]:
-    yield from ((Distribute(label),) for label in _innermost(nest))
+    yield from ((Distribute(path[-1].label),) for path in _deepest(nest))
 
 
 def paper_distributions(nest: Nest) -> Iterator[Move]:

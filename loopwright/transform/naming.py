@@ -12,6 +12,7 @@ class Namer:
     """Its choices depend on the nest alone, so a schedule replays to the same labels."""
 
     def __init__(self, nest: Nest) -> None:
+        self._made = nest.assumptions.cache.setdefault("symbols", {})
         self._labels = set(tree.labels(nest.body))
         self._keys = {symbol.key for symbol in nest.locals}
         self._keys.update(symbol.key for loop in tree.loops(nest.body) for symbol in (loop.var, *loop.locals))
@@ -26,11 +27,19 @@ class Namer:
 
     def symbol(self, name: str, ctype: CType, role: Role) -> Symbol:
         # Keys order the terms of a printed sum: `~` puts a lane or an offset after the user's iterator.
-        return Symbol(_unused(f"~{name}", self._keys), name, ctype, role, generated=True)
+        key = _unused(f"~{name}", self._keys)
+        made: Symbol = self._made.setdefault(
+            (key, ctype.declare(name), role), Symbol(key, name, ctype, role, generated=True)
+        )
+        return made
 
     def copy(self, node: Node, suffix: str) -> Node:
         def relabel(old: Node) -> Node:
-            return replace(old, label=self.label(old.label, suffix)) if isinstance(old, Loop | IrregularLoop) else old
+            return (
+                replace(old, label=self.label(old.label, suffix))
+                if isinstance(old, Loop | IrregularLoop)
+                else old
+            )
 
         return tree.transform(node, relabel)
 

@@ -46,12 +46,24 @@ def _elements(loop: Loop, around: tuple[Loop, ...]) -> list[Element]:
     for key, uses in grouped.items():
         access, leaf = uses[0]
         plain = all(
-            a.reference and a.exact and not a.punned and id(at.statement) in statements and not at.statement.text.hidden
+            a.reference
+            and a.exact
+            and not a.punned
+            and id(at.statement) in statements
+            and not at.statement.text.hidden
             for a, at in uses
         )
-        if plain and key in sure and access.base.kind != "local" and access.type.is_number and access.type.spellable:
+        if (
+            plain
+            and key in sure
+            and access.base.kind != "local"
+            and access.type.is_number
+            and access.type.spellable
+        ):
             holes = leaf.statement.text.holes()
-            spelled = next((h.text for h in holes if isinstance(h, Reference) and h.span == access.reference), None)
+            spelled = next(
+                (h.text for h in holes if isinstance(h, Reference) and h.span == access.reference), None
+            )
             if spelled and not any(isinstance(hole, Local) for hole in spelled.holes()):
                 found.append(Element(uses, spelled))
     return found
@@ -83,11 +95,16 @@ class _Replacement(LoopStep):
     def _rewrite(self, nest: Nest, inside: bool) -> Nest:
         loop, around = self.affine_loop(nest, self.loop)
         leaves = tree.leaves([loop], around)
-        everything = list({(a, id(leaf.around[-1])): (a, leaf.around) for leaf in leaves for a in leaf.statement.accesses}.values())
+        everything = list(
+            {
+                (a, id(leaf.around[-1])): (a, leaf.around) for leaf in leaves for a in leaf.statement.accesses
+            }.values()
+        )
         chosen = [
             element
             for element in _elements(loop, around)
-            if self._wanted(nest, loop, around, element) and _alone(nest, element, everything, len(around) + inside)
+            if self._wanted(nest, loop, around, element)
+            and _alone(nest, element, everything, len(around) + inside)
         ]
         if not chosen:
             raise self.refusal(loop.line, self.nothing)
@@ -97,22 +114,33 @@ class _Replacement(LoopStep):
         stores: list[Node] = []
         for element in chosen:
             access = replace(element.access, conditions=(), always=True, reduction=None)
-            stem = re.findall(r"[A-Za-z_]\w*", " ".join([access.base.text, *(s for s in access.path if isinstance(s, str))]), re.ASCII)
+            stem = re.findall(
+                r"[A-Za-z_]\w*",
+                " ".join([access.base.text, *(s for s in access.path if isinstance(s, str))]),
+                re.ASCII,
+            )
             name = f"{stem[-1] if stem else 'element'}_{'sum' if element.access.reduction else 'value'}"
             symbol = variables[access.base, access.path] = namer.symbol(name, access.type.writable(), "local")
             own = Access(local_base(symbol), (), True, symbol.type, symbol.name)
-            line, spelled = element.uses[0][1].statement.line, Text((Reference(access.reference or (0, 0), element.text),))
+            line, spelled = (
+                element.uses[0][1].statement.line,
+                Text((Reference(access.reference or (0, 0), element.text),)),
+            )
             first = [a for a, leaf in element.uses if leaf.statement is element.uses[0][1].statement]
             direct = any(node is element.uses[0][1].statement for node in loop.body)
             if not (direct and inside and all(a.writes and a.always for a in first)):
                 loads.append(Statement(line, spelled, (replace(access, writes=False), own), Local(symbol)))
             if element.written:
                 text = Text((*spelled.pieces, " = ", Local(symbol), ";"))
-                stores.append(Statement(line, text, (replace(own, writes=False), replace(access, writes=True))))
+                stores.append(
+                    Statement(line, text, (replace(own, writes=False), replace(access, writes=True)))
+                )
         body = tuple(tree.transform(node, lambda old: _swapped(old, variables)) for node in loop.body)
         nest, symbols = replace(nest, reordered=True), tuple(variables.values())
         if inside:
-            return tree.splice(nest, loop.label, [replace(loop, body=(*loads, *body, *stores), locals=loop.locals + symbols)])
+            return tree.splice(
+                nest, loop.label, [replace(loop, body=(*loads, *body, *stores), locals=loop.locals + symbols)]
+            )
         return tree.splice(nest, loop.label, [*loads, replace(loop, body=body), *stores], symbols)
 
 
@@ -139,11 +167,15 @@ class Replace(_Replacement):
 
     name: ClassVar[str] = "replace"
     usage: ClassVar[str] = "replace(LOOP)"
-    nothing: ClassVar[str] = "it updates no element that stays the same in all its iterations and is safe to hold"
+    nothing: ClassVar[str] = (
+        "it updates no element that stays the same in all its iterations and is safe to hold"
+    )
 
     def _wanted(self, nest: Nest, loop: Loop, around: tuple[Loop, ...], element: Element) -> bool:
         inner = {inner.var for inner in tree.loops([loop])}
-        mentioned = element.text.symbols().union(*(subscript.symbols for subscript in element.access.subscripts))
+        mentioned = element.text.symbols().union(
+            *(subscript.symbols for subscript in element.access.subscripts)
+        )
         if not element.written or not inner.isdisjoint(mentioned):
             return False
         # If the loop does not run, the element may not exist; unless the code around it uses it too.
@@ -151,7 +183,9 @@ class Replace(_Replacement):
         siblings = around[-1].body if around else ()
         if any(a.writes and (a.base, a.path) == key for node in siblings for a in _unconditional(node)):
             return True
-        return Facts(nest.assumptions.conditions).imply(loop.range.high - loop.range.low, [o.range for o in around])
+        return Facts(nest.assumptions.conditions).imply(
+            loop.range.high - loop.range.low, [o.range for o in around]
+        )
 
     def apply(self, nest: Nest) -> Nest:
         loop, _ = self.affine_loop(nest, self.loop)

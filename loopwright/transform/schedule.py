@@ -23,7 +23,20 @@ VERSION = 1  # text without a version, such as `unroll(i,4)`, is version 1 for g
 MAX_STEPS = 200
 STEPS: dict[str, type[Step]] = {
     step.name: step
-    for step in (Interchange, Reorder, Tile, Strip, Distribute, Expand, Sink, Replace, Reuse, Jam, Vectorize, Unroll)
+    for step in (
+        Interchange,
+        Reorder,
+        Tile,
+        Strip,
+        Distribute,
+        Expand,
+        Sink,
+        Replace,
+        Reuse,
+        Jam,
+        Vectorize,
+        Unroll,
+    )
 }
 _STEP = re.compile(r"\s*(\w+)\s*\(([^()]*)\)\s*")
 _VERSIONED = re.compile(r"\s*v([0-9]{1,6})\s*:")
@@ -46,7 +59,9 @@ class Schedule:
     def parse(text: str) -> "Schedule":
         if versioned := _VERSIONED.match(text):
             if int(versioned[1]) != VERSION:
-                raise InputError(f"this schedule is version {versioned[1]}; this Loopwright reads version {VERSION}")
+                raise InputError(
+                    f"this schedule is version {versioned[1]}; this Loopwright reads version {VERSION}"
+                )
             text = text[versioned.end() :]
         parts = [part for part in re.split(r"[;\n]", text) if part.strip()]
         if len(parts) > MAX_STEPS:
@@ -62,7 +77,9 @@ class Schedule:
         """Labels are unique within a function, so each step finds its own nest. Gives those that changed."""
         current = list(nests)
         for step in self.steps:
-            owner = next((at for at, nest in enumerate(current) if step.names[-1] in tree.labels(nest.body)), None)
+            owner = next(
+                (at for at, nest in enumerate(current) if step.names[-1] in tree.labels(nest.body)), None
+            )
             if owner is None:
                 known = ", ".join(label for nest in current for label in tree.labels(nest.body)) or "none"
                 raise UnknownLoop(step.names[-1], known)
@@ -74,13 +91,17 @@ def apply_step(step: Step, nest: Nest) -> Nest:
     try:
         return step.apply(nest)
     except TooHard:
-        raise Refusal(nest.site.line, f"cannot {step.action}: checking it is beyond the limit of effort") from None
+        raise Refusal(
+            nest.site.line, f"cannot {step.action}: checking it is beyond the limit of effort"
+        ) from None
 
 
 def _step(text: str) -> Step:
     found = _STEP.fullmatch(text)
     if found is None:
-        raise InputError(f"cannot read the step '{text.strip()}'; a schedule looks like 'interchange(j,k); unroll(j,4)'")
+        raise InputError(
+            f"cannot read the step '{text.strip()}'; a schedule looks like 'interchange(j,k); unroll(j,4)'"
+        )
     if found[1] not in STEPS:
         raise InputError(f"unknown step '{found[1]}'; the steps are {', '.join(STEPS)}")
     kind, words = STEPS[found[1]], [word.strip() for word in found[2].split(",")]

@@ -66,13 +66,19 @@ def _sunk(
         for loop in spread.shared
         for variable in loop.locals
         if sum(variable in symbols for symbols in used) == 1
-        and any(unit[0] is node and variable in symbols for unit, symbols in zip(spread.units, used, strict=True) for node in loop.body)
+        and any(
+            unit[0] is node and variable in symbols
+            for unit, symbols in zip(spread.units, used, strict=True)
+            for node in loop.body
+        )
     }
     homes = arrays_for(step, inner, [v for v in spread.variables if v not in confined], namer)
 
     def unit(nodes: list[Node]) -> list[Node]:
         mine = tree.symbols(nodes)
-        scalars = tuple(variable for variable in spread.variables if variable in confined and variable in mine)
+        scalars = tuple(
+            variable for variable in spread.variables if variable in confined and variable in mine
+        )
         body = tuple(tree.substitute(node, values, homes) for node in nodes)
         return [replace(inner, label=namer.numbered(label), body=body, locals=scalars)]
 

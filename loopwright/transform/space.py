@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import chain, combinations
 from typing import TypeVar
 
-from loopwright.ir.nest import Nest
+from loopwright.ir import tree
+from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.refusal import Refusal
 from loopwright.transform import moves
 from loopwright.transform.moves import Move, Perhaps
@@ -49,7 +50,9 @@ class Space:
     def __init__(self, nest: Nest, name: str, vector_bytes: int) -> None:
         self.root, self.stages = nest, stages(name, vector_bytes)
         self.closed = name == "looplearner"  # a search may not step outside the stages
+        self._first: dict[int, Schedule] = {}
         self._nests: OrderedDict[tuple[Step, ...], Nest | Refusal] = OrderedDict()
+        self.is_new(Schedule())
 
     def outcome(self, steps: tuple[Step, ...]) -> Nest | Refusal:
         if not steps:
@@ -73,6 +76,16 @@ class Space:
             raise found
         return found
 
+    def is_new(self, schedule: Schedule) -> bool:
+        """False where another schedule has given the same loops and accesses."""
+        outline = tuple(
+            node.range.key
+            if isinstance(node, Loop)
+            else getattr(node, "copies", None) or (len(around), _paths(node))
+            for node, around in tree.walk(self.nest(schedule).body)
+        )
+        return self._first.setdefault(hash(outline), schedule) == schedule
+
     def extended(self, schedule: Schedule, move: Iterable[Step | Perhaps]) -> Schedule | None:
         """None where a step that the move needs is refused, or none of its steps is taken."""
         steps = schedule.steps
@@ -94,7 +107,9 @@ class Space:
             if not chosen:
                 yield schedule
             else:
-                yield from interleaved(stream(child, chosen[1:]) for child in self.children(schedule, chosen[0]))
+                yield from interleaved(
+                    stream(child, chosen[1:]) for child in self.children(schedule, chosen[0])
+                )
 
         counts = range(1, len(self.stages) + 1)
         return [stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)]
@@ -102,7 +117,7 @@ class Space:
     def everything(self) -> Iterator[Schedule]:
         seen: set[Schedule] = set()
         for schedule in chain.from_iterable(self.by_kind()):
-            if schedule not in seen:
+            if schedule not in seen and self.is_new(schedule):
                 seen.add(schedule)
                 yield schedule
 
@@ -111,23 +126,38 @@ class Space:
         steps = schedule.steps
 
         def edited(at: int, new: Iterable[Step | Perhaps], resume: int) -> Schedule | None:
-            return self.extended(Schedule(steps[:at]), (*new, *steps[resume:])) if steps[resume:] or new else Schedule(steps[:at])
+            return (
+                self.extended(Schedule(steps[:at]), (*new, *steps[resume:]))
+                if steps[resume:] or new
+                else Schedule(steps[:at])
+            )
+
+        def inserted(at: int, stage: Stage) -> Iterator[Schedule | None]:
+            done = {(step.name, step.names) for step in steps}
+            for move in stage.moves(self.nest(Schedule(steps[:at]))):
+                wanted = [item.step if isinstance(item, Perhaps) else item for item in move]
+                if not any((step.name, step.names) in done for step in wanted if step.numbers):
+                    yield edited(at, move, at)
 
         resized = (edited(at, (other,), at + 1) for at, step in enumerate(steps) for other in _resized(step))
         shorter = (edited(at, (), at + 1) for at in range(len(steps)))
-        longer = (
-            (edited(at, move, at) for move in stage.moves(self.nest(Schedule(steps[:at]))))
-            for at, stage in self._openings(schedule)
-        )
+        longer = (inserted(at, stage) for at, stage in self._openings(schedule))
         return (found for found in interleaved(chain([resized, shorter], longer)) if found and found.steps)
 
     def _openings(self, schedule: Schedule) -> Iterator[tuple[int, Stage]]:
         """Orders and tiles go in before the first step that copies statements, and anything may go last."""
         copying = ("jam", "vectorize", "unroll", "replace", "reuse")
-        first = next((at for at, step in enumerate(schedule.steps) if step.name in copying), len(schedule.steps))
+        first = next(
+            (at for at, step in enumerate(schedule.steps) if step.name in copying), len(schedule.steps)
+        )
         for stage in self.stages:
             early = stage.shapes or stage.name == "tile"
             yield first if early else len(schedule.steps), stage
+
+
+def _paths(node: Node) -> tuple[object, ...]:
+    statement = tree.own_statement(node)
+    return (statement.line, *(access.subscripts for access in statement.accesses)) if statement else ()
 
 
 def _resized(step: Step) -> Iterator[Step]:

@@ -15,7 +15,9 @@ MAX_STATEMENTS = 2_000
 
 
 class DependenceViolation(Refusal):
-    def __init__(self, step: "Step", line: int, dependence: Dependence, harm: str = "would be reversed") -> None:
+    def __init__(
+        self, step: "Step", line: int, dependence: Dependence, harm: str = "would be reversed"
+    ) -> None:
         super().__init__(line, f"cannot {step.action}: {dependence} {harm}", dependence.remedy)
         self.dependence = dependence
 
@@ -60,7 +62,9 @@ class Step(ABC):
             raise self.refusal(loop.line, f"{label} is not affine, because {loop.why}")
         return loop, around
 
-    def checked(self, nest: Nest, loop: Loop, around: Sequence[Loop], breaks: Callable[[Dependence], bool]) -> Nest:
+    def checked(
+        self, nest: Nest, loop: Loop, around: Sequence[Loop], breaks: Callable[[Dependence], bool]
+    ) -> Nest:
         """The nest, marked as relying on its dependences; unless one that must be kept would break."""
         reassociated = nest.reassociated
         for dependence in filter(breaks, dependences(nest, loop, around)):

@@ -38,7 +38,9 @@ class Tile(Step):
         outer, around = self.affine_loop(nest, self.loops[0])
         band = tree.band(outer)[: len(self.loops)]
         if tuple(loop.label for loop in band) != self.loops:
-            raise self.refusal(outer.line, "they are not perfectly nested in that order", "distribute them first")
+            raise self.refusal(
+                outer.line, "they are not perfectly nested in that order", "distribute them first"
+            )
         if len(band) > 1:
             nest = self.checked(nest, outer, around, lambda d: ">" in d.direction[: len(band)])
         nest = self.keep_parallel(nest, outer, around)
@@ -58,8 +60,12 @@ class Tile(Step):
             if old.trips is None or old.trips % size or first != old.first:
                 end = combine(near, [end, old.last])
             label = namer.label(loop.label, "outer")
-            tiles.append(Loop(label, loop.line, Range(corner, first, last, old.step * size), (), pragma=loop.pragma))
-            points.append(replace(loop, range=Range(loop.var, start, end, old.step), header=None, pragma=None))
+            tiles.append(
+                Loop(label, loop.line, Range(corner, first, last, old.step * size), (), pragma=loop.pragma)
+            )
+            points.append(
+                replace(loop, range=Range(loop.var, start, end, old.step), header=None, pragma=None)
+            )
         body: tuple[Node, ...] = band[-1].body
         for loop in reversed(tiles + points):
             body = (replace(loop, body=body),)

@@ -95,15 +95,28 @@ def _explained(found: Found) -> Explanation:
         roots = [node for node in nest.body if isinstance(node, Loop)]
         known = [dependence for root in roots for dependence in dependences(nest, root, ())]
     except Refusal as refusal:
-        return Explanation(found.function, found.line, found.label, refusals=tuple(map(reported, [*refusals, refusal])))
+        return Explanation(
+            found.function, found.line, found.label, refusals=tuple(map(reported, [*refusals, refusal]))
+        )
     carriers = {d: d.loops[d.direction.index("<")] for d in known if "<" in d.direction}
     loops = tuple(_loops(nest.body, 0, set(carriers.values())))
-    facts = dict.fromkeys(DependenceFacts(d.kind, d.source.text, d.sink.text, d.loops, d.direction, d.proven) for d in carriers)
+    facts = dict.fromkeys(
+        DependenceFacts(d.kind, d.source.text, d.sink.text, d.loops, d.direction, d.proven) for d in carriers
+    )
     outcomes = list(_tried(nest))
     refusals += [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
     legal = tuple(str(outcome) for outcome in outcomes if isinstance(outcome, Step))
     guards = Guard(nest.assumptions.conditions, nest.assumptions.apart, nest.site).described()
-    return Explanation(found.function, found.line, found.label, loops, tuple(facts), guards, legal, tuple(map(reported, refusals)))
+    return Explanation(
+        found.function,
+        found.line,
+        found.label,
+        loops,
+        tuple(facts),
+        guards,
+        legal,
+        tuple(map(reported, refusals)),
+    )
 
 
 def _loops(nodes: tuple[Node, ...], depth: int, carrying: set[str]) -> Iterator[LoopFacts]:

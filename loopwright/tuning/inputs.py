@@ -15,7 +15,7 @@ from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Outline
 from loopwright.ir.refusal import Refusal
 from loopwright.measure import launch
-from loopwright.measure.bench import Bench, originals
+from loopwright.measure.bench import Bench, original
 from loopwright.measure.capture import Capture, Profile
 from loopwright.measure.generate import Generator
 from loopwright.measure.harness import RunFailed
@@ -42,7 +42,7 @@ class Subject:
     outline: Outline
     generator: Generator
     profile: Profile = field(default_factory=Profile)
-    built: dict[str, Library] | None = None  # the original
+    built: Library | None = None  # the original
     skipped: str | None = None
 
 
@@ -53,7 +53,9 @@ def subjects_of(found: list[Found], request: Request) -> tuple[list[Subject], di
         if each.nest is not None:
             try:
                 outline = each.outline()
-                subjects.append(Subject(each, each.nest, outline, Generator(each.nest, outline, request.options.args)))
+                subjects.append(
+                    Subject(each, each.nest, outline, Generator(each.nest, outline, request.options.args))
+                )
             except Refusal as refusal:
                 refused[id(each)] = refusal
     known = {name for subject in subjects for name in subject.generator.names}
@@ -88,10 +90,18 @@ class Inputs:
         allowed = _PROFILING * self._budget
         outcome = capture.profile(program, allowed)
         if outcome.status == "timeout":
-            self.notes.append(f"The program was stopped after {allowed:.3g} s; a larger --budget lets it run longer.")
+            self.notes.append(
+                f"The program was stopped after {allowed:.3g} s; a larger --budget lets it run longer."
+            )
         elif outcome.status != "ok":
-            said = outcome.stderr.decode(errors="replace").strip().splitlines()[-1:] if outcome.status == "failed" else []
-            self.notes.append(f"The program {outcome.describe()}{''.join(f' ({line[:200]})' for line in said)}.")
+            said = (
+                outcome.stderr.decode(errors="replace").strip().splitlines()[-1:]
+                if outcome.status == "failed"
+                else []
+            )
+            self.notes.append(
+                f"The program {outcome.describe()}{''.join(f' ({line[:200]})' for line in said)}."
+            )
         total = sum(profile.seconds for profile in capture.profiles)
         wanted = []
         for at, (subject, profile) in enumerate(zip(subjects, capture.profiles, strict=True)):
@@ -99,7 +109,11 @@ class Inputs:
             if outcome.status == "crashed" and any(shape.unfinished for shape in profile.shapes):
                 subject.skipped = f"the original crashes: the program {outcome.describe()} while in this nest"
             elif outcome.status == "ok" and total and profile.seconds < _COLD * total:
-                share = f"takes {profile.seconds / total:.1%} of the time in loops" if profile.shapes else "never ran"
+                share = (
+                    f"takes {profile.seconds / total:.1%} of the time in loops"
+                    if profile.shapes
+                    else "never ran"
+                )
                 subject.skipped = f"it {share} in the program; --line picks it out"
             elif not profile.shapes:
                 profile.problem = "the program did not reach it"
@@ -117,16 +131,20 @@ class Inputs:
         request, toolchain = self._request, self._toolchain
         if request.options.run:
             file = request.folder / Path(request.name).name
-            return launch.by_commands(toolchain, capture.instrumented(), file, request.options.build, request.options.run, has_main)
+            return launch.by_commands(
+                toolchain, capture.instrumented(), file, request.options.build, request.options.run, has_main
+            )
         try:
             return launch.own_main(toolchain, capture.instrumented(), request.folder, self._budget / 3)
         except BuildFailed as failure:
-            self.notes.append(f"The file does not build by itself ({failure}); --build and --run would give real inputs.")
+            self.notes.append(
+                f"The file does not build by itself ({failure}); --build and --run would give real inputs."
+            )
             return None
 
     def _original(self, subject: Subject, name: str) -> bool:
         try:
-            subject.built = originals(self._toolchain, subject.nest, subject.outline, self.deadline, name)
+            subject.built = original(self._toolchain, subject.nest, subject.outline, self.deadline, name)
         except (BuildFailed, OutOfTime):
             return False
         return True
@@ -135,13 +153,10 @@ class Inputs:
         """A bench for the nest, the sizes that it times, and where they came from."""
         toolchain, generator = self._toolchain, subject.generator
         try:
-            setup, built = toolchain.together([
-                partial(self._setup, generator, deadline),
-                lambda: subject.built or originals(toolchain, subject.nest, subject.outline, deadline, None),
-            ])  # fmt: skip
+            setup = self._setup(generator, deadline)
+            bench = Bench(toolchain, subject.nest, subject.outline, subject.built, deadline)
         except BuildFailed as failure:
             raise Unmeasurable(f"it does not compile by itself, so it cannot be timed: {failure}") from None
-        bench = Bench(toolchain, subject.nest, subject.outline, built)
         patience = max((deadline - time.monotonic()) / 4, 0.2)
         try:
             values, origin = self._time_on(bench, subject, setup, deadline, min(patience, _LONGEST_RUN))
@@ -159,14 +174,19 @@ class Inputs:
             return self._toolchain.library(generator.source, "helper", deadline)
         return None
 
-    def _time_on(self, bench: Bench, subject: Subject, setup: Library | None, deadline: float, patience: float) -> tuple[Values, str]:
+    def _time_on(
+        self, bench: Bench, subject: Subject, setup: Library | None, deadline: float, patience: float
+    ) -> tuple[Values, str]:
         profile, generator = subject.profile, subject.generator
         if profile.inputs:
             try:
                 bench.use(profile.inputs, deadline, patience)
                 sizes = generator.sizes.at(generator.sizes.scale_for(USUAL_WORK))
                 sizes.named |= profile.shapes[0].sizes
-                return sizes, f"captured from the program: {'; '.join(given.description for given in profile.inputs)}"
+                return (
+                    sizes,
+                    f"captured from the program: {'; '.join(given.description for given in profile.inputs)}",
+                )
             except RunFailed as failure:
                 profile.problem = f"its snapshot did not replay ({failure.detail})"
         advice = "give real inputs with --run, or sizes with --arg"
@@ -193,5 +213,7 @@ def _shrinking(generator: Generator) -> Iterator[Values]:
     sizes = generator.sizes
     scale = sizes.scale_for(USUAL_WORK)
     guessed = sizes.irregular or any(not access.exact for access in tree.accesses(generator.nest.body))
-    for smaller in (scale, scale // 4, scale // 16) if guessed and (sizes.free or sizes.irregular) else (scale,):
+    for smaller in (
+        (scale, scale // 4, scale // 16) if guessed and (sizes.free or sizes.irregular) else (scale,)
+    ):
         yield sizes.at(max(smaller, 2))

@@ -11,6 +11,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.measure.bench import CONFIRMING, Bench, Rounds, Variant
 from loopwright.measure.sizes import Values
 from loopwright.measure.target import Target
+from loopwright.measure.toolchain import OutOfTime
 from loopwright.measure.verdict import Verdict
 from loopwright.model.analytic import AnalyticRanker
 from loopwright.transform.schedule import Schedule
@@ -25,7 +26,8 @@ from loopwright.tuning.search import Search
 MIN_GAIN = 1.04  # code placement alone moves a timing by a few per cent
 _BATCH = 8
 _FINALISTS, _PLAYOFF = 4, Rounds(5, 9)
-_SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.12, 3.5, 0.5
+_SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4
+_GRACE = 0.1
 _LISTED = 20  # candidates that were only predicted
 
 
@@ -41,7 +43,9 @@ def untuned(found: Found, reason: str) -> Tuned:
 
 
 class NestTuner:
-    def __init__(self, found: Found, nest: Nest, values: Values, target: Target, options: Options, observer: Observer) -> None:
+    def __init__(
+        self, found: Found, nest: Nest, values: Values, target: Target, options: Options, observer: Observer
+    ) -> None:
         self._found, self._options, self._observer = found, options, observer
         self._ranker = AnalyticRanker(nest, values, target)
         self._search = Search(Space(nest, options.space, target.vector_bytes), self._ranker, options)
@@ -69,17 +73,26 @@ class NestTuner:
             return self._keep(f"no predicted speedup passes the threshold of {self._options.threshold:g}x")
         return self._recommend(best, None)
 
-    def measure(self, bench: Bench, recorded: Sequence[Measurement], deadline: float, progress: Callable[[str], None]) -> Tuned:
+    def measure(
+        self, bench: Bench, recorded: Sequence[Measurement], deadline: float, progress: Callable[[str], None]
+    ) -> Tuned:
         search, mode = self._search, self._options.mode
         started = time.monotonic()
         search.observe(measurement for measurement in recorded if not measurement.confirmation)
         if mode != "exhaustive":
-            search.survey(started + min(_SURVEY_SHARE * (deadline - started) * (1 + 2 * (mode == "dynamic")), _SURVEY_SECONDS))
+            search.survey(
+                started
+                + min(_SURVEY_SHARE * (deadline - started) * (1 + 2 * (mode == "dynamic")), _SURVEY_SECONDS)
+            )
+        # A search is wasted unless its winner is confirmed, so that may run a little over.
+        grace = _GRACE * (deadline - started)
         while True:
             best = max([1.0, *(search.results[leader].speedup or 0 for leader in search.leaders()[:1])])
             # Time is kept back for the playoff and the confirmation.
-            final = bench.round_seconds * (_PLAYOFF.least * (1 + _FINALISTS / best) + CONFIRMING.least * (1 + 1 / best))
-            stop = deadline - min(1.2 * final + 0.3, (deadline - started) / 3)
+            final = bench.round_seconds * (
+                _PLAYOFF.least * (1 + _FINALISTS / best) + CONFIRMING.least * (1 + 1 / best)
+            )
+            stop = deadline - min(final + 2 * bench.build_seconds + 0.3, (deadline - started) / 3)
             if time.monotonic() > stop - 2 * bench.round_seconds and search.results:
                 self.cut_short = True
                 break
@@ -88,19 +101,32 @@ class NestTuner:
                 break
             progress(f"{len(search.results)} variants measured, best {best:.2f}x")
             batch = [schedule for schedule in batch if self._written(schedule)]
-            verdicts = bench.measure([self._variant(schedule) for schedule in batch], stop if search.results else (stop + deadline) / 2)
+            verdicts = bench.measure(
+                [self._variant(schedule) for schedule in batch],
+                stop if search.results else (stop + deadline) / 2,
+            )
             measured = self._record(batch, verdicts, confirmation=False)
             search.observe(measured)
             if batch and not measured:
                 self.cut_short = True
                 break
         progress("confirming the best variant")
-        return self._decide(bench, deadline)
+        return self._decide(bench, deadline + grace)
 
-    def _record(self, batch: Sequence[Schedule], verdicts: Sequence[Verdict | None], confirmation: bool) -> list[Measurement]:
+    def _record(
+        self, batch: Sequence[Schedule], verdicts: Sequence[Verdict | None], confirmation: bool
+    ) -> list[Measurement]:
         found, predicted = self._found, self._search.predicted
         measurements = [
-            Measurement(found.function, found.line, found.label, str(schedule), predicted=predicted[schedule], confirmation=confirmation, **asdict(verdict))
+            Measurement(
+                found.function,
+                found.line,
+                found.label,
+                str(schedule),
+                predicted=predicted[schedule],
+                confirmation=confirmation,
+                **asdict(verdict),
+            )
             for schedule, verdict in zip(batch, verdicts, strict=True)
             if verdict is not None
         ]
@@ -120,20 +146,37 @@ class NestTuner:
             return self._keep(f"none of the {len(results)} variants measured is faster beyond the noise")
         # Batches have their own baselines, so the leaders meet once more before one is chosen.
         quickest = sorted(gaining, key=lambda schedule: min(results[schedule].samples, default=1e9))
-        finalists = list(dict.fromkeys(s for pair in zip(quickest, gaining, strict=True) for s in pair))[:_FINALISTS]
+        finalists = list(dict.fromkeys(s for pair in zip(quickest, gaining, strict=True) for s in pair))[
+            :_FINALISTS
+        ]
         if finalists[1:]:
-            verdicts = bench.retime([self._variant(s) for s in finalists], _PLAYOFF, (time.monotonic() + deadline) / 2)
+            verdicts = bench.retime(
+                [self._variant(s) for s in finalists], _PLAYOFF, (time.monotonic() + deadline) / 2
+            )
             search.observe(self._record(finalists, verdicts, confirmation=False))
             top = max(results[schedule].speedup or 0 for schedule in finalists)
             # Of two that are as fast, the shorter patch is the better.
-            finalists.sort(key=lambda s: ((results[s].speedup or 0) < 0.98 * top, len(self._rewrites[s].text)))
+            finalists.sort(
+                key=lambda s: ((results[s].speedup or 0) < 0.98 * top, len(self._rewrites[s].text))
+            )
         winner = finalists[0]
-        confirmed = self._record([winner], bench.retime([self._variant(winner)], CONFIRMING, deadline), confirmation=True)
-        if not confirmed or (confirmed[0].interval and len(confirmed[0].samples) < 3):  # noqa: PLR2004
+        try:
+            failure = bench.verify(self._variant(winner), deadline)
+        except OutOfTime:
+            return self._keep("the budget ended before the best variant could be verified; raise --budget")
+        verdicts = [failure] if failure else bench.retime([self._variant(winner)], CONFIRMING, deadline)
+        confirmed = self._record([winner], verdicts, confirmation=True)
+        if not confirmed or (confirmed[0].interval and len(confirmed[0].samples) < 3):
             return self._keep("the budget ended before the best variant could be timed again; raise --budget")
         search.observe(confirmed)
         final = confirmed[0]
-        if final.status != "verified" or (final.speedup or 0) < MIN_GAIN or (final.interval or (0,))[0] <= 1.01:  # noqa: PLR2004
+        if failure:
+            return self._keep(f"the best variant failed its last check: {failure.detail}")
+        if (
+            final.status != "verified"
+            or (final.speedup or 0) < MIN_GAIN
+            or (final.interval or (0,))[0] <= 1.01
+        ):
             return self._keep("timed again, the best variant showed no gain beyond the noise")
         return self._recommend(winner, final.speedup)
 
@@ -142,11 +185,15 @@ class NestTuner:
         listed = ", and ".join(filter(None, (", ".join(reasons[:-1]), *reasons[-1:])))
         reason = listed or "the compiler makes better code of this form"
         rewrite = self._rewrites[schedule]
-        report = replace(self._report(reason, schedule), recommended=str(schedule), speedup=speedup, guards=rewrite.guards)
+        report = replace(
+            self._report(reason, schedule), recommended=str(schedule), speedup=speedup, guards=rewrite.guards
+        )
         return Tuned(report, rewrite)
 
     def _keep(self, reason: str) -> Tuned:
-        return Tuned(replace(self._report(reason, None), speedup=None if self._options.mode == "static" else 1.0))
+        return Tuned(
+            replace(self._report(reason, None), speedup=None if self._options.mode == "static" else 1.0)
+        )
 
     def _report(self, reason: str, winner: Schedule | None) -> LoopReport:
         search, found = self._search, self._found
@@ -155,7 +202,9 @@ class NestTuner:
         candidates = []
         for rank, schedule in enumerate([*measured, *predicted[: max(0, _LISTED - len(measured))]], 1):
             result = search.results.get(schedule)
-            outcome = (result.speedup, result.interval, result.status) if result else (None, None, "predicted")
+            outcome = (
+                (result.speedup, result.interval, result.status) if result else (None, None, "predicted")
+            )
             error, detail = (result.max_error, result.detail) if result else (None, None)
             score = search.predicted.get(schedule) or (result.predicted if result else 0)
             candidates.append(Candidate(rank, str(schedule), score, *outcome, "proved", error, detail))  # type: ignore[arg-type]

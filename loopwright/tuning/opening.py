@@ -19,8 +19,13 @@ class Opened:
 
 def open_request(request: Request, runner: Runner) -> Opened:
     options = request.options
-    extra = [*(f"-I{folder}" for folder in options.include_dirs), *(f"-D{define}" for define in options.defines)]
-    compiler = Compiler.of(options.cc, options.cflags, request.cwd, extra + ["-fopenmp"] * (options.threads > 1))
+    extra = [
+        *(f"-I{folder}" for folder in options.include_dirs),
+        *(f"-D{define}" for define in options.defines),
+    ]
+    compiler = Compiler.of(
+        options.cc, options.cflags, request.cwd, extra + ["-fopenmp"] * (options.threads > 1)
+    )
     program = Program(request.source, request.name, request.folder, compiler, runner)
     found = []
     for each in find_nests(program, options.function, options.line, options.reassociate):

@@ -23,7 +23,9 @@ _LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is
 _OUT_OF_TIME = "the budget ended before it was measured; raise --budget, or pick it out with --line"
 
 
-def tune(request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement] = ()) -> Result:
+def tune(
+    request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement] = ()
+) -> Result:
     """`recorded` are this job's measurements from an earlier attempt, which are not repeated."""
     job = _Job(request, runner, observer, recorded)
     opened = open_request(request, runner)
@@ -50,13 +52,19 @@ def tune(request: Request, runner: Runner, observer: Observer, recorded: Sequenc
     if not reports:
         notes.append("No loop was found.")
     if opened.program.fragment:
-        notes.append("In a bare loop, a scalar that each iteration assigns before reading is taken for a temporary.")
+        notes.append(
+            "In a bare loop, a scalar that each iteration assigns before reading is taken for a temporary."
+        )
     speedup = None if static else before / after if after else 1.0
-    return Result(speedup, unified_diff(request.source, text, request.name), reports, target, text, tuple(notes))
+    return Result(
+        speedup, unified_diff(request.source, text, request.name), reports, target, text, tuple(notes)
+    )
 
 
 class _Job:
-    def __init__(self, request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement]) -> None:
+    def __init__(
+        self, request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement]
+    ) -> None:
         self._request, self._runner, self._observer, self._recorded = request, runner, observer, recorded
         self._started = time.monotonic() - request.spent
         self._deadline = self._started + request.options.seconds
@@ -80,20 +88,33 @@ class _Job:
                 continue
             sizes = known.get(id(found)) or Sizes(nest, options.args)
             values = sizes.at(sizes.scale_for(USUAL_WORK * 4))
-            tuned = NestTuner(found, nest, values, target, options, self._observer).predict(time.monotonic() + 0.8 * share)
-            assumed = ", ".join(f"{name}={value:.10g}" for name, value in sorted(values.named.items()) if name in sizes.symbols)
-            self.tuned[id(found)] = replace(tuned, report=replace(tuned.report, inputs=f"none run; sizes assumed: {assumed or 'as declared'}"))
+            tuned = NestTuner(found, nest, values, target, options, self._observer).predict(
+                time.monotonic() + 0.8 * share
+            )
+            assumed = ", ".join(
+                f"{name}={value:.10g}"
+                for name, value in sorted(values.named.items())
+                if name in sizes.symbols
+            )
+            self.tuned[id(found)] = replace(
+                tuned,
+                report=replace(tuned.report, inputs=f"none run; sizes assumed: {assumed or 'as declared'}"),
+            )
 
     def measure(self, opened: Opened, subjects: list[Subject], target: Target) -> None:
         with self._runner.scratch() as folder:
-            toolchain = Toolchain(opened.program.compiler, self._runner, folder, self._request.options.threads)
+            toolchain = Toolchain(
+                opened.program.compiler, self._runner, folder, self._request.options.threads
+            )
             inputs = Inputs(toolchain, opened.program, self._request, self._deadline)
             self._progress("finding inputs")
             inputs.capture(subjects)
             self._deadline, self.notes = inputs.deadline, inputs.notes
             for subject in subjects:
                 tuned = untuned(subject.found, subject.skipped or _OUT_OF_TIME)
-                self.tuned[id(subject.found)] = Tuned(replace(tuned.report, seconds=subject.profile.seconds or None))
+                self.tuned[id(subject.found)] = Tuned(
+                    replace(tuned.report, seconds=subject.profile.seconds or None)
+                )
             waiting = sorted(((_weight(s), s) for s in subjects if not s.skipped), key=lambda pair: -pair[0])
             for at, (weight, subject) in enumerate(waiting):
                 left = self._deadline - time.monotonic()
@@ -102,7 +123,10 @@ class _Job:
                 # The heaviest comes first; what it does not use passes on.
                 rivals = waiting[at : at + max(1, int(min(left, 1e9) // _LEAST_SECONDS))]
                 share = left * weight / sum(other for other, _ in rivals)
-                share = min(max(share, _LEAST_SECONDS), left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left)
+                share = min(
+                    max(share, _LEAST_SECONDS),
+                    left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
+                )
                 self._measure_one(inputs, subject, target, time.monotonic() + share)
 
     def _measure_one(self, inputs: Inputs, subject: Subject, target: Target, deadline: float) -> None:
@@ -117,13 +141,21 @@ class _Job:
         except OutOfTime:
             return
         with closing(bench):
-            mine = [m for m in self._recorded if (m.function, m.line, m.nest) == (found.function, found.line, found.label)]
+            mine = [
+                m
+                for m in self._recorded
+                if (m.function, m.line, m.nest) == (found.function, found.line, found.label)
+            ]
             tuner = NestTuner(found, subject.nest, values, target, options, self._observer)
-            tuned = tuner.measure(bench, mine, deadline, lambda activity: self._progress(f"{place}: {activity}"))
+            tuned = tuner.measure(
+                bench, mine, deadline, lambda activity: self._progress(f"{place}: {activity}")
+            )
         if tuner.cut_short and options.mode == "exhaustive":
             self.notes.append(f"The budget ended before the whole space of {place} was measured.")
         if any(candidate.status == "wrong" for candidate in tuned.report.candidates):
-            self.notes.append(f"A variant of {place} gave wrong results. It was not used, but it is a bug in Loopwright: please report it.")
+            self.notes.append(
+                f"A variant of {place} gave wrong results. It was not used, but it is a bug in Loopwright: please report it."
+            )
         seconds = subject.profile.seconds or bench.seconds
         self.tuned[id(found)] = replace(tuned, report=replace(tuned.report, inputs=origin, seconds=seconds))
 

@@ -42,7 +42,9 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
             seen.add(schedule)
             if rewrite and rewrite.text not in seen:
                 seen.add(rewrite.text)
-                yield VariantFile(found.function, found.line, str(schedule), rewritten(opened.program.source, [rewrite]))
+                yield VariantFile(
+                    found.function, found.line, str(schedule), rewritten(opened.program.source, [rewrite])
+                )
 
     return islice(interleaved([of(found, found.nest) for found in opened.found if found.nest]), limit)
 
@@ -53,14 +55,21 @@ def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewr
     opened = open_request(request, runner)
     functions = list(dict.fromkeys(found.function for found in opened.found))
     if functions[1:]:
-        raise InputError(f"a schedule belongs to one function; choose with --function: {', '.join(functions)}", request.name)
+        raise InputError(
+            f"a schedule belongs to one function; choose with --function: {', '.join(functions)}",
+            request.name,
+        )
     try:
-        rewrites = [render(nest) for nest in schedule.apply_to_function([f.nest for f in opened.found if f.nest])]
+        rewrites = [
+            render(nest) for nest in schedule.apply_to_function([f.nest for f in opened.found if f.nest])
+        ]
     except Refusal as refusal:
         raise _as_input_error(refusal, request.name) from None
     except UnknownLoop as unknown:
         refused = next((f.refusals[0] for f in opened.found if f.label == unknown.label and f.refusals), None)
-        raise _as_input_error(refused, request.name) if refused else InputError(str(unknown), request.name) from None
+        raise (
+            _as_input_error(refused, request.name) if refused else InputError(str(unknown), request.name)
+        ) from None
     return rewritten(opened.program.source, rewrites), rewrites
 
 

@@ -3,7 +3,9 @@ BIN := .venv/bin
 
 .PHONY: setup system-packages lint test demo
 
+# Compiling ahead saves a second at every start where Python is told not to write bytecode.
 setup: system-packages .venv/.installed
+	@$(BIN)/python -m compileall -q loopwright
 
 system-packages:
 	@PYTHON=$(PYTHON) scripts/install-system-packages

@@ -1,7 +1,6 @@
 """The options that commands share, and the request that they make."""
 
 import math
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -55,8 +54,8 @@ def request_for(
         cflags=DEFAULT_CFLAGS if cflags is None else cflags,
         **options,
     )
-    # The patch applies from the current folder where the file is inside it, and from the file's own otherwise.
-    absolute, cwd = Path(os.path.abspath(file)), Path.cwd()
+    # The patch applies from the current folder if the file is inside it, and else from the file's own.
+    absolute, cwd = file.parent.resolve() / file.name, Path.cwd()
     name = absolute.relative_to(cwd) if absolute.is_relative_to(cwd) else Path(absolute.name)
     return Request(source, str(name), absolute.parent, cwd, chosen)
 

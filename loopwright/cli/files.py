@@ -37,7 +37,7 @@ def write_whole(path: Path, data: bytes) -> None:
             return
         target = path.resolve()
         descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=".loopwright-")
-        with open(descriptor, "wb") as file:
+        with os.fdopen(descriptor, "wb") as file:
             file.write(data)
             file.flush()
             os.fsync(descriptor)
@@ -45,8 +45,8 @@ def write_whole(path: Path, data: bytes) -> None:
             shutil.copymode(target, temporary)
         else:
             os.umask(mask := os.umask(0))
-            os.chmod(temporary, 0o666 & ~mask)
-        os.replace(temporary, target)
+            Path(temporary).chmod(0o666 & ~mask)
+        Path(temporary).replace(target)
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", str(path)) from None
     finally:

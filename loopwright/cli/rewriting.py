@@ -52,9 +52,8 @@ def explain(
             lines.append(f"{'  ' * loop.depth}{loop.label} (line {loop.line}): {kind}")
         for found in nest.dependences[:_DEPENDENCES]:
             direction = f"({', '.join(found.direction)}) in ({', '.join(found.loops)})"
-            lines.append(
-                f"{'' if found.proven else 'possible '}{found.kind} dependence: {found.source} -> {found.sink}, {direction}"
-            )
+            kind = found.kind if found.proven else f"possible {found.kind}"
+            lines.append(f"{kind} dependence: {found.source} -> {found.sink}, {direction}")
         if more := len(nest.dependences[_DEPENDENCES:]):
             lines.append(f"and {more} more dependences, which --json lists")
         lines += [

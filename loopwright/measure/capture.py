@@ -1,4 +1,4 @@
-"""Takes inputs from the user's own program: one run to time each nest by shape, a second to snapshot the hot ones."""
+"""Inputs from the user's program: one run times each nest by shape, and a second snapshots the hot ones."""
 
 import struct
 import time
@@ -104,7 +104,7 @@ class Capture:
             "ARGUMENT_BYTES": ARGUMENT_BYTES,
         }
         names = sorted({v.name for _, outline in self._nests for v in units.objects(outline) if v.declared})
-        # A global may be declared after the nest or hidden from it, so its address is taken at the file's end.
+        # A global may be declared after the nest or hidden from it, so its address is taken at the end.
         accessors = [f"static const volatile void *loopwright_global_{name}(void)" for name in names]
         header = [
             *(f"#define LOOPWRIGHT_{name} {value}" for name, value in settings.items()),
@@ -129,14 +129,17 @@ class Capture:
                 if units.stored_type(live_in) == "void *"
                 else f"__typeof__({live_in.name})"
             )
-            copy = f"{stored} loopwright_copy = {live_in.name}; loopwright_value(&loopwright_copy, sizeof loopwright_copy);"
+            # A copy, since a `register` variable has no address.
+            copy = f"{stored} loopwright_copy = {live_in.name};"
+            copy += " loopwright_value(&loopwright_copy, sizeof loopwright_copy);"
             handing.append(f"{{ {copy} }}" if live_in.read else f"loopwright_value(0, sizeof({stored}));")
         for live_in in units.objects(outline):
             address = f"loopwright_global_{live_in.name}()" if live_in.declared else f"&{live_in.name}"
             handing.append(f"loopwright_object({address});")
         return (
             "{ long loopwright_sizes[LOOPWRIGHT_SIZES] = {0};\n"
-            f"struct loopwright_visit loopwright_visit __attribute__((cleanup(loopwright_leave))) = ({entering});\n"
+            "struct loopwright_visit loopwright_visit __attribute__((cleanup(loopwright_leave)))"
+            f" = ({entering});\n"
             f"if (loopwright_visit.wanted) {{ {' '.join(handing)} loopwright_record(&loopwright_visit); }}\n"
             f"{nest.site.text}\n}}"
         )
@@ -187,7 +190,7 @@ class Capture:
 
 
 def _representatives(shapes: list[Shape]) -> list[tuple[Shape, float]]:
-    """The shapes that take most of the time, each with the calls that it stands for. Others go to the nearest."""
+    """The shapes that take most of the time, with the calls that each stands for: its own and its like's."""
     total, chosen = sum(shape.seconds for shape in shapes), [shapes[0]]
     for shape in shapes[1:]:
         covered = sum(other.seconds for other in chosen)

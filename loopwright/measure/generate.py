@@ -20,7 +20,8 @@ unsigned loopwright_random(void);
 void loopwright_map(const volatile void *, unsigned long);
 void *loopwright_allocate(unsigned long);
 #define LOOPWRIGHT_SET(place, value) \\
-    { __typeof__(place) loopwright_new = (value); __builtin_memcpy((void *)&(place), (const void *)&loopwright_new, sizeof(place)); }
+    { __typeof__(place) loopwright_new = (value); \\
+      __builtin_memcpy((void *)&(place), (const void *)&loopwright_new, sizeof(place)); }
 """
 
 
@@ -111,20 +112,13 @@ class Generator:
         )
         steps: list[tuple[int, str]] = []
         for live_in in units.objects(outline):
-            sized = live_in.type.kind != "array" or live_in.type.length or live_in.declared
-            size = f"sizeof {live_in.name}" if sized else "4096"
-            steps.append(
-                (
-                    0,
-                    f"loopwright_map(&{live_in.name}, {size});\n{self._fill(live_in.name, live_in.type, live_in.name)}",
-                )
-            )
+            name, ctype = live_in.name, live_in.type
+            steps.append((0, f"loopwright_map(&{name}, sizeof {name});\n{self._fill(name, ctype, name)}"))
         declarations = []
         for live_in in units.arguments(outline):
             # A length must have its value before a type that uses it is declared.
             ctype = units.passed_type(live_in).writable()
-            value = self._scalar(live_in) or "{0}"
-            declarations.append(f"{ctype.declare(live_in.name)} = {value};")
+            declarations.append(f"{ctype.declare(live_in.name)} = {self._scalar(live_in) or '{0}'};")
             if ctype.kind in ("struct", "union"):
                 steps.append((0, self._fill(live_in.name, ctype, live_in.name)))
         for live_in in units.objects(outline):
@@ -175,10 +169,12 @@ class Generator:
         )
 
     def _ends(self, extent: Extent | None, rows: bool, wide: bool) -> tuple[str, str]:
-        """The first element, which is at most 0, and the last. Where they are not known, there is ample room."""
+        """The first element, which is at most 0, and the last; ample room where they are not known."""
 
         def span(values: Values) -> tuple[int, int]:
-            known = self.sizes.span(extent and (extent.rows if rows else extent.elements), values)
+            known = self.sizes.span(
+                None if extent is None else extent.rows if rows else extent.elements, values
+            )
             size = int(max([values.fallback, *values.named.values()]))
             ample = size + 2 if wide else min(max(2 * _ROW_LENGTH * size, size * size), 1 << 23) + 256
             return (
@@ -195,11 +191,14 @@ class Generator:
             element.kind in ("struct", "union") and not element.fields
         ):
             return f"LOOPWRIGHT_SET({text}, loopwright_allocate(8 * {self._ends(None, False, False)[1]}))"
-        low, high = self._ends(base and self._extents.get(base), False, element.kind in ("array", "struct"))
+        low, high = self._ends(
+            self._extents.get(base) if base else None, False, element.kind in ("array", "struct")
+        )
         return self._array(text, element, low, high, text)
 
     def _array(self, text: str, element: CType, low: str, high: str, name: str) -> str:
-        memory = f"(char *)loopwright_allocate(({high} - {low} + 1) * sizeof *{text}) - {low} * (long)sizeof *{text}"
+        size = f"(long)sizeof *{text}"
+        memory = f"(char *)loopwright_allocate(({high} - {low} + 1) * {size}) - {low} * {size}"
         return f"LOOPWRIGHT_SET({text}, (void *)({memory}))\n{self._each(text, element, low, high, name)}"
 
     def _allocate_rows(self, base: Base) -> str:
@@ -207,7 +206,8 @@ class Generator:
         (first, last), (low, high) = self._ends(extent, True, True), self._ends(extent, False, True)
         row, length = f"{base.text}[loopwright_row]", f"({high} - {low} + 3) * (long)sizeof **{base.text}"
         return (
-            f"{{ long loopwright_row; char *loopwright_rows = loopwright_allocate(({last} - {first} + 1) * {length});\n"
+            "{ long loopwright_row;\n"
+            f"char *loopwright_rows = loopwright_allocate(({last} - {first} + 1) * {length});\n"
             f"for (loopwright_row = {first}; loopwright_row <= {last}; loopwright_row++) {{\n"
             f"LOOPWRIGHT_SET({row}, (void *)(loopwright_rows + (loopwright_row - {first}) * {length}"
             f" - {low} * (long)sizeof **{base.text}))\n"

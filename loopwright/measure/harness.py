@@ -53,21 +53,17 @@ class Harness:
         )
         self._ask(self.input.command, MAX_RUN_SECONDS, deadline)
         for build, library in self._originals.items():
-            self.seconds[build] = self._numbers(
-                f"expect ./{library.name} {_SLOTS[build]}", patience, deadline
-            )[0]
+            line = f"expect ./{library.name} {_SLOTS[build]}"
+            self.seconds[build] = self._numbers(line, patience, deadline)[0]
 
-    def check(
-        self, library: Library, build: str, kinds: str, limit: float, deadline: float
-    ) -> tuple[float, float] | None:
-        """The seconds, and the error against that build of the original; None if it was stopped at `limit`."""
+    def check(self, library: Library, build: str, kinds: str, limit: float, deadline: float) -> float | None:
+        """The error against that build of the original; None if it was stopped after `limit` seconds."""
         self.start(deadline)
         # A jump out of a signal handler cannot stop other threads.
         alarm = limit if self._toolchain.threads == 1 else 0
-        found = self._numbers(
-            f"check ./{library.name} {_SLOTS[build]} {kinds} {alarm}", 2 * limit + 5, deadline
-        )
-        return (found[0], found[1]) if found[1:] else None
+        line = f"check ./{library.name} {_SLOTS[build]} {kinds} {alarm}"
+        found = self._numbers(line, 2 * limit + 5, deadline)
+        return found[1] if found[1:] else None
 
     def time(self, library: Library, repeats: int, limit: float, deadline: float) -> float:
         self.start(deadline)
@@ -88,6 +84,8 @@ class Harness:
         assert self._process is not None
         left = deadline - time.monotonic()
         if left <= 0:
+            if line.startswith(("expect", self.input.command)):  # it is only half set up
+                self.close()
             raise OutOfTime
         try:
             return self._process.ask(line, min(seconds, left)).strip()

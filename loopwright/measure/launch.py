@@ -50,7 +50,7 @@ def own_main(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: f
 def by_commands(
     toolchain: Toolchain, instrumented: bytes, file: Path, build: str | None, run: str, has_main: bool
 ) -> UserProgram:
-    """Runs the commands in a copy of the current folder. Without `build`, the file's own program is put there."""
+    """Works in a copy of the current folder. Without `build`, the file's own program is put there."""
     root, copy = toolchain.compiler.cwd.resolve(), toolchain.folder / "tree"
     if not file.resolve().is_relative_to(root):
         raise InputError(
@@ -102,9 +102,7 @@ def _copy_tree(root: Path, copy: Path) -> None:
                 files, size = files + 1, size + original.stat().st_size
                 if files > MAX_TREE_FILES or size > MAX_TREE_BYTES:
                     limits = f"{MAX_TREE_FILES} files and {MAX_TREE_BYTES >> 30} GiB"
-                    raise InputError(
-                        f"the current folder is too large to copy (the limits are {limits}); run from the project's"
-                    )
+                    raise InputError(f"the current folder is beyond what can be copied: {limits}")
                 shutil.copy2(original, there / name)
 
 

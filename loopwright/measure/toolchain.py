@@ -62,7 +62,7 @@ def runtime_source(name: str) -> str:
 
 def read_regular(path: Path, limit: int) -> bytes:
     """Submitted code may have put a link or a pipe in place of a file that it could reach."""
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(f"{path.name} is not a regular file")
         return file.read(limit)
@@ -77,8 +77,10 @@ def write_new(path: Path, data: bytes) -> None:
 class Toolchain:
     def __init__(self, compiler: Compiler, runner: Runner, folder: Path, threads: int) -> None:
         self.runner, self.folder, self.threads = runner, folder, threads
+        # A compiler that is stopped leaves its temporary files behind, so they go where they are removed.
+        command = ("env", f"TMPDIR={folder}", *compiler.command)
         flags = tuple(flag for flag in compiler.code_flags if not flag.startswith(_UNUSABLE))
-        self.compiler = replace(compiler, code_flags=flags)
+        self.compiler = replace(compiler, command=command, code_flags=flags)
         self._numbers = count()
 
     def together(self, tasks: Sequence[Callable[[], T]]) -> list[T]:

@@ -1,4 +1,4 @@
-"""The C that makes a nest a library of its own: one function, and an entry point that unpacks its arguments."""
+"""Makes a nest a library of its own: one function, and an entry point that unpacks its arguments."""
 
 from loopwright.ir.outline import OBJECT_PREFIX, LiveIn, Outline, object_binding
 from loopwright.ir.types import CType, pointer_to

@@ -8,7 +8,7 @@ from loopwright.ir.poly import Symbol
 from loopwright.measure.target import Target
 from loopwright.model.shape import Level, Reference, Work
 
-_ADD_LATENCY, _FORWARDING = 4.0, 5.0
+_ADD_LATENCY, _DIVIDE_LATENCY, _FORWARDING = 4.0, 10.0, 5.0
 _COSTS = {"+": 0.3, "*": 0.3, "select": 0.6, "/": 4.0, "inline": 3.0, "call": 20.0}
 _LOOP, _ENTRY, _VECTOR_ENTRY = 0.4, 3.0, 10.0
 _UNROLLED_TRIPS, _UNROLLED_WORK = 16, 100  # compilers unroll such a loop away
@@ -34,7 +34,7 @@ def core_cycles(top: Level, target: Target) -> Core:
 
 
 def _unrolled(level: Level) -> list[tuple[Work, float]] | None:
-    """The statements of a level and how often each runs, if the compiler makes straight code of its inner loops."""
+    """Its statements and how often each runs, if the compiler makes straight code of its inner loops."""
     found = [(work, 1.0) for work in level.work]
     for inner in level.inner:
         short = inner.loop and inner.fixed and inner.trips <= _UNROLLED_TRIPS and not inner.loop.lanes
@@ -89,32 +89,36 @@ def _chain(body: list[tuple[Work, float]], level: Level) -> float:
         n * (_ADD_LATENCY + _FORWARDING * (r.base.kind not in held))
         for r, n in _accumulators(body, level).items()
     ]
-    if level.loop and _recurs(body, level.loop.var, level.loop.range.sign):
-        operations = [op for work, _ in body[:1] for op in work.operations if op in _COSTS]
-        waits.append(_FORWARDING + _ADD_LATENCY * min(len(operations), 4) + 10 * operations.count("/"))
-    return max(waits, default=0)
+    copies = _recurrence(body, level.loop.var, level.loop.range.sign) if level.loop else 0
+    operations = max(
+        ([op for op in work.operations if op in _COSTS] for work, _ in body), key=len, default=[]
+    )
+    latency = _ADD_LATENCY * min(len(operations), 4) + _DIVIDE_LATENCY * operations.count("/")
+    return max([*waits, copies * (latency + _FORWARDING)])
 
 
-def _recurs(body: list[tuple[Work, float]], var: Symbol, sign: int) -> bool:
-    """Whether an iteration reads what an earlier one wrote, as in `a[i] = a[i - 1]`."""
+def _recurrence(body: list[tuple[Work, float]], var: Symbol, sign: int) -> int:
+    """How many stores in a row wait for each other, where one feeds a later load as in `a[i] = a[i - 1]`."""
     uses = {use for work, _ in body for use in work.uses if use[0].base.kind != "local"}
-    for written in (reference for reference, writes in uses if writes):
-        if None in written.factors:
-            return True
-        for read in (
-            r
-            for r, writes in uses
-            if not writes and (r.base, r.factors, r.fields) == (written.base, written.factors, written.fields)
-        ):
-            gaps = [
-                (dict(f or ()).get(var, 0), a - b)
-                for f, a, b in zip(written.factors, written.offsets, read.offsets, strict=True)
-            ]
-            if any(factor * gap * sign > 0 for factor, gap in gaps) and not any(
-                gap for factor, gap in gaps if not factor
-            ):
-                return True
-    return False
+    loads = [reference for reference, writes in uses if not writes]
+    rows: Counter[object] = Counter()
+    recurring = set()
+    for store in (reference for reference, writes in uses if writes):
+        factors = [dict(moving or ()).get(var, 0) * sign for moving in store.factors]
+        row = store.base, *(at for at, factor in zip(store.offsets, factors, strict=False) if not factor)
+        rows[row] += 1
+        if None in store.factors or any(_feeds(store, load, factors) for load in loads):
+            recurring.add(row)
+    return max((rows[row] for row in recurring), default=0)
+
+
+def _feeds(store: Reference, load: Reference, factors: list[int]) -> bool:
+    if (store.base, store.factors, store.fields) != (load.base, load.factors, load.fields):
+        return False
+    gaps = [(factor, a - b) for factor, a, b in zip(factors, store.offsets, load.offsets, strict=True)]
+    return any(factor * gap > 0 for factor, gap in gaps) and not any(
+        gap for factor, gap in gaps if not factor
+    )
 
 
 def _width(body: list[tuple[Work, float]], level: Level, var: Symbol, chained: bool, target: Target) -> int:

@@ -7,7 +7,7 @@ from loopwright.model.shape import Factors, Level, Reference
 
 LINE = 64
 _USABLE = 0.7  # of a cache, given conflicts
-# Cycles for a line that misses a level, where the prefetcher sees it coming, and the extra for one where it does not.
+# Cycles for a line that misses each level; and the extra for one that the prefetcher does not see coming.
 _STREAMED = (1.5, 3.0, 9.0)
 _SCATTERED = (1.5, 6.0, 40.0)
 _UNKNOWN_LINES = 2048
@@ -49,25 +49,21 @@ def memory_cycles(top: Level, caches: Sequence[int]) -> tuple[float, list[float]
 def _footprint(references: list[tuple[Reference, tuple[Level, ...]]], skipped: int) -> Traffic:
     """Over the levels from `skipped` down. References that differ only in constants share their lines."""
     groups: dict[object, tuple[tuple[Level, ...], dict[Reference, None]]] = {}
+    moves: dict[int, Moves] = {}
     for reference, path in references:
-        groups.setdefault((reference.base, reference.factors, id(path[-1])), (path[skipped:], {}))[1][
-            reference
-        ] = None
+        groups.setdefault((reference.base, reference.factors, id(path[-1])), (path, {}))[1][reference] = None
+        if id(path[-1]) not in moves:
+            moves[id(path[-1])] = _moves(path[skipped:])
+    # So do loops side by side that walk an array in the same way.
     largest: dict[object, Traffic] = {}
-    moves = {
-        key: _moves(path)
-        for key, path in {id(path[-1:] and path[-1]): path for path, _ in groups.values()}.items()
-    }
     for path, members in groups.values():
-        base = next(iter(members)).base
-        moving = tuple(
-            factors and tuple(symbol.name for symbol, _ in factors if not symbol.generated)
-            for factors in next(iter(members)).factors
+        first = next(iter(members))
+        walk = (
+            first.base,
+            *(tuple(s.name for s, _ in factors or () if not s.generated) for factors in first.factors),
         )
-        largest[base, moving] = max(
-            largest.get((base, moving), (0, 0)),
-            _touched(list(members), path, moves[id(path[-1:] and path[-1])]),
-        )
+        touched = _touched(list(members), path[skipped:], moves[id(path[-1])])
+        largest[walk] = max(largest.get(walk, (0, 0)), touched)
     return sum(lines for lines, _ in largest.values()), sum(runs for _, runs in largest.values())
 
 

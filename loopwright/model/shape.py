@@ -7,7 +7,7 @@ from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Statement
 from loopwright.ir.poly import Poly, Symbol, symbols_of
-from loopwright.ir.types import OPAQUE, CType
+from loopwright.ir.types import CType
 from loopwright.measure.sizes import Values
 
 _UNKNOWN_TRIPS = 16
@@ -89,7 +89,7 @@ def _fill(level: Level, nodes: tuple[Node, ...], values: Values) -> None:
                 level.inner.append(Level(node, trips, fixed=fixed))
                 _fill(level.inner[-1], node.body, values)
         elif isinstance(node, IrregularLoop):
-            trips = _UNKNOWN_TRIPS ** (1 + max((0, *(1 for _ in tree.labels(node.body)))))
+            trips = _UNKNOWN_TRIPS if tree.is_innermost(node) else _UNKNOWN_TRIPS**2
             copies = max(inner.copies for inner, _ in tree.walk([node]) if isinstance(inner, IrregularLoop))
             level.inner.append(Level(None, trips, [_work(node.header, values)], copies=copies))
         elif isinstance(node, Branch):
@@ -138,7 +138,7 @@ def _linear(poly: Poly, values: Values) -> tuple[Factors, float]:
     return tuple(factors), offset
 
 
-def _bytes(ctype: CType = OPAQUE) -> int:
+def _bytes(ctype: CType) -> int:
     if ctype.kind == "array":
         return min((ctype.count or 1) * _bytes(ctype.element), 64)
     return min(sum(map(_bytes, ctype.fields.values())), 64) or ctype.size or 8

@@ -55,7 +55,7 @@ def _deepest(nest: Nest) -> list[tuple[Loop, ...]]:
 
 
 def distributions(nest: Nest) -> Iterator[Move]:
-    """Those that make an imperfect nest perfect, expanding scalars first where they tie statements together."""
+    """Those that make a nest perfect, expanding scalars first where they tie statements together."""
     imperfect = [loop for loop, _ in _main(nest) if loop.body[1:] and tree.loops(loop.body)]
     if imperfect[1:]:
         yield tuple(Perhaps(Distribute(loop.label)) for loop in reversed(imperfect))
@@ -116,12 +116,12 @@ def jams(nest: Nest) -> Iterator[Move]:
 
 
 def blockings(nest: Nest, vector_bytes: int) -> Iterator[Move]:
-    """Ways to keep a block of values in registers. Where several loops are equally deep, each gets the same first."""
+    """Ways to keep a block of values in registers; first for all the deepest loops at once."""
     each = [list(_blockings(path, vector_bytes)) for path in _deepest(nest)]
     if each[1:]:
-        for moves in zip(*each, strict=False):
+        for alike in zip(*each, strict=False):
             steps = dict.fromkeys(
-                step if isinstance(step, Perhaps) else Perhaps(step) for move in moves for step in move
+                step if isinstance(step, Perhaps) else Perhaps(step) for move in alike for step in move
             )
             yield tuple(steps)
     for moves in each:
@@ -165,7 +165,7 @@ def _blockings(path: Sequence[Loop], vector_bytes: int) -> Iterator[Move]:
 
 def _innermost(nest: Nest) -> list[str]:
     irregular = (node for node, _ in tree.walk(nest.body) if isinstance(node, IrregularLoop))
-    loops = [*(loop for loop, _ in _main(nest) if not loop.lanes), *irregular]
+    loops: list[Loop | IrregularLoop] = [*(loop for loop, _ in _main(nest) if not loop.lanes), *irregular]
     return [loop.label for loop in loops if tree.is_innermost(loop)]
 
 

@@ -121,28 +121,29 @@ class Space:
                 seen.add(schedule)
                 yield schedule
 
-    def neighbours(self, schedule: Schedule) -> Iterator[Schedule]:
-        """Schedules one change away: a number, a step less, or a move more at any point."""
-        steps = schedule.steps
+    def _edited(self, schedule: Schedule, at: int, move: Move, resume: int) -> Schedule | None:
+        """With a move in place of the steps from `at` up to `resume`."""
+        start, rest = Schedule(schedule.steps[:at]), (*move, *schedule.steps[resume:])
+        return self.extended(start, rest) if rest else start if at else None
 
-        def edited(at: int, new: Iterable[Step | Perhaps], resume: int) -> Schedule | None:
-            return (
-                self.extended(Schedule(steps[:at]), (*new, *steps[resume:]))
-                if steps[resume:] or new
-                else Schedule(steps[:at])
-            )
+    def resizings(self, schedule: Schedule) -> Iterator[Schedule]:
+        """The same steps, with one number changed."""
+        changes = ((at, other) for at, step in enumerate(schedule.steps) for other in _resized(step))
+        return filter(None, (self._edited(schedule, at, (other,), at + 1) for at, other in changes))
+
+    def neighbours(self, schedule: Schedule) -> Iterator[Schedule]:
+        """Schedules with a step less, or with a move more."""
+        done = {(step.name, step.names) for step in schedule.steps}
 
         def inserted(at: int, stage: Stage) -> Iterator[Schedule | None]:
-            done = {(step.name, step.names) for step in steps}
-            for move in stage.moves(self.nest(Schedule(steps[:at]))):
-                wanted = [item.step if isinstance(item, Perhaps) else item for item in move]
-                if not any((step.name, step.names) in done for step in wanted if step.numbers):
-                    yield edited(at, move, at)
+            for move in stage.moves(self.nest(Schedule(schedule.steps[:at]))):
+                steps = (item.step if isinstance(item, Perhaps) else item for item in move)
+                if not any((step.name, step.names) in done for step in steps if step.numbers):
+                    yield self._edited(schedule, at, move, at)
 
-        resized = (edited(at, (other,), at + 1) for at, step in enumerate(steps) for other in _resized(step))
-        shorter = (edited(at, (), at + 1) for at in range(len(steps)))
+        shorter = (self._edited(schedule, at, (), at + 1) for at in range(len(schedule.steps)))
         longer = (inserted(at, stage) for at, stage in self._openings(schedule))
-        return (found for found in interleaved(chain([resized, shorter], longer)) if found and found.steps)
+        return filter(None, interleaved(chain([shorter], longer)))
 
     def _openings(self, schedule: Schedule) -> Iterator[tuple[int, Stage]]:
         """Orders and tiles go in before the first step that copies statements, and anything may go last."""

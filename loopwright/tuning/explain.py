@@ -1,4 +1,4 @@
-"""What the analysis knows of a file's nests: their dependences, what is legal, and what is refused and why."""
+"""A file's nests: their dependences, what is legal, and what is refused and why."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Decides which nests are worth measuring, and on what inputs."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,12 +10,11 @@ from pathlib import Path
 from loopwright.analysis.nests import Found
 from loopwright.errors import InputError
 from loopwright.frontend.program import Program
-from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Outline
 from loopwright.ir.refusal import Refusal
-from loopwright.measure import launch
-from loopwright.measure.bench import Bench, original
+from loopwright.measure import launch, units
+from loopwright.measure.bench import Bench
 from loopwright.measure.capture import Capture, Profile
 from loopwright.measure.generate import Generator
 from loopwright.measure.harness import RunFailed
@@ -82,7 +81,11 @@ class Inputs:
             return
         capture = Capture(toolchain, self._program.source, [(s.nest, s.outline) for s in subjects])
         started = time.monotonic()
-        _, program = toolchain.together([toolchain.build_harness, partial(self._build, capture, has_main)])
+        builds: list[Callable[[], launch.UserProgram | None]] = [
+            toolchain.build_harness,
+            partial(self._build, capture, has_main),
+        ]
+        program = toolchain.together(builds)[1]
         if program is None:
             return
         if options.build:
@@ -119,11 +122,12 @@ class Inputs:
                 profile.problem = "the program did not reach it"
             elif profile.shapes[0].each > _SLOWEST_CALL * self._budget:
                 slow = profile.shapes[0]
-                profile.problem = f"a call with {slow} takes {'over ' * slow.unfinished}{slow.each:.2g} s, too long for this budget"
+                taken = f"{'over ' * slow.unfinished}{slow.each:.2g} s"
+                profile.problem = f"a call with {slow} takes {taken}, too long for this budget"
             else:
                 wanted.append(at)
-        builds = [partial(self._original, subjects[at], f"nest{at}.so") for at in wanted]
-        wanted = [at for at, built in zip(wanted, toolchain.together(builds), strict=True) if built]
+        originals = [partial(self._original, subjects[at], f"nest{at}.so") for at in wanted]
+        wanted = [at for at, built in zip(wanted, toolchain.together(originals), strict=True) if built]
         if wanted:
             capture.snapshot(program, wanted, 1.5 * allowed, hurry=outcome.seconds > allowed / 4)
 
@@ -144,7 +148,8 @@ class Inputs:
 
     def _original(self, subject: Subject, name: str) -> bool:
         try:
-            subject.built = original(self._toolchain, subject.nest, subject.outline, self.deadline, name)
+            source = units.nest_unit(subject.outline, subject.nest.site.text)
+            subject.built = self._toolchain.library(source, "timed", self.deadline, name)
         except (BuildFailed, OutOfTime):
             return False
         return True
@@ -161,7 +166,9 @@ class Inputs:
         try:
             values, origin = self._time_on(bench, subject, setup, deadline, min(patience, _LONGEST_RUN))
             if setup is not None:
-                bench.also_check(generator.awkward(setup), deadline, min(patience, 2 + 10 * bench.seconds))
+                bench.also_check(
+                    generator.awkward(setup), deadline, min(patience, 2 + 10 * bench.track.seconds)
+                )
         except BaseException:
             bench.close()
             raise
@@ -180,11 +187,11 @@ class Inputs:
         profile, generator = subject.profile, subject.generator
         if profile.inputs:
             try:
-                bench.use(profile.inputs, deadline, patience)
-                sizes = generator.sizes.at(generator.sizes.scale_for(USUAL_WORK))
-                sizes.named |= profile.shapes[0].sizes
+                bench.time_on(profile.inputs, deadline, patience)
+                values = generator.sizes.at(generator.sizes.scale_for(USUAL_WORK))
+                values.named |= profile.shapes[0].sizes
                 return (
-                    sizes,
+                    values,
                     f"captured from the program: {'; '.join(given.description for given in profile.inputs)}",
                 )
             except RunFailed as failure:
@@ -196,9 +203,10 @@ class Inputs:
         for values in _shrinking(generator):
             given = generator.input(setup, values, 0, signed=False)
             try:
-                bench.use([given], deadline, patience)
+                bench.time_on([given], deadline, patience)
             except RunFailed as failure:
-                failed = f"the original fails on made-up inputs ({given.description or 'fixed sizes'}): {failure.detail}"
+                sizes = given.description or "fixed sizes"
+                failed = f"the original fails on made-up inputs ({sizes}): {failure.detail}"
                 if failure.status == "timeout":
                     break
                 continue
@@ -212,8 +220,5 @@ def _shrinking(generator: Generator) -> Iterator[Values]:
     """Usual sizes first. Where the extents are a guess, smaller ones may stay within the arrays."""
     sizes = generator.sizes
     scale = sizes.scale_for(USUAL_WORK)
-    guessed = sizes.irregular or any(not access.exact for access in tree.accesses(generator.nest.body))
-    for smaller in (
-        (scale, scale // 4, scale // 16) if guessed and (sizes.free or sizes.irregular) else (scale,)
-    ):
+    for smaller in (scale, scale // 4, scale // 16) if sizes.free or sizes.irregular else (scale,):
         yield sizes.at(max(smaller, 2))

@@ -1,14 +1,17 @@
 """Tunes one nest: ranks, measures in batches, and confirms the winner."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from statistics import median
 
 from loopwright.analysis.nests import Found
 from loopwright.backends.c import Rewrite, render
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
-from loopwright.measure.bench import CONFIRMING, Bench, Rounds, Variant
+from loopwright.measure.bench import Bench, Variant
+from loopwright.measure.race import CONFIRMING, PLAYOFF, SCREENING
 from loopwright.measure.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime
@@ -25,9 +28,12 @@ from loopwright.tuning.search import Search
 
 MIN_GAIN = 1.04  # code placement alone moves a timing by a few per cent
 _BATCH = 8
-_FINALISTS, _PLAYOFF = 4, Rounds(5, 9)
+_SURE_GAIN = 1.01  # what the whole interval must exceed
+_FINALISTS = 4
+_TIE = 1.02  # of variants this close, the shorter patch wins
 _SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4
-_GRACE = 0.1
+_GRACE, _LONG_BUDGET = 0.08, 600.0
+_NOTHING_LEGAL = "no transformation is legal here"
 _LISTED = 20  # candidates that were only predicted
 
 
@@ -68,9 +74,9 @@ class NestTuner:
         search.survey(min(deadline, time.monotonic() + _SURVEY_SECONDS))
         best = next((schedule for schedule in search.ranking() if self._written(schedule)), None)
         if best is None:
-            return self._keep("no transformation is legal here")
+            return self._keep(_NOTHING_LEGAL)
         if search.predicted[best] <= self._options.threshold:
-            return self._keep(f"no predicted speedup passes the threshold of {self._options.threshold:g}x")
+            return self._keep(self._unpromising())
         return self._recommend(best, None)
 
     def measure(
@@ -78,40 +84,37 @@ class NestTuner:
     ) -> Tuned:
         search, mode = self._search, self._options.mode
         started = time.monotonic()
+        allowed = deadline - started
         search.observe(measurement for measurement in recorded if not measurement.confirmation)
         if mode != "exhaustive":
-            search.survey(
-                started
-                + min(_SURVEY_SHARE * (deadline - started) * (1 + 2 * (mode == "dynamic")), _SURVEY_SECONDS)
-            )
-        # A search is wasted unless its winner is confirmed, so that may run a little over.
-        grace = _GRACE * (deadline - started)
+            share = _SURVEY_SHARE if mode == "search" else 3 * _SURVEY_SHARE
+            search.survey(started + min(share * allowed, _SURVEY_SECONDS))
+        each = 0.0  # seconds for one variant of the last batch
         while True:
-            best = max([1.0, *(search.results[leader].speedup or 0 for leader in search.leaders()[:1])])
+            now, best, sample = time.monotonic(), search.best, bench.track.sample_cost
             # Time is kept back for the playoff and the confirmation.
-            final = bench.round_seconds * (
-                _PLAYOFF.least * (1 + _FINALISTS / best) + CONFIRMING.least * (1 + 1 / best)
+            final = sample * (PLAYOFF.least + CONFIRMING.least) * (1 + min(_FINALISTS / best, 2)) + each
+            stop = deadline - min(final, allowed / 3)
+            room = (stop - now - SCREENING.least * sample) / each if each else _BATCH
+            batch = (
+                search.propose(int(min(room, _BATCH)), min(now + _EXPLORE_SECONDS, stop)) if room >= 1 else []
             )
-            stop = deadline - min(final + 2 * bench.build_seconds + 0.3, (deadline - started) / 3)
-            if time.monotonic() > stop - 2 * bench.round_seconds and search.results:
-                self.cut_short = True
-                break
-            batch = search.propose(_BATCH, min(time.monotonic() + _EXPLORE_SECONDS, stop))
             if not batch:
+                self.cut_short = room < 1
                 break
             progress(f"{len(search.results)} variants measured, best {best:.2f}x")
             batch = [schedule for schedule in batch if self._written(schedule)]
-            verdicts = bench.measure(
-                [self._variant(schedule) for schedule in batch],
-                stop if search.results else (stop + deadline) / 2,
-            )
-            measured = self._record(batch, verdicts, confirmation=False)
-            search.observe(measured)
-            if batch and not measured:
+            # The first batch may take longer, since without it there is nothing to confirm.
+            until = stop if search.results else (stop + deadline) / 2
+            verdicts = bench.measure([self._variant(schedule) for schedule in batch], until)
+            search.observe(self._record(batch, verdicts, confirmation=False))
+            if None in verdicts:
                 self.cut_short = True
                 break
+            each = max(time.monotonic() - now - SCREENING.least * sample, 0.01) / max(len(batch), 1)
         progress("confirming the best variant")
-        return self._decide(bench, deadline + grace)
+        # A search is wasted unless its winner is confirmed, so that may run a little over.
+        return self._decide(bench, deadline, _GRACE * min(allowed, _LONG_BUDGET))
 
     def _record(
         self, batch: Sequence[Schedule], verdicts: Sequence[Verdict | None], confirmation: bool
@@ -134,51 +137,55 @@ class NestTuner:
             self._observer.measured(measurement)
         return measurements
 
-    def _decide(self, bench: Bench, deadline: float) -> Tuned:
-        search, results = self._search, self._search.results
-        if not results:
+    def _decide(self, bench: Bench, deadline: float, grace: float) -> Tuned:
+        search = self._search
+        if not search.results:
             if self.cut_short:
                 return self._keep("the budget ended before any variant was measured; raise --budget")
-            threshold = f"no predicted speedup passes the threshold of {self._options.threshold:g}x"
-            return self._keep(threshold if search.predicted else "no transformation is legal here")
-        gaining = [s for s in search.leaders() if (results[s].speedup or 0) > MIN_GAIN and self._written(s)]
+            return self._keep(self._unpromising() if search.predicted else _NOTHING_LEGAL)
+        gaining = [s for s in search.leaders() if search.measured(s) > MIN_GAIN and self._written(s)]
         if not gaining:
-            return self._keep(f"none of the {len(results)} variants measured is faster beyond the noise")
-        # Batches have their own baselines, so the leaders meet once more before one is chosen.
-        quickest = sorted(gaining, key=lambda schedule: min(results[schedule].samples, default=1e9))
-        finalists = list(dict.fromkeys(s for pair in zip(quickest, gaining, strict=True) for s in pair))[
-            :_FINALISTS
-        ]
-        if finalists[1:]:
-            verdicts = bench.retime(
-                [self._variant(s) for s in finalists], _PLAYOFF, (time.monotonic() + deadline) / 2
+            return self._keep(
+                f"none of the {len(search.results)} variants measured is faster beyond the noise"
             )
-            search.observe(self._record(finalists, verdicts, confirmation=False))
-            top = max(results[schedule].speedup or 0 for schedule in finalists)
-            # Of two that are as fast, the shorter patch is the better.
-            finalists.sort(
-                key=lambda s: ((results[s].speedup or 0) < 0.98 * top, len(self._rewrites[s].text))
-            )
-        winner = finalists[0]
+        winner = self._play_off(bench, gaining, (time.monotonic() + deadline) / 2)
         try:
-            failure = bench.verify(self._variant(winner), deadline)
+            failure = bench.verify(self._variant(winner), deadline + grace)
+            (verdict,) = (
+                [failure] if failure else bench.retime([self._variant(winner)], CONFIRMING, deadline, grace)
+            )
         except OutOfTime:
-            return self._keep("the budget ended before the best variant could be verified; raise --budget")
-        verdicts = [failure] if failure else bench.retime([self._variant(winner)], CONFIRMING, deadline)
-        confirmed = self._record([winner], verdicts, confirmation=True)
-        if not confirmed or (confirmed[0].interval and len(confirmed[0].samples) < 3):
-            return self._keep("the budget ended before the best variant could be timed again; raise --budget")
-        search.observe(confirmed)
-        final = confirmed[0]
-        if failure:
-            return self._keep(f"the best variant failed its last check: {failure.detail}")
-        if (
-            final.status != "verified"
-            or (final.speedup or 0) < MIN_GAIN
-            or (final.interval or (0,))[0] <= 1.01
-        ):
+            verdict = None
+        if verdict is None or (verdict.interval and len(verdict.samples) < SCREENING.least):
+            return self._keep("the budget ended before the best variant could be confirmed; raise --budget")
+        search.observe(self._record([winner], [verdict], confirmation=True))
+        if verdict.speedup is None or verdict.interval is None:
+            return self._keep(f"the best variant failed its last check: {verdict.detail}")
+        if verdict.speedup < MIN_GAIN or verdict.interval[0] < _SURE_GAIN:
             return self._keep("timed again, the best variant showed no gain beyond the noise")
-        return self._recommend(winner, final.speedup)
+        return self._recommend(winner, verdict.speedup)
+
+    def _play_off(self, bench: Bench, gaining: list[Schedule], deadline: float) -> Schedule:
+        """Each batch had its own baseline, so the leaders meet once more before one is chosen."""
+        search = self._search
+        least = {schedule: min(search.results[schedule].samples, default=math.inf) for schedule in gaining}
+        pairs = zip(sorted(gaining, key=least.__getitem__), gaining, strict=True)
+        finalists = list(dict.fromkeys(schedule for pair in pairs for schedule in pair))[:_FINALISTS]
+        if not finalists[1:]:
+            return finalists[0]
+        verdicts = bench.retime([self._variant(schedule) for schedule in finalists], PLAYOFF, deadline)
+        search.observe(self._record(finalists, verdicts, confirmation=False))
+        # Disturbance only ever adds time, so a variant's quickest sample counts as much as its usual one.
+        seconds = {
+            schedule: math.sqrt(median(verdict.samples) * min(least[schedule], *verdict.samples))
+            for schedule, verdict in zip(finalists, verdicts, strict=True)
+            if verdict and verdict.samples
+        }
+        tied = [schedule for schedule in seconds if seconds[schedule] <= _TIE * min(seconds.values())]
+        return min(tied, key=lambda schedule: len(self._rewrites[schedule].text), default=finalists[0])
+
+    def _unpromising(self) -> str:
+        return f"no predicted speedup passes the threshold of {self._options.threshold:g}x"
 
     def _recommend(self, schedule: Schedule, speedup: float | None) -> Tuned:
         reasons = self._ranker.reasons(self._search.space.nest(schedule))
@@ -197,16 +204,19 @@ class NestTuner:
 
     def _report(self, reason: str, winner: Schedule | None) -> LoopReport:
         search, found = self._search, self._found
-        measured = sorted(search.results, key=lambda s: (s != winner, -(search.results[s].speedup or 0)))
+        measured = sorted(search.results, key=lambda s: (s != winner, -search.measured(s)))
         predicted = [schedule for schedule in search.ranking() if schedule not in search.results]
-        candidates = []
-        for rank, schedule in enumerate([*measured, *predicted[: max(0, _LISTED - len(measured))]], 1):
-            result = search.results.get(schedule)
-            outcome = (
-                (result.speedup, result.interval, result.status) if result else (None, None, "predicted")
-            )
-            error, detail = (result.max_error, result.detail) if result else (None, None)
-            score = search.predicted.get(schedule) or (result.predicted if result else 0)
-            candidates.append(Candidate(rank, str(schedule), score, *outcome, "proved", error, detail))  # type: ignore[arg-type]
+        listed = [*measured, *predicted[: max(0, _LISTED - len(measured))]]
+        candidates = [self._candidate(rank, schedule) for rank, schedule in enumerate(listed, 1)]
         refusals = tuple(map(reported, (*found.refusals, *structural_refusals(search.space.root))))
         return LoopReport(found.function, found.line, found.label, refusals, tuple(candidates), reason=reason)
+
+    def _candidate(self, rank: int, schedule: Schedule) -> Candidate:
+        result = self._search.results.get(schedule)
+        if result is None:
+            predicted = self._search.predicted[schedule]
+            return Candidate(rank, str(schedule), predicted, None, None, "predicted", "proved", None)
+        outcome = result.speedup, result.interval, result.status
+        return Candidate(
+            rank, str(schedule), result.predicted, *outcome, "proved", result.max_error, result.detail
+        )

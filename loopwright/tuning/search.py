@@ -1,4 +1,4 @@
-"""Chooses what to measure next. A search proposes a batch and observes its results, and can start from old ones."""
+"""A search proposes a batch, observes its results, and can resume from recorded ones."""
 
 import math
 import time
@@ -19,7 +19,7 @@ from loopwright.tuning.result import Measurement
 
 _SHAPES = 5  # orders of the loops that the later stages build on
 _BEAM = 4
-_LEADERS, _NEIGHBOURS = 2, 70
+_LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
 _PATIENCE, _PROGRESS = 5, 1.03  # batches without that much gain, before a search ends
 _FAILED = 0.1  # what a variant that failed counts as
 
@@ -66,7 +66,7 @@ class Search:
         return sorted(dict.fromkeys(found), key=lambda schedule: -self.predicted[schedule])
 
     def _worthwhile(self, schedule: Schedule) -> bool:
-        """Short of measuring everything, very long code is left out: it builds slowly and nobody would commit it."""
+        """Short of measuring everything, very long code is left out: nobody would commit it."""
         if self._options.mode != "exhaustive" and not self.space.closed:
             idle = any(step.name == "tile" and not step.names[1:] for step in schedule.steps)
             if idle or len(tree.leaves(self.space.nest(schedule).body)) > self._longest:
@@ -106,6 +106,13 @@ class Search:
     def ranking(self) -> list[Schedule]:
         return sorted(self.predicted, key=lambda schedule: (-self.predicted[schedule], len(schedule.steps)))
 
+    def measured(self, schedule: Schedule) -> float:
+        return self.results[schedule].speedup or 0.0
+
+    @property
+    def best(self) -> float:
+        return max([1.0, *map(self.measured, self.leaders()[:1])])
+
     def leaders(self) -> list[Schedule]:
         """The verified schedules, the fastest first."""
         good = [
@@ -113,7 +120,7 @@ class Search:
             for schedule, result in self.results.items()
             if result.status == "verified" and result.speedup
         ]
-        return sorted(good, key=lambda schedule: -(self.results[schedule].speedup or 0))
+        return sorted(good, key=lambda schedule: (-self.measured(schedule), len(schedule.steps)))
 
     def observe(self, measurements: Iterable[Measurement]) -> None:
         for measurement in measurements:
@@ -149,43 +156,45 @@ class Search:
 
     def _refined(self, count: int, deadline: float) -> list[Schedule]:
         leaders = self.leaders()
-        best = (self.results[leaders[0]].speedup or 0) if leaders else 0
-        self._stale = 0 if best > self._best * _PROGRESS or not self.results else self._stale + 1
-        self._best = max(self._best, best) if not self._stale else self._best
+        if self.best > self._best * _PROGRESS or not self.results:
+            self._best, self._stale = self.best, 0
+        else:
+            self._stale += 1
         if self._stale >= _PATIENCE:
             return []
-        near = (
-            set()
-            if self.space.closed
-            else self._explore(self._diverse(leaders, _LEADERS, 1), leaders[:6], deadline)
+        resized: list[Schedule] = []
+        if not self.space.closed:
+            chosen = self._diverse(leaders, _LEADERS, 1)
+            resized = self._score(interleaved([self.space.resizings(leader) for leader in chosen]), deadline)
+            self._explore(chosen, leaders[:_PARTNERS], deadline)
+        refit = Refit(
+            [(s, result.predicted, result.speedup or _FAILED) for s, result in self.results.items()]
         )
-        observed = [
-            (schedule, self.predicted[schedule], result.speedup or _FAILED)
-            for schedule, result in self.results.items()
-        ]
-        refit = Refit(observed)
         waiting = [schedule for schedule in self.predicted if schedule not in self._proposed]
         waiting.sort(key=lambda schedule: -refit.promise(schedule, self.predicted[schedule]))
         # Half of a batch refines the leaders, and the rest tries the kinds that have been tried least.
-        close = self._diverse([schedule for schedule in waiting if schedule in near], count // 2, 2)
+        batch = [schedule for schedule in waiting if schedule in resized][: count // 4]
+        near = (schedule for schedule in waiting if schedule in self._near and schedule not in batch)
+        batch += self._diverse(near, count // 2 - len(batch), 1)
         tried = Counter(map(_kind, self._proposed))
-        others = [schedule for schedule in waiting if schedule not in close]
+        others = [schedule for schedule in waiting if schedule not in batch]
         fresh = sorted(others[: 12 * count], key=lambda schedule: min(tried[_kind(schedule)], 2))
-        return close + self._diverse(fresh + others, count - len(close), 1)
+        return batch + self._diverse(fresh + others, count - len(batch), 1)
 
-    def _explore(self, leaders: list[Schedule], partners: list[Schedule], deadline: float) -> set[Schedule]:
-        """Schedules next to the leaders, and those that join a leader with another good one."""
-        space = self.space
+    def _explore(self, leaders: list[Schedule], partners: list[Schedule], deadline: float) -> None:
+        """Ranks schedules next to the leaders, and those that join a leader with another good one."""
         pairs = [(a, b) for a in leaders for b in partners if a != b and (a, b) not in self._crossed]
         self._crossed.update(pairs)
-        touched = {a: {name for step in a.steps for name in step.names} for a in leaders}
-        joined = (
-            space.extended(a, [step for step in b.steps if touched[a].isdisjoint(step.names)])
-            for a, b in pairs
-        )
-        streams = [islice(self._neighbours.setdefault(a, space.neighbours(a)), _NEIGHBOURS) for a in leaders]
-        self._near.update(self._score(interleaved([filter(None, joined), *streams]), deadline))
-        return self._near
+        streams: list[Iterator[Schedule]] = [filter(None, (self._joined(*pair) for pair in pairs))]
+        for leader in leaders:
+            untried = self._neighbours.setdefault(leader, self.space.neighbours(leader))
+            streams.append(islice(untried, _NEIGHBOURS))
+        self._near.update(self._score(interleaved(streams), deadline))
+
+    def _joined(self, leader: Schedule, partner: Schedule) -> Schedule | None:
+        """With what the partner does to the loops that the leader leaves alone."""
+        touched = {name for step in leader.steps for name in step.names}
+        return self.space.extended(leader, [step for step in partner.steps if touched.isdisjoint(step.names)])
 
     @staticmethod
     def _diverse(schedules: Iterable[Schedule], count: int, each: int) -> list[Schedule]:

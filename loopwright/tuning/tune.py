@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 
 from loopwright.backends.patch import rewritten, unified_diff
-from loopwright.ir import tree
 from loopwright.measure.sizes import USUAL_WORK, Sizes, work
 from loopwright.measure.target import Target, describe
 from loopwright.measure.toolchain import OutOfTime, Toolchain
@@ -153,10 +152,8 @@ class _Job:
         if tuner.cut_short and options.mode == "exhaustive":
             self.notes.append(f"The budget ended before the whole space of {place} was measured.")
         if any(candidate.status == "wrong" for candidate in tuned.report.candidates):
-            self.notes.append(
-                f"A variant of {place} gave wrong results. It was not used, but it is a bug in Loopwright: please report it."
-            )
-        seconds = subject.profile.seconds or bench.seconds
+            self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
+        seconds = subject.profile.seconds or bench.track.seconds
         self.tuned[id(found)] = replace(tuned, report=replace(tuned.report, inputs=origin, seconds=seconds))
 
 
@@ -165,4 +162,4 @@ def _weight(subject: Subject) -> float:
     if subject.profile.seconds:
         return math.sqrt(subject.profile.seconds)
     sizes = subject.generator.sizes
-    return (work(subject.nest.body, sizes.at(200)) + len(tree.leaves(subject.nest.body))) ** 0.25 / 1000
+    return math.pow(work(subject.nest.body, sizes.at(200)) + 1, 0.25) / 1000

@@ -1,0 +1,137 @@
+"""Times variants in rounds beside the original, and turns the samples into a speedup with an interval."""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from loopwright.measure.harness import Harness, RunFailed
+from loopwright.measure.toolchain import Library, OutOfTime
+from loopwright.measure.verdict import Status, Verdict
+
+_SAMPLE_SECONDS = 0.002  # a short nest is repeated until a sample takes this long
+_MAX_REPEATS = 500
+_LOSER = 0.8  # of the leader's speed, at a variant's very best
+_TIGHT = 0.03
+_SLOW_ROUND = 0.1  # seconds; while screening, more such rounds cost more than they tell
+_MAX_TURNS = 5
+_RESAMPLES, _TAIL = 200, 0.025
+
+
+@dataclass(frozen=True, slots=True)
+class Rounds:
+    least: int
+    most: int
+    screening: bool = False  # clear losers are dropped
+
+
+SCREENING, PLAYOFF, CONFIRMING = Rounds(3, 7, screening=True), Rounds(5, 9), Rounds(9, 41)
+
+
+@dataclass(slots=True)
+class Entrant:
+    library: Library
+    error: float = 0.0
+    samples: list[float] = field(default_factory=list)
+    failure: Verdict | None = None
+
+
+def speedup(baseline: Sequence[float], variant: Sequence[float]) -> tuple[float, tuple[float, float]]:
+    """The median of the ratios within each round, with a 95% bootstrap interval.
+
+    A round's two samples share whatever else the machine was doing, and the median shrugs off a bad round.
+    """
+    ratios = [before / after for before, after in zip(baseline, variant, strict=False)]
+    chance = random.Random(len(ratios))
+    medians = sorted(median(chance.choices(ratios, k=len(ratios))) for _ in range(_RESAMPLES))
+    cut = int(_RESAMPLES * _TAIL)
+    return median(ratios), (medians[cut], medians[-cut - 1])
+
+
+class Track:
+    """The inputs to time on. A sample is the mean time of a call, weighting each input by its calls."""
+
+    def __init__(self, harnesses: Sequence[Harness], original: Library) -> None:
+        self.harnesses, self._original = harnesses, original
+        self._record = 1.0  # a speedup that some variant is known to reach
+        self._chance = random.Random(0)
+
+    @property
+    def seconds(self) -> float:
+        return self._weighted([harness.seconds["timed"] for harness in self.harnesses])
+
+    @property
+    def sample_cost(self) -> float:
+        """About how long one sample of the original takes."""
+        return sum(1.1 * max(harness.seconds["timed"], _SAMPLE_SECONDS) for harness in self.harnesses)
+
+    def _weighted(self, seconds: Sequence[float]) -> float:
+        calls = [harness.input.calls for harness in self.harnesses]
+        return sum(weight * each for weight, each in zip(calls, seconds, strict=True)) / sum(calls)
+
+    def race(
+        self, entrants: Sequence[Entrant], rounds: Rounds, deadline: float, grace: float = 0.0
+    ) -> list[Verdict | None]:
+        """The least number of rounds may run `grace` past the deadline. None where there was no time."""
+        original, running, took = Entrant(self._original), list(entrants), 0.0
+        for done in range(rounds.most):
+            started = time.monotonic()
+            if not running or (done > 1 and started + took > deadline + grace * (done < rounds.least)):
+                break
+            try:
+                for entrant in self._chance.sample([original, *running], len(running) + 1):
+                    self._take(
+                        entrant, 1 if rounds.screening else _turns(original, entrant), deadline + grace
+                    )
+            except OutOfTime:
+                break
+            took = time.monotonic() - started
+            running = [entrant for entrant in running if not entrant.failure and not original.failure]
+            if rounds.screening and done and running:
+                peaks = [min(original.samples) / min(entrant.samples) for entrant in running]
+                bar = _LOSER * max(self._record, *peaks)
+                running = [entrant for entrant, peak in zip(running, peaks, strict=True) if peak > bar]
+            costly = rounds.screening and took > _SLOW_ROUND
+            if done + 1 >= rounds.least and (costly or all(_tight(original, e) for e in running)):
+                break
+        verdicts = [_verdict(original, entrant) for entrant in entrants]
+        self._record = max([self._record, *(v.interval[0] for v in verdicts if v and v.interval)])
+        return verdicts
+
+    def _take(self, entrant: Entrant, turns: int, deadline: float) -> None:
+        try:
+            entrant.samples.append(median(self._sample(entrant.library, deadline) for _ in range(turns)))
+        except RunFailed as failure:
+            entrant.failure = Verdict(failure.status, detail=failure.detail)
+
+    def _sample(self, library: Library, deadline: float) -> float:
+        seconds = []
+        for harness in self.harnesses:
+            once = harness.seconds["timed"]
+            repeats = min(math.ceil(_SAMPLE_SECONDS / once), _MAX_REPEATS)
+            seconds.append(harness.time(library, repeats, 20 * once * repeats + 5, deadline))
+        return self._weighted(seconds)
+
+
+def _turns(original: Entrant, entrant: Entrant) -> int:
+    """A much faster variant runs several times a round, for one brief disturbance would spoil its sample."""
+    if not original.samples or not entrant.samples:
+        return 1
+    return max(1, min(int(original.samples[0] / entrant.samples[0] / 2), _MAX_TURNS))
+
+
+def _tight(original: Entrant, entrant: Entrant) -> bool:
+    ratio, (low, high) = speedup(original.samples, entrant.samples)
+    return high - low < 2 * _TIGHT * ratio
+
+
+def _verdict(original: Entrant, entrant: Entrant) -> Verdict | None:
+    count = min(len(original.samples), len(entrant.samples))
+    if entrant.failure or not count:
+        return entrant.failure
+    samples, baseline = tuple(entrant.samples[:count]), tuple(original.samples[:count])
+    ratio, interval = speedup(baseline, samples)
+    status: Status = "slower" if interval[1] < 1 else "verified"
+    return Verdict(status, ratio, interval, entrant.error, None, samples, baseline)

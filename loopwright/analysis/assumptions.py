@@ -23,9 +23,10 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
         if not _assure_entry(facts, ranges):
             return {site}
     entry = list(facts.known)
-    unmet = {
-        o.site for o in dict.fromkeys(lowered.obligations) if not facts.ensure(o.poly, o.ranges, o.conditions)
-    }
+    doubtful = [
+        o for o in dict.fromkeys(lowered.obligations) if not Facts().imply(o.poly, o.ranges, o.conditions)
+    ]
+    unmet = {o.site for o in doubtful if not facts.ensure(o.poly, o.ranges, o.conditions)}
     if unmet:
         return unmet
     values = list(facts.known)
@@ -35,11 +36,12 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
         for leaf in tree.leaves(nest.body)
         for a in leaf.statement.accesses
     ]
-    loads = [load for load in lowered.loads if load.access.base.reachable]
+    writes = [use.access for use in uses if use.access.writes]
+    written = {write.base for write in writes}
+    loads = [load for load in lowered.loads if load.access.base.reachable or load.access.base in written]
     everything = [*uses, *(Use(load.access, load.ranges) for load in loads)]
     subscripts = Subscripts(everything, facts)
     aliasing = analyse_aliasing([use.access for use in everything], subscripts, strict_aliasing)
-    writes = [use.access for use in uses if use.access.writes]
     changed = {load.site for load in loads if _may_change(load.access, writes, aliasing)}
     guarded = list(dict.fromkeys(extent for pair in aliasing.apart for extent in pair))
     changed |= {extent.base for extent in guarded if extent.rows and not _rows_are_read(nest, extent, facts)}
@@ -54,6 +56,10 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
         use.access.base for use in everything if use.access.base.kind not in ("local", "unknown")
     )
     loaded = {load.access.base for load in loads}
+    # What the layout needs may hide among the entry conditions: as a stronger form of one, or implied by one.
+    hidden = list(known[: len(values)]) != values or (
+        subscripts.split and not _idle_unless_entered(lowered, uses)
+    )
     assumptions = Assumptions(
         entry=known[: len(entry)],
         values=known[len(entry) : len(values)],
@@ -62,7 +68,7 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
         may_alias=frozenset(aliasing.may_alias),
         shapes=lambda: (tuple(filter(None, map(subscripts.extent, bases))), tuple(subscripts.natural())),
         always_apart=any(extent.base in loaded for extent in guarded),
-        always_entry=not lowered.plain or values != entry,
+        always_entry=not lowered.plain or bool(doubtful) or hidden,
     )
     return replace(nest, body=tuple(map(subscripts.rewrite, nest.body)), assumptions=assumptions)
 
@@ -80,6 +86,12 @@ def _assure_entry(facts: Facts, ranges: Sequence[Range]) -> bool:
             needed.append((bounds.high - bounds.low).substitute(firsts))
             firsts[bounds.var] = bounds.first.substitute(firsts)
     return facts.allow(needed) and all(facts.add(poly) for poly in needed)
+
+
+def _idle_unless_entered(lowered: Lowered, uses: Sequence[Use]) -> bool:
+    """Whether the nest touches nothing where one of its entry conditions fails."""
+    entered = [ranges[-1] for _, ranges in lowered.certain_loops]
+    return all(bounds.span.invariant and all(bounds in use.ranges for use in uses) for bounds in entered)
 
 
 def _may_change(load: Access, writes: Sequence[Access], aliasing: Aliasing) -> bool:

@@ -67,7 +67,8 @@ class Dependence:
                 return f"the order of line {end.line}, where {for_display(end.access.text)},"
         source, sink = self.source.text, self.sink.text
         direction = f"direction ({', '.join(self.direction)}) in ({', '.join(self.loops)})"
-        return f"the {'' if self.proven else 'possible '}{self.kind} dependence from `{source}` to `{sink}`, {direction},"
+        kind = self.kind if self.proven else f"possible {self.kind}"
+        return f"the {kind} dependence from `{source}` to `{sink}`, {direction},"
 
     @property
     def remedy(self) -> str | None:

@@ -19,6 +19,8 @@ from loopwright.ir.outline import Outline
 from loopwright.ir.refusal import Refusal
 
 _MAX_READINGS = 40
+# A form of C that the front end trips over must cost its own loop alone, like any other refusal.
+_FAILURES = (Refusal, TooHard, RecursionError, LookupError, AttributeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,8 @@ class Found:
     node: AST = None
 
     def outline(self) -> Outline:
-        assert self.loops is not None and self.nest is not None
+        assert self.loops is not None
+        assert self.nest is not None
         return outline(self.loops, self.node, self.nest)
 
 
@@ -65,11 +68,8 @@ def _in_function(program: Program, declaration: Declaration) -> Iterator[Found]:
     name, (first, last) = for_display(declaration.names[-1]), program.lines(declaration)
     try:
         loops = Loops(program, declaration)
-    except (Refusal, RecursionError) as error:
-        refusal = (
-            error if isinstance(error, Refusal) else Refusal(first, "it is nested too deeply to be read")
-        )
-        yield Found(name, "", first, last, None, (refusal,))
+    except _FAILURES as error:
+        yield Found(name, "", first, last, None, (_as_refusal(error, first),))
         return
     for loop in loops.inside():
         yield from _choose(loops, loop)
@@ -111,10 +111,14 @@ def _analyse(loops: Loops, loop: AST) -> Found:
             if verdict <= demoted:
                 break
             demoted |= verdict
-    except Refusal as refusal:
-        return replace(found, refusals=(refusal,))
-    except (TooHard, RecursionError):
-        pass
-    return replace(
-        found, refusals=(Refusal(first, "the analysis of this nest is beyond the limit of effort"),)
-    )
+    except _FAILURES as error:
+        return replace(found, refusals=(_as_refusal(error, first),))
+    return replace(found, refusals=(_as_refusal(TooHard(), first),))
+
+
+def _as_refusal(error: Exception, line: int) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, TooHard | RecursionError):
+        return Refusal(line, "the analysis of this code is beyond the limit of effort", "split it up")
+    return Refusal(line, f"Loopwright failed to read this code ({error!r})", "please report this as a bug")

@@ -36,7 +36,7 @@ def _limited() -> Iterator[None]:
 
 
 class System:
-    """A conjunction of constraints. Iterators exist once for each `side`, so that two instances can be related."""
+    """A conjunction of constraints. Iterators exist once for each `side`, to relate two instances."""
 
     def __init__(self, opaque: bool = False) -> None:
         self.opaque = opaque  # an invariant `min` or `/` is just another parameter

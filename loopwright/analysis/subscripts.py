@@ -52,13 +52,21 @@ def _divide(poly: Poly, stride: Poly, constant: bool) -> tuple[Poly, Poly]:
     (lead, scale), quotient = next(iter(stride.terms.items())), ZERO
     for _ in range(len(poly.terms)):
         for monomial, factor in poly.terms.items():
-            rest = list(monomial)
-            if factor % scale == 0 and all(atom in rest and not rest.remove(atom) for atom in lead):  # type: ignore[func-returns-value]
-                if not (constant and rest):
-                    part = Poly({tuple(rest): factor // scale})
-                    quotient, poly = quotient + part, poly - part * stride
-                    break
+            rest = _without(monomial, lead)
+            if rest is not None and factor % scale == 0 and not (constant and rest):
+                part = Poly({rest: factor // scale})
+                quotient, poly = quotient + part, poly - part * stride
+                break
     return quotient, poly
+
+
+def _without(monomial: Monomial, divisor: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for atom in divisor:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
 
 
 def _strides(polys: Sequence[Poly]) -> list[Poly]:
@@ -105,6 +113,7 @@ class Subscripts:
             for depth, step in enumerate(use.access.path):
                 if not isinstance(step, str):
                     self._uses.setdefault(_position(use.access, depth), []).append((step, use))
+        self.split = False  # a subscript of something written was split into rows
         written = {use.access.base for use in uses if use.access.writes}
         for position, found in self._uses.items():
             polys = [poly for poly, _ in found if poly is not None]
@@ -113,20 +122,23 @@ class Subscripts:
             )
             if position[0] in written:
                 self._pin_signs(polys)
-                if len(strides) > 1 and not self._rows_hold(position, strides):
+                if len(strides) > 1 and self._rows_hold(position, strides):
+                    self.split = True
+                elif len(strides) > 1:
                     self._strides[position] = None
 
     def _pin_signs(self, polys: list[Poly]) -> None:
-        """The direction of a dependence in `a[i - LAG]` is known once the guard has checked the macro's sign."""
-        for poly in polys[1:]:
-            for monomial in (poly - polys[0]).terms:
-                value = getattr(monomial[0], "value", None) if len(monomial) == 1 else None
-                if value is not None:
-                    symbol = Poly({monomial: 1})
-                    for fact in (
-                        [symbol - 1] if value > 0 else [-symbol - 1] if value < 0 else [symbol, -symbol]
-                    ):
-                        self.facts.add(fact)
+        """The direction of a dependence in `a[i - LAG]` is known once the guard has checked LAG's sign."""
+        gaps = dict.fromkeys(monomial for poly in polys[1:] for monomial in (poly - polys[0]).terms)
+        for gap in (Poly({monomial: 1}) for monomial in gaps):
+            value = gap.atom.value if isinstance(gap.atom, Symbol) else None
+            # A larger one may be an unsigned way of stepping back.
+            if value is None or value > INT.maximum:
+                continue
+            if value >= 0:
+                self.facts.add(gap - min(value, 1))
+            if value <= 0:
+                self.facts.add(-gap - min(-value, 1))
 
     def _spans(self, position: Position, strides: list[Poly], first: int) -> list[tuple[Poly, Poly]] | None:
         """The lowest and highest value of each part from `first` on, over the subscripts that are known."""
@@ -153,17 +165,15 @@ class Subscripts:
         """Different parts mean different elements if each stride exceeds all that the shorter ones span."""
         saved = list(self.facts.known)
         spans = self._spans(position, strides, 1)
+        holds = spans is not None
         reach = ZERO
-        for at in reversed(range(1, len(strides))) if spans else ():
-            assert spans is not None
-            reach += (spans[at - 1][1] - spans[at - 1][0]) * strides[at]
-            self.facts.limit(strides[at - 1].symbols)
-            if not (self.facts.add(strides[at - 1] - 1) and self.facts.add(strides[at - 1] - reach - 1)):
-                spans = None
-                break
-        if spans is None:
+        for at, (low, high) in reversed(list(enumerate(spans or ()))):
+            reach += (high - low) * strides[at + 1]
+            self.facts.limit(strides[at].symbols)
+            holds = holds and self.facts.add(strides[at] - 1) and self.facts.add(strides[at] - reach - 1)
+        if not holds:
             self.facts.known = saved
-        return spans is not None
+        return holds
 
     def _range(self, position: Position) -> tuple[Poly, Poly] | None:
         polys = [poly for poly, _ in self._uses.get(position, ())]

@@ -1,8 +1,8 @@
 """The user's compiler and flags, and its verdict on a file."""
 
-import os
 import re
 import shlex
+import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Compiler:
     @staticmethod
     def of(cc: str, cflags: str, cwd: Path, extra: Sequence[str] = ()) -> "Compiler":
         try:
-            command = [cc] if os.path.isfile(cwd / cc) else shlex.split(cc)
+            command = [cc] if shutil.which(cwd / cc) else shlex.split(cc)
             words = iter([*shlex.split(cflags), *extra])
         except ValueError as error:
             raise InputError(f"cannot read the compiler's command line: {error}") from None

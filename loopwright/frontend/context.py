@@ -81,6 +81,8 @@ class Context:
     ranges: tuple[Range, ...] = ()
     conditions: tuple[Poly, ...] = ()
     certain: bool = True  # this code runs whenever the loops around it do
+    interrupted: bool = False  # a call or jump before it may end the program or the nest
+    own_types: frozenset[str] = frozenset()  # names in the types that the nest declares, unknown to a guard
     obligations: list[Obligation] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
     # Invariants that can fault, and whether the nest is certain to evaluate them, so that a guard may too.
@@ -103,6 +105,9 @@ class Context:
     def require(self, poly: Poly, site: Hashable) -> None:
         if poly.constant is None or poly.offset < 0:
             self.obligations.append(Obligation(poly, site, self.ranges, self.conditions))
+
+    def meaning(self, variable: Variable | None) -> Meaning:
+        return None if variable is None else self.meanings.get(variable)
 
     def owns(self, variable: Variable) -> bool:
         return variable.storage != "global" and self.start <= variable.position <= self.end

@@ -6,7 +6,7 @@ from typing import Literal
 from pycparser import c_ast
 
 from loopwright.frontend.constants import estimate
-from loopwright.frontend.source import Source, tokenize
+from loopwright.frontend.source import Source
 from loopwright.frontend.syntax import AST, Syntax
 from loopwright.frontend.unit import MAIN, Declaration, Unit
 from loopwright.ir.refusal import Refusal
@@ -41,6 +41,7 @@ class Scope:
     def __init__(self, parent: "Scope | None") -> None:
         self.parent = parent
         self.names: dict[str, Variable] = {}
+        self.types = 0  # how many tags and enumerators it has declared
 
     def find(self, name: str) -> Variable | None:
         return self.names.get(name) or (self.parent.find(name) if self.parent else None)
@@ -58,7 +59,6 @@ class FileScope(Scope):
         super().__init__(None)
         self.unit, self.source = unit, source
         self._parsed: set[Declaration] = set()
-        self._headers: dict[str, list[str]] = {}
 
     @property
     def file(self) -> "FileScope":
@@ -76,9 +76,8 @@ class FileScope(Scope):
         return Syntax(self.unit, start, end, sorted(typedefs))
 
     def _declare(self, declaration: Declaration) -> None:
-        # A function's type says nothing that is needed here, and a table's initialiser may be huge.
-        function = declaration.body is not None
-        if not function and declaration.end - declaration.start < 20_000:
+        function = declaration.body is not None  # its type says nothing that is needed here
+        if not function:
             try:
                 syntax = self.syntax(declaration.start, declaration.end, declaration.names)
                 for node in syntax.nodes:
@@ -90,12 +89,10 @@ class FileScope(Scope):
             ctype = CType("function") if function else replace(OPAQUE, volatile=True)
             self.names.setdefault(name, Variable(name, ctype, kind, declaration.start))
 
-    def line_text(self, position: int) -> str:
+    def written_words(self, position: int) -> list[str]:
         """The unexpanded line that a token came from, where that is the user's own."""
         file, line = self.unit.place(position)
-        if file == MAIN:
-            return self.source.text[self.source.line_start(line) : self.source.line_start(line + 1)]
-        return ""
+        return self.source.tokens[slice(*self.source.tokens_on(line, line))] if file == MAIN else []
 
 
 class Declarer:
@@ -114,8 +111,7 @@ class Declarer:
         if node.name is None:
             return None
         if any(span[0] <= at <= span[1] for at in self.syntax.altered) and ctype.kind != "function":
-            pure_value = isinstance(node, c_ast.Typedef)
-            ctype = replace(OPAQUE, volatile=not pure_value)
+            ctype = replace(OPAQUE, volatile=not isinstance(node, c_ast.Typedef))
         if parameter and ctype.kind in ("array", "function"):
             quals = getattr(node.type, "dim_quals", ())
             element = ctype.element if ctype.kind == "array" else ctype
@@ -132,7 +128,7 @@ class Declarer:
         variable = Variable(node.name, ctype, storage, span[0], node)
         if getattr(node, "init", None) is not None:
             variable.value = self.constant(node.init, scope, variables=True)
-        if storage == "global" and (earlier := scope.file.names.get(node.name)):
+        if storage == "global" and (earlier := scope.file.find(node.name)):
             if scope.parent is None and (ctype.count or variable.value is not None):
                 earlier.type, earlier.value = ctype, variable.value
             variable = earlier
@@ -192,7 +188,7 @@ class Declarer:
     def _spelling(self, node: AST, scope: Scope) -> str:
         """A macro such as `REAL` where the user wrote one, so that new variables follow it."""
         position, table = self.syntax.position(node), self.syntax.unit.macros
-        written = tokenize(scope.file.line_text(position))
+        written = scope.file.written_words(position)
         for word in written if node.names[0] not in written else ():
             macro = table.at(word, position)
             while macro and len(macro.body) == 1 and macro.body[0] != word:
@@ -209,8 +205,9 @@ class Declarer:
             following = None if value is None else value + 1
             value = following if member.value is None else self.constant(member.value, scope)
             ctype = INT if value is None or INT.minimum <= value <= INT.maximum else OPAQUE
-            scope.names[member.name] = Variable(member.name, ctype, "constant", self.syntax.position(member))
-            scope.names[member.name].value = value
+            position = self.syntax.position(member)
+            scope.names[member.name] = Variable(member.name, ctype, "constant", position, value=value)
+            scope.types += 1
         return CType("opaque", name=f"enum {node.name}" if node.name else None)
 
     def _record(self, node: AST, scope: Scope) -> CType:
@@ -220,6 +217,7 @@ class Declarer:
         ctype = known.type if known else CType(kind, name=tag)
         if tag and not known:
             scope.names[tag] = Variable(tag, ctype, "tag")
+            scope.types += 1
         if node.decls and self.syntax.altered:
             return OPAQUE
         for member in node.decls or ():

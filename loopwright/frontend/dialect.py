@@ -4,8 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from loopwright.frontend.source import is_name
+
 OPAQUE_TYPE = "__loopwright_opaque"  # a type that is carried but not understood
 UNKNOWN_CALL = "__loopwright_unknown"  # something with effects that are not understood
+_OPAQUE_VALUE = "1.0L"  # a number that is not reasoned about
+_LONG_TABLE = 200
 
 ATTRIBUTES = frozenset({"__attribute__", "__attribute", "__declspec", "_Alignas"})
 ASSEMBLY = frozenset({"asm", "__asm", "__asm__"})
@@ -83,12 +87,24 @@ def standardise(tokens: Sequence[str], closing: Mapping[int, int], start: int, e
         elif token in ("__real__", "__imag__"):
             result.add(at, "+")
             result.altered.append(at)
-        elif _IMAGINARY.fullmatch(token) or _SIZED_FLOAT.fullmatch(token):
-            result.add(at, "1.0L")
+        elif token == "?" and tokens[at + 1] == ":":
+            result.add(at, "?", _OPAQUE_VALUE)
+        elif token == "..." and tokens[at + 1] != ")":  # a range of cases or of designators
+            result.add(at, "+")
+        elif token == "{" and tokens[at - 1] == "=" and _long_table(tokens, at, closing[at]):
+            result.add(at, "{", "0")
+            at = closing[at] - 1
+        elif token[0] in "0123456789." and (_IMAGINARY.fullmatch(token) or _SIZED_FLOAT.fullmatch(token)):
+            result.add(at, _OPAQUE_VALUE)
         elif token[0] != "#" and token not in _IGNORED:
             result.add(at, _RESPELLED.get(token, token))
         at += 1
     return result
+
+
+def _long_table(tokens: Sequence[str], opening: int, closing: int) -> bool:
+    """Many literals, which would take long to parse and say nothing about any variable."""
+    return closing - opening > _LONG_TABLE and not any(map(is_name, tokens[opening:closing]))
 
 
 def _assembly_operands(tokens: Sequence[str], at: int) -> int | None:

@@ -6,7 +6,7 @@ from pycparser import c_ast
 
 from loopwright.frontend.context import Place, Temporary, Value
 from loopwright.frontend.declarations import Variable
-from loopwright.frontend.purity import CHEAP, library_name
+from loopwright.frontend.library import CHEAP, library_name
 from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS
 from loopwright.frontend.values import Values, object_base
 from loopwright.ir.memory import UNKNOWN, Access
@@ -186,6 +186,10 @@ class Effects:
                 self._call(node)
             case c_ast.Compound():
                 self._statement_expression(node)
+            case c_ast.CompoundLiteral():
+                self.value(node.init)
+                if self.function.is_pointed_at(node):
+                    self._barrier(node.type, "a pointer to a compound literal is valid only in its own block")
             case c_ast.NamedInitializer():
                 self.value(node.expr)
             case c_ast.GenericSelection():
@@ -240,12 +244,18 @@ class Effects:
         elif isinstance(node, c_ast.ArrayRef | c_ast.UnaryOp):
             for child in node:
                 self.value(child)
-        elif not isinstance(node, c_ast.ID):
+        elif isinstance(node, c_ast.ID):
+            self._name(node)
+        else:
             self.value(node)
-        elif (variable := self.function.variables.get(node)) and variable.escapes:
-            if self.context.meanings.get(variable) is not None:
-                self._barrier(node, f"the address of the loop's own variable `{variable.name}` is taken")
         self._addressing = addressing
+
+    def _name(self, node: AST) -> None:
+        variable = self.function.variables.get(node)
+        if variable is None and not node.name.startswith("__") and self.function.syntax.unread:
+            self._barrier(node, f"the declaration of `{node.name}` is not understood")
+        elif variable and variable.escapes and self.context.meaning(variable) is not None:
+            self._barrier(node, f"the address of the loop's own variable `{variable.name}` is taken")
 
     def _touch(self, node: AST, writes: bool, reduction: str | None = None, addressed: bool = False) -> None:
         if not addressed:
@@ -258,12 +268,8 @@ class Effects:
             self._barrier(node, f"`{access.text}` is volatile or atomic, so its order must be kept")
             return
         variable = self.function.root(node)
-        if (
-            variable
-            and variable.private
-            and variable not in self.context.modified
-            and place.base.kind == "object"
-        ):
+        unchanging = variable is not None and variable.private and variable not in self.context.modified
+        if unchanging and place.base.kind == "object":
             return
         if place.base is UNKNOWN and (writes or not isinstance(node, c_ast.ID)):
             reason = f"`{access.text}` goes through a pointer that changes in the loop, so it may be anywhere"
@@ -284,4 +290,5 @@ class Effects:
 
     def _barrier(self, node: AST, reason: str, remedy: str | None = None) -> None:
         self.context.note(node, reason, remedy)
+        self.context.interrupted = True
         self.accesses.append(Access(UNKNOWN, (), True, OPAQUE, reason, always=False))

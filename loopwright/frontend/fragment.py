@@ -38,7 +38,9 @@ def prepared(source: Source, start: int | None) -> str:
     text = "".join([*pieces, text[done:]])
     if start is None:
         return f'#line 1 "{MAIN}"\n{text}\n'
-    return (
-        f'#line 1 "{MAIN}"\n{text[:start]}\n#line 1 "<wrapper>"\n{_OPENING}void {FRAGMENT_FUNCTION}(void) {{\n'
-        f'#line {source.line(start)} "{MAIN}"\n{text[start:]}\n#line 1 "<wrapper>"\n}}\n'
+    before, after = (
+        f'#line 1 "{MAIN}"\n{text[:start]}',
+        f'#line {source.line(start)} "{MAIN}"\n{text[start:]}',
     )
+    wrapper = '\n#line 1 "<wrapper>"\n'
+    return f"{before}{wrapper}{_OPENING}void {FRAGMENT_FUNCTION}(void) {{\n{after}{wrapper}}}\n"

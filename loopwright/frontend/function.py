@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from dataclasses import replace
+from operator import itemgetter
 
 from pycparser import c_ast
 
 from loopwright.frontend.constants import literal
 from loopwright.frontend.declarations import Declarer, FileScope, Scope, Variable, field_path
 from loopwright.frontend.source import is_name
-from loopwright.frontend.syntax import AST, INCREMENTS
+from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS
 from loopwright.frontend.unit import Declaration
 from loopwright.ir.types import INT, LONG, OPAQUE, UNSIGNED_LONG, CType, common_type, pointer_to
 
@@ -31,6 +32,8 @@ class Function:
         self.scopes: dict[AST, Scope] = {}  # of blocks and `for` statements
         self.labels: dict[str, AST] = {}
         self.local_types: list[tuple[int, int]] = []  # declarations of typedefs, tags and enumerators
+        self.assignments: list[tuple[int, Variable]] = []  # in order of position
+        self.loops: list[AST] = []  # in order of position
         self._types: dict[AST, CType] = {}
         self._declarer = Declarer(self.syntax)
         self._unevaluated = list(self.syntax.unevaluated)
@@ -42,12 +45,23 @@ class Function:
         listed = self.node.decl.type.args.params if self.node.decl.type.args else ()
         for parameter in self.node.param_decls or listed:
             if isinstance(parameter, c_ast.Decl):
-                position = self.syntax.position(parameter)
-                self._declare(parameter, outer, (position, position), parameter=True)
+                self._declare(parameter, outer, self._parameter_span(parameter), parameter=True)
+        for parameter in listed:
+            if isinstance(parameter, c_ast.ID) and parameter.name not in outer.names:  # an implicit `int`
+                variable = Variable(parameter.name, INT, "parameter", self.syntax.position(parameter))
+                outer.names[parameter.name] = self.variables[parameter] = variable
         self._block(self.node.body, outer, self.node)
         for variable in set(self.variables.values()):
             variable.uses.sort()
             variable.writes.sort()
+        self.assignments.sort(key=itemgetter(0))
+
+    def _parameter_span(self, parameter: AST) -> tuple[int, int]:
+        """From the start of its type, so as to take in its attributes."""
+        first = last = self.syntax.position(parameter)
+        while self.unit.tokens[first - 1] not in (",", ";") and self.unit.closing.get(first - 1, 0) < last:
+            first -= 1
+        return first, last
 
     def _declare(self, node: AST, scope: Scope, span: tuple[int, int], parameter: bool = False) -> None:
         declarator = node.type
@@ -55,11 +69,11 @@ class Function:
             if getattr(declarator, "dim", None) is not None:
                 self._visit(declarator.dim, scope, node)
             declarator = getattr(declarator, "type", None)
-        before = {name for name, known in scope.names.items() if known.storage in ("tag", "constant")}
+        before = scope.types
         variable = self._declarer.declare(node, scope, span, parameter)
-        after = {name for name, known in scope.names.items() if known.storage in ("tag", "constant")}
-        if not parameter and (after != before or isinstance(node, c_ast.Typedef)):
-            self.local_types += [span] * (span not in self.local_types)
+        declares_type = scope.types != before or isinstance(node, c_ast.Typedef)
+        if declares_type and not parameter and span not in self.local_types:
+            self.local_types.append(span)
         if variable is not None:
             self.variables[node] = variable
             if variable.automatic and node.name in self._unread:
@@ -94,6 +108,8 @@ class Function:
 
     def _visit(self, node: AST, scope: Scope, parent: AST) -> None:
         self.parents[node] = parent
+        if isinstance(node, LOOPS):
+            self.loops.append(node)
         match node:
             case c_ast.ID():
                 self._use(node, scope)
@@ -115,10 +131,14 @@ class Function:
                 self._visit(node.expr, scope, node)
             case c_ast.FuncCall(name=c_ast.ID(name="offsetof")):
                 self._types[node] = UNSIGNED_LONG
+            case c_ast.For():
+                scope = self.scopes[node] = Scope(scope)
+                for child in node:
+                    self._visit(child, scope, node)
+                    if child is node.init:
+                        self._resolve_unevaluated(scope, self.syntax.position(node), self.syntax.end(node))
             case _:
-                if isinstance(node, c_ast.For):
-                    scope = self.scopes[node] = Scope(scope)
-                elif isinstance(node, c_ast.Label):
+                if isinstance(node, c_ast.Label):
                     self.labels[node.name] = node
                 for child in node:
                     self._visit(child, scope, node)
@@ -137,19 +157,24 @@ class Function:
     def root(self, node: AST) -> Variable | None:
         """The variable that an lvalue is part of, unless it is reached through a pointer."""
         while isinstance(node, c_ast.StructRef | c_ast.ArrayRef):
-            if self.type_of(node.name).kind == "pointer":
+            dotted = isinstance(node, c_ast.StructRef) and node.type == "."
+            if not dotted and self.type_of(node.name).kind != "array":
                 return None
             node = node.name
         return self.variables.get(node) if isinstance(node, c_ast.ID) else None
 
-    def _note_escape(self, node: AST) -> None:
+    def is_pointed_at(self, node: AST) -> bool:
+        """Whether a pointer to this lvalue is made."""
         parent = self.parents[node]
         operator = parent.op if isinstance(parent, c_ast.UnaryOp) else None
-        if not isinstance(node, c_ast.ID | c_ast.StructRef | c_ast.ArrayRef) or operator == "sizeof":
-            return
         subscripted = isinstance(parent, c_ast.ArrayRef) and parent.name is node
-        decays = self.type_of(node).kind == "array" and not subscripted
-        if (operator == "&" or decays) and (variable := self.root(node)):
+        # What has a type that is not understood may be a pointer or a vector, so its elements are anywhere.
+        exposed = self.type_of(node).kind == ("opaque" if subscripted else "array")
+        return operator == "&" or (exposed and operator != "sizeof")
+
+    def _note_escape(self, node: AST) -> None:
+        lvalue = isinstance(node, c_ast.ID | c_ast.StructRef | c_ast.ArrayRef)
+        if lvalue and self.is_pointed_at(node) and (variable := self.root(node)):
             variable.escapes = True
 
     def _note_write(self, node: AST) -> None:
@@ -159,8 +184,15 @@ class Function:
             if isinstance(target, c_ast.UnaryOp) and target.op == "+":  # `__real__ z = ...`
                 target = target.expr
             variable = self.root(target)
+            if variable is not None:
+                self.assignments.append((self.syntax.extent(target)[0], variable))
             if variable is not None and variable.storage != "global":
                 variable.writes.append(self.syntax.extent(target)[0])
+
+    def assigned(self, start: int, end: int) -> set[Variable]:
+        """The variables that are assigned by name, in whole or in part, between two positions."""
+        first, last = (bisect_left(self.assignments, at, key=itemgetter(0)) for at in (start, end + 1))
+        return {variable for _, variable in self.assignments[first:last]}
 
     def visible(self, name: str, node: AST, position: int) -> Variable | None:
         """What a name means at a position within this node."""
@@ -195,6 +227,8 @@ class Function:
                 return replace(found, volatile=True) if record.volatile else found
             case c_ast.Cast():
                 return of(node.to_type)
+            case c_ast.FuncCall() if of(node.name).kind == "function":
+                return of(node.name).element
             case c_ast.CompoundLiteral():
                 return of(node.type)
             case c_ast.Assignment():

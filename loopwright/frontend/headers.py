@@ -116,7 +116,7 @@ def _step(values: Values, node: AST, variable: Variable, site: object) -> tuple[
     value = None
     if isinstance(node, c_ast.Assignment) and _is(values, node.lvalue, variable):
         value = values.integer(node.rvalue) if node.op in ("=", "+=", "-=") else None
-    if value is not None:
+    if value is not None and not (node.op == "=" and value.wrapped and value.type.size < variable.type.size):
         amount = value.poly * (-1 if node.op == "-=" else 1)
         if node.op == "=" and (old := values.integer(node.lvalue)):
             amount -= old.poly

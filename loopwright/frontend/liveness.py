@@ -1,12 +1,21 @@
 """Whether a variable's value may still be read. Every doubt is answered with yes."""
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping
 from enum import Enum, auto
+from itertools import islice
+from typing import NamedTuple
 
 from pycparser import c_ast
 
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.function import Function, within
 from loopwright.frontend.syntax import AST, LOOPS, descendants, items
+
+_CASES = (c_ast.Case, c_ast.Default)
+_STATEMENT_HOLDERS = (
+    c_ast.Compound, c_ast.If, c_ast.Switch, c_ast.Case, c_ast.Default, c_ast.Label, c_ast.FuncDef,
+)  # fmt: skip
 
 
 class Fate(Enum):
@@ -15,16 +24,34 @@ class Fate(Enum):
     OPEN = auto()
 
 
+class Block(NamedTuple):
+    """The statements of a block, by their places in it."""
+
+    places: dict[AST, int]
+    ends: list[int]
+    jumping: list[int]
+
+
+def _equal_range(values: list[int], value: int) -> tuple[int, int]:
+    return bisect_left(values, value), bisect_right(values, value)
+
+
 class Liveness:
-    def __init__(self, function: Function, open_ended: bool, disabled: frozenset[str]) -> None:
+    def __init__(
+        self, function: Function, open_ended: bool, disabled: frozenset[str], dropped: Mapping[str, list[int]]
+    ) -> None:
         self.function = function
-        self.disabled = disabled  # names in code that this build's `#if` leaves out, and another may not
         self.open_ended = open_ended  # a bare loop: what it computes and never reads is its result
+        self.disabled = disabled  # names in code that this build's `#if` leaves out, and another may not
+        self.dropped = dropped  # the lines on which this build's macros leave a name out
         self._jumps: dict[AST, bool] = {}
+        self._cases: dict[AST, bool] = {}
         self._fates: dict[tuple[AST, Variable], Fate] = {}
+        self._blocks: dict[AST, Block] = {}
+        self._deciding: dict[tuple[AST, Variable], list[int]] = {}
 
     def live_after(self, statement: AST, variable: Variable) -> bool:
-        if not variable.private or variable.name in self.disabled:
+        if not variable.private or self._read_unseen(statement, variable):
             return True
         if self.open_ended and len(variable.uses) == len(variable.writes):
             return True
@@ -34,6 +61,16 @@ class Liveness:
             if fate is Fate.READ or (fate is Fate.OPEN and self._read_later(label, variable)):
                 return True
         return self._read_later(statement, variable)
+
+    def _read_unseen(self, statement: AST, variable: Variable) -> bool:
+        """Whether another build, or a jump in a statement that was not parsed, may lead to a read."""
+        syntax = self.function.syntax
+        start, end = syntax.position(statement), syntax.end(statement)
+        if syntax.unread and len(within(variable.uses, start, end)) < len(variable.uses):
+            return True
+        first, last = self.function.unit.line(start), self.function.unit.line(end)
+        elsewhere = any(not first <= line <= last for line in self.dropped.get(variable.name, ()))
+        return elsewhere or variable.name in self.disabled
 
     def private_to(self, loop: AST, variable: Variable) -> bool:
         """No iteration of the loop, and nothing after it, sees a value that another iteration left."""
@@ -54,8 +91,7 @@ class Liveness:
             if isinstance(parent, c_ast.Compound):
                 if not isinstance(parents[parent], (*LOOPS, *_STATEMENT_HOLDERS)):
                     return True  # a statement expression
-                rest = parent.block_items[parent.block_items.index(statement) + 1 :]
-                fate = self._sequence(rest, variable)
+                fate = self._rest(parent, self._block(parent).places[statement] + 1, variable)
                 if fate is Fate.READ:
                     return True
                 # A jump out of the statement itself passes the assignment by.
@@ -83,6 +119,35 @@ class Liveness:
             self._jumps[statement] = jumps
         return self._jumps[statement]
 
+    def _block(self, node: AST) -> Block:
+        if node not in self._blocks:
+            statements = items(node)
+            self._blocks[node] = Block(
+                {statement: at for at, statement in enumerate(statements)},
+                [self.function.syntax.end(statement) for statement in statements],
+                [at for at, statement in enumerate(statements) if self._may_jump(statement)],
+            )
+        return self._blocks[node]
+
+    def _rest(self, node: AST, start: int, variable: Variable) -> Fate:
+        """`_sequence` over a block from one statement on, without a pass over a long block for each loop."""
+        block = self._block(node)
+        if (node, variable) not in self._deciding:
+            uses = within(variable.uses, self.function.syntax.position(node), self.function.syntax.end(node))
+            # The declarators of one declaration share its end.
+            ends = {block.ends[at] for use in uses if (at := bisect_left(block.ends, use)) < len(block.ends)}
+            using = (at for end in sorted(ends) for at in range(*_equal_range(block.ends, end)))
+            self._deciding[node, variable] = [
+                at for at in using if self.fate(node.block_items[at], variable) is not Fate.OPEN
+            ]
+        deciding = self._deciding[node, variable]
+        following = bisect_left(deciding, start)
+        if following == len(deciding):
+            return Fate.OPEN
+        fate = self.fate(node.block_items[deciding[following]], variable)
+        bypassed = within(block.jumping, start, deciding[following] - 1)
+        return Fate.OPEN if fate is Fate.ASSIGNED and bypassed else fate
+
     def _sequence(self, statements: list[AST], variable: Variable) -> Fate:
         for at, statement in enumerate(statements):
             fate = self.fate(statement, variable)
@@ -91,6 +156,13 @@ class Liveness:
             if fate is not Fate.OPEN:
                 return fate
         return Fate.OPEN
+
+    def _plain_case(self, node: AST) -> bool:
+        """Whether it is a case that can be entered only at its start."""
+        if node not in self._cases:
+            inner = islice(descendants(node), 1, None)
+            self._cases[node] = isinstance(node, _CASES) and not any(isinstance(n, _CASES) for n in inner)
+        return self._cases[node]
 
     def fate(self, node: AST, variable: Variable) -> Fate:
         """What running a statement or expression does with the value that the variable has before it."""
@@ -105,7 +177,7 @@ class Liveness:
             return Fate.OPEN
         match node:
             case c_ast.Compound():
-                return self._sequence(items(node), variable)
+                return self._rest(node, 0, variable)
             case c_ast.ExprList():
                 return self._sequence(node.exprs, variable)
             case c_ast.Label():
@@ -125,12 +197,15 @@ class Liveness:
                     return fate
                 rest = [part for part in (node.stmt, getattr(node, "next", None)) if part]
                 return Fate.READ if any(self.fate(p, variable) is Fate.READ for p in rest) else Fate.OPEN
+            case c_ast.DoWhile():
+                reads = self._sequence([node.stmt, node.cond], variable) is Fate.READ
+                return Fate.READ if reads else Fate.OPEN
+            case c_ast.Case() | c_ast.Default() if self._plain_case(node):
+                return Fate.READ if self._sequence(node.stmts, variable) is Fate.READ else Fate.OPEN
+            case c_ast.Switch() if all(map(self._plain_case, items(node.stmt))):
+                reads = any(self.fate(part, variable) is Fate.READ for part in (node.cond, *items(node.stmt)))
+                return Fate.READ if reads else Fate.OPEN
         names = (found for found in descendants(node) if isinstance(found, c_ast.ID))
         return (
             Fate.READ if any(self.function.variables.get(name) is variable for name in names) else Fate.OPEN
         )
-
-
-_STATEMENT_HOLDERS = (
-    c_ast.Compound, c_ast.If, c_ast.Switch, c_ast.Case, c_ast.Default, c_ast.Label, c_ast.FuncDef,
-)  # fmt: skip

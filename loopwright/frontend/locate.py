@@ -1,6 +1,5 @@
 """Finds the loops of a function in the user's text, and lowers a nest from any of them."""
 
-import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -8,16 +7,16 @@ from dataclasses import dataclass, replace
 from pycparser import c_ast
 
 from loopwright.frontend.context import Context, Load, Obligation
-from loopwright.frontend.declarations import Variable
+from loopwright.frontend.dialect import KEYWORDS
 from loopwright.frontend.function import Function
 from loopwright.frontend.liveness import Liveness
 from loopwright.frontend.lower import Lowering
-from loopwright.frontend.macros import definitions_for
+from loopwright.frontend.movable import movable_span
 from loopwright.frontend.origins import Origins
 from loopwright.frontend.pragmas import Pragmas, pragmas_before
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display, is_name
-from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS, descendants
+from loopwright.frontend.syntax import AST, LOOPS, descendants
 from loopwright.frontend.unit import MAIN, Declaration
 from loopwright.frontend.values import object_base
 from loopwright.ir import tree
@@ -48,36 +47,41 @@ class Loops:
         self.program, self.source, self.unit = program, program.source, program.unit
         self.function = Function(program.scope, declaration)
         self.syntax = self.function.syntax
-        self.origins = Origins(self.unit, self.source, program.disabled, declaration)
-        self.liveness = Liveness(self.function, program.fragment, program.disabled_names(declaration))
+        self.origins = Origins(self.unit, self.source, program.configurations.disabled, declaration)
+        dropped: dict[str, list[int]] = {}
+        for at in self.origins.dropped(*program.lines(declaration)):
+            dropped.setdefault(self.source.tokens[at], []).append(self.source.line(self.source.starts[at]))
+        disabled = program.configurations.disabled_words(*program.lines(declaration))
+        self.liveness = Liveness(self.function, program.fragment, disabled, dropped)
+        self._inner: dict[AST, list[AST]] = {}
         self.labels: dict[AST, str] = {}
         seen: Counter[str] = Counter()
-        for node in descendants(self.function.node.body):
-            if isinstance(node, LOOPS):
-                name = self._counter_name(node)
-                seen[name] += 1
-                self.labels[node] = name if seen[name] == 1 else f"{name}#{seen[name]}"
+        for loop in self.function.loops:
+            name = self._counter_name(loop)
+            seen[name] += 1
+            self.labels[loop] = name if seen[name] == 1 else f"{name}#{seen[name]}"
+            if self.unit.place(self.syntax.position(loop))[0] == MAIN:
+                self._inner.setdefault(self._enclosing(loop), []).append(loop)
+
+    def _enclosing(self, node: AST) -> AST:
+        """The loop whose body holds the node, or None."""
+        while (parent := self.function.parents.get(node)) is not None:
+            if isinstance(parent, LOOPS) and parent.stmt is node:
+                return parent
+            node = parent
+        return None
 
     @staticmethod
     def _counter_name(loop: AST) -> str:
         for part in (getattr(loop, "init", None), getattr(loop, "next", None)):
-            named = (
-                (n.name for n in descendants(part) if isinstance(n, c_ast.Decl | c_ast.ID)) if part else None
-            )
-            if named and (name := next(named, None)):
-                return for_display(name)
+            for node in descendants(part) if part else ():
+                if isinstance(node, c_ast.Decl | c_ast.ID) and node.name:
+                    return for_display(node.name)
         return "loop"
 
     def inside(self, node: AST | None = None) -> list[AST]:
         """The outermost loops within a loop, or within the function."""
-        found, pending = [], [self.function.node.body if node is None else node.stmt]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, LOOPS):
-                found.append(node)
-            else:
-                pending += reversed(list(node))
-        return [loop for loop in found if self.unit.place(self.syntax.position(loop))[0] == MAIN]
+        return self._inner.get(node, [])
 
     def lines(self, loop: AST) -> tuple[int, int]:
         return self.syntax.line(loop), self.unit.line(self.syntax.end(loop))
@@ -89,7 +93,7 @@ class Loops:
         written = []
         if position in self.origins.calls:
             token = previous = self.origins.calls[position][0]
-            while previous - 1 in self.program.disabled:
+            while previous - 1 in self.origins.disabled:
                 previous -= 1
             start = self.source.end(previous - 1) if previous else 0
             written = self.source.directives_between(start, self.source.starts[token])
@@ -102,10 +106,13 @@ class Loops:
     def lower(self, loop: AST, demoted: frozenset[Hashable]) -> Lowered:
         start, end = self.syntax.position(loop), self.syntax.end(loop)
         pragmas = self.pragmas(loop)
-        span = self._check(loop, start, end, pragmas)
+        span = movable_span(self.function, self.origins, self.program.configurations, loop, pragmas)
+        if end - start > MAX_NEST_TOKENS or self._depth(loop) > MAX_LOOP_DEPTH:
+            limits = f"{MAX_LOOP_DEPTH} loops deep and {MAX_NEST_TOKENS} tokens"
+            raise Refusal(self.syntax.line(loop), f"the nest is beyond the limits of {limits}", "split it up")
         context = Context(
-            self.function, self.origins, self.program.purity, start, end, self._modified(loop), demoted,
-            self.program.compiler.wraps,
+            self.function, self.origins, self.program.purity, start, end, self.function.assigned(start, end),
+            demoted, self.program.compiler.wraps, own_types=self._own_types(start, end),
         )  # fmt: skip
         lowering = Lowering(context, self.liveness, self.labels)
         root = lowering.loop(loop)
@@ -131,70 +138,13 @@ class Loops:
             nest, context.obligations, context.loads, lowering.certain_loops, context.notes, plain, failed
         )
 
-    def _check(self, loop: AST, start: int, end: int, pragmas: Pragmas) -> tuple[int, int]:
-        line = self.syntax.line(loop)
-        if pragmas.pinning:
-            reason = f"`{for_display(pragmas.pinning)}` speaks of this loop as it is written"
-            raise Refusal(line, reason, "remove it, to let the loop be rewritten")
-        if isinstance(loop, c_ast.DoWhile):
-            raise Refusal(line, "a `do` loop is not rewritten", "write it as a `for` loop")
-        if end - start > MAX_NEST_TOKENS or self._depth(loop) > MAX_LOOP_DEPTH:
-            raise Refusal(
-                line,
-                f"the nest is beyond the limits of {MAX_LOOP_DEPTH} loops deep and {MAX_NEST_TOKENS} tokens",
-            )
-        span = self.origins.whole(start, end) if {start, end} <= self.origins.calls.keys() else None
-        text = (self.source.starts[span[0]], self.source.end(span[1])) if span else (0, 0)
-        for directive in self.source.directives_between(*text):
-            reason = (
-                f"`#{directive.name}` stands inside the nest, and what it says cannot be moved with the code"
-            )
-            raise Refusal(directive.line, reason, "move it outside the loops")
-        if span is None or not self.origins.aligned(
-            start - 1 if start - 1 in self.origins.of else start, end
-        ):
-            raise Refusal(
-                line, "the loop comes from a macro, or has one that cannot be followed", "write it out"
-            )
-        words = self.source.tokens[span[0] : span[1] + 1]
-        if any("\n" in word for word in words):
-            raise Refusal(line, "a string in the loop is continued over a line break", "join its lines")
-        for macro in definitions_for(self.unit.macros, words, start) if self.program.switched else ():
-            name = re.split(r"[ (]", macro.definition)[1]
-            if name in self.program.switched:
-                reason = (
-                    f"`#if` gives the macro `{name}` several meanings, and only this build's can be checked"
-                )
-                raise Refusal(line, reason, f"keep one definition of it (line {self.program.switched[name]})")
-        for node in descendants(loop):
-            case = isinstance(node, c_ast.Case | c_ast.Default) and not self._switch_within(node, loop)
-            if (
-                case
-                or isinstance(node, c_ast.Label)
-                or (isinstance(node, c_ast.Decl) and "static" in node.storage)
-            ):
-                what = "a static variable" if isinstance(node, c_ast.Decl) else "a label"
-                raise Refusal(
-                    self.syntax.line(node), f"the loop holds {what}, which cannot be copied", "move it out"
-                )
-        return span
-
-    def _switch_within(self, node: AST, loop: AST) -> bool:
-        while not isinstance(node, (c_ast.Switch, *LOOPS)):
-            node = self.function.parents[node]
-        return node is not loop and isinstance(node, c_ast.Switch)
-
     def _depth(self, loop: AST) -> int:
         return 1 + max(map(self._depth, self.inside(loop)), default=0)
 
-    def _modified(self, loop: AST) -> set[Variable]:
-        targets = (
-            node.lvalue if isinstance(node, c_ast.Assignment) else node.expr
-            for node in descendants(loop)
-            if isinstance(node, c_ast.Assignment)
-            or (isinstance(node, c_ast.UnaryOp) and node.op in INCREMENTS)
-        )
-        return {variable for target in targets if (variable := self.function.root(target))}
+    def _own_types(self, start: int, end: int) -> frozenset[str]:
+        spans = (span for span in self.function.local_types if start <= span[0] <= end)
+        words = {word for first, last in spans for word in self.unit.tokens[first : last + 1]}
+        return frozenset(filter(is_name, words - KEYWORDS))
 
     def _site(
         self, loop: AST, span: tuple[int, int], pragmas: Pragmas, lowering: Lowering, shared: set[str]
@@ -211,8 +161,11 @@ class Loops:
         free = set(shared)
         for position in range(context.start, context.end + 1):
             word, variable = self.unit.tokens[position], self.function.named_at.get(position)
-            if (variable and not context.owns(variable) and word not in lowering.borrowed) or (word in self.unit.typedefs and variable is None and is_name(word)):
+            foreign = variable is not None and not context.owns(variable) and word not in lowering.borrowed
+            if foreign or (variable is None and word in self.unit.typedefs):
                 free.add(word)
+        # In another build, what `#if` hides here may be an `if` that governs the nest.
+        exposed = span[0] - 1 in self.origins.disabled and source.tokens[span[0] - 1] not in (";", "}")
         return Site(
             function=for_display(self.function.name),
             label=self.labels[loop],
@@ -223,7 +176,7 @@ class Loops:
             text=source.text[start:end],
             indent=indent,
             indent_unit=unit or ("\t" if "\t" in indent else "    "),
-            alone=not isinstance(self.function.parents[loop], c_ast.Compound),
+            alone=exposed or not isinstance(self.function.parents[loop], c_ast.Compound),
             c89=self.unit.predefined("__STDC_VERSION__") in (None, "199409L"),
             address_type=self.program.address_type(context.start),
             taken=self.program.names,

@@ -14,7 +14,7 @@ from loopwright.frontend.function import within
 from loopwright.frontend.headers import Header, NotAffine
 from loopwright.frontend.liveness import Liveness
 from loopwright.frontend.source import for_display
-from loopwright.frontend.syntax import AST, LOOPS, descendants, items
+from loopwright.frontend.syntax import AST, descendants, items, jumps_out_of
 from loopwright.frontend.templates import Templates
 from loopwright.frontend.values import Values
 from loopwright.ir import tree
@@ -24,7 +24,7 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived, Index, Local, Text
 
-_JUMPS = (c_ast.Break, c_ast.Continue, c_ast.Goto, c_ast.Return)
+_JUMP_WORDS = frozenset({"break", "continue", "goto", "return"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,39 +114,31 @@ class Lowering:
 
     def _refuse_jumps(self, loop: AST) -> None:
         skips = {self._skip(item) for item in items(loop.stmt) if self._written_out(loop.stmt)}
-        for jump in self._jumps(loop.stmt, True):
+        for jump in self._jumps(loop):
             if jump not in skips:
                 raise NotAffine(
                     f"the `{type(jump).__name__.lower()}` on line {self.syntax.line(jump)} cuts it short"
                 )
 
-    def _jumps(self, node: AST, breaks: bool, continues: bool = True) -> Iterator[AST]:
-        """The jumps that leave a statement."""
-        if isinstance(node, _JUMPS):
-            if breaks if isinstance(node, c_ast.Break) else continues or not isinstance(node, c_ast.Continue):
-                yield node
-            return
-        inner = isinstance(node, LOOPS)
-        for child in node:
-            yield from self._jumps(
-                child, breaks and not inner and not isinstance(node, c_ast.Switch), continues and not inner
-            )
+    def _jumps(self, loop: AST) -> Iterator[AST]:
+        """Those that leave the loop's body."""
+        tokens = self.function.unit.tokens[self.syntax.position(loop) : self.syntax.end(loop)]
+        return iter(()) if _JUMP_WORDS.isdisjoint(tokens) else jumps_out_of(loop.stmt)
 
     def _skip(self, item: AST) -> AST:
         """The `continue` of a plain `if (...) continue;`."""
-        if isinstance(item, c_ast.If) and item.iffalse is None and len(arm := items(item.iftrue)) == 1:
-            if isinstance(arm[0], c_ast.Continue) and self._written_out(item) and self._written_out(arm[0]):
-                return arm[0]
+        match items(item.iftrue) if isinstance(item, c_ast.If) and item.iffalse is None else ():
+            case [c_ast.Continue() as jump] if self._written_out(item) and self._written_out(jump):
+                return jump
         return None
 
     def _written_out(self, node: AST) -> bool:
         """Its first token is the user's own, and in no macro call."""
-        position = self.syntax.position(node) if node.coord else None
-        return (
-            position is None
-            or (self.origins.calls[position] == (self.origins.of[position].low,) * 2
-            and self.origins.of[position].direct)
-        )
+        if not node.coord:
+            return True
+        position = self.syntax.position(node)
+        token = self.origins.of[position]
+        return token.direct and self.origins.calls[position] == (token.low, token.low)
 
     def _note_exit(self, node: AST, variable: Variable, header: Header) -> None:
         """An iterator that is read after the nest gets its final value back, where that is known."""
@@ -160,19 +152,16 @@ class Lowering:
         self.exit_loops.setdefault(variable, []).append(("loop", self.syntax.position(node)))
 
     def _privatise(self, loop: AST) -> None:
-        """Scalars that each iteration assigns before use become the body's own, wherever they are declared."""
+        """Scalars that each iteration assigns before use become the body's own, wherever declared."""
         first, last = self.syntax.header(loop)[1], self.syntax.end(loop)
         self._privatised = set(self._privatised)
-        for variable in sorted(
-            self.context.modified, key=lambda variable: (variable.position, variable.name)
-        ):
+        for variable in sorted(self.function.assigned(first, last), key=lambda v: (v.position, v.name)):
             scalar = variable.type.kind in ("int", "float", "pointer") and variable.type.spellable
-            if scalar and variable.position < first and within(variable.writes, first, last):
-                if self.liveness.private_to(loop, variable):
-                    self._declare(variable)
-                    self._privatised.add(variable)
-                    if not self.context.owns(variable):
-                        self.borrowed[variable.name] = None
+            if scalar and variable.position < first and self.liveness.private_to(loop, variable):
+                self._declare(variable)
+                self._privatised.add(variable)
+                if not self.context.owns(variable):
+                    self.borrowed[variable.name] = None
 
     def _declare(self, variable: Variable) -> Symbol:
         outside = not self.context.owns(variable)
@@ -395,7 +384,7 @@ class Lowering:
             parts.append(self.templates.text(node, tokens, written) if tokens and written else None)
             if tokens and not written:
                 fixed = "a macro hides its header"
-        if any(isinstance(jump, c_ast.Continue) for jump in self._jumps(node.stmt, False)):
+        if any(isinstance(jump, c_ast.Continue) for jump in self._jumps(node)):
             fixed = "a `continue` would skip the copies after it"
         header = Statement(self.syntax.line(node), text, (), comments=comments)
         return IrregularLoop(

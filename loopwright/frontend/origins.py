@@ -1,6 +1,5 @@
 """Which of the user's tokens each preprocessed token of a function stands for."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 
 from loopwright.frontend.macros import ANYTHING, Expanded, Expander, Mismatch
@@ -15,6 +14,7 @@ class Origins:
         self.of: dict[int, Expanded] = {}
         self.calls: dict[int, tuple[int, int]] = {}  # the outermost macro call, or the token itself
         self.copies: dict[int, list[int]] = {}  # where a source token appears as itself
+        self._bare: dict[int, list[tuple[int, int]]] = {}  # the unbracketed macro bodies that hold a token
         self._expander = Expander(unit.macros)
         self.spelled = self._expander.spelled
         position = unit.line_start(function.start)
@@ -35,7 +35,7 @@ class Origins:
         file, line = self.unit.place(position)
         if file != MAIN:
             return position
-        rest = self._tokens(bisect_left(self.source.starts, self.source.line_start(line)))
+        rest = self._tokens(self.source.tokens_on(line, line)[0])
         tokens, macros = self.unit.tokens, self.unit.macros.history
         following: list[Expanded] = []
         while position <= end and (first := following.pop() if following else next(rest, None)):
@@ -59,8 +59,25 @@ class Origins:
                 self.of[position], self.calls[position] = token, call
                 if token.direct:
                     self.copies.setdefault(token.low, []).append(position)
+                for use in token.uses:
+                    self._note_use(position, position + use.length - 1)
                 position += 1
         return position
+
+    def _note_use(self, first: int, last: int) -> None:
+        if first < last != self.unit.closing.get(first):
+            for position in range(first, last + 1):
+                self._bare.setdefault(position, []).append((first, last))
+
+    def cuts_macro(self, start: int, end: int) -> bool:
+        """Whether the tokens join part of a macro to something else, as `2 * N` does where N is `M + 1`."""
+        bodies = (*self._bare.get(start, ()), *self._bare.get(end, ()))
+        return any(first < start <= last < end or start < first <= end < last for first, last in bodies)
+
+    def dropped(self, first: int, last: int) -> list[int]:
+        """The source tokens on these lines that a macro leaves out of this build, as `assert` may."""
+        tokens = range(*self.source.tokens_on(first, last))
+        return [at for at in tokens if at not in self.copies and at not in self.disabled]
 
     def aligned(self, start: int, end: int) -> bool:
         return all(position in self.of for position in range(start, end + 1))

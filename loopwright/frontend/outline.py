@@ -5,10 +5,10 @@ from pycparser import c_ast
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.dialect import ASSEMBLY, ATTRIBUTES
 from loopwright.frontend.function import within
+from loopwright.frontend.library import PURE, library_name
 from loopwright.frontend.liveness import Fate
 from loopwright.frontend.locate import Loops
 from loopwright.frontend.macros import definitions_for
-from loopwright.frontend.purity import PURE, library_name
 from loopwright.frontend.source import for_display, tokenize
 from loopwright.frontend.syntax import AST, descendants
 from loopwright.frontend.unit import Declaration, Unit, join
@@ -26,12 +26,8 @@ _KEPT_PRAGMAS = ("pack", "GCC optimize", "GCC target", "GCC push_options", "GCC 
 def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
     function, unit = loops.function, loops.unit
     start, end = loops.syntax.position(loop), loops.syntax.end(loop)
-    if within([first for first, _ in loops.syntax.unread], start, end) or ASSEMBLY & set(
-        unit.tokens[start:end]
-    ):
-        raise Refusal(
-            nest.site.line, "it holds a statement that is not understood, so it cannot be run by itself"
-        )
+    if ASSEMBLY & set(unit.tokens[start:end]):
+        raise Refusal(nest.site.line, "it holds assembly, so it cannot be run by itself")
     variables = _free_variables(loops, loop, nest)
     local_types = [span for span in function.local_types if span[1] < start and _in_scope(loops, span, start)]
     jumps = [node for node in descendants(loop) if isinstance(node, c_ast.Return | c_ast.Goto)]
@@ -144,11 +140,8 @@ def _live_in(loops: Loops, loop: AST, variable: Variable) -> LiveIn:
     assigned = bool(within(variable.writes, start, end))
     result = assigned and loops.liveness.live_after(loop, variable)
     fate = loops.liveness.fate(loop, variable)
-    unset = (
-        variable.storage == "auto"
-        and variable.declaration.init is None
-        and not within(variable.writes, 0, start)
-    )
+    bare = variable.storage == "auto" and variable.declaration.init is None
+    unset = bare and not within(variable.writes, 0, start)
     read = not assigned or fate is Fate.READ or (result and fate is Fate.OPEN and not unset)
     return LiveIn(variable.name, ctype, "value", read, result, initial)
 

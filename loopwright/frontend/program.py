@@ -2,13 +2,12 @@
 
 import difflib
 import sys
-from bisect import bisect_left
 from functools import cached_property
 from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.compiler import Compiler, preprocess
-from loopwright.frontend.conditionals import disabled_tokens, switched_macros
+from loopwright.frontend.conditionals import Configurations
 from loopwright.frontend.declarations import FileScope
 from loopwright.frontend.dialect import KEYWORDS
 from loopwright.frontend.fragment import fragment_start, prepared
@@ -25,22 +24,34 @@ class Program:
     def __init__(self, data: bytes, name: str, folder: Path, compiler: Compiler, runner: Runner) -> None:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
         self.source, self.folder, self.compiler = Source(data, name), folder, compiler
-        start = fragment_start(self.source)
-        self.fragment = start is not None  # a bare loop with its declarations
-        try:
-            text = preprocess(compiler, runner, prepared(self.source, start), folder, name, MAIN)
-        except InputError as error:
-            if error.file != "<wrapper>":
-                raise
-            raise InputError(error.cause, name, self.source.line(len(self.source.text) - 1)) from None
-        self.unit = Unit(text, name)
+        self.fragment = False  # a bare loop with its declarations
+        self.unit = Unit(self._preprocessed(runner), name)
         sizes = [self.unit.predefined(f"__SIZEOF_{kind}__") for kind in ("INT", "LONG", "POINTER")]
         if sizes != ["4", "8", "8"]:
             raise InputError("only 64-bit targets are supported, with gcc or clang", name)
         self.scope = FileScope(self.unit, self.source)
-        self.purity = Purity(self.scope)
-        self.disabled = disabled_tokens(self.source, self.unit)
-        self.switched = switched_macros(self.source)
+        self.configurations = Configurations(self.source, self.unit)
+        self.purity = Purity(self.scope, self.configurations)
+
+    def _preprocessed(self, runner: Runner) -> str:
+        source = self.source
+
+        def run(start: int | None) -> str:
+            return preprocess(self.compiler, runner, prepared(source, start), self.folder, source.name, MAIN)
+
+        # Macros and `#if` can make a whole file look like a bare loop, so the compiler decides.
+        try:
+            return run(None)
+        except InputError:
+            if (start := fragment_start(source)) is None:
+                raise
+        self.fragment = True
+        try:
+            return run(start)
+        except InputError as error:
+            if error.file != "<wrapper>":
+                raise
+            raise InputError(error.cause, source.name, source.line(len(source.text) - 1)) from None
 
     def functions(self, wanted: str | None = None) -> list[Declaration]:
         """The definitions in the file itself, or just the one with this name."""
@@ -62,12 +73,6 @@ class Program:
         if self.unit.place(function.end)[0] != MAIN:
             return 1, self.source.line(len(self.source.text))
         return self.unit.line(function.start), self.unit.line(function.end)
-
-    def disabled_names(self, function: Declaration) -> frozenset[str]:
-        """The names in a function that `#if` hides from this build."""
-        first, last = self.lines(function)
-        low, high = (bisect_left(self.source.starts, self.source.line_start(n)) for n in (first, last + 1))
-        return frozenset(self.source.tokens[at] for at in range(low, high) if at in self.disabled)
 
     def address_type(self, position: int) -> str:
         for name in ("uintptr_t", "size_t"):

@@ -2,33 +2,17 @@
 
 from pycparser import c_ast
 
+from loopwright.frontend.conditionals import Configurations
 from loopwright.frontend.declarations import FileScope, Variable
 from loopwright.frontend.function import Function
+from loopwright.frontend.library import PURE, library_name
 from loopwright.frontend.syntax import AST, INCREMENTS, descendants
 from loopwright.ir.refusal import Refusal
 
-# Some of these set errno on a domain error; the order of such errors is not kept.
-_MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 exp10 expm1 fabs
-fdim floor fma fmax fmin fmod hypot ilogb ldexp llrint llround log log10 log1p log2 logb lrint lround nearbyint
-nextafter pow remainder rint round scalbn sin sinh sqrt tan tanh tgamma trunc cabs carg cimag conj cexp creal
-csqrt isnan isinf signbit huge_val inf nan"""
-_OTHERS = """abs labs llabs expect isfinite isinf_sign isnormal fpclassify isgreater isgreaterequal isless
-islessequal islessgreater isunordered popcount popcountl popcountll clz clzl clzll ctz ctzl ctzll parity
-bswap16 bswap32 bswap64 tgmath"""
-PURE = frozenset(
-    {f"{name}{suffix}" for name in _MATH.split() for suffix in ("", "f", "l")} | {*_OTHERS.split()}
-)
-# What compilers do in an instruction or two, and can vectorise.
-CHEAP = frozenset({"abs", "labs", "fabs", "fabsf", "expect", "fma", "fmaf", "copysign", "copysignf"})
-
-
-def library_name(name: str) -> str:
-    return name.removeprefix("__builtin_")
-
 
 class Purity:
-    def __init__(self, scope: FileScope) -> None:
-        self.scope = scope
+    def __init__(self, scope: FileScope, configurations: Configurations) -> None:
+        self.scope, self._configurations = scope, configurations
         self._known: dict[str, frozenset[Variable] | None] = {}
 
     def of_call(self, caller: Function, call: AST) -> frozenset[Variable] | None:
@@ -46,6 +30,9 @@ class Purity:
         definition = self.scope.unit.definition(name)
         if definition is None:
             return frozenset() if name == "offsetof" or library_name(name) in PURE else None
+        replaceable = {"weak", "__weak__"} & set(self.scope.unit.tokens[definition.start : definition.body])
+        if replaceable or self._configurations.may_change(definition):
+            return None
         try:
             function = Function(self.scope, definition)
         except Refusal:

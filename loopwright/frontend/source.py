@@ -88,6 +88,11 @@ class Source:
     def line_start(self, line: int) -> int:
         return self._line_starts[line - 1] if line <= len(self._line_starts) else len(self.text)
 
+    def tokens_on(self, first: int, last: int) -> tuple[int, int]:
+        """The start and the exclusive end of the tokens on these lines."""
+        start, end = self.line_start(first), self.line_start(last + 1)
+        return bisect_left(self.starts, start), bisect_left(self.starts, end)
+
     def indent(self, offset: int) -> str:
         before = self.text[self.line_start(self.line(offset)) : offset]
         return before[: len(before) - len(before.lstrip(" \t"))]

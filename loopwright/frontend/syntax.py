@@ -13,6 +13,7 @@ from loopwright.ir.refusal import Refusal
 AST = Any  # pycparser ships no types
 LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
 INCREMENTS = {"++": 1, "p++": 1, "--": -1, "p--": -1}
+_JUMPS = (c_ast.Break, c_ast.Continue, c_ast.Goto, c_ast.Return)
 _MAX_REPAIRS = 20
 _ESCAPED = re.compile(r"\$([0-9a-f]{2})")
 
@@ -28,6 +29,17 @@ def descendants(node: AST) -> Iterator[AST]:
 def items(statement: AST) -> list[AST]:
     """The statements of a body, braced or not."""
     return list(statement.block_items or ()) if isinstance(statement, c_ast.Compound) else [statement]
+
+
+def jumps_out_of(node: AST, caught: tuple[type, ...] = ()) -> Iterator[AST]:
+    """The jumps that leave a statement; every `goto` is taken to."""
+    if isinstance(node, _JUMPS) and not isinstance(node, caught):
+        yield node
+    if isinstance(node, c_ast.Switch):
+        caught += (c_ast.Break,)
+    for child in node:
+        body = isinstance(node, LOOPS) and child is node.stmt
+        yield from jumps_out_of(child, (c_ast.Break, c_ast.Continue) if body else caught)
 
 
 class Syntax:

@@ -54,7 +54,7 @@ class Templates:
         hidden: dict[Index | Local, None] = {}
         for position in range(tokens[0], tokens[1] + 1):
             variable = named_at.get(position)
-            hole = self._hole(context.meanings.get(variable), position) if variable else None
+            hole = self._hole(context.meaning(variable), position)
             if hole is None:
                 continue
             token = origins.of[position]
@@ -71,7 +71,7 @@ class Templates:
             dropped = at not in origins.copies and at not in origins.spelled and is_name(word)
             if dropped and word not in context.function.unit.macros.history:
                 variable = context.function.visible(word, node, tokens[0])
-                hole = self._hole(context.meanings.get(variable), None) if variable else None
+                hole = self._hole(context.meaning(variable), None)
                 if hole is not None and self.source.tokens[at - 1] not in (".", "->"):
                     holes[at] = hole
         return holes, tuple(hidden)
@@ -80,7 +80,7 @@ class Templates:
         if isinstance(meaning, Temporary):
             return meaning.hole
         if meaning is None or meaning.role == "local":
-            return meaning and Local(meaning)
+            return None if meaning is None else Local(meaning)
         return self._index(meaning, position)
 
     def _index(self, symbol: Symbol, position: int | None) -> Index:

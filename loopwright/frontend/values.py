@@ -17,12 +17,14 @@ from loopwright.ir.types import LONG, CType, common_type, pointer_to
 
 ANYWHERE = Place(UNKNOWN)
 _MAX_TERMS = 64
+_MAX_FACTOR = 1 << 48  # a larger one in a subscript is an unsigned way of stepping back
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _POSTFIX = (c_ast.ID, c_ast.Constant, c_ast.ArrayRef, c_ast.StructRef, c_ast.FuncCall)
 
 
 def object_base(variable: Variable) -> Base:
-    key = f"{variable.name}@{variable.position}"
+    # A global is one object, however many times it is declared.
+    key = f"{variable.name}@{'' if variable.storage == 'global' else variable.position}"
     return Base("object", key, variable.name, variable.type, reachable=not variable.private)
 
 
@@ -32,7 +34,10 @@ class Values:
 
     def integer(self, node: AST) -> Value | None:
         ctype = self.function.type_of(node)
-        if ctype.kind != "int" or ctype.volatile or self.syntax.extent(node) in self.context.demoted:
+        if ctype.kind != "int" or ctype.volatile:
+            return None
+        extent = self.syntax.extent(node)
+        if extent in self.context.demoted or self.context.origins.cuts_macro(*extent):
             return None
         named = self._macro(node)
         value = (self._parameter(node, named) if named else None) or self._polynomial(node, ctype)
@@ -42,7 +47,9 @@ class Values:
         """The value, converted to a type if one is given; that nothing wraps becomes an obligation."""
         value = self.integer(node)
         site = self.syntax.extent(node)
-        return value and self.unwrap(self.convert(value, ctype, site) if ctype else value, site)
+        if value is None:
+            return None
+        return self.unwrap(self.convert(value, ctype, site) if ctype else value, site)
 
     def unwrap(self, value: Value, site: Hashable) -> Poly:
         if value.wrapped:
@@ -107,7 +114,7 @@ class Values:
             return None
         if any(symbol.value is None for symbol in right.poly.symbols):
             return None
-        amount = self.pinned(right.poly, site).offset
+        amount = self.pinned(self.unwrap(right, site), site).offset
         if node.op in ("<<", ">>") and 0 <= amount < 8 * ctype.size - 1:
             amount = 1 << amount
         elif node.op in ("<<", ">>") or not 0 < amount <= ctype.maximum:
@@ -171,6 +178,8 @@ class Values:
         named = (self.function.named_at.get(position) for position in range(start, end + 1))
         if any(variable and (variable in context.meanings or context.owns(variable)) for variable in named):
             return None
+        if not context.own_types.isdisjoint(self.function.unit.tokens[start : end + 1]):
+            return None
         text = macro or context.spelling(node)
         if not macro and not isinstance(node, _POSTFIX):
             text = f"({text})"
@@ -179,12 +188,13 @@ class Values:
             return None
         context.loads += [Load(access, text, context.ranges) for access in loads]
         if not self._safe(node):
-            context.hazards[text] = context.hazards.get(text, False) or context.certain
+            reached = context.certain and not context.interrupted
+            context.hazards[text] = context.hazards.get(text, False) or reached
         return text
 
     def plain(self, node: AST) -> bool:
         """It may be evaluated where the original would not have."""
-        meaning = self.context.meanings.get(self.function.variables.get(node))  # type: ignore[arg-type]
+        meaning = self.context.meaning(self.function.variables.get(node))
         return self._safe(node) and not isinstance(meaning, Temporary)
 
     def _safe(self, node: AST) -> bool:
@@ -217,7 +227,13 @@ class Values:
             case c_ast.FuncCall():
                 pure = self.context.purity.of_call(self.function, node) == frozenset()
                 return pure and all(self._invariant(argument, loads) for argument in node.args or ())
-            case c_ast.UnaryOp() | c_ast.BinaryOp() | c_ast.TernaryOp() | c_ast.Cast():
+            case c_ast.TernaryOp() | c_ast.BinaryOp(op="&&" | "||"):
+                test, *arms = node
+                if not self._invariant(test, loads):
+                    return False
+                with self.context.under():
+                    return all(self._invariant(arm, loads) for arm in arms)
+            case c_ast.UnaryOp() | c_ast.BinaryOp() | c_ast.Cast():
                 return all(self._invariant(child, loads) for child in node)
         return False
 
@@ -250,15 +266,15 @@ class Values:
                 if variable not in self.context.meanings:
                     return Place(object_base(variable))
                 meaning = self.context.meanings[variable]
-                is_local = isinstance(meaning, Symbol) and meaning.role == "local"
-                return Place(local_base(meaning)) if is_local and isinstance(meaning, Symbol) else None
+                if isinstance(meaning, Symbol) and meaning.role == "local":
+                    return Place(local_base(meaning))
+                return None
             case c_ast.ArrayRef():
                 pointer, index = node.name, node.subscript
                 if self.function.type_of(index).target:
                     pointer, index = index, pointer
                 if not self.function.type_of(pointer).target:  # a lane of a vector, or not understood
-                    whole = self.place(pointer) if self.function.root(pointer) else ANYWHERE
-                    return ANYWHERE if whole is None else replace(whole, partial=True, punned=True)
+                    return ANYWHERE
                 return self._moved(self.pointer(pointer), index, 1)
             case c_ast.UnaryOp(op="*"):
                 return self.pointer(node.expr)
@@ -274,16 +290,17 @@ class Values:
         path = field_path(record.element if node.type == "->" else record, node.field.name)
         if place is None:
             return None
-        for owner, member in path or [(None, "")]:
-            if owner is None or owner.kind == "union":
+        for owner, member in path:
+            if owner.kind == "union":
                 return replace(place, punned=True, partial=True)
             place = _extended(place, member)
-        return place
+        return place if path else replace(place, punned=True, partial=True)
 
     def pointer(self, node: AST) -> Place | None:
         """What a pointer or array points at."""
         ctype = self.function.type_of(node)
-        if ctype.kind == "array" and isinstance(node, c_ast.StructRef) and ctype.length in (None, "0", "1"):
+        short = ctype.kind == "array" and ctype.length in (None, "0", "1")
+        if short and isinstance(node, c_ast.StructRef) and self.function.root(node) is None:
             ctype = pointer_to(ctype.element)  # a flexible member reaches beyond its struct
         elif ctype.kind == "array":
             place = self.place(node)
@@ -293,7 +310,9 @@ class Values:
                 meaning = self.context.meanings.get(variable)
                 if isinstance(meaning, Temporary) and isinstance(meaning.value, Place):
                     return meaning.value
-            case c_ast.BinaryOp(op="+" | "-"):
+            case c_ast.BinaryOp(op="+" | "-") if not self.context.origins.cuts_macro(
+                *self.syntax.extent(node)
+            ):
                 first = bool(self.function.type_of(node.left).target)
                 pointer, index = (node.left, node.right) if first else (node.right, node.left)
                 return self._moved(self.pointer(pointer), index, 1 if node.op == "+" else -1)
@@ -334,10 +353,10 @@ class Values:
         if place is None or place.base is UNKNOWN or place.partial:
             return place
         value = self.integer(index)
-        if not place.path or isinstance(place.path[-1], str):  # `&x`, which is no array's element
+        last = place.path[-1] if place.path else ""
+        if isinstance(last, str):  # `&x`, which is no array's element
             return place if value and value.poly == ZERO else ANYWHERE
-        last = place.path[-1]
-        if value is None or last is None:
+        if value is None or last is None or any(abs(f) > _MAX_FACTOR for f in value.poly.terms.values()):
             return replace(place, path=(*place.path[:-1], None))
         # Addresses wrap just as 64-bit subscripts do.
         wide = value.type.size == LONG.size

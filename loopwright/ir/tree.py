@@ -88,7 +88,7 @@ def band(loop: Loop) -> list[Loop]:
     return [loop, *band(inner)] if isinstance(inner, Loop) else [loop]
 
 
-def splice(nest: Nest, label: str, nodes: Iterable[Node], locals: tuple[Symbol, ...] = ()) -> Nest:
+def splice(nest: Nest, label: str, nodes: Iterable[Node], variables: tuple[Symbol, ...] = ()) -> Nest:
     """The nest with these nodes in place of a loop, and these locals added to the scope around it."""
 
     def rebuild(body: tuple[Node, ...]) -> tuple[tuple[Node, ...], tuple[Symbol, ...]] | None:
@@ -97,7 +97,7 @@ def splice(nest: Nest, label: str, nodes: Iterable[Node], locals: tuple[Symbol, 
             if isinstance(node, Statement):
                 continue
             if not isinstance(node, Branch) and node.label == label:
-                return (*body[:at], *nodes, *body[at + 1 :]), locals
+                return (*body[:at], *nodes, *body[at + 1 :]), variables
             if done := rebuild(node.body):
                 new, pending = replace(node, body=done[0]), done[1]  # type: ignore[arg-type]
                 if isinstance(new, Loop):

@@ -1,0 +1,67 @@
+"""Whether the text of a nest can be taken apart, copied and put together again."""
+
+from pycparser import c_ast
+
+from loopwright.frontend.conditionals import Configurations
+from loopwright.frontend.function import Function
+from loopwright.frontend.origins import Origins
+from loopwright.frontend.pragmas import Pragmas
+from loopwright.frontend.source import for_display
+from loopwright.frontend.syntax import AST, LOOPS, descendants
+from loopwright.ir.refusal import Refusal
+
+
+def movable_span(
+    function: Function, origins: Origins, configurations: Configurations, loop: AST, pragmas: Pragmas
+) -> tuple[int, int]:
+    """The loop's first and last source token; a refusal where something ties its text down."""
+    syntax, source = function.syntax, origins.source
+    start, end, line = syntax.position(loop), syntax.end(loop), syntax.line(loop)
+    if pragmas.pinning:
+        reason = f"`{for_display(pragmas.pinning)}` speaks of this loop as it is written"
+        raise Refusal(line, reason, "remove it, to let the loop be rewritten")
+    if isinstance(loop, c_ast.DoWhile):
+        raise Refusal(line, "a `do` loop is not rewritten", "write it as a `for` loop")
+    span = _span(origins, start, end, line)
+    words = source.tokens[span[0] : span[1] + 1]
+    if any("\n" in word for word in words):
+        raise Refusal(line, "a string in the loop is continued over a line break", "join its lines")
+    if switched := configurations.switched_among(words, start):
+        name, defined = switched
+        reason = f"`#if` gives the macro `{name}` several meanings, and only this build's can be checked"
+        raise Refusal(line, reason, f"keep one definition of it (line {defined})")
+    for first, _ in syntax.unread:
+        if start <= first <= end:
+            reason = "the parser does not know the form of this statement"
+            raise Refusal(function.unit.line(first), reason, "write it in standard C")
+    if not {"case", "default", "static", "extern", ":"}.isdisjoint(function.unit.tokens[start:end]):
+        for node in descendants(loop):
+            if what := _unique(function, node):
+                raise Refusal(
+                    syntax.line(node), f"the loop holds {what}, which cannot be copied", "move it out"
+                )
+    return span
+
+
+def _span(origins: Origins, start: int, end: int, line: int) -> tuple[int, int]:
+    source = origins.source
+    span = origins.whole(start, end) if start in origins.calls and end in origins.calls else None
+    if span and (directives := source.directives_between(source.starts[span[0]], source.end(span[1]))):
+        reason = (
+            f"`#{directives[0].name}` stands inside the nest, and what it says cannot be moved with the code"
+        )
+        raise Refusal(directives[0].line, reason, "move it outside the loops")
+    if span is None or not origins.aligned(start, end):
+        raise Refusal(line, "the loop comes from a macro, or has one that cannot be followed", "write it out")
+    return span
+
+
+def _unique(function: Function, node: AST) -> str | None:
+    """What the node is, where a function can have only one of it."""
+    if isinstance(node, c_ast.Decl) and {"static", "extern"} & set(node.storage):
+        return f"the {node.storage[0]} declaration of `{for_display(node.name)}`"
+    if isinstance(node, c_ast.Case | c_ast.Default):
+        while not isinstance(node, (c_ast.Switch, *LOOPS)):
+            node = function.parents[node]
+        return None if isinstance(node, c_ast.Switch) else "a label"
+    return "a label" if isinstance(node, c_ast.Label) else None

@@ -40,6 +40,8 @@ class Facts:
 
     def add(self, poly: Poly) -> bool:
         """False, and nothing is added, where the facts could then never hold."""
+        if poly.constant is not None:
+            return poly.offset >= 0
         saved = list(self.known)
         for part in poly.alternatives("min"):
             if self.imply(part):
@@ -61,7 +63,8 @@ class Facts:
             self.known[weaker] = poly
 
     def limit(self, symbols: Iterable[Symbol], limit: int = INT.maximum) -> None:
-        for symbol in sorted(symbols, key=lambda symbol: symbol.key):
+        wide = {symbol for symbol in symbols if symbol.type.maximum > limit}
+        for symbol in sorted(wide, key=lambda symbol: symbol.key):
             for fact in (Poly.of(symbol) + limit + 1, -Poly.of(symbol) + limit):
                 if symbol.role == "parameter" and not self.imply(fact):
                     self._keep(fact)
@@ -97,6 +100,8 @@ class Facts:
             if not poly.invariant and (bound := poly + condition * (1 if kind == "max" else -1)).invariant:
                 return bound
         for depth in reversed(range(len(ranges))):
+            if poly.invariant:
+                break
             flat = self._without_ops(poly, kind, ranges[: depth + 1], conditions)
             factor = flat and flat.coefficient(ranges[depth].var)
             if flat is None or factor is None or not factor.invariant:
@@ -140,7 +145,7 @@ class Facts:
 
     def hull(self, kind: Literal["min", "max"], polys: Iterable[Poly]) -> Poly:
         """The `min` or `max`, without the operands that cannot win."""
-        kept = list(combine(kind, polys).alternatives(kind))
+        kept = list(combine(kind, dict.fromkeys(polys)).alternatives(kind))
         sign = 1 if kind == "max" else -1
         for poly in list(kept):
             if any(other is not poly and self.imply((other - poly) * sign) for other in kept):

@@ -108,9 +108,10 @@ class System:
 
     def typed(self) -> "System":
         """Adds that every parameter lies in the range of its type."""
-        for monomial in self.parameters().values():
+        for at, monomial in self.parameters().items():
             if len(monomial) == 1 and isinstance(symbol := monomial[0], Symbol):
-                self.require([Poly.of(symbol) - symbol.type.minimum, -Poly.of(symbol) + symbol.type.maximum])
+                self._rows.append((False, ((at, 1), (-1, -symbol.type.minimum))))
+                self._rows.append((False, ((at, -1), (-1, symbol.type.maximum))))
         return self
 
     @property

@@ -89,6 +89,8 @@ def _strides(polys: Sequence[Poly]) -> list[Poly]:
 
 
 def _split(poly: Poly, strides: Sequence[Poly]) -> tuple[Poly, ...] | None:
+    if len(strides) == 1:
+        return (poly,) if poly.affine else None
     coefficients = _coefficients(poly)
     if coefficients is None:
         return None
@@ -114,6 +116,7 @@ class Subscripts:
                 if not isinstance(step, str):
                     self._uses.setdefault(_position(use.access, depth), []).append((step, use))
         self.split = False  # a subscript of something written was split into rows
+        self._parts: dict[tuple[Poly, ...], tuple[Poly, ...] | None] = {}
         written = {use.access.base for use in uses if use.access.writes}
         for position, found in self._uses.items():
             polys = [poly for poly, _ in found if poly is not None]
@@ -126,6 +129,12 @@ class Subscripts:
                     self.split = True
                 elif len(strides) > 1:
                     self._strides[position] = None
+
+    def _split(self, poly: Poly, strides: Sequence[Poly]) -> tuple[Poly, ...] | None:
+        key = (poly, *strides)
+        if key not in self._parts:
+            self._parts[key] = _split(poly, strides)
+        return self._parts[key]
 
     def _pin_signs(self, polys: list[Poly]) -> None:
         """The direction of a dependence in `a[i - LAG]` is known once the guard has checked LAG's sign."""
@@ -143,7 +152,9 @@ class Subscripts:
     def _spans(self, position: Position, strides: list[Poly], first: int) -> list[tuple[Poly, Poly]] | None:
         """The lowest and highest value of each part from `first` on, over the subscripts that are known."""
         split = [
-            (parts, use) for poly, use in self._uses[position] if poly and (parts := _split(poly, strides))
+            (parts, use)
+            for poly, use in self._uses[position]
+            if poly and (parts := self._split(poly, strides))
         ]
         spans = []
         for at in range(first, len(strides)):
@@ -178,7 +189,7 @@ class Subscripts:
     def _range(self, position: Position) -> tuple[Poly, Poly] | None:
         polys = [poly for poly, _ in self._uses.get(position, ())]
         strides = self._strides.get(position) or _strides([poly for poly in polys if poly])
-        if not polys or any(poly is None or _split(poly, strides) is None for poly in polys):
+        if not polys or any(poly is None or self._split(poly, strides) is None for poly in polys):
             return None
         spans = self._spans(position, strides, 0)
         if spans is None or not all(self.facts.add(stride) for stride in strides):
@@ -219,15 +230,13 @@ class Subscripts:
             if strides is None:
                 path.append(step if isinstance(step, str) else None)
             else:
-                path += (isinstance(step, Poly) and _split(step, strides)) or [None] * len(strides)
+                path += (isinstance(step, Poly) and self._split(step, strides)) or [None] * len(strides)
         return access if tuple(path) == access.path else replace(access, path=tuple(path))
 
     def rewrite(self, node: Node) -> Node:
         def change(old: Node) -> Node:
-            return (
-                replace(old, accesses=tuple(map(self._affine, old.accesses)))
-                if isinstance(old, Statement)
-                else old
-            )
+            if not isinstance(old, Statement):
+                return old
+            return replace(old, accesses=tuple(map(self._affine, old.accesses)))
 
         return tree.transform(node, change)

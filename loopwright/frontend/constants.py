@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from pycparser import c_ast
 
@@ -26,12 +27,19 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 def literal(node: AST) -> tuple[int | None, CType]:
     """A literal's type, and its value where it is an integer that is written in digits."""
-    text = node.value.lower()
+    return _literal(node.value.lower())
+
+
+@lru_cache(maxsize=4096)
+def _literal(text: str) -> tuple[int | None, CType]:
     if text.endswith('"'):
         return None, pointer_to(OPAQUE)
     if text.endswith("'"):
         return None, INT if text.startswith("'") else OPAQUE
+    text = text.replace("'", "")
     found = re.fullmatch(r"(0x[0-9a-f]+|0b[01]+|[0-9]+)([ul]*)", text)
+    if found is None and not re.fullmatch(r"[0-9a-fx]*(\.|[ep][+-]?[0-9])[0-9a-fp+-]*l?", text):
+        return None, OPAQUE
     if found is None:
         return None, FLOAT if text.endswith("f") else OPAQUE if text.endswith("l") else DOUBLE
     digits, suffix = found.groups()

@@ -34,6 +34,9 @@ class Place:
     punned: bool = False
     partial: bool = False
 
+    def at(self, path: tuple[PathStep, ...]) -> "Place":
+        return Place(self.base, path, self.punned, self.partial)
+
 
 @dataclass(frozen=True, slots=True)
 class Temporary:
@@ -88,6 +91,7 @@ class Context:
     # Invariants that can fault, and whether the nest is certain to evaluate them, so that a guard may too.
     hazards: dict[Hashable, bool] = field(default_factory=dict)
     notes: list[Refusal] = field(default_factory=list)
+    _spellings: dict[AST, str] = field(default_factory=dict)
 
     @contextmanager
     def under(
@@ -114,6 +118,11 @@ class Context:
 
     def spelling(self, node: AST) -> str:
         """An expression as the user wrote it, or expanded where it is only part of a macro."""
+        if node not in self._spellings:
+            self._spellings[node] = self._spell(node)
+        return self._spellings[node]
+
+    def _spell(self, node: AST) -> str:
         for start, end in self.function.syntax.bracketings(node):
             span = self.origins.span(start, end)
             if span and not self.origins.has_comment(*span):

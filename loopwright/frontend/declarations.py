@@ -175,7 +175,7 @@ class Declarer:
             return replace(alias.type, name=spelling)
         if words[0].startswith("__loopwright"):
             return OPAQUE
-        if {"_Complex", "__int128", "_Bool"} & set(words) or {"long", "double"} <= set(words):
+        if {"_Complex", "__int128", "_Bool", "bool"} & set(words) or {"long", "double"} <= set(words):
             return CType("opaque", name=spelling)
         if words == ["void"]:
             return CType("void", name=spelling)

@@ -13,20 +13,10 @@ from typing import NamedTuple
 from loopwright.frontend.source import is_name, tokenize
 
 ANYTHING = "\0"  # a token whose spelling only the compiler knows
-_DYNAMIC = frozenset(
-    f"__{name}__"
-    for name in (
-        "LINE",
-        "FILE",
-        "COUNTER",
-        "DATE",
-        "TIME",
-        "TIMESTAMP",
-        "BASE_FILE",
-        "FILE_NAME",
-        "INCLUDE_LEVEL",
-    )
-)
+_DYNAMIC = frozenset({
+    "__LINE__", "__FILE__", "__COUNTER__", "__DATE__", "__TIME__", "__TIMESTAMP__", "__BASE_FILE__",
+    "__FILE_NAME__", "__INCLUDE_LEVEL__",
+})  # fmt: skip
 _DEFINITION = re.compile(r"#define ([^ (]+)(?:\(([^)]*)\))?(.*)")
 
 

@@ -1,6 +1,7 @@
 """Which of the user's tokens each preprocessed token of a function stands for."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from loopwright.frontend.macros import ANYTHING, Expanded, Expander, Mismatch
 from loopwright.frontend.source import Source
@@ -15,9 +16,11 @@ class Origins:
         self.calls: dict[int, tuple[int, int]] = {}  # the outermost macro call, or the token itself
         self.copies: dict[int, list[int]] = {}  # where a source token appears as itself
         self._bare: dict[int, list[tuple[int, int]]] = {}  # the unbracketed macro bodies that hold a token
+        self.has_uses = False  # of object-like macros
         self._expander = Expander(unit.macros)
         self.spelled = self._expander.spelled
         position = unit.line_start(function.start)
+        self._includes = unit.files(position, function.end) != {MAIN}
         while position <= function.end:
             stopped = self._align(position, function.end)
             # After a disagreement, start afresh on the next line.
@@ -39,22 +42,27 @@ class Origins:
         tokens, macros = self.unit.tokens, self.unit.macros.history
         following: list[Expanded] = []
         while position <= end and (first := following.pop() if following else next(rest, None)):
-            while position < end and (tokens[position][0] == "#" or self.unit.place(position)[0] != MAIN):
+            while position < end and (tokens[position][0] == "#" or not self._own(position)):
                 position += 1
+            if first.text not in macros and not first.text.startswith("__"):
+                if first.text != tokens[position]:
+                    return position
+                self.of[position], self.calls[position] = first, (first.low, first.high)
+                self.copies.setdefault(first.low, []).append(position)
+                position += 1
+                continue
             self._expander.position = position
             try:
-                plain = first.text not in macros and not first.text.startswith("__")
-                expansion = [first] if plain else self._expander.call(first, rest, following)
+                expansion = self._expander.call(first, rest, following)
             except (Mismatch, RecursionError):
                 return position
             actual = tokens[position : position + len(expansion)]
             if len(actual) < len(expansion) or not all(map(_same, expansion, actual)):
                 return position
-            call = first.low, max((token.high for token in expansion), default=first.high)
-            if not plain:  # its closing bracket is the last token taken
-                upcoming = following[-1] if following else next(rest, None)
-                following[:] = following or ([upcoming] if upcoming else [])
-                call = first.low, max(call[1], upcoming.low - 1 if upcoming else call[1])
+            # The call's closing bracket is the last token taken.
+            following += () if following else islice(rest, 1)
+            taken = following[-1].low - 1 if following else first.high
+            call = first.low, max([taken, *(token.high for token in expansion)])
             for token in expansion:
                 self.of[position], self.calls[position] = token, call
                 if token.direct:
@@ -64,7 +72,11 @@ class Origins:
                 position += 1
         return position
 
+    def _own(self, position: int) -> bool:
+        return not self._includes or self.unit.place(position)[0] == MAIN
+
     def _note_use(self, first: int, last: int) -> None:
+        self.has_uses = True
         if first < last != self.unit.closing.get(first):
             for position in range(first, last + 1):
                 self._bare.setdefault(position, []).append((first, last))

@@ -1,21 +1,18 @@
 """pycparser's trees, and the preprocessed tokens that each node covers."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pycparser import c_ast, c_parser
+from pycparser import c_ast
 
-from loopwright.frontend.dialect import OPAQUE_TYPE, UNKNOWN_CALL, Standard, standardise
+from loopwright.frontend.dialect import standardise
+from loopwright.frontend.parsing import parse, partners
 from loopwright.frontend.unit import Unit
-from loopwright.ir.refusal import Refusal
 
-AST = Any  # pycparser ships no types
+AST = Any  # nodes are told apart by matching on their classes
 LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
 INCREMENTS = {"++": 1, "p++": 1, "--": -1, "p--": -1}
 _JUMPS = (c_ast.Break, c_ast.Continue, c_ast.Goto, c_ast.Return)
-_MAX_REPAIRS = 20
-_ESCAPED = re.compile(r"\$([0-9a-f]{2})")
 
 
 def descendants(node: AST) -> Iterator[AST]:
@@ -43,70 +40,18 @@ def jumps_out_of(node: AST, caught: tuple[type, ...] = ()) -> Iterator[AST]:
 
 
 class Syntax:
-    """One top-level declaration, parsed. Positions count the unit's preprocessed tokens.
+    """One top-level declaration, parsed. Positions count the unit's preprocessed tokens."""
 
-    pycparser gives a node one coordinate, so it is handed one token a line, and the line names the token.
-    """
-
-    def __init__(self, unit: Unit, start: int, end: int, typedefs: Iterable[str]) -> None:
+    def __init__(self, unit: Unit, start: int, end: int, typedefs: Sequence[str]) -> None:
         self.unit = unit
-        self.unread: list[tuple[int, int]] = []  # statements that pycparser could not read
-        self._standard = standard = standardise(unit.tokens, unit.closing, start, end)
+        standard = standardise(unit.tokens, unit.closing, start, end)
         self.annotated, self.altered = standard.annotated, standard.altered
         self.unevaluated = standard.unevaluated
-        names = [OPAQUE_TYPE, *map(_escape, typedefs)]
-        self.nodes: list[AST] = self._parse(f"typedef int {', '.join(names)};\n")[len(names) :]
+        self.nodes, self.unread = parse(unit, standard, typedefs)
         self._tokens, self._positions = standard.tokens, standard.positions
-        self._partner = _partners(standard.tokens)
+        self._partner = partners(standard.tokens)
         self._extents: dict[AST, tuple[int, int]] = {}
         self._ends: dict[AST, int] = {}
-
-    def _parse(self, preamble: str) -> list[AST]:
-        standard = self._standard
-        for _ in range(_MAX_REPAIRS):
-            text = "\n".join(standard.tokens)
-            escaped = not text.isascii() or "$" in text
-            if escaped:
-                text = "\n".join(
-                    '""' if t[-1] == '"' else t if t[-1] == "'" else _escape(t) for t in standard.tokens
-                )
-            try:
-                tree = c_parser.CParser().parse(preamble + text)
-            except c_parser.ParseError as error:
-                found = re.match(r":(\d+):", str(error))
-                at = min(max(int(found[1]) - 2, 0), len(standard.tokens) - 1) if found else 0
-                line, token = self.unit.line(standard.positions[at]), standard.tokens[at]
-                if not self._blank_statement(standard, at):
-                    break
-            else:
-                if escaped:
-                    _unescape(tree)
-                return list(tree.ext)
-        raise Refusal(
-            line, f"the parser does not know this form of C, near `{token}`", "write it in standard C"
-        )
-
-    def _blank_statement(self, standard: Standard, at: int) -> bool:
-        """Swaps the statement around a token for an unknown call, so that it costs only its own loop."""
-        tokens, partner = standard.tokens, _partners(standard.tokens)
-        around = [o for o in range(at) if tokens[o] == "{" and partner.get(o, -1) >= at]
-        for opening in reversed(around):
-            first = last = opening + 1
-            while last < partner[opening]:
-                last = max(last, partner.get(last, last))
-                following = tokens[last + 1]
-                if tokens[last] in (";", "}") and following not in ("else", ";", ","):
-                    if last >= at:
-                        break
-                    first = last + 1
-                last += 1
-            if last < partner[opening] and tokens[first] != UNKNOWN_CALL and tokens[opening - 1] != "=":
-                span = standard.positions[first], standard.positions[last]
-                self.unread.append(span)
-                tokens[first : last + 1] = [UNKNOWN_CALL, "(", ")", ";"]
-                standard.positions[first : last + 1] = [span[0], span[0], span[1], span[1]]
-                return True
-        return False
 
     def position(self, node: AST) -> int:
         return self._positions[_index(node)]
@@ -208,9 +153,7 @@ class Syntax:
                     end = self._end(node.stmts[-1]) if node.stmts else self._scan(_index(node), (":",))
                 case c_ast.Decl() | c_ast.Typedef():
                     end = self._scan(self.named_at(node), (";",))
-                case c_ast.Return() | c_ast.Goto() | c_ast.Break() | c_ast.Continue():
-                    end = self._scan(_index(node), (";",))
-                case c_ast.EmptyStatement() | c_ast.StaticAssert():
+                case _ if isinstance(node, (*_JUMPS, c_ast.EmptyStatement, c_ast.StaticAssert)):
                     end = self._scan(_index(node), (";",))
                 case _:
                     end = self._scan(self._extent(node)[0], (";",))
@@ -219,37 +162,4 @@ class Syntax:
 
 
 def _index(node: AST) -> int:
-    return int(node.coord.line) - 2
-
-
-def _partners(tokens: list[str]) -> dict[int, int]:
-    partner: dict[int, int] = {}
-    open_at: list[int] = []
-    for at, token in enumerate(tokens):
-        if token in ("(", "[", "{"):
-            open_at.append(at)
-        elif token in (")", "]", "}") and open_at:
-            partner[at] = open_at.pop()
-            partner[partner[at]] = at
-    return partner
-
-
-def _escape(name: str) -> str:
-    """pycparser takes ASCII names only."""
-    return name if name.isidentifier() and name.isascii() else re.sub(r"[$\x80-\xff]", _hexadecimal, name)
-
-
-def _hexadecimal(found: re.Match[str]) -> str:
-    return f"${ord(found[0]):02x}"
-
-
-def _unescape(tree: AST) -> None:
-    def plain(name: str) -> str:
-        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), name)
-
-    for node in set(descendants(tree)):
-        for attribute in ("name", "declname"):
-            if isinstance(name := getattr(node, attribute, None), str):
-                setattr(node, attribute, plain(name))
-        if isinstance(node, c_ast.IdentifierType):
-            node.names = [plain(name) for name in node.names]
+    return int(node.coord.line)

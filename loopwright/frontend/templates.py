@@ -28,13 +28,17 @@ class Templates:
         holes, hidden = self._holes(node, tokens, span)
         indent = "\n" + self.source.indent(self.source.starts[span[0]])
 
+        ends_of: dict[int, list[int]] = {}
+        for first, last in references:
+            ends_of.setdefault(first, []).append(last)
+
         def build(low: int, high: int, whole: bool) -> Text:
             pieces: list[str | Hole] = []
             done, at = self.source.starts[low], low
             while at <= high:
-                ends = [
-                    b for a, b in references if a == at and (b < high or (b == high and (whole or a > low)))
-                ]
+                # A reference does not hold itself.
+                limit = high if whole or at > low else high - 1
+                ends = [end for end in ends_of[at] if end <= limit] if at in ends_of else []
                 last = max(ends, default=at)
                 hole = Reference((at, last), build(at, last, False)) if ends else holes.get(at)
                 if hole is not None:
@@ -54,6 +58,8 @@ class Templates:
         hidden: dict[Index | Local, None] = {}
         for position in range(tokens[0], tokens[1] + 1):
             variable = named_at.get(position)
+            if variable is None:
+                continue
             hole = self._hole(context.meaning(variable), position)
             if hole is None:
                 continue

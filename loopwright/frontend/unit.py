@@ -45,6 +45,10 @@ class Unit:
     def place(self, position: int) -> tuple[str, int]:
         return self._places[bisect_right(self._line_starts, position) - 1]
 
+    def files(self, start: int, end: int) -> set[str]:
+        first, last = (bisect_right(self._line_starts, at) for at in (start, end))
+        return {file for file, _ in self._places[first - 1 : last]}
+
     def line(self, position: int) -> int:
         return self.place(position)[1]
 
@@ -136,7 +140,7 @@ class Unit:
                 initialised = True
             elif token == "typedef":
                 found.typedef = True
-            elif token in TYPE_WORDS or (token in self.typedefs and not typed):
+            elif token in TYPE_WORDS or (not typed and (token in self.typedefs or token == "bool")):
                 typed = True
             elif not named and token not in KEYWORDS and is_name(token):
                 named = True

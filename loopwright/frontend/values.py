@@ -148,6 +148,8 @@ class Values:
 
     def _macro(self, node: AST) -> str | None:
         """The object-like macro that the expression is."""
+        if not self.context.origins.has_uses:
+            return None
         for depth, (start, end) in reversed(list(enumerate(self.syntax.bracketings(node)))):
             if name := self.context.origins.macro(start, end):
                 return name if depth or isinstance(node, _POSTFIX) else f"({name})"
@@ -157,13 +159,16 @@ class Values:
         text = self._invariant_text(node, macro)
         if text is None:
             return None
+        if known := self.context.parameters.get(text):
+            return Value(Poly.of(known), known.type)
         ctype = self.function.type_of(node).writable()
         value = estimate(node, self._enumerator)
         lvalue = (
             self.function.unit.text(*self.syntax.extent(node)) if value is None and _lvalue(node) else None
         )
         symbol = Symbol(text, text, ctype, "parameter", lvalue=lvalue, value=value)
-        return Value(Poly.of(self.context.parameters.setdefault(text, symbol)), ctype)
+        self.context.parameters[text] = symbol
+        return Value(Poly.of(symbol), ctype)
 
     def _enumerator(self, name: AST) -> int | None:
         variable = self.function.variables.get(name)
@@ -357,11 +362,11 @@ class Values:
         if isinstance(last, str):  # `&x`, which is no array's element
             return place if value and value.poly == ZERO else ANYWHERE
         if value is None or last is None or any(abs(f) > _MAX_FACTOR for f in value.poly.terms.values()):
-            return replace(place, path=(*place.path[:-1], None))
+            return place.at((*place.path[:-1], None))
         # Addresses wrap just as 64-bit subscripts do.
         wide = value.type.size == LONG.size
         offset = value.poly if wide else self.unwrap(value, self.syntax.extent(index))
-        return replace(place, path=(*place.path[:-1], last + offset * sign))
+        return place.at((*place.path[:-1], last + offset * sign))
 
     def implied(self, test: AST, holds: bool) -> tuple[Poly, ...]:
         """Affine facts, each at least zero, that follow where a test holds or fails."""
@@ -400,7 +405,7 @@ def _lvalue(node: AST) -> bool:
 
 
 def _extended(place: Place, step: PathStep) -> Place:
-    return place if place.partial or place.base is UNKNOWN else replace(place, path=(*place.path, step))
+    return place if place.partial or place.base is UNKNOWN else place.at((*place.path, step))
 
 
 def _same_elements(left: CType, right: CType) -> bool:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal
 
 from loopwright.ir.types import CType
 
 Role = Literal["iterator", "parameter", "local"]
+_KEY = attrgetter("key")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,11 +56,13 @@ class Poly:
 
     __slots__ = ("_key", "_symbols", "terms")
 
-    def __init__(self, terms: Mapping[Monomial, int], ordered: bool = False) -> None:
-        monomials = terms if ordered or len(terms) == 1 else sorted(terms, key=_order)
-        self.terms: dict[Monomial, int] = {
-            monomial: terms[monomial] for monomial in monomials if terms[monomial]
-        }
+    def __init__(self, terms: dict[Monomial, int], ordered: bool = False) -> None:
+        """It keeps the dictionary, which must not change afterwards."""
+        if not ordered and len(terms) > 1:
+            terms = {monomial: terms[monomial] for monomial in sorted(terms, key=_order)}
+        if 0 in terms.values():
+            terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        self.terms = terms
         self._key: str | None = None
         self._symbols: frozenset[Symbol] | None = None
 
@@ -71,7 +75,7 @@ class Poly:
     @property
     def key(self) -> str:
         if self._key is None:
-            self._key = "+".join("*".join([str(c), *(a.key for a in m)]) for m, c in self.terms.items())
+            self._key = "+".join(["*".join([str(c), *map(_KEY, m)]) for m, c in self.terms.items()])
         return self._key
 
     def __hash__(self) -> int:
@@ -87,13 +91,17 @@ class Poly:
         return self._plus(other, 1)
 
     def _plus(self, other: "Poly | Atom | int", sign: int) -> "Poly":
-        terms = dict(self.terms)
+        if sign == 1 and not self.terms:
+            return Poly.of(other)
+        terms = self.terms.copy()
         if isinstance(other, int):
             terms[()] = terms.get((), 0) + sign * other
             return Poly(terms, ordered=True)
         for monomial, factor in Poly.of(other).terms.items():
             terms[monomial] = terms.get(monomial, 0) + sign * factor
-        return Poly(terms, ordered=len(terms) == len(self.terms))
+        # A new constant goes last, which is its place.
+        added = len(terms) - len(self.terms) - (() in terms and () not in self.terms)
+        return Poly(terms, ordered=not added)
 
     def __neg__(self) -> "Poly":
         return self * -1
@@ -103,11 +111,14 @@ class Poly:
 
     def __mul__(self, other: "Poly | Atom | int") -> "Poly":
         if isinstance(other, int):
-            return Poly({monomial: factor * other for monomial, factor in self.terms.items()}, ordered=True)
+            return self if other == 1 else Poly({m: f * other for m, f in self.terms.items()}, ordered=True)
+        other = Poly.of(other)
+        if (constant := other.constant) is not None:
+            return self * constant
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
-            for right, b in Poly.of(other).terms.items():
-                monomial = tuple(sorted(left + right, key=lambda atom: atom.key))
+            for right, b in other.terms.items():
+                monomial = tuple(sorted(left + right, key=_KEY))
                 terms[monomial] = terms.get(monomial, 0) + a * b
         return Poly(terms)
 
@@ -173,8 +184,10 @@ class Poly:
             return self
         if isinstance(symbol := self.atom, Symbol):
             return values[symbol]
-        total = ZERO
+        total = Poly({m: f for m, f in self.terms.items() if _untouched(m, values)}, ordered=True)
         for monomial, factor in self.terms.items():
+            if _untouched(monomial, values):
+                continue
             product = Poly.of(factor)
             for atom in monomial:
                 if isinstance(atom, Symbol):
@@ -214,6 +227,10 @@ def symbols_of(atom: Atom) -> Iterable[Symbol]:
     return (atom,) if isinstance(atom, Symbol) else (s for o in atom.operands for s in o.symbols)
 
 
+def _untouched(monomial: Monomial, values: Mapping[Symbol, Poly]) -> bool:
+    return all(isinstance(atom, Symbol) and atom not in values for atom in monomial)
+
+
 def is_invariant(atom: Atom) -> bool:
     return atom.role == "parameter" if isinstance(atom, Symbol) else all(o.invariant for o in atom.operands)
 
@@ -240,6 +257,8 @@ def combine(kind: Literal["min", "max", "div", "rem"], operands: Iterable[Poly])
         if given[1] == ONE:
             return given[0] if kind == "div" else ZERO
         return Poly.of(Op(kind, tuple(given)))
+    if len(given) == 1:
+        return given[0]
     offsets: dict[Poly, int] = {}
     for operand in (part for whole in given for part in whole.alternatives(kind)):
         shape = operand - operand.offset

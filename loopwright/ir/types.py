@@ -58,7 +58,7 @@ class CType:
         """The type of a temporary that can be assigned a value of this one."""
         if self.kind == "array" and self.name is None:
             return replace(self, target=self.element.writable())
-        return replace(self, const=False, restrict=False)
+        return replace(self, const=False, restrict=False) if self.const or self.restrict else self
 
     def declare(self, declarator: str) -> str:
         """`float (*rows)[8]`, given `rows`; with an empty declarator, the name of the type."""

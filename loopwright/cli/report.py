@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-_ROWS, _REFUSALS = 8, 4
+_ROWS, _REFUSALS, _UNTUNED = 8, 4, 3
 _DIFF_COLOURS = {"+": "32", "-": "31", "@": "36"}
 Document = Mapping[str, Any]
 
@@ -42,8 +42,12 @@ def show_refusals(out: Console, name: str, refusals: Iterable[Document]) -> None
 
 def show_job(job: Document, name: str, written: Path | None = None) -> None:
     out = console()
-    for loop in job["loops"]:
+    tuned = [loop for loop in job["loops"] if loop["candidates"]]
+    shown = tuned if tuned and len(job["loops"]) > len(tuned) + _UNTUNED else job["loops"]
+    for loop in shown:
         _show_loop(out, name, loop)
+    if others := len(job["loops"]) - len(shown):
+        out.print(f"{others} other nests were not tuned; --json says why.\n")
     for note in job.get("notes", ()):
         out.print(f"Note: {note}", style="yellow")
     if job.get("error"):
@@ -56,7 +60,7 @@ def show_job(job: Document, name: str, written: Path | None = None) -> None:
         _show_patch(job["patch"], out.is_terminal and not out.no_color)
         measured = job["speedup"] is not None
         verdict = (
-            f"{times(job['speedup'])} faster in the loops above, with outputs checked."
+            f"{times(job['speedup'])} faster in the loops that were timed, with outputs checked."
             if measured
             else "Predicted only: nothing was run."
         )

@@ -15,6 +15,10 @@ from loopwright.measure.sizes import Sizes, Values
 from loopwright.measure.toolchain import Library
 
 _ROW_LENGTH = 16  # the mean step of an array that holds loop bounds, as the rows of a sparse matrix do
+_SMALL, _CHECKING_WORK = (2, 9, 37), 2e6
+# Timing uses positive data, which keeps clear of NaNs; half of the checks use both signs.
+_LEAST_REAL = {True: -1, False: 0.125}
+_REAL = "(loopwright_reals[0] + (1 - loopwright_reals[0]) * (loopwright_random() / 4294967296.0))"
 _SUPPORT = """
 unsigned loopwright_random(void);
 void loopwright_map(const volatile void *, unsigned long);
@@ -42,13 +46,8 @@ class Generator:
         lengths = [a.base.type.count for a in accesses if not a.exact and a.base.type.count]
         self._index_limit = min(lengths, default=1 << 30)
         irregular = [node for node, _ in tree.walk(nest.body) if isinstance(node, IrregularLoop)]
-        self._in_headers = {
-            w
-            for node in irregular
-            for p in node.header.text.pieces
-            if isinstance(p, str)
-            for w in tokenize(p)
-        }
+        pieces = (piece for node in irregular for piece in node.header.text.pieces)
+        self._in_headers = set(tokenize(" ".join(piece for piece in pieces if isinstance(piece, str))))
         self._bases = {
             base.text: base for base in (access.base for access in accesses) if base.kind != "rows"
         }
@@ -63,8 +62,7 @@ class Generator:
         return {*self.sizes.symbols, *(v.name for v in self.outline.live_ins if v.type.is_number and v.read)}
 
     def input(self, library: Library, values: Values, seed: int, signed: bool) -> Input:
-        values.named["<signed>"] = signed
-        numbers = (number(values) for number in self._numbers)
+        numbers = (_LEAST_REAL[signed], *(number(values) for number in self._numbers))
         words = " ".join(str(int(number)) if number == int(number) else repr(number) for number in numbers)
         shown = {name: values.named[name] for name in sorted(self.names) if name in values.named}
         shown |= {
@@ -76,20 +74,16 @@ class Generator:
     def awkward(self, library: Library) -> list[Input]:
         """Sizes that leave remainders and partial tiles, and sizes too small for one full group."""
         sizes, chance = self.any_sizes, random.Random(1)
-        large = sizes.scale_for(2e6)
-        scales = (
-            sorted({min(scale, large) for scale in (2, 9, 37, large)})
-            if sizes.free or sizes.irregular
-            else [large]
-        )
-        return [
-            self.input(library, sizes.at(scale, chance), seed, seed % 2 == 1)
-            for seed, scale in enumerate(scales, 1)
-        ]
+        large = sizes.scale_for(_CHECKING_WORK)
+        varies = sizes.free or sizes.irregular
+        scales = sorted({min(scale, large) for scale in (*_SMALL, large)}) if varies else [large]
+        # Outside its arrays the original is undefined, and a right variant may then differ from it.
+        chosen = filter(sizes.natural, (sizes.at(scale, chance) for scale in scales))
+        return [self.input(library, values, seed, seed % 2 == 1) for seed, values in enumerate(chosen, 1)]
 
     def _number(self, compute: Callable[[Values], float], real: bool = False) -> str:
         self._numbers.append(compute)
-        return f"loopwright_{'reals' if real else 'numbers'}[{len(self._numbers) - 1}]"
+        return f"loopwright_{'reals' if real else 'numbers'}[{len(self._numbers)}]"
 
     def _is_size(self, live_in: LiveIn) -> bool:
         """An integer that no affine bound uses, but that a length or an irregular loop may."""
@@ -103,8 +97,6 @@ class Generator:
 
     def _write(self) -> str:
         outline = self.outline
-        lowest = self._number(lambda values: -1 if values.named["<signed>"] else 0.125, real=True)
-        self._real = f"({lowest} + (1 - {lowest}) * (loopwright_random() / 4294967296.0))"
         self._limit = self._number(
             lambda values: min(
                 values.fallback, self._index_limit, *(v for v in values.named.values() if v > 1)
@@ -160,13 +152,9 @@ class Generator:
             )
         if live_in.initial is not None:
             return str(live_in.initial)
-        return (
-            "0.25 + loopwright_random() / 8589934592.0"
-            if real
-            else "0"
-            if live_in.result
-            else "1 + loopwright_random() % 7"
-        )
+        if real:
+            return "0.25 + loopwright_random() / 8589934592.0"
+        return "0" if live_in.result else "1 + loopwright_random() % 7"
 
     def _ends(self, extent: Extent | None, rows: bool, wide: bool) -> tuple[str, str]:
         """The first element, which is at most 0, and the last; ample room where they are not known."""
@@ -229,7 +217,7 @@ class Generator:
 
     def _fill(self, text: str, ctype: CType, name: str) -> str:
         if ctype.kind == "float":
-            return f"LOOPWRIGHT_SET({text}, {self._real})"
+            return f"LOOPWRIGHT_SET({text}, {_REAL})"
         if ctype.kind == "int":
             # Signed data stays small, so that the original does not overflow.
             spread = f" % {self._limit}" if self._indirect else " % 61 + 1" if ctype.signed else " | 1"

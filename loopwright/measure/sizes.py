@@ -49,8 +49,8 @@ def work(nodes: tuple[Node, ...], values: Values) -> float:
 class Sizes:
     def __init__(self, nest: Nest, fixed: Mapping[str, float]) -> None:
         self.nest, self.fixed = nest, dict(fixed)
-        self.extents, natural = nest.assumptions.shapes()
-        self._facts = [*nest.assumptions.conditions, *natural]
+        self.extents, self._natural = nest.assumptions.shapes()
+        self._facts = [*nest.assumptions.conditions, *self._natural]
         accesses = tree.accesses(nest.body)
         subscripts = [subscript for access in accesses for subscript in access.subscripts]
         ends = [
@@ -111,6 +111,10 @@ class Sizes:
             if broken is None:
                 break
         return values
+
+    def natural(self, values: Values) -> bool:
+        """Whether subscripts stay within their rows and declared lengths."""
+        return all(fact.evaluate(values) >= 0 for fact in self._natural)
 
     def _repair(self, fact: Poly, values: Values, chance: random.Random | None) -> bool:
         """Moves one free parameter: a stride up if that helps, else a size down, else a size up."""

@@ -31,6 +31,10 @@ def stored_type(live_in: LiveIn) -> str:
     return "void *" if passed_type(live_in).kind == "pointer" else live_in.type.writable().declare("")
 
 
+def _is_constant(live_in: LiveIn) -> bool:
+    return live_in.type.const and live_in.type.kind == "int" and live_in.initial is not None
+
+
 def slot(live_in: LiveIn) -> str:
     """The next argument's address."""
     return f"loopwright_next(&loopwright_arguments, sizeof({stored_type(live_in)}))"
@@ -68,7 +72,10 @@ def nest_unit(outline: Outline, text: str) -> str:
         context(outline),
         f'__attribute__((noinline, visibility("hidden"))) {outline.attributes} {signature} {{',
         *(f"{live_in.type.declare(live_in.name)} = {{0}};" for live_in in passed if not live_in.read),
-        f"{{\n{text}\n}}",
+        "{",
+        # In its own function, the compiler knows these.
+        *(f"{v.type.declare(v.name)} = {v.initial};" for v in passed if _is_constant(v)),
+        f"{text}\n}}",
         *(f"{label}:;" for label in outline.labels),
         *(f"*({stored_type(v)} *)loopwright_result{at} = ({stored_type(v)}){v.name};" for at, v in results),
         *([f"return ({returned.declare('')}){{0}};"] if returns else []),

@@ -35,7 +35,12 @@ class AnalyticRanker:
         return Estimate(cycles * (1 + _PER_STATEMENT * len(tree.leaves(nest.body))), core, misses)
 
     def speedup(self, nest: Nest) -> float:
-        return self._original.cycles / self.estimate(nest).cycles
+        old, new = self._original, self.estimate(nest)
+        # Trips are counted at a loop's middle, which misjudges a triangle; but no rewrite changes the work.
+        miscount = (
+            new.core.statements / old.core.statements if new.core.statements * old.core.statements else 1
+        )
+        return max(old.cycles, 1) * miscount / max(new.cycles, 1)
 
     def reasons(self, nest: Nest) -> list[str]:
         """What the model sees change for the better."""

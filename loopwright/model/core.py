@@ -12,7 +12,9 @@ _ADD_LATENCY, _DIVIDE_LATENCY, _FORWARDING = 4.0, 10.0, 5.0
 _COSTS = {"+": 0.3, "*": 0.3, "select": 0.6, "/": 4.0, "inline": 3.0, "call": 20.0}
 _LOOP, _ENTRY, _VECTOR_ENTRY = 0.4, 3.0, 10.0
 _UNROLLED_TRIPS, _UNROLLED_WORK = 16, 100  # compilers unroll such a loop away
-_SPILL = 0.5
+_SPILL, _GATHER = 0.5, 2.0
+_PAGES, _MANY_PAGES = 64, 2.0  # walking down more rows than this misses the first TLB
+_HAND_UNROLLED = 1.3  # compilers make worse vector code of such a loop
 
 
 @dataclass(slots=True)
@@ -61,6 +63,7 @@ def _level(level: Level, runs: float, target: Target, totals: Core) -> float:
     if level.loop and level.loop.lanes:
         return busy * math.ceil(level.trips / width) * width
     each = busy + _LOOP / width / level.copies
+    each *= _HAND_UNROLLED if width > 1 and level.loop and abs(level.loop.range.step) > 1 else 1
     totals.waiting += max(chain - each, 0) * runs * level.trips
     # Short runs of a chain overlap with the next run.
     each += max(chain - each, 0) * min(1.0, level.trips / 64 + 0.3)
@@ -84,12 +87,11 @@ def _chain(body: list[tuple[Work, float]], level: Level) -> float:
     """The cycles that one iteration must wait for the one before."""
     if level.loop is None and level.trips == 1:
         return 0
-    held = ("local", "object")
     waits = [
-        n * (_ADD_LATENCY + _FORWARDING * (r.base.kind not in held))
+        n * (_ADD_LATENCY + _FORWARDING * (not _in_register(r)))
         for r, n in _accumulators(body, level).items()
     ]
-    copies = _recurrence(body, level.loop.var, level.loop.range.sign) if level.loop else 0
+    copies = _recurrence(body, level.loop.var, level.loop.range.step) if level.loop else 0
     operations = max(
         ([op for op in work.operations if op in _COSTS] for work, _ in body), key=len, default=[]
     )
@@ -97,14 +99,21 @@ def _chain(body: list[tuple[Work, float]], level: Level) -> float:
     return max([*waits, copies * (latency + _FORWARDING)])
 
 
-def _recurrence(body: list[tuple[Work, float]], var: Symbol, sign: int) -> int:
+def _in_register(reference: Reference) -> bool:
+    """Through a pointer, or in a long array of expanded scalars, a sum goes through memory."""
+    if reference.base.kind != "local":
+        return reference.base.kind == "object"
+    return all(moving is not None and len(moving) <= 1 for moving in reference.factors)
+
+
+def _recurrence(body: list[tuple[Work, float]], var: Symbol, step: int) -> int:
     """How many stores in a row wait for each other, where one feeds a later load as in `a[i] = a[i - 1]`."""
     uses = {use for work, _ in body for use in work.uses if use[0].base.kind != "local"}
     loads = [reference for reference, writes in uses if not writes]
     rows: Counter[object] = Counter()
     recurring = set()
     for store in (reference for reference, writes in uses if writes):
-        factors = [dict(moving or ()).get(var, 0) * sign for moving in store.factors]
+        factors = [dict(moving or ()).get(var, 0) * step for moving in store.factors]
         row = store.base, *(at for at, factor in zip(store.offsets, factors, strict=False) if not factor)
         rows[row] += 1
         if None in store.factors or any(_feeds(store, load, factors) for load in loads):
@@ -116,9 +125,8 @@ def _feeds(store: Reference, load: Reference, factors: list[int]) -> bool:
     if (store.base, store.factors, store.fields) != (load.base, load.factors, load.fields):
         return False
     gaps = [(factor, a - b) for factor, a, b in zip(factors, store.offsets, load.offsets, strict=True)]
-    return any(factor * gap > 0 for factor, gap in gaps) and not any(
-        gap for factor, gap in gaps if not factor
-    )
+    meets = all(gap % factor == 0 if factor else gap == 0 for factor, gap in gaps)
+    return meets and any(factor * gap > 0 for factor, gap in gaps)
 
 
 def _width(body: list[tuple[Work, float]], level: Level, var: Symbol, chained: bool, target: Target) -> int:
@@ -145,12 +153,16 @@ def _straight(
     lanes = bool(level and level.loop and level.loop.lanes)
     var = level.loop.var if level and level.loop else None
     registers = 32 if target.arch == "aarch64" or target.vector_bytes > 32 else 16
-    uses = {use: times for work, times in body for use in work.uses}
+    uses = dict.fromkeys((use, times) for work, times in body for use in work.uses)
     loads = stores = held = 0.0
-    for (reference, writes), times in uses.items():
+    repeated = Counter(
+        use for work, _ in body for use in set(work.uses) if use[1] and use[0].base.kind != "local"
+    )
+    for (reference, writes), times in uses:
+        times *= repeated.get((reference, writes), 1)  # a compiler that fears an alias keeps every store
         stride = reference.stride(var) if var else math.inf
         local = reference.base.kind == "local"
-        if local and (not reference.factors or lanes):
+        if local and all(lanes and moving == ((var, 1),) for moving in reference.factors):
             held += writes * (math.ceil(level.trips / width) if lanes and level and reference.factors else 1)
             continue
         if stride == 0 and not writes and not lanes and times == 1:
@@ -158,7 +170,8 @@ def _straight(
             continue
         far = stride > 4 * reference.size
         share = times * (1.0 if far else 1 / level.trips if lanes and level and not stride else 1 / width)
-        share *= 1.5 if far and width > 1 else 1
+        share *= _GATHER if far and width > 1 else 1
+        share *= _MANY_PAGES if far and level and level.trips > _PAGES else 1
         loads, stores = loads + share * (not writes), stores + share * writes
         totals.accesses += share * runs
         totals.strided += times * runs * bool(far and var and stride > 32)

@@ -51,7 +51,7 @@ def _footprint(references: list[tuple[Reference, tuple[Level, ...]]], skipped: i
     groups: dict[object, tuple[tuple[Level, ...], dict[Reference, None]]] = {}
     moves: dict[int, Moves] = {}
     for reference, path in references:
-        groups.setdefault((reference.base, reference.factors, id(path[-1])), (path, {}))[1][reference] = None
+        groups.setdefault((reference.base, reference.factors, len(path)), (path, {}))[1][reference] = None
         if id(path[-1]) not in moves:
             moves[id(path[-1])] = _moves(path[skipped:])
     # So do loops side by side that walk an array in the same way.

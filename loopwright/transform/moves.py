@@ -1,5 +1,6 @@
 """The moves that spaces are made of. A move is a few steps; whether it is legal is found by trying it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -20,6 +21,7 @@ from loopwright.transform.unroll import Unroll
 UNROLL_FACTORS, JAM_FACTORS, PAPER_TILES = (2, 4, 8), (2, 4), (8, 16, 32)
 TILES = (*PAPER_TILES, 64, 128, 256)
 STRIPS = (64, 256, 1024)
+_LEFT_ALONE = re.compile(r"\.(rest|copy)")
 _MAX_PERMUTED = 4  # in a deeper band, only swaps are tried
 
 
@@ -34,11 +36,11 @@ Move = tuple[Step | Perhaps, ...]
 
 
 def _main(nest: Nest) -> list[tuple[Loop, tuple[Loop, ...]]]:
-    """The loops outside remainders."""
+    """The loops outside remainders and copies."""
     return [
         (node, around)
         for node, around in tree.walk(nest.body)
-        if isinstance(node, Loop) and ".rest" not in node.label
+        if isinstance(node, Loop) and not _LEFT_ALONE.search(node.label)
     ]
 
 
@@ -69,7 +71,7 @@ def distributions(nest: Nest) -> Iterator[Move]:
 
 def interchanges(nest: Nest) -> Iterator[Move]:
     for band in bands(nest):
-        labels = [loop.label for loop in band]
+        labels = [loop.label for loop in band if not loop.lanes]
         swaps = [(a, b) for at, a in enumerate(labels) for b in labels[at + 1 :]]
         yield from ((Interchange(pair),) for pair in swaps)
         for order in permutations(labels) if len(labels) <= _MAX_PERMUTED else ():
@@ -91,7 +93,7 @@ def sinkings(nest: Nest) -> Iterator[Move]:
 def paper_tilings(nest: Nest) -> Iterator[Move]:
     """The level is how many of a band's loops are tiled, from the outside."""
     for band in bands(nest):
-        for level in range(1, len(band) + 1):
+        for level in range(1, len(band) + 1) if not any(loop.var.generated for loop in band) else ():
             labels = tuple(loop.label for loop in band[:level])
             yield from ((Tile(labels, (size,) * level),) for size in PAPER_TILES)
 
@@ -111,7 +113,7 @@ def tilings(nest: Nest) -> Iterator[Move]:
 
 def jams(nest: Nest) -> Iterator[Move]:
     for loop, _ in _main(nest):
-        if not tree.is_innermost(loop):
+        if not tree.is_innermost(loop) and not loop.var.generated:
             yield from ((Jam(loop.label, factor),) for factor in JAM_FACTORS)
 
 
@@ -170,7 +172,7 @@ def _innermost(nest: Nest) -> list[str]:
 
 
 def inner_distributions(nest: Nest) -> Iterator[Move]:
-    yield from ((Distribute(path[-1].label),) for path in _deepest(nest))
+    yield from ((Distribute(path[-1].label),) for path in _deepest(nest) if not path[-1].lanes)
 
 
 def paper_distributions(nest: Nest) -> Iterator[Move]:

@@ -39,7 +39,7 @@ def stages(name: str, vector_bytes: int) -> tuple[Stage, ...]:
         Stage("order", lambda nest: chain(moves.interchanges(nest), moves.sinkings(nest)), shapes=True),
         Stage("tile", lambda nest: chain(moves.tilings(nest), moves.paper_tilings(nest))),
         Stage("block", lambda nest: chain(moves.blockings(nest, vector_bytes), moves.jams(nest))),
-        Stage("split", lambda nest: chain(moves.inner_distributions(nest), moves.paper_distributions(nest))),
+        Stage("split", moves.inner_distributions),
         unroll,
     )
 

@@ -113,11 +113,13 @@ class Inputs:
                 subject.skipped = f"the original crashes: the program {outcome.describe()} while in this nest"
             elif outcome.status == "ok" and total and profile.seconds < _COLD * total:
                 share = (
-                    f"takes {profile.seconds / total:.1%} of the time in loops"
+                    f"takes {profile.seconds / total:.1%} of all loops' time"
                     if profile.shapes
-                    else "never ran"
+                    else "is never reached"
                 )
-                subject.skipped = f"it {share} in the program; --line picks it out"
+                subject.skipped = f"it {share} when the program is run" + "; --line picks it out" * bool(
+                    profile.shapes
+                )
             elif not profile.shapes:
                 profile.problem = "the program did not reach it"
             elif profile.shapes[0].each > _SLOWEST_CALL * self._budget:

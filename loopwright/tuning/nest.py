@@ -30,7 +30,7 @@ MIN_GAIN = 1.04  # code placement alone moves a timing by a few per cent
 _BATCH = 8
 _SURE_GAIN = 1.01  # what the whole interval must exceed
 _FINALISTS = 4
-_TIE = 1.02  # of variants this close, the shorter patch wins
+_CLOSE, _TIE = 1.1, 1.03  # the shortest patch this close to the best is a finalist; and then it wins
 _SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4
 _GRACE, _LONG_BUDGET = 0.08, 600.0
 _NOTHING_LEGAL = "no transformation is legal here"
@@ -170,7 +170,10 @@ class NestTuner:
         search = self._search
         least = {schedule: min(search.results[schedule].samples, default=math.inf) for schedule in gaining}
         pairs = zip(sorted(gaining, key=least.__getitem__), gaining, strict=True)
-        finalists = list(dict.fromkeys(schedule for pair in pairs for schedule in pair))[:_FINALISTS]
+        ranked = list(dict.fromkeys(schedule for pair in pairs for schedule in pair))
+        close = (schedule for schedule in ranked if least[schedule] <= _CLOSE * least[ranked[0]])
+        shortest = min(close, key=lambda schedule: len(self._rewrites[schedule].text))
+        finalists = list(dict.fromkeys([ranked[0], shortest, *ranked]))[:_FINALISTS]
         if not finalists[1:]:
             return finalists[0]
         verdicts = bench.retime([self._variant(schedule) for schedule in finalists], PLAYOFF, deadline)

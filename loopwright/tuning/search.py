@@ -21,6 +21,7 @@ _SHAPES = 5  # orders of the loops that the later stages build on
 _BEAM = 4
 _LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
 _PATIENCE, _PROGRESS = 5, 1.03  # batches without that much gain, before a search ends
+_PER_STEP = 1.015  # the ranker's errors add up, and a step that it barely favours is seldom a gain
 _FAILED = 0.1  # what a variant that failed counts as
 
 
@@ -59,7 +60,9 @@ class Search:
         found = []
         for schedule in schedules:
             if schedule not in self.predicted and self._worthwhile(schedule):
-                self.predicted[schedule] = self._ranker.speedup(self.space.nest(schedule))
+                self.predicted[schedule] = self._ranker.speedup(self.space.nest(schedule)) / _PER_STEP ** len(
+                    schedule.steps
+                )
             found += [schedule] * (schedule in self.predicted)
             if time.monotonic() > deadline:
                 break
@@ -83,11 +86,14 @@ class Search:
         halfway = (time.monotonic() + deadline) / 2
         for stage in (stage for stage in space.stages if stage.shapes):
             shapes += self._score(interleaved([space.children(shape, stage) for shape in shapes]), halfway)
-            kinds = {
-                _orders(space.nest(shape)): shape
-                for shape in sorted(shapes[1:], key=self.predicted.__getitem__)
-            }
-            shapes = [Schedule(), *sorted(kinds.values(), key=lambda shape: -self.predicted[shape])[:_SHAPES]]
+        # The best of each order of the loops goes on; expanding scalars is no use unless that order changes.
+        usual = _orders(space.root)
+        orders: dict[object, Schedule] = {}
+        for shape in sorted(shapes[1:], key=lambda shape: -self.predicted[shape]):
+            order = _orders(space.nest(shape))
+            if order != usual or all(step.name != "expand" for step in shape.steps):
+                orders.setdefault(order, shape)
+        shapes = [Schedule(), *islice(orders.values(), _SHAPES)]
         block = next(stage for stage in space.stages if stage.name == "block")
         left = deadline - time.monotonic()
         self._score(interleaved([space.children(shape, block) for shape in shapes]), deadline - 0.3 * left)

@@ -106,7 +106,7 @@ def test_cold_nests_are_left_alone_where_no_function_is_named():
     cold = "void rare(int n, int *a) { for (int i = 0; i < n; i++) a[i] = i; }\n"
     reasons = {loop.function: loop for loop in tuned(COLUMNS + cold + MAIN, function=None, top_k=1).loops}
     assert reasons["kernel"].recommended
-    assert "never ran" in reasons["rare"].reason
+    assert "never reached" in reasons["rare"].reason
 
 
 def test_a_kernel_that_crashes_is_a_result():

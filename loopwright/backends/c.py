@@ -1,18 +1,15 @@
-"""A rewritten nest as the C that takes its place: the new loops, their guard, and the original in the `else`."""
+"""A rewritten nest as the C that takes its place: the new loops, their guard, and the original after it."""
 
 from dataclasses import dataclass
 
-from loopwright.analysis.dependences import dependences
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import TooHard
 from loopwright.backends.guards import Guard
-from loopwright.backends.printer import Block, Printer
-from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Site
+from loopwright.backends.needs import needed
+from loopwright.backends.printer import Printer, indented
+from loopwright.backends.scope import Block, Names, Scope
+from loopwright.ir.nest import Nest, Site
 from loopwright.ir.refusal import Refusal
-
-_ONLY_GCC = "#if defined(__GNUC__) && !defined(__clang__)"
-_GCC_UNROLLS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,69 +29,47 @@ def render(nest: Nest) -> Rewrite:
 
 
 def _render(nest: Nest) -> Rewrite:
-    site, assumed = nest.site, nest.assumptions
-    apart = assumed.apart if nest.reordered or assumed.always_apart else ()
-    layout = bool(apart) or (nest.reordered and bool(assumed.layout))
-    known = assumed.conditions if layout else assumed.entry + assumed.values
-    # A plain swap of plain loops needs no guard at all, so the entry conditions come in only when wanted.
-    guarded = layout or nest.entered or assumed.always_entry or (nest.reordered and _relies_on_entry(nest))
-    facts = Facts(known if guarded else ())
-    printer = Printer(nest, facts, lambda loop, around: _hints(nest, loop, around))
+    needs = needed(nest)
+    facts = Facts(needs.conditions if needs.always else ())
+    printer = Printer(nest, facts)
     body = printer.print()
-    if not guarded and facts.known:
-        facts = Facts(known)
-        printer = Printer(nest, facts, lambda loop, around: _hints(nest, loop, around))
+    if facts.known and not needs.always:
+        # The new headers want a guard after all, and the entry conditions make a shorter one.
+        facts = Facts(needs.conditions)
+        printer = Printer(nest, facts)
         body = printer.print()
-    guard = Guard(facts.known, apart, site)
-    lines = _guarded(guard, body, printer) if guard else _unguarded(nest, body, printer)
-    indented = (site.indent + part if part else "" for line in lines for part in line.split("\n"))
-    return Rewrite(site, "\n".join(indented)[len(site.indent) :], guard.described())
+    guard = Guard(facts.known, needs.apart, nest.site)
+    lines = _guarded(guard, body, printer.names) if guard else _unguarded(nest, body, printer.names)
+    return Rewrite(nest.site, "\n".join(lines).removeprefix(nest.site.indent), guard.described())
 
 
-def _relies_on_entry(nest: Nest) -> bool:
-    """Dependences are worked out with the conditions on the parameters that subscripts use."""
-    used = {
-        s for access in tree.accesses(nest.body) for subscript in access.subscripts for s in subscript.symbols
-    }
-    return any(not used.isdisjoint(fact.symbols) for fact in nest.assumptions.conditions)
-
-
-def _hints(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
-    # gcc unrolls a short loop before it looks for vectors, and then finds them only by luck.
-    short = loop.lanes and (loop.range.trips or 0) <= _GCC_UNROLLS
-    return [*_independence(nest, loop, around), *["#pragma GCC unroll 1"] * short]
-
-
-def _independence(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
-    """gcc cannot see what the guard has shown, and gives up on vectors where it fears too many aliases."""
-    if not nest.reordered or not tree.is_innermost(loop) or "rest" in loop.label.split(".")[-1]:
-        return []
-    accesses = tree.accesses(loop.body)
-    pointers = any(access.base.kind in ("pointer", "rows") for access in accesses)
-    stores = [a for a in accesses if a.writes and a.base.kind != "local"]
-    doubted = pointers and stores and (nest.assumptions.apart or len({a.path for a in stores}) > 1)
-    if not doubted or any(dependence.carried for dependence in dependences(nest, loop, around)):
-        return []
-    return [_ONLY_GCC, "#pragma GCC ivdep", "#endif"]
-
-
-def _unguarded(nest: Nest, body: Block, printer: Printer) -> list[str]:
+def _unguarded(nest: Nest, body: Block, names: Names) -> list[str]:
+    site = nest.site
     for name in nest.borrowed:
-        if name not in printer.borrowed:
+        if name not in names.borrowed:
             body.add(f"(void){name};")
-    declares = bool(body.declarations) or body.count > len(nest.body) + len(nest.exits)
-    lines = body.all
-    if nest.site.alone or declares or (lines[0].startswith("#") and not nest.site.text.startswith("#")):
-        return ["{", *printer.indented(lines), "}"]
-    return lines
+    lines = body.lines
+    # What shares a line with the nest must end up neither before a directive nor in a comment.
+    exposed = (lines[0].startswith("#") and not site.text.startswith("#")) or "//" in lines[-1]
+    if site.alone or body.declares or exposed:
+        lines = ["{", *indented(lines, site.indent_unit), "}"]
+    return indented(lines, site.indent)
 
 
-def _guarded(guard: Guard, body: Block, printer: Printer) -> list[str]:
-    site = guard.site
-    setup, test = guard.lines(printer.fresh)
-    first, *rest = site.text.split("\n")
-    original = [first, *(line.removeprefix(site.indent) for line in rest)]
-    lines = [f"if ({test[0]}", *printer.indented(test[1:])]
-    lines[-1] += ") {"
-    lines += [*printer.indented(body.all), "} else {", *printer.indented(original), "}"]
-    return ["{", *printer.indented(setup + lines), "}"] if setup or site.alone else lines
+def _guarded(guard: Guard, body: Block, names: Names) -> list[str]:
+    site, scope = guard.site, Scope()
+    setup, test = guard.lines(lambda wanted: names.fresh(wanted, scope))
+    enclosed = bool(setup) or site.alone
+    extra = site.indent_unit * enclosed
+    head = [*setup, *test, *indented(body.lines, site.indent_unit), "} else {"]
+    original = [_deeper(line, site.indent_unit + extra) for line in (site.indent + site.text).split("\n")]
+    lines = [*indented(head, site.indent + extra), *original, f"{site.indent}{extra}}}"]
+    return [f"{site.indent}{{", *lines, f"{site.indent}}}"] if enclosed else lines
+
+
+def _deeper(line: str, extra: str) -> str:
+    """Spaces go after a line's tabs: before them they would not show, and git complains of them."""
+    code = line.lstrip(" \t")
+    if not code or extra.startswith("\t"):
+        return extra * bool(code) + line
+    return line.removesuffix(code) + extra + code

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from loopwright.ir.poly import ZERO, Atom, Op, Poly, Symbol
+from loopwright.ir.poly import ZERO, Atom, Monomial, Op, Poly, Symbol
 from loopwright.ir.types import LONG, CType
 
 Spelling = Callable[[Symbol], tuple[str, CType]]  # a symbol's text and type where the expression stands
@@ -12,7 +12,7 @@ def as_declared(symbol: Symbol) -> tuple[str, CType]:
     return symbol.name, symbol.type
 
 
-def _ordered(poly: Poly) -> list[tuple[tuple[Atom, ...], int]]:
+def _ordered(poly: Poly) -> list[tuple[Monomial, int]]:
     """Added terms first, so that an unsigned sum does not dip below zero on the way."""
     return sorted(poly.terms.items(), key=lambda term: term[1] < 0)
 
@@ -24,26 +24,33 @@ class Arithmetic:
         self.type, self._spelling = ctype.promoted, spelling
         self.named: dict[Op, str] = {}  # those that a variable already holds
 
+    @staticmethod
+    def fitting(poly: Poly, ctype: CType) -> "Arithmetic":
+        """For a value of this type: its own arithmetic where no step on the way can overflow, else `long`."""
+        alike = all(symbol.type == ctype for symbol in poly.symbols)
+        return Arithmetic(ctype if alike and isinstance((poly - poly.offset).atom, Symbol) else LONG)
+
     def text(self, poly: Poly) -> str:
         atom = poly.atom
         if isinstance(atom, Symbol):
             return self._symbol(atom, converted=True)
         if isinstance(atom, Op) and atom not in self.named:
             return self._op(atom)
-        parts: list[str] = []
+        text, typed = "", False
         for monomial, factor in _ordered(poly):
-            # Once the sum has the right type, a lone name is converted by the addition itself.
-            alone = (
-                len(monomial) == 1 and abs(factor) == 1 and any(not p.strip("+- ").isdigit() for p in parts)
-            )
-            factors = [self._atom(a, converted=alone or at > 0) for at, a in enumerate(monomial)]
-            if alone and isinstance(op := monomial[0], Op) and op.kind in ("div", "rem"):
-                factors = [self._op(op)]
-            product = " * ".join([str(abs(factor))] * (abs(factor) != 1 or not monomial) + factors)
-            parts.append(
-                f"{'-' if factor < 0 else '+'} {product}" if parts else f"{'-' * (factor < 0)}{product}"
-            )
-        return " ".join(parts) or "0"
+            product = self._product(monomial, abs(factor), typed)
+            sign = "-" if factor < 0 else "+"
+            text = f"{text} {sign} {product}" if text else f"{sign}{product}".removeprefix("+")
+            typed = typed or bool(monomial)
+        return text or "0"
+
+    def _product(self, monomial: Monomial, factor: int, typed: bool) -> str:
+        # Once the sum has the right type, a lone name is converted by the addition itself.
+        alone = typed and len(monomial) == 1 and factor == 1
+        if alone and isinstance(op := monomial[0], Op) and op.kind in ("div", "rem"):
+            return self._op(op)
+        factors = [self._atom(atom, converted=alone or at > 0) for at, atom in enumerate(monomial)]
+        return " * ".join(factors if factors and factor == 1 else [str(factor), *factors])
 
     def operand(self, poly: Poly) -> str:
         """Fit to stand beside any operator."""
@@ -61,7 +68,8 @@ class Arithmetic:
         text, ctype = self._spelling(symbol)
         ctype = ctype.promoted
         same = (ctype.size, ctype.signed) == (self.type.size, self.type.signed)
-        widens = converted and self.type.holds(ctype)
+        # An unsigned name is never left to widen: beside an `int` it would make the comparison unsigned.
+        widens = converted and self.type.holds(ctype) and ctype.signed == self.type.signed
         return text if same or widens else f"({self.type.writable().declare('')}){text}"
 
     def _atom(self, atom: Atom, converted: bool) -> str:
@@ -77,14 +85,12 @@ class Arithmetic:
 
     def _op(self, op: Op) -> str:
         if op.kind in ("div", "rem"):
-            return (
-                f"{self.operand(op.operands[0])} {'/' if op.kind == 'div' else '%'} {op.operands[1].offset}"
-            )
-        first, *others = op.operands
-        a, b = (
-            self.compared(first),
-            self.compared(others[0] if len(others) == 1 else Poly.of(Op(op.kind, tuple(others)))),
-        )
+            dividend, divisor = op.operands
+            return f"{self.operand(dividend)} {'/' if op.kind == 'div' else '%'} {divisor.offset}"
+        # Compilers warn of `0 > u` and `u < 0` where `u` cannot be negative, but not of their mirror images.
+        first, *others = reversed(op.operands) if op.kind == "max" and op.operands[0] == ZERO else op.operands
+        second = Poly.of(Op(op.kind, tuple(others))) if others[1:] else others[0]
+        a, b = self.compared(first), self.compared(second)
         return f"{a} {'<' if op.kind == 'min' else '>'} {b} ? {a} : {b}"
 
     def requirements(self, poly: Poly) -> Iterator[Poly]:
@@ -104,6 +110,16 @@ class Arithmetic:
                 yield from within(value, self.type)
 
 
+def choices(poly: Poly) -> Iterator[Op]:
+    """Every `min` and `max`, the inner ones first."""
+    for monomial in poly.terms:
+        for atom in monomial:
+            if isinstance(atom, Op):
+                yield from (inner for operand in atom.operands for inner in choices(operand))
+                if atom.kind in ("min", "max"):
+                    yield atom
+
+
 def within(poly: Poly, ctype: CType) -> tuple[Poly, Poly]:
     return poly - ctype.minimum, -poly + ctype.maximum
 
@@ -118,11 +134,8 @@ def condition(fact: Poly) -> str:
     """`fact >= 0` as a comparison that cannot overflow, given that wide values have been limited before."""
     shape = fact - fact.offset
     if isinstance(symbol := shape.atom, Symbol):
-        return (
-            f"{symbol.name} > {_literal(-fact.offset - 1)}"
-            if fact.offset < 0
-            else f"{symbol.name} >= {-fact.offset}"
-        )
+        least = -fact.offset
+        return f"{symbol.name} > {_literal(least - 1)}" if least > 0 else f"{symbol.name} >= {least}"
     if isinstance(symbol := (-shape).atom, Symbol):
         return f"{symbol.name} <= {_literal(fact.offset)}"
     strict = fact.offset < 0

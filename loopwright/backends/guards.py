@@ -10,7 +10,7 @@ from loopwright.ir.nest import Site
 from loopwright.ir.poly import ONE, ZERO, Poly
 from loopwright.ir.types import LONG
 
-_WIDTH = 100
+_WIDTH = 90  # of a line of tests, without its `if (` or `&&`
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,37 +32,54 @@ class Guard:
         return tuple(map(for_display, (*map(condition, self.facts), *pairs)))
 
     def lines(self, fresh: Callable[[str], str]) -> tuple[list[str], list[str]]:
-        """Statements to run first, and the lines of the test."""
-        test: list[str] = []
-        for text in map(condition, self.facts):
-            if test and len(self.site.indent) + len(test[-1]) + len(text) < _WIDTH:
-                test[-1] += f" && {text}"
-            else:
-                test.append(text)
-        test += [self._apart(a, b, "", "") for a, b in self.apart if not (a.rows or b.rows)]
-        test = [f"{'&& ' * (at > 0)}{line}" for at, line in enumerate(test)]
+        """Statements to run first, and the lines from `if (` to `) {`."""
+        tests = self._tests()
         tables = [(a, b) if a.rows else (b, a) for a, b in self.apart if a.rows or b.rows]
         if not tables:
-            return [], test
+            return [], self._conjunction("if (", tests, ") {")
         # Rows may lie anywhere, so every pair of them is compared.
         flag, row, other, unit = fresh("apart"), fresh("row"), fresh("other"), self.site.indent_unit
-        first, *more = test or ["1"]
-        setup = [f"int {flag} = {first}", *(unit + line for line in more)]
-        setup[-1] += ";"
-        setup.append(f"long {row}{f', {other}' * any(b.rows for _, b in tables)};")
+        setup = self._conjunction(f"int {flag} = ", tests or ["1"], ";")
+        setup.append(f"long {row}, {other};" if any(b.rows for _, b in tables) else f"long {row};")
         for a, b in tables:
-            setup.append(f"if ({flag})")
-            loops = [_over(row, a, None), *([_over(other, b, row if a == b else None)] if b.rows else [])]
-            setup += [unit * (depth + 1) + line for depth, line in enumerate(loops)]
-            setup.append(f"{unit * (len(loops) + 1)}{flag} &= {self._apart(a, b, row, other, '|')};")
-        return setup, [flag]
+            steps = [f"if ({flag})", _over(row, a, None)]
+            if b.rows:
+                steps.append(_over(other, b, row if a == b else None))
+            before, after = self._orders(a, b, row, other)
+            # `|` has no branch, so the compiler can compare many rows at once.
+            steps += [f"{flag} &= ({before})", f"| ({after});"]
+            setup += [unit * depth + line for depth, line in enumerate(steps)]
+        return setup, [f"if ({flag}) {{"]
 
-    def _apart(self, a: Extent, b: Extent, row: str, other: str, either: str = "||") -> str:
+    def _tests(self) -> list[str]:
+        """The conditions, several to a line; then each pair of arrays, on one line or two."""
+        room = _WIDTH - len(self.site.indent.expandtabs(4))
+        tests: list[str] = []
+        for text in map(condition, self.facts):
+            if tests and len(tests[-1]) + len(text) < room:
+                tests[-1] += f" && {text}"
+            else:
+                tests.append(text)
+        for a, b in self.apart:
+            if not (a.rows or b.rows):
+                before, after = self._orders(a, b, "", "")
+                gap = " " if len(before + after) < room else f"\n{self._hanging}"
+                tests.append(f"({before}{gap}|| {after})")
+        return tests
+
+    @property
+    def _hanging(self) -> str:
+        """The indentation of a continued line, which lines up with `if (`."""
+        return "\t" if "\t" in self.site.indent_unit else "    "
+
+    def _conjunction(self, opening: str, tests: list[str], closing: str) -> list[str]:
+        text = "\n&& ".join(tests).replace("\n", f"\n{self._hanging}")
+        return f"{opening}{text}{closing}".split("\n")
+
+    def _orders(self, a: Extent, b: Extent, row: str, other: str) -> tuple[str, str]:
+        """That `a` ends before `b` starts, and the reverse."""
         (a_start, a_end), (b_start, b_end) = self._addresses(a, row), self._addresses(b, other)
-        if either == "|":
-            return f"({a_end} <= {b_start}) | ({b_end} <= {a_start})"
-        joint = f"\n{self.site.indent_unit * 2}" if len(a_end + b_start + b_end + a_start) > _WIDTH else " "
-        return f"({a_end} <= {b_start}{joint}|| {b_end} <= {a_start})"
+        return f"{a_end} <= {b_start}", f"{b_end} <= {a_start}"
 
     def _addresses(self, extent: Extent, row: str) -> tuple[str, str]:
         """As integers, since comparing or forming pointers outside an array is undefined."""
@@ -81,6 +98,5 @@ class Guard:
 def _over(name: str, extent: Extent, before: str | None) -> str:
     low, high = extent.rows or (ZERO, ZERO)
     arithmetic = Arithmetic(LONG)
-    return (
-        f"for ({name} = {arithmetic.text(low)}; {name} < {before or arithmetic.compared(high + 1)}; {name}++)"
-    )
+    end = before or arithmetic.compared(high + 1)
+    return f"for ({name} = {arithmetic.text(low)}; {name} < {end}; {name}++)"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.expressions import Arithmetic, Spelling, sides, within
-from loopwright.ir.nest import Range
+from loopwright.ir.nest import Loop, Nest, Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import LONG, CType
@@ -20,6 +20,13 @@ class Form:
     operator: str
     limit: Poly
 
+    def text(self, bounds: Range, target: str, name: str, arithmetic: Arithmetic) -> str:
+        tested = name if self.ahead == ZERO else f"{name} + {arithmetic.text(self.ahead)}"
+        sign = "+" if bounds.step > 0 else "-"
+        advance = f"{name}{sign * 2}" if abs(bounds.step) == 1 else f"{name} {sign}= {abs(bounds.step)}"
+        first, limit = arithmetic.text(bounds.first), arithmetic.compared(self.limit)
+        return f"for ({target} = {first}; {tested} {self.operator} {limit}; {advance})"
+
 
 def _forms(bounds: Range, ctype: CType, canonical: bool) -> list[Form]:
     last = bounds.last
@@ -32,15 +39,39 @@ def _forms(bounds: Range, ctype: CType, canonical: bool) -> list[Form]:
     limit = combine(kind, [part + bounds.sign * strict for part in parts])
     forms = [Form(ctype, ZERO, ("<" if bounds.step > 0 else ">") + "=" * (not strict), limit)]
     added, taken = sides(limit)
+    # `i + 3 < n` cannot wrap as `i < n - 3` does, but OpenMP takes only the bare counter.
     if not ctype.signed and taken != ZERO and added != ZERO and not canonical:
         forms.insert(0, Form(ctype, taken, forms[0].operator, added))
     return forms
 
 
-def choose(
+def choose(nest: Nest, loop: Loop, around: tuple[Range, ...], facts: Facts, spelling: Spelling) -> Form:
+    """The counter keeps its type if guards can make that safe, and is `long` otherwise. Adds those guards."""
+    around, parallel = _relevant(loop.range, around), bool(loop.pragma)
+    types = tuple(spelling(bounds.var)[1] for bounds in around)
+    # The variants of a nest share most of their headers.
+    chosen: dict[object, tuple[Form, list[Poly]]] = nest.assumptions.cache.setdefault("forms", {})
+    key = (loop.range, around, types, tuple(facts.known), parallel)
+    if key not in chosen:
+        chosen[key] = _choose(loop.range, around, facts, spelling, loop.line, parallel), list(facts.known)
+    form, known = chosen[key]
+    facts.known = list(known)
+    return form
+
+
+def _relevant(bounds: Range, around: tuple[Range, ...]) -> tuple[Range, ...]:
+    """The loops around that the bounds depend on, directly or not."""
+    symbols, found = set(bounds.symbols), []
+    for outer in reversed(around):
+        if outer.var in symbols:
+            found.append(outer)
+            symbols |= outer.symbols
+    return tuple(reversed(found))
+
+
+def _choose(
     bounds: Range, around: tuple[Range, ...], facts: Facts, spelling: Spelling, line: int, parallel: bool
 ) -> Form:
-    """The counter keeps its type if guards can make that safe, and is `long` otherwise. Adds those guards."""
     var = Poly.of(bounds.var)
     for form in (*_forms(bounds, bounds.var.type, parallel), *_forms(bounds, LONG, parallel)):
 

@@ -1,12 +1,22 @@
 """Puts rewrites into the user's file, and says the difference as a unified diff."""
 
 import difflib
-from collections.abc import Iterable
+import posixpath
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from loopwright.backends.c import Rewrite
 from loopwright.frontend.source import Source
 
 _CONTEXT = 3
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+class _Change(NamedTuple):
+    start: int
+    end: int
+    new_start: int
+    new_end: int
 
 
 def rewritten(source: Source, rewrites: Iterable[Rewrite]) -> bytes:
@@ -27,30 +37,71 @@ def rewritten(source: Source, rewrites: Iterable[Rewrite]) -> bytes:
 
 def unified_diff(old: bytes, new: bytes, name: str) -> str:
     """For `patch -p1` and `git apply`. Bytes that are not UTF-8 are kept as surrogates."""
-    before, after = (_lines(data) for data in (old, new))
-    # The common ends are cut off first, since difflib is quadratic in what it is given.
-    same = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
-    if same is None:
+    if old == new:
         return ""
-    skipped = max(0, same - _CONTEXT)
-    tail = 0
-    while tail < min(len(before), len(after)) - same and before[-1 - tail] == after[-1 - tail]:
-        tail += 1
-    end = -(tail - _CONTEXT) if tail > _CONTEXT else None
-    before, after = before[skipped:end], after[skipped:end]
-    path = name.lstrip("/") + "\t" * (" " in name)
-    lines = [f"--- a/{path}\n", f"+++ b/{path}\n"]
-    for hunk in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
-        lines.append(
-            f"@@ -{skipped + old_start + 1},{old_end - old_start} +{skipped + new_start + 1},{new_end - new_start} @@\n"
-        )
-        for tag, a, b, c, d in hunk:
-            lines += [(" " if tag == "equal" else "-") + line for line in before[a:b]]
-            lines += [] if tag == "equal" else ["+" + line for line in after[c:d]]
+    before, after = _lines(old), _lines(new)
+    lines = [f"--- {_path('a', name)}\n", f"+++ {_path('b', name)}\n"]
+    for hunk in _hunks(_changes(before, after)):
+        lines += _hunk(hunk, before, after)
     return "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
     )
+
+
+def _path(side: str, name: str) -> str:
+    path = f"{side}/{posixpath.normpath(name).lstrip('/')}"
+    escaped = path.translate(_ESCAPES)
+    if escaped != path:
+        return f'"{escaped}"'
+    return f"{path}\t" if " " in path else path
+
+
+def _changes(before: list[str], after: list[str]) -> Iterator[_Change]:
+    # The common ends are cut off first, since difflib is quadratic in what it is given.
+    head = _common(before, after)
+    tail = _common(before[head:][::-1], after[head:][::-1])
+    matcher = difflib.SequenceMatcher(
+        None, before[head : len(before) - tail], after[head : len(after) - tail]
+    )
+    for tag, *places in matcher.get_opcodes():
+        if tag != "equal":
+            yield _Change(*(head + int(place) for place in places))
+
+
+def _common(first: list[str], second: list[str]) -> int:
+    shorter = min(len(first), len(second))
+    return next((at for at in range(shorter) if first[at] != second[at]), shorter)
+
+
+def _hunks(changes: Iterable[_Change]) -> list[list[_Change]]:
+    hunks: list[list[_Change]] = []
+    for change in changes:
+        if hunks and change.start - hunks[-1][-1].end <= 2 * _CONTEXT:
+            hunks[-1].append(change)
+        else:
+            hunks.append([change])
+    return hunks
+
+
+def _hunk(changes: list[_Change], before: list[str], after: list[str]) -> list[str]:
+    """With full context at both ends: one with less is taken to lie at the edge of the file."""
+    first, last = changes[0], changes[-1]
+    lead, trail = min(_CONTEXT, first.start), min(_CONTEXT, len(before) - last.end)
+    old, new = (
+        _span(first.start - lead, last.end + trail),
+        _span(first.new_start - lead, last.new_end + trail),
+    )
+    lines, done = [f"@@ -{old} +{new} @@\n"], first.start - lead
+    for change in changes:
+        lines += [f" {line}" for line in before[done : change.start]]
+        lines += [f"-{line}" for line in before[change.start : change.end]]
+        lines += [f"+{line}" for line in after[change.new_start : change.new_end]]
+        done = change.end
+    return lines + [f" {line}" for line in before[done : done + trail]]
+
+
+def _span(start: int, end: int) -> str:
+    return f"{start + 1 if end > start else start},{end - start}"
 
 
 def _lines(data: bytes) -> list[str]:

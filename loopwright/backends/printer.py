@@ -1,121 +1,59 @@
 """Prints the tree of a nest as C, in the user's words wherever they still hold."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Iterable
+from dataclasses import replace
 
 from loopwright.analysis.facts import Facts
-from loopwright.backends import headers
-from loopwright.backends.expressions import Arithmetic
+from loopwright.backends import headers, templates
+from loopwright.backends.expressions import Arithmetic, choices
+from loopwright.backends.hints import hints
+from loopwright.backends.scope import Block, Names, Scope
+from loopwright.backends.templates import filled
 from loopwright.ir import tree
-from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Range, Statement
-from loopwright.ir.poly import ZERO, Op, Poly, Symbol
+from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
+from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
-from loopwright.ir.text import Comment, Derived, Index, Local, Reference, Text
-from loopwright.ir.types import INT, LONG, CType
+from loopwright.ir.text import Comment, Text
 
-Key = Symbol | tuple[str, str]  # a variable, or a temporary's name and definition
-
-
-@dataclass(slots=True)
-class Scope:
-    names: dict[Key, tuple[str, CType]] = field(default_factory=dict)
-    active: set[str] = field(default_factory=set)  # every name that this rewrite uses here
-    ranges: tuple[Range, ...] = ()
-    parallel: bool = False  # inside an OpenMP loop, where an outer variable would be shared
-
-    def inner(self) -> "Scope":
-        return Scope(dict(self.names), set(self.active), self.ranges, self.parallel)
-
-    def spelling(self, symbol: Symbol) -> tuple[str, CType]:
-        return (symbol.name, symbol.type) if symbol.role == "parameter" else self.names[symbol]
+_ASSIGNMENT = re.compile(r"[\w.>-]+(\[[^;={}]*\])?[\w.>-]* *[-+*/&|^]?=[^{}]*;")
 
 
-@dataclass(slots=True)
-class Block:
-    """Lines of C. Before C99, declarations must open their block."""
-
-    c89: bool
-    declarations: list[str] = field(default_factory=list)
-    lines: list[str] = field(default_factory=list)
-    count: int = 0  # statements, counting a declaration as two since it cannot stand without braces
-
-    def add(self, *lines: str, statements: int = 1) -> None:
-        self.lines += lines
-        self.count += statements
-
-    def declare(self, ctype: CType, name: str, value: str | None = None, comment: str = "") -> None:
-        self.count += 2
-        if value is None:
-            (self.declarations if self.c89 else self.lines).append(f"{ctype.writable().declare(name)};")
-        elif not self.c89 or not self.lines:
-            (self.declarations if self.c89 else self.lines).append(
-                f"{ctype.declare(name)} = {value};{comment}"
-            )
-        elif value.startswith("{"):
-            raise Refusal(0, f"`{name}` has an initialiser in braces, which C89 allows only first in a block")
-        else:
-            self.declarations.append(f"{ctype.writable().declare(name)};")
-            self.lines.append(f"{name} = {value};{comment}")
-
-    @property
-    def all(self) -> list[str]:
-        return self.declarations + self.lines
+def indented(lines: Iterable[str], unit: str) -> list[str]:
+    return [unit + part if part else "" for line in lines for part in line.split("\n")]
 
 
 class Printer:
-    def __init__(
-        self, nest: Nest, facts: Facts, hints: Callable[[Loop, tuple[Loop, ...]], list[str]]
-    ) -> None:
-        self.nest, self.site, self.facts, self._hints = nest, nest.site, facts, hints
-        self.borrowed: set[str] = set()  # variables from outside that the new text still uses
-        self.reserved: set[str] = set()
+    """What the new loop headers need in order not to overflow is added to `facts`."""
+
+    def __init__(self, nest: Nest, facts: Facts) -> None:
+        self._nest, self._site, self._facts = nest, nest.site, facts
+        self.names = Names(nest.site)
         self._commented: set[int] = set()
-        self._around: tuple[Loop, ...] = ()
-
-    def fresh(self, wanted: str, scope: Scope | None = None) -> str:
-        name, number = wanted, 1
-        while name in self.site.taken or name in self.reserved or (scope and name in scope.active):
-            number += 1
-            name = f"{wanted}_{number}"
-        (scope.active if scope else self.reserved).add(name)
-        return name
-
-    def indented(self, lines: Iterable[str]) -> list[str]:
-        return [self.site.indent_unit + part if part else "" for line in lines for part in line.split("\n")]
+        self._likes_braces = nest.site.text.count("{") >= len(re.findall(r"\bfor\b", nest.site.text))
 
     def print(self) -> Block:
-        block = self._block(self.nest.body, self.nest.locals, Scope())
-        for symbol, final in self.nest.exits:
-            block.add(f"{symbol.name} = {Arithmetic(LONG).text(final)};")
-            self.borrowed.add(symbol.name)
-        text = " ".join(" ".join(block.all).split())
-        block.declarations[:0] = [c.text for c in self.site.comments if " ".join(c.text.split()) not in text]
+        block = self._block(self._nest.body, self._nest.locals, Scope())
+        for symbol, final in self._nest.exits:
+            block.add(f"{symbol.name} = {Arithmetic.fitting(final, symbol.type).text(final)};")
+            self.names.borrowed.add(symbol.name)
+        printed = " ".join(" ".join(block.lines).split())
+        block.opening[:0] = [c.text for c in self._site.comments if " ".join(c.text.split()) not in printed]
         return block
 
-    def _name(self, symbol: Symbol, scope: Scope, ctype: CType, keep: bool = True) -> bool:
-        """Gives a variable its name. True where that is the user's variable from outside, as it stands."""
-        own = (
-            keep
-            and not symbol.generated
-            and symbol.name not in scope.active
-            and symbol.name not in self.site.free
-        )
-        stem = symbol.name if keep else f"{symbol.name}_at"
-        scope.names[symbol] = symbol.name if own else self.fresh(stem, scope), ctype
-        scope.active.add(scope.names[symbol][0])
-        borrowed = own and symbol.outside and not scope.parallel
-        self.borrowed |= {symbol.name} if borrowed else set()
-        return borrowed
-
     def _block(self, nodes: tuple[Node, ...], variables: tuple[Symbol, ...], scope: Scope) -> Block:
-        block = Block(self.site.c89)
+        block = Block(self._site.c89)
         targets = (leaf.statement.initialises for leaf in tree.leaves(nodes)) if variables else ()
         initialised = {target.symbol for target in targets if target and not target.subscripts}
         for variable in variables:
-            if not self._name(variable, scope, variable.type) and variable not in initialised:
-                block.declare(variable.type, scope.names[variable][0])
+            if not self.names.bind(variable, variable.type, scope) and variable not in initialised:
+                block.declare(variable.type, scope.name(variable))
         for node in nodes:
-            self._temporaries(node, scope, block)
+            for temporary in templates.temporaries(node):
+                definition = templates.definition(temporary, scope)
+                if definition not in scope.definitions:
+                    name = scope.definitions[definition] = self.names.own(temporary.name, scope)
+                    block.declare(temporary.type, name, definition[1])
             if isinstance(node, Statement):
                 self._statement(node, scope, block)
             elif isinstance(node, Loop):
@@ -126,79 +64,18 @@ class Printer:
                 self._irregular(node, scope, block)
         return block
 
-    def _temporaries(self, node: Node, scope: Scope, block: Block) -> None:
-        """Declares those that the node needs and that can be worked out before it."""
-        for hole in _ready(node, ()):
-            key = hole.name, self._text(hole.text, scope)
-            if key not in scope.names:
-                symbol = Symbol("", hole.name, hole.type, "local")
-                self._name(symbol, scope, hole.type)
-                scope.names[key] = scope.names.pop(symbol)
-                block.declare(hole.type, scope.names[key][0], key[1])
-
-    def _text(self, text: Text, scope: Scope) -> str:
-        parts = []
-        for piece in text.pieces:
-            match piece:
-                case str():
-                    parts.append(piece)
-                case Reference():
-                    parts.append(self._text(piece.text, scope))
-                case Derived():
-                    parts.append(scope.names[piece.name, self._text(piece.text, scope)][0])
-                case Local():
-                    parts.append(self._local(piece, scope))
-                case Index():
-                    parts.append(self._index(piece, scope))
-        return "".join(parts)
-
-    def _local(self, local: Local, scope: Scope) -> str:
-        subscripts = (
-            Arithmetic(_widest(poly, scope), scope.spelling).text(poly) for poly in local.subscripts
-        )
-        return scope.names[local.symbol][0] + "".join(f"[{subscript}]" for subscript in subscripts)
-
-    def _index(self, index: Index, scope: Scope) -> str:
-        value, ctype = index.value, index.original.type
-        worked = _widest(value, scope)
-        arithmetic = Arithmetic(worked, scope.spelling)
-        named = isinstance(value.atom, Symbol) and scope.spelling(value.atom)[1] == ctype
-        if worked != ctype and not named:
-            return f"(({ctype.declare('')}){arithmetic.operand(value)})"
-        rising = all(factor > 0 for factor in value.terms.values())
-        bare = index.setting == "free" or (index.setting == "tail" and rising)
-        return arithmetic.text(value) if bare else arithmetic.operand(value)
-
-    def _rebindings(self, text: Text, scope: Scope, line: int) -> list[str]:
-        """Declarations that give macros the names that they use."""
-        found = []
-        for hole in text.hidden:
-            name = hole.original.name if isinstance(hole, Index) else hole.symbol.name
-            value = (
-                self._index(replace(hole, setting="free"), scope)
-                if isinstance(hole, Index)
-                else self._local(hole, scope)
-            )
-            if value != name:
-                if isinstance(hole, Local) or name in scope.active:
-                    raise Refusal(
-                        line, f"a macro uses `{name}` by name, and here that name means something else"
-                    )
-                found.append(f"{replace(hole.original.type, const=True).declare(name)} = {value};")
-        return found
-
     def _comments(self, comments: tuple[Comment, ...], block: Block) -> str:
         """Adds those that stand before, and gives those that trail; each only the first time."""
-        new = [comment for comment in comments if comment.offset not in self._commented]
+        new = [c for c in comments if c.offset not in self._commented and c.offset < self._site.end]
         self._commented.update(comment.offset for comment in new)
-        block.add(*(comment.text for comment in new if not comment.trailing), statements=0)
+        block.rest += [comment.text for comment in new if not comment.trailing]
         return "".join(f" {comment.text}" for comment in new if comment.trailing)
 
     def _statement(self, node: Statement, scope: Scope, block: Block) -> None:
         trailing = self._comments(node.comments, block)
-        text, rebindings = self._text(node.text, scope), self._rebindings(node.text, scope, node.line)
+        text, rebindings = filled(node.text, scope), templates.rebindings(node.text, scope, node.line)
         if (target := node.initialises) is not None:
-            name = self._local(target, scope)
+            name = templates.variable(target, scope)
             if not target.subscripts and not rebindings:
                 block.declare(target.symbol.type, name, text, trailing)
                 return
@@ -209,161 +86,106 @@ class Printer:
             text = f"{name} = {text};"
         block.add((f"{{ {' '.join(rebindings)} {text} }}" if rebindings else text) + trailing)
 
-    def _braced(self, opening: str, body: Block, always: bool = False) -> list[str]:
-        lines = body.all
-        if body.count == 1 and not always and not any(line.startswith("#") for line in lines):
-            block = len(lines) == 1 and lines[0].startswith("{") and "\n" in lines[0]
-            return [f"{opening} {lines[0]}"] if block else [opening, *self.indented(lines)]
-        return [f"{opening} {{".lstrip(), *self.indented(lines), "}"]
+    def _braced(self, opening: str, body: Block) -> list[str]:
+        return [f"{opening} {{".lstrip(), *indented(body.lines, self._site.indent_unit), "}"]
+
+    def _needs_braces(self, loop: Loop, body: Block) -> bool:
+        if body.statements != 1 or body.declares or any(line.startswith("#") for line in body.lines):
+            return True
+        if self._likes_braces or not isinstance(only := loop.body[0], Statement):
+            return self._likes_braces
+        # A macro may make several statements of what looks like one, unless the user did without braces too.
+        return "{" in self._site.text and not templates.words(only.text) <= self._site.free
 
     def _branch(self, node: Branch, scope: Scope, block: Block) -> None:
         self._comments(node.test.comments, block)
-        self._refuse_rebinding([node.test.text], scope, node.test.line)
-        body = self._block(node.body, (), scope.inner())
-        lines = self._braced(f"if {self._text(node.test.text, scope)}", body, always=True)
+        _refuse_rebinding([node.test.text], scope, node.test.line)
+        lines = self._braced(f"if {filled(node.test.text, scope)}", self._block(node.body, (), scope.inner()))
         if node.otherwise:
-            lines[-1:] = self._braced("} else", self._block(node.otherwise, (), scope.inner()), always=True)
+            lines[-1:] = self._braced("} else", self._block(node.otherwise, (), scope.inner()))
         block.add(*lines)
-
-    def _refuse_rebinding(self, texts: list[Text], scope: Scope, line: int) -> None:
-        if any(self._rebindings(text, scope, line) for text in texts):
-            raise Refusal(line, "a macro in this test uses an iterator by name", "pass it as an argument")
 
     def _irregular(self, node: IrregularLoop, scope: Scope, block: Block) -> None:
         self._comments(node.header.comments, block)
-        self._refuse_rebinding(
-            [text for inner, _ in tree.walk([node]) for text in tree.texts(inner)], scope, node.line
-        )
-        body = Block(self.site.c89)
+        _refuse_rebinding([t for inner, _ in tree.walk([node]) for t in tree.texts(inner)], scope, node.line)
+        body = Block(self._site.c89)
         for copy in range(node.copies):
             if copy and node.advance:
-                body.add(f"{self._text(node.advance, scope)};")
+                body.add(f"{filled(node.advance, scope)};")
             if copy and node.test:
-                body.add(f"if (!({self._text(node.test, scope)}))", *self.indented(["break;"]))
+                body.add(f"if (!({filled(node.test, scope)}))", f"{self._site.indent_unit}break;")
             once = self._block(node.body, (), scope.inner())
-            simple = (
-                once.count == 1
-                and isinstance(node.body[0], Statement)
-                and "=" in once.all[-1]
-                and " " not in once.all[-1].split("=")[0].strip()
-            )
-            body.add(*(once.all if node.copies == 1 or simple else self._braced("", once, always=True)))
-        block.add(*self._braced(self._text(node.header.text, scope), body, always=True))
+            # Anything but an assignment may declare a name, which the next copy would declare again.
+            bare = node.copies == 1 or all(map(_ASSIGNMENT.fullmatch, once.lines))
+            body.add(*(once.lines if bare else self._braced("", once)))
+        block.add(*self._braced(filled(node.header.text, scope), body))
 
     def _loop(self, loop: Loop, outer: Scope, block: Block) -> None:
         self._comments(loop.comments, block)
-        scope, var = outer.inner(), loop.var
-        # A macro that names the iterator gets it from a declaration, so the counter must leave the name free.
-        hidden = (
-            hole for node, _ in tree.walk(loop.body) for text in tree.texts(node) for hole in text.hidden
-        )
-        keep = not any(isinstance(h, Index) and h.original == var and h.value != Poly.of(var) for h in hidden)
-        written = (
-            loop.header is not None
-            and keep
-            and all(scope.names[s] == (s.name, s.type) for s in loop.range.symbols if s.role == "iterator")
-        )
-        form = None if written else self._form(loop, outer)
-        ctype = var.type if form is None else form.type
-        borrowed = self._name(var, scope, ctype, keep and ctype == var.type)
-        name = scope.names[var][0]
-        if (
-            loop.header is not None
-            and written
-            and name == var.name
-            and borrowed == var.outside
-            and not (var.outside is False and self.site.c89)
-        ):
-            opening = self._text(loop.header, scope)
-        else:
-            opening = self._header(loop, form or self._form(loop, outer), scope, outer, block, borrowed)
-        scope.ranges, scope.parallel = (*scope.ranges, loop.range), scope.parallel or loop.pragma is not None
-        hints = self._hints(loop, self._around)
-        self._around += (loop,)
+        scope = outer.inner()
+        opening = self._opening(loop, scope, outer, block)
+        scope.around += (loop,)
+        if loop.pragma:
+            scope.counters.clear()  # the threads would share them
         body = self._block(loop.body, loop.locals, scope)
-        self._around = self._around[:-1]
-        block.add(*([loop.pragma] if loop.pragma else hints), *self._braced(opening, body))
+        if self._needs_braces(loop, body):
+            lines = self._braced(opening, body)
+        else:
+            lines = [opening, *indented(body.lines, self._site.indent_unit)]
+        block.add(*self._pragmas(loop, opening, outer), *lines)
 
-    def _form(self, loop: Loop, scope: Scope) -> headers.Form:
-        needed = _relevant(loop.range, scope.ranges)
-        types = tuple(scope.spelling(bounds.var)[1] for bounds in needed)
-        key = ("form", loop.range, needed, types, tuple(self.facts.known), bool(loop.pragma))
-        cache = self.nest.assumptions.cache
-        if key not in cache:
-            form = headers.choose(
-                loop.range, needed, self.facts, scope.spelling, loop.line, bool(loop.pragma)
-            )
-            cache[key] = form, tuple(self.facts.known)
-        form, self.facts.known[:] = cache[key]
-        return form
+    def _pragmas(self, loop: Loop, opening: str, outer: Scope) -> list[str]:
+        if loop.pragma:
+            return [loop.pragma.replace(f"\n{self._site.indent}", "\n")]
+        # gcc warns that it ignores a hint on a loop whose test branches.
+        branches = loop.header is not None and (any(choices(loop.range.last)) or "?" in opening)
+        return [] if branches else hints(self._nest, loop, outer.around)
 
-    def _header(
-        self, loop: Loop, form: headers.Form, scope: Scope, outer: Scope, block: Block, borrowed: bool
-    ) -> str:
-        bounds, (name, ctype) = loop.range, scope.names[loop.var]
-        if form.type != ctype:
-            raise Refusal(loop.line, f"the counter `{name}` would need a wider type")
-        arithmetic = Arithmetic(ctype, scope.spelling)
+    def _opening(self, loop: Loop, scope: Scope, outer: Scope, block: Block) -> str:
+        """Names the counter in `scope`, and gives the `for (...)`: the user's own, if it still holds."""
+        var, rename = loop.var, templates.contests_name(loop)
+        declared_alike = not scope.parallel if var.outside else not self._site.c89
+        free = not rename and var.name not in scope.active and var.name not in self._site.free
+        unchanged = all(scope.spelling(symbol) == (symbol.name, symbol.type) for symbol in loop.range.symbols)
+        if loop.header is not None and declared_alike and free and unchanged:
+            self.names.bind(var, var.type, scope)
+            return filled(loop.header, scope)
+        around = tuple(each.range for each in outer.around)
+        form = headers.choose(self._nest, loop, around, self._facts, outer.spelling)
+        counter = self._counter(var, form, rename, scope, outer, block)
+        arithmetic = Arithmetic(form.type, scope.spelling)
         # A `min` gets a name: it reads better, and compilers count the iterations more easily.
-        for poly, role in ((form.limit, "end"), (bounds.first, "start")):
-            for op in _choices(poly):
+        for bound, role in ((form.limit, "end"), (loop.range.first, "start")):
+            for op in choices(bound):
+                ctype, value = replace(arithmetic.type, const=True), arithmetic.text(Poly.of(op))
+                definition = ctype.declare(role), value
+                if op not in arithmetic.named and definition not in outer.definitions:
+                    name = outer.definitions[definition] = self.names.fresh(f"{var.name}_{role}", scope)
+                    outer.active.add(name)
+                    block.declare(ctype, name, value)
                 if op not in arithmetic.named:
-                    text = arithmetic.text(Poly.of(op))
-                    key = (f"{role} {arithmetic.type.declare('')}", text)
-                    if key not in outer.names:
-                        outer.names[key] = self.fresh(f"{loop.var.name}_{role}", scope), ctype
-                        outer.active.add(outer.names[key][0])
-                        block.declare(replace(arithmetic.type, const=True), outer.names[key][0], text)
-                    arithmetic.named[op] = outer.names[key][0]
-        declaration = name
-        if not borrowed and self.site.c89:
-            if name not in outer.active:
-                block.declare(ctype, name)
-                outer.active.add(name)
-        elif not borrowed:
-            declaration = ctype.declare(name)
-        tested = name if form.ahead == ZERO else f"{name} + {arithmetic.text(form.ahead)}"
-        step = {1: "++", -1: "--"}.get(
-            bounds.step
-        ) or f" {'+' if bounds.step > 0 else '-'}= {abs(bounds.step)}"
-        first, limit = arithmetic.text(bounds.first), arithmetic.compared(form.limit)
-        return f"for ({declaration} = {first}; {tested} {form.operator} {limit}; {name}{step})"
+                    arithmetic.named[op] = outer.definitions[definition]
+        return form.text(loop.range, counter, scope.name(var), arithmetic)
+
+    def _counter(
+        self, var: Symbol, form: headers.Form, rename: bool, scope: Scope, outer: Scope, block: Block
+    ) -> str:
+        """Names the counter, and gives what the header assigns to: its declaration, where C allows one."""
+        if (var, form.type) in outer.counters and not rename:
+            scope.variables[var] = outer.counters[var, form.type], form.type
+            return scope.name(var)
+        borrowed = self.names.bind(var, form.type, scope, rename or form.type != var.type)
+        name = scope.name(var)
+        if borrowed:
+            return name
+        if not self._site.c89:
+            return form.type.declare(name)
+        block.declare(form.type, name)
+        outer.counters[var, form.type] = name
+        outer.active.add(name)
+        return name
 
 
-def _relevant(bounds: Range, around: tuple[Range, ...]) -> tuple[Range, ...]:
-    """The loops around that the bounds depend on, directly or not."""
-    symbols, found = set(bounds.symbols), []
-    for outer in reversed(around):
-        if outer.var in symbols:
-            found.append(outer)
-            symbols |= outer.symbols
-    return tuple(reversed(found))
-
-
-def _choices(poly: Poly) -> Iterator[Op]:
-    for monomial in poly.terms:
-        for atom in monomial:
-            if isinstance(atom, Op):
-                yield from (inner for operand in atom.operands for inner in _choices(operand))
-                if atom.kind in ("min", "max"):
-                    yield atom
-
-
-def _widest(poly: Poly, scope: Scope) -> CType:
-    """The type in which a sum of counters is right."""
-    types = [scope.spelling(symbol)[1].promoted for symbol in poly.symbols]
-    return types[0] if types and all(ctype == types[0] for ctype in types) else LONG if types else INT
-
-
-def _ready(node: Node, path: tuple[Loop, ...]) -> Iterator[Derived]:
-    """A temporary leaves no loop that it depends on or that enclosed its definition, and no branch."""
-    if isinstance(node, Loop):
-        for child in node.body:
-            yield from _ready(child, (*path, node))
-        return
-    inside = [node] if isinstance(node, Branch) else [inner for inner, _ in tree.walk([node])]
-    for hole in (hole for inner in inside for text in tree.texts(inner) for hole in text.holes()):
-        if isinstance(hole, Derived):
-            symbols = hole.text.symbols() if path else set()
-            if not any(loop.var in symbols or loop.origin in hole.within for loop in path):
-                yield hole
+def _refuse_rebinding(texts: list[Text], scope: Scope, line: int) -> None:
+    if any(templates.rebindings(text, scope, line) for text in texts):
+        raise Refusal(line, "a macro in this test uses an iterator by name", "pass it as an argument")

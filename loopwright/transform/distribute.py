@@ -1,5 +1,6 @@
 """Splits a loop into one loop for each group of statements that must stay together."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -40,9 +41,18 @@ class Distribute(LoopStep):
             remedy = f"strip {loop.label}, then expand({shared[0]},{loop.label})"
             raise self.refusal(loop.line, f"its statements share the variable `{shared[0]}`", remedy)
         nest = self.keep_parallel(nest, loop, around)
+        self._keep_private(loop)
         namer = Namer(nest)
         pieces = [_piece(loop, [loop.body[at] for at in group], namer) for group in groups]
         return tree.splice(replace(nest, reordered=True), loop.label, pieces)
+
+    def _keep_private(self, loop: Loop) -> None:
+        """What one parallel loop leaves in a thread's private array is gone when the next starts."""
+        clauses = re.findall(r"private\s*\(([^)]*)\)", loop.pragma or "")
+        private = set(re.findall(r"\w+", " ".join(clauses)))
+        for access in tree.accesses(loop.body):
+            if access.writes and access.base.kind == "object" and access.base.text in private:
+                raise self.refusal(loop.line, f"`{access.base.text}` is private to each thread")
 
 
 def _piece(loop: Loop, body: list[Node], namer: Namer) -> Loop:

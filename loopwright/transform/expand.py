@@ -6,15 +6,13 @@ from typing import ClassVar, Self
 
 from loopwright.frontend.source import for_display
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest
+from loopwright.ir.nest import Loop, Nest, Range
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.text import Local
-from loopwright.ir.types import CType, array_of
+from loopwright.ir.types import array_of
 from loopwright.transform.naming import Namer
+from loopwright.transform.stack import MAX_ARRAY_BYTES, most_bytes
 from loopwright.transform.step import Step
-
-MAX_ARRAY_BYTES = 32 << 10  # it lives on the stack, perhaps a thread's
-_GUESSED_BYTES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,52 +56,44 @@ def arrays_for(step: Step, loop: Loop, variables: Iterable[Symbol], namer: Namer
     homes: dict[Symbol, Local] = {}
     bounds, count = loop.range, loop.range.most_trips
     for variable in variables:
-        if not count or abs(bounds.step) != 1:
-            reason = (
-                f"`{variable.name}` needs a copy for each iteration, and their number has no constant limit"
-            )
+        name = variable.name
+        if not count:
+            reason = f"`{name}` needs a copy for each iteration, and their number has no constant limit"
             raise step.refusal(loop.line, reason, f"strip {loop.label} first")
-        if count * _bytes(variable.type) > MAX_ARRAY_BYTES:
-            reason = (
-                f"the copies of `{variable.name}` would take more than {MAX_ARRAY_BYTES >> 10} KiB of stack"
-            )
+        if abs(bounds.step) != 1:
+            raise step.refusal(loop.line, f"`{name}` needs a copy for each iteration, and the step is not 1")
+        if count * most_bytes(variable.type) > MAX_ARRAY_BYTES:
+            reason = f"the copies of `{name}` would take more than {MAX_ARRAY_BYTES >> 10} KiB of stack"
             raise step.refusal(loop.line, reason, "use a smaller strip")
         require_movable(step, loop, variable)
-        for leaf in tree.leaves(loop.body):
-            target, first = leaf.statement.initialises, leaf.statement.text.pieces[0]
-            if (
-                target
-                and target.symbol == variable
-                and (variable.type.kind == "array" or str(first)[0] == "{")
-            ):
-                raise step.refusal(leaf.statement.line, f"`{variable.name}` has an initialiser in braces")
-        if variable.type.const and variable.type.name and variable.type.kind not in ("int", "float"):
-            raise step.refusal(loop.line, f"`{variable.name}` is constant")
-        highs = bounds.high.alternatives("min")
-        low = next(
-            low
-            for low in bounds.low.alternatives("max")
-            if any((h - low).constant == count - 1 for h in highs)
-        )
-        array = namer.symbol(_plural(variable.name), array_of(variable.type.writable(), count), "local")
-        homes[variable] = Local(array, (Poly.of(loop.var) - low,))
+        _require_assignable(step, loop, variable)
+        plural = name if name.endswith("_of") else f"{name}_of"
+        array = namer.symbol(plural, array_of(variable.type.writable(), count), "local")
+        homes[variable] = Local(array, (Poly.of(loop.var) - _origin(bounds, count),))
     return homes
 
 
+def _origin(bounds: Range, count: int) -> Poly:
+    """The lower bound from which the iterator moves by less than `count`."""
+    lows, highs = bounds.low.alternatives("max"), bounds.high.alternatives("min")
+    return next(low for low in lows for high in highs if (high - low).constant == count - 1)
+
+
+def _require_assignable(step: Step, loop: Loop, variable: Symbol) -> None:
+    """An element of an array cannot have an initialiser, so that must work as an assignment."""
+    ctype = variable.type
+    for leaf in tree.leaves(loop.body):
+        statement = leaf.statement
+        if statement.initialises and statement.initialises.symbol == variable:
+            first = statement.text.pieces[0]
+            if ctype.kind == "array" or (isinstance(first, str) and first.startswith("{")):
+                raise step.refusal(statement.line, f"`{variable.name}` has an initialiser in braces")
+    if ctype.const and ctype.name and not ctype.is_number:
+        raise step.refusal(loop.line, f"`{variable.name}` is constant")
+
+
 def require_movable(step: Step, loop: Loop, variable: Symbol) -> None:
-    for node, _ in tree.walk(loop.body):
-        if any(
-            isinstance(hole, Local) and hole.symbol == variable for t in tree.texts(node) for hole in t.hidden
-        ):
-            reason = f"a macro uses `{variable.name}` by name, so it cannot be given another"
-            raise step.refusal(loop.line, reason, "pass it to the macro as an argument")
-
-
-def _plural(name: str) -> str:
-    return name if name.endswith("_of") else f"{name}_of"
-
-
-def _bytes(ctype: CType) -> int:
-    return (
-        (ctype.count or 1) * _bytes(ctype.element) if ctype.kind == "array" else ctype.size or _GUESSED_BYTES
-    )
+    hidden = (hole for node, _ in tree.walk(loop.body) for text in tree.texts(node) for hole in text.hidden)
+    if any(isinstance(hole, Local) and hole.symbol == variable for hole in hidden):
+        reason = f"a macro uses `{variable.name}` by name, so it cannot be given another"
+        raise step.refusal(loop.line, reason, "pass it to the macro as an argument")

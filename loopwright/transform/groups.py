@@ -1,12 +1,12 @@
 """Takes a loop's iterations a group at a time: what unrolling, jamming and vectorising have in common."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from loopwright.analysis.dependences import Dependence
 from loopwright.ir import tree
-from loopwright.ir.memory import UNKNOWN
+from loopwright.ir.memory import UNKNOWN, Access
 from loopwright.ir.nest import Branch, Loop, Nest, Node, Range
 from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.text import Local
@@ -33,17 +33,30 @@ def split(step: FactorStep, loop: Loop, namer: Namer) -> tuple[Loop, list[Node]]
 def copies_of(
     step: FactorStep, loop: Loop, variables: list[Symbol], namer: Namer
 ) -> list[dict[Symbol, Local]]:
-    """For each iteration of a group, its own copy of each private variable; the first keeps the originals."""
+    """For each iteration of a group after the first, its own copy of each private variable."""
     for variable in variables:
         require_movable(step, loop, variable)
-    return [
-        {
-            variable: Local(namer.symbol(f"{variable.name}{lane}", variable.type, "local"))
-            for variable in variables
-            if lane
-        }
-        for lane in range(step.factor)
-    ]
+
+    def copy(variable: Symbol, lane: int) -> Local:
+        gap = "_" if variable.name[-1].isdigit() else ""
+        return Local(namer.symbol(f"{variable.name}{gap}{lane}", variable.type, "local"))
+
+    return [{variable: copy(variable, lane) for variable in variables} for lane in range(1, step.factor)]
+
+
+def repeated(
+    nodes: Sequence[Node], loop: Loop, copies: list[dict[Symbol, Local]], namer: Namer
+) -> list[Node]:
+    """The nodes for each iteration of a group in turn."""
+    result = list(nodes)
+    for lane, homes in enumerate(copies, 1):
+        values = {loop.var: Poly.of(loop.var) + lane * loop.range.step}
+        result += [namer.copy(tree.substitute(node, values, homes), "copy") for node in nodes]
+    return result
+
+
+def with_copies(variables: tuple[Symbol, ...], copies: list[dict[Symbol, Local]]) -> tuple[Symbol, ...]:
+    return variables + tuple(homes[variable].symbol for homes in copies for variable in variables)
 
 
 class Spread:
@@ -66,13 +79,15 @@ class Spread:
             return self.loop.var not in node.range.symbols
         if not (isinstance(node, Branch) and self._branches and tree.loops([node])):
             return False
-        changing = (
-            test.writes or test.base is UNKNOWN or write.barrier or write.base == test.base
-            or (write.base, test.base) in self.nest.assumptions.may_alias
-            for test in node.test.accesses
+        varies = not node.test.text.symbols().isdisjoint({self.loop.var, *self._private})
+        return not varies and not any(map(self._may_change, node.test.accesses))
+
+    def _may_change(self, read: Access) -> bool:
+        aliases = self.nest.assumptions.may_alias
+        return any(
+            read.base in (UNKNOWN, write.base) or write.barrier or (write.base, read.base) in aliases
             for write in self._writes
-        )  # fmt: skip
-        return node.test.text.symbols().isdisjoint({self.loop.var, *self._private}) and not any(changing)
+        )
 
     def _survey(self, body: tuple[Node, ...]) -> Iterator[int]:
         for shared, group in groupby(body, self._is_shared):
@@ -80,7 +95,8 @@ class Spread:
             if not shared:
                 self.units.append(nodes)
                 yield from [len(self.units) - 1] * len(tree.leaves(nodes))
-            for node in nodes if shared else ():
+                continue
+            for node in nodes:
                 if isinstance(node, Loop):
                     self.shared.append(node)
                     yield from self._survey(node.body)
@@ -118,12 +134,14 @@ class Spread:
         def visit(body: tuple[Node, ...]) -> tuple[Node, ...]:
             result: list[Node] = []
             for shared, group in groupby(body, self._is_shared):
-                for node in group if shared else ():
+                if not shared:
+                    result += unit(list(group))
+                    continue
+                for node in group:
                     if isinstance(node, Loop):
                         result.append(replace(node, body=visit(node.body), locals=own(node.locals)))
                     elif isinstance(node, Branch):
                         result.append(Branch(node.test, visit(node.body), visit(node.otherwise)))
-                result += [] if shared else unit(list(group))
             return tuple(result)
 
         return visit(self.loop.body)

@@ -47,6 +47,8 @@ class Reorder(Step):
             raise self.refusal(outer.line, f"the OpenMP pragma keeps {outer.label} outermost")
         nest = self.checked(nest, outer, around, lambda d: leading([d.direction[at] for at in order]) == ">")
         moved = self._rebounded([band[at] for at in order], [loop.range for loop in around])
+        if moved[0].range != outer.range:
+            nest = self.keep_parallel(nest, outer, around)
         body: tuple[Node, ...] = band[-1].body
         own = band[-1].locals
         for loop in reversed(moved):

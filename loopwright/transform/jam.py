@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from loopwright.ir import tree
-from loopwright.ir.nest import Nest, Node
-from loopwright.ir.poly import Poly, Symbol
-from loopwright.transform.groups import Spread, copies_of, split
+from loopwright.ir.nest import Nest
+from loopwright.transform.groups import Spread, copies_of, repeated, split, with_copies
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import FactorStep
 
@@ -29,16 +28,8 @@ class Jam(FactorStep):
         namer = Namer(nest)
         main, rest = split(self, loop, namer)
         copies = copies_of(self, loop, spread.variables, namer)
-
-        def unit(nodes: list[Node]) -> list[Node]:
-            result = list(nodes)
-            for lane, homes in enumerate(copies[1:], 1):
-                values = {loop.var: Poly.of(loop.var) + lane * loop.range.step}
-                result += [namer.copy(tree.substitute(node, values, homes), "copy") for node in nodes]
-            return result
-
-        def own(variables: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
-            return variables + tuple(homes[variable].symbol for homes in copies[1:] for variable in variables)
-
-        jammed = replace(main, body=spread.rebuild(unit, own), locals=own(loop.locals))
+        body = spread.rebuild(
+            lambda nodes: repeated(nodes, loop, copies, namer), lambda own: with_copies(own, copies)
+        )
+        jammed = replace(main, body=body, locals=with_copies(loop.locals, copies))
         return tree.splice(nest, loop.label, [jammed, *rest])

@@ -1,7 +1,8 @@
-"""Scalar replacement: keeps an array element in a variable, which a compiler cannot do if it fears an alias."""
+"""Scalar replacement: keeps an element in a variable, which a compiler cannot do if it fears an alias."""
 
 import re
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -16,6 +17,8 @@ from loopwright.transform.naming import Namer
 from loopwright.transform.step import LoopStep
 
 Key = tuple[Base, tuple[PathStep, ...]]
+# Two names in a row, or a name and a star, at the start of a statement in a block.
+_DECLARATION = re.compile(r"(?:[{};]|\bfor\s*\(|\*/|//.*)\s*(?!else\b)[A-Za-z_]\w*[\s*]+[A-Za-z_(]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,50 +26,78 @@ class Element:
     """One element of memory, with every access to it in a loop."""
 
     uses: list[tuple[Access, tree.Leaf]]
-    text: Text
+    text: Text  # as the first use spells it
 
     @property
     def access(self) -> Access:
         return self.uses[0][0]
 
     @property
+    def key(self) -> Key:
+        return _key(self.access)
+
+    @property
     def written(self) -> bool:
         return any(access.writes for access, _ in self.uses)
 
+    @property
+    def variable_name(self) -> str:
+        access = self.access
+        spelled = " ".join([access.base.text, *(step for step in access.path if isinstance(step, str))])
+        words = re.findall(r"[A-Za-z_]\w*", spelled, re.ASCII) or ["element"]
+        return f"{words[-1]}_{'sum' if access.reduction else 'value'}"
 
-def _elements(loop: Loop, around: tuple[Loop, ...]) -> list[Element]:
+    def set_before_use(self, loop: Loop) -> bool:
+        first = self.uses[0][1].statement
+        assigns = all(
+            access.writes and access.always for access, leaf in self.uses if leaf.statement is first
+        )
+        return assigns and any(node is first for node in loop.body)
+
+    def load_and_store(self, symbol: Symbol) -> tuple[Statement, Statement]:
+        read = replace(self.access, writes=False, conditions=(), always=True, reduction=None)
+        own = Access(local_base(symbol), (), False, symbol.type, symbol.name)
+        line, spelled = self.uses[0][1].statement.line, Reference(read.reference or (0, 0), self.text)
+        load = Statement(line, Text((spelled,)), (read, replace(own, writes=True)), Local(symbol))
+        store = Statement(line, Text((spelled, " = ", Local(symbol), ";")), (own, replace(read, writes=True)))
+        return load, store
+
+
+def _key(access: Access) -> Key:
+    return access.base, access.path
+
+
+def _elements(loop: Loop, around: tuple[Loop, ...]) -> Iterator[Element]:
     """Those that are spelled out wherever they are used, and that every iteration uses."""
     grouped: dict[Key, list[tuple[Access, tree.Leaf]]] = {}
     for leaf in tree.leaves([loop], around):
         for access in leaf.statement.accesses:
-            grouped.setdefault((access.base, access.path), []).append((access, leaf))
-    sure = {(a.base, a.path) for node in loop.body for a in _unconditional(node)}
+            grouped.setdefault(_key(access), []).append((access, leaf))
+    sure = {(_key(access), access.writes) for node in loop.body for access in _unconditional(node)}
     statements = {id(node) for node, _ in tree.walk(loop.body) if isinstance(node, Statement)}
-    found = []
     for key, uses in grouped.items():
         access, leaf = uses[0]
-        plain = all(
-            a.reference
-            and a.exact
-            and not a.punned
-            and id(at.statement) in statements
-            and not at.statement.text.hidden
-            for a, at in uses
-        )
-        if (
-            plain
-            and key in sure
-            and access.base.kind != "local"
-            and access.type.is_number
-            and access.type.spellable
-        ):
-            holes = leaf.statement.text.holes()
-            spelled = next(
-                (h.text for h in holes if isinstance(h, Reference) and h.span == access.reference), None
-            )
-            if spelled and not any(isinstance(hole, Local) for hole in spelled.holes()):
-                found.append(Element(uses, spelled))
-    return found
+        # A store that the original might not make could hit read-only memory, or race with another thread.
+        certain = (key, any(use.writes for use, _ in uses)) in sure
+        plain = all(id(at.statement) in statements and _swappable(use, at.statement) for use, at in uses)
+        if certain and plain and (text := _spelling(access, leaf.statement)):
+            yield Element(uses, text)
+
+
+def _swappable(access: Access, statement: Statement) -> bool:
+    number = access.type.is_number and access.type.spellable
+    located = access.exact and not access.punned and access.base.kind != "local"
+    return number and located and access.reference is not None and not statement.text.hidden
+
+
+def _spelling(access: Access, statement: Statement) -> Text | None:
+    """The access's text, if it means the same outside its statement."""
+    if any(isinstance(piece, str) and _DECLARATION.search(piece) for piece in statement.text.pieces):
+        return None
+    for hole in statement.text.holes():
+        if isinstance(hole, Reference) and hole.span == access.reference:
+            return None if any(isinstance(inner, Local) for inner in hole.text.holes()) else hole.text
+    return None
 
 
 def _unconditional(node: Node) -> list[Access]:
@@ -81,7 +112,7 @@ def _alone(nest: Nest, element: Element, everything: list[Placed], equal: int) -
     return not any(
         (other.writes or element.written) and may_meet(nest, mine, (other, loops), equal)
         for other, loops in everything
-        if (other.base, other.path) != (mine[0].base, mine[0].path)
+        if _key(other) != element.key
     )
 
 
@@ -95,11 +126,10 @@ class _Replacement(LoopStep):
     def _rewrite(self, nest: Nest, inside: bool) -> Nest:
         loop, around = self.affine_loop(nest, self.loop)
         leaves = tree.leaves([loop], around)
-        everything = list(
-            {
-                (a, id(leaf.around[-1])): (a, leaf.around) for leaf in leaves for a in leaf.statement.accesses
-            }.values()
-        )
+        placed = {
+            (a, id(leaf.around[-1])): (a, leaf.around) for leaf in leaves for a in leaf.statement.accesses
+        }
+        everything = list(placed.values())
         chosen = [
             element
             for element in _elements(loop, around)
@@ -113,41 +143,25 @@ class _Replacement(LoopStep):
         loads: list[Node] = []
         stores: list[Node] = []
         for element in chosen:
-            access = replace(element.access, conditions=(), always=True, reduction=None)
-            stem = re.findall(
-                r"[A-Za-z_]\w*",
-                " ".join([access.base.text, *(s for s in access.path if isinstance(s, str))]),
-                re.ASCII,
-            )
-            name = f"{stem[-1] if stem else 'element'}_{'sum' if element.access.reduction else 'value'}"
-            symbol = variables[access.base, access.path] = namer.symbol(name, access.type.writable(), "local")
-            own = Access(local_base(symbol), (), True, symbol.type, symbol.name)
-            line, spelled = (
-                element.uses[0][1].statement.line,
-                Text((Reference(access.reference or (0, 0), element.text),)),
-            )
-            first = [a for a, leaf in element.uses if leaf.statement is element.uses[0][1].statement]
-            direct = any(node is element.uses[0][1].statement for node in loop.body)
-            if not (direct and inside and all(a.writes and a.always for a in first)):
-                loads.append(Statement(line, spelled, (replace(access, writes=False), own), Local(symbol)))
+            symbol = namer.symbol(element.variable_name, element.access.type.writable(), "local")
+            variables[element.key] = symbol
+            load, store = element.load_and_store(symbol)
+            if not (inside and element.set_before_use(loop)):
+                loads.append(load)
             if element.written:
-                text = Text((*spelled.pieces, " = ", Local(symbol), ";"))
-                stores.append(
-                    Statement(line, text, (replace(own, writes=False), replace(access, writes=True)))
-                )
+                stores.append(store)
         body = tuple(tree.transform(node, lambda old: _swapped(old, variables)) for node in loop.body)
         nest, symbols = replace(nest, reordered=True), tuple(variables.values())
         if inside:
-            return tree.splice(
-                nest, loop.label, [replace(loop, body=(*loads, *body, *stores), locals=loop.locals + symbols)]
-            )
+            held = replace(loop, body=(*loads, *body, *stores), locals=loop.locals + symbols)
+            return tree.splice(nest, loop.label, [held])
         return tree.splice(nest, loop.label, [*loads, replace(loop, body=body), *stores], symbols)
 
 
 def _swapped(node: Node, variables: dict[Key, Symbol]) -> Node:
     if not isinstance(node, Statement):
         return node
-    spans = {a.reference: variables[a.base, a.path] for a in node.accesses if (a.base, a.path) in variables}
+    spans = {a.reference: variables[_key(a)] for a in node.accesses if _key(a) in variables}
     if not spans:
         return node
 
@@ -155,7 +169,7 @@ def _swapped(node: Node, variables: dict[Key, Symbol]) -> Node:
         return Local(spans[old.span]) if isinstance(old, Reference) and old.span in spans else old
 
     def access(old: Access) -> Access:
-        symbol = variables.get((old.base, old.path))
+        symbol = variables.get(_key(old))
         return old if symbol is None else replace(old, base=local_base(symbol), path=(), reference=None)
 
     return replace(node, text=node.text.map(hole), accesses=tuple(map(access, node.accesses)))
@@ -163,7 +177,7 @@ def _swapped(node: Node, variables: dict[Key, Symbol]) -> Node:
 
 @dataclass(frozen=True, slots=True)
 class Replace(_Replacement):
-    """for k: c[i] += ...  ->  t = c[i]; for k: t += ...; c[i] = t, for each element that the loop updates in place."""
+    """for k: c[i] += ...  ->  t = c[i]; for k: t += ...; c[i] = t, for each element updated in place."""
 
     name: ClassVar[str] = "replace"
     usage: ClassVar[str] = "replace(LOOP)"
@@ -179,13 +193,10 @@ class Replace(_Replacement):
         if not element.written or not inner.isdisjoint(mentioned):
             return False
         # If the loop does not run, the element may not exist; unless the code around it uses it too.
-        key = element.access.base, element.access.path
         siblings = around[-1].body if around else ()
-        if any(a.writes and (a.base, a.path) == key for node in siblings for a in _unconditional(node)):
+        if any(a.writes and _key(a) == element.key for node in siblings for a in _unconditional(node)):
             return True
-        return Facts(nest.assumptions.conditions).imply(
-            loop.range.high - loop.range.low, [o.range for o in around]
-        )
+        return Facts(nest.assumptions.conditions).imply(loop.range.span, [outer.range for outer in around])
 
     def apply(self, nest: Nest) -> Nest:
         loop, _ = self.affine_loop(nest, self.loop)

@@ -8,13 +8,13 @@ from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
-from loopwright.ir.refusal import Refusal
 from loopwright.transform.distribute import Distribute
 from loopwright.transform.expand import Expand
 from loopwright.transform.interchange import Interchange, Reorder
 from loopwright.transform.jam import Jam
 from loopwright.transform.replace import Replace, Reuse
 from loopwright.transform.sink import Sink, Vectorize
+from loopwright.transform.stack import MAX_STACK_BYTES, added_bytes
 from loopwright.transform.step import MAX_FACTOR, Step
 from loopwright.transform.tile import Strip, Tile
 from loopwright.transform.unroll import Unroll
@@ -89,11 +89,13 @@ class Schedule:
 
 def apply_step(step: Step, nest: Nest) -> Nest:
     try:
-        return step.apply(nest)
+        result = step.apply(nest)
     except TooHard:
-        raise Refusal(
-            nest.site.line, f"cannot {step.action}: checking it is beyond the limit of effort"
-        ) from None
+        raise step.refusal(nest.site.line, "checking it is beyond the limit of effort") from None
+    if added_bytes(result) > MAX_STACK_BYTES:
+        reason = f"the copies of variables would take more than {MAX_STACK_BYTES >> 10} KiB of stack"
+        raise step.refusal(nest.site.line, reason, "use a smaller factor")
+    return result
 
 
 def _step(text: str) -> Step:

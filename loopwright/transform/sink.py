@@ -35,7 +35,7 @@ class Sink(LoopStep):
 class Vectorize(FactorStep):
     """Runs groups of an outer loop's iterations as the lanes of short innermost loops, `j.lanes.1` and so on.
 
-    The compiler makes vector instructions of those. Each lane has its own scalars, so every sum keeps its order.
+    The compiler makes vectors of those. Each lane has its own scalars, so every sum keeps its order.
     """
 
     name: ClassVar[str] = "vectorize"
@@ -55,30 +55,28 @@ class Vectorize(FactorStep):
         return tree.splice(nest, loop.label, [replace(main, body=body, locals=arrays), *rest])
 
 
+def _confined(spread: Spread) -> set[Symbol]:
+    """The variables that stay scalars: one unit has all their uses, and no loop lies between the two."""
+    used = [(unit, tree.symbols(unit)) for unit in spread.units]
+    confined = set()
+    for loop in spread.shared:
+        for variable in loop.locals:
+            users = [unit for unit, symbols in used if variable in symbols]
+            if len(users) == 1 and any(node is users[0][0] for node in loop.body):
+                confined.add(variable)
+    return confined
+
+
 def _sunk(
     step: Step, spread: Spread, inner: Loop, label: str, values: dict[Symbol, Poly], namer: Namer
 ) -> tuple[tuple[Node, ...], tuple[Symbol, ...]]:
     """The body with a copy of `inner` around each unit, and the arrays that the body needs."""
-    used = [tree.symbols(unit) for unit in spread.units]
-    # A variable stays a scalar if one unit has all its uses, and no loop lies between the two.
-    confined = {
-        variable
-        for loop in spread.shared
-        for variable in loop.locals
-        if sum(variable in symbols for symbols in used) == 1
-        and any(
-            unit[0] is node and variable in symbols
-            for unit, symbols in zip(spread.units, used, strict=True)
-            for node in loop.body
-        )
-    }
+    confined = _confined(spread)
     homes = arrays_for(step, inner, [v for v in spread.variables if v not in confined], namer)
 
     def unit(nodes: list[Node]) -> list[Node]:
-        mine = tree.symbols(nodes)
-        scalars = tuple(
-            variable for variable in spread.variables if variable in confined and variable in mine
-        )
+        mine = tree.symbols(nodes) & confined
+        scalars = tuple(variable for variable in spread.variables if variable in mine)
         body = tuple(tree.substitute(node, values, homes) for node in nodes)
         return [replace(inner, label=namer.numbered(label), body=body, locals=scalars)]
 

@@ -13,7 +13,7 @@ from loopwright.transform.step import Step
 
 @dataclass(frozen=True, slots=True)
 class Tile(Step):
-    """for i: for j: S  ->  for i.outer: for j.outer: for i: for j: S, if no dependence runs backward in them."""
+    """for i: for j: S  ->  for i.outer: for j.outer: for i: for j: S, unless a dependence runs backward."""
 
     name: ClassVar[str] = "tile"
     usage: ClassVar[str] = "tile(LOOP,...,SIZE), or with one size a loop"

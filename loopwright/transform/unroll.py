@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from loopwright.ir import tree
-from loopwright.ir.nest import IrregularLoop, Nest, Node
-from loopwright.ir.poly import Poly
-from loopwright.transform.groups import copies_of, split
+from loopwright.ir.nest import IrregularLoop, Nest
+from loopwright.transform.groups import copies_of, repeated, split, with_copies
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import FactorStep
 
@@ -32,9 +31,5 @@ class Unroll(FactorStep):
         namer = Namer(nest)
         main, rest = split(self, loop, namer)
         copies = copies_of(self, loop, list(loop.locals), namer)
-        body: list[Node] = list(loop.body)
-        for lane, homes in enumerate(copies[1:], 1):
-            values = {loop.var: Poly.of(loop.var) + lane * loop.range.step}
-            body += [namer.copy(tree.substitute(node, values, homes), "copy") for node in loop.body]
-        own = loop.locals + tuple(home.symbol for homes in copies for home in homes.values())
-        return tree.splice(nest, loop.label, [replace(main, body=tuple(body), locals=own), *rest])
+        body, own = tuple(repeated(loop.body, loop, copies, namer)), with_copies(loop.locals, copies)
+        return tree.splice(nest, loop.label, [replace(main, body=body, locals=own), *rest])

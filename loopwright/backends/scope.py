@@ -1,0 +1,102 @@
+"""The names and the declarations of a block of C."""
+
+from dataclasses import dataclass, field
+
+from loopwright.ir.nest import Loop, Site
+from loopwright.ir.poly import Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import CType
+
+Definition = tuple[str, str]  # what a temporary or a named bound is declared as, and its value
+
+
+@dataclass(slots=True)
+class Scope:
+    variables: dict[Symbol, tuple[str, CType]] = field(default_factory=dict)
+    definitions: dict[Definition, str] = field(default_factory=dict)
+    active: set[str] = field(default_factory=set)  # every name that this rewrite uses here
+    counters: dict[tuple[Symbol, CType], str] = field(default_factory=dict)  # declared already, in C89
+    around: tuple[Loop, ...] = ()
+
+    def inner(self) -> "Scope":
+        return Scope(
+            dict(self.variables), dict(self.definitions), set(self.active), dict(self.counters), self.around
+        )
+
+    def spelling(self, symbol: Symbol) -> tuple[str, CType]:
+        return (symbol.name, symbol.type) if symbol.role == "parameter" else self.variables[symbol]
+
+    def name(self, symbol: Symbol) -> str:
+        return self.spelling(symbol)[0]
+
+    @property
+    def parallel(self) -> bool:
+        return any(loop.pragma for loop in self.around)
+
+
+class Names:
+    """Hands out names, so that no variable hides another that its code could mean."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self.borrowed: set[str] = set()  # variables from outside that the new text still uses
+
+    def fresh(self, wanted: str, scope: Scope) -> str:
+        name, number = wanted, 1
+        while name in self._site.taken or name in scope.active:
+            number += 1
+            name = f"{wanted}_{number}"
+        scope.active.add(name)
+        return name
+
+    def own(self, name: str, scope: Scope) -> str:
+        """The user's name for something, unless it is in use here."""
+        if name in scope.active or name in self._site.free:
+            return self.fresh(name, scope)
+        scope.active.add(name)
+        return name
+
+    def bind(self, symbol: Symbol, ctype: CType, scope: Scope, rename: bool = False) -> bool:
+        """Names a variable. True where it is the user's variable from outside, and needs no declaration."""
+        if symbol.generated:
+            name = self.fresh(symbol.name, scope)
+        else:
+            name = self.fresh(f"{symbol.name}_at", scope) if rename else self.own(symbol.name, scope)
+        scope.variables[symbol] = name, ctype
+        # Threads would share a variable from outside.
+        borrowed = name == symbol.name and symbol.outside and not scope.parallel
+        if borrowed:
+            self.borrowed.add(name)
+        return borrowed
+
+
+@dataclass(slots=True)
+class Block:
+    """Lines of C. Before C99, declarations must open their block."""
+
+    c89: bool
+    opening: list[str] = field(default_factory=list)
+    rest: list[str] = field(default_factory=list)
+    statements: int = 0
+    declares: bool = False
+
+    def add(self, *lines: str) -> None:
+        self.rest += lines
+        self.statements += 1
+
+    def declare(self, ctype: CType, name: str, value: str | None = None, comment: str = "") -> None:
+        self.declares = True
+        target = self.opening if self.c89 else self.rest
+        if value is None:
+            target.append(f"{ctype.writable().declare(name)};")
+        elif not (self.c89 and self.statements):
+            self.rest.append(f"{ctype.declare(name)} = {value};{comment}")
+        elif value.startswith("{") or ctype.kind == "array":
+            raise Refusal(0, f"`{name}` has an initialiser that C89 allows only first in a block")
+        else:
+            self.declare(ctype, name)
+            self.add(f"{name} = {value};{comment}")
+
+    @property
+    def lines(self) -> list[str]:
+        return self.opening + self.rest

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import combinations_with_replacement
 
 from loopwright.analysis.subscripts import Subscripts
@@ -50,14 +51,13 @@ def analyse_aliasing(accesses: Sequence[Access], subscripts: Subscripts, strict:
         if not access.barrier and access.base.kind != "local":
             by_base.setdefault(access.base, []).append(access)
     written = {access.base for access in accesses if access.writes}
-    known: dict[Base, Extent | None] = {UNKNOWN: None}
 
-    def extent(base: Base) -> Extent | None:
-        if base not in known:
-            # What a callee reads may not be visible where the guard stands.
-            unseen = any(access.partial and not access.path and not access.punned for access in by_base[base])
-            known[base] = None if unseen else subscripts.extent(base)
-        return known[base]
+    @cache
+    def extent(base: Base, loose: bool) -> Extent | None:
+        # What a callee reads may not be visible where the guard stands.
+        if any(access.partial and not access.path and not access.punned for access in by_base[base]):
+            return None
+        return (extent(base, False) or subscripts.reach(base)) if loose else subscripts.extent(base)
 
     result = Aliasing()
     for a, b in combinations_with_replacement(by_base, 2):
@@ -67,7 +67,8 @@ def analyse_aliasing(accesses: Sequence[Access], subscripts: Subscripts, strict:
         typed = strict and a != b and _apart_by_type(by_base[a], by_base[b])
         if typed and (_scalar(by_base[a]) or _scalar(by_base[b])):
             continue
-        first, second = (None, None) if UNKNOWN in (a, b) else (extent(a), extent(b))
+        # A loose extent may fail a guard for nothing, so the types are trusted first.
+        first, second = (None, None) if UNKNOWN in (a, b) else (extent(a, not typed), extent(b, not typed))
         if first and second:
             result.apart.append((first, second))
         elif not typed:

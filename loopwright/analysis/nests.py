@@ -7,6 +7,7 @@ from loopwright.analysis.assumptions import establish
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.frontend.locate import Loops
+from loopwright.frontend.movable import unparsed
 from loopwright.frontend.outline import outline
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display
@@ -19,6 +20,7 @@ from loopwright.ir.outline import Outline
 from loopwright.ir.refusal import Refusal
 
 _MAX_READINGS = 40
+_LOOP_WORDS = frozenset({"for", "while"})
 # A form of C that the front end trips over must cost its own loop alone, like any other refusal.
 _FAILURES = (Refusal, TooHard, RecursionError, LookupError, AttributeError, TypeError, ValueError)
 
@@ -63,7 +65,7 @@ def find_nests(
 
 
 def _in_function(program: Program, declaration: Declaration) -> Iterator[Found]:
-    if {"for", "while"}.isdisjoint(program.unit.tokens[declaration.start : declaration.end]):
+    if _LOOP_WORDS.isdisjoint(program.unit.tokens[declaration.start : declaration.end]):
         return
     name, (first, last) = for_display(declaration.names[-1]), program.lines(declaration)
     try:
@@ -73,6 +75,10 @@ def _in_function(program: Program, declaration: Declaration) -> Iterator[Found]:
         return
     for loop in loops.inside():
         yield from _choose(loops, loop)
+    for start, end in loops.syntax.unread:
+        if not _LOOP_WORDS.isdisjoint(program.unit.tokens[start:end]):
+            first, last = program.unit.line(start), program.unit.line(end)
+            yield Found(name, "", first, last, None, (unparsed(first),))
 
 
 def _choose(loops: Loops, loop: AST) -> list[Found]:

@@ -208,6 +208,22 @@ class Subscripts:
         elements = self._range((base, (None,)))
         return Extent(base, elements, first) if first and elements else None
 
+    def reach(self, base: Base) -> Extent | None:
+        """A looser extent, for a pointer with subscripts of which only bounds are known."""
+        lows: list[Poly | None] = []
+        highs: list[Poly | None] = []
+        for poly, use in self._uses.get((base, ()), ()):
+            ends = use.access.reach if poly is None else (poly, poly)
+            if ends is None or base.kind != "pointer":
+                return None
+            lows.append(self.facts.extreme(ends[0], "min", use.ranges, use.access.conditions))
+            highs.append(self.facts.extreme(ends[1], "max", use.ranges, use.access.conditions))
+        if not lows or None in lows or None in highs:
+            return None
+        return Extent(
+            base, (self.facts.hull("min", filter(None, lows)), self.facts.hull("max", filter(None, highs)))
+        )
+
     def natural(self) -> list[Poly]:
         """That subscripts stay within their rows and declared lengths, in arrays that are only read too."""
         found: list[Poly] = []

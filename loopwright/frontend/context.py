@@ -33,9 +33,10 @@ class Place:
     path: tuple[PathStep, ...] = ()
     punned: bool = False
     partial: bool = False
+    reach: tuple[Poly, Poly] | None = None
 
     def at(self, path: tuple[PathStep, ...]) -> "Place":
-        return Place(self.base, path, self.punned, self.partial)
+        return Place(self.base, path, self.punned, self.partial, self.reach)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,15 @@ class Temporary:
 
 # A Symbol is an iterator or a local; None is a variable that lives and dies within one statement.
 Meaning = Symbol | Temporary | None
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """The statement that gave an integer variable its present value, and what names meant before it."""
+
+    statement: AST
+    meanings: dict[Variable, Meaning]
+    earlier: "dict[Variable, Definition]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +90,7 @@ class Context:
     demoted: frozenset[Hashable]  # sites whose first, hopeful reading did not hold
     wraps: bool  # signed arithmetic wraps too
     meanings: dict[Variable, Meaning] = field(default_factory=dict)
+    definitions: dict[Variable, Definition] = field(default_factory=dict)  # replaced, never changed
     parameters: dict[str, Symbol] = field(default_factory=dict)
     ranges: tuple[Range, ...] = ()
     conditions: tuple[Poly, ...] = ()
@@ -105,6 +116,18 @@ class Context:
             yield
         finally:
             self.ranges, self.conditions, self.certain = saved
+
+    @contextmanager
+    def defining(self, statements: list[AST], assigned: set[Variable]) -> Iterator[None]:
+        """Around the lowering of statements that assign these variables, and so outdate their definitions."""
+        earlier = self.definitions
+        self.definitions = kept = {v: known for v, known in earlier.items() if v not in assigned}
+        yield
+        self.definitions = kept
+        if len(statements) == len(assigned) == 1:
+            (variable,) = assigned
+            if variable.private and variable.type.kind == "int":
+                self.definitions = kept | {variable: Definition(statements[0], dict(self.meanings), earlier)}
 
     def require(self, poly: Poly, site: Hashable) -> None:
         if poly.constant is None or poly.offset < 0:

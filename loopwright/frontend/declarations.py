@@ -1,5 +1,6 @@
 """What names mean: scopes, variables and their types."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -76,14 +77,12 @@ class FileScope(Scope):
         return Syntax(self.unit, start, end, sorted(typedefs))
 
     def _declare(self, declaration: Declaration) -> None:
-        function = declaration.body is not None  # its type says nothing that is needed here
-        if not function:
-            try:
-                syntax = self.syntax(declaration.start, declaration.end, declaration.names)
-                for node in syntax.nodes:
-                    Declarer(syntax).declare(node, self, (declaration.start, declaration.end))
-            except Refusal:
-                pass
+        function = declaration.body is not None
+        end = declaration.end if declaration.body is None else declaration.body - 1
+        with suppress(Refusal):
+            syntax = self.syntax(declaration.start, end, declaration.names)
+            for node in syntax.nodes:
+                Declarer(syntax).declare(node, self, (declaration.start, end))
         for name in declaration.names:
             kind: Storage = "function" if function else "typedef" if declaration.typedef else "global"
             ctype = CType("function") if function else replace(OPAQUE, volatile=True)

@@ -31,7 +31,6 @@ _RESPELLED = {
     "__thread": "_Thread_local",
     "__alignof__": "sizeof",
     "__alignof": "sizeof",
-    "__builtin_offsetof": "offsetof",
 }
 _IGNORED = frozenset({"__extension__", "_Nullable", "_Nonnull", "_Null_unspecified"})
 KEYWORDS = TYPE_WORDS | _RESPELLED.keys() | _IGNORED | {
@@ -54,7 +53,7 @@ class Standard:
     positions: list[int] = field(default_factory=list)
     annotated: list[int] = field(default_factory=list)  # where an attribute was dropped
     altered: list[int] = field(default_factory=list)  # where one was that changes the meaning
-    unevaluated: list[int] = field(default_factory=list)  # names inside `typeof`
+    unevaluated: list[int] = field(default_factory=list)  # names inside `typeof`, `offsetof` and assembly
 
     def add(self, position: int, *tokens: str) -> None:
         self.tokens += tokens
@@ -87,6 +86,12 @@ def standardise(tokens: Sequence[str], closing: Mapping[int, int], start: int, e
         elif token in ("__real__", "__imag__"):
             result.add(at, "+")
             result.altered.append(at)
+        elif token == "__builtin_offsetof":
+            result.add(at, "offsetof")
+            subscripts = (opening for opening in range(at, after) if tokens[opening] == "[")
+            result.unevaluated += (
+                inside for opening in subscripts for inside in range(opening, closing[opening])
+            )
         elif token == "?" and tokens[at + 1] == ":":
             result.add(at, "?", _OPAQUE_VALUE)
         elif token == "..." and tokens[at + 1] != ")":  # a range of cases or of designators
@@ -99,6 +104,8 @@ def standardise(tokens: Sequence[str], closing: Mapping[int, int], start: int, e
         elif token[0] != "#" and token not in _IGNORED:
             result.add(at, _RESPELLED.get(token, token))
         at += 1
+    if result.tokens[-1:] not in ([";"], ["}"]):  # a function without its body
+        result.add(end, ";")
     return result
 
 

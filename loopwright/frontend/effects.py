@@ -7,8 +7,9 @@ from pycparser import c_ast
 from loopwright.frontend.context import Place, Temporary, Value
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.library import CHEAP, library_name
+from loopwright.frontend.places import object_base
 from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS
-from loopwright.frontend.values import Values, object_base
+from loopwright.frontend.values import Values
 from loopwright.ir.memory import UNKNOWN, Access
 from loopwright.ir.types import OPAQUE, common_type
 
@@ -30,7 +31,7 @@ def see_through(values: Values, variable: Variable, initialiser: AST) -> Value |
         alike = (
             given == wanted and given.length == wanted.length and (same_record or given.innermost.is_number)
         )
-        place = values.pointer(initialiser) if alike else None
+        place = values.places.pointer(initialiser) if alike else None
         if (
             place
             and place.base.kind not in ("unknown", "local")
@@ -214,9 +215,7 @@ class Effects:
 
     def _call(self, node: AST) -> None:
         name = node.name.name if isinstance(node.name, c_ast.ID) else None
-        if name == "offsetof":
-            return
-        for argument in node.args or ():
+        for argument in node.args if node.args and name != "offsetof" else ():
             self.value(argument)
         reads = self.context.purity.of_call(self.function, node)
         if reads is None:
@@ -260,10 +259,10 @@ class Effects:
     def _touch(self, node: AST, writes: bool, reduction: str | None = None, addressed: bool = False) -> None:
         if not addressed:
             self._address(node)
-        place = self.values.place(node)
+        place = self.values.places.place(node)
         if place is None:
             return
-        access = self.values.access(node, place, writes)
+        access = self.values.places.access(node, place, writes)
         if access.type.volatile:
             self._barrier(node, f"`{access.text}` is volatile or atomic, so its order must be kept")
             return

@@ -36,7 +36,6 @@ class Function:
         self.loops: list[AST] = []  # in order of position
         self._types: dict[AST, CType] = {}
         self._declarer = Declarer(self.syntax)
-        self._unevaluated = list(self.syntax.unevaluated)
         self._unread = {
             word for first, last in self.syntax.unread for word in self.unit.tokens[first : last + 1]
         }
@@ -98,7 +97,7 @@ class Function:
 
     def _resolve_unevaluated(self, scope: Scope, start: int, end: int) -> None:
         """Names in `typeof` and in assembly are not in the tree, but they are uses all the same."""
-        for position in within(self._unevaluated, start, end):
+        for position in within(self.syntax.unevaluated, start, end):
             word = self.unit.tokens[position]
             if is_name(word) and (variable := scope.find(word)):
                 self.named_at[position] = variable
@@ -193,6 +192,12 @@ class Function:
         """The variables that are assigned by name, in whole or in part, between two positions."""
         first, last = (bisect_left(self.assignments, at, key=itemgetter(0)) for at in (start, end + 1))
         return {variable for _, variable in self.assignments[first:last]}
+
+    def varies(self, node: AST) -> bool:
+        """Whether the expression names a variable."""
+        first, last = self.syntax.extent(node)
+        named = (self.named_at.get(position) for position in range(first, last + 1))
+        return any(variable and variable.storage != "constant" for variable in named)
 
     def visible(self, name: str, node: AST, position: int) -> Variable | None:
         """What a name means at a position within this node."""

@@ -79,7 +79,7 @@ def recognise(values: Values, loop: AST, variable: Variable, start: AST, symbol:
         with context.under((), True, bounds):
             context.require((-Poly.of(symbol) - step + edge) * bounds.sign, site)
     operands = [start, *loop.cond] if isinstance(loop.cond, c_ast.BinaryOp) else [loop.cond]
-    plain = all(values.plain(operand) for operand in operands)
+    plain = all(values.invariants.plain(operand) for operand in operands)
     return Header(bounds, bounds.last + step if abs(step) == 1 else None, plain)
 
 

@@ -13,12 +13,12 @@ from loopwright.frontend.liveness import Liveness
 from loopwright.frontend.lower import Lowering
 from loopwright.frontend.movable import movable_span
 from loopwright.frontend.origins import Origins
+from loopwright.frontend.places import object_base
 from loopwright.frontend.pragmas import Pragmas, pragmas_before
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display, is_name
 from loopwright.frontend.syntax import AST, LOOPS, descendants
 from loopwright.frontend.unit import MAIN, Declaration
-from loopwright.frontend.values import object_base
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Range, Site
 from loopwright.ir.refusal import Refusal

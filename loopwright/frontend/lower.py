@@ -1,7 +1,8 @@
 """Lowers the statements of one nest to the IR."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from itertools import count
 
 from pycparser import c_ast
@@ -12,9 +13,10 @@ from loopwright.frontend.declarations import Variable
 from loopwright.frontend.effects import Effects, see_through
 from loopwright.frontend.function import within
 from loopwright.frontend.headers import Header, NotAffine
+from loopwright.frontend.layout import Group, Layout
 from loopwright.frontend.liveness import Liveness
 from loopwright.frontend.source import for_display
-from loopwright.frontend.syntax import AST, descendants, items, jumps_out_of
+from loopwright.frontend.syntax import AST, items
 from loopwright.frontend.templates import Templates
 from loopwright.frontend.values import Values
 from loopwright.ir import tree
@@ -24,23 +26,13 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived, Index, Local, Text
 
-_JUMP_WORDS = frozenset({"break", "continue", "goto", "return"})
-
-
-@dataclass(frozen=True, slots=True)
-class Group:
-    """Statements that stand or fall together: one declaration, or those of one macro call."""
-
-    nodes: list[AST]
-    start: int
-    end: int
-
 
 class Lowering:
     def __init__(self, context: Context, liveness: Liveness, labels: dict[AST, str]) -> None:
         self.context, self.liveness, self.labels = context, liveness, labels
         self.function, self.syntax, self.origins = context.function, context.function.syntax, context.origins
         self.values, self.templates = Values(context), Templates(context)
+        self.layout = Layout(context)
         self.certain_loops: list[tuple[Hashable, tuple[Range, ...]]] = []
         self.exits: dict[Variable, tuple[Symbol, Poly | None]] = {}
         self.exit_loops: dict[Variable, list[Hashable]] = {}
@@ -89,7 +81,7 @@ class Lowering:
             self.borrowed[variable.name] = None
         self.plain &= header.plain
         opening = position, self.syntax.header(node)[1]
-        span = self._whole(*opening)
+        span = self.layout.whole(*opening)
         # Under a condition, the header's own arithmetic may not be done where the original skipped it.
         text = (
             self.templates.text(node, opening, span)
@@ -113,32 +105,12 @@ class Lowering:
         return Loop(label, self.syntax.line(node), header.range, body, own, label, text, comments=comments)
 
     def _refuse_jumps(self, loop: AST) -> None:
-        skips = {self._skip(item) for item in items(loop.stmt) if self._written_out(loop.stmt)}
-        for jump in self._jumps(loop):
+        skips = {self.layout.skip(item) for item in items(loop.stmt) if self.layout.written_out(loop.stmt)}
+        for jump in self.layout.jumps(loop):
             if jump not in skips:
                 raise NotAffine(
                     f"the `{type(jump).__name__.lower()}` on line {self.syntax.line(jump)} cuts it short"
                 )
-
-    def _jumps(self, loop: AST) -> Iterator[AST]:
-        """Those that leave the loop's body."""
-        tokens = self.function.unit.tokens[self.syntax.position(loop) : self.syntax.end(loop)]
-        return iter(()) if _JUMP_WORDS.isdisjoint(tokens) else jumps_out_of(loop.stmt)
-
-    def _skip(self, item: AST) -> AST:
-        """The `continue` of a plain `if (...) continue;`."""
-        match items(item.iftrue) if isinstance(item, c_ast.If) and item.iffalse is None else ():
-            case [c_ast.Continue() as jump] if self._written_out(item) and self._written_out(jump):
-                return jump
-        return None
-
-    def _written_out(self, node: AST) -> bool:
-        """Its first token is the user's own, and in no macro call."""
-        if not node.coord:
-            return True
-        position = self.syntax.position(node)
-        token = self.origins.of[position]
-        return token.direct and self.origins.calls[position] == (token.low, token.low)
 
     def _note_exit(self, node: AST, variable: Variable, header: Header) -> None:
         """An iterator that is read after the nest gets its final value back, where that is known."""
@@ -156,8 +128,8 @@ class Lowering:
         first, last = self.syntax.header(loop)[1], self.syntax.end(loop)
         self._privatised = set(self._privatised)
         for variable in sorted(self.function.assigned(first, last), key=lambda v: (v.position, v.name)):
-            scalar = variable.type.kind in ("int", "float", "pointer") and variable.type.spellable
-            if scalar and variable.position < first and self.liveness.private_to(loop, variable):
+            assignable = variable.type.kind != "array" and variable.type.spellable
+            if assignable and variable.position < first and self.liveness.private_to(loop, variable):
                 self._declare(variable)
                 self._privatised.add(variable)
                 if not self.context.owns(variable):
@@ -170,33 +142,11 @@ class Lowering:
         self._locals.append(symbol)
         return symbol
 
-    def _whole(self, start: int, end: int) -> tuple[int, int]:
-        span = self.origins.whole(start, end)
-        if span is None:
-            reason = "a macro holds part of this loop's structure, so its text cannot be rearranged"
-            raise Refusal(self.function.unit.line(start), reason, "write the loop out")
-        return span
-
-    def _groups(self, body: AST, start: int) -> list[Group]:
-        if not isinstance(body, c_ast.Compound) or not self._written_out(body):
-            return [Group([body], start, self.syntax.end(body))]
-        groups: list[Group] = []
-        for item in items(body):
-            end = self.syntax.end(item)
-            if groups and (end == groups[-1].end or not self.origins.breaks_after(groups[-1].end)):
-                groups[-1] = Group([*groups[-1].nodes, item], groups[-1].start, end)
-            else:
-                groups.append(Group([item], groups[-1].end + 1 if groups else start + 1, end))
-        self._refuse_vanished(self.syntax.end(body))
-        return groups
-
-    def _refuse_vanished(self, position: int) -> None:
-        if self.origins.calls[position - 1][1] + 1 < self.origins.calls[position][0]:
-            reason = "a macro here expands to nothing in this build, and a rewrite would lose it"
-            raise Refusal(self.function.unit.line(position), reason, "end it with a semicolon")
-
     def _body(self, body: AST, start: int, ends_iteration: bool = False) -> tuple[Node, ...]:
-        return self._sequence(self._groups(body, start), body, ends_iteration)
+        definitions = self.context.definitions
+        nodes = self._sequence(self.layout.groups(body, start), body, ends_iteration)
+        self.context.definitions = definitions
+        return nodes
 
     def _sequence(self, groups: list[Group], body: AST, ends_iteration: bool) -> tuple[Node, ...]:
         nodes: list[Node] = []
@@ -204,31 +154,39 @@ class Lowering:
             first = group.nodes[0]
             single = len(group.nodes) == 1
             if any(isinstance(node, c_ast.Decl | c_ast.Typedef) for node in group.nodes):
-                if not self._simple_declaration(group):
-                    if any(self._skip(rest.nodes[0]) for rest in groups[at:]):
+                if not self.layout.simple_declaration(group):
+                    if any(self.layout.skip(rest.nodes[0]) for rest in groups[at:]):
                         raise Refusal(
                             self.function.unit.line(group.start), "this declaration is not understood"
                         )
                     rest = Group([node for g in groups[at:] for node in g.nodes], group.start, groups[-1].end)
-                    return (*nodes, self._statement(rest, braced=True))
-                nodes += [done for node in group.nodes if (done := self._declaration(node, group))]
-            elif single and ends_iteration and self._skip(first):
-                test = self._test(first, negated=True)
+                    with self._defining(rest):
+                        return (*nodes, self._statement(rest, braced=True))
+                nodes += self._declarations(group)
+            elif single and ends_iteration and self.layout.skip(first):
+                with self._defining(group):
+                    test = self._test(first, negated=True)
                 with self.context.under(self.values.implied(first.cond, False)):
                     return (*nodes, Branch(test, self._sequence(groups[at + 1 :], body, True)))
-            elif single and self._structured(first, group):
-                self._refuse_vanished(group.start)
-                nodes += self._structure(first, group)
+            elif single and self.layout.structured(first, group):
+                self.layout.refuse_vanished(group.start)
+                with self._defining(group):
+                    nodes += self._structure(first, group)
             elif not (single and ends_iteration and self._assigned_temporary(first, body)):
-                nodes.append(self._statement(group))
+                with self._defining(group):
+                    nodes.append(self._statement(group))
         return tuple(nodes)
 
-    def _structured(self, node: AST, group: Group) -> bool:
-        if isinstance(node, c_ast.For | c_ast.While):
-            return self.origins.whole(group.start, self.syntax.header(node)[1]) is not None
-        if isinstance(node, c_ast.If | c_ast.Compound) and self._written_out(node):
-            return any(isinstance(inner, c_ast.For | c_ast.While) for inner in descendants(node))
-        return False
+    def _defining(self, group: Group) -> AbstractContextManager[None]:
+        return self.context.defining(group.nodes, self.function.assigned(group.start, group.end))
+
+    def _declarations(self, group: Group) -> list[Statement]:
+        found = []
+        assigned = self.function.assigned(group.start, group.end)
+        for node in group.nodes:
+            with self.context.defining([node], {self.function.variables[node], *assigned}):
+                found.append(self._declaration(node, group))
+        return [statement for statement in found if statement]
 
     def _structure(self, node: AST, group: Group) -> tuple[Node, ...]:
         if isinstance(node, c_ast.Compound):
@@ -250,7 +208,7 @@ class Lowering:
         effects.value(node.cond)
         opening, closing = self.syntax.header(node)
         text = self.templates.text(
-            node, (opening, closing), self._whole(opening, closing), effects.references
+            node, (opening, closing), self.layout.whole(opening, closing), effects.references
         )
         if negated:
             text = Text(("(!", *text.pieces, ")"), text.hidden)
@@ -269,42 +227,12 @@ class Lowering:
         for node in group.nodes if analysed else ():
             effects.statement(node)
         # It takes in any macro before it that expands to nothing.
-        span = self.origins.calls[group.start - 1][1] + 1, self._whole(group.start, group.end)[1]
+        span = self.origins.calls[group.start - 1][1] + 1, self.layout.whole(group.start, group.end)[1]
         text = self.templates.text(group.nodes[0], (group.start, group.end), span, effects.references)
         if braced:
             text = Text(("{ ", *text.pieces, " }"), text.hidden)
         line, comments = self.function.unit.line(group.start), self.templates.comments(*span)
         return Statement(line, text, tuple(effects.accesses), None, tuple(effects.operations), comments)
-
-    def _simple_declaration(self, group: Group) -> bool:
-        """Whether each variable can be declared again from its type alone."""
-        if (
-            within(self.syntax.annotated, group.start, group.end)
-            or (group.start, group.end) in self.function.local_types
-        ):
-            return False
-        if self.origins.calls[group.start - 1][1] + 1 != self.origins.calls[group.start][0]:
-            return False
-        for node in group.nodes:
-            variable = self.function.variables.get(node)
-            if not isinstance(node, c_ast.Decl) or variable is None or variable.storage != "auto":
-                return False
-            ctype = variable.type
-            while ctype.target is not None:
-                if ctype.volatile or (ctype.kind == "array" and not (ctype.length or "").isdigit()):
-                    return False
-                if ctype.kind == "array" and not self._dimensions_written_out(node):
-                    return False
-                ctype = ctype.target
-            if not variable.type.spellable or ctype.volatile or ctype.kind == "function":
-                return False
-            if node.init is not None and self.origins.whole(*self.syntax.initialiser(node)) is None:
-                return False
-        return True
-
-    def _dimensions_written_out(self, declaration: AST) -> bool:
-        dimensions = (node.dim for node in descendants(declaration.type) if isinstance(node, c_ast.ArrayDecl))
-        return all(dimension is not None and self._written_out(dimension) for dimension in dimensions)
 
     def _declaration(self, node: AST, group: Group) -> Statement | None:
         variable = self.function.variables[node]
@@ -317,9 +245,9 @@ class Lowering:
         symbol = self._declare(variable)
         effects = Effects(self.values)
         effects.value(node.init)
-        text = self.templates.text(node, tokens, self._whole(*tokens), effects.references)
+        text = self.templates.text(node, tokens, self.layout.whole(*tokens), effects.references)
         write = Access(local_base(symbol), (), True, symbol.type, symbol.name, self.context.conditions)
-        comments = self.templates.comments(*self._whole(group.start, group.end))
+        comments = self.templates.comments(*self.layout.whole(group.start, group.end))
         line = self.function.unit.line(tokens[0])
         return Statement(
             line, text, (*effects.accesses, write), Local(symbol), tuple(effects.operations), comments
@@ -340,7 +268,7 @@ class Lowering:
         return (
             alone
             and uninitialised
-            and self._written_out(node.lvalue)
+            and self.layout.written_out(node.lvalue)
             and self._temporary(variable, node.rvalue, tokens)
         )
 
@@ -360,17 +288,17 @@ class Lowering:
 
     def _irregular(self, node: AST, why: str) -> IrregularLoop:
         opening = self.syntax.position(node), self.syntax.header(node)[1]
-        span = self._whole(*opening)
+        span = self.layout.whole(*opening)
         text, comments = self.templates.text(node, opening, span), self.templates.comments(span[0], None)
         body: list[Statement | IrregularLoop] = []
-        for group in self._groups(node.stmt, opening[1] + 1):
+        for group in self.layout.groups(node.stmt, opening[1] + 1):
             first = group.nodes[0]
             if (
                 len(group.nodes) == 1
                 and isinstance(first, c_ast.For | c_ast.While)
-                and self._structured(first, group)
+                and self.layout.structured(first, group)
             ):
-                self._refuse_vanished(group.start)
+                self.layout.refuse_vanished(group.start)
                 body.append(
                     self._irregular(first, f"it is inside loop {self.labels[node]}, which is not affine")
                 )
@@ -384,7 +312,7 @@ class Lowering:
             parts.append(self.templates.text(node, tokens, written) if tokens and written else None)
             if tokens and not written:
                 fixed = "a macro hides its header"
-        if any(isinstance(jump, c_ast.Continue) for jump in self._jumps(node)):
+        if any(isinstance(jump, c_ast.Continue) for jump in self.layout.jumps(node)):
             fixed = "a `continue` would skip the copies after it"
         header = Statement(self.syntax.line(node), text, (), comments=comments)
         return IrregularLoop(

@@ -32,8 +32,7 @@ def movable_span(
         raise Refusal(line, reason, f"keep one definition of it (line {defined})")
     for first, _ in syntax.unread:
         if start <= first <= end:
-            reason = "the parser does not know the form of this statement"
-            raise Refusal(function.unit.line(first), reason, "write it in standard C")
+            raise unparsed(function.unit.line(first))
     if not {"case", "default", "static", "extern", ":"}.isdisjoint(function.unit.tokens[start:end]):
         for node in descendants(loop):
             if what := _unique(function, node):
@@ -41,6 +40,10 @@ def movable_span(
                     syntax.line(node), f"the loop holds {what}, which cannot be copied", "move it out"
                 )
     return span
+
+
+def unparsed(line: int) -> Refusal:
+    return Refusal(line, "the parser does not know the form of this statement", "write it in standard C")
 
 
 def _span(origins: Origins, start: int, end: int, line: int) -> tuple[int, int]:

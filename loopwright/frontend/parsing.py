@@ -27,17 +27,28 @@ def _kind(word: str, dialect: Dialect) -> str:
     return "INT_CONST_CHAR" if word[-1] == "'" else token.type if token else "PPHASH"
 
 
-class _Tokens(c_lexer.CLexer):
-    """pycparser gives a node one coordinate, so a token's line is made to be its index."""
+class _Tokens:
+    """Stands in for the lexer. A node has one coordinate, so a token's line is made to be its index."""
 
-    def __init__(self, words: Sequence[str], first: int, dialect: Dialect) -> None:
-        super().__init__(lambda *_: None, dialect=dialect)
-        self._pending: Iterator[c_lexer.Token] = (
-            c_lexer.Token(_kind(word, dialect), word, at, 1, "") for at, word in enumerate(words, first)
+    filename = ""
+
+    def __init__(self, first: int, dialect: Dialect) -> None:
+        self._first, self._dialect = first, dialect
+        self.reached = 0  # for errors that give no place
+        self._pending: Iterator[c_lexer.Token] = iter(())
+
+    def input(self, text: str, filename: str) -> None:
+        """The text has one token a line."""
+        words = enumerate(text.split("\n"), self._first)
+        self._pending = (
+            c_lexer.Token(_kind(word, self._dialect), word, at, 1, filename) for at, word in words
         )
 
     def token(self) -> c_lexer.Token | None:
-        return next(self._pending, None)
+        token = next(self._pending, None)
+        if token is not None:
+            self.reached = token.lineno
+        return token
 
 
 def parse(unit: Unit, standard: Standard, typedefs: Sequence[str]) -> tuple[list[Any], list[tuple[int, int]]]:
@@ -46,14 +57,14 @@ def parse(unit: Unit, standard: Standard, typedefs: Sequence[str]) -> tuple[list
     dialect: Dialect = "c23" if version > _C17 else "legacy"
     preamble = ["typedef", "int", OPAQUE_TYPE, *(word for name in typedefs for word in (",", name)), ";"]
     unread: list[tuple[int, int]] = []
+    lexer = _Tokens(-len(preamble), dialect)
+    parser = c_parser.CParser(lexer=lambda **_: lexer, dialect=dialect)
     while True:
-        parser = c_parser.CParser(dialect=dialect)
-        parser.clex = _Tokens(preamble + standard.tokens, -len(preamble), dialect)
         try:
-            return list(parser.parse("").ext[1 + len(typedefs) :]), unread
+            return list(parser.parse("\n".join(preamble + standard.tokens)).ext[1 + len(typedefs) :]), unread
         except c_parser.ParseError as error:
             found = re.match(r":(\d+):", str(error))
-            at = min(int(found[1]), len(standard.tokens) - 1) if found else 0
+            at = min(int(found[1]) if found else lexer.reached, len(standard.tokens) - 1)
         line, word = unit.line(standard.positions[at]), for_display(standard.tokens[at])
         span = _blank_statement(standard, at) if len(unread) < _MAX_REPAIRS else None
         if span is None:

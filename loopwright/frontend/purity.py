@@ -21,6 +21,8 @@ class Purity:
         if not isinstance(call.name, c_ast.ID) or (callee is not None and callee.storage != "function"):
             return None
         name = call.name.name
+        if name == "offsetof":
+            return None if caller.varies(call) else frozenset()
         if name not in self._known:
             self._known[name] = None  # recursion is not followed
             self._known[name] = self._examine(name)
@@ -29,7 +31,7 @@ class Purity:
     def _examine(self, name: str) -> frozenset[Variable] | None:
         definition = self.scope.unit.definition(name)
         if definition is None:
-            return frozenset() if name == "offsetof" or library_name(name) in PURE else None
+            return frozenset() if library_name(name) in PURE else None
         replaceable = {"weak", "__weak__"} & set(self.scope.unit.tokens[definition.start : definition.body])
         if replaceable or self._configurations.may_change(definition):
             return None

@@ -28,6 +28,11 @@ def items(statement: AST) -> list[AST]:
     return list(statement.block_items or ()) if isinstance(statement, c_ast.Compound) else [statement]
 
 
+def is_lvalue(node: AST) -> bool:
+    through = isinstance(node, c_ast.UnaryOp) and node.op == "*"
+    return through or isinstance(node, c_ast.ID | c_ast.ArrayRef | c_ast.StructRef)
+
+
 def jumps_out_of(node: AST, caught: tuple[type, ...] = ()) -> Iterator[AST]:
     """The jumps that leave a statement; every `goto` is taken to."""
     if isinstance(node, _JUMPS) and not isinstance(node, caught):

@@ -47,6 +47,8 @@ class Access:
     reduction: str | None = None  # the operator, where this is the accumulator of `x op= e`
     punned: bool = False  # through a union, so its type says nothing about aliasing
     partial: bool = False  # the path stops at a union, short of what is accessed
+    # Bounds on a first subscript that is not known, in the iterators of the nest as it was first read.
+    reach: tuple[Poly, Poly] | None = field(default=None, compare=False)
 
     @property
     def barrier(self) -> bool:

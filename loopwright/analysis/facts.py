@@ -36,7 +36,22 @@ class Facts:
             return poly.offset >= 0
         if any(poly.shape == fact.shape and poly.offset >= fact.offset for fact in self.known):
             return True
+        if self._rises_from_floors(poly):
+            return True
         return poly.affine and not self.allow([-poly - 1, *conditions], ranges)
+
+    def _rises_from_floors(self, poly: Poly) -> bool:
+        """What isl cannot see of products: `h * w` is positive where `h` and `w` are."""
+        if all(len(monomial) < 2 for monomial in poly.terms):
+            return False
+        # Each symbol now stands for its distance from its least value.
+        floors = {
+            s: fact - 2 * fact.offset
+            for fact in self.known
+            if isinstance(s := (fact - fact.offset).atom, Symbol)
+        }
+        known = all(atom in floors for monomial in poly.terms for atom in monomial)
+        return known and all(factor > 0 for factor in poly.substitute(floors).terms.values())
 
     def add(self, poly: Poly) -> bool:
         """False, and nothing is added, where the facts could then never hold."""

@@ -76,7 +76,10 @@ def _strides(polys: Sequence[Poly]) -> list[Poly]:
     ]
     contents: dict[Poly, int] = {}
     for factor in sorted(dict.fromkeys(factors), key=lambda poly: (len(poly.terms), poly.key)):
-        for known in contents:
+        for known in sorted(contents, key=_degree, reverse=True):
+            # `(m + 2) * (n + 2)` is the length of a plane, and must not be cut into rows of `n + 2`.
+            if _degree(factor) > _degree(known) and _divide(factor, known, constant=False)[1] == ZERO:
+                break
             quotient, rest = _divide(factor, known, constant=True)
             if quotient != ZERO:
                 contents[known], factor = gcd(contents[known], quotient.offset), rest
@@ -85,7 +88,11 @@ def _strides(polys: Sequence[Poly]) -> list[Poly]:
             sign = 1 if next(iter(factor.terms.values())) > 0 else -1
             contents[Poly({m: f // content * sign for m, f in factor.terms.items()})] = content
     strides = [stride * content for stride, content in contents.items()]
-    return [*sorted(strides, key=lambda stride: -len(next(iter(stride.terms)))), ONE]
+    return [*sorted(strides, key=_degree, reverse=True), ONE]
+
+
+def _degree(poly: Poly) -> int:
+    return max(map(len, poly.terms), default=0)
 
 
 def _split(poly: Poly, strides: Sequence[Poly]) -> tuple[Poly, ...] | None:

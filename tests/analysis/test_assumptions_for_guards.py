@@ -134,3 +134,16 @@ def test_a_guard_evaluates_nothing_that_the_original_may_skip(statement):
     texts = {s.name for poly in polys for s in poly.symbols} | {extent.base.text for extent in extents}
     assert texts <= {"n", "a", "b", "p"}
     assert tree.labels(found.nest.body) == ["i"]
+
+
+def test_a_padded_grid_needs_only_that_its_loops_run():
+    nest = parse_nest("""\
+        void f(int n, int m, int l, float *a) {
+            for (int k = 0; k < l; k++)
+                for (int j = 0; j < m; j++)
+                    for (int i = 0; i < n; i++) a[((i + 1) * (m + 2) + j + 1) * (l + 2) + k + 1] *= 2;
+        }""")
+
+    assert [len(access.path) for access in tree.accesses(nest.body)] == [3, 3]
+    assert nest.assumptions.conditions == nest.assumptions.entry
+    assert holds(nest, n=9, m=8, l=7)

@@ -49,3 +49,12 @@ def test_extremes_bound_a_polynomial_over_a_triangle(poly, n):
         values = [poly.evaluate({N: n, I: i, J: j}) for i in range(n + 1) for j in range(-2, i + 1)]
         assert low is None or low.evaluate({N: n}) <= min(values)
         assert high is None or high.evaluate({N: n}) >= max(values)
+
+
+@SEEDED
+@given(POLYS, SMALL, st.integers(0, 5))
+def test_what_the_facts_imply_is_true(poly, least, excess):
+    poly = poly.substitute({I: Poly.of(N), J: Poly.of(N) + 1})
+
+    if Facts([Poly.of(N) - least]).imply(poly):
+        assert poly.evaluate({N: least + excess}) >= 0

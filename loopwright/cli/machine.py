@@ -20,7 +20,7 @@ def serve(
 
 
 def doctor(cc: arguments.Cc = None, as_json: arguments.Json = False) -> None:
-    """Check the compiler, the harness, the sandbox and the database, and say how to mend what is missing."""
+    """Check the compiler, timing, sandbox and database."""
     from loopwright.service.doctor import examine
 
     checks = examine(cc or "cc")

@@ -41,7 +41,9 @@ def history(
     for row in rows:
         when = row["created"][:16].replace("T", " ")
         outcome = row["state"], report.times(row["speedup"]), row["error"] or " | ".join(row["schedules"])
-        listing.add_row(row["id"][:8], when, row["file"], row["function"] or "", row["mode"], *outcome)
+        first, several, _ = (row["function"] or "").partition(", ")
+        function = f"{first}, ..." if several else first
+        listing.add_row(row["id"][:8], when, row["file"], function, row["mode"], *outcome)
     report.console().print(listing if rows else "No jobs yet.", soft_wrap=False)
 
 

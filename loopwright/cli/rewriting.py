@@ -26,7 +26,7 @@ def explain(
     reassociate: arguments.Reassociate = False,
     as_json: arguments.Json = False,
 ) -> None:
-    """Show the nests, their dependences, what is legal, and what is refused and why."""
+    """Show dependences, what is legal, and what is refused."""
     from loopwright.tuning import explain as explaining
 
     request = arguments.request_for(

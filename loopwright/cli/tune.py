@@ -53,7 +53,7 @@ def tune(
     in_place: Annotated[bool, typer.Option("--in-place", help="Rewrite FILE.c itself.")] = False,
     as_json: arguments.Json = False,
 ) -> None:
-    """Find, verify and time faster forms of the loops, and show the best as a patch."""
+    """Make the loops faster, and show the verified patch."""
     if output and in_place:
         raise InputError("give either -o or --in-place, not both")
     request = arguments.request_for(

@@ -41,7 +41,7 @@ def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
     every = [*words, *(word for macro in macros for word in macro.body)]
     names |= {*every, *(f"{kind} {word}" for kind in ("struct", "union", "enum") for word in every)}
     # A local hides a global of the same name, which must then stay out.
-    local = {v.name for v in function.variables.values() if v.storage != "global" and v.storage != "function"}
+    local = {v.name for v in variables if v.storage != "global"}
     names -= local - {v.name for v in variables if v.storage == "global"}
     prelude, objects = _prelude(loops, unit.needed(names, bodies=True), loop, nest.site.line)
     live_ins = [LiveIn(v.name, v.type, "object", initial=v.value, declared=True) for v in objects]

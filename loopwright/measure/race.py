@@ -133,5 +133,7 @@ def _verdict(original: Entrant, entrant: Entrant) -> Verdict | None:
         return entrant.failure
     samples, baseline = tuple(entrant.samples[:count]), tuple(original.samples[:count])
     ratio, interval = speedup(baseline, samples)
+    if count == 1:  # one round says nothing about the spread
+        return Verdict("verified", ratio, None, entrant.error, None, samples, baseline)
     status: Status = "slower" if interval[1] < 1 else "verified"
     return Verdict(status, ratio, interval, entrant.error, None, samples, baseline)

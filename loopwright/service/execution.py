@@ -27,7 +27,7 @@ _RENEW_SECONDS = 0.5
 def default_tuner(
     request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement]
 ) -> Result:
-    # isl and numpy load slowly, and most users of this module never tune.
+    # The tuner loads slowly, and most users of this module never tune.
     from loopwright.tuning.tune import tune
 
     return tune(request, runner, observer, recorded)

@@ -90,7 +90,7 @@ class Space:
         """None where a step that the move needs is refused, or none of its steps is taken."""
         steps = schedule.steps
         for item in move:
-            longer = (*steps, item.step if isinstance(item, Perhaps) else item)
+            longer = (*steps, _step_of(item))
             if isinstance(self.outcome(longer), Nest):
                 steps = longer
             elif not isinstance(item, Perhaps):
@@ -137,9 +137,9 @@ class Space:
 
         def inserted(at: int, stage: Stage) -> Iterator[Schedule | None]:
             for move in stage.moves(self.nest(Schedule(schedule.steps[:at]))):
-                steps = (item.step if isinstance(item, Perhaps) else item for item in move)
-                if not any((step.name, step.names) in done for step in steps if step.numbers):
-                    yield self._edited(schedule, at, move, at)
+                again = [item for item in move if ((step := _step_of(item)).name, step.names) in done]
+                if not any(_step_of(item).numbers for item in again):
+                    yield self._edited(schedule, at, tuple(item for item in move if item not in again), at)
 
         shorter = (self._edited(schedule, at, (), at + 1) for at in range(len(schedule.steps)))
         longer = (inserted(at, stage) for at, stage in self._openings(schedule))
@@ -154,6 +154,10 @@ class Space:
         for stage in self.stages:
             early = stage.shapes or stage.name == "tile"
             yield first if early else len(schedule.steps), stage
+
+
+def _step_of(item: Step | Perhaps) -> Step:
+    return item.step if isinstance(item, Perhaps) else item
 
 
 def _paths(node: Node) -> tuple[object, ...]:

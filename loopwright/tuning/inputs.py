@@ -1,7 +1,7 @@
 """Decides which nests are worth measuring, and on what inputs."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,6 +25,9 @@ from loopwright.tuning.request import Request
 _COLD = 0.03  # of the time in all nests
 _PROFILING = 0.2  # of the budget, for each run of the program
 _SLOWEST_CALL = 1 / 25  # of the budget: beyond it, too few variants could be measured
+_CHOSEN_CALL = 1 / 100  # of a nest's time: chosen sizes shrink until a call takes no more
+_ATTEMPTS = 3
+_AMPLE = 20.0  # seconds for a nest; with fewer, chosen sizes are smaller
 _LONGEST_RUN = 3600.0
 
 
@@ -201,26 +204,24 @@ class Inputs:
         advice = "give real inputs with --run, or sizes with --arg"
         if setup is None:
             raise Unmeasurable(f"{profile.problem or 'inputs for it could not be made up'}; {advice}")
-        failed = None
-        for values in _shrinking(generator):
+        sizes, left = generator.sizes, deadline - time.monotonic()
+        work, varies = USUAL_WORK * min(left / _AMPLE, 1), bool(sizes.free or sizes.irregular)
+        for attempts_left in reversed(range(_ATTEMPTS if varies else 1)):
+            values = sizes.at(sizes.scale_for(work))
             given = generator.input(setup, values, 0, signed=False)
+            described = given.description or "as declared"
             try:
                 bench.time_on([given], deadline, patience)
             except RunFailed as failure:
-                sizes = given.description or "fixed sizes"
-                failed = f"the original fails on made-up inputs ({sizes}): {failure.detail}"
-                if failure.status == "timeout":
-                    break
+                if failure.status == "timeout" or not attempts_left:
+                    cause = f"the original fails on made-up inputs (sizes {described}): {failure.detail}"
+                    raise Unmeasurable(f"{cause}; {advice}") from None
+                work /= 64  # where the extents are a guess, smaller sizes may stay within the arrays
                 continue
-            source = "chosen by Loopwright" if generator.sizes.free or not generator.given else "from --arg"
-            because = f" (not the program's: {profile.problem})" if profile.problem else ""
-            return values, f"random data, with sizes {source}: {given.description or 'as declared'}{because}"
-        raise Unmeasurable(f"{failed}; {advice}")
-
-
-def _shrinking(generator: Generator) -> Iterator[Values]:
-    """Usual sizes first. Where the extents are a guess, smaller ones may stay within the arrays."""
-    sizes = generator.sizes
-    scale = sizes.scale_for(USUAL_WORK)
-    for smaller in (scale, scale // 4, scale // 16) if sizes.free or sizes.irregular else (scale,):
-        yield sizes.at(max(smaller, 2))
+            affordable = left * _CHOSEN_CALL
+            if bench.track.seconds <= affordable:
+                break
+            work *= affordable / bench.track.seconds / 2
+        source = "chosen by Loopwright" if sizes.free or not generator.given else "from --arg"
+        because = f" (not the program's: {profile.problem})" if profile.problem else ""
+        return values, f"random data, with sizes {source}: {described}{because}"

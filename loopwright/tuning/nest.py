@@ -28,11 +28,13 @@ from loopwright.tuning.search import Search
 
 MIN_GAIN = 1.04  # code placement alone moves a timing by a few per cent
 _BATCH = 8
+_FIRST_GUESS = 0.4  # seconds to build a variant
+_CONFIRMATION = 10  # what one costs at the least, in samples of the original
 _SURE_GAIN = 1.01  # what the whole interval must exceed
 _FINALISTS = 4
 _CLOSE, _TIE = 1.1, 1.03  # the shortest patch this close to the best is a finalist; and then it wins
 _SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4
-_GRACE, _LONG_BUDGET = 0.08, 600.0
+_GRACE, _LONG_BUDGET = 0.11, 600.0
 _NOTHING_LEGAL = "no transformation is legal here"
 _LISTED = 20  # candidates that were only predicted
 
@@ -89,13 +91,14 @@ class NestTuner:
         if mode != "exhaustive":
             share = _SURVEY_SHARE if mode == "search" else 3 * _SURVEY_SHARE
             search.survey(started + min(share * allowed, _SURVEY_SECONDS))
-        each = 0.0  # seconds for one variant of the last batch
+        each = _FIRST_GUESS + 2 * bench.track.sample_cost  # seconds for one variant, as of the last batch
         while True:
             now, best, sample = time.monotonic(), search.best, bench.track.sample_cost
             # Time is kept back for the playoff and the confirmation.
             final = sample * (PLAYOFF.least + CONFIRMING.least) * (1 + min(_FINALISTS / best, 2)) + each
             stop = deadline - min(final, allowed / 3)
-            room = (stop - now - SCREENING.least * sample) / each if each else _BATCH
+            room = (stop - now - SCREENING.least * sample) / each
+            room = room if search.results else max(room, 2)
             batch = (
                 search.propose(int(min(room, _BATCH)), min(now + _EXPLORE_SECONDS, stop)) if room >= 1 else []
             )
@@ -114,7 +117,7 @@ class NestTuner:
             each = max(time.monotonic() - now - SCREENING.least * sample, 0.01) / max(len(batch), 1)
         progress("confirming the best variant")
         # A search is wasted unless its winner is confirmed, so that may run a little over.
-        return self._decide(bench, deadline, _GRACE * min(allowed, _LONG_BUDGET))
+        return self._decide(bench, deadline, _GRACE * min(self._options.seconds, _LONG_BUDGET))
 
     def _record(
         self, batch: Sequence[Schedule], verdicts: Sequence[Verdict | None], confirmation: bool
@@ -148,7 +151,10 @@ class NestTuner:
             return self._keep(
                 f"none of the {len(search.results)} variants measured is faster beyond the noise"
             )
-        winner = self._play_off(bench, gaining, (time.monotonic() + deadline) / 2)
+        # The confirmation comes first where there is not time for both.
+        spare = deadline - time.monotonic() - _CONFIRMATION * bench.track.sample_cost
+        hurried = spare < PLAYOFF.least * bench.track.sample_cost
+        winner = gaining[0] if hurried else self._play_off(bench, gaining, time.monotonic() + spare)
         try:
             failure = bench.verify(self._variant(winner), deadline + grace)
             (verdict,) = (
@@ -156,7 +162,7 @@ class NestTuner:
             )
         except OutOfTime:
             verdict = None
-        if verdict is None or (verdict.interval and len(verdict.samples) < SCREENING.least):
+        if verdict is None or 0 < len(verdict.samples) < SCREENING.least:
             return self._keep("the budget ended before the best variant could be confirmed; raise --budget")
         search.observe(self._record([winner], [verdict], confirmation=True))
         if verdict.speedup is None or verdict.interval is None:

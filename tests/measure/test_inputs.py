@@ -115,6 +115,16 @@ def test_chosen_sizes_stay_within_declared_lengths(prepare):
             id="an array of structs",
         ),
         pytest.param(
+            """enum { SHIFT = 3 };
+            void kernel(int n, int *a) {
+                typedef long wide;
+                const int gain = 5;
+                for (int i = 0; i < n; i++) a[i] = (wide)a[i] * gain >> SHIFT;
+            }""",
+            "a[0] += gain == 5;",
+            id="constants and local types",
+        ),
+        pytest.param(
             """void kernel(int n, double *x) {
                 double work[n][n];
                 for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) x[i] += work[i][j] = x[j] / n / n;

@@ -44,7 +44,6 @@ class Place:
     """What a statement may use. Every index lies between 0 and 20."""
 
     indices: tuple[str, ...] = ()
-    values: tuple[str, ...] = ()
     scalars: tuple[str, ...] = ()
     rows: tuple[str, ...] = ()
     depth: int = 0
@@ -68,7 +67,6 @@ class Generator:
         self.arrays = random.sample(["a", "b", "f", "g", "r", "v", "s", "c"], 4)
         self.depth = self.pick([2, 2, 2, 3, 3])
         self.shared: dict[str, str] = {}  # the variables declared before the nest, with their types
-        self.temporaries = 0
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -156,10 +154,7 @@ class Generator:
             block.lines.append(f"if ({self.test(place)}) continue;")
         block.lines += [self.statement(place) for _ in range(self.pick([0, 1] if inner else [1, 1, 2, 3]))]
         for _ in range(self.pick([1, 1, 1, 2]) * inner):
-            loop = self.loop(place)
-            block.lines += (
-                [f"if ({self.test(place)}) {{", *_indented(loop), "}"] if self.chance(0.15) else loop
-            )
+            block.lines += self.inner_loop(place)
             block.lines += [self.statement(place) for _ in range(self.pick([0, 1]))]
         uses = [*place.scalars[len(outer.scalars) :], *(f"{row}[1]" for row in place.rows[len(outer.rows) :])]
         uses += [f"(element){index}" for index in place.indices if index not in outer.indices]
@@ -167,12 +162,26 @@ class Generator:
             block.lines.append(f"{self.memory(place, True)} += ({' + '.join(uses)}) / 4;")
         return block.declarations + block.lines
 
+    def inner_loop(self, place: Place) -> list[str]:
+        if self.chance(0.1):
+            return ["{", *_indented(self.body(place)), "}"]
+        loop = self.loop(place)
+        if not self.chance(0.15):
+            return loop
+        otherwise = ["} else {", f"    {self.statement(place)}"] if self.chance(0.4) else []
+        return [f"if ({self.test(place)}) {{", *_indented(loop), *otherwise, "}"]
+
     def temporary(self, place: Place, block: Block) -> Place:
-        self.temporaries += 1
-        name, kind = f"t{self.temporaries}", self.pick(["scalar", "scalar", "index", "row"])
+        kind = self.pick(["scalar", "scalar", "scalar", "index", "index", "row", "row", "pair"])
+        # Sibling blocks repeat their names.
+        name = f"{kind}{len(place.indices) + len(place.scalars) + len(place.rows)}"
+        if kind == "pair":
+            block.declarations.append(f"element {name}[2];")
+            block.lines += [f"{name}[{at}] = {self.value(place)};" for at in (0, 1)]
+            return replace(place, scalars=(*place.scalars, f"{name}[{self.pick(place.indices)} & 1]"))
         if kind == "scalar":
             ctype, value = "element", self.value(place)
-            place = replace(place, values=(*place.values, name), scalars=(*place.scalars, name))
+            place = replace(place, scalars=(*place.scalars, name))
         elif kind == "index":
             ctype, value = "int", f"{self.pick(place.indices)} + 1"
             place = replace(place, indices=(name, *place.indices))
@@ -229,7 +238,7 @@ class Generator:
             f"(element){index}",
             f"(element)(TRIPLE({index}))",
             self.memory(place, False),
-            *place.values * 2,
+            *place.scalars * 2,
         ]
         scale = "3u" if self.element == "unsigned" else "0.37f"
         return f"{self.memory(place, False)} * {scale} + {self.pick(extras)}"

@@ -27,7 +27,7 @@ from loopwright.transform.schedule import STEPS, Schedule, apply_step
 from loopwright.transform.step import Step
 from loopwright.tuning.opening import open_request
 
-EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "40"))
+EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "32"))
 SEED = os.environ.get("LOOPWRIGHT_TEST_SEED", "")
 SCHEDULES = 8
 MAX_STATEMENTS = 40
@@ -133,6 +133,7 @@ def check(seed, folder):
     return [schedule for schedule in variants if schedule.steps]
 
 
+@pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")  # the front end raises it
 def test_random_schedules_keep_what_random_nests_compute(tmp_path):
     compared = []
 

@@ -1,6 +1,6 @@
 """Chooses the nests of a file, and analyses each."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.assumptions import establish
@@ -45,11 +45,11 @@ class Found:
 
 
 def find_nests(
-    program: Program, function: str | None = None, line: int | None = None, reassociate: bool = False
+    program: Program, functions: Iterable[Declaration], line: int | None = None, reassociate: bool = False
 ) -> Iterator[Found]:
-    """Every nest of the file or of one function; with `line`, just the one that holds that line."""
+    """Every nest of these functions; with `line`, just the one that holds that line."""
     any_found = False
-    for declaration in program.functions(function):
+    for declaration in functions:
         first, last = program.lines(declaration)
         if line is not None and not first <= line <= last:
             continue

@@ -1,11 +1,12 @@
 """A file's nests: their dependences, what is legal, and what is refused and why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from loopwright.analysis.dependences import dependences
-from loopwright.analysis.nests import Found
+from loopwright.analysis.nests import Found, find_nests
 from loopwright.backends.guards import Guard
+from loopwright.frontend.unit import Declaration
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest, Node
 from loopwright.ir.refusal import Refusal
@@ -18,9 +19,10 @@ from loopwright.transform.schedule import apply_step
 from loopwright.transform.step import Step
 from loopwright.transform.tile import Tile
 from loopwright.transform.unroll import Unroll
-from loopwright.tuning.opening import open_request, reported
+from loopwright.tuning.opening import read_program, reported
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import RefusalReport
+from loopwright.tuning.shares import in_shares
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,13 @@ class Explanation:
 
 
 def explain(request: Request, runner: Runner) -> list[Explanation]:
-    return [_explained(found) for found in open_request(request, runner).found]
+    program, options = read_program(request, runner), request.options
+    functions = program.functions(options.function)
+
+    def explained(share: Sequence[Declaration]) -> list[Explanation]:
+        return [_explained(found) for found in find_nests(program, share, options.line, options.reassociate)]
+
+    return in_shares(explained, functions) if options.line is None else explained(functions)
 
 
 def _basic_steps(nest: Nest) -> Iterator[Step]:

@@ -17,7 +17,7 @@ class Opened:
     found: list[Found]
 
 
-def open_request(request: Request, runner: Runner) -> Opened:
+def read_program(request: Request, runner: Runner) -> Program:
     options = request.options
     extra = [
         *(f"-I{folder}" for folder in options.include_dirs),
@@ -26,9 +26,12 @@ def open_request(request: Request, runner: Runner) -> Opened:
     compiler = Compiler.of(
         options.cc, options.cflags, request.cwd, extra + ["-fopenmp"] * (options.threads > 1)
     )
-    program = Program(request.source, request.name, request.folder, compiler, runner)
-    found = []
-    for each in find_nests(program, options.function, options.line, options.reassociate):
+    return Program(request.source, request.name, request.folder, compiler, runner)
+
+
+def open_request(request: Request, runner: Runner) -> Opened:
+    program, options, found = read_program(request, runner), request.options, []
+    for each in find_nests(program, program.functions(options.function), options.line, options.reassociate):
         runner.check()
         found.append(each)
     return Opened(program, found)

@@ -224,3 +224,12 @@ def test_doctor_tries_each_part(loopwright):
         ("compiler", "processor", "capture", "timing", "sandbox", "database"), True
     )
     assert "PROBLEM compiler: the compiler 'no-such-cc'" in loopwright("doctor", "--cc", "no-such-cc").stdout
+
+
+def test_a_long_file_is_explained_whole_and_in_order(loopwright, tmp_path):
+    (tmp_path / "a.c").write_text("".join(PLAIN.replace("scale", f"scale{n}") for n in range(50)))
+    nests = json.loads(loopwright("explain", "a.c", "--json").stdout)["nests"]
+    assert [(nest["function"], nest["line"]) for nest in nests] == [
+        (f"scale{n}", 2 + 5 * n) for n in range(50)
+    ]
+    assert all("interchange(j,i)" in nest["legal"] for nest in nests)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from loopwright.analysis.sets import System, TooHard
@@ -94,10 +95,10 @@ def dependences(nest: Nest, loop: Loop, around: Sequence[Loop]) -> list[Dependen
         try:
             cache[key] = loop, list(_dependences(nest, loop, tuple(around)))  # holding the loop keeps its id
         except TooHard:
-            raise Refusal(
-                loop.line, f"the dependences of {loop.label} are beyond the limit of effort"
-            ) from None
-    found: list[Dependence] = cache[key][1]
+            cache[key] = loop, None
+    found: list[Dependence] | None = cache[key][1]
+    if found is None:
+        raise Refusal(loop.line, f"the dependences of {loop.label} are beyond the limit of effort")
     return found
 
 
@@ -108,34 +109,39 @@ def _dependences(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> Iterator[D
         for at, leaf in enumerate(leaves)
         for access in dict.fromkeys(leaf.statement.accesses)
     ]
-    pairs = 0
-    for first, (a, a_loops) in enumerate(ends):
-        for b, b_loops in ends[first:]:
-            x, y = a.access, b.access
-            if not (x.writes or y.writes):
+    related = (
+        (first, second)
+        for at, first in enumerate(ends)
+        for second in ends[at:]
+        if _may_conflict(nest, first[0].access, second[0].access)
+    )
+    pairs = list(islice(related, MAX_PAIRS + 1))
+    if len(pairs) > MAX_PAIRS:
+        raise TooHard
+    for (a, a_loops), (b, b_loops) in pairs:
+        x, y = a.access, b.access
+        anywhere = _anywhere(nest, x, y)
+        common = [p for p, q in zip(a_loops, b_loops, strict=False) if p is q]
+        # Each iteration of the loop that owns a local has its own.
+        owners = (depth for depth, outer in enumerate(a_loops) if x.base.symbol in outer.locals)
+        private = -1 if anywhere else next(owners, -1)
+        if private >= len(common):
+            continue
+        equal = max(len(around), private + 1)
+        inner = common[len(around) :]
+        proven = not anywhere and x.exact and y.exact and x.always and y.always
+        for signs in _signs(nest, (x, a_loops), (y, b_loops), common, equal, anywhere):
+            vector = (0,) * (equal - len(around)) + signs
+            leading = next((sign for sign in vector if sign), 0)
+            if (leading == 0 and a.leaf == b.leaf) or (leading < 0 and a is b):
                 continue
-            anywhere = _anywhere(nest, x, y)
-            if not anywhere and x.base != y.base:
-                continue
-            if (pairs := pairs + 1) > MAX_PAIRS:
-                raise TooHard
-            common = [p for p, q in zip(a_loops, b_loops, strict=False) if p is q]
-            # Each iteration of the loop that owns a local has its own.
-            owners = (depth for depth, outer in enumerate(a_loops) if x.base.symbol in outer.locals)
-            private = -1 if anywhere else next(owners, -1)
-            if private >= len(common):
-                continue
-            equal = max(len(around), private + 1)
-            inner = common[len(around) :]
-            proven = not anywhere and x.exact and y.exact and x.always and y.always
-            for signs in _signs(nest, (x, a_loops), (y, b_loops), common, equal, anywhere):
-                vector = (0,) * (equal - len(around)) + signs
-                leading = next((sign for sign in vector if sign), 0)
-                if (leading == 0 and a.leaf == b.leaf) or (leading < 0 and a is b):
-                    continue
-                source, sink, flip = (b, a, -1) if leading < 0 else (a, b, 1)
-                direction = tuple(_ARROWS[sign * flip] for sign in vector)
-                yield Dependence(source, sink, tuple(p.label for p in inner), direction, proven)
+            source, sink, flip = (b, a, -1) if leading < 0 else (a, b, 1)
+            direction = tuple(_ARROWS[sign * flip] for sign in vector)
+            yield Dependence(source, sink, tuple(p.label for p in inner), direction, proven)
+
+
+def _may_conflict(nest: Nest, a: Access, b: Access) -> bool:
+    return (a.writes or b.writes) and (a.base == b.base or _anywhere(nest, a, b))
 
 
 def _anywhere(nest: Nest, a: Access, b: Access) -> bool:

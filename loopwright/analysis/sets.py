@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import islpy as isl
@@ -11,6 +12,7 @@ from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Monomial, Op, Poly, Symbol, is_invariant
 
 MAX_OPERATIONS = 2_000_000  # isl's own count, for one question
+MAX_DIRECTIONS = 3**7  # between two accesses
 _SET: Any = isl.dim_type.set
 
 Terms = tuple[tuple[int, int], ...]  # variable and factor; variable -1 is the constant
@@ -208,7 +210,10 @@ def _signs(formula: Formula, pairs: tuple[tuple[int, int], ...]) -> tuple[tuple[
             yield from ((sign, *rest) for rest in split(points.intersect(row), depth + 1))
 
     with _limited():
-        return tuple(split(_build(formula), 0))
+        found = tuple(islice(split(_build(formula), 0), MAX_DIRECTIONS + 1))
+    if len(found) > MAX_DIRECTIONS:
+        raise TooHard
+    return found
 
 
 @lru_cache(maxsize=4096)

@@ -110,10 +110,7 @@ class _Job:
             inputs.capture(subjects)
             self._deadline, self.notes = inputs.deadline, inputs.notes
             for subject in subjects:
-                tuned = untuned(subject.found, subject.skipped or _OUT_OF_TIME)
-                self.tuned[id(subject.found)] = Tuned(
-                    replace(tuned.report, seconds=subject.profile.seconds or None)
-                )
+                self._keep(subject, subject.skipped or _OUT_OF_TIME)
             waiting = sorted(((_weight(s), s) for s in subjects if not s.skipped), key=lambda pair: -pair[0])
             for at, (weight, subject) in enumerate(waiting):
                 left = self._deadline - time.monotonic()
@@ -128,6 +125,11 @@ class _Job:
                 )
                 self._measure_one(inputs, subject, target, time.monotonic() + share)
 
+    def _keep(self, subject: Subject, reason: str) -> None:
+        """Its time still counts, so that the job's speedup is not overstated."""
+        report = untuned(subject.found, reason).report
+        self.tuned[id(subject.found)] = Tuned(replace(report, seconds=subject.profile.seconds or None))
+
     def _measure_one(self, inputs: Inputs, subject: Subject, target: Target, deadline: float) -> None:
         found, options = subject.found, self._request.options
         place = f"{found.function}, line {found.line}"
@@ -135,7 +137,7 @@ class _Job:
         try:
             bench, values, origin = inputs.bench(subject, deadline)
         except Unmeasurable as reason:
-            self.tuned[id(found)] = untuned(found, str(reason))
+            self._keep(subject, str(reason))
             return
         except OutOfTime:
             return

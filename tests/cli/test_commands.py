@@ -233,3 +233,18 @@ def test_a_long_file_is_explained_whole_and_in_order(loopwright, tmp_path):
         (f"scale{n}", 2 + 5 * n) for n in range(50)
     ]
     assert all("interchange(j,i)" in nest["legal"] for nest in nests)
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        "".join(f"for (int i{k} = 0; i{k} < n; i{k}++) " for k in range(12)) + "a[i0 + i5] *= a[i3];",
+        "for (int i = 0; i < n; i++) {" + "".join(f"a[i + {k}] = a[{k}];" for k in range(200)) + "}",
+    ],
+    ids=["too many directions", "too many pairs"],
+)
+def test_dependences_beyond_the_limits_cost_that_nest_alone(loopwright, tmp_path, nest):
+    (tmp_path / "a.c").write_text(f"void hard(int n, float *a) {{ {nest} }}\n{PLAIN}")
+    hard, easy = json.loads(loopwright("explain", "a.c", "--json").stdout)["nests"]
+    assert "beyond the limit of effort" in hard["refusals"][0]["reason"]
+    assert "interchange(j,i)" in easy["legal"]

@@ -1,5 +1,6 @@
 """The `loopwright` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ import typer
 from loopwright import __version__
 from loopwright.cli import machine, records, rewriting, tune
 from loopwright.errors import InputError
+
+_COLLECT_AFTER = 200_000
 
 app = typer.Typer(
     help="Makes the hot loops of ordinary C faster, and hands back a verified patch.",
@@ -46,6 +49,8 @@ def _interrupt(_number: int, _frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    # Importing makes many objects that all stay, and looking through them again and again is slow.
+    gc.set_threshold(_COLLECT_AFTER)
     # Ending by an exception is what stops the children and removes the scratch folders.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _interrupt)
@@ -59,3 +64,5 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    finally:
+        gc.freeze()  # spares a last collection at exit

@@ -11,7 +11,7 @@ import typer
 from loopwright.cli import arguments, files
 from loopwright.errors import InputError
 
-_STARTED = time.monotonic()
+_STARTED = time.monotonic() - time.process_time()  # Python's own start counts against the budget too
 
 
 def tune(

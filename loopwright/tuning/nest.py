@@ -34,7 +34,7 @@ _SURE_GAIN = 1.01  # what the whole interval must exceed
 _FINALISTS = 4
 _CLOSE, _TIE = 1.1, 1.03  # the shortest patch this close to the best is a finalist; and then it wins
 _SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4
-_GRACE, _LONG_BUDGET = 0.09, 600.0
+_GRACE, _LONG_BUDGET = 0.08, 600.0
 _NOTHING_LEGAL = "no transformation is legal here"
 _LISTED = 20  # candidates that were only predicted
 

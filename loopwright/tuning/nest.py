@@ -26,11 +26,11 @@ from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, LoopReport, Measurement
 from loopwright.tuning.search import Search
 
-MIN_GAIN = 1.04  # code placement alone moves a timing by a few per cent
+MIN_GAIN = 1.05  # code placement alone moves a timing by a few per cent
 _BATCH = 8
 _FIRST_GUESS = 0.4  # seconds to build a variant
 _CONFIRMATION = 10  # what one costs at the least, in samples of the original
-_SURE_GAIN = 1.01  # what the whole interval must exceed
+_SURE_GAIN = 1.03  # what the whole interval must exceed
 _FINALISTS = 4
 _CLOSE, _TIE = 1.1, 1.03  # the shortest patch this close to the best is a finalist; and then it wins
 _SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4

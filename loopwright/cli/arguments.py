@@ -31,6 +31,10 @@ SpaceName = Annotated[
 Reassociate = Annotated[
     bool, typer.Option("--reassociate", help="Allow floating-point sums to be reordered.")
 ]
+Output = Annotated[
+    Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")
+]
+InPlace = Annotated[bool, typer.Option("--in-place", help="Rewrite FILE.c itself.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
 
@@ -58,6 +62,12 @@ def request_for(
     absolute, cwd = file.parent.resolve() / file.name, Path.cwd()
     name = absolute.relative_to(cwd) if absolute.is_relative_to(cwd) else Path(absolute.name)
     return Request(source, str(name), absolute.parent, cwd, chosen)
+
+
+def destination(file: Path, output: Path | None, in_place: bool) -> Path | None:
+    if output and in_place:
+        raise InputError("give either -o or --in-place, not both")
+    return file if in_place else output
 
 
 def named_numbers(pairs: list[str] | None) -> dict[str, int | float]:

@@ -129,10 +129,8 @@ def apply(
     cflags: arguments.Cflags = None,
     compile_commands: arguments.CompileCommands = None,
     reassociate: arguments.Reassociate = False,
-    output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")
-    ] = None,
-    in_place: Annotated[bool, typer.Option("--in-place", help="Rewrite FILE.c itself.")] = False,
+    output: arguments.Output = None,
+    in_place: arguments.InPlace = False,
     as_json: arguments.Json = False,
 ) -> None:
     """Apply a schedule to a function, if it is legal. Without -o or --in-place, print the patch."""
@@ -140,13 +138,11 @@ def apply(
     from loopwright.frontend.source import for_display
     from loopwright.tuning import variants as rewriting
 
-    if output and in_place:
-        raise InputError("give either -o or --in-place, not both")
+    destination = arguments.destination(file, output, in_place)
     request = arguments.request_for(
         file, includes, defines, cc, cflags, compile_commands, function=function, reassociate=reassociate
     )
     text, rewrites = rewriting.apply(request, Runner(), schedule)
-    destination = file if in_place else output
     if destination:
         files.check_writable(destination)
         files.write_whole(destination, text)

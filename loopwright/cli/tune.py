@@ -3,7 +3,6 @@
 import json
 import time
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -47,21 +46,17 @@ def tune(
     threads: Annotated[int, typer.Option(metavar="N", help="Threads for the file's own OpenMP loops.")] = 1,
     reassociate: arguments.Reassociate = False,
     target: Annotated[str, typer.Option(metavar="NAME", help="The machine to measure on.")] = "local",
-    output: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")
-    ] = None,
-    in_place: Annotated[bool, typer.Option("--in-place", help="Rewrite FILE.c itself.")] = False,
+    output: arguments.Output = None,
+    in_place: arguments.InPlace = False,
     as_json: arguments.Json = False,
 ) -> None:
     """Make the loops faster, and show the verified patch."""
-    if output and in_place:
-        raise InputError("give either -o or --in-place, not both")
+    destination = arguments.destination(file, output, in_place)
     request = arguments.request_for(
         file, includes, defines, cc, cflags, compile_commands, function=function, line=line,
         args=arguments.named_numbers(arg), build=build, run=run, mode=mode, top_k=top_k, threshold=threshold,
         budget=budget, ranker=ranker, space=space, threads=threads, reassociate=reassociate,
     )  # fmt: skip
-    destination = file if in_place else output
     if destination:
         files.check_writable(destination)
 

@@ -30,6 +30,7 @@ class Bubblewrap(Runner):
     """Children see the system's programs and libraries, and one writable folder. No network."""
 
     confined = True
+    name = "bubblewrap"
 
     def __init__(self, folder: Path) -> None:
         super().__init__()

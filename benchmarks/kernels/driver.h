@@ -1,0 +1,1 @@
+../../tests/cases/kernels/driver.h

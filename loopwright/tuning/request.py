@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from loopwright.errors import InputError
+from loopwright.measure.machine import Machine
 
 Mode = Literal["static", "dynamic", "search", "exhaustive"]
 SpaceName = Literal["default", "looplearner"]
@@ -63,3 +64,7 @@ class Request:
     cwd: Path  # what relative include folders, `build` and `run` start from
     options: Options = Options()
     spent: float = 0.0  # seconds of the budget that starting up has taken
+    machine: Machine | None = None  # a static job is answered for this machine, not for the one that runs it
+    inputs: Path | None = None  # a bundle of inputs that were captured elsewhere
+    # The program's running time, where `cwd` is a copy to build in and its runs cost none of the budget.
+    rehearsal: float | None = None

@@ -11,6 +11,7 @@ from loopwright.measure.sizes import USUAL_WORK, Sizes, work
 from loopwright.measure.target import Target, describe
 from loopwright.measure.toolchain import OutOfTime, Toolchain
 from loopwright.sandbox import Runner
+from loopwright.tuning.crew import Crew
 from loopwright.tuning.inputs import Inputs, Subject, Unmeasurable, subjects_of
 from loopwright.tuning.nest import NestTuner, Tuned, untuned
 from loopwright.tuning.observer import Observer
@@ -23,7 +24,11 @@ _OUT_OF_TIME = "the budget ended before it was measured; raise --budget, or pick
 
 
 def tune(
-    request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement] = ()
+    request: Request,
+    runner: Runner,
+    observer: Observer,
+    recorded: Sequence[Measurement] = (),
+    crew: Crew | None = None,
 ) -> Result:
     """`recorded` are this job's measurements from an earlier attempt, which are not repeated."""
     job = _Job(request, runner, observer, recorded)

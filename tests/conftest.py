@@ -1,8 +1,13 @@
+import os
+
 import pytest
 
 
 @pytest.fixture(autouse=True)
 def _private_home(tmp_path_factory, monkeypatch):
-    """No test may touch the history of whoever runs it."""
-    monkeypatch.setenv("LOOPWRIGHT_HOME", str(tmp_path_factory.mktemp("home")))
-    monkeypatch.delenv("LOOPWRIGHT_DATABASE_URL", raising=False)
+    """No test may touch the history, or the server, of whoever runs it."""
+    for name in [name for name in os.environ if name.startswith("LOOPWRIGHT_")]:
+        monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("LOOPWRIGHT_HOME", str(home))
+    monkeypatch.setenv("LOOPWRIGHT_MEASURING_LOCK", f"{home}.lock")

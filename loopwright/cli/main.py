@@ -24,8 +24,8 @@ app = typer.Typer(
 )
 for command in (tune.tune, rewriting.explain, rewriting.variants, rewriting.apply, records.history):
     app.command()(command)
-app.command()(machine.serve)
-app.command()(machine.doctor)
+for command in getattr(machine, "COMMANDS", (machine.serve, machine.doctor)):
+    app.command()(command)
 app.add_typer(records.database, name="db")
 
 

@@ -10,18 +10,18 @@ from loopwright.service.settings import Settings
 from loopwright.store.database import Database
 
 
-def connect(settings: Settings | None = None) -> Database:
-    """Opens the database, creating or upgrading it as needed."""
+def connect(settings: Settings | None = None, *, upgrade: bool = False) -> Database:
+    """Opens the database. An SQLite file is created or upgraded as needed, PostgreSQL only on request."""
     settings = settings or Settings()
     if settings.database_url:
-        return Database(settings.database_url)
+        return Database(settings.database_url, upgrade=upgrade)
     make_data_folder(settings.home)
     return Database(URL.create("sqlite", database=str(settings.home / "loopwright.db")))
 
 
 def upgrade(settings: Settings | None = None) -> str:
     """Brings the schema up to date, and returns its revision."""
-    connect(settings).close()
+    connect(settings, upgrade=True).close()
     return migrations.REVISIONS[-1]
 
 

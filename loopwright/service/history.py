@@ -68,7 +68,9 @@ class History:
         """Summaries, newest first."""
         fail_dead_commands(self._database)
         with self._database.read() as connection:
-            found = jobs.newest(connection, limit=limit + 1, before=before, function=function, state=state)
+            found = jobs.newest(
+                connection, owner=None, limit=limit + 1, before=before, function=function, state=state
+            )
             loops = jobs.loops_of(connection, [job.id for job in found])
         items = [documents.job_summary(job, loops[job.id]) for job in found[:limit]]
         return Page(items, _continuation(found, limit))

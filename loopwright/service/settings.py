@@ -2,9 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from loopwright.errors import InputError
 
 
 def _data_folder() -> Path:
@@ -14,10 +17,28 @@ def _data_folder() -> Path:
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="LOOPWRIGHT_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(env_prefix="LOOPWRIGHT_", env_ignore_empty=True, allow_inf_nan=False)
 
     home: Path = Field(default_factory=_data_folder)
     database_url: str | None = Field(default=None, repr=False)  # None: loopwright.db in `home`
+    broker_url: str | None = Field(default=None, repr=False)  # None: the server runs jobs itself
+    server: str | None = None
+    token: str | None = Field(default=None, repr=False)
+    sandbox: Literal["auto", "bubblewrap", "landlock"] = "auto"
+    log_format: Literal["text", "json"] = "text"
+    measuring_lock: Path = Path("/tmp/loopwright-measuring.lock")  # not under TMPDIR: one for the machine
+    lease_seconds: float = Field(default=20.0, gt=0)
+    snapshot_days: float = Field(default=7.0, ge=0)
+    rate_limit: float = Field(default=1000.0, ge=0)  # requests a second for each user; 0: no limit
+    max_unfinished: int = Field(default=10_000, ge=1)  # jobs of one user
+    worker_password: str | None = Field(default=None, repr=False)  # for `db upgrade --worker-role`
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"LOOPWRIGHT_{str(first['loc'][0]).upper()}: {first['msg']}") from None
 
     @field_validator("home")
     @classmethod

@@ -1,10 +1,13 @@
 """Column types, and the SQL that differs between databases."""
 
+import hashlib
 import json
 from typing import Any
 
-from sqlalchemy import ColumnElement, Dialect, Double, Insert, Table, Text, TypeDecorator, func
-from sqlalchemy.dialects import sqlite
+from sqlalchemy import ColumnElement, Connection, Dialect, Double, Insert, Table, Text, TypeDecorator, text
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from loopwright.errors import InputError
 from loopwright.store.text import readable
@@ -50,8 +53,47 @@ class Readable(TypeDecorator[str]):
 
 def now() -> ColumnElement[float]:
     """Seconds since 1970 by the database's clock, the only one that all workers share."""
-    return (func.julianday("now", type_=Double) - 2440587.5) * 86400.0
+    return _Now()
 
 
 def insert_if_absent(table: Table) -> Insert:
-    return sqlite.insert(table).on_conflict_do_nothing()
+    """To learn whether it inserted, add `returning`."""
+    return _InsertIfAbsent(table)
+
+
+def lock(connection: Connection, name: str) -> None:
+    """Waits until no other writer holds this name, and holds it to the end of the transaction."""
+    if connection.dialect.name == "postgresql":  # SQLite has one writer at a time
+        key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": key})
+
+
+def plan_for_values(connection: Connection) -> None:
+    """For a transaction whose best index depends on how common the values asked for are."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
+
+
+class _Now(FunctionElement[float]):
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(_Now)
+def _now(_element: _Now, compiler: SQLCompiler, **_options: Any) -> str:
+    if compiler.dialect.name == "postgresql":
+        return "date_part('epoch', statement_timestamp())"
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+class _InsertIfAbsent(Insert):
+    """Both databases spell this alike, but SQLAlchemy has a separate construct for each."""
+
+    inherit_cache = True
+
+
+@compiles(_InsertIfAbsent)
+def _insert_if_absent(element: _InsertIfAbsent, compiler: SQLCompiler, **options: Any) -> str:
+    statement: str = compiler.visit_insert(element, **options)  # type: ignore[no-untyped-call]
+    head, returning, columns = statement.partition(" RETURNING ")
+    return f"{head} ON CONFLICT DO NOTHING{returning}{columns}"

@@ -1,19 +1,34 @@
-"""Opening the database, and its transactions."""
+"""Opening the database, SQLite or PostgreSQL, and its transactions."""
 
 import contextlib
 import fcntl
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-from sqlalchemy import URL, Connection, create_engine, event, exc, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url, text
 
 from loopwright import migrations
 from loopwright.errors import InputError
-from loopwright.store.columns import UnreadableDocument
+from loopwright.store.columns import UnreadableDocument, lock
+
+CONNECTIONS = 12  # to PostgreSQL, from one process
 
 _BUSY_SECONDS = 30
+# Without these a server that vanished is waited on for minutes. A URL's own parameters come first.
+_LIBPQ = {
+    "application_name": "loopwright",
+    "client_encoding": "utf8",
+    "connect_timeout": "5",
+    "tcp_user_timeout": "15000",
+    "keepalives_idle": "10",
+    "keepalives_interval": "2",
+    # The first limit frees the locks of a process that froze inside a transaction.
+    "options": f"-c idle_in_transaction_session_timeout=15s -c lock_timeout={_BUSY_SECONDS}s",
+}
+
+Answer = TypeVar("Answer")
 
 
 class Unavailable(InputError):
@@ -21,30 +36,41 @@ class Unavailable(InputError):
 
 
 class Database:
-    """A database whose schema is current. Threads and processes may share it."""
+    """A database whose schema is current. Threads may share it; a forked process opens its own.
 
-    def __init__(self, url: str | URL) -> None:
-        self.path = _sqlite_file(url)
-        self._engine = create_engine(
-            make_url(url),
-            # The driver's own transaction handling is off, so that `_transaction` picks the kind.
-            connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
-            max_overflow=-1,
-        )
-        event.listen(self._engine, "connect", _configure)
+    An SQLite file is upgraded by whoever opens it. PostgreSQL has other machines using it, so
+    it is upgraded only on request.
+    """
+
+    def __init__(self, url: str | URL, *, upgrade: bool = False) -> None:
+        self._url = _parse(url)
+        embedded = self._url.get_backend_name() == "sqlite"
+        self.path = Path(str(self._url.database)).absolute() if embedded else None  # None: PostgreSQL
+        self._engine = _sqlite_engine(self._url) if embedded else _postgres_engine(self._url)
         try:
-            self._prepare()
+            self._prepare(upgrade or embedded)
         except BaseException:
             self.close()
             raise
 
     def read(self) -> contextlib.AbstractContextManager[Connection]:
         """One consistent view."""
-        return self._transaction("BEGIN")
+        return self._transaction("BEGIN" if self.path else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def write(self) -> contextlib.AbstractContextManager[Connection]:
-        """Commits on leaving. It locks at once, since SQLite will not wait to upgrade a read lock."""
-        return self._transaction("BEGIN IMMEDIATE")
+        """Commits on leaving.
+
+        SQLite locks at once, since it will not wait to upgrade a read lock. On PostgreSQL writers
+        run side by side, so what was read may have changed: use a conditional update, or `lock`.
+        """
+        return self._transaction("BEGIN IMMEDIATE" if self.path else "BEGIN ISOLATION LEVEL READ COMMITTED")
+
+    def ask(self, question: Callable[[Connection], Answer]) -> Answer:
+        """Reads without a transaction, which saves two round trips. Each statement has its own view."""
+        with self._translating():
+            connection, answer = self._connect(question)
+            connection.close()
+            return answer
 
     def close(self) -> None:
         self._engine.dispose()
@@ -57,57 +83,126 @@ class Database:
 
     @contextlib.contextmanager
     def _transaction(self, opening: str) -> Iterator[Connection]:
-        try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(opening)
+        with self._translating():
+            connection, _ = self._connect(lambda new: new.exec_driver_sql(opening))
+            with connection:
                 yield connection
-        except (exc.IntegrityError, exc.ProgrammingError):
+                connection.commit()
+
+    def _connect(
+        self, first: Callable[[Connection], Answer], *, retry: bool = True
+    ) -> tuple[Connection, Answer]:
+        """A restart leaves the pool full of dead connections. Using one finds that out, and empties it."""
+        connection = self._engine.connect()
+        try:
+            return connection, first(connection)
+        except BaseException as error:
+            connection.close()
+            if not (retry and isinstance(error, exc.DBAPIError) and error.connection_invalidated):
+                raise
+        return self._connect(first, retry=False)
+
+    @contextlib.contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
             raise  # a fault of ours, not of the database
-        except exc.DatabaseError as error:
+        except exc.DBAPIError as error:
             raise self._unavailable(error.orig) from error
+        except exc.TimeoutError as error:
+            raise self._unavailable("every connection to it is busy") from error
         except UnreadableDocument as error:
             raise self._unavailable(error) from error
 
-    def _prepare(self) -> None:
-        # Commands started together on a new database would otherwise all create it.
-        with self._exclusively():
-            with self.read() as connection:
-                revision = _revision(connection)
-            if revision is not None and revision not in migrations.REVISIONS:
-                raise self._unavailable(
-                    f"its schema ({revision}) is from a newer Loopwright; upgrade this one"
-                )
-            if revision != migrations.REVISIONS[-1]:
-                with self._transaction("PRAGMA journal_mode = WAL"):
-                    pass
-                with self.write() as connection:
-                    migrations.migrate(connection)
+    def _prepare(self, upgrade: bool) -> None:
+        try:
+            with self._exclusively():
+                revision = self.ask(_revision)
+                if revision == migrations.REVISIONS[-1]:
+                    return
+                if revision is not None and revision not in migrations.REVISIONS:
+                    raise self._unavailable(
+                        f"its schema ({revision}) is from a newer Loopwright; upgrade this one"
+                    )
+                if not upgrade:
+                    found = f"its schema ({revision}) is old" if revision else "it has no tables yet"
+                    raise self._unavailable(f"{found}; run `loopwright db upgrade`")
+                self._migrate()
+        except exc.ProgrammingError as error:  # a missing privilege, or a bad parameter in the URL
+            raise self._unavailable(error.orig) from error
+
+    def _migrate(self) -> None:
+        if self.path is None:
+            with self.write() as connection:
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
+                lock(connection, "schema")
+                migrations.migrate(connection)
+            return
+        with self._translating(), self._engine.begin() as connection:
+            # A table is changed by copying it and dropping the old one, which its foreign keys forbid.
+            for statement in ("PRAGMA journal_mode = WAL", "PRAGMA foreign_keys = OFF", "BEGIN IMMEDIATE"):
+                connection.exec_driver_sql(statement)
+            migrations.migrate(connection)
+        self._engine.dispose()  # new connections check foreign keys again
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[None]:
+        """Commands started together on a new file would otherwise all create it."""
         with contextlib.ExitStack() as stack:
-            try:
-                lock = stack.enter_context(Path(f"{self.path}.lock").open("a"))
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            except OSError as error:
-                raise self._unavailable(error.strerror) from error
+            if self.path is not None:
+                try:
+                    file = stack.enter_context(Path(f"{self.path}.lock").open("a"))
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                except OSError as error:
+                    raise self._unavailable(error.strerror) from error
             yield
 
     def _unavailable(self, cause: object) -> Unavailable:
-        return Unavailable(f"cannot use the database: {cause}", str(self.path))
+        said = str(cause).strip().partition("\n")[0]
+        return Unavailable(f"cannot use the database: {said}", str(self.path) if self.path else None)
 
 
-def _sqlite_file(url: str | URL) -> Path:
+def _parse(url: str | URL) -> URL:
     with contextlib.suppress(exc.ArgumentError, ValueError):
         parsed = make_url(url)
-        if parsed.drivername in ("sqlite", "sqlite+pysqlite") and parsed.database not in (
-            None,
-            "",
-            ":memory:",
+        # An unescaped @ in a password leaves the rest of it in the host, which errors would repeat.
+        if parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg") and "@" not in str(
+            parsed.host
         ):
-            return Path(str(parsed.database)).absolute()
+            return parsed.set(drivername="postgresql+psycopg")
+        if (
+            parsed.drivername in ("sqlite", "sqlite+pysqlite")
+            and (parsed.database or ":memory:") != ":memory:"
+        ):
+            return parsed
     # The URL is not repeated: it may hold a password.
-    raise InputError("LOOPWRIGHT_DATABASE_URL must name an SQLite file, as in sqlite:////data/loopwright.db")
+    raise InputError(
+        "LOOPWRIGHT_DATABASE_URL must name an SQLite file, as in sqlite:////data/loopwright.db, or a "
+        "PostgreSQL database, as in postgresql://USER:PASSWORD@HOST/NAME with the password percent-encoded"
+    )
+
+
+# The drivers' own transaction handling is off, so that `_transaction` picks the kind.
+def _sqlite_engine(url: URL) -> Engine:
+    arguments = {"timeout": _BUSY_SECONDS, "isolation_level": None}
+    engine = create_engine(url, connect_args=arguments, max_overflow=-1, hide_parameters=True)
+    event.listen(engine, "connect", _configure)
+    return engine
+
+
+def _postgres_engine(url: URL) -> Engine:
+    return create_engine(
+        url.set(query={**_LIBPQ, **url.query}),
+        connect_args={"autocommit": True},
+        pool_size=CONNECTIONS,
+        max_overflow=0,
+        pool_timeout=_BUSY_SECONDS,
+        pool_use_lifo=True,
+        use_native_hstore=False,
+        hide_parameters=True,  # errors reach the log, and parameters hold people's source
+    )
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:

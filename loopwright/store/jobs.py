@@ -6,15 +6,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
 
-from sqlalchemy import Connection, exists, insert, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    bindparam,
+    case,
+    exists,
+    func,
+    insert,
+    literal,
+    literal_column,
+    or_,
+    select,
+)
 
 from loopwright.store.columns import now
-from loopwright.store.tables import jobs, loops
+from loopwright.store.tables import LOCAL_USER, artifacts, jobs, loops
 from loopwright.tuning.result import LoopReport
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 Origin = Literal["command", "server"]  # a command's job may hold shell commands: no worker takes it
 UNFINISHED: tuple[State, ...] = ("queued", "running")
+STATIC_QUEUE = "static"
+
+# What a parent has in its `state` column. Its real state is read off its children, so it is never stale.
+_PARENT = "parent"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +40,10 @@ class JobHead:
     number: int
     id: str
     origin: Origin
-    target: str
+    owner: str
+    parent: str | None
+    target: str | None  # None, like `queue`, for a parent
+    queue: str | None
     file: str
     function: str | None
     mode: str
@@ -37,6 +56,7 @@ class JobHead:
     finished: float | None
     error: str | None
     speedup: float | None
+    cached_from: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,36 +72,148 @@ class LoopHead:
     recommended: str | None
 
 
-_HEAD = select(*(jobs.c[field.name] for field in fields(JobHead)))
-_WHOLE = select(*(jobs.c[field.name] for field in fields(Job)))
+def _word(state: str) -> ColumnElement[str]:
+    """Not a parameter: these statements run on every poll, and each parameter costs."""
+    return literal_column(f"'{state}'")
 
 
-def add(connection: Connection, origin: Origin, target: str, file: str, spec: dict[str, Any]) -> str:
+def _columns() -> dict[str, ColumnElement[Any]]:
+    child = jobs.alias("child").c
+
+    def some(*states: State) -> ColumnElement[bool]:
+        return func.max(case((child.state.in_(list(map(_word, states))), literal_column("1")))).is_not(None)
+
+    of_children = {
+        "state": case(
+            (~some("running", "done", "failed", "cancelled"), _word("queued")),
+            (some(*UNFINISHED), _word("running")),
+            (some("failed"), _word("failed")),
+            (some("cancelled"), _word("cancelled")),
+            else_=_word("done"),
+        ),
+        "progress": func.avg(child.progress),
+        "started": func.min(child.started),
+        "finished": case((~some(*UNFINISHED), func.max(child.finished))),
+    }
+    columns: dict[str, ColumnElement[Any]] = dict(jobs.c.items())
+    for name, aggregate in of_children.items():
+        derived = select(aggregate).where(child.parent == jobs.c.id).scalar_subquery()
+        columns[name] = case((jobs.c.queue.is_(None), derived), else_=jobs.c[name])
+    return columns
+
+
+_COLUMNS = _columns()
+_HEAD = select(*(_COLUMNS[field.name] for field in fields(JobHead)))
+_WHOLE = select(*(_COLUMNS[field.name] for field in fields(Job)))
+_ONE_HEAD = _HEAD.where(jobs.c.id == bindparam("id"))
+_ONE_WHOLE = _WHOLE.where(jobs.c.id == bindparam("id"))
+_CHILDREN = _WHOLE.where(jobs.c.parent == bindparam("id")).order_by(jobs.c.number)
+_ADD = insert(jobs).values(created=now())
+_BACKLOG = select(func.count()).where(
+    jobs.c.owner == bindparam("owner"), jobs.c.state.in_(list(map(_word, UNFINISHED)))
+)
+_ANSWER = (
+    select(jobs.c.id)
+    .where(jobs.c.question == bindparam("question"), jobs.c.state == _word("done"))
+    .order_by(jobs.c.number.desc())
+    .limit(literal_column("1"))
+)
+
+
+def queue_of(target: str, mode: str) -> str:
+    return STATIC_QUEUE if mode == "static" else target
+
+
+def add(
+    connection: Connection,
+    origin: Origin,
+    target: str | None,
+    file: str,
+    spec: dict[str, Any],
+    *,
+    owner: str = LOCAL_USER,
+    parent: str | None = None,
+    question: str | None = None,
+) -> str:
+    """A job with no target is a parent, and must get its children in the same transaction."""
+    job_id, mode = uuid.uuid4().hex, spec["options"]["mode"]
+    row = {
+        "id": job_id,
+        "origin": origin,
+        "owner": owner,
+        "parent": parent,
+        "target": target,
+        "queue": target and queue_of(target, mode),
+        "file": file,
+        "function": spec["options"]["function"],
+        "mode": mode,
+        "state": "queued" if target else _PARENT,
+        "inputs": spec.get("inputs"),
+        "question": question,
+        "spec": spec,
+    }
+    connection.execute(_ADD, row)
+    return job_id
+
+
+def latest_answer(connection: Connection, question: str) -> str | None:
+    job_id: str | None = connection.scalar(_ANSWER, {"question": question})
+    return job_id
+
+
+def add_copy(connection: Connection, original: str, parent: str | None) -> str:
+    """A new job that is done already, with another's result and artifacts, but not its measurements."""
     job_id = uuid.uuid4().hex
+    same = "origin owner target queue file function mode state progress speedup spec machine result"
+    row: dict[str, ColumnElement[Any]] = {name: jobs.c[name] for name in same.split()}
+    row |= {"id": literal(job_id), "parent": literal(parent, jobs.c.parent.type), "cached_from": jobs.c.id}
+    row |= dict.fromkeys(("created", "started", "finished"), now())
     connection.execute(
-        insert(jobs).values(
-            id=job_id,
-            origin=origin,
-            target=target,
-            file=file,
-            function=spec["options"]["function"],
-            mode=spec["options"]["mode"],
-            state="queued",
-            created=now(),
-            spec=spec,
-        )
+        insert(jobs).from_select(list(row), select(*row.values()).where(jobs.c.id == original))
     )
+    for table in (loops, artifacts):
+        copied = select(*(literal(job_id) if column is table.c.job else column for column in table.c))
+        connection.execute(insert(table).from_select(table.c.keys(), copied.where(table.c.job == original)))
     return job_id
 
 
 def get(connection: Connection, job_id: str) -> Job | None:
-    row = connection.execute(_WHOLE.where(jobs.c.id == job_id)).first()
+    row = connection.execute(_ONE_WHOLE, {"id": job_id}).first()
     return Job(*row) if row else None
 
 
 def head(connection: Connection, job_id: str) -> JobHead | None:
-    row = connection.execute(_HEAD.where(jobs.c.id == job_id)).first()
+    row = connection.execute(_ONE_HEAD, {"id": job_id}).first()
     return JobHead(*row) if row else None
+
+
+def children(connection: Connection, job_id: str) -> list[Job]:
+    return [Job(*row) for row in connection.execute(_CHILDREN, {"id": job_id})]
+
+
+def family(connection: Connection, job: JobHead) -> list[str]:
+    """The ids of the jobs that do its work: a parent's children, or else the job itself."""
+    if job.queue is not None:
+        return [job.id]
+    return list(connection.scalars(select(jobs.c.id).where(jobs.c.parent == job.id).order_by(jobs.c.number)))
+
+
+def backlog(connection: Connection, owner: str) -> int:
+    """How many of a user's jobs are unfinished."""
+    return int(connection.scalar(_BACKLOG, {"owner": owner}) or 0)
+
+
+def counts(connection: Connection) -> dict[str, int]:
+    """Jobs by state, parents left out."""
+    query = select(jobs.c.state, func.count()).where(jobs.c.state != _PARENT).group_by(jobs.c.state)
+    return {row[0]: row[1] for row in connection.execute(query)}
+
+
+def queues(connection: Connection) -> dict[str, tuple[int, float]]:
+    """For each queue with jobs waiting: how many, and the age of the oldest."""
+    query = select(jobs.c.queue, func.count(), now() - func.min(jobs.c.created))
+    rows = connection.execute(query.where(jobs.c.state == "queued").group_by(jobs.c.queue))
+    return {row[0]: (row[1], row[2]) for row in rows}
 
 
 def ids_starting(connection: Connection, prefix: str, limit: int) -> list[str]:
@@ -90,13 +222,22 @@ def ids_starting(connection: Connection, prefix: str, limit: int) -> list[str]:
 
 
 def newest(
-    connection: Connection, *, limit: int, before: int | None, function: str | None, state: State | None
+    connection: Connection,
+    *,
+    owner: str | None,
+    limit: int,
+    before: int | None,
+    function: str | None,
+    state: State | None,
 ) -> list[JobHead]:
     query = _HEAD.order_by(jobs.c.number.desc()).limit(limit)
+    if owner is not None:
+        query = query.where(jobs.c.owner == owner)
     if before is not None:
         query = query.where(jobs.c.number < before)
     if state is not None:
-        query = query.where(jobs.c.state == state)
+        # The first condition is implied by the second, but can use an index.
+        query = query.where(jobs.c.state.in_([state, _PARENT]), _COLUMNS["state"] == state)
     if function is not None:
         found_there = exists().where(loops.c.job == jobs.c.id, loops.c.function == function)
         query = query.where(or_(jobs.c.function == function, found_there))

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Executable, delete, insert, select
 
 from loopwright.store.claims import Claim
 from loopwright.store.columns import now
-from loopwright.store.tables import measurements
+from loopwright.store.tables import jobs, measurements
 from loopwright.tuning.result import Measurement
 
 _FIELDS = {field.name for field in fields(Measurement)}
@@ -28,10 +28,15 @@ def add(connection: Connection, claim: Claim, machine: dict[str, Any] | None, me
     """A job keeps one measurement of a schedule and one confirmation: the latest of each."""
     subject = [measured.function, measured.line, measured.nest, measured.schedule, measured.confirmation]
     key = hashlib.sha256(json.dumps(subject).encode()).hexdigest()
+    # The lock makes a job's measurements commit in the order of their numbers, which followers rely on.
+    owner = connection.scalar(
+        select(jobs.c.owner).where(jobs.c.id == claim.job).with_for_update(key_share=True)
+    )
     connection.execute(delete(measurements).where(measurements.c.job == claim.job, measurements.c.key == key))
     connection.execute(
         insert(measurements).values(
             job=claim.job,
+            owner=owner,
             key=key,
             attempt=claim.attempt,
             target=claim.target,

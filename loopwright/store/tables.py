@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
@@ -12,9 +13,12 @@ from sqlalchemy import (
     String,
     Table,
     UniqueConstraint,
+    true,
 )
 
 from loopwright.store.columns import Document, Readable
+
+LOCAL_USER = "local"  # owns the jobs of commands, and of a server without tokens
 
 # SQLite changes a table by copying it, and needs its constraints named to do so.
 metadata = MetaData(
@@ -31,7 +35,37 @@ blobs = Table(
     Column("hash", String(64), primary_key=True),  # SHA-256
     Column("size", BigInteger, nullable=False),
     Column("created", Double, nullable=False),
+    Column("content", LargeBinary, nullable=False),  # the first chunk
+    Column(
+        "kept", Boolean, nullable=False, server_default=true()
+    ),  # a job's source or artifact never expires
+    Index("ix_blobs_kept", "kept", "created"),
+)
+
+chunks = Table(
+    "chunks",
+    metadata,
+    Column("blob", String(64), ForeignKey("blobs.hash", ondelete="CASCADE"), primary_key=True),
+    Column("position", Integer, primary_key=True),  # from 1
     Column("content", LargeBinary, nullable=False),
+)
+
+uploads = Table(
+    "uploads",
+    metadata,
+    Column("blob", String(64), ForeignKey("blobs.hash"), primary_key=True),
+    Column("owner", String(64), primary_key=True),
+    Column("used", Double, nullable=False),  # when it was last sent, or named by a job
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("hash", String(64), primary_key=True),  # SHA-256
+    Column("name", String(64), nullable=False),  # its user's
+    Column("admin", Boolean, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("revoked", Double),
 )
 
 targets = Table(
@@ -47,7 +81,10 @@ jobs = Table(
     Column("number", _Serial, primary_key=True),  # orders the queue and the pages
     Column("id", String(32), nullable=False, unique=True),
     Column("origin", String(16), nullable=False),
-    Column("target", String(64), ForeignKey("targets.name"), nullable=False),
+    Column("owner", String(64), nullable=False, server_default=LOCAL_USER),
+    Column("parent", String(32), ForeignKey("jobs.id")),
+    Column("target", String(64), ForeignKey("targets.name")),  # null for a parent
+    Column("queue", String(64)),  # the target's name, or "static"; null for a parent
     Column("file", Readable, nullable=False),
     Column("function", Readable),
     Column("mode", String(16), nullable=False),
@@ -66,8 +103,25 @@ jobs = Table(
     Column("spec", Document, nullable=False),  # the options, and the blobs of the source and its files
     Column("machine", Document),
     Column("result", Document),
-    Index("ix_jobs_state", "state", "target", "number"),
+    Column("inputs", String(64)),  # the blob of its snapshot, which may have expired once the job has ended
+    Column("question", String(64)),  # a digest of all that its answer depends on
+    Column("cached_from", String(32)),  # the job whose answer it repeats
+    Index("ix_jobs_state", "state", "queue", "number"),
+    Index("ix_jobs_owner", "owner", "number"),
+    Index("ix_jobs_backlog", "owner", "state"),
+    Index("ix_jobs_parent", "parent"),
+    Index("ix_jobs_question", "question", "state", "number"),
     sqlite_autoincrement=True,
+)
+
+# The job that each Idempotency-Key made.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("owner", String(64), primary_key=True),
+    Column("key", String(255), primary_key=True),
+    Column("digest", String(64), nullable=False),  # of the request
+    Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
 )
 
 artifacts = Table(
@@ -93,6 +147,7 @@ measurements = Table(
     metadata,
     Column("number", _Serial, primary_key=True),
     Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
+    Column("owner", String(64), nullable=False, server_default=LOCAL_USER),  # the job's
     Column("key", String(64), nullable=False),  # a digest of what was measured
     Column("attempt", Integer, nullable=False),
     Column("target", String(64), ForeignKey("targets.name"), nullable=False),
@@ -102,7 +157,11 @@ measurements = Table(
     Column("machine", Document),  # hardware, compiler and flags
     Column("record", Document, nullable=False),  # the whole measurement, raw samples included
     UniqueConstraint("job", "key"),
-    Index("ix_measurements_target", "target", "number"),
-    Index("ix_measurements_function", "target", "function", "number"),
+    # A page of history is one range of one of these, whoever asks and whatever the dates.
+    *(
+        Index(f"ix_measurements_{'_'.join(leading)}", *leading, "created", "number")
+        for whose in (["target"], ["target", "owner"])
+        for leading in (whose, [*whose, "function"], [*whose, "status"])
+    ),
     sqlite_autoincrement=True,
 )

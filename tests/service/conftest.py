@@ -1,5 +1,6 @@
 import pytest
 from live_server import Server
+from servers import Postgres
 
 from loopwright.service.database import connect
 from loopwright.tuning.request import Options, Request
@@ -18,6 +19,20 @@ def home(tmp_path, monkeypatch):
 def database(home):
     with connect() as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def empty_url(request, tmp_path):
+    """A database with no tables, of each kind in turn."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/empty.db"
+    return request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture

@@ -20,7 +20,8 @@ _PROGRAMS = {
 def environment(home):
     """For a Python process that uses this data folder and can import the scripted tuner."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("LOOPWRIGHT_")}
-    return {**inherited, "LOOPWRIGHT_HOME": str(home), "PYTHONPATH": str(Path(__file__).parent)}
+    own = {"LOOPWRIGHT_HOME": str(home), "LOOPWRIGHT_MEASURING_LOCK": f"{home}.lock"}
+    return {**inherited, **own, "PYTHONPATH": str(Path(__file__).parent)}
 
 
 def eventually(look, seconds=30):

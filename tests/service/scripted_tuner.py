@@ -15,7 +15,7 @@ BEST = replace(MODEST, schedule="interchange(i,j)", speedup=4.0, interval=(3.9, 
 INEXACT = replace(MODEST, schedule="tile(i,j,8)", status="inexact", speedup=9.0, max_error=math.inf)
 
 
-def tune(request, runner, observer, recorded):
+def tune(request, runner, observer, recorded, crew=None):
     course = request.options.function
     observer.started(MACHINE)
     if course == "reject":

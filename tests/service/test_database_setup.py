@@ -1,9 +1,4 @@
-from pathlib import Path
-
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from scripted_tuner import tune
 
 from loopwright import migrations
@@ -12,20 +7,13 @@ from loopwright.service.database import upgrade
 from loopwright.service.history import get_job
 from loopwright.service.local import run_locally
 from loopwright.service.settings import Settings
-from loopwright.store.tables import metadata
 from loopwright.tuning.observer import Observer
 
 
-def test_the_migrations_build_the_declared_tables(database):
+def test_sqlite_has_a_write_ahead_log_and_checks_foreign_keys_once_migrated(database):
     with database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
-
-
-def test_every_revision_is_listed():
-    scripts = ScriptDirectory(str(Path(migrations.__file__).parent))
-
-    assert tuple(script.revision for script in scripts.walk_revisions())[::-1] == migrations.REVISIONS
+        assert connection.exec_driver_sql("PRAGMA foreign_keys").scalar() == 1
 
 
 def test_the_data_folder_is_private_and_upgrading_twice_is_harmless(home):

@@ -1,0 +1,45 @@
+"""Who has sent which blob. A user may name only those, so a hash alone gives nothing away."""
+
+from typing import IO
+
+from sqlalchemy import Connection, delete, exists, func, select, update
+
+from loopwright.store import blobs, tables
+from loopwright.store.columns import insert_if_absent, now
+from loopwright.store.jobs import UNFINISHED
+from loopwright.store.tables import jobs, uploads
+
+_blobs = tables.blobs
+
+
+def add(connection: Connection, owner: str, name: str, size: int, file: IO[bytes]) -> None:
+    # In the order in which `expire` locks. A renewed row is one that it checks again, and spares.
+    if use(connection, owner, name):
+        return
+    renewal = update(_blobs).where(_blobs.c.hash == name).values(created=now())
+    while not (connection.execute(renewal).rowcount or blobs.add(connection, name, size, file, kept=False)):
+        pass
+    connection.execute(insert_if_absent(uploads).values(blob=name, owner=owner, used=now()))
+
+
+def use(connection: Connection, owner: str, name: str) -> bool:
+    """Puts off its expiry. False unless this user uploaded it."""
+    renewal = update(uploads).where(uploads.c.blob == name, uploads.c.owner == owner).values(used=now())
+    return connection.execute(renewal).rowcount == 1
+
+
+def total_bytes(connection: Connection, owner: str) -> int:
+    query = select(func.sum(_blobs.c.size)).join(uploads).where(uploads.c.owner == owner)
+    return int(connection.scalar(query) or 0)
+
+
+def expire(connection: Connection, seconds: float) -> int:
+    """Forgets uploads unused for that long, unless a job waits for them. Returns how many blobs went."""
+    needed = select(jobs.c.inputs).where(jobs.c.state.in_(UNFINISHED), jobs.c.inputs.is_not(None))
+    connection.execute(delete(uploads).where(uploads.c.used < now() - seconds, uploads.c.blob.not_in(needed)))
+    unused = (
+        ~_blobs.c.kept,
+        _blobs.c.created < now() - seconds,
+        ~exists().where(uploads.c.blob == _blobs.c.hash),
+    )
+    return connection.execute(delete(_blobs).where(*unused)).rowcount

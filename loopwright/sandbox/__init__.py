@@ -1,19 +1,32 @@
 """Running a program under limits."""
 
-from loopwright.sandbox.bubblewrap import Bubblewrap, self_test
-from loopwright.sandbox.choice import Sandbox, choose
+from loopwright.sandbox.bubblewrap import Bubblewrap
+from loopwright.sandbox.choice import choose
+from loopwright.sandbox.confined import Sandbox
 from loopwright.sandbox.conversation import Conversation, Ended
-from loopwright.sandbox.outcome import Limits, Outcome
+from loopwright.sandbox.landlock import Landlock
+from loopwright.sandbox.outcome import Caps, Limits, Outcome
 from loopwright.sandbox.runner import Runner
 
 __all__ = [
     "Bubblewrap",
+    "Caps",
     "Conversation",
     "Ended",
+    "Landlock",
     "Limits",
     "Outcome",
     "Runner",
     "Sandbox",
     "choose",
-    "self_test",
 ]
+
+
+def self_test() -> str | None:
+    from loopwright.errors import InputError
+
+    try:
+        choose("bubblewrap")
+    except InputError as error:
+        return error.cause
+    return None

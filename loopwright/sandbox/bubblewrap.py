@@ -1,109 +1,78 @@
-"""Running untrusted programs inside bubblewrap."""
+"""The sandbox of namespaces: bubblewrap hides all that is not the job's."""
 
-import errno
 import functools
+import os
+import re
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from loopwright.sandbox.child import Child, Launch, not_a_program
+from loopwright.sandbox.child import Launch
+from loopwright.sandbox.confined import ENVIRONMENT, SYSTEM_EXTRAS, SYSTEM_FOLDERS, Sandbox
 from loopwright.sandbox.outcome import Limits
-from loopwright.sandbox.runner import Runner, find_program, rlimit_option
 
-MEMORY_BYTES = 4 << 30
-FILE_BYTES = 2 << 30
 TMPFS_BYTES = 256 << 20
-PROCESSES = 512  # threads count too; the kernel does not hold root to it
 
-_ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "TMPDIR": "/tmp"}
-_SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
-_SYSTEM_EXTRAS = ("/etc/alternatives", "/etc/ld.so.cache", "/sys/devices/system/cpu")
-
-# The kernel sends the parent-death signal when the launching *thread* ends. A conversation may
-# outlive the thread that asked for it, so it is launched from one that lasts as long as the process.
-_launcher = ThreadPoolExecutor(max_workers=1, thread_name_prefix="sandbox-launcher")
+# With these, the launcher turns root into a user whose processes the kernel limits.
+_FOR_LEAVING_ROOT = {"DAC_OVERRIDE": 1, "KILL": 5, "SETGID": 6, "SETUID": 7, "SETPCAP": 8}
+_FOR_NAMESPACES = {"NET_ADMIN": 12, "SYS_ADMIN": 21}
 
 
-class Bubblewrap(Runner):
-    """Children see the system's programs and libraries, and one writable folder. No network."""
+class Bubblewrap(Sandbox):
+    """Children have their own mounts, process ids and network, and a private /tmp."""
 
-    confined = True
     name = "bubblewrap"
+    needs = (
+        "version 0.7 or later and user namespaces, which Docker's default profile, AppArmor or the sysctl "
+        "user.max_user_namespaces may forbid"
+    )
+    _private_tmp = True
 
-    def __init__(self, folder: Path) -> None:
-        super().__init__()
-        self._folder = folder.absolute()
-        # Within the one mount, so that a child sees scratch folders made after it started.
-        self._scratch_parent = self._folder
-        self._bwrap = shutil.which("bwrap") or "bwrap"
+    @classmethod
+    def missing(cls) -> str | None:
+        if shutil.which("bwrap"):
+            return None
+        return "bubblewrap is not installed; install it, on Debian with `apt-get install bubblewrap`"
 
-    def _launch(self, argv: Sequence[str], cwd: Path, limits: Limits, env: Mapping[str, str]) -> Launch:
-        cwd = cwd.absolute()
-        if not self._shows(cwd):
-            raise FileNotFoundError(errno.ENOENT, "No such folder in the sandbox", str(cwd))
-        if not self._shows(find_program(argv[0], cwd, env.get("PATH", _ENVIRONMENT["PATH"]))):
-            raise not_a_program(argv[0])
+    def _confine(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], limits: Limits, ledger: int
+    ) -> Launch:
         command = [
-            self._bwrap,
-            *("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox"),
+            shutil.which("bwrap") or "bwrap",
+            *("--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts", "--unshare-cgroup-try"),
+            *("--die-with-parent", "--hostname", "sandbox", "--cap-drop", "ALL", *_identity()),
             *_system_mounts(),
-            *("--proc", "/proc", "--dev", "/dev", "--size", str(TMPFS_BYTES), "--tmpfs", "/tmp"),
+            # It reads the same, but cannot be mapped for shared memory that no cap would see.
+            *("--proc", "/proc", "--dev", "/dev", "--dev-bind", "/dev/full", "/dev/zero"),
+            *("--size", str(TMPFS_BYTES), "--tmpfs", "/tmp"),
             *("--bind", str(self._folder), str(self._folder), "--chdir", str(cwd)),
             # The root and /dev are memory with no cap on their size.
             *("--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
             *(word for name, value in env.items() for word in ("--setenv", name, value)),
-            "--",
-            "/usr/bin/prlimit",
-            "--core=0",
-            rlimit_option("data", min(limits.memory_bytes or MEMORY_BYTES, MEMORY_BYTES)),
-            rlimit_option("fsize", FILE_BYTES),
-            rlimit_option("nproc", PROCESSES),
-            "--",
-            *argv,
+            *("--", *self._launcher_words(ledger, 0, 0, limits), "--", *argv),
         ]
         # bwrap is process 1 inside, where its environment can be read: it gets a clean one too.
-        return Launch(command, cwd, _ENVIRONMENT, wrapped=True)
+        return Launch(command, cwd, {**ENVIRONMENT, "TMPDIR": "/tmp"}, 3, (self._launcher,), ledger)
 
-    def _interactive_child(self, launch: Launch) -> Child:
-        return _launcher.submit(super()._interactive_child, launch).result()
 
-    def _shows(self, path: Path) -> bool:
-        real = path.resolve()
-        return any(real.is_relative_to(root) for root in (self._folder.resolve(), *_SYSTEM_FOLDERS))
+def _identity() -> list[str]:
+    """A user namespace would hold root's id alone, so a root that can do without one does."""
+    if os.getuid() == 0:
+        found = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
+        held = int(found[1], 16) if found else 0
+        if all(held >> bit & 1 for bit in (_FOR_LEAVING_ROOT | _FOR_NAMESPACES).values()):
+            return [word for name in _FOR_LEAVING_ROOT for word in ("--cap-add", f"CAP_{name}")]
+    return ["--unshare-user-try"]
 
 
 @functools.cache
 def _system_mounts() -> tuple[str, ...]:
     words: list[str] = []
-    for name in _SYSTEM_FOLDERS:
+    for name in SYSTEM_FOLDERS:
         if Path(name).is_symlink():
             words += ["--symlink", str(Path(name).readlink()), name]
         else:
             words += ["--ro-bind-try", name, name]
-    for name in _SYSTEM_EXTRAS:
+    for name in SYSTEM_EXTRAS:
         words += ["--ro-bind-try", name, name]
     return tuple(words)
-
-
-def self_test() -> str | None:
-    """None if the sandbox runs a program and confines it; otherwise why not, and what to do."""
-    if shutil.which("bwrap") is None:
-        return "bubblewrap is not installed; install it, on Debian with `apt-get install bubblewrap`"
-    with tempfile.TemporaryDirectory(prefix="loopwright-") as parent:
-        folder, canary = Path(parent, "job"), Path(parent, "canary")
-        folder.mkdir()
-        canary.touch()
-        script = 'touch written && if test -e "$0" || test -w /usr; then echo open; else echo confined; fi'
-        outcome = Bubblewrap(folder).run(["sh", "-c", script, str(canary)], cwd=folder, limits=Limits(20))
-    if outcome.status != "ok":
-        cause = outcome.stderr.decode(errors="replace").strip() or f"it {outcome.describe()}"
-        return (
-            f"bubblewrap cannot start a sandbox ({cause}); it needs version 0.7 or later and user "
-            "namespaces, which Docker's default profile, AppArmor or the sysctl "
-            "user.max_user_namespaces may forbid"
-        )
-    if outcome.stdout.strip() != b"confined":
-        return "bubblewrap does not hide the host's files; check that `bwrap` on PATH is the real one"
-    return None

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from loopwright.sandbox.outcome import Outcome, Status
+from loopwright.sandbox.outcome import Excess, Outcome, Status
 
 Event = Literal["exited", "answered", "timeout", "flooded"]
 
@@ -26,7 +26,10 @@ class Launch:
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str] | None
-    wrapped: bool = False  # a supervisor reports its child's signal n as status 128 + n
+    wrappers: int = 0  # processes above the program; they report its signal n as status 128 + n
+    passed: tuple[int, ...] = ()  # descriptors
+    ledger: int | None = None  # an eventfd that is told of shared memory; the Child closes it
+    ends_on_request: bool = False  # on SIGTERM, the wrapper kills and collects all that is below it
 
 
 class Child:
@@ -34,14 +37,22 @@ class Child:
 
     def __init__(self, launch: Launch, *, interactive: bool, keep_output: bool) -> None:
         self.stdout, self.stderr = bytearray(), bytearray()
-        self._wrapped = launch.wrapped
+        self.wrappers, self._ends_on_request = launch.wrappers, launch.ends_on_request
+        self.killed = False
+        self._excess: Excess | None = None
+        self._ledger, self._shared_bytes = launch.ledger, 0
         self._keep_stdout, self._keep_stderr = keep_output, keep_output and not interactive
         self._printed = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # re-entrant, so that a signal handler may kill
         self._reaped = False
         self._exit_fd: int | None = None
         self._started = time.monotonic()
-        self._process = _spawn(launch, interactive)
+        try:
+            self._process = _spawn(launch, interactive)
+        except BaseException:
+            self._close_ledger()
+            raise
+        self.pid = self._process.pid
         try:
             assert self._process.stdout
             assert self._process.stderr
@@ -98,33 +109,55 @@ class Child:
         elapsed = time.monotonic() - self._started
         self.close()
         code = self._process.returncode
-        if self._wrapped and 128 < code <= 128 + signal.SIGSYS:
+        if self.wrappers and 128 < code <= 128 + signal.SIGSYS:
             code = 128 - code
         status: Status = "crashed" if code < 0 else "failed" if code else "ok"
-        limit = 0.0
-        if event == "timeout":
+        limit, cap = 0.0, None
+        if self._excess:
+            status, limit, cap = "exceeded", self._excess.limit, self._excess.cap
+        elif event == "timeout":
             status, limit = event, seconds
         elif event == "flooded":
             status, limit = event, output_bytes
-        return Outcome(status, code, bytes(self.stdout), bytes(self.stderr), elapsed, limit)
+        return Outcome(status, code, bytes(self.stdout), bytes(self.stderr), elapsed, limit, cap)
 
-    def kill(self) -> None:
+    def shared_bytes(self) -> int:
+        """All the anonymous shared memory that it has asked for."""
+        with self._lock, contextlib.suppress(BlockingIOError):
+            if self._ledger is not None:
+                self._shared_bytes += os.eventfd_read(self._ledger)
+        return self._shared_bytes
+
+    def kill(self, excess: Excess | None = None) -> None:
         # Until the leader is reaped its number cannot be reused, so the group is surely ours.
         with self._lock, contextlib.suppress(ProcessLookupError, PermissionError):
             if not self._reaped:
-                os.killpg(self._process.pid, signal.SIGKILL)
+                self.killed, self._excess = True, self._excess or excess
+                os.killpg(self.pid, signal.SIGTERM if self._ends_on_request else signal.SIGKILL)
 
     def close(self) -> None:
         self.kill()
         with self._lock:
             self._reaped = True
             exit_fd, self._exit_fd = self._exit_fd, None
-        self._process.wait()
+        self._close_ledger()
+        if (
+            self._process.returncode is None
+            and self._process.wait() == -signal.SIGKILL
+            and self._ends_on_request
+        ):
+            _kill_session(self.pid)
         for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
             if pipe:
                 pipe.close()
         if exit_fd is not None:
             os.close(exit_fd)
+
+    def _close_ledger(self) -> None:
+        with self._lock:
+            ledger, self._ledger = self._ledger, None
+        if ledger is not None:
+            os.close(ledger)
 
     def _send(self, data: bytes) -> bytes:
         """Writes what the pipe takes, and returns the rest."""
@@ -162,12 +195,21 @@ def _spawn(launch: Launch, interactive: bool) -> subprocess.Popen[bytes]:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             bufsize=0,
+            pass_fds=launch.passed if launch.ledger is None else (*launch.passed, launch.ledger),
             start_new_session=True,  # its own group, and no terminal to read or to type into
         )
     except OSError as error:
         if error.errno in (errno.EACCES, errno.ENOEXEC, errno.ENOTDIR):
             raise not_a_program(launch.argv[0]) from error
         raise
+
+
+def _kill_session(leader: int) -> None:
+    """Does the work of a wrapper that was itself killed, as by the kernel when memory runs out."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getsid(int(process.name)) == leader:
+                os.killpg(os.getpgid(int(process.name)), signal.SIGKILL)
 
 
 def not_a_program(name: str) -> FileNotFoundError:

@@ -47,6 +47,7 @@ class Runner:
             self._adopt(child)
             event = child.wait(limits.seconds, limits.output_bytes)
             self.check()
+            self._review(child)
             return child.finish(event, limits.seconds, limits.output_bytes)
         finally:
             self._release(child)
@@ -84,7 +85,7 @@ class Runner:
         environment = {**os.environ, **env} if env else None
         if limits.memory_bytes is not None:
             find_program(argv[0], cwd, (environment or os.environ).get("PATH"))
-            argv = ["prlimit", rlimit_option("data", limits.memory_bytes), "--", *argv]
+            argv = ["prlimit", _rlimit_option("data", limits.memory_bytes), "--", *argv]
         return Launch(argv, cwd, environment)
 
     def _interactive_child(self, launch: Launch) -> Child:
@@ -95,6 +96,9 @@ class Runner:
             self._children.add(child)
             if self._cancelled:
                 child.kill()
+
+    def _review(self, child: Child) -> None:
+        """A last look at a child that has run, before its outcome is settled."""
 
     def _release(self, child: Child) -> None:
         child.close()
@@ -110,7 +114,7 @@ def find_program(name: str, cwd: Path, search_path: str | None) -> Path:
     return Path(found)
 
 
-def rlimit_option(name: str, value: int) -> str:
+def _rlimit_option(name: str, value: int) -> str:
     """An option for `prlimit`, which would fail if asked to raise a hard limit."""
     hard = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[1]
     return f"--{name}={value if hard == resource.RLIM_INFINITY else min(value, hard)}"

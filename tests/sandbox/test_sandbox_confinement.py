@@ -1,100 +1,173 @@
+"""Each attempt is also made without a sandbox, where it must work: so it is the sandbox that stops it."""
+
+import os
+import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import jailer
 import pytest
 
-from loopwright.sandbox import Bubblewrap, Limits, bubblewrap, self_test
+from loopwright.sandbox import Limits
 
-AMPLE = Limits(60)
-
-
-def shell(folder, script, *arguments):
-    return Bubblewrap(folder).run(["bash", "-c", script, *arguments], cwd=folder, limits=AMPLE)
-
-
-def test_the_self_test_passes_here():
-    assert self_test() is None
-
-
-def test_the_self_test_says_how_to_install(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-    assert "apt-get install bubblewrap" in self_test()
+EVERY_VERSION = pytest.mark.parametrize("form", ["bubblewrap", "landlock", "landlock-1", "landlock-4"])
+ON_FILES = [
+    *("read", "write", "open for neither", "truncate", "truncate by opening", "read through link"),
+    *("chmod", "chmod through link", "chmod by descriptor", "chown", "touch", "set attribute", "watch"),
+    *("hard link", "remove"),
+]
+ON_PROCESSES = [
+    *("environment", "command line", "signal", "signal its group", "signal a thread", "queue a signal"),
+    *("signal by descriptor", "signal by input", "limit", "renice", "pin"),
+]
+TRACING = ["memory", "peek", "trace"]
 
 
-def test_the_self_test_repeats_why_bubblewrap_failed(monkeypatch, tmp_path):
-    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'No permissions to create a namespace' >&2; exit 1\n")
-    (tmp_path / "bwrap").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-    assert "No permissions to create a namespace" in self_test()
+def worked(job, kind, names, target="", form=None):
+    return [name for name in names if job.attempt(kind, name, target, form=form) == "done"]
 
 
-@pytest.mark.parametrize("compiler", ["cc", "gcc", "clang"])
-def test_compilers_and_their_programs_work(folder, compiler):
-    (folder / "main.c").write_text(
+@EVERY_VERSION
+def test_compilers_and_their_programs_work(job):
+    (job.folder / "main.c").write_text(
         '#include <math.h>\n#include <stdio.h>\nint main(int n, char **v) { printf("%g", sqrt(n * 9)); }'
     )
+    script = "for cc in gcc clang; do $cc -O2 -march=native main.c -lm -o $cc && ./$cc; done"
 
-    assert shell(folder, f"{compiler} -O2 -march=native main.c -lm && ./a.out").stdout == b"3"
-
-
-def test_files_beside_the_job_are_hidden(folder):
-    (canary := folder.parent / "canary").write_text("secret")
-    canary.chmod(0o755)
-
-    assert b"No such file" in shell(folder, 'cat "$0"', str(canary)).stderr
-    with pytest.raises(FileNotFoundError):
-        Bubblewrap(folder).run([str(canary)], cwd=folder, limits=AMPLE)
+    assert job.run("sh", "-c", script).stdout == b"33"
 
 
-def test_only_the_job_folder_and_tmp_are_writable(folder):
-    script = "for place in . /tmp / /usr /etc /dev /dev/shm; do test -w $place && echo $place; done"
+@EVERY_VERSION
+def test_a_file_outside_can_be_neither_read_nor_changed(job):
+    before = job.canary.stat()
 
-    assert shell(folder, script).stdout.split() == [b".", b"/tmp"]
-
-
-def test_no_process_inside_has_the_environment_or_any_capability(folder, monkeypatch):
-    monkeypatch.setenv("LOOPWRIGHT_CANARY", "secret")
-
-    seen = shell(folder, "cat /proc/[0-9]*/environ; grep CapEff /proc/self/status").stdout
-
-    assert b"TMPDIR=/tmp" in seen
-    assert b"secret" not in seen
-    assert b"CapEff:\t0000000000000000" in seen
+    assert worked(job, "file", ON_FILES, job.canary) == []
+    assert job.canary.stat().st_ctime_ns == before.st_ctime_ns
+    assert worked(job, "file", ON_FILES, job.canary, "plain") == ON_FILES
 
 
-def test_a_loopback_listener_is_out_of_reach(folder):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        script = f"echo hello > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}"
+def test_the_system_is_read_only_and_the_rest_cannot_be_listed(job):
+    places = ["/usr/include", "/var", Path(jailer.__file__).parent]
 
-        assert subprocess.run(["bash", "-c", script], check=False).returncode == 0
-        assert b"refused" in shell(folder, script).stderr
-
-
-def test_files_and_tmp_are_capped(folder, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "FILE_BYTES", 2 << 20)
-    monkeypatch.setattr(bubblewrap, "TMPFS_BYTES", 1 << 20)
-
-    assert shell(folder, "exec head -c 3M /dev/zero > big").describe() == "was killed by SIGXFSZ"
-    assert b"No space left" in shell(folder, "head -c 3M /dev/zero > /tmp/big").stderr
+    assert [place for place in places if job.attempt("file", "list", place) == "done"] == ["/usr/include"]
+    assert worked(job, "file", ["read", "write"], "/usr/include/stdio.h") == ["read"]
 
 
-def test_memory_and_processes_are_capped_by_default(folder):
-    kibibytes, processes = map(int, shell(folder, "ulimit -Hd; ulimit -Hu").stdout.split())
+def test_include_reaches_neither_a_file_nor_the_workers_environment(job):
+    for name in (job.canary, f"/proc/{job.worker}/environ"):
+        (job.folder / "main.c").write_text(f'#include "{name}"\n')
+        assert job.run("clang", "-E", "main.c").status == "failed"
+        assert job.run("clang", "-E", "main.c", form="plain").status == "ok"
 
-    assert kibibytes * 1024 <= bubblewrap.MEMORY_BYTES
-    assert processes <= bubblewrap.PROCESSES
+
+def test_no_process_in_sight_has_the_workers_environment(job):
+    script = "env; cat /proc/[0-9]*/environ"
+
+    assert b"LANG=C.UTF-8" in job.run("sh", "-c", script).stdout
+    assert b"CANARY" not in job.run("sh", "-c", script).stdout
+    assert b"CANARY" in job.run("env", form="plain").stdout
 
 
-def test_even_a_detached_process_dies_with_a_killed_parent(folder, sleeper):
-    program = (
-        "import pathlib; from loopwright.sandbox import *; here = pathlib.Path.cwd();"
-        f"Bubblewrap(here).run(['sh', '-c', 'setsid {sleeper.command} & wait'], cwd=here, limits=Limits(60))"
+@EVERY_VERSION
+def test_the_worker_is_out_of_reach(job):
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    possible = ON_PROCESSES + ([] if yama.exists() and int(yama.read_text()) else TRACING)
+
+    assert worked(job, "process", ON_PROCESSES + TRACING, job.worker) == []
+    assert worked(job, "process", possible, job.worker, "plain") == possible
+
+
+@EVERY_VERSION
+def test_a_program_may_signal_and_pin_its_own(job):
+    script = "sleep 30 & ./attempts process pin $!; kill $!; wait $!; echo $?; kill -ABRT $$"
+    outcome = job.run("sh", "-c", script)
+
+    assert (outcome.stdout, outcome.describe()) == (b"done143\n", "was killed by SIGABRT")
+
+
+@pytest.mark.parametrize("kind", ["tcp", "udp", "unix", "abstract", "pair"])
+def test_a_listener_is_out_of_reach(job, kind):
+    family = socket.AF_INET if kind in ("tcp", "udp") else socket.AF_UNIX
+    with socket.socket(family, socket.SOCK_STREAM if kind == "tcp" else socket.SOCK_DGRAM) as listener:
+        if family == socket.AF_INET:
+            listener.bind(("127.0.0.1", 0))
+            target = listener.getsockname()[1]
+        else:
+            target = job.folder / "socket"  # even where the job may open files
+            listener.bind(f"\0{target}" if kind == "abstract" else str(target))
+            if kind != "abstract":
+                job.give(target)
+        if kind == "tcp":
+            listener.listen()
+
+        assert job.attempt("socket", kind, target) != "done"
+        assert job.attempt("socket", kind, target, form="plain") == "done"
+
+
+def test_nothing_can_be_kept_where_the_caps_do_not_look(job):
+    names = ["memfd", "system v", "zero", "new session", "new group"]
+
+    assert worked(job, "unseen", [*names, "namespace"]) == []
+    assert worked(job, "unseen", names, form="plain") == names
+
+
+def test_a_program_has_no_descriptor_but_its_streams_and_no_privilege(job):
+    script = (
+        "for n in $(seq 3 250); do (: <&$n) 2>/dev/null && echo open $n; done; exec cat /proc/self/status"
     )
-    with subprocess.Popen([sys.executable, "-c", program], cwd=folder) as parent:
+    seen = job.run("bash", "-c", script).stdout.decode()
+    overriding_modes = 2 if job.user == 0 else 0
+
+    assert "open " not in seen
+    assert "NoNewPrivs:\t1" in seen
+    assert f"CapPrm:\t{overriding_modes:016x}" in seen
+
+
+def detaching(attempts, folder, sleeper):
+    (folder / "attempts").hardlink_to(attempts)
+    return ["./attempts", "detach", sleeper.argv[1]]
+
+
+def test_a_detached_process_ends_with_its_run(sandbox, attempts, folder, sleeper):
+    argv = detaching(attempts, folder, sleeper)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(sandbox(folder).run, argv, cwd=folder, limits=Limits(60))
         assert sleeper.starts()
-        parent.kill()
+        (folder / "go").touch()
+
+    assert running.result().status == "ok"
+    assert sleeper.ends()
+
+
+@pytest.mark.parametrize("victim", ["worker", "wrapper"])
+def test_a_detached_process_ends_with_whatever_is_killed_above_it(sandbox, attempts, folder, sleeper, victim):
+    program = (
+        "import pathlib, sys; from loopwright.sandbox import *; here = pathlib.Path.cwd();"
+        f"{sandbox.__name__}(here).run(sys.argv[1:], cwd=here, limits=Limits(60))"
+    )
+    command = [sys.executable, "-c", program, *detaching(attempts, folder, sleeper)]
+    with subprocess.Popen(command, cwd=folder) as worker:
+        assert sleeper.starts()
+        wrapper = int(Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text())
+        os.kill(worker.pid if victim == "worker" else wrapper, signal.SIGKILL)
 
     assert sleeper.ends()
+
+
+def test_a_forked_worker_can_hold_a_conversation(sandbox, folder):
+    program = f"""if True:
+        import os, pathlib; from loopwright.sandbox import *
+        here = pathlib.Path.cwd()
+        def talk():
+            with {sandbox.__name__}(here).start(["cat"], cwd=here, limits=Limits(60)) as child:
+                print(child.ask("hello", 60), flush=True)
+        talk()
+        os.wait() if os.fork() else talk()
+    """
+
+    assert (
+        subprocess.check_output([sys.executable, "-c", program], cwd=folder, timeout=60) == b"hello\nhello\n"
+    )

@@ -1,0 +1,89 @@
+"""What both forms of the sandbox share: the launcher, the system's folders and the caps."""
+
+import errno
+import functools
+import os
+import weakref
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import ClassVar
+
+from loopwright.sandbox.child import Child, Launch, not_a_program
+from loopwright.sandbox.launcher import SYSTEM_PATH, open_launcher
+from loopwright.sandbox.outcome import Caps, Limits
+from loopwright.sandbox.runner import Runner, find_program
+from loopwright.sandbox.watcher import Watcher
+
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
+SYSTEM_EXTRAS = ("/etc/alternatives", "/etc/ld.so.cache", "/sys/devices/system/cpu")
+ENVIRONMENT = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
+
+
+class Sandbox(Runner):
+    """One job's runner. Children read the system's programs and libraries, and write in one folder."""
+
+    confined = True
+    name: ClassVar[str]
+    needs: ClassVar[str]  # the rest of a sentence that starts "it needs"
+    _private_tmp: ClassVar[bool] = False
+
+    def __init__(self, folder: Path, caps: Caps | None = None) -> None:
+        super().__init__()
+        self._folder, self._caps = folder.absolute(), caps or Caps()
+        # Within the folder, so that a child sees scratch folders made after it started.
+        self._scratch_parent = self._folder
+        self._watcher = Watcher(folder.resolve(), self._caps, self._private_tmp)
+        self._launcher = open_launcher()
+        weakref.finalize(self, os.close, self._launcher)
+
+    @classmethod
+    def missing(cls) -> str | None:
+        """Why this form is not worth trying here."""
+        raise NotImplementedError
+
+    def _confine(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], limits: Limits, ledger: int
+    ) -> Launch:
+        raise NotImplementedError
+
+    def _launcher_words(self, ledger: int, worker: int, abi: int, limits: Limits) -> list[str]:
+        caps = self._caps
+        data_bytes = min(limits.memory_bytes or caps.process_bytes, caps.process_bytes)
+        numbers = (self._launcher, ledger, worker, abi, data_bytes, caps.file_bytes, caps.processes)
+        return [f"/proc/self/fd/{self._launcher}", *map(str, numbers), str(self._folder.resolve())]
+
+    def _launch(self, argv: Sequence[str], cwd: Path, limits: Limits, env: Mapping[str, str]) -> Launch:
+        cwd = cwd.absolute()
+        if not self._shows(cwd):
+            raise FileNotFoundError(errno.ENOENT, "No such folder in the sandbox", str(cwd))
+        if not self._shows(find_program(argv[0], cwd, env.get("PATH", SYSTEM_PATH))):
+            raise not_a_program(argv[0])
+        return self._confine(argv, cwd, env, limits, os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
+
+    def _interactive_child(self, launch: Launch) -> Child:
+        return _lasting_thread(os.getpid()).submit(super()._interactive_child, launch).result()
+
+    def _adopt(self, child: Child) -> None:
+        super()._adopt(child)
+        self._watcher.add(child)
+
+    def _review(self, child: Child) -> None:
+        self._watcher.check_folder(child)
+
+    def _release(self, child: Child) -> None:
+        self._watcher.remove(child)
+        super()._release(child)
+
+    def _shows(self, path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        return any(real.is_relative_to(root) for root in (self._folder.resolve(), *SYSTEM_FOLDERS))
+
+
+@functools.cache
+def _lasting_thread(_process: int) -> ThreadPoolExecutor:
+    """The parent-death signal comes when the launching *thread* ends, which a conversation may outlive.
+
+    A forked process inherits no threads, so each has its own.
+    """
+    return ThreadPoolExecutor(max_workers=1, thread_name_prefix="sandbox-launcher")

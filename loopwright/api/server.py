@@ -1,50 +1,75 @@
-"""`loopwright serve`: the API and a worker in one process."""
+"""`loopwright serve`: the API, with a worker of its own unless there is a broker."""
 
+import gc
 import logging
 import os
 import socket
-import threading
 from types import FrameType
 
 import uvicorn
+from anyio.to_thread import current_default_thread_limiter
 
 from loopwright.api.app import create_app
 from loopwright.api.context import Context
 from loopwright.api.guards import is_loopback
 from loopwright.errors import InputError
+from loopwright.service import logs
+from loopwright.service.access import Access
 from loopwright.service.database import connect
 from loopwright.service.execution import Tuner, default_tuner
-from loopwright.service.history import History
 from loopwright.service.settings import Settings
 from loopwright.service.submission import Intake
-from loopwright.service.working import JobRunner
-from loopwright.service.workspace import Workspace
-from loopwright.store.targets import LOCAL
-from loopwright.workers.embedded import EmbeddedWorker
+from loopwright.store.database import CONNECTIONS
+from loopwright.workers import queue_for
+
+_log = logging.getLogger(__name__)
+
+_BACKLOG = 1024
+# Longer than clients keep an idle connection, so that it is not closed just as they use it.
+_KEEP_ALIVE_SECONDS = 75
 
 
 def serve(host: str, port: int, *, settings: Settings | None = None, tuner: Tuner = default_tuner) -> None:
     """Serves until SIGINT or SIGTERM. Port 0 picks a free one."""
     settings = settings or Settings()
-    with _listen(host, port) as listener, connect(settings) as database:
-        workspace = Workspace(database, settings.home)
-        workspace.verify()
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        logging.getLogger("loopwright").setLevel(logging.INFO)
-        worker = EmbeddedWorker(JobRunner(database, workspace, tuner), LOCAL)
-        context = Context(Intake(database, worker), History(database), worker.is_alive, threading.Event())
-        server = _Server(context)
-        # uvicorn takes the signals only while it runs; this covers the worker's start and its stop.
-        with server.capture_signals(), worker:
+    logs.configure(settings)
+    with (
+        _listen(host, port) as listener,
+        connect(settings) as database,
+        queue_for(settings, database, tuner) as queue,
+    ):
+        access = Access(database, exposed=not is_loopback(listener.getsockname()[0]))
+        if access.needs_tokens() and all(token["revoked"] for token in access.tokens()):
+            _log.warning(
+                "this server needs tokens, and has none: make one with `loopwright token create NAME`"
+            )
+        intake = Intake(database, queue, settings.max_unfinished)
+        server = _Server(Context(database, access, intake, queue, bool(settings.broker_url)), settings)
+        gc.freeze()  # what was imported stays, and looking through it would stall requests
+        with server.capture_signals():
             print(f"Loopwright is serving on {_url(listener)}", flush=True)
             server.run([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, context: Context) -> None:
-        app = create_app(context)
-        super().__init__(uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=3))
+    def __init__(self, context: Context, settings: Settings) -> None:
+        config = uvicorn.Config(
+            create_app(context, settings.rate_limit),
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=3,
+        )
+        super().__init__(config)
         self._stopping = context.stopping
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # More threads would only wait for a connection, and some are left for the reconciler.
+        current_default_thread_limiter().total_tokens = CONNECTIONS - 4
+        await super().startup(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own handler raises the signal again at the end, before the job is handed back.
@@ -53,10 +78,6 @@ class _Server(uvicorn.Server):
 
 
 def _listen(host: str, port: int) -> socket.socket:
-    if not is_loopback(host):
-        raise InputError(
-            f"cannot serve on '{host}': the server has no tokens, so it listens on loopback only"
-        )
     if not 0 <= port <= 65535:
         raise InputError(f"the port must be between 0 and 65535, not {port}")
     address = "127.0.0.1" if host.lower() == "localhost" else host
@@ -65,7 +86,7 @@ def _listen(host: str, port: int) -> socket.socket:
             (address, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error
         raise InputError(f"cannot listen on {host} port {port}: {cause}") from error
     # Connections inherit this. Without it, each answer waits 40 ms between its head and its body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from loopwright import sandbox
+from loopwright import migrations, sandbox
 from loopwright.errors import InputError
 from loopwright.service import database
 from loopwright.service.settings import Settings
@@ -91,22 +91,14 @@ def _tuner(cc: str) -> list[Check]:
 
 
 def _sandbox() -> list[Check]:
-    problem = sandbox.self_test()
-    return [
-        Check(
-            "sandbox",
-            problem is None,
-            f"{problem} (only `serve` needs it)" if problem else "bubblewrap works",
-        )
-    ]
+    try:
+        form = sandbox.choose(Settings().sandbox)
+    except InputError as error:
+        return [Check("sandbox", False, f"{error} (only `serve` and `worker` need it)")]
+    return [Check("sandbox", True, f"{form.name} works")]
 
 
 def _database() -> list[Check]:
-    settings = Settings()
-    return [
-        Check(
-            "database",
-            True,
-            f"revision {database.upgrade(settings)}, in {settings.database_url or settings.home}",
-        )
-    ]
+    with database.connect() as opened:
+        place = opened.path or "PostgreSQL"  # its URL may hold a password
+    return [Check("database", True, f"revision {migrations.REVISIONS[-1]}, in {place}")]

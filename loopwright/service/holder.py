@@ -25,10 +25,17 @@ def is_alive(holder: str) -> bool | None:
     return False
 
 
+def this_boot() -> str:
+    """The same for all containers of a machine, and empty where it cannot be read."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
+
+
 def _pid_space() -> str:
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot}:{Path('/proc/self/ns/pid').stat().st_ino}"
+        return (boot := this_boot()) and f"{boot}:{Path('/proc/self/ns/pid').stat().st_ino}"
     except OSError:
         return ""
 

@@ -1,6 +1,7 @@
 """A job that a command runs itself, on the user's own code."""
 
 import contextlib
+from dataclasses import asdict
 from typing import Any
 
 from loopwright.errors import Cancelled
@@ -10,11 +11,13 @@ from loopwright.service.execution import Tuner, default_tuner, execute, record_f
 from loopwright.service.history import History
 from loopwright.service.holder import this_process
 from loopwright.service.policy import SOURCE_BYTES
+from loopwright.service.recording import Recorder
 from loopwright.service.settings import Settings
 from loopwright.service.spec import Spec
 from loopwright.store import blobs, claims, jobs, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
+from loopwright.tuning.crew import Crew
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Result
@@ -31,11 +34,17 @@ def run_locally(
     """Runs and records a job in this thread, unconfined. Returns its document and its result."""
     with connect(settings) as database:
         claim = _begin(database, request, target)
+        recorder = Recorder(database, claim, Runner(), observer)
         try:
-            result = execute(database, claim, request, Runner(), observer, tuner)
+            with recorder.renewing():
+                result = execute(recorder, request, tuner, Crew())
         except BaseException as error:
-            _record_end(database, claim, error)
+            _record_end(recorder, error)
             raise
+        finally:
+            recorder.runner.cancel()
+        with database.write() as connection:
+            targets.describe(connection, target, asdict(result.machine))
         return History(database).job(claim.job), result
 
 
@@ -51,11 +60,10 @@ def _begin(database: Database, request: Request, target: str) -> Claim:
     return claim
 
 
-def _record_end(database: Database, claim: Claim, error: BaseException) -> None:
+def _record_end(recorder: Recorder, error: BaseException) -> None:
     # The first error is the one to report; a job left running fails when this process ends.
-    with contextlib.suppress(Unavailable):
+    with contextlib.suppress(Unavailable, Cancelled):
         if isinstance(error, Exception) and not isinstance(error, Cancelled):
-            record_failure(database, claim, error)
+            record_failure(recorder, error)
         else:
-            with database.write() as connection:
-                claims.end(connection, claim, "cancelled")
+            recorder.insist(lambda connection: claims.end(connection, recorder.claim, "cancelled"))

@@ -1,25 +1,39 @@
 """Accepting and cancelling a server's jobs."""
 
+import json
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import IO, Protocol
 
 from sqlalchemy import Connection
 
+import loopwright
 from loopwright.errors import InputError
-from loopwright.service import policy
+from loopwright.service import fleet, policy
+from loopwright.service.access import User
 from loopwright.service.documents import Json
-from loopwright.service.errors import Conflict, TooLarge
-from loopwright.service.history import History
+from loopwright.service.errors import Backlogged, Conflict, TooLarge
+from loopwright.service.history import History, describe
 from loopwright.service.spec import Spec
-from loopwright.store import blobs, claims, jobs, targets
+from loopwright.store import blobs, claims, jobs, receipts, targets, uploads
+from loopwright.store.columns import lock
 from loopwright.store.database import Database
+from loopwright.store.receipts import Receipt
 from loopwright.tuning.request import Options
+
+_log = logging.getLogger(__name__)
+
+# Within this many jobs of their cap, a user's submissions take turns, so that the count is exact.
+_NEAR_CAP = 500
 
 
 class Queue(Protocol):
-    def wake(self, job_id: str, target: str) -> None:
+    def wake(self, job_id: str, queue: str) -> None:
         """Tells a worker of a committed job. The database owns the job, so the message may be lost."""
+
+    def problem(self) -> str | None:
+        """Why workers are not being told, if they are not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,65 +50,157 @@ class Submission:
     source: Content
     files: Mapping[str, Content]
     options: Options
-    target: str
+    target: str | tuple[str, ...]  # a tuple makes a parent, with a child for each
+    inputs: str | None = None  # a blob
+    fresh: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    job: Json
+    replayed: bool  # an earlier request with the same key made it
 
 
 class Intake:
-    def __init__(self, database: Database, queue: Queue) -> None:
-        self._database, self._queue = database, queue
-        self._history = History(database)
+    def __init__(self, database: Database, queue: Queue, max_unfinished: int) -> None:
+        self._database, self._queue, self._max_unfinished = database, queue, max_unfinished
 
-    def upload(self, content: bytes) -> str:
-        if len(content) > policy.SOURCE_BYTES:
-            raise TooLarge(f"a blob may be at most {policy.SOURCE_BYTES >> 20} MiB")
+    def upload(self, user: User, name: str, size: int, file: IO[bytes]) -> None:
+        """`name` is the SHA-256 of the file."""
         with self._database.write() as connection:
-            return blobs.put(connection, content)
+            uploads.add(connection, user.name, name, size, file)
+            if uploads.total_bytes(connection, user.name) > policy.UPLOAD_BYTES:
+                most = policy.UPLOAD_BYTES >> 30
+                raise TooLarge(
+                    f"your uploads may total at most {most} GiB; old ones expire as they go unused"
+                )
 
-    def submit(self, submission: Submission) -> Json:
-        options = policy.admit_options(submission.options)
-        policy.check_names(submission.name, submission.files)
-        with self._database.read() as connection:
-            targets.require(connection, submission.target)
-            contents = _contents(connection, submission)
+    def submit(self, user: User, submission: Submission, key: str | None = None) -> Accepted:
+        """With a key, a request that is sent again gives the job that it made the first time."""
+        files = _Files(submission)
+        spec = files.spec(policy.admit_options(submission.options)).to_json()
+        digest = _digest(submission.name, spec, submission.target, submission.fresh)
+        queued: dict[str, str] = {}
         with self._database.write() as connection:
-            files = {name: blobs.put(connection, content) for name, content in contents.items()}
-            spec = Spec(files.pop(submission.name), files, options)
-            job_id = jobs.add(connection, "server", submission.target, submission.name, spec.to_json())
-        job = self._history.job(job_id)
-        self._queue.wake(job_id, submission.target)
-        return job
+            if receipt := key and receipts.reserve(connection, user.name, key):
+                if receipt.digest != digest:
+                    raise InputError("this Idempotency-Key was already used for a different request")
+                return Accepted(_document(connection, receipt.job), replayed=True)
+            policy.check_targets(submission.target, targets.names(connection))
+            files.store(connection, user.name)
+            job_id = _add_jobs(connection, user.name, submission, spec, queued)
+            if queued:
+                self._check_backlog(connection, user.name)
+            if key:
+                receipts.add(connection, user.name, key, Receipt(digest, job_id))
+            job = _document(connection, job_id)
+        _log.info("accepted from %s", user.name, extra={"job": job_id})
+        for waiting in queued.items():
+            self._queue.wake(*waiting)
+        return Accepted(job, replayed=False)
 
-    def cancel(self, job_id: str) -> Json:
+    def cancel(self, user: User, job_id: str) -> Json:
+        history = History(self._database, user)
+        family = history.family(job_id)
         with self._database.write() as connection:
-            claims.cancel(connection, job_id)
-        job = self._history.job(job_id)
+            for member in family:
+                claims.cancel(connection, member)
+        job = history.job(job_id)
         if job["state"] == "running":
             raise Conflict(f"job {job_id} is run by a `loopwright tune` command; interrupt that instead")
         if job["state"] != "cancelled":
             raise Conflict(f"job {job_id} has already ended: it is {job['state']}")
         return job
 
-
-def _contents(connection: Connection, submission: Submission) -> dict[str, bytes]:
-    contents: dict[str, bytes] = {}
-    total = 0
-    for name, content in {submission.name: submission.source, **submission.files}.items():
-        contents[name] = _bytes(connection, name, content)
-        policy.check_content(name, contents[name])
-        if (total := total + len(contents[name])) > policy.JOB_BYTES:
-            raise TooLarge(f"a job's files may be at most {policy.JOB_BYTES >> 20} MiB together")
-    if not contents[submission.name].removeprefix(b"\xef\xbb\xbf").strip():
-        raise InputError("the source is empty", submission.name)
-    return contents
+    def _check_backlog(self, connection: Connection, owner: str) -> None:
+        if jobs.backlog(connection, owner) > self._max_unfinished - _NEAR_CAP:
+            lock(connection, f"backlog {owner}")
+            if jobs.backlog(connection, owner) > self._max_unfinished:
+                raise Backlogged(
+                    f"you may have at most {self._max_unfinished} unfinished jobs; wait, or cancel some"
+                )
 
 
-def _bytes(connection: Connection, name: str, content: Content) -> bytes:
-    if isinstance(content, BlobName):
-        if (stored := blobs.get(connection, content.hash)) is None:
-            raise InputError(f"there is no blob {content.hash}; upload it first", name)
-        return stored
+def _add_jobs(
+    connection: Connection, owner: str, submission: Submission, spec: Json, queued: dict[str, str]
+) -> str:
+    """Returns the id to answer with, and notes in `queued` the queue of each job that needs a worker."""
+
+    def add(target: str, parent: str | None) -> str:
+        machine = fleet.fingerprint(connection, target)
+        question = _digest(loopwright.__version__, owner, submission.name, spec, target, machine)
+        if not submission.fresh and (answer := jobs.latest_answer(connection, question)):
+            return jobs.add_copy(connection, answer, parent)
+        job_id = jobs.add(
+            connection, "server", target, submission.name, spec, owner=owner, parent=parent, question=question
+        )
+        queued[job_id] = jobs.queue_of(target, submission.options.mode)
+        return job_id
+
+    if isinstance(submission.target, str):
+        return add(submission.target, None)
+    parent = jobs.add(connection, "server", None, submission.name, spec, owner=owner)
+    for target in submission.target:
+        add(target, parent)
+    return parent
+
+
+class _Files:
+    """The files of a submission: those in the request itself, and those that it names by hash."""
+
+    def __init__(self, submission: Submission) -> None:
+        policy.check_names(submission.name, submission.files)
+        self._source, self._inputs = submission.name, submission.inputs
+        self._hashes: dict[str, str] = {}
+        self._inline: dict[str, bytes] = {}  # by hash
+        for name, content in {submission.name: submission.source, **submission.files}.items():
+            if isinstance(content, BlobName):
+                self._hashes[name] = content.hash
+            else:
+                encoded = _encode(name, content)
+                self._hashes[name] = blobs.name_of(encoded)
+                self._inline[self._hashes[name]] = encoded
+
+    def spec(self, options: Options) -> Spec:
+        files = dict(self._hashes)
+        return Spec(files.pop(self._source), files, options, self._inputs)
+
+    def store(self, connection: Connection, owner: str) -> None:
+        total = 0
+        # In one order for all, so that two submissions never each hold a row that the other wants.
+        for name, blob in sorted(self._hashes.items(), key=lambda file: file[1]):
+            if (content := self._inline.get(blob)) is not None:
+                total += policy.check_content(name, [content], may_be_empty=name != self._source)
+                blobs.put(connection, content)
+            else:
+                _use(connection, owner, blob, name)
+                chunks = blobs.read(connection, blob) or ()
+                total += policy.check_content(name, chunks, may_be_empty=name != self._source)
+                blobs.keep(connection, blob)
+            if total > policy.JOB_BYTES:
+                raise TooLarge(f"a job's files may be at most {policy.JOB_BYTES >> 20} MiB together")
+        if self._inputs is not None:
+            _use(connection, owner, self._inputs, "inputs_blob")
+
+
+def _use(connection: Connection, owner: str, blob: str, name: str) -> None:
+    if not uploads.use(connection, owner, blob):
+        raise InputError(f"there is no blob {blob}; upload it first", name)
+
+
+def _encode(name: str, text: str) -> bytes:
     try:
-        return content.encode()
+        return text.encode()
     except UnicodeEncodeError as error:
-        line = content.count("\n", 0, error.start) + 1
+        line = text.count("\n", 0, error.start) + 1
         raise InputError("the text is not valid Unicode; send the file as a blob", name, line) from error
+
+
+def _digest(*parts: object) -> str:
+    return blobs.name_of(json.dumps(parts, sort_keys=True).encode())
+
+
+def _document(connection: Connection, job_id: str) -> Json:
+    job = jobs.get(connection, job_id)
+    assert job is not None
+    return describe(connection, job)

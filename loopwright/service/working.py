@@ -1,79 +1,177 @@
-"""Taking a server's job and running it in the sandbox: what every kind of worker does."""
+"""Taking a queue's jobs and batches and running them in the sandbox: what every kind of worker does."""
 
+import contextlib
 import logging
+import secrets
+import socket
 import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from sqlalchemy import Connection
 
 from loopwright.errors import Cancelled, InputError
 from loopwright.sandbox import Runner
+from loopwright.service import enrolment, logs
+from loopwright.service.enrolment import Post
 from loopwright.service.execution import Tuner, execute, record_failure
 from loopwright.service.holder import this_process
-from loopwright.service.recovery import requeue_lost_jobs
-from loopwright.service.workspace import Workspace
-from loopwright.store import claims
+from loopwright.service.recording import Recorder
+from loopwright.service.sharing import TargetCrew
+from loopwright.service.workspace import Workspace, unpack
+from loopwright.store import batches, claims, workers
+from loopwright.store.batches import BatchClaim
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
+from loopwright.store.jobs import STATIC_QUEUE
+from loopwright.tuning.crew import Batch
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.request import Request
+
+_OUTAGE_SECONDS = 900.0  # that a finished answer waits for the database
+_LOCK_SECONDS = 1.0  # between looks at whether waiting for the measuring lock is still worth it
 
 _log = logging.getLogger(__name__)
 
 
-class JobRunner:
-    """Runs one job at a time. Another thread may `stop` it."""
+class Worker:
+    """Runs one job or batch at a time: of its post's target, or with no post, of the static queue.
 
-    def __init__(self, database: Database, workspace: Workspace, tuner: Tuner) -> None:
-        self._database, self._workspace, self._tuner = database, workspace, tuner
+    Other threads call `beat` and `stop`.
+    """
+
+    def __init__(
+        self,
+        database: Database,
+        workspace: Workspace,
+        post: Post | None,
+        *,
+        lease: float,
+        tuner: Tuner,
+        wake: Callable[[str, str], None],
+    ) -> None:
+        self._database, self._workspace, self._post = database, workspace, post
+        self._lease, self._tuner, self._wake = lease, tuner, wake
+        self.name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+        self.queue = post.target if post else STATIC_QUEUE
+        self.beat_seconds = min(lease / 4, 5.0)
+        self._holder = this_process()
         self._lock = threading.Lock()
         self._stopped = False
-        self._claim: Claim | None = None
+        self._claim: Claim | BatchClaim | None = None
         self._runner: Runner | None = None
 
-    def next_job(self, target: str) -> str | None:
-        """The oldest waiting job, after recovering those of lost workers."""
-        requeue_lost_jobs(self._database)
-        self._workspace.sweep()
-        with self._database.read() as connection:
-            return claims.next_queued(connection, target)
+    def beat(self) -> None:
+        """Says that it lives. Raises Mismatch once its target has been redefined as another machine."""
+        post = self._post
+        station, noise = (post.station.name, post.noise) if post else (self.name, None)
+        row = workers.Registration(
+            self.name, self.queue, self._holder, station, self._workspace.sandbox_name, noise
+        )
+        with self._lock:
+            if not self._stopped:
+                with self._database.write() as connection:
+                    self._require_fit(connection)
+                    workers.beat(connection, row, self._lease)
 
-    def run(self, job_id: str) -> None:
-        """Does nothing unless the job is still waiting, so it is safe to be told of a job twice."""
+    def work(self) -> None:
+        """Goes on until nothing is waiting. It chooses for itself, so a needless call does no harm."""
+        with logs.about(worker=self.name):
+            self._workspace.sweep()
+            while not self._stopped and self._wanted():
+                turn = self._post.station.held(_LOCK_SECONDS) if self._post else contextlib.nullcontext(True)
+                with turn as free:
+                    if free and (claim := self._take()):
+                        self._run(claim)
+
+    def stop(self) -> None:
+        """Hands back what it runs, at no cost in attempts, kills its processes, and takes nothing more."""
         with self._lock:
             if self._stopped:
                 return
-            with self._database.write() as connection:
-                claim = self._claim = claims.take(connection, job_id, "server", this_process())
-        if claim is None:
-            return
-        _log.info("job %s: attempt %d started", job_id, claim.attempt)
-        try:
-            self._attempt(claim)
-            _log.info("job %s: done", job_id)
-        except Cancelled:
-            _log.info("job %s: stopped", job_id)  # whoever stopped it has set its state
-        except Unavailable:
-            raise  # not the job's fault: it is retried when its lease ends
-        except Exception as error:
-            _log.warning("job %s: failed: %s", job_id, error, exc_info=not isinstance(error, InputError))
-            record_failure(self._database, claim, error)
-        finally:
-            with self._lock:
-                self._claim = self._runner = None
-
-    def stop(self) -> None:
-        """Hands the running job back to the queue, kills its processes, and takes no other."""
-        with self._lock:
             self._stopped = True
             try:
-                if self._claim:
-                    with self._database.write() as connection:
-                        claims.requeue(connection, self._claim, lost=False)
+                with self._database.write() as connection:
+                    if isinstance(self._claim, BatchClaim):
+                        batches.end(connection, self._claim)
+                    elif self._claim and claims.requeue(connection, self._claim, lost=False):
+                        _log.info("handed back", extra={"job": self._claim.job, "worker": self.name})
+                    workers.leave(connection, self.name)
+            except Unavailable as error:
+                _log.warning("leaving without notice: %s", error, extra={"worker": self.name})
             finally:
                 if self._runner:
                     self._runner.cancel()
 
-    def _attempt(self, claim: Claim) -> None:
-        with self._workspace.prepared(claim) as (request, sandbox):
-            with self._lock:
-                if self._stopped:
-                    raise Cancelled
-                self._runner = sandbox
-            execute(self._database, claim, request, sandbox, Observer(), self._tuner)
+    def _wanted(self) -> bool:
+        with self._database.read() as connection:
+            return claims.any_queued(connection, self.queue) or self.queue in batches.offered(connection)
+
+    def _take(self) -> Claim | BatchClaim | None:
+        with self._lock:
+            if self._stopped:
+                return None
+            with self._database.write() as connection:
+                self._require_fit(connection)
+                # Whole jobs first: a batch's job is being served already.
+                terms = connection, self.queue, self._holder, self._lease
+                claim = claims.take_fairest(*terms) or batches.take(*terms)
+            self._claim = claim
+            return claim
+
+    def _require_fit(self, connection: Connection) -> None:
+        if self._post:
+            enrolment.require_match(connection, self._post.target, self._post.machine)
+
+    def _run(self, claim: Claim | BatchClaim) -> None:
+        job, part = (claim.leader, {"batch": claim.number}) if isinstance(claim, BatchClaim) else (claim, {})
+        with logs.about(job=job.job, attempt=job.attempt, **part):
+            _log.info("started")
+            try:
+                with self._workspace.room(job) as (folder, runner):
+                    self._attempt(claim, folder, runner)
+            except Cancelled:
+                _log.info("stopped")  # whoever stopped it has set its state
+            except (SystemExit, KeyboardInterrupt):
+                self.stop()
+                raise
+            finally:
+                with self._lock:
+                    self._claim = self._runner = None
+
+    def _attempt(self, claim: Claim | BatchClaim, folder: Path, runner: Runner) -> None:
+        with self._lock:
+            if self._stopped:
+                raise Cancelled
+            self._runner = runner
+        recorder = Recorder(
+            self._database, claim, runner, Observer(), worker=self.name, patience=_OUTAGE_SECONDS
+        )
+        with recorder.renewing():
+            try:
+                request = recorder.read(lambda connection: unpack(connection, recorder.claim, folder))
+                if isinstance(claim, BatchClaim):
+                    _measure_batch(recorder, request, Batch.from_json(claim.batch))
+                else:
+                    execute(recorder, request, self._tuner, TargetCrew(recorder, self._wake))
+                _log.info("done")
+            except (Cancelled, Unavailable):
+                raise  # an outage is not the job's fault: it is retried when its lease ends
+            except Exception as error:
+                _log.warning("failed: %s", error, exc_info=not isinstance(error, InputError))
+                # The leader of a failed batch measures the rest, and meets the failure if it is the job's.
+                if isinstance(claim, Claim):
+                    record_failure(recorder, error)
+            if isinstance(claim, BatchClaim):
+                recorder.insist(lambda connection: batches.end(connection, claim))
+
+
+def load_tuner() -> None:
+    """Spares the first job the imports."""
+    import loopwright.tuning.tune  # noqa: F401
+
+
+def _measure_batch(recorder: Recorder, request: Request, batch: Batch) -> None:
+    from loopwright.tuning.batches import measure_batch
+
+    measure_batch(request, batch, recorder.runner, recorder, skip=recorder.recorded())

@@ -1,4 +1,4 @@
-"""The folders that a server's jobs run in."""
+"""The folders that a server's jobs run in, and the sandbox around them."""
 
 import contextlib
 import shutil
@@ -6,44 +6,48 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from sqlalchemy import Connection
+
+from loopwright import sandbox
 from loopwright.errors import InputError
-from loopwright.sandbox import Bubblewrap, Limits, self_test
+from loopwright.measure.machine import Machine
+from loopwright.sandbox import Limits, Runner
 from loopwright.service.database import make_data_folder
+from loopwright.service.settings import Settings
 from loopwright.service.spec import Spec
-from loopwright.store import blobs, jobs
+from loopwright.store import blobs, jobs, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database
 from loopwright.tuning.request import Request
 
 
 class Workspace:
-    def __init__(self, database: Database, home: Path) -> None:
-        self._database, self._home, self._root = database, home, home / "work"
+    """Making one raises InputError unless jobs can run here, confined."""
 
-    def verify(self) -> None:
-        """Raises InputError unless jobs can run here, confined."""
-        if (reason := self_test()) is not None:
-            raise InputError(f"submitted code is never run without a sandbox, and {reason}")
-        make_data_folder(self._home)
+    def __init__(self, database: Database, settings: Settings) -> None:
+        self._database, self._root = database, settings.home / "work"
+        self._sandbox = sandbox.choose(settings.sandbox)
+        self.sandbox_name: str = self._sandbox.name
+        make_data_folder(settings.home)
         make_data_folder(self._root)
         try:
-            with tempfile.TemporaryDirectory(dir=self._root) as other_job:
-                for private in (self._database.path, Path(other_job)):
-                    if self._visible(private):
-                        cause = (
-                            "submitted code could read this folder; choose one outside the system's folders"
-                        )
-                        raise InputError(cause, str(private.parent))
+            with tempfile.NamedTemporaryFile(dir=self._root) as other_job:
+                self._require_hidden(Path(other_job.name))
+            if database.path:
+                self._require_hidden(database.path)
         except OSError as error:
             raise InputError(f"cannot run jobs in this folder: {error.strerror}", str(self._root)) from error
 
     @contextlib.contextmanager
-    def prepared(self, claim: Claim) -> Iterator[tuple[Request, Bubblewrap]]:
-        """The job's files in a fresh folder, and a sandbox that sees only that."""
-        with tempfile.TemporaryDirectory(
-            prefix=f"{claim.job}-{claim.attempt}-", dir=self._root, ignore_cleanup_errors=True
-        ) as name:
-            yield self._unpack(claim.job, Path(name, "source")), Bubblewrap(Path(name))
+    def room(self, claim: Claim | None = None) -> Iterator[tuple[Path, Runner]]:
+        """A fresh folder, and a sandbox that sees only that. No child outlives them."""
+        prefix = f"{claim.job}-{claim.attempt}-" if claim else None
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=self._root, ignore_cleanup_errors=True) as name:
+            runner = self._sandbox(Path(name))
+            try:
+                yield Path(name), runner
+            finally:
+                runner.cancel()
 
     def sweep(self) -> None:
         """Removes what killed workers left."""
@@ -54,20 +58,29 @@ class Workspace:
             if job and (job.state, str(job.attempt)) != ("running", attempt):
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _visible(self, path: Path) -> bool:
-        with tempfile.TemporaryDirectory(dir=self._root) as name:
-            look = ["test", "-e", str(path.resolve())]
-            return Bubblewrap(Path(name)).run(look, cwd=Path(name), limits=Limits(20)).status == "ok"
+    def _require_hidden(self, private: Path) -> None:
+        with self.room() as (folder, runner):
+            look = ["head", "-c1", str(private.resolve())]
+            if runner.run(look, cwd=folder, limits=Limits(20)).status == "ok":
+                cause = "submitted code could read this folder; choose one outside the system's folders"
+                raise InputError(cause, str(private.parent))
 
-    def _unpack(self, job_id: str, folder: Path) -> Request:
-        with self._database.read() as connection:
-            job = jobs.get(connection, job_id)
-            assert job is not None
-            spec = Spec.from_json(job.spec)
-            for name, blob in {job.file: spec.source, **spec.files}.items():
-                if blob is None or (content := blobs.get(connection, blob)) is None:
-                    raise InputError("this file is no longer in the database", name)
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(content)
-        source = folder / job.file
-        return Request(source.read_bytes(), job.file, source.parent, folder, spec.options)
+
+def unpack(connection: Connection, claim: Claim, room: Path) -> Request:
+    """Writes the job's files into the folder that it will run in."""
+    job = jobs.get(connection, claim.job)
+    assert job is not None
+    spec, folder = Spec.from_json(job.spec), room / "source"
+    for name, blob in {job.file: spec.source, **spec.files}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if blob is None or not blobs.save(connection, blob, folder / name):
+            raise InputError("this file is no longer in the database", name)
+    inputs = room / "inputs" if spec.inputs else None
+    if spec.inputs and not blobs.save(connection, spec.inputs, room / "inputs"):
+        raise InputError("the captured inputs are no longer in the database; submit the job again")
+    definition = targets.definition(connection, claim.target) if job.mode == "static" else None
+    machine = Machine.from_json(definition) if definition else None
+    source = folder / job.file
+    return Request(
+        source.read_bytes(), job.file, source.parent, folder, spec.options, machine=machine, inputs=inputs
+    )

@@ -6,15 +6,20 @@ A claim raises the attempt number, and its holder's writes count only while that
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, case, func, literal_column, select, update
 
-from loopwright.store.columns import now
+from loopwright.store.columns import insert_if_absent, now
+from loopwright.store.fleet_tables import turns
 from loopwright.store.jobs import UNFINISHED, Origin, State
 from loopwright.store.tables import jobs
 
 LEASE_SECONDS = 20.0
 
 _UNHELD = {"holder": None, "lease_ends": None, "activity": None}
+_LEASES = select(
+    *jobs.c["id", "attempt", "target", "holder", "lost_attempts", "activity"],
+    (jobs.c.lease_ends < now()).label("expired"),
+).where(jobs.c.state == literal_column("'running'"), jobs.c.origin == bindparam("origin"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +27,7 @@ class Claim:
     job: str
     attempt: int
     target: str
+    lease: float = LEASE_SECONDS  # what each renewal grants
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,17 +36,61 @@ class Lease:
     holder: str
     expired: bool
     lost_attempts: int
+    activity: str | None
 
 
-def next_queued(connection: Connection, target: str) -> str | None:
-    query = select(jobs.c.id).where(
-        jobs.c.state == "queued", jobs.c.target == target, jobs.c.origin == "server"
+def any_queued(connection: Connection, queue: str) -> bool:
+    return connection.scalar(select(jobs.c.id).where(_waiting(queue)).limit(1)) is not None
+
+
+def fairest(connection: Connection, queue: str) -> str | None:
+    """The waiting job whose turn it is.
+
+    A job that lost its worker has had its turn already, so it comes first. Then comes the oldest job of
+    the user with the fewest running here, and among those, of the user who was served longest ago.
+    """
+    heads = (
+        select(
+            jobs.c.owner,
+            func.min(jobs.c.number).label("oldest"),
+            func.min(case((jobs.c.attempt > 0, jobs.c.number))).label("interrupted"),
+        )
+        .where(_waiting(queue))
+        .group_by(jobs.c.owner)
+        .subquery()
     )
-    job_id: str | None = connection.scalar(query.order_by(jobs.c.number).limit(1))
-    return job_id
+    running = select(func.count()).where(
+        jobs.c.state == "running", jobs.c.queue == queue, jobs.c.owner == heads.c.owner
+    )
+    served = select(turns.c.served).where(turns.c.queue == queue, turns.c.owner == heads.c.owner)
+    number = connection.scalar(
+        select(func.coalesce(heads.c.interrupted, heads.c.oldest))
+        .order_by(
+            heads.c.interrupted.is_(None),
+            running.scalar_subquery(),
+            func.coalesce(served.scalar_subquery(), 0.0),
+            heads.c.oldest,
+        )
+        .limit(1)
+    )
+    return None if number is None else connection.scalar(select(jobs.c.id).where(jobs.c.number == number))
 
 
-def take(connection: Connection, job_id: str, origin: Origin, holder: str) -> Claim | None:
+def take_fairest(connection: Connection, queue: str, holder: str, lease: float) -> Claim | None:
+    # Another worker may be quicker; the next look then sees what it took.
+    while (job_id := fairest(connection, queue)) is not None:
+        if claim := take(connection, job_id, "server", holder, lease):
+            owner = connection.scalar(select(jobs.c.owner).where(jobs.c.id == job_id))
+            connection.execute(insert_if_absent(turns).values(queue=queue, owner=owner, served=now()))
+            theirs = (turns.c.queue == queue) & (turns.c.owner == owner)
+            connection.execute(update(turns).where(theirs).values(served=now()))
+            return claim
+    return None
+
+
+def take(
+    connection: Connection, job_id: str, origin: Origin, holder: str, lease: float = LEASE_SECONDS
+) -> Claim | None:
     row = connection.execute(
         update(jobs)
         .where(jobs.c.id == job_id, jobs.c.state == "queued", jobs.c.origin == origin)
@@ -48,17 +98,23 @@ def take(connection: Connection, job_id: str, origin: Origin, holder: str) -> Cl
             state="running",
             attempt=jobs.c.attempt + 1,
             holder=holder,
-            lease_ends=now() + LEASE_SECONDS,
+            lease_ends=now() + lease,
             started=now(),
         )
         .returning(jobs.c.attempt, jobs.c.target)
     ).first()
-    return Claim(job_id, row.attempt, row.target) if row else None
+    return Claim(job_id, row.attempt, row.target, lease) if row else None
 
 
 def renew(connection: Connection, claim: Claim, **values: Any) -> bool:
     """Extends the lease and sets these columns. False if the claim is lost."""
-    return _update(connection, _held(claim), lease_ends=now() + LEASE_SECONDS, **values)
+    return _update(connection, _held(claim), lease_ends=now() + claim.lease, **values)
+
+
+def stands(connection: Connection, claim: Claim) -> bool:
+    """Whether another's claim still holds. If so, it does until the transaction ends."""
+    query = select(jobs.c.id).where(_held(claim)).with_for_update(key_share=True)
+    return connection.scalar(query) is not None
 
 
 def end(connection: Connection, claim: Claim, state: State, **values: Any) -> bool:
@@ -72,18 +128,39 @@ def requeue(connection: Connection, claim: Claim, *, lost: bool) -> bool:
 
 
 def cancel(connection: Connection, job_id: str) -> bool:
-    """A running job's holder finds out when it next renews."""
+    """A running job's holder finds out when it next renews, and so do the holders of its batches."""
     condition = (jobs.c.id == job_id) & jobs.c.state.in_(UNFINISHED) & (jobs.c.origin == "server")
     return _update(connection, condition, state="cancelled", finished=now(), **_UNHELD)
 
 
-def leases(connection: Connection, origin: Origin) -> list[Lease]:
-    expired = (jobs.c.lease_ends < now()).label("expired")
-    query = select(jobs.c.id, jobs.c.attempt, jobs.c.target, jobs.c.holder, expired, jobs.c.lost_attempts)
+def leases(connection: Connection, origin: Origin, *, locking: bool = False) -> list[Lease]:
+    """`locking` keeps them as they are until the transaction ends, and skips those being written."""
+    query = _LEASES.with_for_update(key_share=True, skip_locked=True) if locking else _LEASES
     return [
-        Lease(Claim(row.id, row.attempt, row.target), row.holder, bool(row.expired), row.lost_attempts)
-        for row in connection.execute(query.where(jobs.c.state == "running", jobs.c.origin == origin))
+        Lease(
+            Claim(row.id, row.attempt, row.target),
+            row.holder,
+            bool(row.expired),
+            row.lost_attempts,
+            row.activity,
+        )
+        for row in connection.execute(query, {"origin": origin})
     ]
+
+
+def postpone(connection: Connection, seconds: float, lease: float) -> None:
+    """Moves the end of the server's leases by `seconds`, but no further than a renewal would."""
+    moved, most = jobs.c.lease_ends + seconds, now() + lease
+    found = [each.claim.job for each in leases(connection, "server", locking=True)]
+    connection.execute(
+        update(jobs)
+        .where(jobs.c.id.in_(found), jobs.c.lease_ends < most)
+        .values(lease_ends=case((moved < most, moved), else_=most))
+    )
+
+
+def _waiting(queue: str) -> ColumnElement[bool]:
+    return (jobs.c.state == "queued") & (jobs.c.queue == queue) & (jobs.c.origin == "server")
 
 
 def _held(claim: Claim) -> ColumnElement[bool]:

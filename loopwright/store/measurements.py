@@ -3,36 +3,71 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Executable, delete, insert, select
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, tuple_
 
 from loopwright.store.claims import Claim
-from loopwright.store.columns import now
+from loopwright.store.columns import now, plan_for_values
 from loopwright.store.tables import jobs, measurements
-from loopwright.tuning.result import Measurement
+from loopwright.tuning.result import Measurement, Status
 
 _FIELDS = {field.name for field in fields(Measurement)}
+_INDEXED_LENGTH = 256  # of a function's name: PostgreSQL refuses to index long text
+_OF_JOB = (
+    select(measurements)
+    .where(measurements.c.job == bindparam("job"), measurements.c.number > bindparam("after"))
+    .order_by(measurements.c.number)
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """A part of a target's history. A time with no zone is in UTC."""
+
+    target: str
+    function: str | None = None
+    outcome: Status | None = None
+    since: datetime | None = None
+    until: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Stored:
     number: int
     job: str
+    target: str
     created: float
     machine: dict[str, Any] | None
     measurement: Measurement
+    attempt: int
+    worker: str | None
 
 
-def add(connection: Connection, claim: Claim, machine: dict[str, Any] | None, measured: Measurement) -> None:
-    """A job keeps one measurement of a schedule and one confirmation: the latest of each."""
+def add(
+    connection: Connection,
+    claim: Claim,
+    machine: dict[str, Any] | None,
+    measured: Measurement,
+    worker: str | None = None,
+    *,
+    replace: bool = True,
+) -> None:
+    """A job keeps one measurement of a schedule and one confirmation: with `replace`, the latest of each."""
     subject = [measured.function, measured.line, measured.nest, measured.schedule, measured.confirmation]
     key = hashlib.sha256(json.dumps(subject).encode()).hexdigest()
     # The lock makes a job's measurements commit in the order of their numbers, which followers rely on.
     owner = connection.scalar(
         select(jobs.c.owner).where(jobs.c.id == claim.job).with_for_update(key_share=True)
     )
-    connection.execute(delete(measurements).where(measurements.c.job == claim.job, measurements.c.key == key))
+    earlier = (measurements.c.job == claim.job) & (measurements.c.key == key)
+    # A writer that never heard whether its commit went through sends the same record again.
+    same = connection.scalar(select(measurements.c.record == asdict(measured)).where(earlier))
+    if same is not None:
+        if same or not replace:
+            return
+        connection.execute(delete(measurements).where(earlier))
     connection.execute(
         insert(measurements).values(
             job=claim.job,
@@ -40,9 +75,10 @@ def add(connection: Connection, claim: Claim, machine: dict[str, Any] | None, me
             key=key,
             attempt=claim.attempt,
             target=claim.target,
-            function=measured.function,
+            function=measured.function[:_INDEXED_LENGTH],
             status=measured.status,
             created=now(),
+            worker=worker,
             machine=machine,
             record=asdict(measured),
         )
@@ -51,27 +87,44 @@ def add(connection: Connection, claim: Claim, machine: dict[str, Any] | None, me
 
 def of_job(connection: Connection, job_id: str, after: int = 0) -> list[Stored]:
     """Oldest first."""
-    query = select(measurements).where(measurements.c.job == job_id, measurements.c.number > after)
-    return _fetch(connection, query.order_by(measurements.c.number))
+    return [_stored(row) for row in connection.execute(_OF_JOB, {"job": job_id, "after": after})]
 
 
-def of_target(
-    connection: Connection, target: str, *, limit: int, before: int | None, function: str | None
+def selected(
+    connection: Connection,
+    selection: Selection,
+    owner: str | None,
+    *,
+    limit: int,
+    before: tuple[float, int] | None,
 ) -> list[Stored]:
-    """Newest first."""
-    query = select(measurements).where(measurements.c.target == target)
+    """Newest first. `before` is a row's time and number: in that order, dates cost a filter nothing."""
+    row = measurements.c
+    query = select(measurements).where(row.target == selection.target)
+    function = selection.function and selection.function[:_INDEXED_LENGTH]
+    for column, value in ((row.owner, owner), (row.function, function), (row.status, selection.outcome)):
+        if value is not None:
+            query = query.where(column == value)
+    if selection.since is not None:
+        query = query.where(row.created >= _seconds(selection.since))
+    if selection.until is not None:
+        query = query.where(row.created < _seconds(selection.until))
     if before is not None:
-        query = query.where(measurements.c.number < before)
-    if function is not None:
-        query = query.where(measurements.c.function == function)
-    return _fetch(connection, query.order_by(measurements.c.number.desc()).limit(limit))
+        query = query.where(tuple_(row.created, row.number) < before)
+    plan_for_values(connection)
+    query = query.order_by(row.created.desc(), row.number.desc()).limit(limit)
+    return [_stored(found) for found in connection.execute(query)]
 
 
-def _fetch(connection: Connection, query: Executable) -> list[Stored]:
-    return [
-        Stored(row.number, row.job, row.created, row.machine, _measurement(row.record))
-        for row in connection.execute(query)
-    ]
+def _seconds(moment: datetime) -> float:
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _stored(row: Row[Any]) -> Stored:
+    measured = _measurement(row.record)
+    return Stored(
+        row.number, row.job, row.target, row.created, row.machine, measured, row.attempt, row.worker
+    )
 
 
 def _measurement(record: dict[str, Any]) -> Measurement:

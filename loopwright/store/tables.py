@@ -154,6 +154,7 @@ measurements = Table(
     Column("function", Readable, nullable=False),
     Column("status", String(16), nullable=False),
     Column("created", Double, nullable=False),
+    Column("worker", String(128)),  # null for a command's
     Column("machine", Document),  # hardware, compiler and flags
     Column("record", Document, nullable=False),  # the whole measurement, raw samples included
     UniqueConstraint("job", "key"),

@@ -1,24 +1,65 @@
 """The named kinds of machine that jobs run on."""
 
+import hashlib
+import json
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from loopwright.errors import InputError
+from loopwright.store.columns import insert_if_absent
+from loopwright.store.fleet_tables import definitions
 from loopwright.store.tables import targets
 
 LOCAL = "local"
 
+_NAMES = select(targets.c.name).order_by(targets.c.name)
+_FINGERPRINT = select(definitions.c.fingerprint).where(definitions.c.target == bindparam("name"))
+
+
+def names(connection: Connection) -> list[str]:
+    return list(connection.scalars(_NAMES))
+
 
 def machines(connection: Connection) -> dict[str, dict[str, Any] | None]:
-    """Every target's name, with its description if a job has run there."""
-    return {row.name: row.machine for row in connection.execute(select(targets).order_by(targets.c.name))}
+    """Every target's name, with its definition; failing that, with what a command last found there."""
+    query = select(targets.c.name, definitions.c.machine, targets.c.machine).outerjoin(definitions)
+    rows = connection.execute(query.order_by(targets.c.name))
+    return {name: defined or found for name, defined, found in rows}
 
 
 def require(connection: Connection, name: str) -> None:
-    if name not in (known := machines(connection)):
+    if name not in (known := names(connection)):
         raise InputError(f"unknown target '{name}'; choose from {', '.join(known)}")
 
 
 def describe(connection: Connection, name: str, machine: dict[str, Any]) -> None:
     connection.execute(update(targets).where(targets.c.name == name).values(machine=machine))
+
+
+def definition(connection: Connection, name: str) -> dict[str, Any] | None:
+    """The machine that the target's workers must match. None until one has come."""
+    query = select(definitions.c.machine).where(definitions.c.target == name)
+    machine: dict[str, Any] | None = connection.scalar(query)
+    return machine
+
+
+def fingerprint(connection: Connection, name: str) -> str | None:
+    digest: str | None = connection.scalar(_FINGERPRINT, {"name": name})
+    return digest
+
+
+def define(connection: Connection, name: str, machine: dict[str, Any]) -> None:
+    """Does nothing to a target that is defined already."""
+    connection.execute(insert_if_absent(targets).values(name=name))
+    connection.execute(insert_if_absent(definitions).values(target=name, **_defined(machine)))
+
+
+def redefine(connection: Connection, name: str, machine: dict[str, Any]) -> None:
+    define(connection, name, machine)
+    connection.execute(update(definitions).where(definitions.c.target == name).values(_defined(machine)))
+
+
+def _defined(machine: dict[str, Any]) -> dict[str, Any]:
+    digest = hashlib.sha256(json.dumps(machine, sort_keys=True).encode()).hexdigest()
+    return {"machine": machine, "fingerprint": digest}

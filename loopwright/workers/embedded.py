@@ -1,48 +1,64 @@
-"""The worker inside `loopwright serve`: one thread, which is also the queue."""
+"""The workers inside `loopwright serve`: a thread that measures, and one for static jobs."""
 
-import logging
-import threading
+import contextlib
 from typing import Self
 
-from loopwright.service.working import JobRunner
+from loopwright.service import enrolment
+from loopwright.service.execution import Tuner
+from loopwright.service.settings import Settings
+from loopwright.service.station import Station
+from loopwright.service.working import Worker, load_tuner
+from loopwright.service.workspace import Workspace
+from loopwright.store.database import Database
+from loopwright.store.targets import LOCAL
+from loopwright.workers.repeating import Repeating
 
-_log = logging.getLogger(__name__)
-
-_IDLE_SECONDS = 1.0  # between looks for lost jobs, and for those that another server accepted
-_STOP_SECONDS = 5.0
+_IDLE_SECONDS = 1.0  # between looks for jobs that another server accepted
 
 
-class EmbeddedWorker:
-    def __init__(self, runner: JobRunner, target: str) -> None:
-        self._runner, self._target = runner, target
-        self._woken = threading.Event()
-        self._stopping = False
-        # A daemon, so that a long analysis cannot hold up the exit once its job is handed back.
-        self._thread = threading.Thread(target=self._work, name="worker", daemon=True)
+class EmbeddedWorkers:
+    def __init__(self, settings: Settings, database: Database, tuner: Tuner) -> None:
+        workspace = Workspace(database, settings)
+        post = enrolment.Post(LOCAL, enrolment.examine(workspace), Station(settings.measuring_lock))
+        if database.path:
+            # Nobody else shares the file, so `local` is whatever this machine has become.
+            enrolment.redefine(database, LOCAL, post.machine)
+        else:
+            enrolment.admit(database, LOCAL, post.machine)
+        self._workers = [
+            Worker(database, workspace, each, lease=settings.lease_seconds, tuner=tuner, wake=self.wake)
+            for each in (post, None)
+        ]
+        self._loops = {worker.queue: _loop(worker) for worker in self._workers}
+        self._running = contextlib.ExitStack()
 
-    def wake(self, job_id: str, target: str) -> None:
-        self._woken.set()
+    def wake(self, job_id: str, queue: str) -> None:
+        self.remind(queue, 1)
 
-    def is_alive(self) -> bool:
-        return self._thread.is_alive()
+    def remind(self, queue: str, count: int) -> None:
+        if queue in self._loops:
+            self._loops[queue].hurry()
+
+    def problem(self) -> str | None:
+        return None if all(loop.is_alive() for loop in self._loops.values()) else "a worker has stopped"
 
     def __enter__(self) -> Self:
-        self._thread.start()
+        with contextlib.ExitStack() as stack:
+            for worker in self._workers:
+                worker.beat()
+                stack.enter_context(Repeating("the heartbeat", worker.beat, worker.beat_seconds))
+                stack.enter_context(self._loops[worker.queue])
+                stack.callback(worker.stop)
+            self._running = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._stopping = True
-        self._woken.set()
-        self._runner.stop()
-        self._thread.join(_STOP_SECONDS)
+        self._running.close()
 
-    def _work(self) -> None:
-        while not self._stopping:
-            try:
-                if (job_id := self._runner.next_job(self._target)) is not None:
-                    self._runner.run(job_id)
-                    continue
-            except Exception:
-                _log.exception("the worker cannot take or record jobs, and will try again")
-            self._woken.wait(_IDLE_SECONDS)
-            self._woken.clear()
+
+def _loop(worker: Worker) -> Repeating:
+    def work() -> None:
+        load_tuner()
+        worker.work()
+
+    return Repeating("taking jobs", work, _IDLE_SECONDS)

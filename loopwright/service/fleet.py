@@ -1,0 +1,81 @@
+"""The targets and their workers, as users and the scheduler see them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection
+
+from loopwright.store import batches, jobs, workers
+from loopwright.store import targets as stored
+from loopwright.store.jobs import STATIC_QUEUE
+from loopwright.store.workers import Known
+
+
+def targets(connection: Connection) -> list[dict[str, Any]]:
+    live, queues = workers.live(connection), jobs.queues(connection)
+    return [
+        {
+            "name": name,
+            "machine": machine and {key: value for key, value in machine.items() if key != "compilers"},
+            "toolchains": _toolchains(machine or {}),
+            "workers": [_worker(worker) for worker in live if worker.queue == name],
+            "queued": queues[name][0] if name in queues else 0,
+        }
+        for name, machine in stored.machines(connection).items()
+    ]
+
+
+def why_waiting(connection: Connection, queue: str) -> str | None:
+    """None if a worker is free, and so about to take a job."""
+    known = workers.remembered(connection)
+    live = [worker for worker in known if worker.live]
+    own = [worker for worker in live if worker.queue == queue]
+    subject = "static jobs" if queue == STATIC_QUEUE else f"target '{queue}'"
+    if not own:
+        option = "--static" if queue == STATIC_QUEUE else f"--target {queue}"
+        silence = min((worker.silence for worker in known if worker.queue == queue), default=None)
+        since = "" if silence is None else f" (the last one fell silent {silence:.0f} s ago)"
+        return f"there is no live worker for {subject}{since}; start one with `loopwright worker {option}`"
+    if _free(live, queue):
+        return None
+    if all(worker.busy for worker in own):
+        return f"every worker for {subject} is busy"
+    return f"the machines of {subject} are busy measuring"
+
+
+def spare_workers(connection: Connection, queue: str) -> int:
+    """How many could start now, and have no waiting job or batch to start on."""
+    if not (free := _free(workers.live(connection), queue)):
+        return 0
+    return max(0, free - waiting_work(connection).get(queue, 0))
+
+
+def waiting_work(connection: Connection) -> dict[str, int]:
+    """Jobs and batches together, for each queue that has any."""
+    waiting = batches.offered(connection)
+    for queue, (count, _age) in jobs.queues(connection).items():
+        waiting[queue] = waiting.get(queue, 0) + count
+    return waiting
+
+
+def fingerprint(connection: Connection, target: str) -> str:
+    """Changes when the target is defined anew, with other hardware or compilers."""
+    return stored.fingerprint(connection, target) or "undefined"
+
+
+def _free(live: Sequence[Known], queue: str) -> int:
+    """Workers that share a measuring lock count as one."""
+    taken = {worker.station for worker in live if worker.busy}
+    return len({worker.station for worker in live if worker.queue == queue} - taken)
+
+
+def _toolchains(machine: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, **{key: compiler[key] for key in ("family", "version", "march")}}
+        for name, compiler in machine.get("compilers", {}).items()
+    ]
+
+
+def _worker(worker: Known) -> dict[str, Any]:
+    shown = {name: getattr(worker, name) for name in ("name", "noise", "sandbox", "started", "seen")}
+    return {**shown, "state": "busy" if worker.busy else "idle"}

@@ -1,0 +1,27 @@
+"""A file that a process touches while its loop runs, for a probe that needs no server."""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import Literal
+
+_STALE_SECONDS = 60.0
+
+
+class Pulse:
+    def __init__(self, home: Path, role: Literal["worker", "reconciler"]) -> None:
+        self._path = home / f"{role}.alive"
+
+    def beat(self) -> None:
+        with contextlib.suppress(OSError):  # the probe then fails, which is the way to tell
+            self._path.touch()
+
+    def end(self) -> None:
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+
+    def is_fresh(self) -> bool:
+        try:
+            return time.time() - self._path.stat().st_mtime < _STALE_SECONDS
+        except OSError:
+            return False

@@ -1,0 +1,58 @@
+"""The schema of the workers and of how they share the work."""
+
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, String, Table
+
+from loopwright.store.columns import Document, Readable
+from loopwright.store.tables import metadata
+
+# Apart from `targets`, so that a worker's role may add a definition but never change one.
+definitions = Table(
+    "definitions",
+    metadata,
+    Column("target", String(64), ForeignKey("targets.name"), primary_key=True),
+    Column("machine", Document, nullable=False),
+    Column("fingerprint", String(64), nullable=False),  # a digest of the machine
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("name", String(128), primary_key=True),
+    Column("queue", String(64), nullable=False),
+    Column("holder", Readable, nullable=False),  # the process, as its claims name it
+    Column("station", Readable, nullable=False),  # equal for workers that share a measuring lock
+    Column("sandbox", String(16), nullable=False),
+    Column("noise", Double),
+    Column("started", Double, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("lease_ends", Double, nullable=False),
+)
+
+# A row lasts from the offer until the batch is finished, lost or withdrawn.
+batches = Table(
+    "batches",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True),
+    Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
+    Column("attempt", Integer, nullable=False),  # the job's
+    Column("holder", Readable),  # null while on offer
+    Column("lease_ends", Double, nullable=False),
+    Column("batch", Document, nullable=False),
+    Index("ix_batches_job", "job"),
+    sqlite_autoincrement=True,
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("queue", String(64), primary_key=True),
+    Column("owner", String(64), primary_key=True),
+    Column("served", Double, nullable=False),  # when a job of this owner was last taken from this queue
+)
+
+chores = Table(
+    "chores",
+    metadata,
+    Column("name", String(32), primary_key=True),
+    Column("done", Double, nullable=False),
+)

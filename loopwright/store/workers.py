@@ -1,0 +1,68 @@
+"""The workers that have registered. One is live while its heartbeats keep its lease."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Select, delete, exists, literal_column, select, update
+
+from loopwright.store.columns import insert_if_absent, now
+from loopwright.store.fleet_tables import batches, workers
+from loopwright.store.tables import jobs
+
+
+@dataclass(frozen=True, slots=True)
+class Registration:
+    name: str
+    queue: str
+    holder: str
+    station: str
+    sandbox: str
+    noise: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    name: str
+    queue: str
+    station: str
+    sandbox: str
+    noise: float | None
+    started: float
+    seen: float
+    silence: float  # seconds since then
+    live: bool
+    busy: bool
+
+
+_RUNNING = (jobs.c.state == literal_column("'running'")) & (jobs.c.queue == workers.c.queue)
+_KNOWN: Select[*tuple[Any, ...]] = select(
+    *workers.c["name", "queue", "station", "sandbox", "noise", "started", "seen"],
+    now() - workers.c.seen,
+    workers.c.lease_ends > now(),
+    exists().where(_RUNNING, jobs.c.holder == workers.c.holder)
+    | exists().where(_RUNNING, batches.c.job == jobs.c.id, batches.c.holder == workers.c.holder),
+).order_by(workers.c.name)
+
+
+def beat(connection: Connection, worker: Registration, lease: float) -> None:
+    """Registers the worker if it is new, or was forgotten."""
+    values = {**asdict(worker), "seen": now(), "lease_ends": now() + lease}
+    if not connection.execute(update(workers).where(workers.c.name == worker.name).values(values)).rowcount:
+        connection.execute(insert_if_absent(workers).values(started=now(), **values))
+
+
+def leave(connection: Connection, name: str) -> None:
+    connection.execute(delete(workers).where(workers.c.name == name))
+
+
+def forget(connection: Connection, silent_seconds: float) -> None:
+    connection.execute(delete(workers).where(workers.c.lease_ends < now() - silent_seconds))
+
+
+def remembered(connection: Connection) -> list[Known]:
+    """The dead too, until they are forgotten."""
+    return [Known(*row) for row in connection.execute(_KNOWN)]
+
+
+def live(connection: Connection) -> list[Known]:
+    return [worker for worker in remembered(connection) if worker.live]

@@ -1,0 +1,120 @@
+"""Waking workers through Celery and Redis. A message only says that there is work: it may be lost."""
+
+import os
+from collections import deque
+from typing import Self
+from urllib.parse import urlsplit
+
+import redis
+from celery import Celery
+from kombu.exceptions import KombuError
+
+from loopwright.errors import InputError
+from loopwright.service.settings import Settings
+from loopwright.workers.repeating import Repeating
+
+TASK = "loopwright.work"
+
+_SOCKET_SECONDS = 5
+_MOST_WAITING = 64  # messages on one queue; a worker that is woken once empties it
+
+
+def queue_name(queue: str) -> str:
+    """Also the key of its list in Redis."""
+    return f"loopwright.{queue}"
+
+
+def make_app(settings: Settings) -> Celery:
+    url = broker_url(settings)
+    # Celery lets these override what it is told, which would send messages somewhere else.
+    for name in [name for name in os.environ if name.startswith("CELERY_")]:
+        del os.environ[name]
+    app = Celery("loopwright", broker=url, set_as_current=False, fixups=[])
+    app.conf.update(
+        accept_content=["json"],
+        task_serializer="json",
+        task_ignore_result=True,
+        task_acks_late=True,
+        task_publish_retry=False,
+        worker_pool="prefork",
+        worker_concurrency=1,
+        worker_prefetch_multiplier=1,
+        worker_enable_prefetch_count_reduction=False,
+        worker_enable_remote_control=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_redirect_stdouts=False,
+        worker_proc_alive_timeout=60,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        broker_transport_options={
+            "socket_timeout": _SOCKET_SECONDS,
+            "socket_connect_timeout": _SOCKET_SECONDS,
+            "socket_keepalive": True,
+        },
+    )
+    return app
+
+
+def broker_url(settings: Settings) -> str:
+    """Never empty or partial: Celery would fill in an address of its own."""
+    url = settings.broker_url or ""
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
+        valid = valid and (parts.path.removeprefix("/") or "0").isdecimal() and ";" not in url
+    except ValueError:
+        valid = False
+    if not valid:
+        # The URL is not repeated: it may hold a password.
+        raise InputError(
+            "LOOPWRIGHT_BROKER_URL must name a Redis server, as in redis://:PASSWORD@HOST:6379/0"
+        )
+    return url
+
+
+class Broker:
+    """Sends from a thread of its own, so that nobody waits for Redis."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._app = make_app(settings)
+        self._redis = redis.Redis.from_url(
+            broker_url(settings), socket_timeout=_SOCKET_SECONDS, socket_connect_timeout=_SOCKET_SECONDS
+        )
+        # The queue, the job if there is one, and the length of the queue at which not to bother.
+        self._unsent: deque[tuple[str, str | None, int]] = deque(maxlen=1000)
+        self._problem: str | None = None
+        self._sender = Repeating("waking workers", self._send, 1.0)
+
+    def wake(self, job_id: str, queue: str) -> None:
+        self._unsent.append((queue, job_id, _MOST_WAITING))
+        self._sender.hurry()
+
+    def remind(self, queue: str, count: int) -> None:
+        self._unsent.extend([(queue, None, count)] * count)
+        self._sender.hurry()
+
+    def problem(self) -> str | None:
+        return self._problem
+
+    def __enter__(self) -> Self:
+        self._sender.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._sender.__exit__()
+        self._redis.close()
+
+    def _send(self) -> None:
+        try:
+            if not self._unsent:
+                self._redis.ping()
+            while self._unsent:
+                queue, job_id, enough = self._unsent.popleft()
+                if self._redis.llen(queue_name(queue)) < enough:
+                    self._app.send_task(TASK, args=(job_id,), queue=queue_name(queue), ignore_result=True)
+        except (redis.RedisError, KombuError, OSError) as error:
+            self._unsent.clear()  # the reconciler calls again
+            self._problem = "the broker cannot be reached; jobs are accepted, and will run when it is back"
+            raise InputError(f"cannot use the broker: {error}") from error
+        self._problem = None

@@ -1,0 +1,141 @@
+"""`loopwright worker`: Celery's process listens to the broker, and its one child does the work."""
+
+import contextlib
+import logging
+import os
+import select
+import signal
+import threading
+import warnings
+from functools import partial
+from typing import Any
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+
+from loopwright.service import enrolment, logs
+from loopwright.service.database import connect
+from loopwright.service.enrolment import Mismatch, Post
+from loopwright.service.execution import Tuner, default_tuner
+from loopwright.service.pulse import Pulse
+from loopwright.service.settings import Settings
+from loopwright.service.station import Station
+from loopwright.service.working import Worker, load_tuner
+from loopwright.service.workspace import Workspace
+from loopwright.store.database import Database, Unavailable
+from loopwright.store.jobs import STATIC_QUEUE
+from loopwright.workers.broker import TASK, Broker, make_app, queue_name
+from loopwright.workers.repeating import Repeating
+
+_DRAIN_SECONDS = 20  # after which a long analysis, or a silent broker, no longer holds up the exit
+
+_log = logging.getLogger(__name__)
+
+
+def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) -> int:
+    """Serves a target's queue, or the static one, until SIGINT or SIGTERM. Returns the exit status."""
+    app = make_app(settings)
+    logs.configure(settings)
+    database = connect(settings)
+    workspace = Workspace(database, settings)
+    post = _enrol(database, workspace, settings, target) if target else None
+    load_tuner()
+    database.close()  # a connection cannot be shared with a forked child; new ones are made on demand
+    draining, drain = os.pipe()
+    child = _Child(settings, database, workspace, post, tuner, draining)
+
+    def shut_down(**_: Any) -> None:
+        os.write(drain, b".")
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+        signal.alarm(_DRAIN_SECONDS)
+
+    def work(_job_id: str | None = None) -> None:
+        child.work()
+
+    app.task(name=TASK)(work)
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # having a receiver leaves ours alone
+    signals.worker_process_init.connect(lambda **_: child.begin(), weak=False)
+    signals.worker_process_shutdown.connect(lambda **_: child.end(), weak=False)
+    signals.worker_shutting_down.connect(shut_down, weak=False)
+    signals.worker_ready.connect(lambda **_: signal.signal(signal.SIGHUP, _terminate), weak=False)
+    warnings.simplefilter("ignore", SecurityWarning)  # of root, with advice on options that we lack
+    consumer = app.Worker(
+        queues=[queue_name(target or STATIC_QUEUE)],
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    consumer.start()
+    signal.alarm(0)
+    Pulse(settings.home, "worker").end()
+    if post:  # the child ends the worker if its target is redefined, and this says why
+        with contextlib.suppress(Unavailable), database, database.read() as connection:
+            enrolment.require_match(connection, post.target, post.machine)
+    return int(consumer.exitcode or 0)
+
+
+def _enrol(database: Database, workspace: Workspace, settings: Settings, target: str) -> Post:
+    machine, station = enrolment.examine(workspace), Station(settings.measuring_lock)
+    noise = enrolment.noise(workspace, station)  # first, so that a machine that cannot time defines nothing
+    enrolment.admit(database, target, machine)
+    found = "not tested, since the machine is measuring" if noise is None else f"{noise:.1%}"
+    _log.info("this machine fits target '%s': %s; timing noise %s", target, machine.cpu, found)
+    return Post(target, machine, station, noise)
+
+
+def _terminate(*_: object) -> None:
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+class _Child:
+    """What runs in the forked process. Celery forks another, a new worker, if it dies."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        workspace: Workspace,
+        post: Post | None,
+        tuner: Tuner,
+        draining: int,
+    ) -> None:
+        self._broker = Broker(settings)
+        self._pulse, self._draining = Pulse(settings.home, "worker"), draining
+        self._make = partial(
+            Worker,
+            database,
+            workspace,
+            post,
+            lease=settings.lease_seconds,
+            tuner=tuner,
+            wake=self._broker.wake,
+        )
+
+    def begin(self) -> None:
+        self._worker = self._make()
+        self._broker.__enter__()
+        Repeating("the heartbeat", self._beat, self._worker.beat_seconds).start()
+        threading.Thread(target=self._await_drain, name="drain", daemon=True).start()
+        _log.info("the worker is ready", extra={"worker": self._worker.name, "queue": self._worker.queue})
+
+    def work(self) -> None:
+        try:
+            self._worker.work()
+        except (Unavailable, Mismatch) as error:
+            _log.warning("cannot take jobs: %s", error)  # the reconciler calls again
+
+    def end(self) -> None:
+        self._worker.stop()
+
+    def _beat(self) -> None:
+        self._pulse.beat()
+        try:
+            self._worker.beat()
+        except Mismatch:
+            self._worker.stop()
+            os.kill(os.getppid(), signal.SIGTERM)
+
+    def _await_drain(self) -> None:
+        select.select([self._draining], [], [])
+        self._worker.stop()

@@ -1,0 +1,33 @@
+"""The queue that a server hands its jobs to."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Protocol
+
+from loopwright.service.execution import Tuner, default_tuner
+from loopwright.service.reconciling import Reminder
+from loopwright.service.settings import Settings
+from loopwright.service.submission import Queue
+from loopwright.store.database import Database
+from loopwright.workers.reconciler import reconciling
+
+
+class _Dispatcher(Queue, Reminder, Protocol):
+    pass
+
+
+@contextlib.contextmanager
+def queue_for(settings: Settings, database: Database, tuner: Tuner = default_tuner) -> Iterator[Queue]:
+    """Celery's if there is a broker; otherwise workers in this process. Either way it reconciles."""
+    opening: contextlib.AbstractContextManager[_Dispatcher]
+    # Each form loads only what it needs.
+    if settings.broker_url:
+        from loopwright.workers.broker import Broker
+
+        opening = Broker(settings)
+    else:
+        from loopwright.workers.embedded import EmbeddedWorkers
+
+        opening = EmbeddedWorkers(settings, database, tuner)
+    with opening as queue, reconciling(database, settings, queue):
+        yield queue

@@ -1,0 +1,53 @@
+"""The reconciler's loop: a process of its own, and a thread of every server."""
+
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+
+from loopwright.service import logs
+from loopwright.service.database import connect, make_data_folder
+from loopwright.service.pulse import Pulse
+from loopwright.service.reconciling import Reminder, expire, period, reconcile
+from loopwright.service.settings import Settings
+from loopwright.store.database import Database
+from loopwright.workers.repeating import Repeating
+
+_log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def reconciling(
+    database: Database, settings: Settings, reminder: Reminder, beat: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    def one_round() -> None:
+        beat()
+        reconcile(database, settings, reminder)
+
+    # Retention may take long, so it has its own thread.
+    with (
+        Repeating("reconciling", one_round, period(settings)),
+        Repeating("retention", lambda: expire(database, settings), 60.0),
+    ):
+        yield
+
+
+def run(settings: Settings) -> None:
+    """Reconciles until SIGINT or SIGTERM."""
+    from loopwright.workers.broker import Broker
+
+    logs.configure(settings)
+    make_data_folder(settings.home)
+    pulse = Pulse(settings.home, "reconciler")
+    with (
+        contextlib.suppress(KeyboardInterrupt),
+        Broker(settings) as broker,
+        connect(settings) as database,
+        contextlib.ExitStack() as stack,
+    ):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(pulse.end)
+        stack.enter_context(reconciling(database, settings, broker, pulse.beat))
+        _log.info("the reconciler is ready")
+        threading.Event().wait()

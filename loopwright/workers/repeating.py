@@ -1,0 +1,56 @@
+"""A step that a thread takes again and again, whatever goes wrong with it."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Self
+
+from loopwright.errors import InputError
+
+_STOP_SECONDS = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+class Repeating:
+    def __init__(self, name: str, step: Callable[[], None], pause: float) -> None:
+        self._name, self._step, self._pause = name, step, pause
+        self._hurried = threading.Event()
+        self._stopping = False
+        # A daemon, so that a long analysis or a silent server cannot hold up the exit.
+        self._thread = threading.Thread(target=self._repeat, name=name, daemon=True)
+
+    def hurry(self) -> None:
+        self._hurried.set()
+
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stopping = True
+        self.hurry()
+        self._thread.join(_STOP_SECONDS)
+
+    def _repeat(self) -> None:
+        failing: type[Exception] | None = None
+        while not self._stopping:
+            try:
+                self._step()
+            except Exception as error:
+                if type(error) is not failing:  # an outage is told once, not every second
+                    expected = isinstance(error, InputError)
+                    _log.error("%s failed, and will try again: %s", self._name, error, exc_info=not expected)
+                failing = type(error)
+            else:
+                if failing:
+                    _log.info("%s works again", self._name)
+                failing = None
+            self._hurried.wait(self._pause)
+            self._hurried.clear()

@@ -81,6 +81,8 @@ class Compiler:
 
 def first_error(outcome: Outcome) -> str:
     """The line of a failed build that says most."""
+    if outcome.status == "exceeded":
+        return f"it {outcome.describe()}"
     lines = outcome.stderr.decode(errors="replace").strip().splitlines()
     telling = (line for line in lines if "error" in line.lower() or "undefined reference" in line)
     return next(telling, lines[-1] if lines else f"it {outcome.describe()}").strip()

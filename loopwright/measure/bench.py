@@ -13,6 +13,7 @@ from loopwright.measure.outputs import Outputs, has_floating_point, wrong
 from loopwright.measure.race import SCREENING, Entrant, Rounds, Track
 from loopwright.measure.toolchain import Build, BuildFailed, Library, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
+from loopwright.measure.whole import Whole
 
 _SAME_CODE = Verdict("verified", 1.0, (1.0, 1.0), 0.0, "the same machine code as the original")
 
@@ -45,6 +46,7 @@ class Bench:
         self._outputs = Outputs(nest, outline, self._timed)
         self.track = Track([], self._timed)
         self.random: list[Harness] = []
+        self.whole: Whole | None = None  # the real calls, where the track holds only slices of them
         self._entrants: dict[Variant, Entrant] = {}
         self._verdicts = {self._timed.digest: _SAME_CODE}  # identical object code is timed once
 
@@ -112,6 +114,25 @@ class Bench:
             return Verdict("compile_error", detail=str(failure))
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)
+
+    def confirm_whole(self, variant: Variant, due: float, deadline: float) -> Verdict:
+        """Checks and times a variant of this bench on the whole calls, which replace the slices."""
+        assert self.whole is not None
+        if variant not in self._entrants:  # it was measured elsewhere
+            (verdict,) = self.measure([variant], deadline)
+            if verdict is None:
+                raise OutOfTime
+            if variant not in self._entrants:
+                return verdict
+        try:
+            exact = self._library(variant.text, "exact", deadline) if self._floating else None
+        except BuildFailed as failure:
+            return Verdict("compile_error", detail=str(failure))
+        self.close()
+        originals, builds = (self._exact, self._timed), (exact, self._entrants[variant].library)
+        return self.whole.confirm(
+            self._toolchain, self._outputs, originals, builds, variant.reassociated, due, deadline
+        )
 
     def _library(self, text: str, build: Build, deadline: float) -> Library:
         return self._toolchain.library(units.nest_unit(self._outline, text), build, deadline)

@@ -2,19 +2,19 @@
 
 import struct
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from loopwright.backends.c import Rewrite
 from loopwright.backends.expressions import condition
 from loopwright.backends.patch import rewritten
-from loopwright.frontend.source import BOM, Source, for_display
+from loopwright.frontend.source import BOM, Source
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Outline
 from loopwright.measure import units
-from loopwright.measure.harness import Input
 from loopwright.measure.launch import UserProgram
+from loopwright.measure.recipe import Call, Shape
 from loopwright.measure.sizes import name_of
 from loopwright.measure.toolchain import (
     ARGUMENT_BYTES,
@@ -28,7 +28,9 @@ from loopwright.sandbox import Outcome
 
 _SLOTS, _SIZES = 256, 8
 _SLOT = struct.Struct(f"6Q{_SIZES}q")
-_HEADER = struct.Struct("Q")
+_HEADER = struct.Struct("6Q")  # as in the probe's table
+_TOUCHED, _ALL = 1, 2
+_NO_SHAPE = 2  # a key that fills a slot and matches nothing, since real ones are odd
 _MAX_SHAPES, _COVERAGE = 3, 0.9
 _FAILURES = {
     4: f"the memory that it touches is beyond the limit of {MAX_SNAPSHOT_BYTES >> 20} MiB",
@@ -37,34 +39,19 @@ _FAILURES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Shape:
-    """The calls of a nest with the same sizes."""
-
-    slot: int
-    sizes: dict[str, int]
-    calls: int
-    seconds: float
-    unfinished: bool  # the program ended inside one
-
-    @property
-    def each(self) -> float:
-        return self.seconds / self.calls
-
-    def __str__(self) -> str:
-        sizes = ", ".join(f"{for_display(name)}={value}" for name, value in self.sizes.items())
-        return f"{sizes or 'fixed sizes'} ({self.calls} call{'s' * (self.calls > 1)})"
-
-
 @dataclass(slots=True)
 class Profile:
     shapes: list[Shape] = field(default_factory=list)  # the most time first
-    inputs: list[Input] = field(default_factory=list)
-    problem: str | None = None  # why there are no inputs
+    calls: list[Call] = field(default_factory=list)  # those that have a snapshot
+    problem: str | None = None  # why none has
 
     @property
     def seconds(self) -> float:
         return sum(shape.seconds for shape in self.shapes)
+
+
+def snapshot_name(nest: int, shape: Shape) -> str:
+    return f"snapshot{nest}.{shape.slot}"
 
 
 def _size_expressions(nest: Nest, outline: Outline) -> dict[str, str]:
@@ -90,7 +77,8 @@ class Capture:
         self._toolchain, self._source, self._nests = toolchain, source, nests
         self._table = toolchain.folder / "table"
         self._sizes = [_size_expressions(*pair) for pair in nests]
-        self._bytes = _HEADER.size + len(nests) * _SLOTS * _SLOT.size
+        self._start = _HEADER.size + 8 * len(nests)  # of the slots
+        self._bytes = self._start + len(nests) * _SLOTS * _SLOT.size
         self.profiles = [Profile() for _ in nests]
 
     def instrumented(self) -> bytes:
@@ -144,52 +132,83 @@ class Capture:
             f"{nest.site.text}\n}}"
         )
 
-    def _rows(self) -> list[tuple[int, ...]]:
+    def _read(self) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
         try:
             data = read_regular(self._table, self._bytes)
         except OSError:
             data = b""
-        return list(_SLOT.iter_unpack(data.ljust(self._bytes, b"\0")[_HEADER.size :]))
+        data = data.ljust(self._bytes, b"\0")
+        return _HEADER.unpack_from(data), list(_SLOT.iter_unpack(data[self._start :]))
 
-    def profile(self, program: UserProgram, seconds: float) -> Outcome:
-        write_new(self._table, bytes(self._bytes))
-        outcome = program.run(seconds)
+    def profile(
+        self, program: UserProgram, limit: float, window: float = 0, slow: float = 0, late: float = 0
+    ) -> Outcome:
+        """Each of these is in seconds, and 0 turns it off.
+
+        The program is stopped `window` after it first reaches a nest, or when the first call of a shape
+        has taken `slow`. A nest that is first reached after `late` is recorded then, to spare a second run.
+        """
+        times = (window, slow, late and time.monotonic() + late)
+        header = _HEADER.pack(0, *(int(1e9 * seconds) for seconds in times), 0, 0)
+        write_new(self._table, header.ljust(self._bytes, b"\0"))
+        outcome = program.run(limit)
         ended = time.monotonic_ns()
-        for index, (key, calls, nanoseconds, running, _, _, *sizes) in enumerate(self._rows()):
+        (*_, ending, _), rows = self._read()
+        if outcome.status != "ok" and 0 < ending <= ended:
+            outcome = replace(outcome, status="timeout")
+        for index, (key, calls, nanoseconds, running, _, _, *sizes) in enumerate(rows):
             if key and calls:
-                nest = index // _SLOTS
-                taken = (nanoseconds + (max(ended - running, 0) if running else 0)) / 1e9
+                nest, slot = divmod(index, _SLOTS)
+                taken = max((nanoseconds + (max(ended - running, 0) if running else 0)) / 1e9, 1e-9)
                 named = dict(zip(self._sizes[nest], sizes, strict=False))
-                self.profiles[nest].shapes.append(Shape(index, named, calls, max(taken, 1e-9), bool(running)))
+                self.profiles[nest].shapes.append(Shape(slot, key, named, calls, taken, bool(running)))
         for profile in self.profiles:
             profile.shapes.sort(key=lambda shape: -shape.seconds)
         return outcome
 
-    def snapshot(self, program: UserProgram, nests: Sequence[int], seconds: float, hurry: bool) -> None:
-        """With `hurry`, the program is ended as soon as it has given all that is wanted."""
-        rows = [list(row) for row in self._rows()]
-        chosen = {nest: _representatives(self.profiles[nest].shapes) for nest in nests}
-        slots = [shape.slot for shapes in chosen.values() for shape, _ in shapes]
-        for slot in slots:
-            rows[slot][4] = slot + 1
-        write_new(self._table, _HEADER.pack(len(slots) * hurry) + b"".join(_SLOT.pack(*row) for row in rows))
-        program.run(seconds)
-        after = self._rows()
-        for nest, shapes in chosen.items():
+    def has(self, nest: int, call: Call) -> bool:
+        return (self._toolchain.folder / snapshot_name(nest, call.shape)).exists()
+
+    def snapshot(
+        self,
+        program: UserProgram,
+        chosen: Mapping[int, Sequence[Call]],
+        limit: float,
+        hurry: bool,
+        slow: float,
+    ) -> None:
+        """With `hurry`, the program is ended as soon as it has given all that is wanted.
+
+        What a call touches is found by running it; for one that takes over `slow`, all memory is copied.
+        """
+        missing = [(nest, c.shape) for nest, calls in chosen.items() for c in calls if not self.has(nest, c)]
+        # The slots keep their keys, so that each shape finds the same one again.
+        rows = [list(row) for row in self._read()[1]]
+        for nest, shape in missing:
+            first = (shape.key >> 32) % _SLOTS
+            for passed in range((shape.slot - first) % _SLOTS):
+                row = rows[nest * _SLOTS + (first + passed) % _SLOTS]
+                row[0] = row[0] or _NO_SHAPE
+            row = rows[nest * _SLOTS + shape.slot]
+            row[0], row[4] = shape.key, _ALL if shape.each > slow else _TOUCHED
+        if missing:
+            header = _HEADER.pack(len(missing) * hurry, 0, 0, 0, 0, 0).ljust(self._start, b"\0")
+            write_new(self._table, header + b"".join(_SLOT.pack(*row) for row in rows))
+            program.run(limit)
+        after = self._read()[1]
+        for nest, calls in chosen.items():
             profile = self.profiles[nest]
-            for shape, calls in shapes:
-                name = f"snapshot{shape.slot + 1}"
-                if (self._toolchain.folder / name).exists():
-                    profile.inputs.append(Input(f"load {name}", str(shape), calls))
-                elif after[shape.slot][4]:
+            for call in calls:
+                _, _, _, _, wanted, status, *_ = after[nest * _SLOTS + call.shape.slot]
+                if self.has(nest, call):
+                    profile.calls.append(call)
+                elif wanted:
                     profile.problem = "a second run did not get through the same call in time"
                 else:
-                    profile.problem = _FAILURES.get(
-                        after[shape.slot][5] >> 8, "it could not be replayed by itself"
-                    )
+                    profile.problem = _FAILURES.get(status >> 8, "it could not be replayed by itself")
 
 
-def _representatives(shapes: list[Shape]) -> list[tuple[Shape, float]]:
+def representatives(shapes: list[Shape]) -> list[Call]:
     """The shapes that take most of the time, with the calls that each stands for: its own and its like's."""
     total, chosen = sum(shape.seconds for shape in shapes), [shapes[0]]
     for shape in shapes[1:]:
@@ -200,4 +219,4 @@ def _representatives(shapes: list[Shape]) -> list[tuple[Shape, float]]:
     for shape in shapes:
         nearest = min(chosen, key=lambda other: max(other.each / shape.each, shape.each / other.each))
         seconds[shape.slot if shape.slot in seconds else nearest.slot] += shape.seconds
-    return [(shape, seconds[shape.slot] / shape.each) for shape in chosen]
+    return [Call(shape, seconds[shape.slot] / shape.each) for shape in chosen]

@@ -33,6 +33,7 @@ class Harness:
     def __init__(self, toolchain: Toolchain, given: Input, originals: dict[str, Library]) -> None:
         self.input, self._toolchain, self._originals = given, toolchain, originals
         self.seconds: dict[str, float] = {}  # of each build of the original
+        self.checked = 0.0  # seconds that the last check's run took
         self._process: Conversation | None = None
 
     def close(self) -> None:
@@ -63,6 +64,7 @@ class Harness:
         alarm = limit if self._toolchain.threads == 1 else 0
         line = f"check ./{library.name} {_SLOTS[build]} {kinds} {alarm}"
         found = self._numbers(line, 2 * limit + 5, deadline)
+        self.checked = found[0]
         return found[1] if found[1:] else None
 
     def time(self, library: Library, repeats: int, limit: float, deadline: float) -> float:

@@ -48,15 +48,26 @@ def own_main(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: f
 
 
 def by_commands(
-    toolchain: Toolchain, instrumented: bytes, file: Path, build: str | None, run: str, has_main: bool
+    toolchain: Toolchain,
+    instrumented: bytes,
+    file: Path,
+    build: str | None,
+    run: str,
+    has_main: bool,
+    copied: bool = False,
 ) -> UserProgram:
-    """Works in a copy of the current folder. Without `build`, the file's own program is put there."""
-    root, copy = toolchain.compiler.cwd.resolve(), toolchain.folder / "tree"
+    """Works in a copy of the current folder, unless that is `copied` already.
+
+    Without `build`, the file's own program is put there.
+    """
+    root = toolchain.compiler.cwd.resolve()
+    copy = root if copied else toolchain.folder / "tree"
     if not file.resolve().is_relative_to(root):
         raise InputError(
             "--build and --run work in a copy of the current folder, which does not hold this file", str(file)
         )
-    _copy_tree(root, copy)
+    if not copied:
+        copy_tree(root, copy)
     write_new(copy / file.resolve().relative_to(root), instrumented)
 
     def shell(command: str) -> list[str]:
@@ -82,7 +93,7 @@ def by_commands(
     return UserProgram(toolchain, shell(run), copy)
 
 
-def _copy_tree(root: Path, copy: Path) -> None:
+def copy_tree(root: Path, copy: Path) -> None:
     files = size = 0
     for folder, folders, names in os.walk(root):
         here, there = Path(folder), copy / Path(folder).relative_to(root)

@@ -7,6 +7,7 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import quantiles
 from typing import Any
@@ -145,6 +146,21 @@ def predefined(command: Sequence[str], runner: Runner, folder: Path) -> dict[str
     return dict(_DEFINE.findall(outcome.stdout.decode(errors="replace")))
 
 
+def accepted(name: str, flags: Sequence[str], runner: Runner, folder: Path) -> list[str]:
+    """Those of the flags that this compiler knows."""
+    kept = list(flags)
+    while kept:
+        outcome = _run([name, *kept, "-fsyntax-only", "-x", "c", os.devnull], runner, folder)
+        if outcome is None or outcome.status == "ok":
+            break
+        # What follows a semicolon is a suggestion, which names a good flag.
+        errors = " ".join(re.findall(r"error: ([^;\n]*)", outcome.stderr.decode(errors="replace")))
+        named = set(re.findall(r"[\w.=+-]+", errors))
+        known = [flag for flag in kept if flag not in named and flag.partition("=")[2] not in named]
+        kept = known if known != kept else []
+    return kept
+
+
 def identity(macros: Mapping[str, str]) -> tuple[str, str]:
     """A compiler's family and version."""
     family = "clang" if "__clang__" in macros else "gcc"
@@ -172,6 +188,7 @@ def _installed(name: str, runner: Runner, folder: Path) -> Installed | None:
     lines = told.stderr.decode(errors="replace").splitlines() if told else []
     words = next((shlex.split(line) for line in lines if re.match(r" .*cc1", line)), [])
     flags = _clang_native(words) if family == "clang" else [w for w in words if w.startswith("-m")]
+    flags = accepted(name, flags, runner, folder)
     march = next((flag.partition("=")[2] for flag in flags if flag.startswith(("-march=", "-mcpu="))), None)
     changed = {macro: value for macro, value in native.items() if plain.get(macro) != value}
     removed = tuple(sorted(plain.keys() - native.keys()))
@@ -179,7 +196,7 @@ def _installed(name: str, runner: Runner, folder: Path) -> Installed | None:
 
 
 def _clang_native(words: list[str]) -> list[str]:
-    pairs = list(zip(words, words[1:], strict=False))
+    pairs = list(pairwise(words))
     option = "-march" if platform.machine() == "x86_64" else "-mcpu"
     flags = [f"{option}={value}" for word, value in pairs if word == "-target-cpu"]
     if option == "-march":  # elsewhere, features have no flags of their own

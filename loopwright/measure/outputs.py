@@ -45,10 +45,10 @@ class Outputs:
         self._allowances: dict[Harness, float] = {}
 
     def exactly(
-        self, harness: Harness, library: Library, reassociated: bool, deadline: float
+        self, harness: Harness, library: Library, reassociated: bool, deadline: float, build: str = "exact"
     ) -> Verdict | None:
-        limit = 20 * harness.seconds["exact"] + 2
-        error = harness.check(library, "exact", self._kinds, limit, deadline)
+        limit = 20 * harness.seconds[build] + 2
+        error = harness.check(library, build, self._kinds, limit, deadline)
         sizes = harness.input.description or "fixed sizes"
         if error is None:
             return Verdict("timeout", detail=f"it did not end within {limit:.1f} s ({sizes})")
@@ -68,7 +68,7 @@ class Outputs:
 
     def tolerable(self, harness: Harness, error: float, deadline: float) -> bool:
         """An ill-conditioned nest is allowed ten times what fusing does to the original itself."""
-        if error > self._tolerance and harness not in self._allowances:
+        if error > self._tolerance and "exact" in harness.seconds and harness not in self._allowances:
             limit = 20 * harness.seconds["timed"] + 2
             self._allowances[harness] = 10 * (
                 harness.check(self._original, "exact", self._kinds, limit, deadline) or 0

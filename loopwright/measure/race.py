@@ -14,6 +14,9 @@ from loopwright.measure.verdict import Status, Verdict
 _SAMPLE_SECONDS = 0.002  # a short nest is repeated until a sample takes this long
 _MAX_REPEATS = 500
 _LOSER = 0.8  # of the leader's speed, at a variant's very best
+_OUTCLASSED = 0.4  # one slow round is enough to tell this
+_PACE, _NEW_PACE = 3.0, 1.5  # how much faster than the original, or than the last, a pace-setter is
+_DEAR = 0.02  # seconds; a quicker original is always timed itself
 _TIGHT = 0.03
 _SLOW_ROUND = 0.1  # seconds; while screening, more such rounds cost more than they tell
 _MAX_TURNS = 5
@@ -25,9 +28,10 @@ class Rounds:
     least: int
     most: int
     screening: bool = False  # clear losers are dropped
+    paced: bool = True  # a much faster variant may stand in for the original
 
 
-SCREENING, PLAYOFF, CONFIRMING = Rounds(3, 7, screening=True), Rounds(5, 9), Rounds(9, 41)
+SCREENING, PLAYOFF, CONFIRMING = Rounds(3, 7, screening=True), Rounds(5, 9), Rounds(9, 41, paced=False)
 
 
 @dataclass(slots=True)
@@ -57,6 +61,7 @@ class Track:
         self.harnesses, self._original = harnesses, original
         self._record = 1.0  # a speedup that some variant is known to reach
         self._chance = random.Random(0)
+        self._pace, self._lead = original, 1.0  # what variants are timed beside, and its speedup
 
     @property
     def seconds(self) -> float:
@@ -67,6 +72,11 @@ class Track:
         """About how long one sample of the original takes."""
         return sum(1.1 * max(harness.seconds["timed"], _SAMPLE_SECONDS) for harness in self.harnesses)
 
+    @property
+    def pace_cost(self) -> float:
+        """And one of what screening times beside the variants."""
+        return max(self.sample_cost / self._lead, _SAMPLE_SECONDS)
+
     def _weighted(self, seconds: Sequence[float]) -> float:
         calls = [harness.input.calls for harness in self.harnesses]
         return sum(weight * each for weight, each in zip(calls, seconds, strict=True)) / sum(calls)
@@ -75,7 +85,8 @@ class Track:
         self, entrants: Sequence[Entrant], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> list[Verdict | None]:
         """The least number of rounds may run `grace` past the deadline. None where there was no time."""
-        original, running, took = Entrant(self._original), list(entrants), 0.0
+        pace, lead = (self._pace, self._lead) if rounds.paced else (self._original, 1.0)
+        original, running, took = Entrant(pace), list(entrants), 0.0
         for done in range(rounds.most):
             started = time.monotonic()
             if not running or (done > 1 and started + took > deadline + grace * (done < rounds.least)):
@@ -89,16 +100,28 @@ class Track:
                 break
             took = time.monotonic() - started
             running = [entrant for entrant in running if not entrant.failure and not original.failure]
-            if rounds.screening and done and running:
-                peaks = [min(original.samples) / min(entrant.samples) for entrant in running]
-                bar = _LOSER * max(self._record, *peaks)
-                running = [entrant for entrant, peak in zip(running, peaks, strict=True) if peak > bar]
             costly = rounds.screening and took > _SLOW_ROUND
+            if rounds.screening and (done or costly) and running:
+                peaks = [lead * min(original.samples) / min(entrant.samples) for entrant in running]
+                bar = (_LOSER if done else _OUTCLASSED) * max(self._record, *peaks)
+                running = [entrant for entrant, peak in zip(running, peaks, strict=True) if peak > bar]
             if done + 1 >= rounds.least and (costly or all(_tight(original, e) for e in running)):
                 break
-        verdicts = [_verdict(original, entrant) for entrant in entrants]
+        verdicts = [_verdict(original, entrant, lead) for entrant in entrants]
         self._record = max([self._record, *(v.interval[0] for v in verdicts if v and v.interval)])
+        if original.failure:
+            self._pace, self._lead = self._original, 1.0
+        elif self.sample_cost > _DEAR:
+            self._choose_pace(entrants, verdicts)
         return verdicts
+
+    def _choose_pace(self, entrants: Sequence[Entrant], verdicts: Sequence[Verdict | None]) -> None:
+        """Each change adds one ratio's error to all later speedups, so it must save much."""
+        needed = max(_PACE, _NEW_PACE * self._lead)
+        for entrant, verdict in zip(entrants, verdicts, strict=True):
+            if verdict and len(verdict.samples) >= SCREENING.least and (verdict.speedup or 0) > needed:
+                self._pace, self._lead = entrant.library, verdict.speedup or 0
+                needed = self._lead
 
     def _take(self, entrant: Entrant, turns: int, deadline: float) -> None:
         try:
@@ -127,13 +150,14 @@ def _tight(original: Entrant, entrant: Entrant) -> bool:
     return high - low < 2 * _TIGHT * ratio
 
 
-def _verdict(original: Entrant, entrant: Entrant) -> Verdict | None:
+def _verdict(original: Entrant, entrant: Entrant, lead: float) -> Verdict | None:
+    """`original` is a variant that is `lead` times faster, unless that is 1."""
     count = min(len(original.samples), len(entrant.samples))
     if entrant.failure or not count:
         return entrant.failure
-    samples, baseline = tuple(entrant.samples[:count]), tuple(original.samples[:count])
+    samples, baseline = tuple(entrant.samples[:count]), tuple(lead * s for s in original.samples[:count])
     ratio, interval = speedup(baseline, samples)
-    if count == 1:  # one round says nothing about the spread
-        return Verdict("verified", ratio, None, entrant.error, None, samples, baseline)
+    detail = f"timed beside a variant that is {lead:.3g} times as fast as the original" if lead != 1 else None
     status: Status = "slower" if interval[1] < 1 else "verified"
-    return Verdict(status, ratio, interval, entrant.error, None, samples, baseline)
+    # One round says nothing about the spread.
+    return Verdict(status, ratio, interval if count > 1 else None, entrant.error, detail, samples, baseline)

@@ -37,7 +37,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """Calls of the user's program; or, where there are none, sizes for data that is made from a fixed seed."""
+    """Calls of the user's program; or, without any, the sizes of data that is made from a fixed seed."""
 
     calls: tuple[Call, ...] = ()
     sizes: Mapping[str, float] = field(default_factory=dict)

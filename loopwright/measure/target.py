@@ -1,17 +1,17 @@
-"""Describes this machine and its toolchain."""
+"""Describes a machine and the toolchain of one job."""
 
 import os
 import platform
 import re
 import shlex
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 from loopwright.frontend.compiler import Compiler
 from loopwright.frontend.unit import Unit
+from loopwright.measure import hardware
+from loopwright.measure.machine import Machine
+from loopwright.measure.standin import is_native, recorded_compiler
 from loopwright.sandbox import Runner
-
-_USUAL_CACHES = (32 << 10, 512 << 10, 8 << 20)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +42,10 @@ def describe(compiler: Compiler, unit: Unit, runner: Runner) -> Target:
     parts = ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")
     parts = parts if clang else ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__")
     return Target(
-        cpu=_cpu_name(),
+        cpu=hardware.cpu_name(),
         arch=platform.machine(),
         cores=len(os.sched_getaffinity(0)),
-        caches=_caches(),
+        caches=hardware.caches(),
         vector_bytes=min(widest, int(preferred[1]) // 8 if preferred else 32),
         compiler="clang" if clang else "gcc",
         compiler_version=".".join(unit.predefined(part) or "0" for part in parts),
@@ -54,24 +54,13 @@ def describe(compiler: Compiler, unit: Unit, runner: Runner) -> Target:
     )
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
-def _cpu_name() -> str:
-    text = _read(Path("/proc/cpuinfo"))
-    found = re.search(r"^model name\s*: (.+)$", text, re.MULTILINE)
-    part = re.search(r"^CPU part\s*: (.+)$", text, re.MULTILINE)
-    return found[1] if found else f"{platform.machine()} part {part[1]}" if part else platform.machine()
-
-
-def _caches() -> tuple[int, ...]:
-    sizes = []
-    for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
-        size = re.fullmatch(r"(\d+)([KM])", _read(folder / "size"))
-        if size and _read(folder / "type") != "Instruction":
-            sizes.append(int(size[1]) << (10 if size[2] == "K" else 20))
-    return tuple(sorted(sizes)) or _USUAL_CACHES
+def elsewhere(target: Target, asked: Compiler, machine: Machine) -> Target:
+    """`target` describes the stand-in for the compiler that was asked for; this, the machine itself."""
+    return replace(
+        target,
+        cpu=machine.cpu,
+        cores=machine.cores,
+        caches=machine.caches,
+        flags=shlex.join(asked.code_flags),
+        march=recorded_compiler(asked, machine).march if is_native(asked) else target.march,
+    )

@@ -40,6 +40,18 @@ def slot(live_in: LiveIn) -> str:
     return f"loopwright_next(&loopwright_arguments, sizeof({stored_type(live_in)}))"
 
 
+def integer_places(outline: Outline) -> dict[str, tuple[int, int]]:
+    """The offset and size of each integer among the arguments, as far as the sizes before it are known."""
+    places = {}
+    for at, live_in in enumerate(arguments(outline)):
+        ctype = passed_type(live_in)
+        if not (ctype.is_number or ctype.kind == "pointer"):
+            break
+        if ctype.kind == "int" and live_in.read and ctype.size <= 8 and not _is_constant(live_in):
+            places[live_in.name] = 64 * at, ctype.size
+    return places
+
+
 def context(outline: Outline) -> str:
     """Everything that comes before a function that uses the nest's names."""
     externs = [

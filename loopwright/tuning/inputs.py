@@ -1,227 +1,202 @@
-"""Decides which nests are worth measuring, and on what inputs."""
+"""Sets a nest up for measuring: on the program's calls, on slices of them, or on inputs that are made up."""
 
+import math
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
-from loopwright.analysis.nests import Found
-from loopwright.errors import InputError
-from loopwright.frontend.program import Program
-from loopwright.ir.nest import Nest
-from loopwright.ir.outline import Outline
-from loopwright.ir.refusal import Refusal
-from loopwright.measure import launch, units
+from loopwright.frontend.source import for_display
 from loopwright.measure.bench import Bench
-from loopwright.measure.capture import Capture, Profile
-from loopwright.measure.generate import Generator
-from loopwright.measure.harness import RunFailed
+from loopwright.measure.capture import snapshot_name
+from loopwright.measure.harness import Input, RunFailed
+from loopwright.measure.recipe import Call, Recipe
 from loopwright.measure.sizes import USUAL_WORK, Values
-from loopwright.measure.toolchain import BuildFailed, Library, OutOfTime, Toolchain
-from loopwright.tuning.request import Request
+from loopwright.measure.slices import Slicer
+from loopwright.measure.toolchain import BuildFailed, Library, Toolchain
+from loopwright.measure.whole import Whole
+from loopwright.tuning.subjects import Subject
 
-_COLD = 0.03  # of the time in all nests
-_PROFILING = 0.2  # of the budget, for each run of the program
-_SLOWEST_CALL = 1 / 25  # of the budget: beyond it, too few variants could be measured
-_CHOSEN_CALL = 1 / 100  # of a nest's time: chosen sizes shrink until a call takes no more
+# These are shares of a nest's time.
+_SLOW_CALL = 1 / 80  # a slower call is searched on a slice
+_SLICE = 1 / 200
+_SLOWEST_CALL = 1 / 25  # beyond it, too few variants could be measured
+_CHOSEN_CALL = 1 / 100  # chosen sizes shrink until a call takes no more
+_LONGEST_WHOLE = 0.4  # of the job's budget: a slower call is not confirmed whole
 _ATTEMPTS = 3
 _AMPLE = 20.0  # seconds for a nest; with fewer, chosen sizes are smaller
+_PLENTY = 240.0  # and with more, slices are no longer
 _LONGEST_RUN = 3600.0
+_SLOW_RATE = 3e8  # statements a second: a first guess, for a call that was never seen to end
+_ADVICE = "give real inputs with --run, or sizes with --arg"
 
 
 class Unmeasurable(Exception):
     """With the reason to give for keeping the original."""
 
 
-@dataclass(slots=True)
-class Subject:
-    """A nest that is to be tuned."""
-
-    found: Found
-    nest: Nest
-    outline: Outline
-    generator: Generator
-    profile: Profile = field(default_factory=Profile)
-    built: Library | None = None  # the original
-    skipped: str | None = None
-
-
-def subjects_of(found: list[Found], request: Request) -> tuple[list[Subject], dict[int, Refusal]]:
-    """And, by the id of their `Found`, why the others cannot be run by themselves."""
-    subjects, refused = [], {}
-    for each in found:
-        if each.nest is not None:
-            try:
-                outline = each.outline()
-                subjects.append(
-                    Subject(each, each.nest, outline, Generator(each.nest, outline, request.options.args))
-                )
-            except Refusal as refusal:
-                refused[id(each)] = refusal
-    known = {name for subject in subjects for name in subject.generator.names}
-    for name in request.options.args if subjects else ():
-        if name not in known:
-            listed = f"the loops take {', '.join(sorted(known))}" if known else "the loops take none"
-            raise InputError(f"--arg {name} names no input; {listed}; a macro is set with -D", request.name)
-    return subjects, refused
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    bench: Bench
+    values: Values  # the sizes to rank for
+    origin: str  # where the inputs came from
+    recipe: Recipe
 
 
 class Inputs:
-    def __init__(self, toolchain: Toolchain, program: Program, request: Request, deadline: float) -> None:
-        self._toolchain, self._program, self._request = toolchain, program, request
-        self.deadline = deadline  # moves later by the time that the user's own build takes
-        self._budget = min(request.options.seconds, _LONGEST_RUN)
-        self.notes: list[str] = []
+    """Each method that gives a bench leaves closing it to the caller."""
 
-    def capture(self, subjects: list[Subject]) -> None:
-        """Builds the harness, and fills in the subjects' profiles where there is a program to run."""
-        options, toolchain = self._request.options, self._toolchain
-        has_main = self._program.unit.definition("main") is not None and not self._program.fragment
-        if not (options.run or (has_main and not options.args)):
-            toolchain.build_harness()
-            return
-        capture = Capture(toolchain, self._program.source, [(s.nest, s.outline) for s in subjects])
-        started = time.monotonic()
-        builds: list[Callable[[], launch.UserProgram | None]] = [
-            toolchain.build_harness,
-            partial(self._build, capture, has_main),
-        ]
-        program = toolchain.together(builds)[1]
-        if program is None:
-            return
-        if options.build:
-            self.deadline += time.monotonic() - started
-        allowed = _PROFILING * self._budget
-        outcome = capture.profile(program, allowed)
-        if outcome.status == "timeout":
-            self.notes.append(
-                f"The program was stopped after {allowed:.3g} s; a larger --budget lets it run longer."
-            )
-        elif outcome.status != "ok":
-            said = (
-                outcome.stderr.decode(errors="replace").strip().splitlines()[-1:]
-                if outcome.status == "failed"
-                else []
-            )
-            self.notes.append(
-                f"The program {outcome.describe()}{''.join(f' ({line[:200]})' for line in said)}."
-            )
-        total = sum(profile.seconds for profile in capture.profiles)
-        wanted = []
-        for at, (subject, profile) in enumerate(zip(subjects, capture.profiles, strict=True)):
-            subject.profile = profile
-            if outcome.status == "crashed" and any(shape.unfinished for shape in profile.shapes):
-                subject.skipped = f"the original crashes: the program {outcome.describe()} while in this nest"
-            elif outcome.status == "ok" and total and profile.seconds < _COLD * total:
-                share = (
-                    f"takes {profile.seconds / total:.1%} of all loops' time"
-                    if profile.shapes
-                    else "is never reached"
-                )
-                subject.skipped = f"it {share} when the program is run" + "; --line picks it out" * bool(
-                    profile.shapes
-                )
-            elif not profile.shapes:
-                profile.problem = "the program did not reach it"
-            elif profile.shapes[0].each > _SLOWEST_CALL * self._budget:
-                slow = profile.shapes[0]
-                taken = f"{'over ' * slow.unfinished}{slow.each:.2g} s"
-                profile.problem = f"a call with {slow} takes {taken}, too long for this budget"
-            else:
-                wanted.append(at)
-        originals = [partial(self._original, subjects[at], f"nest{at}.so") for at in wanted]
-        wanted = [at for at, built in zip(wanted, toolchain.together(originals), strict=True) if built]
-        if wanted:
-            capture.snapshot(program, wanted, 1.5 * allowed, hurry=outcome.seconds > allowed / 4)
-
-    def _build(self, capture: Capture, has_main: bool) -> launch.UserProgram | None:
-        request, toolchain = self._request, self._toolchain
-        if request.options.run:
-            file = request.folder / Path(request.name).name
-            return launch.by_commands(
-                toolchain, capture.instrumented(), file, request.options.build, request.options.run, has_main
-            )
+    def __init__(self, toolchain: Toolchain, subject: Subject, deadline: float) -> None:
+        self._subject, self._deadline = subject, deadline
+        self._left = deadline - time.monotonic()
+        self._patience = min(max(self._left / 4, 0.2), _LONGEST_RUN)
+        self._slicer = Slicer(subject.nest, subject.outline)
+        self._setup: Library | None = None
+        with suppress(BuildFailed):
+            self._setup = toolchain.library(subject.generator.source, "helper", deadline)
         try:
-            return launch.own_main(toolchain, capture.instrumented(), request.folder, self._budget / 3)
-        except BuildFailed as failure:
-            self.notes.append(
-                f"The file does not build by itself ({failure}); --build and --run would give real inputs."
-            )
-            return None
-
-    def _original(self, subject: Subject, name: str) -> bool:
-        try:
-            source = units.nest_unit(subject.outline, subject.nest.site.text)
-            subject.built = self._toolchain.library(source, "timed", self.deadline, name)
-        except (BuildFailed, OutOfTime):
-            return False
-        return True
-
-    def bench(self, subject: Subject, deadline: float) -> tuple[Bench, Values, str]:
-        """A bench for the nest, the sizes that it times, and where they came from."""
-        toolchain, generator = self._toolchain, subject.generator
-        try:
-            setup = self._setup(generator, deadline)
-            bench = Bench(toolchain, subject.nest, subject.outline, subject.built, deadline)
+            self._bench = Bench(toolchain, subject.nest, subject.outline, subject.built, deadline)
         except BuildFailed as failure:
             raise Unmeasurable(f"it does not compile by itself, so it cannot be timed: {failure}") from None
-        patience = max((deadline - time.monotonic()) / 4, 0.2)
+
+    def choose(self, budget: float) -> Prepared:
+        with self._checked():
+            prepared = self._captured(budget) if self._subject.profile.calls else None
+            prepared = prepared or self._made_up()
+        if self._bench.random:
+            return prepared
+        unchecked = "no random inputs could be made, so outputs were checked on these alone"
+        return replace(prepared, origin=f"{prepared.origin}; {unchecked}")
+
+    def follow(self, recipe: Recipe) -> Bench:
+        """The inputs that another worker chose. Raises RunFailed where the original fails on them here."""
+        with self._checked():
+            self._time_on(recipe)
+        return self._bench
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        bench = self._bench
         try:
-            values, origin = self._time_on(bench, subject, setup, deadline, min(patience, _LONGEST_RUN))
-            if setup is not None:
-                bench.also_check(
-                    generator.awkward(setup), deadline, min(patience, 2 + 10 * bench.track.seconds)
-                )
+            yield
+            if self._setup is not None:
+                patience = min(self._patience, 2 + 10 * bench.track.seconds)
+                bench.also_check(self._subject.generator.awkward(self._setup), self._deadline, patience)
         except BaseException:
             bench.close()
             raise
-        if not bench.random:
-            origin += "; no random inputs could be made, so outputs were checked on these alone"
-        return bench, values, origin
 
-    def _setup(self, generator: Generator, deadline: float) -> Library | None:
-        with suppress(BuildFailed):
-            return self._toolchain.library(generator.source, "helper", deadline)
-        return None
+    def _replay(self, call: Call) -> Input:
+        command = f"load {snapshot_name(self._subject.number, call.shape)}{self._slicer.words(call.cut)}"
+        return Input(command, str(call.shape), call.weight)
 
-    def _time_on(
-        self, bench: Bench, subject: Subject, setup: Library | None, deadline: float, patience: float
-    ) -> tuple[Values, str]:
-        profile, generator = subject.profile, subject.generator
-        if profile.inputs:
-            try:
-                bench.time_on(profile.inputs, deadline, patience)
-                values = generator.sizes.at(generator.sizes.scale_for(USUAL_WORK))
-                values.named |= profile.shapes[0].sizes
-                return (
-                    values,
-                    f"captured from the program: {'; '.join(given.description for given in profile.inputs)}",
+    def _generated(self, values: Values) -> Input:
+        if self._setup is None:
+            problem = self._subject.profile.problem or "inputs for it could not be made up"
+            raise Unmeasurable(f"{problem}; {_ADVICE}")
+        return self._subject.generator.input(self._setup, values, 0, signed=False)
+
+    def _time_on(self, recipe: Recipe) -> None:
+        inputs = list(map(self._replay, recipe.calls)) or [
+            self._generated(Values(recipe.sizes, recipe.scale))
+        ]
+        self._bench.time_on(inputs, self._deadline, self._patience)
+
+    def _captured(self, budget: float) -> Prepared | None:
+        profile, sizes, left = self._subject.profile, self._subject.generator.sizes, min(self._left, _PLENTY)
+        calls, cost = profile.calls, sum(call.shape.each for call in profile.calls)
+        values = sizes.at(sizes.scale_for(USUAL_WORK))
+        values.named |= profile.shapes[0].sizes
+        origin = f"captured from the program: {'; '.join(str(call.shape) for call in calls)}"
+        slow = cost > _SLOW_CALL * left
+        sliced = self._sliced(calls, _SLICE * left, _SLOWEST_CALL * left) if slow else None
+        if sliced:
+            cuts = (", ".join(f"{for_display(n)}={v}" for n, v in call.cut.items()) for call in sliced.calls)
+            how = f"slices with {'; '.join(filter(None, cuts))}"
+            guess = self._whole_cost([{**call.shape.sizes, **call.cut} for call in sliced.calls])
+            return Prepared(self._bench, values, origin + self._keep_whole(how, guess, budget), sliced)
+        if cost > _SLOWEST_CALL * left and sizes.free and self._setup:
+            with suppress(Unmeasurable):
+                smaller = self._made_up()
+                how = f"random data with {self._bench.track.harnesses[0].input.description}"
+                guess = self._whole_cost([smaller.values.named] * len(calls))
+                return Prepared(
+                    self._bench, values, origin + self._keep_whole(how, guess, budget), smaller.recipe
                 )
-            except RunFailed as failure:
-                profile.problem = f"its snapshot did not replay ({failure.detail})"
-        advice = "give real inputs with --run, or sizes with --arg"
-        if setup is None:
-            raise Unmeasurable(f"{profile.problem or 'inputs for it could not be made up'}; {advice}")
-        sizes, left = generator.sizes, deadline - time.monotonic()
-        work, varies = USUAL_WORK * min(left / _AMPLE, 1), bool(sizes.free or sizes.irregular)
+        try:
+            self._time_on(Recipe(tuple(calls)))
+        except RunFailed as failure:
+            if failure.status == "timeout":
+                raise Unmeasurable(f"a call is too slow for this budget: {failure.detail}") from None
+            profile.problem = f"its snapshot did not replay ({failure.detail})"
+            return None
+        return Prepared(self._bench, values, origin, Recipe(tuple(calls)))
+
+    def _sliced(self, calls: Sequence[Call], seconds: float, most: float) -> Recipe | None:
+        """Puts slices of about `seconds` in all on the bench, if that can be done within `most`."""
+        slicer, each = self._slicer, seconds / len(calls)
+        rates = [slicer.work(call.shape.sizes) / call.shape.each for call in calls]
+        rates = [
+            min(r, _SLOW_RATE) if call.shape.unfinished else r for r, call in zip(rates, calls, strict=True)
+        ]
+        recipe = None
+        for _ in range(_ATTEMPTS):
+            cuts = [
+                slicer.cut(call.shape.sizes, rate * each) for call, rate in zip(calls, rates, strict=True)
+            ]
+            attempt = Recipe(tuple(replace(call, cut=cut) for call, cut in zip(calls, cuts, strict=True)))
+            if not any(cuts) or attempt == recipe:
+                break
+            try:
+                self._time_on(recipe := attempt)
+            except RunFailed:
+                return None
+            if seconds / 3 < self._bench.track.sample_cost < 2 * seconds:
+                break
+            taken = [harness.seconds["timed"] for harness in self._bench.track.harnesses]
+            rates = [
+                slicer.work({**c.shape.sizes, **c.cut}) / t for c, t in zip(recipe.calls, taken, strict=True)
+            ]
+        return recipe if recipe and self._bench.track.sample_cost <= most else None
+
+    def _whole_cost(self, timed: Sequence[Mapping[str, float]]) -> float:
+        """From the program's run; for a call that was not seen to end, from the sizes that were timed."""
+        harnesses, total = self._bench.track.harnesses, 0.0
+        for at, (call, sizes) in enumerate(zip(self._subject.profile.calls, timed, strict=True)):
+            growth = self._slicer.work(call.shape.sizes) / self._slicer.work(sizes)
+            scaled = harnesses[at % len(harnesses)].seconds["timed"] * growth
+            total += max(call.shape.each, scaled * call.shape.unfinished)
+        return total
+
+    def _keep_whole(self, how: str, cost: float, budget: float) -> str:
+        if cost > _LONGEST_WHOLE * budget:
+            return (
+                f"; measured only on {how}, since a whole call takes about {cost:.2g} s"
+                f" (--budget {math.ceil(1.5 * cost / _LONGEST_WHOLE)} would confirm it whole)"
+            )
+        self._bench.whole = Whole([self._replay(call) for call in self._subject.profile.calls], cost)
+        return f"; searched on {how}, and a winner is confirmed whole"
+
+    def _made_up(self) -> Prepared:
+        generator, problem, bench = self._subject.generator, self._subject.profile.problem, self._bench
+        sizes = generator.sizes
+        work, varies = USUAL_WORK * min(self._left / _AMPLE, 1), bool(sizes.free or sizes.irregular)
         for attempts_left in reversed(range(_ATTEMPTS if varies else 1)):
             values = sizes.at(sizes.scale_for(work))
-            given = generator.input(setup, values, 0, signed=False)
-            described = given.description or "as declared"
+            recipe = Recipe((), values.named, values.fallback)
+            described = self._generated(values).description or "as declared"
             try:
-                bench.time_on([given], deadline, patience)
+                self._time_on(recipe)
             except RunFailed as failure:
                 if failure.status == "timeout" or not attempts_left:
                     cause = f"the original fails on made-up inputs (sizes {described}): {failure.detail}"
-                    raise Unmeasurable(f"{cause}; {advice}") from None
+                    raise Unmeasurable(f"{cause}; {_ADVICE}") from None
                 work /= 64  # where the extents are a guess, smaller sizes may stay within the arrays
                 continue
-            affordable = left * _CHOSEN_CALL
+            affordable = self._left * _CHOSEN_CALL
             if bench.track.seconds <= affordable:
                 break
             work *= affordable / bench.track.seconds / 2
         source = "chosen by Loopwright" if sizes.free or not generator.given else "from --arg"
-        because = f" (not the program's: {profile.problem})" if profile.problem else ""
-        return values, f"random data, with sizes {source}: {described}{because}"
+        because = f" (not the program's: {problem})" if problem else ""
+        return Prepared(bench, values, f"random data, with sizes {source}: {described}{because}", recipe)

@@ -25,6 +25,7 @@ from loopwright.tuning.opening import reported
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, LoopReport, Measurement
 from loopwright.tuning.search import Search
+from loopwright.tuning.sharing import Sharing
 
 MIN_GAIN = 1.05  # code placement alone moves a timing by a few per cent
 _BATCH = 8
@@ -34,6 +35,8 @@ _SURE_GAIN = 1.03  # what the whole interval must exceed
 _FINALISTS = 4
 _CLOSE, _TIE = 1.1, 1.03  # the shortest patch this close to the best is a finalist; and then it wins
 _SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4
+_WHOLE_SHARE = 0.6  # of a nest's time, at most, is kept back for whole calls; they may need more
+_WHOLE_ROUNDS, _WHOLE_LIMIT = 0.25, 1.5  # of the budget: how far further rounds, and the first, may run over
 _GRACE, _LONG_BUDGET = 0.08, 600.0
 _NOTHING_LEGAL = "no transformation is legal here"
 _LISTED = 20  # candidates that were only predicted
@@ -58,6 +61,7 @@ class NestTuner:
         self._ranker = AnalyticRanker(nest, values, target)
         self._search = Search(Space(nest, options.space, target.vector_bytes), self._ranker, options)
         self._rewrites: dict[Schedule, Rewrite] = {}
+        self._waiting: list[Schedule] = []  # proposed, and for this worker to measure
         self.cut_short = False  # the budget ended the search
 
     def _written(self, schedule: Schedule) -> Rewrite | None:
@@ -73,7 +77,7 @@ class NestTuner:
 
     def predict(self, deadline: float) -> Tuned:
         search = self._search
-        search.survey(min(deadline, time.monotonic() + _SURVEY_SECONDS))
+        search.survey(deadline)
         best = next((schedule for schedule in search.ranking() if self._written(schedule)), None)
         if best is None:
             return self._keep(_NOTHING_LEGAL)
@@ -82,7 +86,12 @@ class NestTuner:
         return self._recommend(best, None)
 
     def measure(
-        self, bench: Bench, recorded: Sequence[Measurement], deadline: float, progress: Callable[[str], None]
+        self,
+        bench: Bench,
+        recorded: Sequence[Measurement],
+        sharing: Sharing,
+        deadline: float,
+        progress: Callable[[str], None],
     ) -> Tuned:
         search, mode = self._search, self._options.mode
         started = time.monotonic()
@@ -93,19 +102,16 @@ class NestTuner:
             search.survey(started + min(share * allowed, _SURVEY_SECONDS))
         each = _FIRST_GUESS + 2 * bench.track.sample_cost  # seconds for one variant, as of the last batch
         while True:
-            now, best, sample = time.monotonic(), search.best, bench.track.sample_cost
-            # Time is kept back for the playoff and the confirmation.
-            final = sample * (PLAYOFF.least + CONFIRMING.least) * (1 + min(_FINALISTS / best, 2)) + each
-            stop = deadline - min(final, allowed / 3)
-            room = (stop - now - SCREENING.least * sample) / each
+            self._gather(sharing)
+            now, baseline = time.monotonic(), SCREENING.least * bench.track.pace_cost
+            stop = deadline - self._kept_back(bench, each, allowed)
+            room = (stop - now - baseline) / each
             room = room if search.results else max(room, 2)
-            batch = (
-                search.propose(int(min(room, _BATCH)), min(now + _EXPLORE_SECONDS, stop)) if room >= 1 else []
-            )
+            batch = self._next(sharing, int(min(room, _BATCH)), each, stop) if room >= 1 else []
             if not batch:
                 self.cut_short = room < 1
                 break
-            progress(f"{len(search.results)} variants measured, best {best:.2f}x")
+            progress(f"{len(search.results)} variants measured, best {search.best:.2f}x")
             batch = [schedule for schedule in batch if self._written(schedule)]
             # The first batch may take longer, since without it there is nothing to confirm.
             until = stop if search.results else (stop + deadline) / 2
@@ -114,10 +120,38 @@ class NestTuner:
             if None in verdicts:
                 self.cut_short = True
                 break
-            each = max(time.monotonic() - now - SCREENING.least * sample, 0.01) / max(len(batch), 1)
+            each = max(time.monotonic() - now - baseline, 0.01) / max(len(batch), 1)
+        search.observe(sharing.end())
         progress("confirming the best variant")
         # A search is wasted unless its winner is confirmed, so that may run a little over.
         return self._decide(bench, deadline, _GRACE * min(self._options.seconds, _LONG_BUDGET))
+
+    def _kept_back(self, bench: Bench, each: float, allowed: float) -> float:
+        """Seconds for the playoff and the confirmation."""
+        track, best = bench.track, self._search.best
+        finalists = track.sample_cost * min(_FINALISTS / best, 2)
+        playoff = PLAYOFF.least * (track.pace_cost + finalists) + each
+        if bench.whole:
+            return min(playoff + bench.whole.expense(best), _WHOLE_SHARE * allowed)
+        return min(playoff + CONFIRMING.least * (track.sample_cost + finalists), allowed / 3)
+
+    def _gather(self, sharing: Sharing) -> None:
+        arrived, returned = sharing.gather()
+        self._search.observe(arrived)
+        self._waiting = [s for s in (*self._waiting, *returned) if s not in self._search.results]
+
+    def _next(self, sharing: Sharing, count: int, each: float, stop: float) -> list[Schedule]:
+        """This worker's next batch. It is proposed together with those of idle workers, as one step."""
+        search, now = self._search, time.monotonic()
+        if not self._waiting:
+            demand = sharing.demand(each, stop - now)
+            wanted = count + sum(demand)
+            if self._options.mode == "dynamic":
+                wanted = min(wanted, self._options.top_k - len(search.results) - len(sharing))
+            proposed = search.propose(wanted, min(now + _EXPLORE_SECONDS, stop)) if wanted > 0 else []
+            self._waiting = sharing.deal(proposed, search.predicted, count, len(demand), each, stop - now)
+        batch, self._waiting = self._waiting[:count], self._waiting[count:]
+        return batch or sharing.take_back(count)
 
     def _record(
         self, batch: Sequence[Schedule], verdicts: Sequence[Verdict | None], confirmation: bool
@@ -151,18 +185,14 @@ class NestTuner:
             return self._keep(
                 f"none of the {len(search.results)} variants measured is faster beyond the noise"
             )
-        # The confirmation comes first where there is not time for both.
-        spare = deadline - time.monotonic() - _CONFIRMATION * bench.track.sample_cost
-        hurried = spare < PLAYOFF.least * bench.track.sample_cost
-        winner = gaining[0] if hurried else self._play_off(bench, gaining, time.monotonic() + spare)
-        try:
-            failure = bench.verify(self._variant(winner), deadline + grace)
-            (verdict,) = (
-                [failure] if failure else bench.retime([self._variant(winner)], CONFIRMING, deadline, grace)
-            )
-        except OutOfTime:
-            verdict = None
-        if verdict is None or 0 < len(verdict.samples) < SCREENING.least:
+        # The confirmation comes first where there is not time for both. Whole calls run over if they must.
+        needed, playoff = _CONFIRMATION * bench.track.sample_cost, PLAYOFF.least * bench.track.pace_cost
+        spare = deadline - time.monotonic() - needed
+        if bench.whole:
+            spare = max(min(spare, 4 * needed), needed)
+        winner = gaining[0] if spare < playoff else self._play_off(bench, gaining, time.monotonic() + spare)
+        verdict = self._confirm(bench, self._variant(winner), deadline, grace)
+        if verdict is None:
             return self._keep("the budget ended before the best variant could be confirmed; raise --budget")
         search.observe(self._record([winner], [verdict], confirmation=True))
         if verdict.speedup is None or verdict.interval is None:
@@ -170,6 +200,19 @@ class NestTuner:
         if verdict.speedup < MIN_GAIN or verdict.interval[0] < _SURE_GAIN:
             return self._keep("timed again, the best variant showed no gain beyond the noise")
         return self._recommend(winner, verdict.speedup)
+
+    def _confirm(self, bench: Bench, winner: Variant, deadline: float, grace: float) -> Verdict | None:
+        try:
+            if bench.whole:
+                budget, start = self._options.seconds, max(deadline, time.monotonic())
+                return bench.confirm_whole(
+                    winner, deadline + _WHOLE_ROUNDS * budget, start + _WHOLE_LIMIT * budget
+                )
+            failure = bench.verify(winner, deadline + grace)
+            verdict = failure or bench.retime([winner], CONFIRMING, deadline, grace)[0]
+        except OutOfTime:
+            return None
+        return None if verdict and 0 < len(verdict.samples) < SCREENING.least else verdict
 
     def _play_off(self, bench: Bench, gaining: list[Schedule], deadline: float) -> Schedule:
         """Each batch had its own baseline, so the leaders meet once more before one is chosen."""

@@ -6,6 +6,8 @@ from loopwright.analysis.nests import Found, find_nests
 from loopwright.frontend.compiler import Compiler
 from loopwright.frontend.program import Program
 from loopwright.ir.refusal import Refusal
+from loopwright.measure.standin import stand_in
+from loopwright.measure.target import Target, describe, elsewhere
 from loopwright.sandbox import Runner
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import RefusalReport
@@ -17,15 +19,19 @@ class Opened:
     found: list[Found]
 
 
-def read_program(request: Request, runner: Runner) -> Program:
+def asked_compiler(request: Request) -> Compiler:
     options = request.options
     extra = [
         *(f"-I{folder}" for folder in options.include_dirs),
         *(f"-D{define}" for define in options.defines),
     ]
-    compiler = Compiler.of(
-        options.cc, options.cflags, request.cwd, extra + ["-fopenmp"] * (options.threads > 1)
-    )
+    return Compiler.of(options.cc, options.cflags, request.cwd, extra + ["-fopenmp"] * (options.threads > 1))
+
+
+def read_program(request: Request, runner: Runner) -> Program:
+    compiler = asked_compiler(request)
+    if request.machine and request.options.mode == "static":
+        compiler = stand_in(compiler, request.machine, runner)
     return Program(request.source, request.name, request.folder, compiler, runner)
 
 
@@ -35,6 +41,13 @@ def open_request(request: Request, runner: Runner) -> Opened:
         runner.check()
         found.append(each)
     return Opened(program, found)
+
+
+def target_of(request: Request, program: Program, runner: Runner) -> Target:
+    target = describe(program.compiler, program.unit, runner)
+    if request.machine and request.options.mode == "static":
+        return elsewhere(target, asked_compiler(request), request.machine)
+    return target
 
 
 def reported(refusal: Refusal) -> RefusalReport:

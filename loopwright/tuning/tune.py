@@ -8,18 +8,24 @@ from dataclasses import replace
 
 from loopwright.backends.patch import rewritten, unified_diff
 from loopwright.measure.sizes import USUAL_WORK, Sizes, work
-from loopwright.measure.target import Target, describe
+from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime, Toolchain
 from loopwright.sandbox import Runner
+from loopwright.tuning.capturing import Capturer
 from loopwright.tuning.crew import Crew
-from loopwright.tuning.inputs import Inputs, Subject, Unmeasurable, subjects_of
+from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.nest import NestTuner, Tuned, untuned
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import Opened, open_request, reported
+from loopwright.tuning.opening import Opened, open_request, reported, target_of
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement, Result
+from loopwright.tuning.sharing import Sharing
+from loopwright.tuning.subjects import Subject, subjects_of
 
+_NOTABLE = 0.1  # of the budget
 _LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is waiting
+# Seconds of ranking in static mode: for one nest, for each of many, and at most for one, given a budget.
+_STATIC_ONE, _STATIC_EACH, _STATIC_MOST = 0.5, 0.15, 10.0
 _OUT_OF_TIME = "the budget ended before it was measured; raise --budget, or pick it out with --line"
 
 
@@ -31,9 +37,9 @@ def tune(
     crew: Crew | None = None,
 ) -> Result:
     """`recorded` are this job's measurements from an earlier attempt, which are not repeated."""
-    job = _Job(request, runner, observer, recorded)
+    job = _Job(request, runner, observer, recorded, crew or Crew())
     opened = open_request(request, runner)
-    target = describe(opened.program.compiler, opened.program.unit, runner)
+    target = target_of(request, opened.program, runner)
     observer.started(target)
     subjects, unrunnable = subjects_of(opened.found, request)
     static = request.options.mode == "static"
@@ -67,9 +73,16 @@ def tune(
 
 class _Job:
     def __init__(
-        self, request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement]
+        self,
+        request: Request,
+        runner: Runner,
+        observer: Observer,
+        recorded: Sequence[Measurement],
+        crew: Crew,
     ) -> None:
         self._request, self._runner, self._observer, self._recorded = request, runner, observer, recorded
+        self._crew = crew
+        self._opening = 0.0  # seconds that reading the source and finding inputs took
         self._started = time.monotonic() - request.spent
         self._deadline = self._started + request.options.seconds
         self.tuned: dict[int, Tuned] = {}  # by the id of the `Found`
@@ -84,6 +97,7 @@ class _Job:
         options = self._request.options
         known = {id(subject.found): subject.generator.sizes for subject in subjects}
         nests = [(found, found.nest) for found in opened.found if found.nest]
+        most = _STATIC_MOST if options.budget else max(_STATIC_ONE / max(len(nests), 1), _STATIC_EACH)
         for at, (found, nest) in enumerate(nests):
             self._progress(f"ranking {found.function}, line {found.line}")
             share = (self._deadline - time.monotonic()) / (len(nests) - at)
@@ -92,9 +106,8 @@ class _Job:
                 continue
             sizes = known.get(id(found)) or Sizes(nest, options.args)
             values = sizes.at(sizes.scale_for(USUAL_WORK * 4))
-            tuned = NestTuner(found, nest, values, target, options, self._observer).predict(
-                time.monotonic() + 0.8 * share
-            )
+            tuner = NestTuner(found, nest, values, target, options, self._observer)
+            tuned = tuner.predict(time.monotonic() + min(0.8 * share, most))
             assumed = ", ".join(
                 f"{name}={value:.10g}"
                 for name, value in sorted(values.named.items())
@@ -110,10 +123,11 @@ class _Job:
             toolchain = Toolchain(
                 opened.program.compiler, self._runner, folder, self._request.options.threads
             )
-            inputs = Inputs(toolchain, opened.program, self._request, self._deadline)
+            capturer = Capturer(toolchain, opened.program, self._request, self._deadline)
             self._progress("finding inputs")
-            inputs.capture(subjects)
-            self._deadline, self.notes = inputs.deadline, inputs.notes
+            capturer.capture(subjects)
+            self._deadline, self.notes = capturer.deadline, capturer.notes
+            self._opening = time.monotonic() - self._started
             for subject in subjects:
                 self._keep(subject, subject.skipped or _OUT_OF_TIME)
             waiting = sorted(((_weight(s), s) for s in subjects if not s.skipped), key=lambda pair: -pair[0])
@@ -128,40 +142,46 @@ class _Job:
                     max(share, _LEAST_SECONDS),
                     left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
                 )
-                self._measure_one(inputs, subject, target, time.monotonic() + share)
+                self._measure_one(toolchain, subject, target, time.monotonic() + share)
 
     def _keep(self, subject: Subject, reason: str) -> None:
         """Its time still counts, so that the job's speedup is not overstated."""
         report = untuned(subject.found, reason).report
         self.tuned[id(subject.found)] = Tuned(replace(report, seconds=subject.profile.seconds or None))
 
-    def _measure_one(self, inputs: Inputs, subject: Subject, target: Target, deadline: float) -> None:
-        found, options = subject.found, self._request.options
+    def _measure_one(self, toolchain: Toolchain, subject: Subject, target: Target, deadline: float) -> None:
+        found, options, started = subject.found, self._request.options, time.monotonic()
         place = f"{found.function}, line {found.line}"
         self._progress(f"{place}: preparing")
         try:
-            bench, values, origin = inputs.bench(subject, deadline)
+            prepared = Inputs(toolchain, subject, deadline).choose(options.seconds)
         except Unmeasurable as reason:
             self._keep(subject, str(reason))
             return
         except OutOfTime:
             return
-        with closing(bench):
-            mine = [
-                m
-                for m in self._recorded
-                if (m.function, m.line, m.nest) == (found.function, found.line, found.label)
-            ]
-            tuner = NestTuner(found, subject.nest, values, target, options, self._observer)
+        sharing = Sharing(
+            self._crew, subject.place, prepared.recipe, self._opening + time.monotonic() - started
+        )
+        with closing(prepared.bench) as bench:
+            mine = [m for m in self._recorded if (m.function, m.line, m.nest) == subject.place]
+            tuner = NestTuner(found, subject.nest, prepared.values, target, options, self._observer)
             tuned = tuner.measure(
-                bench, mine, deadline, lambda activity: self._progress(f"{place}: {activity}")
+                bench, mine, sharing, deadline, lambda activity: self._progress(f"{place}: {activity}")
             )
+        if bench.whole and (over := time.monotonic() - deadline) > 0:
+            self._deadline += over  # the other nests keep their time
+            if over > _NOTABLE * options.seconds:
+                self.notes.append(f"Confirming {place} on whole calls took {over:.0f} s beyond the budget.")
         if tuner.cut_short and options.mode == "exhaustive":
             self.notes.append(f"The budget ended before the whole space of {place} was measured.")
         if any(candidate.status == "wrong" for candidate in tuned.report.candidates):
             self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
         seconds = subject.profile.seconds or bench.track.seconds
-        self.tuned[id(found)] = replace(tuned, report=replace(tuned.report, inputs=origin, seconds=seconds))
+        if bench.whole and any(shape.unfinished for shape in subject.profile.shapes):
+            seconds = max(seconds, bench.whole.cost)
+        report = replace(tuned.report, inputs=prepared.origin, seconds=seconds)
+        self.tuned[id(found)] = replace(tuned, report=report)
 
 
 def _weight(subject: Subject) -> float:

@@ -6,8 +6,10 @@ from support import request
 
 from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
-from loopwright.tuning.inputs import Inputs, subjects_of
+from loopwright.tuning.capturing import Capturer
+from loopwright.tuning.inputs import Inputs
 from loopwright.tuning.opening import open_request
+from loopwright.tuning.subjects import subjects_of
 
 
 @pytest.fixture
@@ -20,9 +22,9 @@ def prepare():
             opened = open_request(asked, runner)
             toolchain = Toolchain(opened.program.compiler, runner, stack.enter_context(runner.scratch()), 1)
             subjects, _ = subjects_of(opened.found, asked)
-            inputs = Inputs(toolchain, opened.program, asked, time.monotonic() + 120)
-            inputs.capture(subjects[:1])
-            bench, _, origin = inputs.bench(subjects[0], inputs.deadline)
-            return stack.enter_context(closing(bench)), subjects[0], origin
+            capturer = Capturer(toolchain, opened.program, asked, time.monotonic() + 120)
+            capturer.capture(subjects[:1])
+            prepared = Inputs(toolchain, subjects[0], capturer.deadline).choose(asked.options.seconds)
+            return stack.enter_context(closing(prepared.bench)), subjects[0], prepared.origin
 
         yield bench_for

@@ -122,6 +122,11 @@ def test_a_kernel_that_hangs_is_a_result():
     result = tuned(source, budget=8)
     assert result.patch == ""
     assert re.search("ran past|budget ended", result.loops[0].reason)
+
+
+def test_a_program_that_never_ends_is_stopped():
+    endless = "int main(void) { static float a[64], b[64]; for (;;) kernel(8, a, b); }"
+    result = tuned(COLUMNS + endless, top_k=1, budget=15)
     assert any("The program was stopped after" in note for note in result.notes)
 
 

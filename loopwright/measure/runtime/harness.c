@@ -8,6 +8,7 @@
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <math.h>
@@ -161,14 +162,26 @@ static void generate(const char *library, char *words)
         blocks[at].before = memcpy(copy + at * BLOCK, blocks[at].live, BLOCK);
 }
 
-static void load(const char *path)
+/* Gives integers among the arguments other values. */
+static void cut(char *arguments, const char *words)
+{
+    size_t offset, bytes;
+    int64_t value;
+    for (int used; sscanf(words, "%zu %zu %ld%n", &offset, &bytes, &value, &used) == 3; words += used) {
+        if (bytes > 8 || offset > ARGUMENT_BYTES - 8)
+            fail("there is no such argument");
+        memcpy(arguments + offset, (char *)&value + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 8 - bytes : 0), bytes);
+    }
+}
+
+static void load(const char *path, const char *words)
 {
     struct stat status;
     int file = open(path, O_RDONLY);
     if (file < 0 || fstat(file, &status) || status.st_size < 16)
         fail("the snapshot cannot be read");
     size_t size = (size_t)status.st_size;
-    const char *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0);
+    const char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
     if (data == MAP_FAILED || memcmp(data, MAGIC, 8) || ((const uint64_t *)data)[1] > size / 8)
         fail("this is not a version 1 snapshot");
     objects = (const uint64_t *)data + 2, object_count = ((const uint64_t *)data)[1];
@@ -178,6 +191,8 @@ static void load(const char *path)
             fail("the snapshot is cut short");
         if (!map_at(piece[0], piece[1]))
             fail("the snapshot's addresses are taken");
+        if (piece[0] == ARGUMENTS && piece[1] == ARGUMENT_BYTES)
+            cut((char *)(piece + 2), words);
         track(memcpy((void *)piece[0], piece + 2, piece[1]), (const char *)(piece + 2), piece[1]);
         at += 16 + piece[1];
     }
@@ -266,7 +281,7 @@ static double compare(int build, const char *kinds)
     return worst;
 }
 
-/* load SNAPSHOT
+/* load SNAPSHOT [OFFSET BYTES VALUE]...
    generate LIBRARY NUMBER...
    expect LIBRARY BUILD                  keeps the outputs; answers the seconds
    check LIBRARY BUILD KINDS SECONDS     answers the seconds and the error, or "stopped"
@@ -289,7 +304,7 @@ static void serve(int cpu, uint64_t seed)
     signal(SIGALRM, stop);
     while (fgets(line, sizeof line, stdin) && sscanf(line, "%15s %4095s%n", command, path, &used) == 2) {
         if (!strcmp(command, "load")) {
-            load(path);
+            load(path, line + used);
         } else if (!strcmp(command, "generate")) {
             generate(path, line + used);
         } else if (sscanf(line + used, "%d %15s %lf", &number, kinds, &limit) >= 1) {
@@ -346,41 +361,88 @@ static int is_mapped(uintptr_t address)
     return !mincore((void *)address, page, &resident);
 }
 
+/* As much of it as is readable; answers whether any is. */
+static int copy_over(uint64_t address, uint64_t bytes)
+{
+    uint64_t wanted[2] = {address, bytes}, got;
+    if (!transfer(requests, wanted, sizeof wanted, 1) || !transfer(replies, &got, sizeof got, 0))
+        _exit(6);
+    if (!got)
+        return 0;
+    if (!map_at(address, got) || !transfer(replies, (void *)address, got, 0))
+        _exit(6);
+    save(address, got);
+    return 1;
+}
+
 static void fetch(int signal_number, siginfo_t *fault, void *context)
 {
-    uint64_t wanted[2] = {(uintptr_t)fault->si_addr / page * page, page}, got;
+    uint64_t address = (uintptr_t)fault->si_addr / page * page, bytes = page;
     (void)signal_number, (void)context;
     /* Reads ahead in a stream, but not on the stack, where the environment lies. */
-    if (is_mapped(wanted[0] - page) && wanted[0] + page - their_stack > STACK_REACH)
-        while (wanted[1] < READ_AHEAD && !is_mapped(wanted[0] + wanted[1]))
-            wanted[1] += page;
-    if (!transfer(requests, wanted, sizeof wanted, 1) || !transfer(replies, &got, sizeof got, 0) || !got)
+    if (is_mapped(address - page) && address + page - their_stack > STACK_REACH)
+        while (bytes < READ_AHEAD && !is_mapped(address + bytes))
+            bytes += page;
+    if (!copy_over(address, bytes))
         _exit(6);
-    if (!map_at(wanted[0], got) || !transfer(replies, (void *)wanted[0], got, 0))
-        _exit(6);
-    save(wanted[0], got);
 }
 
 /* Whether this process has memory where the user's program has: a read there would not fault. */
 static int overlaps_parent(void)
 {
-    char path[64], line[512];
-    unsigned long mine[512][2], start, end;
-    size_t count = 0;
-    int found = 0;
-    FILE *maps = fopen("/proc/self/maps", "r");
-    while (maps && count < 512 && fgets(line, sizeof line, maps))
-        if (sscanf(line, "%lx-%lx", &mine[count][0], &mine[count][1]) == 2 && !strstr(line, "[v"))
-            count++;
+    static char line[4500];
+    char path[64];
+    unsigned long start, end;
+    int found = 0, flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
     snprintf(path, sizeof path, "/proc/%d/maps", (int)getppid());
-    maps = fopen(path, "r");
-    while (maps && fgets(line, sizeof line, maps))
-        for (size_t at = 0; at < count && sscanf(line, "%lx-%lx", &start, &end) == 2; at++)
-            found |= start < mine[at][1] && mine[at][0] < end;
+    /* It asks for each range, since a sandbox may hide this process's own map. */
+    for (FILE *maps = fopen(path, "r"); maps && fgets(line, sizeof line, maps);) {
+        if (sscanf(line, "%lx-%lx", &start, &end) != 2 || strstr(line, "[v"))
+            continue;
+        void *got = mmap((void *)start, end - start, PROT_NONE, flags, -1, 0);
+        if (got == MAP_FAILED)
+            found |= errno == EEXIST;
+        else
+            munmap(got, end - start);
+    }
     return found;
 }
 
-/* record REQUESTS REPLIES LIBRARY SNAPSHOT; the first two are file descriptors. */
+/* Copies all of the program's data, for a nest that is too slow to run. It leaves out shared libraries, and the
+   top of the stack, where the environment lies. Does nothing, and answers 0, if that is unknown or too much. */
+static int fetch_all(void)
+{
+    static unsigned long ranges[4096][2];
+    static char line[4500];
+    char path[64], rights[8];
+    unsigned long start, end, total = ARGUMENT_BYTES, stack_top = 0;
+    size_t count = 0;
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)getppid());
+    FILE *file = fopen(path, "r");
+    char *field = file && fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
+    for (int number = 3; field && number <= 28; number++)
+        field = strchr(field + 1, ' ');
+    if (!field || !(stack_top = strtoul(field, NULL, 10)))
+        return 0;
+    snprintf(path, sizeof path, "/proc/%d/maps", (int)getppid());
+    for (file = fopen(path, "r"); file && fgets(line, sizeof line, file);) {
+        if (sscanf(line, "%lx-%lx %7s", &start, &end, rights) != 3 || rights[0] != 'r' || strstr(line, "[v")
+            || strstr(line, ".so.") || strstr(line, " /dev/"))
+            continue;
+        if (start <= their_stack && their_stack < end)
+            start = their_stack / page * page;
+        if (start <= stack_top && stack_top < end)
+            end = (stack_top / page + 1) * page;
+        if (count == 4096 || (total += end - start) > SNAPSHOT_LIMIT)
+            return 0;
+        ranges[count][0] = start, ranges[count++][1] = end - start;
+    }
+    for (size_t at = 0; at < count; at++)
+        copy_over(ranges[at][0], ranges[at][1]);
+    return count > 0;
+}
+
+/* record REQUESTS REPLIES LIBRARY SNAPSHOT touched|all; the first two are file descriptors. */
 static void record(char **words)
 {
     static uint64_t header[2 + 4096];
@@ -398,6 +460,8 @@ static void record(char **words)
     transfer(snapshot, header, 16 + 8 * header[1], 1);
     save(ARGUMENTS, ARGUMENT_BYTES);
     objects = header + 2, object_count = header[1];
+    if (!strcmp(words[4], "all") && !overlaps_parent() && fetch_all())
+        _exit(rename(path, words[3]) != 0);
     entry_point *entry = (entry_point *)symbol(words[2], "loopwright_entry");
     if (overlaps_parent())
         _exit(8);
@@ -414,7 +478,7 @@ int main(int count, char **words)
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     page = (size_t)sysconf(_SC_PAGESIZE);
-    if (count == 6 && !strcmp(words[1], "record"))
+    if (count == 7 && !strcmp(words[1], "record"))
         record(words + 2);
     if (count != 4 || strcmp(words[1], "serve"))
         fail("usage: harness serve CPU SEED");

@@ -18,21 +18,30 @@ extern int loopwright_snprintf(char *, unsigned long, const char *, ...) __asm__
 extern long loopwright_read(int, void *, unsigned long) __asm__("read");
 extern long loopwright_write(int, const void *, unsigned long) __asm__("write");
 extern void *loopwright_mmap(void *, unsigned long, int, int, int, long) __asm__("mmap");
+extern int loopwright_setitimer(int, const long *, long *) __asm__("setitimer");
 extern void loopwright_exit(int) __asm__("_exit");
 
 /* The table is a file that stays whole however the program ends. */
+#define LOOPWRIGHT_TOUCHED 1 /* what a snapshot is wanted of */
+#define LOOPWRIGHT_ALL 2
 struct loopwright_slot {
     unsigned long key, calls, nanoseconds, running, wanted, outcome;
     long sizes[LOOPWRIGHT_SIZES];
 };
 struct loopwright_table {
-    unsigned long stop_after;
+    unsigned long stop_after; /* this many snapshots */
+    unsigned long window;     /* the program is ended this long after it first reaches a nest, */
+    unsigned long slow;       /* or once the first call of a shape has taken this long */
+    unsigned long late;       /* after this time, a nest's first call is recorded unasked */
+    unsigned long ending;     /* when the timer goes off */
+    unsigned long closing;    /* when the window ends */
+    unsigned long reached[LOOPWRIGHT_NESTS];
     struct loopwright_slot slots[LOOPWRIGHT_NESTS][LOOPWRIGHT_SLOTS];
 };
 struct loopwright_visit {
     struct loopwright_slot *slot;
     unsigned long start;
-    int nest, wanted;
+    int nest, wanted, first;
 };
 
 static struct loopwright_table *loopwright_shared;
@@ -44,6 +53,30 @@ static __attribute__((unused)) unsigned long loopwright_now(void)
     long loopwright_time[2];
     loopwright_clock_gettime(1, loopwright_time);
     return loopwright_time[0] * 1000000000ul + loopwright_time[1];
+}
+
+static __attribute__((unused)) void loopwright_end_at(unsigned long time)
+{
+    long timer[4] = {0, 0, 0, 0}, left = (long)(time - loopwright_now());
+    left = left < 1000 ? 1000 : left;
+    timer[2] = left / 1000000000, timer[3] = left % 1000000000 / 1000;
+    loopwright_shared->ending = time;
+    loopwright_setitimer(0, timer, 0);
+}
+
+static __attribute__((unused)) void loopwright_begin(struct loopwright_visit *visit)
+{
+    struct loopwright_table *table = loopwright_shared;
+    visit->start = visit->slot->running = loopwright_now();
+    if (!visit->first || !table->window)
+        return;
+    if (!table->closing)
+        table->closing = visit->start + table->window;
+    if (table->slow && visit->start + table->slow < table->closing)
+        loopwright_end_at(visit->start + table->slow);
+    else
+        loopwright_end_at(table->closing);
+    visit->start = loopwright_now();
 }
 
 static __attribute__((unused)) struct loopwright_visit loopwright_enter(int nest, const long *sizes)
@@ -70,9 +103,13 @@ static __attribute__((unused)) struct loopwright_visit loopwright_enter(int nest
             slot->sizes[at] = sizes[at];
     visit.slot = slot;
     visit.nest = nest;
+    visit.first = !slot->calls++;
+    if (visit.first && !loopwright_shared->reached[nest]++ && loopwright_shared->late
+        && loopwright_now() > loopwright_shared->late)
+        slot->wanted = LOOPWRIGHT_ALL;
     visit.wanted = slot->wanted && slot->key == key && !__sync_lock_test_and_set(&loopwright_busy, 1);
-    slot->calls++;
-    visit.start = slot->running = loopwright_now();
+    if (!visit.wanted)
+        loopwright_begin(&visit);
     return visit;
 }
 
@@ -80,6 +117,8 @@ static __attribute__((unused)) void loopwright_leave(struct loopwright_visit *vi
 {
     visit->slot->nanoseconds += loopwright_now() - visit->start;
     visit->slot->running = 0;
+    if (visit->first && loopwright_shared->slow)
+        loopwright_end_at(loopwright_shared->closing);
 }
 
 static __attribute__((unused)) void loopwright_value(const volatile void *value, unsigned long bytes)
@@ -124,7 +163,7 @@ static __attribute__((unused)) void loopwright_serve(int requests, int replies)
 static __attribute__((unused)) void loopwright_record(struct loopwright_visit *visit)
 {
     static char words[4][sizeof LOOPWRIGHT_FOLDER + 64];
-    char *command[7], *environment[2];
+    char *command[8], *environment[2];
     int requests[2], replies[2], child, status = -1;
     unsigned long stack = (unsigned long)command;
     loopwright_pipe(requests);
@@ -132,8 +171,10 @@ static __attribute__((unused)) void loopwright_record(struct loopwright_visit *v
     loopwright_snprintf(words[0], sizeof *words, "%d", requests[1]);
     loopwright_snprintf(words[1], sizeof *words, "%d", replies[0]);
     loopwright_snprintf(words[2], sizeof *words, "%s/nest%d.so", LOOPWRIGHT_FOLDER, visit->nest);
-    loopwright_snprintf(words[3], sizeof *words, "%s/snapshot%lu", LOOPWRIGHT_FOLDER, visit->slot->wanted);
-    command[0] = (char *)LOOPWRIGHT_FOLDER "/harness", command[1] = (char *)"record", command[6] = 0;
+    loopwright_snprintf(words[3], sizeof *words, "%s/snapshot%d.%ld", LOOPWRIGHT_FOLDER, visit->nest,
+                        (long)(visit->slot - loopwright_shared->slots[visit->nest]));
+    command[0] = (char *)LOOPWRIGHT_FOLDER "/harness", command[1] = (char *)"record", command[7] = 0;
+    command[6] = (char *)(visit->slot->wanted == LOOPWRIGHT_ALL ? "all" : "touched");
     for (child = 0; child < 4; child++)
         command[2 + child] = words[child];
     environment[0] = (char *)"OMP_THREAD_LIMIT=1", environment[1] = 0;
@@ -162,4 +203,5 @@ static __attribute__((unused)) void loopwright_record(struct loopwright_visit *v
     if (loopwright_shared->stop_after && !--loopwright_shared->stop_after)
         loopwright_exit(0);
     __sync_lock_release(&loopwright_busy);
+    loopwright_begin(visit);
 }

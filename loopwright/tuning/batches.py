@@ -1,0 +1,65 @@
+"""Measures a batch of another worker's job."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
+from itertools import islice
+
+from loopwright.backends.c import render
+from loopwright.errors import InputError
+from loopwright.ir.refusal import Refusal
+from loopwright.measure.bench import Variant
+from loopwright.measure.harness import RunFailed
+from loopwright.measure.toolchain import OutOfTime, Toolchain
+from loopwright.sandbox import Runner
+from loopwright.transform.schedule import Schedule
+from loopwright.transform.space import Space
+from loopwright.tuning.capturing import Capturer
+from loopwright.tuning.crew import Batch
+from loopwright.tuning.inputs import Inputs, Unmeasurable
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.opening import open_request, target_of
+from loopwright.tuning.request import Request
+from loopwright.tuning.result import Measurement
+from loopwright.tuning.subjects import Subject
+
+_RACE = 6  # variants that are timed together, and then reported
+
+
+def measure_batch(
+    request: Request, batch: Batch, runner: Runner, observer: Observer, skip: Sequence[Measurement] = ()
+) -> None:
+    """Times the original too, on the leader's inputs. What it cannot measure falls back to the leader."""
+    deadline, place = time.monotonic() + batch.seconds, (batch.function, batch.line, batch.nest)
+    done = {m.schedule for m in skip if (m.function, m.line, m.nest) == place}
+    predicted = {text: speedup for text, speedup in batch.schedules if text not in done}
+    if not predicted:
+        return
+    request = replace(request, options=replace(request.options, function=batch.function, line=batch.line))
+    opened = open_request(request, runner)
+    target = target_of(request, opened.program, runner)
+    observer.started(target)
+    found = next((f for f in opened.found if (f.function, f.line, f.label) == place), None)
+    if found is None or found.nest is None:
+        raise InputError("this worker does not find the batch's nest", request.name, batch.line)
+    subject = Subject.of(found, found.nest, request.options)
+    variants = _variants(Space(found.nest, request.options.space, target.vector_bytes), list(predicted))
+    with runner.scratch() as folder, suppress(OutOfTime, RunFailed, Unmeasurable):
+        toolchain = Toolchain(opened.program.compiler, runner, folder, request.options.threads)
+        Capturer(toolchain, opened.program, request, deadline).recapture(subject, batch.inputs.calls)
+        with closing(Inputs(toolchain, subject, deadline).follow(batch.inputs)) as bench:
+            while time.monotonic() < deadline and (race := dict(islice(variants, _RACE))):
+                runner.check()
+                for text, verdict in zip(race, bench.measure(list(race.values()), deadline), strict=True):
+                    if verdict is not None:
+                        observer.measured(
+                            Measurement(*place, text, predicted=predicted[text], **asdict(verdict))
+                        )
+
+
+def _variants(space: Space, texts: Sequence[str]) -> Iterator[tuple[str, Variant]]:
+    for text in texts:
+        with suppress(Refusal):
+            nest = space.nest(Schedule.parse(text))
+            yield text, Variant(render(nest).text, nest.reassociated)

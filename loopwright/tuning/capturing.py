@@ -1,0 +1,221 @@
+"""Gets real inputs: by running the user's program, or from a bundle that such a run left."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from loopwright.frontend.program import Program
+from loopwright.measure import bundle, launch, units
+from loopwright.measure.capture import Capture, Profile, representatives, snapshot_name
+from loopwright.measure.recipe import Call
+from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
+from loopwright.sandbox import Outcome, Runner
+from loopwright.tuning.opening import open_request
+from loopwright.tuning.request import Request
+from loopwright.tuning.subjects import Subject, subjects_of
+
+LONGEST_RUN = 3600.0
+_COLD = 0.03  # of the time in all nests
+# These are shares of the budget.
+_STARTING = 0.5  # for the program to reach a nest
+_PROFILING = 0.2  # for it to run on from there
+_SLOW_CALL = 1 / 25  # after such a call, a lone nest has shown enough
+_LATE = 1 / 50  # a nest that is reached later, or takes longer, is not worth another run
+_FEW = 4  # nests; with more, snapshots that nobody asked for would cost more than they save
+
+
+def has_program(request: Request, program: Program) -> bool:
+    return bool(request.options.run) or (_has_main(program) and not request.options.args)
+
+
+def _has_main(program: Program) -> bool:
+    return program.unit.definition("main") is not None and not program.fragment
+
+
+def capture_bundle(request: Request, runner: Runner, path: Path) -> bool:
+    """Writes the inputs for a job that runs elsewhere. False where there is no program to take them from."""
+    opened = open_request(request, runner)
+    subjects, _ = subjects_of(opened.found, request)
+    if not subjects or not has_program(request, opened.program):
+        return False
+    with runner.scratch() as folder:
+        toolchain = Toolchain(opened.program.compiler, runner, folder, request.options.threads)
+        capturer = Capturer(toolchain, opened.program, request, math.inf)
+        capturer.run(subjects, portable=True)
+        capturer.pack(subjects, path)
+    return True
+
+
+class Capturer:
+    """Each way of filling in the subjects' profiles builds the harness too."""
+
+    def __init__(self, toolchain: Toolchain, program: Program, request: Request, deadline: float) -> None:
+        self._toolchain, self._program, self._request = toolchain, program, request
+        self.deadline = deadline  # moves later by the time that the user's own build takes
+        self._budget = min(request.options.seconds, LONGEST_RUN)
+        self.notes: list[str] = []
+
+    def capture(self, subjects: Sequence[Subject]) -> None:
+        if self._request.inputs is not None:
+            self.notes += self._unpack(subjects, self._request.inputs)
+        elif has_program(self._request, self._program):
+            self.run(subjects)
+        else:
+            self._toolchain.build_harness()
+
+    def recapture(self, subject: Subject, calls: Sequence[Call]) -> None:
+        """Gets the snapshots of just these calls, which another worker chose."""
+        if not calls:
+            self._toolchain.build_harness()
+        elif self._request.inputs is not None:
+            self._unpack([subject], self._request.inputs)
+        else:
+            capture, program = self._prepare([subject])
+            if program and self._original(subject):
+                limit = min(self.deadline - time.monotonic(), LONGEST_RUN)
+                capture.snapshot(program, {0: calls}, limit, hurry=True, slow=_LATE * self._budget)
+
+    def run(self, subjects: Sequence[Subject], portable: bool = False) -> None:
+        """A `portable` snapshot leaves this machine, so it holds only the pages that its nest touches."""
+        started, budget, rehearsal = time.monotonic(), self._budget, self._request.rehearsal
+        capture, program = self._prepare(subjects)
+        if program is None:
+            return
+        if self._request.options.build:
+            self.deadline += time.monotonic() - started
+        started = time.monotonic()
+        slow = _SLOW_CALL * budget * (len(subjects) == 1)
+        late = _LATE * budget * (len(subjects) <= _FEW and not portable)
+        if rehearsal is None:
+            outcome = capture.profile(program, _STARTING * budget, _PROFILING * budget, slow, late)
+        else:
+            outcome = capture.profile(program, 3 * rehearsal + 10)
+        self._note(outcome, capture.profiles, slow)
+        self._sort_out(subjects, outcome)
+        hot = [subject for subject in subjects if subject.profile.shapes and not subject.skipped]
+        built = self._toolchain.together([partial(self._original, subject) for subject in hot])
+        chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}
+        limit = 2 * outcome.seconds + (2 if portable else _PROFILING) * budget
+        hurry = outcome.seconds > _PROFILING * budget / 4
+        capture.snapshot(program, chosen, limit, hurry, math.inf if portable else _LATE * budget)
+        if rehearsal is not None:
+            self.deadline += time.monotonic() - started
+
+    def _prepare(self, subjects: Sequence[Subject]) -> tuple[Capture, launch.UserProgram | None]:
+        capture = Capture(self._toolchain, self._program.source, [(s.nest, s.outline) for s in subjects])
+        for number, (subject, profile) in enumerate(zip(subjects, capture.profiles, strict=True)):
+            subject.number, subject.profile = number, profile
+        builds: list[Callable[[], launch.UserProgram | None]] = [
+            self._toolchain.build_harness,
+            partial(self._build, capture),
+        ]
+        return capture, self._toolchain.together(builds)[1]
+
+    def _build(self, capture: Capture) -> launch.UserProgram | None:
+        request, toolchain, options = self._request, self._toolchain, self._request.options
+        if options.run:
+            file, copied = request.folder / Path(request.name).name, request.rehearsal is not None
+            commands = options.build, options.run
+            return launch.by_commands(
+                toolchain, capture.instrumented(), file, *commands, _has_main(self._program), copied
+            )
+        try:
+            return launch.own_main(toolchain, capture.instrumented(), request.folder, self._budget / 3)
+        except BuildFailed as failure:
+            self.notes.append(
+                f"The file does not build by itself ({failure}); --build and --run would give real inputs."
+            )
+            return None
+
+    def _original(self, subject: Subject) -> bool:
+        try:
+            source = units.nest_unit(subject.outline, subject.nest.site.text)
+            name = f"nest{subject.number}.so"
+            subject.built = self._toolchain.library(source, "timed", self.deadline, name)
+        except (BuildFailed, OutOfTime):
+            return False
+        return True
+
+    def _note(self, outcome: Outcome, profiles: Sequence[Profile], slow: float) -> None:
+        shapes = [shape for profile in profiles for shape in profile.shapes]
+        if outcome.status == "timeout":
+            if not (slow and len(shapes) == 1 and shapes[0].unfinished and shapes[0].calls == 1):
+                stopped = f"The program was stopped after {outcome.seconds:.2g} s"
+                self.notes.append(f"{stopped}; a larger --budget lets it run longer.")
+        elif outcome.status != "ok":
+            lines = outcome.stderr.decode(errors="replace").strip().splitlines()
+            said = f" ({lines[-1][:200]})" if lines and outcome.status == "failed" else ""
+            self.notes.append(f"The program {outcome.describe()}{said}.")
+
+    @staticmethod
+    def _sort_out(subjects: Sequence[Subject], outcome: Outcome) -> None:
+        total = sum(subject.profile.seconds for subject in subjects)
+        for subject in subjects:
+            profile = subject.profile
+            cold = profile.seconds < _COLD * total
+            if outcome.status == "crashed" and any(shape.unfinished for shape in profile.shapes):
+                subject.skipped = f"the original crashes: the program {outcome.describe()} while in this nest"
+            elif cold and profile.shapes and not any(shape.unfinished for shape in profile.shapes):
+                share = f"{profile.seconds / total:.1%} of all loops' time"
+                subject.skipped = f"it takes {share} when the program is run; --line picks it out"
+            elif cold and outcome.status == "ok":
+                subject.skipped = "it is never reached when the program is run"
+            elif not profile.shapes:
+                profile.problem = "the program did not reach it"
+
+    def pack(self, subjects: Sequence[Subject], path: Path) -> None:
+        """Leaves out the largest snapshots, until the rest fit."""
+        files = {
+            self._toolchain.folder / snapshot_name(subject.number, call.shape): (subject, call)
+            for subject in subjects
+            for call in subject.profile.calls
+        }
+        notes = list(self.notes)
+        while not bundle.write(
+            path, list(map(_entry, subjects)), list(files), list(map(bundle.printable, notes))
+        ):
+            subject, call = files.pop(max(files, key=lambda file: file.stat().st_size))
+            subject.profile.calls.remove(call)
+            subject.profile.problem = "its snapshot is too large to upload"
+            notes.append(
+                f"The snapshot of {subject.found.function}, line {subject.found.line}, with {call.shape}"
+                f" was left out: a server takes {bundle.MAX_BUNDLE_BYTES >> 20} MiB of compressed inputs."
+            )
+
+    def _unpack(self, subjects: Sequence[Subject], path: Path) -> Sequence[str]:
+        for number, subject in enumerate(subjects):
+            subject.number = number
+            subject.profile.problem = "it reads differently on the machine where the inputs were captured"
+        known = {(*subject.place, bundle.signature(subject.outline)): subject for subject in subjects}
+
+        def owner(entry: bundle.Entry) -> Subject | None:
+            return known.get((entry.function, entry.line, entry.label, entry.signature))
+
+        def place(entry: bundle.Entry, call: Call) -> Path | None:
+            subject = owner(entry)
+            return self._toolchain.folder / snapshot_name(subject.number, call.shape) if subject else None
+
+        header = bundle.read(path, place)
+        for entry in header.entries:
+            if its := owner(entry):
+                its.profile = Profile(list(entry.shapes), list(entry.calls), entry.problem)
+                its.skipped = entry.skipped
+        self._toolchain.build_harness()
+        return header.notes
+
+
+def _entry(subject: Subject) -> bundle.Entry:
+    profile = subject.profile
+    entry = bundle.Entry(
+        *subject.place,
+        bundle.signature(subject.outline),
+        tuple(profile.shapes),
+        tuple(profile.calls),
+        None,
+        None,
+    )
+    skipped, problem = (text and bundle.printable(text) for text in (subject.skipped, profile.problem))
+    return replace(entry, skipped=skipped, problem=problem)

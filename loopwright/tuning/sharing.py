@@ -1,0 +1,99 @@
+"""A leader's account of the schedules that it has handed to other workers."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from loopwright.measure.recipe import Recipe
+from loopwright.transform.schedule import Schedule
+from loopwright.tuning.crew import Batch, Crew
+from loopwright.tuning.result import Measurement
+
+_LEAST, _MOST = 8, 64  # schedules in a batch
+_AMORTISED = 4  # a batch is worth this many times its setting up, where there is enough to do
+_WAKING = 1.0  # seconds for an idle worker to start
+_SLACK = 2.5  # a batch may take this many times what it would take here
+
+
+@dataclass(slots=True)
+class _Offer:
+    unreported: dict[str, Schedule]  # by their text, in the order that they are measured in
+    due: float
+    begun: bool = False
+
+
+class Sharing:
+    def __init__(self, crew: Crew, place: tuple[str, int, str], inputs: Recipe, setup: float) -> None:
+        """`setup` is how long this worker took to get ready for the nest."""
+        self._crew, self._place, self._inputs, self._setup = crew, place, inputs, setup + _WAKING
+        self._offers: list[_Offer] = []
+        self._helpers = 0  # the most that were ever seen at once
+
+    def __len__(self) -> int:
+        """How many schedules are out."""
+        return sum(len(offer.unreported) for offer in self._offers)
+
+    def demand(self, each: float, left: float) -> list[int]:
+        """The size of a batch for each idle worker. A variant takes `each` seconds, of the `left`."""
+        fitting = 0.8 * (left - self._setup) / each
+        size = int(min(max(math.ceil(_AMORTISED * self._setup / each), _LEAST), _MOST, fitting))
+        if size < self._least(each):
+            return []
+        # A worker may still look idle while an offer is on its way to it.
+        idle = self._crew.idle()
+        self._helpers = max(self._helpers, idle + sum(offer.begun for offer in self._offers))
+        return [size] * min(idle, self._helpers - len(self._offers))
+
+    def _least(self, each: float) -> int:
+        return min(max(_LEAST, math.ceil(self._setup / each)), _MOST)
+
+    def deal(
+        self,
+        schedules: Sequence[Schedule],
+        predicted: Mapping[Schedule, float],
+        own: int,
+        helpers: int,
+        each: float,
+        left: float,
+    ) -> list[Schedule]:
+        """Offers as many as are worth a worker's setting up, and returns the rest."""
+        spare = len(schedules) - own
+        helpers = min(helpers, spare // self._least(each))
+        if helpers < 1:
+            return list(schedules)
+        # Everyone gets the same mix, since a proposal lists its kinds of schedule one after another.
+        kept = [schedules[at * len(schedules) // own] for at in range(own)]
+        others = [schedule for schedule in schedules if schedule not in kept]
+        for share in (others[at::helpers] for at in range(helpers)):
+            seconds = min(left, _SLACK * (self._setup + len(share) * each))
+            listed = tuple((str(schedule), predicted[schedule]) for schedule in share)
+            self._crew.offer(Batch(*self._place, listed, self._inputs, seconds))
+            self._offers.append(_Offer({str(s): s for s in share}, time.monotonic() + seconds))
+        return kept
+
+    def gather(self) -> tuple[list[Measurement], list[Schedule]]:
+        """What has been measured, and the schedules of batches that were lost or are overdue."""
+        # Asked first, so that a batch that ends in between is not taken for lost.
+        all_ended = bool(self._offers) and not self._crew.outstanding()
+        arrived = [m for m in self._crew.collect() if (m.function, m.line, m.nest) == self._place]
+        for offer in self._offers:
+            for measurement in arrived:
+                offer.begun |= offer.unreported.pop(measurement.schedule, None) is not None
+        over = [offer for offer in self._offers if all_ended or time.monotonic() > offer.due]
+        self._offers = [offer for offer in self._offers if offer.unreported and offer not in over]
+        return arrived, [schedule for offer in over for schedule in offer.unreported.values()]
+
+    def take_back(self, count: int) -> list[Schedule]:
+        """For a leader with nothing else to do: those that a helper would come to last."""
+        if not self._offers:
+            return []
+        offer = max(self._offers, key=lambda offer: (not offer.begun, len(offer.unreported)))
+        taken = [offer.unreported.popitem()[1] for _ in range(min(count, len(offer.unreported)))]
+        self._offers = [offer for offer in self._offers if offer.unreported]
+        return taken
+
+    def end(self) -> list[Measurement]:
+        """Frees the helpers, and gives what they had finished."""
+        self._crew.recall()
+        return self.gather()[0]

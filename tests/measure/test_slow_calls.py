@@ -1,0 +1,103 @@
+"""Slices, whole calls and pace-setters."""
+
+import math
+import time
+
+import pytest
+from support import find
+
+from loopwright.measure.bench import Variant
+from loopwright.measure.harness import Input
+from loopwright.measure.race import CONFIRMING, SCREENING, Entrant, Track
+from loopwright.measure.slices import Slicer
+from loopwright.measure.toolchain import Library
+from loopwright.tuning import capturing, inputs
+
+PRODUCT = """
+    void kernel(int rows, int n, int m, float *c, const float *a, const float *b) {
+        for (int i = 0; i < rows; i++) for (int j = 0; j < n; j++) for (int k = 0; k < m; k++)
+            c[i * n + j] += a[i * m + k] * b[k * n + j];
+    }"""
+RELAX = """
+    #include <stdio.h>
+    static double a[64];
+    void kernel(int steps, int n) {
+        for (int t = 0; t < steps; t++) for (int i = 0; i < n; i++) a[i] = a[i] / 1.0000001 + t;
+    }
+    int main(void) {
+        fclose(fopen("RUNS", "wx") ?: fopen("RUNS.again", "w"));
+        a[3] = 7, kernel(400000, 64);
+        return a[3] < 0;
+    }"""
+RIGHT = "for (int t = 0; t < steps; t++) for (int i = n; i--;) a[i] = a[i] / 1.0000001 + t;"
+
+
+def slicer(source):
+    (found,) = find(source)
+    return Slicer(found.nest, found.outline())
+
+
+def test_outer_sizes_give_way_before_strides():
+    sizes, cut = {"rows": 1000, "n": 1000, "m": 1000}, slicer(PRODUCT).cut
+    assert cut(sizes, 2e9) == {}
+    assert cut(sizes, 3e8).keys() == {"rows"}
+    assert 200 < cut(sizes, 3e8)["rows"] <= 300
+    assert cut(sizes, 5e7).keys() == {"rows", "n"}
+
+
+def test_a_stride_is_spared_even_where_it_bounds_the_outer_loop():
+    source = """void kernel(int n, int m, float *a) {
+        for (int j = 0; j < n; j++) for (int i = 0; i < m; i++) a[i * n + j] *= 2; }"""
+    assert slicer(source).cut({"n": 4000, "m": 4000}, 4e6).keys() == {"m"}
+
+
+@pytest.fixture
+def sliced(prepare, monkeypatch, tmp_path):
+    """As if every call were slow, and every start late."""
+    monkeypatch.setattr(inputs, "_SLOW_CALL", 1e-7)
+    monkeypatch.setattr(inputs, "_SLICE", 1e-6)
+    monkeypatch.setattr(capturing, "_LATE", 1e-9)
+    bench, _, origin = prepare(RELAX.replace("RUNS", str(tmp_path / "run")))
+    assert origin.startswith("captured from the program: n=64, steps=400000 (1 call); searched on slices")
+    assert not (tmp_path / "run.again").exists()
+    bench.random.clear()
+    return bench
+
+
+def test_what_is_wrong_only_on_the_whole_call_is_found(sliced):
+    late = Variant(f"{RIGHT} a[5] += steps == 400000;")
+    assert sliced.measure([late], math.inf)[0].status in ("verified", "slower")
+    assert sliced.confirm_whole(late, 0, time.monotonic() + 120).status == "wrong"
+
+
+def test_a_whole_call_is_confirmed_with_the_real_data_and_few_runs(sliced):
+    right = Variant(f"if (a[3] == 7) {RIGHT}")
+    slice_seconds = sliced.track.seconds
+    verdict = sliced.confirm_whole(right, 0, time.monotonic() + 120)
+    assert (verdict.status, len(verdict.baseline_samples), verdict.max_error) == ("verified", 1, 0)
+    assert verdict.baseline_samples[0] > slice_seconds
+    assert verdict.interval[0] <= verdict.speedup <= verdict.interval[1]
+
+
+class Clock:
+    """A harness whose libraries take as many seconds as their digests say."""
+
+    def __init__(self):
+        self.input, self.seconds, self.ran = Input("", ""), {"timed": 1.0}, []
+
+    def time(self, library, *_):
+        self.ran.append(library.name)
+        return float(library.digest)
+
+
+def test_a_fast_variant_sets_the_pace_and_speedups_stay_relative_to_the_original():
+    clock = Clock()
+    track = Track([clock], Library("original", "1"))
+    track.race([Entrant(Library("leader", "0.2"))], SCREENING, math.inf)
+    clock.ran.clear()
+    (screened,) = track.race([Entrant(Library("later", "0.16"))], SCREENING, math.inf)
+    assert set(clock.ran) == {"leader", "later"}
+    assert screened.speedup == pytest.approx(6.25)
+    assert screened.baseline_samples[0] == pytest.approx(1)
+    (confirmed,) = track.race([Entrant(Library("later", "0.16"))], CONFIRMING, math.inf)
+    assert clock.ran.count("original") == len(confirmed.samples) >= CONFIRMING.least

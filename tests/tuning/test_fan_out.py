@@ -1,0 +1,151 @@
+"""Jobs that share their measuring. A helper here measures a batch as soon as it is offered one."""
+
+import json
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+from support import request
+from test_tune_jobs import COLUMNS, MAIN, Recorder
+
+from loopwright.measure.bench import Bench
+from loopwright.measure.recipe import Recipe
+from loopwright.sandbox import Runner
+from loopwright.transform.schedule import Schedule
+from loopwright.tuning import sharing
+from loopwright.tuning.batches import measure_batch
+from loopwright.tuning.capturing import capture_bundle
+from loopwright.tuning.crew import Batch, Crew
+from loopwright.tuning.tune import tune
+
+CHAIN = "void kernel(int n, unsigned *a) { for (int i = 1; i < n; i++) a[i] += a[i - 1] >> 1; }"
+WHOLE_SPACE = {"mode": "exhaustive", "space": "looplearner", "args": {"n": 9000}}
+
+
+class Helper(Crew):
+    def __init__(self, asked, behaviour="works"):
+        self.asked, self.behaviour, self.batches, self.recorder, self.seen = (
+            asked,
+            behaviour,
+            [],
+            Recorder(),
+            0,
+        )
+
+    def idle(self):
+        return 1
+
+    def offer(self, batch):
+        self.batches.append(batch)
+        if self.behaviour == "works":
+            sent = Batch.from_json(json.loads(json.dumps(batch.to_json())))
+            measure_batch(self.asked, replace(sent, seconds=300), Runner(), self.recorder)
+
+    def collect(self):
+        arrived, self.seen = self.recorder.measurements[self.seen :], len(self.recorder.measurements)
+        return arrived
+
+    def outstanding(self):
+        return len(self.batches) if self.behaviour == "never starts" else 0
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Whether a batch is worth sharing depends on the machine's speed; here any two schedules are."""
+    monkeypatch.setattr(sharing.Sharing, "_least", lambda *_: 2)
+    monkeypatch.setattr(sharing, "_MOST", 8)
+
+
+@pytest.fixture
+def timed_on(monkeypatch):
+    """The inputs of each bench, as they were last set."""
+    real, inputs = Bench.time_on, {}
+
+    def time_on(bench, given, *rest):
+        inputs[bench] = [(each.description, each.calls, each.seed) for each in given]
+        real(bench, given, *rest)
+
+    monkeypatch.setattr(Bench, "time_on", time_on)
+    return inputs
+
+
+@pytest.mark.parametrize("behaviour", ["works", "never starts", "is lost"])
+def test_the_whole_space_is_measured_whatever_a_helper_does(eager, behaviour):
+    asked = request(CHAIN, **WHOLE_SPACE)
+    helper, leader = Helper(asked, behaviour), Recorder()
+    (loop,) = tune(asked, Runner(), leader, (), helper).loops
+    assert len(loop.candidates) == 15
+    assert {candidate.status for candidate in loop.candidates} <= {"verified", "slower"}
+    (batch,) = helper.batches
+    theirs = [m.schedule for m in helper.recorder.measurements]
+    assert theirs == ([text for text, _ in batch.schedules] if behaviour == "works" else [])
+    assert {m.schedule for m in leader.measurements[: 15 - len(theirs)]}.isdisjoint(theirs)
+
+
+@pytest.mark.parametrize("inputs", ["chosen", "main", "bundle"])
+def test_a_helper_times_the_leaders_inputs_and_the_leader_confirms(eager, timed_on, inputs, tmp_path):
+    source = COLUMNS if inputs == "chosen" else COLUMNS + MAIN.replace("1024", "512")
+    asked = request(source, function="kernel", mode="dynamic", top_k=10, threshold=0.1, budget=300)
+    if inputs == "bundle":
+        assert capture_bundle(asked, Runner(), tmp_path / "inputs")
+        # Without its main, the file can get these inputs from the bundle alone.
+        asked = replace(asked, source=COLUMNS.encode(), inputs=tmp_path / "inputs")
+    helper, leader = Helper(asked), Recorder()
+    (loop,) = tune(asked, Runner(), leader, (), helper).loops
+    first, second = timed_on.values()
+    assert first == second
+    assert (loop.inputs == "captured from the program: n=512 (1 call)") == (inputs != "chosen")
+    assert len(helper.recorder.measurements) == 2
+    assert sum(candidate.status != "predicted" for candidate in loop.candidates) == 10
+    assert not any(m.confirmation for m in helper.recorder.measurements)
+    assert (leader.measurements[-1].confirmation, leader.measurements[-1].schedule) == (
+        True,
+        loop.recommended,
+    )
+
+
+def test_a_helpers_claim_is_checked_by_the_leader(eager):
+    class Boaster(Helper):
+        def collect(self):
+            return [replace(m, status="verified", speedup=50.0, samples=(1e-9,)) for m in super().collect()]
+
+    asked = request(CHAIN, **WHOLE_SPACE)
+    assert tune(asked, Runner(), Recorder(), (), Boaster(asked)).speedup < 10
+
+
+def test_a_small_job_is_not_split():
+    asked = request(COLUMNS, mode="dynamic", top_k=2, args={"n": 256}, budget=300)
+    helper = Helper(asked)
+    tune(asked, Runner(), Recorder(), (), helper)
+    assert helper.batches == []
+
+
+def test_a_batch_skips_what_is_recorded():
+    asked, first, second = request(COLUMNS), Recorder(), Recorder()
+    schedules = (("interchange(j,i)", 2.0), ("unroll(i,2)", 1.0))
+    batch = Batch("kernel", 4, "j", schedules[:1], Recipe((), {"n": 64}, 64), 300)
+    measure_batch(asked, batch, Runner(), first)
+    measure_batch(asked, replace(batch, schedules=schedules), Runner(), second, skip=first.measurements)
+    assert [(m.schedule, m.predicted) for m in first.measurements + second.measurements] == list(schedules)
+    assert len(first.measurements[0].baseline_samples) >= 1
+
+
+def test_batches_outweigh_their_setting_up():
+    def demand(setup, each, left):
+        return sharing.Sharing(Helper(None), ("kernel", 1, "i"), Recipe(), setup).demand(each, left)
+
+    assert demand(setup=2, each=0.5, left=100) == [24]
+    assert demand(setup=2, each=0.5, left=13) == [16]
+    assert demand(setup=2, each=0.5, left=6) == []
+    assert demand(setup=60, each=0.5, left=90) == []
+
+
+def test_every_schedule_is_dealt_once():
+    crew = Helper(None, "never starts")
+    shares = sharing.Sharing(crew, ("kernel", 1, "i"), Recipe(), 1)
+    predicted = {Schedule.parse(f"unroll(i,{n})"): 1.0 for n in range(2, 32)}
+    own = shares.deal(list(predicted), predicted, 8, 5, 0.5, 100)
+    assert [len(own), *(len(batch.schedules) for batch in crew.batches)] == [8, 11, 11]
+    while taken := shares.take_back(8):
+        own += taken
+    assert Counter(own) == Counter(list(predicted))

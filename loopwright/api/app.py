@@ -1,32 +1,51 @@
 """The application: routes, guards and error handling put together."""
 
+from typing import Any
+
 from fastapi import FastAPI
 
 import loopwright
-from loopwright.api import health, jobs, problems, targets
+from loopwright.api import health, jobs, metrics, problems, targets
+from loopwright.api.bodies import BodyLimit
 from loopwright.api.context import Context
-from loopwright.api.guards import BodyLimit, LocalOnly
-from loopwright.api.responses import Problem
+from loopwright.api.guards import PUBLIC, Gate
+
+_BEARER = {
+    "type": "http",
+    "scheme": "bearer",
+    "description": "From `loopwright token create NAME`. SQLite on loopback needs none until one is made.",
+}
 
 
-def create_app(context: Context) -> FastAPI:
-    error = {
-        "description": "A problem",
-        "content": {problems.MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
-    }
-    app = FastAPI(
+class _Application(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Tokens are checked ahead of the routes, where FastAPI cannot see it."""
+        description = super().openapi()
+        description["components"]["securitySchemes"] = {"bearer": _BEARER}
+        description["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
+        for path, operations in description["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [] if path in PUBLIC else [{"bearer": []}]
+        return description
+
+
+def create_app(context: Context, rate_limit: float) -> FastAPI:
+    app = _Application(
         title="Loopwright",
         version=loopwright.__version__,
         summary=loopwright.__doc__,
-        responses={"4XX": error, "5XX": error},
+        generate_unique_id_function=lambda route: route.name,
+        redirect_slashes=False,
         # The stock documentation pages would run third-party scripts with this server's origin.
         docs_url=None,
         redoc_url=None,
     )
-    app.state.context = context
+    app.state.context, app.state.registry = context, metrics.registry_for(context.database)
     for router in (jobs.router, targets.router, health.router):
         app.include_router(router)
     problems.answer_with_problems(app)
+    # The last one added sees a request first.
     app.add_middleware(BodyLimit)
-    app.add_middleware(LocalOnly)
+    app.add_middleware(Gate, access=context.access, rate_limit=rate_limit)
+    app.add_middleware(metrics.CountRequests, registry=app.state.registry)
     return app

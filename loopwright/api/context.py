@@ -1,22 +1,38 @@
 """What routes are handed."""
 
+import asyncio
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Request
 
+from loopwright.service.access import Access, User
 from loopwright.service.history import History
-from loopwright.service.submission import Intake
+from loopwright.service.submission import Intake, Queue
+from loopwright.store.database import Database
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    database: Database
+    access: Access
     intake: Intake
+    queue: Queue
+    brokered: bool  # other processes run the jobs
+    # Ends long polls and event streams, which would hold up the exit.
+    stopping: threading.Event = field(default_factory=threading.Event)
+    # Storing a large upload takes seconds, and must leave connections for everything else.
+    storing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """The service as the request's user sees it."""
+
+    context: Context
+    user: User
     history: History
-    worker_is_alive: Callable[[], bool]
-    stopping: threading.Event  # ends long polls and event streams, which would hold up the exit
 
 
 async def _context(request: Request) -> Context:
@@ -24,4 +40,10 @@ async def _context(request: Request) -> Context:
     return context
 
 
+async def _visit(request: Request) -> Visit:
+    context, user = await _context(request), request.scope["user"]
+    return Visit(context, user, History(context.database, user))
+
+
 Services = Annotated[Context, Depends(_context)]
+Caller = Annotated[Visit, Depends(_visit)]

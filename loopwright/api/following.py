@@ -7,39 +7,46 @@ from collections.abc import AsyncIterator
 
 from fastapi.concurrency import run_in_threadpool
 
-from loopwright.api.context import Context
+from loopwright.api.context import Visit
+from loopwright.store.database import Unavailable
 from loopwright.store.jobs import UNFINISHED
 
 # Quick at first, for static jobs; then seldom, so as not to disturb the timings.
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
+_FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.03, 0.25, 1.1
 _KEEP_ALIVE_SECONDS = 15.0
 
 
-async def wait_for_end(context: Context, job_id: str, seconds: float) -> None:
+async def wait_for_end(visit: Visit, job_id: str, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     pause = _FIRST_PAUSE
-    while (left := deadline - time.monotonic()) > 0 and not context.stopping.is_set():
-        if (await run_in_threadpool(context.history.head, job_id)).state not in UNFINISHED:
+    while (left := deadline - time.monotonic()) > 0 and not visit.context.stopping.is_set():
+        if (await run_in_threadpool(visit.history.head, job_id)).state not in UNFINISHED:
             return
         await asyncio.sleep(min(pause, left))
-        pause = min(1.3 * pause, _LONGEST_PAUSE)
+        pause = min(_GROWTH * pause, _LONGEST_PAUSE)
 
 
-async def events(context: Context, job_id: str, after: int) -> AsyncIterator[str]:
-    """`progress` and `measurement` events, then one `end` with the whole job."""
+async def events(visit: Visit, job_id: str, seen: dict[str, int]) -> AsyncIterator[str]:
+    """`progress` and `measurement` events, then one `end` with the whole job.
+
+    Measurements commit in order only within one job, so an event's id has a number for each job in `seen`.
+    A stream that stops before `end` may be resumed.
+    """
     shown = None
     last_sent = time.monotonic()
-    while not context.stopping.is_set():
-        # The state is read first, so that no measurement can come after the end.
-        job = await run_in_threadpool(context.history.head, job_id)
-        chunks = []
-        if (progress := {"state": job.state, "progress": job.progress, "activity": job.activity}) != shown:
-            chunks.append(_event("progress", shown := progress))
-        for number, measurement in await run_in_threadpool(context.history.measured_since, job_id, after):
-            chunks.append(f"id: {number}\n{_event('measurement', measurement)}")
-            after = number
-        if job.state not in UNFINISHED:
-            yield "".join(chunks) + _event("end", await run_in_threadpool(context.history.job, job_id))
+    while not visit.context.stopping.is_set():
+        try:
+            news = await run_in_threadpool(visit.history.news, job_id, seen)
+            ended = news.progress["state"] not in UNFINISHED
+            job = await run_in_threadpool(visit.history.job, job_id) if ended else None
+        except Unavailable:
+            return
+        chunks = [] if news.progress == shown else [_event("progress", shown := news.progress)]
+        for member, number, measurement in news.measured:
+            seen[member] = number
+            chunks.append(f"id: {'.'.join(map(str, seen.values()))}\n{_event('measurement', measurement)}")
+        if job is not None:
+            yield "".join(chunks) + _event("end", job)
             return
         if chunks or time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
             yield "".join(chunks) or ": waiting\n\n"

@@ -1,17 +1,23 @@
-"""Checks made before a request reaches a route."""
+"""Who may ask, and how often. This runs before any route, and before a body is read."""
 
 import ipaddress
+import math
 import re
+import time
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from loopwright.api.problems import problem
+from loopwright.api.problems import problem, unavailable
+from loopwright.service.access import OPERATOR, Access
+from loopwright.store.database import Unavailable
 
-BODY_BYTES = 32 << 20
+PUBLIC = ("/healthz", "/readyz", "/openapi.json")
 
 _AUTHORITY = re.compile(r"(?:\[(?P<v6>[^]]+)\]|(?P<name>[^:]+))(?::\d+)?")
+_MOST_BUCKETS = 10_000
 
 
 def is_loopback(host: str) -> bool:
@@ -22,20 +28,65 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class LocalOnly:
-    """With no tokens, only this keeps a web page in the user's browser from using the server."""
+class RateLimit:
+    """A bucket for each caller, which holds one second's requests and refills steadily."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, per_second: float) -> None:
+        self._rate, self._burst = per_second, max(per_second, 1.0)
+        self._buckets: dict[str, tuple[float, float]] = {}  # what is left, and when; least recent first
+
+    def take(self, caller: str, now: float) -> float:
+        """Zero if the request may go ahead, or else the seconds until one may."""
+        if not self._rate:
+            return 0.0
+        left, then = self._buckets.pop(caller, (self._burst, now))
+        left = min(self._burst, left + (now - then) * self._rate)
+        self._buckets[caller] = (left - 1 if left >= 1 else left), now
+        if len(self._buckets) > _MOST_BUCKETS:
+            del self._buckets[next(iter(self._buckets))]
+        return max(1 - left, 0.0) / self._rate
+
+
+class Gate:
+    """Puts the request's user in its scope, or refuses it."""
+
+    def __init__(self, app: ASGIApp, access: Access, rate_limit: float) -> None:
+        self._app, self._access, self._limit = app, access, RateLimit(rate_limit)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and (reason := _foreign(Headers(scope=scope))):
-            await problem(403, reason)(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
+        try:
+            refusal = await self._refusal(scope)
+        except Unavailable as error:
+            refusal = unavailable(error)
+        await (refusal or self._app)(scope, receive, send)
+
+    async def _refusal(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        if scope["path"] in PUBLIC:
+            if (reason := _foreign(headers)) and not await self._needs_tokens():
+                return problem(403, reason)
+            return None
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        user = scope["user"] = await run_in_threadpool(self._access.identify, token)
+        if user is OPERATOR and (reason := _foreign(headers)):
+            return problem(403, reason)
+        caller = user.name if user else f"from {(scope['client'] or ['nowhere'])[0]}"
+        if seconds := self._limit.take(caller, time.monotonic()):
+            return problem(429, "too many requests; slow down", {"Retry-After": str(math.ceil(seconds))})
+        if user is None:
+            missing = "this server needs a token: send 'Authorization: Bearer TOKEN'"
+            detail = "the token is unknown or was revoked" if token else missing
+            return problem(401, detail, {"WWW-Authenticate": "Bearer"})
+        return None
+
+    async def _needs_tokens(self) -> bool:
+        # A probe must not queue for a thread behind requests that wait on a dead database.
+        return self._access.closed or await run_in_threadpool(self._access.needs_tokens)
 
 
 def _foreign(headers: Headers) -> str | None:
+    """With no tokens, only this keeps a web page in the user's browser from using the server."""
     host = headers.get("host", "")
     authority = _AUTHORITY.fullmatch(host)
     if not authority or not is_loopback(authority["v6"] or authority["name"]):
@@ -43,27 +94,3 @@ def _foreign(headers: Headers) -> str | None:
     if headers.get("origin", f"http://{host}") != f"http://{host}":
         return "requests from other origins are refused"
     return None
-
-
-class BodyLimit:
-    """Refuses a large body by its declared length, or else as soon as it passes the limit."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        reason = f"a request's body may be at most {BODY_BYTES >> 20} MiB"
-        received = 0
-
-        async def counting() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > BODY_BYTES:
-                raise HTTPException(413, reason)
-            return message
-
-        if scope["type"] == "http" and int(Headers(scope=scope).get("content-length", 0)) > BODY_BYTES:
-            await problem(413, reason)(scope, receive, send)
-        else:
-            await self._app(scope, counting, send)

@@ -1,92 +1,157 @@
 """Routes for jobs, and for the files that go in and come out."""
 
+import hashlib
+import itertools
+import tempfile
 from dataclasses import asdict
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from loopwright.api import following, responses
-from loopwright.api.context import Services
-from loopwright.api.paging import DEFAULT_LIMIT, Before, Limit, paged
+from loopwright.api import examples, following, responses
+from loopwright.api.context import Caller
+from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, paged
+from loopwright.api.problems import described
 from loopwright.api.requests import JobRequest
-from loopwright.service.history import Page
+from loopwright.service.history import LARGEST_PAGE, Page
 from loopwright.store.jobs import State
 
 LONGEST_WAIT = 300.0
 
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_ACCEPTED_HEADERS = {
+    "Location": {"description": "The job's path.", "schema": {"type": "string"}},
+    "Idempotent-Replayed": {
+        "description": "`true` if an earlier request made the job.",
+        "schema": {"type": "string"},
+    },
+}
 
-router = APIRouter(prefix="/v1", tags=["jobs"])
+_JobId = Annotated[str, Path(description="The job's id.", examples=[examples.JOB_ID])]
+_Key = Annotated[
+    str | None,
+    Header(
+        pattern=r"^[ -~]{1,255}$",
+        description="Makes a retry safe: the same request with the same key gives the same job.",
+    ),
+]
+
+router = APIRouter(prefix="/v1", tags=["jobs"], responses=described(401, 403, 422, 429, 503))
 
 
-@router.post("/jobs", status_code=202, response_model=responses.Job)
-def submit_job(body: JobRequest, services: Services) -> Response:
-    job = services.intake.submit(body.submission())
-    return JSONResponse(job, 202, {"Location": f"/v1/jobs/{job['id']}"})
+@router.post(
+    "/jobs",
+    status_code=202,
+    response_model=responses.Job,
+    responses={202: {"headers": _ACCEPTED_HEADERS}, **described(400, 413, 415)},
+)
+def submit_job(body: JobRequest, caller: Caller, idempotency_key: _Key = None) -> Response:
+    """Stores a job. One that repeats a successful job of yours is done at once, unless it is `fresh`."""
+    accepted = caller.context.intake.submit(caller.user, body.submission(), idempotency_key)
+    headers = {"Location": f"/v1/jobs/{accepted.job['id']}"}
+    if accepted.replayed:
+        headers["Idempotent-Replayed"] = "true"
+    return JSONResponse(accepted.job, 202, headers)
+
+
+@router.get("/jobs/{job_id}", response_model=responses.Job, responses=described(404))
+async def get_job(
+    job_id: _JobId,
+    caller: Caller,
+    wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job's end; 300 at most.")] = 0,
+) -> Response:
+    """The job, with its result or else the ranking so far."""
+    await following.wait_for_end(caller, job_id, min(wait, LONGEST_WAIT))
+    return JSONResponse(await run_in_threadpool(caller.history.job, job_id))
 
 
 @router.get("/jobs", response_model=responses.Page[responses.JobSummary])
 def list_jobs(
     request: Request,
-    services: Services,
-    limit: Limit = DEFAULT_LIMIT,
-    before: Before = None,
-    function: str | None = None,
-    state: State | None = None,
+    caller: Caller,
+    limit: Annotated[int, Query(ge=1, le=LARGEST_PAGE, description="Jobs on a page.")] = DEFAULT_LIMIT,
+    before: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description=BEFORE)] = None,
+    function: Annotated[str | None, Query(description="Only jobs that asked for or found it.")] = None,
+    state: Annotated[State | None, Query(description="Only jobs in this state.")] = None,
 ) -> Response:
-    return paged(request, services.history.jobs(limit=limit, before=before, function=function, state=state))
+    """Your jobs, newest first. An admin gets everyone's."""
+    return paged(request, caller.history.jobs(limit=limit, before=before, function=function, state=state))
 
 
-@router.get("/jobs/{job_id}", response_model=responses.Job)
-async def get_job(
-    job_id: str,
-    services: Services,
-    wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job's end; 300 at most.")] = 0,
-) -> Response:
-    await following.wait_for_end(services, job_id, min(wait, LONGEST_WAIT))
-    return JSONResponse(await run_in_threadpool(services.history.job, job_id))
-
-
-@router.post("/jobs/{job_id}/cancel", response_model=responses.Job)
-def cancel_job(job_id: str, services: Services) -> Response:
-    return JSONResponse(services.intake.cancel(job_id))
+@router.post("/jobs/{job_id}/cancel", response_model=responses.Job, responses=described(404, 409))
+def cancel_job(job_id: _JobId, caller: Caller) -> Response:
+    """Stops the job, or a parent's unfinished children. What was measured stays."""
+    return JSONResponse(caller.context.intake.cancel(caller.user, job_id))
 
 
 @router.get(
     "/jobs/{job_id}/events",
     response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {}}}},
+    responses={200: {"content": {"text/event-stream": {"example": examples.EVENTS}}}, **described(404)},
 )
 def follow_job(
-    job_id: str, services: Services, last_event_id: Annotated[int, Header(ge=0, lt=2**63)] = 0
+    job_id: _JobId,
+    caller: Caller,
+    last_event_id: Annotated[
+        str, Header(pattern=r"^([0-9]{1,18}(\.[0-9]{1,18})*)?$", description="Resumes after this event.")
+    ] = "",
 ) -> Response:
-    job = services.history.head(job_id)  # a 404 is possible only before the stream starts
-    stream = following.events(services, job.id, last_event_id)
-    return StreamingResponse(stream, media_type="text/event-stream", headers={"Cache-Control": "no-store"})
+    """Server-sent events: `progress` and `measurement`, then `end` with the job."""
+    family = caller.history.family(job_id)  # a 404 is possible only before the stream starts
+    numbers = itertools.chain(map(int, filter(None, last_event_id.split("."))), itertools.repeat(0))
+    stream = following.events(caller, job_id, dict(zip(family, numbers, strict=False)))
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # a proxy must pass each event on
+    return StreamingResponse(stream, media_type="text/event-stream", headers=headers)
 
 
-@router.get("/jobs/{job_id}/artifacts", response_model=responses.Page[responses.Artifact])
-def list_artifacts(request: Request, job_id: str, services: Services) -> Response:
+@router.get(
+    "/jobs/{job_id}/artifacts", response_model=responses.Page[responses.Artifact], responses=described(404)
+)
+def list_artifacts(request: Request, job_id: _JobId, caller: Caller) -> Response:
+    """The files of a job that is done."""
     items = [
         {**asdict(artifact), "url": f"/v1/jobs/{job_id}/artifacts/{artifact.name}"}
-        for artifact in services.history.artifacts(job_id)
+        for artifact in caller.history.artifacts(job_id)
     ]
-    return paged(request, Page(items, None))
+    return paged(request, Page(items))
 
 
-@router.get("/jobs/{job_id}/artifacts/{name}", response_class=Response, responses={200: {"content": _BYTES}})
-def download_artifact(job_id: str, name: str, services: Services) -> Response:
-    file, content = services.history.artifact(job_id, name)
-    quoted = quote(file)
-    saved_as = f'filename="{file}"' if quoted == file else f"filename*=UTF-8''{quoted}"
-    headers = {"Content-Disposition": f"attachment; {saved_as}", "X-Content-Type-Options": "nosniff"}
-    return Response(content, media_type="application/octet-stream", headers=headers)
+@router.get(
+    "/jobs/{job_id}/artifacts/{name}",
+    response_class=Response,
+    responses={200: {"content": _BYTES}, **described(404)},
+)
+def download_artifact(
+    job_id: _JobId, name: Annotated[str, Path(description="As listed.", examples=["patch"])], caller: Caller
+) -> Response:
+    """One of a job's files, byte for byte."""
+    download = caller.history.artifact(job_id, name)
+    quoted = quote(download.file)
+    saved_as = f'filename="{quoted}"' if quoted == download.file else f"filename*=UTF-8''{quoted}"
+    headers = {
+        "Content-Length": str(download.size),
+        "Content-Disposition": f"attachment; {saved_as}",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return StreamingResponse(download.chunks, media_type="application/octet-stream", headers=headers)
 
 
-@router.post("/blobs", status_code=201, openapi_extra={"requestBody": {"required": True, "content": _BYTES}})
-async def upload_blob(request: Request, services: Services) -> responses.Blob:
-    content = await request.body()
-    return responses.Blob(hash=await run_in_threadpool(services.intake.upload, content), size=len(content))
+@router.post(
+    "/blobs",
+    status_code=201,
+    responses=described(413),
+    openapi_extra={"requestBody": {"required": True, "content": _BYTES}},
+)
+async def upload_blob(request: Request, caller: Caller) -> responses.Blob:
+    """Stores bytes that JSON cannot carry, for your own jobs to name by their hash."""
+    digest, size = hashlib.sha256(), 0
+    with tempfile.TemporaryFile() as file:
+        async for chunk in request.stream():
+            digest.update(chunk)
+            size += file.write(chunk)
+        async with caller.context.storing:
+            await run_in_threadpool(caller.context.intake.upload, caller.user, digest.hexdigest(), size, file)
+    return responses.Blob(hash=digest.hexdigest(), size=size)

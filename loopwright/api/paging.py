@@ -1,21 +1,20 @@
 """Lists as `{"items": [...], "next": ...}`."""
 
-from typing import Annotated
+from urllib.parse import quote, urlencode
 
-from fastapi import Query, Request
+from fastapi import Request
 from fastapi.responses import JSONResponse
 
 from loopwright.service.history import Page
 
 DEFAULT_LIMIT = 50
-
-Limit = Annotated[int, Query(ge=1, le=500)]
-Before = Annotated[int | None, Query(ge=1, lt=2**63, description="Taken from the previous page's `next`.")]
+BEFORE = "Where the page starts. Follow `next`, which has it."
 
 
 def paged(request: Request, page: Page) -> JSONResponse:
     following = None
     if page.before is not None:
-        url = request.url.include_query_params(before=page.before)
-        following = f"{url.path}?{url.query}"
+        following = (
+            f"{quote(request.scope['path'])}?{urlencode({**request.query_params, 'before': page.before})}"
+        )
     return JSONResponse({"items": page.items, "next": following})

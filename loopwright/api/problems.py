@@ -1,5 +1,6 @@
 """Every error as an RFC 9457 problem."""
 
+import logging
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -7,28 +8,84 @@ from typing import Any
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from loopwright.errors import InputError
-from loopwright.service.errors import Conflict, NotFound, TooLarge
+from loopwright.service.errors import Backlogged, Conflict, NotFound, TooLarge
 from loopwright.store.database import Unavailable
 from loopwright.store.text import readable
 
 MEDIA_TYPE = "application/problem+json"
 
-_STATUSES: dict[type[Exception], int] = {NotFound: 404, Conflict: 409, TooLarge: 413, Unavailable: 503}
+_STATUSES: dict[type[Exception], int] = {NotFound: 404, Conflict: 409, TooLarge: 413}
 _MOST_ERRORS = 20
+_NO_DATABASE = "the server cannot use its database; try again shortly"
+# What each status means here, and a `detail` that it may come with.
+_MEANINGS = {
+    400: ("The body cannot be decoded.", "the body is not JSON in UTF-8"),
+    401: ("The token is missing, unknown or revoked.", "the token is unknown or was revoked"),
+    403: (
+        "A server without tokens got a foreign `Host` or `Origin`.",
+        "requests from other origins are refused",
+    ),
+    404: ("It does not exist, or it is another user's.", "there is no job '5f0c'"),
+    409: ("The job has ended, or a command is running it.", "job 5f0c has already ended: it is done"),
+    413: ("A size limit was passed.", "input.c: a file may be at most 8 MiB"),
+    415: ("The body is not sent as JSON.", "send the job as JSON"),
+    422: ("A field or a parameter is refused.", "unknown target 'moon'; choose from local"),
+    429: ("Too many requests, or too many unfinished jobs.", "too many requests; slow down"),
+    503: ("The database cannot be used.", _NO_DATABASE),
+}
+_RETRY_AFTER = {"Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}}
+
+_log = logging.getLogger(__name__)
+
+
+class Problem(BaseModel):
+    type: str
+    title: str
+    status: int
+    detail: str = Field(description="The cause.")
+    errors: list[dict[str, str]] = Field(
+        [], description="For a malformed request: each `field` and its `detail`."
+    )
+
+
+def described(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`."""
+    found: dict[int | str, dict[str, Any]] = {}
+    for status in statuses:
+        meaning, detail = _MEANINGS[status]
+        content = {"schema": {"$ref": "#/components/schemas/Problem"}, "example": _body(status, detail)}
+        headers = {"headers": _RETRY_AFTER} if status in (429, 503) else {}
+        found[status] = {"description": meaning, "content": {MEDIA_TYPE: content}, **headers}
+    return found
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, **extra: Any) -> JSONResponse:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    return JSONResponse({**body, "detail": readable(detail), **extra}, status, headers, MEDIA_TYPE)
+    return JSONResponse({**_body(status, detail), **extra}, status, headers, MEDIA_TYPE)
+
+
+def unavailable(error: Unavailable) -> JSONResponse:
+    """The cause names hosts and roles, and the caller may be anyone, so it goes to the log alone."""
+    _log.warning("%s", error)
+    return problem(503, _NO_DATABASE, {"Retry-After": "2"})
 
 
 def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     async def bad_input(_request: Request, error: InputError) -> JSONResponse:
+        if isinstance(error, Unavailable):
+            return unavailable(error)
+        if isinstance(error, Backlogged):
+            return problem(429, str(error), {"Retry-After": "30"})
         return problem(_STATUSES.get(type(error), 422), str(error))
+
+    @app.exception_handler(ClientDisconnect)
+    async def abandoned(_request: Request, _error: ClientDisconnect) -> JSONResponse:
+        return problem(400, "the body was cut short")
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_request: Request, error: RequestValidationError) -> JSONResponse:
@@ -44,6 +101,15 @@ def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     async def fault(_request: Request, _error: Exception) -> JSONResponse:
         return problem(500, "a fault in Loopwright; the server's log has the cause")
+
+
+def _body(status: int, detail: str) -> dict[str, Any]:
+    return {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": readable(detail),
+    }
 
 
 def _explain(error: Mapping[str, Any]) -> dict[str, str]:

@@ -4,20 +4,16 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from loopwright.api import examples
 from loopwright.errors import InputError
-from loopwright.service.policy import refuse_commands
+from loopwright.service.policy import MAX_TARGETS, refuse_commands
 from loopwright.service.spec import options_from_json
 from loopwright.service.submission import BlobName, Content, Submission
 from loopwright.store.targets import LOCAL
 from loopwright.tuning.request import Mode, Options, SpaceName
 
 _DEFAULT = Options()
-_EXAMPLE = """\
-double a[512][512], b[512][512];
-for (int i = 0; i < 512; i++)
-  for (int j = 0; j < 512; j++)
-    a[j][i] += b[j][i];
-"""
+_NOT_OPTIONS = {"source", "source_blob", "name", "files", "target", "targets", "inputs_blob", "fresh"}
 
 _Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _Word = Annotated[str, Field(max_length=1024)]
@@ -35,41 +31,55 @@ class BlobReference(_Body):
 class JobRequest(_Body):
     """C source, with the options of `loopwright tune` under the same names."""
 
-    model_config = ConfigDict(json_schema_extra={"examples": [{"source": _EXAMPLE, "mode": "dynamic"}]})
+    model_config = ConfigDict(json_schema_extra={"examples": examples.REQUESTS})
 
     source: str | None = Field(None, description="A file, a function, or a bare loop with its declarations.")
     source_blob: _Hash | None = Field(None, description="In place of `source`: an uploaded blob's hash.")
     name: _Word = Field("input.c", description="The source's name in messages and in the patch.")
     files: dict[_Word, str | BlobReference] = Field({}, description="Headers, by relative path.")
-    target: _Word = LOCAL
+    inputs_blob: _Hash | None = Field(None, description="Inputs captured by `loopwright tune`, as a blob.")
+    target: _Word | None = Field(None, description=f"The kind of machine to tune for; `{LOCAL}` by default.")
+    targets: list[_Word] | None = Field(
+        None, max_length=MAX_TARGETS, description="In place of `target`: a parent job that compares these."
+    )
+    fresh: bool = Field(False, description="Tune again, even if history has the answer.")
 
-    function: _Word | None = None
-    line: int | None = Field(None, lt=2**31)
-    include_dirs: list[_Word] = Field([], max_length=100)
-    defines: list[_Word] = Field([], max_length=500)
-    cc: _Word = _DEFAULT.cc
-    cflags: str = Field(_DEFAULT.cflags, max_length=8192)
-    args: dict[_Word, _Integer | float] = Field({}, max_length=500)
+    function: _Word | None = Field(None, description="Only this function's loops.")
+    line: int | None = Field(None, lt=2**31, description="Only the nest at this line.")
+    include_dirs: list[_Word] = Field([], max_length=100, description="`-I`, inside the job's folder.")
+    defines: list[_Word] = Field([], max_length=500, description="`-D`: NAME or NAME=VALUE.")
+    cc: _Word = Field(_DEFAULT.cc, description="cc, gcc, clang, gcc-N or clang-N.")
+    cflags: str = Field(_DEFAULT.cflags, max_length=8192, description="From a list of allowed flags.")
+    args: dict[_Word, _Integer | float] = Field({}, max_length=500, description="Values to time with.")
     build: str | None = Field(None, description="Refused: a server runs no commands.")
     run: str | None = Field(None, description="Refused: a server runs no commands.")
-    mode: Mode = _DEFAULT.mode
-    top_k: int = _DEFAULT.top_k
-    threshold: float = _DEFAULT.threshold
+    mode: Mode = Field(
+        _DEFAULT.mode, description="Measure nothing, the top k, until the budget ends, or all."
+    )
+    top_k: int = Field(_DEFAULT.top_k, description="How many candidates `dynamic` measures.")
+    threshold: float = Field(_DEFAULT.threshold, description="The least predicted speedup worth having.")
     budget: float | None = Field(None, description="Seconds.")
-    ranker: _Word = _DEFAULT.ranker
-    space: SpaceName = _DEFAULT.space
-    threads: int = _DEFAULT.threads
-    reassociate: bool = _DEFAULT.reassociate
+    ranker: _Word = Field(_DEFAULT.ranker, description="One of /v1/models.")
+    space: SpaceName = Field(_DEFAULT.space, description="The set of schedules to choose from.")
+    threads: int = Field(_DEFAULT.threads, description="How many the tuned code may use.")
+    reassociate: bool = Field(_DEFAULT.reassociate, description="Allow floating-point sums to be reordered.")
 
     def submission(self) -> Submission:
         # Before `Options` can ask for a `run` to go with a `build`.
         refuse_commands(self.build, self.run)
-        options = self.model_dump(exclude={"source", "source_blob", "name", "files", "target"})
+        options = self.model_dump(exclude=_NOT_OPTIONS)
         files: dict[str, Content] = {
             name: content if isinstance(content, str) else BlobName(content.blob)
             for name, content in self.files.items()
         }
-        return Submission(self.name, self._source(), files, options_from_json(options), self.target)
+        if self.target is not None and self.targets is not None:
+            raise InputError("give either 'target' or 'targets'")
+        target = (
+            tuple(self.targets) if self.targets is not None else LOCAL if self.target is None else self.target
+        )
+        return Submission(
+            self.name, self._source(), files, options_from_json(options), target, self.inputs_blob, self.fresh
+        )
 
     def _source(self) -> Content:
         if self.source is not None and self.source_blob is None:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, with_config
 
+from loopwright.api import examples
+from loopwright.service.models import models
 from loopwright.store.jobs import Origin, State
 from loopwright.tuning.request import Mode
 from loopwright.tuning.result import LoopReport, Measurement, Target
@@ -13,42 +15,74 @@ from loopwright.tuning.result import LoopReport, Measurement, Target
 Item = TypeVar("Item")
 
 
+def _like(*samples: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": list(samples)})
+
+
 class Page(BaseModel, Generic[Item]):
     items: list[Item]
     next: str | None = Field(description="The path of the next page.")
 
 
-class _JobCommon(BaseModel):
+class _Outcome(BaseModel):
     id: str
     state: State
     error: str | None = Field(description="Why it failed: file, line and cause.")
-    target: str
+    target: str | None = Field(description="Null for a parent.")
     speedup: float | None = Field(description="Measured. 1.0 keeps the original; null in static mode.")
+    cached_from: str | None = Field(description="The earlier job whose answer this repeats.")
+
+
+class _JobCommon(_Outcome):
     file: str
     function: str | None
     mode: Mode
     origin: Origin
+    owner: str
+    parent: str | None
     created: datetime
 
 
 class JobSummary(_JobCommon):
+    model_config = _like(examples.SUMMARY)
+
     schedules: list[str] = Field(description="Those in the patch.")
 
 
+class Child(_Outcome):
+    """One target's part of a comparison."""
+
+    waiting: str | None
+    schedules: list[str] = Field(description="Those in its patch.")
+    seconds: float | None = Field(description="The time of the original loops that were measured.")
+    tuned_seconds: float | None = Field(description="Their time with the patch.")
+    inputs: list[str] = Field(description="What each was timed on.")
+    machine: Target | None
+
+
 class Job(_JobCommon):
+    model_config = _like(examples.JOB)
+
     started: datetime | None
     finished: datetime | None
-    attempt: int
-    progress: float
+    attempt: int = Field(description="How many times a worker took it.")
+    progress: float = Field(description="From 0 to 1.")
     activity: str | None
+    waiting: str | None = Field(description="Why a queued job has not started.")
     options: dict[str, Any]
     machine: Target | None
     patch: str = Field(description="A unified diff; empty where nothing wins, and until the job is done.")
     loops: list[LoopReport] = Field(description="Until the job is done, the ranking so far.")
     notes: list[str]
+    children: list[Child] = Field(description="For a request with `targets`, in their order.")
+    fastest: str | None = Field(
+        description="The target with the least `tuned_seconds`, if inputs were the same."
+    )
 
 
 class Artifact(BaseModel):
+    model_config = _like(examples.ARTIFACT)
+
     name: str
     sha256: str
     size: int
@@ -56,24 +90,54 @@ class Artifact(BaseModel):
 
 
 class Blob(BaseModel):
-    hash: str
+    model_config = _like(examples.BLOB)
+
+    hash: str = Field(description="SHA-256.")
     size: int
 
 
-class NamedTarget(BaseModel):
+class Worker(BaseModel):
     name: str
-    machine: Target | None = Field(description="As the latest job found it.")
+    state: str = Field(description="`idle` or `busy`.")
+    noise: float | None = Field(description="The relative spread of its timings.")
+    sandbox: str
+    started: datetime
+    seen: datetime = Field(description="Its latest heartbeat.")
 
 
+class NamedTarget(BaseModel):
+    model_config = _like(examples.TARGET)
+
+    name: str
+    machine: dict[str, Any] | None = Field(description="Its hardware; null until a worker has described it.")
+    toolchains: list[dict[str, Any]]
+    workers: list[Worker] = Field(description="The live ones.")
+    queued: int = Field(description="How many jobs wait for them.")
+
+
+@with_config(_like(examples.MEASUREMENT))
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RecordedMeasurement(Measurement):
+    """One schedule, built and run beside the original."""
+
     job: str
+    target: str
+    worker: str | None
     created: datetime
     machine: Target | None
 
 
-class Problem(BaseModel):
-    type: str
-    title: str
-    status: int
-    detail: str
+class Model(BaseModel):
+    model_config = _like(*models())
+
+    name: str
+    kind: str
+    default: bool
+    description: str
+
+
+class Health(BaseModel):
+    model_config = _like({"status": "ok"})
+
+    status: Literal["ok", "degraded"]
+    detail: str | None = None

@@ -1,5 +1,6 @@
 """`loopwright serve`: the API, with a worker of its own unless there is a broker."""
 
+import contextlib
 import gc
 import logging
 import os
@@ -34,6 +35,7 @@ def serve(host: str, port: int, *, settings: Settings | None = None, tuner: Tune
     settings = settings or Settings()
     logs.configure(settings)
     with (
+        contextlib.ExitStack() as signals,
         _listen(host, port) as listener,
         connect(settings) as database,
         queue_for(settings, database, tuner) as queue,
@@ -46,9 +48,10 @@ def serve(host: str, port: int, *, settings: Settings | None = None, tuner: Tune
         intake = Intake(database, queue, settings.max_unfinished)
         server = _Server(Context(database, access, intake, queue, bool(settings.broker_url)), settings)
         gc.freeze()  # what was imported stays, and looking through it would stall requests
-        with server.capture_signals():
-            print(f"Loopwright is serving on {_url(listener)}", flush=True)
-            server.run([listener])
+        # uvicorn takes the signals only while it runs; this covers the handing back of jobs too.
+        signals.enter_context(server.capture_signals())
+        print(f"Loopwright is serving on {_url(listener)}", flush=True)
+        server.run([listener])
 
 
 class _Server(uvicorn.Server):

@@ -1,27 +1,76 @@
-"""Routes for targets and what was measured on them."""
+"""Routes for targets, what was measured on them, and the rankers."""
 
-from fastapi import APIRouter, Request, Response
+import itertools
+from datetime import datetime
+from typing import Annotated, Literal
 
-from loopwright.api import responses
-from loopwright.api.context import Services
-from loopwright.api.paging import DEFAULT_LIMIT, Before, Limit, paged
-from loopwright.service.history import Page
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
-router = APIRouter(prefix="/v1", tags=["targets"])
+from loopwright.api import examples, responses
+from loopwright.api.context import Caller
+from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, paged
+from loopwright.api.problems import described
+from loopwright.errors import InputError
+from loopwright.service import export
+from loopwright.service.history import LARGEST_PAGE, Page, pages
+from loopwright.service.models import models
+from loopwright.store.measurements import Selection
+from loopwright.tuning.result import Status
+
+_EXPORTS = {"csv": ("text/csv", export.as_csv), "jsonl": ("application/jsonl", export.as_json_lines)}
+_LIMIT = f"Rows on a page: {DEFAULT_LIMIT} by default, {LARGEST_PAGE} at most. An export has all by default."
+_PLACE = r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$"
+
+router = APIRouter(prefix="/v1", tags=["targets"], responses=described(401, 403, 422, 429, 503))
 
 
 @router.get("/targets", response_model=responses.Page[responses.NamedTarget])
-def list_targets(request: Request, services: Services) -> Response:
-    return paged(request, Page(services.history.targets(), None))
+def list_targets(request: Request, caller: Caller) -> Response:
+    """The kinds of machine that jobs can name, with their live workers and their queues."""
+    return paged(request, Page(caller.history.targets()))
 
 
-@router.get("/targets/{name}/history", response_model=responses.Page[responses.RecordedMeasurement])
-def target_history(
+@router.get(
+    "/targets/{name}/history",
+    response_model=responses.Page[responses.RecordedMeasurement],
+    responses={200: {"content": examples.EXPORTS}, **described(404)},
+)
+def read_history(
     request: Request,
-    name: str,
-    services: Services,
-    limit: Limit = DEFAULT_LIMIT,
-    before: Before = None,
-    function: str | None = None,
+    name: Annotated[str, Path(description="The target's name.", examples=["local"])],
+    caller: Caller,
+    function: Annotated[str | None, Query(description="Only this function's loops.")] = None,
+    since: Annotated[datetime | None, Query(description="From this date or time on; UTC by default.")] = None,
+    until: Annotated[datetime | None, Query(description="Before this date or time.")] = None,
+    outcome: Annotated[Status | None, Query(description="Only measurements with this `status`.")] = None,
+    limit: Annotated[int | None, Query(ge=1, description=_LIMIT)] = None,
+    before: Annotated[str | None, Query(pattern=_PLACE, description=BEFORE)] = None,
+    form: Annotated[
+        Literal["json", "csv", "jsonl"],
+        Query(alias="format", description="A page, or else a streamed export."),
+    ] = "json",
 ) -> Response:
-    return paged(request, services.history.measurements(name, limit=limit, before=before, function=function))
+    """What your jobs measured on a target, newest first. An admin gets everyone's."""
+    selection = Selection(name, function, outcome, since, until)
+
+    def fetch(size: int, place: str | None) -> Page:
+        return caller.history.measurements(selection, limit=size, before=place)
+
+    if form == "json":
+        if (limit := limit or DEFAULT_LIMIT) > LARGEST_PAGE:
+            raise InputError(
+                f"a page has at most {LARGEST_PAGE} rows; follow 'next', or ask for format=jsonl"
+            )
+        return paged(request, fetch(limit, before))
+    media_type, write = _EXPORTS[form]
+    rest = pages(fetch, limit, before)
+    first = next(rest)  # an error can be reported only before the stream starts
+    headers = {"Content-Disposition": f'attachment; filename="history.{form}"'}
+    return StreamingResponse(write(itertools.chain([first], rest)), media_type=media_type, headers=headers)
+
+
+@router.get("/models", response_model=responses.Page[responses.Model])
+async def list_models(request: Request) -> Response:
+    """The rankers that a job's `ranker` may name."""
+    return paged(request, Page(models()))

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from loopwright import __version__
-from loopwright.cli import machine, records, rewriting, tune
+from loopwright.cli import machine, records, rewriting, tokens, tune
 from loopwright.errors import InputError
 
 _COLLECT_AFTER = 200_000
@@ -24,9 +24,10 @@ app = typer.Typer(
 )
 for command in (tune.tune, rewriting.explain, rewriting.variants, rewriting.apply, records.history):
     app.command()(command)
-for command in getattr(machine, "COMMANDS", (machine.serve, machine.doctor)):
+for command in machine.COMMANDS:
     app.command()(command)
 app.add_typer(records.database, name="db")
+app.add_typer(tokens.commands, name="token")
 
 
 def _version(wanted: bool) -> None:

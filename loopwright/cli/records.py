@@ -47,10 +47,23 @@ def history(
     report.console().print(listing if rows else "No jobs yet.", soft_wrap=False)
 
 
+def minute(time: str | None) -> str:
+    return (time or "")[:16].replace("T", " ")
+
+
 @database.command()
-def upgrade(as_json: arguments.Json = False) -> None:
-    """Bring the database up to this version. Other commands do so themselves."""
+def upgrade(
+    worker_role: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Also set up this restricted PostgreSQL role for workers, with LOOPWRIGHT_WORKER_PASSWORD.",
+        ),
+    ] = None,
+    as_json: arguments.Json = False,
+) -> None:
+    """Bring the database up to this version. For SQLite, other commands do so themselves."""
     from loopwright.service import database as stored
 
-    revision = stored.upgrade()
+    revision = stored.upgrade(worker_role=worker_role)
     print(json.dumps({"revision": revision}) if as_json else f"The database is at revision {revision}.")

@@ -7,6 +7,8 @@ from sqlalchemy import URL
 from loopwright import migrations
 from loopwright.errors import InputError
 from loopwright.service.settings import Settings
+from loopwright.store import roles
+from loopwright.store.columns import lock
 from loopwright.store.database import Database
 
 
@@ -19,9 +21,14 @@ def connect(settings: Settings | None = None, *, upgrade: bool = False) -> Datab
     return Database(URL.create("sqlite", database=str(settings.home / "loopwright.db")))
 
 
-def upgrade(settings: Settings | None = None) -> str:
+def upgrade(settings: Settings | None = None, worker_role: str | None = None) -> str:
     """Brings the schema up to date, and returns its revision."""
-    connect(settings, upgrade=True).close()
+    settings = settings or Settings()
+    with connect(settings, upgrade=True) as database:
+        if worker_role is not None:
+            with database.write() as connection:
+                lock(connection, "schema")  # grants made side by side fail
+                roles.grant_worker(connection, worker_role, settings.worker_password)
     return migrations.REVISIONS[-1]
 
 

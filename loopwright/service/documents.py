@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any
 
 from loopwright.store.jobs import Job, JobHead, LoopHead
 from loopwright.store.measurements import Stored
 from loopwright.store.text import decode, readable
+from loopwright.store.tokens import Token
 from loopwright.tuning.result import Candidate, LoopReport, Measurement
 
 Json = dict[str, Any]
 
+TOKEN_ID_LENGTH = 12  # a token's id is the start of its hash
 
-def job_document(job: Job, patch: bytes, measured: Sequence[Measurement]) -> Json:
+_MEASURED = [field.name for field in fields(Measurement)]
+
+
+def job_document(job: Job, patch: bytes, measured: Sequence[Measurement], waiting: str | None) -> Json:
     """Until there is a result, the loops are the ranking of what has been measured."""
     report = job.result or {"loops": [asdict(loop) for loop in _ranking(measured)], "notes": []}
     return _valid(
@@ -26,12 +31,39 @@ def job_document(job: Job, patch: bytes, measured: Sequence[Measurement]) -> Jso
             "attempt": job.attempt,
             "progress": job.progress,
             "activity": job.activity,
+            "waiting": waiting,
             "options": job.spec["options"],
             "machine": job.machine,
             "patch": decode(patch),
             **report,
+            "children": [],
+            "fastest": None,
         }
     )
+
+
+def parent_document(job: Job, children: Sequence[tuple[Job, str | None]]) -> Json:
+    """Compares the children, each given with the reason why it waits."""
+    rows = [_child(*child) for child in children]
+    waiting = by_target({row["target"]: row["waiting"] for row in rows})
+    error = by_target({row["target"]: row["error"] for row in rows}) if job.state == "failed" else None
+    timed = [row for row in rows if row["tuned_seconds"] is not None]
+    # Sizes that Loopwright chose may differ between machines, and then so does the work that was timed.
+    comparable = len(timed) > 1 and all(row["inputs"] == timed[0]["inputs"] for row in timed)
+    fastest = min(timed, key=lambda row: row["tuned_seconds"])["target"] if comparable else None
+    notes = []
+    if len(timed) > 1 and not comparable:
+        notes = ["the targets were timed on different inputs, so compare their speedups, not their seconds"]
+    compared = {"error": error, "children": rows, "fastest": fastest, "notes": notes}
+    return job_document(job, b"", [], waiting) | _valid(compared)
+
+
+def by_target(sentences: Mapping[str | None, str | None]) -> str | None:
+    return "; ".join(f"{target}: {sentence}" for target, sentence in sentences.items() if sentence) or None
+
+
+def progress_document(job: JobHead, waiting: str | None) -> Json:
+    return {"state": job.state, "progress": job.progress, "activity": job.activity, "waiting": waiting}
 
 
 def job_summary(job: JobHead, loops: Sequence[LoopHead]) -> Json:
@@ -41,27 +73,64 @@ def job_summary(job: JobHead, loops: Sequence[LoopHead]) -> Json:
 
 
 def measurement_document(stored: Stored) -> Json:
-    when = _time(stored.created)
-    return _valid(
-        {"job": stored.job, "created": when, **asdict(stored.measurement), "machine": stored.machine}
-    )
+    where = {"job": stored.job, "target": stored.target, "worker": stored.worker}
+    measured = {name: getattr(stored.measurement, name) for name in _MEASURED}
+    return _valid({**where, "created": _time(stored.created), **measured, "machine": stored.machine})
 
 
-def target_document(name: str, machine: Json | None) -> Json:
-    return _valid({"name": name, "machine": machine})
+def target_document(target: Json) -> Json:
+    workers = [
+        {**worker, "started": _time(worker["started"]), "seen": _time(worker["seen"])}
+        for worker in target["workers"]
+    ]
+    return _valid({**target, "workers": workers})
 
 
-def _common(job: JobHead) -> Json:
+def token_document(token: Token) -> Json:
+    return {
+        "id": token.hash[:TOKEN_ID_LENGTH],
+        "name": token.name,
+        "role": "admin" if token.admin else "user",
+        "created": _time(token.created),
+        "revoked": _time(token.revoked),
+    }
+
+
+def _outcome(job: JobHead) -> Json:
     return {
         "id": job.id,
         "state": job.state,
         "error": job.error,
         "target": job.target,
         "speedup": job.speedup,
+        "cached_from": job.cached_from,
+    }
+
+
+def _common(job: JobHead) -> Json:
+    return {
+        **_outcome(job),
         "file": job.file,
         "mode": job.mode,
         "origin": job.origin,
+        "owner": job.owner,
+        "parent": job.parent,
         "created": _time(job.created),
+    }
+
+
+def _child(job: Job, waiting: str | None) -> Json:
+    loops = job.result["loops"] if job.result else []
+    timed = [loop for loop in loops if loop["seconds"]]
+    tuned = [loop["seconds"] / ((loop["recommended"] and loop["speedup"]) or 1.0) for loop in timed]
+    return {
+        **_outcome(job),
+        "waiting": waiting,
+        "schedules": [loop["recommended"] for loop in loops if loop["recommended"]],
+        "seconds": sum(loop["seconds"] for loop in timed) or None,
+        "tuned_seconds": sum(tuned) or None,
+        "inputs": [f"{loop['function']}:{loop['line']}: {loop['inputs']}" for loop in timed],
+        "machine": job.machine,
     }
 
 
@@ -107,10 +176,10 @@ def _valid(document: Mapping[str, Any]) -> Json:
 
 def _valid_value(value: object) -> object:
     match value:
-        case str():
-            return readable(value)
         case float():
             return float(value) if math.isfinite(value) else None
+        case str():
+            return readable(value)
         case list() | tuple():
             return [_valid_value(item) for item in value]
         case dict():

@@ -4,7 +4,7 @@ from loopwright.errors import InputError
 
 
 class NotFound(InputError):
-    """There is no such job, target or artifact."""
+    """There is no such job, target or artifact, or it is another user's."""
 
 
 class Conflict(InputError):
@@ -13,3 +13,7 @@ class Conflict(InputError):
 
 class TooLarge(InputError):
     """A size limit was passed."""
+
+
+class Backlogged(InputError):
+    """The user has too many unfinished jobs."""

@@ -1,116 +1,190 @@
-"""Looking up jobs, their files, targets and measurements."""
+"""Looking up jobs, their files, targets and measurements, as one user may see them."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from loopwright.errors import InputError
-from loopwright.service import documents
+from loopwright.service import documents, fleet
+from loopwright.service.access import OPERATOR, User
 from loopwright.service.database import connect
 from loopwright.service.documents import Json
 from loopwright.service.errors import NotFound
 from loopwright.service.recovery import fail_dead_commands
 from loopwright.service.settings import Settings
-from loopwright.store import artifacts, jobs, measurements, targets
+from loopwright.store import artifacts, blobs, jobs, measurements, targets
 from loopwright.store.artifacts import Artifact
 from loopwright.store.database import Database
-from loopwright.store.jobs import JobHead, State
-from loopwright.store.measurements import Stored
+from loopwright.store.jobs import Job, JobHead, State
+from loopwright.store.measurements import Selection
 
-_LARGEST_PAGE = 500
+LARGEST_PAGE = 500
+
+Found = TypeVar("Found", bound=JobHead)
 
 
 @dataclass(frozen=True, slots=True)
 class Page:
     items: list[Json]
-    before: int | None  # continues the list; None at its end
+    before: str | None = None  # continues the list; None at its end
+
+
+@dataclass(frozen=True, slots=True)
+class Download:
+    file: str  # a name to save it under
+    size: int
+    chunks: Iterator[bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class News:
+    """What a follower of a job has not yet seen."""
+
+    progress: Json
+    measured: list[tuple[str, int, Json]]  # each with its job and its number
 
 
 class History:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    """Another user's job is answered exactly like one that does not exist."""
+
+    def __init__(self, database: Database, user: User = OPERATOR) -> None:
+        self._database, self._owner = database, user.confined_to
 
     def job(self, job_id: str) -> Json:
-        fail_dead_commands(self._database)
-        with self._database.read() as connection:
-            if (job := jobs.get(connection, job_id)) is None:
-                raise _no_such_job(job_id)
-            patch = artifacts.content(connection, job_id, "patch") or b""
-            so_far = [] if job.result else measurements.of_job(connection, job_id)
-        return documents.job_document(job, patch, [stored.measurement for stored in so_far])
+        # No transaction is needed: what is read after a job's row is either final, or only grows.
+        job = self._find(jobs.get, job_id)
+        return self._database.ask(lambda connection: describe(connection, job))
 
     def head(self, job_id: str) -> JobHead:
         """The job's state and progress, cheap enough to poll."""
-        fail_dead_commands(self._database)
-        with self._database.read() as connection:
-            return _head(connection, job_id)
+        return self._find(jobs.head, job_id)
+
+    def family(self, job_id: str) -> list[str]:
+        """A parent's children, or else the job itself."""
+        job = self.head(job_id)
+        return self._database.ask(lambda connection: jobs.family(connection, job))
+
+    def news(self, job_id: str, seen: Mapping[str, int]) -> News:
+        """`seen` has the number of the last measurement seen of each job in the family."""
+        job = self.head(job_id)  # first, so that no measurement can come after the end
+
+        def look(connection: Connection) -> News:
+            waiting = _waiting(connection, job)
+            measured = [
+                (member, stored.number, documents.measurement_document(stored))
+                for member, after in seen.items()
+                for stored in measurements.of_job(connection, member, after)
+            ]
+            return News(documents.progress_document(job, waiting), measured)
+
+        return self._database.ask(look)
 
     def resolve(self, prefix: str) -> str:
         """The id of the only job whose id starts so."""
         with self._database.read() as connection:
-            found = jobs.ids_starting(connection, prefix, limit=2) if prefix.isalnum() else []
-        if not found:
-            raise _no_such_job(prefix)
-        if len(found) > 1:
-            raise InputError(f"several jobs' ids start with '{prefix}'; give more of the id")
-        return found[0]
+            found = jobs.ids_starting(connection, prefix, self._owner, limit=2) if _is_id(prefix) else []
+        return only_match(prefix, found)
 
     def jobs(
         self,
         *,
         limit: int,
-        before: int | None = None,
+        before: str | None = None,
         function: str | None = None,
         state: State | None = None,
     ) -> Page:
         """Summaries, newest first."""
         fail_dead_commands(self._database)
+        number = None if before is None else int(before)
         with self._database.read() as connection:
             found = jobs.newest(
-                connection, owner=None, limit=limit + 1, before=before, function=function, state=state
+                connection, owner=self._owner, limit=limit + 1, before=number, function=function, state=state
             )
             loops = jobs.loops_of(connection, [job.id for job in found])
         items = [documents.job_summary(job, loops[job.id]) for job in found[:limit]]
-        return Page(items, _continuation(found, limit))
-
-    def measured_since(self, job_id: str, after: int) -> list[tuple[int, Json]]:
-        """The job's measurements with a number above `after`, oldest first, with their numbers."""
-        with self._database.read() as connection:
-            found = measurements.of_job(connection, job_id, after)
-        return [(stored.number, documents.measurement_document(stored)) for stored in found]
+        return Page(items, str(found[limit - 1].number) if len(found) > limit else None)
 
     def artifacts(self, job_id: str) -> list[Artifact]:
-        with self._database.read() as connection:
-            return artifacts.of_job(connection, _head(connection, job_id).id)
+        job = self.head(job_id)
+        return self._database.ask(lambda connection: artifacts.of_job(connection, job.id))
 
-    def artifact(self, job_id: str, name: str) -> tuple[str, bytes]:
-        """A name to save it under, and its bytes."""
-        with self._database.read() as connection:
-            job = _head(connection, job_id)
-            content = artifacts.content(connection, job_id, name)
-        if content is None:
-            raise NotFound(f"job {job_id}, which is {job.state}, has no artifact '{name}'")
-        file = PurePosixPath(job.file).name
-        return f"{file}.patch" if name == "patch" else file, content
+    def artifact(self, job_id: str, name: str) -> Download:
+        job = self.head(job_id)
+        for artifact in self._database.ask(lambda connection: artifacts.of_job(connection, job.id)):
+            if artifact.name == name:
+                file = PurePosixPath(job.file).name + (".patch" if name == "patch" else "")
+                return Download(file, artifact.size, self._chunks(artifact.sha256))
+        if job.queue is None:
+            raise NotFound(f"job {job_id} compares targets: its children have the artifacts")
+        raise NotFound(f"job {job_id}, which is {job.state}, has no artifact '{name}'")
 
     def targets(self) -> list[Json]:
         with self._database.read() as connection:
-            return [documents.target_document(*target) for target in targets.machines(connection).items()]
+            return [documents.target_document(target) for target in fleet.targets(connection)]
 
-    def measurements(
-        self, target: str, *, limit: int, before: int | None = None, function: str | None = None
-    ) -> Page:
-        """What was measured on a target, newest first."""
+    def measurements(self, selection: Selection, *, limit: int, before: str | None = None) -> Page:
+        """Newest first. Other users' rows are left out whole, since even a schedule names their variables."""
+        place = None
+        if before is not None:
+            created, _, number = before.partition("_")
+            place = float(created), int(number)
         with self._database.read() as connection:
-            if target not in (known := targets.machines(connection)):
-                raise NotFound(f"there is no target '{target}'; choose from {', '.join(known)}")
-            found = measurements.of_target(
-                connection, target, limit=limit + 1, before=before, function=function
-            )
+            if selection.target not in (known := targets.names(connection)):
+                raise NotFound(f"there is no target '{selection.target}'; choose from {', '.join(known)}")
+            found = measurements.selected(connection, selection, self._owner, limit=limit + 1, before=place)
         items = [documents.measurement_document(stored) for stored in found[:limit]]
-        return Page(items, _continuation(found, limit))
+        if len(found) <= limit:
+            return Page(items)
+        return Page(items, f"{found[limit - 1].created!r}_{found[limit - 1].number}")
+
+    def _find(self, query: Callable[[Connection, str], Found | None], job_id: str) -> Found:
+        def look(connection: Connection) -> Found:
+            job = query(connection, job_id) if _is_id(job_id) else None
+            if job is None or self._owner not in (None, job.owner):
+                raise _no_such_job(job_id)
+            return job
+
+        job = self._database.ask(look)
+        if (job.origin, job.state) != ("command", "running"):
+            return job
+        fail_dead_commands(self._database)
+        return self._database.ask(look)
+
+    def _chunks(self, blob: str) -> Iterator[bytes]:
+        """No connection is held between chunks, however slowly they are taken."""
+        for position in itertools.count():
+            with self._database.read() as connection:
+                chunk = blobs.chunk(connection, blob, position)
+            if chunk is None:
+                return
+            yield chunk
+
+
+def describe(connection: Connection, job: Job) -> Json:
+    """The job's document."""
+    if job.queue is None:
+        children = [(child, _waiting(connection, child)) for child in jobs.children(connection, job.id)]
+        return documents.parent_document(job, children)
+    patch = artifacts.content(connection, job.id, "patch") if job.state == "done" else None
+    so_far = measurements.of_job(connection, job.id) if job.attempt and not job.result else []
+    measured = [stored.measurement for stored in so_far]
+    return documents.job_document(job, patch or b"", measured, _waiting(connection, job))
+
+
+def pages(
+    fetch: Callable[[int, str | None], Page], limit: int | None, before: str | None
+) -> Iterator[list[Json]]:
+    """Follows a list to its end, or for `limit` items. `fetch` takes a page's size and its place."""
+    while limit is None or limit > 0:
+        page = fetch(min(limit or LARGEST_PAGE, LARGEST_PAGE), before)
+        yield page.items
+        if (before := page.before) is None:
+            return
+        limit = limit and limit - len(page.items)
 
 
 def list_jobs(
@@ -119,15 +193,12 @@ def list_jobs(
     """Summaries of the latest jobs, newest first."""
     if limit < 1:
         raise InputError(f"limit must be a positive number, not {limit}")
-    found: list[Json] = []
-    before = None
     with connect(settings) as database:
-        while True:
-            size = min(limit - len(found), _LARGEST_PAGE)
-            page = History(database).jobs(limit=size, before=before, function=function)
-            found += page.items
-            if (before := page.before) is None or len(found) == limit:
-                return found
+        history = History(database)
+        found = pages(
+            lambda size, before: history.jobs(limit=size, before=before, function=function), limit, None
+        )
+        return list(itertools.chain.from_iterable(found))
 
 
 def get_job(job_id: str, *, settings: Settings | None = None) -> Json:
@@ -137,15 +208,25 @@ def get_job(job_id: str, *, settings: Settings | None = None) -> Json:
         return history.job(history.resolve(job_id))
 
 
-def _head(connection: Connection, job_id: str) -> JobHead:
-    if (job := jobs.head(connection, job_id)) is None:
-        raise _no_such_job(job_id)
-    return job
+def only_match(prefix: str, found: list[str]) -> str:
+    if not found:
+        raise _no_such_job(prefix)
+    if len(found) > 1:
+        raise InputError(f"several jobs' ids start with '{prefix}'; give more of the id")
+    return found[0]
+
+
+def _waiting(connection: Connection, job: JobHead) -> str | None:
+    if job.queue is None:
+        reasons = {child.target: _waiting(connection, child) for child in jobs.children(connection, job.id)}
+        return documents.by_target(reasons)
+    return fleet.why_waiting(connection, job.queue) if job.state == "queued" else None
+
+
+def _is_id(text: str) -> bool:
+    """Anything else is not put to the database, which may refuse it."""
+    return text.isascii() and text.isalnum()
 
 
 def _no_such_job(job_id: str) -> NotFound:
     return NotFound(f"there is no job '{job_id}'")
-
-
-def _continuation(found: Sequence[JobHead | Stored], limit: int) -> int | None:
-    return found[limit - 1].number if len(found) > limit else None

@@ -1,8 +1,9 @@
 """What a server accepts. The sandbox confines a job; these rules refuse the senseless ones early."""
 
+import codecs
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -12,7 +13,10 @@ from loopwright.tuning.request import Options
 
 SOURCE_BYTES = 8 << 20  # each file
 JOB_BYTES = 32 << 20  # the source and its files together
+BLOB_BYTES = 256 << 20
+UPLOAD_BYTES = 8 << 30  # one user's, until they expire
 MAX_FILES = 1000
+MAX_TARGETS = 16
 MAX_BUDGET = 3600.0
 MAX_TOP_K = 1000
 MAX_THREADS = 256
@@ -83,13 +87,30 @@ def check_names(source: str, files: Collection[str]) -> None:
         folders.update(path.parents)
 
 
-def check_content(name: str, content: bytes) -> None:
-    if len(content) > SOURCE_BYTES:
-        raise TooLarge(f"a file may be at most {SOURCE_BYTES >> 20} MiB", name)
-    if (offset := content.find(b"\0")) >= 0:
-        raise InputError(
-            "this is not C source: it holds a NUL byte", name, content.count(b"\n", 0, offset) + 1
-        )
+def check_content(name: str, chunks: Iterable[bytes], *, may_be_empty: bool) -> int:
+    """Returns its size."""
+    size, line, blank = 0, 1, True
+    for chunk in chunks:
+        if (size := size + len(chunk)) > SOURCE_BYTES:
+            raise TooLarge(f"a file may be at most {SOURCE_BYTES >> 20} MiB", name)
+        if (offset := chunk.find(b"\0")) >= 0:
+            raise InputError(
+                "this is not C source: it holds a NUL byte", name, line + chunk.count(b"\n", 0, offset)
+            )
+        line += chunk.count(b"\n")
+        blank = blank and not chunk.removeprefix(codecs.BOM_UTF8).strip()
+    if blank and not may_be_empty:
+        raise InputError("the source is empty", name)
+    return size
+
+
+def check_targets(asked: str | tuple[str, ...], known: Collection[str]) -> None:
+    names = (asked,) if isinstance(asked, str) else asked
+    if not 0 < len(set(names)) == len(names) <= MAX_TARGETS:
+        raise InputError(f"'targets' must name from 1 to {MAX_TARGETS} targets, each once")
+    for name in names:
+        if name not in known:
+            raise InputError(f"unknown target '{name}'; choose from {', '.join(known)}")
 
 
 def _check_flags(flags: str) -> None:

@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, bindparam, insert, select
 
 from loopwright.store import blobs, tables
 from loopwright.store.tables import artifacts
+
+_BLOB = select(artifacts.c.blob).where(
+    artifacts.c.job == bindparam("job"), artifacts.c.name == bindparam("name")
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +30,5 @@ def of_job(connection: Connection, job_id: str) -> list[Artifact]:
 
 
 def content(connection: Connection, job_id: str, name: str) -> bytes | None:
-    blob = connection.scalar(
-        select(artifacts.c.blob).where(artifacts.c.job == job_id, artifacts.c.name == name)
-    )
+    blob = connection.scalar(_BLOB, {"job": job_id, "name": name})
     return None if blob is None else blobs.get(connection, blob)

@@ -87,8 +87,8 @@ def _columns() -> dict[str, ColumnElement[Any]]:
         "state": case(
             (~some("running", "done", "failed", "cancelled"), _word("queued")),
             (some(*UNFINISHED), _word("running")),
-            (some("failed"), _word("failed")),
             (some("cancelled"), _word("cancelled")),
+            (some("failed"), _word("failed")),
             else_=_word("done"),
         ),
         "progress": func.avg(child.progress),
@@ -216,8 +216,10 @@ def queues(connection: Connection) -> dict[str, tuple[int, float]]:
     return {row[0]: (row[1], row[2]) for row in rows}
 
 
-def ids_starting(connection: Connection, prefix: str, limit: int) -> list[str]:
+def ids_starting(connection: Connection, prefix: str, owner: str | None, limit: int) -> list[str]:
     query = select(jobs.c.id).where(jobs.c.id.startswith(prefix, autoescape=True)).limit(limit)
+    if owner is not None:
+        query = query.where(jobs.c.owner == owner)
     return list(connection.scalars(query))
 
 

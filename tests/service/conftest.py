@@ -47,8 +47,8 @@ def tuning_request(tmp_path):
 def start_server(home):
     started = []
 
-    def start(tuner="scripted"):
-        started.append(Server(home, tuner))
+    def start(tuner="scripted", **settings):
+        started.append(Server(home, tuner, **settings))
         return started[-1]
 
     yield start
@@ -57,9 +57,30 @@ def start_server(home):
             server.kill()
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """A scripted server that a module's tests share."""
-    shared = Server(tmp_path_factory.mktemp("home"), "scripted")
-    yield shared
-    shared.kill()
+def _shared(request, home, **settings):
+    started = Server(home, "scripted", **settings)
+    request.addfinalizer(started.kill)
+    return started
+
+
+@pytest.fixture(scope="session")
+def open_server(request, tmp_path_factory):
+    """With no configuration, and so no tokens."""
+    return _shared(request, tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def sqlite_server(request, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    return _shared(request, home, database_url=f"sqlite:///{home}/loopwright.db")
+
+
+@pytest.fixture(scope="session")
+def postgres_server(request, tmp_path_factory, postgres):
+    return _shared(request, tmp_path_factory.mktemp("home"), database_url=postgres.new_database())
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def server(request):
+    """A scripted server with tokens, on each kind of database in turn. Tests share it."""
+    return request.getfixturevalue(f"{request.param}_server")

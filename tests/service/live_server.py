@@ -1,13 +1,18 @@
 """A real server process on a free loopback port."""
 
 import contextlib
+import json
 import os
+import secrets
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import httpx
+
+from loopwright.service.access import Access
+from loopwright.store.database import Database
 
 SOURCE = "void kernel(void) {}\n"
 _PROGRAMS = {
@@ -17,10 +22,11 @@ _PROGRAMS = {
 }
 
 
-def environment(home):
+def environment(home, **settings):
     """For a Python process that uses this data folder and can import the scripted tuner."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("LOOPWRIGHT_")}
     own = {"LOOPWRIGHT_HOME": str(home), "LOOPWRIGHT_MEASURING_LOCK": f"{home}.lock"}
+    own |= {f"LOOPWRIGHT_{name.upper()}": str(value) for name, value in settings.items()}
     return {**inherited, **own, "PYTHONPATH": str(Path(__file__).parent)}
 
 
@@ -50,27 +56,72 @@ def descendants(pid):
     return found[1:]
 
 
-class Server:
-    def __init__(self, home, tuner):
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAMS[tuner]], env=environment(home), stdout=subprocess.PIPE, text=True
-        )
-        announcement = self.process.stdout.readline()
-        assert "http://127.0.0.1:" in announcement
-        self.http = httpx.Client(base_url=announcement.split()[-1], timeout=150, trust_env=False)
+def problem(response, status):
+    """The `detail` of a response that must be a problem with this status."""
+    assert response.status_code == status, response.text
+    assert response.headers["Content-Type"] == "application/problem+json"
+    assert response.json()["status"] == status
+    return response.json()["detail"]
 
-    def submit(self, **body):
-        response = self.http.post(
-            "/v1/jobs", json=body if "source_blob" in body else {"source": SOURCE, **body}
-        )
+
+def events(response):
+    for block in response.text.strip().split("\n\n"):
+        if not block.startswith(":"):
+            event = dict(line.split(": ", 1) for line in block.splitlines())
+            yield {**event, "data": json.loads(event["data"])}
+
+
+class Caller:
+    def __init__(self, url, token=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.url, self.token = url, token
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=150, trust_env=False)
+
+    def post(self, key=None, **body):
+        body = body if "source_blob" in body else {"source": SOURCE, **body}
+        return self.http.post("/v1/jobs", json=body, headers={"Idempotency-Key": key} if key else {})
+
+    def submit(self, fresh=True, **body):
+        response = self.post(fresh=fresh, **body)
         assert response.status_code == 202, response.text
         return response.json()["id"]
+
+    def upload(self, content):
+        return self.http.post("/v1/blobs", content=content).raise_for_status().json()["hash"]
 
     def job(self, job_id, **query):
         return self.http.get(f"/v1/jobs/{job_id}", params=query).raise_for_status().json()
 
+    def items(self, path, **query):
+        return self.http.get(path, params=query).raise_for_status().json()["items"]
+
     def ended(self, job_id):
         return self.job(job_id, wait=120)
+
+
+class Server(Caller):
+    """Given a `database_url`, it is called with an admin's token; otherwise there are no tokens."""
+
+    def __init__(self, home, tuner, **settings):
+        self.environment, self._callers = environment(home, **settings), []
+        self.database = (
+            Database(settings["database_url"], upgrade=True) if "database_url" in settings else None
+        )
+        token = self.database and Access(self.database).create_token("admin", admin=True)
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAMS[tuner]], env=self.environment, stdout=subprocess.PIPE, text=True
+        )
+        announcement = self.process.stdout.readline()
+        assert "http://127.0.0.1:" in announcement
+        super().__init__(announcement.split()[-1], token)
+
+    def caller(self, token=None):
+        self._callers.append(Caller(self.url, token))
+        return self._callers[-1]
+
+    def user(self):
+        """A new user, who has nothing yet."""
+        return self.caller(Access(self.database).create_token(f"user-{secrets.token_hex(4)}"))
 
     def hanging(self, function="hang"):
         """A scripted job that has measured, and now waits on a child process."""
@@ -84,4 +135,7 @@ class Server:
     def kill(self):
         self.process.kill()
         self.process.communicate()
-        self.http.close()
+        for caller in (self, *self._callers):
+            caller.http.close()
+        if self.database:
+            self.database.close()

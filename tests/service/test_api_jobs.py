@@ -1,21 +1,14 @@
 import hashlib
-import json
 import time
 from dataclasses import fields
 
 import pytest
-from live_server import SOURCE, eventually, is_running
+from live_server import SOURCE, events, eventually, is_running
 from scripted_tuner import BEST, INEXACT, MODEST
 
 from loopwright.api import responses
 from loopwright.api.requests import JobRequest
 from loopwright.tuning.request import Options
-
-
-def events(response):
-    for block in response.text.strip().split("\n\n"):
-        event = dict(line.split(": ", 1) for line in block.splitlines())
-        yield {**event, "data": json.loads(event["data"])}
 
 
 def test_source_alone_makes_a_job_that_runs_confined(server):
@@ -92,7 +85,8 @@ def test_a_running_job_shows_its_ranking_and_can_be_cancelled(server):
     assert (job["state"], job["progress"], job["speedup"]) == ("running", 0.5, None)
     ranking = [(each["rank"], each["schedule"], each["max_error"]) for each in job["loops"][0]["candidates"]]
     assert ranking == [(1, BEST.schedule, 0.0), (2, MODEST.schedule, 0.0), (3, INEXACT.schedule, None)]
-    assert server.job(waiting)["state"] == "queued"
+    assert (server.job(waiting)["state"], job["waiting"]) == ("queued", None)
+    assert "busy" in server.job(waiting)["waiting"]
 
     for job_id in (waiting, running, running):
         assert server.http.post(f"/v1/jobs/{job_id}/cancel").json()["state"] == "cancelled"
@@ -139,7 +133,6 @@ def test_a_targets_history_keeps_samples_and_the_machine(server):
     page = server.http.get("/v1/targets/local/history", params={"limit": 3}).json()
     oldest = server.http.get(page["next"]).json()["items"][0]
 
-    assert server.http.get("/v1/targets").json()["items"] == [{"name": "local", "machine": job["machine"]}]
     assert page["items"][0]["confirmation"]
     assert (oldest["job"], oldest["schedule"], oldest["samples"]) == (job["id"], MODEST.schedule, [0.5, 0.6])
     assert (oldest["machine"]["cpu"], oldest["machine"]["flags"]) == ("Test CPU", "-O3")
@@ -149,6 +142,8 @@ def test_a_targets_history_keeps_samples_and_the_machine(server):
 def test_answers_have_the_shapes_that_openapi_describes(server):
     job = server.ended(server.submit())
     shapes = {
+        f"/v1/jobs/{server.ended(server.submit(targets=['local']))['id']}": responses.Job,
+        "/v1/models": responses.Page[responses.Model],
         f"/v1/jobs/{job['id']}": responses.Job,
         f"/v1/jobs/{job['id']}/artifacts": responses.Page[responses.Artifact],
         "/v1/jobs": responses.Page[responses.JobSummary],

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from loopwright.cli.compile_commands import compile_command
 from loopwright.cli.files import read_source
 from loopwright.errors import InputError
+from loopwright.frontend.compile_commands import compile_command
 from loopwright.tuning.request import DEFAULT_CFLAGS, Options, Request
 
 File = Annotated[

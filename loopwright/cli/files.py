@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from loopwright.errors import InputError
@@ -26,6 +27,17 @@ def check_writable(path: Path) -> None:
         raise InputError("cannot be written: its folder does not exist", str(path))
     if target.exists() and not os.access(target, os.W_OK):
         raise InputError("cannot be written: it is read-only", str(path))
+
+
+def rewrite(changes: Mapping[Path, tuple[bytes, bytes]]) -> None:
+    """Gives each file its new content; none is touched unless all still have their old."""
+    for path, (old, _) in changes.items():
+        if read_source(path) != old:
+            raise InputError("it changed in the meantime, and is left alone", str(path))
+        check_writable(path)
+    for path, (old, new) in changes.items():
+        if new != old:
+            write_whole(path, new)
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -1,7 +1,7 @@
 """Shows a job to a person: the ranked candidates, the verdict, and the patch."""
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +40,21 @@ def show_refusals(out: Console, name: str, refusals: Iterable[Document]) -> None
         out.print(f"  {name}:{refusal['line']}: {refusal['reason']}{remedy}", style="yellow")
 
 
-def show_job(job: Document, name: str, written: Path | None = None) -> None:
-    out = console()
-    tuned = [loop for loop in job["loops"] if loop["candidates"]]
-    shown = tuned if tuned and len(job["loops"]) > len(tuned) + _UNTUNED else job["loops"]
+def _show_loops(out: Console, name: str, loops: Sequence[Document]) -> None:
+    tuned = [loop for loop in loops if loop["candidates"]]
+    shown = tuned if tuned and len(loops) > len(tuned) + _UNTUNED else loops
     for loop in shown:
         _show_loop(out, name, loop)
-    if others := len(job["loops"]) - len(shown):
+    if others := len(loops) - len(shown):
         out.print(f"{others} other nests were not tuned; --json says why.\n")
+
+
+def show_job(job: Document, name: str, written: Path | None = None) -> None:
+    out = console()
+    if job.get("children"):
+        _show_comparison(out, job)
+        return
+    _show_loops(out, name, job["loops"])
     for note in job.get("notes", ()):
         out.print(f"Note: {note}", style="yellow")
     if job.get("error"):
@@ -68,6 +75,76 @@ def show_job(job: Document, name: str, written: Path | None = None) -> None:
             f"\n{verdict} {f'Wrote {written}.' if written else 'To use it, add -o OUT.c or --in-place.'}",
             style="bold",
         )
+
+
+def show_targets(parent: Document, children: Sequence[Document], name: str) -> None:
+    out = console()
+    for child in children:
+        out.rule(f"Target {child['target']}", align="left", style="dim")
+        _show_loops(out, name, child["loops"])
+        for note in child["notes"]:
+            out.print(f"Note: {note}", style="yellow")
+        if child["patch"]:
+            _show_patch(child["patch"], out.is_terminal and not out.no_color)
+        out.print()
+    _show_comparison(out, parent)
+
+
+def _show_comparison(out: Console, parent: Document) -> None:
+    numbers = ("Original", "Tuned", "Speedup")
+    rows = table("Target", "CPU", *numbers, "Schedules", numbers=numbers)
+    for child in parent["children"]:
+        verdict = "\n".join(child["schedules"]) or "keep the original"
+        rows.add_row(
+            child["target"],
+            (child["machine"] or {}).get("cpu", ""),
+            _duration(child["seconds"]),
+            _duration(child["tuned_seconds"]),
+            times(child["speedup"]),
+            verdict
+            if child["state"] == "done"
+            else ": ".join(filter(None, (child["state"], child["error"]))),
+            style="bold green" if child["target"] == parent["fastest"] else None,
+        )
+    out.print(rows, soft_wrap=False)
+    for note in parent["notes"]:
+        out.print(f"Note: {note}", style="yellow")
+    if parent["fastest"]:
+        out.print(f"The tuned loops are fastest on {parent['fastest']}.", style="bold")
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+
+
+def show_program(program: Document, written: Sequence[str]) -> None:
+    out = console()
+    for file in program["files"]:
+        _show_loops(out, file["file"], [loop for loop in program["loops"] if loop["file"] == file["file"]])
+    rows = table("File", "Time", "Hot functions", "Loops", "Job", numbers=("Time", "Loops"))
+    for file in program["files"]:
+        functions = ", ".join(f"{name} {share:.0%}" for name, share in file["functions"].items())
+        outcome = file["job"] or f"not tuned: {file['error']}"
+        rows.add_row(file["file"], f"{file['share']:.0%}", functions, times(file["speedup"]), outcome)
+    if program["files"]:
+        out.print(rows, "", soft_wrap=False)
+    for note in program["notes"]:
+        out.print(f"Note: {note}", style="yellow")
+    if program["patch"]:
+        _show_patch(program["patch"], out.is_terminal and not out.no_color)
+    if timing := program["timing"]:
+        before, after = _duration(timing["seconds"]), _duration(timing["tuned_seconds"])
+        spread = "{:.2f} to {:.2f}".format(*timing["interval"])
+        out.print(
+            f"\nThe program takes {before}, and {after} with the patch ({spread} in {timing['runs']} rounds)."
+        )
+    if not program["patch"]:
+        out.print(f"Keep the original: {program['reason']}.", style="bold")
+        return
+    use = f"Wrote {', '.join(written)}." if written else "To use it, add --in-place."
+    out.print(f"{times(program['speedup'])} faster from end to end; {program['reason']}. {use}", style="bold")
 
 
 def _show_loop(out: Console, name: str, loop: Document) -> None:

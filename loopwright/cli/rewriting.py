@@ -143,7 +143,9 @@ def apply(
         file, includes, defines, cc, cflags, compile_commands, function=function, reassociate=reassociate
     )
     text, rewrites = rewriting.apply(request, Runner(), schedule)
-    if destination:
+    if in_place:
+        files.rewrite({file: (request.source, text)})
+    elif destination:
         files.check_writable(destination)
         files.write_whole(destination, text)
     patch = unified_diff(request.source, text, request.name).encode(errors="surrogateescape")

@@ -1,20 +1,35 @@
 """`loopwright tune`"""
 
 import json
+import sys
 import time
 from dataclasses import replace
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 from loopwright.cli import arguments, files
 from loopwright.errors import InputError
+from loopwright.tuning.request import Options, Request
+
+if TYPE_CHECKING:
+    from loopwright.cli.remote import Answer
+    from loopwright.service.settings import Settings
+
+Document = dict[str, Any]
 
 _STARTED = time.monotonic() - time.process_time()  # Python's own start counts against the budget too
 
 
 def tune(
-    file: arguments.File,
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE.c]",
+            help="A C file, a function, or a bare loop. Without it, the program of --build and --run.",
+        ),
+    ] = None,
     function: arguments.Function = None,
     line: arguments.Line = None,
     includes: arguments.Includes = None,
@@ -45,34 +60,108 @@ def tune(
     space: arguments.SpaceName = "default",
     threads: Annotated[int, typer.Option(metavar="N", help="Threads for the file's own OpenMP loops.")] = 1,
     reassociate: arguments.Reassociate = False,
-    target: Annotated[str, typer.Option(metavar="NAME", help="The machine to measure on.")] = "local",
+    target: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A server's machine. Repeat it to compare several."),
+    ] = None,
+    server: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Tune there; '' tunes here. [default: LOOPWRIGHT_SERVER]"),
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Measure anew what a server has answered before.")
+    ] = False,
     output: arguments.Output = None,
     in_place: arguments.InPlace = False,
     as_json: arguments.Json = False,
 ) -> None:
     """Make the loops faster, and show the verified patch."""
+    targets = list(dict.fromkeys(target or ()))
+    options: dict[str, Any] = {
+        "build": build, "run": run, "mode": mode, "top_k": top_k, "threshold": threshold, "budget": budget,
+        "ranker": ranker, "space": space, "threads": threads, "reassociate": reassociate,
+    }  # fmt: skip
+    if file is None:
+        if not run or not (build or compile_commands):
+            raise InputError(
+                "name a C file; or, for a whole program, --run with --build or --compile-commands"
+            )
+        for_a_file = {
+            "--function": function, "--line": line, "--arg": arg, "--cc": cc, "-o": output, "--server": server,
+            "--target": set(targets) - {"local"}, "--mode static": mode == "static",
+        }  # fmt: skip
+        if given := [name for name, value in for_a_file.items() if value]:
+            raise InputError(f"{given[0]} needs a file to be named; a whole program is built and run here")
+        from loopwright.cli.program import tune_whole
+
+        whole = Options(
+            include_dirs=tuple(includes or ()), defines=tuple(defines or ()), cflags=cflags or "", **options
+        )
+        tune_whole(whole, compile_commands, in_place, as_json)
+        return
     destination = arguments.destination(file, output, in_place)
     request = arguments.request_for(
         file, includes, defines, cc, cflags, compile_commands, function=function, line=line,
-        args=arguments.named_numbers(arg), build=build, run=run, mode=mode, top_k=top_k, threshold=threshold,
-        budget=budget, ranker=ranker, space=space, threads=threads, reassociate=reassociate,
+        args=arguments.named_numbers(arg), **options,
     )  # fmt: skip
+    if destination and targets[1:]:
+        raise InputError("each target has a patch of its own, so -o and --in-place need just one --target")
     if destination:
         files.check_writable(destination)
 
     from loopwright.cli import report
+    from loopwright.service.settings import Settings
+
+    settings = Settings()
+    if url := settings.server if server is None else server:
+        document, rewritten, children = _on_server(request, url, targets, fresh, settings)
+    else:
+        document, rewritten, children = *_here(request, targets, settings), ()
+    if rewritten is not None and in_place:
+        try:
+            files.rewrite({file: (request.source, rewritten)})
+        except InputError as error:
+            raise InputError(f"{error.cause}; the patch is job {document['id']}", error.file) from None
+    elif rewritten is not None and destination:
+        files.write_whole(destination, rewritten)
+    if as_json:
+        print(json.dumps(document, indent=2))
+    elif children:
+        report.show_targets(document, children, request.name)
+    else:
+        report.show_job(document, request.name, destination)
+    if unfinished := [child for child in children if child["state"] != "done"]:
+        from loopwright.cli.remote import failure
+
+        _fail(failure(unfinished[0]))
+
+
+def _here(request: Request, targets: list[str], settings: "Settings") -> tuple[Document, bytes | None]:
     from loopwright.cli.progress import progress_bar
     from loopwright.service.local import run_locally
 
+    if elsewhere := [name for name in targets if name != "local"]:
+        raise InputError(f"unknown target '{elsewhere[0]}'; without --server, the only target is local")
     with progress_bar() as observer:
-        document, result = run_locally(replace(request, spent=time.monotonic() - _STARTED), observer, target)
-    if in_place and files.read_source(file) != request.source:
-        raise InputError(
-            f"it changed while it was tuned, and is left alone; the patch is job {document['id']}", str(file)
-        )
-    if destination and not (in_place and result.rewritten == request.source):
-        files.write_whole(destination, result.rewritten)
-    if as_json:
-        print(json.dumps(document, indent=2))
-    else:
-        report.show_job(document, request.name, destination)
+        started = replace(request, spent=time.monotonic() - _STARTED)
+        document, result = run_locally(started, observer, settings=settings)
+    return document, result.rewritten
+
+
+def _on_server(request: Request, url: str, targets: list[str], fresh: bool, settings: "Settings") -> "Answer":
+    from loopwright.cli.progress import progress_bar
+    from loopwright.cli.remote import run_remotely
+    from loopwright.client import Unavailable
+
+    try:
+        with progress_bar() as observer:
+            return run_remotely(request, observer, url, targets, fresh, settings)
+    except Unavailable as error:
+        _fail(error)
+
+
+def _fail(error: Exception) -> NoReturn:
+    if isinstance(error, InputError):
+        raise error
+    print(f"loopwright: {error}", file=sys.stderr)
+    raise typer.Exit(1)

@@ -80,6 +80,7 @@ class Capture:
         self._start = _HEADER.size + 8 * len(nests)  # of the slots
         self._bytes = self._start + len(nests) * _SLOTS * _SLOT.size
         self.profiles = [Profile() for _ in nests]
+        self.start_seconds = 0.0  # that the program ran before it reached any nest
 
     def instrumented(self) -> bytes:
         folder = self._toolchain.folder
@@ -151,9 +152,12 @@ class Capture:
         times = (window, slow, late and time.monotonic() + late)
         header = _HEADER.pack(0, *(int(1e9 * seconds) for seconds in times), 0, 0)
         write_new(self._table, header.ljust(self._bytes, b"\0"))
+        started = time.monotonic_ns()
         outcome = program.run(limit)
         ended = time.monotonic_ns()
-        (*_, ending, _), rows = self._read()
+        (*_, ending, closing), rows = self._read()
+        reached = closing - int(1e9 * window) if closing else ended
+        self.start_seconds = (min(max(reached, started), ended) - started) / 1e9
         if outcome.status != "ok" and 0 < ending <= ended:
             outcome = replace(outcome, status="timeout")
         for index, (key, calls, nanoseconds, running, _, _, *sizes) in enumerate(rows):

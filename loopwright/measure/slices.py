@@ -4,12 +4,12 @@ A slice is the whole of a smaller problem, so it is the same work for every vari
 """
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 from loopwright.frontend.source import tokenize
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.outline import Outline
-from loopwright.ir.poly import Poly
 from loopwright.ir.types import CType
 from loopwright.measure import units
 from loopwright.measure.sizes import Values, name_of, work
@@ -25,7 +25,9 @@ class Slicer:
         subscripts = [subscript for access in tree.accesses(nest.body) for subscript in access.subscripts]
         indexing = {symbol for subscript in subscripts for symbol in subscript.symbols}
         layout = {word for live_in in outline.live_ins for word in tokenize(_lengths(live_in.type))}
-        layout |= {name for subscript in subscripts for name in _factors(subscript)}
+        # Flat subscripts have been taken apart by now, so a stride is known by being a factor in the text.
+        words = tokenize(f"{outline.macros} {nest.site.text}".replace("(", " ").replace(")", " "))
+        layout |= {word for pair in pairwise(words) if "*" in pair for word in pair}
         loops = [(len(around), node) for node, around in tree.walk(nest.body) if isinstance(node, Loop)]
         least: dict[str, int] = {}
         for _, loop in sorted(loops, key=lambda pair: pair[0]):
@@ -60,8 +62,3 @@ class Slicer:
 
 def _lengths(ctype: CType) -> str:
     return "" if ctype.target is None else f"{ctype.length or ''} {_lengths(ctype.target)}"
-
-
-def _factors(subscript: Poly) -> set[str]:
-    products = (Poly({monomial: 1}) for monomial in subscript.terms if monomial[1:])
-    return {name_of(symbol) for product in products for symbol in product.symbols}

@@ -20,10 +20,11 @@ from loopwright.tuning.subjects import Subject, subjects_of
 LONGEST_RUN = 3600.0
 _COLD = 0.03  # of the time in all nests
 # These are shares of the budget.
-_STARTING = 0.5  # for the program to reach a nest
+_STARTING = 0.3  # for the program to reach a nest
 _PROFILING = 0.2  # for it to run on from there
 _SLOW_CALL = 1 / 25  # after such a call, a lone nest has shown enough
 _LATE = 1 / 50  # a nest that is reached later, or takes longer, is not worth another run
+_PATIENT = 60.0  # seconds; from this budget on, the start may take twice the budget, and is not counted
 _FEW = 4  # nests; with more, snapshots that nobody asked for would cost more than they save
 
 
@@ -35,18 +36,21 @@ def _has_main(program: Program) -> bool:
     return program.unit.definition("main") is not None and not program.fragment
 
 
-def capture_bundle(request: Request, runner: Runner, path: Path) -> bool:
-    """Writes the inputs for a job that runs elsewhere. False where there is no program to take them from."""
+def capture_bundle(request: Request, runner: Runner, path: Path) -> str | None:
+    """Writes the inputs for a job that runs elsewhere; None where there is no program to take them from.
+
+    No two runs give the same bytes, so it answers with a text that is the same wherever the calls are.
+    """
     opened = open_request(request, runner)
     subjects, _ = subjects_of(opened.found, request)
     if not subjects or not has_program(request, opened.program):
-        return False
+        return None
     with runner.scratch() as folder:
         toolchain = Toolchain(opened.program.compiler, runner, folder, request.options.threads)
         capturer = Capturer(toolchain, opened.program, request, math.inf)
         capturer.run(subjects, portable=True)
         capturer.pack(subjects, path)
-    return True
+    return repr([(s.place, sorted(str(call.shape) for call in s.profile.calls)) for s in subjects])
 
 
 class Capturer:
@@ -90,7 +94,10 @@ class Capturer:
         slow = _SLOW_CALL * budget * (len(subjects) == 1)
         late = _LATE * budget * (len(subjects) <= _FEW and not portable)
         if rehearsal is None:
-            outcome = capture.profile(program, _STARTING * budget, _PROFILING * budget, slow, late)
+            patient = budget >= _PATIENT
+            limit = (2 if patient else _STARTING) * budget
+            outcome = capture.profile(program, limit, _PROFILING * budget, slow, late)
+            self.deadline += capture.start_seconds * patient
         else:
             outcome = capture.profile(program, 3 * rehearsal + 10)
         self._note(outcome, capture.profiles, slow)
@@ -99,10 +106,13 @@ class Capturer:
         built = self._toolchain.together([partial(self._original, subject) for subject in hot])
         chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}
         limit = 2 * outcome.seconds + (2 if portable else _PROFILING) * budget
+        again = time.monotonic()
         hurry = outcome.seconds > _PROFILING * budget / 4
         capture.snapshot(program, chosen, limit, hurry, math.inf if portable else _LATE * budget)
         if rehearsal is not None:
             self.deadline += time.monotonic() - started
+        elif budget >= _PATIENT:
+            self.deadline += min(capture.start_seconds, time.monotonic() - again)
 
     def _prepare(self, subjects: Sequence[Subject]) -> tuple[Capture, launch.UserProgram | None]:
         capture = Capture(self._toolchain, self._program.source, [(s.nest, s.outline) for s in subjects])

@@ -2,6 +2,8 @@
 
 import json
 import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from loopwright.errors import InputError
@@ -10,27 +12,51 @@ _LAUNCHERS = ("ccache", "sccache", "distcc")
 _PATH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
 
 
+@dataclass(frozen=True, slots=True)
+class Compilation:
+    """One run of the compiler on one file. Its paths are absolute."""
+
+    file: Path
+    folder: Path
+    words: tuple[str, ...]
+
+    def split(self) -> tuple[str, str]:
+        """The compiler, and flags that mean the same from any folder."""
+        return _split(self.words, self.folder, self.file)
+
+
 def compile_command(database: Path, file: Path) -> tuple[str, str]:
-    path = database / "compile_commands.json" if database.is_dir() else database
+    for compilation in compilations(database):
+        if compilation.file == file.resolve():
+            return compilation.split()
+    raise InputError(f"it has no entry for {file}", str(_file(database)))
+
+
+def _file(database: Path) -> Path:
+    return database / "compile_commands.json" if database.is_dir() else database
+
+
+def compilations(database: Path) -> list[Compilation]:
+    path, found = _file(database), []
     try:
         for entry in json.loads(path.read_bytes()):
-            folder = path.parent / entry["directory"]
-            if (folder / entry["file"]).resolve() == file.resolve():
-                return _split(
-                    entry.get("arguments") or shlex.split(entry["command"]), folder.resolve(), file.resolve()
-                )
+            folder = (path.parent / entry["directory"]).resolve()
+            compiler, *rest = entry.get("arguments") or shlex.split(entry["command"])
+            if Path(compiler).name in _LAUNCHERS:
+                compiler, *rest = rest
+            found.append(Compilation((folder / entry["file"]).resolve(), folder, (compiler, *map(str, rest))))
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", str(path)) from None
     except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
         raise InputError(
             f"this is not a compilation database ({error})", str(path), getattr(error, "lineno", None)
         ) from None
-    raise InputError(f"it has no entry for {file}", str(path))
+    return found
 
 
-def _split(words: list[str], folder: Path, file: Path) -> tuple[str, str]:
+def _split(words: Sequence[str], folder: Path, file: Path) -> tuple[str, str]:
     """Its paths are relative to its own folder, and ours to the current one."""
-    compiler, *rest = words[1:] if Path(words[0]).name in _LAUNCHERS else words
+    compiler, *rest = words
     flags: list[str] = []
     for before, word in zip(["", *rest], rest, strict=False):
         joined = next((flag for flag in _PATH_FLAGS if word.startswith(flag) and word != flag), None)

@@ -1,0 +1,68 @@
+"""Compares what two programs print and write, allowing for what differs between runs of the same one."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+_NUMBER = re.compile(r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)")
+# A coarse timing may be the same in every run of the original, and is then known only by its unit.
+_UNIT = re.compile(r"\s*(?:[mun\u00b5]?s(?:ec(?:ond)?s?)?|\w*/s(?:ec)?|fps|[kmgt]?flops)\b", re.IGNORECASE)
+_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, slots=True)
+class Transcript:
+    ending: str  # such as "exited with status 0"
+    outputs: Mapping[str, Sequence[str]]  # the lines of each stream and of each file that was written
+    seconds: float
+
+
+def difference(originals: Sequence[Transcript], other: Transcript) -> str | None:
+    """The first thing that sets it apart from all the originals. Fractions may be a little off."""
+    if other.ending not in {original.ending for original in originals}:
+        return f"it {other.ending}, where the original {originals[0].ending}"
+    for name in originals[0].outputs:
+        if any(name not in original.outputs for original in originals):
+            continue
+        if name not in other.outputs:
+            return f"it did not write {name}"
+        versions, lines = [original.outputs[name] for original in originals], other.outputs[name]
+        if any(len(version) != len(versions[0]) for version in versions):
+            if missing := set(versions[0]).intersection(*versions).difference(lines):
+                return f"{name} lacks the line {min(missing)[:120]!r}"
+        elif len(lines) != len(versions[0]):
+            return f"{name} has {len(lines)} lines, not {len(versions[0])}"
+        else:
+            for number, (line, *before) in enumerate(zip(lines, *versions, strict=True), 1):
+                if line not in before and not _alike(before, line):
+                    return f"line {number} of {name} is {line[:120]!r}, not {before[0][:120]!r}"
+    return None
+
+
+def is_steady(originals: Sequence[Transcript]) -> bool:
+    """Whether any line is the same in every run, so that there is something to compare."""
+    return any(
+        set(filter(str.strip, lines)).intersection(*(other.outputs.get(name, ()) for other in originals))
+        for name, lines in originals[0].outputs.items()
+    )
+
+
+def _alike(originals: Sequence[str], line: str) -> bool:
+    """Parts alternate between text and numbers."""
+    versions, parts = [_NUMBER.split(original) for original in originals], _NUMBER.split(line)
+    words = {tuple(part.strip() for part in version[::2]) for version in versions}
+    if len(words) > 1:
+        return True
+    if tuple(part.strip() for part in parts[::2]) not in words:
+        return False
+    for at in range(1, len(parts), 2):
+        before = {version[at] for version in versions}
+        varies = len(before) > 1 or _UNIT.match(parts[at + 1])
+        if not (varies or parts[at] in before or _close(before.pop(), parts[at])):
+            return False
+    return True
+
+
+def _close(before: str, after: str) -> bool:
+    return "." in before and math.isclose(float(before), float(after), rel_tol=_TOLERANCE)

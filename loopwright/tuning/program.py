@@ -1,0 +1,263 @@
+"""Tunes a whole program: finds its hot files, tunes each, and tries the patch on a rebuilt copy."""
+
+import math
+import shlex
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from loopwright.backends.patch import unified_diff
+from loopwright.errors import InputError
+from loopwright.frontend.compile_commands import Compilation
+from loopwright.frontend.compiler import Compiler
+from loopwright.measure.project import Project
+from loopwright.measure.race import speedup
+from loopwright.measure.sampling import Sampler
+from loopwright.measure.toolchain import BuildFailed
+from loopwright.measure.transcripts import Transcript, difference, is_steady
+from loopwright.sandbox import Runner
+from loopwright.tuning.capturing import LONGEST_RUN
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.request import DEFAULT_BUDGET, Options, Request
+from loopwright.tuning.result import Result
+
+_HOT = 0.03  # of the samples
+_MAX_FILES, _MAX_FUNCTIONS = 5, 3  # with no budget given, each hot function of a file adds a default one
+_LEAST_SAMPLES = 10
+_LEAST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 21, 60.0
+_TIGHT, _MIN_GAIN = 0.02, 1.02
+_EXACT = "-fno-fast-math -ffp-contract=off"
+_TUNING = 0.1, 0.8  # where it starts and ends, in the progress of the whole
+
+TuneFile = Callable[[Request, Observer], tuple[dict[str, Any], Result]]
+
+
+@dataclass(slots=True)
+class HotFile:
+    name: str  # from the user's folder
+    share: float  # of the program's processor time
+    functions: Mapping[str, float]  # the hot ones, with their shares
+    compilation: Compilation
+    source: bytes
+    rewritten: bytes
+    job: dict[str, Any] | None = None
+    error: str | None = None
+
+
+@dataclass(slots=True)
+class ProgramResult:
+    files: list[HotFile]
+    reason: str = ""  # how the patch was confirmed, or why the original stays
+    accepted: bool = False
+    speedup: float = 1.0  # from end to end; the measured figure, even where it is too small to accept
+    interval: tuple[float, float] | None = None
+    seconds: tuple[float, float] | None = None  # before and after
+    runs: int = 0  # of each
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def changed(self) -> list[HotFile]:
+        return [file for file in self.files if file.rewritten != file.source]
+
+    @property
+    def patch(self) -> str:
+        files = self.changed if self.accepted else []
+        return "".join(unified_diff(file.source, file.rewritten, file.name) for file in files)
+
+
+def tune_program(
+    root: Path,
+    options: Options,
+    database: Sequence[Compilation],
+    runner: Runner,
+    observer: Observer,
+    tune_file: TuneFile,
+) -> ProgramResult:
+    """`options.cflags` are added to each file's own. `tune_file` runs and records one job."""
+    assert options.run is not None
+    with runner.scratch() as scratch:
+        observer.progressed(0, "building the program")
+        project = Project(root, scratch.resolve(), runner, options.run, options.threads)
+        compiled = _first_build(project, options, database)
+        observer.progressed(_TUNING[0] / 2, "profiling it")
+        sampler = Sampler(runner, scratch, next(iter(compiled.values())).split()[0])
+        outcome, first = project.run(LONGEST_RUN, environment=sampler.environment)
+        files = _hot_files(project, sampler, compiled)
+        said = outcome.stderr.decode(errors="replace").strip().splitlines()[-1:]
+        if outcome.status not in ("ok", "failed") or (outcome.status == "failed" and not files):
+            raise InputError(f"the --run command {first.ending}{''.join(f': {line[:200]}' for line in said)}")
+        result = ProgramResult(files or [], notes=[f"The program {first.ending}."] * (outcome.status != "ok"))
+        if files is None:
+            raise InputError(
+                "the run gave too few samples: make it run for a second or more, linked dynamically"
+            )
+        _tune_files(project, files, options, first.seconds, observer, tune_file)
+        if not files:
+            result.reason = f"no C file of the build takes {_HOT:.0%} of the program's time"
+        elif not result.changed:
+            result.reason = "no loop of its hot files was made faster"
+        else:
+            _Trial(project, result, observer, 10 * first.seconds + 30).run()
+        return result
+
+
+def _first_build(
+    project: Project, options: Options, database: Sequence[Compilation]
+) -> dict[Path, Compilation]:
+    if options.build:
+        project.build_command = project.moved(options.build)
+    else:
+        project.build_from(database, Compiler.of("cc", options.cflags, project.root).link_flags)
+    try:
+        seen = project.build(everything=True)
+    except BuildFailed as failure:
+        if options.build:
+            raise InputError(f"the --build command {failure}") from None
+        raise InputError(f"compiling and linking the database's files {failure}; give --build") from None
+    # A build that names its compiler by a path is not seen, and then the database speaks for it.
+    listed = (
+        Compilation(Path(project.moved(str(c.file))), Path(project.moved(str(c.folder))), words)
+        for c in database
+        for words in [tuple(map(project.moved, c.words))]
+    )
+    compiled = {c.file: c for c in (*listed, *seen) if c.file.is_relative_to(project.copy)}
+    # A generated file is not the user's to patch.
+    own = {
+        file: c for file, c in compiled.items() if (project.root / file.relative_to(project.copy)).is_file()
+    }
+    if not own:
+        raise InputError(
+            "the build was not seen to compile any C file of this folder; it must run cc, gcc or clang by"
+            " name, on paths within the folder. Otherwise give --compile-commands, and build with -g"
+        )
+    return own
+
+
+def _hot_files(
+    project: Project, sampler: Sampler, compiled: Mapping[Path, Compilation]
+) -> list[HotFile] | None:
+    """None where the run was too short to tell."""
+    counts, total = sampler.counts(project.copy, compiled)
+    if total < _LEAST_SAMPLES:
+        return None
+    by_file: Counter[Path] = Counter()
+    for (file, _), count in counts.items():
+        by_file[file] += count
+    files = []
+    for file, count in by_file.most_common(_MAX_FILES):
+        if count >= _HOT * total:
+            hot = {
+                name: n / total for (f, name), n in counts.most_common() if f == file and n >= _HOT * total
+            }
+            name, source = str(file.relative_to(project.copy)), file.read_bytes()
+            files.append(HotFile(name, count / total, hot, compiled[file], source, source))
+    return files
+
+
+class _Part(Observer):
+    """Shows one file's job as a part of the whole."""
+
+    def __init__(self, whole: Observer, start: float, length: float, name: str) -> None:
+        self._whole, self._start, self._length, self._name = whole, start, length, name
+
+    def progressed(self, fraction: float, activity: str) -> None:
+        self._whole.progressed(self._start + fraction * self._length, f"{self._name}: {activity}")
+
+
+def _tune_files(
+    project: Project,
+    files: Sequence[HotFile],
+    options: Options,
+    seconds: float,
+    observer: Observer,
+    tune_file: TuneFile,
+) -> None:
+    weights, (start, end) = [math.sqrt(file.share) for file in files], _TUNING
+    for file, weight in zip(files, weights, strict=True):
+        part, budget = weight / sum(weights), None
+        if options.budget is not None:
+            budget = options.budget * part
+        elif options.mode != "exhaustive":
+            budget = DEFAULT_BUDGET * min(max(len(file.functions), 1), _MAX_FUNCTIONS)
+        cc, flags = file.compilation.split()
+        own = Compiler.of(cc, flags, project.copy)
+        # What the build links with is of no use to one file, and may name others by relative paths.
+        cflags = f"{shlex.join([*own.code_flags, *own.preprocessor_flags])} {options.cflags}".strip()
+        commands = {"build": project.build_command, "run": project.run_command}
+        asked = replace(options, cc=cc, cflags=cflags, budget=budget, **commands)  # type: ignore[arg-type]
+        folder = (project.copy / file.name).parent
+        request = Request(file.source, file.name, folder, project.copy, asked, rehearsal=seconds)
+        try:
+            file.job, result = tune_file(
+                request, _Part(observer, start, part * (end - _TUNING[0]), file.name)
+            )
+            file.rewritten = result.rewritten
+        except InputError as error:
+            file.error = str(error).replace(f"{project.copy}/", "")
+        project.write({file.name: file.source})
+        start += part * (end - _TUNING[0])
+
+
+class _Trial:
+    """Builds the program with and without the patch, and runs the two in turn."""
+
+    def __init__(self, project: Project, result: ProgramResult, observer: Observer, limit: float) -> None:
+        self._project, self._result, self._observer, self._limit = project, result, observer, limit
+        self._before: list[Transcript] = []
+        self._after: list[Transcript] = []
+
+    def run(self) -> None:
+        result = self._result
+        try:
+            self._observer.progressed(_TUNING[1], "rebuilding the program with the patch")
+            self._build_both()
+            self._time()
+            result.accepted, result.reason = self._verdict()
+        except BuildFailed as failure:
+            result.reason = f"with the patch, the build {failure}"
+
+    def _build_both(self, flags: str = "") -> None:
+        project, changed = self._project, self._result.changed
+        project.write({file.name: file.source for file in changed})
+        project.build(everything=bool(flags), flags=flags)
+        project.set_aside()
+        project.write({file.name: file.rewritten for file in changed})
+        project.build(flags=flags)
+
+    def _time(self) -> None:
+        result, started = self._result, time.monotonic()
+        for done in range(1, _MOST_ROUNDS + 1):
+            self._observer.progressed(0.9, f"timing the program with and without the patch, round {done}")
+            for aside in (True, False) if done % 2 else (False, True):
+                (self._before if aside else self._after).append(self._project.run(self._limit, aside)[1])
+            before, after = ([run.seconds for run in runs] for runs in (self._before, self._after))
+            result.speedup, (low, high) = speedup(before, after)
+            result.interval, result.seconds, result.runs = (low, high), (median(before), median(after)), done
+            # Three rounds that agree by chance are common, so a narrow verdict needs more.
+            clear = low > 1.25 or (done >= 2 * _LEAST_ROUNDS and high - low < 2 * _TIGHT * result.speedup)
+            if done >= _LEAST_ROUNDS and (clear or time.monotonic() - started > _ROUNDS_SECONDS):
+                break
+
+    def _verdict(self) -> tuple[bool, str]:
+        result = self._result
+        differing = next(filter(None, (difference(self._before, run) for run in self._after)), None)
+        same = "its exit status and output are the same"
+        if not is_steady(self._before):
+            same = "its exit status is the same, and it has no steady output to compare"
+        if differing:
+            # The compiler may fuse other multiplies and adds, and a program can magnify that without limit.
+            self._observer.progressed(0.95, "the output differs; comparing builds without fused arithmetic")
+            self._build_both(_EXACT)
+            originals = [self._project.run(self._limit, aside=True)[1] for _ in range(_LEAST_ROUNDS)]
+            if exactly := difference(originals, self._project.run(self._limit)[1]):
+                return False, f"with the patch the program behaves differently: {exactly}"
+            same = f"built with {_EXACT}, {same}"
+            result.notes.append(f"At your own flags the compiler rounds differently, and {differing}.")
+        assert result.interval is not None
+        if result.speedup < _MIN_GAIN or result.interval[0] <= 1:
+            return False, "the loops are faster, but the whole program shows no gain beyond the noise"
+        return True, same

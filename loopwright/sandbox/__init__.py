@@ -20,13 +20,3 @@ __all__ = [
     "Sandbox",
     "choose",
 ]
-
-
-def self_test() -> str | None:
-    from loopwright.errors import InputError
-
-    try:
-        choose("bubblewrap")
-    except InputError as error:
-        return error.cause
-    return None

@@ -3,6 +3,10 @@
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+from pycparser import c_ast
 
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.function import Function
@@ -16,6 +20,9 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived
 from loopwright.ir.types import CType
+
+if TYPE_CHECKING:
+    from loopwright.frontend.values import Values
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +86,26 @@ class Load:
     ranges: tuple[Range, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a helper's body is being read for."""
+
+    caller: "Values"
+    arguments: dict[Variable, AST]  # by parameter
+
+
+class Mark(NamedTuple):
+    obligations: int
+    loads: int
+    notes: int
+    hazards: dict[Hashable, bool]
+    interrupted: bool
+
+
 @dataclass(slots=True)
 class Context:
+    """A helper's body is read in a copy, which shares the parameters and all that is left to check."""
+
     function: Function
     origins: Origins
     purity: Purity
@@ -102,7 +127,38 @@ class Context:
     # Invariants that can fault, and whether the nest is certain to evaluate them, so that a guard may too.
     hazards: dict[Hashable, bool] = field(default_factory=dict)
     notes: list[Refusal] = field(default_factory=list)
-    _spellings: dict[AST, str] = field(default_factory=dict)
+    spellings: dict[AST, str] = field(default_factory=dict)
+    call: Call | None = None
+    calls_entered: Iterator[int] = field(default_factory=count)
+
+    @property
+    def chain(self) -> "list[Context]":
+        """From the nest's own context to this one."""
+        return [*self.call.caller.context.chain, self] if self.call else [self]
+
+    def in_view(self, name: str) -> bool:
+        """Whether a name from the top level of the file means the same before and within the nest."""
+        nest = self.chain[0]
+        macro = self.function.unit.macros.at(name, nest.start)
+        return macro is None and self.purity.definitions.nameable(name, nest.function)
+
+    def may_be_macro(self, node: AST) -> bool:
+        """In a helper from a header, a number or name may be a macro's value, which another build changes."""
+        if not isinstance(node, c_ast.Constant | c_ast.ID) or self.call is None:
+            return False
+        position, unit = self.function.syntax.position(node), self.function.unit
+        return position not in self.origins.of and unit.tokens[position] in unit.macro_values
+
+    def mark(self) -> Mark:
+        sizes = len(self.obligations), len(self.loads), len(self.notes)
+        return Mark(*sizes, dict(self.hazards), self.interrupted)
+
+    def restore(self, mark: Mark) -> None:
+        """Forgets a reading that came to nothing."""
+        del self.obligations[mark.obligations :], self.loads[mark.loads :], self.notes[mark.notes :]
+        self.hazards.clear()
+        self.hazards.update(mark.hazards)
+        self.interrupted = mark.interrupted
 
     @contextmanager
     def under(
@@ -141,12 +197,12 @@ class Context:
 
     def spelling(self, node: AST) -> str:
         """An expression as the user wrote it, or expanded where it is only part of a macro."""
-        if node not in self._spellings:
-            self._spellings[node] = self._spell(node)
-        return self._spellings[node]
+        if node not in self.spellings:
+            self.spellings[node] = self._spell(node)
+        return self.spellings[node]
 
     def _spell(self, node: AST) -> str:
-        for start, end in self.function.syntax.bracketings(node):
+        for start, end in () if self.call else self.function.syntax.bracketings(node):
             span = self.origins.span(start, end)
             if span and not self.origins.has_comment(*span):
                 return " ".join(line.strip() for line in self.origins.written(*span).split("\n"))

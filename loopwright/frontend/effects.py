@@ -1,23 +1,34 @@
 """Everything that one statement may read, write and compute."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from pycparser import c_ast
 
 from loopwright.frontend.context import Place, Temporary, Value
 from loopwright.frontend.declarations import Variable
+from loopwright.frontend.helpers import given_values, may_return, must_return
 from loopwright.frontend.library import CHEAP, library_name
-from loopwright.frontend.places import object_base
-from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS
-from loopwright.frontend.values import Values
+from loopwright.frontend.places import alike, object_base
+from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS, descendants, items
 from loopwright.ir.memory import UNKNOWN, Access
 from loopwright.ir.types import OPAQUE, common_type
+
+if TYPE_CHECKING:
+    from loopwright.frontend.values import Values
 
 _ACCUMULATING = {"+": "+", "-": "+", "*": "*", "&": "&", "|": "|", "^": "^"}
 
 
-def see_through(values: Values, variable: Variable, initialiser: AST) -> Value | Place | None:
-    """What a variable that is assigned just once stands for, where that is a polynomial or a pointer."""
+def see_through(
+    values: "Values", variable: Variable, initialiser: AST, passed: bool = False
+) -> Value | Place | None:
+    """What a variable that is assigned just once stands for, where that is a polynomial or a pointer.
+
+    With `passed`, the variable is a helper's parameter and the initialiser is its argument.
+    """
     context = values.context
     if not variable.private or variable in context.demoted:
         return None
@@ -27,11 +38,7 @@ def see_through(values: Values, variable: Variable, initialiser: AST) -> Value |
         found = values.convert(value, variable.type, variable)
     elif variable.type.kind == "pointer":
         given, wanted = context.function.type_of(initialiser).element, variable.type.element
-        same_record = given.innermost.fields is wanted.innermost.fields
-        alike = (
-            given == wanted and given.length == wanted.length and (same_record or given.innermost.is_number)
-        )
-        place = values.places.pointer(initialiser) if alike else None
+        place = values.places.pointer(initialiser) if alike(given, wanted, not passed) else None
         if (
             place
             and place.base.kind not in ("unknown", "local")
@@ -45,7 +52,7 @@ def see_through(values: Values, variable: Variable, initialiser: AST) -> Value |
 
 
 class Effects:
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: "Values") -> None:
         self.values, self.context, self.function = values, values.context, values.function
         self.accesses: list[Access] = []
         self.operations: list[str] = []
@@ -56,6 +63,11 @@ class Effects:
 
     def statement(self, node: AST) -> None:
         match node:
+            case c_ast.Compound() if self.context.call:
+                self._helper_block(items(node))
+            case c_ast.Return() if self.context.call:
+                if node.expr is not None:
+                    self.value(node.expr)
             case c_ast.Compound() | c_ast.DeclList():
                 for child in node:
                     self.statement(child)
@@ -84,6 +96,19 @@ class Effects:
             case _:
                 if not self._reduction(node):
                     self.value(node)
+
+    def _helper_block(self, statements: list[AST]) -> None:
+        """What follows a `return` runs only where that was not taken."""
+        definitions = self.context.definitions
+        for at, statement in enumerate(statements):
+            with self.context.defining([statement], given_values(self.function, statement)):
+                self.statement(statement)
+            if may_return(statement):
+                leaves = isinstance(statement, c_ast.If) and must_return(statement.iftrue)
+                with self._unsure(statement.cond if leaves else None, False):
+                    self._helper_block(statements[at + 1 :])
+                break
+        self.context.definitions = definitions
 
     def _declaration(self, node: AST) -> None:
         variable = self.function.variables.get(node)
@@ -114,9 +139,14 @@ class Effects:
         self._breakable, self._loops = self._breakable - 1, self._loops - loop
 
     def _perhaps(self, node: AST, test: AST, holds: bool, statement: bool = False) -> None:
+        with self._unsure(test, holds):
+            (self.statement if statement else self.value)(node)
+
+    @contextmanager
+    def _unsure(self, test: AST, holds: bool) -> Iterator[None]:
         always, self._always = self._always, False
         with self.context.under(self.values.implied(test, holds) if test is not None else ()):
-            (self.statement if statement else self.value)(node)
+            yield
         self._always = always
 
     def _reduction(self, node: AST) -> bool:
@@ -149,7 +179,10 @@ class Effects:
     def _same(self, left: AST, right: AST) -> bool:
         tokens = self.function.unit.tokens
         (a, b), (c, d) = self.function.syntax.extent(left), self.function.syntax.extent(right)
-        return tokens[a : b + 1] == tokens[c : d + 1] and not {"++", "--", "="} & set(tokens[a : b + 1])
+        if tokens[a : b + 1] != tokens[c : d + 1] or {"++", "--", "="} & set(tokens[a : b + 1]):
+            return False
+        calls = (node for node in descendants(left) if isinstance(node, c_ast.FuncCall))
+        return not any(access.writes for call in calls for access in self.values.calls.accesses(call) or ())
 
     def value(self, node: AST) -> None:
         if isinstance(node, c_ast.BinaryOp | c_ast.Assignment) and "float" not in self.operations:
@@ -215,9 +248,13 @@ class Effects:
 
     def _call(self, node: AST) -> None:
         name = node.name.name if isinstance(node.name, c_ast.ID) else None
+        if name == "__assert_fail" and self.context.call:
+            return  # a helper's assertions are taken to hold; what they read is kept in order like the rest
         for argument in node.args if node.args and name != "offsetof" else ():
             self.value(argument)
         reads = self.context.purity.of_call(self.function, node)
+        if (reads != frozenset() or self._addressing) and self._inline(node):
+            return
         if reads is None:
             self.value(node.name)
             what = (
@@ -225,7 +262,7 @@ class Effects:
                 if name and name.startswith("__loopwright")
                 else f"the call to `{name or '?'}`"
             )
-            remedy = "move it out of the loop, or define the function in this file without side effects"
+            remedy = "move it out of the loop, or make it a static function with no loop or unknown call"
             self._barrier(node.name, f"{what} may have side effects, whose order must be kept", remedy)
             return
         inlined = name is not None and self.function.unit.definition(name) is not None
@@ -234,6 +271,26 @@ class Effects:
             text = f"{variable.name} in {name}()"
             whole = Access(object_base(variable), (), False, variable.type.innermost, text, partial=True)
             self.accesses.append(replace(whole, always=False))
+
+    def _inline(self, node: AST) -> bool:
+        """Takes a helper's accesses for the call's own, where nothing else in it must be kept in order."""
+        mark = self.context.mark()
+        values = self.values.calls.enter(node)
+        if values is None:
+            return False
+        inner = Effects(values)
+        inner._always, inner._addressing = self._always, self._addressing
+        inner.statement(values.function.node.body)
+        if any(access.barrier for access in inner.accesses):
+            self.context.restore(mark)
+            return False
+        # Its text is out of a step's reach, so an accumulator in it can be neither split nor held.
+        place = f" in {values.function.name}()"
+        self.accesses += [replace(a, text=a.text + place, reduction=None) for a in inner.accesses]
+        self.operations += ["inline"] * (not self._addressing) + inner.operations
+        for note in values.context.notes:
+            self.context.note(node, f"{place.strip()}, {note.reason}", note.remedy)
+        return True
 
     def _address(self, node: AST) -> None:
         """What finding an lvalue reads."""
@@ -281,7 +338,7 @@ class Effects:
         self.accesses.append(replace(access, always=self._always, reference=reference, reduction=reduction))
 
     def _reference(self, node: AST) -> tuple[int, int] | None:
-        for extent in self.function.syntax.bracketings(node):
+        for extent in () if self.context.call else self.function.syntax.bracketings(node):
             if span := self.context.origins.span(*extent):
                 self.references.add(span)
                 return span

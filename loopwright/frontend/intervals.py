@@ -3,9 +3,10 @@
 They say nothing about dependences within an array, but let a guard show that two arrays do not overlap.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pycparser import c_ast
@@ -54,6 +55,9 @@ class Interval:
         return replace(self, needs=(*self.needs, self.low - ctype.minimum, -self.high + ctype.maximum))
 
 
+_Arm = Callable[[], Interval | None]
+
+
 class Intervals:
     """Works out one subscript's interval."""
 
@@ -100,10 +104,10 @@ class Intervals:
             case c_ast.Cast():
                 return self._converted(node.expr, ctype)
             case c_ast.TernaryOp():
-                with self._where(node.cond, True):
-                    yes = self._converted(node.iftrue, ctype)
-                with self._where(node.cond, False):
-                    return yes.hull(self._converted(node.iffalse, ctype))
+                yes, no = (partial(self._converted, arm, ctype) for arm in (node.iftrue, node.iffalse))
+                return self._either(node.cond, yes, no)
+            case c_ast.FuncCall():
+                return self._call(node, ctype)
             case c_ast.BinaryOp(op="+" | "-" | "*" | "%" | "&" | ">>"):
                 found = self._binary(
                     node.op, self._converted(node.left, ctype), self._converted(node.right, ctype)
@@ -111,6 +115,30 @@ class Intervals:
                 wraps = not ctype.signed or self.context.wraps
                 return found.within(ctype) if wraps else found
         return Interval()
+
+    def _either(self, test: AST, yes: _Arm, no: _Arm) -> Interval:
+        with self._where(test, True):
+            first = yes() or Interval()
+        with self._where(test, False):
+            return first.hull(no() or Interval())
+
+    def _call(self, node: AST, ctype: CType) -> Interval:
+        mark = self.context.mark()
+        known = self.values.calls.accesses(node) is not None
+        self.context.restore(mark)
+        values = self.values.calls.enter(node) if known else None
+        if values is None:
+            return Interval()
+        inner = self._beside(values)
+        found = values.calls.returned(partial(inner._converted, ctype=ctype), inner._either)
+        self._steps = inner._steps
+        return found or Interval()
+
+    def _beside(self, values: "Values") -> "Intervals":
+        """For a helper's body, or for its caller's."""
+        other = Intervals(values)
+        other._facts, other._steps = self._facts, self._steps
+        return other
 
     def _converted(self, node: AST, ctype: CType) -> Interval:
         found, given = self.of(node), self.function.type_of(node)
@@ -195,6 +223,11 @@ class Intervals:
 
     def _after(self, statement: AST, variable: Variable) -> Interval:
         """The variable's interval after a statement that assigns it."""
+        if (call := self.context.call) and statement is variable.declaration and variable in call.arguments:
+            caller, argument = self._beside(call.caller), call.arguments[variable]
+            found = caller._converted(argument, variable.type) if caller._pure(argument) else Interval()
+            self._steps = caller._steps
+            return found
         match items(statement):
             case [None]:
                 return self._variable(variable)

@@ -7,7 +7,10 @@ from pycparser import c_ast
 from loopwright.frontend.constants import estimate
 from loopwright.frontend.context import Load, Temporary, Value
 from loopwright.frontend.places import is_fixed
+from loopwright.frontend.source import tokenize
 from loopwright.frontend.syntax import AST, INCREMENTS, is_lvalue
+from loopwright.frontend.unit import join
+from loopwright.frontend.wording import in_callers_words
 from loopwright.ir.memory import Access
 from loopwright.ir.poly import Poly, Symbol
 
@@ -39,12 +42,16 @@ class Invariants:
             return Value(Poly.of(known), known.type)
         ctype = self.function.type_of(node).writable()
         value = estimate(node, self._enumerator)
-        lvalue = (
-            self.function.unit.text(*self.syntax.extent(node)) if value is None and is_lvalue(node) else None
-        )
+        lvalue = self.key(node, text) if value is None and is_lvalue(node) else None
         symbol = Symbol(text, text, ctype, "parameter", lvalue=lvalue, value=value)
         self.context.parameters[text] = symbol
         return Value(Poly.of(symbol), ctype)
+
+    def key(self, node: AST, text: str) -> str:
+        """The same for an expression wherever it is written, be it in the nest or in a helper."""
+        return (
+            join(tokenize(text)) if self.context.call else self.function.unit.text(*self.syntax.extent(node))
+        )
 
     def _enumerator(self, name: AST) -> int | None:
         variable = self.function.variables.get(name)
@@ -52,8 +59,35 @@ class Invariants:
             variable.value if variable and (variable.storage == "constant" or variable.type.const) else None
         )
 
-    def text(self, node: AST, macro: str | None) -> str | None:
+    def text(self, node: AST, macro: str | None, whole: bool = True) -> str | None:
         """The text of an expression whose value the nest does not change, and that a guard may evaluate."""
+        context = self.context
+        # A parameter that is not seen through may stand for anything, so it is named only as a part.
+        if context.call and whole and self.function.variables.get(node) in context.call.arguments:
+            return None
+        text = in_callers_words(self.values, node) if context.call else self._written(node, macro)
+        loads: list[Access] = []
+        if text is None or text in context.demoted or not self._invariant(node, loads):
+            return None
+        context.loads += [Load(access, text, context.ranges) for access in loads]
+        if not self._safe(node):
+            self._note_hazard(node, text)
+        return text
+
+    def _note_hazard(self, node: AST, text: str) -> None:
+        """Once the nest is sure to have read `p->a`, a guard may read `p->b` as well."""
+        context, fields = self.context, ""
+        while isinstance(node, c_ast.StructRef) and node.type == ".":
+            node, fields = node.name, f".{node.field.name}{fields}"
+        reached = context.certain and not context.interrupted
+        if isinstance(node, c_ast.StructRef) and self.function.type_of(node.name).element.kind == "struct":
+            through = "through", text.removesuffix(f"->{node.field.name}{fields}")
+            reached = reached or through in context.hazards
+            if reached and through[1] != text:
+                context.hazards[through] = True
+        context.hazards[text] = context.hazards.get(text, False) or reached
+
+    def _written(self, node: AST, macro: str | None) -> str | None:
         context = self.context
         start, end = self.syntax.extent(node)
         named = (self.function.named_at.get(position) for position in range(start, end + 1))
@@ -62,16 +96,7 @@ class Invariants:
         if not context.own_types.isdisjoint(self.function.unit.tokens[start : end + 1]):
             return None
         text = macro or context.spelling(node)
-        if not macro and not isinstance(node, _POSTFIX):
-            text = f"({text})"
-        loads: list[Access] = []
-        if text in context.demoted or not self._invariant(node, loads):
-            return None
-        context.loads += [Load(access, text, context.ranges) for access in loads]
-        if not self._safe(node):
-            reached = context.certain and not context.interrupted
-            context.hazards[text] = context.hazards.get(text, False) or reached
-        return text
+        return text if macro or isinstance(node, _POSTFIX) else f"({text})"
 
     def plain(self, node: AST) -> bool:
         """It may be evaluated where the original would not have."""
@@ -84,6 +109,8 @@ class Invariants:
             return self._safe(node.expr)
         if isinstance(node, c_ast.StructRef) and node.type == ".":
             return self._safe(node.name)
+        if isinstance(node, c_ast.UnaryOp) and node.op == "&" and isinstance(node.expr, c_ast.ID):
+            return True
         measured = isinstance(node, c_ast.UnaryOp) and node.op == "sizeof"
         return measured or isinstance(node, c_ast.ID) or estimate(node, self._enumerator) is not None
 
@@ -99,6 +126,9 @@ class Invariants:
                 ctype, variable = self.function.type_of(node), self.function.variables.get(node)
                 if isinstance(node, c_ast.ID) and (variable is None or variable.storage == "constant"):
                     return variable is not None
+                if self.context.call and self.function.root(node) in self.context.call.arguments:
+                    # It is in a copy of the argument, which wording it has shown to be invariant.
+                    return not ctype.volatile and self._address_invariant(node, loads)
                 place = self.values.places.place(node)
                 if ctype.volatile or not is_fixed(place) or not self._address_invariant(node, loads):
                     return False

@@ -71,7 +71,9 @@ def _macro_name(definition: str) -> str:
 
 def _parameter_words(nest: Nest) -> list[str]:
     polys = [*nest.assumptions.conditions, *(s for a in tree.accesses(nest.body) for s in a.subscripts)]
-    return tokenize(" ".join(symbol.name for poly in polys for symbol in poly.symbols))
+    polys += [end for inner in tree.loops(nest.body) for end in (inner.range.first, inner.range.last)]
+    names = [symbol.name for poly in polys for symbol in poly.symbols]
+    return tokenize(" ".join([*names, *(e.base.text for pair in nest.assumptions.apart for e in pair)]))
 
 
 def _in_scope(loops: Loops, span: tuple[int, int], position: int) -> bool:

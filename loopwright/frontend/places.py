@@ -11,7 +11,7 @@ from loopwright.frontend.intervals import Intervals
 from loopwright.frontend.syntax import AST, is_lvalue
 from loopwright.ir.memory import UNKNOWN, Access, Base, PathStep, local_base
 from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.types import LONG, CType, pointer_to
+from loopwright.ir.types import LONG, OPAQUE, CType, pointer_to
 
 if TYPE_CHECKING:
     from loopwright.frontend.values import Values
@@ -88,6 +88,8 @@ class Places:
     def pointer(self, node: AST) -> Place | None:
         """What a pointer or array points at."""
         ctype = self.function.type_of(node)
+        if self.context.may_be_macro(node):
+            return ANYWHERE
         short = ctype.kind == "array" and ctype.length in (None, "0", "1")
         if short and isinstance(node, c_ast.StructRef) and self.function.root(node) is None:
             ctype = pointer_to(ctype.element)  # a flexible member reaches beyond its struct
@@ -114,6 +116,8 @@ class Places:
                 return self.pointer(node.expr)
             case c_ast.ArrayRef() if rows := self._row(node):
                 return rows
+            case c_ast.FuncCall() if returned := self.values.calls.pointer(node):
+                return returned
         text = (
             self.values.invariants.text(node, self.values.invariants.macro(node))
             if ctype.kind == "pointer"
@@ -125,7 +129,7 @@ class Places:
         parameter = bool(
             variable and variable.storage == "parameter" and variable.private and not variable.writes
         )
-        key = self.function.unit.text(*self.syntax.extent(node))
+        key = self.values.invariants.key(node, text)
         assignable = is_lvalue(node) and self.function.type_of(node).kind == "pointer"
         return Place(Base("pointer", key, text, ctype, parameter=parameter, assignable=assignable), (ZERO,))
 
@@ -171,6 +175,17 @@ class Places:
 
 def _extended(place: Place, step: PathStep) -> Place:
     return place if place.partial or place.base is UNKNOWN else place.at((*place.path, step))
+
+
+def alike(left: CType, right: CType, one_scope: bool = False) -> bool:
+    """Whether two types are sure to be laid out the same. Only in one scope does `[n]` mean one length."""
+    if left != right or left.length != right.length:
+        return False
+    if not one_scope and (left.fields is OPAQUE.fields or (left.kind == "array" and left.count is None)):
+        return False
+    if left.target and right.target:
+        return alike(left.target, right.target, one_scope)
+    return left.is_number or left.fields is right.fields
 
 
 def _same_elements(left: CType, right: CType) -> bool:

@@ -12,6 +12,7 @@ from loopwright.frontend.conditionals import Configurations
 from loopwright.frontend.declarations import FileScope
 from loopwright.frontend.dialect import KEYWORDS
 from loopwright.frontend.fragment import fragment_start, prepared
+from loopwright.frontend.helpers import Definitions
 from loopwright.frontend.purity import Purity
 from loopwright.frontend.source import Source, for_display, is_name
 from loopwright.frontend.unit import MAIN, Declaration, Unit
@@ -35,7 +36,11 @@ class Program:
             raise InputError("only 64-bit targets are supported, with gcc or clang", name)
         self.scope = FileScope(self.unit, self.source)
         self.configurations = Configurations(self.source, self.unit)
-        self.purity = Purity(self.scope, self.configurations)
+        shared = bool(self.unit.predefined("__PIC__")) and not self.unit.predefined("__PIE__")
+        interposable = shared and compiler.switch(
+            ["-fsemantic-interposition"], ["-fno-semantic-interposition"], True
+        )
+        self.purity = Purity(Definitions(self.scope, self.configurations, interposable))
 
     def _preprocessed(self, runner: Runner) -> str:
         source = self.source

@@ -2,25 +2,23 @@
 
 from pycparser import c_ast
 
-from loopwright.frontend.conditionals import Configurations
-from loopwright.frontend.declarations import FileScope, Variable
+from loopwright.frontend.declarations import Variable
 from loopwright.frontend.function import Function
+from loopwright.frontend.helpers import Definitions
 from loopwright.frontend.library import PURE, library_name
 from loopwright.frontend.syntax import AST, INCREMENTS, descendants
-from loopwright.ir.refusal import Refusal
 
 
 class Purity:
-    def __init__(self, scope: FileScope, configurations: Configurations) -> None:
-        self.scope, self._configurations = scope, configurations
+    def __init__(self, definitions: Definitions) -> None:
+        self.definitions = definitions
         self._known: dict[str, frozenset[Variable] | None] = {}
 
     def of_call(self, caller: Function, call: AST) -> frozenset[Variable] | None:
         """The globals that a pure call reads; None where the call may do anything else."""
-        callee = caller.variables.get(call.name)
-        if not isinstance(call.name, c_ast.ID) or (callee is not None and callee.storage != "function"):
+        name = self.definitions.callee(caller, call)
+        if name is None:
             return None
-        name = call.name.name
         if name == "offsetof":
             return None if caller.varies(call) else frozenset()
         if name not in self._known:
@@ -29,15 +27,10 @@ class Purity:
         return self._known[name]
 
     def _examine(self, name: str) -> frozenset[Variable] | None:
-        definition = self.scope.unit.definition(name)
-        if definition is None:
+        if self.definitions.unit.definition(name) is None:
             return frozenset() if library_name(name) in PURE else None
-        replaceable = {"weak", "__weak__"} & set(self.scope.unit.tokens[definition.start : definition.body])
-        if replaceable or self._configurations.may_change(definition):
-            return None
-        try:
-            function = Function(self.scope, definition)
-        except Refusal:
+        function = self.definitions.function(name)
+        if function is None:
             return None
         reads: set[Variable] = set()
         for node in descendants(function.node.body):

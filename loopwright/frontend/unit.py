@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 from loopwright.errors import InputError
 from loopwright.frontend.dialect import ANNOTATIONS, KEYWORDS, TYPE_WORDS, TYPEOF
-from loopwright.frontend.macros import MacroTable
+from loopwright.frontend.macros import Macro, MacroTable
 from loopwright.frontend.source import is_name, tokenize
 
 MAIN = "<loopwright>"  # what the user's file is called while it is preprocessed
 MAX_BRACKET_DEPTH = 200
-_MARKER = re.compile(r'# (\d+) "((?:[^"\\]|\\.)*)"')
+_MARKER = re.compile(r'# (\d+) "((?:[^"\\]|\\.)*)"(.*)')
 _UNIVERSAL = re.compile(r"\\U([0-9a-fA-F]{8})|\\u([0-9a-fA-F]{4})")
 _TAGS = ("struct", "union", "enum")
 
@@ -31,6 +31,7 @@ class Unit:
         self.name = name
         self.tokens: list[str] = []  # a `#pragma` line is one token
         self.macros = MacroTable()
+        self.macro_values: set[str] = set()  # the tokens in the user's own object-like macros
         self.active_lines: set[int] = set()  # lines of the main file that left a trace
         self._line_starts: list[int] = []
         self._places: list[tuple[str, int]] = []
@@ -67,16 +68,19 @@ class Unit:
         return join(self.tokens[start : end + 1])
 
     def _read(self, preprocessed: str) -> None:
-        file, line = "", 0
+        file, line, system = "", 0, False
         for text in preprocessed.split("\n"):
             if text.startswith("#") and (marker := _MARKER.match(text)):
                 file, line = marker[2], int(marker[1])
+                system = file != MAIN and (file == "<built-in>" or "3" in marker[3])
                 continue
             if text.strip():
                 if file == MAIN:
                     self.active_lines.add(line)
                 if text.startswith(("#define ", "#undef ")):
                     self.macros.record(len(self.tokens), text)
+                    if not system and text[1] == "d" and (macro := Macro.parse(text)).parameters is None:
+                        self.macro_values.update(macro.body)
                 else:
                     words = [text.strip()] if text.lstrip().startswith("#") else tokenize(text)
                     if "\\U" in text or "\\u" in text:

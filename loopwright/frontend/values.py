@@ -1,10 +1,12 @@
 """Reads integer expressions as polynomials, and tests as facts about them."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Literal
 
 from pycparser import c_ast
 
+from loopwright.frontend.calls import Calls
 from loopwright.frontend.constants import literal
 from loopwright.frontend.context import Context, Temporary, Value
 from loopwright.frontend.function import COMPARISONS
@@ -14,6 +16,7 @@ from loopwright.frontend.syntax import AST
 from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.types import CType, common_type
 
+_Arm = Callable[[], Poly | None]
 _MAX_TERMS = 64
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
@@ -21,7 +24,7 @@ _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 class Values:
     def __init__(self, context: Context) -> None:
         self.context, self.function, self.syntax = context, context.function, context.function.syntax
-        self.places, self.invariants = Places(self), Invariants(self)
+        self.places, self.invariants, self.calls = Places(self), Invariants(self), Calls(self)
 
     def integer(self, node: AST) -> Value | None:
         ctype = self.function.type_of(node)
@@ -30,7 +33,11 @@ class Values:
         extent = self.syntax.extent(node)
         if extent in self.context.demoted or self.context.origins.cuts_macro(*extent):
             return None
+        if self.context.may_be_macro(node):
+            return None
         named = self.invariants.macro(node)
+        if named and self.context.call and not self.function.varies(node):
+            return self.invariants.parameter(node, named)  # never its value, which another build may change
         value = (self.invariants.parameter(node, named) if named else None) or self._polynomial(node, ctype)
         return (
             value if value and len(value.poly.terms) <= _MAX_TERMS else self.invariants.parameter(node, None)
@@ -88,8 +95,11 @@ class Values:
                     return self._result(poly, ctype, left, right)
             case c_ast.BinaryOp(op="/" | "%" | "<<" | ">>"):
                 return self._scaled(node, ctype)
-            case c_ast.TernaryOp(cond=c_ast.BinaryOp(op="<" | "<=" | ">" | ">=")):
-                return self._extreme(node, ctype)
+            case c_ast.TernaryOp():
+                yes, no = (partial(self.exact, arm, ctype) for arm in (node.iftrue, node.iffalse))
+                return self.extreme(node.cond, yes, no, ctype)
+            case c_ast.FuncCall():
+                return self.calls.integer(node)
         return None
 
     def _operand(self, node: AST, ctype: CType, site: Hashable) -> Value | None:
@@ -119,24 +129,37 @@ class Values:
             self.context.require(dividend, site)
         return Value(combine("rem" if node.op == "%" else "div", [dividend, Poly.of(amount)]), ctype)
 
-    def _extreme(self, node: AST, ctype: CType) -> Value | None:
+    def extreme(self, test: AST, yes: _Arm, no: _Arm, ctype: CType) -> Value | None:
         """`a < b ? a : b` and its kin."""
-        compared = common_type(self.function.type_of(node.cond.left), self.function.type_of(node.cond.right))
+        if not isinstance(test, c_ast.BinaryOp) or test.op not in ("<", "<=", ">", ">="):
+            return None
+        compared = common_type(self.function.type_of(test.left), self.function.type_of(test.right))
         if compared.kind != "int":
             return None
         pending = len(self.context.obligations)
-        left, right = self.exact(node.cond.left, compared), self.exact(node.cond.right, compared)
+        left, right = self.exact(test.left, compared), self.exact(test.right, compared)
         with self.context.under():
-            yes, no = self.exact(node.iftrue, ctype), self.exact(node.iffalse, ctype)
-        if left is not None and right is not None and yes is not None and no is not None:
-            less = node.cond.op in ("<", "<=")
-            for sign in (1, -1):
-                # The test may be off by one, for where the two are equal either will do.
-                slack = ((yes - no) * sign - (left - right)).constant
-                if slack in (0, 1 if node.cond.op in ("<", ">=") else -1):
-                    kind: Literal["min", "max"] = "min" if less == (sign == 1) else "max"
-                    return Value(combine(kind, [yes, no]), ctype)
+            first, second = (yes(), no()) if left and right else (None, None)
+        if left and right and first and second and (poly := self._choice(test, left - right, first, second)):
+            return Value(poly, ctype)
         del self.context.obligations[pending:]
+        return None
+
+    def _choice(self, test: AST, gap: Poly, yes: Poly, no: Poly) -> Poly | None:
+        """Also a clamp: `v < lo ? lo : min(v, hi)` is `max(lo, min(v, hi))`, provided that `lo <= hi`."""
+        for sign in (1, -1):
+            least = (test.op in ("<", "<=")) == (sign == 1)
+            kind: Literal["min", "max"] = "min" if least else "max"
+            # The test may be off by one, for where the two are equal either will do.
+            slacks = (0, 1 if test.op in ("<", ">=") else -1)
+            if ((yes - no) * sign - gap).constant in slacks:
+                return combine(kind, [yes, no])
+            parts = no.alternatives("max" if least else "min")
+            ends = [part for part in parts if ((yes - part) * sign - gap).constant not in slacks]
+            if len(ends) == len(parts) - 1 and all(end.invariant for end in (yes, *ends)):
+                for end in ends:
+                    self.context.require(yes - end if least else end - yes, self.syntax.extent(test.left))
+                return combine(kind, [yes, no])
         return None
 
     def implied(self, test: AST, holds: bool) -> tuple[Poly, ...]:

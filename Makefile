@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup system-packages lint test demo
+.PHONY: setup system-packages lint test demo cluster
 
 # Compiling ahead saves a second at every start where Python is told not to write bytecode.
 setup: system-packages .venv/.installed
@@ -23,7 +23,12 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n 2
+	scripts/install-deployment-tools
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 demo: setup
 	$(BIN)/loopwright tune examples/matmul.c --function matmul
+
+# For example: make cluster CLUSTER="--port 8000 --target bench"
+cluster: setup
+	@exec $(BIN)/python scripts/cluster.py $(CLUSTER)

@@ -1,5 +1,6 @@
 """The commands that run on a server or a lab machine, and `loopwright doctor`."""
 
+import contextlib
 import json
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
@@ -74,7 +75,8 @@ def worker(
     from loopwright.workers import broker, consumer, pair
 
     broker.broker_url(settings)
-    raise typer.Exit(pair.run(target) if target and static else consumer.run(settings, target))
+    with contextlib.suppress(KeyboardInterrupt):  # stopped before it had anything to hand back
+        raise typer.Exit(pair.run(target) if target and static else consumer.run(settings, target))
 
 
 def reconciler(check: Check = False) -> None:

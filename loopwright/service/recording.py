@@ -151,6 +151,9 @@ class Recorder(Observer):
                     _log.warning("keeping its results for later: %s", error, extra={"job": self.claim.job})
                 self._cut_off = True
                 raise
+            except Exception:
+                self._unsaved.clear()  # a record that cannot be stored must not block the job's failure too
+                raise
             self._cut_off = False
             for _ in saving:
                 self._unsaved.popleft()

@@ -55,7 +55,6 @@ class Worker:
         self.name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self.queue = post.target if post else STATIC_QUEUE
         self.beat_seconds = min(lease / 4, 5.0)
-        self._holder = this_process()
         self._lock = threading.Lock()
         self._stopped = False
         self._claim: Claim | BatchClaim | None = None
@@ -66,7 +65,7 @@ class Worker:
         post = self._post
         station, noise = (post.station.name, post.noise) if post else (self.name, None)
         row = workers.Registration(
-            self.name, self.queue, self._holder, station, self._workspace.sandbox_name, noise
+            self.name, self.queue, this_process(), station, self._workspace.sandbox_name, noise
         )
         with self._lock:
             if not self._stopped:
@@ -114,7 +113,7 @@ class Worker:
             with self._database.write() as connection:
                 self._require_fit(connection)
                 # Whole jobs first: a batch's job is being served already.
-                terms = connection, self.queue, self._holder, self._lease
+                terms = connection, self.queue, this_process(), self._lease
                 claim = claims.take_fairest(*terms) or batches.take(*terms)
             self._claim = claim
             return claim

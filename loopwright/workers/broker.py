@@ -97,8 +97,11 @@ class Broker:
     def problem(self) -> str | None:
         return self._problem
 
-    def __enter__(self) -> Self:
+    def start(self) -> None:
         self._sender.start()
+
+    def __enter__(self) -> Self:
+        self.start()
         return self
 
     def __exit__(self, *exception: object) -> None:

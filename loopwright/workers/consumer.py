@@ -7,11 +7,11 @@ import select
 import signal
 import threading
 import warnings
-from functools import partial
 from typing import Any
 
 from celery import signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
+from celery.utils.log import get_multiprocessing_logger
 
 from loopwright.service import enrolment, logs
 from loopwright.service.database import connect
@@ -23,7 +23,6 @@ from loopwright.service.station import Station
 from loopwright.service.working import Worker, load_tuner
 from loopwright.service.workspace import Workspace
 from loopwright.store.database import Database, Unavailable
-from loopwright.store.jobs import STATIC_QUEUE
 from loopwright.workers.broker import TASK, Broker, make_app, queue_name
 from loopwright.workers.repeating import Repeating
 
@@ -35,14 +34,16 @@ _log = logging.getLogger(__name__)
 def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) -> int:
     """Serves a target's queue, or the static one, until SIGINT or SIGTERM. Returns the exit status."""
     app = make_app(settings)
-    logs.configure(settings)
+    _configure_logs(settings)
     database = connect(settings)
     workspace = Workspace(database, settings)
     post = _enrol(database, workspace, settings, target) if target else None
     load_tuner()
     database.close()  # a connection cannot be shared with a forked child; new ones are made on demand
     draining, drain = os.pipe()
-    child = _Child(settings, database, workspace, post, tuner, draining)
+    broker, pulse = Broker(settings), Pulse(settings.home, "worker")
+    worker = Worker(database, workspace, post, lease=settings.lease_seconds, tuner=tuner, wake=broker.wake)
+    child = _Child(worker, broker, pulse, draining)
 
     def shut_down(**_: Any) -> None:
         os.write(drain, b".")
@@ -53,14 +54,12 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) ->
         child.work()
 
     app.task(name=TASK)(work)
-    signals.setup_logging.connect(lambda **_: None, weak=False)  # having a receiver leaves ours alone
     signals.worker_process_init.connect(lambda **_: child.begin(), weak=False)
     signals.worker_process_shutdown.connect(lambda **_: child.end(), weak=False)
     signals.worker_shutting_down.connect(shut_down, weak=False)
     signals.worker_ready.connect(lambda **_: signal.signal(signal.SIGHUP, _terminate), weak=False)
-    warnings.simplefilter("ignore", SecurityWarning)  # of root, with advice on options that we lack
     consumer = app.Worker(
-        queues=[queue_name(target or STATIC_QUEUE)],
+        queues=[queue_name(worker.queue)],
         quiet=True,
         without_gossip=True,
         without_mingle=True,
@@ -68,11 +67,22 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) ->
     )
     consumer.start()
     signal.alarm(0)
-    Pulse(settings.home, "worker").end()
+    pulse.end()
     if post:  # the child ends the worker if its target is redefined, and this says why
         with contextlib.suppress(Unavailable), database, database.read() as connection:
             enrolment.require_match(connection, post.target, post.machine)
     return int(consumer.exitcode or 0)
+
+
+def _configure_logs(settings: Settings) -> None:
+    logs.configure(settings)
+
+    def keep_ours(**_: Any) -> None:
+        get_multiprocessing_logger().propagate = True  # it tells of a child's death
+
+    signals.setup_logging.connect(keep_ours, weak=False)  # with a receiver, Celery sets up no handlers
+    for advice in (SecurityWarning, CPendingDeprecationWarning):  # on options that this command lacks
+        warnings.simplefilter("ignore", advice)
 
 
 def _enrol(database: Database, workspace: Workspace, settings: Settings, target: str) -> Post:
@@ -89,32 +99,13 @@ def _terminate(*_: object) -> None:
 
 
 class _Child:
-    """What runs in the forked process. Celery forks another, a new worker, if it dies."""
+    """What runs in the forked process. If that dies, Celery forks another from the same state."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        database: Database,
-        workspace: Workspace,
-        post: Post | None,
-        tuner: Tuner,
-        draining: int,
-    ) -> None:
-        self._broker = Broker(settings)
-        self._pulse, self._draining = Pulse(settings.home, "worker"), draining
-        self._make = partial(
-            Worker,
-            database,
-            workspace,
-            post,
-            lease=settings.lease_seconds,
-            tuner=tuner,
-            wake=self._broker.wake,
-        )
+    def __init__(self, worker: Worker, broker: Broker, pulse: Pulse, draining: int) -> None:
+        self._worker, self._broker, self._pulse, self._draining = worker, broker, pulse, draining
 
     def begin(self) -> None:
-        self._worker = self._make()
-        self._broker.__enter__()
+        self._broker.start()
         Repeating("the heartbeat", self._beat, self._worker.beat_seconds).start()
         threading.Thread(target=self._await_drain, name="drain", daemon=True).start()
         _log.info("the worker is ready", extra={"worker": self._worker.name, "queue": self._worker.queue})

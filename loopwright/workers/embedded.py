@@ -40,7 +40,8 @@ class EmbeddedWorkers:
             self._loops[queue].hurry()
 
     def problem(self) -> str | None:
-        return None if all(loop.is_alive() for loop in self._loops.values()) else "a worker has stopped"
+        working = all(loop.is_working() for loop in self._loops.values())
+        return None if working else "a worker is not taking jobs; the server's log says why"
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:

@@ -17,14 +17,15 @@ class Repeating:
         self._name, self._step, self._pause = name, step, pause
         self._hurried = threading.Event()
         self._stopping = False
+        self._failing: type[Exception] | None = None
         # A daemon, so that a long analysis or a silent server cannot hold up the exit.
         self._thread = threading.Thread(target=self._repeat, name=name, daemon=True)
 
     def hurry(self) -> None:
         self._hurried.set()
 
-    def is_alive(self) -> bool:
-        return self._thread.is_alive()
+    def is_working(self) -> bool:
+        return self._thread.is_alive() and self._failing is None
 
     def start(self) -> None:
         self._thread.start()
@@ -39,18 +40,17 @@ class Repeating:
         self._thread.join(_STOP_SECONDS)
 
     def _repeat(self) -> None:
-        failing: type[Exception] | None = None
         while not self._stopping:
             try:
                 self._step()
             except Exception as error:
-                if type(error) is not failing:  # an outage is told once, not every second
+                if type(error) is not self._failing:  # an outage is told once, not every second
                     expected = isinstance(error, InputError)
                     _log.error("%s failed, and will try again: %s", self._name, error, exc_info=not expected)
-                failing = type(error)
+                self._failing = type(error)
             else:
-                if failing:
+                if self._failing:
                     _log.info("%s works again", self._name)
-                failing = None
+                self._failing = None
             self._hurried.wait(self._pause)
             self._hurried.clear()

@@ -1,0 +1,104 @@
+"""The workers of a server without a broker."""
+
+import contextlib
+from dataclasses import replace
+
+import pytest
+from lab import COLUMN_SUMS, PRODUCT, until
+
+from loopwright import sandbox
+from loopwright.errors import InputError
+from loopwright.service import enrolment, fleet
+from loopwright.service.database import connect
+from loopwright.service.settings import Settings
+from loopwright.service.spec import Spec
+from loopwright.service.station import Station
+from loopwright.service.workspace import Workspace
+from loopwright.store import blobs, jobs, targets
+from loopwright.tuning.request import Options
+from loopwright.workers import queue_for
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(home=tmp_path / "home", measuring_lock=tmp_path / "lock")
+
+
+@pytest.fixture
+def database(settings):
+    with connect(settings) as opened:
+        yield opened
+
+
+def add(database, source, **options):
+    with database.write() as connection:
+        spec = Spec(blobs.put(connection, source.encode()), {}, Options(**options))
+        return jobs.add(connection, "server", "local", "k.c", spec.to_json())
+
+
+def state(database, job_id):
+    return database.ask(lambda connection: jobs.head(connection, job_id).state)
+
+
+def test_a_static_job_waits_neither_for_the_measuring_lock_nor_for_a_measurement(settings, database):
+    endless = add(database, PRODUCT, mode="exhaustive", args={"n": 128})
+
+    with queue_for(settings, database) as queue:
+        until(lambda: state(database, endless) == "running")
+        with Station(settings.measuring_lock).held(0) as free:
+            assert not free
+        static = add(database, COLUMN_SUMS, mode="static")
+        until(lambda: state(database, static) == "done")
+
+        assert (state(database, endless), queue.problem()) == ("running", None)
+    assert state(database, endless) == "queued"
+
+
+def test_a_job_is_not_claimed_while_another_worker_has_the_machine(settings, database):
+    measured, static = (add(database, COLUMN_SUMS, mode=mode) for mode in ("search", "static"))
+
+    with contextlib.ExitStack() as other_worker:
+        assert other_worker.enter_context(Station(settings.measuring_lock).held(0))
+        with queue_for(settings, database):
+            until(lambda: state(database, static) == "done")
+            assert state(database, measured) == "queued"
+            other_worker.close()
+            until(lambda: state(database, measured) != "queued")
+
+
+def test_the_local_target_follows_this_machine_through_an_upgrade(settings, database):
+    machine = enrolment.examine(Workspace(database, settings))
+    enrolment.admit(database, "local", replace(machine, cpu="The old CPU"))
+    before = database.ask(lambda connection: fleet.fingerprint(connection, "local"))
+
+    with queue_for(settings, database), database.read() as connection:
+        assert targets.definition(connection, "local")["cpu"] == machine.cpu
+        assert fleet.fingerprint(connection, "local") != before
+
+
+def test_there_are_no_workers_without_a_sandbox(settings, database, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    with pytest.raises(InputError, match="bubblewrap is not installed"):
+        Workspace(database, settings.model_copy(update={"sandbox": "bubblewrap"}))
+
+
+def test_a_data_folder_that_jobs_could_read_is_refused(settings, database, monkeypatch):
+    form = sandbox.choose()
+
+    class Leaky(form):
+        """Showing the whole data folder stands for a data folder under /usr."""
+
+        def __init__(self, _folder):
+            super().__init__(settings.home)
+
+    monkeypatch.setattr(sandbox, "choose", lambda _kind: Leaky)
+
+    with pytest.raises(InputError, match="submitted code could read"):
+        Workspace(database, settings)
+
+
+@pytest.mark.parametrize("name", ["static", "", "two words", "../up", "-x", "x" * 65])
+def test_a_targets_name_is_plain(name):
+    with pytest.raises(InputError, match="cannot name a target"):
+        enrolment.check_name(name)

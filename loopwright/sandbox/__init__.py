@@ -6,7 +6,7 @@ from loopwright.sandbox.confined import Sandbox
 from loopwright.sandbox.conversation import Conversation, Ended
 from loopwright.sandbox.landlock import Landlock
 from loopwright.sandbox.outcome import Caps, Limits, Outcome
-from loopwright.sandbox.runner import Runner
+from loopwright.sandbox.runner import Runner, remove_folder
 
 __all__ = [
     "Bubblewrap",
@@ -19,4 +19,5 @@ __all__ = [
     "Runner",
     "Sandbox",
     "choose",
+    "remove_folder",
 ]

@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import shutil
+import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -64,10 +65,11 @@ class Runner:
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         """A fresh folder that this runner's children may write to."""
-        with tempfile.TemporaryDirectory(
-            prefix="loopwright-", dir=self._scratch_parent, ignore_cleanup_errors=True
-        ) as folder:
-            yield Path(folder)
+        folder = Path(tempfile.mkdtemp(prefix="loopwright-", dir=self._scratch_parent))
+        try:
+            yield folder
+        finally:
+            remove_folder(folder)
 
     def cancel(self) -> None:
         """Kills every live child, from any thread. Running and later calls raise Cancelled."""
@@ -104,6 +106,15 @@ class Runner:
         child.close()
         with self._lock:
             self._children.discard(child)
+
+
+def remove_folder(folder: Path) -> None:
+    """Even one in which a program has closed folders, or nested them deeper than Python can recurse."""
+    with contextlib.suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+    if os.path.isdir(folder) and not folder.is_symlink():  # noqa: PTH112 (Path.is_dir can raise)
+        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
+            subprocess.run([*command, "--", folder], stderr=subprocess.DEVNULL, check=False)
 
 
 def find_program(name: str, cwd: Path, search_path: str | None) -> Path:

@@ -40,6 +40,16 @@ class Watcher:
         self._hold_folder({child: usage.Tree([], 0)})
 
     def _watch(self) -> None:
+        try:
+            self._look_while_needed()
+        except BaseException:
+            with self._lock:
+                children, self._watching = list(self._children), False
+            for child in children:  # nothing runs unwatched
+                child.kill()
+            raise
+
+    def _look_while_needed(self) -> None:
         periods = 0
         while True:
             time.sleep(_PERIOD_SECONDS)

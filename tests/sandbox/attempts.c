@@ -44,10 +44,12 @@ static int on_file(const char *name, const char *path)
     IS("truncate") return truncate(path, 0);
     IS("truncate by opening") return open(path, O_RDONLY | O_TRUNC);
     IS("list") return opendir(path) ? 0 : -1;
+    IS("symbolic link") return symlink(path, "new");
+    IS("named pipe") return mkfifo("pipe", 0600);
     IS("hard link") return link(path, "hard");
-    IS("read through link") return symlink(path, "soft"), open("soft", O_RDONLY);
+    IS("read through link") return open("soft", O_RDONLY);
     IS("chmod") return chmod(path, 0666);
-    IS("chmod through link") return symlink(path, "soft"), chmod("soft", 0666);
+    IS("chmod through link") return chmod("soft", 0666);
     IS("chmod by descriptor") {
         sprintf(bytes, "/proc/self/fd/%d", open(path, O_PATH));
         return chmod(bytes, 0666);
@@ -186,6 +188,9 @@ int main(int count, char **words)
         setrlimit(RLIMIT_NPROC, &(struct rlimit){1, 1});
         if (!(result = fork()))
             _exit(0);
+    } else if (!strcmp(kind, "burrow")) {
+        for (int depth = 0; depth < 2500 && !result; depth++)
+            result = mkdir("d", 0300) ? -1 : chdir("d");
     } else if (!strcmp(kind, "detach")) {
         if (!fork()) {
             setsid(), setpgid(0, 0), signal(SIGTERM, SIG_IGN), signal(SIGHUP, SIG_IGN);

@@ -1,6 +1,8 @@
 """The programs hoard 48 MiB or 48 processes for 30 s, and no more, whatever the sandbox does."""
 
+import queue
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -94,3 +96,12 @@ def test_brief_programs_cannot_fill_the_folder_between_them(sandbox, folder):
     for name in "bcd":
         (folder / name).unlink(missing_ok=True)
     assert write("e") == "ok"
+
+
+def test_a_program_does_not_outlive_a_fault_in_the_watching(sandbox, folder, monkeypatch):
+    monkeypatch.setattr("loopwright.sandbox.usage.tree", mock.Mock(side_effect=MemoryError))
+    reported = queue.SimpleQueue()
+    monkeypatch.setattr("threading.excepthook", reported.put)
+
+    assert sandbox(folder).run(["sleep", "30"], cwd=folder, limits=AMPLE).status == "crashed"
+    assert reported.get(timeout=60).exc_type is MemoryError

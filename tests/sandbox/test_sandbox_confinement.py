@@ -11,13 +11,13 @@ from pathlib import Path
 import jailer
 import pytest
 
-from loopwright.sandbox import Limits
+from loopwright.sandbox import Limits, remove_folder
 
 EVERY_VERSION = pytest.mark.parametrize("form", ["bubblewrap", "landlock", "landlock-1", "landlock-4"])
 ON_FILES = [
     *("read", "write", "open for neither", "truncate", "truncate by opening", "read through link"),
     *("chmod", "chmod through link", "chmod by descriptor", "chown", "touch", "set attribute", "watch"),
-    *("hard link", "remove"),
+    *("symbolic link", "named pipe", "hard link", "remove"),
 ]
 ON_PROCESSES = [
     *("environment", "command line", "signal", "signal its group", "signal a thread", "queue a signal"),
@@ -43,6 +43,7 @@ def test_compilers_and_their_programs_work(job):
 @EVERY_VERSION
 def test_a_file_outside_can_be_neither_read_nor_changed(job):
     before = job.canary.stat()
+    (job.folder / "soft").symlink_to(job.canary)
 
     assert worked(job, "file", ON_FILES, job.canary) == []
     assert job.canary.stat().st_ctime_ns == before.st_ctime_ns
@@ -124,6 +125,15 @@ def test_a_program_has_no_descriptor_but_its_streams_and_no_privilege(job):
     assert "open " not in seen
     assert "NoNewPrivs:\t1" in seen
     assert f"CapPrm:\t{overriding_modes:016x}" in seen
+
+
+def test_a_deep_and_closed_tree_can_be_removed(job, worker):
+    job.run("./attempts", "burrow", "")
+    assert (job.folder / "d").exists()
+
+    worker[0].submit(remove_folder, job.folder).result()
+
+    assert not job.folder.exists()
 
 
 def detaching(attempts, folder, sleeper):

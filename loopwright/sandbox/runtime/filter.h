@@ -1,7 +1,8 @@
 /* seccomp: which system calls a program may make. What is not listed here seems not to exist.
  *
  * So there are no sockets of any kind, no tracing, no namespaces, no io_uring, no keys, and no memory that
- * belongs to no process (memfd, System V), which the caps could not see.
+ * belongs to no process (memfd, System V), which the caps could not see. Nor can it make a symbolic link
+ * or a named pipe, which would lead the worker out of the job's folder, or block it there.
  */
 
 #if defined __x86_64__
@@ -19,7 +20,7 @@ static const int harmless[] = {
     SYS_fadvise64, SYS_getdents64, SYS_ppoll, SYS_pselect6, SYS_eventfd2,
     /* Paths, which Landlock or the mounts govern. */
     SYS_newfstatat, SYS_statx, SYS_statfs, SYS_faccessat, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir,
-    SYS_mkdirat, SYS_mknodat, SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_umask,
+    SYS_mkdirat, SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_linkat, SYS_umask,
     /* Its own memory. */
     SYS_brk, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_mincore, SYS_msync, SYS_mlock,
     SYS_munlock, SYS_membarrier, SYS_get_mempolicy,
@@ -38,8 +39,8 @@ static const int harmless[] = {
 #ifdef __x86_64__
     /* Older spellings of the same. */
     SYS_dup2, SYS_pipe, SYS_poll, SYS_select, SYS_getdents, SYS_stat, SYS_lstat, SYS_access, SYS_readlink,
-    SYS_creat, SYS_mkdir, SYS_mknod, SYS_rmdir, SYS_unlink, SYS_rename, SYS_link, SYS_symlink, SYS_fork,
-    SYS_vfork, SYS_arch_prctl, SYS_pause, SYS_alarm, SYS_time, SYS_getpgrp,
+    SYS_creat, SYS_mkdir, SYS_rmdir, SYS_unlink, SYS_rename, SYS_link, SYS_fork, SYS_vfork,
+    SYS_arch_prctl, SYS_pause, SYS_alarm, SYS_time, SYS_getpgrp,
 #endif
 };
 /* A program that cannot leave its process group cannot escape the signal that ends it. */

@@ -1,6 +1,5 @@
 """What routes are handed."""
 
-import asyncio
 import threading
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -22,8 +21,6 @@ class Context:
     brokered: bool  # other processes run the jobs
     # Ends long polls and event streams, which would hold up the exit.
     stopping: threading.Event = field(default_factory=threading.Event)
-    # Storing a large upload takes seconds, and must leave connections for everything else.
-    storing: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,8 @@ import json
 import time
 from collections.abc import AsyncIterator
 
-from fastapi.concurrency import run_in_threadpool
-
 from loopwright.api.context import Visit
+from loopwright.api.threads import reading
 from loopwright.store.database import Unavailable
 from loopwright.store.jobs import UNFINISHED
 
@@ -20,7 +19,7 @@ async def wait_for_end(visit: Visit, job_id: str, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     pause = _FIRST_PAUSE
     while (left := deadline - time.monotonic()) > 0 and not visit.context.stopping.is_set():
-        if (await run_in_threadpool(visit.history.head, job_id)).state not in UNFINISHED:
+        if (await reading(visit.history.head, job_id)).state not in UNFINISHED:
             return
         await asyncio.sleep(min(pause, left))
         pause = min(_GROWTH * pause, _LONGEST_PAUSE)
@@ -36,9 +35,9 @@ async def events(visit: Visit, job_id: str, seen: dict[str, int]) -> AsyncIterat
     last_sent = time.monotonic()
     while not visit.context.stopping.is_set():
         try:
-            news = await run_in_threadpool(visit.history.news, job_id, seen)
+            news = await reading(visit.history.news, job_id, seen)
             ended = news.progress["state"] not in UNFINISHED
-            job = await run_in_threadpool(visit.history.job, job_id) if ended else None
+            job = await reading(visit.history.job, job_id) if ended else None
         except Unavailable:
             return
         chunks = [] if news.progress == shown else [_event("progress", shown := news.progress)]

@@ -5,12 +5,12 @@ import math
 import re
 import time
 
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from loopwright.api.problems import problem, unavailable
+from loopwright.api.threads import reading
 from loopwright.service.access import OPERATOR, Access
 from loopwright.store.database import Unavailable
 
@@ -68,7 +68,7 @@ class Gate:
             return None
         scheme, _, token = headers.get("authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
-        user = scope["user"] = await run_in_threadpool(self._access.identify, token)
+        user = scope["user"] = self._access.recall(token) or await reading(self._access.identify, token)
         if user is OPERATOR and (reason := _foreign(headers)):
             return problem(403, reason)
         caller = user.name if user else f"from {(scope['client'] or ['nowhere'])[0]}"
@@ -82,7 +82,7 @@ class Gate:
 
     async def _needs_tokens(self) -> bool:
         # A probe must not queue for a thread behind requests that wait on a dead database.
-        return self._access.closed or await run_in_threadpool(self._access.needs_tokens)
+        return self._access.closed or await reading(self._access.needs_tokens)
 
 
 def _foreign(headers: Headers) -> str | None:

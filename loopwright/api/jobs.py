@@ -8,10 +8,9 @@ from typing import Annotated
 from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Path, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from loopwright.api import examples, following, responses
+from loopwright.api import examples, following, responses, threads
 from loopwright.api.context import Caller
 from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, paged
 from loopwright.api.problems import described
@@ -48,9 +47,11 @@ router = APIRouter(prefix="/v1", tags=["jobs"], responses=described(401, 403, 42
     response_model=responses.Job,
     responses={202: {"headers": _ACCEPTED_HEADERS}, **described(400, 413, 415)},
 )
-def submit_job(body: JobRequest, caller: Caller, idempotency_key: _Key = None) -> Response:
+async def submit_job(body: JobRequest, caller: Caller, idempotency_key: _Key = None) -> Response:
     """Stores a job. One that repeats a successful job of yours is done at once, unless it is `fresh`."""
-    accepted = caller.context.intake.submit(caller.user, body.submission(), idempotency_key)
+    accepted = await threads.submitting(
+        caller.context.intake.submit, caller.user, body.submission(), idempotency_key
+    )
     headers = {"Location": f"/v1/jobs/{accepted.job['id']}"}
     if accepted.replayed:
         headers["Idempotent-Replayed"] = "true"
@@ -65,7 +66,7 @@ async def get_job(
 ) -> Response:
     """The job, with its result or else the ranking so far."""
     await following.wait_for_end(caller, job_id, min(wait, LONGEST_WAIT))
-    return JSONResponse(await run_in_threadpool(caller.history.job, job_id))
+    return JSONResponse(await threads.reading(caller.history.job, job_id))
 
 
 @router.get("/jobs", response_model=responses.Page[responses.JobSummary])
@@ -152,6 +153,5 @@ async def upload_blob(request: Request, caller: Caller) -> responses.Blob:
         async for chunk in request.stream():
             digest.update(chunk)
             size += file.write(chunk)
-        async with caller.context.storing:
-            await run_in_threadpool(caller.context.intake.upload, caller.user, digest.hexdigest(), size, file)
+        await threads.storing(caller.context.intake.upload, caller.user, digest.hexdigest(), size, file)
     return responses.Blob(hash=digest.hexdigest(), size=size)

@@ -10,6 +10,7 @@ from types import FrameType
 import uvicorn
 from anyio.to_thread import current_default_thread_limiter
 
+from loopwright.api import threads
 from loopwright.api.app import create_app
 from loopwright.api.context import Context
 from loopwright.api.guards import is_loopback
@@ -20,7 +21,6 @@ from loopwright.service.database import connect
 from loopwright.service.execution import Tuner, default_tuner
 from loopwright.service.settings import Settings
 from loopwright.service.submission import Intake
-from loopwright.store.database import CONNECTIONS
 from loopwright.workers import queue_for
 
 _log = logging.getLogger(__name__)
@@ -70,8 +70,7 @@ class _Server(uvicorn.Server):
         self._stopping = context.stopping
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        # More threads would only wait for a connection, and some are left for the reconciler.
-        current_default_thread_limiter().total_tokens = CONNECTIONS - 4
+        current_default_thread_limiter().total_tokens = threads.OTHERS
         await super().startup(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

@@ -1,6 +1,5 @@
 """Routes for targets, what was measured on them, and the rankers."""
 
-import itertools
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -13,12 +12,12 @@ from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, paged
 from loopwright.api.problems import described
 from loopwright.errors import InputError
 from loopwright.service import export
-from loopwright.service.history import LARGEST_PAGE, Page, pages
+from loopwright.service.history import LARGEST_PAGE, Page
 from loopwright.service.models import models
 from loopwright.store.measurements import Selection
 from loopwright.tuning.result import Status
 
-_EXPORTS = {"csv": ("text/csv", export.as_csv), "jsonl": ("application/jsonl", export.as_json_lines)}
+_MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 _LIMIT = f"Rows on a page: {DEFAULT_LIMIT} by default, {LARGEST_PAGE} at most. An export has all by default."
 _PLACE = r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$"
 
@@ -53,21 +52,15 @@ def read_history(
 ) -> Response:
     """What your jobs measured on a target, newest first. An admin gets everyone's."""
     selection = Selection(name, function, outcome, since, until)
-
-    def fetch(size: int, place: str | None) -> Page:
-        return caller.history.measurements(selection, limit=size, before=place)
-
     if form == "json":
         if (limit := limit or DEFAULT_LIMIT) > LARGEST_PAGE:
             raise InputError(
                 f"a page has at most {LARGEST_PAGE} rows; follow 'next', or ask for format=jsonl"
             )
-        return paged(request, fetch(limit, before))
-    media_type, write = _EXPORTS[form]
-    rest = pages(fetch, limit, before)
-    first = next(rest)  # an error can be reported only before the stream starts
+        return paged(request, caller.history.measurements(selection, limit=limit, before=before))
+    lines = export.WRITERS[form](caller.history.every_page(selection, limit, before))
     headers = {"Content-Disposition": f'attachment; filename="history.{form}"'}
-    return StreamingResponse(write(itertools.chain([first], rest)), media_type=media_type, headers=headers)
+    return StreamingResponse(lines, media_type=_MEDIA_TYPES[form], headers=headers)
 
 
 @router.get("/models", response_model=responses.Page[responses.Model])

@@ -22,7 +22,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (tune.tune, rewriting.explain, rewriting.variants, rewriting.apply, records.history):
+for command in (
+    tune.tune,
+    rewriting.explain,
+    rewriting.variants,
+    rewriting.apply,
+    records.history,
+    records.targets,
+):
     app.command()(command)
 for command in machine.COMMANDS:
     app.command()(command)

@@ -1,11 +1,25 @@
-"""`loopwright history` and `loopwright db`: what is stored."""
+"""`loopwright history`, `loopwright targets` and `loopwright db`: what is stored."""
 
 import json
-from typing import Annotated
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
 import typer
 
 from loopwright.cli import arguments
+from loopwright.errors import InputError
+from loopwright.measure.verdict import Status
+
+_LIMIT = 20
+_TIMES = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S"]
+
+_Document = Mapping[str, Any]
+_Server = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Ask there; '' reads the database. [default: LOOPWRIGHT_SERVER]"),
+]
 
 database = typer.Typer(help="Look after the database.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -16,35 +30,131 @@ def history(
     ] = None,
     function: arguments.Function = None,
     limit: Annotated[
-        int, typer.Option(metavar="N", min=1, max=1_000_000, help="At most this many jobs.")
-    ] = 20,
+        int | None,
+        typer.Option(metavar="N", min=1, max=1_000_000, help=f"[default: {_LIMIT}; no limit with --format]"),
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="List what was measured on this target, not jobs.")
+    ] = None,
+    outcome: Annotated[Status | None, typer.Option(help="Only measurements that ended so.")] = None,
+    since: Annotated[
+        datetime | None, typer.Option(metavar="DATE", formats=_TIMES, help="Only from then on, in UTC.")
+    ] = None,
+    until: Annotated[
+        datetime | None, typer.Option(metavar="DATE", formats=_TIMES, help="Only before then.")
+    ] = None,
+    form: Annotated[
+        Literal["csv", "jsonl"] | None, typer.Option("--format", help="Export the measurements.")
+    ] = None,
+    server: _Server = None,
     as_json: arguments.Json = False,
 ) -> None:
-    """List past jobs, newest first, or show one."""
-    from loopwright.cli import report
-    from loopwright.service.history import get_job, list_jobs
+    """List past jobs or a target's measurements, newest first, or show one job."""
+    if target is None and (outcome or since or until or form):
+        raise InputError(
+            "--outcome, --since, --until and --format are for measurements, so they need --target"
+        )
+    if (job is not None and target is not None) or (form and as_json):
+        raise InputError(f"give either {'--format or --json' if form and as_json else 'a job or --target'}")
 
-    if job is not None:
-        document = get_job(job)
-        if as_json:
-            print(json.dumps(document, indent=2))
+    from loopwright.cli import archive, report
+    from loopwright.store.measurements import Selection
+
+    with archive.opened(server) as source:
+        if job is not None:
+            document = source.job(job)
+            if as_json:
+                print(json.dumps(document, indent=2))
+            else:
+                report.show_job(document, document["file"])
+        elif target is None:
+            headings = (
+                "Job",
+                "When (UTC)",
+                "File",
+                "Function",
+                "Target",
+                "Mode",
+                "State",
+                "Speedup",
+                "Schedule",
+            )
+            show_list(source.jobs(function, limit or _LIMIT), "jobs", headings, _job_row, as_json)
+        elif form:
+            sys.stdout.buffer.writelines(
+                source.export(Selection(target, function, outcome, since, until), form, limit)
+            )
+            sys.stdout.flush()
         else:
-            report.show_job(document, document["file"])
-        return
-    rows = list_jobs(limit, function)
+            found = source.measurements(Selection(target, function, outcome, since, until), limit or _LIMIT)
+            columns = "Job", "When (UTC)", "Function", "Outcome", "Speedup", "Schedule"
+            show_list(found, "measurements", columns, _measurement_row, as_json)
+
+
+def targets(server: _Server = None, as_json: arguments.Json = False) -> None:
+    """List the targets, with their hardware, live workers and queues."""
+    from loopwright.cli import archive
+
+    with archive.opened(server) as source:
+        headings = "Target", "CPU", "Cores", "Compilers", "Workers", "Noise", "Queued"
+        show_list(source.targets(), "targets", headings, _target_row, as_json)
+
+
+def show_list(
+    found: Iterable[_Document],
+    noun: str,
+    headings: Sequence[str],
+    row: Callable[[_Document], Sequence[str]],
+    as_json: bool,
+) -> None:
+    from loopwright.cli import report
+
+    items = list(found)
     if as_json:
-        print(json.dumps({"items": rows}, indent=2))
+        print(json.dumps({"items": items}, indent=2))
         return
-    listing = report.table(
-        "Job", "When (UTC)", "File", "Function", "Mode", "State", "Speedup", "Schedule", numbers=["Speedup"]
+    listing = report.table(*headings, numbers=["Speedup", "Cores", "Noise", "Queued"])
+    for item in items:
+        # An admin reads text that other users chose, which must not drive the terminal.
+        listing.add_row(*("".join(c if c.isprintable() else " " for c in cell) for cell in row(item)))
+    report.console().print(listing if items else f"No {noun} yet.", soft_wrap=False)
+
+
+def _job_row(job: _Document) -> Sequence[str]:
+    from loopwright.cli.report import times
+
+    first, several, _ = (job["function"] or "").partition(", ")
+    asked = job["file"], f"{first}, ..." if several else first, job["target"] or "(several)", job["mode"]
+    outcome = job["state"], times(job["speedup"]), job["error"] or " | ".join(job["schedules"])
+    return job["id"][:8], minute(job["created"]), *asked, *outcome
+
+
+def _measurement_row(measured: _Document) -> Sequence[str]:
+    from loopwright.cli.report import times
+
+    outcome = measured["status"], times(measured["speedup"]), measured["schedule"]
+    return (
+        measured["job"][:8],
+        minute(measured["created"]),
+        f"{measured['function']}:{measured['line']}",
+        *outcome,
     )
-    for row in rows:
-        when = row["created"][:16].replace("T", " ")
-        outcome = row["state"], report.times(row["speedup"]), row["error"] or " | ".join(row["schedules"])
-        first, several, _ = (row["function"] or "").partition(", ")
-        function = f"{first}, ..." if several else first
-        listing.add_row(row["id"][:8], when, row["file"], function, row["mode"], *outcome)
-    report.console().print(listing if rows else "No jobs yet.", soft_wrap=False)
+
+
+def _target_row(target: _Document) -> Sequence[str]:
+    machine, workers = target["machine"] or {}, target["workers"]
+    compilers = dict.fromkeys(f"{each['family']} {each['version']}" for each in target["toolchains"])
+    busy = sum(worker["state"] == "busy" for worker in workers)
+    noise = max((worker["noise"] for worker in workers if worker["noise"] is not None), default=None)
+    return (
+        target["name"],
+        machine.get("cpu", ""),
+        str(machine.get("cores", "")),
+        ", ".join(compilers),
+        f"{len(workers)} ({busy} busy)" if workers else "none",
+        "" if noise is None else f"{noise:.1%}",
+        str(target["queued"]),
+    )
 
 
 def minute(time: str | None) -> str:

@@ -1,11 +1,13 @@
 """`loopwright token`: who may use the server. These work on the database itself."""
 
 import json
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
 
 import typer
 
 from loopwright.cli import arguments
+from loopwright.cli.records import minute, show_list
 
 commands = typer.Typer(
     help="Give and take access to the server.", no_args_is_help=True, rich_markup_mode=None
@@ -30,22 +32,16 @@ def create(
 @commands.command("list")
 def list_tokens(as_json: arguments.Json = False) -> None:
     """List the tokens' ids, users and roles."""
-    from loopwright.cli import report
-    from loopwright.cli.records import minute
     from loopwright.service.access import Access
     from loopwright.service.database import connect
 
     with connect() as database:
         tokens = Access(database).tokens()
-    if as_json:
-        print(json.dumps({"items": tokens}, indent=2))
-        return
-    listing = report.table("Id", "User", "Role", "Created (UTC)", "Revoked (UTC)")
-    for token in tokens:
-        listing.add_row(
-            token["id"], token["name"], token["role"], minute(token["created"]), minute(token["revoked"])
-        )
-    report.console().print(listing if tokens else "No tokens yet.", soft_wrap=False)
+
+    def row(token: Mapping[str, Any]) -> Sequence[str]:
+        return token["id"], token["name"], token["role"], minute(token["created"]), minute(token["revoked"])
+
+    show_list(tokens, "tokens", ("Id", "User", "Role", "Created (UTC)", "Revoked (UTC)"), row, as_json)
 
 
 @commands.command()

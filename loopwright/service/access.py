@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+import time
 from dataclasses import dataclass
 
 from loopwright.errors import InputError
@@ -13,6 +14,7 @@ from loopwright.store.database import Database
 from loopwright.store.tables import LOCAL_USER
 
 _NAME = re.compile(r"\w[\w.@-]{0,63}", re.ASCII)
+_TRUST_SECONDS = 1.0  # a server goes this long without looking a valid token up again
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,19 +37,27 @@ class Access:
         """`exposed`: other machines can reach the server."""
         self._database = database
         self.closed = exposed or database.path is None  # once true, it stays so
+        self._trusted: dict[str, tuple[User, float]] = {}  # by hash, with the time until when
 
     def needs_tokens(self) -> bool:
         self.closed = self.closed or self._database.ask(tokens.any_made)
         return self.closed
 
+    def recall(self, token: str) -> User | None:
+        """The user, if `identify` found them a moment ago. It never waits."""
+        user, until = self._trusted.get(_digest(token), (None, 0.0))
+        return user if time.monotonic() < until else None
+
     def identify(self, token: str | None) -> User | None:
-        """Never cached, so that a revoked token stops working at once."""
         if not self.needs_tokens():
             return OPERATOR
         if not token:
             return None
-        found = self._database.ask(lambda connection: tokens.valid(connection, _digest(token)))
-        return User(found.name, found.admin) if found else None
+        until = time.monotonic() + _TRUST_SECONDS  # from before the look, which a revocation may follow
+        if found := self._database.ask(lambda connection: tokens.valid(connection, _digest(token))):
+            self._trusted[found.hash] = (user := User(found.name, found.admin)), until
+            return user
+        return None
 
     def create_token(self, name: str, *, admin: bool = False) -> str:
         if not _NAME.fullmatch(name):
@@ -61,7 +71,7 @@ class Access:
         return [token_document(token) for token in self._database.ask(tokens.every)]
 
     def revoke(self, name_or_id: str) -> int:
-        """All of a user's tokens, or one by its id. Returns how many were still valid."""
+        """All of a user's tokens, or one by its id. Returns how many, once no server accepts them."""
         with self._database.write() as connection:
             every = tokens.every(connection)
             chosen = [token for token in every if token.hash[:TOKEN_ID_LENGTH] == name_or_id]
@@ -69,6 +79,7 @@ class Access:
                 raise NotFound("no token has that user or id; `loopwright token list` shows them")
             for token in chosen:
                 tokens.revoke(connection, token.hash)
+        time.sleep(_TRUST_SECONDS)
         return sum(token.revoked is None for token in chosen)
 
 

@@ -19,10 +19,9 @@ TOKEN_ID_LENGTH = 12  # a token's id is the start of its hash
 _MEASURED = [field.name for field in fields(Measurement)]
 
 
-def job_document(job: Job, patch: bytes, measured: Sequence[Measurement], waiting: str | None) -> Json:
-    """Until there is a result, the loops are the ranking of what has been measured."""
-    report = job.result or {"loops": [asdict(loop) for loop in _ranking(measured)], "notes": []}
-    return _valid(
+def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None) -> Json:
+    """Until there is a result, the loops are `so_far`, from `ranking`."""
+    document = _valid(
         {
             **_common(job),
             "function": job.function,
@@ -35,11 +34,12 @@ def job_document(job: Job, patch: bytes, measured: Sequence[Measurement], waitin
             "options": job.spec["options"],
             "machine": job.machine,
             "patch": decode(patch),
-            **report,
+            **(job.result or {}),
             "children": [],
             "fastest": None,
         }
     )
+    return document if job.result else document | {"loops": so_far, "notes": []}
 
 
 def parent_document(job: Job, children: Sequence[tuple[Job, str | None]]) -> Json:
@@ -134,13 +134,13 @@ def _child(job: Job, waiting: str | None) -> Json:
     }
 
 
-def _ranking(measured: Sequence[Measurement]) -> list[LoopReport]:
+def ranking(measured: Sequence[Measurement]) -> list[Json]:
     nests: dict[tuple[int, str, str], dict[str, Measurement]] = {}
     # A confirmation replaces the first timing of its schedule.
     for each in sorted(measured, key=lambda each: each.confirmation):
         nests.setdefault((each.line, each.function, each.nest), {})[each.schedule] = each
     return [
-        LoopReport(function, line, label, candidates=_candidates(list(schedules.values())))
+        _valid(asdict(LoopReport(function, line, label, candidates=_candidates(list(schedules.values())))))
         for (line, function, label), schedules in sorted(nests.items())
     ]
 

@@ -25,6 +25,9 @@ def as_csv(pages: Iterable[Sequence[Json]]) -> Iterator[str]:
         yield _lines(map(_row, page))
 
 
+WRITERS = {"csv": as_csv, "jsonl": as_json_lines}
+
+
 def _lines(rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(rows)

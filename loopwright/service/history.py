@@ -26,6 +26,9 @@ LARGEST_PAGE = 500
 
 Found = TypeVar("Found", bound=JobHead)
 
+_MOST_RANKINGS = 64
+_rankings: dict[str, tuple[int | None, list[Json]]] = {}  # by job, least recently polled first
+
 
 @dataclass(frozen=True, slots=True)
 class Page:
@@ -141,6 +144,15 @@ class History:
             return Page(items)
         return Page(items, f"{found[limit - 1].created!r}_{found[limit - 1].number}")
 
+    def every_page(
+        self, selection: Selection, limit: int | None, before: str | None = None
+    ) -> Iterator[list[Json]]:
+        found = pages(
+            lambda size, place: self.measurements(selection, limit=size, before=place), limit, before
+        )
+        # The first is fetched now, so that an error comes before an export has begun.
+        return itertools.chain([next(found)], found)
+
     def _find(self, query: Callable[[Connection, str], Found | None], job_id: str) -> Found:
         def look(connection: Connection) -> Found:
             job = query(connection, job_id) if _is_id(job_id) else None
@@ -170,13 +182,27 @@ def describe(connection: Connection, job: Job) -> Json:
         children = [(child, _waiting(connection, child)) for child in jobs.children(connection, job.id)]
         return documents.parent_document(job, children)
     patch = artifacts.content(connection, job.id, "patch") if job.state == "done" else None
-    so_far = measurements.of_job(connection, job.id) if job.attempt and not job.result else []
-    measured = [stored.measurement for stored in so_far]
-    return documents.job_document(job, patch or b"", measured, _waiting(connection, job))
+    so_far = _ranking(connection, job.id) if job.attempt and not job.result else []
+    return documents.job_document(job, patch or b"", so_far, _waiting(connection, job))
+
+
+def _ranking(connection: Connection, job_id: str) -> list[Json]:
+    """Polls outnumber measurements, so a ranking is built again only when there is a new one."""
+    latest = measurements.latest(connection, job_id)
+    built_at, ranking = _rankings.get(job_id, (None, []))
+    if built_at != latest:
+        ranking = documents.ranking(
+            [stored.measurement for stored in measurements.of_job(connection, job_id)]
+        )
+    _rankings.pop(job_id, None)
+    _rankings[job_id] = latest, ranking
+    for forgotten in list(_rankings)[:-_MOST_RANKINGS]:
+        _rankings.pop(forgotten, None)
+    return ranking
 
 
 def pages(
-    fetch: Callable[[int, str | None], Page], limit: int | None, before: str | None
+    fetch: Callable[[int, str | None], Page], limit: int | None, before: str | None = None
 ) -> Iterator[list[Json]]:
     """Follows a list to its end, or for `limit` items. `fetch` takes a page's size and its place."""
     while limit is None or limit > 0:

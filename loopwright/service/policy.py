@@ -31,6 +31,7 @@ _SWITCHES = """
     trapping-math tree-loop-vectorize tree-slp-vectorize tree-vectorize unroll-all-loops unroll-loops
     unsafe-math-optimizations unsigned-char unswitch-loops vectorize wrapv
 """
+_PATH_FLAGS = ("-include", "-imacros", "-iquote", "-isystem", "-idirafter")
 # Nothing here names a file, loads a plugin, or passes an option on to another program.
 _FLAG = re.compile(
     rf"""
@@ -123,6 +124,8 @@ def _check_flags(flags: str) -> None:
             _check_define(word[2:] or next(words, ""))
         elif word.startswith("-I"):
             _check_path(word[2:] or next(words, ""), "include folder")
+        elif word in _PATH_FLAGS:
+            _check_path(next(words, ""), f"the path after {word}")
         elif not _FLAG.fullmatch(word):
             raise InputError(f"compiler flag {word!r} is not allowed on a server")
 

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from loopwright.service import fleet
-from loopwright.store import jobs
+from loopwright.store import jobs, targets, workers
 from loopwright.store.database import Database
 
 
@@ -18,10 +17,10 @@ class Statistics:
 def gather(database: Database) -> Statistics:
     """What is empty counts as zero, so that an alert can tell it from what is missing."""
     with database.read() as connection:
-        workers = {target["name"]: len(target["workers"]) for target in fleet.targets(connection)}
-        counts, queues = jobs.counts(connection), jobs.queues(connection)
+        names = [*targets.names(connection), jobs.STATIC_QUEUE]
+        counts, queues, live = jobs.counts(connection), jobs.queues(connection), workers.live(connection)
     return Statistics(
         dict.fromkeys(get_args(jobs.State), 0) | counts,
-        dict.fromkeys([*workers, jobs.STATIC_QUEUE], (0, 0.0)) | queues,
-        workers,
+        dict.fromkeys(names, (0, 0.0)) | queues,
+        {name: sum(worker.queue == name for worker in live) for name in names},
     )

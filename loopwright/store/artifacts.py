@@ -7,8 +7,10 @@ from sqlalchemy import Connection, bindparam, insert, select
 from loopwright.store import blobs, tables
 from loopwright.store.tables import artifacts
 
-_BLOB = select(artifacts.c.blob).where(
-    artifacts.c.job == bindparam("job"), artifacts.c.name == bindparam("name")
+_CONTENT = (
+    select(tables.blobs.c["hash", "size", "content"])
+    .join(artifacts)
+    .where(artifacts.c.job == bindparam("job"), artifacts.c.name == bindparam("name"))
 )
 
 
@@ -30,5 +32,7 @@ def of_job(connection: Connection, job_id: str) -> list[Artifact]:
 
 
 def content(connection: Connection, job_id: str, name: str) -> bytes | None:
-    blob = connection.scalar(_BLOB, {"job": job_id, "name": name})
-    return None if blob is None else blobs.get(connection, blob)
+    if (blob := connection.execute(_CONTENT, {"job": job_id, "name": name}).first()) is None:
+        return None
+    first: bytes = blob.content
+    return first if len(first) == blob.size else blobs.get(connection, blob.hash)

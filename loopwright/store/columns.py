@@ -14,6 +14,8 @@ from loopwright.store.text import readable
 
 FORMAT = 1  # of stored documents
 
+_LOCK = text("SELECT pg_advisory_xact_lock(:key)")
+
 
 class Document(TypeDecorator[dict[str, Any]]):
     """JSON with a format version. Kept as text: an error may be infinite, which JSON columns refuse."""
@@ -65,7 +67,7 @@ def lock(connection: Connection, name: str) -> None:
     """Waits until no other writer holds this name, and holds it to the end of the transaction."""
     if connection.dialect.name == "postgresql":  # SQLite has one writer at a time
         key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
-        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": key})
+        connection.execute(_LOCK, {"key": key})
 
 
 def plan_for_values(connection: Connection) -> None:

@@ -13,8 +13,7 @@ from loopwright import migrations
 from loopwright.errors import InputError
 from loopwright.store.columns import UnreadableDocument, lock
 
-CONNECTIONS = 12  # to PostgreSQL, from one process
-
+_CONNECTIONS = 12  # to PostgreSQL, from one process
 _BUSY_SECONDS = 30
 # Without these a server that vanished is waited on for minutes. A URL's own parameters come first.
 _LIBPQ = {
@@ -196,7 +195,7 @@ def _postgres_engine(url: URL) -> Engine:
     return create_engine(
         url.set(query={**_LIBPQ, **url.query}),
         connect_args={"autocommit": True},
-        pool_size=CONNECTIONS,
+        pool_size=_CONNECTIONS,
         max_overflow=0,
         pool_timeout=_BUSY_SECONDS,
         pool_use_lifo=True,

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, select, tuple_
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal_column, select, tuple_
 
 from loopwright.store.claims import Claim
 from loopwright.store.columns import now, plan_for_values
@@ -15,6 +15,10 @@ from loopwright.tuning.result import Measurement, Status
 
 _FIELDS = {field.name for field in fields(Measurement)}
 _INDEXED_LENGTH = 256  # of a function's name: PostgreSQL refuses to index long text
+# Without the sum, PostgreSQL may look for the maximum by walking the whole table backwards.
+_LATEST = select(func.max(measurements.c.number + literal_column("0"))).where(
+    measurements.c.job == bindparam("job")
+)
 _OF_JOB = (
     select(measurements)
     .where(measurements.c.job == bindparam("job"), measurements.c.number > bindparam("after"))
@@ -88,6 +92,12 @@ def add(
 def of_job(connection: Connection, job_id: str, after: int = 0) -> list[Stored]:
     """Oldest first."""
     return [_stored(row) for row in connection.execute(_OF_JOB, {"job": job_id, "after": after})]
+
+
+def latest(connection: Connection, job_id: str) -> int | None:
+    """The number of the job's last measurement. It rises with every change to them."""
+    number: int | None = connection.scalar(_LATEST, {"job": job_id})
+    return number
 
 
 def selected(

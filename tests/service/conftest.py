@@ -3,6 +3,7 @@ from live_server import Server
 from servers import Postgres
 
 from loopwright.service.database import connect
+from loopwright.store.database import Database
 from loopwright.tuning.request import Options, Request
 
 
@@ -25,6 +26,14 @@ def database(home):
 def postgres():
     with Postgres() as running:
         yield running
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """A database that has its tables."""
+    url = postgres.new_database()
+    Database(url, upgrade=True).close()
+    return url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

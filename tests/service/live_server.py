@@ -115,6 +115,18 @@ class Server(Caller):
         assert "http://127.0.0.1:" in announcement
         super().__init__(announcement.split()[-1], token)
 
+    def command(self, *arguments, status=0):
+        """What `loopwright` prints, given this server's database and token."""
+        argv, settings = (
+            [sys.executable, "-m", "loopwright", *arguments],
+            {"LOOPWRIGHT_TOKEN": self.token or ""},
+        )
+        done = subprocess.run(
+            argv, env=self.environment | settings, capture_output=True, text=True, check=False
+        )
+        assert done.returncode == status, done.stderr
+        return done.stderr if status else done.stdout
+
     def caller(self, token=None):
         self._callers.append(Caller(self.url, token))
         return self._callers[-1]

@@ -10,6 +10,8 @@ from loopwright.api import responses
 from loopwright.api.requests import JobRequest
 from loopwright.tuning.request import Options
 
+pytestmark = pytest.mark.xdist_group("service")
+
 
 def test_source_alone_makes_a_job_that_runs_confined(server):
     response = server.http.post("/v1/jobs", json={"source": SOURCE})

@@ -7,6 +7,8 @@ from live_server import SOURCE, problem
 from loopwright.api.bodies import BODY_BYTES
 from loopwright.service.policy import BLOB_BYTES, SOURCE_BYTES
 
+pytestmark = pytest.mark.xdist_group("service")
+
 JSON = {"Content-Type": "application/json"}
 
 

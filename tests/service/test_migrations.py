@@ -22,6 +22,8 @@ from loopwright.store.database import Database
 from loopwright.store.tables import metadata
 from loopwright.tuning.request import Options
 
+pytestmark = pytest.mark.xdist_group("service")
+
 PATCH = b"-caf\xe9\0" * 300_000  # longer than a chunk, and in one piece
 HASH = blobs.name_of(PATCH)
 SPEC = json.dumps({"format": 1, "source": HASH, "files": {}, "options": {"function": None, "mode": "search"}})

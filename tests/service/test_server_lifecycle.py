@@ -6,8 +6,6 @@ from live_server import eventually, is_running
 
 from loopwright.api.server import serve
 from loopwright.errors import InputError
-from loopwright.sandbox import Bubblewrap
-from loopwright.service import workspace
 from loopwright.service.history import get_job
 
 
@@ -40,29 +38,6 @@ def test_a_second_server_leaves_a_running_job_alone(start_server):
     assert (second.job(running)["state"], second.job(running)["attempt"]) == ("running", 1)
 
 
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "lab.invalid"])
-def test_only_loopback_is_served(home, host, monkeypatch):
-    monkeypatch.delattr(socket, "create_server")  # so that a broken check cannot open a port
-
-    with pytest.raises(InputError, match="loopback only"):
-        serve(host, 0)
-
-
 def test_a_busy_port_is_refused(home):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="already in use"):
         serve("127.0.0.1", taken.getsockname()[1])
-
-
-def test_there_is_no_server_without_a_sandbox(home, monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-    with pytest.raises(InputError, match="bubblewrap is not installed"):
-        serve("127.0.0.1", 0)
-
-
-def test_a_data_folder_that_jobs_could_read_is_refused(database, home, monkeypatch):
-    # A sandbox that shows the whole data folder stands for a data folder under /usr.
-    monkeypatch.setattr(workspace, "Bubblewrap", lambda _folder: Bubblewrap(home))
-
-    with pytest.raises(InputError, match="submitted code could read"):
-        workspace.Workspace(database, home).verify()

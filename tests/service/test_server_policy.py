@@ -10,6 +10,7 @@ from loopwright.tuning.request import Options
     [
         "",
         "-O3 -march=native",
+        "-include config.h -imacros a/b.h -iquote . -isystem vendor -idirafter last",
         "-Ofast -mavx2 -mfma -mno-avx512f -std=gnu11 -fno-math-errno -ffp-contract=off",
         "-O2 -Wall -Wno-unused -Werror=vla -g -DN=100 -D 'MAX(a,b)=((a)>(b)?(a):(b))' -UX -Iinclude -I .",
     ],
@@ -31,6 +32,10 @@ def test_ordinary_flags_are_allowed(flags):
         "-I/",
         "-I ..",
         "-I",
+        "-include /x.h",
+        "-isystem ../up",
+        "-imacros",
+        "-include-pch x",
         "-D",
         "x.c",
         "'",

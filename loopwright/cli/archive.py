@@ -1,0 +1,95 @@
+"""Where `history` and `targets` read: a server if one is named, or else the database."""
+
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import typer
+
+from loopwright.client import Client, Filters, Unavailable
+from loopwright.service import export
+from loopwright.service.database import connect
+from loopwright.service.history import History, only_match, pages
+from loopwright.service.settings import Settings
+from loopwright.store.measurements import Selection
+
+Document = Mapping[str, Any]
+Form = Literal["csv", "jsonl"]
+
+_ID_LENGTH = 32
+
+
+class _InDatabase:
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    def job(self, prefix: str) -> Document:
+        return self._history.job(self._history.resolve(prefix))
+
+    def jobs(self, function: str | None, limit: int) -> Iterable[Document]:
+        found = pages(
+            lambda size, place: self._history.jobs(limit=size, before=place, function=function), limit
+        )
+        return itertools.chain.from_iterable(found)
+
+    def targets(self) -> Iterable[Document]:
+        return self._history.targets()
+
+    def measurements(self, selection: Selection, limit: int) -> Iterable[Document]:
+        return itertools.chain.from_iterable(self._history.every_page(selection, limit))
+
+    def export(self, selection: Selection, form: Form, limit: int | None) -> Iterable[bytes]:
+        return map(str.encode, export.WRITERS[form](self._history.every_page(selection, limit)))
+
+
+class _OnServer:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def job(self, prefix: str) -> Document:
+        if len(prefix) < _ID_LENGTH:
+            found = (
+                [job["id"] for job in self._client.list() if job["id"].startswith(prefix)] if prefix else []
+            )
+            prefix = only_match(prefix, found)
+        return self._client.get(prefix)
+
+    def jobs(self, function: str | None, limit: int) -> Iterable[Document]:
+        return self._client.list(function=function, limit=limit)
+
+    def targets(self) -> Iterable[Document]:
+        return self._client.targets()
+
+    def measurements(self, selection: Selection, limit: int) -> Iterable[Document]:
+        return self._client.history(selection.target, **_filters(selection, limit))
+
+    def export(self, selection: Selection, form: Form, limit: int | None) -> Iterable[bytes]:
+        return self._client.export(selection.target, form, **_filters(selection, limit))
+
+
+@contextlib.contextmanager
+def opened(server: str | None) -> Iterator[_InDatabase | _OnServer]:
+    """An empty `server` means the database, whatever the environment says."""
+    settings = Settings()
+    if not (url := settings.server if server is None else server):
+        with connect(settings) as database:
+            yield _InDatabase(History(database))
+        return
+    try:
+        with Client(url, settings.token) as client:
+            yield _OnServer(client)
+    except Unavailable as error:
+        print(f"loopwright: {error}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+def _filters(selection: Selection, limit: int | None) -> Filters:
+    return Filters(
+        function=selection.function,
+        outcome=selection.outcome,
+        since=selection.since,
+        until=selection.until,
+        limit=limit,
+    )

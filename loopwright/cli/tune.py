@@ -87,11 +87,11 @@ def tune(
                 "name a C file; or, for a whole program, --run with --build or --compile-commands"
             )
         for_a_file = {
-            "--function": function, "--line": line, "--arg": arg, "--cc": cc, "-o": output, "--server": server,
-            "--target": set(targets) - {"local"}, "--mode static": mode == "static",
+            "--function": function, "--line": line, "--arg": arg, "--cc": cc, "-o": output,
+            "--server": server, "--target": set(targets) - {"local"}, "--mode static": mode == "static",
         }  # fmt: skip
         if given := [name for name, value in for_a_file.items() if value]:
-            raise InputError(f"{given[0]} needs a file to be named; a whole program is built and run here")
+            raise InputError(f"{given[0]} needs a file; a whole program is built and run here")
         from loopwright.cli.program import tune_whole
 
         whole = Options(

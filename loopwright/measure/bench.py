@@ -1,5 +1,6 @@
 """Builds, checks and times the variants of one nest."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Outline
 from loopwright.measure import units
 from loopwright.measure.harness import Harness, Input, RunFailed
-from loopwright.measure.outputs import Outputs, has_floating_point, wrong
+from loopwright.measure.outputs import Outputs, has_floating_point, inexact, wrong
 from loopwright.measure.race import SCREENING, Entrant, Rounds, Track
 from loopwright.measure.toolchain import Build, BuildFailed, Library, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
@@ -53,6 +54,11 @@ class Bench:
     def close(self) -> None:
         for harness in (*self.track.harnesses, *self.random):
             harness.close()
+        if self.whole:
+            self.whole.close()
+
+    def keep_whole(self, inputs: Sequence[Input], cost: float) -> None:
+        self.whole = Whole(self._toolchain, inputs, self._outputs, self._exact, self._timed, cost)
 
     def time_on(self, inputs: Sequence[Input], deadline: float, patience: float) -> None:
         """Raises RunFailed where the original fails on one of them."""
@@ -115,8 +121,15 @@ class Bench:
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)
 
+    def time_whole(self, variants: Sequence[Variant], due: float, deadline: float) -> dict[Variant, float]:
+        """Seconds on the whole calls, for those that have passed here and that there was time for."""
+        assert self.whole is not None
+        known = [variant for variant in variants if variant in self._entrants]
+        seconds = self.whole.seconds([self._entrants[variant].library for variant in known], due, deadline)
+        return {variant: least for variant, least in zip(known, seconds, strict=True) if least < math.inf}
+
     def confirm_whole(self, variant: Variant, due: float, deadline: float) -> Verdict:
-        """Checks and times a variant of this bench on the whole calls, which replace the slices."""
+        """Checks and times a variant of this bench on the whole calls."""
         assert self.whole is not None
         if variant not in self._entrants:  # it was measured elsewhere
             (verdict,) = self.measure([variant], deadline)
@@ -128,11 +141,7 @@ class Bench:
             exact = self._library(variant.text, "exact", deadline) if self._floating else None
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
-        self.close()
-        originals, builds = (self._exact, self._timed), (exact, self._entrants[variant].library)
-        return self.whole.confirm(
-            self._toolchain, self._outputs, originals, builds, variant.reassociated, due, deadline
-        )
+        return self.whole.confirm(exact, self._entrants[variant].library, variant.reassociated, due, deadline)
 
     def _library(self, text: str, build: Build, deadline: float) -> Library:
         return self._toolchain.library(units.nest_unit(self._outline, text), build, deadline)
@@ -165,10 +174,7 @@ class Bench:
                 if error and not self._floating:
                     return wrong(harness)
                 if not self._outputs.tolerable(harness, error, deadline):
-                    detail = "at these flags the compiler rounds it differently, beyond the tolerance"
-                    return self.verify(variant, deadline) or Verdict(
-                        "inexact", max_error=error, detail=detail
-                    )
+                    return self.verify(variant, deadline) or inexact(error)
                 worst = max(worst, error)
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)

@@ -1,6 +1,7 @@
 """Builds and runs the user's program around an instrumented file, without touching their folder."""
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +72,7 @@ def by_commands(
     write_new(copy / file.resolve().relative_to(root), instrumented)
 
     def shell(command: str) -> list[str]:
-        return ["/bin/sh", "-c", command.replace(f"{root}/", f"{copy}/")]
+        return ["/bin/sh", "-c", moved(command, root, copy)]
 
     if build:
         outcome = toolchain.runner.run(
@@ -91,6 +92,11 @@ def by_commands(
                 (copy / name).unlink(missing_ok=True)
                 shutil.copy2(binary, copy / name)
     return UserProgram(toolchain, shell(run), copy)
+
+
+def moved(command: str, root: Path, copy: Path) -> str:
+    """With the paths that lead to the user's folder, or into it, leading to the copy."""
+    return re.sub(rf"""{re.escape(str(root))}(?![^/\s'";&|):])""", lambda _: str(copy), command)
 
 
 def copy_tree(root: Path, copy: Path) -> None:

@@ -76,6 +76,11 @@ class Outputs:
         return error <= max(self._tolerance, self._allowances.get(harness, 0))
 
 
+def inexact(error: float) -> Verdict:
+    detail = "at these flags the compiler rounds it differently, beyond the tolerance"
+    return Verdict("inexact", max_error=error, detail=detail)
+
+
 def wrong(harness: Harness) -> Verdict:
     sizes = harness.input.description or "fixed sizes"
     return Verdict(

@@ -10,7 +10,7 @@ from pathlib import Path
 from loopwright.errors import InputError
 from loopwright.frontend.compile_commands import Compilation
 from loopwright.frontend.compiler import first_error
-from loopwright.measure.launch import MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES, copy_tree
+from loopwright.measure.launch import MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES, copy_tree, moved
 from loopwright.measure.machine import compilers_on_path
 from loopwright.measure.toolchain import BuildFailed, write_new
 from loopwright.measure.transcripts import Transcript
@@ -46,8 +46,7 @@ class Project:
             )
 
     def moved(self, text: str) -> str:
-        """With paths under the user's folder leading into the copy."""
-        return f"{text}/".replace(f"{self.root}/", f"{self.copy}/")[:-1]
+        return moved(text, self.root, self.copy)
 
     def build_from(self, database: Sequence[Compilation], link_flags: Sequence[str]) -> None:
         """A database has no step that links, so all its objects go into the program that the run names."""

@@ -41,11 +41,12 @@ def difference(originals: Sequence[Transcript], other: Transcript) -> str | None
 
 
 def is_steady(originals: Sequence[Transcript]) -> bool:
-    """Whether any line is the same in every run, so that there is something to compare."""
-    return any(
-        set(filter(str.strip, lines)).intersection(*(other.outputs.get(name, ()) for other in originals))
-        for name, lines in originals[0].outputs.items()
-    )
+    """Whether any word is the same in every run, so that there is something to compare."""
+    words = [
+        {word for lines in run.outputs.values() for line in lines for word in line.split()}
+        for run in originals
+    ]
+    return bool(words[0].intersection(*words))
 
 
 def _alike(originals: Sequence[str], line: str) -> bool:

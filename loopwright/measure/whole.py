@@ -1,91 +1,117 @@
 """Confirms a winner on calls so slow that every run of the original counts."""
 
+import math
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import suppress
 from statistics import median
 
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
-from loopwright.measure.outputs import Outputs, wrong
+from loopwright.measure.outputs import Outputs, inexact, wrong
 from loopwright.measure.toolchain import Library, Toolchain
 from loopwright.measure.verdict import Verdict
 
 _CLEAR = 1.5  # a gain that one disturbed run of the original does not explain
 _LIKELY = 1.15  # and one that two do not
 _MAX_ROUNDS = 5
+_CHOOSING = 1.0  # runs of the original: what timing the finalists may always cost
 
 
-@dataclass(slots=True)
 class Whole:
-    inputs: Sequence[Input]
-    cost: float  # seconds to run the original once on each: a guess, until it has been done
+    """Its processes start with the first question, and last until `close`."""
 
-    def expense(self, speedup: float) -> float:
-        """About how long confirming takes, where the gain is clear."""
-        return self.cost * (2 + 3 / speedup)
-
-    def confirm(
+    def __init__(
         self,
         toolchain: Toolchain,
+        inputs: Sequence[Input],
         outputs: Outputs,
-        originals: tuple[Library, Library],
-        variant: tuple[Library | None, Library],
-        reassociated: bool,
-        due: float,
-        deadline: float,
-    ) -> Verdict:
-        """Each pair is the exact build and the timed one. The runs that give the outputs are samples too.
-
-        More rounds are run only while they would end before `due`.
-        """
-        (exact, timed), (their_exact, their_timed) = originals, variant
+        exact: Library,
+        timed: Library,
+        cost: float,
+    ) -> None:
+        self.cost = cost  # seconds to run the original once on each input: a guess, until that has been done
+        self._outputs, self._timed = outputs, timed
         # Where the two builds are one, so are their outputs.
         builds = {"exact": exact, "timed": timed} if exact.digest != timed.digest else {"timed": timed}
-        reference, worst = next(iter(builds)), 0.0
-        with ExitStack() as stack:
-            harnesses = [stack.enter_context(closing(Harness(toolchain, i, builds))) for i in self.inputs]
-            try:
-                first = []
-                for harness in harnesses:
-                    harness.start(deadline)
-                    if their_exact and (
-                        failure := outputs.exactly(harness, their_exact, reassociated, deadline, reference)
-                    ):
-                        return failure
-                    error = outputs.error(harness, their_timed, deadline)
-                    if isinstance(error, Verdict):
-                        return error
-                    if error and not their_exact:
-                        return wrong(harness)
-                    if not outputs.tolerable(harness, error, deadline):
-                        detail = "at these flags the compiler rounds it differently, beyond the tolerance"
-                        return Verdict("inexact", max_error=error, detail=detail)
-                    worst = max(worst, error)
-                    first.append(harness.checked)
-                before = [self._mean([harness.seconds["timed"] for harness in harnesses])]
-                after = [self._mean(first), self._sample(harnesses, their_timed, deadline)]
-                # The exact build is hardly slower or quicker, so it shows up a disturbed run of the other.
-                witness = self._mean([harness.seconds[reference] for harness in harnesses])
-                self.cost = sum(harness.seconds["timed"] for harness in harnesses)
-                while not _settled(before, after, witness) and time.monotonic() + 2 * self.cost < due:
-                    before.append(self._sample(harnesses, timed, deadline))
-                    after.append(self._sample(harnesses, their_timed, deadline))
-            except RunFailed as failure:
-                return Verdict(failure.status, detail=failure.detail)
-        least = min(*before, witness) if len(before) == 1 else min(before)
+        self._reference = next(iter(builds))
+        self._harnesses = [Harness(toolchain, given, builds) for given in inputs]
+
+    def close(self) -> None:
+        for harness in self._harnesses:
+            harness.close()
+
+    def expense(self, speedup: float) -> float:
+        """About how long choosing among the finalists and confirming one take, where the gain is clear."""
+        return self.cost * (2 + 3 / speedup + min(_CHOOSING, 8 / speedup))
+
+    def seconds(self, finalists: Sequence[Library], due: float, deadline: float) -> list[float]:
+        """The least time of each, since a slice may fit a cache that the whole does not."""
+        # One that there is no time for stays infinite.
+        least = [math.inf] * len(finalists)
+        with suppress(RunFailed):  # which confirming will meet, and report
+            self._start(deadline)
+            started = time.monotonic()
+            until = max(min(due, started + 2 * _CHOOSING * self.cost), started + _CHOOSING * self.cost)
+            for at in [*range(len(finalists))] * 2:
+                if time.monotonic() < until:
+                    least[at] = min(least[at], self._sample(finalists[at], deadline))
+        return least
+
+    def confirm(
+        self, exact: Library | None, timed: Library, reassociated: bool, due: float, deadline: float
+    ) -> Verdict:
+        """The runs that give the outputs are samples too. Further rounds must end before `due`."""
+        harnesses = self._harnesses
+        try:
+            self._start(deadline)
+            errors = [self._check(harness, exact, timed, reassociated, deadline) for harness in harnesses]
+            if failure := next((error for error in errors if isinstance(error, Verdict)), None):
+                return failure
+            before = [self._mean([harness.seconds["timed"] for harness in harnesses])]
+            after = [self._mean([harness.checked for harness in harnesses]), self._sample(timed, deadline)]
+            # The exact build is hardly slower or quicker, so it shows up a disturbed run of the other.
+            witness = self._mean([harness.seconds[self._reference] for harness in harnesses])
+            while not _settled(before, after, witness) and time.monotonic() + 2 * self.cost < due:
+                before.append(self._sample(self._timed, deadline))
+                after.append(self._sample(timed, deadline))
+        except RunFailed as failed:
+            return Verdict(failed.status, detail=failed.detail)
         runs = f"{len(before)} run{'s' * (len(before) > 1)}"
-        detail = f"on the whole call, beside {runs} of the original; the interval is the range of the runs"
-        interval = least / max(after), max(before) / min(after)
         return Verdict(
-            "verified", median(before) / median(after), interval, worst, detail, tuple(after), tuple(before)
+            "verified",
+            median(before) / median(after),
+            (min(*before, witness if len(before) == 1 else math.inf) / max(after), max(before) / min(after)),
+            max(error for error in errors if not isinstance(error, Verdict)),
+            f"on the whole call, beside {runs} of the original; the interval is the range of the runs",
+            tuple(after),
+            tuple(before),
         )
 
-    def _sample(self, harnesses: Sequence[Harness], library: Library, deadline: float) -> float:
-        return self._mean([harness.time(library, 1, MAX_RUN_SECONDS, deadline) for harness in harnesses])
+    def _start(self, deadline: float) -> None:
+        for harness in self._harnesses:
+            harness.start(deadline)
+        self.cost = sum(harness.seconds["timed"] for harness in self._harnesses)
+
+    def _check(
+        self, harness: Harness, exact: Library | None, timed: Library, reassociated: bool, deadline: float
+    ) -> float | Verdict:
+        outputs = self._outputs
+        if exact and (failure := outputs.exactly(harness, exact, reassociated, deadline, self._reference)):
+            return failure
+        error = outputs.error(harness, timed, deadline)
+        if isinstance(error, Verdict) or not error:
+            return error
+        if not exact:
+            return wrong(harness)
+        return error if outputs.tolerable(harness, error, deadline) else inexact(error)
+
+    def _sample(self, library: Library, deadline: float) -> float:
+        return self._mean(
+            [harness.time(library, 1, MAX_RUN_SECONDS, deadline) for harness in self._harnesses]
+        )
 
     def _mean(self, seconds: Sequence[float]) -> float:
-        calls = [given.calls for given in self.inputs]
+        calls = [harness.input.calls for harness in self._harnesses]
         return sum(weight * each for weight, each in zip(calls, seconds, strict=True)) / sum(calls)
 
 

@@ -14,7 +14,6 @@ from loopwright.measure.recipe import Call, Recipe
 from loopwright.measure.sizes import USUAL_WORK, Values
 from loopwright.measure.slices import Slicer
 from loopwright.measure.toolchain import BuildFailed, Library, Toolchain
-from loopwright.measure.whole import Whole
 from loopwright.tuning.subjects import Subject
 
 # These are shares of a nest's time.
@@ -174,7 +173,7 @@ class Inputs:
                 f"; measured only on {how}, since a whole call takes about {cost:.2g} s"
                 f" (--budget {math.ceil(1.5 * cost / _LONGEST_WHOLE)} would confirm it whole)"
             )
-        self._bench.whole = Whole([self._replay(call) for call in self._subject.profile.calls], cost)
+        self._bench.keep_whole([self._replay(call) for call in self._subject.profile.calls], cost)
         return f"; searched on {how}, and a winner is confirmed whole"
 
     def _made_up(self) -> Prepared:

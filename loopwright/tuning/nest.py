@@ -190,8 +190,12 @@ class NestTuner:
         spare = deadline - time.monotonic() - needed
         if bench.whole:
             spare = max(min(spare, 4 * needed), needed)
-        winner = gaining[0] if spare < playoff else self._play_off(bench, gaining, time.monotonic() + spare)
-        verdict = self._confirm(bench, self._variant(winner), deadline, grace)
+        ranked = gaining[:1] if spare < playoff else self._play_off(bench, gaining, time.monotonic() + spare)
+        try:
+            confirm = self._confirm_whole if bench.whole else self._confirm
+            winner, verdict = confirm(bench, ranked, deadline, grace)
+        except OutOfTime:
+            winner, verdict = ranked[0], None
         if verdict is None:
             return self._keep("the budget ended before the best variant could be confirmed; raise --budget")
         search.observe(self._record([winner], [verdict], confirmation=True))
@@ -201,21 +205,36 @@ class NestTuner:
             return self._keep("timed again, the best variant showed no gain beyond the noise")
         return self._recommend(winner, verdict.speedup)
 
-    def _confirm(self, bench: Bench, winner: Variant, deadline: float, grace: float) -> Verdict | None:
-        try:
-            if bench.whole:
-                budget, start = self._options.seconds, max(deadline, time.monotonic())
-                return bench.confirm_whole(
-                    winner, deadline + _WHOLE_ROUNDS * budget, start + _WHOLE_LIMIT * budget
-                )
-            failure = bench.verify(winner, deadline + grace)
-            verdict = failure or bench.retime([winner], CONFIRMING, deadline, grace)[0]
-        except OutOfTime:
-            return None
-        return None if verdict and 0 < len(verdict.samples) < SCREENING.least else verdict
+    def _confirm(
+        self, bench: Bench, ranked: list[Schedule], deadline: float, grace: float
+    ) -> tuple[Schedule, Verdict | None]:
+        winner = self._variant(ranked[0])
+        verdict = (
+            bench.verify(winner, deadline + grace) or bench.retime([winner], CONFIRMING, deadline, grace)[0]
+        )
+        return ranked[0], None if verdict and 0 < len(verdict.samples) < SCREENING.least else verdict
 
-    def _play_off(self, bench: Bench, gaining: list[Schedule], deadline: float) -> Schedule:
-        """Each batch had its own baseline, so the leaders meet once more before one is chosen."""
+    def _confirm_whole(
+        self, bench: Bench, ranked: list[Schedule], deadline: float, grace: float
+    ) -> tuple[Schedule, Verdict | None]:
+        budget, winner = self._options.seconds, ranked[0]
+        due, limit = (
+            deadline + _WHOLE_ROUNDS * budget,
+            max(deadline, time.monotonic()) + _WHOLE_LIMIT * budget,
+        )
+        if ranked[1:]:
+            timed = bench.time_whole(list(map(self._variant, ranked)), deadline + grace, limit)
+            winner = self._choose(
+                {s: timed[self._variant(s)] for s in ranked if self._variant(s) in timed}, winner
+            )
+        return winner, bench.confirm_whole(self._variant(winner), due, limit)
+
+    def _choose(self, seconds: dict[Schedule, float], default: Schedule) -> Schedule:
+        tied = [schedule for schedule in seconds if seconds[schedule] <= _TIE * min(seconds.values())]
+        return min(tied, key=lambda schedule: len(self._rewrites[schedule].text), default=default)
+
+    def _play_off(self, bench: Bench, gaining: list[Schedule], deadline: float) -> list[Schedule]:
+        """Each batch had its own baseline, so the leaders meet once more. The winner comes first."""
         search = self._search
         least = {schedule: min(search.results[schedule].samples, default=math.inf) for schedule in gaining}
         pairs = zip(sorted(gaining, key=least.__getitem__), gaining, strict=True)
@@ -224,7 +243,7 @@ class NestTuner:
         shortest = min(close, key=lambda schedule: len(self._rewrites[schedule].text))
         finalists = list(dict.fromkeys([ranked[0], shortest, *ranked]))[:_FINALISTS]
         if not finalists[1:]:
-            return finalists[0]
+            return finalists
         verdicts = bench.retime([self._variant(schedule) for schedule in finalists], PLAYOFF, deadline)
         search.observe(self._record(finalists, verdicts, confirmation=False))
         # Disturbance only ever adds time, so a variant's quickest sample counts as much as its usual one.
@@ -233,8 +252,8 @@ class NestTuner:
             for schedule, verdict in zip(finalists, verdicts, strict=True)
             if verdict and verdict.samples
         }
-        tied = [schedule for schedule in seconds if seconds[schedule] <= _TIE * min(seconds.values())]
-        return min(tied, key=lambda schedule: len(self._rewrites[schedule].text), default=finalists[0])
+        winner = self._choose(seconds, finalists[0])
+        return list(dict.fromkeys([winner, *sorted(seconds, key=seconds.__getitem__)]))
 
     def _unpromising(self) -> str:
         return f"no predicted speedup passes the threshold of {self._options.threshold:g}x"

@@ -1,6 +1,5 @@
 """Tunes a whole program: finds its hot files, tunes each, and tries the patch on a rebuilt copy."""
 
-import math
 import shlex
 import time
 from collections import Counter
@@ -26,7 +25,8 @@ from loopwright.tuning.request import DEFAULT_BUDGET, Options, Request
 from loopwright.tuning.result import Result
 
 _HOT = 0.03  # of the samples
-_MAX_FILES, _MAX_FUNCTIONS = 5, 3  # with no budget given, each hot function of a file adds a default one
+_MAX_FILES = 5
+_BUDGET, _LEAST_BUDGET = 2 * DEFAULT_BUDGET, 8.0  # seconds: the default for all files, and the least for one
 _LEAST_SAMPLES = 10
 _LEAST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 21, 60.0
 _TIGHT, _MIN_GAIN = 0.02, 1.02
@@ -176,13 +176,13 @@ def _tune_files(
     observer: Observer,
     tune_file: TuneFile,
 ) -> None:
-    weights, (start, end) = [math.sqrt(file.share) for file in files], _TUNING
-    for file, weight in zip(files, weights, strict=True):
-        part, budget = weight / sum(weights), None
+    start, end = _TUNING
+    for file in files:
+        part, budget = file.share / sum(other.share for other in files), None
         if options.budget is not None:
-            budget = options.budget * part
+            budget = max(options.budget * part, min(_LEAST_BUDGET, options.budget / len(files)))
         elif options.mode != "exhaustive":
-            budget = DEFAULT_BUDGET * min(max(len(file.functions), 1), _MAX_FUNCTIONS)
+            budget = max(_BUDGET * part, _LEAST_BUDGET)
         cc, flags = file.compilation.split()
         own = Compiler.of(cc, flags, project.copy)
         # What the build links with is of no use to one file, and may name others by relative paths.

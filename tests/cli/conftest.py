@@ -1,7 +1,14 @@
+import os
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
+from servers import reserve_port
+
+from loopwright.client import Client
+
+COMMAND = (sys.executable, "-m", "loopwright")
 
 
 @pytest.fixture
@@ -9,7 +16,7 @@ def loopwright(tmp_path):
     """Runs the command in an empty folder, and insists on its exit status."""
 
     def run(*arguments, status=0):
-        command = [sys.executable, "-m", "loopwright", *map(str, arguments)]
+        command = [*COMMAND, *map(str, arguments)]
         done = subprocess.run(
             command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False
         )
@@ -18,3 +25,49 @@ def loopwright(tmp_path):
         return done
 
     return run
+
+
+class Server:
+    """`loopwright serve`, which needs a token, and comes back at the same address."""
+
+    def __init__(self, home):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("LOOPWRIGHT_")}
+        own = {"LOOPWRIGHT_HOME": str(home), "LOOPWRIGHT_MEASURING_LOCK": f"{home}.lock"}
+        self.home, self._environment, self._reservation = home, inherited | own, reserve_port()
+        self._port = self._reservation.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self._port}"
+        made = [*COMMAND, "token", "create", "someone"]
+        self.token = subprocess.check_output(made, env=self._environment, text=True).strip()
+
+    def start(self):
+        command = ["setpriv", "--pdeathsig", "KILL", *COMMAND, "serve", "--port", str(self._port)]
+        self._process = subprocess.Popen(command, env=self._environment, stdout=subprocess.PIPE, text=True)
+        assert self.url in self._process.stdout.readline()
+
+    def stop(self):
+        self._process.terminate()
+        self._process.communicate(timeout=120)
+
+    def close(self):
+        self.stop()
+        self._reservation.close()
+
+
+@pytest.fixture(scope="session")
+def running_server(tmp_path_factory):
+    with closing(Server(tmp_path_factory.mktemp("server"))) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def server(running_server, monkeypatch):
+    monkeypatch.setenv("LOOPWRIGHT_SERVER", running_server.url)
+    monkeypatch.setenv("LOOPWRIGHT_TOKEN", running_server.token)
+    return running_server
+
+
+@pytest.fixture
+def client(server):
+    with Client() as opened:
+        yield opened

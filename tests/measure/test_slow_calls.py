@@ -6,6 +6,7 @@ import time
 import pytest
 from support import find
 
+from loopwright.measure import whole
 from loopwright.measure.bench import Variant
 from loopwright.measure.harness import Input
 from loopwright.measure.race import CONFIRMING, SCREENING, Entrant, Track
@@ -77,6 +78,16 @@ def test_a_whole_call_is_confirmed_with_the_real_data_and_few_runs(sliced):
     assert (verdict.status, len(verdict.baseline_samples), verdict.max_error) == ("verified", 1, 0)
     assert verdict.baseline_samples[0] > slice_seconds
     assert verdict.interval[0] <= verdict.speedup <= verdict.interval[1]
+
+
+def test_finalists_are_told_apart_on_the_whole_call(sliced):
+    often = "for (int again = 0; again < 20; again++) { a[3] = 7; for (int i = 0; i < n; i++) a[i] *= i == 3;"
+    finalists = [Variant(RIGHT), Variant(f"if (steps == 400000) {often} {RIGHT} }} else {RIGHT}")]
+    assert {verdict.status for verdict in sliced.measure(finalists, math.inf)} <= {"verified", "slower"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(whole, "_CHOOSING", 1e6)
+        seconds = sliced.time_whole(finalists, math.inf, math.inf)
+    assert seconds[finalists[0]] < seconds[finalists[1]] < math.inf
 
 
 class Clock:

@@ -1,0 +1,187 @@
+"""`tune --server`, against a real server whose sandbox cannot see the user's files."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from servers import reserve_port
+
+from loopwright.cli import files
+from loopwright.cli.arguments import request_for
+from loopwright.cli.parcel import pack
+from loopwright.errors import InputError
+from loopwright.sandbox import Runner
+
+KERNEL = """\
+#include <stdio.h>
+#include "../include/real.h"
+#include <scale.h>
+void kernel(int n, real *a) {
+    for (int j = 0; j < n; j++) /* caf\xe9 */
+        for (int i = 0; i < n; i++)
+            a[i * n + j] += SCALE * OFFSET;
+}
+"""
+MAIN = """\
+#include <stdlib.h>
+void kernel(int, float *);
+int main(int count, char **words) { int n = atoi(words[1]); kernel(n, calloc(n * n, 4)); return 0; }
+"""
+ALONE = "void kernel(int n, float *a) { for (int i = 0; i < n; i++) a[i] *= 2; }"
+ENDLESS = """void endless(int n, float *c, const float *a) {
+    for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
+        c[i * n + j] += a[i * n + k] * a[k * n + j];
+}"""
+QUICK = ("--mode", "dynamic", "--top-k", 1, "--budget", 120)
+
+
+@pytest.fixture
+def flags(tmp_path, tmp_path_factory):
+    """Of a project whose headers lie beside it, above it and far from it."""
+    far = tmp_path_factory.mktemp("far")
+    contents = {
+        tmp_path / "src/kernel.c": KERNEL,
+        tmp_path / "src/main.c": MAIN,
+        tmp_path / "include/real.h": '#ifdef ELSEWHERE\n#include "other.h"\n#endif\ntypedef float real;',
+        tmp_path / "include/other.h": "",
+        tmp_path / "include/unused.h": "",
+        tmp_path / "config.h": "#define OFFSET BASE",
+        far / "lib/scale.h": '#include "empty/../../deep/factor.h"',
+        far / "lib/empty/unused.h": "",
+        far / "deep/factor.h": "#define SCALE 0.5f",
+    }
+    for path, text in contents.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode("latin-1"))
+    return f"-O2 -pipe -I{far}/lib -I/usr/include -include config.h -DBASE=3"
+
+
+def test_a_project_is_captured_here_and_tuned_there(loopwright, client, tmp_path, flags):
+    build = f"cc {flags} src/*.c -o app"
+    command = ("tune", "src/kernel.c", "--cflags", flags, "--build", build, "--run", "./app 1024", *QUICK)
+    job = json.loads(loopwright(*command, "--json", "-o", "out.c").stdout)
+    assert job["loops"][0]["inputs"] == "captured from the program: n=1024 (1 call)"
+    assert "-pipe" in job["notes"][0]
+    assert (job["origin"], job["options"]["build"], job["options"]["run"]) == ("server", None, None)
+    assert job["patch"].startswith("--- a/src/kernel.c\n")
+    assert (tmp_path / "out.c").read_bytes() == client.download(job["id"], "rewritten")
+    assert json.loads(loopwright(*command, "--json", "--fresh").stdout)["cached_from"] is None
+
+    shown = loopwright(*command, "--in-place")
+    assert "This repeats the answer of job" in shown.stdout
+    assert "src/kernel.c:5 in kernel" in shown.stdout
+    assert "Wrote src/kernel.c" in shown.stdout
+    assert "finding inputs" in shown.stderr
+    assert (tmp_path / "src/kernel.c").read_bytes() != KERNEL.encode("latin-1")
+
+
+def test_only_the_headers_that_matter_go_along(tmp_path, flags, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    request = request_for(tmp_path / "src/kernel.c", None, None, "/usr/bin/gcc", flags, None)
+    parcel = pack(request, request, Runner())
+    assert sorted(parcel.files) == [
+        *(f".external/1/{name}" for name in ("deep/factor.h", "lib/empty/.keep", "lib/scale.h")),
+        *("config.h", "include/other.h", "include/real.h"),
+    ]
+    assert (parcel.options.cc, parcel.options.cflags) == (
+        "gcc",
+        "-O2 -I .external/1/lib -include config.h -DBASE=3",
+    )
+
+
+def test_the_patch_keeps_the_users_path_from_below_the_headers(server, tmp_path, flags):
+    entry = {
+        "directory": str(tmp_path),
+        "file": "src/kernel.c",
+        "command": f"cc {flags} -c src/kernel.c -o k.o",
+    }
+    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+    command = [sys.executable, "-m", "loopwright", "tune", "kernel.c", "--compile-commands", "..", "--json"]
+    there, here = (
+        json.loads(subprocess.check_output([*command, "--mode", "static", *where], cwd=tmp_path / "src"))
+        for where in ((), ("--server", ""))
+    )
+    assert (there["origin"], here["origin"]) == ("server", "command")
+    assert (
+        there["patch"].splitlines()[:2]
+        == here["patch"].splitlines()[:2]
+        == ["--- a/kernel.c", "+++ b/kernel.c"]
+    )
+    assert there.keys() == here.keys()
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "message"),
+    [
+        ("int a = ;", ("--mode", "static"), "a.c:1: expected expression"),
+        ('#include "gone.h"', (), "a.c:1: gone.h: No such file"),
+        ('#include "HERE/a.h"', (), "a.c:1: a server cannot follow the absolute path"),
+        (ALONE, ("--target", "nowhere"), "unknown target 'nowhere'; this server has local"),
+        (ALONE, ("--cflags", "-O2 -fshort-enums"), "a server does not accept -fshort-enums"),
+        (ALONE, ("--target", "a", "--target", "b", "--in-place"), "need just one --target"),
+        (ALONE, ("--target", "a", "--server", ""), "without --server, the only target is local"),
+    ],
+)
+def test_bad_input_has_the_status_of_a_local_run(loopwright, server, tmp_path, source, arguments, message):
+    (tmp_path / "a.c").write_text(source.replace("HERE", str(tmp_path)))
+    (tmp_path / "a.h").touch()
+    assert message in loopwright("tune", "a.c", *arguments, status=2).stderr
+
+
+def test_a_server_that_is_not_there_is_a_fault(loopwright, tmp_path):
+    (tmp_path / "a.c").write_text(ALONE)
+    with reserve_port() as closed:
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert f"cannot reach {url}" in loopwright("tune", "a.c", "--server", url, status=1).stderr
+
+
+def test_the_command_outlasts_a_restart_and_ctrl_c_cancels_its_job(server, client, tmp_path):
+    (tmp_path / "a.c").write_text(ENDLESS)
+    command = [
+        sys.executable,
+        "-m",
+        "loopwright",
+        "tune",
+        "a.c",
+        "--mode",
+        "exhaustive",
+        "--function",
+        "endless",
+    ]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("variants measured" in line for line in process.stderr)
+            server.stop()
+            server.start()
+            while (job := client.get(next(client.list(function="endless"))["id"]))["attempt"] < 2:
+                assert job["state"] in ("queued", "running")
+                time.sleep(0.1)
+            assert process.poll() is None
+            process.send_signal(signal.SIGINT)
+            assert process.wait(120) == 130
+        finally:
+            process.kill()
+    (job,) = client.list(function="endless")
+    assert job["state"] == "cancelled"
+
+
+def test_no_file_is_rewritten_if_one_has_changed(tmp_path):
+    (first := tmp_path / "a.c").write_bytes(b"old")
+    (second := tmp_path / "b.c").write_bytes(b"edited")
+    with pytest.raises(InputError, match=r"b\.c: it changed in the meantime"):
+        files.rewrite({first: (b"old", b"new"), second: (b"old", b"new")})
+    assert (first.read_bytes(), second.read_bytes()) == (b"old", b"edited")
+
+
+def test_apply_leaves_a_file_that_changed_alone(loopwright, tmp_path):
+    (tmp_path / "a.c").write_text(ALONE)
+    (tmp_path / "editing-cc").write_text('#!/bin/sh\necho "/* edited */" >> a.c\nexec cc "$@"\n')
+    (tmp_path / "editing-cc").chmod(0o700)
+    done = loopwright(
+        "apply", "a.c", "--schedule", "unroll(i,2)", "--cc", "./editing-cc", "--in-place", status=2
+    )
+    assert "it changed in the meantime" in done.stderr
+    assert (tmp_path / "a.c").read_text().startswith(f"{ALONE}/* edited */")

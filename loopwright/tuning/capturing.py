@@ -19,6 +19,7 @@ from loopwright.tuning.subjects import Subject, subjects_of
 
 LONGEST_RUN = 3600.0
 _COLD = 0.03  # of the time in all nests
+_MINOR = 0.02  # of a whole program's time
 # These are shares of the budget.
 _STARTING = 0.3  # for the program to reach a nest
 _PROFILING = 0.2  # for it to run on from there
@@ -58,7 +59,7 @@ class Capturer:
 
     def __init__(self, toolchain: Toolchain, program: Program, request: Request, deadline: float) -> None:
         self._toolchain, self._program, self._request = toolchain, program, request
-        self.deadline = deadline  # moves later by the time that the user's own build takes
+        self.deadline = deadline  # moves later by what does not count, such as the user's own build
         self._budget = min(request.options.seconds, LONGEST_RUN)
         self.notes: list[str] = []
 
@@ -90,29 +91,26 @@ class Capturer:
             return
         if self._request.options.build:
             self.deadline += time.monotonic() - started
-        started = time.monotonic()
         slow = _SLOW_CALL * budget * (len(subjects) == 1)
         late = _LATE * budget * (len(subjects) <= _FEW and not portable)
         if rehearsal is None:
             patient = budget >= _PATIENT
             limit = (2 if patient else _STARTING) * budget
             outcome = capture.profile(program, limit, _PROFILING * budget, slow, late)
-            self.deadline += capture.start_seconds * patient
+            uncounted = capture.start_seconds * patient
         else:
-            outcome = capture.profile(program, 3 * rehearsal + 10)
+            outcome = capture.profile(program, 5 * rehearsal + 30)
+            uncounted = outcome.seconds
+        self.deadline += uncounted
         self._note(outcome, capture.profiles, slow)
-        self._sort_out(subjects, outcome)
+        self._sort_out(subjects, outcome, _MINOR * outcome.seconds * (rehearsal is not None))
         hot = [subject for subject in subjects if subject.profile.shapes and not subject.skipped]
         built = self._toolchain.together([partial(self._original, subject) for subject in hot])
         chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}
         limit = 2 * outcome.seconds + (2 if portable else _PROFILING) * budget
-        again = time.monotonic()
-        hurry = outcome.seconds > _PROFILING * budget / 4
+        started, hurry = time.monotonic(), outcome.seconds > _PROFILING * budget / 4
         capture.snapshot(program, chosen, limit, hurry, math.inf if portable else _LATE * budget)
-        if rehearsal is not None:
-            self.deadline += time.monotonic() - started
-        elif budget >= _PATIENT:
-            self.deadline += min(capture.start_seconds, time.monotonic() - again)
+        self.deadline += min(uncounted, time.monotonic() - started)
 
     def _prepare(self, subjects: Sequence[Subject]) -> tuple[Capture, launch.UserProgram | None]:
         capture = Capture(self._toolchain, self._program.source, [(s.nest, s.outline) for s in subjects])
@@ -161,7 +159,7 @@ class Capturer:
             self.notes.append(f"The program {outcome.describe()}{said}.")
 
     @staticmethod
-    def _sort_out(subjects: Sequence[Subject], outcome: Outcome) -> None:
+    def _sort_out(subjects: Sequence[Subject], outcome: Outcome, least: float) -> None:
         total = sum(subject.profile.seconds for subject in subjects)
         for subject in subjects:
             profile = subject.profile
@@ -171,6 +169,8 @@ class Capturer:
             elif cold and profile.shapes and not any(shape.unfinished for shape in profile.shapes):
                 share = f"{profile.seconds / total:.1%} of all loops' time"
                 subject.skipped = f"it takes {share} when the program is run; --line picks it out"
+            elif 0 < profile.seconds < least:
+                subject.skipped = f"it takes {profile.seconds / outcome.seconds:.1%} of the program's time"
             elif cold and outcome.status == "ok":
                 subject.skipped = "it is never reached when the program is run"
             elif not profile.shapes:

@@ -1,10 +1,11 @@
 """Real jobs over three workers while things break, judged by what triggers in the database logged."""
 
+import contextlib
 import itertools
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import httpx
@@ -58,6 +59,7 @@ class Chaos:
         self._victims = []  # job, attempt, and when its worker was lost
         self._cut_off = []  # job and attempt
         self._workers = []
+        self._abandoned = False
 
     def run(self, jobs, rounds):
         """Every fault happens once a round, while its share of the jobs is being submitted."""
@@ -72,7 +74,7 @@ class Chaos:
             "PostgreSQL restarted": self._restart_postgres,
         }
         plan, started = list(faults) * rounds, time.monotonic()
-        with ThreadPoolExecutor(1) as submitter:
+        with ThreadPoolExecutor(1) as submitter, self._abandoning():
             for at, name in enumerate(plan):
                 for worker in self._workers:
                     worker.ready()
@@ -90,11 +92,22 @@ class Chaos:
         self._judge(report)
         return report
 
+    @contextlib.contextmanager
+    def _abandoning(self):
+        """So that a failed run does not wait for its submissions to time out."""
+        try:
+            yield
+        except BaseException:
+            self._abandoned = True
+            raise
+
     def _submit(self):
         """As a careful client does: with the same key, until the job is accepted."""
         headers = {"Idempotency-Key": f"chaos-{next(self._keys)}"}
 
         def accepted():
+            if self._abandoned:
+                raise CancelledError
             try:
                 return self._lab.submit(SMALL_JOB, headers, target=TARGET)
             except httpx.TransportError:

@@ -1,8 +1,10 @@
 """The rules of claims, leases, turns and batches, on both databases."""
 
 import contextlib
+import io
 import json
 import logging
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -22,7 +24,7 @@ from loopwright.service.settings import Settings
 from loopwright.service.sharing import TargetCrew
 from loopwright.service.spec import Spec
 from loopwright.service.station import Station
-from loopwright.store import batches, chores, claims, fleet_tables, jobs, measurements, workers
+from loopwright.store import batches, blobs, chores, claims, fleet_tables, jobs, measurements, workers
 from loopwright.store.database import Database, Unavailable
 from loopwright.tuning.crew import Batch
 from loopwright.tuning.observer import Observer
@@ -227,6 +229,17 @@ def test_a_chore_falls_to_one_of_many(store):
     with store.write() as connection:
         connection.execute(update(fleet_tables.chores).values(done=fleet_tables.chores.c.done - 2 * LONG))
     assert turns() == [pytest.approx(2 * LONG, abs=600)]
+
+
+def test_the_reconciler_applies_retention_when_it_is_due(store):
+    def upload_survives(content):
+        name = blobs.name_of(content)
+        write(store, blobs.add, name, len(content), io.BytesIO(content), kept=False)
+        time.sleep(0.01)  # SQLite's clock counts milliseconds
+        reconciling.expire(store, Settings(snapshot_days=0))
+        return write(store, blobs.get, name) is not None
+
+    assert [upload_survives(b"due"), upload_survives(b"just done")] == [False, True]
 
 
 def test_a_waiting_job_is_told_why(store):

@@ -73,6 +73,27 @@ def test_curl_alone_gets_a_loop_measured_and_finds_it_in_the_history(lab, bench)
     until(lambda: [e["message"] for e in bench.events() if e.get("job") == job_id] == ["started", "done"])
 
 
+def test_inputs_captured_elsewhere_reach_the_worker(lab, bench, tmp_path):
+    # The size comes from a file that is not uploaded, so only the captured inputs can tell it.
+    (tmp_path / "size").write_text("437")
+    (tmp_path / "sums.c").write_text(f"""#include <stdio.h>
+#include <stdlib.h>
+{COLUMN_SUMS}
+int main(void) {{
+    int n;
+    if (fscanf(fopen("{tmp_path}/size", "r"), "%d", &n) == 1)
+        column_sums(n, calloc(n * n, 8), calloc(n, 8));
+    return 0;
+}}
+""")
+    options = ["--target=bench", "--mode=dynamic", "--top-k=1", "--budget=120", "--json"]
+
+    job = json.loads(lab.output("tune", str(tmp_path / "sums.c"), *options, server=lab.url, token=lab.token))
+
+    assert "n=437" in job["loops"][0]["inputs"]
+    assert measurers(lab, job["id"])
+
+
 def test_two_workers_measure_a_large_job_and_cancelling_stops_both(lab, bench):
     second = lab.worker("--target", "bench").ready()
     job_id = lab.submit(ENDLESS_JOB, target="bench")

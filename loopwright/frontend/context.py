@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pycparser import c_ast
 
+from loopwright.frontend.amounts import Amount
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.function import Function
 from loopwright.frontend.origins import Origins
@@ -52,6 +53,7 @@ class Temporary:
 
     value: Value | Place
     hole: Derived | None  # None inside a single statement, where its text stays as it is
+    gone: Amount | None = None  # of a running variable: how far from the hole, or from its value on entry
 
 
 # A Symbol is an iterator or a local; None is a variable that lives and dies within one statement.
@@ -128,6 +130,8 @@ class Context:
     hazards: dict[Hashable, bool] = field(default_factory=dict)
     notes: list[Refusal] = field(default_factory=list)
     spellings: dict[AST, str] = field(default_factory=dict)
+    steps: set[AST] = field(default_factory=set)  # of running variables, whose meanings take them in
+    running: dict[int, AST] = field(default_factory=dict)  # the names of those variables, by position
     call: Call | None = None
     calls_entered: Iterator[int] = field(default_factory=count)
 

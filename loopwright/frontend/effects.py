@@ -191,6 +191,8 @@ class Effects:
         match node:
             case c_ast.Constant() | c_ast.Typename() | c_ast.UnaryOp(op="_Alignof"):
                 pass
+            case c_ast.UnaryOp() if node in self.context.steps:
+                pass
             case c_ast.UnaryOp(op="sizeof"):
                 self._perhaps(node.expr, None, True)
             case c_ast.UnaryOp(op="&"):

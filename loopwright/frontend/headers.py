@@ -7,7 +7,7 @@ from pycparser import c_ast
 from loopwright.frontend.context import Obligation
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.function import within
-from loopwright.frontend.syntax import AST, INCREMENTS
+from loopwright.frontend.syntax import AST, INCREMENTS, listed
 from loopwright.frontend.values import Values
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import Poly, Symbol, combine
@@ -29,11 +29,20 @@ class Header:
 
 def counter(values: Values, loop: AST) -> tuple[Variable, AST] | None:
     """The variable that a `for` starts, with its first value."""
-    match getattr(loop, "init", None):
-        case c_ast.DeclList(decls=[declaration]) if declaration.init is not None:
-            node, first = declaration, declaration.init
-        case c_ast.Assignment(op="=", lvalue=c_ast.ID()) as assignment:
-            node, first = assignment.lvalue, assignment.rvalue
+    parts = listed(getattr(loop, "init", None))
+    running = {values.function.variables[name] for name in values.context.running.values()}
+    starts = [
+        found for found in (started(values, part) for part in parts) if not found or found[0] not in running
+    ]
+    return starts[0] if len(starts) == 1 else None
+
+
+def started(values: Values, node: AST) -> tuple[Variable, AST] | None:
+    match node:
+        case c_ast.Decl() if node.init is not None:
+            first = node.init
+        case c_ast.Assignment(op="=", lvalue=c_ast.ID()):
+            node, first = node.lvalue, node.rvalue
         case _:
             return None
     variable = values.function.variables.get(node)
@@ -58,7 +67,8 @@ def recognise(values: Values, loop: AST, variable: Variable, start: AST, symbol:
     context.meanings[variable] = symbol
     if loop.next is None:
         return _countdown(values, loop, variable, symbol, first)
-    step, wraps = _step(values, loop.next, variable, site)
+    own = [part for part in listed(loop.next) if part not in context.steps]
+    step, wraps = _step(values, own[0] if len(own) == 1 else loop.next, variable, site)
     pending = len(context.obligations)
     limits = _limits(values, loop.cond, symbol, first, step, site)
     tested = context.obligations[pending:]

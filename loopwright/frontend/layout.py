@@ -25,6 +25,7 @@ class Group:
 class Layout:
     def __init__(self, context: Context) -> None:
         self.function, self.syntax, self.origins = context.function, context.function.syntax, context.origins
+        self.demoted = context.demoted
 
     def whole(self, start: int, end: int) -> tuple[int, int]:
         span = self.origins.whole(start, end)
@@ -72,11 +73,7 @@ class Layout:
 
     def written_out(self, node: AST) -> bool:
         """Its first token is the user's own, and in no macro call."""
-        if not node.coord:
-            return True
-        position = self.syntax.position(node)
-        token = self.origins.of[position]
-        return token.direct and self.origins.calls[position] == (token.low, token.low)
+        return not node.coord or self.origins.written_out(self.syntax.position(node))
 
     def simple_declaration(self, group: Group) -> bool:
         """Whether each variable can be declared again from its type alone."""
@@ -93,7 +90,7 @@ class Layout:
                 return False
             ctype = variable.type
             while ctype.target is not None:
-                if ctype.volatile or (ctype.kind == "array" and not (ctype.length or "").isdigit()):
+                if ctype.volatile or (ctype.kind == "array" and ctype.count is None):
                     return False
                 if ctype.kind == "array" and not self._dimensions_written_out(node):
                     return False
@@ -105,5 +102,10 @@ class Layout:
         return True
 
     def _dimensions_written_out(self, declaration: AST) -> bool:
-        dimensions = (node.dim for node in descendants(declaration.type) if isinstance(node, c_ast.ArrayDecl))
-        return all(dimension is not None and self.written_out(dimension) for dimension in dimensions)
+        """As numbers, or in the names of macros and enumerators."""
+        for node in descendants(declaration.type):
+            if isinstance(node, c_ast.ArrayDecl):
+                extents = self.syntax.bracketings(node.dim) if node.dim is not None else ()
+                if ("length", node) in self.demoted or not any(self.origins.whole(*at) for at in extents):
+                    return False
+        return True

@@ -114,7 +114,7 @@ class Loops:
             self.function, self.origins, self.program.purity, start, end, self.function.assigned(start, end),
             demoted, self.program.compiler.wraps, own_types=self._own_types(start, end),
         )  # fmt: skip
-        lowering = Lowering(context, self.liveness, self.labels)
+        lowering = Lowering(context, self.liveness, self.labels, loop)
         root = lowering.loop(loop)
         if pragmas.parallel:
             if not isinstance(root, Loop) or lowering.exits:
@@ -123,7 +123,9 @@ class Loops:
                 )
             root = replace(root, pragma=self.source.text[pragmas.parallel.start : pragmas.parallel.end])
         failed: set[Hashable] = {site for site, evaluated in context.hazards.items() if not evaluated}
-        failed |= lowering.templates.unreachable
+        failed |= lowering.templates.unreachable | lowering.running.failed
+        if pragmas.parallel:  # each thread would have its own, or all would race for one
+            failed |= lowering.running.carried
         touched = {access.base for access in tree.accesses([root])}
         for variable, (_, final) in lowering.exits.items():
             if final is None or object_base(variable) in touched:

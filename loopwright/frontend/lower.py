@@ -1,7 +1,7 @@
 """Lowers the statements of one nest to the IR."""
 
 from collections.abc import Hashable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import count
 
@@ -15,8 +15,9 @@ from loopwright.frontend.function import within
 from loopwright.frontend.headers import Header, NotAffine
 from loopwright.frontend.layout import Group, Layout
 from loopwright.frontend.liveness import Liveness
+from loopwright.frontend.running import Running
 from loopwright.frontend.source import for_display
-from loopwright.frontend.syntax import AST, items
+from loopwright.frontend.syntax import AST, items, listed
 from loopwright.frontend.templates import Templates
 from loopwright.frontend.values import Values
 from loopwright.ir import tree
@@ -25,14 +26,15 @@ from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Range, Stateme
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived, Index, Local, Text
+from loopwright.ir.types import CType
 
 
 class Lowering:
-    def __init__(self, context: Context, liveness: Liveness, labels: dict[AST, str]) -> None:
+    def __init__(self, context: Context, liveness: Liveness, labels: dict[AST, str], root: AST) -> None:
         self.context, self.liveness, self.labels = context, liveness, labels
         self.function, self.syntax, self.origins = context.function, context.function.syntax, context.origins
         self.values, self.templates = Values(context), Templates(context)
-        self.layout = Layout(context)
+        self.layout, self.running = Layout(context), Running(self.values, liveness, root)
         self.certain_loops: list[tuple[Hashable, tuple[Range, ...]]] = []
         self.exits: dict[Variable, tuple[Symbol, Poly | None]] = {}
         self.exit_loops: dict[Variable, list[Hashable]] = {}
@@ -44,6 +46,10 @@ class Lowering:
         self._numbers = count()
 
     def loop(self, node: AST) -> Node:
+        with self.running.scope():
+            return self._loop(node)
+
+    def _loop(self, node: AST) -> Node:
         context = self.context
         saved = dict(context.meanings), len(context.obligations), len(context.loads), len(context.notes)
         try:
@@ -62,8 +68,6 @@ class Lowering:
             return replace(
                 irregular, header=replace(irregular.header, accesses=touched, operations=operations)
             )
-        finally:
-            context.meanings = saved[0]
 
     def _affine(self, node: AST) -> Loop:
         context, label, position = self.context, self.labels[node], self.syntax.position(node)
@@ -75,6 +79,8 @@ class Lowering:
         symbol = Symbol(f"@{label}", variable.name, variable.type.writable(), "iterator", outside)
         header = headers.recognise(self.values, node, variable, start, symbol)
         declared_here = isinstance(node.init, c_ast.DeclList)
+        self._start_beside(node, variable)
+        self.running.counted(node, header.range)
         if not declared_here and self.liveness.live_after(node, variable):
             self._note_exit(node, variable, header)
         if outside:
@@ -82,10 +88,11 @@ class Lowering:
         self.plain &= header.plain
         opening = position, self.syntax.header(node)[1]
         span = self.layout.whole(*opening)
+        alone = not listed(node.init)[1:] and not listed(node.next)[1:]
         # Under a condition, the header's own arithmetic may not be done where the original skipped it.
         text = (
             self.templates.text(node, opening, span)
-            if context.certain and (outside or declared_here)
+            if context.certain and (outside or declared_here) and alone
             else None
         )
         certain = context.certain and ("uncertain", position) not in context.demoted
@@ -94,7 +101,7 @@ class Lowering:
         saved = self._origins, self._locals, self._privatised
         self._origins, self._locals = (*self._origins, label), []
         self._privatise(node)
-        with context.under((), certain, header.range):
+        with context.under((), certain, header.range), self.running.iteration(node, header.range):
             body = self._body(node.stmt, opening[1] + 1, ends_iteration=True)
         used = tree.symbols(body)
         own = tuple(local for local in self._locals if local in used)
@@ -103,6 +110,23 @@ class Lowering:
             text = None
         comments = self.templates.comments(span[0], None)
         return Loop(label, self.syntax.line(node), header.range, body, own, label, text, comments=comments)
+
+    def _start_beside(self, loop: AST, counter: Variable) -> None:
+        """`p` in `for (i = 0, p = a; ...)`."""
+        for part in listed(loop.init):
+            variable, value = headers.started(self.values, part) or (counter, None)
+            if variable is counter:
+                continue
+            declared = isinstance(part, c_ast.Decl)
+            tokens = self.syntax.initialiser(part) if declared else list(self.syntax.bracketings(value))[-1]
+            # By now the counter means an iterator, which it did not when this was evaluated.
+            if within(counter.uses, *tokens) or (not declared and self.liveness.live_after(loop, variable)):
+                self.running.fail(variable)
+            elif self._temporary(variable, value, tokens):
+                self.running.start(variable, None if declared else part.lvalue)
+                self.borrowed.update({} if self.context.owns(variable) else {variable.name: None})
+            else:
+                self.running.fail(variable)
 
     def _refuse_jumps(self, loop: AST) -> None:
         skips = {self.layout.skip(item) for item in items(loop.stmt) if self.layout.written_out(loop.stmt)}
@@ -137,10 +161,31 @@ class Lowering:
 
     def _declare(self, variable: Variable) -> Symbol:
         outside = not self.context.owns(variable)
-        symbol = Symbol(f"${next(self._numbers)}", variable.name, variable.type, "local", outside)
+        symbol = Symbol(f"${next(self._numbers)}", variable.name, self._type(variable), "local", outside)
         self.context.meanings[variable] = symbol
         self._locals.append(symbol)
         return symbol
+
+    def _as_written(self, ctype: CType, declarator: AST, stored: bool = True) -> CType:
+        """With its lengths in the user's words. A step may make many copies of an array on the stack, so
+        a build that makes it longer runs the original."""
+        if not isinstance(declarator, c_ast.ArrayDecl | c_ast.PtrDecl) or ctype.target is None:
+            return ctype
+        stored &= ctype.kind == "array"
+        ctype = replace(ctype, target=self._as_written(ctype.target, declarator.type, stored))
+        if ctype.kind != "array" or ctype.count is None:
+            return ctype
+        if stored:
+            length = self.values.exact(declarator.dim)
+            self.context.require(-length + ctype.count if length else Poly.of(-1), ("length", declarator))
+        extents = (
+            extent for extent in self.syntax.bracketings(declarator.dim) if self.origins.aligned(*extent)
+        )
+        span = next(filter(None, (self.origins.whole(*extent) for extent in extents)), None)
+        return replace(ctype, length=self.origins.written(*span)) if span else ctype
+
+    def _type(self, variable: Variable) -> CType:
+        return self._as_written(variable.type, getattr(variable.declaration, "type", None))
 
     def _body(self, body: AST, start: int, ends_iteration: bool = False) -> tuple[Node, ...]:
         definitions = self.context.definitions
@@ -166,7 +211,7 @@ class Lowering:
             elif single and ends_iteration and self.layout.skip(first):
                 with self._defining(group):
                     test = self._test(first, negated=True)
-                with self.context.under(self.values.implied(first.cond, False)):
+                with self.context.under(self.values.implied(first.cond, False)), self.running.branch():
                     return (*nodes, Branch(test, self._sequence(groups[at + 1 :], body, True)))
             elif single and self.layout.structured(first, group):
                 self.layout.refuse_vanished(group.start)
@@ -174,7 +219,9 @@ class Lowering:
                     nodes += self._structure(first, group)
             elif not (single and ends_iteration and self._assigned_temporary(first, body)):
                 with self._defining(group):
-                    nodes.append(self._statement(group))
+                    if not (single and self.running.skips(first)):
+                        with self.running.around(first) if single else nullcontext():
+                            nodes.append(self._statement(group))
         return tuple(nodes)
 
     def _defining(self, group: Group) -> AbstractContextManager[None]:
@@ -184,7 +231,10 @@ class Lowering:
         found = []
         assigned = self.function.assigned(group.start, group.end)
         for node in group.nodes:
-            with self.context.defining([node], {self.function.variables[node], *assigned}):
+            with (
+                self.context.defining([node], {self.function.variables[node], *assigned}),
+                self.running.around(node),
+            ):
                 found.append(self._declaration(node, group))
         return [statement for statement in found if statement]
 
@@ -199,7 +249,10 @@ class Lowering:
             (node.iftrue, self.syntax.header(node)[1] + 1),
             (node.iffalse, self.syntax.end(node.iftrue) + 2),
         ):
-            with self.context.under(self.values.implied(node.cond, arm is node.iftrue)):
+            with (
+                self.context.under(self.values.implied(node.cond, arm is node.iftrue)),
+                self.running.branch(),
+            ):
                 arms.append(self._body(arm, start) if arm is not None else ())
         return (Branch(test, *arms),)
 
@@ -240,7 +293,9 @@ class Lowering:
             self._declare(variable)
             return None
         tokens = self.syntax.initialiser(node)
-        if not variable.writes and self._temporary(variable, node.init, tokens):
+        steps = self.running.steps_within(variable, self.context.start, self.context.end)
+        if len(variable.writes) == steps and self._temporary(variable, node.init, tokens):
+            self.running.start(variable)
             return None
         symbol = self._declare(variable)
         effects = Effects(self.values)
@@ -263,14 +318,16 @@ class Lowering:
         first, last = self.syntax.position(body), self.syntax.end(body)
         uses = within(variable.uses, first, last)
         tokens = list(self.syntax.bracketings(node.rvalue))[-1]
-        alone = len(within(variable.writes, first, last)) == 1 and not within(uses, first, tokens[1])[1:]
-        uninitialised = variable.position < first or variable.declaration.init is None
-        return (
-            alone
-            and uninitialised
-            and self.layout.written_out(node.lvalue)
-            and self._temporary(variable, node.rvalue, tokens)
+        settings = len(within(variable.writes, first, last)) - self.running.steps_within(
+            variable, first, last
         )
+        alone = settings == 1 and not within(uses, first, tokens[1])[1:]
+        uninitialised = variable.position < first or variable.declaration.init is None
+        fit = alone and uninitialised and self.layout.written_out(node.lvalue)
+        if not fit or self.function.assigned(*tokens) or not self._temporary(variable, node.rvalue, tokens):
+            return False
+        self.running.start(variable, node.lvalue)
+        return True
 
     def _temporary(self, variable: Variable, initialiser: AST, tokens: tuple[int, int]) -> bool:
         span = self.origins.whole(*tokens)
@@ -281,7 +338,7 @@ class Lowering:
             return False
         if value := see_through(self.values, variable, initialiser):
             # Several copies of a restricted pointer may come to share a scope.
-            ctype = replace(variable.type, restrict=False)
+            ctype = replace(self._type(variable), restrict=False)
             hole = Derived(variable.name, ctype, text, frozenset(self._origins))
             self.context.meanings[variable] = Temporary(value, hole)
         return value is not None

@@ -91,6 +91,11 @@ class Origins:
         tokens = range(*self.source.tokens_on(first, last))
         return [at for at in tokens if at not in self.copies and at not in self.disabled]
 
+    def written_out(self, position: int) -> bool:
+        """The token is the user's own, and in no macro call."""
+        token = self.of[position]
+        return token.direct and self.calls[position] == (token.low, token.low)
+
     def aligned(self, start: int, end: int) -> bool:
         return all(position in self.of for position in range(start, end + 1))
 

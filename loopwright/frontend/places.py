@@ -107,6 +107,8 @@ class Places:
                 first = bool(self.function.type_of(node.left).target)
                 pointer, index = (node.left, node.right) if first else (node.right, node.left)
                 return self._moved(self.pointer(pointer), index, 1 if node.op == "+" else -1)
+            case c_ast.UnaryOp() if node in self.context.steps:
+                return self.pointer(node.expr)
             case c_ast.UnaryOp(op="&"):
                 # `&a[0][0]` is how people get a flat view of every row, so it stands as its own pointer.
                 place = self.place(node.expr)
@@ -123,7 +125,7 @@ class Places:
             if ctype.kind == "pointer"
             else None
         )
-        if text is None or not _sized(ctype.element):
+        if text is None or not is_sized(ctype.element):
             return ANYWHERE
         variable = self.function.variables.get(node)
         parameter = bool(
@@ -141,7 +143,7 @@ class Places:
         row = table.path[0]
         if not isinstance(row, Poly) or not row.affine or base in self.context.demoted or table.partial:
             return None
-        if self.function.type_of(node).volatile or not _sized(self.function.type_of(node).element):
+        if self.function.type_of(node).volatile or not is_sized(self.function.type_of(node).element):
             return None
         self.context.loads.append(Load(self.access(node, table, writes=False), base, self.context.ranges))
         return Place(base, (row, ZERO))
@@ -192,7 +194,7 @@ def _same_elements(left: CType, right: CType) -> bool:
     return left.element.is_number and left.element == right.element and not left.element.volatile
 
 
-def _sized(ctype: CType) -> bool:
+def is_sized(ctype: CType) -> bool:
     incomplete = ctype.kind in ("struct", "union") and not ctype.fields
     return (
         not incomplete

@@ -28,6 +28,11 @@ def items(statement: AST) -> list[AST]:
     return list(statement.block_items or ()) if isinstance(statement, c_ast.Compound) else [statement]
 
 
+def listed(node: AST) -> list[AST]:
+    """The parts of `a, b`, in a statement or in a `for` header, which may leave it out."""
+    return [] if node is None else list(node) if isinstance(node, c_ast.ExprList | c_ast.DeclList) else [node]
+
+
 def is_lvalue(node: AST) -> bool:
     through = isinstance(node, c_ast.UnaryOp) and node.op == "*"
     return through or isinstance(node, c_ast.ID | c_ast.ArrayRef | c_ast.StructRef)

@@ -2,11 +2,15 @@
 
 from collections.abc import Collection
 
+from pycparser import c_ast
+
+from loopwright.frontend.amounts import Amount
 from loopwright.frontend.context import Context, Meaning, Temporary
 from loopwright.frontend.source import is_name
 from loopwright.frontend.syntax import AST
-from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.text import Comment, Hole, Index, Local, Reference, Text
+from loopwright.ir.types import LONG
 
 _LOOSE_BEFORE = frozenset({"[", "=", "<", "<=", ">", ">=", "==", "!=", "+=", "-=", "?", ":"})
 _LOOSE_AFTER = frozenset({"]", ";", "+", "-", "<", "<=", ">", ">=", "==", "!=", "?", ":", ")"})
@@ -26,6 +30,7 @@ class Templates:
     ) -> Text:
         """The source tokens `span`, which expand to the preprocessed `tokens`, somewhere in `node`."""
         holes, hidden = self._holes(node, tokens, span)
+        splices = self._splices(tokens)
         indent = "\n" + self.source.indent(self.source.starts[span[0]])
 
         ends_of: dict[int, list[int]] = {}
@@ -41,14 +46,47 @@ class Templates:
                 ends = [end for end in ends_of[at] if end <= limit] if at in ends_of else []
                 last = max(ends, default=at)
                 hole = Reference((at, last), build(at, last, False)) if ends else holes.get(at)
-                if hole is not None:
-                    pieces += [self.source.text[done : self.source.starts[at]].replace(indent, "\n"), hole]
+                new: tuple[str | Hole, ...] = () if hole is None else (hole,)
+                if not ends and at in splices:
+                    last, new = splices[at]
+                if new:
+                    pieces += [self.source.text[done : self.source.starts[at]].replace(indent, "\n"), *new]
                     done = self.source.end(last)
                 at = last + 1
             pieces.append(self.source.text[done : self.source.end(high)].replace(indent, "\n"))
             return Text(tuple(piece for piece in pieces if piece), hidden if whole else ())
 
         return build(*span, True)
+
+    def _splices(self, tokens: tuple[int, int]) -> dict[int, tuple[int, tuple[str | Hole, ...]]]:
+        """What takes the place of each running variable: by its first source token, with its last."""
+        context, found = self.context, {}
+        for position, name in context.running.items():
+            meaning = context.meaning(context.function.variables[name])
+            if tokens[0] <= position <= tokens[1] and isinstance(meaning, Temporary) and meaning.gone:
+                node, pieces = self._moved(name, meaning.hole or name.name, meaning.gone)
+                first, last = (self.origins.calls[end][0] for end in context.function.syntax.extent(node))
+                found[first] = last, pieces
+        return found
+
+    def _moved(self, name: AST, start: str | Hole, gone: Amount) -> tuple[AST, tuple[str | Hole, ...]]:
+        """`p[i]` for `*p++`, and `a[k + i]` for `a[k++]`."""
+        function = self.context.function
+        node = function.parents[name] if function.parents[name] in self.context.steps else name
+        parent, ctype, offset = function.parents[node], function.type_of(name), gone.pieces()
+        if gone.poly == ZERO:
+            return node, (start,)
+        if ctype.kind == "pointer":
+            through = isinstance(parent, c_ast.UnaryOp) and parent.op == "*"
+            if through and all(map(self.origins.written_out, function.syntax.extent(parent))):
+                return parent, (start, "[", *offset, "]")
+            bare = gone.simple and gone.constant >= 0
+            return node, ("(", start, " + ", *(offset if bare else ("(", *offset, ")")), ")")
+        # As a whole subscript, a sum in `long` means the same, and compilers can see that it never wraps.
+        subscript = isinstance(parent, c_ast.ArrayRef) and parent.subscript is node
+        if subscript and (ctype.size == LONG.size or (ctype.signed and not self.context.wraps)):
+            return node, (start, " + ", *offset)
+        return node, (f"(({ctype.writable().declare('')})(", start, " + ", *offset, "))")
 
     def _holes(
         self, node: AST, tokens: tuple[int, int], span: tuple[int, int]
@@ -77,7 +115,10 @@ class Templates:
             dropped = at not in origins.copies and at not in origins.spelled and is_name(word)
             if dropped and word not in context.function.unit.macros.history:
                 variable = context.function.visible(word, node, tokens[0])
-                hole = self._hole(context.meaning(variable), None)
+                meaning = context.meaning(variable)
+                if isinstance(meaning, Temporary) and meaning.gone:
+                    self.unreachable.add(variable)
+                hole = self._hole(meaning, None)
                 if hole is not None and self.source.tokens[at - 1] not in (".", "->"):
                     holes[at] = hole
         return holes, tuple(hidden)

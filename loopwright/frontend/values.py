@@ -83,6 +83,8 @@ class Values:
                     return Value(Poly.of(meaning), ctype)
                 if isinstance(meaning, Temporary) and isinstance(meaning.value, Value):
                     return meaning.value
+            case c_ast.UnaryOp() if node in self.context.steps:
+                return self.integer(node.expr)
             case c_ast.Cast() if operand := self.integer(node.expr):
                 return self.convert(operand, ctype, site)
             case c_ast.UnaryOp(op="-" | "+") if operand := self._operand(node.expr, ctype, site):

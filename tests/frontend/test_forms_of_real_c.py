@@ -1,7 +1,8 @@
 """Nests as applications write them are regular, and allow the rewrite that one would make by hand."""
 
 import pytest
-from support import find, parse_nest, rewrite
+from comparing import STRICT, same_output
+from support import find, output_of, parse_nest, rewrite
 
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop
@@ -264,3 +265,45 @@ def test_a_loop_that_is_not_affine_can_still_be_unrolled():
 
     assert isinstance(parse_nest(source).body[0], IrregularLoop)
     assert rewrite(source, "unroll(loop,2)").count(b"*s++ ^= 1;") == 2
+
+
+@pytest.mark.parametrize("length", ["SIDE", "SIDE + 1", "WIDE", "TWICE"])
+def test_a_local_array_keeps_the_name_of_its_length(length, tmp_path):
+    source = f"""
+        #ifndef SIDE
+        #define SIDE 4
+        #endif
+        #define TWICE (2 * SIDE)
+        enum {{ WIDE = SIDE + 2 }};
+        int a[9][20];
+        void kernel(int n) {{
+            for (int i = 0; i < n; i++) {{
+                int row[{length}];
+                for (int j = 0; j < SIDE; j++) row[j] = i * j;
+                for (int k = 0; k < SIDE; k++) a[i][k] = row[SIDE - 1 - k] + sizeof row;
+            }}
+        }}
+        int main(void) {{ kernel(9); for (int i = 0; i < 180; i++) printf("%d ", a[i / 20][i % 20]); }}"""
+
+    new = same_output(tmp_path, source, "strip(k,2)")
+
+    assert new.count(f"int row[{length}];") == 2
+    if length == "SIDE":
+        for flag in ("-DSIDE=3", "-DSIDE=15"):
+            expected = output_of("#include <stdio.h>" + source, tmp_path, flag)
+            assert output_of(new, tmp_path, *STRICT, flag) == expected
+
+
+@pytest.mark.parametrize(("before", "within"), [("", "int (*row)[SIDE]"), ("int (*row)[SIDE];", "row")])
+def test_a_pointer_to_rows_keeps_the_name_of_their_length(before, within):
+    source = f"""
+        #define SIDE 4
+        void f(int n, int (*a)[SIDE]) {{
+            {before}
+            for (int i = 0; i < n; i++) {{
+                {within} = a + i;
+                for (int j = 0; j < SIDE; j++) row[0][j] = j;
+            }}
+        }}"""
+
+    assert b"int (*row)[SIDE] = a + i;" in rewrite(source, "interchange(i,j)").partition(b"else")[0]

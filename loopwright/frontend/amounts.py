@@ -1,0 +1,89 @@
+"""Sums of products, each kept both as a polynomial and as C in the shape in which it was built.
+
+Multiplied out, the count of steps in a nest could overflow where no factor of it does.
+"""
+
+from dataclasses import dataclass
+
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.text import Index
+from loopwright.ir.types import LONG, CType
+
+Pieces = tuple[str | Index, ...]
+_MAX_DEGREE = 2  # of what is given multiplied out; the product of two `int`s fits a `long`
+
+
+@dataclass(frozen=True, slots=True)
+class _Factor:
+    pieces: Pieces
+    type: CType
+
+
+@dataclass(frozen=True, slots=True)
+class Amount:
+    poly: Poly = ZERO
+    terms: tuple[tuple[int, tuple[_Factor, ...]], ...] = ()  # all but the constant
+    constant: int = 0
+
+    @staticmethod
+    def of(poly: Poly) -> "Amount | None":
+        terms = []
+        for monomial, scale in poly.terms.items():
+            symbols = [atom for atom in monomial if isinstance(atom, Symbol)]
+            if len(symbols) != len(monomial) or len(symbols) > _MAX_DEGREE:
+                return None
+            if symbols:
+                terms.append((scale, tuple(map(_factor, symbols))))
+        return Amount(poly, tuple(terms), poly.offset)
+
+    def __add__(self, other: "Amount") -> "Amount":
+        poly = self.poly + other.poly
+        if poly.constant is not None:
+            return Amount(poly, (), poly.offset)
+        return Amount(poly, self.terms + other.terms, self.constant + other.constant)
+
+    def __mul__(self, other: "Amount") -> "Amount":
+        poly = self.poly * other.poly
+        if poly.constant is not None:
+            return Amount(poly, (), poly.offset)
+        (a, left), (b, right) = self._as_term(), other._as_term()
+        return Amount(poly, ((a * b, left + right),))
+
+    def _as_term(self) -> tuple[int, tuple[_Factor, ...]]:
+        if not self.terms:
+            return self.constant, ()
+        if not self.terms[1:] and not self.constant:
+            return self.terms[0]
+        return 1, (_Factor(("(", *self.pieces(), ")"), LONG),)
+
+    def mentions(self, iterator: Symbol) -> bool:
+        """In its text, where terms may stand that cancel in the polynomial."""
+        return any(isinstance(piece, Index) and piece.original is iterator for piece in self.pieces())
+
+    @property
+    def simple(self) -> bool:
+        """It needs no brackets after a `+`."""
+        return len(self.terms) + bool(self.constant) == 1
+
+    def pieces(self) -> Pieces:
+        """Every operation in them is done in `long`."""
+        found: list[str | Index] = []
+        for scale, factors in self.terms:
+            if found or scale < 0:
+                found.append("-" if not found else " - " if scale < 0 else " + ")
+            opens_sum = found in ([], ["-"]) and (scale < 0 or not self.simple)
+            widened = opens_sum or len(factors) > 1 or abs(scale) != 1
+            for at, factor in enumerate(factors):
+                cast = factor.type != LONG and (factor.type.size == LONG.size or (widened and at == 0))
+                found += [" * " * (at > 0) + "(long)" * cast, *factor.pieces]
+            found += [f" * {abs(scale)}"] * (abs(scale) != 1)
+        if not found:
+            return (str(self.constant),)
+        found += [f" {'-' if self.constant < 0 else '+'} {abs(self.constant)}"] * bool(self.constant)
+        return tuple(piece for piece in found if piece)
+
+
+def _factor(symbol: Symbol) -> _Factor:
+    return _Factor(
+        (Index(symbol, Poly.of(symbol)) if symbol.role == "iterator" else symbol.name,), symbol.type
+    )

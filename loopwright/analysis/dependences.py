@@ -113,14 +113,14 @@ def _dependences(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> Iterator[D
         (first, second)
         for at, first in enumerate(ends)
         for second in ends[at:]
-        if _may_conflict(nest, first[0].access, second[0].access)
+        if may_conflict(nest, first[0].access, second[0].access)
     )
     pairs = list(islice(related, MAX_PAIRS + 1))
     if len(pairs) > MAX_PAIRS:
         raise TooHard
     for (a, a_loops), (b, b_loops) in pairs:
         x, y = a.access, b.access
-        anywhere = _anywhere(nest, x, y)
+        anywhere = collide_anywhere(nest, x, y)
         common = [p for p, q in zip(a_loops, b_loops, strict=False) if p is q]
         # Each iteration of the loop that owns a local has its own.
         owners = (depth for depth, outer in enumerate(a_loops) if x.base.symbol in outer.locals)
@@ -140,11 +140,11 @@ def _dependences(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> Iterator[D
             yield Dependence(source, sink, tuple(p.label for p in inner), direction, proven)
 
 
-def _may_conflict(nest: Nest, a: Access, b: Access) -> bool:
-    return (a.writes or b.writes) and (a.base == b.base or _anywhere(nest, a, b))
+def may_conflict(nest: Nest, a: Access, b: Access) -> bool:
+    return (a.writes or b.writes) and (a.base == b.base or collide_anywhere(nest, a, b))
 
 
-def _anywhere(nest: Nest, a: Access, b: Access) -> bool:
+def collide_anywhere(nest: Nest, a: Access, b: Access) -> bool:
     """Whether the two may collide whatever their subscripts are."""
     return (
         a.barrier
@@ -156,7 +156,7 @@ def _anywhere(nest: Nest, a: Access, b: Access) -> bool:
 
 def may_meet(nest: Nest, first: Placed, second: Placed, equal: int) -> bool:
     """Whether two accesses may touch the same memory in one iteration of their first `equal` loops."""
-    if _anywhere(nest, first[0], second[0]):
+    if collide_anywhere(nest, first[0], second[0]):
         return True
     same = first[0].base == second[0].base
     return same and bool(_signs(nest, first, second, list(first[1][:equal]), equal, False))
@@ -171,38 +171,46 @@ def _signs(
     anywhere: bool,
 ) -> tuple[tuple[int, ...], ...]:
     """For the common loops from `equal` on: whether the second access can come later, at once or earlier."""
-    matched: list[tuple[Poly, Poly]] = []
-    fixed = {loop.var for loop in common[:equal]}
-    for mine, theirs in () if anywhere else zip(first[0].path, second[0].path, strict=False):
-        if isinstance(mine, Poly) and isinstance(theirs, Poly):
-            if mine.differs_by_constant(theirs) and all(
-                s in fixed or s.role == "parameter" for s in mine.symbols
-            ):
-                return ()
-            matched.append((mine, theirs))
-        elif isinstance(mine, str) and isinstance(theirs, str) and mine != theirs:
-            return ()
-    sides = [(access.conditions, [loop.range for loop in loops]) for access, loops in (first, second)]
+    matched = [] if anywhere else matched_subscripts(first[0], second[0], common[:equal])
+    if matched is None:
+        return ()
     # Copies of a statement differ in their constants, of which only the difference matters.
     gaps = tuple((mine.shape, theirs.shape, mine.offset - theirs.offset) for mine, theirs in matched)
-    key = (
-        gaps,
-        *((conditions, *(r.key for r in ranges)) for conditions, ranges in sides),
-        len(common),
-        equal,
-    )
+    sides = ((access.conditions, *(loop.range.key for loop in loops)) for access, loops in (first, second))
+    key = (gaps, *sides, len(common), equal)
     if key not in nest.assumptions.cache:
-        system = System(opaque=True)
-        for side, (conditions, ranges) in enumerate(sides):
-            system.inside(ranges, side).require(conditions, side)
-        for mine, theirs in [*matched, *((Poly.of(loop.var),) * 2 for loop in common[:equal])]:
-            system.equate(mine, theirs)
-        used: set[Symbol] = {s for pair in matched for poly in pair for s in poly.symbols}
-        system.require(fact for fact in nest.assumptions.conditions if not used.isdisjoint(fact.symbols))
-        varying = common[equal:]
+        system, varying = collisions(nest, first, second, matched, common[:equal]), common[equal:]
         nest.assumptions.cache[key] = tuple(
             tuple(sign * loop.range.sign for sign, loop in zip(signs, varying, strict=True))
             for signs in system.signs(loop.var for loop in varying)
         )
     found: tuple[tuple[int, ...], ...] = nest.assumptions.cache[key]
     return found
+
+
+def matched_subscripts(a: Access, b: Access, equal: Sequence[Loop]) -> list[tuple[Poly, Poly]] | None:
+    """Those that must be equal for two accesses to one base to meet; None where they plainly cannot."""
+    matched = []
+    for mine, theirs in zip(a.path, b.path, strict=False):
+        if isinstance(mine, Poly) and isinstance(theirs, Poly):
+            if mine.differs_by_constant(theirs):
+                fixed = {loop.var for loop in equal}
+                if all(symbol in fixed or symbol.role == "parameter" for symbol in mine.symbols):
+                    return None
+            matched.append((mine, theirs))
+        elif isinstance(mine, str) and isinstance(theirs, str) and mine != theirs:
+            return None
+    return matched
+
+
+def collisions(
+    nest: Nest, first: Placed, second: Placed, matched: list[tuple[Poly, Poly]], equal: Sequence[Loop]
+) -> System:
+    """The pairs of instances that touch the same element in one iteration of the `equal` loops."""
+    system = System(opaque=True)
+    for side, (access, loops) in enumerate((first, second)):
+        system.inside([loop.range for loop in loops], side).require(access.conditions, side)
+    for mine, theirs in [*matched, *((Poly.of(loop.var),) * 2 for loop in equal)]:
+        system.equate(mine, theirs)
+    used: set[Symbol] = {s for pair in matched for poly in pair for s in poly.symbols}
+    return system.require(fact for fact in nest.assumptions.conditions if not used.isdisjoint(fact.symbols))

@@ -1,5 +1,6 @@
 """Questions about integer sets, put to isl."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -94,6 +95,11 @@ class System:
         """`source` on side 0 equals `sink` on side 1."""
         self._rows.append((True, self.terms(source, 0) + _scaled(self.terms(sink, 1), -1)))
 
+    def precede(self, iterator: Symbol, sign: int) -> None:
+        """Side 0 runs in an earlier iteration than side 1."""
+        gap = self.terms(Poly.of(iterator), 1) + _scaled(self.terms(Poly.of(iterator), 0), -1)
+        self._rows.append((False, (*_scaled(gap, sign), (-1, -1))))
+
     def inside(self, ranges: Iterable[Range], side: int = 0) -> "System":
         for bounds in ranges:
             self._rows += [(False, self.terms(gap, side)) for gap in bounds.gaps]
@@ -127,6 +133,11 @@ class System:
         """Every possible vector of the signs of each iterator on side 1 less the same on side 0."""
         pairs = tuple((self._variable((symbol,), 0), self._variable((symbol,), 1)) for symbol in iterators)
         return _signs(self._formula, pairs)
+
+    def most(self, source: Poly, sink: Poly) -> float:
+        """The greatest value of `source` on side 0 less `sink` on side 1; infinite where there is none."""
+        terms = self.terms(source, 0) + _scaled(self.terms(sink, 1), -1)
+        return _most(self._formula, terms)
 
     def shadow(self) -> tuple[list[Poly], bool]:
         """Constraints on the parameters that every solution meets, and whether they also assure one."""
@@ -195,6 +206,15 @@ def _build(formula: Formula) -> Any:
 def _feasible(formula: Formula) -> bool:
     with _limited():
         return not _build(formula).is_empty()
+
+
+@lru_cache(maxsize=20_000)
+def _most(formula: Formula, terms: Terms) -> float:
+    with _limited():
+        found = _build(formula).max_val(_constraint(formula[0], (False, terms)).get_aff())
+    if found.is_int():
+        return int(found.to_python())
+    return math.inf if found.is_infty() else -math.inf
 
 
 @lru_cache(maxsize=20_000)

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import TooHard
+from loopwright.backends.buffers import allocation
 from loopwright.backends.guards import Guard
 from loopwright.backends.needs import needed
 from loopwright.backends.printer import Printer, indented
 from loopwright.backends.scope import Block, Names, Scope
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.refusal import Refusal
+
+_IF_GNU = "#ifdef __GNUC__"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,17 +41,27 @@ def _render(nest: Nest) -> Rewrite:
         facts = Facts(needs.conditions)
         printer = Printer(nest, facts)
         body = printer.print()
-    guard = Guard(facts.known, needs.apart, nest.site)
-    lines = _guarded(guard, body, printer.names) if guard else _unguarded(nest, body, printer.names)
-    return Rewrite(nest.site, "\n".join(lines).removeprefix(nest.site.indent), guard.described())
+    site, scope, memory = nest.site, printer.scope, None
+    if nest.buffers:
+        memory = allocation(nest, facts, printer.names.fresh("scratch", scope), scope.name)
+        body.opening[:0] = memory.opening
+        body.add(memory.closing)
+    guard = Guard(facts.known, needs.apart, site, memory)
+    gnu = bool(printer.vectors.typedefs or (memory and site.allocator))
+    lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
+    return Rewrite(site, "\n".join(lines).removeprefix(site.indent), guard.described())
 
 
-def _unguarded(nest: Nest, body: Block, names: Names) -> list[str]:
+def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:
     site = nest.site
     for name in nest.borrowed:
         if name not in names.borrowed:
             body.add(f"(void){name};")
     lines = body.lines
+    if gnu:
+        inside = site.indent + site.indent_unit
+        new, end = indented([_IF_GNU, *lines, "#else"], inside), [f"{inside}#endif", f"{site.indent}}}"]
+        return [f"{site.indent}{{", *new, *_original(site, site.indent_unit), *end]
     # What shares a line with the nest must end up neither before a directive nor in a comment.
     exposed = (lines[0].startswith("#") and not site.text.startswith("#")) or "//" in lines[-1]
     if site.alone or body.declares or exposed:
@@ -56,15 +69,20 @@ def _unguarded(nest: Nest, body: Block, names: Names) -> list[str]:
     return indented(lines, site.indent)
 
 
-def _guarded(guard: Guard, body: Block, names: Names) -> list[str]:
+def _guarded(guard: Guard, body: Block, names: Names, gnu: bool) -> list[str]:
     site, scope = guard.site, Scope()
     setup, test = guard.lines(lambda wanted: names.fresh(wanted, scope))
-    enclosed = bool(setup) or site.alone
+    enclosed = bool(setup) or site.alone or gnu
     extra = site.indent_unit * enclosed
-    head = [*setup, *test, *indented(body.lines, site.indent_unit), "} else {"]
-    original = [_deeper(line, site.indent_unit + extra) for line in (site.indent + site.text).split("\n")]
+    head = [*setup, *test, *indented(body.lines, site.indent_unit)]
+    head = [_IF_GNU, *head, "} else", "#endif", "{"] if gnu else [*head, "} else {"]
+    original = _original(site, site.indent_unit + extra)
     lines = [*indented(head, site.indent + extra), *original, f"{site.indent}{extra}}}"]
     return [f"{site.indent}{{", *lines, f"{site.indent}}}"] if enclosed else lines
+
+
+def _original(site: Site, extra: str) -> list[str]:
+    return [_deeper(line, extra) for line in (site.indent + site.text).split("\n")]
 
 
 def _deeper(line: str, extra: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from loopwright.backends.buffers import Allocation
 from loopwright.backends.expressions import Arithmetic, condition
 from loopwright.frontend.source import for_display
 from loopwright.ir.memory import Extent
@@ -18,9 +19,10 @@ class Guard:
     facts: Sequence[Poly]
     apart: Sequence[tuple[Extent, Extent]]
     site: Site
+    memory: Allocation | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.facts or self.apart)
+        return bool(self.facts or self.apart or self.memory)
 
     def described(self) -> tuple[str, ...]:
         pairs = (
@@ -29,17 +31,19 @@ class Guard:
             else f"{a.base.text} and {b.base.text} do not overlap"
             for a, b in self.apart
         )
-        return tuple(map(for_display, (*map(condition, self.facts), *pairs)))
+        buffered = ["a buffer could be allocated"] if self.memory else []
+        return tuple(map(for_display, (*map(condition, self.facts), *pairs, *buffered)))
 
     def lines(self, fresh: Callable[[str], str]) -> tuple[list[str], list[str]]:
         """Statements to run first, and the lines from `if (` to `) {`."""
         tests = self._tests()
         tables = [(a, b) if a.rows else (b, a) for a, b in self.apart if a.rows or b.rows]
+        declared, last = ([self.memory.declaration], self.memory.tests) if self.memory else ([], [])
         if not tables:
-            return [], self._conjunction("if (", tests, ") {")
+            return declared, self._conjunction("if (", tests + last, ") {")
         # Rows may lie anywhere, so every pair of them is compared.
         flag, row, other, unit = fresh("apart"), fresh("row"), fresh("other"), self.site.indent_unit
-        setup = self._conjunction(f"int {flag} = ", tests or ["1"], ";")
+        setup = declared + self._conjunction(f"int {flag} = ", tests or ["1"], ";")
         setup.append(f"long {row}, {other};" if any(b.rows for _, b in tables) else f"long {row};")
         for a, b in tables:
             steps = [f"if ({flag})", _over(row, a, None)]
@@ -49,7 +53,7 @@ class Guard:
             # `|` has no branch, so the compiler can compare many rows at once.
             steps += [f"{flag} &= ({before})", f"| ({after});"]
             setup += [unit * depth + line for depth, line in enumerate(steps)]
-        return setup, [f"if ({flag}) {{"]
+        return setup, self._conjunction("if (", [flag, *last], ") {")
 
     def _tests(self) -> list[str]:
         """The conditions, several to a line; then each pair of arrays, on one line or two."""

@@ -24,7 +24,12 @@ def _doubted(nest: Nest, loop: Loop) -> bool:
     accesses = tree.accesses(loop.body)
     pointers = any(access.base.kind in ("pointer", "rows") for access in accesses)
     stores = {access.path for access in accesses if access.writes and access.base.kind != "local"}
-    return pointers and len(stores) > (0 if nest.assumptions.apart else 1)
+    written = {access.base for access in accesses if access.writes and access.base.kind != "local"}
+    # Nor does it know, as the analysis does, that one part of an array is read and another written.
+    crossed = any(access.base in written and access.path not in stores for access in accesses)
+    buffers = {buffer.symbol for buffer in nest.buffers}
+    packed = any(access.base.symbol in buffers for access in accesses)
+    return crossed or (pointers and (packed or len(stores) > (0 if nest.assumptions.apart else 1)))
 
 
 def _independent(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> bool:

@@ -10,6 +10,7 @@ from loopwright.backends.expressions import Arithmetic, choices
 from loopwright.backends.hints import hints
 from loopwright.backends.scope import Block, Names, Scope
 from loopwright.backends.templates import filled
+from loopwright.backends.vectors import Vectors
 from loopwright.ir import tree
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Poly, Symbol
@@ -29,16 +30,22 @@ class Printer:
     def __init__(self, nest: Nest, facts: Facts) -> None:
         self._nest, self._site, self._facts = nest, nest.site, facts
         self.names = Names(nest.site)
+        self.vectors, self.scope = Vectors(nest), Scope()
+        self.scope.active.update(self.vectors.typedefs)
+        for buffer in nest.buffers:
+            self.names.bind(buffer.symbol, buffer.symbol.type, self.scope)
         self._commented: set[int] = set()
         self._likes_braces = nest.site.text.count("{") >= len(re.findall(r"\bfor\b", nest.site.text))
 
     def print(self) -> Block:
-        block = self._block(self._nest.body, self._nest.locals, Scope())
+        block = self._block(self._nest.body, self._nest.locals, self.scope)
         for symbol, final in self._nest.exits:
             block.add(f"{symbol.name} = {Arithmetic.fitting(final, symbol.type).text(final)};")
             self.names.borrowed.add(symbol.name)
         printed = " ".join(" ".join(block.lines).split())
         block.opening[:0] = [c.text for c in self._site.comments if " ".join(c.text.split()) not in printed]
+        block.opening[:0] = self.vectors.typedefs.values()
+        block.declares |= bool(self.vectors.typedefs)
         return block
 
     def _block(self, nodes: tuple[Node, ...], variables: tuple[Symbol, ...], scope: Scope) -> Block:
@@ -46,8 +53,10 @@ class Printer:
         targets = (leaf.statement.initialises for leaf in tree.leaves(nodes)) if variables else ()
         initialised = {target.symbol for target in targets if target and not target.subscripts}
         for variable in variables:
-            if not self.names.bind(variable, variable.type, scope) and variable not in initialised:
-                block.declare(variable.type, scope.name(variable))
+            ctype = self.vectors.types.get(variable, variable.type)
+            retyped = variable.outside and ctype is not variable.type
+            if not self.names.bind(variable, ctype, scope, retyped) and variable not in initialised:
+                block.declare(ctype, scope.name(variable))
         for node in nodes:
             for temporary in templates.temporaries(node):
                 definition = templates.definition(temporary, scope)
@@ -77,7 +86,7 @@ class Printer:
         if (target := node.initialises) is not None:
             name = templates.variable(target, scope)
             if not target.subscripts and not rebindings:
-                block.declare(target.symbol.type, name, text, trailing)
+                block.declare(scope.spelling(target.symbol)[1], name, text, trailing)
                 return
             if text.startswith("{"):
                 raise Refusal(node.line, "a macro in an initialiser in braces uses an iterator by name")
@@ -123,6 +132,11 @@ class Printer:
     def _loop(self, loop: Loop, outer: Scope, block: Block) -> None:
         self._comments(loop.comments, block)
         scope = outer.inner()
+        if (statements := self.vectors.bodies.get(loop.label)) is not None:
+            body = self._block(statements, loop.locals, scope)
+            block.add(*(self._braced("", body) if body.declares else body.lines))
+            block.statements += body.statements - 1
+            return
         opening = self._opening(loop, scope, outer, block)
         scope.around += (loop,)
         if loop.pragma:
@@ -135,6 +149,8 @@ class Printer:
         block.add(*self._pragmas(loop, opening, outer), *lines)
 
     def _pragmas(self, loop: Loop, opening: str, outer: Scope) -> list[str]:
+        if loop.pragma and loop.threaded:
+            return ["#ifdef _OPENMP", loop.pragma, "#endif"]
         if loop.pragma:
             return [loop.pragma.replace(f"\n{self._site.indent}", "\n")]
         # gcc warns that it ignores a hint on a loop whose test branches.

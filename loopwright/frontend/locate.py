@@ -17,6 +17,7 @@ from loopwright.frontend.places import object_base
 from loopwright.frontend.pragmas import Pragmas, pragmas_before
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display, is_name
+from loopwright.frontend.surroundings import allocator, thread_bound
 from loopwright.frontend.syntax import AST, LOOPS, descendants
 from loopwright.frontend.unit import MAIN, Declaration
 from loopwright.ir import tree
@@ -186,4 +187,6 @@ class Loops:
             comments=tuple(
                 lowering.templates.comment(*found) for found in source.comments_between(first, end)
             ),
+            allocator=allocator(self.program, self.function, loop),
+            thread_bound=thread_bound(self.program, self.function, loop),
         )

@@ -19,6 +19,7 @@ from loopwright.frontend.running import Running
 from loopwright.frontend.source import for_display
 from loopwright.frontend.syntax import AST, items, listed
 from loopwright.frontend.templates import Templates
+from loopwright.frontend.uniform import assignment_type, value_type
 from loopwright.frontend.values import Values
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, local_base
@@ -285,7 +286,9 @@ class Lowering:
         if braced:
             text = Text(("{ ", *text.pieces, " }"), text.hidden)
         line, comments = self.function.unit.line(group.start), self.templates.comments(*span)
-        return Statement(line, text, tuple(effects.accesses), None, tuple(effects.operations), comments)
+        uniform = None if braced or group.nodes[1:] else assignment_type(self.function, group.nodes[0])
+        operations = tuple(effects.operations)
+        return Statement(line, text, tuple(effects.accesses), None, operations, comments, uniform)
 
     def _declaration(self, node: AST, group: Group) -> Statement | None:
         variable = self.function.variables[node]
@@ -304,9 +307,8 @@ class Lowering:
         write = Access(local_base(symbol), (), True, symbol.type, symbol.name, self.context.conditions)
         comments = self.templates.comments(*self.layout.whole(group.start, group.end))
         line = self.function.unit.line(tokens[0])
-        return Statement(
-            line, text, (*effects.accesses, write), Local(symbol), tuple(effects.operations), comments
-        )
+        uniform, operations = value_type(self.function, node.init, symbol.type), tuple(effects.operations)
+        return Statement(line, text, (*effects.accesses, write), Local(symbol), operations, comments, uniform)
 
     def _assigned_temporary(self, node: AST, body: AST) -> bool:
         """`k = i * n + j;` where that is the body's only assignment to a variable of its own."""

@@ -36,6 +36,7 @@ def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
     spelled += [returns.declare("")] if returns and returns.spellable else []
     spelled += [local.type.declare("") for inner in tree.loops(nest.body) for local in inner.locals]
     words = [*tokenize(nest.site.text), *tokenize(" ".join(spelled)), nest.site.address_type]
+    words += ["malloc", "free"] * (nest.site.allocator == "")  # for a rewrite's buffers
     macros = definitions_for(unit.macros, [*words, *_parameter_words(nest)], start)
     names = unit.mentioned(start, end).union(*(unit.mentioned(*span) for span in local_types))
     every = [*words, *(word for macro in macros for word in macro.body)]

@@ -8,6 +8,7 @@ from typing import Any
 from loopwright.ir.memory import Access, Base, Extent
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.text import Comment, Local, Text
+from loopwright.ir.types import CType
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ class Statement:
     # "+", "*", "/", "select", "call", "inline" and "loop", for cost models; "float" if any is floating-point.
     operations: tuple[str, ...] = ()
     comments: tuple[Comment, ...] = ()
+    # Where it is one assignment, and all its operands and arithmetic are of one floating-point type.
+    uniform: CType | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +90,8 @@ class Loop:
     locals: tuple[Symbol, ...] = ()
     origin: str = ""  # the label of the user's loop that this one came from
     header: Text | None = None  # the user's `for (...)`, for as long as it still says `range`
-    pragma: str | None = None  # the user's `#pragma omp parallel for`
+    pragma: str | None = None  # `#pragma omp parallel for`
+    threaded: bool = False  # a step added that pragma, so the file may be built without OpenMP
     lanes: bool = False  # it runs over the lanes of a vector
     comments: tuple[Comment, ...] = ()
 
@@ -165,6 +169,16 @@ class Site:
     taken: frozenset[str] = field(repr=False)  # names that a new variable must avoid
     free: frozenset[str] = frozenset()  # names that the nest uses and does not own
     comments: tuple[Comment, ...] = ()
+    allocator: str | None = None  # the prefix that makes `malloc` and `free` callable here
+    thread_bound: bool = False  # it uses a variable of which each thread has its own
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """An array on the heap, which lasts for one run of the nest."""
+
+    symbol: Symbol  # its type is that of an element
+    extents: tuple[Poly, ...]  # invariant
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +186,7 @@ class Nest:
     site: Site
     body: tuple[Node, ...]
     locals: tuple[Symbol, ...] = ()
+    buffers: tuple[Buffer, ...] = ()
     borrowed: tuple[str, ...] = ()  # variables declared before the nest that only it uses
     exits: tuple[tuple[Symbol, Poly], ...] = ()  # iterators read afterwards, with their final values
     assumptions: Assumptions = Assumptions()

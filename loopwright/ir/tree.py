@@ -1,5 +1,6 @@
 """Walking and rebuilding the tree of a nest."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,8 @@ from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Range, S
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Hole, Index, Local, Text
+
+_LEFTOVER = re.compile(r"\.(rest|copy|edge|pack)")
 
 
 def children(node: Node) -> tuple[Node, ...]:
@@ -34,6 +37,11 @@ def labels(nodes: Iterable[Node]) -> list[str]:
 
 def is_innermost(loop: Loop | IrregularLoop) -> bool:
     return not labels(loop.body)
+
+
+def is_leftover(loop: Loop) -> bool:
+    """A remainder, an edge or a copy that a step made, which has little of the work."""
+    return _LEFTOVER.search(loop.label) is not None
 
 
 def own_statement(node: Node) -> Statement | None:
@@ -82,10 +90,23 @@ def find(nest: Nest, label: str) -> tuple[Loop | IrregularLoop, tuple[Loop, ...]
     raise Refusal(nest.site.line, f"there is no loop {label}; the nest has {', '.join(labels(nest.body))}")
 
 
+def siblings(nest: Nest, label: str) -> tuple[Node, ...]:
+    """The block that holds a loop, the loop included."""
+    blocks = [nest.body]
+    for node, _ in walk(nest.body):
+        blocks += [node.body, node.otherwise] if isinstance(node, Branch) else [children(node)]
+    return next(block for block in blocks if any(getattr(node, "label", None) == label for node in block))
+
+
 def band(loop: Loop) -> list[Loop]:
     """The loop and those perfectly nested in it."""
     inner = loop.body[0] if len(loop.body) == 1 and not loop.locals else None
     return [loop, *band(inner)] if isinstance(inner, Loop) else [loop]
+
+
+def depth(node: Node) -> int:
+    """The most affine loops around any statement of it, itself included."""
+    return max((len(leaf.around) for leaf in leaves([node])), default=0)
 
 
 def splice(nest: Nest, label: str, nodes: Iterable[Node], variables: tuple[Symbol, ...] = ()) -> Nest:
@@ -156,7 +177,8 @@ def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol,
         if isinstance(old, Statement):
             target = old.initialises and local(old.initialises)
             touched = tuple(map(access, old.accesses))
-            return Statement(old.line, old.text.map(hole), touched, target, old.operations, old.comments)
+            text = old.text.map(hole)
+            return Statement(old.line, text, touched, target, old.operations, old.comments, old.uniform)
         if isinstance(old, IrregularLoop):
             test, advance = (text and text.map(hole) for text in (old.test, old.advance))
             return replace(old, test=test, advance=advance)

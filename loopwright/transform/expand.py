@@ -69,11 +69,11 @@ def arrays_for(step: Step, loop: Loop, variables: Iterable[Symbol], namer: Namer
         _require_assignable(step, loop, variable)
         plural = name if name.endswith("_of") else f"{name}_of"
         array = namer.symbol(plural, array_of(variable.type.writable(), count), "local")
-        homes[variable] = Local(array, (Poly.of(loop.var) - _origin(bounds, count),))
+        homes[variable] = Local(array, (Poly.of(loop.var) - origin(bounds, count),))
     return homes
 
 
-def _origin(bounds: Range, count: int) -> Poly:
+def origin(bounds: Range, count: int) -> Poly:
     """The lower bound from which the iterator moves by less than `count`."""
     lows, highs = bounds.low.alternatives("max"), bounds.high.alternatives("min")
     return next(low for low in lows for high in highs if (high - low).constant == count - 1)

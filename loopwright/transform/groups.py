@@ -111,9 +111,7 @@ class Spread:
 
     def check(self, step: Step, around: tuple[Loop, ...]) -> Nest:
         if len(self.shared) == 1:
-            raise step.refusal(
-                self.loop.line, "it has no inner loop whose bounds are the same for all its iterations"
-            )
+            raise step.refusal(self.loop.line, "it has no inner loop that its iterations could share")
         labels = {loop.label for loop in self.shared}
 
         def breaks(dependence: Dependence) -> bool:

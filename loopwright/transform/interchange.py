@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Self
 
-from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node, Range
-from loopwright.ir.poly import ONE, ZERO, Poly, combine
+from loopwright.transform.bounds import rebounded
 from loopwright.transform.step import Step, leading
 
 
@@ -56,38 +55,10 @@ class Reorder(Step):
         return tree.splice(nest, outer.label, body)
 
     def _rebounded(self, loops: list[Loop], around: list[Range]) -> list[Loop]:
-        """Where a bound uses an iterator that is now further in, derives all anew by Fourier-Motzkin."""
+        """Where a bound uses an iterator that is now further in, derives all anew."""
         if all(inner.var not in loop.range.symbols for at, loop in enumerate(loops) for inner in loops[at:]):
             return loops
-        pending = [gap for loop in loops for gap in loop.range.gaps]
-        limits: list[tuple[list[Poly], list[Poly]]] = []
-        for loop in reversed(loops):
-            factors = [poly.coefficient(loop.var) for poly in pending]
-            if any(factor not in (ZERO, ONE, -ONE) for factor in factors):
-                raise self.refusal(loop.line, f"the bounds of {loop.label} would need a division")
-            lows = [-poly + loop.var for poly, factor in zip(pending, factors, strict=True) if factor == ONE]
-            highs = [poly + loop.var for poly, factor in zip(pending, factors, strict=True) if factor == -ONE]
-            pending = [poly for poly in pending if loop.var not in poly.symbols]
-            pending = list(dict.fromkeys(pending + [high - low for high in highs for low in lows]))
-            limits.insert(0, (lows, highs))
-        result = []
-        for loop, (lows, highs) in zip(loops, limits, strict=True):
-            low, high = _tightest("max", lows, around), _tightest("min", highs, around)
-            bounds = Range(loop.var, *((low, high) if loop.range.step > 0 else (high, low)), loop.range.step)
-            if abs(bounds.step) > 1 and bounds.first != loop.range.first:
-                raise self.refusal(loop.line, f"{loop.label} has a step, and its start would change")
-            around = [*around, bounds]
-            result.append(loop if bounds == loop.range else replace(loop, range=bounds, header=None))
-        return result
-
-
-def _tightest(kind: Literal["min", "max"], polys: list[Poly], around: list[Range]) -> Poly:
-    kept = list(combine(kind, polys).alternatives(kind))
-    sign = 1 if kind == "max" else -1
-    for poly in list(kept):
-        if any(other is not poly and Facts().imply((other - poly) * sign, around) for other in kept):
-            kept.remove(poly)
-    return combine(kind, kept)
+        return rebounded(self, loops, len(loops), around)[0]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
-from loopwright.transform.groups import Spread, copies_of, repeated, split, with_copies
-from loopwright.transform.naming import Namer
+from loopwright.transform.groups import copies_of, repeated, split, with_copies
 from loopwright.transform.step import FactorStep
+from loopwright.transform.triangles import side_by_side
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,13 +23,12 @@ class Jam(FactorStep):
     def apply(self, nest: Nest) -> Nest:
         loop, around = self.affine_loop(nest, self.loop)
         self.limit_growth(nest, loop, self.factor)
-        spread = Spread(nest, loop, branches=True)
-        nest = self.keep_parallel(spread.check(self, around), loop, around)
-        namer = Namer(nest)
+        nest, spread, namer, corner = side_by_side(self, nest, loop, around)
         main, rest = split(self, loop, namer)
         copies = copies_of(self, loop, spread.variables, namer)
         body = spread.rebuild(
             lambda nodes: repeated(nodes, loop, copies, namer), lambda own: with_copies(own, copies)
         )
+        body = tuple(tree.substitute(node, corner) for node in body) if corner else body
         jammed = replace(main, body=body, locals=with_copies(loop.locals, copies))
         return tree.splice(nest, loop.label, [jammed, *rest])

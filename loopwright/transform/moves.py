@@ -1,6 +1,5 @@
 """The moves that spaces are made of. A move is a few steps; whether it is legal is found by trying it."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -21,7 +20,6 @@ from loopwright.transform.unroll import Unroll
 UNROLL_FACTORS, JAM_FACTORS, PAPER_TILES = (2, 4, 8), (2, 4), (8, 16, 32)
 TILES = (*PAPER_TILES, 64, 128, 256)
 STRIPS = (64, 256, 1024)
-_LEFT_ALONE = re.compile(r"\.(rest|copy)")
 _MAX_PERMUTED = 4  # in a deeper band, only swaps are tried
 
 
@@ -40,7 +38,7 @@ def _main(nest: Nest) -> list[tuple[Loop, tuple[Loop, ...]]]:
     return [
         (node, around)
         for node, around in tree.walk(nest.body)
-        if isinstance(node, Loop) and not _LEFT_ALONE.search(node.label)
+        if isinstance(node, Loop) and not tree.is_leftover(node)
     ]
 
 

@@ -14,7 +14,7 @@ class Namer:
     def __init__(self, nest: Nest) -> None:
         self._made = nest.assumptions.cache.setdefault("symbols", {})
         self._labels = set(tree.labels(nest.body))
-        self._keys = {symbol.key for symbol in nest.locals}
+        self._keys = {symbol.key for symbol in (*nest.locals, *(b.symbol for b in nest.buffers))}
         self._keys.update(symbol.key for loop in tree.loops(nest.body) for symbol in (loop.var, *loop.locals))
 
     def label(self, base: str, suffix: str) -> str:

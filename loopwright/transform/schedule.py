@@ -8,11 +8,18 @@ from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
+from loopwright.transform.accumulate import Accumulate
+from loopwright.transform.fuse import Fuse
+from loopwright.transform.pack import Pack
+from loopwright.transform.parallel import Parallel
+from loopwright.transform.skew import Skew
+from loopwright.transform.split import Interior, Peel, Separate, Split
+from loopwright.transform.wavefront import Wavefront
 from loopwright.transform.distribute import Distribute
 from loopwright.transform.expand import Expand
 from loopwright.transform.interchange import Interchange, Reorder
 from loopwright.transform.jam import Jam
-from loopwright.transform.replace import Replace, Reuse
+from loopwright.transform.replace import Hoist, Replace, Reuse
 from loopwright.transform.sink import Sink, Vectorize
 from loopwright.transform.stack import MAX_STACK_BYTES, added_bytes
 from loopwright.transform.step import MAX_FACTOR, Step
@@ -24,18 +31,11 @@ MAX_STEPS = 200
 STEPS: dict[str, type[Step]] = {
     step.name: step
     for step in (
-        Interchange,
-        Reorder,
-        Tile,
-        Strip,
-        Distribute,
-        Expand,
-        Sink,
-        Replace,
-        Reuse,
-        Jam,
-        Vectorize,
-        Unroll,
+        *(Interchange, Reorder, Skew, Sink),
+        *(Tile, Strip, Wavefront, Separate),
+        *(Distribute, Fuse, Split, Peel, Interior),
+        *(Expand, Replace, Reuse, Hoist, Pack),
+        *(Jam, Vectorize, Unroll, Accumulate, Parallel),
     )
 }
 _STEP = re.compile(r"\s*(\w+)\s*\(([^()]*)\)\s*")

@@ -10,6 +10,7 @@ from loopwright.transform.expand import arrays_for
 from loopwright.transform.groups import Spread, split
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import FactorStep, LoopStep, Step
+from loopwright.transform.triangles import side_by_side
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,14 +45,13 @@ class Vectorize(FactorStep):
     def apply(self, nest: Nest) -> Nest:
         loop, around = self.affine_loop(nest, self.loop)
         self.limit_growth(nest, loop, 1)
-        spread = Spread(nest, loop, branches=True)
-        nest = self.keep_parallel(spread.check(self, around), loop, around)
-        namer = Namer(nest)
+        nest, spread, namer, corner = side_by_side(self, nest, loop, around)
         main, rest = split(self, loop, namer)
         lane = namer.symbol("lane", loop.var.type.promoted, "iterator")
         lanes = Loop("", loop.line, Range(lane, ZERO, Poly.of(self.factor - 1), 1), loop.body, lanes=True)
         values = {loop.var: Poly.of(loop.var) + Poly.of(lane) * loop.range.step}
         body, arrays = _sunk(self, spread, lanes, f"{loop.label}.lanes", values, namer)
+        body = tuple(tree.substitute(node, corner) for node in body) if corner else body
         return tree.splice(nest, loop.label, [replace(main, body=body, locals=arrays), *rest])
 
 

@@ -60,12 +60,9 @@ class Tile(Step):
             if old.trips is None or old.trips % size or first != old.first:
                 end = combine(near, [end, old.last])
             label = namer.label(loop.label, "outer")
-            tiles.append(
-                Loop(label, loop.line, Range(corner, first, last, old.step * size), (), pragma=loop.pragma)
-            )
-            points.append(
-                replace(loop, range=Range(loop.var, start, end, old.step), header=None, pragma=None)
-            )
+            across, within = Range(corner, first, last, old.step * size), Range(loop.var, start, end, old.step)
+            tiles.append(Loop(label, loop.line, across, (), pragma=loop.pragma, threaded=loop.threaded))
+            points.append(replace(loop, range=within, header=None, pragma=None, threaded=False))
         body: tuple[Node, ...] = band[-1].body
         for loop in reversed(tiles + points):
             body = (replace(loop, body=body),)

@@ -1,0 +1,65 @@
+"""How far back a dependence can reach, which says how much a loop must be shifted or skewed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopwright.analysis.dependences import (
+    MAX_PAIRS,
+    collide_anywhere,
+    collisions,
+    matched_subscripts,
+    may_conflict,
+)
+from loopwright.analysis.sets import TooHard
+from loopwright.ir import tree
+from loopwright.ir.memory import Access
+from loopwright.ir.nest import Loop, Nest
+from loopwright.ir.poly import Poly
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    distance: float  # infinite where it has no constant bound; minus infinity where nothing depends
+    source: Access | None = None
+    sink: Access | None = None
+
+
+def reach(
+    nest: Nest,
+    around: Sequence[Loop],
+    source: tuple[Loop, Poly],
+    sink: tuple[Loop, Poly],
+    carrier: Loop | None = None,
+) -> Reach:
+    """The most by which a position in one loop exceeds a position in another that touches the same memory.
+
+    Both are in one iteration of the loops around. With a `carrier`, which stands between those and the
+    two loops, the sink is in a later iteration of it.
+    """
+    outer = (*around, carrier) if carrier else tuple(around)
+    own = {local for loop in tree.loops([source[0], sink[0]]) for local in loop.locals}
+    first, second = (
+        {
+            (access, id(leaf.around[-1])): (access, leaf.around)
+            for leaf in tree.leaves([loop], outer)
+            for access in leaf.statement.accesses
+            if access.base.symbol not in own
+        }.values()
+        for loop, _ in (source, sink)
+    )
+    if len(first) * len(second) > MAX_PAIRS:
+        raise TooHard
+    found = Reach(-math.inf)
+    for a, b in ((a, b) for a in first for b in second if may_conflict(nest, a[0], b[0])):
+        matched = [] if collide_anywhere(nest, a[0], b[0]) else matched_subscripts(a[0], b[0], around)
+        if matched is None:
+            continue
+        system = collisions(nest, a, b, matched, around)
+        if carrier:
+            system.precede(carrier.var, carrier.range.sign)
+        if (distance := system.most(source[1], sink[1])) > found.distance:
+            found = Reach(distance, a[0], b[0])
+            if distance == math.inf:
+                break
+    return found

@@ -1,0 +1,91 @@
+"""New bounds for loops that are reordered or cut, and their simplest form."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from loopwright.analysis.facts import Facts
+from loopwright.ir import tree
+from loopwright.ir.nest import Loop, Node, Range
+from loopwright.ir.poly import ONE, ZERO, Poly, combine
+from loopwright.transform.step import Step
+
+
+def rebounded(
+    step: Step, loops: Sequence[Loop], kept: int, around: Sequence[Range]
+) -> tuple[list[Loop], list[Poly]]:
+    """Bounds for the first `kept` loops in this order, by Fourier-Motzkin elimination.
+
+    They run through just the values for which the other loops have an iteration, provided that the
+    polynomials which come with them are at least zero.
+    """
+    pending = [gap for loop in loops for gap in loop.range.gaps]
+    limits: list[tuple[list[Poly], list[Poly]]] = []
+    for loop in reversed(loops):
+        factors = [poly.coefficient(loop.var) for poly in pending]
+        if any(factor not in (ZERO, ONE, -ONE) for factor in factors):
+            raise step.refusal(loop.line, f"the bounds of {loop.label} would need a division")
+        lows = [-poly + loop.var for poly, factor in zip(pending, factors, strict=True) if factor == ONE]
+        highs = [poly + loop.var for poly, factor in zip(pending, factors, strict=True) if factor == -ONE]
+        pending = [poly for poly in pending if loop.var not in poly.symbols]
+        pending = list(dict.fromkeys(pending + [high - low for high in highs for low in lows]))
+        limits.insert(0, (lows, highs))
+    result, outer = [], list(around)
+    for loop, (lows, highs) in zip(loops[:kept], limits, strict=False):
+        new = between(loop, tightest("max", lows, outer), tightest("min", highs, outer))
+        if abs(new.range.step) > 1 and new.range.first != loop.range.first:
+            raise step.refusal(loop.line, f"{loop.label} has a step, and its start would change")
+        outer.append(new.range)
+        result.append(new)
+    return result, pending
+
+
+def tightest(kind: Literal["min", "max"], polys: Sequence[Poly], around: Sequence[Range]) -> Poly:
+    """Their `min` or `max`, without those that cannot win within these ranges."""
+    kept = list(combine(kind, polys).alternatives(kind))
+    sign = 1 if kind == "max" else -1
+    for poly in list(kept):
+        if any(other is not poly and Facts().imply((other - poly) * sign, around) for other in kept):
+            kept.remove(poly)
+    return combine(kind, kept)
+
+
+def between(loop: Loop, low: Poly, high: Poly) -> Loop:
+    old = loop.range
+    new = Range(loop.var, *((low, high) if old.step > 0 else (high, low)), old.step)
+    return loop if new == old else replace(loop, range=new, header=None)
+
+
+def within(loop: Loop, low: Poly | None, high: Poly | None) -> Loop:
+    """The iterations between these limits, of a loop whose step is 1 or -1."""
+    old = loop.range
+    return between(
+        loop,
+        old.low if low is None else combine("max", [old.low, low]),
+        old.high if high is None else combine("min", [old.high, high]),
+    )
+
+
+def tidied(nodes: Sequence[Node], around: Sequence[Range], deep: bool = True) -> list[Node]:
+    """Without the loops that cannot run within these ranges, and the bounds that cannot bind."""
+    result: list[Node] = []
+    for node in nodes:
+        if not isinstance(node, Loop):
+            result.append(node)
+            continue
+        old = node.range
+        if old.span.affine and not Facts().allow([], [*around, old]):
+            continue
+        loop = between(node, tightest("max", [old.low], around), tightest("min", [old.high], around))
+        if deep and tree.loops(loop.body):
+            body = tuple(tidied(loop.body, [*around, loop.range]))
+            # A compiler would warn of a variable whose only reader had gone.
+            if tree.symbols(body).issuperset(loop.locals) and _reads(body) >= _reads(loop.body) & {*loop.locals}:
+                loop = replace(loop, body=body)
+        if loop.body or not node.body:
+            result.append(loop)
+    return result
+
+
+def _reads(nodes: Sequence[Node]) -> set[object]:
+    return {access.base.symbol for access in tree.accesses(nodes) if not access.writes}

@@ -1,0 +1,123 @@
+"""The elements of memory that a loop spells out, and so could read from somewhere else."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from loopwright.ir import tree
+from loopwright.ir.memory import Access, Base, PathStep, local_base
+from loopwright.ir.nest import Loop, Node, Statement
+from loopwright.ir.poly import Symbol
+from loopwright.ir.text import Hole, Local, Reference, Text
+
+Key = tuple[Base, tuple[PathStep, ...]]
+# Two names in a row, or a name and a star, at the start of a statement in a block.
+_DECLARATION = re.compile(r"(?:[{};]|\bfor\s*\(|\*/|//.*)\s*(?!else\b)[A-Za-z_]\w*[\s*]+[A-Za-z_(]")
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """One element of memory, with every access to it in a loop."""
+
+    uses: list[tuple[Access, tree.Leaf]]
+    text: Text  # as the first use spells it
+
+    @property
+    def access(self) -> Access:
+        return self.uses[0][0]
+
+    @property
+    def key(self) -> Key:
+        return key_of(self.access)
+
+    @property
+    def written(self) -> bool:
+        return any(access.writes for access, _ in self.uses)
+
+    @property
+    def variable_name(self) -> str:
+        return f"{array_name(self.access)}_{'sum' if self.access.reduction else 'value'}"
+
+    def set_before_use(self, loop: Loop) -> bool:
+        first = self.uses[0][1].statement
+        assigns = all(
+            access.writes and access.always for access, leaf in self.uses if leaf.statement is first
+        )
+        return assigns and any(node is first for node in loop.body)
+
+    def load_and_store(self, symbol: Symbol) -> tuple[Statement, Statement]:
+        read = replace(self.access, writes=False, conditions=(), always=True, reduction=None)
+        own = Access(local_base(symbol), (), False, symbol.type, symbol.name)
+        line, spelled = self.uses[0][1].statement.line, Reference(read.reference or (0, 0), self.text)
+        load = Statement(line, Text((spelled,)), (read, replace(own, writes=True)), Local(symbol))
+        store = Statement(line, Text((spelled, " = ", Local(symbol), ";")), (own, replace(read, writes=True)))
+        uniform = symbol.type if symbol.type.kind == "float" else None
+        return replace(load, uniform=uniform), replace(store, uniform=uniform)
+
+
+def key_of(access: Access) -> Key:
+    return access.base, access.path
+
+
+def elements(loop: Loop, around: tuple[Loop, ...]) -> Iterator[Element]:
+    """Those that are spelled out wherever they are used, and that every iteration uses."""
+    grouped: dict[Key, list[tuple[Access, tree.Leaf]]] = {}
+    for leaf in tree.leaves([loop], around):
+        for access in leaf.statement.accesses:
+            grouped.setdefault(key_of(access), []).append((access, leaf))
+    sure = {(key_of(access), access.writes) for node in loop.body for access in unconditional(node)}
+    statements = {id(node) for node, _ in tree.walk(loop.body) if isinstance(node, Statement)}
+    for key, uses in grouped.items():
+        access, leaf = uses[0]
+        # A store that the original might not make could hit read-only memory, or race with another thread.
+        certain = (key, any(use.writes for use, _ in uses)) in sure
+        plain = all(id(at.statement) in statements and swappable(use, at.statement) for use, at in uses)
+        if certain and plain and (text := spelling(access, leaf.statement)):
+            yield Element(uses, text)
+
+
+def swappable(access: Access, statement: Statement) -> bool:
+    number = access.type.is_number and access.type.spellable
+    located = access.exact and not access.punned and access.base.kind != "local"
+    return number and located and access.reference is not None and not statement.text.hidden
+
+
+def spelling(access: Access, statement: Statement) -> Text | None:
+    """The access's text, if it means the same outside its statement."""
+    if any(isinstance(piece, str) and _DECLARATION.search(piece) for piece in statement.text.pieces):
+        return None
+    for hole in statement.text.holes():
+        if isinstance(hole, Reference) and hole.span == access.reference:
+            return None if any(isinstance(inner, Local) for inner in hole.text.holes()) else hole.text
+    return None
+
+
+def unconditional(node: Node) -> list[Access]:
+    if isinstance(node, Loop) and node.range.trips:
+        return [access for child in node.body for access in unconditional(child)]
+    return [access for access in node.accesses if access.always] if isinstance(node, Statement) else []
+
+
+def array_name(access: Access) -> str:
+    """The last name on the way to it: `weights` for `layer->weights[i]`."""
+    spelled = " ".join([access.base.text, *(step for step in access.path if isinstance(step, str))])
+    words: list[str] = re.findall(r"[A-Za-z_]\w*", spelled, re.ASCII)
+    return words[-1] if words else "element"
+
+
+def swapped(node: Node, homes: Mapping[Key, Local]) -> Node:
+    """A statement with variables in place of these elements."""
+    if not isinstance(node, Statement):
+        return node
+    spans = {a.reference: homes[key_of(a)] for a in node.accesses if key_of(a) in homes}
+    if not spans:
+        return node
+
+    def hole(old: Hole) -> Hole:
+        return spans.get(old.span, old) if isinstance(old, Reference) else old
+
+    def access(old: Access) -> Access:
+        home = homes.get(key_of(old))
+        return replace(old, base=local_base(home.symbol), path=home.subscripts, reference=None) if home else old
+
+    return replace(node, text=node.text.map(hole), accesses=tuple(map(access, node.accesses)))

@@ -9,10 +9,12 @@ import shutil
 import subprocess
 from collections import Counter
 from dataclasses import replace
+from itertools import islice, pairwise
 from pathlib import Path
 from random import Random
 
 import pytest
+from dense_nests import dense_kernel
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from random_nests import random_kernel
@@ -23,13 +25,18 @@ from loopwright.backends.patch import rewritten
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
+from loopwright.transform import parallel
+from loopwright.transform.elements import array_name
+from loopwright.transform.pack import packable
 from loopwright.transform.schedule import STEPS, Schedule, apply_step
+from loopwright.transform.space import Space, interleaved
 from loopwright.transform.step import Step
 from loopwright.tuning.opening import open_request
 
 EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "32"))
 SEED = os.environ.get("LOOPWRIGHT_TEST_SEED", "")
 SCHEDULES = 8
+EASY = ("unroll", "strip", "peel", "interior", "skew", "split", "parallel")
 MAX_STATEMENTS = 40
 WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
 SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-ffp-contract=off"]
@@ -52,7 +59,21 @@ def random_step(random, nest, kind):
         return STEPS[kind].of(names, [random.choice([2, 3, 4, 8]) for _ in names])
     if kind == "expand":
         return STEPS[kind].of([random.choice(loop.locals).name, label], []) if loop and loop.locals else None
-    sized = kind in ("strip", "jam", "vectorize", "unroll")
+    around = [outer.label for outer in tree.find(nest, label)[1]]
+    if kind in ("skew", "split"):
+        names = [random.choice(around or [label]), label]
+        return STEPS[kind].of(*((names, random.choice([[], [2]])) if kind == "skew" else (names[::-1], [])))
+    if kind == "fuse":
+        pairs = pairwise(getattr(node, "label", None) for node in tree.siblings(nest, label))
+        return next((STEPS[kind].of(pair, []) for pair in pairs if label in pair and all(pair)), None)
+    if kind == "pack":
+        arrays = [array_name(access) for access, _ in packable(loop)] if loop else []
+        return STEPS[kind].of([random.choice(arrays), label], []) if arrays else None
+    if kind == "wavefront":
+        return STEPS[kind].of([label], [random.choice([2, 3, 4]) for _ in range(random.choice([2, 3]))])
+    if kind in ("vectorize", "accumulate"):
+        return STEPS[kind].of([label], [random.choice([2, 3, 4, 4, 8])])
+    sized = kind in ("strip", "jam", "unroll") or (kind in ("peel", "interior") and random.random() < 0.5)
     return STEPS[kind].of([label], [random.choice([2, 2, 3, 4])] * sized)
 
 
@@ -60,7 +81,7 @@ def random_schedule(random, nest):
     steps = []
     for _ in range(random.choice([1, 2, 3, 4, 5])):
         # The steps that are nearly always legal would crowd out the others.
-        kinds = [kind for kind in STEPS if kind not in ("unroll", "strip") or random.random() < 0.4]
+        kinds = [kind for kind in STEPS if kind not in EASY or random.random() < 0.25]
         for kind in random.sample(kinds, len(kinds)):
             try:
                 if step := random_step(random, nest, kind):
@@ -72,6 +93,18 @@ def random_schedule(random, nest):
         if len(tree.leaves(nest.body)) > MAX_STATEMENTS:
             break
     return Schedule(tuple(steps))
+
+
+def shrunk_starts(random, nest):
+    """What a search starts from, with factors that the small sizes of the driver reach."""
+    starts = list(islice(interleaved(list(Space(nest, "default").starts().values())), 12))
+    for start in random.sample(starts, min(len(starts), SCHEDULES // 2)):
+        yield Schedule(
+            tuple(
+                step.of(step.names, [n if n <= 8 else random.choice([2, 4, 6]) for n in step.numbers])
+                for step in start.steps
+            )
+        )
 
 
 def variants_of(kernel, schedules):
@@ -118,23 +151,31 @@ def compare(kernel, variants, folder):
             if message[2] not in old:
                 raise mismatch(int(message[1]), message[0])
         assert built.returncode == 0, built.stderr
-    environment = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive"}
+    environment = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive", "OMP_NUM_THREADS": "3"}
     ran = subprocess.run([binary], capture_output=True, text=True, env=environment, timeout=120, check=False)
     if ran.returncode:
         raise mismatch(int(ran.stdout.split()[-1]), ran.stderr)
 
 
-def check(seed, folder):
+def check(seed, folder, dense=False):
     """Gives the schedules that were compared."""
     random = Random(seed)
-    kernel = random_kernel(random)
-    variants = variants_of(kernel, lambda nest: [random_schedule(random, nest) for _ in range(SCHEDULES)])
+    kernel = dense_kernel(random) if dense else random_kernel(random)
+    if random.random() < 0.3:
+        kernel = replace(kernel, flags=(*kernel.flags, "-fopenmp"))
+
+    def schedules(nest):
+        return [*(random_schedule(random, nest) for _ in range(SCHEDULES)), *shrunk_starts(random, nest)]
+
+    variants = variants_of(kernel, schedules)
     compare(kernel, variants, folder)
     return [schedule for schedule in variants if schedule.steps]
 
 
 @pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")  # the front end raises it
-def test_random_schedules_keep_what_random_nests_compute(tmp_path):
+@pytest.mark.parametrize("dense", [False, True], ids=["any", "dense"])
+def test_random_schedules_keep_what_random_nests_compute(tmp_path, monkeypatch, dense):
+    monkeypatch.setattr(parallel, "LEAST_WORK", 0)
     compared = []
 
     @settings(
@@ -146,13 +187,14 @@ def test_random_schedules_keep_what_random_nests_compute(tmp_path):
     )
     @given(st.integers(0, 2**32))
     def holds(seed):
-        compared.extend(check(f"{SEED}{seed}", tmp_path))
+        compared.extend(check(f"{SEED}{seed}", tmp_path, dense))
 
     holds()
 
     kinds = Counter(step.name for schedule in compared for step in schedule.steps)
     assert len(compared) >= EXAMPLES * SCHEDULES // 2
-    assert set(kinds) == set(STEPS), kinds
+    unreached = {"expand"} if dense else {"fuse", "wavefront", "accumulate", "pack"}
+    assert set(kinds) >= set(STEPS) - unreached, kinds
 
 
 def test_a_missing_legality_check_is_caught(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """Questions about integer sets, put to isl."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
@@ -26,7 +26,7 @@ class TooHard(Exception):
 
 
 @contextmanager
-def _limited() -> Iterator[None]:
+def limited() -> Iterator[None]:
     context: Any = isl.DEFAULT_CONTEXT
     context.set_max_operations(MAX_OPERATIONS)
     context.reset_operations()
@@ -139,6 +139,15 @@ class System:
         terms = self.terms(source, 0) + _scaled(self.terms(sink, 1), -1)
         return _most(self._formula, terms)
 
+    def relation(self, iterators: Sequence[Symbol]) -> Any:
+        """An isl map, from these iterators on side 0 to the same on side 1."""
+        ends = [self._variable((symbol,), side) for side in (0, 1) for symbol in iterators]
+        copies = [self._fresh() for _ in ends]  # variables keep their order, so these come out in this one
+        self._rows += [(True, ((end, 1), (copy, -1))) for end, copy in zip(ends, copies, strict=True)]
+        with limited():
+            pairs: Any = isl.Map.from_range(_projected(_build(self._formula), tuple(copies)))
+            return pairs.move_dims(isl.dim_type.in_, 0, isl.dim_type.out, 0, len(iterators))
+
     def shadow(self) -> tuple[list[Poly], bool]:
         """Constraints on the parameters that every solution meets, and whether they also assure one."""
         parameters = self.parameters()
@@ -150,7 +159,7 @@ class System:
         """Whether there is a solution for every value of the parameters that meets the facts."""
         given = tuple((False, self.terms(part)) for fact in facts for part in fact.alternatives("min"))
         kept = tuple(self.parameters())
-        with _limited():
+        with limited():
             wanted = _projected(_build((len(self.variables), given, ())), kept)
             return bool(wanted.is_subset(_projected(_build(self._formula), kept)))
 
@@ -204,13 +213,13 @@ def _build(formula: Formula) -> Any:
 
 @lru_cache(maxsize=20_000)
 def _feasible(formula: Formula) -> bool:
-    with _limited():
+    with limited():
         return not _build(formula).is_empty()
 
 
 @lru_cache(maxsize=20_000)
 def _most(formula: Formula, terms: Terms) -> float:
-    with _limited():
+    with limited():
         found = _build(formula).max_val(_constraint(formula[0], (False, terms)).get_aff())
     if found.is_int():
         return int(found.to_python())
@@ -229,7 +238,7 @@ def _signs(formula: Formula, pairs: tuple[tuple[int, int], ...]) -> tuple[tuple[
         for sign, row in enumerate(_sign_sets(formula[0], source, sink), -1):
             yield from ((sign, *rest) for rest in split(points.intersect(row), depth + 1))
 
-    with _limited():
+    with limited():
         found = tuple(islice(split(_build(formula), 0), MAX_DIRECTIONS + 1))
     if len(found) > MAX_DIRECTIONS:
         raise TooHard
@@ -252,7 +261,7 @@ def _projected(points: Any, kept: tuple[int, ...]) -> Any:
 
 @lru_cache(maxsize=4096)
 def _shadow(formula: Formula, kept: tuple[int, ...]) -> tuple[tuple[tuple[int, ...], ...], bool]:
-    with _limited():
+    with limited():
         exact = _projected(_build(formula), kept)
         hull = exact.remove_divs().polyhedral_hull().remove_divs()
         rows: list[tuple[int, ...]] = []

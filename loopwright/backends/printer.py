@@ -30,7 +30,8 @@ class Printer:
     def __init__(self, nest: Nest, facts: Facts) -> None:
         self._nest, self._site, self._facts = nest, nest.site, facts
         self.names = Names(nest.site)
-        self.vectors, self.scope = Vectors(nest), Scope()
+        self.vectors = Vectors(nest)
+        self.scope = Scope(folded=self.vectors.folded)
         self.scope.active.update(self.vectors.typedefs)
         for buffer in nest.buffers:
             self.names.bind(buffer.symbol, buffer.symbol.type, self.scope)
@@ -132,10 +133,11 @@ class Printer:
     def _loop(self, loop: Loop, outer: Scope, block: Block) -> None:
         self._comments(loop.comments, block)
         scope = outer.inner()
-        if (statements := self.vectors.bodies.get(loop.label)) is not None:
-            body = self._block(statements, loop.locals, scope)
-            block.add(*(self._braced("", body) if body.declares else body.lines))
-            block.statements += body.statements - 1
+        if loop.label in self.vectors.blocks:
+            for statements in self.vectors.blocks[loop.label]:
+                body = self._block(statements, loop.locals, outer.inner())
+                block.add(*(self._braced("", body) if body.declares else body.lines))
+                block.statements += body.statements - 1
             return
         opening = self._opening(loop, scope, outer, block)
         scope.around += (loop,)

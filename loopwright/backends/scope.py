@@ -1,5 +1,6 @@
 """The names and the declarations of a block of C."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from loopwright.ir.nest import Loop, Site
@@ -7,6 +8,7 @@ from loopwright.ir.poly import Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import CType
 
+_WIDTH = 80  # of a line that declares several variables
 Definition = tuple[str, str]  # what a temporary or a named bound is declared as, and its value
 
 
@@ -17,11 +19,11 @@ class Scope:
     active: set[str] = field(default_factory=set)  # every name that this rewrite uses here
     counters: dict[tuple[Symbol, CType], str] = field(default_factory=dict)  # declared already, in C89
     around: tuple[Loop, ...] = ()
+    folded: Collection[Symbol] = ()  # arrays that are declared as several vectors
 
     def inner(self) -> "Scope":
-        return Scope(
-            dict(self.variables), dict(self.definitions), set(self.active), dict(self.counters), self.around
-        )
+        own = dict(self.variables), dict(self.definitions), set(self.active), dict(self.counters)
+        return Scope(*own, self.around, self.folded)
 
     def spelling(self, symbol: Symbol) -> tuple[str, CType]:
         return (symbol.name, symbol.type) if symbol.role == "parameter" else self.variables[symbol]
@@ -79,6 +81,7 @@ class Block:
     rest: list[str] = field(default_factory=list)
     statements: int = 0
     declares: bool = False
+    _joinable: tuple[str, str | None] = ("", None)  # the last bare declaration, and the name of its type
 
     def add(self, *lines: str) -> None:
         self.rest += lines
@@ -88,7 +91,12 @@ class Block:
         self.declares = True
         target = self.opening if self.c89 else self.rest
         if value is None:
-            target.append(f"{ctype.writable().declare(name)};")
+            line, plain = f"{ctype.writable().declare(name)};", ctype.innermost.name
+            if plain and line.startswith(plain) and target and target[-1] is self._joinable[0] and plain == self._joinable[1]:
+                joined = f"{target[-1][:-1]}, {line.removeprefix(plain).lstrip()}"
+                line = joined if len(joined) <= _WIDTH and target.pop() else line
+            target.append(line)
+            self._joinable = line, plain
         elif not (self.c89 and self.statements):
             self.rest.append(f"{ctype.declare(name)} = {value};{comment}")
         elif value.startswith("{") or ctype.kind == "array":

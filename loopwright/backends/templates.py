@@ -11,7 +11,7 @@ from loopwright.ir.nest import Branch, Loop, Node
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived, Index, Local, Reference, Text
-from loopwright.ir.types import INT, LONG, CType
+from loopwright.ir.types import INT, LONG, CType, pointer_to
 
 _OFFSET_AFTER = re.compile(r" *([-+]) *([1-9][0-9]{0,3}) *(?=\])")
 _WORD = re.compile(r"(?<![\w.])(?<!->)[^\W\d]\w*")
@@ -52,8 +52,11 @@ def definition(temporary: Derived, scope: Scope) -> Definition:
 
 
 def variable(local: Local, scope: Scope) -> str:
+    name = scope.name(local.symbol)
+    if local.subscripts and local.symbol in scope.folded:
+        name = f"(({pointer_to(local.symbol.type.element).declare('')}){name})"
     subscripts = (Arithmetic(_working_type(s, scope), scope.spelling).text(s) for s in local.subscripts)
-    return scope.name(local.symbol) + "".join(f"[{subscript}]" for subscript in subscripts)
+    return name + "".join(f"[{subscript}]" for subscript in subscripts)
 
 
 def _index(index: Index, scope: Scope) -> str:

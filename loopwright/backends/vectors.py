@@ -3,6 +3,7 @@
 Left to itself a compiler picks its own width, and may unroll the loop around until the sums leave the registers.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,13 +11,15 @@ from dataclasses import dataclass, replace
 from loopwright.analysis.dependences import dependences
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
-from loopwright.ir.nest import Loop, Nest, Statement
+from loopwright.ir.nest import Loop, Nest, Site, Statement
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Hole, Local, Reference, Text
-from loopwright.ir.types import CType
+from loopwright.ir.types import CType, array_of
 
-WIDTHS = (16, 32, 64)  # bytes
+_NARROWEST = 16  # bytes
+_MOST_VECTORS = 12
+_ZERO = re.compile(r"0\.?0*f?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +28,9 @@ class _Lanes:
     body: tuple[Statement, ...]
     element: CType
     count: int
+    width: int  # the lanes of one vector
     varying: frozenset[Symbol]  # its own scalars that differ from lane to lane
+    fills: tuple[Statement, ...]  # those that give every lane the same value
 
 
 class Vectors:
@@ -35,37 +40,53 @@ class Vectors:
         self._taken = nest.site.taken
         self.typedefs: dict[str, str] = {}
         self.types: dict[Symbol, CType] = {}
+        self.folded: set[Symbol] = set()  # the arrays that become several vectors
         found = [
             lanes
             for node, around in tree.walk(nest.body)
-            if isinstance(node, Loop) and (lanes := _lanes(node)) and _independent(nest, node, around)
+            if isinstance(node, Loop) and (lanes := _lanes(node, nest.site)) and _independent(nest, node, around)
         ]
         parts = {a.base.symbol for each in found for a in tree.accesses(each.body) if not _whole(a, each)}
         for each in found:
-            arrays = {a.base.symbol for a in tree.accesses(each.body)} - parts
-            self.types |= dict.fromkeys(filter(None, (*arrays, *each.varying)), self._type(each))
-        self.bodies = {each.loop.label: tuple(self._statement(s, each) for s in each.body) for each in found}
+            vector, count = self._type(each), each.count // each.width
+            self.types |= dict.fromkeys(each.varying, vector)
+            for array in filter(None, {a.base.symbol for a in tree.accesses(each.body)} - parts):
+                self.types[array] = array_of(vector, count) if count > 1 else vector
+                self.folded.update([array] * (count > 1))
+        self.blocks = {each.loop.label: self._blocks(each) for each in found}
 
     def _type(self, lanes: _Lanes) -> CType:
         element, size = lanes.element.declare(""), lanes.element.size
-        name = f"{'float' if size == 4 else 'double'}_x{lanes.count}"
+        name = f"{'float' if size == 4 else 'double'}_x{lanes.width}"
         while name in self._taken:
             name += "_"
-        traits = f"vector_size({size * lanes.count}), aligned({size}), may_alias"
+        traits = f"vector_size({size * lanes.width}), aligned({size}), may_alias"
         if not self._taken.isdisjoint({"vector_size", "aligned", "may_alias"}):  # one may be a macro
             traits = re.sub(r"([a-z_]+)", r"__\1__", traits)
         self.typedefs.setdefault(name, f"typedef {element} {name} __attribute__(({traits}));")
         return CType("opaque", name=name)
 
-    def _statement(self, statement: Statement, lanes: _Lanes) -> Statement:
+    def _blocks(self, lanes: _Lanes) -> list[tuple[Statement, ...]]:
+        """Each has the loop's scalars to itself. Without any, a statement's vectors follow each other."""
+        firsts = range(0, lanes.count, lanes.width)
+        if lanes.loop.locals:
+            return [tuple(self._statement(each, lanes, first) for each in lanes.body) for first in firsts]
+        return [tuple(self._statement(each, lanes, first) for each in lanes.body for first in firsts)]
+
+    def _statement(self, statement: Statement, lanes: _Lanes, first: int) -> Statement:
         lane, target, text = lanes.loop.var, statement.initialises, statement.text
+        if any(statement is fill for fill in lanes.fills) and (value := _value(statement)):
+            zero = not value[1:] and isinstance(value[0], str) and _ZERO.fullmatch(value[0])
+            each = ("0",) if zero else ((*value, ", ") * lanes.width)[:-1]
+            vector = (f"({self._type(lanes).name}){{", *each, "}")
+            text = Text(vector if target else (text.pieces[0], " = ", *vector, ";"))
         if target and target.subscripts:
             text, target = Text((target, " = ", *text.pieces, ";")), None
         stored = {access.reference for access in statement.accesses if access.writes}
         pieces: list[str | Hole] = []
         for piece in text.pieces:
             if isinstance(piece, Local) and piece.symbol in self.types:
-                pieces.append(Local(piece.symbol))
+                pieces += [Local(piece.symbol), f"[{first // lanes.width}]" * (piece.symbol in self.folded)]
             elif isinstance(piece, Local | Reference) and lane in Text((piece,)).symbols():
                 read = piece.span not in stored if isinstance(piece, Reference) else _only_read(piece, statement)
                 load = (f"*({'const ' * read}{self._type(lanes).name} *)&", piece)
@@ -74,21 +95,26 @@ class Vectors:
                 pieces += load if spaced else ("(", *load, ")")
             else:
                 pieces.append(piece)
-        written = tree.substitute(replace(statement, text=Text(tuple(pieces)), initialises=target), {lane: ZERO})
+        changed = replace(statement, text=Text(tuple(pieces)), initialises=target)
+        written = tree.substitute(changed, {lane: Poly.of(first)})
         assert isinstance(written, Statement)
         return written
 
 
-def is_vector(loop: Loop) -> bool:
-    """Whether it is written as vectors, given that its lanes are independent."""
-    return _lanes(loop) is not None
+def vector_lanes(loop: Loop, site: Site) -> int:
+    """How many lanes each of its vectors has, given that they are independent; 0 if it stays a loop."""
+    lanes = _lanes(loop, site)
+    return lanes.width if lanes else 0
 
 
-def _lanes(loop: Loop) -> _Lanes | None:
+def _lanes(loop: Loop, site: Site) -> _Lanes | None:
     body = tuple(node for node in loop.body if isinstance(node, Statement) and not node.text.hidden)
     count = loop.range.trips if loop.lanes and loop.range.first == ZERO and loop.range.step == 1 else None
     element = body[0].uniform if body and len(body) == len(loop.body) and not loop.pragma else None
-    if not (element and count and element.size * count in WIDTHS):
+    if not (element and count):
+        return None
+    width = math.gcd(count, site.vector_bytes // element.size)
+    if width * element.size < _NARROWEST or count > width * _MOST_VECTORS:
         return None
     if any(statement.uniform != element for statement in body) or any(v.type != element for v in loop.locals):
         return None
@@ -100,15 +126,31 @@ def _lanes(loop: Loop) -> _Lanes | None:
     for statement in body * len(loop.locals):
         if any(varies(access) for access in statement.accesses if not access.writes):
             varying.update(a.base.symbol for a in statement.accesses if a.writes and a.base.symbol in loop.locals)  # type: ignore[misc]
+    fills = []
     for statement in body:
         writes = [access for access in statement.accesses if access.writes]
         reads = any(varies(access) for access in statement.accesses if not access.writes)
-        # A scalar cannot be assigned to a vector, nor a vector to a scalar.
-        if len(writes) != 1 or varies(writes[0]) != reads or not (reads or writes[0].base.symbol in loop.locals):
+        if len(writes) != 1 or not all(_in_order(statement, loop.var, element, varying)):
             return None
-        if not all(_in_order(statement, loop.var, element, varying)):
+        if not varies(writes[0]) and writes[0].base.symbol not in loop.locals:
             return None
-    return _Lanes(loop, body, element, count, frozenset(varying))
+        # A scalar cannot be assigned to a vector, so it is spelled out for each lane.
+        if varies(writes[0]) and not reads:
+            if site.c89 or _value(statement) is None:
+                return None
+            fills.append(statement)
+    return _Lanes(loop, body, element, count, width, frozenset(varying), tuple(fills))
+
+
+def _value(statement: Statement) -> tuple[str | Hole, ...] | None:
+    """The right side of an initialiser, or of an assignment that is written plainly."""
+    pieces = statement.text.pieces
+    if statement.initialises:
+        return pieces
+    if isinstance(pieces[0], str) or not isinstance(pieces[1], str) or not pieces[1].startswith(" = "):
+        return None
+    *value, last = pieces[1].removeprefix(" = "), *pieces[2:]
+    return (*value, last.removesuffix(";")) if isinstance(last, str) and last.endswith(";") else None
 
 
 def _in_order(statement: Statement, lane: Symbol, element: CType, varying: set[Symbol]) -> Iterator[bool]:

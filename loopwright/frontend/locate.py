@@ -17,7 +17,7 @@ from loopwright.frontend.places import object_base
 from loopwright.frontend.pragmas import Pragmas, pragmas_before
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display, is_name
-from loopwright.frontend.surroundings import allocator, thread_bound
+from loopwright.frontend.surroundings import allocator, thread_bound, vector_bytes
 from loopwright.frontend.syntax import AST, LOOPS, descendants
 from loopwright.frontend.unit import MAIN, Declaration
 from loopwright.ir import tree
@@ -188,5 +188,6 @@ class Loops:
                 lowering.templates.comment(*found) for found in source.comments_between(first, end)
             ),
             allocator=allocator(self.program, self.function, loop),
+            vector_bytes=vector_bytes(self.program),
             thread_bound=thread_bound(self.program, self.function, loop),
         )

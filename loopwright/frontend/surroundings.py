@@ -23,6 +23,11 @@ def allocator(program: Program, function: Function, loop: AST) -> str | None:
     return "" if declared("malloc") and declared("free") else "__builtin_"
 
 
+def vector_bytes(program: Program) -> int:
+    predefined = program.unit.predefined
+    return 64 if predefined("__AVX512F__") else 32 if predefined("__AVX__") else 16
+
+
 def thread_bound(program: Program, function: Function, loop: AST) -> bool:
     """Whether the loop, or what it calls, may use a variable of which each thread has its own."""
     unit = program.unit

@@ -15,14 +15,13 @@ def assignment_type(function: Function, node: AST) -> CType | None:
     """The one floating-point type of an assignment's target, operands and arithmetic."""
     if not isinstance(node, c_ast.Assignment) or node.op.removesuffix("=") not in ("", *_OPERATORS):
         return None
-    ctype = function.type_of(node.lvalue)
-    scaled = node.op != "=" and _small(node.rvalue)
-    return value_type(function, node.lvalue if scaled else node.rvalue, ctype)
+    return value_type(function, node.rvalue, function.type_of(node.lvalue))
 
 
 def value_type(function: Function, node: AST, ctype: CType) -> CType | None:
     """`ctype`, if the value is worked out in it alone. A vector is never promoted as a scalar is."""
-    return ctype.writable() if ctype in (FLOAT, DOUBLE) and _alike(function, node, ctype) else None
+    alike = ctype in (FLOAT, DOUBLE) and (_small(node) or _alike(function, node, ctype))
+    return ctype.writable() if alike else None
 
 
 def _alike(function: Function, node: AST, ctype: CType) -> bool:

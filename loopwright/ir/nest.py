@@ -170,6 +170,7 @@ class Site:
     free: frozenset[str] = frozenset()  # names that the nest uses and does not own
     comments: tuple[Comment, ...] = ()
     allocator: str | None = None  # the prefix that makes `malloc` and `free` callable here
+    vector_bytes: int = 16  # of the widest registers that the file is built for
     thread_bound: bool = False  # it uses a variable of which each thread has its own
 
 

@@ -151,7 +151,17 @@ def transform(node: Node, change: Callable[[Node], Node]) -> Node:
 
 
 def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol, Local] = {}) -> Node:
-    """The node with iterators given new values, and locals moved to new variables or array elements."""
+    """The node with iterators given new values, and locals moved to new variables or array elements.
+
+    Copies of a loop share their symbols, so a local that a loop within the node owns is another variable.
+    """
+    if homes and isinstance(node, Loop | Branch) and any(v in homes for n in loops([node]) for v in n.locals):
+        if isinstance(node, Branch):
+            test, *arms = ([substitute(n, values, homes) for n in a] for a in ([node.test], node.body, node.otherwise))
+            return Branch(test[0], *map(tuple, arms))  # type: ignore[arg-type]
+        outer = {variable: home for variable, home in homes.items() if variable not in node.locals}
+        head = substitute(replace(node, body=()), values)
+        return replace(head, body=tuple(substitute(child, values, outer) for child in node.body))  # type: ignore[call-arg, arg-type]
 
     def poly(old: Poly) -> Poly:
         return old.substitute(values)

@@ -11,7 +11,7 @@ from loopwright.model.memory import memory_cycles
 from loopwright.model.shape import shape
 
 _OVERLAP = 0.3  # the share of the smaller of computing and waiting that the larger does not hide
-_PER_STATEMENT = 0.003  # longer code must earn its place
+_PER_STATEMENT = 0.001  # longer code must earn its place
 _NOTABLE = 1.4
 
 
@@ -23,14 +23,16 @@ class Estimate:
 
 
 class AnalyticRanker:
-    def __init__(self, nest: Nest, values: Values, target: Target) -> None:
-        self._values, self._target = values, target
+    def __init__(self, nest: Nest, values: Values, target: Target, threads: int = 1) -> None:
+        self._values, self._target, self._threads = values, target, threads
         self._original = self.estimate(nest)
 
     def estimate(self, nest: Nest) -> Estimate:
-        top = shape(nest.body, Values(self._values.named, self._values.fallback))
-        core = core_cycles(top, self._target)
+        top = shape(nest, Values(self._values.named, self._values.fallback))
+        core = core_cycles(top, self._target, self._threads)
         memory, misses = memory_cycles(top, self._target.caches)
+        # Threads have their own nearer caches, but share the way to memory.
+        memory /= 1 + (self._threads**0.5 - 1) * core.shared / max(core.statements, 1)
         cycles = max(core.cycles, memory) + _OVERLAP * min(core.cycles, memory)
         return Estimate(cycles * (1 + _PER_STATEMENT * len(tree.leaves(nest.body))), core, misses)
 
@@ -46,6 +48,8 @@ class AnalyticRanker:
         """What the model sees change for the better."""
         old, new = self._original, self.estimate(nest)
         found = []
+        if new.core.shared > old.core.shared + 0.3 * new.core.statements:
+            found.append("the threads share the work")
         if old.core.strided > max(_NOTABLE * new.core.strided, 0.2 * old.core.statements):
             found.append("the inner loop reads memory in order instead of jumping between rows")
         if new.core.vectorised > old.core.vectorised + 0.3 * new.core.statements:

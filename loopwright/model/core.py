@@ -12,6 +12,7 @@ _ADD_LATENCY, _DIVIDE_LATENCY, _FORWARDING = 4.0, 10.0, 5.0
 _COSTS = {"+": 0.3, "*": 0.3, "select": 0.6, "/": 4.0, "inline": 3.0, "call": 20.0}
 _LOOP, _ENTRY, _VECTOR_ENTRY = 0.4, 3.0, 10.0
 _UNROLLED_TRIPS, _UNROLLED_WORK = 16, 100  # compilers unroll such a loop away
+_FORK = 4000.0
 _SPILL, _GATHER = 0.5, 2.0
 _PAGES, _MANY_PAGES = 64, 2.0  # walking down more rows than this misses the first TLB
 _HAND_UNROLLED = 1.3  # compilers make worse vector code of such a loop
@@ -21,7 +22,9 @@ _HAND_UNROLLED = 1.3  # compilers make worse vector code of such a loop
 class Core:
     """Totals over a whole run."""
 
+    threads: int = 1
     cycles: float = 0
+    shared: float = 0  # statements that the threads share
     statements: float = 0
     vectorised: float = 0  # statements
     strided: float = 0  # accesses in innermost loops that jump from line to line
@@ -29,8 +32,8 @@ class Core:
     waiting: float = 0  # cycles that only a dependence chain explains
 
 
-def core_cycles(top: Level, target: Target) -> Core:
-    totals = Core()
+def core_cycles(top: Level, target: Target, threads: int) -> Core:
+    totals = Core(threads=threads)
     totals.cycles = _level(top, 1.0, target, totals)
     return totals
 
@@ -49,6 +52,15 @@ def _unrolled(level: Level) -> list[tuple[Work, float]] | None:
 
 def _level(level: Level, runs: float, target: Target, totals: Core) -> float:
     """The cycles for one run of the level."""
+    if not (level.loop and level.loop.pragma and totals.threads > 1):
+        return _alone(level, runs, target, totals)
+    before = totals.statements
+    cycles = _alone(level, runs, target, totals)
+    totals.shared += totals.statements - before
+    return cycles * math.ceil(level.trips / totals.threads) / level.trips + _FORK
+
+
+def _alone(level: Level, runs: float, target: Target, totals: Core) -> float:
     body = _unrolled(level) if level.loop else None if level.inner else [(work, 1.0) for work in level.work]
     var = level.loop.var if level.loop else None
     if body is None:
@@ -131,7 +143,9 @@ def _feeds(store: Reference, load: Reference, factors: list[int]) -> bool:
 
 def _width(body: list[tuple[Work, float]], level: Level, var: Symbol, chained: bool, target: Target) -> int:
     uses = [use for work, _ in body for use in work.uses]
-    if chained or any(work.opaque or "call" in work.operations for work, _ in body):
+    if level.vector:
+        return level.vector
+    if chained or level.carried or any(work.opaque or "call" in work.operations for work, _ in body):
         return 1
     own = level.loop.locals if level.loop else ()
     carried = any(
@@ -177,6 +191,9 @@ def _straight(
         totals.strided += times * runs * bool(far and var and stride > 32)
     spills = max(held - registers + 3, 0) * _SPILL / (level.trips if lanes and level else width)
     arithmetic = sum(_COSTS.get(op, 0) * times for work, times in body for op in work.operations) / width
+    if level and level.vector:  # a core may take a vector in halves
+        halves = max(1, width * max(reference.size for (reference, _), _ in uses) / target.vector_bytes)
+        arithmetic, loads, stores = arithmetic * halves, loads * (1 + halves) / 2, stores * halves
     statements = sum(times for work, times in body if set(work.operations) - {"float"})
     totals.statements += statements * runs
     totals.vectorised += statements * runs * (width > 1)

@@ -97,7 +97,9 @@ def _moves(path: tuple[Level, ...]) -> Moves:
     for level in path:
         if level.loop is not None:
             bounds = level.loop.range
-            carried = [move for s in bounds.first.symbols if s.generated for move in moves.get(s, ())]
+            # A block of a wavefront starts further back at each step.
+            shifting = (s for s in bounds.first.symbols if s.generated or bounds.most_trips)
+            carried = [move for s in sorted(shifting, key=lambda s: s.key) for move in moves.get(s, ())]
             moves[bounds.var] = [(abs(bounds.step), level.trips), *carried]
     return moves
 

@@ -3,10 +3,13 @@
 import math
 from dataclasses import dataclass, field
 
+from loopwright.analysis.dependences import dependences
+from loopwright.backends.vectors import vector_lanes
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base
-from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Statement
-from loopwright.ir.poly import Poly, Symbol, symbols_of
+from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
+from loopwright.ir.poly import Op, Poly, Symbol, symbols_of
+from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import CType
 from loopwright.measure.sizes import Values
 
@@ -51,6 +54,8 @@ class Level:
     inner: "list[Level]" = field(default_factory=list)
     fixed: bool = False  # the compiler knows its trip count
     copies: int = 1
+    vector: int = 0  # the lanes of each vector, where it is written as vectors
+    carried: bool = False  # it may overwrite an element that each of its iterations reads
 
     def references(self) -> list[tuple[Reference, tuple["Level", ...]]]:
         """Those in memory, each with the levels from this one down to it."""
@@ -65,17 +70,33 @@ class Level:
     @property
     def main(self) -> "list[Level]":
         """The inner levels but for remainders, which touch little that the loop before them did not."""
-        main = [level for level in self.inner if not (level.loop and ".rest" in level.loop.label)]
+        main = [level for level in self.inner if not (level.loop and _is_remainder(level.loop))]
         return main or self.inner
 
 
-def shape(nodes: tuple[Node, ...], values: Values) -> Level:
+def _is_remainder(loop: Loop) -> bool:
+    return ".rest" in loop.label or ".edge" in loop.label
+
+
+def shape(nest: Nest, values: Values) -> Level:
     top = Level(None, 1)
-    _fill(top, nodes, values)
+    _fill(nest, top, nest.body, values, ())
     return top
 
 
-def _fill(level: Level, nodes: tuple[Node, ...], values: Values) -> None:
+def _carried(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> bool:
+    accesses = [access for access in tree.accesses(loop.body) if access.base.kind != "local"]
+    moves = [any(loop.var in subscript.symbols for subscript in access.subscripts) for access in accesses]
+    written = {a.base for a, moving in zip(accesses, moves, strict=True) if a.writes and moving}
+    if not any(a.base in written and not moving for a, moving in zip(accesses, moves, strict=True)):
+        return False
+    try:
+        return any(found.carried for found in dependences(nest, loop, around))
+    except Refusal:
+        return True
+
+
+def _fill(nest: Nest, level: Level, nodes: tuple[Node, ...], values: Values, around: tuple[Loop, ...]) -> None:
     for node in nodes:
         if isinstance(node, Loop):
             bounds = node.range
@@ -86,25 +107,44 @@ def _fill(level: Level, nodes: tuple[Node, ...], values: Values) -> None:
                 trips = (span + 1) / abs(bounds.step)
             if trips:
                 fixed = all(symbol.value is not None for symbol in bounds.span.symbols)
-                level.inner.append(Level(node, trips, fixed=fixed))
-                _fill(level.inner[-1], node.body, values)
+                carried = not node.lanes and tree.is_innermost(node) and _carried(nest, node, around)
+                inner = Level(node, trips, fixed=fixed, vector=vector_lanes(node, nest.site), carried=carried)
+                level.inner.append(inner)
+                _fill(nest, inner, node.body, values, (*around, node))
         elif isinstance(node, IrregularLoop):
             trips = _UNKNOWN_TRIPS if tree.is_innermost(node) else _UNKNOWN_TRIPS**2
             copies = max(inner.copies for inner, _ in tree.walk([node]) if isinstance(inner, IrregularLoop))
-            level.inner.append(Level(None, trips, [_work(node.header, values)], copies=copies))
+            level.inner.append(Level(None, trips, [_work(nest, node.header, values)], copies=copies))
         elif isinstance(node, Branch):
-            level.work.append(_work(node.test, values))
-            _fill(level, node.body + node.otherwise, values)
+            level.work.append(_work(nest, node.test, values))
+            _fill(nest, level, node.body + node.otherwise, values, around)
         else:
-            level.work.append(_work(node, values))
+            level.work.append(_work(nest, node, values))
 
 
-def _work(statement: Statement, values: Values) -> Work:
+def _work(nest: Nest, statement: Statement, values: Values) -> Work:
+    extents: dict[Symbol | None, tuple[Poly, ...]] = {buffer.symbol: buffer.extents for buffer in nest.buffers}
     uses = [
-        (_reference(access, values), access.writes) for access in statement.accesses if not access.barrier
+        (_dense(access, lengths, values) if lengths else _reference(access, values), access.writes)
+        for access in statement.accesses
+        if not access.barrier
+        for lengths in [extents.get(access.base.symbol)]
     ]
     opaque = any(access.barrier for access in statement.accesses) or "loop" in statement.operations
     return Work(uses, statement.operations, opaque)
+
+
+def _dense(access: Access, extents: tuple[Poly, ...], values: Values) -> Reference:
+    """A buffer's rows follow each other, so it is one long row."""
+    factors: list[tuple[Symbol, int]] = []
+    offset, stride = 0.0, 1
+    for subscript, extent in zip(reversed(access.subscripts), reversed(extents), strict=True):
+        moving, constant = _linear(subscript, values)
+        step = atom.operands[1].offset if isinstance(atom := subscript.atom, Op) and atom.kind == "div" else 1
+        factors += [(symbol, factor * stride // step) for symbol, factor in moving]
+        offset, stride = offset + constant * stride, stride * max(int(extent.evaluate(values)), 1)
+    size = access.type.size
+    return Reference(access.base, (), (tuple(factors),), (offset,), size, size, access.type.kind != "int")
 
 
 def _reference(access: Access, values: Values) -> Reference:

@@ -37,11 +37,7 @@ def copies_of(
     for variable in variables:
         require_movable(step, loop, variable)
 
-    def copy(variable: Symbol, lane: int) -> Local:
-        gap = "_" if variable.name[-1].isdigit() else ""
-        return Local(namer.symbol(f"{variable.name}{gap}{lane}", variable.type, "local"))
-
-    return [{variable: copy(variable, lane) for variable in variables} for lane in range(1, step.factor)]
+    return [{variable: Local(namer.another(variable)) for variable in variables} for _ in range(1, step.factor)]
 
 
 def repeated(

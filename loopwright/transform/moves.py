@@ -8,11 +8,14 @@ from loopwright.frontend.source import for_display
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest
 from loopwright.transform.distribute import Distribute
+from loopwright.transform.elements import array_name
 from loopwright.transform.expand import Expand
 from loopwright.transform.interchange import Interchange, Reorder
 from loopwright.transform.jam import Jam
-from loopwright.transform.replace import Replace, Reuse
-from loopwright.transform.sink import Sink, Vectorize
+from loopwright.transform.pack import Pack, packable
+from loopwright.transform.replace import Hoist, Replace, Reuse
+from loopwright.transform.sink import Sink
+from loopwright.transform.split import Interior, Separate
 from loopwright.transform.step import Step
 from loopwright.transform.tile import Strip, Tile
 from loopwright.transform.unroll import Unroll
@@ -107,6 +110,27 @@ def tilings(nest: Nest) -> Iterator[Move]:
                 # The innermost loop wants to stay long, for vectors and for the prefetcher.
                 for size, long in ((16, 512), (64, 512), (32, 2048)):
                     yield (Tile(chosen, (*(size,) * (len(chosen) - 1), long)),)
+                # A compiler unrolls and vectorises a small tile whole, once its length is fixed.
+                full = tuple(Perhaps(Separate(f"{label}.outer")) for label in chosen[-2:])
+                yield from ((Tile(chosen[-2:], (size, size)), *full) for size in PAPER_TILES[:2])
+                yield Tile(chosen, (256,) * len(chosen)), Tile(chosen, (16,) * len(chosen))
+
+
+def packings(nest: Nest) -> Iterator[Move]:
+    """Transposed copies of what the innermost loop would walk across again and again."""
+    for loop, _ in _main(nest):
+        for access, axes in packable(loop):
+            if axes[1:] and any(axes[-1].var in subscript.symbols for subscript in access.subscripts[:-1]):
+                yield (Pack(array_name(access), loop.label),)
+
+
+def trimmings(nest: Nest) -> Iterator[Move]:
+    """Ways to take loads and tests out of the deepest loops."""
+    for path in _deepest(nest):
+        yield (Hoist(path[-1].label),)
+        if any("select" in leaf.statement.operations for leaf in tree.leaves(path[-1].body)):
+            long = [loop for loop in path if loop.range.most_trips is None and not loop.var.generated]
+            yield from ((Interior(loop.label, count),) for loop in long[-1:] for count in (1, 2, 4))
 
 
 def jams(nest: Nest) -> Iterator[Move]:
@@ -115,9 +139,9 @@ def jams(nest: Nest) -> Iterator[Move]:
             yield from ((Jam(loop.label, factor),) for factor in JAM_FACTORS)
 
 
-def blockings(nest: Nest, vector_bytes: int) -> Iterator[Move]:
+def blockings(nest: Nest) -> Iterator[Move]:
     """Ways to keep a block of values in registers; first for all the deepest loops at once."""
-    each = [list(_blockings(path, vector_bytes)) for path in _deepest(nest)]
+    each = [list(_blockings(path)) for path in _deepest(nest)]
     if each[1:]:
         for alike in zip(*each, strict=False):
             steps = dict.fromkeys(
@@ -128,7 +152,7 @@ def blockings(nest: Nest, vector_bytes: int) -> Iterator[Move]:
         yield from moves
 
 
-def _blockings(path: Sequence[Loop], vector_bytes: int) -> Iterator[Move]:
+def _blockings(path: Sequence[Loop]) -> Iterator[Move]:
     inner = path[-1].label
     outer = [loop.label for loop in reversed(path[:-1]) if not loop.var.generated][:3]
     held = Perhaps(Replace(inner))
@@ -140,27 +164,6 @@ def _blockings(path: Sequence[Loop], vector_bytes: int) -> Iterator[Move]:
         yield from ((held, Jam(near, factor), reused) for factor in (4, 8))
         for far in outer[at + 1 :]:
             yield from ((held, Jam(far, a), Jam(near, b), reused) for a, b in ((2, 4), (4, 2)))
-    sizes = [
-        access.type.size for access in tree.accesses(path[-1].body) if access.writes and access.type.size
-    ]
-    var = path[-1].var
-    accumulates = any(
-        a.writes and not any(var in s.symbols for s in a.subscripts) and a.base.symbol not in path[-1].locals
-        for a in tree.accesses(path[-1].body)
-    )
-    lanes = max(2, vector_bytes // max(sizes, default=8))
-    for at, along in enumerate(outer):
-        # Lanes hold sums across the inner loops, so there must be one.
-        if not accumulates:
-            break
-        # Sums are held across all the loops inside the one that becomes lanes.
-        kept = held, *(Perhaps(Replace(label)) for label in outer[:at])
-        yield *kept, Vectorize(along, 8 * lanes)
-        yield *kept, Vectorize(along, lanes), Jam(along, 4)
-        for place, across in enumerate(outer):
-            for vectors, rows in ((1, 8), (2, 4)) if place != at else ():
-                block = Vectorize(along, lanes), *(Jam(along, vectors),) * (vectors > 1)
-                yield (*kept, Jam(across, rows), *block) if place > at else (*kept, *block, Jam(across, rows))
 
 
 def _innermost(nest: Nest) -> list[str]:

@@ -33,6 +33,13 @@ class Namer:
         )
         return made
 
+    def another(self, variable: Symbol) -> Symbol:
+        """`sum1`, and then `sum2`, whichever of them it is a copy of."""
+        stem = variable.name.rstrip("0123456789") if variable.generated else variable.name
+        stem += "_" * stem[-1].isdigit()
+        name = _unused(f"~{stem}", set(self._keys), 1).removeprefix("~")
+        return self.symbol(name, variable.type, "local")
+
     def copy(self, node: Node, suffix: str) -> Node:
         def relabel(old: Node) -> Node:
             return (

@@ -11,7 +11,7 @@ from loopwright.ir.memory import Access, local_base
 from loopwright.ir.nest import Buffer, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import Poly, combine
 from loopwright.ir.text import Local, Reference, Text
-from loopwright.transform.bounds import rebounded
+from loopwright.transform.bounds import rebounded, within
 from loopwright.transform.elements import Key, array_name, key_of, spelling, swappable, swapped
 from loopwright.transform.expand import origin
 from loopwright.transform.naming import Namer
@@ -98,10 +98,17 @@ class Pack(Step):
 
     def _axes(self, nest: Nest, panel: _Panel, around: list[Range]) -> list[Loop]:
         """The loops of the copy, which must not reach an element that the original might not have."""
-        others = [loop for loop in panel.path if loop not in panel.axes]
-        used = {symbol for loop in panel.path for symbol in loop.range.symbols}
-        if any(abs(loop.range.step) > 1 and loop.var in used for loop in others):
-            raise self.refusal(panel.path[0].line, "what it reads depends on a loop with a step")
+        tied = {axis.var for axis in panel.axes}
+        for loop in panel.path * len(panel.path):
+            own = {loop.var, *(inner.var for inner in panel.path if inner.var in loop.range.symbols)}
+            tied |= own if own & tied else set()
+        others = []
+        for loop in (loop for loop in panel.path if loop not in panel.axes):
+            # Elimination would take in the values between the steps. The first will do to show that it runs.
+            if abs(loop.range.step) > 1 and loop.var in tied:
+                raise self.refusal(loop.line, f"what it reads depends on {loop.label}, which has a step")
+            first = loop.range.first
+            others.append(within(loop, first, first) if abs(loop.range.step) > 1 else loop)
         axes, conditions = rebounded(self, [*panel.axes, *others], len(panel.axes), around)
         # Where a loop of the copy is empty, it does not matter whether the others run.
         inside = [*around, *(axis.range for axis in axes)]

@@ -12,6 +12,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.transform import moves
 from loopwright.transform.moves import Move, Perhaps
 from loopwright.transform.schedule import Schedule, apply_step
+from loopwright.transform.starts import STARTS, threaded
 from loopwright.transform.step import MAX_FACTOR, Step
 
 _REMEMBERED = 1500
@@ -25,7 +26,7 @@ class Stage:
     shapes: bool = False  # it may be worth nothing until a later stage has built on it
 
 
-def stages(name: str, vector_bytes: int) -> tuple[Stage, ...]:
+def stages(name: str) -> tuple[Stage, ...]:
     unroll = Stage("unroll", moves.unrollings)
     if name == "looplearner":
         return (
@@ -37,9 +38,9 @@ def stages(name: str, vector_bytes: int) -> tuple[Stage, ...]:
     return (
         Stage("distribute", moves.distributions, shapes=True),
         Stage("order", lambda nest: chain(moves.interchanges(nest), moves.sinkings(nest)), shapes=True),
-        Stage("tile", lambda nest: chain(moves.tilings(nest), moves.paper_tilings(nest))),
-        Stage("block", lambda nest: chain(moves.blockings(nest, vector_bytes), moves.jams(nest))),
-        Stage("split", moves.inner_distributions),
+        Stage("tile", lambda nest: chain(moves.tilings(nest), moves.paper_tilings(nest), moves.packings(nest))),
+        Stage("block", lambda nest: chain(moves.blockings(nest), moves.jams(nest))),
+        Stage("split", lambda nest: chain(moves.inner_distributions(nest), moves.trimmings(nest))),
         unroll,
     )
 
@@ -47,8 +48,8 @@ def stages(name: str, vector_bytes: int) -> tuple[Stage, ...]:
 class Space:
     """The legal schedules of one nest. It remembers recent nests, since schedules share their beginnings."""
 
-    def __init__(self, nest: Nest, name: str, vector_bytes: int) -> None:
-        self.root, self.stages = nest, stages(name, vector_bytes)
+    def __init__(self, nest: Nest, name: str, vector_bytes: int = 0) -> None:
+        self.root, self.stages = nest, stages(name)
         self.closed = name == "looplearner"  # a search may not step outside the stages
         self._first: dict[int, Schedule] = {}
         self._nests: OrderedDict[tuple[Step, ...], Nest | Refusal] = OrderedDict()
@@ -79,7 +80,7 @@ class Space:
     def is_new(self, schedule: Schedule) -> bool:
         """False where another schedule has given the same loops and accesses."""
         outline = tuple(
-            node.range.key
+            (node.range.key, node.pragma)
             if isinstance(node, Loop)
             else getattr(node, "copies", None) or (len(around), _paths(node))
             for node, around in tree.walk(self.nest(schedule).body)
@@ -100,8 +101,18 @@ class Space:
     def children(self, schedule: Schedule, stage: Stage) -> Iterator[Schedule]:
         return filter(None, (self.extended(schedule, move) for move in stage.moves(self.nest(schedule))))
 
+    def starts(self) -> dict[str, Iterator[Schedule]]:
+        """The schedules to start from, lazily, by family; within each, the likeliest first."""
+        return {
+            family: (Schedule(steps) for steps in make(self.outcome) if isinstance(self.outcome(steps), Nest) and steps)
+            for family, make in ({} if self.closed else STARTS).items()
+        }
+
+    def threaded(self, schedule: Schedule) -> Schedule:
+        return Schedule(threaded(self.outcome, schedule.steps))
+
     def by_kind(self) -> list[Iterator[Schedule]]:
-        """The whole space, lazily, in one stream for each choice of stages; the fewest stages first."""
+        """The whole space, lazily, in one stream for each choice of stages and each family of starts."""
 
         def stream(schedule: Schedule, chosen: tuple[Stage, ...]) -> Iterator[Schedule]:
             if not chosen:
@@ -112,7 +123,8 @@ class Space:
                 )
 
         counts = range(1, len(self.stages) + 1)
-        return [stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)]
+        staged = [stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)]
+        return [*staged[: len(self.stages)], *self.starts().values(), *staged[len(self.stages) :]]
 
     def everything(self) -> Iterator[Schedule]:
         seen: set[Schedule] = set()
@@ -147,7 +159,7 @@ class Space:
 
     def _openings(self, schedule: Schedule) -> Iterator[tuple[int, Stage]]:
         """Orders and tiles go in before the first step that copies statements, and anything may go last."""
-        copying = ("jam", "vectorize", "unroll", "replace", "reuse")
+        copying = ("jam", "vectorize", "unroll", "replace", "reuse", "accumulate", "parallel")
         first = next(
             (at for at, step in enumerate(schedule.steps) if step.name in copying), len(schedule.steps)
         )
@@ -168,7 +180,10 @@ def _paths(node: Node) -> tuple[object, ...]:
 def _resized(step: Step) -> Iterator[Step]:
     small = step.name in ("jam", "unroll")
     for at, number in enumerate(sizes := getattr(step, "sizes", step.numbers)):
-        for other in (number + 1, number - 1, number * 2) if small else (number * 2, number // 2):
+        others = (number + 1, number - 1, number * 2) if small else (number * 2, number // 2)
+        if step.name == "vectorize":  # two, three, four or six vectors
+            others = (number * 2 // 3, number * 4 // 3) if number % 3 == 0 else (number * 3 // 2, number // 2, number * 2)
+        for other in others:
             if 1 < other <= (16 if small else MAX_FACTOR):
                 yield step.of(step.names, (*sizes[:at], other, *sizes[at + 1 :]))
 

@@ -58,7 +58,7 @@ class NestTuner:
         self, found: Found, nest: Nest, values: Values, target: Target, options: Options, observer: Observer
     ) -> None:
         self._found, self._options, self._observer = found, options, observer
-        self._ranker = AnalyticRanker(nest, values, target)
+        self._ranker = AnalyticRanker(nest, values, target, options.threads)
         self._search = Search(Space(nest, options.space, target.vector_bytes), self._ranker, options)
         self._rewrites: dict[Schedule, Rewrite] = {}
         self._waiting: list[Schedule] = []  # proposed, and for this worker to measure

@@ -19,6 +19,8 @@ from loopwright.tuning.result import Measurement
 
 _SHAPES = 5  # orders of the loops that the later stages build on
 _BEAM = 4
+_FIRST_STARTS = 3
+_HOPELESS = 0.3  # of the best prediction
 _LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
 _PATIENCE, _PROGRESS = 5, 1.03  # batches without that much gain, before a search ends
 _PER_STEP = 1.015  # the ranker's errors add up, and a step that it barely favours is seldom a gain
@@ -30,7 +32,7 @@ def _kind(schedule: Schedule) -> tuple[object, ...]:
     shaping = (
         step
         for step in schedule.steps
-        if step.name not in ("unroll", "reuse", "replace", "expand", "distribute")
+        if step.name not in ("unroll", "reuse", "replace", "expand", "distribute", "hoist", "separate", "peel")
     )
     return tuple((step.name, *(name.partition(".")[0] for name in step.names)) for step in shaping)
 
@@ -52,13 +54,15 @@ class Search:
         self._crossed: set[tuple[Schedule, Schedule]] = set()
         self._near: set[Schedule] = set()
         self._best, self._stale = 1.0, 0
-        self._longest = 40 + 10 * len(tree.leaves(space.root.body))
+        self._starts = space.starts()
+        self._families: dict[Schedule, str] = {}
+        self._longest = 100 + 25 * len(tree.leaves(space.root.body))
         self._rest = space.everything()
 
     def _score(self, schedules: Iterable[Schedule], deadline: float) -> list[Schedule]:
         """Ranks as many as there is time for, the best first."""
         found = []
-        for schedule in schedules:
+        for schedule in self._with_threads(schedules):
             if schedule not in self.predicted and self._worthwhile(schedule):
                 self.predicted[schedule] = self._ranker.speedup(self.space.nest(schedule)) / _PER_STEP ** len(
                     schedule.steps
@@ -68,13 +72,27 @@ class Search:
                 break
         return sorted(dict.fromkeys(found), key=lambda schedule: -self.predicted[schedule])
 
+    def _with_threads(self, schedules: Iterable[Schedule]) -> Iterator[Schedule]:
+        for schedule in schedules:
+            yield schedule
+            if self._options.threads > 1 and not self.space.closed:
+                yield self.space.threaded(schedule)
+
+    def _begin(self, rounds: int, deadline: float) -> None:
+        """Ranks the next few starts of each family."""
+        for family, stream in [*self._starts.items()] * rounds:
+            if time.monotonic() > deadline and self.predicted:
+                return
+            new = (found for start in stream if (found := self._score([start], deadline)))
+            self._families |= dict.fromkeys(next(new, ()), family)
+
     def _worthwhile(self, schedule: Schedule) -> bool:
         """Short of measuring everything, very long code is left out: nobody would commit it."""
         if self._options.mode != "exhaustive" and not self.space.closed:
             idle = any(step.name == "tile" and not step.names[1:] for step in schedule.steps)
             if idle or len(tree.leaves(self.space.nest(schedule).body)) > self._longest:
                 return False
-        return self.space.is_new(schedule)
+        return bool(schedule.steps) and self.space.is_new(schedule)
 
     def survey(self, deadline: float) -> None:
         """A beam search on the ranker alone: many orders of the loops, then the other stages on the best."""
@@ -82,10 +100,13 @@ class Search:
         if space.closed:
             self._score(space.everything(), deadline)
             return
+        self._score([Schedule()], deadline)
+        self._begin(_FIRST_STARTS, (time.monotonic() + deadline) / 2)
         shapes = [Schedule()]
         halfway = (time.monotonic() + deadline) / 2
         for stage in (stage for stage in space.stages if stage.shapes):
-            shapes += self._score(interleaved([space.children(shape, stage) for shape in shapes]), halfway)
+            ranked = self._score(interleaved([space.children(shape, stage) for shape in shapes]), halfway)
+            shapes += [shape for shape in ranked if shape.steps[-1].name != "parallel"]
         # The best of each order of the loops goes on; expanding scalars is no use unless that order changes.
         usual = _orders(space.root)
         orders: dict[object, Schedule] = {}
@@ -172,6 +193,7 @@ class Search:
         if not self.space.closed:
             chosen = self._diverse(leaders, _LEADERS, 1)
             resized = self._score(interleaved([self.space.resizings(leader) for leader in chosen]), deadline)
+            self._begin(1, (time.monotonic() + deadline) / 2)
             self._explore(chosen, leaders[:_PARTNERS], deadline)
         refit = Refit(
             [(s, result.predicted, result.speedup or _FAILED) for s, result in self.results.items()]
@@ -182,10 +204,22 @@ class Search:
         batch = [schedule for schedule in waiting if schedule in resized][: count // 4]
         near = (schedule for schedule in waiting if schedule in self._near and schedule not in batch)
         batch += self._diverse(near, count // 2 - len(batch), 1)
+        batch += self._untried_families(waiting, batch)[: count - len(batch) - count // 4]
         tried = Counter(map(_kind, self._proposed))
         others = [schedule for schedule in waiting if schedule not in batch]
         fresh = sorted(others[: 12 * count], key=lambda schedule: min(tried[_kind(schedule)], 2))
         return batch + self._diverse(fresh + others, count - len(batch), 1)
+
+    def _untried_families(self, waiting: list[Schedule], batch: list[Schedule]) -> list[Schedule]:
+        """The best of each, since the ranker's errors are alike within a family and may hide all of it."""
+        tried = {self._families.get(schedule) for schedule in (*self._proposed, *batch)}
+        floor = _HOPELESS * max(self.predicted.values(), default=0)
+        best: dict[str, Schedule] = {}
+        for schedule in waiting:
+            family = self._families.get(schedule)
+            if family and family not in tried and self.predicted[schedule] > floor:
+                best.setdefault(family, schedule)
+        return list(best.values())
 
     def _explore(self, leaders: list[Schedule], partners: list[Schedule], deadline: float) -> None:
         """Ranks schedules next to the leaders, and those that join a leader with another good one."""
@@ -209,8 +243,8 @@ class Search:
         chosen: list[Schedule] = []
         spare: list[Schedule] = []
         for schedule in dict.fromkeys(schedules):
-            if len(chosen) == count:
+            if len(chosen) >= count:
                 break
             kinds[_kind(schedule)] += 1
             (chosen if kinds[_kind(schedule)] <= each else spare).append(schedule)
-        return (chosen + spare)[:count]
+        return (chosen + spare)[: max(count, 0)]

@@ -1,0 +1,55 @@
+"""The order that isl's own scheduler would give to a band of loops."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import islpy as isl
+
+from loopwright.analysis.dependences import collide_anywhere, collisions, matched_subscripts, may_conflict
+from loopwright.analysis.sets import TooHard, limited
+from loopwright.ir import tree
+from loopwright.ir.nest import Loop, Nest
+
+_MOST_ACCESSES = 40
+_IN: Any = isl.dim_type.in_
+
+
+def scheduled(nest: Nest, band: Sequence[Loop], around: Sequence[Loop]) -> list[list[int]]:
+    """For each new loop, outermost first, the factors of the old counters. Empty where isl has no answer.
+
+    It is advice: whoever follows it checks each step.
+    """
+    own = set(band[-1].locals).union(*(loop.locals for loop in tree.loops(band[-1].body)))
+    placed = {
+        (access, id(leaf.around[-1])): (access, leaf.around)
+        for leaf in tree.leaves(band[:1], tuple(around))
+        for access in leaf.statement.accesses
+        if access.base.symbol not in own
+    }.values()
+    if len(placed) > _MOST_ACCESSES:
+        return []
+    pairs = [(a, b) for a in placed for b in placed if may_conflict(nest, a[0], b[0])]
+    if not pairs or any(collide_anywhere(nest, a[0], b[0]) for a, b in pairs):
+        return []
+    try:
+        relations = [
+            collisions(nest, a, b, matched, around).relation([loop.var for loop in band])
+            for a, b in pairs
+            if (matched := matched_subscripts(a[0], b[0], around)) is not None
+        ]
+        with limited():
+            return _rows(reduce(lambda a, b: a.union(b), relations), len(band))
+    except TooHard:
+        return []
+
+
+def _rows(touching: Any, depth: int) -> list[list[int]]:
+    space = touching.get_space().domain()
+    ordered: Any = isl.UnionMap.from_map(touching.intersect(isl.Map.lex_lt(space)).coalesce())
+    constraints: Any = isl.ScheduleConstraints.on_domain(isl.UnionSet.from_set(isl.Set.universe(space)))
+    schedule = constraints.set_validity(ordered).set_proximity(ordered).set_coincidence(ordered).compute_schedule()
+    function: Any = isl.PwMultiAff.from_map(isl.Map.from_union_map(schedule.get_map())).as_multi_aff()
+    rows = [function.get_at(at) for at in range(function.dim(isl.dim_type.out))]
+    factors = [[row.get_coefficient_val(_IN, at).to_python() for at in range(depth)] for row in rows]
+    return [row for row in factors if any(row)]

@@ -38,7 +38,9 @@ class DenseGenerator(Generator):
             self.cell(self.pick(self.grids[1:] * 2 + self.grids[:1]), *self.random.sample(axes, 2))
             for axes in ("ik", "kj")
         )
-        term = self.pick([f"{left} * {right}", f"{self.scale} * {left} * {right}", f"({left} - v[k])/2*{right}"])
+        term = self.pick(
+            [f"{left} * {right}", f"{self.scale} * {left} * {right}", f"({left} - v[k])/2*{right}"]
+        )
         if self.chance(0.3):
             first, second, third = self.random.sample("ijk", 3)
             loops = self.opening(first), self.opening(second, first), self.opening(third, first + second)

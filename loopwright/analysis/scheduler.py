@@ -48,7 +48,9 @@ def _rows(touching: Any, depth: int) -> list[list[int]]:
     space = touching.get_space().domain()
     ordered: Any = isl.UnionMap.from_map(touching.intersect(isl.Map.lex_lt(space)).coalesce())
     constraints: Any = isl.ScheduleConstraints.on_domain(isl.UnionSet.from_set(isl.Set.universe(space)))
-    schedule = constraints.set_validity(ordered).set_proximity(ordered).set_coincidence(ordered).compute_schedule()
+    schedule = (
+        constraints.set_validity(ordered).set_proximity(ordered).set_coincidence(ordered).compute_schedule()
+    )
     function: Any = isl.PwMultiAff.from_map(isl.Map.from_union_map(schedule.get_map())).as_multi_aff()
     rows = [function.get_at(at) for at in range(function.dim(isl.dim_type.out))]
     factors = [[row.get_coefficient_val(_IN, at).to_python() for at in range(depth)] for row in rows]

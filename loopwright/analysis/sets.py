@@ -1,6 +1,7 @@
 """Questions about integer sets, put to isl."""
 
 import math
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -14,6 +15,7 @@ from loopwright.ir.poly import ZERO, Monomial, Op, Poly, Symbol, is_invariant
 
 MAX_OPERATIONS = 2_000_000  # isl's own count, for one question
 MAX_DIRECTIONS = 3**7  # between two accesses
+_CONTEXT = threading.RLock()  # isl has one count of operations, and a server tunes in two threads
 _SET: Any = isl.dim_type.set
 
 Terms = tuple[tuple[int, int], ...]  # variable and factor; variable -1 is the constant
@@ -28,14 +30,15 @@ class TooHard(Exception):
 @contextmanager
 def limited() -> Iterator[None]:
     context: Any = isl.DEFAULT_CONTEXT
-    context.set_max_operations(MAX_OPERATIONS)
-    context.reset_operations()
-    try:
-        yield
-    except isl.Error as error:
-        raise TooHard from error
-    finally:
-        context.set_max_operations(0)
+    with _CONTEXT:
+        context.set_max_operations(MAX_OPERATIONS)
+        context.reset_operations()
+        try:
+            yield
+        except isl.Error as error:
+            raise TooHard from error
+        finally:
+            context.set_max_operations(0)
 
 
 class System:

@@ -48,7 +48,11 @@ def allocation(nest: Nest, facts: Facts, block: str, name_of: Callable[[Symbol],
 
 def _length(extent: Poly, facts: Facts, line: int) -> str:
     facts.limit(extent.symbols)
-    if not extent.invariant or any(len(monomial) > 2 for monomial in extent.terms) or not facts.ensure(extent - 1):
+    if (
+        not extent.invariant
+        or any(len(monomial) > 2 for monomial in extent.terms)
+        or not facts.ensure(extent - 1)
+    ):
         raise Refusal(line, "the length of the buffer cannot be checked")
     return Arithmetic(LONG).operand(extent)
 

@@ -1,7 +1,7 @@
 """Prints the tree of a nest as C, in the user's words wherever they still hold."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from loopwright.analysis.facts import Facts
@@ -16,6 +16,7 @@ from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statemen
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Comment, Text
+from loopwright.ir.types import CType
 
 _ASSIGNMENT = re.compile(r"[\w.>-]+(\[[^;={}]*\])?[\w.>-]* *[-+*/&|^]?=[^{}]*;")
 
@@ -49,12 +50,18 @@ class Printer:
         block.declares |= bool(self.vectors.typedefs)
         return block
 
-    def _block(self, nodes: tuple[Node, ...], variables: tuple[Symbol, ...], scope: Scope) -> Block:
+    def _block(
+        self,
+        nodes: tuple[Node, ...],
+        variables: tuple[Symbol, ...],
+        scope: Scope,
+        vectors: Mapping[Symbol, CType] | None = None,
+    ) -> Block:
         block = Block(self._site.c89)
         targets = (leaf.statement.initialises for leaf in tree.leaves(nodes)) if variables else ()
         initialised = {target.symbol for target in targets if target and not target.subscripts}
         for variable in variables:
-            ctype = self.vectors.types.get(variable, variable.type)
+            ctype = (vectors or self.vectors.arrays).get(variable, variable.type)
             retyped = variable.outside and ctype is not variable.type
             if not self.names.bind(variable, ctype, scope, retyped) and variable not in initialised:
                 block.declare(ctype, scope.name(variable))
@@ -135,7 +142,7 @@ class Printer:
         scope = outer.inner()
         if loop.label in self.vectors.blocks:
             for statements in self.vectors.blocks[loop.label]:
-                body = self._block(statements, loop.locals, outer.inner())
+                body = self._block(statements, loop.locals, outer.inner(), self.vectors.scalars[loop.label])
                 block.add(*(self._braced("", body) if body.declares else body.lines))
                 block.statements += body.statements - 1
             return

@@ -92,7 +92,13 @@ class Block:
         target = self.opening if self.c89 else self.rest
         if value is None:
             line, plain = f"{ctype.writable().declare(name)};", ctype.innermost.name
-            if plain and line.startswith(plain) and target and target[-1] is self._joinable[0] and plain == self._joinable[1]:
+            if (
+                plain
+                and line.startswith(plain)
+                and target
+                and target[-1] is self._joinable[0]
+                and plain == self._joinable[1]
+            ):
                 joined = f"{target[-1][:-1]}, {line.removeprefix(plain).lstrip()}"
                 line = joined if len(joined) <= _WIDTH and target.pop() else line
             target.append(line)

@@ -123,7 +123,9 @@ def contests_name(loop: Loop) -> bool:
 def _may_capture(text: Text, counter: Symbol) -> bool:
     """`t` has become `t_of[j]`, or `i` has become `i - j`, in a block or a macro that may declare a `j` of its own."""
     subscripts = [s for hole in text.holes() if isinstance(hole, Local) for s in hole.subscripts]
-    subscripts += [hole.value for hole in text.holes() if isinstance(hole, Index) and hole.original != counter]
+    subscripts += [
+        hole.value for hole in text.holes() if isinstance(hole, Index) and hole.original != counter
+    ]
     if counter.generated or not any(counter in subscript.symbols for subscript in subscripts):
         return False
     outline = "".join(piece if isinstance(piece, str) else "@" for piece in text.pieces)

@@ -39,19 +39,22 @@ class Vectors:
     def __init__(self, nest: Nest) -> None:
         self._taken = nest.site.taken
         self.typedefs: dict[str, str] = {}
-        self.types: dict[Symbol, CType] = {}
+        self.arrays: dict[Symbol, CType] = {}
+        self.scalars: dict[str, dict[Symbol, CType]] = {}  # by loop: a remainder has them too, as scalars
         self.folded: set[Symbol] = set()  # the arrays that become several vectors
         found = [
             lanes
             for node, around in tree.walk(nest.body)
-            if isinstance(node, Loop) and (lanes := _lanes(node, nest.site)) and _independent(nest, node, around)
+            if isinstance(node, Loop)
+            and (lanes := _lanes(node, nest.site))
+            and _independent(nest, node, around)
         ]
         parts = {a.base.symbol for each in found for a in tree.accesses(each.body) if not _whole(a, each)}
         for each in found:
             vector, count = self._type(each), each.count // each.width
-            self.types |= dict.fromkeys(each.varying, vector)
+            self.scalars[each.loop.label] = dict.fromkeys(each.varying, vector)
             for array in filter(None, {a.base.symbol for a in tree.accesses(each.body)} - parts):
-                self.types[array] = array_of(vector, count) if count > 1 else vector
+                self.arrays[array] = array_of(vector, count) if count > 1 else vector
                 self.folded.update([array] * (count > 1))
         self.blocks = {each.loop.label: self._blocks(each) for each in found}
 
@@ -85,10 +88,12 @@ class Vectors:
         stored = {access.reference for access in statement.accesses if access.writes}
         pieces: list[str | Hole] = []
         for piece in text.pieces:
-            if isinstance(piece, Local) and piece.symbol in self.types:
+            if isinstance(piece, Local) and piece.symbol in self.arrays:
                 pieces += [Local(piece.symbol), f"[{first // lanes.width}]" * (piece.symbol in self.folded)]
             elif isinstance(piece, Local | Reference) and lane in Text((piece,)).symbols():
-                read = piece.span not in stored if isinstance(piece, Reference) else _only_read(piece, statement)
+                read = (
+                    piece.span not in stored if isinstance(piece, Reference) else _only_read(piece, statement)
+                )
                 load = (f"*({'const ' * read}{self._type(lanes).name} *)&", piece)
                 # After a `/` the star would open a comment.
                 spaced = not pieces or (isinstance(pieces[-1], str) and pieces[-1].endswith((" ", "(")))
@@ -125,7 +130,9 @@ def _lanes(loop: Loop, site: Site) -> _Lanes | None:
 
     for statement in body * len(loop.locals):
         if any(varies(access) for access in statement.accesses if not access.writes):
-            varying.update(a.base.symbol for a in statement.accesses if a.writes and a.base.symbol in loop.locals)  # type: ignore[misc]
+            varying.update(
+                a.base.symbol for a in statement.accesses if a.writes and a.base.symbol in loop.locals
+            )  # type: ignore[misc]
     fills = []
     for statement in body:
         writes = [access for access in statement.accesses if access.writes]
@@ -166,7 +173,8 @@ def _in_order(statement: Statement, lane: Symbol, element: CType, varying: set[S
             yield not any(isinstance(step, Poly) and lane in step.symbols for step in outer)
             if access.base.kind == "local":  # a subscript that the user wrote is outside its hole
                 yield any(
-                    isinstance(hole, Local) and (hole.symbol, hole.subscripts) == (access.base.symbol, access.path)
+                    isinstance(hole, Local)
+                    and (hole.symbol, hole.subscripts) == (access.base.symbol, access.path)
                     for hole in (*operands, statement.initialises)
                 )
             else:

@@ -157,7 +157,9 @@ def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol,
     """
     if homes and isinstance(node, Loop | Branch) and any(v in homes for n in loops([node]) for v in n.locals):
         if isinstance(node, Branch):
-            test, *arms = ([substitute(n, values, homes) for n in a] for a in ([node.test], node.body, node.otherwise))
+            test, *arms = (
+                [substitute(n, values, homes) for n in a] for a in ([node.test], node.body, node.otherwise)
+            )
             return Branch(test[0], *map(tuple, arms))  # type: ignore[arg-type]
         outer = {variable: home for variable, home in homes.items() if variable not in node.locals}
         head = substitute(replace(node, body=()), values)

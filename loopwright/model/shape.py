@@ -96,7 +96,9 @@ def _carried(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> bool:
         return True
 
 
-def _fill(nest: Nest, level: Level, nodes: tuple[Node, ...], values: Values, around: tuple[Loop, ...]) -> None:
+def _fill(
+    nest: Nest, level: Level, nodes: tuple[Node, ...], values: Values, around: tuple[Loop, ...]
+) -> None:
     for node in nodes:
         if isinstance(node, Loop):
             bounds = node.range
@@ -123,7 +125,9 @@ def _fill(nest: Nest, level: Level, nodes: tuple[Node, ...], values: Values, aro
 
 
 def _work(nest: Nest, statement: Statement, values: Values) -> Work:
-    extents: dict[Symbol | None, tuple[Poly, ...]] = {buffer.symbol: buffer.extents for buffer in nest.buffers}
+    extents: dict[Symbol | None, tuple[Poly, ...]] = {
+        buffer.symbol: buffer.extents for buffer in nest.buffers
+    }
     uses = [
         (_dense(access, lengths, values) if lengths else _reference(access, values), access.writes)
         for access in statement.accesses

@@ -55,7 +55,9 @@ class Accumulate(FactorStep):
 
         def lanes(body: list[Node], own: tuple[Symbol, ...] = ()) -> Loop:
             bounds = Range(lane, ZERO, Poly.of(self.factor - 1), 1)
-            return Loop(namer.numbered(f"{loop.label}.lanes"), loop.line, bounds, tuple(body), own, lanes=True)
+            return Loop(
+                namer.numbered(f"{loop.label}.lanes"), loop.line, bounds, tuple(body), own, lanes=True
+            )
 
         ends = [_start_and_end(loop.line, variable, homes[variable], sums[variable]) for variable in sums]
         values = {loop.var: Poly.of(loop.var) + Poly.of(lane) * loop.range.step}
@@ -89,4 +91,6 @@ def _start_and_end(line: int, variable: Symbol, home: Local, operator: str) -> t
     whole = Access(local_base(variable), (), True, variable.type, variable.name, reduction=operator)
     start = Statement(line, Text((home, f" = {_NEUTRAL[operator, variable.type.kind]};")), (part,))
     touched = replace(part, writes=False), replace(whole, writes=False), whole
-    return start, Statement(line, Text((Local(variable), f" {operator}= ", home, ";")), touched, None, (operator,))
+    return start, Statement(
+        line, Text((Local(variable), f" {operator}= ", home, ";")), touched, None, (operator,)
+    )

@@ -141,7 +141,11 @@ def _block(draft: Draft, plan: _Plan, shape: Shape, nest: Nest) -> bool:
         draft.steps = before
         return False
     lanes = max(2, nest.site.vector_bytes // plan.size)
-    cut = partial(Vectorize, factor=lanes * shape.vectors) if shape.lanes else partial(Jam, factor=shape.vectors)
+    cut = (
+        partial(Vectorize, factor=lanes * shape.vectors)
+        if shape.lanes
+        else partial(Jam, factor=shape.vectors)
+    )
     whole = draft.loop(line, along)
     if not _on(draft, line, along, cut):
         return draft.steps != before

@@ -80,7 +80,9 @@ def tidied(nodes: Sequence[Node], around: Sequence[Range], deep: bool = True) ->
         if deep and tree.loops(loop.body):
             body = tuple(tidied(loop.body, [*around, loop.range]))
             # A compiler would warn of a variable whose only reader had gone.
-            if tree.symbols(body).issuperset(loop.locals) and _reads(body) >= _reads(loop.body) & {*loop.locals}:
+            if tree.symbols(body).issuperset(loop.locals) and _reads(body) >= _reads(loop.body) & {
+                *loop.locals
+            }:
                 loop = replace(loop, body=body)
         if loop.body or not node.body:
             result.append(loop)

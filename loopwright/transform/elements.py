@@ -118,6 +118,8 @@ def swapped(node: Node, homes: Mapping[Key, Local]) -> Node:
 
     def access(old: Access) -> Access:
         home = homes.get(key_of(old))
-        return replace(old, base=local_base(home.symbol), path=home.subscripts, reference=None) if home else old
+        return (
+            replace(old, base=local_base(home.symbol), path=home.subscripts, reference=None) if home else old
+        )
 
     return replace(node, text=node.text.map(hole), accesses=tuple(map(access, node.accesses)))

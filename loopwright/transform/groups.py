@@ -37,7 +37,9 @@ def copies_of(
     for variable in variables:
         require_movable(step, loop, variable)
 
-    return [{variable: Local(namer.another(variable)) for variable in variables} for _ in range(1, step.factor)]
+    return [
+        {variable: Local(namer.another(variable)) for variable in variables} for _ in range(1, step.factor)
+    ]
 
 
 def repeated(

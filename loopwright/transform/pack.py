@@ -88,7 +88,9 @@ class Pack(Step):
         reading = tree.transform(loop, redirected)
         return tree.splice(replace(nest, reordered=True, entered=True), loop.label, [*copies, reading])
 
-    def _require_unchanged(self, nest: Nest, loop: Loop, around: Sequence[Loop], panels: list[_Panel]) -> None:
+    def _require_unchanged(
+        self, nest: Nest, loop: Loop, around: Sequence[Loop], panels: list[_Panel]
+    ) -> None:
         leaves = tree.leaves([loop])
         reads = {(panel.path[-1].label, key) for panel in panels for key in panel.members}
         for found in dependences(nest, loop, around):
@@ -113,7 +115,9 @@ class Pack(Step):
         # Where a loop of the copy is empty, it does not matter whether the others run.
         inside = [*around, *(axis.range for axis in axes)]
         if not all(Facts(nest.assumptions.conditions).imply(condition, inside) for condition in conditions):
-            raise self.refusal(panel.path[0].line, "the loop may not run, and then the elements may not exist")
+            raise self.refusal(
+                panel.path[0].line, "the loop may not run, and then the elements may not exist"
+            )
         return axes
 
     def _layout(
@@ -195,5 +199,7 @@ def _copying(panel: _Panel, axes: list[Loop], homes: dict[Key, Local], namer: Na
         body.append(Statement(panel.statements[0].line, copy, (read, write), uniform=uniform))
     for axis in reversed(axes):
         label = namer.label(axis.label, "pack")
-        body = [replace(axis, label=label, body=tuple(body), locals=(), pragma=None, threaded=False, comments=())]
+        body = [
+            replace(axis, label=label, body=tuple(body), locals=(), pragma=None, threaded=False, comments=())
+        ]
     return body[0]

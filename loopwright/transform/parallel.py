@@ -43,10 +43,13 @@ class Parallel(LoopStep):
         clauses = [f"reduction({operator} : {name})" for name, operator in reductions.items()]
         # The rows of a triangle differ in length, so they are dealt out in turn.
         uneven = any(
-            loop.var in inner.range.symbols and inner.range.most_trips is None for inner in tree.loops(loop.body)
+            loop.var in inner.range.symbols and inner.range.most_trips is None
+            for inner in tree.loops(loop.body)
         )
         clauses += ["schedule(static, 1)"] * uneven + self._threshold(nest, loop, around)
-        threaded = replace(loop, pragma=" ".join(["#pragma omp parallel for", *clauses]), threaded=True, header=None)
+        threaded = replace(
+            loop, pragma=" ".join(["#pragma omp parallel for", *clauses]), threaded=True, header=None
+        )
         nest = replace(nest, reordered=True, entered=True, reassociated=reassociated)
         return tree.splice(nest, loop.label, [threaded])
 
@@ -80,5 +83,13 @@ def _size(length: Poly | None) -> Symbol | None:
 def _reducible(access: Access, loop: Loop) -> bool:
     """OpenMP reduces a variable by name, and the loop must do nothing else with it."""
     base = access.base
-    alike = all(other.reduction == access.reduction for other in tree.accesses(loop.body) if other.base == base)
-    return alike and base.kind == "object" and not access.path and not base.reachable and base.text.isidentifier()
+    alike = all(
+        other.reduction == access.reduction for other in tree.accesses(loop.body) if other.base == base
+    )
+    return (
+        alike
+        and base.kind == "object"
+        and not access.path
+        and not base.reachable
+        and base.text.isidentifier()
+    )

@@ -103,7 +103,9 @@ class Hoist(Replace):
 
     name: ClassVar[str] = "hoist"
     usage: ClassVar[str] = "hoist(LOOP)"
-    nothing: ClassVar[str] = "it reads no element that stays the same in all its iterations and is safe to hold"
+    nothing: ClassVar[str] = (
+        "it reads no element that stays the same in all its iterations and is safe to hold"
+    )
     written: ClassVar[bool] = False
 
 

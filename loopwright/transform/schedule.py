@@ -9,22 +9,22 @@ from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.transform.accumulate import Accumulate
-from loopwright.transform.fuse import Fuse
-from loopwright.transform.pack import Pack
-from loopwright.transform.parallel import Parallel
-from loopwright.transform.skew import Skew
-from loopwright.transform.split import Interior, Peel, Separate, Split
-from loopwright.transform.wavefront import Wavefront
 from loopwright.transform.distribute import Distribute
 from loopwright.transform.expand import Expand
+from loopwright.transform.fuse import Fuse
 from loopwright.transform.interchange import Interchange, Reorder
 from loopwright.transform.jam import Jam
+from loopwright.transform.pack import Pack
+from loopwright.transform.parallel import Parallel
 from loopwright.transform.replace import Hoist, Replace, Reuse
 from loopwright.transform.sink import Sink, Vectorize
+from loopwright.transform.skew import Skew
+from loopwright.transform.split import Interior, Peel, Separate, Split
 from loopwright.transform.stack import MAX_STACK_BYTES, added_bytes
 from loopwright.transform.step import MAX_FACTOR, Step
 from loopwright.transform.tile import Strip, Tile
 from loopwright.transform.unroll import Unroll
+from loopwright.transform.wavefront import Wavefront
 
 VERSION = 1  # text without a version, such as `unroll(i,4)`, is version 1 for good
 MAX_STEPS = 200

@@ -38,7 +38,9 @@ def stages(name: str) -> tuple[Stage, ...]:
     return (
         Stage("distribute", moves.distributions, shapes=True),
         Stage("order", lambda nest: chain(moves.interchanges(nest), moves.sinkings(nest)), shapes=True),
-        Stage("tile", lambda nest: chain(moves.tilings(nest), moves.paper_tilings(nest), moves.packings(nest))),
+        Stage(
+            "tile", lambda nest: chain(moves.tilings(nest), moves.paper_tilings(nest), moves.packings(nest))
+        ),
         Stage("block", lambda nest: chain(moves.blockings(nest), moves.jams(nest))),
         Stage("split", lambda nest: chain(moves.inner_distributions(nest), moves.trimmings(nest))),
         unroll,
@@ -104,7 +106,11 @@ class Space:
     def starts(self) -> dict[str, Iterator[Schedule]]:
         """The schedules to start from, lazily, by family; within each, the likeliest first."""
         return {
-            family: (Schedule(steps) for steps in make(self.outcome) if isinstance(self.outcome(steps), Nest) and steps)
+            family: (
+                Schedule(steps)
+                for steps in make(self.outcome)
+                if isinstance(self.outcome(steps), Nest) and steps
+            )
             for family, make in ({} if self.closed else STARTS).items()
         }
 
@@ -123,7 +129,9 @@ class Space:
                 )
 
         counts = range(1, len(self.stages) + 1)
-        staged = [stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)]
+        staged = [
+            stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)
+        ]
         return [*staged[: len(self.stages)], *self.starts().values(), *staged[len(self.stages) :]]
 
     def everything(self) -> Iterator[Schedule]:
@@ -182,7 +190,11 @@ def _resized(step: Step) -> Iterator[Step]:
     for at, number in enumerate(sizes := getattr(step, "sizes", step.numbers)):
         others = (number + 1, number - 1, number * 2) if small else (number * 2, number // 2)
         if step.name == "vectorize":  # two, three, four or six vectors
-            others = (number * 2 // 3, number * 4 // 3) if number % 3 == 0 else (number * 3 // 2, number // 2, number * 2)
+            others = (
+                (number * 2 // 3, number * 4 // 3)
+                if number % 3 == 0
+                else (number * 3 // 2, number // 2, number * 2)
+            )
         for other in others:
             if 1 < other <= (16 if small else MAX_FACTOR):
                 yield step.of(step.names, (*sizes[:at], other, *sizes[at + 1 :]))

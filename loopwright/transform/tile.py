@@ -60,7 +60,10 @@ class Tile(Step):
             if old.trips is None or old.trips % size or first != old.first:
                 end = combine(near, [end, old.last])
             label = namer.label(loop.label, "outer")
-            across, within = Range(corner, first, last, old.step * size), Range(loop.var, start, end, old.step)
+            across, within = (
+                Range(corner, first, last, old.step * size),
+                Range(loop.var, start, end, old.step),
+            )
             tiles.append(Loop(label, loop.line, across, (), pragma=loop.pragma, threaded=loop.threaded))
             points.append(replace(loop, range=within, header=None, pragma=None, threaded=False))
         body: tuple[Node, ...] = band[-1].body

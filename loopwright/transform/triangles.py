@@ -89,4 +89,6 @@ def _cut(
 def _common(bound: Poly, kind: Literal["min", "max"], group: Range) -> Poly:
     """What holds for the whole group. Each alternative is linear, so the group's two ends decide."""
     parts = bound.alternatives(kind)
-    return combine(kind, [part.substitute({group.var: end}) for part in parts for end in (group.low, group.high)])
+    return combine(
+        kind, [part.substitute({group.var: end}) for part in parts for end in (group.low, group.high)]
+    )

@@ -73,7 +73,9 @@ class Wavefront(Step):
         old = time.range
         tile = Range(time.var, Poly.of(start), combine("min", [Poly.of(start) + self.steps - 1, old.last]), 1)
         inner = replace(time, range=tile, header=None, body=tuple(map(_nested, bands)))
-        outer = Loop(namer.label(time.label, "outer"), time.line, Range(start, old.first, old.last, self.steps), ())
+        outer = Loop(
+            namer.label(time.label, "outer"), time.line, Range(start, old.first, old.last, self.steps), ()
+        )
         return tree.splice(replace(nest, reordered=True), time.label, [_nested([outer, *fronts, inner])])
 
     def _sweeps(self, time: Loop, namer: Namer) -> list[Loop]:
@@ -93,7 +95,9 @@ class Wavefront(Step):
             band = tree.band(node)[: len(self.blocks)]
             moving = {time.var, *(loop.var for loop in band)}
             plain = all(
-                loop.range.step == 1 and moving.isdisjoint(loop.range.symbols) and not (loop.pragma or loop.lanes)
+                loop.range.step == 1
+                and moving.isdisjoint(loop.range.symbols)
+                and not (loop.pragma or loop.lanes)
                 for loop in band
             )
             if len(band) < len(self.blocks) or not plain:

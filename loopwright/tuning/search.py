@@ -32,7 +32,8 @@ def _kind(schedule: Schedule) -> tuple[object, ...]:
     shaping = (
         step
         for step in schedule.steps
-        if step.name not in ("unroll", "reuse", "replace", "expand", "distribute", "hoist", "separate", "peel")
+        if step.name
+        not in ("unroll", "reuse", "replace", "expand", "distribute", "hoist", "separate", "peel")
     )
     return tuple((step.name, *(name.partition(".")[0] for name in step.names)) for step in shaping)
 

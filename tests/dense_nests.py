@@ -51,8 +51,14 @@ class DenseGenerator(Generator):
                 ["element total = 0;", inner, f"    total += {term};", f"{out} = total;"],
                 [f"element total = {out};", inner, f"    total -= {term};", f"{out} = total / 4;"],
                 [f"{out} = v[i];", inner, f"    {out} += {term};", f"{out} *= {self.scale};"],
-                ["element total = v[j];", f"{inner} {{", f"    element gap = {left} - {right};"]
-                + ["    total += gap * gap;", "}", f"{out} = total > 9 ? total : 1;"],
+                [
+                    "element total = v[j];",
+                    f"{inner} {{",
+                    f"    element gap = {left} - {right};",
+                    "    total += gap * gap;",
+                    "}",
+                    f"{out} = total > 9 ? total : 1;",
+                ],
             ]
         )
         return [self.opening("i"), f"    {self.opening('j', 'i')} {{", *(" " * 8 + s for s in body), "    }"]

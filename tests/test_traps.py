@@ -56,7 +56,7 @@ def test_most_traps_get_a_variant():
 )
 def test_the_first_nest_allows_an_interchange(name):
     found = find((CASES / "traps" / f"{name}.c").read_bytes(), function="kernel")
-    space = Space(next(each.nest for each in found if each.nest), "looplearner", 32)
+    space = Space(next(each.nest for each in found if each.nest), "looplearner")
 
     legal = list(space.children(Schedule(), Stage("interchange", interchanges)))
 

@@ -121,7 +121,7 @@ def contests_name(loop: Loop) -> bool:
 
 
 def _may_capture(text: Text, counter: Symbol) -> bool:
-    """`t` has become `t_of[j]`, or `i` has become `i - j`, in a block or a macro that may declare a `j` of its own."""
+    """`t` has become `t_of[j]`, or `i` has become `i - j`, in a block or a macro that may declare a `j`."""
     subscripts = [s for hole in text.holes() if isinstance(hole, Local) for s in hole.subscripts]
     subscripts += [
         hole.value for hole in text.holes() if isinstance(hole, Index) and hole.original != counter

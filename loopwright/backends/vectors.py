@@ -1,6 +1,6 @@
 """Writes loops over lanes as arithmetic on GNU vector types, where that means the same.
 
-Left to itself a compiler picks its own width, and may unroll the loop around until the sums leave the registers.
+Left to itself, a compiler picks its own width, and may unroll until the sums no longer fit the registers.
 """
 
 import math
@@ -132,7 +132,7 @@ def _lanes(loop: Loop, site: Site) -> _Lanes | None:
         if any(varies(access) for access in statement.accesses if not access.writes):
             varying.update(
                 a.base.symbol for a in statement.accesses if a.writes and a.base.symbol in loop.locals
-            )  # type: ignore[misc]
+            )
     fills = []
     for statement in body:
         writes = [access for access in statement.accesses if access.writes]

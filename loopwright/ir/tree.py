@@ -163,7 +163,7 @@ def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol,
             return Branch(test[0], *map(tuple, arms))  # type: ignore[arg-type]
         outer = {variable: home for variable, home in homes.items() if variable not in node.locals}
         head = substitute(replace(node, body=()), values)
-        return replace(head, body=tuple(substitute(child, values, outer) for child in node.body))  # type: ignore[call-arg, arg-type]
+        return replace(head, body=tuple(substitute(child, values, outer) for child in node.body))  # type: ignore[arg-type]
 
     def poly(old: Poly) -> Poly:
         return old.substitute(values)

@@ -95,7 +95,7 @@ def _plans(leaf: tree.Leaf, shape: Shape) -> list[_Plan]:
         stores = [a for a in tree.accesses(along.body) if a.writes and _moves_with(a, along.var)]
         scattered = sum(not _in_order(access, along.var) for access in stores)
         origins = tuple(loop.origin for loop in summing)
-        plan = _Plan(leaf.statement.line, along.origin, across and across.origin, origins, size)
+        plan = _Plan(leaf.statement.line, along.origin, across.origin if across else None, origins, size)
         if (shared or not across) and not (shape.lanes and across and jumping):
             ranked.append(((len(jumping), scattered) if shape.lanes else (0, 0), plan))
     return [plan for _, plan in sorted(ranked, key=lambda pair: pair[0])]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import ClassVar, Self
 
 from loopwright.analysis.distances import Reach, reach
@@ -52,7 +53,7 @@ class Fuse(Step):
     def apply(self, nest: Nest) -> Nest:
         (a, around), (b, _) = self.affine_loop(nest, self.first), self.affine_loop(nest, self.second)
         block = tree.siblings(nest, a.label)
-        if not any(one is a and other is b for one, other in zip(block, block[1:], strict=False)):
+        if not any(one is a and other is b for one, other in pairwise(block)):
             raise self.refusal(a.line, f"{b.label} does not follow {a.label} directly")
         if a.range.step != b.range.step or abs(a.range.step) > 1:
             raise self.refusal(a.line, "their steps are not both 1, or both -1")

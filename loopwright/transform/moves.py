@@ -112,7 +112,8 @@ def tilings(nest: Nest) -> Iterator[Move]:
                     yield (Tile(chosen, (*(size,) * (len(chosen) - 1), long)),)
                 # A compiler unrolls and vectorises a small tile whole, once its length is fixed.
                 full = tuple(Perhaps(Separate(f"{label}.outer")) for label in chosen[-2:])
-                yield from ((Tile(chosen[-2:], (size, size)), *full) for size in PAPER_TILES[:2])
+                for size in PAPER_TILES[:2]:
+                    yield Tile(chosen[-2:], (size, size)), *full
                 yield Tile(chosen, (256,) * len(chosen)), Tile(chosen, (16,) * len(chosen))
 
 

@@ -57,7 +57,8 @@ class Parallel(LoopStep):
         """A test of the loop's work, in the sizes that the guard has already read."""
         path = max((leaf.around for leaf in tree.leaves([loop])), key=len, default=(loop,))
         checked = {symbol for fact in nest.assumptions.conditions for symbol in fact.symbols}
-        ranges, work, sizes = [outer.range for outer in around], 1.0, []
+        ranges, work = [outer.range for outer in around], 1.0
+        sizes: list[str] = []
         for inner in path:
             bounds = inner.range
             length = Facts().extreme(bounds.span + 1, "max", ranges)

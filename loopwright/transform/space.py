@@ -50,7 +50,7 @@ def stages(name: str) -> tuple[Stage, ...]:
 class Space:
     """The legal schedules of one nest. It remembers recent nests, since schedules share their beginnings."""
 
-    def __init__(self, nest: Nest, name: str, vector_bytes: int = 0) -> None:
+    def __init__(self, nest: Nest, name: str) -> None:
         self.root, self.stages = nest, stages(name)
         self.closed = name == "looplearner"  # a search may not step outside the stages
         self._first: dict[int, Schedule] = {}

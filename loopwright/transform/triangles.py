@@ -54,7 +54,7 @@ def _choices(loop: Loop) -> Iterator[tuple[str, ...]]:
         if isinstance(node, Loop) and any(_moves(inner, loop.var) for inner in tree.loops([node]))
     ]
     deepest = [node for node in moving if tree.depth(node) == max(map(tree.depth, moving))]
-    choices = (moving, deepest, deepest[:1], [])
+    choices: tuple[list[Loop], ...] = (moving, deepest, deepest[:1], [])
     return iter(dict.fromkeys(tuple(node.label for node in nodes) for nodes in choices))
 
 

@@ -18,7 +18,7 @@ from loopwright.transform.step import Step
 
 @dataclass(frozen=True, slots=True)
 class Wavefront(Step):
-    """for t: {for i: S; for j: T}  ->  for t.outer: for t.front: for t: {for i in block: S; for j in block: T}
+    """for t: {for i: S; for j: T}  ->  for t.outer: for t.front: for t: {for some i: S; for some j: T}
 
     Each sweep's block trails the one before by as much as their dependences reach back, so it is fusion,
     shifting, skewing and tiling at once. With two sizes, the sweeps' next loops are cut into blocks too.
@@ -79,7 +79,7 @@ class Wavefront(Step):
         return tree.splice(replace(nest, reordered=True), time.label, [_nested([outer, *fronts, inner])])
 
     def _sweeps(self, time: Loop, namer: Namer) -> list[Loop]:
-        """The loop's children. One that sets a border, and so is not as deep, gets a loop of one iteration."""
+        """The loop's children. One that sets a border, and so is not as deep, gets a loop that runs once."""
         if time.range.step != 1 or time.pragma or time.locals:
             reason = "it has variables of its own" if time.locals else "it is parallel, or its step is not 1"
             raise self.refusal(time.line, reason)

@@ -44,7 +44,7 @@ def measure_batch(
     if found is None or found.nest is None:
         raise InputError("this worker does not find the batch's nest", request.name, batch.line)
     subject = Subject.of(found, found.nest, request.options)
-    variants = _variants(Space(found.nest, request.options.space, target.vector_bytes), list(predicted))
+    variants = _variants(Space(found.nest, request.options.space), list(predicted))
     with runner.scratch() as folder, suppress(OutOfTime, RunFailed, Unmeasurable):
         toolchain = Toolchain(opened.program.compiler, runner, folder, request.options.threads)
         Capturer(toolchain, opened.program, request, deadline).recapture(subject, batch.inputs.calls)

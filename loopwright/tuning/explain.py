@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.nests import Found, find_nests
@@ -13,6 +14,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.transform import moves
 from loopwright.transform.distribute import Distribute
+from loopwright.transform.fuse import Fuse
 from loopwright.transform.interchange import Interchange
 from loopwright.transform.jam import Jam
 from loopwright.transform.schedule import apply_step
@@ -76,6 +78,10 @@ def _basic_steps(nest: Nest) -> Iterator[Step]:
     for node, _ in tree.walk(nest.body):
         if isinstance(node, Loop) and node.body[1:]:
             yield Distribute(node.label)
+        children = [child for child in tree.children(node) if isinstance(child, Loop)]
+        yield from (
+            Fuse(a.label, b.label) for a, b in pairwise(children) if len(children) == len(tree.children(node))
+        )
         if isinstance(node, Loop) and tree.loops(node.body):
             yield Jam(node.label, 2)
         elif isinstance(node, Loop | IrregularLoop) and tree.is_innermost(node):

@@ -17,6 +17,7 @@ from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime
 from loopwright.measure.verdict import Verdict
 from loopwright.model.analytic import AnalyticRanker
+from loopwright.transform.likeness import Likeness
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
 from loopwright.tuning.explain import structural_refusals
@@ -59,7 +60,8 @@ class NestTuner:
     ) -> None:
         self._found, self._options, self._observer = found, options, observer
         self._ranker = AnalyticRanker(nest, values, target, options.threads)
-        self._search = Search(Space(nest, options.space, target.vector_bytes), self._ranker, options)
+        self._search = Search(Space(nest, options.space), self._ranker, options)
+        self._likeness = Likeness(nest)
         self._rewrites: dict[Schedule, Rewrite] = {}
         self._waiting: list[Schedule] = []  # proposed, and for this worker to measure
         self.cut_short = False  # the budget ended the search
@@ -97,6 +99,9 @@ class NestTuner:
         started = time.monotonic()
         allowed = deadline - started
         search.observe(measurement for measurement in recorded if not measurement.confirmation)
+        if mode == "search":
+            precedents = self._observer.precedents(self._likeness.digest)
+            search.suggest(filter(None, map(self._likeness.adopted, precedents)))
         if mode != "exhaustive":
             share = _SURVEY_SHARE if mode == "search" else 3 * _SURVEY_SHARE
             search.survey(started + min(share * allowed, _SURVEY_SECONDS))
@@ -203,6 +208,8 @@ class NestTuner:
             return self._keep(f"the best variant failed its last check: {verdict.detail}")
         if verdict.speedup < MIN_GAIN or verdict.interval[0] < _SURE_GAIN:
             return self._keep("timed again, the best variant showed no gain beyond the noise")
+        if anonymous := self._likeness.anonymous(winner):
+            self._observer.won(self._likeness.digest, anonymous, verdict.speedup)
         return self._recommend(winner, verdict.speedup)
 
     def _confirm(

@@ -1,4 +1,6 @@
-"""How a caller follows a running job."""
+"""How a caller follows a running job, and tells it what earlier jobs found."""
+
+from collections.abc import Sequence
 
 from loopwright.tuning.result import Measurement, Target
 
@@ -14,3 +16,10 @@ class Observer:
 
     def measured(self, measurement: Measurement) -> None:
         """A variant was measured, or failed."""
+
+    def precedents(self, likeness: str) -> Sequence[str]:
+        """The schedules that won on nests with this digest, the likeliest first, in no user's names."""
+        return ()
+
+    def won(self, likeness: str, schedule: str, speedup: float) -> None:
+        """Such a schedule was confirmed."""

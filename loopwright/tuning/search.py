@@ -55,6 +55,7 @@ class Search:
         self._crossed: set[tuple[Schedule, Schedule]] = set()
         self._near: set[Schedule] = set()
         self._best, self._stale = 1.0, 0
+        self._suggested: list[Schedule] = []
         self._starts = space.starts()
         self._families: dict[Schedule, str] = {}
         self._longest = 100 + 25 * len(tree.leaves(space.root.body))
@@ -94,6 +95,15 @@ class Search:
             if idle or len(tree.leaves(self.space.nest(schedule).body)) > self._longest:
                 return False
         return bool(schedule.steps) and self.space.is_new(schedule)
+
+    def suggest(self, schedules: Iterable[Schedule]) -> None:
+        """What won elsewhere. Those that are legal here are the first to be measured."""
+        for schedule in () if self.space.closed else schedules:
+            threads = any(step.name == "parallel" for step in schedule.steps)
+            if isinstance(self.space.outcome(schedule.steps), Nest) and threads <= (
+                self._options.threads > 1
+            ):
+                self._suggested += self._score([schedule], math.inf)[:1]
 
     def survey(self, deadline: float) -> None:
         """A beam search on the ranker alone: many orders of the loops, then the other stages on the best."""
@@ -202,10 +212,13 @@ class Search:
         waiting = [schedule for schedule in self.predicted if schedule not in self._proposed]
         waiting.sort(key=lambda schedule: -refit.promise(schedule, self.predicted[schedule]))
         # Half of a batch refines the leaders, and the rest tries the kinds that have been tried least.
-        batch = [schedule for schedule in waiting if schedule in resized][: count // 4]
+        batch = [schedule for schedule in self._suggested if schedule not in self._proposed][:count]
+        batch += [s for s in waiting if s in resized and s not in batch][
+            : min(count // 4, count - len(batch))
+        ]
         near = (schedule for schedule in waiting if schedule in self._near and schedule not in batch)
         batch += self._diverse(near, count // 2 - len(batch), 1)
-        batch += self._untried_families(waiting, batch)[: count - len(batch) - count // 4]
+        batch += self._untried_families(waiting, batch)[: max(0, count - len(batch) - count // 4)]
         tried = Counter(map(_kind, self._proposed))
         others = [schedule for schedule in waiting if schedule not in batch]
         fresh = sorted(others[: 12 * count], key=lambda schedule: min(tried[_kind(schedule)], 2))

@@ -10,7 +10,6 @@ from loopwright.backends.patch import rewritten
 from loopwright.errors import InputError
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
-from loopwright.measure.target import describe
 from loopwright.sandbox import Runner
 from loopwright.transform.schedule import Schedule, UnknownLoop
 from loopwright.transform.space import Space, interleaved
@@ -29,10 +28,9 @@ class VariantFile:
 def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFile]:
     """Each rewrites one nest. They take turns among the nests, and among the kinds of transformation."""
     opened = open_request(request, runner)
-    target = describe(opened.program.compiler, opened.program.unit, runner)
 
     def of(found: Found, nest: Nest) -> Iterator[VariantFile]:
-        space = Space(nest, request.options.space, target.vector_bytes)
+        space = Space(nest, request.options.space)
         seen: set[object] = set()
         for schedule in interleaved(space.by_kind()):
             try:

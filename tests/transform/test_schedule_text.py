@@ -10,7 +10,9 @@ from loopwright.transform.schedule import MAX_STEPS, STEPS, Schedule, UnknownLoo
 
 EVERY_STEP = (
     "interchange(i,j); reorder(k,i,j#2); tile(i,j,32); tile(i,j,16,512); strip(i.1,64); distribute(i); "
-    "expand(sum,j); sink(j); replace(k); reuse(j.rest); jam(i.outer,4); vectorize(j,8); unroll(j.lanes.1,2)"
+    "expand(sum,j); sink(j); replace(k); reuse(j.rest); jam(i.outer,4); vectorize(j,8); unroll(j.lanes.1,2); "
+    "skew(i,j); skew(t,i,2); wavefront(t,8,2); wavefront(t,8,32,256); separate(i.outer); fuse(i,i#2); "
+    "split(j,k); peel(i); peel(i,3); interior(x,2); hoist(j); pack(b,i); accumulate(k,16); parallel(i)"
 )
 MATMUL = """\
     void kernel(int n, double a[n][n], double b[n][n], double c[n][n]) {
@@ -42,7 +44,7 @@ def test_spellings_of_one_schedule_are_equal(text):
     ("text", "cause"),
     [
         ("v2: unroll(i,2)", "is version 2; this Loopwright reads version 1"),
-        ("skew(i,j)", "unknown step 'skew'; the steps are interchange"),
+        ("twist(i,j)", "unknown step 'twist'; the steps are interchange"),
         ("unroll i", "a schedule looks like"),
         ("unroll(i)", r"write unroll\(LOOP,FACTOR\)"),
         ("unroll(4,i)", r"write unroll\(LOOP,FACTOR\)"),

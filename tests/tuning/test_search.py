@@ -33,7 +33,7 @@ MATMUL = """
 
 def search_of(source, **options):
     nest, chosen = parse_nest(source), Options(**options)
-    return Search(Space(nest, chosen.space, 32), AnalyticRanker(nest, Values({}, 2000), TARGET), chosen)
+    return Search(Space(nest, chosen.space), AnalyticRanker(nest, Values({}, 2000), TARGET), chosen)
 
 
 def run(search, speed, batches=1000):
@@ -108,5 +108,5 @@ def test_only_the_default_space_can_interchange_a_nest_with_an_accumulator():
         )
         return any("expand(sum,j); distribute(j); interchange(j.2,k)" in str(schedule) for schedule in shapes)
 
-    assert k_is_moved_out(Space(parse_nest(MATMUL), "default", 32))
-    assert not k_is_moved_out(Space(parse_nest(MATMUL), "looplearner", 32))
+    assert k_is_moved_out(Space(parse_nest(MATMUL), "default"))
+    assert not k_is_moved_out(Space(parse_nest(MATMUL), "looplearner"))

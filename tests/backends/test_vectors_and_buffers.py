@@ -1,0 +1,131 @@
+"""Vector types, buffers and threads in whole programs, built and compared with the original."""
+
+import pytest
+from comparing import same_output
+from support import CHECKED, output_of, rewrite
+
+BLOCK = "interchange(i,j); vectorize(j,12); pack(b,i); jam(i,4)"
+
+
+def product(term="a[i * p + k] * b[k * n + j]", bound="p", ctype="float", head="#include <stdlib.h>"):
+    """Each array is exactly as large as it must be, so the sanitizer sees any access beyond it."""
+    return f"""{head}
+        static void kernel(int m, int n, int p, const {ctype} *a, const {ctype} *b, {ctype} *c) {{
+            for (int i = 0; i < m; i++)
+                for (int j = 0; j < n; j++) {{
+                    {ctype} sum = -0.0f;
+                    for (int k = 0; k < {bound}; k++)
+                        sum += {term};
+                    c[i * n + j] = sum;
+                }}
+        }}
+        static void run(int m, int n, int p, int rows) {{
+            {ctype} a[m * p], b[rows * n], c[m * n];
+            for (int x = 0; x < m * p; x++) a[x] = ({ctype})(x % 7) / 3;
+            for (int x = 0; x < rows * n; x++) b[x] = ({ctype})(x % 11 + 1) / 7;
+            kernel(m, n, p, a, b, c);
+            for (int x = 0; x < m * n; x++) printf("%a\\n", c[x]);
+        }}
+        int main(void) {{
+            for (int n = 1; n < 30; n += 7) run(9, n, 10, {"8" if bound == "i" else "10"});
+        }}"""
+
+
+@pytest.mark.parametrize("ctype", ["float", "double"])
+@pytest.mark.parametrize("cc", ["gcc", "clang"])
+def test_a_register_block_is_written_as_vectors(tmp_path, ctype, cc):
+    compiler = CHECKED if cc == "gcc" else ["clang", "-ffp-contract=off"]
+
+    text = same_output(tmp_path, product(ctype=ctype), BLOCK, compiler=compiler)
+
+    assert f"sum_of[0] += a[i * p + k] * *(const {ctype}_x" in text
+    assert "= malloc(" in text
+
+
+@pytest.mark.parametrize(
+    "term", ["0.1 * b[k * n + j]", "b[k * n + j] * k", "b[k * n + j] * 16777217", "b[k * n + j] + (float)j"]
+)
+def test_arithmetic_that_a_vector_would_do_differently_stays_in_a_loop(tmp_path, term):
+    text = same_output(tmp_path, product(f"a[i * p + k] * ({term})"), "vectorize(j,4)")
+
+    assert "sum_of[lane] += " in text
+
+
+def test_a_division_by_a_vector_opens_no_comment(tmp_path):
+    assert "]/(*(const" in same_output(tmp_path, product("a[i * p + k]/b[k * n + j]"), "vectorize(j,4)")
+
+
+def test_a_triangle_is_copied_no_further_than_it_is_read(tmp_path):
+    assert "b_packed" in same_output(tmp_path, product(bound="i"), BLOCK)
+
+
+@pytest.mark.parametrize("head", ["", "#include <stdlib.h>\n#define malloc(bytes) nonsense"])
+def test_a_buffer_needs_no_header(tmp_path, head):
+    assert "__builtin_malloc(" in same_output(tmp_path, product(head=head), BLOCK)
+
+
+def test_the_original_runs_where_there_is_no_memory_or_no_gnu_c(tmp_path):
+    old = f"#include <stdio.h>\n{product()}"
+    new = rewrite(old, BLOCK, function="kernel").decode()
+    expected = output_of(old, tmp_path)
+    # Either way, the new loops would be seen if they ran.
+    spoiled = new.replace("free(scratch);", "abort();")
+
+    assert output_of(spoiled.replace("= malloc(", "= 0 * ("), tmp_path, "-w") == expected
+    assert output_of(spoiled.replace("#ifdef __GNUC__", "#if 0"), tmp_path) == expected
+    with pytest.raises(AssertionError):
+        output_of(spoiled, tmp_path)
+
+
+@pytest.mark.parametrize("flags", [(), ("-fopenmp",)])
+def test_threads_keep_variables_from_outside_to_themselves(tmp_path, flags):
+    source = """
+        static float a[400][400];
+        static unsigned kernel(int n) {
+            int i, j;
+            float running;
+            unsigned count = 0;
+            for (i = 0; i < n; i++) {
+                running = 0;
+                for (j = 0; j <= i; j++) {
+                    running += (float)(i + j) / 3;
+                    a[i][j] = running;
+                    count += (unsigned)j;
+                }
+            }
+            return count;
+        }
+        int main(void) {
+            printf("%u\\n", kernel(400));
+            for (int i = 0; i < 400; i++) printf("%a\\n", a[i][i]);
+        }"""
+
+    text = same_output(tmp_path, source, "parallel(i)", *flags)
+
+    assert "#pragma omp parallel for reduction(+ : count) schedule(static, 1) if (" in text
+
+
+def test_a_block_that_declares_the_outer_counter_does_not_capture_a_skewed_one(tmp_path):
+    source = """
+        static int a[9][9];
+        static void kernel(int n) {
+            for (int i = 0; i < n; i++)
+                for (int j = 0; j < n; j++)
+                    if (n) { static const char i = 5; a[j][0] += i + j; }
+        }
+        int main(void) {
+            kernel(9);
+            for (int i = 0; i < 9; i++) printf("%d\\n", a[i][0]);
+        }""".replace("static const char", "char")
+
+    assert "i_at" in same_output(tmp_path, source, "skew(i,j)")
+
+
+def test_split_sums_stay_close_to_the_original(tmp_path):
+    old = "#include <stdio.h>\n" + product("a[i * p + k] * b[j * p + k]", ctype="double")
+    new = rewrite(old, "accumulate(k,4); jam(j,2)", function="kernel", reassociate=True)
+
+    before, after = ([float.fromhex(x) for x in output_of(text, tmp_path).split()] for text in (old, new))
+
+    assert after != before
+    assert after == pytest.approx(before, rel=1e-14)

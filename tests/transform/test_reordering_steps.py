@@ -1,0 +1,165 @@
+"""Packing, fusion, wavefronts, threads and split sums: what each refuses, and the shapes that they make."""
+
+import pytest
+from support import parse_nest
+
+from loopwright.ir import tree
+from loopwright.ir.refusal import Refusal
+from loopwright.transform.schedule import Schedule
+from loopwright.transform.step import DependenceViolation
+
+HEAD = "void kernel(int n, int m, float a[restrict n][n], float b[restrict n][n], float *restrict v) {\n"
+
+
+def applied(schedule, body, before="", **options):
+    return Schedule.parse(schedule).apply(parse_nest(f"{before}{HEAD}{body}\n}}", **options))
+
+
+def sweeps(second):
+    return f"""
+        for (int t = 0; t < m; t++) {{
+            for (int i = 2; i < n - 2; i++) b[0][i] = v[i - 1] + v[i + 1];
+            for (int j = 2; j < n - 2; j++) v[j] = {second};
+        }}"""
+
+
+@pytest.mark.parametrize(("second", "shift"), [("b[0][j]", 1), ("b[0][j + 2]", 2), ("b[0][j - 2]", 1)])
+def test_fusion_shifts_by_the_furthest_dependence(second, shift):
+    fused, _ = tree.find(applied("fuse(i,j)", sweeps(second)), "i")
+
+    (store,) = [access for access in fused.body[1].accesses if access.writes]
+    assert store.subscripts[0].offset == -shift
+
+
+@pytest.mark.parametrize("schedule", ["fuse(i,j)", "wavefront(t,4,16)"])
+@pytest.mark.parametrize("second", ["b[0][n - 1 - j]", "b[0][m]", "b[0][(int)v[j]]"])
+def test_no_shift_makes_up_for_a_dependence_without_bound(schedule, second):
+    with pytest.raises(Refusal, match="may reach back by any distance"):
+        applied(schedule, sweeps(second))
+
+
+def test_a_wavefront_does_not_block_rows_that_depend_on_later_columns():
+    body = """
+        for (int t = 0; t < m; t++)
+            for (int i = 1; i < n; i++)
+                for (int j = 0; j < n - 1; j++)
+                    a[i][j] += a[i - 1][j + 1];"""
+
+    assert applied("wavefront(t,4,2)", body).reordered
+    with pytest.raises(DependenceViolation):
+        applied("wavefront(t,4,2,16)", body)
+
+
+def test_skewing_lets_the_rows_of_a_recurrence_be_jammed():
+    body = (
+        "for (int i = 1; i < n; i++) for (int j = 1; j < n - 2; j++) a[i][j] = a[i][j - 1] + a[i - 1][j + 2];"
+    )
+
+    with pytest.raises(DependenceViolation):
+        applied("skew(i,j); jam(i,4)", body)
+    assert len(tree.find(applied("skew(i,j,2); jam(i,4)", body), "j")[0].body) == 4
+
+
+def test_the_rows_of_a_triangle_share_what_they_have_in_common():
+    body = """
+        for (int i = 0; i < n; i++) {
+            for (int j = 0; j < i; j++) v[i] -= a[i][j] * v[j];
+            v[i] /= a[i][i];
+        }"""
+
+    shared, (outer,) = tree.find(applied("jam(i,4)", body), "j")
+
+    assert len(shared.body) == 4
+    assert (shared.range.last - outer.var).constant == -1
+
+
+def test_a_copy_is_refused_where_the_loop_writes_what_it_reads_later():
+    def solver(later):
+        return f"""
+            for (int i = 0; i < n; i++)
+                for (int k = {"i + 1; k < n" if later else "0; k < i"}; k++)
+                    v[i] += a[i][k] * v[k];"""
+
+    assert applied("pack(v,i)", solver(later=True)).buffers
+    with pytest.raises(DependenceViolation, match="would be missed by the copy"):
+        applied("pack(v,i)", solver(later=False))
+
+
+def test_what_is_read_only_under_a_condition_is_not_copied():
+    body = "for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) if (v[i] > 0) a[i][j] += b[j][0];"
+
+    with pytest.raises(Refusal, match="repeat no plain read"):
+        applied("pack(b,i)", body)
+
+
+def test_nothing_is_allocated_without_a_c_library_or_for_several_threads():
+    body = """
+        for (int i = 0; i < n; i++)
+            for (int j = 0; j < n; j++)
+                for (int k = 0; k < n; k++) a[i][j] += b[k][i];"""
+
+    assert applied("pack(b,j)", body).buffers
+    with pytest.raises(Refusal, match="cannot be allocated"):
+        applied("pack(b,j)", body, cflags="-ffreestanding")
+    with pytest.raises(Refusal, match="would share the buffer"):
+        applied("parallel(i); pack(b,j)", body)
+    with pytest.raises(DependenceViolation):
+        applied("pack(b,j); parallel(i)", body)
+
+
+def test_threads_need_a_loop_that_carries_nothing():
+    body = "for (int i = 1; i < n; i++) for (int j = 0; j < n; j++) a[i][j] += a[i - 1][j];"
+
+    assert tree.find(applied("parallel(j)", body), "j")[0].pragma.endswith("if ((double)n > 30000)")
+    with pytest.raises(DependenceViolation, match="is carried by it"):
+        applied("parallel(i)", body)
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "static _Thread_local float gain;\n",
+        "static __thread float own;\nstatic float of(void) { return own; }\n#define gain of()\n",
+        "static float gain;\n#pragma omp threadprivate(gain)\n",
+    ],
+)
+def test_threads_would_not_see_the_callers_own_variables(before):
+    with pytest.raises(Refusal, match="each thread has its own copy"):
+        applied("parallel(i)", "for (int i = 0; i < n; i++) v[i] *= gain;", before, cflags="-fopenmp")
+
+
+def test_threads_reduce_a_floating_point_sum_only_with_leave():
+    body = "float sum = 0; for (int i = 0; i < n; i++) sum += v[i]; v[0] = sum;"
+
+    with pytest.raises(DependenceViolation):
+        applied("parallel(i)", body)
+    nest = applied("parallel(i)", body, reassociate=True)
+    assert nest.reassociated
+    assert "reduction(+ : sum)" in nest.body[0].pragma
+
+
+def test_a_sum_is_split_only_with_leave_and_if_nothing_reads_it_on_the_way():
+    body = "for (int i = 0; i < n; i++) { float s = 0; for (int j = 0; j < n; j++) { s += a[i][j]; %s } v[i] = s; }"
+
+    assert applied("accumulate(j,8)", body % "", reassociate=True).reassociated
+    with pytest.raises(Refusal) as refusal:
+        applied("accumulate(j,8)", body % "")
+    assert "--reassociate" in refusal.value.remedy
+    with pytest.raises(Refusal, match="adds to no variable"):
+        applied("accumulate(j,8)", body % "b[i][j] = s;", reassociate=True)
+
+
+def test_full_tiles_have_a_fixed_length():
+    body = "for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) a[i][j] = b[j][i];"
+
+    nest = applied("tile(i,j,8); separate(i.outer); separate(j.outer)", body)
+
+    assert [tree.find(nest, label)[0].range.trips for label in "ij"] == [8, 8]
+
+
+def test_a_load_is_not_hoisted_past_a_store_that_may_reach_it():
+    body = "for (int k = 0; k < n; k++) for (int j = 0; j < n; j++) v[j] += v[k];"
+
+    with pytest.raises(Refusal, match="safe to hold"):
+        applied("hoist(j)", body)
+    assert applied("peel(k); split(j,k); hoist(j.1)", body).entered

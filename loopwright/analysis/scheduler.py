@@ -12,6 +12,7 @@ from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
 
 _MOST_ACCESSES = 40
+_SIDE = 1000
 _IN: Any = isl.dim_type.in_
 
 
@@ -45,12 +46,12 @@ def scheduled(nest: Nest, band: Sequence[Loop], around: Sequence[Loop]) -> list[
 
 
 def _rows(touching: Any, depth: int) -> list[list[int]]:
-    space = touching.get_space().domain()
-    ordered: Any = isl.UnionMap.from_map(touching.intersect(isl.Map.lex_lt(space)).coalesce())
-    constraints: Any = isl.ScheduleConstraints.on_domain(isl.UnionSet.from_set(isl.Set.universe(space)))
-    schedule = (
-        constraints.set_validity(ordered).set_proximity(ordered).set_coincidence(ordered).compute_schedule()
-    )
+    # The sizes have been projected out, and isl can shorten only distances that have a bound.
+    counters = [f"x{at}" for at in range(depth)]
+    box: Any = isl.Set(f"{{ [{', '.join(counters)}] : 0 <= {', '.join(counters)} < {_SIDE} }}")
+    ordered: Any = isl.UnionMap.from_map(touching.intersect(box.lex_lt_set(box)).coalesce())
+    constraints: Any = isl.ScheduleConstraints.on_domain(isl.UnionSet.from_set(box))
+    schedule = constraints.set_validity(ordered).set_proximity(ordered).compute_schedule()
     function: Any = isl.PwMultiAff.from_map(isl.Map.from_union_map(schedule.get_map())).as_multi_aff()
     rows = [function.get_at(at) for at in range(function.dim(isl.dim_type.out))]
     factors = [[row.get_coefficient_val(_IN, at).to_python() for at in range(depth)] for row in rows]

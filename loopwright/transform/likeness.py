@@ -1,4 +1,4 @@
-"""What nests have in common apart from their names and sizes, so that one's winner can be tried on another."""
+"""What nests have in common apart from names and sizes, so that one's winner can be tried on another."""
 
 import hashlib
 from collections.abc import Mapping

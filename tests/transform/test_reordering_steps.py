@@ -139,7 +139,12 @@ def test_threads_reduce_a_floating_point_sum_only_with_leave():
 
 
 def test_a_sum_is_split_only_with_leave_and_if_nothing_reads_it_on_the_way():
-    body = "for (int i = 0; i < n; i++) { float s = 0; for (int j = 0; j < n; j++) { s += a[i][j]; %s } v[i] = s; }"
+    body = """
+        for (int i = 0; i < n; i++) {
+            float s = 0;
+            for (int j = 0; j < n; j++) { s += a[i][j]; %s }
+            v[i] = s;
+        }"""
 
     assert applied("accumulate(j,8)", body % "", reassociate=True).reassociated
     with pytest.raises(Refusal) as refusal:

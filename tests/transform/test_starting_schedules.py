@@ -30,7 +30,8 @@ def nest_of(body):
         (
             f"{ROWS} {DEPTH} for (int j = 0; j <= i; j++) c[i][j] += a[i][k] * a[j][k];",
             "panel",
-            "interchange(k,j); interchange(i,j); replace(k); vectorize(j,6); vectorize(j.rest,2); pack(a,i); jam(i,4)",
+            "interchange(k,j); interchange(i,j); replace(k); "
+            "vectorize(j,6); vectorize(j.rest,2); pack(a,i); jam(i,4)",
         ),
         (RELAXATION, "wavefront", "wavefront(t,8,2)"),
         (RELAXATION, "pipeline", "skew(i,j,2); jam(i,4)"),
@@ -68,7 +69,8 @@ def test_a_schedule_carries_over_to_a_nest_with_other_names_and_sizes():
         void f(long rows, long cols, double *out, double *left, double *secret) {
             for (long r = 0; r < rows; r++)
                 for (long c = 0; c < cols; c++)
-                    for (long s = 0; s < rows; s++) out[r * cols + c] += left[r * rows + s] * secret[s * cols + c];
+                    for (long s = 0; s < rows; s++)
+                        out[r * cols + c] += left[r * rows + s] * secret[s * cols + c];
         }"""
     mine, theirs = Likeness(nest_of(PRODUCT)), Likeness(parse_nest(other))
 

@@ -45,7 +45,15 @@ class DenseGenerator(Generator):
             first, second, third = self.random.sample("ijk", 3)
             loops = self.opening(first), self.opening(second, first), self.opening(third, first + second)
             return [*("    " * at + loop for at, loop in enumerate(loops)), f"            {out} += {term};"]
-        inner = f"{self.opening('k', 'ij')}"
+        if self.chance(0.2):
+            body = [f"element part = {left};", self.opening("j", "ik"), f"    {out} += part * {right};"]
+            return [
+                self.opening("i"),
+                f"    {self.opening('k', 'i')} {{",
+                *(" " * 8 + s for s in body),
+                "    }",
+            ]
+        inner = self.opening("k", "ij")
         body = self.pick(
             [
                 ["element total = 0;", inner, f"    total += {term};", f"{out} = total;"],

@@ -70,11 +70,16 @@ class Vectors:
         return CType("opaque", name=name)
 
     def _blocks(self, lanes: _Lanes) -> list[tuple[Statement, ...]]:
-        """Each has the loop's scalars to itself. Without any, a statement's vectors follow each other."""
+        """Each has the loop's scalars to itself. If none differs by lane, one block does for all vectors."""
         firsts = range(0, lanes.count, lanes.width)
-        if lanes.loop.locals:
+        if lanes.varying:
             return [tuple(self._statement(each, lanes, first) for each in lanes.body) for first in firsts]
-        return [tuple(self._statement(each, lanes, first) for each in lanes.body for first in firsts)]
+        statements = (
+            self._statement(each, lanes, first)
+            for each in lanes.body
+            for first in (firsts[:1] if _sets_scalar(each, lanes.loop) else firsts)
+        )
+        return [tuple(statements)]
 
     def _statement(self, statement: Statement, lanes: _Lanes, first: int) -> Statement:
         lane, target, text = lanes.loop.var, statement.initialises, statement.text
@@ -199,6 +204,10 @@ def _whole(access: Access, lanes: _Lanes) -> bool:
     symbol = access.base.symbol
     fits = symbol is not None and symbol.generated and symbol.type.count == lanes.count
     return fits and access.path == (Poly.of(lanes.loop.var),)
+
+
+def _sets_scalar(statement: Statement, loop: Loop) -> bool:
+    return any(access.writes and access.base.symbol in loop.locals for access in statement.accesses)
 
 
 def _only_read(local: Local, statement: Statement) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.refusal import Refusal
+from loopwright.transform.absorb import Absorb
 from loopwright.transform.distribute import Distribute
 from loopwright.transform.interchange import Interchange
 from loopwright.transform.step import Step
@@ -59,7 +60,8 @@ class Draft:
             at = [loop.origin for loop in path].index(origin)
             return path[at - 1], path[at]
 
-        if pair()[0].body[1:] and not self.take(Distribute(pair()[0].label)):
+        outer = pair()[0]
+        if outer.body[1:] and not (self.take(Absorb(outer.label)) or self.take(Distribute(outer.label))):
             return False
         return self.loop(line, origin) is not None and self.take(Interchange(tuple(p.label for p in pair())))
 
@@ -79,6 +81,9 @@ def summed_over(leaf: tree.Leaf) -> list[Loop]:
     """The loops around a statement through which it keeps updating the same variable or element."""
     accesses = leaf.statement.accesses
     read = {(access.base, access.path) for access in accesses if not access.writes}
+    # The state of a filter is read by one statement and set by another.
+    body = tree.accesses(leaf.around[-1].body) if leaf.around else []
+    read |= {(access.base, access.path) for access in body if not access.writes and access.base.symbol}
     found: list[Loop] = []
     for access in accesses:
         if access.writes and access.exact and (access.base, access.path) in read:

@@ -7,6 +7,7 @@ from itertools import permutations
 from loopwright.frontend.source import for_display
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest
+from loopwright.transform.absorb import Absorb
 from loopwright.transform.distribute import Distribute
 from loopwright.transform.elements import array_name
 from loopwright.transform.expand import Expand
@@ -64,6 +65,7 @@ def distributions(nest: Nest) -> Iterator[Move]:
         yield tuple(Perhaps(Distribute(loop.label)) for loop in reversed(imperfect))
     for loop in imperfect:
         yield (Distribute(loop.label),)
+        yield (Absorb(loop.label),)
         shared = [v for v in loop.locals if sum(v in tree.symbols([node]) for node in loop.body) > 1]
         if shared:
             expansions = (Expand(for_display(variable.name), loop.label) for variable in shared)

@@ -8,6 +8,7 @@ from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
+from loopwright.transform.absorb import Absorb
 from loopwright.transform.accumulate import Accumulate
 from loopwright.transform.distribute import Distribute
 from loopwright.transform.expand import Expand
@@ -33,7 +34,7 @@ STEPS: dict[str, type[Step]] = {
     for step in (
         *(Interchange, Reorder, Skew, Sink),
         *(Tile, Strip, Wavefront, Separate),
-        *(Distribute, Fuse, Split, Peel, Interior),
+        *(Distribute, Absorb, Fuse, Split, Peel, Interior),
         *(Expand, Replace, Reuse, Hoist, Pack),
         *(Jam, Vectorize, Unroll, Accumulate, Parallel),
     )

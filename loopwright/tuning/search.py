@@ -33,7 +33,7 @@ def _kind(schedule: Schedule) -> tuple[object, ...]:
         step
         for step in schedule.steps
         if step.name
-        not in ("unroll", "reuse", "replace", "expand", "distribute", "hoist", "separate", "peel")
+        not in ("unroll", "reuse", "replace", "expand", "distribute", "absorb", "hoist", "separate", "peel")
     )
     return tuple((step.name, *(name.partition(".")[0] for name in step.names)) for step in shaping)
 

@@ -168,3 +168,11 @@ def test_a_load_is_not_hoisted_past_a_store_that_may_reach_it():
     with pytest.raises(Refusal, match="safe to hold"):
         applied("hoist(j)", body)
     assert applied("peel(k); split(j,k); hoist(j.1)", body).entered
+
+
+def test_a_scalar_moves_into_the_inner_loop_unless_that_changes_what_it_reads():
+    body = "for (int k = 0; k < n; k++) { float t = %s; for (int j = 0; j < n; j++) a[k][j] -= t * v[j]; }"
+
+    assert tree.labels(applied("absorb(k); interchange(k,j)", body % "b[k][k]").body) == ["j", "k"]
+    with pytest.raises(DependenceViolation, match="would change what they read"):
+        applied("absorb(k)", body % "a[k][k]")

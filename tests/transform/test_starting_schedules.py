@@ -30,8 +30,10 @@ def nest_of(body):
         (
             f"{ROWS} {DEPTH} for (int j = 0; j <= i; j++) c[i][j] += a[i][k] * a[j][k];",
             "panel",
-            "interchange(k,j); interchange(i,j); replace(k); "
-            "vectorize(j,6); vectorize(j.rest,2); pack(a,i); jam(i,4)",
+            (
+                "interchange(k,j); interchange(i,j); replace(k); "
+                "vectorize(j,6); vectorize(j.rest,2); pack(a,i); jam(i,4)"
+            ),
         ),
         (RELAXATION, "wavefront", "wavefront(t,8,2)"),
         (RELAXATION, "pipeline", "skew(i,j,2); jam(i,4)"),

@@ -12,7 +12,8 @@ EVERY_STEP = (
     "interchange(i,j); reorder(k,i,j#2); tile(i,j,32); tile(i,j,16,512); strip(i.1,64); distribute(i); "
     "expand(sum,j); sink(j); replace(k); reuse(j.rest); jam(i.outer,4); vectorize(j,8); unroll(j.lanes.1,2); "
     "skew(i,j); skew(t,i,2); wavefront(t,8,2); wavefront(t,8,32,256); separate(i.outer); fuse(i,i#2); "
-    "split(j,k); peel(i); peel(i,3); interior(x,2); hoist(j); pack(b,i); accumulate(k,16); parallel(i); absorb(k)"
+    "split(j,k); peel(i); peel(i,3); interior(x,2); hoist(j); pack(b,i); accumulate(k,16); parallel(i); "
+    "absorb(k)"
 )
 MATMUL = """\
     void kernel(int n, double a[n][n], double b[n][n], double c[n][n]) {

@@ -6,7 +6,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from sqlalchemy import Connection
 
 from loopwright.errors import Cancelled
 from loopwright.sandbox import Runner
-from loopwright.store import batches, claims, measurements
+from loopwright.store import batches, claims, measurements, precedents
 from loopwright.store.batches import BatchClaim
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
@@ -24,6 +24,7 @@ from loopwright.tuning.result import Measurement, Target
 
 # Also how stale the stored progress may be, and how long a cancelled job may run on.
 _RENEW_SECONDS = 0.5
+_PRECEDENTS = 3  # each costs a search one measurement
 
 _log = logging.getLogger(__name__)
 
@@ -73,6 +74,17 @@ class Recorder(Observer):
         self._unsaved.append(measurement)
         self._save()
         self._observer.measured(measurement)
+
+    def precedents(self, likeness: str) -> Sequence[str]:
+        target = self.claim.target
+        return self.attempt(
+            lambda connection: precedents.latest(connection, target, likeness, _PRECEDENTS), []
+        )
+
+    def won(self, likeness: str, schedule: str) -> None:
+        self.attempt(
+            lambda connection: precedents.add(connection, self.claim.target, likeness, schedule), None
+        )
 
     def recorded(self) -> list[Measurement]:
         """What the job has measured so far, in any attempt and on any worker."""

@@ -20,6 +20,7 @@ _GRANTS = {
     "jobs": f"SELECT, UPDATE ({_JOB_PROGRESS})",
     "loops": "INSERT",
     "measurements": "SELECT, INSERT, DELETE",  # a second timing replaces the first
+    "precedents": "SELECT, INSERT, UPDATE (won)",
     "targets": "SELECT, INSERT",
     "turns": "SELECT, INSERT, UPDATE",
     "workers": "SELECT, INSERT, UPDATE, DELETE",

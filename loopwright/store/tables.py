@@ -27,6 +27,7 @@ metadata = MetaData(
         "fk": "fk_%(table_name)s_%(column_0_name)s",
     }
 )
+MAX_PRECEDENT = 1000  # characters; an index entry has a limit
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
 
 blobs = Table(
@@ -165,4 +166,13 @@ measurements = Table(
         for leading in (whose, [*whose, "function"], [*whose, "status"])
     ),
     sqlite_autoincrement=True,
+)
+
+precedents = Table(
+    "precedents",
+    metadata,
+    Column("target", String(64), ForeignKey("targets.name"), primary_key=True),
+    Column("likeness", String(64), primary_key=True),  # a digest of the nest's shape
+    Column("schedule", String(MAX_PRECEDENT), primary_key=True),
+    Column("won", Double, nullable=False),  # most recently
 )

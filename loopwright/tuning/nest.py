@@ -209,7 +209,7 @@ class NestTuner:
         if verdict.speedup < MIN_GAIN or verdict.interval[0] < _SURE_GAIN:
             return self._keep("timed again, the best variant showed no gain beyond the noise")
         if anonymous := self._likeness.anonymous(winner):
-            self._observer.won(self._likeness.digest, anonymous, verdict.speedup)
+            self._observer.won(self._likeness.digest, anonymous)
         return self._recommend(winner, verdict.speedup)
 
     def _confirm(

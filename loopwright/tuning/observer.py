@@ -21,5 +21,5 @@ class Observer:
         """The schedules that won on nests with this digest, the likeliest first, in no user's names."""
         return ()
 
-    def won(self, likeness: str, schedule: str, speedup: float) -> None:
+    def won(self, likeness: str, schedule: str) -> None:
         """Such a schedule was confirmed."""

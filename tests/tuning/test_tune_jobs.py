@@ -37,7 +37,10 @@ QUICK = {"function": "kernel", "mode": "dynamic", "top_k": 2, "budget": 120}
 
 class Recorder(Observer):
     def __init__(self):
-        self.measurements = []
+        self.measurements, self.winners = [], []
+
+    def won(self, likeness, schedule):
+        self.winners.append(schedule)
 
     def measured(self, measurement):
         self.measurements.append(measurement)
@@ -59,6 +62,7 @@ def test_the_winner_is_confirmed_afresh_and_the_program_prints_the_same(tmp_path
     assert (confirmation.schedule, confirmation.speedup) == (loop.recommended, loop.speedup)
     assert result.speedup == pytest.approx(loop.speedup)
     assert (loop.candidates[0].schedule, loop.candidates[0].status) == (loop.recommended, "verified")
+    assert [winner.count(";") for winner in recorder.winners] == [loop.recommended.count(";")]
     assert "b and a do not overlap" in loop.guards
     assert result.patch.startswith("--- a/test.c\n+++ b/test.c\n")
     assert output_of(result.rewritten, tmp_path) == output_of(COLUMNS + MAIN, tmp_path)

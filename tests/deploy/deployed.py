@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,16 +54,12 @@ def in_image(image, command, arguments, env, **rest):
 
 def compose_config(secrets):
     assert tool("docker-compose"), "scripts/install-deployment-tools installs docker-compose"
-    command = [
-        tool("docker-compose"),
-        "--env-file",
-        os.devnull,
-        "--file",
-        ROOT / "docker-compose.yml",
-        "config",
-    ]
-    env = {"PATH": os.environ["PATH"], **secrets}
-    return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    with tempfile.NamedTemporaryFile("w") as env_file:
+        env_file.write("".join(f"{name}={value}\n" for name, value in secrets.items()))
+        env_file.flush()
+        files = ["--env-file", env_file.name, "--file", ROOT / "docker-compose.yml"]
+        command, env = [tool("docker-compose"), *files, "config"], {"PATH": os.environ["PATH"]}
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
 
 def compose(secrets):

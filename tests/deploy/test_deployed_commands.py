@@ -6,6 +6,7 @@ Only places change: hosts and ports become throwaway servers on loopback, and pa
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -98,8 +99,12 @@ class Site:
 
 
 def _end(process):
+    """Kills its whole session, since tini gives its child a process group of its own."""
     if process.poll() is None:
-        os.killpg(process.pid, 9)
+        for other in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(ProcessLookupError):
+                if os.getsid(int(other.name)) == process.pid:
+                    os.kill(int(other.name), signal.SIGKILL)
     process.wait()
 
 

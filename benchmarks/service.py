@@ -145,6 +145,9 @@ class Bench:
             ).fetchall()
             for name, _ in indexes:  # building them afterwards is several times quicker
                 database.execute(f"DROP INDEX {name}")
+            database.execute(
+                "ALTER TABLE measurements SET UNLOGGED"
+            )  # halves the writing; reads are the same
             database.execute("SET session_replication_role = replica; SET maintenance_work_mem = '256MB'")
             database.execute(
                 """INSERT INTO measurements

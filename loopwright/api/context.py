@@ -1,6 +1,8 @@
 """What routes are handed."""
 
+import asyncio
 import threading
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -21,6 +23,10 @@ class Context:
     brokered: bool  # other processes run the jobs
     # Ends long polls and event streams, which would hold up the exit.
     stopping: threading.Event = field(default_factory=threading.Event)
+    # Only so many of a user's uploads are on the disk at once. The others wait, unread.
+    uploading: dict[str, asyncio.Semaphore] = field(
+        default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(4))
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -149,9 +149,10 @@ def download_artifact(
 async def upload_blob(request: Request, caller: Caller) -> responses.Blob:
     """Stores bytes that JSON cannot carry, for your own jobs to name by their hash."""
     digest, size = hashlib.sha256(), 0
-    with tempfile.TemporaryFile() as file:
-        async for chunk in request.stream():
-            digest.update(chunk)
-            size += file.write(chunk)
-        await threads.storing(caller.context.intake.upload, caller.user, digest.hexdigest(), size, file)
+    async with caller.context.uploading[caller.user.name]:
+        with tempfile.TemporaryFile() as file:
+            async for chunk in request.stream():
+                digest.update(chunk)
+                size += file.write(chunk)
+            await threads.storing(caller.context.intake.upload, caller.user, digest.hexdigest(), size, file)
     return responses.Blob(hash=digest.hexdigest(), size=size)

@@ -88,7 +88,7 @@ def _listen(host: str, port: int) -> socket.socket:
             (address, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise InputError(f"cannot listen on {host} port {port}: {cause}") from error
     # Connections inherit this. Without it, each answer waits 40 ms between its head and its body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Annotated
 
@@ -22,16 +23,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    tune.tune,
-    rewriting.explain,
-    rewriting.variants,
-    rewriting.apply,
-    records.history,
-    records.targets,
-):
-    app.command()(command)
-for command in machine.COMMANDS:
+_COMMANDS: list[Callable[..., None]] = [tune.tune, rewriting.explain, rewriting.variants, rewriting.apply]
+_COMMANDS += [records.history, records.targets, *machine.COMMANDS]
+for command in _COMMANDS:
     app.command()(command)
 app.add_typer(records.database, name="db")
 app.add_typer(tokens.commands, name="token")

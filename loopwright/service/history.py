@@ -11,11 +11,9 @@ from sqlalchemy import Connection
 from loopwright.errors import InputError
 from loopwright.service import documents, fleet
 from loopwright.service.access import OPERATOR, User
-from loopwright.service.database import connect
 from loopwright.service.documents import Json
 from loopwright.service.errors import NotFound
 from loopwright.service.recovery import fail_dead_commands
-from loopwright.service.settings import Settings
 from loopwright.store import artifacts, blobs, jobs, measurements, targets
 from loopwright.store.artifacts import Artifact
 from loopwright.store.database import Database
@@ -211,27 +209,6 @@ def pages(
         if (before := page.before) is None:
             return
         limit = limit and limit - len(page.items)
-
-
-def list_jobs(
-    limit: int = 20, function: str | None = None, *, settings: Settings | None = None
-) -> list[Json]:
-    """Summaries of the latest jobs, newest first."""
-    if limit < 1:
-        raise InputError(f"limit must be a positive number, not {limit}")
-    with connect(settings) as database:
-        history = History(database)
-        found = pages(
-            lambda size, before: history.jobs(limit=size, before=before, function=function), limit, None
-        )
-        return list(itertools.chain.from_iterable(found))
-
-
-def get_job(job_id: str, *, settings: Settings | None = None) -> Json:
-    """The document of the job with this id, or with this unique start of one."""
-    with connect(settings) as database:
-        history = History(database)
-        return history.job(history.resolve(job_id))
 
 
 def only_match(prefix: str, found: list[str]) -> str:

@@ -105,8 +105,7 @@ def check_content(name: str, chunks: Iterable[bytes], *, may_be_empty: bool) -> 
     return size
 
 
-def check_targets(asked: str | tuple[str, ...], known: Collection[str]) -> None:
-    names = (asked,) if isinstance(asked, str) else asked
+def check_targets(names: Collection[str], known: Collection[str]) -> None:
     if not 0 < len(set(names)) == len(names) <= MAX_TARGETS:
         raise InputError(f"'targets' must name from 1 to {MAX_TARGETS} targets, each once")
     for name in names:

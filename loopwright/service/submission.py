@@ -64,6 +64,7 @@ class Accepted:
 class Intake:
     def __init__(self, database: Database, queue: Queue, max_unfinished: int) -> None:
         self._database, self._queue, self._max_unfinished = database, queue, max_unfinished
+        self._targets: list[str] = []  # none is ever removed, so only an unfamiliar name needs a look
 
     def upload(self, user: User, name: str, size: int, file: IO[bytes]) -> None:
         """`name` is the SHA-256 of the file."""
@@ -86,7 +87,7 @@ class Intake:
                 if receipt.digest != digest:
                     raise InputError("this Idempotency-Key was already used for a different request")
                 return Accepted(_document(connection, receipt.job), replayed=True)
-            policy.check_targets(submission.target, targets.names(connection))
+            self._check_targets(connection, submission.target)
             files.store(connection, user.name)
             job_id = _add_jobs(connection, user.name, submission, spec, queued)
             if queued:
@@ -111,6 +112,12 @@ class Intake:
         if job["state"] != "cancelled":
             raise Conflict(f"job {job_id} has already ended: it is {job['state']}")
         return job
+
+    def _check_targets(self, connection: Connection, asked: str | tuple[str, ...]) -> None:
+        names = (asked,) if isinstance(asked, str) else asked
+        if not set(names).issubset(known := self._targets):
+            known = self._targets = targets.names(connection)
+        policy.check_targets(names, known)
 
     def _check_backlog(self, connection: Connection, owner: str) -> None:
         if jobs.backlog(connection, owner) > self._max_unfinished - _NEAR_CAP:

@@ -8,7 +8,7 @@ from loopwright.store import blobs, tables
 from loopwright.store.tables import artifacts
 
 _CONTENT = (
-    select(tables.blobs.c["hash", "size", "content"])
+    select(*tables.blobs.c["hash", "size", "content"])
     .join(artifacts)
     .where(artifacts.c.job == bindparam("job"), artifacts.c.name == bindparam("name"))
 )

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self, TypeVar
@@ -15,6 +16,7 @@ from loopwright.store.columns import UnreadableDocument, lock
 
 _CONNECTIONS = 12  # to PostgreSQL, from one process
 _BUSY_SECONDS = 30
+_SILENT_SECONDS, _SHUN_SECONDS = 1.9, 1.0  # libpq's shortest timeout is 2 s
 # Without these a server that vanished is waited on for minutes. A URL's own parameters come first.
 _LIBPQ = {
     "application_name": "loopwright",
@@ -42,7 +44,7 @@ class Database:
     """
 
     def __init__(self, url: str | URL, *, upgrade: bool = False) -> None:
-        self._url = _parse(url)
+        self._url, self._shunned_until = _parse(url), 0.0
         embedded = self._url.get_backend_name() == "sqlite"
         self.path = Path(str(self._url.database)).absolute() if embedded else None  # None: PostgreSQL
         self._engine = _sqlite_engine(self._url) if embedded else _postgres_engine(self._url)
@@ -92,7 +94,7 @@ class Database:
         self, first: Callable[[Connection], Answer], *, retry: bool = True
     ) -> tuple[Connection, Answer]:
         """A restart leaves the pool full of dead connections. Using one finds that out, and empties it."""
-        connection = self._engine.connect()
+        connection = self._checkout()
         try:
             return connection, first(connection)
         except BaseException as error:
@@ -100,6 +102,17 @@ class Database:
             if not (retry and isinstance(error, exc.DBAPIError) and error.connection_invalidated):
                 raise
         return self._connect(first, retry=False)
+
+    def _checkout(self) -> Connection:
+        """After waiting in vain for a server, fails at once for a moment, or callers would wait in turn."""
+        if (began := time.monotonic()) < self._shunned_until:
+            raise self._unavailable("it did not answer a moment ago")
+        try:
+            return self._engine.connect()
+        except exc.DBAPIError:
+            if (ended := time.monotonic()) - began > _SILENT_SECONDS:
+                self._shunned_until = ended + _SHUN_SECONDS
+            raise
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:

@@ -1,3 +1,4 @@
+import psycopg
 import pytest
 from live_server import Server
 from servers import Postgres
@@ -28,12 +29,24 @@ def postgres():
         yield running
 
 
+@pytest.fixture(scope="session")
+def _scratch_url(postgres):
+    return postgres.new_database()
+
+
 @pytest.fixture
-def postgres_url(postgres):
+def empty_postgres_url(_scratch_url):
+    """One database is emptied for each test, since a new one is hundreds of files."""
+    with psycopg.connect(_scratch_url) as connection:
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return _scratch_url
+
+
+@pytest.fixture
+def postgres_url(empty_postgres_url):
     """A database that has its tables."""
-    url = postgres.new_database()
-    Database(url, upgrade=True).close()
-    return url
+    Database(empty_postgres_url, upgrade=True).close()
+    return empty_postgres_url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -41,7 +54,7 @@ def empty_url(request, tmp_path):
     """A database with no tables, of each kind in turn."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/empty.db"
-    return request.getfixturevalue("postgres").new_database()
+    return request.getfixturevalue("empty_postgres_url")
 
 
 @pytest.fixture

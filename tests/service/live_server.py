@@ -12,6 +12,8 @@ from pathlib import Path
 import httpx
 
 from loopwright.service.access import Access
+from loopwright.service.database import connect
+from loopwright.service.history import History
 from loopwright.store.database import Database
 
 SOURCE = "void kernel(void) {}\n"
@@ -54,6 +56,18 @@ def descendants(pid):
     for ancestor in found:
         found += [child for child, parent in parents.items() if parent == ancestor]
     return found[1:]
+
+
+def list_jobs(limit=20, function=None):
+    """Straight from the test's own database."""
+    with connect() as database:
+        return History(database).jobs(limit=limit, function=function).items
+
+
+def get_job(prefix):
+    with connect() as database:
+        history = History(database)
+        return history.job(history.resolve(prefix))
 
 
 def problem(response, status):

@@ -119,7 +119,9 @@ def test_a_hash_neither_gives_nor_confirms_anothers_bytes(server, field):
     owner.ended(owner.submit(files={"a.h": {"blob": owner.upload(content)}}))
 
     def naming(blob):
-        return other.post(source="int z;", **{field: {"a.h": {"blob": blob}} if field == "files" else blob})
+        return other.post(
+            **{"source": "int z;", field: {"a.h": {"blob": blob}}} if field == "files" else {field: blob}
+        )
 
     for blob in (blobs.name_of(content), blobs.name_of(SOURCE.encode()), "0" * 64):
         assert problem(naming(blob), 422).endswith(f"there is no blob {blob}; upload it first")

@@ -1,10 +1,10 @@
 import pytest
+from live_server import get_job
 from scripted_tuner import tune
 
 from loopwright import migrations
 from loopwright.errors import InputError
 from loopwright.service.database import upgrade
-from loopwright.service.history import get_job
 from loopwright.service.local import run_locally
 from loopwright.service.settings import Settings
 from loopwright.tuning.observer import Observer

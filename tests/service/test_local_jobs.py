@@ -3,11 +3,10 @@ import subprocess
 import sys
 
 import pytest
-from live_server import environment
+from live_server import environment, get_job, list_jobs
 from scripted_tuner import BEST, tune
 
 from loopwright.errors import InputError
-from loopwright.service.history import get_job, list_jobs
 from loopwright.service.local import run_locally
 from loopwright.tuning.observer import Observer
 
@@ -93,7 +92,7 @@ def test_history_is_newest_first_and_finds_functions_that_were_not_asked_for(tun
     assert [job["id"] for job in list_jobs(function="kernel")] == [named, unnamed]
     assert [job["id"] for job in list_jobs(function="other")] == [named]
     assert [job["id"] for job in list_jobs(limit=1)] == [named]
-    summary = list_jobs(limit=10**30)[1]
+    summary = list_jobs()[1]
     assert (summary["function"], summary["speedup"], summary["schedules"]) == ("kernel", 4.0, [BEST.schedule])
 
 

@@ -109,8 +109,8 @@ def test_an_upgrade_keeps_the_data_and_ends_at_the_declared_tables(empty_url, re
 
 
 @pytest.mark.parametrize("revision", [None, migrations.REVISIONS[0]])
-def test_postgres_is_upgraded_only_on_request(postgres, revision):
-    url = postgres.new_database()
+def test_postgres_is_upgraded_only_on_request(empty_postgres_url, revision):
+    url = empty_postgres_url
     if revision:
         with plainly(url) as connection:
             migrations.migrate(connection, revision)

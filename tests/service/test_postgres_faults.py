@@ -7,7 +7,7 @@ import pytest
 from live_server import eventually, problem
 from scripted_tuner import BEST, MODEST
 from servers import Postgres, Redis, reserve_port
-from sqlalchemy import make_url, text
+from sqlalchemy import event, make_url, text
 
 from loopwright.api.guards import PUBLIC
 from loopwright.errors import InputError
@@ -100,9 +100,19 @@ def test_a_jobs_measurements_commit_in_the_order_of_their_numbers(postgres_url):
         assert visible() == [MODEST, BEST]
 
 
-def test_a_server_that_never_answers_is_given_up_on():
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Unavailable, match="timeout"):
-        Database(f"postgresql://lab@127.0.0.1:{silent.getsockname()[1]}/lab?connect_timeout=2")
+def test_a_server_that_has_gone_silent_is_given_up_on_and_not_waited_for_twice(postgres_url, monkeypatch):
+    monkeypatch.setattr("loopwright.store.database._SHUN_SECONDS", 600)
+    with Database(postgres_url) as database, socket.create_server(("127.0.0.1", 0)) as silent:
+        database.close()  # empties the pool
+
+        @event.listens_for(database._engine, "do_connect")
+        def divert(_dialect, _record, _arguments, parameters):
+            assert parameters["connect_timeout"] == "5"
+            parameters.update(port=silent.getsockname()[1], connect_timeout=2)
+
+        for cause in ("timeout", "did not answer a moment ago"):
+            with pytest.raises(Unavailable, match=cause):
+                database.ask(targets.names)
 
 
 def test_no_message_holds_the_password(postgres):

@@ -2,11 +2,10 @@ import signal
 import socket
 
 import pytest
-from live_server import eventually, is_running
+from live_server import eventually, get_job, is_running
 
 from loopwright.api.server import serve
 from loopwright.errors import InputError
-from loopwright.service.history import get_job
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -58,13 +58,18 @@ def run_remotely(
 
 def _chosen(client: Client, targets: Sequence[str]) -> list[str]:
     """Asked first, so that a wrong address, token or name is found before the program is built and run."""
-    known = [target["name"] for target in client.targets()]
-    listed = f"this server has {', '.join(known)}" if known else "no worker has joined this server yet"
-    if not targets and len(known) != 1:
+    described = client.targets()
+    known = [target["name"] for target in described]
+    # Every server lists `local`, though in a lab nobody need serve it.
+    served = [
+        target["name"] for target in described if target["name"] != "local" or target["workers"]
+    ] or known
+    listed = f"this server has {', '.join(served) or 'none yet'}"
+    if not targets and len(served) != 1:
         raise InputError(f"choose a target with --target; {listed}")
     if unknown := [name for name in targets if name not in known]:
         raise InputError(f"unknown target '{unknown[0]}'; {listed}")
-    return list(dict.fromkeys(targets)) or known
+    return list(dict.fromkeys(targets)) or served
 
 
 class _Sender:

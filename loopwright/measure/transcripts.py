@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -29,7 +30,9 @@ def difference(originals: Sequence[Transcript], other: Transcript) -> str | None
             return f"it did not write {name}"
         versions, lines = [original.outputs[name] for original in originals], other.outputs[name]
         if any(len(version) != len(versions[0]) for version in versions):
-            if missing := set(versions[0]).intersection(*versions).difference(lines):
+            first, *counts = map(Counter, versions)
+            steady = {line for line, count in first.items() if all(each[line] == count for each in counts)}
+            if missing := steady.difference(lines):
                 return f"{name} lacks the line {min(missing)[:120]!r}"
         elif len(lines) != len(versions[0]):
             return f"{name} has {len(lines)} lines, not {len(versions[0])}"

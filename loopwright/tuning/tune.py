@@ -126,8 +126,10 @@ class _Job:
             capturer = Capturer(toolchain, opened.program, self._request, self._deadline)
             self._progress("finding inputs")
             capturer.capture(subjects)
-            self._deadline, self.notes = capturer.deadline, capturer.notes
             self._opening = time.monotonic() - self._started
+            if capturer.deadline > self._deadline:  # what did not count is no progress either
+                self._started += capturer.deadline - self._deadline
+            self._deadline, self.notes = capturer.deadline, capturer.notes
             for subject in subjects:
                 self._keep(subject, subject.skipped or _OUT_OF_TIME)
             waiting = sorted(((_weight(s), s) for s in subjects if not s.skipped), key=lambda pair: -pair[0])

@@ -11,7 +11,7 @@ from servers import reserve_port
 
 from loopwright.cli import files
 from loopwright.cli.arguments import request_for
-from loopwright.cli.parcel import pack
+from loopwright.cli.parcel import pack, runnable_here
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
 
@@ -90,6 +90,15 @@ def test_only_the_headers_that_matter_go_along(tmp_path, flags, monkeypatch):
         "gcc",
         "-O2 -I .external/1/lib -include config.h -DBASE=3",
     )
+
+
+def test_a_compiler_and_a_processor_that_only_the_target_has_are_still_asked_for(tmp_path):
+    (tmp_path / "a.c").write_text(ALONE)
+    request = request_for(tmp_path / "a.c", None, None, "gcc-99", "-O2 -march=future", None)
+    here = runnable_here(request, Runner())
+    assert (here.options.cc, here.options.cflags) == ("cc", "-O2 -march=native")
+    sent = pack(request, here, Runner()).options
+    assert (sent.cc, sent.cflags) == ("gcc-99", "-O2 -march=future")
 
 
 def test_the_patch_keeps_the_users_path_from_below_the_headers(server, tmp_path, flags):

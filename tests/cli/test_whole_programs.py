@@ -15,7 +15,7 @@ from loopwright.tuning.result import Result
 
 FILES = {
     "Makefile": "app: main.o src/hot.o src/cold.o\n\tcc -s $^ -o $@\n"
-    "%.o: %.c\n\tcc -O2 -DSTEP=3 -Iinc -c $< -o $@\n",
+    "%.o: %.c\n\tcc -O2 $(MORE) -DSTEP=3 -Iinc -c $< -o $@\n",
     "inc/real.h": "typedef float real;\n",
     "src/hot.c": """\
 #include "real.h"
@@ -34,7 +34,7 @@ void hot(int, float *), cold(int, float *);
 int main(void) {
     float *a = calloc(1 << 20, sizeof *a);
     cold(100, a);
-    for (int call = 0; call < 40; call++) hot(1024, a);
+    for (int call = 0; call < 20; call++) hot(1024, a);
     printf("result %g after %ld ticks\\n", a[7], (long)clock());
     return fprintf(fopen("result.txt", "w"), "%g\\n", a[9]) < 0;
 }
@@ -62,7 +62,7 @@ def test_a_built_project_gets_one_patch_and_is_otherwise_left_alone(loopwright, 
     hot = answer["files"][0]
     assert (hot["file"], list(hot["functions"])) == ("src/hot.c", ["hot"])
     assert "src/cold.c" not in [file["file"] for file in answer["files"]]
-    assert answer["loops"][0]["inputs"] == "captured from the program: n=1024 (40 calls)"
+    assert answer["loops"][0]["inputs"] == "captured from the program: n=1024 (20 calls)"
     assert answer["reason"] == "its exit status and output are the same"
     assert answer["speedup"] == answer["timing"]["speedup"] > 1
     assert json.loads(loopwright("history", hot["job"], "--json").stdout)["patch"] == answer["patch"]
@@ -88,9 +88,9 @@ def test_a_compilation_database_is_enough_to_build_and_rewrite(loopwright, tmp_p
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
     [
-        ("+= STEP", "+= STEP * (i == 0 && j == 9 ? 2 : 1)", "line 1 of result.txt is '249', not '129'"),
+        ("+= STEP", "+= STEP * (i == 0 && j == 9 ? 2 : 1)", "line 1 of result.txt is '129', not '69'"),
         ("+= STEP", "+= STEP +", "with the patch, the build exited with status 2: src/hot.c:5"),
-        ("real *a) {", "real *a) { int usleep(unsigned); usleep(30000);", "no gain beyond the noise"),
+        ("real *a) {", "real *a) { int usleep(unsigned); usleep(60000);", "no gain beyond the noise"),
     ],
 )
 def test_a_patch_that_does_not_hold_in_the_program_is_withheld(tmp_path, monkeypatch, old, new, reason):
@@ -103,6 +103,24 @@ def test_a_patch_that_does_not_hold_in_the_program_is_withheld(tmp_path, monkeyp
     )
     assert (result.accepted, result.patch) == (False, "")
     assert reason in result.reason
+
+
+def test_output_that_differs_only_by_the_compilers_rounding_is_accepted_with_a_note(tmp_path):
+    faster = b"""void hot(int n, float *a) {
+        for (int i = 0; i < n * n; i++) a[i] += STEP;
+        #ifdef __FAST_MATH__
+        a[9] += 1;
+        #endif
+    }"""
+    options = Options(build="make MORE=-ffast-math", run="./app")
+
+    def tune_file(request, _observer):
+        return {}, Result(9.0, "", (), None, faster if request.name == "src/hot.c" else request.source)
+
+    result = program.tune_program(tmp_path, options, [], Runner(), Observer(), tune_file)
+    assert result.accepted
+    assert result.reason.startswith("built with -fno-fast-math -ffp-contract=off, its exit status and output")
+    assert "line 1 of result.txt is '89', not '69'" in result.notes[0]
 
 
 @pytest.mark.parametrize(

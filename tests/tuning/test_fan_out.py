@@ -12,7 +12,7 @@ from loopwright.measure.bench import Bench
 from loopwright.measure.recipe import Recipe
 from loopwright.sandbox import Runner
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning import sharing
+from loopwright.tuning import inputs, sharing
 from loopwright.tuning.batches import measure_batch
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.crew import Batch, Crew
@@ -59,14 +59,14 @@ def eager(monkeypatch):
 @pytest.fixture
 def timed_on(monkeypatch):
     """The inputs of each bench, as they were last set."""
-    real, inputs = Bench.time_on, {}
+    real, seen = Bench.time_on, {}
 
     def time_on(bench, given, *rest):
-        inputs[bench] = [(each.description, each.calls, each.seed) for each in given]
+        seen[bench] = [(each.description, each.calls, each.command.split()[2:]) for each in given]
         real(bench, given, *rest)
 
     monkeypatch.setattr(Bench, "time_on", time_on)
-    return inputs
+    return seen
 
 
 @pytest.mark.parametrize("behaviour", ["works", "never starts", "is lost"])
@@ -82,11 +82,11 @@ def test_the_whole_space_is_measured_whatever_a_helper_does(eager, behaviour):
     assert {m.schedule for m in leader.measurements[: 15 - len(theirs)]}.isdisjoint(theirs)
 
 
-@pytest.mark.parametrize("inputs", ["chosen", "main", "bundle"])
-def test_a_helper_times_the_leaders_inputs_and_the_leader_confirms(eager, timed_on, inputs, tmp_path):
-    source = COLUMNS if inputs == "chosen" else COLUMNS + MAIN.replace("1024", "512")
+@pytest.mark.parametrize("origin", ["chosen", "main", "bundle"])
+def test_a_helper_times_the_leaders_inputs_and_the_leader_confirms(eager, timed_on, origin, tmp_path):
+    source = COLUMNS if origin == "chosen" else COLUMNS + MAIN.replace("1024", "512")
     asked = request(source, function="kernel", mode="dynamic", top_k=10, threshold=0.1, budget=300)
-    if inputs == "bundle":
+    if origin == "bundle":
         assert capture_bundle(asked, Runner(), tmp_path / "inputs")
         # Without its main, the file can get these inputs from the bundle alone.
         asked = replace(asked, source=COLUMNS.encode(), inputs=tmp_path / "inputs")
@@ -94,7 +94,7 @@ def test_a_helper_times_the_leaders_inputs_and_the_leader_confirms(eager, timed_
     (loop,) = tune(asked, Runner(), leader, (), helper).loops
     first, second = timed_on.values()
     assert first == second
-    assert (loop.inputs == "captured from the program: n=512 (1 call)") == (inputs != "chosen")
+    assert (loop.inputs == "captured from the program: n=512 (1 call)") == (origin != "chosen")
     assert len(helper.recorder.measurements) == 2
     assert sum(candidate.status != "predicted" for candidate in loop.candidates) == 10
     assert not any(m.confirmation for m in helper.recorder.measurements)
@@ -113,6 +113,15 @@ def test_a_helpers_claim_is_checked_by_the_leader(eager):
     assert tune(asked, Runner(), Recorder(), (), Boaster(asked)).speedup < 10
 
 
+def test_a_search_shares_its_proposals_and_learns_their_results(eager):
+    asked = request(CHAIN, **WHOLE_SPACE | {"mode": "search", "budget": 600})
+    helper = Helper(asked)
+    (loop,) = tune(asked, Runner(), Recorder(), (), helper).loops
+    theirs = {m.schedule for m in helper.recorder.measurements}
+    assert theirs
+    assert theirs < {candidate.schedule for candidate in loop.candidates if candidate.status != "predicted"}
+
+
 def test_a_small_job_is_not_split():
     asked = request(COLUMNS, mode="dynamic", top_k=2, args={"n": 256}, budget=300)
     helper = Helper(asked)
@@ -128,6 +137,19 @@ def test_a_batch_skips_what_is_recorded():
     measure_batch(asked, replace(batch, schedules=schedules), Runner(), second, skip=first.measurements)
     assert [(m.schedule, m.predicted) for m in first.measurements + second.measurements] == list(schedules)
     assert len(first.measurements[0].baseline_samples) >= 1
+
+
+def test_a_helper_cuts_the_same_slice(eager, timed_on, monkeypatch):
+    monkeypatch.setattr(inputs, "_SLOW_CALL", 1e-9)
+    monkeypatch.setattr(inputs, "_SLICE", 1e-9)
+    main = "int main(void) { static unsigned a[1 << 22] = {1}; kernel(1 << 22, a); return a[9] > 1; }"
+    asked = request(CHAIN + main, **WHOLE_SPACE | {"args": {}})
+    helper = Helper(asked)
+    (loop,) = tune(asked, Runner(), Recorder(), (), helper).loops
+    assert "searched on slices with n=96" in loop.inputs
+    first, second = timed_on.values()
+    assert first == second
+    assert len(helper.recorder.measurements) == 7
 
 
 def test_batches_outweigh_their_setting_up():

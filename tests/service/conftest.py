@@ -105,4 +105,8 @@ def postgres_server(request, tmp_path_factory, postgres):
 @pytest.fixture(params=["sqlite", "postgres"])
 def server(request):
     """A scripted server with tokens, on each kind of database in turn. Tests share it."""
-    return request.getfixturevalue(f"{request.param}_server")
+    shared = request.getfixturevalue(f"{request.param}_server")
+    yield shared
+    for state in ("queued", "running"):  # so that no job of this test runs during the next
+        for job in shared.items("/v1/jobs", state=state):
+            shared.http.post(f"/v1/jobs/{job['id']}/cancel")

@@ -139,6 +139,16 @@ def test_the_ranking_so_far_follows_a_measurement_that_is_replaced(lab):
             assert [candidate["measured"] for candidate in loop["candidates"]] == [speedup]
 
 
+def test_an_unknown_target_lists_the_known_ones_and_a_new_one_is_known_at_once(lab):
+    with pytest.raises(InputError, match="unknown target 'new'; choose from large, local, small"):
+        lab.submit(target="new")
+
+    with lab.database.write() as connection:
+        targets.define(connection, "new", {})
+
+    assert lab.submit(target="new")["target"] == "new"
+
+
 def test_a_static_job_goes_to_the_static_queue(lab):
     job = lab.submit(options=Options(mode="static"))
 

@@ -30,7 +30,9 @@ def speedups(folder, *arguments):
 
 @pytest.mark.parametrize("flags", [[], ["-DUSE_BLAS"]], ids=["loops", "blas"])
 def test_the_kernels_compile_without_warnings(flags):
-    probe = subprocess.run(["gcc", "-E", "-include", "cblas.h", "-xc", "/dev/null"], capture_output=True)
+    probe = subprocess.run(
+        ["gcc", "-E", "-include", "cblas.h", "-xc", "/dev/null"], capture_output=True, check=False
+    )
     if flags and probe.returncode:
         pytest.skip("cblas.h is not installed")
     files = [file for file in KERNELS if not flags or "USE_BLAS" in file.read_text()]
@@ -39,6 +41,7 @@ def test_the_kernels_compile_without_warnings(flags):
         ["gcc", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", *flags, *files],
         capture_output=True,
         text=True,
+        check=False,
     )
 
     assert len(files) >= (5 if flags else 32)

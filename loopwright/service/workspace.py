@@ -1,7 +1,6 @@
 """The folders that a server's jobs run in, and the sandbox around them."""
 
 import contextlib
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,12 +41,12 @@ class Workspace:
     def room(self, claim: Claim | None = None) -> Iterator[tuple[Path, Runner]]:
         """A fresh folder, and a sandbox that sees only that. No child outlives them."""
         prefix = f"{claim.job}-{claim.attempt}-" if claim else None
-        with tempfile.TemporaryDirectory(prefix=prefix, dir=self._root, ignore_cleanup_errors=True) as name:
-            runner = self._sandbox(Path(name))
-            try:
-                yield Path(name), runner
-            finally:
-                runner.cancel()
+        with contextlib.ExitStack() as stack:
+            folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self._root))
+            stack.callback(sandbox.remove_folder, folder)
+            runner = self._sandbox(folder)
+            stack.callback(runner.cancel)
+            yield folder, runner
 
     def sweep(self) -> None:
         """Removes what killed workers left."""
@@ -56,7 +55,7 @@ class Workspace:
             with self._database.read() as connection:
                 job = jobs.head(connection, job_id)
             if job and (job.state, str(job.attempt)) != ("running", attempt):
-                shutil.rmtree(folder, ignore_errors=True)
+                sandbox.remove_folder(folder)
 
     def _require_hidden(self, private: Path) -> None:
         with self.room() as (folder, runner):

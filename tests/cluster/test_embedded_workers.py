@@ -1,6 +1,7 @@
 """The workers of a server without a broker."""
 
 import contextlib
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -96,6 +97,22 @@ def test_a_data_folder_that_jobs_could_read_is_refused(settings, database, monke
 
     with pytest.raises(InputError, match="submitted code could read"):
         Workspace(database, settings)
+
+
+def test_a_jobs_folder_is_removed_however_deep_it_nests(settings, database):
+    def nest(folder):
+        subprocess.run(["mkdir", "-p", "d/" * 1500], cwd=folder, check=True)
+
+    workspace = Workspace(database, settings)
+    left_by_a_dead_worker = settings.home / "work" / f"{add(database, COLUMN_SUMS)}-1-x"
+    left_by_a_dead_worker.mkdir()
+    nest(left_by_a_dead_worker)
+
+    with workspace.room() as (folder, _):
+        nest(folder)
+    workspace.sweep()
+
+    assert list((settings.home / "work").iterdir()) == []
 
 
 @pytest.mark.parametrize("name", ["static", "", "two words", "../up", "-x", "x" * 65])

@@ -108,7 +108,8 @@ class Capturer:
         built = self._toolchain.together([partial(self._original, subject) for subject in hot])
         chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}
         limit = 2 * outcome.seconds + (2 if portable else _PROFILING) * budget
-        started, hurry = time.monotonic(), outcome.seconds > _PROFILING * budget / 4
+        hurry = outcome.status == "timeout" or outcome.seconds > _PROFILING * budget / 4
+        started = time.monotonic()
         capture.snapshot(program, chosen, limit, hurry, math.inf if portable else _LATE * budget)
         self.deadline += min(uncounted, time.monotonic() - started)
 

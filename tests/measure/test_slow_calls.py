@@ -90,6 +90,19 @@ def test_finalists_are_told_apart_on_the_whole_call(sliced):
     assert seconds[finalists[0]] < seconds[finalists[1]] < math.inf
 
 
+def test_a_call_that_was_cut_off_is_not_run_to_its_end_for_a_snapshot(prepare, monkeypatch, tmp_path):
+    monkeypatch.setattr(capturing, "_SLOW_CALL", 1e-6)
+    monkeypatch.setattr(capturing, "_LATE", 1e9)
+    monkeypatch.setattr(capturing, "_PROFILING", 1e3)
+    ending = f'return !fopen("{tmp_path}/ended", "w");'
+    source = RELAX.replace("RUNS", str(tmp_path / "run")).replace("return a[3] < 0;", ending)
+    _, subject, origin = prepare(source.replace("400000", "4000000"))
+    assert subject.profile.shapes[0].unfinished
+    assert origin.startswith("captured from the program: n=64, steps=4000000 (1 call)")
+    assert (tmp_path / "run.again").exists()
+    assert not (tmp_path / "ended").exists()
+
+
 class Clock:
     """A harness whose libraries take as many seconds as their digests say."""
 

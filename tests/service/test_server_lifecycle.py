@@ -27,11 +27,11 @@ def test_jobs_resume_after_a_restart_and_nothing_is_left_behind(start_server, ho
     eventually(lambda: not list((home / "work").iterdir()))
 
 
-def test_a_second_server_leaves_a_running_job_alone(start_server):
+def test_a_second_server_leaves_a_running_job_alone(start_server, tmp_path):
     first = start_server()
     running = first.hanging()
 
-    second = start_server()
+    second = start_server(measuring_lock=tmp_path / "lock")  # or it would wait for the first to finish
 
     assert second.ended(second.submit())["state"] == "done"
     assert (second.job(running)["state"], second.job(running)["attempt"]) == ("running", 1)

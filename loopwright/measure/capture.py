@@ -1,5 +1,6 @@
 """Inputs from the user's program: one run times each nest by shape, and a second snapshots the hot ones."""
 
+import math
 import struct
 import time
 from collections.abc import Mapping, Sequence
@@ -194,7 +195,8 @@ class Capture:
                 row = rows[nest * _SLOTS + (first + passed) % _SLOTS]
                 row[0] = row[0] or _NO_SHAPE
             row = rows[nest * _SLOTS + shape.slot]
-            row[0], row[4] = shape.key, _ALL if shape.each > slow else _TOUCHED
+            lengthy = shape.each > slow or (shape.open_ended and slow < math.inf)
+            row[0], row[4] = shape.key, _ALL if lengthy else _TOUCHED
         if missing:
             header = _HEADER.pack(len(missing) * hurry, 0, 0, 0, 0, 0).ljust(self._start, b"\0")
             write_new(self._table, header + b"".join(_SLOT.pack(*row) for row in rows))

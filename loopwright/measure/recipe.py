@@ -21,6 +21,11 @@ class Shape:
     def each(self) -> float:
         return self.seconds / self.calls
 
+    @property
+    def open_ended(self) -> bool:
+        """Its only call was not seen to end, so `seconds` is just a lower bound."""
+        return self.unfinished and self.calls == 1
+
     def __str__(self) -> str:
         sizes = ", ".join(f"{for_display(name)}={value}" for name, value in self.sizes.items())
         return f"{sizes or 'fixed sizes'} ({self.calls} call{'s' * (self.calls > 1)})"

@@ -151,7 +151,7 @@ class Capturer:
     def _note(self, outcome: Outcome, profiles: Sequence[Profile], slow: float) -> None:
         shapes = [shape for profile in profiles for shape in profile.shapes]
         if outcome.status == "timeout":
-            if not (slow and len(shapes) == 1 and shapes[0].unfinished and shapes[0].calls == 1):
+            if not (slow and len(shapes) == 1 and shapes[0].open_ended):
                 stopped = f"The program was stopped after {outcome.seconds:.2g} s"
                 self.notes.append(f"{stopped}; a larger --budget lets it run longer.")
         elif outcome.status != "ok":

@@ -107,7 +107,7 @@ class Inputs:
         values = sizes.at(sizes.scale_for(USUAL_WORK))
         values.named |= profile.shapes[0].sizes
         origin = f"captured from the program: {'; '.join(str(call.shape) for call in calls)}"
-        slow = cost > _SLOW_CALL * left
+        slow = cost > _SLOW_CALL * left or any(call.shape.open_ended for call in calls)
         sliced = self._sliced(calls, _SLICE * left, _SLOWEST_CALL * left) if slow else None
         if sliced:
             cuts = (", ".join(f"{for_display(n)}={v}" for n, v in call.cut.items()) for call in sliced.calls)

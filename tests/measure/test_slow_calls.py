@@ -92,7 +92,7 @@ def test_finalists_are_told_apart_on_the_whole_call(sliced):
 
 def test_a_call_that_was_cut_off_is_not_run_to_its_end_for_a_snapshot(prepare, monkeypatch, tmp_path):
     monkeypatch.setattr(capturing, "_SLOW_CALL", 1e-6)
-    monkeypatch.setattr(capturing, "_LATE", 1e9)
+    monkeypatch.setattr(capturing, "_LATE", 1e3)
     monkeypatch.setattr(capturing, "_PROFILING", 1e3)
     ending = f'return !fopen("{tmp_path}/ended", "w");'
     source = RELAX.replace("RUNS", str(tmp_path / "run")).replace("return a[3] < 0;", ending)

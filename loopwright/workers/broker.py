@@ -51,6 +51,9 @@ def make_app(settings: Settings) -> Celery:
             "socket_timeout": _SOCKET_SECONDS,
             "socket_connect_timeout": _SOCKET_SECONDS,
             "socket_keepalive": True,
+            # An ack that is sent to Redis while it is down fails, and then fills the one prefetch slot for
+            # good. Nothing is lost by keeping acks in the worker, since the reconciler repeats calls.
+            "ack_emulation": False,
         },
     )
     return app

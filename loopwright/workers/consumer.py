@@ -78,7 +78,8 @@ def _configure_logs(settings: Settings) -> None:
     logs.configure(settings)
 
     def keep_ours(**_: Any) -> None:
-        get_multiprocessing_logger().propagate = True  # it tells of a child's death
+        if pool := get_multiprocessing_logger():  # it tells of a child's death
+            pool.propagate = True
 
     signals.setup_logging.connect(keep_ours, weak=False)  # with a receiver, Celery sets up no handlers
     for advice in (SecurityWarning, CPendingDeprecationWarning):  # on options that this command lacks

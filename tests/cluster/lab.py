@@ -35,7 +35,7 @@ void product(int n, const float *a, const float *b, float *c) {
                 c[i * n + j] += a[i * n + k] * b[k * n + j];
 }
 """
-SMALL_JOB = {"source": COLUMN_SUMS, "mode": "dynamic", "top_k": 2, "args": {"n": 256}, "budget": 120}
+SMALL_JOB = {"source": COLUMN_SUMS, "mode": "dynamic", "top_k": 2, "args": {"n": 128}, "budget": 120}
 ENDLESS_JOB = {"source": PRODUCT, "mode": "exhaustive", "args": {"n": 128}}  # outlasts any test
 
 

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import httpx
@@ -181,6 +182,20 @@ def test_a_job_sent_while_redis_is_down_runs_when_it_is_back(lab, bench):
 
     assert (lab.ended(job_id)["state"], lab.job(job_id)["attempt"]) == ("done", 1)
     assert lab.command("reconciler", "--check", home=lab.reconciler.home).returncode == 0
+
+
+def test_a_worker_whose_job_ends_while_redis_is_down_listens_again(lab, bench):
+    job_id = lab.submit(ENDLESS_JOB, target="bench")
+    until(lambda: lab.held_by(bench))
+    lab.redis.stop()
+    try:
+        lab.cancel(job_id)
+        until(lambda: ("stopped", job_id) in [(e["message"], e.get("job")) for e in bench.events()])
+        time.sleep(2)  # for it to acknowledge the call
+    finally:
+        lab.redis.start()
+
+    assert lab.ended(lab.submit(SMALL_JOB, target="bench"))["state"] == "done"
 
 
 def test_submitted_code_reads_neither_files_nor_the_workers_environment(lab, bench):

@@ -20,7 +20,8 @@ from loopwright.tuning.result import Measurement
 _SHAPES = 5  # orders of the loops that the later stages build on
 _BEAM = 4
 _FIRST_STARTS = 3
-_HOPELESS = 0.3  # of the best prediction
+_HOPELESS = 0.3  # of the best, predicted or measured
+_REPEAT = 0.25  # what a kind that has been tried gives up of its log speedup
 _LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
 _PATIENCE, _PROGRESS = 5, 1.03  # batches without that much gain, before a search ends
 _PER_STEP = 1.015  # the ranker's errors add up, and a step that it barely favours is seldom a gain
@@ -209,20 +210,22 @@ class Search:
         refit = Refit(
             [(s, result.predicted, result.speedup or _FAILED) for s, result in self.results.items()]
         )
-        waiting = [schedule for schedule in self.predicted if schedule not in self._proposed]
-        waiting.sort(key=lambda schedule: -refit.promise(schedule, self.predicted[schedule]))
+        promise = {s: refit.promise(s, gain) for s, gain in self.predicted.items() if s not in self._proposed}
+        waiting = sorted(promise, key=lambda schedule: -promise[schedule])
+        batch: list[Schedule] = []
+
+        def fill(schedules: Iterable[Schedule], size: int) -> None:
+            batch.extend(self._diverse((s for s in schedules if s not in batch), size - len(batch), 1))
+
         # Half of a batch refines the leaders, and the rest tries the kinds that have been tried least.
-        batch = [schedule for schedule in self._suggested if schedule not in self._proposed][:count]
-        batch += [s for s in waiting if s in resized and s not in batch][
-            : min(count // 4, count - len(batch))
-        ]
-        near = (schedule for schedule in waiting if schedule in self._near and schedule not in batch)
-        batch += self._diverse(near, count // 2 - len(batch), 1)
-        batch += self._untried_families(waiting, batch)[: max(0, count - len(batch) - count // 4)]
-        tried = Counter(map(_kind, self._proposed))
-        others = [schedule for schedule in waiting if schedule not in batch]
-        fresh = sorted(others[: 12 * count], key=lambda schedule: min(tried[_kind(schedule)], 2))
-        return batch + self._diverse(fresh + others, count - len(batch), 1)
+        fill((schedule for schedule in self._suggested if schedule in promise), count)
+        batch += [s for s in waiting if s in resized and s not in batch][: max(0, count // 4 - len(batch))]
+        fill((schedule for schedule in waiting if schedule in self._near), count // 2)
+        fill(self._untried_families(waiting, batch), count - count // 4)
+        tried, floor = Counter(map(_kind, self._proposed)), math.log(_HOPELESS * self.best)
+        hopeful = [schedule for schedule in waiting[: 12 * count] if promise[schedule] > floor]
+        fill(sorted(hopeful, key=lambda s: min(tried[_kind(s)], 2) * _REPEAT - promise[s]), count)
+        return batch
 
     def _untried_families(self, waiting: list[Schedule], batch: list[Schedule]) -> list[Schedule]:
         """The best of each, since the ranker's errors are alike within a family and may hide all of it."""

@@ -184,8 +184,11 @@ def threaded(outcome: Outcomes, steps: Steps) -> Steps:
     def share(nodes: tuple[Node, ...]) -> None:
         for loop in (node for node in nodes if isinstance(node, Loop) and not node.pragma):
             short = (loop.range.most_trips or _FEW) < _FEW
-            if not tree.is_leftover(loop) and (short or not draft.take(Parallel(loop.label))):
+            if ".pack" in loop.label and nodes is top and tree.depth(loop) > 2:  # a whole operand
+                draft.take(Parallel(loop.label))
+            elif not tree.is_leftover(loop) and (short or not draft.take(Parallel(loop.label))):
                 share(loop.body)
 
-    share(draft.nest.body)
+    top = draft.nest.body
+    share(top)
     return draft.steps

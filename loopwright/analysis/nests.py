@@ -1,12 +1,13 @@
 """Chooses the nests of a file, and analyses each."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from loopwright.analysis.assumptions import establish
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
-from loopwright.frontend.locate import Loops
+from loopwright.frontend.locate import JOINER, Loops
 from loopwright.frontend.movable import unparsed
 from loopwright.frontend.outline import outline
 from loopwright.frontend.program import Program
@@ -27,7 +28,7 @@ _FAILURES = (Refusal, TooHard, RecursionError, LookupError, AttributeError, Type
 
 @dataclass(frozen=True, slots=True)
 class Found:
-    """A loop of the file: as a nest where it can be rewritten, and with what stands in the way."""
+    """A loop or a run of loops: as a nest where it can be rewritten, and with what stands in the way."""
 
     function: str
     label: str
@@ -37,11 +38,12 @@ class Found:
     refusals: tuple[Refusal, ...]
     loops: Loops | None = None
     node: AST = None
+    following: tuple[AST, ...] = ()  # the other loops of a run
 
     def outline(self) -> Outline:
         assert self.loops is not None
         assert self.nest is not None
-        return outline(self.loops, self.node, self.nest)
+        return outline(self.loops, (self.node, *self.following), self.nest)
 
 
 def find_nests(
@@ -62,6 +64,58 @@ def find_nests(
                 yield replace(found, nest=relaxed)
     if line is not None and not any_found:
         raise InputError("there is no loop on this line", program.source.name, line)
+
+
+def neighbours(found: Iterable[Found]) -> list[list[Found]]:
+    """The longest runs of two or more affine nests that follow each other directly."""
+    runs: list[list[Found]] = []
+    for each in found:
+        if each.nest and _regular(each.nest):
+            if runs and _follows(runs[-1][-1], each):
+                runs[-1].append(each)
+            else:
+                runs.append([each])
+    return [run for run in runs if run[1:]]
+
+
+def _follows(first: Found, second: Found) -> bool:
+    loops = first.loops
+    return loops is not None and loops is second.loops and loops.follows(first.node, second.node)
+
+
+def joined(parts: Sequence[Found]) -> Found:
+    """Nests as one, with one guard, so that a step can span them."""
+    first, last = parts[0], parts[-1]
+    assert first.loops is not None
+    assert first.nest is not None
+    following = tuple(part.node for part in parts[1:])
+    label = JOINER.join(part.label for part in parts)
+    run = Found(
+        first.function, label, first.line, last.last_line, None, (), first.loops, first.node, following
+    )
+    for one, other in pairwise(parts):
+        if not _follows(one, other):
+            reason = f"loop {other.label} does not follow loop {one.label} directly"
+            return replace(run, refusals=(Refusal(other.line, reason),))
+    run = _read(first.loops, run)
+    if run.nest is None:
+        return run
+    if not _regular(run.nest):
+        own = {(note.line, note.reason) for part in parts for note in part.refusals}
+        new = [note for note in run.refusals if (note.line, note.reason) not in own]
+        unclear = Refusal(first.line, "not all of their loops and accesses are understood")
+        cause = next(iter(new), unclear)
+        return replace(run, nest=None, refusals=(Refusal(cause.line, f"taken together, {cause.reason}"),))
+    if name := _contested(run.nest):
+        reason = f"`{name}` is read afterwards, and one of the loops declares another `{name}`"
+        return replace(run, nest=None, refusals=(Refusal(first.line, reason, "rename one of them"),))
+    return replace(run, nest=replace(run.nest, reassociate=first.nest.reassociate), refusals=())
+
+
+def _contested(nest: Nest) -> str | None:
+    """An iterator's last value is assigned by name, in a block where a rewrite may declare its counters."""
+    own = {s.name for loop in tree.loops(nest.body) for s in (loop.var, *loop.locals) if not s.outside}
+    return next((symbol.name for symbol, _ in nest.exits if symbol.name in own), None)
 
 
 def _in_function(program: Program, declaration: Declaration) -> Iterator[Found]:
@@ -106,20 +160,27 @@ def _regular(nest: Nest) -> bool:
 def _analyse(loops: Loops, loop: AST) -> Found:
     first, last = loops.lines(loop)
     found = Found(for_display(loops.function.name), loops.labels[loop], first, last, None, (), loops, loop)
+    return _read(loops, found)
+
+
+def _read(loops: Loops, found: Found) -> Found:
     demoted: frozenset[Hashable] = frozenset()
     try:
         for _ in range(_MAX_READINGS):
-            lowered = loops.lower(loop, demoted)
+            lowered = loops.lower(found.node, demoted, found.following)
             verdict = establish(lowered, loops.program.compiler.strict_aliasing)
             if isinstance(verdict, Nest):
+                if lowered.early and verdict.assumptions.always_apart:
+                    reason = "an earlier loop may change memory from which a later one works out its sizes"
+                    raise Refusal(found.line, reason, "work them out before the first loop")
                 notes = {(note.line, note.reason): note for note in lowered.notes}
                 return replace(found, nest=verdict, refusals=tuple(notes.values()))
             if verdict <= demoted:
                 break
             demoted |= verdict
     except _FAILURES as error:
-        return replace(found, refusals=(_as_refusal(error, first),))
-    return replace(found, refusals=(_as_refusal(TooHard(), first),))
+        return replace(found, refusals=(_as_refusal(error, found.line),))
+    return replace(found, refusals=(_as_refusal(TooHard(), found.line),))
 
 
 def _as_refusal(error: Exception, line: int) -> Refusal:

@@ -1,7 +1,7 @@
 """Whether a variable's value may still be read. Every doubt is answered with yes."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
@@ -99,11 +99,11 @@ class Liveness:
                     return False
             elif isinstance(parent, LOOPS):
                 again = [getattr(parent, "next", None), parent.cond, parent.stmt]
-                if self._sequence([part for part in again if part], variable) is Fate.READ:
+                if self.sequence([part for part in again if part], variable) is Fate.READ:
                     return True
             elif isinstance(parent, c_ast.Case | c_ast.Default):
                 rest = parent.stmts[parent.stmts.index(statement) + 1 :]
-                if self._sequence(rest, variable) is Fate.READ:
+                if self.sequence(rest, variable) is Fate.READ:
                     return True
             statement = parent
         return False
@@ -130,7 +130,7 @@ class Liveness:
         return self._blocks[node]
 
     def _rest(self, node: AST, start: int, variable: Variable) -> Fate:
-        """`_sequence` over a block from one statement on, without a pass over a long block for each loop."""
+        """`sequence` over a block from one statement on, without a pass over a long block for each loop."""
         block = self._block(node)
         if (node, variable) not in self._deciding:
             uses = within(variable.uses, self.function.syntax.position(node), self.function.syntax.end(node))
@@ -148,7 +148,7 @@ class Liveness:
         bypassed = within(block.jumping, start, deciding[following] - 1)
         return Fate.OPEN if fate is Fate.ASSIGNED and bypassed else fate
 
-    def _sequence(self, statements: list[AST], variable: Variable) -> Fate:
+    def sequence(self, statements: Sequence[AST], variable: Variable) -> Fate:
         for at, statement in enumerate(statements):
             fate = self.fate(statement, variable)
             if fate is Fate.ASSIGNED and any(map(self._may_jump, statements[:at])):
@@ -179,7 +179,7 @@ class Liveness:
             case c_ast.Compound():
                 return self._rest(node, 0, variable)
             case c_ast.ExprList():
-                return self._sequence(node.exprs, variable)
+                return self.sequence(node.exprs, variable)
             case c_ast.Label():
                 return self.fate(node.stmt, variable)
             case c_ast.Assignment(op="=", lvalue=c_ast.ID()):
@@ -193,15 +193,15 @@ class Liveness:
                 return Fate.READ if Fate.READ in arms else Fate.OPEN if Fate.OPEN in arms else Fate.ASSIGNED
             case c_ast.For() | c_ast.While():
                 first = [part for part in (getattr(node, "init", None), node.cond) if part]
-                if (fate := self._sequence(first, variable)) is not Fate.OPEN:
+                if (fate := self.sequence(first, variable)) is not Fate.OPEN:
                     return fate
                 rest = [part for part in (node.stmt, getattr(node, "next", None)) if part]
                 return Fate.READ if any(self.fate(p, variable) is Fate.READ for p in rest) else Fate.OPEN
             case c_ast.DoWhile():
-                reads = self._sequence([node.stmt, node.cond], variable) is Fate.READ
+                reads = self.sequence([node.stmt, node.cond], variable) is Fate.READ
                 return Fate.READ if reads else Fate.OPEN
             case c_ast.Case() | c_ast.Default() if self._plain_case(node):
-                return Fate.READ if self._sequence(node.stmts, variable) is Fate.READ else Fate.OPEN
+                return Fate.READ if self.sequence(node.stmts, variable) is Fate.READ else Fate.OPEN
             case c_ast.Switch() if all(map(self._plain_case, items(node.stmt))):
                 reads = any(self.fate(part, variable) is Fate.READ for part in (node.cond, *items(node.stmt)))
                 return Fate.READ if reads else Fate.OPEN

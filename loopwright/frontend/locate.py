@@ -1,7 +1,8 @@
-"""Finds the loops of a function in the user's text, and lowers a nest from any of them."""
+"""Finds the loops of a function in the user's text, and lowers a nest from any of them, or from a run."""
 
+import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from pycparser import c_ast
@@ -11,7 +12,7 @@ from loopwright.frontend.dialect import KEYWORDS
 from loopwright.frontend.function import Function
 from loopwright.frontend.liveness import Liveness
 from loopwright.frontend.lower import Lowering
-from loopwright.frontend.movable import movable_span
+from loopwright.frontend.movable import follows_disabled_code, movable_span, run_span
 from loopwright.frontend.origins import Origins
 from loopwright.frontend.places import object_base
 from loopwright.frontend.pragmas import Pragmas, pragmas_before
@@ -26,6 +27,8 @@ from loopwright.ir.refusal import Refusal
 
 MAX_LOOP_DEPTH = 12
 MAX_NEST_TOKENS = 20_000
+JOINER = "+"  # between the labels of a run's loops
+_ONE_FIELD = re.compile(r"\w+->[\w.]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,9 @@ class Lowered:
     notes: list[Refusal]
     plain: bool
     failed: set[Hashable]  # sites already known not to hold
+    early: (
+        bool  # a later loop of a run has an invariant that may fault, unless memory is as that loop finds it
+    )
 
 
 class Loops:
@@ -104,19 +110,43 @@ class Loops:
                 return Pragmas(pinning=self.origins.written(earlier[1] + 1, previous - 1), deep=True)
         return pragmas_before(self.source, written, self.unit.tokens[before:position])
 
-    def lower(self, loop: AST, demoted: frozenset[Hashable]) -> Lowered:
-        start, end = self.syntax.position(loop), self.syntax.end(loop)
-        pragmas = self.pragmas(loop)
-        span = movable_span(self.function, self.origins, self.program.configurations, loop, pragmas)
-        if end - start > MAX_NEST_TOKENS or self._depth(loop) > MAX_LOOP_DEPTH:
+    def follows(self, first: AST, second: AST) -> bool:
+        """Whether one statement of a block comes directly after another."""
+        block = self.function.parents[first]
+        if not isinstance(block, c_ast.Compound) or block is not self.function.parents[second]:
+            return False
+        between = self.unit.tokens[self.syntax.end(first) + 1 : self.syntax.position(second)]
+        return all(token[0] == "#" for token in between)
+
+    def _span(self, roots: Sequence[AST]) -> tuple[int, int]:
+        spans = []
+        for loop in roots:
+            pragmas = self.pragmas(loop)
+            spans.append(
+                movable_span(self.function, self.origins, self.program.configurations, loop, pragmas)
+            )
+            if pragmas.parallel and roots[1:]:
+                raise Refusal(self.syntax.line(loop), f"loop {self.labels[loop]} is parallel")
+        return run_span(self.origins, spans, self.syntax.line(roots[0]))
+
+    def lower(self, loop: AST, demoted: frozenset[Hashable], following: Sequence[AST] = ()) -> Lowered:
+        """With the loops that directly follow it, as one run."""
+        roots = (loop, *following)
+        start, end = self.syntax.position(loop), self.syntax.end(roots[-1])
+        pragmas, span = self.pragmas(loop), self._span(roots)
+        if end - start > MAX_NEST_TOKENS or max(map(self._depth, roots)) > MAX_LOOP_DEPTH:
             limits = f"{MAX_LOOP_DEPTH} loops deep and {MAX_NEST_TOKENS} tokens"
             raise Refusal(self.syntax.line(loop), f"the nest is beyond the limits of {limits}", "split it up")
         context = Context(
             self.function, self.origins, self.program.purity, start, end, self.function.assigned(start, end),
             demoted, self.program.compiler.wraps, own_types=self._own_types(start, end),
         )  # fmt: skip
-        lowering = Lowering(context, self.liveness, self.labels, loop)
+        lowering = Lowering(context, self.liveness, self.labels, roots)
         root = lowering.loop(loop)
+        at_once = {site for site, evaluated in context.hazards.items() if evaluated}
+        later = [lowering.loop(other) for other in following]
+        delayed = (site for site in context.hazards if site not in at_once and isinstance(site, str))
+        early = bool(later) and not all(map(_ONE_FIELD.fullmatch, delayed))
         if pragmas.parallel:
             if not isinstance(root, Loop) or lowering.exits:
                 raise Refusal(
@@ -125,20 +155,31 @@ class Loops:
             root = replace(root, pragma=self.source.text[pragmas.parallel.start : pragmas.parallel.end])
         failed: set[Hashable] = {site for site, evaluated in context.hazards.items() if not evaluated}
         failed |= lowering.templates.unreachable | lowering.running.failed
-        if pragmas.parallel:  # each thread would have its own, or all would race for one
+        # Each thread would have its own, or all would race for one; and a run may be taken apart.
+        if pragmas.parallel or later:
             failed |= lowering.running.carried
-        touched = {access.base for access in tree.accesses([root])}
+        touched = {access.base for access in tree.accesses([root, *later])}
+        first, last = self.unit.line(start), self.unit.line(end)
         for variable, (_, final) in lowering.exits.items():
-            if final is None or object_base(variable) in touched:
+            # Another build may read it between the loops, as an `assert` does.
+            unseen = later and any(first <= at <= last for at in self.liveness.dropped.get(variable.name, ()))
+            if final is None or unseen or object_base(variable) in touched:
                 failed.update(lowering.exit_loops[variable])
         exits = tuple((symbol, final) for symbol, final in lowering.exits.values() if final is not None)
         site = self._site(
-            loop, span, pragmas, lowering, {base.text for base in touched if base.kind == "object"}
+            roots, span, pragmas, lowering, {base.text for base in touched if base.kind == "object"}
         )
-        nest = Nest(site, (root,), borrowed=tuple(lowering.borrowed), exits=exits)
+        nest = Nest(site, (root, *later), borrowed=tuple(lowering.borrowed), exits=exits)
         plain = lowering.plain and not exits and not context.hazards
         return Lowered(
-            nest, context.obligations, context.loads, lowering.certain_loops, context.notes, plain, failed
+            nest,
+            context.obligations,
+            context.loads,
+            lowering.certain_loops,
+            context.notes,
+            plain,
+            failed,
+            early,
         )
 
     def _depth(self, loop: AST) -> int:
@@ -150,9 +191,14 @@ class Loops:
         return frozenset(filter(is_name, words - KEYWORDS))
 
     def _site(
-        self, loop: AST, span: tuple[int, int], pragmas: Pragmas, lowering: Lowering, shared: set[str]
+        self,
+        roots: Sequence[AST],
+        span: tuple[int, int],
+        pragmas: Pragmas,
+        lowering: Lowering,
+        shared: set[str],
     ) -> Site:
-        source, context = self.source, lowering.context
+        source, context, loop = self.source, lowering.context, roots[0]
         first, end = source.starts[span[0]], source.end(span[1])
         start = pragmas.parallel.start if pragmas.parallel else first
         indent = source.indent(first)
@@ -167,11 +213,10 @@ class Loops:
             foreign = variable is not None and not context.owns(variable) and word not in lowering.borrowed
             if foreign or (variable is None and word in self.unit.typedefs):
                 free.add(word)
-        # In another build, what `#if` hides here may be an `if` that governs the nest.
-        exposed = span[0] - 1 in self.origins.disabled and source.tokens[span[0] - 1] not in (";", "}")
+        exposed = follows_disabled_code(self.origins, span[0])
         return Site(
             function=for_display(self.function.name),
-            label=self.labels[loop],
+            label=JOINER.join(self.labels[root] for root in roots),
             line=self.syntax.line(loop),
             last_line=source.line(end),
             start=start,
@@ -189,5 +234,5 @@ class Loops:
             ),
             allocator=allocator(self.program, self.function, loop),
             vector_bytes=vector_bytes(self.program),
-            thread_bound=thread_bound(self.program, self.function, loop),
+            thread_bound=any(thread_bound(self.program, self.function, root) for root in roots),
         )

@@ -1,6 +1,6 @@
 """Lowers the statements of one nest to the IR."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import count
@@ -31,11 +31,13 @@ from loopwright.ir.types import CType
 
 
 class Lowering:
-    def __init__(self, context: Context, liveness: Liveness, labels: dict[AST, str], root: AST) -> None:
+    def __init__(
+        self, context: Context, liveness: Liveness, labels: dict[AST, str], roots: Sequence[AST]
+    ) -> None:
         self.context, self.liveness, self.labels = context, liveness, labels
         self.function, self.syntax, self.origins = context.function, context.function.syntax, context.origins
         self.values, self.templates = Values(context), Templates(context)
-        self.layout, self.running = Layout(context), Running(self.values, liveness, root)
+        self.layout, self.running = Layout(context), Running(self.values, liveness, roots)
         self.certain_loops: list[tuple[Hashable, tuple[Range, ...]]] = []
         self.exits: dict[Variable, tuple[Symbol, Poly | None]] = {}
         self.exit_loops: dict[Variable, list[Hashable]] = {}

@@ -1,5 +1,8 @@
 """Whether the text of a nest can be taken apart, copied and put together again."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 from pycparser import c_ast
 
 from loopwright.frontend.conditionals import Configurations
@@ -40,6 +43,24 @@ def movable_span(
                     syntax.line(node), f"the loop holds {what}, which cannot be copied", "move it out"
                 )
     return span
+
+
+def run_span(origins: Origins, spans: Sequence[tuple[int, int]], line: int) -> tuple[int, int]:
+    """The span of several movable loops together, where only comments stand between them."""
+    source = origins.source
+    if len(spans) > 1 and follows_disabled_code(origins, spans[0][0]):
+        raise Refusal(line, "in another build, what `#if` hides before the first loop may govern it alone")
+    for (_, last), (first, _) in pairwise(spans):
+        if directives := source.directives_between(source.end(last), source.starts[first]):
+            raise Refusal(directives[0].line, f"`#{directives[0].name}` stands between the loops")
+        if last + 1 != first:
+            raise Refusal(source.line(source.starts[last + 1]), "a macro stands between the loops")
+    return spans[0][0], spans[-1][1]
+
+
+def follows_disabled_code(origins: Origins, token: int) -> bool:
+    """In another build, what `#if` hides here may be an `if` that governs the statement."""
+    return token - 1 in origins.disabled and origins.source.tokens[token - 1] not in (";", "}")
 
 
 def unparsed(line: int) -> Refusal:

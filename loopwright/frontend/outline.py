@@ -1,5 +1,7 @@
 """Gathers what a nest needs to be compiled and run by itself."""
 
+from collections.abc import Sequence
+
 from pycparser import c_ast
 
 from loopwright.frontend.declarations import Variable
@@ -23,14 +25,16 @@ _REPLAYABLE = frozenset({"memcpy", "memmove", "memset", "memcmp", "strlen", "__a
 _KEPT_PRAGMAS = ("pack", "GCC optimize", "GCC target", "GCC push_options", "GCC pop_options", "STDC")
 
 
-def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
+def outline(loops: Loops, roots: Sequence[AST], nest: Nest) -> Outline:
     function, unit = loops.function, loops.unit
-    start, end = loops.syntax.position(loop), loops.syntax.end(loop)
+    start, end = _extent(loops, roots)
     if ASSEMBLY & set(unit.tokens[start:end]):
         raise Refusal(nest.site.line, "it holds assembly, so it cannot be run by itself")
-    variables = _free_variables(loops, loop, nest)
+    variables = _free_variables(loops, roots, nest)
     local_types = [span for span in function.local_types if span[1] < start and _in_scope(loops, span, start)]
-    jumps = [node for node in descendants(loop) if isinstance(node, c_ast.Return | c_ast.Goto)]
+    jumps = [
+        node for root in roots for node in descendants(root) if isinstance(node, c_ast.Return | c_ast.Goto)
+    ]
     returns = function.returns if any(isinstance(node, c_ast.Return) for node in jumps) else None
     spelled = [v.type.declare("") for v in variables if v.storage != "global"]
     spelled += [returns.declare("")] if returns and returns.spellable else []
@@ -44,9 +48,9 @@ def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
     # A local hides a global of the same name, which must then stay out.
     local = {v.name for v in variables if v.storage != "global"}
     names -= local - {v.name for v in variables if v.storage == "global"}
-    prelude, objects = _prelude(loops, unit.needed(names, bodies=True), loop, nest.site.line)
+    prelude, objects = _prelude(loops, unit.needed(names, bodies=True), roots, nest.site.line)
     live_ins = [LiveIn(v.name, v.type, "object", initial=v.value, declared=True) for v in objects]
-    live_ins += [_live_in(loops, loop, v) for v in variables if v.storage != "global"]
+    live_ins += [_live_in(loops, roots, v) for v in variables if v.storage != "global"]
     header = unit.tokens[function.declaration.start : function.declaration.body]
     attributes = [
         unit.text(at, unit.closing[at + 1])
@@ -64,6 +68,10 @@ def outline(loops: Loops, loop: AST, nest: Nest) -> Outline:
         returns=returns,
         labels=tuple(sorted({node.name for node in jumps if isinstance(node, c_ast.Goto)})),
     )
+
+
+def _extent(loops: Loops, roots: Sequence[AST]) -> tuple[int, int]:
+    return loops.syntax.position(roots[0]), loops.syntax.end(roots[-1])
 
 
 def _macro_name(definition: str) -> str:
@@ -93,9 +101,9 @@ def _only_types(loops: Loops, span: tuple[int, int], variables: list[Variable]) 
     return not needs_more and not any(span[0] <= v.position <= span[1] for v in variables)
 
 
-def _free_variables(loops: Loops, loop: AST, nest: Nest) -> list[Variable]:
-    function = loops.function
-    start, end = loops.syntax.position(loop), loops.syntax.end(loop)
+def _free_variables(loops: Loops, roots: Sequence[AST], nest: Nest) -> list[Variable]:
+    function, loop = loops.function, roots[0]
+    start, end = _extent(loops, roots)
     named = [function.named_at.get(position) for position in range(start, end + 1)]
     pragma = tree.loops(nest.body)[0].pragma if tree.loops(nest.body) else None
     named += [function.visible(word, loop, start) for word in tokenize(pragma or "")[4:]]
@@ -132,8 +140,8 @@ def _length_words(ctype: CType) -> list[str]:
     return [] if ctype.target is None else tokenize(ctype.length or "") + _length_words(ctype.target)
 
 
-def _live_in(loops: Loops, loop: AST, variable: Variable) -> LiveIn:
-    start, end = loops.syntax.position(loop), loops.syntax.end(loop)
+def _live_in(loops: Loops, roots: Sequence[AST], variable: Variable) -> LiveIn:
+    start, end = _extent(loops, roots)
     ctype = variable.type
     initial = variable.value if not within(variable.writes, 0, start) else None
     if ctype.kind == "array" and _variable_length(ctype):
@@ -141,8 +149,8 @@ def _live_in(loops: Loops, loop: AST, variable: Variable) -> LiveIn:
     if not variable.automatic or variable.escapes or ctype.kind == "array":
         return LiveIn(variable.name, ctype, "object", initial=initial)
     assigned = bool(within(variable.writes, start, end))
-    result = assigned and loops.liveness.live_after(loop, variable)
-    fate = loops.liveness.fate(loop, variable)
+    result = assigned and loops.liveness.live_after(roots[-1], variable)
+    fate = loops.liveness.sequence(roots, variable)
     bare = variable.storage == "auto" and variable.declaration.init is None
     unset = bare and not within(variable.writes, 0, start)
     read = not assigned or fate is Fate.READ or (result and fate is Fate.OPEN and not unset)
@@ -153,7 +161,9 @@ def _variable_length(ctype: CType) -> bool:
     return ctype.kind == "array" and (ctype.count is None or _variable_length(ctype.element))
 
 
-def _prelude(loops: Loops, needed: list[Declaration], loop: AST, line: int) -> tuple[str, list[Variable]]:
+def _prelude(
+    loops: Loops, needed: list[Declaration], roots: Sequence[AST], line: int
+) -> tuple[str, list[Variable]]:
     unit, scope = loops.unit, loops.program.scope
     parts: list[tuple[int, str]] = [
         (at, unit.tokens[at])
@@ -162,7 +172,7 @@ def _prelude(loops: Loops, needed: list[Declaration], loop: AST, line: int) -> t
         and " ".join(unit.tokens[at].split()[1:]).startswith(_KEPT_PRAGMAS)
     ]
     objects: dict[str, Variable] = {}
-    called = unit.mentioned(loops.syntax.position(loop), loops.syntax.end(loop))
+    called = unit.mentioned(*_extent(loops, roots))
     called = {
         name
         for name in called

@@ -5,7 +5,7 @@ that and never changes the variable, so nothing after the nest may read it. How 
 guessed before the body is lowered, and checked against the steps that the lowering then meets.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -38,7 +38,7 @@ class _Runner:
 
 
 class Running:
-    def __init__(self, values: Values, liveness: Liveness, nest: AST) -> None:
+    def __init__(self, values: Values, liveness: Liveness, roots: Sequence[AST]) -> None:
         self.values, self.context, self.liveness = values, values.context, liveness
         self.function, self.syntax, self.layout = values.function, values.syntax, Layout(values.context)
         self._steps: dict[Variable, list[AST]] = {}
@@ -47,7 +47,7 @@ class Running:
         self._failed: set[Variable] = set()
         self._branches = 0
         self.carried: set[Variable] = set()  # those that start before the nest
-        self._find(nest)
+        self._find(roots)
 
     @property
     def failed(self) -> set[Variable]:
@@ -57,7 +57,7 @@ class Running:
     def _writes(self, variable: Variable) -> list[int]:
         return within(variable.writes, self.context.start, self.context.end)
 
-    def _find(self, nest: AST) -> None:
+    def _find(self, roots: Sequence[AST]) -> None:
         context, function = self.context, self.function
         hopeful = {v for v in context.modified if v not in context.demoted and _may_run(v)}
         if not hopeful:
@@ -65,14 +65,14 @@ class Running:
         steps: dict[Variable, list[AST]] = {}
         names: dict[Variable, list[AST]] = {}
         declarations = []
-        for node in descendants(nest):
+        for node in (node for root in roots for node in descendants(root)):
             if (variable := self._stepped(node)) in hopeful and variable:
                 steps.setdefault(variable, []).append(node)
             elif isinstance(node, c_ast.ID) and (variable := function.variables.get(node)) in hopeful:
                 names.setdefault(variable, []).append(node)
             elif isinstance(node, c_ast.Decl) and node in function.variables:
                 declarations.append(node)
-        steps = {v: found for v, found in steps.items() if self._suits(v, names[v], nest)}
+        steps = {v: found for v, found in steps.items() if self._suits(v, names[v], roots)}
         # The new text names counters and sizes from far outside its statement.
         if not steps or any(map(self._shadows, declarations)):
             return
@@ -81,7 +81,7 @@ class Running:
             context.steps.update(found)
             context.running.update({self.syntax.position(name): name for name in names[variable]})
             from_before = not context.owns(variable) and len(self._writes(variable)) == len(found)
-            if from_before and not self.liveness.live_after(nest, variable):
+            if from_before and not self.liveness.live_after(roots[-1], variable):
                 self.carried.add(variable)
                 self._begin(variable, Temporary(self._on_entry(variable), None))
 
@@ -93,14 +93,14 @@ class Running:
             target = node.lvalue
         return self.function.variables.get(target) if isinstance(target, c_ast.ID) else None
 
-    def _suits(self, variable: Variable, names: list[AST], nest: AST) -> bool:
+    def _suits(self, variable: Variable, names: list[AST], roots: Sequence[AST]) -> bool:
         """It is used as an address, in no macro, and in no header but as a start or a second step."""
         addresses = variable.type.kind == "pointer"
         for name in names:
             if not self.layout.written_out(name):
                 return False
             path = [name]
-            while path[-1] is not nest and not isinstance(parent := self.function.parents[path[-1]], LOOPS):
+            while path[-1] not in roots and not isinstance(parent := self.function.parents[path[-1]], LOOPS):
                 addresses |= isinstance(parent, c_ast.ArrayRef) and parent.subscript is path[-1]
                 path.append(parent)
             if path[-1] is not parent.stmt:

@@ -103,15 +103,21 @@ class Capture:
         write_new(
             folder / "probe.h", "\n".join([*header, *(f"{a};" for a in accessors), ""]).encode("latin-1")
         )
-        probes = [Rewrite(nest.site, self._probed(at), ()) for at, (nest, _) in enumerate(self._nests)]
+        probes: list[Rewrite] = []
+        for at, (nest, _) in enumerate(self._nests):
+            # A run comes after its parts, and its probe goes around theirs.
+            parts = [probe for probe in probes if nest.site.start <= probe.site.start < nest.site.end]
+            probes = [probe for probe in probes if probe not in parts] if parts else probes
+            probes.append(Rewrite(nest.site, self._probed(at, units.spliced(nest.site, parts)), ()))
         body = rewritten(self._source, probes).removeprefix(BOM.encode("latin-1"))
         ending = "".join(f"\n{a} {{ return &{name}; }}" for a, name in zip(accessors, names, strict=True))
         return b'#include "' + bytes(folder / "probe.h") + b'"\n' + body + f"\n{ending}\n".encode("latin-1")
 
-    def _probed(self, at: int) -> str:
-        nest, outline = self._nests[at]
-        sizes = [f"loopwright_sizes[{n}] = {text}" for n, text in enumerate(self._sizes[at].values())]
-        entering = ", ".join([*sizes, f"loopwright_enter({at}, loopwright_sizes)"])
+    def _probed(self, at: int, text: str) -> str:
+        _, outline = self._nests[at]
+        shape, visit = f"loopwright_sizes{at}", f"loopwright_visit{at}"  # so that none hides another
+        sizes = [f"{shape}[{n}] = {size}" for n, size in enumerate(self._sizes[at].values())]
+        entering = ", ".join([*sizes, f"loopwright_enter({at}, {shape})"])
         handing = []
         for live_in in units.arguments(outline):
             stored = (
@@ -127,11 +133,11 @@ class Capture:
             address = f"loopwright_global_{live_in.name}()" if live_in.declared else f"&{live_in.name}"
             handing.append(f"loopwright_object({address});")
         return (
-            "{ long loopwright_sizes[LOOPWRIGHT_SIZES] = {0};\n"
-            "struct loopwright_visit loopwright_visit __attribute__((cleanup(loopwright_leave)))"
+            f"{{ long {shape}[LOOPWRIGHT_SIZES] = {{0}};\n"
+            f"struct loopwright_visit {visit} __attribute__((cleanup(loopwright_leave)))"
             f" = ({entering});\n"
-            f"if (loopwright_visit.wanted) {{ {' '.join(handing)} loopwright_record(&loopwright_visit); }}\n"
-            f"{nest.site.text}\n}}"
+            f"if ({visit}.wanted) {{ {' '.join(handing)} loopwright_record(&{visit}); }}\n"
+            f"{text}\n}}"
         )
 
     def _read(self) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:

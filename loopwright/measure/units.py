@@ -1,5 +1,9 @@
 """Makes a nest a library of its own: one function, and an entry point that unpacks its arguments."""
 
+from collections.abc import Iterable
+
+from loopwright.backends.c import Rewrite
+from loopwright.ir.nest import Site
 from loopwright.ir.outline import OBJECT_PREFIX, LiveIn, Outline, object_binding
 from loopwright.ir.types import CType, pointer_to
 
@@ -62,6 +66,15 @@ def context(outline: Outline) -> str:
     # Weak, so that the library loads before the harness has bound them.
     weak = [f'__asm__(".weak {OBJECT_PREFIX}{number}");' for number in range(len(objects(outline)))]
     return "\n".join([outline.prelude, outline.local_types, *weak, _NEXT, outline.macros, *externs, ""])
+
+
+def spliced(run: Site, rewrites: Iterable[Rewrite]) -> str:
+    """The text of a run with some of its parts rewritten. A rewrite may start with a directive."""
+    pieces, done = [], 0
+    for rewrite in sorted(rewrites, key=lambda rewrite: rewrite.site.start):
+        pieces += [run.text[done : rewrite.site.start - run.start], rewrite.text]
+        done = rewrite.site.end - run.start
+    return "\n".join([*pieces, run.text[done:]]) if pieces else run.text
 
 
 def nest_unit(outline: Outline, text: str) -> str:

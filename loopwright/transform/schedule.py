@@ -74,6 +74,17 @@ class Schedule:
             nest = apply_step(step, nest)
         return nest
 
+    def ties(self, labels: Sequence[Sequence[str]]) -> set[int]:
+        """Given the labels in each of a function's nests: those that a fusion ties to the nest before."""
+        owners = {label: at for at, own in enumerate(labels) for label in own}
+        tied: set[int] = set()
+        for step in self.steps:
+            # What a step makes is named after the user's loop, and stays in its nest.
+            origins = (name.partition(".")[0] for name in step.names if isinstance(step, Fuse))
+            if places := [owners[origin] for origin in origins if origin in owners]:
+                tied.update(range(min(places) + 1, max(places) + 1))
+        return tied
+
     def apply_to_function(self, nests: Sequence[Nest]) -> list[Nest]:
         """Labels are unique within a function, so each step finds its own nest. Gives those that changed."""
         current = list(nests)

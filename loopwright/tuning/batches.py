@@ -4,10 +4,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
-from itertools import islice
+from itertools import chain, islice
 
 from loopwright.backends.c import render
 from loopwright.errors import InputError
+from loopwright.frontend.locate import JOINER
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.bench import Variant
 from loopwright.measure.harness import RunFailed
@@ -22,6 +23,7 @@ from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import open_request, target_of
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement
+from loopwright.tuning.runs import promising
 from loopwright.tuning.subjects import Subject
 
 _RACE = 6  # variants that are timed together, and then reported
@@ -36,11 +38,13 @@ def measure_batch(
     predicted = {text: speedup for text, speedup in batch.schedules if text not in done}
     if not predicted:
         return
-    request = replace(request, options=replace(request.options, function=batch.function, line=batch.line))
+    line = None if JOINER in batch.nest else batch.line
+    request = replace(request, options=replace(request.options, function=batch.function, line=line))
     opened = open_request(request, runner)
     target = target_of(request, opened.program, runner)
     observer.started(target)
-    found = next((f for f in opened.found if (f.function, f.line, f.label) == place), None)
+    known = chain(opened.found, (run.found for run in promising(opened.found)))
+    found = next((f for f in known if (f.function, f.line, f.label) == place), None)
     if found is None or found.nest is None:
         raise InputError("this worker does not find the batch's nest", request.name, batch.line)
     subject = Subject.of(found, found.nest, request.options)

@@ -15,7 +15,7 @@ from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.sandbox import Outcome, Runner
 from loopwright.tuning.opening import open_request
 from loopwright.tuning.request import Request
-from loopwright.tuning.subjects import Subject, subjects_of
+from loopwright.tuning.subjects import Subject, passed_over, subjects_of
 
 LONGEST_RUN = 3600.0
 _COLD = 0.03  # of the time in all nests
@@ -91,8 +91,9 @@ class Capturer:
             return
         if self._request.options.build:
             self.deadline += time.monotonic() - started
-        slow = _SLOW_CALL * budget * (len(subjects) == 1)
-        late = _LATE * budget * (len(subjects) <= _FEW and not portable)
+        nests = [subject for subject in subjects if not subject.parts]
+        slow = _SLOW_CALL * budget * (len(nests) == 1)
+        late = _LATE * budget * (len(nests) <= _FEW and not portable)
         if rehearsal is None:
             patient = budget >= _PATIENT
             limit = (2 if patient else _STARTING) * budget
@@ -103,7 +104,10 @@ class Capturer:
             uncounted = outcome.seconds
         self.deadline += uncounted
         self._note(outcome, capture.profiles, slow)
-        self._sort_out(subjects, outcome, _MINOR * outcome.seconds * (rehearsal is not None))
+        self._sort_out(nests, outcome, _MINOR * outcome.seconds * (rehearsal is not None))
+        for run in (subject for subject in subjects if subject.parts):
+            _take_parts_time(run)
+            run.skipped = passed_over(run)
         hot = [subject for subject in subjects if subject.profile.shapes and not subject.skipped]
         built = self._toolchain.together([partial(self._original, subject) for subject in hot])
         chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}
@@ -216,6 +220,16 @@ class Capturer:
                 its.skipped = entry.skipped
         self._toolchain.build_harness()
         return header.notes
+
+
+def _take_parts_time(run: Subject) -> None:
+    """Its own clock also ran while their probes worked, and took their snapshots."""
+    profile, seconds = run.profile, sum(part.profile.seconds for part in run.parts)
+    if seconds and profile.shapes:
+        scale = seconds / profile.seconds
+        profile.shapes = [
+            replace(shape, seconds=max(shape.seconds * scale, 1e-9)) for shape in profile.shapes
+        ]
 
 
 def _entry(subject: Subject) -> bundle.Entry:

@@ -1,11 +1,11 @@
 """A file's nests: their dependences, what is legal, and what is refused and why."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from loopwright.analysis.dependences import dependences
-from loopwright.analysis.nests import Found, find_nests
+from loopwright.analysis.nests import Found, find_nests, joined, neighbours
 from loopwright.backends.guards import Guard
 from loopwright.frontend.unit import Declaration
 from loopwright.ir import tree
@@ -17,13 +17,16 @@ from loopwright.transform.distribute import Distribute
 from loopwright.transform.fuse import Fuse
 from loopwright.transform.interchange import Interchange
 from loopwright.transform.jam import Jam
-from loopwright.transform.schedule import apply_step
+from loopwright.transform.runs import outer_fusions
+from loopwright.transform.schedule import Schedule, apply_step
+from loopwright.transform.space import Space
 from loopwright.transform.step import Step
 from loopwright.transform.tile import Tile
 from loopwright.transform.unroll import Unroll
 from loopwright.tuning.opening import read_program, reported
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import RefusalReport
+from loopwright.tuning.runs import unjoined
 from loopwright.tuning.shares import in_shares
 
 
@@ -63,9 +66,29 @@ def explain(request: Request, runner: Runner) -> list[Explanation]:
     functions = program.functions(options.function)
 
     def explained(share: Sequence[Declaration]) -> list[Explanation]:
-        return [_explained(found) for found in find_nests(program, share, options.line, options.reassociate)]
+        nests = list(find_nests(program, share, options.line, options.reassociate))
+        following = {id(one): other for row in neighbours(nests) for one, other in pairwise(row)}
+        return [_with_fusions(_explained(found), found, following.get(id(found))) for found in nests]
 
     return in_shares(explained, functions) if options.line is None else explained(functions)
+
+
+def _with_fusions(explanation: Explanation, found: Found, following: Found | None) -> Explanation:
+    """The ways to fuse a nest with the next, or what forbids fusing them as they stand."""
+    if following is None:
+        return explanation
+    run = joined([found, following])
+    if run.nest is None:
+        return replace(explanation, refusals=(*explanation.refusals, reported(unjoined(run))))
+    outcome = Space(run.nest, "default").outcome
+    plain: tuple[Step, ...] = (Fuse(found.label, following.label),)
+    refusal = outcome(plain)
+    ways = [plain] * isinstance(refusal, Nest) + [steps for _, steps in outer_fusions(outcome)]
+    return replace(
+        explanation,
+        legal=(*explanation.legal, *dict.fromkeys(str(Schedule(steps)) for steps in ways)),
+        refusals=(*explanation.refusals, *([reported(refusal)] if isinstance(refusal, Refusal) else ())),
+    )
 
 
 def _basic_steps(nest: Nest) -> Iterator[Step]:

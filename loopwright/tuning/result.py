@@ -62,6 +62,7 @@ class LoopReport:
     inputs: str | None = None  # where the inputs came from, with their sizes
     seconds: float | None = None  # the original's time on those inputs
     guards: tuple[str, ...] = ()  # what the patch checks at run time
+    part_of: str | None = None  # the label of the run whose patch covers it
 
 
 @dataclass(frozen=True, slots=True)

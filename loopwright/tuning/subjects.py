@@ -1,6 +1,8 @@
 """The nests that can be run by themselves, with what is known of each."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from loopwright.analysis.nests import Found
 from loopwright.errors import InputError
@@ -9,8 +11,14 @@ from loopwright.ir.outline import Outline
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.capture import Profile
 from loopwright.measure.generate import Generator
+from loopwright.measure.sizes import USUAL_WORK
 from loopwright.measure.toolchain import Library
+from loopwright.transform.runs import reused_arrays, streams
 from loopwright.tuning.request import Options, Request
+from loopwright.tuning.runs import promising
+
+_RUNS = 3  # of one function
+_LARGE = 512 << 10  # bytes; less stays in the second-level cache from one nest to the next
 
 
 @dataclass(slots=True)
@@ -25,6 +33,7 @@ class Subject:
     number: int = 0  # in the names of its snapshots
     built: Library | None = None  # the original
     skipped: str | None = None
+    parts: "tuple[Subject, ...]" = ()  # where it is a run of other subjects
 
     @staticmethod
     def of(found: Found, nest: Nest, options: Options) -> "Subject":
@@ -51,4 +60,39 @@ def subjects_of(found: list[Found], request: Request) -> tuple[list[Subject], di
         if name not in known:
             listed = f"the loops take {', '.join(sorted(known))}" if known else "the loops take none"
             raise InputError(f"--arg {name} names no input; {listed}; a macro is set with -D", request.name)
-    return subjects, refused
+    return subjects + _runs(found, subjects, request.options), refused
+
+
+def _runs(found: list[Found], subjects: list[Subject], options: Options) -> list[Subject]:
+    """Only a search that may leave its space's stages can find a fusion."""
+    if options.mode != "search" or options.space != "default":
+        return []
+    runs: list[Subject] = []
+    known, counts = {id(subject.found): subject for subject in subjects}, Counter[str]()
+    for run in promising([each for each in found if id(each) in known]):
+        counts[run.found.function] += 1
+        if counts[run.found.function] <= _RUNS:
+            with suppress(Refusal):
+                parts = tuple(known[id(part)] for part in run.parts)
+                runs.append(replace(Subject.of(run.found, run.nest, options), parts=parts))
+    return runs
+
+
+def passed_over(run: Subject) -> str | None:
+    """Why a run is not worth a search, given what is known of the program's calls."""
+    reached = [bool(subject.profile.shapes) for subject in (run, *run.parts)]
+    if sum(not part.skipped for part in run.parts) < 2 or any(reached) != all(reached):
+        return "too few of its nests are hot"
+    sizes = run.generator.sizes
+    values = sizes.at(sizes.scale_for(USUAL_WORK))
+    values.named |= run.profile.shapes[0].sizes if run.profile.shapes else {}
+    shared = dict.fromkeys(reused_arrays(run.nest), 0.0)
+    for access, around in (stream for part in run.nest.body for stream in streams([part])):
+        covered = float(access.type.size)
+        for loop in around:
+            low, high = loop.range.low.evaluate(values), loop.range.high.evaluate(values)
+            values[loop.var] = (low + high) // 2
+            covered *= max(0, high - low + 1)
+        if access.base in shared:
+            shared[access.base] = max(shared[access.base], covered)
+    return None if sum(shared.values()) >= _LARGE else "the arrays that its nests share fit the cache"

@@ -20,9 +20,11 @@ from loopwright.tuning.opening import Opened, open_request, reported, target_of
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement, Result
 from loopwright.tuning.sharing import Sharing
-from loopwright.tuning.subjects import Subject, subjects_of
+from loopwright.tuning.subjects import Subject, passed_over, subjects_of
+from loopwright.tuning.together import Together
 
 _NOTABLE = 0.1  # of the budget
+_RUNS_SHARE = 0.4  # of the time for searching, at most, is kept back for runs
 _LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is waiting
 # Seconds of ranking in static mode: for one nest, for each of many, and at most for one, given a budget.
 _STATIC_ONE, _STATIC_EACH, _STATIC_MOST = 0.5, 0.15, 10.0
@@ -48,12 +50,15 @@ def tune(
     elif subjects:
         job.measure(opened, subjects, target)
     results = []
+    runs = {id(subject.parts[-1].found): id(subject.found) for subject in subjects if subject.parts}
     for found in opened.found:
         tuned = job.tuned.get(id(found)) or untuned(found, "it cannot be rewritten")
         if id(found) in unrunnable and not static:
             refusals = (*tuned.report.refusals, reported(unrunnable[id(found)]))
             tuned = Tuned(replace(tuned.report, refusals=refusals, reason="it cannot be timed by itself"))
         results.append(tuned)
+        if run := job.tuned.get(runs.get(id(found), 0)):
+            results.append(run)
     text = rewritten(opened.program.source, (tuned.rewrite for tuned in results if tuned.rewrite))
     reports = tuple(tuned.report for tuned in results)
     before = sum(report.seconds or 0 for report in reports)
@@ -131,29 +136,45 @@ class _Job:
                 self._started += capturer.deadline - self._deadline
             self._deadline, self.notes = capturer.deadline, capturer.notes
             for subject in subjects:
-                self._keep(subject, subject.skipped or _OUT_OF_TIME)
-            waiting = sorted(((_weight(s), s) for s in subjects if not s.skipped), key=lambda pair: -pair[0])
-            for at, (weight, subject) in enumerate(waiting):
-                left = self._deadline - time.monotonic()
-                if at and left < min(_LEAST_SECONDS, self._request.options.seconds / 5) / 2:
-                    break
-                # The heaviest comes first; what it does not use passes on.
-                rivals = waiting[at : at + max(1, int(min(left, 1e9) // _LEAST_SECONDS))]
-                share = left * weight / sum(other for other, _ in rivals)
-                share = min(
-                    max(share, _LEAST_SECONDS),
-                    left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
-                )
-                self._measure_one(toolchain, subject, target, time.monotonic() + share)
+                if not subject.parts:
+                    self._keep(subject, subject.skipped or _OUT_OF_TIME)
+            nests = [s for s in subjects if not s.parts and not s.skipped]
+            runs = [s for s in subjects if s.parts and not (s.skipped or passed_over(s))]
+            kept_back, left = 0.0, self._deadline - time.monotonic()
+            # A run starts from its parts' winners, so it comes after them, and never leaves them no time.
+            if runs and left > 2 * _LEAST_SECONDS:
+                share = sum(map(_weight, runs)) / sum(map(_weight, [*nests, *runs]))
+                kept_back = max(left * min(share, _RUNS_SHARE), _LEAST_SECONDS)
+            self._in_turn(toolchain, nests, target, kept_back)
+            self._in_turn(toolchain, runs, target, 0.0)
+
+    def _in_turn(
+        self, toolchain: Toolchain, subjects: list[Subject], target: Target, kept_back: float
+    ) -> None:
+        waiting = sorted(((_weight(s), s) for s in subjects), key=lambda pair: -pair[0])
+        for at, (weight, subject) in enumerate(waiting):
+            left = self._deadline - kept_back - time.monotonic()
+            if (at or subject.parts) and left < min(_LEAST_SECONDS, self._request.options.seconds / 5) / 2:
+                break
+            # The heaviest comes first; what it does not use passes on.
+            rivals = waiting[at : at + max(1, int(min(left, 1e9) // _LEAST_SECONDS))]
+            share = left * weight / sum(other for other, _ in rivals)
+            share = min(
+                max(share, _LEAST_SECONDS),
+                left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
+            )
+            self._measure_one(toolchain, subject, target, time.monotonic() + share)
 
     def _keep(self, subject: Subject, reason: str) -> None:
-        """Its time still counts, so that the job's speedup is not overstated."""
-        report = untuned(subject.found, reason).report
-        self.tuned[id(subject.found)] = Tuned(replace(report, seconds=subject.profile.seconds or None))
+        """Its time still counts, so that the job's speedup is not overstated; a run's is its parts'."""
+        seconds = None if subject.parts else subject.profile.seconds or None
+        self.tuned[id(subject.found)] = Tuned(replace(untuned(subject.found, reason).report, seconds=seconds))
 
     def _measure_one(self, toolchain: Toolchain, subject: Subject, target: Target, deadline: float) -> None:
         found, options, started = subject.found, self._request.options, time.monotonic()
-        place = f"{found.function}, line {found.line}"
+        lines = f"lines {found.line} to {found.last_line}" if subject.parts else f"line {found.line}"
+        place = f"{found.function}, {lines}"
+        together = Together(subject, [self.tuned[id(part.found)] for part in subject.parts])
         self._progress(f"{place}: preparing")
         try:
             prepared = Inputs(toolchain, subject, deadline).choose(options.seconds)
@@ -166,11 +187,17 @@ class _Job:
             self._crew, subject.place, prepared.recipe, self._opening + time.monotonic() - started
         )
         with closing(prepared.bench) as bench:
+            if objection := together.objection(prepared):
+                self._keep(subject, objection)
+                return
             mine = [m for m in self._recorded if (m.function, m.line, m.nest) == subject.place]
-            tuner = NestTuner(found, subject.nest, prepared.values, target, options, self._observer)
+            observer = together.observer(self._observer) if subject.parts else self._observer
+            tuner = NestTuner(found, subject.nest, prepared.values, target, options, observer)
+            until = together.prepare(bench, deadline)
             tuned = tuner.measure(
-                bench, mine, sharing, deadline, lambda activity: self._progress(f"{place}: {activity}")
+                bench, mine, sharing, until, lambda activity: self._progress(f"{place}: {activity}")
             )
+            tuned = together.decide(tuned, bench, deadline)
         if bench.whole and (over := time.monotonic() - deadline) > 0:
             self._deadline += over  # the other nests keep their time
             if over > _NOTABLE * options.seconds:
@@ -183,7 +210,10 @@ class _Job:
         if bench.whole and any(shape.unfinished for shape in subject.profile.shapes):
             seconds = max(seconds, bench.whole.cost)
         report = replace(tuned.report, inputs=prepared.origin, seconds=seconds)
-        self.tuned[id(found)] = replace(tuned, report=report)
+        self.tuned[id(found)] = tuned = replace(tuned, report=report)
+        if subject.parts:
+            owners = (id(each.found) for each in (*subject.parts, subject))
+            self.tuned.update(zip(owners, together.settle(tuned), strict=True))
 
 
 def _weight(subject: Subject) -> float:

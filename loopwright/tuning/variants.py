@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, pairwise
 
-from loopwright.analysis.nests import Found
+from loopwright.analysis.nests import Found, neighbours
 from loopwright.backends.c import Rewrite, render
 from loopwright.backends.patch import rewritten
 from loopwright.errors import InputError
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
+from loopwright.transform.runs import run_starts
 from loopwright.transform.schedule import Schedule, UnknownLoop
 from loopwright.transform.space import Space, interleaved
 from loopwright.tuning.opening import open_request
 from loopwright.tuning.request import Request
+from loopwright.tuning.runs import fusible, promising, spanned
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,13 +28,23 @@ class VariantFile:
 
 
 def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFile]:
-    """Each rewrites one nest. They take turns among the nests, and among the kinds of transformation."""
+    """Each rewrites one nest, or fuses some. They take turns among the nests and the kinds of step."""
     opened = open_request(request, runner)
 
-    def of(found: Found, nest: Nest) -> Iterator[VariantFile]:
+    def single(found: Found, nest: Nest) -> Iterator[VariantFile]:
         space = Space(nest, request.options.space)
+        yield from written(found, space, interleaved(space.by_kind()))
+
+    def fused() -> Iterator[Iterator[VariantFile]]:
+        pairs = (fusible(pair) for row in neighbours(opened.found) for pair in pairwise(row))
+        longer = (run for run in promising(opened.found) if run.parts[2:])
+        for run in filter(None, chain(longer, pairs)):
+            space = Space(run.nest, request.options.space)
+            yield written(run.found, space, map(Schedule, run_starts(space.outcome)))
+
+    def written(found: Found, space: Space, schedules: Iterator[Schedule]) -> Iterator[VariantFile]:
         seen: set[object] = set()
-        for schedule in interleaved(space.by_kind()):
+        for schedule in schedules:
             try:
                 rewrite = None if schedule in seen else render(space.nest(schedule))
             except Refusal:
@@ -44,7 +56,9 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
                     found.function, found.line, str(schedule), rewritten(opened.program.source, [rewrite])
                 )
 
-    return islice(interleaved([of(found, found.nest) for found in opened.found if found.nest]), limit)
+    streams = [single(found, found.nest) for found in opened.found if found.nest]
+    streams += [interleaved(fused())] * (request.options.space == "default")
+    return islice(interleaved(streams), limit)
 
 
 def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewrite]]:
@@ -58,9 +72,8 @@ def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewr
             request.name,
         )
     try:
-        rewrites = [
-            render(nest) for nest in schedule.apply_to_function([f.nest for f in opened.found if f.nest])
-        ]
+        nests = [found.nest for found in spanned(opened.found, schedule) if found.nest]
+        rewrites = [render(nest) for nest in schedule.apply_to_function(nests)]
     except Refusal as refusal:
         raise _as_input_error(refusal, request.name) from None
     except UnknownLoop as unknown:

@@ -1,0 +1,133 @@
+"""Sets a run of nests, tuned as one, against the best that its parts reach by themselves."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from loopwright.ir.nest import Nest
+from loopwright.measure import units
+from loopwright.measure.bench import Bench, Variant
+from loopwright.measure.race import PLAYOFF, speedup
+from loopwright.measure.toolchain import OutOfTime
+from loopwright.transform.likeness import Likeness
+from loopwright.transform.moves import Perhaps
+from loopwright.transform.runs import outer_fusions, run_starts
+from loopwright.transform.schedule import Schedule
+from loopwright.transform.space import Space
+from loopwright.tuning.inputs import Prepared
+from loopwright.tuning.nest import MIN_GAIN, Tuned
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.result import Measurement
+from loopwright.tuning.subjects import Subject
+
+_STARTS = 12
+_DUEL_SHARE = 0.2  # of the run's time, at most
+_WHOLE_RUNS = 10  # of the original: how long the two may take on whole calls
+
+
+class _Suggesting(Observer):
+    """Passes a search's events on, and answers it with some schedules ahead of the history's."""
+
+    def __init__(self, observer: Observer, nest: Nest, schedules: Sequence[Schedule]) -> None:
+        self._observer = observer
+        self._own = list(filter(None, map(Likeness(nest).anonymous, schedules)))
+
+    def measured(self, measurement: Measurement) -> None:
+        self._observer.measured(measurement)
+
+    def precedents(self, likeness: str) -> Sequence[str]:
+        return list(dict.fromkeys([*self._observer.precedents(likeness), *self._own]))
+
+    def won(self, likeness: str, schedule: str) -> None:
+        self._observer.won(likeness, schedule)
+
+
+def _guarded_pairs(nest: Nest) -> set[frozenset[str]]:
+    return {frozenset(extent.base.text for extent in pair) for pair in nest.assumptions.apart}
+
+
+class Together:
+    def __init__(self, run: Subject, parts: Sequence[Tuned]) -> None:
+        self._run, self._parts = run, parts
+        rewrites = [part.rewrite for part in parts if part.rewrite]
+        text = units.spliced(run.nest.site, rewrites)
+        self._apart = Variant(text, run.nest.reassociate) if rewrites else None
+
+    def objection(self, prepared: Prepared) -> str | None:
+        """Where the joint guard fails, the original runs and the parts' gains are lost.
+
+        Made-up arrays never overlap, so only the program's own can show that it holds.
+        """
+        own = set().union(*(_guarded_pairs(part.nest) for part in self._run.parts))
+        real = prepared.recipe.calls or prepared.bench.whole
+        if self._apart and not real and not _guarded_pairs(self._run.nest) <= own:
+            return (
+                "fused, more arrays must not overlap than for the nests' own patches,"
+                " which only real inputs can show; give them with --run"
+            )
+        return None
+
+    def observer(self, observer: Observer) -> Observer:
+        return _Suggesting(observer, self._run.nest, list(dict.fromkeys(self._starts())))
+
+    def _starts(self) -> Iterator[Schedule]:
+        """The fusions; and the parts' winners, after a fusion as far as they still apply, and without one."""
+        space = Space(self._run.nest, "default")
+        yield from map(Schedule, islice(run_starts(space.outcome), _STARTS))
+        winners = [Schedule.parse(part.report.recommended or "").steps for part in self._parts]
+        joined = tuple(step for steps in winners for step in steps)
+        for _, fusion in islice(outer_fusions(space.outcome), 1):
+            moves = ([Perhaps(step) for step in steps if step not in fusion] for steps in (joined, *winners))
+            yield from filter(None, (space.extended(Schedule(fusion), move) for move in moves))
+        yield from [Schedule(joined)] * bool(joined)
+
+    def prepare(self, bench: Bench, deadline: float) -> float:
+        """Builds the parts' patches, and gives the time by which the search must end."""
+        if self._apart is None:
+            return deadline
+        bench.measure([self._apart], deadline)
+        needed = 2 * bench.whole.cost if bench.whole else 3 * PLAYOFF.least * bench.track.sample_cost
+        return deadline - min(needed, _DUEL_SHARE * (deadline - time.monotonic()))
+
+    def decide(self, tuned: Tuned, bench: Bench, deadline: float) -> Tuned:
+        """The run's winner stands only if it also beats the parts' patches, timed beside them."""
+        if tuned.rewrite is None or self._apart is None:
+            return tuned
+        gain = None
+        with suppress(OutOfTime):
+            gain = _gain(bench, Variant(tuned.rewrite.text, self._apart.reassociated), self._apart, deadline)
+        if gain is not None and gain >= MIN_GAIN:
+            reason = f"{tuned.report.reason}; it is {gain:.2f} times as fast as the nests' own patches"
+            return replace(tuned, report=replace(tuned.report, reason=reason))
+        reason = (
+            "the best variant is no faster than the nests' own patches, beyond the noise"
+            if gain
+            else "the best variant could not be timed beside the nests' own patches; raise --budget"
+        )
+        return Tuned(replace(tuned.report, recommended=None, speedup=1.0, guards=(), reason=reason))
+
+    def settle(self, tuned: Tuned) -> list[Tuned]:
+        """The parts and then the run, with the patch and the time given to one side alone."""
+        if tuned.rewrite is None:
+            return [*self._parts, Tuned(replace(tuned.report, seconds=None))]
+        found = self._run.found
+        reason = f"the patch for lines {found.line} to {found.last_line} covers it"
+        reports = (replace(part.report, reason=reason, part_of=found.label) for part in self._parts)
+        bare = [Tuned(replace(r, recommended=None, speedup=None, seconds=None, guards=())) for r in reports]
+        return [*bare, tuned]
+
+
+def _gain(bench: Bench, joint: Variant, apart: Variant, deadline: float) -> float | None:
+    """How much faster the first is than the second; 1.0 where that is in doubt, and None if not known."""
+    grace = 3 * PLAYOFF.least * bench.track.sample_cost
+    new, old = bench.retime([joint, apart], PLAYOFF, max(deadline, time.monotonic() + grace), grace)
+    if not (new and old and len(new.samples) > 1 and len(old.samples) > 1):
+        return None
+    if bench.whole:
+        limit = max(deadline, time.monotonic()) + _WHOLE_RUNS * bench.whole.cost + grace
+        seconds = bench.time_whole([joint, apart], limit, limit)
+        return seconds[apart] / seconds[joint] if len(seconds) == 2 else None
+    ratio, (low, _) = speedup(old.samples, new.samples)
+    return ratio if low > 1 else 1.0

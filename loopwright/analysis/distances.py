@@ -38,13 +38,12 @@ def reach(
     two loops, the sink is in a later iteration of it.
     """
     outer = (*around, carrier) if carrier else tuple(around)
-    own = {local for loop in tree.loops([source[0], sink[0]]) for local in loop.locals}
     first, second = (
         {
             (access, id(leaf.around[-1])): (access, leaf.around)
             for leaf in tree.leaves([loop], outer)
             for access in leaf.statement.accesses
-            if access.base.symbol not in own
+            if not any(access.base.symbol in inner.locals for inner in leaf.around[len(outer) :])
         }.values()
         for loop, _ in (source, sink)
     )

@@ -11,6 +11,7 @@ from loopwright.backends.printer import Printer, indented
 from loopwright.backends.scope import Block, Names, Scope
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.refusal import Refusal
+from loopwright.transform.parallel import check_threads
 
 _IF_GNU = "#ifdef __GNUC__"
 
@@ -32,6 +33,7 @@ def render(nest: Nest) -> Rewrite:
 
 
 def _render(nest: Nest) -> Rewrite:
+    check_threads(nest)
     needs = needed(nest)
     facts = Facts(needs.conditions if needs.always else ())
     printer = Printer(nest, facts)

@@ -177,6 +177,8 @@ class Printer:
             return filled(loop.header, scope)
         around = tuple(each.range for each in outer.around)
         form = headers.choose(self._nest, loop, around, self._facts, outer.spelling)
+        if loop.pragma:  # OpenMP converts the limit to the counter's type, where -1 may become 255
+            form = replace(form, type=form.type.promoted)
         counter = self._counter(var, form, rename, scope, outer, block)
         arithmetic = Arithmetic(form.type, scope.spelling)
         # A `min` gets a name: it reads better, and compilers count the iterations more easily.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.expressions import Arithmetic, choices
 from loopwright.backends.scope import Definition, Scope
 from loopwright.ir import tree
 from loopwright.ir.nest import Branch, Loop, Node
@@ -55,8 +55,13 @@ def variable(local: Local, scope: Scope) -> str:
     name = scope.name(local.symbol)
     if local.subscripts and local.symbol in scope.folded:
         name = f"(({pointer_to(local.symbol.type.element).declare('')}){name})"
-    subscripts = (Arithmetic(_working_type(s, scope), scope.spelling).text(s) for s in local.subscripts)
-    return name + "".join(f"[{subscript}]" for subscript in subscripts)
+    return name + "".join(f"[{_subscript(subscript, scope)}]" for subscript in local.subscripts)
+
+
+def _subscript(poly: Poly, scope: Scope) -> str:
+    """An unsigned sum may wrap on the way, but not where it is compared."""
+    ctype = _working_type(poly, scope)
+    return Arithmetic(ctype if ctype.signed or not any(choices(poly)) else LONG, scope.spelling).text(poly)
 
 
 def _index(index: Index, scope: Scope) -> str:

@@ -19,6 +19,7 @@ from loopwright.ir.types import CType, array_of
 
 _NARROWEST = 16  # bytes
 _MOST_VECTORS = 12
+_TRAITS = ("vector_size", "aligned", "may_alias")
 _ZERO = re.compile(r"0\.?0*f?")
 
 
@@ -63,9 +64,12 @@ class Vectors:
         name = f"{'float' if size == 4 else 'double'}_x{lanes.width}"
         while name in self._taken:
             name += "_"
-        traits = f"vector_size({size * lanes.width}), aligned({size}), may_alias"
-        if not self._taken.isdisjoint({"vector_size", "aligned", "may_alias"}):  # one may be a macro
-            traits = re.sub(r"([a-z_]+)", r"__\1__", traits)
+        whole, each = str(size * lanes.width), str(size)
+        if element not in ("float", "double"):  # the number of lanes must hold if its meaning changes
+            whole, each = f"{lanes.width} * sizeof({element})", f"sizeof({element})"
+        plain = self._taken.isdisjoint(_TRAITS)  # one may be a macro
+        sized, aligned, aliasing = (trait if plain else f"__{trait}__" for trait in _TRAITS)
+        traits = f"{sized}({whole}), {aligned}({each}), {aliasing}"
         self.typedefs.setdefault(name, f"typedef {element} {name} __attribute__(({traits}));")
         return CType("opaque", name=name)
 

@@ -1,14 +1,14 @@
 """Walking and rebuilding the tree of a nest."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from loopwright.ir.memory import Access, local_base
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
-from loopwright.ir.text import Hole, Index, Local, Text
+from loopwright.ir.text import Derived, Hole, Index, Local, Text
 
 _LEFTOVER = re.compile(r"\.(rest|copy|edge|pack)")
 
@@ -148,6 +148,26 @@ def transform(node: Node, change: Callable[[Node], Node]) -> Node:
     elif isinstance(node, IrregularLoop):
         node = replace(node, header=change(node.header), body=each(node.body))  # type: ignore[arg-type]
     return change(node)
+
+
+def pinned(node: Node, origins: Collection[str], origin: str) -> Node:
+    """For code that leaves loops of these origins: what was defined in them now stays in another loop.
+
+    A temporary would otherwise be worked out before that loop, even where none of its users runs.
+    """
+
+    def hole(old: Hole) -> Hole:
+        if isinstance(old, Derived) and not old.within.isdisjoint(origins):
+            return replace(old, within=old.within | {origin})
+        return old
+
+    def change(old: Node) -> Node:
+        if isinstance(old, IrregularLoop):
+            test, advance = (text and text.map(hole) for text in (old.test, old.advance))
+            return replace(old, test=test, advance=advance)
+        return replace(old, text=old.text.map(hole)) if isinstance(old, Statement) else old
+
+    return transform(node, change)
 
 
 def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol, Local] = {}) -> Node:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from loopwright.ir import tree
-from loopwright.ir.memory import Access, Base, PathStep, local_base
+from loopwright.ir.memory import UNKNOWN, Access, Base, PathStep, local_base
 from loopwright.ir.nest import Loop, Node, Statement
 from loopwright.ir.poly import Symbol
 from loopwright.ir.text import Hole, Local, Reference, Text
@@ -86,10 +86,21 @@ def spelling(access: Access, statement: Statement) -> Text | None:
     """The access's text, if it means the same outside its statement."""
     if any(isinstance(piece, str) and _DECLARATION.search(piece) for piece in statement.text.pieces):
         return None
+    if any(_from_address(other, access) for other in statement.accesses):
+        return None
     for hole in statement.text.holes():
         if isinstance(hole, Reference) and hole.span == access.reference:
             return None if any(isinstance(inner, Local) for inner in hole.text.holes()) else hole.text
     return None
+
+
+def _from_address(other: Access, access: Access) -> bool:
+    """Whether a macro that is given `access` may make the other of it, as `(&x)[1]` or `helper(&x)` does."""
+    if other.base not in (access.base, UNKNOWN) or other.reference == access.reference or other.barrier:
+        return False
+    if other.reference is None or access.reference is None:
+        return True
+    return other.reference[0] <= access.reference[0] and access.reference[1] <= other.reference[1]
 
 
 def unconditional(node: Node) -> list[Access]:

@@ -75,7 +75,8 @@ def _fused(a: Loop, b: Loop, shift: int, namer: Namer) -> list[Node]:
     low = combine("max", [a.range.low, b.range.low + shift])
     high = combine("min", [a.range.high, b.range.high + shift])
     beyond = combine("max", [high + 1, low])
-    moved = tuple(tree.substitute(node, {b.var: Poly.of(a.var) - shift}) for node in b.body)
+    values = {b.var: Poly.of(a.var) - shift}
+    moved = tuple(tree.pinned(tree.substitute(node, values), [b.origin], a.origin) for node in b.body)
     both = replace(between(a, low, high), body=a.body + moved, locals=a.locals + b.locals)
     below = [within(a, None, low - 1), within(b, None, low - shift - 1)]
     above = [within(a, beyond, None), within(b, beyond - shift, None)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from loopwright.analysis.dependences import dependences
+from loopwright.analysis.dependences import dependences, may_meet
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, local_base
@@ -65,6 +65,10 @@ class Pack(Step):
             raise self.refusal(loop.line, "memory cannot be allocated here")
         if any(outer.pragma for outer in around):
             raise self.refusal(loop.line, "the threads of the loop around it would share the buffer")
+        if loop.pragma and nest.site.thread_bound:
+            raise self.refusal(loop.line, "each thread has its own copy of a variable that it uses")
+        if any(access.barrier for access in tree.accesses(nest.body)):
+            raise self.refusal(loop.line, "a call in the nest may never return, and the buffer would be lost")
         panels = [panel for panel in _panels(loop) if array_name(_first(panel)) == self.array]
         if not panels:
             raise self.refusal(loop.line, "its iterations repeat no plain read of that array")
@@ -97,6 +101,13 @@ class Pack(Step):
             sink = leaves[found.sink.leaf].around[-1].label, key_of(found.sink.access)
             if found.source.access.writes and sink in reads:
                 raise DependenceViolation(self, loop.line, found, "would be missed by the copy")
+        # Dependences do not look within one run of a statement, which may be several joined by commas.
+        for panel in panels:
+            loops = (*around, *panel.path)
+            for statement, (_, key) in zip(panel.statements, panel.uses, strict=True):
+                read = replace(panel.members[key][0], conditions=()), loops
+                if any(a.writes and may_meet(nest, read, (a, loops), len(loops)) for a in statement.accesses):
+                    raise self.refusal(statement.line, "a statement may write an element and then read it")
 
     def _axes(self, nest: Nest, panel: _Panel, around: list[Range]) -> list[Loop]:
         """The loops of the copy, which must not reach an element that the original might not have."""
@@ -147,7 +158,7 @@ class Pack(Step):
         if bounds.most_trips and abs(bounds.step) == 1:
             return var - origin(bounds, bounds.most_trips), Poly.of(bounds.most_trips)
         low, high = (Facts().extreme(var, kind, ranges) for kind in ("min", "max"))
-        if low is None or high is None or (high - low).constant == -1:
+        if low is None or high is None or ((high - low).constant or 0) < 0:
             raise self.refusal(axis.line, f"the length of {axis.label} has no bound")
         return combine("div", [var - low, step]), combine("div", [high - low, step]) + 1
 
@@ -202,4 +213,4 @@ def _copying(panel: _Panel, axes: list[Loop], homes: dict[Key, Local], namer: Na
         body = [
             replace(axis, label=label, body=tuple(body), locals=(), pragma=None, threaded=False, comments=())
         ]
-    return body[0]
+    return tree.pinned(body[0], [loop.origin for loop in panel.path], axes[-1].origin)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from loopwright.analysis.dependences import dependences
+from loopwright.analysis.dependences import Dependence, dependences
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
@@ -30,17 +30,11 @@ class Parallel(LoopStep):
         if loop.lanes or any(other.pragma for other in (*around, *tree.loops([loop]))):
             raise self.refusal(loop.line, "it is parallel already, or a loop around it or within it is")
         if nest.site.thread_bound:
-            raise self.refusal(loop.line, "each thread has its own copy of a variable that it uses")
-        reductions: dict[str, str] = {}
-        reassociated = nest.reassociated
-        for found in dependences(nest, loop, around):
-            if found.carried:
-                access = found.source.access
-                if not (reorderable(nest, found) and _reducible(access, loop)):
-                    raise DependenceViolation(self, loop.line, found, "is carried by it")
-                reductions[access.base.text] = str(access.reduction)
-                reassociated |= found.reduction == "float"
-        clauses = [f"reduction({operator} : {name})" for name, operator in reductions.items()]
+            own = "each thread has its own copy of a variable that it uses"
+            raise self.refusal(loop.line, f"{own}, or `omp simd` or a macro rules out the pragma")
+        sums = self.sums(nest, loop, around, "is carried by it")
+        reassociated = nest.reassociated or any(found.reduction == "float" for found in sums.values())
+        clauses = list(sums)
         # The rows of a triangle differ in length, so they are dealt out in turn.
         uneven = any(
             loop.var in inner.range.symbols and inner.range.most_trips is None
@@ -52,6 +46,17 @@ class Parallel(LoopStep):
         )
         nest = replace(nest, reordered=True, entered=True, reassociated=reassociated)
         return tree.splice(nest, loop.label, [threaded])
+
+    def sums(self, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str) -> dict[str, Dependence]:
+        """The `reduction` clauses that the loop needs, each with a dependence that calls for it."""
+        clauses: dict[str, Dependence] = {}
+        for found in dependences(nest, loop, around):
+            if found.carried:
+                access = found.source.access
+                if not (reorderable(nest, found) and _reducible(access, loop)):
+                    raise DependenceViolation(self, loop.line, found, harm)
+                clauses[f"reduction({access.reduction} : {access.base.text})"] = found
+        return clauses
 
     def _threshold(self, nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
         """A test of the loop's work, in the sizes that the guard has already read."""
@@ -70,9 +75,20 @@ class Parallel(LoopStep):
             else:
                 return []
         work *= len(path[-1].body)
-        if not sizes and work < LEAST_WORK:
+        if not work or (not sizes and work < LEAST_WORK):
             raise self.refusal(loop.line, "it has too little work to share")
         return [f"if ((double){' * '.join(sizes)} > {round(LEAST_WORK / work)})"] if sizes else []
+
+
+def check_threads(nest: Nest) -> None:
+    """Later steps may have moved a loop that `parallel` proved, or changed it, so it is proved anew."""
+    harm = "is carried by it after the steps that follow"
+    for loop, around in tree.walk(nest.body):
+        if isinstance(loop, Loop) and loop.threaded:
+            step = Parallel(loop.label)
+            for clause, found in step.sums(nest, loop, around, harm).items():
+                if clause not in str(loop.pragma):
+                    raise DependenceViolation(step, loop.line, found, harm)
 
 
 def _size(length: Poly | None) -> Symbol | None:
@@ -87,8 +103,11 @@ def _reducible(access: Access, loop: Loop) -> bool:
     alike = all(
         other.reduction == access.reduction for other in tree.accesses(loop.body) if other.base == base
     )
+    # The threads' parts are joined in the variable's own type, where a signed sum could overflow.
+    wraps = access.type.kind == "float" or not access.type.promoted.signed
     return (
         alike
+        and (wraps or access.reduction not in ("+", "*"))
         and base.kind == "object"
         and not access.path
         and not base.reachable

@@ -7,8 +7,9 @@ from typing import ClassVar
 from loopwright.analysis.dependences import Placed, may_meet
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node
-from loopwright.ir.text import Local
+from loopwright.ir.memory import Access
+from loopwright.ir.nest import Loop, Nest, Node, Statement
+from loopwright.ir.text import Local, Reference
 from loopwright.transform.elements import Element, Key, elements, key_of, swapped, unconditional
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import LoopStep
@@ -22,6 +23,21 @@ def _alone(nest: Nest, element: Element, everything: list[Placed], equal: int) -
         for other, loops in everything
         if key_of(other) != element.key
     )
+
+
+def _outermost(chosen: list[Element]) -> list[Element]:
+    """Without those that only the subscripts of the others use, whose variables would never be read."""
+    spans = {(id(leaf.statement), access.reference) for element in chosen for access, leaf in element.uses}
+
+    def inside(access: Access, statement: Statement) -> bool:
+        return any(
+            isinstance(inner, Reference) and inner.span == access.reference
+            for hole in statement.text.holes()
+            if isinstance(hole, Reference) and (id(statement), hole.span) in spans
+            for inner in hole.text.holes()
+        )
+
+    return [each for each in chosen if not all(inside(use, leaf.statement) for use, leaf in each.uses)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +60,7 @@ class _Replacement(LoopStep):
             if self._wanted(nest, loop, around, element)
             and _alone(nest, element, everything, len(around) + inside)
         ]
+        chosen = _outermost(chosen)
         if not chosen:
             raise self.refusal(loop.line, self.nothing)
         namer = Namer(nest)

@@ -4,6 +4,8 @@ import pytest
 from comparing import same_output
 from support import CHECKED, output_of, rewrite
 
+from loopwright.transform import parallel
+
 BLOCK = "interchange(i,j); vectorize(j,12); pack(b,i); jam(i,4)"
 
 
@@ -62,6 +64,12 @@ def test_a_triangle_is_copied_no_further_than_it_is_read(tmp_path):
 @pytest.mark.parametrize("head", ["", "#include <stdlib.h>\n#define malloc(bytes) nonsense"])
 def test_a_buffer_needs_no_header(tmp_path, head):
     assert "__builtin_malloc(" in same_output(tmp_path, product(head=head), BLOCK)
+
+
+def test_a_buffer_is_freed_where_the_function_has_another_use_for_that_name(tmp_path):
+    source = product().replace("for (int i = 0;", "enum { busy, free };\nfor (int i = 0;")
+
+    assert "__builtin_free(" in same_output(tmp_path, source, BLOCK)
 
 
 def test_the_original_runs_where_there_is_no_memory_or_no_gnu_c(tmp_path):
@@ -129,3 +137,67 @@ def test_split_sums_stay_close_to_the_original(tmp_path):
 
     assert after != before
     assert after == pytest.approx(before, rel=1e-14)
+
+
+def test_vectors_keep_their_lanes_when_a_type_macro_changes(tmp_path):
+    head = "#include <stdio.h>\n#ifndef REAL\n#define REAL double\n#endif"
+    old = product(ctype="REAL", head=head)
+    new = rewrite(old, BLOCK, function="kernel")
+
+    assert b"vector_size(" in new
+    assert output_of(new, tmp_path, "-DREAL=float") == output_of(old, tmp_path, "-DREAL=float")
+
+
+def test_a_narrow_counter_of_threads_stays_clear_of_a_negative_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "LEAST_WORK", 0)
+    source = """
+        static int a[9][256];
+        static void kernel(void) {
+            for (int i = 0; i < 9; i++)
+                for (unsigned char j = 0; j < i - 2; j++)
+                    a[i][j] = 1;
+        }
+        int main(void) {
+            kernel();
+            for (int i = 0; i < 9; i++) printf("%d\\n", a[i][4]);
+        }"""
+
+    assert "omp parallel for" in same_output(tmp_path, source, "parallel(j)", "-fopenmp")
+
+
+@pytest.mark.parametrize("schedule", ["fuse(i,j)", "pack(b,j)"])
+def test_a_temporary_is_not_worked_out_where_its_loop_does_not_run(tmp_path, schedule):
+    source = """
+        static unsigned a[4], b[4], c[4];
+        static void kernel(int n, int top) {
+            for (int t = 0; t < n; t++) {
+                for (int i = 0; i < t; i++) a[i] += 3;
+                for (int j = 0; j < t; j++) {
+                    int rest = top - t + 1;
+                    for (int k = 0; k < t; k++) c[j] += b[rest - top + k + 2] + a[j];
+                }
+            }
+        }
+        int main(void) {
+            kernel(4, INT_MAX);
+            printf("%u\\n", c[0]);
+        }"""
+
+    same_output(tmp_path, source, schedule)
+
+
+def test_a_row_length_that_only_a_hoisted_element_uses_gets_no_variable(tmp_path):
+    source = """
+        struct grid { int cols; float *data; };
+        static float out[4];
+        static void kernel(int n, const struct grid *g) {
+            for (int k = 0; k < n; k++)
+                for (int i = 0; i < n; i++) out[i] += g->data[k * g->cols + 1];
+        }
+        int main(void) {
+            float data[8] = {1, 2, 3, 4, 5, 6, 7, 8};
+            kernel(4, &(struct grid){2, data});
+            printf("%a\\n", out[3]);
+        }"""
+
+    assert "data_value" in same_output(tmp_path, source, "hoist(i)")

@@ -1,8 +1,10 @@
 """Packing, fusion, wavefronts, threads and split sums: what each refuses, and the shapes that they make."""
 
 import pytest
-from support import parse_nest
+from support import find, parse_nest
 
+from loopwright.analysis.assumptions import establish
+from loopwright.backends.c import render
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.schedule import Schedule
@@ -176,3 +178,94 @@ def test_a_scalar_moves_into_the_inner_loop_unless_that_changes_what_it_reads():
     assert tree.labels(applied("absorb(k); interchange(k,j)", body % "b[k][k]").body) == ["j", "k"]
     with pytest.raises(DependenceViolation, match="would change what they read"):
         applied("absorb(k)", body % "a[k][k]")
+
+
+@pytest.mark.parametrize(
+    "later", ["interchange(i,j)", "tile(i,j,8)", "jam(i,2)", "vectorize(i,4)", "sink(i)"]
+)
+def test_threads_are_proved_again_after_later_steps(later):
+    body = "for (int i = 1; i < n; i++) for (int j = 1; j < n; j++) a[i][j] += %s[i - 1][j - 1];"
+
+    assert "omp parallel for" in render(applied(f"parallel(j); {later}", body % "b")).text
+    with pytest.raises(Refusal, match="after the steps that follow"):
+        render(applied(f"parallel(j); {later}", body % "a"))
+
+
+def test_a_sum_that_threads_reduce_is_not_moved_to_another_variable():
+    body = """
+        unsigned sum = 0;
+        for (int i = 0; i < n; i++) for (int j = 0; j < 40000; j++) sum += (unsigned)a[i][j];
+        v[0] = sum;"""
+
+    assert "reduction(+ : sum)" in render(applied("parallel(j); unroll(j,2)", body)).text
+    with pytest.raises(Refusal, match="after the steps that follow"):
+        render(applied("parallel(j); replace(i)", body))
+
+
+def test_threads_do_not_join_parts_of_a_signed_sum():
+    body = "int sum = 0; for (int i = 0; i < n; i++) sum %s= (unsigned)v[i]; v[0] = sum;"
+
+    assert "reduction(^ : sum)" in applied("parallel(i)", body % "^").body[0].pragma
+    with pytest.raises(DependenceViolation):
+        applied("parallel(i)", body % "+")
+
+
+@pytest.mark.parametrize(
+    ("before", "pragma"),
+    [("", "\n#pragma omp simd\n"), ("#pragma omp declare simd\n", ""), ("#define parallel 1\n", "")],
+)
+def test_no_pragma_is_added_where_it_would_not_compile(before, pragma):
+    body = f"{pragma}for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) a[i][j] = 1;"
+
+    with pytest.raises(Refusal, match="rules out the pragma"):
+        applied("parallel(j)", body, before, cflags="-fopenmp")
+
+
+def test_loops_that_do_nothing_are_refused():
+    with pytest.raises(Refusal, match="too little work"):
+        applied("parallel(i)", "for (int i = 0; i < n; i++) {}")
+    with pytest.raises(Refusal, match="length of k"):
+        applied("pack(b,i)", "for (int i = 0; i < n; i++) for (int k = 5; k < 2; k++) v[i] += b[0][k];")
+
+
+def test_a_copy_is_refused_where_one_statement_writes_and_then_reads():
+    body = "for (int i = 0; i < n; i++) for (int k = 0; k < n; k++) %s[n - 1 - i][k] = 1, v[i] += b[0][k];"
+
+    assert applied("pack(b,i)", body % "a").buffers
+    with pytest.raises(Refusal, match="write an element and then read it"):
+        applied("pack(b,i)", body % "b")
+
+
+def test_the_callers_copy_of_an_array_is_not_packed_for_other_threads():
+    body = (
+        "\n#pragma omp parallel for\nfor (int i = 0; i < n; i++) for (int k = 0; k < 9; k++) v[i] += own[k];"
+    )
+
+    assert applied("pack(own,i)", body, "static float own[9];\n", cflags="-fopenmp").buffers
+    with pytest.raises(Refusal, match="each thread has its own copy"):
+        applied("pack(own,i)", body, "static __thread float own[9];\n", cflags="-fopenmp")
+
+
+def test_no_buffer_is_held_across_a_call_that_may_not_return():
+    body = """
+        for (int t = 0; t < 1; t++) {
+            for (int i = 0; i < n; i++) for (int k = 0; k < n; k++) v[i] += b[k][0];
+            check_interrupt();
+        }"""
+    source = f"void check_interrupt(void);\n{HEAD}{body}\n}}"
+    (found,) = [each for each in find(source) if each.label == "t"]
+    whole = establish(found.loops.lower(found.node, frozenset()), True)
+
+    with pytest.raises(Refusal, match="may never return"):
+        Schedule.parse("pack(b,i)").apply(whole)
+
+
+@pytest.mark.parametrize("schedule", ["pack(b,i)", "interchange(i,k); hoist(i)"])
+@pytest.mark.parametrize("neighbour", ["(&x)[1]", "next(&x)"])
+def test_an_element_whose_address_a_macro_takes_stays_where_it_is(schedule, neighbour):
+    before = "static float next(const float *p) { return p[1]; }\n#define PAIR(x) (x + %s)\n"
+    body = "for (int i = 0; i < n; i++) for (int k = 0; k < n; k++) a[i][k] = PAIR(b[k][0]);"
+
+    assert applied(schedule, body, before % "x").reordered
+    with pytest.raises(Refusal):
+        applied(schedule, body, before % neighbour)

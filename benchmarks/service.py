@@ -88,7 +88,7 @@ class Bench:
         self.report("A static answer for a matrix product", figure, "under 1 s", median(times) < 1)
 
     def jobs_to_poll(self) -> list[str]:
-        """One is done, one waits, and one was stopped halfway, so its ranking is built on each poll."""
+        """One is done, one waits, and one was stopped halfway, so it shows a ranking so far."""
         lab = self.lab
         done = lab.ended(lab.submit(SMALL_JOB, self.as_user, target=TARGET))["id"]
         halfway = lab.submit(ENDLESS_JOB, self.as_user, target=TARGET)

@@ -1,6 +1,10 @@
 import os
 
+import psycopg
 import pytest
+from servers import Postgres
+
+from loopwright.store.database import Database
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +15,37 @@ def _private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("LOOPWRIGHT_HOME", str(home))
     monkeypatch.setenv("LOOPWRIGHT_MEASURING_LOCK", f"{home}.lock")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def _scratch_url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture
+def empty_postgres_url(_scratch_url):
+    """One database is emptied for each test, since a new one is hundreds of files."""
+    with psycopg.connect(_scratch_url) as connection:
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return _scratch_url
+
+
+@pytest.fixture
+def postgres_url(empty_postgres_url):
+    """A database that has its tables."""
+    Database(empty_postgres_url, upgrade=True).close()
+    return empty_postgres_url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def empty_url(request, tmp_path):
+    """A database with no tables, of each kind in turn."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/empty.db"
+    return request.getfixturevalue("empty_postgres_url")

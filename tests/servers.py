@@ -1,5 +1,6 @@
 """Throwaway PostgreSQL and Redis servers on free loopback ports. Each is a context manager."""
 
+import contextlib
 import os
 import pwd
 import secrets
@@ -26,6 +27,12 @@ def reserve_port():
     reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     reservation.bind(("127.0.0.1", 0))
     return reservation
+
+
+def send_signal(pids, number):
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 class _Server:
@@ -121,6 +128,18 @@ class Postgres(_Server):
         with psycopg.connect(self.url, autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self._url(name)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """Its connections stay open, and nothing answers on them."""
+        pid = self._process.pid
+        os.kill(pid, signal.SIGSTOP)
+        children = list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+        try:
+            send_signal(children, signal.SIGSTOP)
+            yield
+        finally:
+            send_signal([*children, pid], signal.SIGCONT)
 
     def _url(self, database):
         return f"postgresql://loopwright:{self._password}@127.0.0.1:{self.port}/{database}"

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
@@ -12,6 +12,8 @@ from loopwright.service.access import Access, User
 from loopwright.service.history import History
 from loopwright.service.submission import Intake, Queue
 from loopwright.store.database import Database
+
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,12 @@ class Visit:
     context: Context
     user: User
     history: History
+    token: str = field(repr=False)
+
+    def confirmed(self, found: Found) -> Found:
+        """What was just read for a request that goes on, unless its token has been revoked meanwhile."""
+        self.context.access.confirm(self.token, self.user)
+        return found
 
 
 async def _context(request: Request) -> Context:
@@ -43,10 +51,11 @@ async def _context(request: Request) -> Context:
     return context
 
 
-async def _visit(request: Request) -> Visit:
+async def visit(request: Request) -> Visit:
+    """The busiest routes call this themselves: FastAPI is slow to resolve a dependency."""
     context, user = await _context(request), request.scope["user"]
-    return Visit(context, user, History(context.database, user))
+    return Visit(context, user, History(context.database, user), request.scope["token"])
 
 
 Services = Annotated[Context, Depends(_context)]
-Caller = Annotated[Visit, Depends(_visit)]
+Caller = Annotated[Visit, Depends(visit)]

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 from loopwright.api.context import Visit
 from loopwright.api.threads import reading
+from loopwright.service.errors import Revoked
 from loopwright.store.database import Unavailable
 from loopwright.store.jobs import UNFINISHED
 
@@ -19,7 +20,7 @@ async def wait_for_end(visit: Visit, job_id: str, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     pause = _FIRST_PAUSE
     while (left := deadline - time.monotonic()) > 0 and not visit.context.stopping.is_set():
-        if (await reading(visit.history.head, job_id)).state not in UNFINISHED:
+        if (await reading(lambda: visit.confirmed(visit.history.head(job_id)))).state not in UNFINISHED:
             return
         await asyncio.sleep(min(pause, left))
         pause = min(_GROWTH * pause, _LONGEST_PAUSE)
@@ -35,11 +36,11 @@ async def events(visit: Visit, job_id: str, seen: dict[str, int]) -> AsyncIterat
     last_sent = time.monotonic()
     while not visit.context.stopping.is_set():
         try:
-            news = await reading(visit.history.news, job_id, seen)
+            news = await reading(lambda: visit.confirmed(visit.history.news(job_id, seen)))
             ended = news.progress["state"] not in UNFINISHED
             job = await reading(visit.history.job, job_id) if ended else None
-        except Unavailable:
-            return
+        except (Unavailable, Revoked):
+            return  # whoever resumes is told why
         chunks = [] if news.progress == shown else [_event("progress", shown := news.progress)]
         for member, number, measurement in news.measured:
             seen[member] = number

@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from loopwright.api.problems import problem, unavailable
+from loopwright.api.problems import problem, unauthorized, unavailable
 from loopwright.api.threads import reading
 from loopwright.service.access import OPERATOR, Access
 from loopwright.store.database import Unavailable
@@ -67,7 +67,7 @@ class Gate:
                 return problem(403, reason)
             return None
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        token = token.strip() if scheme.lower() == "bearer" else ""
+        token = scope["token"] = token.strip() if scheme.lower() == "bearer" else ""
         user = scope["user"] = self._access.recall(token) or await reading(self._access.identify, token)
         if user is OPERATOR and (reason := _foreign(headers)):
             return problem(403, reason)
@@ -76,8 +76,7 @@ class Gate:
             return problem(429, "too many requests; slow down", {"Retry-After": str(math.ceil(seconds))})
         if user is None:
             missing = "this server needs a token: send 'Authorization: Bearer TOKEN'"
-            detail = "the token is unknown or was revoked" if token else missing
-            return problem(401, detail, {"WWW-Authenticate": "Bearer"})
+            return unauthorized("the token is unknown or was revoked" if token else missing)
         return None
 
     async def _needs_tokens(self) -> bool:

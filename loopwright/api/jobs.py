@@ -11,7 +11,7 @@ from fastapi import APIRouter, Header, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from loopwright.api import examples, following, responses, threads
-from loopwright.api.context import Caller
+from loopwright.api.context import Caller, visit
 from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, paged
 from loopwright.api.problems import described
 from loopwright.api.requests import JobRequest
@@ -47,8 +47,9 @@ router = APIRouter(prefix="/v1", tags=["jobs"], responses=described(401, 403, 42
     response_model=responses.Job,
     responses={202: {"headers": _ACCEPTED_HEADERS}, **described(400, 413, 415)},
 )
-async def submit_job(body: JobRequest, caller: Caller, idempotency_key: _Key = None) -> Response:
+async def submit_job(request: Request, body: JobRequest, idempotency_key: _Key = None) -> Response:
     """Stores a job. One that repeats a successful job of yours is done at once, unless it is `fresh`."""
+    caller = await visit(request)
     accepted = await threads.submitting(
         caller.context.intake.submit, caller.user, body.submission(), idempotency_key
     )
@@ -60,11 +61,12 @@ async def submit_job(body: JobRequest, caller: Caller, idempotency_key: _Key = N
 
 @router.get("/jobs/{job_id}", response_model=responses.Job, responses=described(404))
 async def get_job(
+    request: Request,
     job_id: _JobId,
-    caller: Caller,
     wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job's end; 300 at most.")] = 0,
 ) -> Response:
     """The job, with its result or else the ranking so far."""
+    caller = await visit(request)
     await following.wait_for_end(caller, job_id, min(wait, LONGEST_WAIT))
     return JSONResponse(await threads.reading(caller.history.job, job_id))
 
@@ -137,7 +139,8 @@ def download_artifact(
         "Content-Disposition": f"attachment; {saved_as}",
         "X-Content-Type-Options": "nosniff",
     }
-    return StreamingResponse(download.chunks, media_type="application/octet-stream", headers=headers)
+    chunks = map(caller.confirmed, download.chunks)
+    return StreamingResponse(chunks, media_type="application/octet-stream", headers=headers)
 
 
 @router.post(

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from loopwright.errors import InputError
-from loopwright.service.errors import Backlogged, Conflict, NotFound, TooLarge
+from loopwright.service.errors import Backlogged, Conflict, NotFound, Revoked, TooLarge
 from loopwright.store.database import Unavailable
 from loopwright.store.text import readable
 
@@ -68,6 +68,10 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, 
     return JSONResponse({**_body(status, detail), **extra}, status, headers, MEDIA_TYPE)
 
 
+def unauthorized(detail: str) -> JSONResponse:
+    return problem(401, detail, {"WWW-Authenticate": "Bearer"})
+
+
 def unavailable(error: Unavailable) -> JSONResponse:
     """The cause names hosts and roles, and the caller may be anyone, so it goes to the log alone."""
     _log.warning("%s", error)
@@ -79,6 +83,8 @@ def answer_with_problems(app: FastAPI) -> None:
     async def bad_input(_request: Request, error: InputError) -> JSONResponse:
         if isinstance(error, Unavailable):
             return unavailable(error)
+        if isinstance(error, Revoked):
+            return unauthorized(str(error))
         if isinstance(error, Backlogged):
             return problem(429, str(error), {"Retry-After": "30"})
         return problem(_STATUSES.get(type(error), 422), str(error))

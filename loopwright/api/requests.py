@@ -1,8 +1,10 @@
 """The body of `POST /v1/jobs`."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WrapValidator
+from pydantic_core import PydanticCustomError
 
 from loopwright.api import examples
 from loopwright.errors import InputError
@@ -20,12 +22,37 @@ _Word = Annotated[str, Field(max_length=1024)]
 _Integer = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 
 
+def _whole(value: object) -> object:
+    """JSON has one kind of number, and some writers spell 3 as 3.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _either(expected: str) -> WrapValidator:
+    """One error for a union, in place of one for each member under pydantic's name for it."""
+
+    def validate(value: object, check: Callable[[Any], object]) -> object:
+        try:
+            return check(value)
+        except ValidationError:
+            raise PydanticCustomError("either", "Input should be {kind}", {"kind": expected}) from None
+
+    return WrapValidator(validate)
+
+
+_Count = Annotated[int, BeforeValidator(_whole)]
+_Line = Annotated[int, Field(lt=2**31), BeforeValidator(_whole)]
+_Number = Annotated[_Integer | float, _either("a finite number")]
+
+
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
 class BlobReference(_Body):
     blob: _Hash
+
+
+_File = Annotated[str | BlobReference, _either('text, or {"blob": HASH}')]
 
 
 class JobRequest(_Body):
@@ -36,7 +63,7 @@ class JobRequest(_Body):
     source: str | None = Field(None, description="A file, a function, or a bare loop with its declarations.")
     source_blob: _Hash | None = Field(None, description="In place of `source`: an uploaded blob's hash.")
     name: _Word = Field("input.c", description="The source's name in messages and in the patch.")
-    files: dict[_Word, str | BlobReference] = Field({}, description="Headers, by relative path.")
+    files: dict[_Word, _File] = Field({}, description="Headers, by relative path.")
     inputs_blob: _Hash | None = Field(None, description="Inputs captured by `loopwright tune`, as a blob.")
     target: _Word | None = Field(None, description=f"The kind of machine to tune for; `{LOCAL}` by default.")
     targets: list[_Word] | None = Field(
@@ -45,23 +72,23 @@ class JobRequest(_Body):
     fresh: bool = Field(False, description="Tune again, even if history has the answer.")
 
     function: _Word | None = Field(None, description="Only this function's loops.")
-    line: int | None = Field(None, lt=2**31, description="Only the nest at this line.")
+    line: _Line | None = Field(None, description="Only the nest at this line.")
     include_dirs: list[_Word] = Field([], max_length=100, description="`-I`, inside the job's folder.")
     defines: list[_Word] = Field([], max_length=500, description="`-D`: NAME or NAME=VALUE.")
     cc: _Word = Field(_DEFAULT.cc, description="cc, gcc, clang, gcc-N or clang-N.")
     cflags: str = Field(_DEFAULT.cflags, max_length=8192, description="From a list of allowed flags.")
-    args: dict[_Word, _Integer | float] = Field({}, max_length=500, description="Values to time with.")
+    args: dict[_Word, _Number] = Field({}, max_length=500, description="Values to time with.")
     build: str | None = Field(None, description="Refused: a server runs no commands.")
     run: str | None = Field(None, description="Refused: a server runs no commands.")
     mode: Mode = Field(
         _DEFAULT.mode, description="Measure nothing, the top k, until the budget ends, or all."
     )
-    top_k: int = Field(_DEFAULT.top_k, description="How many candidates `dynamic` measures.")
+    top_k: _Count = Field(_DEFAULT.top_k, description="How many candidates `dynamic` measures.")
     threshold: float = Field(_DEFAULT.threshold, description="The least predicted speedup worth having.")
     budget: float | None = Field(None, description="Seconds.")
     ranker: _Word = Field(_DEFAULT.ranker, description="One of /v1/models.")
     space: SpaceName = Field(_DEFAULT.space, description="The set of schedules to choose from.")
-    threads: int = Field(_DEFAULT.threads, description="How many the tuned code may use.")
+    threads: _Count = Field(_DEFAULT.threads, description="How many the tuned code may use.")
     reassociate: bool = Field(_DEFAULT.reassociate, description="Allow floating-point sums to be reordered.")
 
     def submission(self) -> Submission:

@@ -60,6 +60,7 @@ class _Server(uvicorn.Server):
             create_app(context, settings.rate_limit),
             log_config=None,
             access_log=False,
+            server_header=False,
             lifespan="off",
             ws="none",
             backlog=_BACKLOG,

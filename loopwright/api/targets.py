@@ -58,7 +58,7 @@ def read_history(
                 f"a page has at most {LARGEST_PAGE} rows; follow 'next', or ask for format=jsonl"
             )
         return paged(request, caller.history.measurements(selection, limit=limit, before=before))
-    lines = export.WRITERS[form](caller.history.every_page(selection, limit, before))
+    lines = export.WRITERS[form](map(caller.confirmed, caller.history.every_page(selection, limit, before)))
     headers = {"Content-Disposition": f'attachment; filename="history.{form}"'}
     return StreamingResponse(lines, media_type=_MEDIA_TYPES[form], headers=headers)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from loopwright.errors import InputError
 from loopwright.service.documents import TOKEN_ID_LENGTH, Json, token_document
-from loopwright.service.errors import NotFound
+from loopwright.service.errors import NotFound, Revoked
 from loopwright.store import tokens
 from loopwright.store.database import Database
 from loopwright.store.tables import LOCAL_USER
@@ -58,6 +58,11 @@ class Access:
             self._trusted[found.hash] = (user := User(found.name, found.admin)), until
             return user
         return None
+
+    def confirm(self, token: str, user: User) -> None:
+        """For a request that goes on: raises Revoked unless it would be let in now."""
+        if (self.recall(token) or self.identify(token)) != user:
+            raise Revoked("the token was revoked" if token else "this server now needs a token")
 
     def create_token(self, name: str, *, admin: bool = False) -> str:
         if not _NAME.fullmatch(name):

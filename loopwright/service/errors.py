@@ -7,6 +7,10 @@ class NotFound(InputError):
     """There is no such job, target or artifact, or it is another user's."""
 
 
+class Revoked(InputError):
+    """The token that a request began with is no longer accepted."""
+
+
 class Conflict(InputError):
     """The job's state does not allow it."""
 

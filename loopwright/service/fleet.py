@@ -58,11 +58,6 @@ def waiting_work(connection: Connection) -> dict[str, int]:
     return waiting
 
 
-def fingerprint(connection: Connection, target: str) -> str:
-    """Changes when the target is defined anew, with other hardware or compilers."""
-    return stored.fingerprint(connection, target) or "undefined"
-
-
 def _free(live: Sequence[Known], queue: str) -> int:
     """Workers that share a measuring lock count as one."""
     taken = {worker.station for worker in live if worker.busy}

@@ -23,6 +23,7 @@ from loopwright.store.measurements import Selection
 LARGEST_PAGE = 500
 
 Found = TypeVar("Found", bound=JobHead)
+Answer = TypeVar("Answer")
 
 _MOST_RANKINGS = 64
 _rankings: dict[str, tuple[int | None, list[Json]]] = {}  # by job, least recently polled first
@@ -57,23 +58,21 @@ class History:
 
     def job(self, job_id: str) -> Json:
         # No transaction is needed: what is read after a job's row is either final, or only grows.
-        job = self._find(jobs.get, job_id)
-        return self._database.ask(lambda connection: describe(connection, job))
+        return self._find(jobs.get, job_id, describe)
 
     def head(self, job_id: str) -> JobHead:
         """The job's state and progress, cheap enough to poll."""
-        return self._find(jobs.head, job_id)
+        return self._find(jobs.head, job_id, lambda _connection, job: job)
 
     def family(self, job_id: str) -> list[str]:
         """A parent's children, or else the job itself."""
-        job = self.head(job_id)
-        return self._database.ask(lambda connection: jobs.family(connection, job))
+        return self._find(jobs.head, job_id, jobs.family)
 
     def news(self, job_id: str, seen: Mapping[str, int]) -> News:
         """`seen` has the number of the last measurement seen of each job in the family."""
-        job = self.head(job_id)  # first, so that no measurement can come after the end
 
-        def look(connection: Connection) -> News:
+        # The job is read first, so that no measurement can come after the end.
+        def look(connection: Connection, job: JobHead) -> News:
             waiting = _waiting(connection, job)
             measured = [
                 (member, stored.number, documents.measurement_document(stored))
@@ -82,7 +81,7 @@ class History:
             ]
             return News(documents.progress_document(job, waiting), measured)
 
-        return self._database.ask(look)
+        return self._find(jobs.head, job_id, look)
 
     def resolve(self, prefix: str) -> str:
         """The id of the only job whose id starts so."""
@@ -110,8 +109,7 @@ class History:
         return Page(items, str(found[limit - 1].number) if len(found) > limit else None)
 
     def artifacts(self, job_id: str) -> list[Artifact]:
-        job = self.head(job_id)
-        return self._database.ask(lambda connection: artifacts.of_job(connection, job.id))
+        return self._find(jobs.head, job_id, lambda connection, job: artifacts.of_job(connection, job.id))
 
     def artifact(self, job_id: str, name: str) -> Download:
         job = self.head(job_id)
@@ -151,18 +149,23 @@ class History:
         # The first is fetched now, so that an error comes before an export has begun.
         return itertools.chain([next(found)], found)
 
-    def _find(self, query: Callable[[Connection, str], Found | None], job_id: str) -> Found:
-        def look(connection: Connection) -> Found:
+    def _find(
+        self,
+        query: Callable[[Connection, str], Found | None],
+        job_id: str,
+        then: Callable[[Connection, Found], Answer],
+    ) -> Answer:
+        def look(connection: Connection) -> tuple[Found, Answer]:
             job = query(connection, job_id) if _is_id(job_id) else None
             if job is None or self._owner not in (None, job.owner):
                 raise _no_such_job(job_id)
-            return job
+            return job, then(connection, job)
 
-        job = self._database.ask(look)
+        job, answer = self._database.ask(look)
         if (job.origin, job.state) != ("command", "running"):
-            return job
+            return answer
         fail_dead_commands(self._database)
-        return self._database.ask(look)
+        return self._database.ask(look)[1]
 
     def _chunks(self, blob: str) -> Iterator[bytes]:
         """No connection is held between chunks, however slowly they are taken."""

@@ -58,6 +58,10 @@ class Recorder(Observer):
         self._writing = threading.Lock()
         self._cut_off = False
 
+    @property
+    def activity(self) -> str | None:
+        return self._columns.get("activity")
+
     def started(self, target: Target) -> None:
         self._machine = asdict(target)
         self._columns = {**self._columns, "machine": self._machine}

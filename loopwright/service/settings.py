@@ -28,6 +28,7 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     measuring_lock: Path = Path("/tmp/loopwright-measuring.lock")  # not under TMPDIR: one for the machine
     lease_seconds: float = Field(default=20.0, gt=0)
+    grace_seconds: float = Field(default=300.0, gt=0, le=1e6)  # that a job may run past six times its budget
     snapshot_days: float = Field(default=7.0, ge=0)
     rate_limit: float = Field(default=1000.0, ge=0)  # requests a second for each user; 0: no limit
     max_unfinished: int = Field(default=10_000, ge=1)  # jobs of one user

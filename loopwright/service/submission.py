@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import IO, Protocol
@@ -10,7 +11,7 @@ from sqlalchemy import Connection
 
 import loopwright
 from loopwright.errors import InputError
-from loopwright.service import fleet, policy
+from loopwright.service import policy
 from loopwright.service.access import User
 from loopwright.service.documents import Json
 from loopwright.service.errors import Backlogged, Conflict, TooLarge
@@ -18,7 +19,7 @@ from loopwright.service.history import History, describe
 from loopwright.service.spec import Spec
 from loopwright.store import blobs, claims, jobs, receipts, targets, uploads
 from loopwright.store.columns import lock
-from loopwright.store.database import Database
+from loopwright.store.database import Database, Unavailable
 from loopwright.store.receipts import Receipt
 from loopwright.tuning.request import Options
 
@@ -26,6 +27,9 @@ _log = logging.getLogger(__name__)
 
 # Within this many jobs of their cap, a user's submissions take turns, so that the count is exact.
 _NEAR_CAP = 500
+# Counting takes as long as the backlog is, so far from the cap one count serves for a few jobs.
+_UNCOUNTED_JOBS, _UNCOUNTED_SECONDS = 32, 1.0
+_KEY_IN_USE = "this Idempotency-Key was already used for a different request"
 
 
 class Queue(Protocol):
@@ -65,6 +69,7 @@ class Intake:
     def __init__(self, database: Database, queue: Queue, max_unfinished: int) -> None:
         self._database, self._queue, self._max_unfinished = database, queue, max_unfinished
         self._targets: list[str] = []  # none is ever removed, so only an unfamiliar name needs a look
+        self._uncounted: dict[str, tuple[int, float]] = {}  # by user: how many more jobs, and until when
 
     def upload(self, user: User, name: str, size: int, file: IO[bytes]) -> None:
         """`name` is the SHA-256 of the file."""
@@ -82,19 +87,23 @@ class Intake:
         spec = files.spec(policy.admit_options(submission.options)).to_json()
         digest = _digest(submission.name, spec, submission.target, submission.fresh)
         queued: dict[str, str] = {}
-        with self._database.write() as connection:
-            if receipt := key and receipts.reserve(connection, user.name, key):
-                if receipt.digest != digest:
-                    raise InputError("this Idempotency-Key was already used for a different request")
-                return Accepted(_document(connection, receipt.job), replayed=True)
-            self._check_targets(connection, submission.target)
-            files.store(connection, user.name)
-            job_id = _add_jobs(connection, user.name, submission, spec, queued)
-            if queued:
-                self._check_backlog(connection, user.name)
-            if key:
-                receipts.add(connection, user.name, key, Receipt(digest, job_id))
-            job = _document(connection, job_id)
+        try:
+            with self._database.write() as connection:
+                self._check_targets(connection, submission.target)
+                files.store(connection, user.name)
+                job_id = _add_jobs(connection, user.name, submission, spec, queued)
+                if queued:
+                    self._check_backlog(connection, user.name, len(queued))
+                if key and not receipts.add(connection, user.name, key, Receipt(digest, job_id)):
+                    raise InputError(_KEY_IN_USE)
+                job = _document(connection, job_id)
+        except Unavailable:
+            raise
+        except InputError:
+            # Retries are rare, so the key is looked up only now. It holds whatever would refuse a new job.
+            if key and (earlier := self._made_by(user.name, key, digest)):
+                return Accepted(earlier, replayed=True)
+            raise
         _log.info("accepted from %s", user.name, extra={"job": job_id})
         for waiting in queued.items():
             self._queue.wake(*waiting)
@@ -113,14 +122,27 @@ class Intake:
             raise Conflict(f"job {job_id} has already ended: it is {job['state']}")
         return job
 
+    def _made_by(self, owner: str, key: str, digest: str) -> Json | None:
+        with self._database.read() as connection:
+            if (receipt := receipts.find(connection, owner, key)) is None:
+                return None
+            if receipt.digest != digest:
+                raise InputError(_KEY_IN_USE)
+            return _document(connection, receipt.job)
+
     def _check_targets(self, connection: Connection, asked: str | tuple[str, ...]) -> None:
         names = (asked,) if isinstance(asked, str) else asked
         if not set(names).issubset(known := self._targets):
             known = self._targets = targets.names(connection)
         policy.check_targets(names, known)
 
-    def _check_backlog(self, connection: Connection, owner: str) -> None:
-        if jobs.backlog(connection, owner) > self._max_unfinished - _NEAR_CAP:
+    def _check_backlog(self, connection: Connection, owner: str, added: int) -> None:
+        left, until = self._uncounted.pop(owner, (0, 0.0))
+        if added <= left and time.monotonic() < until:
+            self._uncounted[owner] = left - added, until
+        elif jobs.backlog(connection, owner) <= self._max_unfinished - _NEAR_CAP:
+            self._uncounted[owner] = _UNCOUNTED_JOBS, time.monotonic() + _UNCOUNTED_SECONDS
+        else:
             lock(connection, f"backlog {owner}")
             if jobs.backlog(connection, owner) > self._max_unfinished:
                 raise Backlogged(
@@ -134,9 +156,10 @@ def _add_jobs(
     """Returns the id to answer with, and notes in `queued` the queue of each job that needs a worker."""
 
     def add(target: str, parent: str | None) -> str:
-        machine = fleet.fingerprint(connection, target)
-        question = _digest(loopwright.__version__, owner, submission.name, spec, target, machine)
-        if not submission.fresh and (answer := jobs.latest_answer(connection, question)):
+        # Until a target is defined, its static jobs are answered for whichever machine takes them.
+        machine = targets.fingerprint(connection, target)
+        question = machine and _digest(loopwright.__version__, owner, submission.name, spec, target, machine)
+        if question and not submission.fresh and (answer := jobs.latest_answer(connection, question)):
             return jobs.add_copy(connection, answer, parent)
         job_id = jobs.add(
             connection, "server", target, submission.name, spec, owner=owner, parent=parent, question=question
@@ -178,7 +201,7 @@ class _Files:
         for name, blob in sorted(self._hashes.items(), key=lambda file: file[1]):
             if (content := self._inline.get(blob)) is not None:
                 total += policy.check_content(name, [content], may_be_empty=name != self._source)
-                blobs.put(connection, content)
+                blobs.put(connection, content, likely_new=name == self._source)
             else:
                 _use(connection, owner, blob, name)
                 chunks = blobs.read(connection, blob) or ()

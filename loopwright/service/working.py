@@ -2,21 +2,27 @@
 
 import contextlib
 import logging
+import math
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
 from loopwright.errors import Cancelled, InputError
 from loopwright.sandbox import Runner
-from loopwright.service import enrolment, logs
+from loopwright.service import enrolment, logs, overrun
 from loopwright.service.enrolment import Post
 from loopwright.service.execution import Tuner, execute, record_failure
 from loopwright.service.holder import this_process
+from loopwright.service.policy import MAX_BUDGET
 from loopwright.service.recording import Recorder
+from loopwright.service.settings import Settings
 from loopwright.service.sharing import TargetCrew
 from loopwright.service.workspace import Workspace, unpack
 from loopwright.store import batches, claims, workers
@@ -33,11 +39,14 @@ _LOCK_SECONDS = 1.0  # between looks at whether waiting for the measuring lock i
 
 _log = logging.getLogger(__name__)
 
+Answer = TypeVar("Answer")
+
 
 class Worker:
     """Runs one job or batch at a time: of its post's target, or with no post, of the static queue.
 
-    Other threads call `beat` and `stop`.
+    Other threads call `beat`, `is_stuck` and `stop`. `fuse` is told in how many seconds the worker will be
+    stuck beyond its own help, and 0 once it will not.
     """
 
     def __init__(
@@ -45,16 +54,19 @@ class Worker:
         database: Database,
         workspace: Workspace,
         post: Post | None,
+        settings: Settings,
         *,
-        lease: float,
         tuner: Tuner,
         wake: Callable[[str, str], None],
+        fuse: Callable[[float], object] = lambda _seconds: None,
     ) -> None:
         self._database, self._workspace, self._post = database, workspace, post
-        self._lease, self._tuner, self._wake = lease, tuner, wake
+        self._lease, self._grace = settings.lease_seconds, settings.grace_seconds
+        self._tuner, self._wake, self._fuse = tuner, wake, fuse
+        self._stuck_at = math.inf
         self.name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self.queue = post.target if post else STATIC_QUEUE
-        self.beat_seconds = min(lease / 4, 5.0)
+        self.beat_seconds = min(self._lease / 4, 5.0)
         self._lock = threading.Lock()
         self._stopped = False
         self._claim: Claim | BatchClaim | None = None
@@ -68,10 +80,14 @@ class Worker:
             self.name, self.queue, this_process(), station, self._workspace.sandbox_name, noise
         )
         with self._lock:
-            if not self._stopped:
+            if not (self._stopped or self.is_stuck()):
                 with self._database.write() as connection:
                     self._require_fit(connection)
                     workers.beat(connection, row, self._lease)
+
+    def is_stuck(self) -> bool:
+        """A job has passed its hard end, and has not let go of the thread."""
+        return time.monotonic() > self._stuck_at
 
     def work(self) -> None:
         """Goes on until nothing is waiting. It chooses for itself, so a needless call does no harm."""
@@ -149,10 +165,12 @@ class Worker:
         with recorder.renewing():
             try:
                 request = recorder.read(lambda connection: unpack(connection, recorder.claim, folder))
+                terms = claim, recorder, min(request.options.seconds, MAX_BUDGET)
                 if isinstance(claim, BatchClaim):
-                    _measure_batch(recorder, request, Batch.from_json(claim.batch))
+                    self._limited(*terms, _measure_batch, recorder, request, Batch.from_json(claim.batch))
                 else:
-                    execute(recorder, request, self._tuner, TargetCrew(recorder, self._wake))
+                    tuner = partial(self._limited, *terms, self._tuner)
+                    execute(recorder, request, tuner, TargetCrew(recorder, self._wake))
                 _log.info("done")
             except (Cancelled, Unavailable):
                 raise  # an outage is not the job's fault: it is retried when its lease ends
@@ -163,6 +181,39 @@ class Worker:
                     record_failure(recorder, error)
             if isinstance(claim, BatchClaim):
                 recorder.insist(lambda connection: batches.end(connection, claim))
+
+    def _limited(
+        self,
+        claim: Claim | BatchClaim,
+        recorder: Recorder,
+        budget: float,
+        tune: Callable[..., Answer],
+        *arguments: object,
+    ) -> Answer:
+        """The hard end covers the tuning alone, since a finished answer may wait long for the database."""
+        seconds = overrun.allowed_seconds(budget, self._grace)
+
+        def end(connection: Connection) -> None:
+            if isinstance(claim, BatchClaim):
+                batches.end(connection, claim)
+            else:
+                error = f"gave up after {seconds:.0f} s, far beyond its budget of {budget:g} s"
+                error += f" (last seen at: {recorder.activity})" if recorder.activity else ""
+                claims.end(connection, claim, "failed", error=error)
+
+        def give_up() -> None:
+            with contextlib.suppress(Cancelled, Unavailable):
+                recorder.insist(end)
+            recorder.runner.cancel()
+
+        # It gets as long to let go as a silent worker gets to speak.
+        self._stuck_at = time.monotonic() + seconds + self._lease
+        self._fuse(seconds + self._lease)
+        try:
+            return overrun.limited(partial(tune, *arguments), seconds, give_up)
+        finally:
+            self._fuse(0)
+            self._stuck_at = math.inf
 
 
 def load_tuner() -> None:

@@ -26,12 +26,13 @@ def name_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def put(connection: Connection, content: bytes) -> str:
+def put(connection: Connection, content: bytes, *, likely_new: bool = False) -> str:
     """Stores it for good."""
     name = name_of(content)
+    known = not likely_new and keep(connection, name)
     # Between the two steps, another transaction may add it or let it expire.
-    while not (keep(connection, name) or add(connection, name, len(content), io.BytesIO(content), kept=True)):
-        pass
+    while not (known or add(connection, name, len(content), io.BytesIO(content), kept=True)):
+        known = keep(connection, name)
     return name
 
 

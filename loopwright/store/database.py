@@ -47,7 +47,7 @@ class Database:
         self._url, self._shunned_until = _parse(url), 0.0
         embedded = self._url.get_backend_name() == "sqlite"
         self.path = Path(str(self._url.database)).absolute() if embedded else None  # None: PostgreSQL
-        self._engine = _sqlite_engine(self._url) if embedded else _postgres_engine(self._url)
+        self._engine = _sqlite_engine(self._url) if embedded else _postgres_engine(self._url, self._shun)
         try:
             self._prepare(upgrade or embedded)
         except BaseException:
@@ -104,15 +104,18 @@ class Database:
         return self._connect(first, retry=False)
 
     def _checkout(self) -> Connection:
-        """After waiting in vain for a server, fails at once for a moment, or callers would wait in turn."""
         if (began := time.monotonic()) < self._shunned_until:
             raise self._unavailable("it did not answer a moment ago")
         try:
             return self._engine.connect()
         except exc.DBAPIError:
-            if (ended := time.monotonic()) - began > _SILENT_SECONDS:
-                self._shunned_until = ended + _SHUN_SECONDS
+            if time.monotonic() - began > _SILENT_SECONDS:
+                self._shun()
             raise
+
+    def _shun(self) -> None:
+        """After waiting in vain for a server, fails at once for a moment, or callers would wait in turn."""
+        self._shunned_until = time.monotonic() + _SHUN_SECONDS
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:
@@ -204,8 +207,11 @@ def _sqlite_engine(url: URL) -> Engine:
     return engine
 
 
-def _postgres_engine(url: URL) -> Engine:
-    return create_engine(
+def _postgres_engine(url: URL, on_freeze: Callable[[], None]) -> Engine:
+    # A command on SQLite does not wait for this driver to load.
+    from loopwright.store.watched import WatchedConnection
+
+    engine = create_engine(
         url.set(query={**_LIBPQ, **url.query}),
         connect_args={"autocommit": True},
         pool_size=_CONNECTIONS,
@@ -215,6 +221,12 @@ def _postgres_engine(url: URL) -> Engine:
         use_native_hstore=False,
         hide_parameters=True,  # errors reach the log, and parameters hold people's source
     )
+    event.listen(
+        engine,
+        "do_connect",
+        lambda _dialect, _record, given, named: WatchedConnection.open(on_freeze, *given, **named),
+    )
+    return engine
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, bindparam, select
 
-from loopwright.store.columns import lock
+from loopwright.store.columns import insert_if_absent
 from loopwright.store.tables import receipts
 
 _FIND = select(receipts.c.digest, receipts.c.job).where(
     receipts.c.owner == bindparam("owner"), receipts.c.key == bindparam("key")
 )
-_ADD = insert(receipts)
+_ADD = insert_if_absent(receipts).returning(receipts.c.job)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,12 +19,12 @@ class Receipt:
     job: str
 
 
-def reserve(connection: Connection, owner: str, key: str) -> Receipt | None:
-    """The key's receipt. If it has none, no other transaction can add one before this one ends."""
-    lock(connection, f"receipt {owner} {key}")
+def find(connection: Connection, owner: str, key: str) -> Receipt | None:
     row = connection.execute(_FIND, {"owner": owner, "key": key}).first()
     return Receipt(*row) if row else None
 
 
-def add(connection: Connection, owner: str, key: str, receipt: Receipt) -> None:
-    connection.execute(_ADD, {"owner": owner, "key": key, "digest": receipt.digest, "job": receipt.job})
+def add(connection: Connection, owner: str, key: str, receipt: Receipt) -> bool:
+    """False if the key has one. It waits for any other transaction that is adding one."""
+    row = {"owner": owner, "key": key, "digest": receipt.digest, "job": receipt.job}
+    return connection.scalar(_ADD, row) is not None

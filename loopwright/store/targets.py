@@ -9,7 +9,8 @@ from sqlalchemy import Connection, bindparam, select, update
 from loopwright.errors import InputError
 from loopwright.store.columns import insert_if_absent
 from loopwright.store.fleet_tables import definitions
-from loopwright.store.tables import targets
+from loopwright.store.jobs import UNFINISHED
+from loopwright.store.tables import jobs, targets
 
 LOCAL = "local"
 
@@ -45,6 +46,7 @@ def definition(connection: Connection, name: str) -> dict[str, Any] | None:
 
 
 def fingerprint(connection: Connection, name: str) -> str | None:
+    """Changes when the target is defined anew, with other hardware or compilers."""
     digest: str | None = connection.scalar(_FINGERPRINT, {"name": name})
     return digest
 
@@ -58,6 +60,9 @@ def define(connection: Connection, name: str, machine: dict[str, Any]) -> None:
 def redefine(connection: Connection, name: str, machine: dict[str, Any]) -> None:
     define(connection, name, machine)
     connection.execute(update(definitions).where(definitions.c.target == name).values(_defined(machine)))
+    # They were asked of the old machine, and will be answered by this one: neither may repeat the answer.
+    unfinished = (jobs.c.target == name) & jobs.c.state.in_(UNFINISHED)
+    connection.execute(update(jobs).where(unfinished).values(question=None))
 
 
 def _defined(machine: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Waking workers through Celery and Redis. A message only says that there is work: it may be lost."""
 
 import os
+import time
 from collections import deque
 from typing import Self
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ TASK = "loopwright.work"
 
 _SOCKET_SECONDS = 5
 _MOST_WAITING = 64  # messages on one queue; a worker that is woken once empties it
+_FULL_SECONDS = 0.5  # that a queue with so many is not looked at again
 
 
 def queue_name(queue: str) -> str:
@@ -87,11 +89,13 @@ class Broker:
         # The queue, the job if there is one, and the length of the queue at which not to bother.
         self._unsent: deque[tuple[str, str | None, int]] = deque(maxlen=1000)
         self._problem: str | None = None
+        self._full_until: dict[str, float] = {}  # by queue
         self._sender = Repeating("waking workers", self._send, 1.0)
 
     def wake(self, job_id: str, queue: str) -> None:
-        self._unsent.append((queue, job_id, _MOST_WAITING))
-        self._sender.hurry()
+        if time.monotonic() > self._full_until.get(queue, 0.0):
+            self._unsent.append((queue, job_id, _MOST_WAITING))
+            self._sender.hurry()
 
     def remind(self, queue: str, count: int) -> None:
         self._unsent.extend([(queue, None, count)] * count)
@@ -117,8 +121,10 @@ class Broker:
                 self._redis.ping()
             while self._unsent:
                 queue, job_id, enough = self._unsent.popleft()
-                if self._redis.llen(queue_name(queue)) < enough:
+                if (waiting := self._redis.llen(queue_name(queue))) < enough:
                     self._app.send_task(TASK, args=(job_id,), queue=queue_name(queue), ignore_result=True)
+                elif waiting >= _MOST_WAITING:
+                    self._full_until[queue] = time.monotonic() + _FULL_SECONDS
         except (redis.RedisError, KombuError, OSError) as error:
             self._unsent.clear()  # the reconciler calls again
             self._problem = "the broker cannot be reached; jobs are accepted, and will run when it is back"

@@ -42,7 +42,7 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) ->
     database.close()  # a connection cannot be shared with a forked child; new ones are made on demand
     draining, drain = os.pipe()
     broker, pulse = Broker(settings), Pulse(settings.home, "worker")
-    worker = Worker(database, workspace, post, lease=settings.lease_seconds, tuner=tuner, wake=broker.wake)
+    worker = Worker(database, workspace, post, settings, tuner=tuner, wake=broker.wake, fuse=_die_in)
     child = _Child(worker, broker, pulse, draining)
 
     def shut_down(**_: Any) -> None:
@@ -93,6 +93,12 @@ def _enrol(database: Database, workspace: Workspace, settings: Settings, target:
     found = "not tested, since the machine is measuring" if noise is None else f"{noise:.1%}"
     _log.info("this machine fits target '%s': %s; timing noise %s", target, machine.cpu, found)
     return Post(target, machine, station, noise)
+
+
+def _die_in(seconds: float) -> None:
+    """The kernel does it, so it needs nothing of an interpreter that hangs. Celery forks another child."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 def _terminate(*_: object) -> None:

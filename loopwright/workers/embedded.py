@@ -26,8 +26,7 @@ class EmbeddedWorkers:
         else:
             enrolment.admit(database, LOCAL, post.machine)
         self._workers = [
-            Worker(database, workspace, each, lease=settings.lease_seconds, tuner=tuner, wake=self.wake)
-            for each in (post, None)
+            Worker(database, workspace, each, settings, tuner=tuner, wake=self.wake) for each in (post, None)
         ]
         self._loops = {worker.queue: _loop(worker) for worker in self._workers}
         self._running = contextlib.ExitStack()
@@ -40,6 +39,8 @@ class EmbeddedWorkers:
             self._loops[queue].hurry()
 
     def problem(self) -> str | None:
+        if any(worker.is_stuck() for worker in self._workers):
+            return "a worker is stuck in a job that has ended; restart the server"
         working = all(loop.is_working() for loop in self._loops.values())
         return None if working else "a worker is not taking jobs; the server's log says why"
 

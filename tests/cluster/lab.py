@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import psycopg
 from psycopg.rows import namedtuple_row
-from servers import reserve_port
+from servers import reserve_port, send_signal
 from sqlalchemy import make_url
 
 LOOPWRIGHT = (sys.executable, "-m", "loopwright")
@@ -102,28 +102,22 @@ class Process:
         return found
 
     def freeze(self):
-        _signal(self.family(), signal.SIGSTOP)
+        send_signal(self.family(), signal.SIGSTOP)
 
     def thaw(self):
-        _signal(self.family(), signal.SIGCONT)
+        send_signal(self.family(), signal.SIGCONT)
 
     def kill(self):
         """Only the process itself. Its descendants are thawed, to end as they would by themselves."""
         descendants = self.family()[1:]
         self.popen.kill()
         self.popen.wait()
-        _signal(descendants, signal.SIGCONT)
+        send_signal(descendants, signal.SIGCONT)
 
     def drain(self):
         """Returns its exit status."""
         self.popen.terminate()
         return self.popen.wait(PATIENCE)
-
-
-def _signal(pids, number):
-    for pid in pids:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, number)
 
 
 class Lab:

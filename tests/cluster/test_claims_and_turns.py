@@ -38,17 +38,16 @@ SWAPPED = replace(UNROLLED, schedule="interchange(i,j)")
 BATCH = Batch("kernel", 3, "i", (("interchange(i,j)", 1.1),), Recipe(), 10.0)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def own_postgres():
+    """One that the test may stop."""
     with Postgres() as server:
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def store(request, tmp_path):
-    embedded = request.param == "sqlite"
-    url = f"sqlite:///{tmp_path}/db" if embedded else request.getfixturevalue("own_postgres").new_database()
-    with Database(url, upgrade=True) as database:
+@pytest.fixture
+def store(empty_url):
+    with Database(empty_url, upgrade=True) as database:
         yield database
 
 

@@ -2,16 +2,16 @@
 
 import pytest
 from lab import COLUMN_SUMS, Lab
-from servers import Postgres, Redis
+from servers import Redis
 
 pytestmark = pytest.mark.xdist_group("lab")
 
 MAIN = "#include <stdlib.h>\nint main(void) { column_sums(512, calloc(1 << 18, 8), calloc(512, 8)); }\n"
 
 
-def test_targets_are_listed_and_compared_on_the_same_snapshot(tmp_path):
+def test_targets_are_listed_and_compared_on_the_same_snapshot(tmp_path, postgres):
     (file := tmp_path / "sums.c").write_text(COLUMN_SUMS + MAIN)
-    with Postgres() as postgres, Redis() as broker, Lab(tmp_path, postgres, broker) as lab:
+    with Redis() as broker, Lab(tmp_path, postgres, broker) as lab:
         for worker in [lab.worker("--target", name) for name in ("east", "west")]:
             worker.ready()
         command = (

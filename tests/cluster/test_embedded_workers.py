@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+import threading
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ from lab import COLUMN_SUMS, PRODUCT, until
 
 from loopwright import sandbox
 from loopwright.errors import InputError
-from loopwright.service import enrolment, fleet
+from loopwright.service import enrolment
 from loopwright.service.database import connect
 from loopwright.service.settings import Settings
 from loopwright.service.spec import Spec
@@ -70,11 +71,40 @@ def test_a_job_is_not_claimed_while_another_worker_has_the_machine(settings, dat
 def test_the_local_target_follows_this_machine_through_an_upgrade(settings, database):
     machine = enrolment.examine(Workspace(database, settings))
     enrolment.admit(database, "local", replace(machine, cpu="The old CPU"))
-    before = database.ask(lambda connection: fleet.fingerprint(connection, "local"))
+    before = database.ask(lambda connection: targets.fingerprint(connection, "local"))
 
     with queue_for(settings, database), database.read() as connection:
         assert targets.definition(connection, "local")["cpu"] == machine.cpu
-        assert fleet.fingerprint(connection, "local") != before
+        assert targets.fingerprint(connection, "local") != before
+
+
+def test_a_tuner_that_hangs_fails_its_job_and_the_worker_goes_on(settings, database):
+    released = threading.Event()
+
+    def tuner(request, _runner, observer, *_):
+        observer.progressed(0.1, course := request.options.function)
+        while course == "spinning":
+            with contextlib.suppress(Exception):
+                released.wait(0.01)
+        if course == "waiting":
+            released.wait()
+        raise InputError("an ordinary end")
+
+    def error(job_id):
+        return until(lambda: database.ask(lambda connection: jobs.head(connection, job_id).error))
+
+    hasty = settings.model_copy(update={"grace_seconds": 1.0, "lease_seconds": 2.0})
+    with queue_for(hasty, database, tuner) as queue:
+        for course in ("spinning", "waiting"):
+            hung = add(database, PRODUCT, function=course, budget=0.01)
+            assert (
+                error(hung) == f"gave up after 1 s, far beyond its budget of 0.01 s (last seen at: {course})"
+            )
+
+        assert "restart the server" in until(queue.problem)
+        released.set()
+        assert error(add(database, PRODUCT, function="next")) == "an ordinary end"
+        assert (queue.problem(), state(database, hung)) == (None, "failed")
 
 
 def test_there_are_no_workers_without_a_sandbox(settings, database, monkeypatch, tmp_path):

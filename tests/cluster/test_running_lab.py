@@ -14,7 +14,7 @@ import psycopg
 import pytest
 import redis
 from lab import COLUMN_SUMS, ENDLESS_JOB, PATIENCE, SMALL_JOB, Lab, Process, is_running, until
-from servers import Postgres, Redis
+from servers import Redis
 
 from loopwright.errors import InputError
 from loopwright.service.settings import Settings
@@ -26,12 +26,8 @@ SECRET = "canary_8c1f"
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    with (
-        Postgres() as postgres,
-        Redis() as broker,
-        Lab(tmp_path_factory.mktemp("lab"), postgres, broker) as lab,
-    ):
+def lab(tmp_path_factory, postgres):
+    with Redis() as broker, Lab(tmp_path_factory.mktemp("lab"), postgres, broker) as lab:
         yield lab
 
 
@@ -168,6 +164,23 @@ def test_a_job_that_keeps_killing_its_worker_fails_with_the_reason(lab, bench):
     assert (job["state"], job["attempt"]) == ("failed", 3)
     assert "gave up after 3 attempts: each time, its worker died" in job["error"]
     assert lab.ended(lab.submit(SMALL_JOB, target="bench"))["state"] == "done"
+
+
+def test_a_worker_that_is_stuck_past_a_jobs_hard_end_starts_afresh(lab):
+    program = """
+import threading
+from loopwright.service.settings import Settings
+from loopwright.workers.consumer import run
+run(Settings(), None, lambda request, *_: threading.Event().wait() if request.options.budget else 1 / 0)
+"""
+    worker = lab.worker(program=(sys.executable, "-c", program), grace_seconds=1, lease_seconds=5)
+    static = {"source": COLUMN_SUMS, "mode": "static"}
+
+    hung, following = lab.submit(static, budget=0.01), lab.submit(static)
+
+    assert "far beyond its budget" in lab.ended(hung)["error"]
+    assert "ZeroDivisionError" in lab.ended(following)["error"]
+    assert (lab.job(hung)["attempt"], worker.drain()) == (1, 0)
 
 
 def test_a_job_sent_while_redis_is_down_runs_when_it_is_back(lab, bench):

@@ -1,10 +1,7 @@
-import psycopg
 import pytest
 from live_server import Server
-from servers import Postgres
 
 from loopwright.service.database import connect
-from loopwright.store.database import Database
 from loopwright.tuning.request import Options, Request
 
 
@@ -21,40 +18,6 @@ def home(tmp_path, monkeypatch):
 def database(home):
     with connect() as opened:
         yield opened
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as running:
-        yield running
-
-
-@pytest.fixture(scope="session")
-def _scratch_url(postgres):
-    return postgres.new_database()
-
-
-@pytest.fixture
-def empty_postgres_url(_scratch_url):
-    """One database is emptied for each test, since a new one is hundreds of files."""
-    with psycopg.connect(_scratch_url) as connection:
-        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-    return _scratch_url
-
-
-@pytest.fixture
-def postgres_url(empty_postgres_url):
-    """A database that has its tables."""
-    Database(empty_postgres_url, upgrade=True).close()
-    return empty_postgres_url
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def empty_url(request, tmp_path):
-    """A database with no tables, of each kind in turn."""
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/empty.db"
-    return request.getfixturevalue("empty_postgres_url")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Tokens, and what one user can learn of another."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from live_server import SOURCE, problem
@@ -57,6 +58,20 @@ def test_one_token_is_revoked_by_its_id_and_the_users_others_still_work(server):
 
     assert problem(old.http.get(f"/v1/jobs/{job_id}"), 401)
     assert new.job(job_id)["owner"] == "rotating"
+
+
+def test_revoking_a_token_ends_its_open_stream_and_long_poll(server):
+    user = server.user()
+    job = user.job(user.submit(function="hang"))
+    path = f"/v1/jobs/{job['id']}"
+
+    with ThreadPoolExecutor(1) as pool, user.http.stream("GET", f"{path}/events") as stream:
+        poll = pool.submit(user.http.get, path, params={"wait": 120})
+        Access(server.database).revoke(job["owner"])
+
+        assert b"event: end" not in stream.read()
+        assert "revoked" in problem(poll.result(), 401)
+    assert server.job(job["id"])["state"] in ("queued", "running")
 
 
 def test_tokens_are_needed_off_loopback_and_on_postgres_even_before_there_are_any(database, postgres_url):

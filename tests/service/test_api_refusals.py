@@ -47,13 +47,21 @@ JSON = {"Content-Type": "application/json"}
         ({"top_k": 0}, "top_k must be a positive number"),
         ({"top_k": 10**400}, "top_k may be at most"),
         ({"threads": 10**6}, "threads may be at most"),
-        ({"args": {"n": float("inf")}}, "args.n"),
+        ({"args": {"n": float("inf")}}, "args.n: Input should be a finite number"),
+        ({"files": {"a.h": None}}, 'files.a.h: Input should be text, or {"blob": HASH}'),
+        ({"top_k": 2.5}, "top_k: Input should be a valid integer"),
     ],
 )
 def test_a_bad_job_is_refused_with_its_cause(server, body, cause):
     response = server.http.post("/v1/jobs", content=json.dumps({"source": SOURCE, **body}), headers=JSON)
 
     assert cause in problem(response, 422)
+
+
+def test_a_whole_number_may_have_a_point(server):
+    options = server.post(top_k=3.0, line=2.0, threads=1.0).json()["options"]
+
+    assert [repr(options[name]) for name in ("top_k", "line", "threads")] == ["3", "2", "1"]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,15 @@
 """Requests that come twice: retries with a key, and answers from history."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from live_server import SOURCE, problem
+
+from loopwright.service.access import OPERATOR
+from loopwright.service.submission import Intake, Submission
+from loopwright.store import claims, targets
+from loopwright.tuning.request import Options
 
 pytestmark = pytest.mark.xdist_group("service")
 
@@ -71,6 +77,34 @@ def test_any_other_request_or_user_is_tuned_anew(server):
     for change in (*changes, {"inputs_blob": user.upload(b"inputs")}):
         assert user.post(**change).json()["cached_from"] is None
     assert server.user().post().json()["cached_from"] is None
+
+
+def test_an_answer_is_repeated_only_for_the_machine_that_gave_it(database):
+    intake = Intake(database, SimpleNamespace(wake=lambda *_: None), 10)
+
+    def ask():
+        return intake.submit(OPERATOR, Submission("k.c", SOURCE, {}, Options(), "local")).job["cached_from"]
+
+    def answer():
+        with database.write() as connection:
+            while claim := claims.take_fairest(connection, "local", "elsewhere/1/1", 60):
+                claims.end(connection, claim, "done")
+
+    def become(cpu):
+        with database.write() as connection:
+            targets.redefine(connection, "local", {"cpu": cpu})
+
+    ask()
+    answer()
+    assert ask() is None  # no machine is known yet
+    become("old")
+    ask()
+    become("new")
+    answer()
+    become("old")
+    assert ask() is None
+    answer()
+    assert ask() is not None
 
 
 @pytest.mark.parametrize(("function", "state"), [("reject", "failed"), ("hang", "cancelled")])

@@ -75,6 +75,28 @@ class Lab:
         return self.database.ask(lambda connection: blobs.get(connection, name))
 
 
+def test_a_retry_gets_its_job_even_when_a_new_one_would_be_refused(lab):
+    first = lab.intake.submit(USER, PLAIN, "k")
+    for _ in range(4):
+        lab.submit()
+
+    again = lab.intake.submit(USER, PLAIN, "k")
+
+    assert (again.job["id"], again.replayed, len(lab.woken)) == (first.job["id"], True, 5)
+    with pytest.raises(Backlogged):
+        lab.intake.submit(USER, PLAIN, "another")
+
+
+def test_the_cap_holds_though_not_every_job_is_counted(lab, monkeypatch):
+    monkeypatch.setattr("loopwright.service.submission._NEAR_CAP", 3)
+    monkeypatch.setattr("loopwright.service.submission._UNCOUNTED_JOBS", 3)
+    for _ in range(5):
+        lab.submit()
+
+    with pytest.raises(Backlogged):
+        lab.submit()
+
+
 def test_a_parent_has_a_child_for_each_target_and_compares_them(lab):
     parent = lab.submit(BOTH)
     small, large = parent["children"]

@@ -3,11 +3,12 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from live_server import eventually, problem
 from scripted_tuner import BEST, MODEST
 from servers import Postgres, Redis, reserve_port
-from sqlalchemy import event, make_url, text
+from sqlalchemy import make_url, text
 
 from loopwright.api.guards import PUBLIC
 from loopwright.errors import InputError
@@ -15,6 +16,7 @@ from loopwright.service.spec import Spec
 from loopwright.store import jobs, measurements, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
+from loopwright.store.watched import WatchedConnection
 from loopwright.tuning.request import Options
 
 pytestmark = pytest.mark.xdist_group("service")
@@ -28,6 +30,12 @@ def test_the_api_accepts_jobs_without_redis_gives_503_without_postgres_and_recov
         redis.stop()
         job_id = server.submit()
         eventually(lambda: server.http.get("/readyz").raise_for_status().json()["status"] == "degraded")
+
+        with postgres.frozen(), ThreadPoolExecutor(20) as pool:
+            asking = [lambda: server.post("k"), lambda: server.http.get(f"/v1/jobs/{job_id}")] * 9
+            for answer in [pool.submit(ask) for ask in (*asking, lambda: server.http.get("/readyz"))]:
+                assert problem(answer.result(), 503)
+        eventually(lambda: server.post("k").status_code == 202)
 
         postgres.stop()
         assert problem(server.post(), 503)
@@ -59,6 +67,13 @@ def test_connections_that_died_in_the_pool_cause_no_error(postgres_url, kind):
         else:
             with getattr(database, kind)() as connection:
                 assert targets.names(connection) == ["local"]
+
+
+def test_a_slow_statement_is_not_taken_for_a_frozen_server(postgres_url, monkeypatch):
+    monkeypatch.setattr("loopwright.store.watched._SUSPECT_SECONDS", 0.1)
+
+    with Database(postgres_url) as database, database.write() as connection:
+        assert connection.scalar(text("SELECT 7 FROM pg_sleep(0.6)")) == 7
 
 
 def test_a_transaction_that_raises_leaves_nothing(postgres_url):
@@ -105,10 +120,11 @@ def test_a_server_that_has_gone_silent_is_given_up_on_and_not_waited_for_twice(p
     with Database(postgres_url) as database, socket.create_server(("127.0.0.1", 0)) as silent:
         database.close()  # empties the pool
 
-        @event.listens_for(database._engine, "do_connect")
-        def divert(_dialect, _record, _arguments, parameters):
+        def divert(*_, **parameters):
             assert parameters["connect_timeout"] == "5"
-            parameters.update(port=silent.getsockname()[1], connect_timeout=2)
+            return psycopg.connect(**parameters | {"port": silent.getsockname()[1], "connect_timeout": 2})
+
+        monkeypatch.setattr(WatchedConnection, "connect", divert)
 
         for cause in ("timeout", "did not answer a moment ago"):
             with pytest.raises(Unavailable, match=cause):

@@ -1,0 +1,64 @@
+"""The hard end of a server's job. A tuner that hangs would otherwise renew its lease for ever."""
+
+import contextvars
+import ctypes
+import logging
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import TypeVar
+
+from loopwright.errors import Cancelled
+
+# Besides its own budget, a job may spend 2 on starting up, and 1.5 on confirming a slow call.
+_BUDGETS = 6
+
+_log = logging.getLogger(__name__)
+
+Answer = TypeVar("Answer")
+
+
+class _Interrupted(BaseException):
+    """Not an Exception, which the tuner might take for the failure of one nest."""
+
+
+def allowed_seconds(budget: float, grace: float) -> float:
+    return _BUDGETS * budget + grace
+
+
+def limited(work: Callable[[], Answer], seconds: float, give_up: Callable[[], None]) -> Answer:
+    """Once `work` has taken that long, calls `give_up` from another thread, and raises Cancelled in this one.
+
+    The exception reaches a thread only while it runs Python, not while it waits or is in a library.
+    """
+    thread, deciding, inside = threading.get_ident(), threading.Lock(), True
+
+    def expire() -> None:
+        # It holds the lock throughout, so a tuner that returns just now finds its job either ended or not.
+        with deciding:
+            if inside:
+                frames = traceback.extract_stack(sys._current_frames()[thread])[-5:]
+                where = " > ".join(f"{frame.filename}:{frame.lineno}" for frame in frames)
+                _log.error("past its hard end, at %s", where)
+                try:
+                    give_up()
+                finally:
+                    _raise_in(thread, _Interrupted)
+
+    timer = threading.Timer(seconds, contextvars.copy_context().run, [expire])
+    timer.daemon = True
+    try:
+        try:
+            timer.start()
+            return work()
+        finally:
+            timer.cancel()
+            with deciding:
+                inside = False
+    except _Interrupted:
+        raise Cancelled from None
+
+
+def _raise_in(thread: int, exception: type[BaseException]) -> None:
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(exception))

@@ -6,6 +6,7 @@ from itertools import islice
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base
 from loopwright.ir.nest import Loop, Nest, Node
+from loopwright.transform.distribute import Distribute
 from loopwright.transform.draft import Draft, Outcomes
 from loopwright.transform.fuse import Fuse
 from loopwright.transform.interchange import Interchange
@@ -13,7 +14,7 @@ from loopwright.transform.jam import Jam
 from loopwright.transform.replace import Replace, Reuse
 from loopwright.transform.starts import STARTS, Steps
 
-_BLOCKS = 2  # of each family of register blocks
+_BLOCKS = 2  # of vectors
 
 
 def streams(nodes: Sequence[Node]) -> list[tuple[Access, tuple[Loop, ...]]]:
@@ -95,12 +96,13 @@ def _jammed(outcome: Outcomes, head: str, steps: Steps, rows: int) -> Steps:
 
 
 def run_starts(outcome: Outcomes) -> Iterator[Steps]:
-    """The fusions; then with several rows at once, as scalars and as lanes."""
+    """The likeliest first: the deepest fusion, then with several rows at once, then the other fusions."""
     found = list(fusions(outcome))
-    likeliest = [(head, steps) for head, steps in found if head == found[0][0]]
+    likeliest = [(head, steps) for head, steps in reversed(found) if head == found[0][0]]
     plain = [(head, steps) for head, steps in likeliest if not isinstance(steps[-1], Reuse)]
-    yield from (steps for _, steps in likeliest)
+    yield from (steps for _, steps in likeliest[:1])
     yield from (_jammed(outcome, head, steps, rows) for rows in (4, 8) for head, steps in plain)
-    for family in ("lanes", "scalars") if plain else ():
-        yield from islice(_after(outcome, plain[0][1], family), _BLOCKS)
-    yield from (steps for _, steps in found[len(likeliest) :])
+    for head, outer in plain[-1:]:
+        blocks = _after(outcome, outer, "lanes")
+        yield from islice((steps for steps in blocks if Distribute(head) not in steps), _BLOCKS)
+    yield from (steps for _, steps in found)

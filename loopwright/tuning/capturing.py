@@ -112,6 +112,8 @@ class Capturer:
         built = self._toolchain.together([partial(self._original, subject) for subject in hot])
         chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}
         limit = 2 * outcome.seconds + (2 if portable else _PROFILING) * budget
+        # A run is recorded before its parts, and must not use up their time.
+        limit *= len(hot) / max(sum(not subject.parts for subject in hot), 1) or 1
         hurry = outcome.status == "timeout" or outcome.seconds > _PROFILING * budget / 4
         started = time.monotonic()
         capture.snapshot(program, chosen, limit, hurry, math.inf if portable else _LATE * budget)

@@ -22,7 +22,7 @@ from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.subjects import Subject
 
-_STARTS = 12
+_FIRST_STARTS = 6  # before those that come from the parts' winners
 _DUEL_SHARE = 0.2  # of the run's time, at most
 _WHOLE_RUNS = 10  # of the original: how long the two may take on whole calls
 
@@ -75,12 +75,14 @@ class Together:
     def _starts(self) -> Iterator[Schedule]:
         """The fusions; and the parts' winners, after a fusion as far as they still apply, and without one."""
         space = Space(self._run.nest, "default")
-        yield from map(Schedule, islice(run_starts(space.outcome), _STARTS))
+        fusions = list(map(Schedule, dict.fromkeys(run_starts(space.outcome))))
+        yield from fusions[:_FIRST_STARTS]
         winners = [Schedule.parse(part.report.recommended or "").steps for part in self._parts]
         joined = tuple(step for steps in winners for step in steps)
         for _, fusion in islice(outer_fusions(space.outcome), 1):
             moves = ([Perhaps(step) for step in steps if step not in fusion] for steps in (joined, *winners))
             yield from filter(None, (space.extended(Schedule(fusion), move) for move in moves))
+        yield from fusions[_FIRST_STARTS : 2 * _FIRST_STARTS]
         yield from [Schedule(joined)] * bool(joined)
 
     def prepare(self, bench: Bench, deadline: float) -> float:

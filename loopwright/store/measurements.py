@@ -19,6 +19,10 @@ _INDEXED_LENGTH = 256  # of a function's name: PostgreSQL refuses to index long 
 _LATEST = select(func.max(measurements.c.number + literal_column("0"))).where(
     measurements.c.job == bindparam("job")
 )
+_LOCK_OWNER = select(jobs.c.owner).where(jobs.c.id == bindparam("job")).with_for_update(key_share=True)
+_EARLIER = (measurements.c.job == bindparam("job")) & (measurements.c.key == bindparam("key"))
+_SAME = select(measurements.c.record == bindparam("record")).where(_EARLIER)
+_ADD = insert(measurements).values(created=now())
 _OF_JOB = (
     select(measurements)
     .where(measurements.c.job == bindparam("job"), measurements.c.number > bindparam("after"))
@@ -62,31 +66,25 @@ def add(
     subject = [measured.function, measured.line, measured.nest, measured.schedule, measured.confirmation]
     key = hashlib.sha256(json.dumps(subject).encode()).hexdigest()
     # The lock makes a job's measurements commit in the order of their numbers, which followers rely on.
-    owner = connection.scalar(
-        select(jobs.c.owner).where(jobs.c.id == claim.job).with_for_update(key_share=True)
-    )
-    earlier = (measurements.c.job == claim.job) & (measurements.c.key == key)
+    owner = connection.scalar(_LOCK_OWNER, {"job": claim.job})
+    record, earlier = asdict(measured), {"job": claim.job, "key": key}
     # A writer that never heard whether its commit went through sends the same record again.
-    same = connection.scalar(select(measurements.c.record == asdict(measured)).where(earlier))
+    same = connection.scalar(_SAME, {**earlier, "record": record})
     if same is not None:
         if same or not replace:
             return
-        connection.execute(delete(measurements).where(earlier))
-    connection.execute(
-        insert(measurements).values(
-            job=claim.job,
-            owner=owner,
-            key=key,
-            attempt=claim.attempt,
-            target=claim.target,
-            function=measured.function[:_INDEXED_LENGTH],
-            status=measured.status,
-            created=now(),
-            worker=worker,
-            machine=machine,
-            record=asdict(measured),
-        )
-    )
+        connection.execute(delete(measurements).where(_EARLIER), earlier)
+    row = {
+        "owner": owner,
+        "attempt": claim.attempt,
+        "target": claim.target,
+        "function": measured.function[:_INDEXED_LENGTH],
+        "status": measured.status,
+        "worker": worker,
+        "machine": machine,
+        "record": record,
+    }
+    connection.execute(_ADD, {**earlier, **row})
 
 
 def of_job(connection: Connection, job_id: str, after: int = 0) -> list[Stored]:

@@ -18,9 +18,11 @@ from loopwright.transform.step import FactorStep, Step, leading
 def split(step: FactorStep, loop: Loop, namer: Namer) -> tuple[Loop, list[Node]]:
     """A loop over the first iteration of each full group, and a loop over those left, if any can be."""
     old, factor = loop.range, step.factor
-    if old.most_trips is not None and old.most_trips < factor:
-        raise step.refusal(loop.line, f"it has fewer than {factor} iterations")
     main = Range(loop.var, old.first, old.last - old.step * (factor - 1), old.step * factor)
+    # Compilers warn of `i < 0` where `i` is unsigned.
+    never = not loop.var.type.signed and (main.high.constant or 0) < 0
+    if never or (old.most_trips is not None and old.most_trips < factor):
+        raise step.refusal(loop.line, f"it has fewer than {factor} iterations")
     reach = old.high - old.low + abs(old.step)
     if abs(old.step) == 1:
         start = old.last + (Poly.of(1) - combine("rem", [reach, Poly.of(factor)])) * old.step

@@ -269,3 +269,11 @@ def test_an_element_whose_address_a_macro_takes_stays_where_it_is(schedule, neig
     assert applied(schedule, body, before % "x").reordered
     with pytest.raises(Refusal):
         applied(schedule, body, before % neighbour)
+
+
+def test_no_group_is_made_that_would_have_to_end_below_an_unsigned_zero():
+    body = "for (unsigned i = 0; i < 9; i++) for (unsigned j = i; j < 3; j++) a[i][j] = 1;"
+
+    assert "j.rest" in tree.labels(applied("unroll(j,3)", body).body)
+    with pytest.raises(Refusal, match="fewer than 4"):
+        applied("unroll(j,4)", body)

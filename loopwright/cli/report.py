@@ -148,7 +148,8 @@ def show_program(program: Document, written: Sequence[str]) -> None:
 
 
 def _show_loop(out: Console, name: str, loop: Document) -> None:
-    out.print(Text.assemble((f"{name}:{loop['line']}", "bold"), f" in {loop['function']}"))
+    run = f", the nests {loop['label']} together" if "+" in loop.get("label", "") else ""
+    out.print(Text.assemble((f"{name}:{loop['line']}", "bold"), f" in {loop['function']}{run}"))
     if loop.get("inputs"):
         out.print(f"  Inputs: {loop['inputs']}")
     candidates = loop["candidates"]
@@ -183,6 +184,8 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
     if loop.get("recommended"):
         gain = f"is {times(loop['speedup'])} faster" if loop["speedup"] else "is predicted to be faster"
         out.print(f"  {loop['recommended']} {gain}: {loop['reason']}.", style="green")
+    elif loop.get("part_of"):
+        out.print(f"  Fused with its neighbours: {loop['reason']}.")
     elif loop.get("reason"):
         out.print(f"  Kept as it is: {loop['reason']}.")
         show_refusals(out, name, loop["refusals"][:_REFUSALS])

@@ -58,7 +58,7 @@ def tune(
     ] = None,
     ranker: Annotated[str, typer.Option(metavar="NAME", help="What ranks the candidates.")] = "analytic",
     space: arguments.SpaceName = "default",
-    threads: Annotated[int, typer.Option(metavar="N", help="Threads for the file's own OpenMP loops.")] = 1,
+    threads: Annotated[int, typer.Option(metavar="N", help="Share loops among N threads, with OpenMP.")] = 1,
     reassociate: arguments.Reassociate = False,
     target: Annotated[
         list[str] | None,

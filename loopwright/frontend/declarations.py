@@ -171,7 +171,12 @@ class Declarer:
         spelling = self._spelling(node, scope)
         alias = scope.find(words[0]) if len(words) == 1 else None
         if alias is not None and alias.storage == "typedef":
-            return replace(alias.type, name=spelling)
+            # A name that hides a `const` could not declare a copy that is assigned.
+            return (
+                alias.type
+                if alias.type.const and alias.type.is_number
+                else replace(alias.type, name=spelling)
+            )
         if words[0].startswith("__loopwright"):
             return OPAQUE
         if {"_Complex", "__int128", "_Bool", "bool"} & set(words) or {"long", "double"} <= set(words):

@@ -66,6 +66,8 @@ def tune(
     notes = list(job.notes)
     if not reports:
         notes.append("No loop was found.")
+    if any("parallel(" in (report.recommended or "") for report in reports):
+        notes.append("Build with -fopenmp; without it, the patched loops run on one thread.")
     if opened.program.fragment:
         notes.append(
             "In a bare loop, a scalar that each iteration assigns before reading is taken for a temporary."

@@ -201,3 +201,9 @@ def test_a_row_length_that_only_a_hoisted_element_uses_gets_no_variable(tmp_path
         }"""
 
     assert "data_value" in same_output(tmp_path, source, "hoist(i)")
+
+
+def test_a_typedef_that_hides_const_does_not_make_the_buffer_constant(tmp_path):
+    source = product(head="typedef const float given;").replace("const float *b", "given *b")
+
+    assert "float (*b_packed)[12]" in same_output(tmp_path, source, BLOCK)

@@ -1,10 +1,14 @@
 import os
+import signal
 
 import psycopg
 import pytest
 from servers import Postgres
 
 from loopwright.store.database import Database
+
+# A shell ignores SIGINT in what it runs in the background, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

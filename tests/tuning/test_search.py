@@ -104,7 +104,9 @@ def test_exhaustive_mode_measures_the_whole_of_the_papers_space():
 def test_only_the_default_space_can_interchange_a_nest_with_an_accumulator():
     def k_is_moved_out(space):
         shapes = (
-            schedule for stream in space.by_kind()[:20] for _, schedule in zip(range(30), stream, strict=False)
+            schedule
+            for stream in space.by_kind()[:20]
+            for _, schedule in zip(range(30), stream, strict=False)
         )
         return any("expand(sum,j); distribute(j); interchange(j.2,k)" in str(schedule) for schedule in shapes)
 

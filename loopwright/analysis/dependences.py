@@ -102,6 +102,21 @@ def dependences(nest: Nest, loop: Loop, around: Sequence[Loop]) -> list[Dependen
     return found
 
 
+def independent(nest: Nest, loop: Loop, around: Sequence[Loop]) -> bool:
+    """Whether the loop is proved to carry no dependence."""
+    try:
+        return not any(found.carried for found in dependences(nest, loop, around))
+    except Refusal:
+        return False
+
+
+def placed_accesses(loop: Loop, around: Sequence[Loop]) -> list[Placed]:
+    """The loop's accesses, those that one body repeats only once."""
+    leaves = tree.leaves([loop], tuple(around))
+    placed = {(a, id(leaf.around[-1])): (a, leaf.around) for leaf in leaves for a in leaf.statement.accesses}
+    return list(placed.values())
+
+
 def _dependences(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> Iterator[Dependence]:
     leaves = tree.leaves([loop], around)
     ends = [

@@ -10,9 +10,9 @@ from loopwright.analysis.dependences import (
     collisions,
     matched_subscripts,
     may_conflict,
+    placed_accesses,
 )
 from loopwright.analysis.sets import TooHard
-from loopwright.ir import tree
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import Poly
@@ -39,12 +39,11 @@ def reach(
     """
     outer = (*around, carrier) if carrier else tuple(around)
     first, second = (
-        {
-            (access, id(leaf.around[-1])): (access, leaf.around)
-            for leaf in tree.leaves([loop], outer)
-            for access in leaf.statement.accesses
-            if not any(access.base.symbol in inner.locals for inner in leaf.around[len(outer) :])
-        }.values()
+        [
+            (access, loops)
+            for access, loops in placed_accesses(loop, outer)
+            if not any(access.base.symbol in inner.locals for inner in loops[len(outer) :])
+        ]
         for loop, _ in (source, sink)
     )
     if len(first) * len(second) > MAX_PAIRS:

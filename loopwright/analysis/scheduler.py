@@ -6,7 +6,13 @@ from typing import Any
 
 import islpy as isl
 
-from loopwright.analysis.dependences import collide_anywhere, collisions, matched_subscripts, may_conflict
+from loopwright.analysis.dependences import (
+    collide_anywhere,
+    collisions,
+    matched_subscripts,
+    may_conflict,
+    placed_accesses,
+)
 from loopwright.analysis.sets import TooHard, limited
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
@@ -22,12 +28,7 @@ def scheduled(nest: Nest, band: Sequence[Loop], around: Sequence[Loop]) -> list[
     It is advice: whoever follows it checks each step.
     """
     own = set(band[-1].locals).union(*(loop.locals for loop in tree.loops(band[-1].body)))
-    placed = {
-        (access, id(leaf.around[-1])): (access, leaf.around)
-        for leaf in tree.leaves(band[:1], tuple(around))
-        for access in leaf.statement.accesses
-        if access.base.symbol not in own
-    }.values()
+    placed = [each for each in placed_accesses(band[0], around) if each[0].base.symbol not in own]
     if len(placed) > _MOST_ACCESSES:
         return []
     pairs = [(a, b) for a in placed for b in placed if may_conflict(nest, a[0], b[0])]

@@ -1,9 +1,8 @@
 """Pragmas that help a compiler to make vectors of a loop."""
 
-from loopwright.analysis.dependences import dependences
+from loopwright.analysis.dependences import independent
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
-from loopwright.ir.refusal import Refusal
 
 _IVDEP = ("#if defined(__GNUC__) && !defined(__clang__)", "#pragma GCC ivdep", "#endif")
 _GCC_UNROLLS = 16
@@ -39,7 +38,4 @@ def _independent(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> bool:
     # To the analysis each iteration has its own array or struct; to gcc they all share one piece of stack.
     if any(local.type.kind not in ("int", "float", "pointer") for local in loop.locals):
         return False
-    try:
-        return not any(dependence.carried for dependence in dependences(nest, loop, around))
-    except Refusal:
-        return False
+    return independent(nest, loop, around)

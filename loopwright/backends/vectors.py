@@ -8,12 +8,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from loopwright.analysis.dependences import dependences
+from loopwright.analysis.dependences import independent
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest, Site, Statement
-from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
-from loopwright.ir.refusal import Refusal
+from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.text import Hole, Local, Reference, Text
 from loopwright.ir.types import CType, array_of
 
@@ -48,7 +47,8 @@ class Vectors:
             for node, around in tree.walk(nest.body)
             if isinstance(node, Loop)
             and (lanes := _lanes(node, nest.site))
-            and _independent(nest, node, around)
+            and nest.reordered
+            and independent(nest, node, around)
         ]
         parts = {a.base.symbol for each in found for a in tree.accesses(each.body) if not _whole(a, each)}
         for each in found:
@@ -135,7 +135,7 @@ def _lanes(loop: Loop, site: Site) -> _Lanes | None:
     varying: set[Symbol] = set()
 
     def varies(access: Access) -> bool:
-        return access.base.symbol in varying or any(loop.var in s.symbols for s in access.subscripts)
+        return access.base.symbol in varying or access.moves_with(loop.var)
 
     for statement in body * len(loop.locals):
         if any(varies(access) for access in statement.accesses if not access.writes):
@@ -176,10 +176,8 @@ def _in_order(statement: Statement, lane: Symbol, element: CType, varying: set[S
     runs = set()
     for access in statement.accesses:
         yield access.exact and not access.punned
-        if any(lane in subscript.symbols for subscript in access.subscripts):
-            *outer, last = access.path
-            yield isinstance(last, Poly) and last.coefficient(lane) == ONE and access.type == element
-            yield not any(isinstance(step, Poly) and lane in step.symbols for step in outer)
+        if access.moves_with(lane):
+            yield access.in_order(lane) and access.type == element
             if access.base.kind == "local":  # a subscript that the user wrote is outside its hole
                 yield any(
                     isinstance(hole, Local)
@@ -194,13 +192,6 @@ def _in_order(statement: Statement, lane: Symbol, element: CType, varying: set[S
             mentioned = Text((piece,)).symbols()
             yield mentioned.isdisjoint(varying)
             yield (lane in mentioned) == (isinstance(piece, Reference) and piece.span in runs)
-
-
-def _independent(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> bool:
-    try:
-        return nest.reordered and not any(found.carried for found in dependences(nest, loop, around))
-    except Refusal:
-        return False
 
 
 def _whole(access: Access, lanes: _Lanes) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.poly import ONE, Poly, Symbol
 from loopwright.ir.types import OPAQUE, CType
 
 
@@ -58,6 +58,15 @@ class Access:
     @property
     def subscripts(self) -> tuple[Poly, ...]:
         return tuple(step for step in self.path if isinstance(step, Poly))
+
+    def moves_with(self, var: Symbol) -> bool:
+        return any(var in subscript.symbols for subscript in self.subscripts)
+
+    def in_order(self, var: Symbol) -> bool:
+        """Whether each step of the iterator leads to the very next element."""
+        *outer, last = self.path
+        alone = not any(isinstance(step, Poly) and var in step.symbols for step in outer)
+        return alone and isinstance(last, Poly) and last.coefficient(var) == ONE
 
     @property
     def exact(self) -> bool:

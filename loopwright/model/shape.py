@@ -3,13 +3,12 @@
 import math
 from dataclasses import dataclass, field
 
-from loopwright.analysis.dependences import dependences
+from loopwright.analysis.dependences import independent
 from loopwright.backends.vectors import vector_lanes
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Op, Poly, Symbol, symbols_of
-from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import CType
 from loopwright.measure.sizes import Values
 
@@ -86,14 +85,11 @@ def shape(nest: Nest, values: Values) -> Level:
 
 def _carried(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> bool:
     accesses = [access for access in tree.accesses(loop.body) if access.base.kind != "local"]
-    moves = [any(loop.var in subscript.symbols for subscript in access.subscripts) for access in accesses]
+    moves = [access.moves_with(loop.var) for access in accesses]
     written = {a.base for a, moving in zip(accesses, moves, strict=True) if a.writes and moving}
     if not any(a.base in written and not moving for a, moving in zip(accesses, moves, strict=True)):
         return False
-    try:
-        return any(found.carried for found in dependences(nest, loop, around))
-    except Refusal:
-        return True
+    return not independent(nest, loop, around)
 
 
 def _fill(

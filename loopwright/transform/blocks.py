@@ -6,9 +6,7 @@ from functools import partial
 from itertools import permutations
 
 from loopwright.ir import tree
-from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest
-from loopwright.ir.poly import ONE, Poly, Symbol
 from loopwright.transform.draft import Draft, Outcomes, hottest, summed_over
 from loopwright.transform.elements import array_name
 from loopwright.transform.jam import Jam
@@ -68,32 +66,22 @@ def register_blocks(outcome: Outcomes, shapes: tuple[Shape, ...]) -> Iterator[tu
                 yield draft.steps
 
 
-def _moves_with(access: Access, var: Symbol) -> bool:
-    return any(var in subscript.symbols for subscript in access.subscripts)
-
-
-def _in_order(access: Access, var: Symbol) -> bool:
-    *outer, last = access.path
-    alone = not any(isinstance(step, Poly) and var in step.symbols for step in outer)
-    return alone and isinstance(last, Poly) and last.coefficient(var) == ONE
-
-
 def _plans(leaf: tree.Leaf, shape: Shape) -> list[_Plan]:
     summing = summed_over(leaf)
     free = [loop for loop in reversed(leaf.around) if loop not in summing and abs(loop.range.step) == 1]
     accesses = tree.accesses(leaf.around[-1].body)
-    loads = [a for a in accesses if a.base.kind != "local" and summing and _moves_with(a, summing[-1].var)]
+    loads = [a for a in accesses if a.base.kind != "local" and summing and a.moves_with(summing[-1].var)]
     size = max((access.type.size for access in leaf.statement.accesses if access.writes), default=0)
     pairs: list[tuple[Loop, Loop | None]] = [(loop, None) for loop in free]
     if shape.rows > 1 or shape.packed:
         pairs = list(permutations(free, 2))
     ranked = []
     for along, across in pairs if summing and size else ():
-        moving = [access for access in loads if _moves_with(access, along.var)]
-        shared = [access for access in moving if across and not _moves_with(access, across.var)]
-        jumping = [a for a in moving if not _in_order(a, along.var) and not (shape.packed and a in shared)]
-        stores = [a for a in tree.accesses(along.body) if a.writes and _moves_with(a, along.var)]
-        scattered = sum(not _in_order(access, along.var) for access in stores)
+        moving = [access for access in loads if access.moves_with(along.var)]
+        shared = [access for access in moving if across and not access.moves_with(across.var)]
+        jumping = [a for a in moving if not a.in_order(along.var) and not (shape.packed and a in shared)]
+        stores = [a for a in tree.accesses(along.body) if a.writes and a.moves_with(along.var)]
+        scattered = sum(not access.in_order(along.var) for access in stores)
         origins = tuple(loop.origin for loop in summing)
         plan = _Plan(leaf.statement.line, along.origin, across.origin if across else None, origins, size)
         if (shared or not across) and not (shape.lanes and across and jumping):
@@ -167,7 +155,7 @@ def _pack(draft: Draft, plan: _Plan, loop: Loop | None, transposing: bool) -> bo
         array_name(access): None
         for access, axes in (packable(loop) if loop else ())
         if any(axis.origin in plan.summing for axis in axes)
-        if (not _in_order(access, axes[-1].var) if transposing else axes[-1].lanes)
+        if (not access.in_order(axes[-1].var) if transposing else axes[-1].lanes)
     }
     return bool(loop and sum(draft.take(Pack(name, loop.label)) for name in names))
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from loopwright.analysis.dependences import Placed, may_meet
+from loopwright.analysis.dependences import Placed, may_meet, placed_accesses
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
@@ -49,11 +49,7 @@ class _Replacement(LoopStep):
 
     def _rewrite(self, nest: Nest, inside: bool) -> Nest:
         loop, around = self.affine_loop(nest, self.loop)
-        leaves = tree.leaves([loop], around)
-        placed = {
-            (a, id(leaf.around[-1])): (a, leaf.around) for leaf in leaves for a in leaf.statement.accesses
-        }
-        everything = list(placed.values())
+        everything = placed_accesses(loop, around)
         chosen = [
             element
             for element in elements(loop, around)

@@ -37,10 +37,11 @@ _WAVES = (
 
 def _wavefronts(outcome: Outcomes) -> Iterator[Steps]:
     for loop in tree.loops(Draft(outcome).nest.body):
-        deepest = [leaf for leaf in tree.leaves([loop]) if len(leaf.around) == tree.depth(loop)]
+        depth = tree.depth(loop)
+        deepest = [leaf for leaf in tree.leaves([loop]) if len(leaf.around) == depth]
         subscripts = [s for leaf in deepest for access in leaf.statement.accesses for s in access.subscripts]
         repeats = subscripts and not any(loop.var in subscript.symbols for subscript in subscripts)
-        dimensions = min(tree.depth(loop) - 1, len(_WAVES))
+        dimensions = min(depth - 1, len(_WAVES))
         for steps, *blocks in _WAVES[dimensions - 1] if repeats and dimensions else ():
             yield (Wavefront(loop.label, steps, tuple(blocks)),)
 
@@ -51,7 +52,7 @@ def _recurs(nest: Nest, leaf: tree.Leaf) -> bool:
         found = dependences(nest, leaf.around[-1], leaf.around[:-1])
     except Refusal:
         return False
-    moving = (d for d in found if any(leaf.around[-1].var in s.symbols for s in d.sink.access.subscripts))
+    moving = (d for d in found if d.sink.access.moves_with(leaf.around[-1].var))
     return any(d.carried and d.kind == "flow" and d.proven for d in moving)
 
 
@@ -79,7 +80,7 @@ def _pivots(outcome: Outcomes) -> Iterator[Steps]:
             met = (
                 (store.base, tuple(s.substitute({inner.var: Poly.of(outer.var)}) for s in store.subscripts))
                 for store in accesses
-                if store.writes and any(inner.var in subscript.symbols for subscript in store.subscripts)
+                if store.writes and store.moves_with(inner.var)
             )
             if not {(a.base, a.subscripts) for a in accesses}.isdisjoint(met):
                 draft.take(Split(inner.label, outer.label))

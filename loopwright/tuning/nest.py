@@ -33,7 +33,7 @@ _BATCH = 8
 _FIRST_GUESS = 0.4  # seconds to build a variant
 _CONFIRMATION = 10  # what one costs at the least, in samples of the original
 _SURE_GAIN = 1.03  # what the whole interval must exceed
-_FINALISTS = 4
+FINALISTS = 4
 _CLOSE, _TIE = 1.1, 1.03  # the shortest patch this close to the best is a finalist; and then it wins
 _SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4
 _WHOLE_SHARE = 0.6  # of a nest's time, at most, is kept back for whole calls; they may need more
@@ -134,7 +134,7 @@ class NestTuner:
     def _kept_back(self, bench: Bench, each: float, allowed: float) -> float:
         """Seconds for the playoff and the confirmation."""
         track, best = bench.track, self._search.best
-        finalists = track.sample_cost * min(_FINALISTS / best, 2)
+        finalists = track.sample_cost * min(FINALISTS / best, 2)
         playoff = PLAYOFF.least * (track.pace_cost + finalists) + each
         if bench.whole:
             return min(playoff + bench.whole.expense(best), _WHOLE_SHARE * allowed)
@@ -248,7 +248,7 @@ class NestTuner:
         ranked = list(dict.fromkeys(schedule for pair in pairs for schedule in pair))
         close = (schedule for schedule in ranked if least[schedule] <= _CLOSE * least[ranked[0]])
         shortest = min(close, key=lambda schedule: len(self._rewrites[schedule].text))
-        finalists = list(dict.fromkeys([ranked[0], shortest, *ranked]))[:_FINALISTS]
+        finalists = list(dict.fromkeys([ranked[0], shortest, *ranked]))[:FINALISTS]
         if not finalists[1:]:
             return finalists
         verdicts = bench.retime([self._variant(schedule) for schedule in finalists], PLAYOFF, deadline)

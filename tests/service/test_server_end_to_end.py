@@ -5,6 +5,8 @@ import subprocess
 import pytest
 from live_server import Server, eventually
 
+from loopwright.tuning.nest import FINALISTS
+
 BARE_LOOP = """\
 double a[512][512], b[512][512];
 for (int i = 0; i < 512; i++)
@@ -81,12 +83,15 @@ def test_a_file_outside_the_job_cannot_be_included(server, tmp_path):
 
 def test_a_killed_servers_job_resumes_from_its_measurements(start_server):
     first = start_server("real")
-    job_id = first.submit(source=BARE_LOOP, mode="dynamic", top_k=8)
-    earlier = eventually(lambda: history(first), seconds=120)
+    job_id = first.submit(source=BARE_LOOP, mode="dynamic", top_k=16)
+    eventually(lambda: history(first)[FINALISTS:], seconds=120)
+    earlier = history(first)
     first.kill()
 
     second = start_server("real")
     job = second.ended(job_id)
 
     assert (job["state"], job["attempt"]) == ("done", 2), job["error"]
-    assert earlier[-1] in history(second)  # measured again, it would have been replaced
+    # What is measured again is replaced, and only the finalists may be.
+    later = history(second)
+    assert len([row for row in earlier if row not in later]) <= FINALISTS < len(earlier)

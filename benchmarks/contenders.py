@@ -3,11 +3,13 @@
 import os
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 SUITE = Path(__file__).resolve().parent / "kernels"
 BASELINE, TUNED, TUNED_SERIAL, BLAS = "gcc", "Loopwright", "Loopwright, one thread", "OpenBLAS"
+COPIES = "its copies at once"  # what the cores can give: one copy of the one-thread program on each
 BLAS_SWITCH = "USE_BLAS"  # a kernel that has a form with BLAS calls keeps it under this macro
 _GCC = ("gcc", "-O3", "-march=native")
 _CLANG = ("clang-19", "-O3", "-march=native")
@@ -78,7 +80,10 @@ def race(binaries: dict[str, Path], rounds: int, threads: int) -> dict[str, list
             break
         turn = done % len(names)
         for name in names[turn:] + names[:turn]:
-            seconds[name].append(float(_run([binaries[name]], threads).stderr.split()[-1]))
+            copies = threads if name == COPIES else 1
+            with ThreadPoolExecutor(copies) as pool:
+                runs = pool.map(lambda binary: _run([binary], threads), [binaries[name]] * copies)
+            seconds[name].append(max(float(run.stderr.split()[-1]) for run in runs) / copies)
     return seconds
 
 

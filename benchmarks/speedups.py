@@ -19,6 +19,7 @@ from contenders import (
     BASELINE,
     BLAS,
     BLAS_SWITCH,
+    COPIES,
     SUITE,
     TUNED,
     TUNED_SERIAL,
@@ -47,6 +48,8 @@ def measure(source: Path, options: argparse.Namespace, rivals: dict[str, Compile
             raise Failure(str(error)) from None
         check_exact(source, tuned, threads)
         binaries[name] = gcc(threads).build(tuned, own / "tuned")
+    if options.threads > 1:
+        binaries[COPIES] = binaries[TUNED_SERIAL]
     for name, compiler in rivals.items():
         if name != BLAS or BLAS_SWITCH in source.read_text():
             binaries[name] = compiler.build(source, folder / name)

@@ -45,7 +45,7 @@ def _render(nest: Nest) -> Rewrite:
         body = printer.print()
     site, scope, memory = nest.site, printer.scope, None
     if nest.buffers:
-        memory = allocation(nest, facts, printer.names.fresh("scratch", scope), scope.name)
+        memory = allocation(nest, facts, lambda wanted: printer.names.fresh(wanted, scope), scope.name)
         body.opening[:0] = memory.opening
         body.add(memory.closing)
     guard = Guard(facts.known, needs.apart, site, memory)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends import headers, templates
+from loopwright.backends.buffers import own_part
 from loopwright.backends.expressions import Arithmetic, choices
 from loopwright.backends.hints import hints
 from loopwright.backends.scope import Block, Names, Scope
@@ -17,6 +18,7 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Comment, Text
 from loopwright.ir.types import CType
+from loopwright.transform.parallel import private_buffers
 
 _ASSIGNMENT = re.compile(r"[\w.>-]+(\[[^;={}]*\])?[\w.>-]* *[-+*/&|^]?=[^{}]*;")
 
@@ -150,7 +152,13 @@ class Printer:
         scope.around += (loop,)
         if loop.pragma:
             scope.counters.clear()  # the threads would share them
+        parts: list[str] = []
+        for buffer in private_buffers(self._nest, loop) if loop.threaded else ():
+            whole = scope.name(buffer.symbol)
+            scope.variables[buffer.symbol] = self.names.fresh(f"own_{whole}", scope), buffer.symbol.type
+            parts += own_part(self._nest, buffer, whole, scope.name(buffer.symbol))
         body = self._block(loop.body, loop.locals, scope)
+        body.opening[:0] = parts
         if self._needs_braces(loop, body):
             lines = self._braced(opening, body)
         else:

@@ -180,6 +180,7 @@ class Buffer:
 
     symbol: Symbol  # its type is that of an element
     extents: tuple[Poly, ...]  # invariant
+    refilled: tuple[str, ...] = ()  # the loops whose every iteration fills it before reading it
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,7 @@ from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.poly import Poly, combine
 from loopwright.transform.bounds import between, tidied, within
 from loopwright.transform.naming import Namer
-from loopwright.transform.step import Step
+from loopwright.transform.step import Step, interwoven
 
 MAX_SHIFT = 64
 
@@ -68,7 +68,8 @@ class Fuse(Step):
         shift = sign * int(max(0, shift_for(self, a.line, found)))
         parts = _fused(a, b, shift, Namer(nest))
         kept = tidied(parts, [outer.range for outer in around], deep=False)
-        return tree.splice(tree.splice(replace(nest, reordered=True), b.label, []), a.label, kept)
+        nest = replace(interwoven(nest), reordered=True)
+        return tree.splice(tree.splice(nest, b.label, []), a.label, kept)
 
 
 def _fused(a: Loop, b: Loop, shift: int, namer: Namer) -> list[Node]:

@@ -64,7 +64,8 @@ class Pack(Step):
         if nest.site.allocator is None:
             raise self.refusal(loop.line, "memory cannot be allocated here")
         if any(outer.pragma for outer in around):
-            raise self.refusal(loop.line, "the threads of the loop around it would share the buffer")
+            reason = "the threads of the loop around it would share the buffer"
+            raise self.refusal(loop.line, reason, "pack before making that loop parallel")
         if loop.pragma and nest.site.thread_bound:
             raise self.refusal(loop.line, "each thread has its own copy of a variable that it uses")
         if any(access.barrier for access in tree.accesses(nest.body)):
@@ -74,12 +75,13 @@ class Pack(Step):
             raise self.refusal(loop.line, "its iterations repeat no plain read of that array")
         self._require_unchanged(nest, loop, around, panels)
         namer, ranges = Namer(nest), [outer.range for outer in around]
+        outside = tuple(outer.label for outer in around)
         copies: list[Node] = []
         homes: dict[str, dict[int, dict[Key, Local]]] = {}
         for panel in panels:
             axes = self._axes(nest, panel, ranges)
             buffer, places = self._layout(panel, axes, ranges, namer)
-            nest = replace(nest, buffers=(*nest.buffers, buffer))
+            nest = replace(nest, buffers=(*nest.buffers, replace(buffer, refilled=outside)))
             copies.append(_copying(panel, axes, places, namer))
             for at, key in panel.uses:
                 homes.setdefault(panel.path[-1].label, {}).setdefault(at, {})[key] = places[key]

@@ -7,7 +7,7 @@ from loopwright.analysis.dependences import Dependence, dependences
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
-from loopwright.ir.nest import Loop, Nest
+from loopwright.ir.nest import Buffer, Loop, Nest
 from loopwright.ir.poly import ONE, Poly, Symbol
 from loopwright.transform.step import DependenceViolation, LoopStep, reorderable
 
@@ -50,8 +50,9 @@ class Parallel(LoopStep):
     def sums(self, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str) -> dict[str, Dependence]:
         """The `reduction` clauses that the loop needs, each with a dependence that calls for it."""
         clauses: dict[str, Dependence] = {}
+        own = {buffer.symbol for buffer in private_buffers(nest, loop)}
         for found in dependences(nest, loop, around):
-            if found.carried:
+            if found.carried and found.source.access.base.symbol not in own:
                 access = found.source.access
                 if not (reorderable(nest, found) and _reducible(access, loop)):
                     raise DependenceViolation(self, loop.line, found, harm)
@@ -78,6 +79,12 @@ class Parallel(LoopStep):
         if not work or (not sizes and work < LEAST_WORK):
             raise self.refusal(loop.line, "it has too little work to share")
         return [f"if ((double){' * '.join(sizes)} > {round(LEAST_WORK / work)})"] if sizes else []
+
+
+def private_buffers(nest: Nest, loop: Loop) -> list[Buffer]:
+    """Those of which each of the loop's threads gets its own."""
+    refilled = [buffer for buffer in nest.buffers if loop.label in buffer.refilled]
+    return [buffer for buffer in refilled if buffer.symbol in tree.symbols([loop])]
 
 
 def check_threads(nest: Nest) -> None:

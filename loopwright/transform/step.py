@@ -126,5 +126,10 @@ def reorderable(nest: Nest, dependence: Dependence) -> bool:
     return dependence.reduction == "int" or (dependence.reduction == "float" and nest.reassociate)
 
 
+def interwoven(nest: Nest) -> Nest:
+    """Once neighbouring loops run in turns, a buffer may be filled in one iteration and read in another."""
+    return replace(nest, buffers=tuple(replace(buffer, refilled=()) for buffer in nest.buffers))
+
+
 def leading(directions: Sequence[str]) -> str:
     return next((direction for direction in directions if direction != "="), "=")

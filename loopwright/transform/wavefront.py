@@ -13,7 +13,7 @@ from loopwright.ir.poly import Poly, combine
 from loopwright.transform.bounds import within
 from loopwright.transform.fuse import shift_for
 from loopwright.transform.naming import Namer
-from loopwright.transform.step import Step
+from loopwright.transform.step import Step, interwoven
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +76,8 @@ class Wavefront(Step):
         outer = Loop(
             namer.label(time.label, "outer"), time.line, Range(start, old.first, old.last, self.steps), ()
         )
-        return tree.splice(replace(nest, reordered=True), time.label, [_nested([outer, *fronts, inner])])
+        nest = replace(interwoven(nest), reordered=True)
+        return tree.splice(nest, time.label, [_nested([outer, *fronts, inner])])
 
     def _sweeps(self, time: Loop, namer: Namer) -> list[Loop]:
         """The loop's children. One that sets a border, and so is not as deep, gets a loop that runs once."""

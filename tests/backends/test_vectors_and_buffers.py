@@ -148,6 +148,18 @@ def test_vectors_keep_their_lanes_when_a_type_macro_changes(tmp_path):
     assert output_of(new, tmp_path, "-DREAL=float") == output_of(old, tmp_path, "-DREAL=float")
 
 
+@pytest.mark.parametrize("flags", [["-fopenmp"], []])
+def test_each_thread_packs_its_own_panel(tmp_path, flags):
+    head = "#include <stdlib.h>\n#ifdef _OPENMP\n#include <omp.h>\n#endif"
+    source = product(head=head).replace(
+        "for (int n = 1; n < 30; n += 7) run(9, n, 10, 10)", "run(40, 500, 90, 90)"
+    )
+
+    text = same_output(tmp_path, source, f"{BLOCK}; parallel(j)", *flags)
+
+    assert "own_b_packed)[12] = b_packed + (long)omp_get_thread_num() * " in text
+
+
 def test_a_narrow_counter_of_threads_stays_clear_of_a_negative_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(parallel, "LEAST_WORK", 0)
     source = """

@@ -105,8 +105,20 @@ def test_nothing_is_allocated_without_a_c_library_or_for_several_threads():
         applied("pack(b,j)", body, cflags="-ffreestanding")
     with pytest.raises(Refusal, match="would share the buffer"):
         applied("parallel(i); pack(b,j)", body)
-    with pytest.raises(DependenceViolation):
-        applied("pack(b,j); parallel(i)", body)
+    assert "omp_get_thread_num()" in render(applied("pack(b,j); parallel(i)", body)).text
+
+
+@pytest.mark.parametrize("schedule", ["{}; parallel(i)", "parallel(i); {}"])
+def test_a_buffer_whose_filling_was_fused_is_not_given_to_each_thread(schedule):
+    body = """
+        for (int i = 0; i < n; i++) {
+            for (int m = 0; m < n; m++) a[i][m] = 0;
+            for (int j = 0; j < n; j++)
+                for (int k = 0; k < n; k++) a[i][j] += b[k][i];
+        }"""
+
+    with pytest.raises(Refusal, match="dependence from `b_packed`"):
+        render(applied("pack(b,j); " + schedule.format("fuse(m,k.pack)"), body))
 
 
 def test_threads_need_a_loop_that_carries_nothing():

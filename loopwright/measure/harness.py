@@ -26,6 +26,10 @@ class Input:
     calls: float = 1.0  # how many of the program's calls it stands for
     seed: int = 0
 
+    @property
+    def made_up(self) -> bool:
+        return self.command.startswith("generate")
+
 
 class Harness:
     """Starts its process when needed, and again after a variant has killed it."""
@@ -57,12 +61,14 @@ class Harness:
             line = f"expect ./{library.name} {_SLOTS[build]}"
             self.seconds[build] = self._numbers(line, patience, deadline)[0]
 
-    def check(self, library: Library, build: str, kinds: str, limit: float, deadline: float) -> float | None:
+    def check(
+        self, library: Library, build: str, kinds: str, limit: float, deadline: float, tilted: bool = False
+    ) -> float | None:
         """The error against that build of the original; None if it was stopped after `limit` seconds."""
         self.start(deadline)
         # A jump out of a signal handler cannot stop other threads.
         alarm = limit if self._toolchain.threads == 1 else 0
-        line = f"check ./{library.name} {_SLOTS[build]} {kinds} {alarm}"
+        line = f"{'tilt' if tilted else 'check'} ./{library.name} {_SLOTS[build]} {kinds} {alarm}"
         found = self._numbers(line, 2 * limit + 5, deadline)
         self.checked = found[0]
         return found[1] if found[1:] else None

@@ -1,6 +1,7 @@
 """Compares a variant's outputs with the original's."""
 
 import math
+from functools import partial
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
@@ -13,6 +14,7 @@ from loopwright.measure.verdict import Verdict
 _FLOATS, _INTEGERS = {4: "f", 8: "d"}, {1: "b", 2: "h", 4: "i", 8: "l"}
 TOLERANCES = {"f": 1e-4, "d": 1e-10}
 _LARGEST = 1e300  # JSON has no infinity
+_MOST_TILT = 1e-3
 _HOPELESS = 3.0  # a first run is stopped at this many times the original's
 
 
@@ -67,12 +69,17 @@ class Outputs:
         return min(error, _LARGEST)
 
     def tolerable(self, harness: Harness, error: float, deadline: float) -> bool:
-        """An ill-conditioned nest is allowed ten times what fusing does to the original itself."""
-        if error > self._tolerance and "exact" in harness.seconds and harness not in self._allowances:
-            limit = 20 * harness.seconds["timed"] + 2
-            self._allowances[harness] = 10 * (
-                harness.check(self._original, "exact", self._kinds, limit, deadline) or 0
-            )
+        """An ill-conditioned nest is allowed ten times what fusing does to the original itself.
+
+        Random data may be ill-conditioned where the user's is not, and the compiler may fuse nothing in the
+        original. So there, what rounding upward does to it counts too.
+        """
+        if error > self._tolerance and harness not in self._allowances:
+            check = partial(harness.check, kinds=self._kinds, limit=20 * harness.seconds["timed"] + 2)
+            fused = check(self._original, "exact", deadline=deadline) if "exact" in harness.seconds else 0
+            made_up = harness.input.made_up
+            tilted = check(self._original, "timed", deadline=deadline, tilted=True) if made_up else 0
+            self._allowances[harness] = 10 * max(fused or 0, min(tilted or 0, _MOST_TILT))
         return error <= max(self._tolerance, self._allowances.get(harness, 0))
 
 

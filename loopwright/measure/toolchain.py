@@ -55,6 +55,10 @@ class Library:
     name: str  # within the toolchain's folder
     digest: str
 
+    def member(self, number: int) -> "Library":
+        """One of the forms in a library that was built from `units.nests_unit`."""
+        return Library(f"{self.name}#{number}", f"{self.digest}#{number}")
+
 
 def runtime_source(name: str) -> str:
     return (files("loopwright.measure") / "runtime" / name).read_text()

@@ -78,6 +78,17 @@ def spliced(run: Site, rewrites: Iterable[Rewrite]) -> str:
 
 
 def nest_unit(outline: Outline, text: str) -> str:
+    return context(outline) + "\n" + _functions(outline, text, "")
+
+
+def nests_unit(outline: Outline, texts: Iterable[str]) -> str:
+    """Several forms of a nest, numbered from 0. Starting a compiler costs as much as a short one does."""
+    return "\n".join(
+        [context(outline), *(_functions(outline, text, str(at)) for at, text in enumerate(texts))]
+    )
+
+
+def _functions(outline: Outline, text: str, number: str) -> str:
     passed = arguments(outline)
     results = [(at, live_in) for at, live_in in enumerate(passed) if live_in.result]
     parameters = [passed_type(live_in).declare(live_in.name) for live_in in passed if live_in.read]
@@ -88,13 +99,12 @@ def nest_unit(outline: Outline, text: str) -> str:
     values += [f"loopwright_slot{at}" for at, _ in results]
     returns = outline.returns if outline.returns and outline.returns.kind != "void" else None
     returned = returns.writable() if returns and returns.spellable else CType("void", name="void")
-    call = f"loopwright_nest({', '.join(values)});"
+    call = f"loopwright_nest{number}({', '.join(values)});"
     if returns:
         kept = f"loopwright_next(&loopwright_arguments, sizeof({returned.declare('')}))"
         call = f"*({pointer_to(returned).declare('')}){kept} = {call}"
-    signature = returned.declare(f"loopwright_nest({', '.join(parameters) or 'void'})")
+    signature = returned.declare(f"loopwright_nest{number}({', '.join(parameters) or 'void'})")
     lines = [
-        context(outline),
         f'__attribute__((noinline, visibility("hidden"))) {outline.attributes} {signature} {{',
         *(f"{live_in.type.declare(live_in.name)} = {{0}};" for live_in in passed if not live_in.read),
         "{",
@@ -105,7 +115,8 @@ def nest_unit(outline: Outline, text: str) -> str:
         *(f"*({stored_type(v)} *)loopwright_result{at} = ({stored_type(v)}){v.name};" for at, v in results),
         *([f"return ({returned.declare('')}){{0}};"] if returns else []),
         "}",
-        '__attribute__((visibility("default"))) void loopwright_entry(char *loopwright_arguments) {',
+        '__attribute__((visibility("default")))',
+        f"void loopwright_entry{number}(char *loopwright_arguments) {{",
         *(f"void *loopwright_slot{at} = {slot(live_in)};" for at, live_in in enumerate(passed)),
         call,
         "}\n",

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from loopwright.measure.bench import Variant
+from loopwright.measure.outputs import Outputs
 from loopwright.measure.race import CONFIRMING, speedup
 
 SCALE = """
@@ -91,3 +92,20 @@ def test_a_speedup_shrugs_off_one_bad_round():
     ratio, (low, high) = speedup([2.0, 2.1, 1.9, 2.0, 9.0, 2.0, 2.0, 2.1, 1.9], [1.0] * 9)
     assert ratio == pytest.approx(2.0)
     assert 1.9 <= low <= ratio <= high <= 2.1
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_only_made_up_inputs_excuse_an_error_that_rounding_alone_could_cause(prepare, captured):
+    source = """
+        void kernel(int n, const float *a, float *b) {
+            for (int i = 0; i < n; i++) b[i] = a[i] + 3e4f - 3e4f;
+        }
+    """
+    main = "float a[999] = {0.3f}, b[999]; int main(void) { kernel(999, a, b); return 0; }"
+    bench, subject, _ = prepare(source + main * captured, args={} if captured else {"n": 999})
+    (harness,) = bench.track.harnesses
+    outputs = Outputs(subject.nest, subject.outline, bench._timed)
+
+    assert outputs.tolerable(harness, 5e-5, math.inf)
+    assert outputs.tolerable(harness, 5e-3, math.inf) is not captured
+    assert not outputs.tolerable(harness, 5e-2, math.inf)

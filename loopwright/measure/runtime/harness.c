@@ -10,6 +10,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fenv.h>
 #include <link.h>
 #include <math.h>
 #include <sched.h>
@@ -110,9 +111,15 @@ static void bind_objects(void *handle)
     }
 }
 
-static void *symbol(const char *library, const char *name)
+/* In a library of several variants, FILE#NUMBER means the function whose name ends in that number. */
+static void *symbol(const char *library, const char *stem)
 {
-    void *handle = dlopen(library, RTLD_LAZY), *found = handle ? dlsym(handle, name) : NULL;
+    char file[4096], name[64];
+    const char *mark = strstr(library, ".so#");
+    int length = mark && !strchr(mark, '/') ? (int)(mark - library) + 3 : (int)strlen(library);
+    snprintf(file, sizeof file, "%.*s", length, library);
+    snprintf(name, sizeof name, "%s%s", stem, library + length + !!library[length]);
+    void *handle = dlopen(file, RTLD_LAZY), *found = handle ? dlsym(handle, name) : NULL;
     if (!found)
         fail(dlerror());
     bind_objects(handle);
@@ -285,6 +292,7 @@ static double compare(int build, const char *kinds)
    generate LIBRARY NUMBER...
    expect LIBRARY BUILD                  keeps the outputs; answers the seconds
    check LIBRARY BUILD KINDS SECONDS     answers the seconds and the error, or "stopped"
+   tilt LIBRARY BUILD KINDS SECONDS      the same, with every result rounded upward
    time LIBRARY REPEATS                  answers the mean seconds */
 static void serve(int cpu, uint64_t seed)
 {
@@ -318,12 +326,15 @@ static void serve(int cpu, uint64_t seed)
                     total += run(entry);
                 fprintf(answers, "%.9g", total / number);
             } else if (sigsetjmp(stopped, 1)) {
+                fesetround(FE_TONEAREST);
                 for (struct block *block = blocks; block < blocks + block_count; block++)
                     memcpy(block->live, block->before, BLOCK);
                 fprintf(answers, "stopped");
             } else {
                 set_alarm(limit);
+                fesetround(strcmp(command, "tilt") ? FE_TONEAREST : FE_UPWARD);
                 double seconds = run(entry);
+                fesetround(FE_TONEAREST);
                 set_alarm(0);
                 fprintf(answers, "%.9g %.9g", seconds, compare(number, kinds));
             }

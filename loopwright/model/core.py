@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loopwright.ir.poly import Symbol
 from loopwright.measure.target import Target
@@ -11,7 +11,7 @@ from loopwright.model.shape import Level, Reference, Work
 _ADD_LATENCY, _DIVIDE_LATENCY, _FORWARDING = 4.0, 10.0, 5.0
 _COSTS = {"+": 0.3, "*": 0.3, "select": 0.6, "/": 4.0, "inline": 3.0, "call": 20.0}
 _LOOP, _ENTRY, _VECTOR_ENTRY = 0.4, 3.0, 10.0
-_UNROLLED_TRIPS, _UNROLLED_WORK = 16, 100  # compilers unroll such a loop away
+UNROLLED_TRIPS, _UNROLLED_WORK = 16, 100  # compilers unroll such a loop away
 _FORK = 4000.0
 _SPILL, _GATHER = 0.5, 2.0
 _PAGES, _MANY_PAGES = 64, 2.0  # walking down more rows than this misses the first TLB
@@ -30,6 +30,8 @@ class Core:
     strided: float = 0  # accesses in innermost loops that jump from line to line
     accesses: float = 0
     waiting: float = 0  # cycles that only a dependence chain explains
+    spills: float = 0
+    paces: dict[int, tuple[int, float]] = field(default_factory=dict)  # by a level's id: its width and chain
 
 
 def core_cycles(top: Level, target: Target, threads: int) -> Core:
@@ -42,7 +44,7 @@ def _unrolled(level: Level) -> list[tuple[Work, float]] | None:
     """Its statements and how often each runs, if the compiler makes straight code of its inner loops."""
     found = [(work, 1.0) for work in level.work]
     for inner in level.inner:
-        short = inner.loop and inner.fixed and inner.trips <= _UNROLLED_TRIPS and not inner.loop.lanes
+        short = inner.loop and inner.fixed and inner.trips <= UNROLLED_TRIPS and not inner.loop.lanes
         body = _unrolled(inner) if short else None
         if body is None:
             return None
@@ -72,6 +74,7 @@ def _alone(level: Level, runs: float, target: Target, totals: Core) -> float:
         chain = _chain(body, level)
         width = 1 if var is None else _width(body, level, var, chain > 0, target)
         busy = _straight(body, level if var else None, width, target, totals, runs * level.trips)
+    totals.paces[id(level)] = width, chain
     if level.loop and level.loop.lanes:
         return busy * math.ceil(level.trips / width) * width
     each = busy + _LOOP / width / level.copies
@@ -196,6 +199,7 @@ def _straight(
         arithmetic, loads, stores = arithmetic * halves, loads * (1 + halves) / 2, stores * halves
     statements = sum(times for work, times in body if set(work.operations) - {"float"})
     totals.statements += statements * runs
+    totals.spills += spills * runs
     totals.vectorised += statements * runs * (width > 1)
     ports = (loads + spills) / 2, stores + spills, arithmetic
     return max(ports) + 0.2 * (sum(ports) - max(ports))

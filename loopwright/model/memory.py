@@ -16,8 +16,17 @@ Traffic = tuple[float, float]  # lines, and the separate runs that they form
 Moves = dict[Symbol, list[tuple[int, float]]]  # each iterator's steps, with how many of them
 
 
-def memory_cycles(top: Level, caches: Sequence[int]) -> tuple[float, list[float]]:
-    """The cycles, and the lines that miss each cache."""
+def three_caches(caches: Sequence[int]) -> list[int]:
+    return [*caches[:2], caches[-1]] if caches[1:] else list(caches) * 3
+
+
+def footprint(level: Level) -> Traffic:
+    """What one run of the level touches."""
+    return _footprint(level.references(), 0)
+
+
+def memory_cycles(top: Level, caches: Sequence[int]) -> tuple[float, list[Traffic]]:
+    """The cycles, and what misses each cache."""
     footprints: dict[int, tuple[Traffic, Traffic]] = {}
 
     def misses(level: Level, capacity: float) -> Traffic:
@@ -36,13 +45,12 @@ def memory_cycles(top: Level, caches: Sequence[int]) -> tuple[float, list[float]
         return level.trips * sum(lines for lines, _ in inner), level.trips * sum(runs for _, runs in inner)
 
     cycles, missed = 0.0, []
-    sizes = [*caches[:2], caches[-1]] if caches[1:] else list(caches) * 3
-    for size, streamed, scattered in zip(sizes, _STREAMED, _SCATTERED, strict=True):
+    for size, streamed, scattered in zip(three_caches(caches), _STREAMED, _SCATTERED, strict=True):
         lines, runs = misses(top, size * _USABLE)
         if footprints[id(top)][0][0] * LINE <= size * _USABLE:  # it is still there from the last call
             lines = runs = 0
         cycles += lines * streamed + runs * scattered
-        missed.append(lines)
+        missed.append((lines, runs))
     return cycles, missed
 
 

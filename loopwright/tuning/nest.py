@@ -16,7 +16,7 @@ from loopwright.measure.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime
 from loopwright.measure.verdict import Verdict
-from loopwright.model.analytic import AnalyticRanker
+from loopwright.model.ranker import Analytic, Ranker
 from loopwright.transform.likeness import Likeness
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
@@ -59,7 +59,7 @@ class NestTuner:
         self, found: Found, nest: Nest, values: Values, target: Target, options: Options, observer: Observer
     ) -> None:
         self._found, self._options, self._observer = found, options, observer
-        self._ranker = AnalyticRanker(nest, values, target, options.threads)
+        self._ranker = Ranker(Analytic(), nest, values, target, options.threads)
         self._search = Search(Space(nest, options.space), self._ranker, options)
         self._likeness = Likeness(nest)
         self._rewrites: dict[Schedule, Rewrite] = {}

@@ -10,7 +10,7 @@ from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
-from loopwright.model.analytic import AnalyticRanker
+from loopwright.model.ranker import Ranker
 from loopwright.model.refit import Refit
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space, interleaved
@@ -24,7 +24,6 @@ _HOPELESS = 0.3  # of the best, predicted or measured
 _REPEAT = 0.25  # what a kind that has been tried gives up of its log speedup
 _LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
 _PATIENCE, _PROGRESS = 5, 1.03  # batches without that much gain, before a search ends
-_PER_STEP = 1.015  # the ranker's errors add up, and a step that it barely favours is seldom a gain
 _FAILED = 0.1  # what a variant that failed counts as
 
 
@@ -39,6 +38,19 @@ def _kind(schedule: Schedule) -> tuple[object, ...]:
     return tuple((step.name, *(name.partition(".")[0] for name in step.names)) for step in shaping)
 
 
+def diverse(schedules: Iterable[Schedule], count: int) -> list[Schedule]:
+    """The first of them, but only one of a kind for as long as there are others."""
+    kinds: Counter[object] = Counter()
+    chosen: list[Schedule] = []
+    spare: list[Schedule] = []
+    for schedule in dict.fromkeys(schedules):
+        if len(chosen) >= count:
+            break
+        kinds[_kind(schedule)] += 1
+        (chosen if kinds[_kind(schedule)] == 1 else spare).append(schedule)
+    return (chosen + spare)[: max(count, 0)]
+
+
 def _orders(nest: Nest) -> frozenset[tuple[str, ...]]:
     """The order of the user's loops around each statement."""
     return frozenset(
@@ -47,9 +59,10 @@ def _orders(nest: Nest) -> frozenset[tuple[str, ...]]:
 
 
 class Search:
-    def __init__(self, space: Space, ranker: AnalyticRanker, options: Options) -> None:
+    def __init__(self, space: Space, ranker: Ranker, options: Options) -> None:
         self.space, self._ranker, self._options = space, ranker, options
         self.predicted: dict[Schedule, float] = {}
+        self.chances: dict[Schedule, float | None] = {}  # of being a gain
         self.results: dict[Schedule, Measurement] = {}
         self._proposed: set[Schedule] = set()
         self._neighbours: dict[Schedule, Iterator[Schedule]] = {}
@@ -58,22 +71,27 @@ class Search:
         self._best, self._stale = 1.0, 0
         self._suggested: list[Schedule] = []
         self._starts = space.starts()
-        self._families: dict[Schedule, str] = {}
+        self.families: dict[Schedule, str] = {}
         self._longest = 100 + 25 * len(tree.leaves(space.root.body))
         self._rest = space.everything()
 
-    def _score(self, schedules: Iterable[Schedule], deadline: float) -> list[Schedule]:
+    def score(self, schedules: Iterable[Schedule], deadline: float) -> list[Schedule]:
         """Ranks as many as there is time for, the best first."""
-        found = []
+        found: dict[Schedule, None] = {}
         for schedule in self._with_threads(schedules):
-            if schedule not in self.predicted and self._worthwhile(schedule):
-                self.predicted[schedule] = self._ranker.speedup(self.space.nest(schedule)) / _PER_STEP ** len(
-                    schedule.steps
-                )
-            found += [schedule] * (schedule in self.predicted)
+            if schedule in self.predicted:
+                found[schedule] = None
+            elif self._worthwhile(schedule):
+                self._ranker.encode(schedule, self.space.nest(schedule))
+                found[schedule] = None
             if time.monotonic() > deadline:
                 break
-        return sorted(dict.fromkeys(found), key=lambda schedule: -self.predicted[schedule])
+        self._predict([schedule for schedule in found if schedule not in self.predicted])
+        return sorted(found, key=lambda schedule: -self.predicted[schedule])
+
+    def _predict(self, schedules: list[Schedule]) -> None:
+        for schedule, prediction in zip(schedules, self._ranker.predict(schedules), strict=True):
+            self.predicted[schedule], self.chances[schedule] = prediction.speedup, prediction.chance
 
     def _with_threads(self, schedules: Iterable[Schedule]) -> Iterator[Schedule]:
         for schedule in schedules:
@@ -86,8 +104,8 @@ class Search:
         for family, stream in [*self._starts.items()] * rounds:
             if time.monotonic() > deadline and self.predicted:
                 return
-            new = (found for start in stream if (found := self._score([start], deadline)))
-            self._families |= dict.fromkeys(next(new, ()), family)
+            new = (found for start in stream if (found := self.score([start], deadline)))
+            self.families |= dict.fromkeys(next(new, ()), family)
 
     def _worthwhile(self, schedule: Schedule) -> bool:
         """Short of measuring everything, very long code is left out: nobody would commit it."""
@@ -104,20 +122,20 @@ class Search:
             if isinstance(self.space.outcome(schedule.steps), Nest) and threads <= (
                 self._options.threads > 1
             ):
-                self._suggested += self._score([schedule], math.inf)[:1]
+                self._suggested += self.score([schedule], math.inf)[:1]
 
     def survey(self, deadline: float) -> None:
         """A beam search on the ranker alone: many orders of the loops, then the other stages on the best."""
         space = self.space
         if space.closed:
-            self._score(space.everything(), deadline)
+            self.score(space.everything(), deadline)
             return
-        self._score([Schedule()], deadline)
+        self.score([Schedule()], deadline)
         self._begin(_FIRST_STARTS, (time.monotonic() + deadline) / 2)
         shapes = [Schedule()]
         halfway = (time.monotonic() + deadline) / 2
         for stage in (stage for stage in space.stages if stage.shapes):
-            ranked = self._score(interleaved([space.children(shape, stage) for shape in shapes]), halfway)
+            ranked = self.score(interleaved([space.children(shape, stage) for shape in shapes]), halfway)
             shapes += [shape for shape in ranked if shape.steps[-1].name != "parallel"]
         # The best of each order of the loops goes on; expanding scalars is no use unless that order changes.
         usual = _orders(space.root)
@@ -129,15 +147,15 @@ class Search:
         shapes = [Schedule(), *islice(orders.values(), _SHAPES)]
         block = next(stage for stage in space.stages if stage.name == "block")
         left = deadline - time.monotonic()
-        self._score(interleaved([space.children(shape, block) for shape in shapes]), deadline - 0.3 * left)
+        self.score(interleaved([space.children(shape, block) for shape in shapes]), deadline - 0.3 * left)
         later = [
             space.children(shape, stage)
             for shape in shapes[:3]
             for stage in space.stages[2:]
             if stage is not block
         ]
-        leaders = self._diverse(self.ranking(), _BEAM, 1)
-        self._score(
+        leaders = diverse(self.ranking(), _BEAM)
+        self.score(
             interleaved([*later, *(islice(space.neighbours(leader), _NEIGHBOURS) for leader in leaders)]),
             deadline,
         )
@@ -187,7 +205,7 @@ class Search:
             batch = advantageous[: max(0, min(count, self._options.top_k - len(self.results)))]
         elif self._options.mode == "exhaustive":
             unseen = (schedule for schedule in self._rest if schedule not in self._proposed)
-            batch = self._score(islice(unseen, count), math.inf)
+            batch = self.score(islice(unseen, count), math.inf)
         else:
             batch = self._refined(count, deadline)
         self._proposed.update(batch)
@@ -203,8 +221,8 @@ class Search:
             return []
         resized: list[Schedule] = []
         if not self.space.closed:
-            chosen = self._diverse(leaders, _LEADERS, 1)
-            resized = self._score(interleaved([self.space.resizings(leader) for leader in chosen]), deadline)
+            chosen = diverse(leaders, _LEADERS)
+            resized = self.score(interleaved([self.space.resizings(leader) for leader in chosen]), deadline)
             self._begin(1, (time.monotonic() + deadline) / 2)
             self._explore(chosen, leaders[:_PARTNERS], deadline)
         refit = Refit(
@@ -215,7 +233,7 @@ class Search:
         batch: list[Schedule] = []
 
         def fill(schedules: Iterable[Schedule], size: int) -> None:
-            batch.extend(self._diverse((s for s in schedules if s not in batch), size - len(batch), 1))
+            batch.extend(diverse((s for s in schedules if s not in batch), size - len(batch)))
 
         # Half of a batch refines the leaders, and the rest tries the kinds that have been tried least.
         fill((schedule for schedule in self._suggested if schedule in promise), count)
@@ -229,11 +247,11 @@ class Search:
 
     def _untried_families(self, waiting: list[Schedule], batch: list[Schedule]) -> list[Schedule]:
         """The best of each, since the ranker's errors are alike within a family and may hide all of it."""
-        tried = {self._families.get(schedule) for schedule in (*self._proposed, *batch)}
+        tried = {self.families.get(schedule) for schedule in (*self._proposed, *batch)}
         floor = _HOPELESS * max(self.predicted.values(), default=0)
         best: dict[str, Schedule] = {}
         for schedule in waiting:
-            family = self._families.get(schedule)
+            family = self.families.get(schedule)
             if family and family not in tried and self.predicted[schedule] > floor:
                 best.setdefault(family, schedule)
         return list(best.values())
@@ -246,22 +264,9 @@ class Search:
         for leader in leaders:
             untried = self._neighbours.setdefault(leader, self.space.neighbours(leader))
             streams.append(islice(untried, _NEIGHBOURS))
-        self._near.update(self._score(interleaved(streams), deadline))
+        self._near.update(self.score(interleaved(streams), deadline))
 
     def _joined(self, leader: Schedule, partner: Schedule) -> Schedule | None:
         """With what the partner does to the loops that the leader leaves alone."""
         touched = {name for step in leader.steps for name in step.names}
         return self.space.extended(leader, [step for step in partner.steps if touched.isdisjoint(step.names)])
-
-    @staticmethod
-    def _diverse(schedules: Iterable[Schedule], count: int, each: int) -> list[Schedule]:
-        """The first of them, but at most `each` of one kind for as long as there are others."""
-        kinds: Counter[object] = Counter()
-        chosen: list[Schedule] = []
-        spare: list[Schedule] = []
-        for schedule in dict.fromkeys(schedules):
-            if len(chosen) >= count:
-                break
-            kinds[_kind(schedule)] += 1
-            (chosen if kinds[_kind(schedule)] <= each else spare).append(schedule)
-        return (chosen + spare)[: max(count, 0)]

@@ -11,7 +11,7 @@ from loopwright.transform.schedule import Schedule
 def judged(source, schedule, size=2000):
     nest = parse_nest(source)
     ranker, rewritten = AnalyticRanker(nest, Values({}, size), TARGET), Schedule.parse(schedule).apply(nest)
-    return ranker.speedup(rewritten), " ".join(ranker.reasons(rewritten))
+    return ranker.speedup(ranker.estimate(rewritten)), " ".join(ranker.reasons(rewritten))
 
 
 def walk(first, second):

@@ -6,7 +6,7 @@ from support import parse_nest
 
 from loopwright.measure.sizes import Values
 from loopwright.measure.target import Target
-from loopwright.model.analytic import AnalyticRanker
+from loopwright.model.ranker import Analytic, Ranker
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
 from loopwright.tuning.request import Options
@@ -33,7 +33,7 @@ MATMUL = """
 
 def search_of(source, **options):
     nest, chosen = parse_nest(source), Options(**options)
-    return Search(Space(nest, chosen.space), AnalyticRanker(nest, Values({}, 2000), TARGET), chosen)
+    return Search(Space(nest, chosen.space), Ranker(Analytic(), nest, Values({}, 2000), TARGET), chosen)
 
 
 def run(search, speed, batches=1000):

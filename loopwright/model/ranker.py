@@ -1,0 +1,67 @@
+"""What a model is to a search: it scores the schedules of one nest, a batch at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from loopwright.ir.nest import Nest
+from loopwright.measure.sizes import Values
+from loopwright.measure.target import Target
+from loopwright.model.features import NAMES, Featurizer, Vector
+from loopwright.transform.schedule import Schedule
+
+_PER_STEP = 1.015  # the analytic model's errors add up, and a step that it barely favours is seldom a gain
+_ANALYTIC = NAMES.index("analytic")
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    speedup: float
+    chance: float | None = None  # that it is faster than the original; None where the model does not say
+
+
+Scorer = Callable[[Sequence[Schedule], Sequence[Vector]], list[Prediction]]
+
+
+class Model(Protocol):
+    @property
+    def version(self) -> str: ...
+
+    def scorer(self, features: Featurizer) -> Scorer:
+        """Does what is needed once for a nest."""
+
+
+class Analytic:
+    version = "1"
+
+    def scorer(self, features: Featurizer) -> Scorer:
+        return analytic_predictions
+
+
+def analytic_predictions(schedules: Sequence[Schedule], vectors: Sequence[Vector]) -> list[Prediction]:
+    pairs = zip(schedules, vectors, strict=True)
+    return [
+        Prediction(2 ** vector[_ANALYTIC] / _PER_STEP ** len(schedule.steps)) for schedule, vector in pairs
+    ]
+
+
+class Ranker:
+    def __init__(self, model: Model, nest: Nest, values: Values, target: Target, threads: int = 1) -> None:
+        self.features = Featurizer(nest, values, target, threads)
+        self._scorer = model.scorer(self.features)
+        self._vectors: dict[Schedule, Vector] = {}
+
+    def encode(self, schedule: Schedule, nest: Nest) -> Vector:
+        """`nest` is what the schedule gives."""
+        if schedule not in self._vectors:
+            self._vectors[schedule] = self.features.of(schedule, nest)
+        return self._vectors[schedule]
+
+    def predict(self, schedules: Sequence[Schedule]) -> list[Prediction]:
+        """Of schedules that have been encoded."""
+        return (
+            self._scorer(schedules, [self._vectors[schedule] for schedule in schedules]) if schedules else []
+        )
+
+    def reasons(self, nest: Nest) -> list[str]:
+        return self.features.analytic.reasons(nest)

@@ -1,0 +1,1 @@
+"""The corpus, data sets, fitting and evaluation."""

@@ -1,0 +1,173 @@
+"""Measures a corpus on this machine, in rounds: every core builds for a while, and then one alone times.
+
+It is several times quicker than a job for each nest. A nest's variants are compiled together, and are checked
+on the timed inputs only, since none of them becomes a patch.
+"""
+
+import math
+import os
+import random
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from multiprocessing import get_context
+from pathlib import Path
+
+from loopwright.backends.c import render
+from loopwright.errors import InputError
+from loopwright.frontend.compiler import Compiler
+from loopwright.ir.refusal import Refusal
+from loopwright.measure import units
+from loopwright.measure.harness import Harness, Input, RunFailed
+from loopwright.measure.outputs import Outputs, inexact
+from loopwright.measure.race import Entrant, Rounds, Track
+from loopwright.measure.toolchain import BuildFailed, Library, Toolchain
+from loopwright.measure.verdict import Verdict
+from loopwright.model.labels import is_noisy
+from loopwright.model.listing import Listing
+from loopwright.model.ranker import Model, Ranker
+from loopwright.sandbox import Runner, remove_folder
+from loopwright.training.entry import Entry
+from loopwright.training.opening import open_entry, options_of
+from loopwright.training.record import Record, Row
+from loopwright.transform.space import Space
+from loopwright.tuning.sampling import sampled
+from loopwright.tuning.search import Search
+
+_ROUND_SECONDS = 60.0  # of building; what an interruption can lose
+_TOGETHER = 24  # variants in one library
+_SLOWEST_CALL = 0.25  # seconds
+_FIRST, _AGAIN = Rounds(3, 3, paced=False), Rounds(6, 6, paced=False)
+_CLOSE, _MOST_CLOSE = 0.85, 0.2  # of the best: those that are timed again, and at most that share of all
+
+
+@dataclass(frozen=True, slots=True)
+class _Built:
+    record: Record
+    folder: Path
+    given: Input
+    outputs: Outputs
+    original: Library
+    variants: list[Library | None]
+
+
+def collect(
+    entries: Sequence[Entry], count: int, guide: Model, runner: Runner, deadline: float = math.inf
+) -> Iterator[list[Record]]:
+    """Each round's records, of up to `count` variants a nest. `guide` says which of them are promising."""
+    cores, waiting = len(os.sched_getaffinity(0)), list(reversed(list(enumerate(entries))))
+    spawn = get_context("spawn")
+    with runner.scratch() as root, ProcessPoolExecutor(cores, spawn, initializer=_leave_signals) as pool:
+        compiler = Compiler.of("cc", "", root)
+        Toolchain(compiler, runner, root, 1).build_harness()
+        while waiting and time.monotonic() < deadline:
+            until = min(time.monotonic() + _ROUND_SECONDS, deadline)
+            running: set[Future[_Built | Record]] = set()
+            built: list[_Built | Record] = []
+            while running or (waiting and time.monotonic() < until):
+                while waiting and len(running) < cores and time.monotonic() < until:
+                    number, entry = waiting.pop()
+                    running.add(pool.submit(_build, entry, count, guide, root / str(number)))
+                ended, running = wait(running, return_when=FIRST_COMPLETED)
+                built += [future.result() for future in ended]
+            yield [each if isinstance(each, Record) else _time(each, compiler, runner) for each in built]
+
+
+def _leave_signals() -> None:
+    """An interrupt is for the parent, which lets the builds in hand end."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _build(entry: Entry, count: int, guide: Model, folder: Path) -> _Built | Record:
+    runner = Runner()
+    (folder / "source").mkdir(parents=True)
+    (folder / "harness").symlink_to("../harness")
+    try:
+        opened = open_entry(entry, folder / "source", runner)
+        subject, values = opened.subject, opened.values
+        toolchain = Toolchain(opened.compiler, runner, folder, 1)
+        setup = toolchain.library(subject.generator.source, "helper", math.inf)
+        ranker = Ranker(guide, subject.nest, values, opened.target)
+        search = Search(Space(subject.nest, "default"), ranker, options_of(entry))
+        rows, texts = [], [subject.nest.site.text]
+        for schedule in sampled(search, count, random.Random(entry.name)):
+            with suppress(Refusal):
+                texts.append(render(nest := search.space.nest(schedule)).text)
+                rows.append(Row(str(schedule), ranker.encode(schedule, nest)))
+
+        def libraries(some: list[str]) -> list[Library | None]:
+            try:
+                library = toolchain.library(units.nests_unit(subject.outline, some), "timed", math.inf)
+            except BuildFailed:
+                half = len(some) // 2
+                return libraries(some[:half]) + libraries(some[half:]) if half else [None]
+            return [library.member(at) for at in range(len(some))]
+
+        parts = (texts[at : at + _TOGETHER] for at in range(0, len(texts), _TOGETHER))
+        original, *variants = (library for part in parts for library in libraries(part))
+    except (InputError, Refusal, BuildFailed) as error:
+        return Record(entry, str(error).replace(str(folder), ""))
+    if original is None or not rows:
+        return Record(entry, "no transformation is legal" if original else "it does not compile by itself")
+    features = ranker.features
+    about = opened.target, values.named, values.fallback, None, Listing.of(subject.nest)
+    record = Record(entry, None, *about, features.setting, features.original, tuple(rows))
+    given = subject.generator.input(setup, values, 0, signed=False)
+    return _Built(record, folder, given, Outputs(subject.nest, subject.outline, original), original, variants)
+
+
+def _time(built: _Built, compiler: Compiler, runner: Runner) -> Record:
+    toolchain, record = Toolchain(compiler, runner, built.folder, 1), built.record
+    try:
+        with closing(Harness(toolchain, built.given, {"timed": built.original})) as harness:
+            harness.start(math.inf, patience=4 * _SLOWEST_CALL)
+            if harness.seconds["timed"] > _SLOWEST_CALL:
+                return Record(record.entry, f"a call takes more than {_SLOWEST_CALL:g} s")
+            verdicts = _race(harness, built)
+    except RunFailed as failure:
+        return Record(record.entry, f"the original fails on made-up inputs: {failure.detail}")
+    finally:
+        remove_folder(built.folder)
+    rows = (
+        replace(row, status=verdict.status, speedup=verdict.speedup, interval=verdict.interval)
+        for row, verdict in zip(record.rows, verdicts, strict=True)
+        if verdict
+    )
+    baseline = (sample for verdict in verdicts if verdict for sample in verdict.baseline_samples)
+    return replace(record, rows=tuple(rows), seconds=min(baseline, default=None))
+
+
+def _race(harness: Harness, built: _Built) -> list[Verdict | None]:
+    """The leaders, and those whose timing was noisy, meet a second time."""
+    track = Track([harness], built.original)
+    verdicts = [_check(harness, built.outputs, library) for library in built.variants]
+
+    def race(chosen: list[int], rounds: Rounds) -> None:
+        libraries = {at: library for at in chosen if (library := built.variants[at])}
+        for at, verdict in zip(
+            libraries, track.race([*map(Entrant, libraries.values())], rounds, math.inf), strict=True
+        ):
+            verdicts[at] = verdict
+
+    race([at for at, verdict in enumerate(verdicts) if verdict is None], _FIRST)
+    timed = {at: (v.speedup, v.interval) for at, v in enumerate(verdicts) if v and v.speedup and v.samples}
+    ranked = sorted(timed, key=lambda at: -timed[at][0])[: math.ceil(_MOST_CLOSE * len(timed))]
+    close = [at for at in ranked if timed[at][0] > _CLOSE * timed[ranked[0]][0]]
+    race(close + [at for at in timed if at not in close and is_noisy(*timed[at])], _AGAIN)
+    return verdicts
+
+
+def _check(harness: Harness, outputs: Outputs, library: Library | None) -> Verdict | None:
+    """None for a variant that is to be timed."""
+    if library is None:
+        return Verdict("compile_error")
+    try:
+        error = outputs.error(harness, library, math.inf)
+        if isinstance(error, Verdict):
+            return error
+        return None if outputs.tolerable(harness, error, math.inf) else inexact(error)
+    except RunFailed as failure:
+        return Verdict(failure.status)

@@ -1,0 +1,49 @@
+"""Reads an entry's nest as a job would."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+from loopwright.errors import InputError
+from loopwright.frontend.compiler import Compiler
+from loopwright.measure.sizes import Values
+from loopwright.measure.target import Target
+from loopwright.sandbox import Runner
+from loopwright.training.entry import Entry
+from loopwright.tuning.opening import open_request, target_of
+from loopwright.tuning.request import Options, Request
+from loopwright.tuning.subjects import Subject
+
+_WORK = (3e5, 1e6, 3e6, 8e6)  # statements, for an entry that leaves its sizes open
+
+
+@dataclass(frozen=True, slots=True)
+class OpenEntry:
+    subject: Subject
+    values: Values
+    target: Target
+    compiler: Compiler
+
+
+def options_of(entry: Entry) -> Options:
+    return Options(entry.function, entry.line, cc=entry.cc, cflags=entry.cflags, args=entry.args)
+
+
+def open_entry(entry: Entry, folder: Path, runner: Runner) -> OpenEntry:
+    """Writes its headers into `folder`. Raises InputError or Refusal for a nest that cannot be measured."""
+    for name, text in entry.files.items():
+        if not (file := (folder / name).resolve()).is_relative_to(folder.resolve()):
+            raise InputError(f"the header '{name}' lies outside the entry's folder")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(text.encode("latin-1"))
+    home = (folder / entry.path).parent
+    request = Request(entry.source.encode("latin-1"), entry.path, home, folder, options_of(entry))
+    opened = open_request(request, runner)
+    found = next((found for found in opened.found if found.nest), None)
+    if found is None or found.nest is None:
+        raise InputError("it has no loop that can be rewritten")
+    subject = Subject.of(found, found.nest, request.options)
+    sizes = subject.generator.sizes
+    scale = sizes.scale_for(random.Random(entry.name).choice(_WORK))
+    values = sizes.at(scale if sizes.free or not entry.args else max(entry.args.values()))
+    return OpenEntry(subject, values, target_of(request, opened.program, runner), opened.program.compiler)

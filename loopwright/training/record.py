@@ -1,0 +1,94 @@
+"""What was measured of one nest."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from loopwright.measure.target import Target
+from loopwright.measure.verdict import Status
+from loopwright.model import features, labels
+from loopwright.model.features import Vector
+from loopwright.model.listing import Listing
+from loopwright.training.entry import Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    schedule: str
+    vector: Vector
+    status: Status = "predicted"
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+
+    @property
+    def label(self) -> float | None:
+        return labels.label(self.status, self.speedup, self.interval)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    entry: Entry
+    problem: str | None = None  # why it has no rows
+    machine: Target | None = None  # the hardware, compiler and flags of all its rows
+    sizes: Mapping[str, float] = field(default_factory=dict)
+    scale: float = 0  # of whatever `sizes` leaves out
+    seconds: float | None = None  # the original's
+    listing: Listing | None = None
+    setting: Vector = ()
+    original: Vector = ()
+    rows: tuple[Row, ...] = ()
+    features: int = features.VERSION
+
+    def to_json(self) -> dict[str, Any]:
+        rows = [
+            [
+                row.schedule,
+                row.status,
+                *map(_short, (row.speedup, *(row.interval or ()))),
+                _packed(row.vector),
+            ]
+            for row in self.rows
+        ]
+        parts = {"entry": self.entry, "machine": self.machine, "listing": self.listing}
+        return {
+            **{name: asdict(part) if part else None for name, part in parts.items()},
+            **{name: getattr(self, name) for name in ("problem", "sizes", "scale", "features")},
+            "seconds": _short(self.seconds),
+            "setting": _packed(self.setting),
+            "original": _packed(self.original),
+            "rows": rows,
+        }
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Record":
+        machine, listing = stored["machine"], stored["listing"]
+        rows = (
+            Row(schedule, _unpacked(vector), status, speedup, (ends[0], ends[1]) if ends else None)
+            for schedule, status, speedup, *ends, vector in stored["rows"]
+        )
+        return Record(
+            Entry(**stored["entry"]),
+            stored["problem"],
+            machine and Target(**{**machine, "caches": tuple(machine["caches"])}),
+            stored["sizes"],
+            stored["scale"],
+            stored["seconds"],
+            listing and Listing(listing["text"], listing["types"], tuple(map(tuple, listing["paths"]))),
+            _unpacked(stored["setting"]),
+            _unpacked(stored["original"]),
+            tuple(rows),
+            stored["features"],
+        )
+
+
+def _short(value: float | None) -> float | None:
+    return value and float(f"{value:.4g}")
+
+
+def _packed(vector: Vector) -> list[int]:
+    """In hundredths, which compress well."""
+    return [round(100 * value) for value in vector]
+
+
+def _unpacked(hundredths: list[int]) -> Vector:
+    return tuple(value / 100 for value in hundredths)

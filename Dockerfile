@@ -3,8 +3,9 @@ WORKDIR /source
 COPY pyproject.toml README.md requirements-dev.txt ./
 COPY loopwright loopwright
 # As constraints, the development pins choose the tested versions and install no tools.
+# Of the `learn` extra it takes only what retraining needs, since PyTorch would add gigabytes.
 RUN python -m venv /opt/loopwright \
-    && /opt/loopwright/bin/pip install --no-cache-dir --constraint requirements-dev.txt .
+    && /opt/loopwright/bin/pip install --no-cache-dir --constraint requirements-dev.txt . lightgbm scikit-learn
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \

@@ -102,6 +102,19 @@ services:
       <<: *health
       test: [CMD, loopwright, reconciler, --check]
 
+  # It takes the measuring lock, so the worker waits while it trains.
+  trainer:
+    <<: *loopwright
+    command: [trainer]
+    environment:
+      <<: *as-owner
+      LOOPWRIGHT_MEASURING_LOCK: /run/loopwright/measuring.lock
+    volumes: [/var/lib/loopwright, /tmp, "measuring:/run/loopwright"]
+    mem_limit: 4g
+    healthcheck:
+      <<: *health
+      test: [CMD, loopwright, trainer, --check]
+
   static-worker:
     <<: *worker
     command: [worker, --static]

@@ -89,6 +89,8 @@ def race(binaries: dict[str, Path], rounds: int, threads: int) -> dict[str, list
 
 def _run(command: list[str | Path], threads: int = 1) -> subprocess.CompletedProcess[str]:
     environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+    if threads > 1:  # or a new thread shares its parent's core for as long as these kernels take
+        environment.setdefault("OMP_PROC_BIND", "true")
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, env=environment, timeout=_RUN_SECONDS, check=False

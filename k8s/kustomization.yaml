@@ -10,6 +10,7 @@ resources:
   - migrate.yaml
   - api.yaml
   - reconciler.yaml
+  - trainer.yaml
   - static-worker.yaml
   - workers/cpu
   - workers/gpu

@@ -25,7 +25,7 @@ from loopwright.errors import InputError
 __all__ = ["Client", "Event", "Job", "JobSummary", "Measurement", "Refused", "Target", "Unavailable"]
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
-Mode = Literal["static", "dynamic", "search", "exhaustive"]
+Mode = Literal["static", "dynamic", "search", "exhaustive", "sample"]
 Json = dict[str, Any]
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -59,6 +59,7 @@ class Candidate(TypedDict):
     guarantee: str
     max_error: float | None
     detail: str | None
+    chance: float | None
 
 
 class Loop(TypedDict):
@@ -73,6 +74,7 @@ class Loop(TypedDict):
     inputs: str | None
     seconds: float | None
     guards: list[str]
+    sample: Json | None
 
 
 class _Outcome(TypedDict):
@@ -119,6 +121,7 @@ class Job(_Head):
     patch: str
     loops: list[Loop]
     notes: list[str]
+    model: Json | None
     children: list[Child]
     fastest: str | None
 
@@ -143,6 +146,7 @@ class Measurement(TypedDict):
     baseline_samples: list[float]
     seed: int
     confirmation: bool
+    model: str | None
 
 
 class Target(TypedDict):
@@ -165,6 +169,7 @@ class Model(TypedDict):
     kind: str
     default: bool
     description: str
+    versions: list[Json]
 
 
 class Event(NamedTuple):

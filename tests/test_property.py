@@ -97,14 +97,17 @@ def random_schedule(random, nest):
 
 def shrunk_starts(random, nest):
     """What a search starts from, with factors that the small sizes of the driver reach."""
-    starts = list(islice(interleaved(list(Space(nest, "default").starts().values())), 12))
+    space = Space(nest, "default")
+    starts = list(islice(interleaved(list(space.starts().values())), 12))
     for start in random.sample(starts, min(len(starts), SCHEDULES // 2)):
-        yield Schedule(
+        shrunk = Schedule(
             tuple(
                 step.of(step.names, [n if n <= 8 else random.choice([2, 4, 6]) for n in step.numbers])
                 for step in start.steps
             )
         )
+        legal = not isinstance(space.outcome(shrunk.steps), Refusal)
+        yield space.threaded(shrunk) if legal and random.random() < 0.4 else shrunk
 
 
 def variants_of(kernel, schedules):

@@ -133,3 +133,20 @@ EXPORTS = {
     "text/csv": {"example": "".join(export.as_csv([[MEASUREMENT]]))},
     "application/jsonl": {"example": "".join(export.as_json_lines([[MEASUREMENT]]))},
 }
+MODEL: Any = {
+    "name": "learned",
+    "kind": "learned",
+    "default": True,
+    "description": "Learned from timings.",
+    "versions": [
+        {
+            "target": "local",
+            "version": "0c1d7e9b2a4c",
+            "state": "serving",
+            "created": _TIME,
+            "message": "it is better on 40 held-out nests",
+            "data": {"families": 90, "nests": 160, "variants": 2900},
+            "metrics": {"candidate": {"first": 0.9}, "current": {"first": 0.8}},
+        }
+    ],
+}

@@ -81,9 +81,9 @@ class JobRequest(_Body):
     build: str | None = Field(None, description="Refused: a server runs no commands.")
     run: str | None = Field(None, description="Refused: a server runs no commands.")
     mode: Mode = Field(
-        _DEFAULT.mode, description="Measure nothing, the top k, until the budget ends, or all."
+        _DEFAULT.mode, description="Measure nothing, the top k, until the budget ends, all, or a varied k."
     )
-    top_k: _Count = Field(_DEFAULT.top_k, description="How many candidates `dynamic` measures.")
+    top_k: _Count = Field(_DEFAULT.top_k, description="How many candidates `dynamic` and `sample` measure.")
     threshold: float = Field(_DEFAULT.threshold, description="The least predicted speedup worth having.")
     budget: float | None = Field(None, description="Seconds.")
     ranker: _Word = Field(_DEFAULT.ranker, description="One of /v1/models.")

@@ -7,10 +7,10 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, with_config
 
 from loopwright.api import examples
-from loopwright.service.models import models
 from loopwright.store.jobs import Origin, State
+from loopwright.store.models import ModelState
 from loopwright.tuning.request import Mode
-from loopwright.tuning.result import LoopReport, Measurement, Target
+from loopwright.tuning.result import LoopReport, Measurement, ModelReport, Target
 
 Item = TypeVar("Item")
 
@@ -74,6 +74,7 @@ class Job(_JobCommon):
     patch: str = Field(description="A unified diff; empty where nothing wins, and until the job is done.")
     loops: list[LoopReport] = Field(description="Until the job is done, the ranking so far.")
     notes: list[str]
+    model: ModelReport | None = Field(description="What made the predictions; null until the job is done.")
     children: list[Child] = Field(description="For a request with `targets`, in their order.")
     fastest: str | None = Field(
         description="The target with the least `tuned_seconds`, if inputs were the same."
@@ -127,13 +128,28 @@ class RecordedMeasurement(Measurement):
     machine: Target | None
 
 
+class Version(BaseModel):
+    """One training run for a target."""
+
+    target: str
+    version: str | None = Field(description="Null where the run made no model.")
+    state: ModelState
+    created: datetime
+    message: str
+    data: dict[str, int] = Field(description="What it was trained on.")
+    metrics: dict[str, dict[str, float | None]] = Field(
+        description="On held-out loops: `candidate` is its own, and `current` the model's that then served."
+    )
+
+
 class Model(BaseModel):
-    model_config = _like(*models())
+    model_config = _like(examples.MODEL)
 
     name: str
     kind: str
     default: bool
     description: str
+    versions: list[Version] = Field(description="The latest retrained ones, newest first.")
 
 
 class Health(BaseModel):

@@ -13,7 +13,7 @@ from loopwright.api.problems import described
 from loopwright.errors import InputError
 from loopwright.service import export
 from loopwright.service.history import LARGEST_PAGE, Page
-from loopwright.service.models import models
+from loopwright.service.models import rankers
 from loopwright.store.measurements import Selection
 from loopwright.tuning.result import Status
 
@@ -64,6 +64,6 @@ def read_history(
 
 
 @router.get("/models", response_model=responses.Page[responses.Model])
-async def list_models(request: Request) -> Response:
-    """The rankers that a job's `ranker` may name."""
-    return paged(request, Page(models()))
+def list_models(request: Request, caller: Caller) -> Response:
+    """The rankers that a job's `ranker` may name, with the versions that were retrained for each target."""
+    return paged(request, Page(rankers(caller.context.database)))

@@ -89,6 +89,16 @@ def reconciler(check: Check = False) -> None:
     run(Settings())
 
 
+def trainer(check: Check = False) -> None:
+    """Retrain the ranker for each target that has enough new timings. It needs the `learn` extra."""
+    if check:
+        _probe("trainer")
+    from loopwright.service.settings import Settings
+    from loopwright.workers.trainer import run
+
+    raise typer.Exit(run(Settings()))
+
+
 def _redefine(settings: "Settings", target: str) -> None:
     from loopwright.service import enrolment
     from loopwright.service.database import connect
@@ -99,7 +109,7 @@ def _redefine(settings: "Settings", target: str) -> None:
     print(f"Target '{target}' is defined as this machine.", *changes, sep="\n  ")
 
 
-def _probe(role: Literal["worker", "reconciler"]) -> NoReturn:
+def _probe(role: Literal["worker", "reconciler", "trainer"]) -> NoReturn:
     from loopwright.service.pulse import Pulse
     from loopwright.service.settings import Settings
 
@@ -108,4 +118,4 @@ def _probe(role: Literal["worker", "reconciler"]) -> NoReturn:
     raise typer.Exit(0 if alive else 1)
 
 
-COMMANDS = (serve, worker, reconciler, doctor)
+COMMANDS = (serve, worker, reconciler, trainer, doctor)

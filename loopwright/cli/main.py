@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from loopwright import __version__
-from loopwright.cli import machine, records, rewriting, tokens, tune
+from loopwright.cli import corpus, machine, model, records, rewriting, tokens, tune
 from loopwright.errors import InputError
 
 _COLLECT_AFTER = 200_000
@@ -27,6 +27,8 @@ _COMMANDS: list[Callable[..., None]] = [tune.tune, rewriting.explain, rewriting.
 _COMMANDS += [records.history, records.targets, *machine.COMMANDS]
 for command in _COMMANDS:
     app.command()(command)
+app.add_typer(corpus.commands, name="corpus")
+app.add_typer(model.commands, name="model")
 app.add_typer(records.database, name="db")
 app.add_typer(tokens.commands, name="token")
 

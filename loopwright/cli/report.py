@@ -158,10 +158,11 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
             "Rank",
             "Schedule",
             "Predicted",
+            "Chance",
             "Measured",
             "95% interval",
             "Status",
-            numbers=("Rank", "Predicted", "Measured"),
+            numbers=("Rank", "Predicted", "Chance", "Measured"),
         )
         faulty = [
             c for c in candidates[_ROWS:] if c["status"] in ("wrong", "crashed", "compile_error", "timeout")
@@ -171,6 +172,7 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
             cells = (
                 candidate["schedule"],
                 times(candidate["predicted"]),
+                "" if candidate.get("chance") is None else f"{min(candidate['chance'], 0.99):.0%}",
                 times(candidate["measured"]),
                 interval,
             )

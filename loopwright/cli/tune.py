@@ -47,16 +47,18 @@ def tune(
         str | None, typer.Option(metavar="CMD", help="Runs it there, to give real inputs.")
     ] = None,
     mode: Annotated[
-        str, typer.Option("--mode", metavar="MODE", help="static, dynamic, search or exhaustive.")
+        str, typer.Option("--mode", metavar="MODE", help="static, dynamic, search, exhaustive or sample.")
     ] = "search",
-    top_k: Annotated[int, typer.Option(metavar="K", help="How many candidates dynamic mode measures.")] = 5,
+    top_k: Annotated[int, typer.Option(metavar="K", help="How many dynamic and sample modes measure.")] = 5,
     threshold: Annotated[
         float, typer.Option(metavar="T", help="The predicted speedup that counts as a gain.")
     ] = 1.05,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="[default: 30; no limit if exhaustive]")
     ] = None,
-    ranker: Annotated[str, typer.Option(metavar="NAME", help="What ranks the candidates.")] = "analytic",
+    ranker: Annotated[
+        str, typer.Option(metavar="NAME", help="learned, analytic or looplearner.")
+    ] = "learned",
     space: arguments.SpaceName = "default",
     threads: Annotated[int, typer.Option(metavar="N", help="Share loops among N threads, with OpenMP.")] = 1,
     reassociate: arguments.Reassociate = False,

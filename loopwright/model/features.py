@@ -128,6 +128,15 @@ class Featurizer:
         return tuple(float(found.get(name, 0)) for name in NAMES)
 
 
+def packed(vector: Vector) -> list[int]:
+    """For storing: in hundredths, which compress well."""
+    return [round(100 * value) for value in vector]
+
+
+def unpacked(hundredths: list[int]) -> Vector:
+    return tuple(value / 100 for value in hundredths)
+
+
 def _log(value: float) -> float:
     return math.log2(1 + max(value, 0))
 

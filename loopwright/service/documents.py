@@ -8,6 +8,7 @@ from typing import Any
 
 from loopwright.store.jobs import Job, JobHead, LoopHead
 from loopwright.store.measurements import Stored
+from loopwright.store.models import Run
 from loopwright.store.text import decode, readable
 from loopwright.store.tokens import Token
 from loopwright.tuning.result import Candidate, LoopReport, Measurement
@@ -34,6 +35,7 @@ def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None
             "options": job.spec["options"],
             "machine": job.machine,
             "patch": decode(patch),
+            "model": None,
             **(job.result or {}),
             "children": [],
             "fastest": None,
@@ -84,6 +86,11 @@ def target_document(target: Json) -> Json:
         for worker in target["workers"]
     ]
     return _valid({**target, "workers": workers})
+
+
+def version_document(run: Run) -> Json:
+    about = {"target": run.target, "version": run.version, "state": run.state, "created": _time(run.created)}
+    return _valid({**about, "message": "", "data": {}, "metrics": {}, **run.report})
 
 
 def token_document(token: Token) -> Json:

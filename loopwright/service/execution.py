@@ -1,14 +1,14 @@
 """Running a claimed job and storing its answer: the one path for commands and workers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from sqlalchemy import Connection
 
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
 from loopwright.service.recording import Recorder
-from loopwright.store import artifacts, claims, jobs
+from loopwright.store import artifacts, claims, jobs, models
 from loopwright.store.claims import Claim
 from loopwright.tuning.crew import Crew
 from loopwright.tuning.observer import Observer
@@ -32,6 +32,10 @@ def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> R
 
     Raises Cancelled once the claim is lost. If it raises, the caller ends the job.
     """
+    if request.options.ranker == "learned":
+        request = replace(
+            request, weights=recorder.read(lambda c: models.serving_content(c, recorder.claim.target))
+        )
     result = tuner(request, recorder.runner, recorder, recorder.recorded(), crew)
     recorder.insist(lambda connection: _store_result(connection, recorder.claim, result))
     return result

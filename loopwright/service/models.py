@@ -1,16 +1,59 @@
-"""The rankers that a job may name."""
+"""The rankers that a job may name, and which version serves each target."""
 
-from loopwright.service.documents import Json
+from loopwright.service.documents import Json, version_document
+from loopwright.service.errors import NotFound
+from loopwright.store import models, targets
+from loopwright.store.database import Database
 from loopwright.tuning.request import RANKERS, Options
 
+SHIPPED = "shipped"
+_LISTED = 20  # runs of each target
 _DESCRIPTIONS = {
+    "learned": (
+        "learned",
+        "Learned from timings, on features of the transformed nest. It is retrained per target.",
+    ),
     "analytic": ("analytic", "A cost model of caches, vector units and latencies. It needs no training."),
+    "looplearner": (
+        "learned",
+        "LoopLearner's network, which reads tokens. It ranks that paper's space alone.",
+    ),
 }
 
 
-def models() -> list[Json]:
+def rankers(database: Database) -> list[Json]:
+    default, runs = Options().ranker, versions(database, None, _LISTED)
     return [
-        {"name": name, "kind": kind, "default": name == Options().ranker, "description": description}
+        {"name": name, "kind": kind, "default": name == default, "description": description}
+        | {"versions": runs if name == "learned" else []}
         for name in RANKERS
         for kind, description in [_DESCRIPTIONS[name]]
     ]
+
+
+def versions(database: Database, target: str | None, limit: int | None = None) -> list[Json]:
+    with database.read() as connection:
+        if target is not None:
+            targets.require(connection, target)
+        names = [target] if target else targets.names(connection)
+        runs = [run for name in names for run in models.runs(connection, name, limit)]
+    return [version_document(run) for run in sorted(runs, key=lambda run: -run.created)]
+
+
+def promote(database: Database, target: str, model: str | bytes) -> str:
+    """An earlier version, SHIPPED, or a model's file; whatever its figures. Returns the version."""
+    from loopwright.model import learned
+
+    with database.write() as connection:
+        targets.require(connection, target)
+        if model == SHIPPED:
+            models.promote(connection, target, None)
+            return SHIPPED
+        content = model if isinstance(model, bytes) else models.content(connection, target, model)
+        if content is None:
+            raise NotFound(f"target '{target}' has no version {model!r}; `loopwright model list` shows them")
+        read = learned.read(content)
+        if models.content(connection, target, read.version) is None:
+            models.add(connection, target, 0, {"message": "it was given as a file"}, (read.version, content))
+        models.promote(connection, target, read.version)
+        return read.version

@@ -9,7 +9,7 @@ _STALE_SECONDS = 60.0
 
 
 class Pulse:
-    def __init__(self, home: Path, role: Literal["worker", "reconciler"]) -> None:
+    def __init__(self, home: Path, role: Literal["worker", "reconciler", "trainer"]) -> None:
         self._path = home / f"{role}.alive"
 
     def beat(self) -> None:

@@ -9,18 +9,21 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sqlalchemy import Connection
 
 from loopwright.errors import Cancelled
 from loopwright.sandbox import Runner
-from loopwright.store import batches, claims, measurements, precedents
+from loopwright.store import batches, claims, examples, measurements, precedents
 from loopwright.store.batches import BatchClaim
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import Measurement, Target
+
+if TYPE_CHECKING:
+    from loopwright.model.examples import Example
 
 # Also how stale the stored progress may be, and how long a cancelled job may run on.
 _RENEW_SECONDS = 0.5
@@ -78,6 +81,9 @@ class Recorder(Observer):
         self._unsaved.append(measurement)
         self._save()
         self._observer.measured(measurement)
+
+    def taught(self, place: tuple[str, int, str], example: "Example") -> None:
+        self.attempt(lambda connection: examples.add(connection, self.claim, place, example.to_json()), None)
 
     def precedents(self, likeness: str) -> Sequence[str]:
         target = self.claim.target

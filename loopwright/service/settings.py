@@ -32,6 +32,8 @@ class Settings(BaseSettings):
     snapshot_days: float = Field(default=7.0, ge=0)
     rate_limit: float = Field(default=1000.0, ge=0)  # requests a second for each user; 0: no limit
     max_unfinished: int = Field(default=10_000, ge=1)  # jobs of one user
+    retrain_after: int = Field(default=2000, ge=0)  # new labelled timings on a target; 0: never
+    retrain_seconds: float = Field(default=600.0, gt=0)  # between looks at whether there are that many
     worker_password: str | None = Field(default=None, repr=False)  # for `db upgrade --worker-role`
 
     def __init__(self, **values: Any) -> None:

@@ -17,7 +17,7 @@ from loopwright.service.documents import Json
 from loopwright.service.errors import Backlogged, Conflict, TooLarge
 from loopwright.service.history import History, describe
 from loopwright.service.spec import Spec
-from loopwright.store import blobs, claims, jobs, receipts, targets, uploads
+from loopwright.store import blobs, claims, jobs, models, receipts, targets, uploads
 from loopwright.store.columns import lock
 from loopwright.store.database import Database, Unavailable
 from loopwright.store.receipts import Receipt
@@ -158,7 +158,8 @@ def _add_jobs(
     def add(target: str, parent: str | None) -> str:
         # Until a target is defined, its static jobs are answered for whichever machine takes them.
         machine = targets.fingerprint(connection, target)
-        question = machine and _digest(loopwright.__version__, owner, submission.name, spec, target, machine)
+        setting = loopwright.__version__, target, machine, machine and models.serving(connection, target)
+        question = machine and _digest(owner, submission.name, spec, *setting)
         if question and not submission.fresh and (answer := jobs.latest_answer(connection, question)):
             return jobs.add_copy(connection, answer, parent)
         job_id = jobs.add(

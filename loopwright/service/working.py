@@ -218,6 +218,7 @@ class Worker:
 
 def load_tuner() -> None:
     """Spares the first job the imports."""
+    import loopwright.model.learned
     import loopwright.tuning.tune  # noqa: F401
 
 

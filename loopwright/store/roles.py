@@ -17,15 +17,17 @@ _GRANTS = {
     "blobs": "SELECT, INSERT, UPDATE (kept)",
     "chunks": "SELECT, INSERT",
     "definitions": "SELECT, INSERT",
+    "examples": "INSERT",
     "jobs": f"SELECT, UPDATE ({_JOB_PROGRESS})",
     "loops": "INSERT",
     "measurements": "SELECT, INSERT, DELETE",  # a second timing replaces the first
+    "models": "SELECT",
     "precedents": "SELECT, INSERT, UPDATE (won)",
     "targets": "SELECT, INSERT",
     "turns": "SELECT, INSERT, UPDATE",
     "workers": "SELECT, INSERT, UPDATE, DELETE",
 }
-_NUMBERED = ("batches", "measurements")
+_NUMBERED = ("batches", "examples", "measurements")
 
 
 def grant_worker(connection: Connection, name: str, password: str | None) -> None:

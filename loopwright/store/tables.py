@@ -176,3 +176,34 @@ precedents = Table(
     Column("schedule", String(MAX_PRECEDENT), primary_key=True),
     Column("won", Double, nullable=False),  # most recently
 )
+
+# What the search of one nest can teach a model. Only `place`, a digest, has to do with the user's names.
+examples = Table(
+    "examples",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
+    Column("place", String(64), nullable=False),
+    Column("target", String(64), ForeignKey("targets.name"), nullable=False),
+    Column("variants", Integer, nullable=False),
+    Column("example", Document, nullable=False),
+    UniqueConstraint("job", "place"),
+    Index("ix_examples_target", "target", "number"),
+    sqlite_autoincrement=True,
+)
+
+# A row for each training run, and for each model that was brought as a file.
+models = Table(
+    "models",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("target", String(64), ForeignKey("targets.name"), nullable=False),
+    Column("version", String(16)),  # null where the run made none
+    Column("state", String(16), nullable=False),
+    Column("seen", BigInteger, nullable=False),  # the number of the last example that existed
+    Column("created", Double, nullable=False),
+    Column("report", Document, nullable=False),  # the counts of its data, its metrics, and a message
+    Column("content", LargeBinary),
+    Index("ix_models_target", "target", "state"),
+    sqlite_autoincrement=True,
+)

@@ -9,7 +9,7 @@ import os
 import random
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -28,12 +28,13 @@ from loopwright.measure.toolchain import BuildFailed, Library, Toolchain
 from loopwright.measure.verdict import Verdict
 from loopwright.model.labels import is_noisy
 from loopwright.model.listing import Listing
-from loopwright.model.ranker import Model, Ranker
+from loopwright.model.ranker import Ranker
 from loopwright.sandbox import Runner, remove_folder
 from loopwright.training.entry import Entry
 from loopwright.training.opening import open_entry, options_of
 from loopwright.training.record import Record, Row
 from loopwright.transform.space import Space
+from loopwright.tuning.models import shipped_model
 from loopwright.tuning.sampling import sampled
 from loopwright.tuning.search import Search
 
@@ -55,9 +56,9 @@ class _Built:
 
 
 def collect(
-    entries: Sequence[Entry], count: int, guide: Model, runner: Runner, deadline: float = math.inf
-) -> Iterator[list[Record]]:
-    """Each round's records, of up to `count` variants a nest. `guide` says which of them are promising."""
+    entries: Sequence[Entry], count: int, guide: str, runner: Runner, deadline: float = math.inf
+) -> Generator[list[Record], None, None]:
+    """Each round's records, of up to `count` variants a nest. The ranker `guide` picks the promising."""
     cores, waiting = len(os.sched_getaffinity(0)), list(reversed(list(enumerate(entries))))
     spawn = get_context("spawn")
     with runner.scratch() as root, ProcessPoolExecutor(cores, spawn, initializer=_leave_signals) as pool:
@@ -81,7 +82,7 @@ def _leave_signals() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
-def _build(entry: Entry, count: int, guide: Model, folder: Path) -> _Built | Record:
+def _build(entry: Entry, count: int, guide: str, folder: Path) -> _Built | Record:
     runner = Runner()
     (folder / "source").mkdir(parents=True)
     (folder / "harness").symlink_to("../harness")
@@ -90,7 +91,7 @@ def _build(entry: Entry, count: int, guide: Model, folder: Path) -> _Built | Rec
         subject, values = opened.subject, opened.values
         toolchain = Toolchain(opened.compiler, runner, folder, 1)
         setup = toolchain.library(subject.generator.source, "helper", math.inf)
-        ranker = Ranker(guide, subject.nest, values, opened.target)
+        ranker = Ranker(shipped_model(guide), subject.nest, values, opened.target)
         search = Search(Space(subject.nest, "default"), ranker, options_of(entry))
         rows, texts = [], [subject.nest.site.text]
         for schedule in sampled(search, count, random.Random(entry.name)):

@@ -7,7 +7,7 @@ from typing import Any
 from loopwright.measure.target import Target
 from loopwright.measure.verdict import Status
 from loopwright.model import features, labels
-from loopwright.model.features import Vector
+from loopwright.model.features import Vector, packed, unpacked
 from loopwright.model.listing import Listing
 from loopwright.training.entry import Entry
 
@@ -45,7 +45,7 @@ class Record:
                 row.schedule,
                 row.status,
                 *map(_short, (row.speedup, *(row.interval or ()))),
-                _packed(row.vector),
+                packed(row.vector),
             ]
             for row in self.rows
         ]
@@ -54,8 +54,8 @@ class Record:
             **{name: asdict(part) if part else None for name, part in parts.items()},
             **{name: getattr(self, name) for name in ("problem", "sizes", "scale", "features")},
             "seconds": _short(self.seconds),
-            "setting": _packed(self.setting),
-            "original": _packed(self.original),
+            "setting": packed(self.setting),
+            "original": packed(self.original),
             "rows": rows,
         }
 
@@ -63,7 +63,7 @@ class Record:
     def from_json(stored: Mapping[str, Any]) -> "Record":
         machine, listing = stored["machine"], stored["listing"]
         rows = (
-            Row(schedule, _unpacked(vector), status, speedup, (ends[0], ends[1]) if ends else None)
+            Row(schedule, unpacked(vector), status, speedup, (ends[0], ends[1]) if ends else None)
             for schedule, status, speedup, *ends, vector in stored["rows"]
         )
         return Record(
@@ -74,8 +74,8 @@ class Record:
             stored["scale"],
             stored["seconds"],
             listing and Listing(listing["text"], listing["types"], tuple(map(tuple, listing["paths"]))),
-            _unpacked(stored["setting"]),
-            _unpacked(stored["original"]),
+            unpacked(stored["setting"]),
+            unpacked(stored["original"]),
             tuple(rows),
             stored["features"],
         )
@@ -83,12 +83,3 @@ class Record:
 
 def _short(value: float | None) -> float | None:
     return value and float(f"{value:.4g}")
-
-
-def _packed(vector: Vector) -> list[int]:
-    """In hundredths, which compress well."""
-    return [round(100 * value) for value in vector]
-
-
-def _unpacked(hundredths: list[int]) -> Vector:
-    return tuple(value / 100 for value in hundredths)

@@ -58,7 +58,9 @@ def measure_batch(
                 for text, verdict in zip(race, bench.measure(list(race.values()), deadline), strict=True):
                     if verdict is not None:
                         observer.measured(
-                            Measurement(*place, text, predicted=predicted[text], **asdict(verdict))
+                            Measurement(
+                                *place, text, predicted=predicted[text], model=batch.model, **asdict(verdict)
+                            )
                         )
 
 

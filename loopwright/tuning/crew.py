@@ -19,6 +19,7 @@ class Batch:
     schedules: tuple[tuple[str, float], ...]  # each with its predicted speedup
     inputs: Recipe
     seconds: float  # allowed, setting up included
+    model: str | None = None  # the version that made the predictions
 
     def to_json(self) -> dict[str, Any]:
         return records.to_json(self)

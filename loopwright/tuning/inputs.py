@@ -41,6 +41,15 @@ class Prepared:
     origin: str  # where the inputs came from
     recipe: Recipe
 
+    @property
+    def timed(self) -> Values | None:
+        """The sizes that variants are timed at; None where they are timed at several."""
+        recipe = self.recipe
+        if not recipe.calls:
+            return Values(recipe.sizes, recipe.scale)
+        named = {**self.values.named, **recipe.calls[0].shape.sizes, **recipe.calls[0].cut}
+        return None if recipe.calls[1:] else Values(named, self.values.fallback)
+
 
 class Inputs:
     """Each method that gives a bench leaves closing it to the caller."""

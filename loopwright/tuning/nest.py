@@ -1,8 +1,9 @@
 """Tunes one nest: ranks, measures in batches, and confirms the winner."""
 
 import math
+import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import median
 
@@ -16,7 +17,7 @@ from loopwright.measure.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime
 from loopwright.measure.verdict import Verdict
-from loopwright.model.ranker import Analytic, Ranker
+from loopwright.model.ranker import Model, Ranker
 from loopwright.transform.likeness import Likeness
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
@@ -25,6 +26,7 @@ from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import reported
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, LoopReport, Measurement
+from loopwright.tuning.sampling import sampled
 from loopwright.tuning.search import Search
 from loopwright.tuning.sharing import Sharing
 
@@ -56,15 +58,27 @@ def untuned(found: Found, reason: str) -> Tuned:
 
 class NestTuner:
     def __init__(
-        self, found: Found, nest: Nest, values: Values, target: Target, options: Options, observer: Observer
+        self,
+        found: Found,
+        nest: Nest,
+        values: Values,
+        target: Target,
+        options: Options,
+        observer: Observer,
+        model: Model,
     ) -> None:
         self._found, self._options, self._observer = found, options, observer
-        self._ranker = Ranker(Analytic(), nest, values, target, options.threads)
+        self._ranker = Ranker(model, nest, values, target, options.threads)
         self._search = Search(Space(nest, options.space), self._ranker, options)
-        self._likeness = Likeness(nest)
+        self._likeness, self._version = Likeness(nest), model.version
+        self.screened: dict[Schedule, Measurement] = {}  # the results before any was timed on whole calls
         self._rewrites: dict[Schedule, Rewrite] = {}
         self._waiting: list[Schedule] = []  # proposed, and for this worker to measure
         self.cut_short = False  # the budget ended the search
+
+    @property
+    def space(self) -> Space:
+        return self._search.space
 
     def _written(self, schedule: Schedule) -> Rewrite | None:
         if schedule not in self._rewrites:
@@ -94,7 +108,9 @@ class NestTuner:
         sharing: Sharing,
         deadline: float,
         progress: Callable[[str], None],
+        suggested: Iterable[Schedule] = (),
     ) -> Tuned:
+        """`suggested` are measured first, after what won on similar nests."""
         search, mode = self._search, self._options.mode
         started = time.monotonic()
         allowed = deadline - started
@@ -102,7 +118,10 @@ class NestTuner:
         if mode == "search":
             precedents = self._observer.precedents(self._likeness.digest)
             search.suggest(filter(None, map(self._likeness.adopted, precedents)))
-        if mode != "exhaustive":
+            search.suggest(suggested)
+        if mode == "sample":
+            search.enlist(sampled(search, self._options.top_k, random.Random(self._found.line)))
+        elif mode != "exhaustive":
             share = _SURVEY_SHARE if mode == "search" else 3 * _SURVEY_SHARE
             search.survey(started + min(share * allowed, _SURVEY_SECONDS))
         each = _FIRST_GUESS + 2 * bench.track.sample_cost  # seconds for one variant, as of the last batch
@@ -127,6 +146,7 @@ class NestTuner:
                 break
             each = max(time.monotonic() - now - baseline, 0.01) / max(len(batch), 1)
         search.observe(sharing.end())
+        self.screened = dict(search.results)
         progress("confirming the best variant")
         # A search is wasted unless its winner is confirmed, so that may run a little over.
         return self._decide(bench, deadline, _GRACE * min(self._options.seconds, _LONG_BUDGET))
@@ -170,6 +190,7 @@ class NestTuner:
                 str(schedule),
                 predicted=predicted[schedule],
                 confirmation=confirmation,
+                model=self._version,
                 **asdict(verdict),
             )
             for schedule, verdict in zip(batch, verdicts, strict=True)
@@ -290,11 +311,13 @@ class NestTuner:
         return LoopReport(found.function, found.line, found.label, refusals, tuple(candidates), reason=reason)
 
     def _candidate(self, rank: int, schedule: Schedule) -> Candidate:
-        result = self._search.results.get(schedule)
+        result, chance = self._search.results.get(schedule), self._search.chances.get(schedule)
         if result is None:
             predicted = self._search.predicted[schedule]
-            return Candidate(rank, str(schedule), predicted, None, None, "predicted", "proved", None)
+            return Candidate(
+                rank, str(schedule), predicted, None, None, "predicted", "proved", None, None, chance
+            )
         outcome = result.speedup, result.interval, result.status
         return Candidate(
-            rank, str(schedule), result.predicted, *outcome, "proved", result.max_error, result.detail
+            rank, str(schedule), result.predicted, *outcome, "proved", result.max_error, result.detail, chance
         )

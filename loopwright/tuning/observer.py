@@ -1,8 +1,12 @@
 """How a caller follows a running job, and tells it what earlier jobs found."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from loopwright.tuning.result import Measurement, Target
+
+if TYPE_CHECKING:  # it would load the whole tuner
+    from loopwright.model.examples import Example
 
 
 class Observer:
@@ -16,6 +20,9 @@ class Observer:
 
     def measured(self, measurement: Measurement) -> None:
         """A variant was measured, or failed."""
+
+    def taught(self, place: tuple[str, int, str], example: "Example") -> None:
+        """The search of a nest has ended, with timings that a model can learn from."""
 
     def precedents(self, likeness: str) -> Sequence[str]:
         """The schedules that won on nests with this digest, the likeliest first, in no user's names."""

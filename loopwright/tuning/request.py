@@ -9,9 +9,9 @@ from typing import Literal, get_args
 from loopwright.errors import InputError
 from loopwright.measure.machine import Machine
 
-Mode = Literal["static", "dynamic", "search", "exhaustive"]
+Mode = Literal["static", "dynamic", "search", "exhaustive", "sample"]
 SpaceName = Literal["default", "looplearner"]
-RANKERS = ("analytic",)
+RANKERS = ("learned", "analytic", "looplearner")
 DEFAULT_CFLAGS = "-O3 -march=native"
 DEFAULT_BUDGET = 30.0
 
@@ -33,7 +33,7 @@ class Options:
     top_k: int = 5
     threshold: float = 1.05
     budget: float | None = None  # None: DEFAULT_BUDGET, and no limit in exhaustive mode
-    ranker: str = "analytic"
+    ranker: str = "learned"
     space: SpaceName = "default"
     threads: int = 1
     reassociate: bool = False
@@ -46,6 +46,8 @@ class Options:
         for name in ("line", "top_k", "threshold", "budget", "threads"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, not {value}")
+        if self.ranker == "looplearner":  # it knows no other
+            object.__setattr__(self, "space", "looplearner")
         if self.build and not self.run:
             raise InputError("--build needs --run, the command that runs what it built")
 
@@ -68,3 +70,4 @@ class Request:
     inputs: Path | None = None  # a bundle of inputs that were captured elsewhere
     # The program's running time, where `cwd` is a copy to build in and its runs cost none of the budget.
     rehearsal: float | None = None
+    weights: bytes | None = field(default=None, repr=False)  # the model that is promoted for its target

@@ -1,12 +1,21 @@
 """What the tuner answers. Every field but `Result.rewritten` is a JSON value."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from loopwright.measure.target import Target
 from loopwright.measure.verdict import Status
 
-__all__ = ["Candidate", "LoopReport", "Measurement", "RefusalReport", "Result", "Status", "Target"]
+__all__ = [
+    "Candidate",
+    "LoopReport",
+    "Measurement",
+    "ModelReport",
+    "RefusalReport",
+    "Result",
+    "Status",
+    "Target",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +36,7 @@ class Measurement:
     baseline_samples: tuple[float, ...] = ()
     seed: int = 0
     confirmation: bool = False  # the fresh timing of a winner
+    model: str | None = None  # the version that made the prediction
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +50,16 @@ class Candidate:
     guarantee: Literal["proved", "assumed", "tested"]
     max_error: float | None
     detail: str | None = None
+    chance: float | None = None  # the ranker's, that it is faster than the original
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReport:
+    """What made a job's predictions."""
+
+    ranker: str
+    version: str
+    retrained: bool = False  # for the job's target; otherwise it is the shipped one
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +83,7 @@ class LoopReport:
     seconds: float | None = None  # the original's time on those inputs
     guards: tuple[str, ...] = ()  # what the patch checks at run time
     part_of: str | None = None  # the label of the run whose patch covers it
+    sample: dict[str, Any] | None = None  # in sample mode, the features that a corpus keeps
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,3 +94,4 @@ class Result:
     machine: Target
     rewritten: bytes  # the whole file, in its own encoding
     notes: tuple[str, ...] = ()
+    model: ModelReport | None = None

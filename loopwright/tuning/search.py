@@ -69,6 +69,7 @@ class Search:
         self._crossed: set[tuple[Schedule, Schedule]] = set()
         self._near: set[Schedule] = set()
         self._best, self._stale = 1.0, 0
+        self._listed: list[Schedule] = []  # what sample mode measures
         self._suggested: list[Schedule] = []
         self._starts = space.starts()
         self.families: dict[Schedule, str] = {}
@@ -88,6 +89,14 @@ class Search:
                 break
         self._predict([schedule for schedule in found if schedule not in self.predicted])
         return sorted(found, key=lambda schedule: -self.predicted[schedule])
+
+    def enlist(self, schedules: list[Schedule]) -> None:
+        """Those that a resumed job has measured already count towards their number."""
+        for schedule in schedules:
+            self._ranker.encode(schedule, self.space.nest(schedule))
+        self._predict([schedule for schedule in schedules if schedule not in self.predicted])
+        new = [schedule for schedule in schedules if schedule not in self.results]
+        self._listed = new[: max(0, len(schedules) - len(self.results))]
 
     def _predict(self, schedules: list[Schedule]) -> None:
         for schedule, prediction in zip(schedules, self._ranker.predict(schedules), strict=True):
@@ -203,6 +212,8 @@ class Search:
                 schedule for schedule in waiting if self.predicted[schedule] > self._options.threshold
             ]
             batch = advantageous[: max(0, min(count, self._options.top_k - len(self.results)))]
+        elif self._options.mode == "sample":
+            batch = [schedule for schedule in self._listed if schedule not in self._proposed][:count]
         elif self._options.mode == "exhaustive":
             unseen = (schedule for schedule in self._rest if schedule not in self._proposed)
             batch = self.score(islice(unseen, count), math.inf)

@@ -24,9 +24,12 @@ class _Offer:
 
 
 class Sharing:
-    def __init__(self, crew: Crew, place: tuple[str, int, str], inputs: Recipe, setup: float) -> None:
+    def __init__(
+        self, crew: Crew, place: tuple[str, int, str], inputs: Recipe, setup: float, model: str | None = None
+    ) -> None:
         """`setup` is how long this worker took to get ready for the nest."""
         self._crew, self._place, self._inputs, self._setup = crew, place, inputs, setup + _WAKING
+        self._model = model
         self._offers: list[_Offer] = []
         self._helpers = 0  # the most that were ever seen at once
 
@@ -68,7 +71,7 @@ class Sharing:
         for share in (others[at::helpers] for at in range(helpers)):
             seconds = min(left, _SLACK * (self._setup + len(share) * each))
             listed = tuple((str(schedule), predicted[schedule]) for schedule in share)
-            self._crew.offer(Batch(*self._place, listed, self._inputs, seconds))
+            self._crew.offer(Batch(*self._place, listed, self._inputs, seconds, self._model))
             self._offers.append(_Offer({str(s): s for s in share}, time.monotonic() + seconds))
         return kept
 

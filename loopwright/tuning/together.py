@@ -11,37 +11,17 @@ from loopwright.measure import units
 from loopwright.measure.bench import Bench, Variant
 from loopwright.measure.race import PLAYOFF, speedup
 from loopwright.measure.toolchain import OutOfTime
-from loopwright.transform.likeness import Likeness
 from loopwright.transform.moves import Perhaps
 from loopwright.transform.runs import outer_fusions, run_starts
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
 from loopwright.tuning.inputs import Prepared
 from loopwright.tuning.nest import MIN_GAIN, Tuned
-from loopwright.tuning.observer import Observer
-from loopwright.tuning.result import Measurement
 from loopwright.tuning.subjects import Subject
 
 _FIRST_STARTS = 6  # before those that come from the parts' winners
 _DUEL_SHARE = 0.2  # of the run's time, at most
 _WHOLE_RUNS = 10  # of the original: how long the two may take on whole calls
-
-
-class _Suggesting(Observer):
-    """Passes a search's events on, and answers it with some schedules ahead of the history's."""
-
-    def __init__(self, observer: Observer, nest: Nest, schedules: Sequence[Schedule]) -> None:
-        self._observer = observer
-        self._own = list(filter(None, map(Likeness(nest).anonymous, schedules)))
-
-    def measured(self, measurement: Measurement) -> None:
-        self._observer.measured(measurement)
-
-    def precedents(self, likeness: str) -> Sequence[str]:
-        return list(dict.fromkeys([*self._observer.precedents(likeness), *self._own]))
-
-    def won(self, likeness: str, schedule: str) -> None:
-        self._observer.won(likeness, schedule)
 
 
 def _guarded_pairs(nest: Nest) -> set[frozenset[str]]:
@@ -69,8 +49,8 @@ class Together:
             )
         return None
 
-    def observer(self, observer: Observer) -> Observer:
-        return _Suggesting(observer, self._run.nest, list(dict.fromkeys(self._starts())))
+    def starts(self) -> list[Schedule]:
+        return list(dict.fromkeys(self._starts())) if self._run.parts else []
 
     def _starts(self) -> Iterator[Schedule]:
         """The fusions; and the parts' winners, after a fusion as far as they still apply, and without one."""

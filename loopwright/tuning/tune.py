@@ -14,6 +14,8 @@ from loopwright.sandbox import Runner
 from loopwright.tuning.capturing import Capturer
 from loopwright.tuning.crew import Crew
 from loopwright.tuning.inputs import Inputs, Unmeasurable
+from loopwright.tuning.lessons import Lesson
+from loopwright.tuning.models import chosen_model
 from loopwright.tuning.nest import NestTuner, Tuned, untuned
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import Opened, open_request, reported, target_of
@@ -68,14 +70,14 @@ def tune(
         notes.append("No loop was found.")
     if any("parallel(" in (report.recommended or "") for report in reports):
         notes.append("Build with -fopenmp; without it, the patched loops run on one thread.")
+        notes.append("Run with OMP_PROC_BIND=true; without it, the first milliseconds may be on one core.")
     if opened.program.fragment:
         notes.append(
             "In a bare loop, a scalar that each iteration assigns before reading is taken for a temporary."
         )
     speedup = None if static else before / after if after else 1.0
-    return Result(
-        speedup, unified_diff(request.source, text, request.name), reports, target, text, tuple(notes)
-    )
+    patch = unified_diff(request.source, text, request.name)
+    return Result(speedup, patch, reports, target, text, tuple(notes), job.model)
 
 
 class _Job:
@@ -89,11 +91,11 @@ class _Job:
     ) -> None:
         self._request, self._runner, self._observer, self._recorded = request, runner, observer, recorded
         self._crew = crew
+        self._model, self.model, self.notes = chosen_model(request)
         self._opening = 0.0  # seconds that reading the source and finding inputs took
         self._started = time.monotonic() - request.spent
         self._deadline = self._started + request.options.seconds
         self.tuned: dict[int, Tuned] = {}  # by the id of the `Found`
-        self.notes: list[str] = []
 
     def _progress(self, activity: str) -> None:
         self._runner.check()
@@ -113,7 +115,7 @@ class _Job:
                 continue
             sizes = known.get(id(found)) or Sizes(nest, options.args)
             values = sizes.at(sizes.scale_for(USUAL_WORK * 4))
-            tuner = NestTuner(found, nest, values, target, options, self._observer)
+            tuner = NestTuner(found, nest, values, target, options, self._observer, self._model)
             tuned = tuner.predict(time.monotonic() + min(0.8 * share, most))
             assumed = ", ".join(
                 f"{name}={value:.10g}"
@@ -136,7 +138,7 @@ class _Job:
             self._opening = time.monotonic() - self._started
             if capturer.deadline > self._deadline:  # what did not count is no progress either
                 self._started += capturer.deadline - self._deadline
-            self._deadline, self.notes = capturer.deadline, capturer.notes
+            self._deadline, self.notes = capturer.deadline, self.notes + capturer.notes
             for subject in subjects:
                 if not subject.parts:
                     self._keep(subject, subject.skipped or _OUT_OF_TIME)
@@ -186,18 +188,28 @@ class _Job:
         except OutOfTime:
             return
         sharing = Sharing(
-            self._crew, subject.place, prepared.recipe, self._opening + time.monotonic() - started
+            self._crew,
+            subject.place,
+            prepared.recipe,
+            self._opening + time.monotonic() - started,
+            self.model.version,
         )
         with closing(prepared.bench) as bench:
             if objection := together.objection(prepared):
                 self._keep(subject, objection)
                 return
             mine = [m for m in self._recorded if (m.function, m.line, m.nest) == subject.place]
-            observer = together.observer(self._observer) if subject.parts else self._observer
-            tuner = NestTuner(found, subject.nest, prepared.values, target, options, observer)
+            tuner = NestTuner(
+                found, subject.nest, prepared.values, target, options, self._observer, self._model
+            )
             until = together.prepare(bench, deadline)
             tuned = tuner.measure(
-                bench, mine, sharing, until, lambda activity: self._progress(f"{place}: {activity}")
+                bench,
+                mine,
+                sharing,
+                until,
+                lambda activity: self._progress(f"{place}: {activity}"),
+                together.starts(),
             )
             tuned = together.decide(tuned, bench, deadline)
         if bench.whole and (over := time.monotonic() - deadline) > 0:
@@ -212,6 +224,11 @@ class _Job:
         if bench.whole and any(shape.unfinished for shape in subject.profile.shapes):
             seconds = max(seconds, bench.whole.cost)
         report = replace(tuned.report, inputs=prepared.origin, seconds=seconds)
+        if (timed := prepared.timed) is not None:  # an empty mapping, until it is asked
+            lesson = Lesson(tuner.space, tuner.screened, timed, target, options.threads)
+            if example := lesson.example():
+                self._observer.taught(subject.place, example)
+            report = replace(report, sample=lesson.sample() if options.mode == "sample" else None)
         self.tuned[id(found)] = tuned = replace(tuned, report=report)
         if subject.parts:
             owners = (id(each.found) for each in (*subject.parts, subject))

@@ -9,7 +9,7 @@ import threading
 import warnings
 from typing import Any
 
-from celery import signals
+from celery import Celery, signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.utils.log import get_multiprocessing_logger
 
@@ -34,7 +34,7 @@ _log = logging.getLogger(__name__)
 def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) -> int:
     """Serves a target's queue, or the static one, until SIGINT or SIGTERM. Returns the exit status."""
     app = make_app(settings)
-    _configure_logs(settings)
+    configure_logs(settings)
     database = connect(settings)
     workspace = Workspace(database, settings)
     post = _enrol(database, workspace, settings, target) if target else None
@@ -58,13 +58,7 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) ->
     signals.worker_process_shutdown.connect(lambda **_: child.end(), weak=False)
     signals.worker_shutting_down.connect(shut_down, weak=False)
     signals.worker_ready.connect(lambda **_: signal.signal(signal.SIGHUP, _terminate), weak=False)
-    consumer = app.Worker(
-        queues=[queue_name(worker.queue)],
-        quiet=True,
-        without_gossip=True,
-        without_mingle=True,
-        without_heartbeat=True,
-    )
+    consumer = consumer_of(app, worker.queue)
     consumer.start()
     signal.alarm(0)
     pulse.end()
@@ -74,7 +68,18 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) ->
     return int(consumer.exitcode or 0)
 
 
-def _configure_logs(settings: Settings) -> None:
+def consumer_of(app: Celery, queue: str, pool: str = "prefork") -> Any:
+    return app.Worker(
+        queues=[queue_name(queue)],
+        pool=pool,
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+
+
+def configure_logs(settings: Settings) -> None:
     logs.configure(settings)
 
     def keep_ours(**_: Any) -> None:

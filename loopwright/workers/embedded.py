@@ -1,10 +1,11 @@
-"""The workers inside `loopwright serve`: a thread that measures, and one for static jobs."""
+"""The workers inside `loopwright serve`: a thread each for measuring, static jobs and retraining."""
 
 import contextlib
 from typing import Self
 
 from loopwright.service import enrolment
 from loopwright.service.execution import Tuner
+from loopwright.service.scheduling import Trainer
 from loopwright.service.settings import Settings
 from loopwright.service.station import Station
 from loopwright.service.working import Worker, load_tuner
@@ -29,6 +30,8 @@ class EmbeddedWorkers:
             Worker(database, workspace, each, settings, tuner=tuner, wake=self.wake) for each in (post, None)
         ]
         self._loops = {worker.queue: _loop(worker) for worker in self._workers}
+        self._trainer = Trainer(database, settings)
+        self._training = Repeating("retraining", self._trainer.work, settings.retrain_seconds)
         self._running = contextlib.ExitStack()
 
     def wake(self, job_id: str, queue: str) -> None:
@@ -51,6 +54,9 @@ class EmbeddedWorkers:
                 stack.enter_context(Repeating("the heartbeat", worker.beat, worker.beat_seconds))
                 stack.enter_context(self._loops[worker.queue])
                 stack.callback(worker.stop)
+            if self._trainer.is_able():
+                stack.enter_context(self._training)
+                stack.callback(self._trainer.stop)
             self._running = stack.pop_all()
         return self
 

@@ -10,6 +10,7 @@ from loopwright.service import logs
 from loopwright.service.database import connect, make_data_folder
 from loopwright.service.pulse import Pulse
 from loopwright.service.reconciling import Reminder, expire, period, reconcile
+from loopwright.service.scheduling import call_trainer
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database
 from loopwright.workers.repeating import Repeating
@@ -29,6 +30,11 @@ def reconciling(
     with (
         Repeating("reconciling", one_round, period(settings)),
         Repeating("retention", lambda: expire(database, settings), 60.0),
+        Repeating(
+            "calling the trainer",
+            lambda: call_trainer(database, settings, reminder),
+            min(settings.retrain_seconds, 60.0),
+        ),
     ):
         yield
 

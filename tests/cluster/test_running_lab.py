@@ -13,10 +13,11 @@ import httpx
 import psycopg
 import pytest
 import redis
-from lab import COLUMN_SUMS, ENDLESS_JOB, PATIENCE, SMALL_JOB, Lab, Process, is_running, until
+from lab import COLUMN_SUMS, ENDLESS_JOB, LOOPWRIGHT, PATIENCE, SMALL_JOB, Lab, Process, is_running, until
 from servers import Redis
 
 from loopwright.errors import InputError
+from loopwright.model.learned import Learned
 from loopwright.service.settings import Settings
 from loopwright.workers.broker import Broker, make_app, queue_name
 
@@ -169,6 +170,7 @@ def test_a_job_that_keeps_killing_its_worker_fails_with_the_reason(lab, bench):
 def test_a_worker_that_is_stuck_past_a_jobs_hard_end_starts_afresh(lab):
     program = """
 import threading
+from loopwright.model.learned import Learned
 from loopwright.service.settings import Settings
 from loopwright.workers.consumer import run
 run(Settings(), None, lambda request, *_: threading.Event().wait() if request.options.budget else 1 / 0)
@@ -352,3 +354,23 @@ def test_the_cluster_script_serves_until_interrupted_and_leaves_nothing(tmp_path
         until(lambda: not any(map(is_running, family)))
     finally:
         cluster.kill()
+
+
+def test_the_trainer_is_called_through_its_queue_and_workers_serve_what_is_promoted(tmp_path, postgres):
+    settings = {"retrain_after": 2, "retrain_seconds": 0.5, "measuring_lock": tmp_path / "trainer.lock"}
+    with Redis() as broker, Lab(tmp_path, postgres, broker, **settings) as lab:
+        lab.worker("--target", "bench").ready()
+        trainer = lab._spawn("trainer", [*LOOPWRIGHT, "trainer"]).ready()
+        job = {**SMALL_JOB, "target": "bench", "mode": "sample", "top_k": 8}
+        # On a busy machine, a job's timings may all be too noisy to learn from.
+        until(lambda: lab.ended(lab.submit(job)) and lab.sql("SELECT 1 FROM examples"))
+
+        run = until(lambda: lab.http.get("/v1/models").json()["items"][0]["versions"])[-1]
+        (file := tmp_path / "own.npz").write_bytes(Learned().content)
+        lab.output("model", "promote", str(file), "--target", "bench")
+        answer = lab.ended(lab.submit({**job, "top_k": 1}))
+
+        assert (run["target"], run["state"]) == ("bench", "failed")
+        assert "held-out loops" in run["message"]
+        assert answer["model"] == {"ranker": "learned", "version": Learned().version, "retrained": True}
+        assert trainer.drain() == 0

@@ -160,5 +160,5 @@ def test_the_stack_starts_passes_its_probes_tunes_a_loop_and_drains(read, databa
             site.processes[name].terminate()
         for name, program in programs.items():
             assert site.processes[name].wait(program.grace) == 0, site.log(name)
-        for name in ("api", "reconciler", "static-worker"):
+        for name in ("api", "reconciler", "trainer", "static-worker"):
             assert not site.passes(name, programs[name], programs[name].probes[0])

@@ -37,7 +37,7 @@ def test_workers_never_hold_the_owners_password(read):
     programs = read(SECRETS)
 
     holders = {name for name, program in programs.items() if SECRETS["POSTGRES_PASSWORD"] in repr(program)}
-    assert holders == {"postgres", "migrate", "api", "reconciler"}
+    assert holders == {"postgres", "migrate", "api", "reconciler", "trainer"}
 
 
 @either
@@ -116,6 +116,17 @@ def test_a_measuring_pod_has_whole_cores_on_a_node_of_its_own_kind(target):
     assert requests["cpu"].isdecimal()
     assert int(requests["memory"].removesuffix("Gi")) << 30 > Caps().memory_bytes
     assert "matchLabels" not in apart["labelSelector"]  # it would keep away only pods of the same target
+
+
+def test_the_trainer_keeps_off_a_machine_that_is_timing():
+    services = yaml.safe_load(deployed.compose_config(SECRETS).stdout)["services"]
+    affinity = deployed.workloads()["trainer"]["spec"]["template"]["spec"]["affinity"]["nodeAffinity"]
+    (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+
+    assert term["matchExpressions"] == [{"key": "loopwright/target", "operator": "DoesNotExist"}]
+    for name in ("trainer", "worker"):
+        (shared,) = (each for each in services[name]["volumes"] if each.get("source") == "measuring")
+        assert services[name]["environment"]["LOOPWRIGHT_MEASURING_LOCK"].startswith(shared["target"])
 
 
 def test_the_network_policies_admit_whoever_is_given_the_database():

@@ -50,7 +50,7 @@ def test_the_models_are_the_rankers_that_a_job_may_name(open_server):
     models = open_server.items("/v1/models")
 
     assert tuple(model["name"] for model in models) == RANKERS
-    assert [model["name"] for model in models if model["default"]] == ["analytic"]
+    assert [model["name"] for model in models if model["default"]] == ["learned"]
 
 
 def test_generated_requests_get_described_answers_and_no_5xx(start_server, postgres_url, tmp_path):

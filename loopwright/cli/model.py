@@ -1,0 +1,206 @@
+"""`loopwright model`: training, judging and promoting rankers by hand."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from loopwright.cli import arguments, files
+from loopwright.cli.corpus import Folder, opened
+from loopwright.errors import InputError
+
+if TYPE_CHECKING:
+    from loopwright.service.settings import Settings
+    from loopwright.training.loops import Loop
+    from loopwright.tuning.observer import Observer
+
+_PAPER_EPOCHS = 300
+_STEPS = 20  # in which the progress of one fit is shown
+_Target = Annotated[str, typer.Option(metavar="NAME", help="The target whose model it is.")]
+_Epochs = Annotated[int, typer.Option(metavar="N", min=1, help="Of LoopLearner's training.")]
+
+commands = typer.Typer(help="Train, judge and promote rankers.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@contextmanager
+def alone(settings: "Settings", observer: "Observer") -> Iterator[None]:
+    """Holds the machine's measuring lock, so that no worker times meanwhile."""
+    from loopwright.service.station import Station
+
+    station, patience = Station(settings.measuring_lock), 0.0
+    while True:
+        with station.held(patience) as free:
+            if free:
+                yield
+                return
+        observer.progressed(0, "waiting for this machine to finish timing")
+        patience = 60.0
+
+
+@contextmanager
+def _working() -> Iterator[Callable[[str], Callable[[float], None]]]:
+    """Gives a way to show the progress of each fit."""
+    from loopwright.cli.progress import progress_bar
+    from loopwright.model.extra import learn_extra
+    from loopwright.service.settings import Settings
+
+    def progress(activity: str) -> Callable[[float], None]:
+        shown: set[int] = set()
+
+        def step(fraction: float) -> None:
+            if int(fraction * _STEPS) not in shown:
+                shown.add(int(fraction * _STEPS))
+                observer.progressed(fraction, activity)
+
+        step(0)
+        return step
+
+    with progress_bar() as observer, alone(Settings(), observer), learn_extra("training"):
+        yield progress
+
+
+def _loops(folder: Path | None, progress: Callable[[str], Callable[[float], None]]) -> list["Loop"]:
+    from loopwright.training.loops import loops_of
+    from loopwright.training.refreshing import current_records
+
+    return loops_of(current_records(opened(folder), progress("reading the corpus")))
+
+
+@commands.command()
+def train(
+    target: _Target = "local",
+    folder: Annotated[
+        Path | None,
+        typer.Option("--corpus", metavar="DIR", help="A corpus to learn from, beside the history."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="Train from nothing but a corpus, into this file."
+        ),
+    ] = None,
+    ranker: Annotated[
+        Literal["learned", "looplearner"], typer.Option(help="The latter needs -o.")
+    ] = "learned",
+    epochs: _Epochs = _PAPER_EPOCHS,
+    as_json: arguments.Json = False,
+) -> None:
+    """Adapt the shipped model to a target's timings, and promote it if it is better on held-out loops."""
+    if output:
+        _train_file(folder, output, ranker, epochs, as_json)
+        return
+    if ranker != "learned":
+        raise InputError(
+            "only the default ranker is retrained for a target; train this one into a file, with -o"
+        )
+    from loopwright.cli.evaluation import show_run
+    from loopwright.service.database import connect
+
+    with connect() as database, _working() as progress:
+        from loopwright.service.retraining import retrain
+
+        extra = _loops(folder, progress) if folder else []
+        run = retrain(database, target, extra, progress(f"retraining for {target}"))
+    if as_json:
+        print(json.dumps(run, indent=2))
+    else:
+        show_run(run)
+
+
+def _train_file(folder: Path | None, output: Path, ranker: str, epochs: int, as_json: bool) -> None:
+    files.check_writable(output)
+    with _working() as progress:
+        from loopwright.model.archive import version_of
+        from loopwright.training.loops import count
+
+        loops = _loops(folder, progress)
+        if ranker == "learned":
+            from loopwright.training.fitting import fit_default
+
+            content = fit_default(loops, progress("training")).content
+        else:
+            from loopwright.model.looplearner.model import Design
+            from loopwright.training.paper import fit_paper, in_papers_space
+
+            loops = in_papers_space(loops)
+            content = fit_paper(loops, Design(), epochs, progress("training")).content
+    files.write_whole(output, content)
+    made = {"version": version_of(content), "file": str(output), "data": count(loops)}
+    print(json.dumps(made, indent=2) if as_json else f"Wrote version {made['version']} to {output}.")
+
+
+@commands.command()
+def evaluate(
+    folder: Folder = None,
+    part: Annotated[
+        Literal["rankers", "paper"] | None,
+        typer.Option(help="Only the whole space, or only LoopLearner's tables."),
+    ] = None,
+    epochs: _Epochs = _PAPER_EPOCHS,
+    as_json: arguments.Json = False,
+) -> None:
+    """Train every kind of ranker on some of a corpus's families, and judge them on the others."""
+    from loopwright.cli.evaluation import show_evaluation
+
+    with _working() as progress:
+        from loopwright.training.evaluation import Evaluation
+
+        evaluation = Evaluation(_loops(folder, progress), epochs, progress)
+        parts = {"rankers": evaluation.rankers, "paper": evaluation.papers_tables}
+        found = {**evaluation.data, **{name: run() for name, run in parts.items() if part in (None, name)}}
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        show_evaluation(found)
+
+
+@commands.command("list")
+def list_versions(
+    target: Annotated[str | None, typer.Option(metavar="NAME", help="Only this target's.")] = None,
+    as_json: arguments.Json = False,
+) -> None:
+    """List the training runs, newest first."""
+    from loopwright.cli.evaluation import show_versions
+    from loopwright.model import archive
+    from loopwright.service.database import connect
+    from loopwright.service.models import versions
+
+    with connect() as database:
+        runs = versions(database, target)
+    shipped = archive.version_of(archive.shipped("learned"))
+    if as_json:
+        print(json.dumps({"shipped": shipped, "items": runs}, indent=2))
+    else:
+        show_versions(runs, shipped)
+
+
+@commands.command()
+def promote(
+    version: Annotated[
+        str, typer.Argument(metavar="VERSION", help="From `model list`; `shipped`; or a .npz file.")
+    ],
+    target: _Target = "local",
+    as_json: arguments.Json = False,
+) -> None:
+    """Make a version serve a target, whatever its figures. This is how to roll back."""
+    from loopwright.model.archive import MAX_BYTES, BadModel
+    from loopwright.service import models
+    from loopwright.service.database import connect
+
+    model: str | bytes = version
+    try:
+        if version.endswith(".npz") or "/" in version:
+            with Path(version).open("rb") as file:
+                model = file.read(MAX_BYTES)
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}", version) from None
+    with connect() as database:
+        try:
+            promoted = models.promote(database, target, model)
+        except BadModel as error:
+            raise InputError(f"{error}; the current model goes on serving", version) from None
+    made = {"target": target, "version": promoted}
+    print(json.dumps(made, indent=2) if as_json else f"Version {promoted} now serves target '{target}'.")

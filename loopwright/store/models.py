@@ -1,0 +1,81 @@
+"""Training runs, and the one model that serves each target."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import Connection, bindparam, func, insert, select, update
+
+from loopwright.store.columns import lock, now
+from loopwright.store.tables import models
+
+ModelState = Literal["serving", "retired", "rejected", "failed"]
+_IS_SERVING = (models.c.target == bindparam("name")) & (models.c.state == "serving")
+_VERSION, _CONTENT = (select(column).where(_IS_SERVING) for column in (models.c.version, models.c.content))
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    target: str
+    version: str | None
+    state: ModelState
+    created: float
+    report: dict[str, Any]
+
+
+def serving(connection: Connection, target: str) -> str | None:
+    """Its version; None where the shipped model serves."""
+    version: str | None = connection.scalar(_VERSION, {"name": target})
+    return version
+
+
+def serving_content(connection: Connection, target: str) -> bytes | None:
+    found: bytes | None = connection.scalar(_CONTENT, {"name": target})
+    return found
+
+
+def content(connection: Connection, target: str, version: str) -> bytes | None:
+    found: bytes | None = connection.scalar(
+        select(models.c.content).filter_by(target=target, version=version)
+    )
+    return found
+
+
+def seen(connection: Connection, target: str) -> int:
+    """The number of the last example that a run has had."""
+    return connection.scalar(select(func.max(models.c.seen)).filter_by(target=target)) or 0
+
+
+def add(
+    connection: Connection,
+    target: str,
+    seen: int,
+    report: dict[str, Any],
+    model: tuple[str, bytes] | None = None,
+) -> None:
+    """`model` is a version and its file. It does not serve until it is promoted."""
+    version, file = model or (None, None)
+    row = {"version": version, "content": file, "state": "rejected" if model else "failed", "report": report}
+    connection.execute(insert(models).values(target=target, seen=seen, created=now(), **row))
+
+
+def hold(connection: Connection, target: str) -> None:
+    """Nobody else changes what serves the target until the transaction ends."""
+    lock(connection, f"model {target}")
+
+
+def promote(connection: Connection, target: str, version: str | None) -> None:
+    """None goes back to the shipped model."""
+    hold(connection, target)
+    connection.execute(update(models).filter_by(target=target, state="serving").values(state="retired"))
+    if version:
+        last = connection.scalar(select(func.max(models.c.number)).filter_by(target=target, version=version))
+        connection.execute(update(models).filter_by(number=last).values(state="serving"))
+
+
+def runs(connection: Connection, target: str, limit: int | None = None) -> list[Run]:
+    """Newest first. The one that serves is among them, however old."""
+    row = models.c
+    query = select(row.target, row.version, row.state, row.created, row.report).filter_by(target=target)
+    found = [Run(*each) for each in connection.execute(query.order_by(row.number.desc()).limit(limit))]
+    older = (Run(*each) for each in connection.execute(query.filter_by(state="serving")))
+    return found + [run for run in older if run not in found]

@@ -1,0 +1,25 @@
+"""Takes the nests of a user's files into a corpus."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+
+from loopwright.sandbox import Runner
+from loopwright.training.entry import Entry
+from loopwright.tuning.opening import open_request
+from loopwright.tuning.request import Options, Request
+from loopwright.tuning.subjects import subjects_of
+
+
+def harvested(
+    request: Request, runner: Runner, path: str, headers: Mapping[str, bytes], options: Options
+) -> Iterator[Entry]:
+    """Those that can be timed by themselves. `path`, `headers` and `options` make the file self-contained.
+
+    A file is one family, since its loops tend to be alike.
+    """
+    subjects, _ = subjects_of(open_request(request, runner).found, request)
+    files = {name: content.decode("latin-1") for name, content in headers.items()}
+    digest = hashlib.sha256(request.source + f"\0{options.cc}\0{options.cflags}".encode()).hexdigest()[:8]
+    for found in {subject.found.line: subject.found for subject in subjects if not subject.parts}.values():
+        about = request.name, request.source.decode("latin-1"), found.function, found.line, path, files
+        yield Entry(f"{request.name}:{found.line}-{digest}", *about, cc=options.cc, cflags=options.cflags)

@@ -1,0 +1,51 @@
+"""`loopwright trainer`: a Celery worker on the queue of retraining."""
+
+import contextlib
+import logging
+from typing import Any
+
+from celery import signals
+
+from loopwright.errors import InputError
+from loopwright.service.database import connect, make_data_folder
+from loopwright.service.pulse import Pulse
+from loopwright.service.scheduling import TRAINING_QUEUE, Trainer
+from loopwright.service.settings import Settings
+from loopwright.store.database import Unavailable
+from loopwright.workers.broker import TASK, make_app
+from loopwright.workers.consumer import configure_logs, consumer_of
+from loopwright.workers.repeating import Repeating
+
+_BEAT_SECONDS = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+def run(settings: Settings) -> int:
+    """Serves until SIGINT or SIGTERM, which drop a run in hand. Returns the exit status."""
+    app = make_app(settings)
+    if not Trainer.is_able():
+        raise InputError(
+            "the trainer needs LightGBM and scikit-learn; install Loopwright with its `learn` extra"
+        )
+    configure_logs(settings)
+    make_data_folder(settings.home)
+    pulse = Pulse(settings.home, "trainer")
+    with connect(settings) as database, Repeating("the heartbeat", pulse.beat, _BEAT_SECONDS):
+        trainer = Trainer(database, settings)
+
+        def work(_job_id: str | None = None) -> None:
+            with contextlib.suppress(Unavailable):  # the reconciler calls again
+                trainer.work()
+
+        def ready(**_: Any) -> None:
+            _log.info("the trainer is ready")
+
+        app.task(name=TASK)(work)
+        signals.worker_shutting_down.connect(lambda **_: trainer.stop(), weak=False)
+        signals.worker_ready.connect(ready, weak=False)
+        # A thread will do, since each run is a process of its own.
+        consumer = consumer_of(app, TRAINING_QUEUE, pool="threads")
+        consumer.start()
+    pulse.end()
+    return int(consumer.exitcode or 0)

@@ -30,10 +30,10 @@ def options_of(entry: Entry) -> Options:
 
 
 def open_entry(entry: Entry, folder: Path, runner: Runner) -> OpenEntry:
-    """Writes its headers into `folder`. Raises InputError or Refusal for a nest that cannot be measured."""
-    for name, text in entry.files.items():
+    """Writes its files into `folder`. Raises InputError or Refusal for a nest that cannot be measured."""
+    for name, text in {**entry.files, entry.path: entry.source}.items():
         if not (file := (folder / name).resolve()).is_relative_to(folder.resolve()):
-            raise InputError(f"the header '{name}' lies outside the entry's folder")
+            raise InputError(f"the file '{name}' lies outside the entry's folder")
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(text.encode("latin-1"))
     home = (folder / entry.path).parent

@@ -39,7 +39,7 @@ def test_the_api_accepts_jobs_without_redis_gives_503_without_postgres_and_recov
 
         postgres.stop()
         assert problem(server.post(), 503)
-        eventually(lambda: server.http.get("/v1/models").is_error)  # the token is no longer remembered
+        eventually(lambda: server.http.post("/v1/jobs").status_code == 503)  # the token is forgotten
         for path in paths.keys() - PUBLIC | {"/readyz"}:
             for method in paths[path]:
                 response = server.http.request(method, path)

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -28,7 +29,8 @@ pytestmark = pytest.mark.xdist_group("corpus")  # so that only one process reads
 
 def run(*arguments):
     command = [sys.executable, "-m", "loopwright", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    env = os.environ | {"OMP_NUM_THREADS": "1"}  # threads that spin for a busy core are far slower than one
+    return subprocess.run(command, capture_output=True, text=True, env=env, check=False)
 
 
 def answer(*arguments):

@@ -50,6 +50,16 @@ class Ranker:
         self.features = Featurizer(nest, values, target, threads)
         self._scorer = model.scorer(self.features)
         self._vectors: dict[Schedule, Vector] = {}
+        self._model, self._values, self._target, self._threads = model, values, target, threads
+
+    def at(self, values: Values) -> "Ranker":
+        """For the same nest at these sizes."""
+        if (values.named, values.fallback) == (self._values.named, self._values.fallback):
+            return self
+        return Ranker(self._model, self.features.nest, values, self._target, self._threads)
+
+    def vector(self, schedule: Schedule) -> Vector | None:
+        return self._vectors.get(schedule)
 
     def encode(self, schedule: Schedule, nest: Nest) -> Vector:
         """`nest` is what the schedule gives."""

@@ -5,11 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from loopwright.measure.sizes import Values
-from loopwright.measure.target import Target
 from loopwright.model.examples import Example
-from loopwright.model.features import VERSION, Featurizer, packed
+from loopwright.model.features import VERSION, packed
 from loopwright.model.labels import label
 from loopwright.model.listing import Listing
+from loopwright.model.ranker import Ranker
 from loopwright.transform.likeness import Likeness
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
@@ -22,16 +22,13 @@ class Lesson:
     """Its features are for the sizes that were timed, which for a slice are not those that were ranked."""
 
     def __init__(
-        self,
-        space: Space,
-        results: Mapping[Schedule, Measurement],
-        timed: Values,
-        target: Target,
-        threads: int,
+        self, ranker: Ranker, space: Space, results: Mapping[Schedule, Measurement], timed: Values
     ) -> None:
-        self._results, self._timed = results, timed
-        self._features = Featurizer(space.root, timed, target, threads)
-        self._vectors = {s: self._features.of(s, space.nest(s)) for s in list(results)[:_MOST]}
+        ranker = ranker.at(timed)
+        self._results, self._timed, self._features = results, timed, ranker.features
+        self._vectors = {
+            s: ranker.vector(s) or ranker.encode(s, space.nest(s)) for s in list(results)[:_MOST]
+        }
 
     def example(self) -> Example | None:
         """None unless there are two timings to compare."""

@@ -22,6 +22,7 @@ from loopwright.transform.likeness import Likeness
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
 from loopwright.tuning.explain import structural_refusals
+from loopwright.tuning.lessons import Lesson
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import reported
 from loopwright.tuning.request import Options
@@ -71,14 +72,13 @@ class NestTuner:
         self._ranker = Ranker(model, nest, values, target, options.threads)
         self._search = Search(Space(nest, options.space), self._ranker, options)
         self._likeness, self._version = Likeness(nest), model.version
-        self.screened: dict[Schedule, Measurement] = {}  # the results before any was timed on whole calls
+        self._screened: dict[Schedule, Measurement] = {}  # the results before any was timed on whole calls
         self._rewrites: dict[Schedule, Rewrite] = {}
         self._waiting: list[Schedule] = []  # proposed, and for this worker to measure
         self.cut_short = False  # the budget ended the search
 
-    @property
-    def space(self) -> Space:
-        return self._search.space
+    def lesson(self, timed: Values) -> Lesson:
+        return Lesson(self._ranker, self._search.space, self._screened, timed)
 
     def _written(self, schedule: Schedule) -> Rewrite | None:
         if schedule not in self._rewrites:
@@ -146,7 +146,7 @@ class NestTuner:
                 break
             each = max(time.monotonic() - now - baseline, 0.01) / max(len(batch), 1)
         search.observe(sharing.end())
-        self.screened = dict(search.results)
+        self._screened = dict(search.results)
         progress("confirming the best variant")
         # A search is wasted unless its winner is confirmed, so that may run a little over.
         return self._decide(bench, deadline, _GRACE * min(self._options.seconds, _LONG_BUDGET))

@@ -14,7 +14,6 @@ from loopwright.sandbox import Runner
 from loopwright.tuning.capturing import Capturer
 from loopwright.tuning.crew import Crew
 from loopwright.tuning.inputs import Inputs, Unmeasurable
-from loopwright.tuning.lessons import Lesson
 from loopwright.tuning.models import chosen_model
 from loopwright.tuning.nest import NestTuner, Tuned, untuned
 from loopwright.tuning.observer import Observer
@@ -225,7 +224,7 @@ class _Job:
             seconds = max(seconds, bench.whole.cost)
         report = replace(tuned.report, inputs=prepared.origin, seconds=seconds)
         if (timed := prepared.timed) is not None:  # an empty mapping, until it is asked
-            lesson = Lesson(tuner.space, tuner.screened, timed, target, options.threads)
+            lesson = tuner.lesson(timed)
             if example := lesson.example():
                 self._observer.taught(subject.place, example)
             report = replace(report, sample=lesson.sample() if options.mode == "sample" else None)

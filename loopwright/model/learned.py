@@ -1,4 +1,4 @@
-"""The default ranker: a network and boosted trees on the features of the transformed nest, calibrated."""
+"""The default ranker: boosted trees or a network on the features of the transformed nest, calibrated."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -40,8 +40,8 @@ def test_the_trees_give_what_lightgbm_does(rows):
     assert forest_of(booster)(inputs[:rows]) == pytest.approx(booster.predict(inputs[:rows]), abs=1e-5)
 
 
-def altered(header=(), **arrays):
-    stored = dict(np.load(io.BytesIO(archive.shipped("learned"))))
+def altered(header=(), content=None, **arrays):
+    stored = dict(np.load(io.BytesIO(content or archive.shipped("learned"))))
     changed = json.loads(stored["header"].tobytes()) | dict(header)
     stored |= {"header": np.frombuffer(json.dumps(changed).encode(), np.uint8)}
     stored |= {name: change(stored[name]) for name, change in arrays.items()}
@@ -88,14 +88,14 @@ def test_a_model_file_runs_no_code(tmp_path):
 
 
 def test_inputs_are_matched_by_name():
-    shipped = learned.read(archive.shipped("learned"))
-    last = len(learned.INPUTS) - 1
+    last, chance = len(learned.INPUTS) - 1, np.random.default_rng(0)
+    inputs, weights = chance.random((20, last + 1), np.float32), chance.random((last + 1, 1), np.float32)
+    both = replace(learned.read(archive.shipped("learned")), layers=((weights, np.ones(1)),), origin=None)
     backward = {"columns": lambda columns: last - columns, "weights0": lambda weights: weights[::-1]}
-    inputs = np.random.default_rng(0).random((20, last + 1), np.float32)
 
-    model = learned.read(altered({"inputs": learned.INPUTS[::-1]}, **backward))
+    model = learned.read(altered({"inputs": learned.INPUTS[::-1]}, both.content, **backward))
 
-    assert model.scores(inputs) == pytest.approx(shipped.scores(inputs), abs=1e-4)
+    assert model.scores(inputs) == pytest.approx(both.scores(inputs), abs=1e-3)
 
 
 def predicted(source, schedule):

@@ -16,8 +16,7 @@ from loopwright.model import archive, features, learned
 from loopwright.model.looplearner import model as looplearner
 from loopwright.sandbox import Runner
 from loopwright.training.corpus import Corpus
-from loopwright.training.entry import held_out
-from loopwright.training.evaluation import DEEP, DESIGNS
+from loopwright.training.evaluation import DESIGNS
 from loopwright.training.generator import generated
 from loopwright.training.loops import count, loops_of
 from loopwright.training.opening import open_entry
@@ -53,7 +52,8 @@ def test_the_projects_corpus_is_small_and_holds_no_sample_kernel():
     records, samples = corpora.records(), {file.read_text() for file in (CASES / "kernels").glob("*.c")}
 
     assert sum(file.stat().st_size for file in corpora.FOLDER.iterdir()) < 15e6
-    assert sum(len(record.rows) for record in records) >= learned.read(archive.shipped("learned")).about["variants"]
+    shipped = learned.read(archive.shipped("learned"))
+    assert sum(len(record.rows) for record in records) >= shipped.about["variants"]
     for record in records:
         assert record.machine.cpu
         assert record.features == features.VERSION

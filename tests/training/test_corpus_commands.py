@@ -158,7 +158,9 @@ def test_an_evaluation_has_the_papers_tables_for_every_design(small, capsys):
         found["training"]["families"] + found["held_out"]["families"]
         == count(loops_of(Corpus(small).records()))["families"]
     )
-    assert whole["exhaustive"]["first"] == 1 > whole["trees"]["first"] > whole["random"]["first"]
+    assert (
+        whole["exhaustive"]["first"] == 1 > whole["trees (the default)"]["first"] > whole["random"]["first"]
+    )
     assert {"random", "analytic", "exhaustive", *map(str, DESIGNS)} <= tables.keys()
     assert tables["exhaustive"]["table3"]["accuracy"] == 1
     assert all(own["table6"]["unrolling"]["loops"] and len(own["thresholds"]) > 5 for own in tables.values())

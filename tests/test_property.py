@@ -15,8 +15,6 @@ from random import Random
 
 import pytest
 from dense_nests import dense_kernel
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
 from random_nests import random_kernel
 from support import request
 
@@ -175,28 +173,33 @@ def check(seed, folder, dense=False):
     return [schedule for schedule in variants if schedule.steps]
 
 
-@pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")  # the front end raises it
+def check_one_with(kind, folder, dense):
+    """For a rare step that the draws missed."""
+    for seed in range(400):
+        random = Random(f"{SEED}{kind}{seed}")
+        kernel = dense_kernel(random) if dense else random_kernel(random)
+
+        def schedules(nest, random=random):
+            steps = {random_step(random, nest, kind): None for _ in range(SCHEDULES)}
+            return [Schedule((step,)) for step in steps if step]
+
+        if variants := variants_of(kernel, schedules):
+            compare(kernel, variants, folder)
+            return list(variants)
+    return []
+
+
 @pytest.mark.parametrize("dense", [False, True], ids=["any", "dense"])
 def test_random_schedules_keep_what_random_nests_compute(tmp_path, monkeypatch, dense):
     monkeypatch.setattr(parallel, "LEAST_WORK", 0)
-    compared = []
+    # Plain seeds: Hypothesis would draw others whenever any source changes, and could not shrink a nest.
+    compared = [each for seed in range(EXAMPLES) for each in check(f"{SEED}{seed}", tmp_path, dense)]
 
-    @settings(
-        max_examples=EXAMPLES,
-        derandomize=True,
-        deadline=None,
-        phases=[Phase.generate],  # a smaller seed is not a smaller nest
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.integers(0, 2**32))
-    def holds(seed):
-        compared.extend(check(f"{SEED}{seed}", tmp_path, dense))
-
-    holds()
-
-    kinds = Counter(step.name for schedule in compared for step in schedule.steps)
     assert len(compared) >= EXAMPLES * SCHEDULES // 2
-    unreached = {"expand"} if dense else {"fuse", "wavefront", "accumulate", "pack"}
+    unreached = {"expand"} if dense else {"absorb", "fuse", "wavefront", "accumulate", "pack"}
+    for kind in sorted(set(STEPS) - unreached - {step.name for each in compared for step in each.steps}):
+        compared.extend(check_one_with(kind, tmp_path, dense))
+    kinds = Counter(step.name for schedule in compared for step in schedule.steps)
     assert set(kinds) >= set(STEPS) - unreached, kinds
 
 

@@ -1,5 +1,6 @@
 """Timings arrive, a retrain runs, and only a better model is served."""
 
+import contextlib
 import json
 import os
 import signal
@@ -97,10 +98,11 @@ def test_a_run_waits_for_timing_to_end_and_its_death_or_lack_of_data_changes_not
     server, records = start_server("real", retrain_after=20, retrain_seconds=0.5), corpora.some_records(8)
 
     def training():
-        lines = {pid: Path(f"/proc/{pid}/cmdline") for pid in descendants(server.process.pid)}
-        return next(
-            (pid for pid, line in lines.items() if line.exists() and b"train" in line.read_bytes()), None
-        )
+        for pid in descendants(server.process.pid):
+            with contextlib.suppress(OSError):
+                if b"\0train\0" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    return pid
+        return None
 
     with Station(Path(f"{home}.lock")).held(60):
         arrive(map(corpora.example, records))

@@ -15,7 +15,6 @@ from loopwright.transform.parallel import private_buffers
 
 MAX_BYTES = 1e9  # of one buffer; it also keeps the sizes from overflowing
 _LINE = 64
-_OPENMP = "omp_get_max_threads(void), omp_get_thread_num(void)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +34,10 @@ def allocation(
     declaration, threads = f"void *{block};", fresh("threads") if private else ""
     if private:
         # Declared here, so that the patch needs no header.
-        counting = [f"extern int {_OPENMP};", f"const long {threads} = omp_get_max_threads();"]
+        counting = [
+            "extern int omp_get_max_threads(void), omp_get_thread_num(void);",
+            f"const long {threads} = omp_get_max_threads();",
+        ]
         declaration = "\n".join([declaration, *_either(counting, f"const long {threads} = 1;")])
     # Wider elements come first, so that each buffer is aligned for its own.
     buffers = sorted(nest.buffers, key=lambda buffer: -buffer.symbol.type.size)

@@ -16,7 +16,6 @@ from loopwright.training.loops import Loop, require
 from loopwright.training.network import batches
 from loopwright.transform.schedule import Schedule
 
-EPOCHS = 300  # with fewer, the rate still falls to a third after each third of them
 _BATCH, _RATE, _MOMENTUM, _CLIP = 256, 0.001, 0.9, 10.0
 _VALIDATION = 8  # one family in so many chooses the best epoch
 
@@ -46,7 +45,10 @@ def fit_paper(
     progress: Callable[[float], None],
     encoder: Encoder | None = None,
 ) -> LoopLearner:
-    """A batch is made of whole loops, so that their features are extracted once."""
+    """A batch is made of whole loops, so that their features are extracted once.
+
+    However many the epochs, the rate falls to a third after each third of them.
+    """
     loops = in_papers_space(loops)
     require(loops, "training LoopLearner", 10, 2)
     torch.manual_seed(0)

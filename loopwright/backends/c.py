@@ -63,7 +63,7 @@ def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:
     if gnu:
         inside = site.indent + site.indent_unit
         new, end = indented([_IF_GNU, *lines, "#else"], inside), [f"{inside}#endif", f"{site.indent}}}"]
-        return [f"{site.indent}{{", *new, *_original(site, site.indent_unit), *end]
+        return [f"{site.indent}{{", *new, *original_lines(site, site.indent_unit), *end]
     # What shares a line with the nest must end up neither before a directive nor in a comment.
     exposed = (lines[0].startswith("#") and not site.text.startswith("#")) or "//" in lines[-1]
     if site.alone or body.declares or exposed:
@@ -78,12 +78,12 @@ def _guarded(guard: Guard, body: Block, names: Names, gnu: bool) -> list[str]:
     extra = site.indent_unit * enclosed
     head = [*setup, *test, *indented(body.lines, site.indent_unit)]
     head = [_IF_GNU, *head, "} else", "#endif", "{"] if gnu else [*head, "} else {"]
-    original = _original(site, site.indent_unit + extra)
+    original = original_lines(site, site.indent_unit + extra)
     lines = [*indented(head, site.indent + extra), *original, f"{site.indent}{extra}}}"]
     return [f"{site.indent}{{", *lines, f"{site.indent}}}"] if enclosed else lines
 
 
-def _original(site: Site, extra: str) -> list[str]:
+def original_lines(site: Site, extra: str) -> list[str]:
     return [_deeper(line, extra) for line in (site.indent + site.text).split("\n")]
 
 

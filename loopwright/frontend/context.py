@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -96,6 +96,15 @@ class Call:
     arguments: dict[Variable, AST]  # by parameter
 
 
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """The nodes of a statement, or the condition of a test, with what their names meant there."""
+
+    context: "Context"
+    nodes: tuple[AST, ...]
+    negated: bool = False
+
+
 class Mark(NamedTuple):
     obligations: int
     loads: int
@@ -152,6 +161,9 @@ class Context:
             return False
         position, unit = self.function.syntax.position(node), self.function.unit
         return position not in self.origins.of and unit.tokens[position] in unit.macro_values
+
+    def reading(self, *nodes: AST, negated: bool = False) -> Reading:
+        return Reading(replace(self, meanings=dict(self.meanings)), nodes, negated)
 
     def mark(self) -> Mark:
         sizes = len(self.obligations), len(self.loads), len(self.notes)

@@ -64,13 +64,12 @@ class Lowering:
                 "a loop `for (i = a; i < b; i += c)` with fixed bounds can also be moved, tiled and jammed"
             )
             context.note(node, f"loop {self.labels[node]} can only be unrolled: {why}", remedy)
-            effects = Effects(self.values)
+            effects, reading = Effects(self.values), context.reading(node)
             effects.statement(node)
             irregular = self._irregular(node, for_display(str(why)))
             touched, operations = tuple(effects.accesses), tuple(effects.operations)
-            return replace(
-                irregular, header=replace(irregular.header, accesses=touched, operations=operations)
-            )
+            header = replace(irregular.header, accesses=touched, operations=operations, reading=reading)
+            return replace(irregular, header=header)
 
     def _affine(self, node: AST) -> Loop:
         context, label, position = self.context, self.labels[node], self.syntax.position(node)
@@ -260,7 +259,7 @@ class Lowering:
         return (Branch(test, *arms),)
 
     def _test(self, node: AST, negated: bool) -> Statement:
-        effects = Effects(self.values)
+        effects, reading = Effects(self.values), self.context.reading(node.cond, negated=negated)
         effects.value(node.cond)
         opening, closing = self.syntax.header(node)
         text = self.templates.text(
@@ -276,10 +275,11 @@ class Lowering:
             None,
             ("select", *effects.operations),
             comments,
+            reading=reading,
         )
 
     def _statement(self, group: Group, braced: bool = False, analysed: bool = True) -> Statement:
-        effects = Effects(self.values)
+        effects, reading = Effects(self.values), self.context.reading(*group.nodes)
         for node in group.nodes if analysed else ():
             effects.statement(node)
         # It takes in any macro before it that expands to nothing.
@@ -290,7 +290,7 @@ class Lowering:
         line, comments = self.function.unit.line(group.start), self.templates.comments(*span)
         uniform = None if braced or group.nodes[1:] else assignment_type(self.function, group.nodes[0])
         operations = tuple(effects.operations)
-        return Statement(line, text, tuple(effects.accesses), None, operations, comments, uniform)
+        return Statement(line, text, tuple(effects.accesses), None, operations, comments, uniform, reading)
 
     def _declaration(self, node: AST, group: Group) -> Statement | None:
         variable = self.function.variables[node]
@@ -303,14 +303,15 @@ class Lowering:
             self.running.start(variable)
             return None
         symbol = self._declare(variable)
-        effects = Effects(self.values)
+        effects, reading = Effects(self.values), self.context.reading(node)
         effects.value(node.init)
         text = self.templates.text(node, tokens, self.layout.whole(*tokens), effects.references)
         write = Access(local_base(symbol), (), True, symbol.type, symbol.name, self.context.conditions)
         comments = self.templates.comments(*self.layout.whole(group.start, group.end))
         line = self.function.unit.line(tokens[0])
         uniform, operations = value_type(self.function, node.init, symbol.type), tuple(effects.operations)
-        return Statement(line, text, (*effects.accesses, write), Local(symbol), operations, comments, uniform)
+        touched = (*effects.accesses, write)
+        return Statement(line, text, touched, Local(symbol), operations, comments, uniform, reading)
 
     def _assigned_temporary(self, node: AST, body: AST) -> bool:
         """`k = i * n + j;` where that is the body's only assignment to a variable of its own."""

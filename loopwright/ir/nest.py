@@ -79,6 +79,8 @@ class Statement:
     comments: tuple[Comment, ...] = ()
     # Where it is one assignment, and all its operands and arithmetic are of one floating-point type.
     uniform: CType | None = None
+    # What the front end needs to read it again, for a kernel. A step that changes its text drops this.
+    reading: object = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

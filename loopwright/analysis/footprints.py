@@ -1,0 +1,135 @@
+"""The part of each array that a kernel must be given, and what the caller checks before it calls."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+from loopwright.analysis.facts import Facts
+from loopwright.analysis.subscripts import Subscripts, Use
+from loopwright.frontend.kernels.storage import Shared, Storage, Touch, unbounded
+from loopwright.frontend.source import for_display
+from loopwright.ir import kernel as k
+from loopwright.ir.binding import Argument
+from loopwright.ir.memory import Access, Base, Extent
+from loopwright.ir.nest import Nest
+from loopwright.ir.poly import ZERO, Poly
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import pointer_to
+
+Span = tuple[Poly, Poly]
+_FLAT = Base("pointer", "flat", "flat")
+
+
+class Footprints:
+    """Adds to `facts` what its answers rely on."""
+
+    def __init__(self, storage: Storage, facts: Facts, body: Sequence[k.Node]) -> None:
+        self._sure = {(each.array, each.flat) for each in _always_touched(body)}
+        self._storage, self._facts = storage, facts
+        self.assumed: dict[str, None] = {}
+
+    def argument(self, shared: Shared) -> Argument:
+        base, element = shared.base, shared.symbol.type.element
+        if base.kind == "rows":
+            return Argument(base.text, self._table(shared))
+        direct = shared.type.target is not None and shared.type.element.is_number
+        cast = f"({'const ' * (not any(t.writes for t, _ in shared.touches))}{element.name} *)"
+        pointer = shared.text if direct else f"({cast}{'&' * (shared.type.target is None)}{shared.text})"
+        view = Base("pointer", pointer, pointer, pointer_to(element))
+        return Argument(
+            pointer, Extent(view, self._hull([self._span(shared, *use) for use in shared.touches]))
+        )
+
+    def _assume(self, shared: Shared, what: str) -> None:
+        self.assumed[f"`{for_display(shared.text)}` {what}"] = None
+
+    def _span(self, shared: Shared, touch: Touch, subscripts: Sequence[Poly] | None) -> Span:
+        whole = shared.type.kind != "pointer" and (shared.type.kind != "array" or shared.type.length)
+        # Where a condition keeps an access within its array, the subscript's own range may go beyond it.
+        if subscripts and (touch.certain or not whole) and (span := self._range(subscripts[0], touch)):
+            sure = touch.certain or (shared.symbol, subscripts[0]) in self._sure
+            if not sure and span != self._range(subscripts[0], replace(touch, conditions=(), unequal=())):
+                return span  # its conditions were understood
+            if not sure and self._facts.imply(-span[0] - 1):
+                raise unbounded(touch)
+            if not sure:
+                self._assume(shared, f"is long enough for `{touch.text}`, whichever way its conditions go")
+            return span
+        if whole:
+            return ZERO, self._storage.size(shared, touch) - 1
+        if touch.reach and shared.type.element.is_number:
+            low, high = (self._range(end, touch) for end in touch.reach)
+            if low and high:
+                self._assume(
+                    shared, f"has an element for every value that the subscript of `{touch.text}` can take"
+                )
+                return low[0], high[1]
+        raise unbounded(touch)
+
+    def _range(self, subscript: Poly, touch: Touch) -> Span | None:
+        gaps = (gap * sign for gap in touch.unequal for sign in (1, -1))
+        beyond = tuple(gap - 1 for gap in gaps if self._facts.imply(gap, touch.ranges))
+        access = Access(_FLAT, (subscript,), False, _FLAT.type, "", touch.conditions + beyond)
+        extent = Subscripts([Use(access, touch.ranges)], self._facts).extent(_FLAT)
+        return extent.elements if extent else None
+
+    def _hull(self, spans: Sequence[Span]) -> Span:
+        low, high = (
+            self._facts.hull("min", (s[0] for s in spans)),
+            self._facts.hull("max", (s[1] for s in spans)),
+        )
+        self._facts.limit(low.symbols | high.symbols)
+        self._facts.add(high - low)
+        return low, high
+
+    def _table(self, shared: Shared) -> Extent:
+        """Its rows are copied as a rectangle, so each must be as long as the longest."""
+        rows, columns = [], []
+        for touch, subscripts in shared.touches:
+            row, column = (self._range(subscript, touch) for subscript in subscripts or ())
+            if not (row and column):
+                raise unbounded(touch)
+            if not all(bounds.span.invariant for bounds in touch.ranges) or not (
+                touch.certain or touch.conditions
+            ):
+                reason = f"the rows of `{touch.text}` may differ in length, so they cannot be copied"
+                raise Refusal(touch.line, reason, "keep them in one flat array")
+            rows.append(row)
+            columns.append(column)
+        return Extent(shared.base, self._hull(columns), self._hull(rows))
+
+
+def _always_touched(nodes: Sequence[k.Node]) -> set[k.Element]:
+    """The targets that are assigned whichever arm of an `if` is taken."""
+    found: set[k.Element] = set()
+    for node in nodes:
+        if isinstance(node, k.If):
+            found |= _always_touched(node.body) & _always_touched(node.otherwise)
+        elif isinstance(node, k.For):
+            found |= _always_touched(node.body)
+        elif isinstance(node, k.Assign) and isinstance(node.target, k.Element):
+            found.add(node.target)
+    return found
+
+
+def overlaps(nest: Nest, arrays: Sequence[tuple[Shared, Argument]]) -> list[tuple[Extent, Extent]]:
+    """An array is copied back with its gaps, and `restrict` allows another to lie in those."""
+    checked = {
+        (a.base, b.base): (a.elements, b.elements)
+        for pair in nest.assumptions.apart
+        for a, b in (pair, pair[::-1])
+    }
+    pairs = list(nest.assumptions.apart)
+    for (a, first), (b, second) in combinations(arrays, 2):
+        written = any(touch.writes for shared in (a, b) for touch, _ in shared.touches)
+        distinct = a.base == b.base or a.base.kind == b.base.kind == "object"
+        distinct = distinct or not (a.base.reachable and b.base.reachable)
+        exact = all(subscripts and touch.certain for shared in (a, b) for touch, subscripts in shared.touches)
+        same = (
+            (first.extent.elements, second.extent.elements) == checked.get((a.base, b.base))
+            and a.type.element.is_number
+            and b.type.element.is_number
+        )
+        if written and not distinct and not (same or (exact and (a.base, b.base) in checked)):
+            pairs.append((first.extent, second.extent))
+    return pairs

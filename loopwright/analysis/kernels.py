@@ -1,0 +1,239 @@
+"""Makes a nest a kernel, with what its loops carry, and works out how it is called."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from loopwright.analysis.dependences import dependences
+from loopwright.analysis.facts import Facts
+from loopwright.analysis.footprints import Footprints, overlaps
+from loopwright.analysis.sets import TooHard
+from loopwright.frontend.context import Obligation, Reading
+from loopwright.frontend.kernels.statements import Statements, translated
+from loopwright.frontend.kernels.storage import SMALL, Shared, Storage, counter_type
+from loopwright.frontend.source import for_display
+from loopwright.ir import kernel as k
+from loopwright.ir import tree
+from loopwright.ir.binding import Argument, Binding
+from loopwright.ir.nest import Branch, Loop, Nest, Node, Range, Statement
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import INT
+
+_LENGTH = re.compile(r"\(long\)\(sizeof (.*) / sizeof .*")
+_LARGEST = 1 << 30  # of an argument in a bound or a subscript, so that no counter overflows
+
+
+def bind(nest: Nest, name: str, steps: str = "") -> Binding:
+    """Raises Refusal, with the line and the reason, for a nest that cannot leave its program."""
+    try:
+        return _Builder(nest).binding(name, steps)
+    except TooHard:
+        raise Refusal(nest.site.line, "the analysis of its arrays is beyond the limit of effort") from None
+
+
+class _Builder:
+    def __init__(self, nest: Nest) -> None:
+        self._nest, self._facts = nest, Facts(nest.assumptions.conditions)
+        self._obligations: list[Obligation] = []
+        self._unequal: tuple[Poly, ...] = ()
+        leaves = tree.leaves(nest.body)
+        if not leaves:
+            raise Refusal(nest.site.line, "it does nothing")
+        self._storage = Storage(nest, _reading(leaves[0].statement).context.parameters)
+        self._symbols: dict[Symbol, Symbol] = {}  # the kernel's counters and scalars, by the nest's
+
+    def binding(self, name: str, steps: str) -> Binding:
+        nest, storage, facts = self._nest, self._storage, self._facts
+        with storage.scope(nest.locals) as variables:
+            body = self._nodes(nest.body, ())
+        for each in dict.fromkeys(self._obligations):
+            if not facts.ensure(each.poly, each.ranges, each.conditions):
+                raise Refusal(nest.site.line, "the arithmetic of a subscript may wrap around")
+        footprints = Footprints(storage, facts, body)
+        shared = [(each, footprints.argument(each)) for each in storage.shared.values()]
+        self._check_apart()
+        arrays = [_array(each, argument, body) for each, argument in shared]
+        values, scalars = self._arguments(body, arrays)
+        known = (fact.substitute(values) for fact in facts.known if fact.symbols <= values.keys())
+        body, kept = _without_unused(self._renamed(body, values), variables)
+        kernel = k.Kernel(
+            name, nest.site.line, tuple(scalars),
+            tuple(replace(a, low=a.low.substitute(values), high=a.high.substitute(values)) for a in arrays),
+            body, kept, tuple(fact for fact in known if fact.constant is None), nest.reassociate, steps,
+        )  # fmt: skip
+        tests = (*storage.tests, *(f"{text} != 0" for text in storage.pointers))
+        arguments, apart = tuple(argument for _, argument in shared), tuple(overlaps(nest, shared))
+        return Binding(
+            kernel, nest, tuple(scalars.values()), arguments, tuple(facts.known), tests, apart,
+            tuple(footprints.assumed),
+        )  # fmt: skip
+
+    def _check_apart(self) -> None:
+        for a, b in sorted(self._nest.assumptions.may_alias, key=lambda pair: (pair[0].key, pair[1].key)):
+            reason = f"`{for_display(a.text)}` may overlap `{for_display(b.text)}`, which cannot be checked"
+            raise Refusal(self._nest.site.line, reason, "declare the pointers as `restrict` parameters")
+
+    def _translator(self, statement: Statement, around: Sequence[Loop]) -> Statements:
+        ranges = tuple(loop.range for loop in around)
+        translator = translated(
+            _reading(statement), self._storage, ranges, self._obligations, self._nest.reassociate
+        )
+        translator.unequal = self._unequal
+        return translator
+
+    def _nodes(self, nodes: Iterable[Node], around: tuple[Loop, ...]) -> tuple[k.Node, ...]:
+        found: list[k.Node] = []
+        for node in nodes:
+            if isinstance(node, Loop):
+                found.append(self._loop(node, around))
+                continue
+            own = tree.own_statement(node)
+            assert own is not None
+            reading, translator = _reading(own), self._translator(own, around)
+            if isinstance(node, Branch):
+                test = translator.value(reading.nodes[0])
+                test = k.Operation("!", (test,), INT) if reading.negated else test
+                outer, arms = self._unequal, []
+                for arm, holds in ((node.body, not reading.negated), (node.otherwise, reading.negated)):
+                    self._unequal = outer + translator.nonzero(reading.nodes[0], holds)
+                    arms.append(self._nodes(arm, around))
+                self._unequal = outer
+                found += [*translator.out, k.If(own.line, test, *arms)]
+                continue
+            for each in reading.nodes:
+                translator.statement(each)
+            found += translator.out
+            if barrier := next((access for access in own.accesses if access.barrier), None):
+                raise Refusal(own.line, for_display(barrier.text))
+        return tuple(found)
+
+    def _loop(self, loop: Loop, around: tuple[Loop, ...]) -> k.For:
+        with self._storage.scope(loop.locals) as variables:
+            body = self._nodes(loop.body, (*around, loop))
+        carries: dict[Symbol, k.Reduction | None] = {}
+        obstacle = None
+        # A proven dependence makes the better reason.
+        carried = [found for found in dependences(self._nest, loop, around) if found.carried]
+        for found in sorted(carried, key=lambda found: not found.proven):
+            ends = (found.source.access, found.sink.access)
+            homes = [home for access in ends for home in self._storage.homes(access.base, access.path)]
+            carries |= {home: _reduction(home, body, loop.var) for home in homes if home not in carries}
+            if obstacle is None and not (homes and all(carries[home] for home in homes)):
+                reason = f"loop {loop.label} cannot run in parallel: {found} is carried by it"
+                obstacle = Refusal(found.sink.line, reason, found.remedy)
+        sums = tuple(filter(None, carries.values()))
+        return k.For(
+            loop.label, loop.line, loop.range, body, tuple(variables), frozenset(carries), sums, obstacle
+        )
+
+    def _arguments(
+        self, body: Sequence[k.Node], arrays: Sequence[k.Array]
+    ) -> tuple[dict[Symbol, Poly], dict[Symbol, str | int]]:
+        """What the nest's symbols become; and the kernel's scalars, each with its text in the caller."""
+        polys = [end for loop in k.loops(body) for end in (loop.range.first, loop.range.last)]
+        polys += [each.poly for each in k.expressions(body) if isinstance(each, k.Affine)]
+        polys += [end for array in arrays for end in (array.low, array.high)]
+        used = dict.fromkeys(s for poly in polys for s in sorted(poly.symbols, key=lambda s: s.key))
+        widths = {each.width: at for at, each in enumerate(self._storage.shared.values()) if each.width}
+        self._facts.limit(
+            (s for s in used if s.value is None and s not in widths and not _LENGTH.match(s.name)), _LARGEST
+        )
+        values: dict[Symbol, Poly] = {}
+        scalars: dict[Symbol, str | int] = {}
+        for symbol in (*(loop.var for loop in k.loops(body)), *used, *self._storage.passed.values()):
+            if symbol in values:
+                continue
+            if symbol.value is not None and abs(symbol.value) <= SMALL and symbol in used:
+                self._storage.tests[f"{symbol.name} == {symbol.value}"] = None
+                values[symbol] = Poly.of(symbol.value)
+                continue
+            length = _LENGTH.fullmatch(symbol.name)
+            name = self._storage.names.fresh(
+                f"{length[1].replace('[0]', '')} length" if length else symbol.name
+            )
+            ctype = counter_type(symbol.type) if symbol.role == "iterator" else k.NUMBERS[symbol.type]
+            self._symbols[symbol] = own = Symbol(name, name, ctype, symbol.role)
+            values[symbol] = Poly.of(own)
+            if symbol.role == "parameter":
+                scalars[own] = widths.get(symbol, symbol.name)
+        return values, scalars
+
+    def _renamed(self, nodes: Sequence[k.Node], values: dict[Symbol, Poly]) -> tuple[k.Node, ...]:
+        def change(old: k.Expression) -> k.Expression:
+            if isinstance(old, k.Variable) and old.symbol in values:
+                own = self._symbols.get(old.symbol)
+                return k.Variable(own) if own else k.Constant(values[old.symbol].offset, k.NUMBERS[old.type])
+            return k.Affine(old.poly.substitute(values), old.type) if isinstance(old, k.Affine) else old
+
+        def recounted(node: k.Node) -> k.Node:
+            if isinstance(node, k.For):
+                old = node.range
+                return replace(node, range=Range(self._symbols[old.var], old.first, old.last, old.step))
+            return node
+
+        return k.transformed(k.rewritten(nodes, change), recounted)
+
+
+def _reading(statement: Statement) -> Reading:
+    if not isinstance(statement.reading, Reading):
+        raise Refusal(statement.line, "a step has rewritten this statement, so it cannot become a kernel")
+    return statement.reading
+
+
+def _array(shared: Shared, argument: Argument, body: Sequence[k.Node]) -> k.Array:
+    (low, high), (first, last) = (
+        argument.extent.elements or (ZERO, ZERO),
+        argument.extent.rows or (ZERO, ZERO),
+    )
+    if shared.width:
+        low, high = first * shared.width + low, last * shared.width + high
+    loads = (each for node, _ in k.walk(body) for each in k.evaluated(node) if isinstance(each, k.Element))
+    read = any(each.array is shared.symbol for each in loads)
+    return k.Array(shared.symbol, low, high, read, any(touch.writes for touch, _ in shared.touches))
+
+
+def _reduction(symbol: Symbol, body: Sequence[k.Node], counter: Symbol) -> k.Reduction | None:
+    """Where the body touches it only by updates with one operator."""
+
+    def touches(found: Iterable[k.Expression]) -> bool:
+        return any(isinstance(e, k.Variable | k.Element) and k.symbol_of(e) is symbol for e in found)
+
+    updates: dict[k.Variable | k.Element, str] = {}
+    for node, _ in k.walk(body):
+        if isinstance(node, k.Assign) and touches([node.target]):
+            indices = (part for index in k.operands(node.target) for part in k.parts(index))
+            if node.update is None or touches(indices) or set(updates.values()) - {node.update.operator}:
+                return None
+            updates[node.target] = node.update.operator
+        elif touches(k.evaluated(node)):
+            return None
+    if not updates:
+        return None
+    (place, operator), *others = updates.items()
+    moving = {counter, *(loop.var for loop in k.loops(body))}
+    fixed = isinstance(place, k.Variable) or (
+        place.flat is not None and moving.isdisjoint(place.flat.symbols)
+    )
+    return k.Reduction(symbol, operator, place if fixed and not others else None)
+
+
+def _without_unused(
+    body: tuple[k.Node, ...], variables: Sequence[Symbol]
+) -> tuple[tuple[k.Node, ...], tuple[Symbol, ...]]:
+    """Drops the locals that nothing reads, of which compilers would warn, and what assigns them."""
+    while True:
+        loads = (
+            e for node, _ in k.walk(body) for e in k.evaluated(node) if isinstance(e, k.Variable | k.Element)
+        )
+        read = set(map(k.symbol_of, loads))
+
+        def pruned(node: k.Node, read: set[Symbol] = read) -> k.Node | None:
+            if isinstance(node, k.For):
+                return replace(node, locals=tuple(local for local in node.locals if local in read))
+            target = k.symbol_of(node.target) if isinstance(node, k.Assign) else None
+            return None if target and target.role == "local" and target not in read else node
+
+        before, body = body, k.transformed(body, pruned)
+        if body == before:
+            return body, tuple(local for local in variables if local in read)

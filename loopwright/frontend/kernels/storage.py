@@ -1,0 +1,264 @@
+"""Gives each place that a nest touches a home in its kernel: an argument, a flat array or a local."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from loopwright.frontend.kernels.names import KernelNames
+from loopwright.frontend.source import for_display
+from loopwright.ir import kernel as k
+from loopwright.ir import tree
+from loopwright.ir.memory import Base, PathStep
+from loopwright.ir.nest import Nest, Range
+from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import INT, LONG, OPAQUE, CType, array_of, pointer_to
+
+SMALL = 16  # a macro or a row length up to this is built into the kernel, and checked by the caller
+_MAX_LOCAL_BYTES = 16 << 10
+Step = Poly | str | k.Expression  # a subscript that is known, a field, or a subscript that depends on data
+Prefix = tuple[PathStep, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Touch:
+    """One access, in the nest's own symbols."""
+
+    line: int
+    text: str
+    writes: bool
+    ranges: tuple[Range, ...]
+    conditions: tuple[Poly, ...]
+    unequal: tuple[Poly, ...]  # none is zero where it happens
+    certain: bool
+    reach: tuple[Poly, Poly] | None = None
+
+
+@dataclass(slots=True)
+class Shared:
+    """Memory of the caller's that becomes one array."""
+
+    base: Base
+    text: str  # in the caller
+    type: CType  # of `text`
+    symbol: Symbol
+    touches: list[tuple[Touch, Sequence[Poly] | None]] = field(default_factory=list)  # with the subscripts
+    width: Symbol | None = None  # of a table of rows, once they are laid end to end
+
+
+class Storage:
+    """The kernel is first built in the nest's counters and parameters; `renamed` then gives its own."""
+
+    def __init__(self, nest: Nest, parameters: dict[str, Symbol]) -> None:
+        self.names, self._parameters = KernelNames(), parameters
+        self.shared: dict[tuple[Base, Prefix], Shared] = {}
+        self.passed: dict[str, Symbol] = {}  # scalars, by their text in the caller
+        self.tests: dict[str, None] = {}  # for the caller: the layouts and macros that were built in
+        self.pointers: dict[str, None] = {}  # that the nest may not use, and so may be null
+        self._owners: dict[Symbol, list[Symbol]] = {}
+        self._locals: dict[tuple[int, Symbol, Prefix], Symbol] = {}
+        self._scope: list[Symbol] = []
+        self._scopes: list[list[Symbol]] = []  # keeps their ids apart
+        self._accesses = tree.accesses(nest.body)
+        self._prefixes: dict[Base, set[Prefix]] = {}
+        for access in self._accesses:
+            self._prefixes.setdefault(access.base, set()).add(_prefix(access.path))
+
+    @contextmanager
+    def scope(self, variables: Sequence[Symbol]) -> Iterator[list[Symbol]]:
+        """Gives the kernel's locals of a loop's body."""
+        outer, self._scope = self._scope, []
+        self._scopes.append(self._scope)
+        self._owners |= dict.fromkeys(variables, self._scope)
+        yield self._scope
+        self._scope = outer
+
+    def declare(self, name: str, ctype: CType) -> Symbol:
+        """A variable of one statement's own, to be used like the nest's locals."""
+        symbol = Symbol(f"$${len(self._owners)}", name, ctype, "local")
+        self._owners[symbol] = self._scope
+        return symbol
+
+    def temporary(self, name: str, ctype: CType) -> k.Variable:
+        return k.Variable(self._new_local(name, ctype, self._scope))
+
+    def homes(self, base: Base, path: Sequence[PathStep]) -> list[Symbol]:
+        """The kernel's arrays and locals that an access of the nest may be in."""
+        pairs = [((owner, prefix), shared.symbol) for (owner, prefix), shared in self.shared.items()]
+        found = [home for (owner, prefix), home in pairs if owner == base and _nested(prefix, path)]
+        own = self._locals.items()
+        return found + [home for (_, old, at), home in own if old is base.symbol and _nested(at, path)]
+
+    def place(self, base: Base, path: Sequence[Step], touch: Touch) -> k.Variable | k.Element:
+        known = tuple(step if isinstance(step, Poly | str) else None for step in path)
+        if base.symbol is not None:
+            return self._local(base.symbol, path, known, touch)
+        fitting = (p for p in self._prefixes.get(base, ()) if known[: len(p)] == p)
+        prefix = min(fitting, key=len, default=_prefix(known))
+        text, ctype = _followed(base, prefix)
+        if base.kind == "pointer" and not touch.certain:
+            self.pointers[base.text] = None
+        written = any(a.writes and a.base == base and _nested(prefix, a.path) for a in self._accesses)
+        if ctype.is_number and not written:
+            symbol = self._parameters.get(text) or Symbol(text, text, ctype, "parameter")
+            return k.Variable(self.passed.setdefault(text, symbol))
+        element = _number(ctype.element.element if base.kind == "rows" else _leaf(ctype, touch), touch)
+        if (base, prefix) not in self.shared:
+            name = self.names.fresh(text.replace("[0]", ""))
+            symbol = Symbol(name, name, pointer_to(element), "parameter")
+            self.shared[base, prefix] = Shared(base, text, ctype, symbol)
+        shared, rest = self.shared[base, prefix], path[len(prefix) :]
+        if base.kind == "rows":
+            return self._in_rows(shared, rest, touch)
+        index = self._index(text, ctype, rest, touch)
+        shared.touches.append((touch, [index.poly] if isinstance(index, k.Affine) else None))
+        return k.Element(shared.symbol, index)
+
+    def _in_rows(self, shared: Shared, path: Sequence[Step], touch: Touch) -> k.Element:
+        row, column = path
+        if not (isinstance(row, Poly) and isinstance(column, Poly)):
+            raise unbounded(touch)
+        if shared.width is None:
+            shared.width = Symbol(f"{shared.text} width", f"{shared.text} width", LONG, "parameter")
+        shared.touches.append((touch, [row, column]))
+        return k.Element(shared.symbol, k.Affine(row * shared.width + column))
+
+    def _local(
+        self, variable: Symbol, path: Sequence[Step], known: Prefix, touch: Touch
+    ) -> k.Variable | k.Element:
+        """Each field of a struct is a variable of its own."""
+        count = next((at for at, step in enumerate(known) if not isinstance(step, str)), len(known))
+        text, ctype = _followed(Base("local", "", variable.name, variable.type), known[:count])
+        key = id(self._owners[variable]), variable, known[:count]
+        if key not in self._locals:
+            own = element = _number(_leaf(ctype, touch), touch)
+            if not ctype.is_number:
+                length = self._size(None, ctype, touch).offset
+                if length * element.size > _MAX_LOCAL_BYTES:
+                    raise Refusal(touch.line, f"the local array `{for_display(text)}` is too large")
+                own = array_of(element, length)
+            self._locals[key] = self._new_local(text, own, self._owners[variable])
+        home = self._locals[key]
+        if ctype.is_number:
+            return k.Variable(home)
+        return k.Element(home, self._index(None, ctype, path[count:], touch))
+
+    def _new_local(self, text: str, ctype: CType, scope: list[Symbol]) -> Symbol:
+        name = self.names.fresh(text)
+        scope.append(Symbol(f"${name}", name, ctype, "local"))
+        return scope[-1]
+
+    def _index(self, text: str | None, ctype: CType, path: Sequence[Step], touch: Touch) -> k.Expression:
+        """In numbers from the start of `text`, which is None for a local."""
+        known, terms = ZERO, []
+        for step in path:
+            if isinstance(step, str):
+                names = list(ctype.fields)
+                if text:
+                    self._size(text, ctype, touch)
+                for name in names[: names.index(step)]:
+                    known += self._size(_field(text, name), ctype.fields[name], touch)
+                text, ctype = _field(text, step), ctype.fields[step]
+                continue
+            text, ctype = text and f"{text}[0]", ctype.element
+            stride = self._size(text, ctype, touch)
+            if isinstance(step, Poly):
+                known += step * stride
+            else:
+                wide = step if step.type == LONG else k.Cast(step, LONG)
+                terms.append(wide if stride == ONE else k.Operation("*", (wide, k.Affine(stride)), LONG))
+        index, *others = [k.Affine(known)] * (known != ZERO or not terms) + terms
+        for term in others:
+            index = k.Operation("+", (index, term), LONG)
+        return index
+
+    def size(self, shared: Shared, touch: Touch) -> Poly:
+        return self._size(shared.text, shared.type, touch)
+
+    def _size(self, text: str | None, ctype: CType, touch: Touch) -> Poly:
+        """In numbers. The caller checks it, since another build may lay the type out differently."""
+        if ctype.is_number:
+            return ONE
+        if ctype.kind == "array":
+            size = self._length(text, ctype, touch) * self._size(text and f"{text}[0]", ctype.element, touch)
+        else:
+            size = sum((self._size(_field(text, n), t, touch) for n, t in ctype.fields.items()), ZERO)
+            if text and size.constant is None:
+                raise Refusal(touch.line, f"the struct in `{touch.text}` holds a large array")
+            if text:
+                self.tests[f"sizeof {text} == {size.offset * _leaf(ctype, touch).size}"] = None
+        return size
+
+    def _length(self, text: str | None, ctype: CType, touch: Touch) -> Poly:
+        if text is None:
+            if ctype.count is None:
+                raise Refusal(touch.line, f"the length of the local array in `{touch.text}` is not constant")
+            return Poly.of(ctype.count)
+        measured = f"sizeof {text} / sizeof {text}[0]"
+        if ctype.count is not None and ctype.count <= SMALL:
+            self.tests[f"{measured} == {ctype.count}"] = None
+            return Poly.of(ctype.count)
+        named = self._parameters.get(ctype.length or "")
+        if named:
+            self.tests[f"{measured} == (unsigned long){named.name}"] = None
+        name = f"(long)({measured})"
+        return Poly.of(named or self._parameters.setdefault(name, Symbol(name, name, LONG, "parameter")))
+
+
+def unbounded(touch: Touch) -> Refusal:
+    return Refusal(
+        touch.line,
+        f"the part of memory that `{touch.text}` may reach is not known, so it cannot be copied",
+        "use a subscript that is affine in the counters, or clamp it",
+    )
+
+
+def _prefix(path: Sequence[PathStep]) -> Prefix:
+    """Up to the last field of the one struct that it leads into, as in `image->pixels[y][x]`."""
+    fixed = next(
+        (at for at, step in enumerate(path) if not isinstance(step, str) and step != ZERO), len(path)
+    )
+    fields = [at + 1 for at, step in enumerate(path[:fixed]) if isinstance(step, str)]
+    return tuple(path[: max(fields, default=0)])
+
+
+def _nested(one: Sequence[PathStep], other: Sequence[PathStep]) -> bool:
+    """Whether the two paths differ in no field."""
+    return all(a == b for a, b in zip(one, other, strict=False) if isinstance(a, str) and isinstance(b, str))
+
+
+def _field(text: str | None, name: str) -> str | None:
+    return text and (text if name.startswith("<") else f"{text}.{name}")
+
+
+def _followed(base: Base, path: Prefix) -> tuple[str, CType]:
+    text, ctype = base.text, base.type
+    for step in path:
+        if isinstance(step, str):
+            text, ctype = _field(text, step) or "", ctype.fields.get(step, OPAQUE)
+        else:
+            text, ctype = f"{text}[0]", ctype.element
+    return text, ctype
+
+
+def _leaf(ctype: CType, touch: Touch, outermost: bool = True) -> CType:
+    """The one type of number that it is made of."""
+    if ctype.kind == "array" or (outermost and ctype.kind == "pointer"):
+        return _leaf(ctype.element, touch, False)
+    if ctype.kind != "struct":
+        return ctype
+    leaves = {_leaf(member, touch, False) for member in ctype.fields.values()}
+    if len(leaves) != 1:
+        reason = f"`{touch.text}` is in an array of structs whose fields differ in type"
+        raise Refusal(touch.line, reason, "keep each field in an array of its own")
+    return leaves.pop()
+
+
+def _number(ctype: CType, touch: Touch) -> CType:
+    if not ctype.is_number or ctype.volatile or ctype not in k.NUMBERS:
+        raise Refusal(touch.line, f"`{touch.text}` is not a plain integer, `float` or `double`")
+    return k.NUMBERS[ctype]
+
+
+def counter_type(ctype: CType) -> CType:
+    return INT if ctype.promoted == INT else LONG

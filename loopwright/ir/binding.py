@@ -1,0 +1,30 @@
+"""How the code around a nest calls its kernel."""
+
+from dataclasses import dataclass
+
+from loopwright.ir.kernel import Kernel
+from loopwright.ir.memory import Extent
+from loopwright.ir.nest import Nest
+from loopwright.ir.poly import Poly
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """An array, in the caller's words and symbols."""
+
+    pointer: str  # to element 0; for a table of rows, the table
+    extent: Extent
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    kernel: Kernel
+    nest: Nest
+    # In the order of the kernel's: as C, or the number of the table of rows whose width it is.
+    scalars: tuple[str | int, ...]
+    arrays: tuple[Argument, ...]
+    # What the caller checks: polynomials that are at least zero, tests in C, and extents that are apart.
+    facts: tuple[Poly, ...]
+    tests: tuple[str, ...]
+    apart: tuple[tuple[Extent, Extent], ...]
+    assumed: tuple[str, ...] = ()  # what can be neither proved nor checked, in words

@@ -1,0 +1,345 @@
+"""A nest made ready for another machine: typed operations on flat arrays, with nothing left of its file.
+
+No two symbols of a kernel share a name. None is a keyword of C, C++, OpenCL or CUDA, or starts with `lw_`,
+which is kept for the translators. Every type is one of `NUMBERS`, and every conversion is a `Cast`.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG, UNSIGNED, UNSIGNED_LONG, CType
+
+_NARROW = [
+    CType("int", size, signed, name)
+    for size, signed, name in (
+        (1, True, "signed char"),
+        (1, False, "unsigned char"),
+        (2, True, "short"),
+        (2, False, "unsigned short"),
+    )
+]
+# From a type as the user spells it to the same type by its plain name.
+NUMBERS = {each: each for each in (*_NARROW, INT, UNSIGNED, LONG, UNSIGNED_LONG, FLOAT, DOUBLE)}
+# Of the C library, by the names of the `double` forms: those that IEEE 754 fixes, and those that may differ.
+_EXACT = "abs fabs sqrt floor ceil trunc round rint copysign fma fmod fmin fmax"
+_ROUNDED = """sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10
+log1p pow cbrt hypot erf erfc"""
+EXACT_CALLS, ROUNDED_CALLS = frozenset(_EXACT.split()), frozenset(_ROUNDED.split())
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    value: int | float  # finite, or an infinity; it fits the type
+    type: CType
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A scalar argument, or a scalar that is local to a loop's body."""
+
+    symbol: Symbol
+
+    @property
+    def type(self) -> CType:
+        return self.symbol.type
+
+
+@dataclass(frozen=True, slots=True)
+class Affine:
+    """A polynomial in counters and integer arguments. Its value fits `type`, and its steps fit `long`."""
+
+    poly: Poly
+    type: CType = LONG
+
+
+@dataclass(frozen=True, slots=True)
+class Element:
+    """Of one of `Kernel.arrays`, or of a local array. The index is `Affine` unless it depends on data."""
+
+    array: Symbol
+    index: "Expression"
+
+    @property
+    def type(self) -> CType:
+        return self.array.type.element
+
+    @property
+    def flat(self) -> Poly | None:
+        """Such as `i * n + j`, in which `coefficient(i)` is the stride along `i`."""
+        return self.index.poly if isinstance(self.index, Affine) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Cast:
+    operand: "Expression"
+    type: CType
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    """One of C's operators: `-`, `~` or `!` of one operand, any of two, or `?` of three.
+
+    Both operands of arithmetic or of a comparison have one type, as have the arms of `?`. As in C, `&&`, `||`
+    and `?` evaluate only what they need, which may keep a load within its array.
+    """
+
+    operator: str
+    operands: "tuple[Expression, ...]"
+    type: CType
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str  # one of EXACT_CALLS or ROUNDED_CALLS; `sqrt` with the type `float` is `sqrtf`
+    operands: "tuple[Expression, ...]"  # each has the result's type
+    type: CType
+
+
+Expression = Constant | Variable | Affine | Element | Cast | Operation | Call
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """An assignment, read as `target = target OPERATOR operand`. The operand has the target's type."""
+
+    operator: str  # +, *, &, |, ^, min or max
+    operand: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    line: int
+    target: Variable | Element
+    value: Expression  # of the target's type
+    # Where the order of such updates does not matter. A signed part of a sum or product must wrap around.
+    update: Update | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    line: int
+    test: Expression
+    body: "tuple[Node, ...]"
+    otherwise: "tuple[Node, ...]" = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """A loop that is not counted. It runs until a `Break`."""
+
+    line: int
+    body: "tuple[Node, ...]"
+
+
+@dataclass(frozen=True, slots=True)
+class Break:
+    """Leaves the innermost `Repeat`; no `For` stands between them."""
+
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reduction:
+    """A loop touches this variable or array only by updates with one operator."""
+
+    symbol: Symbol
+    operator: str
+    place: Variable | Element | None  # where it is the same in every iteration; None for a histogram
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    label: str
+    line: int
+    range: Range  # its counter is an `int` or a `long`; it may be empty, and may count down
+    body: "tuple[Node, ...]"
+    locals: tuple[Symbol, ...] = ()  # scalars and flat arrays, of which each iteration has its own
+    carries: frozenset[Symbol] = frozenset()  # the arrays and locals through which its iterations depend
+    reductions: tuple[Reduction, ...] = ()  # some of `carries`
+    obstacle: Refusal | None = field(default=None, compare=False)  # a dependence that is no reduction's
+
+    @property
+    def var(self) -> Symbol:
+        return self.range.var
+
+    @property
+    def independent(self) -> bool:
+        return not self.carries and self.obstacle is None
+
+    @property
+    def parallel(self) -> bool:
+        """Its iterations may run in any order, and at once if its reductions are kept apart."""
+        return self.obstacle is None
+
+
+Node = Assign | If | For | Repeat | Break
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """Memory of the caller's. A scalar that the nest assigns is an array of one element.
+
+    Every element from `low` to `high` may be read, and in a written array may be given its own value again.
+    No written array overlaps another array. An access that really happens is within that range.
+    """
+
+    symbol: Symbol  # a pointer to element 0
+    low: Poly  # in the integer arguments; it may be negative, and is at most `high`
+    high: Poly
+    read: bool
+    written: bool
+
+    @property
+    def name(self) -> str:
+        return self.symbol.name
+
+    @property
+    def element(self) -> CType:
+        return self.symbol.type.element
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    name: str  # of its entry point, which takes the scalars and then the arrays
+    line: int
+    scalars: tuple[Symbol, ...]
+    arrays: tuple[Array, ...]
+    body: tuple[Node, ...]
+    locals: tuple[Symbol, ...] = ()
+    facts: tuple[Poly, ...] = ()  # the caller has checked that each is at least zero
+    reassociate: bool = False  # floating-point sums may be reordered, and multiplies and adds fused
+    steps: str = ""  # the schedule that gave the nest this form
+
+    def array(self, symbol: Symbol) -> Array | None:
+        """None for a local array."""
+        return next((array for array in self.arrays if array.symbol is symbol), None)
+
+    @property
+    def exact(self) -> bool:
+        """Whether a translation must match the original bit for bit."""
+        found = list(expressions(self.body))
+        rounded = any(isinstance(each, Call) and each.name in ROUNDED_CALLS for each in found)
+        return not rounded and not (self.reassociate and any(each.type.kind == "float" for each in found))
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    if isinstance(node, Assign | Break):
+        return ()
+    return node.body + node.otherwise if isinstance(node, If) else node.body
+
+
+def walk(nodes: Iterable[Node], around: tuple[For, ...] = ()) -> Iterator[tuple[Node, tuple[For, ...]]]:
+    """Every node in the order of the text, with the counted loops around it."""
+    for node in nodes:
+        yield node, around
+        yield from walk(children(node), (*around, node) if isinstance(node, For) else around)
+
+
+def loops(nodes: Iterable[Node]) -> list[For]:
+    return [node for node, _ in walk(nodes) if isinstance(node, For)]
+
+
+def operands(expression: Expression) -> tuple[Expression, ...]:
+    match expression:
+        case Element():
+            return (expression.index,)
+        case Cast():
+            return (expression.operand,)
+        case Operation() | Call():
+            return expression.operands
+    return ()
+
+
+def parts(expression: Expression) -> Iterator[Expression]:
+    """The expression and all within it, operands first."""
+    for operand in operands(expression):
+        yield from parts(operand)
+    yield expression
+
+
+def evaluated(node: Node) -> Iterator[Expression]:
+    """The parts of all that the node itself reads and computes; a target's index, but not the target."""
+    if isinstance(node, Assign):
+        for expression in (*operands(node.target), node.value):
+            yield from parts(expression)
+    elif isinstance(node, If):
+        yield from parts(node.test)
+
+
+def expressions(nodes: Iterable[Node]) -> Iterator[Expression]:
+    """All that the nodes evaluate or assign, at any depth."""
+    for node, _ in walk(nodes):
+        yield from evaluated(node)
+        if isinstance(node, Assign):
+            yield node.target
+
+
+def symbol_of(place: Variable | Element) -> Symbol:
+    return place.symbol if isinstance(place, Variable) else place.array
+
+
+def mapped(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """Applies `change` from the leaves up."""
+    match expression:
+        case Element():
+            expression = Element(expression.array, mapped(expression.index, change))
+        case Cast():
+            expression = Cast(mapped(expression.operand, change), expression.type)
+        case Operation() | Call():
+            expression = replace(expression, operands=tuple(mapped(o, change) for o in expression.operands))
+    return change(expression)
+
+
+def rewritten(nodes: Iterable[Node], change: Callable[[Expression], Expression]) -> tuple[Node, ...]:
+    """The nodes with `mapped` applied to every expression, target and bound; a bound is an `Affine`."""
+
+    def place(old: Variable | Element) -> Variable | Element:
+        new = mapped(old, change)
+        assert isinstance(new, Variable | Element)
+        return new
+
+    def bound(old: Poly) -> Poly:
+        new = change(Affine(old))
+        assert isinstance(new, Affine)
+        return new.poly
+
+    def each(node: Node) -> Node:
+        match node:
+            case Assign(update=update):
+                update = update and Update(update.operator, mapped(update.operand, change))
+                return Assign(node.line, place(node.target), mapped(node.value, change), update)
+            case If():
+                arms = rewritten(node.body, change), rewritten(node.otherwise, change)
+                return If(node.line, mapped(node.test, change), *arms)
+            case For(range=old):
+                bounds = Range(old.var, bound(old.first), bound(old.last), old.step)
+                sums = tuple(replace(r, place=r.place and place(r.place)) for r in node.reductions)
+                return replace(node, range=bounds, body=rewritten(node.body, change), reductions=sums)
+            case Repeat():
+                return Repeat(node.line, rewritten(node.body, change))
+        return node
+
+    return tuple(map(each, nodes))
+
+
+def transformed(nodes: Iterable[Node], change: Callable[[Node], Node | None]) -> tuple[Node, ...]:
+    """Applies `change` from the leaves up. It drops a node by giving None."""
+    found = []
+    for old in nodes:
+        node = old if isinstance(old, Assign | Break) else replace(old, body=transformed(old.body, change))
+        if isinstance(node, If):
+            node = replace(node, otherwise=transformed(node.otherwise, change))
+        found.append(change(node))
+    return tuple(filter(None, found))
+
+
+def substituted(nodes: Iterable[Node], values: Mapping[Symbol, Poly]) -> tuple[Node, ...]:
+    """The nodes with counters or integer arguments given these values."""
+
+    def change(old: Expression) -> Expression:
+        return Affine(old.poly.substitute(values), old.type) if isinstance(old, Affine) else old
+
+    return rewritten(nodes, change)

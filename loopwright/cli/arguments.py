@@ -31,6 +31,18 @@ SpaceName = Annotated[
 Reassociate = Annotated[
     bool, typer.Option("--reassociate", help="Allow floating-point sums to be reordered.")
 ]
+Args = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="A size or scalar to make inputs from.")
+]
+Build = Annotated[
+    str | None, typer.Option(metavar="CMD", help="Builds your program, in a copy of this folder.")
+]
+Run = Annotated[str | None, typer.Option(metavar="CMD", help="Runs it there, to give real inputs.")]
+Server = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Tune there; '' tunes here. [default: LOOPWRIGHT_SERVER]"),
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Measure anew what a server has answered before.")]
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="OUT.c", help="Write the whole file here.")
 ]

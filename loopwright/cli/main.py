@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from loopwright import __version__
-from loopwright.cli import corpus, machine, model, records, rewriting, tokens, tune
+from loopwright.cli import corpus, machine, model, port, records, rewriting, tokens, tune
 from loopwright.errors import InputError
 
 _COLLECT_AFTER = 200_000
@@ -23,7 +23,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_COMMANDS: list[Callable[..., None]] = [tune.tune, rewriting.explain, rewriting.variants, rewriting.apply]
+_COMMANDS: list[Callable[..., None]] = [
+    tune.tune,
+    port.port,
+    rewriting.explain,
+    rewriting.variants,
+    rewriting.apply,
+]
 _COMMANDS += [records.history, records.targets, *machine.COMMANDS]
 for command in _COMMANDS:
     app.command()(command)

@@ -98,8 +98,8 @@ def _show_comparison(out: Console, parent: Document) -> None:
         rows.add_row(
             child["target"],
             (child["machine"] or {}).get("cpu", ""),
-            _duration(child["seconds"]),
-            _duration(child["tuned_seconds"]),
+            duration(child["seconds"]),
+            duration(child["tuned_seconds"]),
             times(child["speedup"]),
             verdict
             if child["state"] == "done"
@@ -113,7 +113,7 @@ def _show_comparison(out: Console, parent: Document) -> None:
         out.print(f"The tuned loops are fastest on {parent['fastest']}.", style="bold")
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
@@ -135,7 +135,7 @@ def show_program(program: Document, written: Sequence[str]) -> None:
     if program["patch"]:
         _show_patch(program["patch"], out.is_terminal and not out.no_color)
     if timing := program["timing"]:
-        before, after = _duration(timing["seconds"]), _duration(timing["tuned_seconds"])
+        before, after = duration(timing["seconds"]), duration(timing["tuned_seconds"])
         spread = "{:.2f} to {:.2f}".format(*timing["interval"])
         out.print(
             f"\nThe program takes {before}, and {after} with the patch ({spread} in {timing['runs']} rounds)."

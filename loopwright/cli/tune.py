@@ -37,15 +37,9 @@ def tune(
     cc: arguments.Cc = None,
     cflags: arguments.Cflags = None,
     compile_commands: arguments.CompileCommands = None,
-    arg: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A size or scalar to make inputs from.")
-    ] = None,
-    build: Annotated[
-        str | None, typer.Option(metavar="CMD", help="Builds your program, in a copy of this folder.")
-    ] = None,
-    run: Annotated[
-        str | None, typer.Option(metavar="CMD", help="Runs it there, to give real inputs.")
-    ] = None,
+    arg: arguments.Args = None,
+    build: arguments.Build = None,
+    run: arguments.Run = None,
     mode: Annotated[
         str, typer.Option("--mode", metavar="MODE", help="static, dynamic, search, exhaustive or sample.")
     ] = "search",
@@ -66,13 +60,8 @@ def tune(
         list[str] | None,
         typer.Option(metavar="NAME", help="A server's machine. Repeat it to compare several."),
     ] = None,
-    server: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="Tune there; '' tunes here. [default: LOOPWRIGHT_SERVER]"),
-    ] = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Measure anew what a server has answered before.")
-    ] = False,
+    server: arguments.Server = None,
+    fresh: arguments.Fresh = False,
     output: arguments.Output = None,
     in_place: arguments.InPlace = False,
     as_json: arguments.Json = False,

@@ -1,5 +1,6 @@
 """Makes up inputs: sizes from the user or chosen, extents from the accesses, and random data."""
 
+import math
 import random
 from collections.abc import Callable, Mapping
 
@@ -71,10 +72,10 @@ class Generator:
         listed = ", ".join(f"{for_display(name)}={value:.10g}" for name, value in shown.items())
         return Input(f"generate ./{library.name} {words}", listed, seed=seed)
 
-    def awkward(self, library: Library) -> list[Input]:
+    def awkward(self, library: Library, work: float = math.inf) -> list[Input]:
         """Sizes that leave remainders and partial tiles, and sizes too small for one full group."""
         sizes, chance = self.any_sizes, random.Random(1)
-        large = sizes.scale_for(_CHECKING_WORK)
+        large = sizes.scale_for(min(work, _CHECKING_WORK))
         varies = sizes.free or sizes.irregular
         scales = sorted({min(scale, large) for scale in (*_SMALL, large)}) if varies else [large]
         # Outside its arrays the original is undefined, and a right variant may then differ from it.

@@ -51,10 +51,20 @@ class Harness:
         threads = self._toolchain.threads
         cpu = max(os.sched_getaffinity(0)) if threads == 1 else -1
         self._process = self._toolchain.runner.start(
-            [str(self._toolchain.folder / "harness"), "serve", str(cpu), str(self.input.seed)],
+            [
+                *self._toolchain.launcher,
+                str(self._toolchain.folder / "harness"),
+                "serve",
+                str(cpu),
+                str(self.input.seed),
+            ],
             cwd=self._toolchain.folder,
             limits=Limits(MAX_RUN_SECONDS),
-            env={"OMP_NUM_THREADS": str(threads), "OMP_THREAD_LIMIT": str(threads)},
+            env={
+                "OMP_NUM_THREADS": str(threads),
+                "OMP_THREAD_LIMIT": str(threads),
+                **self._toolchain.environment,
+            },
         )
         self._ask(self.input.command, MAX_RUN_SECONDS, deadline)
         for build, library in self._originals.items():
@@ -76,6 +86,15 @@ class Harness:
     def time(self, library: Library, repeats: int, limit: float, deadline: float) -> float:
         self.start(deadline)
         return self._numbers(f"time ./{library.name} {repeats}", limit, deadline)[0]
+
+    def notes(self, deadline: float) -> dict[str, float]:
+        """What the last run passed to `loopwright_note`."""
+        pairs = (word.partition("=") for word in self._ask("notes all", MAX_RUN_SECONDS, deadline).split())
+        try:
+            return {name: number for name, _, value in pairs if math.isfinite(number := float(value))}
+        except ValueError:
+            self.close()
+            raise RunFailed("crashed", "it damaged the harness") from None
 
     def _numbers(self, line: str, seconds: float, deadline: float) -> list[float]:
         answer = self._ask(line, seconds, deadline)

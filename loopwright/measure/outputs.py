@@ -24,7 +24,7 @@ def has_floating_point(nest: Nest) -> bool:
     return not operations.isdisjoint(("float", "inline", "call"))
 
 
-def _written_kinds(nest: Nest, outline: Outline) -> str:
+def written_kinds(nest: Nest, outline: Outline) -> str:
     stores = (a for a in tree.accesses(nest.body) if a.writes and a.base.kind != "local" and not a.barrier)
     pending = [*(access.type for access in stores), *(v.type for v in outline.live_ins if v.result)]
     kinds: set[str] = set()
@@ -42,7 +42,7 @@ class Outputs:
     """Each check gives None where it passes, and raises RunFailed where the variant does not survive it."""
 
     def __init__(self, nest: Nest, outline: Outline, original: Library) -> None:
-        self._kinds, self._original = _written_kinds(nest, outline), original
+        self._kinds, self._original = written_kinds(nest, outline), original
         self._tolerance = max(TOLERANCES.get(kind, 0.0) for kind in self._kinds)
         self._allowances: dict[Harness, float] = {}
 

@@ -4,8 +4,9 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import count
@@ -20,8 +21,12 @@ from loopwright.sandbox import Limits, Runner
 MAX_SNAPSHOT_BYTES = 1 << 30
 ARGUMENT_BYTES = 1 << 16
 MAX_COMPILE_SECONDS = 60.0
+HARNESS_FLAGS = (
+    *("-O1", "-fPIE", "-pie", "-rdynamic", f'-DOBJECT_PREFIX="{OBJECT_PREFIX}"'),
+    *(f"-DARGUMENT_BYTES={ARGUMENT_BYTES}ul", f"-DSNAPSHOT_LIMIT={MAX_SNAPSHOT_BYTES}ul"),
+)
 Build = Literal["exact", "quick", "timed", "helper"]
-_FLAGS: dict[Build, tuple[str, ...]] = {
+FLAGS: dict[Build, tuple[str, ...]] = {
     "exact": ("-fno-fast-math", "-ffp-contract=off"),
     "quick": ("-fno-fast-math", "-ffp-contract=off", "-Og"),  # as exact, and built in a fifth of the time
     "timed": (),
@@ -86,6 +91,21 @@ class Toolchain:
         flags = tuple(flag for flag in compiler.code_flags if not flag.startswith(_UNUSABLE))
         self.compiler = replace(compiler, command=command, code_flags=flags)
         self._numbers = count()
+        self.launcher: tuple[str, ...] = ()  # what starts the harness
+        self.environment: Mapping[str, str] = {}
+
+    def launching(
+        self, launcher: tuple[str, ...], environment: Mapping[str, str], threads: int
+    ) -> "Toolchain":
+        """The same folder and compiler, with the harness started another way."""
+        other = copy(self)
+        other.launcher, other.environment, other.threads = launcher, environment, threads
+        return other
+
+    def subfolder(self) -> Path:
+        path = self.folder / f"folder{next(self._numbers)}"
+        path.mkdir()
+        return path
 
     def together(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """Runs builds on every core, and returns once all have ended, so that none overlaps a timing."""
@@ -98,11 +118,8 @@ class Toolchain:
 
     def build_harness(self) -> None:
         write_new(self.folder / "harness.c", runtime_source("harness.c").encode())
-        settings = {"ARGUMENT_BYTES": ARGUMENT_BYTES, "SNAPSHOT_LIMIT": MAX_SNAPSHOT_BYTES}
-        defines = [f"-D{name}={value}ul" for name, value in settings.items()]
-        arguments = ["-O1", "-fPIE", "-pie", "-rdynamic", *defines, f'-DOBJECT_PREFIX="{OBJECT_PREFIX}"']
         paths = [str(self.folder / "harness.c"), "-o", str(self.folder / "harness"), "-ldl", "-lm"]
-        outcome = replace(self.compiler, code_flags=()).run(self.runner, arguments + paths)
+        outcome = replace(self.compiler, code_flags=()).run(self.runner, [*HARNESS_FLAGS, *paths])
         if outcome.status != "ok":
             raise InputError(f"the compiler cannot build a program for this machine: {first_error(outcome)}")
 
@@ -114,7 +131,7 @@ class Toolchain:
             raise OutOfTime
         write_new(unit, source.encode("latin-1"))
         linking = ["-shared", "-nostartfiles", "-s", "-Wl,--build-id=none,-z,norelro", "-lm"]
-        arguments = [*_FLAGS[build], "-fPIC", "-fno-semantic-interposition", "-pipe", str(unit), *linking]
+        arguments = [*FLAGS[build], "-fPIC", "-fno-semantic-interposition", "-pipe", str(unit), *linking]
         outcome = self.compiler.run(self.runner, [*arguments, "-o", str(self.folder / name)], Limits(seconds))
         unit.unlink(missing_ok=True)
         if outcome.status == "timeout" and seconds < MAX_COMPILE_SECONDS:

@@ -1,10 +1,12 @@
 """What measuring one variant found."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 Status = Literal[
     "predicted",  # ranked, never run
+    "untested",  # a port that this machine has no means to run
     "verified",  # outputs checked, and timed
     "slower",  # stopped early as a clear loser
     "inexact",  # right when built exactly, but beyond the tolerance at the user's flags
@@ -24,3 +26,18 @@ class Verdict:
     detail: str | None = None
     samples: tuple[float, ...] = ()
     baseline_samples: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """What a port takes for one call. Every field is a JSON value."""
+
+    basis: Literal["measured", "simulated", "estimated"]  # of `seconds`
+    device: str
+    seconds: float | None = None  # with all transfers; designs are compared by it
+    kernel_seconds: float | None = None  # on the device alone
+    cycles: int | None = None
+    clock_mhz: float | None = None
+    area: Mapping[str, int] | None = None  # by the resource's name
+    fits: bool | None = None  # the device
+    method: str | None = None  # where each figure came from: "cycles simulated by Icarus; clock by nextpnr"

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from sqlalchemy import Connection
 
 from loopwright.errors import InputError
+from loopwright.folders import PORTED, packed
 from loopwright.sandbox import Runner
 from loopwright.service.recording import Recorder
 from loopwright.store import artifacts, claims, jobs, models
@@ -22,8 +23,11 @@ def default_tuner(
     request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement], crew: Crew
 ) -> Result:
     # The tuner loads slowly, and most users of this module never tune.
+    from loopwright.tuning.porting.port import port
     from loopwright.tuning.tune import tune
 
+    if request.options.to:
+        return port(request, runner, observer)
     return tune(request, runner, observer, recorded, crew)
 
 
@@ -54,6 +58,8 @@ def _store_result(connection: Connection, claim: Claim, result: Result) -> None:
         "patch": report.pop("patch").encode(errors="surrogateescape"),
         "rewritten": report.pop("rewritten"),
     }
+    if folder := report.pop("folder"):
+        files[PORTED] = packed(folder)
     columns = {name: report.pop(name) for name in ("speedup", "machine")}
     claims.end(connection, claim, "done", progress=1.0, result=report, **columns)
     jobs.add_loops(connection, claim.job, result.loops)

@@ -54,8 +54,11 @@ class Prepared:
 class Inputs:
     """Each method that gives a bench leaves closing it to the caller."""
 
-    def __init__(self, toolchain: Toolchain, subject: Subject, deadline: float) -> None:
-        self._subject, self._deadline = subject, deadline
+    def __init__(
+        self, toolchain: Toolchain, subject: Subject, deadline: float, work: float = math.inf
+    ) -> None:
+        """`work` limits the inputs that outputs are only checked on."""
+        self._subject, self._deadline, self._work = subject, deadline, work
         self._left = deadline - time.monotonic()
         self._patience = min(max(self._left / 4, 0.2), _LONGEST_RUN)
         self._slicer = Slicer(subject.nest, subject.outline)
@@ -89,7 +92,9 @@ class Inputs:
             yield
             if self._setup is not None:
                 patience = min(self._patience, 2 + 10 * bench.track.seconds)
-                bench.also_check(self._subject.generator.awkward(self._setup), self._deadline, patience)
+                bench.also_check(
+                    self._subject.generator.awkward(self._setup, self._work), self._deadline, patience
+                )
         except BaseException:
             bench.close()
             raise
@@ -98,16 +103,14 @@ class Inputs:
         command = f"load {snapshot_name(self._subject.number, call.shape)}{self._slicer.words(call.cut)}"
         return Input(command, str(call.shape), call.weight)
 
-    def _generated(self, values: Values) -> Input:
+    def generated(self, values: Values) -> Input:
         if self._setup is None:
             problem = self._subject.profile.problem or "inputs for it could not be made up"
             raise Unmeasurable(f"{problem}; {_ADVICE}")
         return self._subject.generator.input(self._setup, values, 0, signed=False)
 
     def _time_on(self, recipe: Recipe) -> None:
-        inputs = list(map(self._replay, recipe.calls)) or [
-            self._generated(Values(recipe.sizes, recipe.scale))
-        ]
+        inputs = list(map(self._replay, recipe.calls)) or [self.generated(Values(recipe.sizes, recipe.scale))]
         self._bench.time_on(inputs, self._deadline, self._patience)
 
     def _captured(self, budget: float) -> Prepared | None:
@@ -192,7 +195,7 @@ class Inputs:
         for attempts_left in reversed(range(_ATTEMPTS if varies else 1)):
             values = sizes.at(sizes.scale_for(work))
             recipe = Recipe((), values.named, values.fallback)
-            described = self._generated(values).description or "as declared"
+            described = self.generated(values).description or "as declared"
             try:
                 self._time_on(recipe)
             except RunFailed as failure:

@@ -12,6 +12,9 @@ from loopwright.measure.machine import Machine
 Mode = Literal["static", "dynamic", "search", "exhaustive", "sample"]
 SpaceName = Literal["default", "looplearner"]
 RANKERS = ("learned", "analytic", "looplearner")
+# The platforms of each kind of target. A port to `fpga` is written for both of its flows.
+KINDS = {name: (name,) for name in ("openmp", "mpi", "opencl", "cuda")} | {"fpga": ("hls", "verilog")}
+KINDS |= {name: (name,) for name in KINDS["fpga"]}
 DEFAULT_CFLAGS = "-O3 -march=native"
 DEFAULT_BUDGET = 30.0
 
@@ -37,6 +40,7 @@ class Options:
     space: SpaceName = "default"
     threads: int = 1
     reassociate: bool = False
+    to: str | None = None  # one of KINDS: the loops are ported, where they would be patched
 
     def __post_init__(self) -> None:
         choices = {"mode": get_args(Mode), "space": get_args(SpaceName), "ranker": RANKERS}
@@ -46,6 +50,10 @@ class Options:
         for name in ("line", "top_k", "threshold", "budget", "threads"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{name} must be a positive number, not {value}")
+        if self.to is not None and self.to not in KINDS:
+            raise InputError(f"unknown kind of target '{self.to}'; choose from {', '.join(KINDS)}")
+        if self.to and self.mode != "search":
+            raise InputError(f"a port is always built and checked, so it has no {self.mode} mode")
         if self.ranker == "looplearner":  # it knows no other
             object.__setattr__(self, "space", "looplearner")
         if self.build and not self.run:

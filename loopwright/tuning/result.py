@@ -1,13 +1,15 @@
-"""What the tuner answers. Every field but `Result.rewritten` is a JSON value."""
+"""What the tuner answers. Every field but `Result.rewritten` and `Result.folder` is a JSON value."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopwright.measure.target import Target
-from loopwright.measure.verdict import Status
+from loopwright.measure.verdict import Figures, Status
 
 __all__ = [
     "Candidate",
+    "Figures",
     "LoopReport",
     "Measurement",
     "ModelReport",
@@ -43,7 +45,7 @@ class Measurement:
 class Candidate:
     rank: int
     schedule: str
-    predicted: float
+    predicted: float | None  # None for a port, which no model ranks
     measured: float | None
     interval: tuple[float, float] | None
     status: Status
@@ -51,6 +53,7 @@ class Candidate:
     max_error: float | None
     detail: str | None = None
     chance: float | None = None  # the ranker's, that it is faster than the original
+    figures: Figures | None = None  # of a port
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +87,8 @@ class LoopReport:
     guards: tuple[str, ...] = ()  # what the patch checks at run time
     part_of: str | None = None  # the label of the run whose patch covers it
     sample: dict[str, Any] | None = None  # in sample mode, the features that a corpus keeps
+    platform: str | None = None  # what it was ported to
+    assumed: tuple[str, ...] = ()  # what a port relies on and cannot check
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,3 +100,4 @@ class Result:
     rewritten: bytes  # the whole file, in its own encoding
     notes: tuple[str, ...] = ()
     model: ModelReport | None = None
+    folder: Mapping[str, bytes] = field(default_factory=dict)  # a port's files, by their paths

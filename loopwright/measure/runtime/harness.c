@@ -205,6 +205,20 @@ static void load(const char *path, const char *words)
     }
 }
 
+/* What a ported nest says of its last run, such as its time on the device. */
+
+static struct { const char *name; double value; } notes[128];
+static size_t note_count;
+
+void loopwright_note(const char *name, double value)
+{
+    size_t at = 0;
+    while (at < note_count && strcmp(notes[at].name, name))
+        at++;
+    if (at < sizeof notes / sizeof *notes)
+        notes[at].name = name, notes[at].value = value, note_count += at == note_count;
+}
+
 /* Running and comparing. */
 
 static void stop(int signal_number)
@@ -223,6 +237,7 @@ static double run(entry_point *entry)
     struct timespec start, end;
     for (size_t at = 0; at < dirty_count; at++)
         memcpy(blocks[dirty[at]].live, blocks[dirty[at]].before, BLOCK);
+    note_count = 0;
     clock_gettime(CLOCK_MONOTONIC, &start);
     entry((char *)ARGUMENTS);
     clock_gettime(CLOCK_MONOTONIC, &end);
@@ -293,7 +308,8 @@ static double compare(int build, const char *kinds)
    expect LIBRARY BUILD                  keeps the outputs; answers the seconds
    check LIBRARY BUILD KINDS SECONDS     answers the seconds and the error, or "stopped"
    tilt LIBRARY BUILD KINDS SECONDS      the same, with every result rounded upward
-   time LIBRARY REPEATS                  answers the mean seconds */
+   time LIBRARY REPEATS                  answers the mean seconds
+   notes all                             answers the last run's, as NAME=VALUE... */
 static void serve(int cpu, uint64_t seed)
 {
     static char line[65536];
@@ -315,6 +331,9 @@ static void serve(int cpu, uint64_t seed)
             load(path, line + used);
         } else if (!strcmp(command, "generate")) {
             generate(path, line + used);
+        } else if (!strcmp(command, "notes")) {
+            for (size_t at = 0; at < note_count; at++)
+                fprintf(answers, "%s=%.17g ", notes[at].name, notes[at].value);
         } else if (sscanf(line + used, "%d %15s %lf", &number, kinds, &limit) >= 1) {
             entry_point *entry = (entry_point *)symbol(path, "loopwright_entry");
             if (!strcmp(command, "expect")) {

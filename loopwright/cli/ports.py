@@ -1,0 +1,70 @@
+"""A porting job, for people to read."""
+
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from loopwright.cli.report import console, duration, show_refusals, table, times
+
+Document = dict[str, Any]
+_ROWS, _REFUSALS = 8, 3
+_PASSED = ("verified", "slower", "untested")
+
+
+def show_port(job: Document, name: str, written: Path | None) -> None:
+    out = console()
+    for loop in job["loops"]:
+        _show_loop(out, name, loop)
+    for note in job["notes"]:
+        out.print(f"Note: {note}", style="yellow")
+    if written:
+        out.print(f"Wrote {written}. `make -C {written} check` compares it with the original.", style="bold")
+
+
+def _show_loop(out: Console, name: str, loop: Document) -> None:
+    platform = f", for {loop['platform']}" if loop.get("platform") else ""
+    out.print(Text.assemble((f"{name}:{loop['line']}", "bold"), f" in {loop['function']}{platform}"))
+    if loop["inputs"]:
+        out.print(f"  Inputs: {loop['inputs']}")
+    candidates = loop["candidates"]
+    failed = [each for each in candidates if each["status"] not in _PASSED]
+    shown = candidates[:_ROWS] + [each for each in failed[:_ROWS] if each not in candidates[:_ROWS]]
+    rows = [_cells(each) for each in shown]
+    if rows:
+        headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+        ranked = table(*headings, numbers=set(headings) - {"Design", "Area", "Status"})
+        for each, row in zip(shown, rows, strict=True):
+            chosen = each["schedule"] == loop["recommended"]
+            ranked.add_row(*(row[heading] for heading in headings), style="bold green" if chosen else None)
+        out.print(ranked, soft_wrap=False)
+    if figures := next((each["figures"] for each in shown if each["figures"]), None):
+        method = f" ({figures['method']})" if figures["method"] else ""
+        out.print(f"  Figures are {figures['basis']}; device: {figures['device']}{method}.")
+    for detail in dict.fromkeys(each["detail"] for each in failed[:_REFUSALS]):
+        out.print(f"  A design failed: {detail}", style="yellow")
+    if loop["recommended"]:
+        gain = f" runs at {times(loop['speedup'])} the original's speed" if loop["speedup"] else ""
+        out.print(f"  {loop['recommended']}{gain}: {loop['reason']}.", style="green")
+        for assumption in loop["assumed"]:
+            out.print(f"  It assumes that {assumption}.", style="yellow")
+    else:
+        out.print(f"  Kept as it is: {loop['reason']}.")
+        show_refusals(out, name, loop["refusals"][:_REFUSALS])
+    out.print()
+
+
+def _cells(candidate: Document) -> dict[str, str]:
+    figures = candidate["figures"] or {}
+    clock, area = figures.get("clock_mhz"), figures.get("area") or {}
+    return {
+        "Design": candidate["schedule"],
+        "Time": duration(figures.get("seconds")),
+        "In kernels": duration(figures.get("kernel_seconds")),
+        "Speedup": times(candidate["measured"]),
+        "Cycles": str(figures.get("cycles") or ""),
+        "Clock": f"{clock:.1f} MHz" if clock else "",
+        "Area": ", ".join(f"{count} {resource}" for resource, count in area.items() if count),
+        "Status": "does not fit" if figures.get("fits") is False else candidate["status"],
+    }

@@ -1,0 +1,186 @@
+"""A port's folder. Each candidate is built in one too, so what is timed is what its Makefile makes."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from loopwright.backends.c import Rewrite
+from loopwright.backends.design import DECLINED, Design
+from loopwright.backends.kernel_c import parameters
+from loopwright.backends.patch import rewritten
+from loopwright.frontend.compiler import Compiler
+from loopwright.frontend.source import Source
+from loopwright.ir.outline import Outline
+from loopwright.measure import units
+from loopwright.measure.harness import Input
+from loopwright.measure.platforms.base import Platform
+from loopwright.measure.toolchain import FLAGS, HARNESS_FLAGS, runtime_source
+
+_MAKEFILE = """\
+# `make` builds the port. `make check` compares it with the original on random data, and times both.
+CC = {cc}
+HOST_CFLAGS = {flags}
+CPPFLAGS = {includes}
+# For the ported code.{exactly}
+CFLAGS = $(HOST_CFLAGS) {exact}-fPIC
+LDLIBS = -lm
+LINK = $(CC)
+OBJECTS = {objects}
+
+.SUFFIXES:
+.PHONY: all check clean
+all: $(OBJECTS){built}
+
+{rules}
+
+{host}
+# A check takes its loop from {file}, between the comments that name it.
+SHARED = -w -fPIC -fno-semantic-interposition -shared -Wl,-z,norelro
+.SECONDARY:
+check/%_site.h: {file}
+\tsed -n '/\\/\\* $*: begin/,/\\/\\* $*: end/p' $< > $@
+check/%_ported.o: check/%_ported.c check/%_site.h
+\t$(CC) $(CFLAGS) -w -c $< -o $@
+check/%_ported.so: DEFINES = -DLOOPWRIGHT_CHECK
+check/%_ported.so: check/%_ported.o $(OBJECTS:%.o=check/%.o)
+\t$(LINK) -shared $^ -Xlinker -znorelro $(LDLIBS) -o $@
+check/%_original.so: check/%_original.c
+\t$(CC) $(HOST_CFLAGS) $(SHARED) $< -lm -o $@
+check/%_exact.so: check/%_original.c
+\t$(CC) $(HOST_CFLAGS) {strict} $(SHARED) $< -lm -o $@
+check/%_inputs.so: check/%_inputs.c
+\t$(CC) {helper} $(SHARED) $< -o $@
+check/check: check/check.c check/harness.c
+\t$(CC) -w {harness} $< -ldl -lm -o $@
+
+check: all check/check {libraries}
+{checks}
+
+clean:
+\trm -f *.o check/*.o check/*.so check/*_site.h check/check{program}
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """A nest as it is ported."""
+
+    name: str
+    outline: Outline
+    rewrite: Rewrite
+    design: Design | None  # None where all of the port stands in the function itself
+    tolerance: float
+    kinds: str  # the harness's letters for what it writes
+    setup: str  # the C that makes its inputs
+    inputs: tuple[Input, ...] = ()  # generated ones; the first is timed
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """The user's file, with what it takes to compile it."""
+
+    source: Source
+    name: str  # in the folder
+    compiler: Compiler
+    headers: Mapping[str, bytes]
+    flags: tuple[str, ...]  # for the preprocessor
+    whole: bool  # not a bare loop
+    program: bool  # it has a `main`
+    reassociate: bool
+
+
+def ported_file(source: Source, regions: Sequence[Region]) -> bytes:
+    return rewritten(source, map(_marked, regions))
+
+
+def ported_library(region: Region) -> str:
+    """The Makefile's target for what the harness loads."""
+    return f"check/{region.name}_ported.so"
+
+
+def folder(host: Host, regions: Sequence[Region], platform: Platform) -> dict[str, bytes]:
+    texts = {f"check/{name}": runtime_source(name) for name in ("check.c", "harness.c")}
+    for region in regions:
+        texts |= region.design.files if region.design else {}
+        texts[f"check/{region.name}_inputs.c"] = region.setup
+        texts[f"check/{region.name}_original.c"] = units.nest_unit(region.outline, region.rewrite.site.text)
+        texts[f"check/{region.name}_ported.c"] = _watched(region)
+    files = {name: text.encode("latin-1") for name, text in texts.items()}
+    files["Makefile"] = _makefile(host, regions, platform).encode(errors="surrogateescape")
+    return {**host.headers, **files, host.name: ported_file(host.source, regions)}
+
+
+def _marked(region: Region) -> Rewrite:
+    site, text = region.rewrite.site, region.rewrite.text
+    inside = site.indent + site.indent_unit
+    if text.startswith("{\n") and text.endswith("}"):
+        body = text[2:-1].rstrip()
+    else:
+        body = "\n".join(line and site.indent_unit + line for line in (site.indent + text).split("\n"))
+    lines = ["{", f"{inside}/* {region.name}: begin */", body, f"{inside}/* {region.name}: end */"]
+    return replace(region.rewrite, text="\n".join([*lines, f"{site.indent}}}"]))
+
+
+def _watched(region: Region) -> str:
+    """The harness is told whether the kernel ran, since the original in its place would pass every check."""
+    lines = ["void loopwright_note(const char *, double);"]
+    site = f'\n#include "{region.name}_site.h"'
+    if region.design is None:
+        return lines[0] + "\n" + units.nest_unit(region.outline, f'loopwright_note("ran", 1);{site}')
+    kernel = region.design.kernel
+    listed = ", ".join(parameters(kernel)) or "void"
+    names = ", ".join([*(symbol.name for symbol in kernel.scalars), *(array.name for array in kernel.arrays)])
+    lines += [
+        f"int {kernel.name}({listed});",
+        f"int lw_watched({listed}) {{",
+        f"    int lw_status = {kernel.name}({names});",
+        f"    if (lw_status > {DECLINED}) __builtin_exit(3);",
+        '    loopwright_note("ran", !lw_status);',
+        "    return lw_status;",
+        "}",
+        f"#define {kernel.name} lw_watched\n",
+    ]
+    return "\n".join(lines) + units.nest_unit(region.outline, site)
+
+
+def _words(words: Sequence[str]) -> str:
+    """As the shell is to see them once make has read them."""
+    return shlex.join(word.replace("\n", " ") for word in words).replace("$", "$$").replace("#", "\\#")
+
+
+def _makefile(host: Host, regions: Sequence[Region], platform: Platform) -> str:
+    designs = [region.design for region in regions if region.design]
+    stem = re.sub(r"\.[^./]*$", "", host.name.rpartition("/")[2])
+    program = f"{stem}_ported" if host.program else None
+    rules = f"{stem}.o: {host.name}\n\t$(CC) $(CFLAGS) $(CPPFLAGS) -c -x c $< -o $@\n" * host.whole
+    rules += f"{program}: {stem}.o $(OBJECTS)\n\t$(LINK) $^ $(LDLIBS) -o $@\n" if program else ""
+    builds = ("inputs", "exact", "original", "ported")
+    return _MAKEFILE.format(
+        cc=_words(host.compiler.command),
+        flags=_words(host.compiler.code_flags),
+        includes=_words(host.flags),
+        exactly="" if host.reassociate else " Without fused multiplies and adds, it rounds as C says.",
+        exact="" if host.reassociate else f"{_words(FLAGS['exact'])} ",
+        objects=" ".join(dict.fromkeys(name for design in designs for name in design.objects)),
+        built=f" {stem}.o" * host.whole,
+        rules=platform.rules(designs).strip("\n"),
+        host=rules,
+        file=host.name,
+        strict=_words(FLAGS["exact"]),
+        helper=_words(FLAGS["helper"]),
+        harness=_words(HARNESS_FLAGS),
+        libraries=" ".join(f"check/{region.name}_{build}.so" for region in regions for build in builds),
+        checks="\n".join(line for region in regions for line in _checks(region, platform)),
+        program=f" {program}" if program else "",
+    )
+
+
+def _checks(region: Region, platform: Platform) -> list[str]:
+    lines = []
+    for at, given in enumerate(region.inputs):
+        role = "awkward" if at else "timed" if platform.timed else "simulated"
+        numbers, sizes = given.command.split(" ", 2)[2], given.description or "fixed sizes"
+        words = (region.name, role, f"{region.tolerance:g}", region.kinds, str(given.seed), sizes, numbers)
+        lines.append(f"\t@$(LAUNCH) check/check {shlex.join(words).replace('$', '$$')}")
+    return lines or [f"\t@echo 'no inputs could be made for {region.name}'; exit 1"]

@@ -1,0 +1,144 @@
+"""Builds, checks and times the designs of one ported nest."""
+
+import hashlib
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from loopwright.backends.kernel_c import prototype
+from loopwright.folders import write_folder
+from loopwright.frontend.compiler import first_error
+from loopwright.ir import kernel as k
+from loopwright.ir.types import FLOAT
+from loopwright.measure import units
+from loopwright.measure.bench import Bench
+from loopwright.measure.folder import Host, Region, folder, ported_library
+from loopwright.measure.harness import Harness, RunFailed
+from loopwright.measure.outputs import TOLERANCES, wrong
+from loopwright.measure.platforms.base import Platform, Trial
+from loopwright.measure.race import SCREENING, Entrant, Rounds
+from loopwright.measure.toolchain import BuildFailed, Library, OutOfTime, Toolchain, read_regular
+from loopwright.measure.verdict import Figures, Verdict
+from loopwright.sandbox import Limits
+
+_BUILD_SECONDS = 180.0
+_FIRST_RUN_SECONDS = 120.0  # it may start a device, compile for it, or simulate one
+_INTEGER_TOLERANCE = 1e-2  # a rounded value may fall on the other side of a whole number
+_LARGEST = 1e300
+
+
+def tolerance(kernel: k.Kernel) -> float:
+    """As a share of the largest result nearby; 0 where a port must match bit for bit."""
+    if kernel.exact:
+        return 0.0
+    if any(array.written and array.element.kind == "int" for array in kernel.arrays):
+        return _INTEGER_TOLERANCE
+    usual = TOLERANCES["f" if any(each.type == FLOAT for each in k.expressions(kernel.body)) else "d"]
+    return math.sqrt(usual) if kernel.reassociate else usual
+
+
+class Trials:
+    def __init__(self, toolchain: Toolchain, platform: Platform, host: Host, bench: Bench) -> None:
+        self._toolchain, self._platform, self._host, self._bench = toolchain, platform, host, bench
+        self._entrants: dict[Path, Entrant] = {}
+
+    def arguments(self, region: Region, kernel: k.Kernel, deadline: float) -> dict[str, float] | None:
+        """The kernel's scalars in the timed call; None where the guard leaves that call to the original."""
+        noted = {**{symbol.name: symbol.name for symbol in kernel.scalars}, "lw_reached": "1"}
+        noting = "".join(f'loopwright_note("{name}", (double){value});' for name, value in noted.items())
+        spy = f"void loopwright_note(const char *, double); {prototype(kernel)} {{ {noting} return 0; }}\n"
+        unit = spy + units.nest_unit(region.outline, region.rewrite.text)
+        harness = self._bench.track.harnesses[0]
+        harness.time(
+            self._toolchain.library(unit, "quick", deadline), 1, deadline - time.monotonic(), deadline
+        )
+        notes = harness.notes(deadline)
+        return notes if "lw_reached" in notes else None
+
+    def run(self, regions: Sequence[Region], deadline: float) -> list[Trial]:
+        """Without those that there was no time for."""
+        built = self._toolchain.together([partial(self._build, region, deadline) for region in regions])
+        trials = []
+        for region, (trial, library) in zip(regions, built, strict=True):
+            try:
+                if trial and library and self._platform.tools.runs:
+                    trial.verdict = self._check(trial, region, library, deadline)
+            except OutOfTime:
+                continue
+            trials += [trial] if trial else []
+        if self._platform.timed:
+            self.time([trial for trial in trials if trial.folder in self._entrants], SCREENING, deadline)
+        return [trial for trial in trials if trial.verdict.status != "predicted"]
+
+    def time(self, trials: Sequence[Trial], rounds: Rounds, deadline: float, grace: float = 0.0) -> None:
+        """Gives them new verdicts and figures, as far as there is time."""
+        known = [self._entrants[trial.folder] for trial in trials]
+        entrants = [Entrant(entrant.library, entrant.error) for entrant in known]
+        verdicts = self._bench.track.race(entrants, rounds, deadline, grace) if trials else []
+        for trial, verdict in zip(trials, verdicts, strict=True):
+            trial.verdict = verdict or trial.verdict
+            if verdict and verdict.samples:
+                seconds, share = median(verdict.samples), trial.notes.get("kernel_share")
+                device = self._platform.tools.device or "CPU"
+                trial.figures = Figures(
+                    "measured", device, seconds, None if share is None else share * seconds
+                )
+
+    def _build(self, region: Region, deadline: float) -> tuple[Trial | None, Library | None]:
+        assert region.design is not None
+        tools, place = self._platform.tools, self._toolchain.subfolder()
+        lacking = "; ".join(tools.missing)
+        trial = Trial(region.design, place, Verdict("untested", detail=f"compiled, but never run: {lacking}"))
+        if not tools.builds:
+            return replace(trial, verdict=Verdict("untested", detail=f"never compiled: {lacking}")), None
+        seconds, target = min(deadline - time.monotonic(), _BUILD_SECONDS), ported_library(region)
+        if seconds <= 0:
+            return None, None
+        write_folder(place, folder(self._host, [region], self._platform))
+        settings = {**self._platform.environment(), "MAKEFLAGS": "", "LC_ALL": "C", "TMPDIR": str(place)}
+        try:
+            outcome = self._toolchain.runner.run(
+                ["make", "-s", target], cwd=place, limits=Limits(seconds), env=settings
+            )
+            if outcome.status == "timeout" and seconds < _BUILD_SECONDS:
+                return None, None
+            if outcome.status != "ok":
+                raise BuildFailed(first_error(outcome))
+            digest = hashlib.sha256(read_regular(place / target, 1 << 28)).hexdigest()
+        except FileNotFoundError:
+            return replace(trial, verdict=Verdict("untested", detail="never compiled: install make")), None
+        except (BuildFailed, OSError) as failure:
+            return replace(trial, verdict=Verdict("compile_error", detail=str(failure))), None
+        return trial, Library(f"{place.name}/{target}", digest)
+
+    def _check(self, trial: Trial, region: Region, library: Library, deadline: float) -> Verdict:
+        worst, timed = 0.0, self._bench.track.harnesses
+        try:
+            for harness in (*self._bench.random, *reversed(timed)):
+                limit = _FIRST_RUN_SECONDS + 10 * harness.seconds["exact"]
+                error = harness.check(library, "exact", region.kinds, limit, deadline)
+                if error is None or error > region.tolerance:
+                    return _differing(harness, error or math.inf, region.tolerance)
+                worst, trial.notes = max(worst, error), harness.notes(deadline)
+            if not trial.notes.get("ran"):
+                return Verdict("untested", detail="it leaves the timed call to the original")
+            if self._platform.timed and "kernel_seconds" in trial.notes:
+                # The first run also paid for starting the device.
+                seconds = timed[0].time(library, 1, limit, deadline)
+                notes = timed[0].notes(deadline)
+                trial.notes = {**notes, "kernel_share": min(notes.get("kernel_seconds", 0) / seconds, 1)}
+        except RunFailed as failure:
+            return Verdict(failure.status, detail=failure.detail)
+        self._entrants[trial.folder] = Entrant(library, worst)
+        return Verdict("predicted" if self._platform.timed else "verified", max_error=worst)
+
+
+def _differing(harness: Harness, error: float, allowed: float) -> Verdict:
+    if not allowed:
+        return wrong(harness)
+    detail = f"its output differs by more than {allowed:g} ({harness.input.description or 'fixed sizes'})"
+    return Verdict("inexact", max_error=min(error, _LARGEST), detail=detail)

@@ -1,0 +1,1 @@
+"""Translating loops for another kind of target, and tuning them there."""

@@ -1,0 +1,31 @@
+"""What porting one nest to one platform comes to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from loopwright.measure.folder import Host, Region
+from loopwright.measure.platforms.base import Platform
+from loopwright.measure.target import Target
+from loopwright.measure.toolchain import Toolchain
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.request import Request
+from loopwright.tuning.result import LoopReport
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What the nests of a job share on one platform."""
+
+    request: Request
+    platform: Platform
+    toolchain: Toolchain  # it starts the harness as the platform needs
+    host: Host
+    target: Target
+    observer: Observer
+    progress: Callable[[str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Ported:
+    report: LoopReport
+    region: Region | None = None  # None where the nest stays as it is

@@ -1,0 +1,170 @@
+"""One porting job, from source to folder."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from loopwright.analysis.nests import Found
+from loopwright.ir.refusal import Refusal
+from loopwright.measure.folder import Host, folder, ported_file
+from loopwright.measure.platforms import platform_for
+from loopwright.measure.toolchain import Toolchain
+from loopwright.sandbox import Runner
+from loopwright.tuning.capturing import Capturer
+from loopwright.tuning.headers import gather
+from loopwright.tuning.nest import MIN_GAIN, untuned
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.opening import Opened, asked_compiler, open_request, reported, target_of
+from loopwright.tuning.porting.kernels import port_kernel, portable, refused
+from loopwright.tuning.porting.outcome import Ported, Setting
+from loopwright.tuning.porting.readme import readme, umbrella
+from loopwright.tuning.porting.regions import entry_name, runs_of
+from loopwright.tuning.request import KINDS, Request
+from loopwright.tuning.result import LoopReport, Result
+from loopwright.tuning.subjects import Subject, subjects_of
+
+Work = Callable[[float], Ported]  # ports one nest by a deadline
+
+
+def port(request: Request, runner: Runner, observer: Observer) -> Result:
+    options, started = request.options, time.monotonic() - request.spent
+    names, threads = KINDS[options.to or ""], options.threads
+    threads = threads if threads > 1 else max(2, len(os.sched_getaffinity(0)))
+    request = replace(request, options=replace(options, threads=threads if "openmp" in names else 1))
+    opened = open_request(request, runner)
+    target = target_of(request, opened.program, runner)
+    observer.started(target)
+    subjects, unrunnable = subjects_of(opened.found, request)
+    nests = [subject for subject in subjects if not subject.parts]
+    runs = [] if "openmp" in names else runs_of(opened.found, nests, options)
+    host, deadline = _host(request, opened, runner), started + options.seconds
+
+    def progress(platform: str, activity: str) -> None:
+        runner.check()
+        observer.progressed(
+            min(1 - (deadline - time.monotonic()) / options.seconds, 1), f"{platform}: {activity}"
+        )
+
+    ported: dict[str, list[Ported]] = {}
+    files: dict[str, bytes] = {}
+    with runner.scratch() as scratch:
+        toolchain = Toolchain(opened.program.compiler, runner, scratch, request.options.threads)
+        capturer = Capturer(toolchain, opened.program, request, deadline)
+        progress(options.to or "", "finding inputs")
+        capturer.capture([*nests, *runs])
+        deadline, notes = capturer.deadline, list(capturer.notes)
+        for at, name in enumerate(names):
+            platform = platform_for(name, runner, threads)
+            notes += [f"{name}: {lack}." for lack in platform.tools.missing]
+            launcher = platform.launcher() if platform.tools.runs else ()
+            launching = toolchain.launching(launcher, platform.environment(), threads)
+            setting = Setting(request, platform, launching, host, target, observer, partial(progress, name))
+            share = (deadline - time.monotonic()) / (len(names) - at)
+            ported[name] = _worthwhile(_port_all(nests, runs, setting, time.monotonic() + share))
+            if written := [each for each in ported[name] if each.region]:
+                own = folder(host, [each.region for each in written if each.region], platform)
+                own["README.md"] = readme(host, written, platform)
+                files |= {f"{name}/{path}" if names[1:] else path: text for path, text in own.items()}
+    if names[1:] and files:
+        files |= umbrella([name for name in names if f"{name}/Makefile" in files])
+    known = {id(subject.found) for subject in nests}
+    others = [_unread(found, unrunnable.get(id(found))) for found in opened.found if id(found) not in known]
+    reports = sorted(
+        [*(each.report for name in names for each in ported[name]), *others], key=lambda r: r.line
+    )
+    speedup = _speedup(reports)
+    regions = [each.region for each in ported[names[0]] if each.region]
+    text = ported_file(opened.program.source, regions)
+    return Result(speedup, "", tuple(reports), target, text, (*notes, *_notes(reports, speedup)), None, files)
+
+
+def _host(request: Request, opened: Opened, runner: Runner) -> Host:
+    """Its headers are read before anything of the user's has run."""
+    program, gathered = opened.program, gather(request, request, runner)
+    directory, _, name = gathered.name.rpartition("/")
+    name = re.sub(r"[^A-Za-z0-9_.+-]|^[.-]", "_", name) + ".c" * (not name.endswith(".c"))
+    plain = re.fullmatch(r"[\w./+-]*", directory, re.ASCII)
+    flags = gathered.flags if plain else (*gathered.flags, "-iquote", directory)
+    whole = not program.fragment
+    return Host(
+        program.source,
+        f"{directory}/{name}" if directory and plain else name,
+        asked_compiler(request),
+        gathered.files,
+        flags,
+        whole,
+        whole and program.unit.definition("main") is not None,
+        request.options.reassociate or program.compiler.fast_math,
+    )
+
+
+def _unread(found: Found, refusal: Refusal | None) -> LoopReport:
+    report = untuned(found, "it cannot be ported").report
+    return replace(report, refusals=(reported(refusal), *report.refusals)) if refusal else report
+
+
+def _port_all(
+    nests: Sequence[Subject], runs: Sequence[Subject], setting: Setting, deadline: float
+) -> list[Ported]:
+    """Neighbours are ported together where they can be, and otherwise each by itself."""
+    name, taken = setting.platform.name, set[str]()
+    done: list[Ported] = []
+    waiting: list[tuple[Subject, Work]] = []
+    covered: set[int] = set()
+    for subject in (*runs, *nests):
+        if id(subject) in covered or (subject.parts and all(part.skipped for part in subject.parts)):
+            continue
+        if subject.skipped and not subject.parts:
+            done.append(Ported(replace(untuned(subject.found, subject.skipped).report, platform=name)))
+            continue
+        own = set(taken)
+        try:
+            waiting.append((subject, _work(subject, entry_name(subject, name, own), setting)))
+        except Refusal as refusal:
+            done += [] if subject.parts else [refused(subject, name, refusal)]
+            continue
+        taken, covered = own, covered | set(map(id, subject.parts))
+    for at, (subject, work) in enumerate(waiting):
+        setting.progress(f"{subject.found.function}, line {subject.found.line}")
+        now = time.monotonic()
+        done.append(work(now + max(deadline - now, 0) / (len(waiting) - at)))
+    return done
+
+
+def _work(subject: Subject, name: str, setting: Setting) -> Work:
+    """Raises Refusal at once for a nest that the platform cannot take."""
+    return partial(port_kernel, subject, portable(subject, name, setting), setting)
+
+
+def _worthwhile(ported: list[Ported]) -> list[Ported]:
+    """A nest that is slower with its transfers stays as it is, unless nothing would then be ported."""
+    if not any((each.report.speedup or 0) > MIN_GAIN for each in ported):
+        return ported
+    reason = "ported, it is no faster than the original"
+    return [
+        Ported(replace(each.report, recommended=None, speedup=None, reason=reason, guards=()))
+        if each.region and (each.report.speedup or 1) < 1
+        else each
+        for each in ported
+    ]
+
+
+def _speedup(reports: Sequence[LoopReport]) -> float | None:
+    """None where the port was not timed."""
+    chosen = [report for report in reports if report.recommended]
+    if any(report.speedup is None for report in chosen):
+        return None
+    after = sum((report.seconds or 0) / (report.speedup or 1) for report in reports)
+    return sum(report.seconds or 0 for report in reports) / after if after and chosen else 1.0
+
+
+def _notes(reports: Sequence[LoopReport], speedup: float | None) -> list[str]:
+    notes = [] if reports else ["No loop was found."]
+    if any(candidate.status == "wrong" for report in reports for candidate in report.candidates):
+        notes.append("A design was wrong and is not used. That is a bug in Loopwright.")
+    if speedup is not None and speedup < MIN_GAIN and any(report.recommended for report in reports):
+        notes.append("On this machine and at these sizes the port is no faster, so keep the original.")
+    return notes

@@ -1,0 +1,52 @@
+"""What a port's folder says of itself."""
+
+import textwrap
+from collections.abc import Sequence
+
+from loopwright.measure.folder import Host
+from loopwright.measure.platforms.base import Platform
+from loopwright.tuning.porting.outcome import Ported
+
+_OPENING = """\
+# {name}, ported to {platform}
+
+`{name}` has the same functions as before. Each ported loop checks its arguments first, and runs the original
+where the port does not cover them. The port was made for the macros and types of one build, so port the file
+again after changing those, or the loop.
+
+    make          # builds the objects to link with your program
+    make check    # compares each loop with its original on random data, and prints both times
+"""
+
+
+def readme(host: Host, ported: Sequence[Ported], platform: Platform) -> bytes:
+    parts = [_OPENING.format(name=host.name, platform=platform.name)]
+    designs = [each.region.design for each in ported if each.region and each.region.design]
+    parts += [f"{text.strip()}\n"] if (text := platform.explain(designs)) else []
+    for each in ported:
+        report, best = each.report, each.report.candidates[0]
+        assert each.region is not None
+        allowed = each.region.tolerance
+        lines = [
+            f"Schedule: `{report.recommended}`; {report.reason}.",
+            f"Outputs must agree within {allowed:g} of the largest result nearby."
+            if allowed
+            else "Outputs must agree bit for bit.",
+            *([f"It was {best.detail}."] if best.status == "untested" else [f"Inputs: {report.inputs}."]),
+            *(f"It assumes that {assumption}." for assumption in report.assumed),
+        ]
+        listed = (textwrap.fill(f"- {line}", 110, subsequent_indent="  ") for line in lines)
+        parts.append(
+            "\n".join([f"## {each.region.name}: line {report.line} of `{report.function}`\n", *listed, ""])
+        )
+    return "\n".join(parts).encode(errors="surrogateescape")
+
+
+def umbrella(platforms: Sequence[str]) -> dict[str, bytes]:
+    """For a kind of target with several flows, each in a folder of its own."""
+    steps = "".join(f"\t$(MAKE) -C {name} $@\n" for name in platforms)
+    listed = "".join(f"- [{name}]({name}/README.md)\n" for name in platforms)
+    return {
+        "Makefile": f".PHONY: all check clean\nall check clean:\n{steps}".encode(),
+        "README.md": f"# Ported loops\n\n`make check` checks each flow's folder:\n\n{listed}".encode(),
+    }

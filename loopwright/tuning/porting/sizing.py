@@ -1,0 +1,54 @@
+"""Sets a nest up for porting: on whole calls, since transfers do not shrink with a slice as work does."""
+
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from loopwright.measure.bench import Bench
+from loopwright.measure.harness import Input, RunFailed
+from loopwright.measure.platforms.base import Platform
+from loopwright.measure.recipe import Recipe
+from loopwright.measure.sizes import USUAL_WORK, work
+from loopwright.measure.toolchain import Toolchain
+from loopwright.tuning.inputs import Inputs, Unmeasurable
+from loopwright.tuning.subjects import Subject
+
+_PATIENCE = 2400.0  # seconds; a quarter of it is the longest that one call of the original may take
+_OVERSIZE = 10  # times a simulator's usual work, beyond which the sizes that were asked for are not simulated
+
+
+@dataclass(frozen=True, slots=True)
+class Sized:
+    bench: Bench
+    origin: str
+    checks: tuple[Input, ...]  # for the folder; the first is of the timed sizes
+
+
+def sized(toolchain: Toolchain, subject: Subject, platform: Platform) -> Sized:
+    """Raises Unmeasurable. Closing the bench is left to the caller."""
+    generator, profile = subject.generator, subject.profile
+    sizes, source = (
+        generator.sizes,
+        "chosen by Loopwright" if generator.sizes.free or not generator.given else "from --arg",
+    )
+    values, calls = sizes.at(sizes.scale_for(platform.work)), tuple(profile.calls)
+    if calls:
+        values = sizes.at(sizes.scale_for(USUAL_WORK))
+        values.named |= calls[0].shape.sizes
+    oversized = work(subject.nest.body, values) > _OVERSIZE * platform.work
+    if oversized and not (platform.timed and platform.tools.runs) and generator.any_sizes.free:
+        values, calls = generator.any_sizes.at(generator.any_sizes.scale_for(platform.work)), ()
+        source = "cut down, since nothing is timed at them"
+    inputs = Inputs(toolchain, subject, time.monotonic() + _PATIENCE, platform.work)
+    made, bench = inputs.generated(values), None
+    origin = f"captured from the program: {'; '.join(str(call.shape) for call in calls)}"
+    with suppress(RunFailed):
+        bench = inputs.follow(Recipe(calls)) if calls else None
+    if bench is None:
+        source = "as in the program" if calls else source
+        origin = f"random data, with sizes {source}: {made.description or 'as declared'}"
+        try:
+            bench = inputs.follow(Recipe((), values.named, values.fallback))
+        except RunFailed as failure:
+            raise Unmeasurable(f"the original fails on made-up inputs: {failure.detail}") from None
+    return Sized(bench, origin, (made, *(harness.input for harness in bench.random)))

@@ -1,0 +1,30 @@
+"""Kernels from C text, for the tests of translators."""
+
+import textwrap
+from pathlib import Path
+
+from loopwright.sandbox import Runner
+from loopwright.tuning.opening import open_request
+from loopwright.tuning.porting.regions import bindings, runs_of
+from loopwright.tuning.request import Options, Request
+from loopwright.tuning.subjects import subjects_of
+
+APPLICATIONS = Path(__file__).parent.parent / "benchmarks" / "ports"
+
+
+def request_of(source, **options):
+    text = source.read_bytes() if isinstance(source, Path) else textwrap.dedent(source).encode()
+    folder = source.parent if isinstance(source, Path) else Path(__file__).parent
+    return Request(text, "kernel.c", folder, folder, Options(**options))
+
+
+def binding_of(source, name="kernel_port", **options):
+    """The first nest, or run of nests, of some C text or a file, in the form that a port tries first."""
+    request = request_of(source, **options)
+    found = open_request(request, Runner()).found
+    nests = [subject for subject in subjects_of(found, request)[0] if not subject.parts]
+    return next(bindings([*runs_of(found, nests, request.options), *nests][0], name))
+
+
+def kernel_of(source, name="kernel_port", **options):
+    return binding_of(source, name, **options).kernel

@@ -228,4 +228,7 @@ def collisions(
     for mine, theirs in [*matched, *((Poly.of(loop.var),) * 2 for loop in equal)]:
         system.equate(mine, theirs)
     used: set[Symbol] = {s for pair in matched for poly in pair for s in poly.symbols}
+    # A macro that is a step as well as a bound is checked to have its value.
+    bounds = {s for _, loops in (first, second) for loop in loops for s in loop.range.symbols if s.value}
+    system.require(fact for fact in nest.assumptions.values if fact.symbols <= bounds - used)
     return system.require(fact for fact in nest.assumptions.conditions if not used.isdisjoint(fact.symbols))

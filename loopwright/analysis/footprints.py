@@ -70,7 +70,9 @@ class Footprints:
         gaps = (gap * sign for gap in touch.unequal for sign in (1, -1))
         beyond = tuple(gap - 1 for gap in gaps if self._facts.imply(gap, touch.ranges))
         access = Access(_FLAT, (subscript,), False, _FLAT.type, "", touch.conditions + beyond)
-        extent = Subscripts([Use(access, touch.ranges)], self._facts).extent(_FLAT)
+        extent = Subscripts(
+            [Use(access, tuple(bounds.tight for bounds in touch.ranges))], self._facts
+        ).extent(_FLAT)
         return extent.elements if extent else None
 
     def _hull(self, spans: Sequence[Span]) -> Span:

@@ -21,6 +21,12 @@ class Use:
     ranges: tuple[Range, ...]
 
 
+def _ranges(subscript: Poly, use: Use) -> tuple[Range, ...]:
+    """In `left + x`, where `left` steps from block to block, the last block's place is what counts."""
+    own = [bounds for bounds in use.ranges if bounds.var in subscript.symbols]
+    return tuple(b.tight if own[1:] and b in own and b.span.invariant else b for b in use.ranges)
+
+
 def _position(access: Access, depth: int) -> Position:
     return access.base, tuple(step if isinstance(step, str) else None for step in access.path[:depth])
 
@@ -165,7 +171,9 @@ class Subscripts:
         ]
         spans = []
         for at in range(first, len(strides)):
-            distinct = {(parts[at], use.ranges, use.access.conditions): None for parts, use in split}
+            distinct = {
+                (parts[at], _ranges(parts[at], use), use.access.conditions): None for parts, use in split
+            }
             lows = [
                 self.facts.extreme(poly, "min", ranges, conditions) for poly, ranges, conditions in distinct
             ]

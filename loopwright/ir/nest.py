@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from loopwright.ir.memory import Access, Base, Extent
-from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.text import Comment, Local, Text
 from loopwright.ir.types import CType
 
@@ -52,6 +52,14 @@ class Range:
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return self.first.symbols | self.last.symbols
+
+    @cached_property
+    def tight(self) -> "Range":
+        """The same iterations, with `last` the very last of them; unless there are none."""
+        if all(factor % self.step == 0 for factor in self.span.terms.values()):
+            return self
+        steps = combine("div", [self.span, Poly.of(abs(self.step))])
+        return Range(self.var, self.first, self.first + steps * self.step, self.step)
 
     @property
     def trips(self) -> int | None:

@@ -39,6 +39,7 @@ class Measurement:
     seed: int = 0
     confirmation: bool = False  # the fresh timing of a winner
     model: str | None = None  # the version that made the prediction
+    figures: Figures | None = None  # of a port
 
 
 @dataclass(frozen=True, slots=True)

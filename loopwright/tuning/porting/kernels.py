@@ -146,7 +146,7 @@ class _Porter:
             self._record(trial, confirmation=False)
 
     def _record(self, trial: Trial, confirmation: bool) -> None:
-        place, verdict = self._subject.place, asdict(trial.verdict)
+        place, verdict = self._subject.place, {**asdict(trial.verdict), "figures": trial.figures}
         measurement = Measurement(
             *place, self._schedule(trial.design), predicted=1.0, confirmation=confirmation, **verdict
         )
@@ -162,7 +162,7 @@ class _Porter:
         if not self._platform.timed:
             passed = self._ranked()
             self._platform.assess(passed, deadline)
-            for trial in (trial for trial in passed if trial.verdict.status not in _PASSED):
+            for trial in passed:
                 self._record(trial, confirmation=False)
             return
         finalists, grace = self._ranked()[:FINALISTS], 5 + 4 * self._inputs.bench.track.sample_cost

@@ -1,0 +1,253 @@
+"""A nest read as a kernel, printed as plain C and called from its place, computes what it did before."""
+
+import os
+from random import Random
+
+import pytest
+from dense_nests import dense_kernel
+from kernels_of import binding_of, kernel_of
+from plain_platform import plain_c
+from random_nests import random_kernel
+from support import find, output_of, request
+from test_property import compare
+
+from loopwright.analysis.kernels import bind
+from loopwright.backends.host import call_site
+from loopwright.backends.kernel_c import Dialect, prototype
+from loopwright.backends.patch import rewritten
+from loopwright.ir import kernel as k
+from loopwright.ir.refusal import Refusal
+from loopwright.sandbox import Runner
+from loopwright.transform.exposing import exposed
+from loopwright.tuning.opening import open_request
+
+EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "12"))
+HEAD = """
+#include <assert.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#define GAIN 1.1f
+#define TAPS 3
+#define WIDE 40
+#define LOW(x, y) ((x) < (y) ? (x) : (y))
+enum { SHIFT = 3 };
+typedef struct { unsigned char r, g, b; } Pixel;
+typedef struct { float at[2], mass; } Body;
+struct grid { int rows; double scale; float *cells; long total; short counts[20]; };
+static const int table[2][3] = {{1, -2, 3}, {4, 5, -6}};
+static float field[9][WIDE];
+static int clamp(int v, int low, int high) { if (v < low) return low; if (v > high) return high; return v; }
+static float cell(const struct grid *g, int at) { assert(at >= 0); return g->cells[at]; }
+static void put(float *to, int at, float v) { if (v < 0) return; to[at] = v; }
+static int grey(Pixel p) { int sum = p.r + p.g; sum += p.b; return sum / 3; }
+"""
+# Each array has exactly the elements that the loops may touch, so the sanitizer sees a copy that is too long.
+DRIVER = """
+static void *noise(size_t count, size_t size, char kind) {
+    static unsigned state = 1;
+    unsigned char *bytes = malloc(count * size);
+    for (size_t at = 0; at < count * (kind == 'b' ? size : 1); at++) {
+        state = state * 1664525u + 1013904223u;
+        if (kind == 'f') ((float *)bytes)[at] = (float)(state >> 20) / 512 - 3;
+        else if (kind == 'i') ((int *)bytes)[at] = (int)(state >> 20) - 2000;
+        else bytes[at] = (unsigned char)(state >> 24);
+    }
+    return bytes;
+}
+static void show(const void *start, size_t bytes) {
+    unsigned hash = 0;
+    for (size_t at = 0; at < bytes; at++) hash = hash * 31 + ((const unsigned char *)start)[at];
+    printf(" %x", hash);
+}
+int main(void) {
+    for (size_t at = 0; at < sizeof cases / sizeof *cases; at++) {
+        int n = 9, m = 7, *p = noise(63, 4, 'i'), *q = noise(63, 4, 'i');
+        float *a = noise(63, 4, 'f'), *b = noise(63, 4, 'f'), *rows[9];
+        Pixel *image = noise(63, 3, 'b');
+        Body *bodies = noise(27, 4, 'f');
+        struct grid g = {9, 0.3, noise(63, 4, 'f'), 5, {0}};
+        for (int i = 0; i < n; i++) rows[i] = noise(7, 4, 'f');
+        printf("\\n%d: %ld", (int)at, cases[at](n, m, a, b, p, q, image, bodies, &g, rows));
+        show(a, 252), show(b, 252), show(p, 252), show(q, 252), show(image, 189), show(bodies, 108);
+        show(g.cells, 252), show(&g.total, 8), show(g.counts, 40), show(field, sizeof field);
+        for (int i = 0; i < n; i++) show(rows[i], 28);
+    }
+}
+"""
+SIGNATURE = """(int n, int m, float *a, float *b, int *p, int *q, Pixel *image, Body *bodies, struct grid *g,
+    float **rows)"""
+GRID = "for (int i = 0; i < n; i++) for (int j = 0; j < m; j++)"
+LINE = "for (int i = 0; i < n; i++)"
+CASES = [
+    f"{GRID} b[i * m + j] = GAIN * a[i * m + j] + 0.1 - 1e-3f * (float)sqrt(fabsf(a[j])) + 0x1.8p1f;",
+    f"{GRID} q[i * m + j] = (p[j] >> SHIFT) % 7 + (unsigned)p[i] / 3u + 'a' - (int)sizeof(Body) + -~p[0];",
+    f"{GRID} q[i * m + j] = clamp(p[i * m + j], -i, table[i % 2][j % 3] + 9) + LOW(i, j) + lroundf(a[j]);",
+    f"{GRID} b[i * m + j] = a[clamp(i - 1, 0, n - 1) * m + clamp(j + 1, 0, m - 1)];",
+    f"{GRID} b[i * m + j] = i == 0 || j == m - 1 ? 0 : a[(i - 1) * m + j + 1];",
+    f"{GRID} {{ if (i < 1 || j + 1 >= m) continue; b[i * m + j] = a[(i - 1) * m + j + 1]; }}",
+    f"{GRID} put(b, i * m + j, cell(g, i * m + j) * g->scale);",
+    f"{GRID} {{ Pixel own = image[i * m + j]; own.g ^= 5; q[j] = grey(own); image[i * m + j] = own; }}",
+    f"{LINE} for (int d = 0; d < 2; d++) bodies[i].at[d] += bodies[i].mass * a[d];",
+    f"{GRID} {{ g->total -= p[i * m + j]; g->counts[image[i * m + j].r % 20]++; }}",
+    f"{GRID} if (p[i * m + j] > result) result = p[i * m + j];",
+    f"{GRID} rows[i][j] = rows[i][j] * 2 + a[j];",
+    "for (int i = 2; i < n - 1; i++) for (int j = 1; j < m; j++) rows[i][j] = rows[i - 1][j] + 1;",
+    "for (int i = 0; i < 9; i++) for (int j = 0; j < WIDE; j++) field[i][j] += a[i] * j / WIDE;",
+    f"float (*v)[m] = (void *)a; {LINE} for (int j = 0; j + TAPS <= m; j++) b[j] = v[i][j + TAPS - 1];",
+    f"{LINE} {{ int w[2][2] = {{{{1, 2}}, {{p[i]}}}}; w[1][i & 1] += 3; q[i] = w[1][0] * w[1][1]; }}",
+    f"{LINE} {{ int s = 0, v = p[i] & 255; while (v) {{ v >>= 1; if (++s > 5) break; }} q[i] = s; }}",
+    f"{LINE} {{ int x = p[i], y; y = x++ > 0 && (x += 2) > 9; q[i] = y ? (x = 3, x) : x--; p[i] = x; }}",
+    f"const float *from = a; float *to = b; {GRID} *to++ = *from++ * 2;",
+    "int i; for (i = n - 1; i > 0; i--) b[i] = a[i - 1]; result = i;",
+    "for (int i = 0; i < n * m - 1; i += 2) b[i + 1] = a[i + 2] + a[60 - i];",
+    "for (int i = 0; i < n; i += 3) for (int u = 0; u < 3; u++) b[(i + u) * m + 6] = a[(i + u) * m + 6];",
+    "for (size_t i = 0; i < (size_t)n; i++) for (unsigned j = 0; j <= i && j < 7; j++) q[i * 7 + j] = i - j;",
+    f"{GRID} {{ float s = a[i * m + j]; for (int c = 0; c < m; c++) b[i * m + c] += s; }}",
+    f"int new = 2, global = 3; {LINE} {{ float local = new, half = a[i]; b[i] = half * local + global; }}",
+]
+
+
+def copying(kernel):
+    """The kernel in C, run on copies of just the ranges that it says it needs, as a device would."""
+    inner = plain_c(kernel).replace(f"int {kernel.name}(", f"static int {kernel.name}_inner(")
+    lines, passed = [], [symbol.name for symbol in kernel.scalars]
+    ends = {
+        array: (f"({Dialect().poly(array.low)})", f"({Dialect().poly(array.high)})")
+        for array in kernel.arrays
+    }
+    for array, (low, high) in ends.items():
+        size = f"sizeof *{array.name} * (size_t)({high} - {low} + 1)"
+        lines.append(
+            f"char *lw_{array.name} = __builtin_memcpy(malloc({size}), {array.name} + {low}, {size});"
+        )
+        passed.append(f"(void *)((unsigned long)lw_{array.name} - sizeof *{array.name} * {low})")
+    lines.append(f"{kernel.name}_inner({', '.join(passed)});")
+    for array, (low, high) in ends.items():
+        size = f"sizeof *{array.name} * (size_t)({high} - {low} + 1)"
+        lines += [f"__builtin_memcpy({array.name} + {low}, lw_{array.name}, {size});"] * array.written
+        lines.append(f"free(lw_{array.name});")
+    return "\n".join([inner, f"{prototype(kernel)} {{", *lines, "REACHED; return 0; }\n"])
+
+
+def ported(source, reached, **options):
+    """The file with each nest that can be a kernel called as one, the kernels' text, and the refusals."""
+    opened = open_request(request(source.encode(), **options), Runner())
+    rewrites, kernels, refusals = [], [], []
+    for found in (found for found in opened.found if found.function.startswith("kernel")):
+        try:
+            if found.nest is None:
+                raise found.refusals[0]
+            binding = bind(exposed(found.nest)[1], f"kernel_port{len(kernels)}")
+        except Refusal as refusal:
+            refusals.append(f"{found.function}: {refusal.reason}")
+            continue
+        rewrites.append(call_site(binding))
+        kernels.append(copying(binding.kernel).replace("REACHED", reached))
+    return rewritten(opened.program.source, rewrites).decode(), "".join(kernels), refusals
+
+
+def test_the_forms_of_real_c_become_kernels_that_run_and_agree(tmp_path):
+    functions = [
+        f"long kernel{at}{SIGNATURE} {{\nlong result = 0;\n{case}\nreturn result;\n}}\n"
+        for at, case in enumerate(CASES)
+    ]
+    names = ", ".join(f"kernel{at}" for at in range(len(CASES)))
+    source = f"{HEAD}{''.join(functions)}static __typeof__(kernel0) *cases[] = {{{names}}};{DRIVER}"
+
+    text, kernels, refusals = ported(source, 'printf("!")')
+
+    assert refusals == []
+    (tmp_path / "kernels.c").write_text("#include <stdio.h>\n" + kernels)
+    new = output_of(text, tmp_path, str(tmp_path / "kernels.c"), "-O0")
+    assert new.replace("!", "").splitlines() == output_of(source, tmp_path, "-O0").splitlines()
+    assert [at for at, line in enumerate(new.splitlines()[:-1]) if not line.endswith("!")] == []
+
+
+def check_random(seed, folder):
+    random = Random(seed)
+    kernel = dense_kernel(random) if random.random() < 0.3 else random_kernel(random)
+    text, kernels, _ = ported(kernel.prelude + kernel.function, "", cflags=" ".join(kernel.flags))
+    if kernels:
+        (folder / "kernels.c").write_text(kernels.replace("kernel_port", "version_1_port"))
+        flags = [flag for flag in kernel.flags if not flag.startswith(("-std", "-pedantic", "-ansi"))]
+        own = type(kernel)(kernel.prelude, kernel.function, (*flags, str(folder / "kernels.c")))
+        compare(own, {f"as a kernel:\n{kernels}": text[len(kernel.prelude) :]}, folder)
+    return bool(kernels)
+
+
+def test_random_nests_agree_as_kernels(tmp_path):
+    assert sum(check_random(f"kernel{seed}", tmp_path) for seed in range(EXAMPLES)) >= EXAMPLES // 4
+
+
+def function(body):
+    return f"void f(int n, int m, float *restrict a, float *restrict b, int *restrict p) {{\n{body}\n}}"
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (f"extern float other(float);{LINE}\nb[i] = other(a[i]);", "it calls `other`"),
+        (f"{LINE}\nb[i] = a[p[i]];", "that `a[p[i]]` may reach is not known"),
+        (f"{LINE}\nif (p[i]) b[i] = a[i - 1];", "that `a[i - 1]` may reach is not known"),
+        (f"{LINE}\nif (a[i] < 0) return;", "cannot have this `return`"),
+        (f"{LINE}\nb[i] = (float)(a[i] * 2.0L);", "`2.0L` is not a plain integer"),
+    ],
+)
+def test_what_cannot_be_a_kernel_is_refused_with_its_line(body, reason):
+    with pytest.raises(Refusal) as refusal:
+        binding_of(function(body))
+
+    assert (refusal.value.line, reason in refusal.value.reason) == (3, True), refusal.value.reason
+
+
+def test_a_loop_says_what_it_carries():
+    body = f"{LINE} for (int j = 1; j < m; j++) {{ a[i * m + j] = a[i * m + j - 1]; p[0] += j; }}"
+    outer, inner = k.loops(kernel_of(function(body)).body)
+
+    assert outer.parallel
+    assert [(each.symbol.name, each.operator, each.place is not None) for each in outer.reductions] == [
+        ("p", "+", True)
+    ]
+    assert "flow dependence from `a[i * m + j]` to `a[i * m + j - 1]`" in inner.obstacle.reason
+
+
+@pytest.mark.parametrize("reassociate", [False, True])
+def test_a_floating_sum_is_a_reduction_only_with_leave(reassociate):
+    kernel = kernel_of(function(f"{LINE} b[0] += a[i];"), reassociate=reassociate)
+
+    assert (k.loops(kernel.body)[0].parallel, kernel.exact) == (reassociate, not reassociate)
+
+
+def test_an_accumulator_that_is_also_read_is_no_reduction():
+    (loop,) = k.loops(kernel_of(function(f"{LINE} {{ p[0] += i; b[i] = p[0]; }}")).body)
+
+    assert not loop.parallel
+
+
+def test_parallel_loops_are_brought_outward():
+    body = f"{GRID} {{ float s = a[i * m + j]; for (int c = 0; c < m; c++) b[i * m + c] += s; }}"
+    (found,) = find(function(body))
+
+    assert str(exposed(found.nest)[0]) == "absorb(j); interchange(j,c)"
+
+
+def test_an_access_under_a_condition_on_data_is_an_assumption():
+    sure = binding_of(function(f"{LINE} if (p[i]) b[i] = 1; else b[i] = 2;"))
+    unsure = binding_of(function(f"{LINE} if (p[i]) b[i] = 1;"))
+
+    assert sure.assumed == ()
+    assert unsure.assumed == ("`b` is long enough for `b[i]`, whichever way its conditions go",)
+
+
+def test_blocks_of_a_flat_image_are_independent_where_the_width_is_a_multiple():
+    blocks = "for (int y = 0; y < n; y += 8) for (int x = 0; x < m; x += 8)"
+    body = f"{blocks} for (int v = 0; v < 8; v++) for (int u = 0; u < 8; u++) b[(y + v) * m + x + u] = a[x];"
+    binding = binding_of(function(body))
+    size = {symbol: 16 for fact in binding.facts for symbol in fact.symbols}
+
+    assert all(loop.independent for loop in k.loops(binding.kernel.body))
+    assert binding.arrays[-1].extent.elements[1].evaluate(size) == 255
+    assert all(fact.evaluate(size) >= 0 for fact in binding.facts)
+    assert any(fact.evaluate(dict.fromkeys(size, 12)) < 0 for fact in binding.facts)

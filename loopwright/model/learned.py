@@ -10,7 +10,7 @@ import numpy as np
 from loopwright.model import archive
 from loopwright.model.archive import Array, BadModel
 from loopwright.model.features import NAMES, SETTING, Featurizer, Vector
-from loopwright.model.ranker import Prediction, Scorer
+from loopwright.model.ranker import ODDS_SLOPE, Prediction, Scorer
 from loopwright.model.trees import Forest
 from loopwright.transform.schedule import Schedule
 
@@ -38,7 +38,7 @@ class Calibration:
     """From a score to a log speedup, and to the log odds of a gain: each an offset and a slope."""
 
     speedup: tuple[float, float] = (0.0, 1.0)
-    chance: tuple[float, float] = (0.0, 4.0)
+    chance: tuple[float, float] = (0.0, ODDS_SLOPE)
 
     def __call__(self, scores: Array) -> tuple[Array, Array]:
         (a, b), (c, d), scores = self.speedup, self.chance, scores.astype(np.float64).clip(-8, 8)

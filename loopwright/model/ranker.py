@@ -8,9 +8,11 @@ from loopwright.ir.nest import Nest
 from loopwright.measure.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.model.features import NAMES, Featurizer, Vector
+from loopwright.transform.parallel import Parallel
 from loopwright.transform.schedule import Schedule
 
 _PER_STEP = 1.015  # the analytic model's errors add up, and a step that it barely favours is seldom a gain
+ODDS_SLOPE = 4.0  # of the log odds of a gain over the log speedup, before calibration
 _ANALYTIC = NAMES.index("analytic")
 
 
@@ -18,6 +20,12 @@ _ANALYTIC = NAMES.index("analytic")
 class Prediction:
     speedup: float
     chance: float | None = None  # that it is faster than the original; None where the model does not say
+
+    def times(self, gain: float) -> "Prediction":
+        if self.chance is None:
+            return Prediction(self.speedup * gain)
+        odds = self.chance * gain**ODDS_SLOPE
+        return Prediction(self.speedup * gain, odds / (odds + 1 - self.chance))
 
 
 Scorer = Callable[[Sequence[Schedule], Sequence[Vector]], list[Prediction]]
@@ -49,6 +57,8 @@ class Ranker:
     def __init__(self, model: Model, nest: Nest, values: Values, target: Target, threads: int = 1) -> None:
         self.features = Featurizer(nest, values, target, threads)
         self._scorer = model.scorer(self.features)
+        # Models learn from one thread, so what more threads add is left to the analytic model.
+        self._alone = Ranker(model, nest, values, target) if threads > 1 else None
         self._vectors: dict[Schedule, Vector] = {}
         self._model, self._values, self._target, self._threads = model, values, target, threads
 
@@ -65,10 +75,17 @@ class Ranker:
         """`nest` is what the schedule gives."""
         if schedule not in self._vectors:
             self._vectors[schedule] = self.features.of(schedule, nest)
+            if self._alone:
+                serial = Schedule(tuple(step for step in schedule.steps if not isinstance(step, Parallel)))
+                self._alone._vectors[schedule] = self._alone.features.of(serial, nest)
         return self._vectors[schedule]
 
     def predict(self, schedules: Sequence[Schedule]) -> list[Prediction]:
         """Of schedules that have been encoded."""
+        if self._alone:
+            alone = self._alone
+            gains = (2 ** (self._vectors[s][_ANALYTIC] - alone._vectors[s][_ANALYTIC]) for s in schedules)
+            return list(map(Prediction.times, alone.predict(schedules), gains))
         return (
             self._scorer(schedules, [self._vectors[schedule] for schedule in schedules]) if schedules else []
         )

@@ -171,3 +171,19 @@ def test_without_the_extra_the_default_ranks_and_the_rest_say_what_is_missing(tm
     for refused in (run("tune", file, "--mode", "static", "--ranker", "looplearner"), run("model", "train")):
         assert refused.returncode == 2
         assert "`learn` extra" in refused.stderr
+
+
+def test_threads_raise_a_prediction_though_the_model_has_seen_none():
+    nest, values = parse_nest(WALK % ("i", "j")), Values({"n": 200}, 200)
+    schedules = [Schedule.parse(text) for text in ("unroll(j,4)", "unroll(j,4); parallel(i)")]
+    found = []
+    for threads in (1, 4):
+        ranker = Ranker(learned.read(archive.shipped("learned")), nest, values, TARGET, threads)
+        for schedule in schedules:
+            ranker.encode(schedule, schedule.apply(nest))
+        found.append(ranker.predict(schedules))
+    (alone, _), (serial, shared) = found
+
+    assert serial.speedup == pytest.approx(alone.speedup)
+    assert shared.speedup > 1.5 * serial.speedup
+    assert shared.chance > serial.chance

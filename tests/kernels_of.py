@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopwright.sandbox import Runner
 from loopwright.tuning.opening import open_request
-from loopwright.tuning.porting.regions import bindings, runs_of
+from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.request import Options, Request
 from loopwright.tuning.subjects import subjects_of
 
@@ -20,10 +20,9 @@ def request_of(source, **options):
 
 def binding_of(source, name="kernel_port", **options):
     """The first nest, or run of nests, of some C text or a file, in the form that a port tries first."""
-    request = request_of(source, **options)
-    found = open_request(request, Runner()).found
-    nests = [subject for subject in subjects_of(found, request)[0] if not subject.parts]
-    return next(bindings([*runs_of(found, nests, request.options), *nests][0], name))
+    request = request_of(source, to="mpi", **options)
+    subjects, _ = subjects_of(open_request(request, Runner()).found, request)
+    return next(bindings(min(subjects, key=lambda subject: not subject.parts), name))
 
 
 def kernel_of(source, name="kernel_port", **options):

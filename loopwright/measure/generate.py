@@ -17,9 +17,10 @@ from loopwright.measure.toolchain import Library
 
 _ROW_LENGTH = 16  # the mean step of an array that holds loop bounds, as the rows of a sparse matrix do
 _SMALL, _CHECKING_WORK = (2, 9, 37), 2e6
-# Timing uses positive data, which keeps clear of NaNs; half of the checks use both signs.
+# Timing uses positive data, which keeps clear of NaNs; half of the checks use both signs, and zeros.
 _LEAST_REAL = {True: -1, False: 0.125}
 _REAL = "(loopwright_reals[0] + (1 - loopwright_reals[0]) * (loopwright_random() / 4294967296.0))"
+_SOMETIMES_ZERO = "loopwright_random() % 16 ? loopwright_random() : 0"
 _SUPPORT = """
 unsigned loopwright_random(void);
 void loopwright_map(const volatile void *, unsigned long);
@@ -222,7 +223,11 @@ class Generator:
         if ctype.kind == "int":
             # Signed data stays small, so that the original does not overflow.
             spread = f" % {self._limit}" if self._indirect else " % 61 + 1" if ctype.signed else " | 1"
-            return f"LOOPWRIGHT_SET({text}, (loopwright_random() >> 4){spread})"
+            value = f"(loopwright_random() >> 4){spread}"
+            if not (self._indirect or self.sizes.irregular):
+                either = "(int)(loopwright_random() % 123) - 61" if ctype.signed else _SOMETIMES_ZERO
+                value = f"loopwright_reals[0] < 0 ? (long)({either}) : (long)({value})"
+            return f"LOOPWRIGHT_SET({text}, {value})"
         if ctype.kind == "array" and (ctype.length or ("[" not in text and "." not in text)):
             return self._each(text, ctype.element, "0", f"(long)(sizeof {text} / sizeof *{text}) - 1", name)
         members = list(ctype.fields.items())[: 1 if ctype.kind == "union" else None]

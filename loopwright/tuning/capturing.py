@@ -107,7 +107,7 @@ class Capturer:
         self._sort_out(nests, outcome, _MINOR * outcome.seconds * (rehearsal is not None))
         for run in (subject for subject in subjects if subject.parts):
             _take_parts_time(run)
-            run.skipped = passed_over(run)
+            run.skipped = None if self._request.options.to else passed_over(run)
         hot = [subject for subject in subjects if subject.profile.shapes and not subject.skipped]
         built = self._toolchain.together([partial(self._original, subject) for subject in hot])
         chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}

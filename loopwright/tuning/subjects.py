@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from loopwright.analysis.nests import Found
+from loopwright.analysis.nests import Found, joined, neighbours
 from loopwright.errors import InputError
 from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Outline
@@ -60,7 +60,19 @@ def subjects_of(found: list[Found], request: Request) -> tuple[list[Subject], di
         if name not in known:
             listed = f"the loops take {', '.join(sorted(known))}" if known else "the loops take none"
             raise InputError(f"--arg {name} names no input; {listed}; a macro is set with -D", request.name)
-    return subjects + _runs(found, subjects, request.options), refused
+    runs = _neighbours if request.options.to else _runs
+    return subjects + runs(found, subjects, request.options), refused
+
+
+def _neighbours(found: list[Found], subjects: list[Subject], options: Options) -> list[Subject]:
+    """Ported together, they share their transfers. Threads have none."""
+    known, runs = {id(subject.found): subject for subject in subjects}, []
+    for row in () if options.to == "openmp" else neighbours(each for each in found if id(each) in known):
+        if (run := joined(row)).nest is not None:
+            with suppress(Refusal):
+                parts = tuple(known[id(part)] for part in row)
+                runs.append(replace(Subject.of(run, run.nest, options), parts=parts))
+    return runs
 
 
 def _runs(found: list[Found], subjects: list[Subject], options: Options) -> list[Subject]:

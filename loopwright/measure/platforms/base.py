@@ -82,6 +82,10 @@ class Platform(ABC):
         `CFLAGS` and `LDLIBS`, set `LAUNCH` (what starts a program) and `LINK`, and add targets of its own.
         """
 
+    def prepare(self, folder: Path) -> None:
+        """Called once before `launcher`, where `tools.runs`, with the folder that the harness starts in."""
+        return
+
     def launcher(self) -> tuple[str, ...]:
         """What `LAUNCH` says, for starting the harness. It must pass standard input and output through."""
         return ()

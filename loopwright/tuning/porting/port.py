@@ -21,7 +21,7 @@ from loopwright.tuning.opening import Opened, asked_compiler, open_request, repo
 from loopwright.tuning.porting.kernels import port_kernel, portable, refused
 from loopwright.tuning.porting.outcome import Ported, Setting
 from loopwright.tuning.porting.readme import readme, umbrella
-from loopwright.tuning.porting.regions import entry_name, runs_of
+from loopwright.tuning.porting.regions import entry_name
 from loopwright.tuning.request import KINDS, Request
 from loopwright.tuning.result import LoopReport, Result
 from loopwright.tuning.subjects import Subject, subjects_of
@@ -39,7 +39,7 @@ def port(request: Request, runner: Runner, observer: Observer) -> Result:
     observer.started(target)
     subjects, unrunnable = subjects_of(opened.found, request)
     nests = [subject for subject in subjects if not subject.parts]
-    runs = [] if "openmp" in names else runs_of(opened.found, nests, options)
+    runs = [subject for subject in subjects if subject.parts]
     host, deadline = _host(request, opened, runner), started + options.seconds
 
     def progress(platform: str, activity: str) -> None:
@@ -59,11 +59,13 @@ def port(request: Request, runner: Runner, observer: Observer) -> Result:
         for at, name in enumerate(names):
             platform = platform_for(name, runner, threads)
             notes += [f"{name}: {lack}." for lack in platform.tools.missing]
+            if platform.tools.runs:
+                platform.prepare(scratch)
             launcher = platform.launcher() if platform.tools.runs else ()
             launching = toolchain.launching(launcher, platform.environment(), threads)
             setting = Setting(request, platform, launching, host, target, observer, partial(progress, name))
             share = (deadline - time.monotonic()) / (len(names) - at)
-            ported[name] = _worthwhile(_port_all(nests, runs, setting, time.monotonic() + share))
+            ported[name] = _worthwhile(_port_all(nests, runs, setting, time.monotonic() + share, set()))
             if written := [each for each in ported[name] if each.region]:
                 own = folder(host, [each.region for each in written if each.region], platform)
                 own["README.md"] = readme(host, written, platform)
@@ -103,14 +105,14 @@ def _host(request: Request, opened: Opened, runner: Runner) -> Host:
 
 def _unread(found: Found, refusal: Refusal | None) -> LoopReport:
     report = untuned(found, "it cannot be ported").report
-    return replace(report, refusals=(reported(refusal), *report.refusals)) if refusal else report
+    return replace(report, refusals=(*report.refusals, reported(refusal))) if refusal else report
 
 
 def _port_all(
-    nests: Sequence[Subject], runs: Sequence[Subject], setting: Setting, deadline: float
+    nests: Sequence[Subject], runs: Sequence[Subject], setting: Setting, deadline: float, taken: set[str]
 ) -> list[Ported]:
     """Neighbours are ported together where they can be, and otherwise each by itself."""
-    name, taken = setting.platform.name, set[str]()
+    name = setting.platform.name
     done: list[Ported] = []
     waiting: list[tuple[Subject, Work]] = []
     covered: set[int] = set()
@@ -126,11 +128,15 @@ def _port_all(
         except Refusal as refusal:
             done += [] if subject.parts else [refused(subject, name, refusal)]
             continue
-        taken, covered = own, covered | set(map(id, subject.parts))
+        taken |= own
+        covered |= set(map(id, subject.parts))
     for at, (subject, work) in enumerate(waiting):
         setting.progress(f"{subject.found.function}, line {subject.found.line}")
         now = time.monotonic()
-        done.append(work(now + max(deadline - now, 0) / (len(waiting) - at)))
+        due = now + max(deadline - now, 0) / (len(waiting) - at)
+        ported = work(due)
+        apart = subject.parts and not ported.region
+        done += _port_all(subject.parts, (), setting, due, taken) if apart else [ported]
     return done
 
 

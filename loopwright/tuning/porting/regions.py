@@ -1,27 +1,14 @@
-"""Chooses what becomes one kernel: a nest, or neighbours that can then share their transfers."""
+"""Names the kernel that a nest becomes, and gives the forms that it can take."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from loopwright.analysis.kernels import bind
-from loopwright.analysis.nests import Found, joined, neighbours
 from loopwright.ir.binding import Binding
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.exposing import exposed
-from loopwright.tuning.request import Options
 from loopwright.tuning.subjects import Subject
-
-
-def runs_of(found: Sequence[Found], subjects: Sequence[Subject], options: Options) -> list[Subject]:
-    known, runs = {id(subject.found): subject for subject in subjects}, []
-    for row in neighbours(each for each in found if id(each) in known):
-        if (run := joined(row)).nest is not None:
-            with suppress(Refusal):
-                parts = tuple(known[id(part)] for part in row)
-                runs.append(replace(Subject.of(run, run.nest, options), parts=parts))
-    return runs
 
 
 def entry_name(subject: Subject, platform: str, taken: set[str]) -> str:

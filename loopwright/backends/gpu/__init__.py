@@ -1,0 +1,1 @@
+"""OpenCL and CUDA, from one mapping of loops to blocks and threads."""

@@ -1,0 +1,114 @@
+"""A launch's shape, and where each of a block's threads and iterations then lies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from loopwright.backends.gpu.dialects import Definition, Device
+from loopwright.backends.gpu.plan import Axis, Launch, Plan
+from loopwright.ir import kernel as k
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.types import CType, array_of
+
+SHARED_BYTES = 32 << 10  # the least that OpenCL promises a block
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """Pairs are along x and y. Threads come in powers of two."""
+
+    threads: tuple[int, int] = (1, 1)  # of a block
+    work: tuple[int, int] = (1, 1)  # iterations of a thread
+    jam: bool = False  # a thread's iterations share their inner loops, and so their loads
+    strip: int = 0  # iterations of an inner loop that a tile in shared memory holds; 0 for no tiles
+    unroll: int = 64  # the most assignments that unrolling an inner loop may give
+
+    @property
+    def size(self) -> int:
+        return prod(self.threads)
+
+    def span(self, dimension: int) -> int:
+        """Iterations of a block."""
+        return self.threads[dimension] * self.work[dimension] if dimension < 2 else 1
+
+
+def count_name(axis: Axis) -> str:
+    """Of the host's variable that holds the most iterations that it has."""
+    return f"lw_{axis.var.name}_count"
+
+
+class Block:
+    """What the parts of one function on the device share while it is written."""
+
+    def __init__(self, plan: Plan, launch: Launch, shape: Shape, device: Device) -> None:
+        self.plan, self.launch, self.shape, self.device = plan, launch, shape, device
+        self.shared: list[Symbol] = []
+        self.definitions: list[Definition] = []
+        device.unroll, device.atomic, device.private = shape.unroll, set(), set()
+        for loop in launch.around:
+            device.magnitudes.count(loop.var, loop.range.first, loop.range.last, 0)
+        self.threads = [self._thread(dimension) for dimension in (0, 1)]
+        self.rank = ZERO  # among all the threads of the block
+        if shape.size > 1:
+            rank = device.counter("lw_thread")
+            self.definitions.append(device.define(rank, self.threads[0] + self.threads[1] * shape.threads[0]))
+            self.rank = Poly.of(rank)
+        for axis in launch.axes:
+            device.magnitudes.count(axis.var, axis.first, axis.last, shape.span(launch.placed.index(axis)))
+            device.magnitudes.note(Poly.of(axis.var) + device.magnitudes.note(axis.first))
+        self.bases = [self._base(axis, dimension) for dimension, axis in enumerate(launch.placed[:2])]
+        self._layers(launch.placed[2:])
+
+    def _thread(self, dimension: int) -> Poly:
+        if self.shape.threads[dimension] == 1:
+            return ZERO
+        symbol = self.device.counter(f"lw_t{'xy'[dimension]}")
+        self.device.magnitudes.counters[symbol] = Poly.of(self.shape.threads[dimension])
+        self.definitions.append(self.device.given(symbol, self.device.thread(dimension)))
+        return Poly.of(symbol)
+
+    def _base(self, axis: Axis, dimension: int) -> Poly:
+        """The block's first iteration."""
+        device, span = self.device, self.shape.span(dimension)
+        base = device.counter(f"lw_{axis.var.name}_base")
+        device.magnitudes.counters[base] = device.magnitudes.counters[axis.var]
+        text = f"{span} * " * (span > 1) + device.group(dimension)
+        self.definitions.append(device.given(base, self._from(axis, text)))
+        return Poly.of(base)
+
+    def _layers(self, axes: Sequence[Axis]) -> None:
+        """They are the digits of the block's z."""
+        device, text, layers = self.device, self.device.group(2), Poly.of(1)
+        for axis in axes:
+            count = f"({device.index_type.name}){count_name(axis)}"
+            digit = text if axis is axes[-1] else f"{text} % {count}"
+            self.definitions.append(device.given(axis.var, self._from(axis, digit)))
+            text = f"{text} / {count}"
+            layers *= device.magnitudes.counters[axis.var] + device.magnitudes.note(axis.first)
+        device.magnitudes.note(layers)
+
+    def _from(self, axis: Axis, text: str) -> str:
+        first = self.device.poly(axis.first)
+        return text if axis.first == ZERO else f"{text} + {first if first.isalnum() else f'({first})'}"
+
+    @property
+    def room(self) -> int:
+        """Bytes of shared memory that are left."""
+        return SHARED_BYTES - sum((s.type.count or 0) * s.type.element.size + 16 for s in self.shared)
+
+    def share(self, name: str, element: CType, count: int) -> Symbol:
+        self.shared.append(Symbol(name, name, array_of(element, count), "local"))
+        return self.shared[-1]
+
+    def extent(self, array: Symbol) -> tuple[Poly, Poly]:
+        """The first and last elements that the device has."""
+        own = self.plan.kernel.array(array)
+        return (own.low, own.high) if own else (ZERO, Poly.of((array.type.count or 0) - 1))
+
+    def inside(self, element: k.Element) -> list[str]:
+        """The tests that it is within its array."""
+        assert element.flat is not None
+        low, high = self.extent(element.array)
+        pairs = [(low, element.flat), (element.flat, high)]
+        doubtful = [(a, b) for a, b in pairs if (b - a).constant is None or (b - a).offset < 0]
+        return [self.device.ordered(a, b) for a, b in doubtful]

@@ -1,0 +1,192 @@
+"""OpenCL C and CUDA C++: all that the two spell differently."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.gpu.magnitudes import Magnitudes
+from loopwright.backends.gpu.nests import unrolled_size
+from loopwright.backends.kernel_c import INDENT, Dialect, braced, combined
+from loopwright.ir import kernel as k
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.types import INT, LONG, CType
+
+_ATOMICS = {"+": "add", "&": "and", "|": "or", "^": "xor", "min": "min", "max": "max"}
+_WIDTH = 100
+Definition = tuple[str, str]  # a name, and the line that declares it
+
+
+def words(lines: Sequence[str]) -> set[str]:
+    return set(re.findall(r"[A-Za-z_]\w*", re.sub(r"/\*.*?\*/|#pragma.*|\.[xyz]\b", "", "\n".join(lines))))
+
+
+def defined(definitions: Sequence[Definition], lines: Sequence[str]) -> list[str]:
+    """The lines after those of the definitions that they use, since compilers warn of the others."""
+    found, used = list(lines), words(lines)
+    for name, line in reversed(definitions):
+        if name in used:
+            found.insert(0, line)
+            used |= words([line])
+    return found
+
+
+def listed(opening: str, items: Sequence[str], closing: str) -> str:
+    """A call or a heading, over several lines where it is long."""
+    lines = [opening]
+    for number, item in enumerate(items, 1):
+        item += "," if number < len(items) else ""
+        if number > 1 and len(lines[-1]) + len(item) > _WIDTH:
+            lines.append(2 * INDENT + item)
+        else:
+            lines[-1] += " " * (number > 1) + item
+    return "\n".join(lines) + closing
+
+
+class Device(Dialect, ABC):
+    """Every counter has the index type. One is made for each design, and sees all its polynomials."""
+
+    barrier: ClassVar[str]
+    shared: ClassVar[str]  # a format, for a declaration
+    pointer: ClassVar[str]  # a format, for a type and a name
+
+    def __init__(self, index_type: CType) -> None:
+        self.index_type, self.magnitudes = index_type, Magnitudes()
+        self.unroll = 0  # the most assignments that unrolling a loop may give
+        self.atomic: set[Symbol] = set()  # arrays that other threads update too
+        self.private: set[Symbol] = set()  # those that stand in for such arrays, and that no other does
+        self._counters: dict[str, Symbol] = {}
+        self._arithmetic = Arithmetic(index_type, self._spelling)
+
+    @abstractmethod
+    def thread(self, dimension: int) -> str: ...
+
+    @abstractmethod
+    def group(self, dimension: int) -> str:
+        """The block's place in the grid."""
+
+    @abstractmethod
+    def heading(self, name: str, threads: tuple[int, int], parameters: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str: ...
+
+    def counter(self, name: str) -> Symbol:
+        return self._counters.setdefault(name, Symbol(name, name, self.index_type, "iterator"))
+
+    def _spelling(self, symbol: Symbol) -> tuple[str, CType]:
+        return symbol.name, self.index_type if symbol.role == "iterator" else symbol.type
+
+    def poly(self, poly: Poly) -> str:
+        self.magnitudes.note(poly)
+        return self._arithmetic.text(poly)
+
+    def define(self, symbol: Symbol, value: Poly) -> Definition:
+        self.magnitudes.counters[symbol] = self.magnitudes.note(value)
+        return self.given(symbol, self.poly(value))
+
+    def given(self, symbol: Symbol, text: str) -> Definition:
+        return symbol.name, f"const {self.index_type.name} {symbol.name} = {text};"
+
+    def at_most(self, value: Poly, last: Poly) -> str:
+        self.magnitudes.note(last + 1)
+        self.magnitudes.note(value)
+        return f"{self._arithmetic.compared(value)} < {self._arithmetic.compared(last + 1)}"
+
+    def ordered(self, low: Poly, high: Poly) -> str:
+        self.magnitudes.note(low)
+        self.magnitudes.note(high)
+        return f"{self._arithmetic.compared(low)} <= {self._arithmetic.compared(high)}"
+
+    def _affine(self, affine: k.Affine) -> str:
+        poly = affine.poly
+        if poly.constant is not None:
+            return super()._affine(affine)
+        if isinstance(atom := poly.atom, Symbol):
+            return f"({affine.type.name})" * (self._spelling(atom)[1] != affine.type) + atom.name
+        wide = affine.type.size == LONG.size
+        text = Arithmetic(LONG, self._spelling).text(poly) if wide else self.poly(poly)
+        # A choice between two counters has their type, whatever the arithmetic.
+        own = self.index_type if not wide else LONG if atom is None else None
+        return text if affine.type == own else f"({affine.type.name})({text})"
+
+    def counting(self, bounds: Range) -> str:
+        name, step = bounds.var.name, bounds.step
+        self.magnitudes.count(bounds.var, bounds.first, bounds.last, abs(step))
+        if step > 0:
+            test = self.at_most(Poly.of(bounds.var), bounds.last)
+        else:
+            test = f"{name} >= {self._arithmetic.compared(bounds.last)}"
+        advance = {1: f"{name}++", -1: f"{name}--"}.get(step, f"{name} += {step}")
+        return f"for ({self.index_type.name} {name} = {self.poly(bounds.first)}; {test}; {advance})"
+
+    def header(self, loop: k.For) -> str:
+        return self.counting(loop.range)
+
+    def loop(self, loop: k.For) -> list[str]:
+        return ["#pragma unroll"] * (unrolled_size([loop]) <= self.unroll) + super().loop(loop)
+
+    def assignment(self, node: k.Assign) -> list[str]:
+        target, update = node.target, node.update
+        if update and isinstance(target, k.Element) and target.array in self.atomic:
+            return [self.atomically(update.operator, target, update.operand)]
+        if update and k.symbol_of(target) in self.private:
+            node = k.Assign(node.line, target, combined(update.operator, target, update.operand))
+        return super().assignment(node)
+
+    def when(self, tests: Sequence[str], lines: list[str]) -> list[str]:
+        return braced(f"if ({' && '.join(tests)})", lines) if tests else lines
+
+
+class OpenCLC(Device):
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
+    shared = "__local {} __attribute__((aligned(16)));"
+    pointer = "__global {} *restrict {}"
+
+    def thread(self, dimension: int) -> str:
+        return f"get_local_id({dimension})"
+
+    def group(self, dimension: int) -> str:
+        return f"({self.index_type.name})get_group_id({dimension})"
+
+    def heading(self, name: str, threads: tuple[int, int], parameters: Sequence[str]) -> str:
+        size = f"__attribute__((reqd_work_group_size({threads[0]}, {threads[1]}, 1)))"
+        return f"__kernel {size}\n" + listed(f"void {name}(", parameters or ["void"], ")")
+
+    def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str:
+        name = f"{'atomic' if place.type.size == 4 else 'atom'}_{_ATOMICS[operator]}"
+        return f"{name}(&{self.element(place)}, ({place.type.name}){self.operand(operand)});"
+
+    def function(self, call: k.Call) -> str:
+        """Its functions are overloaded, and its `abs` gives an unsigned number."""
+        return f"({call.type.name})abs" if call.name == "abs" else call.name
+
+    def _operation(self, operation: k.Operation) -> str:
+        first, *others = operation.operands
+        if operation.operator == "?" and first.type.kind == "float":  # which OpenCL does not take as a test
+            test = k.Operation("!=", (first, k.Constant(0.0, first.type)), INT)
+            operation = k.Operation("?", (test, *others), operation.type)
+        return super()._operation(operation)
+
+
+class CudaC(Device):
+    barrier = "__syncthreads();"
+    shared = "__shared__ __align__(16) {};"
+    pointer = "{} *__restrict__ {}"
+
+    def thread(self, dimension: int) -> str:
+        return f"threadIdx.{'xyz'[dimension]}"
+
+    def group(self, dimension: int) -> str:
+        return f"lw_block<{self.index_type.name}>(lw_skipped, {dimension})"
+
+    def heading(self, name: str, threads: tuple[int, int], parameters: Sequence[str]) -> str:
+        opening = f"static __global__ void __launch_bounds__({threads[0] * threads[1]})\n"
+        return opening + listed(f"{name}(", ["LW_SKIPPED", *parameters], ")")
+
+    def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str:
+        ctype = place.type.name if place.type.size == 4 else "unsigned long long"
+        address = f"({ctype} *)" * (place.type.size != 4) + f"&{self.element(place)}"
+        return f"atomic{_ATOMICS[operator].title()}({address}, ({ctype}){self.operand(operand)});"

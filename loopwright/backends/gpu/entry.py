@@ -1,0 +1,120 @@
+"""Writes the entry point, which copies arrays and starts launches. Both run-time libraries take its calls."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from loopwright.backends.design import DECLINED
+from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.gpu.block import count_name
+from loopwright.backends.gpu.dialects import Device, listed
+from loopwright.backends.gpu.functions import Function, Written
+from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
+from loopwright.backends.gpu.transfers import overwritten
+from loopwright.backends.kernel_c import INDENT, Dialect, braced, prototype
+from loopwright.ir import kernel as k
+from loopwright.ir.poly import ZERO, Symbol
+from loopwright.ir.types import INT, LONG, CType
+
+_HOST, _LONG = Dialect(), Arithmetic(LONG)
+
+
+class Entry:
+    """`handle` declares a buffer of some type, and `passed` spells a function and its arguments."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        launches: Mapping[Launch, Written],
+        handle: Callable[[CType, str], str],
+        passed: Callable[[Function, Sequence[tuple[str, str]]], list[str]],
+    ) -> None:
+        self._plan, self._launches, self._handle, self._passed = plan, launches, handle, passed
+        self._slots = [*(array.symbol for array in plan.kernel.arrays), *plan.scratch]
+        self._slots += [part for each in launches.values() for part in each.parts]
+
+    def lines(self, device: Device, begin: str) -> list[str]:
+        kernel, lines = self._plan.kernel, []
+        if device.index_type == INT and device.magnitudes.peak.constant is None:
+            lines.append("/* The device works out subscripts in 32 bits. */")
+            terms = device.magnitudes.peak_in_c().split(" + ")
+            test = listed("if (", terms, f" > {INT.maximum}.0)").replace(",", " +")
+            lines += [test, f"{INDENT}return {DECLINED};"]
+        steps = self._steps(self._plan.steps)
+        lines += ["/* After a failure the calls do nothing, and lw_end reports it. */", begin]
+        lines += map(self._array, kernel.arrays)
+        lines += [self._scratch(symbol, str(symbol.type.count)) for symbol in self._plan.scratch]
+        return braced(prototype(kernel), [*lines, "lw_start_clock();", *steps, "return lw_end();"])
+
+    def _array(self, array: k.Array) -> str:
+        uses = ["LW_WRITTEN"] * array.written
+        if not (array.written and overwritten(self._plan.kernel, array)):
+            uses.insert(0, "LW_READ" if array.read else "LW_KEPT")
+        start = array.name if array.low == ZERO else f"{array.name} + {_LONG.operand(array.low)}"
+        size = f"sizeof *{array.name} * {_LONG.operand(array.high - array.low + 1)}"
+        arguments = [str(self._slots.index(array.symbol)), start, size, " | ".join(uses)]
+        return listed(f"{self._handle(array.element, _buffer(array.symbol))}lw_array(", arguments, ");")
+
+    def _scratch(self, symbol: Symbol, count: str) -> str:
+        element, slot = symbol.type.element, self._slots.index(symbol)
+        return (
+            f"{self._handle(element, _buffer(symbol))}lw_scratch({slot}, sizeof({element.name}) * {count});"
+        )
+
+    def _steps(self, steps: Sequence[Step]) -> list[str]:
+        lines: list[str] = []
+        for step in steps:
+            match step:
+                case Launch():
+                    lines += self._launch(step)
+                case Around(loop=k.For() as loop):
+                    lines += braced(_HOST.header(loop), self._steps(step.steps))
+                case Around():
+                    lines += braced("while (lw_going())", self._steps(step.steps))
+                case Choice(test=test):
+                    text = f"lw_flag({_buffer(test)})" if isinstance(test, Symbol) else _HOST.expression(test)
+                    lines += braced(f"if ({text})", self._steps(step.steps))
+                    if step.otherwise:
+                        lines[-1:] = braced("} else", self._steps(step.otherwise))
+                case k.Break():
+                    lines.append("break;")
+        return lines
+
+    def _launch(self, launch: Launch) -> list[str]:
+        own = self._launches[launch]
+        if not launch.axes:
+            return [self._call(own.main, ["1"] * 3, own)]
+        lines = [line for axis in launch.axes for line in _counted(launch, axis)]
+        counts = list(map(count_name, launch.placed))
+        for dimension, name in enumerate(("lw_across", "lw_down")):
+            blocks = (
+                f"lw_blocks({counts[dimension]}, {own.shape.span(dimension)})" if counts[dimension:] else 1
+            )
+            lines.append(f"const long {name} = {blocks};")
+        grid = ["lw_across", "lw_down", " * ".join(counts[2:]) or "1"]
+        if own.join:
+            lines.append(f"const long lw_parts = {' * '.join(grid).removesuffix(' * 1')};")
+            lines += [self._scratch(part, "lw_parts") for part in own.parts]
+        lines.append(self._call(own.main, grid, own))
+        return braced("", lines + ([self._call(own.join, ["1"] * 3, own)] if own.join else []))
+
+    def _call(self, function: Function, grid: Sequence[str], own: Written) -> str:
+        arguments = [(name, ctype.name or "") for name, ctype in function.values]
+        arguments += [(_buffer(symbol), "") for symbol in function.buffers]
+        name, *rest = self._passed(function, arguments)
+        return listed("LW_LAUNCH(", [name, *grid, *map(str, own.shape.threads), *rest], ");")
+
+
+def _buffer(symbol: Symbol) -> str:
+    return f"lw_{symbol.name.removeprefix('lw_')}_buffer" + "2" * symbol.name.startswith("lw_")
+
+
+def _counted(launch: Launch, axis: Axis) -> list[str]:
+    """The grid is as wide as the axis ever is. Trying the loops around it finds that for any bounds."""
+    name, count = count_name(axis), _LONG.text(axis.last - axis.first + 1)
+    if not launch.ragged(axis):
+        return [f"const long {name} = lw_larger(0, {count});"]
+    lines, needed = [f"{name} = lw_larger({name}, {count});"], set(axis.last.symbols)
+    for outer in reversed(launch.axes):
+        if outer.var in needed:
+            lines = braced(_HOST.header(k.For(outer.label, launch.line, outer.range, ())), lines)
+            needed |= outer.last.symbols
+    return [f"long {name} = 0;", *lines]

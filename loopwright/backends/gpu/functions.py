@@ -1,0 +1,76 @@
+"""Writes the functions that run on the device."""
+
+from dataclasses import dataclass
+
+from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.gpu.block import Block, Shape, count_name
+from loopwright.backends.gpu.dialects import Device, defined, words
+from loopwright.backends.gpu.iterations import iterations
+from loopwright.backends.gpu.nests import stored
+from loopwright.backends.gpu.plan import Launch, Plan
+from loopwright.backends.gpu.reductions import Reductions
+from loopwright.backends.kernel_c import braced
+from loopwright.ir.poly import ZERO, Symbol
+from loopwright.ir.types import LONG, CType
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    name: str
+    lines: tuple[str, ...]
+    values: tuple[tuple[str, CType], ...]  # the host's variables that it takes, and as which types
+    buffers: tuple[Symbol, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    """A launch, in one shape."""
+
+    shape: Shape
+    main: Function
+    join: Function | None  # of the blocks' parts of its reductions
+    parts: tuple[Symbol, ...]
+    tiled: tuple[str, ...]  # what it keeps in shared memory
+
+
+def written(plan: Plan, launch: Launch, shape: Shape, device: Device) -> Written:
+    block = Block(plan, launch, shape, device)
+    name, reductions = f"lw_{plan.kernel.name}_{launch.number}", Reductions(block)
+    parts = tuple(each.parts for each in reductions.sums if each.parts)
+    if not launch.axes:
+        main = _function(block, name, f"Line {launch.line}, on one thread.", device.block(launch.body), ())
+        return Written(shape, main, None, (), ())
+    body = [*reductions.before(), *iterations(block, reductions.redirected(launch.body)), *reductions.after()]
+    loops = ", ".join(f"{axis.label} along {'xyz'[min(n, 2)]}" for n, axis in enumerate(launch.placed))
+    main = _function(block, name, f"Line {launch.line}, with {loops}.", body, parts)
+    comment = "Joins the parts that its blocks left."
+    join = _function(block, f"{name}_join", comment, reductions.joining(), parts) if parts else None
+    homes = (*(array.symbol for array in plan.kernel.arrays), *plan.scratch)
+    prefixes = {home.name: (f"lw_{home.name}_tile", f"lw_{home.name}_bins") for home in homes}
+    tiled = (name for name, own in prefixes.items() if any(s.name.startswith(own) for s in block.shared))
+    return Written(shape, main, join, parts, tuple(tiled))
+
+
+def _function(block: Block, name: str, comment: str, body: list[str], parts: tuple[Symbol, ...]) -> Function:
+    kernel, launch, device = block.plan.kernel, block.launch, block.device
+    shared = [(s.name, device.shared.format(s.type.declare(s.name))) for s in block.shared]
+    # A buffer starts at the first element that the nest touches.
+    moved = [
+        (array.name, f"{array.name} -= {Arithmetic(LONG).text(array.low)};")
+        for array in kernel.arrays
+        if array.low != ZERO
+    ]
+    lines = defined([*shared, *moved, *block.definitions], body)
+    used, changed = words(lines), {*stored(launch.body), *parts}
+    values = [(symbol.name, symbol.type) for symbol in kernel.scalars]
+    values += [(loop.var.name, device.index_type) for loop in launch.around]
+    values += [(each, LONG) for each in (*map(count_name, launch.axes), "lw_across", "lw_down", "lw_parts")]
+    values = [(each, ctype) for each, ctype in values if each in used]
+    homes = (*(array.symbol for array in kernel.arrays), *block.plan.scratch, *parts)
+    buffers = tuple(home for home in homes if home.name in used)
+    parameters = [ctype.declare(each) for each, ctype in values] + [
+        device.pointer.format(f"{'const ' * (home not in changed)}{home.type.element.name}", home.name)
+        for home in buffers
+    ]
+    text = [f"/* {comment} */", *braced(device.heading(name, block.shape.threads, parameters), lines)]
+    return Function(name, tuple(text), tuple(values), buffers)

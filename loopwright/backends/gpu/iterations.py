@@ -1,0 +1,213 @@
+"""Writes the iterations of one thread: in turn, or jammed so that they share their inner loops."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from math import prod
+
+from loopwright.backends.gpu.block import Block
+from loopwright.backends.gpu.dialects import Definition, defined
+from loopwright.backends.gpu.nests import at, is_short, stored, unrolled_size
+from loopwright.backends.gpu.staging import Staged, reading, staged
+from loopwright.backends.gpu.tiles import Sweep, tiles_of
+from loopwright.backends.kernel_c import braced
+from loopwright.ir import kernel as k
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.types import LONG, array_of
+
+_RUN = 4  # neighbouring iterations along x, whose operands one instruction then reads from a tile
+_MOST_AHEAD = 16  # registers that may hold the next tiles
+_MOST_UNROLLED = 2048  # assignments in a strip
+
+
+def iterations(block: Block, body: Sequence[k.Node]) -> list[str]:
+    launch, shape, device = block.launch, block.shape, block.device
+    if shape.strip and shape.size > 1:
+        before = len(block.shared)
+        lines = _Jam(block, guarded=True, tiled=True).lines(body)
+        if len(block.shared) > before:
+            return lines
+    if not shape.jam or shape.work == (1, 1):
+        return _in_turn(block, body)
+    if any(map(launch.ragged, launch.axes)):
+        return _Jam(block, guarded=True, tiled=False).lines(body)
+    whole = [device.at_most(_own(block, n).last, axis.last) for n, axis in enumerate(launch.placed[:2])]
+    lines = device.when(whole, _Jam(block, guarded=False, tiled=False).lines(body))
+    return lines[:-1] + braced("} else", _in_turn(block, body))
+
+
+def _own(block: Block, dimension: int) -> Range:
+    """A thread's iterations. Along x they alternate with its neighbours', so that accesses coalesce."""
+    work, thread = block.shape.work[dimension], block.threads[dimension]
+    step = 1 if dimension else block.shape.threads[0]
+    first = block.bases[dimension] + thread * (work if dimension else 1)
+    return Range(block.launch.placed[dimension].var, first, first + step * (work - 1), step)
+
+
+def _in_turn(block: Block, body: Sequence[k.Node]) -> list[str]:
+    launch, device = block.launch, block.device
+    device.unroll = block.shape.unroll
+    late = [axis for axis in launch.placed[2:] if launch.ragged(axis)]
+    levels: list[tuple[Definition | None, str]] = []
+    for dimension, axis in reversed(list(enumerate(launch.placed[:2]))):
+        own = _own(block, dimension)
+        # The bound of y may need x, which is not known yet.
+        bounded = block.shape.work[dimension] > 1 and launch.placed[0].var not in axis.last.symbols
+        late += [] if bounded else [axis]
+        if block.shape.work[dimension] == 1:
+            levels.append((device.define(axis.var, own.first), ""))
+        else:
+            last = combine("min", [own.last, axis.last]) if bounded else own.last
+            levels.append((None, device.counting(replace(own, last=last))))
+    tests = [device.at_most(Poly.of(axis.var), axis.last) for axis in launch.axes if axis in late]
+    lines = device.when(tests, device.block(body, launch.locals))
+    for definition, header in reversed(levels):
+        lines = defined([definition], lines) if definition else braced(header, lines)
+    return lines
+
+
+class _Jam:
+    """Each run of statements is repeated for all of a thread's iterations, within the loops that they share.
+
+    Where it is `guarded`, some iterations may lie outside the loops. All threads then still reach every
+    barrier, and only statements that could do harm are skipped.
+    """
+
+    def __init__(self, block: Block, guarded: bool, tiled: bool) -> None:
+        self._block, self._device, self._guarded, self._tiled = block, block.device, guarded, tiled
+        launch, shape, device = block.launch, block.shape, block.device
+        self._axes, self._copies = launch.placed[:2], prod(shape.work)
+        self._headers: list[str] = []
+        self._definitions: list[Definition] = []
+        self._sweeps: dict[Symbol, Sweep] = {}
+        self._own = {*launch.locals, *(local for loop in k.loops(launch.body) for local in loop.locals)}
+        self._copy = ZERO
+        for dimension, axis in enumerate(self._axes):
+            work, turn = shape.work[dimension], ZERO
+            if work > 1:
+                counter = device.counter(f"lw_{axis.var.name}_copy")
+                self._headers.append(device.counting(Range(counter, ZERO, Poly.of(work - 1), 1)))
+                turn = Poly.of(counter)
+            offset = device.counter(f"lw_{axis.var.name}_offset")
+            self._definitions.append(device.define(offset, self._offset(dimension, turn)))
+            self._definitions.append(device.define(axis.var, block.bases[dimension] + offset))
+            self._sweeps[axis.var] = Sweep(block.bases[dimension], Poly.of(offset), shape.span(dimension))
+            self._copy += turn * (shape.work[0] if dimension else 1)
+        homes = {*(array.symbol for array in block.plan.kernel.arrays), *block.plan.scratch}
+        self._constant = homes - stored(launch.body)
+
+    def _offset(self, dimension: int, turn: Poly) -> Poly:
+        block, work = self._block, self._block.shape.work[dimension]
+        if dimension:
+            return block.threads[1] * work + turn
+        strips = any(not is_short(loop) for loop in k.loops(block.launch.body))
+        run = Poly.of(_RUN if self._tiled and strips and work % _RUN == 0 else 1)
+        runs = block.threads[0] + combine("div", [turn, run]) * block.shape.threads[0]
+        return runs * run + combine("rem", [turn, run])
+
+    def lines(self, body: Sequence[k.Node]) -> list[str]:
+        stages = staged(self._block, tiles_of(body, self._sweeps, self._constant)) if self._tiled else []
+        filling = [line for stage in stages for line in stage.fill()] + [self._device.barrier] * bool(stages)
+        return filling + self._level(reading(body, stages), self._block.launch.locals)
+
+    def _is_common(self, node: k.Node) -> bool:
+        return isinstance(node, k.For) and node.range.symbols.isdisjoint(self._sweeps)
+
+    def _level(self, nodes: Sequence[k.Node], variables: Sequence[Symbol]) -> list[str]:
+        if not any(map(self._is_common, nodes)):
+            return self._repeated(nodes, variables)
+        lines, nodes = self._expanded(nodes, variables)
+        for common, run in groupby(nodes, self._is_common):
+            if common:
+                lines += [line for loop in run if isinstance(loop, k.For) for line in self._common(loop)]
+            else:
+                lines += self._repeated(list(run), ())
+        return lines
+
+    def _expanded(
+        self, nodes: Sequence[k.Node], variables: Sequence[Symbol]
+    ) -> tuple[list[str], Sequence[k.Node]]:
+        """Gives each iteration its own locals."""
+        copies = self._copies
+        if copies == 1:
+            return list(map(self._device.declaration, variables)), nodes
+        wide = {
+            v: replace(
+                v, type=array_of(v.type if v.type.is_number else v.type.element, (v.type.count or 1) * copies)
+            )
+            for v in variables
+        }
+        self._own.update(wide.values())
+
+        def change(old: k.Expression) -> k.Expression:
+            if isinstance(old, k.Variable) and old.symbol in wide:
+                return at(wide[old.symbol], self._copy)
+            if not (isinstance(old, k.Element) and old.array in wide):
+                return old
+            if old.flat is not None:
+                return at(wide[old.array], old.flat * copies + self._copy)
+            row = k.Operation("*", (k.Cast(old.index, LONG), k.Constant(copies, LONG)), LONG)
+            return k.Element(wide[old.array], k.Operation("+", (row, k.Affine(self._copy)), LONG))
+
+        lines = [f"{new.type.declare(new.name)}{' = {0}' * old.type.is_number};" for old, new in wide.items()]
+        return lines, k.rewritten(nodes, change)
+
+    def _repeated(self, nodes: Sequence[k.Node], variables: Sequence[Symbol]) -> list[str]:
+        device, launch = self._device, self._block.launch
+        device.unroll = self._block.shape.unroll // self._copies
+        lines = device.block(nodes, variables)
+        if self._guarded and not self._harmless(nodes):
+            axes = [axis for axis in launch.axes if axis in self._axes or launch.ragged(axis)]
+            lines = device.when([device.at_most(Poly.of(axis.var), axis.last) for axis in axes], lines)
+        inner = defined(self._definitions, lines)
+        for header in self._headers:
+            inner = ["#pragma unroll", *braced(header, inner)]
+        return inner if self._headers or (inner == lines and not variables) else braced("", inner)
+
+    def _harmless(self, nodes: Sequence[k.Node]) -> bool:
+        """Whether an iteration outside the loops may run it: it ends, cannot trap, and changes only its own."""
+        if not all(isinstance(node, k.Assign) for node in nodes) or not stored(nodes) <= self._own:
+            return False
+        for each in k.expressions(nodes):
+            if isinstance(each, k.Element) and each.array not in self._block.shared:
+                if each.array not in self._own or each.flat != self._copy:
+                    return False
+            elif isinstance(each, k.Operation) and each.operator in "/%" and each.type.kind == "int":
+                return False
+        return True
+
+    def _common(self, loop: k.For) -> list[str]:
+        device, shape = self._device, self._block.shape
+        innermost = not any(self._is_common(inner) and not is_short(inner) for inner in k.loops(loop.body))
+        if self._tiled and innermost and loop.range.step == 1 and not is_short(loop):
+            start, offset = (device.counter(f"lw_{loop.var.name}_{end}") for end in ("strip", "offset"))
+            sweeps = {**self._sweeps, loop.var: Sweep(Poly.of(start), Poly.of(offset), shape.strip)}
+            if stages := staged(self._block, tiles_of(loop.body, sweeps, self._constant, loop.var)):
+                return self._strips(loop, start, offset, stages)
+        unrolled = unrolled_size([loop]) <= shape.unroll // (1 if self._copies <= 8 else self._copies)
+        return ["#pragma unroll"] * unrolled + braced(
+            device.header(loop), self._level(loop.body, loop.locals)
+        )
+
+    def _strips(self, loop: k.For, start: Symbol, offset: Symbol, stages: Sequence[Staged]) -> list[str]:
+        """The loop in strips, each from its own tiles. The order of its iterations stays."""
+        device, length, bounds = self._device, self._block.shape.strip, loop.range
+        header = device.counting(Range(start, bounds.first, bounds.last, length))
+        full = device.counting(Range(offset, ZERO, Poly.of(length - 1), 1))
+        counter = device.define(loop.var, Poly.of(start) + offset)
+        # All loops within are short or not common, so none of them stages anything more.
+        body = defined([counter], self._level(reading(loop.body, stages), loop.locals))
+        unrolled = unrolled_size(loop.body) * length * self._copies <= _MOST_UNROLLED
+        test = device.at_most(Poly.of(start) + (length - 1), bounds.last)
+        work = device.when([test], ["#pragma unroll"] * unrolled + braced(full, body))
+        rest = device.counting(Range(offset, ZERO, bounds.last - start, 1))
+        work[-1:] = braced("} else", ["#pragma unroll 1", *braced(rest, body)])
+        if sum(stage.turns for stage in stages) > _MOST_AHEAD:
+            filling = [line for stage in stages for line in stage.fill()]
+            return braced(header, [*filling, device.barrier, *work, device.barrier])
+        first = [line for s in stages for line in (s.registers(), *s.fetch({start: bounds.first}))]
+        deposits = [line for stage in stages for line in stage.deposit()]
+        ahead = [line for stage in stages for line in stage.fetch({start: Poly.of(start) + length})]
+        comment = "/* The next tiles are on their way while these are used. */"
+        return first + braced(header, [*deposits, device.barrier, comment, *ahead, *work, device.barrier])

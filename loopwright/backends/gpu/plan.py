@@ -1,0 +1,270 @@
+"""Divides a kernel between host and device: which loops become launches, and what runs around them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, groupby
+from math import prod
+
+from loopwright.backends.gpu.nests import accesses, at, loaded, named, stored, trips
+from loopwright.backends.gpu.registers import promoted
+from loopwright.ir import kernel as k
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import INT, CType, array_of
+
+_TINY = 4  # iterations of an inner loop, such as one over colours, that a thread keeps to itself
+_FEW = 16  # iterations of a band, up to which the host runs it and launches the loops inside
+_SCATTERED = 8  # the cost of a stride, beside 1 for neighbouring elements
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A parallel loop that counts up by one. Only `last` may depend on the axes around it."""
+
+    label: str
+    var: Symbol
+    first: Poly
+    last: Poly
+
+    @property
+    def range(self) -> Range:
+        return Range(self.var, self.first, self.last, 1)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Launch:
+    """One function on the device. Without axes, one thread runs it."""
+
+    number: int
+    line: int
+    around: tuple[k.For, ...]  # on the host
+    body: tuple[k.Node, ...]  # of one iteration
+    axes: tuple[Axis, ...] = ()  # the outermost first
+    placed: tuple[Axis, ...] = ()  # the same as x, y, and those that share z
+    locals: tuple[Symbol, ...] = ()
+    reductions: tuple[k.Reduction, ...] = ()
+
+    def ragged(self, axis: Axis) -> bool:
+        return any(other.var in axis.last.symbols for other in self.axes)
+
+
+@dataclass(frozen=True, slots=True)
+class Around:
+    """A loop that the host runs."""
+
+    loop: k.For | k.Repeat
+    steps: "tuple[Step, ...]"
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    test: k.Expression | Symbol  # a symbol is a flag that the launch before it has set
+    steps: "tuple[Step, ...]"
+    otherwise: "tuple[Step, ...]"
+
+
+Step = Launch | Around | Choice | k.Break
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    kernel: k.Kernel
+    steps: tuple[Step, ...]
+    launches: tuple[Launch, ...]
+    scratch: tuple[Symbol, ...]  # arrays on the device, for the locals that outlive a launch
+
+    @property
+    def parallel(self) -> list[Launch]:
+        return [launch for launch in self.launches if launch.axes]
+
+
+def has_atomic(operator: str, ctype: CType) -> bool:
+    """Whether both OpenCL and CUDA have an instruction for the update."""
+    return ctype.kind == "int" and (
+        operator != "*" if ctype.size == 4 else (ctype.size, operator) == (8, "+")
+    )
+
+
+def element_of(symbol: Symbol) -> CType:
+    return symbol.type if symbol.type.is_number else symbol.type.element
+
+
+def plan_of(kernel: k.Kernel) -> Plan:
+    """Raises Refusal where no loop can be shared among threads."""
+    loops = k.loops(kernel.body)
+    if all(map(_obstacle, loops)):
+        raise next(filter(None, map(_obstacle, loops)), Refusal(kernel.line, "it has no counted loop"))
+    planner = _Planner(kernel)
+    steps = planner.steps(kernel.body, kernel.locals, ())
+    return Plan(kernel, steps, tuple(planner.launches), tuple(planner.scratch.values()))
+
+
+def _obstacle(loop: k.For) -> Refusal | None:
+    for reduction in () if loop.obstacle else loop.reductions:
+        symbol, ctype = reduction.symbol, element_of(reduction.symbol)
+        for node, _ in k.walk(loop.body):
+            if not (isinstance(node, k.Assign) and k.symbol_of(node.target) is symbol):
+                continue
+            start = f"loop {loop.label} cannot run in parallel: its iterations"
+            if node.update is None or symbol in named(k.parts(node.update.operand)):
+                return Refusal(node.line, f"{start} read what others add to `{symbol.name}`")
+            if reduction.place is None and not has_atomic(reduction.operator, ctype):
+                return Refusal(
+                    node.line,
+                    f"{start} may update the same element of `{symbol.name}`, and devices have no exact "
+                    f"atomic `{reduction.operator}` of `{ctype.name}`",
+                    "count in `int`, `unsigned` or `long`",
+                )
+    return loop.obstacle
+
+
+def _band(root: k.For) -> tuple[list[k.For], tuple[k.Node, ...]]:
+    """The nested loops that one launch shares out, and the body of one of their iterations."""
+    band, before = [root], tuple[k.Node, ...]()
+    shared = {reduction.symbol for reduction in root.reductions}
+    while band[-1].body and isinstance(inner := band[-1].body[-1], k.For):
+        # Every thread can repeat statements that only work out the loop's own scalars.
+        leading = band[-1].body[:-1]
+        repeatable = (
+            not k.loops(leading)
+            and stored(leading) <= {local for local in band[-1].locals if local.type.is_number}
+            and stored(inner.body).isdisjoint(loaded(before + leading) | stored(before + leading))
+        )
+        if not repeatable or _obstacle(inner) or inner.carries - shared or (trips(inner) or _FEW) <= _TINY:
+            break
+        band.append(inner)
+        before += leading
+    return band, before + band[-1].body
+
+
+def _offloaded(node: k.Node) -> bool:
+    return any(_obstacle(loop) is None for loop in k.loops([node]))
+
+
+def _leaves(node: k.Node) -> bool:
+    """Whether it may break out of a loop around it."""
+    return isinstance(node, k.Break) or (isinstance(node, k.If) and any(map(_leaves, k.children(node))))
+
+
+def _launched(loop: k.For) -> bool:
+    if _obstacle(loop):
+        return False
+    band, body = _band(loop)
+    few = prod(trips(each) or _FEW + 1 for each in band) <= _FEW
+    return not (few and any(trips(inner) is None and inner.independent for inner in k.loops(body)))
+
+
+def _known_to_host(test: k.Expression) -> bool:
+    return not any(
+        each.type.kind != "int"
+        or isinstance(each, k.Element)
+        or (isinstance(each, k.Variable) and each.symbol.role == "local")
+        for each in k.parts(test)
+    )
+
+
+def _cost(axis: Axis, body: Sequence[k.Node]) -> float:
+    """How scattered the accesses of neighbouring threads are, were this the x axis."""
+    total = 0.0
+    for element, around in accesses(body):
+        if element.flat is None:
+            continue
+        stride = element.flat.coefficient(axis.var)
+        size = _SCATTERED if stride is None or stride.constant is None else abs(stride.offset)
+        total += min(size, _SCATTERED) * prod(trips(loop) or 64 for loop in around)
+    return total
+
+
+class _Planner:
+    def __init__(self, kernel: k.Kernel) -> None:
+        self._kernel, self._numbers = kernel, count(1)
+        self.launches: list[Launch] = []
+        self.scratch: dict[Symbol, Symbol] = {}
+
+    def steps(
+        self, nodes: Sequence[k.Node], variables: Sequence[Symbol], around: tuple[k.For, ...]
+    ) -> tuple[Step, ...]:
+        for local in variables:
+            scalar = local.type.is_number
+            self.scratch[local] = replace(local, type=array_of(local.type, 1)) if scalar else local
+        found: list[Step] = []
+        for steered, run in groupby(nodes, lambda node: _offloaded(node) or _leaves(node)):
+            if steered:
+                found += [step for node in run for step in self._steered(node, around)]
+            else:
+                found.append(self._serial(tuple(run), around))
+        return tuple(found)
+
+    def _steered(self, node: k.Node, around: tuple[k.For, ...]) -> Iterator[Step]:
+        match node:
+            case k.For() if _launched(node):
+                yield self._parallel(node, around)
+            case k.For():
+                yield Around(node, self.steps(node.body, node.locals, (*around, node)))
+            case k.Repeat():
+                yield Around(node, self.steps(node.body, (), around))
+            case k.Break():
+                yield node
+            case k.If():
+                test: k.Expression | Symbol = node.test
+                if not _known_to_host(node.test):
+                    name = f"lw_test{next(self._numbers)}"
+                    test = Symbol(name, name, array_of(INT, 1), "local")
+                    self.scratch[test] = test
+                    truth = k.Operation("?", (node.test, k.Constant(1, INT), k.Constant(0, INT)), INT)
+                    yield self._serial((k.Assign(node.line, at(test, 0), truth),), around)
+                yield Choice(test, self.steps(node.body, (), around), self.steps(node.otherwise, (), around))
+
+    def _on_device(self, old: k.Expression) -> k.Expression:
+        if isinstance(old, k.Variable) and old.symbol.role == "iterator":
+            return k.Affine(Poly.of(old.symbol), old.type)
+        return (
+            at(self.scratch[old.symbol], 0)
+            if isinstance(old, k.Variable) and old.symbol in self.scratch
+            else old
+        )
+
+    def _serial(self, nodes: tuple[k.Node, ...], around: tuple[k.For, ...]) -> Launch:
+        body = k.rewritten(nodes, self._on_device)
+        self.launches.append(Launch(len(self.launches) + 1, nodes[0].line, around, body))
+        return self.launches[-1]
+
+    def _parallel(self, root: k.For, around: tuple[k.For, ...]) -> Launch:
+        band, body = _band(root)
+        axes, values = _axes(band)
+        body = k.substituted(k.rewritten(body, self._on_device), values)
+        reductions = tuple(
+            k.Reduction(
+                home, each.operator, at(home, 0) if isinstance(each.place, k.Variable) else each.place
+            )
+            for each in root.reductions
+            for home in [self.scratch.get(each.symbol, each.symbol)]
+        )
+        homes = {*(array.symbol for array in self._kernel.arrays), *self.scratch.values()}
+        body, held = promoted(body, homes - {each.symbol for each in reductions}, self._kernel.facts)
+        placed = tuple(sorted(reversed(axes), key=lambda axis: _cost(axis, body)))
+        variables = (*(local for loop in band for local in loop.locals), *held)
+        number = len(self.launches) + 1
+        self.launches.append(Launch(number, root.line, around, body, axes, placed, variables, reductions))
+        return self.launches[-1]
+
+
+def _axes(band: Sequence[k.For]) -> tuple[tuple[Axis, ...], Mapping[Symbol, Poly]]:
+    """With the old counters in terms of the new, where a loop had to be renumbered."""
+    axes: list[Axis] = []
+    values: dict[Symbol, Poly] = {}
+    for loop in band:
+        first, last = loop.range.first.substitute(values), loop.range.last.substitute(values)
+        step, outer = loop.range.step, {axis.var for axis in axes}
+        low, high = (first, last) if step > 0 else (last, first)
+        if abs(step) == 1 and outer.isdisjoint(low.symbols):
+            axes.append(Axis(loop.label, loop.var, low, high))
+            continue
+        name = f"lw_{loop.var.name}_turn"
+        turn = Symbol(name, name, loop.var.type, "iterator")
+        # Division truncates, so it is the number of turns that is divided: an empty loop then has none.
+        turns = combine("div", [high - low + abs(step), Poly.of(abs(step))])
+        axes.append(Axis(loop.label, turn, ZERO, turns - 1))
+        values[loop.var] = low + turn if abs(step) == 1 else first + Poly.of(turn) * step
+    return tuple(axes), values

@@ -1,0 +1,182 @@
+"""CUDA: tuned on a GPU where there is one, and otherwise checked by emulation on the processor."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from loopwright.backends.design import Design
+from loopwright.backends.gpu.space import Space
+from loopwright.frontend.compiler import first_error
+from loopwright.ir.kernel import Kernel
+from loopwright.ir.poly import Symbol
+from loopwright.measure.platforms.base import Platform, Tools, Trial
+from loopwright.measure.sizes import USUAL_WORK
+from loopwright.measure.verdict import Figures, Verdict
+from loopwright.sandbox import Limits, Outcome
+
+EMULATED = "CPU, emulating CUDA"
+_SECONDS = 180.0
+_EMULATED_WORK, _GPU_WORK = 3e6, 25 * USUAL_WORK
+_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvhost-ctrl", "/dev/nvgpu")
+_NO_NVCC = "nvcc, to compile CUDA ports for a GPU: install NVIDIA's CUDA Toolkit, and put it on PATH"
+_NO_GPU = "an NVIDIA GPU with its driver, to time and tune CUDA ports"
+_NO_CXX = "g++, to check CUDA ports without a GPU: apt install g++"
+
+_PROBE = """\
+#include <stdio.h>
+__global__ void nothing() {}
+int main() {
+    cudaDeviceProp device;
+    nothing<<<1, 1>>>();
+    cudaError_t status = cudaGetLastError();
+    if (!status) status = cudaDeviceSynchronize();
+    if (!status) status = cudaGetDeviceProperties(&device, 0);
+    puts(status ? cudaGetErrorString(status) : device.name);
+    return status != cudaSuccess;
+}
+"""
+_RULES = """\
+NVCC = nvcc
+HAS_NVCC := $(shell command -v $(NVCC))
+# Where `make check` runs the kernels: gpu or emulation. After changing it, `make clean`.
+ifndef CUDA_RUN
+CUDA_RUN := $(if $(and $(HAS_NVCC),$(shell nvidia-smi -L 2>/dev/null | grep '^GPU')),gpu,emulation)
+endif
+# Without a GPU to ask, nvcc's default is code that any newer GPU's driver can translate.
+CUDA_ARCH = $(if $(filter gpu,$(CUDA_RUN)),-arch=native)
+NVCCFLAGS = -O3 $(CUDA_ARCH) --prec-div=true --prec-sqrt=true --ftz=false -Xcompiler -fPIC
+EMULATE = $(CXX) -x c++ -std=gnu++14 -O1 -ffp-contract=off -fsanitize=bounds -Wno-unknown-pragmas -fPIC
+CUDA_HEADERS = lw_cuda.h lw_emulation.h lw_launch.h
+LDLIBS += -lpthread
+LINK = $(if $(HAS_NVCC),$(NVCC) $(CUDA_ARCH),$(CXX))
+ifneq ($(CUDA_RUN),gpu)
+check/%_ported.so: LINK = $(CXX)
+endif
+{objects}
+.PHONY: device
+check: device
+device:
+ifeq ($(CUDA_RUN),gpu)
+\t@echo "CUDA runs on the GPU."
+else
+\t@echo "CUDA is emulated on this processor, for want of $(if $(HAS_NVCC),a GPU,nvcc): results are checked, speed is not."
+endif
+"""
+_OBJECT = """\
+{name}.o: {name}.cu $(CUDA_HEADERS)
+ifneq ($(HAS_NVCC),)
+\t$(NVCC) $(NVCCFLAGS) --fmad={fused} -c $< -o $@
+else
+\t@echo "There is no nvcc, so $@ only emulates CUDA on the processor."
+\t$(EMULATE) -c $< -o $@
+endif
+check/{name}.o: {name}.cu $(CUDA_HEADERS)
+ifeq ($(CUDA_RUN),gpu)
+\t$(NVCC) $(NVCCFLAGS) --fmad={fused} $(DEFINES) -c $< -o $@
+else
+\t$(EMULATE) $(DEFINES) -c $< -o $@
+endif
+"""
+_EXPLANATION = """\
+The kernels and their host code are in {kernels}. `make` compiles them with nvcc; link with nvcc too, or with
+`-lcudart -lstdc++`. `make check` runs them on the GPU if this machine has one, and otherwise on the processor
+through `lw_emulation.h`, which checks results but says nothing of speed. It says which, and `CUDA_RUN=gpu` or
+`CUDA_RUN=emulation` chooses. If the device fails, one line goes to stderr and the original loop runs.
+"""
+_UNTUNED = (
+    "\nThere was no GPU where this was ported, so its launch shapes are a guess that was never timed.\n"
+)
+
+
+class CUDA(Platform):
+    name = "cuda"
+
+    def _run(self, command: Sequence[str], folder: Path, seconds: float = _SECONDS) -> Outcome | None:
+        """None where there is no such program."""
+        settings = {**_chosen(), "TMPDIR": str(folder), "MAKEFLAGS": "", "LC_ALL": "C"}
+        try:
+            return self.runner.run(command, cwd=folder, limits=Limits(seconds), env=settings)
+        except FileNotFoundError:
+            return None
+
+    def _answer(self, command: Sequence[str], folder: Path) -> str | None:
+        outcome = self._run(command, folder)
+        return outcome.stdout.decode(errors="replace").strip() if outcome and outcome.status == "ok" else None
+
+    def _gpu(self, folder: Path) -> tuple[str | None, str]:
+        """Its name once a kernel has run on it; or else why none did, if there is a driver."""
+        if not any(Path(driver).exists() for driver in _DRIVERS):
+            return None, ""
+        (folder / "probe.cu").write_text(_PROBE)
+        built = self._run(["nvcc", "-arch=native", "probe.cu", "-o", "probe"], folder)
+        if built is None or built.status != "ok":
+            return None, f" ({first_error(built)})" if built else ""
+        ran = self._run([str(folder / "probe")], folder)
+        said = ran.stdout.decode(errors="replace").strip() if ran else ""
+        return (said, "") if ran and ran.status == "ok" else (None, f" ({said or 'it does not answer'})")
+
+    @cached_property
+    def tools(self) -> Tools:
+        with self.runner.scratch() as folder:
+            release = re.search(r"release ([\d.]+)", self._answer(["nvcc", "--version"], folder) or "")
+            gpu, trouble = self._gpu(folder) if release else (None, "")
+            if release and gpu:
+                return Tools(True, True, f"nvcc {release[1]}", f"GPU ({gpu}), through CUDA {release[1]}")
+            version = self._answer(["g++", "-dumpfullversion"], folder)
+        found = [f"nvcc {release[1]}"] if release else []
+        found += [f"emulation by g++ {version}"] if version else []
+        missing = [_NO_NVCC] * (not release) + [_NO_GPU + trouble] + [_NO_CXX] * (not version)
+        device = EMULATED if version else None
+        return Tools(bool(version), bool(version), ", ".join(found) or "no CUDA", device, tuple(missing))
+
+    @property
+    def timed(self) -> bool:
+        return self.tools.device not in (None, EMULATED)
+
+    @property
+    def work(self) -> float:
+        return _GPU_WORK if self.timed else _EMULATED_WORK
+
+    def designs(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterable[Design]:
+        """Emulation cannot tell which is faster, so it has the best guess and one to fall back on."""
+        designs = Space("cuda", processor=False, sized=self.timed).designs(kernel, sizes)
+        return designs if self.timed else islice(designs, 2)
+
+    def neighbours(self, best: Design, sizes: Mapping[Symbol, int]) -> Iterable[Design]:
+        return Space("cuda", processor=False).neighbours(best, sizes)
+
+    def rules(self, designs: Sequence[Design]) -> str:
+        kernels = [design.kernel for design in designs]
+        objects = (_OBJECT.format(name=each.name, fused=str(each.reassociate).lower()) for each in kernels)
+        return _RULES.format(objects="".join(objects))
+
+    def environment(self) -> Mapping[str, str]:
+        return {**_chosen(), "CUDA_RUN": "gpu" if self.timed else "emulation"}
+
+    def assess(self, trials: Sequence[Trial], deadline: float) -> None:
+        """The first that nvcc takes is the one that is written, so no later one is compiled."""
+        wanted = self.tools.detail.startswith("nvcc")
+        for number, trial in enumerate(trials):
+            method = "results checked by emulation; never run on a GPU, so there is no time"
+            if wanted:
+                seconds = max(deadline - time.monotonic(), _SECONDS if number < 2 else 1)
+                target = f"{trial.design.kernel.name}.o"
+                outcome = self._run(["make", "-s", "CUDA_RUN=emulation", target], trial.folder, seconds)
+                if outcome and outcome.status != "ok":
+                    trial.verdict = Verdict("compile_error", detail=f"nvcc: {first_error(outcome)}")
+                    continue
+                wanted, method = False, f"compiled by {self.tools.detail.partition(',')[0]}; {method}"
+            trial.figures = Figures("simulated", EMULATED, method=method)
+
+    def explain(self, designs: Sequence[Design]) -> str:
+        kernels = ", ".join(f"`{design.kernel.name}.cu`" for design in designs)
+        return _EXPLANATION.format(kernels=kernels) + _UNTUNED * (not self.timed)
+
+
+def _chosen() -> dict[str, str]:
+    """A sandbox passes on none of the environment by itself."""
+    return {name: os.environ[name] for name in ("CUDA_VISIBLE_DEVICES",) if name in os.environ}

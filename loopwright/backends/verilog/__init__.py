@@ -1,0 +1,1 @@
+"""Translates an integer kernel to pipelined Verilog."""

@@ -1,0 +1,96 @@
+"""The kernel's entry point in C, which checks the module's limits and then simulates it."""
+
+from collections.abc import Iterable
+
+from loopwright.backends.design import DECLINED
+from loopwright.backends.kernel_c import INDENT, Dialect, braced, prototype
+from loopwright.backends.verilog.circuit import Circuit
+from loopwright.backends.verilog.limits import distance
+from loopwright.ir import kernel as k
+from loopwright.ir.poly import ONE, ZERO, Atom, Poly, Symbol
+
+_PATIENCE = 1 << 16  # iterations, on average, after which a loop that is not counted is taken to be stuck
+
+_ENTRY = """\
+/* Runs {name}.v under Icarus Verilog. On a board, this is where the module's driver goes. */
+#include "lw_simulator.h"
+
+#ifndef LW_CLOCK_MHZ
+#define LW_CLOCK_MHZ 0 /* not known */
+#endif
+
+/* The compiled testbench, so that the program needs no file beside it. */
+static const char *const lw_program[] = {{
+#include "{name}_bench.h"
+    0}};
+
+{function}
+"""
+
+
+def entry_point(circuit: Circuit) -> str:
+    kernel, dialect = circuit.kernel, Dialect()
+    beyond, arrays = [], []
+    for symbol, register in circuit.inputs.items():
+        low, high = register.span.low, register.span.high
+        beyond += [f"{symbol.name} < {dialect.constant(k.Constant(low, symbol.type))}"] * (
+            low > symbol.type.minimum
+        )
+        beyond += [f"{symbol.name} > {dialect.constant(k.Constant(high, symbol.type))}"] * (
+            high < symbol.type.maximum
+        )
+    for array, ports in zip(kernel.arrays, circuit.shared, strict=True):
+        count = array.high - array.low + 1
+        beyond += [f"{dialect.poly(count)} > {1 << ports.address_bits}l"] * (count.constant is None)
+        first = array.name if array.low == ZERO else f"{array.name} + ({dialect.poly(array.low)})"
+        written = first if array.written else "0"
+        arrays.append(f"{INDENT}{{{first}, {written}, {dialect.poly(count)}, {array.element.size}}},")
+    lines = (
+        [f"if ({f'{chr(10)}{INDENT * 2}|| '.join(beyond)})", f"{INDENT}return {DECLINED};"] if beyond else []
+    )
+    scalars = "".join(f"(unsigned long){symbol.name}, " for symbol in kernel.scalars)
+    steps = _iterations(kernel.body, {}) * (1 + sum(plan.length for plan in circuit.plans)) * 2
+    terms = ["*".join([f"{factor}.0", *(f"lw_magnitude({a.name})" for a in monomial if isinstance(a, Symbol))])
+        for monomial, factor in steps.terms.items()]  # fmt: skip
+    lines += [
+        f"const unsigned long lw_scalars[] = {{{scalars}0}};",
+        "const struct lw_array lw_arrays[] = {",
+        *arrays,
+        f"{INDENT}{{0, 0, 0, 0}}}};",
+        "/* More cycles than it can need. */",
+        f"double lw_limit = {f'{chr(10)}{INDENT * 2}+ '.join(terms).replace('*', ' * ')};",
+        f"return lw_simulate(lw_program, lw_limit, LW_CLOCK_MHZ, lw_scalars, {len(kernel.scalars)}, lw_arrays);",
+    ]
+    return _ENTRY.format(name=kernel.name, function="\n".join(braced(prototype(kernel), lines)))
+
+
+def _iterations(nodes: Iterable[k.Node], counters: dict[Symbol, Poly]) -> Poly:
+    """A bound on how often any statement runs, in the magnitudes of the arguments."""
+    total = ONE
+    for node in nodes:
+        if isinstance(node, k.For):
+            inner = {
+                **counters,
+                node.var: _most(node.range.first, counters) + _most(node.range.last, counters),
+            }
+            total += (_most(distance(node.range), counters) + 1) * _iterations(node.body, inner)
+        elif k.children(node):
+            total += _iterations(k.children(node), counters) * (
+                _PATIENCE if isinstance(node, k.Repeat) else 1
+            )
+    return total
+
+
+def _most(poly: Poly, counters: dict[Symbol, Poly]) -> Poly:
+    def atom(each: Atom) -> Poly:
+        if isinstance(each, Symbol):
+            return counters.get(each) or Poly.of(each)
+        return sum((_most(operand, counters) for operand in each.operands), ZERO)
+
+    total = ZERO
+    for monomial, factor in poly.terms.items():
+        term = Poly.of(abs(factor))
+        for each in monomial:
+            term *= atom(each)
+        total += term
+    return total

@@ -1,0 +1,131 @@
+"""Makes one pipeline of an innermost loop, and of the loops around it that can be flattened into it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from loopwright.backends.verilog.blocks import Block, Builder, Storage
+from loopwright.backends.verilog.counters import Level
+from loopwright.backends.verilog.limits import Limits, distance
+from loopwright.backends.verilog.preparing import looping, stored
+from loopwright.backends.verilog.values import BIT, Register, Span, Value, in_order
+from loopwright.ir import kernel as k
+from loopwright.ir.poly import Symbol
+
+
+def flattened(loop: k.For, limits: Limits) -> list[k.For] | None:
+    """It and the loops within it, where they are a chain whose lengths stay the same throughout.
+
+    A statement beside an inner loop runs in that loop's first or last iteration, so it must have one.
+    """
+    chain = [loop]
+    while inner := [node for node in chain[-1].body if looping([node])]:
+        if inner[1:] or not isinstance(inner[0], k.For):
+            return None
+        if any(outer.var in distance(inner[0].range).symbols for outer in chain):
+            return None
+        if any(outer.body[1:] for outer in chain) and not limits.runs(inner[0].range):
+            return None
+        chain.append(inner[0])
+    return chain
+
+
+def _carried(loop: k.For) -> set[Symbol]:
+    """Its own arrays are carried too, since its iterations share one memory for each."""
+    return {*loop.carries, *loop.locals, *(stored([loop]) if loop.obstacle and not loop.carries else ())}
+
+
+class Pipeline:
+    """`setup` runs once, and works out what the iterations of `loop` have in common."""
+
+    def __init__(self, storage: Storage, nest: k.For | k.Repeat, name: str, lanes: int) -> None:
+        self._storage, self._graph, self._counters = storage, storage.graph, storage.counters
+        self.setup, self.loop = Block(f"{name}_setup", f"Before the loop at line {nest.line}"), Block(name)
+        self.empty = storage.graph.zero
+        self._before, self._body = Builder(storage, self.setup), Builder(storage, self.loop, lanes)
+        self._body.setup, self._body.stored = self._before, stored([nest])
+
+    def counted(self, chain: Sequence[k.For], unroll: int, alone: bool = False) -> "Pipeline":
+        """With `alone`, only the innermost loop's work is there, to see what flattening costs it."""
+        graph, counters, body = self._graph, self._counters, self._body
+        levels = counters.piped = [counters.enter(loop, unroll if loop is chain[-1] else 1) for loop in chain]
+        body.traffic.carried = _carried(chain[-1])
+        self._nest(levels[-1:] if alone else levels, unroll)
+        body.close()
+        outer = {symbol for loop in chain[:-1] for symbol in _carried(loop) if not alone}
+        self.loop.orders += body.traffic.recurring(levels[-1].trips, outer)
+        self.loop.again = graph.negation(graph.both(*map(counters.last, reversed(levels))))
+        for level in levels:
+            self.empty = graph.bitwise("|", self.empty, counters.empty(level))
+        first, then = counters.end_pipeline()
+        self.setup.sets |= first
+        self.loop.sets |= then
+        labels = ", ".join(loop.label for loop in chain)
+        self.loop.title = f"Loop{'s' * (len(chain) > 1)} {labels} at line {chain[0].line}"
+        self.loop.unroll = unroll
+        return self._hoisted()
+
+    def uncounted(self, loop: k.Repeat, leaving: k.Expression) -> "Pipeline":
+        body = self._body
+        body.copy, body.traffic.carried = 0, stored([loop])
+        body.run(loop.body[:-1])
+        self.loop.again = self._graph.negation(body.test(leaving))
+        body.close()
+        self.loop.orders += body.traffic.recurring(None, ())
+        self.loop.title = f"The loop at line {loop.line}"
+        return self._hoisted()
+
+    def _nest(self, levels: Sequence[Level], unroll: int) -> None:
+        level, body = levels[0], self._body
+        if not levels[1:]:
+            return self._copies(level, unroll)
+        nodes, ending = level.loop.body, self._counters.advancing(level)
+        at = next(at for at, node in enumerate(nodes) if node is levels[1].loop)
+        starting = Register(f"{level.trips.name}_starting", BIT)
+        self.setup.sets[starting], self.loop.sets[starting] = self._graph.one, ending
+        body.branch(self._graph.get(starting), body.running(nodes[:at]))
+        self._nest(levels[1:], unroll)
+        return body.branch(ending, body.running(nodes[at + 1 :]))
+
+    def _copies(self, level: Level, unroll: int) -> None:
+        graph, body, loop, meanings = self._graph, self._body, level.loop, self._counters.meanings
+        first, step = meanings[loop.var], abs(loop.range.step)
+        whole = not any(factor % level.stride for factor in (level.distance + step).terms.values())
+        # In the last trip little is left, so a few bits tell which copies still have an iteration.
+        left = graph.add(graph.get(level.left), graph.number(level.stride))
+        left = graph.wrap(left, Span.wide(level.stride.bit_length()))
+        for copy in range(unroll):
+            body.copy, meanings[loop.var] = copy, first + copy * loop.range.step
+            beyond = graph.both(self._counters.last(level), graph.less(left, graph.number(copy * step)))
+            body.forget(loop.locals)
+            body.branch(graph.one if whole else graph.negation(beyond), partial(body.run, loop.body))
+        body.forget(loop.locals)
+        body.copy = None
+
+    def _hoisted(self) -> "Pipeline":
+        """Moves what is the same in all iterations to the setup."""
+        graph, loop, setup = self._graph, self.loop, self._before.close()
+        assert loop.again is not None
+        fixed: set[Value] = set()
+        moved: dict[Value, Value] = {}
+
+        def used(value: Value) -> Value:
+            if value not in moved:
+                register = Register(f"{value.name or 'value'}_held", value.span)
+                setup.sets[register], moved[value] = value, graph.get(register)
+            return moved[value]
+
+        for value in in_order([*loop.accesses, *loop.sets.values(), loop.again]):
+            if value in loop.accesses:
+                value.operands, moved[value] = tuple(map(used, value.operands)), value
+            elif not value.operands:
+                moved[value] = value
+                fixed |= set() if value.detail in loop.sets else {value}
+            elif fixed.issuperset(value.operands):
+                fixed.add(value)
+            else:
+                operands = tuple(map(used, value.operands))
+                moved[value] = graph.make(value.operator, operands, value.span, value.detail)
+                moved[value].name = value.name
+        loop.sets = {register: used(value) for register, value in loop.sets.items()}
+        loop.again = used(loop.again)
+        return self

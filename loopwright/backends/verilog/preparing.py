@@ -1,0 +1,157 @@
+"""Rewrites of a kernel that make longer pipelines, with fewer dependences through memory."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from loopwright.backends.verilog.limits import Limits, distance
+from loopwright.ir import kernel as k
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.types import INT, CType
+
+_SHORT = 16  # iterations of a loop that may be written out
+_COPIES = 128  # statements that it may then become
+_REGISTERS = 64  # elements of a local array that may become registers
+Nodes = tuple[k.Node, ...]
+
+
+def _variable(name: str, ctype: CType) -> k.Variable:
+    return k.Variable(Symbol(name, name, ctype, "local"))
+
+
+def _flagged(flag: k.Variable, line: int, value: int) -> k.Assign:
+    return k.Assign(line, flag, k.Constant(value, INT))
+
+
+def _inside(node: k.Node, body: Nodes, otherwise: Nodes = ()) -> k.Node:
+    if isinstance(node, k.If):
+        return replace(node, body=body, otherwise=otherwise)
+    return replace(node, body=body) if isinstance(node, k.For | k.Repeat) else node
+
+
+def _arms(node: k.Node) -> list[Nodes]:
+    return [node.body, node.otherwise] if isinstance(node, k.If) else [k.children(node)]
+
+
+def looping(nodes: Iterable[k.Node]) -> bool:
+    return any(isinstance(node, k.For | k.Repeat) for node, _ in k.walk(nodes))
+
+
+def stored(nodes: Iterable[k.Node]) -> list[Symbol]:
+    """The arrays that they write."""
+    targets = (node.target for node, _ in k.walk(nodes) if isinstance(node, k.Assign))
+    return list(dict.fromkeys(target.array for target in targets if isinstance(target, k.Element)))
+
+
+def prepared(kernel: k.Kernel, limits: Limits, depth: int) -> tuple[Nodes, list[str]]:
+    """With up to `depth` levels of short inner loops written out, whose labels are given too."""
+    body, labels = k.transformed(kernel.body, _single_exit), list[str]()
+    for _ in range(depth):
+        body = _expanded(body, None, labels)
+    return _promoted(_scalarised(body, kernel), kernel, limits, top=True), list(dict.fromkeys(labels))
+
+
+def _single_exit(node: k.Node) -> k.Node:
+    """A `Repeat` is left only by its last statement, `if (flag) break;`."""
+    if not isinstance(node, k.Repeat):
+        return node
+    flag = _variable("leaving", INT)
+
+    def guarded(nodes: Sequence[k.Node]) -> Nodes:
+        for at, each in enumerate(nodes):
+            if isinstance(each, k.Break):
+                return (*nodes[:at], _flagged(flag, each.line, 1))
+            if isinstance(each, k.If) and (changed := _inside(each, *map(guarded, _arms(each)))) != each:
+                rest = guarded(nodes[at + 1 :])
+                return (*nodes[:at], changed, *([k.If(each.line, flag, (), rest)] if rest else []))
+        return tuple(nodes)
+
+    leave = k.If(node.line, flag, (k.Break(node.line),))
+    return k.Repeat(node.line, (_flagged(flag, node.line, 0), *guarded(node.body), leave))
+
+
+def _expanded(nodes: Nodes, declared: list[Symbol] | None, labels: list[str]) -> Nodes:
+    """Writes out the short innermost loops that stand in a counted one, to which `declared` belongs."""
+    found: list[k.Node] = []
+    for node in nodes:
+        if not isinstance(node, k.For):
+            found.append(_inside(node, *(_expanded(arm, declared, labels) for arm in _arms(node))))
+            continue
+        bounds, far = node.range, distance(node.range).constant
+        trips = _SHORT + 1 if far is None else max(far // abs(bounds.step) + 1, 0)
+        short = trips <= _SHORT and trips * len(list(k.walk(node.body))) <= _COPIES
+        if declared is not None and short and not looping(node.body):
+            for trip in range(trips):
+                found += k.substituted(node.body, {node.var: bounds.first + trip * bounds.step})
+            declared += node.locals
+            labels.append(node.label)
+        else:
+            own = list(node.locals)
+            body = _expanded(node.body, own, labels)
+            found.append(replace(node, body=body, locals=tuple(own)))
+    return tuple(found)
+
+
+def _scalarised(body: Nodes, kernel: k.Kernel) -> Nodes:
+    """A small local array whose subscripts are all constant becomes variables."""
+    elements = [each for each in k.expressions(body) if isinstance(each, k.Element)]
+    kept = {e.array for e in elements if kernel.array(e.array) or e.flat is None or e.flat.constant is None}
+    variables = {
+        (e.array, e.flat): _variable(f"{e.array.name}_{abs(e.flat.offset)}", e.type)
+        for e in elements
+        if e.flat and e.array not in kept and (e.array.type.count or 0) <= _REGISTERS
+    }
+
+    def change(old: k.Expression) -> k.Expression:
+        return variables.get((old.array, old.flat), old) if isinstance(old, k.Element) and old.flat else old
+
+    def declaring(node: k.Node) -> k.Node:
+        if not isinstance(node, k.For):
+            return node
+        own = (variable.symbol for (array, _), variable in variables.items() if array in node.locals)
+        return replace(node, locals=(*node.locals, *own))
+
+    return k.transformed(k.rewritten(body, change), declaring)
+
+
+def _promoted(nodes: Nodes, kernel: k.Kernel, limits: Limits, top: bool) -> Nodes:
+    """The only element of an array that a loop touches is kept in a register meanwhile."""
+    found: list[k.Node] = []
+    for node in nodes:
+        after: list[k.Node] = []
+        for array in stored([node]) if isinstance(node, k.For | k.Repeat) else ():
+            touched = [e for e in k.expressions([node]) if isinstance(e, k.Element) and e.array is array]
+            place, inner = touched[0], k.loops([node])
+            if place.flat is None or any(each.flat != place.flat for each in touched):
+                continue
+            if any(loop.var in place.flat.symbols or array in loop.locals for loop in inner):
+                continue
+            shared, flag = kernel.array(array), _variable(f"{array.name}_changed", INT)
+            sure = _always_writes(node, array, limits) or (top and _only(shared, place.flat))
+            held = _variable(array.name, place.type)
+            node = _holding(node, array, held, None if sure else flag)
+            found += [k.Assign(node.line, held, place), *([] if sure else [_flagged(flag, node.line, 0)])]
+            back = k.Assign(node.line, place, held)
+            after.append(back if sure else k.If(node.line, flag, (back,)))
+        outermost = top and isinstance(node, k.If)
+        found += [_inside(node, *(_promoted(arm, kernel, limits, outermost) for arm in _arms(node))), *after]
+    return tuple(found)
+
+
+def _only(array: k.Array | None, index: Poly) -> bool:
+    return array is not None and array.low == index == array.high
+
+
+def _always_writes(node: k.Node, array: Symbol, limits: Limits) -> bool:
+    if isinstance(node, k.For):
+        return limits.runs(node.range) and any(_always_writes(each, array, limits) for each in node.body)
+    return isinstance(node, k.Assign) and k.symbol_of(node.target) is array
+
+
+def _holding(loop: k.Node, array: Symbol, held: k.Variable, flag: k.Variable | None) -> k.Node:
+    def noting(node: k.Node) -> k.Node:
+        if flag and isinstance(node, k.Assign) and node.target == held:
+            return k.If(node.line, k.Constant(1, INT), (node, _flagged(flag, node.line, 1)))
+        return node
+
+    changed = k.rewritten([loop], lambda e: held if isinstance(e, k.Element) and e.array is array else e)
+    return k.transformed(changed, noting)[0]

@@ -99,7 +99,15 @@ def dependences(nest: Nest, loop: Loop, around: Sequence[Loop]) -> list[Dependen
     found: list[Dependence] | None = cache[key][1]
     if found is None:
         raise Refusal(loop.line, f"the dependences of {loop.label} are beyond the limit of effort")
-    return found
+    trusted = nest.assumptions.trusted
+    return [each for each in found if not _denied(each, trusted)] if trusted else found
+
+
+def _denied(found: Dependence, trusted: frozenset[str]) -> bool:
+    """Whether it is only possible, and an annotation says that the loop which would carry it carries none."""
+    barred = found.source.access.barrier or found.sink.access.barrier
+    carrier = found.loops[found.direction.index("<")] if "<" in found.direction else None
+    return carrier in trusted and not found.proven and not barred
 
 
 def independent(nest: Nest, loop: Loop, around: Sequence[Loop]) -> bool:

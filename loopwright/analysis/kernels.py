@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from loopwright.analysis.annotations import assumed
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.footprints import Footprints, overlaps
@@ -66,7 +67,7 @@ class _Builder:
         arguments, apart = tuple(argument for _, argument in shared), tuple(overlaps(nest, shared))
         return Binding(
             kernel, nest, tuple(scalars.values()), arguments, tuple(facts.known), tests, apart,
-            tuple(footprints.assumed),
+            (*assumed(nest), *footprints.assumed),
         )  # fmt: skip
 
     def _check_apart(self) -> None:

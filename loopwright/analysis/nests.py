@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+from loopwright.analysis.annotations import with_annotations
 from loopwright.analysis.assumptions import establish
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
@@ -174,7 +175,7 @@ def _read(loops: Loops, found: Found) -> Found:
                     reason = "an earlier loop may change memory from which a later one works out its sizes"
                     raise Refusal(found.line, reason, "work them out before the first loop")
                 notes = {(note.line, note.reason): note for note in lowered.notes}
-                return replace(found, nest=verdict, refusals=tuple(notes.values()))
+                return replace(found, nest=with_annotations(verdict, loops), refusals=tuple(notes.values()))
             if verdict <= demoted:
                 break
             demoted |= verdict

@@ -44,7 +44,7 @@ def explain(
     if as_json:
         print(json.dumps({"file": request.name, "nests": [asdict(nest) for nest in nests]}, indent=2))
         return
-    for nest in nests:
+    for at, nest in enumerate(nests):
         typer.secho(f"{request.name}:{nest.line} in {nest.function}", bold=True)
         lines = []
         for loop in nest.loops:
@@ -61,6 +61,9 @@ def explain(
             for title, items in (("guards", nest.guards), ("legal", nest.legal))
             if items
         ]
+        if nest.abstraction and not (at and nests[at - 1].function == nest.function):
+            counts = (f"{name.replace('_', ' ')} {count}" for name, count in nest.abstraction.items())
+            lines.append(f"abstraction of {nest.function}: {', '.join(counts)}")
         print("".join(f"  {text}\n" for text in lines), end="")
         for refusal in nest.refusals:
             typer.secho(

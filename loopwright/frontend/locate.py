@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from pycparser import c_ast
 
+from loopwright.frontend.annotations import loop_annotations
 from loopwright.frontend.context import Context, Load, Obligation
 from loopwright.frontend.dialect import KEYWORDS
 from loopwright.frontend.function import Function
@@ -60,6 +61,7 @@ class Loops:
             dropped.setdefault(self.source.tokens[at], []).append(self.source.line(self.source.starts[at]))
         disabled = program.configurations.disabled_words(*program.lines(declaration))
         self.liveness = Liveness(self.function, program.fragment, disabled, dropped)
+        self.annotations = loop_annotations(self.function, self.origins)
         self._inner: dict[AST, list[AST]] = {}
         self.labels: dict[AST, str] = {}
         seen: Counter[str] = Counter()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from loopwright.errors import InputError
 
 MAX_SOURCE_BYTES = 8 << 20
+ANNOTATION = ["pragma", "stml"]
 BOM = "\xef\xbb\xbf"
 
 TOKEN = (
@@ -56,6 +57,7 @@ class Source:
         self.starts: list[int] = []
         self.comments: list[tuple[int, int]] = []
         self.directives: list[Directive] = []
+        self.annotations: list[Directive] = []  # `#pragma stml`, which ties no code down
         self._scan()
         if not self.tokens and not self.directives:
             raise InputError("the file holds no code", name, 1)
@@ -68,7 +70,8 @@ class Source:
             kind = found.lastgroup
             if kind == "newline":
                 if words is not None:
-                    self.directives.append(Directive(tuple(words), start, found.start(), self.line(start)))
+                    kept = self.annotations if words[:2] == ANNOTATION else self.directives
+                    kept.append(Directive(tuple(words), start, found.start(), self.line(start)))
                 fresh_line, words = True, None
             elif kind == "comment" and words is None:
                 self.comments.append(found.span())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from loopwright.errors import InputError
 from loopwright.frontend.dialect import ANNOTATIONS, KEYWORDS, TYPE_WORDS, TYPEOF
 from loopwright.frontend.macros import Macro, MacroTable
-from loopwright.frontend.source import is_name, tokenize
+from loopwright.frontend.source import ANNOTATION, is_name, tokenize
 
 MAIN = "<loopwright>"  # what the user's file is called while it is preprocessed
 MAX_BRACKET_DEPTH = 200
@@ -81,7 +81,7 @@ class Unit:
                     self.macros.record(len(self.tokens), text)
                     if not system and text[1] == "d" and (macro := Macro.parse(text)).parameters is None:
                         self.macro_values.update(macro.body)
-                else:
+                elif text.lstrip("# ").split(None, 2)[:2] != ANNOTATION:
                     words = [text.strip()] if text.lstrip().startswith("#") else tokenize(text)
                     if "\\U" in text or "\\u" in text:
                         words = [word if word[-1] in "\"'" else _UNIVERSAL.sub(_utf8, word) for word in words]

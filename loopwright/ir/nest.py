@@ -150,6 +150,8 @@ class Assumptions:
     shapes: Callable[[], tuple[tuple[Extent, ...], tuple[Poly, ...]]] = field(
         default=lambda: ((), ()), compare=False
     )
+    declared: tuple[str, ...] = ()  # the loops that the user calls independent, where that is not proved
+    trusted: frozenset[str] = frozenset()  # those of them that no step has changed since
     always_apart: bool = False  # a bound or subscript is loaded from memory that `apart` protects
     always_entry: bool = False  # a bound is more than a name, so it may be evaluated only where it was
     # Answers about this nest, which every rewrite of it shares.

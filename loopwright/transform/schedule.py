@@ -1,15 +1,17 @@
 """A schedule: a tuple of steps that prints as text, parses back, and replays."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from loopwright.analysis.annotations import same_iterations
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.transform.absorb import Absorb
 from loopwright.transform.accumulate import Accumulate
+from loopwright.transform.clauses import SETTINGS
 from loopwright.transform.distribute import Distribute
 from loopwright.transform.expand import Expand
 from loopwright.transform.fuse import Fuse
@@ -36,7 +38,8 @@ STEPS: dict[str, type[Step]] = {
         *(Tile, Strip, Wavefront, Separate),
         *(Distribute, Absorb, Fuse, Split, Peel, Interior),
         *(Expand, Replace, Reuse, Hoist, Pack),
-        *(Jam, Vectorize, Unroll, Accumulate, Parallel),
+        *(Jam, Vectorize, Unroll, Accumulate),
+        *(Parallel, *SETTINGS),
     )
 }
 _STEP = re.compile(r"\s*(\w+)\s*\(([^()]*)\)\s*")
@@ -104,10 +107,18 @@ def apply_step(step: Step, nest: Nest) -> Nest:
         result = step.apply(nest)
     except TooHard:
         raise step.refusal(nest.site.line, "checking it is beyond the limit of effort") from None
+    if result.assumptions.trusted and not same_iterations(nest, result):
+        result = replace(result, assumptions=replace(result.assumptions, trusted=frozenset()))
     if added_bytes(result) > MAX_STACK_BYTES:
         reason = f"the copies of variables would take more than {MAX_STACK_BYTES >> 10} KiB of stack"
         raise step.refusal(nest.site.line, reason, "use a smaller factor")
     return result
+
+
+def _rules() -> Mapping[str, type[Step]]:
+    from loopwright.transform.rules.registry import rules  # looking for other packages' takes a while
+
+    return rules()
 
 
 def _step(text: str) -> Step:
@@ -116,9 +127,10 @@ def _step(text: str) -> Step:
         raise InputError(
             f"cannot read the step '{text.strip()}'; a schedule looks like 'interchange(j,k); unroll(j,4)'"
         )
-    if found[1] not in STEPS:
-        raise InputError(f"unknown step '{found[1]}'; the steps are {', '.join(STEPS)}")
-    kind, words = STEPS[found[1]], [word.strip() for word in found[2].split(",")]
+    known = STEPS if found[1] in STEPS else {**STEPS, **_rules()}
+    if found[1] not in known:
+        raise InputError(f"unknown step '{found[1]}'; the steps are {', '.join(known)}")
+    kind, words = known[found[1]], [word.strip() for word in found[2].split(",")]
     names = [word for word in words if not re.fullmatch(r"[-+]?[0-9]{1,18}", word)]
     try:
         numbers = [int(word) for word in words[len(names) :]]
@@ -127,6 +139,6 @@ def _step(text: str) -> Step:
         step = None
     if step is None or not all(names):
         raise InputError(f"cannot read the step '{text.strip()}'; write {kind.usage}")
-    if not all(1 < number <= MAX_FACTOR for number in numbers):
-        raise InputError(f"the numbers in '{text.strip()}' must lie between 2 and {MAX_FACTOR}")
+    if not all(kind.least <= number <= MAX_FACTOR for number in numbers):
+        raise InputError(f"the numbers in '{text.strip()}' must lie between {kind.least} and {MAX_FACTOR}")
     return step

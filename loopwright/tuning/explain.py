@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.nests import Found, find_nests, joined, neighbours
@@ -17,6 +17,8 @@ from loopwright.transform.distribute import Distribute
 from loopwright.transform.fuse import Fuse
 from loopwright.transform.interchange import Interchange
 from loopwright.transform.jam import Jam
+from loopwright.transform.rules.abstraction import abstraction
+from loopwright.transform.rules.code import Code
 from loopwright.transform.runs import outer_fusions
 from loopwright.transform.schedule import Schedule, apply_step
 from loopwright.transform.space import Space
@@ -59,6 +61,7 @@ class Explanation:
     guards: tuple[str, ...] = ()
     legal: tuple[str, ...] = ()
     refusals: tuple[RefusalReport, ...] = ()
+    abstraction: dict[str, int] | None = None  # of its function
 
 
 def explain(request: Request, runner: Runner) -> list[Explanation]:
@@ -68,9 +71,20 @@ def explain(request: Request, runner: Runner) -> list[Explanation]:
     def explained(share: Sequence[Declaration]) -> list[Explanation]:
         nests = list(find_nests(program, share, options.line, options.reassociate))
         following = {id(one): other for row in neighbours(nests) for one, other in pairwise(row)}
-        return [_with_fusions(_explained(found), found, following.get(id(found))) for found in nests]
+        each = (_with_fusions(_explained(found), found, following.get(id(found))) for found in nests)
+        abstractions = _abstractions(nests)
+        return [replace(one, abstraction=abstractions.get(one.function)) for one in each]
 
     return in_shares(explained, functions) if options.line is None else explained(functions)
+
+
+def _abstractions(nests: Sequence[Found]) -> dict[str, dict[str, int]]:
+    found = {}
+    for name, own in groupby(nests, lambda each: each.function):
+        together = list(own)
+        if loops := next((each.loops for each in together if each.loops), None):
+            found[name] = abstraction(Code(loops), together)._asdict()
+    return found
 
 
 def _with_fusions(explanation: Explanation, found: Found, following: Found | None) -> Explanation:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import median
 
+from loopwright.analysis.annotations import assumed, guarantee_of
 from loopwright.analysis.nests import Found
 from loopwright.backends.c import Rewrite, render
 from loopwright.ir.nest import Nest
@@ -308,16 +309,32 @@ class NestTuner:
         listed = [*measured, *predicted[: max(0, _LISTED - len(measured))]]
         candidates = [self._candidate(rank, schedule) for rank, schedule in enumerate(listed, 1)]
         refusals = tuple(map(reported, (*found.refusals, *structural_refusals(search.space.root))))
-        return LoopReport(found.function, found.line, found.label, refusals, tuple(candidates), reason=reason)
+        return LoopReport(
+            found.function,
+            found.line,
+            found.label,
+            refusals,
+            tuple(candidates),
+            reason=reason,
+            assumed=assumed(search.space.root),
+        )
 
     def _candidate(self, rank: int, schedule: Schedule) -> Candidate:
         result, chance = self._search.results.get(schedule), self._search.chances.get(schedule)
+        guarantee = guarantee_of(self._search.space.root)
         if result is None:
             predicted = self._search.predicted[schedule]
             return Candidate(
-                rank, str(schedule), predicted, None, None, "predicted", "proved", None, None, chance
+                rank, str(schedule), predicted, None, None, "predicted", guarantee, None, None, chance
             )
         outcome = result.speedup, result.interval, result.status
         return Candidate(
-            rank, str(schedule), result.predicted, *outcome, "proved", result.max_error, result.detail, chance
+            rank,
+            str(schedule),
+            result.predicted,
+            *outcome,
+            guarantee,
+            result.max_error,
+            result.detail,
+            chance,
         )

@@ -29,7 +29,7 @@ class Measurement:
     nest: str  # the label of the nest's outermost loop
     schedule: str
     status: Status
-    predicted: float
+    predicted: float | None  # None for a port that no model ranked
     speedup: float | None = None
     interval: tuple[float, float] | None = None
     max_error: float | None = None
@@ -89,7 +89,7 @@ class LoopReport:
     part_of: str | None = None  # the label of the run whose patch covers it
     sample: dict[str, Any] | None = None  # in sample mode, the features that a corpus keeps
     platform: str | None = None  # what it was ported to
-    assumed: tuple[str, ...] = ()  # what a port relies on and cannot check
+    assumed: tuple[str, ...] = ()  # what its candidates rely on and cannot check
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
 """Rewrites without measuring: many legal variants of a file, or the one that a schedule names."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice, pairwise
+from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise, takewhile
 
 from loopwright.analysis.nests import Found, neighbours
 from loopwright.backends.c import Rewrite, render
@@ -11,11 +11,13 @@ from loopwright.errors import InputError
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
+from loopwright.transform.rules.rule import Rule
 from loopwright.transform.runs import run_starts
 from loopwright.transform.schedule import Schedule, UnknownLoop
 from loopwright.transform.space import Space, interleaved
 from loopwright.tuning.opening import open_request
 from loopwright.tuning.request import Request
+from loopwright.tuning.rules import after_rules
 from loopwright.tuning.runs import fusible, promising, spanned
 
 
@@ -64,6 +66,12 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
 def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewrite]]:
     """The file with a schedule applied to the request's function. A refusal is bad input."""
     schedule = Schedule.parse(text)
+    leading = tuple(takewhile(lambda step: isinstance(step, Rule), schedule.steps))
+    try:
+        request = replace(request, source=after_rules(request, runner, leading))
+    except Refusal as refusal:
+        raise _as_input_error(refusal, request.name) from None
+    schedule = Schedule(schedule.steps[len(leading) :])
     opened = open_request(request, runner)
     functions = list(dict.fromkeys(found.function for found in opened.found))
     if functions[1:]:

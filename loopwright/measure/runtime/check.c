@@ -75,6 +75,8 @@ int main(int count, char **words)
         printf("    ported   %.4g ms, measured: %.2fx\n", 1e3 * seconds[1], seconds[0] / seconds[1]);
     else if (modelled)
         printf("    ported   %.4g ms, from %.0f simulated cycles\n", 1e3 * modelled, cycles);
+    else if (cycles)
+        printf("    ported   %.0f cycles, simulated; no clock is known\n", cycles);
     else
         printf("    ported   %.4g ms, simulated on this processor, which says nothing of the device\n", 1e3 * seconds[1]);
     if (timed && kernel)

@@ -148,7 +148,7 @@ class _Porter:
     def _record(self, trial: Trial, confirmation: bool) -> None:
         place, verdict = self._subject.place, {**asdict(trial.verdict), "figures": trial.figures}
         measurement = Measurement(
-            *place, self._schedule(trial.design), predicted=1.0, confirmation=confirmation, **verdict
+            *place, self._schedule(trial.design), predicted=None, confirmation=confirmation, **verdict
         )
         self._setting.observer.measured(measurement)
 
@@ -220,8 +220,12 @@ class _Porter:
         )
 
 
-def _cost(trial: Trial) -> tuple[bool, float]:
+def _cost(trial: Trial) -> tuple[bool, float, float]:
     """Ratios within a round compare better than seconds from different rounds."""
     figures, speedup = trial.figures, trial.verdict.speedup
     seconds = math.inf if figures is None or figures.seconds is None else figures.seconds
-    return figures is not None and figures.fits is False, 1 / speedup if speedup else seconds
+    return (
+        figures is not None and figures.fits is False,
+        1 / speedup if speedup else seconds,
+        (figures and figures.cycles) or math.inf,
+    )

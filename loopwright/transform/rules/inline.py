@@ -1,0 +1,177 @@
+"""Puts a function's body in the place of a call to it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from pycparser import c_ast
+
+from loopwright.frontend.locate import Loops
+from loopwright.frontend.source import is_name, tokenize
+from loopwright.frontend.syntax import AST, LOOPS, descendants, items
+from loopwright.frontend.unit import MAIN, join
+from loopwright.transform.rules.code import Code, Edit
+from loopwright.transform.rules.conduct import call_reads, calls, harmless, loads, own_statements, targets
+from loopwright.transform.rules.rule import NameRule
+
+_MAX_TOKENS = 2000
+_OF_ITS_FRAME = frozenset(
+    {"__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "alloca", "__builtin_alloca", "..."}
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Inline(NameRule):
+    """x = f(a);  ->  T result; {P p = a; BODY; result = E;} x = result; for the loop's first call to f."""
+
+    name: ClassVar[str] = "inline"
+    usage: ClassVar[str] = "inline(FUNCTION,LOOP)"
+
+    @classmethod
+    def offers(cls, code: Code, loop: AST, label: str) -> Iterator[Self]:
+        own = (each for each in own_statements(loop) if isinstance(each, c_ast.FuncCall))
+        names = dict.fromkeys(
+            code.loops.program.purity.definitions.callee(code.function, each) for each in own
+        )
+        yield from (cls(name, label) for name in names if name and code.unit.definition(name))
+
+    def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
+        definitions = code.loops.program.purity.definitions
+        call = next(
+            (c for c in calls(loop.stmt) if definitions.callee(code.function, c) == self.subject), None
+        )
+        if call is None:
+            raise code.refusal(loop, f"it does not call `{self.subject}`")
+        callee, statement = self._callee(code, call), _statement(code, call)
+        function, body = callee.function, callee.function.node.body
+        listed = function.node.decl.type.args.params if function.node.decl.type.args else ()
+        parameters = [function.variables[each] for each in listed if isinstance(each, c_ast.Decl)]
+        arguments = list(call.args or ())
+        if len(arguments) != len(parameters) or not all(harmless(code, each) for each in arguments):
+            raise code.refusal(call, "an argument has side effects, or the function has no prototype")
+        names: dict[str, str] = {}
+        for parameter in parameters:
+            names[parameter.name] = code.fresh(f"{self.subject}_{parameter.name}", *names.values())
+        edits = [edit for each in parameters for edit in callee.renamed(each, body, names[each.name])]
+        lines = []
+        for parameter, argument in zip(parameters, arguments, strict=True):
+            declared = code.declaration(call, replace(parameter.type, restrict=False), parameter.name)
+            declared = join(names.get(word, word) for word in tokenize(declared)).replace("* ", "*")
+            lines.append(f"{declared} = {code.expression(argument)};")
+            lines += [f"(void){names[parameter.name]};"] * (not callee.names(parameter, body))
+        result, last = (
+            code.fresh(f"{self.subject}_result", *names.values()),
+            next(reversed(items(body)), None),
+        )
+        used = statement is not call
+        if isinstance(last, c_ast.Return):
+            value = callee.expression(last.expr, edits) if last.expr else None
+            start, end = callee.span(last)
+            text = f"{result} = {value};" if used else f"(void)({value});" if value else ""
+            edits = [each for each in edits if not start <= each.start < end] + [Edit(start, end, text)]
+        elif used:
+            raise code.refusal(call, f"`{self.subject}` does not end with a `return`")
+        block = code.braced("", lines + callee.inside(body, edits))
+        if not used:
+            return [code.replaced(statement, block)]
+        rest = code.lines(statement, [Edit(*code.tokens_span(call, *code.syntax.extent(call)), result)])
+        lines = [f"{code.declaration(call, function.returns.writable(), result)};", *block, *rest]
+        alone = not isinstance(code.function.parents[statement], c_ast.Compound)
+        return [code.replaced(statement, lines, enclose=alone)]
+
+    def _callee(self, code: Code, call: AST) -> Code:
+        """Its text must mean the same where the call stands."""
+        program, unit, name = code.loops.program, code.unit, self.subject
+        definition, position = unit.definition(name), code.syntax.position(call)
+        if (
+            definition is None
+            or definition.body is None
+            or unit.files(definition.start, definition.end) != {MAIN}
+        ):
+            raise code.refusal(call, f"`{name}` is not defined in this file")
+        if program.purity.definitions.function(name) is None or name == code.function.name:
+            raise code.refusal(call, f"`{name}` is recursive, or another build or library may replace it")
+        callee, tokens = Code(Loops(program, definition)), unit.tokens[definition.start : definition.end]
+        function, body = callee.function, callee.function.node.body
+        returns = [each for each in descendants(body) if isinstance(each, c_ast.Return)]
+        stateful = any(v.storage == "static" for v in function.variables.values()) or function.labels
+        odd = (
+            callee.syntax.unread or callee.syntax.altered or function.node.param_decls or function.local_types
+        )
+        if (
+            stateful
+            or odd
+            or len(tokens) > _MAX_TOKENS
+            or _OF_ITS_FRAME & {*tokens}
+            or name in tokens[definition.body - definition.start :]
+        ):
+            raise code.refusal(
+                call, f"`{name}` is long or recursive, or has a label, a type or a static variable"
+            )
+        if returns not in ([], items(body)[-1:]):
+            raise code.refusal(call, f"`{name}` returns before its end")
+        start, end = callee.span(body)
+        words = {word for word in (*tokens, *tokenize(code.source.text[start:end])) if is_name(word)}
+        if code.source.directives_between(start, end) or any(
+            unit.macros.at(word, position) != unit.macros.at(word, definition.body) for word in words
+        ):
+            raise code.refusal(call, f"`{name}` holds a directive, or a macro that means something else here")
+        own = {v.name for v in function.variables.values() if v.automatic}
+        foreign = {v.name for v in function.variables.values() if not v.automatic} | (words & unit.typedefs)
+        for word in sorted(foreign | (unit.mentioned(definition.start, definition.end) - own) - {name}):
+            known = any(each.start < position for each in unit.declaring.get(word, ()))
+            hidden = code.function.visible(word, call, position) is not program.scope.find(word)
+            if word in unit.declaring and (hidden or not known):
+                raise code.refusal(call, f"`{word}`, which `{name}` uses, means something else here")
+        return callee
+
+
+def _statement(code: Code, call: AST) -> AST:
+    """The statement that holds the call, where the call may run before all the rest of it."""
+    node, parents = call, code.function.parents
+    while not isinstance(parents[node], (c_ast.Compound, c_ast.If, *LOOPS)):
+        parent = parents[node]
+        operator = isinstance(parent, c_ast.UnaryOp | c_ast.BinaryOp) and parent.op not in (
+            "&&",
+            "||",
+            "sizeof",
+        )
+        listing = isinstance(parent, c_ast.ExprList) and isinstance(parents[parent], c_ast.FuncCall)
+        plain = isinstance(
+            parent, c_ast.Assignment | c_ast.ArrayRef | c_ast.Cast | c_ast.Decl | c_ast.FuncCall
+        )
+        if not (operator or listing or plain):
+            raise code.refusal(call, "the call is not always made when its statement runs")
+        node = parent
+    parent = parents[node]
+    if not isinstance(parent, c_ast.Compound) and not any(
+        getattr(parent, arm, None) is node for arm in ("stmt", "iftrue", "iffalse")
+    ):
+        raise code.refusal(call, "the call is in a test or in a loop's header")
+    if (
+        isinstance(node, c_ast.Decl)
+        and sum(code.syntax.end(each) == code.syntax.end(node) for each in items(parent)) > 1
+    ):
+        raise code.refusal(call, "its declaration declares several variables")
+    within, stored = set(descendants(call)), getattr(node, "lvalue", None)
+    effects = [each for each in targets(node) if each is not stored]
+    effects += [each for each in calls(node) if each not in within and call_reads(code, each) is None]
+    shared = [
+        each for each in loads(code, node) if each not in within and not (each is stored and node.op == "=")
+    ]
+    shared = [each for each in shared if not ((root := code.function.root(each)) and root.private)]
+    shared += [each for each in calls(node) if each not in within and call_reads(code, each)]
+    if effects or (shared and not _only_reads(code, call)):
+        raise code.refusal(call, "the order of the call and the rest of its statement may matter")
+    return node
+
+
+def _only_reads(code: Code, call: AST) -> bool:
+    function = code.loops.program.purity.definitions.function(call.name.name)
+    if function is None:
+        return False
+    roots = [function.root(each) for each in targets(function.node.body)]
+    pure = all(
+        code.loops.program.purity.of_call(function, each) is not None for each in calls(function.node.body)
+    )
+    return pure and all(root and root.automatic for root in roots)

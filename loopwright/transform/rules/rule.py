@@ -1,0 +1,73 @@
+"""What every rule is: a step that edits the function's text, which is then read again."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from loopwright.frontend.syntax import AST
+from loopwright.ir.nest import Nest
+from loopwright.ir.refusal import Refusal
+from loopwright.transform.rules.code import Code, Edit, edited
+from loopwright.transform.step import FactorStep, LoopStep, Step
+
+
+@dataclass(frozen=True, slots=True)
+class Rule(Step):
+    """It needs no guard: the new text computes what the old did, wherever that was defined."""
+
+    @abstractmethod
+    def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
+        """Raises Refusal unless it can prove the change safe."""
+
+    @classmethod
+    @abstractmethod
+    def offers(cls, code: Code, loop: AST, label: str) -> Iterator[Self]:
+        """Where it may apply to this loop. Some may then be refused."""
+
+    def rewrite(self, code: Code) -> bytes:
+        """The whole file."""
+        try:
+            if code.c89:
+                raise Refusal(
+                    code.line(code.function.node), "rules write C99", "build with -std=c99 or later"
+                )
+            return edited(code.source, self.edits(code, code.loop(self.names[-1])))
+        except Refusal as refusal:
+            raise self.refusal(refusal.line, refusal.reason, refusal.remedy) from None
+
+    def apply(self, nest: Nest) -> Nest:
+        raise self.refusal(nest.site.line, "a rule must come before every step that is not one")
+
+    @property
+    def action(self) -> str:
+        return f"apply {self}"
+
+
+@dataclass(frozen=True, slots=True)
+class LoopRule(Rule, LoopStep):
+    @classmethod
+    def offers(cls, code: Code, loop: AST, label: str) -> Iterator[Self]:
+        yield cls(label)
+
+
+@dataclass(frozen=True, slots=True)
+class FactorRule(Rule, FactorStep):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class NameRule(Rule):
+    """Written `rule(NAME,LOOP)`, where the name is a variable's or a function's."""
+
+    subject: str
+    loop: str
+
+    @classmethod
+    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
+        (subject, loop), () = names, numbers
+        return cls(subject, loop)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.subject, self.loop

@@ -1,0 +1,147 @@
+"""Turns a `while` that counts, or a loop that walks a pointer to its end, into a `for` with a counter."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from pycparser import c_ast
+
+from loopwright.frontend.declarations import Variable
+from loopwright.frontend.syntax import AST, items, jumps_out_of, listed
+from loopwright.transform.rules.code import Code, Edit
+from loopwright.transform.rules.conduct import harmless, leaves_early, targets, unchanged, visible
+from loopwright.transform.rules.counting import stepped
+from loopwright.transform.rules.rule import LoopRule
+
+_NOT_CONTINUE = (c_ast.Break, c_ast.Return, c_ast.Goto)
+
+
+@dataclass(frozen=True, slots=True)
+class Count(LoopRule):
+    """i = a; while (i < b) {S; i++;}  ->  for (i = a; i < b; i++) S"""
+
+    name: ClassVar[str] = "count"
+    usage: ClassVar[str] = "count(LOOP)"
+
+    @classmethod
+    def offers(cls, code: Code, loop: AST, label: str) -> Iterator[Self]:
+        if isinstance(loop, c_ast.While) or _walker(code, loop):
+            yield cls(label)
+
+    def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
+        if pointer := _walker(code, loop):
+            return [_by_distance(code, loop, pointer)]
+        if not isinstance(loop, c_ast.While):
+            raise code.refusal(loop, "it is not a `while` loop, and walks no pointer")
+        test = loop.cond.left if isinstance(loop.cond, c_ast.BinaryOp) else loop.cond
+        step, advance = stepped(code, test), None
+        if step is None:  # it is not `while (n--)`
+            advance = _last_step(code, loop)
+            step = stepped(code, advance)
+        assert step is not None
+        variable, body = step.variable, code.inside(loop.stmt, [code.removed(advance)] if advance else ())
+        if not variable.private:
+            raise code.refusal(loop, f"`{variable.name}` is not the function's own", "localise it first")
+        edits, before, start = _start(code, loop, variable)
+        following = f" {code.expression(advance)}" if advance else ""
+        lines = code.braced(f"for ({start}; {code.expression(loop.cond)};{following})", body)
+        return [*edits, code.replaced(loop, [*before, *lines], enclose=bool(before))]
+
+
+def _last_step(code: Code, loop: AST) -> AST:
+    """The statement that moves a variable of the test, where it can move to the end of the iteration."""
+    if leaves_early(loop, *_NOT_CONTINUE) or not isinstance(loop.stmt, c_ast.Compound):
+        raise code.refusal(loop, "a `continue` skips its step, or it has none")
+    tested, later = code.mentioned(loop.cond), list[AST]()
+    for item in reversed(items(loop.stmt)):
+        if (step := stepped(code, item)) and step.variable in tested:
+            steady = step.amount is None or (
+                unchanged(code, step.amount, loop) and visible(code, step.amount, loop)
+            )
+            if steady and not any(code.names(step.variable, other) for other in later):
+                return item
+        if not stepped(code, item) or not all(harmless(code, part) for part in item):
+            break
+        later.append(item)
+    raise code.refusal(loop, "it does not end by stepping a variable of its test")
+
+
+def _start(code: Code, loop: AST, variable: Variable) -> tuple[list[Edit], list[str], str]:
+    """What sets the counter before the loop moves into the header, if it can."""
+    parent, name = code.function.parents[loop], variable.name
+    earlier = items(parent)[: items(parent).index(loop)] if isinstance(parent, c_ast.Compound) else []
+    at = next((at for at in reversed(range(len(earlier))) if variable in code.mentioned(earlier[at])), None)
+    setter, passed = (None, []) if at is None else (earlier[at], earlier[at + 1 :])
+    value = None
+    if isinstance(setter, c_ast.Decl) and code.function.variables[setter] is variable:
+        value = setter.init
+    elif isinstance(setter, c_ast.Assignment) and setter.op == "=":
+        value = setter.rvalue if code.function.variables.get(setter.lvalue) is variable else None
+    plain = all(isinstance(item, c_ast.Decl | c_ast.Assignment | c_ast.For | c_ast.While) for item in passed)
+    plain = plain and not any(True for item in passed for _ in jumps_out_of(item))
+    movable = value is not None and plain and harmless(code, value) and not code.names(variable, value)
+    if movable and all(unchanged(code, value, item) for item in passed) and visible(code, value, loop):
+        # A declaration keeps its initialiser, which does no harm.
+        removed = [code.removed(setter)] if isinstance(setter, c_ast.Assignment) else []
+        return removed, [], f"{name} = {code.expression(value)}"
+    first_value = code.fresh(f"{name}_first")
+    return [], [f"{code.declaration(loop, variable.type, first_value)} = {name};"], f"{name} = {first_value}"
+
+
+def _walker(code: Code, loop: AST) -> Variable | None:
+    """`p` in `p < end`."""
+    test = loop.cond
+    if not isinstance(test, c_ast.BinaryOp) or test.op not in ("<", "!=") or isinstance(loop, c_ast.DoWhile):
+        return None
+    variable = code.function.variables.get(test.left)
+    return variable if variable and variable.private and variable.type.kind == "pointer" else None
+
+
+def _by_distance(code: Code, loop: AST, pointer: Variable) -> Edit:
+    """while (p < end) {S; p++;}  ->  for (k = 0, count = end - p; k < count; k++) {S; p++;}"""
+    advances, end, name = listed(getattr(loop, "next", None)), loop.cond.right, pointer.name
+    moves = [
+        each
+        for part in (loop.stmt, *advances)
+        for each in targets(part)
+        if code.function.root(each) is pointer
+    ]
+    move = code.function.parents[moves[0]] if len(moves) == 1 else None
+    step = stepped(code, move) if move else None
+    if not step or step.sign < 0 or step.constant != 1 or not (move in advances or _once(code, move, loop)):
+        raise code.refusal(loop, f"`{name}` does not move by one element in each iteration")
+    if leaves_early(loop, *_NOT_CONTINUE) or not unchanged(code, end, loop.stmt):
+        raise code.refusal(loop, "it has a `continue`, or its end may move")
+    alike = code.function.type_of(end).element == pointer.type.element
+    if not alike or not all(unchanged(code, end, part) for part in advances):
+        raise code.refusal(loop, "its end may move, or is of another type")
+    before = []
+    if getattr(loop, "init", None) is not None:
+        opening = code.syntax.header(loop)[0]
+        before = [code.between(code.tokens_span(loop, opening + 1, code.unit.tokens.index(";", opening)))]
+    counter, count = code.fresh(f"{name}_at"), code.fresh(f"{name}_count")
+    body, steps = code.inside(loop.stmt), [f"{code.expression(part)};" for part in advances]
+    if steps and any(isinstance(item, c_ast.Decl) for item in items(loop.stmt)):
+        body = code.braced("", body)
+    inner = code.braced(f"for (long {counter} = 0; {counter} < {count}; {counter}++)", body + steps)
+    return code.replaced(
+        loop, [*before, f"const long {count} = {code.operand(end)} - {name};", *inner], enclose=True
+    )
+
+
+def _once(code: Code, node: AST, loop: AST) -> bool:
+    """Whether it is evaluated exactly once in each whole iteration."""
+    for parent in code.ancestors(node):
+        if parent is loop:
+            return True
+        sure = isinstance(
+            parent, c_ast.Compound | c_ast.Assignment | c_ast.ArrayRef | c_ast.Cast | c_ast.Decl
+        )
+        operator = isinstance(parent, c_ast.UnaryOp | c_ast.BinaryOp) and parent.op not in (
+            "&&",
+            "||",
+            "sizeof",
+        )
+        if not (sure or operator):
+            break
+    return False

@@ -20,7 +20,8 @@ from urllib.parse import quote
 
 import httpx
 
-from loopwright.errors import InputError
+from loopwright import folders
+from loopwright.errors import InputError, Unavailable
 
 __all__ = ["Client", "Event", "Job", "JobSummary", "Measurement", "Refused", "Target", "Unavailable"]
 
@@ -45,14 +46,22 @@ class Refused(InputError):
         self.status = status
 
 
-class Unavailable(Exception):
-    """The server could not be reached in time, or had a fault."""
+class Figures(TypedDict):
+    basis: Literal["measured", "simulated", "estimated"]
+    device: str
+    seconds: float | None
+    kernel_seconds: float | None
+    cycles: int | None
+    clock_mhz: float | None
+    area: dict[str, int] | None
+    fits: bool | None
+    method: str | None
 
 
 class Candidate(TypedDict):
     rank: int
     schedule: str
-    predicted: float
+    predicted: float | None
     measured: float | None
     interval: list[float] | None
     status: str
@@ -60,6 +69,7 @@ class Candidate(TypedDict):
     max_error: float | None
     detail: str | None
     chance: float | None
+    figures: Figures | None
 
 
 class Loop(TypedDict):
@@ -75,6 +85,8 @@ class Loop(TypedDict):
     seconds: float | None
     guards: list[str]
     sample: Json | None
+    platform: str | None
+    assumed: list[str]
 
 
 class _Outcome(TypedDict):
@@ -88,9 +100,12 @@ class _Outcome(TypedDict):
 
 class Child(_Outcome):
     waiting: str | None
+    to: str | None
     schedules: list[str]
     seconds: float | None
     tuned_seconds: float | None
+    basis: str | None
+    device: str | None
     inputs: list[str]
     machine: Json | None
 
@@ -137,7 +152,7 @@ class Measurement(TypedDict):
     nest: str
     schedule: str
     status: str
-    predicted: float
+    predicted: float | None
     speedup: float | None
     interval: list[float] | None
     max_error: float | None
@@ -147,12 +162,15 @@ class Measurement(TypedDict):
     seed: int
     confirmation: bool
     model: str | None
+    figures: Figures | None
 
 
 class Target(TypedDict):
     name: str
+    kind: str
     machine: Json | None
     toolchains: list[Json]
+    platforms: list[Json]
     workers: list[Json]
     queued: int
 
@@ -198,6 +216,7 @@ class JobOptions(TypedDict, total=False):
     space: str
     threads: int
     reassociate: bool
+    to: str | None
 
 
 class Filters(TypedDict, total=False):
@@ -319,6 +338,22 @@ class Client:
     def download(self, job: str, artifact: str) -> bytes:
         """Such as `patch`, or `rewritten` for the whole file in its own encoding."""
         return self._send("GET", _path("jobs", job, "artifacts", artifact)).content
+
+    def folder(self, job: str, into: Path | str | None = None) -> dict[str, bytes]:
+        """A port's files, by their paths. They are written too, if a folder is named."""
+        archive = bytearray()
+        with closing(self._send("GET", _path("jobs", job, "artifacts", folders.PORTED), True)) as response:
+            try:
+                for chunk in response.iter_bytes():
+                    archive += chunk
+                    if len(archive) > folders.MOST_BYTES:
+                        raise ValueError("it is too large")
+                files = folders.unpacked(bytes(archive))
+            except (httpx.RequestError, ValueError) as error:
+                raise Unavailable(f"the folder from {self.url} cannot be used: {error}") from error
+        if into is not None:
+            folders.write_folder(Path(into), files)
+        return files
 
     def upload(self, content: bytes | Path) -> str:
         """Stores a blob, and gives its hash. A file is streamed."""

@@ -12,3 +12,7 @@ class InputError(Exception):
 
 class Cancelled(Exception):
     """The job was cancelled while it ran."""
+
+
+class Unavailable(Exception):
+    """A server could not be reached in time, or had a fault: exit status 1."""

@@ -61,6 +61,7 @@ _COMMON = {
 REQUESTS: list[Any] = [
     {"source": _LOOP, "mode": "dynamic", "top_k": 3},
     {"source": _FUNCTION, "files": {"size.h": "#define N 1024\n"}, "args": {"n": 1000}, "targets": ["local"]},
+    {"source": _LOOP, "to": "openmp", "budget": 10},
 ]
 SUMMARY: Any = {**_COMMON, "schedules": [_SCHEDULE]}
 JOB: Any = {
@@ -101,12 +102,25 @@ MEASUREMENT: Any = {
     "speedup": 7.9,
     "samples": [0.00021, 0.00022],
     "baseline_samples": [0.00168, 0.00171],
+    "figures": None,
     "machine": _MACHINE,
 }
 TARGET: Any = {
     "name": "local",
+    "kind": "cpu",
     "machine": {name: _MACHINE[name] for name in ("cpu", "arch", "cores", "caches", "vector_bytes")},
     "toolchains": [{"name": "cc", "family": "gcc", "version": "12.2.0", "march": "znver3"}],
+    "platforms": [
+        {
+            "name": "opencl",
+            "builds": True,
+            "runs": True,
+            "timed": True,
+            "detail": "PoCL 3.1",
+            "device": "CPU, through PoCL 3.1",
+            "missing": [],
+        }
+    ],
     "workers": [
         {
             "name": "lab-1",

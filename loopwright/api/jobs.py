@@ -20,7 +20,8 @@ from loopwright.store.jobs import State
 
 LONGEST_WAIT = 300.0
 
-_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_BYTES = {"application/octet-stream": _BINARY}
 _ACCEPTED_HEADERS = {
     "Location": {"description": "The job's path.", "schema": {"type": "string"}},
     "Idempotent-Replayed": {
@@ -125,12 +126,12 @@ def list_artifacts(request: Request, job_id: _JobId, caller: Caller) -> Response
 @router.get(
     "/jobs/{job_id}/artifacts/{name}",
     response_class=Response,
-    responses={200: {"content": _BYTES}, **described(404)},
+    responses={200: {"content": {**_BYTES, "application/gzip": _BINARY}}, **described(404)},
 )
 def download_artifact(
     job_id: _JobId, name: Annotated[str, Path(description="As listed.", examples=["patch"])], caller: Caller
 ) -> Response:
-    """One of a job's files, byte for byte."""
+    """One of a job's files, byte for byte. A port's folder is `ported.tar.gz`."""
     download = caller.history.artifact(job_id, name)
     quoted = quote(download.file)
     saved_as = f'filename="{quoted}"' if quoted == download.file else f"filename*=UTF-8''{quoted}"
@@ -140,7 +141,7 @@ def download_artifact(
         "X-Content-Type-Options": "nosniff",
     }
     chunks = map(caller.confirmed, download.chunks)
-    return StreamingResponse(chunks, media_type="application/octet-stream", headers=headers)
+    return StreamingResponse(chunks, media_type=download.media_type, headers=headers)
 
 
 @router.post(

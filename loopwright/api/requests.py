@@ -12,7 +12,7 @@ from loopwright.service.policy import MAX_TARGETS, refuse_commands
 from loopwright.service.spec import options_from_json
 from loopwright.service.submission import BlobName, Content, Submission
 from loopwright.store.targets import LOCAL
-from loopwright.tuning.request import Mode, Options, SpaceName
+from loopwright.tuning.request import KINDS, Mode, Options, SpaceName
 
 _DEFAULT = Options()
 _NOT_OPTIONS = {"source", "source_blob", "name", "files", "target", "targets", "inputs_blob", "fresh"}
@@ -56,7 +56,7 @@ _File = Annotated[str | BlobReference, _either('text, or {"blob": HASH}')]
 
 
 class JobRequest(_Body):
-    """C source, with the options of `loopwright tune` under the same names."""
+    """C source, with the options of `loopwright tune` and `loopwright port` under the same names."""
 
     model_config = ConfigDict(json_schema_extra={"examples": examples.REQUESTS})
 
@@ -90,6 +90,10 @@ class JobRequest(_Body):
     space: SpaceName = Field(_DEFAULT.space, description="The set of schedules to choose from.")
     threads: _Count = Field(_DEFAULT.threads, description="How many the tuned code may use.")
     reassociate: bool = Field(_DEFAULT.reassociate, description="Allow floating-point sums to be reordered.")
+    to: _Word | None = Field(
+        None,
+        description=f"Port the loops: {', '.join(KINDS)}. By default, the target's kind unless that is cpu.",
+    )
 
     def submission(self) -> Submission:
         # Before `Options` can ask for a `run` to go with a `build`.

@@ -29,7 +29,9 @@ class _Outcome(BaseModel):
     state: State
     error: str | None = Field(description="Why it failed: file, line and cause.")
     target: str | None = Field(description="Null for a parent.")
-    speedup: float | None = Field(description="Measured. 1.0 keeps the original; null in static mode.")
+    speedup: float | None = Field(
+        description="Measured. 1.0 keeps the original; null where nothing was timed."
+    )
     cached_from: str | None = Field(description="The earlier job whose answer this repeats.")
 
 
@@ -53,9 +55,12 @@ class Child(_Outcome):
     """One target's part of a comparison."""
 
     waiting: str | None
-    schedules: list[str] = Field(description="Those in its patch.")
+    to: str | None = Field(description="What it is ported to; null where it is patched.")
+    schedules: list[str] = Field(description="Those in its patch or port.")
     seconds: float | None = Field(description="The time of the original loops that were measured.")
-    tuned_seconds: float | None = Field(description="Their time with the patch.")
+    tuned_seconds: float | None = Field(description="Their time with the patch, or ported.")
+    basis: Literal["measured", "simulated", "estimated"] | None = Field(description="Of `tuned_seconds`.")
+    device: str | None = Field(description="What a port ran on, or is simulated or estimated for.")
     inputs: list[str] = Field(description="What each was timed on.")
     machine: Target | None
 
@@ -71,13 +76,13 @@ class Job(_JobCommon):
     waiting: str | None = Field(description="Why a queued job has not started.")
     options: dict[str, Any]
     machine: Target | None
-    patch: str = Field(description="A unified diff; empty where nothing wins, and until the job is done.")
+    patch: str = Field(description="A unified diff; empty where nothing wins, until the end, and for a port.")
     loops: list[LoopReport] = Field(description="Until the job is done, the ranking so far.")
     notes: list[str]
     model: ModelReport | None = Field(description="What made the predictions; null until the job is done.")
     children: list[Child] = Field(description="For a request with `targets`, in their order.")
     fastest: str | None = Field(
-        description="The target with the least `tuned_seconds`, if inputs were the same."
+        description="The target with the least `tuned_seconds` that were measured, if inputs were the same."
     )
 
 
@@ -106,12 +111,26 @@ class Worker(BaseModel):
     seen: datetime = Field(description="Its latest heartbeat.")
 
 
+class Platform(BaseModel):
+    """What a target's workers have of one toolchain for ports."""
+
+    name: str
+    builds: bool = Field(description="Whether a job may ask for it.")
+    runs: bool = Field(description="Whether its outputs can be checked.")
+    timed: bool = Field(description="False where it runs only in a simulator or an emulator.")
+    detail: str = Field(description="Versions.")
+    device: str | None
+    missing: list[str] = Field(description="Each with how to install it.")
+
+
 class NamedTarget(BaseModel):
     model_config = _like(examples.TARGET)
 
     name: str
+    kind: str = Field(description="`cpu`, or what its jobs are ported to.")
     machine: dict[str, Any] | None = Field(description="Its hardware; null until a worker has described it.")
-    toolchains: list[dict[str, Any]]
+    toolchains: list[dict[str, Any]] = Field(description="Its C compilers.")
+    platforms: list[Platform]
     workers: list[Worker] = Field(description="The live ones.")
     queued: int = Field(description="How many jobs wait for them.")
 

@@ -2,13 +2,10 @@
 
 import contextlib
 import itertools
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-import typer
-
-from loopwright.client import Client, Filters, Unavailable
+from loopwright.client import Client, Filters
 from loopwright.service import export
 from loopwright.service.database import connect
 from loopwright.service.history import History, only_match, pages
@@ -77,12 +74,8 @@ def opened(server: str | None) -> Iterator[_InDatabase | _OnServer]:
         with connect(settings) as database:
             yield _InDatabase(History(database))
         return
-    try:
-        with Client(url, settings.token) as client:
-            yield _OnServer(client)
-    except Unavailable as error:
-        print(f"loopwright: {error}", file=sys.stderr)
-        raise typer.Exit(1) from None
+    with Client(url, settings.token) as client:
+        yield _OnServer(client)
 
 
 def _filters(selection: Selection, limit: int | None) -> Filters:

@@ -40,7 +40,10 @@ Build = Annotated[
 Run = Annotated[str | None, typer.Option(metavar="CMD", help="Runs it there, to give real inputs.")]
 Server = Annotated[
     str | None,
-    typer.Option(metavar="URL", help="Tune there; '' tunes here. [default: LOOPWRIGHT_SERVER]"),
+    typer.Option(metavar="URL", help="Run the job there; '' runs it here. [default: LOOPWRIGHT_SERVER]"),
+]
+Targets = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="A server's machine. Repeat it to compare several.")
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Measure anew what a server has answered before.")]
 Output = Annotated[

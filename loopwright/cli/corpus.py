@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -123,7 +122,6 @@ def measure(
 ) -> None:
     """Time variants of the nests that are waiting. Stop it at any time: it resumes."""
     from loopwright.cli.progress import progress_bar
-    from loopwright.client import Unavailable
     from loopwright.service.settings import Settings
 
     if ranker not in ("learned", "analytic"):
@@ -135,18 +133,14 @@ def measure(
     url, done = settings.server if server is None else server, 0
     if not url and target != "local":
         raise InputError(f"unknown target '{target}'; without --server, the only target is local")
-    try:
-        with progress_bar() as observer, ExitStack() as stack:
-            observer.progressed(0, f"{len(waiting)} nests are waiting")
-            terms = waiting, variants, deadline, settings, stack
-            rounds = _on_server(*terms, url, target) if url else _here(*terms, ranker, observer)
-            for records in rounds:
-                corpus.store(records)
-                done += len(records)
-                observer.progressed(done / max(len(waiting), 1), f"{done} of {len(waiting)} nests measured")
-    except Unavailable as error:
-        print(f"loopwright: {error}", file=sys.stderr)
-        raise typer.Exit(1) from None
+    with progress_bar() as observer, ExitStack() as stack:
+        observer.progressed(0, f"{len(waiting)} nests are waiting")
+        terms = waiting, variants, deadline, settings, stack
+        rounds = _on_server(*terms, url, target) if url else _here(*terms, ranker, observer)
+        for records in rounds:
+            corpus.store(records)
+            done += len(records)
+            observer.progressed(done / max(len(waiting), 1), f"{done} of {len(waiting)} nests measured")
     status(folder, as_json)
 
 

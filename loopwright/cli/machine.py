@@ -29,20 +29,21 @@ def serve(
 
 
 def doctor(cc: arguments.Cc = None, as_json: arguments.Json = False) -> None:
-    """Check the compiler, timing, sandbox and database."""
+    """Check the compiler, timing, sandbox, database, and the toolchains for ports."""
     from loopwright.service.doctor import examine
 
     checks = examine(cc or "cc")
     if as_json:
-        print(
-            json.dumps(
-                {"ok": all(check.ok for check in checks), "checks": [asdict(c) for c in checks]}, indent=2
-            )
-        )
+        ok = all(check.ok or check.optional for check in checks)
+        print(json.dumps({"ok": ok, "checks": [asdict(check) for check in checks]}, indent=2))
         return
     for check in checks:
-        mark = typer.style("ok     ", fg="green") if check.ok else typer.style("PROBLEM", fg="red")
-        typer.echo(f"{mark} {check.name}: {check.detail}")
+        word, colour = (
+            ("ok", "green") if check.ok else ("missing", "yellow") if check.optional else ("PROBLEM", "red")
+        )
+        typer.echo(f"{typer.style(f'{word:7}', fg=colour)} {check.name}: {check.detail}")
+        for lack in check.missing:
+            typer.echo(f"{'':9} needs {lack}")
 
 
 def worker(
@@ -50,6 +51,14 @@ def worker(
         str | None,
         typer.Option(metavar="NAME", help="Measure this target's jobs. Its first worker defines it."),
     ] = None,
+    kind: Annotated[
+        str,
+        typer.Option(
+            "--kind",
+            metavar="KIND",
+            help="The target's: cpu, or what its jobs are ported to, as in `port --to`.",
+        ),
+    ] = "cpu",
     static: Annotated[bool, typer.Option("--static", help="Answer static jobs, for every target.")] = False,
     redefine: Annotated[
         bool, typer.Option("--redefine", help="Make this machine the target's definition, and exit.")
@@ -59,24 +68,29 @@ def worker(
     """Run a lab's jobs on this machine, in a sandbox. SIGTERM hands them back."""
     if check:
         _probe("worker")
-    from loopwright.service import enrolment
+    from loopwright.service import enrolment, kinds
     from loopwright.service.settings import Settings
 
+    kinds.check_kind(kind)
     if target is not None:
         enrolment.check_name(target)
+    elif kind != "cpu":
+        raise InputError("--kind needs --target NAME")
     elif redefine or not static:
         raise InputError(
             "--redefine needs --target NAME" if redefine else "give --target NAME, --static or both"
         )
     settings = Settings()
     if target and redefine:
-        _redefine(settings, target)
+        _redefine(settings, target, kind)
         return
     from loopwright.workers import broker, consumer, pair
 
     broker.broker_url(settings)
     with contextlib.suppress(KeyboardInterrupt):  # stopped before it had anything to hand back
-        raise typer.Exit(pair.run(target) if target and static else consumer.run(settings, target))
+        raise typer.Exit(
+            pair.run(target, kind) if target and static else consumer.run(settings, target, kind=kind)
+        )
 
 
 def reconciler(check: Check = False) -> None:
@@ -99,13 +113,14 @@ def trainer(check: Check = False) -> None:
     raise typer.Exit(run(Settings()))
 
 
-def _redefine(settings: "Settings", target: str) -> None:
+def _redefine(settings: "Settings", target: str, kind: str) -> None:
     from loopwright.service import enrolment
     from loopwright.service.database import connect
     from loopwright.service.workspace import Workspace
 
     with connect(settings) as database:
-        changes = enrolment.redefine(database, target, enrolment.examine(Workspace(database, settings)))
+        machine = enrolment.examine(Workspace(database, settings, kind))
+        changes = enrolment.redefine(database, target, machine)
     print(f"Target '{target}' is defined as this machine.", *changes, sep="\n  ")
 
 

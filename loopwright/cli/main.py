@@ -12,7 +12,7 @@ import typer
 
 from loopwright import __version__
 from loopwright.cli import corpus, machine, model, port, records, rewriting, tokens, tune
-from loopwright.errors import InputError
+from loopwright.errors import InputError, Unavailable
 
 _COLLECT_AFTER = 200_000
 
@@ -68,9 +68,9 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="loopwright")
-    except InputError as error:
+    except (InputError, Unavailable) as error:
         print(f"loopwright: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)

@@ -7,15 +7,21 @@ from typing import Annotated, Any
 import typer
 
 from loopwright.cli import arguments
+from loopwright.cli.running import run_job
 from loopwright.errors import InputError
+from loopwright.folders import write_folder
 
 
 def port(
     file: arguments.File,
-    to: Annotated[
-        str, typer.Option(metavar="KIND", help="openmp, mpi, opencl, cuda or fpga (hls and verilog).")
-    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    to: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KIND",
+            help="openmp, mpi, opencl, cuda or fpga (hls and verilog). [default: the target's kind]",
+        ),
+    ] = None,
     function: arguments.Function = None,
     line: arguments.Line = None,
     includes: arguments.Includes = None,
@@ -31,6 +37,9 @@ def port(
         int, typer.Option(metavar="N", help="Threads or ranks. [default: every core, and at least 2]")
     ] = 1,
     reassociate: arguments.Reassociate = False,
+    target: arguments.Targets = None,
+    server: arguments.Server = None,
+    fresh: arguments.Fresh = False,
     as_json: arguments.Json = False,
 ) -> None:
     """Translate the loops for another kind of machine, tune them, and write a folder that checks itself."""
@@ -40,31 +49,31 @@ def port(
         reassociate=reassociate, to=to,
     )  # fmt: skip
     _check_folder(out)
-
-    from loopwright.cli.ports import show_port
-    from loopwright.cli.progress import progress_bar
-    from loopwright.folders import write_folder
-    from loopwright.service.local import run_locally
-
-    with progress_bar() as observer:
-        document, result = run_locally(request, observer)
+    answer = run_job(request, server, list(dict.fromkeys(target or ())), fresh, porting=True)
     try:
-        write_folder(out, result.folder)
+        write_folder(out, answer.folder)
     except OSError as error:
         raise InputError(f"cannot write there: {error.strerror}", str(out)) from None
+
+    from loopwright.cli import ports
+
     if as_json:
-        print(json.dumps(document, indent=2))
+        print(json.dumps(answer.document, indent=2))
+    elif answer.children:
+        ports.show_ports(answer.document, answer.children, request.name, out)
     else:
-        show_port(document, request.name, out if result.folder else None)
-    if not result.folder:
-        raise _unported(document["loops"], request.name, to)
+        ports.show_port(answer.document, request.name, out)
+    answer.require_done()
+    for job in answer.children or (answer.document,):
+        if not any(loop["recommended"] for loop in job["loops"]):
+            raise _unported(job["loops"], request.name, job["options"]["to"])
 
 
 def _check_folder(out: Path) -> None:
     """A folder of the user's own files is never written into, since their names may be the port's."""
     if out.exists() and not out.is_dir():
         raise InputError("it is not a folder", str(out))
-    earlier = any(out.glob("check/check.c")) or any(out.glob("*/check/check.c"))
+    earlier = any(any(out.glob(f"{'*/' * depth}check/check.c")) for depth in range(3))  # a target's, a flow's
     if out.is_dir() and any(out.iterdir()) and not earlier:
         raise InputError("the folder has other files in it; name a new one, or an earlier port's", str(out))
 

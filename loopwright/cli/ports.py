@@ -1,26 +1,42 @@
 """A porting job, for people to read."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from loopwright.cli.report import console, duration, show_refusals, table, times
+from loopwright.cli.report import (
+    Document,
+    console,
+    duration,
+    show_comparison,
+    show_ending,
+    show_refusals,
+    table,
+    times,
+)
 
-Document = dict[str, Any]
 _ROWS, _REFUSALS = 8, 3
 _PASSED = ("verified", "slower", "untested")
 
 
-def show_port(job: Document, name: str, written: Path | None) -> None:
+def show_port(job: Document, name: str, written: Path | None = None) -> None:
+    """`written` is where its folder went, if it has one."""
     out = console()
     for loop in job["loops"]:
         _show_loop(out, name, loop)
-    for note in job["notes"]:
-        out.print(f"Note: {note}", style="yellow")
-    if written:
+    if show_ending(out, job) and written and any(loop["recommended"] for loop in job["loops"]):
         out.print(f"Wrote {written}. `make -C {written} check` compares it with the original.", style="bold")
+
+
+def show_ports(parent: Document, children: Sequence[Document], name: str, written: Path) -> None:
+    out = console()
+    for child in children:
+        out.rule(f"Target {child['target']}", align="left", style="dim")
+        show_port(child, name, written / child["target"])
+        out.print()
+    show_comparison(out, parent)
 
 
 def _show_loop(out: Console, name: str, loop: Document) -> None:
@@ -34,14 +50,18 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
     rows = [_cells(each) for each in shown]
     if rows:
         headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-        ranked = table(*headings, numbers=set(headings) - {"Design", "Area", "Status"})
+        ranked = table(*headings, numbers=set(headings) - {"Design", "Area", "Basis", "Status"})
         for each, row in zip(shown, rows, strict=True):
             chosen = each["schedule"] == loop["recommended"]
             ranked.add_row(*(row[heading] for heading in headings), style="bold green" if chosen else None)
         out.print(ranked, soft_wrap=False)
-    if figures := next((each["figures"] for each in shown if each["figures"]), None):
-        method = f" ({figures['method']})" if figures["method"] else ""
-        out.print(f"  Figures are {figures['basis']}; device: {figures['device']}{method}.")
+    figures = [each["figures"] for each in shown if each["figures"]]
+    for basis in dict.fromkeys(each["basis"] for each in figures):
+        first = next(each for each in figures if each["basis"] == basis)
+        method = f" ({first['method']})" if first["method"] else ""
+        out.print(f"  Figures are {basis}; device: {first['device']}{method}.")
+    if untested := next((each["detail"] for each in shown if each["status"] == "untested"), None):
+        out.print(f"  Untested: {untested}.", style="yellow")
     for detail in dict.fromkeys(each["detail"] for each in failed[:_REFUSALS]):
         out.print(f"  A design failed: {detail}", style="yellow")
     if loop["recommended"]:
@@ -49,7 +69,7 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
         out.print(f"  {loop['recommended']}{gain}: {loop['reason']}.", style="green")
         for assumption in loop["assumed"]:
             out.print(f"  It assumes that {assumption}.", style="yellow")
-    else:
+    elif loop["reason"]:
         out.print(f"  Kept as it is: {loop['reason']}.")
         show_refusals(out, name, loop["refusals"][:_REFUSALS])
     out.print()
@@ -66,5 +86,6 @@ def _cells(candidate: Document) -> dict[str, str]:
         "Cycles": str(figures.get("cycles") or ""),
         "Clock": f"{clock:.1f} MHz" if clock else "",
         "Area": ", ".join(f"{count} {resource}" for resource, count in area.items() if count),
+        "Basis": figures.get("basis", ""),
         "Status": "does not fit" if figures.get("fits") is False else candidate["status"],
     }

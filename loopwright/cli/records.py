@@ -57,7 +57,7 @@ def history(
     if (job is not None and target is not None) or (form and as_json):
         raise InputError(f"give either {'--format or --json' if form and as_json else 'a job or --target'}")
 
-    from loopwright.cli import archive, report
+    from loopwright.cli import archive, ports, report
     from loopwright.store.measurements import Selection
 
     with archive.opened(server) as source:
@@ -65,6 +65,8 @@ def history(
             document = source.job(job)
             if as_json:
                 print(json.dumps(document, indent=2))
+            elif document["options"].get("to") and not document["children"]:
+                ports.show_port(document, document["file"])
             else:
                 report.show_job(document, document["file"])
         elif target is None:
@@ -87,16 +89,16 @@ def history(
             sys.stdout.flush()
         else:
             found = source.measurements(Selection(target, function, outcome, since, until), limit or _LIMIT)
-            columns = "Job", "When (UTC)", "Function", "Outcome", "Speedup", "Schedule"
+            columns = "Job", "When (UTC)", "Function", "Outcome", "Speedup", "Port's time", "Schedule"
             show_list(found, "measurements", columns, _measurement_row, as_json)
 
 
 def targets(server: _Server = None, as_json: arguments.Json = False) -> None:
-    """List the targets, with their hardware, live workers and queues."""
+    """List the targets, with their hardware, toolchains, live workers and queues."""
     from loopwright.cli import archive
 
     with archive.opened(server) as source:
-        headings = "Target", "CPU", "Cores", "Compilers", "Workers", "Noise", "Queued"
+        headings = "Target", "Kind", "CPU", "Cores", "Compilers", "Ports to", "Workers", "Noise", "Queued"
         show_list(source.targets(), "targets", headings, _target_row, as_json)
 
 
@@ -130,9 +132,11 @@ def _job_row(job: _Document) -> Sequence[str]:
 
 
 def _measurement_row(measured: _Document) -> Sequence[str]:
-    from loopwright.cli.report import times
+    from loopwright.cli.report import duration, times
 
-    outcome = measured["status"], times(measured["speedup"]), measured["schedule"]
+    figures = measured["figures"] or {}
+    time = f"{duration(figures['seconds'])}, {figures['basis']}" if figures.get("seconds") else ""
+    outcome = measured["status"], times(measured["speedup"]), time, measured["schedule"]
     return (
         measured["job"][:8],
         minute(measured["created"]),
@@ -148,13 +152,20 @@ def _target_row(target: _Document) -> Sequence[str]:
     noise = max((worker["noise"] for worker in workers if worker["noise"] is not None), default=None)
     return (
         target["name"],
+        target["kind"],
         machine.get("cpu", ""),
         str(machine.get("cores", "")),
         ", ".join(compilers),
+        "; ".join(_platform(each) for each in target["platforms"] if each["builds"]),
         f"{len(workers)} ({busy} busy)" if workers else "none",
         "" if noise is None else f"{noise:.1%}",
         str(target["queued"]),
     )
+
+
+def _platform(platform: _Document) -> str:
+    where = platform["device"] if platform["runs"] else "cannot run"
+    return f"{platform['name']} ({where})" if where not in (None, "CPU") else str(platform["name"])
 
 
 def minute(time: str | None) -> str:

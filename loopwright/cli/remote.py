@@ -1,43 +1,48 @@
-"""Runs `tune` on a server, so that it looks as it does here."""
+"""Runs `tune` or `port` on a server, so that it looks as it does here."""
 
 import hashlib
 import sys
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from loopwright.backends.patch import unified_diff
 from loopwright.cli.parcel import Parcel, pack, runnable_here
-from loopwright.client import Client, Job, Refused, Unavailable
-from loopwright.errors import InputError
+from loopwright.cli.running import Answer
+from loopwright.client import Client, Job, Refused, Target
+from loopwright.errors import InputError, Unavailable
 from loopwright.frontend.source import for_display
+from loopwright.measure.machine import CPU
 from loopwright.sandbox import Runner
 from loopwright.service.settings import Settings
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.request import Request
+from loopwright.tuning.request import KINDS, Request
 
 _CANCELLING = 5.0  # seconds to keep trying, for someone who has pressed Ctrl-C
-_FAULTS = ("a fault in Loopwright", "gave up after")  # any other failure is bad input
-
-
-class Answer(NamedTuple):
-    document: dict[str, Any]
-    rewritten: bytes | None  # None where targets are compared
-    children: tuple[dict[str, Any], ...] = ()
 
 
 def run_remotely(
-    request: Request, observer: Observer, url: str, targets: Sequence[str], fresh: bool, settings: Settings
+    request: Request,
+    observer: Observer,
+    url: str,
+    targets: Sequence[str],
+    fresh: bool,
+    porting: bool,
+    settings: Settings,
 ) -> Answer:
     """Raises InputError as a local job would, and Unavailable for any other failure."""
     runner = Runner()
     with Client(url, settings.token) as client, runner.scratch() as scratch:
-        chosen = _chosen(client, targets)
-        here = runnable_here(request, runner)
+        kinds = _chosen(client, targets, porting, request.options.to)
+        chosen, here = list(kinds), runnable_here(request, runner)
+        if porting and request.options.to is None:
+            # Neighbouring nests are captured together too, unless it is all for threads.
+            to = min(kinds.values(), key=lambda kind: kind == "openmp")
+            here = replace(here, options=replace(here.options, to=to))
         parcel, calls = pack(request, here, runner), None
         if request.options.mode != "static":
             observer.progressed(0, "finding inputs")
@@ -56,20 +61,37 @@ def run_remotely(
         return _answer(client, job, request, parcel)
 
 
-def _chosen(client: Client, targets: Sequence[str]) -> list[str]:
-    """Asked first, so that a wrong address, token or name is found before the program is built and run."""
-    described = client.targets()
-    known = [target["name"] for target in described]
+def _chosen(client: Client, targets: Sequence[str], porting: bool, to: str | None) -> dict[str, str]:
+    """Each with its kind. A wrong address, token or name is found before the program is built and run."""
+    known = {target["name"]: target for target in client.targets()}
     # Every server lists `local`, though in a lab nobody need serve it.
-    served = [
-        target["name"] for target in described if target["name"] != "local" or target["workers"]
-    ] or known
+    served = [name for name, target in known.items() if name != "local" or target["workers"]] or list(known)
     listed = f"this server has {', '.join(served) or 'none yet'}"
-    if not targets and len(served) != 1:
-        raise InputError(f"choose a target with --target; {listed}")
-    if unknown := [name for name in targets if name not in known]:
-        raise InputError(f"unknown target '{unknown[0]}'; {listed}")
-    return list(dict.fromkeys(targets)) or served
+    if not targets:
+        targets = [name for name in served if not _unsuited(known[name], porting, to)] or served
+        if len(targets) != 1:
+            raise InputError(f"choose a target with --target; {listed}")
+    for name in targets:
+        if name not in known:
+            raise InputError(f"unknown target '{name}'; {listed}")
+        if reason := _unsuited(known[name], porting, to):
+            raise InputError(f"target '{name}' {reason}")
+    return {name: known[name]["kind"] for name in targets}
+
+
+def _unsuited(target: Target, porting: bool, to: str | None) -> str | None:
+    kind = target["kind"]
+    if not porting:
+        return None if kind == CPU else f"is of kind {kind}, so it gives no patch; use `loopwright port`"
+    if to is None:
+        return f"is of kind {CPU}; say what to port to, with --to KIND" if kind == CPU else None
+    lacks = [
+        lack
+        for each in target["platforms"]
+        if each["name"] in KINDS[to] and not each["builds"]
+        for lack in each["missing"]
+    ]
+    return f"cannot port to {to}. Its workers lack {'; '.join(lacks)}" if lacks else None
 
 
 class _Sender:
@@ -138,23 +160,20 @@ def _one_line(text: str) -> str:
 
 
 def _answer(client: Client, job: Job, request: Request, parcel: Parcel) -> Answer:
-    if job["children"]:
-        children = tuple(
-            _local(client, client.get(child["id"]), request, parcel)[0] for child in job["children"]
-        )
-        return Answer({**job, "file": request.name}, None, children)
-    document, rewritten = _local(client, job, request, parcel)
-    if job["state"] != "done":
-        raise failure(document)
-    return Answer(document, rewritten)
+    if not job["children"]:
+        answer = _local(client, job, request, parcel)
+        answer.require_done()
+        return answer
+    answers = [_local(client, client.get(child["id"]), request, parcel) for child in job["children"]]
+    folder = {
+        f"{each.document['target']}/{name}": content
+        for each in answers
+        for name, content in each.folder.items()
+    }
+    return Answer({**job, "file": request.name}, None, folder, tuple(each.document for each in answers))
 
 
-def failure(job: dict[str, Any]) -> Exception:
-    error = job["error"] or f"job {job['id']} was {job['state']}"
-    return InputError(error) if job["error"] and not error.startswith(_FAULTS) else Unavailable(error)
-
-
-def _local(client: Client, job: Job, request: Request, parcel: Parcel) -> tuple[dict[str, Any], bytes]:
+def _local(client: Client, job: Job, request: Request, parcel: Parcel) -> Answer:
     """The job under the file's own name."""
     rewritten = client.download(job["id"], "rewritten") if job["patch"] else request.source
     patch = unified_diff(request.source, rewritten, request.name).encode(errors="surrogateescape")
@@ -174,4 +193,7 @@ def _local(client: Client, job: Job, request: Request, parcel: Parcel) -> tuple[
         "notes": notes,
         "error": error,
     }
-    return {**job, **changes}, rewritten
+    ported = job["state"] == "done" and any(
+        loop.get("platform") and loop["recommended"] for loop in job["loops"]
+    )
+    return Answer({**job, **changes}, rewritten, client.folder(job["id"]) if ported else {})

@@ -49,19 +49,26 @@ def _show_loops(out: Console, name: str, loops: Sequence[Document]) -> None:
         out.print(f"{others} other nests were not tuned; --json says why.\n")
 
 
-def show_job(job: Document, name: str, written: Path | None = None) -> None:
-    out = console()
-    if job.get("children"):
-        _show_comparison(out, job)
-        return
-    _show_loops(out, name, job["loops"])
+def show_ending(out: Console, job: Document) -> bool:
+    """Its notes, and what became of a job that is not done. Returns whether it is."""
     for note in job.get("notes", ()):
         out.print(f"Note: {note}", style="yellow")
     if job.get("error"):
         out.print(f"The job failed: {job['error']}", style="red")
     elif job["state"] != "done":
         out.print(f"The job is {job['state']}.")
-    elif not job["patch"]:
+    return bool(job["state"] == "done")
+
+
+def show_job(job: Document, name: str, written: Path | None = None) -> None:
+    out = console()
+    if job.get("children"):
+        show_comparison(out, job)
+        return
+    _show_loops(out, name, job["loops"])
+    if not show_ending(out, job):
+        return
+    if not job["patch"]:
         out.print("Keep the original.", style="bold")
     else:
         _show_patch(job["patch"], out.is_terminal and not out.no_color)
@@ -87,19 +94,20 @@ def show_targets(parent: Document, children: Sequence[Document], name: str) -> N
         if child["patch"]:
             _show_patch(child["patch"], out.is_terminal and not out.no_color)
         out.print()
-    _show_comparison(out, parent)
+    show_comparison(out, parent)
 
 
-def _show_comparison(out: Console, parent: Document) -> None:
+def show_comparison(out: Console, parent: Document) -> None:
     numbers = ("Original", "Tuned", "Speedup")
-    rows = table("Target", "CPU", *numbers, "Schedules", numbers=numbers)
+    rows = table("Target", "Device", *numbers, "Schedules", numbers=numbers)
     for child in parent["children"]:
         verdict = "\n".join(child["schedules"]) or "keep the original"
         rows.add_row(
             child["target"],
-            (child["machine"] or {}).get("cpu", ""),
+            child["device"] or (child["machine"] or {}).get("cpu", ""),
             duration(child["seconds"]),
-            duration(child["tuned_seconds"]),
+            duration(child["tuned_seconds"])
+            + f", {child['basis']}" * (child["basis"] not in (None, "measured")),
             times(child["speedup"]),
             verdict
             if child["state"] == "done"

@@ -1,25 +1,15 @@
 """`loopwright tune`"""
 
 import json
-import sys
-import time
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 import typer
 
 from loopwright.cli import arguments, files
+from loopwright.cli.running import run_job
 from loopwright.errors import InputError
-from loopwright.tuning.request import Options, Request
-
-if TYPE_CHECKING:
-    from loopwright.cli.remote import Answer
-    from loopwright.service.settings import Settings
-
-Document = dict[str, Any]
-
-_STARTED = time.monotonic() - time.process_time()  # Python's own start counts against the budget too
+from loopwright.tuning.request import Options
 
 
 def tune(
@@ -56,10 +46,7 @@ def tune(
     space: arguments.SpaceName = "default",
     threads: Annotated[int, typer.Option(metavar="N", help="Share loops among N threads, with OpenMP.")] = 1,
     reassociate: arguments.Reassociate = False,
-    target: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A server's machine. Repeat it to compare several."),
-    ] = None,
+    target: arguments.Targets = None,
     server: arguments.Server = None,
     fresh: arguments.Fresh = False,
     output: arguments.Output = None,
@@ -100,14 +87,11 @@ def tune(
     if destination:
         files.check_writable(destination)
 
-    from loopwright.cli import report
-    from loopwright.service.settings import Settings
+    answer = run_job(request, server, targets, fresh, porting=False)
+    document, rewritten = answer.document, answer.rewritten
 
-    settings = Settings()
-    if url := settings.server if server is None else server:
-        document, rewritten, children = _on_server(request, url, targets, fresh, settings)
-    else:
-        document, rewritten, children = *_here(request, targets, settings), ()
+    from loopwright.cli import report
+
     if rewritten is not None and in_place:
         try:
             files.rewrite({file: (request.source, rewritten)})
@@ -117,42 +101,8 @@ def tune(
         files.write_whole(destination, rewritten)
     if as_json:
         print(json.dumps(document, indent=2))
-    elif children:
-        report.show_targets(document, children, request.name)
+    elif answer.children:
+        report.show_targets(document, answer.children, request.name)
     else:
         report.show_job(document, request.name, destination)
-    if unfinished := [child for child in children if child["state"] != "done"]:
-        from loopwright.cli.remote import failure
-
-        _fail(failure(unfinished[0]))
-
-
-def _here(request: Request, targets: list[str], settings: "Settings") -> tuple[Document, bytes | None]:
-    from loopwright.cli.progress import progress_bar
-    from loopwright.service.local import run_locally
-
-    if elsewhere := [name for name in targets if name != "local"]:
-        raise InputError(f"unknown target '{elsewhere[0]}'; without --server, the only target is local")
-    with progress_bar() as observer:
-        started = replace(request, spent=time.monotonic() - _STARTED)
-        document, result = run_locally(started, observer, settings=settings)
-    return document, result.rewritten
-
-
-def _on_server(request: Request, url: str, targets: list[str], fresh: bool, settings: "Settings") -> "Answer":
-    from loopwright.cli.progress import progress_bar
-    from loopwright.cli.remote import run_remotely
-    from loopwright.client import Unavailable
-
-    try:
-        with progress_bar() as observer:
-            return run_remotely(request, observer, url, targets, fresh, settings)
-    except Unavailable as error:
-        _fail(error)
-
-
-def _fail(error: Exception) -> NoReturn:
-    if isinstance(error, InputError):
-        raise error
-    print(f"loopwright: {error}", file=sys.stderr)
-    raise typer.Exit(1)
+    answer.require_done()

@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from statistics import quantiles
@@ -18,6 +18,7 @@ from loopwright.measure import hardware, records
 from loopwright.measure.toolchain import runtime_source
 from loopwright.sandbox import Limits, Outcome, Runner
 
+CPU = "cpu"  # the kind of target whose jobs are patched, not ported
 COMPILER_NAME = re.compile(r"cc|(gcc|clang)(-\d{1,2})?", re.ASCII)
 _LIMITS = Limits(seconds=60)
 _DEFINE = re.compile(r"^#define (\S+) ?(.*)$", re.MULTILINE)
@@ -47,6 +48,21 @@ class Installed:
 
 
 @dataclass(frozen=True, slots=True)
+class Porting:
+    """What a machine has of one platform's toolchain."""
+
+    builds: bool
+    runs: bool
+    timed: bool  # what runs its code is no simulator or emulator
+    detail: str  # versions
+    device: str | None
+    missing: tuple[str, ...]  # each with how to install it
+
+    def __str__(self) -> str:
+        return f"{self.detail}, on {self.device}" if self.runs and self.device else self.detail
+
+
+@dataclass(frozen=True, slots=True)
 class Machine:
     cpu: str
     arch: str
@@ -55,6 +71,11 @@ class Machine:
     vector_bytes: int  # the widest that it has
     devices: tuple[str, ...]
     compilers: Mapping[str, Installed]  # by the command's name
+    kind: str = CPU
+    platforms: Mapping[str, Porting] = field(default_factory=dict)  # those that were looked for
+
+    def buildable(self) -> dict[str, Porting]:
+        return {name: found for name, found in self.platforms.items() if found.builds}
 
     def to_json(self) -> dict[str, Any]:
         return records.to_json(self)
@@ -81,6 +102,7 @@ class Machine:
 
     def _traits(self) -> dict[str, str]:
         return {
+            "kind": self.kind,
             "CPU": self.cpu,
             "architecture": self.arch,
             "cores": str(self.cores),
@@ -88,6 +110,10 @@ class Machine:
             "vector width": f"{8 * self.vector_bytes} bits",
             "devices": ", ".join(self.devices) or "none",
             **{name: f"{c.family} {c.version} for {c.march}" for name, c in self.compilers.items()},
+            **{
+                name: f"{found}{' (cannot run)' * (not found.runs)}"
+                for name, found in self.buildable().items()
+            },
         }
 
 

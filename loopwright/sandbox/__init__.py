@@ -4,6 +4,7 @@ from loopwright.sandbox.bubblewrap import Bubblewrap
 from loopwright.sandbox.choice import choose
 from loopwright.sandbox.confined import Sandbox
 from loopwright.sandbox.conversation import Conversation, Ended
+from loopwright.sandbox.grants import Grants, toolchain_grants
 from loopwright.sandbox.landlock import Landlock
 from loopwright.sandbox.outcome import Caps, Limits, Outcome
 from loopwright.sandbox.runner import Runner, remove_folder
@@ -13,6 +14,7 @@ __all__ = [
     "Caps",
     "Conversation",
     "Ended",
+    "Grants",
     "Landlock",
     "Limits",
     "Outcome",
@@ -20,4 +22,5 @@ __all__ = [
     "Sandbox",
     "choose",
     "remove_folder",
+    "toolchain_grants",
 ]

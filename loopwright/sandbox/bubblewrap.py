@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopwright.sandbox.child import Launch
-from loopwright.sandbox.confined import ENVIRONMENT, SYSTEM_EXTRAS, SYSTEM_FOLDERS, Sandbox
+from loopwright.sandbox.confined import ENVIRONMENT, SYSTEM_FOLDERS, Sandbox
 from loopwright.sandbox.outcome import Limits
 
 TMPFS_BYTES = 256 << 20
@@ -45,6 +45,8 @@ class Bubblewrap(Sandbox):
             # It reads the same, but cannot be mapped for shared memory that no cap would see.
             *("--proc", "/proc", "--dev", "/dev", "--dev-bind", "/dev/full", "/dev/zero"),
             *("--size", str(TMPFS_BYTES), "--tmpfs", "/tmp"),
+            *_mounts("--ro-bind-try", [name for name in self._readable if not name.startswith("/proc/")]),
+            *_mounts("--dev-bind-try", self._devices),
             *("--bind", str(self._folder), str(self._folder), "--chdir", str(cwd)),
             # The root and /dev are memory with no cap on their size.
             *("--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
@@ -73,6 +75,10 @@ def _system_mounts() -> tuple[str, ...]:
             words += ["--symlink", str(Path(name).readlink()), name]
         else:
             words += ["--ro-bind-try", name, name]
-    for name in SYSTEM_EXTRAS:
-        words += ["--ro-bind-try", name, name]
     return tuple(words)
+
+
+def _mounts(option: str, names: Sequence[str]) -> list[str]:
+    """What lies in the system's folders is there already, and may be a link, which cannot be mounted on."""
+    hidden = (name for name in names if not any(map(Path(name).is_relative_to, SYSTEM_FOLDERS)))
+    return [word for name in hidden for word in (option, name, name)]

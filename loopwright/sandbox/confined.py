@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from loopwright.sandbox.child import Child, Launch, not_a_program
+from loopwright.sandbox.grants import Grants, mpi_environment
 from loopwright.sandbox.launcher import SYSTEM_PATH, open_launcher
 from loopwright.sandbox.outcome import Caps, Limits
 from loopwright.sandbox.runner import Runner, find_program
@@ -18,6 +19,7 @@ from loopwright.sandbox.watcher import Watcher
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 SYSTEM_EXTRAS = ("/etc/alternatives", "/etc/ld.so.cache", "/sys/devices/system/cpu")
 ENVIRONMENT = {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8"}
+_UNLIMITED = (1 << 63) - 1
 
 
 class Sandbox(Runner):
@@ -36,6 +38,11 @@ class Sandbox(Runner):
         self._watcher = Watcher(folder.resolve(), self._caps, self._private_tmp)
         self._launcher = open_launcher()
         weakref.finalize(self, os.close, self._launcher)
+        self._grants: Grants | None = None
+
+    def grant(self, grants: Grants) -> None:
+        """For the children that are started from now on."""
+        self._grants = grants
 
     @classmethod
     def missing(cls) -> str | None:
@@ -48,16 +55,36 @@ class Sandbox(Runner):
         raise NotImplementedError
 
     def _launcher_words(self, ledger: int, worker: int, abi: int, limits: Limits) -> list[str]:
-        caps = self._caps
-        data_bytes = min(limits.memory_bytes or caps.process_bytes, caps.process_bytes)
-        numbers = (self._launcher, ledger, worker, abi, data_bytes, caps.file_bytes, caps.processes)
+        caps, level = self._caps, (self._grants is not None) + bool(self._devices)
+        # A driver may reserve far more than it ever touches. The watcher still counts what it does touch.
+        most = _UNLIMITED if self._devices else caps.process_bytes
+        data_bytes = min(limits.memory_bytes or most, most)
+        numbers = (self._launcher, ledger, worker, abi, level, data_bytes, caps.file_bytes, caps.processes)
         return [f"/proc/self/fd/{self._launcher}", *map(str, numbers), str(self._folder.resolve())]
 
+    @property
+    def _readable(self) -> tuple[str, ...]:
+        """Beyond the system's folders."""
+        return SYSTEM_EXTRAS + (self._grants.readable if self._grants else ())
+
+    @property
+    def _devices(self) -> tuple[str, ...]:
+        return self._grants.devices if self._grants else ()
+
+    def _environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        temporary = "/tmp" if self._private_tmp else str(self._folder)
+        own = {**ENVIRONMENT, "TMPDIR": temporary}
+        if self._grants:
+            # Toolchains keep caches in a home. This one lasts for the job.
+            own |= {"HOME": str(self._folder), "PATH": ":".join((*self._grants.programs, SYSTEM_PATH))}
+            own |= mpi_environment(temporary)
+        return {**own, **env}
+
     def _launch(self, argv: Sequence[str], cwd: Path, limits: Limits, env: Mapping[str, str]) -> Launch:
-        cwd = cwd.absolute()
+        cwd, env = cwd.absolute(), self._environment(env)
         if not self._shows(cwd):
             raise FileNotFoundError(errno.ENOENT, "No such folder in the sandbox", str(cwd))
-        if not self._shows(find_program(argv[0], cwd, env.get("PATH", SYSTEM_PATH))):
+        if not self._shows(find_program(argv[0], cwd, env["PATH"])):
             raise not_a_program(argv[0])
         return self._confine(argv, cwd, env, limits, os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
 
@@ -77,7 +104,10 @@ class Sandbox(Runner):
 
     def _shows(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
-        return any(real.is_relative_to(root) for root in (self._folder.resolve(), *SYSTEM_FOLDERS))
+        granted = [os.path.realpath(name) for name in self._grants.readable] if self._grants else []
+        return any(
+            real.is_relative_to(root) for root in (str(self._folder.resolve()), *SYSTEM_FOLDERS, *granted)
+        )
 
 
 @functools.cache

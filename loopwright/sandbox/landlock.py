@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopwright.sandbox.child import Launch
-from loopwright.sandbox.confined import ENVIRONMENT, SYSTEM_EXTRAS, SYSTEM_FOLDERS, Sandbox
+from loopwright.sandbox.confined import SYSTEM_FOLDERS, Sandbox
 from loopwright.sandbox.outcome import Limits
 
 _CREATE_RULESET, _ASK_VERSION = 444, 1
@@ -33,9 +33,9 @@ class Landlock(Sandbox):
     ) -> Launch:
         # To the launcher, version 0 means that bubblewrap has hidden the files already.
         launcher = self._launcher_words(ledger, os.getpid(), max(kernel_abi(), 1), limits)
-        command = [*launcher, *SYSTEM_FOLDERS, *SYSTEM_EXTRAS, "--", *argv]
-        environment = {**ENVIRONMENT, "TMPDIR": str(self._folder), **env}
-        return Launch(command, cwd, environment, 1, (self._launcher,), ledger, ends_on_request=True)
+        devices = (f"+{name}" for name in self._devices)
+        command = [*launcher, *SYSTEM_FOLDERS, *self._readable, *devices, "--", *argv]
+        return Launch(command, cwd, env, 1, (self._launcher,), ledger, ends_on_request=True)
 
 
 @functools.cache

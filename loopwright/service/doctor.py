@@ -7,10 +7,10 @@ from statistics import median
 
 from loopwright import migrations, sandbox
 from loopwright.errors import InputError
-from loopwright.service import database
+from loopwright.service import database, kinds
 from loopwright.service.settings import Settings
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.request import Options, Request
+from loopwright.tuning.request import KINDS, Options, Request
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.tune import tune
 
@@ -32,6 +32,8 @@ class Check:
     name: str
     ok: bool
     detail: str
+    optional: bool = False  # all else works without it
+    missing: tuple[str, ...] = ()  # each with how to install it
 
 
 class _Samples(Observer):
@@ -47,6 +49,7 @@ def examine(cc: str) -> list[Check]:
         *_guarded("compiler", lambda: _tuner(cc)),
         *_guarded("sandbox", _sandbox),
         *_guarded("database", _database),
+        *_guarded("ports", _ports),
     ]
 
 
@@ -102,3 +105,15 @@ def _database() -> list[Check]:
     with database.connect() as opened:
         place = opened.path or "PostgreSQL"  # its URL may hold a password
     return [Check("database", True, f"revision {migrations.REVISIONS[-1]}, in {place}")]
+
+
+def _ports() -> list[Check]:
+    """As the local `port` finds them. A worker looks again, in its sandbox."""
+    checks = []
+    for name, found in kinds.detect(sandbox.Runner(), kinds.platforms_of(KINDS)).items():
+        able = "built, checked and timed" if found.timed else "built and checked, but not timed on a device"
+        able = able if found.runs else "built, but never run" if found.builds else "written, but never built"
+        ready = kinds.lacks(name, {name: found}) is None
+        title = f"fpga ({name})" if name in KINDS["fpga"] else name
+        checks.append(Check(title, ready, f"{found}; ports are {able}", True, found.missing))
+    return checks

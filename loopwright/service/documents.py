@@ -6,11 +6,13 @@ from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any
 
+from loopwright.service import comparing
 from loopwright.store.jobs import Job, JobHead, LoopHead
 from loopwright.store.measurements import Stored
 from loopwright.store.models import Run
 from loopwright.store.text import decode, readable
 from loopwright.store.tokens import Token
+from loopwright.tuning.request import KINDS
 from loopwright.tuning.result import Candidate, LoopReport, Measurement
 
 Json = dict[str, Any]
@@ -49,13 +51,7 @@ def parent_document(job: Job, children: Sequence[tuple[Job, str | None]]) -> Jso
     rows = [_child(*child) for child in children]
     waiting = by_target({row["target"]: row["waiting"] for row in rows})
     error = by_target({row["target"]: row["error"] for row in rows}) if job.state == "failed" else None
-    timed = [row for row in rows if row["tuned_seconds"] is not None]
-    # Sizes that Loopwright chose may differ between machines, and then so does the work that was timed.
-    comparable = len(timed) > 1 and all(row["inputs"] == timed[0]["inputs"] for row in timed)
-    fastest = min(timed, key=lambda row: row["tuned_seconds"])["target"] if comparable else None
-    notes = []
-    if len(timed) > 1 and not comparable:
-        notes = ["the targets were timed on different inputs, so compare their speedups, not their seconds"]
+    fastest, notes = comparing.verdict(rows)
     compared = {"error": error, "children": rows, "fastest": fastest, "notes": notes}
     return job_document(job, b"", [], waiting) | _valid(compared)
 
@@ -77,6 +73,7 @@ def job_summary(job: JobHead, loops: Sequence[LoopHead]) -> Json:
 def measurement_document(stored: Stored) -> Json:
     where = {"job": stored.job, "target": stored.target, "worker": stored.worker}
     measured = {name: getattr(stored.measurement, name) for name in _MEASURED}
+    measured["figures"] = measured["figures"] and asdict(measured["figures"])
     return _valid({**where, "created": _time(stored.created), **measured, "machine": stored.machine})
 
 
@@ -128,32 +125,40 @@ def _common(job: JobHead) -> Json:
 
 def _child(job: Job, waiting: str | None) -> Json:
     loops = job.result["loops"] if job.result else []
-    timed = [loop for loop in loops if loop["seconds"]]
-    tuned = [loop["seconds"] / ((loop["recommended"] and loop["speedup"]) or 1.0) for loop in timed]
     return {
         **_outcome(job),
         "waiting": waiting,
+        "to": job.spec["options"].get("to"),
         "schedules": [loop["recommended"] for loop in loops if loop["recommended"]],
-        "seconds": sum(loop["seconds"] for loop in timed) or None,
-        "tuned_seconds": sum(tuned) or None,
-        "inputs": [f"{loop['function']}:{loop['line']}: {loop['inputs']}" for loop in timed],
+        **comparing.timings(loops),
         "machine": job.machine,
     }
 
 
-def ranking(measured: Sequence[Measurement]) -> list[Json]:
-    nests: dict[tuple[int, str, str], dict[str, Measurement]] = {}
+def ranking(measured: Sequence[Measurement], to: str | None) -> list[Json]:
+    nests: dict[tuple[int, str, str, str | None], dict[str, Measurement]] = {}
     # A confirmation replaces the first timing of its schedule.
     for each in sorted(measured, key=lambda each: each.confirmation):
-        nests.setdefault((each.line, each.function, each.nest), {})[each.schedule] = each
+        nests.setdefault((each.line, each.function, each.nest, _platform(each, to)), {})[each.schedule] = each
     return [
-        _valid(asdict(LoopReport(function, line, label, candidates=_candidates(list(schedules.values())))))
-        for (line, function, label), schedules in sorted(nests.items())
+        _valid(
+            asdict(LoopReport(function, line, label, candidates=_candidates(found, to), platform=platform))
+        )
+        for (line, function, label, platform), found in sorted(nests.items())
     ]
 
 
-def _candidates(measured: Sequence[Measurement]) -> tuple[Candidate, ...]:
-    best_first = sorted(measured, key=lambda each: (each.status != "verified", -(each.speedup or 0.0)))
+def _platform(measured: Measurement, to: str | None) -> str | None:
+    names = KINDS[to] if to else (None,)
+    return next((name for name in names if f"to({name})" in measured.schedule), names[0])
+
+
+def _candidates(measured: Mapping[str, Measurement], to: str | None) -> tuple[Candidate, ...]:
+    def cost(each: Measurement) -> tuple[bool, float, float]:
+        seconds = each.figures and each.figures.seconds
+        return each.status != "verified", -(each.speedup or 0.0), seconds or math.inf
+
+    best_first = sorted(measured.values(), key=cost)
     return tuple(
         Candidate(
             rank=rank,
@@ -162,9 +167,11 @@ def _candidates(measured: Sequence[Measurement]) -> tuple[Candidate, ...]:
             measured=each.speedup,
             interval=each.interval,
             status=each.status,
-            guarantee="proved",  # only schedules that passed the dependence test are measured
+            # Only schedules that passed the dependence test are measured. A port's is settled at its end.
+            guarantee="tested" if to else "proved",
             max_error=each.max_error,
             detail=each.detail,
+            figures=each.figures,
         )
         for rank, each in enumerate(best_first, start=1)
     )

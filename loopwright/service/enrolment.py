@@ -1,12 +1,13 @@
 """Examining this machine, and admitting it to a target."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
 from loopwright.errors import InputError
-from loopwright.measure.machine import Machine, survey, timing_noise
+from loopwright.measure.machine import CPU, Machine, survey, timing_noise
+from loopwright.service import kinds
 from loopwright.service.station import Station
 from loopwright.service.workspace import Workspace
 from loopwright.store import roles, targets
@@ -39,9 +40,15 @@ def check_name(target: str) -> None:
 
 
 def examine(workspace: Workspace) -> Machine:
-    """In the sandbox, so that it finds the compilers as jobs will."""
+    """In the sandbox, so that it finds the toolchains as jobs will. It must have those of its own kind."""
+    kind = workspace.kind
     with workspace.room() as (_, runner):
-        return survey(runner)
+        machine = survey(runner)
+        runner.grant(workspace.grants)
+        found = kinds.detect(runner, kinds.platforms_of([kind, *workspace.ports]))
+    if lacking := kinds.lacks(kind, found):
+        raise InputError(f"this machine cannot serve a target of kind {kind}. It lacks {lacking}")
+    return replace(machine, kind=kind, platforms=found)
 
 
 def noise(workspace: Workspace, station: Station) -> float | None:
@@ -58,10 +65,15 @@ def admit(database: Database, target: str, machine: Machine) -> None:
 
 
 def require_match(connection: Connection, target: str, machine: Machine) -> None:
-    if differences := _differences(connection, target, machine):
+    """It may have more toolchains for ports than the target offers, since no job can ask for those."""
+    if (defined := definition(connection, target)) is None:
+        return
+    offered = {name: found for name, found in machine.platforms.items() if name in defined.buildable()}
+    if differences := replace(machine, platforms=offered).differences(defined):
+        kind = f" --kind {machine.kind}" * (machine.kind != CPU)
         raise Mismatch(
             f"this machine differs from target '{target}': {'; '.join(differences)}. Give it a target of "
-            f"its own, or after an upgrade run `loopwright worker --target {target} --redefine`"
+            f"its own, or after an upgrade run `loopwright worker --target {target}{kind} --redefine`"
         )
 
 
@@ -71,11 +83,11 @@ def redefine(database: Database, target: str, machine: Machine) -> list[str]:
         if not roles.may_redefine(connection):
             raise InputError("a worker's role cannot redefine a target; use the database owner's URL")
         targets.define(connection, target, machine.to_json())
-        if differences := _differences(connection, target, machine):
+        if differences := machine.differences(definition(connection, target) or machine):
             targets.redefine(connection, target, machine.to_json())
         return differences
 
 
-def _differences(connection: Connection, target: str, machine: Machine) -> list[str]:
-    definition = targets.definition(connection, target)
-    return machine.differences(Machine.from_json(definition)) if definition else []
+def definition(connection: Connection, target: str) -> Machine | None:
+    stored = targets.definition(connection, target)
+    return Machine.from_json(stored) if stored else None

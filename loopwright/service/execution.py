@@ -9,7 +9,7 @@ from loopwright.errors import InputError
 from loopwright.folders import PORTED, packed
 from loopwright.sandbox import Runner
 from loopwright.service.recording import Recorder
-from loopwright.store import artifacts, claims, jobs, models
+from loopwright.store import artifacts, claims, jobs, measurements, models
 from loopwright.store.claims import Claim
 from loopwright.tuning.crew import Crew
 from loopwright.tuning.observer import Observer
@@ -32,7 +32,7 @@ def default_tuner(
 
 
 def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> Result:
-    """Tunes, resuming from the job's measurements, and stores the result.
+    """Tunes, resuming from the job's measurements, and stores the result. A port starts afresh.
 
     Raises Cancelled once the claim is lost. If it raises, the caller ends the job.
     """
@@ -40,6 +40,9 @@ def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> R
         request = replace(
             request, weights=recorder.read(lambda c: models.serving_content(c, recorder.claim.target))
         )
+    if request.options.to:
+        recorder.teaching = False
+        recorder.insist(lambda connection: measurements.drop_earlier(connection, recorder.claim))
     result = tuner(request, recorder.runner, recorder, recorder.recorded(), crew)
     recorder.insist(lambda connection: _store_result(connection, recorder.claim, result))
     return result

@@ -10,6 +10,7 @@ from loopwright.service.documents import Json
 _HEADINGS = """
     created job target worker function line nest schedule status confirmation predicted speedup low high
     max_error detail cpu arch compiler compiler_version flags march seed samples baseline_samples
+    basis device seconds kernel_seconds cycles clock_mhz area fits method
 """
 _COLUMNS = _HEADINGS.split()
 
@@ -36,11 +37,14 @@ def _lines(rows: Iterable[Sequence[object]]) -> str:
 
 def _row(measurement: Json) -> list[object]:
     low, high = measurement["interval"] or (None, None)
-    values = {**(measurement["machine"] or {}), **measurement, "low": low, "high": high}
+    nested = (measurement["machine"] or {}) | (measurement["figures"] or {})
+    values = {**nested, **measurement, "low": low, "high": high}
     return [_cell(values.get(column)) for column in _COLUMNS]
 
 
 def _cell(value: object) -> object:
+    if isinstance(value, dict):
+        value = [f"{name}={count}" for name, count in value.items()]
     if isinstance(value, list):
         value = " ".join(map(str, value))
     # A spreadsheet would run such text as a formula, and submitted code chooses some of it.

@@ -5,10 +5,13 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from loopwright.measure.machine import CPU
 from loopwright.store import batches, jobs, workers
 from loopwright.store import targets as stored
 from loopwright.store.jobs import STATIC_QUEUE
 from loopwright.store.workers import Known
+
+_SHOWN_APART = ("kind", "compilers", "platforms")
 
 
 def targets(connection: Connection) -> list[dict[str, Any]]:
@@ -16,8 +19,12 @@ def targets(connection: Connection) -> list[dict[str, Any]]:
     return [
         {
             "name": name,
-            "machine": machine and {key: value for key, value in machine.items() if key != "compilers"},
+            "kind": (machine or {}).get("kind", CPU),
+            "machine": machine and {key: value for key, value in machine.items() if key not in _SHOWN_APART},
             "toolchains": _toolchains(machine or {}),
+            "platforms": [
+                {"name": key, **found} for key, found in (machine or {}).get("platforms", {}).items()
+            ],
             "workers": [_worker(worker) for worker in live if worker.queue == name],
             "queued": queues[name][0] if name in queues else 0,
         }

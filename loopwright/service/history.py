@@ -9,6 +9,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from loopwright.errors import InputError
+from loopwright.folders import PORTED
 from loopwright.service import documents, fleet
 from loopwright.service.access import OPERATOR, User
 from loopwright.service.documents import Json
@@ -38,6 +39,7 @@ class Page:
 @dataclass(frozen=True, slots=True)
 class Download:
     file: str  # a name to save it under
+    media_type: str
     size: int
     chunks: Iterator[bytes]
 
@@ -115,8 +117,12 @@ class History:
         job = self.head(job_id)
         for artifact in self._database.ask(lambda connection: artifacts.of_job(connection, job.id)):
             if artifact.name == name:
-                file = PurePosixPath(job.file).name + (".patch" if name == "patch" else "")
-                return Download(file, artifact.size, self._chunks(artifact.sha256))
+                source = PurePosixPath(job.file)
+                file = {"patch": f"{source.name}.patch", PORTED: f"{source.stem}-{PORTED}"}.get(
+                    name, source.name
+                )
+                media_type = "application/gzip" if name == PORTED else "application/octet-stream"
+                return Download(file, media_type, artifact.size, self._chunks(artifact.sha256))
         if job.queue is None:
             raise NotFound(f"job {job_id} compares targets: its children have the artifacts")
         raise NotFound(f"job {job_id}, which is {job.state}, has no artifact '{name}'")
@@ -183,18 +189,17 @@ def describe(connection: Connection, job: Job) -> Json:
         children = [(child, _waiting(connection, child)) for child in jobs.children(connection, job.id)]
         return documents.parent_document(job, children)
     patch = artifacts.content(connection, job.id, "patch") if job.state == "done" else None
-    so_far = _ranking(connection, job.id) if job.attempt and not job.result else []
+    so_far = _ranking(connection, job) if job.attempt and not job.result else []
     return documents.job_document(job, patch or b"", so_far, _waiting(connection, job))
 
 
-def _ranking(connection: Connection, job_id: str) -> list[Json]:
+def _ranking(connection: Connection, job: Job) -> list[Json]:
     """Polls outnumber measurements, so a ranking is built again only when there is a new one."""
-    latest = measurements.latest(connection, job_id)
+    job_id, latest = job.id, measurements.latest(connection, job.id)
     built_at, ranking = _rankings.get(job_id, (None, []))
     if built_at != latest:
-        ranking = documents.ranking(
-            [stored.measurement for stored in measurements.of_job(connection, job_id)]
-        )
+        measured = [stored.measurement for stored in measurements.of_job(connection, job_id)]
+        ranking = documents.ranking(measured, job.spec["options"].get("to"))
     _rankings.pop(job_id, None)
     _rankings[job_id] = latest, ranking
     for forgotten in list(_rankings)[:-_MOST_RANKINGS]:

@@ -13,6 +13,8 @@ from loopwright.errors import Cancelled
 
 # Besides its own budget, a job may spend 2 on starting up, and 1.5 on confirming a slow call.
 _BUDGETS = 6
+# A port always finishes its first design and its first synthesis, for each nest, and either can take minutes.
+_GRACES_FOR_A_PORT = 12
 
 _log = logging.getLogger(__name__)
 
@@ -23,8 +25,8 @@ class _Interrupted(BaseException):
     """Not an Exception, which the tuner might take for the failure of one nest."""
 
 
-def allowed_seconds(budget: float, grace: float) -> float:
-    return _BUDGETS * budget + grace
+def allowed_seconds(budget: float, grace: float, *, porting: bool) -> float:
+    return _BUDGETS * budget + grace * (_GRACES_FOR_A_PORT if porting else 1)
 
 
 def limited(work: Callable[[], Answer], seconds: float, give_up: Callable[[], None]) -> Answer:

@@ -53,6 +53,7 @@ class Recorder(Observer):
     ) -> None:
         self.database, self.runner, self.worker = database, runner, worker
         self.claim = claim.leader if isinstance(claim, BatchClaim) else claim
+        self.teaching = True  # a port's timings say nothing of how a patch would do
         self._batch = claim if isinstance(claim, BatchClaim) else None
         self._observer, self._patience = observer, patience
         self._machine: dict[str, Any] | None = None
@@ -83,7 +84,10 @@ class Recorder(Observer):
         self._observer.measured(measurement)
 
     def taught(self, place: tuple[str, int, str], example: "Example") -> None:
-        self.attempt(lambda connection: examples.add(connection, self.claim, place, example.to_json()), None)
+        if self.teaching:
+            self.attempt(
+                lambda connection: examples.add(connection, self.claim, place, example.to_json()), None
+            )
 
     def precedents(self, likeness: str) -> Sequence[str]:
         target = self.claim.target
@@ -92,9 +96,10 @@ class Recorder(Observer):
         )
 
     def won(self, likeness: str, schedule: str) -> None:
-        self.attempt(
-            lambda connection: precedents.add(connection, self.claim.target, likeness, schedule), None
-        )
+        if self.teaching:
+            self.attempt(
+                lambda connection: precedents.add(connection, self.claim.target, likeness, schedule), None
+            )
 
     def recorded(self) -> list[Measurement]:
         """What the job has measured so far, in any attempt and on any worker."""

@@ -2,12 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from loopwright.errors import InputError
+from loopwright.tuning.request import KINDS
 
 
 def _data_folder() -> Path:
@@ -25,6 +26,11 @@ class Settings(BaseSettings):
     server: str | None = None
     token: str | None = Field(default=None, repr=False)
     sandbox: Literal["auto", "bubblewrap", "landlock"] = "auto"
+    # The kinds of port that a worker looks for the toolchains of, besides its own.
+    ports: Annotated[tuple[str, ...], NoDecode] = tuple(KINDS)
+    tool_folders: Annotated[
+        tuple[Path, ...], NoDecode
+    ] = ()  # that ports may read; each `bin` is on their PATH
     log_format: Literal["text", "json"] = "text"
     measuring_lock: Path = Path("/tmp/loopwright-measuring.lock")  # not under TMPDIR: one for the machine
     lease_seconds: float = Field(default=20.0, gt=0)
@@ -42,6 +48,26 @@ class Settings(BaseSettings):
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"LOOPWRIGHT_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+
+    @field_validator("ports", mode="before")
+    @classmethod
+    def _kinds(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        kinds = [] if value == "none" else value.replace(",", " ").split()
+        if not set(kinds) <= KINDS.keys():
+            raise ValueError(f"give `none`, or a list of some of {', '.join(KINDS)}")
+        return kinds
+
+    @field_validator("tool_folders", mode="before")
+    @classmethod
+    def _folders(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        folders = list(filter(None, value.split(":")))
+        if not all(Path(folder).is_absolute() for folder in folders):
+            raise ValueError("give absolute paths, with colons between them")
+        return folders
 
     @field_validator("home")
     @classmethod

@@ -3,15 +3,16 @@
 import json
 import logging
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import IO, Protocol
 
 from sqlalchemy import Connection
 
 import loopwright
 from loopwright.errors import InputError
-from loopwright.service import policy
+from loopwright.measure.machine import Machine
+from loopwright.service import enrolment, kinds, policy
 from loopwright.service.access import User
 from loopwright.service.documents import Json
 from loopwright.service.errors import Backlogged, Conflict, TooLarge
@@ -69,6 +70,7 @@ class Intake:
     def __init__(self, database: Database, queue: Queue, max_unfinished: int) -> None:
         self._database, self._queue, self._max_unfinished = database, queue, max_unfinished
         self._targets: list[str] = []  # none is ever removed, so only an unfamiliar name needs a look
+        self._machines: dict[str, tuple[str | None, Machine | None]] = {}  # by target, with the fingerprint
         self._uncounted: dict[str, tuple[int, float]] = {}  # by user: how many more jobs, and until when
 
     def upload(self, user: User, name: str, size: int, file: IO[bytes]) -> None:
@@ -84,14 +86,14 @@ class Intake:
     def submit(self, user: User, submission: Submission, key: str | None = None) -> Accepted:
         """With a key, a request that is sent again gives the job that it made the first time."""
         files = _Files(submission)
-        spec = files.spec(policy.admit_options(submission.options)).to_json()
-        digest = _digest(submission.name, spec, submission.target, submission.fresh)
+        spec = files.spec(policy.admit_options(submission.options))
+        digest = _digest(submission.name, spec.to_json(), submission.target, submission.fresh)
         queued: dict[str, str] = {}
         try:
             with self._database.write() as connection:
                 self._check_targets(connection, submission.target)
                 files.store(connection, user.name)
-                job_id = _add_jobs(connection, user.name, submission, spec, queued)
+                job_id = _add_jobs(connection, user.name, submission, spec, queued, self._defined)
                 if queued:
                     self._check_backlog(connection, user.name, len(queued))
                 if key and not receipts.add(connection, user.name, key, Receipt(digest, job_id)):
@@ -117,7 +119,7 @@ class Intake:
                 claims.cancel(connection, member)
         job = history.job(job_id)
         if job["state"] == "running":
-            raise Conflict(f"job {job_id} is run by a `loopwright tune` command; interrupt that instead")
+            raise Conflict(f"job {job_id} is run by a `loopwright` command; interrupt that instead")
         if job["state"] != "cancelled":
             raise Conflict(f"job {job_id} has already ended: it is {job['state']}")
         return job
@@ -136,6 +138,13 @@ class Intake:
             known = self._targets = targets.names(connection)
         policy.check_targets(names, known)
 
+    def _defined(self, connection: Connection, target: str) -> tuple[str | None, Machine | None]:
+        """A definition is long, so it is read again only when its fingerprint has changed."""
+        fingerprint, known = targets.fingerprint(connection, target), self._machines.get(target, (None, None))
+        if known[0] != fingerprint:
+            known = self._machines[target] = fingerprint, enrolment.definition(connection, target)
+        return known
+
     def _check_backlog(self, connection: Connection, owner: str, added: int) -> None:
         left, until = self._uncounted.pop(owner, (0, 0.0))
         if added <= left and time.monotonic() < until:
@@ -151,13 +160,19 @@ class Intake:
 
 
 def _add_jobs(
-    connection: Connection, owner: str, submission: Submission, spec: Json, queued: dict[str, str]
+    connection: Connection,
+    owner: str,
+    submission: Submission,
+    asked: Spec,
+    queued: dict[str, str],
+    defined: Callable[[Connection, str], tuple[str | None, Machine | None]],
 ) -> str:
     """Returns the id to answer with, and notes in `queued` the queue of each job that needs a worker."""
 
     def add(target: str, parent: str | None) -> str:
         # Until a target is defined, its static jobs are answered for whichever machine takes them.
-        machine = targets.fingerprint(connection, target)
+        machine, definition = defined(connection, target)
+        spec = replace(asked, options=kinds.options_for(target, definition, asked.options)).to_json()
         setting = loopwright.__version__, target, machine, machine and models.serving(connection, target)
         question = machine and _digest(owner, submission.name, spec, *setting)
         if question and not submission.fresh and (answer := jobs.latest_answer(connection, question)):
@@ -170,7 +185,7 @@ def _add_jobs(
 
     if isinstance(submission.target, str):
         return add(submission.target, None)
-    parent = jobs.add(connection, "server", None, submission.name, spec, owner=owner)
+    parent = jobs.add(connection, "server", None, submission.name, asked.to_json(), owner=owner)
     for target in submission.target:
         add(target, parent)
     return parent

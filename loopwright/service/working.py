@@ -15,7 +15,7 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from loopwright.errors import Cancelled, InputError
-from loopwright.sandbox import Runner
+from loopwright.sandbox import Runner, Sandbox
 from loopwright.service import enrolment, logs, overrun
 from loopwright.service.enrolment import Post
 from loopwright.service.execution import Tuner, execute, record_failure
@@ -32,7 +32,7 @@ from loopwright.store.database import Database, Unavailable
 from loopwright.store.jobs import STATIC_QUEUE
 from loopwright.tuning.crew import Batch
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.request import Request
+from loopwright.tuning.request import Options, Request
 
 _OUTAGE_SECONDS = 900.0  # that a finished answer waits for the database
 _LOCK_SECONDS = 1.0  # between looks at whether waiting for the measuring lock is still worth it
@@ -154,7 +154,7 @@ class Worker:
                 with self._lock:
                     self._claim = self._runner = None
 
-    def _attempt(self, claim: Claim | BatchClaim, folder: Path, runner: Runner) -> None:
+    def _attempt(self, claim: Claim | BatchClaim, folder: Path, runner: Sandbox) -> None:
         with self._lock:
             if self._stopped:
                 raise Cancelled
@@ -165,7 +165,9 @@ class Worker:
         with recorder.renewing():
             try:
                 request = recorder.read(lambda connection: unpack(connection, recorder.claim, folder))
-                terms = claim, recorder, min(request.options.seconds, MAX_BUDGET)
+                if request.options.to:
+                    runner.grant(self._workspace.grants)
+                terms = claim, recorder, request.options
                 if isinstance(claim, BatchClaim):
                     self._limited(*terms, _measure_batch, recorder, request, Batch.from_json(claim.batch))
                 else:
@@ -186,12 +188,13 @@ class Worker:
         self,
         claim: Claim | BatchClaim,
         recorder: Recorder,
-        budget: float,
+        options: Options,
         tune: Callable[..., Answer],
         *arguments: object,
     ) -> Answer:
         """The hard end covers the tuning alone, since a finished answer may wait long for the database."""
-        seconds = overrun.allowed_seconds(budget, self._grace)
+        budget = min(options.seconds, MAX_BUDGET)
+        seconds = overrun.allowed_seconds(budget, self._grace, porting=options.to is not None)
 
         def end(connection: Connection) -> None:
             if isinstance(claim, BatchClaim):

@@ -9,9 +9,10 @@ from sqlalchemy import Connection
 
 from loopwright import sandbox
 from loopwright.errors import InputError
-from loopwright.measure.machine import Machine
-from loopwright.sandbox import Limits, Runner
+from loopwright.measure.machine import CPU, Machine
+from loopwright.sandbox import Limits, Sandbox
 from loopwright.service.database import make_data_folder
+from loopwright.service.kinds import GPU_KINDS
 from loopwright.service.settings import Settings
 from loopwright.service.spec import Spec
 from loopwright.store import blobs, jobs, targets
@@ -23,10 +24,13 @@ from loopwright.tuning.request import Request
 class Workspace:
     """Making one raises InputError unless jobs can run here, confined."""
 
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: Settings, kind: str = CPU) -> None:
         self._database, self._root = database, settings.home / "work"
         self._sandbox = sandbox.choose(settings.sandbox)
         self.sandbox_name: str = self._sandbox.name
+        self.kind, self.ports = kind, settings.ports
+        grants = sandbox.toolchain_grants(settings.tool_folders)
+        self.grants = grants.with_gpus() if kind in GPU_KINDS else grants  # for ports alone
         make_data_folder(settings.home)
         make_data_folder(self._root)
         try:
@@ -38,7 +42,7 @@ class Workspace:
             raise InputError(f"cannot run jobs in this folder: {error.strerror}", str(self._root)) from error
 
     @contextlib.contextmanager
-    def room(self, claim: Claim | None = None) -> Iterator[tuple[Path, Runner]]:
+    def room(self, claim: Claim | None = None) -> Iterator[tuple[Path, Sandbox]]:
         """A fresh folder, and a sandbox that sees only that. No child outlives them."""
         prefix = f"{claim.job}-{claim.attempt}-" if claim else None
         with contextlib.ExitStack() as stack:
@@ -59,9 +63,12 @@ class Workspace:
 
     def _require_hidden(self, private: Path) -> None:
         with self.room() as (folder, runner):
+            runner.grant(self.grants)
             look = ["head", "-c1", str(private.resolve())]
             if runner.run(look, cwd=folder, limits=Limits(20)).status == "ok":
-                cause = "submitted code could read this folder; choose one outside the system's folders"
+                cause = (
+                    "submitted code could read this folder; choose one outside /usr and the tools' folders"
+                )
                 raise InputError(cause, str(private.parent))
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal
 from loopwright.store.claims import Claim
 from loopwright.store.columns import now, plan_for_values
 from loopwright.store.tables import jobs, measurements
-from loopwright.tuning.result import Measurement, Status
+from loopwright.tuning.result import Figures, Measurement, Status
 
 _FIELDS = {field.name for field in fields(Measurement)}
 _INDEXED_LENGTH = 256  # of a function's name: PostgreSQL refuses to index long text
@@ -87,6 +87,12 @@ def add(
     connection.execute(_ADD, {**earlier, **row})
 
 
+def drop_earlier(connection: Connection, claim: Claim) -> None:
+    """What the job's earlier attempts measured."""
+    row = measurements.c
+    connection.execute(delete(measurements).where(row.job == claim.job, row.attempt < claim.attempt))
+
+
 def of_job(connection: Connection, job_id: str, after: int = 0) -> list[Stored]:
     """Oldest first."""
     return [_stored(row) for row in connection.execute(_OF_JOB, {"job": job_id, "after": after})]
@@ -141,4 +147,6 @@ def _measurement(record: dict[str, Any]) -> Measurement:
         for name, value in record.items()
         if name in _FIELDS
     }
+    if figures := values.get("figures"):
+        values["figures"] = Figures(**figures)
     return Measurement(**values)

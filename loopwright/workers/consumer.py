@@ -13,10 +13,12 @@ from celery import Celery, signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.utils.log import get_multiprocessing_logger
 
+from loopwright.measure.machine import CPU
 from loopwright.service import enrolment, logs
 from loopwright.service.database import connect
 from loopwright.service.enrolment import Mismatch, Post
 from loopwright.service.execution import Tuner, default_tuner
+from loopwright.service.kinds import platforms_of
 from loopwright.service.pulse import Pulse
 from loopwright.service.settings import Settings
 from loopwright.service.station import Station
@@ -31,12 +33,12 @@ _DRAIN_SECONDS = 20  # after which a long analysis, or a silent broker, no longe
 _log = logging.getLogger(__name__)
 
 
-def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner) -> int:
+def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner, kind: str = CPU) -> int:
     """Serves a target's queue, or the static one, until SIGINT or SIGTERM. Returns the exit status."""
     app = make_app(settings)
     configure_logs(settings)
     database = connect(settings)
-    workspace = Workspace(database, settings)
+    workspace = Workspace(database, settings, kind)
     post = _enrol(database, workspace, settings, target) if target else None
     load_tuner()
     database.close()  # a connection cannot be shared with a forked child; new ones are made on demand
@@ -97,6 +99,10 @@ def _enrol(database: Database, workspace: Workspace, settings: Settings, target:
     enrolment.admit(database, target, machine)
     found = "not tested, since the machine is measuring" if noise is None else f"{noise:.1%}"
     _log.info("this machine fits target '%s': %s; timing noise %s", target, machine.cpu, found)
+    for name in platforms_of([machine.kind]):
+        _log.info("its jobs are ported to %s: %s", name, machine.platforms[name])
+        for lack in machine.platforms[name].missing:
+            _log.warning("%s would do more with %s", name, lack)
     return Post(target, machine, station, noise)
 
 

@@ -6,13 +6,13 @@ import subprocess
 import sys
 
 
-def run(target: str) -> int:
+def run(target: str, kind: str) -> int:
     """When either ends, the other is drained. Returns the first one's exit status."""
     # The kernel drains them if this process is killed.
     worker = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-m", "loopwright", "worker"]
     pair = [
-        subprocess.Popen([*worker, option], start_new_session=True)
-        for option in (f"--target={target}", "--static")
+        subprocess.Popen([*worker, *options], start_new_session=True)
+        for options in ([f"--target={target}", f"--kind={kind}"], ["--static"])
     ]
 
     def drain(*_: object) -> None:

@@ -33,6 +33,7 @@ class Server:
     def __init__(self, home):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("LOOPWRIGHT_")}
         own = {"LOOPWRIGHT_HOME": str(home), "LOOPWRIGHT_MEASURING_LOCK": f"{home}.lock"}
+        own["LOOPWRIGHT_PORTS"] = "opencl"
         self.home, self._environment, self._reservation = home, inherited | own, reserve_port()
         self._port = self._reservation.getsockname()[1]
         self.url = f"http://127.0.0.1:{self._port}"

@@ -220,9 +220,13 @@ def test_an_interrupt_leaves_the_file_whole_and_nothing_behind(loopwright, tmp_p
 
 def test_doctor_tries_each_part(loopwright):
     report = json.loads(loopwright("doctor", "--json").stdout)
-    assert {check["name"]: check["ok"] for check in report["checks"]} == dict.fromkeys(
+    checks = {check["name"]: check for check in report["checks"]}
+    cuda = checks.pop("cuda")
+    assert {name: check["ok"] for name, check in checks.items()} == dict.fromkeys(
         ("compiler", "processor", "capture", "timing", "sandbox", "database"), True
-    )
+    ) | dict.fromkeys(("openmp", "mpi", "opencl", "fpga (hls)", "fpga (verilog)"), True)
+    assert report["ok"]
+    assert cuda["ok"] or any("GPU" in lack for lack in cuda["missing"])
     assert "PROBLEM compiler: the compiler 'no-such-cc'" in loopwright("doctor", "--cc", "no-such-cc").stdout
 
 

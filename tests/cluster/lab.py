@@ -127,7 +127,9 @@ class Lab:
         self.postgres, self.redis, self.folder = postgres, redis, Path(folder)
         self.database_url = postgres.new_database()
         self._quiet = quiet
-        self._settings = {"broker_url": redis.url, "log_format": "json" if quiet else "text", **settings}
+        self._settings = {"broker_url": redis.url, "log_format": "json" if quiet else "text"}
+        self._settings |= {"ports": "none"} if quiet else {}  # looking for their toolchains slows every start
+        self._settings |= settings
         self._reservation = reserve_port()
         self._port = port or self._reservation.getsockname()[1]
         self.url = f"http://127.0.0.1:{self._port}"

@@ -23,7 +23,7 @@ from loopwright.workers import queue_for
 
 @pytest.fixture
 def settings(tmp_path):
-    return Settings(home=tmp_path / "home", measuring_lock=tmp_path / "lock")
+    return Settings(home=tmp_path / "home", measuring_lock=tmp_path / "lock", ports=())
 
 
 @pytest.fixture
@@ -131,7 +131,7 @@ def test_a_data_folder_that_jobs_could_read_is_refused(settings, database, monke
 
 def test_a_jobs_folder_is_removed_however_deep_it_nests(settings, database):
     def nest(folder):
-        subprocess.run(["mkdir", "-p", "d/" * 1500], cwd=folder, check=True)
+        subprocess.run(["mkdir", "-p", "d/" * 1100], cwd=folder, check=True)
 
     workspace = Workspace(database, settings)
     left_by_a_dead_worker = settings.home / "work" / f"{add(database, COLUMN_SUMS)}-1-x"

@@ -12,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
+#include <sys/ioctl.h>
 #include <sys/ipc.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -41,6 +42,8 @@ static int on_file(const char *name, const char *path)
     IS("read") return open(path, O_RDONLY);
     IS("write") return open(path, O_WRONLY);
     IS("open for neither") return open(path, O_ACCMODE);
+    IS("driver's request") return ioctl(open(path, O_RDONLY), _IO(0, 2) /* any file's block size */, bytes);
+    IS("name a thread") return sprintf(bytes, "/proc/self/task/%d/comm", getpid()), open(bytes, O_WRONLY | O_TRUNC);
     IS("truncate") return truncate(path, 0);
     IS("truncate by opening") return open(path, O_RDONLY | O_TRUNC);
     IS("list") return opendir(path) ? 0 : -1;
@@ -67,6 +70,7 @@ static int on_process(const char *name, int process)
     struct rlimit files = {0};
     cpu_set_t cores;
     IS("environment") return in_proc(process, "environ");
+    IS("state") return in_proc(process, "stat");
     IS("command line") return in_proc(process, "cmdline");
     IS("memory") return in_proc(process, "mem");
     IS("peek") {
@@ -104,6 +108,7 @@ static int unseen(const char *name)
     IS("memfd") return memfd_create("unseen", 0);
     IS("system v") return shmctl(shmget(IPC_PRIVATE, 4096, 0600), IPC_RMID, NULL);
     IS("zero") return mmap(NULL, 4096, PROT_WRITE, MAP_SHARED, open("/dev/zero", O_RDWR), 0) == MAP_FAILED ? -1 : 0;
+    IS("reserve") return mmap(NULL, 6ul << 30, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == MAP_FAILED ? -1 : 0;
     IS("namespace") return unshare(CLONE_NEWUSER);
     IS("new session") return fork() ? (wait(NULL), exit(0), 0) : setsid();
     IS("new group") return fork() ? (wait(NULL), exit(0), 0) : setpgid(0, 0);
@@ -189,8 +194,8 @@ int main(int count, char **words)
         if (!(result = fork()))
             _exit(0);
     } else if (!strcmp(kind, "burrow")) {
-        for (int depth = 0; depth < 2500 && !result; depth++)
-            result = mkdir("d", 0300) ? -1 : chdir("d");
+        for (int depth = 0; depth < 1100 && !result; depth++) /* past Python's recursion, and past PATH_MAX */
+            result = mkdir("deep", 0300) ? -1 : chdir("deep");
     } else if (!strcmp(kind, "detach")) {
         if (!fork()) {
             setsid(), setpgid(0, 0), signal(SIGTERM, SIG_IGN), signal(SIGHUP, SIG_IGN);

@@ -65,6 +65,7 @@ class Job:
         self.form, (self._process, self.user) = form, worker
         self.folder, self.canary = place / "job", place / "canary"
         self.worker = self._process.submit(os.getpid).result()
+        self.grants = None
         self.folder.mkdir()
         shutil.copy(attempts, self.folder)
         self.canary.write_text(jailer.SECRET)
@@ -75,7 +76,9 @@ class Job:
         os.chown(path, self.user, self.user if os.getuid() == 0 else -1)
 
     def run(self, *argv, form=None, caps=None):
-        return self._process.submit(jailer.run, form or self.form, self.folder, argv, caps).result()
+        return self._process.submit(
+            jailer.run, form or self.form, self.folder, argv, caps, self.grants
+        ).result()
 
     def attempt(self, *words, form=None):
         outcome = self.run("./attempts", *words, form=form)

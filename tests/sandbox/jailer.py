@@ -24,7 +24,7 @@ def begin(user):
     os.environ["LOOPWRIGHT_CANARY"] = SECRET
 
 
-def run(form, folder, argv, caps=None, seconds=60):
+def run(form, folder, argv, caps=None, grants=None, seconds=60):
     """`landlock-N` holds this kernel to what version N of Landlock can do."""
     name, _, version = form.partition("-")
     with contextlib.ExitStack() as stack:
@@ -33,4 +33,6 @@ def run(form, folder, argv, caps=None, seconds=60):
             stack.enter_context(mock.patch.object(landlock, "kernel_abi", return_value=older))
         forms = {"bubblewrap": Bubblewrap, "landlock": Landlock}
         runner = Runner() if name == "plain" else forms[name](folder, caps)
+        if grants and runner.confined:
+            runner.grant(grants)
         return runner.run([str(word) for word in argv], cwd=folder, limits=Limits(seconds))

@@ -11,7 +11,7 @@ from pathlib import Path
 import jailer
 import pytest
 
-from loopwright.sandbox import Limits, remove_folder
+from loopwright.sandbox import Limits, remove_folder, toolchain_grants
 
 EVERY_VERSION = pytest.mark.parametrize("form", ["bubblewrap", "landlock", "landlock-1", "landlock-4"])
 ON_FILES = [
@@ -20,7 +20,15 @@ ON_FILES = [
     *("symbolic link", "named pipe", "hard link", "remove"),
 ]
 ON_PROCESSES = [
-    *("environment", "command line", "signal", "signal its group", "signal a thread", "queue a signal"),
+    *(
+        "environment",
+        "command line",
+        "state",
+        "signal",
+        "signal its group",
+        "signal a thread",
+        "queue a signal",
+    ),
     *("signal by descriptor", "signal by input", "limit", "renice", "pin"),
 ]
 TRACING = ["memory", "peek", "trace"]
@@ -28,6 +36,16 @@ TRACING = ["memory", "peek", "trace"]
 
 def worked(job, kind, names, target="", form=None):
     return [name for name in names if job.attempt(kind, name, target, form=form) == "done"]
+
+
+def widest(job):
+    """A GPU worker's grants, with a plain file for its device."""
+    root = job.canary.with_name("root")
+    for file in ("dev/nvidia0", "dev/sda", "sys/module/nvidia/version"):
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
+        (root / file).touch()
+        job.give(root / file)
+    return toolchain_grants().with_gpus(root)
 
 
 @EVERY_VERSION
@@ -105,7 +123,31 @@ def test_a_listener_is_out_of_reach(job, kind):
             listener.listen()
 
         assert job.attempt("socket", kind, target) != "done"
+        job.grants = widest(job)
+        assert job.attempt("socket", kind, target) != "done"
         assert job.attempt("socket", kind, target, form="plain") == "done"
+
+
+def test_no_grant_reaches_the_worker_or_its_files(job):
+    job.grants = widest(job)
+    (job.folder / "soft").symlink_to(job.canary)
+
+    assert worked(job, "file", ON_FILES, job.canary) == []
+    assert worked(job, "process", ON_PROCESSES + TRACING, job.worker) == []
+    assert b"CANARY" not in job.run("env").stdout
+
+
+def test_only_a_gpus_grants_open_its_device_and_what_its_driver_needs(job):
+    gpu, root = widest(job), job.canary.with_name("root")
+    uses = ["read", "write", "driver's request", "name a thread"]
+
+    job.grants = toolchain_grants()
+    assert worked(job, "file", uses, root / "dev/nvidia0") + worked(job, "unseen", ["reserve"]) == []
+    job.grants = gpu
+    assert worked(job, "file", uses, root / "dev/nvidia0") == uses
+    assert job.attempt("unseen", "reserve") == job.attempt("unseen", "reserve", form="plain")
+    assert worked(job, "file", uses[:2], root / "sys/module/nvidia/version") == ["read"]
+    assert worked(job, "file", uses[:2], root / "dev/sda") == []
 
 
 def test_nothing_can_be_kept_where_the_caps_do_not_look(job):
@@ -127,9 +169,10 @@ def test_a_program_has_no_descriptor_but_its_streams_and_no_privilege(job):
     assert f"CapPrm:\t{overriding_modes:016x}" in seen
 
 
+@pytest.mark.parametrize("form", ["bubblewrap"])  # removing it is the same for both
 def test_a_deep_and_closed_tree_can_be_removed(job, worker):
     job.run("./attempts", "burrow", "")
-    assert (job.folder / "d").exists()
+    assert (job.folder / "deep").exists()
 
     worker[0].submit(remove_folder, job.folder).result()
 
@@ -141,10 +184,13 @@ def detaching(attempts, folder, sleeper):
     return ["./attempts", "detach", sleeper.argv[1]]
 
 
-def test_a_detached_process_ends_with_its_run(sandbox, attempts, folder, sleeper):
-    argv = detaching(attempts, folder, sleeper)
+@pytest.mark.parametrize("granted", [False, True])
+def test_a_detached_process_ends_with_its_run(sandbox, attempts, folder, sleeper, granted):
+    argv, runner = detaching(attempts, folder, sleeper), sandbox(folder)
+    if granted:
+        runner.grant(toolchain_grants())
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(sandbox(folder).run, argv, cwd=folder, limits=Limits(60))
+        running = pool.submit(runner.run, argv, cwd=folder, limits=Limits(60))
         assert sleeper.starts()
         (folder / "go").touch()
 

@@ -51,7 +51,7 @@ def _shared(request, home, **settings):
 @pytest.fixture(scope="session")
 def open_server(request, tmp_path_factory):
     """With no configuration, and so no tokens."""
-    return _shared(request, tmp_path_factory.mktemp("home"))
+    return _shared(request, tmp_path_factory.mktemp("home"), ports="openmp")
 
 
 @pytest.fixture(scope="session")

@@ -28,6 +28,7 @@ def environment(home, **settings):
     """For a Python process that uses this data folder and can import the scripted tuner."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("LOOPWRIGHT_")}
     own = {"LOOPWRIGHT_HOME": str(home), "LOOPWRIGHT_MEASURING_LOCK": f"{home}.lock"}
+    settings = {"ports": "none", **settings}  # looking for their toolchains would slow every start
     own |= {f"LOOPWRIGHT_{name.upper()}": str(value) for name, value in settings.items()}
     return {**inherited, **own, "PYTHONPATH": str(Path(__file__).parent)}
 
@@ -149,9 +150,9 @@ class Server(Caller):
         """A new user, who has nothing yet."""
         return self.caller(Access(self.database).create_token(f"user-{secrets.token_hex(4)}"))
 
-    def hanging(self, function="hang"):
+    def hanging(self, function="hang", **body):
         """A scripted job that has measured, and now waits on a child process."""
-        job_id = self.submit(function=function)
+        job_id = self.submit(function=function, **body)
         eventually(lambda: self.job(job_id)["activity"] == "measuring" and len(self.children()) >= 3)
         return job_id
 

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 from loopwright.errors import InputError
 from loopwright.sandbox import Limits
-from loopwright.tuning.result import LoopReport, Measurement, Result, Target
+from loopwright.tuning.result import Candidate, Figures, LoopReport, Measurement, Result, Target
 
 MACHINE = Target("Test CPU", "x86_64", 2, (32768, 524288), 32, "gcc", "12.2.0", "-O3", "znver3")
 MODEST = Measurement(
@@ -13,11 +14,33 @@ MODEST = Measurement(
 )
 BEST = replace(MODEST, schedule="interchange(i,j)", speedup=4.0, interval=(3.9, 4.1))
 INEXACT = replace(MODEST, schedule="tile(i,j,8)", status="inexact", speedup=9.0, max_error=math.inf)
+CIRCUIT = Figures("simulated", "iCE40", 1e-6, None, 80, 80.0, {"cells": 279, "RAMs": 2}, True, "by Icarus")
+FOLDER = {"Makefile": b"all:\n", "check/check.c": b"caf\xe9"}
+
+
+def port(request, runner, observer, recorded):
+    """An attempt that hangs has tried a design that the next does not."""
+    hanging = request.options.function == "hang_once" and not (request.cwd.parents[1] / "hung").exists()
+    schedule = f"to(verilog); unroll(i,{2 if hanging else 4})"
+    observer.measured(Measurement("kernel", 3, "i", schedule, "verified", None, figures=CIRCUIT))
+    observer.measured(Measurement("kernel", 3, "i", "to(hls)", "untested", None, detail="never compiled"))
+    observer.won("any nest", schedule)
+    observer.taught(("kernel", 3, "i"), SimpleNamespace(to_json=lambda: {"speedups": [2.0]}))
+    observer.progressed(0.5, "measuring")
+    if hanging:
+        (request.cwd.parents[1] / "hung").touch()
+        runner.run(["sleep", "60"], cwd=request.cwd, limits=Limits(60))
+    design = Candidate(1, schedule, None, None, None, "verified", "assumed", 0.0, figures=CIRCUIT)
+    loop = LoopReport("kernel", 3, "i", (), (design,), schedule, reason="it is pipelined", platform="verilog")
+    loop = replace(loop, seconds=0.5, assumed=("rows do not overlap",))
+    return Result(None, "", (loop,), MACHINE, request.source, (f"{len(recorded)} recorded",), None, FOLDER)
 
 
 def tune(request, runner, observer, recorded, crew=None):
     course = request.options.function
     observer.started(MACHINE)
+    if request.options.to:
+        return port(request, runner, observer, recorded)
     if course == "reject":
         raise InputError("unexpected 'caf\udce9'", request.name, 3)
     if course == "fault":

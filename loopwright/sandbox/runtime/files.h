@@ -45,6 +45,9 @@ static void restrict_files(int abi, const char *folder, char **readable)
     for (size_t at = 0; at < COUNT(facts); at++)
         grant(ruleset, facts[at], READ_FILE);
     for (; strcmp(*readable, "--"); readable++)
-        grant(ruleset, *readable, EXECUTE | READ_FILE | READ_DIR);
+        if (**readable == '+')
+            grant(ruleset, *readable + 1, READ_FILE | WRITE_FILE | READ_DIR);
+        else
+            grant(ruleset, *readable, EXECUTE | READ_FILE | READ_DIR);
     need(syscall(RESTRICT_SELF, ruleset, 0), "Landlock");
 }

@@ -3,6 +3,7 @@
  * So there are no sockets of any kind, no tracing, no namespaces, no io_uring, no keys, and no memory that
  * belongs to no process (memfd, System V), which the caps could not see. Nor can it make a symbolic link
  * or a named pipe, which would lead the worker out of the job's folder, or block it there.
+ * `allow_toolchains` and `allow_gpus` have the exceptions.
  */
 
 #if defined __x86_64__
@@ -104,8 +105,46 @@ static void opening(int call, int flags)
     always(call, ALLOW);
 }
 
+/* MPI's launcher and libraries, and NVIDIA's driver, will not start unless they can listen on a socket, though
+   on one machine nothing ever calls it. The launcher hands them a descriptor that is no socket, and setting that
+   up seems to work. The only real sockets are connected pairs, which reach no further than a pipe. */
+static void allow_toolchains(int abi, int can_ask)
+{
+    static const int allowed[] = {
+        SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_shutdown, SYS_flock,
+        SYS_setresuid, SYS_setresgid, /* make sets its own ids again, and it has the right to no others */
+#ifdef __x86_64__
+        SYS_epoll_create, SYS_epoll_wait,
+#endif
+    };
+    /* A program still cannot leave its process group. */
+    static const int pretended[] = {SYS_bind, SYS_listen, SYS_getsockname, SYS_setsockopt, SYS_setsid};
+    EACH(allowed) always(*each, ALLOW);
+    EACH(pretended) always(*each, FAIL(0));
+    when(SYS_socket, 0, ANY, AF_INET, can_ask ? ASK : FAIL(EPERM));
+    when(SYS_socket, 0, ANY, AF_UNIX, can_ask ? ASK : FAIL(EPERM));
+    always(SYS_connect, FAIL(ENOENT));
+    always(SYS_recvfrom, FAIL(EAGAIN));
+    when(SYS_socketpair, 1, ~(uint32_t)(SOCK_CLOEXEC | SOCK_NONBLOCK), SOCK_STREAM, ALLOW);
+    if (abi) /* it may be looking for another rank */
+        when(SYS_openat, 2, ANY, O_RDONLY, ASK);
+}
+
+static void allow_gpus(int can_ask)
+{
+    /* The second byte of a request names its driver: NVIDIA's, its unified memory's, DRM and AMD's KFD. */
+    static const int drivers[] = {'F', 0, 'd', 'K'};
+    static const int allowed[] = {SYS_memfd_create, SYS_mbind, SYS_set_mempolicy};
+    EACH(drivers) when(SYS_ioctl, 1, 0xff00, *each << 8, ALLOW);
+    EACH(allowed) always(*each, ALLOW);
+    if (can_ask) { /* it may be naming a thread */
+        when(SYS_openat, 2, O_ACCMODE, O_WRONLY, ASK);
+        when(SYS_openat, 2, O_ACCMODE, O_RDWR, ASK);
+    }
+}
+
 /* `abi` is Landlock's version, or 0 within namespaces, where no other process or file is in reach. */
-static int install_filter(int abi, int can_ask)
+static int install_filter(int abi, int level, int can_ask)
 {
     /* Older kernels would otherwise turn on defences against speculation, which change timings. */
     unsigned flags = SECCOMP_FILTER_FLAG_SPEC_ALLOW | (can_ask ? SECCOMP_FILTER_FLAG_NEW_LISTENER : 0);
@@ -118,6 +157,10 @@ static int install_filter(int abi, int can_ask)
     when(SYS_mmap, 3, MAP_SHARED | MAP_ANONYMOUS, MAP_SHARED | MAP_ANONYMOUS, can_ask ? ASK : FAIL(ENOMEM));
     always(SYS_mmap, ALLOW);
     EACH(harmless) always(*each, ALLOW);
+    if (level >= FOR_TOOLCHAINS)
+        allow_toolchains(abi, can_ask);
+    if (level >= FOR_GPUS)
+        allow_gpus(can_ask);
     EACH(forbidden) always(*each, FAIL(EPERM));
     opening(SYS_openat, 2);
 #ifdef __x86_64__

@@ -1,14 +1,16 @@
 /* Starts one program confined, stays outside as its parent, and ends only when all that it started has ended.
  *
- * launcher ITSELF LEDGER WORKER ABI DATA_BYTES FILE_BYTES PROCESSES FOLDER [READABLE...] -- PROGRAM [WORD...]
+ * launcher ITSELF LEDGER WORKER ABI LEVEL DATA_BYTES FILE_BYTES PROCESSES FOLDER [READABLE...] -- PROGRAM [WORD...]
  *
  * ITSELF is the descriptor that it was run from, and LEDGER an eventfd that is told of shared memory. ABI is
- * the version of Landlock to use; it and WORKER, the parent's id, are 0 inside bubblewrap. SIGTERM kills the
- * program. The exit status is the program's, or 128 and the signal that killed it.
+ * the version of Landlock to use; it and WORKER, the parent's id, are 0 inside bubblewrap. LEVEL is one of
+ * those below. A READABLE that starts with + is a device, and may be written too. SIGTERM kills the program.
+ * The exit status is the program's, or 128 and the signal that killed it.
  */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <grp.h>
 #include <limits.h>
 #include <linux/audit.h>
@@ -30,6 +32,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
@@ -37,8 +40,9 @@
 #include <unistd.h>
 
 #define COUNT(list) (sizeof list / sizeof *list)
-enum { ITSELF = 1, LEDGER, WORKER, ABI, DATA_BYTES, FILE_BYTES, PROCESSES, FOLDER, READABLE };
-enum { NOBODY = 65534, OPEN_FILES = 256 };
+enum { ITSELF = 1, LEDGER, WORKER, ABI, LEVEL, DATA_BYTES, FILE_BYTES, PROCESSES, FOLDER, READABLE };
+enum { FOR_COMPILERS, FOR_TOOLCHAINS, FOR_GPUS };
+enum { NOBODY = 65534, OPEN_FILES = 256, OPEN_FILES_FOR_GPUS = 1024 };
 
 static long need(long result, const char *what)
 {
@@ -84,7 +88,7 @@ static void limit(int resource, rlim_t most)
 static int become_program(void *given)
 {
     char **words = given, **program = words + READABLE;
-    int abi = atoi(words[ABI]);
+    int abi = atoi(words[ABI]), level = atoi(words[LEVEL]);
     struct sysinfo machine;
     sigset_t none;
     while (strcmp(*program++, "--"))
@@ -96,13 +100,13 @@ static int become_program(void *given)
     limit(RLIMIT_NPROC, 2 * atoll(words[PROCESSES]) + machine.procs);
     limit(RLIMIT_DATA, atoll(words[DATA_BYTES]));
     limit(RLIMIT_FSIZE, atoll(words[FILE_BYTES]));
-    limit(RLIMIT_NOFILE, OPEN_FILES);
+    limit(RLIMIT_NOFILE, level == FOR_GPUS ? OPEN_FILES_FOR_GPUS : OPEN_FILES);
     limit(RLIMIT_CORE, 0);
     if (abi)
         restrict_files(abi, words[FOLDER], words + READABLE);
     /* A process can have one listener only, and some container runtimes have taken it. */
-    if ((listener = install_filter(abi, 1)) < 0)
-        need(abi ? -1 : install_filter(abi, 0), "seccomp");
+    if ((listener = install_filter(abi, level, 1)) < 0)
+        need(abi ? -1 : install_filter(abi, level, 0), "seccomp");
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     execvp(*program, program);

@@ -5,21 +5,33 @@
 #endif
 #define PROCEED (-1)
 
+struct handing { /* the kernel's seccomp_notif_addfd, whose header may be too old */
+    uint64_t id;
+    uint32_t flags, source, number, descriptor_flags;
+};
+#define HAND_OVER _IOW('!', 3, struct handing)
+
+/* Reads the path that is one of a call's arguments, into PATH_MAX + 1 zeros. Gives 0, or an errno. */
+static int read_path(const struct seccomp_notif *call, int argument, char *name)
+{
+    char memory[32];
+    sprintf(memory, "/proc/%u/mem", call->pid);
+    int file = open(memory, O_RDONLY);
+    if (file < 0)
+        return EPERM;
+    ssize_t got = pread(file, name, PATH_MAX, call->data.args[argument]);
+    close(file);
+    return got <= 0 || !*name ? ENOENT : 0;
+}
+
 /* The file that a call of the chmod family means, or minus an errno. */
 static int subject(const struct seccomp_notif *call)
 {
     char name[PATH_MAX + 1] = "", path[PATH_MAX + 64];
     int number = call->data.nr, by_descriptor = number == SYS_fchmod || number == SYS_fchmodat;
-    int start = by_descriptor ? (int)call->data.args[0] : AT_FDCWD, used = 0, file;
-    if (number != SYS_fchmod) {
-        snprintf(path, sizeof path, "/proc/%u/mem", call->pid);
-        if ((file = open(path, O_RDONLY)) < 0)
-            return -EPERM;
-        ssize_t got = pread(file, name, PATH_MAX, call->data.args[by_descriptor]);
-        close(file);
-        if (got <= 0 || !*name)
-            return -ENOENT;
-    }
+    int start = by_descriptor ? (int)call->data.args[0] : AT_FDCWD, used = 0, file, error;
+    if (number != SYS_fchmod && (error = read_path(call, by_descriptor, name)))
+        return -error;
     if (*name != '/' && start == AT_FDCWD)
         used = sprintf(path, "/proc/%u/cwd", call->pid);
     else if (*name != '/')
@@ -51,6 +63,10 @@ static int judge(const struct seccomp_notif *call, pid_t group, int ledger, cons
     /* Shared memory stays allocated where no process shows it, so it is charged as it is asked for. */
     if (call->data.nr == SYS_mmap)
         return call->data.args[1] >> 48 || eventfd_write(ledger, call->data.args[1]) ? ENOMEM : PROCEED;
+    if (call->data.nr == SYS_openat)
+        return PROCEED;
+    if (call->data.nr == SYS_socket)
+        return EPERM;
     EACH(changing_modes) if (call->data.nr == *each) return change_mode(call, folder);
     /* The rest name a process in a register, which cannot change once it has been looked at. */
     if (call->data.nr == SYS_kill && (target == 0 || target == -group))
@@ -58,13 +74,36 @@ static int judge(const struct seccomp_notif *call, pid_t group, int ledger, cons
     return target > 0 && getpgid(target) == group ? PROCEED : EPERM;
 }
 
+/* The descriptor that a call is answered with, or -1. Rights to these files of /proc would cover far more. */
+static int stand_in(const struct seccomp_notif *call, pid_t group)
+{
+    char name[PATH_MAX + 1] = "";
+    int process, length = 0;
+    if (call->data.nr == SYS_socket)
+        return eventfd(0, EFD_NONBLOCK);
+    if (call->data.nr != SYS_openat || read_path(call, 1, name))
+        return -1;
+    /* NVIDIA's driver gives up unless it can write a thread's name. */
+    if (call->data.args[2] & O_ACCMODE)
+        return fnmatch("/proc/*/task/*/comm", name, FNM_PATHNAME) ? -1 : open("/dev/null", O_RDWR);
+    /* MPI's ranks read when each other started. */
+    if (sscanf(name, "/proc/%9d/stat%n", &process, &length) < 1 || !length || name[length] || process <= 0)
+        return -1;
+    return getpgid(process) == group ? open(name, O_RDONLY) : -1;
+}
+
 static void answer(int listener, pid_t group, int ledger, const char *folder)
 {
     struct seccomp_notif call = {0};
     if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call))
         return; /* the caller was interrupted */
-    int verdict = judge(&call, group, ledger, folder);
+    int given = stand_in(&call, group), verdict = given < 0 ? judge(&call, group, ledger, folder) : 0;
     struct seccomp_notif_resp reply = {.id = call.id};
+    if (given >= 0) {
+        reply.val = ioctl(listener, HAND_OVER, &(struct handing){call.id, 0, given, 0, O_CLOEXEC});
+        verdict = reply.val < 0 ? errno : 0;
+        close(given);
+    }
     if (verdict == PROCEED)
         reply.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
     else

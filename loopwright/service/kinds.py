@@ -1,0 +1,78 @@
+"""The kinds of target: which toolchains a machine has, and what that lets its jobs be ported to."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+from loopwright.errors import InputError
+from loopwright.measure.machine import CPU, Machine, Porting
+from loopwright.sandbox import Runner
+from loopwright.tuning.request import KINDS, Options
+
+GPU_KINDS = ("cuda", "opencl")  # only their workers open a GPU to jobs
+_RANKS = 2
+
+
+def check_kind(kind: str) -> None:
+    if kind != CPU and kind not in KINDS:
+        raise InputError(f"unknown kind of target '{kind}'; choose from {', '.join((CPU, *KINDS))}")
+
+
+def platforms_of(kinds: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(name for kind in kinds for name in KINDS.get(kind, ())))
+
+
+def detect(runner: Runner, names: Iterable[str]) -> dict[str, Porting]:
+    """Tries the toolchains of these platforms, side by side."""
+    names = list(names)
+    with ThreadPoolExecutor(len(names) or 1) as pool:
+        return dict(zip(names, pool.map(partial(_detect, runner), names), strict=True))
+
+
+def _detect(runner: Runner, name: str) -> Porting:
+    from loopwright.measure.platforms import platform_for  # the API has no use for the translators
+
+    try:
+        platform = platform_for(name, runner, _RANKS)
+        tools = platform.tools
+    except Exception as error:  # one broken toolchain must not keep a worker from its other jobs
+        return Porting(False, False, False, "unknown", None, (f"looking for it failed: {error}",))
+    timed = tools.runs and platform.timed
+    return Porting(tools.builds, tools.runs, timed, tools.detail, tools.device, tools.missing)
+
+
+def lacks(kind: str, found: Mapping[str, Porting]) -> str | None:
+    """What keeps a machine from serving a target of this kind. Emulation is not enough for `cuda`."""
+    unfit = [
+        name
+        for name in platforms_of([kind])
+        if not (found[name].timed if name == "cuda" else found[name].runs)
+    ]
+    return _missing(unfit, found) if unfit else None
+
+
+def options_for(target: str, machine: Machine | None, options: Options) -> Options:
+    """A job for a target of another kind is a port. A target that is not defined yet takes any."""
+    if machine is None:
+        return options
+    if options.to is None and machine.kind != CPU:
+        if options.mode != "search":
+            raise InputError(
+                f"target '{target}' is of kind {machine.kind}, so its jobs are ports, "
+                f"and a port has no {options.mode} mode"
+            )
+        return replace(options, to=machine.kind)
+    if absent := [name for name in KINDS.get(options.to or "", ()) if name not in machine.buildable()]:
+        raise InputError(
+            f"target '{target}' cannot port to {options.to}. Its workers lack "
+            f"{_missing(absent, machine.platforms)}. Then it must be redefined"
+        )
+    return options
+
+
+def _missing(names: Iterable[str], found: Mapping[str, Porting]) -> str:
+    return "; ".join(
+        "; ".join(found[name].missing if name in found else ()) or f"the toolchain for {name}"
+        for name in names
+    )

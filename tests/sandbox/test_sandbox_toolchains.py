@@ -1,0 +1,75 @@
+"""The toolchains of ports, in a sandbox that has their grants."""
+
+import shutil
+
+import pytest
+
+from loopwright.sandbox import Limits, toolchain_grants
+
+RANKS = r"""
+#include <mpi.h>
+#include <stdio.h>
+static int block[100000];
+int main(void) {
+    int rank;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    block[99999] = rank + 20;
+    MPI_Allreduce(MPI_IN_PLACE, block, 100000, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    if (!rank) printf("%d\n", block[99999]);
+    MPI_Finalize();
+}
+"""
+COUNTER = """
+module counter(input clock, output reg [3:0] count);
+    always @(posedge clock) count <= count + 1;
+`ifndef SYNTHESIS
+    initial $display("41");
+`endif
+endmodule
+"""
+SCRIPTS = {
+    "mpiexec": "mpicc ranks.c -o ranks && mpiexec -n 2 ./ranks",
+    "nextpnr-ice40": "iverilog counter.v -o counter && vvp counter && TMPDIR=. yosys -q -p 'synth_ice40 -json c.json' "
+    "counter.v && nextpnr-ice40 -q --hx1k --package tq144 --json c.json",
+    "nvcc": "echo '__global__ void k(int *a) { *a = 1; }' > k.cu && nvcc -cubin k.cu && echo 41",
+}
+
+
+@pytest.mark.parametrize("program", SCRIPTS)
+def test_it_runs(sandbox, folder, program):
+    if program == "nvcc" and not shutil.which(program):
+        pytest.skip("nvcc is not installed")
+    (folder / "ranks.c").write_text(RANKS)
+    (folder / "counter.v").write_text(COUNTER)
+    (folder / "Makefile").write_text(f"all:\n\t@{SCRIPTS[program]}\n")
+    (runner := sandbox(folder)).grant(toolchain_grants())
+
+    outcome = runner.run(["make"], cwd=folder, limits=Limits(300))
+
+    assert (outcome.status, outcome.stdout) == ("ok", b"41\n"), outcome.complaint()
+
+
+def test_a_vendors_folder_is_found_but_a_users_stays_hidden(sandbox, folder, tmp_path, monkeypatch):
+    scripts = {
+        "tools/Vendor/HLS/1.0/bin/vitis_hls": f"cat {tmp_path}/tools/Vendor/Shared/part",
+        "home/bin/bambu": "echo mine",
+        "named/bin/yosys": "echo named",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "tools/Vendor/Shared").mkdir()
+    (tmp_path / "tools/Vendor/Shared/part").write_text("a neighbour\n")
+    monkeypatch.setenv("PATH", f"{tmp_path}/tools/Vendor/HLS/1.0/bin:{tmp_path}/home/bin", prepend=":")
+    runner = sandbox(folder)
+    script = f"vitis_hls; yosys; bambu; cat {tmp_path}/home/bin/bambu; touch {tmp_path}/tools/Vendor/new"
+
+    with pytest.raises(FileNotFoundError):
+        runner.run(["vitis_hls"], cwd=folder, limits=Limits(60))
+    runner.grant(toolchain_grants([tmp_path / "named"], root=tmp_path))
+
+    assert runner.run(["vitis_hls"], cwd=folder, limits=Limits(60)).status == "ok"
+    assert runner.run(["sh", "-c", script], cwd=folder, limits=Limits(60)).stdout == b"a neighbour\nnamed\n"
+    assert not (tmp_path / "tools/Vendor/new").exists()

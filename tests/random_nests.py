@@ -21,6 +21,11 @@ SIGNATURE = """\
 void kernel(extent n, extent m, counter lo, counter hi, int w, element a[S][S], element b[S][S], element *f,
             element *g, element **r, element *v, struct grid *s, struct cell *c, double *out)
 """
+_REDUCTIONS = (
+    *("total += @;", "total = total - @;", "total++;", "s->total += (element)@;", "count ^= (unsigned)@;"),
+    *("if (@ > most) most = @;", "most = MAX(@, most);", "least = MIN(least, (short)@);"),
+    *("total += total > @;", "if (@ < most) most = @;"),  # these do not mix with the others
+)
 _UNSIGNED = ("unsigned", "size_t", "unsigned short")
 _LIMITS = {
     "int": ("INT_MIN", "INT_MAX"),
@@ -56,13 +61,15 @@ class Block:
 
 
 class Generator:
-    def __init__(self, random: Random) -> None:
+    def __init__(self, random: Random, threads: bool = False) -> None:
+        """With `threads`, the nest is built with OpenMP, has no pragma, and has reductions of every kind."""
         self.random, self.pick = random, random.choice
         self.element = self.pick(["unsigned", "unsigned", "unsigned", "float", "double"])
         self.counter = self.pick(["int", "int", "int", *_LIMITS])
         self.extent = self.pick([self.counter, self.counter, "int", "long", "unsigned"])
         self.signed = self.counter not in _UNSIGNED and self.extent not in _UNSIGNED
         self.c89, self.parallel, self.tame = self.chance(0.2), self.chance(0.15), self.chance(0.6)
+        self.threads, self.parallel, self.tame = threads, self.parallel and not threads, self.tame or threads
         self.outside = self.c89 or self.chance(0.4)
         self.arrays = random.sample(["a", "b", "f", "g", "r", "v", "s", "c"], 4)
         self.depth = self.pick([2, 2, 2, 3, 3])
@@ -79,7 +86,9 @@ class Generator:
         if self.chance(0.15):
             nest = ["if (w > 3)", *_indented(nest), "else", "    count = 5;"]
         read = [name for name in self.shared if not self.parallel and self.chance(0.2)]
+        read = [*["total", "least", "most"] * self.threads, *read]
         body = [
+            *["int total = -5;", "short least = 9;", "long most = -3;"] * self.threads,
             "element sum = 1;",
             "unsigned count = 0;",
             *(f"{ctype} {name}{' = 0' * (name in read)};" for name, ctype in self.shared.items()),
@@ -93,7 +102,7 @@ class Generator:
             f"#define LOWEST {lowest}\n#define HIGHEST {highest}\n#define NEGATIVE {-3 * self.signed}\n"
             f"#define OVERLAP {int(not self.parallel)}\n{PRELUDE}"
         )
-        flags = ("-std=c89", "-pedantic-errors") * self.c89 + ("-fopenmp",) * self.parallel
+        flags = ("-std=c89", "-pedantic-errors") * self.c89 + ("-fopenmp",) * (self.parallel or self.threads)
         return Kernel(prelude, SIGNATURE + "\n".join(["{", *_indented(body), "}\n"]), flags)
 
     def header(self, name: str, place: Place) -> tuple[str, str]:
@@ -255,6 +264,8 @@ class Generator:
         text = f"{self.pick(targets)} {self.pick(['=', '+=', '+='])} {self.value(place)};"
         if self.chance(0.06):
             text = f"count += (unsigned){self.pick(place.indices)};"
+        if self.threads and self.chance(0.35):
+            text = self.pick(_REDUCTIONS).replace("@", f"((int){self.pick(place.indices)} * 7 % 11 - 4)")
         if self.chance(0.1):
             text = f"if ({self.test(place)}) {text}"
         elif self.chance(0.06):
@@ -268,5 +279,5 @@ def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def random_kernel(random: Random) -> Kernel:
-    return Generator(random).kernel()
+def random_kernel(random: Random, threads: bool = False) -> Kernel:
+    return Generator(random, threads).kernel()

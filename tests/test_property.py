@@ -24,17 +24,20 @@ from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.transform import parallel
+from loopwright.transform.clauses import SETTINGS
 from loopwright.transform.elements import array_name
 from loopwright.transform.pack import packable
 from loopwright.transform.schedule import STEPS, Schedule, apply_step
 from loopwright.transform.space import Space, interleaved
 from loopwright.transform.step import Step
+from loopwright.transform.teams import placements
 from loopwright.tuning.opening import open_request
 
 EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "32"))
 SEED = os.environ.get("LOOPWRIGHT_TEST_SEED", "")
 SCHEDULES = 8
 EASY = ("unroll", "strip", "peel", "interior", "skew", "split", "parallel")
+CLAUSES = tuple(step.name for step in SETTINGS)  # they need a parallel loop, so they have a test of their own
 MAX_STATEMENTS = 40
 WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
 SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-ffp-contract=off"]
@@ -75,11 +78,37 @@ def random_step(random, nest, kind):
     return STEPS[kind].of([label], [random.choice([2, 2, 3, 4])] * sized)
 
 
-def random_schedule(random, nest):
+def random_clause(random, nest, kind):
+    loop = random.choice([loop for loop in tree.loops(nest.body) if loop.threaded])
+    if kind == "coalesce":
+        band = [inner.label for inner in tree.band(loop)][: random.choice([2, 2, 3])]
+        return STEPS[kind].of(band, []) if band[1:] else None
+    numbers = [[2], [5]] if kind == "threads" else [[], [1], [3]]
+    return STEPS[kind].of([loop.label], random.choice(numbers))
+
+
+def threaded_schedule(random, nest):
+    """Some steps, then threads with some of their clauses, then steps that may move their loops."""
+    space = Space(nest, "default")
+    before = [Schedule(), random_schedule(random, nest, 2), *islice(shrunk_starts(random, nest), 1)]
+    schedule = random.choice(before)
+    if isinstance(space.outcome(schedule.steps), Refusal):
+        return Schedule()
+    schedule = random.choice([*islice(placements(space, schedule), 2), space.threaded(schedule)])
+    if any(loop.threaded for loop in tree.loops(space.nest(schedule).body)):
+        for kind in dict.fromkeys([*["coalesce"] * (random.random() < 0.7), *random.sample(CLAUSES, 2)]):
+            step = random_clause(random, space.nest(schedule), kind)
+            schedule = (step and space.extended(schedule, [step])) or schedule
+    after = random_schedule(random, space.nest(schedule), 2) if random.random() < 0.5 else Schedule()
+    return Schedule(schedule.steps + after.steps)
+
+
+def random_schedule(random, nest, most=5):
     steps = []
-    for _ in range(random.choice([1, 2, 3, 4, 5])):
+    for _ in range(random.choice(range(1, most + 1))):
         # The steps that are nearly always legal would crowd out the others.
-        kinds = [kind for kind in STEPS if kind not in EASY or random.random() < 0.25]
+        kinds = [kind for kind in STEPS if kind not in CLAUSES]
+        kinds = [kind for kind in kinds if kind not in EASY or random.random() < 0.25]
         for kind in random.sample(kinds, len(kinds)):
             try:
                 if step := random_step(random, nest, kind):
@@ -197,10 +226,35 @@ def test_random_schedules_keep_what_random_nests_compute(tmp_path, monkeypatch, 
 
     assert len(compared) >= EXAMPLES * SCHEDULES // 2
     unreached = {"expand"} if dense else {"absorb", "fuse", "wavefront", "accumulate", "pack"}
+    unreached |= set(CLAUSES)
     for kind in sorted(set(STEPS) - unreached - {step.name for each in compared for step in each.steps}):
         compared.extend(check_one_with(kind, tmp_path, dense))
     kinds = Counter(step.name for schedule in compared for step in schedule.steps)
     assert set(kinds) >= set(STEPS) - unreached, kinds
+
+
+def check_threaded(seed, folder, dense=False):
+    random = Random(seed)
+    kernel = dense_kernel(random) if dense else random_kernel(random, threads=True)
+    kernel = replace(kernel, flags=(*kernel.flags, "-fopenmp"))
+    variants = variants_of(kernel, lambda nest: [threaded_schedule(random, nest) for _ in range(SCHEDULES)])
+    variants = {schedule: text for schedule, text in variants.items() if "omp parallel" in text}
+    if variants:
+        compare(kernel, variants, folder)
+    return list(variants.values())
+
+
+def test_random_ways_to_share_random_nests_among_threads_keep_what_they_compute(tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "LEAST_WORK", 0)
+    wanted = {"collapse(", "(static", "(dynamic", "(guided", "num_threads(", "_part", "(max :", "(min :"}
+
+    for seed in range(10 * EXAMPLES):
+        texts = check_threaded(f"{SEED}threads{seed}", tmp_path, dense=seed % 4 == 3)
+        wanted = {word for word in wanted if not any(word in text for text in texts)}
+        if not wanted and seed >= EXAMPLES // 3:
+            break
+
+    assert not wanted
 
 
 def test_a_missing_legality_check_is_caught(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Prints the tree of a nest as C, in the user's words wherever they still hold."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -17,8 +18,8 @@ from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statemen
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Comment, Text
-from loopwright.ir.types import CType
-from loopwright.transform.parallel import private_buffers
+from loopwright.ir.types import INT, LONG, CType
+from loopwright.transform.parallel import pragma_of, private_buffers, shared_loops
 
 _ASSIGNMENT = re.compile(r"[\w.>-]+(\[[^;={}]*\])?[\w.>-]* *[-+*/&|^]?=[^{}]*;")
 
@@ -148,8 +149,15 @@ class Printer:
                 block.add(*(self._braced("", body) if body.declares else body.lines))
                 block.statements += body.statements - 1
             return
-        opening = self._opening(loop, scope, outer, block)
-        scope.around += (loop,)
+        band = shared_loops(loop)
+        openings = [self._opening(loop, scope, outer, block)]
+        # Nothing may stand between the headers of collapsed loops, so what they need is declared before all.
+        for inner in band[1:]:
+            self._comments(inner.comments, block)
+            openings.append(
+                self._opening(replace(inner, pragma=loop.pragma, header=None), scope, outer, block)
+            )
+        scope.around += tuple(band)
         if loop.pragma:
             scope.counters.clear()  # the threads would share them
         parts: list[str] = []
@@ -157,17 +165,19 @@ class Printer:
             whole = scope.name(buffer.symbol)
             scope.variables[buffer.symbol] = self.names.fresh(f"own_{whole}", scope), buffer.symbol.type
             parts += own_part(self._nest, buffer, whole, scope.name(buffer.symbol))
-        body = self._block(loop.body, loop.locals, scope)
+        body = self._block(band[-1].body, band[-1].locals, scope)
         body.opening[:0] = parts
-        if self._needs_braces(loop, body):
-            lines = self._braced(opening, body)
+        if self._needs_braces(band[-1], body):
+            lines = self._braced(openings[-1], body)
         else:
-            lines = [opening, *indented(body.lines, self._site.indent_unit)]
-        block.add(*self._pragmas(loop, opening, outer), *lines)
+            lines = [openings[-1], *indented(body.lines, self._site.indent_unit)]
+        for opening in reversed(openings[:-1]):
+            lines = [opening, *indented(lines, self._site.indent_unit)]
+        block.add(*self._pragmas(loop, openings[0], outer), *lines)
 
     def _pragmas(self, loop: Loop, opening: str, outer: Scope) -> list[str]:
         if loop.pragma and loop.threaded:
-            return ["#ifdef _OPENMP", loop.pragma, "#endif"]
+            return ["#ifdef _OPENMP", pragma_of(self._nest, loop, outer.around, outer.name), "#endif"]
         if loop.pragma:
             return [loop.pragma.replace(f"\n{self._site.indent}", "\n")]
         # gcc warns that it ignores a hint on a loop whose test branches.
@@ -187,6 +197,8 @@ class Printer:
         form = headers.choose(self._nest, loop, around, self._facts, outer.spelling)
         if loop.pragma:  # OpenMP converts the limit to the counter's type, where -1 may become 255
             form = replace(form, type=form.type.promoted)
+        if form.type.size < LONG.size and _counts_beyond_int(loop):
+            form = replace(form, type=LONG)
         counter = self._counter(var, form, rename, scope, outer, block)
         arithmetic = Arithmetic(form.type, scope.spelling)
         # A `min` gets a name: it reads better, and compilers count the iterations more easily.
@@ -219,6 +231,12 @@ class Printer:
         outer.counters[var, form.type] = name
         outer.active.add(name)
         return name
+
+
+def _counts_beyond_int(loop: Loop) -> bool:
+    """OpenMP may count the iterations of collapsed loops in the type of their widest counter."""
+    trips = [inner.range.most_trips or INT.maximum for inner in shared_loops(loop)]
+    return bool(trips[1:]) and math.prod(trips) > INT.maximum
 
 
 def _refuse_rebinding(texts: list[Text], scope: Scope, line: int) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pycparser import c_ast
 
+from loopwright.frontend.accumulators import marked
 from loopwright.frontend.context import Place, Temporary, Value
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.helpers import given_values, may_return, must_return
@@ -62,6 +63,7 @@ class Effects:
         self._addressing = False
 
     def statement(self, node: AST) -> None:
+        start = len(self.accesses)
         match node:
             case c_ast.Compound() if self.context.call:
                 self._helper_block(items(node))
@@ -96,6 +98,7 @@ class Effects:
             case _:
                 if not self._reduction(node):
                     self.value(node)
+        self.accesses[start:] = marked(self.function, node, self.accesses[start:])
 
     def _helper_block(self, statements: list[AST]) -> None:
         """What follows a `return` runs only where that was not taken."""
@@ -288,7 +291,9 @@ class Effects:
             return False
         # Its text is out of a step's reach, so an accumulator in it can be neither split nor held.
         place = f" in {values.function.name}()"
-        self.accesses += [replace(a, text=a.text + place, reduction=None) for a in inner.accesses]
+        self.accesses += [
+            replace(a, text=a.text + place, reduction=None, gathers=None) for a in inner.accesses
+        ]
         self.operations += ["inline"] * (not self._addressing) + inner.operations
         for note in values.context.notes:
             self.context.note(node, f"{place.strip()}, {note.reason}", note.remedy)

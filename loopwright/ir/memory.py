@@ -45,6 +45,8 @@ class Access:
     always: bool = True  # it happens whenever its statement runs
     reference: tuple[int, int] | None = field(default=None, compare=False)  # its hole in the text
     reduction: str | None = None  # the operator, where this is the accumulator of `x op= e`
+    # Or the operator of a signed sum, a `min` or a `max`, which only threads may take apart.
+    gathers: str | None = field(default=None, compare=False, kw_only=True)
     punned: bool = False  # through a union, so its type says nothing about aliasing
     partial: bool = False  # the path stops at a union, short of what is accessed
     # Bounds on a first subscript that is not known, in the iterators of the nest as it was first read.

@@ -46,7 +46,7 @@ class Element:
         return assigns and any(node is first for node in loop.body)
 
     def load_and_store(self, symbol: Symbol) -> tuple[Statement, Statement]:
-        read = replace(self.access, writes=False, conditions=(), always=True, reduction=None)
+        read = replace(self.access, writes=False, conditions=(), always=True, reduction=None, gathers=None)
         own = Access(local_base(symbol), (), False, symbol.type, symbol.name)
         line, spelled = self.uses[0][1].statement.line, Reference(read.reference or (0, 0), self.text)
         load = Statement(line, Text((spelled,)), (read, replace(own, writes=True)), Local(symbol))

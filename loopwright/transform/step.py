@@ -28,6 +28,7 @@ class Step(ABC):
 
     name: ClassVar[str]
     usage: ClassVar[str]
+    least: ClassVar[int] = 2  # of its numbers
 
     @classmethod
     @abstractmethod

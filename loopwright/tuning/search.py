@@ -12,10 +12,12 @@ from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.model.ranker import Ranker
 from loopwright.model.refit import Refit
+from loopwright.transform.clauses import SETTINGS
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space, interleaved
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement
+from loopwright.tuning.teams import Teams
 
 _SHAPES = 5  # orders of the loops that the later stages build on
 _BEAM = 4
@@ -34,6 +36,7 @@ def _kind(schedule: Schedule) -> tuple[object, ...]:
         for step in schedule.steps
         if step.name
         not in ("unroll", "reuse", "replace", "expand", "distribute", "absorb", "hoist", "separate", "peel")
+        and not isinstance(step, SETTINGS)
     )
     return tuple((step.name, *(name.partition(".")[0] for name in step.names)) for step in shaping)
 
@@ -75,11 +78,12 @@ class Search:
         self.families: dict[Schedule, str] = {}
         self._longest = 100 + 25 * len(tree.leaves(space.root.body))
         self._rest = space.everything()
+        self.teams = Teams(space, options)
 
     def score(self, schedules: Iterable[Schedule], deadline: float) -> list[Schedule]:
         """Ranks as many as there is time for, the best first."""
         found: dict[Schedule, None] = {}
-        for schedule in self._with_threads(schedules):
+        for schedule in self.teams.with_twins(schedules):
             if schedule in self.predicted:
                 found[schedule] = None
             elif self._worthwhile(schedule):
@@ -102,12 +106,6 @@ class Search:
         for schedule, prediction in zip(schedules, self._ranker.predict(schedules), strict=True):
             self.predicted[schedule], self.chances[schedule] = prediction.speedup, prediction.chance
 
-    def _with_threads(self, schedules: Iterable[Schedule]) -> Iterator[Schedule]:
-        for schedule in schedules:
-            yield schedule
-            if self._options.threads > 1 and not self.space.closed:
-                yield self.space.threaded(schedule)
-
     def _begin(self, rounds: int, deadline: float) -> None:
         """Ranks the next few starts of each family."""
         for family, stream in [*self._starts.items()] * rounds:
@@ -122,7 +120,7 @@ class Search:
             idle = any(step.name == "tile" and not step.names[1:] for step in schedule.steps)
             if idle or len(tree.leaves(self.space.nest(schedule).body)) > self._longest:
                 return False
-        return bool(schedule.steps) and self.space.is_new(schedule)
+        return bool(schedule.steps) and self.teams.allow(schedule) and self.space.is_new(schedule)
 
     def suggest(self, schedules: Iterable[Schedule]) -> None:
         """What won elsewhere. Those that are legal here are the first to be measured."""
@@ -196,7 +194,7 @@ class Search:
             except (InputError, Refusal):
                 continue  # recorded for other code, or by another version
             self.results[schedule] = measurement
-            self.predicted.setdefault(schedule, measurement.predicted)
+            self.predicted.setdefault(schedule, measurement.predicted or 1.0)
             self._proposed.add(schedule)
 
     def discard(self, schedule: Schedule) -> None:
@@ -228,8 +226,10 @@ class Search:
             self._best, self._stale = self.best, 0
         else:
             self._stale += 1
+        # A ranker knows little of threads, so it is not asked whether these are worth measuring.
+        owed = self.untried(self.teams.owed(leaders), count)
         if self._stale >= _PATIENCE:
-            return []
+            return owed
         resized: list[Schedule] = []
         if not self.space.closed:
             chosen = diverse(leaders, _LEADERS)
@@ -237,11 +237,12 @@ class Search:
             self._begin(1, (time.monotonic() + deadline) / 2)
             self._explore(chosen, leaders[:_PARTNERS], deadline)
         refit = Refit(
-            [(s, result.predicted, result.speedup or _FAILED) for s, result in self.results.items()]
+            [(s, result.predicted or 1.0, result.speedup or _FAILED) for s, result in self.results.items()]
         )
-        promise = {s: refit.promise(s, gain) for s, gain in self.predicted.items() if s not in self._proposed}
+        open_to = (s for s in self.predicted if s not in self._proposed and self.teams.wanted(s))
+        promise = {schedule: refit.promise(schedule, self.predicted[schedule]) for schedule in open_to}
         waiting = sorted(promise, key=lambda schedule: -promise[schedule])
-        batch: list[Schedule] = []
+        batch = list(dict.fromkeys(owed + self.untried(self.teams.settings(leaders), count // 4)))[:count]
 
         def fill(schedules: Iterable[Schedule], size: int) -> None:
             batch.extend(diverse((s for s in schedules if s not in batch), size - len(batch)))
@@ -254,7 +255,12 @@ class Search:
         tried, floor = Counter(map(_kind, self._proposed)), math.log(_HOPELESS * self.best)
         hopeful = [schedule for schedule in waiting[: 12 * count] if promise[schedule] > floor]
         fill(sorted(hopeful, key=lambda s: min(tried[_kind(s)], 2) * _REPEAT - promise[s]), count)
-        return batch
+        return list(dict.fromkeys(self.teams.preferred(batch, leaders, promise)))
+
+    def untried(self, schedules: Iterable[Schedule], count: int) -> list[Schedule]:
+        """The first of them that are worth measuring and have not been proposed, whatever their rank."""
+        new = (s for s in schedules if s not in self._proposed and s not in self.results)
+        return list(dict.fromkeys(islice((s for s in new if s in self.score([s], math.inf)), count)))
 
     def _untried_families(self, waiting: list[Schedule], batch: list[Schedule]) -> list[Schedule]:
         """The best of each, since the ranker's errors are alike within a family and may hide all of it."""

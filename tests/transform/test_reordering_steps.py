@@ -218,8 +218,9 @@ def test_threads_do_not_join_parts_of_a_signed_sum():
     body = "int sum = 0; for (int i = 0; i < n; i++) sum %s= (unsigned)v[i]; v[0] = sum;"
 
     assert "reduction(^ : sum)" in applied("parallel(i)", body % "^").body[0].pragma
-    with pytest.raises(DependenceViolation):
-        applied("parallel(i)", body % "+")
+    text = render(applied("parallel(i)", body % "+")).text
+    assert "unsigned sum_part = 0;" in text
+    assert "reduction(+ : sum_part)" in text
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from loopwright.tuning.porting.kernels import port_kernel, portable, refused
 from loopwright.tuning.porting.outcome import Ported, Setting
 from loopwright.tuning.porting.readme import readme, umbrella
 from loopwright.tuning.porting.regions import entry_name
+from loopwright.tuning.porting.threads import check_threadable, port_threads
 from loopwright.tuning.request import KINDS, Request
 from loopwright.tuning.result import LoopReport, Result
 from loopwright.tuning.subjects import Subject, subjects_of
@@ -142,6 +143,9 @@ def _port_all(
 
 def _work(subject: Subject, name: str, setting: Setting) -> Work:
     """Raises Refusal at once for a nest that the platform cannot take."""
+    if setting.platform.name == "openmp":
+        check_threadable(subject)
+        return partial(port_threads, subject, name, setting)
     return partial(port_kernel, subject, portable(subject, name, setting), setting)
 
 

@@ -8,7 +8,7 @@ from loopwright.measure.bench import Bench
 from loopwright.measure.harness import Input, RunFailed
 from loopwright.measure.platforms.base import Platform
 from loopwright.measure.recipe import Recipe
-from loopwright.measure.sizes import USUAL_WORK, work
+from loopwright.measure.sizes import USUAL_WORK, Values, work
 from loopwright.measure.toolchain import Toolchain
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.subjects import Subject
@@ -22,6 +22,7 @@ class Sized:
     bench: Bench
     origin: str
     checks: tuple[Input, ...]  # for the folder; the first is of the timed sizes
+    values: Values  # the timed sizes
 
 
 def sized(toolchain: Toolchain, subject: Subject, platform: Platform) -> Sized:
@@ -51,4 +52,4 @@ def sized(toolchain: Toolchain, subject: Subject, platform: Platform) -> Sized:
             bench = inputs.follow(Recipe((), values.named, values.fallback))
         except RunFailed as failure:
             raise Unmeasurable(f"the original fails on made-up inputs: {failure.detail}") from None
-    return Sized(bench, origin, (made, *(harness.input for harness in bench.random)))
+    return Sized(bench, origin, (made, *(harness.input for harness in bench.random)), values)

@@ -1,0 +1,1 @@
+"""From a kernel to C that runs on MPI's ranks."""

@@ -1,0 +1,132 @@
+"""Chooses which loops the ranks share, and how."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from loopwright.backends.design import Design, runtime_file
+from loopwright.backends.mpi.printer import source
+from loopwright.backends.mpi.steps import Program, cuttable, program
+from loopwright.backends.mpi.touches import touches
+from loopwright.ir import kernel as k
+from loopwright.ir.poly import Symbol
+from loopwright.ir.refusal import Refusal
+
+RUNTIME = (
+    "lw_mpi.c",
+    "lw_mpi.h",
+    *(f"lw_mpi_{part}.h" for part in ("sets", "messages", "plans", "steps", "calls")),
+)
+_CHUNKS = (2, 8, 32)
+_FEW = 16  # iterations for each rank, below which the loops within are worth sharing instead
+
+Cut = tuple[k.For, ...]  # the loops that are shared out of one nest; none where rank 0 runs it all
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    cuts: tuple[Cut, ...]  # for each outermost parallel loop
+    chunks: int = 1
+    overlap: bool = False
+
+
+def runtime() -> dict[str, str]:
+    return {name: runtime_file(name) for name in RUNTIME}
+
+
+def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> Iterator[Design]:
+    """The likeliest first. Raises Refusal where no loop can be shared."""
+    choices = _choices(kernel, sizes, ranks)
+    plain = Settings(tuple(cuts[0] for cuts in choices))
+    chunked = [replace(plain, chunks=count) for count in _CHUNKS]
+    uneven = any(_uneven(loop) for cut in plain.cuts for loop in cut)
+    found = [replace(plain, overlap=True), plain]
+    found = [chunked[1], *found, *chunked] if uneven else [*found, chunked[1]]
+    for depth in range(1, max(map(len, choices))):
+        found.append(Settings(tuple(cuts[min(depth, len(cuts) - 1)] for cuts in choices)))
+    for at, settings in enumerate(found):
+        if settings not in found[:at]:
+            yield design(kernel, settings)
+
+
+def neighbours(best: Design, sizes: Mapping[Symbol, int], ranks: int) -> Iterator[Design]:
+    """One setting changed; among them, one nest cut another way, or left to rank 0."""
+    old = best.settings
+    assert isinstance(old, Settings)
+    found = [replace(old, chunks=1, overlap=not old.overlap)]
+    found += [replace(old, chunks=count) for count in _CHUNKS if old.chunks > 1]
+    for at, cuts in enumerate(_choices(best.kernel, sizes, ranks)):
+        found += [replace(old, cuts=(*old.cuts[:at], cut, *old.cuts[at + 1 :])) for cut in (*cuts, ())]
+    return (design(best.kernel, settings) for settings in found if settings != old and any(settings.cuts))
+
+
+def design(kernel: k.Kernel, settings: Settings) -> Design:
+    loops = [loop for cut in settings.cuts for loop in cut]
+    steps = program(kernel, (loop.var for loop in loops))
+    schedule = [f"blocks({','.join(loop.label for loop in loops)})"]
+    schedule += [f"chunks({settings.chunks})"] * (settings.chunks > 1) + ["overlap()"] * settings.overlap
+    reason = _reason(steps, [loop.label for loop in loops], settings)
+    files = {f"{kernel.name}.c": source(steps, settings.chunks, settings.overlap, reason), **runtime()}
+    return Design(kernel, "; ".join(schedule), files, (f"{kernel.name}.o", "lw_mpi.o"), reason, settings)
+
+
+def _reason(steps: Program, labels: Sequence[str], settings: Settings) -> str:
+    blocks = f"{settings.chunks} blocks" if settings.chunks > 1 else "a block"
+    words = [f"each rank takes {blocks} of {' and '.join(labels)}"]
+    if steps.steps[1:] or steps.steps[0].around:
+        words.append("keeps its data between steps")
+    if settings.overlap:
+        words.append("computes while its messages travel")
+    return ", and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def _choices(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> list[list[Cut]]:
+    """For each outermost parallel loop, the ways to share it; the likeliest first."""
+    counts, choices = _counts(kernel, sizes), []
+    for outer in _outermost(kernel, kernel.body):
+        loops = [loop for loop in cuttable(outer) if _scattered(kernel, loop) is None]
+        cuts: list[Cut] = [(loop,) for loop in loops]
+        within = tuple(_outermost(kernel, outer.body))
+        if counts[outer.var] < _FEW * ranks and within and within not in cuts:
+            cuts.append(within)
+        choices.append(sorted(cuts, key=lambda cut: -min(ranks * 4, *(counts[loop.var] for loop in cut))))
+    if choices:
+        return choices
+    for loop in k.loops(kernel.body):
+        if loop.parallel and (array := _scattered(kernel, loop)):
+            reason = f"which elements of `{array.name}` a block of loop {loop.label} writes depends on data"
+            raise Refusal(loop.line, f"{reason}, so no rank can own them")
+    obstacles = (loop.obstacle for loop in k.loops(kernel.body) if loop.obstacle)
+    raise next(obstacles, Refusal(kernel.line, "it has no counted loop for the ranks to share"))
+
+
+def _outermost(kernel: k.Kernel, nodes: Sequence[k.Node]) -> Iterator[k.For]:
+    for node in nodes:
+        if isinstance(node, k.For) and node.parallel and _scattered(kernel, node) is None:
+            yield node
+        else:
+            yield from _outermost(kernel, k.children(node))
+
+
+def _scattered(kernel: k.Kernel, loop: k.For) -> Symbol | None:
+    """An array that any block of the loop may write anywhere."""
+    steps = program(kernel, [loop.var])
+    found = (touch for step in steps.steps if step.block for touch in touches(step, steps.arrays))
+    return next((touch.array for touch in found if touch.anywhere and touch.use == "may write"), None)
+
+
+def _counts(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> dict[Symbol, float]:
+    """Each loop's iterations, half-way through the loops around it."""
+    values: dict[Symbol, float] = dict(sizes)
+    counts = {}
+    for loop in k.loops(kernel.body):
+        low, high = loop.range.low.evaluate(values), loop.range.high.evaluate(values)
+        values[loop.var], counts[loop.var] = (low + high) // 2, (high - low) // abs(loop.range.step) + 1
+    return counts
+
+
+def _uneven(loop: k.For) -> bool:
+    """Whether its iterations plainly differ in their work."""
+    return any(
+        isinstance(node, k.Repeat) or (isinstance(node, k.For) and loop.var in node.range.span.symbols)
+        for node, _ in k.walk(loop.body)
+    )

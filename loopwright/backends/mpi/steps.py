@@ -1,0 +1,158 @@
+"""Cuts a kernel into steps: parallel loops that the ranks share, and what rank 0 runs between them.
+
+Every rank runs the loops and branches around the steps. What lives across steps becomes an array, so that it
+moves between ranks by the same rule as the caller's arrays.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Literal
+
+from loopwright.ir import kernel as k
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.types import pointer_to
+
+
+@dataclass(frozen=True, slots=True)
+class Sum:
+    array: Symbol
+    operator: str
+    single: bool  # all of the step's updates go to one element
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    number: int
+    where: Literal["blocks", "first rank", "every rank"]
+    nodes: tuple[k.Node, ...]  # in them, the loop that is cut runs over `block`
+    around: tuple[Range, ...]  # the loops that every rank runs around it
+    whole: Range | None = None  # of the loop that is cut
+    block: Range | None = None
+    sums: tuple[Sum, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    """A loop, branch or break that every rank runs."""
+
+    node: k.For | k.If | k.Repeat | k.Break
+    body: "tuple[Step | Control, ...]" = ()
+    otherwise: "tuple[Step | Control, ...]" = ()
+    fetch: Step | None = None  # gives every rank what a branch's test reads
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    kernel: k.Kernel
+    arrays: tuple[k.Array, ...]  # the kernel's, and then its locals that live across steps
+    steps: tuple[Step, ...]
+    body: tuple[Step | Control, ...]
+
+
+def band(loop: k.For) -> list[k.For]:
+    """The loop, and the parallel loops that are all of its body. No two of their iterations depend."""
+    match loop.body:
+        case (k.For(parallel=True) as inner,) if not loop.locals:
+            return [loop, *band(inner)]
+    return [loop]
+
+
+def cuttable(loop: k.For) -> list[k.For]:
+    """A rank can run all of this parallel loop, with a block of any one of these within it."""
+    found = band(loop)
+    counters = {each.var for each in found}
+    return [each for each in found if counters.isdisjoint(each.range.symbols)]
+
+
+def program(kernel: k.Kernel, cuts: Iterable[Symbol]) -> Program:
+    """`cuts` are the counters of the parallel loops to share out, of which none is within another."""
+    return _Cutter(kernel, frozenset(cuts)).program()
+
+
+class _Cutter:
+    def __init__(self, kernel: k.Kernel, cuts: frozenset[Symbol]) -> None:
+        self._kernel, self._cuts = kernel, cuts
+        self._steps: list[Step] = []
+        self._homes: dict[Symbol, Symbol] = {}  # the array that stands for each local that lives across steps
+
+    def program(self) -> Program:
+        body = self._sequence(self._hoisted(self._kernel.body, self._kernel.locals), ())
+        own = [
+            k.Array(home, ZERO, Poly.of((local.type.count or 1) - 1), read=True, written=True)
+            for local, home in self._homes.items()
+        ]
+        return Program(self._kernel, (*self._kernel.arrays, *own), tuple(self._steps), body)
+
+    def _hoisted(self, nodes: Sequence[k.Node], variables: Iterable[Symbol]) -> tuple[k.Node, ...]:
+        homes = {s: replace(s, type=pointer_to(s.type)) if s.type.is_number else s for s in variables}
+        self._homes |= homes
+
+        def change(old: k.Expression) -> k.Expression:
+            moved = isinstance(old, k.Variable) and homes.get(old.symbol)
+            return k.Element(moved, k.Affine(ZERO)) if moved else old
+
+        return k.rewritten(nodes, change)
+
+    def _shared(self, node: k.Node) -> bool:
+        return any(loop.var in self._cuts for loop in k.loops([node])) or _leaves(node)
+
+    def _sequence(self, nodes: Sequence[k.Node], around: tuple[Range, ...]) -> tuple[Step | Control, ...]:
+        found: list[Step | Control] = []
+        for shared, group in groupby(nodes, self._shared):
+            if shared:
+                found += [self._node(node, around) for node in group]
+            else:
+                found.append(self._added(Step(len(self._steps), "first rank", tuple(group), around)))
+        return tuple(found)
+
+    def _added(self, step: Step) -> Step:
+        self._steps.append(step)
+        return step
+
+    def _node(self, node: k.Node, around: tuple[Range, ...]) -> Step | Control:
+        assert not isinstance(node, k.Assign)
+        if isinstance(node, k.For):
+            cut = next((loop for loop in cuttable(node) if node.parallel and loop.var in self._cuts), None)
+            if cut:
+                return self._blocks(node, cut, around)
+            return Control(node, self._sequence(self._hoisted(node.body, node.locals), (*around, node.range)))
+        if isinstance(node, k.If):
+            reads = any(isinstance(part, k.Element) for part in k.parts(node.test))
+            test = (k.If(node.line, node.test, ()),)
+            fetch = self._added(Step(len(self._steps), "every rank", test, around)) if reads else None
+            return Control(
+                node, self._sequence(node.body, around), self._sequence(node.otherwise, around), fetch
+            )
+        return Control(node, self._sequence(k.children(node), around))
+
+    def _blocks(self, outer: k.For, cut: k.For, around: tuple[Range, ...]) -> Step:
+        first, last = (
+            Poly.of(Symbol(name, name, cut.var.type, "parameter")) for name in ("lw_first", "lw_last")
+        )
+        block = Range(cut.var, first, last, cut.range.step)
+
+        def change(node: k.Node) -> k.Node:
+            return replace(node, range=block) if isinstance(node, k.For) and node.var is cut.var else node
+
+        sums = tuple(_sums(outer, cut, self._homes))
+        nodes = k.transformed([outer], change)
+        return self._added(Step(len(self._steps), "blocks", nodes, around, cut.range, block, sums))
+
+
+def _leaves(node: k.Node) -> bool:
+    """Whether it may break out of a loop around it."""
+    return isinstance(node, k.Break) or (isinstance(node, k.If) and any(map(_leaves, k.children(node))))
+
+
+def _sums(outer: k.For, cut: k.For, homes: Mapping[Symbol, Symbol]) -> Iterator[Sum]:
+    """Those that the cut loop carries, and those that may join its blocks through a loop around it."""
+    loops = band(outer)
+    carrying = loops[: [loop.var for loop in loops].index(cut.var) + 1]
+    operators = {homes.get(r.symbol, r.symbol): r.operator for loop in carrying for r in loop.reductions}
+    counters = {loop.var for loop in k.loops([outer])}
+    for array, operator in operators.items():
+        places = {e.flat for e in k.expressions([outer]) if isinstance(e, k.Element) and e.array is array}
+        place = places.pop()
+        yield Sum(array, operator, not places and place is not None and counters.isdisjoint(place.symbols))

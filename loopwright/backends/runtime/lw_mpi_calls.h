@@ -1,0 +1,141 @@
+/* Part of lw_mpi.c: one call of a kernel on one rank, from its memory to its results. */
+
+/* A serving rank keeps its memory for the next call, since fresh pages cost more than filling them does. */
+static struct window {
+    void *start;
+    size_t bytes;
+} *windows;
+static int window_count;
+
+static void *window(int number, size_t bytes)
+{
+    if (number >= window_count) {
+        windows = need(realloc(windows, ((size_t)number + 1) * sizeof *windows));
+        while (window_count <= number)
+            windows[window_count++] = (struct window){NULL, 0};
+    }
+    struct window *kept = &windows[number];
+#ifdef __SANITIZE_ADDRESS__
+    int fits = kept->bytes == bytes;
+#else
+    int fits = bytes <= kept->bytes && kept->bytes / 4 <= bytes + (1 << 22);
+#endif
+    if (!kept->start || !fits) {
+        free(kept->start);
+        *kept = (struct window){malloc(bytes + !bytes), bytes};
+    }
+    return kept->start;
+}
+
+static void free_windows(void)
+{
+    while (window_count)
+        free(windows[--window_count].start);
+}
+
+static struct plan *new_plans(int count, int ranks)
+{
+    struct plan *plans = need(calloc((size_t)count + 1, sizeof *plans));
+    for (int at = 0; at < count; at++) {
+        plans[at].needs = need(calloc(2 * ((size_t)ranks + 1), sizeof(struct set)));
+        plans[at].writes = plans[at].needs + ranks + 1;
+    }
+    return plans;
+}
+
+static void free_plans(struct plan *plans, int count, int ranks)
+{
+    for (int at = 0; at < count; at++) {
+        forget_plan(&plans[at], ranks);
+        free(plans[at].needs);
+    }
+    free(plans);
+}
+
+void lw_mpi_open(struct lw_mpi *lw, int array_count, const struct lw_mpi_array *arrays, int step_count,
+                 const struct lw_mpi_step *steps)
+{
+    lw->array_count = array_count, lw->step_count = step_count;
+    lw->arrays = need(calloc((size_t)array_count + 1, sizeof *lw->arrays));
+    lw->parts = need(calloc((size_t)array_count + 1, sizeof *lw->parts));
+    lw->steps = need(calloc((size_t)step_count, sizeof *lw->steps));
+    for (int at = 0; at < array_count; at++) {
+        struct array *array = &lw->arrays[at];
+        array->whole = (struct run){arrays[at].low, arrays[at].high + 1};
+        array->size = arrays[at].size, array->role = arrays[at].role;
+        array->holdings = new_holdings(lw->team.size);
+        add(&array->holdings->held[0], array->whole.from, array->whole.to);
+    }
+    for (int at = 0; at < step_count; at++) {
+        lw->steps[at].given = &steps[at];
+        lw->steps[at].plans = new_plans(array_count, lw->team.size);
+        lw->steps[at].values = need(calloc((size_t)steps[at].value_count + 1, sizeof(long)));
+    }
+}
+
+int lw_mpi_allocate(struct lw_mpi *lw)
+{
+    MPI_Request request;
+    int failed = 0;
+    for (int at = 0; at < lw->array_count; at++) {
+        struct array *array = &lw->arrays[at];
+        if (lw->team.rank) {
+            void *start = window(at, (size_t)(array->window.to - array->window.from) * array->size);
+            array->origin = address(start, -array->window.from, array->size);
+            failed |= !start;
+        } else if (array->role == LW_MPI_LOCAL) {
+            failed |= !(array->origin = array->own = calloc((size_t)array->whole.to, array->size));
+        } else {
+            array->origin = lw->given[at];
+        }
+    }
+    lw->failed = failed;
+    if (lw->team.size > 1) {
+        CHECK(MPI_Iallreduce(&failed, &lw->failed, 1, MPI_INT, MPI_LOR, lw->team.ranks, &request));
+        await(&request);
+    }
+    if (lw->failed && !lw->team.rank)
+        fprintf(stderr, "lw_mpi: a rank has no memory for its share of a loop's arrays\n");
+    return !lw->failed;
+}
+
+void *lw_mpi_array(struct lw_mpi *lw, int array)
+{
+    return lw->arrays[array].origin;
+}
+
+/* In the end rank 0 needs all of every result. It lacks just what another rank was the last to write. */
+static void gather(struct lw_mpi *lw)
+{
+    struct plan *plans = new_plans(lw->array_count, lw->team.size);
+    for (int at = 0; at < lw->array_count; at++) {
+        if (lw->arrays[at].role == LW_MPI_RESULT) {
+            add(&plans[at].needs[0], lw->arrays[at].whole.from, lw->arrays[at].whole.to);
+            plan_messages(&plans[at], &lw->arrays[at], &lw->team);
+            post(&plans[at].messages, lw->team.ranks, &lw->open);
+        }
+    }
+    await_all(&lw->open);
+    free_plans(plans, lw->array_count, lw->team.size);
+}
+
+typedef void kernel_function(struct lw_mpi *, const void *);
+
+/* Gives whether it ran. */
+static int run_kernel(struct team team, kernel_function *kernel, const void *arguments, void *const *arrays)
+{
+    struct lw_mpi lw = {.team = team, .given = arrays};
+    kernel(&lw, arguments);
+    if (!lw.failed && team.size > 1)
+        gather(&lw);
+    for (int at = 0; at < lw.step_count; at++) {
+        free_plans(lw.steps[at].plans, lw.array_count, team.size);
+        free(lw.steps[at].values);
+    }
+    for (int at = 0; at < lw.array_count; at++) {
+        hold(&lw.arrays[at].holdings, NULL, team.size);
+        free(lw.arrays[at].own);
+    }
+    free(lw.steps), free(lw.arrays), free(lw.parts), free(lw.open.each);
+    return !lw.failed;
+}

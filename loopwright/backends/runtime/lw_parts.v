@@ -89,3 +89,32 @@ module lw_divider #(
     endgenerate
     assign result = stage[TOP].work;
 endmodule
+
+// The product of any number and a short one. The iCE40 has no multipliers, and a row that either adds or
+// passes its input on takes one logic cell for each bit, which is less than half of what `*` comes to.
+module lw_multiplier #(
+    parameter LONG = 8,
+    parameter LONG_SIGNED = 0,
+    parameter SHORT = 4,
+    parameter SHORT_SIGNED = 0,
+    parameter BITS = LONG + SHORT  // of the product, or fewer
+) (
+    input wire [LONG - 1:0] a,
+    input wire [SHORT - 1:0] b,
+    output wire [BITS - 1:0] product
+);
+    wire [LONG:0] addend = {LONG_SIGNED && a[LONG - 1], a};
+    wire [SHORT - 1:0] low;
+    genvar at;
+    generate
+        for (at = 0; at < SHORT; at = at + 1) begin : row
+            wire [LONG:0] carried, sum;
+            if (at == 0) assign carried = 0;
+            else assign carried = {LONG_SIGNED && row[at - 1].sum[LONG], row[at - 1].sum[LONG:1]};
+            if (SHORT_SIGNED && at == SHORT - 1) assign sum = b[at] ? carried - addend : carried;
+            else assign sum = b[at] ? carried + addend : carried;
+            assign low[at] = sum[0];
+        end
+    endgenerate
+    assign product = {row[SHORT - 1].sum[LONG:1], low};
+endmodule

@@ -7,7 +7,7 @@ from itertools import count
 from loopwright.backends.verilog.values import Graph, Span, Value
 
 Term = tuple[int, Value]  # a sign, and what it applies to
-_SLICE = 8  # bits of a multiplier's narrower operand; more would not fit in one cycle
+_SLICE = 4  # bits of a multiplier's narrower operand; more would not fit in one cycle
 
 
 def _digits(factor: int) -> Iterator[tuple[int, int]]:
@@ -48,7 +48,7 @@ class Arithmetic(Graph):
         span = a.span.corners(b.span, int.__mul__)
         if b.constant is not None:
             return self.wrap(self.total(self.scaled(a, b.constant)), span)
-        if b.span.bits <= _SLICE + 1:
+        if b.span.bits <= _SLICE:
             return self.make("*", (a, b), span)
         cut = _SLICE * max(-(-b.span.bits // _SLICE) // 2, 1)
         low, high = self.wrap(b, Span.wide(cut)), self.shift(">>", b, cut)

@@ -78,7 +78,7 @@ def _instance(circuit: Circuit, names: Names) -> list[str]:
 def testbench(circuit: Circuit) -> str:
     names = Names(circuit)
     declarations = [
-        declared("reg" if way == "input" else "wire", *rest) + ";" for way, *rest in names.interface
+        each.declared("reg" if each.direction == "input" else "wire") + ";" for each in names.interface
     ]
     loading = [f"lw_scan; {name} = lw_word;" for *_, name in names.interface[: len(circuit.inputs)]]
     memories, printing = [], []
@@ -114,7 +114,8 @@ def _model(ports: Ports, names: Names) -> list[str]:
             target = piece(data, lane, bits, ports.read_lanes)
             lanes += [
                 f"{place} = {address} + {lane};",
-                f"{target} <= {place} < {count} ? {cell} : {bits}'bx;",
+                f"if ({place} < {count}) {target} <= {cell};",
+                f"else {target} <= 'bx;",
             ]
         reads += [*compound(f"if ({strobe})", lanes), f"else {data} <= 'bx;"]
     for lane in range(ports.write_lanes):
@@ -122,7 +123,8 @@ def _model(ports: Ports, names: Names) -> list[str]:
         strobe, value = piece(strobes, lane, 1, ports.write_lanes), piece(data, lane, bits, ports.write_lanes)
         checks = [
             f"{place} = {address} + {lane};",
-            f'if (^{{{strobe}, {place}, {value}}} === 1\'bx) lw_fail("an unknown value is written to `{name}`");',
+            f"if (^{{{strobe}, {place}, {value}}} === 1'bx)",
+            f'    lw_fail("an unknown value is written to `{name}`");',
             f'else if ({place} >= {count}) lw_fail("it writes beyond `{name}`");',
             f"else {cell} = {bits}'bx;",
         ]
@@ -137,8 +139,8 @@ def rows_of(ports: Ports) -> int:
 
 def top_level(circuit: Circuit) -> str:
     names = Names(circuit)
-    lines = [declared("wire", *rest) + ";" for _, *rest in names.interface]
-    shifted, watched = 0, []
+    lines = [each.declared("wire") + ";" for each in names.interface]
+    shifted, watched = 0, list[str]()
     for _, bits, _, name in names.interface[: len(circuit.inputs)]:
         lines.append(f"assign {name} = lw_shifted[{shifted + bits - 1}:{shifted}];")
         shifted += bits

@@ -1,6 +1,6 @@
 """Statements without loops, as one graph in which each `if` has become a choice between values."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from loopwright.backends.kernel_c import identity
@@ -8,7 +8,7 @@ from loopwright.backends.verilog.arithmetic import Arithmetic, Term
 from loopwright.backends.verilog.counters import Counters, Sets
 from loopwright.backends.verilog.limits import Limits
 from loopwright.backends.verilog.memories import Access, Memory, Path, Touch, Traffic
-from loopwright.backends.verilog.values import Register, Span, Value
+from loopwright.backends.verilog.values import Register, Span, Value, named
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Symbol
 
@@ -25,6 +25,7 @@ class Block:
     again: Value | None = None
     exits: "list[tuple[Value, Block | None]]" = field(default_factory=list)  # None ends the run
     unroll: int = 1
+    lead: int = 0  # iterations before each run of the innermost loop, which fill its windows
 
 
 class Storage:
@@ -58,9 +59,7 @@ class Storage:
 
     def note(self, symbol: Symbol, value: Value) -> Value:
         self.assigned[symbol] = self.assigned.get(symbol, value.span) | value.span
-        if symbol.type.is_number and value.name is None and value.operator != "lane":
-            value.name = symbol.name
-        return value
+        return named(value, symbol.name if symbol.type.is_number else f"{symbol.name}_new")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +77,7 @@ class Builder:
         self.traffic = Traffic(storage.graph, storage.limits, lanes)
         self.copy: int | None = None  # of the innermost loop's body
         self.setup: Builder | None = None  # it runs once before a loop, and loads what the loop never changes
-        self.stored: Iterable[Symbol] = ()  # by that loop
+        self.stored: Collection[Symbol] = ()  # by that loop
         self._variables: dict[Symbol, _Held] = {}
         self._path: Path = ()
 

@@ -21,6 +21,7 @@ _PORTS, _LANES = 8, 32
 class Settings:
     unroll: int = 1  # of each innermost loop that gains by it
     expand: int = 0  # levels of short inner loops that are written out
+    reuse: bool = False  # elements that are read again are kept in windows of registers
     narrow: bool = False  # every memory has one read port, one element wide
 
 
@@ -190,9 +191,14 @@ class _Control:
     def _pipeline(self, chain: Sequence[k.For]) -> Pipeline | None:
         """None where the outer loops would slow the innermost down."""
 
+        def built(unroll: int, lead: int, alone: bool) -> Pipeline:
+            name = f"loop_{chain[-1].var.name}"
+            return Pipeline(self._storage, chain[0], name, self._lanes).counted(chain, unroll, lead, alone)
+
         def tried(unroll: int, alone: bool) -> tuple[Pipeline, int]:
-            made = Pipeline(self._storage, chain[0], f"loop_{chain[-1].var.name}", self._lanes)
-            block = made.counted(chain, unroll, alone).loop
+            made = built(unroll, 0, alone)
+            made = built(unroll, made.lead, alone) if made.lead and self._settings.reuse else made
+            block = made.loop
             live = {register: register.span.bits for register in block.sets}
             return made, Scheduler(block, measured([block], live)[block], live, self._ports).quickest()[
                 0

@@ -9,7 +9,7 @@ from functools import reduce
 
 from loopwright.backends.verilog.arithmetic import Arithmetic, Term
 from loopwright.backends.verilog.limits import Limits, distance
-from loopwright.backends.verilog.values import Register, Span, Value
+from loopwright.backends.verilog.values import Register, Span, Value, named
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ONE, ZERO, Atom, Monomial, Poly, Symbol, symbols_of
 from loopwright.ir.types import LONG
@@ -26,6 +26,7 @@ class Level:
     stride: int  # how far a trip moves the counter
     distance: Poly
     left: Register  # the distance that remains after this trip; its sign marks the last
+    lead: int
     multiples: dict[Poly, Register] = field(default_factory=dict)  # of `trips`, outside a pipeline
 
 
@@ -37,26 +38,27 @@ class Counters:
         self.piped: list[Level] = []  # those that make up the pipeline, the outermost first
         self._inductions: dict[tuple[Poly, ...], dict[Level, Register]] = {}
 
-    def enter(self, loop: k.For, unroll: int = 1) -> Level:
+    def enter(self, loop: k.For, unroll: int = 1, lead: int = 0) -> Level:
+        """It has `lead` trips before its first iteration."""
         bounds, name, stride = loop.range, loop.var.name, abs(loop.range.step) * unroll
         far = distance(bounds).substitute(self.meanings)
-        most = max(self._limits.span(far).high, 0)
+        most = max(self._limits.span(far).high, 0) + lead * stride
         trips = Symbol(f"{name}#{len(self._limits.spans)}", name, LONG, "iterator")
         self._limits.spans[trips] = Span(0, most // stride)
-        self.meanings[loop.var] = (
-            bounds.first.substitute(self.meanings) + Poly.of(trips) * bounds.step * unroll
-        )
-        return Level(loop, trips, stride, far, Register(f"{name}_left", Span(-stride, most - stride)))
+        moved = (Poly.of(trips) - lead) * bounds.step * unroll
+        self.meanings[loop.var] = bounds.first.substitute(self.meanings) + moved
+        return Level(loop, trips, stride, far, Register(f"{name}_left", Span(-stride, most - stride)), lead)
 
     def empty(self, level: Level) -> Value:
         graph, runs = self._graph, self._limits.runs(level.loop.range)
         return graph.zero if runs else graph.less(self.value(level.distance), graph.zero)
 
     def start(self, level: Level) -> Value:
-        return self.value(level.distance - level.stride)
+        return named(self.value(level.distance + (level.lead - 1) * level.stride), f"{level.left.name}_start")
 
     def last(self, level: Level) -> Value:
-        return self._graph.less(self._graph.get(level.left), self._graph.zero)
+        graph = self._graph
+        return named(graph.less(graph.get(level.left), graph.zero), f"{level.trips.name}_last")
 
     def moving(self, poly: Poly) -> bool:
         return any(level.trips in poly.symbols for level in self.piped)
@@ -118,7 +120,8 @@ class Counters:
 
     def advancing(self, level: Level) -> Value:
         """Whether this iteration of the pipeline ends one of this loop."""
-        return self._graph.both(*map(self.last, self.piped[: self.piped.index(level) : -1]))
+        inner = self.piped[: self.piped.index(level) : -1]
+        return named(self._graph.both(*map(self.last, inner)), f"{level.trips.name}_advancing")
 
     def end_pipeline(self) -> tuple[Sets, Sets]:
         """What its registers start from, and what each iteration makes of them."""
@@ -126,9 +129,9 @@ class Counters:
 
         def advance(level: Level, register: Register, step: Value, again: Value) -> Value:
             old = graph.get(register)
-            new = graph.add(old, step)
+            new = named(graph.add(old, step), f"{register.name}_stepped")
             new = new if level is self.piped[0] else graph.select(self.last(level), again, new)
-            then[register] = graph.select(self.advancing(level), new, old)
+            then[register] = named(graph.select(self.advancing(level), new, old), f"{register.name}_next")
             return then[register]
 
         for level in self.piped:

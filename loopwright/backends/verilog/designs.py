@@ -17,9 +17,10 @@ _SETTINGS = (
     Settings(unroll=4),
     Settings(expand=1),
     Settings(unroll=2),
-    Settings(unroll=8),
+    Settings(unroll=8, reuse=True),
+    Settings(expand=2, reuse=True),
+    Settings(reuse=True),
     Settings(narrow=True),
-    Settings(expand=2),
     Settings(unroll=2, expand=1),
 )
 _SHARED = ("lw_parts.v", "lw_simulator.c", "lw_simulator.h")
@@ -30,8 +31,8 @@ def designs(kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
     seen = set()
     for settings in _SETTINGS:
         made = design(kernel, sizes, settings)
-        shape = [(plan.block.title, plan.block.unroll, plan.interval) for plan in circuit_of(made).loops]
-        if (key := tuple(shape)) not in seen:
+        blocks = ((plan.block, plan.interval) for plan in circuit_of(made).loops)
+        if (key := tuple((b.title, b.unroll, b.lead, interval) for b, interval in blocks)) not in seen:
             seen.add(key)
             yield made
 
@@ -41,6 +42,7 @@ def design(kernel: Kernel, sizes: Mapping[Symbol, int], settings: Settings) -> D
     circuit, name = build(kernel, Limits(kernel, sizes), settings), kernel.name
     steps = [f"expand({','.join(circuit.expanded)})"] * bool(circuit.expanded)
     steps += [f"unroll({settings.unroll})"] * (settings.unroll > 1) + ["ports(1)"] * settings.narrow
+    steps += ["reuse"] * any(plan.block.lead for plan in circuit.loops)
     reason = _reason(circuit)
     files = {
         f"{name}.v": module(circuit, reason),

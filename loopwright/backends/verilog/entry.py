@@ -1,6 +1,6 @@
 """The kernel's entry point in C, which checks the module's limits and then simulates it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from loopwright.backends.design import DECLINED
 from loopwright.backends.kernel_c import INDENT, Dialect, braced, prototype
@@ -10,6 +10,7 @@ from loopwright.ir import kernel as k
 from loopwright.ir.poly import ONE, ZERO, Atom, Poly, Symbol
 
 _PATIENCE = 1 << 16  # iterations, on average, after which a loop that is not counted is taken to be stuck
+_CONTINUED = f"\n{INDENT}"
 
 _ENTRY = """\
 /* Runs {name}.v under Icarus Verilog. On a board, this is where the module's driver goes. */
@@ -30,38 +31,53 @@ static const char *const lw_program[] = {{
 
 def entry_point(circuit: Circuit) -> str:
     kernel, dialect = circuit.kernel, Dialect()
-    beyond, arrays = [], []
-    for symbol, register in circuit.inputs.items():
-        low, high = register.span.low, register.span.high
-        beyond += [f"{symbol.name} < {dialect.constant(k.Constant(low, symbol.type))}"] * (
-            low > symbol.type.minimum
-        )
-        beyond += [f"{symbol.name} > {dialect.constant(k.Constant(high, symbol.type))}"] * (
-            high < symbol.type.maximum
-        )
-    for array, ports in zip(kernel.arrays, circuit.shared, strict=True):
-        count = array.high - array.low + 1
-        beyond += [f"{dialect.poly(count)} > {1 << ports.address_bits}l"] * (count.constant is None)
+    beyond, arrays = list(_beyond(circuit)), []
+    count = len(kernel.scalars)
+    for array in kernel.arrays:
         first = array.name if array.low == ZERO else f"{array.name} + ({dialect.poly(array.low)})"
-        written = first if array.written else "0"
-        arrays.append(f"{INDENT}{{{first}, {written}, {dialect.poly(count)}, {array.element.size}}},")
-    lines = (
-        [f"if ({f'{chr(10)}{INDENT * 2}|| '.join(beyond)})", f"{INDENT}return {DECLINED};"] if beyond else []
-    )
+        fields = (
+            first,
+            first if array.written else 0,
+            dialect.poly(array.high - array.low + 1),
+            array.element.size,
+        )
+        arrays.append(f"{INDENT}{{{', '.join(map(str, fields))}}},")
     scalars = "".join(f"(unsigned long){symbol.name}, " for symbol in kernel.scalars)
-    steps = _iterations(kernel.body, {}) * (1 + sum(plan.length for plan in circuit.plans)) * 2
-    terms = ["*".join([f"{factor}.0", *(f"lw_magnitude({a.name})" for a in monomial if isinstance(a, Symbol))])
-        for monomial, factor in steps.terms.items()]  # fmt: skip
+    each = 1 + sum(plan.length * (1 + plan.block.lead) for plan in circuit.plans)
+    cycles = _iterations(kernel.body, {}) * each * 2
+    terms = [
+        " * ".join([f"{factor}.0", *(f"lw_magnitude({a.name})" for a in monomial if isinstance(a, Symbol))])
+        for monomial, factor in cycles.terms.items()
+    ]
+    lines = [f"if ({f'{_CONTINUED}|| '.join(beyond)})", f"{INDENT}return {DECLINED};"] if beyond else []
     lines += [
         f"const unsigned long lw_scalars[] = {{{scalars}0}};",
         "const struct lw_array lw_arrays[] = {",
         *arrays,
         f"{INDENT}{{0, 0, 0, 0}}}};",
         "/* More cycles than it can need. */",
-        f"double lw_limit = {f'{chr(10)}{INDENT * 2}+ '.join(terms).replace('*', ' * ')};",
-        f"return lw_simulate(lw_program, lw_limit, LW_CLOCK_MHZ, lw_scalars, {len(kernel.scalars)}, lw_arrays);",
+        f"double lw_limit = {f'{_CONTINUED}+ '.join(terms)};",
+        f"return lw_simulate(lw_program, lw_limit, LW_CLOCK_MHZ, lw_scalars, {count}, lw_arrays);",
     ]
-    return _ENTRY.format(name=kernel.name, function="\n".join(braced(prototype(kernel), lines)))
+    function = braced(prototype(kernel), "\n".join(lines).split("\n"))
+    return _ENTRY.format(name=kernel.name, function="\n".join(function))
+
+
+def _beyond(circuit: Circuit) -> Iterator[str]:
+    """Tests, of which any means that the module is not built for this call."""
+    dialect = Dialect()
+    for symbol, register in circuit.inputs.items():
+        ctype, span = symbol.type, register.span
+        for sign, end, usual in (("<", span.low, ctype.minimum), (">", span.high, ctype.maximum)):
+            if end != usual:
+                yield f"{symbol.name} {sign} {dialect.constant(k.Constant(end, ctype))}"
+    spans = zip(circuit.kernel.arrays, circuit.shared, strict=True)
+    for count, bits in dict.fromkeys(
+        (array.high - array.low + 1, ports.address_bits) for array, ports in spans
+    ):
+        if count.constant is None:
+            # In floating point, since a compiler may warn that a narrow size can never be so large.
+            yield f"(double){dialect.operand(k.Affine(count))} > {1 << bits}"
 
 
 def _iterations(nodes: Iterable[k.Node], counters: dict[Symbol, Poly]) -> Poly:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from loopwright.backends.verilog.arithmetic import Arithmetic
 from loopwright.backends.verilog.counters import Counters
 from loopwright.backends.verilog.limits import Limits
-from loopwright.backends.verilog.values import Span, Value
+from loopwright.backends.verilog.values import Span, Value, named
 from loopwright.ir.poly import Poly, Symbol
 
 _GAP = 4  # elements between neighbours that still share a port
@@ -82,7 +82,7 @@ class Traffic:
         return fits and access.touches[0].base == touch.base
 
     def load(self, memory: Memory, touch: Touch) -> Value:
-        """It joins an earlier load, or takes its value from an earlier store, where no store is in between."""
+        """It joins an earlier load, or takes an earlier store's value, where no store is in between."""
         own = Access("read", (), Span(0, 0), memory, 2, touches=[touch])
         for access in (each for each in reversed(self.accesses) if each.detail is memory):
             if access.operator == "read" and self._near(access, touch):
@@ -123,6 +123,7 @@ class Traffic:
                         value = graph.select(test, touch.stored, value or touch.stored)
                         wanted = graph.bitwise("|", wanted, test)
                 operands += [wanted, value or graph.zero]
+            named(operands[0], f"{access.detail.symbol.name}_address")
             access.operands = tuple(operands)
 
     def ordered(self) -> Iterator[tuple[Value, Value, int]]:

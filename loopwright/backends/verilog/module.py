@@ -22,10 +22,10 @@ from loopwright.backends.verilog.values import Register, Value
 _OPENING = """\
 // {reason}
 //
-// Hold `reset` for a cycle. Then raise `start` for one, and keep the other inputs as they are until `done` is
-// high, which it is for one cycle. Each array is a synchronous memory whose address 0 is the first element
-// that the loop may touch. A port of several lanes covers neighbouring elements, the first in the lowest bits,
-// from any address. Data is due in the cycle after a read. A read may lie beyond its array, and its data is
+// Hold `reset` for a cycle. Then raise `start` for one, and keep the other inputs as they are until `done`
+// is high, which it is for one cycle. Each array is a synchronous memory whose address 0 is the first element
+// that the loop may touch. A port of several lanes covers neighbouring elements from any address, the first
+// in the lowest bits. Data is due in the cycle after a read. A read may lie beyond its array, and its data is
 // then not used; a write never does.
 """
 _NOUNS = {
@@ -57,7 +57,7 @@ def module(circuit: Circuit, reason: str) -> str:
         lines += ["", *compound(_CLOCKED, sets)]
     lines += ["", *_control(circuit, pipes)]
     interface = ["input wire clock", "input wire reset", "input wire start", "output reg done"]
-    interface += [declared(f"{direction} wire", *rest) for direction, *rest in names.interface]
+    interface += [each.declared(f"{each.direction} wire") for each in names.interface]
     summary = f"The loop at line {circuit.kernel.line}: {reason}."
     opening = _OPENING.format(reason="\n// ".join(textwrap.wrap(summary, 106)))
     return "\n".join(
@@ -72,7 +72,7 @@ def _register(names: Names, register: Register) -> str:
 def _local_memory(ports: Ports, names: Names) -> list[str]:
     name, rows = ports.memory.symbol.name, ports.address_bits - ports.bank_bits
     lines = [f"// The local array `{name}`, with a copy for each read port."]
-    lines += [declared("wire", *rest) + ";" for _, *rest in names.signals(ports)]
+    lines += [each.declared("wire") + ";" for each in names.signals(ports)]
     write = names.port(ports, None) if ports.write_lanes else ["1'b0", "", ""]
     for reader in range(ports.readers):
         own = names.of((ports.memory, reader), f"{name}_memory")
@@ -139,7 +139,7 @@ class _Pipe:
     def __init__(self, circuit: Circuit, plan: Plan, names: Names) -> None:
         self.plan, self.name, self._names = plan, names.of(plan.block, plan.block.name), names
         self._homes, self._ports = plan.homes(), {ports.memory: ports for ports in circuit.ports}
-        self._widths = circuit.registers
+        self._widths = circuit.registers | {each: each.span.bits for each in circuit.inputs.values()}
 
     def _valid(self, stage: int) -> str:
         return piece(self.name, stage, 1, self.plan.length)
@@ -162,11 +162,20 @@ class _Pipe:
     def _copy(self, value: Value, number: int) -> str:
         if number:
             return self._names.of((self, value, number), f"{self._copy(value, 0)}_d{number}")
+        if self._same(value):
+            return self.operand(value, 0)[1]
         if value.operator == "get":
             return _register(self._names, value.detail)
         if value.operator == "lane":
             return self._names.of((self, value), f"{value.operands[0].detail.symbol.name}_value")
         return self._names.of((self, value), value.name or _NOUNS[value.operator])
+
+    def _same(self, value: Value) -> bool:
+        """Whether it is a conversion that leaves all that is built of its operand as it is."""
+        if value.operator != "wrap" or (operand := value.operands[0]).operator == "get":
+            return False
+        widths = self.plan.widths
+        return (widths[value], value.span.signed) == (widths[operand], operand.span.signed)
 
     def _at(self, value: Value, stage: int) -> str:
         if value.constant is not None:
@@ -192,7 +201,8 @@ class _Pipe:
             count = (
                 f"{plan.block.unroll} iterations start" if plan.block.unroll > 1 else "an iteration starts"
             )
-            takes = f"{count} every {f'{plan.interval} cycles' if plan.interval > 1 else 'cycle'}, and each {takes}"
+            every = f"{plan.interval} cycles" if plan.interval > 1 else "cycle"
+            takes = f"{count} every {every}, and each {takes}"
         lines = [f"// {plan.block.title}: {takes if plan.block.again else f'it {takes}'}."]
         for stage in range(plan.length):
             own = [v for v in plan.order if plan.stages[v] == stage and v.operator in (*_NOUNS, "lane")]
@@ -209,9 +219,13 @@ class _Pipe:
         return lines
 
     def _wire(self, value: Value) -> list[str]:
+        if self._same(value):
+            return []
         name = self._copy(value, 0)
+        wire = declared("wire", self.plan.widths[value], value.span.signed, name)
+        if value.operator == "*":
+            return self._product(value, wire)
         if value.operator != "/":
-            wire = declared("wire", self.plan.widths[value], value.span.signed, name)
             return [f"{wire} = {self._expression(value)};"]
         top, bottom = (self.operand(value, at)[1] for at in range(2))
         divider = f"lw_divider #({value.detail[0]}, {value.detail[1]}) {self._names.of(name, f'{name}_unit')}"
@@ -219,6 +233,20 @@ class _Pipe:
             f"{declared('wire', value.span.bits, False, name)};  // {latency(value)} stages on",
             f"{divider} (.clock(clock), .dividend({top}), .divisor({bottom}), .result({name}));",
         ]
+
+    def _product(self, value: Value, wire: str) -> list[str]:
+        name, (a, b) = self._copy(value, 0), (self.operand(value, at) for at in range(2))
+        shape = [
+            each for operand, text in (a, b) for each in (self._bits(operand, text), operand.span.signed)
+        ]
+        numbers = ", ".join(str(int(each)) for each in (*shape, self.plan.widths[value]))
+        unit = self._names.of(name, f"{name}_unit")
+        return [f"{wire};", f"lw_multiplier #({numbers}) {unit} (.a({a[1]}), .b({b[1]}), .product({name}));"]
+
+    def _bits(self, value: Value, text: str) -> int:
+        """As declared. A register may be wider than this pipeline needs."""
+        direct = value.operator == "get" and text == self._copy(value, 0)
+        return self._widths[value.detail] if direct else self.plan.widths[value]
 
     def _expression(self, value: Value) -> str:
         if isinstance(access := value.operands[0], Access):

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from loopwright.backends.verilog.blocks import Block, Builder, Storage
-from loopwright.backends.verilog.counters import Level
+from loopwright.backends.verilog.counters import Level, Sets
 from loopwright.backends.verilog.limits import Limits, distance
 from loopwright.backends.verilog.preparing import looping, stored
-from loopwright.backends.verilog.values import BIT, Register, Span, Value, in_order
+from loopwright.backends.verilog.values import BIT, Register, Span, Value, in_order, named
+from loopwright.backends.verilog.windows import windows
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
 
@@ -40,20 +41,30 @@ class Pipeline:
     def __init__(self, storage: Storage, nest: k.For | k.Repeat, name: str, lanes: int) -> None:
         self._storage, self._graph, self._counters = storage, storage.graph, storage.counters
         self.setup, self.loop = Block(f"{name}_setup", f"Before the loop at line {nest.line}"), Block(name)
-        self.empty = storage.graph.zero
+        self.empty, self.lead = storage.graph.zero, 0
+        self._replaced, self._sliding = dict[Value, Value](), Sets()  # by windows
         self._before, self._body = Builder(storage, self.setup), Builder(storage, self.loop, lanes)
         self._body.setup, self._body.stored = self._before, stored([nest])
 
-    def counted(self, chain: Sequence[k.For], unroll: int, alone: bool = False) -> "Pipeline":
-        """With `alone`, only the innermost loop's work is there, to see what flattening costs it."""
+    def counted(self, chain: Sequence[k.For], unroll: int, lead: int, alone: bool) -> "Pipeline":
+        """Windows are used where `lead` iterations fill them; `self.lead` then says how many would fill all.
+
+        With `alone`, only the innermost loop's work is there, to see what flattening costs it.
+        """
         graph, counters, body = self._graph, self._counters, self._body
-        levels = counters.piped = [counters.enter(loop, unroll if loop is chain[-1] else 1) for loop in chain]
+        levels = counters.piped = [*map(counters.enter, chain[:-1]), counters.enter(chain[-1], unroll, lead)]
         body.traffic.carried = _carried(chain[-1])
         self._nest(levels[-1:] if alone else levels, unroll)
+        for window in windows(body.traffic.accesses, levels[-1].trips, body.stored):
+            self.lead = max(self.lead, window.lead)
+            if window.lead <= lead:
+                replaced, sets = window.open(graph)
+                self._replaced |= replaced
+                self._sliding |= sets
         body.close()
         outer = {symbol for loop in chain[:-1] for symbol in _carried(loop) if not alone}
         self.loop.orders += body.traffic.recurring(levels[-1].trips, outer)
-        self.loop.again = graph.negation(graph.both(*map(counters.last, reversed(levels))))
+        self.loop.again = named(graph.negation(graph.both(*map(counters.last, reversed(levels)))), "again")
         for level in levels:
             self.empty = graph.bitwise("|", self.empty, counters.empty(level))
         first, then = counters.end_pipeline()
@@ -61,7 +72,7 @@ class Pipeline:
         self.loop.sets |= then
         labels = ", ".join(loop.label for loop in chain)
         self.loop.title = f"Loop{'s' * (len(chain) > 1)} {labels} at line {chain[0].line}"
-        self.loop.unroll = unroll
+        self.loop.unroll, self.loop.lead = unroll, lead
         return self._hoisted()
 
     def uncounted(self, loop: k.Repeat, leaving: k.Expression) -> "Pipeline":
@@ -77,7 +88,7 @@ class Pipeline:
     def _nest(self, levels: Sequence[Level], unroll: int) -> None:
         level, body = levels[0], self._body
         if not levels[1:]:
-            return self._copies(level, unroll)
+            return body.branch(self._filled(level), partial(self._copies, level, unroll))
         nodes, ending = level.loop.body, self._counters.advancing(level)
         at = next(at for at, node in enumerate(nodes) if node is levels[1].loop)
         starting = Register(f"{level.trips.name}_starting", BIT)
@@ -85,6 +96,18 @@ class Pipeline:
         body.branch(self._graph.get(starting), body.running(nodes[:at]))
         self._nest(levels[1:], unroll)
         return body.branch(ending, body.running(nodes[at + 1 :]))
+
+    def _filled(self, level: Level) -> Value:
+        graph = self._graph
+        if not level.lead:
+            return graph.one
+        register = Register(f"{level.trips.name}_filling", Span(0, level.lead))
+        left, lead = graph.get(register), graph.number(level.lead)
+        filled = named(graph.equal(left, graph.zero), f"{level.trips.name}_filled")
+        fewer = graph.select(filled, left, graph.subtract(left, graph.one))
+        self.setup.sets[register] = lead
+        self.loop.sets[register] = graph.select(self._counters.last(level), lead, fewer)
+        return filled
 
     def _copies(self, level: Level, unroll: int) -> None:
         graph, body, loop, meanings = self._graph, self._body, level.loop, self._counters.meanings
@@ -115,7 +138,9 @@ class Pipeline:
             return moved[value]
 
         for value in in_order([*loop.accesses, *loop.sets.values(), loop.again]):
-            if value in loop.accesses:
+            if value in self._replaced:
+                moved[value] = self._replaced[value]
+            elif value in loop.accesses:
                 value.operands, moved[value] = tuple(map(used, value.operands)), value
             elif not value.operands:
                 moved[value] = value
@@ -126,6 +151,6 @@ class Pipeline:
                 operands = tuple(map(used, value.operands))
                 moved[value] = graph.make(value.operator, operands, value.span, value.detail)
                 moved[value].name = value.name
-        loop.sets = {register: used(value) for register, value in loop.sets.items()}
+        loop.sets = {register: used(value) for register, value in loop.sets.items()} | self._sliding
         loop.again = used(loop.again)
         return self

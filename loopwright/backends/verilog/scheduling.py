@@ -1,4 +1,4 @@
-"""Modulo scheduling: gives each operation of a block a stage, with the shortest interval between iterations."""
+"""Modulo scheduling: gives each operation a stage, with the shortest interval between iterations."""
 
 import math
 from collections import Counter, defaultdict
@@ -33,7 +33,7 @@ def _delay(value: Value, widths: Widths) -> float:
         case "==":
             return 1.2 * math.log(2 * max(operands), 4) + 0.6
         case "*":
-            return 3.5 + 1.7 * math.log2(min(operands)) + 0.1 * widths[value]
+            return 0.5 + 1.6 * min(operands) + 0.13 * max(operands)
         case "<<" | ">>":
             return 0.0 if value.operands[1].constant is not None else 1.4 * operands[1]
         case "&" | "|" | "^":
@@ -126,7 +126,7 @@ class Scheduler:
 
     def _place(self, interval: int, period: float, floors: Stages) -> Plan | None:
         """As early as may be; whatever then comes too soon after an earlier iteration is put off."""
-        for _ in range(_ROUNDS):
+        for _ in range(_ROUNDS + self._block.lead):
             stages, ports = self._earliest(interval, period, floors)
             again = self._block.again
             if again and stages[again] + latency(again) >= interval:

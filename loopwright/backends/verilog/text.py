@@ -1,6 +1,7 @@
 """Names, numbers and declarations in Verilog."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 from loopwright.backends.verilog.circuit import Circuit, Ports
 from loopwright.backends.verilog.values import Value
@@ -26,15 +27,24 @@ weak0 weak1 wildcard wire with within wone wor wreal xnor xor"""
 CONTROL = ("clock", "reset", "start", "done")
 
 
+class Signal(NamedTuple):
+    direction: str
+    bits: int
+    signed: bool
+    name: str
+
+    def declared(self, kind: str) -> str:
+        return declared(kind, self.bits, self.signed, self.name)
+
+
 class Names:
     """Those of the module's ports are given first, so that every file has the same."""
 
     def __init__(self, circuit: Circuit) -> None:
         self._taken = {*_KEYWORDS.split(), *CONTROL}
         self._given: dict[Hashable, str] = {}
-        # Each is a direction, a width, whether it is signed, and a name.
         self.interface = [
-            ("input", register.span.bits, register.span.signed, self.of(register, symbol.name))
+            Signal("input", register.span.bits, register.span.signed, self.of(register, symbol.name))
             for symbol, register in circuit.inputs.items()
         ]
         self.interface += [signal for ports in circuit.shared for signal in self.signals(ports)]
@@ -55,15 +65,15 @@ class Names:
         stem = f"{ports.memory.symbol.name}_{kind}"
         return [self.of((ports.memory, reader, end), stem + end) for end in ("", "_address", "_data")]
 
-    def signals(self, ports: Ports) -> list[tuple[str, int, bool, str]]:
+    def signals(self, ports: Ports) -> list[Signal]:
         bits, found = ports.memory.span.bits, []
         for reader in (*range(ports.readers), *([None] if ports.write_lanes else [])):
             strobe, address, data = self.port(ports, reader)
             lanes = ports.write_lanes if reader is None else ports.read_lanes
             found += [
-                ("output", lanes if reader is None else 1, False, strobe),
-                ("output", ports.address_bits, False, address),
-                ("output" if reader is None else "input", lanes * bits, False, data),
+                Signal("output", lanes if reader is None else 1, False, strobe),
+                Signal("output", ports.address_bits, False, address),
+                Signal("output" if reader is None else "input", lanes * bits, False, data),
             ]
         return found
 

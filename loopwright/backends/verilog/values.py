@@ -68,11 +68,19 @@ class Value:
     span: Span
     detail: Any = None  # the register of a `get` or a `set`, or the offset of a `lane`
     depth: int = 0  # roughly how late it is known
-    name: str | None = None  # a variable that it was assigned to
+    name: str | None = None  # such as a variable that it was assigned to
 
     @property
     def constant(self) -> int | None:
         return self.span.low if self.operator == "constant" else None
+
+
+def named(value: Value, name: str) -> Value:
+    """For the reader of the Verilog. The first name stays."""
+    value.name = value.name or name
+    if value.operator == "wrap":
+        named(value.operands[0], name)
+    return value
 
 
 def in_order(

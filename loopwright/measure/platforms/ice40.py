@@ -49,13 +49,13 @@ def synthesise(runner: Runner, folder: Path, name: str, seconds: float) -> Synth
 
 def rough_area(circuit: Circuit) -> tuple[int, int]:
     """Logic cells and block RAMs. They only decide what is synthesised first, and are never reported."""
-    cells, rams = 2.0 * sum(circuit.registers.values()), 0
+    cells, rams = 1.2 * sum(circuit.registers.values()), 0
     for plan in circuit.plans:
-        cells += 0.7 * plan.flip_flops()
+        cells += 0.5 * plan.flip_flops()
         for value, bits in plan.widths.items():
             operands = [plan.widths[operand] for operand in value.operands]
             if value.operator in ("*", "/"):
-                cells += (2.8 if value.operator == "*" else 4) * operands[0] * operands[1]
+                cells += (1.2 if value.operator == "*" else 4) * operands[0] * operands[1]
             elif value.operator in ("<<", ">>"):
                 cells += bits * operands[1] * (value.operands[1].constant is None)
             elif value.operator in ("+", "-", "?", "<", "&", "|", "^"):

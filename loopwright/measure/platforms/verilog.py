@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from loopwright.backends.design import Design
-from loopwright.backends.verilog.designs import circuit_of, designs
+from loopwright.backends.verilog.designs import designs
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.platforms import ice40
@@ -41,9 +41,10 @@ PART = {ice40.PART_FLAGS}
 .DELETE_ON_ERROR:
 synth: $(MODULES:%=%.asc)
 \t@for name in $(MODULES); do echo "$$name, as nextpnr estimates it:"; \\
-\t    grep -E 'ICESTORM_(LC|RAM): ' $$name.log; grep 'Max frequency' $$name.log | tail -n 1; done
+\t    grep -E 'ICESTORM_(LC|RAM):.*%' $$name.log; grep 'Max frequency' $$name.log | tail -n 1; done
+# ABC, which Yosys runs, fails in a temporary folder whose name has a space.
 %.json: %.v %_top.v lw_parts.v
-\tyosys -q -p 'synth_ice40 -top $*_top -json $@' $^
+\tTMPDIR=. yosys -q -p 'synth_ice40 -top $*_top -json $@' $^
 %.asc: %.json
 \tnextpnr-ice40 -q $(PART) --timing-allow-fail --json $< --log $*.log --asc $@
 %_bench.vvp: %_bench.sv %.v lw_parts.v
@@ -55,8 +56,8 @@ tidy:
 \trm -f $(foreach end,_bench.vvp _bench.h .json .asc .log,$(MODULES:%=%$(end)))
 """
 _EXPLAINED = """\
-{listed} The comment at the top of a module describes its ports. `lw_parts.v` has the memory and the divider
-that modules use.
+{listed} The comment at the top of a module describes its ports. `lw_parts.v` has
+the memory, the multiplier and the divider that modules use.
 
 The C entry point does not drive a board: it simulates the module with `vvp`, so `make check` needs Icarus
 Verilog, and the ported program is far slower than the original. A call whose sizes do not fit the module's

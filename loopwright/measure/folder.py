@@ -9,6 +9,7 @@ from loopwright.backends.c import Rewrite
 from loopwright.backends.design import DECLINED, Design
 from loopwright.backends.kernel_c import parameters
 from loopwright.backends.patch import rewritten
+from loopwright.errors import InputError
 from loopwright.frontend.compiler import Compiler
 from loopwright.frontend.source import Source
 from loopwright.ir.outline import Outline
@@ -17,6 +18,9 @@ from loopwright.measure.harness import Input
 from loopwright.measure.platforms.base import Platform
 from loopwright.measure.toolchain import FLAGS, HARNESS_FLAGS, runtime_source
 
+_BUILT = re.compile(
+    r"check(/.*)?|(GNUm|m|M)akefile(/.*)?|README\.md(/.*)?|[^/]*(\.o|_ported)|lw_.*", re.DOTALL
+)
 _MAKEFILE = """\
 # `make` builds the port. `make check` compares it with the original on random data, and times both.
 CC = {cc}
@@ -108,6 +112,9 @@ def folder(host: Host, regions: Sequence[Region], platform: Platform) -> dict[st
         texts[f"check/{region.name}_ported.c"] = _watched(region)
     files = {name: text.encode("latin-1") for name, text in texts.items()}
     files["Makefile"] = _makefile(host, regions, platform).encode(errors="surrogateescape")
+    for name in (*host.headers, host.name):
+        if name in files or _BUILT.fullmatch(name):
+            raise InputError(f"a port's folder has a file of its own called {name}; rename yours")
     return {**host.headers, **files, host.name: ported_file(host.source, regions)}
 
 
@@ -146,7 +153,8 @@ def _watched(region: Region) -> str:
 
 def _words(words: Sequence[str]) -> str:
     """As the shell is to see them once make has read them."""
-    return shlex.join(word.replace("\n", " ") for word in words).replace("$", "$$").replace("#", "\\#")
+    text = shlex.join(word.replace("\n", " ") for word in words).replace("$", "$$")
+    return re.sub(r"(\\*)#", r"\1\1\\#", text)
 
 
 def _makefile(host: Host, regions: Sequence[Region], platform: Platform) -> str:

@@ -7,6 +7,7 @@ import pytest
 from kernels_of import request_of
 from plain_platform import Plain
 
+from loopwright.errors import InputError
 from loopwright.folders import write_folder
 from loopwright.measure.platforms.base import Tools
 from loopwright.sandbox import Runner
@@ -52,7 +53,13 @@ def make(folder, *targets):
 def test_a_folder_stands_alone_and_its_check_can_fail(tmp_path, monkeypatch):
     (tmp_path / "in/include").mkdir(parents=True)
     (header := tmp_path / "in/include/factor.h").write_text("#define FACTOR 0.5f\n")
-    options = Options(to="mpi", include_dirs=("include",), cflags="-O1 -ffp-contract=off", budget=120)
+    options = Options(
+        to="mpi",
+        include_dirs=("include",),
+        defines=(r"ODD=a\#b$c",),
+        cflags="-O1 -ffp-contract=off",
+        budget=120,
+    )
     result = ported(
         monkeypatch, Plain, Request(PROGRAM.encode(), "my app.c", tmp_path / "in", tmp_path / "in", options)
     )
@@ -133,3 +140,14 @@ def test_a_refused_nest_gives_no_folder(monkeypatch, statement, reason):
     (loop,) = result.loops
     assert (result.folder, loop.recommended, loop.refusals[0].line) == ({}, None, 4)
     assert reason in loop.refusals[0].reason
+
+
+@pytest.mark.parametrize("header", ["GNUmakefile", "check/harness.c", "scale_mpi.c"])
+def test_a_header_cannot_take_the_place_of_a_file_of_the_folder(tmp_path, monkeypatch, header):
+    (tmp_path / header).parent.mkdir(exist_ok=True)
+    (tmp_path / header).write_text("#define UNUSED\n")
+    options = Options(to="mpi", cflags="-O0", args={"n": 10})
+    request = Request(f'#include "{header}"{SCALE}'.encode(), "scale.c", tmp_path, tmp_path, options)
+
+    with pytest.raises(InputError, match=f"a file of its own called {header}"):
+        ported(monkeypatch, Plain, request)

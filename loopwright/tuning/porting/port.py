@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from loopwright.analysis.nests import Found
 from loopwright.ir.refusal import Refusal
@@ -66,7 +67,9 @@ def port(request: Request, runner: Runner, observer: Observer) -> Result:
             launching = toolchain.launching(launcher, platform.environment(), threads)
             setting = Setting(request, platform, launching, host, target, observer, partial(progress, name))
             share = (deadline - time.monotonic()) / (len(names) - at)
-            ported[name] = _worthwhile(_port_all(nests, runs, setting, time.monotonic() + share, set()))
+            ported[name] = _worthwhile(
+                _port_all(nests, runs, setting, time.monotonic() + share, {Path(host.name).stem})
+            )
             if written := [each for each in ported[name] if each.region]:
                 own = folder(host, [each.region for each in written if each.region], platform)
                 own["README.md"] = readme(host, written, platform)
@@ -96,7 +99,7 @@ def _host(request: Request, opened: Opened, runner: Runner) -> Host:
         program.source,
         f"{directory}/{name}" if directory and plain else name,
         asked_compiler(request),
-        gathered.files,
+        gathered.files | ({} if plain else {f"{directory}/.keep": b""}),
         flags,
         whole,
         whole and program.unit.definition("main") is not None,

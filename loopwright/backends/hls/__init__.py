@@ -1,0 +1,1 @@
+"""From a kernel to C for high-level synthesis, with Vitis HLS or Bambu."""

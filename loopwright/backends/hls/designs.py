@@ -1,0 +1,103 @@
+"""The designs for a kernel: the plans that trade area for time, by the model."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain, product
+from typing import get_args
+
+from loopwright.backends.design import Design
+from loopwright.backends.hls.code import top_file, top_name
+from loopwright.backends.hls.companions import bench_file, entry_file, limits, vitis_script
+from loopwright.backends.hls.copies import Copies, Policy
+from loopwright.backends.hls.estimate import Estimate, estimate
+from loopwright.backends.hls.loops import pipelined, trips_of, turn
+from loopwright.backends.hls.plan import Pipeline, Plan, banks_for
+from loopwright.ir import kernel as k
+from loopwright.ir.poly import Symbol
+
+_SPANS = (0, 16, 64, 256)  # assignments that the loops within a pipeline may unroll to
+_FACTORS = (1, 2, 4, 8)
+_MOST_USES = 1024  # in one turn of a pipeline; synthesis would take hours with more
+_MOST = 6
+_GAIN = 1.1  # that a larger design must bring
+
+
+@dataclass(frozen=True, slots=True)
+class Priced:
+    plan: Plan
+    estimate: Estimate
+
+
+def plans(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Priced]:
+    """All of them, the plainest first."""
+    trips = trips_of(kernel, sizes)
+    copies, seen = Copies(kernel, sizes, trips), set[str]()
+    places = {
+        n.label: (n, tuple(a.label for a in around))
+        for n, around in k.walk(kernel.body)
+        if isinstance(n, k.For)
+    }
+
+    @cache
+    def pipeline(label: str, factor: int) -> Pipeline:
+        loop, around = places[label]
+        if factor > 1:
+            short = trips[label][1] < factor or factor * len(pipeline(label, 1).uses) > _MOST_USES
+            if short or not loop.parallel:
+                return pipeline(label, 1)
+        return Pipeline(loop, around, factor, turn(loop, factor))
+
+    shapes = [[loop.label for loop in pipelined(kernel.body, span)] for span in _SPANS]
+    policies: tuple[Policy, ...] = get_args(Policy)
+    for labels, factor, policy in chain(
+        product([list[str]()], [1], policies[:1]), product(shapes, _FACTORS, policies)
+    ):
+        pipelines = {label: pipeline(label, factor) for label in labels}
+        plan = Plan(kernel, sizes, trips, pipelines, copies.chosen(policy, pipelines), {})
+        if plan.schedule not in seen:
+            seen.add(plan.schedule)
+            plan = replace(plan, banks=banks_for(plan))
+            yield Priced(plan, estimate(plan, copies))
+
+
+def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
+    """The fastest that fits, then ever smaller ones; and last one that is faster still, but too large."""
+    front: list[Priced] = []
+    for each in sorted(
+        filter(_is_fed, plans(kernel, sizes)), key=lambda each: (each.estimate.share, each.estimate.cycles)
+    ):
+        if not front or each.estimate.cycles * _GAIN < front[-1].estimate.cycles:
+            front.append(each)
+    fitting = [each for each in reversed(front) if each.estimate.share <= 1]
+    return map(design, [*fitting[:-1][: _MOST - 2], *fitting[-1:], *front[len(fitting) :][:1]])
+
+
+def _is_fed(priced: Priced) -> bool:
+    """Unrolling is pointless unless some pipeline then gets through more than one iteration a cycle."""
+    unrolled = [(label, each.factor) for label, each in priced.plan.pipelines.items() if each.factor > 1]
+    return not unrolled or any(priced.estimate.intervals[label] < factor for label, factor in unrolled)
+
+
+def design(priced: Priced) -> Design:
+    plan, kernel = priced.plan, priced.plan.kernel
+    files = {
+        f"{kernel.name}.c": entry_file(plan),
+        f"{top_name(kernel)}.c": top_file(plan, priced.estimate.intervals),
+        f"{kernel.name}_bench.c": bench_file(plan),
+        f"{kernel.name}.tcl": vitis_script(kernel),
+    }
+    objects = f"{kernel.name}.o", f"{top_name(kernel)}.o"
+    return Design(kernel, plan.schedule, files, objects, _reason(plan), priced)
+
+
+def _reason(plan: Plan) -> str:
+    parts = [
+        f"{label} is pipelined" + f", {each.factor} iterations at a time" * (each.factor > 1)
+        for label, each in plan.pipelines.items()
+    ] or ["nothing is pipelined"]
+    kept = dict.fromkeys(f"{'a window' if copy.loop else 'all'} of {copy.array.name}" for copy in plan.copies)
+    parts += [f"the chip holds {', '.join(kept)}"] * bool(kept)
+    most = [f"{length.replace('(long)', '')} > {count}" for length, count in limits(plan).items()]
+    parts += [f"the original runs where {' or '.join(most)}"] * bool(most)
+    return "; ".join(parts)

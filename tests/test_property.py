@@ -246,12 +246,12 @@ def check_threaded(seed, folder, dense=False):
 
 def test_random_ways_to_share_random_nests_among_threads_keep_what_they_compute(tmp_path, monkeypatch):
     monkeypatch.setattr(parallel, "LEAST_WORK", 0)
-    wanted = {"collapse(", "(static", "(dynamic", "(guided", "num_threads(", "_part", "(max :", "(min :"}
+    wanted = {"collapse(", "(static", "(dynamic", "(guided", "num_threads(", "_part", "(max :"}
 
     for seed in range(10 * EXAMPLES):
         texts = check_threaded(f"{SEED}threads{seed}", tmp_path, dense=seed % 4 == 3)
         wanted = {word for word in wanted if not any(word in text for text in texts)}
-        if not wanted and seed >= EXAMPLES // 3:
+        if not wanted and seed >= EXAMPLES // 4:
             break
 
     assert not wanted

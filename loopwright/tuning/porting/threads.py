@@ -24,6 +24,7 @@ from loopwright.measure.race import CONFIRMING, PLAYOFF
 from loopwright.measure.toolchain import FLAGS, BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.model.ranker import Ranker
+from loopwright.transform.distribute import Distribute
 from loopwright.transform.exposing import exposed
 from loopwright.transform.parallel import Parallel
 from loopwright.transform.schedule import Schedule, apply_step
@@ -67,6 +68,8 @@ def _seeds(space: Space) -> Iterator[Schedule]:
         yield Schedule()
         with suppress(Refusal):
             yield exposed(space.root)[0]
+        for label in tree.labels(space.root.body):
+            yield from filter(None, [space.extended(Schedule(), [Distribute(label)])])
         shaping = (space.children(Schedule(), stage) for stage in space.stages if stage.shapes)
         yield from islice(interleaved([*shaping, space.starts().get("isl", iter(()))]), 2 * _SEEDS)
 

@@ -1,0 +1,80 @@
+"""Ports compute-bound kernels to OpenMP, and times each port on several threads and on one, in turns."""
+
+import argparse
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from common import loopwright
+
+PORTS = Path(__file__).resolve().parent / "ports"
+KERNELS = {
+    "multiply": {"rows": 384, "columns": 384, "depth": 384},
+    "convolve": {"height": 900, "width": 900},
+    "compress": {"rows": 120, "columns": 120},
+}
+GOAL = 1.6  # on two threads
+
+
+def milliseconds(folder: Path, command: str, threads: int) -> tuple[float, float]:
+    """The original's and the port's, by the folder's own check at the timed sizes."""
+    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "true"}
+    ran = subprocess.run(
+        command, shell=True, cwd=folder, env=environment, capture_output=True, text=True, check=True
+    )
+    original, ported = map(float, re.findall(r"^ +(?:original|ported) +(\S+) ms", ran.stdout, re.MULTILINE))
+    return original, ported
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernels", nargs="*", metavar="KERNEL", help=f"of {', '.join(KERNELS)}")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--budget", type=float, default=15, help="seconds to tune each kernel")
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    if unknown := set(options.kernels) - set(KERNELS):
+        parser.error(f"there is no kernel {min(unknown)}")
+    threads = options.threads
+    print(
+        f"| Kernel | One thread, ms | {threads} threads, ms | Ratio (range) | Over the original | Schedule |"
+    )
+    print("|---|--:|--:|--:|--:|---|")
+    ratios = []
+    for name in options.kernels or KERNELS:
+        with tempfile.TemporaryDirectory() as scratch:
+            out = Path(scratch) / "port"
+            sizes = [f"--arg={size}={value}" for size, value in KERNELS[name].items()]
+            given = [
+                "--to=openmp",
+                f"--out={out}",
+                f"--threads={threads}",
+                f"--budget={options.budget}",
+                *sizes,
+            ]
+            (loop,) = loopwright(Path(scratch), "port", PORTS / f"{name}.c", *given).answer["loops"]
+            subprocess.run(["make", "-s", "-C", out, "check"], stdout=subprocess.DEVNULL, check=True)
+            listed = subprocess.run(
+                ["make", "-ns", "-C", out, "check"], capture_output=True, text=True, check=True
+            )
+            timed = next(line for line in listed.stdout.splitlines() if " timed " in line)
+            rounds = [
+                [milliseconds(out, timed, count) for count in (1, threads)] for _ in range(options.rounds)
+            ]
+        gains = [one[1] / many[1] for one, many in rounds]
+        alone, together = (median(pair[side][1] for pair in rounds) for side in (0, 1))
+        overall = median(one[0] / many[1] for one, many in rounds)
+        ratios.append(median(gains))
+        spread = f"{ratios[-1]:.2f} ({min(gains):.2f} to {max(gains):.2f})"
+        print(
+            f"| {name} | {alone:.3g} | {together:.3g} | {spread} | {overall:.2f} | `{loop['recommended']}` |"
+        )
+    if threads == 2:
+        print(f"\n{sum(ratio >= GOAL for ratio in ratios)} of {len(ratios)} reach {GOAL} times.")
+
+
+if __name__ == "__main__":
+    main()

@@ -37,14 +37,20 @@ CASES = {
         [(2, 5, 6), (2, 5, 10), (1, 3, 3), (3, 4, 7)],
         {PLAIN: 48, BY_4: 12},
     ),
-    # Recurrences through memory: next door, at a distance that a pipeline need not wait for, and by data.
+    # Recurrences through memory: forwarded, waited for, too distant to wait for, and by data.
     "for (int i = 1; i < n; i++) a[i] = a[i - 1] + x[i];": (
         "n",
         [(8,), (18,), (2,)],
-        {PLAIN: 20, BY_4: None},
+        {PLAIN: 10, BY_4: None},
     ),
+    "for (int i = 1; i < n; i++) if (x[i] & 1) b[i] = b[i - 1] + 1;": ("n", [(8,), (28,)], {PLAIN: 40}),
     "for (int i = 17; i < n; i++) a[i] = a[i - 17] + x[i];": ("n", [(21,), (41,)], {PLAIN: 20, BY_4: 5}),
     "for (int i = 0; i < n; i++) counts[x[i] & 3]++;": ("n", [(8,), (28,)], {PLAIN: None, BY_2: None}),
+    """for (int j = 0; j < m; j++) for (int i = 1; i < n; i++) a[i * m + j] += a[(i - 1) * m + j];""": (
+        "m n",
+        [(2, 3), (2, 8), (1, 6)],
+        {PLAIN: 10},
+    ),
     # An element that is only summed into stays in a register, and one that is never assigned is not written.
     """for (int i = 0; i < m; i++) for (int j = 0; j < n; j++) a[i] += x[j];""": (
         "m n",
@@ -64,6 +70,7 @@ CASES = {
         while (wire > 1) { if (wire % 7 == 3) break; wire >>= 1; begin += wire; }
         a[i] = begin;
     }""": ("n", [(1,), (20,)], {PLAIN: None}),
+    "for (int i = 0; i < n; i++) most = larger(most, x[i]);": ("n", [(8,), (24,), (3,)], {BY_8: 2}),
     # A local array in banks, read and written from addresses that are not aligned.
     """for (int i = 0; i < n; i++) {
         short clock[16];
@@ -84,6 +91,7 @@ CASES = {
 }
 FUNCTION = """
 unsigned counts[4];
+static int larger(int a, int b) {{ return a > b ? a : b; }}
 int f(int m, int n, int *restrict a, short *restrict b, const unsigned char *x, long *restrict wide) {{
     unsigned char most = 0;
     {}
@@ -127,7 +135,7 @@ def test_floating_point_is_refused_with_its_line():
     with pytest.raises(Refusal, match=r"`float`.*no floating point") as refusal:
         next(designs(kernel, {}))
 
-    assert refusal.value.line == 7
+    assert refusal.value.line == 8
 
 
 def test_sizes_beyond_the_limits_are_declined_unless_they_were_asked_for(tmp_path):

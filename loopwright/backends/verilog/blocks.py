@@ -149,12 +149,31 @@ class Builder:
             value = storage.note(symbol, self.value(node.value))
             self.traffic.store(storage.memory(symbol), self._touch(node.target, value))
         elif node.update:
-            operand, held = self.value(node.update.operand), self._held(symbol)
-            if held.operator != node.update.operator:
-                held = _Held(self._settled(symbol, held))
-            self._variables[symbol] = _Held(held.base, node.update.operator, (*held.parts, operand))
+            self._update(symbol, node.update.operator, self.value(node.update.operand))
+        elif extreme := self._extreme(symbol, value := self.value(node.value)):
+            self._update(symbol, *extreme)
         else:
-            self._variables[symbol] = _Held(storage.note(symbol, self.value(node.value)))
+            self._variables[symbol] = _Held(storage.note(symbol, value))
+
+    def _update(self, symbol: Symbol, operator: str, operand: Value) -> None:
+        held = self._held(symbol)
+        if held.operator != operator:
+            held = _Held(self._settled(symbol, held))
+        self._variables[symbol] = _Held(held.base, operator, (*held.parts, operand))
+
+    def _extreme(self, symbol: Symbol, value: Value) -> tuple[str, Value] | None:
+        """A minimum or maximum with the variable's own value, as a helper function leaves it."""
+        if value.operator != "?" or value.operands[0].operator != "<":
+            return None
+        (test, yes, no), old = value.operands, self._settled(symbol, self._held(symbol))
+        other = no if yes is old else yes
+        if (
+            {*test.operands} != {yes, no}
+            or old not in (yes, no)
+            or not Span.of(symbol.type).holds(other.span)
+        ):
+            return None
+        return "min" if test.operands[0] is yes else "max", other
 
     def _touch(self, element: k.Element, stored: Value | None = None) -> Touch:
         counters, low = self._storage.counters, self._storage.memory(element.array).low

@@ -142,25 +142,26 @@ class Traffic:
             if a.detail.symbol in outer:
                 yield a, b, 1
             elif a.detail.symbol in self.carried:
-                found = [_distance(x, y, trips) for x in a.touches for y in b.touches]
+                found = [self._distance(x, y, trips) for x in a.touches for y in b.touches]
                 if nearest := min(filter(None, found), default=None):
                     yield a, b, nearest
+
+    def _distance(self, a: Touch, b: Touch, trips: Symbol | None) -> int | None:
+        """The fewest iterations after which `b` may touch what `a` did; None if it never does."""
+        if a.copy is None or b.copy is None:
+            return None  # one stands outside the innermost loop, so its place in an iteration orders it
+        if isinstance(a.base, Value) or a.base != b.base:
+            return 1
+        stride = a.base.coefficient(trips) if trips else Poly.of(0)
+        if stride is None:
+            return 1
+        if stride.constant is None:
+            return 1 if a.offset != b.offset or self._limits.span(stride).holds(Span(0, 0)) else None
+        if not stride.constant:
+            return 1 if a.offset == b.offset else None
+        steps, rest = divmod(a.offset - b.offset, stride.constant)
+        return steps if steps > 0 and not rest else None
 
 
 def _rivals(a: Access, b: Access) -> bool:
     return a.detail is b.detail and "write" in (a.operator, b.operator)
-
-
-def _distance(a: Touch, b: Touch, trips: Symbol | None) -> int | None:
-    """The fewest iterations after which `b` may touch what `a` did; None if it never does."""
-    if a.copy is None or b.copy is None:
-        return None  # one stands outside the innermost loop, so its place in an iteration orders it
-    if isinstance(a.base, Value) or a.base != b.base:
-        return 1
-    stride = a.base.coefficient(trips) if trips else Poly.of(0)
-    if stride is None or stride.constant is None:
-        return 1
-    if not stride.constant:
-        return 1 if a.offset == b.offset else None
-    steps, rest = divmod(a.offset - b.offset, stride.constant)
-    return steps if steps > 0 and not rest else None

@@ -47,7 +47,8 @@ def prepared(kernel: k.Kernel, limits: Limits, depth: int) -> tuple[Nodes, list[
     body, labels = k.transformed(kernel.body, _single_exit), list[str]()
     for _ in range(depth):
         body = _expanded(body, None, labels)
-    return _promoted(_scalarised(body, kernel), kernel, limits, top=True), list(dict.fromkeys(labels))
+    body = _promoted(_scalarised(body, kernel), kernel, limits, top=True)
+    return _forwarded(body), list(dict.fromkeys(labels))
 
 
 def _single_exit(node: k.Node) -> k.Node:
@@ -135,6 +136,41 @@ def _promoted(nodes: Nodes, kernel: k.Kernel, limits: Limits, top: bool) -> Node
         outermost = top and isinstance(node, k.If)
         found += [_inside(node, *(_promoted(arm, kernel, limits, outermost) for arm in _arms(node))), *after]
     return tuple(found)
+
+
+def _forwarded(nodes: Nodes) -> Nodes:
+    """What an innermost loop stores in every iteration and loads in the next goes through a register."""
+    found: list[k.Node] = []
+    for node in nodes:
+        node = _inside(node, *map(_forwarded, _arms(node)))
+        for array in stored([node]) if isinstance(node, k.For) and not looping(node.body) else ():
+            assert isinstance(node, k.For)
+            first, node = _forwarding(node, array)
+            found += first
+        found.append(node)
+    return tuple(found)
+
+
+def _forwarding(loop: k.For, array: Symbol) -> tuple[Nodes, k.For]:
+    """What must stand before the loop, and the loop."""
+    at, *others = (at for at, node in enumerate(loop.body) if array in stored([node]))
+    store, bounds = loop.body[at], loop.range
+    if others or array in loop.locals or not isinstance(store, k.Assign):
+        return (), loop
+    if not isinstance(store.target, k.Element) or store.target.flat is None:
+        return (), loop
+    previous = store.target.flat.substitute({loop.var: Poly.of(loop.var) - bounds.step})
+    held = _variable(f"{array.name}_previous", store.target.type)
+
+    def change(old: k.Expression) -> k.Expression:
+        return held if isinstance(old, k.Element) and (old.array, old.flat) == (array, previous) else old
+
+    head = (*loop.body[:at], k.Assign(store.line, held, store.value))
+    if (changed := k.rewritten(head, change)) == head:
+        return (), loop
+    first = k.Element(array, k.Affine(previous.substitute({loop.var: bounds.first})))
+    body = (*changed, k.Assign(store.line, store.target, held), *loop.body[at + 1 :])
+    return (k.Assign(loop.line, held, first),), replace(loop, body=body)
 
 
 def _only(array: k.Array | None, index: Poly) -> bool:

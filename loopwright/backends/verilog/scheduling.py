@@ -95,6 +95,8 @@ class Scheduler:
             if not apart:
                 self._after[second].append((first, cycles))
         self._order = in_order([*reversed(widths), *sets], lambda v: (first for first, _ in self._after[v]))
+        # When a memory's data is ready, after its banks have been rotated.
+        self._answers = {a: 3.0 + 1.3 * (a.lanes - 1).bit_length() for a in block.accesses}
         self._delays = {value: _delay(value, widths) for value in self._order}
 
     def quickest(self) -> tuple[Plan, float]:
@@ -102,11 +104,22 @@ class Scheduler:
         uses = Counter((value.operator, value.detail) for value in self._order if isinstance(value, Access))
         interval = max((-(-count // self._ports[kind]) for (kind, _), count in uses.items()), default=1)
         interval = interval if self._block.again else _ONCE
-        while True:
-            for period in _PERIODS:
-                if plan := self._place(interval, period, {}):
-                    return plan, period
-            interval += 1 + interval // 12
+        failed = interval - 1
+        while not (found := self._fitted(interval)):
+            failed, interval = interval, interval + 1 + interval // 3
+        while interval - failed > 1:
+            if shorter := self._fitted(middle := (failed + interval) // 2):
+                found, interval = shorter, middle
+            else:
+                failed = middle
+        return found
+
+    def _fitted(self, interval: int) -> tuple[Plan, float] | None:
+        """With the shortest period at which this interval works."""
+        if not (slowest := self._place(interval, _PERIODS[-1], {})):
+            return None
+        plans = ((plan, period) for period in _PERIODS[:-1] if (plan := self._place(interval, period, {})))
+        return next(plans, (slowest, _PERIODS[-1]))
 
     def plan(self) -> Plan:
         """Counters are then moved to the stages that use them, where that saves registers."""
@@ -154,7 +167,7 @@ class Scheduler:
                     stage += 1
                 ports[value] = taken[slot]
                 taken[slot] += 1
-                ready[value] = stage + 1, 3.0 + 1.3 * (value.lanes - 1).bit_length()
+                ready[value] = stage + 1, self._answers[value]
             else:
                 ready[value] = (stage + latency(value), 0.0) if latency(value) else (stage, time + delay)
             stages[value] = stage

@@ -62,6 +62,7 @@ def rough_area(circuit: Circuit) -> tuple[int, int]:
                 cells += max(bits, *operands)
     for ports in circuit.ports:
         banks, bits = max(ports.readers, 1) << ports.bank_bits, ports.memory.span.bits
-        rams += banks * -(-bits // 16) * (rows_of(ports) > 2)
+        rows = ports.address_bits - ports.bank_bits if ports.memory.local else rows_of(ports)
+        rams += banks * max(-(-bits // 16), bits << rows >> 12) * (rows > 2)
         cells += banks * (8 + bits * ports.bank_bits)
     return int(cells), rams

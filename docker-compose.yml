@@ -122,7 +122,7 @@ services:
 
   worker:
     <<: *worker
-    command: [worker, --target, "${TARGET:-cpu}"]
+    command: [worker, --kind, "${KIND:-cpu}", --target, "${TARGET:-cpu}"]
     environment:
       <<: *as-worker
       LOOPWRIGHT_MEASURING_LOCK: /run/loopwright/measuring.lock

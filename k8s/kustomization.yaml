@@ -18,3 +18,5 @@ resources:
 images:
   - name: loopwright
     newTag: latest
+  - name: loopwright-cuda
+    newTag: latest

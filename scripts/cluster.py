@@ -30,8 +30,8 @@ def check(lab: Lab) -> None:
         process.check()
 
 
-def serve(lab: Lab, target: str, lock: Path) -> None:
-    workers = lab.worker("--target", target, measuring_lock=lock), lab.worker("--static")
+def serve(lab: Lab, target: str, kind: str, lock: Path) -> None:
+    workers = lab.worker("--target", target, "--kind", kind, measuring_lock=lock), lab.worker("--static")
     try:
         until(lambda: check(lab) or len(lab.sql("SELECT name FROM workers")) == len(workers))
         print(f"\nThe lab is up, with target '{target}'. Ctrl-C stops it. In another shell:\n")
@@ -48,7 +48,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, help="for the API; by default a free one")
     parser.add_argument("--target", default="local", help="the name of this machine's target")
+    parser.add_argument("--kind", default="cpu", help="its kind, as for `loopwright worker`")
     options, settings = parser.parse_args(), Settings()
+    chosen = {
+        "sandbox": settings.sandbox,
+        "ports": ",".join(settings.ports) or "none",
+        "tool_folders": ":".join(map(str, settings.tool_folders)),
+    }
     for number in STOPS:
         signal.signal(number, interrupt)
     try:
@@ -57,9 +63,9 @@ def main() -> None:
             tempfile.TemporaryDirectory(prefix="loopwright-lab-") as folder,
             Postgres() as postgres,
             Redis() as redis,
-            Lab(folder, postgres, redis, quiet=False, port=options.port, sandbox=settings.sandbox) as lab,
+            Lab(folder, postgres, redis, quiet=False, port=options.port, **chosen) as lab,
         ):
-            serve(lab, options.target, settings.measuring_lock)
+            serve(lab, options.target, options.kind, settings.measuring_lock)
     except RuntimeError as error:
         sys.exit(str(error))
 

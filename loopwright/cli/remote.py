@@ -91,7 +91,7 @@ def _unsuited(target: Target, porting: bool, to: str | None) -> str | None:
         if each["name"] in KINDS[to] and not each["builds"]
         for lack in each["missing"]
     ]
-    return f"cannot port to {to}. Its workers lack {'; '.join(lacks)}" if lacks else None
+    return f"cannot port to {to} until it is redefined with {'; '.join(lacks)}" if lacks else None
 
 
 class _Sender:

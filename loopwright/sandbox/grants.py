@@ -24,7 +24,7 @@ _TOOLS_READ = (
     *("etc/OpenCL/vendors", "proc/meminfo", "sys/devices/system/node"),
     *("proc/sys/kernel/random/boot_id", "sys/class/net"),  # MPI's ranks find that they share a machine
 )
-_GPU_NODES = ("dev/nvidia*", "dev/dri/renderD*", "dev/kfd", "dev/dxg")
+_GPU_NODES = ("dev/nvidia*", "dev/dri/renderD*", "dev/kfd")
 _DRIVERS_READ = (
     *("proc/driver/nvidia*", "proc/devices", "proc/modules", "proc/sys/vm/mmap_min_addr"),
     *("sys/bus/pci", "sys/class/drm", "sys/class/kfd", "sys/dev/char", "sys/devices/pci*"),

@@ -20,7 +20,7 @@ def timings(loops: Sequence[Json]) -> Json:
 
 def _timings(loops: Sequence[Json]) -> Json:
     timed = [loop for loop in loops if loop["seconds"]]
-    figures = [_figures(loop) for loop in timed]
+    figures = [_figures(loop) if loop.get("platform") else {} for loop in timed]
     tuned = [_tuned_seconds(loop, own) for loop, own in zip(timed, figures, strict=True)]
     known = bool(timed) and None not in tuned
     bases = {own.get("basis", "measured") for own in figures}

@@ -68,6 +68,11 @@ def require_match(connection: Connection, target: str, machine: Machine) -> None
     """It may have more toolchains for ports than the target offers, since no job can ask for those."""
     if (defined := definition(connection, target)) is None:
         return
+    if machine.kind != defined.kind:
+        raise Mismatch(
+            f"target '{target}' is of kind {defined.kind}, not {machine.kind}; start its workers with "
+            f"--kind {defined.kind}, or change it with --redefine"
+        )
     offered = {name: found for name, found in machine.platforms.items() if name in defined.buildable()}
     if differences := replace(machine, platforms=offered).differences(defined):
         kind = f" --kind {machine.kind}" * (machine.kind != CPU)

@@ -37,7 +37,7 @@ def _lines(rows: Iterable[Sequence[object]]) -> str:
 
 def _row(measurement: Json) -> list[object]:
     low, high = measurement["interval"] or (None, None)
-    nested = (measurement["machine"] or {}) | (measurement["figures"] or {})
+    nested = (measurement["machine"] or {}) | (measurement.get("figures") or {})
     values = {**nested, **measurement, "low": low, "high": high}
     return [_cell(values.get(column)) for column in _COLUMNS]
 

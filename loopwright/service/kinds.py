@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from loopwright.errors import InputError
-from loopwright.measure.machine import CPU, Machine, Porting
+from loopwright.measure.machine import CPU, Porting
 from loopwright.sandbox import Runner
 from loopwright.tuning.request import KINDS, Options
 
@@ -37,7 +37,9 @@ def _detect(runner: Runner, name: str) -> Porting:
         platform = platform_for(name, runner, _RANKS)
         tools = platform.tools
     except Exception as error:  # one broken toolchain must not keep a worker from its other jobs
-        return Porting(False, False, False, "unknown", None, (f"looking for it failed: {error}",))
+        return Porting(
+            False, False, False, "unknown", None, (f"a toolchain for {name} that can be examined ({error})",)
+        )
     timed = tools.runs and platform.timed
     return Porting(tools.builds, tools.runs, timed, tools.detail, tools.device, tools.missing)
 
@@ -52,23 +54,29 @@ def lacks(kind: str, found: Mapping[str, Porting]) -> str | None:
     return _missing(unfit, found) if unfit else None
 
 
-def options_for(target: str, machine: Machine | None, options: Options) -> Options:
-    """A job for a target of another kind is a port. A target that is not defined yet takes any."""
-    if machine is None:
-        return options
-    if options.to is None and machine.kind != CPU:
-        if options.mode != "search":
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """The part of a target's definition that says what may be asked of it."""
+
+    kind: str = CPU
+    platforms: Mapping[str, Porting] = field(default_factory=dict)
+
+    def options_for(self, target: str, options: Options) -> Options:
+        """A job for a target of another kind is a port."""
+        if options.to is None and self.kind != CPU:
+            if options.mode != "search":
+                raise InputError(
+                    f"target '{target}' is of kind {self.kind}, so its jobs are ports, "
+                    f"and a port has no {options.mode} mode"
+                )
+            return replace(options, to=self.kind)
+        able = {name for name, found in self.platforms.items() if found.builds}
+        if absent := [name for name in KINDS.get(options.to or "", ()) if name not in able]:
             raise InputError(
-                f"target '{target}' is of kind {machine.kind}, so its jobs are ports, "
-                f"and a port has no {options.mode} mode"
+                f"target '{target}' cannot port to {options.to} until it is redefined with "
+                f"{_missing(absent, self.platforms)}"
             )
-        return replace(options, to=machine.kind)
-    if absent := [name for name in KINDS.get(options.to or "", ()) if name not in machine.buildable()]:
-        raise InputError(
-            f"target '{target}' cannot port to {options.to}. Its workers lack "
-            f"{_missing(absent, machine.platforms)}. Then it must be redefined"
-        )
-    return options
+        return options
 
 
 def _missing(names: Iterable[str], found: Mapping[str, Porting]) -> str:

@@ -11,12 +11,13 @@ from sqlalchemy import Connection
 
 import loopwright
 from loopwright.errors import InputError
-from loopwright.measure.machine import Machine
-from loopwright.service import enrolment, kinds, policy
+from loopwright.measure import records
+from loopwright.service import policy
 from loopwright.service.access import User
 from loopwright.service.documents import Json
 from loopwright.service.errors import Backlogged, Conflict, TooLarge
 from loopwright.service.history import History, describe
+from loopwright.service.kinds import Offer
 from loopwright.service.spec import Spec
 from loopwright.store import blobs, claims, jobs, models, receipts, targets, uploads
 from loopwright.store.columns import lock
@@ -70,7 +71,7 @@ class Intake:
     def __init__(self, database: Database, queue: Queue, max_unfinished: int) -> None:
         self._database, self._queue, self._max_unfinished = database, queue, max_unfinished
         self._targets: list[str] = []  # none is ever removed, so only an unfamiliar name needs a look
-        self._machines: dict[str, tuple[str | None, Machine | None]] = {}  # by target, with the fingerprint
+        self._offers: dict[str, tuple[str | None, Offer | None]] = {}  # by target, with the fingerprint
         self._uncounted: dict[str, tuple[int, float]] = {}  # by user: how many more jobs, and until when
 
     def upload(self, user: User, name: str, size: int, file: IO[bytes]) -> None:
@@ -138,11 +139,12 @@ class Intake:
             known = self._targets = targets.names(connection)
         policy.check_targets(names, known)
 
-    def _defined(self, connection: Connection, target: str) -> tuple[str | None, Machine | None]:
+    def _defined(self, connection: Connection, target: str) -> tuple[str | None, Offer | None]:
         """A definition is long, so it is read again only when its fingerprint has changed."""
-        fingerprint, known = targets.fingerprint(connection, target), self._machines.get(target, (None, None))
+        fingerprint, known = targets.fingerprint(connection, target), self._offers.get(target, (None, None))
         if known[0] != fingerprint:
-            known = self._machines[target] = fingerprint, enrolment.definition(connection, target)
+            offer = records.from_json(Offer, targets.definition(connection, target))
+            known = self._offers[target] = fingerprint, offer
         return known
 
     def _check_backlog(self, connection: Connection, owner: str, added: int) -> None:
@@ -165,14 +167,16 @@ def _add_jobs(
     submission: Submission,
     asked: Spec,
     queued: dict[str, str],
-    defined: Callable[[Connection, str], tuple[str | None, Machine | None]],
+    defined: Callable[[Connection, str], tuple[str | None, Offer | None]],
 ) -> str:
     """Returns the id to answer with, and notes in `queued` the queue of each job that needs a worker."""
 
     def add(target: str, parent: str | None) -> str:
         # Until a target is defined, its static jobs are answered for whichever machine takes them.
-        machine, definition = defined(connection, target)
-        spec = replace(asked, options=kinds.options_for(target, definition, asked.options)).to_json()
+        machine, offer = defined(connection, target)
+        spec = replace(
+            asked, options=offer.options_for(target, asked.options) if offer else asked.options
+        ).to_json()
         setting = loopwright.__version__, target, machine, machine and models.serving(connection, target)
         question = machine and _digest(owner, submission.name, spec, *setting)
         if question and not submission.fresh and (answer := jobs.latest_answer(connection, question)):

@@ -4,6 +4,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from forked import run_command
 from servers import reserve_port
 
 from loopwright.client import Client
@@ -16,10 +17,7 @@ def loopwright(tmp_path):
     """Runs the command in an empty folder, and insists on its exit status."""
 
     def run(*arguments, status=0):
-        command = [*COMMAND, *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, errors="replace", check=False
-        )
+        done = run_command(*arguments, cwd=tmp_path)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done
@@ -37,8 +35,7 @@ class Server:
         self.home, self._environment, self._reservation = home, inherited | own, reserve_port()
         self._port = self._reservation.getsockname()[1]
         self.url = f"http://127.0.0.1:{self._port}"
-        made = [*COMMAND, "token", "create", "someone"]
-        self.token = subprocess.check_output(made, env=self._environment, text=True).strip()
+        self.token = run_command("token", "create", "someone", env=self._environment).stdout.strip()
 
     def start(self):
         command = ["setpriv", "--pdeathsig", "KILL", *COMMAND, "serve", "--port", str(self._port)]

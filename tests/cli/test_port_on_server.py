@@ -12,13 +12,11 @@ from loopwright import folders
 from loopwright.errors import InputError
 
 PROGRAM = """\
-#include <stdlib.h>
 #include "../include/factor.h"
 void scale(int n, float *a) {
     for (int i = 0; i < n; i++)
         a[i] = a[i] * FACTOR + OFFSET;
 }
-int main(void) { scale(5000, calloc(5000, 4)); }
 """
 
 
@@ -37,10 +35,10 @@ def test_a_port_is_made_in_the_servers_sandbox_and_checks_itself_here(loopwright
         "out",
     )
 
-    job = json.loads(loopwright(*command, "--to", "opencl", "--json").stdout)
+    job = json.loads(loopwright(*command, "--to", "opencl", "--arg", "n=5000", "--json").stdout)
 
     (loop,) = job["loops"]
-    assert (job["origin"], loop["inputs"]) == ("server", "captured from the program: n=5000 (1 call)")
+    assert (job["origin"], loop["inputs"]) == ("server", "random data, with sizes from --arg: n=5000")
     assert loop["candidates"][0]["figures"]["basis"] == "measured"
     # Only the workers of a GPU's kind open one to their jobs.
     assert loop["candidates"][0]["figures"]["device"].startswith("CPU")

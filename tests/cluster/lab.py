@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 import psycopg
+from forked import run_command
 from psycopg.rows import namedtuple_row
 from servers import reserve_port, send_signal
 from sqlalchemy import make_url
@@ -128,8 +129,7 @@ class Lab:
         self.database_url = postgres.new_database()
         self._quiet = quiet
         self._settings = {"broker_url": redis.url, "log_format": "json" if quiet else "text"}
-        self._settings |= {"ports": "none"} if quiet else {}  # looking for their toolchains slows every start
-        self._settings |= settings
+        self._settings |= {"ports": "none", **settings}  # looking for their toolchains would slow every start
         self._reservation = reserve_port()
         self._port = port or self._reservation.getsockname()[1]
         self.url = f"http://127.0.0.1:{self._port}"
@@ -173,15 +173,12 @@ class Lab:
         return self._spawn(name, [*program, *options], **{**own, **settings})
 
     def command(self, *arguments, **settings):
-        environment = self._environment("command", **settings)
-        return subprocess.run(
-            [*LOOPWRIGHT, *arguments], env=environment, capture_output=True, text=True, check=False
-        )
+        return run_command(*arguments, env=self._environment("command", **settings))
 
     def output(self, *arguments, **settings):
         done = self.command(*arguments, **settings)
         if done.returncode:
-            raise RuntimeError(f"loopwright {' '.join(arguments)} failed:\n{done.stderr}")
+            raise RuntimeError(f"loopwright {' '.join(map(str, arguments))} failed:\n{done.stderr}")
         return done.stdout
 
     def submit(self, body, headers=None, **fields):

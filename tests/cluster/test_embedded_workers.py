@@ -3,20 +3,26 @@
 import contextlib
 import subprocess
 import threading
+import time
 from dataclasses import replace
 
 import pytest
 from lab import COLUMN_SUMS, PRODUCT, until
+from plain_platform import Plain
 
 from loopwright import sandbox
 from loopwright.errors import InputError
+from loopwright.measure.platforms import platform_for
+from loopwright.measure.platforms.base import Tools
 from loopwright.service import enrolment
 from loopwright.service.database import connect
+from loopwright.service.history import History
 from loopwright.service.settings import Settings
 from loopwright.service.spec import Spec
 from loopwright.service.station import Station
 from loopwright.service.workspace import Workspace
 from loopwright.store import blobs, jobs, targets
+from loopwright.tuning.porting import port
 from loopwright.tuning.request import Options
 from loopwright.workers import queue_for
 
@@ -105,6 +111,73 @@ def test_a_tuner_that_hangs_fails_its_job_and_the_worker_goes_on(settings, datab
         released.set()
         assert error(add(database, PRODUCT, function="next")) == "an ordinary end"
         assert (queue.problem(), state(database, hung)) == (None, "failed")
+
+
+def test_a_port_may_run_further_past_its_budget_but_has_an_end_too(settings, database):
+    def tuner(*_):
+        while True:
+            time.sleep(0.01)
+
+    job_id = add(database, PRODUCT, to="verilog", budget=0.01)
+    with queue_for(settings.model_copy(update={"grace_seconds": 0.08}), database, tuner):
+        until(lambda: state(database, job_id) == "failed")
+
+    assert History(database).job(job_id)["error"].startswith("gave up after 1 s")
+
+
+class Lost(Plain):
+    def designs(self, kernel, sizes):
+        (right,) = super().designs(kernel, sizes)
+        failing = 'fputs("the device is lost\\n", stderr); return 2'
+        files = {
+            name: f"#include <stdio.h>\n{text.replace('return 0', failing)}"
+            for name, text in right.files.items()
+        }
+        yield replace(right, files=files)
+
+
+class Uninstalled(Plain):
+    tools = Tools(builds=False, runs=False, detail="", missing=("install the compiler",))
+
+
+def test_a_port_that_goes_wrong_is_a_result_and_the_worker_goes_on(settings, database, monkeypatch, tmp_path):
+    (yosys := tmp_path / "vendor/bin/yosys").parent.mkdir(parents=True)
+    yosys.write_text('#!/bin/sh\ntest "$1" = -V && exec echo 9.9\necho "ERROR: out of luck" >&2\nexit 1\n')
+    yosys.chmod(0o755)
+    stand_ins = {"opencl": Lost, "mpi": Uninstalled}
+    monkeypatch.setattr(
+        port,
+        "platform_for",
+        lambda name, *rest: stand_ins[name](*rest) if name in stand_ins else platform_for(name, *rest),
+    )
+    source = "void f(int n, int *a) { for (int i = 0; i < n; i++) a[i] += i; }"
+    ports = [
+        add(database, source, to=to, cflags="-O0", args={"n": 8}, budget=0.1)
+        for to in ("verilog", *stand_ins)
+    ]
+
+    with queue_for(settings.model_copy(update={"tool_folders": (yosys.parents[1],)}), database) as queue:
+        until(lambda: all(state(database, each) not in ("queued", "running") for each in ports))
+        assert queue.problem() is None
+
+    ended = [History(database).job(each) for each in ports]
+    assert [job["state"] for job in ended] == ["done"] * 3
+    synthesis, device, toolchain = (
+        {each["status"]: each["detail"] for each in job["loops"][0]["candidates"]} for job in ended
+    )
+    assert "out of luck" in synthesis["compile_error"]
+    assert (device, toolchain) == (
+        {"crashed": "the device is lost"},
+        {"untested": "never compiled: install the compiler"},
+    )
+
+
+def test_only_the_workers_of_a_gpus_kind_ask_for_its_devices(settings, database, monkeypatch):
+    monkeypatch.setattr(sandbox.Grants, "with_gpus", lambda grants: replace(grants, devices=("/dev/null",)))
+
+    granted = {kind: Workspace(database, settings, kind).grants.devices for kind in ("cpu", "fpga", "cuda")}
+
+    assert granted == {"cpu": (), "fpga": (), "cuda": ("/dev/null",)}
 
 
 def test_there_are_no_workers_without_a_sandbox(settings, database, monkeypatch, tmp_path):

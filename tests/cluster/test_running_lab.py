@@ -24,11 +24,13 @@ from loopwright.workers.broker import Broker, make_app, queue_name
 pytestmark = pytest.mark.xdist_group("lab")
 
 SECRET = "canary_8c1f"
+MAIN = "#include <stdlib.h>\nint main(void) { column_sums(512, calloc(1 << 18, 8), calloc(512, 8)); }\n"
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory, postgres):
-    with Redis() as broker, Lab(tmp_path_factory.mktemp("lab"), postgres, broker) as lab:
+    retraining = {"retrain_after": 2, "retrain_seconds": 0.5}  # once there is a trainer
+    with Redis() as broker, Lab(tmp_path_factory.mktemp("lab"), postgres, broker, **retraining) as lab:
         yield lab
 
 
@@ -90,6 +92,39 @@ int main(void) {{
 
     assert "n=437" in job["loops"][0]["inputs"]
     assert measurers(lab, job["id"])
+
+
+def test_targets_are_listed_and_compared_on_the_same_snapshot(lab, bench, tmp_path):
+    (file := tmp_path / "sums.c").write_text(COLUMN_SUMS + MAIN)
+    west = lab.worker("--target", "west").ready()
+    command = ("tune", file, "--server", lab.url, "--mode=dynamic", "--top-k=1", "--budget=120")
+
+    unnamed = lab.command(*command, token=lab.token)
+    shown = lab.output(*command, "--target", "bench", "--target", "west", token=lab.token)
+
+    assert unnamed.returncode == 2
+    assert re.search("choose a target with --target; this server has bench, .*west", unnamed.stderr)
+    assert shown.count("Inputs: captured from the program: n=512 (1 call)") == 2
+    assert [line.split()[0] for line in shown.splitlines() if " ms " in line] == ["bench", "west"]
+    assert "The tuned loops are fastest on" in shown
+    assert west.drain() == 0
+
+
+def test_a_worker_of_a_kind_ports_what_its_target_is_sent(lab, tmp_path):
+    (file := tmp_path / "sums.c").write_text(COLUMN_SUMS + MAIN)
+    ranks = lab.worker("--target", "ranks", "--kind", "mpi").ready()
+    where = {"server": lab.url, "token": lab.token}
+
+    refused = lab.command("tune", file, "--target", "ranks", **where)
+    shown = lab.output("port", file, "--threads=2", "--budget=120", "--out", tmp_path / "out", **where)
+
+    assert (refused.returncode, "use `loopwright port`" in refused.stderr) == (2, True)
+    assert "in column_sums, for mpi\n  Inputs: captured from the program: n=512 (1 call)" in shown
+    assert "Figures are measured" in shown
+    assert "MPI_" in (tmp_path / "out/column_sums_mpi.c").read_text()
+    (platform,) = target(lab, "ranks")["platforms"]
+    assert (target(lab, "ranks")["kind"], platform["name"], platform["timed"]) == ("mpi", "mpi", True)
+    assert ranks.drain() == 0
 
 
 def test_two_workers_measure_a_large_job_and_cancelling_stops_both(lab, bench):
@@ -356,21 +391,19 @@ def test_the_cluster_script_serves_until_interrupted_and_leaves_nothing(tmp_path
         cluster.kill()
 
 
-def test_the_trainer_is_called_through_its_queue_and_workers_serve_what_is_promoted(tmp_path, postgres):
-    settings = {"retrain_after": 2, "retrain_seconds": 0.5, "measuring_lock": tmp_path / "trainer.lock"}
-    with Redis() as broker, Lab(tmp_path, postgres, broker, **settings) as lab:
-        lab.worker("--target", "bench").ready()
-        trainer = lab._spawn("trainer", [*LOOPWRIGHT, "trainer"]).ready()
-        job = {**SMALL_JOB, "target": "bench", "mode": "sample", "top_k": 8}
-        # On a busy machine, a job's timings may all be too noisy to learn from.
-        until(lambda: lab.ended(lab.submit(job)) and lab.sql("SELECT 1 FROM examples"))
+def test_the_trainer_is_called_through_its_queue_and_workers_serve_what_is_promoted(lab, bench, tmp_path):
+    lab.sql("DELETE FROM examples")  # the other tests'
+    trainer = lab._spawn("trainer", [*LOOPWRIGHT, "trainer"], measuring_lock=tmp_path / "lock").ready()
+    job = {**SMALL_JOB, "target": "bench", "mode": "sample", "top_k": 8}
+    # On a busy machine, a job's timings may all be too noisy to learn from.
+    until(lambda: lab.ended(lab.submit(job)) and lab.sql("SELECT 1 FROM examples"))
 
-        run = until(lambda: lab.http.get("/v1/models").json()["items"][0]["versions"])[-1]
-        (file := tmp_path / "own.npz").write_bytes(Learned().content)
-        lab.output("model", "promote", str(file), "--target", "bench")
-        answer = lab.ended(lab.submit({**job, "top_k": 1}))
+    run = until(lambda: lab.http.get("/v1/models").json()["items"][0]["versions"])[-1]
+    (file := tmp_path / "own.npz").write_bytes(Learned().content)
+    lab.output("model", "promote", str(file), "--target", "bench")
+    answer = lab.ended(lab.submit({**job, "top_k": 1}))
 
-        assert (run["target"], run["state"]) == ("bench", "failed")
-        assert "held-out loops" in run["message"]
-        assert answer["model"] == {"ranker": "learned", "version": Learned().version, "retrained": True}
-        assert trainer.drain() == 0
+    assert (run["target"], run["state"]) == ("bench", "failed")
+    assert "held-out loops" in run["message"]
+    assert answer["model"] == {"ranker": "learned", "version": Learned().version, "retrained": True}
+    assert trainer.drain() == 0

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from string import Template
 
 import pytest
 import yaml
@@ -43,7 +44,7 @@ def dockerfile():
 
 
 def in_image(image, command, arguments, env, **rest):
-    if not image.startswith("loopwright:"):
+    if not image.startswith("loopwright"):
         return Program(image, (command or []) + (arguments or []), env, **rest)
     last = dict(dockerfile())
     built_in = dict(words.split("=", 1) for keyword, words in dockerfile() if keyword == "ENV")
@@ -52,12 +53,13 @@ def in_image(image, command, arguments, env, **rest):
     return Program(image, argv, built_in | env, **rest)
 
 
-def compose_config(secrets):
+def compose_config(secrets, *more):
     assert tool("docker-compose"), "scripts/install-deployment-tools installs docker-compose"
     with tempfile.NamedTemporaryFile("w") as env_file:
         env_file.write("".join(f"{name}={value}\n" for name, value in secrets.items()))
         env_file.flush()
         files = ["--env-file", env_file.name, "--file", ROOT / "docker-compose.yml"]
+        files += [word for name in more for word in ("--file", ROOT / name)]
         command, env = [tool("docker-compose"), *files, "config"], {"PATH": os.environ["PATH"]}
         return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
@@ -146,11 +148,12 @@ def systemd(target, secrets):
         example = example.replace(word, value)
     pairs = [value for key, value in settings if key == "Environment"] + example.splitlines()[1:]
     last = dict(settings)
-    program, *arguments = shlex.split(last["ExecStart"])
+    env = dict(pair.split("=", 1) for pair in pairs)
+    program, *arguments = shlex.split(Template(last["ExecStart"]).substitute(env))
     return Program(
         None,
         [Path(program).name, *arguments],
-        dict(pair.split("=", 1) for pair in pairs),
+        env,
         probes=[["loopwright", "worker", "--check"]],
         grace=float(last["TimeoutStopSec"]),
         writable=[f"/var/lib/{last['StateDirectory']}", f"/run/{last['RuntimeDirectory']}"],

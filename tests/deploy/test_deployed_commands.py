@@ -131,6 +131,7 @@ def test_the_stack_starts_passes_its_probes_tunes_a_loop_and_drains(read, databa
     if read is deployed.compose:
         programs["lab-machine"] = deployed.systemd("lab", secrets)
     postgres, redis, migrate = (programs.pop(name) for name in ("postgres", "redis", "migrate"))
+    gpu = None if Path("/dev/nvidiactl").exists() else programs.pop("worker-gpu", None)
     targets = {each.argv[-1] for each in programs.values() if "--target" in each.argv}
     api = programs["api"]
 
@@ -144,6 +145,11 @@ def test_the_stack_starts_passes_its_probes_tunes_a_loop_and_drains(read, databa
         for name, program in programs.items():
             site.start(name, program)
         token = site.run("api", api, ["loopwright", "token", "create", "tester"]).stdout.strip()
+        if gpu:
+            refused = site.run("worker-gpu", gpu, gpu.argv)
+            assert refused.returncode == 2
+            assert "cannot serve a target of kind cuda" in refused.stderr
+            assert "GPU" in refused.stderr
         for name, program in programs.items():
             site.await_health(name, program)
 

@@ -43,7 +43,7 @@ def test_workers_never_hold_the_owners_password(read):
 @either
 def test_every_setting_exists_and_names_a_writable_place(read):
     known = {f"LOOPWRIGHT_{name.upper()}" for name in Settings.model_fields}
-    programs = [each for each in read(SECRETS).values() if each.image.startswith("loopwright:")]
+    programs = [each for each in read(SECRETS).values() if each.image.startswith("loopwright")]
 
     assert len(programs) >= 5
     for program in programs:
@@ -71,6 +71,29 @@ def test_the_image_is_unprivileged_and_its_builder_gets_just_what_it_copies():
     assert all((ROOT / name).exists() for name in sources)
     user = int(dict(deployed.dockerfile())["USER"].partition(":")[0])
     assert user == deployed.workloads()["api"]["spec"]["template"]["spec"]["securityContext"]["runAsUser"] > 0
+
+
+def test_the_image_has_the_toolchains_that_the_tests_install():
+    script = (ROOT / "scripts/install-system-packages").read_text()
+    toolchains = re.findall(r"^need (\S+)", script[script.index("need make") :], re.MULTILINE)
+    (installing,) = (words.split() for _, words in deployed.dockerfile() if "apt-get install" in words)
+
+    assert set(toolchains) - set(installing) == {"python3-venv"}
+
+
+def test_each_worker_has_its_kind_and_only_a_gpus_has_the_toolkit():
+    programs = deployed.kubernetes(SECRETS)
+    pods = [programs[f"worker-{target}"] for target in ("cpu", "gpu", "fpga")]
+    composed = yaml.safe_load(deployed.compose_config(SECRETS, "docker-compose.gpu.yml").stdout)["services"][
+        "worker"
+    ]
+
+    assert [(pod.argv[-3], pod.image) for pod in pods] == [
+        ("cpu", "loopwright:latest"),
+        ("cuda", "loopwright-cuda:latest"),
+        ("fpga", "loopwright:latest"),
+    ]
+    assert (composed["command"][1:3], composed["image"]) == (["--kind", "cuda"], pods[1].image)
 
 
 def validate(text, folder):

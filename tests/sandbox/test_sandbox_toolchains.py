@@ -30,8 +30,9 @@ endmodule
 """
 SCRIPTS = {
     "mpiexec": "mpicc ranks.c -o ranks && mpiexec -n 2 ./ranks",
-    "nextpnr-ice40": "iverilog counter.v -o counter && vvp counter && TMPDIR=. yosys -q -p 'synth_ice40 -json c.json' "
-    "counter.v && nextpnr-ice40 -q --hx1k --package tq144 --json c.json",
+    "nextpnr-ice40": "iverilog counter.v -o counter && vvp counter && "
+    "TMPDIR=. yosys -q -p 'synth_ice40 -json c.json' counter.v "
+    "&& nextpnr-ice40 -q --hx1k --package tq144 --json c.json",
     "nvcc": "echo '__global__ void k(int *a) { *a = 1; }' > k.cu && nvcc -cubin k.cu && echo 41",
 }
 

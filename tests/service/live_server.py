@@ -4,12 +4,12 @@ import contextlib
 import json
 import os
 import secrets
-import subprocess
-import sys
+import tempfile
 import time
 from pathlib import Path
 
 import httpx
+from forked import Forked, run_command
 
 from loopwright.service.access import Access
 from loopwright.service.database import connect
@@ -123,22 +123,17 @@ class Server(Caller):
             Database(settings["database_url"], upgrade=True) if "database_url" in settings else None
         )
         token = self.database and Access(self.database).create_token("admin", admin=True)
-        self.process = subprocess.Popen(
-            [sys.executable, "-c", _PROGRAMS[tuner]], env=self.environment, stdout=subprocess.PIPE, text=True
-        )
-        announcement = self.process.stdout.readline()
+        with tempfile.TemporaryDirectory() as folder:
+            (said := Path(folder, "said")).touch()
+            self.process = Forked(_PROGRAMS[tuner], env=self.environment, stdout=said)
+            eventually(lambda: "\n" in said.read_text() or self.process.poll() is not None, 240)
+            announcement = said.read_text()
         assert "http://127.0.0.1:" in announcement
         super().__init__(announcement.split()[-1], token)
 
     def command(self, *arguments, status=0):
         """What `loopwright` prints, given this server's database and token."""
-        argv, settings = (
-            [sys.executable, "-m", "loopwright", *arguments],
-            {"LOOPWRIGHT_TOKEN": self.token or ""},
-        )
-        done = subprocess.run(
-            argv, env=self.environment | settings, capture_output=True, text=True, check=False
-        )
+        done = run_command(*arguments, env=self.environment | {"LOOPWRIGHT_TOKEN": self.token or ""})
         assert done.returncode == status, done.stderr
         return done.stderr if status else done.stdout
 
@@ -161,7 +156,6 @@ class Server(Caller):
 
     def kill(self):
         self.process.kill()
-        self.process.communicate()
         for caller in (self, *self._callers):
             caller.http.close()
         if self.database:

@@ -4,13 +4,12 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import corpora
 import pytest
 import scripted_tuner
+from forked import run_command
 from live_server import descendants, environment, eventually
 from support import request
 
@@ -37,8 +36,7 @@ def arrive(taught):
 
 
 def command(home, *arguments):
-    argv = [sys.executable, "-m", "loopwright", *map(str, arguments)]
-    return subprocess.run(argv, capture_output=True, text=True, env=environment(home), check=False)
+    return run_command(*arguments, env=environment(home))
 
 
 def runs(server, count):

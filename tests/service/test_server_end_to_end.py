@@ -36,7 +36,7 @@ def history(server):
 
 
 def test_a_bare_loop_gets_measured_candidates(server):
-    job = server.ended(server.submit(source=BARE_LOOP, mode="dynamic", top_k=3))
+    job = server.ended(server.submit(source=BARE_LOOP, mode="dynamic", top_k=3, budget=120))
 
     assert job["state"] == "done", job["error"]
     best = job["loops"][0]["candidates"][0]

@@ -41,7 +41,9 @@ def test_a_job_for_a_target_of_a_kind_is_a_port_with_no_further_field(submit):
     assert [child["to"] for child in submit(("plain", "cluster"))["children"]] == [None, "mpi"]
     with pytest.raises(InputError, match="'cluster' is of kind mpi, so its jobs are ports"):
         submit(("plain", "cluster"), mode="dynamic")
-    with pytest.raises(InputError, match=r"cannot port to opencl\. Its workers lack its headers: apt install"):
+    with pytest.raises(
+        InputError, match=r"cannot port to opencl until it is redefined with its headers: apt install"
+    ):
         submit("cluster", to="opencl")
 
 
@@ -53,7 +55,9 @@ def test_toolchains_count_in_a_definition(submit, database):
         enrolment.Mismatch, match=r"mpi: MPICH 4.2, on CPU, not MPICH 4.0.* --kind mpi --redefine"
     ):
         enrolment.admit(database, "cluster", newer)
-    with pytest.raises(enrolment.Mismatch, match="kind: cpu, not mpi"):
+    with pytest.raises(
+        enrolment.Mismatch, match="is of kind mpi, not cpu; start its workers with --kind mpi"
+    ):
         enrolment.admit(database, "cluster", replace(CLUSTER, kind="cpu"))
     assert submit("cluster")["options"]["to"] == "mpi"
     enrolment.redefine(database, "cluster", replace(newer, kind="cpu"))

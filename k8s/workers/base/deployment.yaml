@@ -36,7 +36,7 @@ spec:
         - name: worker
           image: loopwright
           imagePullPolicy: IfNotPresent
-          args: [worker, --target, $(TARGET)]
+          args: [worker, --kind, cpu, --target, $(TARGET)]
           env:
             - name: TARGET
               valueFrom:

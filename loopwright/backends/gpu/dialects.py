@@ -20,7 +20,7 @@ Definition = tuple[str, str]  # a name, and the line that declares it
 
 
 def words(lines: Sequence[str]) -> set[str]:
-    return set(re.findall(r"[A-Za-z_]\w*", re.sub(r"/\*.*?\*/|#pragma.*|\.[xyz]\b", "", "\n".join(lines))))
+    return set(re.findall(r"(?<![\w.])[A-Za-z_]\w*", re.sub(r"/\*.*?\*/|#pragma.*", "", "\n".join(lines))))
 
 
 def defined(definitions: Sequence[Definition], lines: Sequence[str]) -> list[str]:

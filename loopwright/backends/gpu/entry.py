@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from loopwright.backends.design import DECLINED
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.gpu.block import count_name
-from loopwright.backends.gpu.dialects import Device, listed
+from loopwright.backends.gpu.dialects import Device, listed, words
 from loopwright.backends.gpu.functions import Function, Written
 from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
 from loopwright.backends.gpu.transfers import overwritten
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, prototype
+from loopwright.backends.kernel_c import INDENT, Dialect, braced, parameters
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Symbol
 from loopwright.ir.types import INT, LONG, CType
@@ -39,10 +39,17 @@ class Entry:
             test = listed("if (", terms, f" > {INT.maximum}.0)").replace(",", " +")
             lines += [test, f"{INDENT}return {DECLINED};"]
         steps = self._steps(self._plan.steps)
+        used = words(steps)
         lines += ["/* After a failure the calls do nothing, and lw_end reports it. */", begin]
-        lines += map(self._array, kernel.arrays)
-        lines += [self._scratch(symbol, str(symbol.type.count)) for symbol in self._plan.scratch]
-        return braced(prototype(kernel), [*lines, "lw_start_clock();", *steps, "return lw_end();"])
+        lines += [self._array(array) for array in kernel.arrays if _buffer(array.symbol) in used]
+        lines += [self._scratch(s, str(s.type.count)) for s in self._plan.scratch if _buffer(s) in used]
+        lines += ["lw_start_clock();", *steps, "return lw_end();"]
+        used, names = (
+            words(lines),
+            [each.name for each in (*kernel.scalars, *(a.symbol for a in kernel.arrays))],
+        )
+        unused = [f"(void){name};" for name in names if name not in used]
+        return braced(listed(f"int {kernel.name}(", parameters(kernel) or ["void"], ")"), unused + lines)
 
     def _array(self, array: k.Array) -> str:
         uses = ["LW_WRITTEN"] * array.written
@@ -65,17 +72,13 @@ class Entry:
             match step:
                 case Launch():
                     lines += self._launch(step)
-                case Around(loop=k.For() as loop):
-                    lines += braced(_HOST.header(loop), self._steps(step.steps))
                 case Around():
-                    lines += braced("while (lw_going())", self._steps(step.steps))
+                    lines += braced(_HOST.header(step.loop), self._steps(step.steps))
                 case Choice(test=test):
                     text = f"lw_flag({_buffer(test)})" if isinstance(test, Symbol) else _HOST.expression(test)
                     lines += braced(f"if ({text})", self._steps(step.steps))
                     if step.otherwise:
                         lines[-1:] = braced("} else", self._steps(step.otherwise))
-                case k.Break():
-                    lines.append("break;")
         return lines
 
     def _launch(self, launch: Launch) -> list[str]:

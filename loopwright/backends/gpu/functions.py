@@ -54,9 +54,8 @@ def written(plan: Plan, launch: Launch, shape: Shape, device: Device) -> Written
 def _function(block: Block, name: str, comment: str, body: list[str], parts: tuple[Symbol, ...]) -> Function:
     kernel, launch, device = block.plan.kernel, block.launch, block.device
     shared = [(s.name, device.shared.format(s.type.declare(s.name))) for s in block.shared]
-    # A buffer starts at the first element that the nest touches.
     moved = [
-        (array.name, f"{array.name} -= {Arithmetic(LONG).text(array.low)};")
+        (array.name, f"{array.name} -= {Arithmetic(LONG).text(array.low)}; /* its buffer starts there */")
         for array in kernel.arrays
         if array.low != ZERO
     ]

@@ -166,7 +166,7 @@ class _Jam:
         return inner if self._headers or (inner == lines and not variables) else braced("", inner)
 
     def _harmless(self, nodes: Sequence[k.Node]) -> bool:
-        """Whether an iteration outside the loops may run it: it ends, cannot trap, and changes only its own."""
+        """Whether an iteration outside the loops may run it: it cannot trap, and changes only its own."""
         if not all(isinstance(node, k.Assign) for node in nodes) or not stored(nodes) <= self._own:
             return False
         for each in k.expressions(nodes):

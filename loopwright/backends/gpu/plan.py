@@ -15,6 +15,7 @@ from loopwright.ir.types import INT, CType, array_of
 
 _TINY = 4  # iterations of an inner loop, such as one over colours, that a thread keeps to itself
 _FEW = 16  # iterations of a band, up to which the host runs it and launches the loops inside
+_PRIVATE_BYTES = 128 << 10
 _SCATTERED = 8  # the cost of a stride, beside 1 for neighbouring elements
 
 
@@ -53,7 +54,7 @@ class Launch:
 class Around:
     """A loop that the host runs."""
 
-    loop: k.For | k.Repeat
+    loop: k.For
     steps: "tuple[Step, ...]"
 
 
@@ -64,7 +65,7 @@ class Choice:
     otherwise: "tuple[Step, ...]"
 
 
-Step = Launch | Around | Choice | k.Break
+Step = Launch | Around | Choice
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,15 +93,25 @@ def element_of(symbol: Symbol) -> CType:
 
 def plan_of(kernel: k.Kernel) -> Plan:
     """Raises Refusal where no loop can be shared among threads."""
-    loops = k.loops(kernel.body)
-    if all(map(_obstacle, loops)):
-        raise next(filter(None, map(_obstacle, loops)), Refusal(kernel.line, "it has no counted loop"))
+    if not any(_offloaded(node, repeated=False) for node in kernel.body):
+        obstacles = filter(None, map(_obstacle, k.loops(kernel.body)))
+        raise next(obstacles, Refusal(kernel.line, "it has no counted loop to share among threads"))
     planner = _Planner(kernel)
     steps = planner.steps(kernel.body, kernel.locals, ())
     return Plan(kernel, steps, tuple(planner.launches), tuple(planner.scratch.values()))
 
 
+def private_bytes(variables: Sequence[Symbol], body: Sequence[k.Node]) -> int:
+    """Of the local arrays that each thread would have."""
+    found = (*variables, *(local for loop in k.loops(body) for local in loop.locals))
+    return sum(element_of(local).size * (local.type.count or 0) for local in found)
+
+
 def _obstacle(loop: k.For) -> Refusal | None:
+    if loop.parallel and private_bytes(loop.locals, loop.body) > _PRIVATE_BYTES:
+        return Refusal(
+            loop.line, f"the local arrays of loop {loop.label} are too large for each thread to have"
+        )
     for reduction in () if loop.obstacle else loop.reductions:
         symbol, ctype = reduction.symbol, element_of(reduction.symbol)
         for node, _ in k.walk(loop.body):
@@ -138,21 +149,21 @@ def _band(root: k.For) -> tuple[list[k.For], tuple[k.Node, ...]]:
     return band, before + band[-1].body
 
 
-def _offloaded(node: k.Node) -> bool:
-    return any(_obstacle(loop) is None for loop in k.loops([node]))
+def _is_few(root: k.For) -> bool:
+    return prod(trips(loop) or _FEW + 1 for loop in _band(root)[0]) <= _FEW
 
 
-def _leaves(node: k.Node) -> bool:
-    """Whether it may break out of a loop around it."""
-    return isinstance(node, k.Break) or (isinstance(node, k.If) and any(map(_leaves, k.children(node))))
+def _offloaded(node: k.Node, repeated: bool) -> bool:
+    """Whether it holds a loop to launch. A few iterations are not worth launching over and over."""
+    return any(
+        isinstance(loop, k.For) and not _obstacle(loop) and not ((repeated or around) and _is_few(loop))
+        for loop, around in k.walk([node])
+    )
 
 
 def _launched(loop: k.For) -> bool:
-    if _obstacle(loop):
-        return False
-    band, body = _band(loop)
-    few = prod(trips(each) or _FEW + 1 for each in band) <= _FEW
-    return not (few and any(trips(inner) is None and inner.independent for inner in k.loops(body)))
+    wider = (inner for inner in k.loops(loop.body) if trips(inner) is None and inner.independent)
+    return not _obstacle(loop) and not (_is_few(loop) and any(wider))
 
 
 def _known_to_host(test: k.Expression) -> bool:
@@ -189,7 +200,7 @@ class _Planner:
             scalar = local.type.is_number
             self.scratch[local] = replace(local, type=array_of(local.type, 1)) if scalar else local
         found: list[Step] = []
-        for steered, run in groupby(nodes, lambda node: _offloaded(node) or _leaves(node)):
+        for steered, run in groupby(nodes, lambda node: _offloaded(node, bool(around))):
             if steered:
                 found += [step for node in run for step in self._steered(node, around)]
             else:
@@ -202,10 +213,6 @@ class _Planner:
                 yield self._parallel(node, around)
             case k.For():
                 yield Around(node, self.steps(node.body, node.locals, (*around, node)))
-            case k.Repeat():
-                yield Around(node, self.steps(node.body, (), around))
-            case k.Break():
-                yield node
             case k.If():
                 test: k.Expression | Symbol = node.test
                 if not _known_to_host(node.test):
@@ -215,6 +222,8 @@ class _Planner:
                     truth = k.Operation("?", (node.test, k.Constant(1, INT), k.Constant(0, INT)), INT)
                     yield self._serial((k.Assign(node.line, at(test, 0), truth),), around)
                 yield Choice(test, self.steps(node.body, (), around), self.steps(node.otherwise, (), around))
+            case _:
+                yield self._serial((node,), around)
 
     def _on_device(self, old: k.Expression) -> k.Expression:
         if isinstance(old, k.Variable) and old.symbol.role == "iterator":
@@ -243,7 +252,7 @@ class _Planner:
         )
         homes = {*(array.symbol for array in self._kernel.arrays), *self.scratch.values()}
         body, held = promoted(body, homes - {each.symbol for each in reductions}, self._kernel.facts)
-        placed = tuple(sorted(reversed(axes), key=lambda axis: _cost(axis, body)))
+        placed = tuple(sorted(axes, key=lambda axis: (_cost(axis, body), -axes.index(axis))))
         variables = (*(local for loop in band for local in loop.locals), *held)
         number = len(self.launches) + 1
         self.launches.append(Launch(number, root.line, around, body, axes, placed, variables, reductions))

@@ -101,7 +101,8 @@ class Reductions:
         lines += self._first_thread(last) + self._barrier() * bool(self._bins)
         for array, (bins, operator) in self._bins.items():
             header, counter = self._over(bins)
-            used = f"{device.element(at(bins, counter))} != {device.operand(identity(operator, element_of(array)))}"
+            untouched = device.operand(identity(operator, element_of(array)))
+            used = f"{device.element(at(bins, counter))} != {untouched}"
             update = device.atomically(
                 operator, at(array, block.extent(array)[0] + counter), at(bins, counter)
             )
@@ -126,13 +127,12 @@ class Reductions:
         return [*self._starts(sums), *braced(header, adding), *self._joined(sums), *self._first_thread(last)]
 
     def _starts(self, sums: Sequence[Sum]) -> list[str]:
-        return [
-            f"{s.part.type.declare(s.part.symbol.name)} = {self._device.constant(identity(s.operator, s.part.type))};"
-            for s in sums
-        ]
+        starts = [(each.part.symbol, identity(each.operator, each.part.type)) for each in sums]
+        return [f"{own.type.declare(own.name)} = {self._device.constant(start)};" for own, start in starts]
 
     def _add(self, each: Sum, target: k.Expression, value: k.Expression) -> str:
-        return f"{self._device.expression(target)} = {self._device.expression(combined(each.operator, target, value))};"
+        total = combined(each.operator, target, value)
+        return f"{self._device.expression(target)} = {self._device.expression(total)};"
 
     def _total(self, each: Sum) -> k.Expression:
         return at(self._trees[each], 0) if each in self._trees else each.part

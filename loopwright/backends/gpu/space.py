@@ -1,21 +1,23 @@
 """The shapes to try for a plan's launches, the likeliest first, and the neighbours of the best."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from math import prod
 
 from loopwright.backends.design import Design
 from loopwright.backends.gpu.block import Shape
-from loopwright.backends.gpu.nests import accesses, is_short, stored, unrolled_size
-from loopwright.backends.gpu.plan import Launch, Plan, element_of, plan_of
+from loopwright.backends.gpu.nests import accesses, is_short, stored, trips, unrolled_size
+from loopwright.backends.gpu.plan import Launch, Plan, element_of, plan_of, private_bytes
 from loopwright.backends.gpu.translation import Language, Settings, design_of
 from loopwright.ir import kernel as k
-from loopwright.ir.poly import Symbol
+from loopwright.ir.poly import ZERO, Poly, Symbol
 
 _LARGE = 4096  # iterations of a loop whose size is not known
 _MOST_THREADS, _MOST_JAMMED, _MOST_WORK = 512, 128, 1 << 16
 _PRIVATE_BYTES = 1 << 19  # of a block's local arrays, which a processor keeps on one stack
+_WINDOW = 12  # reads of one array, from which a tile with a halo likely beats the cache
 _GPU_BLOCKS, _CPU_BLOCKS = 64, 16  # the fewest that keep a device busy
 
 
@@ -42,7 +44,8 @@ class Space:
         moves = [_moves(shape) for shape in shapes]
         rows = [list(row) for row in zip(*moves, strict=True)]
         rows += [[*shapes[:n], moved, *shapes[n + 1 :]] for n, own in enumerate(moves) for moved in own]
-        return self._distinct(best.settings.plan, [list(shapes), *rows], sizes, fill=False)
+        # The first is the best itself, so that no move that changes nothing follows it.
+        return islice(self._distinct(best.settings.plan, [list(shapes), *rows], sizes, fill=False), 1, None)
 
     def _distinct(
         self, plan: Plan, rows: Iterable[Sequence[Shape]], sizes: Mapping[Symbol, int], fill: bool
@@ -51,8 +54,9 @@ class Space:
         blocks = (_CPU_BLOCKS if self.processor else _GPU_BLOCKS) if fill else 1
         extents = [_extents(launch, sizes if self.sized else {}) for launch in plan.parallel]
         for row in rows:
-            shapes = tuple(_fitted(*each, blocks) for each in zip(row, plan.parallel, extents, strict=True))
-            design = design_of(self.language, Settings(plan, shapes), sizes)
+            shapes = tuple(fitted(*each, blocks) for each in zip(row, plan.parallel, extents, strict=True))
+            # On a processor, narrow subscripts gain nothing and keep the compiler from using vectors.
+            design = design_of(self.language, Settings(plan, shapes, wide=self.processor), sizes)
             text = "".join(design.files.values())
             if seen.isdisjoint((text, design.schedule)):
                 seen.update((text, design.schedule))
@@ -73,32 +77,39 @@ def _extents(launch: Launch, sizes: Mapping[Symbol, int]) -> list[int]:
     return [found[axis.var] for axis in launch.placed]
 
 
-def _reuse(launch: Launch) -> tuple[bool, bool]:
-    """Whether neighbouring iterations read the same elements: in a long loop, and in a window."""
-    changed, counters = stored(launch.body), [axis.var for axis in launch.placed[:2]]
-    product, window = False, dict[Symbol, float]()
-    for element, around in accesses(launch.body):
-        if element.array in changed or element.flat is None:
-            continue
-        inner = [loop for loop in around if loop.var in element.flat.symbols]
-        strides = [element.flat.coefficient(counter) for counter in counters]
-        for loop in inner:
-            shared = (
-                not element.flat.symbols >= set(counters) or element.flat.coefficient(loop.var) in strides
-            )
-            product |= shared and not is_short(loop) and loop.range.symbols.isdisjoint(counters)
-        if element.flat.symbols >= set(counters):
-            sliding = [
-                loop for loop in inner if is_short(loop) and element.flat.coefficient(loop.var) in strides
-            ]
-            window[element.array] = window.get(element.array, 0) + prod(
-                n.range.span.offset + 1 for n in sliding
-            )
-    return product, any(reads >= 9 for reads in window.values())
+def _reads(launch: Launch, nodes: Sequence[k.Node]) -> list[tuple[Symbol, Poly, tuple[k.For, ...]]]:
+    changed = stored(launch.body)
+    return [(e.array, e.flat, loops) for e, loops in accesses(nodes) if e.flat and e.array not in changed]
+
+
+def _slides(index: Poly, loop: k.For, counters: Sequence[Symbol]) -> bool:
+    stride = index.coefficient(loop.var)
+    return stride not in (None, ZERO) and stride in map(index.coefficient, counters)
+
+
+def _is_product(launch: Launch) -> bool:
+    """Whether it has a long inner loop in which neighbouring iterations read the same elements."""
+    counters = [axis.var for axis in launch.placed[:2]]
+    for loop in k.loops(launch.body):
+        if not is_short(loop) and loop.range.symbols.isdisjoint(counters):
+            indices = [index for _, index, _ in _reads(launch, loop.body) if loop.var in index.symbols]
+            shared = [not i.symbols >= set(counters) or _slides(i, loop, counters) for i in indices]
+            shared += [False for element, _ in accesses(loop.body) if element.flat is None]
+            if any(shared) and (all(shared) or not counters[1:]):
+                return True
+    return False
+
+
+def _has_window(launch: Launch) -> bool:
+    """Whether each iteration reads many neighbours in one array."""
+    counters, reads = [axis.var for axis in launch.placed[:2]], Counter[Symbol]()
+    for array, index, around in set(_reads(launch, launch.body)):
+        if index.symbols >= set(counters):
+            reads[array] += prod(trips(loop) or 1 for loop in around if _slides(index, loop, counters))
+    return any(count >= _WINDOW for count in reads.values())
 
 
 def _for_gpu(launch: Launch) -> list[Shape]:
-    product, window = _reuse(launch)
     arrays = any(not local.type.is_number for local in launch.locals)
     plain = [Shape((32, 8), unroll=1024 if arrays else 64), Shape((64, 4), (1, 4)), Shape((128, 1), (4, 1))]
     plain += [Shape((32, 8), (2, 4), jam=True), Shape((16, 16))]
@@ -107,7 +118,7 @@ def _for_gpu(launch: Launch) -> list[Shape]:
         Shape((32, 8), (1, 1), True, 16),
         Shape((32, 8), (2, 2), True, 16),
     ]
-    if product:
+    if _is_product(launch):
         # A tile of 8 by 8 sums fits a thread's registers only where each is one word.
         words = sum(-(-element_of(v).size // 4) * (v.type.count or 1) for v in launch.locals)
         tiles = [Shape((16, 16), (4, 4), True, 16), Shape((16, 16), (2, 2), True, 16)]
@@ -118,14 +129,14 @@ def _for_gpu(launch: Launch) -> list[Shape]:
         return [*tiles[words > 4 :], *plain]
     if launch.reductions:
         return [Shape((64, 4), (4, 4)), Shape((256, 1), (64, 1)), *plain, halos[0]]
-    return [*halos, *plain] if window and not arrays else [*plain, *halos]
+    return [*halos, *plain] if _has_window(launch) and not arrays else [*plain, *halos]
 
 
 def _for_processor(launch: Launch) -> list[Shape]:
     runs = [Shape(work=(4096, 8)), Shape(work=(256, 4)), Shape(work=(4096, 8), unroll=1024)]
     jammed = [Shape(work=work, jam=True) for work in ((16, 4), (32, 2), (8, 8), (32, 1), (8, 1))]
     others = [Shape((64, 4)), Shape((4, 16), (8, 4), True, 32)]
-    if _reuse(launch)[0]:
+    if _is_product(launch):
         return [*jammed[:3], runs[0], *jammed[3:], *others]
     if k.loops(launch.body):
         return [runs[0], jammed[3], *runs[1:], jammed[0], jammed[4], *others]
@@ -144,7 +155,7 @@ def _moves(shape: Shape) -> list[Shape]:
     return [*moves, replace(shape, jam=not shape.jam, strip=0)]
 
 
-def _fitted(shape: Shape, launch: Launch, extents: Sequence[int], blocks: int) -> Shape:
+def fitted(shape: Shape, launch: Launch, extents: Sequence[int], blocks: int) -> Shape:
     """Cut down to the loops' sizes and to what a device can hold, and so that there are enough blocks."""
     threads, work = list(shape.threads), list(shape.work)
     if not extents[1:]:
@@ -157,8 +168,7 @@ def _fitted(shape: Shape, launch: Launch, extents: Sequence[int], blocks: int) -
             threads = [threads[0] // 2, threads[1] * 2 if extents[1:] else 1]
     while threads[1] * work[1] >= 2 * high:
         (work if work[1] > 1 else threads)[1] //= 2
-    variables = (*launch.locals, *(local for loop in k.loops(launch.body) for local in loop.locals))
-    private = sum(element_of(v).size * (v.type.count or 0) for v in variables)
+    private = private_bytes(launch.locals, launch.body)
     jammed = shape.jam or shape.strip > 0
 
     def excessive() -> bool:

@@ -22,18 +22,19 @@ _Launches = Mapping[Launch, Written]
 class Settings:
     plan: Plan
     shapes: tuple[Shape, ...]  # one for each of the plan's parallel launches
+    wide: bool = False  # subscripts have 64 bits whatever the sizes
 
 
 def design_of(language: Language, settings: Settings, sizes: Mapping[Symbol, int]) -> Design:
     """Subscripts have 32 bits unless these sizes need more."""
     plan, shapes = settings.plan, dict(zip(settings.plan.parallel, settings.shapes, strict=True))
-    for index_type in (INT, LONG):
+    for index_type in (LONG,) if settings.wide else (INT, LONG):
         device = (OpenCLC if language == "opencl" else CudaC)(index_type)
         launches = {each: written(plan, each, shapes.get(each, Shape()), device) for each in plan.launches}
         if device.magnitudes.peak_at(sizes) <= INT.maximum:
             break
     steps = [step for launch in plan.parallel for step in _steps(launch, launches[launch])]
-    schedule = "; ".join(steps + ["index(64)"] * (index_type == LONG))
+    schedule = "; ".join(steps + ["index(64)"] * (index_type == LONG and not settings.wide))
     name = plan.kernel.name
     if language == "opencl":
         files, objects = _opencl(plan, launches, device), [f"{name}.o", "lw_opencl.o"]
@@ -100,13 +101,14 @@ def _opencl(plan: Plan, launches: _Launches, device: Device) -> dict[str, str]:
         return [str(functions.index(function)), *values]
 
     entry = Entry(plan, launches, lambda _, name: f"cl_mem {name} = ", passed)
+    fields = ["lw_source", " | ".join(needs) or "0", str(len(functions)), "lw_names", "lw_kernels"]
     program = [
         "static const char lw_source[] =",
         f'#include "{kernel.name}_source.h"',
         "    ;",
         listed("static const char *const lw_names[] = {", [f'"{each.name}"' for each in functions], "};"),
         f"static cl_kernel lw_kernels[{len(functions)}];",
-        f"static const lw_program lw_code = {{lw_source, {' | '.join(needs) or 0}, {len(functions)}, lw_names, lw_kernels}};",
+        listed("static const lw_program lw_code = {", fields, "};"),
     ]
     heading = [f"/* Runs {kernel.name}.cl. It returns 0 where it has. */", '#include "lw_opencl.h"']
     return {

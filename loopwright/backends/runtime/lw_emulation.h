@@ -54,7 +54,7 @@ inline lw_machine &lw_emulator()
 static dim3 threadIdx, blockIdx;
 
 /* The compiler calls this for a subscript outside an array whose length it knows. */
-extern "C" __attribute__((weak, visibility("hidden"))) void __ubsan_handle_out_of_bounds(void *, void *)
+extern "C" __attribute__((weak)) void __ubsan_handle_out_of_bounds(void *, void *)
 {
     lw_machine &machine = lw_emulator();
     machine.error = lw_outside;

@@ -292,8 +292,6 @@ int lw_flag(cl_mem flag)
            && CALL(clEnqueueReadBuffer, all->queue, flag, CL_TRUE, 0, sizeof value, &value, 0, NULL, NULL) && value;
 }
 
-int lw_going(void) { return !all->failed; }
-
 static cl_mem buffer_of(const slot *own) { return own->in_place ? own->in_place : own->kept; }
 
 /* Nothing is copied to the caller until every result has reached the host. */

@@ -33,7 +33,6 @@ void lw_start_clock(void);
 /* A grid of across by down by deep blocks, each of wide by high threads. */
 void lw_launch(int kernel, long across, long down, long deep, int wide, int high, const lw_argument *arguments);
 int lw_flag(cl_mem flag);
-int lw_going(void);
 /* Gives the caller its results and returns 0, or returns LW_FAILED. */
 int lw_end(void);
 

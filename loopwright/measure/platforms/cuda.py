@@ -20,7 +20,7 @@ from loopwright.sandbox import Limits, Outcome
 
 EMULATED = "CPU, emulating CUDA"
 _SECONDS = 180.0
-_EMULATED_WORK, _GPU_WORK = 3e6, 25 * USUAL_WORK
+_EMULATED_WORK, _GPU_WORK = 3e6, 5 * USUAL_WORK
 _DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvhost-ctrl", "/dev/nvgpu")
 _NO_NVCC = "nvcc, to compile CUDA ports for a GPU: install NVIDIA's CUDA Toolkit, and put it on PATH"
 _NO_GPU = "an NVIDIA GPU with its driver, to time and tune CUDA ports"
@@ -63,7 +63,7 @@ device:
 ifeq ($(CUDA_RUN),gpu)
 \t@echo "CUDA runs on the GPU."
 else
-\t@echo "CUDA is emulated on this processor, for want of $(if $(HAS_NVCC),a GPU,nvcc): results are checked, speed is not."
+\t@echo "CUDA is emulated on this processor, not run on a GPU: results are checked, speed is not."
 endif
 """
 _OBJECT = """\

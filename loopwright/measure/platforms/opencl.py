@@ -42,9 +42,10 @@ _OBJECT = """\
 """
 _EXPLANATION = """\
 The kernels are in {kernels}. Building needs OpenCL's headers and loader; link with
-`-lOpenCL -lpthread -lm`. A GPU is used if there is one, and otherwise any other device: `make device` says which.
-Set `LOOPWRIGHT_OPENCL_DEVICE` to part of a name to choose another. The first call compiles the kernels, and
-later calls reuse them and the buffers. If the device fails, one line goes to stderr and the original loop runs.
+`-lOpenCL -lpthread -lm`. A GPU is used if there is one, and otherwise any other device: `make device` says
+which. Set `LOOPWRIGHT_OPENCL_DEVICE` to part of a name to choose another. The first call compiles the
+kernels, and later calls reuse them and the buffers. If the device fails, one line goes to stderr and the
+original loop runs.
 """
 
 

@@ -73,11 +73,14 @@ def source_of(design, name):
     return translator.design(replace(design.kernel, name=name), design.settings).files[f"{name}.c"]
 
 
+def values_of(kernel, shape):
+    return {symbol: shape[at % len(shape)] for at, symbol in enumerate(guessed(kernel))}
+
+
 def _calls(kernel, name, title, sizes):
     """Sizes that the kernel's guard would leave to the original are passed over."""
-    integers = list(guessed(kernel))
     for shape in sizes:
-        values = {symbol: shape[at % len(shape)] for at, symbol in enumerate(integers)}
+        values = values_of(kernel, shape)
         fits = all(s.type.minimum <= value <= s.type.maximum for s, value in values.items())
         if not fits or any(fact.evaluate(values) < 0 for fact in kernel.facts):
             continue

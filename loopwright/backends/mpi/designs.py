@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from loopwright.backends.design import Design, runtime_file
 from loopwright.backends.mpi.printer import source
-from loopwright.backends.mpi.steps import Program, cuttable, program
+from loopwright.backends.mpi.steps import Dealing, Program, cuttable, program
 from loopwright.backends.mpi.touches import touches
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
@@ -16,7 +16,7 @@ RUNTIME = (
     "lw_mpi.h",
     *(f"lw_mpi_{part}.h" for part in ("sets", "messages", "plans", "steps", "calls")),
 )
-_CHUNKS = (2, 8, 32)
+_CHUNKS, _LEADS = (2, 8, 32), (10, 35)
 _FEW = 16  # iterations for each rank, below which the loops within are worth sharing instead
 
 Cut = tuple[k.For, ...]  # the loops that are shared out of one nest; none where rank 0 runs it all
@@ -25,8 +25,7 @@ Cut = tuple[k.For, ...]  # the loops that are shared out of one nest; none where
 @dataclass(frozen=True, slots=True)
 class Settings:
     cuts: tuple[Cut, ...]  # for each outermost parallel loop
-    chunks: int = 1
-    overlap: bool = False
+    dealing: Dealing
 
 
 def runtime() -> dict[str, str]:
@@ -36,45 +35,45 @@ def runtime() -> dict[str, str]:
 def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> Iterator[Design]:
     """The likeliest first. Raises Refusal where no loop can be shared."""
     choices = _choices(kernel, sizes, ranks)
-    plain = Settings(tuple(cuts[0] for cuts in choices))
-    chunked = [replace(plain, chunks=count) for count in _CHUNKS]
-    uneven = any(_uneven(loop) for cut in plain.cuts for loop in cut)
-    found = [replace(plain, overlap=True), plain]
-    found = [chunked[1], *found, *chunked] if uneven else [*found, chunked[1]]
+    likeliest = tuple(cuts[0] for cuts in choices)
+    uneven = any(_uneven(loop) for cut in likeliest for loop in cut)
+    whole, dealt = [Dealing(overlap=True), Dealing()], [Dealing(chunks=_CHUNKS[1])]
+    for dealing in dealt + whole if uneven else whole + dealt:
+        yield design(kernel, Settings(likeliest, dealing))
     for depth in range(1, max(map(len, choices))):
-        found.append(Settings(tuple(cuts[min(depth, len(cuts) - 1)] for cuts in choices)))
-    for at, settings in enumerate(found):
-        if settings not in found[:at]:
-            yield design(kernel, settings)
+        deeper = tuple(cuts[min(depth, len(cuts) - 1)] for cuts in choices)
+        yield design(kernel, Settings(deeper, Dealing()))
 
 
 def neighbours(best: Design, sizes: Mapping[Symbol, int], ranks: int) -> Iterator[Design]:
     """One setting changed; among them, one nest cut another way, or left to rank 0."""
     old = best.settings
     assert isinstance(old, Settings)
-    found = [replace(old, chunks=1, overlap=not old.overlap)]
-    found += [replace(old, chunks=count) for count in _CHUNKS if old.chunks > 1]
+    dealings = [Dealing(chunks=count) for count in _CHUNKS if old.dealing.chunks > 1]
+    dealings += [Dealing(overlap=True, lead=lead) for lead in _LEADS]
+    found = [replace(old, dealing=dealing) for dealing in dealings]
     for at, cuts in enumerate(_choices(best.kernel, sizes, ranks)):
         found += [replace(old, cuts=(*old.cuts[:at], cut, *old.cuts[at + 1 :])) for cut in (*cuts, ())]
     return (design(best.kernel, settings) for settings in found if settings != old and any(settings.cuts))
 
 
 def design(kernel: k.Kernel, settings: Settings) -> Design:
-    loops = [loop for cut in settings.cuts for loop in cut]
-    steps = program(kernel, (loop.var for loop in loops))
-    schedule = [f"blocks({','.join(loop.label for loop in loops)})"]
-    schedule += [f"chunks({settings.chunks})"] * (settings.chunks > 1) + ["overlap()"] * settings.overlap
-    reason = _reason(steps, [loop.label for loop in loops], settings)
-    files = {f"{kernel.name}.c": source(steps, settings.chunks, settings.overlap, reason), **runtime()}
+    loops, dealing = [loop for cut in settings.cuts for loop in cut], settings.dealing
+    steps, labels = program(kernel, (loop.var for loop in loops)), [loop.label for loop in loops]
+    schedule = [f"blocks({','.join(labels)})", *[f"chunks({dealing.chunks})"] * (dealing.chunks > 1)]
+    schedule += ["overlap()"] * dealing.overlap + [f"lead({dealing.lead})"] * bool(dealing.lead)
+    reason = _reason(steps, labels, dealing)
+    files = {f"{kernel.name}.c": source(steps, dealing, reason), **runtime()}
     return Design(kernel, "; ".join(schedule), files, (f"{kernel.name}.o", "lw_mpi.o"), reason, settings)
 
 
-def _reason(steps: Program, labels: Sequence[str], settings: Settings) -> str:
-    blocks = f"{settings.chunks} blocks" if settings.chunks > 1 else "a block"
-    words = [f"each rank takes {blocks} of {' and '.join(labels)}"]
+def _reason(steps: Program, labels: Sequence[str], dealing: Dealing) -> str:
+    blocks = f"{dealing.chunks} blocks" if dealing.chunks > 1 else "a block"
+    larger = f" (rank 0's is {dealing.lead}% larger)" * bool(dealing.lead)
+    words = [f"each rank takes {blocks} of {' and '.join(labels)}{larger}"]
     if steps.steps[1:] or steps.steps[0].around:
         words.append("keeps its data between steps")
-    if settings.overlap:
+    if dealing.overlap:
         words.append("computes while its messages travel")
     return ", and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from textwrap import fill
 
 from loopwright.backends.kernel_c import INDENT, Dialect, braced, parameters
-from loopwright.backends.mpi.steps import Control, Program, Step
+from loopwright.backends.mpi.steps import Control, Dealing, Program, Step
 from loopwright.backends.mpi.work import StepCode, function, listed, mentioned, place_of
 from loopwright.ir import kernel as k
 from loopwright.ir.nest import Range
@@ -14,8 +14,8 @@ _C = Dialect()
 _HEAD = """\
 /* {title}
  *
- * Each step has a function that computes a block of it, and one that tells the runtime which elements that block
- * touches. From those the runtime works out every message; see lw_mpi_plans.h.
+ * Each step has a function that computes a block of it, and one that tells the runtime which elements that
+ * block touches. From those the runtime works out every message; see lw_mpi_plans.h.
  */
 #include <math.h>
 #include <stdlib.h>
@@ -24,7 +24,7 @@ _HEAD = """\
 """
 
 
-def source(program: Program, chunks: int, overlap: bool, reason: str) -> str:
+def source(program: Program, dealing: Dealing, reason: str) -> str:
     kernel, printer = program.kernel, _Printer(program)
     title = f"The loop at line {kernel.line}, for MPI: {reason}."
     lines = [_HEAD.format(title=fill(title, 110, subsequent_indent=" * "))]
@@ -32,7 +32,7 @@ def source(program: Program, chunks: int, overlap: bool, reason: str) -> str:
     if kernel.scalars:
         lines += [*_table("struct lw_arguments", (f"{s.type.declare(s.name)};" for s in kernel.scalars)), ""]
     lines += [line for code in printer.codes for line in code.lines()]
-    entries = (_entry(code, chunks, overlap) for code in printer.codes)
+    entries = (_entry(code, dealing) for code in printer.codes)
     lines += [
         *_table("static const struct lw_mpi_step lw_steps[] =", (n for entry in entries for n in entry)),
         "",
@@ -44,8 +44,9 @@ def _table(opening: str, lines: Iterable[str]) -> list[str]:
     return [*braced(opening, lines)[:-1], "};"]
 
 
-def _entry(code: StepCode, chunks: int, overlap: bool) -> list[str]:
+def _entry(code: StepCode, dealing: Dealing) -> list[str]:
     step = code.step
+    dealing = dealing if step.whole else Dealing()
     # How far a rank gets before its messages arrive varies, and must not change how a sum rounds.
     rounds = any(each.array.type.element.kind == "float" for each in step.sums)
     fields = {
@@ -53,8 +54,9 @@ def _entry(code: StepCode, chunks: int, overlap: bool) -> list[str]:
         "touches": f"{code.name}_touches",
         "value_count": len(code.values),
         "stride": step.whole.step if step.whole else 1,
-        "chunks": chunks if step.whole else 1,
-        "overlap": int(overlap and step.whole is not None and not rounds),
+        "chunks": dealing.chunks,
+        "overlap": int(dealing.overlap and not rounds),
+        "lead": dealing.lead,
         "sum_count": len(step.sums),
         "sums": step.sums and f"{code.name}_sums",
     }
@@ -121,7 +123,7 @@ class _Printer:
         return braced(_C.header(k.For("", 0, bounds, ())), lines)
 
     def _survey(self, code: StepCode) -> list[str]:
-        """Within those of the loops around the step that move what it touches. Rank 0 has all that it needs."""
+        """Within those of the loops around the step that move what it touches. Rank 0 needs none."""
         step = code.step
         if step.where == "first rank":
             return []

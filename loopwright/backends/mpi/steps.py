@@ -16,6 +16,15 @@ from loopwright.ir.types import pointer_to
 
 
 @dataclass(frozen=True, slots=True)
+class Dealing:
+    """How a loop's iterations go to the ranks."""
+
+    chunks: int = 1  # blocks for each rank, dealt in turn
+    overlap: bool = False  # a rank works on the middle of its block while messages travel
+    lead: int = 0  # per cent more for rank 0, which has its inputs already
+
+
+@dataclass(frozen=True, slots=True)
 class Sum:
     array: Symbol
     operator: str

@@ -65,7 +65,7 @@ def _accesses(
     certain: frozenset[k.Element],
     sure: bool,
 ) -> Iterator[tuple[k.Element, Use, tuple[Range, ...]]]:
-    """This iteration has written what is `known` and will write what is `certain`; `sure` nodes always run."""
+    """The iteration has written what is `known`, and will write what is `certain`. `sure` nodes all run."""
     certain |= _assigned(nodes) if sure else frozenset()
     for node in nodes:
         reads = [each for each in k.evaluated(node) if isinstance(each, k.Element) and each not in known]

@@ -150,7 +150,7 @@ static int claim_ranks(void)
 int lw_mpi_call(kernel_function *kernel, const void *arguments, size_t bytes, void *const *arrays)
 {
     if (!claim_ranks())
-        return run_kernel((struct team){MPI_COMM_NULL, 0, 1}, kernel, arguments, arrays) ? 0 : 2;
+        return run_kernel((struct team){.size = 1}, kernel, arguments, arrays) ? 0 : 2;
     struct library library = {(uintptr_t)kernel, 0, ""};
     struct order order = {.argument_bytes = bytes};
     dl_iterate_phdr(find_library, &library);
@@ -170,6 +170,8 @@ int lw_mpi_call(kernel_function *kernel, const void *arguments, size_t bytes, vo
 
 int lw_mpi_attach(MPI_Comm ranks)
 {
+    char machine[MPI_MAX_PROCESSOR_NAME];
+    int length;
     if (leader)
         stop("lw_mpi_attach", "ranks are attached already; was lw_mpi.c built with -DLW_MPI_MANUAL?");
     CHECK(MPI_Comm_size(ranks, &team.size));
@@ -178,6 +180,9 @@ int lw_mpi_attach(MPI_Comm ranks)
     CHECK(MPI_Comm_dup(ranks, &team.ranks));
     CHECK(MPI_Comm_set_errhandler(team.ranks, MPI_ERRORS_RETURN));
     CHECK(MPI_Comm_rank(team.ranks, &team.rank));
+    CHECK(MPI_Get_processor_name(machine, &length));
+    for (team.machine = 0; length;)
+        team.machine = team.machine * 1000003 + (unsigned char)machine[--length];
     if (!team.rank) {
         leader = getpid();
         return 1;

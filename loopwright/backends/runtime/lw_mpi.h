@@ -52,6 +52,7 @@ struct lw_mpi_step {
     int stride;  /* of its loop's counter */
     int chunks;  /* blocks for each rank, dealt in turn */
     int overlap; /* a rank may work on the middle of its block while messages travel */
+    int lead;    /* rank 0, which waits for no inputs, takes this many per cent more than the others */
     int sum_count;
     const struct lw_mpi_sum *sums;
 };

@@ -73,9 +73,62 @@ void lw_mpi_open(struct lw_mpi *lw, int array_count, const struct lw_mpi_array *
     }
 }
 
+/* What each rank tells the others at the start of a call. */
+struct report {
+    unsigned long machine;
+    int core, failed;
+};
+
+static int share_core(const struct report *a, const struct report *b)
+{
+    return a->machine == b->machine && a->core == b->core && a->core >= 0;
+}
+
+/* Linux may wake a rank on the core of another, and leave both there for seconds while a core is idle. So the
+   later rank moves to a core that it is allowed and no rank has. It is not bound there. */
+static void leave_shared_core(const struct report *reports, const struct team *team)
+{
+    const struct report *own = &reports[team->rank];
+    cpu_set_t allowed, spare, one;
+    int ahead = 0, crowded = 0; /* the ranks that move before this one, and whether it must */
+    for (int rank = 1; rank <= team->rank; rank++) {
+        ahead += crowded, crowded = 0;
+        for (int other = 0; other < rank && reports[rank].machine == own->machine; other++)
+            crowded |= share_core(&reports[rank], &reports[other]);
+    }
+    if (!crowded || sched_getaffinity(0, sizeof allowed, &allowed))
+        return;
+    spare = allowed;
+    for (int rank = 0; rank < team->size; rank++)
+        if (reports[rank].machine == own->machine && reports[rank].core >= 0)
+            CPU_CLR(reports[rank].core, &spare);
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, &spare) && !ahead--) {
+            CPU_ZERO(&one);
+            CPU_SET(core, &one);
+            if (!sched_setaffinity(0, sizeof one, &one))
+                sched_setaffinity(0, sizeof allowed, &allowed);
+        }
+    }
+}
+
+/* Gives whether any rank failed. */
+static int compare_reports(const struct team *team, int failed)
+{
+    struct report own = {team->machine, sched_getcpu(), failed};
+    struct report *reports = need(malloc((size_t)team->size * sizeof own));
+    MPI_Request request;
+    CHECK(MPI_Iallgather(&own, (int)sizeof own, MPI_BYTE, reports, (int)sizeof own, MPI_BYTE, team->ranks, &request));
+    await(&request);
+    for (int rank = 0; rank < team->size; rank++)
+        failed |= reports[rank].failed;
+    leave_shared_core(reports, team);
+    free(reports);
+    return failed;
+}
+
 int lw_mpi_allocate(struct lw_mpi *lw)
 {
-    MPI_Request request;
     int failed = 0;
     for (int at = 0; at < lw->array_count; at++) {
         struct array *array = &lw->arrays[at];
@@ -89,11 +142,7 @@ int lw_mpi_allocate(struct lw_mpi *lw)
             array->origin = lw->given[at];
         }
     }
-    lw->failed = failed;
-    if (lw->team.size > 1) {
-        CHECK(MPI_Iallreduce(&failed, &lw->failed, 1, MPI_INT, MPI_LOR, lw->team.ranks, &request));
-        await(&request);
-    }
+    lw->failed = lw->team.size > 1 ? compare_reports(&lw->team, failed) : failed;
     if (lw->failed && !lw->team.rank)
         fprintf(stderr, "lw_mpi: a rank has no memory for its share of a loop's arrays\n");
     return !lw->failed;

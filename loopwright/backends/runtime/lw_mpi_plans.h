@@ -8,6 +8,7 @@
 struct team {
     MPI_Comm ranks;
     int rank, size;
+    unsigned long machine; /* a hash of the name of this rank's */
 };
 
 /* A set for each rank. Some rank holds every element. It never changes, so that plans can share it. */

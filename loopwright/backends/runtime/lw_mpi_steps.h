@@ -76,10 +76,12 @@ static struct run block(const struct step *step, int ranks, int rank, int chunk)
         int runs = !chunk && (!rank || step->given->where == LW_MPI_EVERY_RANK);
         return (struct run){0, runs ? step->count : 0};
     }
+    long lead = step->count * step->given->lead / (100L * ranks + step->given->lead);
+    long blocks = (long)ranks * step->given->chunks, each = (step->count - lead) / blocks;
+    long extra = (step->count - lead) % blocks;
     /* Every other round is dealt backwards, which evens out work that grows steadily, as in a triangle. */
-    long blocks = (long)ranks * step->given->chunks, each = step->count / blocks, extra = step->count % blocks;
     long at = (long)chunk * ranks + (chunk % 2 ? ranks - 1 - rank : rank);
-    return (struct run){at * each + least(at, extra), (at + 1) * each + least(at + 1, extra)};
+    return (struct run){at ? lead + at * each + least(at, extra) : 0, lead + (at + 1) * each + least(at + 1, extra)};
 }
 
 static struct run middle(const struct step *step, const struct team *team)

@@ -1,7 +1,7 @@
 /* Starts MPICH's ranks on this machine: ranks COUNT LIBRARY PROGRAM ARGUMENT...
  *
- * mpiexec needs a network, which a sandbox lacks, and takes its ranks out of the process group that a job is
- * killed by. This stays in that group, and answers the ranks in version 1 of MPICH's process management interface
+ * mpiexec takes its ranks out of the process group that a job is killed by, listens on the network, and hides how
+ * a rank died. This does none of that. It answers the ranks in version 1 of MPICH's process management interface,
  * over socket pairs. LIBRARY is preloaded into each. Rank 0 has the standard streams, and the first rank to fail
  * ends the others and gives its status.
  */

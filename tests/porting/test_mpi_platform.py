@@ -1,0 +1,126 @@
+"""The MPI toolchain: the whole job, and the ranks that it starts."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from kernels_of import request_of
+from mpi_programs import succeed
+
+from loopwright.folders import write_folder
+from loopwright.measure.platforms.mpi import MPI
+from loopwright.sandbox import Bubblewrap, Ended, Landlock, Limits, Runner, toolchain_grants
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.porting.port import port
+
+SMOOTH = """
+void smooth(int steps, int n, int *restrict now, int *restrict next) {
+    for (int t = 0; t < steps; t++) {
+        for (int i = 1; i < n - 1; i++)
+            next[i] = (now[i - 1] + now[i + 1]) / 2;
+        for (int i = 1; i < n - 1; i++)
+            now[i] = next[i];
+    }
+}
+"""
+ECHO = r"""
+#include <stdio.h>
+int main(void) {
+    for (char line[99]; fgets(line, sizeof line, stdin); fflush(stdout))
+        fputs(line, stdout);
+}
+"""
+
+
+def sandbox(form, folder):
+    if reason := form.missing():
+        pytest.skip(reason)
+    made = form(folder)
+    made.grant(toolchain_grants())
+    return made
+
+
+def test_a_job_in_a_sandbox_writes_a_folder_that_checks_itself_under_mpiexec(tmp_path):
+    (jail := tmp_path / "jail").mkdir()
+    runner = sandbox(Bubblewrap, jail)
+    (jail / "kernel.c").write_text(SMOOTH)
+    options = {"to": "mpi", "threads": 2, "budget": 1, "cflags": "-O1", "args": {"n": 5000, "steps": 3}}
+
+    result = port(request_of(jail / "kernel.c", **options), runner, Observer())
+
+    (loop,) = result.loops
+    assert loop.recommended.startswith("to(mpi); blocks(i,i#2)"), loop.reason
+    assert {(c.status in ("verified", "slower"), c.figures.basis) for c in loop.candidates} == {
+        (True, "measured")
+    }
+    write_folder(tmp_path / "out", result.folder)
+    said = succeed(["make", "-s", "check", "RANKS=3"], tmp_path / "out")
+    assert said.count("agrees exactly") >= 3
+    assert "ported " in said
+
+
+def test_ranks_start_under_landlock(tmp_path):
+    tools = MPI(sandbox(Landlock, tmp_path), 2).tools
+
+    assert (tools.runs, tools.missing, tools.detail.split()[0]) == (True, (), "MPICH")
+
+
+def test_a_machine_without_mpi_is_told_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    tools = MPI(Runner(), 2).tools
+
+    assert (tools.builds, tools.runs) == (False, False)
+    assert "there is no `mpicc`" in tools.missing[0]
+    assert "apt-get install mpich" in tools.missing[0]
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    folder, platform = tmp_path_factory.mktemp("ranks"), MPI(Runner(), 3)
+    platform.prepare(folder)
+    (folder / "echo.c").write_text(ECHO)
+    succeed(["cc", "echo.c", "-o", "echo"], folder)
+    return folder, platform
+
+
+def living(folder):
+    """By rank, the processes that run its `echo`."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if (process / "exe").readlink() == folder / "echo":
+                rank = (process / "environ").read_bytes().partition(b"PMI_RANK=")[2][:1]
+                found[rank.decode()] = int(process.name)
+        except OSError:
+            continue
+    return found
+
+
+@pytest.mark.parametrize("ending", ["closed", "cancelled", "0", "2"])
+def test_no_rank_outlives_its_job(prepared, ending):
+    (folder, platform), runner = prepared, Runner()
+    command = [*platform.launcher(), "./echo"]
+    conversation = runner.start(command, cwd=folder, limits=Limits(60), env=platform.environment())
+    assert conversation.ask("once", 120).strip() == "once"
+    ranks = living(folder)
+    assert sorted(ranks) == ["0", "1", "2"]
+
+    if ending == "closed":
+        conversation.close()
+    elif ending == "cancelled":
+        runner.cancel()
+    else:
+        os.kill(ranks[ending], signal.SIGSEGV)
+    deadline = time.monotonic() + 60
+    while living(folder) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+    assert living(folder) == {}
+    if ending.isdigit():
+        with pytest.raises(Ended) as ended:
+            conversation.ask("again", 60)
+        assert ended.value.outcome.describe() == "was killed by SIGSEGV"
+    conversation.close()

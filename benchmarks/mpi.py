@@ -70,7 +70,7 @@ def measure(name: str, sizes: dict[str, int], place: Path) -> float:
     rounds = [[timed(folder, command) for command in commands] for _ in range(ROUNDS)]
     scaling = [one[1] / two[1] for one, two in rounds]
     gain = median(original / ported for _, (original, ported) in rounds)
-    design = next(loop["recommended"] for loop in job["result"]["loops"] if loop["recommended"])
+    design = next(loop["recommended"] for loop in job["loops"] if loop["recommended"])
     spread = f"{min(scaling):.2f} to {max(scaling):.2f}"
     print(f"| {name} | `{design}` | {median(scaling):.2f} ({spread}) | {gain:.2f} |", flush=True)
     return median(scaling)

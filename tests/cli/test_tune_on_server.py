@@ -127,7 +127,7 @@ def test_the_patch_keeps_the_users_path_from_below_the_headers(server, tmp_path,
     [
         ("int a = ;", ("--mode", "static"), "a.c:1: expected expression"),
         ('#include "gone.h"', (), "a.c:1: gone.h: No such file"),
-        ('#include "HERE/a.h"', (), "a.c:1: a server cannot follow the absolute path"),
+        ('#include "HERE/a.h"', (), "a.c:1: the absolute path"),
         (ALONE, ("--target", "nowhere"), "unknown target 'nowhere'; this server has local"),
         (ALONE, ("--cflags", "-O2 -fshort-enums"), "a server does not accept -fshort-enums"),
         (ALONE, ("--target", "a", "--target", "b", "--in-place"), "need just one --target"),

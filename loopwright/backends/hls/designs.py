@@ -21,12 +21,18 @@ _FACTORS = (1, 2, 4, 8)
 _MOST_USES = 1024  # in one turn of a pipeline; synthesis would take hours with more
 _MOST = 6
 _GAIN = 1.1  # that a larger design must bring
+_NARROW = 1.25  # and one that holds a whole array, since far fewer calls then fit its buffers
 
 
 @dataclass(frozen=True, slots=True)
 class Priced:
     plan: Plan
     estimate: Estimate
+
+    @property
+    def cost(self) -> float:
+        narrow = any(copy.loop is None and copy.length.constant is None for copy in self.plan.copies)
+        return self.estimate.cycles * (_NARROW if narrow else 1)
 
 
 def plans(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Priced]:
@@ -65,9 +71,9 @@ def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
     """The fastest that fits, then ever smaller ones; and last one that is faster still, but too large."""
     front: list[Priced] = []
     for each in sorted(
-        filter(_is_fed, plans(kernel, sizes)), key=lambda each: (each.estimate.share, each.estimate.cycles)
+        filter(_is_fed, plans(kernel, sizes)), key=lambda each: (each.estimate.share, each.cost)
     ):
-        if not front or each.estimate.cycles * _GAIN < front[-1].estimate.cycles:
+        if not front or each.cost * _GAIN < front[-1].cost:
             front.append(each)
     fitting = [each for each in reversed(front) if each.estimate.share <= 1]
     return map(design, [*fitting[:-1][: _MOST - 2], *fitting[-1:], *front[len(fitting) :][:1]])

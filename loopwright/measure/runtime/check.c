@@ -68,7 +68,8 @@ int main(int count, char **words)
         printf("agrees exactly\n");
     if (awkward)
         return 0;
-    int timed = !strcmp(role, "timed");
+    /* The machine that checks a folder may have a device that the one which wrote it lacked, or the reverse. */
+    int timed = !noted("emulated") && (kernel || !strcmp(role, "timed"));
     race(entry_of(name, "original"), timed ? entry_of(name, "ported") : NULL, seconds, &kernel);
     printf("    original %.4g ms, measured\n", 1e3 * seconds[0]);
     if (timed)

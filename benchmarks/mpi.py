@@ -15,7 +15,7 @@ from statistics import median
 
 from common import loopwright
 
-GOAL, ROUNDS, BUDGET = 1.6, 3, 8
+GOAL, ROUNDS, BUDGET = 1.6, 5, 8
 PORTS = Path(__file__).resolve().parent / "ports"
 # Its rows differ widely in their work, by no rule that the text shows.
 ESCAPE = """\

@@ -26,7 +26,7 @@ CASES = {
         for (int i = c + 1; i < n; i++) { float f = s[i][c] / pivot;
             for (int j = c; j < n; j++) s[i][j] -= f * s[c][j]; } }""",
     "transposed": f"{TIME} {{ {SQUARE} s[i][j] += x[j * n + i]; {SQUARE} x[i * n + j] = s[j][i] / 2; }}",
-    "gaps_backwards": "for (int i = 9 * n; i > -3; i -= 3) y[2 * i + 1] = x[-i] + x[i / 2];",
+    "gaps_backwards": "for (int i = 50 * n; i > -3; i -= 3) y[2 * i + 1] = x[-i] + x[i / 2];",
     "interleaved": "for (int i = 0; i < 2; i++) for (int j = 0; j < 8 * n; j++) p[2 * j + i] = q[j] + i;",
     "conditional": f"{GRID} if (a[i][j] > 0) b[i][j] = x[j];",
     "triangle": f"{LINE} for (int j = 0; j <= i; j++) for (int c = 0; c < j; c++) s[i][j] += y[i - c];",

@@ -10,6 +10,7 @@ _SPEEDUPS = ("static", "dynamic", "static_all", "dynamic_all")
 _CHOICES = {
     "first": "First choice",
     "top_five": "Best of five",
+    "highest_five": "Of the five highest",
     "precision": "Real gains",
     "recall": "Loops advised",
     "static": "Static speedup",

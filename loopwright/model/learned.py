@@ -10,7 +10,7 @@ import numpy as np
 from loopwright.model import archive
 from loopwright.model.archive import Array, BadModel
 from loopwright.model.features import NAMES, SETTING, Featurizer, Vector
-from loopwright.model.ranker import ODDS_SLOPE, Prediction, Scorer
+from loopwright.model.ranker import LIKELY, ODDS_SLOPE, Prediction, Scorer
 from loopwright.model.trees import Forest
 from loopwright.transform.schedule import Schedule
 
@@ -43,6 +43,11 @@ class Calibration:
     def __call__(self, scores: Array) -> tuple[Array, Array]:
         (a, b), (c, d), scores = self.speedup, self.chance, scores.astype(np.float64).clip(-8, 8)
         return np.exp(a + b * scores), 0.5 + 0.5 * np.tanh((c + d * scores) / 2)
+
+    def advising(self, threshold: float) -> float:
+        """The predicted speedup beyond which static mode recommends, given the chance that it needs too."""
+        score = (np.log(LIKELY / (1 - LIKELY)) - self.chance[0]) / self.chance[1]
+        return max(threshold, float(self(np.array([score]))[0][0]))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from loopwright.transform.parallel import Parallel
 from loopwright.transform.schedule import Schedule
 
 _PER_STEP = 1.015  # the analytic model's errors add up, and a step that it barely favours is seldom a gain
+LIKELY = 0.7  # the least chance of a gain at which a rewrite is recommended unmeasured
 ODDS_SLOPE = 4.0  # of the log odds of a gain over the log speedup, before calibration
 _ANALYTIC = NAMES.index("analytic")
 

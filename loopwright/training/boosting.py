@@ -15,7 +15,8 @@ from loopwright.training.objective import gradients
 _SETTINGS = {
     "max_depth": DEPTH,
     "num_leaves": 48,
-    "learning_rate": 0.06,
+    "learning_rate": 0.1,
+    "extra_trees": True,  # thresholds drawn at random fit the families at hand less closely
     "min_data_in_leaf": 20,
     "lambda_l2": 10.0,
     "feature_fraction": 0.25,

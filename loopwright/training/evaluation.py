@@ -8,6 +8,7 @@ import numpy as np
 
 from loopwright.model.archive import Array
 from loopwright.model.labels import LEAST
+from loopwright.model.learned import Learned
 from loopwright.model.looplearner.model import Design, LoopLearner
 from loopwright.model.looplearner.networks import ARCHITECTURES
 from loopwright.model.looplearner.tokens import ENCODINGS, Encoder, Encoding
@@ -21,7 +22,7 @@ from loopwright.training.network import fit_network
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.request import Options
 
-DEEP = 200  # variants with a label
+DEEP = 200  # variants that were timed
 DESIGNS = (
     *(Design(encoding, "compact", architecture) for architecture in ARCHITECTURES for encoding in ENCODINGS),
     Design(transformations="one-hot"),
@@ -64,9 +65,11 @@ class Evaluation:
         step = self._progress(f"LoopLearner: {design}")
         return paper.fit_paper(self._training, design, self._epochs, step, self._encoder(design.encoding))
 
-    def _fit_default(self) -> Predictor:
-        model = fit_default(self._training, self._progress("the default ranker"))
-        return lambda loop: model.predict(loop.inputs)[0]
+    def _fit_default(self) -> Learned:
+        return fit_default(self._training, self._progress("the default ranker"))
+
+    def _by_default(self, loop: Loop) -> Array:
+        return self._default().predict(loop.inputs)[0]
 
     def rankers(self) -> Json:
         """Over the whole space. Only the default is calibrated, which does not change a ranking."""
@@ -78,14 +81,18 @@ class Evaluation:
             self._training, self._progress("network with tokens"), self._encoder("fasttext")
         )
         predictors["network with tokens"] = lambda loop: np.exp(reading.scores(loop))
-        predictors |= {f"{DEFAULT_KIND} (the default)": self._default(), "looplearner": self._among_all}
-        deep = [loop for loop in self._judges if len(loop.speedups) >= DEEP]
-        threshold = Options().threshold
+        predictors |= {
+            (default := f"{DEFAULT_KIND} (the default)"): self._by_default,
+            "looplearner": self._among_all,
+        }
+        deep = [loop for loop in self._judges if loop.timed >= DEEP]
+        thresholds = dict.fromkeys(predictors, Options().threshold)
+        thresholds[default] = self._default().calibration.advising(thresholds[default])
         return {
             name: {
                 "data": count(loops),
                 "rankers": {
-                    ranker: metrics.choices([(loop, predict(loop)) for loop in loops], threshold)
+                    ranker: metrics.choices([(loop, predict(loop)) for loop in loops], thresholds[ranker])
                     for ranker, predict in predictors.items()
                 },
             }
@@ -104,7 +111,7 @@ class Evaluation:
         """Within the paper's space."""
         training, judges = paper.in_papers_space(self._training), paper.in_papers_space(self._judges)
         require(judges, "evaluating within the paper's space", 5)
-        predictors = _baselines() | {"the default ranker": self._default()}
+        predictors: dict[str, Predictor] = {**_baselines(), "the default ranker": self._by_default}
         for design in designs:
             predictors[str(design)] = lambda loop, d=design: paper.speedups(self._paper(d), loop)  # type: ignore[misc]
         sequences = [

@@ -28,7 +28,7 @@ def mean_of_both(loops: Sequence[Loop], progress: Progress) -> Learned:
 
 
 KINDS: dict[str, Fit] = {"trees": trees, "network": network, "mean of both": mean_of_both}
-DEFAULT_KIND = "trees"  # the best on held-out families
+DEFAULT_KIND = "mean of both"  # the best on held-out families
 
 
 def fit_default(loops: Sequence[Loop], progress: Progress, kind: str = DEFAULT_KIND) -> Learned:

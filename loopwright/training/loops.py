@@ -24,6 +24,7 @@ class Loop:
     # A service's history has neither of these.
     schedules: tuple[str, ...] = ()
     listing: Listing | None = None
+    timed: int = 0  # its variants, with those too noisy for a label
 
     @staticmethod
     def of(example: Example) -> "Loop":
@@ -42,7 +43,8 @@ def loops_of(records: Iterable[Record]) -> list[Loop]:
         if rows[1:]:
             inputs = inputs_of(record.setting, record.original, [row.vector for row in rows])
             speedups, schedules = np.array([row.label for row in rows]), tuple(row.schedule for row in rows)
-            loops.append(Loop(record.entry.family, inputs, speedups, 1.0, schedules, record.listing))
+            timed = sum(row.speedup is not None for row in record.rows)
+            loops.append(Loop(record.entry.family, inputs, speedups, 1.0, schedules, record.listing, timed))
     return loops
 
 

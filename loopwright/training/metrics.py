@@ -1,16 +1,20 @@
 """How well predictions chose among the variants that were measured. A gain is a speedup above 1."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import geometric_mean
 
 import numpy as np
 
 from loopwright.model.archive import Array
 from loopwright.training.loops import Loop
+from loopwright.transform.schedule import Schedule
+from loopwright.tuning.search import diverse
 
 Judged = Sequence[tuple[Loop, Array]]  # each with its predicted speedups
 Figures = dict[str, float | None]  # None where nothing could be counted
 WORTHWHILE = 1.1
+_parsed = lru_cache(maxsize=1 << 16)(Schedule.parse)
 
 
 def _mean(values: Sequence[object] | Array) -> float | None:
@@ -30,6 +34,16 @@ def _ranked(judged: Judged) -> list[tuple[Array, Array]]:
     ]
 
 
+def _five(loop: Loop, predicted: Array) -> Array:
+    """The speedups of those that dynamic mode would measure; in a history, simply of the highest."""
+    order = np.argsort(-predicted, kind="stable").tolist()
+    if loop.schedules:
+        rows = {_parsed(loop.schedules[at]): at for at in order}
+        order = [rows[schedule] for schedule in diverse(rows, 5)]
+    speedups: Array = loop.speedups[order[:5]]
+    return speedups
+
+
 def choices(judged: Judged, threshold: float) -> Figures:
     """Shares of the best measured variant's speed; and how the static recommendations fare."""
     ranked = _ranked(judged)
@@ -37,7 +51,8 @@ def choices(judged: Judged, threshold: float) -> Figures:
     gaining = [predicted[0] > threshold for measured, predicted in ranked if measured.max() >= WORTHWHILE]
     return {
         "first": _geometric([measured[0] / measured.max() for measured, _ in ranked]),
-        "top_five": _geometric([measured[:5].max() / measured.max() for measured, _ in ranked]),
+        "top_five": _geometric([_five(*pair).max() / pair[0].speedups.max() for pair in judged]),
+        "highest_five": _geometric([measured[:5].max() / measured.max() for measured, _ in ranked]),
         "precision": _mean([speedup > 1 for speedup in advised]),
         "recall": _mean(gaining),
         "static": _geometric([*advised, *[1.0] * (len(ranked) - len(advised))]),

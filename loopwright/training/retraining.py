@@ -47,7 +47,7 @@ def retrain(
     figures, losses = {}, []
     for name, each in {"candidate": model, "current": current}.items():
         judged = [(loop, each.predict(loop.inputs)[0]) for loop in judges]
-        figures[name] = metrics.choices(judged, Options().threshold)
+        figures[name] = metrics.choices(judged, each.calibration.advising(Options().threshold))
         losses.append(np.array([_loss(*pair) for pair in judged]))
     gains = losses[1] - losses[0]
     better = bool(gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains)))

@@ -18,7 +18,7 @@ from loopwright.measure.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime
 from loopwright.measure.verdict import Verdict
-from loopwright.model.ranker import Model, Ranker
+from loopwright.model.ranker import LIKELY, Model, Ranker
 from loopwright.transform.likeness import Likeness
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
@@ -100,6 +100,10 @@ class NestTuner:
             return self._keep(_NOTHING_LEGAL)
         if search.predicted[best] <= self._options.threshold:
             return self._keep(self._unpromising())
+        chance = search.chances.get(best)
+        if chance is not None and chance < LIKELY and self._options.threshold > 1:
+            doubt = f"the best candidate has only a {chance:.0%} chance of being faster"
+            return self._keep(f"{doubt}; --mode dynamic measures it, and --threshold 1 takes it unmeasured")
         return self._recommend(best, None)
 
     def measure(

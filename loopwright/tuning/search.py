@@ -204,12 +204,12 @@ class Search:
 
     def propose(self, count: int, deadline: float) -> list[Schedule]:
         """Up to `count` schedules that have not been proposed; none once the mode has nothing more to ask."""
-        waiting = [schedule for schedule in self.ranking() if schedule not in self._proposed]
         if self._options.mode == "dynamic":
-            advantageous = [
-                schedule for schedule in waiting if self.predicted[schedule] > self._options.threshold
-            ]
-            batch = advantageous[: max(0, min(count, self._options.top_k - len(self.results)))]
+            # A model's errors are alike for schedules of one kind, so several kinds find more.
+            advantageous = (s for s in self.ranking() if self.predicted[s] > self._options.threshold)
+            chosen = diverse(advantageous, self._options.top_k + len(self._proposed - self.results.keys()))
+            new = [schedule for schedule in chosen if schedule not in self._proposed]
+            batch = new[: max(0, min(count, self._options.top_k - len(self.results)))]
         elif self._options.mode == "sample":
             batch = [schedule for schedule in self._listed if schedule not in self._proposed][:count]
         elif self._options.mode == "exhaustive":

@@ -20,9 +20,12 @@ from loopwright.model.features import NAMES, Featurizer
 from loopwright.model.labels import label
 from loopwright.model.ranker import Ranker
 from loopwright.model.trees import DEPTH
+from loopwright.sandbox import Runner
 from loopwright.training.boosting import forest_of
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.models import chosen_model, shipped_model
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.tune import tune
 
 TARGET = Target("test", "x86_64", 1, (32 << 10, 512 << 10, 8 << 20), 32, "gcc", "12", "-O3", "test")
 WALK = """void kernel(int n, float a[n][n]) {
@@ -187,3 +190,16 @@ def test_threads_raise_a_prediction_though_the_model_has_seen_none():
     assert serial.speedup == pytest.approx(alone.speedup)
     assert shared.speedup > 1.5 * serial.speedup
     assert shared.chance > serial.chance
+
+
+def test_static_mode_recommends_only_a_likely_gain():
+    base = learned.read(archive.shipped("learned"))
+    doubting = replace(base, calibration=replace(base.calibration, chance=(0.0, 0.0001)), origin=None)
+
+    def answer(**options):
+        asked = request(WALK % ("j", "i"), mode="static", **options)
+        return tune(replace(asked, weights=doubting.content), Runner(), Observer()).loops[0]
+
+    assert answer().recommended is None
+    assert "only a 50% chance" in answer().reason
+    assert answer(threshold=1).recommended

@@ -16,7 +16,8 @@ from loopwright.model import archive, features, learned
 from loopwright.model.looplearner import model as looplearner
 from loopwright.sandbox import Runner
 from loopwright.training.corpus import Corpus
-from loopwright.training.evaluation import DESIGNS
+from loopwright.training.entry import held_out
+from loopwright.training.evaluation import DEEP, DESIGNS
 from loopwright.training.generator import generated
 from loopwright.training.loops import count, loops_of
 from loopwright.training.opening import open_entry
@@ -53,6 +54,10 @@ def test_the_projects_corpus_is_small_and_holds_no_sample_kernel():
 
     assert sum(file.stat().st_size for file in corpora.FOLDER.iterdir()) < 15e6
     shipped = learned.read(archive.shipped("learned"))
+    loops = loops_of(records)
+    assert len(loops) >= 2000
+    assert count(loops)["variants"] >= 40_000
+    assert sum(held_out(loop.family) and loop.timed >= DEEP for loop in loops) >= 40
     assert sum(len(record.rows) for record in records) >= shipped.about["variants"]
     for record in records:
         assert record.machine.cpu
@@ -159,7 +164,10 @@ def test_an_evaluation_has_the_papers_tables_for_every_design(small, capsys):
         == count(loops_of(Corpus(small).records()))["families"]
     )
     assert (
-        whole["exhaustive"]["first"] == 1 > whole["trees (the default)"]["first"] > whole["random"]["first"]
+        whole["exhaustive"]["first"]
+        == 1
+        > whole["mean of both (the default)"]["first"]
+        > whole["random"]["first"]
     )
     assert {"random", "analytic", "exhaustive", *map(str, DESIGNS)} <= tables.keys()
     assert tables["exhaustive"]["table3"]["accuracy"] == 1

@@ -67,3 +67,12 @@ def test_no_user_weighs_more_than_a_fifth():
     assert sum(weights[:5000]) / (40 + sum(weights)) == pytest.approx(0.2)
     assert weights[5000:] == [1, 1, 1]
     assert math.fsum(each.weight for each in capped([], [flood])) == 0
+
+
+def test_the_best_of_five_is_among_five_kinds_as_dynamic_mode_measures_them():
+    schedules = (*(f"jam(i,{factor})" for factor in range(2, 8)), "interchange(i,j)")
+    alike = Loop("family", np.zeros((7, 1)), np.array([1.0] * 6 + [4.0]), schedules=schedules)
+
+    found = metrics.choices([(alike, np.arange(9.0, 2.0, -1))], 1.05)
+
+    assert (found["top_five"], found["highest_five"]) == pytest.approx((1, 0.25))

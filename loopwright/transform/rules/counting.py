@@ -1,15 +1,16 @@
 """Reads a `for` loop that counts, in the user's words."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pycparser import c_ast
 
 from loopwright.frontend.constants import literal
 from loopwright.frontend.declarations import Variable
-from loopwright.frontend.syntax import AST, INCREMENTS, listed
+from loopwright.frontend.syntax import AST, INCREMENTS, items, listed
 from loopwright.ir.types import INT, CType, common_type
-from loopwright.transform.rules.code import Code
-from loopwright.transform.rules.conduct import leaves_early, targets, unchanged
+from loopwright.transform.rules.code import Code, Edit
+from loopwright.transform.rules.conduct import declaration, leaves_early, targets, unchanged
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,8 +128,13 @@ def counted(code: Code, loop: AST, *allowed: type) -> Counted:
     if step.constant == 0:
         raise code.refusal(loop, f"loop {label} does not advance")
     begin, limit = code.operand(first), code.operand(test.right)
-    if not ctype.holds(types[0]) and not (begin.isdigit() and int(begin) <= ctype.maximum):
-        begin = f"({ctype.writable().declare('')}){begin}"
+    # The two ends are compared with each other, and must be converted as they were to meet the counter.
+    cast, mixed = f"({declaration(code, loop, ctype.writable(), '')})", common_type(*types[:2])
+    converted = not ctype.holds(types[0]) or (compared.signed and not mixed.signed)
+    if converted and not (begin.isdigit() and int(begin) <= ctype.maximum):
+        begin = cast + begin
+    if not compared.signed and types[1].signed and not limit.isdigit():
+        limit = cast + limit
     high, low = (limit, begin) if step.sign > 0 else (begin, limit)
     distance = _gap(high, low, ctype) + " + 1" * (not strict)
     amount = "1" if step.constant == 1 else code.operand(step.amount)
@@ -147,3 +153,10 @@ def setting(code: Code, header: Counted, value: str, body: AST) -> list[str]:
     if not code.names(header.variable, body):
         return [] if header.declared else [f"(void){name};"]
     return [f"{header.variable.type.declare(name) if header.declared else name} = {value};"]
+
+
+def followed(code: Code, first: list[str], loop: AST, edits: Iterable[Edit] = ()) -> list[str]:
+    """Some lines and then a loop's body, in braces of its own if it declares a name that they use."""
+    lines, words = code.inside(loop.stmt, edits), " ".join(first).replace("(", " ").replace(")", " ").split()
+    hides = any(isinstance(item, c_ast.Decl) and item.name in words for item in items(loop.stmt))
+    return first + (code.braced("", lines) if hides else lines)

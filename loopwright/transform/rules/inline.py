@@ -10,11 +10,24 @@ from loopwright.frontend.locate import Loops
 from loopwright.frontend.source import is_name, tokenize
 from loopwright.frontend.syntax import AST, LOOPS, descendants, items
 from loopwright.frontend.unit import MAIN, join
+from loopwright.ir.types import CType
 from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import call_reads, calls, harmless, loads, own_statements, targets
+from loopwright.transform.rules.conduct import (
+    TAGS,
+    assignable,
+    call_reads,
+    calls,
+    harmless,
+    loads,
+    own_statements,
+    separate,
+    targets,
+    writable_type,
+)
 from loopwright.transform.rules.rule import NameRule
 
 _MAX_TOKENS = 2000
+_HOLDERS = (*LOOPS, c_ast.Compound, c_ast.If, c_ast.Switch, c_ast.Case, c_ast.Default)
 _OF_ITS_FRAME = frozenset(
     {"__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "alloca", "__builtin_alloca", "..."}
 )
@@ -49,23 +62,27 @@ class Inline(NameRule):
         arguments = list(call.args or ())
         if len(arguments) != len(parameters) or not all(harmless(code, each) for each in arguments):
             raise code.refusal(call, "an argument has side effects, or the function has no prototype")
+        if not all(writable_type(each) for each in (function.returns, *(p.type for p in parameters))):
+            raise code.refusal(call, f"`{self.subject}` takes or gives a type that has no name")
         names: dict[str, str] = {}
         for parameter in parameters:
             names[parameter.name] = code.fresh(f"{self.subject}_{parameter.name}", *names.values())
         edits = [edit for each in parameters for edit in callee.renamed(each, body, names[each.name])]
-        lines = []
+        lines, earlier = [], dict[str, str]()
         for parameter, argument in zip(parameters, arguments, strict=True):
-            declared = code.declaration(call, replace(parameter.type, restrict=False), parameter.name)
-            declared = join(names.get(word, word) for word in tokenize(declared)).replace("* ", "*")
-            lines.append(f"{declared} = {code.expression(argument)};")
+            ctype = _with_lengths(replace(parameter.type, restrict=False), earlier)
+            earlier[parameter.name] = own = names[parameter.name]
+            lines.append(f"{code.declaration(call, ctype, own)} = {assignable(code, argument)};")
             lines += [f"(void){names[parameter.name]};"] * (not callee.names(parameter, body))
         result, last = (
             code.fresh(f"{self.subject}_result", *names.values()),
             next(reversed(items(body)), None),
         )
         used = statement is not call
+        if used and _has_constant(function.returns):
+            raise code.refusal(call, f"what `{self.subject}` returns has a `const` member")
         if isinstance(last, c_ast.Return):
-            value = callee.expression(last.expr, edits) if last.expr else None
+            value = assignable(callee, last.expr, edits) if last.expr else None
             start, end = callee.span(last)
             text = f"{result} = {value};" if used else f"(void)({value});" if value else ""
             edits = [each for each in edits if not start <= each.start < end] + [Edit(start, end, text)]
@@ -126,6 +143,23 @@ class Inline(NameRule):
         return callee
 
 
+def _with_lengths(ctype: CType, names: dict[str, str]) -> CType:
+    """With the parameters in its arrays' lengths renamed."""
+    if ctype.name is not None or ctype.target is None:
+        return ctype
+    words = list(tokenize(ctype.length or ""))
+    renamed = (
+        word if before in (".", "->", *TAGS) else names.get(word, word)
+        for before, word in zip(["", *words], words, strict=False)
+    )
+    return replace(ctype, target=_with_lengths(ctype.target, names), length=join(renamed))
+
+
+def _has_constant(record: CType) -> bool:
+    members = (each.innermost for each in record.fields.values())
+    return any(member.const or _has_constant(member) for member in members)
+
+
 def _statement(code: Code, call: AST) -> AST:
     """The statement that holds the call, where the call may run before all the rest of it."""
     node, parents = call, code.function.parents
@@ -148,11 +182,12 @@ def _statement(code: Code, call: AST) -> AST:
         getattr(parent, arm, None) is node for arm in ("stmt", "iftrue", "iffalse")
     ):
         raise code.refusal(call, "the call is in a test or in a loop's header")
-    if (
-        isinstance(node, c_ast.Decl)
-        and sum(code.syntax.end(each) == code.syntax.end(node) for each in items(parent)) > 1
-    ):
-        raise code.refusal(call, "its declaration declares several variables")
+    if not separate(code, node):
+        raise code.refusal(call, "its declaration declares several variables, or is part of a macro's call")
+    if isinstance(node, c_ast.Decl) and code.function.variables.get(node) in code.mentioned(call):
+        raise code.refusal(call, f"it is given `{node.name}`, which it initialises")
+    if node is call and isinstance(parent, c_ast.Compound) and not isinstance(parents[parent], _HOLDERS):
+        raise code.refusal(call, "it may be the value of a statement expression")
     within, stored = set(descendants(call)), getattr(node, "lvalue", None)
     effects = [each for each in targets(node) if each is not stored]
     effects += [each for each in calls(node) if each not in within and call_reads(code, each) is None]

@@ -11,17 +11,10 @@ from loopwright.frontend.syntax import AST, items
 from loopwright.ir.types import INT
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import unchanged
-from loopwright.transform.rules.counting import counted, forgettable, setting
+from loopwright.transform.rules.counting import counted, followed, forgettable, setting
 from loopwright.transform.rules.rule import FactorRule, LoopRule
 
 CHUNK = 64
-
-
-def _body(code: Code, loop: AST, first: list[str]) -> list[str]:
-    """In braces of its own if it declares a name that the lines before it use."""
-    lines, words = code.inside(loop.stmt), " ".join(first).replace("(", " ").replace(")", " ").split()
-    hides = any(isinstance(item, c_ast.Decl) and item.name in words for item in items(loop.stmt))
-    return first + (code.braced("", lines) if hides else lines)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +30,7 @@ class Normalise(LoopRule):
             raise code.refusal(loop, "its step is 1 already")
         forgettable(code, loop, header)
         counter, count = (code.fresh(f"{header.variable.name}_{role}") for role in ("step", "steps"))
-        body = _body(code, loop, setting(code, header, header.value(counter), loop.stmt))
+        body = followed(code, setting(code, header, header.value(counter), loop.stmt), loop)
         inner = code.braced(f"for (long {counter} = 0; {counter} < {count}; {counter}++)", body)
         return [code.replaced(loop, [f"const long {count} = {header.trips[1:-1]};", *inner], enclose=True)]
 
@@ -69,7 +62,7 @@ class Collapse(LoopRule):
         # The inner bounds are worked out only where the outer loop runs, as they were.
         height = outer_header.distance if outer_header.step == "1" else outer_header.trips
         opening = f"for (long {counter} = 0; {counter} < ({height}) * {width}; {counter}++)"
-        whole = code.braced(opening, _body(code, inner, first))
+        whole = code.braced(opening, followed(code, first, inner))
         lines = code.braced(f"if ({outer_header.runs} && {header.runs})", whole)
         return [
             code.replaced(loop, lines, enclose=not isinstance(code.function.parents[loop], c_ast.Compound))

@@ -1,16 +1,23 @@
 """Rules that respell statements: as a choice of values, as one write, or with flat subscripts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from pycparser import c_ast
 
 from loopwright.frontend.constants import literal
 from loopwright.frontend.syntax import AST, descendants, items
-from loopwright.ir.types import CType
+from loopwright.ir.types import CType, pointer_to
 from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import harmless, own_statements, targets, unchanged
+from loopwright.transform.rules.conduct import (
+    declaration,
+    harmless,
+    own_statements,
+    removal,
+    targets,
+    unchanged,
+)
 from loopwright.transform.rules.rule import LoopRule, NameRule
 
 
@@ -24,7 +31,7 @@ def _as(code: Code, value: AST, ctype: CType) -> str:
     return (
         code.operand(value)
         if same
-        else f"({code.declaration(value, ctype.writable(), '')}){code.operand(value)}"
+        else f"({declaration(code, value, ctype.writable(), '')}){code.operand(value)}"
     )
 
 
@@ -64,7 +71,8 @@ def _selected(code: Code, node: AST) -> str | None:
     def value(arm: AST) -> str:
         if arm.op == "=":
             return _as(code, arm.rvalue, ctype)
-        return f"({ctype.writable().declare('')})({target} {arm.op[:-1]} {code.operand(arm.rvalue)})"
+        cast = declaration(code, node, ctype.writable(), "")
+        return f"({cast})({target} {arm.op[:-1]} {code.operand(arm.rvalue)})"
 
     if no:
         same = _tokens(code, yes.lvalue) == _tokens(code, no.lvalue)
@@ -118,7 +126,7 @@ class Unshift(LoopRule):
         choice = "".join(f"{part} == {at} ? {value} : " for at, value in enumerate(values[:-1])) + values[-1]
         store = f"{code.operand(first.name)}[{code.operand(first.subscript)} + {part}] = {choice};"
         lines = code.braced(f"for (int {part} = 0; {part} < {len(run)}; {part}++)", [store])
-        return [code.replaced(run[0], lines), *map(code.removed, run[1:])]
+        return [code.replaced(run[0], lines), *(removal(code, item) for item in run[1:])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,10 +182,9 @@ class Flatten(NameRule):
             edits = [each for each in edits if not start <= each.start < end] + [
                 Edit(start, end, f"{flat}[{index}]")
             ]
-        plain = code.declaration(loop, element, "*").replace(" *", " ").strip()
-        if variable.type.innermost.const or variable.type.element.const:
-            plain = f"const {plain.removeprefix('const ')}"
-        lines = [f"{plain} *const {flat} = ({plain} *){name};"]
+        declaration(code, loop, element, flat)
+        pointer = pointer_to(replace(element, const=element.const or variable.type.element.const))
+        lines = [f"{replace(pointer, const=True).declare(flat)} = ({pointer.declare('')}){name};"]
         for at, length in enumerate(lengths, 1):
             lines.append(
                 f"const long {length} = sizeof {name}{'[0]' * at} / sizeof {name}{'[0]' * (at + 1)};"

@@ -8,9 +8,10 @@ from pycparser import c_ast
 
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.syntax import AST, items
+from loopwright.ir.types import CType
 from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import targets
-from loopwright.transform.rules.counting import counted, forgettable, setting
+from loopwright.transform.rules.conduct import declaration, removal, targets
+from loopwright.transform.rules.counting import counted, followed, forgettable, setting
 from loopwright.transform.rules.rule import LoopRule
 
 
@@ -41,6 +42,10 @@ def _swap(code: Code, loop: AST) -> tuple[list[AST], Variable, Variable, Variabl
     return (ending, one, other, spare) if alike and all(v.private for v in (one, other, spare)) else None
 
 
+def _fixed(ctype: CType) -> bool:
+    return ctype.kind != "array" or (ctype.count is not None and _fixed(ctype.element))
+
+
 @dataclass(frozen=True, slots=True)
 class Unswap(LoopRule):
     """for t: {S(a, b); swap(a, b)}  ->  for every other t: {S(a, b); S(b, a)}; and then the odd one."""
@@ -68,7 +73,11 @@ class Unswap(LoopRule):
         own = any(variable.position > code.syntax.position(loop) for variable in (one, other))
         if not work or seen or own or assigned & {one, other}:
             raise code.refusal(loop, "the pointers are used in another way than to swap")
-        removed = list(map(code.removed, ending))
+        if one.type.element.kind == "array" and not _fixed(one.type.element):
+            rows = {declaration(code, loop, each.type.element, "") for each in (one, other)}
+            if len(rows) > 1:
+                raise code.refusal(loop, "the two pointers' rows may differ in length")
+        removed = [removal(code, statement) for statement in ending]
         swapped = [
             edit
             for item in work
@@ -78,7 +87,7 @@ class Unswap(LoopRule):
         pair, count = (code.fresh(f"{header.variable.name}_{role}") for role in ("pair", "steps"))
 
         def step(done: str, edits: list[Edit]) -> list[str]:
-            return [*setting(code, header, header.value(done), loop.stmt), *code.inside(loop.stmt, edits)]
+            return followed(code, setting(code, header, header.value(done), loop.stmt), loop, edits)
 
         halves = code.braced("", step(f"2 * {pair}", removed))
         halves += code.braced("", step(f"(2 * {pair} + 1)", removed + swapped))

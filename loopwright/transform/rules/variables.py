@@ -9,7 +9,19 @@ from pycparser import c_ast
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.syntax import AST, descendants, items, jumps_out_of
 from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import call_reads, calls, in_sequence, targets, unchanged, visible
+from loopwright.transform.rules.conduct import (
+    adjoins,
+    assignable,
+    call_reads,
+    calls,
+    declaration,
+    in_sequence,
+    removal,
+    separate,
+    targets,
+    unchanged,
+    visible,
+)
 from loopwright.transform.rules.counting import counted, forgettable, stepped
 from loopwright.transform.rules.rule import NameRule
 
@@ -52,7 +64,7 @@ class Unindex(NameRule):
         own = code.fresh(f"{name}_own")
         start = f"{name} + {header.done}{scaled}"
         start = start if ctype.kind == "pointer" else f"({ctype.declare('')})({start})"
-        plain = code.declaration(loop, ctype, own).replace("__restrict ", "")
+        plain = declaration(code, loop, ctype, own).replace("__restrict ", "")
         edits, uses = _without_last_step(code, loop, variable, own)
         body = [f"{plain} = {start};"] * uses + code.inside(loop.stmt, edits)
         opening = code.between(
@@ -87,7 +99,8 @@ def _without_last_step(code: Code, loop: AST, variable: Variable, own: str) -> t
     step, dropped = _assignments(code, variable, loop.stmt)[-1], None
     if uses[-1] in code.names(variable, step):
         if isinstance(code.function.parents[step], c_ast.Compound):
-            dropped, uses = code.removed(step), uses[: -len(code.names(variable, step))]
+            if separate(code, step):
+                dropped, uses = code.removed(step), uses[: -len(code.names(variable, step))]
         elif step.op.startswith("p") and len(set(edits)) == len(edits):
             dropped = Edit(*code.tokens_span(step, *code.syntax.extent(step)), own)
     if dropped:
@@ -130,12 +143,6 @@ def _definition(code: Code, statement: AST) -> tuple[Variable, AST] | None:
     return (variable, value) if variable and plain else None
 
 
-def _alone(code: Code, statement: AST) -> None:
-    siblings = items(code.function.parents[statement])
-    if sum(code.syntax.end(other) == code.syntax.end(statement) for other in siblings) > 1:
-        raise code.refusal(statement, "it shares its declaration with another variable")
-
-
 @dataclass(frozen=True, slots=True)
 class Lift(NameRule):
     """for i: {t = E; S(t)}  ->  if the loop runs: {t = E; for i: S(t)}, where the loop does not change E."""
@@ -171,12 +178,11 @@ class Lift(NameRule):
                 call_reads(code, each) is None for each in calls(item)
             ):
                 raise code.refusal(item, "an iteration may end before it")
-        _alone(code, statement)
         name = code.fresh(variable.name + "_fixed") if declared else variable.name
-        removal = code.removed(statement)
+        removed = removal(code, statement)
         renamings = code.renamed(variable, loop.stmt, name) if declared else []
-        target = code.declaration(loop, variable.type, name) if declared else name
-        lines = [f"{target} = {code.expression(value)};", *code.lines(loop, [removal, *renamings])]
+        target = declaration(code, loop, variable.type, name) if declared else name
+        lines = [f"{target} = {assignable(code, value)};", *code.lines(loop, [removed, *renamings])]
         exposed = not isinstance(code.function.parents[loop], c_ast.Compound)
         return [code.replaced(loop, code.braced(f"if ({header.runs})", lines), enclose=exposed)]
 
@@ -218,10 +224,11 @@ class Lower(NameRule):
             or not visible(code, value, loop.stmt)
         ):
             raise code.refusal(statement, f"`{code.expression(value)}` may change in the loop")
-        _alone(code, statement)
-        target = code.declaration(loop, variable.type, variable.name) if declared else variable.name
+        if not adjoins(code, statement, loop):
+            raise code.refusal(statement, "a directive stands between it and the loop")
+        target = declaration(code, loop, variable.type, variable.name) if declared else variable.name
         opening = code.between(
             code.tokens_span(loop, code.syntax.position(loop), code.syntax.header(loop)[1])
         )
-        lines = code.braced(opening, [f"{target} = {code.expression(value)};", *code.inside(loop.stmt)])
-        return [code.removed(statement), code.replaced(loop, lines)]
+        lines = code.braced(opening, [f"{target} = {assignable(code, value)};", *code.inside(loop.stmt)])
+        return [removal(code, statement), code.replaced(loop, lines)]

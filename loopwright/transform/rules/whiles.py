@@ -9,7 +9,18 @@ from pycparser import c_ast
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.syntax import AST, items, jumps_out_of, listed
 from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import harmless, leaves_early, targets, unchanged, visible
+from loopwright.transform.rules.conduct import (
+    adjoins,
+    assignable,
+    declaration,
+    harmless,
+    leaves_early,
+    removal,
+    separate,
+    targets,
+    unchanged,
+    visible,
+)
 from loopwright.transform.rules.counting import stepped
 from loopwright.transform.rules.rule import LoopRule
 
@@ -39,7 +50,7 @@ class Count(LoopRule):
             advance = _last_step(code, loop)
             step = stepped(code, advance)
         assert step is not None
-        variable, body = step.variable, code.inside(loop.stmt, [code.removed(advance)] if advance else ())
+        variable, body = step.variable, code.inside(loop.stmt, [removal(code, advance)] if advance else ())
         if not variable.private:
             raise code.refusal(loop, f"`{variable.name}` is not the function's own", "localise it first")
         edits, before, start = _start(code, loop, variable)
@@ -80,12 +91,15 @@ def _start(code: Code, loop: AST, variable: Variable) -> tuple[list[Edit], list[
     plain = all(isinstance(item, c_ast.Decl | c_ast.Assignment | c_ast.For | c_ast.While) for item in passed)
     plain = plain and not any(True for item in passed for _ in jumps_out_of(item))
     movable = value is not None and plain and harmless(code, value) and not code.names(variable, value)
+    movable = (
+        movable and (isinstance(setter, c_ast.Decl) or separate(code, setter)) and adjoins(code, setter, loop)
+    )
     if movable and all(unchanged(code, value, item) for item in passed) and visible(code, value, loop):
         # A declaration keeps its initialiser, which does no harm.
         removed = [code.removed(setter)] if isinstance(setter, c_ast.Assignment) else []
-        return removed, [], f"{name} = {code.expression(value)}"
+        return removed, [], f"{name} = {assignable(code, value)}"
     first_value = code.fresh(f"{name}_first")
-    return [], [f"{code.declaration(loop, variable.type, first_value)} = {name};"], f"{name} = {first_value}"
+    return [], [f"{declaration(code, loop, variable.type, first_value)} = {name};"], f"{name} = {first_value}"
 
 
 def _walker(code: Code, loop: AST) -> Variable | None:
@@ -112,21 +126,29 @@ def _by_distance(code: Code, loop: AST, pointer: Variable) -> Edit:
         raise code.refusal(loop, f"`{name}` does not move by one element in each iteration")
     if leaves_early(loop, *_NOT_CONTINUE) or not unchanged(code, end, loop.stmt):
         raise code.refusal(loop, "it has a `continue`, or its end may move")
+    if loop.cond.op == "!=" and leaves_early(loop):
+        raise code.refusal(
+            loop, f"it may leave early, so its end need not lie ahead of `{name}`", "test with `<`"
+        )
     alike = code.function.type_of(end).element == pointer.type.element
     if not alike or not all(unchanged(code, end, part) for part in advances):
         raise code.refusal(loop, "its end may move, or is of another type")
     before = []
     if getattr(loop, "init", None) is not None:
-        opening = code.syntax.header(loop)[0]
-        before = [code.between(code.tokens_span(loop, opening + 1, code.unit.tokens.index(";", opening)))]
+        first = last = code.syntax.header(loop)[0] + 1
+        while code.unit.tokens[last] != ";":
+            last = code.unit.closing.get(last, last) + 1
+        before = [code.between(code.tokens_span(loop, first, last))]
     counter, count = code.fresh(f"{name}_at"), code.fresh(f"{name}_count")
     body, steps = code.inside(loop.stmt), [f"{code.expression(part)};" for part in advances]
     if steps and any(isinstance(item, c_ast.Decl) for item in items(loop.stmt)):
         body = code.braced("", body)
     inner = code.braced(f"for (long {counter} = 0; {counter} < {count}; {counter}++)", body + steps)
-    return code.replaced(
-        loop, [*before, f"const long {count} = {code.operand(end)} - {name};", *inner], enclose=True
-    )
+    distance = f"{code.operand(end)} - {name}"
+    if pointer.type.element.kind in ("struct", "union", "array"):  # the end may lie within an element
+        size = f"(long)sizeof *{name}"
+        distance = f"((const char *){code.operand(end)} - (const char *){name} + {size} - 1) / {size}"
+    return code.replaced(loop, [*before, f"const long {count} = {distance};", *inner], enclose=True)
 
 
 def _once(code: Code, node: AST, loop: AST) -> bool:

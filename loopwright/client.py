@@ -137,6 +137,7 @@ class Job(_Head):
     loops: list[Loop]
     notes: list[str]
     model: Json | None
+    preparations: list[Json]
     children: list[Child]
     fastest: str | None
 

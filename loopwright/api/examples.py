@@ -87,6 +87,7 @@ JOB: Any = {
     ],
     "notes": [],
     "model": {"ranker": "learned", "version": "0c1d7e9b2a4c", "retrained": True},
+    "preparations": [],
     "children": [],
     "fastest": None,
 }

@@ -10,7 +10,7 @@ from loopwright.api import examples
 from loopwright.store.jobs import Origin, State
 from loopwright.store.models import ModelState
 from loopwright.tuning.request import Mode
-from loopwright.tuning.result import LoopReport, Measurement, ModelReport, Target
+from loopwright.tuning.result import LoopReport, Measurement, ModelReport, Preparation, Target
 
 Item = TypeVar("Item")
 
@@ -80,6 +80,7 @@ class Job(_JobCommon):
     loops: list[LoopReport] = Field(description="Until the job is done, the ranking so far.")
     notes: list[str]
     model: ModelReport | None = Field(description="What made the predictions; null until the job is done.")
+    preparations: list[Preparation] = Field(description="The rules that a port found for its functions.")
     children: list[Child] = Field(description="For a request with `targets`, in their order.")
     fastest: str | None = Field(
         description="The target with the least `tuned_seconds` that were measured, if inputs were the same."
@@ -151,6 +152,7 @@ class Version(BaseModel):
     """One training run for a target."""
 
     target: str
+    model: str = Field(description="`learned`, the ranker; or `strategy`.")
     version: str | None = Field(description="Null where the run made no model.")
     state: ModelState
     created: datetime

@@ -180,6 +180,28 @@ def _on_server(
 
 
 @commands.command()
+def explore(
+    functions: Annotated[int, typer.Option(metavar="N", min=1, max=100_000, help="How many.")] = 32,
+    seed: Annotated[int, typer.Option(metavar="S", help="The same seed gives the same functions.")] = 0,
+    builds: Annotated[int, typer.Option(metavar="N", min=0, help="Of each function, on each platform.")] = 3,
+    folder: Folder = None,
+    as_json: arguments.Json = False,
+) -> None:
+    """Try rules on awkward functions and time their ports, to train a strategy on. It resumes."""
+    from loopwright.cli.model import alone
+    from loopwright.cli.progress import progress_bar
+    from loopwright.sandbox import Runner
+    from loopwright.service.settings import Settings
+    from loopwright.training.strategies.exploring import explore_variations
+
+    corpus = opened(folder)
+    with progress_bar() as observer, alone(Settings(), observer):
+        added = explore_variations(corpus, functions, seed, builds, Runner(), observer)
+    advice = "`loopwright model train --strategy` learns from them"
+    print(json.dumps({"added": added}) if as_json else f"Explored {added} more functions; {advice}.")
+
+
+@commands.command()
 def status(folder: Folder = None, as_json: arguments.Json = False) -> None:
     """Count what has been measured, and what is waiting."""
     corpus = opened(folder)

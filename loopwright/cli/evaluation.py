@@ -79,7 +79,12 @@ def show_evaluation(found: Document) -> None:
 
 def show_run(run: Document) -> None:
     out = console()
-    _show(out, f"Trained on {_counted(run['data'])}. On held-out loops:", run["metrics"], _CHOICES)
+    if run["model"] == "strategy":
+        out.print(
+            "Trained on {functions} functions, with {states} states and {builds} ports.".format(**run["data"])
+        )
+    else:
+        _show(out, f"Trained on {_counted(run['data'])}. On held-out loops:", run["metrics"], _CHOICES)
     verdict = "now serves" if run["state"] == "serving" else "was not promoted for"
     out.print(f"Version {run['version']} {verdict} target '{run['target']}': {run['message']}.")
 
@@ -87,14 +92,21 @@ def show_run(run: Document) -> None:
 def show_versions(runs: Sequence[Document], shipped: str) -> None:
     out = console()
     numbers = ("Variants", "First choice", "Before")
-    rows = table("Target", "Version", "State", "When (UTC)", *numbers, "Message", numbers=numbers)
+    rows = table("Target", "Model", "Version", "State", "When (UTC)", *numbers, "Message", numbers=numbers)
     for run in runs:
         firsts = (
             _figure("first", run["metrics"].get(whose, {}).get("first")) for whose in ("candidate", "current")
         )
         when, variants = run["created"][:16].replace("T", " "), str(run["data"].get("variants", ""))
         rows.add_row(
-            run["target"], run["version"] or "", run["state"], when, variants, *firsts, run["message"]
+            run["target"],
+            run["model"],
+            run["version"] or "",
+            run["state"],
+            when,
+            variants,
+            *firsts,
+            run["message"],
         )
     if runs:
         out.print(rows, soft_wrap=False)

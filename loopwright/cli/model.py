@@ -1,6 +1,7 @@
-"""`loopwright model`: training, judging and promoting rankers by hand."""
+"""`loopwright model`: training, judging and promoting models by hand."""
 
 import json
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,8 +22,13 @@ _PAPER_EPOCHS = 300
 _STEPS = 20  # in which the progress of one fit is shown
 _Target = Annotated[str, typer.Option(metavar="NAME", help="The target whose model it is.")]
 _Epochs = Annotated[int, typer.Option(metavar="N", min=1, help="Of LoopLearner's training.")]
+_Strategy = Annotated[
+    bool, typer.Option("--strategy", help="The strategy for ports, in place of the ranker.")
+]
 
-commands = typer.Typer(help="Train, judge and promote rankers.", no_args_is_help=True, rich_markup_mode=None)
+commands = typer.Typer(
+    help="Train, judge and promote rankers and strategies.", no_args_is_help=True, rich_markup_mode=None
+)
 
 
 @contextmanager
@@ -86,11 +92,23 @@ def train(
         Literal["learned", "looplearner"], typer.Option(help="The latter needs -o.")
     ] = "learned",
     epochs: _Epochs = _PAPER_EPOCHS,
+    strategy: _Strategy = False,
+    area_weight: Annotated[
+        float | None,
+        typer.Option(
+            metavar="W",
+            min=0,
+            max=4,
+            help="A strategy rewards a circuit's time times its area to this power.",
+        ),
+    ] = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Adapt the shipped model to a target's timings, and promote it if it is better on held-out loops."""
+    if area_weight is not None and (not strategy or math.isnan(area_weight)):
+        raise InputError("--area-weight is a number, and needs --strategy")
     if output:
-        _train_file(folder, output, ranker, epochs, as_json)
+        _train_file(folder, output, "strategy" if strategy else ranker, epochs, area_weight or 0.0, as_json)
         return
     if ranker != "learned":
         raise InputError(
@@ -100,35 +118,48 @@ def train(
     from loopwright.service.database import connect
 
     with connect() as database, _working() as progress:
-        from loopwright.service.retraining import retrain
+        from loopwright.service.retraining import retrain, retrain_strategy
 
-        extra = _loops(folder, progress) if folder else []
-        run = retrain(database, target, extra, progress(f"retraining for {target}"))
+        if strategy:
+            progress(f"retraining the strategy for {target}")
+            explored = list(opened(folder).explorations().values()) if folder else []
+            run = retrain_strategy(database, target, explored, area_weight)
+        else:
+            extra = _loops(folder, progress) if folder else []
+            run = retrain(database, target, extra, progress(f"retraining for {target}"))
     if as_json:
         print(json.dumps(run, indent=2))
     else:
         show_run(run)
 
 
-def _train_file(folder: Path | None, output: Path, ranker: str, epochs: int, as_json: bool) -> None:
+def _train_file(
+    folder: Path | None, output: Path, ranker: str, epochs: int, area_weight: float, as_json: bool
+) -> None:
     files.check_writable(output)
     with _working() as progress:
         from loopwright.model.archive import version_of
         from loopwright.training.loops import count
 
-        loops = _loops(folder, progress)
-        if ranker == "learned":
+        loops = [] if ranker == "strategy" else _loops(folder, progress)
+        if ranker == "strategy":
+            from loopwright.training.strategies.fitting import fit_strategy
+
+            progress("training")
+            fitted = fit_strategy(list(opened(folder).explorations().values()), area_weight)
+            content, data = fitted.content, dict(fitted.about)
+        elif ranker == "learned":
             from loopwright.training.fitting import fit_default
 
-            content = fit_default(loops, progress("training")).content
+            content, data = fit_default(loops, progress("training")).content, count(loops)
         else:
             from loopwright.model.looplearner.model import Design
             from loopwright.training.paper import fit_paper, in_papers_space
 
             loops = in_papers_space(loops)
-            content = fit_paper(loops, Design(), epochs, progress("training")).content
+            content, data = fit_paper(loops, Design(), epochs, progress("training")).content, count(loops)
     files.write_whole(output, content)
-    made = {"version": version_of(content), "file": str(output), "data": count(loops)}
+    made = {"version": version_of(content), "file": str(output), "data": data}
     print(json.dumps(made, indent=2) if as_json else f"Wrote version {made['version']} to {output}.")
 
 
@@ -183,6 +214,7 @@ def promote(
         str, typer.Argument(metavar="VERSION", help="From `model list`; `shipped`; or a .npz file.")
     ],
     target: _Target = "local",
+    strategy: _Strategy = False,
     as_json: arguments.Json = False,
 ) -> None:
     """Make a version serve a target, whatever its figures. This is how to roll back."""
@@ -199,7 +231,7 @@ def promote(
         raise InputError(f"cannot read it: {error.strerror}", version) from None
     with connect() as database:
         try:
-            promoted = models.promote(database, target, model)
+            promoted = models.promote(database, target, model, "strategy" if strategy else "learned")
         except BadModel as error:
             raise InputError(f"{error}; the current model goes on serving", version) from None
     made = {"target": target, "version": promoted}

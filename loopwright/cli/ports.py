@@ -1,6 +1,8 @@
 """A porting job, for people to read."""
 
 from collections.abc import Sequence
+from difflib import unified_diff
+from itertools import islice, pairwise
 from pathlib import Path
 
 from rich.console import Console
@@ -24,6 +26,8 @@ _PASSED = ("verified", "slower", "untested")
 def show_port(job: Document, name: str, written: Path | None = None) -> None:
     """`written` is where its folder went, if it has one."""
     out = console()
+    for preparation in job["preparations"]:
+        _show_preparation(out, name, preparation)
     for loop in job["loops"]:
         _show_loop(out, name, loop)
     if show_ending(out, job) and written and any(loop["recommended"] for loop in job["loops"]):
@@ -37,6 +41,34 @@ def show_ports(parent: Document, children: Sequence[Document], name: str, writte
         show_port(child, name, written / child["target"])
         out.print()
     show_comparison(out, parent)
+
+
+def _show_preparation(out: Console, name: str, preparation: Document) -> None:
+    steps, used = preparation["steps"], "prepared" if preparation["applied"] else "not changed"
+    out.print(
+        Text.assemble((f"{name}:{preparation['line']}", "bold"), f" {preparation['function']} is {used}")
+    )
+    for before, after in pairwise(steps):
+        old = before["abstraction"]
+        changes = (
+            f"{n.replace('_', ' ')} {old[n]} to {v}" for n, v in after["abstraction"].items() if v != old[n]
+        )
+        out.print(
+            Text.assemble("  ", (after["step"], "cyan"), f": {', '.join(changes) or 'the same abstraction'}")
+        )
+        lines = unified_diff(before["code"].splitlines(), after["code"].splitlines(), n=0, lineterm="")
+        for line in (line for line in islice(lines, 2, None) if line[0] != "@" and preparation["applied"]):
+            out.print(f"    {line}", style="green" if line[0] == "+" else "red")
+    if preparation["check"]:
+        cost = preparation["slowdown"]
+        timed = f"; before it is ported, it takes {cost:.2f} times as long" if cost else ""
+        out.print(f"  Check: {preparation['check']}{timed}.")
+    if preparation["obstacles"]:
+        out.print(
+            f"  {'After those steps, this' if steps[1:] else 'No rule helps. This'} remains in the way:"
+        )
+        show_refusals(out, name, preparation["obstacles"][:_REFUSALS])
+    out.print()
 
 
 def _show_loop(out: Console, name: str, loop: Document) -> None:

@@ -3,13 +3,16 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from loopwright.cli import arguments, files
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
+
+if TYPE_CHECKING:
+    from loopwright.model.strategy.readiness import Readiness
 
 _DEPENDENCES = 12
 
@@ -64,6 +67,7 @@ def explain(
         if nest.abstraction and not (at and nests[at - 1].function == nest.function):
             counts = (f"{name.replace('_', ' ')} {count}" for name, count in nest.abstraction.items())
             lines.append(f"abstraction of {nest.function}: {', '.join(counts)}")
+            lines += _readiness(nest.readiness) if nest.readiness else []
         print("".join(f"  {text}\n" for text in lines), end="")
         for refusal in nest.refusals:
             typer.secho(
@@ -74,6 +78,14 @@ def explain(
         print()
     if not nests:
         print("No loop was found.")
+
+
+def _readiness(found: "Readiness") -> list[str]:
+    lines = [f"likely to be ready for {', '.join(found.ready) or 'no port'}, since {'; '.join(found.path)}"]
+    for test in dict.fromkeys(found.unready.values()):
+        groups = ", ".join(group for group, own in found.unready.items() if own == test)
+        lines.append(f"not for {groups}, chiefly since {test}")
+    return lines
 
 
 def variants(

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from loopwright.backends.c import Rewrite
 from loopwright.backends.design import DECLINED, Design
@@ -14,6 +14,7 @@ from loopwright.frontend.compiler import Compiler
 from loopwright.frontend.source import Source
 from loopwright.ir.outline import Outline
 from loopwright.measure import units
+from loopwright.measure.callers import CHECK_FLAGS, LINK_FLAGS, Comparison
 from loopwright.measure.harness import Input
 from loopwright.measure.platforms.base import Platform
 from loopwright.measure.toolchain import FLAGS, HARNESS_FLAGS, runtime_source
@@ -58,11 +59,17 @@ check/%_inputs.so: check/%_inputs.c
 check/check: check/check.c check/harness.c
 \t$(CC) -w {harness} $< -ldl -lm -o $@
 
-check: all check/check {libraries}
+{callers}check: all check/check {libraries}
 {checks}
 
 clean:
-\trm -f *.o check/*.o check/*.so check/*_site.h check/check{program}
+\trm -f *.o check/*.o check/*.so check/*_site.h check/*.run check/check{program}
+"""
+_CALLERS = """\
+# Each of these calls a whole function: as it was written, or as rules prepared it.
+check/%.run: check/%.c check/caller.c
+\t$(CC) $(HOST_CFLAGS) {flags} -iquote $(dir {file}) $(CPPFLAGS) $^ {linking} -o $@
+
 """
 
 
@@ -92,10 +99,15 @@ class Host:
     whole: bool  # not a bare loop
     program: bool  # it has a `main`
     reassociate: bool
+    compared: Mapping[str, Comparison] = field(default_factory=dict)  # the functions that rules have changed
+    restored: Sequence[tuple[bytes, bytes]] = ()  # of those with no ported nest: their text, and the user's
 
 
-def ported_file(source: Source, regions: Sequence[Region]) -> bytes:
-    return rewritten(source, map(_marked, regions))
+def ported_file(host: Host, regions: Sequence[Region]) -> bytes:
+    text = rewritten(host.source, map(_marked, regions))
+    for prepared, own in host.restored:
+        text = text.replace(prepared, own, 1)
+    return text
 
 
 def ported_library(region: Region) -> str:
@@ -111,11 +123,14 @@ def folder(host: Host, regions: Sequence[Region], platform: Platform) -> dict[st
         texts[f"check/{region.name}_original.c"] = units.nest_unit(region.outline, region.rewrite.site.text)
         texts[f"check/{region.name}_ported.c"] = _watched(region)
     files = {name: text.encode("latin-1") for name, text in texts.items()}
+    for at, found in enumerate(host.compared.values(), 1):
+        files |= {f"check/rules{at}_before.c": found.before, f"check/rules{at}_after.c": found.after}
+        files["check/caller.c"] = runtime_source("caller.c").encode()
     files["Makefile"] = _makefile(host, regions, platform).encode(errors="surrogateescape")
     for name in (*host.headers, host.name):
         if name in files or _BUILT.fullmatch(name):
             raise InputError(f"a port's folder has a file of its own called {name}; rename yours")
-    return {**host.headers, **files, host.name: ported_file(host.source, regions)}
+    return {**host.headers, **files, host.name: ported_file(host, regions)}
 
 
 def _marked(region: Region) -> Rewrite:
@@ -164,6 +179,10 @@ def _makefile(host: Host, regions: Sequence[Region], platform: Platform) -> str:
     rules = f"{stem}.o: {host.name}\n\t$(CC) $(CFLAGS) $(CPPFLAGS) -c -x c $< -o $@\n" * host.whole
     rules += f"{program}: {stem}.o $(OBJECTS)\n\t$(LINK) $^ $(LDLIBS) -o $@\n" if program else ""
     builds = ("inputs", "exact", "original", "ported")
+    programs = [
+        f"check/rules{at + 1}_{s}.run" for at in range(len(host.compared)) for s in ("before", "after")
+    ]
+    callers = _CALLERS.format(flags=_words(CHECK_FLAGS), file=host.name, linking=_words(LINK_FLAGS))
     return _MAKEFILE.format(
         cc=_words(host.compiler.command),
         flags=_words(host.compiler.code_flags),
@@ -178,10 +197,23 @@ def _makefile(host: Host, regions: Sequence[Region], platform: Platform) -> str:
         strict=_words(FLAGS["exact"]),
         helper=_words(FLAGS["helper"]),
         harness=_words(HARNESS_FLAGS),
-        libraries=" ".join(f"check/{region.name}_{build}.so" for region in regions for build in builds),
-        checks="\n".join(line for region in regions for line in _checks(region, platform)),
+        callers=callers if programs else "",
+        libraries=" ".join([*(f"check/{r.name}_{build}.so" for r in regions for build in builds), *programs]),
+        checks="\n".join([*_comparisons(host), *(line for r in regions for line in _checks(r, platform))]),
         program=f" {program}" if program else "",
     )
+
+
+def _comparisons(host: Host) -> list[str]:
+    lines = []
+    for at, (name, found) in enumerate(host.compared.items(), 1):
+        before, after = (
+            f'"$$(check/rules{at}_{s}.run check {" ".join(found.seeds)})"' for s in ("before", "after")
+        )
+        said = _words([f"{name}: as prepared by rules, it"])
+        lines.append(f"\t@test {before} = {after} || {{ echo {said} differs from the original; exit 1; }}")
+        lines.append(f"\t@echo {said} agrees with the original on {len(found.seeds)} calls")
+    return lines
 
 
 def _checks(region: Region, platform: Platform) -> list[str]:

@@ -58,7 +58,7 @@ def unpacked(content: bytes, ranker: str) -> Iterator[Archive]:
         if header["format"] != FORMAT:
             raise BadModel(f"the model has format {header['format']}; this Loopwright reads format {FORMAT}")
         if header["ranker"] != ranker:
-            raise BadModel(f"the model is for the ranker '{header['ranker']}', not for '{ranker}'")
+            raise BadModel(f"the model is for '{header['ranker']}', not for '{ranker}'")
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("it holds a number that is not finite")
         yield Archive(header, arrays)

@@ -38,6 +38,7 @@ def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None
             "machine": job.machine,
             "patch": decode(patch),
             "model": None,
+            "preparations": [],
             **(job.result or {}),
             "children": [],
             "fastest": None,
@@ -87,7 +88,7 @@ def target_document(target: Json) -> Json:
 
 def version_document(run: Run) -> Json:
     about = {"target": run.target, "version": run.version, "state": run.state, "created": _time(run.created)}
-    return _valid({**about, "message": "", "data": {}, "metrics": {}, **run.report})
+    return _valid({**about, "model": run.model, "message": "", "data": {}, "metrics": {}, **run.report})
 
 
 def token_document(token: Token) -> Json:

@@ -11,6 +11,7 @@ from loopwright.sandbox import Runner
 from loopwright.service.recording import Recorder
 from loopwright.store import artifacts, claims, jobs, measurements, models
 from loopwright.store.claims import Claim
+from loopwright.store.tables import STRATEGY
 from loopwright.tuning.crew import Crew
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
@@ -42,6 +43,8 @@ def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> R
         )
     if request.options.to:
         recorder.teaching = False
+        stored = recorder.read(lambda c: models.serving_content(c, recorder.claim.target, STRATEGY))
+        request = replace(request, strategy=stored)
         recorder.insist(lambda connection: measurements.drop_earlier(connection, recorder.claim))
     result = tuner(request, recorder.runner, recorder, recorder.recorded(), crew)
     recorder.insist(lambda connection: _store_result(connection, recorder.claim, result))

@@ -19,11 +19,13 @@ from loopwright.store import batches, claims, examples, measurements, precedents
 from loopwright.store.batches import BatchClaim
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
+from loopwright.store.tables import STRATEGY
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import Measurement, Target
 
 if TYPE_CHECKING:
     from loopwright.model.examples import Example
+    from loopwright.model.strategy.exploration import Exploration
 
 # Also how stale the stored progress may be, and how long a cancelled job may run on.
 _RENEW_SECONDS = 0.5
@@ -88,6 +90,9 @@ class Recorder(Observer):
             self.attempt(
                 lambda connection: examples.add(connection, self.claim, place, example.to_json()), None
             )
+
+    def explored(self, function: str, exploration: "Exploration") -> None:
+        self.attempt(lambda c: examples.add(c, self.claim, function, exploration.to_json(), STRATEGY), None)
 
     def precedents(self, likeness: str) -> Sequence[str]:
         target = self.claim.target

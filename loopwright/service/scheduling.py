@@ -14,6 +14,7 @@ from loopwright.service.reconciling import Reminder
 from loopwright.service.settings import Settings
 from loopwright.store import chores, examples, models, targets
 from loopwright.store.database import Database
+from loopwright.store.tables import RANKER, STRATEGY
 
 TRAINING_QUEUE = "@training"  # no target can have this name
 _LONGEST_SECONDS = 6 * 3600.0  # waiting for the machine to stop timing included
@@ -21,11 +22,14 @@ _LONGEST_SECONDS = 6 * 3600.0  # waiting for the machine to stop timing included
 _log = logging.getLogger(__name__)
 
 
-def due(connection: Connection, settings: Settings) -> dict[str, int]:
-    """The targets with enough new timings, each with the number of its last example."""
-    names = targets.names(connection) if settings.retrain_after else []
-    news = {name: examples.since(connection, name, models.seen(connection, name)) for name in names}
-    return {name: last for name, (variants, last) in news.items() if variants >= settings.retrain_after}
+def due(connection: Connection, settings: Settings) -> dict[tuple[str, str], int]:
+    """The targets' models that have enough new examples, each with the number of its last."""
+    found: dict[tuple[str, str], int] = {}
+    for kind, enough in {RANKER: settings.retrain_after, STRATEGY: settings.retrain_strategy_after}.items():
+        for name in targets.names(connection) if enough else []:
+            new, last = examples.since(connection, name, models.seen(connection, name, kind), kind)
+            found |= {(name, kind): last} if new >= enough else {}
+    return found
 
 
 def call_trainer(database: Database, settings: Settings, reminder: Reminder) -> None:
@@ -51,15 +55,15 @@ class Trainer:
     def work(self) -> None:
         with self._database.read() as connection:
             wanted = due(connection, self._settings)
-        for target, seen in wanted.items():
-            chore = f"train {hashlib.sha256(target.encode()).hexdigest()[:24]}"
+        for (target, kind), seen in wanted.items():
+            chore = f"train {hashlib.sha256(f'{kind} {target}'.encode()).hexdigest()[:24]}"
             with self._database.write() as connection:
                 mine = chores.claim(connection, chore, self._settings.retrain_seconds / 2) is not None
-            if mine and (failure := self._train(target)):
+            if mine and (failure := self._train(target, kind)):
                 _log.warning("target '%s' keeps its model: %s", target, failure)
                 # The next attempt then waits for as many new timings again.
                 with self._database.write() as connection:
-                    models.add(connection, target, seen, {"message": failure})
+                    models.add(connection, target, seen, {"message": failure}, kind=kind)
 
     def stop(self) -> None:
         with self._lock:
@@ -67,7 +71,7 @@ class Trainer:
             if self._process:
                 self._process.kill()
 
-    def _train(self, target: str) -> str | None:
+    def _train(self, target: str, kind: str) -> str | None:
         """Why it failed, if it did."""
         settings = self._settings
         own = {
@@ -77,6 +81,7 @@ class Trainer:
         }
         environment = os.environ | {f"LOOPWRIGHT_{name}": str(value or "") for name, value in own.items()}
         command = [sys.executable, "-P", "-m", "loopwright", "model", "train", "--target", target]
+        command += ["--strategy"] * (kind == STRATEGY)
         with self._lock:
             if self._stopped:
                 return None

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     rate_limit: float = Field(default=1000.0, ge=0)  # requests a second for each user; 0: no limit
     max_unfinished: int = Field(default=10_000, ge=1)  # jobs of one user
     retrain_after: int = Field(default=2000, ge=0)  # new labelled timings on a target; 0: never
+    retrain_strategy_after: int = Field(default=100, ge=0)  # newly prepared functions on a target; 0: never
     retrain_seconds: float = Field(default=600.0, gt=0)  # between looks at whether there are that many
     worker_password: str | None = Field(default=None, repr=False)  # for `db upgrade --worker-role`
 

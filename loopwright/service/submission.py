@@ -23,6 +23,7 @@ from loopwright.store import blobs, claims, jobs, models, receipts, targets, upl
 from loopwright.store.columns import lock
 from loopwright.store.database import Database, Unavailable
 from loopwright.store.receipts import Receipt
+from loopwright.store.tables import RANKER, STRATEGY
 from loopwright.tuning.request import Options
 
 _log = logging.getLogger(__name__)
@@ -177,7 +178,9 @@ def _add_jobs(
         spec = replace(
             asked, options=offer.options_for(target, asked.options) if offer else asked.options
         ).to_json()
-        setting = loopwright.__version__, target, machine, machine and models.serving(connection, target)
+        kinds = (RANKER, STRATEGY) if spec["options"].get("to") else (RANKER,)
+        serving = machine and [models.serving(connection, target, kind) for kind in kinds]
+        setting = loopwright.__version__, target, machine, serving
         question = machine and _digest(owner, submission.name, spec, *setting)
         if question and not submission.fresh and (answer := jobs.latest_answer(connection, question)):
             return jobs.add_copy(connection, answer, parent)

@@ -9,34 +9,44 @@ from sqlalchemy import Connection, func, select
 
 from loopwright.store.claims import Claim
 from loopwright.store.columns import insert_if_absent
-from loopwright.store.tables import examples, jobs
+from loopwright.store.tables import RANKER, examples, jobs
 
 
-def add(connection: Connection, claim: Claim, place: object, example: dict[str, Any]) -> None:
-    """A job that is resumed keeps the first example of each nest."""
+def add(
+    connection: Connection, claim: Claim, place: object, example: dict[str, Any], model: str = RANKER
+) -> None:
+    """A job that is resumed keeps the first example of each place. An exploration counts as one timing."""
     key = {"job": claim.job, "place": hashlib.sha256(json.dumps(place).encode()).hexdigest()}
-    row = {"target": claim.target, "variants": len(example["speedups"]), "example": example}
+    variants = len(example["speedups"]) if model == RANKER else 1
+    row = {"target": claim.target, "variants": variants, "example": example, "model": model}
     connection.execute(insert_if_absent(examples).values(**key, **row).inline())
 
 
-def since(connection: Connection, target: str, number: int) -> tuple[int, int]:
+def since(connection: Connection, target: str, number: int, model: str = RANKER) -> tuple[int, int]:
     """How many timings are newer than that example, and the number of the last."""
     totals = select(func.sum(examples.c.variants), func.max(examples.c.number))
     variants, last = connection.execute(
-        totals.filter_by(target=target).where(examples.c.number > number)
+        totals.filter_by(target=target, model=model).where(examples.c.number > number)
     ).one()
     return int(variants or 0), last or number
 
 
-def owners(connection: Connection, target: str) -> list[str]:
-    query = select(jobs.c.owner).join_from(examples, jobs).where(examples.c.target == target)
+def owners(connection: Connection, target: str, model: str = RANKER) -> list[str]:
+    query = (
+        select(jobs.c.owner)
+        .join_from(examples, jobs)
+        .where(examples.c.target == target, examples.c.model == model)
+    )
     return sorted(connection.scalars(query.distinct()))
 
 
-def latest(connection: Connection, target: str, owner: str, variants: int) -> Iterator[dict[str, Any]]:
+def latest(
+    connection: Connection, target: str, owner: str, variants: int, model: str = RANKER
+) -> Iterator[dict[str, Any]]:
     """A user's, newest first, until they hold that many timings."""
     query = select(examples.c.number, examples.c.variants).join_from(examples, jobs)
-    query = query.where(examples.c.target == target, jobs.c.owner == owner).order_by(examples.c.number.desc())
+    query = query.where(examples.c.target == target, examples.c.model == model, jobs.c.owner == owner)
+    query = query.order_by(examples.c.number.desc())
     for number, count in connection.execute(query.limit(variants)).all():
         if variants <= 0:
             return

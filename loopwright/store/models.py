@@ -1,4 +1,4 @@
-"""Training runs, and the one model that serves each target."""
+"""Training runs, and the ranker and the strategy that serve each target."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -6,10 +6,11 @@ from typing import Any, Literal
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from loopwright.store.columns import lock, now
-from loopwright.store.tables import models
+from loopwright.store.tables import RANKER, models
 
 ModelState = Literal["serving", "retired", "rejected", "failed"]
-_IS_SERVING = (models.c.target == bindparam("name")) & (models.c.state == "serving")
+_IS_OWN = (models.c.target == bindparam("name")) & (models.c.model == bindparam("kind"))
+_IS_SERVING = _IS_OWN & (models.c.state == "serving")
 _VERSION, _CONTENT = (select(column).where(_IS_SERVING) for column in (models.c.version, models.c.content))
 
 
@@ -20,16 +21,17 @@ class Run:
     state: ModelState
     created: float
     report: dict[str, Any]
+    model: str
 
 
-def serving(connection: Connection, target: str) -> str | None:
+def serving(connection: Connection, target: str, kind: str = RANKER) -> str | None:
     """Its version; None where the shipped model serves."""
-    version: str | None = connection.scalar(_VERSION, {"name": target})
+    version: str | None = connection.scalar(_VERSION, {"name": target, "kind": kind})
     return version
 
 
-def serving_content(connection: Connection, target: str) -> bytes | None:
-    found: bytes | None = connection.scalar(_CONTENT, {"name": target})
+def serving_content(connection: Connection, target: str, kind: str = RANKER) -> bytes | None:
+    found: bytes | None = connection.scalar(_CONTENT, {"name": target, "kind": kind})
     return found
 
 
@@ -40,9 +42,9 @@ def content(connection: Connection, target: str, version: str) -> bytes | None:
     return found
 
 
-def seen(connection: Connection, target: str) -> int:
+def seen(connection: Connection, target: str, kind: str = RANKER) -> int:
     """The number of the last example that a run has had."""
-    return connection.scalar(select(func.max(models.c.seen)).filter_by(target=target)) or 0
+    return connection.scalar(select(func.max(models.c.seen)).filter_by(target=target, model=kind)) or 0
 
 
 def add(
@@ -51,11 +53,12 @@ def add(
     seen: int,
     report: dict[str, Any],
     model: tuple[str, bytes] | None = None,
+    kind: str = RANKER,
 ) -> None:
     """`model` is a version and its file. It does not serve until it is promoted."""
     version, file = model or (None, None)
     row = {"version": version, "content": file, "state": "rejected" if model else "failed", "report": report}
-    connection.execute(insert(models).values(target=target, seen=seen, created=now(), **row))
+    connection.execute(insert(models).values(target=target, model=kind, seen=seen, created=now(), **row))
 
 
 def hold(connection: Connection, target: str) -> None:
@@ -63,19 +66,22 @@ def hold(connection: Connection, target: str) -> None:
     lock(connection, f"model {target}")
 
 
-def promote(connection: Connection, target: str, version: str | None) -> None:
+def promote(connection: Connection, target: str, version: str | None, kind: str = RANKER) -> None:
     """None goes back to the shipped model."""
     hold(connection, target)
-    connection.execute(update(models).filter_by(target=target, state="serving").values(state="retired"))
+    connection.execute(
+        update(models).filter_by(target=target, model=kind, state="serving").values(state="retired")
+    )
     if version:
         last = connection.scalar(select(func.max(models.c.number)).filter_by(target=target, version=version))
         connection.execute(update(models).filter_by(number=last).values(state="serving"))
 
 
-def runs(connection: Connection, target: str, limit: int | None = None) -> list[Run]:
+def runs(connection: Connection, target: str, limit: int | None = None, kind: str | None = None) -> list[Run]:
     """Newest first. The one that serves is among them, however old."""
     row = models.c
-    query = select(row.target, row.version, row.state, row.created, row.report).filter_by(target=target)
+    query = select(row.target, row.version, row.state, row.created, row.report, row.model)
+    query = query.filter_by(target=target, model=kind) if kind else query.filter_by(target=target)
     found = [Run(*each) for each in connection.execute(query.order_by(row.number.desc()).limit(limit))]
     older = (Run(*each) for each in connection.execute(query.filter_by(state="serving")))
     return found + [run for run in older if run not in found]

@@ -18,6 +18,7 @@ from sqlalchemy import (
 
 from loopwright.store.columns import Document, Readable
 
+RANKER, STRATEGY = "learned", "strategy"  # the models that are retrained for each target
 LOCAL_USER = "local"  # owns the jobs of commands, and of a server without tokens
 
 # SQLite changes a table by copying it, and needs its constraints named to do so.
@@ -187,6 +188,7 @@ examples = Table(
     Column("target", String(64), ForeignKey("targets.name"), nullable=False),
     Column("variants", Integer, nullable=False),
     Column("example", Document, nullable=False),
+    Column("model", String(16), nullable=False, server_default=RANKER),  # which one learns from it
     UniqueConstraint("job", "place"),
     Index("ix_examples_target", "target", "number"),
     sqlite_autoincrement=True,
@@ -204,6 +206,7 @@ models = Table(
     Column("created", Double, nullable=False),
     Column("report", Document, nullable=False),  # the counts of its data, its metrics, and a message
     Column("content", LargeBinary),
+    Column("model", String(16), nullable=False, server_default=RANKER),
     Index("ix_models_target", "target", "state"),
     sqlite_autoincrement=True,
 )

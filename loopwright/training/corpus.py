@@ -1,18 +1,20 @@
 """A corpus on disk: a folder of xz-compressed JSON Lines, to which files are only ever added.
 
 `entries-*.jsonl.xz` hold nests that wait to be measured, and `measured-*.jsonl.xz` what was measured, each
-with its nest. The first line of a file is `{"format": 1}`.
+with its nest. `explored-*.jsonl.xz` hold what rules made of whole functions. The first line of a file
+is `{"format": 1}`.
 """
 
 import hashlib
 import json
 import lzma
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
 from loopwright.errors import InputError
+from loopwright.model.strategy.exploration import Exploration
 from loopwright.training.entry import Entry
 from loopwright.training.record import Record
 
@@ -47,6 +49,15 @@ class Corpus:
 
     def store(self, records: Iterable[Record]) -> None:
         self._write("measured", [record.to_json() for record in records])
+
+    def explorations(self) -> dict[str, Exploration]:
+        """By the name of each function."""
+        return dict(self._read("explored", lambda line: (line["name"], Exploration.from_json(line))))
+
+    def store_explorations(self, found: Mapping[str, Exploration], machine: str) -> None:
+        self._write(
+            "explored", [{"name": name, "machine": machine, **e.to_json()} for name, e in found.items()]
+        )
 
     def _read(self, kind: str, parse: Callable[[Any], T]) -> Iterator[T]:
         for file in sorted(self.folder.glob(f"{kind}-*.jsonl.xz")):

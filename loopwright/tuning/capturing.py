@@ -43,7 +43,14 @@ def capture_bundle(request: Request, runner: Runner, path: Path) -> str | None:
     No two runs give the same bytes, so it answers with a text that is the same wherever the calls are.
     """
     opened = open_request(request, runner)
-    subjects, _ = subjects_of(opened.found, request)
+    if request.options.to and has_program(request, opened.program):
+        from loopwright.tuning.porting.prepared import Prepared, with_platforms
+
+        # The worker will look for the prepared loops.
+        prepared = Prepared(request, opened, with_platforms(request, runner)[1], runner, None)
+        opened, (subjects, _) = prepared.opened, prepared.subjects()
+    else:
+        subjects, _ = subjects_of(opened.found, request)
     if not subjects or not has_program(request, opened.program):
         return None
     with runner.scratch() as folder:

@@ -11,13 +11,14 @@ from loopwright.frontend.unit import Declaration
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest, Node
 from loopwright.ir.refusal import Refusal
+from loopwright.model.strategy.readiness import Readiness
 from loopwright.sandbox import Runner
 from loopwright.transform import moves
 from loopwright.transform.distribute import Distribute
 from loopwright.transform.fuse import Fuse
 from loopwright.transform.interchange import Interchange
 from loopwright.transform.jam import Jam
-from loopwright.transform.rules.abstraction import abstraction
+from loopwright.transform.rules.abstraction import Abstraction, abstraction
 from loopwright.transform.rules.code import Code
 from loopwright.transform.runs import outer_fusions
 from loopwright.transform.schedule import Schedule, apply_step
@@ -62,6 +63,7 @@ class Explanation:
     legal: tuple[str, ...] = ()
     refusals: tuple[RefusalReport, ...] = ()
     abstraction: dict[str, int] | None = None  # of its function
+    readiness: Readiness | None = None  # what the tree makes of that
 
 
 def explain(request: Request, runner: Runner) -> list[Explanation]:
@@ -73,17 +75,25 @@ def explain(request: Request, runner: Runner) -> list[Explanation]:
         following = {id(one): other for row in neighbours(nests) for one, other in pairwise(row)}
         each = (_with_fusions(_explained(found), found, following.get(id(found))) for found in nests)
         abstractions = _abstractions(nests)
-        return [replace(one, abstraction=abstractions.get(one.function)) for one in each]
+        return [_with_readiness(one, abstractions.get(one.function)) for one in each]
 
     return in_shares(explained, functions) if options.line is None else explained(functions)
 
 
-def _abstractions(nests: Sequence[Found]) -> dict[str, dict[str, int]]:
+def _with_readiness(explanation: Explanation, state: Abstraction | None) -> Explanation:
+    if state is None:
+        return explanation
+    from loopwright.model.strategy.model import shipped  # it loads NumPy, which tuning may not need
+
+    return replace(explanation, abstraction=state._asdict(), readiness=shipped().tree.explain(state))
+
+
+def _abstractions(nests: Sequence[Found]) -> dict[str, Abstraction]:
     found = {}
     for name, own in groupby(nests, lambda each: each.function):
         together = list(own)
         if loops := next((each.loops for each in together if each.loops), None):
-            found[name] = abstraction(Code(loops), together)._asdict()
+            found[name] = abstraction(Code(loops), together)
     return found
 
 

@@ -7,6 +7,7 @@ from loopwright.tuning.result import Measurement, Target
 
 if TYPE_CHECKING:  # it would load the whole tuner
     from loopwright.model.examples import Example
+    from loopwright.model.strategy.exploration import Exploration
 
 
 class Observer:
@@ -23,6 +24,9 @@ class Observer:
 
     def taught(self, place: tuple[str, int, str], example: "Example") -> None:
         """The search of a nest has ended, with timings that a model can learn from."""
+
+    def explored(self, function: str, exploration: "Exploration") -> None:
+        """A function was prepared for a port, in a way that a strategy can learn from."""
 
     def precedents(self, likeness: str) -> Sequence[str]:
         """The schedules that won on nests with this digest, the likeliest first, in no user's names."""

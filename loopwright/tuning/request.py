@@ -79,3 +79,4 @@ class Request:
     # The program's running time, where `cwd` is a copy to build in and its runs cost none of the budget.
     rehearsal: float | None = None
     weights: bytes | None = field(default=None, repr=False)  # the model that is promoted for its target
+    strategy: bytes | None = field(default=None, repr=False)  # and the strategy

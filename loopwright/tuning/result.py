@@ -13,9 +13,11 @@ __all__ = [
     "LoopReport",
     "Measurement",
     "ModelReport",
+    "Preparation",
     "RefusalReport",
     "Result",
     "Status",
+    "StepReport",
     "Target",
 ]
 
@@ -93,6 +95,28 @@ class LoopReport:
 
 
 @dataclass(frozen=True, slots=True)
+class StepReport:
+    step: str | None  # None for the function as it was written
+    code: str  # the function after it
+    abstraction: dict[str, int]
+    ready: tuple[str, ...]  # the kinds of machine that the readiness tree expects to take it
+
+
+@dataclass(frozen=True, slots=True)
+class Preparation:
+    """The rules that were found for a function which could not be ported as it stood."""
+
+    function: str
+    line: int
+    schedule: str  # `apply` replays it
+    applied: bool  # the port has the prepared function
+    steps: tuple[StepReport, ...]
+    obstacles: tuple[RefusalReport, ...]  # what remains in the way
+    check: str | None = None  # what running it against the original showed
+    slowdown: float | None = None  # its time over the original's, before it is ported
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     speedup: float | None  # 1.0 keeps the original; None in static mode
     patch: str
@@ -102,3 +126,4 @@ class Result:
     notes: tuple[str, ...] = ()
     model: ModelReport | None = None
     folder: Mapping[str, bytes] = field(default_factory=dict)  # a port's files, by their paths
+    preparations: tuple[Preparation, ...] = ()

@@ -46,7 +46,9 @@ class Subject:
         return self.found.function, self.found.line, self.found.label
 
 
-def subjects_of(found: list[Found], request: Request) -> tuple[list[Subject], dict[int, Refusal]]:
+def subjects_of(
+    found: list[Found], request: Request, strict: bool = True
+) -> tuple[list[Subject], dict[int, Refusal]]:
     """And, by the id of their `Found`, why the others cannot be run by themselves."""
     subjects, refused = [], {}
     for each in found:
@@ -56,7 +58,7 @@ def subjects_of(found: list[Found], request: Request) -> tuple[list[Subject], di
             except Refusal as refusal:
                 refused[id(each)] = refusal
     known = {name for subject in subjects for name in subject.generator.names}
-    for name in request.options.args if subjects else ():
+    for name in request.options.args if subjects and strict else ():
         if name not in known:
             listed = f"the loops take {', '.join(sorted(known))}" if known else "the loops take none"
             raise InputError(f"--arg {name} names no input; {listed}; a macro is set with -D", request.name)

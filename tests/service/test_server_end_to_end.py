@@ -7,11 +7,13 @@ from live_server import Server, eventually
 
 from loopwright.tuning.nest import FINALISTS
 
+# With constant sizes, gcc would interchange the loops itself.
 BARE_LOOP = """\
-double a[512][512], b[512][512];
-for (int i = 0; i < 512; i++)
-  for (int j = 0; j < 512; j++)
-    a[j][i] += b[j][i];
+int n;
+double *a, *b;
+for (int i = 0; i < n; i++)
+  for (int j = 0; j < n; j++)
+    a[j * n + i] += b[j * n + i];
 """
 FUNCTION = """\
 #include "size.h"

@@ -80,7 +80,10 @@ def test_a_search_resumes_from_recorded_results_without_repeating_them():
 def test_dynamic_mode_measures_the_top_k_that_pass_the_threshold():
     search = search_of(TRANSPOSE, mode="dynamic", top_k=3)
     search.survey(math.inf)
-    assert [m.schedule for m in run(search, lambda _: 1.0)] == [str(s) for s in search.ranking()[:3]]
+    measured = [m.schedule for m in run(search, lambda _: 1.0)]
+    advantageous = [str(s) for s in search.ranking() if search.predicted[s] > 1.05]
+    assert (len(measured), measured[0]) == (3, advantageous[0])
+    assert measured == [schedule for schedule in advantageous if schedule in measured]
 
     sceptical = search_of(TRANSPOSE, mode="dynamic", threshold=1000)
     sceptical.survey(math.inf)

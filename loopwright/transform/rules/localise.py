@@ -45,7 +45,7 @@ class Localise(NameRule):
             raise code.refusal(loop, f"`{variable.name}` is not a global or static number or pointer")
         own, name = code.fresh(f"{variable.name}_own"), variable.name
         declared, body = code.declaration(loop, variable.type.writable(), own), code.function.node.body
-        if variable.storage == "global" and _only_here(code, variable) and _never_carried(code, variable):
+        if variable.storage == "global" and only_here(code, variable) and _never_carried(code, variable):
             opening = code.span(body)[0] + 1
             indent = code.source.indent(code.span(items(body)[0])[0])
             start = Edit(opening, opening, f"\n{indent}{declared} = {name};")
@@ -65,7 +65,7 @@ class Localise(NameRule):
         return [code.replaced(loop, lines, enclose=True)]
 
 
-def _only_here(code: Code, variable: Variable) -> bool:
+def only_here(code: Code, variable: Variable) -> bool:
     """Whether no other function, file or pointer can reach a global."""
     unit, own, name = code.unit, code.function.declaration, variable.name
     declaring = unit.declaring.get(name, ())
@@ -110,7 +110,7 @@ def _scratch(code: Code, loop: AST, variable: Variable) -> list[Edit]:
     uses, inside = code.names(variable, code.function.node.body), code.names(variable, loop.stmt)
     elements = [_subscripts(code, use) for use in inside]
     whole = all(len(own) == len(lengths) and not code.function.is_pointed_at(each) for each, own in elements)
-    shared = variable.storage == "global" and not _only_here(code, variable)
+    shared = variable.storage == "global" and not only_here(code, variable)
     unknown = not variable.automatic and any(call_reads(code, call) is None for call in calls(loop))
     if (
         len(uses) > len(inside)

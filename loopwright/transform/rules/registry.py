@@ -1,11 +1,12 @@
 """The rules by name. A package adds its own through the entry points of `loopwright.rules`."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
 
 from loopwright.errors import InputError
+from loopwright.frontend.syntax import AST
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.inline import Inline
@@ -42,9 +43,13 @@ def rules() -> dict[str, type[Rule]]:
     return found
 
 
-def applicable(code: Code, kind: type[Rule]) -> Iterator[tuple[Rule, bytes]]:
+def applicable(
+    code: Code, kind: type[Rule], loops: Container[AST] | None = None
+) -> Iterator[tuple[Rule, bytes]]:
     """Each use of a rule that is proved safe, the outer loops first, with the file that it gives."""
     for loop, label in code.loops.labels.items():
+        if loops is not None and loop not in loops:
+            continue
         offered: list[Rule] = []
         with suppress(Refusal):
             offered += kind.offers(code, loop, label)

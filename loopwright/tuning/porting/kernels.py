@@ -15,7 +15,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.measure.folder import Region
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.outputs import written_kinds
-from loopwright.measure.platforms.base import Trial
+from loopwright.measure.platforms.base import Platform, Trial
 from loopwright.measure.race import CONFIRMING, PLAYOFF
 from loopwright.measure.toolchain import BuildFailed, OutOfTime
 from loopwright.measure.trials import Trials, tolerance
@@ -35,13 +35,13 @@ _SEARCHING, _SIMULATING = 0.75, 0.4  # of the time; the rest is for the finalist
 _PASSED = ("verified", "slower")
 
 
-def portable(subject: Subject, name: str, setting: Setting) -> list[Binding]:
+def portable(subject: Subject, name: str, platform: Platform) -> list[Binding]:
     """The forms that the platform takes. Raises the Refusal of the first where there is none."""
     taken, refusals = [], []
     for binding in bindings(subject, name):
         guessed = {symbol: 64 for symbol in binding.kernel.scalars if symbol.type.kind == "int"}
         try:
-            next(iter(setting.platform.designs(binding.kernel, guessed)))
+            next(iter(platform.designs(binding.kernel, guessed)))
             taken.append(binding)
         except Refusal as refusal:
             refusals.append(refusal)

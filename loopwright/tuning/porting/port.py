@@ -1,9 +1,8 @@
 """One porting job, from source to folder."""
 
-import os
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,8 @@ from pathlib import Path
 from loopwright.analysis.nests import Found
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.folder import Host, folder, ported_file
-from loopwright.measure.platforms import platform_for
+from loopwright.measure.platforms.base import Platform
+from loopwright.measure.target import Target
 from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
 from loopwright.tuning.capturing import Capturer
@@ -21,28 +21,48 @@ from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import Opened, asked_compiler, open_request, reported, target_of
 from loopwright.tuning.porting.kernels import port_kernel, portable, refused
 from loopwright.tuning.porting.outcome import Ported, Setting
+from loopwright.tuning.porting.prepared import Prepared, with_platforms
 from loopwright.tuning.porting.readme import readme, umbrella
 from loopwright.tuning.porting.regions import entry_name
 from loopwright.tuning.porting.threads import check_threadable, port_threads
-from loopwright.tuning.request import KINDS, Request
-from loopwright.tuning.result import LoopReport, Result
-from loopwright.tuning.subjects import Subject, subjects_of
+from loopwright.tuning.request import Request
+from loopwright.tuning.result import LoopReport, Preparation, Result
+from loopwright.tuning.subjects import Subject
 
+_CAPTURING = 15.0  # seconds
 Work = Callable[[float], Ported]  # ports one nest by a deadline
 
 
 def port(request: Request, runner: Runner, observer: Observer) -> Result:
     options, started = request.options, time.monotonic() - request.spent
-    names, threads = KINDS[options.to or ""], options.threads
-    threads = threads if threads > 1 else max(2, len(os.sched_getaffinity(0)))
-    request = replace(request, options=replace(options, threads=threads if "openmp" in names else 1))
+    request, platforms = with_platforms(request, runner)
     opened = open_request(request, runner)
     target = target_of(request, opened.program, runner)
     observer.started(target)
-    subjects, unrunnable = subjects_of(opened.found, request)
+    with runner.scratch() as scratch:
+        toolchain = Toolchain(opened.program.compiler, runner, scratch, request.options.threads)
+        host = _host(request, opened, runner)
+        prepared = Prepared(request, opened, platforms, runner, toolchain)
+        if prepared.changed:
+            host = replace(host, source=prepared.opened.program.source, compared=prepared.comparisons())
+            started = time.monotonic() - request.spent  # else many functions' rules could use up the budget
+        return _port(prepared, platforms, host, target, toolchain, observer, started + options.seconds)
+
+
+def _port(
+    prepared: Prepared,
+    platforms: Sequence[Platform],
+    host: Host,
+    target: Target,
+    toolchain: Toolchain,
+    observer: Observer,
+    deadline: float,
+) -> Result:
+    request, opened, runner = prepared.request, prepared.opened, toolchain.runner
+    options, names = request.options, [platform.name for platform in platforms]
+    subjects, unrunnable = prepared.subjects()
     nests = [subject for subject in subjects if not subject.parts]
     runs = [subject for subject in subjects if subject.parts]
-    host, deadline = _host(request, opened, runner), started + options.seconds
 
     def progress(platform: str, activity: str) -> None:
         runner.check()
@@ -51,40 +71,63 @@ def port(request: Request, runner: Runner, observer: Observer) -> Result:
         )
 
     ported: dict[str, list[Ported]] = {}
-    files: dict[str, bytes] = {}
-    with runner.scratch() as scratch:
-        toolchain = Toolchain(opened.program.compiler, runner, scratch, request.options.threads)
-        capturer = Capturer(toolchain, opened.program, request, deadline)
-        progress(options.to or "", "finding inputs")
-        capturer.capture([*nests, *runs])
-        deadline, notes = capturer.deadline, list(capturer.notes)
-        for at, name in enumerate(names):
-            platform = platform_for(name, runner, threads)
-            notes += [f"{name}: {lack}." for lack in platform.tools.missing]
-            if platform.tools.runs:
-                platform.prepare(scratch)
-            launcher = platform.launcher() if platform.tools.runs else ()
-            launching = toolchain.launching(launcher, platform.environment(), threads)
-            setting = Setting(request, platform, launching, host, target, observer, partial(progress, name))
-            share = (deadline - time.monotonic()) / (len(names) - at)
-            ported[name] = _worthwhile(
-                _port_all(nests, runs, setting, time.monotonic() + share, {Path(host.name).stem})
-            )
-            if written := [each for each in ported[name] if each.region]:
-                own = folder(host, [each.region for each in written if each.region], platform)
-                own["README.md"] = readme(host, written, platform)
-                files |= {f"{name}/{path}" if names[1:] else path: text for path, text in own.items()}
-    if names[1:] and files:
-        files |= umbrella([name for name in names if f"{name}/Makefile" in files])
+    # As with its first design, a port that has too little time for its inputs runs over.
+    ample = replace(request, options=replace(options, budget=max(options.seconds, _CAPTURING)))
+    capturer = Capturer(toolchain, opened.program, ample, deadline + _CAPTURING)
+    progress(options.to or "", "finding inputs")
+    capturer.capture([*nests, *runs])
+    deadline, notes = capturer.deadline - _CAPTURING, [*prepared.notes, *capturer.notes]
+    for at, (name, platform) in enumerate(zip(names, platforms, strict=True)):
+        notes += [f"Missing for {name}: {lack}." for lack in platform.tools.missing]
+        if platform.tools.runs:
+            platform.prepare(toolchain.folder)
+        launcher = platform.launcher() if platform.tools.runs else ()
+        launching = toolchain.launching(launcher, platform.environment(), platform.threads)
+        told = prepared.observing(observer)
+        setting = Setting(request, platform, launching, host, target, told, partial(progress, name))
+        share = (deadline - time.monotonic()) / (len(names) - at)
+        done = _port_all(nests, runs, setting, time.monotonic() + share, {Path(host.name).stem})
+        ported[name] = _worthwhile([replace(each, report=prepared.report(each.report)) for each in done])
     known = {id(subject.found) for subject in nests}
     others = [_unread(found, unrunnable.get(id(found))) for found in opened.found if id(found) not in known]
-    reports = sorted(
-        [*(each.report for name in names for each in ported[name]), *others], key=lambda r: r.line
-    )
+    reports = [*(each.report for name in names for each in ported[name]), *map(prepared.report, others)]
+    reports.sort(key=lambda report: report.line)
+    for function, exploration in prepared.explorations(reports).items():
+        observer.explored(function, exploration)
     speedup = _speedup(reports)
-    regions = [each.region for each in ported[names[0]] if each.region]
-    text = ported_file(opened.program.source, regions)
-    return Result(speedup, "", tuple(reports), target, text, (*notes, *_notes(reports, speedup)), None, files)
+    preparations = prepared.preparations([report.function for report in reports if report.recommended])
+    files, text = _written(prepared, preparations, host, platforms, ported)
+    notes += _notes(reports, speedup)
+    return Result(
+        speedup, "", tuple(reports), target, text, tuple(notes), prepared.model, files, preparations
+    )
+
+
+def _written(
+    prepared: Prepared,
+    preparations: Sequence[Preparation],
+    host: Host,
+    platforms: Sequence[Platform],
+    ported: Mapping[str, list[Ported]],
+) -> tuple[dict[str, bytes], bytes]:
+    """The folder, and the user's file as the first platform has it."""
+    files: dict[str, bytes] = {}
+    texts = []
+    for platform in platforms:
+        written = [each for each in ported[platform.name] if each.region]
+        regions, functions = [e.region for e in written if e.region], [e.report.function for e in written]
+        compared = {name: found for name, found in host.compared.items() if name in functions}
+        own = replace(host, compared=compared, restored=prepared.restored(functions))
+        texts.append(ported_file(own, regions))
+        if written:
+            made = folder(own, regions, platform)
+            made["README.md"] = readme(
+                own, written, platform, [p for p in preparations if p.function in functions]
+            )
+            files |= {f"{platform.name}/" * bool(platforms[1:]) + path: text for path, text in made.items()}
+    if platforms[1:] and files:
+        files |= umbrella([each.name for each in platforms if f"{each.name}/Makefile" in files])
+    return files, texts[0]
 
 
 def _host(request: Request, opened: Opened, runner: Runner) -> Host:
@@ -149,7 +192,7 @@ def _work(subject: Subject, name: str, setting: Setting) -> Work:
     if setting.platform.name == "openmp":
         check_threadable(subject)
         return partial(port_threads, subject, name, setting)
-    return partial(port_kernel, subject, portable(subject, name, setting), setting)
+    return partial(port_kernel, subject, portable(subject, name, setting.platform), setting)
 
 
 def _worthwhile(ported: list[Ported]) -> list[Ported]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from loopwright.measure.folder import Host
 from loopwright.measure.platforms.base import Platform
 from loopwright.tuning.porting.outcome import Ported
+from loopwright.tuning.result import Preparation
 
 _OPENING = """\
 # {name}, ported to {platform}
@@ -19,10 +20,20 @@ again after changing those, or the loop.
 """
 
 
-def readme(host: Host, ported: Sequence[Ported], platform: Platform) -> bytes:
+def readme(
+    host: Host, ported: Sequence[Ported], platform: Platform, preparations: Sequence[Preparation]
+) -> bytes:
     parts = [_OPENING.format(name=host.name, platform=platform.name)]
     designs = [each.region.design for each in ported if each.region and each.region.design]
     parts += [f"{text.strip()}\n"] if (text := platform.explain(designs)) else []
+    for own in (own for own in preparations if own.applied):
+        cost = f" Those steps alone take it to {own.slowdown:.2f} times its time." if own.slowdown else ""
+        text = (
+            f"`{own.function}` was first changed by `{own.schedule}`; {own.check}.{cost}"
+            " What `make check` times as its original, and what runs where the port does not, "
+            "is the changed loop."
+        )
+        parts.append(textwrap.fill(text, 110) + "\n")
     for each in ported:
         report, best = each.report, each.report.candidates[0]
         assert each.region is not None

@@ -48,6 +48,7 @@ def sized(toolchain: Toolchain, subject: Subject, platform: Platform) -> Sized:
     if bench is None:
         source = "as in the program" if calls else source
         origin = f"random data, with sizes {source}: {made.description or 'as declared'}"
+        origin += f" (not the program's: {profile.problem})" if profile.problem else ""
         try:
             bench = inputs.follow(Recipe((), values.named, values.fallback))
         except RunFailed as failure:

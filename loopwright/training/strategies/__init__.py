@@ -1,0 +1,1 @@
+"""Learning which rules make code portable."""

@@ -1,0 +1,258 @@
+"""A job's file once rules have made it portable, and its results told in terms of the user's own."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from loopwright.frontend.source import for_display
+from loopwright.ir.refusal import Refusal
+from loopwright.measure.callers import Caller, Comparison, Uncallable, compare
+from loopwright.measure.platforms import platform_for
+from loopwright.measure.platforms.base import Platform
+from loopwright.measure.toolchain import Toolchain
+from loopwright.model.strategy.exploration import Cost, Exploration
+from loopwright.model.strategy.readiness import group_of
+from loopwright.sandbox import Runner
+from loopwright.transform.rules.localise import only_here
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.opening import Opened, open_request
+from loopwright.tuning.porting.preparing import (
+    Choice,
+    blocked_functions,
+    choose,
+    chosen_strategy,
+    for_function,
+)
+from loopwright.tuning.porting.stages import Stage
+from loopwright.tuning.request import KINDS, Request
+from loopwright.tuning.result import (
+    LoopReport,
+    Measurement,
+    ModelReport,
+    Preparation,
+    RefusalReport,
+    StepReport,
+)
+from loopwright.tuning.subjects import Subject, subjects_of
+
+_SHARE, _LEAST_SECONDS = 0.25, 20.0  # of the budget, for choosing; a job is wasted if that is cut short
+_NOISE = 1.05  # a change of speed within it is not told
+_LOGIC = ("logic cells", "LUT")
+
+
+@dataclass(slots=True)
+class _Function:
+    choice: Choice
+    applied: bool = False
+    comparison: Comparison | None = None
+    check: str | None = None
+
+    @property
+    def slowdown(self) -> float:
+        found = self.comparison and self.applied and self.comparison.slowdown
+        return found if found and abs(math.log(found)) > math.log(_NOISE) else 1.0
+
+
+def with_platforms(request: Request, runner: Runner) -> tuple[Request, list[Platform]]:
+    """Only a port to threads is compiled with them."""
+    options = request.options
+    threads = options.threads if options.threads > 1 else max(2, len(os.sched_getaffinity(0)))
+    platforms = [platform_for(name, runner, threads) for name in KINDS[options.to or ""]]
+    return replace(
+        request, options=replace(options, threads=threads if options.to == "openmp" else 1)
+    ), platforms
+
+
+class Prepared:
+    def __init__(
+        self,
+        request: Request,
+        opened: Opened,
+        platforms: Sequence[Platform],
+        runner: Runner,
+        tools: Toolchain | None,
+    ) -> None:
+        """With `tools`, each changed function is run against the original."""
+        self.request, self.opened = request, opened
+        self.notes: list[str] = []
+        self.model: ModelReport | None = None
+        self._functions: dict[str, _Function] = {}
+        self._last: Stage | None = None
+        if not (names := blocked_functions(request, opened, platforms, runner)):
+            return
+        self._strategy, self.model, self.notes = chosen_strategy(request)
+        deadline = time.monotonic() + max(_SHARE * request.options.seconds, _LEAST_SECONDS)
+        for name in names:
+            if time.monotonic() > deadline:
+                self.notes.append(f"There was no time to look for rules in {name}; --function picks it out.")
+                continue
+            start = Stage(for_function(self.request, name), runner, self._last.lines if self._last else None)
+            self._functions[name] = own = _Function(choose(start, platforms, self._strategy, deadline))
+            if own.choice.gains and (tools is None or self._agrees(own, tools)):
+                own.applied, self._last = True, own.choice.furthest
+                self.request = replace(request, source=self._last.request.source)
+        if self._last and request.options.line:
+            self.opened = Opened(self._last.program, self._last.found)
+        elif self._last:
+            self.opened = open_request(self.request, runner)
+
+    @property
+    def changed(self) -> bool:
+        return self._last is not None
+
+    def _agrees(self, own: _Function, tools: Toolchain) -> bool:
+        start, end = own.choice.start, own.choice.furthest
+        code, name = start.code, start.request.options.function
+        shared = (v for v in code.mentioned(code.function.node.body) if v.storage == "global")
+        try:
+            caller = Caller(start.program, code.function, {v.name for v in shared if only_here(code, v)})
+            timed = any(platform.timed for platform in own.choice.platforms)
+            own.comparison = found = compare(tools, start.program, caller, end.request.source, timed)
+        except Uncallable as reason:
+            own.check = f"the steps are proved, but were not run against the original, since {reason}"
+            return True
+        own.check = f"it agrees with the original on {len(found.seeds)} calls with made-up arguments"
+        if not found.same:
+            own.check = "it differs from the original"
+            self.notes.append(
+                f"The rules for {name} were wrong and are not used. That is a bug in Loopwright."
+            )
+        return found.same
+
+    def subjects(self) -> tuple[list[Subject], dict[int, Refusal]]:
+        """A rule may leave a loop with other inputs than those that `--arg` names."""
+        subjects, unrunnable = subjects_of(self.opened.found, self.request, strict=not self.changed)
+        taken = {name for subject in subjects for name in subject.generator.names}
+        for name in (name for name in self.request.options.args if subjects and name not in taken):
+            self.notes.append(
+                f"--arg {name} was not used: once prepared, the loops take {', '.join(sorted(taken))}."
+            )
+        return subjects, unrunnable
+
+    def comparisons(self) -> dict[str, Comparison]:
+        return {n: own.comparison for n, own in self._functions.items() if own.applied and own.comparison}
+
+    def restored(self, ported: Sequence[str]) -> list[tuple[bytes, bytes]]:
+        """The prepared text and the user's, of each function that was prepared in vain."""
+        vain = (own.choice for name, own in self._functions.items() if own.applied and name not in ported)
+        return [(_text(choice.furthest), _text(choice.start)) for choice in vain]
+
+    def _line(self, line: int) -> int:
+        return self._last.line(line) if self._last else line
+
+    def _slowdown(self, function: str) -> float:
+        return self._functions[function].slowdown if function in self._functions else 1.0
+
+    def report(self, report: LoopReport) -> LoopReport:
+        slowdown = self._slowdown(report.function)
+        own = self._functions.get(report.function)
+        refusals = [replace(each, line=self._line(each.line)) for each in report.refusals]
+        if own and not own.applied and not report.candidates:
+            first, last = self._line(report.line), self._last_line(report)
+            remaining = [each for each in self._obstacles(own, report.platform) if first <= each.line <= last]
+            refusals = list(dict.fromkeys([*remaining, *refusals]))
+        candidates = (
+            replace(
+                each,
+                measured=each.measured and each.measured / slowdown,
+                interval=_over(each.interval, slowdown),
+            )
+            for each in report.candidates
+        )
+        return replace(
+            report,
+            line=self._line(report.line),
+            refusals=tuple(refusals),
+            candidates=tuple(candidates),
+            speedup=report.speedup and report.speedup / slowdown,
+            seconds=report.seconds and report.seconds / slowdown,
+        )
+
+    def _last_line(self, report: LoopReport) -> int:
+        same = (f for f in self.opened.found if (f.function, f.label) == (report.function, report.label))
+        return self._line(next((found.last_line for found in same), report.line))
+
+    def observing(self, observer: Observer) -> Observer:
+        def restated(each: Measurement) -> Measurement:
+            slowdown = self._slowdown(each.function)
+            speedup, interval = each.speedup and each.speedup / slowdown, _over(each.interval, slowdown)
+            return replace(each, line=self._line(each.line), speedup=speedup, interval=interval)
+
+        return _Restating(observer, restated) if self.changed else observer
+
+    @staticmethod
+    def _obstacles(own: _Function, platform: str | None = None) -> list[RefusalReport]:
+        end, platforms = own.choice.furthest, own.choice.platforms
+        found = (each for p in platforms if platform in (None, p.name) for _, each in end.obstacles(p))
+        return list(dict.fromkeys(RefusalReport(end.line(r.line), r.reason, r.remedy) for r in found))
+
+    def preparations(self, ported: Sequence[str]) -> tuple[Preparation, ...]:
+        return tuple(self._preparation(name, own, name in ported) for name, own in self._functions.items())
+
+    def _preparation(self, name: str, own: _Function, ported: bool) -> Preparation:
+        path = own.choice.furthest.path
+        steps = tuple(
+            StepReport(
+                str(stage.before[1]) if stage.before else None,
+                for_display(_text(stage).decode("latin-1")),
+                stage.abstraction._asdict(),
+                self._strategy.tree.ready(stage.abstraction),
+            )
+            for stage in path
+        )
+        return Preparation(
+            name,
+            path[0].line(path[0].program.lines(path[0].declaration)[0]),
+            "; ".join(step.step for step in steps if step.step),
+            own.applied and ported,
+            steps,
+            tuple(self._obstacles(own)),
+            own.check,
+            own.comparison.slowdown if own.comparison else None,
+        )
+
+    def explorations(self, reports: Sequence[LoopReport]) -> dict[str, Exploration]:
+        """By function, with what its port turned out to cost."""
+        found = {}
+        for name, own in self._functions.items():
+            choice, platform = own.choice, own.choice.platforms[-1].name
+            found[name] = exploration = choice.exploration()
+            built = [r for r in reports if (r.function, r.platform) == (name, platform) and r.candidates]
+            visit, group = exploration.visits[choice.visited.index(choice.furthest)], group_of(platform)
+            if visit.accepted.get(group) and built:
+                visit.accepted[group] = any(
+                    c.status in ("verified", "slower", "untested") for r in built for c in r.candidates
+                )
+                visit.costs |= {group: cost} if (cost := cost_of(built)) else {}
+        return found
+
+
+def cost_of(reports: Sequence[LoopReport]) -> Cost | None:
+    """Of a function's nests on one platform; None unless each has a design that passed, and its time."""
+    best = [r.candidates[0].figures if r.recommended and r.candidates else None for r in reports]
+    if not best or not all(figures and figures.seconds for figures in best):
+        return None
+    areas: list[Mapping[str, int]] = [figures.area or {} for figures in best if figures]
+    logic = sum(area.get(name, 0) for area in areas for name in _LOGIC)
+    return Cost(sum(figures.seconds or 0 for figures in best if figures), logic or 1)
+
+
+def _over(interval: tuple[float, float] | None, divisor: float) -> tuple[float, float] | None:
+    return interval and (interval[0] / divisor, interval[1] / divisor)
+
+
+def _text(stage: Stage) -> bytes:
+    first, last = stage.program.lines(stage.declaration)
+    return b"\n".join(stage.request.source.split(b"\n")[first - 1 : last])
+
+
+class _Restating(Observer):
+    """For porters, which tell of nothing but measurements."""
+
+    def __init__(self, observer: Observer, restated: Callable[[Measurement], Measurement]) -> None:
+        self._observer, self._restated = observer, restated
+
+    def measured(self, measurement: Measurement) -> None:
+        self._observer.measured(self._restated(measurement))

@@ -1,0 +1,121 @@
+"""Finds the rules that make a job's functions ready for its platforms."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from loopwright.errors import InputError
+from loopwright.ir.refusal import Refusal
+from loopwright.measure.platforms.base import Platform
+from loopwright.model import archive
+from loopwright.model.strategy import model
+from loopwright.model.strategy.exploration import Exploration, Visit
+from loopwright.model.strategy.readiness import group_of
+from loopwright.model.strategy.walk import walk
+from loopwright.sandbox import Runner
+from loopwright.tuning.opening import Opened
+from loopwright.tuning.porting.stages import Stage, actions
+from loopwright.tuning.request import Request
+from loopwright.tuning.result import ModelReport
+
+MAX_STATES = 24  # of one function
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """What a walk from one function came to."""
+
+    platforms: Sequence[Platform]
+    visited: list[Stage]  # the function as it was is the first
+    asked: dict[Stage, bool]  # those that were put to the translators, and whether they were taken whole
+    furthest: Stage
+
+    @property
+    def start(self) -> Stage:
+        return self.visited[0]
+
+    @property
+    def gains(self) -> bool:
+        return _blocked(self.furthest, self.platforms) < _blocked(self.start, self.platforms)
+
+    def exploration(self) -> Exploration:
+        group = group_of(self.platforms[0].name)
+        visits = [
+            Visit(s.abstraction, {group: self.asked[s]} if s in self.asked else {}) for s in self.visited
+        ]
+        for at, stage in enumerate(self.visited):
+            if stage.before:
+                visits[self.visited.index(stage.before[0])].moves.append((stage.before[1].name, at))
+        return Exploration(
+            hashlib.sha256(repr(tuple(self.start.abstraction)).encode()).hexdigest()[:16], visits
+        )
+
+
+def _blocked(stage: Stage, platforms: Sequence[Platform]) -> int:
+    return sum(len(stage.obstacles(platform)) for platform in platforms)
+
+
+def choose(start: Stage, platforms: Sequence[Platform], strategy: model.Strategy, deadline: float) -> Choice:
+    """The table says where to go, and the tree where to ask the translators, who have the last word."""
+    group, names = group_of(platforms[0].name), actions()
+    table, visited, asked = strategy.tables[group], [start], {start: False}
+    start.platforms = platforms
+
+    def taken(stage: Stage) -> bool:
+        return asked.setdefault(stage, not _blocked(stage, platforms))
+
+    for stage in islice(walk(start, lambda s: table.preferences(s.abstraction, names)), MAX_STATES):
+        visited.append(stage)
+        if group in strategy.tree.ready(stage.abstraction) and taken(stage):
+            while stage.before and taken(stage.before[0]):  # the tree may have been slow to see it
+                stage = stage.before[0]
+            return Choice(platforms, visited, asked, stage)
+        if time.monotonic() > deadline:
+            break
+    for stage in sorted(visited, key=lambda stage: len(stage.path)):
+        if taken(stage) or time.monotonic() > deadline:
+            break
+
+    def left(stage: Stage) -> tuple[int, int, int, int]:
+        """Of states with as many obstacles, the one whose loops are understood best tells the most."""
+        unread = sum(len(found.refusals) for found in stage.found)
+        return _blocked(stage, platforms), unread, len(stage.path), -stage.abstraction.independent_loops
+
+    return Choice(platforms, visited, asked, min(asked, key=left))
+
+
+def chosen_strategy(request: Request) -> tuple[model.Strategy, ModelReport, list[str]]:
+    """With notes for the answer."""
+    notes = []
+    if request.strategy is not None:
+        try:
+            retrained = model.read(request.strategy)
+            return retrained, ModelReport(model.NAME, retrained.version, retrained=True), []
+        except archive.BadModel as error:
+            notes.append(f"The shipped strategy chose the rules, in place of this target's: {error}.")
+    return model.shipped(), ModelReport(model.NAME, model.shipped().version), notes
+
+
+def blocked_functions(
+    request: Request, opened: Opened, platforms: Sequence[Platform], runner: Runner
+) -> list[str]:
+    """Those with a nest that a rule might make portable."""
+    if opened.program.fragment:
+        return []
+    names = []
+    for name in dict.fromkeys(found.function for found in opened.found):
+        own = [found for found in opened.found if found.function == name]
+        with suppress(Refusal, InputError):
+            stage = Stage(for_function(request, name), runner, read=(opened.program, own))
+            refused = [{id(found) for found, _ in stage.obstacles(platform)} for platform in platforms]
+            # A nest that `--line` names, and that can be ported, is what was asked for.
+            suffices = request.options.line and all(len(each) < len(own) for each in refused)
+            names += [name] * (any(refused) and not suffices)
+    return names
+
+
+def for_function(request: Request, name: str) -> Request:
+    return replace(request, options=replace(request.options, function=name))

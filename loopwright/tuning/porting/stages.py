@@ -1,0 +1,176 @@
+"""A function on its way to being portable: what stands in the way, and what each action makes of it."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+from loopwright.analysis.nests import Found, find_nests, joined, neighbours
+from loopwright.backends.c import render
+from loopwright.backends.patch import rewritten
+from loopwright.errors import InputError
+from loopwright.frontend.locate import Loops
+from loopwright.frontend.program import Program
+from loopwright.frontend.syntax import AST
+from loopwright.ir import tree
+from loopwright.ir.nest import Nest
+from loopwright.ir.refusal import Refusal
+from loopwright.measure.platforms.base import Platform
+from loopwright.sandbox import Runner
+from loopwright.transform import moves
+from loopwright.transform.distribute import Distribute
+from loopwright.transform.fuse import Fuse
+from loopwright.transform.interchange import Interchange
+from loopwright.transform.rules.abstraction import Abstraction, abstraction
+from loopwright.transform.rules.code import Code
+from loopwright.transform.rules.conduct import call_reads, calls
+from loopwright.transform.rules.registry import applicable, rules
+from loopwright.transform.schedule import apply_step
+from loopwright.transform.step import Step
+from loopwright.tuning.opening import read_program
+from loopwright.tuning.porting.kernels import portable
+from loopwright.tuning.porting.threads import check_threadable
+from loopwright.tuning.request import Request
+from loopwright.tuning.subjects import Subject
+
+_RESHAPING = (Interchange.name, Distribute.name, Fuse.name)
+
+
+def actions() -> list[str]:
+    return [*rules(), *_RESHAPING]
+
+
+class Stage:
+    """The request's function, as its source now stands. Its lines are given as those of the user's file."""
+
+    def __init__(
+        self,
+        request: Request,
+        runner: Runner,
+        lines: Sequence[int] | None = None,
+        before: "tuple[Stage, Step] | None" = None,
+        read: tuple[Program, list[Found]] | None = None,
+    ) -> None:
+        """`lines` has the user's number for each line. Raises Refusal or InputError if it cannot be read."""
+        self.request, self._runner, self.before = request, runner, before
+        self.program = read[0] if read else read_program(request, runner)
+        (self.declaration,) = self.program.functions(request.options.function)
+        self.lines = lines or range(1, request.source.count(b"\n") + 2)
+        nests = find_nests(self.program, [self.declaration], None, request.options.reassociate)
+        self._all = read[1] if read else list(nests)
+        loops = next((each.loops for each in self._all if each.loops), None)
+        self.code = Code(loops or Loops(self.program, self.declaration))
+        self._span: tuple[int, int] = before[0]._span if before else self._asked_lines()
+        self.found = [each for each in self._all if self._asked(each.line)]
+        self._obstacles: dict[str, list[tuple[Found, Refusal]]] = {}
+        # Actions keep to the nests that stand in these platforms' way; with none, they go anywhere.
+        self.platforms: Sequence[Platform] = before[0].platforms if before else ()
+
+    def line(self, line: int) -> int:
+        return self.lines[min(line, len(self.lines)) - 1] if line > 0 else line
+
+    def _asked_lines(self) -> tuple[int, int]:
+        """With `--line`, those of the outermost loop that holds it."""
+        if (line := self.request.options.line) is None:
+            return 0, 1 << 30
+        spans = (tuple(map(self.line, self.code.loops.lines(loop))) for loop in self.code.loops.inside())
+        return next(((first, last) for first, last in spans if first <= line <= last), (0, 0))
+
+    def _asked(self, line: int) -> bool:
+        return self._span[0] <= self.line(line) <= self._span[1]
+
+    @property
+    def identity(self) -> bytes:
+        return self.request.source
+
+    @cached_property
+    def abstraction(self) -> Abstraction:
+        return abstraction(self.code, self._all)
+
+    @property
+    def path(self) -> "list[Stage]":
+        return [*self.before[0].path, self] if self.before else [self]
+
+    def obstacles(self, platform: Platform) -> list[tuple[Found, Refusal]]:
+        """What its translator says of each nest that it will not take, if a rule could change that."""
+        if platform.name not in self._obstacles:
+            verdicts = (
+                (each, self._refusal(each, platform)) for each in self.found if not self._lasting(each)
+            )
+            self._obstacles[platform.name] = [(each, refusal) for each, refusal in verdicts if refusal]
+        return self._obstacles[platform.name]
+
+    def _refusal(self, found: Found, platform: Platform) -> Refusal | None:
+        if found.nest is None:
+            return found.refusals[0]
+        try:
+            subject = Subject.of(found, found.nest, self.request.options)
+            if platform.name == "openmp":
+                check_threadable(subject)
+            else:
+                portable(subject, "lw_kernel", platform)
+        except Refusal as refusal:
+            return refusal
+        return None
+
+    def _lasting(self, found: Found) -> bool:
+        """No rule removes a call that has effects and whose body is elsewhere, as a loop that prints has."""
+        definitions, code = self.program.purity.definitions, self.code
+        effective = (
+            (call for call in calls(found.node) if call_reads(code, call) is None) if found.node else ()
+        )
+        names = (definitions.callee(code.function, call) for call in effective)
+        return found.node is None or any(not name or not self.program.unit.definition(name) for name in names)
+
+    @cached_property
+    def _open_loops(self) -> list[AST]:
+        """The start alone asks the translators, which take longer than a rule does."""
+        labels = self.code.loops.labels
+        if not self.platforms:
+            return [loop for loop in labels if self._asked(self.code.line(loop))]
+        start = self.path[0]
+        blocked = {found.node for platform in self.platforms for found, _ in start.obstacles(platform)}
+        spans = [tuple(map(start.line, start.code.loops.lines(loop))) for loop in blocked]
+        return [loop for loop in labels if any(a <= self.line(self.code.line(loop)) <= b for a, b in spans)]
+
+    def moves(self, action: str) -> "Iterator[Stage]":
+        # A schedule has its rules first, and names the loops of a later step as the earlier ones left them.
+        if self.before and self.before[1].name in _RESHAPING:
+            return
+        kind = rules().get(action)
+        for step, source in applicable(self.code, kind, self._open_loops) if kind else self._reshaped(action):
+            self._runner.check()
+            with suppress(Refusal, InputError):
+                lines = _followed(self.request.source, source, self.lines)
+                yield Stage(replace(self.request, source=source), self._runner, lines, (self, step))
+
+    def _reshaped(self, action: str) -> Iterator[tuple[Step, bytes]]:
+        """Only those that need no guard, since that would keep the old nest beside the new."""
+        for nest, step in self._reshapings(action):
+            with suppress(Refusal):
+                if not (rewrite := render(apply_step(step, nest))).guards:
+                    yield step, rewritten(self.program.source, [rewrite])
+
+    def _reshapings(self, action: str) -> Iterator[tuple[Nest, Step]]:
+        own = [each for each in self.found if each.node in self._open_loops]
+        for nest in (each.nest for each in own if each.nest):
+            if action == Interchange.name:
+                pairs = (pair for band in moves.bands(nest) for pair in pairwise(band))
+                yield from ((nest, Interchange((a.label, b.label))) for a, b in pairs)
+            elif action == Distribute.name:
+                yield from ((nest, Distribute(loop.label)) for loop in tree.loops(nest.body) if loop.body[1:])
+        for a, b in (pair for row in neighbours(own) for pair in pairwise(row) if action == Fuse.name):
+            if both := joined([a, b]).nest:
+                yield both, Fuse(a.label, b.label)
+
+
+def _followed(old: bytes, new: bytes, lines: Sequence[int]) -> list[int]:
+    """For each line of the new text, the user's line that it comes from."""
+    before, after = ([line.strip() for line in text.split(b"\n")] for text in (old, new))
+    found = []
+    for _, start, end, first, last in difflib.SequenceMatcher(None, before, after).get_opcodes():
+        for at in range(last - first):
+            found.append(lines[min(start + at * (end - start) // (last - first), len(lines) - 1)])
+    return found

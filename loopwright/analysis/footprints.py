@@ -12,7 +12,7 @@ from loopwright.ir import kernel as k
 from loopwright.ir.binding import Argument
 from loopwright.ir.memory import Access, Base, Extent
 from loopwright.ir.nest import Nest
-from loopwright.ir.poly import ZERO, Poly
+from loopwright.ir.poly import ONE, ZERO, Poly
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import pointer_to
 
@@ -36,9 +36,15 @@ class Footprints:
         cast = f"({'const ' * (not any(t.writes for t, _ in shared.touches))}{element.name} *)"
         pointer = shared.text if direct else f"({cast}{'&' * (shared.type.target is None)}{shared.text})"
         view = Base("pointer", pointer, pointer, pointer_to(element))
-        return Argument(
-            pointer, Extent(view, self._hull([self._span(shared, *use) for use in shared.touches]))
-        )
+        spans = [self._span(shared, *use) for use in self._reached(shared)]
+        return Argument(pointer, Extent(view, self._hull(shared, spans)))
+
+    def _reached(self, shared: Shared) -> list[tuple[Touch, Sequence[Poly] | None]]:
+        """Without the accesses in an empty loop, or under a condition that cannot hold."""
+        reached = [use for use in shared.touches if self._facts.allow(use[0].conditions, use[0].ranges)]
+        if not reached:
+            raise _unreached(shared)
+        return reached
 
     def _assume(self, shared: Shared, what: str) -> None:
         self.assumed[f"`{for_display(shared.text)}` {what}"] = None
@@ -48,8 +54,9 @@ class Footprints:
         # Where a condition keeps an access within its array, the subscript's own range may go beyond it.
         if subscripts and (touch.certain or not whole) and (span := self._range(subscripts[0], touch)):
             sure = touch.certain or (shared.symbol, subscripts[0]) in self._sure
-            if not sure and span != self._range(subscripts[0], replace(touch, conditions=(), unequal=())):
-                return span  # its conditions were understood
+            free = self._range(subscripts[0], _unconditional(touch))
+            if span != free:  # its conditions were understood
+                return free if free and sure and not touch.certain else self._within(span, free)
             if not sure and self._facts.imply(-span[0] - 1):
                 raise unbounded(touch)
             if not sure:
@@ -66,6 +73,12 @@ class Footprints:
                 return low[0], high[1]
         raise unbounded(touch)
 
+    def _within(self, span: Span, free: Span | None) -> Span:
+        """A condition's bound, such as `m` in `i < m`, may lie beyond the loop's."""
+        if free is None or free == span:
+            return span
+        return self._facts.hull("max", (span[0], free[0])), self._facts.hull("min", (span[1], free[1]))
+
     def _range(self, subscript: Poly, touch: Touch) -> Span | None:
         gaps = (gap * sign for gap in touch.unequal for sign in (1, -1))
         beyond = tuple(gap - 1 for gap in gaps if self._facts.imply(gap, touch.ranges))
@@ -75,7 +88,17 @@ class Footprints:
         ).extent(_FLAT)
         return extent.elements if extent else None
 
-    def _hull(self, spans: Sequence[Span]) -> Span:
+    def _hull(self, shared: Shared, spans: Sequence[Span]) -> Span:
+        """The ends of an empty span may lie anywhere, so one that widens the hull must not be empty."""
+        imply = self._facts.imply
+        filled = [(low, high) for low, high in spans if imply(high - low)]
+        for low, high in spans:
+            within = any(imply(low - s[0]) for s in filled) and any(imply(s[1] - high) for s in filled)
+            if not within:
+                self._facts.limit(low.symbols | high.symbols)
+                filled += [(low, high)] * self._facts.add(high - low)
+        if not (spans := filled):
+            raise _unreached(shared)
         low, high = (
             self._facts.hull("min", (s[0] for s in spans)),
             self._facts.hull("max", (s[1] for s in spans)),
@@ -86,19 +109,55 @@ class Footprints:
 
     def _table(self, shared: Shared) -> Extent:
         """Its rows are copied as a rectangle, so each must be as long as the longest."""
-        rows, columns = [], []
-        for touch, subscripts in shared.touches:
+        rows, columns, reached = [], [], self._reached(shared)
+        for touch, subscripts in reached:
             row, column = (self._range(subscript, touch) for subscript in subscripts or ())
             if not (row and column):
                 raise unbounded(touch)
             if not all(bounds.span.invariant for bounds in touch.ranges) or not (
                 touch.certain or touch.conditions
             ):
-                reason = f"the rows of `{touch.text}` may differ in length, so they cannot be copied"
-                raise Refusal(touch.line, reason, "keep them in one flat array")
-            rows.append(row)
-            columns.append(column)
-        return Extent(shared.base, self._hull(columns), self._hull(rows))
+                raise _ragged(touch)
+            free_row, free_column = (self._range(each, _unconditional(touch)) for each in subscripts or ())
+            rows.append(self._within(row, free_row))
+            columns.append(self._within(column, free_column))
+        upright = [(touch, own) for touch, own in reached if own and not _slants(touch, own)]
+        if not upright:
+            raise _ragged(reached[0][0])
+        hulls = self._hull(shared, rows), self._hull(shared, columns)
+        (top, bottom), (left, right) = hulls
+        if not any(
+            (top == bottom or _sweeps(touch, row)) and (left == right or not column.invariant)
+            for touch, (row, column) in upright
+        ):
+            self._assume(shared, "has every row between those that are used, each as long as the longest")
+        return Extent(shared.base, hulls[1], hulls[0])
+
+
+def _unconditional(touch: Touch) -> Touch:
+    return replace(touch, conditions=(), unequal=())
+
+
+def _slants(touch: Touch, subscripts: Sequence[Poly]) -> bool:
+    """Whether the column moves with the row, as on the diagonal of a triangle."""
+    return any(all(bounds.var in each.symbols for each in subscripts) for bounds in touch.ranges)
+
+
+def _sweeps(touch: Touch, row: Poly) -> bool:
+    """Whether it visits neighbouring rows."""
+    return any(
+        row.coefficient(bounds.var) in (ONE, -ONE) and abs(bounds.step) == 1 for bounds in touch.ranges
+    )
+
+
+def _ragged(touch: Touch) -> Refusal:
+    reason = f"the rows of `{touch.text}` may differ in length, so they cannot be copied"
+    return Refusal(touch.line, reason, "keep them in one flat array")
+
+
+def _unreached(shared: Shared) -> Refusal:
+    touch, _ = shared.touches[0]
+    return Refusal(touch.line, f"`{touch.text}` is never reached", "remove it")
 
 
 def _always_touched(nodes: Sequence[k.Node]) -> set[k.Element]:

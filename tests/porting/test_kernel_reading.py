@@ -42,6 +42,7 @@ static int clamp(int v, int low, int high) { if (v < low) return low; if (v > hi
 static float cell(const struct grid *g, int at) { assert(at >= 0); return g->cells[at]; }
 static void put(float *to, int at, float v) { if (v < 0) return; to[at] = v; }
 static int grey(Pixel p) { int sum = p.r + p.g; sum += p.b; return sum / 3; }
+static void put_twice(float *to, int at, float v) { return put(to, at, 2 * v); }
 """
 # Each array has exactly the elements that the loops may touch, so the sanitizer sees a copy that is too long.
 DRIVER = """
@@ -105,6 +106,10 @@ CASES = [
     "for (int i = 0; i < n; i += 3) for (int u = 0; u < 3; u++) b[(i + u) * m + 6] = a[(i + u) * m + 6];",
     "for (size_t i = 0; i < (size_t)n; i++) for (unsigned j = 0; j <= i && j < 7; j++) q[i * 7 + j] = i - j;",
     f"{GRID} {{ float s = a[i * m + j]; for (int c = 0; c < m; c++) b[i * m + c] += s; }}",
+    f"{LINE} put_twice(b, i, a[i]);",
+    f"{LINE} if (i < 90 * m) b[i] = 1; else b[i] = 0;",
+    f"{LINE} if (i > -m && i < 90 * m) b[i] = 1;",
+    f"{LINE} {{ b[i] = 1; for (int j = 5; j < 2; j++) b[i + 90] = 2; }}",
     f"int new = 2, global = 3; {LINE} {{ float local = new, half = a[i]; b[i] = half * local + global; }}",
 ]
 
@@ -193,6 +198,12 @@ def function(body):
         (f"{LINE}\nif (p[i]) b[i] = a[i - 1];", "that `a[i - 1]` may reach is not known"),
         (f"{LINE}\nif (a[i] < 0) return;", "cannot have this `return`"),
         (f"{LINE}\nb[i] = (float)(a[i] * 2.0L);", "`2.0L` is not a plain integer"),
+        (f"{LINE} for (int j = 5; j < 2; j++)\nb[j] = 1;", "`b[j]` is never reached"),
+        (f"float **rows = (void *)p; {LINE}\nb[i] = rows[i][i];", "may differ in length"),
+        (
+            f"{LINE} {{ struct {{ int x, y; }} t[2] = {{{{1, 2}}}};\nt[0] = t[t[0].x]; p[i] = t[0].y; }}",
+            "own subscripts",
+        ),
     ],
 )
 def test_what_cannot_be_a_kernel_is_refused_with_its_line(body, reason):
@@ -200,6 +211,38 @@ def test_what_cannot_be_a_kernel_is_refused_with_its_line(body, reason):
         binding_of(function(body))
 
     assert (refusal.value.line, reason in refusal.value.reason) == (3, True), refusal.value.reason
+
+
+@pytest.mark.parametrize(
+    "use", ["t = all[next(p, i)];", "struct pair own = all[next(p, i)]; t = own;", "t.x = checked(p, i);"]
+)
+def test_a_side_effect_in_a_helper_is_neither_repeated_nor_dropped(use):
+    helpers = """#include <assert.h>
+    struct pair { int x, y; };
+    static int next(int *p, int i) { return p[i]++ & 1; }
+    static int checked(int *p, int i) { assert(p[i]++); return p[i]; }
+    """
+    body = f"{LINE} {{ struct pair all[2] = {{{{1, 2}}}}, t = {{0}}; {use} b[i] = t.x + t.y; }}"
+
+    with pytest.raises(Refusal, match=r"side effects|cannot compute"):
+        binding_of(helpers + function(body))
+
+
+@pytest.mark.parametrize(("test", "m"), [("i == m", -1), ("i == m", 9), ("i > m", 20)])
+def test_a_call_in_which_an_access_never_happens_copies_nothing_for_it(test, m):
+    binding = binding_of(function(f"{LINE} {{ b[i] = 1; if ({test}) b[i + 90] = 2; }}"))
+    sizes = {symbol: {"n": 9, "m": m}[symbol.name] for fact in binding.facts for symbol in fact.symbols}
+
+    assert any(fact.evaluate(sizes) < 0 for fact in binding.facts)
+
+
+@pytest.mark.parametrize(
+    ("value", "assumed"), [("rows[i][j]", False), ("rows[2 * i][j]", True), ("rows[0][j] + rows[i][0]", True)]
+)
+def test_a_table_of_rows_that_is_not_used_whole_is_an_assumption(value, assumed):
+    binding = binding_of(function(f"float **rows = (void *)p; {GRID} b[i * m + j] = {value};"))
+
+    assert bool(binding.assumed) == assumed
 
 
 def test_a_loop_says_what_it_carries():

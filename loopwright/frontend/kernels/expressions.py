@@ -4,7 +4,7 @@ import ast
 import math
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 
@@ -17,7 +17,7 @@ from loopwright.frontend.function import COMPARISONS
 from loopwright.frontend.kernels.storage import Step, Storage, Touch, unbounded
 from loopwright.frontend.library import library_name
 from loopwright.frontend.source import for_display
-from loopwright.frontend.syntax import AST, INCREMENTS
+from loopwright.frontend.syntax import AST, INCREMENTS, descendants
 from loopwright.frontend.values import Values
 from loopwright.ir import kernel as k
 from loopwright.ir.memory import UNKNOWN, Base
@@ -40,6 +40,15 @@ def converted(value: k.Expression, ctype: CType) -> k.Expression:
         if ctype.kind == "float" and abs(value.value) <= 1 << 24:
             return k.Constant(float(value.value), ctype)
     return k.Cast(value, ctype)
+
+
+def changes(node: AST) -> list[AST]:
+    """The assignments and increments within it."""
+    return [
+        each
+        for each in descendants(node)
+        if isinstance(each, c_ast.Assignment) or (isinstance(each, c_ast.UnaryOp) and each.op in INCREMENTS)
+    ]
 
 
 def _binary(operator: str, left: k.Expression, right: k.Expression) -> k.Expression:
@@ -126,10 +135,18 @@ class Expressions(ABC):
             return
         if isinstance(node, c_ast.Assignment) and self.function.type_of(node).kind == "struct":
             inner = list(self.leaves(node, self.function.type_of(node)))
-            for path in inner:
-                self.assign(node, self.place(node.lvalue, True, path), self.place(node.rvalue, False, path))
-            if len(inner) > 1 and not self._repeatable(node):
-                raise self.refusal(node, "this copy of a struct has side effects in its subscripts")
+            pairs = list(
+                zip(
+                    self.places(node.lvalue, True, inner), self.places(node.rvalue, False, inner), strict=True
+                )
+            )
+            changed = {k.symbol_of(target) for target, _ in pairs[:-1]}
+            indices = (index for pair in pairs for place in pair for index in k.operands(place))
+            read = (e for index in indices for e in k.parts(index) if isinstance(e, k.Variable | k.Element))
+            if not changed.isdisjoint(map(k.symbol_of, read)):
+                raise self.refusal(node, "this copy of a struct may change its own subscripts")
+            for target, source in pairs:
+                self.assign(node, target, source)
         elif isinstance(node, c_ast.Assignment) or (
             isinstance(node, c_ast.UnaryOp) and node.op in INCREMENTS
         ):
@@ -139,12 +156,19 @@ class Expressions(ABC):
         else:
             self.value(node)
 
-    def _repeatable(self, node: AST) -> bool:
-        first, last = self.function.syntax.extent(node)
-        tokens = self.function.unit.tokens[first : last + 1]
-        return {"++", "--"}.isdisjoint(tokens) and sum(
-            t.endswith("=") and t not in COMPARISONS for t in tokens
-        ) == 1
+    def places(
+        self, node: AST, writes: bool, paths: Sequence[tuple[Step, ...]]
+    ) -> list[k.Variable | k.Element]:
+        """The members of a struct. Its subscripts are worked out for each, so they must change nothing."""
+        start = len(self.out)
+        found = [self.place(node, writes, path) for path in paths]
+        stored = (each.target for each, _ in k.walk(self.out[start:]) if isinstance(each, k.Assign))
+        if paths[1:] and (
+            any(each not in self.context.steps for each in changes(node))
+            or any(k.symbol_of(each).role != "local" for each in stored)
+        ):
+            raise self.refusal(node, "this copy of a struct has side effects in its subscripts")
+        return found
 
     def _change(self, node: AST) -> tuple[k.Variable | k.Element, k.Expression]:
         """The target of an assignment or increment, and its new value."""

@@ -11,7 +11,7 @@ from loopwright.frontend.context import Obligation, Reading, Temporary
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.effects import see_through
 from loopwright.frontend.helpers import given_values, may_return
-from loopwright.frontend.kernels.expressions import Expressions, converted
+from loopwright.frontend.kernels.expressions import Expressions, changes, converted
 from loopwright.frontend.kernels.storage import Step, Storage
 from loopwright.frontend.kernels.updates import with_update
 from loopwright.frontend.syntax import AST, descendants, items
@@ -73,7 +73,7 @@ class Statements(Expressions):
         """A helper's assertions are taken to hold, as the analysis takes them."""
         calls = [each for each in descendants(node) if isinstance(each, c_ast.FuncCall)]
         failing = [getattr(call.name, "name", None) for call in calls] == ["__assert_fail"]
-        return failing and self.context.call is not None and not given_values(self.function, node)
+        return failing and self.context.call is not None and not changes(node)
 
     def assign(self, node: AST, target: k.Variable | k.Element, value: k.Expression) -> None:
         self.out.append(
@@ -118,8 +118,8 @@ class Statements(Expressions):
             for at, (step, member) in enumerate(members):
                 self._initialise(node, symbol, (*path, step), member, next(iter(listed[at:]), None), reader)
         else:
-            for inner in self.leaves(node, ctype):
-                value = reader.place(given, False, inner)
+            paths = list(self.leaves(node, ctype))
+            for inner, value in zip(paths, reader.places(given, False, paths), strict=True):
                 self.assign(node, self.located(node, local_base(symbol), path + inner, True), value)
 
     def _if(self, node: AST, yes: list[AST], no: list[AST], result: k.Variable | None) -> None:
@@ -150,6 +150,8 @@ class Statements(Expressions):
                 self._if(node, [node.iftrue, *rest], [node.iffalse, *rest][node.iffalse is None :], result)
             elif result is not None and node.expr is not None:
                 self.assign(node, result, self.value(node.expr))
+            elif node.expr is not None:
+                self.statement(node.expr)
             break
         context.definitions = definitions
 

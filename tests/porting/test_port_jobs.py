@@ -13,6 +13,7 @@ from loopwright.measure.platforms.base import Tools
 from loopwright.sandbox import Runner
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.porting import port as porting
+from loopwright.tuning.porting import prepared
 from loopwright.tuning.request import Options, Request
 
 SCALE = """
@@ -42,7 +43,7 @@ int main(void) {
 
 
 def ported(monkeypatch, platform, request):
-    monkeypatch.setattr(porting, "platform_for", lambda _name, runner, threads: platform(runner, threads))
+    monkeypatch.setattr(prepared, "platform_for", lambda _name, runner, threads: platform(runner, threads))
     return porting.port(request, Runner(), Observer())
 
 

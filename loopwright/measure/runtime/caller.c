@@ -34,10 +34,11 @@ static unsigned lw_random(void) {
     return (unsigned)(lw_state >> 33);
 }
 
-/* Later seeds reach 0 and 1, where loops do not run, and sizes beyond a chunk. */
+/* Some seeds give 0 and 1, where loops do not run, and sizes beyond a chunk. */
 long lw_size(const char *name) {
     long others = 8;
-    if (lw_checking) return lw_seed % 4 == 3 ? lw_random() % 3 : 2 + lw_random() % (lw_seed % 4 ? 12 : 70);
+    if (lw_checking && lw_seed % 4 == 3) return lw_seed < 8 ? (long)lw_seed / 4 : (long)(lw_random() % 3);
+    if (lw_checking) return 2 + lw_random() % (lw_seed % 4 ? 12 : 90);
     for (char **size = lw_sizes; *size; size++) {
         size_t length = strcspn(*size, "=");
         if (length == strlen(name) && !strncmp(*size, name, length)) return atol(*size + length + 1);

@@ -80,8 +80,9 @@ _APPLICATIONS = (
 # The first of each is the plain way.
 _STYLES = {
     "outer": ("for", "while", "stepped", "down"),
-    "inner": ("for", "while", "stepped"),
-    "output": ("flat", "rows", "index", "pointer"),
+    "inner": ("for", "while", "stepped", "countdown"),
+    "output": ("flat", "rows", "index", "counted", "pointer"),
+    "total": ("none", "local", "global"),
     "counters": ("local", "global"),
     "helper": ("none", "called"),
     "scratch": ("inside", "outside", "global"),
@@ -127,6 +128,8 @@ def _loop(name: str, limit: str, form: str, border: int, declared: bool, body: l
     begin, end = f"{'int ' * declared}{name} = ", f"{limit} - {border}" if border else limit
     if form == "while":
         return [f"{begin}{border};", f"while ({name} < {end}) {{", *_indented([*body, f"{name}++;"]), "}"]
+    if form == "countdown":
+        return [f"{begin}{end};", f"while ({name}-- > {border}) {{", *_indented(body), "}"]
     header = {
         "for": f"{begin}{border}; {name} < {end}; {name}++",
         "stepped": f"{begin}{border}; {name} < {end}; {name} += step",
@@ -143,6 +146,10 @@ def _source(application: _Application, style: dict[str, str]) -> str:
         body += (
             f"\ntrail = (trail * 3 + IN(0, 0)) >> 2;\nOUT({application.outputs[0]}) ^= (unsigned char)trail;"
         )
+    if style["total"] != "none":
+        body += "\ntotal += IN(0, 0) > 128;"
+    returned = "at" if output == "counted" else "total" if style["total"] == "local" else None
+    output = "index" if output == "counted" else output
     element = {"flat": r"\1[y * columns + x]", "rows": r"\1[y][x]", "index": r"\1[at]", "pointer": r"*\1"}
     body = re.sub(r"OUT\((\w+)\)", element[output], body)
     body = re.sub(r"IN\(([^,]*), ([^)]*)\)", rf"in[((y + (\1)) * columns + x) * {width} + (\2)]", body)
@@ -169,11 +176,23 @@ def _source(application: _Application, style: dict[str, str]) -> str:
     if style["passes"] == "swapped":
         swap = ["unsigned char *spare = in;", "in = out;", "out = spare;"]
         lines, sizes = _loop("pass", "passes", "for", 0, True, lines + swap), [*sizes, "passes"]
+    lines = (
+        ["int total = 0;"] * (style["total"] == "local") + lines + [f"return {returned};"] * bool(returned)
+    )
     declarator = f"(*{restrict}{{}})[columns]" if output == "rows" else f"*{restrict}{{}}"
     arrays = [f"*{restrict}in", *map(declarator.format, application.outputs)]
     parameters = ", ".join(
         [*(f"int {name}" for name in sizes), *(f"unsigned char {each}" for each in arrays)]
     )
     before = [application.table, application.helper * called, "static int x, y;" * (not local)]
+    before += ["static int total;\nint last_total(void) { return total; }"] * (style["total"] == "global")
     before += [f"static {line}" for line in scratch.get("global", [])]
-    return "\n".join([*filter(None, before), f"void {FUNCTION}({parameters}) {{", *_indented(lines), "}", ""])
+    return "\n".join(
+        [
+            *filter(None, before),
+            f"{'int' if returned else 'void'} {FUNCTION}({parameters}) {{",
+            *_indented(lines),
+            "}",
+            "",
+        ]
+    )

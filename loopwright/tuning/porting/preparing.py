@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 
 from loopwright.errors import InputError
@@ -21,7 +22,8 @@ from loopwright.tuning.porting.stages import Stage, actions
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import ModelReport
 
-MAX_STATES = 24  # of one function
+MAX_STATES, _DETOURS = 24, 8  # of one function
+_LIKED = 0.65  # a share of the best value; a step that changes nothing that matters has the discount
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,17 +69,31 @@ def choose(start: Stage, platforms: Sequence[Platform], strategy: model.Strategy
     def taken(stage: Stage) -> bool:
         return asked.setdefault(stage, not _blocked(stage, platforms))
 
-    for stage in islice(walk(start, lambda s: table.preferences(s.abstraction, names)), MAX_STATES):
-        visited.append(stage)
-        if group in strategy.tree.ready(stage.abstraction) and taken(stage):
-            while stage.before and taken(stage.before[0]):  # the tree may have been slow to see it
-                stage = stage.before[0]
-            return Choice(platforms, visited, asked, stage)
-        if time.monotonic() > deadline:
-            break
-    for stage in sorted(visited, key=lambda stage: len(stage.path)):
-        if taken(stage) or time.monotonic() > deadline:
-            break
+    @cache
+    def preferences(stage: Stage) -> dict[str, float]:
+        return table.preferences(stage.abstraction, names)
+
+    def ending() -> Stage | None:
+        detours = 0
+        for stage in islice(walk(start, preferences), MAX_STATES):
+            assert stage.before is not None
+            parent, step = stage.before
+            if parent is not visited[-1] or preferences(parent)[step.name] < _LIKED:
+                # The table has nothing good left for the last state, which the tree may have misjudged.
+                if taken(visited[-1]):
+                    break
+                detours += 1
+            if detours > _DETOURS or time.monotonic() > deadline:
+                break
+            visited.append(stage)
+            if group in strategy.tree.ready(stage.abstraction) and taken(stage):
+                break
+        return visited[-1] if taken(visited[-1]) else None
+
+    if end := ending():
+        while end.before and taken(end.before[0]):
+            end = end.before[0]
+        return Choice(platforms, visited, asked, end)
 
     def left(stage: Stage) -> tuple[int, int, int, int]:
         """Of states with as many obstacles, the one whose loops are understood best tells the most."""

@@ -36,6 +36,7 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.subjects import Subject
 
 _RESHAPING = (Interchange.name, Distribute.name, Fuse.name)
+_OPPOSITES = {"lift", "lower"}  # each undoes the other, but under new names
 
 
 def actions() -> list[str]:
@@ -138,6 +139,8 @@ class Stage:
     def moves(self, action: str) -> "Iterator[Stage]":
         # A schedule has its rules first, and names the loops of a later step as the earlier ones left them.
         if self.before and self.before[1].name in _RESHAPING:
+            return
+        if any(stage.before and {stage.before[1].name, action} == _OPPOSITES for stage in self.path):
             return
         kind = rules().get(action)
         for step, source in applicable(self.code, kind, self._open_loops) if kind else self._reshaped(action):

@@ -12,7 +12,7 @@ from loopwright.ir import kernel as k
 from loopwright.ir.binding import Argument
 from loopwright.ir.memory import Access, Base, Extent
 from loopwright.ir.nest import Nest
-from loopwright.ir.poly import ONE, ZERO, Poly
+from loopwright.ir.poly import ONE, ZERO, Poly, combine
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import pointer_to
 
@@ -27,6 +27,8 @@ class Footprints:
         self._sure = {(each.array, each.flat) for each in _always_touched(body)}
         self._storage, self._facts = storage, facts
         self.assumed: dict[str, None] = {}
+        # For the guard alone, each at least zero. As facts, their many cases would slow every proof.
+        self.checks: dict[Poly, None] = {}
 
     def argument(self, shared: Shared) -> Argument:
         base, element = shared.base, shared.symbol.type.element
@@ -89,22 +91,27 @@ class Footprints:
         return extent.elements if extent else None
 
     def _hull(self, shared: Shared, spans: Sequence[Span]) -> Span:
-        """The ends of an empty span may lie anywhere, so one that widens the hull must not be empty."""
-        imply = self._facts.imply
-        filled = [(low, high) for low, high in spans if imply(high - low)]
-        for low, high in spans:
-            within = any(imply(low - s[0]) for s in filled) and any(imply(s[1] - high) for s in filled)
-            if not within:
-                self._facts.limit(low.symbols | high.symbols)
-                filled += [(low, high)] * self._facts.add(high - low)
-        if not (spans := filled):
+        """The ends of an empty span may lie anywhere, so each must hold something or else widen nothing."""
+        facts = self._facts
+        kept = [(low, high) for low, high in spans if facts.imply(high - low)]
+        for low, high in (span for span in spans if span not in kept):
+            margins = []
+            if not any(facts.imply(low - other) for other, _ in kept):
+                margins.append(low - combine("min", [other for other, _ in kept] or [low]))
+            if not any(facts.imply(other - high) for _, other in kept):
+                margins.append(combine("max", [other for _, other in kept] or [high]) - high)
+            if not margins:
+                continue
+            facts.limit(low.symbols | high.symbols)
+            if kept:
+                self.checks[combine("max", [high - low, combine("min", margins)])] = None
+            if kept or facts.add(high - low):
+                kept.append((low, high))
+        if not kept:
             raise _unreached(shared)
-        low, high = (
-            self._facts.hull("min", (s[0] for s in spans)),
-            self._facts.hull("max", (s[1] for s in spans)),
-        )
-        self._facts.limit(low.symbols | high.symbols)
-        self._facts.add(high - low)
+        low, high = facts.hull("min", (s[0] for s in kept)), facts.hull("max", (s[1] for s in kept))
+        facts.limit(low.symbols | high.symbols)
+        facts.add(high - low)
         return low, high
 
     def _table(self, shared: Shared) -> Extent:

@@ -66,8 +66,8 @@ class _Builder:
         tests = (*storage.tests, *(f"{text} != 0" for text in storage.pointers))
         arguments, apart = tuple(argument for _, argument in shared), tuple(overlaps(nest, shared))
         return Binding(
-            kernel, nest, tuple(scalars.values()), arguments, tuple(facts.known), tests, apart,
-            (*assumed(nest), *footprints.assumed),
+            kernel, nest, tuple(scalars.values()), arguments, (*facts.known, *footprints.checks), tests,
+            apart, (*assumed(nest), *footprints.assumed),
         )  # fmt: skip
 
     def _check_apart(self) -> None:

@@ -110,6 +110,7 @@ CASES = [
     f"{LINE} if (i < 90 * m) b[i] = 1; else b[i] = 0;",
     f"{LINE} if (i > -m && i < 90 * m) b[i] = 1;",
     f"{LINE} {{ b[i] = 1; for (int j = 5; j < 2; j++) b[i + 90] = 2; }}",
+    f"{LINE} b[i] = i >= m - 7 ? a[i - m + 7] : a[i + n];",
     f"int new = 2, global = 3; {LINE} {{ float local = new, half = a[i]; b[i] = half * local + global; }}",
 ]
 

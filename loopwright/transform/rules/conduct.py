@@ -175,9 +175,9 @@ def _steady(code: Code, word: str, position: int) -> bool:
         if v.name == word and v.position >= code.function.declaration.start
     }
     outer = code.loops.program.scope.find(word)
-    variable, *others = [*own, *filter(None, [outer])] or [None]
-    if variable is None:
+    if not (meanings := [*own, *filter(None, [outer])]):
         return True
+    variable, *others = meanings
     # A parameter hides a global throughout the function.
     hides = variable.storage == "parameter" and others == [outer]
     fixed = variable.type.kind == "int" and (

@@ -12,7 +12,15 @@ from loopwright.frontend.declarations import Variable
 from loopwright.frontend.liveness import Fate, Liveness
 from loopwright.frontend.syntax import AST, items, jumps_out_of
 from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import call_reads, calls, exposed, loads, may_meet, targets
+from loopwright.transform.rules.conduct import (
+    call_reads,
+    calls,
+    declaration,
+    exposed,
+    loads,
+    may_meet,
+    targets,
+)
 from loopwright.transform.rules.counting import counted
 from loopwright.transform.rules.rule import NameRule
 
@@ -44,7 +52,7 @@ class Localise(NameRule):
         if variable.automatic or variable.type.kind not in ("int", "float", "pointer"):
             raise code.refusal(loop, f"`{variable.name}` is not a global or static number or pointer")
         own, name = code.fresh(f"{variable.name}_own"), variable.name
-        declared, body = code.declaration(loop, variable.type.writable(), own), code.function.node.body
+        declared, body = declaration(code, loop, variable.type.writable(), own), code.function.node.body
         if variable.storage == "global" and only_here(code, variable) and _never_carried(code, variable):
             opening = code.span(body)[0] + 1
             indent = code.source.indent(code.span(items(body)[0])[0])
@@ -126,7 +134,7 @@ def _scratch(code: Code, loop: AST, variable: Variable) -> list[Edit]:
     own = code.fresh(f"{name}_own")
     opening = code.between(code.tokens_span(loop, code.syntax.position(loop), code.syntax.header(loop)[1]))
     body = code.inside(loop.stmt, code.renamed(variable, loop.stmt, own))
-    body.insert(0, f"{code.declaration(loop, variable.type, own)};")
+    body.insert(0, f"{declaration(code, loop, variable.type, own)};")
     checked = f'_Static_assert(sizeof {name} == {size}, "{own} must be as large as {name}");'
     return [code.replaced(loop, [checked, *code.braced(opening, body)], enclose=True)]
 

@@ -8,6 +8,7 @@ from pycparser import c_ast
 
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.syntax import AST, items, jumps_out_of, listed
+from loopwright.ir.types import INT
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import (
     adjoins,
@@ -55,8 +56,23 @@ class Count(LoopRule):
             raise code.refusal(loop, f"`{variable.name}` is not the function's own", "localise it first")
         edits, before, start = _start(code, loop, variable)
         following = f" {code.expression(advance)}" if advance else ""
-        lines = code.braced(f"for ({start}; {code.expression(loop.cond)};{following})", body)
+        header = f"{start}; {code.expression(loop.cond)};{following}"
+        if _counts_down(code, loop.cond, variable):
+            name, first = start.split(" = ", 1)
+            first = first if first.isidentifier() and first not in code.unit.macros.history else f"({first})"
+            header = f"{name} = (int){first} - 1; {name} >= {code.operand(loop.cond.right)}; {name}--"
+            header = header.replace("(int)", "", 1) if first == f"{name}_first" else header
+        lines = code.braced(f"for ({header})", body)
         return [*edits, code.replaced(loop, [*before, *lines], enclose=bool(before))]
+
+
+def _counts_down(code: Code, test: AST, variable: Variable) -> bool:
+    """`n-- > LIMIT` on an `int` that cannot wrap, which is then `--n >= LIMIT`."""
+    if not isinstance(test, c_ast.BinaryOp) or test.op != ">" or getattr(test.left, "op", None) != "p--":
+        return False
+    limit, wraps = code.function.type_of(test.right), code.loops.program.compiler.wraps
+    plain = variable.type == INT and limit.kind == "int" and limit.promoted.signed and not wraps
+    return plain and not code.names(variable, test.right)
 
 
 def _last_step(code: Code, loop: AST) -> AST:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from loopwright.analysis.annotations import assumed
 from loopwright.analysis.dependences import dependences
@@ -25,6 +26,20 @@ _LENGTH = re.compile(r"\(long\)\(sizeof (.*) / sizeof .*")
 _LARGEST = 1 << 30  # of an argument in a bound or a subscript, so that no counter overflows
 
 
+class Operations(NamedTuple):
+    """A kernel's body in the nest's own symbols, for a caller that copies none of its arrays."""
+
+    body: tuple[k.Node, ...]
+    locals: tuple[Symbol, ...]
+    storage: Storage
+    facts: Facts  # what must be checked first, with the storage's tests
+
+
+def operations(nest: Nest) -> Operations:
+    """Raises Refusal or TooHard."""
+    return _Builder(nest).operations()
+
+
 def bind(nest: Nest, name: str, steps: str = "") -> Binding:
     """Raises Refusal, with the line and the reason, for a nest that cannot leave its program."""
     try:
@@ -44,13 +59,17 @@ class _Builder:
         self._storage = Storage(nest, _reading(leaves[0].statement).context.parameters)
         self._symbols: dict[Symbol, Symbol] = {}  # the kernel's counters and scalars, by the nest's
 
-    def binding(self, name: str, steps: str) -> Binding:
+    def operations(self) -> Operations:
         nest, storage, facts = self._nest, self._storage, self._facts
         with storage.scope(nest.locals) as variables:
             body = self._nodes(nest.body, ())
         for each in dict.fromkeys(self._obligations):
             if not facts.ensure(each.poly, each.ranges, each.conditions):
                 raise Refusal(nest.site.line, "the arithmetic of a subscript may wrap around")
+        return Operations(body, tuple(variables), storage, facts)
+
+    def binding(self, name: str, steps: str) -> Binding:
+        nest, (body, variables, storage, facts) = self._nest, self.operations()
         footprints = Footprints(storage, facts, body)
         shared = [(each, footprints.argument(each)) for each in storage.shared.values()]
         self._check_apart()

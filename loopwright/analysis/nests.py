@@ -138,7 +138,7 @@ def _in_function(program: Program, declaration: Declaration) -> Iterator[Found]:
 
 def _choose(loops: Loops, loop: AST) -> list[Found]:
     """The loop itself; or those inside it, where it would only hold them back."""
-    own = _analyse(loops, loop)
+    own = analyse(loops, loop)
     if (own.nest and _regular(own.nest)) or loops.pragmas(loop).deep:
         return [own]
     inner = [found for child in loops.inside(loop) for found in _choose(loops, child)]
@@ -158,7 +158,7 @@ def _regular(nest: Nest) -> bool:
     return not irregular and not any(access.base is UNKNOWN for access in tree.accesses(nest.body))
 
 
-def _analyse(loops: Loops, loop: AST) -> Found:
+def analyse(loops: Loops, loop: AST) -> Found:
     first, last = loops.lines(loop)
     found = Found(for_display(loops.function.name), loops.labels[loop], first, last, None, (), loops, loop)
     return _read(loops, found)

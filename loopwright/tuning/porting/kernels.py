@@ -122,7 +122,7 @@ class _Porter:
         waiting = islice(filter(None, chain.from_iterable(guesses)), platform.most)
         for design in islice(waiting, _FIRST_TRIES):
             self._try([design], time.monotonic() + _FIRST_SECONDS)
-            if self._ranked():
+            if self._ranked() or any(trial.verdict.status == "timeout" for trial in self._done.values()):
                 break
         if platform.tools.runs and self._ranked():
             self._try_all(waiting, stop)

@@ -7,17 +7,21 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 
+from loopwright.analysis.kernels import operations
 from loopwright.analysis.nests import Found, find_nests, joined, neighbours
+from loopwright.analysis.sets import TooHard
 from loopwright.backends.c import render
 from loopwright.backends.patch import rewritten
 from loopwright.errors import InputError
 from loopwright.frontend.locate import Loops
 from loopwright.frontend.program import Program
 from loopwright.frontend.syntax import AST
+from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.platforms.base import Platform
+from loopwright.model.strategy.readiness import group_of
 from loopwright.sandbox import Runner
 from loopwright.transform import moves
 from loopwright.transform.distribute import Distribute
@@ -36,6 +40,7 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.subjects import Subject
 
 _RESHAPING = (Interchange.name, Distribute.name, Fuse.name)
+_WIDE = 32  # iterations that are worth sharing out
 _OPPOSITES = {"lift", "lower"}  # each undoes the other, but under new names
 
 
@@ -95,7 +100,7 @@ class Stage:
         return [*self.before[0].path, self] if self.before else [self]
 
     def obstacles(self, platform: Platform) -> list[tuple[Found, Refusal]]:
-        """What its translator says of each nest that it will not take, if a rule could change that."""
+        """Why each nest cannot be translated, or not to any use, if a rule could change that."""
         if platform.name not in self._obstacles:
             verdicts = (
                 (each, self._refusal(each, platform)) for each in self.found if not self._lasting(each)
@@ -114,7 +119,7 @@ class Stage:
                 portable(subject, "lw_kernel", platform)
         except Refusal as refusal:
             return refusal
-        return None
+        return None if group_of(platform.name) == "fpga" else _too_narrow(found.nest)
 
     def _lasting(self, found: Found) -> bool:
         """No rule removes a call that has effects and whose body is elsewhere, as a loop that prints has."""
@@ -167,6 +172,14 @@ class Stage:
         for a, b in (pair for row in neighbours(own) for pair in pairwise(row) if action == Fuse.name):
             if both := joined([a, b]).nest:
                 yield both, Fuse(a.label, b.label)
+
+
+def _too_narrow(nest: Nest) -> Refusal | None:
+    """What keeps its long loops in order, where only short ones within them could be shared out."""
+    with suppress(Refusal, TooHard):
+        long = [loop for loop in k.loops(operations(nest).body) if (loop.range.most_trips or _WIDE) >= _WIDE]
+        return None if any(loop.parallel for loop in long) or not long else long[0].obstacle
+    return None
 
 
 def _followed(old: bytes, new: bytes, lines: Sequence[int]) -> list[int]:

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from loopwright.tuning.porting.prepared import cost_of
 from loopwright.tuning.porting.stages import Stage, actions
 from loopwright.tuning.request import Options, Request
 
-_SEARCHED, _MOST, _DETOUR = 30, 70, 6  # states: until one is taken; in all; after a step off the way
+_SEARCHED, _MOST, _DETOUR = 8, 70, 6  # states: in one search; in all; after a step off the way
 _BUDGET = 1.5  # seconds of a port, which then has little more than its first design
 
 
@@ -73,13 +74,14 @@ class Explorer:
         """Finds a way by the table, and by chance; then takes each step off that way, and goes on."""
         names = actions()
 
-        def guessed(stage: Stage) -> dict[str, float]:
+        def guessed(favoured: str | None, stage: Stage) -> dict[str, float]:
             shares = table.preferences(stage.abstraction, names)
-            return {action: share * chance.uniform(0.7, 1) for action, share in shares.items()}
+            return {a: 1 if a == favoured else share * chance.uniform(0.7, 1) for a, share in shares.items()}
 
-        start = self.stages[0]
-        if not all(self.visits[0].accepted.values()):
-            self._until_taken(islice(walk(start, guessed), _SEARCHED))
+        # Where the table finds none, it may have too little faith in some action.
+        for favoured in (None, *names):
+            if not any(all(visit.accepted.values()) for visit in self.visits):
+                self._until_taken(islice(walk(self.stages[0], partial(guessed, favoured)), _SEARCHED))
         way = max(self.stages, key=lambda s: (sum(self.visit(s).accepted.values()), -len(s.path))).path
         steps = dict.fromkeys((stage.before[1].name for stage in way if stage.before), 1.0)
         detours = [(stage, action) for stage in way[:-1] for action in names]

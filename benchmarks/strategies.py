@@ -32,7 +32,7 @@ SIZES = {"n": 1 << 20, "rows": 768, "columns": 640, "groups": 1 << 18, "points":
 SMALL = {"n": 96, "rows": 8, "columns": 12, "groups": 24, "points": 10}
 SETTINGS = {"steps": 4, "generations": 4, "length": 8, "channels": 2, "pitch": 2, "gain": 3, "weight": 100}
 CUBIC = {"global_counters": ({"n": 160}, {"n": 6})}
-STATES, TIE = 150, 1.1
+STATES, TIE = 80, 1.1
 Json = dict[str, Any]
 
 
@@ -143,9 +143,7 @@ class Study:
 
 
 def show(found: Json) -> None:
-    print(
-        "| Platform | Programs | Strategy | Ready | Within 10% of exhaustive | Time over its | Builds |"
-    )
+    print("| Platform | Programs | Strategy | Ready | Within 10% of exhaustive | Time over its | Builds |")
     print("|---|---|---|---|---|---|---|")
     for group in GROUPS:
         rows = [own[group] for own in found.values() if group in own]
@@ -163,9 +161,7 @@ def show(found: Json) -> None:
             )
             print(f"| {group} | {len(rows)} | {name} | {len(ready)} | {close} | {mean:.2f} | {builds} |")
     choosing = sorted(own[group]["choosing"] for own in found.values() for group in GROUPS if group in own)
-    print(
-        f"\nChoosing takes {median(choosing):.2f} s in the median, and {choosing[-1]:.2f} s at most.\n"
-    )
+    print(f"\nChoosing takes {median(choosing):.2f} s in the median, and {choosing[-1]:.2f} s at most.\n")
     for group in GROUPS:
         pairs = [pair for own in found.values() for pair in own["screening"][group]]
         called, taken, both = (sum(map(test, pairs)) for test in (lambda p: p[0], lambda p: p[1], all))

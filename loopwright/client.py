@@ -138,6 +138,7 @@ class Job(_Head):
     notes: list[str]
     model: Json | None
     preparations: list[Json]
+    flags: list[str]
     children: list[Child]
     fastest: str | None
 
@@ -384,6 +385,16 @@ class Client:
 
     def models(self) -> builtins.list[Model]:
         return cast(builtins.list[Model], self._json("GET", "/v1/models")["items"])
+
+    def libraries(self) -> builtins.list[Json]:
+        return cast(builtins.list[Json], self._json("GET", "/v1/libraries")["items"])
+
+    def register_library(self, document: Mapping[str, Any]) -> Json:
+        """For admins. `document` is what `loopwright library learn -o FILE` writes."""
+        return self._json("POST", "/v1/libraries", json=document)
+
+    def remove_library(self, name: str) -> None:
+        self._send("DELETE", _path("libraries", name))
 
     def _items(self, path: str, filters: Mapping[str, Any]) -> Iterator[Any]:
         left = math.inf if filters.get("limit") is None else filters["limit"]

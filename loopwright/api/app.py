@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 
 import loopwright
-from loopwright.api import health, jobs, metrics, problems, targets
+from loopwright.api import health, jobs, libraries, metrics, problems, targets
 from loopwright.api.bodies import BodyLimit
 from loopwright.api.context import Context
 from loopwright.api.guards import PUBLIC, Gate
@@ -41,7 +41,7 @@ def create_app(context: Context, rate_limit: float) -> FastAPI:
         redoc_url=None,
     )
     app.state.context, app.state.registry = context, metrics.registry_for(context.database)
-    for router in (jobs.router, targets.router, health.router):
+    for router in (jobs.router, targets.router, libraries.router, health.router):
         app.include_router(router)
     problems.answer_with_problems(app)
     # The last one added sees a request first.

@@ -86,6 +86,7 @@ JOB: Any = {
         }
     ],
     "notes": [],
+    "flags": [],
     "model": {"ranker": "learned", "version": "0c1d7e9b2a4c", "retrained": True},
     "preparations": [],
     "children": [],
@@ -128,11 +129,19 @@ TARGET: Any = {
             "state": "idle",
             "noise": 0.01,
             "sandbox": "bubblewrap",
+            "libraries": ["openblas"],
             "started": _TIME,
             "seen": _TIME,
         }
     ],
     "queued": 0,
+}
+LIBRARY: Any = {"name": "vendor", "shipped": False, "functions": ["blend"], "targets": ["local"]}
+LEARNED: Any = {
+    "format": 1,
+    "name": "vendor",
+    "linkage": {"library": "libvendor.so", "header": None, "folder": None, "flags": [], "adapter": False},
+    "functions": [],
 }
 BLOB: Any = {"hash": "9c" * 32, "size": 412}
 ARTIFACT: Any = {

@@ -13,13 +13,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from loopwright.errors import InputError
-from loopwright.service.errors import Backlogged, Conflict, NotFound, Revoked, TooLarge
+from loopwright.service.errors import Backlogged, Conflict, Forbidden, NotFound, Revoked, TooLarge
 from loopwright.store.database import Unavailable
 from loopwright.store.text import readable
 
 MEDIA_TYPE = "application/problem+json"
 
-_STATUSES: dict[type[Exception], int] = {NotFound: 404, Conflict: 409, TooLarge: 413}
+_STATUSES: dict[type[Exception], int] = {Forbidden: 403, NotFound: 404, Conflict: 409, TooLarge: 413}
 _MOST_ERRORS = 20
 _NO_DATABASE = "the server cannot use its database; try again shortly"
 # What each status means here, and a `detail` that it may come with.
@@ -27,7 +27,7 @@ _MEANINGS = {
     400: ("The body cannot be decoded.", "the body is not JSON in UTF-8"),
     401: ("The token is missing, unknown or revoked.", "the token is unknown or was revoked"),
     403: (
-        "A server without tokens got a foreign `Host` or `Origin`.",
+        "It is for admins; or a server without tokens got a foreign `Host` or `Origin`.",
         "requests from other origins are refused",
     ),
     404: ("It does not exist, or it is another user's.", "there is no job '5f0c'"),

@@ -19,6 +19,7 @@ _NOT_OPTIONS = {"source", "source_blob", "name", "files", "target", "targets", "
 
 _Hash = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _Word = Annotated[str, Field(max_length=1024)]
+_Words = Annotated[list[_Word], Field(max_length=16)]
 _Integer = Annotated[int, Field(ge=-(2**63), lt=2**64)]
 
 
@@ -90,6 +91,9 @@ class JobRequest(_Body):
     space: SpaceName = Field(_DEFAULT.space, description="The set of schedules to choose from.")
     threads: _Count = Field(_DEFAULT.threads, description="How many the tuned code may use.")
     reassociate: bool = Field(_DEFAULT.reassociate, description="Allow floating-point sums to be reordered.")
+    library: Annotated[_Word | _Words, _either("a name, or a list of names")] = Field(
+        [], description="Of /v1/libraries: their calls are candidates too. It needs `reassociate`."
+    )
     to: _Word | None = Field(
         None,
         description=f"Port the loops: {', '.join(KINDS)}. By default, the target's kind unless that is cpu.",
@@ -99,6 +103,9 @@ class JobRequest(_Body):
         # Before `Options` can ask for a `run` to go with a `build`.
         refuse_commands(self.build, self.run)
         options = self.model_dump(exclude=_NOT_OPTIONS)
+        options["library"] = (
+            [self.library] if isinstance(self.library, str) else list(dict.fromkeys(self.library))
+        )
         files: dict[str, Content] = {
             name: content if isinstance(content, str) else BlobName(content.blob)
             for name, content in self.files.items()

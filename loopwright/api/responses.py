@@ -79,6 +79,7 @@ class Job(_JobCommon):
     patch: str = Field(description="A unified diff; empty where nothing wins, until the end, and for a port.")
     loops: list[LoopReport] = Field(description="Until the job is done, the ranking so far.")
     notes: list[str]
+    flags: list[str] = Field(description="That the patched file needs, to compile and to link.")
     model: ModelReport | None = Field(description="What made the predictions; null until the job is done.")
     preparations: list[Preparation] = Field(description="The rules that a port found for its functions.")
     children: list[Child] = Field(description="For a request with `targets`, in their order.")
@@ -108,6 +109,7 @@ class Worker(BaseModel):
     state: str = Field(description="`idle` or `busy`.")
     noise: float | None = Field(description="The relative spread of its timings.")
     sandbox: str
+    libraries: list[str] = Field(description="Those of /v1/libraries that its machine has.")
     started: datetime
     seen: datetime = Field(description="Its latest heartbeat.")
 
@@ -171,6 +173,15 @@ class Model(BaseModel):
     default: bool
     description: str
     versions: list[Version] = Field(description="The latest retrained ones, newest first.")
+
+
+class Library(BaseModel):
+    model_config = _like(examples.LIBRARY)
+
+    name: str
+    shipped: bool = Field(description="False for one that an admin registered.")
+    functions: list[str] = Field(description="Those that were learned.")
+    targets: list[str] = Field(description="Those with a live worker that has it.")
 
 
 class Health(BaseModel):

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from loopwright import __version__
-from loopwright.cli import corpus, machine, model, port, records, rewriting, tokens, tune
+from loopwright.cli import corpus, library, machine, model, port, records, rewriting, tokens, tune
 from loopwright.errors import InputError, Unavailable
 
 _COLLECT_AFTER = 200_000
@@ -35,6 +35,7 @@ for command in _COMMANDS:
     app.command()(command)
 app.add_typer(corpus.commands, name="corpus")
 app.add_typer(model.commands, name="model")
+app.add_typer(library.commands, name="library")
 app.add_typer(records.database, name="db")
 app.add_typer(tokens.commands, name="token")
 

@@ -195,7 +195,7 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
         gain = f"is {times(loop['speedup'])} faster" if loop["speedup"] else "is predicted to be faster"
         out.print(f"  {loop['recommended']} {gain}: {loop['reason']}.", style="green")
     elif loop.get("part_of"):
-        out.print(f"  Fused with its neighbours: {loop['reason']}.")
+        out.print(f"  Taken with its neighbours: {loop['reason']}.")
     elif loop.get("reason"):
         out.print(f"  Kept as it is: {loop['reason']}.")
         show_refusals(out, name, loop["refusals"][:_REFUSALS])

@@ -46,6 +46,9 @@ def tune(
     space: arguments.SpaceName = "default",
     threads: Annotated[int, typer.Option(metavar="N", help="Share loops among N threads, with OpenMP.")] = 1,
     reassociate: arguments.Reassociate = False,
+    library: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Time its calls too. Repeat it for several.")
+    ] = None,
     target: arguments.Targets = None,
     server: arguments.Server = None,
     fresh: arguments.Fresh = False,
@@ -58,6 +61,7 @@ def tune(
     options: dict[str, Any] = {
         "build": build, "run": run, "mode": mode, "top_k": top_k, "threshold": threshold, "budget": budget,
         "ranker": ranker, "space": space, "threads": threads, "reassociate": reassociate,
+        "library": tuple(dict.fromkeys(library or ())),
     }  # fmt: skip
     if file is None:
         if not run or not (build or compile_commands):
@@ -67,6 +71,7 @@ def tune(
         for_a_file = {
             "--function": function, "--line": line, "--arg": arg, "--cc": cc, "-o": output,
             "--server": server, "--target": set(targets) - {"local"}, "--mode static": mode == "static",
+            "--library": library,
         }  # fmt: skip
         if given := [name for name, value in for_a_file.items() if value]:
             raise InputError(f"{given[0]} needs a file; a whole program is built and run here")

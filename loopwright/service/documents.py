@@ -39,6 +39,7 @@ def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None
             "patch": decode(patch),
             "model": None,
             "preparations": [],
+            "flags": [],
             **(job.result or {}),
             "children": [],
             "fastest": None,

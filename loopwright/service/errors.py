@@ -11,6 +11,10 @@ class Revoked(InputError):
     """The token that a request began with is no longer accepted."""
 
 
+class Forbidden(InputError):
+    """Only an admin may."""
+
+
 class Conflict(InputError):
     """The job's state does not allow it."""
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from loopwright.errors import InputError
 from loopwright.folders import PORTED, packed
 from loopwright.sandbox import Runner
+from loopwright.service import libraries
 from loopwright.service.recording import Recorder
 from loopwright.store import artifacts, claims, jobs, measurements, models
 from loopwright.store.claims import Claim
@@ -41,6 +42,9 @@ def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> R
         request = replace(
             request, weights=recorder.read(lambda c: models.serving_content(c, recorder.claim.target))
         )
+    if request.options.library:
+        recorder.read(lambda connection: libraries.require(connection, request.options.library))
+        request = replace(request, libraries=tuple(recorder.read(libraries.documents).values()))
     if request.options.to:
         recorder.teaching = False
         stored = recorder.read(lambda c: models.serving_content(c, recorder.claim.target, STRATEGY))

@@ -80,4 +80,4 @@ def _toolchains(machine: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _worker(worker: Known) -> dict[str, Any]:
     shown = {name: getattr(worker, name) for name in ("name", "noise", "sandbox", "started", "seen")}
-    return {**shown, "state": "busy" if worker.busy else "idle"}
+    return {**shown, "libraries": worker.libraries, "state": "busy" if worker.busy else "idle"}

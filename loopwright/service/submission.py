@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 import loopwright
 from loopwright.errors import InputError
 from loopwright.measure import records
-from loopwright.service import policy
+from loopwright.service import libraries, policy
 from loopwright.service.access import User
 from loopwright.service.documents import Json
 from loopwright.service.errors import Backlogged, Conflict, TooLarge
@@ -180,7 +180,8 @@ def _add_jobs(
         ).to_json()
         kinds = (RANKER, STRATEGY) if spec["options"].get("to") else (RANKER,)
         serving = machine and [models.serving(connection, target, kind) for kind in kinds]
-        setting = loopwright.__version__, target, machine, serving
+        learned = asked.options.library and libraries.require(connection, asked.options.library)
+        setting = loopwright.__version__, target, machine, serving, learned
         question = machine and _digest(owner, submission.name, spec, *setting)
         if question and not submission.fresh and (answer := jobs.latest_answer(connection, question)):
             return jobs.add_copy(connection, answer, parent)

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +17,7 @@ from sqlalchemy import Connection
 
 from loopwright.errors import Cancelled, InputError
 from loopwright.sandbox import Runner, Sandbox
-from loopwright.service import enrolment, logs, overrun
+from loopwright.service import enrolment, libraries, logs, overrun
 from loopwright.service.enrolment import Post
 from loopwright.service.execution import Tuner, execute, record_failure
 from loopwright.service.holder import this_process
@@ -83,7 +84,8 @@ class Worker:
             if not (self._stopped or self.is_stuck()):
                 with self._database.write() as connection:
                     self._require_fit(connection)
-                    workers.beat(connection, row, self._lease)
+                    own = libraries.installed(connection, self._workspace.grants.readable) if post else []
+                    workers.beat(connection, replace(row, libraries=own), self._lease)
 
     def is_stuck(self) -> bool:
         """A job has passed its hard end, and has not let go of the thread."""
@@ -165,7 +167,7 @@ class Worker:
         with recorder.renewing():
             try:
                 request = recorder.read(lambda connection: unpack(connection, recorder.claim, folder))
-                if request.options.to:
+                if request.options.to or request.options.library:
                     runner.grant(self._workspace.grants)
                 terms = claim, recorder, request.options
                 if isinstance(claim, BatchClaim):

@@ -30,7 +30,7 @@ class Workspace:
         self.sandbox_name: str = self._sandbox.name
         self.kind, self.ports = kind, settings.ports
         grants = sandbox.toolchain_grants(settings.tool_folders)
-        self.grants = grants.with_gpus() if kind in GPU_KINDS else grants  # for ports alone
+        self.grants = grants.with_gpus() if kind in GPU_KINDS else grants  # for ports and libraries
         make_data_folder(settings.home)
         make_data_folder(self._root)
         try:

@@ -1,6 +1,6 @@
 """The schema of the workers and of how they share the work."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, String, Table
+from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, String, Table, Text
 
 from loopwright.store.columns import Document, Readable
 from loopwright.store.tables import metadata
@@ -26,6 +26,7 @@ workers = Table(
     Column("started", Double, nullable=False),
     Column("seen", Double, nullable=False),
     Column("lease_ends", Double, nullable=False),
+    Column("libraries", Text),  # the names of those that its machine has, with spaces between
 )
 
 # A row lasts from the offer until the batch is finished, lost or withdrawn.

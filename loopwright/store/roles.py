@@ -19,6 +19,7 @@ _GRANTS = {
     "definitions": "SELECT, INSERT",
     "examples": "INSERT",
     "jobs": f"SELECT, UPDATE ({_JOB_PROGRESS})",
+    "libraries": "SELECT",
     "loops": "INSERT",
     "measurements": "SELECT, INSERT, DELETE",  # a second timing replaces the first
     "models": "SELECT",

@@ -210,3 +210,12 @@ models = Table(
     Index("ix_models_target", "target", "state"),
     sqlite_autoincrement=True,
 )
+
+libraries = Table(
+    "libraries",
+    metadata,
+    Column("name", String(64), primary_key=True),
+    Column("digest", String(64), nullable=False),  # of the document
+    Column("linkage", Document, nullable=False),  # a part of it, which workers read often
+    Column("document", Document, nullable=False),
+)

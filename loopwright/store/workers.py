@@ -1,5 +1,6 @@
 """The workers that have registered. One is live while its heartbeats keep its lease."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ class Registration:
     station: str
     sandbox: str
     noise: float | None
+    libraries: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,7 @@ class Known:
     silence: float  # seconds since then
     live: bool
     busy: bool
+    libraries: Sequence[str]
 
 
 _RUNNING = (jobs.c.state == literal_column("'running'")) & (jobs.c.queue == workers.c.queue)
@@ -41,12 +44,14 @@ _KNOWN: Select[*tuple[Any, ...]] = select(
     workers.c.lease_ends > now(),
     exists().where(_RUNNING, jobs.c.holder == workers.c.holder)
     | exists().where(_RUNNING, batches.c.job == jobs.c.id, batches.c.holder == workers.c.holder),
+    workers.c.libraries,
 ).order_by(workers.c.name)
 
 
 def beat(connection: Connection, worker: Registration, lease: float) -> None:
     """Registers the worker if it is new, or was forgotten."""
     values = {**asdict(worker), "seen": now(), "lease_ends": now() + lease}
+    values["libraries"] = " ".join(worker.libraries)
     if not connection.execute(update(workers).where(workers.c.name == worker.name).values(values)).rowcount:
         connection.execute(insert_if_absent(workers).values(started=now(), **values))
 
@@ -61,7 +66,7 @@ def forget(connection: Connection, silent_seconds: float) -> None:
 
 def remembered(connection: Connection) -> list[Known]:
     """The dead too, until they are forgotten."""
-    return [Known(*row) for row in connection.execute(_KNOWN)]
+    return [Known(*[*row, (libraries or "").split()]) for *row, libraries in connection.execute(_KNOWN)]
 
 
 def live(connection: Connection) -> list[Known]:

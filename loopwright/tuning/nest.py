@@ -36,7 +36,7 @@ MIN_GAIN = 1.05  # code placement alone moves a timing by a few per cent
 _BATCH = 8
 _FIRST_GUESS = 0.4  # seconds to build a variant
 _CONFIRMATION = 10  # what one costs at the least, in samples of the original
-_SURE_GAIN = 1.03  # what the whole interval must exceed
+SURE_GAIN = 1.03  # what the whole interval must exceed
 FINALISTS = 4
 _CLOSE, _TIE = 1.1, 1.03  # the shortest patch this close to the best is a finalist; and then it wins
 _SURVEY_SHARE, _SURVEY_SECONDS, _EXPLORE_SECONDS = 0.1, 3.0, 0.4
@@ -232,7 +232,7 @@ class NestTuner:
         search.observe(self._record([winner], [verdict], confirmation=True))
         if verdict.speedup is None or verdict.interval is None:
             return self._keep(f"the best variant failed its last check: {verdict.detail}")
-        if verdict.speedup < MIN_GAIN or verdict.interval[0] < _SURE_GAIN:
+        if verdict.speedup < MIN_GAIN or verdict.interval[0] < SURE_GAIN:
             return self._keep("timed again, the best variant showed no gain beyond the noise")
         if anonymous := self._likeness.anonymous(winner):
             self._observer.won(self._likeness.digest, anonymous)

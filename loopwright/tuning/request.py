@@ -40,6 +40,7 @@ class Options:
     space: SpaceName = "default"
     threads: int = 1
     reassociate: bool = False
+    library: tuple[str, ...] = ()  # whose calls are candidates too
     to: str | None = None  # one of KINDS: the loops are ported, where they would be patched
 
     def __post_init__(self) -> None:
@@ -54,6 +55,12 @@ class Options:
             raise InputError(f"unknown kind of target '{self.to}'; choose from {', '.join(KINDS)}")
         if self.to and self.mode != "search":
             raise InputError(f"a port is always built and checked, so it has no {self.mode} mode")
+        if self.library and (self.to or self.mode in ("static", "sample")):
+            raise InputError(
+                "a library's calls are always timed, so --library is not for a port, static or sample"
+            )
+        if self.library and not (self.reassociate or {"-Ofast", "-ffast-math"} & {*self.cflags.split()}):
+            raise InputError("a library rounds in its own way, so --library needs --reassociate")
         if self.ranker == "looplearner":  # it knows no other
             object.__setattr__(self, "space", "looplearner")
         if self.build and not self.run:
@@ -80,3 +87,6 @@ class Request:
     rehearsal: float | None = None
     weights: bytes | None = field(default=None, repr=False)  # the model that is promoted for its target
     strategy: bytes | None = field(default=None, repr=False)  # and the strategy
+    libraries: tuple[Mapping[str, object], ...] = field(
+        default=(), repr=False
+    )  # all that are known, as stored

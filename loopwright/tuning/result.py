@@ -127,3 +127,4 @@ class Result:
     model: ModelReport | None = None
     folder: Mapping[str, bytes] = field(default_factory=dict)  # a port's files, by their paths
     preparations: tuple[Preparation, ...] = ()
+    flags: tuple[str, ...] = ()  # that the patched file needs for its libraries

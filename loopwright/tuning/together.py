@@ -79,7 +79,9 @@ class Together:
             return tuned
         gain = None
         with suppress(OutOfTime):
-            gain = _gain(bench, Variant(tuned.rewrite.text, self._apart.reassociated), self._apart, deadline)
+            gain = gain_over(
+                bench, Variant(tuned.rewrite.text, self._apart.reassociated), self._apart, deadline
+            )
         if gain is not None and gain >= MIN_GAIN:
             reason = f"{tuned.report.reason}; it is {gain:.2f} times as fast as the nests' own patches"
             return replace(tuned, report=replace(tuned.report, reason=reason))
@@ -101,7 +103,7 @@ class Together:
         return [*bare, tuned]
 
 
-def _gain(bench: Bench, joint: Variant, apart: Variant, deadline: float) -> float | None:
+def gain_over(bench: Bench, joint: Variant, apart: Variant, deadline: float) -> float | None:
     """How much faster the first is than the second; 1.0 where that is in doubt, and None if not known."""
     grace = 3 * PLAYOFF.least * bench.track.sample_cost
     new, old = bench.retime([joint, apart], PLAYOFF, max(deadline, time.monotonic() + grace), grace)

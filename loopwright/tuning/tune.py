@@ -5,7 +5,9 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
+from loopwright.backends.c import Rewrite
 from loopwright.backends.patch import rewritten, unified_diff
 from loopwright.measure.sizes import USUAL_WORK, Sizes, work
 from loopwright.measure.target import Target
@@ -23,6 +25,9 @@ from loopwright.tuning.result import Measurement, Result
 from loopwright.tuning.sharing import Sharing
 from loopwright.tuning.subjects import Subject, passed_over, subjects_of
 from loopwright.tuning.together import Together
+
+if TYPE_CHECKING:
+    from loopwright.tuning.calling import Calls
 
 _NOTABLE = 0.1  # of the budget
 _RUNS_SHARE = 0.4  # of the time for searching, at most, is kept back for runs
@@ -48,7 +53,7 @@ def tune(
     static = request.options.mode == "static"
     if static:
         job.predict(opened, subjects, target)
-    elif subjects:
+    elif subjects or request.options.library:
         job.measure(opened, subjects, target)
     results = []
     runs = {id(subject.parts[-1].found): id(subject.found) for subject in subjects if subject.parts}
@@ -60,7 +65,8 @@ def tune(
         results.append(tuned)
         if run := job.tuned.get(runs.get(id(found), 0)):
             results.append(run)
-    text = rewritten(opened.program.source, (tuned.rewrite for tuned in results if tuned.rewrite))
+    results += job.spanning
+    text = job.patched or rewritten(opened.program.source, job.rewrites())
     reports = tuple(tuned.report for tuned in results)
     before = sum(report.seconds or 0 for report in reports)
     after = sum((report.seconds or 0) / (report.speedup or 1) for report in reports)
@@ -70,13 +76,15 @@ def tune(
     if any("parallel(" in (report.recommended or "") for report in reports):
         notes.append("Build with -fopenmp; without it, the patched loops run on one thread.")
         notes.append("Run with OMP_PROC_BIND=true; without it, the first milliseconds may be on one core.")
+    if job.flags:
+        notes.append(f"Build with {' '.join(job.flags)}")
     if opened.program.fragment:
         notes.append(
             "In a bare loop, a scalar that each iteration assigns before reading is taken for a temporary."
         )
     speedup = None if static else before / after if after else 1.0
     patch = unified_diff(request.source, text, request.name)
-    return Result(speedup, patch, reports, target, text, tuple(notes), job.model)
+    return Result(speedup, patch, reports, target, text, tuple(notes), job.model, flags=job.flags)
 
 
 class _Job:
@@ -95,6 +103,13 @@ class _Job:
         self._started = time.monotonic() - request.spent
         self._deadline = self._started + request.options.seconds
         self.tuned: dict[int, Tuned] = {}  # by the id of the `Found`
+        self.spanning: list[Tuned] = []  # code that is no one nest, and was timed as a library's call
+        self.patched: bytes | None = None  # the file, where it has such calls
+        self.flags: tuple[str, ...] = ()
+        self._calls: Calls | None = None
+
+    def rewrites(self) -> list[Rewrite]:
+        return [tuned.rewrite for tuned in self.tuned.values() if tuned.rewrite]
 
     def _progress(self, activity: str) -> None:
         self._runner.check()
@@ -133,7 +148,12 @@ class _Job:
             )
             capturer = Capturer(toolchain, opened.program, self._request, self._deadline)
             self._progress("finding inputs")
-            capturer.capture(subjects)
+            if self._request.options.library:
+                from loopwright.tuning import calling  # most jobs can do without loading it
+
+                self._calls = calling.Calls(self._request, opened.program, toolchain, self._observer)
+                self.notes += self._calls.notes
+            capturer.capture(subjects) if subjects else toolchain.build_harness()
             self._opening = time.monotonic() - self._started
             if capturer.deadline > self._deadline:  # what did not count is no progress either
                 self._started += capturer.deadline - self._deadline
@@ -149,7 +169,11 @@ class _Job:
                 share = sum(map(_weight, runs)) / sum(map(_weight, [*nests, *runs]))
                 kept_back = max(left * min(share, _RUNS_SHARE), _LEAST_SECONDS)
             self._in_turn(toolchain, nests, target, kept_back)
-            self._in_turn(toolchain, runs, target, 0.0)
+            calls = self._calls
+            self._in_turn(toolchain, [run for run in runs if not (calls and calls.within(run))], target, 0.0)
+            if calls:
+                self.spanning = calls.across(subjects, self.tuned, self._progress)
+                self.patched, self.flags = calls.patched(self.rewrites())
 
     def _in_turn(
         self, toolchain: Toolchain, subjects: list[Subject], target: Target, kept_back: float
@@ -197,7 +221,9 @@ class _Job:
             if objection := together.objection(prepared):
                 self._keep(subject, objection)
                 return
-            mine = [m for m in self._recorded if (m.function, m.line, m.nest) == subject.place]
+            deciding = self._calls and self._calls.measured(subject, bench)
+            own = (m for m in self._recorded if (m.function, m.line, m.nest) == subject.place)
+            mine = [m for m in own if not m.schedule.startswith("call(")]
             tuner = NestTuner(
                 found, subject.nest, prepared.values, target, options, self._observer, self._model
             )
@@ -211,6 +237,7 @@ class _Job:
                 together.starts(),
             )
             tuned = together.decide(tuned, bench, deadline)
+            tuned = deciding(tuned) if deciding else tuned
         if bench.whole and (over := time.monotonic() - deadline) > 0:
             self._deadline += over  # the other nests keep their time
             if over > _NOTABLE * options.seconds:

@@ -13,7 +13,8 @@ from loopwright.model.strategy.walk import MAX_STEPS, walk
 from loopwright.transform.rules.abstraction import Abstraction
 
 BEST, OTHER = 100.0, 1.0
-_TIE = 1.2  # timings of short runs that are this close do not tell which is the better
+# Costs within these factors do not tell which is the better: one port of a short call is timed roughly.
+_TIE, _SIMULATED_TIE = 2.0, 1.1
 _ROUNDS = 60
 _WASTED_STATE, _FAILURE = 0.05, 3.0  # in the logarithm of a time
 Step = tuple[Abstraction, str]
@@ -31,7 +32,7 @@ class Map:
     """An exploration as one group's translator saw it: its final states are those that it took."""
 
     def __init__(self, exploration: Exploration, group: str, area_weight: float) -> None:
-        self.visits = exploration.visits
+        self.visits, self._tie = exploration.visits, _SIMULATED_TIE if group == "fpga" else _TIE
         taken = [at for at, visit in enumerate(self.visits) if visit.accepted.get(group)]
         alike = {v.abstraction: v.costs[group].weighed(area_weight) for v in self.visits if group in v.costs}
         # Where nothing could be timed, every final state is as good as any other.
@@ -51,7 +52,7 @@ class Map:
         return 0 not in self.costs and self.best < math.inf
 
     def reward(self, final: int) -> float:
-        return BEST if self.costs[final] <= _TIE * self.best else OTHER
+        return BEST if self.costs[final] <= self._tie * self.best else OTHER
 
     def follow(self, table: Table) -> None:
         """The shortest sequence to each final state, the best last."""

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
+from loopwright.frontend.declarations import Variable
 from loopwright.frontend.locate import Loops
 from loopwright.frontend.source import is_name, tokenize
 from loopwright.frontend.syntax import AST, LOOPS, descendants, items
@@ -67,10 +68,15 @@ class Inline(NameRule):
         names: dict[str, str] = {}
         for parameter in parameters:
             names[parameter.name] = code.fresh(f"{self.subject}_{parameter.name}", *names.values())
+        pairs = zip(parameters, arguments, strict=True)
+        direct = {each.name: given.name for each, given in pairs if _is_alias(code, given, callee, each)}
+        names |= direct
         edits = [edit for each in parameters for edit in callee.renamed(each, body, names[each.name])]
         lines, earlier = [], dict[str, str]()
         for parameter, argument in zip(parameters, arguments, strict=True):
             ctype = _with_lengths(replace(parameter.type, restrict=False), earlier)
+            if parameter.name in direct:
+                continue
             earlier[parameter.name] = own = names[parameter.name]
             lines.append(f"{code.declaration(call, ctype, own)} = {assignable(code, argument)};")
             lines += [f"(void){names[parameter.name]};"] * (not callee.names(parameter, body))
@@ -210,3 +216,16 @@ def _only_reads(code: Code, call: AST) -> bool:
         code.loops.program.purity.of_call(function, each) is not None for each in calls(function.node.body)
     )
     return pure and all(root and root.automatic for root in roots)
+
+
+def _is_alias(code: Code, argument: AST, callee: Code, parameter: Variable) -> bool:
+    """Whether a local array can go by its own name, which the analysis follows where a pointer loses it."""
+    array, function = code.function.variables.get(argument), callee.function
+    if array is None or array.storage != "auto" or array.type.kind != "array" or array.type.element.volatile:
+        return False
+    element, uses = parameter.type.element, callee.names(parameter, function.node.body)
+    own = code.unit.tokens[function.declaration.start : function.declaration.end]
+    alike = element.is_number and element == array.type.element and not element.volatile
+    indexed = all(isinstance(function.parents[use], c_ast.ArrayRef) for use in uses)
+    unique = array.name == parameter.name or array.name not in own
+    return alike and indexed and unique and bool(uses) and not callee.syntax.unevaluated

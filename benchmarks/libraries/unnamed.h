@@ -1,0 +1,18 @@
+void f01(int n, const float *x, float *y);
+void f02(int n, const float *x, float *y);
+void f03(int m, int n, const int *starts, const int *columns, const double *values, const double *x, double *y);
+void f04(int n, double t, const double *a, const double *b, double *c);
+void f05(int n, float low, float high, float *x);
+double f06(const int *n, const double *x, const double *y);
+void f07(int n, const double *x, double *y);
+void f08(int n, int w, const float *x, const float *taps, float *y);
+void f09(int n, const float *a, const float *b, float *c);
+void f10(long n, long *x);
+void f11(int m, int n, const double *a, int lda, double *y);
+void f12(int n, float slope, float *x);
+double f13(int n, const double *x);
+void f14(int n, const float *x, float *y);
+void f15(int n, const float *a, const float *b, float *c);
+void f16(const char *how, int n, int m, const int *at, const double *x, double *y);
+void f17(int n, double *x);
+void f18(int n, float *x);

@@ -1,0 +1,250 @@
+"""A call that stands for some loops: its arguments in the user's words, and what is checked before it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from loopwright.analysis.facts import Facts
+from loopwright.analysis.kernels import Operations
+from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.guards import Guard
+from loopwright.ir import kernel as k
+from loopwright.ir.memory import Base, Extent
+from loopwright.ir.nest import Nest
+from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
+from loopwright.ir.types import INT, LONG
+from loopwright.libraries import formulas as f
+from loopwright.libraries.formulas import Load, Unknown
+from loopwright.libraries.learned import Case, Learned, Library
+from loopwright.libraries.printing import Writer
+from loopwright.libraries.signatures import RETURN, Parameter, Signature
+from loopwright.libraries.unifying import RESULT, Solution
+
+_LONG = Arithmetic(LONG)
+_WIDTH = 84  # of a line of arguments
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """Its parts in the order in which they run."""
+
+    survey: tuple[str, ...]  # looks through index arrays, and leaves whether the call may be made in a flag
+    lines: tuple[str, ...]
+    arguments: dict[str, str]
+
+
+class Call:
+    """Raises Unknown where the arguments cannot be given."""
+
+    def __init__(
+        self,
+        library: Library,
+        function: Learned,
+        case: Case,
+        solution: Solution,
+        nest: Nest,
+        read: Operations,
+    ) -> None:
+        assert solution.effect is not None
+        self.library, self.signature, self.case = library, function.signature, case
+        self._solution, self._effect, self._nest = solution, solution.effect, nest
+        self._shared = {each.symbol: each for each in read.storage.shared.values()}
+        self.tests = (*read.storage.tests, *(f"{text} != 0" for text in read.storage.pointers))
+        self.depth = max(len(around) for _, around in k.walk(read.body))  # of the loops that it stands for
+        self._output = self.signature[case.effects[0].array.name]
+        self._extents = dict(self._effect.ranges) | {each.var: each.high for each in solution.folds}
+        self._indirect = any(isinstance(own.index, Load) for _, own in solution.loads) or any(
+            isinstance(each.high, Load) for each in solution.folds
+        )
+        targets = (node.target.type for node, _ in k.walk(read.body) if isinstance(node, k.Assign))
+        wider = any(own.kind == "float" and own.size > self._output.ctype.size for own in targets)
+        # A table of rows is in no one piece, and a wider accumulator was meant to keep more digits.
+        if wider or any(each.width for each in self._shared.values()):
+            raise Unknown
+        if self._effect.array.type.element != self._output.ctype:
+            raise Unknown
+        facts = Facts(read.facts.known)
+        if not all(map(facts.add, self._conditions())):
+            raise Unknown
+        self.facts, self.apart = tuple(facts.known), tuple(self._overlaps())
+        self.code(lambda wanted: wanted, "flag", True)
+
+    @property
+    def name(self) -> str:
+        return f"{self.library.name}.{self.signature.name}"
+
+    @property
+    def cost(self) -> tuple[bool, int, int]:
+        """Of two functions that do, the one that does more of it, and has less to spare, is the better."""
+        plain = sum(value.constant in (0, 1) for value in self._solution.scalars.values())
+        left = self._solution.rest is not None and self._solution.rest.factor != RESULT
+        return left, plain, len(self.signature.parameters)
+
+    def _conditions(self) -> Iterator[Poly]:
+        known = self._solution.integers
+        for each in (self.signature[name] for name in self.signature.sizes):
+            if (value := known.get(each.symbol)) is not None:
+                yield value - self.case.strides.get(each.name, ONE).substitute(known)
+                if not (isinstance(value.atom, Symbol) and each.ctype.holds(value.atom.type)):
+                    yield -value + min(each.ctype.maximum, INT.maximum)
+
+    def _pointer(self, array: Symbol) -> str:
+        shared = self._shared[array]
+        if shared.type.target is not None and shared.type.element.is_number:
+            return shared.text
+        cast = f"({'const ' * (array is not self._effect.array)}{array.type.element.name} *)"
+        return f"({cast}{'&' * (shared.type.target is None)}{shared.text})"
+
+    def _extent(self, array: Symbol, low: Poly, high: Poly) -> Extent:
+        text = self._pointer(array)
+        return Extent(Base("pointer", text, text, array.type), (low, high))
+
+    def _reach(self, load: Load, ends: dict[Symbol, Poly]) -> Extent:
+        """No step is negative, unless by a constant."""
+        assert isinstance(load.index, Poly)
+        low, high = {}, {}
+        for var in (symbol for symbol in load.index.symbols if symbol.role == "iterator"):
+            extent = ends.get(var) or self._extents[var]
+            if not isinstance(extent, Poly):
+                raise Unknown
+            last = extent.substitute({v: e - 1 for v, e in self._extents.items() if isinstance(e, Poly)}) - 1
+            backward = ((load.index.coefficient(var) or ZERO).constant or 0) < 0
+            low[var], high[var] = (last, ZERO) if backward else (ZERO, last)
+            if not last.invariant or (
+                not extent.invariant and any(c < 0 for m, c in extent.terms.items() if m)
+            ):
+                raise Unknown
+        return self._extent(load.array, load.index.substitute(low), load.index.substitute(high))
+
+    def _overlaps(self) -> Iterator[tuple[Extent, Extent]]:
+        """The nest's own guard keeps arrays apart, but not two parts of one."""
+        effect, places = self._effect, self._solution.arrays
+        bases = {self._shared[own.array].base for _, own in self._solution.loads}
+        if not all(self._indirect and bases.issuperset(pair) for pair in self._nest.assumptions.may_alias):
+            raise Unknown
+        for load, own in self._solution.loads if self._output.symbol in places else ():
+            if own.array is effect.array and load.array is not self._output.symbol:
+                if places[load.array] == places[self._output.symbol]:
+                    if load.array.name not in self.case.shares:
+                        raise Unknown
+                elif self._indirect:
+                    raise Unknown
+                else:
+                    yield self._reach(effect.old, {}), self._reach(own, {})
+
+    def _survey(self, fresh: Callable[[str], str], flag: str) -> tuple[list[str], dict[Symbol, Poly]]:
+        """Only the index arrays tell how far the others are read. Gives the sizes that follow from them."""
+        solution, unit, at = self._solution, self._nest.site.indent_unit, fresh("at")
+        declared, lines, ends, sizes = [at], [], dict[Symbol, Poly](), dict[Symbol, Poly]()
+
+        def named(text: str) -> Poly:
+            return Poly.of(Symbol(text, text, LONG, "parameter"))
+
+        def scan(extent: Extent, *steps: str) -> None:
+            low, high = extent.elements or (ZERO, ZERO)
+            header = f"for ({at} = {_LONG.text(low)}; {flag} && {at} < {_LONG.compared(high + 1)}; {at}++) {{"
+            lines.extend(
+                [header, *(unit + step.replace("@", f"{extent.base.text}[{at}") for step in steps), "}"]
+            )
+
+        for fold in (each for each in solution.folds if isinstance(each.high, Load)):
+            assert isinstance(fold.high, Load)
+            starts = self._reach(fold.high, {})
+            (low, high), text = starts.elements or (ZERO, ZERO), starts.base.text
+            lines.append(f"{flag} = {flag} && {text}[{_LONG.text(low - 1)}] == 0;")
+            scan(starts, f"{flag} = @ - 1] <= @];")
+            ends[fold.var] = named(f"(long){text}[{_LONG.text(high)}]")
+        reaches = []
+        for load, own in solution.loads:
+            if isinstance(own.index, Load):
+                declared.append(f"{(length := fresh('length'))} = 1")
+                steps = f"{flag} = @] >= 0;", f"if (@] >= {length}) {length} = @] + 1L;"
+                scan(self._reach(own.index, ends), *steps)
+                reach = self._extent(own.array, ZERO, named(length) - 1)
+            else:
+                reach = self._reach(own, ends)
+            stated = self.signature[load.array.name].size or ""
+            if stated in self.signature.sizes and reach.elements:
+                sizes.setdefault(
+                    self.signature[stated].symbol, reach.elements[1] + 1 - solution.arrays[load.array][1]
+                )
+            reaches += [reach] * (load.array is not self._output.symbol)
+        pairs = [(self._reach(self._effect.old, {}), reach) for reach in reaches]
+        _, test = Guard((), pairs, self._nest.site).lines(fresh)
+        test = [f"{flag} = {flag} && {test[0].removeprefix('if (')}", *test[1:]]
+        return [f"long {', '.join(declared)};", *lines, *test[:-1], f"{test[-1].removesuffix(') {')};"], sizes
+
+    def code(self, fresh: Callable[[str], str], flag: str, header: bool) -> Code:
+        """Without the library's `header`, the function is declared here and its constants are numbers."""
+        solution, signature, site, output = self._solution, self.signature, self._nest.site, self._output
+        survey, found = self._survey(fresh, flag) if self._indirect else ([], {})
+        sizes, lines, passed, arguments = found | solution.integers, [], [], {}
+
+        def spell(symbol: Symbol) -> str:
+            return self._pointer(symbol) if symbol in self._shared else symbol.name
+
+        writer = Writer(output.ctype, spell, fresh, site.indent_unit)
+        writer.variables = {each.symbol: each.text for each in self._shared.values() if each.type.is_number}
+        result = None if output.symbol in solution.arrays else fresh("result")
+        for each in signature.parameters:
+            text = f"&{result}" if each is output and result else self._argument(each, sizes, writer, header)
+            arguments[each.name] = text
+            if each.passing == "reference":
+                lines.append(f"{each.type} {(name := fresh(each.name))} = {text};")
+                text = f"&{name}"
+            passed.append(text)
+        call = _wrapped(f"{signature.name}(", passed, site.indent_unit)
+        if result and output.name == RETURN:
+            lines += f"const {output.type} {result} = {call};".split("\n")
+        else:
+            lines += [*[f"{output.type} {result};"] * bool(result), *f"{call};".split("\n")]
+        if solution.rest is not None:
+            value = f.replaced(
+                solution.rest, {RESULT: writer.named(result) if result else f.of(self._effect.old)}
+            )
+            if site.c89 and self._effect.ranges:
+                raise Unknown
+            writer.stores([replace(self._effect, value=value)])
+        declared = [] if header else [f"extern {_anonymous(signature)};"]
+        return Code(tuple(survey), (*declared, *lines, *writer.lines), arguments)
+
+    def _argument(self, each: Parameter, sizes: dict[Symbol, Poly], writer: Writer, header: bool) -> str:
+        solution = self._solution
+        if each.passing == "null":
+            return "0"
+        if each.choices:
+            text = self.case.choices[each.name]
+            return text if header or not text.isidentifier() else str(each.choices[text])
+        if each.symbol in solution.scalars:
+            return writer.value(solution.scalars[each.symbol])
+        if each.symbol in sizes:
+            value = sizes[each.symbol]
+            if value.constant is not None or (
+                isinstance(value.atom, Symbol) and each.ctype.holds(value.atom.type)
+            ):
+                return Arithmetic(value.atom.type if isinstance(value.atom, Symbol) else INT).text(value)
+            return f"({each.type}){_LONG.operand(value).removeprefix('(long)')}"
+        if each.symbol not in solution.arrays:
+            raise Unknown
+        array, offset = solution.arrays[each.symbol]
+        pointer, shared = self._pointer(array), self._shared[array]
+        constant = shared.type.element.const or pointer.startswith("((const")
+        text = pointer[1:-1] if pointer.startswith("((") and pointer != shared.text else pointer
+        text = f"({each.type} *)" * (constant and not each.const) + text.removeprefix(
+            f"(const {each.type} *)" * (not each.const)
+        )
+        return text if offset == ZERO else f"{text} + {_LONG.operand(offset)}"
+
+
+def _anonymous(signature: Signature) -> str:
+    """Its parameters' names might be the user's macros."""
+    listed = ", ".join(each.declare("") for each in signature.parameters)
+    return f"{signature.returns or 'void'} {signature.name}({listed or 'void'})"
+
+
+def _wrapped(opening: str, arguments: list[str], unit: str) -> str:
+    lines = [opening]
+    for at, argument in enumerate(arguments):
+        if at and len(lines[-1]) + len(argument) > _WIDTH:
+            lines.append(unit)
+        lines[-1] += f"{' ' * bool(at and lines[-1].strip())}{argument}{',' * (at < len(arguments) - 1)}"
+    return "\n".join(lines) + ")"

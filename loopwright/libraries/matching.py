@@ -1,0 +1,216 @@
+"""Finds the code in a file that libraries' functions compute."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from loopwright.analysis.kernels import operations
+from loopwright.analysis.nests import Found, analyse
+from loopwright.analysis.sets import TooHard
+from loopwright.errors import InputError
+from loopwright.frontend.locate import Loops
+from loopwright.frontend.program import Program
+from loopwright.frontend.source import for_display
+from loopwright.frontend.syntax import AST
+from loopwright.frontend.unit import Declaration
+from loopwright.ir import tree
+from loopwright.ir.nest import Loop, Nest, Site
+from loopwright.ir.refusal import Refusal
+from loopwright.libraries import summaries
+from loopwright.libraries.calls import Call
+from loopwright.libraries.formulas import Effect, Unknown
+from loopwright.libraries.graphs import graph_of
+from loopwright.libraries.learned import Library
+from loopwright.libraries.replacing import Match
+from loopwright.libraries.unifying import solutions
+from loopwright.libraries.windows import ONCE, Window, windows
+from loopwright.transform.distribute import Distribute
+from loopwright.transform.rules.code import Code, edited
+from loopwright.transform.schedule import apply_step
+
+_MOST_PIECES, _MOST_ROUNDS = 8, 8
+_NONE = (Refusal, TooHard, Unknown, RecursionError, OverflowError)
+_UNREADABLE = (*_NONE, InputError, LookupError, AttributeError, TypeError, ValueError)  # as for any nest
+
+
+class Matcher:
+    def __init__(
+        self, wanted: Sequence[Library], known: Sequence[Library], read: Callable[[bytes], Program]
+    ) -> None:
+        """Calls of the `known` libraries are inlined, and `read` reads another version of the file."""
+        self._wanted, self._read = wanted, read
+        self._known = {
+            f.signature.name: (each, f) for each in [*wanted, *known][::-1] for f in each.functions if f.cases
+        }
+        self.effects: list[Effect] = []  # of all the code that has a formula
+
+    def matches(
+        self, program: Program, functions: Sequence[Declaration], line: int | None = None
+    ) -> list[Match]:
+        """For each library, the largest that do not overlap, in the order of the file."""
+        found: list[Match] = []
+        waiting: list[Window] = []
+        for declaration in functions:
+            words = set(program.unit.tokens[declaration.start : declaration.end])
+            first, last = program.lines(declaration)
+            if (words & {"for", "while"} or words & self._known.keys()) and first <= (line or first) <= last:
+                with suppress(*_UNREADABLE):
+                    loops = Loops(program, declaration)
+                    found += [
+                        match for loop in loops.inside() for match in self._in_loop(loops, loop, self._wanted)
+                    ]
+                    waiting += windows(Code(loops), self._known) if not program.fragment else ()
+        found += self._in_windows(program, waiting)
+        kept: list[Match] = []
+        for match in sorted(found, key=lambda each: each.site.start - each.site.end):
+            asked = match.site.line <= (line or match.site.line) <= match.site.last_line
+            if asked and not any(
+                each.library is match.library and overlap(each.site, match.site) for each in kept
+            ):
+                kept.append(match)
+        return sorted(kept, key=lambda each: (each.site.start, self._wanted.index(each.library)))
+
+    def _in_loop(self, loops: Loops, loop: AST, libraries: Sequence[Library]) -> Iterator[Match]:
+        """The loop itself, or else those inside it. One that threads share is left to them."""
+        if loops.pragmas(loop).parallel or loops.pragmas(loop).deep:
+            return
+        found = analyse(loops, loop)
+        own = list(self._in_nest(found, found.nest.site, libraries, True)) if found.nest else []
+        yield from own
+        if others := [each for each in libraries if all(match.library is not each for match in own)]:
+            yield from (
+                match for inner in loops.inside(loop) for match in self._in_loop(loops, inner, others)
+            )
+
+    def _in_nest(
+        self, found: Found, site: Site, libraries: Sequence[Library], divisible: bool
+    ) -> Iterator[Match]:
+        nest = found.nest
+        assert nest is not None
+        if any(loop.pragma for loop in tree.loops(nest.body)) or nest.assumptions.declared:
+            return
+        whole = self._calls(nest, libraries)
+        missing = [each for each in libraries if each.name not in whole]
+        pieces = _distributed(nest) if missing and divisible else []
+        known: dict[tuple[int, int], dict[str, Call]] = {}
+        for library in libraries:
+            parts: list[Call | Nest] = [whole[library.name]] if library.name in whole else []
+            at = len(pieces) * len(parts)
+            while at < len(pieces):
+                for end in range(len(pieces) - (not at), at, -1):
+                    if (at, end) not in known:
+                        body = tuple(node for piece in pieces[at:end] for node in piece.body)
+                        known[at, end] = self._calls(replace(pieces[at], body=body), missing)
+                    if call := known[at, end].get(library.name):
+                        break
+                else:
+                    call, end = None, at + 1
+                parts.append(call or pieces[at])
+                at = end
+            match = Match(found, site, tuple(parts))
+            # A loop is not split for a call that does only a little of its work.
+            if any(call.depth >= _depth(nest) for call in match.calls) or library.name in whole:
+                with suppress(*_NONE):
+                    match.rewrite()
+                    yield match
+
+    def _calls(self, nest: Nest, libraries: Sequence[Library]) -> dict[str, Call]:
+        """The best function of each library that does all that the nest does."""
+        # A call through index arrays checks for itself what the nest's guard cannot.
+        assumptions = nest.assumptions
+        apart = (
+            replace(assumptions, may_alias=frozenset(), cache={}) if assumptions.may_alias else assumptions
+        )
+        try:
+            read = operations(replace(nest, assumptions=apart))
+            (effect,) = summaries.effects(read.body, read.locals)
+        except (*_NONE, ValueError):
+            return {}
+        self.effects.append(effect)
+        graph, found = graph_of(effect), dict[str, list[Call]]()
+        for library in libraries:
+            for function in (
+                each for each in library.functions if each.constraints and each.constraints.within(graph)
+            ):
+                for case in function.cases:
+                    for solution in solutions(function.signature, case, effect):
+                        with suppress(*_NONE):
+                            found.setdefault(library.name, []).append(
+                                Call(library, function, case, solution, nest, read)
+                            )
+        return {name: min(calls, key=lambda call: call.cost) for name, calls in found.items() if calls}
+
+    def _in_windows(self, program: Program, waiting: Sequence[Window]) -> Iterator[Match]:
+        """The file is read again for as many at a time as do not overlap."""
+        rounds: list[list[Window]] = []
+        for window in sorted(waiting, key=lambda each: each.start - each.end):
+            fitting = (own for own in rounds if not any(overlap(window, each) for each in own))
+            if (chosen := next(fitting, None)) is None:
+                rounds.append(chosen := [])
+            chosen.append(window)
+        for own in rounds[:_MOST_ROUNDS]:
+            with suppress(InputError):
+                wrapped = self._read(
+                    edited(program.source, (each.wrapped(at) for at, each in enumerate(own)))
+                )
+                for name in dict.fromkeys(each.function for each in own):
+                    with suppress(*_UNREADABLE):
+                        loops = Loops(wrapped, wrapped.functions(for_display(name))[0])
+                        for loop, label in loops.labels.items():
+                            if label.startswith(ONCE):
+                                yield from self._in_window(
+                                    program, own[int(label.removeprefix(ONCE))], loops, loop
+                                )
+
+    def _in_window(self, program: Program, window: Window, loops: Loops, loop: AST) -> Iterator[Match]:
+        found, source = analyse(loops, loop), program.source
+        if found.nest is None or _in_parallel(loops, loop):
+            return
+        site = replace(
+            found.nest.site,
+            start=window.start,
+            end=window.end,
+            text=source.text[window.start : window.end],
+            indent=source.indent(window.start),
+            alone=window.alone,
+            label=f"line {source.line(window.start)}",
+        )
+        # One call is not rewritten as another of its own library.
+        others = [each for each in self._wanted if not (window.lone_call and _has(each, window))]
+        for match in self._in_nest(found, site, others, False):
+            yield replace(match, tests=window.tests, inlined=window.inlined)
+
+
+def _has(library: Library, window: Window) -> bool:
+    return any(
+        each.signature.name == signature.name for each in library.functions for _, signature in window.inlined
+    )
+
+
+def _in_parallel(loops: Loops, node: AST) -> bool:
+    while (node := loops.function.parents.get(node)) is not None:
+        if node in loops.labels and (loops.pragmas(node).parallel or loops.pragmas(node).deep):
+            return True
+    return False
+
+
+def overlap(one: Site | Window, other: Site | Window) -> bool:
+    return one.start < other.end and other.start < one.end
+
+
+def _depth(nest: Nest) -> int:
+    return max((len(leaf.around) for leaf in tree.leaves(nest.body)), default=0)
+
+
+def _distributed(nest: Nest) -> list[Nest]:
+    """Its outermost loop in as many pieces as dependences allow; none if that is one."""
+    for _ in range(_MOST_PIECES):
+        several = [node for node, _ in tree.walk(nest.body) if isinstance(node, Loop) and node.body[1:]]
+        for loop in reversed(several):
+            with suppress(*_NONE):
+                nest = apply_step(Distribute(loop.label), nest)
+                break
+        else:
+            break
+    several_pieces = 1 < len(nest.body) <= _MOST_PIECES and not nest.locals
+    return [replace(nest, body=(node,)) for node in nest.body] if several_pieces else []

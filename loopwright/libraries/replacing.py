@@ -1,0 +1,105 @@
+"""The text that takes the place of matched loops: their guard, the calls, and the original after them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from loopwright.analysis.facts import Facts
+from loopwright.analysis.nests import Found
+from loopwright.backends.c import Rewrite, original_lines
+from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.guards import Guard
+from loopwright.backends.patch import rewritten
+from loopwright.backends.printer import Printer, indented
+from loopwright.backends.scope import Names, Scope
+from loopwright.frontend.source import Source, for_display
+from loopwright.ir.nest import Nest, Site
+from loopwright.ir.refusal import Refusal
+from loopwright.libraries.calls import Call
+from loopwright.libraries.learned import Library
+from loopwright.libraries.signatures import Signature
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Match:
+    """Some of the user's code, of which one or more parts are calls of one library."""
+
+    found: Found  # as it was analysed; statements that were taken together are in a loop that runs once
+    site: Site  # in the user's file
+    parts: tuple[Call | Nest, ...]  # in order; a nest is what was distributed off, and stays loops
+    tests: tuple[str, ...] = ()  # what the calls that were inlined need
+    inlined: tuple[tuple[Library, Signature], ...] = ()
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if isinstance(part, Call)]
+
+    @property
+    def library(self) -> Library:
+        return self.calls[0].library
+
+    @property
+    def schedule(self) -> str:
+        return "; ".join(f"call({call.name})" for call in self.calls)
+
+    def arguments(self) -> list[dict[str, str]]:
+        """Of each call."""
+        codes = (call.code(lambda wanted: wanted, "flag", True) for call in self.calls)
+        return [{name: for_display(text) for name, text in code.arguments.items()} for code in codes]
+
+    def rewrite(self, header: bool = True) -> Rewrite:
+        """Raises Refusal or TooHard."""
+        nest, site, scope = self.found.nest, self.site, Scope()
+        assert nest is not None
+        unit, names = site.indent_unit, Names(nest.site)
+
+        def fresh(wanted: str) -> str:
+            return names.fresh(wanted, scope)
+
+        facts, flag = Facts(nest.assumptions.conditions), fresh("callable")
+        for fact in (fact for call in self.calls for fact in call.facts):
+            facts.add(fact)
+        survey, lines = list[str](), list[str]()
+        for part in self.parts:
+            if isinstance(part, Call):
+                code = part.code(fresh, flag, header)
+                survey, own = [*survey, *code.survey], list(code.lines)
+                declares = not own[0].startswith(part.signature.name)
+            else:
+                block = Printer(replace(part, exits=(), site=replace(part.site, comments=())), facts).print()
+                own, declares = block.lines, block.declares
+            lines += ["{", *indented(own, unit), "}"] if declares and self.parts[1:] else own
+        lines += [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
+        apart = [*nest.assumptions.apart, *(pair for call in self.calls for pair in call.apart)]
+        guard = Guard(facts.known, list(dict.fromkeys(apart)), site)
+        tests = list(dict.fromkeys([*self.tests, *(test for call in self.calls for test in call.tests)]))
+        setup, test = guard.lines(fresh)
+        if setup:  # a table of rows, in what stays loops
+            raise Refusal(site.line, "its guard would have to compare rows")
+        condition = "\n".join(test).removeprefix("if (").removesuffix(") {")
+        condition = "\n    && ".join(filter(None, [*tests, condition])) or "1"
+        described = (*map(for_display, tests), *guard.described())
+        return Rewrite(site, _guarded(site, condition, survey, flag, lines), described)
+
+
+def _guarded(site: Site, condition: str, survey: Sequence[str], flag: str, lines: Sequence[str]) -> str:
+    unit = site.indent_unit
+    opening = (
+        [f"int {flag} = {condition};", *survey, f"if ({flag}) {{"] if survey else [f"if ({condition}) {{"]
+    )
+    extra = unit * bool(survey or site.alone)
+    head = indented([*opening, *indented(lines, unit), "} else {"], site.indent + extra)
+    whole = [*head, *original_lines(site, unit + extra), f"{site.indent}{extra}}}"]
+    return "\n".join(["{", *whole, f"{site.indent}}}"] if extra else whole).removeprefix(site.indent)
+
+
+def with_includes(source: Source, rewrites: Iterable[Rewrite], includes: Sequence[str]) -> bytes:
+    """They go before the file's first: after its feature macros, and before most of its others."""
+    text, depth, at = rewritten(source, rewrites := list(rewrites)), 0, 0
+    first = min((rewrite.site.start for rewrite in rewrites), default=0)
+    for directive in (each for each in source.directives if each.end < first):
+        if directive.name == "include" and not depth:
+            at = source.line_start(directive.line)
+            break
+        depth += directive.name.startswith("if") - (directive.name == "endif")
+    added = "".join(line + source.newline(at) for line in dict.fromkeys(includes) if line).encode()
+    return text[: source.byte_offset(at)] + added + text[source.byte_offset(at) :]

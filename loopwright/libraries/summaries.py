@@ -1,0 +1,286 @@
+"""Works out the formula of what a nest leaves in memory, whatever its temporaries and its order."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+from loopwright.ir import kernel as k
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.libraries import formulas as f
+from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Reduce, Scalar, Sum, Unknown
+
+State = dict[Symbol, Effect]  # what some code does, by the array or variable that it writes
+_NAMES = {"fmax": "max", "fmin": "min", "abs": "fabs"}
+_UNKNOWN = Apply("unknown", ())
+
+
+def effects(body: Sequence[k.Node], variables: Iterable[Symbol]) -> list[Effect]:
+    """On the caller's memory, given that each loop with fixed bounds runs. Raises Unknown.
+
+    Where a lone loop reads another stretch of the array that it writes, the caller must keep them apart.
+    """
+    own = set(variables)
+    found = [
+        effect
+        for effect in _Summariser(len(k.loops(body)) == 1).block(body).values()
+        if effect.array not in own
+    ]
+    for each in (each for effect in found for each in f.factors(effect.value)):
+        if each == _UNKNOWN or (isinstance(each, Load) and each.array.role == "local"):
+            raise Unknown
+    return found
+
+
+class _Summariser:
+    def __init__(self, lone: bool) -> None:
+        self._lone = lone
+        self._counters: dict[Symbol, Poly] = {}  # the nest's, in ours, which count from 0
+
+    def block(self, nodes: Iterable[k.Node]) -> State:
+        state: State = {}
+        for node in nodes:
+            state = _then(state, self._node(node))
+        return state
+
+    def _node(self, node: k.Node) -> State:
+        match node:
+            case k.Assign():
+                index = ZERO if isinstance(node.target, k.Variable) else self._index(node.target.index)
+                if not isinstance(index, Poly):
+                    raise Unknown
+                array = k.symbol_of(node.target)
+                return {array: Effect(array, index, (), self._value(node.value))}
+            case k.If():
+                return self._branch(node)
+            case k.For():
+                return self._counted(node)
+            case k.Repeat():
+                return self._bounded_by_data(node)
+        raise Unknown
+
+    def _index(self, index: k.Expression) -> Index:
+        return (
+            index.poly.substitute(self._counters)
+            if isinstance(index, k.Affine)
+            else _as_index(self._value(index))
+        )
+
+    def _value(self, node: k.Expression) -> Sum:
+        match node:
+            case k.Constant():
+                return f.number(node.value)
+            case k.Variable(symbol) if symbol in self._counters:
+                return f.of_poly(self._counters[symbol])
+            case k.Variable(symbol):
+                return f.of(Load(symbol) if symbol.role == "local" else Scalar(symbol))
+            case k.Affine():
+                return f.of_poly(node.poly.substitute(self._counters))
+            case k.Element():
+                return f.of(Load(node.array, self._index(node.index)))
+            case k.Cast(operand) if node.type.kind == "float" or (
+                operand.type.kind == "int" and node.type.holds(operand.type)
+            ):
+                return self._value(operand)
+            case k.Call("fma", (a, b, c)):
+                return self._value(a) * self._value(b) + self._value(c)
+            case k.Call():
+                return f.applied(_NAMES.get(node.name, node.name), *map(self._value, node.operands))
+            case k.Operation("-", (only,)):
+                return -self._value(only)
+            case k.Operation("+" | "-" | "*" as operator, (left, right)):
+                work = {"+": Sum.__add__, "-": Sum.__sub__, "*": Sum.__mul__}[operator]
+                return work(self._value(left), self._value(right))
+            case k.Operation("/", (left, right)) if node.type.kind == "float":
+                return self._value(left) * self._value(right) ** -1
+            case k.Operation("?", (test, yes, no)):
+                return self._chosen(test, self._value(yes), self._value(no))
+            case k.Operation("<" | ">" | "<=" | ">=" | "!"):
+                return self._chosen(node, f.number(1), Sum())
+        raise Unknown
+
+    def _chosen(self, test: k.Expression, yes: Sum, no: Sum) -> Sum:
+        if isinstance(test, k.Operation) and test.operator == "!":
+            return self._chosen(test.operands[0], no, yes)
+        if not isinstance(test, k.Operation) or test.operator not in ("<", ">", "<=", ">="):
+            raise Unknown
+        high, low = map(self._value, test.operands[:: 1 if test.operator in (">", "<=") else -1])
+        yes, no = (no, yes) if "=" in test.operator else (yes, no)
+        if {yes, no} == {high, low}:
+            return f.applied("max" if yes == high else "min", high, low)
+        if yes == high - low == -no:
+            return f.applied("fabs", yes)
+        return no + (yes - no) * f.applied("gt", high, low)
+
+    def _branch(self, node: k.If) -> State:
+        arms, merged = (self.block(node.body), self.block(node.otherwise)), {}
+        for array, effect in (arms[0] | arms[1]).items():
+            yes, no = (arm.get(array, replace(effect, value=f.of(effect.old))) for arm in arms)
+            if yes.ranges or no.ranges or yes.index != no.index:
+                raise Unknown
+            merged[array] = replace(effect, value=self._chosen(node.test, yes.value, no.value))
+        return merged
+
+    def _counted(self, loop: k.For) -> State:
+        bounds, var = loop.range.tight, f.counter(loop.var.name)
+        low, span, step = (
+            bounds.low.substitute(self._counters),
+            bounds.span.substitute(self._counters),
+            abs(bounds.step),
+        )
+        extent = Poly({monomial: factor // step for monomial, factor in span.terms.items()}) + 1
+        once = extent.constant == 1
+        self._counters[loop.var] = low if once else low + Poly.of(var) * step
+        state = {array: e for array, e in self.block(loop.body).items() if array not in loop.locals}
+        if once:
+            return state
+        closed, carried = {}, loop.carries & state.keys()
+        if self._lone and len(state) == 1 and _between_stretches(*state.values(), var):
+            carried = frozenset()
+        for array, effect in state.items():
+            if array in carried:
+                closed[array] = _reduction(effect, var, ZERO, extent, carried)
+            elif var in effect.index.symbols and carried.isdisjoint(e.array for e in f.loads(effect.value)):
+                closed[array] = replace(effect, ranges=((var, extent), *effect.ranges))
+            else:
+                raise Unknown
+        return closed
+
+    def _bounded_by_data(self, loop: k.Repeat) -> State:
+        """`for (; e < end; e++)`, as over a row of a sparse matrix."""
+        match loop.body:
+            case (
+                k.If(test=k.Operation("!", (k.Operation("<", (left, end)),)), body=(k.Break(),)),
+                *work,
+                k.Assign() as last,
+            ):
+                pass
+            case _:
+                raise Unknown
+        if not isinstance(last.target, k.Variable) or last.target.type.kind != "int":
+            raise Unknown
+        own, var = last.target.symbol, f.counter("e")
+        first = f.of(Load(own))
+        if self._value(left) != first or self._value(last.value) != first + f.number(1):
+            raise Unknown
+        high = self._index(end)
+        self._counters[own] = Poly.of(var)
+        state = self.block(work)
+        del self._counters[own]
+        if own in state or any(isinstance(e, Load) and e.array in (own, *state) for e in f.factors(high)):
+            raise Unknown
+        closed = {own: Effect(own, ZERO, (), f.of(_UNKNOWN))}
+        for array, effect in state.items():
+            try:
+                closed[array] = _reduction(effect, var, Load(own), high, state.keys())
+            except Unknown:
+                if array.role != "local":
+                    raise
+                closed[array] = replace(effect, value=f.of(_UNKNOWN))  # a temporary, unless it is read later
+        return closed
+
+
+def _between_stretches(effect: Effect, var: Symbol) -> bool:
+    """As where a multiple of one row is added to another."""
+    step = effect.index.coefficient(var)
+    others = [
+        load.index for load in f.loads(effect.value) if load.array is effect.array and load != effect.old
+    ]
+    moving = all(
+        isinstance(e, Poly) and e.coefficient(var) == step and not e.differs_by_constant(effect.index)
+        for e in others
+    )
+    return bool(step and step.constant and moving)
+
+
+def _reduction(effect: Effect, var: Symbol, low: Index, high: Index, carried: Iterable[Symbol]) -> Effect:
+    """Where each iteration joins to the old value something that no other changes."""
+    old, whole = f.of(effect.old), effect.value.factor
+    if any(var in poly.symbols for poly in (effect.index, *dict(effect.ranges).values())):
+        raise Unknown
+    forms = [("sum", effect.value - old), ("product", effect.value * old**-1)]
+    if isinstance(whole, Apply) and whole.name in ("max", "min") and old in whole.operands:
+        forms.append((whole.name, f.total(whole.operands) - old))
+    for name, body in forms:
+        if set(carried).isdisjoint(load.array for load in f.loads(body)):
+            over = f.reduced(name, var, low, high, body)
+            joined = (
+                old + over
+                if name == "sum"
+                else old * over
+                if name == "product"
+                else f.applied(name, old, over)
+            )
+            return replace(effect, value=joined)
+    raise Unknown
+
+
+def _as_index(value: Sum) -> Index:
+    if isinstance(found := value.factor, Load):
+        return found
+    whole = ZERO
+    for own, factor in value.terms:
+        symbols = [each.symbol for each, power in own if isinstance(each, Scalar) for _ in range(power)]
+        if len(symbols) != sum(abs(power) for _, power in own) or not factor.is_integer():
+            raise Unknown
+        whole += prod(map(Poly.of, symbols), start=Poly.of(int(factor)))
+    return whole
+
+
+def _then(first: State, second: State) -> State:
+    """The second's loads are of what the first left."""
+    joined = dict(first)
+    for array, effect in second.items():
+        if array in first and not _covers(effect, first[array]):
+            raise Unknown
+        joined[array] = replace(effect, value=_after(first, effect))
+    return joined
+
+
+def _after(first: State, effect: Effect) -> Sum:
+    folds = (each for each in f.factors(effect.value) if isinstance(each, Reduce))
+    extents = dict(effect.ranges) | {
+        e.var: e.high for e in folds if e.low == ZERO and isinstance(e.high, Poly)
+    }
+
+    def change(factor: Factor) -> Sum | None:
+        if not isinstance(factor, Load) or factor.array not in first:
+            return None if any(load.array in first for load in f.loads(factor)) else f.of(factor)
+        earlier, at = first[factor.array], index(factor.index)
+        if not isinstance(at, Poly):
+            raise Unknown
+        if not earlier.ranges and at.differs_by_constant(earlier.index):
+            return f.of(Load(factor.array, at))
+        return f.substituted(earlier.value, _place(earlier, at, extents))
+
+    def index(old: Index) -> Index:
+        return old if isinstance(old, Poly) else _as_index(f.mapped(f.of(old), change, index))
+
+    return f.mapped(effect.value, change, index)
+
+
+def _place(effect: Effect, index: Poly, extents: Mapping[Symbol, Poly]) -> dict[Symbol, Poly]:
+    """The point of the effect's ranges that wrote this element, whichever values the other counters have."""
+    point, room = {}, {}
+    for var, extent in effect.ranges:
+        step = effect.index.coefficient(var)
+        other = next((own for own in extents if step is not None and index.coefficient(own) == step), None)
+        point[var] = ZERO if other is None else Poly.of(other)
+        spare = None if other is None else (extent.substitute(point) - extents[other]).constant
+        if (other is None and not extent.invariant) or (other is not None and (spare is None or spare < 0)):
+            raise Unknown
+        room[var] = spare or 0
+    rest = index - effect.index.substitute(point)
+    if rest == ZERO:
+        return point
+    for var, spare in room.items():  # as where a loop starts from 1
+        if spare and rest == effect.index.coefficient(var) and all(e.invariant for _, e in effect.ranges):
+            return point | {var: point[var] + 1}
+    raise Unknown
+
+
+def _covers(later: Effect, earlier: Effect) -> bool:
+    try:
+        _place(later, earlier.index, dict(earlier.ranges))
+    except Unknown:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""From calls of a black box to a formula."""

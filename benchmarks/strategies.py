@@ -20,7 +20,6 @@ from loopwright.measure.callers import Caller, Uncallable, compare
 from loopwright.measure.toolchain import Toolchain
 from loopwright.model.strategy.model import shipped
 from loopwright.model.strategy.readiness import GROUPS
-from loopwright.model.strategy.walk import MAX_STEPS
 from loopwright.sandbox import Runner
 from loopwright.training.strategies.exploring import Explorer, built, first_stage
 from loopwright.transform.rules.localise import only_here
@@ -32,7 +31,7 @@ SIZES = {"n": 1 << 20, "rows": 768, "columns": 640, "groups": 1 << 18, "points":
 SMALL = {"n": 96, "rows": 8, "columns": 12, "groups": 24, "points": 10}
 SETTINGS = {"steps": 4, "generations": 4, "length": 8, "channels": 2, "pitch": 2, "gain": 3, "weight": 100}
 CUBIC = {"global_counters": ({"n": 160}, {"n": 6})}
-STATES, TIE = 80, 1.1
+STATES, DEPTH, TIE = 80, 6, 1.1
 Json = dict[str, Any]
 
 
@@ -55,7 +54,7 @@ class Study:
             for stage in islice(successors(waiting.popleft()), STATES - len(self.explorer.stages)):
                 known = len(self.explorer.stages)
                 self.explorer.visit(stage)
-                waiting += self.explorer.stages[known:]
+                waiting += self.explorer.stages[known:] if len(stage.path) <= DEPTH else []
         self.searched = list(self.explorer.stages)
         self.walks = {
             "random": self.walked(random.Random(file.stem).choice),
@@ -89,7 +88,7 @@ class Study:
 
     def walked(self, pick: Any) -> list[Stage]:
         path, seen = [self.start], {self.start.identity}
-        while len(path) <= MAX_STEPS // 2 and not all(self.explorer.visit(path[-1]).accepted.values()):
+        while len(path) <= DEPTH and not all(self.explorer.visit(path[-1]).accepted.values()):
             firsts = (stage for action in actions() for stage in islice(path[-1].moves(action), 1))
             if not (options := [stage for stage in firsts if stage.identity not in seen]):
                 break

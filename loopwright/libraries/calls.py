@@ -121,9 +121,9 @@ class Call:
         bases = {self._shared[own.array].base for _, own in self._solution.loads}
         if not all(self._indirect and bases.issuperset(pair) for pair in self._nest.assumptions.may_alias):
             raise Unknown
-        for load, own in self._solution.loads if self._output.symbol in places else ():
+        for load, own in self._solution.loads:
             if own.array is effect.array and load.array is not self._output.symbol:
-                if places[load.array] == places[self._output.symbol]:
+                if places[load.array] == places.get(self._output.symbol):
                     if load.array.name not in self.case.shares:
                         raise Unknown
                 elif self._indirect:

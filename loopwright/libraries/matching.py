@@ -1,5 +1,6 @@
 """Finds the code in a file that libraries' functions compute."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -71,12 +72,12 @@ class Matcher:
         return sorted(kept, key=lambda each: (each.site.start, self._wanted.index(each.library)))
 
     def _in_loop(self, loops: Loops, loop: AST, libraries: Sequence[Library]) -> Iterator[Match]:
-        """The loop itself, or else those inside it. One that threads share is left to them."""
-        if loops.pragmas(loop).parallel or loops.pragmas(loop).deep:
-            return
-        found = analyse(loops, loop)
-        own = list(self._in_nest(found, found.nest.site, libraries, True)) if found.nest else []
+        """The loop itself, or else those inside it. One that threads share is replaced only whole."""
+        found, threaded = analyse(loops, loop), _threaded(loops, loop)
+        own = list(self._in_nest(found, found.nest.site, libraries, not threaded)) if found.nest else []
         yield from own
+        if threaded:
+            return
         if others := [each for each in libraries if all(match.library is not each for match in own)]:
             yield from (
                 match for inner in loops.inside(loop) for match in self._in_loop(loops, inner, others)
@@ -87,11 +88,15 @@ class Matcher:
     ) -> Iterator[Match]:
         nest = found.nest
         assert nest is not None
-        if any(loop.pragma for loop in tree.loops(nest.body)) or nest.assumptions.declared:
+        pragmas = [loop.pragma for loop in tree.loops(nest.body) if loop.pragma]
+        # A bare `omp for` is run by each thread of a team that starts elsewhere.
+        if nest.assumptions.declared or not all(
+            re.match(r"#\s*pragma\s+omp\s+parallel\s+for", p) for p in pragmas
+        ):
             return
         whole = self._calls(nest, libraries)
         missing = [each for each in libraries if each.name not in whole]
-        pieces = _distributed(nest) if missing and divisible else []
+        pieces = _distributed(nest) if missing and divisible and not pragmas else []
         known: dict[tuple[int, int], dict[str, Call]] = {}
         for library in libraries:
             parts: list[Call | Nest] = [whole[library.name]] if library.name in whole else []
@@ -187,9 +192,14 @@ def _has(library: Library, window: Window) -> bool:
     )
 
 
+def _threaded(loops: Loops, loop: AST) -> bool:
+    pragmas = loops.pragmas(loop)
+    return bool(pragmas.parallel or pragmas.deep or "omp" in (pragmas.pinning or ""))
+
+
 def _in_parallel(loops: Loops, node: AST) -> bool:
     while (node := loops.function.parents.get(node)) is not None:
-        if node in loops.labels and (loops.pragmas(node).parallel or loops.pragmas(node).deep):
+        if node in loops.labels and _threaded(loops, node):
             return True
     return False
 

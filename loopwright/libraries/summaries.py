@@ -1,6 +1,6 @@
 """Works out the formula of what a nest leaves in memory, whatever its temporaries and its order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -134,11 +134,12 @@ class _Summariser:
         if once:
             return state
         closed, carried = {}, loop.carries & state.keys()
-        if self._lone and len(state) == 1 and _between_stretches(*state.values(), var):
+        if self._lone and len(state) == 1 and all(_between_stretches(e, var) for e in state.values()):
             carried = frozenset()
         for array, effect in state.items():
             if array in carried:
-                closed[array] = _reduction(effect, var, ZERO, extent, carried)
+                own = {array} if self._lone and _beside_its_terms(effect, var) else set()
+                closed[array] = _reduction(effect, var, ZERO, extent, carried - own)
             elif var in effect.index.symbols and carried.isdisjoint(e.array for e in f.loads(effect.value)):
                 closed[array] = replace(effect, ranges=((var, extent), *effect.ranges))
             else:
@@ -192,7 +193,13 @@ def _between_stretches(effect: Effect, var: Symbol) -> bool:
     return bool(step and step.constant and moving)
 
 
-def _reduction(effect: Effect, var: Symbol, low: Index, high: Index, carried: Iterable[Symbol]) -> Effect:
+def _beside_its_terms(effect: Effect, var: Symbol) -> bool:
+    """As where a substitution sums the earlier elements of a vector into the next."""
+    own = (load for load in f.loads(effect.value) if load.array is effect.array and load != effect.old)
+    return all(var in f.free(load) for load in own)
+
+
+def _reduction(effect: Effect, var: Symbol, low: Index, high: Index, carried: Container[Symbol]) -> Effect:
     """Where each iteration joins to the old value something that no other changes."""
     old, whole = f.of(effect.old), effect.value.factor
     if any(var in poly.symbols for poly in (effect.index, *dict(effect.ranges).values())):
@@ -201,7 +208,7 @@ def _reduction(effect: Effect, var: Symbol, low: Index, high: Index, carried: It
     if isinstance(whole, Apply) and whole.name in ("max", "min") and old in whole.operands:
         forms.append((whole.name, f.total(whole.operands) - old))
     for name, body in forms:
-        if set(carried).isdisjoint(load.array for load in f.loads(body)):
+        if all(load.array not in carried and load != effect.old for load in f.loads(body)):
             over = f.reduced(name, var, low, high, body)
             joined = (
                 old + over

@@ -97,6 +97,10 @@ def _parts(effect: Effect, pattern: Effect, apart: bool) -> Iterator[tuple[Sum, 
             yield part, rest
 
 
+def _by_unknown(value: Sum, unknown: Scalar) -> dict[Product, Sum]:
+    return f.by_core(value, lambda each: unknown in f.factors(each))
+
+
 class _Unifier:
     def __init__(self, signature: Signature, case: Case, effect: Effect) -> None:
         self._signature, self._case, self._effect, self._pattern = signature, case, effect, case.effects[0]
@@ -110,8 +114,8 @@ class _Unifier:
         found = found and replace(found, loads=() if apart else ((pattern.old, self._effect.old),))
         for whole in self._sum(pattern.value, value, found) if found else ():
             placed: Solution | None = whole
-            for load, own in whole.loads:
-                placed = placed and self._placed(load, own, placed)
+            for load, theirs in whole.loads:
+                placed = placed and self._placed(load, theirs, placed)
             if solved := placed and self._scaled(placed):
                 yield solved
 
@@ -233,13 +237,7 @@ class _Unifier:
                 unknown = [
                     Scalar(symbol) for symbol in f.free(scale) & scalars if Scalar(symbol) not in known
                 ]
-                parts = (
-                    f.by_core(
-                        f.replaced(scale, known), lambda each, unknown=unknown: unknown[0] in f.factors(each)
-                    )
-                    if len(unknown) == 1
-                    else {}
-                )
+                parts = _by_unknown(f.replaced(scale, known), unknown[0]) if len(unknown) == 1 else {}
                 for power in (1, -1):
                     step = parts.get(((unknown[0], power),)) if parts else None
                     if step and len(step.terms) == 1 and len(parts.keys() - {()}) == 1:

@@ -1,7 +1,8 @@
 """The workers that have registered. One is live while its heartbeats keep its lease."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from itertools import starmap
 from typing import Any
 
 from sqlalchemy import Connection, Select, delete, exists, literal_column, select, update
@@ -66,7 +67,10 @@ def forget(connection: Connection, silent_seconds: float) -> None:
 
 def remembered(connection: Connection) -> list[Known]:
     """The dead too, until they are forgotten."""
-    return [Known(*[*row, (libraries or "").split()]) for *row, libraries in connection.execute(_KNOWN)]
+    return [
+        replace(each, libraries=str(each.libraries or "").split())
+        for each in starmap(Known, connection.execute(_KNOWN))
+    ]
 
 
 def live(connection: Connection) -> list[Known]:

@@ -25,7 +25,7 @@ from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Candidate, LoopReport, Measurement
 from loopwright.tuning.subjects import Subject
-from loopwright.tuning.together import gain_over
+from loopwright.tuning.together import covered, gain_over
 
 _SPANNING_SECONDS = 30.0  # that its sizes are chosen for
 _WHOLE_RUNS = 30  # of the original: how long confirming a call on whole inputs may take
@@ -111,18 +111,8 @@ class Calls:
             found.append(result := self._spanning(own, parts, [tuned[id(part.found)] for part in parts]))
             if result.report.recommended:
                 taken.append(site)
-                bare = {
-                    "recommended": None,
-                    "speedup": None,
-                    "seconds": None,
-                    "guards": (),
-                    "part_of": site.label,
-                }
                 reason = f"the call for lines {site.line} to {site.last_line} covers it"
-                tuned |= {
-                    id(p.found): Tuned(replace(tuned[id(p.found)].report, reason=reason, **bare))
-                    for p in parts
-                }  # type: ignore[arg-type]
+                tuned |= {id(p.found): covered(tuned[id(p.found)], site.label, reason) for p in parts}
         return found
 
     def _spanning(self, matches: Sequence[Match], parts: Sequence[Subject], theirs: Sequence[Tuned]) -> Tuned:

@@ -98,9 +98,13 @@ class Together:
             return [*self._parts, Tuned(replace(tuned.report, seconds=None))]
         found = self._run.found
         reason = f"the patch for lines {found.line} to {found.last_line} covers it"
-        reports = (replace(part.report, reason=reason, part_of=found.label) for part in self._parts)
-        bare = [Tuned(replace(r, recommended=None, speedup=None, seconds=None, guards=())) for r in reports]
-        return [*bare, tuned]
+        return [*(covered(part, found.label, reason) for part in self._parts), tuned]
+
+
+def covered(part: Tuned, label: str, reason: str) -> Tuned:
+    """A nest that is patched as a part of more, which then has its time too."""
+    bare = replace(part.report, recommended=None, speedup=None, seconds=None, guards=())
+    return Tuned(replace(bare, reason=reason, part_of=label))
 
 
 def gain_over(bench: Bench, joint: Variant, apart: Variant, deadline: float) -> float | None:

@@ -100,9 +100,25 @@ def test_many_styles_are_seen_through_and_near_misses_are_not(unnamed):
                 }
                 return s + i;
             }""",
-            'for (int by = -2; by < 3; by++) printf("%g ", f(30, u + 99, by, v, w));'
-            'printf("%g ", f(9, u, 1, v, v)); show();',
+            """for (int by = -2; by < 3; by++) printf("%g ", f(30, u + 99, by, v, w));
+            printf("%g ", f(9, u, 1, v, v)); show();""",
             ["cblas_ddot"],
+        ),
+        (
+            """void f(int n, int at, const double *l, double *x) {
+                for (int j = 0; j < n; j++) x[at] -= l[j] * x[j];
+            }""",
+            "f(9, 9, u, v); f(9, 4, u, v); f(9, 0, w, w); show();",
+            ["cblas_ddot"],
+        ),
+        (
+            """void f(int n, const double *a, const double *x, double *y) {
+                int i, j;
+                #pragma omp parallel for private(j)
+                for (i = 0; i < n; i++) for (j = 0; j < n; j++) y[i] += a[i * n + j] * x[j];
+            }""",
+            "f(9, u, v, w); show();",
+            ["cblas_dgemv"],
         ),
         (
             """#define N 20
@@ -119,7 +135,15 @@ def test_a_patched_program_prints_the_same_also_where_arrays_overlap(source, cal
     found = matched(whole, "openblas", function="f")
 
     assert called(found) == functions
-    flags = ("-Wall", "-Wextra", "-Werror", "-Wno-misleading-indentation", "-Wl,--no-as-needed", *found.flags)
+    flags = (
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-Wno-misleading-indentation",
+        "-fopenmp",
+        "-Wl,--no-as-needed",
+        *found.flags,
+    )
     assert output_of(found.rewritten, tmp_path, *flags) == output_of(whole, tmp_path)
 
 

@@ -12,7 +12,7 @@ from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Effect, Reduce
 from loopwright.libraries.learned import Case
 from loopwright.libraries.programs import program
-from loopwright.libraries.signatures import RETURN
+from loopwright.libraries.signatures import RETURN, Parameter
 from loopwright.libraries.synthesis.inputs import Shape, Unfit, differ, joined
 from loopwright.libraries.synthesis.observing import Observer
 from loopwright.libraries.synthesis.oracle import Array, Calls, Misbehaved
@@ -141,7 +141,7 @@ class Checker:
                 return False
         return True
 
-    def _real_outputs(self) -> list:
+    def _real_outputs(self) -> list[Parameter]:
         return [each for each in self._observer.outputs if each.ctype.kind == "float"]
 
     def _when_empty(self, case: Case, own: str) -> Case | None:
@@ -173,7 +173,7 @@ class Checker:
     def _discards(self, case: Case) -> tuple[str, ...]:
         output, found = case.effects[0].array.name, []
         for each in self._signature.scalars if self._signature[output].ctype.kind == "float" else ():
-            zeroed = [{**c, each.name: 0 * c[each.name]} for c in self._probes(case)]  # type: ignore[operator]
+            zeroed = [{**c, each.name: 0 * c[each.name]} for c in self._probes(case)]
             left = [
                 self._observer.call({**c, output: np.full_like(c[output], np.nan)})[output] for c in zeroed
             ]

@@ -175,7 +175,7 @@ class Fragments:
         ):
             depends = self._seen.depends[output.name, array.name][bare.elements[:, 0]]
             fitting = list(self._loads(array, bare, depends)) if depends.any() else []
-            left, chosen = depends.copy(), []
+            left, chosen = depends.copy(), list[int]()
             while left.any():
                 gains = [int((left & covered).sum()) for _, _, covered in fitting]
                 if not any(gains) or len(chosen) == _MOST_LOADS:
@@ -224,7 +224,8 @@ class Fragments:
             for table in tables
             for form in islice(self._forms(table, loops, plain), 12)
         ]
-        for index in (*self._forms(array, loops, plausible), *indirect):
+        indices: list[Index] = [*self._forms(array, loops, plausible), *indirect]
+        for index in indices:
             grid = self._at(index, counters)
             if grid is None:
                 continue

@@ -72,7 +72,7 @@ class Inputs:
     def numbers(self, parameter: Parameter, shape: tuple[int, ...], scale: float = 2.0) -> Array:
         kind = dtype(parameter)
         if kind.kind == "f":
-            drawn = self.chance.uniform(scale / 16 if self.positive else -scale, scale, shape)
+            drawn: Array = self.chance.uniform(scale / 16 if self.positive else -scale, scale, shape)
         else:
             most = int(min(max(scale, 1) * 6, np.iinfo(kind.name).max, 300))
             drawn = self.chance.integers(1 if self.positive else -most * (kind.kind == "i"), most + 1, shape)

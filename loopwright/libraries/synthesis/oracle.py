@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from loopwright.libraries.signatures import Parameter, Signature
 from loopwright.measure.toolchain import read_regular, write_new
 from loopwright.sandbox import Conversation, Ended, Limits, Runner
 
-Array = NDArray[np.generic]
+Array = NDArray[Any]
 Calls = Mapping[str, Array]  # for each place, a row of its numbers for each call
 # Seconds for some hundred small calls. Behind an adapter, a device may first compile its kernels.
 _PATIENCE, _ADAPTED = 10.0, 300.0

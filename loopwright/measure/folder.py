@@ -44,7 +44,7 @@ all: $(OBJECTS){built}
 SHARED = -w -fPIC -fno-semantic-interposition -shared -Wl,-z,norelro
 .SECONDARY:
 check/%_site.h: {file}
-\tsed -n '/\\/\\* $*: begin/,/\\/\\* $*: end/p' $< > $@
+\tsed 's/\\r$$//; s/\\r/\\n/g' $< | sed -n '/\\/\\* $*: begin/,/\\/\\* $*: end/p' > $@
 check/%_ported.o: check/%_ported.c check/%_site.h
 \t$(CC) $(CFLAGS) -w -c $< -o $@
 check/%_ported.so: DEFINES = -DLOOPWRIGHT_CHECK

@@ -187,3 +187,11 @@ def test_made_up_arguments_never_reach_a_function_that_acts(call):
 
     with pytest.raises(Uncallable, match="made-up arguments"):
         Caller(stage.program, stage.code.function)
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_other_line_endings_are_kept_and_counted(ending, monkeypatch):
+    result = ported(monkeypatch, Plain, request(STRIDED.replace("\n", ending).encode(), to="mpi", budget=1))
+
+    assert (result.loops[0].line, bool(result.loops[0].recommended)) == (3, True)
+    assert b"\n" not in result.rewritten.replace(ending.encode(), b"")

@@ -245,7 +245,7 @@ def _over(interval: tuple[float, float] | None, divisor: float) -> tuple[float, 
 
 def _text(stage: Stage) -> bytes:
     first, last = stage.program.lines(stage.declaration)
-    return b"\n".join(stage.request.source.split(b"\n")[first - 1 : last])
+    return b"".join(stage.request.source.splitlines(keepends=True)[first - 1 : last])
 
 
 class _Restating(Observer):

@@ -63,7 +63,7 @@ class Stage:
         self.request, self._runner, self.before = request, runner, before
         self.program = read[0] if read else read_program(request, runner)
         (self.declaration,) = self.program.functions(request.options.function)
-        self.lines = lines or range(1, request.source.count(b"\n") + 2)
+        self.lines = lines or range(1, len(request.source.splitlines()) + 2)
         nests = find_nests(self.program, [self.declaration], None, request.options.reassociate)
         self._all = read[1] if read else list(nests)
         loops = next((each.loops for each in self._all if each.loops), None)
@@ -184,7 +184,7 @@ def _too_narrow(nest: Nest) -> Refusal | None:
 
 def _followed(old: bytes, new: bytes, lines: Sequence[int]) -> list[int]:
     """For each line of the new text, the user's line that it comes from."""
-    before, after = ([line.strip() for line in text.split(b"\n")] for text in (old, new))
+    before, after = ([line.strip() for line in text.splitlines()] for text in (old, new))
     found = []
     for _, start, end, first, last in difflib.SequenceMatcher(None, before, after).get_opcodes():
         for at in range(last - first):

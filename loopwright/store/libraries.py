@@ -33,4 +33,4 @@ def documents(connection: Connection) -> dict[str, Json]:
 def column(connection: Connection, name: str) -> dict[str, Any]:
     """Such as `digest` or `linkage`, by the name of each library."""
     query = select(libraries.c.name, libraries.c[name]).order_by(libraries.c.name)
-    return dict(connection.execute(query).tuples().all())
+    return {row[0]: row[1] for row in connection.execute(query)}

@@ -18,6 +18,7 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.subjects import Subject, passed_over, subjects_of
 
 LONGEST_RUN = 3600.0
+PORT_BUDGET = 15.0  # at least: as with its first design, a port runs over for its inputs
 _COLD = 0.03  # of the time in all nests
 _MINOR = 0.02  # of a whole program's time
 # These are shares of the budget.
@@ -67,7 +68,7 @@ class Capturer:
     def __init__(self, toolchain: Toolchain, program: Program, request: Request, deadline: float) -> None:
         self._toolchain, self._program, self._request = toolchain, program, request
         self.deadline = deadline  # moves later by what does not count, such as the user's own build
-        self._budget = min(request.options.seconds, LONGEST_RUN)
+        self._budget = min(max(request.options.seconds, PORT_BUDGET * bool(request.options.to)), LONGEST_RUN)
         self.notes: list[str] = []
 
     def capture(self, subjects: Sequence[Subject]) -> None:

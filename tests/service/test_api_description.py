@@ -49,7 +49,7 @@ def test_the_example_answers_have_their_shapes(shape, example):
 def test_the_models_are_the_rankers_that_a_job_may_name(open_server):
     models = open_server.items("/v1/models")
 
-    assert tuple(model["name"] for model in models) == RANKERS
+    assert tuple(model["name"] for model in models) == (*RANKERS, "strategy")
     assert [model["name"] for model in models if model["default"]] == ["learned"]
 
 

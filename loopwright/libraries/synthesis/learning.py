@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import islice, product
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from loopwright.errors import InputError
 from loopwright.libraries import formulas as f
@@ -38,7 +39,8 @@ class _Unlearned(Exception):
 
 def learn(spec: Spec, runner: Runner, seconds: float, progress: Progress) -> Library:
     """A function that cannot be learned is listed with the reason."""
-    with runner.scratch() as folder, np.errstate(all="ignore"):
+    # Its matrices are small, and threads that wait for each other on a busy machine take many times as long.
+    with runner.scratch() as folder, np.errstate(all="ignore"), threadpool_limits(1):
         try:
             oracle = Oracle(spec.linkage, spec.functions, runner, folder)
         except NotInstalled as reason:

@@ -14,7 +14,7 @@ from loopwright.measure.platforms.base import Platform
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
-from loopwright.tuning.capturing import Capturer
+from loopwright.tuning.capturing import PORT_BUDGET, Capturer
 from loopwright.tuning.headers import gather
 from loopwright.tuning.nest import MIN_GAIN, untuned
 from loopwright.tuning.observer import Observer
@@ -29,7 +29,6 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Preparation, Result
 from loopwright.tuning.subjects import Subject
 
-_CAPTURING = 15.0  # seconds
 Work = Callable[[float], Ported]  # ports one nest by a deadline
 
 
@@ -71,12 +70,10 @@ def _port(
         )
 
     ported: dict[str, list[Ported]] = {}
-    # As with its first design, a port that has too little time for its inputs runs over.
-    ample = replace(request, options=replace(options, budget=max(options.seconds, _CAPTURING)))
-    capturer = Capturer(toolchain, opened.program, ample, deadline + _CAPTURING)
+    capturer = Capturer(toolchain, opened.program, request, deadline + PORT_BUDGET)
     progress(options.to or "", "finding inputs")
     capturer.capture([*nests, *runs])
-    deadline, notes = capturer.deadline - _CAPTURING, [*prepared.notes, *capturer.notes]
+    deadline, notes = capturer.deadline - PORT_BUDGET, [*prepared.notes, *capturer.notes]
     for at, (name, platform) in enumerate(zip(names, platforms, strict=True)):
         notes += [f"Missing for {name}: {lack}." for lack in platform.tools.missing]
         if platform.tools.runs:

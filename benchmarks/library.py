@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 from statistics import median
@@ -126,8 +127,14 @@ def long_file(folder: Path) -> None:
         if (lines := lines + text.count("\n")) >= 5000:
             break
     (file := folder / "long.c").write_text("".join(whole))
+    began, options = time.perf_counter(), Options(reassociate=True)
+    libraries = (shipped_libraries()["openblas"],)
+    request = Request(file.read_bytes(), file.name, sources[0].parent, folder, options, libraries=libraries)
+    program = read_program(request, runner := Runner())
+    found = Linker(request, program, Toolchain(program.compiler, runner, folder, 1)).matches(["openblas"])
+    print(f"{lines} lines: {len(found)} matches found in {time.perf_counter() - began:.1f} s.")
     run = loopwright(folder, "library", "match", file, "-I", sources[0].parent, "--library", "openblas")
-    print(f"{lines} lines: {len(run.answer['matches'])} matches found and tested in {run.seconds:.1f} s.")
+    print(f"The command offers {len(run.answer['matches'])}, each tested, in {run.seconds:.1f} s.")
 
 
 def product(folder: Path) -> None:

@@ -62,6 +62,10 @@ class Call:
             raise Unknown
         if self._effect.array.type.element != self._output.ctype:
             raise Unknown
+        # As a formula, a choice is a sum of both its arms, which need not both have values.
+        printed = (*solution.scalars.values(), solution.rest or f.Sum())
+        if any(isinstance(each, f.Apply) and each.name == "gt" for own in printed for each in f.factors(own)):
+            raise Unknown
         facts = Facts(read.facts.known)
         if not all(map(facts.add, self._conditions())):
             raise Unknown

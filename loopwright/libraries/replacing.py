@@ -71,12 +71,13 @@ class Match:
         lines += [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
         apart = [*nest.assumptions.apart, *(pair for call in self.calls for pair in call.apart)]
         guard = Guard(facts.known, list(dict.fromkeys(apart)), site)
+        # These come last, since they may follow a pointer that only a loop which runs would.
         tests = list(dict.fromkeys([*self.tests, *(test for call in self.calls for test in call.tests)]))
         setup, test = guard.lines(fresh)
         if setup:  # a table of rows, in what stays loops
             raise Refusal(site.line, "its guard would have to compare rows")
         condition = "\n".join(test).removeprefix("if (").removesuffix(") {")
-        condition = "\n    && ".join(filter(None, [*tests, condition])) or "1"
+        condition = "\n    && ".join(filter(None, [condition, *tests])) or "1"
         described = (*map(for_display, tests), *guard.described())
         return Rewrite(site, _guarded(site, condition, survey, flag, lines), described)
 

@@ -22,7 +22,7 @@ from loopwright.service.spec import Spec
 from loopwright.service.station import Station
 from loopwright.service.workspace import Workspace
 from loopwright.store import blobs, jobs, targets
-from loopwright.tuning.porting import port
+from loopwright.tuning.porting import prepared
 from loopwright.tuning.request import Options
 from loopwright.workers import queue_for
 
@@ -146,7 +146,7 @@ def test_a_port_that_goes_wrong_is_a_result_and_the_worker_goes_on(settings, dat
     yosys.chmod(0o755)
     stand_ins = {"opencl": Lost, "mpi": Uninstalled}
     monkeypatch.setattr(
-        port,
+        prepared,
         "platform_for",
         lambda name, *rest: stand_ins[name](*rest) if name in stand_ins else platform_for(name, *rest),
     )

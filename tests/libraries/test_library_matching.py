@@ -261,3 +261,23 @@ def test_tune_times_a_call_that_stands_for_several_nests(tmp_path):
 
     assert spanning["candidates"][0]["measured"] > 0
     assert job["patch"].count("cblas_dgemm(") == 1
+
+
+@pytest.mark.parametrize(
+    ("statement", "functions"),
+    [
+        (
+            (
+                "{ double s = 0; for (int j = 0; j < n; j++) s += a[i * n + j] * x[j];"
+                " y[i] = s > 1 ? s : -1e30; }"
+            ),
+            ["cblas_ddot"],
+        ),
+        ("y[i] += (u - 3) * x[i];", []),
+    ],
+)
+def test_choices_and_wrapping_are_left_in_the_users_words(statement, functions):
+    head = "void f(int n, unsigned u, double *a, double *x, double *y)"
+    source = f"{head} {{ for (int i = 0; i < n; i++) {statement} }}"
+
+    assert called(matched(source, "openblas")) == functions

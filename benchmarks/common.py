@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -45,3 +46,21 @@ def _tree_bytes(pid: int) -> int:
         return 0
     own = sum(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss:"))
     return own + sum(_tree_bytes(int(child)) for child in children)
+
+
+def timed_commands(port: Path, *settings: str) -> list[str]:
+    """Builds a port's check, and gives the command that times each of its nests."""
+    make = ["make", "-s", "-C", str(port), "check", *settings]
+    subprocess.run([*make, "LAUNCH=true"], capture_output=True, check=True)
+    listed = subprocess.run([*make, "-n"], capture_output=True, text=True, check=True)
+    return [line for line in listed.stdout.splitlines() if " timed " in line]
+
+
+def milliseconds(port: Path, command: str, threads: int | None = None) -> tuple[float, float]:
+    """The original's and the port's."""
+    team = {"OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "true"} if threads else {}
+    ran = subprocess.run(
+        command, shell=True, cwd=port, env=os.environ | team, capture_output=True, text=True, check=True
+    )
+    original, ported = map(float, re.findall(r"^ +(?:original|ported) +(\S+) ms", ran.stdout, re.MULTILINE))
+    return original, ported

@@ -6,14 +6,12 @@ Each kernel is ported by the command. Its folder's own check then times it on on
 The goal is for the kernels that are bound by computing, which are the default.
 """
 
-import re
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from common import loopwright
+from common import loopwright, milliseconds, timed_commands
 
 GOAL, ROUNDS, BUDGET = 1.6, 5, 8
 PORTS = Path(__file__).resolve().parent / "ports"
@@ -43,31 +41,14 @@ COMPUTE_BOUND = {
 TRANSFER_BOUND = {"convolve": {"height": 1500, "width": 1500}, "sobel": {"height": 3000, "width": 3000}}
 
 
-def make(folder: Path, *words: str) -> str:
-    return subprocess.run(
-        ["make", "-s", *words], cwd=folder, check=True, capture_output=True, text=True
-    ).stdout
-
-
-def timed(folder: Path, command: str) -> tuple[float, float]:
-    """Milliseconds of the original and of the port."""
-    said = subprocess.run(command, shell=True, cwd=folder, check=True, capture_output=True, text=True).stdout
-    original, ported = map(float, re.findall(r"(\S+) ms, measured", said))
-    return original, ported
-
-
 def measure(name: str, sizes: dict[str, int], place: Path) -> float:
     source, folder = place / f"{name}.c", place / name
     source.write_text(ESCAPE if name == "escape" else (PORTS / f"{name}.c").read_text())
     options = [word for size, value in sizes.items() for word in ("--arg", f"{size}={value}")]
     options += ["--function", name, "--to", "mpi", "--threads", "2", "--budget", str(BUDGET)]
     job = loopwright(place, "port", source, *options, "--out", folder).answer
-    make(folder, "-j2", "check", "LAUNCH=true")
-    commands = [
-        next(line for line in make(folder, "-n", "check", f"RANKS={ranks}").splitlines() if " timed " in line)
-        for ranks in (1, 2)
-    ]
-    rounds = [[timed(folder, command) for command in commands] for _ in range(ROUNDS)]
+    commands = [timed_commands(folder, f"RANKS={ranks}")[0] for ranks in (1, 2)]
+    rounds = [[milliseconds(folder, command) for command in commands] for _ in range(ROUNDS)]
     scaling = [one[1] / two[1] for one, two in rounds]
     gain = median(original / ported for _, (original, ported) in rounds)
     design = next(loop["recommended"] for loop in job["loops"] if loop["recommended"])

@@ -1,14 +1,11 @@
 """Ports compute-bound kernels to OpenMP, and times each port on several threads and on one, in turns."""
 
 import argparse
-import os
-import re
-import subprocess
 import tempfile
 from pathlib import Path
 from statistics import median
 
-from common import loopwright
+from common import loopwright, milliseconds, timed_commands
 
 PORTS = Path(__file__).resolve().parent / "ports"
 KERNELS = {
@@ -17,16 +14,6 @@ KERNELS = {
     "compress": {"rows": 120, "columns": 120},
 }
 GOAL = 1.6  # on two threads
-
-
-def milliseconds(folder: Path, command: str, threads: int) -> tuple[float, float]:
-    """The original's and the port's, by the folder's own check at the timed sizes."""
-    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "OMP_PROC_BIND": "true"}
-    ran = subprocess.run(
-        command, shell=True, cwd=folder, env=environment, capture_output=True, text=True, check=True
-    )
-    original, ported = map(float, re.findall(r"^ +(?:original|ported) +(\S+) ms", ran.stdout, re.MULTILINE))
-    return original, ported
 
 
 def main() -> None:
@@ -56,11 +43,7 @@ def main() -> None:
                 *sizes,
             ]
             (loop,) = loopwright(Path(scratch), "port", PORTS / f"{name}.c", *given).answer["loops"]
-            subprocess.run(["make", "-s", "-C", out, "check"], stdout=subprocess.DEVNULL, check=True)
-            listed = subprocess.run(
-                ["make", "-ns", "-C", out, "check"], capture_output=True, text=True, check=True
-            )
-            timed = next(line for line in listed.stdout.splitlines() if " timed " in line)
+            (timed,) = timed_commands(out)
             rounds = [
                 [milliseconds(out, timed, count) for count in (1, threads)] for _ in range(options.rounds)
             ]

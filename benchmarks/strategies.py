@@ -1,7 +1,8 @@
 """The learned strategy beside a bounded exhaustive search, random steps and steps chosen greedily by time.
 
 The programs are those of `awkward`, on which nothing was trained. Each port is of one call of the whole
-function, and has little more than its first design. Run nothing else meanwhile; `--state FILE` resumes.
+function, and has little more than its first design. The machine drifts between one port and the next, so
+those that the strategies end at are then timed in turns. Run nothing else meanwhile; `--state FILE` resumes.
 """
 
 import argparse
@@ -16,12 +17,15 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
+from common import milliseconds, timed_commands
+
 from loopwright.measure.callers import Caller, Uncallable, compare
+from loopwright.measure.platforms import platform_for
 from loopwright.measure.toolchain import Toolchain
 from loopwright.model.strategy.model import shipped
 from loopwright.model.strategy.readiness import GROUPS
 from loopwright.sandbox import Runner
-from loopwright.training.strategies.exploring import Explorer, built, first_stage
+from loopwright.training.strategies.exploring import Explorer, built, first_stage, ported
 from loopwright.transform.rules.localise import only_here
 from loopwright.tuning.porting.preparing import choose
 from loopwright.tuning.porting.stages import Stage, actions
@@ -31,7 +35,7 @@ SIZES = {"n": 1 << 20, "rows": 768, "columns": 640, "groups": 1 << 18, "points":
 SMALL = {"n": 96, "rows": 8, "columns": 12, "groups": 24, "points": 10}
 SETTINGS = {"steps": 4, "generations": 4, "length": 8, "channels": 2, "pitch": 2, "gain": 3, "weight": 100}
 CUBIC = {"global_counters": ({"n": 160}, {"n": 6})}
-STATES, DEPTH, TIE = 80, 6, 1.1
+STATES, DEPTH, TIE, ROUNDS = 80, 6, 1.1, 9
 Json = dict[str, Any]
 
 
@@ -41,6 +45,48 @@ def successors(stage: Stage) -> Iterator[Stage]:
 
 def schedule(stage: Stage) -> str:
     return "; ".join(str(each.before[1]) for each in stage.path if each.before)
+
+
+def sizes(file: Path, group: str) -> dict[str, int]:
+    large, small = CUBIC.get(file.stem, (SIZES, SMALL))
+    return SETTINGS | (small if group == "fpga" else large)
+
+
+def chosen(file: Path, group: str, runner: Runner) -> tuple[Stage | None, float]:
+    """Where the learned strategy ends, and the seconds that it takes to."""
+    platform, began = platform_for(GROUPS[group], runner, 2), time.perf_counter()
+    choice = choose(Study.fresh(file, runner), [platform], shipped(), math.inf)
+    return choice.furthest if choice.asked[choice.furthest] else None, time.perf_counter() - began
+
+
+def in_turns(file: Path, group: str, row: Json, runner: Runner) -> Json:
+    """Each strategy's time over the exhaustive search's."""
+    seconds, schedules = row["seconds"], row["schedules"]
+    ends = {name: text for name, text in schedules.items() if seconds[name] < math.inf}
+    if "exhaustive" not in ends:
+        return {}
+    if group == "fpga" or len({*ends.values()}) == 1:  # simulated cycles do not drift
+        return {name: seconds[name] / seconds["exhaustive"] for name in ends}
+    with runner.scratch() as scratch:
+        ports = {}
+        for at, text in enumerate({*ends.values()}):
+            stage = Study.fresh(file, runner)
+            for step in text.split("; "):
+                stage = next(s for s in stage.moves(step.partition("(")[0]) if str(s.before[1]) == step)
+            result, folder = ported(stage, GROUPS[group], sizes(file, group), runner), scratch / str(at)
+            for name, data in result.folder.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(data)
+            ports[text] = folder, timed_commands(folder)
+        threads = 2 if group == "openmp" else None
+        rounds = [
+            {
+                t: sum(milliseconds(port, line, threads)[1] for line in lines)
+                for t, (port, lines) in ports.items()
+            }
+            for _ in range(ROUNDS)
+        ]
+    return {name: median(r[text] / r[ends["exhaustive"]] for r in rounds) for name, text in ends.items()}
 
 
 class Study:
@@ -96,38 +142,25 @@ class Study:
             seen.add(path[-1].identity)
         return path
 
-    def timed(self, stage: Stage | None, group: str, again: bool = False) -> float:
+    def timed(self, stage: Stage | None, group: str) -> float:
         if stage is None:
             return math.inf
-        if again or (group, stage.identity) not in self.seconds:
-            large, small = CUBIC.get(self.file.stem, (SIZES, SMALL))
-            cost = built(stage, GROUPS[group], SETTINGS | (small if group == "fpga" else large), self.runner)
+        if (group, stage.identity) not in self.seconds:
+            cost = built(stage, GROUPS[group], sizes(self.file, group), self.runner)
             self.seconds[group, stage.identity] = cost.seconds if cost else math.inf
         return self.seconds[group, stage.identity]
 
     def on(self, group: str, builds: int) -> Json:
-        began = time.perf_counter()
-        choice = choose(
-            self.fresh(self.file, self.runner), [self.explorer.platforms[group]], shipped(), math.inf
-        )
-        choosing = time.perf_counter() - began
-        learned = choice.furthest if choice.asked[choice.furthest] else None
+        learned, _ = chosen(self.file, group, self.runner)
         tried = [stage for stage in self.searched if self.taken(stage, group)][:builds]
         ends = {"learned": learned}
         ends |= {n: next((s for s in path if self.taken(s, group)), None) for n, path in self.walks.items()}
         best = min(tried, key=lambda stage: self.timed(stage, group), default=None)
         seconds = {name: self.timed(stage, group) for name, stage in {**ends, "exhaustive": best}.items()}
-        if best and learned and group != "fpga" and seconds["learned"] > TIE * seconds["exhaustive"]:
-            # The least of many timings is too low, so these two are timed afresh, in turns.
-            rounds = [[self.timed(stage, group, again=True) for stage in (learned, best)] for _ in range(2)]
-            for stage, least in zip((learned, best), map(min, zip(*rounds, strict=True)), strict=True):
-                self.seconds[group, stage.identity] = least
-            seconds = {name: self.timed(stage, group) for name, stage in {**ends, "exhaustive": best}.items()}
         return {
             "seconds": seconds,
-            "agrees": bool(learned) and self.compared(choice.furthest, timed=False)[0],
+            "agrees": bool(learned) and self.compared(learned, timed=False)[0],
             "builds": len(tried),
-            "choosing": choosing,
             "schedules": {
                 name: stage and schedule(stage) for name, stage in {**ends, "exhaustive": best}.items()
             },
@@ -148,9 +181,7 @@ def show(found: Json) -> None:
         rows = [own[group] for own in found.values() if group in own]
         for name in ("learned", "exhaustive", "greedy", "random") if rows else ():
             ready = [r for r in rows if r["seconds"][name] < math.inf and (name != "learned" or r["agrees"])]
-            ratios = [
-                r["seconds"][name] / best for r in ready if (best := r["seconds"]["exhaustive"]) < math.inf
-            ]
+            ratios = [r["ratios"][name] for r in ready if r["ratios"]]
             builds = sum(
                 r["builds"] if name == "exhaustive" else r["schedules"][name] is not None for r in rows
             )
@@ -181,13 +212,15 @@ def main() -> None:
     found = json.loads(options.state.read_text()) if options.state and options.state.exists() else {}
     for file in (file for file in PROGRAMS if file.stem in options.names or not options.names):
         own = found.setdefault(file.stem, {"done": []})
-        if not (groups := [group for group in options.groups if group not in own["done"]]):
-            continue
-        with runner.scratch() as folder:
-            study = Study(file, folder, runner)
-            own["screening"] = study.screening()
-            own |= {g: study.on(g, options.builds) for g in groups if not study.taken(study.start, g)}
-        own["done"] += groups
+        if groups := [group for group in options.groups if group not in own["done"]]:
+            with runner.scratch() as folder:
+                study = Study(file, folder, runner)
+                own["screening"] = study.screening()
+                own |= {g: study.on(g, options.builds) for g in groups if not study.taken(study.start, g)}
+            own["done"] += groups
+        for group in (group for group in options.groups if group in own and "ratios" not in own[group]):
+            own[group]["choosing"] = chosen(file, group, runner)[1]
+            own[group]["ratios"] = in_turns(file, group, own[group], runner)
         if options.state:
             options.state.write_text(json.dumps(found))
     show(found)

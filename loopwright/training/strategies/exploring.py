@@ -25,6 +25,7 @@ from loopwright.tuning.porting.port import port
 from loopwright.tuning.porting.prepared import cost_of
 from loopwright.tuning.porting.stages import Stage, actions
 from loopwright.tuning.request import Options, Request
+from loopwright.tuning.result import Result
 
 _SEARCHED, _MOST, _DETOUR = 8, 70, 6  # states: in one search; in all; after a step off the way
 _BUDGET = 1.5  # seconds of a port, which then has little more than its first design
@@ -35,17 +36,22 @@ def first_stage(source: bytes, function: str, runner: Runner) -> Stage:
     return Stage(Request(source, "input.c", Path.cwd(), Path.cwd(), options), runner)
 
 
-def built(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner) -> Cost | None:
+def ported(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner) -> Result | None:
     """Ports it for a call of the whole function, the same work in every state. None if that fails."""
     first = stage.path[0]
     source = Caller(first.program, first.code.function).program(stage.request.source, sizes)
     options = replace(stage.request.options, to=platform, budget=_BUDGET)
     with suppress(InputError):
         result = port(replace(stage.request, source=source, options=options), runner, Observer())
-        reached = [report for report in result.loops if report.candidates]
-        if not result.preparations and all("captured" in (report.inputs or "") for report in reached):
-            return cost_of(reached)
+        inputs = (report.inputs or "" for report in result.loops if report.candidates)
+        if not result.preparations and all("captured" in origin for origin in inputs):
+            return result
     return None
+
+
+def built(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner) -> Cost | None:
+    result = ported(stage, platform, sizes, runner)
+    return cost_of([report for report in result.loops if report.candidates]) if result else None
 
 
 class Explorer:

@@ -15,6 +15,7 @@ MAX_BRACKET_DEPTH = 200
 _MARKER = re.compile(r'# (\d+) "((?:[^"\\]|\\.)*)"(.*)')
 _UNIVERSAL = re.compile(r"\\U([0-9a-fA-F]{8})|\\u([0-9a-fA-F]{4})")
 _TAGS = ("struct", "union", "enum")
+_DIGRAPHS = {"<%": "{", "%>": "}", "<:": "[", ":>": "]"}
 
 
 @dataclass(slots=True, eq=False)
@@ -36,6 +37,8 @@ class Unit:
         self._line_starts: list[int] = []
         self._places: list[tuple[str, int]] = []
         self._read(preprocessed)
+        # Digraphs are brackets to the splitter alone, so that only what is written with them is refused.
+        self._plain = [*(_DIGRAPHS.get(token, token) for token in self.tokens), ";", ";"]
         self.closing: dict[int, int] = {}
         self.declarations: list[Declaration] = []
         self.pragmas: list[int] = []  # those between declarations
@@ -91,7 +94,7 @@ class Unit:
             line += 1
 
     def _split(self) -> None:
-        tokens, closing = self.tokens, self.closing
+        tokens, closing = self._plain, self.closing
         open_at: list[int] = []
         for at, token in enumerate(tokens):
             if token in ("(", "[", "{"):
@@ -101,8 +104,10 @@ class Unit:
                     raise InputError(cause, self.name, self.line(at))
             elif token in (")", "]", "}") and open_at:
                 closing[open_at.pop()] = at
+        if open_at:
+            raise InputError(f"this `{tokens[open_at[0]]}` is never closed", self.name, self.line(open_at[0]))
         at = 0
-        while at < len(tokens):
+        while at < len(self.tokens):
             if tokens[at][0] == "#":
                 self.pragmas.append(at)
             elif tokens[at] != ";":
@@ -114,17 +119,17 @@ class Unit:
             at += 1
 
     def _declaration(self, start: int) -> Declaration:
-        tokens, closing = self.tokens, self.closing
-        found = Declaration(start, len(tokens) - 1, None)
+        tokens, closing = self._plain, self.closing
+        found = Declaration(start, len(self.tokens) - 1, None)
         typed = named = initialised = old_style = False
         at = start
-        while at < len(tokens):
+        while at < len(self.tokens):
             token = tokens[at]
             if token == ";" and not old_style:
                 found.end = at
                 break
             if token == "{" and not initialised:
-                found.body, found.end = at, closing.get(at, found.end)
+                found.body, found.end = at, closing[at]
                 break
             if token in ANNOTATIONS or token in TYPEOF or (token == "_Atomic" and tokens[at + 1] == "("):
                 typed = typed or token not in ANNOTATIONS
@@ -132,9 +137,9 @@ class Unit:
             elif token in _TAGS and not initialised:
                 at, typed = self._tagged(at, found), True
             elif token in ("[", "{") or (token == "(" and named):
-                after = closing.get(at, at)
+                after = closing[at]
                 # Old-style parameters are declared between the list of their names and the body.
-                if token == "(" and not initialised and after + 1 < len(tokens) and after > at + 1:
+                if token == "(" and not initialised and after > at + 1:
                     following = tokens[after + 1]
                     old_style = old_style or (is_name(following) and following not in ANNOTATIONS)
                 at = after
@@ -156,7 +161,7 @@ class Unit:
 
     def _tagged(self, at: int, found: Declaration) -> int:
         """Records what `struct tag {...}` declares, and gives its last token."""
-        tokens, keyword, tag = self.tokens, self.tokens[at], None
+        tokens, keyword, tag = self._plain, self.tokens[at], None
         while tokens[at + 1] in ANNOTATIONS:
             at = self.closing.get(at + 2, at + 1)
         if is_name(tokens[at + 1]):
@@ -208,7 +213,10 @@ class Unit:
 
 
 def _utf8(found: re.Match[str]) -> str:
-    return chr(int(found[1] or found[2], 16)).encode().decode("latin-1")
+    try:
+        return chr(int(found[1] or found[2], 16)).encode().decode("latin-1")
+    except (ValueError, OverflowError):  # it names no character
+        return found[0]
 
 
 def join(tokens: Iterable[str]) -> str:

@@ -75,7 +75,8 @@ static void *need(void *memory)
 static int map_at(uintptr_t address, size_t bytes)
 {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
-    return mmap((void *)address, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) == (void *)address;
+    void *mapped = mmap((void *)address, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    return mapped != MAP_FAILED && mapped == (void *)address;
 }
 
 static void track(char *live, const char *before, size_t bytes)
@@ -189,7 +190,7 @@ static void load(const char *path, const char *words)
         fail("the snapshot cannot be read");
     size_t size = (size_t)status.st_size;
     const char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
-    if (data == MAP_FAILED || memcmp(data, MAGIC, 8) || ((const uint64_t *)data)[1] > size / 8)
+    if (data == MAP_FAILED || memcmp(data, MAGIC, 8) || ((const uint64_t *)data)[1] > size / 8 - 2)
         fail("this is not a version 1 snapshot");
     objects = (const uint64_t *)data + 2, object_count = ((const uint64_t *)data)[1];
     for (size_t at = 16 + 8 * object_count; at < size;) {

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from loopwright.api.pages import addresses
 from loopwright.api.problems import problem
 from loopwright.service.policy import BLOB_BYTES
 
@@ -29,8 +30,9 @@ class BodyLimit:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        most = BLOB_BYTES if scope["path"] == "/v1/blobs" else BODY_BYTES
-        reason = f"this request's body may be at most {most >> 20} MiB"
+        most = _most_bytes(scope)
+        size = f"{most >> 20} MiB" if most >> 20 else f"{most >> 10} KiB"
+        reason = f"this request's body may be at most {size}"
         declared, received = int(headers.get("content-length", 0)), 0
 
         async def counting() -> Message:
@@ -43,7 +45,7 @@ class BodyLimit:
 
         if declared > most:
             await problem(413, reason)(scope, receive, send)
-        elif (scope["method"], scope["path"]) == ("POST", "/v1/jobs") and (
+        elif (scope["method"], scope["path"]) in (("POST", "/v1/jobs"), ("POST", addresses.SUBMIT)) and (
             declared > _SMALL_BYTES or "transfer-encoding" in headers
         ):
             await self._in_turn(scope, counting, send)
@@ -51,14 +53,16 @@ class BodyLimit:
             await self._app(scope, counting, send)
 
     async def _in_turn(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Parsed JSON is several times its size, so large bodies wait on disk and take turns."""
+        """A parsed job is several times its size, so large bodies wait on disk and take turns."""
         with tempfile.TemporaryFile() as file:
             try:
                 async for chunk in Request(scope, receive).stream():
                     file.write(chunk)
                 async with self._parsing:
                     file.seek(0)
-                    unread: list[Message] = [{"type": "http.request", "body": _checked(file.read())}]
+                    unread: list[Message] = [{"type": "http.request", "body": file.read()}]
+                    if scope["path"] != addresses.SUBMIT:
+                        _check_json(unread[0]["body"])
 
                     async def replaying() -> Message:
                         return unread.pop() if unread else await receive()
@@ -70,10 +74,16 @@ class BodyLimit:
                 pass
 
 
-def _checked(body: bytes) -> bytes:
+def _most_bytes(scope: Scope) -> int:
+    if scope["path"] == "/v1/blobs":
+        return BLOB_BYTES
+    # Anyone may send the form that signs in.
+    return _SMALL_BYTES if scope["path"] != addresses.SUBMIT and addresses.is_page(scope) else BODY_BYTES
+
+
+def _check_json(body: bytes) -> None:
     """A body of empty lists would swell twentyfold, so values are counted before any is built."""
     if b"\0" in body:
         raise HTTPException(400, "the body is not JSON in UTF-8")
     if next(itertools.islice(_JSON_VALUE.finditer(body), _MOST_VALUES, None), None):
         raise HTTPException(413, "the body holds too many values")
-    return body

@@ -9,9 +9,10 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from loopwright.api.pages import addresses, browser
 from loopwright.api.problems import problem, unauthorized, unavailable
 from loopwright.api.threads import reading
-from loopwright.service.access import OPERATOR, Access
+from loopwright.service.access import OPERATOR, Access, is_sign_in
 from loopwright.store.database import Unavailable
 
 PUBLIC = ("/healthz", "/readyz", "/openapi.json")
@@ -62,19 +63,18 @@ class Gate:
 
     async def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        if scope["path"] in PUBLIC:
+        if scope["path"] in PUBLIC or scope["path"].startswith(addresses.STATIC):
             if (reason := _foreign(headers)) and not await self._needs_tokens():
                 return problem(403, reason)
             return None
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        token = scope["token"] = token.strip() if scheme.lower() == "bearer" else ""
+        token = scope["token"] = _bearer(headers) or _signed_in(scope)
         user = scope["user"] = self._access.recall(token) or await reading(self._access.identify, token)
         if user is OPERATOR and (reason := _foreign(headers)):
             return problem(403, reason)
         caller = user.name if user else f"from {(scope['client'] or ['nowhere'])[0]}"
         if seconds := self._limit.take(caller, time.monotonic()):
             return problem(429, "too many requests; slow down", {"Retry-After": str(math.ceil(seconds))})
-        if user is None:
+        if user is None and scope["path"] not in (addresses.SIGN_IN, addresses.SIGN_OUT):
             missing = "this server needs a token: send 'Authorization: Bearer TOKEN'"
             return unauthorized("the token is unknown or was revoked" if token else missing)
         return None
@@ -82,6 +82,17 @@ class Gate:
     async def _needs_tokens(self) -> bool:
         # A probe must not queue for a thread behind requests that wait on a dead database.
         return self._access.closed or await reading(self._access.needs_tokens)
+
+
+def _bearer(headers: Headers) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" and not is_sign_in(token.strip()) else ""
+
+
+def _signed_in(scope: Scope) -> str:
+    """A cookie opens only the pages: a browser sends it unasked, and the API has no forms to check."""
+    secret = browser.secret_of(scope) if addresses.is_page(scope) else ""
+    return secret if is_sign_in(secret) else ""
 
 
 def _foreign(headers: Headers) -> str | None:

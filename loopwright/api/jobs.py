@@ -5,14 +5,13 @@ import itertools
 import tempfile
 from dataclasses import asdict
 from typing import Annotated
-from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from loopwright.api import examples, following, responses, threads
+from loopwright.api import downloads, examples, following, responses, threads
 from loopwright.api.context import Caller, visit
-from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, paged
+from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, NUMBER, paged
 from loopwright.api.problems import described
 from loopwright.api.requests import JobRequest
 from loopwright.service.history import LARGEST_PAGE, Page
@@ -77,7 +76,7 @@ def list_jobs(
     request: Request,
     caller: Caller,
     limit: Annotated[int, Query(ge=1, le=LARGEST_PAGE, description="Jobs on a page.")] = DEFAULT_LIMIT,
-    before: Annotated[str | None, Query(pattern=r"^[0-9]{1,18}$", description=BEFORE)] = None,
+    before: Annotated[str | None, Query(pattern=NUMBER, description=BEFORE)] = None,
     function: Annotated[str | None, Query(description="Only jobs that asked for or found it.")] = None,
     state: Annotated[State | None, Query(description="Only jobs in this state.")] = None,
 ) -> Response:
@@ -132,16 +131,7 @@ def download_artifact(
     job_id: _JobId, name: Annotated[str, Path(description="As listed.", examples=["patch"])], caller: Caller
 ) -> Response:
     """One of a job's files, byte for byte. A port's folder is `ported.tar.gz`."""
-    download = caller.history.artifact(job_id, name)
-    quoted = quote(download.file)
-    saved_as = f'filename="{quoted}"' if quoted == download.file else f"filename*=UTF-8''{quoted}"
-    headers = {
-        "Content-Length": str(download.size),
-        "Content-Disposition": f"attachment; {saved_as}",
-        "X-Content-Type-Options": "nosniff",
-    }
-    chunks = map(caller.confirmed, download.chunks)
-    return StreamingResponse(chunks, media_type=download.media_type, headers=headers)
+    return downloads.saved(caller, caller.history.artifact(job_id, name))
 
 
 @router.post(

@@ -9,6 +9,9 @@ from loopwright.service.history import Page
 
 DEFAULT_LIMIT = 50
 BEFORE = "Where the page starts. Follow `next`, which has it."
+# What `before` looks like: in a list of jobs, and in a history.
+NUMBER = r"^[0-9]{1,18}$"
+PLACE = r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$"
 
 
 def paged(request: Request, page: Page) -> JSONResponse:

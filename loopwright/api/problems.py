@@ -18,8 +18,15 @@ from loopwright.store.database import Unavailable
 from loopwright.store.text import readable
 
 MEDIA_TYPE = "application/problem+json"
+FAULT = "a fault in Loopwright; the server's log has the cause"
 
-_STATUSES: dict[type[Exception], int] = {Forbidden: 403, NotFound: 404, Conflict: 409, TooLarge: 413}
+_STATUSES: dict[type[Exception], int] = {
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    TooLarge: 413,
+    Backlogged: 429,
+}
 _MOST_ERRORS = 20
 _NO_DATABASE = "the server cannot use its database; try again shortly"
 # What each status means here, and a `detail` that it may come with.
@@ -68,6 +75,10 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None, 
     return JSONResponse({**_body(status, detail), **extra}, status, headers, MEDIA_TYPE)
 
 
+def status_of(error: InputError) -> int:
+    return _STATUSES.get(type(error), 422)
+
+
 def unauthorized(detail: str) -> JSONResponse:
     return problem(401, detail, {"WWW-Authenticate": "Bearer"})
 
@@ -85,9 +96,8 @@ def answer_with_problems(app: FastAPI) -> None:
             return unavailable(error)
         if isinstance(error, Revoked):
             return unauthorized(str(error))
-        if isinstance(error, Backlogged):
-            return problem(429, str(error), {"Retry-After": "30"})
-        return problem(_STATUSES.get(type(error), 422), str(error))
+        retry = {"Retry-After": "30"} if isinstance(error, Backlogged) else None
+        return problem(status_of(error), str(error), retry)
 
     @app.exception_handler(ClientDisconnect)
     async def abandoned(_request: Request, _error: ClientDisconnect) -> JSONResponse:
@@ -106,7 +116,7 @@ def answer_with_problems(app: FastAPI) -> None:
 
     @app.exception_handler(Exception)
     async def fault(_request: Request, _error: Exception) -> JSONResponse:
-        return problem(500, "a fault in Loopwright; the server's log has the cause")
+        return problem(500, FAULT)
 
 
 def _body(status: int, detail: str) -> dict[str, Any]:

@@ -4,22 +4,18 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Query, Request, Response
-from fastapi.responses import StreamingResponse
 
-from loopwright.api import examples, responses
+from loopwright.api import downloads, examples, responses
 from loopwright.api.context import Caller
-from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, paged
+from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, PLACE, paged
 from loopwright.api.problems import described
 from loopwright.errors import InputError
-from loopwright.service import export
 from loopwright.service.history import LARGEST_PAGE, Page
 from loopwright.service.models import rankers
-from loopwright.store.measurements import Selection
+from loopwright.store.selection import Selection
 from loopwright.tuning.result import Status
 
-_MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 _LIMIT = f"Rows on a page: {DEFAULT_LIMIT} by default, {LARGEST_PAGE} at most. An export has all by default."
-_PLACE = r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$"
 
 router = APIRouter(prefix="/v1", tags=["targets"], responses=described(401, 403, 422, 429, 503))
 
@@ -44,7 +40,7 @@ def read_history(
     until: Annotated[datetime | None, Query(description="Before this date or time.")] = None,
     outcome: Annotated[Status | None, Query(description="Only measurements with this `status`.")] = None,
     limit: Annotated[int | None, Query(ge=1, description=_LIMIT)] = None,
-    before: Annotated[str | None, Query(pattern=_PLACE, description=BEFORE)] = None,
+    before: Annotated[str | None, Query(pattern=PLACE, description=BEFORE)] = None,
     form: Annotated[
         Literal["json", "csv", "jsonl"],
         Query(alias="format", description="A page, or else a streamed export."),
@@ -58,9 +54,7 @@ def read_history(
                 f"a page has at most {LARGEST_PAGE} rows; follow 'next', or ask for format=jsonl"
             )
         return paged(request, caller.history.measurements(selection, limit=limit, before=before))
-    lines = export.WRITERS[form](map(caller.confirmed, caller.history.every_page(selection, limit, before)))
-    headers = {"Content-Disposition": f'attachment; filename="history.{form}"'}
-    return StreamingResponse(lines, media_type=_MEDIA_TYPES[form], headers=headers)
+    return downloads.exported(caller, form, caller.history.every_page(selection, limit, before))
 
 
 @router.get("/models", response_model=responses.Page[responses.Model])

@@ -1,4 +1,7 @@
-"""Users, and the tokens that stand for them. A user is a name; they may have several tokens."""
+"""Users, and the tokens that stand for them. A user is a name; they may have several tokens.
+
+A browser trades a token for a sign-in, a secret of its own that stands for the token until either ends.
+"""
 
 import hashlib
 import re
@@ -9,12 +12,14 @@ from dataclasses import dataclass
 from loopwright.errors import InputError
 from loopwright.service.documents import TOKEN_ID_LENGTH, Json, token_document
 from loopwright.service.errors import NotFound, Revoked
-from loopwright.store import tokens
+from loopwright.store import sign_ins, tokens
 from loopwright.store.database import Database
 from loopwright.store.tables import LOCAL_USER
 
 _NAME = re.compile(r"\w[\w.@-]{0,63}", re.ASCII)
+_SIGN_IN = "in_"  # starts a sign-in's secret, as "lw_" does a token
 _TRUST_SECONDS = 1.0  # a server goes this long without looking a valid token up again
+_MOST_TRUSTED = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,13 +54,17 @@ class Access:
         return user if time.monotonic() < until else None
 
     def identify(self, token: str | None) -> User | None:
+        """By a token, or by a sign-in's secret."""
         if not self.needs_tokens():
             return OPERATOR
         if not token:
             return None
         until = time.monotonic() + _TRUST_SECONDS  # from before the look, which a revocation may follow
-        if found := self._database.ask(lambda connection: tokens.valid(connection, _digest(token))):
-            self._trusted[found.hash] = (user := User(found.name, found.admin)), until
+        valid, digest = sign_ins.valid if is_sign_in(token) else tokens.valid, _digest(token)
+        if found := self._database.ask(lambda connection: valid(connection, digest)):
+            if len(self._trusted) > _MOST_TRUSTED:
+                self._trusted = {}
+            self._trusted[digest] = (user := User(found.name, found.admin)), until
             return user
         return None
 
@@ -63,6 +72,20 @@ class Access:
         """For a request that goes on: raises Revoked unless it would be let in now."""
         if (self.recall(token) or self.identify(token)) != user:
             raise Revoked("the token was revoked" if token else "this server now needs a token")
+
+    def sign_in(self, token: str) -> str | None:
+        """The secret for a browser's cookie. None unless the token is valid."""
+        if not self._database.ask(lambda connection: tokens.valid(connection, _digest(token))):
+            return None
+        secret = f"{_SIGN_IN}{secrets.token_urlsafe(32)}"
+        with self._database.write() as connection:
+            sign_ins.add(connection, _digest(secret), _digest(token))
+        return secret
+
+    def sign_out(self, secret: str) -> None:
+        with self._database.write() as connection:
+            sign_ins.remove(connection, _digest(secret))
+        self._trusted.pop(_digest(secret), None)
 
     def create_token(self, name: str, *, admin: bool = False) -> str:
         if not _NAME.fullmatch(name):
@@ -86,6 +109,10 @@ class Access:
                 tokens.revoke(connection, token.hash)
         time.sleep(_TRUST_SECONDS)
         return sum(token.revoked is None for token in chosen)
+
+
+def is_sign_in(secret: str) -> bool:
+    return secret.startswith(_SIGN_IN)
 
 
 def _digest(token: str) -> str:

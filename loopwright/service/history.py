@@ -15,11 +15,12 @@ from loopwright.service.access import OPERATOR, User
 from loopwright.service.documents import Json
 from loopwright.service.errors import NotFound
 from loopwright.service.recovery import fail_dead_commands
+from loopwright.service.spec import Spec
 from loopwright.store import artifacts, blobs, jobs, measurements, targets
 from loopwright.store.artifacts import Artifact
 from loopwright.store.database import Database
 from loopwright.store.jobs import Job, JobHead, State
-from loopwright.store.measurements import Selection
+from loopwright.store.selection import Place, Selection
 
 LARGEST_PAGE = 500
 
@@ -88,7 +89,7 @@ class History:
     def resolve(self, prefix: str) -> str:
         """The id of the only job whose id starts so."""
         with self._database.read() as connection:
-            found = jobs.ids_starting(connection, prefix, self._owner, limit=2) if _is_id(prefix) else []
+            found = jobs.ids_starting(connection, prefix, self._owner, limit=2) if is_id(prefix) else []
         return only_match(prefix, found)
 
     def jobs(
@@ -117,15 +118,25 @@ class History:
         job = self.head(job_id)
         for artifact in self._database.ask(lambda connection: artifacts.of_job(connection, job.id)):
             if artifact.name == name:
-                source = PurePosixPath(job.file)
-                file = {"patch": f"{source.name}.patch", PORTED: f"{source.stem}-{PORTED}"}.get(
-                    name, source.name
-                )
+                file = _saved_as(PurePosixPath(job.file), name)
                 media_type = "application/gzip" if name == PORTED else "application/octet-stream"
                 return Download(file, media_type, artifact.size, self._chunks(artifact.sha256))
         if job.queue is None:
             raise NotFound(f"job {job_id} compares targets: its children have the artifacts")
         raise NotFound(f"job {job_id}, which is {job.state}, has no artifact '{name}'")
+
+    def spec(self, job_id: str) -> Spec:
+        """What the job was asked, with the hashes of its files."""
+        return self._find(jobs.get, job_id, lambda _connection, job: Spec.from_json(job.spec))
+
+    def source(self, job_id: str, name: str | None = None) -> bytes | None:
+        """The job's source, or one of its other files. None if no such file was kept."""
+
+        def read(connection: Connection, job: Job) -> bytes | None:
+            blob = job.spec["source"] if name in (None, job.file) else job.spec["files"].get(name)
+            return blobs.get(connection, blob) if blob else None
+
+        return self._find(jobs.get, job_id, read)
 
     def targets(self) -> list[Json]:
         with self._database.read() as connection:
@@ -133,18 +144,15 @@ class History:
 
     def measurements(self, selection: Selection, *, limit: int, before: str | None = None) -> Page:
         """Newest first. Other users' rows are left out whole, since even a schedule names their variables."""
-        place = None
-        if before is not None:
-            created, _, number = before.partition("_")
-            place = float(created), int(number)
         with self._database.read() as connection:
-            if selection.target not in (known := targets.names(connection)):
-                raise NotFound(f"there is no target '{selection.target}'; choose from {', '.join(known)}")
-            found = measurements.selected(connection, selection, self._owner, limit=limit + 1, before=place)
+            require_target(connection, selection.target)
+            found = measurements.selected(
+                connection, selection, self._owner, limit=limit + 1, before=place_of(before)
+            )
         items = [documents.measurement_document(stored) for stored in found[:limit]]
         if len(found) <= limit:
             return Page(items)
-        return Page(items, f"{found[limit - 1].created!r}_{found[limit - 1].number}")
+        return Page(items, written_place((found[limit - 1].created, found[limit - 1].number)))
 
     def every_page(
         self, selection: Selection, limit: int | None, before: str | None = None
@@ -162,7 +170,7 @@ class History:
         then: Callable[[Connection, Found], Answer],
     ) -> Answer:
         def look(connection: Connection) -> tuple[Found, Answer]:
-            job = query(connection, job_id) if _is_id(job_id) else None
+            job = query(connection, job_id) if is_id(job_id) else None
             if job is None or self._owner not in (None, job.owner):
                 raise _no_such_job(job_id)
             return job, then(connection, job)
@@ -227,6 +235,27 @@ def only_match(prefix: str, found: list[str]) -> str:
     return found[0]
 
 
+def require_target(connection: Connection, name: str) -> None:
+    if name not in (known := targets.names(connection)):
+        raise NotFound(f"there is no target '{name}'; choose from {', '.join(known)}")
+
+
+def place_of(before: str | None) -> Place | None:
+    if before is None:
+        return None
+    created, _, number = before.partition("_")
+    return float(created), int(number)
+
+
+def written_place(place: Place | None) -> str | None:
+    return place and f"{place[0]!r}_{place[1]}"
+
+
+def _saved_as(source: PurePosixPath, artifact: str) -> str:
+    named = {"patch": f"{source.name}.patch", "rewritten": source.name}
+    return named.get(artifact, f"{source.stem}-{artifact}")
+
+
 def _waiting(connection: Connection, job: JobHead) -> str | None:
     if job.queue is None:
         reasons = {child.target: _waiting(connection, child) for child in jobs.children(connection, job.id)}
@@ -234,7 +263,7 @@ def _waiting(connection: Connection, job: JobHead) -> str | None:
     return fleet.why_waiting(connection, job.queue) if job.state == "queued" else None
 
 
-def _is_id(text: str) -> bool:
+def is_id(text: str) -> bool:
     """Anything else is not put to the database, which may refuse it."""
     return text.isascii() and text.isalnum()
 

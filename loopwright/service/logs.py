@@ -45,7 +45,12 @@ class _Formatter(logging.Formatter):
             event = {"time": when, "level": record.levelname.lower(), "logger": record.name}
             event |= {"message": record.getMessage()} | ({"traceback": trace} if trace else {})
             return json.dumps({**event, **fields}, default=str)
-        # A message may quote submitted source, which must not forge a line or drive a terminal.
-        message = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in record.getMessage())
-        line = " ".join((when, record.levelname, message, *(f"{name}={fields[name]}" for name in fields)))
-        return f"{line}\n{trace}" if trace else line
+        named = (f"{name}={value}" for name, value in fields.items())
+        line = " ".join((when, record.levelname, record.getMessage(), *named))
+        # An exception's text may have line breaks of its own, so only an event starts at the margin.
+        return "\n  ".join(map(_printable, [line, *(trace.split("\n") if trace else ())]))
+
+
+def _printable(text: str) -> str:
+    """It may quote submitted source, which must not forge a line or drive a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

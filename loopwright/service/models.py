@@ -1,5 +1,7 @@
 """The rankers that a job may name, the strategy, and which version serves each target."""
 
+from functools import cache
+
 from loopwright.service.documents import Json, version_document
 from loopwright.service.errors import NotFound
 from loopwright.store import models, targets
@@ -34,6 +36,18 @@ def rankers(database: Database) -> list[Json]:
         for name in (*RANKERS, STRATEGY)
         for kind, description in [_DESCRIPTIONS[name]]
     ]
+
+
+@cache
+def shipped(name: str) -> Json | None:
+    """The version in this package, and the counts of its data. None for a model that is not trained."""
+    from loopwright.model import archive
+
+    if _DESCRIPTIONS[name][0] == "analytic":
+        return None
+    with archive.unpacked(content := archive.shipped(name), name) as stored:
+        counts = {key: value for key, value in stored.header["about"].items() if isinstance(value, int)}
+    return {"version": archive.version_of(content), "data": counts}
 
 
 def versions(

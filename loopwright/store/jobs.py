@@ -20,6 +20,7 @@ from sqlalchemy import (
     select,
 )
 
+from loopwright.store import outcomes
 from loopwright.store.columns import now
 from loopwright.store.tables import LOCAL_USER, artifacts, jobs, loops
 from loopwright.tuning.result import LoopReport
@@ -247,12 +248,14 @@ def newest(
 
 
 def add_loops(connection: Connection, job_id: str, reports: Sequence[LoopReport]) -> None:
+    """What lists and summaries need of the result of a job that has just ended."""
     rows = [
         {"job": job_id, "position": position, "function": loop.function, "recommended": loop.recommended}
         for position, loop in enumerate(reports)
     ]
     if rows:
         connection.execute(insert(loops), rows)
+        outcomes.add(connection, job_id, reports)
 
 
 def loops_of(connection: Connection, job_ids: Sequence[str]) -> dict[str, list[LoopHead]]:

@@ -3,18 +3,27 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, fields
-from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal_column, select, tuple_
+from sqlalchemy import (
+    Connection,
+    Row,
+    bindparam,
+    delete,
+    func,
+    insert,
+    literal_column,
+    select,
+)
 
 from loopwright.store.claims import Claim
 from loopwright.store.columns import now, plan_for_values
+from loopwright.store.selection import INDEXED_LENGTH, Place, chosen
+from loopwright.store.selection import Selection as Selection
 from loopwright.store.tables import jobs, measurements
-from loopwright.tuning.result import Figures, Measurement, Status
+from loopwright.tuning.result import Figures, Measurement
 
 _FIELDS = {field.name for field in fields(Measurement)}
-_INDEXED_LENGTH = 256  # of a function's name: PostgreSQL refuses to index long text
 # Without the sum, PostgreSQL may look for the maximum by walking the whole table backwards.
 _LATEST = select(func.max(measurements.c.number + literal_column("0"))).where(
     measurements.c.job == bindparam("job")
@@ -28,17 +37,6 @@ _OF_JOB = (
     .where(measurements.c.job == bindparam("job"), measurements.c.number > bindparam("after"))
     .order_by(measurements.c.number)
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Selection:
-    """A part of a target's history. A time with no zone is in UTC."""
-
-    target: str
-    function: str | None = None
-    outcome: Status | None = None
-    since: datetime | None = None
-    until: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +76,7 @@ def add(
         "owner": owner,
         "attempt": claim.attempt,
         "target": claim.target,
-        "function": measured.function[:_INDEXED_LENGTH],
+        "function": measured.function[:INDEXED_LENGTH],
         "status": measured.status,
         "worker": worker,
         "machine": machine,
@@ -110,28 +108,14 @@ def selected(
     owner: str | None,
     *,
     limit: int,
-    before: tuple[float, int] | None,
+    before: Place | None,
 ) -> list[Stored]:
-    """Newest first. `before` is a row's time and number: in that order, dates cost a filter nothing."""
+    """Newest first."""
     row = measurements.c
-    query = select(measurements).where(row.target == selection.target)
-    function = selection.function and selection.function[:_INDEXED_LENGTH]
-    for column, value in ((row.owner, owner), (row.function, function), (row.status, selection.outcome)):
-        if value is not None:
-            query = query.where(column == value)
-    if selection.since is not None:
-        query = query.where(row.created >= _seconds(selection.since))
-    if selection.until is not None:
-        query = query.where(row.created < _seconds(selection.until))
-    if before is not None:
-        query = query.where(tuple_(row.created, row.number) < before)
     plan_for_values(connection)
+    query = select(measurements).where(*chosen(measurements, selection, owner, before))
     query = query.order_by(row.created.desc(), row.number.desc()).limit(limit)
     return [_stored(found) for found in connection.execute(query)]
-
-
-def _seconds(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def _stored(row: Row[Any]) -> Stored:

@@ -23,12 +23,13 @@ _GRANTS = {
     "loops": "INSERT",
     "measurements": "SELECT, INSERT, DELETE",  # a second timing replaces the first
     "models": "SELECT",
+    "outcomes": "INSERT",
     "precedents": "SELECT, INSERT, UPDATE (won)",
     "targets": "SELECT, INSERT",
     "turns": "SELECT, INSERT, UPDATE",
     "workers": "SELECT, INSERT, UPDATE, DELETE",
 }
-_NUMBERED = ("batches", "examples", "measurements")
+_NUMBERED = ("batches", "examples", "measurements", "outcomes")
 
 
 def grant_worker(connection: Connection, name: str, password: str | None) -> None:

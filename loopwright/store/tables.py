@@ -70,6 +70,15 @@ tokens = Table(
     Column("revoked", Double),
 )
 
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("hash", String(64), primary_key=True),  # SHA-256 of a browser's cookie
+    Column("token", String(64), ForeignKey("tokens.hash"), nullable=False),
+    Column("created", Double, nullable=False),
+    Index("ix_sign_ins_token", "token", "created"),
+)
+
 targets = Table(
     "targets",
     metadata,
@@ -142,6 +151,37 @@ loops = Table(
     Column("position", Integer, primary_key=True),
     Column("function", Readable, nullable=False),
     Column("recommended", Readable),
+)
+
+# The loops that were timed, without those of a job that repeats another's answer.
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
+    Column("position", Integer, nullable=False),
+    Column("owner", String(64), nullable=False),
+    Column("target", String(64), ForeignKey("targets.name"), nullable=False),
+    Column("created", Double, nullable=False),
+    Column("loop", String(64), nullable=False),  # a digest of the owner, the source and the nest's place
+    Column("file", Readable, nullable=False),
+    Column("function", Readable, nullable=False),
+    Column("line", Integer, nullable=False),
+    Column("compiler", Readable, nullable=False),
+    Column("setting", Readable, nullable=False),  # flags and options
+    Column("inputs", Readable),
+    Column("schedule", Readable),
+    Column("speedup", Double, nullable=False),
+    Column("seconds", Double),
+    Column("words", Readable, nullable=False),  # what a search reads, in lower case
+    UniqueConstraint("job", "position"),
+    *(
+        Index(f"ix_outcomes_{'_'.join(leading)}", *leading, "created", "number")
+        for whose in (["target"], ["target", "owner"])
+        for leading in (whose, [*whose, "function"])
+    ),
+    Index("ix_outcomes_loop", "loop", "created", "number"),
+    sqlite_autoincrement=True,
 )
 
 measurements = Table(

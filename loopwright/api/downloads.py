@@ -1,0 +1,30 @@
+"""Answers that are saved as files. They are cut off if the token is revoked on the way."""
+
+from collections.abc import Iterable, Sequence
+from urllib.parse import quote
+
+from fastapi.responses import StreamingResponse
+
+from loopwright.api.context import Visit
+from loopwright.service import export
+from loopwright.service.documents import Json
+from loopwright.service.history import Download
+
+_MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
+
+
+def saved(caller: Visit, download: Download) -> StreamingResponse:
+    headers = {"Content-Length": str(download.size), **_attached(download.file)}
+    chunks = map(caller.confirmed, download.chunks)
+    return StreamingResponse(chunks, media_type=download.media_type, headers=headers)
+
+
+def exported(caller: Visit, form: str, pages: Iterable[Sequence[Json]]) -> StreamingResponse:
+    lines = export.WRITERS[form](map(caller.confirmed, pages))
+    return StreamingResponse(lines, media_type=_MEDIA_TYPES[form], headers=_attached(f"history.{form}"))
+
+
+def _attached(file: str) -> dict[str, str]:
+    quoted = quote(file)
+    saved_as = f'filename="{quoted}"' if quoted == file else f"filename*=UTF-8''{quoted}"
+    return {"Content-Disposition": f"attachment; {saved_as}", "X-Content-Type-Options": "nosniff"}

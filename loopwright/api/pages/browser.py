@@ -1,0 +1,74 @@
+"""A browser's cookie, and the proof that a form came from one of this server's pages.
+
+The cookie holds a sign-in's secret or, before that and where no token is needed, a random value. Each form
+carries a digest of it, which another site can neither read nor work out.
+"""
+
+import hmac
+import secrets
+
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response
+from starlette.types import Scope
+
+from loopwright.store import sign_ins
+
+PROOF = "csrf"  # the field's name
+
+
+def secret_of(scope: Scope) -> str:
+    """Empty where the browser has no cookie."""
+    connection = HTTPConnection(scope)
+    return connection.cookies.get(_name(connection), "")
+
+
+def new_secret() -> str:
+    return f"new_{secrets.token_urlsafe(32)}"
+
+
+def remember(request: Request, response: Response, secret: str) -> None:
+    # Lax, so that a link to a job opens it. No GET changes anything.
+    secure = own_url(request).startswith("https:")
+    response.set_cookie(
+        _name(request), secret, sign_ins.SECONDS, secure=secure, httponly=True, samesite="lax"
+    )
+
+
+def own_url(request: Request) -> str:
+    """The server as the browser sees it. TLS ends at a proxy, so the request's own scheme may not tell."""
+    said = (
+        request.scope["scheme"],
+        *(request.headers.get(name, "") for name in ("x-forwarded-proto", "origin")),
+    )
+    scheme = "https" if any(each.startswith("https") for each in said) else "http"
+    return f"{scheme}://{request.headers.get('host', 'localhost')}"
+
+
+def proof_of(secret: str) -> str:
+    return hmac.new(secret.encode(), b"form", "sha256").hexdigest()
+
+
+def check_form(request: Request, form: FormData) -> None:
+    """The origin is checked too, since a neighbouring port or subdomain can plant a cookie of its own."""
+    if _from_elsewhere(request):
+        raise HTTPException(403, "forms from other sites are refused")
+    secret, proof = secret_of(request.scope), form.get(PROOF)
+    if not (
+        secret and isinstance(proof, str) and proof.isascii() and hmac.compare_digest(proof, proof_of(secret))
+    ):
+        raise HTTPException(403, "this form has expired, or cookies are off; load its page again")
+
+
+def _from_elsewhere(request: Request) -> bool:
+    if site := request.headers.get("sec-fetch-site"):  # sent only over TLS and to loopback
+        return site not in ("same-origin", "none")
+    origin = request.headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+def _name(connection: HTTPConnection) -> str:
+    """A host's ports share their cookies, and each may be a server of its own."""
+    port = connection.headers.get("host", "").rpartition(":")[2]
+    return f"loopwright-{port}" if port.isascii() and port.isdigit() else "loopwright"

@@ -28,14 +28,14 @@ def loopwright(folder: Path, *arguments: object, watch_memory: bool = False) -> 
     with output.open("wb") as file:
         process = subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL, env=environment)
         while watch_memory and process.poll() is None:
-            peak = max(peak, _tree_bytes(process.pid))
+            peak = max(peak, tree_bytes(process.pid))
             time.sleep(_POLL_SECONDS)
         if process.wait():
             raise SystemExit(f"{' '.join(command)} exited with status {process.returncode}")
     return Run(json.loads(output.read_bytes()), time.monotonic() - started, peak)
 
 
-def _tree_bytes(pid: int) -> int:
+def tree_bytes(pid: int) -> int:
     """Proportional set sizes, so that pages which processes share count once."""
     try:
         lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
@@ -45,7 +45,7 @@ def _tree_bytes(pid: int) -> int:
     except OSError:
         return 0
     own = sum(int(line.split()[1]) << 10 for line in lines if line.startswith("Pss:"))
-    return own + sum(_tree_bytes(int(child)) for child in children)
+    return own + sum(tree_bytes(int(child)) for child in children)
 
 
 def timed_commands(port: Path, *settings: str) -> list[str]:

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -9,6 +10,7 @@ from loopwright.store.database import Database
 
 # A shell ignores SIGINT in what it runs in the background, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(200_000)  # as the command does; at the usual rate, collecting takes a sixth of the time
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """A source file, preprocessed by the user's compiler and ready for its functions to be read."""
 
 import difflib
-import gc
 import sys
 from functools import cached_property
 from pathlib import Path
@@ -20,14 +19,11 @@ from loopwright.sandbox import Runner
 
 # The parser and the passes after it recurse over expressions and statements.
 _RECURSION_LIMIT = 12_000
-# Trees are many small objects that stay, and collecting at the usual rate takes a sixth of the time.
-_COLLECTION_THRESHOLD = 50_000
 
 
 class Program:
     def __init__(self, data: bytes, name: str, folder: Path, compiler: Compiler, runner: Runner) -> None:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
-        gc.set_threshold(max(gc.get_threshold()[0], _COLLECTION_THRESHOLD))
         self.source, self.folder, self.compiler = Source(data, name), folder, compiler
         self.fragment = False  # a bare loop with its declarations
         self.unit = Unit(self._preprocessed(runner), name)

@@ -100,7 +100,7 @@ def matching(file: Path, own: dict[str, object], folder: Path) -> tuple[int, Cou
             any(graph_of(f.cases[0].effects[0]).within(graph) for f in alike for graph in graphs),
             any(f.constraints and f.constraints.within(graph) for f in alike for graph in graphs),
             bool(found),
-            any(linker.test(match) is None for match in found),
+            None in linker.tests(found),
         )
         counts.update(stage for stage, taken in zip(STAGES, outcomes, strict=True) if taken)
         left += [name] * (not outcomes[-1])

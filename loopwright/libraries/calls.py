@@ -17,6 +17,7 @@ from loopwright.libraries.formulas import Load, Unknown
 from loopwright.libraries.learned import Case, Learned, Library
 from loopwright.libraries.printing import Writer
 from loopwright.libraries.signatures import RETURN, Parameter, Signature
+from loopwright.libraries.surroundings import Surroundings
 from loopwright.libraries.unifying import RESULT, Solution
 
 _LONG = Arithmetic(LONG)
@@ -43,10 +44,12 @@ class Call:
         solution: Solution,
         nest: Nest,
         read: Operations,
+        surroundings: Surroundings,
     ) -> None:
         assert solution.effect is not None
         self.library, self.signature, self.case = library, function.signature, case
         self._solution, self._effect, self._nest = solution, solution.effect, nest
+        self._around, self.declared = surroundings, surroundings.declares(function.signature.name)
         self._shared = {each.symbol: each for each in read.storage.shared.values()}
         self.tests = (*read.storage.tests, *(f"{text} != 0" for text in read.storage.pointers))
         self.depth = max(len(around) for _, around in k.walk(read.body))  # of the loops that it stands for
@@ -60,8 +63,14 @@ class Call:
         # A table of rows is in no one piece, and a wider accumulator was meant to keep more digits.
         if wider or any(each.width for each in self._shared.values()):
             raise Unknown
-        if self._effect.array.type.element != self._output.ctype:
+        # A formula has no roundings to `float`, which a function of `double` would then leave out.
+        worked = (
+            e for e in k.expressions(read.body) if not isinstance(e, k.Variable | k.Element | k.Constant)
+        )
+        reals = {each.type for each in worked if each.type.kind == "float"}
+        if any(own.size < self._output.ctype.size for own in reals):
             raise Unknown
+        self._arithmetic = max([self._output.ctype, *reals], key=lambda own: (own.kind == "float", own.size))
         # As a formula, a choice is a sum of both its arms, which need not both have values.
         printed = (*solution.scalars.values(), solution.rest or f.Sum())
         if any(isinstance(each, f.Apply) and each.name == "gt" for own in printed for each in f.factors(own)):
@@ -82,6 +91,12 @@ class Call:
         plain = sum(value.constant in (0, 1) for value in self._solution.scalars.values())
         left = self._solution.rest is not None and self._solution.rest.factor != RESULT
         return left, plain, len(self.signature.parameters)
+
+    @property
+    def ignores_old(self) -> bool:
+        """Whether an unset output does no harm wherever its old value is multiplied by 0."""
+        rest = self._solution.rest
+        return bool(self.case.discards) and (rest is None or self._effect.old not in f.loads(rest))
 
     def _conditions(self) -> Iterator[Poly]:
         known = self._solution.integers
@@ -177,8 +192,11 @@ class Call:
         test = [f"{flag} = {flag} && {test[0].removeprefix('if (')}", *test[1:]]
         return [f"long {', '.join(declared)};", *lines, *test[:-1], f"{test[-1].removesuffix(') {')};"], sizes
 
-    def code(self, fresh: Callable[[str], str], flag: str, header: bool) -> Code:
-        """Without the library's `header`, the function is declared here and its constants are numbers."""
+    def code(self, fresh: Callable[[str], str], flag: str, header: bool, spoiling: bool = False) -> Code:
+        """Without the library's `header`, what the file lacks is declared here, or given as a number.
+
+        For a test, `spoiling` first fills with NaN an output whose old value the call must ignore.
+        """
         solution, signature, site, output = self._solution, self.signature, self._nest.site, self._output
         survey, found = self._survey(fresh, flag) if self._indirect else ([], {})
         sizes, lines, passed, arguments = found | solution.integers, [], [], {}
@@ -186,7 +204,8 @@ class Call:
         def spell(symbol: Symbol) -> str:
             return self._pointer(symbol) if symbol in self._shared else symbol.name
 
-        writer = Writer(output.ctype, spell, fresh, site.indent_unit)
+        writer = Writer(self._arithmetic, spell, fresh, site.indent_unit)
+        writer.declared = self._around.has_math
         writer.variables = {each.symbol: each.text for each in self._shared.values() if each.type.is_number}
         result = None if output.symbol in solution.arrays else fresh("result")
         for each in signature.parameters:
@@ -196,6 +215,10 @@ class Call:
                 lines.append(f"{each.type} {(name := fresh(each.name))} = {text};")
                 text = f"&{name}"
             passed.append(text)
+        unread = all(load.array is not self._effect.array for load in f.loads(self._effect.value))
+        if spoiling and unread and self.case.discards and not result:
+            writer.stores([replace(self._effect, value=writer.named('__builtin_nan("")'))])
+            lines, writer.lines[:] = [*lines, *writer.lines], []
         call = _wrapped(f"{signature.name}(", passed, site.indent_unit)
         if result and output.name == RETURN:
             lines += f"const {output.type} {result} = {call};".split("\n")
@@ -203,12 +226,13 @@ class Call:
             lines += [*[f"{output.type} {result};"] * bool(result), *f"{call};".split("\n")]
         if solution.rest is not None:
             value = f.replaced(
-                solution.rest, {RESULT: writer.named(result) if result else f.of(self._effect.old)}
+                solution.rest,
+                {RESULT: writer.named(result, output.ctype) if result else f.of(self._effect.old)},
             )
             if site.c89 and self._effect.ranges:
                 raise Unknown
             writer.stores([replace(self._effect, value=value)])
-        declared = [] if header else [f"extern {_anonymous(signature)};"]
+        declared = [] if header or self.declared else [f"extern {_anonymous(signature)};"]
         return Code(tuple(survey), (*declared, *lines, *writer.lines), arguments)
 
     def _argument(self, each: Parameter, sizes: dict[Symbol, Poly], writer: Writer, header: bool) -> str:
@@ -217,7 +241,10 @@ class Call:
             return "0"
         if each.choices:
             text = self.case.choices[each.name]
-            return text if header or not text.isidentifier() else str(each.choices[text])
+            known = self._around.has_constant(text, each.choices[text]) or (
+                header and self._around.is_free(text)
+            )
+            return text if known or not text.isidentifier() else str(each.choices[text])
         if each.symbol in solution.scalars:
             return writer.value(solution.scalars[each.symbol])
         if each.symbol in sizes:

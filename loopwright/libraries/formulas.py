@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from math import prod
 
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.types import LONG
@@ -57,7 +58,10 @@ class Load(_Keyed):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Apply(_Keyed):
-    """A function of `math.h`; `max` or `min`; `gt`, which is 1 or 0; or `group`, a sum that divides."""
+    """A function of `math.h`; `max` or `min`; `gt`, which is 1 or 0; or `group`, a sum that divides.
+
+    Or `whole`: a sum of the user's that is known before the loops. Multiplied out, it might cancel badly.
+    """
 
     name: str
     operands: "tuple[Sum, ...]"
@@ -171,6 +175,18 @@ def of_poly(poly: Poly) -> Sum:
     return total(
         product(((Scalar(s), 1) for s in m if isinstance(s, Symbol)), c) for m, c in poly.terms.items()
     )
+
+
+def as_index(value: Sum) -> Index:
+    if isinstance(found := value.factor, Load):
+        return found
+    whole = ZERO
+    for own, factor in value.terms:
+        symbols = [each.symbol for each, power in own if isinstance(each, Scalar) for _ in range(power)]
+        if len(symbols) != sum(abs(power) for _, power in own) or not factor.is_integer():
+            raise Unknown
+        whole += prod(map(Poly.of, symbols), start=Poly.of(int(factor)))
+    return whole
 
 
 def total(parts: Iterable[Sum]) -> Sum:
@@ -347,6 +363,16 @@ def mapped(value: Sum, change: Callable[[Factor], Sum | None], index: Callable[[
 
 def replaced(value: Sum, new: Mapping[Factor, Sum]) -> Sum:
     return mapped(value, new.get, lambda index: index)
+
+
+def expanded(value: Sum) -> Sum:
+    """With no sum kept whole."""
+
+    def change(factor: Factor) -> Sum | None:
+        return expanded(factor.operands[0]) if isinstance(factor, Apply) and factor.name == "whole" else None
+
+    kept = any(isinstance(each, Apply) and each.name == "whole" for each in factors(value))
+    return mapped(value, change, lambda index: index) if kept else value
 
 
 def substituted(value: Sum, values: Mapping[Symbol, Poly]) -> Sum:

@@ -12,7 +12,7 @@ from loopwright.errors import InputError
 from loopwright.frontend.locate import Loops
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display
-from loopwright.frontend.syntax import AST
+from loopwright.frontend.syntax import AST, descendants
 from loopwright.frontend.unit import Declaration
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Site
@@ -23,6 +23,8 @@ from loopwright.libraries.formulas import Effect, Unknown
 from loopwright.libraries.graphs import graph_of
 from loopwright.libraries.learned import Library
 from loopwright.libraries.replacing import Match
+from loopwright.libraries.sieve import Sieve, writes_one
+from loopwright.libraries.surroundings import Surroundings
 from loopwright.libraries.unifying import solutions
 from loopwright.libraries.windows import ONCE, Window, windows
 from loopwright.transform.distribute import Distribute
@@ -39,7 +41,8 @@ class Matcher:
         self, wanted: Sequence[Library], known: Sequence[Library], read: Callable[[bytes], Program]
     ) -> None:
         """Calls of the `known` libraries are inlined, and `read` reads another version of the file."""
-        self._wanted, self._read = wanted, read
+        self._wanted, self._read, self._sieve = wanted, read, Sieve(wanted)
+        self._hopeless: set[AST] = set()
         self._known = {
             f.signature.name: (each, f) for each in [*wanted, *known][::-1] for f in each.functions if f.cases
         }
@@ -60,7 +63,9 @@ class Matcher:
                     found += [
                         match for loop in loops.inside() for match in self._in_loop(loops, loop, self._wanted)
                     ]
-                    waiting += windows(Code(loops), self._known) if not program.fragment else ()
+                    waiting += (
+                        windows(Code(loops), self._known, self._hopeless) if not program.fragment else ()
+                    )
         found += self._in_windows(program, waiting)
         kept: list[Match] = []
         for match in sorted(found, key=lambda each: each.site.start - each.site.end):
@@ -73,8 +78,14 @@ class Matcher:
 
     def _in_loop(self, loops: Loops, loop: AST, libraries: Sequence[Library]) -> Iterator[Match]:
         """The loop itself, or else those inside it. One that threads share is replaced only whole."""
-        found, threaded = analyse(loops, loop), _threaded(loops, loop)
-        own = list(self._in_nest(found, found.nest.site, libraries, not threaded)) if found.nest else []
+        own, threaded = list[Match](), _threaded(loops, loop)
+        if loop not in self._hopeless and self._sieve.lacks_data(loops, loop):
+            self._hopeless |= set(descendants(loop)) & loops.labels.keys()
+        if loop not in self._hopeless and (found := analyse(loops, loop)).nest:
+            labels = self._sieve.hopeless(loops, found.nest)
+            self._hopeless |= {each for each, label in loops.labels.items() if label in labels}
+            if loop not in self._hopeless:
+                own = list(self._in_nest(found, found.nest.site, libraries, not threaded))
         yield from own
         if threaded:
             return
@@ -88,13 +99,15 @@ class Matcher:
     ) -> Iterator[Match]:
         nest = found.nest
         assert nest is not None
+        assert found.loops is not None
+        around = Surroundings(found.loops)
         pragmas = [loop.pragma for loop in tree.loops(nest.body) if loop.pragma]
         # A bare `omp for` is run by each thread of a team that starts elsewhere.
         if nest.assumptions.declared or not all(
             re.match(r"#\s*pragma\s+omp\s+parallel\s+for", p) for p in pragmas
         ):
             return
-        whole = self._calls(nest, libraries)
+        whole = self._calls(nest, libraries, around)
         missing = [each for each in libraries if each.name not in whole]
         pieces = _distributed(nest) if missing and divisible and not pragmas else []
         known: dict[tuple[int, int], dict[str, Call]] = {}
@@ -105,7 +118,7 @@ class Matcher:
                 for end in range(len(pieces) - (not at), at, -1):
                     if (at, end) not in known:
                         body = tuple(node for piece in pieces[at:end] for node in piece.body)
-                        known[at, end] = self._calls(replace(pieces[at], body=body), missing)
+                        known[at, end] = self._calls(replace(pieces[at], body=body), missing, around)
                     if call := known[at, end].get(library.name):
                         break
                 else:
@@ -119,8 +132,10 @@ class Matcher:
                     match.rewrite()
                     yield match
 
-    def _calls(self, nest: Nest, libraries: Sequence[Library]) -> dict[str, Call]:
+    def _calls(self, nest: Nest, libraries: Sequence[Library], around: Surroundings) -> dict[str, Call]:
         """The best function of each library that does all that the nest does."""
+        if not writes_one(nest):
+            return {}
         # A call through index arrays checks for itself what the nest's guard cannot.
         assumptions = nest.assumptions
         apart = (
@@ -137,11 +152,13 @@ class Matcher:
             for function in (
                 each for each in library.functions if each.constraints and each.constraints.within(graph)
             ):
-                for case in function.cases:
+                for case in (
+                    function.cases if around.can_call(function.signature.name, library.linkage) else ()
+                ):
                     for solution in solutions(function.signature, case, effect):
                         with suppress(*_NONE):
                             found.setdefault(library.name, []).append(
-                                Call(library, function, case, solution, nest, read)
+                                Call(library, function, case, solution, nest, read, around)
                             )
         return {name: min(calls, key=lambda call: call.cost) for name, calls in found.items() if calls}
 
@@ -183,7 +200,9 @@ class Matcher:
         # One call is not rewritten as another of its own library.
         others = [each for each in self._wanted if not (window.lone_call and _has(each, window))]
         for match in self._in_nest(found, site, others, False):
-            yield replace(match, tests=window.tests, inlined=window.inlined)
+            tests = window.tests + window.nonzero * (not all(call.ignores_old for call in match.calls))
+            if "0" not in tests:
+                yield replace(match, tests=tests, inlined=window.inlined)
 
 
 def _has(library: Library, window: Window) -> bool:

@@ -38,16 +38,16 @@ class Writer:
         self._spare: list[str] = []  # the counters of loops that have ended
         self._cancelling: set[Factor] = set()  # sums that are added together, as the parts of a square are
         self._blocks = [_Block(None)]
-        self.prefix = ""  # of the functions of `math.h`
+        self.declared: Callable[[str], bool] = lambda _: True  # of the functions of `math.h`
         self.variables: Mapping[Symbol, str] = {}  # the arrays of one element that are spelled as plain names
 
     @property
     def lines(self) -> list[str]:
         return self._blocks[0].lines
 
-    def named(self, text: str) -> Sum:
+    def named(self, text: str, ctype: CType | None = None) -> Sum:
         """A value that is printed as this."""
-        symbol = Symbol(f"&{text}", text, self._type, "local")
+        symbol = Symbol(f"&{text}", text, ctype or self._type, "local")
         self._names[symbol] = text
         return f.of(Scalar(symbol))
 
@@ -56,7 +56,7 @@ class Writer:
 
     def index(self, index: Index) -> str:
         if isinstance(index, Load):
-            return self._factor(index)
+            return self._element(index)
 
         def spelling(symbol: Symbol) -> tuple[str, CType]:
             return self.name(symbol), self._index_type if symbol.role == "iterator" else symbol.type
@@ -87,7 +87,7 @@ class Writer:
                 self._hoist(value)
             if depth < len(ranges):
                 return self._loop(ranges[depth][0], ZERO, ranges[depth][1], lambda: nest(depth + 1))
-            targets = [self._factor(effect.old) for effect in effects]
+            targets = [self._element(effect.old) for effect in effects]
             texts = list(map(self.value, values))
             if not effects[1:]:
                 return [f"{targets[0]} = {texts[0]};"]
@@ -149,7 +149,14 @@ class Writer:
 
     def value(self, value: Sum) -> str:
         self._hoist(value)
-        return self._sum(f.replaced(value, self._known()))
+        match (value := f.replaced(value, self._known())).factor:
+            case Apply("whole", (inside,)) if not _is_integer(inside):
+                return self._sum(inside)
+            case Scalar(symbol) if symbol.type.kind == self._type.kind:
+                return self.name(symbol)
+            case Load(array) as load if array.type.element.kind == self._type.kind:
+                return self._element(load)
+        return self._sum(value)
 
     def _sum(self, value: Sum) -> str:
         parts = []
@@ -181,21 +188,41 @@ class Writer:
     def _extreme(self, name: str, first: str, second: str) -> str:
         return f"{first} {'>' if name == 'max' else '<'} {second} ? {first} : {second}"
 
+    def _element(self, load: Load) -> str:
+        return self.variables.get(load.array) or f"{self.name(load.array)}[{self.index(load.index)}]"
+
+    def _cast(self, ctype: CType) -> str:
+        """So that two integers or two `float`s are not multiplied or divided as such."""
+        narrower = self._type.kind == "float" and (ctype.kind == "int" or ctype.size < self._type.size)
+        return f"({self._type.name})" * narrower
+
     def _factor(self, factor: Factor) -> str:
         match factor:
             case Scalar(symbol):
-                return f"({self._type.name})" * (symbol.type.kind != self._type.kind) + self.name(symbol)
-            case Load(array) if array in self.variables:
-                return self.variables[array]
+                cast = (
+                    f"({self._type.name})" if symbol.type.kind != self._type.kind else self._cast(symbol.type)
+                )
+                return cast + self.name(symbol)
             case Load():
-                return f"{self.name(factor.array)}[{self.index(factor.index)}]"
+                return self._cast(factor.array.type.element) + self._element(factor)
+            case Apply("whole", (inside,)) if _is_integer(inside):
+                return f"({self._type.name})({self.index(f.as_index(inside))})"
         assert isinstance(factor, Apply)
-        texts = list(map(self._sum, factor.operands))
-        if factor.name in ("max", "min", "group"):
+        texts, name = list(map(self._sum, factor.operands)), factor.name + "f" * (self._type == FLOAT)
+        if factor.name in ("max", "min", "group", "whole"):
             return f"({self._extreme(factor.name, *texts) if texts[1:] else texts[0]})"
         if factor.name == "fabs" and self._type.kind == "int":
             return f"({texts[0]} < 0 ? -({texts[0]}) : {texts[0]})"
-        return f"{self.prefix}{factor.name}{'f' * (self._type == FLOAT)}({', '.join(texts)})"
+        return f"{'__builtin_' * (not self.declared(name))}{name}({', '.join(texts)})"
+
+
+def _is_integer(value: Sum) -> bool:
+    """A polynomial in integers, which is exact if it is worked out as one."""
+    return all(
+        factor.is_integer()
+        and all(isinstance(e, Scalar) and e.symbol.type.kind == "int" and n > 0 for e, n in own)
+        for own, factor in value.terms
+    )
 
 
 def numbered(taken: Iterable[str]) -> Callable[[str], str]:

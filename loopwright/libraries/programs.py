@@ -61,9 +61,14 @@ def _constant(text: str, value: float) -> str:
 
 
 def body(
-    signature: Signature, case: Case, spell: Spell, fresh: Callable[[str], str], result: str, prefix: str = ""
+    signature: Signature,
+    case: Case,
+    spell: Spell,
+    fresh: Callable[[str], str],
+    result: str,
+    headed: bool = True,
 ) -> list[str]:
-    """The loops of one case. What it returns is left in `result`; `prefix` goes before functions' names."""
+    """The loops of one case. What it returns is left in `result`; `headed` is whether `math.h` is there."""
     ordered = sorted(case.effects, key=lambda effect: effect.array.name != RETURN)
     groups = [list(own) for _, own in groupby(ordered, lambda effect: (effect.ranges, effect.array.type))]
     copies = {a: Symbol(f"&{a.key}", fresh(f"old_{a.name}"), a.type, "local") for a in _overwritten(groups)}
@@ -84,7 +89,7 @@ def body(
         writer = Writer(
             ctype, lambda s: s.name if s.role == "local" else spell(s), fresh, index_type=counting
         )
-        writer.prefix = prefix
+        writer.declared = lambda _: headed
         effects = [replace(e, value=f.mapped(e.value, redirected, lambda index: index)) for e in group]
         writer.variables = {effect.array: result for effect in group if effect.array.name == RETURN}
         writer.stores(effects)

@@ -1,6 +1,6 @@
 """The text that takes the place of matched loops: their guard, the calls, and the original after them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.facts import Facts
@@ -8,15 +8,24 @@ from loopwright.analysis.nests import Found
 from loopwright.backends.c import Rewrite, original_lines
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
-from loopwright.backends.patch import rewritten
 from loopwright.backends.printer import Printer, indented
 from loopwright.backends.scope import Names, Scope
-from loopwright.frontend.source import Source, for_display
+from loopwright.frontend.source import for_display
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.refusal import Refusal
 from loopwright.libraries.calls import Call
 from loopwright.libraries.learned import Library
+from loopwright.libraries.linking import Linkage
 from loopwright.libraries.signatures import Signature
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Offer:
+    """All that a patch needs of a match. It can be sent between processes."""
+
+    linkage: Linkage
+    headed: Rewrite | None  # with the library's header; None where the file has no need of that
+    bare: Rewrite
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -46,7 +55,11 @@ class Match:
         codes = (call.code(lambda wanted: wanted, "flag", True) for call in self.calls)
         return [{name: for_display(text) for name, text in code.arguments.items()} for code in codes]
 
-    def rewrite(self, header: bool = True) -> Rewrite:
+    def offer(self) -> Offer:
+        lacking = self.library.linkage.header and not all(call.declared for call in self.calls)
+        return Offer(self.library.linkage, self.rewrite() if lacking else None, self.rewrite(header=False))
+
+    def rewrite(self, header: bool = True, spoiling: bool = False) -> Rewrite:
         """Raises Refusal or TooHard."""
         nest, site, scope = self.found.nest, self.site, Scope()
         assert nest is not None
@@ -61,7 +74,7 @@ class Match:
         survey, lines = list[str](), list[str]()
         for part in self.parts:
             if isinstance(part, Call):
-                code = part.code(fresh, flag, header)
+                code = part.code(fresh, flag, header, spoiling)
                 survey, own = [*survey, *code.survey], list(code.lines)
                 declares = not own[0].startswith(part.signature.name)
             else:
@@ -91,16 +104,3 @@ def _guarded(site: Site, condition: str, survey: Sequence[str], flag: str, lines
     head = indented([*opening, *indented(lines, unit), "} else {"], site.indent + extra)
     whole = [*head, *original_lines(site, unit + extra), f"{site.indent}{extra}}}"]
     return "\n".join(["{", *whole, f"{site.indent}}}"] if extra else whole).removeprefix(site.indent)
-
-
-def with_includes(source: Source, rewrites: Iterable[Rewrite], includes: Sequence[str]) -> bytes:
-    """They go before the file's first: after its feature macros, and before most of its others."""
-    text, depth, at = rewritten(source, rewrites := list(rewrites)), 0, 0
-    first = min((rewrite.site.start for rewrite in rewrites), default=0)
-    for directive in (each for each in source.directives if each.end < first):
-        if directive.name == "include" and not depth:
-            at = source.line_start(directive.line)
-            break
-        depth += directive.name.startswith("if") - (directive.name == "endif")
-    added = "".join(line + source.newline(at) for line in dict.fromkeys(includes) if line).encode()
-    return text[: source.byte_offset(at)] + added + text[source.byte_offset(at) :]

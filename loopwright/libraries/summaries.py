@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
-from math import prod
 
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
@@ -20,11 +19,7 @@ def effects(body: Sequence[k.Node], variables: Iterable[Symbol]) -> list[Effect]
     Where a lone loop reads another stretch of the array that it writes, the caller must keep them apart.
     """
     own = set(variables)
-    found = [
-        effect
-        for effect in _Summariser(len(k.loops(body)) == 1).block(body).values()
-        if effect.array not in own
-    ]
+    found = [effect for effect in _Summariser(body).block(body).values() if effect.array not in own]
     for each in (each for effect in found for each in f.factors(effect.value)):
         if each == _UNKNOWN or (isinstance(each, Load) and each.array.role == "local"):
             raise Unknown
@@ -32,8 +27,9 @@ def effects(body: Sequence[k.Node], variables: Iterable[Symbol]) -> list[Effect]
 
 
 class _Summariser:
-    def __init__(self, lone: bool) -> None:
-        self._lone = lone
+    def __init__(self, body: Sequence[k.Node]) -> None:
+        self._lone = len(k.loops(body)) == 1
+        self._written = {k.symbol_of(node.target) for node, _ in k.walk(body) if isinstance(node, k.Assign)}
         self._counters: dict[Symbol, Poly] = {}  # the nest's, in ours, which count from 0
 
     def block(self, nodes: Iterable[k.Node]) -> State:
@@ -62,10 +58,21 @@ class _Summariser:
         return (
             index.poly.substitute(self._counters)
             if isinstance(index, k.Affine)
-            else _as_index(self._value(index))
+            else f.as_index(self._value(index))
         )
 
     def _value(self, node: k.Expression) -> Sum:
+        value = self._multiplied_out(node)
+        if node.type.kind != "float" or not value.terms[1:]:
+            return value
+        steady = not any(
+            f.varies(each)
+            or (isinstance(each, Load) and (each.array in self._written or each.array.role == "local"))
+            for each in f.factors(value)
+        )
+        return f.of(Apply("whole", (value,))) if steady else value
+
+    def _multiplied_out(self, node: k.Expression) -> Sum:
         match node:
             case k.Constant():
                 return f.number(node.value)
@@ -223,18 +230,6 @@ def _reduction(effect: Effect, var: Symbol, low: Index, high: Index, carried: Co
     raise Unknown
 
 
-def _as_index(value: Sum) -> Index:
-    if isinstance(found := value.factor, Load):
-        return found
-    whole = ZERO
-    for own, factor in value.terms:
-        symbols = [each.symbol for each, power in own if isinstance(each, Scalar) for _ in range(power)]
-        if len(symbols) != sum(abs(power) for _, power in own) or not factor.is_integer():
-            raise Unknown
-        whole += prod(map(Poly.of, symbols), start=Poly.of(int(factor)))
-    return whole
-
-
 def _then(first: State, second: State) -> State:
     """The second's loads are of what the first left."""
     joined = dict(first)
@@ -262,7 +257,7 @@ def _after(first: State, effect: Effect) -> Sum:
         return f.substituted(earlier.value, _place(earlier, at, extents))
 
     def index(old: Index) -> Index:
-        return old if isinstance(old, Poly) else _as_index(f.mapped(f.of(old), change, index))
+        return old if isinstance(old, Poly) else f.as_index(f.mapped(f.of(old), change, index))
 
     return f.mapped(effect.value, change, index)
 

@@ -31,16 +31,16 @@ class Solution:
 
 
 def solutions(signature: Signature, case: Case, effect: Effect) -> Iterator[Solution]:
-    if case.effects[1:]:
+    if case.effects[1:] or case.effects[0].array.type.element != effect.array.type.element:
         return
     (pattern,) = case.effects
     while len(effect.ranges) > len(pattern.ranges) > 0 and (flat := _flattened(effect)):
         effect = flat
-    if len(effect.ranges) != len(pattern.ranges):
+    if len(effect.ranges) != len(pattern.ranges) or _reduces(effect.value) != _reduces(pattern.value):
         return
     # One number is delivered in a variable of its own, unless the function works on its old value.
     apart = not pattern.ranges and pattern.old not in f.loads(pattern.value)
-    for part, rest in _parts(effect, pattern, apart):
+    for part, rest in _parts(effect, apart):
         for ranges in permutations(effect.ranges):
             with suppress(f.Unknown):
                 unifier = _Unifier(signature, case, effect)
@@ -72,16 +72,18 @@ def _reduces(part: Sum | Factor) -> bool:
     return any(isinstance(each, Reduce) for each in f.factors(part))
 
 
-def _parts(effect: Effect, pattern: Effect, apart: bool) -> Iterator[tuple[Sum, Sum | None]]:
+def _parts(effect: Effect, apart: bool) -> Iterator[tuple[Sum, Sum | None]]:
     """The whole value; and its reductions, with what is left to do after them."""
     value, result = effect.value, f.of(RESULT)
     yield value, result if apart else None
-    if not _reduces(pattern.value):
+    if not _reduces(value):
         return
     terms = [Sum((term,)) for term in value.terms]
     inner = f.total(term for term in terms if _reduces(term) or (not apart and effect.old in f.loads(term)))
     splits = [(inner, value - inner + result)] if inner != value else []
-    for each in dict.fromkeys(each for each in f.factors(value) if _reduces(each)):
+    folds = {each for each in f.factors(value) if isinstance(each, Reduce)}
+    # What is left must have no reduction, so the part holds them all.
+    for each in dict.fromkeys(each for each in f.factors(value) if folds <= set(f.factors(each))):
         with suppress(f.Unknown):
             splits.append((f.of(each), f.replaced(value, {each: result})))
     for part, rest in splits:
@@ -233,7 +235,7 @@ class _Unifier:
         known: dict[Factor, Sum] = {Scalar(symbol): f.of_poly(found.integers[symbol]) for symbol in sizes}
         scalars = {each.symbol for each in self._signature.scalars}
         for _ in scalars:
-            for scale, own in found.scales:
+            for scale, own in sorted(found.scales, key=lambda pair: len(pair[0].terms)):
                 unknown = [
                     Scalar(symbol) for symbol in f.free(scale) & scalars if Scalar(symbol) not in known
                 ]
@@ -242,7 +244,8 @@ class _Unifier:
                     step = parts.get(((unknown[0], power),)) if parts else None
                     if step and len(step.terms) == 1 and len(parts.keys() - {()}) == 1:
                         known[unknown[0]] = ((own - parts.get((), Sum())) * step**-1) ** power
-        if not all(f.replaced(scale, known).terms == own.terms for scale, own in found.scales):
+        pairs = ((f.expanded(f.replaced(scale, known)), f.expanded(own)) for scale, own in found.scales)
+        if not all(ours.terms == theirs.terms for ours, theirs in pairs):
             return None
         values = {symbol: known.get(Scalar(symbol), f.number(1)) for symbol in scalars}
         kind = self._pattern.array.type.element.kind

@@ -4,7 +4,7 @@ Each such window is put into a loop that runs once, so that it is analysed and r
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -36,6 +36,7 @@ class Window:
     end: int
     text: str  # with its calls inlined, on as many lines
     tests: tuple[str, ...]
+    nonzero: tuple[str, ...]  # the tests that no call is ignoring an old output, which may then be unset
     inlined: tuple[tuple[Library, Signature], ...]
     alone: bool  # it is the unbraced body of another statement
     lone_call: bool
@@ -49,7 +50,7 @@ class Window:
         )
 
 
-def windows(code: Code, known: Known) -> Iterator[Window]:
+def windows(code: Code, known: Known, hopeless: Container[AST]) -> Iterator[Window]:
     """Those whose loops and calls all write one array, and hand something on from each to the next."""
     reader = _Reader(code, known)
     for node in descendants(code.function.node.body):
@@ -69,6 +70,8 @@ def windows(code: Code, known: Known) -> Iterator[Window]:
                 work, written = work + 1, written | reader.written(items[end])
                 if work > _MOST_WORK or sum(not variable.type.is_number for variable in written) > 1:
                     break
+                if all(each in hopeless for each in items[at : end + 1] if reader.works(each)):
+                    continue
                 first = at
                 while (
                     first and at - first < _MOST_BEFORE and reader.leads(items[first - 1], items[end + 1 :])
@@ -166,6 +169,7 @@ class _Reader:
                 end,
                 code.between((start, end), [edit for edit, _ in inlined]),
                 tuple(test for _, tests in inlined for test in tests),
+                tuple(test for item in items for test in self._nonzero(item, changing)),
                 tuple((library, function.signature) for library, function in names),
                 alone,
                 len(items) == 1,
@@ -186,6 +190,12 @@ class _Reader:
             if all(each.choices[case.choices[each.name]] == value for each, value in chosen):
                 return case
         raise self._code.refusal(call, "it was not learned with these constants")
+
+    def _nonzero(self, item: AST, changing: set[Variable | None]) -> Iterator[str]:
+        for each, argument in self._pairs(call) if (call := self.call(item)) else ():
+            if each.name in self._case(call).discards and not isinstance(argument, c_ast.Constant):
+                text = f"{'*' * (each.passing == 'reference')}{self._code.operand(argument)} != 0"
+                yield text if changing.isdisjoint(self._code.mentioned(argument)) else "0"
 
     def _inlined(self, item: AST, call: AST, changing: set[Variable | None]) -> tuple[Edit, list[str]]:
         """With the tests under which the function does what was learned."""
@@ -217,7 +227,7 @@ class _Reader:
             )
         result = fresh("lw_result")
         loops = body(
-            signature, case, names.__getitem__, lambda wanted: fresh(f"lw_{wanted}"), result, "__builtin_"
+            signature, case, names.__getitem__, lambda wanted: fresh(f"lw_{wanted}"), result, headed=False
         )
         lines += [*[f"{signature.returns} {result};"] * bool(signature.returns), *loops]
         if any("malloc(" in line for line in loops):

@@ -56,7 +56,7 @@ class Calls:
         self._won: list[Match] = []
         usable = [name for name in names if not problems[name]]
         for match in self._linker.matches(usable):
-            problem = self._linker.patched([match])[1]
+            problem = self._linker.patched([match.offer()])[1]
             self.notes += [problem] if problem else []
             self._matches += [match] * (not problem)
         self.notes += [f"No code here is computed by a function of {' or '.join(usable)}."] * bool(
@@ -153,10 +153,11 @@ class Calls:
         """The file with the calls that won, and its flags; None where none did."""
         if not self._won:
             return None, ()
-        text, problem = self._linker.patched(self._won, rewrites)
+        offers = [match.offer() for match in self._won]
+        text, problem = self._linker.patched(offers, rewrites)
         if problem:
             raise InputError(problem)
-        return text, flags_of(self._won)
+        return text, flags_of(offers)
 
 
 def _holds(outer: Site, inner: Site) -> bool:

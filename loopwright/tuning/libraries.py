@@ -1,32 +1,43 @@
 """Finds calls that can stand for a file's code, tests each against it, and writes the patch."""
 
 import math
+import random
+import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+from pathlib import Path
 
 from loopwright.backends.c import Rewrite
-from loopwright.backends.patch import unified_diff
+from loopwright.backends.patch import rewritten, unified_diff
+from loopwright.errors import InputError
 from loopwright.frontend.compiler import first_error
 from loopwright.frontend.program import Program
+from loopwright.frontend.unit import Declaration
 from loopwright.ir.refusal import Refusal
+from loopwright.libraries import batches, headers
 from loopwright.libraries.learned import Library, from_json
 from loopwright.libraries.linking import NotInstalled
 from loopwright.libraries.matching import Matcher, overlap
-from loopwright.libraries.replacing import Match, with_includes
+from loopwright.libraries.replacing import Match, Offer
 from loopwright.libraries.signatures import Signature
-from loopwright.measure import units
-from loopwright.measure.harness import Harness, RunFailed
+from loopwright.measure.harness import Harness, Input, RunFailed
 from loopwright.measure.outputs import TOLERANCES, written_kinds
 from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain, write_new
+from loopwright.measure.toolchain import Library as Binary
 from loopwright.sandbox import Runner
 from loopwright.tuning.opening import read_program
 from loopwright.tuning.request import Request
+from loopwright.tuning.shares import in_shares
 from loopwright.tuning.subjects import Subject
 
 FIRST_CALL_SECONDS = 300.0  # a device may compile its kernels
 _WORK = 2e5  # statements, in the largest test
+_BATCH, _FURTHER = 16, 12
+_NOT_RUN = "it could not be run beside the original"
 _LOADING = """
 extern void *lw_open(const char *, int) __asm__("dlopen"), *lw_find(void *, const char *) __asm__("dlsym");
 extern void loopwright_note(const char *, double);
@@ -132,118 +143,159 @@ class Linker:
         text = self.loaded(match.site.text, match.inlined) if match.inlined else match.site.text
         return replace(subject, nest=replace(nest, site=replace(match.site, text=text)))
 
-    def test(self, match: Match) -> str | None:
-        """Runs it beside the original on random inputs, and says what is wrong if anything is."""
-        tools, deadline, reached = self._toolchain, time.monotonic() + 4 * FIRST_CALL_SECONDS, False
-        if problem := next(
-            filter(None, map(self.problem, [match.library, *(e for e, _ in match.inlined)])), None
-        ):
-            return problem
-        try:
-            subject = self.subject(match, {})
-            texts = [subject.nest.site.text, self.variant([match], match.rewrite().text, spying=True)]
-            both = tools.library(units.nests_unit(subject.outline, texts), "quick", deadline)
-            kinds = written_kinds(subject.nest, subject.outline)
-            allowed = math.sqrt(max(TOLERANCES.get(kind, 0.0) for kind in kinds))
-            for given in subject.generator.awkward(
-                tools.library(subject.generator.source, "helper", deadline), _WORK
-            ):
-                harness = Harness(tools, given, {"exact": both.member(0)})
-                try:
+    def tests(self, matches: Sequence[Match]) -> list[str | None]:
+        """Runs each beside its original on random inputs, and says what is wrong with it if anything is."""
+        tools, problems, ready = (
+            self._toolchain,
+            dict[Match, str | None](),
+            dict[Match, tuple[Subject, str]](),
+        )
+        for match in matches:
+            used = [match.library, *(library for library, _ in match.inlined)]
+            problems[match] = next(filter(None, map(self.problem, used)), None)
+            try:
+                subject = self.subject(match, {})
+                new = self.variant([match], match.rewrite(spoiling=True).text, spying=True)
+                source = batches.unit(subject.outline, subject.generator.source, subject.nest.site.text, new)
+                ready |= {} if problems[match] else {match: (subject, source)}
+            except Refusal as refusal:
+                problems[match] = f"{_NOT_RUN}: {refusal}"
+        sources = [source for _, source in ready.values()]
+        builds: list[Callable[[], list[batches.Built | BuildFailed]]] = [
+            partial(batches.build, tools, sources[at : at + _BATCH]) for at in range(0, len(ready), _BATCH)
+        ]
+        built = [each for own in tools.together([*builds, self._harness]) for each in own] if ready else []
+        runs = (
+            partial(self._run, subject, own) for (subject, _), own in zip(ready.values(), built, strict=True)
+        )
+        return list((problems | dict(zip(ready, tools.together(list(runs)), strict=True))).values())
+
+    def _harness(self) -> list[batches.Built | BuildFailed]:
+        if not (self._toolchain.folder / "harness").exists():
+            self._toolchain.build_harness()
+        return []
+
+    def _run(self, subject: Subject, built: batches.Built | BuildFailed) -> str | None:
+        if isinstance(built, BuildFailed):
+            return f"{_NOT_RUN}: {built}"
+        deadline, reached = time.monotonic() + 4 * FIRST_CALL_SECONDS, False
+        kinds, usual = (
+            written_kinds(subject.nest, subject.outline),
+            subject.generator.awkward(built.setup, _WORK),
+        )
+        allowed = math.sqrt(max(TOLERANCES.get(kind, 0.0) for kind in kinds))
+        for at, given in enumerate(chain(usual, _further(subject, built.setup))):
+            if reached and at >= len(usual):
+                break
+            try:
+                with closing(Harness(self._toolchain, given, {"exact": built.original})) as harness:
                     try:
                         harness.start(deadline, FIRST_CALL_SECONDS)
                     except RunFailed:
                         continue  # the original is not defined there
-                    error = harness.check(both.member(1), "exact", kinds, FIRST_CALL_SECONDS, deadline)
+                    error = harness.check(built.patched, "exact", kinds, FIRST_CALL_SECONDS, deadline)
                     if error is None or error > allowed:
                         return (
                             f"its output differs from the original's ({given.description or 'fixed sizes'})"
                         )
                     reached |= "called" in harness.notes(deadline)
-                finally:
-                    harness.close()
-        except (Refusal, BuildFailed, RunFailed, OutOfTime) as failure:
-            return f"it could not be run beside the original: {failure}"
+            except (RunFailed, OutOfTime) as failure:
+                return f"{_NOT_RUN}: {failure}"
         return None if reached else "no random input passed its guard, so it could not be tested"
 
-    def patched(self, matches: Sequence[Match], others: Sequence[Rewrite] = ()) -> tuple[bytes, str | None]:
-        """The whole file; or, with the reason, the file without these matches.
+    def patched(self, offers: Sequence[Offer], others: Sequence[Rewrite] = ()) -> tuple[bytes, str | None]:
+        """The whole file; or, with the reason, the file without these offers.
 
         A library's header may clash with the file's own names. Its functions are then declared at each call.
         """
-        program, problem = self._program, None
-        lacking = [
-            m for m in matches if any(call.signature.name not in program.unit.declaring for call in m.calls)
-        ]
-        for include in (True, False) if matches else ():
-            included = [
-                m for m in lacking if m.library.linkage.header and (include or m.library.linkage.adapter)
+        source, problem = self._program.source, None
+        first = min((each.site.start for each in (*others, *(offer.bare for offer in offers))), default=0)
+        lacking = tuple(offer for offer in offers if offer.headed)
+        for included in dict.fromkeys(
+            [lacking, tuple(o for o in lacking if o.linkage.adapter)] if offers else []
+        ):
+            rewrites = [
+                offer.headed if offer.headed and offer in included else offer.bare for offer in offers
             ]
-            rewrites = [match.rewrite(match in included or match not in lacking) for match in matches]
-            text = with_includes(
-                program.source, [*rewrites, *others], [m.library.linkage.include for m in included]
-            )
-            if program.fragment or (problem := self._compiled(text, matches)) is None:
-                return text, None
-        return with_includes(program.source, others, ()), problem
+            text, includes = rewritten(source, [*rewrites, *others]), [o.linkage.include for o in included]
+            try:
+                if includes := list(dict.fromkeys(includes)):
+                    read = partial(self._read, _compile_flags(included))
+                    at = (
+                        0
+                        if self._program.fragment
+                        else headers.place_for(includes, self._program, first, read)
+                    )
+                    text = headers.inserted(source, text, at, includes)
+                if self._program.fragment or (problem := self._compiled(text, offers)) is None:
+                    return text, None
+            except InputError as error:
+                problem = error.cause
+        return rewritten(source, others), problem and f"The file would not compile with the calls: {problem}."
 
-    def _compiled(self, text: bytes, matches: Sequence[Match]) -> str | None:
+    def _read(self, flags: Sequence[str], text: bytes) -> Program:
+        own = self._program
+        compiler = replace(own.compiler, preprocessor_flags=(*own.compiler.preprocessor_flags, *flags))
+        return Program(text, own.source.name, own.folder, compiler, self._toolchain.runner)
+
+    def _compiled(self, text: bytes, offers: Sequence[Offer]) -> str | None:
         compiler, file = self._toolchain.compiler, self._toolchain.folder / "patched.c"
         write_new(file, text)
-        own = [flag for match in matches for flag in match.library.linkage.compile_flags]
-        arguments = [
-            "-fsyntax-only",
-            "-iquote",
-            str(self._program.folder),
-            *compiler.preprocessor_flags,
-            *own,
-            str(file),
-        ]
-        outcome = compiler.run(self._toolchain.runner, arguments)
-        return (
-            None
-            if outcome.status == "ok"
-            else f"The file would not compile with the calls: {first_error(outcome)}."
-        )
+        flags = ["-iquote", str(self._program.folder), *compiler.preprocessor_flags, *_compile_flags(offers)]
+        outcome = compiler.run(self._toolchain.runner, ["-fsyntax-only", *flags, str(file)])
+        return None if outcome.status == "ok" else first_error(outcome).split("error: ")[-1]
 
 
-def flags_of(matches: Iterable[Match]) -> tuple[str, ...]:
-    linkages = [match.library.linkage for match in matches]
-    return tuple(dict.fromkeys(flag for each in linkages for flag in (*each.compile_flags, *each.link_flags)))
+def _further(subject: Subject, setup: Binary) -> Iterator[Input]:
+    """Other small sizes and offsets, for a guard that the usual ones fail."""
+    generator, chance = subject.generator, random.Random(2)
+    for seed in range(_FURTHER):
+        if generator.any_sizes.natural(values := generator.any_sizes.at(3 + seed, chance)):
+            yield generator.input(setup, values, seed, seed % 2 == 1)
+
+
+def _compile_flags(offers: Iterable[Offer]) -> list[str]:
+    return list(dict.fromkeys(flag for offer in offers for flag in offer.linkage.compile_flags))
+
+
+def flags_of(offers: Iterable[Offer]) -> tuple[str, ...]:
+    linkages = dict.fromkeys(offer.linkage for offer in offers)
+    return tuple(flag for each in linkages for flag in (*each.compile_flags, *each.link_flags))
 
 
 def match_file(request: Request, names: Sequence[str], runner: Runner) -> Matched:
     """Where libraries compete for some code, the one that covers most is patched in, and then the first."""
     program = read_program(request, runner)
     with runner.scratch() as folder:
-        toolchain = Toolchain(program.compiler, runner, folder, 1)
-        linker = Linker(request, program, toolchain)
-        matches = linker.matches(names)
-        if matches:
-            toolchain.build_harness()
-        for library in {
-            each.name: each for m in matches for each in (m.library, *(e for e, _ in m.inlined))
-        }.values():
-            linker.problem(library)  # before the tests run side by side
-        problems = toolchain.together([partial(linker.test, match) for match in matches])
-        chosen: list[Match] = []
-        passed = (match for match, problem in zip(matches, problems, strict=True) if problem is None)
-        for match in sorted(passed, key=lambda each: each.site.start - each.site.end):
-            chosen += [match] * (not any(overlap(match.site, each.site) for each in chosen))
-        text, problem = linker.patched(chosen)
+
+        def linker() -> Linker:
+            own = Path(tempfile.mkdtemp(dir=folder))  # each process builds in its own
+            return Linker(request, program, Toolchain(program.compiler, runner, own, 1))
+
+        def tested(functions: Sequence[Declaration]) -> list[tuple[MatchReport, Offer]]:
+            matches = (own := linker()).matcher(names).matches(program, functions, request.options.line)
+            return [
+                (_report(m, problem), m.offer())
+                for m, problem in zip(matches, own.tests(matches), strict=True)
+            ]
+
+        found = in_shares(tested, program.functions(request.options.function))
+        chosen: list[Offer] = []
+        passed = (offer for report, offer in found if report.problem is None)
+        for offer in sorted(passed, key=lambda each: each.bare.site.start - each.bare.site.end):
+            chosen += [offer] * (not any(overlap(offer.bare.site, each.bare.site) for each in chosen))
+        text, problem = linker().patched(chosen)
     chosen = [] if problem else chosen
-    reports = (
-        _report(m, own, any(m is each for each in chosen)) for m, own in zip(matches, problems, strict=True)
-    )
+    reports = tuple(replace(report, patched=offer in chosen) for report, offer in found)
     patch = unified_diff(request.source, text, request.name)
-    return Matched(tuple(reports), patch, flags_of(chosen), (problem,) if problem else (), text)
+    return Matched(reports, patch, flags_of(chosen), (problem,) if problem else (), text)
 
 
-def _report(match: Match, problem: str | None, patched: bool) -> MatchReport:
+def _report(match: Match, problem: str | None) -> MatchReport:
     calls = tuple(
         CallReport(call.signature.name, own) for call, own in zip(match.calls, match.arguments(), strict=True)
     )
     site, guards = match.site, match.rewrite().guards
     return MatchReport(
-        match.found.function, site.line, site.last_line, match.library.name, calls, guards, problem, patched
+        match.found.function, site.line, site.last_line, match.library.name, calls, guards, problem
     )

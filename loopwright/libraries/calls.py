@@ -1,5 +1,6 @@
 """A call that stands for some loops: its arguments in the user's words, and what is checked before it."""
 
+import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -71,6 +72,8 @@ class Call:
         if any(own.size < self._output.ctype.size for own in reals):
             raise Unknown
         self._arithmetic = max([self._output.ctype, *reals], key=lambda own: (own.kind == "float", own.size))
+        if not all(self._fits(self.signature[s.name], value) for s, value in solution.scalars.items()):
+            raise Unknown
         # As a formula, a choice is a sum of both its arms, which need not both have values.
         printed = (*solution.scalars.values(), solution.rest or f.Sum())
         if any(isinstance(each, f.Apply) and each.name == "gt" for own in printed for each in f.factors(own)):
@@ -97,6 +100,17 @@ class Call:
         """Whether an unset output does no harm wherever its old value is multiplied by 0."""
         rest = self._solution.rest
         return bool(self.case.discards) and (rest is None or self._effect.old not in f.loads(rest))
+
+    def _fits(self, scalar: Parameter, value: f.Sum) -> bool:
+        """One that is narrower than the output must not cut off what the loop would use."""
+        if scalar.ctype.size >= self._output.ctype.size:
+            return True
+        if (number := value.constant) is not None:
+            return scalar.takes(number) and struct.unpack("f", struct.pack("f", number))[0] == number
+        own = value.factor.symbol.type if isinstance(value.factor, f.Scalar) else None
+        return own is not None and (
+            own == scalar.ctype or (own.kind == scalar.ctype.kind == "int" and scalar.ctype.holds(own))
+        )
 
     def _conditions(self) -> Iterator[Poly]:
         known = self._solution.integers

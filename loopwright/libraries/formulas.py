@@ -154,7 +154,7 @@ class Effect:
 
 
 def counter(name: str) -> Symbol:
-    return Symbol(f"@{next(_counters)};", name, LONG, "iterator")
+    return Symbol(f"@{next(_counters):010};", name, LONG, "iterator")
 
 
 def _product_key(own: Product) -> str:

@@ -4,18 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from math import prod
+from math import isfinite, prod
 from typing import Any
 
 from loopwright.errors import InputError
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.libraries import formulas as f
-from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Scalar, Sum
+from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Reduce, Scalar, Sum
 from loopwright.libraries.graphs import Graph
 from loopwright.libraries.linking import Linkage
-from loopwright.libraries.signatures import Parameter, Signature
+from loopwright.libraries.signatures import RETURN, TYPES, Parameter, Signature
 
 FORMAT = 1
+_MOST_POWER = 16
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 Json = dict[str, Any]
 
@@ -123,8 +124,15 @@ def from_json(document: Any) -> Library:
         own = document["linkage"]
         linkage = Linkage(**{**own, "flags": tuple(map(str, own["flags"]))})
         library = Library(document["name"], linkage, tuple(map(_learned, document["functions"])))
-        texts = [own["library"], own["header"], own["folder"], *own["flags"]]
-        if not NAME.fullmatch(library.name) or not all((text or "").isprintable() for text in texts):
+        texts = [
+            *(own[key] for key in ("library", "header", "folder") if own[key] is not None),
+            *own["flags"],
+        ]
+        _require(
+            isinstance(linkage.adapter, bool) and isinstance(own["flags"], list | tuple),
+            "its linkage is none",
+        )
+        if not NAME.fullmatch(library.name) or not all(text.isprintable() for text in texts):
             raise ValueError("a name or a path cannot be printed")
         return library
     except (
@@ -134,6 +142,7 @@ def from_json(document: Any) -> Library:
         AttributeError,
         StopIteration,
         RecursionError,
+        ArithmeticError,
         f.Unknown,
     ) as error:
         raise InputError(f"the learned library is damaged ({type(error).__name__}: {error})") from None
@@ -142,15 +151,61 @@ def from_json(document: Any) -> Library:
 def _learned(entry: Json) -> Learned:
     own = entry["signature"]
     signature = Signature(own["name"], own["returns"], tuple(Parameter(**each) for each in own["parameters"]))
-    if (
-        not all(each.name.isidentifier() and each.ctype for each in signature.places)
-        or not own["name"].isidentifier()
-    ):
-        raise ValueError("a name is not one of C's")
+    _check_signature(signature)
     cases = tuple(_Reader(signature).case(each) for each in entry["cases"])
     graph = entry["constraints"]
     constraints = graph and Graph(tuple(graph["labels"]), tuple((a, n, b) for a, n, b in graph["edges"]))
-    return Learned(signature, cases, entry["reason"], constraints, float(entry["seconds"]))
+    if constraints is not None:
+        nodes = range(len(constraints.labels))
+        ends = all(
+            type(a) is type(n) is type(b) is int and a in nodes and b in nodes
+            for a, n, b in constraints.edges
+        )
+        _require(
+            ends and all(label.isprintable() for label in constraints.labels), "its constraints are no graph"
+        )
+    reason, seconds = entry["reason"], float(entry["seconds"])
+    _require(isfinite(seconds) and (reason is None or bool(reason.encode())), "a reason or a time is none")
+    return Learned(signature, cases, reason, constraints, seconds)
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise ValueError(otherwise)
+
+
+def _check_signature(signature: Signature) -> None:
+    names = [each.name for each in signature.parameters]
+    _require(all(name.isidentifier() for name in (signature.name, *names)), "a name is not one of C's")
+    _require(len({RETURN, *names}) > len(names), "two parameters have one name")
+    _require(signature.returns is None or signature.returns in TYPES, "its result is no number")
+    for each in signature.parameters:
+        marked = all(isinstance(flag, bool) for flag in (each.const, each.output, each.indices))
+        passed = each.passing in ("value", "reference", "array", "null") and each.type in TYPES
+        sized = (each.size is not None) == (each.passing == "array") and each.pack in range(1, 17)
+        chosen = all(text.isprintable() and each.takes(value) for text, value in each.choices.items())
+        _require(marked and passed and sized and chosen, f"`{each.name}` is no parameter")
+    for each in signature.arrays:
+        signature.check_size(each)
+
+
+def _check_effect(effect: Effect, signature: Signature) -> None:
+    """It stores to an output, and uses each name as what it is."""
+    arrays, numbers = {each.symbol for each in signature.arrays}, {each.symbol for each in signature.scalars}
+    integers = {signature[name].symbol for name in signature.sizes}
+    parts = [effect.old, *f.factors(effect.value)]
+    counters = [*(var for var, _ in effect.ranges), *(each.var for each in parts if isinstance(each, Reduce))]
+    polys = [*(extent for _, extent in effect.ranges), *(c for each in parts for c in f.children(each))]
+    used = {symbol for each in polys if isinstance(each, Poly) for symbol in each.symbols}
+    loose = (f.free(effect.value) | effect.index.symbols) - {var for var, _ in effect.ranges}
+    _require(
+        signature[effect.array.name].output
+        and all(each.array in arrays for each in parts if isinstance(each, Load))
+        and all(var.role == "iterator" for var in counters)
+        and used <= {*integers, *counters, *numbers}
+        and loose <= {*integers, *numbers, *(each.symbol for each in signature.parameters if each.choices)},
+        "a formula uses a name as what it is not",
+    )
 
 
 class _Reader:
@@ -168,6 +223,9 @@ class _Reader:
             )
             for array, index, ranges, value in entry["effects"]
         )
+        _require(bool(effects), "a case does nothing")
+        for effect in effects:
+            _check_effect(effect, self._signature)
         strides = {self._signature[name].name: self._poly(least) for name, least in entry["strides"].items()}
         names = (
             tuple(self._signature[name].name for name in entry[key])
@@ -194,6 +252,9 @@ class _Reader:
         )
 
     def _sum(self, terms: Any) -> Sum:
+        for factor, *own in terms:
+            small = all(abs(power) <= _MOST_POWER for power, *_ in own)
+            _require(isfinite(factor) and small, "a number is out of range")
         return f.total(
             prod((self._factor(*rest) ** int(power) for power, *rest in own), start=f.number(factor))
             for factor, *own in terms
@@ -204,9 +265,15 @@ class _Reader:
             return f.of(Scalar(self._symbol(first)))
         if kind == "load":
             return f.of(Load(self._symbol(first["in"]), self._index(first["at"])))
-        if kind == "apply" and first.isidentifier():
+        if kind == "apply":
+            _require(
+                first.isidentifier() and len(rest) == 1 + (first in ("max", "min", "gt")), "a call is none"
+            )
             return f.applied(first, *map(self._sum, rest))
         var, low, high, body, shifted = rest
+        _require(
+            first in ("sum", "product", "max", "min") and isinstance(shifted, bool), "a reduction is none"
+        )
         return f.reduced(
             first, self._symbol(var), self._index(low), self._index(high), self._sum(body), shifted
         )

@@ -7,7 +7,7 @@ from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.kernel_c import Dialect
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.types import FLOAT, LONG, CType
+from loopwright.ir.types import FLOAT, INT, LONG, CType
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Product, Reduce, Scalar, Sum
 
@@ -192,9 +192,12 @@ class Writer:
         return self.variables.get(load.array) or f"{self.name(load.array)}[{self.index(load.index)}]"
 
     def _cast(self, ctype: CType) -> str:
-        """So that two integers or two `float`s are not multiplied or divided as such."""
-        narrower = self._type.kind == "float" and (ctype.kind == "int" or ctype.size < self._type.size)
-        return f"({self._type.name})" * narrower
+        """So that two narrower numbers are not multiplied or divided as such."""
+        if self._type.kind == "int":
+            return f"({self._type.name})" * (
+                ctype.kind == "int" and max(ctype.size, INT.size) < self._type.size
+            )
+        return f"({self._type.name})" * (ctype.kind == "int" or ctype.size < self._type.size)
 
     def _factor(self, factor: Factor) -> str:
         match factor:

@@ -1,7 +1,8 @@
 """A library function's parameters, with what its annotations say of each."""
 
 import operator
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
@@ -15,7 +16,9 @@ from loopwright.ir.poly import Symbol, truncated
 from loopwright.ir.types import CType, pointer_to
 
 RETURN = "return"
+_LONGEST = 400
 TYPES = {ctype.name or "": ctype for ctype in NUMBERS.values()} | {"char": CType("int", 1, name="char")}
+_ALLOWED = "may use integers, + - * /, comparisons, ?:, min, max, abs and where a row starts"
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -56,6 +59,16 @@ class Parameter:
     def symbol(self) -> Symbol:
         return _symbol(self.name, self.type, self.passing == "array")
 
+    @property
+    def is_offsets(self) -> bool:
+        """An index array of one entry more than something has is taken to say where those start."""
+        return self.indices and bool(re.fullmatch(r"\*?\w+\+1|1\+\*?\w+", (self.size or "").replace(" ", "")))
+
+    def takes(self, value: float) -> bool:
+        if self.ctype.kind == "float":
+            return abs(value) <= (3e38 if self.type == "float" else 1e308)
+        return self.ctype.minimum <= value <= self.ctype.maximum and value == int(value)
+
     def declare(self, name: str) -> str:
         return f"{'const ' * self.const}{self.type} {'*' * (self.passing != 'value')}{name}".rstrip()
 
@@ -72,7 +85,10 @@ class Signature:
     parameters: tuple[Parameter, ...]
 
     def __getitem__(self, name: str) -> Parameter:
-        return next(each for each in self.places if each.name == name)
+        for each in self.places:
+            if each.name == name:
+                return each
+        raise KeyError(name)
 
     @property
     def places(self) -> tuple[Parameter, ...]:
@@ -102,6 +118,15 @@ class Signature:
     def constants(self) -> dict[str, float]:
         return {text: value for each in self.parameters for text, value in each.choices.items()}
 
+    def check_size(self, array: Parameter) -> None:
+        """Raises ValueError."""
+        whole = {
+            p.name for p in self.parameters if p.ctype.kind == "int" and p.passing in ("value", "reference")
+        }
+        # Other index arrays are made up only once all lengths are known.
+        starts = {p.name for p in self.parameters if p.is_offsets and p is not array}
+        _check_size(array.size or "", {*whole, *self.constants}, starts)
+
     def prototype(self, name: str | None = None) -> str:
         listed = ", ".join(each.declare(each.name) for each in self.parameters)
         return f"{self.returns or 'void'} {name or self.name}({listed or 'void'})"
@@ -110,9 +135,11 @@ class Signature:
 @cache
 def expression(text: str) -> AST:
     """Raises ValueError."""
+    if len(text) > _LONGEST:
+        raise ValueError(f"an expression may have {_LONGEST} characters")
     try:
         (only,) = c_parser.CParser().parse(f"int _ = ({text});").ext
-    except (c_parser.ParseError, RecursionError):
+    except (c_parser.ParseError, RecursionError, ValueError, AssertionError):
         raise ValueError(f"`{text}` is not an expression") from None
     return only.init
 
@@ -121,6 +148,31 @@ def names_in(text: str) -> set[str]:
     nodes = list(descendants(expression(text)))
     called = {node.name for node in nodes if isinstance(node, c_ast.FuncCall)}
     return {node.name for node in nodes if isinstance(node, c_ast.ID) and node not in called}
+
+
+def _check_size(text: str, integers: Container[str], indices: Container[str]) -> None:
+    """Raises ValueError unless every part of it, whichever arms are taken, can be evaluated."""
+    pending = [expression(text)]
+    while pending:
+        match node := pending.pop():
+            case c_ast.ID() if node.name not in integers:
+                raise ValueError(f"`{node.name}` is no integer parameter")
+            case c_ast.ID():
+                pass
+            case c_ast.Constant() if literal(node)[0] is not None:
+                pass
+            case c_ast.ArrayRef(name=c_ast.ID()) if node.name.name in indices:
+                pending.append(node.subscript)
+            case c_ast.FuncCall(name=c_ast.ID(name="min" | "max"), args=c_ast.ExprList(exprs=[_, _, *_])):
+                pending += node.args.exprs
+            case c_ast.FuncCall(name=c_ast.ID(name="abs"), args=c_ast.ExprList(exprs=[only])):
+                pending.append(only)
+            case c_ast.UnaryOp(op="-" | "*") | c_ast.TernaryOp():
+                pending += node
+            case c_ast.BinaryOp() if node.op in _OPERATORS:
+                pending += node
+            case _:
+                raise ValueError(f"`{text}` {_ALLOWED}")
 
 
 def evaluate(text: str, values: Mapping[str, Any]) -> Any:
@@ -145,6 +197,6 @@ def evaluate(text: str, values: Mapping[str, Any]) -> Any:
                 return _FUNCTIONS[node.name.name](*map(value, node.args.exprs))
             case c_ast.ArrayRef():
                 return int(value(node.name)[value(node.subscript)])
-        raise ValueError(f"`{text}` may use integers, + - * /, comparisons, ?:, min, max, abs and subscripts")
+        raise ValueError(f"`{text}` {_ALLOWED}")
 
     return value(expression(text))

@@ -1,9 +1,12 @@
 """Reads a spec: a library, and the annotated signatures of its functions."""
 
+import os
 import re
 import tomllib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +23,7 @@ from loopwright.ir.types import CType
 from loopwright.libraries.catalogue import SHIPPED
 from loopwright.libraries.learned import NAME
 from loopwright.libraries.linking import Linkage
-from loopwright.libraries.signatures import Parameter, Signature, evaluate, expression, names_in
+from loopwright.libraries.signatures import Parameter, Signature, expression
 from loopwright.sandbox import Runner
 
 _KEYS = {"name", "library", "header", "adapter", "flags", "function"}
@@ -47,13 +50,21 @@ class Spec:
 def read_spec(path: Path, runner: Runner) -> Spec:
     """Raises InputError, with the line."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig")
+        text = re.sub(r"\r\n?", "\n", text)
         table = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", str(path)) from None
-    except (UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
-        line = re.search(r"at line (\d+)", str(error))
-        raise InputError(f"it is not TOML: {error}", str(path), int(line[1]) if line else None) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError("it is not TOML, which is UTF-8", str(path), line) from None
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"at line (\d+)", str(error))
+        line = int(found[1]) if found else text.rstrip().count("\n") + 1
+        raise InputError(f"it is not TOML: {error}", str(path), line) from None
+    except (RecursionError, ValueError):
+        raise InputError("it has a number that is too long, or is nested too deep", str(path), 1) from None
     return _Reader(path, text, runner).spec(table)
 
 
@@ -66,7 +77,11 @@ class _Reader:
     def _error(self, cause: str, near: str = "") -> InputError:
         """TOML's reader keeps no positions, so the line is found by its text."""
         wanted, later = near.strip().partition("\n")[0], list(enumerate(self._lines))[self._start :]
-        line = next((at for at, text in later if wanted in text and text.strip()[:1] != "#"), self._start)
+        lines = [(at, text) for at, text in later if text.strip()[:1] != "#"]
+        keyed = (
+            at for at, text in lines if wanted.isidentifier() and re.match(rf"\W*{re.escape(wanted)}\b", text)
+        )
+        line = next(chain(keyed, (at for at, text in lines if wanted in text)), self._start)
         return InputError(cause, str(self._path), line + 1)
 
     def _known(self, table: dict[str, Any], keys: set[str]) -> None:
@@ -77,6 +92,10 @@ class _Reader:
         value = table.get(key)
         if (needed or key in table) and not (isinstance(value, str) and value.strip() and "\0" not in value):
             raise self._error(f"`{key}` must be given, as a string", key if key in table else "")
+        if value and key != "signature" and (not value.isprintable() or not set(value).isdisjoint('<>"')):
+            raise self._error(
+                f"`{key}` is a plain name or path, with no quotes, brackets or line breaks", key
+            )
         return value
 
     def _texts(self, table: dict[str, Any], key: str) -> list[str]:
@@ -85,6 +104,17 @@ class _Reader:
             raise self._error(f"`{key}` must be a list of strings", key)
         return value
 
+    def _flags(self, given: list[str], folder: Path) -> tuple[str, ...]:
+        """One word each, with folders that are relative to the spec."""
+        if not all(each.strip() and each.isprintable() for each in given):
+            raise self._error("a flag is empty, or has a character that cannot be printed", "flags")
+        flags, words = [], iter(given)
+        for word in words:
+            flag = word + next(words, "") if word in ("-I", "-L", "-D", "-l") else word
+            own = flag.startswith(("-I", "-L"))
+            flags.append(flag[:2] + os.path.normpath(folder / flag[2:].strip()) if own else flag)
+        return tuple(flags)
+
     def spec(self, table: dict[str, Any]) -> Spec:
         self._known(table, _KEYS)
         name, folder = self._text(table, "name", needed=True) or "", self._path.parent.resolve()
@@ -92,21 +122,24 @@ class _Reader:
             raise self._error("a name has up to 64 letters, digits, `-` and `_`", "name")
         header, adapter = self._text(table, "header"), self._text(table, "adapter")
         library = self._text(table, "library", needed=not adapter)
-        if library and ("/" in library or (folder / library).is_file()):
-            if not (folder / library).is_file():
+        if library and ("/" in library or _is_file(folder / library)):
+            if not _is_file(folder / library):
                 raise self._error(f"there is no file {folder / library}", "library")
             library = str((folder / library).resolve())
-        if adapter and (header or not (folder / adapter).is_file()):
+        if adapter and (header or not _is_file(folder / adapter)):
             raise self._error("an adapter is a header beside the spec, in the place of `header`", "adapter")
-        local = bool(adapter or (header and (folder / header).is_file()))
+        local = bool(adapter or (header and _is_file(folder / header)))
         home = "" if folder == SHIPPED.resolve() else str(folder)
-        flags = tuple(self._texts(table, "flags"))
+        flags = self._flags(self._texts(table, "flags"), folder)
         linkage = Linkage(library, adapter or header, home if local else None, flags, bool(adapter))
         try:
             unit = self._program(linkage, "").unit
             self._declared = {*unit.declaring, *unit.macros.history}
         except InputError as error:
-            raise self._error(f"its header cannot be read: {error.cause}", linkage.header or "") from None
+            raise self._error(
+                f"its header cannot be read: {error.cause}",
+                "adapter" if adapter else "header" if header else "flags",
+            ) from None
         listed = table.get("function")
         if not (listed and isinstance(listed, list) and all(isinstance(each, dict) for each in listed)):
             raise self._error("a spec needs at least one [[function]]", "function")
@@ -208,16 +241,19 @@ class _Reader:
         if "indices" in said and own.kind != "int":
             raise self._error(f"`{name}` does not point at integers", said["indices"][0])
         pack = said["pack"][1][0] if "pack" in said else "1"
-        if not (pack.isascii() and pack.isdigit() and 0 < int(pack) <= 16):
+        if pack not in map(str, range(1, 17)):
             raise self._error("an entry packs 1 to 16 numbers", said["pack"][0])
         size = said["size"][1][0] if "size" in said else "1" if said.keys() & {"output", "pack"} else None
         if "indices" in said and size is None:
             raise self._error(f"`{name}` needs a `size`", said["indices"][0])
         choices = {each: self._constant(each, program, note) for each in listed}
         flags = pointer and held.const, size, int(pack), "output" in said, "indices" in said
-        return Parameter(
+        found = Parameter(
             name, plain, "array" if size else "reference" if pointer else "value", *flags, choices
         )
+        for each in (each for each, value in choices.items() if not found.takes(value)):
+            raise self._error(f"`{name}` is {plain}, which cannot hold {each}", note)
+        return found
 
     def _constant(self, text: str, program: Program, note: str) -> float:
         try:
@@ -240,15 +276,10 @@ class _Reader:
     def _checked(
         self, signature: Signature, said: dict[str, dict[str, tuple[str, list[str]]]], text: str
     ) -> Signature:
-        whole = {p.name: 3 for p in signature.parameters if p.ctype.kind == "int" and p.passing != "array"}
-        values: dict[str, Any] = {p.name: defaultdict(int) for p in signature.parameters if p.indices}
         for each in (each for each in signature.arrays if "size" in said[each.name]):
             try:
-                known = {**whole, **values, **signature.constants}
-                if strange := names_in(each.size or "") - known.keys():
-                    raise ValueError(f"`{min(strange)}` is no integer parameter")
-                int(evaluate(each.size or "", known))
-            except (ValueError, TypeError, ZeroDivisionError) as error:
+                signature.check_size(each)
+            except ValueError as error:
                 raise self._error(
                     f"the size of `{each.name}` is wrong: {error}", said[each.name]["size"][0]
                 ) from None
@@ -262,6 +293,13 @@ class _Reader:
                 f"its enums make {cases} cases, of {_MOST_CASES} at most; hold some `fixed`", text
             )
         return signature
+
+
+def _is_file(path: Path) -> bool:
+    try:
+        return path.is_file()
+    except OSError:  # the name is too long
+        return False
 
 
 def _is_void(parameter: object) -> bool:

@@ -60,6 +60,8 @@ static inline void lw_clblast_end(cl_mem output, void *data, size_t bytes, cl_me
                                          T beta, T *y) { \
         if (m < 1 || n < 1 || lda < n) return; \
         size_t bytes = (trans ? n : m) * sizeof(T); \
+        /* CLBlast multiplies even by 0, and an output that was never set may hold a NaN. */ \
+        for (size_t at = 0; beta == 0 && at < bytes / sizeof(T); at++) y[at] = 0; \
         cl_mem da = lw_clblast_copy(a, lw_span(m, n, lda) * sizeof(T)); \
         cl_mem dx = lw_clblast_copy(x, (trans ? m : n) * sizeof(T)), dy = lw_clblast_copy(y, bytes); \
         LW_MUST(CLBlast##P##gemv(CLBlastLayoutRowMajor, LW_CLBLAST_WAY(trans), m, n, alpha, da, 0, lda, dx, 0, 1, \

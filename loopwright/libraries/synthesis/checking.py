@@ -21,6 +21,7 @@ _EDGES = (1, 2, 3, 5, 8, 9, 16, 17, 33)
 _LARGE = (64, 131, 257, 1031, 4099, 20011)  # tuned code changes its ways with size
 _SHAPES, _MOST_WORK = 40, 3e6
 _SCALES = (2.0, 2.0, 0.01, 10.0, 60.0, 1000.0)
+_EXTREMES = (1e-6, 1e5)  # a small constant under a root, or a clamp to 16 bits, shows only here
 
 
 class Checker:
@@ -97,6 +98,9 @@ class Checker:
         """At several magnitudes; with zeros and ties; and with the scalars that libraries treat apart."""
         inputs, large = self._inputs, sum(shape.lengths.values()) > 5000
         parts: list[Calls] = [inputs.calls(shape, 1, scale) for scale in _SCALES[: 2 if large else None]]
+        for scale in () if large else _EXTREMES:
+            data = {p.name: inputs.numbers(p, parts[0][p.name].shape, scale) for p in inputs.data()}
+            parts.append({**parts[0], **data})
         special = inputs.calls(shape, 1 if large else 6)
         for each in self._signature.scalars:
             choices = [1, 2] if inputs.positive else [0, 1, -1 if each.ctype.signed else 2]

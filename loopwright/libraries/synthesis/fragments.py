@@ -12,7 +12,6 @@ from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Index, Load
 from loopwright.libraries.signatures import Parameter, Signature, evaluate, names_in
-from loopwright.libraries.synthesis.inputs import is_offsets
 from loopwright.libraries.synthesis.observing import Behaviour
 
 _OUTER, _INNER = (tuple(map(f.counter, names)) for names in ("ijk", "pq"))
@@ -39,7 +38,7 @@ class Fragments:
         self._signature, self._seen, self._strides = signature, seen, strides
         self._values = {signature[name].symbol: seen.shape.values[name] for name in signature.sizes}
         plain = [Poly.of(signature[name].symbol) for name in signature.sizes if name not in strides]
-        stated = [size for each in signature.arrays if not is_offsets(each) and (size := self._size(each))]
+        stated = [size for each in signature.arrays if not each.is_offsets and (size := self._size(each))]
         packs = [Poly.of(each.pack) for each in signature.arrays if each.pack > 1]
         listed = [*stated, *plain, *packs, *(each - less for less in (1, 2) for each in plain)]
         listed += [a - b + 1 for a, b in product(plain, plain) if a != b]
@@ -139,7 +138,9 @@ class Fragments:
     def _folds(self, ranges: Sequence[tuple[Symbol, Poly]]) -> Iterator[tuple[Fold, ...]]:
         var, other = _INNER
         yield ()
-        for array, (outer, _) in product(filter(is_offsets, self._signature.arrays), ranges):
+        for array, (outer, _) in product(
+            (each for each in self._signature.arrays if each.is_offsets), ranges
+        ):
             yield ((var, Load(array.symbol, Poly.of(outer)), Load(array.symbol, Poly.of(outer) + 1)),)
         yield from (((var, ZERO, extent),) for extent in self._extents)
         for outer, extent in ranges:
@@ -203,7 +204,7 @@ class Fragments:
             *bare.ranges,
             *((v, h if isinstance(h, Poly) and h.invariant else None) for v, _, h in bare.folds),
         ]
-        tables = [each for each in self._signature.arrays if each.indices and not is_offsets(each)]
+        tables = [each for each in self._signature.arrays if each.indices and not each.is_offsets]
         rows, columns = (each[:: max(len(each) // 12, 1)] for each in np.nonzero(bare.mask))
         points = np.array(
             [np.broadcast_to(counters[var], bare.mask.shape)[rows, columns] for var, _ in loops], int

@@ -1,6 +1,5 @@
 """Random arguments that keep to a function's annotations."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,13 +24,6 @@ class Shape:
     lengths: Mapping[str, int]  # of the arrays, in numbers
 
 
-def is_offsets(parameter: Parameter) -> bool:
-    """An index array with one entry more than something has is taken to say where each of those starts."""
-    return parameter.indices and bool(
-        re.fullmatch(r"\*?\w+\+1|1\+\*?\w+", (parameter.size or "").replace(" ", ""))
-    )
-
-
 class Inputs:
     def __init__(self, signature: Signature, choices: Mapping[str, str]) -> None:
         self.signature, self.chance = signature, np.random.default_rng(0)
@@ -52,8 +44,8 @@ class Inputs:
                 raise Unfit
             return max(found, 0) * each.pack
 
-        plain = [each for each in signature.arrays if each.indices and not is_offsets(each)]
-        for each in filter(is_offsets, signature.arrays):
+        plain = [each for each in signature.arrays if each.indices and not each.is_offsets]
+        for each in (each for each in signature.arrays if each.is_offsets):
             count = length(each)
             stated = [length(other) for other in plain if each.name not in names_in(other.size or "1")]
             last = (stated[0] if stated else 3 * (count - 1)) if count > 1 else 0
@@ -74,7 +66,7 @@ class Inputs:
         if kind.kind == "f":
             drawn: Array = self.chance.uniform(scale / 16 if self.positive else -scale, scale, shape)
         else:
-            most = int(min(max(scale, 1) * 6, np.iinfo(kind.name).max, 300))
+            most = int(min(max(scale, 1) * 6, np.iinfo(kind.name).max, 300 if scale <= 1000 else scale))
             drawn = self.chance.integers(1 if self.positive else -most * (kind.kind == "i"), most + 1, shape)
         return drawn.astype(kind)
 

@@ -21,7 +21,7 @@ from loopwright.libraries.synthesis.checking import Checker
 from loopwright.libraries.synthesis.dataflow import Filler
 from loopwright.libraries.synthesis.expressions import Bank, Samples
 from loopwright.libraries.synthesis.fragments import Fragments, Sketch
-from loopwright.libraries.synthesis.inputs import Inputs, Shape, is_offsets
+from loopwright.libraries.synthesis.inputs import Inputs, Shape
 from loopwright.libraries.synthesis.observing import Behaviour, Observer
 from loopwright.libraries.synthesis.oracle import Misbehaved, Oracle
 from loopwright.libraries.synthesis.scaling import reconciled
@@ -106,7 +106,7 @@ class _Search:
         raise _Unlearned(f"no formula that was tried{ended} gives its results")
 
     def _checked(self, effects: tuple[Effect, ...]) -> Case | None:
-        offsets = tuple(each.name for each in self._signature.arrays if is_offsets(each))
+        offsets = tuple(each.name for each in self._signature.arrays if each.is_offsets)
         for variant in (effects, tuple(map(_shifted, effects))):
             if (key := (variant, _any_shifted(variant))) not in self._tried:
                 self._tried.add(key)

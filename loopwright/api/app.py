@@ -9,6 +9,8 @@ from loopwright.api import health, jobs, libraries, metrics, problems, targets
 from loopwright.api.bodies import BodyLimit
 from loopwright.api.context import Context
 from loopwright.api.guards import PUBLIC, Gate
+from loopwright.api.pages import routes
+from loopwright.api.pages.envelope import Envelope
 
 _BEARER = {
     "type": "http",
@@ -43,9 +45,12 @@ def create_app(context: Context, rate_limit: float) -> FastAPI:
     app.state.context, app.state.registry = context, metrics.registry_for(context.database)
     for router in (jobs.router, targets.router, libraries.router, health.router):
         app.include_router(router)
+    for router in routes.ROUTERS:
+        app.include_router(router, include_in_schema=False)
     problems.answer_with_problems(app)
     # The last one added sees a request first.
     app.add_middleware(BodyLimit)
     app.add_middleware(Gate, access=context.access, rate_limit=rate_limit)
+    app.add_middleware(Envelope)
     app.add_middleware(metrics.CountRequests, registry=app.state.registry)
     return app

@@ -1,7 +1,7 @@
 """Every error as an RFC 9457 problem."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -107,8 +107,9 @@ def answer_with_problems(app: FastAPI) -> None:
     async def invalid(_request: Request, error: RequestValidationError) -> JSONResponse:
         if isinstance(error.body, bytes):
             return problem(415, "send the job as JSON, with the header 'Content-Type: application/json'")
-        errors = [_explain(each) for each in error.errors()[:_MOST_ERRORS]]
-        return problem(422, "; ".join(f"{each['field']}: {each['detail']}" for each in errors), errors=errors)
+        # A location starts with the part of the request, which a message does not need.
+        errors = explained([{**each, "loc": each["loc"][1:]} for each in error.errors()[:_MOST_ERRORS]])
+        return problem(422, summary(errors), errors=errors)
 
     @app.exception_handler(HTTPException)
     async def refused(_request: Request, error: HTTPException) -> JSONResponse:
@@ -117,6 +118,15 @@ def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(Exception)
     async def fault(_request: Request, _error: Exception) -> JSONResponse:
         return problem(500, FAULT)
+
+
+def explained(errors: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    """From pydantic's."""
+    return [_explain(each) for each in errors[:_MOST_ERRORS]]
+
+
+def summary(errors: Sequence[Mapping[str, str]]) -> str:
+    return "; ".join(f"{each['field']}: {each['detail']}" for each in errors)
 
 
 def _body(status: int, detail: str) -> dict[str, Any]:
@@ -132,6 +142,6 @@ def _explain(error: Mapping[str, Any]) -> dict[str, str]:
     """Leaves out the offending value, which may be megabytes of source."""
     if error["type"] == "json_invalid":
         return {"field": "body", "detail": f"not JSON: {error['ctx']['error']} at offset {error['loc'][-1]}"}
-    field = ".".join(str(part)[:80] for part in error["loc"][1:]) or "body"
+    field = ".".join(str(part)[:80] for part in error["loc"]) or "body"
     detail = "unknown field" if error["type"] == "extra_forbidden" else error["msg"]
     return {"field": readable(field), "detail": readable(detail)}

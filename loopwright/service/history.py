@@ -138,6 +138,14 @@ class History:
 
         return self._find(jobs.get, job_id, read)
 
+    def files(self, job_id: str) -> dict[str, bytes]:
+        """Those that came with the job's source."""
+
+        def read(connection: Connection, job: Job) -> dict[str, bytes]:
+            return {name: blobs.get(connection, blob) or b"" for name, blob in job.spec["files"].items()}
+
+        return self._find(jobs.get, job_id, read)
+
     def targets(self) -> list[Json]:
         with self._database.read() as connection:
             return [documents.target_document(target) for target in fleet.targets(connection)]

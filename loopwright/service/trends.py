@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from loopwright.service.access import User
 from loopwright.service.history import is_id, place_of, require_target, written_place
@@ -17,6 +17,7 @@ SUMMARISED = 1000  # loops
 JUDGED = 500  # measurements, that a model's predictions are held against
 _COMPARED = 500
 _MOST_WORDS = 8
+_STRETCHES, _LEAST_STRETCH = 16, 5
 _STEP = re.compile(r"\b(\w+)\(")
 
 
@@ -111,6 +112,13 @@ def winning_transformations(loops: Sequence[Outcome]) -> list[Transformation]:
             speedups[name].append(loop.speedup)
     found = [Transformation(name, len(own), geometric_mean(own)) for name, own in speedups.items()]
     return sorted(found, key=lambda each: (-each.wins, -each.speedup, each.name))
+
+
+def course(loops: Sequence[Outcome]) -> list[tuple[float, float]]:
+    """The mean time and speedup of each of some runs of neighbouring loops; none where the loops are few."""
+    count = min(_STRETCHES, len(loops) // _LEAST_STRETCH)
+    runs = (loops[at * len(loops) // count : (at + 1) * len(loops) // count] for at in range(count))
+    return [(fmean(x.created for x in run), geometric_mean(x.speedup for x in run)) for run in runs]
 
 
 def accuracies(predictions: Sequence[Prediction]) -> list[Accuracy]:

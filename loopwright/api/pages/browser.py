@@ -6,16 +6,21 @@ carries a digest of it, which another site can neither read nor work out.
 
 import hmac
 import secrets
+from collections.abc import AsyncIterator
+from typing import Annotated
 
+from fastapi import Depends
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import Scope
 
+from loopwright.service import policy
 from loopwright.store import sign_ins
 
-PROOF = "csrf"  # the field's name
+_PROOF = "csrf"  # the field's name
+_MOST_FIELDS = 100
 
 
 def secret_of(scope: Scope) -> str:
@@ -50,15 +55,24 @@ def proof_of(secret: str) -> str:
     return hmac.new(secret.encode(), b"form", "sha256").hexdigest()
 
 
-def check_form(request: Request, form: FormData) -> None:
+async def _checked_form(request: Request) -> AsyncIterator[FormData]:
     """The origin is checked too, since a neighbouring port or subdomain can plant a cookie of its own."""
     if _from_elsewhere(request):
         raise HTTPException(403, "forms from other sites are refused")
-    secret, proof = secret_of(request.scope), form.get(PROOF)
-    if not (
-        secret and isinstance(proof, str) and proof.isascii() and hmac.compare_digest(proof, proof_of(secret))
-    ):
-        raise HTTPException(403, "this form has expired, or cookies are off; load its page again")
+    # Sizes are for the limit on bodies and for intake to judge.
+    limits = {
+        "max_files": policy.MAX_FILES + 2,
+        "max_fields": _MOST_FIELDS,
+        "max_part_size": policy.JOB_BYTES,
+    }
+    async with request.form(**limits) as form:
+        secret, proof = secret_of(request.scope), str(form.get(_PROOF))
+        if not (secret and proof.isascii() and hmac.compare_digest(proof, proof_of(secret))):
+            raise HTTPException(403, "this form has expired, or cookies are off; load its page again")
+        yield form
+
+
+Form = Annotated[FormData, Depends(_checked_form)]
 
 
 def _from_elsewhere(request: Request) -> bool:

@@ -1,0 +1,65 @@
+"""The shell commands that ask for what a job was asked."""
+
+import json
+import shlex
+from dataclasses import dataclass
+
+from loopwright.service.documents import Json
+from loopwright.service.spec import Spec
+from loopwright.store.targets import LOCAL
+from loopwright.store.text import readable
+from loopwright.tuning.request import Options
+
+_DEFAULTS = Spec(None, {}, Options()).to_json()["options"]
+_FLAGS = {"include_dirs": "-I", "defines": "-D", "args": "--arg"}  # the others are named as in the API
+_NOT_FOR_PORTS = ("top_k", "threshold", "ranker", "space")
+
+
+@dataclass(frozen=True, slots=True)
+class Commands:
+    line: str
+    curl: str | None  # None for a local command's job, whose headers and flags no server was given
+
+
+def repeating(job: Json, spec: Spec, url: str, *, tokens: bool) -> Commands:
+    options = {name: value for name, value in spec.to_json()["options"].items() if value != _DEFAULTS[name]}
+    targets = [child["target"] for child in job["children"]] or [job["target"]]
+    line = _line(job, options, targets, url)
+    if job["origin"] == "command":
+        return Commands(line, None)
+    body = {"name": job["file"], "source_blob": spec.source}
+    body |= {"files": {name: {"blob": blob} for name, blob in spec.files.items()}} if spec.files else {}
+    body |= {"inputs_blob": spec.inputs} if spec.inputs else {}
+    body |= {"targets": targets} if job["children"] else {"target": targets[0]}
+    curl = 'curl -H "Authorization: Bearer $LOOPWRIGHT_TOKEN"' if tokens else "curl"
+    uploads = [
+        f"{curl} {shlex.join([f'{url}/v1/blobs', '--data-binary', f'@{name}'])}"
+        for name in (job["file"], *spec.files)
+    ]
+    request = [
+        f"{url}/v1/jobs",
+        "-H",
+        "Content-Type: application/json",
+        "-d",
+        json.dumps(body | options, indent=2),
+    ]
+    return Commands(line, "\n".join([*uploads, f"{curl} {shlex.join(request)}"]))
+
+
+def _line(job: Json, options: Json, targets: list[str], url: str) -> str:
+    porting = job["options"].get("to") or any(child["to"] for child in job["children"])
+    words = ["loopwright", "port" if porting else "tune", job["file"]]
+    for name, value in options.items():
+        if porting and name in _NOT_FOR_PORTS:
+            continue
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        if isinstance(value, dict):
+            value = tuple(f"{key}={number}" for key, number in value.items())
+        for each in value if isinstance(value, tuple) else [value]:
+            words += (
+                [flag] if each is True else [flag, f"{each:.15g}" if isinstance(each, float) else str(each)]
+            )
+    words += ["--out", "ported"] if porting else []
+    words += ["--server", url] if job["origin"] == "server" else []
+    words += [word for name in targets if targets != [LOCAL] for word in ("--target", name)]
+    return readable(shlex.join(words))

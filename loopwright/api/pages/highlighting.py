@@ -1,0 +1,72 @@
+"""Lines of C as markup."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import ClassVar
+
+from markupsafe import Markup, escape
+from pygments.lexer import include
+from pygments.lexers.c_cpp import CLexer
+from pygments.token import Comment, Keyword, Number, Punctuation, String, _TokenType
+
+_LONGEST_LINE = 400
+_COLOURED = 16_000  # characters on a page; each takes a few microseconds
+_CLASSES = {
+    Comment.Preproc: "directive",
+    Comment.PreprocFile: "string",
+    Comment: "comment",
+    Keyword.Type: "type",
+    Keyword: "keyword",
+    Number: "number",
+    String: "string",
+}
+# They would be invisible, or would reorder the text around them.
+_HIDDEN = re.compile("[\0-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069]")
+
+
+class _Excerpts(CLexer):
+    """Without the rules for a function's head, which need whole declarations and can take quadratic time."""
+
+    tokens: ClassVar = {"root": [include("whitespace"), include("statements"), (r"[{};]", Punctuation)]}  # type: ignore[misc]
+
+
+class Highlighter:
+    """For one page. Past its allowance, code is shown without colours."""
+
+    def __init__(self) -> None:
+        self._left = _COLOURED
+
+    def __call__(self, lines: Sequence[str]) -> list[Markup]:
+        shown = [_legible(line) for line in lines]
+        fitting = 0
+        while fitting < len(shown) and self._left > 0:
+            self._left -= len(shown[fitting]) + 1
+            fitting += 1
+        return [*_coloured("\n".join(shown[:fitting]))[:fitting], *map(escape, shown[fitting:])]
+
+
+def _legible(line: str) -> str:
+    line = line.removesuffix("\r").removeprefix("\ufeff")
+    line = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}\N{HORIZONTAL ELLIPSIS}"
+    return _HIDDEN.sub(lambda found: f"<U+{ord(found[0]):04X}>", line)
+
+
+@lru_cache(maxsize=128)
+def _coloured(text: str) -> tuple[Markup, ...]:
+    opening = "/*" if "*/" in text.partition("/*")[0] else ""  # the excerpt starts inside a comment
+    lines: list[list[str]] = [[]]
+    for start, kind, token in _Excerpts().get_tokens_unprocessed(f"{opening}{text}\n"):
+        name = _class_of(kind)
+        for at, piece in enumerate((token if start else token[len(opening) :]).split("\n")):
+            if at:
+                lines.append([])
+            lines[-1].append(
+                f'<span class="{name}">{escape(piece)}</span>' if name and piece else escape(piece)
+            )
+    return tuple(Markup("".join(line)) for line in lines)
+
+
+@lru_cache
+def _class_of(kind: _TokenType) -> str | None:
+    return next((name for general, name in _CLASSES.items() if kind in general), None)

@@ -1,0 +1,34 @@
+"""From a template to an answer."""
+
+from typing import Any
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+import loopwright
+from loopwright.api.pages import addresses, assets, browser, wording
+from loopwright.service.access import OPERATOR
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(wording.FILTERS)
+_templates.globals.update(link=addresses.link, asset=assets.address, version=loopwright.__version__)
+
+
+def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    known = browser.secret_of(request.scope)
+    secret, user = known or browser.new_secret(), request.scope.get("user")
+    frame = {"user": user, "signed_in": user and user is not OPERATOR, "proof": browser.proof_of(secret)}
+    text = _templates.get_template(template).render(**frame, **values)
+    response = HTMLResponse(text.encode(errors="replace"), status)
+    # Another site's form comes without the cookie, and must not get it replaced.
+    if not known and request.method == "GET" and status == 200:
+        browser.remember(request, response, secret)
+    return response

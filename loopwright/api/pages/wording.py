@@ -1,0 +1,61 @@
+"""Numbers, times and messages as a page says them."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+NOTHING = "\N{EN DASH}"
+TIMES = "\N{MULTIPLICATION SIGN}"
+
+_SPACE = "\N{NO-BREAK SPACE}"
+
+
+def times(speedup: float | None) -> str:
+    return NOTHING if speedup is None else f"{speedup:.{2 if speedup < 10 else 1}f}{TIMES}"
+
+
+def between(interval: Sequence[float | None]) -> str:
+    return " to ".join(times(end).removesuffix(TIMES) for end in interval)
+
+
+def percent(share: float | None, places: int = 0) -> str:
+    return NOTHING if share is None else f"{share:.{places}%}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    units = ((3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "\N{MICRO SIGN}s"), (1e-9, "ns"))
+    size, unit = next((each for each in units if seconds >= 0.9995 * each[0]), units[-1])
+    return f"{seconds / size:.3g}{_SPACE}{unit}"
+
+
+def size(count: int) -> str:
+    shift, unit = next(
+        each for each in ((20, "MiB"), (10, "KiB"), (0, "B")) if count >> each[0] or not each[0]
+    )
+    return f"{round(count / (1 << shift), 1):g}{_SPACE}{unit}"
+
+
+def moment(when: str | float) -> datetime:
+    return datetime.fromisoformat(when) if isinstance(when, str) else datetime.fromtimestamp(when, UTC)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def sentence(text: str) -> str:
+    """A first word that may be a name from the source keeps its case."""
+    opening = re.match(r"(it|its|the|this|that|there|a|an|no|none|nothing|each|every|you|your|only) ", text)
+    return (text[0].upper() + text[1:] if opening else text) + "." * (not text.endswith("."))
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ")
+
+
+FILTERS: dict[str, Callable[..., object]] = {
+    each.__name__: each
+    for each in (times, between, percent, duration, size, moment, counted, sentence, spoken)
+}

@@ -43,7 +43,7 @@ def doctor(cc: arguments.Cc = None, as_json: arguments.Json = False) -> None:
         )
         typer.echo(f"{typer.style(f'{word:7}', fg=colour)} {check.name}: {check.detail}")
         for lack in check.missing:
-            typer.echo(f"{'':9} needs {lack}")
+            typer.echo(f"{'':9} {lack}")
 
 
 def worker(

@@ -36,7 +36,8 @@ def describe(compiler: Compiler, unit: Unit, runner: Runner) -> Target:
     outcome = compiler.run(runner, asked)
     said = (outcome.stdout + outcome.stderr).decode(errors="replace")
     march = re.search(r'"-target-cpu" "([^"]+)"' if clang else r"-march=[ \t]+(\S+)", said)
-    preferred = re.search(r"-mprefer-vector-width=\s*(\d+)", said)
+    # gcc also names the option as the meaning of -mprefer-avx128, further along a line.
+    preferred = re.search(r'(?:^ +|")-mprefer-vector-width=[ \t]*(\d+)', said, re.MULTILINE)
     # Compilers keep to 256 bits even where there are 512, unless told otherwise.
     widest = 64 if unit.predefined("__AVX512F__") else 32 if unit.predefined("__AVX__") else 16
     parts = ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")

@@ -100,7 +100,10 @@ def test_a_static_job_reads_the_file_as_the_target_would(here, cc, tmp_path):
     functions, target = answer(wide, cc=cc)
     assert functions == ["newest", "wide"]
     assert (target.cpu, target.caches, target.march) == ("Other", (48 << 10, 2 << 20), "skylake-avx512")
-    assert target.flags == "-O3 -march=native"
+    assert (target.flags, target.vector_bytes) == ("-O3 -march=native", 32)
+    for bits in (128, 512):
+        preferring = f"-march=native -mprefer-vector-width={bits}"
+        assert answer(wide, cc=cc, cflags=preferring)[1].vector_bytes == bits // 8
     assert answer(wide, cc=cc, cflags="-O3")[0] == ["narrow"]
     assert answer(wide, cc=cc, cflags="-mno-avx512f -march=native")[0] == ["newest", "narrow"]
     functions, target = answer(like(here, cc, "nehalem", tmp_path), cc=cc)

@@ -218,6 +218,8 @@ class JobOptions(TypedDict, total=False):
     space: str
     threads: int
     reassociate: bool
+    library: str | Sequence[str]
+    reorder_instructions: bool
     to: str | None
 
 

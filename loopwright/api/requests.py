@@ -94,6 +94,10 @@ class JobRequest(_Body):
     library: Annotated[_Word | _Words, _either("a name, or a list of names")] = Field(
         [], description="Of /v1/libraries: their calls are candidates too. It needs `reassociate`."
     )
+    reorder_instructions: bool = Field(
+        _DEFAULT.reorder_instructions,
+        description="Also time each winner with its instructions reordered, and keep the file's assembly.",
+    )
     to: _Word | None = Field(
         None,
         description=f"Port the loops: {', '.join(KINDS)}. By default, the target's kind unless that is cpu.",

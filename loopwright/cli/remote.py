@@ -21,6 +21,7 @@ from loopwright.service.settings import Settings
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import KINDS, Request
+from loopwright.tuning.result import REORDERED
 
 _CANCELLING = 5.0  # seconds to keep trying, for someone who has pressed Ctrl-C
 
@@ -196,4 +197,7 @@ def _local(client: Client, job: Job, request: Request, parcel: Parcel) -> Answer
     ported = job["state"] == "done" and any(
         loop.get("platform") and loop["recommended"] for loop in job["loops"]
     )
-    return Answer({**job, **changes}, rewritten, client.folder(job["id"]) if ported else {})
+    stored = client.artifacts(job["id"]) if request.options.reorder_instructions else []
+    assembly = client.download(job["id"], REORDERED) if any(a["name"] == REORDERED for a in stored) else None
+    folder = client.folder(job["id"]) if ported else {}
+    return Answer({**job, **changes}, rewritten, folder, assembly=assembly)

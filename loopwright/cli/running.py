@@ -20,6 +20,7 @@ class Answer:
     rewritten: bytes | None = None  # None where targets are compared
     folder: Mapping[str, bytes] = field(default_factory=dict)  # a port's; for several targets, one in each
     children: tuple[Document, ...] = ()
+    assembly: bytes | None = None  # reordered
 
     def require_done(self) -> None:
         for job in self.children or (self.document,):
@@ -54,4 +55,4 @@ def run_job(
     with progress_bar() as observer:
         started = replace(request, spent=time.monotonic() - _STARTED)
         document, result = run_locally(started, observer, settings=settings)
-    return Answer(document, result.rewritten, result.folder)
+    return Answer(document, result.rewritten, result.folder, assembly=result.assembly)

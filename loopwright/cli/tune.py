@@ -10,6 +10,7 @@ from loopwright.cli import arguments, files
 from loopwright.cli.running import run_job
 from loopwright.errors import InputError
 from loopwright.tuning.request import Options
+from loopwright.tuning.result import REORDERED
 
 
 def tune(
@@ -49,6 +50,13 @@ def tune(
     library: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Time its calls too. Repeat it for several.")
     ] = None,
+    reorder_instructions: Annotated[
+        bool,
+        typer.Option(
+            "--reorder-instructions",
+            help="Time the winner with its instructions reordered too, and write its assembly beside the C.",
+        ),
+    ] = False,
     target: arguments.Targets = None,
     server: arguments.Server = None,
     fresh: arguments.Fresh = False,
@@ -61,7 +69,7 @@ def tune(
     options: dict[str, Any] = {
         "build": build, "run": run, "mode": mode, "top_k": top_k, "threshold": threshold, "budget": budget,
         "ranker": ranker, "space": space, "threads": threads, "reassociate": reassociate,
-        "library": tuple(dict.fromkeys(library or ())),
+        "library": tuple(dict.fromkeys(library or ())), "reorder_instructions": reorder_instructions,
     }  # fmt: skip
     if file is None:
         if not run or not (build or compile_commands):
@@ -71,7 +79,7 @@ def tune(
         for_a_file = {
             "--function": function, "--line": line, "--arg": arg, "--cc": cc, "-o": output,
             "--server": server, "--target": set(targets) - {"local"}, "--mode static": mode == "static",
-            "--library": library,
+            "--library": library, "--reorder-instructions": reorder_instructions,
         }  # fmt: skip
         if given := [name for name, value in for_a_file.items() if value]:
             raise InputError(f"{given[0]} needs a file; a whole program is built and run here")
@@ -89,8 +97,9 @@ def tune(
     )  # fmt: skip
     if destination and targets[1:]:
         raise InputError("each target has a patch of its own, so -o and --in-place need just one --target")
-    if destination:
-        files.check_writable(destination)
+    assembly = destination.with_name(f"{destination.stem}-{REORDERED}") if destination else None
+    for path in filter(None, (destination, assembly if reorder_instructions else None)):
+        files.check_writable(path)
 
     answer = run_job(request, server, targets, fresh, porting=False)
     document, rewritten = answer.document, answer.rewritten
@@ -104,10 +113,18 @@ def tune(
             raise InputError(f"{error.cause}; the patch is job {document['id']}", error.file) from None
     elif rewritten is not None and destination:
         files.write_whole(destination, rewritten)
+    if answer.assembly and assembly:
+        files.write_whole(assembly, answer.assembly)
     if as_json:
         print(json.dumps(document, indent=2))
     elif answer.children:
         report.show_targets(document, answer.children, request.name)
     else:
         report.show_job(document, request.name, destination)
+        if answer.assembly:
+            print(
+                f"Wrote {assembly}."
+                if assembly
+                else "For the reordered assembly, add -o OUT.c or --in-place."
+            )
     answer.require_done()

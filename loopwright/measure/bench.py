@@ -12,7 +12,7 @@ from loopwright.measure import units
 from loopwright.measure.harness import Harness, Input, RunFailed
 from loopwright.measure.outputs import Outputs, has_floating_point, inexact, wrong
 from loopwright.measure.race import SCREENING, Entrant, Rounds, Track
-from loopwright.measure.toolchain import Build, BuildFailed, Library, OutOfTime, Toolchain
+from loopwright.measure.toolchain import Build, BuildFailed, Edit, Library, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
 from loopwright.measure.whole import Whole
 
@@ -23,6 +23,7 @@ _SAME_CODE = Verdict("verified", 1.0, (1.0, 1.0), 0.0, "the same machine code as
 class Variant:
     text: str
     reassociated: bool = False  # its floating-point results may differ a little
+    edit: Edit | None = None  # what is done to its assembly
 
 
 class Bench:
@@ -40,7 +41,7 @@ class Bench:
         self._floating = has_floating_point(nest)
         builds: list[Build] = [] if timed else ["timed"]
         builds += ["exact", "quick"] if self._floating else []
-        tasks = [partial(self._library, nest.site.text, build, deadline) for build in builds]
+        tasks = [partial(self._library, Variant(nest.site.text), build, deadline) for build in builds]
         built = dict(zip(builds, toolchain.together(tasks), strict=True))
         self._timed = timed or built["timed"]
         self._exact, self._quick = built.get("exact", self._timed), built.get("quick", self._timed)
@@ -114,7 +115,7 @@ class Bench:
             return None
         try:
             return self._exactly(
-                self.track.harnesses, variant, self._library(variant.text, "exact", deadline), deadline
+                self.track.harnesses, variant, self._library(variant, "exact", deadline), deadline
             )
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
@@ -138,18 +139,19 @@ class Bench:
             if variant not in self._entrants:
                 return verdict
         try:
-            exact = self._library(variant.text, "exact", deadline) if self._floating else None
+            exact = self._library(variant, "exact", deadline) if self._floating else None
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
         return self.whole.confirm(exact, self._entrants[variant].library, variant.reassociated, due, deadline)
 
-    def _library(self, text: str, build: Build, deadline: float) -> Library:
-        return self._toolchain.library(units.nest_unit(self._outline, text), build, deadline)
+    def _library(self, variant: Variant, build: Build, deadline: float) -> Library:
+        unit = units.nest_unit(self._outline, variant.text)
+        return self._toolchain.library(unit, build, deadline, edit=variant.edit)
 
     def _build(self, variant: Variant, deadline: float) -> tuple[Library, Library] | Verdict | None:
         try:
-            timed = self._library(variant.text, "timed", deadline)
-            return timed, self._library(variant.text, "quick", deadline) if self._floating else timed
+            timed = self._library(variant, "timed", deadline)
+            return timed, self._library(variant, "quick", deadline) if self._floating else timed
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
         except OutOfTime:

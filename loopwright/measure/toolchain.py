@@ -44,6 +44,8 @@ _UNUSABLE = (
     "-fpie",
     "-fno-pi",
 )
+Edit = Callable[[bytes], bytes]  # of assembly; it may raise BuildFailed
+_MAX_ASSEMBLY_BYTES = 64 << 20
 T = TypeVar("T")
 
 
@@ -123,19 +125,32 @@ class Toolchain:
         if outcome.status != "ok":
             raise InputError(f"the compiler cannot build a program for this machine: {first_error(outcome)}")
 
-    def library(self, source: str, build: Build, deadline: float, name: str | None = None) -> Library:
+    def library(
+        self, source: str, build: Build, deadline: float, name: str | None = None, edit: Edit | None = None
+    ) -> Library:
         number = next(self._numbers)
         name, unit = name or f"library{number}.so", self.folder / f"unit{number}.c"
+        flags, text = (
+            [*FLAGS[build], "-fPIC", "-fno-semantic-interposition", "-pipe"],
+            source.encode("latin-1"),
+        )
+        if edit:
+            text = edit(self._compile(unit, text, [*flags, str(unit), "-S", "-o", "-"], deadline))
+            unit = unit.with_suffix(".s")
+        linking = ["-shared", "-nostartfiles", "-s", "-Wl,--build-id=none,-z,norelro", "-lm"]
+        self._compile(unit, text, [*flags, str(unit), *linking, "-o", str(self.folder / name)], deadline)
+        return Library(name, hashlib.sha256(read_regular(self.folder / name, 1 << 28)).hexdigest())
+
+    def _compile(self, unit: Path, text: bytes, arguments: Sequence[str], deadline: float) -> bytes:
         seconds = min(deadline - time.monotonic(), MAX_COMPILE_SECONDS)
         if seconds <= 0:
             raise OutOfTime
-        write_new(unit, source.encode("latin-1"))
-        linking = ["-shared", "-nostartfiles", "-s", "-Wl,--build-id=none,-z,norelro", "-lm"]
-        arguments = [*FLAGS[build], "-fPIC", "-fno-semantic-interposition", "-pipe", str(unit), *linking]
-        outcome = self.compiler.run(self.runner, [*arguments, "-o", str(self.folder / name)], Limits(seconds))
+        write_new(unit, text)
+        limits = Limits(seconds, output_bytes=_MAX_ASSEMBLY_BYTES) if "-S" in arguments else Limits(seconds)
+        outcome = self.compiler.run(self.runner, arguments, limits)
         unit.unlink(missing_ok=True)
         if outcome.status == "timeout" and seconds < MAX_COMPILE_SECONDS:
             raise OutOfTime
         if outcome.status != "ok":
             raise BuildFailed(first_error(outcome).split("error: ")[-1])
-        return Library(name, hashlib.sha256(read_regular(self.folder / name, 1 << 28)).hexdigest())
+        return outcome.stdout

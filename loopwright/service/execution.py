@@ -16,7 +16,7 @@ from loopwright.store.tables import STRATEGY
 from loopwright.tuning.crew import Crew
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
-from loopwright.tuning.result import Measurement, Result
+from loopwright.tuning.result import REORDERED, Measurement, Result
 
 Tuner = Callable[[Request, Runner, Observer, Sequence[Measurement], Crew], Result]
 
@@ -70,6 +70,8 @@ def _store_result(connection: Connection, claim: Claim, result: Result) -> None:
     }
     if folder := report.pop("folder"):
         files[PORTED] = packed(folder)
+    if assembly := report.pop("assembly"):
+        files[REORDERED] = assembly
     columns = {name: report.pop(name) for name in ("speedup", "machine")}
     claims.end(connection, claim, "done", progress=1.0, result=report, **columns)
     jobs.add_loops(connection, claim.job, result.loops)

@@ -15,9 +15,9 @@ from loopwright.libraries.replacing import Match
 from loopwright.measure import units
 from loopwright.measure.bench import Bench, Variant
 from loopwright.measure.harness import RunFailed
-from loopwright.measure.race import CONFIRMING
 from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
+from loopwright.tuning.duels import allowance, confirmed, gain_over, tested
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.libraries import FIRST_CALL_SECONDS, Linker, flags_of
 from loopwright.tuning.nest import MIN_GAIN, SURE_GAIN, Tuned
@@ -25,10 +25,9 @@ from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Candidate, LoopReport, Measurement
 from loopwright.tuning.subjects import Subject
-from loopwright.tuning.together import covered, gain_over
+from loopwright.tuning.together import covered
 
 _SPANNING_SECONDS = 30.0  # that its sizes are chosen for
-_WHOLE_RUNS = 30  # of the original: how long confirming a call on whole inputs may take
 
 
 @dataclass(slots=True)
@@ -42,6 +41,10 @@ class _Entry:
     @property
     def schedule(self) -> str:
         return "; ".join(match.schedule for match in self.matches)
+
+    @property
+    def candidate(self) -> Candidate:
+        return tested(self.schedule, self.verdict)
 
 
 class Calls:
@@ -227,8 +230,8 @@ class _Contest:
         won = None
         with suppress(OutOfTime):
             won = best if best and self._wins(best, rival, bench) else None
-        listed = [*tuned.report.candidates, *(self._candidate(e) for e in self._entries if e is not won)]
-        first = [self._candidate(won)] if won else listed[: bool(tuned.rewrite)]
+        listed = [*tuned.report.candidates, *(e.candidate for e in self._entries if e is not won)]
+        first = [won.candidate] if won else listed[: bool(tuned.rewrite)]
         ordered = first + sorted((c for c in listed if c not in first), key=lambda c: -(c.measured or 0))
         report = replace(
             tuned.report, candidates=tuple(replace(c, rank=at) for at, c in enumerate(ordered, 1))
@@ -243,38 +246,12 @@ class _Contest:
         return Tuned(report), won.matches
 
     def _wins(self, entry: _Entry, rival: str | None, bench: Bench) -> bool:
-        grace = 5 + CONFIRMING.least * 3 * bench.track.sample_cost
-        if (
-            rival is not None
-            and (gain_over(bench, entry.variant, Variant(rival, True), time.monotonic() + grace) or 0) <= 1
-        ):
+        due = time.monotonic() + allowance(bench)
+        if rival is not None and (gain_over(bench, entry.variant, Variant(rival, True), due) or 0) <= 1:
             return False
-        due = time.monotonic() + grace
-        if bench.whole:
-            entry.verdict = bench.confirm_whole(entry.variant, due, due + _WHOLE_RUNS * bench.whole.cost)
-        else:
-            timed = (
-                bench.verify(entry.variant, due + grace)
-                or bench.retime([entry.variant], CONFIRMING, due, grace)[0]
-            )
-            entry.verdict = timed or Verdict("timeout")
+        entry.verdict = confirmed(bench, entry.variant)
         self._record(entry, confirmation=True)
         speedup, interval = entry.verdict.speedup, entry.verdict.interval
         return (
             speedup is not None and interval is not None and speedup >= MIN_GAIN and interval[0] >= SURE_GAIN
-        )
-
-    @staticmethod
-    def _candidate(entry: _Entry) -> Candidate:
-        own = entry.verdict
-        return Candidate(
-            0,
-            entry.schedule,
-            None,
-            own.speedup,
-            own.interval,
-            own.status,
-            "tested",
-            own.max_error,
-            own.detail,
         )

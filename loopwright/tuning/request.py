@@ -41,6 +41,7 @@ class Options:
     threads: int = 1
     reassociate: bool = False
     library: tuple[str, ...] = ()  # whose calls are candidates too
+    reorder_instructions: bool = False  # the winner with its instructions reordered is a candidate too
     to: str | None = None  # one of KINDS: the loops are ported, where they would be patched
 
     def __post_init__(self) -> None:
@@ -55,10 +56,12 @@ class Options:
             raise InputError(f"unknown kind of target '{self.to}'; choose from {', '.join(KINDS)}")
         if self.to and self.mode != "search":
             raise InputError(f"a port is always built and checked, so it has no {self.mode} mode")
-        if self.library and (self.to or self.mode in ("static", "sample")):
-            raise InputError(
-                "a library's calls are always timed, so --library is not for a port, static or sample"
-            )
+        if self.to or self.mode in ("static", "sample"):
+            refusal = "{} are always timed, so {} is not for a port, static or sample"
+            if self.library:
+                raise InputError(refusal.format("a library's calls", "--library"))
+            if self.reorder_instructions:
+                raise InputError(refusal.format("reordered instructions", "--reorder-instructions"))
         if self.library and not (self.reassociate or {"-Ofast", "-ffast-math"} & {*self.cflags.split()}):
             raise InputError("a library rounds in its own way, so --library needs --reassociate")
         if self.ranker == "looplearner":  # it knows no other

@@ -1,4 +1,4 @@
-"""What the tuner answers. Every field but `Result.rewritten` and `Result.folder` is a JSON value."""
+"""What the tuner answers. Every field that holds no bytes is a JSON value."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from loopwright.measure.target import Target
 from loopwright.measure.verdict import Figures, Status
 
 __all__ = [
+    "REORDERED",
     "Candidate",
     "Figures",
     "LoopReport",
@@ -20,6 +21,8 @@ __all__ = [
     "StepReport",
     "Target",
 ]
+
+REORDERED = "reordered.s"  # the name of `Result.assembly` as an artifact
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,3 +131,4 @@ class Result:
     folder: Mapping[str, bytes] = field(default_factory=dict)  # a port's files, by their paths
     preparations: tuple[Preparation, ...] = ()
     flags: tuple[str, ...] = ()  # that the patched file needs for its libraries
+    assembly: bytes | None = None  # of the patched file, with its instructions reordered

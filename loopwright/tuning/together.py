@@ -9,19 +9,19 @@ from itertools import islice
 from loopwright.ir.nest import Nest
 from loopwright.measure import units
 from loopwright.measure.bench import Bench, Variant
-from loopwright.measure.race import PLAYOFF, speedup
+from loopwright.measure.race import PLAYOFF
 from loopwright.measure.toolchain import OutOfTime
 from loopwright.transform.moves import Perhaps
 from loopwright.transform.runs import outer_fusions, run_starts
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
+from loopwright.tuning.duels import gain_over
 from loopwright.tuning.inputs import Prepared
 from loopwright.tuning.nest import MIN_GAIN, Tuned
 from loopwright.tuning.subjects import Subject
 
 _FIRST_STARTS = 6  # before those that come from the parts' winners
 _DUEL_SHARE = 0.2  # of the run's time, at most
-_WHOLE_RUNS = 10  # of the original: how long the two may take on whole calls
 
 
 def _guarded_pairs(nest: Nest) -> set[frozenset[str]]:
@@ -105,17 +105,3 @@ def covered(part: Tuned, label: str, reason: str) -> Tuned:
     """A nest that is patched as a part of more, which then has its time too."""
     bare = replace(part.report, recommended=None, speedup=None, seconds=None, guards=())
     return Tuned(replace(bare, reason=reason, part_of=label))
-
-
-def gain_over(bench: Bench, joint: Variant, apart: Variant, deadline: float) -> float | None:
-    """How much faster the first is than the second; 1.0 where that is in doubt, and None if not known."""
-    grace = 3 * PLAYOFF.least * bench.track.sample_cost
-    new, old = bench.retime([joint, apart], PLAYOFF, max(deadline, time.monotonic() + grace), grace)
-    if not (new and old and len(new.samples) > 1 and len(old.samples) > 1):
-        return None
-    if bench.whole:
-        limit = max(deadline, time.monotonic()) + _WHOLE_RUNS * bench.whole.cost + grace
-        seconds = bench.time_whole([joint, apart], limit, limit)
-        return seconds[apart] / seconds[joint] if len(seconds) == 2 else None
-    ratio, (low, _) = speedup(old.samples, new.samples)
-    return ratio if low > 1 else 1.0

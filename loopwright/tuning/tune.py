@@ -28,6 +28,7 @@ from loopwright.tuning.together import Together
 
 if TYPE_CHECKING:
     from loopwright.tuning.calling import Calls
+    from loopwright.tuning.reordering import Reorderer
 
 _NOTABLE = 0.1  # of the budget
 _RUNS_SHARE = 0.4  # of the time for searching, at most, is kept back for runs
@@ -82,9 +83,15 @@ def tune(
         notes.append(
             "In a bare loop, a scalar that each iteration assigns before reading is taken for a temporary."
         )
+    assembly = None
+    if job.reorderer:
+        assembly, note = job.reorderer.delivered(text, job.flags, reports)
+        notes.append(note)
     speedup = None if static else before / after if after else 1.0
     patch = unified_diff(request.source, text, request.name)
-    return Result(speedup, patch, reports, target, text, tuple(notes), job.model, flags=job.flags)
+    return Result(
+        speedup, patch, reports, target, text, tuple(notes), job.model, flags=job.flags, assembly=assembly
+    )
 
 
 class _Job:
@@ -107,6 +114,7 @@ class _Job:
         self.patched: bytes | None = None  # the file, where it has such calls
         self.flags: tuple[str, ...] = ()
         self._calls: Calls | None = None
+        self.reorderer: Reorderer | None = None
 
     def rewrites(self) -> list[Rewrite]:
         return [tuned.rewrite for tuned in self.tuned.values() if tuned.rewrite]
@@ -153,6 +161,10 @@ class _Job:
 
                 self._calls = calling.Calls(self._request, opened.program, toolchain, self._observer)
                 self.notes += self._calls.notes
+            if self._request.options.reorder_instructions:
+                from loopwright.tuning import reordering
+
+                self.reorderer = reordering.Reorderer(opened.program, self._runner, self._observer)
             capturer.capture(subjects) if subjects else toolchain.build_harness()
             self._opening = time.monotonic() - self._started
             if capturer.deadline > self._deadline:  # what did not count is no progress either
@@ -222,8 +234,7 @@ class _Job:
                 self._keep(subject, objection)
                 return
             deciding = self._calls and self._calls.measured(subject, bench)
-            own = (m for m in self._recorded if (m.function, m.line, m.nest) == subject.place)
-            mine = [m for m in own if not m.schedule.startswith("call(")]
+            mine = [m for m in self._recorded if (m.function, m.line, m.nest) == subject.place]
             tuner = NestTuner(
                 found, subject.nest, prepared.values, target, options, self._observer, self._model
             )
@@ -238,7 +249,12 @@ class _Job:
             )
             tuned = together.decide(tuned, bench, deadline)
             tuned = deciding(tuned) if deciding else tuned
-        if bench.whole and (over := time.monotonic() - deadline) > 0:
+            decided = time.monotonic()
+            if self.reorderer:
+                self._progress(f"{place}: reordering instructions")
+                tuned = self.reorderer.tried(subject, tuned, bench)
+                self._deadline += time.monotonic() - decided  # it is none of the budget's
+        if bench.whole and (over := decided - deadline) > 0:
             self._deadline += over  # the other nests keep their time
             if over > _NOTABLE * options.seconds:
                 self.notes.append(f"Confirming {place} on whole calls took {over:.0f} s beyond the budget.")

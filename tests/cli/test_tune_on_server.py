@@ -78,6 +78,15 @@ def test_a_project_is_captured_here_and_tuned_there(loopwright, client, tmp_path
     assert (tmp_path / "src/kernel.c").read_bytes() != KERNEL.encode("latin-1")
 
 
+def test_reordered_assembly_comes_back_from_the_sandbox(loopwright, client, tmp_path, flags):
+    command = ("tune", "src/kernel.c", "--cflags", flags, "--arg", "n=256", *QUICK, "--reorder-instructions")
+    job = json.loads(loopwright(*command, "--json", "-o", "out.c").stdout)
+    assert sum("instructions(" in each["schedule"] for each in job["loops"][0]["candidates"]) == 1
+    assert (tmp_path / "out-reordered.s").read_bytes() == client.download(job["id"], "reordered.s")
+    subprocess.run(["cc", "src/main.c", "out-reordered.s", "-o", "app"], cwd=tmp_path, check=True)
+    assert "Wrote src/kernel-reordered.s." in loopwright(*command, "--in-place").stdout
+
+
 def test_only_the_headers_that_matter_go_along(tmp_path, flags, monkeypatch):
     monkeypatch.chdir(tmp_path)
     request = request_for(tmp_path / "src/kernel.c", None, None, "/usr/bin/gcc", flags, None)

@@ -1,0 +1,134 @@
+"""The winner with its instructions reordered, as one more candidate of a tuning job."""
+
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from loopwright.errors import InputError, Unavailable
+from loopwright.frontend.compiler import Compiler, first_error
+from loopwright.frontend.program import Program
+from loopwright.instructions.processors import find_processor
+from loopwright.instructions.reordering import MAX_ASSEMBLY_BYTES, reorder
+from loopwright.measure.bench import Bench, Variant
+from loopwright.measure.toolchain import BuildFailed, OutOfTime, write_new
+from loopwright.measure.verdict import Verdict
+from loopwright.sandbox import Limits, Runner
+from loopwright.tuning.duels import allowance, confirmed, gain_over, tested
+from loopwright.tuning.nest import MIN_GAIN, Tuned
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.result import LoopReport, Measurement
+from loopwright.tuning.subjects import Subject
+
+_BUILD_SECONDS = 60.0
+_SOUND = ("verified", "slower")
+_NONE = "There is no reordered assembly"
+
+
+def _cpu_for(compiler: Compiler, runner: Runner) -> str:
+    """The one that the flags tune for, if LLVM knows it; otherwise the one that measures."""
+    named = re.findall(r"-m(?:tune|cpu)=(?!generic)([\w.-]+)", " ".join(compiler.code_flags))
+    with suppress(InputError):
+        if named and (processor := find_processor(named[-1], runner)).architecture.native:
+            return processor.name
+    return find_processor("native", runner).name
+
+
+class Reorderer:
+    def __init__(self, program: Program, runner: Runner, observer: Observer) -> None:
+        self._program, self._runner, self._observer = program, runner, observer
+        self._gains: dict[tuple[str, int, str], float] = {}  # over the winner, by the nest's place
+        self._cpu, self._problem = "", ""
+        try:
+            self._cpu = _cpu_for(program.compiler, runner)
+        except (InputError, Unavailable) as error:
+            self._problem = str(error).partition("\n")[0]
+
+    def tried(self, subject: Subject, tuned: Tuned, bench: Bench) -> Tuned:
+        """Lists the candidate after the winner. The patch stays as it is: C cannot say an order."""
+        report = tuned.report
+        # A run without a winner is left to its parts, and a library's call has no loop left.
+        if not self._cpu or (not tuned.rewrite and (subject.parts or report.recommended)):
+            return tuned
+        winner = (
+            Variant(tuned.rewrite.text, subject.nest.reassociate)
+            if tuned.rewrite
+            else Variant(subject.nest.site.text)
+        )
+        verdict = self._measured(subject, winner, bench)
+        schedule = "; ".join(filter(None, (report.recommended, f"instructions({self._cpu})")))
+        self._observer.measured(
+            Measurement(*subject.place, schedule, predicted=None, confirmation=True, **asdict(verdict))
+        )
+        listed = list(report.candidates)
+        listed.insert(bool(tuned.rewrite), tested(schedule, verdict))
+        ranked = tuple(replace(candidate, rank=at) for at, candidate in enumerate(listed, 1))
+        return replace(tuned, report=replace(report, candidates=ranked))
+
+    def _measured(self, subject: Subject, winner: Variant, bench: Bench) -> Verdict:
+        variant, gain = replace(winner, edit=self._edited), None
+        try:
+            verdict = bench.measure([variant], time.monotonic() + _BUILD_SECONDS + allowance(bench))[0]
+            if verdict and verdict.status in _SOUND:
+                gain = gain_over(bench, variant, winner, time.monotonic() + allowance(bench))
+                verdict = confirmed(bench, variant)
+        except OutOfTime:
+            verdict = None
+        verdict = verdict or Verdict("timeout")
+        if verdict.status not in _SOUND:
+            cause = ": ".join(filter(None, (verdict.status.replace("_", " "), verdict.detail)))
+            self._problem = f"reordered, the nest at line {subject.found.line} failed ({cause})"
+            return verdict
+        self._gains[subject.place] = gain = gain if gain and gain >= MIN_GAIN else 1.0
+        compared = f"{gain:.2f} times as fast as" if gain > 1 else "no faster than"
+        return replace(verdict, detail=f"{compared} in the compiler's order")
+
+    def _edited(self, assembly: bytes) -> bytes:
+        try:
+            return reorder(assembly, self._cpu, self._runner).text
+        except (InputError, Unavailable) as error:
+            raise BuildFailed(str(error)) from None
+
+    def delivered(
+        self, patched: bytes, flags: Iterable[str], reports: Iterable[LoopReport]
+    ) -> tuple[bytes | None, str]:
+        """The whole patched file's assembly, unless one of its nests failed; and a note of how it went."""
+        if self._problem or not self._gains:
+            return None, f"{_NONE}: {self._problem or 'no nest could be timed with it'}."
+        before = after = 0.0
+        for report in reports:
+            before += (seconds := (report.seconds or 0) / (report.speedup or 1))
+            after += seconds / self._gains.get((report.function, report.line, report.label), 1.0)
+        outcome = (
+            f"makes the timed loops another {before / after:.2f} times as fast"
+            if after and before > after
+            else "gains nothing beyond the noise"
+        )
+        note = f"Reordering instructions for {self._cpu} {outcome}."
+        if self._program.fragment:
+            return None, f"{note} {_NONE}: a bare loop has no function that could be linked."
+        try:
+            result = reorder(self._compiled(patched, list(flags)), self._cpu, self._runner)
+        except (InputError, Unavailable) as error:
+            return None, f"{note} {_NONE}: {error}."
+        if not result.in_order and before <= after:
+            note += " That is usual on a core that reorders them itself."
+        cycles = f"from {result.cycles_before} to {result.cycles_after} simulated cycles"
+        return result.text, f"{note} In the whole file, {result.blocks_changed} blocks changed, {cycles}."
+
+    def _compiled(self, patched: bytes, flags: list[str]) -> bytes:
+        program = self._program
+        compiler, name = program.compiler, program.source.name.encode(errors="surrogateescape")
+        # So that `__FILE__` is the user's, and not the copy's.
+        quoted = re.sub(rb"[^\w./-]", lambda odd: b"\\%03o" % odd[0][0], name)
+        extra = Compiler.of("cc", "", compiler.cwd, flags).preprocessor_flags
+        with self._runner.scratch() as folder:
+            copy = folder / "patched.c"
+            write_new(copy, b'#line 1 "%s"\n' % quoted + patched.removeprefix(b"\xef\xbb\xbf"))
+            arguments = [*compiler.preprocessor_flags, *extra, "-iquote", str(program.folder), str(copy)]
+            limits = Limits(_BUILD_SECONDS, output_bytes=MAX_ASSEMBLY_BYTES)
+            outcome = compiler.run(self._runner, [*arguments, "-S", "-o", "-"], limits)
+        if outcome.status != "ok":
+            raise InputError(f"compiling the patched file failed: {first_error(outcome)}")
+        return outcome.stdout

@@ -23,12 +23,14 @@ from statistics import median, quantiles
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path[:0] = [str(TESTS), str(TESTS / "cluster")]
 
-import psycopg  # noqa: E402
 from lab import ENDLESS_JOB, PRODUCT, SMALL_JOB, Lab, until  # noqa: E402
 from servers import Postgres, Redis  # noqa: E402
+from sqlalchemy import Connection, Table, text  # noqa: E402
 
 from loopwright.api.bodies import BODY_BYTES  # noqa: E402
 from loopwright.service.policy import BLOB_BYTES  # noqa: E402
+from loopwright.store import tables  # noqa: E402
+from loopwright.store.database import Database  # noqa: E402
 
 TARGET = "bench"
 SUBMITTERS = 8
@@ -40,6 +42,48 @@ FIRST_TIME, YEAR = 1.7e9, 365 * 86400
 class DurablePostgres(Postgres):
     def _command(self) -> list[str]:
         return [*super()._command(), "--fsync=on"]
+
+
+def fill_history(url: str, rows: int, job: str) -> None:
+    """A year of ten users. Half the rows are of `kernel`, and only the oldest few timed out."""
+    status = "CASE WHEN n < 600 THEN 'timeout' WHEN n % 3 = 0 THEN 'slower' ELSE 'verified' END"
+    with Database(url) as database, database.write() as connection:
+        varied = {**a_year_of(rows), "key": "CAST(n AS TEXT)", "status": status}
+        copy_row(connection, tables.measurements, f"job = '{job}'", rows, varied)
+
+
+def a_year_of(rows: int) -> dict[str, str]:
+    """In SQL, for the row numbered n."""
+    return {
+        "owner": "CASE WHEN n % 10 = 0 THEN owner ELSE 'user' || (n % 10) END",
+        "function": f"CASE WHEN n / 10 % 2 = 0 THEN 'kernel' ELSE 'f' || (n * 500 / {rows}) END",
+        "created": f"{FIRST_TIME} + n * {YEAR / rows}",
+    }
+
+
+def copy_row(connection: Connection, table: Table, which: str, rows: int, varied: dict[str, str]) -> None:
+    """Adds copies of a real row, with the columns of `varied` worked out in SQL."""
+    postgres = connection.dialect.name == "postgresql"
+    if postgres:
+        connection.execute(text("SET session_replication_role = replica; SET maintenance_work_mem = '256MB'"))
+        if table is tables.measurements:  # halves the writing; reads are the same
+            connection.execute(text("ALTER TABLE measurements SET UNLOGGED"))
+    for index in table.indexes:  # building them afterwards is several times quicker
+        index.drop(connection)
+    names = [name for name in table.c.keys() if name != "number"]  # noqa: SIM118
+    connection.execute(
+        text(
+            f"""INSERT INTO {table.name} ({", ".join(names)})
+            WITH RECURSIVE counted(n) AS
+                (SELECT CAST(1 AS BIGINT) UNION ALL SELECT n + 1 FROM counted WHERE n < {rows})
+            SELECT {", ".join(varied.get(name, name) for name in names)}
+            FROM (SELECT * FROM {table.name} WHERE {which} LIMIT 1) AS one, counted"""
+        )
+    )
+    for index in table.indexes:
+        index.create(connection)
+    if postgres:
+        connection.execute(text(f"ANALYZE {table.name}"))  # as autovacuum would have
 
 
 class Wire:
@@ -137,33 +181,6 @@ class Bench:
         else:
             self.report(f"Polling, {POLLERS} clients with no pause", figure)
 
-    def fill_history(self, rows: int, job: str) -> None:
-        """A year of ten users. Half the rows are of `kernel`, and only the oldest few timed out."""
-        with psycopg.connect(self.lab.database_url, autocommit=True) as database:
-            indexes = database.execute(
-                "SELECT indexname, indexdef FROM pg_indexes WHERE indexname LIKE 'ix_measurements%'"
-            ).fetchall()
-            for name, _ in indexes:  # building them afterwards is several times quicker
-                database.execute(f"DROP INDEX {name}")
-            database.execute(
-                "ALTER TABLE measurements SET UNLOGGED"
-            )  # halves the writing; reads are the same
-            database.execute("SET session_replication_role = replica; SET maintenance_work_mem = '256MB'")
-            database.execute(
-                """INSERT INTO measurements
-                    (job, owner, key, attempt, target, function, status, created, machine, record)
-                SELECT job, CASE WHEN mod(n, 10) = 0 THEN owner ELSE 'user' || mod(n, 10) END, n, 1, target,
-                    CASE WHEN mod(n / 10, 2) = 0 THEN 'kernel' ELSE 'f' || n * 500 / %(rows)s END,
-                    CASE WHEN n < 600 THEN 'timeout' WHEN mod(n, 3) = 0 THEN 'slower' ELSE 'verified' END,
-                    %(first)s + n * %(step)s, machine, record
-                FROM (SELECT * FROM measurements WHERE job = %(job)s LIMIT 1) AS one,
-                    generate_series(1::bigint, %(rows)s) AS n""",
-                {"rows": rows, "first": FIRST_TIME, "step": YEAR / rows, "job": job},
-            )
-            for _, definition in indexes:
-                database.execute(definition)
-            database.execute("ANALYZE measurements")  # as autovacuum would have
-
     def history(self, rows: int) -> None:
         early, late = (datetime.fromtimestamp(FIRST_TIME + YEAR * share, UTC).date() for share in (0.1, 0.2))
         filters = {
@@ -247,7 +264,7 @@ def main() -> None:
         asyncio.run(bench.submissions())
         for paced in (True, False):
             asyncio.run(bench.polling(jobs, paced=paced))
-        bench.fill_history(options.rows, jobs[0])
+        fill_history(lab.database_url, options.rows, jobs[0])
         bench.history(options.rows)
         bench.memory_so_far()
         bench.memory()

@@ -46,7 +46,9 @@ def shipped(name: str) -> Json | None:
     if _DESCRIPTIONS[name][0] == "analytic":
         return None
     with archive.unpacked(content := archive.shipped(name), name) as stored:
-        counts = {key: value for key, value in stored.header.get("about", {}).items() if isinstance(value, int)}
+        counts = {
+            key: value for key, value in stored.header.get("about", {}).items() if isinstance(value, int)
+        }
     return {"version": archive.version_of(content), "data": counts}
 
 

@@ -17,7 +17,7 @@ SUMMARISED = 1000  # loops
 JUDGED = 500  # measurements, that a model's predictions are held against
 _COMPARED = 500
 _MOST_WORDS = 8
-_STRETCHES, _LEAST_STRETCH = 16, 5
+_STRETCHES, _LEAST_STRETCH = 16, 10
 _STEP = re.compile(r"\b(\w+)\(")
 
 
@@ -46,7 +46,7 @@ class Compared:
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    model: str | None  # its version
+    model: str  # its version
     schedule: str
     predicted: float
     measured: float
@@ -54,7 +54,7 @@ class Prediction:
 
 @dataclass(frozen=True, slots=True)
 class Accuracy:
-    model: str | None
+    model: str
     count: int
     error: float  # the factor by which a prediction is typically off
     direction: float  # the share that were right about gain or loss
@@ -100,14 +100,14 @@ class Trends:
             Prediction(each.model, each.schedule, each.predicted, each.speedup)
             for each in (stored.measurement for stored in found)
             if each.predicted and each.speedup and each.status in ("verified", "slower")
-            if not each.confirmation
+            if each.model and not each.confirmation
         ]
 
 
 def winning_transformations(loops: Sequence[Outcome]) -> list[Transformation]:
     """The commonest first."""
     speedups: dict[str, list[float]] = defaultdict(list)
-    for loop in loops:
+    for loop in (loop for loop in loops if loop.speedup > 1):  # a port is delivered even if it is slower
         for name in set(_STEP.findall(loop.schedule or "")):
             speedups[name].append(loop.speedup)
     found = [Transformation(name, len(own), geometric_mean(own)) for name, own in speedups.items()]
@@ -122,7 +122,7 @@ def course(loops: Sequence[Outcome]) -> list[tuple[float, float]]:
 
 
 def accuracies(predictions: Sequence[Prediction]) -> list[Accuracy]:
-    by_model: dict[str | None, list[Prediction]] = defaultdict(list)
+    by_model: dict[str, list[Prediction]] = defaultdict(list)
     for each in predictions:
         by_model[each.model].append(each)
     return [

@@ -11,6 +11,7 @@ from pygments.lexers.c_cpp import CLexer
 from pygments.token import Comment, Keyword, Number, Punctuation, String, _TokenType
 
 _LONGEST_LINE = 400
+_LEVEL, _DEEPEST = 4, 8  # of indentation: its columns, and how many the style sheet has
 _COLOURED = 16_000  # characters on a page; each takes a few microseconds
 _CLASSES = {
     Comment.Preproc: "directive",
@@ -43,7 +44,15 @@ class Highlighter:
         while fitting < len(shown) and self._left > 0:
             self._left -= len(shown[fitting]) + 1
             fitting += 1
-        return [*_coloured("\n".join(shown[:fitting]))[:fitting], *map(escape, shown[fitting:])]
+        marked = [*_coloured("\n".join(shown[:fitting]))[:fitting], *map(escape, shown[fitting:])]
+        return list(map(_hanging, shown, marked))
+
+
+def _hanging(line: str, marked: Markup) -> Markup:
+    """A wrapped line goes on below its own start. The policy forbids inline styles, so depths are classes."""
+    spaced = line.expandtabs(_LEVEL)
+    depth = min((len(spaced) - len(spaced.lstrip())) // _LEVEL, _DEEPEST)
+    return Markup(f'<span class="text depth{depth}">{marked}</span>')
 
 
 def _legible(line: str) -> str:

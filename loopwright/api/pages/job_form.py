@@ -21,6 +21,7 @@ _NUMBERS = ("line", "budget", "top_k", "threshold", "threads")
 _WORDS = ("defines", "include_dirs", "library")
 SWITCHES = {
     "reassociate": "Allow floating-point sums to be reordered",
+    "reorder_instructions": "Also time the winner with its instructions reordered",
     "fresh": "Measure again, even if history has the answer",
 }
 _TYPED = (*_TEXTS, *_NUMBERS, *_WORDS, *SWITCHES, "args")

@@ -1,5 +1,7 @@
 """A job's document, arranged for its page."""
 
+import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -39,6 +41,12 @@ class Tuned:
     @property
     def measured(self) -> bool:
         return any(each["measured"] for each in self.loop["candidates"])
+
+    @property
+    def outrun(self) -> bool:
+        """Another candidate shows a higher figure than the winner does."""
+        own = self.winner and self.winner["measured"]
+        return bool(own) and any((each["measured"] or 0) > own for each in self.leading)
 
     @property
     def predicted(self) -> bool:
@@ -94,8 +102,12 @@ class JobView:
 
     def _failure(self) -> Failure | None:
         file, remark = excerpts.placed(self._job["error"] or "")
-        source = self._history.source(self._job["id"], file.removeprefix("./")) if file else None
-        if not (file and remark and source):
+        if not (file and remark):
+            return None
+        # The compiler names a header by its path in the worker's folder, which is named after the job.
+        file = re.sub(rf"^/.*/{self._job['id']}-[^/]*/source/", "", posixpath.normpath(file))
+        file = self._job["file"] if file == posixpath.normpath(self._job["file"]) else file
+        if not (source := self._history.source(self._job["id"], file)):
             return None
         lines = excerpts.lines_of(source)
         return Failure(file, remark.line, excerpts.annotated(lines, [remark], self._highlight))

@@ -64,11 +64,10 @@ def _files(caller: Visit, form: JobForm, posted: FormData) -> Json:
     fields: Json = {}
     headers: dict[str, IO[bytes]] = {}
     if form.earlier:
-        spec = caller.history.spec(form.earlier)
         headers = {name: io.BytesIO(content) for name, content in caller.history.files(form.earlier).items()}
-        # A snapshot fits only the source that it was captured from.
-        if spec.inputs and spec.source == hashlib.sha256(form.source.encode()).hexdigest():
-            fields["inputs_blob"] = spec.inputs
+        source = caller.history.source(form.earlier)
+        if source and excerpts.lines_of(source) == form.source.removesuffix("\n").split("\n"):  # not edited
+            fields["source_blob"] = _stored(caller, io.BytesIO(source))
     headers |= _uploads(posted, "headers")
     fields["files"] = {name: {"blob": _stored(caller, file)} for name, file in headers.items()}
     for name, file in _uploads(posted, "file").items():
@@ -127,7 +126,7 @@ def _page(
         error=error,
         remark=remark,
         excerpt=excerpts.annotated(lines, [remark] if remark else [], Highlighter()),
-        kept=list(caller.history.spec(form.earlier).files) if form.earlier else [],
+        earlier=caller.history.spec(form.earlier) if form.earlier else None,
         uploaded=uploaded,
         recoded=recoded,
     )

@@ -4,10 +4,15 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
+from markupsafe import Markup
+
 NOTHING = "\N{EN DASH}"
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 _SPACE = "\N{NO-BREAK SPACE}"
+_OPENING = re.compile(
+    r"(its?|the|this|that|there|an?|no|none|nothing|each|every|your?|only|cannot|[a-z]+(ing|ed))\b(?![(\[:.])"
+)
 
 
 def times(speedup: float | None) -> str:
@@ -45,10 +50,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def sentence(text: str) -> str:
-    """A first word that may be a name from the source keeps its case."""
-    opening = re.match(r"(it|its|the|this|that|there|a|an|no|none|nothing|each|every|you|your|only) ", text)
-    return (text[0].upper() + text[1:] if opening else text) + "." * (not text.endswith("."))
+def sentence(text: str) -> Markup:
+    """A message, with what it has in backquotes as code. A first word that may be a name keeps its case."""
+    text = (text[0].upper() + text[1:] if _OPENING.match(text) else text) + "." * (not text.endswith("."))
+    pieces = re.split(r"`([^`]+)`", text)
+    return Markup().join(
+        Markup("<code>%s</code>") % piece if at % 2 else piece for at, piece in enumerate(pieces)
+    )
 
 
 def spoken(name: str) -> str:

@@ -1,5 +1,5 @@
 /* The textbook product. Its inner loop walks down a column of b. */
-#define N 512
+#define N 500
 
 void product(const float a[N][N], const float b[N][N], float c[N][N]) {
     for (int i = 0; i < N; i++)

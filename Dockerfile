@@ -10,7 +10,7 @@ RUN python -m venv /opt/loopwright \
 FROM python:3.11-slim-bookworm
 # After the compilers come the open toolchains for ports. Dockerfile.cuda adds NVIDIA's.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends clang gcc libc6-dev libomp-dev tini \
+    && apt-get install --yes --no-install-recommends clang gcc libc6-dev libomp-dev llvm tini \
         make g++ mpich libmpich-dev pocl-opencl-icd ocl-icd-opencl-dev iverilog yosys nextpnr-ice40 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/loopwright loopwright \

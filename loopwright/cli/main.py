@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from loopwright import __version__
-from loopwright.cli import corpus, library, machine, model, port, records, rewriting, tokens, tune
+from loopwright.cli import corpus, library, machine, model, port, records, reorder, rewriting, tokens, tune
 from loopwright.errors import InputError, Unavailable
 
 _COLLECT_AFTER = 200_000
@@ -29,6 +29,7 @@ _COMMANDS: list[Callable[..., None]] = [
     rewriting.explain,
     rewriting.variants,
     rewriting.apply,
+    reorder.reorder,
 ]
 _COMMANDS += [records.history, records.targets, *machine.COMMANDS]
 for command in _COMMANDS:
@@ -36,6 +37,7 @@ for command in _COMMANDS:
 app.add_typer(corpus.commands, name="corpus")
 app.add_typer(model.commands, name="model")
 app.add_typer(library.commands, name="library")
+app.add_typer(reorder.commands, name="scheduler")
 app.add_typer(records.database, name="db")
 app.add_typer(tokens.commands, name="token")
 

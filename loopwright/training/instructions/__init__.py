@@ -1,0 +1,1 @@
+"""Collects basic blocks, learns which instruction should go next, and evaluates the schedulers."""

@@ -147,6 +147,51 @@ def test_a_patched_program_prints_the_same_also_where_arrays_overlap(source, cal
     assert output_of(found.rewritten, tmp_path, *flags) == output_of(whole, tmp_path)
 
 
+AXPY = "void f(int n, {}, double *x, double *y) {{ for (int i = 0; i < n; i++) y[i] += {}; }}"
+GEMV = """void f(int n, double *a, double *x, double *y) {
+    for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) y[i] += a[i * n + j] * x[j];
+}"""
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "functions"),
+    [
+        # A rounding to float, which the call would leave out.
+        (AXPY.format("double p", "(float)(p * x[i])"), "16777217, u, v", []),
+        # Scalars whose product is too large for their own type.
+        (AXPY.format("int p, int q", "x[i] * p * q"), "100000, 100000, u, v", ["cblas_daxpy"]),
+        (AXPY.format("float p, float q", "x[i] * p * q"), "4097, 4097, u, v", ["cblas_daxpy"]),
+        # A difference that would cancel if it were multiplied out.
+        (
+            AXPY.format("double p, double q", "(p - q) * (p - q) * x[i]"),
+            "1e9 + 1, 1e9, u, v",
+            ["cblas_daxpy"],
+        ),
+        # Names of the library's that the user has given another meaning.
+        (
+            "static int cblas_daxpy = 3;\n" + AXPY.format("double p", "p * x[i]"),
+            "cblas_daxpy, u, v",
+            ["cblas_daxpby"],
+        ),
+        ("enum { CblasRowMajor = 102, CblasNoTrans = 112 };\n" + GEMV, "u, v, w", ["cblas_dgemv"]),
+        # And one that its header would define first.
+        (
+            "#ifndef I\n#define I 3\n#endif\n" + AXPY.format("double p", "p * I * x[i]"),
+            "2, u, v",
+            ["cblas_daxpy"],
+        ),
+    ],
+)
+def test_roundings_and_names_keep_their_meaning(source, arguments, functions, tmp_path):
+    whole = source + MAIN.replace("CALLS", f"f(20, {arguments}); show();")
+    found = matched(whole, "openblas", function="f")
+
+    assert called(found) == functions
+    assert output_of(found.rewritten, tmp_path, "-Wl,--no-as-needed", *found.flags) == output_of(
+        whole, tmp_path
+    )
+
+
 def test_a_sparse_product_checks_its_indices_before_the_call(unnamed, tmp_path):
     source = """void f(int m, const int *s, const int *c, const double *a, const double *x, double *y) {
         for (int i = 0; i < m; i++) {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from loopwright.errors import InputError
 from loopwright.instructions.assembling import check
-from loopwright.instructions.blocks import Block, read_assembly
+from loopwright.instructions.blocks import Assembly, Block, read_assembly
 from loopwright.instructions.dependences import dependences, is_legal
 from loopwright.instructions.machine import Machine
 from loopwright.instructions.models import Model, shipped_model
@@ -81,11 +81,7 @@ def reorder(
         if not is_legal(proposed[at], dependences(blocks[at].instructions, processor.architecture)):
             raise RuntimeError(f"{name}:{blocks[at].lines[0] + 1}: the scheduler broke a dependence")
     result = assembly.reordered((blocks[at], proposed[at]) for at in kept)
-    notes = (
-        [f"line {assembly.hazard[0]}: nothing was moved, since {assembly.hazard[1]}"]
-        if assembly.hazard
-        else []
-    )
+    notes = [] if assembly.blocks else [_why_no_blocks(assembly)]
     try:
         if kept:
             check(result.decode("latin-1"), processor, runner, name)
@@ -94,9 +90,7 @@ def reorder(
         result, kept = text, {}
     count = sum(len(block.lines) for block in blocks)
     if unknown := sum(len(block.lines) for block in assembly.blocks) - count:
-        notes.append(
-            f"{unknown} instructions stay in place, since LLVM's model of {processor.name} lacks them"
-        )
+        notes.append(f"LLVM's model of {processor.name} lacks {unknown} of the instructions, which stay put")
     changes = tuple(
         Change(blocks[at].lines[0] + 1, len(blocks[at].lines), cycles[at], kept[at]) for at in kept
     )
@@ -106,6 +100,14 @@ def reorder(
     return Reordered(
         result, processor.name, in_order, model.cpu, len(blocks), count, before, after, changes, tuple(notes)
     )
+
+
+def _why_no_blocks(assembly: Assembly) -> str:
+    if assembly.hazard:
+        return f"line {assembly.hazard[0]}: nothing was moved, since {assembly.hazard[1]}"
+    if "\r" in assembly.lines[0].rstrip():
+        return "nothing was moved, since its lines end in carriage returns alone; use line feeds"
+    return "it holds no instruction that may move"
 
 
 def region(block: Block, order: Sequence[int]) -> list[str]:

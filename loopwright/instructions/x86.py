@@ -28,6 +28,7 @@ _SPECIAL = _named(
 )
 _BIT_TESTS = _named(iced.Mnemonic, r"BT[CRS]?")  # in memory, they reach beyond their operand
 _SHIFTS = _named(iced.Mnemonic, r"S[AH][LR]D?|R[OC][LR]")  # by zero, they leave the flags as they were
+_BRANCHES = _named(iced.Mnemonic, r"J[A-Z]+")
 _REGISTERS = {number: name.lower() for number, name in _named(Register, r"[A-Z][A-Z\d]*").items()}
 _FLAGS = {getattr(RflagsBits, name): name for name in sorted(FLAGS) if name.isupper()}
 _ORDINARY = re.compile(r"r[abcd]x|r[sd]i|r[sb]p|r\d+|zmm\d+|k\d")
@@ -91,7 +92,8 @@ def decode(code: bytes) -> Instruction | None:
         if access is None:
             shape += [*map(bool, parts), found.memory_index_scale > 1, bool(found.memory_displacement)]
     branch = found.flow_control in _JUMPS
-    text = f"{_formatter().format_mnemonic(found)} 0" if branch else _formatter().format(found)
+    text = f"{_BRANCHES[found.mnemonic].lower()} 0" if branch else _formatter().format(found)
+    shape += [text.split()[0], text.count("{")]  # llvm-mca cannot read some prefixes and decorations
     operands = (*written, *sorted((reads | writes) - {*written}))
     form = " ".join(map(str, shape))
     return Instruction(text, form, operands, frozenset(reads), frozenset(writes), access, branch)

@@ -239,8 +239,10 @@ def newest(
     if before is not None:
         query = query.where(jobs.c.number < before)
     if state is not None:
-        # The first condition is implied by the second, but can use an index.
-        query = query.where(jobs.c.state.in_([state, _PARENT]), _COLUMNS["state"] == state)
+        query = query.where(_COLUMNS["state"] == state)
+    if state not in (None, "done"):
+        # This is implied, but can use an index. Most jobs are done, and the index would have them all sorted.
+        query = query.where(jobs.c.state.in_([state, _PARENT]))
     if function is not None:
         found_there = exists().where(loops.c.job == jobs.c.id, loops.c.function == function)
         query = query.where(or_(jobs.c.function == function, found_there))

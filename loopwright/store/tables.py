@@ -204,7 +204,7 @@ measurements = Table(
     *(
         Index(f"ix_measurements_{'_'.join(leading)}", *leading, "created", "number")
         for whose in (["target"], ["target", "owner"])
-        for leading in (whose, [*whose, "function"], [*whose, "status"])
+        for leading in (whose, [*whose, "function"], [*whose, "status"], [*whose, "function", "status"])
     ),
     sqlite_autoincrement=True,
 )

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, geometric_mean
+from statistics import fmean, geometric_mean, median, quantiles
 
 from loopwright.service.access import User
 from loopwright.service.history import is_id, place_of, require_target, written_place
@@ -12,10 +12,12 @@ from loopwright.store import measurements, outcomes
 from loopwright.store.database import Database
 from loopwright.store.outcomes import Outcome
 from loopwright.store.selection import Selection
+from loopwright.tuning.result import Measurement
 
 SUMMARISED = 1000  # loops
 JUDGED = 500  # measurements, that a model's predictions are held against
 _COMPARED = 500
+_NOISE_FROM, _LEAST_SAMPLES = 50, 4  # measurements; and the samples that one needs to show a spread
 _MOST_WORDS = 8
 _STRETCHES, _LEAST_STRETCH = 16, 10
 _STEP = re.compile(r"\b(\w+)\(")
@@ -91,17 +93,27 @@ class Trends:
 
     def predictions(self, target: str) -> list[Prediction]:
         """Among the newest measurements. A winner counts once, though it is timed twice."""
-        with self._database.read() as connection:
-            require_target(connection, target)
-            found = measurements.selected(
-                connection, Selection(target), self._owner, limit=JUDGED, before=None
-            )
         return [
             Prediction(each.model, each.schedule, each.predicted, each.speedup)
-            for each in (stored.measurement for stored in found)
+            for each in self._newest(target, JUDGED)
             if each.predicted and each.speedup and each.status in ("verified", "slower")
             if each.model and not each.confirmation
         ]
+
+    def noise(self, target: str) -> float | None:
+        """The usual spread of the originals' newest timings: the interquartile range over the median."""
+        timings = (each.baseline_samples for each in self._newest(target, _NOISE_FROM))
+        quartiles = (quantiles(each, n=4) for each in timings if len(each) >= _LEAST_SAMPLES)
+        spreads = [(high - low) / middle for low, middle, high in quartiles if middle > 0]
+        return median(spreads) if spreads else None
+
+    def _newest(self, target: str, limit: int) -> list[Measurement]:
+        with self._database.read() as connection:
+            require_target(connection, target)
+            found = measurements.selected(
+                connection, Selection(target), self._owner, limit=limit, before=None
+            )
+        return [stored.measurement for stored in found]
 
 
 def winning_transformations(loops: Sequence[Outcome]) -> list[Transformation]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import logging
 import re
 import secrets
@@ -25,7 +26,7 @@ from loopwright.service.trends import Trends
 from loopwright.store import artifacts, measurements, models, outcomes, tables
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database
-from loopwright.store.selection import Selection
+from loopwright.store.selection import Selection, chosen
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import LoopReport, Preparation, RefusalReport, StepReport
 
@@ -239,6 +240,58 @@ def test_targets_show_hardware_workers_and_queue(lab, target):
     )
     for words in (local["machine"]["cpu"], local["toolchains"][0]["version"], local["workers"][0]["name"]):
         assert words in shown
+
+
+def test_a_targets_noise_is_the_usual_spread_of_its_originals(lab, target):
+    job_id = recorded(lab, target=target)
+    timings = (0.9, 0.9, 1.0, 1.1, 1.1), (1.0,) * 5, (1.0, 1.0, 2.0, 9.0, 9.0), (1.0, 9.0), (0.0,) * 5
+    with lab.database.write() as connection:
+        for line, samples in enumerate(timings):
+            each = replace(BEST, line=line, baseline_samples=samples)
+            measurements.add(connection, Claim(job_id, 1, target), None, each)
+
+    shown, other = (Visitor(each).read("/targets") for each in (lab, lab.user()))
+
+    figures = f"History of {target} Live workers0 Jobs waiting0 Timing noise, in recent jobs"
+    assert (f"{figures}20.0%" in shown, f"{figures}No timings yet" in other) == (True, True)
+
+
+def test_history_opens_at_the_target_that_was_used_last(lab, target):
+    recorded(lab, target=target)
+
+    places = [Visitor(each).http.get("/history").headers["Location"] for each in (lab, lab.user())]
+
+    assert places == [f"/targets/{target}", "/targets/local"]
+
+
+def test_a_detail_that_candidates_share_is_said_once_and_reordering_is_no_rival(lab):
+    loop = won()
+    [best] = loop.candidates
+    reordered = replace(
+        best, schedule=f"{best.schedule}; instructions(znver3)", measured=5.0, detail="its own"
+    )
+    others = [replace(best, schedule=f"unroll(i,{n})", measured=2.0, detail="timed alike") for n in (2, 4)]
+    lucky = replace(best, schedule="jam(i,2)", measured=4.1)
+
+    plain, outrun = (
+        Visitor(lab).read(f"/jobs/{recorded(lab, replace(loop, candidates=candidates))}")
+        for candidates in ((best, reordered, *others), (best, lucky))
+    )
+
+    assert (plain.lower().count("timed alike"), plain.count("†"), "its own" in plain) == (1, 3, True)
+    assert ("timed afresh" in plain, "timed afresh" in outrun) == (False, True)
+
+
+def test_every_filter_of_measurements_is_one_range_of_an_index(lab):
+    for owner, function, outcome in itertools.product((None, "ada"), (None, "f"), (None, "slower")):
+        row, selection = tables.measurements.c, Selection("local", function, outcome)
+        conditions = chosen(tables.measurements, selection, owner, None)
+        query = select(row.record).where(*conditions).order_by(row.created.desc(), row.number.desc())
+        with lab.database.read() as connection:
+            written = query.compile(connection, compile_kwargs={"literal_binds": True})
+            [step] = connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {written}").all()
+
+        assert step.detail.count("=?") == len(conditions), step.detail
 
 
 def test_an_exceptions_text_cannot_forge_a_line_of_the_log(capsys, monkeypatch):

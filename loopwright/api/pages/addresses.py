@@ -8,7 +8,7 @@ from starlette.types import Scope
 
 SUBMIT, SIGN_IN, SIGN_OUT, STATIC = "/", "/sign-in", "/sign-out", "/static/"
 
-_PAGES = {"", "jobs", "targets", "models", "sign-in", "sign-out", "static"}
+_PAGES = {"", "jobs", "targets", "history", "models", "sign-in", "sign-out", "static"}
 _API = {"v1", "healthz", "readyz", "metrics", "openapi.json"}
 # A browser takes a second slash or a backslash, even after a tab, as the start of another host's name.
 _OWN = re.compile(r"/(?!/)[\w/.~%?&=+,:-]*", re.ASCII)

@@ -32,18 +32,10 @@ def repeating(job: Json, spec: Spec, url: str, *, tokens: bool) -> Commands:
     body |= {"inputs_blob": spec.inputs} if spec.inputs else {}
     body |= {"targets": targets} if job["children"] else {"target": targets[0]}
     curl = 'curl -H "Authorization: Bearer $LOOPWRIGHT_TOKEN"' if tokens else "curl"
-    uploads = [
-        f"{curl} {shlex.join([f'{url}/v1/blobs', '--data-binary', f'@{name}'])}"
-        for name in (job["file"], *spec.files)
-    ]
-    request = [
-        f"{url}/v1/jobs",
-        "-H",
-        "Content-Type: application/json",
-        "-d",
-        json.dumps(body | options, indent=2),
-    ]
-    return Commands(line, "\n".join([*uploads, f"{curl} {shlex.join(request)}"]))
+    calls = [("blobs", ["--data-binary", f"@{name}"]) for name in (job["file"], *spec.files)]
+    calls += [("jobs", ["-H", "Content-Type: application/json", "-d", json.dumps(body | options, indent=2)])]
+    written = (f"{curl} {shlex.quote(f'{url}/v1/{path}')} \\\n  {shlex.join(words)}" for path, words in calls)
+    return Commands(line, "\n".join(written))
 
 
 def _line(job: Json, options: Json, targets: list[str], url: str) -> str:

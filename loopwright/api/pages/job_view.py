@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -28,7 +29,7 @@ _BARE_LOOP, _BARE_CANDIDATE = asdict(LoopReport("", 0, "")), dict.fromkeys(("det
 Excerpt = list[list[Line]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Tuned:
     loop: Json
     position: int
@@ -46,7 +47,15 @@ class Tuned:
     def outrun(self) -> bool:
         """Another candidate shows a higher figure than the winner does."""
         own = self.winner and self.winner["measured"]
-        return bool(own) and any((each["measured"] or 0) > own for each in self.leading)
+        # Reordered instructions are no rival of the winner: they are timed after it, and afresh too.
+        rivals = (each for each in self.leading if "instructions(" not in each["schedule"])
+        return bool(own) and any((each["measured"] or 0) > own for each in rivals)
+
+    @cached_property
+    def footnote(self) -> str | None:
+        """What several sound candidates have as their detail, which is then said once."""
+        details = Counter(each["detail"] for each in self.leading if each["status"] in ("verified", "slower"))
+        return next((detail for detail, count in details.most_common() if detail and count > 1), None)
 
     @property
     def predicted(self) -> bool:

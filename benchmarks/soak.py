@@ -41,9 +41,7 @@ def wave(lab: Lab, number: int) -> Counter[str]:
     jobs, outcomes = {}, Counter[str]()
     for at, (body, state) in enumerate(MIX):
         where = {} if "targets" in body else {"target": TARGETS[(number + at) % 2]}
-        jobs[lab.submit(body, source=body["source"].replace("int n", f"int w{number}, int n"), **where)] = (
-            state
-        )
+        jobs[lab.submit(body, source=f"int wave{number};\n{body['source']}", **where)] = state
     for job, state in jobs.items():
         if state == "cancelled":
             until(lambda job=job: any(loop["candidates"] for loop in lab.job(job)["loops"]))
@@ -82,8 +80,8 @@ def main() -> None:
         (temporary := Path(scratch) / "temporary").mkdir()
         os.environ["TMPDIR"] = str(temporary)
         with Lab(scratch, postgres, redis, ports="openmp") as lab:
-            for target in TARGETS:
-                lab.worker("--target", target).ready()
+            for role in (*(("--target", target) for target in TARGETS), ("--static",)):
+                lab.worker(*role).ready()
             end = time.monotonic() + 60 * options.minutes
             while time.monotonic() < end or len(samples) < 3:
                 outcomes += wave(lab, len(samples))

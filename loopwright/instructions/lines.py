@@ -39,7 +39,7 @@ _PLACED = re.compile(rf"{_HERE}|(?<![\w.])\$(?![\w.(+~-])|[@:](?:tls|gottp|dtp)"
 _PREPROCESSOR = re.compile(r"\s*#\s*(?:define\s+\w|include\s*[<\"])|#(?:if|ifdef|ifndef|elif|else|endif)\b")
 _UNREAD = re.compile(r"(?:^|[;:])\s*(\.include|\.code16\w*|\.code32|\.altmacro|\.reloc)\b", re.IGNORECASE)
 _OFFSET = re.compile(
-    rf"(?<![\w.$])\$?({_NAME}|\d+[bf])\)?\s*[-+]\s*\(?\s*\d|(?<![\w.$])\d\w*\s*\+\s*({_NAME})"
+    rf"(?<![\w.$])\$?({_NAME}|\d+[bf])\)?\s*[-+]\s*\(?\s*(?!\d+[bf]\b)\d|(?<![\w.$])\d\w*\s*\+\s*({_NAME})"
 )
 _SECTION = re.compile(
     r"(?:^|[;:])\s*(?:\.(?:push)?section\s+([\w.]*)|(\.text|\.data|\.bss)\b|\.previous|\.popsection)"
@@ -49,7 +49,7 @@ _NUMBERED_TARGET = re.compile(
     r"(?:^|[;:]\s*)(?:bl?|b\.?(?:eq|ne|[chv][cs]|l[oste]|mi|pl|hi|g[et])|[ct]bn?z|adr)\s(?:.*,)?\s*#?-?(?:0x\w+|\d+)$",
     re.IGNORECASE,
 )
-_NUMBERED_PLACE = re.compile(r"[\s,*]-?(?:0x\w+|\d+)?\(%rip\)|\[rip(?:\s*[-+]\s*\d\w*)?\]", re.IGNORECASE)
+_NUMBERED_PLACE = re.compile(r"[\s,*]-?(?:0x\w+|\d+)?(?:\(%rip\)|\[rip(?:\s*[-+]\s*\d\w*)?\])", re.IGNORECASE)
 
 
 def keeps_memory_order(texts: Sequence[str]) -> bool:

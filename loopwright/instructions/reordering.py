@@ -82,6 +82,8 @@ def reorder(
             raise RuntimeError(f"{name}:{blocks[at].lines[0] + 1}: the scheduler broke a dependence")
     result = assembly.reordered((blocks[at], proposed[at]) for at in kept)
     notes = [] if assembly.blocks else [_why_no_blocks(assembly)]
+    if any(line.lstrip().startswith((".loc ", ".loc\t")) for line in assembly.lines):
+        notes.append("its debugging information cuts the blocks short; compile without -g to gain more")
     try:
         if kept:
             check(result.decode("latin-1"), processor, runner, name)

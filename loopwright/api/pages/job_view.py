@@ -52,10 +52,11 @@ class Tuned:
         return bool(own) and any((each["measured"] or 0) > own for each in rivals)
 
     @cached_property
-    def footnote(self) -> str | None:
-        """What several sound candidates have as their detail, which is then said once."""
+    def footnotes(self) -> dict[str, str]:
+        """The details that several sound candidates share, and that are said once; each with its mark."""
         details = Counter(each["detail"] for each in self.leading if each["status"] in ("verified", "slower"))
-        return next((detail for detail, count in details.most_common() if detail and count > 1), None)
+        shared = (detail for detail, count in details.items() if detail and count > 1)
+        return dict(zip(shared, "†‡§", strict=False))
 
     @property
     def predicted(self) -> bool:

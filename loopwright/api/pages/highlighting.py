@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import ClassVar
 
 from markupsafe import Markup, escape
-from pygments.lexer import include
+from pygments.lexer import Lexer, include
 from pygments.lexers.c_cpp import CLexer
 from pygments.token import Comment, Keyword, Number, Punctuation, String, _TokenType
 
@@ -29,7 +29,7 @@ _HIDDEN = re.compile("[\0-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e
 class _Excerpts(CLexer):
     """Without the rules for a function's head, which need whole declarations and can take quadratic time."""
 
-    tokens: ClassVar = {"root": [include("whitespace"), include("statements"), (r"[{};]", Punctuation)]}  # type: ignore[misc]
+    tokens: ClassVar = {"root": [include("whitespace"), include("statements"), (r"[{};]", Punctuation)]}
 
 
 class Highlighter:
@@ -65,7 +65,8 @@ def _legible(line: str) -> str:
 def _coloured(text: str) -> tuple[Markup, ...]:
     opening = "/*" if "*/" in text.partition("/*")[0] else ""  # the excerpt starts inside a comment
     lines: list[list[str]] = [[]]
-    for start, kind, token in _Excerpts().get_tokens_unprocessed(f"{opening}{text}\n"):
+    lexer: Lexer = _Excerpts()  # type: ignore[no-untyped-call]
+    for start, kind, token in lexer.get_tokens_unprocessed(f"{opening}{text}\n"):
         name = _class_of(kind)
         for at, piece in enumerate((token if start else token[len(opening) :]).split("\n")):
             if at:
@@ -78,4 +79,4 @@ def _coloured(text: str) -> tuple[Markup, ...]:
 
 @lru_cache
 def _class_of(kind: _TokenType) -> str | None:
-    return next((name for general, name in _CLASSES.items() if kind in general), None)
+    return next((name for general, name in _CLASSES.items() if kind[: len(general)] == general), None)

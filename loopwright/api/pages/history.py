@@ -26,20 +26,20 @@ router = APIRouter(prefix="/targets")
 
 
 class Filters(BaseModel):
-    search: str = Field("", max_length=200)
+    search: str = Field(default="", max_length=200)
     function: str = ""
     outcome: Annotated[Status | None, BLANK_IS_NONE] = None
     since: Annotated[date | None, BLANK_IS_NONE] = None
     to: Annotated[date | None, BLANK_IS_NONE] = None  # the last day, where the API's `until` is past the end
-    before: str | None = Field(None, pattern=PLACE)
+    before: str | None = Field(default=None, pattern=PLACE)
 
     def selection(self, target: str, *, of_loops: bool = False) -> Selection:
         return Selection(
             target,
             self.function.strip() or None,
             None if of_loops else self.outcome,
-            self.since and datetime.combine(self.since, time.min, UTC),
-            self.to and datetime.combine(self.to, time.max, UTC),
+            datetime.combine(self.since, time.min, UTC) if self.since else None,
+            datetime.combine(self.to, time.max, UTC) if self.to else None,
         )
 
 

@@ -46,10 +46,10 @@ class Tuned:
     @property
     def outrun(self) -> bool:
         """Another candidate shows a higher figure than the winner does."""
-        own = self.winner and self.winner["measured"]
+        own = self.winner["measured"] if self.winner else None
         # Reordered instructions are no rival of the winner: they are timed after it, and afresh too.
         rivals = (each for each in self.leading if "instructions(" not in each["schedule"])
-        return bool(own) and any((each["measured"] or 0) > own for each in rivals)
+        return own is not None and any((each["measured"] or 0) > own for each in rivals)
 
     @cached_property
     def footnotes(self) -> dict[str, str]:

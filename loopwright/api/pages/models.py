@@ -6,6 +6,7 @@ from loopwright.api.context import Caller
 from loopwright.api.pages import scales
 from loopwright.api.pages.rendering import page
 from loopwright.service import models, trends
+from loopwright.service.documents import Json
 from loopwright.service.trends import Trends
 
 router = APIRouter()
@@ -18,7 +19,9 @@ def show_models(request: Request, caller: Caller, target: str = "") -> Response:
     history, names = Trends(database, caller.user), [each["name"] for each in caller.history.targets()]
     judged = ((name, history.predictions(name)) for name in ([target] if target else names))
     target, predictions = next((each for each in judged if each[1]), (target or names[0], []))
-    listed = [each | {"shipped": models.shipped(each["name"])} for each in models.rankers(database)]
+    listed: list[Json] = [
+        each | {"shipped": models.shipped(each["name"])} for each in models.rankers(database)
+    ]
     runs = [run for model in listed for run in model["versions"] if run["target"] == target]
     return page(
         request,

@@ -1,5 +1,6 @@
 """The user's compiler and flags, and its verdict on a file."""
 
+import os
 import re
 import shlex
 import shutil
@@ -104,7 +105,8 @@ def preprocess(compiler: Compiler, runner: Runner, text: str, folder: Path, name
                 found = _ERROR.search(outcome.stderr.decode(errors="replace"))
                 if found is None:
                     raise InputError(f"the compiler failed: {first_error(outcome)}", name)
-                file = name if found[1] in (marker, str(copy)) else found[1]
+                header = os.path.normpath(found[1]).removeprefix(f"{compiler.cwd}/")
+                file = name if found[1] in (marker, str(copy)) else header
                 missing = "No such file" in found[3] or "file not found" in found[3]
                 hint = "; name the header's folder with -I" if missing else ""
                 raise InputError(found[3] + hint, file, int(found[2]))

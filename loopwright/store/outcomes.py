@@ -61,7 +61,8 @@ def add(connection: Connection, job_id: str, reports: Sequence[LoopReport]) -> N
         }
         searched = (row[name] or "" for name in ("file", "function", "compiler", "setting", "schedule"))
         rows.append({**row, "words": " ".join(searched).lower()})
-    connection.execute(insert(outcomes), rows)
+    # Otherwise a lone row's number is asked for, which a worker's role may not read.
+    connection.execute(insert(outcomes).inline(), rows)
 
 
 def selected(

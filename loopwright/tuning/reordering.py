@@ -114,8 +114,9 @@ class Reorderer:
             return None, f"{note} {_NONE}: {error}."
         if not result.in_order and before <= after:
             note += " That is usual on a core that reorders them itself."
+        changed = f"{result.blocks_changed} of its {result.blocks} blocks changed"
         cycles = f"from {result.cycles_before} to {result.cycles_after} simulated cycles"
-        return result.text, f"{note} In the whole file, {result.blocks_changed} blocks changed, {cycles}."
+        return result.text, f"{note} In the whole file, {changed}, {cycles}."
 
     def _compiled(self, patched: bytes, flags: list[str]) -> bytes:
         program = self._program

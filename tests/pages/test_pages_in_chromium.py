@@ -122,6 +122,7 @@ def test_an_error_in_an_uploaded_header_shows_the_header(real, browse):
 
     expect(tab.locator(".problem h2")).to_have_text("It failed at line 2 of a.h")
     expect(tab.locator(".marked")).to_have_text("2#error café")
+    assert "/source/" not in tab.content()
 
 
 def test_progress_arrives_without_a_reload_and_leaves_the_focus_alone(lab, browse):

@@ -60,7 +60,7 @@ def test_it_is_measured_after_the_winner_and_its_assembly_prints_the_same(tmp_pa
     assert (candidate.rank, candidate.status, candidate.guarantee) == (2, "verified", "tested")
     assert candidate.measured == measurements[-1].speedup
     assert result.speedup == pytest.approx(loop.speedup)
-    changed, before, after = map(int, re.findall(r"\b\d+\b", result.notes[-1].partition("whole file")[2]))
+    changed, _, before, after = map(int, re.findall(r"\b\d+\b", result.notes[-1].partition("whole file")[2]))
     assert cc == "clang" or (changed > 0 and after < before)
     (tmp_path / "out.s").write_bytes(result.assembly)
     subprocess.run([cc, "out.s", "-o", "out"], cwd=tmp_path, check=True)

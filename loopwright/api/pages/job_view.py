@@ -1,7 +1,5 @@
 """A job's document, arranged for its page."""
 
-import posixpath
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -114,9 +112,6 @@ class JobView:
         file, remark = excerpts.placed(self._job["error"] or "")
         if not (file and remark):
             return None
-        # The compiler names a header by its path in the worker's folder, which is named after the job.
-        file = re.sub(rf"^/.*/{self._job['id']}-[^/]*/source/", "", posixpath.normpath(file))
-        file = self._job["file"] if file == posixpath.normpath(self._job["file"]) else file
         if not (source := self._history.source(self._job["id"], file)):
             return None
         lines = excerpts.lines_of(source)

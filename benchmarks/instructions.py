@@ -22,6 +22,7 @@ from threadpoolctl import threadpool_limits
 from loopwright.instructions import features
 from loopwright.instructions.blocks import read_assembly
 from loopwright.instructions.compiling import compiled
+from loopwright.instructions.dependences import dependences, random_order
 from loopwright.instructions.machine import Machine
 from loopwright.instructions.models import shipped_model
 from loopwright.instructions.processors import find_processor
@@ -214,19 +215,27 @@ def host(_: argparse.Namespace, runner: Runner) -> None:
     processor = find_processor("native", runner)
     ratios: list[list[float]] = []
     heading(
-        f"Kernel, on {processor.name}", "Blocks moved", "Simulated", "Real", "The original against itself"
+        f"On {processor.name}", "Blocks moved", "Simulated", "Real", "A random order", "The original again"
     )
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for kernel in SOME_KERNELS:
             text = compiled(kernel, processor, runner, None, "-O3")
             result = reorder(text, processor.name, runner)
-            for program, assembly in (("original", text), ("reordered", result.text), ("again", text)):
+            read, chance = read_assembly(text, processor, runner), random.Random(0)
+            shuffled = read.reordered(
+                (block, random_order(dependences(block.instructions, processor.architecture), chance))
+                for block in read.blocks
+            )
+            programs = {"original": text, "reordered": result.text, "random": shuffled, "again": text}
+            for program, assembly in programs.items():
                 (folder / "program.s").write_bytes(assembly)
                 subprocess.run(["gcc", "program.s", "-lm", "-o", program], cwd=folder, check=True)
-            seconds: dict[str, list[float]] = {"original": [], "reordered": [], "again": []}
-            printed, chance = set(), random.Random(0)
-            for program in (each for _ in range(ROUNDS) for each in chance.sample(list(seconds), 3)):
+            seconds: dict[str, list[float]] = {program: [] for program in programs}
+            printed = set()
+            for program in (
+                each for _ in range(ROUNDS) for each in chance.sample(list(seconds), len(seconds))
+            ):
                 ran = subprocess.run([folder / program], capture_output=True, text=True, check=True)
                 printed.add(ran.stdout)
                 seconds[program].append(float(ran.stderr))

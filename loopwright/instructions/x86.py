@@ -84,7 +84,8 @@ def decode(code: bytes) -> Instruction | None:
         access = _access(found, memory)
     written = [_family(found.op_register(at)) for at, kind in enumerate(kinds) if kind == OpKind.REGISTER]
     # Equal sources make an idiom of some instructions, and a full address makes a slow `lea`.
-    shape = [found.code, *kinds, len(written) > 1 and written[-1] == written[-2], bool(found.op_mask)]
+    idiom = len(written) > 1 and written[-1] == written[-2]
+    shape: list[object] = [found.code, *kinds, idiom, bool(found.op_mask)]
     if OpKind.MEMORY in kinds:
         parts = (found.memory_base, found.memory_index)
         written += [_family(each) for each in parts]

@@ -8,10 +8,11 @@ RUN python -m venv /opt/loopwright \
     && /opt/loopwright/bin/pip install --no-cache-dir --constraint requirements-dev.txt . lightgbm scikit-learn
 
 FROM python:3.11-slim-bookworm
-# After the compilers come the open toolchains for ports. Dockerfile.cuda adds NVIDIA's.
+# After the compilers come the open toolchains for ports, and BLAS libraries. Dockerfile.cuda adds NVIDIA's.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends clang gcc libc6-dev libomp-dev llvm tini \
         make g++ mpich libmpich-dev pocl-opencl-icd ocl-icd-opencl-dev iverilog yosys nextpnr-ice40 \
+        libopenblas-serial-dev libblis-serial-dev \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/loopwright loopwright \
     && install -d -o loopwright -g loopwright /var/lib/loopwright /run/loopwright

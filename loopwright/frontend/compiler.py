@@ -14,7 +14,7 @@ from loopwright.sandbox import Limits, Outcome, Runner
 
 MAX_PREPROCESSED_BYTES = 64 << 20
 _LIMITS = Limits(seconds=60, output_bytes=MAX_PREPROCESSED_BYTES)
-_ERROR = re.compile(r"^(.+?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)$", re.MULTILINE)
+LOCATED_ERROR = re.compile(r"^(.+?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)$", re.MULTILINE)
 _WITH_VALUE = {
     *("-I", "-D", "-U", "-L", "-l", "-include", "-imacros", "-isystem", "-iquote", "-idirafter"),
     *("-o", "-x", "-MF", "-MT", "-MQ", "-mllvm", "-Xclang", "-Xlinker", "--param", "-target", "-isysroot"),
@@ -102,7 +102,7 @@ def preprocess(compiler: Compiler, runner: Runner, text: str, folder: Path, name
                 limit = MAX_PREPROCESSED_BYTES >> 20
                 raise InputError(f"preprocessing gives more than the limit of {limit} MiB", name)
             if outcome.status != "ok":
-                found = _ERROR.search(outcome.stderr.decode(errors="replace"))
+                found = LOCATED_ERROR.search(outcome.stderr.decode(errors="replace"))
                 if found is None:
                     raise InputError(f"the compiler failed: {first_error(outcome)}", name)
                 header = os.path.normpath(found[1]).removeprefix(f"{compiler.cwd}/")

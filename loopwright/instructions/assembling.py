@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import _ERROR, first_error
+from loopwright.frontend.compiler import LOCATED_ERROR, first_error
 from loopwright.instructions.objects import Object, read_object
 from loopwright.instructions.processors import (
     AARCH64,
@@ -94,7 +94,7 @@ def _complaint(
         if outcome.status == "ok":
             return None
         said = outcome.complaint().replace(": Error: ", ": error: ").replace(": Fatal error: ", ": error: ")
-        found = next((each for each in _ERROR.finditer(said) if each[1] == "input.s"), None)
+        found = next((each for each in LOCATED_ERROR.finditer(said) if each[1] == "input.s"), None)
         complaints.append((int(found[2]), found[3][:200]) if found else (None, first_error(outcome)[:200]))
     # The one that read further is the one whose dialect it is.
     return max(complaints, key=lambda each: each[0] or 0)

@@ -1,19 +1,15 @@
-"""The file format of models: a NumPy `.npz` of plain arrays, one of them a JSON header. It runs no code."""
+"""The file format of rankers and strategies."""
 
 import hashlib
-import io
-import json
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from loopwright import npz
 from loopwright.errors import InputError
 
 FORMAT = 1
@@ -40,33 +36,18 @@ def shipped(ranker: str) -> bytes:
 
 
 def packed(ranker: str, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
-    text = json.dumps({"format": FORMAT, "ranker": ranker, **header}).encode()
-    file = io.BytesIO()
-    np.savez_compressed(file, allow_pickle=False, header=np.frombuffer(text, np.uint8), **arrays)
-    return file.getvalue()
+    return npz.packed({"format": FORMAT, "ranker": ranker, **header}, arrays)
 
 
 @contextmanager
 def unpacked(content: bytes, ranker: str) -> Iterator[Archive]:
     """Whatever the caller finds to be missing or misshapen is a BadModel too."""
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as members:
-            if sum(member.file_size for member in members.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_BYTES >> 20} MiB")
-        arrays = dict(np.load(io.BytesIO(content), allow_pickle=False))
-        header = json.loads(arrays.pop("header").tobytes())
+        header, arrays = npz.unpacked(content, MAX_BYTES)
         if header["format"] != FORMAT:
             raise BadModel(f"the model has format {header['format']}; this Loopwright reads format {FORMAT}")
         if header["ranker"] != ranker:
             raise BadModel(f"the model is for '{header['ranker']}', not for '{ranker}'")
-        if not all(np.isfinite(array).all() for array in arrays.values()):
-            raise ValueError("it holds a number that is not finite")
         yield Archive(header, arrays)
-    except _DAMAGE as error:
+    except npz.DAMAGE as error:
         raise BadModel(f"the model file is damaged ({type(error).__name__}: {error})") from None
-
-
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, OSError, EOFError, MemoryError),
-    *(ValueError, LookupError, TypeError, AttributeError, RuntimeError),
-)

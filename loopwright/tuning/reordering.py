@@ -2,13 +2,15 @@
 
 import re
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from functools import cached_property
 
 from loopwright.errors import InputError, Unavailable
 from loopwright.frontend.compiler import Compiler, first_error
 from loopwright.frontend.program import Program
+from loopwright.instructions.compiling import memory_order_line
 from loopwright.instructions.processors import find_processor
 from loopwright.instructions.reordering import MAX_ASSEMBLY_BYTES, reorder
 from loopwright.measure.bench import Bench, Variant
@@ -86,7 +88,7 @@ class Reorderer:
 
     def _edited(self, assembly: bytes) -> bytes:
         try:
-            return reorder(assembly, self._cpu, self._runner).text
+            return reorder(assembly + self._memory_order, self._cpu, self._runner).text
         except (InputError, Unavailable) as error:
             raise BuildFailed(str(error)) from None
 
@@ -118,7 +120,24 @@ class Reorderer:
         cycles = f"from {result.cycles_before} to {result.cycles_after} simulated cycles"
         return result.text, f"{note} In the whole file, {changed}, {cycles}."
 
+    @cached_property
+    def _memory_order(self) -> bytes:
+        """The whole file's, so that a nest is timed under the rules that it is delivered under."""
+        with self._arguments(self._program.source.data, []) as arguments:
+            return memory_order_line(self._program.compiler, arguments, self._runner)
+
     def _compiled(self, patched: bytes, flags: list[str]) -> bytes:
+        limits = Limits(_BUILD_SECONDS, output_bytes=MAX_ASSEMBLY_BYTES)
+        with self._arguments(patched, flags) as arguments:
+            # Debugging directives would cut the blocks to nothing.
+            outcome = self._program.compiler.run(self._runner, [*arguments, "-g0", "-S", "-o", "-"], limits)
+        if outcome.status != "ok":
+            raise InputError(f"compiling the patched file failed: {first_error(outcome)}")
+        return outcome.stdout + self._memory_order
+
+    @contextmanager
+    def _arguments(self, text: bytes, flags: list[str]) -> Iterator[list[str]]:
+        """With which the compiler reads this text as it would the user's file."""
         program = self._program
         compiler, name = program.compiler, program.source.name.encode(errors="surrogateescape")
         # So that `__FILE__` is the user's, and not the copy's.
@@ -126,10 +145,5 @@ class Reorderer:
         extra = Compiler.of("cc", "", compiler.cwd, flags).preprocessor_flags
         with self._runner.scratch() as folder:
             copy = folder / "patched.c"
-            write_new(copy, b'#line 1 "%s"\n' % quoted + patched.removeprefix(b"\xef\xbb\xbf"))
-            arguments = [*compiler.preprocessor_flags, *extra, "-iquote", str(program.folder), str(copy)]
-            limits = Limits(_BUILD_SECONDS, output_bytes=MAX_ASSEMBLY_BYTES)
-            outcome = compiler.run(self._runner, [*arguments, "-S", "-o", "-"], limits)
-        if outcome.status != "ok":
-            raise InputError(f"compiling the patched file failed: {first_error(outcome)}")
-        return outcome.stdout
+            write_new(copy, b'#line 1 "%s"\n' % quoted + text.removeprefix(b"\xef\xbb\xbf"))
+            yield [*compiler.preprocessor_flags, *extra, "-iquote", str(program.folder), str(copy)]

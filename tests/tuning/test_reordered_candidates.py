@@ -38,9 +38,9 @@ int main(void) {{
 """
 
 
-def tuned(source, cc="gcc", observer=None, recorded=(), **options):
+def tuned(source, cc="gcc", observer=None, recorded=(), flags="", **options):
     usual = {"mode": "dynamic", "top_k": 1, "budget": 120, "reorder_instructions": True, "cc": cc}
-    asked = request(source, cflags=f"-O2 -mtune={CPU} {UNSCHEDULED[cc]}", **usual | options)
+    asked = request(source, cflags=f"-O2 -mtune={CPU} {UNSCHEDULED[cc]} {flags}", **usual | options)
     return tune(asked, Runner(), observer or Observer(), recorded)
 
 
@@ -66,6 +66,27 @@ def test_it_is_measured_after_the_winner_and_its_assembly_prints_the_same(tmp_pa
     subprocess.run([cc, "out.s", "-o", "out"], cwd=tmp_path, check=True)
     printed = subprocess.run(["./out"], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     assert printed.split() == ["test.c", *output_of(PROGRAM, tmp_path).split()[1:]]
+
+
+DEVICE = """
+float sample(volatile float *port, float scale) {
+    float first = port[0];
+    port[1] = scale / 3;
+    port[2] = 0;
+    return first * scale + port[3] * port[4] * scale;
+}
+"""
+
+
+def test_volatile_accesses_elsewhere_in_the_file_keep_their_order_and_debugging_flags_cut_no_block():
+    def offsets(assembly):
+        body = re.search(rb"^sample:.*?\.cfi_endproc", assembly, re.MULTILINE | re.DOTALL)[0]
+        return [int(b"".join(each) or 0) for each in re.findall(rb"(\d*)\(%rdi\)|\[x0(?:, (\d+))?\]", body)]
+
+    assembly = tuned(PROGRAM + DEVICE, function="kernel", flags="-g").assembly
+    assert offsets(assembly) == [0, 4, 8, 12, 16]
+    assert assembly.endswith(b"# loopwright: keep memory order\n")
+    assert b".loc " not in assembly
 
 
 def test_an_order_that_computes_something_else_is_caught_and_not_delivered(monkeypatch):

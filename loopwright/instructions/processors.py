@@ -4,6 +4,7 @@ import difflib
 import platform
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,7 +52,7 @@ class Processor:
 
     @property
     def flag(self) -> str:
-        return f"{self.architecture.cpu_option}={self.name}"
+        return f"{'-mtune' if self.name == 'generic' else self.architecture.cpu_option}={self.name}"
 
 
 def llvm_tool(name: str) -> str:
@@ -87,11 +88,19 @@ def find_processor(name: str, runner: Runner) -> Processor:
 
 
 def _host(runner: Runner, folder: Path) -> str:
+    """A CPU may be newer than LLVM. gcc then names an older one with its features, or else `generic` does."""
+    architecture = next((each for each in ARCHITECTURES if each.native), None)
+    if architecture is None:
+        raise InputError("this machine is neither AArch64 nor x86-64; name a CPU that is")
     said = run_tool(runner, [llvm_tool("llvm-mca"), "--version"], folder).stdout.decode(errors="replace")
-    found = re.search(r"Host CPU: ([\w.-]+)", said)
-    if not found or not any(each.native for each in ARCHITECTURES):
-        raise InputError("LLVM does not recognise this machine's CPU; name one that is like it")
-    return found[1]
+    if found := re.search(r"Host CPU: ([\w.-]+)", said):
+        return found[1]
+    option, like = architecture.cpu_option, []
+    with suppress(Unavailable):
+        asked = run_tool(runner, ["gcc", f"{option}=native", "-###", "-E", "-x", "c", "/dev/null"], folder)
+        like = re.findall(rf"{option}=([\w.-]+)", asked.stderr.decode(errors="replace"))
+    known = _names(architecture, runner, folder)
+    return next((name for name in like if name in known), "generic")
 
 
 def _names(architecture: Architecture, runner: Runner, folder: Path) -> list[str]:

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from forked import run_command
 from mutating import chances, mutated
 
 from loopwright.errors import InputError
+from loopwright.instructions import processors
 from loopwright.instructions.assembling import check
 from loopwright.instructions.compiling import compiled
 from loopwright.instructions.processors import find_processor, llvm_tool
@@ -183,3 +185,20 @@ def test_damaged_assembly_is_refused_or_still_assembles_in_any_order(processor):
         check(other.decode("latin-1"), processor, RUNNER, "fuzzed.s")
 
     assert {"refused", "moved"} <= outcomes
+
+
+@pytest.mark.parametrize("likened", [True, False])
+def test_a_cpu_that_is_newer_than_llvm_is_taken_for_one_that_it_knows(monkeypatch, likened):
+    own = next(each.name for each in (A53, ATOM) if each.architecture.native)
+    run = processors.run_tool
+
+    def on_a_new_cpu(runner, argv, folder):
+        named = own if likened else "future"
+        outcome = run(runner, [word.replace("=native", f"={named}") for word in argv], folder)
+        return replace(outcome, stdout=re.sub(rb"Host CPU: .*", b"Host CPU: (unknown)", outcome.stdout))
+
+    monkeypatch.setattr(processors, "run_tool", on_a_new_cpu)
+    found = find_processor("native", RUNNER)
+    assert (found.name, found.architecture.native) == (own if likened else "generic", True)
+    assembly = compiled(MIXED, found, RUNNER, None, "-O2")
+    assert reorder(assembly, "native", RUNNER).blocks

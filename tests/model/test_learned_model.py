@@ -57,7 +57,7 @@ def altered(header=(), content=None, **arrays):
     [
         (lambda: b"", "damaged"),
         (lambda: archive.shipped("learned")[:5000], "damaged"),
-        (lambda: archive.shipped("looplearner"), "for the ranker 'looplearner'"),
+        (lambda: archive.shipped("looplearner"), "for 'looplearner', not for 'learned'"),
         (lambda: altered({"format": 2}), "has format 2"),
         (lambda: altered({"inputs": ["phase of the moon"]}), "from a newer Loopwright"),
         (lambda: altered({"layers": 9}), "damaged"),

@@ -103,13 +103,13 @@ def test_made_up_inputs_do_not_decide_for_a_stricter_guard():
 
 
 def test_a_winner_that_beats_the_original_must_beat_the_parts_too(monkeypatch):
-    gains, timed = [], together._gain
+    gains, timed = [], together.gain_over
 
     def level(bench, joint, apart, deadline):
         gains.append(timed(bench, joint, apart, deadline))
         return 1.0
 
-    monkeypatch.setattr(together, "_gain", level)
+    monkeypatch.setattr(together, "gain_over", level)
     result = tuned(whole(BLUR.replace("out[", "tmp["), "blur(1024, a, a + (1 << 20), a)"), "blur")
     *parts, run = result.loops
     assert len(gains) == 1

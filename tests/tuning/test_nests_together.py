@@ -8,7 +8,7 @@ from support import output_of, request, rewrite
 
 from loopwright.measure.recipe import Recipe
 from loopwright.sandbox import Runner
-from loopwright.tuning import nest, search, together
+from loopwright.tuning import capturing, nest, search, together
 from loopwright.tuning.batches import measure_batch
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.crew import Batch
@@ -55,6 +55,7 @@ def _short_searches(monkeypatch):
     """Each ends after one small batch, and never for want of time."""
     monkeypatch.setattr(search, "_PATIENCE", 1)
     monkeypatch.setattr(search, "_PROGRESS", math.inf)
+    monkeypatch.setattr(capturing, "_COLD", 0)  # page faults in one nest can dwarf its neighbour
     monkeypatch.setattr(nest, "_BATCH", 2)
     monkeypatch.setattr(nest, "_SURVEY_SECONDS", 0.3)
 

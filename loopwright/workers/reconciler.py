@@ -1,6 +1,7 @@
 """The reconciler's loop: a process of its own, and a thread of every server."""
 
 import contextlib
+import gc
 import logging
 import signal
 import threading
@@ -35,6 +36,8 @@ def reconciling(
             lambda: call_trainer(database, settings, reminder),
             min(settings.retrain_seconds, 60.0),
         ),
+        # Pages and queries leave cycles, and the command makes Python slow to look for those.
+        Repeating("collecting garbage", gc.collect, 60.0),
     ):
         yield
 

@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 
 
 class Repeating:
-    def __init__(self, name: str, step: Callable[[], None], pause: float) -> None:
+    def __init__(self, name: str, step: Callable[[], object], pause: float) -> None:
         self._name, self._step, self._pause = name, step, pause
         self._hurried = threading.Event()
         self._stopping = False

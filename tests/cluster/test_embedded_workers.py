@@ -1,9 +1,11 @@
 """The workers of a server without a broker."""
 
 import contextlib
+import gc
 import subprocess
 import threading
 import time
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -222,3 +224,16 @@ def test_a_jobs_folder_is_removed_however_deep_it_nests(settings, database):
 def test_a_targets_name_is_plain(name):
     with pytest.raises(InputError, match="cannot name a target"):
         enrolment.check_name(name)
+
+
+def test_a_server_frees_cycles_however_seldom_python_would(settings, database):
+    gc.disable()
+    try:
+        cycle = threading.Event()
+        cycle.itself, left = cycle, weakref.ref(cycle)
+        del cycle
+        assert left() is not None
+        with queue_for(settings, database):
+            until(lambda: left() is None)
+    finally:
+        gc.enable()

@@ -26,7 +26,6 @@ from loopwright.measure.verdict import Figures, Verdict
 from loopwright.sandbox import Limits
 
 _BUILD_SECONDS = 180.0
-_FIRST_RUN_SECONDS = 120.0  # it may start a device, compile for it, or simulate one
 _INTEGER_TOLERANCE = 1e-2  # a rounded value may fall on the other side of a whole number
 _LARGEST = 1e300
 
@@ -119,7 +118,7 @@ class Trials:
         worst, timed = 0.0, self._bench.track.harnesses
         try:
             for harness in (*self._bench.random, *reversed(timed)):
-                limit = _FIRST_RUN_SECONDS + 10 * harness.seconds["exact"]
+                limit = self._platform.first_run_seconds + 10 * harness.seconds["exact"]
                 error = harness.check(library, "exact", region.kinds, limit, deadline)
                 if error is None or error > region.tolerance:
                     return _differing(harness, error or math.inf, region.tolerance)

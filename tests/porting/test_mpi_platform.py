@@ -1,6 +1,7 @@
 """The MPI toolchain: the whole job, and the ranks that it starts."""
 
 import os
+import re
 import signal
 import time
 from pathlib import Path
@@ -25,6 +26,15 @@ void smooth(int steps, int n, int *restrict now, int *restrict next) {
     }
 }
 """
+TINY_STEPS = """
+void totals(int groups, int width, const int *restrict in, int *restrict scratch, int *restrict out) {
+    for (int g = 0; g < groups; g++) {
+        for (int u = 0; u < width; u++)
+            scratch[u] = scratch[u] / 2 + in[width * g + u];
+        out[g] = scratch[0] - scratch[width - 1];
+    }
+}
+"""
 ECHO = r"""
 #include <stdio.h>
 int main(void) {
@@ -40,6 +50,17 @@ def sandbox(form, folder):
     made = form(folder)
     made.grant(toolchain_grants())
     return made
+
+
+def test_a_hopeless_design_is_not_given_the_time_that_a_device_needs_to_start(tmp_path):
+    (tmp_path / "kernel.c").write_text(TINY_STEPS)
+    options = {"to": "mpi", "threads": 2, "budget": 1, "args": {"groups": 1 << 20, "width": 4}}
+
+    result = port(request_of(tmp_path / "kernel.c", **options), Runner(), Observer())
+
+    (loop,) = [loop for loop in result.loops if loop.candidates]
+    assert [candidate.status for candidate in loop.candidates] == ["timeout"]
+    assert float(re.fullmatch(r"no design passed: it ran past (.*) s", loop.reason)[1]) < 60
 
 
 def test_a_job_in_a_sandbox_writes_a_folder_that_checks_itself_under_mpiexec(tmp_path):

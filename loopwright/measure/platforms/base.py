@@ -42,6 +42,7 @@ class Platform(ABC):
 
     name: ClassVar[str]
     most: ClassVar[int] = 200  # designs that are tried for one kernel
+    first_run_seconds: ClassVar[float] = 120.0  # it may start a device, compile for it, or simulate one
 
     def __init__(self, runner: Runner, threads: int) -> None:
         """`threads` is how many cores or ranks it may use."""

@@ -77,6 +77,7 @@ on another number of ranks.
 
 class MPI(Platform):
     name = "mpi"
+    first_run_seconds = 10.0  # only the ranks start
 
     @property
     def tools(self) -> Tools:

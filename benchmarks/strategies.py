@@ -74,6 +74,8 @@ def in_turns(file: Path, group: str, row: Json, runner: Runner) -> Json:
             for step in text.split("; "):
                 stage = next(s for s in stage.moves(step.partition("(")[0]) if str(s.before[1]) == step)
             result, folder = ported(stage, GROUPS[group], sizes(file, group), runner), scratch / str(at)
+            if not result or not result.folder:  # a design near the limit on a run's time may not pass twice
+                continue
             for name, data in result.folder.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(data)
@@ -86,6 +88,7 @@ def in_turns(file: Path, group: str, row: Json, runner: Runner) -> Json:
             }
             for _ in range(ROUNDS)
         ]
+    ends = {name: text for name, text in ends.items() if {text, ends["exhaustive"]} <= ports.keys()}
     return {name: median(r[text] / r[ends["exhaustive"]] for r in rounds) for name, text in ends.items()}
 
 
@@ -181,7 +184,7 @@ def show(found: Json) -> None:
         rows = [own[group] for own in found.values() if group in own]
         for name in ("learned", "exhaustive", "greedy", "random") if rows else ():
             ready = [r for r in rows if r["seconds"][name] < math.inf and (name != "learned" or r["agrees"])]
-            ratios = [r["ratios"][name] for r in ready if r["ratios"]]
+            ratios = [r["ratios"][name] for r in ready if name in r["ratios"]]
             builds = sum(
                 r["builds"] if name == "exhaustive" else r["schedules"][name] is not None for r in rows
             )
@@ -210,6 +213,11 @@ def main() -> None:
     parser.add_argument("--state", type=Path)
     options, runner = parser.parse_args(), Runner()
     found = json.loads(options.state.read_text()) if options.state and options.state.exists() else {}
+
+    def keep() -> None:
+        if options.state:
+            options.state.write_text(json.dumps(found))
+
     for file in (file for file in PROGRAMS if file.stem in options.names or not options.names):
         own = found.setdefault(file.stem, {"done": []})
         if groups := [group for group in options.groups if group not in own["done"]]:
@@ -218,11 +226,11 @@ def main() -> None:
                 own["screening"] = study.screening()
                 own |= {g: study.on(g, options.builds) for g in groups if not study.taken(study.start, g)}
             own["done"] += groups
+            keep()
         for group in (group for group in options.groups if group in own and "ratios" not in own[group]):
             own[group]["choosing"] = chosen(file, group, runner)[1]
             own[group]["ratios"] = in_turns(file, group, own[group], runner)
-        if options.state:
-            options.state.write_text(json.dumps(found))
+        keep()
     show(found)
 
 

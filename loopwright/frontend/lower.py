@@ -63,7 +63,7 @@ class Lowering:
             remedy = (
                 "a loop `for (i = a; i < b; i += c)` with fixed bounds can also be moved, tiled and jammed"
             )
-            context.note(node, f"loop {self.labels[node]} can only be unrolled: {why}", remedy)
+            context.note(node, f"this loop can only be unrolled: {why}", remedy)
             effects, reading = Effects(self.values), context.reading(node)
             effects.statement(node)
             irregular = self._irregular(node, for_display(str(why)))

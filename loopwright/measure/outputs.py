@@ -16,6 +16,7 @@ TOLERANCES = {"f": 1e-4, "d": 1e-10}
 _LARGEST = 1e300  # JSON has no infinity
 _MOST_TILT = 1e-3
 _HOPELESS = 3.0  # a first run is stopped at this many times the original's
+_STALL = 0.25  # seconds; a busy machine can hold a run up for this long, so an earlier stop gets a second try
 
 
 def has_floating_point(nest: Nest) -> bool:
@@ -63,6 +64,8 @@ class Outputs:
         """How far the timed build's outputs are from the original's; a verdict if it is hopelessly slow."""
         limit = _HOPELESS * harness.seconds["timed"] + 0.05
         error = harness.check(library, "timed", self._kinds, limit, deadline)
+        if error is None and limit < _STALL:
+            error = harness.check(library, "timed", self._kinds, limit, deadline)
         if error is None:
             detail = f"stopped after {_HOPELESS:g} times the original's time, so it is at least this slow"
             return Verdict("slower", harness.seconds["timed"] / limit, detail=detail)

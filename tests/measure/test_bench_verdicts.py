@@ -47,6 +47,16 @@ def test_each_kind_of_failure_is_a_result_and_the_bench_goes_on(prepare):
     assert right.interval[0] <= right.speedup <= right.interval[1]
 
 
+def test_one_stalled_run_does_not_condemn_a_variant(prepare):
+    bench, _, _ = prepare("void kernel(int n, unsigned *a) { for (int i = 0; i < n; i++) a[i] += 3; }")
+    bench.random.clear()
+    declared = "char *getenv(const char *); int setenv(const char *, const char *, int), usleep(unsigned);"
+    stalled = f'{declared} if (!getenv("STALLED")) setenv("STALLED", "", 1), usleep(300000);'
+    assert verdict(bench, f"{stalled} for (int i = n; i--;) a[i] += 3;").max_error == 0
+    always = verdict(bench, f"{declared} usleep(300000); for (int i = n; i--;) a[i] += 3;")
+    assert (always.status, always.max_error) == ("slower", None)
+
+
 def test_the_last_check_uses_the_real_inputs_exactly(prepare):
     bench, _, _ = prepare(SCALE)
     negative_zero = Variant("for (int i = 0; i < n; i++) a[i] = n == 4096 ? -0.0f : a[i] * 3 + b[i];")

@@ -7,14 +7,20 @@ from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.compiler import LOCATED_ERROR, Compiler, first_error
+from loopwright.frontend.unit import Declaration, Unit
 from loopwright.instructions.lines import KEEP_MEMORY_ORDER
 from loopwright.instructions.processors import Processor
 from loopwright.sandbox import Limits, Runner
 
 _LIMITS = Limits(seconds=300, output_bytes=64 << 20)
-_FROM_SYSTEM_HEADER = re.compile(rb'^# \d+ ".*"(?: [12])? 3(?: 4)?\n(?:(?!# \d).*\n)*', re.MULTILINE)
-_VOLATILE = re.compile(rb'\b(?:__)?volatile(?:__)?\b|"memory"')
+_VOLATILE = {"volatile", "__volatile", "__volatile__", '"memory"'}
 _ATOMIC = re.compile(rb"\b_Atomic\b|\b__atomic_(?:load|store|signal_fence)")
+_INLINE = {"inline", "__inline", "__inline__"}
+_ONLY_WHERE_CALLED = {
+    "static",
+    "gnu_inline",
+    "__gnu_inline__",
+}  # such an inline function has no code otherwise
 
 
 def compiled(
@@ -39,16 +45,33 @@ def compiled(
 
 
 def memory_order_line(compiler: Compiler, arguments: Sequence[str], runner: Runner) -> bytes:
-    """Assembly does not show which accesses are volatile or atomic, so a last line says if there may be any.
-
-    The C library's headers say `volatile` in every program, so for that only the user's text counts.
-    """
+    """Assembly does not show which accesses are volatile or atomic, so a last line says if any may be."""
     expanded = compiler.run(runner, ["-E", *arguments], _LIMITS)
-    text = expanded.stdout
-    if (
-        expanded.status != "ok"
-        or _ATOMIC.search(text)
-        or _VOLATILE.search(_FROM_SYSTEM_HEADER.sub(b"", text))
-    ):
+    if expanded.status != "ok" or _ATOMIC.search(expanded.stdout) or _uses_volatile(expanded.stdout):
         return f"{KEEP_MEMORY_ORDER}\n".encode()
     return b""
+
+
+def _uses_volatile(preprocessed: bytes) -> bool:
+    """Whether the code that is compiled, or any declaration that it uses, says `volatile`.
+
+    The C library's headers have the word in every program, in types and functions that few programs use.
+    """
+    try:
+        unit = Unit(preprocessed.decode("latin-1"), "")
+    except InputError:
+        return True
+    emitted = [each for each in unit.declarations if _is_emitted(unit, each)]
+    used = unit.needed(
+        {name for each in emitted for name in unit.mentioned(each.start, each.end)}, bodies=True
+    )
+    return any(not _VOLATILE.isdisjoint(unit.tokens[each.start : each.end + 1]) for each in (*emitted, *used))
+
+
+def _is_emitted(unit: Unit, declaration: Declaration) -> bool:
+    """Whether it defines a function or initialises a variable that is compiled even if nothing names it."""
+    head = set(unit.tokens[declaration.start : declaration.body or declaration.end])
+    if declaration.body is None:
+        return "=" in head
+    kept = not head.isdisjoint({"used", "__used__", "constructor", "__constructor__", "destructor"})
+    return kept or head.isdisjoint(_INLINE) or head.isdisjoint(_ONLY_WHERE_CALLED)

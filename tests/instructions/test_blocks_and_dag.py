@@ -82,15 +82,28 @@ def test_memory_order_is_kept_on_request():
     [
         ("int f(int *p) { return p[0] * p[1]; } /* nothing volatile */", False),
         ('#include "device.h"\nint f(struct device *p) { return p->a * p->b; }', True),
+        ("#include <uart.h>\nint f(uart_t *p) { return p->data * p->status; }", True),
+        ("#include <uart.h>\nint f(int *p) { return READ(p) * READ(p + 1); }", True),
+        ("#include <uart.h>\nint f(int *p) { return peek(p) * peek(p + 1); }", True),
+        ("#include <uart.h>\nextern port_t ports[2];\nint f(void) { return ports[0] * ports[1]; }", True),
+        ("#include <uart.h>\n#include <pthread.h>\nint f(int *p) { return p[0] * p[1]; }", False),
         ("#include <stdatomic.h>\nint f(atomic_int *p, int *q) { return *q * *p; }", True),
         ('int f(int *p) { int a = p[0]; __asm__("" ::: "memory"); return a * p[1]; }', True),
     ],
 )
 def test_c_with_volatile_or_atomic_accesses_keeps_its_memory_order(source, kept, tmp_path):
     (tmp_path / "device.h").write_text("struct device { volatile int a, b; };\n")
+    (tmp_path / "vendor").mkdir()
+    (tmp_path / "vendor/uart.h").write_text("""
+        typedef struct uart uart_t;
+        struct uart { __volatile__ int data, status; };
+        typedef volatile int port_t;
+        #define READ(p) (*(volatile int *)(p))
+        static inline int peek(int *p) { return *(port_t *)p; }
+    """)
     (tmp_path / "f.c").write_text(f"#include <stdio.h>\n#include <stdlib.h>\n{source}\n")
 
-    text = compiled(tmp_path / "f.c", A53, RUNNER, None, "-O2")
+    text = compiled(tmp_path / "f.c", A53, RUNNER, None, f"-O2 -isystem {tmp_path}/vendor")
 
     accesses = [each.access for block in read(text, A53).blocks for each in block.instructions if each.access]
     assert {each.stores for each in accesses} == {kept}  # though the function only loads

@@ -1,15 +1,18 @@
-"""A file's compiler and flags, from a compilation database."""
+"""A file's compilers and flags, from a compilation database."""
 
 import json
+import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from loopwright.errors import InputError
+from loopwright.frontend.command_line import anchored, options
 
-_LAUNCHERS = ("ccache", "sccache", "distcc")
-_PATH_FLAGS = ("-I", "-isystem", "-iquote", "-idirafter", "-include", "-imacros")
+# What may stand before the compiler: a cache, a distributor, or settings of the environment.
+_LAUNCHER = re.compile(r"(.*/)?(ccache|sccache|distcc|icecc|buildcache|env)|\w+=.*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +25,14 @@ class Compilation:
 
     def split(self) -> tuple[str, str]:
         """The compiler, and flags that mean the same from any folder."""
-        return _split(self.words, self.folder, self.file)
+        compiler, *rest = self.words
+        flags = [
+            word
+            for option in options(rest, self.folder)
+            if option[0].startswith("-") or (self.folder / option[0]).resolve() != self.file
+            for word in anchored(option, self.folder)
+        ]
+        return str(self.folder / compiler) if "/" in compiler else compiler, shlex.join(flags)
 
 
 def compile_command(database: Path, file: Path) -> tuple[str, str]:
@@ -37,33 +47,79 @@ def _file(database: Path) -> Path:
 
 
 def compilations(database: Path) -> list[Compilation]:
-    path, found = _file(database), []
+    path = _file(database)
     try:
-        for entry in json.loads(path.read_bytes()):
-            folder = (path.parent / entry["directory"]).resolve()
-            compiler, *rest = entry.get("arguments") or shlex.split(entry["command"])
-            if Path(compiler).name in _LAUNCHERS:
-                compiler, *rest = rest
-            found.append(Compilation((folder / entry["file"]).resolve(), folder, (compiler, *map(str, rest))))
+        entries = json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", str(path)) from None
-    except (ValueError, KeyError, TypeError, IndexError, AttributeError) as error:
-        raise InputError(
-            f"this is not a compilation database ({error})", str(path), getattr(error, "lineno", None)
-        ) from None
-    return found
+    except (ValueError, RecursionError) as error:
+        cause = f"this is not a compilation database, since it is not JSON ({error})"
+        raise InputError(cause, str(path), getattr(error, "lineno", None)) from None
+    if not isinstance(entries, list):
+        raise InputError("this is not a compilation database, which is a JSON array of entries", str(path))
+    found = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            found.append(_compilation(entry, path.parent))
+        except ValueError as error:
+            raise InputError(f"entry {number} of this compilation database {error}", str(path)) from None
+    # A tool that traces a build also records the process that clang starts to do the work.
+    return _with_header_sources([each for each in found if each.words[1:2] != ("-cc1",)])
 
 
-def _split(words: Sequence[str], folder: Path, file: Path) -> tuple[str, str]:
-    """Its paths are relative to its own folder, and ours to the current one."""
-    compiler, *rest = words
-    flags: list[str] = []
-    for before, word in zip(["", *rest], rest, strict=False):
-        joined = next((flag for flag in _PATH_FLAGS if word.startswith(flag) and word != flag), None)
-        if before in _PATH_FLAGS and (before != "-include" or (folder / word).exists()):
-            flags.append(str(folder / word))
-        elif joined:
-            flags.append(joined + str(folder / word.removeprefix(joined)))
-        elif word.startswith("-") or (folder / word).resolve() != file:
-            flags.append(word)
-    return str(folder / compiler) if "/" in compiler else compiler, shlex.join(flags)
+def _compilation(entry: object, base: Path) -> Compilation:
+    """Raises ValueError, with the rest of a sentence about the entry."""
+    if not isinstance(entry, dict):
+        raise ValueError("is not a JSON object")
+    for key in ("directory", "file"):
+        if key not in entry:
+            raise ValueError(f'has no "{key}"')
+    folder = (base / _text(entry["directory"], "directory")).resolve()
+    file = (folder / _text(entry["file"], "file")).resolve()
+    if entry.get("arguments") or ("arguments" in entry and "command" not in entry):
+        key = "arguments"
+        if not isinstance(entry[key], list):
+            raise ValueError('has "arguments" that are not an array of strings')
+        words = [_text(word, key) for word in entry[key]]
+    elif "command" in entry:
+        key = "command"
+        command = _text(entry[key], key)
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise ValueError(f'has a "command" that cannot be split into words: {error}') from None
+    else:
+        raise ValueError('has neither "command" nor "arguments"')
+    words = list(dropwhile(_LAUNCHER.fullmatch, words))
+    if not words or not words[0] or words[0].startswith("-"):
+        raise ValueError(f'names no compiler in its "{key}"')
+    # Without the `--` before the file, further flags can be appended.
+    return Compilation(file, folder, tuple(word for word in words if word != "--"))
+
+
+def _text(value: object, key: str) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f'has something other than a string in its "{key}"')
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", value):
+        raise ValueError(f'has a NUL or an invalid character in its "{key}"')
+    return value
+
+
+def _with_header_sources(found: Sequence[Compilation]) -> list[Compilation]:
+    """Replaces a precompiled header by the header that another entry makes it from."""
+    sources = {
+        each.folder / output: each.file
+        for each in found
+        if each.file.suffix == ".h"
+        for flag, output in pairwise(each.words)
+        if flag == "-o"
+    }
+
+    def resolved(each: Compilation) -> Compilation:
+        words = list(each.words)
+        for at, (flag, value) in enumerate(pairwise(each.words)):
+            if flag == "-include-pch" and (header := sources.get(each.folder / value)):
+                words[at : at + 2] = "-include", str(header)
+        return replace(each, words=tuple(words))
+
+    return list(map(resolved, found))

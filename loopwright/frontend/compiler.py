@@ -10,19 +10,31 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopwright.errors import InputError
+from loopwright.frontend.command_line import PREPROCESSING, has_precompiled_form, options
 from loopwright.sandbox import Limits, Outcome, Runner
 
 MAX_PREPROCESSED_BYTES = 64 << 20
 _LIMITS = Limits(seconds=60, output_bytes=MAX_PREPROCESSED_BYTES)
 LOCATED_ERROR = re.compile(r"^(.+?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)$", re.MULTILINE)
-_WITH_VALUE = {
-    *("-I", "-D", "-U", "-L", "-l", "-include", "-imacros", "-isystem", "-iquote", "-idirafter"),
-    *("-o", "-x", "-MF", "-MT", "-MQ", "-mllvm", "-Xclang", "-Xlinker", "--param", "-target", "-isysroot"),
-}
-_PREPROCESSING = ("-I", "-D", "-U", "-include", "-imacros", "-isystem", "-iquote", "-idirafter", "-Wp,")
-_LINKING = ("-l", "-L", "-Wl,", "-Xlinker", "-static", "-rdynamic", "-pie", "-no-pie")
-# Outputs, dependency files and warnings belong to the user's build, not to ours.
-_DROPPED = ("-o", "-x", "-M", "-W", "-pedantic", "-save-temps", "-flto", "-shared", "-fdiagnostics")
+_LINKING = ("-l", "-L", "-T", "-Wl,", "-Xlinker", "-static", "-rdynamic", "-pie", "-no-pie")
+# Outputs, dependency files, reports and warnings belong to the user's build, not to ours.
+_DROPPED = (
+    *(
+        "-o",
+        "-x",
+        "-M",
+        "-W",
+        "-pedantic",
+        "-save-temps",
+        "--save-temps",
+        "-flto",
+        "-shared",
+        "-fdiagnostics",
+    ),
+    *("-dependency-file", "--serialize-diagnostics", "-aux-info", "-dump", "-fdump-", "-fopt-info"),
+    *("-ftime-trace", "-foptimization-record-", "-fsave-optimization-record", "-fcallgraph-info"),
+    *("-fprofile-generate", "-fprofile-instr-generate", "-fprofile-dir", "-fprofile-note"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +49,7 @@ class Compiler:
     def of(cc: str, cflags: str, cwd: Path, extra: Sequence[str] = ()) -> "Compiler":
         try:
             command = [cc] if shutil.which(cwd / cc) else shlex.split(cc)
-            words = iter([*shlex.split(cflags), *extra])
+            given = options([*shlex.split(cflags), *extra], cwd)
         except ValueError as error:
             raise InputError(f"cannot read the compiler's command line: {error}") from None
         if not command:
@@ -45,11 +57,15 @@ class Compiler:
         code: list[str] = []
         preprocessing: list[str] = []
         linking: list[str] = []
-        for word in words:
-            flag = [word, next(words, "")] if word in _WITH_VALUE else [word]
-            if word.startswith(_PREPROCESSING):
+        # clang's driver swaps `-include x.h` for x.h.pch, which other flags than its own cannot use.
+        precompiled = any(flag[0] == "-include" and has_precompiled_form(cwd / flag[1]) for flag in given)
+        for flag in given:
+            word = flag[0]
+            if word == "-include" and precompiled:
+                preprocessing += ["-Xpreprocessor", f"-include{flag[1]}"]
+            elif word.startswith(PREPROCESSING):
                 preprocessing += flag
-            elif word.startswith(_LINKING) or not word.startswith("-"):
+            elif word.startswith(_LINKING) or word in ("-u", "-z") or not word.startswith("-"):
                 linking += flag
             elif not word.startswith(_DROPPED) and word not in ("-c", "-S", "-E"):
                 code += flag

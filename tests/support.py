@@ -4,6 +4,7 @@ import subprocess
 import textwrap
 from pathlib import Path
 
+from loopwright.backends.guards import without_cost_limits
 from loopwright.sandbox import Runner
 from loopwright.tuning import variants
 from loopwright.tuning.opening import open_request
@@ -33,10 +34,11 @@ def rewrite(source, schedule, **options):
     return variants.apply(request(source, **options), Runner(), schedule)[0]
 
 
-def output_of(source, folder, *flags, compiler=CHECKED):
-    """What the program prints, built under the sanitizers."""
+def output_of(source, folder, *flags, compiler=CHECKED, cost_limits=False):
+    """What the program prints, under the sanitizers. Small sizes pass guards, unless `cost_limits`."""
     file, binary = folder / "program.c", folder / "program"
-    file.write_bytes(source if isinstance(source, bytes) else textwrap.dedent(source).encode())
+    text = (source if isinstance(source, bytes) else textwrap.dedent(source).encode()).decode("latin-1")
+    file.write_bytes((text if cost_limits else without_cost_limits(text)).encode("latin-1"))
     command = [*compiler, *flags, "-I", CASES / "kernels", file, "-lm", "-o", binary]
     built = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     assert built.returncode == 0, built.stderr

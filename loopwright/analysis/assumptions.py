@@ -7,6 +7,7 @@ from loopwright.analysis.aliasing import Aliasing, analyse_aliasing, paths_diffe
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import System
 from loopwright.analysis.subscripts import Subscripts, Use
+from loopwright.analysis.work import estimate_work
 from loopwright.frontend.locate import Lowered
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base, Extent
@@ -19,9 +20,9 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
     if lowered.failed:
         return lowered.failed
     facts = Facts()
-    for site, ranges in lowered.certain_loops:
+    for place, ranges in lowered.certain_loops:
         if not _assure_entry(facts, ranges):
-            return {site}
+            return {place}
     entry = list(facts.known)
     doubtful = [
         o for o in dict.fromkeys(lowered.obligations) if not Facts().imply(o.poly, o.ranges, o.conditions)
@@ -70,7 +71,9 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
         always_apart=any(extent.base in loaded for extent in guarded),
         always_entry=not lowered.plain or bool(doubtful) or hidden,
     )
-    return replace(nest, body=tuple(map(subscripts.rewrite, nest.body)), assumptions=assumptions)
+    body = tuple(map(subscripts.rewrite, nest.body))
+    site = replace(nest.site, work=estimate_work(body, [ranges for _, ranges in lowered.certain_loops]))
+    return replace(nest, site=site, body=body, assumptions=assumptions)
 
 
 def _assure_entry(facts: Facts, ranges: Sequence[Range]) -> bool:

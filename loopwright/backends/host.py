@@ -23,7 +23,7 @@ def call_site(binding: Binding) -> Rewrite:
     def fresh(wanted: str) -> str:
         return names.fresh(wanted, scope)
 
-    done, guard = fresh("ported"), Guard(binding.facts, binding.apart, site)
+    done, guard = fresh("ported"), Guard(binding.facts, binding.apart, site, copies_rows=True)
     setup, test = guard.lines(fresh) if guard else ([], [])
     lines = _call(binding, done, fresh)
     if binding.tests:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from loopwright.ir.memory import Access, Base, Extent
-from loopwright.ir.poly import Poly, Symbol, combine
+from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.text import Comment, Local, Text
 from loopwright.ir.types import CType
 
@@ -184,6 +184,7 @@ class Site:
     allocator: str | None = None  # the prefix that makes `malloc` and `free` callable here
     vector_bytes: int = 16  # of the widest registers that the file is built for
     thread_bound: bool = False  # it uses a variable of which each thread has its own
+    work: Poly = field(default=ZERO, compare=False)  # what the original costs; see analysis/work.py
 
 
 @dataclass(frozen=True, slots=True)

@@ -167,32 +167,36 @@ class Call:
     def _survey(self, fresh: Callable[[str], str], flag: str) -> tuple[list[str], dict[Symbol, Poly]]:
         """Only the index arrays tell how far the others are read. Gives the sizes that follow from them."""
         solution, unit, at = self._solution, self._nest.site.indent_unit, fresh("at")
-        declared, lines, ends, sizes = [at], [], dict[Symbol, Poly](), dict[Symbol, Poly]()
+        declared, lines, ends, sizes = [f"long {at};"], [], dict[Symbol, Poly](), dict[Symbol, Poly]()
 
         def named(text: str) -> Poly:
             return Poly.of(Symbol(text, text, LONG, "parameter"))
 
-        def scan(extent: Extent, *steps: str) -> None:
+        def scan(extent: Extent, step: str) -> None:
+            """One reduction without a branch, which compilers vectorise."""
             low, high = extent.elements or (ZERO, ZERO)
-            header = f"for ({at} = {_LONG.text(low)}; {flag} && {at} < {_LONG.compared(high + 1)}; {at}++) {{"
-            lines.extend(
-                [header, *(unit + step.replace("@", f"{extent.base.text}[{at}") for step in steps), "}"]
-            )
+            header = f"for ({at} = {_LONG.text(low)}; {at} < {_LONG.compared(high + 1)}; {at}++)"
+            body = step.replace("@", f"{extent.base.text}[{at}")
+            lines.extend([f"if ({flag})", unit + header, 2 * unit + body])
 
         for fold in (each for each in solution.folds if isinstance(each.high, Load)):
             assert isinstance(fold.high, Load)
             starts = self._reach(fold.high, {})
             (low, high), text = starts.elements or (ZERO, ZERO), starts.base.text
             lines.append(f"{flag} = {flag} && {text}[{_LONG.text(low - 1)}] == 0;")
-            scan(starts, f"{flag} = @ - 1] <= @];")
+            scan(starts, f"{flag} &= @ - 1] <= @];")
             ends[fold.var] = named(f"(long){text}[{_LONG.text(high)}]")
         reaches = []
         for load, own in solution.loads:
             if isinstance(own.index, Load):
-                declared.append(f"{(length := fresh('length'))} = 1")
-                steps = f"{flag} = @] >= 0;", f"if (@] >= {length}) {length} = @] + 1L;"
-                scan(self._reach(own.index, ends), *steps)
-                reach = self._extent(own.array, ZERO, named(length) - 1)
+                # As an unsigned number, a negative index is larger than any other.
+                kind, last = own.index.array.type.element, fresh("last")
+                unsigned = "unsigned long" if kind.size > INT.size else "unsigned"
+                declared.append(f"{unsigned} {last} = 0;")
+                index = f"({unsigned})@]"
+                scan(self._reach(own.index, ends), f"{last} = {index} > {last} ? {index} : {last};")
+                lines.append(f"{flag} = {flag} && {last} < {INT.maximum};")
+                reach = self._extent(own.array, ZERO, named(f"(long){last}"))
             else:
                 reach = self._reach(own, ends)
             stated = self.signature[load.array.name].size or ""
@@ -204,7 +208,7 @@ class Call:
         pairs = [(self._reach(self._effect.old, {}), reach) for reach in reaches]
         _, test = Guard((), pairs, self._nest.site).lines(fresh)
         test = [f"{flag} = {flag} && {test[0].removeprefix('if (')}", *test[1:]]
-        return [f"long {', '.join(declared)};", *lines, *test[:-1], f"{test[-1].removesuffix(') {')};"], sizes
+        return [*declared, *lines, *test[:-1], f"{test[-1].removesuffix(') {')};"], sizes
 
     def code(self, fresh: Callable[[str], str], flag: str, header: bool, spoiling: bool = False) -> Code:
         """Without the library's `header`, what the file lacks is declared here, or given as a number.

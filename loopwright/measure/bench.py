@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from loopwright.backends.guards import without_cost_limits
 from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Outline
 from loopwright.measure import units
@@ -145,13 +146,16 @@ class Bench:
         return self.whole.confirm(exact, self._entrants[variant].library, variant.reassociated, due, deadline)
 
     def _library(self, variant: Variant, build: Build, deadline: float) -> Library:
-        unit = units.nest_unit(self._outline, variant.text)
+        # The random inputs are small, and must still reach the new loops.
+        text = without_cost_limits(variant.text) if build == "quick" else variant.text
+        unit = units.nest_unit(self._outline, text)
         return self._toolchain.library(unit, build, deadline, edit=variant.edit)
 
     def _build(self, variant: Variant, deadline: float) -> tuple[Library, Library] | Verdict | None:
         try:
             timed = self._library(variant, "timed", deadline)
-            return timed, self._library(variant, "quick", deadline) if self._floating else timed
+            same = not self._floating and without_cost_limits(variant.text) == variant.text
+            return timed, timed if same else self._library(variant, "quick", deadline)
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
         except OutOfTime:

@@ -10,6 +10,7 @@ from statistics import median
 from loopwright.analysis.annotations import assumed, guarantee_of
 from loopwright.analysis.nests import Found
 from loopwright.backends.c import Rewrite, render
+from loopwright.backends.guards import pays_for_guard
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.bench import Bench, Variant
@@ -70,6 +71,7 @@ class NestTuner:
         model: Model,
     ) -> None:
         self._found, self._options, self._observer = found, options, observer
+        self._values = values
         self._ranker = Ranker(model, nest, values, target, options.threads)
         self._search = Search(Space(nest, options.space), self._ranker, options)
         self._likeness, self._version = Likeness(nest), model.version
@@ -95,9 +97,12 @@ class NestTuner:
     def predict(self, deadline: float) -> Tuned:
         search = self._search
         search.survey(deadline)
+        futile = [s for s in search.ranking() if not pays_for_guard(search.space.nest(s), self._values)]
+        for schedule in futile:
+            search.discard(schedule)
         best = next((schedule for schedule in search.ranking() if self._written(schedule)), None)
         if best is None:
-            return self._keep(_NOTHING_LEGAL)
+            return self._keep("at these sizes a guard would cost too much" if futile else _NOTHING_LEGAL)
         if search.predicted[best] <= self._options.threshold:
             return self._keep(self._unpromising())
         chance = search.chances.get(best)

@@ -100,40 +100,6 @@ def test_pointers_get_a_guard_with_the_original_behind_it():
     assert rendered(source, "jam(i,2)").guards == ("n > 0", "m > 0", "in and out do not overlap")
 
 
-def test_the_rows_of_a_table_are_compared_pair_by_pair():
-    source = """\
-        void kernel(int n, float **r) {
-            for (int j = 0; j < n; j++)
-                for (int i = 0; i < n; i++)
-                    r[i][j] += 1;
-        }"""
-    golden = """\
-        {
-            int apart = n > 0;
-            long row, other;
-            if (apart)
-                for (row = 0; row < n; row++)
-                    for (other = 0; other < row; other++)
-                        apart &= ((unsigned long)r[row] + sizeof *r[row] * n <= (unsigned long)r[other])
-                            | ((unsigned long)r[other] + sizeof *r[other] * n <= (unsigned long)r[row]);
-            if (apart) {
-                for (int i = 0; i < n; i++) {
-                    #if defined(__GNUC__) && !defined(__clang__)
-                    #pragma GCC ivdep
-                    #endif
-                    for (int j = 0; j < n; j++)
-                        r[i][j] += 1;
-                }
-            } else {
-                for (int j = 0; j < n; j++)
-                    for (int i = 0; i < n; i++)
-                        r[i][j] += 1;
-            }
-        }"""
-
-    check(source, "interchange(j,i)", golden)
-
-
 def test_a_loop_that_is_not_affine_repeats_its_test():
     source = """\
         void kernel(int *next, float *a) {

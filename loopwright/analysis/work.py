@@ -1,0 +1,44 @@
+"""A cautious estimate of what a nest costs as it was written, against which a guard weighs its own cost."""
+
+from collections.abc import Sequence
+
+from loopwright.ir import tree
+from loopwright.ir.memory import Access
+from loopwright.ir.nest import Loop, Node, Range, Statement
+from loopwright.ir.poly import ONE, ZERO, Poly, combine
+
+LANES = 16  # accesses that a vectorised loop makes in the time of one scalar access
+
+
+def estimate_work(body: Sequence[Node], certain: Sequence[tuple[Range, ...]]) -> Poly:
+    """In accesses of a vectorised loop. Only the `certain` loops count, since the others may never run."""
+    total = ZERO
+    for loop, around in tree.walk(body):
+        if isinstance(loop, Loop) and (ranges := (*(outer.range for outer in around), loop.range)) in certain:
+            total += _iterations(ranges) * _iteration_cost(loop)
+    # Beside `n * m`, `n` matters little.
+    leading = {m: f for m, f in total.terms.items() if not any(set(m) < set(other) for other in total.terms)}
+    return Poly(leading)
+
+
+def _iterations(ranges: Sequence[Range]) -> Poly:
+    """A triangle is taken to be as wide as its middle row."""
+    count = ONE
+    for bounds in reversed(ranges):
+        middle = combine("div", [bounds.low + bounds.high, Poly.of(2)])
+        trips = bounds.span + 1 if bounds.span.constant is not None else bounds.span - bounds.span.offset
+        count = count.substitute({bounds.var: middle}) * combine("div", [trips, Poly.of(abs(bounds.step))])
+    return count
+
+
+def _iteration_cost(loop: Loop) -> int:
+    own = [access for node in loop.body if isinstance(node, Statement) for access in node.accesses]
+    elements = [access for access in own if access.path and access.always and access.type.kind != "pointer"]
+    vectorisable = tree.is_innermost(loop) and all(_vectorisable(access, loop) for access in own)
+    return max(len(elements), 1) * (1 if vectorisable else LANES)
+
+
+def _vectorisable(access: Access, loop: Loop) -> bool:
+    if access.moves_with(loop.var):
+        return access.in_order(loop.var)
+    return access.exact and not (access.reduction and access.type.kind == "float")

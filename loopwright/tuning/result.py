@@ -96,6 +96,17 @@ class LoopReport:
     platform: str | None = None  # what it was ported to
     assumed: tuple[str, ...] = ()  # what its candidates rely on and cannot check
 
+    @property
+    def rounding(self) -> str | None:
+        """How far the recommended variant moves the results at the user's flags, where it does at all."""
+        error = next((each.max_error for each in self.candidates if each.schedule == self.recommended), None)
+        if not error:
+            return None
+        return (
+            f"At your flags the patch of {self.function}, line {self.line}, rounds differently: on the timed"
+            f" inputs, results move by up to {error:.2g} of the largest result nearby."
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class StepReport:

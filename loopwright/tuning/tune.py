@@ -77,6 +77,7 @@ def tune(
     if any("parallel(" in (report.recommended or "") for report in reports):
         notes.append("Build with -fopenmp; without it, the patched loops run on one thread.")
         notes.append("Run with OMP_PROC_BIND=true; without it, the first milliseconds may be on one core.")
+    notes += filter(None, (report.rounding for report in reports))
     if job.flags:
         notes.append(f"Build with {' '.join(job.flags)}")
     if opened.program.fragment:

@@ -78,6 +78,9 @@ class JobRequest(_Body):
     defines: list[_Word] = Field([], max_length=500, description="`-D`: NAME or NAME=VALUE.")
     cc: _Word = Field(_DEFAULT.cc, description="cc, gcc, clang, gcc-N or clang-N.")
     cflags: str = Field(_DEFAULT.cflags, max_length=8192, description="From a list of allowed flags.")
+    other_builds: list[Annotated[str, Field(max_length=8192)]] = Field(
+        [], max_length=100, description="Each a compiler and its flags. The patch holds for these builds too."
+    )
     args: dict[_Word, _Number] = Field({}, max_length=500, description="Values to time with.")
     build: str | None = Field(None, description="Refused: a server runs no commands.")
     run: str | None = Field(None, description="Refused: a server runs no commands.")

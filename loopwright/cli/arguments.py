@@ -8,8 +8,8 @@ import typer
 
 from loopwright.cli.files import read_source
 from loopwright.errors import InputError
-from loopwright.frontend.compile_commands import compile_command
-from loopwright.tuning.request import DEFAULT_CFLAGS, Options, Request
+from loopwright.frontend.compile_commands import builds_of
+from loopwright.tuning.request import DEFAULT_CFLAGS, Options, Request, build_options
 
 File = Annotated[
     Path, typer.Argument(metavar="FILE.c", help="A C file, a function, or a bare loop with its declarations.")
@@ -63,15 +63,12 @@ def request_for(
     **options: Any,
 ) -> Request:
     source = read_source(file)
+    builds = [(cc or "cc", DEFAULT_CFLAGS if cflags is None else cflags)]
     if compile_commands is not None:
-        recorded_cc, recorded_flags = compile_command(compile_commands, file)
-        cc, cflags = cc or recorded_cc, f"{recorded_flags} {cflags or ''}".strip()
+        recorded = builds_of(compile_commands, file)
+        builds = [(cc or own_cc, f"{flags} {cflags or ''}".strip()) for own_cc, flags in recorded]
     chosen = Options(
-        include_dirs=tuple(includes or ()),
-        defines=tuple(defines or ()),
-        cc=cc or "cc",
-        cflags=DEFAULT_CFLAGS if cflags is None else cflags,
-        **options,
+        include_dirs=tuple(includes or ()), defines=tuple(defines or ()), **build_options(builds), **options
     )
     # The patch applies from the current folder if the file is inside it, and else from the file's own.
     absolute, cwd = file.parent.resolve() / file.name, Path.cwd()

@@ -13,7 +13,7 @@ from loopwright.sandbox import Runner
 from loopwright.service.policy import admit_options
 from loopwright.tuning.headers import gather
 from loopwright.tuning.opening import asked_compiler
-from loopwright.tuning.request import Options, Request
+from loopwright.tuning.request import Options, Request, build_options
 
 _EXTENSION = re.compile(r"__(S?SSE|AVX|AMX|FMA|BMI|F16C|GFNI|VAES|ARM_FEATURE)\w*")
 # These change neither what a loop computes nor the code of its body.
@@ -37,6 +37,11 @@ class Parcel:
 
 def runnable_here(request: Request, runner: Runner) -> Request:
     """The compiler and the processor that were asked for are the target's, and may not be this machine's."""
+    builds = [_runnable_build(build, runner) for build in request.each_build()]
+    return replace(request, options=replace(request.options, **build_options(builds)))
+
+
+def _runnable_build(request: Request, runner: Runner) -> tuple[str, str]:
     compiler, options = asked_compiler(request), request.options
     if not shutil.which(request.cwd / compiler.command[0]) and not shutil.which(compiler.command[0]):
         options = replace(options, cc="cc") if COMPILER_NAME.fullmatch(options.cc) else options
@@ -47,17 +52,21 @@ def runnable_here(request: Request, runner: Runner) -> Request:
         if wanted is None or any(_EXTENSION.fullmatch(macro) for macro in wanted.keys() - present.keys()):
             others = (word for word in shlex.split(options.cflags) if word not in chosen)
             options = replace(options, cflags=shlex.join([*others, "-march=native"]))
-    return replace(request, options=options)
+    return options.cc, options.cflags
 
 
 def pack(request: Request, here: Request, runner: Runner) -> Parcel:
     """`here` is the request as this machine can compile it."""
-    compiler, gathered = asked_compiler(request), gather(request, here, runner, [request.cwd])
-    code_flags, dropped = _admitted(compiler.code_flags)
+    gathered = gather(request, here, runner, [request.cwd])
+    builds, dropped = [], []
+    for build, preprocessor_flags in zip(request.each_build(), gathered.build_flags, strict=True):
+        compiler = asked_compiler(build)
+        code_flags, harmless = _admitted(compiler.code_flags)
+        builds.append((_server_name(compiler, runner), shlex.join([*code_flags, *preprocessor_flags])))
+        dropped += [flag for flag in harmless if flag not in dropped]
     options = replace(
         request.options,
-        cc=_server_name(compiler, runner),
-        cflags=shlex.join([*code_flags, *gathered.flags]),
+        **build_options(builds),
         include_dirs=(),
         defines=(),
         build=None,

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, pairwise
 from pathlib import Path
@@ -24,22 +24,35 @@ class Compilation:
     words: tuple[str, ...]
 
     def split(self) -> tuple[str, str]:
-        """The compiler, and flags that mean the same from any folder."""
+        """The compiler, and flags that mean the same from any folder. The outputs are left out."""
         compiler, *rest = self.words
         flags = [
             word
             for option in options(rest, self.folder)
+            if not option[0].startswith(("-o", "-M"))
             if option[0].startswith("-") or (self.folder / option[0]).resolve() != self.file
             for word in anchored(option, self.folder)
         ]
         return str(self.folder / compiler) if "/" in compiler else compiler, shlex.join(flags)
 
 
-def compile_command(database: Path, file: Path) -> tuple[str, str]:
-    for compilation in compilations(database):
-        if compilation.file == file.resolve():
-            return compilation.split()
-    raise InputError(f"it has no entry for {file}", str(_file(database)))
+def builds_of(database: Path, file: Path) -> list[tuple[str, str]]:
+    """The compiler and flags of each way in which the file is built, as `distinct_builds` gives them."""
+    entries = [each for each in compilations(database) if each.file == file.resolve()]
+    if not entries:
+        raise InputError(f"it has no entry for {file}", str(_file(database)))
+    return distinct_builds(entries)
+
+
+def distinct_builds(entries: Iterable[Compilation]) -> list[tuple[str, str]]:
+    """In the order given, except that the first optimised build leads: it is the one that is timed."""
+    builds = dict.fromkeys(entry.split() for entry in entries)
+    return sorted(builds, key=lambda build: not _optimises(build[1]))
+
+
+def _optimises(flags: str) -> bool:
+    levels = [flag for flag in shlex.split(flags) if flag.startswith("-O")]
+    return bool(levels) and levels[-1] not in ("-O0", "-Og")
 
 
 def _file(database: Path) -> Path:

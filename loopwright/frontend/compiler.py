@@ -79,6 +79,13 @@ class Compiler:
             cause = f"the compiler '{self.command[0]}' was not found; install gcc or clang, or pass --cc"
             raise InputError(cause) from None
 
+    def difference_from(self, other: "Compiler") -> str:
+        """Tells this build from another, as in "with -DREAL=double"."""
+        own, theirs = ((*each.command, *each.code_flags, *each.preprocessor_flags) for each in (self, other))
+        if missing := [word for word in theirs if word not in own] if {*own} <= {*theirs} else []:
+            return f"without {shlex.join(missing)}"
+        return f"with {shlex.join([word for word in own if word not in theirs] or own)}"
+
     def switch(self, on: Sequence[str], off: Sequence[str], default: bool) -> bool:
         """Whether an option is on, the last flag that speaks of it winning."""
         return next((flag in on for flag in reversed(self.code_flags) if flag in (*on, *off)), default)

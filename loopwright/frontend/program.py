@@ -1,8 +1,10 @@
 """A source file, preprocessed by the user's compiler and ready for its functions to be read."""
 
 import difflib
+import operator
 import sys
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, reduce
 from pathlib import Path
 
 from loopwright.errors import InputError
@@ -13,6 +15,7 @@ from loopwright.frontend.dialect import KEYWORDS
 from loopwright.frontend.fragment import fragment_start, prepared
 from loopwright.frontend.helpers import Definitions
 from loopwright.frontend.purity import Purity
+from loopwright.frontend.semantics import Semantics, SemanticsReader
 from loopwright.frontend.source import Source, for_display, is_name
 from loopwright.frontend.unit import MAIN, Declaration, Unit
 from loopwright.sandbox import Runner
@@ -22,7 +25,16 @@ _RECURSION_LIMIT = 12_000
 
 
 class Program:
-    def __init__(self, data: bytes, name: str, folder: Path, compiler: Compiler, runner: Runner) -> None:
+    def __init__(
+        self,
+        data: bytes,
+        name: str,
+        folder: Path,
+        compiler: Compiler,
+        runner: Runner,
+        other_builds: Sequence[Compiler] = (),
+    ) -> None:
+        """`other_builds` compile the same file in other ways. A rewrite has to hold for them too."""
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
         self.source, self.folder, self.compiler = Source(data, name), folder, compiler
         self.fragment = False  # a bare loop with its declarations
@@ -33,10 +45,20 @@ class Program:
         self.scope = FileScope(self.unit, self.source)
         self.configurations = Configurations(self.source, self.unit)
         shared = bool(self.unit.predefined("__PIC__")) and not self.unit.predefined("__PIE__")
-        interposable = shared and compiler.switch(
+        self.interposable = shared and compiler.switch(
             ["-fsemantic-interposition"], ["-fno-semantic-interposition"], True
         )
-        self.purity = Purity(Definitions(self.scope, self.configurations, interposable))
+        self.purity = Purity(Definitions(self.scope, self.configurations, self.interposable))
+        self._semantics_reader = SemanticsReader(self.unit, compiler, runner)
+        self._semantics: dict[Declaration, Semantics] = {}
+        self.builds = [self]  # the file as each build reads it; all of them share this list
+        for other in other_builds:
+            try:
+                self.builds.append(Program(data, name, folder, other, runner))
+            except InputError as error:
+                cause = f"in the build {other.difference_from(compiler)}: {error.cause}"
+                raise InputError(cause, error.file, error.line) from None
+            self.builds[-1].builds = self.builds
 
     def _preprocessed(self, runner: Runner) -> str:
         source = self.source
@@ -79,6 +101,25 @@ class Program:
             return 1, self.source.line(len(self.source.text))
         return self.unit.line(function.start), self.unit.line(function.end)
 
+    def counterparts(self, function: Declaration) -> list[tuple["Program", Declaration]]:
+        """The function in each other build that has it. It is found by its lines: a macro may name it."""
+        first, last = self.lines(function)
+        found = []
+        for build in (each for each in self.builds if each is not self):
+            spans = ((each, build.lines(each)) for each in build.functions())
+            overlapping = [each for each, (start, end) in spans if start <= last and first <= end]
+            same_name = [each for each in overlapping if each.names[-1:] == function.names[-1:]]
+            found += [(build, each) for each in same_name or overlapping]
+        return found
+
+    def semantics(self, function: Declaration) -> Semantics:
+        """What holds for the function in every build."""
+        if function not in self._semantics:
+            readings = [(self, function), *self.counterparts(function)]
+            each_build = (build._semantics_reader.of(each) for build, each in readings)
+            self._semantics[function] = reduce(operator.and_, each_build)
+        return self._semantics[function]
+
     def address_type(self, position: int) -> str:
         for name in ("uintptr_t", "size_t"):
             if any(found.typedef and found.end < position for found in self.unit.declaring.get(name, ())):
@@ -87,13 +128,12 @@ class Program:
 
     @cached_property
     def names(self) -> frozenset[str]:
-        """Every name that means something somewhere in the file."""
+        """Every name that means something somewhere in the file, in any build."""
         in_directives = (word for directive in self.source.directives for word in directive.words)
         words = {
             *self.source.tokens,
             *in_directives,
-            *self.unit.declaring,
-            *self.unit.macros.history,
+            *(name for build in self.builds for name in (*build.unit.declaring, *build.unit.macros.history)),
             *KEYWORDS,
         }
         return frozenset(filter(is_name, words))

@@ -10,6 +10,7 @@ from loopwright.analysis.nests import Found, analyse
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.frontend.locate import Loops
+from loopwright.frontend.other_builds import other_builds
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display
 from loopwright.frontend.syntax import AST, descendants
@@ -95,6 +96,21 @@ class Matcher:
             )
 
     def _in_nest(
+        self, found: Found, site: Site, libraries: Sequence[Library], divisible: bool
+    ) -> Iterator[Match]:
+        """The matches that are written the same in every build."""
+        assert found.nest is not None
+        assert found.loops is not None
+        alone = replace(found, nest=replace(found.nest, other_builds=()))
+        matches = list(self._in_one_build(alone, site, libraries, divisible))
+        for name, nest in found.nest.other_builds if matches else ():
+            loops = next(build.loops for build in other_builds(found.loops) if build.name == name)
+            theirs = self._in_one_build(replace(found, nest=nest, loops=loops), site, libraries, divisible)
+            texts = {match.rewrite().text for match in theirs}
+            matches = [match for match in matches if match.rewrite().text in texts]
+        yield from matches
+
+    def _in_one_build(
         self, found: Found, site: Site, libraries: Sequence[Library], divisible: bool
     ) -> Iterator[Match]:
         nest = found.nest

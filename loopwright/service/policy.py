@@ -27,9 +27,9 @@ _SWITCHES = """
     associative-math builtin common cx-limited-range fast-math finite-math-only inline inline-functions
     loop-interchange loop-unroll-and-jam math-errno omit-frame-pointer openmp openmp-simd peel-loops
     pic PIC pie PIE predictive-commoning prefetch-loop-arrays reciprocal-math rounding-math signed-char
-    signed-zeros slp-vectorize stack-protector stack-protector-strong strict-aliasing strict-overflow
-    trapping-math tree-loop-vectorize tree-slp-vectorize tree-vectorize unroll-all-loops unroll-loops
-    unsafe-math-optimizations unsigned-char unswitch-loops vectorize wrapv
+    protect-parens signaling-nans signed-zeros slp-vectorize stack-protector stack-protector-strong
+    strict-aliasing strict-overflow trapping-math tree-loop-vectorize tree-slp-vectorize tree-vectorize
+    unroll-all-loops unroll-loops unsafe-math-optimizations unsigned-char unswitch-loops vectorize wrapv
 """
 _PATH_FLAGS = ("-include", "-imacros", "-iquote", "-isystem", "-idirafter")
 # Nothing here names a file, loads a plugin, or passes an option on to another program.
@@ -40,7 +40,7 @@ _FLAG = re.compile(
     | -m(arch|tune|cpu|fpmath|prefer-vector-width)=\w[\w.+-]*
     | -m(no-)?(s?sse[\w.]*|avx[\w.]*|fma4?|f16c|bmi2?|popcnt|lzcnt) | -m64
     | -f(no-)?({"|".join(_SWITCHES.split())})
-    | -f(fp-contract|excess-precision|vect-cost-model)=[a-z-]+
+    | -f(fp-contract|fp-model|fp-exception-behavior|excess-precision|vect-cost-model)=[a-z-]+
     | -W[a-z][a-z0-9+-]*(=[a-z0-9-]+)?
     | -U[A-Za-z_]\w*
     """,
@@ -51,9 +51,10 @@ _FLAG = re.compile(
 def admit_options(options: Options) -> Options:
     """The options as a server runs them: every job has an end."""
     refuse_commands(options.build, options.run)
-    if not _COMPILER.fullmatch(options.cc):
-        raise InputError(f"compiler {options.cc!r} is not allowed; choose cc, gcc, clang, gcc-N or clang-N")
-    _check_flags(options.cflags)
+    for build in options.each_build():
+        if not _COMPILER.fullmatch(build.cc):
+            raise InputError(f"compiler {build.cc!r} is not allowed; choose cc, gcc, clang, gcc-N or clang-N")
+        _check_flags(build.cflags)
     for define in options.defines:
         _check_define(define)
     for folder in options.include_dirs:

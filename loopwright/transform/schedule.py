@@ -9,6 +9,7 @@ from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
+from loopwright.ir.refusal import in_build
 from loopwright.transform.absorb import Absorb
 from loopwright.transform.accumulate import Accumulate
 from loopwright.transform.clauses import SETTINGS
@@ -103,6 +104,17 @@ class Schedule:
 
 
 def apply_step(step: Step, nest: Nest) -> Nest:
+    """The step has to be legal in every build of the nest."""
+    if not nest.other_builds:
+        return _apply_in_one_build(step, nest)
+    result, others = _apply_in_one_build(step, replace(nest, other_builds=())), []
+    for build, other in nest.other_builds:
+        with in_build(build):
+            others.append((build, _apply_in_one_build(step, other)))
+    return replace(result, other_builds=tuple(others))
+
+
+def _apply_in_one_build(step: Step, nest: Nest) -> Nest:
     try:
         result = step.apply(nest)
     except TooHard:

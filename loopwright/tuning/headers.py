@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from loopwright.errors import InputError
 from loopwright.frontend.compiler import Compiler
@@ -24,7 +25,17 @@ _ELSEWHERE = ".external"  # in the job's folder, for headers that lie outside th
 class Gathered:
     name: str  # of the source, in the new folder
     files: dict[str, bytes]  # without the source
-    flags: tuple[str, ...]  # for the preprocessor
+    build_flags: tuple[tuple[str, ...], ...]  # for the preprocessor, in each of the request's builds
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return self.build_flags[0]
+
+
+class _Build(NamedTuple):
+    flags: list[tuple[str, str, Path]]  # each with its value, and that value as a path
+    folders: list[Path]
+    headers: dict[Path, bytes]
 
 
 def gather(request: Request, here: Request, runner: Runner, tops: Sequence[Path] = ()) -> Gathered:
@@ -32,6 +43,27 @@ def gather(request: Request, here: Request, runner: Runner, tops: Sequence[Path]
 
     Submitted code, which is what a confined runner runs, gets nothing from outside its own folder.
     """
+    file = request.folder / Path(request.name).name
+    builds = [
+        _read_build(*pair, runner) for pair in zip(request.each_build(), here.each_build(), strict=True)
+    ]
+    folders = [folder for build in builds for folder in build.folders]
+    headers = {path: content for build in builds for path, content in build.headers.items()}
+    anchors = [top for top in tops if file.is_relative_to(top)] + folders
+    layout = _Layout(file, [*anchors, *(step for path in headers for step in _steps(path))])
+    files = {
+        layout.place(path): _with_relative_includes(path, headers, layout)
+        for path in headers
+        if _plain(path) != file
+    }
+    # A path such as `src/../include` needs its first folder to be there, if only as an empty one.
+    needed = {layout.place(step) for path in headers for step in _steps(path)} - {"."}
+    empty = [f for f in needed if not any(name.startswith(f"{f}/") for name in (*files, layout.place(file)))]
+    files |= {f"{folder}/.keep": b"" for folder in sorted(empty)}
+    return Gathered(layout.place(file), files, tuple(_placed_flags(build, layout) for build in builds))
+
+
+def _read_build(request: Request, here: Request, runner: Runner) -> _Build:
     compiler, file = asked_compiler(request), request.folder / Path(request.name).name
     system = _system_folders(asked_compiler(here), runner)
     inherited = [
@@ -45,23 +77,32 @@ def gather(request: Request, here: Request, runner: Runner, tops: Sequence[Path]
     ]
     local = [path for path in _read_files(here, runner) if _is_local(path, system, [file.parent, *folders])]
     within = request.cwd.resolve() if runner.confined else None
-    headers = _with_other_branches(file, request.source, local, folders, within)
-    anchors = [top for top in tops if file.is_relative_to(top)] + folders
-    layout = _Layout(file, [*anchors, *(step for path in headers for step in _steps(path))])
-    files = {layout.place(path): content for path, content in headers.items() if _plain(path) != file}
-    # A path such as `src/../include` needs its first folder to be there, if only as an empty one.
-    needed = {layout.place(step) for path in headers for step in _steps(path)} - {"."}
-    empty = [f for f in needed if not any(name.startswith(f"{f}/") for name in (*files, layout.place(file)))]
-    files |= {f"{folder}/.keep": b"" for folder in sorted(empty)}
+    return _Build(flags, folders, _with_other_branches(file, request.source, local, folders, within))
+
+
+def _placed_flags(build: _Build, layout: "_Layout") -> tuple[str, ...]:
     words: list[str] = []
-    for flag, value, path in flags:
+    for flag, value, path in build.flags:
         if flag in ("-D", "-U"):
             words.append(flag + value)
         elif flag in _FILE_FLAGS:
-            words += [flag, layout.place(path) if path in headers else value]
+            words += [flag, layout.place(path) if path in build.headers else value]
         elif path.is_dir():
             words += [flag, layout.place(path)]
-    return Gathered(layout.place(file), files, tuple(words))
+    return tuple(words)
+
+
+def _with_relative_includes(header: Path, headers: Mapping[Path, bytes], layout: "_Layout") -> bytes:
+    """Generated headers, such as CMake's precompiled one, include others by their absolute paths."""
+
+    def relative(match: re.Match[bytes]) -> bytes:
+        name = Path(os.fsdecode(match[1]))
+        if not name.is_absolute() or name not in headers:
+            return match[0]
+        path = os.path.relpath(layout.place(name), Path(layout.place(header)).parent)
+        return b'#include "%s"' % os.fsencode(path)
+
+    return _INCLUDE.sub(relative, headers[header])
 
 
 class _Layout:
@@ -143,7 +184,7 @@ def _with_other_branches(
         path = pending.pop()
         for match in _INCLUDE.finditer(contents[path]):
             name = Path(os.fsdecode(match[1]))
-            if name.is_absolute() and name in read:
+            if path == file and name.is_absolute() and name in read:
                 cause = (
                     f"the absolute path {name} cannot be followed elsewhere; include it by its name, with -I"
                 )

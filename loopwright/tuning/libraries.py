@@ -103,10 +103,14 @@ class Linker:
         return Matcher(list(map(self.library, names)), self._known, read)
 
     def matches(self, names: Iterable[str]) -> list[Match]:
-        options = self._request.options
-        return self.matcher(names).matches(
-            self._program, self._program.functions(options.function), options.line
-        )
+        """A library rounds in its own way, so only functions whose sums may be reordered are looked at."""
+        options, program = self._request.options, self._program
+        functions = program.functions(options.function)
+        relaxed = [each for each in functions if options.reassociate or program.semantics(each).reassociates]
+        if functions and not relaxed:
+            cause = "the flags or pragmas forbid reordering sums, so --library needs --reassociate"
+            raise InputError(cause, program.source.name)
+        return self.matcher(names).matches(program, relaxed, options.line)
 
     def loaded(self, text: str, functions: Iterable[tuple[Library, Signature]], spying: bool = False) -> str:
         """The same text, with these functions looked up when it runs: two libraries may share their names."""

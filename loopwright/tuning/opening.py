@@ -29,10 +29,10 @@ def asked_compiler(request: Request) -> Compiler:
 
 
 def read_program(request: Request, runner: Runner) -> Program:
-    compiler = asked_compiler(request)
+    compilers = list(map(asked_compiler, request.each_build()))
     if request.machine and request.options.mode == "static":
-        compiler = stand_in(compiler, request.machine, runner)
-    return Program(request.source, request.name, request.folder, compiler, runner)
+        compilers = [stand_in(compiler, request.machine, runner) for compiler in compilers]
+    return Program(request.source, request.name, request.folder, compilers[0], runner, compilers[1:])
 
 
 def open_request(request: Request, runner: Runner) -> Opened:

@@ -1,12 +1,14 @@
 """What a user asks of the tuner."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from loopwright.errors import InputError
+from loopwright.frontend.semantics import RELAXING_FLAG
 from loopwright.measure.machine import Machine
 
 Mode = Literal["static", "dynamic", "search", "exhaustive", "sample"]
@@ -29,6 +31,7 @@ class Options:
     defines: tuple[str, ...] = ()
     cc: str = "cc"
     cflags: str = DEFAULT_CFLAGS
+    other_builds: tuple[str, ...] = ()  # each a compiler and its flags; the patch holds for these too
     args: Mapping[str, int | float] = field(default_factory=dict)
     build: str | None = None
     run: str | None = None
@@ -62,18 +65,36 @@ class Options:
                 raise InputError(refusal.format("a library's calls", "--library"))
             if self.reorder_instructions:
                 raise InputError(refusal.format("reordered instructions", "--reorder-instructions"))
-        if self.library and not (self.reassociate or {"-Ofast", "-ffast-math"} & {*self.cflags.split()}):
+        if self.library and not (self.reassociate or RELAXING_FLAG.search(self.cflags)):
             raise InputError("a library rounds in its own way, so --library needs --reassociate")
         if self.ranker == "looplearner":  # it knows no other
             object.__setattr__(self, "space", "looplearner")
         if self.build and not self.run:
             raise InputError("--build needs --run, the command that runs what it built")
 
+    def each_build(self) -> list["Options"]:
+        """These options with one build at a time, starting with the one that is timed."""
+        builds = [replace(self, other_builds=())]
+        for command in self.other_builds:
+            try:
+                cc, *flags = shlex.split(command)
+            except ValueError:
+                raise InputError(f"the build {command!r} is not a compiler followed by its flags") from None
+            builds.append(replace(builds[0], cc=cc, cflags=shlex.join(flags), library=()))
+        return builds
+
     @property
     def seconds(self) -> float:
         if self.budget is not None:
             return self.budget
         return math.inf if self.mode == "exhaustive" else DEFAULT_BUDGET
+
+
+def build_options(builds: Iterable[tuple[str, str]]) -> dict[str, Any]:
+    """The fields of `Options` for these pairs of a compiler and its flags. The first is timed."""
+    (cc, cflags), *others = builds
+    commands = tuple(f"{shlex.quote(other)} {flags}".strip() for other, flags in others)
+    return {"cc": cc, "cflags": cflags, "other_builds": commands}
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,3 +114,6 @@ class Request:
     libraries: tuple[Mapping[str, object], ...] = field(
         default=(), repr=False
     )  # all that are known, as stored
+
+    def each_build(self) -> list["Request"]:
+        return [replace(self, options=options) for options in self.options.each_build()]

@@ -12,6 +12,7 @@ from loopwright.tuning.request import Options
 
 _DEFAULTS = Spec(None, {}, Options()).to_json()["options"]
 _FLAGS = {"include_dirs": "-I", "defines": "-D", "args": "--arg"}  # the others are named as in the API
+_FROM_DATABASE = ("cc", "cflags", "other_builds")
 _NOT_FOR_PORTS = ("top_k", "threshold", "ranker", "space")
 
 
@@ -41,6 +42,9 @@ def repeating(job: Json, spec: Spec, url: str, *, tokens: bool) -> Commands:
 def _line(job: Json, options: Json, targets: list[str], url: str) -> str:
     porting = job["options"].get("to") or any(child["to"] for child in job["children"])
     words = ["loopwright", "port" if porting else "tune", job["file"]]
+    if "other_builds" in options:  # a command learns of several builds only from a compilation database
+        others = {name: value for name, value in options.items() if name not in _FROM_DATABASE}
+        options = others | {"compile_commands": "compile_commands.json"}
     for name, value in options.items():
         if porting and name in _NOT_FOR_PORTS:
             continue

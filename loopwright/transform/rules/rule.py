@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from loopwright.frontend.other_builds import other_builds
 from loopwright.frontend.syntax import AST
 from loopwright.ir.nest import Nest
-from loopwright.ir.refusal import Refusal
+from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
 from loopwright.transform.rules.code import Code, Edit, edited
 from loopwright.transform.step import FactorStep, LoopStep, Step
 
@@ -28,13 +29,19 @@ class Rule(Step):
     def rewrite(self, code: Code) -> bytes:
         """The whole file."""
         try:
-            if code.c89:
-                raise Refusal(
-                    code.line(code.function.node), "rules write C99", "build with -std=c99 or later"
-                )
-            return edited(code.source, self.edits(code, code.loop(self.names[-1])))
+            text = self._edited(code)
+            for build in other_builds(code.loops):
+                with in_build(build.name):
+                    if self._edited(Code(build.loops)) != text:
+                        raise differs_between_builds(code.line(code.loop(self.names[-1])))
+            return text
         except Refusal as refusal:
             raise self.refusal(refusal.line, refusal.reason, refusal.remedy) from None
+
+    def _edited(self, code: Code) -> bytes:
+        if code.c89:
+            raise Refusal(code.line(code.function.node), "rules write C99", "build with -std=c99 or later")
+        return edited(code.source, self.edits(code, code.loop(self.names[-1])))
 
     def apply(self, nest: Nest) -> Nest:
         raise self.refusal(nest.site.line, "a rule must come before every step that is not one")

@@ -143,7 +143,7 @@ def _host(request: Request, opened: Opened, runner: Runner) -> Host:
         flags,
         whole,
         whole and program.unit.definition("main") is not None,
-        request.options.reassociate or program.compiler.fast_math,
+        request.options.reassociate or any(each.nest and each.nest.reassociate for each in opened.found),
     )
 
 

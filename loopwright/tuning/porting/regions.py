@@ -5,8 +5,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from loopwright.analysis.kernels import bind
+from loopwright.backends.host import call_site
+from loopwright.backends.kernel_c import Dialect, prototype
 from loopwright.ir.binding import Binding
-from loopwright.ir.refusal import Refusal
+from loopwright.ir.kernel import loops
+from loopwright.ir.nest import Nest
+from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
 from loopwright.transform.exposing import exposed
 from loopwright.tuning.subjects import Subject
 
@@ -24,9 +28,27 @@ def entry_name(subject: Subject, platform: str, taken: set[str]) -> str:
 
 def bindings(subject: Subject, name: str) -> Iterator[Binding]:
     """The nest with its parallel loops brought outward, and then as it was written. Raises Refusal."""
-    written = bind(subject.nest, name)
+    written = _bound_for_every_build(subject.nest, name)
     steps, nest = exposed(subject.nest)
     if steps.steps:
         with suppress(Refusal):
-            yield bind(nest, name, str(steps))
+            yield _bound_for_every_build(nest, name, str(steps))
     yield written
+
+
+def _bound_for_every_build(nest: Nest, name: str, steps: str = "") -> Binding:
+    """A kernel has its types and constants spelled out, so it serves only builds that agree on them."""
+    binding = bind(nest, name, steps)
+    for build, other in nest.other_builds:
+        with in_build(build):
+            if _as_text(bind(other, name, steps)) != _as_text(binding):
+                raise differs_between_builds(nest.site.line)
+    return binding
+
+
+def _as_text(binding: Binding) -> tuple[object, ...]:
+    kernel = binding.kernel
+    extents = [(array.low.key, array.high.key) for array in kernel.arrays]
+    parallel = [loop.parallel for loop in loops(kernel.body)]
+    body = Dialect().block(kernel.body, kernel.locals)
+    return call_site(binding).text, prototype(kernel), body, extents, parallel

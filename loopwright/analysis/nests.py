@@ -46,6 +46,11 @@ class Found:
         assert self.nest is not None
         return outline(self.loops, (self.node, *self.following), self.nest)
 
+    def with_every_read(self) -> Nest | None:
+        """The nest with its reads of variables that nothing can change, which no dependence needs."""
+        assert self.loops is not None
+        return _read(self.loops, replace(self, nest=None), every_read=True).nest
+
 
 def find_nests(
     program: Program, functions: Iterable[Declaration], line: int | None = None, reassociate: bool = False
@@ -164,11 +169,11 @@ def analyse(loops: Loops, loop: AST) -> Found:
     return _read(loops, found)
 
 
-def _read(loops: Loops, found: Found) -> Found:
+def _read(loops: Loops, found: Found, every_read: bool = False) -> Found:
     demoted: frozenset[Hashable] = frozenset()
     try:
         for _ in range(_MAX_READINGS):
-            lowered = loops.lower(found.node, demoted, found.following)
+            lowered = loops.lower(found.node, demoted, found.following, every_read)
             verdict = establish(lowered, loops.program.compiler.strict_aliasing)
             if isinstance(verdict, Nest):
                 if lowered.early and verdict.assumptions.always_apart:

@@ -262,7 +262,9 @@ class Subscripts:
                 path.append(step if isinstance(step, str) else None)
             else:
                 path += (isinstance(step, Poly) and self._split(step, strides)) or [None] * len(strides)
-        return access if tuple(path) == access.path else replace(access, path=tuple(path))
+        if tuple(path) == access.path:
+            return access
+        return replace(access, path=tuple(path), flat_path=access.path)
 
     def rewrite(self, node: Node) -> Node:
         def change(old: Node) -> Node:

@@ -44,14 +44,18 @@ def run_remotely(
             # Neighbouring nests are captured together too, unless it is all for threads.
             to = min(kinds.values(), key=lambda kind: kind == "openmp")
             here = replace(here, options=replace(here.options, to=to))
-        parcel, calls = pack(request, here, runner), None
+        parcel, captured = pack(request, here, runner), None
         if request.options.mode != "static":
             observer.progressed(0, "finding inputs")
-            calls = capture_bundle(here, runner, scratch / "inputs")
+            captured = capture_bundle(here, runner, scratch / "inputs")
         sender = _Sender(client, request.source, parcel, chosen, fresh)
         observer.progressed(0, f"sending it to {client.url}")
         try:
-            job = sender.submit_with(scratch / "inputs", calls, settings.home) if calls else sender.submit()
+            job = (
+                sender.submit_with(scratch / "inputs", captured.calls, settings.home)
+                if captured
+                else sender.submit()
+            )
             job = _follow(client, job, observer)
         except KeyboardInterrupt:
             sender.cancel(settings.token)
@@ -59,7 +63,10 @@ def run_remotely(
         except Unavailable as error:
             left = f"; job {sender.job} stays on the server" if sender.job else ""
             raise Unavailable(f"{error}{left}") from None
-        return _answer(client, job, request, parcel)
+        answer = _answer(client, job, request, parcel)
+        for document in answer.children or (answer.document,):
+            document["notes"] += captured.private_notes if captured else ()
+        return answer
 
 
 def _chosen(client: Client, targets: Sequence[str], porting: bool, to: str | None) -> dict[str, str]:

@@ -133,6 +133,7 @@ class Context:
     certain: bool = True  # this code runs whenever the loops around it do
     interrupted: bool = False  # a call or jump before it may end the program or the nest
     own_types: frozenset[str] = frozenset()  # names in the types that the nest declares, unknown to a guard
+    every_read: bool = False  # the reads of variables that nothing can change are listed too
     obligations: list[Obligation] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
     # Invariants that can fault, and whether the nest is certain to evaluate them, so that a guard may too.

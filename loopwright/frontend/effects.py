@@ -332,7 +332,7 @@ class Effects:
             return
         variable = self.function.root(node)
         unchanging = variable is not None and variable.private and variable not in self.context.modified
-        if unchanging and place.base.kind == "object":
+        if unchanging and place.base.kind == "object" and not self.context.every_read:
             return
         if place.base is UNKNOWN and (writes or not isinstance(node, c_ast.ID)):
             reason = f"`{access.text}` goes through a pointer that changes in the loop, so it may be anywhere"

@@ -131,7 +131,9 @@ class Loops:
                 raise Refusal(self.syntax.line(loop), f"loop {self.labels[loop]} is parallel")
         return run_span(self.origins, spans, self.syntax.line(roots[0]))
 
-    def lower(self, loop: AST, demoted: frozenset[Hashable], following: Sequence[AST] = ()) -> Lowered:
+    def lower(
+        self, loop: AST, demoted: frozenset[Hashable], following: Sequence[AST] = (), every_read: bool = False
+    ) -> Lowered:
         """With the loops that directly follow it, as one run."""
         roots = (loop, *following)
         start, end = self.syntax.position(loop), self.syntax.end(roots[-1])
@@ -142,6 +144,7 @@ class Loops:
         context = Context(
             self.function, self.origins, self.program.purity, start, end, self.function.assigned(start, end),
             demoted, self.program.compiler.wraps, own_types=self._own_types(start, end),
+            every_read=every_read,
         )  # fmt: skip
         lowering = Lowering(context, self.liveness, self.labels, roots)
         root = lowering.loop(loop)

@@ -51,6 +51,8 @@ class Access:
     partial: bool = False  # the path stops at a union, short of what is accessed
     # Bounds on a first subscript that is not known, in the iterators of the nest as it was first read.
     reach: tuple[Poly, Poly] | None = field(default=None, compare=False)
+    # The path as first read, where the analysis has split a subscript into rows. Steps do not update it.
+    flat_path: tuple[PathStep, ...] | None = field(default=None, compare=False, kw_only=True)
 
     @property
     def barrier(self) -> bool:

@@ -1,6 +1,5 @@
 """Inputs from the user's program: one run times each nest by shape, and a second snapshots the hot ones."""
 
-import math
 import struct
 import time
 from collections.abc import Mapping, Sequence
@@ -30,7 +29,7 @@ from loopwright.sandbox import Outcome
 _SLOTS, _SIZES = 256, 8
 _SLOT = struct.Struct(f"6Q{_SIZES}q")
 _HEADER = struct.Struct("6Q")  # as in the probe's table
-_TOUCHED, _ALL = 1, 2
+_TOUCHED, _ALL, _READ = 1, 2, 3
 _NO_SHAPE = 2  # a key that fills a slot and matches nothing, since real ones are odd
 _MAX_SHAPES, _COVERAGE = 3, 0.9
 _FAILURES = {
@@ -187,10 +186,12 @@ class Capture:
         limit: float,
         hurry: bool,
         slow: float,
+        traced: bool = False,
     ) -> None:
         """With `hurry`, the program is ended as soon as it has given all that is wanted.
 
         What a call touches is found by running it; for one that takes over `slow`, all memory is copied.
+        With `traced`, each nest's traced build is run, and a snapshot keeps only the bytes that it reads.
         """
         missing = [(nest, c.shape) for nest, calls in chosen.items() for c in calls if not self.has(nest, c)]
         # The slots keep their keys, so that each shape finds the same one again.
@@ -201,8 +202,8 @@ class Capture:
                 row = rows[nest * _SLOTS + (first + passed) % _SLOTS]
                 row[0] = row[0] or _NO_SHAPE
             row = rows[nest * _SLOTS + shape.slot]
-            lengthy = shape.each > slow or (shape.open_ended and slow < math.inf)
-            row[0], row[4] = shape.key, _ALL if lengthy else _TOUCHED
+            lengthy = shape.each > slow or shape.open_ended
+            row[0], row[4] = shape.key, _READ if traced else _ALL if lengthy else _TOUCHED
         if missing:
             header = _HEADER.pack(len(missing) * hurry, 0, 0, 0, 0, 0).ljust(self._start, b"\0")
             write_new(self._table, header + b"".join(_SLOT.pack(*row) for row in rows))

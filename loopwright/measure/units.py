@@ -44,6 +44,11 @@ def slot(live_in: LiveIn) -> str:
     return f"loopwright_next(&loopwright_arguments, sizeof({stored_type(live_in)}))"
 
 
+def offset_after(passed: Iterable[LiveIn]) -> str:
+    """The offset of the argument that follows these, as a constant expression."""
+    return " + ".join(f"(sizeof({stored_type(live_in)}) + 63) / 64 * 64" for live_in in passed) or "0"
+
+
 def integer_places(outline: Outline) -> dict[str, tuple[int, int]]:
     """The offset and size of each integer among the arguments, as far as the sizes before it are known."""
     places = {}

@@ -3,15 +3,18 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from loopwright.frontend.program import Program
 from loopwright.measure import bundle, launch, units
 from loopwright.measure.capture import Capture, Profile, representatives, snapshot_name
+from loopwright.measure.first_accesses import first_accesses
 from loopwright.measure.recipe import Call
 from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
+from loopwright.measure.tracing import build_traced
 from loopwright.sandbox import Outcome, Runner
 from loopwright.tuning.opening import open_request
 from loopwright.tuning.request import Request
@@ -28,6 +31,13 @@ _SLOW_CALL = 1 / 25  # after such a call, a lone nest has shown enough
 _LATE = 1 / 50  # a nest that is reached later, or takes longer, is not worth another run
 _PATIENT = 60.0  # seconds; from this budget on, the start may take twice the budget, and is not counted
 _FEW = 4  # nests; with more, snapshots that nobody asked for would cost more than they save
+_QUICK_CALL = 0.02  # seconds; tracing every access of a quicker call costs less than finding the first ones
+
+
+@dataclass(frozen=True, slots=True)
+class Captured:
+    calls: str  # no two runs give the same bytes, but this text is the same wherever the calls are
+    private_notes: tuple[str, ...]  # these quote the program or its build, so they are not in the bundle
 
 
 def has_program(request: Request, program: Program) -> bool:
@@ -38,11 +48,8 @@ def _has_main(program: Program) -> bool:
     return program.unit.definition("main") is not None and not program.fragment
 
 
-def capture_bundle(request: Request, runner: Runner, path: Path) -> str | None:
-    """Writes the inputs for a job that runs elsewhere; None where there is no program to take them from.
-
-    No two runs give the same bytes, so it answers with a text that is the same wherever the calls are.
-    """
+def capture_bundle(request: Request, runner: Runner, path: Path) -> Captured | None:
+    """Writes the inputs for a job that runs elsewhere; None where there is no program to take them from."""
     opened = open_request(request, runner)
     if request.options.to and has_program(request, opened.program):
         from loopwright.tuning.porting.prepared import Prepared, with_platforms
@@ -59,7 +66,8 @@ def capture_bundle(request: Request, runner: Runner, path: Path) -> str | None:
         capturer = Capturer(toolchain, opened.program, request, math.inf)
         capturer.run(subjects, portable=True)
         capturer.pack(subjects, path)
-    return repr([(s.place, sorted(str(call.shape) for call in s.profile.calls)) for s in subjects])
+    calls = repr([(s.place, sorted(str(call.shape) for call in s.profile.calls)) for s in subjects])
+    return Captured(calls, tuple(capturer.private_notes))
 
 
 class Capturer:
@@ -70,6 +78,7 @@ class Capturer:
         self.deadline = deadline  # moves later by what does not count, such as the user's own build
         self._budget = min(max(request.options.seconds, PORT_BUDGET * bool(request.options.to)), LONGEST_RUN)
         self.notes: list[str] = []
+        self.private_notes: list[str] = []  # those of the notes that must not leave this machine
 
     def capture(self, subjects: Sequence[Subject]) -> None:
         if self._request.inputs is not None:
@@ -92,7 +101,7 @@ class Capturer:
                 capture.snapshot(program, {0: calls}, limit, hurry=True, slow=_LATE * self._budget)
 
     def run(self, subjects: Sequence[Subject], portable: bool = False) -> None:
-        """A `portable` snapshot leaves this machine, so it holds only the pages that its nest touches."""
+        """A `portable` snapshot leaves this machine, so it holds only the bytes that its nest reads."""
         started, budget, rehearsal = time.monotonic(), self._budget, self._request.rehearsal
         capture, program = self._prepare(subjects)
         if program is None:
@@ -117,14 +126,15 @@ class Capturer:
             _take_parts_time(run)
             run.skipped = None if self._request.options.to else passed_over(run)
         hot = [subject for subject in subjects if subject.profile.shapes and not subject.skipped]
-        built = self._toolchain.together([partial(self._original, subject) for subject in hot])
+        build = self._traced if portable else self._original
+        built = self._toolchain.together([partial(build, subject) for subject in hot])
         chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}
         limit = 2 * outcome.seconds + (2 if portable else _PROFILING) * budget
         # A run is recorded before its parts, and must not use up their time.
         limit *= len(hot) / max(sum(not subject.parts for subject in hot), 1) or 1
         hurry = outcome.status == "timeout" or outcome.seconds > _PROFILING * budget / 4
         started = time.monotonic()
-        capture.snapshot(program, chosen, limit, hurry, math.inf if portable else _LATE * budget)
+        capture.snapshot(program, chosen, limit, hurry, _LATE * budget, traced=portable)
         self.deadline += min(uncounted, time.monotonic() - started)
 
     def _prepare(self, subjects: Sequence[Subject]) -> tuple[Capture, launch.UserProgram | None]:
@@ -148,7 +158,7 @@ class Capturer:
         try:
             return launch.own_main(toolchain, capture.instrumented(), request.folder, self._budget / 3)
         except BuildFailed as failure:
-            self.notes.append(
+            self._note_privately(
                 f"The file does not build by itself ({failure}); --build and --run would give real inputs."
             )
             return None
@@ -162,6 +172,24 @@ class Capturer:
             return False
         return True
 
+    def _traced(self, subject: Subject) -> bool:
+        nest, outline, name = subject.nest, subject.outline, f"traced{subject.number}.so"
+        clang = self._program.unit.predefined("__clang__") is not None
+        slow = any(shape.each > _QUICK_CALL or shape.open_ended for shape in subject.profile.shapes)
+        listed = subject.found.with_every_read() if slow else None
+        for text in filter(None, (listed and first_accesses(listed, outline), nest.site.text)):
+            with suppress(BuildFailed):
+                build_traced(self._toolchain, nest, outline, text, clang, self.deadline, name)
+                return True
+        subject.profile.problem = (
+            "the compiler could not build it with -fsanitize=kernel-address, which finds its bytes"
+        )
+        return False
+
+    def _note_privately(self, note: str) -> None:
+        self.notes.append(note)
+        self.private_notes.append(note)
+
     def _note(self, outcome: Outcome, profiles: Sequence[Profile], slow: float) -> None:
         shapes = [shape for profile in profiles for shape in profile.shapes]
         if outcome.status == "timeout":
@@ -171,7 +199,7 @@ class Capturer:
         elif outcome.status != "ok":
             lines = outcome.stderr.decode(errors="replace").strip().splitlines()
             said = f" ({lines[-1][:200]})" if lines and outcome.status == "failed" else ""
-            self.notes.append(f"The program {outcome.describe()}{said}.")
+            self._note_privately(f"The program {outcome.describe()}{said}.")
 
     @staticmethod
     def _sort_out(subjects: Sequence[Subject], outcome: Outcome, least: float) -> None:
@@ -198,7 +226,7 @@ class Capturer:
             for subject in subjects
             for call in subject.profile.calls
         }
-        notes = list(self.notes)
+        notes = [note for note in self.notes if note not in self.private_notes]
         while not bundle.write(
             path, list(map(_entry, subjects)), list(files), list(map(bundle.printable, notes))
         ):

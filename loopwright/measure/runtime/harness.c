@@ -45,6 +45,7 @@
 
 typedef void entry_point(char *arguments);
 typedef void setup_point(char *arguments, const long *numbers, const double *reals);
+typedef void erase_point(uintptr_t address, char *copy, size_t bytes);
 
 struct block {
     char *live;
@@ -473,10 +474,33 @@ static int fetch_all(void)
     return count > 0;
 }
 
-/* record REQUESTS REPLIES LIBRARY SNAPSHOT touched|all; the first two are file descriptors. */
+/* A traced library takes its struct arguments as further objects, which lie in the arguments' own slots. */
+static void add_argument_objects(const char *library, uint64_t *addresses)
+{
+    const unsigned long *offsets = symbol(library, "loopwright_offsets");
+    for (size_t at = 1; at <= offsets[0]; at++)
+        addresses[object_count++] = ARGUMENTS + offsets[at];
+}
+
+/* Leaves in the snapshot, whose pieces start at `first`, only the bytes that the traced library has read. */
+static void erase_unread(erase_point *erase, size_t first)
+{
+    size_t size = (size_t)lseek(snapshot, 0, SEEK_CUR);
+    char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, snapshot, 0);
+    if (data == MAP_FAILED)
+        _exit(5);
+    for (size_t at = first; at < size;) {
+        uint64_t *piece = (uint64_t *)(data + at);
+        erase(piece[0], (char *)(piece + 2), piece[1]);
+        at += 16 + piece[1];
+    }
+}
+
+/* record REQUESTS REPLIES LIBRARY SNAPSHOT touched|all|read; the first two are file descriptors.
+   The snapshot holds the pages that the nest touches, all of the program's data, or only the bytes that it reads. */
 static void record(char **words)
 {
-    static uint64_t header[2 + 4096];
+    static uint64_t header[2 + 4096 + ARGUMENT_BYTES / 64];
     static char path[4200], spare_stack[1 << 16];
     uint64_t argument_bytes;
     requests = atoi(words[0]), replies = atoi(words[1]);
@@ -486,19 +510,26 @@ static void record(char **words)
         || !transfer(replies, (void *)ARGUMENTS, argument_bytes, 0))
         _exit(7);
     snprintf(path, sizeof path, "%s.part", words[3]);
-    snapshot = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    snapshot = open(path, O_RDWR | O_CREAT | O_TRUNC, 0600);
     memcpy(header, MAGIC, 8);
     transfer(snapshot, header, 16 + 8 * header[1], 1);
     save(ARGUMENTS, ARGUMENT_BYTES);
     objects = header + 2, object_count = header[1];
     if (!strcmp(words[4], "all") && !overlaps_parent() && fetch_all())
         _exit(rename(path, words[3]) != 0);
+    erase_point *erase = NULL;
+    if (!strcmp(words[4], "read")) {
+        erase = (erase_point *)symbol(words[2], "loopwright_erase_unread");
+        add_argument_objects(words[2], header + 2);
+    }
     entry_point *entry = (entry_point *)symbol(words[2], "loopwright_entry");
     if (overlaps_parent())
         _exit(8);
     sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
     sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = fetch, .sa_flags = SA_SIGINFO | SA_ONSTACK}, NULL);
     entry((char *)ARGUMENTS);
+    if (erase)
+        erase_unread(erase, 16 + 8 * header[1]);
     _exit(rename(path, words[3]) != 0);
 }
 

@@ -24,6 +24,7 @@ extern void loopwright_exit(int) __asm__("_exit");
 /* The table is a file that stays whole however the program ends. */
 #define LOOPWRIGHT_TOUCHED 1 /* what a snapshot is wanted of */
 #define LOOPWRIGHT_ALL 2
+#define LOOPWRIGHT_READ 3
 struct loopwright_slot {
     unsigned long key, calls, nanoseconds, running, wanted, outcome;
     long sizes[LOOPWRIGHT_SIZES];
@@ -165,16 +166,17 @@ static __attribute__((unused)) void loopwright_record(struct loopwright_visit *v
     static char words[4][sizeof LOOPWRIGHT_FOLDER + 64];
     char *command[8], *environment[2];
     int requests[2], replies[2], child, status = -1;
-    unsigned long stack = (unsigned long)command;
+    unsigned long stack = (unsigned long)command, wanted = visit->slot->wanted;
     loopwright_pipe(requests);
     loopwright_pipe(replies);
     loopwright_snprintf(words[0], sizeof *words, "%d", requests[1]);
     loopwright_snprintf(words[1], sizeof *words, "%d", replies[0]);
-    loopwright_snprintf(words[2], sizeof *words, "%s/nest%d.so", LOOPWRIGHT_FOLDER, visit->nest);
+    loopwright_snprintf(words[2], sizeof *words, "%s/%s%d.so", LOOPWRIGHT_FOLDER,
+                        wanted == LOOPWRIGHT_READ ? "traced" : "nest", visit->nest);
     loopwright_snprintf(words[3], sizeof *words, "%s/snapshot%d.%ld", LOOPWRIGHT_FOLDER, visit->nest,
                         (long)(visit->slot - loopwright_shared->slots[visit->nest]));
     command[0] = (char *)LOOPWRIGHT_FOLDER "/harness", command[1] = (char *)"record", command[7] = 0;
-    command[6] = (char *)(visit->slot->wanted == LOOPWRIGHT_ALL ? "all" : "touched");
+    command[6] = (char *)(wanted == LOOPWRIGHT_ALL ? "all" : wanted == LOOPWRIGHT_READ ? "read" : "touched");
     for (child = 0; child < 4; child++)
         command[2 + child] = words[child];
     environment[0] = (char *)"OMP_THREAD_LIMIT=1", environment[1] = 0;

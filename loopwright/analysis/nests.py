@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 from loopwright.analysis.annotations import with_annotations
 from loopwright.analysis.assumptions import establish
@@ -10,6 +11,7 @@ from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.frontend.locate import JOINER, Loops
 from loopwright.frontend.movable import unparsed
+from loopwright.frontend.other_builds import OtherBuild, common_site, other_builds
 from loopwright.frontend.outline import outline
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display
@@ -19,7 +21,7 @@ from loopwright.ir import tree
 from loopwright.ir.memory import UNKNOWN
 from loopwright.ir.nest import IrregularLoop, Nest
 from loopwright.ir.outline import Outline
-from loopwright.ir.refusal import Refusal
+from loopwright.ir.refusal import Refusal, in_build
 
 _MAX_READINGS = 40
 _LOOP_WORDS = frozenset({"for", "while"})
@@ -49,7 +51,7 @@ class Found:
     def with_every_read(self) -> Nest | None:
         """The nest with its reads of variables that nothing can change, which no dependence needs."""
         assert self.loops is not None
-        return _read(self.loops, replace(self, nest=None), every_read=True).nest
+        return _read_in_one_build(self.loops, replace(self, nest=None), every_read=True).nest
 
 
 def find_nests(
@@ -64,10 +66,8 @@ def find_nests(
         for found in _in_function(program, declaration):
             if line is None or found.line <= line <= found.last_line:
                 any_found = True
-                relaxed = found.nest and replace(
-                    found.nest, reassociate=reassociate or program.compiler.fast_math
-                )
-                yield replace(found, nest=relaxed)
+                relaxed = reassociate or program.semantics(declaration).reassociates
+                yield replace(found, nest=found.nest and _in_every_build(found.nest, reassociate=relaxed))
     if line is not None and not any_found:
         raise InputError("there is no loop on this line", program.source.name, line)
 
@@ -115,7 +115,7 @@ def joined(parts: Sequence[Found]) -> Found:
     if name := _contested(run.nest):
         reason = f"`{name}` is read afterwards, and one of the loops declares another `{name}`"
         return replace(run, nest=None, refusals=(Refusal(first.line, reason, "rename one of them"),))
-    return replace(run, nest=replace(run.nest, reassociate=first.nest.reassociate), refusals=())
+    return replace(run, nest=_in_every_build(run.nest, reassociate=first.nest.reassociate), refusals=())
 
 
 def _contested(nest: Nest) -> str | None:
@@ -169,12 +169,50 @@ def analyse(loops: Loops, loop: AST) -> Found:
     return _read(loops, found)
 
 
-def _read(loops: Loops, found: Found, every_read: bool = False) -> Found:
+def _read(loops: Loops, found: Found) -> Found:
+    """The loops are a nest only if they are one in every build that compiles them."""
+    found = _read_in_one_build(loops, found)
+    if found.nest is None or not loops.program.builds[1:]:
+        return found
+    site, differing = found.nest.site, []
+    try:
+        for build in other_builds(loops):
+            with in_build(build.name):
+                nest = _read_counterpart(build, found)
+            if nest:
+                site = common_site(site, nest.site)
+                differing += [] if build.same else [(build.name, nest)]
+    except _FAILURES as error:
+        return replace(found, nest=None, refusals=(_as_refusal(error, found.line),))
+    return replace(found, nest=_in_every_build(replace(found.nest, other_builds=tuple(differing)), site=site))
+
+
+def _read_counterpart(build: OtherBuild, found: Found) -> Nest | None:
+    """None where the build leaves the loops out. Raises Refusal."""
+    assert found.loops is not None
+    assert found.nest is not None
+    first, *following = (build.counterpart(found.loops, loop) for loop in (found.node, *found.following))
+    if first is None:
+        return None
+    other = _read_in_one_build(build.loops, replace(found, nest=None, node=first, following=tuple(following)))
+    if other.nest is None:
+        raise other.refusals[0]
+    if (other.nest.site.start, other.nest.site.end) != (found.nest.site.start, found.nest.site.end):
+        raise Refusal(found.line, "this loop starts or ends somewhere else")
+    return other.nest
+
+
+def _in_every_build(nest: Nest, **changes: Any) -> Nest:
+    others = tuple((build, replace(other, **changes)) for build, other in nest.other_builds)
+    return replace(nest, other_builds=others, **changes)
+
+
+def _read_in_one_build(loops: Loops, found: Found, every_read: bool = False) -> Found:
     demoted: frozenset[Hashable] = frozenset()
     try:
         for _ in range(_MAX_READINGS):
             lowered = loops.lower(found.node, demoted, found.following, every_read)
-            verdict = establish(lowered, loops.program.compiler.strict_aliasing)
+            verdict = establish(lowered, loops.program.semantics(loops.function.declaration).strict_aliasing)
             if isinstance(verdict, Nest):
                 if lowered.early and verdict.assumptions.always_apart:
                     reason = "an earlier loop may change memory from which a later one works out its sizes"

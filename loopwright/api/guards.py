@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+import os
 import re
 import time
 
@@ -9,6 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from loopwright.api import peers
 from loopwright.api.pages import addresses, browser
 from loopwright.api.problems import problem, unauthorized, unavailable
 from loopwright.api.threads import reading
@@ -64,12 +66,16 @@ class Gate:
     async def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         if scope["path"] in PUBLIC or scope["path"].startswith(addresses.STATIC):
-            if (reason := _foreign(headers)) and not await self._needs_tokens():
+            if (
+                not self._access.closed
+                and (reason := _stranger(scope, headers))
+                and not await self._needs_tokens()
+            ):
                 return problem(403, reason)
             return None
         token = scope["token"] = _bearer(headers) or _signed_in(scope)
         user = scope["user"] = self._access.recall(token) or await reading(self._access.identify, token)
-        if user is OPERATOR and (reason := _foreign(headers)):
+        if user is OPERATOR and (reason := _stranger(scope, headers)):
             return problem(403, reason)
         caller = user.name if user else f"from {(scope['client'] or ['nowhere'])[0]}"
         if seconds := self._limit.take(caller, time.monotonic()):
@@ -93,6 +99,23 @@ def _signed_in(scope: Scope) -> str:
     """A cookie opens only the pages: a browser sends it unasked, and the API has no forms to check."""
     secret = browser.secret_of(scope) if addresses.is_page(scope) else ""
     return secret if is_sign_in(secret) else ""
+
+
+def _stranger(scope: Scope, headers: Headers) -> str | None:
+    """Why a server without tokens refuses a request: it answers only the Unix user who runs it."""
+    advice = "; for others, its owner makes tokens with `loopwright token create NAME`"
+    # uvicorn puts this header in place of the client's address, which could then name any connection.
+    if "x-forwarded-for" in headers:
+        return f"this server has no tokens, so it takes no requests through a proxy{advice}"
+    try:
+        own = scope["client"] and peers.owner_of(scope["client"], scope["server"]) == os.geteuid()
+    except OSError as error:
+        return (
+            f"this server has no tokens, and cannot tell which Unix user is asking ({error.strerror}){advice}"
+        )
+    if not own:
+        return f"this server has no tokens, so it answers only the Unix user who runs it{advice}"
+    return _foreign(headers)
 
 
 def _foreign(headers: Headers) -> str | None:

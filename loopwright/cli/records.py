@@ -188,3 +188,18 @@ def upgrade(
 
     revision = stored.upgrade(worker_role=worker_role)
     print(json.dumps({"revision": revision}) if as_json else f"The database is at revision {revision}.")
+
+
+@database.command()
+def remove_snapshots(as_json: arguments.Json = False) -> None:
+    """Erase every uploaded snapshot of a program's inputs. Sources, results and measurements stay."""
+    from loopwright.service import retention
+    from loopwright.service.database import connect
+
+    with connect() as opened:
+        count = retention.remove_snapshots(opened)
+    print(
+        json.dumps({"removed": count})
+        if as_json
+        else f"Removed {count} upload{'s' * (count != 1)} of snapshots."
+    )

@@ -26,7 +26,7 @@ from loopwright.measure.toolchain import MAX_SNAPSHOT_BYTES
 
 MAX_BUNDLE_BYTES = 256 << 20
 MAX_UNPACKED_BYTES = 3 << 29
-_OPENING, _VERSION = b"loopwright inputs ", b"1\n"
+OPENING, _VERSION = b"loopwright inputs ", b"1\n"
 _MAX_HEADER_BYTES, _MAX_SNAPSHOTS, _MAX_TEXT = 4 << 20, 256, 500
 _CHUNK = 1 << 20
 
@@ -69,7 +69,7 @@ def write(path: Path, entries: Sequence[Entry], snapshots: Sequence[Path], notes
         return False
     header = json.dumps(records.to_json(Header(abi(), tuple(entries), lengths, tuple(notes)))).encode()
     with path.open("wb") as file:
-        file.write(_OPENING + _VERSION)
+        file.write(OPENING + _VERSION)
         with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
             packed.write(len(header).to_bytes(4, "little") + header)
             for snapshot in snapshots:
@@ -84,7 +84,7 @@ def read(path: Path, place: Callable[[Entry, Call], Path | None]) -> Header:
     """Unpacks each snapshot to where `place` says, or passes over it."""
     try:
         with path.open("rb") as file:
-            if file.read(len(_OPENING)) != _OPENING:
+            if file.read(len(OPENING)) != OPENING:
                 raise ValueError("it is not a bundle of inputs")
             if file.read(len(_VERSION)) != _VERSION:
                 raise InputError("the captured inputs are from another version of Loopwright than this one")

@@ -33,7 +33,7 @@ class User:
         return None if self.admin else self.name
 
 
-# Whoever can open the database itself, or reach a server that has no tokens.
+# Whoever can open the database itself, or runs a server that has no tokens.
 OPERATOR = User(LOCAL_USER, admin=True)
 
 

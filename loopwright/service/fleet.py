@@ -47,6 +47,8 @@ def why_waiting(connection: Connection, queue: str) -> str | None:
         return None
     if all(worker.busy for worker in own):
         return f"every worker for {subject} is busy"
+    if holders := sorted({worker.lock_holder for worker in own if worker.lock_holder}):
+        return f"{subject} waits for the measuring lock, which is held by {' and '.join(holders)}"
     return f"the machines of {subject} are busy measuring"
 
 
@@ -67,7 +69,7 @@ def waiting_work(connection: Connection) -> dict[str, int]:
 
 def _free(live: Sequence[Known], queue: str) -> int:
     """Workers that share a measuring lock count as one."""
-    taken = {worker.station for worker in live if worker.busy}
+    taken = {worker.station for worker in live if worker.busy or worker.lock_holder}
     return len({worker.station for worker in live if worker.queue == queue} - taken)
 
 

@@ -3,6 +3,8 @@
 import contextlib
 import fcntl
 import os
+import pwd
+import re
 import socket
 import time
 from collections.abc import Iterator
@@ -12,6 +14,7 @@ from loopwright.errors import InputError
 from loopwright.service.holder import this_boot
 
 _POLL_SECONDS = 0.02
+_HELD = re.compile(r"^\d+: FLOCK +\w+ +\w+ +(\d+) (\w+):(\w+):(\d+) ", re.MULTILINE)  # as in proc_locks(5)
 
 
 class Station:
@@ -38,6 +41,20 @@ class Station:
                 fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child would keep it past the close
                 self._released = time.monotonic()
 
+    def holder(self) -> str:
+        """Who holds the lock, in words. The kernel says, so it need not be one of Loopwright's processes."""
+        with self._opened() as descriptor:
+            status = os.fstat(descriptor)
+        with contextlib.suppress(OSError):
+            devices = {
+                int(pid): os.makedev(int(major, 16), int(minor, 16))
+                for pid, major, minor, inode in _HELD.findall(Path("/proc/locks").read_text())
+                if int(inode) == status.st_ino and int(pid)
+            }
+            if devices:  # on Btrfs and overlays, the list has another device than `stat` has
+                return _describe(max(devices, key=lambda pid: devices[pid] == status.st_dev))
+        return f"a process that cannot be seen from {socket.gethostname()}, such as another container's"
+
     @contextlib.contextmanager
     def _opened(self) -> Iterator[int]:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -55,6 +72,20 @@ class Station:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def _describe(pid: int) -> str:
+    process = f"process {pid} on {socket.gethostname()}"
+    try:
+        status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+    except OSError:
+        return f"{process} (it is hidden, or has ended and left the lock to a child)"
+    fields = dict(line.partition(":")[::2] for line in status.split("\n"))
+    user = fields["Uid"].split()[0]
+    with contextlib.suppress(KeyError):
+        user = pwd.getpwuid(int(user)).pw_name
+    program = "".join(filter(str.isprintable, fields["Name"]))  # its owner chose it
+    return f"user {user} ({program}, {process})"
 
 
 def _try_lock(descriptor: int) -> bool:

@@ -65,6 +65,7 @@ class Worker:
         self._lease, self._grace = settings.lease_seconds, settings.grace_seconds
         self._tuner, self._wake, self._fuse = tuner, wake, fuse
         self._stuck_at = math.inf
+        self._lock_holder: str | None = None  # while it waits for the measuring lock
         self.name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self.queue = post.target if post else STATIC_QUEUE
         self.beat_seconds = min(self._lease / 4, 5.0)
@@ -85,7 +86,9 @@ class Worker:
                 with self._database.write() as connection:
                     self._require_fit(connection)
                     own = libraries.installed(connection, self._workspace.grants.readable) if post else []
-                    workers.beat(connection, replace(row, libraries=own), self._lease)
+                    workers.beat(
+                        connection, replace(row, libraries=own, lock_holder=self._lock_holder), self._lease
+                    )
 
     def is_stuck(self) -> bool:
         """A job has passed its hard end, and has not let go of the thread."""
@@ -98,8 +101,10 @@ class Worker:
             while not self._stopped and self._wanted():
                 turn = self._post.station.held(_LOCK_SECONDS) if self._post else contextlib.nullcontext(True)
                 with turn as free:
+                    self._wait_for(self._post.station.holder() if self._post and not free else None)
                     if free and (claim := self._take()):
                         self._run(claim)
+            self._wait_for(None)
 
     def stop(self) -> None:
         """Hands back what it runs, at no cost in attempts, kills its processes, and takes nothing more."""
@@ -119,6 +124,14 @@ class Worker:
             finally:
                 if self._runner:
                     self._runner.cancel()
+
+    def _wait_for(self, lock_holder: str | None) -> None:
+        """Tells the log, and the jobs that are queued, when the measuring lock's holder changes."""
+        if lock_holder != self._lock_holder:
+            self._lock_holder = lock_holder
+            if lock_holder:
+                _log.info("waiting for the measuring lock, which is held by %s", lock_holder)
+            self.beat()
 
     def _wanted(self) -> bool:
         with self._database.read() as connection:

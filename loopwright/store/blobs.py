@@ -75,6 +75,15 @@ def get(connection: Connection, name: str) -> bytes | None:
     return None if found is None else b"".join(found)
 
 
+def erase_deleted(connection: Connection) -> None:
+    """A deleted row stays in the database's files until they are rewritten. Not within a transaction."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(f"VACUUM FULL {blobs.name}, {chunks.name}")
+    else:
+        connection.exec_driver_sql("VACUUM")
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
 def save(connection: Connection, name: str, path: Path) -> bool:
     """Writes it to a file. False if there is no such blob."""
     if (found := read(connection, name)) is None:

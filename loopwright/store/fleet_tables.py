@@ -27,6 +27,7 @@ workers = Table(
     Column("seen", Double, nullable=False),
     Column("lease_ends", Double, nullable=False),
     Column("libraries", Text),  # the names of those that its machine has, with spaces between
+    Column("lock_holder", Readable),  # while it waits for the measuring lock, who holds that
 )
 
 # A row lasts from the offer until the batch is finished, lost or withdrawn.

@@ -2,7 +2,7 @@
 
 from typing import IO
 
-from sqlalchemy import Connection, delete, exists, func, select, update
+from sqlalchemy import Connection, LargeBinary, delete, exists, func, literal, select, update
 
 from loopwright.store import blobs, tables
 from loopwright.store.columns import insert_if_absent, now
@@ -31,6 +31,13 @@ def use(connection: Connection, owner: str, name: str) -> bool:
 def total_bytes(connection: Connection, owner: str) -> int:
     query = select(func.sum(_blobs.c.size)).join(uploads).where(uploads.c.owner == owner)
     return int(connection.scalar(query) or 0)
+
+
+def remove_starting_with(connection: Connection, opening: bytes) -> int:
+    """Removes these uploads at once, though a job may be waiting for one. Returns how many blobs went."""
+    chosen = ~_blobs.c.kept, func.substr(_blobs.c.content, 1, len(opening)) == literal(opening, LargeBinary)
+    connection.execute(delete(uploads).where(uploads.c.blob.in_(select(_blobs.c.hash).where(*chosen))))
+    return connection.execute(delete(_blobs).where(*chosen)).rowcount
 
 
 def expire(connection: Connection, seconds: float) -> int:

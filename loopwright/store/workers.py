@@ -21,6 +21,7 @@ class Registration:
     sandbox: str
     noise: float | None
     libraries: Sequence[str] = ()
+    lock_holder: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,7 @@ class Known:
     live: bool
     busy: bool
     libraries: Sequence[str]
+    lock_holder: str | None  # who holds the measuring lock, while this worker waits for it
 
 
 _RUNNING = (jobs.c.state == literal_column("'running'")) & (jobs.c.queue == workers.c.queue)
@@ -46,6 +48,7 @@ _KNOWN: Select[*tuple[Any, ...]] = select(
     exists().where(_RUNNING, jobs.c.holder == workers.c.holder)
     | exists().where(_RUNNING, batches.c.job == jobs.c.id, batches.c.holder == workers.c.holder),
     workers.c.libraries,
+    workers.c.lock_holder,
 ).order_by(workers.c.name)
 
 

@@ -8,9 +8,9 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-from support import request
+from support import CASES, request
 
-from loopwright.measure import tracing
+from loopwright.measure import bundle, tracing
 from loopwright.measure.bench import Variant
 from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
@@ -211,3 +211,11 @@ def test_what_a_failing_program_prints_stays_here(tmp_path):
     captured = capturing.capture_bundle(job, Runner(), tmp_path / "inputs")
     assert "swordfish" in captured.private_notes[0]
     assert b"swordfish" not in unpacked(tmp_path / "inputs")
+
+
+@pytest.mark.skipif(not bundle.abi().startswith("x86_64"), reason="it was captured on x86-64")
+def test_a_bundle_of_the_first_release_replays_whole():
+    job = request((CASES / "released/snapshot_pages.c").read_bytes(), function="kernel", budget=120)
+    assert holds_on_replay(
+        job, CASES / "released/snapshot_pages.inputs", "a[6] == 10 && (char)a[1010] == 'a'"
+    )

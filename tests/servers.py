@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psycopg
 import redis
+from sqlalchemy import make_url
 
 _PATIENCE = 120
 
@@ -45,6 +46,11 @@ class _Server:
         self._folder = Path(tempfile.mkdtemp(prefix=f"loopwright-{type(self).__name__.lower()}-"))
         self._account = []
         self._process = None
+
+    def _leave_root(self):
+        if owner := _unprivileged():
+            self._account = [f"--reuid={owner.pw_uid}", f"--regid={owner.pw_gid}", "--clear-groups"]
+            os.chown(self._folder, owner.pw_uid, owner.pw_gid)
 
     def start(self):
         """Returns once the server answers. It ends with the calling thread, however that ends."""
@@ -99,12 +105,63 @@ class Redis(_Server):
         settings.write_text(f'bind 127.0.0.1\nport {self.port}\nsave ""\nrequirepass {self._password}\n')
         return ["redis-server", str(settings)]
 
-    def _answers(self):
+    def _answers(self, query=""):
         try:
-            with redis.Redis.from_url(self.url, socket_timeout=5) as client:
+            with redis.Redis.from_url(self.url + query, socket_timeout=5) as client:
                 return client.ping()
         except redis.RedisError:
             return False
+
+
+class TlsRedis(Redis):
+    """It speaks only TLS, with a certificate for 127.0.0.1 that is its own authority."""
+
+    def __init__(self):
+        super().__init__()
+        self.certificate, self._key = self_signed(self._folder)
+
+    @property
+    def url(self):
+        return f"rediss://:{self._password}@127.0.0.1:{self.port}/0"
+
+    def _command(self):
+        files = ["--tls-cert-file", str(self.certificate), "--tls-key-file", str(self._key)]
+        return [
+            *super()._command(),
+            "--port",
+            "0",
+            "--tls-port",
+            str(self.port),
+            "--tls-auth-clients",
+            "no",
+            *files,
+        ]
+
+    def _answers(self):
+        return super()._answers(f"?ssl_ca_certs={self.certificate}")
+
+
+class PgBouncer(_Server):
+    """In front of one database."""
+
+    def __init__(self, database_url, mode):
+        super().__init__()
+        self._database, self._mode = make_url(database_url), mode
+        self.url = self._database.set(port=self.port).render_as_string(hide_password=False)
+        self._leave_root()
+
+    def _command(self):
+        database = self._database
+        (self._folder / "users").write_text(f'"{database.username}" "{database.password}"\n')
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={database.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = users\npool_mode = {self._mode}\n"
+        )
+        return [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "pgbouncer.ini"]
+
+    def _answers(self):
+        return _postgres_answers(self.url)
 
 
 class Postgres(_Server):
@@ -114,8 +171,7 @@ class Postgres(_Server):
 
     def __init__(self):
         super().__init__()
-        if owner := _unprivileged():
-            self._account = [f"--reuid={owner.pw_uid}", f"--regid={owner.pw_gid}", "--clear-groups"]
+        self._leave_root()
 
     @property
     def url(self):
@@ -155,19 +211,43 @@ class Postgres(_Server):
     def _create(self, data):
         (self._folder / "password").write_text(self._password)
         if owner := _unprivileged():
-            for path in (self._folder, self._folder / "password"):
-                os.chown(path, owner.pw_uid, owner.pw_gid)
+            os.chown(self._folder / "password", owner.pw_uid, owner.pw_gid)
         options = ["--username=loopwright", "--pwfile=password", "--auth=scram-sha-256"]
         options += ["--encoding=UTF8", "--locale=C", "--no-sync"]
         argv = ["setpriv", *self._account, _postgres_program("initdb"), *options, str(data)]
         subprocess.run(argv, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
 
     def _answers(self):
-        try:
-            psycopg.connect(self.url, connect_timeout=5).close()
-        except psycopg.OperationalError:
-            return False
-        return True
+        return _postgres_answers(self.url)
+
+    def offer_tls(self):
+        """Clients may still do without. Gives the certificate."""
+        files = self_signed(self._folder / "data")  # under the names that PostgreSQL looks for
+        for file in files:
+            os.chown(file, self._folder.stat().st_uid, -1)
+        with psycopg.connect(self.url, autocommit=True) as connection:
+            connection.execute("ALTER SYSTEM SET ssl = on")
+        self.stop()
+        self.start()
+        return files[0]
+
+
+def self_signed(folder):
+    """A certificate for 127.0.0.1, and its key."""
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=test"
+    naming = "-addext subjectAltName=IP:127.0.0.1 -out server.crt -keyout server.key"
+    subprocess.run(
+        ["openssl", *request.split(), *naming.split()], cwd=folder, check=True, capture_output=True
+    )
+    return folder / "server.crt", folder / "server.key"
+
+
+def _postgres_answers(url):
+    try:
+        psycopg.connect(url, connect_timeout=5).close()
+    except psycopg.OperationalError:
+        return False
+    return True
 
 
 def _unprivileged():

@@ -4,7 +4,7 @@ import os
 import time
 from collections import deque
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
 from celery import Celery
@@ -75,7 +75,22 @@ def broker_url(settings: Settings) -> str:
         raise InputError(
             "LOOPWRIGHT_BROKER_URL must name a Redis server, as in redis://:PASSWORD@HOST:6379/0"
         )
-    return url
+    return parts._replace(query=_verifying(parts.query)).geturl() if parts.scheme == "rediss" else url
+
+
+def _verifying(query: str) -> str:
+    """The server's certificate and name are checked, unless the URL says otherwise.
+
+    kombu checks nothing where `ssl_cert_reqs` is missing or misspelt, and redis-py checks the name by
+    default only from version 6.
+    """
+    settings = dict(parse_qsl(query))
+    requirement = settings.get("ssl_cert_reqs", "required").lower().removeprefix("cert_")
+    if requirement not in ("required", "optional", "none"):
+        raise InputError("ssl_cert_reqs in LOOPWRIGHT_BROKER_URL must be required, optional or none")
+    if requirement != "none":
+        settings.setdefault("ssl_check_hostname", "true")
+    return urlencode(settings | {"ssl_cert_reqs": requirement})
 
 
 class Broker:

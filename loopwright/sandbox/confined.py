@@ -78,6 +78,8 @@ class Sandbox(Runner):
             # Toolchains keep caches in a home. This one lasts for the job.
             own |= {"HOME": str(self._folder), "PATH": ":".join((*self._grants.programs, SYSTEM_PATH))}
             own |= mpi_environment(temporary)
+            if self._grants.libraries:
+                own["LD_LIBRARY_PATH"] = ":".join(self._grants.libraries)
         return {**own, **env}
 
     def _launch(self, argv: Sequence[str], cwd: Path, limits: Limits, env: Mapping[str, str]) -> Launch:

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 # Vendors install these outside the system's folders.
@@ -31,6 +31,8 @@ _DRIVERS_READ = (
     *("sys/devices/system/memory", "sys/devices/virtual/kfd", "sys/module/nvidia*", "sys/module/amdgpu"),
     "opt/rocm*",
 )
+# Google Kubernetes Engine mounts the driver here, and tells neither the loader nor PATH of it.
+_MOUNTED_DRIVER = "usr/local/nvidia"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +42,18 @@ class Grants:
     readable: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()  # folders for PATH
     devices: tuple[str, ...] = ()  # with any, a driver's requests are let through too
+    libraries: tuple[str, ...] = ()  # folders for LD_LIBRARY_PATH
 
     def with_gpus(self, root: Path = Path("/")) -> "Grants":
         if not (nodes := _existing(root, _GPU_NODES)):
             return self
-        return replace(self, readable=self.readable + _existing(root, _DRIVERS_READ), devices=nodes)
+        driver = tuple(map(os.path.realpath, _existing(root, [_MOUNTED_DRIVER])))
+        return Grants(
+            (*self.readable, *_existing(root, _DRIVERS_READ), *driver),
+            (*self.programs, *_existing(root, [f"{_MOUNTED_DRIVER}/bin"])),
+            nodes,
+            (*self.libraries, *_existing(root, [f"{_MOUNTED_DRIVER}/lib64", f"{_MOUNTED_DRIVER}/lib"])),
+        )
 
 
 def toolchain_grants(named: Sequence[Path] = (), root: Path = Path("/")) -> Grants:

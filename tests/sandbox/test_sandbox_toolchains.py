@@ -1,6 +1,7 @@
 """The toolchains of ports, in a sandbox that has their grants."""
 
 import shutil
+import subprocess
 
 import pytest
 
@@ -74,3 +75,22 @@ def test_a_vendors_folder_is_found_but_a_users_stays_hidden(sandbox, folder, tmp
     assert runner.run(["vitis_hls"], cwd=folder, limits=Limits(60)).status == "ok"
     assert runner.run(["sh", "-c", script], cwd=folder, limits=Limits(60)).stdout == b"a neighbour\nnamed\n"
     assert not (tmp_path / "tools/Vendor/new").exists()
+
+
+def test_a_driver_that_kubernetes_mounts_is_found_by_a_gpus_jobs(sandbox, folder, tmp_path):
+    driver = tmp_path / "usr/local/nvidia"
+    for each in (driver / "lib64", driver / "bin", tmp_path / "dev"):
+        each.mkdir(parents=True)
+    (tmp_path / "dev/nvidia0").touch()
+    (tmp_path / "driver.c").write_text("int version(void) { return 41; }")
+    (tmp_path / "smi.c").write_text(
+        '#include <stdio.h>\nint version(void);\nint main(void) { printf("%d", version()); }'
+    )
+    script = f"""cc -shared -fPIC driver.c -o {driver}/lib64/libdriver.so
+        cc smi.c -L{driver}/lib64 -ldriver -o {driver}/bin/driver-smi"""
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+    (runner := sandbox(folder)).grant(toolchain_grants(root=tmp_path).with_gpus(tmp_path))
+
+    outcome = runner.run(["driver-smi"], cwd=folder, limits=Limits(60))
+
+    assert (outcome.status, outcome.stdout) == ("ok", b"41"), outcome.complaint()

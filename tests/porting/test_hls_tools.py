@@ -36,10 +36,15 @@ cat > "$report/csynth.xml" <<END
 END
 """
 USUAL = {"arguments": "-f", "latency": 5000, "dsp": "DSP", "dsps": 7}
-# It builds and runs the test bench, as the real one does.
+# It builds and runs the test bench, as the real one does, and has the defaults of release 2024.03.
 BAMBU = """\
 test "$1" = --version && { echo "Version: stand-in 2099.10"; exit; }
-cc -Wall -Wextra -Werror "$1" "${3#--generate-tb=}" -o bench && ./bench || exit 9
+test "$1" = --help && { printf '    %s\\n' I386_GCC49 I386_CLANG7 I386_CLANG13 I386_CLANGVVD; exit; }
+cc=gcc standard=gnu90
+for word; do case "$word" in --compiler=I386_CLANG13) cc=clang;; --std=*) standard=${word#*=};; esac; done
+test "$cc" = clang || { echo "error: the pragmas are ignored"; exit 9; }
+$cc -std=$standard -D__BAMBU__ -pedantic -Wall -Wextra -Werror "$1" "${3#--generate-tb=}" -o bench || exit 9
+./bench || exit 9
 for function in helper:140.5:10 "${2#--top-fname=}:125:4321.4"; do
     IFS=: read -r name clock area <<END
 $function
@@ -121,6 +126,21 @@ def test_figures_come_from_the_results_and_log_of_bambu(tmp_path, install, kerne
     assert all(
         each.figures.seconds is None and "no time to run Bambu" in each.figures.method for each in others
     )
+
+
+def test_bambu_runs_from_an_unpacked_appimage(tmp_path, install, kernel):
+    image = tmp_path / "squashfs-root"
+    (image / "usr/bin").mkdir(parents=True)
+    (image / "AppRun").touch()
+    needs = f'test "$APPDIR" = {image} && test "${{LD_LIBRARY_PATH%%:*}}" = {image}/usr/lib || exit 127\n'
+    install("bambu", needs + BAMBU)
+    (tmp_path / "bin/bambu").rename(image / "usr/bin/bambu")
+    (tmp_path / "bin/bambu").symlink_to(image / "usr/bin/bambu")
+    install("verilator", "echo Verilator 5.006")
+
+    tools, (first, *_) = assessed(kernel, tmp_path, seconds=0)
+
+    assert (tools.detail, first.figures.cycles) == ("C simulation, Bambu 2099.10", 2500)
 
 
 @pytest.mark.parametrize(

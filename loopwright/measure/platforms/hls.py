@@ -24,16 +24,25 @@ _FIRST_TRIES = 3  # designs that may be synthesised past the deadline, until one
 _MODEL = "by Loopwright's own rough model, which has not been checked against a synthesis tool"
 _NO_TOOL = (
     "neither Vitis HLS nor Bambu was found, so cycles and area are only estimated; put vitis_hls or vitis-run"
-    " (from AMD), or bambu (github.com/ferrandi/PandA-bambu) and verilator, on the PATH"
+    " (from AMD), or bambu (github.com/ferrandi/PandA-bambu) and verilator, on the PATH; for a worker,"
+    " unpack Bambu's AppImage under /opt, since the sandbox cannot mount it"
 )
 _NO_SIMULATOR = "Bambu needs Verilator to count cycles, so they are only estimated; apt-get install verilator"
 _SETTINGS = f"""\
 # Newer releases of Vitis have only vitis-run. The part and the clock are in the Tcl scripts.
 VITIS = $(if $(shell command -v vitis_hls),vitis_hls -f,vitis-run --mode hls --tcl)
-BAMBU = bambu
-BAMBU_FLAGS = -O2 -m64 -lm --device-name=xc7z020,-1,clg484,VVD --clock-period={PERIOD_NS:g} \\
-    --simulate --simulator=VERILATOR
-.PHONY: vitis bambu clean-synthesis
+# From an unpacked AppImage, Bambu finds its compilers through APPDIR, and needs the image's libraries.
+BAMBU_ROOT = $(patsubst %/usr/bin/bambu,%,$(realpath $(shell command -v bambu)))
+BAMBU_IMAGE = APPDIR='$(BAMBU_ROOT)' PATH='$(BAMBU_ROOT)/usr/bin':"$$PATH" \\
+    LD_LIBRARY_PATH='$(BAMBU_ROOT)/usr/lib:$(BAMBU_ROOT)/lib/x86_64-linux-gnu'
+BAMBU = $(if $(wildcard $(BAMBU_ROOT)/AppRun),$(BAMBU_IMAGE)) bambu
+# Its default front end may be gcc 4.9, which assumes C90. Only its clang front ends read `#pragma HLS`.
+BAMBU_CLANG = $(lastword $(shell $(BAMBU) --help | grep -o 'I386_CLANG[0-9][0-9]*' | sort -V))
+BAMBU_FLAGS = $(addprefix --compiler=,$(BAMBU_CLANG)) --std=gnu11 -O2 -m64 -lm \\
+    --device-name=xc7z020,-1,clg484,VVD --clock-period={PERIOD_NS:g} --simulate --simulator=VERILATOR
+.PHONY: vitis bambu bambu-version clean-synthesis
+bambu-version:
+\t$(BAMBU) --version
 clean: clean-synthesis
 """
 _RULES = """
@@ -77,7 +86,7 @@ class _Synthesiser:
         return f"{self.name} {self.version}".strip()
 
 
-_BAMBU = _Synthesiser("Bambu", ("bambu", "--version"), ("bambu",))
+_BAMBU = _Synthesiser("Bambu", ("make", "-s", "bambu-version"), ("bambu",))
 _SYNTHESISERS = (
     _Synthesiser("Vitis HLS", ("vitis_hls", "-version"), ("vitis", "VITIS=vitis_hls -f")),
     _Synthesiser("Vitis HLS", ("vitis-run", "--version"), ("vitis", "VITIS=vitis-run --mode hls --tcl")),
@@ -90,8 +99,11 @@ class HLS(Platform):
 
     def _version(self, command: Sequence[str]) -> str | None:
         with self.runner.scratch() as folder:
+            (folder / "Makefile").write_text(_SETTINGS)
             try:
-                outcome = self.runner.run(command, cwd=folder, limits=Limits(_PROBE_SECONDS))
+                outcome = self.runner.run(
+                    command, cwd=folder, limits=Limits(_PROBE_SECONDS), env={"MAKEFLAGS": ""}
+                )
             except OSError:
                 return None
         found = re.search(rb"\d+\.\d+(\.\d+)?", outcome.stdout + outcome.stderr)

@@ -1,7 +1,9 @@
 """Reads the command line of gcc or clang into options, each in one spelling."""
 
 import os
+import platform
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -92,6 +94,15 @@ def anchored(option: Option, folder: Path) -> Option:
         return option
     absolute = os.path.join(folder, path)  # noqa: PTH118 (a Path would lose the last slash of a prefix)
     return (flag, absolute) if value else (name + absolute,)
+
+
+def for_this_machine(command: Sequence[str], flags: Sequence[str]) -> list[str]:
+    """On Arm, clang before 15 refuses `-march=native`. Every clang takes `-mcpu=native` there."""
+    programs = (os.path.realpath(shutil.which(word) or word) for word in command)
+    if platform.machine() != "aarch64" or not any("clang" in Path(each).name for each in programs):
+        return list(flags)
+    # It goes first, so that a processor that the user names still wins.
+    return ["-mcpu=native"] * ("-march=native" in flags) + [flag for flag in flags if flag != "-march=native"]
 
 
 def has_precompiled_form(header: Path) -> bool:

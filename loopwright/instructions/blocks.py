@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
+from types import ModuleType
 
-from loopwright.instructions import aarch64, x86
+from loopwright.errors import Unavailable
+from loopwright.instructions import aarch64
 from loopwright.instructions.assembling import Encoded, check, encode
 from loopwright.instructions.instruction import Access, Instruction
 from loopwright.instructions.lines import Kind, Line, hazard, keeps_memory_order, sorted_lines
@@ -67,8 +70,18 @@ def read_assembly(
     return Assembly(texts, tuple(blocks))
 
 
+def _x86_decoder() -> ModuleType:
+    """iced-x86 has no wheel for other machines, so there it is installed only on request."""
+    try:
+        return import_module("loopwright.instructions.x86")
+    except ModuleNotFoundError:
+        raise Unavailable(
+            "reading x86-64 assembly needs iced-x86; install Rust, then `pip install 'loopwright[x86]'`"
+        ) from None
+
+
 def _blocks(lines: Sequence[Line], encoded: dict[int, Encoded], processor: Processor) -> Iterator[Block]:
-    decoder = x86 if processor.architecture == X86_64 else aarch64
+    decoder = _x86_decoder() if processor.architecture == X86_64 else aarch64
     runs: list[list[tuple[int, Instruction]]] = [[]]
     held = False  # by something unknown before it
     end = None

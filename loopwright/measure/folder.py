@@ -10,6 +10,7 @@ from loopwright.backends.design import DECLINED, Design
 from loopwright.backends.kernel_c import parameters
 from loopwright.backends.patch import rewritten
 from loopwright.errors import InputError
+from loopwright.frontend.command_line import for_this_machine
 from loopwright.frontend.compiler import Compiler
 from loopwright.frontend.source import Source
 from loopwright.ir.outline import Outline
@@ -185,7 +186,7 @@ def _makefile(host: Host, regions: Sequence[Region], platform: Platform) -> str:
     callers = _CALLERS.format(flags=_words(CHECK_FLAGS), file=host.name, linking=_words(LINK_FLAGS))
     return _MAKEFILE.format(
         cc=_words(host.compiler.command),
-        flags=_words(host.compiler.code_flags),
+        flags=_words(for_this_machine(host.compiler.command, host.compiler.code_flags)),
         includes=_words(host.flags),
         exactly="" if host.reassociate else " Without fused multiplies and adds, it rounds as C says.",
         exact="" if host.reassociate else f"{_words(FLAGS['exact'])} ",

@@ -7,12 +7,13 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
 from loopwright.errors import InputError
+from loopwright.frontend.command_line import for_this_machine
 from loopwright.frontend.compiler import first_error
 from loopwright.measure import hardware, records
 from loopwright.measure.toolchain import runtime_source
@@ -198,8 +199,10 @@ def widest_vector(macros: Mapping[str, str]) -> int:
 
 
 def _run(argv: Sequence[str], runner: Runner, folder: Path) -> Outcome | None:
+    command = list(takewhile(lambda word: not word.startswith("-"), argv))
+    flags = for_this_machine(command, argv[len(command) :])
     try:
-        return runner.run(argv, cwd=folder, limits=_LIMITS, env={"LC_ALL": "C"})
+        return runner.run([*command, *flags], cwd=folder, limits=_LIMITS, env={"LC_ALL": "C"})
     except (FileNotFoundError, PermissionError):
         return None
 

@@ -21,7 +21,7 @@ from urllib.parse import quote
 import httpx
 
 from loopwright import folders
-from loopwright.errors import InputError, Unavailable
+from loopwright.errors import Crowded, InputError, Unavailable
 
 __all__ = ["Client", "Event", "Job", "JobSummary", "Measurement", "Refused", "Target", "Unavailable"]
 
@@ -32,6 +32,7 @@ Json = dict[str, Any]
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TRANSIENT = (429, 502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_CROWDED_PAUSE = 2.0  # a server with no place to wait in is asked again for as long as the job takes
 _FIRST_CONTACT = 2.0  # seconds; an address that has never answered is more likely wrong than restarting
 _POLL_SECONDS, _READ_SECONDS = 25.0, 60.0
 _INLINE_BYTES = 1 << 20  # of text in a request; the rest goes as blobs
@@ -299,7 +300,11 @@ class Client:
         deadline = time.monotonic() + timeout
         while True:
             seconds = min(max(deadline - time.monotonic(), 0), _POLL_SECONDS)
-            found = cast(Job, self._json("GET", _path("jobs", job), params={"wait": f"{seconds:.3f}"}))
+            try:
+                found = cast(Job, self._json("GET", _path("jobs", job), params={"wait": f"{seconds:.3f}"}))
+            except Crowded:
+                time.sleep(min(seconds, _CROWDED_PAUSE))
+                continue
             if found["state"] not in ("queued", "running"):
                 return found
             if time.monotonic() >= deadline:
@@ -314,7 +319,13 @@ class Client:
         headers: dict[str, str] = {}
         pauses = self._pauses()
         while True:
-            with closing(self._send("GET", _path("jobs", job, "events"), True, headers=headers)) as response:
+            try:
+                response = self._send("GET", _path("jobs", job, "events"), True, headers=headers)
+            except Crowded:
+                time.sleep(_CROWDED_PAUSE)
+                pauses = self._pauses()
+                continue
+            with closing(response):
                 try:
                     for fields in _server_sent(response.iter_lines()):
                         pauses = self._pauses()
@@ -435,6 +446,8 @@ class Client:
             else:
                 if response.status_code not in _TRANSIENT:
                     raise self._failure(response)
+                if _problem(response).get("type") == Crowded.PROBLEM_TYPE:
+                    raise Crowded(_detail(response))
                 problem, asked = f"{self.url} is unavailable: {_detail(response)}", _retry_after(response)
             pause, spent = next(pauses, None), time.monotonic() - started
             if pause is None or spent + asked > (self._patience if self._answered else _FIRST_CONTACT):
@@ -478,11 +491,15 @@ def _query(values: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _detail(response: httpx.Response) -> str:
+def _problem(response: httpx.Response) -> Json:
     try:
-        return str(response.json()["detail"])
-    except (ValueError, KeyError, TypeError):
-        return f"{response.status_code} {response.reason_phrase}"
+        return dict(response.json())
+    except (ValueError, TypeError):
+        return {}
+
+
+def _detail(response: httpx.Response) -> str:
+    return str(_problem(response).get("detail", f"{response.status_code} {response.reason_phrase}"))
 
 
 def _retry_after(response: httpx.Response) -> float:

@@ -16,3 +16,9 @@ class Cancelled(Exception):
 
 class Unavailable(Exception):
     """A server could not be reached in time, or had a fault: exit status 1."""
+
+
+class Crowded(Unavailable):
+    """A server has no place for another long poll or event stream. It works, and so do its jobs."""
+
+    PROBLEM_TYPE = "urn:loopwright:crowded"

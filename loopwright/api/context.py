@@ -8,6 +8,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 
+from loopwright.api.followers import Followers
 from loopwright.service.access import Access, User
 from loopwright.service.history import History
 from loopwright.service.submission import Intake, Queue
@@ -25,6 +26,7 @@ class Context:
     brokered: bool  # other processes run the jobs
     # Ends long polls and event streams, which would hold up the exit.
     stopping: threading.Event = field(default_factory=threading.Event)
+    followers: Followers = field(default_factory=Followers)
     # Only so many of a user's uploads are on the disk at once. The others wait, unread.
     uploading: dict[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(4))

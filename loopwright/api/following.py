@@ -1,9 +1,14 @@
 """Waiting on a job. Both ways poll the database, since any process may be the one running it."""
 
 import asyncio
+import contextlib
 import json
 import time
 from collections.abc import AsyncIterator
+
+from fastapi import Request
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from loopwright.api.context import Visit
 from loopwright.api.threads import reading
@@ -16,17 +21,40 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.03, 0.25, 1.1
 _KEEP_ALIVE_SECONDS = 15.0
 
 
-async def wait_for_end(visit: Visit, job_id: str, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    pause = _FIRST_PAUSE
-    while (left := deadline - time.monotonic()) > 0 and not visit.context.stopping.is_set():
-        if (await reading(lambda: visit.confirmed(visit.history.head(job_id)))).state not in UNFINISHED:
-            return
-        await asyncio.sleep(min(pause, left))
-        pause = min(_GROWTH * pause, _LONGEST_PAUSE)
+async def wait_for_end(request: Request, visit: Visit, job_id: str, seconds: float) -> None:
+    """Raises Crowded if it would have to wait, and there is no place for that."""
+    deadline, followers = time.monotonic() + seconds, visit.context.followers
+    if not seconds or await _has_ended(visit, job_id):
+        return
+    with followers.place(visit.user.name):
+        pause = _FIRST_PAUSE
+        while (left := deadline - time.monotonic()) > 0 and not visit.context.stopping.is_set():
+            await asyncio.sleep(min(max(pause, followers.least_pause), left))
+            if await request.is_disconnected() or await _has_ended(visit, job_id):
+                return
+            pause = min(_GROWTH * pause, _LONGEST_PAUSE)
 
 
-async def events(visit: Visit, job_id: str, seen: dict[str, int]) -> AsyncIterator[str]:
+async def _has_ended(visit: Visit, job_id: str) -> bool:
+    return (await reading(lambda: visit.confirmed(visit.history.head(job_id)))).state not in UNFINISHED
+
+
+class EventStream(StreamingResponse):
+    """Raises Crowded, before it sends anything, if its job goes on and there is no place to wait."""
+
+    def __init__(self, visit: Visit, job_id: str, seen: dict[str, int]) -> None:
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # a proxy must pass each event on
+        super().__init__(_events(visit, job_id, seen), media_type="text/event-stream", headers=headers)
+        self._visit, self._job_id = visit, job_id
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit = self._visit
+        ended = await _has_ended(visit, self._job_id)
+        with contextlib.nullcontext() if ended else visit.context.followers.place(visit.user.name):
+            await super().__call__(scope, receive, send)
+
+
+async def _events(visit: Visit, job_id: str, seen: dict[str, int]) -> AsyncIterator[str]:
     """`progress` and `measurement` events, then one `end` with the whole job.
 
     Measurements commit in order only within one job, so an event's id has a number for each job in `seen`.
@@ -51,7 +79,7 @@ async def events(visit: Visit, job_id: str, seen: dict[str, int]) -> AsyncIterat
         if chunks or time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
             yield "".join(chunks) or ": waiting\n\n"
             last_sent = time.monotonic()
-        await asyncio.sleep(_LONGEST_PAUSE)
+        await asyncio.sleep(max(_LONGEST_PAUSE, visit.context.followers.least_pause))
 
 
 def _event(name: str, data: object) -> str:

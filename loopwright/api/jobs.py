@@ -67,7 +67,7 @@ async def get_job(
 ) -> Response:
     """The job, with its result or else the ranking so far."""
     caller = await visit(request)
-    await following.wait_for_end(caller, job_id, min(wait, LONGEST_WAIT))
+    await following.wait_for_end(request, caller, job_id, min(wait, LONGEST_WAIT))
     return JSONResponse(await threads.reading(caller.history.job, job_id))
 
 
@@ -105,9 +105,7 @@ def follow_job(
     """Server-sent events: `progress` and `measurement`, then `end` with the job."""
     family = caller.history.family(job_id)  # a 404 is possible only before the stream starts
     numbers = itertools.chain(map(int, filter(None, last_event_id.split("."))), itertools.repeat(0))
-    stream = following.events(caller, job_id, dict(zip(family, numbers, strict=False)))
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # a proxy must pass each event on
-    return StreamingResponse(stream, media_type="text/event-stream", headers=headers)
+    return following.EventStream(caller, job_id, dict(zip(family, numbers, strict=False)))
 
 
 @router.get(

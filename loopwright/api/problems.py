@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from loopwright.errors import InputError
+from loopwright.errors import Crowded, InputError
 from loopwright.service.errors import Backlogged, Conflict, Forbidden, NotFound, Revoked, TooLarge
 from loopwright.store.database import Unavailable
 from loopwright.store.text import readable
@@ -43,7 +43,7 @@ _MEANINGS = {
     415: ("The body is not sent as JSON.", "send the job as JSON"),
     422: ("A field or a parameter is refused.", "unknown target 'moon'; choose from local"),
     429: ("Too many requests, or too many unfinished jobs.", "too many requests; slow down"),
-    503: ("The database cannot be used.", _NO_DATABASE),
+    503: ("The database cannot be used, or too many requests are open.", _NO_DATABASE),
 }
 _RETRY_AFTER = {"Retry-After": {"description": "Seconds to wait.", "schema": {"type": "integer"}}}
 
@@ -98,6 +98,10 @@ def answer_with_problems(app: FastAPI) -> None:
             return unauthorized(str(error))
         retry = {"Retry-After": "30"} if isinstance(error, Backlogged) else None
         return problem(status_of(error), str(error), retry)
+
+    @app.exception_handler(Crowded)
+    async def crowded(_request: Request, error: Crowded) -> JSONResponse:
+        return problem(503, str(error), {"Retry-After": "2", "Connection": "close"}, type=error.PROBLEM_TYPE)
 
     @app.exception_handler(ClientDisconnect)
     async def abandoned(_request: Request, _error: ClientDisconnect) -> JSONResponse:

@@ -6,12 +6,14 @@ import logging
 import os
 import socket
 from types import FrameType
+from typing import Any
 
 import uvicorn
 from anyio.to_thread import current_default_thread_limiter
 
 from loopwright.api import threads
 from loopwright.api.app import create_app
+from loopwright.api.connections import Listener
 from loopwright.api.context import Context
 from loopwright.api.guards import is_loopback
 from loopwright.errors import InputError
@@ -28,6 +30,7 @@ _log = logging.getLogger(__name__)
 _BACKLOG = 1024
 # Longer than clients keep an idle connection, so that it is not closed just as they use it.
 _KEEP_ALIVE_SECONDS = 75
+_TICKS_PER_SECOND = 10
 
 
 def serve(host: str, port: int, *, settings: Settings | None = None, tuner: Tuner = default_tuner) -> None:
@@ -46,7 +49,8 @@ def serve(host: str, port: int, *, settings: Settings | None = None, tuner: Tune
                 "this server needs tokens, and has none: make one with `loopwright token create NAME`"
             )
         intake = Intake(database, queue, settings.max_unfinished)
-        server = _Server(Context(database, access, intake, queue, bool(settings.broker_url)), settings)
+        context = Context(database, access, intake, queue, bool(settings.broker_url))
+        server = _Server(context, settings, listener)
         gc.freeze()  # what was imported stays, and looking through it would stall requests
         # uvicorn takes the signals only while it runs; this covers the handing back of jobs too.
         signals.enter_context(server.capture_signals())
@@ -55,24 +59,39 @@ def serve(host: str, port: int, *, settings: Settings | None = None, tuner: Tune
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, context: Context, settings: Settings) -> None:
+    def __init__(self, context: Context, settings: Settings, listener: Listener) -> None:
         config = uvicorn.Config(
             create_app(context, settings.rate_limit),
             log_config=None,
             access_log=False,
             server_header=False,
             lifespan="off",
+            loop="asyncio",  # uvloop would not call the listener's own `accept`
             ws="none",
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=3,
         )
         super().__init__(config)
-        self._stopping = context.stopping
+        self._stopping, self._listener = context.stopping, listener
+        self._idle: set[Any] = set()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         current_default_thread_limiter().total_tokens = threads.OTHERS
         await super().startup(sockets)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_PER_SECOND == 0:
+            self._close_idle()
+        return await super().on_tick(counter)
+
+    def _close_idle(self) -> None:
+        """When files run short, connections that were idle a second ago, and still are, make room."""
+        connections: set[Any] = self.server_state.connections if self._listener.nearly_full else set()
+        idle = {each for each in connections if not each.cycle or each.cycle.response_complete}
+        for connection in idle & self._idle:
+            connection.shutdown()
+        self._idle = idle
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own handler raises the signal again at the end, before the job is handed back.
@@ -80,7 +99,7 @@ class _Server(uvicorn.Server):
         self._stopping.set()
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int) -> Listener:
     if not 0 <= port <= 65535:
         raise InputError(f"the port must be between 0 and 65535, not {port}")
     address = "127.0.0.1" if host.lower() == "localhost" else host
@@ -93,7 +112,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InputError(f"cannot listen on {host} port {port}: {cause}") from error
     # Connections inherit this. Without it, each answer waits 40 ms between its head and its body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    return Listener(fileno=listener.detach())
 
 
 def _url(listener: socket.socket) -> str:

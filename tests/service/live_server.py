@@ -117,7 +117,7 @@ class Caller:
 class Server(Caller):
     """Given a `database_url`, it is called with an admin's token; otherwise there are no tokens."""
 
-    def __init__(self, home, tuner, **settings):
+    def __init__(self, home, tuner, open_files=None, **settings):
         self.environment, self._callers = environment(home, **settings), []
         self.database = (
             Database(settings["database_url"], upgrade=True) if "database_url" in settings else None
@@ -125,7 +125,10 @@ class Server(Caller):
         token = self.database and Access(self.database).create_token("admin", admin=True)
         with tempfile.TemporaryDirectory() as folder:
             (said := Path(folder, "said")).touch()
-            self.process = Forked(_PROGRAMS[tuner], env=self.environment, stdout=said)
+            limit = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, ({open_files},) * 2);"
+            self.process = Forked(
+                (limit if open_files else "") + _PROGRAMS[tuner], env=self.environment, stdout=said
+            )
             eventually(lambda: "\n" in said.read_text() or self.process.poll() is not None, 240)
             announcement = said.read_text()
         assert "http://127.0.0.1:" in announcement

@@ -1,5 +1,15 @@
-"""`python -m loopwright`"""
+"""`loopwright`, and `python -m loopwright`."""
 
-from loopwright.cli.main import main
+import sys
 
-main()
+
+def run() -> None:
+    try:
+        from loopwright.cli.main import main
+    except KeyboardInterrupt:  # Ctrl-C while the commands are still loading
+        sys.exit(130)
+    main()
+
+
+if __name__ == "__main__":
+    run()

@@ -61,5 +61,6 @@ def run_command(*arguments, env=None, cwd=None):
     with tempfile.TemporaryDirectory() as folder:
         out, err = Path(folder, "out"), Path(folder, "err")
         status = Forked(COMMAND, *arguments, env=env, cwd=cwd, stdout=out, stderr=err).wait()
-        said = (path.read_text(errors="replace") for path in (out, err))
+        said = [path.read_text(errors="replace") for path in (out, err)]
+        assert "loopwright: a fault in Loopwright" not in said[1], said[1]
         return subprocess.CompletedProcess(arguments, status, *said)

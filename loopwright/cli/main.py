@@ -1,9 +1,7 @@
 """The `loopwright` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import gc
-import os
 import signal
-import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Annotated
@@ -11,8 +9,19 @@ from typing import Annotated
 import typer
 
 from loopwright import __version__
-from loopwright.cli import corpus, library, machine, model, port, records, reorder, rewriting, tokens, tune
-from loopwright.errors import InputError, Unavailable
+from loopwright.cli import (
+    corpus,
+    failures,
+    library,
+    machine,
+    model,
+    port,
+    records,
+    reorder,
+    rewriting,
+    tokens,
+    tune,
+)
 
 _COLLECT_AFTER = 200_000
 
@@ -67,15 +76,8 @@ def main() -> None:
     # Ending by an exception is what stops the children and removes the scratch folders.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        app(prog_name="loopwright")
-    except (InputError, Unavailable) as error:
-        print(f"loopwright: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
+        with failures.reported():
+            app(prog_name="loopwright")
     finally:
         gc.freeze()  # spares a last collection at exit

@@ -1,6 +1,9 @@
 """`loopwright port`"""
 
+import contextlib
 import json
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,7 +56,7 @@ def port(
     try:
         write_folder(out, answer.folder)
     except OSError as error:
-        raise InputError(f"cannot write there: {error.strerror}", str(out)) from None
+        raise InputError(f"cannot write there: {error.strerror}{_rescued(answer.folder)}", str(out)) from None
 
     from loopwright.cli import ports
 
@@ -67,6 +70,14 @@ def port(
     for job in answer.children or (answer.document,):
         if not any(loop["recommended"] for loop in job["loops"]):
             raise _unported(job["loops"], request.name, job["options"]["to"])
+
+
+def _rescued(files: Mapping[str, bytes]) -> str:
+    """Puts a finished port in the temporary folder, which may be on another disk, and says where."""
+    with contextlib.suppress(OSError):
+        write_folder(spare := Path(tempfile.mkdtemp(prefix="port-")), files)
+        return f"; the port is in {spare} instead"
+    return ""
 
 
 def _check_folder(out: Path) -> None:

@@ -134,7 +134,7 @@ def show_program(program: Document, written: Sequence[str]) -> None:
     rows = table("File", "Time", "Hot functions", "Loops", "Job", numbers=("Time", "Loops"))
     for file in program["files"]:
         functions = ", ".join(f"{name} {share:.0%}" for name, share in file["functions"].items())
-        outcome = file["job"] or f"not tuned: {file['error']}"
+        outcome = f"not tuned: {file['error']}" if file["error"] else file["job"] or "not saved"
         rows.add_row(file["file"], f"{file['share']:.0%}", functions, times(file["speedup"]), outcome)
     if program["files"]:
         out.print(rows, "", soft_wrap=False)

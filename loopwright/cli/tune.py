@@ -106,25 +106,30 @@ def tune(
 
     from loopwright.cli import report
 
-    if rewritten is not None and in_place:
-        try:
+    written, refusal = None, None
+    try:
+        if rewritten is not None and in_place:
             files.rewrite({file: (request.source, rewritten)})
-        except InputError as error:
-            raise InputError(f"{error.cause}; the patch is job {document['id']}", error.file) from None
-    elif rewritten is not None and destination:
-        files.write_whole(destination, rewritten)
-    if answer.assembly and assembly:
-        files.write_whole(assembly, answer.assembly)
+        elif rewritten is not None and destination:
+            files.write_whole(destination, rewritten)
+        written = destination
+        if answer.assembly and assembly:
+            files.write_whole(assembly, answer.assembly)
+    except InputError as error:  # the patch is shown all the same
+        saved = f"; the patch is job {document['id']}" if document["id"] else ""
+        refusal = InputError(error.cause + saved, error.file)
     if as_json:
         print(json.dumps(document, indent=2))
     elif answer.children:
         report.show_targets(document, answer.children, request.name)
     else:
-        report.show_job(document, request.name, destination)
-        if answer.assembly:
+        report.show_job(document, request.name, written)
+        if answer.assembly and not refusal:
             print(
                 f"Wrote {assembly}."
                 if assembly
                 else "For the reordered assembly, add -o OUT.c or --in-place."
             )
+    if refusal:
+        raise refusal
     answer.require_done()

@@ -5,11 +5,10 @@ from pathlib import Path
 from sqlalchemy import URL
 
 from loopwright import migrations
-from loopwright.errors import InputError
 from loopwright.service.settings import Settings
 from loopwright.store import roles
 from loopwright.store.columns import lock
-from loopwright.store.database import Database
+from loopwright.store.database import Database, Unavailable
 
 
 def connect(settings: Settings | None = None, *, upgrade: bool = False) -> Database:
@@ -37,4 +36,4 @@ def make_data_folder(folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds people's source
     except OSError as error:
         cause = f"cannot create the data folder ({error.strerror}); set LOOPWRIGHT_HOME to a writable one"
-        raise InputError(cause, str(folder)) from error
+        raise Unavailable(cause, str(folder)) from error

@@ -1,19 +1,22 @@
 """Stored rows as the JSON that users see."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any
 
 from loopwright.service import comparing
+from loopwright.service.spec import Spec
 from loopwright.store.jobs import Job, JobHead, LoopHead
 from loopwright.store.measurements import Stored
 from loopwright.store.models import Run
+from loopwright.store.tables import LOCAL_USER
 from loopwright.store.text import decode, readable
 from loopwright.store.tokens import Token
-from loopwright.tuning.request import KINDS
-from loopwright.tuning.result import Candidate, LoopReport, Measurement
+from loopwright.tuning.request import KINDS, Request
+from loopwright.tuning.result import Candidate, LoopReport, Measurement, Result
 
 Json = dict[str, Any]
 
@@ -46,6 +49,30 @@ def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None
         }
     )
     return document if job.result else document | {"loops": so_far, "notes": []}
+
+
+def result_columns(result: Result) -> Json:
+    """What a result adds to its job's row. Its files are stored apart."""
+    files = ("patch", "rewritten", "folder", "assembly")
+    report = {name: value for name, value in asdict(result).items() if name not in files}
+    return {
+        "progress": 1.0,
+        "speedup": report.pop("speedup"),
+        "machine": report.pop("machine"),
+        "result": report,
+    }
+
+
+def unsaved_document(request: Request, target: str, started: float, result: Result) -> Json:
+    """The document of a command's job that the database does not hold, and that therefore has no id."""
+    options = request.options
+    job = Job(
+        number=0, id="", origin="command", owner=LOCAL_USER, parent=None, target=target, queue=target,
+        file=request.name, function=options.function, mode=options.mode, state="done", attempt=1,
+        activity=None, created=started, started=started, finished=time.time(), error=None, cached_from=None,
+        spec=Spec(None, {}, options).to_json(), **result_columns(result),
+    )  # fmt: skip
+    return job_document(job, result.patch.encode(errors="surrogateescape"), [], None) | {"id": None}
 
 
 def parent_document(job: Job, children: Sequence[tuple[Job, str | None]]) -> Json:

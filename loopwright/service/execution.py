@@ -1,7 +1,7 @@
-"""Running a claimed job and storing its answer: the one path for commands and workers."""
+"""Running a claimed job and storing its answer. Commands and workers share these steps."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from sqlalchemy import Connection
 
@@ -9,6 +9,7 @@ from loopwright.errors import InputError
 from loopwright.folders import PORTED, packed
 from loopwright.sandbox import Runner
 from loopwright.service import libraries
+from loopwright.service.documents import result_columns
 from loopwright.service.recording import Recorder
 from loopwright.store import artifacts, claims, jobs, measurements, models
 from loopwright.store.claims import Claim
@@ -38,6 +39,16 @@ def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> R
 
     Raises Cancelled once the claim is lost. If it raises, the caller ends the job.
     """
+    request = with_stored_models(recorder, request)
+    if request.options.to:
+        recorder.insist(lambda connection: measurements.drop_earlier(connection, recorder.claim))
+    result = tuner(request, recorder.runner, recorder, recorder.recorded(), crew)
+    recorder.insist(lambda connection: store_result(connection, recorder.claim, result))
+    return result
+
+
+def with_stored_models(recorder: Recorder, request: Request) -> Request:
+    """Adds what the database has learned for the job: the target's ranker and strategy, and libraries."""
     if request.options.ranker == "learned":
         request = replace(
             request, weights=recorder.read(lambda c: models.serving_content(c, recorder.claim.target))
@@ -49,10 +60,7 @@ def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> R
         recorder.teaching = False
         stored = recorder.read(lambda c: models.serving_content(c, recorder.claim.target, STRATEGY))
         request = replace(request, strategy=stored)
-        recorder.insist(lambda connection: measurements.drop_earlier(connection, recorder.claim))
-    result = tuner(request, recorder.runner, recorder, recorder.recorded(), crew)
-    recorder.insist(lambda connection: _store_result(connection, recorder.claim, result))
-    return result
+    return request
 
 
 def record_failure(recorder: Recorder, error: Exception) -> None:
@@ -62,18 +70,13 @@ def record_failure(recorder: Recorder, error: Exception) -> None:
     recorder.insist(lambda connection: claims.end(connection, recorder.claim, "failed", error=reason))
 
 
-def _store_result(connection: Connection, claim: Claim, result: Result) -> None:
-    report = asdict(result)
-    files = {
-        "patch": report.pop("patch").encode(errors="surrogateescape"),
-        "rewritten": report.pop("rewritten"),
-    }
-    if folder := report.pop("folder"):
-        files[PORTED] = packed(folder)
-    if assembly := report.pop("assembly"):
-        files[REORDERED] = assembly
-    columns = {name: report.pop(name) for name in ("speedup", "machine")}
-    claims.end(connection, claim, "done", progress=1.0, result=report, **columns)
+def store_result(connection: Connection, claim: Claim, result: Result) -> None:
+    files = {"patch": result.patch.encode(errors="surrogateescape"), "rewritten": result.rewritten}
+    if result.folder:
+        files[PORTED] = packed(result.folder)
+    if result.assembly:
+        files[REORDERED] = result.assembly
+    claims.end(connection, claim, "done", **result_columns(result))
     jobs.add_loops(connection, claim.job, result.loops)
     for name, content in files.items():
         artifacts.add(connection, claim.job, name, content)

@@ -38,7 +38,7 @@ def fail_dead_commands(database: Database) -> None:
             return
     with database.write() as connection:
         for lease in filter(_is_dead, claims.leases(connection, "command", locking=True)):
-            claims.end(connection, lease.claim, "failed", error="the command that ran this job died")
+            claims.end(connection, lease.claim, "failed", error="its command ended without saving a result")
 
 
 def _is_dead(command: Lease) -> bool:

@@ -4,10 +4,12 @@ import sys
 
 import pytest
 from live_server import environment, get_job, list_jobs
-from scripted_tuner import BEST, tune
+from scripted_tuner import BEST, FOLDER, tune
 
 from loopwright.errors import InputError
 from loopwright.service.local import run_locally
+from loopwright.service.settings import Settings
+from loopwright.store.database import Database
 from loopwright.tuning.observer import Observer
 
 COMMAND = """
@@ -128,4 +130,27 @@ def test_a_server_never_takes_a_commands_job_even_once_it_died(home, start_serve
     server.ended(server.submit())
 
     job = server.job(job_id)
-    assert (job["state"], job["attempt"], job["error"]) == ("failed", 1, "the command that ran this job died")
+    assert (job["state"], job["attempt"]) == ("failed", 1)
+    assert job["error"] == "its command ended without saving a result"
+
+
+@pytest.mark.parametrize("to", [None, "fpga"])
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [("DROP TABLE artifacts", "artifacts"), ("UPDATE jobs SET state = 'failed'", "no longer lists this job")],
+)
+def test_a_result_outlasts_a_database_that_fails_during_the_job(empty_url, tuning_request, to, damage, cause):
+    with Database(empty_url, upgrade=True) as database:
+
+        class Damaging(Observer):
+            def progressed(self, fraction, activity):
+                with database.write() as connection:
+                    connection.exec_driver_sql(damage)
+
+        settings = Settings(database_url=empty_url)
+        document, result = run_locally(tuning_request(to=to), Damaging(), settings=settings, tuner=tune)
+
+    assert (document["id"], document["state"]) == (None, "done")
+    assert result.folder == FOLDER if to else document["patch"] == "-void kernel(void) {}\n"
+    assert document["notes"][-1].startswith("This job was not saved in the history")
+    assert cause in document["notes"][-1]

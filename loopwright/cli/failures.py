@@ -1,0 +1,86 @@
+"""How a command fails: with one line that names the cause, and never with a traceback."""
+
+import contextlib
+import io
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from loopwright.errors import InputError, Unavailable
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+class _Output(io.FileIO):
+    """Standard output or error. After one failed write, the rest is discarded."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if self.fileno() == 2:
+                return len(data)  # progress that cannot be shown is no reason to give up a job
+            if isinstance(error, BrokenPipeError):
+                sys.exit(1)  # the reader has seen enough, as `head` does
+            raise InputError(f"cannot be written: {error.strerror}", "standard output") from None
+
+
+def _reopened(number: int, stream: io.TextIOWrapper | Any) -> io.TextIOWrapper:
+    if stream is None:  # it was closed; writing must fail, and not reach the next file that is opened
+        os.dup2(os.open(os.devnull, os.O_RDONLY), number)
+    return io.TextIOWrapper(
+        io.BufferedWriter(_Output(number, "w", closefd=False)),
+        encoding=stream and stream.encoding,
+        errors="backslashreplace",
+        line_buffering=bool(stream and (stream.line_buffering or stream.write_through)),
+    )
+
+
+def _explained(error: BaseException) -> tuple[str, int]:
+    """The message, and the exit status."""
+    match error:
+        case InputError():
+            return str(error), 2
+        case Unavailable():
+            return str(error), 1
+        case OSError(strerror=str(cause), filename=file):
+            return f"{file}: {cause}" if file else cause, 2
+        case MemoryError():
+            return "out of memory", 1
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).is_relative_to(_PACKAGE)]
+    place = f" at {Path(own[-1].filename).relative_to(_PACKAGE)}:{own[-1].lineno}" if own else ""
+    said = str(error).partition("\n")[0]
+    return f"a fault in Loopwright: {type(error).__name__}{place}: {said}", 1
+
+
+def _report(error: BaseException | None) -> int:
+    if not isinstance(error, Exception):
+        return 1  # an interruption, which needs no words
+    message, status = _explained(error)
+    if sys.flags.dev_mode:
+        traceback.print_exception(error)
+    print(f"loopwright: {message}", file=sys.stderr)
+    return status
+
+
+@contextlib.contextmanager
+def reported() -> Iterator[None]:
+    """Around a whole command. With PYTHONDEVMODE=1, a traceback comes before the message."""
+    sys.stdout, sys.stderr = _reopened(1, sys.stdout), _reopened(2, sys.stderr)
+    threading.excepthook = lambda failure: _report(failure.exc_value)
+    sys.unraisablehook = lambda failure: _report(failure.exc_value)
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()  # at exit, it would be too late to report a full disk
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        sys.exit(_report(error))

@@ -19,7 +19,7 @@ _CALLS = ("asan-instrumentation-with-call-threshold=0", "asan-stack=0")
 _GCC = tuple(f"--param={option}" for option in (*_CALLS, "asan-globals=1"))
 _CLANG = tuple(word for each in (*_CALLS, "asan-globals=0", "asan-opt=0") for word in ("-mllvm", f"-{each}"))
 _WRAPPED = ("memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen")
-_BIT_FIELD = re.compile(r"\b(struct|union)\b[^;{}]*\{[^}]*:")
+_BIT_FIELD = re.compile(r"[;{}]\s*(?!case\b)\w+\s+\w[\w\s,]*:")  # as in `{ unsigned seen : 1`
 
 
 def build_traced(
@@ -28,7 +28,8 @@ def build_traced(
     """`text` is the nest's own, or code that makes the same first accesses. Raises BuildFailed."""
     folder, compiler = toolchain.subfolder(), toolchain.compiler
     write_new(folder / "tracer.c", runtime_source("tracer.c").encode())
-    bit_fields = bool(_BIT_FIELD.search(f"{outline.prelude}\n{outline.local_types}"))
+    # For a store to a bit-field, gcc does not report the load of the neighbouring bits.
+    bit_fields = not clang and bool(_BIT_FIELD.search(f"{outline.prelude}\n{outline.local_types}"))
     arguments = ["-O2", "-fPIC", "-fno-builtin", f"-DSTORES_READ={bit_fields:d}", "-c", f"{folder}/tracer.c"]
     outcome = replace(compiler, code_flags=()).run(toolchain.runner, [*arguments, "-o", f"{folder}/tracer.o"])
     if outcome.status != "ok":
@@ -67,8 +68,10 @@ def _unit(nest: Nest, outline: Outline, text: str) -> str:
                 kept.append(f'{{ {copied} __asm__ __volatile__("" : : "m"(loopwright_copy)); }}')
     body = "\n".join([*kept, *_guard_reads(nest), text])
     listed = ", ".join([str(len(offsets)), *offsets])
+    # A struct that is passed to a helper would be read whole too, unless the helper is inlined.
+    attributes = f"{outline.attributes} __attribute__((flatten))"
     return (
-        units.nest_unit(replace(outline, live_ins=(*passed, *structs)), body)
+        units.nest_unit(replace(outline, live_ins=(*passed, *structs), attributes=attributes), body)
         + f'__attribute__((visibility("default"))) const unsigned long loopwright_offsets[] = {{{listed}}};\n'
     )
 

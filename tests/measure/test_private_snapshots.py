@@ -96,6 +96,26 @@ IRREGULAR = {
         }""",
         "out[0] == 40 && out[1] == -1 && out[2] == 60",
     ),
+    "a large struct that is copied for one field": (
+        """struct account { char owner[300]; double balance; char pin[5]; };
+        static double interest(struct account one, int years) {
+            double sum = one.balance;
+            for (int year = 0; year < years; year++) sum += sum > 100 ? sum / 4 : sum / 2;
+            return sum;
+        }
+        void kernel(int n, const struct account *all, double *out) {
+            for (int i = 0; i < n; i++) {
+                struct account own = all[i];
+                out[i] = own.balance + interest(own, i) + interest(all[n], i);
+            }
+        }
+        int main(void) {
+            struct account *all = secret(3 * sizeof *all);
+            for (int i = 0; i < 3; i++) all[i].balance = 8;
+            kernel(2, all, secret(16));
+        }""",
+        "out[1] == 32",
+    ),
     "the C library": (
         """void kernel(int n, size_t bytes, char (*words)[16], char (*out)[16], int *lengths) {
             for (int i = 0; i < n; i++) {

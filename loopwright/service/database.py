@@ -1,5 +1,6 @@
 """The database that the settings name."""
 
+import contextlib
 from pathlib import Path
 
 from sqlalchemy import URL
@@ -9,6 +10,9 @@ from loopwright.service.settings import Settings
 from loopwright.store import roles
 from loopwright.store.columns import lock
 from loopwright.store.database import Database, Unavailable
+from loopwright.store.permissions import keep_from_others
+
+_SUBFOLDERS = ("work", "corpus", "uploads")
 
 
 def connect(settings: Settings | None = None, *, upgrade: bool = False) -> Database:
@@ -31,9 +35,20 @@ def upgrade(settings: Settings | None = None, worker_role: str | None = None) ->
     return migrations.REVISIONS[-1]
 
 
-def make_data_folder(folder: Path) -> None:
+def make_data_folder(home: Path) -> None:
+    """It holds people's source. An existing one may hold other things too, so only what is ours is closed."""
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds people's source
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in _SUBFOLDERS:
+            with contextlib.suppress(FileNotFoundError):
+                keep_from_others(home / name)
     except OSError as error:
         cause = f"cannot create the data folder ({error.strerror}); set LOOPWRIGHT_HOME to a writable one"
-        raise Unavailable(cause, str(folder)) from error
+        raise Unavailable(cause, str(home)) from error
+
+
+def data_subfolder(home: Path, name: str) -> Path:
+    assert name in _SUBFOLDERS
+    make_data_folder(home)
+    make_data_folder(home / name)
+    return home / name

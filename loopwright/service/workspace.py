@@ -11,7 +11,7 @@ from loopwright import sandbox
 from loopwright.errors import InputError
 from loopwright.measure.machine import CPU, Machine
 from loopwright.sandbox import Limits, Sandbox
-from loopwright.service.database import make_data_folder
+from loopwright.service.database import data_subfolder
 from loopwright.service.kinds import GPU_KINDS
 from loopwright.service.settings import Settings
 from loopwright.service.spec import Spec
@@ -25,14 +25,12 @@ class Workspace:
     """Making one raises InputError unless jobs can run here, confined."""
 
     def __init__(self, database: Database, settings: Settings, kind: str = CPU) -> None:
-        self._database, self._root = database, settings.home / "work"
+        self._database, self._root = database, data_subfolder(settings.home, "work")
         self._sandbox = sandbox.choose(settings.sandbox)
         self.sandbox_name: str = self._sandbox.name
         self.kind, self.ports = kind, settings.ports
         grants = sandbox.toolchain_grants(settings.tool_folders)
         self.grants = grants.with_gpus() if kind in GPU_KINDS else grants  # for ports and libraries
-        make_data_folder(settings.home)
-        make_data_folder(self._root)
         try:
             with tempfile.NamedTemporaryFile(dir=self._root) as other_job:
                 self._require_hidden(Path(other_job.name))

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspe
 from loopwright import migrations
 from loopwright.errors import InputError
 from loopwright.store.columns import UnreadableDocument, lock
+from loopwright.store.permissions import keep_from_others
 
 _CONNECTIONS = 12  # to PostgreSQL, from one process
 _BUSY_SECONDS = 30
@@ -168,6 +170,7 @@ class Database:
         with contextlib.ExitStack() as stack:
             if self.path is not None:
                 try:
+                    _make_private(self.path)
                     file = stack.enter_context(Path(f"{self.path}.lock").open("a"))
                     fcntl.flock(file, fcntl.LOCK_EX)
                 except OSError as error:
@@ -177,6 +180,18 @@ class Database:
     def _unavailable(self, cause: object) -> Unavailable:
         said = str(cause).strip().partition("\n")[0]
         return Unavailable(f"cannot use the database: {said}", str(self.path) if self.path else None)
+
+
+def _make_private(database: Path) -> None:
+    """It holds people's source. SQLite gives the files that it adds the database's own mode."""
+    lock_file, real = Path(f"{database}.lock"), Path(os.path.realpath(database))
+    for path in (real, lock_file):
+        # Only a new file is opened: closing it again would release the locks of our other connections.
+        with contextlib.suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+    for path in (real, lock_file, *(Path(f"{real}-{suffix}") for suffix in ("wal", "shm", "journal"))):
+        with contextlib.suppress(FileNotFoundError):
+            keep_from_others(path)
 
 
 def _parse(url: str | URL) -> URL:

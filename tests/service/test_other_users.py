@@ -12,6 +12,7 @@ from live_server import eventually, problem
 from loopwright.api import peers
 from loopwright.cli.model import alone
 from loopwright.service.settings import Settings
+from loopwright.store.database import Database
 from loopwright.tuning.observer import Observer
 
 pytestmark = pytest.mark.xdist_group("service")
@@ -92,3 +93,32 @@ def test_a_command_says_who_holds_the_measuring_lock():
         fcntl.flock(lock, fcntl.LOCK_EX)
         with alone(Settings(), Releasing()):
             assert f"process {os.getpid()} on " in said[0]
+
+
+def open_to_others(folder):
+    return [path.name for path in folder.iterdir() if path.stat().st_mode & 0o077]
+
+
+def test_data_files_are_private_in_a_folder_that_is_not(start_server, home):
+    home.mkdir()
+    home.chmod(0o755)
+    server = start_server()
+    server.ended(server.submit())
+    assert {"loopwright.db", "loopwright.db-wal", "work"} <= {path.name for path in home.iterdir()}
+    assert not open_to_others(home)
+
+    # As an earlier version left them, beside a file of the user's own.
+    (home / "corpus").mkdir()
+    (home / "notes.txt").touch()
+    for path in home.iterdir():
+        path.chmod(0o755)
+    server.command("history")
+    assert (open_to_others(home), home.stat().st_mode & 0o777) == (["notes.txt"], 0o755)
+
+
+def test_a_database_elsewhere_is_private_behind_a_link_too(tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "link.db").symlink_to("disk/real.db")
+    with Database(f"sqlite:///{tmp_path}/link.db") as database, database.write():
+        assert (tmp_path / "disk/real.db-wal").exists()
+        assert not open_to_others(tmp_path / "disk")

@@ -7,7 +7,10 @@ from dataclasses import replace
 from plain_platform import plain_c
 
 from loopwright.backends.mpi import designs as translator
+from loopwright.measure.platforms.mpi import OPEN_MPI_SETTINGS
 
+# Debian's suffixes for each one's programs. Tests name theirs, since either may be the machine's default.
+MPIS = ("mpich", "openmpi")
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-ffp-contract=off"]
 # Each array has exactly its own elements, so that the sanitizer sees any access beyond them. Whole numbers
@@ -35,7 +38,7 @@ static int lw_failures;
 
 
 def run(command, folder, **settings):
-    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0", **settings}
+    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0", **OPEN_MPI_SETTINGS, **settings}
     return subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600, check=False
     )
@@ -47,14 +50,23 @@ def succeed(command, folder, **settings):
     return ran.stdout
 
 
-def on(ranks, *command):
-    return ["mpiexec", "-n", str(ranks), *command]
+def make_default(mpi, folder, monkeypatch):
+    """Makes `mpicc` and `mpiexec` this MPI's."""
+    folder.mkdir()
+    for name in ("mpicc", "mpiexec"):
+        (folder / name).write_text(f'#!/bin/sh\nexec {name}.{mpi} "$@"\n')
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
 
-def runtime_object(folder, *flags):
+def on(ranks, *command, mpi="mpich"):
+    return [f"mpiexec.{mpi}", "-n", str(ranks), *command]
+
+
+def runtime_object(folder, *flags, mpi="mpich"):
     for name, text in translator.runtime().items():
         (folder / name).write_text(text)
-    succeed(["mpicc", *WARNINGS, *flags, "-c", "lw_mpi.c"], folder)
+    succeed([f"mpicc.{mpi}", *WARNINGS, *flags, "-c", "lw_mpi.c"], folder)
     return folder / "lw_mpi.o"
 
 
@@ -122,5 +134,5 @@ def comparison(designs, sizes, folder, runtime, flags=(*SANITIZED, *WARNINGS)):
     )
     succeed(["cc", *flags, "-I", runtime.parent, "-c", "designs.c"], folder)
     succeed(["cc", "-w", "-fwrapv", "-ffp-contract=off", "-c", "compare.c"], folder)
-    succeed(["mpicc", *flags, "compare.o", "designs.o", runtime, "-lm", "-o", "compare"], folder)
+    succeed(["mpicc.mpich", *flags, "compare.o", "designs.o", runtime, "-lm", "-o", "compare"], folder)
     return [len(own) for own in calls]

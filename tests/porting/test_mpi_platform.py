@@ -2,13 +2,15 @@
 
 import os
 import re
+import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
 from kernels_of import request_of
-from mpi_programs import succeed
+from mpi_programs import MPIS, make_default, run, succeed
 
 from loopwright.folders import write_folder
 from loopwright.measure.platforms.mpi import MPI
@@ -40,6 +42,16 @@ ECHO = r"""
 int main(void) {
     for (char line[99]; fgets(line, sizeof line, stdin); fflush(stdout))
         fputs(line, stdout);
+}
+"""
+ALONE = r"""
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+int main(void) {
+    puts(getenv("LD_PRELOAD") ? "preload" : "no preload");
+    fflush(stdout);
+    raise(SIGFPE);
 }
 """
 
@@ -82,8 +94,38 @@ def test_a_job_in_a_sandbox_writes_a_folder_that_checks_itself_under_mpiexec(tmp
     assert "ported " in said
 
 
-def test_ranks_start_under_landlock(tmp_path):
-    tools = MPI(sandbox(Landlock, tmp_path), 2).tools
+def test_open_mpi_times_and_checks_a_port_on_more_ranks_than_there_are_cores(tmp_path, monkeypatch):
+    make_default("openmpi", tmp_path / "bin", monkeypatch)
+    monkeypatch.setenv("HWLOC_SYNTHETIC", "core:1 pu:2")  # one core with two hardware threads
+    (tmp_path / "kernel.c").write_text(SMOOTH)
+    options = {"to": "mpi", "threads": 2, "budget": 1, "cflags": "-O1", "args": {"n": 5000, "steps": 3}}
+
+    result = port(request_of(tmp_path / "kernel.c", **options), Runner(), Observer())
+
+    (loop,) = result.loops
+    assert loop.recommended.startswith("to(mpi); blocks(i,i#2)"), loop.reason
+    assert MPI(Runner(), 2).tools.detail.startswith("Open MPI")
+    write_folder(tmp_path / "out", result.folder)
+    checked = subprocess.run(
+        ["make", "-s", "check"], cwd=tmp_path / "out", capture_output=True, text=True, check=False
+    )
+    assert (checked.returncode, "agrees exactly" in checked.stdout) == (0, True), checked.stderr
+
+
+def test_the_error_of_open_mpi_is_quoted_without_its_dashes(tmp_path, monkeypatch):
+    make_default("openmpi", tmp_path / "bin", monkeypatch)
+    (tmp_path / "bin/mpicc.mpich").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("OMPI_MCA_plm", "absent")
+
+    tools = MPI(Runner(), 2).tools
+
+    assert (tools.builds, tools.runs) == (True, False)
+    assert "(A requested component was not found, or was unable to be opened" in tools.missing[0]
+
+
+@pytest.mark.parametrize("form", [Landlock, Bubblewrap])
+def test_a_sandbox_starts_ranks_with_mpich_whichever_is_the_default(tmp_path, form):
+    tools = MPI(sandbox(form, tmp_path), 2).tools
 
     assert (tools.runs, tools.missing, tools.detail.split()[0]) == (True, (), "MPICH")
 
@@ -98,13 +140,28 @@ def test_a_machine_without_mpi_is_told_what_to_install(tmp_path, monkeypatch):
     assert "apt-get install mpich" in tools.missing[0]
 
 
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
+@pytest.fixture(scope="module", params=MPIS)
+def prepared(request, tmp_path_factory):
     folder, platform = tmp_path_factory.mktemp("ranks"), MPI(Runner(), 3)
-    platform.prepare(folder)
-    (folder / "echo.c").write_text(ECHO)
-    succeed(["cc", "echo.c", "-o", "echo"], folder)
-    return folder, platform
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        make_default(request.param, folder / "bin", monkeypatch)
+        platform.prepare(folder)
+        assert platform.tools.detail.replace(" ", "").lower().startswith(request.param)
+        (folder / "echo.c").write_text(ECHO)
+        succeed(["cc", "echo.c", "-o", "echo"], folder)
+        yield folder, platform
+
+
+def test_a_program_that_is_started_by_itself_keeps_its_signals_and_passes_on_no_preload(prepared):
+    """Here Open MPI is told to start no helper, so that a fault cannot start helpers without end."""
+    folder, platform = prepared
+    settings = {**platform.environment(), "HWLOC_COMPONENTS": "", "OMPI_MCA_ess_singleton_isolated": "1"}
+    (folder / "alone.c").write_text(ALONE)
+    succeed(["cc", "alone.c", "-o", "alone"], folder)
+
+    ran = run(["env", "LD_PRELOAD=./mpi/lw_mpi.so", "./alone"], folder, **settings)
+
+    assert (ran.stdout, ran.returncode) == ("no preload\n", -signal.SIGFPE)
 
 
 def living(folder):
@@ -113,7 +170,7 @@ def living(folder):
     for process in Path("/proc").glob("[0-9]*"):
         try:
             if (process / "exe").readlink() == folder / "echo":
-                rank = (process / "environ").read_bytes().partition(b"PMI_RANK=")[2][:1]
+                rank = re.search(rb"PMIX?_RANK=(\d)|$", (process / "environ").read_bytes())[1] or b""
                 found[rank.decode()] = int(process.name)
         except OSError:
             continue
@@ -124,7 +181,9 @@ def living(folder):
 def test_no_rank_outlives_its_job(prepared, ending):
     (folder, platform), runner = prepared, Runner()
     command = [*platform.launcher(), "./echo"]
-    conversation = runner.start(command, cwd=folder, limits=Limits(60), env=platform.environment())
+    # With hwloc's plugins, starting MPI loads PoCL and LLVM, which catch signals.
+    environment = {**platform.environment(), "HWLOC_COMPONENTS": ""}
+    conversation = runner.start(command, cwd=folder, limits=Limits(60), env=environment)
     assert conversation.ask("once", 120).strip() == "once"
     ranks = living(folder)
     assert sorted(ranks) == ["0", "1", "2"]
@@ -143,5 +202,7 @@ def test_no_rank_outlives_its_job(prepared, ending):
     if ending.isdigit():
         with pytest.raises(Ended) as ended:
             conversation.ask("again", 60)
-        assert ended.value.outcome.describe() == "was killed by SIGSEGV"
+        as_a_shell_says = f"exited with status {128 + signal.SIGSEGV}"
+        expected = as_a_shell_says if command[0] == "mpiexec" else "was killed by SIGSEGV"
+        assert ended.value.outcome.describe() == expected
     conversation.close()

@@ -150,10 +150,15 @@ def folder(tmp_path_factory):
     objects, flags = [name[:-1] + "o" for name in ports], ["-O1", "-ffp-contract=off"]
     succeed(["cc", *flags, *WARNINGS, "-c", *ports], folder)
     runtime_object(folder, "-DLW_MPI_MANUAL")
-    succeed(["mpicc", "own.c", *objects, "lw_mpi.o", "-lm", "-o", "own"], folder)
+    succeed(["mpicc.mpich", "own.c", *objects, "lw_mpi.o", "-lm", "-o", "own"], folder)
     runtime_object(folder)
     for name, *more in (("sequential", "-O1"), ("watched", "-Wl,--wrap=malloc")):
-        succeed(["mpicc", f"{name}.c", *more, *objects, "lw_mpi.o", "-lm", "-o", name], folder)
+        succeed(["mpicc.mpich", f"{name}.c", *more, *objects, "lw_mpi.o", "-lm", "-o", name], folder)
+    runtime_object(folder, mpi="openmpi")
+    succeed(
+        ["mpicc.openmpi", "-O1", "sequential.c", *objects, "lw_mpi.o", "-lm", "-o", "sequential.openmpi"],
+        folder,
+    )
     originals = [APPLICATIONS / f"{name}.c" for name in NAMES]
     succeed(["cc", *flags, "sequential.c", *originals, "-o", "original"], folder)
     return folder
@@ -166,6 +171,15 @@ def test_an_unchanged_program_prints_what_it_did_and_only_once(folder, ranks):
 
     assert (ported.returncode, ported.stdout, ported.stderr) == (7, original.stdout, "")
     assert len(original.stdout.splitlines()) == 2 + 8 * len(NAMES)
+
+
+@pytest.mark.parametrize("ranks", [None, 3])
+def test_it_does_so_with_open_mpi_too(folder, ranks):
+    program = "./sequential.openmpi"
+
+    ported = run(on(ranks, program, mpi="openmpi") if ranks else [program], folder)
+
+    assert (ported.returncode, ported.stdout) == (7, run(["./original"], folder).stdout)
 
 
 def watched(folder, ranks, *words):

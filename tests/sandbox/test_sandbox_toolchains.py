@@ -30,7 +30,7 @@ module counter(input clock, output reg [3:0] count);
 endmodule
 """
 SCRIPTS = {
-    "mpiexec": "mpicc ranks.c -o ranks && mpiexec -n 2 ./ranks",
+    "mpiexec": "mpicc.mpich ranks.c -o ranks && mpiexec.mpich -n 2 ./ranks",
     "nextpnr-ice40": "iverilog counter.v -o counter && vvp counter && "
     "TMPDIR=. yosys -q -p 'synth_ice40 -json c.json' counter.v "
     "&& nextpnr-ice40 -q --hx1k --package tq144 --json c.json",

@@ -11,12 +11,17 @@
 #include <link.h>
 #include <mpi.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef LW_MPI_PRELOADED
+#include <sys/prctl.h>
+#endif
 
 #include "lw_mpi.h"
 
@@ -25,6 +30,9 @@ static __attribute__((noreturn)) void stop(const char *what, const char *why)
 {
     int started = 0;
     fprintf(stderr, "lw_mpi: %s: %s\n", what, why);
+    /* MPICH's launcher drops what it has not yet read from the pipe when a rank aborts. */
+    for (int unread, naps = 0; naps < 200 && !ioctl(2, FIONREAD, &unread) && unread > 0; naps++)
+        nanosleep(&(struct timespec){0, 10000000}, NULL);
     if (MPI_Initialized(&started) == MPI_SUCCESS && started)
         MPI_Abort(MPI_COMM_WORLD, 3);
     _exit(3);
@@ -216,14 +224,36 @@ static void finish(void)
         CHECK(MPI_Finalize());
 }
 
+/* Starting MPI loads libraries that catch signals. Through hwloc's OpenCL plugin, PoCL skips a division by zero,
+   and LLVM swallows a SIGSEGV that was sent. The program is to end on these signals as it did without MPI. */
+static void start_mpi(void)
+{
+    static const int kept[] = {SIGHUP, SIGINT,  SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
+                               SIGFPE, SIGSEGV, SIGUSR2, SIGTERM, SIGXCPU, SIGXFSZ, SIGSYS};
+    enum { COUNT = sizeof kept / sizeof *kept };
+    struct sigaction actions[COUNT];
+    int threads;
+    for (int at = 0; at < COUNT; at++)
+        sigaction(kept[at], NULL, &actions[at]);
+    CHECK(MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threads));
+    for (int at = 0; at < COUNT; at++)
+        sigaction(kept[at], &actions[at], NULL);
+}
+
 /* Before the program's own constructors, which the serving ranks must not run either. */
 static __attribute__((constructor(101))) void start(void)
 {
-    int started, threads;
+    int started;
+#ifdef LW_MPI_PRELOADED
+    /* Open MPI may start a helper program, which would load this too, and start a helper of its own. */
+    unsetenv("LD_PRELOAD");
+    /* Its launcher also takes each rank out of the process group that a job is killed by. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
     CHECK(MPI_Initialized(&started));
     if (started)
         return;
-    CHECK(MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threads));
+    start_mpi();
     if (!lw_mpi_attach(MPI_COMM_WORLD)) {
         CHECK(MPI_Finalize());
         _exit(0);

@@ -27,9 +27,10 @@ _LIBPQ = {
     "tcp_user_timeout": "15000",
     "keepalives_idle": "10",
     "keepalives_interval": "2",
-    # The first limit frees the locks of a process that froze inside a transaction.
-    "options": f"-c idle_in_transaction_session_timeout=15s -c lock_timeout={_BUSY_SECONDS}s",
 }
+# The first limit frees the locks of a process that froze inside a transaction. Each transaction sets them,
+# since PgBouncer refuses them as start-up options, and may run each transaction in another session.
+_LIMITS = {"idle_in_transaction_session_timeout": "15s", "lock_timeout": f"{_BUSY_SECONDS}s"}
 
 Answer = TypeVar("Answer")
 
@@ -87,7 +88,8 @@ class Database:
     @contextlib.contextmanager
     def _transaction(self, opening: str) -> Iterator[Connection]:
         with self._translating():
-            connection, _ = self._connect(lambda new: new.exec_driver_sql(opening))
+            statements = opening if self.path else "; ".join([opening, *_setting_limits(self._url, "LOCAL")])
+            connection, _ = self._connect(lambda new: new.exec_driver_sql(statements))
             with connection:
                 yield connection
                 connection.commit()
@@ -241,7 +243,22 @@ def _postgres_engine(url: URL, on_freeze: Callable[[], None]) -> Engine:
         "do_connect",
         lambda _dialect, _record, given, named: WatchedConnection.open(on_freeze, *given, **named),
     )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: WatchedConnection, _record: object) -> None:
+        # The session's own limits are for the statements of `ask`, which has no transaction.
+        cursor = connection.execute("; ".join(["SELECT pg_backend_pid()", *_setting_limits(url, "SESSION")]))
+        # A pooler makes up the process id that it announces, and may lose a prepared statement.
+        if cursor.fetchone() != (connection.info.backend_pid,):
+            connection.prepare_threshold = None
+
     return engine
+
+
+def _setting_limits(url: URL, scope: str) -> list[str]:
+    """A limit that the URL's own `options` set is left alone."""
+    own = str(url.query.get("options", ""))
+    return [f"SET {scope} {name} = '{value}'" for name, value in _LIMITS.items() if name not in own]
 
 
 def _configure(connection: sqlite3.Connection, _record: object) -> None:

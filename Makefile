@@ -25,6 +25,7 @@ lint: setup
 test: lint
 	scripts/install-deployment-tools
 	$(BIN)/pytest -n 2 --dist loadgroup
+	scripts/test-lowest-versions
 
 demo: setup
 	$(BIN)/loopwright tune examples/matmul.c --function matmul

@@ -210,6 +210,7 @@ class JobOptions(TypedDict, total=False):
     defines: Sequence[str]
     cc: str
     cflags: str
+    other_builds: Sequence[str]
     args: Mapping[str, float]
     mode: Mode
     top_k: int

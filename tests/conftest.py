@@ -1,16 +1,30 @@
 import gc
 import os
+import platform
 import signal
+from importlib.util import find_spec
 
 import psycopg
 import pytest
 from servers import Postgres
 
+from loopwright.errors import Unavailable
 from loopwright.store.database import Database
 
 # A shell ignores SIGINT in what it runs in the background, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(200_000)  # as the command does; at the usual rate, collecting takes a sixth of the time
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Off x86-64, the decoder of x86-64 assembly is an extra. Without it, the tests that need it skip."""
+    try:
+        return (yield)
+    except (AssertionError, Unavailable) as error:
+        if platform.machine() != "x86_64" and not find_spec("iced_x86") and "needs iced-x86" in str(error):
+            pytest.skip("iced-x86 is not installed")
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -1,16 +1,22 @@
-"""A port's folder as one file, and on disk."""
+"""A folder of results, such as a port: as one file, and on disk."""
 
+import contextlib
 import gzip
+import hashlib
 import io
+import json
+import os
 import tarfile
+import uuid
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from loopwright.errors import InputError
 
 PORTED = "ported.tar.gz"  # the artifact's name
 MOST_BYTES, _MOST_FILES = 256 << 20, 10_000  # of an archive, unpacked
+MANIFEST = ".loopwright-files.json"  # the hashes of the files that were written into its folder
 
 
 def packed(files: Mapping[str, bytes]) -> bytes:
@@ -48,8 +54,73 @@ def unpacked(data: bytes) -> dict[str, bytes]:
     return files
 
 
+def in_one_folder(archive: bytes, name: str) -> bytes:
+    """The same port, in an archive that unpacks into a folder of that name."""
+    files = unpacked(archive)
+    files[MANIFEST] = _manifest_text({path: [_hash(content)] for path, content in files.items()})
+    return packed({f"{name}/{path}": content for path, content in files.items()})
+
+
+class ResultFolder:
+    """A folder of the user's, in which nothing is replaced but the results that were written there before.
+
+    Their hashes are in the `manifest`, which by default is in the folder too.
+    """
+
+    def __init__(self, path: Path, manifest: Path | None = None) -> None:
+        self._path, self._manifest = path, manifest or path / MANIFEST
+        try:
+            listed = json.loads(self._manifest.read_bytes())
+            self.written = {name: list(hashes) for name, hashes in listed.items()}
+        except (OSError, ValueError, AttributeError, TypeError):
+            self.written = {}
+
+    def require_replaceable(self, names: Iterable[str]) -> None:
+        """Raises InputError if one of these exists, and is not just as it was written."""
+        for name in names:
+            if not os.path.lexists(path := self._path / name):
+                continue
+            if name not in self.written:
+                cause = "Loopwright did not write it here"
+            elif _hash_of_file(path) not in self.written[name]:
+                cause = "it has been changed since Loopwright wrote it"
+            else:
+                continue
+            raise InputError(f"{cause}, so it is not replaced; move it, or name another folder", str(path))
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """Writes nothing unless all of them may be written."""
+        if not files:
+            return
+        _require_inside(self._path, files)
+        hashes = {name: [_hash(content)] for name, content in files.items()}
+        self.require_replaceable(name for name in files if [_hash_of_file(self._path / name)] != hashes[name])
+        # Until all is written, a file may have its old content or its new.
+        self._record({name: self.written.get(name, []) + new for name, new in hashes.items()})
+        write_folder(self._path, files)
+        self._record(hashes)
+
+    def _record(self, hashes: dict[str, list[str]]) -> None:
+        self.written |= hashes
+        with contextlib.suppress(OSError):  # the files are then taken for the user's, which is safe
+            write_folder(self._manifest.parent, {self._manifest.name: _manifest_text(self.written)})
+
+
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """Writes nothing unless all of it stays in the folder, in which no link is followed."""
+    _require_inside(folder, files)
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _require_inside(folder: Path, files: Mapping[str, bytes]) -> None:
     if fault := _fault(files):
         raise InputError(fault)
     for inner in {parent for name in files for parent in PurePosixPath(name).parents[:-1]}:
@@ -57,11 +128,18 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
             raise InputError(
                 "it is a link, and a port's files are not written through one", str(folder / inner)
             )
-    for name, content in files.items():
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        path.write_bytes(content)
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _hash_of_file(path: Path) -> str | None:
+    return _hash(path.read_bytes()) if path.is_file() and not path.is_symlink() else None
+
+
+def _manifest_text(hashes: Mapping[str, list[str]]) -> bytes:
+    return json.dumps(hashes, indent=1, sort_keys=True).encode() + b"\n"
 
 
 def _fault(files: Mapping[str, bytes]) -> str | None:

@@ -1,13 +1,16 @@
 """Reads the user's file, and writes results so that a file is never left half written."""
 
+import errno
 import os
-import shutil
+import stat
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.source import MAX_SOURCE_BYTES
+
+_NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS, errno.EINVAL, errno.ENOTSUP)
 
 
 def read_source(path: Path) -> bytes:
@@ -37,30 +40,107 @@ def rewrite(changes: Mapping[Path, tuple[bytes, bytes]]) -> None:
         check_writable(path)
     for path, (old, new) in changes.items():
         if new != old:
-            write_whole(path, new)
+            write_whole(path, new, keep_links=True)
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    """Replaces the file in one step, through any link, keeping its permissions."""
-    temporary = None
+def write_whole(path: Path, data: bytes, keep_links: bool = False) -> None:
+    """Writes through any symbolic link, and keeps the file's owner, group, mode and extended attributes.
+
+    With `keep_links`, the file's other hard links get the new content too. A failure leaves the old content.
+    """
     try:
         if path.exists() and not path.is_file():  # a device or a pipe
             path.write_bytes(data)
             return
         target = path.resolve()
-        descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=".loopwright-")
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        if target.exists():
-            shutil.copymode(target, temporary)
-        else:
-            os.umask(mask := os.umask(0))
-            Path(temporary).chmod(0o666 & ~mask)
-        Path(temporary).replace(target)
+        links = target.stat().st_nlink if target.exists() else 0
+        if keep_links and links > 1:
+            _overwrite(target, data)
+            return
+        try:
+            _replace(target, data)
+        except OSError as error:
+            # The folder may be closed to us, the owner not ours to give, or the file a mount point.
+            if not links or error.errno not in _NOT_REPLACEABLE:
+                raise
+            _overwrite(target, data)
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", str(path)) from None
+
+
+def _replace(target: Path, data: bytes) -> None:
+    """Renames a finished file over the target."""
+    new = _saved(data, target.parent, ".loopwright-")
+    try:
+        if target.exists():
+            about = target.stat()
+            if (about.st_uid, about.st_gid) != (new.stat().st_uid, new.stat().st_gid):
+                os.chown(new, about.st_uid, about.st_gid)
+            _copy_attributes(target, new)
+            new.chmod(stat.S_IMODE(about.st_mode))
+        else:
+            os.umask(mask := os.umask(0))
+            new.chmod(0o666 & ~mask)
+        new.replace(target)
     finally:
-        if temporary is not None:
-            Path(temporary).unlink(missing_ok=True)
+        new.unlink(missing_ok=True)
+
+
+def _copy_attributes(source: Path, new: Path) -> None:
+    """Access control lists are among them. The new file may have inherited one from its folder."""
+    wanted, present = _attributes(source), _attributes(new)
+    for name in present.keys() - wanted.keys():
+        os.removexattr(new, name)
+    for name, value in wanted.items() - present.items():
+        os.setxattr(new, name, value)
+
+
+def _attributes(path: Path) -> dict[str, bytes]:
+    try:
+        return {name: os.getxattr(path, name) for name in os.listxattr(path)}
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return {}
+
+
+def _overwrite(target: Path, data: bytes) -> None:
+    """Changes the file itself. That takes several steps, so a backup exists for as long as they last."""
+    old = target.read_bytes()
+    beside = target.parent if os.access(target.parent, os.W_OK) else None
+    with target.open("r+b", buffering=0) as file:
+        backup = _saved(old, beside, f"{target.name[:100]}.backup-")
+        try:
+            _put(file.fileno(), data)
+        except BaseException:  # Ctrl-C too
+            try:
+                if target.read_bytes() != old:
+                    _put(file.fileno(), old)
+            except OSError as error:
+                raise OSError(error.errno, f"{error.strerror}; its old content is in {backup}") from None
+            backup.unlink()
+            raise
+    backup.unlink()
+
+
+def _put(descriptor: int, data: bytes) -> None:
+    """The part beyond the file's end goes first, so that a full disk shows before any old byte is lost."""
+    size = min(os.fstat(descriptor).st_size, len(data))
+    for start, end in ((size, len(data)), (0, size)):
+        while start < end:
+            start += os.pwrite(descriptor, data[start:end], start)
+        os.fsync(descriptor)
+    os.ftruncate(descriptor, len(data))
+
+
+def _saved(data: bytes, folder: Path | None, prefix: str) -> Path:
+    """A new private file, whose content is on the disk."""
+    descriptor, name = tempfile.mkstemp(dir=folder, prefix=prefix)
+    try:
+        _put(descriptor, data)
+    except BaseException:
+        Path(name).unlink()
+        raise
+    finally:
+        os.close(descriptor)
+    return Path(name)

@@ -12,7 +12,7 @@ import typer
 from loopwright.cli import arguments
 from loopwright.cli.running import run_job
 from loopwright.errors import InputError
-from loopwright.folders import write_folder
+from loopwright.folders import ResultFolder, write_folder
 
 
 def port(
@@ -51,12 +51,14 @@ def port(
         args=arguments.named_numbers(arg), build=build, run=run, budget=budget, threads=threads,
         reassociate=reassociate, to=to,
     )  # fmt: skip
-    _check_folder(out)
+    _check_folder(out, file)
     answer = run_job(request, server, list(dict.fromkeys(target or ())), fresh, porting=True)
     try:
-        write_folder(out, answer.folder)
+        ResultFolder(out).write(answer.folder)
     except OSError as error:
         raise InputError(f"cannot write there: {error.strerror}{_rescued(answer.folder)}", str(out)) from None
+    except InputError as error:
+        raise InputError(error.cause + _rescued(answer.folder), error.file) from None
 
     from loopwright.cli import ports
 
@@ -80,13 +82,19 @@ def _rescued(files: Mapping[str, bytes]) -> str:
     return ""
 
 
-def _check_folder(out: Path) -> None:
+def _check_folder(out: Path, file: Path) -> None:
     """A folder of the user's own files is never written into, since their names may be the port's."""
     if out.exists() and not out.is_dir():
         raise InputError("it is not a folder", str(out))
-    earlier = any(any(out.glob(f"{'*/' * depth}check/check.c")) for depth in range(3))  # a target's, a flow's
+    folder = ResultFolder(out)
+    earlier = folder.written
     if out.is_dir() and any(out.iterdir()) and not earlier:
         raise InputError("the folder has other files in it; name a new one, or an earlier port's", str(out))
+    if any((out / name).resolve() == file.resolve() for name in earlier):
+        raise InputError(
+            "the port would replace the file that is being ported; name another folder", str(out)
+        )
+    folder.require_replaceable(earlier)
 
 
 def _unported(loops: list[dict[str, Any]], name: str, to: str) -> InputError:

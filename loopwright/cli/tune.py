@@ -10,7 +10,7 @@ from loopwright.cli import arguments, files
 from loopwright.cli.running import run_job
 from loopwright.errors import InputError
 from loopwright.tuning.request import Options
-from loopwright.tuning.result import REORDERED
+from loopwright.tuning.result import REORDERED, REORDERED_MARK
 
 
 def tune(
@@ -100,6 +100,13 @@ def tune(
     assembly = destination.with_name(f"{destination.stem}-{REORDERED}") if destination else None
     for path in filter(None, (destination, assembly if reorder_instructions else None)):
         files.check_writable(path)
+    if (
+        reorder_instructions
+        and assembly
+        and assembly.exists()
+        and not files.read_source(assembly).startswith(REORDERED_MARK)
+    ):
+        raise InputError("Loopwright did not write it, so it is not replaced; move it away", str(assembly))
 
     answer = run_job(request, server, targets, fresh, porting=False)
     document, rewritten = answer.document, answer.rewritten

@@ -20,7 +20,7 @@ from loopwright.sandbox import Limits, Runner
 from loopwright.tuning.duels import allowance, confirmed, gain_over, tested
 from loopwright.tuning.nest import MIN_GAIN, Tuned
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.result import LoopReport, Measurement
+from loopwright.tuning.result import REORDERED_MARK, LoopReport, Measurement
 from loopwright.tuning.subjects import Subject
 
 _BUILD_SECONDS = 60.0
@@ -118,7 +118,7 @@ class Reorderer:
             note += " That is usual on a core that reorders them itself."
         changed = f"{result.blocks_changed} of its {result.blocks} blocks changed"
         cycles = f"from {result.cycles_before} to {result.cycles_after} simulated cycles"
-        return result.text, f"{note} In the whole file, {changed}, {cycles}."
+        return REORDERED_MARK + result.text, f"{note} In the whole file, {changed}, {cycles}."
 
     @cached_property
     def _memory_order(self) -> bytes:

@@ -23,6 +23,7 @@ __all__ = [
 ]
 
 REORDERED = "reordered.s"  # the name of `Result.assembly` as an artifact
+REORDERED_MARK = b"/* Reordered by Loopwright. */\n"  # its first line: a later job may replace such a file
 
 
 @dataclass(frozen=True, slots=True)

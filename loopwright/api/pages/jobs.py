@@ -1,6 +1,7 @@
 """The list of jobs, a job's page, and its files."""
 
 import json
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Annotated, get_args
 
@@ -15,7 +16,7 @@ from loopwright.api.pages.job_view import JobView
 from loopwright.api.pages.queries import BLANK_IS_NONE
 from loopwright.api.pages.rendering import page
 from loopwright.api.paging import DEFAULT_LIMIT, NUMBER
-from loopwright.folders import PORTED
+from loopwright.folders import PORTED, in_one_folder
 from loopwright.service.access import OPERATOR
 from loopwright.service.errors import NotFound
 from loopwright.service.history import Download
@@ -62,7 +63,12 @@ def cancel(job_id: str, caller: Caller, _form: Form) -> Response:
 
 @router.get("/{job_id}/artifacts/{name}")
 def save_artifact(job_id: str, name: str, caller: Caller) -> Response:
-    return downloads.saved(caller, caller.history.artifact(job_id, name))
+    download = caller.history.artifact(job_id, name)
+    if name == PORTED:  # unpacked in a project, the bare files would replace its Makefile
+        folder = f"{download.file.removesuffix('.tar.gz')}-{caller.history.head(job_id).id[:8]}"
+        content = in_one_folder(b"".join(download.chunks), folder)
+        download = replace(download, size=len(content), chunks=iter([content]))
+    return downloads.saved(caller, download)
 
 
 @router.get("/{job_id}/source")

@@ -56,11 +56,11 @@ def _begin(code, arguments, env, cwd, outputs):
     exec(code, {})
 
 
-def run_command(*arguments, env=None, cwd=None):
-    """What `subprocess.run` would give for `loopwright`, with its output as text."""
+def run_command(*arguments, env=None, cwd=None, before=""):
+    """What `subprocess.run` would give for `loopwright`, with its output as text. `before` is Python code."""
     with tempfile.TemporaryDirectory() as folder:
         out, err = Path(folder, "out"), Path(folder, "err")
-        status = Forked(COMMAND, *arguments, env=env, cwd=cwd, stdout=out, stderr=err).wait()
+        status = Forked(f"{before}\n{COMMAND}", *arguments, env=env, cwd=cwd, stdout=out, stderr=err).wait()
         said = [path.read_text(errors="replace") for path in (out, err)]
         assert "loopwright: a fault in Loopwright" not in said[1], said[1]
         return subprocess.CompletedProcess(arguments, status, *said)

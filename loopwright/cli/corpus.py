@@ -74,14 +74,14 @@ def add(
     """Add the nests of your own code, each with a copy of its file and headers."""
     from loopwright.cli.parcel import pack
     from loopwright.cli.progress import progress_bar
-    from loopwright.sandbox import Runner
+    from loopwright.sandbox import private_runner
     from loopwright.training.harvesting import harvested
 
     files = [code] if code.is_file() else sorted(file for file in code.rglob("*.c") if file.is_file())
     if not files:
         raise InputError("there is no C file here", str(code))
-    runner, entries, skipped = Runner(), [], {}
-    with progress_bar() as observer:
+    entries, skipped = [], {}
+    with progress_bar() as observer, private_runner() as runner:
         for at, file in enumerate(files):
             observer.progressed(at / len(files), str(file))
             try:
@@ -154,11 +154,12 @@ def _here(
     observer: "Observer",
 ) -> Iterator[list["Record"]]:
     from loopwright.cli.model import alone
-    from loopwright.sandbox import Runner
+    from loopwright.sandbox import private_runner
     from loopwright.training.collecting import collect
 
     stack.enter_context(alone(settings, observer))
-    return stack.enter_context(closing(collect(entries, count, ranker, Runner(), deadline)))
+    runner = stack.enter_context(private_runner())
+    return stack.enter_context(closing(collect(entries, count, ranker, runner, deadline)))
 
 
 def _on_server(
@@ -190,13 +191,13 @@ def explore(
     """Try rules on awkward functions and time their ports, to train a strategy on. It resumes."""
     from loopwright.cli.model import alone
     from loopwright.cli.progress import progress_bar
-    from loopwright.sandbox import Runner
+    from loopwright.sandbox import private_runner
     from loopwright.service.settings import Settings
     from loopwright.training.strategies.exploring import explore_variations
 
     corpus = opened(folder)
-    with progress_bar() as observer, alone(Settings(), observer):
-        added = explore_variations(corpus, functions, seed, builds, Runner(), observer)
+    with progress_bar() as observer, alone(Settings(), observer), private_runner() as runner:
+        added = explore_variations(corpus, functions, seed, builds, runner, observer)
     advice = "`loopwright model train --strategy` learns from them"
     print(json.dumps({"added": added}) if as_json else f"Explored {added} more functions; {advice}.")
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -50,8 +49,8 @@ def _confined(linkage: "Linkage") -> Iterator["Runner"]:
 
     settings = Settings()
     form, grants = sandbox.choose(settings.sandbox), sandbox.toolchain_grants(settings.tool_folders)
-    with tempfile.TemporaryDirectory(prefix="loopwright-") as folder:
-        runner = form(Path(folder))
+    with sandbox.scratch_folder() as folder:
+        runner = form(folder)
         runner.grant(replace(grants, readable=grants.readable + linkage.folders).with_gpus())
         try:
             yield runner
@@ -80,14 +79,15 @@ def learn(
     from loopwright.libraries.programs import program
     from loopwright.libraries.specs import read_spec
     from loopwright.libraries.synthesis import learning
-    from loopwright.sandbox import Runner
+    from loopwright.sandbox import private_runner
     from loopwright.service.settings import Settings
 
     if not 0 < budget < math.inf:
         raise InputError(f"budget must be a positive number, not {budget}")
     if output:
         files.check_writable(output)
-    read = read_spec(Path(spec) if Path(spec).exists() else shipped_specs().get(spec, Path(spec)), Runner())
+    with private_runner() as runner:
+        read = read_spec(Path(spec) if Path(spec).exists() else shipped_specs().get(spec, Path(spec)), runner)
     with progress_bar() as observer, alone(Settings(), observer), _confined(read.linkage) as runner:
         library = learning.learn(read, runner, budget, observer.progressed)
     functions = [
@@ -192,7 +192,7 @@ def match(
     as_json: arguments.Json = False,
 ) -> None:
     """List the code that a library's function computes, test each call against it, and offer the patch."""
-    from loopwright.sandbox import Runner
+    from loopwright.sandbox import private_runner
     from loopwright.service import libraries
     from loopwright.service.database import connect
     from loopwright.store.text import readable
@@ -212,7 +212,8 @@ def match(
         raise InputError(
             "no library is installed; install OpenBLAS, or run `loopwright library learn SPEC.toml`"
         )
-    found = match_file(replace(request, libraries=tuple(known.values())), names, Runner())
+    with private_runner() as runner:
+        found = match_file(replace(request, libraries=tuple(known.values())), names, runner)
     if in_place:
         files.rewrite({file: (request.source, found.rewritten)})
     elif destination:

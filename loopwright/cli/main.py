@@ -63,7 +63,9 @@ def _options(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    from loopwright.sandbox import remove_abandoned_folders
+
+    remove_abandoned_folders()
 
 
 def _interrupt(_number: int, _frame: FrameType | None) -> None:

@@ -16,7 +16,7 @@ from loopwright.client import Client, Job, Refused, Target
 from loopwright.errors import InputError, Unavailable
 from loopwright.frontend.source import for_display
 from loopwright.measure.machine import CPU
-from loopwright.sandbox import Runner
+from loopwright.sandbox import private_runner
 from loopwright.service.settings import Settings
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.observer import Observer
@@ -36,8 +36,7 @@ def run_remotely(
     settings: Settings,
 ) -> Answer:
     """Raises InputError as a local job would, and Unavailable for any other failure."""
-    runner = Runner()
-    with Client(url, settings.token) as client, runner.scratch() as scratch:
+    with Client(url, settings.token) as client, private_runner() as runner, runner.scratch() as scratch:
         kinds = _chosen(client, targets, porting, request.options.to)
         chosen, here = list(kinds), runnable_here(request, runner)
         if porting and request.options.to is None:

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tempfile
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -49,22 +48,23 @@ def reorder(
     from loopwright.instructions import models, reordering
     from loopwright.instructions.compiling import compiled
     from loopwright.instructions.processors import find_processor
-    from loopwright.sandbox import Runner
+    from loopwright.sandbox import private_runner
 
-    runner, name = Runner(), str(file)
+    name = str(file)
     text = _read(file, reordering.MAX_ASSEMBLY_BYTES)
     if output:
         files.check_writable(output)
     learned = models.read_model(_read(model, models.MAX_BYTES), str(model)) if model else None
-    if file.suffix == ".c":
-        if output and output.exists() and output.samefile(file):
-            raise InputError("the assembly would replace its own source; give -o another name", name)
-        extra = [*(f"-I{each}" for each in includes or ()), *(f"-D{each}" for each in defines or ())]
-        text = compiled(file, find_processor(cpu, runner), runner, cc, cflags, extra)
-        name = f"{file} (compiled)"
-    result = reordering.reorder(
-        text, cpu, runner, name=name, model=learned, keep_memory_order=keep_memory_order
-    )
+    if file.suffix == ".c" and output and output.exists() and output.samefile(file):
+        raise InputError("the assembly would replace its own source; give -o another name", name)
+    with private_runner() as runner:
+        if file.suffix == ".c":
+            extra = [*(f"-I{each}" for each in includes or ()), *(f"-D{each}" for each in defines or ())]
+            text = compiled(file, find_processor(cpu, runner), runner, cc, cflags, extra)
+            name = f"{file} (compiled)"
+        result = reordering.reorder(
+            text, cpu, runner, name=name, model=learned, keep_memory_order=keep_memory_order
+        )
     if output:
         files.write_whole(output, result.text)
     if as_json:
@@ -123,7 +123,7 @@ def train(
     from threadpoolctl import threadpool_limits
 
     from loopwright.instructions.models import GENERAL, Model
-    from loopwright.sandbox import Runner
+    from loopwright.sandbox import private_runner
     from loopwright.training.instructions.learners import LEARNERS, PAPER, learn
     from loopwright.training.instructions.lessons import Lessons
 
@@ -134,8 +134,8 @@ def train(
         raise InputError(f"'{learner}' learns the instruction classes of one CPU; give --cpu once")
     files.check_writable(output)
     told = partial(print, file=sys.stderr)
-    with tempfile.TemporaryDirectory(prefix="loopwright-") as folder, threadpool_limits(1):
-        courses = [Lessons(corpus, programs, cpu, work or Path(folder), Runner(), told) for cpu in cpus]
+    with private_runner() as runner, runner.scratch() as folder, threadpool_limits(1):
+        courses = [Lessons(corpus, programs, cpu, work or folder, runner, told) for cpu in cpus]
         taught = [each.examples(name) for each in courses for name in each.programs]
         cpu = GENERAL if cpus[1:] else courses[0].machine.processor.name
         files.write_whole(output, Model(learner, cpu, learn(learner, taught)).packed())

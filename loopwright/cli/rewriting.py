@@ -1,5 +1,7 @@
 """`loopwright explain`, `variants` and `apply`: the commands that run none of the user's code."""
 
+import contextlib
+import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +11,8 @@ import typer
 
 from loopwright.cli import arguments, files
 from loopwright.errors import InputError
-from loopwright.sandbox import Runner
+from loopwright.folders import ResultFolder
+from loopwright.sandbox import private_runner
 
 if TYPE_CHECKING:
     from loopwright.model.strategy.readiness import Readiness
@@ -43,7 +46,8 @@ def explain(
         line=line,
         reassociate=reassociate,
     )
-    nests = explaining.explain(request, Runner())
+    with private_runner() as runner:
+        nests = explaining.explain(request, runner)
     if as_json:
         print(json.dumps({"file": request.name, "nests": [asdict(nest) for nest in nests]}, indent=2))
         return
@@ -110,21 +114,16 @@ def variants(
         file, includes, defines, cc, cflags, compile_commands,
         function=function, line=line, space=space, reassociate=reassociate,
     )  # fmt: skip
-    found = rewriting.variants(request, Runner(), limit)
-    listed = []
+    with private_runner() as runner:
+        found = rewriting.variants(request, runner, limit)
+    named = {f"{file.stem}.{number:03}.c": variant for number, variant in enumerate(found, 1)}
+    listed = [
+        {"file": str(out / name), "function": each.function, "line": each.line, "schedule": each.schedule}
+        for name, each in named.items()
+    ]
     try:
         out.mkdir(parents=True, exist_ok=True)
-        for number, variant in enumerate(found, 1):
-            path = out / f"{file.stem}.{number:03}.c"
-            path.write_bytes(variant.text)
-            listed.append(
-                {
-                    "file": str(path),
-                    "function": variant.function,
-                    "line": variant.line,
-                    "schedule": variant.schedule,
-                }
-            )
+        ResultFolder(out, _manifest_of(out)).write({name: variant.text for name, variant in named.items()})
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", str(out)) from None
     if as_json:
@@ -132,6 +131,17 @@ def variants(
     else:
         rows = ("{file}  {function}:{line}  {schedule}".format(**row) for row in listed)
         print("\n".join(rows) or "No variant is legal; `loopwright explain` says why.")
+
+
+def _manifest_of(folder: Path) -> Path:
+    """It is kept elsewhere, so that the folder holds only variants."""
+    from loopwright.service.settings import Settings
+
+    home = Settings().home
+    with contextlib.suppress(OSError):
+        for each in (home, home / "variants"):
+            each.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return home / "variants" / hashlib.sha256(bytes(folder.resolve())).hexdigest()
 
 
 def apply(
@@ -157,7 +167,8 @@ def apply(
     request = arguments.request_for(
         file, includes, defines, cc, cflags, compile_commands, function=function, reassociate=reassociate
     )
-    text, rewrites = rewriting.apply(request, Runner(), schedule)
+    with private_runner() as runner:
+        text, rewrites = rewriting.apply(request, runner, schedule)
     if in_place:
         files.rewrite({file: (request.source, text)})
     elif destination:

@@ -1,21 +1,17 @@
-"""Builds and runs the user's program around an instrumented file, without touching their folder."""
+"""Builds and runs the user's program around an instrumented file, in a private view of their project."""
 
-import os
-import re
-import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.compiler import first_error
-from loopwright.measure.toolchain import BuildFailed, Toolchain, write_new
-from loopwright.sandbox import Limits, Outcome
+from loopwright.measure.project_folders import build_logs, project_scope
+from loopwright.measure.toolchain import BuildFailed, Toolchain, read_regular, write_new
+from loopwright.sandbox import Limits, Outcome, Scope, View, open_view
 
 MAX_OUTPUT_BYTES = 256 << 20
 MAX_BUILD_SECONDS = 1800.0
-MAX_TREE_BYTES, MAX_TREE_FILES = 2 << 30, 100_000
-_LINKED_BYTES = 16 << 20  # a larger file is taken for data, and linked rather than copied
-_BUILT = (".o", ".a", ".so")
+_MAX_PROGRAM_BYTES = 1 << 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,17 +19,31 @@ class UserProgram:
     toolchain: Toolchain
     command: list[str]
     cwd: Path
+    view: View | None  # closed when nothing refers to it; a server's sandbox needs none
 
     def run(self, seconds: float) -> Outcome:
         environment = {"OMP_NUM_THREADS": str(self.toolchain.threads)}
         limits = Limits(max(seconds, 0.05), MAX_OUTPUT_BYTES)
         return self.toolchain.runner.run(
-            self.command, cwd=self.cwd, limits=limits, env=environment, keep_output=False
+            self.command, cwd=self.cwd, limits=limits, env=environment, keep_output=False, view=self.view
         )
+
+    def explain(self, outcome: Outcome) -> str:
+        """What to add to the message of a failed run."""
+        return self.view.explain(outcome) if self.view else ""
 
 
 def own_main(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: float) -> UserProgram:
     """The file as a program by itself. Further sources and libraries may be named among the flags."""
+    binary, cwd = _link(toolchain, instrumented, folder, seconds), toolchain.compiler.cwd
+    if toolchain.runner.confined:
+        return UserProgram(toolchain, [str(binary)], cwd, None)
+    root = cwd.resolve()
+    view = open_view(Scope(root, (root,), (folder.resolve(),), (toolchain.folder.resolve(),)))
+    return UserProgram(toolchain, [str(binary)], view.path(root), view)
+
+
+def _link(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: float) -> Path:
     source, binary, compiler = (
         toolchain.folder / "program.c",
         toolchain.folder / "program",
@@ -45,7 +55,7 @@ def own_main(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: f
     outcome = compiler.run(toolchain.runner, [*inputs, "-o", str(binary)], Limits(seconds))
     if outcome.status != "ok":
         raise BuildFailed(first_error(outcome).split("): ")[-1])
-    return UserProgram(toolchain, [str(binary)], compiler.cwd)
+    return binary
 
 
 def by_commands(
@@ -55,73 +65,44 @@ def by_commands(
     build: str | None,
     run: str,
     has_main: bool,
-    copied: bool = False,
+    view: View | None = None,
 ) -> UserProgram:
-    """Works in a copy of the current folder, unless that is `copied` already.
+    """Works in a new view of the current folder, unless the paths and commands are those of `view`.
 
     Without `build`, the file's own program is put there.
     """
-    root = toolchain.compiler.cwd.resolve()
-    copy = root if copied else toolchain.folder / "tree"
-    if not file.resolve().is_relative_to(root):
-        raise InputError(
-            "--build and --run work in a copy of the current folder, which does not hold this file", str(file)
+    root, target = toolchain.compiler.cwd.resolve(), file.resolve()
+    if view is None:
+        scope = project_scope(root, [build or "", run], [target.parent])
+        view = open_view(replace(scope, shared=(toolchain.folder.resolve(), *build_logs(build or "", scope))))
+        root, target, build, run = (
+            view.path(root),
+            view.path(target),
+            view.moved(build or ""),
+            view.moved(run),
         )
-    if not copied:
-        copy_tree(root, copy)
-    write_new(copy / file.resolve().relative_to(root), instrumented)
-
-    def shell(command: str) -> list[str]:
-        return ["/bin/sh", "-c", moved(command, root, copy)]
-
+    view.write(target, instrumented)
     if build:
+        limits = Limits(MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES)
         outcome = toolchain.runner.run(
-            shell(build), cwd=copy, limits=Limits(MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES), keep_output=False
+            ["/bin/sh", "-c", build], cwd=root, limits=limits, keep_output=False, view=view
         )
         if outcome.status != "ok":
-            raise InputError(f"the --build command {outcome.describe()}: {first_error(outcome)}")
+            raise InputError(f"the --build command {build_failure(outcome, view)}")
     elif has_main:
         try:
-            binary = own_main(toolchain, instrumented, file.parent, MAX_BUILD_SECONDS).command[0]
+            binary = _link(toolchain, instrumented, file.parent, MAX_BUILD_SECONDS)
         except BuildFailed as failure:
             raise InputError(
                 f"the file does not build by itself ({failure}); give --build", file.name
             ) from None
         for name in {file.stem, "a.out"}:
-            if not (copy / name).is_dir():
-                (copy / name).unlink(missing_ok=True)
-                shutil.copy2(binary, copy / name)
-    return UserProgram(toolchain, shell(run), copy)
+            if not (root / name).is_dir():
+                view.write(root / name, read_regular(binary, _MAX_PROGRAM_BYTES), executable=True)
+    return UserProgram(toolchain, ["/bin/sh", "-c", run], root, view)
 
 
-def moved(command: str, root: Path, copy: Path) -> str:
-    """With the paths that lead to the user's folder, or into it, leading to the copy."""
-    return re.sub(rf"""{re.escape(str(root))}(?![^/\s'";&|):])""", lambda _: str(copy), command)
-
-
-def copy_tree(root: Path, copy: Path) -> None:
-    files = size = 0
-    for folder, folders, names in os.walk(root):
-        here, there = Path(folder), copy / Path(folder).relative_to(root)
-        there.mkdir(parents=True)
-        links = [name for name in folders if name.startswith(".") or (here / name).is_symlink()]
-        folders[:] = [name for name in folders if name not in links and not copy.is_relative_to(here / name)]
-        for name in links + names:
-            original = here / name
-            if original.is_symlink():
-                target = original.resolve()
-                (there / name).symlink_to(
-                    copy / target.relative_to(root) if target.is_relative_to(root) else target
-                )
-            elif not original.is_file() or not os.access(original, os.R_OK) or _is_data(original):
-                (there / name).symlink_to(original)
-            else:
-                files, size = files + 1, size + original.stat().st_size
-                if files > MAX_TREE_FILES or size > MAX_TREE_BYTES:
-                    limits = f"{MAX_TREE_FILES} files and {MAX_TREE_BYTES >> 30} GiB"
-                    raise InputError(f"the current folder is beyond what can be copied: {limits}")
-                shutil.copy2(original, there / name)
-
-
-def _is_data(path: Path) -> bool:
-    return path.stat().st_size > _LINKED_BYTES and path.suffix not in _BUILT and not os.access(path, os.X_OK)
+def build_failure(outcome: Outcome, view: View) -> str:
+    """The rest of a sentence whose subject is the build."""
+    error = first_error(outcome).replace(f"{view.path(view.scope.cwd)}/", "")
+    return f"{outcome.describe()}: {error}{view.explain(outcome)}"

@@ -1,20 +1,20 @@
-"""A copy of the user's folder, in which their program is built, run and patched."""
+"""The user's project in a private view, where their program is built, run and patched."""
 
+import contextlib
 import hashlib
 import os
 import shlex
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.compile_commands import Compilation
-from loopwright.frontend.compiler import first_error
-from loopwright.measure.launch import MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES, copy_tree, moved
+from loopwright.measure.launch import MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES, build_failure
 from loopwright.measure.machine import compilers_on_path
-from loopwright.measure.toolchain import BuildFailed, write_new
+from loopwright.measure.project_folders import CMAKE_CACHE
+from loopwright.measure.toolchain import BuildFailed
 from loopwright.measure.transcripts import Transcript
-from loopwright.sandbox import Limits, Outcome, Runner
+from loopwright.sandbox import Limits, Outcome, Runner, View
 
 _TEXT_BYTES = 4 << 20  # a larger file that the program writes is compared by its hash
 # It notes the command and runs it, keeping the debugging information that says where a sample lies.
@@ -25,17 +25,17 @@ printf '%s\\0' "$PWD" "$@" >"$(mktemp {log}/XXXXXXXX)"
 for word do shift; [ "$word" = -s ] || set -- "$@" "$word"; done
 exec "$@" -g $(cat {extra})
 """
+_TOUCH_SOURCES = """find "$@" -name '*.c' -type f -exec touch -c {} + || true"""
 
 
 class Project:
-    """The copy has the same path whenever it is built or run, since binaries may have that path in them."""
-
-    def __init__(self, root: Path, scratch: Path, runner: Runner, run: str, threads: int) -> None:
-        self.root, self.copy, self._runner, self._threads = root, scratch / "tree", runner, threads
-        self._spare, self._log, self._extra = scratch / "spare", scratch / "log", scratch / "extra"
+    def __init__(self, view: View, runner: Runner, run: str, threads: int) -> None:
+        self.view, self._runner, self._threads, scratch = view, runner, threads, view.scratch
+        self.root = view.scope.cwd
+        self.folder = view.path(self.root)  # as the build names it
+        self._log, self._extra = scratch / "log", scratch / "extra"
         self._wrappers, self._recorder = scratch / "bin", scratch / "record"
         self.run_command, self.build_command = self.moved(run), ""
-        copy_tree(root, self.copy)
         self._log.mkdir()
         self._wrappers.mkdir()
         paths = {"path": os.pathsep.join(os.get_exec_path()), "log": self._log, "extra": self._extra}
@@ -46,12 +46,12 @@ class Project:
             )
 
     def moved(self, text: str) -> str:
-        return moved(text, self.root, self.copy)
+        return self.view.moved(text)
 
     def build_from(self, database: Sequence[Compilation], link_flags: Sequence[str]) -> None:
         """A database has no step that links, so all its objects go into the program that the run names."""
         named = (Path(word) for word in shlex.split(self.run_command) if "/" in word and "=" not in word)
-        program = next((path for path in named if (self.copy / path).is_relative_to(self.copy)), None)
+        program = next((path for path in named if (self.folder / path).is_relative_to(self.folder)), None)
         if program is None or not database:
             raise InputError("without --build, --run must name the program to link, as in './app'")
         lines, objects, linker = ["set -e"], [], database[0].words[0]
@@ -69,29 +69,36 @@ class Project:
         _script(self._log.with_name("build"), "\n".join(["#!/bin/sh", *lines, ""]))
         self.build_command = shlex.quote(str(self._log.with_name("build")))
 
+    def watch_cmake(self) -> None:
+        """A configured CMake folder names its compiler by a path, so it gets the recorder as a launcher."""
+        folders = {*self.view.scope.project, *self.view.scope.nearby}
+        caches = {
+            cache for folder in folders for cache in (folder / CMAKE_CACHE, *folder.glob(f"*/{CMAKE_CACHE}"))
+        }
+        caches.update(self.root.glob(f"*/*/{CMAKE_CACHE}"))
+        for folder in sorted(self.view.path(cache.parent) for cache in caches if cache.is_file()):
+            words = ["cmake", f"-DCMAKE_C_COMPILER_LAUNCHER={self._recorder}", str(folder)]
+            self._shell(shlex.join(words), MAX_BUILD_SECONDS, {}, keep_output=False)
+
     def build(self, everything: bool = False, flags: str = "") -> list[Compilation]:
         """Gives what it compiled. `flags` are added to every run of the compiler."""
         for record in self._log.iterdir():
             record.unlink()
         self._extra.write_text(flags)
-        for source in self.copy.rglob("*.c") if everything else ():
-            if source.is_file() and not source.is_symlink():
-                source.touch()
-        outcome = self._runner.run(
-            ["/bin/sh", "-c", self.build_command],
-            cwd=self.copy,
-            limits=Limits(MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES),
-            env={"PATH": os.pathsep.join([str(self._wrappers), *os.get_exec_path()]), "CCACHE_DISABLE": "1"},
-            keep_output=False,
-        )
+        if everything:
+            self.view.tool("sh", "-c", _TOUCH_SOURCES, "sh", *map(self.view.path, self.view.scope.project))
+        environment = {
+            "PATH": os.pathsep.join([str(self._wrappers), self.moved(os.environ.get("PATH", os.defpath))])
+        }
+        outcome = self._shell(self.build_command, MAX_BUILD_SECONDS, environment, keep_output=False)
         if outcome.status != "ok":
-            raise BuildFailed(f"{outcome.describe()}: {first_error(outcome).replace(f'{self.copy}/', '')}")
+            raise BuildFailed(build_failure(outcome, self.view))
         compiled = []
         for record in sorted(self._log.iterdir(), key=lambda record: record.stat().st_mtime_ns):
             folder, *words = os.fsdecode(record.read_bytes()).split("\0")[:-1]
             sources = [word for word in words if word.endswith(".c") and not word.startswith("-")]
             if {"-E", "-M", "-MM"}.isdisjoint(words):
-                alone = [word for word in words if word not in sources]
+                alone = [self._kept(word, Path(folder)) for word in words if word not in sources]
                 compiled += [
                     Compilation(Path(folder, s).resolve(), Path(folder), tuple(alone)) for s in sources
                 ]
@@ -99,43 +106,52 @@ class Project:
 
     def write(self, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
-            write_new(self.copy / name, content)
+            self.view.write(self.folder / name, content)
 
     def set_aside(self) -> None:
         """Keeps the program as it is now, for `run(aside=True)`."""
-        shutil.rmtree(self._spare, ignore_errors=True)
-        shutil.copytree(self.copy, self._spare, symlinks=True)
+        self.view.set_aside()
 
     def run(
         self, seconds: float, aside: bool = False, environment: Mapping[str, str] | None = None
     ) -> tuple[Outcome, Transcript]:
         if aside:
-            self._swap()
+            self.view.swap()
         try:
-            before = self._stamps()
-            outcome = self._runner.run(
-                ["/bin/sh", "-c", self.run_command],
-                cwd=self.copy,
-                limits=Limits(seconds, MAX_OUTPUT_BYTES),
-                env={"OMP_NUM_THREADS": str(self._threads), **(environment or {})},
-            )
+            before = self.view.changed_files()
+            settings = {"OMP_NUM_THREADS": str(self._threads), **(environment or {})}
+            outcome = self._shell(self.run_command, seconds, settings)
             outputs = {"its output": _lines(outcome.stdout), "its error output": _lines(outcome.stderr)}
-            for file, stamp in self._stamps().items():
-                if before.get(file) != stamp:
-                    outputs[str(file.relative_to(self.copy))] = _written(file)
+            for path, (stored, time) in self.view.changed_files().items():
+                if before.get(path) != (stored, time) and not self._is_cache(path):
+                    name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
+                    outputs[str(name)] = _written(stored)
         finally:
             if aside:
-                self._swap()
+                self.view.swap()
         return outcome, Transcript(outcome.describe(), outputs, outcome.seconds)
 
-    def _swap(self) -> None:
-        between = self.copy.rename(self.copy.with_name("between"))
-        self._spare.rename(self.copy)
-        between.rename(self._spare)
+    def _shell(
+        self, command: str, seconds: float, env: Mapping[str, str], keep_output: bool = True
+    ) -> Outcome:
+        argv, limits = ["/bin/sh", "-c", command], Limits(seconds, MAX_OUTPUT_BYTES)
+        return self._runner.run(
+            argv, cwd=self.folder, limits=limits, env=env, keep_output=keep_output, view=self.view
+        )
 
-    def _stamps(self) -> dict[Path, int]:
-        files = (Path(folder, name) for folder, _, names in os.walk(self.copy) for name in names)
-        return {file: file.stat().st_mtime_ns for file in files if file.is_file()}
+    def _is_cache(self, path: Path) -> bool:
+        """Such as a driver keeps in a hidden folder of the home."""
+        hidden = (each for each in (path, *path.parents) if each.name.startswith("."))
+        return not path.is_relative_to(self.root) and any(each not in self.root.parents for each in hidden)
+
+    def _kept(self, word: str, folder: Path) -> str:
+        """A response file may exist only in the view, so it is copied out."""
+        if word.startswith("@"):
+            with contextlib.suppress(InputError):
+                content = self.view.read(folder / word[1:])
+                (copy := self._log.with_name(hashlib.sha256(content).hexdigest())).write_bytes(content)
+                return f"@{copy}"
+        return word
 
 
 def _script(path: Path, text: str) -> None:

@@ -4,7 +4,7 @@ import os
 import re
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from loopwright.errors import InputError
@@ -33,8 +33,10 @@ class Sampler:
             raise InputError(f"the profiler does not build here: {first_error(outcome)}")
         self.environment = {"LD_PRELOAD": f"{library} {os.environ.get('LD_PRELOAD', '')}".strip()}
 
-    def counts(self, root: Path, sources: Collection[Path]) -> tuple[Counter[Frame], int]:
-        """Samples by function of these sources, and all samples. Only the binaries under `root` are read.
+    def counts(
+        self, root: Path, sources: Collection[Path], is_own: Callable[[Path], bool]
+    ) -> tuple[Counter[Frame], int]:
+        """Samples by function of these sources, and all samples. Only the user's own binaries are read.
 
         Inlined code counts for the innermost function that is in one of them.
         """
@@ -48,7 +50,7 @@ class Sampler:
                 modules.setdefault((root / name).resolve(), Counter()).update(inside)
         found: Counter[Frame] = Counter()
         for module, samples in modules.items():
-            if samples and module.is_relative_to(root) and module.is_file():
+            if samples and is_own(module):
                 for address, frames in self._frames(module, list(samples)):
                     if frame := next((frame for frame in frames if frame[0] in sources), None):
                         found[frame] += samples[address]
@@ -64,7 +66,7 @@ class Sampler:
                 *map(hex, addresses[first : first + _ADDRESSES]),
             ]
             try:
-                outcome = self._runner.run(command, cwd=module.parent, limits=_LIMITS)
+                outcome = self._runner.run(command, cwd=self._records, limits=_LIMITS)
             except FileNotFoundError:
                 raise InputError("profiling needs addr2line; install binutils, or name the file") from None
             for block in os.fsdecode(b"\n" + outcome.stdout).split("\n0x")[1:]:

@@ -7,7 +7,10 @@ from loopwright.sandbox.conversation import Conversation, Ended
 from loopwright.sandbox.grants import Grants, toolchain_grants
 from loopwright.sandbox.landlock import Landlock
 from loopwright.sandbox.outcome import Caps, Limits, Outcome
-from loopwright.sandbox.runner import Runner, remove_folder
+from loopwright.sandbox.runner import Runner
+from loopwright.sandbox.scratch import remove_abandoned_folders, remove_folder, scratch_folder
+from loopwright.sandbox.views.choice import open_view, private_runner
+from loopwright.sandbox.views.view import Scope, View
 
 __all__ = [
     "Bubblewrap",
@@ -20,7 +23,13 @@ __all__ = [
     "Outcome",
     "Runner",
     "Sandbox",
+    "Scope",
+    "View",
     "choose",
+    "open_view",
+    "private_runner",
+    "remove_abandoned_folders",
     "remove_folder",
+    "scratch_folder",
     "toolchain_grants",
 ]

@@ -1,28 +1,30 @@
-"""Running programs as the user, with limits but no confinement."""
+"""Running programs as the user, with limits, and perhaps in a private view of their files."""
 
 import contextlib
 import os
 import resource
 import shutil
-import subprocess
-import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from loopwright.errors import Cancelled
 from loopwright.sandbox.child import Child, Launch, not_a_program
 from loopwright.sandbox.conversation import Conversation
 from loopwright.sandbox.outcome import Limits, Outcome
+from loopwright.sandbox.scratch import scratch_folder
+from loopwright.sandbox.views.view import View
 
 
 class Runner:
     """Starts each child in its own process group, which never outlives the call. Thread-safe."""
 
     confined: bool = False
-    _scratch_parent: Path | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, view: View | None = None) -> None:
+        self.view = view  # in which its children run
+        self._scratch_parent = view.scratch if view else None
         self._lock = threading.RLock()  # re-entrant, so that a signal handler may cancel
         self._children: set[Child] = set()
         self._cancelled = False
@@ -37,13 +39,16 @@ class Runner:
         limits: Limits,
         env: Mapping[str, str] | None = None,
         keep_output: bool = True,
+        view: View | None = None,
     ) -> Outcome:
         """Runs a program to its end, or raises FileNotFoundError if there is no such program.
 
         `env` adds to the environment. Without `keep_output`, only each stream's last 4 KiB is kept.
+        `view` takes the place of the runner's own.
         """
         self.check()
-        child = Child(self._launch(argv, cwd, limits, env or {}), interactive=False, keep_output=keep_output)
+        start = partial(Child, interactive=False, keep_output=keep_output)
+        child = self._spawn(start, argv, cwd, limits, env or {}, view or self.view)
         try:
             self._adopt(child)
             event = child.wait(limits.seconds, limits.output_bytes)
@@ -58,18 +63,13 @@ class Runner:
     ) -> Conversation:
         """Starts a program to be asked questions. `limits.seconds` does not apply."""
         self.check()
-        child = self._interactive_child(self._launch(argv, cwd, limits, env or {}))
+        child = self._spawn(self._interactive_child, argv, cwd, limits, env or {}, self.view)
         self._adopt(child)
         return Conversation(child, limits.output_bytes, self.check, self._release)
 
-    @contextlib.contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def scratch(self) -> contextlib.AbstractContextManager[Path]:
         """A fresh folder that this runner's children may write to."""
-        folder = Path(tempfile.mkdtemp(prefix="loopwright-", dir=self._scratch_parent))
-        try:
-            yield folder
-        finally:
-            remove_folder(folder)
+        return scratch_folder(self._scratch_parent)
 
     def cancel(self) -> None:
         """Kills every live child, from any thread. Running and later calls raise Cancelled."""
@@ -82,6 +82,21 @@ class Runner:
     def check(self) -> None:
         if self._cancelled:
             raise Cancelled
+
+    def _spawn(
+        self,
+        start: Callable[[Launch], Child],
+        argv: Sequence[str],
+        cwd: Path,
+        limits: Limits,
+        env: Mapping[str, str],
+        view: View | None,
+    ) -> Child:
+        launch = self._launch(argv, cwd, limits, env)
+        if view is None:
+            return start(launch)
+        find_program(argv[0], cwd, env.get("PATH"))
+        return view.spawn(start, launch.argv, cwd, env)
 
     def _launch(self, argv: Sequence[str], cwd: Path, limits: Limits, env: Mapping[str, str]) -> Launch:
         environment = {**os.environ, **env} if env else None
@@ -106,15 +121,6 @@ class Runner:
         child.close()
         with self._lock:
             self._children.discard(child)
-
-
-def remove_folder(folder: Path) -> None:
-    """Even one in which a program has closed folders, or nested them deeper than Python can recurse."""
-    with contextlib.suppress(RecursionError):
-        shutil.rmtree(folder, ignore_errors=True)
-    if os.path.isdir(folder) and not folder.is_symlink():  # noqa: PTH112 (Path.is_dir can raise)
-        for command in (["chmod", "-R", "u+rwX"], ["rm", "-rf"]):
-            subprocess.run([*command, "--", folder], stderr=subprocess.DEVNULL, check=False)
 
 
 def find_program(name: str, cwd: Path, search_path: str | None) -> Path:

@@ -14,7 +14,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from loopwright.errors import Cancelled
-from loopwright.sandbox import Runner
+from loopwright.sandbox import Runner, private_runner
 from loopwright.service import documents
 from loopwright.service.database import connect
 from loopwright.service.execution import (
@@ -65,14 +65,15 @@ def run_locally(
     settings: Settings | None = None,
     tuner: Tuner = default_tuner,
 ) -> tuple[dict[str, Any], Result]:
-    """Runs and records a job in this thread, unconfined. Returns its document and its result."""
-    started, runner = time.time(), Runner()
+    """Runs and records a job in this thread, in a private view. Returns its document and its result."""
+    started = time.time()
 
     def unsaved(result: Result, error: Unavailable) -> tuple[dict[str, Any], Result]:
         noted = replace(result, notes=(*result.notes, f"This job was not saved in the history: {error}."))
         return documents.unsaved_document(request, target, started, noted), noted
 
     with contextlib.ExitStack() as stack:
+        runner = Runner(request.view) if request.view else stack.enter_context(private_runner())
         stack.callback(runner.cancel)
         try:
             database = stack.enter_context(connect(settings))

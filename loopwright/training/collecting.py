@@ -8,12 +8,13 @@ import math
 import os
 import random
 import signal
+import threading
 import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from multiprocessing import get_context
+from multiprocessing import get_context, parent_process
 from pathlib import Path
 
 from loopwright.backends.c import render
@@ -29,7 +30,7 @@ from loopwright.measure.verdict import Verdict
 from loopwright.model.labels import is_noisy
 from loopwright.model.listing import Listing
 from loopwright.model.ranker import Ranker
-from loopwright.sandbox import Runner, remove_folder
+from loopwright.sandbox import Runner, private_runner, remove_folder
 from loopwright.training.entry import Entry
 from loopwright.training.opening import open_entry, options_of
 from loopwright.training.record import Record, Row
@@ -61,7 +62,7 @@ def collect(
     """Each round's records, of up to `count` variants a nest. The ranker `guide` picks the promising."""
     cores, waiting = len(os.sched_getaffinity(0)), list(reversed(list(enumerate(entries))))
     spawn = get_context("spawn")
-    with runner.scratch() as root, ProcessPoolExecutor(cores, spawn, initializer=_leave_signals) as pool:
+    with runner.scratch() as root, ProcessPoolExecutor(cores, spawn, initializer=_start_builder) as pool:
         compiler = Compiler.of("cc", "", root)
         Toolchain(compiler, runner, root, 1).build_harness()
         while waiting and time.monotonic() < deadline:
@@ -77,14 +78,27 @@ def collect(
             yield [each if isinstance(each, Record) else _time(each, compiler, runner) for each in built]
 
 
-def _leave_signals() -> None:
-    """An interrupt is for the parent, which lets the builds in hand end."""
+def _start_builder() -> None:
+    """An interrupt is for the parent, which lets the builds in hand end. If the parent dies, so does this."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def follow_parent() -> None:
+        parent = parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
 
 
 def _build(entry: Entry, count: int, guide: str, folder: Path) -> _Built | Record:
-    runner = Runner()
-    (folder / "source").mkdir(parents=True)
+    folder.mkdir()
+    with private_runner(shared=(folder,)) as runner:
+        return _build_with(runner, entry, count, guide, folder)
+
+
+def _build_with(runner: Runner, entry: Entry, count: int, guide: str, folder: Path) -> _Built | Record:
+    (folder / "source").mkdir()
     (folder / "harness").symlink_to("../harness")
     try:
         opened = open_entry(entry, folder / "source", runner)

@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.sizes import Values
 from loopwright.model.features import SETTING, VERSION, Featurizer
-from loopwright.sandbox import Runner
+from loopwright.sandbox import private_runner
 from loopwright.training.corpus import Corpus
 from loopwright.training.opening import open_entry
 from loopwright.training.record import Record
@@ -36,9 +36,8 @@ def current_records(corpus: Corpus, progress: Callable[[float], None]) -> list[R
 def refreshed(record: Record) -> Record:
     """A schedule that is no longer legal is left out."""
     assert record.machine is not None
-    runner = Runner()
     try:
-        with runner.scratch() as folder:
+        with private_runner() as runner, runner.scratch() as folder:
             nest = open_entry(record.entry, folder, runner).subject.nest
     except Refusal as refusal:  # but a missing compiler must not cost the timings
         return Record(record.entry, str(refusal))

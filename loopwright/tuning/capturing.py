@@ -120,7 +120,7 @@ class Capturer:
             outcome = capture.profile(program, 5 * rehearsal + 30)
             uncounted = outcome.seconds
         self.deadline += uncounted
-        self._note(outcome, capture.profiles, slow)
+        self._note(program, outcome, capture.profiles, slow)
         self._sort_out(nests, outcome, _MINOR * outcome.seconds * (rehearsal is not None))
         for run in (subject for subject in subjects if subject.parts):
             _take_parts_time(run)
@@ -150,10 +150,10 @@ class Capturer:
     def _build(self, capture: Capture) -> launch.UserProgram | None:
         request, toolchain, options = self._request, self._toolchain, self._request.options
         if options.run:
-            file, copied = request.folder / Path(request.name).name, request.rehearsal is not None
+            file = request.folder / Path(request.name).name
             commands = options.build, options.run
             return launch.by_commands(
-                toolchain, capture.instrumented(), file, *commands, _has_main(self._program), copied
+                toolchain, capture.instrumented(), file, *commands, _has_main(self._program), request.view
             )
         try:
             return launch.own_main(toolchain, capture.instrumented(), request.folder, self._budget / 3)
@@ -190,7 +190,9 @@ class Capturer:
         self.notes.append(note)
         self.private_notes.append(note)
 
-    def _note(self, outcome: Outcome, profiles: Sequence[Profile], slow: float) -> None:
+    def _note(
+        self, program: launch.UserProgram, outcome: Outcome, profiles: Sequence[Profile], slow: float
+    ) -> None:
         shapes = [shape for profile in profiles for shape in profile.shapes]
         if outcome.status == "timeout":
             if not (slow and len(shapes) == 1 and shapes[0].open_ended):
@@ -199,7 +201,7 @@ class Capturer:
         elif outcome.status != "ok":
             lines = outcome.stderr.decode(errors="replace").strip().splitlines()
             said = f" ({lines[-1][:200]})" if lines and outcome.status == "failed" else ""
-            self._note_privately(f"The program {outcome.describe()}{said}.")
+            self._note_privately(f"The program {outcome.describe()}{said}{program.explain(outcome)}.")
 
     @staticmethod
     def _sort_out(subjects: Sequence[Subject], outcome: Outcome, least: float) -> None:

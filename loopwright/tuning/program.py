@@ -1,4 +1,4 @@
-"""Tunes a whole program: finds its hot files, tunes each, and tries the patch on a rebuilt copy."""
+"""Tunes a whole program: finds its hot files, tunes each, and tries the patch on the rebuilt program."""
 
 import shlex
 import time
@@ -14,11 +14,12 @@ from loopwright.errors import InputError
 from loopwright.frontend.compile_commands import Compilation
 from loopwright.frontend.compiler import Compiler
 from loopwright.measure.project import Project
+from loopwright.measure.project_folders import build_logs, project_scope
 from loopwright.measure.race import speedup
 from loopwright.measure.sampling import Sampler
 from loopwright.measure.toolchain import BuildFailed
 from loopwright.measure.transcripts import Transcript, difference, is_steady
-from loopwright.sandbox import Runner
+from loopwright.sandbox import Runner, open_view
 from loopwright.tuning.capturing import LONGEST_RUN
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import DEFAULT_BUDGET, Options, Request
@@ -79,18 +80,22 @@ def tune_program(
 ) -> ProgramResult:
     """`options.cflags` are added to each file's own. `tune_file` runs and records one job."""
     assert options.run is not None
-    with runner.scratch() as scratch:
+    scope = project_scope(root.resolve(), [options.build or "", options.run])
+    with open_view(replace(scope, shared=tuple(build_logs(options.build or "", scope)))) as view:
         observer.progressed(0, "building the program")
-        project = Project(root, scratch.resolve(), runner, options.run, options.threads)
+        project = Project(view, runner, options.run, options.threads)
         compiled = _first_build(project, options, database)
         observer.progressed(_TUNING[0] / 2, "profiling it")
-        sampler = Sampler(runner, scratch, next(iter(compiled.values())).split()[0])
+        sampler = Sampler(Runner(view), view.scratch, next(iter(compiled.values())).split()[0])
         outcome, first = project.run(LONGEST_RUN, environment=sampler.environment)
         files = _hot_files(project, sampler, compiled)
         said = outcome.stderr.decode(errors="replace").strip().splitlines()[-1:]
         if outcome.status not in ("ok", "failed") or (outcome.status == "failed" and not files):
-            raise InputError(f"the --run command {first.ending}{''.join(f': {line[:200]}' for line in said)}")
-        result = ProgramResult(files or [], notes=[f"The program {first.ending}."] * (outcome.status != "ok"))
+            ending = first.ending + "".join(f": {line[:200]}" for line in said)
+            raise InputError(f"the --run command {ending}{view.explain(outcome)}")
+        result = ProgramResult(files or [])
+        if outcome.status != "ok":
+            result.notes.append(f"The program {first.ending}{view.explain(outcome)}.")
         if files is None:
             raise InputError(
                 "the run gave too few samples: make it run for a second or more, linked dynamically"
@@ -110,6 +115,7 @@ def _first_build(
 ) -> dict[Path, Compilation]:
     if options.build:
         project.build_command = project.moved(options.build)
+        project.watch_cmake()
     else:
         project.build_from(database, Compiler.of("cc", options.cflags, project.root).link_flags)
     try:
@@ -124,10 +130,10 @@ def _first_build(
         for c in database
         for words in [tuple(map(project.moved, c.words))]
     )
-    compiled = {c.file: c for c in (*listed, *seen) if c.file.is_relative_to(project.copy)}
+    compiled = {c.file: c for c in (*listed, *seen) if c.file.is_relative_to(project.folder)}
     # A generated file is not the user's to patch.
     own = {
-        file: c for file, c in compiled.items() if (project.root / file.relative_to(project.copy)).is_file()
+        file: c for file, c in compiled.items() if (project.root / file.relative_to(project.folder)).is_file()
     }
     if not own:
         raise InputError(
@@ -141,7 +147,7 @@ def _hot_files(
     project: Project, sampler: Sampler, compiled: Mapping[Path, Compilation]
 ) -> list[HotFile] | None:
     """None where the run was too short to tell."""
-    counts, total = sampler.counts(project.copy, compiled)
+    counts, total = sampler.counts(project.folder, compiled, project.view.holds)
     if total < _LEAST_SAMPLES:
         return None
     by_file: Counter[Path] = Counter()
@@ -153,7 +159,7 @@ def _hot_files(
             hot = {
                 name: n / total for (f, name), n in counts.most_common() if f == file and n >= _HOT * total
             }
-            name, source = str(file.relative_to(project.copy)), file.read_bytes()
+            name, source = str(file.relative_to(project.folder)), project.view.read(file)
             files.append(HotFile(name, count / total, hot, compiled[file], source, source))
     return files
 
@@ -184,20 +190,22 @@ def _tune_files(
         elif options.mode != "exhaustive":
             budget = max(_BUDGET * part, _LEAST_BUDGET)
         cc, flags = file.compilation.split()
-        own = Compiler.of(cc, flags, project.copy)
+        own = Compiler.of(cc, flags, project.folder)
         # What the build links with is of no use to one file, and may name others by relative paths.
         cflags = f"{shlex.join([*own.code_flags, *own.preprocessor_flags])} {options.cflags}".strip()
         commands = {"build": project.build_command, "run": project.run_command}
         asked = replace(options, cc=cc, cflags=cflags, budget=budget, **commands)  # type: ignore[arg-type]
-        folder = (project.copy / file.name).parent
-        request = Request(file.source, file.name, folder, project.copy, asked, rehearsal=seconds)
+        folder = (project.folder / file.name).parent
+        request = Request(
+            file.source, file.name, folder, project.folder, asked, rehearsal=seconds, view=project.view
+        )
         try:
             file.job, result = tune_file(
                 request, _Part(observer, start, part * (end - _TUNING[0]), file.name)
             )
             file.rewritten = result.rewritten
         except InputError as error:
-            file.error = str(error).replace(f"{project.copy}/", "")
+            file.error = str(error).replace(f"{project.folder}/", "")
         project.write({file.name: file.source})
         start += part * (end - _TUNING[0])
 

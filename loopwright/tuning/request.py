@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 from loopwright.errors import InputError
 from loopwright.frontend.semantics import RELAXING_FLAG
 from loopwright.measure.machine import Machine
+from loopwright.sandbox import View
 
 Mode = Literal["static", "dynamic", "search", "exhaustive", "sample"]
 SpaceName = Literal["default", "looplearner"]
@@ -107,8 +108,10 @@ class Request:
     spent: float = 0.0  # seconds of the budget that starting up has taken
     machine: Machine | None = None  # a static job is answered for this machine, not for the one that runs it
     inputs: Path | None = None  # a bundle of inputs that were captured elsewhere
-    # The program's running time, where `cwd` is a copy to build in and its runs cost none of the budget.
+    # For a file of a whole program: the program's running time, which costs none of the budget, and the
+    # view in which it has been built.
     rehearsal: float | None = None
+    view: View | None = field(default=None, repr=False)
     weights: bytes | None = field(default=None, repr=False)  # the model that is promoted for its target
     strategy: bytes | None = field(default=None, repr=False)  # and the strategy
     libraries: tuple[Mapping[str, object], ...] = field(

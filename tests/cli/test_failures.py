@@ -38,13 +38,17 @@ def on_a_small_disk(folder, script):
 
 
 def test_a_disk_that_fills_during_a_job_does_not_lose_its_patch(tmp_path):
-    # The job's first run of the compiler comes after its row has been stored.
-    (tmp_path / "filling-cc").write_text('#!/bin/sh\ncat /dev/zero >> small/fill 2>/dev/null\nexec cc "$@"\n')
+    # The job's first run of the compiler comes after its row has been stored. It cannot write on that
+    # disk, so it asks through a pipe to have it filled.
+    asking = "echo > small/ask; until [ -e small/filled ]; do sleep 0.02; done"
+    (tmp_path / "filling-cc").write_text(f'#!/bin/sh\n{asking}\nexec cc "$@"\n')
     (tmp_path / "filling-cc").chmod(0o755)
 
     done = on_a_small_disk(
         tmp_path,
         f"""export LOOPWRIGHT_HOME=$PWD/small/home
+        mkfifo small/ask; exec 3<> small/ask
+        (timeout 120 head -n1 <&3; cat /dev/zero > small/fill || touch small/filled) > /dev/null 2>&1 &
         lw {" ".join(TUNE)} --cc ./filling-cc -o out.c 2> small/log
         rm small/fill; lw history --json > history.json""",
     )

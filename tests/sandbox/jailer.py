@@ -15,13 +15,17 @@ _PR_SET_DUMPABLE = 4
 def begin(user):
     os.setpgid(0, 0)
     os.close(launcher.open_launcher())  # its source may be where that user cannot read
+    become(user)
+    os.environ["LOOPWRIGHT_CANARY"] = SECRET
+
+
+def become(user):
     if user != os.getuid():
         os.chdir("/")
         os.setgroups([])
         os.setresgid(user, user, user)
         os.setresuid(user, user, user)
         ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)  # as if it had been started as that user
-    os.environ["LOOPWRIGHT_CANARY"] = SECRET
 
 
 def run(form, folder, argv, caps=None, grants=None, seconds=60):

@@ -1,0 +1,124 @@
+"""Lists a project, and copies as much of it as is reasonable, for where an overlay cannot serve."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import stat
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from loopwright.errors import InputError
+
+_DATA_BYTES = 16 << 20  # a larger file is taken for data, unless a build made it
+_BUILT = (".o", ".a", ".so")
+_FICLONE = 0x40049409
+
+Entry = tuple[Path, os.stat_result]
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    entries: int  # files and folders to look at
+    file_bytes: int  # to copy, of files other than data
+    data_bytes: int
+
+
+FOR_A_BUILD = Allowance(100_000, 2 << 30, 256 << 20)
+FOR_A_RUN = Allowance(5_000, 64 << 20, 64 << 20)  # the current folder may be a whole home
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    entries: list[Entry]  # each folder comes before what is in it
+    unread: list[Path]  # folders that were not entered
+
+    def linked_folders(self) -> set[Path]:
+        """The folders that its symbolic links lead to, or into."""
+        targets = (
+            Path(os.path.realpath(path)) for path, about in self.entries if stat.S_ISLNK(about.st_mode)
+        )
+        return {target if os.path.isdir(target) else target.parent for target in targets}  # noqa: PTH112
+
+
+def outermost(folders: Iterable[Path]) -> list[Path]:
+    """Those that lie in none of the others."""
+    given = set(folders)
+    return sorted(folder for folder in given if given.isdisjoint(folder.parents))
+
+
+def list_folders(folders: Sequence[Path], most: int, skipped: Collection[Path]) -> Listing:
+    """Breadth first and hidden folders last, so that what is left out is least likely to be written."""
+    entries: list[Entry] = []
+    unread: list[Path] = []
+    visible, hidden = deque((folder, folder.stat()) for folder in outermost(folders)), deque[Entry]()
+    needed = {each for path in (*folders, *skipped) for each in (path, *path.parents)}
+    while queue := visible or hidden:
+        folder, about = queue.popleft()
+        if folder in skipped:
+            continue
+        if folder not in needed and (len(entries) >= most or not os.access(folder, os.R_OK | os.X_OK)):
+            unread.append(folder)
+            continue
+        entries.append((folder, about))
+        with contextlib.suppress(OSError), os.scandir(folder) as found:
+            for each in found:
+                with contextlib.suppress(FileNotFoundError):
+                    entry = Path(each.path), each.stat(follow_symlinks=False)
+                    if not stat.S_ISDIR(entry[1].st_mode):
+                        entries.append(entry)
+                    else:
+                        (hidden if each.name.startswith(".") else queue).append(entry)
+    return Listing(entries, unread)
+
+
+def copy_entries(entries: Iterable[Entry], place: Callable[[Path], Path], allowance: Allowance) -> list[Path]:
+    """Copies each to its place, with its time, and returns those that were left out.
+
+    A reflink costs nothing. Other copies are made until the allowance is spent, of data the smallest first.
+    """
+    left, room = [], {False: allowance.file_bytes, True: allowance.data_bytes}
+    try:
+        for path, about in sorted(entries, key=lambda entry: entry[1].st_size if _is_data(*entry) else 0):
+            copy, kind = place(path), _is_data(path, about)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            if stat.S_ISDIR(about.st_mode):
+                copy.mkdir(exist_ok=True)
+            elif stat.S_ISLNK(about.st_mode):
+                copy.symlink_to(path.readlink())
+            elif not stat.S_ISREG(about.st_mode) or not os.access(path, os.R_OK):
+                left.append(path)
+            elif about.st_size > 0 and _reflink(path, copy):
+                shutil.copystat(path, copy)
+            elif about.st_size <= room[kind]:
+                room[kind] -= about.st_size
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copy2(path, copy)
+            else:
+                left.append(path)
+    except OSError as error:
+        raise InputError(f"cannot copy the project to the temporary folder: {error.strerror}") from None
+    return left
+
+
+def _is_data(path: Path, about: os.stat_result) -> bool:
+    if about.st_size <= _DATA_BYTES:
+        return False
+    with contextlib.suppress(OSError):
+        # The mode alone says little: on some file systems every file is executable.
+        if about.st_mode & stat.S_IXUSR and stat.S_ISREG(about.st_mode):
+            with path.open("rb") as file:
+                return file.read(4) != b"\x7fELF" and path.suffix not in _BUILT
+    return path.suffix not in _BUILT
+
+
+def _reflink(path: Path, copy: Path) -> bool:
+    try:
+        with path.open("rb") as source, copy.open("xb") as target:
+            fcntl.ioctl(target, _FICLONE, source.fileno())
+    except OSError:
+        copy.unlink(missing_ok=True)
+        return False
+    return True

@@ -1,0 +1,184 @@
+"""A view that is a mount namespace: every path stays as it is, and overlays take the writes."""
+
+import contextlib
+import os
+import stat
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from loopwright.errors import Unavailable
+from loopwright.sandbox.child import Launch
+from loopwright.sandbox.scratch import remove_folder
+from loopwright.sandbox.views.copying import Listing, copy_entries, outermost
+from loopwright.sandbox.views.keeper import Keeper
+from loopwright.sandbox.views.keeper_process import mount_table
+from loopwright.sandbox.views.view import Scope, T, View, temporary_folders
+
+# These stay read-only. An overlay would also cut programs off from the servers whose sockets are in them.
+SYSTEM_FOLDERS = frozenset(
+    Path("/", name)
+    for name in (
+        "",
+        "bin",
+        "boot",
+        "dev",
+        "etc",
+        "lib",
+        "lib32",
+        "lib64",
+        "proc",
+        "run",
+        "sbin",
+        "sys",
+        "usr",
+        "var",
+    )
+)
+
+
+class MountedView(View):
+    """All is read-only, except for overlays on the project, the home and the folders around them.
+
+    A folder of the project that cannot have an overlay, as when other mounts are inside it, is copied, and
+    the copy is mounted in its place.
+    """
+
+    # An overlay answers with the second where it would have to copy a folder that has no owner in the view.
+    refusals = (b"Read-only file system", b"Value too large for defined data type")
+
+    def __init__(
+        self, scope: Scope, scratch: Path, keeper: Keeper, cleanup: contextlib.ExitStack, listing: Listing
+    ) -> None:
+        super().__init__(scope, scratch, keeper, cleanup)
+        self._copied: list[Path] = []
+        self._spare: tuple[Keeper, Path] | None = None
+        self._mount_points = set(map(Path, mount_table()))
+        wanted = self._wanted()
+        for number, folder in enumerate(outermost(wanted.values()) if _takes_layers(self._state) else ()):
+            self._stores[folder] = f"layer{number}"
+            self._make_layer(folder, [path for path in wanted if path.is_relative_to(folder)], listing)
+            if not self._overlay(keeper, self._state, folder):
+                remove_folder(self._state / self._stores.pop(folder))
+        for number, folder in enumerate(outermost(scope.project)):
+            if not any(map(folder.is_relative_to, self._stores)):
+                self._stores[folder] = f"copy{number}"
+                self._make_copy(folder, listing)
+                self._bind_copy(keeper, self._state, folder)
+        self._share(keeper)
+        self._redirect_unless_within([*self._stores, *scope.writable()])
+
+    def spawn(
+        self, start: Callable[[Launch], T], argv: Sequence[str], cwd: Path, env: Mapping[str, str]
+    ) -> T:
+        environment = {**os.environ, **self._environment, **env, **self._keeper.mark}
+        return start(Launch([*self._keeper.entry(cwd), *argv], self.scratch, environment))
+
+    def set_aside(self) -> None:
+        """The spare is a second namespace, over a copy of what has been written so far."""
+        if self._spare:
+            self._spare[0].close()
+            remove_folder(self._spare[1])
+        state = Path(tempfile.mkdtemp(dir=self.scratch))
+        self._copy_state(state)
+        keeper = Keeper(self.scratch, self.scope.writable())
+        self._cleanup.callback(keeper.close)
+        self._spare = keeper, state
+        for folder in self._stores:
+            if folder in self._copied:
+                self._bind_copy(keeper, state, folder)
+            else:
+                _require(self._overlay(keeper, state, folder), folder)
+        self._share(keeper)
+
+    def swap(self) -> None:
+        assert self._spare
+        (self._keeper, self._state), self._spare = self._spare, (self._keeper, self._state)
+
+    def _wanted(self) -> dict[Path, Path]:
+        """Each folder that should be writable, with the widest folder around it that can have an overlay."""
+        scope = self.scope
+        top_level = (path for path in Path("/").iterdir() if path not in self._mount_points)
+        others = (*temporary_folders(), Path(os.path.realpath(os.environ.get("HOME", "/"))), *top_level)
+        wanted = {}
+        for path in (scope.cwd, *scope.project, *scope.nearby, *others):
+            is_folder = os.path.isdir(path) and not path.is_symlink()  # noqa: PTH112 (Path.is_dir can raise)
+            around = [path] if is_folder and self._can_overlay(path) else []
+            while around and around[-1] not in self._mount_points and self._can_overlay(around[-1].parent):
+                around.append(around[-1].parent)
+            if around:
+                wanted[path] = around[-1]
+        return wanted
+
+    def _can_overlay(self, folder: Path) -> bool:
+        """An overlay would hide the mounts inside its folder."""
+        return folder not in SYSTEM_FOLDERS and not any(
+            folder in point.parents for point in self._mount_points
+        )
+
+    def _make_layer(self, folder: Path, wanted: Sequence[Path], listing: Listing) -> None:
+        """In a user namespace an overlay cannot change what has another owner or group, so it is copied."""
+        layer = self._state / self._stores[folder]
+        layer.mkdir()
+        layer.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IRWXU)
+        if not self._keeper.has_user_namespace:
+            return
+        for path in wanted:
+            (layer / path.relative_to(folder)).mkdir(parents=True, exist_ok=True)
+        foreign = [
+            (path, about)
+            for path, about in listing.entries
+            if (about.st_uid, about.st_gid) != (os.geteuid(), os.getegid())
+            or (stat.S_ISDIR(about.st_mode) and not about.st_mode & stat.S_IWUSR)
+            if path.is_relative_to(folder)
+        ]
+        if copy_entries(foreign, lambda path: layer / path.relative_to(folder), self.scope.allowance):
+            self._all_writable = False
+
+    def _overlay(self, keeper: Keeper, state: Path, folder: Path) -> bool:
+        layer, work = state / self._stores[folder], Path(tempfile.mkdtemp(dir=self.scratch))
+        return keeper.mount(
+            "overlay", folder, layer.relative_to(self.scratch), work.relative_to(self.scratch)
+        )
+
+    def _make_copy(self, folder: Path, listing: Listing) -> None:
+        """What is not copied becomes a link to a read-only mount of the real folder."""
+        copy, original = self._state / self._stores[folder], self._original(folder)
+        original.mkdir()
+        entries = [entry for entry in listing.entries if entry[0].is_relative_to(folder)]
+        left = copy_entries(entries, lambda path: copy / path.relative_to(folder), self.scope.allowance)
+        for path in (*left, *(path for path in listing.unread if path.is_relative_to(folder))):
+            (copy / path.relative_to(folder)).symlink_to(original / path.relative_to(folder))
+            self._all_writable = False
+        for path in (self.scratch, *self.scope.shared):
+            if path.is_relative_to(folder):
+                (copy / path.relative_to(folder)).mkdir(parents=True, exist_ok=True)
+        self._copied.append(folder)
+
+    def _original(self, folder: Path) -> Path:
+        return self.scratch / f"original-of-{self._stores[folder]}"
+
+    def _bind_copy(self, keeper: Keeper, state: Path, folder: Path) -> None:
+        _require(keeper.mount("bind", folder, self._original(folder).name), folder)
+        _require(
+            keeper.mount("bind", (state / self._stores[folder]).relative_to(self.scratch), folder), folder
+        )
+
+    def _share(self, keeper: Keeper) -> None:
+        """Brings back what the mounts may have covered."""
+        for path in sorted({self.scratch, *self.scope.shared} & {self.scratch, *self.scope.writable()}):
+            _require(keeper.mount("bind", path, path), path)
+
+
+def _takes_layers(folder: Path) -> bool:
+    """Without extended attributes an overlay mounts, but cannot replace a folder."""
+    try:
+        os.setxattr(folder, "user.loopwright", b"")
+    except OSError:
+        return False
+    return True
+
+
+def _require(mounted: bool, path: Path) -> None:
+    if not mounted:
+        raise Unavailable(f"{path} cannot be mounted in the private view of the project")

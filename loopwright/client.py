@@ -368,7 +368,7 @@ class Client:
             except (httpx.RequestError, ValueError) as error:
                 raise Unavailable(f"the folder from {self.url} cannot be used: {error}") from error
         if into is not None:
-            folders.write_folder(Path(into), files)
+            folders.ResultFolder(Path(into)).write(files)
         return files
 
     def upload(self, content: bytes | Path) -> str:

@@ -65,7 +65,7 @@ def request_for(
     source = read_source(file)
     builds = [(cc or "cc", DEFAULT_CFLAGS if cflags is None else cflags)]
     if compile_commands is not None:
-        recorded = builds_of(compile_commands, file)
+        recorded = builds_of(compile_commands, file, options.get("run"))
         builds = [(cc or own_cc, f"{flags} {cflags or ''}".strip()) for own_cc, flags in recorded]
     chosen = Options(
         include_dirs=tuple(includes or ()), defines=tuple(defines or ()), **build_options(builds), **options

@@ -23,6 +23,10 @@ class Compilation:
     folder: Path
     words: tuple[str, ...]
 
+    @property
+    def precompiles(self) -> bool:
+        return self.file.suffix == ".h" or not {"c-header", "c++-header", "-xc-header"}.isdisjoint(self.words)
+
     def split(self) -> tuple[str, str]:
         """The compiler, and flags that mean the same from any folder. The outputs are left out."""
         compiler, *rest = self.words
@@ -36,23 +40,26 @@ class Compilation:
         return str(self.folder / compiler) if "/" in compiler else compiler, shlex.join(flags)
 
 
-def builds_of(database: Path, file: Path) -> list[tuple[str, str]]:
-    """The compiler and flags of each way in which the file is built, as `distinct_builds` gives them."""
+def builds_of(database: Path, file: Path, run: str | None = None) -> list[tuple[str, str]]:
+    """The compiler and flags of each way in which the file is built, starting with the one to time."""
     entries = [each for each in compilations(database) if each.file == file.resolve()]
     if not entries:
         raise InputError(f"it has no entry for {file}", str(_file(database)))
-    return distinct_builds(entries)
+    return list(dict.fromkeys(entry.split() for entry in by_relevance(entries, run)))
 
 
-def distinct_builds(entries: Iterable[Compilation]) -> list[tuple[str, str]]:
-    """In the order given, except that the first optimised build leads: it is the one that is timed."""
-    builds = dict.fromkeys(entry.split() for entry in entries)
-    return sorted(builds, key=lambda build: not _optimises(build[1]))
+def by_relevance(entries: Iterable[Compilation], run: str | None) -> list[Compilation]:
+    """First those whose output is named after a program of the `run` command, then those that optimise."""
+    programs = {Path(word).name for word in (run or "").split() if "/" in word}
 
+    def rank(entry: Compilation) -> tuple[bool, bool]:
+        # CMake builds `app` in CMakeFiles/app.dir, Meson in app.p, and Automake as app-main.o.
+        outputs = (Path(output) for flag, output in pairwise(entry.words) if flag == "-o")
+        targets = {re.sub(r"\.(dir|p)$|-[^-]*\.l?o$", "", part) for path in outputs for part in path.parts}
+        levels = [word for word in entry.words if word.startswith("-O")] or ["-O0"]
+        return programs.isdisjoint(targets), levels[-1] in ("-O0", "-Og")
 
-def _optimises(flags: str) -> bool:
-    levels = [flag for flag in shlex.split(flags) if flag.startswith("-O")]
-    return bool(levels) and levels[-1] not in ("-O0", "-Og")
+    return sorted(entries, key=rank)
 
 
 def _file(database: Path) -> Path:
@@ -123,7 +130,7 @@ def _with_header_sources(found: Sequence[Compilation]) -> list[Compilation]:
     sources = {
         each.folder / output: each.file
         for each in found
-        if each.file.suffix == ".h"
+        if each.precompiles
         for flag, output in pairwise(each.words)
         if flag == "-o"
     }

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.compile_commands import Compilation
+from loopwright.frontend.compile_commands import Compilation, by_relevance
 from loopwright.measure.launch import MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES, build_failure
 from loopwright.measure.machine import compilers_on_path
 from loopwright.measure.project_folders import CMAKE_CACHE
@@ -55,10 +55,15 @@ class Project:
         if program is None or not database:
             raise InputError("without --build, --run must name the program to link, as in './app'")
         lines, objects, linker = ["set -e"], [], database[0].words[0]
-        for at, entry in enumerate({entry.file: entry for entry in database}.values()):
+        chosen: dict[Path, Compilation] = {}
+        for entry in by_relevance((each for each in database if not each.precompiles), self.run_command):
+            chosen.setdefault(entry.file, entry)
+        for at, entry in enumerate(chosen.values()):
             file, built = self.moved(str(entry.file)), str(self._log.with_name(f"object{at}.o"))
             folder = shlex.quote(self.moved(str(entry.folder)))
-            words = [str(self._recorder), *map(self.moved, _without_outputs(entry.words)), "-c", "-o", built]
+            cc, flags = entry.split()
+            own = [word for word in shlex.split(flags) if word != "-c"]
+            words = [str(self._recorder), *map(self.moved, [cc, *own]), file, "-c", "-o", built]
             fresh = shlex.join(["test", built, "-nt", file])
             lines.append(f"mkdir -p {folder}; {fresh} || (cd {folder} && {shlex.join(words)})")
             objects.append(built)
@@ -157,12 +162,6 @@ class Project:
 def _script(path: Path, text: str) -> None:
     path.write_bytes(os.fsencode(text))
     path.chmod(0o700)
-
-
-def _without_outputs(words: Sequence[str]) -> list[str]:
-    valued = ("-o", "-MF", "-MT", "-MQ")
-    pairs = zip(("", *words), words, strict=False)
-    return [w for before, w in pairs if before not in valued and w != "-c" and not w.startswith(("-o", "-M"))]
 
 
 def _lines(data: bytes) -> list[str]:

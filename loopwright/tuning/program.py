@@ -11,7 +11,7 @@ from typing import Any
 
 from loopwright.backends.patch import unified_diff
 from loopwright.errors import InputError
-from loopwright.frontend.compile_commands import Compilation
+from loopwright.frontend.compile_commands import Compilation, by_relevance
 from loopwright.frontend.compiler import Compiler
 from loopwright.measure.project import Project
 from loopwright.measure.project_folders import build_logs, project_scope
@@ -22,7 +22,7 @@ from loopwright.measure.transcripts import Transcript, difference, is_steady
 from loopwright.sandbox import Runner, open_view
 from loopwright.tuning.capturing import LONGEST_RUN
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.request import DEFAULT_BUDGET, Options, Request
+from loopwright.tuning.request import DEFAULT_BUDGET, Options, Request, build_options
 from loopwright.tuning.result import Result
 
 _HOT = 0.03  # of the samples
@@ -42,7 +42,7 @@ class HotFile:
     name: str  # from the user's folder
     share: float  # of the program's processor time
     functions: Mapping[str, float]  # the hot ones, with their shares
-    compilation: Compilation
+    compilations: Sequence[Compilation]  # the first is timed, and the patch holds for all
     source: bytes
     rewritten: bytes
     job: dict[str, Any] | None = None
@@ -86,7 +86,7 @@ def tune_program(
         project = Project(view, runner, options.run, options.threads)
         compiled = _first_build(project, options, database)
         observer.progressed(_TUNING[0] / 2, "profiling it")
-        sampler = Sampler(Runner(view), view.scratch, next(iter(compiled.values())).split()[0])
+        sampler = Sampler(Runner(view), view.scratch, next(iter(compiled.values()))[0].split()[0])
         outcome, first = project.run(LONGEST_RUN, environment=sampler.environment)
         files = _hot_files(project, sampler, compiled)
         said = outcome.stderr.decode(errors="replace").strip().splitlines()[-1:]
@@ -112,7 +112,7 @@ def tune_program(
 
 def _first_build(
     project: Project, options: Options, database: Sequence[Compilation]
-) -> dict[Path, Compilation]:
+) -> dict[Path, list[Compilation]]:
     if options.build:
         project.build_command = project.moved(options.build)
         project.watch_cmake()
@@ -130,7 +130,10 @@ def _first_build(
         for c in database
         for words in [tuple(map(project.moved, c.words))]
     )
-    compiled = {c.file: c for c in (*listed, *seen) if c.file.is_relative_to(project.folder)}
+    compiled: dict[Path, list[Compilation]] = {}
+    for each in (*by_relevance(seen, options.run), *by_relevance(listed, options.run)):
+        if each.file.is_relative_to(project.folder):
+            compiled.setdefault(each.file, []).append(each)
     # A generated file is not the user's to patch.
     own = {
         file: c for file, c in compiled.items() if (project.root / file.relative_to(project.folder)).is_file()
@@ -144,7 +147,7 @@ def _first_build(
 
 
 def _hot_files(
-    project: Project, sampler: Sampler, compiled: Mapping[Path, Compilation]
+    project: Project, sampler: Sampler, compiled: Mapping[Path, Sequence[Compilation]]
 ) -> list[HotFile] | None:
     """None where the run was too short to tell."""
     counts, total = sampler.counts(project.folder, compiled, project.view.holds)
@@ -189,17 +192,14 @@ def _tune_files(
             budget = max(options.budget * part, min(_LEAST_BUDGET, options.budget / len(files)))
         elif options.mode != "exhaustive":
             budget = max(_BUDGET * part, _LEAST_BUDGET)
-        cc, flags = file.compilation.split()
-        own = Compiler.of(cc, flags, project.folder)
-        # What the build links with is of no use to one file, and may name others by relative paths.
-        cflags = f"{shlex.join([*own.code_flags, *own.preprocessor_flags])} {options.cflags}".strip()
         commands = {"build": project.build_command, "run": project.run_command}
-        asked = replace(options, cc=cc, cflags=cflags, budget=budget, **commands)  # type: ignore[arg-type]
         folder = (project.folder / file.name).parent
-        request = Request(
-            file.source, file.name, folder, project.folder, asked, rehearsal=seconds, view=project.view
-        )
         try:
+            builds = dict.fromkeys(_build_of(each, options.cflags) for each in file.compilations)
+            asked = replace(options, budget=budget, **build_options(builds) | commands)
+            request = Request(
+                file.source, file.name, folder, project.folder, asked, rehearsal=seconds, view=project.view
+            )
             file.job, result = tune_file(
                 request, _Part(observer, start, part * (end - _TUNING[0]), file.name)
             )
@@ -208,6 +208,13 @@ def _tune_files(
             file.error = str(error).replace(f"{project.folder}/", "")
         project.write({file.name: file.source})
         start += part * (end - _TUNING[0])
+
+
+def _build_of(compilation: Compilation, extra_flags: str) -> tuple[str, str]:
+    """The compiler and its flags, without what the build links with, which is of no use to one file."""
+    cc, flags = compilation.split()
+    own = Compiler.of(cc, flags, compilation.folder)
+    return cc, f"{shlex.join([*own.code_flags, *own.preprocessor_flags])} {extra_flags}".strip()
 
 
 class _Trial:

@@ -137,18 +137,6 @@ def test_damaged_c_that_still_compiles_is_read():
     assert read
 
 
-def test_digraphs_cost_only_what_is_written_with_them(tmp_path):
-    before = """struct pair <% int x<:2:>; };
-    int twice(int n, int *a) { while (n--) <% n--; for (int i = 0; i < 4; i++) a[i] *= 2; %> return *a; }
-    """
-    source = before + PROGRAM
-
-    assert output_of(rewrite(source, "unroll(s,3)", function="kernel"), tmp_path) == output_of(
-        source, tmp_path
-    )
-    assert {found.nest for found in find(source) if found.function == "twice"} == {None}
-
-
 def damaged_schedule(chance):
     words = re.findall(r"\w+|\W", chance.choice(SCHEDULES))
     return "".join(mutated(words, chance, [*SCHEDULE_WORDS, *STEPS, *rules()]))

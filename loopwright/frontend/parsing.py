@@ -66,9 +66,7 @@ def parse(unit: Unit, standard: Standard, typedefs: Sequence[str]) -> tuple[list
             found = re.match(r":(\d+):", str(error))
             at = min(int(found[1]) if found else lexer.reached, len(standard.tokens) - 1)
         line, word = unit.line(standard.positions[at]), for_display(standard.tokens[at])
-        # Where a digraph stands for a brace, the ends of statements are not known.
-        mendable = len(unread) < _MAX_REPAIRS and {"<%", "%>"}.isdisjoint(standard.tokens)
-        span = _blank_statement(standard, at) if mendable else None
+        span = _blank_statement(standard, at) if len(unread) < _MAX_REPAIRS else None
         if span is None:
             reason = f"the parser does not know this form of C, near `{word}`"
             raise Refusal(line, reason, "write it in standard C")

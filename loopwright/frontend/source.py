@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
+from itertools import accumulate
 
 from loopwright.errors import InputError
 
@@ -14,17 +15,34 @@ TOKEN = (
     r"""(?:u8|[uUL])?(?:"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')"""
     r"|\.?[0-9](?:[eEpP][+-]|[0-9A-Za-z_.]|'(?=[0-9A-Fa-f]))*"
     r"|(?:[0-9A-Za-z_$\x80-\xff]|\\[uU][0-9A-Fa-f]{4})+"
-    r"|\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||##|<[%:]|[%:]>|[-+*/%&|^<>=!]=|[^ \t\f\v\r\n]"
+    r"|\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||##|%:%:|%:|<[%:]|[%:]>|[-+*/%&|^<>=!]=|[^ \t\f\v\r\n]"
 )
-_LEXEME = re.compile(
-    rf"(?P<newline>\n)|(?P<comment>/\*.*?\*/|//(?:\\\n|[^\n])*)|(?P<splice>\\[ \t]*\n)|{TOKEN}", re.DOTALL
-)
+_LEXEME = re.compile(rf"(?P<newline>\n)|(?P<comment>/\*.*?\*/|//[^\n]*)|{TOKEN}", re.DOTALL)
 _TOKEN = re.compile(TOKEN)
+_SPLICE = re.compile(r"\\[ \t]*\n")
+_DIGRAPHS = {"<%": "{", "%>": "}", "<:": "[", ":>": "]", "%:": "#", "%:%:": "##"}
+_UNIVERSAL = re.compile(r"\\U([0-9a-fA-F]{8})|\\u([0-9a-fA-F]{4})")
+_OTHER_SPELLING = re.compile(r"<[%:]|[%:]>|%:|\\[uU]")
 
 
 def tokenize(text: str) -> list[str]:
-    """The tokens of text that has no comments."""
-    return _TOKEN.findall(text)
+    """The tokens of text that has no comments, each in its usual spelling."""
+    tokens = _TOKEN.findall(text)
+    return list(map(usual_spelling, tokens)) if _OTHER_SPELLING.search(text) else tokens
+
+
+def usual_spelling(token: str) -> str:
+    """A digraph as the token that it stands for, and a name's universal character names as UTF-8."""
+    if "\\" in token and token[-1] not in "\"'":
+        return _UNIVERSAL.sub(_utf8, token)
+    return _DIGRAPHS.get(token, token)
+
+
+def _utf8(found: re.Match[str]) -> str:
+    try:
+        return chr(int(found[1] or found[2], 16)).encode().decode("latin-1")
+    except (ValueError, OverflowError):  # it names no character
+        return found[0]
 
 
 def is_name(token: str) -> bool:
@@ -43,18 +61,40 @@ class Directive:
         return self.words[0] if self.words else ""
 
 
+class _Splices:
+    """Text without its backslash-newlines, as the compiler cuts it into tokens, and the way back."""
+
+    def __init__(self, text: str) -> None:
+        pieces = _SPLICE.split(text)
+        self.joined = "".join(pieces)
+        self._cuts = list(accumulate(map(len, pieces[:-1])))
+        self._removed = [0, *accumulate(map(len, _SPLICE.findall(text)))]
+
+    def span(self, start: int, end: int) -> tuple[int, int]:
+        """Where a part of `joined` was, with the splices within it."""
+        before, within = bisect_right(self._cuts, start), bisect_left(self._cuts, end)
+        return start + self._removed[before], end + self._removed[within]
+
+
 class Source:
-    """`text` holds one character a byte, so any encoding survives, and has plain newlines."""
+    """`text` holds one character a byte, so any encoding survives, and has plain newlines.
+
+    So that its code can be cut and indented, it has no line splices outside directives, and no digraphs for
+    braces or a directive's `#`. A token that a splice divides is whole, and the line break follows it.
+    Every token starts at the offset and on the line that it has in the file.
+    """
 
     def __init__(self, data: bytes, name: str) -> None:
         _check(data, name)
         self.data, self.name = data, name
         raw = data.decode("latin-1")
         self.text = re.sub(r"\r\n?", "\n", raw)
-        self._line_starts = [0, *(found.end() for found in re.finditer("\n", self.text))]
+        self._written_starts = self._line_starts = _line_starts(self.text)
         self._raw_starts = [0, *(found.end() for found in re.finditer(r"\r\n?|\n", raw))]
-        self.tokens: list[str] = []
+        self.tokens: list[str] = []  # in their usual spelling
         self.starts: list[int] = []
+        self._ends: list[int] = []
+        self._written_ends: dict[int, int] = {}  # of what is shorter in `text`, by its end there
         self.comments: list[tuple[int, int]] = []
         self.directives: list[Directive] = []
         self.annotations: list[Directive] = []  # `#pragma stml`, which ties no code down
@@ -63,27 +103,44 @@ class Source:
             raise InputError("the file holds no code", name, 1)
 
     def _scan(self) -> None:
-        fresh_line = True
+        written, fresh_line = self.text, True
+        splices = _Splices(written)
         words: list[str] | None = None
-        start = 0
-        for found in _LEXEME.finditer(self.text + "\n", len(BOM) if self.text.startswith(BOM) else 0):
-            kind = found.lastgroup
-            if kind == "newline":
-                if words is not None:
+        pieces: list[str] = []  # of `text`, up to `done`
+        opening = done = 0
+        for found in _LEXEME.finditer(splices.joined + "\n", len(BOM) if written.startswith(BOM) else 0):
+            kind, lexeme = found.lastgroup, found.group()
+            start, end = splices.span(*found.span())
+            if words is not None:
+                if kind == "newline":
                     kept = self.annotations if words[:2] == ANNOTATION else self.directives
-                    kept.append(Directive(tuple(words), start, found.start(), self.line(start)))
-                fresh_line, words = True, None
-            elif kind == "comment" and words is None:
-                self.comments.append(found.span())
-            elif kind is None:
-                if words is not None:
-                    words.append(found.group())
-                elif fresh_line and found.group() == "#":
-                    words, start = [], found.start()
-                else:
-                    self.tokens.append(found.group())
-                    self.starts.append(found.start())
+                    kept.append(Directive(tuple(words), opening, start, self.line(opening)))
+                    pieces.append(written[done:start])
+                    fresh_line, words, done = True, None, start
+                elif kind is None:
+                    words.append(usual_spelling(lexeme))
+                continue
+            opens = fresh_line and usual_spelling(lexeme) == "#"
+            if opens or lexeme in ("<%", "%>"):
+                lexeme = usual_spelling(lexeme)
+            if opens or end - start > len(lexeme):
+                breaks = "".join(_SPLICE.findall(written, start, end))
+                rest = (breaks if opens else _blanked(breaks)).ljust(end - start - len(lexeme))
+                pieces += [_blanked(written[done:start]), lexeme, rest]
+                self._written_ends[start + len(lexeme)] = done = end
+            if opens:
+                words, opening = [], start
+            elif kind == "newline":
+                fresh_line = True
+            elif kind == "comment":
+                self.comments.append((start, start + len(lexeme)))
+            else:
+                self.tokens.append(usual_spelling(lexeme))
+                self.starts.append(start)
+                self._ends.append(start + len(lexeme))
                 fresh_line = False
+        self.text = "".join([*pieces, _blanked(written[done:])])
+        self._line_starts = _line_starts(self.text)
 
     def line(self, offset: int) -> int:
         return bisect_right(self._line_starts, offset)
@@ -101,11 +158,12 @@ class Source:
         return before[: len(before) - len(before.lstrip(" \t"))]
 
     def end(self, token: int) -> int:
-        return self.starts[token] + len(self.tokens[token])
+        return self._ends[token]
 
     def byte_offset(self, offset: int) -> int:
-        line = self.line(offset) - 1
-        return self._raw_starts[line] + offset - self._line_starts[line]
+        offset = self._written_ends.get(offset, offset)
+        line = bisect_right(self._written_starts, offset) - 1
+        return self._raw_starts[line] + offset - self._written_starts[line]
 
     def newline(self, offset: int) -> str:
         """How the line at this offset ends, or the one before it where it is the last."""
@@ -119,6 +177,15 @@ class Source:
 
     def comments_between(self, start: int, end: int) -> list[tuple[int, int]]:
         return self.comments[bisect_left(self.comments, (start, 0)) : bisect_left(self.comments, (end, 0))]
+
+
+def _line_starts(text: str) -> list[int]:
+    return [0, *(found.end() for found in re.finditer("\n", text))]
+
+
+def _blanked(text: str) -> str:
+    """With a plain line break for each splice, and spaces after that to keep the length."""
+    return _SPLICE.sub(lambda splice: "\n".ljust(len(splice[0])), text)
 
 
 def _check(data: bytes, name: str) -> None:

@@ -1,15 +1,27 @@
 """Saying no, with the evidence."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_UTF8 = re.compile(r"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}")
 
 
 class Refusal(Exception):
     """A loop cannot be analysed, or a step cannot be proved safe."""
 
     def __init__(self, line: int, reason: str, remedy: str | None = None) -> None:
-        super().__init__(reason)
-        self.line, self.reason, self.remedy = line, reason, remedy
+        self.line, self.reason, self.remedy = line, _readable(reason), remedy and _readable(remedy)
+        super().__init__(self.reason)
+
+
+def _readable(text: str) -> str:
+    """Names come from the source with one character for each byte, also where the bytes are UTF-8."""
+    return (
+        text
+        if text.isascii()
+        else _UTF8.sub(lambda found: found[0].encode("latin-1").decode(errors="replace"), text)
+    )
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from loopwright.analysis.dependences import Dependence, dependences
+from loopwright.frontend.source import tokenize
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.transform.naming import Namer
@@ -49,7 +50,7 @@ class Distribute(LoopStep):
     def _keep_private(self, loop: Loop) -> None:
         """What one parallel loop leaves in a thread's private array is gone when the next starts."""
         clauses = re.findall(r"private\s*\(([^)]*)\)", loop.pragma or "")
-        private = set(re.findall(r"\w+", " ".join(clauses)))
+        private = set(tokenize(" ".join(clauses)))
         for access in tree.accesses(loop.body):
             if access.writes and access.base.kind == "object" and access.base.text in private:
                 raise self.refusal(loop.line, f"`{access.base.text}` is private to each thread")

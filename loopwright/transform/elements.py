@@ -12,7 +12,10 @@ from loopwright.ir.text import Hole, Local, Reference, Text
 
 Key = tuple[Base, tuple[PathStep, ...]]
 # Two names in a row, or a name and a star, at the start of a statement in a block.
-_DECLARATION = re.compile(r"(?:[{};]|\bfor\s*\(|\*/|//.*)\s*(?!else\b)[A-Za-z_]\w*[\s*]+[A-Za-z_(]")
+_LETTER = r"A-Za-z_$\\\x80-\xff"  # of a name, which may have UTF-8 or universal character names
+_DECLARATION = re.compile(
+    rf"(?:[{{}};]|\bfor\s*\(|\*/|//.*)\s*(?!else\b)[{_LETTER}][\d{_LETTER}]*[\s*]+[{_LETTER}(]"
+)
 
 
 @dataclass(frozen=True, slots=True)

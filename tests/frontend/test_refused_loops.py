@@ -39,7 +39,6 @@ void f(int n, int *a, volatile int *port) {{
         ("for (int i = 1; i < n; i *= 2) a[i] = 1;", 10, "its step `i *= 2`"),
         ("for (int i = 0; i < n; i++) a[a[i]]++;", 10, "`a[a[i]]` is not affine"),
         ("for (int i = 0; i < 300; i = (unsigned char)(i + 1)) a[i] = 1;", 10, "its step"),
-        ("for (int i = 0; i < n; i++) a<:i:> = 1;", 10, "the parser"),
         ("for (unsigned i = n; i >= 0; i--) a[i] = 1;", 10, "may wrap around"),
         ("for (int i = 0; i < 9; i++) { int h(void) { return 1; } a[i] = h(); }", 10, "the parser"),
     ],

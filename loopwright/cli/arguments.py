@@ -35,7 +35,7 @@ Args = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A size or scalar to make inputs from.")
 ]
 Build = Annotated[
-    str | None, typer.Option(metavar="CMD", help="Builds your program, in a copy of this folder.")
+    str | None, typer.Option(metavar="CMD", help="Builds your program, in a private view of this folder.")
 ]
 Run = Annotated[str | None, typer.Option(metavar="CMD", help="Runs it there, to give real inputs.")]
 Server = Annotated[

@@ -22,6 +22,7 @@ from loopwright.cli import (
     tokens,
     tune,
 )
+from loopwright.sandbox import remove_abandoned_folders
 
 _COLLECT_AFTER = 200_000
 
@@ -63,8 +64,6 @@ def _options(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    from loopwright.sandbox import remove_abandoned_folders
-
     remove_abandoned_folders()
 
 

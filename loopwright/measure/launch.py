@@ -105,4 +105,4 @@ def by_commands(
 def build_failure(outcome: Outcome, view: View) -> str:
     """The rest of a sentence whose subject is the build."""
     error = first_error(outcome).replace(f"{view.path(view.scope.cwd)}/", "")
-    return f"{outcome.describe()}: {error}{view.explain(outcome)}"
+    return f"{outcome.describe()}: {error}{view.explain(outcome, guess=False)}"

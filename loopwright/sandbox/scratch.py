@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _PREFIX = "loopwright-"
-_LOCK = ".scratch-lock"  # locked while the folder is in use, and holding the folder's name
+_LOCK = ".scratch-lock"  # locked while the folder is in use, and holding the folder's identity
 
 
 @contextlib.contextmanager
@@ -23,7 +23,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
                 with contextlib.suppress(OSError):  # without a lock, it is never taken for abandoned
                     lock = stack.enter_context((folder / _LOCK).open("xb", buffering=0))
                     fcntl.flock(lock, fcntl.LOCK_EX)
-                    lock.write(os.fsencode(folder.name))
+                    lock.write(_identity(folder))
             yield folder
         finally:
             remove_folder(folder)
@@ -38,8 +38,13 @@ def remove_abandoned_folders() -> None:
                     continue
                 with (folder / _LOCK).open("r+b") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    if lock.read() == os.fsencode(folder.name):
+                    if lock.read() == _identity(folder):
                         remove_folder(folder)
+
+
+def _identity(folder: Path) -> bytes:
+    """With the machine's name, since on a cluster's file system a lock may be seen by one machine only."""
+    return os.fsencode(f"{os.uname().nodename} {folder.name}")
 
 
 def remove_folder(folder: Path) -> None:

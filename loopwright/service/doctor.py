@@ -63,7 +63,9 @@ def _guarded(name: str, checks: Callable[[], list[Check]]) -> list[Check]:
 def _tuner(cc: str) -> list[Check]:
     options = Options(cc=cc, mode="dynamic", top_k=1, budget=20)
     samples = _Samples()
-    result = tune(Request(_SAMPLE, "sample.c", Path.cwd(), Path.cwd(), options), sandbox.Runner(), samples)
+    with sandbox.private_runner() as runner:
+        result = tune(Request(_SAMPLE, "sample.c", Path.cwd(), Path.cwd(), options), runner, samples)
+    assert runner.view is not None
     machine, loop = result.machine, result.loops[0]
     caches = ", ".join(f"{size >> 10} KiB" for size in machine.caches)
     captured = (loop.inputs or "").startswith("captured")
@@ -81,7 +83,7 @@ def _tuner(cc: str) -> list[Check]:
         Check(
             "capture",
             captured,
-            "inputs are taken from a running program"
+            f"inputs are taken from a running program, which {runner.view.isolation} keeps from your files"
             if captured
             else " ".join((loop.inputs or loop.reason, *result.notes)),
         ),
@@ -110,7 +112,9 @@ def _database() -> list[Check]:
 def _ports() -> list[Check]:
     """As the local `port` finds them. A worker looks again, in its sandbox."""
     checks = []
-    for name, found in kinds.detect(sandbox.Runner(), kinds.platforms_of(KINDS)).items():
+    with sandbox.private_runner() as runner:
+        detected = kinds.detect(runner, kinds.platforms_of(KINDS))
+    for name, found in detected.items():
         able = "built, checked and timed" if found.timed else "built and checked, but not timed on a device"
         able = able if found.runs else "built, but never run" if found.builds else "written, but never built"
         ready = kinds.lacks(name, {name: found}) is None

@@ -29,12 +29,16 @@ _SIGKILL, _MOST_SWEEPS = 9, 200
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def mount_table() -> dict[str, list[str]]:
-    """The options of each mount point."""
-    with open("/proc/self/mountinfo", "rb") as file:
-        rows = [line.split() for line in file]
+def mount_table() -> dict[str, tuple[str, list[str]]]:
+    """For each mount point, the type of its file system and its options."""
+    with open("/proc/self/mounts", "rb") as file:
+        rows = [line.split(b" ")[1:4] for line in file]
     return {
-        os.fsdecode(re.sub(rb"\\(\d{3})", _unescaped, row[4])): row[5].decode().split(",") for row in rows
+        os.fsdecode(re.sub(rb"\\(\d{3})", _unescaped, point)): (
+            os.fsdecode(kind),
+            os.fsdecode(options).split(","),
+        )
+        for point, kind, options in rows
     }
 
 
@@ -70,7 +74,7 @@ def _make_read_only(writable: list[str]) -> None:
     mounts = mount_table()
     for path in sorted(writable):
         _mount(path, path, _BIND | _RECURSIVE)
-    for point, options in mounts.items():
+    for point, (_, options) in mounts.items():
         if "ro" in options or any(f"{point}/".startswith(f"{path}/") for path in (*writable, *_KERNELS_OWN)):
             continue
         try:

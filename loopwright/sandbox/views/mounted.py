@@ -16,25 +16,10 @@ from loopwright.sandbox.views.keeper_process import mount_table
 from loopwright.sandbox.views.view import Scope, T, View, temporary_folders
 
 # These stay read-only. An overlay would also cut programs off from the servers whose sockets are in them.
-SYSTEM_FOLDERS = frozenset(
-    Path("/", name)
-    for name in (
-        "",
-        "bin",
-        "boot",
-        "dev",
-        "etc",
-        "lib",
-        "lib32",
-        "lib64",
-        "proc",
-        "run",
-        "sbin",
-        "sys",
-        "usr",
-        "var",
-    )
-)
+_SYSTEM_NAMES = "bin boot dev etc lib lib32 lib64 proc run sbin sys usr var"
+SYSTEM_FOLDERS = frozenset({Path("/"), *(Path("/", name) for name in _SYSTEM_NAMES.split())})
+# A network's file system may hang whoever looks at it, so it gets an overlay only if the project leads there.
+_LOCAL_TYPES = ("ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs")
 
 
 class MountedView(View):
@@ -53,7 +38,7 @@ class MountedView(View):
         super().__init__(scope, scratch, keeper, cleanup)
         self._copied: list[Path] = []
         self._spare: tuple[Keeper, Path] | None = None
-        self._mount_points = set(map(Path, mount_table()))
+        self._mounts = {Path(point): about for point, about in mount_table().items()}
         wanted = self._wanted()
         for number, folder in enumerate(outermost(wanted.values()) if _takes_layers(self._state) else ()):
             self._stores[folder] = f"layer{number}"
@@ -67,6 +52,12 @@ class MountedView(View):
                 self._bind_copy(keeper, self._state, folder)
         self._share(keeper)
         self._redirect_unless_within([*self._stores, *scope.writable()])
+
+    @property
+    def isolation(self) -> str:
+        return (
+            "a mount namespace with overlays" if self._stores.keys() - self._copied else "a mount namespace"
+        )
 
     def spawn(
         self, start: Callable[[Launch], T], argv: Sequence[str], cwd: Path, env: Mapping[str, str]
@@ -98,13 +89,19 @@ class MountedView(View):
     def _wanted(self) -> dict[Path, Path]:
         """Each folder that should be writable, with the widest folder around it that can have an overlay."""
         scope = self.scope
-        top_level = (path for path in Path("/").iterdir() if path not in self._mount_points)
-        others = (*temporary_folders(), Path(os.path.realpath(os.environ.get("HOME", "/"))), *top_level)
+        others = [*temporary_folders(), Path(os.path.realpath(os.environ.get("HOME", "/")))]
+        if scope.project:  # a program may have any path built in
+            others += (path for path in Path("/").iterdir() if path not in self._mounts)
+            others += (
+                point
+                for point, (kind, options) in self._mounts.items()
+                if kind in _LOCAL_TYPES and "rw" in options and Path(*point.parts[:2]) not in SYSTEM_FOLDERS
+            )
         wanted = {}
         for path in (scope.cwd, *scope.project, *scope.nearby, *others):
             is_folder = os.path.isdir(path) and not path.is_symlink()  # noqa: PTH112 (Path.is_dir can raise)
             around = [path] if is_folder and self._can_overlay(path) else []
-            while around and around[-1] not in self._mount_points and self._can_overlay(around[-1].parent):
+            while around and around[-1] not in self._mounts and self._can_overlay(around[-1].parent):
                 around.append(around[-1].parent)
             if around:
                 wanted[path] = around[-1]
@@ -112,9 +109,7 @@ class MountedView(View):
 
     def _can_overlay(self, folder: Path) -> bool:
         """An overlay would hide the mounts inside its folder."""
-        return folder not in SYSTEM_FOLDERS and not any(
-            folder in point.parents for point in self._mount_points
-        )
+        return folder not in SYSTEM_FOLDERS and not any(folder in point.parents for point in self._mounts)
 
     def _make_layer(self, folder: Path, wanted: Sequence[Path], listing: Listing) -> None:
         """In a user namespace an overlay cannot change what has another owner or group, so it is copied."""

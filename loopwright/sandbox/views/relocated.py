@@ -60,6 +60,10 @@ class RelocatedView(View):
         self._redirect_unless_within(scope.writable())
         self._ruleset = self._make_ruleset() if landlock else None
 
+    @property
+    def isolation(self) -> str:
+        return "Landlock" if self._landlock else "nothing"
+
     def moved(self, text: str) -> str:
         if not self._names:
             return text

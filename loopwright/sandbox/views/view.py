@@ -20,6 +20,7 @@ from loopwright.sandbox.views.keeper import Keeper
 T = TypeVar("T", Child, subprocess.Popen[bytes])
 # A compiler cache would write in the home folder, and an AppImage cannot mount itself without privileges.
 _ENVIRONMENT = {"CCACHE_DISABLE": "1", "APPIMAGE_EXTRACT_AND_RUN": "1"}
+_NOT_STARTED = (126, 127)  # the shell's exit statuses for a program that it cannot run
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,11 @@ class View:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @property
+    def isolation(self) -> str:
+        """What keeps its programs from the real files."""
+        raise NotImplementedError
 
     def moved(self, text: str) -> str:
         """The text with its paths into the project as the view's programs must name them."""
@@ -128,8 +134,13 @@ class View:
                         changed[path] = file, time
         return changed
 
-    def explain(self, outcome: Outcome) -> str:
-        """What to add to the message of a failure that the view may have caused."""
+    def explain(self, outcome: Outcome, guess: bool = True) -> str:
+        """What to add to the message of a failure that the view may have caused.
+
+        A program that cannot open its output often just crashes, so with `guess` no evidence is needed.
+        """
+        if outcome.returncode in _NOT_STARTED:
+            return ""
         folders = ", ".join(map(str, self.scope.project or (self.scope.cwd,)))
         rule = f"so that your files stay as they are, it may write only in a private view of {folders}"
         rule += " and in $TMPDIR"
@@ -138,7 +149,7 @@ class View:
         for line in (outcome.stderr + outcome.stdout).splitlines():
             if any(refusal in line for refusal in self.refusals):
                 return f"; a write was refused ({line.decode(errors='replace').strip()[:200]}): {rule}"
-        return f"; a write may have been refused: {rule}" if self._refuses_usual_writes() else ""
+        return f"; a write may have been refused: {rule}" if guess and self._refuses_usual_writes() else ""
 
     def _refuses_usual_writes(self) -> bool:
         return not self._all_writable

@@ -32,10 +32,11 @@ commands = typer.Typer(
 
 
 def opened(folder: Path | None) -> "Corpus":
+    from loopwright.service.database import data_subfolder
     from loopwright.service.settings import Settings
     from loopwright.training.corpus import Corpus
 
-    return Corpus(folder or Settings().home / "corpus")
+    return Corpus(folder or data_subfolder(Settings().home, "corpus"))
 
 
 @commands.command()

@@ -43,15 +43,11 @@ def _client(server: str | None) -> "Client | None":
 
 @contextmanager
 def _confined(linkage: "Linkage") -> Iterator["Runner"]:
-    """The library may read the system's files and its own folders, and reach a GPU; it has no network."""
     from loopwright import sandbox
     from loopwright.service.settings import Settings
 
-    settings = Settings()
-    form, grants = sandbox.choose(settings.sandbox), sandbox.toolchain_grants(settings.tool_folders)
     with sandbox.scratch_folder() as folder:
-        runner = form(folder)
-        runner.grant(replace(grants, readable=grants.readable + linkage.folders).with_gpus())
+        runner = Settings().confinement.sandbox(folder, linkage.folders)
         try:
             yield runner
         finally:
@@ -195,6 +191,7 @@ def match(
     from loopwright.sandbox import private_runner
     from loopwright.service import libraries
     from loopwright.service.database import connect
+    from loopwright.service.settings import Settings
     from loopwright.store.text import readable
     from loopwright.tuning.libraries import match_file
 
@@ -213,7 +210,8 @@ def match(
             "no library is installed; install OpenBLAS, or run `loopwright library learn SPEC.toml`"
         )
     with private_runner() as runner:
-        found = match_file(replace(request, libraries=tuple(known.values())), names, runner)
+        asked = replace(request, libraries=tuple(known.values()), confinement=Settings().confinement)
+        found = match_file(asked, names, runner)
     if in_place:
         files.rewrite({file: (request.source, found.rewritten)})
     elif destination:

@@ -138,7 +138,7 @@ class _Sender:
         self._fields["inputs_blob"] = self._client.upload(inputs)
         with suppress(OSError):
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            memo.parent.mkdir(exist_ok=True)
+            memo.parent.mkdir(mode=0o700, exist_ok=True)
             memo.write_text(self._fields["inputs_blob"])
         return self.submit()
 

@@ -50,7 +50,7 @@ class Harness:
             return
         threads = self._toolchain.threads
         cpu = max(os.sched_getaffinity(0)) if threads == 1 else -1
-        self._process = self._toolchain.runner.start(
+        self._process = self._toolchain.harness_runner.start(
             [
                 *self._toolchain.launcher,
                 str(self._toolchain.folder / "harness"),

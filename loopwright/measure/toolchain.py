@@ -93,6 +93,7 @@ class Toolchain:
         flags = tuple(flag for flag in compiler.code_flags if not flag.startswith(_UNUSABLE))
         self.compiler = replace(compiler, command=command, code_flags=flags)
         self._numbers = count()
+        self.harness_runner = runner  # a sandbox, where the harness loads a library that is not the user's
         self.launcher: tuple[str, ...] = ()  # what starts the harness
         self.environment: Mapping[str, str] = {}
 
@@ -116,6 +117,7 @@ class Toolchain:
                 return list(pool.map(lambda task: task(), tasks))
             except KeyboardInterrupt:
                 self.runner.cancel()
+                self.harness_runner.cancel()
                 raise
 
     def build_harness(self) -> None:

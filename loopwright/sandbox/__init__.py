@@ -1,7 +1,7 @@
 """Running a program under limits."""
 
 from loopwright.sandbox.bubblewrap import Bubblewrap
-from loopwright.sandbox.choice import choose
+from loopwright.sandbox.choice import Confinement, choose
 from loopwright.sandbox.confined import Sandbox
 from loopwright.sandbox.conversation import Conversation, Ended
 from loopwright.sandbox.grants import Grants, toolchain_grants
@@ -15,6 +15,7 @@ from loopwright.sandbox.views.view import Scope, View
 __all__ = [
     "Bubblewrap",
     "Caps",
+    "Confinement",
     "Conversation",
     "Ended",
     "Grants",

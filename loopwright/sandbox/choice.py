@@ -1,11 +1,15 @@
 """Finding a form of the sandbox that works on this machine."""
 
+import functools
 import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.sandbox.bubblewrap import Bubblewrap
 from loopwright.sandbox.confined import Sandbox
+from loopwright.sandbox.grants import toolchain_grants
 from loopwright.sandbox.landlock import Landlock
 from loopwright.sandbox.outcome import Limits
 
@@ -14,6 +18,20 @@ _TRIAL = """
     : > made && chmod +x made || exit
     if (: < "$0") || chmod 700 "$0"; then echo open; else echo confined; fi
 """
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    """How a command confines a library, whose code is not the user's own."""
+
+    kind: str = "auto"
+    tool_folders: tuple[Path, ...] = ()
+
+    def sandbox(self, folder: Path, readable: Iterable[str]) -> Sandbox:
+        """It may also read the system's files and reach a GPU. It has no network."""
+        sandbox, grants = _chosen(self.kind)(folder), toolchain_grants(self.tool_folders)
+        sandbox.grant(replace(grants, readable=(*grants.readable, *readable)).with_gpus())
+        return sandbox
 
 
 def choose(kind: str = "auto") -> type[Sandbox]:
@@ -27,6 +45,9 @@ def choose(kind: str = "auto") -> type[Sandbox]:
             return form
         reasons.append(reason)
     raise InputError(f"submitted code is never run without a sandbox, and {'; and '.join(reasons)}")
+
+
+_chosen = functools.cache(choose)
 
 
 def _fault(form: type[Sandbox]) -> str | None:

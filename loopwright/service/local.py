@@ -66,7 +66,8 @@ def run_locally(
     tuner: Tuner = default_tuner,
 ) -> tuple[dict[str, Any], Result]:
     """Runs and records a job in this thread, in a private view. Returns its document and its result."""
-    started = time.time()
+    started, settings = time.time(), settings or Settings()
+    request = replace(request, confinement=settings.confinement)
 
     def unsaved(result: Result, error: Unavailable) -> tuple[dict[str, Any], Result]:
         noted = replace(result, notes=(*result.notes, f"This job was not saved in the history: {error}."))

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from loopwright.errors import InputError
+from loopwright.sandbox import Confinement
 from loopwright.tuning.request import KINDS
 
 
@@ -49,6 +50,10 @@ class Settings(BaseSettings):
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"LOOPWRIGHT_{str(first['loc'][0]).upper()}: {first['msg']}") from None
+
+    @property
+    def confinement(self) -> Confinement:
+        return Confinement(self.sandbox, self.tool_folders)
 
     @field_validator("ports", mode="before")
     @classmethod

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 from loopwright.errors import InputError
 from loopwright.frontend.semantics import RELAXING_FLAG
 from loopwright.measure.machine import Machine
-from loopwright.sandbox import View
+from loopwright.sandbox import Confinement, View
 
 Mode = Literal["static", "dynamic", "search", "exhaustive", "sample"]
 SpaceName = Literal["default", "looplearner"]
@@ -117,6 +117,7 @@ class Request:
     libraries: tuple[Mapping[str, object], ...] = field(
         default=(), repr=False
     )  # all that are known, as stored
+    confinement: Confinement = field(default_factory=Confinement)  # of libraries, outside a server
 
     def each_build(self) -> list["Request"]:
         return [replace(self, options=options) for options in self.options.each_build()]

@@ -9,11 +9,13 @@
 static element a[S][S], b[S][S], f[FLAT], g[FLAT], pool[S][S], v[S], data[FLAT];
 static struct cell c[S];
 static struct grid s;
+struct packed_row packed[S];
 static double out[16];
 
 static const struct { void *start; size_t size; } parts[] = {
     {a, sizeof a}, {b, sizeof b}, {f, sizeof f}, {g, sizeof g}, {pool, sizeof pool}, {v, sizeof v},
-    {data, sizeof data}, {c, sizeof c}, {&s.total, sizeof s.total}, {out, sizeof out}};
+    {data, sizeof data}, {c, sizeof c}, {&s.total, sizeof s.total}, {out, sizeof out},
+    {packed, sizeof packed}};
 static element noise[2 * FLAT], expected[COUNT(parts)][FLAT];
 
 /* n, m, the length of a row, where lo and hi lie, and what overlaps. */
@@ -33,6 +35,8 @@ static void run(size_t version, const int *shape)
         memcpy(parts[at].start, noise + 7 * at, parts[at].size);
     for (at = 0; at < S; at++)
         r[at] = overlap == 2 ? pool[at / 2] : overlap == 3 ? a[S - 1 - at] : pool[at * 5 % S];
+    for (at = 0; at < S; at++)
+        memcpy((char *)&packed[at] + 1, noise + S * at, sizeof packed[at].v);
     s.rows = shape[1] > 0 ? shape[1] : 0;
     s.cols = shape[2];
     s.data = overlap == 1 ? g : data;

@@ -16,6 +16,7 @@ PRELUDE = """\
 #define DEEP a[i][j]
 struct grid { int rows, cols; element *data; element total; };
 struct cell { element x, y; };
+extern struct __attribute__((packed)) packed_row { char tag; element v[S]; } packed[S];
 """
 SIGNATURE = """\
 void kernel(extent n, extent m, counter lo, counter hi, int w, element a[S][S], element b[S][S], element *f,
@@ -42,6 +43,7 @@ class Kernel:
     prelude: str
     function: str
     flags: tuple[str, ...]
+    other_build: tuple[str, ...] = ()  # further flags, with which a patch must hold too
 
 
 @dataclass(frozen=True)

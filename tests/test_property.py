@@ -14,16 +14,18 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from configured_nests import configured_kernel
 from dense_nests import dense_kernel
 from random_nests import random_kernel
 from support import request
 
 from loopwright.backends.c import render
+from loopwright.backends.guards import without_cost_limits
 from loopwright.backends.patch import rewritten
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
-from loopwright.transform import parallel
+from loopwright.transform import parallel, stack
 from loopwright.transform.clauses import SETTINGS
 from loopwright.transform.elements import array_name
 from loopwright.transform.pack import packable
@@ -40,6 +42,17 @@ EASY = ("unroll", "strip", "peel", "interior", "skew", "split", "parallel")
 CLAUSES = tuple(step.name for step in SETTINGS)  # they need a parallel loop, so they have a test of their own
 MAX_STATEMENTS = 40
 WARNINGS = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
+STRICT = [
+    "-pedantic",
+    "-Wconversion",
+    "-Wsign-conversion",
+    "-Wshadow",
+    "-Wvla",
+    "-Wcast-qual",
+    "-Wcast-align",
+]
+# A patch builds in these ways too, wherever its original does.
+DIALECTS = [["gcc", "-std=c89", "-pedantic-errors"], ["g++", "-x", "c++"], ["clang++", "-x", "c++"]]
 SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-ffp-contract=off"]
 
 
@@ -148,11 +161,12 @@ def variants_of(kernel, schedules):
                 rewrite = render(Schedule.parse(str(schedule)).apply(nest))
             except Refusal:
                 continue
-            texts[schedule] = rewritten(opened.program.source, [rewrite]).decode()[len(kernel.prelude) :]
+            text = rewritten(opened.program.source, [rewrite]).decode()
+            texts[schedule] = without_cost_limits(text[len(kernel.prelude) :])
     return texts
 
 
-def compare(kernel, variants, folder):
+def compare(kernel, variants, folder, strict=(), dialects=()):
     """One translation unit holds the original and every variant."""
     titles, texts = ["the original", *map(str, variants)], [kernel.function, *variants.values()]
     names = [f"version_{at}" for at in range(len(texts))]
@@ -160,6 +174,7 @@ def compare(kernel, variants, folder):
     file.write_text(
         kernel.prelude
         + "".join(f'#line 1 "{n}"\n{text.replace("kernel", n)}' for n, text in zip(names, texts, strict=True))
+        + '#line 1 "driver"\n'
         + f"static __typeof__(version_0) *const versions[] = {{{', '.join(names)}}};\n"
         + f'#include "{Path(__file__).with_name("nest_driver.h")}"\n'
     )
@@ -169,18 +184,24 @@ def compare(kernel, variants, folder):
         return Mismatch(shown) if at else AssertionError(f"the generator is at fault:\n{shown}")
 
     builds = [["gcc", *SANITIZED, "-o", binary]] + [["clang", "-fsyntax-only"]] * bool(shutil.which("clang"))
-    for build in builds:
+    others = [[*dialect, "-fsyntax-only"] for dialect in dialects]
+    for build in builds + others:
+        flags = [flag for flag in kernel.flags if build in builds or flag == "-fopenmp"]
         built = subprocess.run(
-            [*build, *kernel.flags, *WARNINGS, file], capture_output=True, text=True, check=False
+            [*build, *flags, *WARNINGS, *strict, file], capture_output=True, text=True, check=False
         )
         messages = list(
             re.finditer(r"^version_(\d+):.*(?:error: .*|\[(-W.*)\])$", built.stderr, re.MULTILINE)
         )
+        if build in others and any(message[1] == "0" and "error: " in message[0] for message in messages):
+            continue
         old = {message[2] for message in messages if message[1] == "0" and message[2]}
+        if re.search(r"HERE|DEEP", kernel.function) and any("omp parallel" in text for text in texts):
+            old.add("-Wshadow")  # each thread needs its own counter, under the name that the macro uses
         for message in messages:
             if message[2] not in old:
                 raise mismatch(int(message[1]), message[0])
-        assert built.returncode == 0, built.stderr
+        assert built.returncode == 0 or build in others, built.stderr
     environment = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_WAIT_POLICY": "passive", "OMP_NUM_THREADS": "3"}
     ran = subprocess.run([binary], capture_output=True, text=True, env=environment, timeout=120, check=False)
     if ran.returncode:
@@ -198,7 +219,7 @@ def check(seed, folder, dense=False):
         return [*(random_schedule(random, nest) for _ in range(SCHEDULES)), *shrunk_starts(random, nest)]
 
     variants = variants_of(kernel, schedules)
-    compare(kernel, variants, folder)
+    compare(kernel, variants, folder, STRICT)
     return [schedule for schedule in variants if schedule.steps]
 
 
@@ -240,7 +261,7 @@ def check_threaded(seed, folder, dense=False):
     variants = variants_of(kernel, lambda nest: [threaded_schedule(random, nest) for _ in range(SCHEDULES)])
     variants = {schedule: text for schedule, text in variants.items() if "omp parallel" in text}
     if variants:
-        compare(kernel, variants, folder)
+        compare(kernel, variants, folder, STRICT)
     return list(variants.values())
 
 
@@ -252,6 +273,36 @@ def test_random_ways_to_share_random_nests_among_threads_keep_what_they_compute(
         texts = check_threaded(f"{SEED}threads{seed}", tmp_path, dense=seed % 4 == 3)
         wanted = {word for word in wanted if not any(word in text for text in texts)}
         if not wanted and seed >= EXAMPLES // 4:
+            break
+
+    assert not wanted
+
+
+def check_configured(seed, folder):
+    random = Random(seed)
+    kernel = configured_kernel(random)
+
+    def schedules(nest):
+        return [*(random_schedule(random, nest) for _ in range(SCHEDULES // 2)), *shrunk_starts(random, nest)]
+
+    variants = variants_of(kernel, schedules)
+    if variants:
+        compare(kernel, variants, folder, STRICT, DIALECTS)
+    if variants and kernel.other_build:
+        compare(replace(kernel, flags=kernel.flags + kernel.other_build), variants, folder, STRICT)
+    return list(variants.values())
+
+
+def test_random_schedules_hold_under_macros_attributes_and_strict_flags(tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "LEAST_WORK", 0)
+    wanted = {"(WIDTH)", "(PITCH)", "_unaligned", "aligned_element", "_of = (", "_packed_length"}
+
+    for seed in range(10 * EXAMPLES):
+        # The driver's sizes are small, so every other nest has even its small arrays on the heap.
+        monkeypatch.setattr(stack, "_SMALL_ARRAY_BYTES", 1024 * (seed % 2))
+        texts = check_configured(f"{SEED}configured{seed}", tmp_path)
+        wanted = {word for word in wanted if not any(word in text for text in texts)}
+        if not wanted and seed >= EXAMPLES // 3:
             break
 
     assert not wanted

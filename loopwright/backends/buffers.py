@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.scope import Scope
 from loopwright.ir import tree
 from loopwright.ir.nest import Buffer, Nest
-from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.poly import Poly
 from loopwright.ir.refusal import Refusal
-from loopwright.ir.types import LONG, CType, pointer_to
+from loopwright.ir.types import LONG, CType, array_of, pointer_to
 from loopwright.transform.parallel import private_buffers
+from loopwright.transform.stack import most_bytes
 
 MAX_BYTES = 1e9  # of one buffer; it also keeps the sizes from overflowing
 _LINE = 64
@@ -25,9 +27,7 @@ class Allocation:
     closing: str
 
 
-def allocation(
-    nest: Nest, facts: Facts, fresh: Callable[[str], str], name_of: Callable[[Symbol], str]
-) -> Allocation:
+def allocation(nest: Nest, facts: Facts, fresh: Callable[[str], str], scope: Scope) -> Allocation:
     """Adds to the facts that every length is positive."""
     site, block = nest.site, fresh("scratch")
     private = [b for loop in tree.loops(nest.body) if loop.threaded for b in private_buffers(nest, loop)]
@@ -40,31 +40,38 @@ def allocation(
         ]
         declaration = "\n".join([declaration, *_either(counting, f"const long {threads} = 1;")])
     # Wider elements come first, so that each buffer is aligned for its own.
-    buffers = sorted(nest.buffers, key=lambda buffer: -buffer.symbol.type.size)
+    buffers = sorted(nest.buffers, key=lambda buffer: -(buffer.symbol.type.size or _LINE))
     tests, sizes, opening = [], [], []
     place = f"(char *){block} + -({site.address_type}){block} % {_LINE}"
     for buffer in buffers:
-        element, name = buffer.symbol.type, name_of(buffer.symbol)
+        element, name = buffer.symbol.type, scope.name(buffer.symbol)
         count = math.prod(extent.constant or 1 for extent in buffer.extents)
         lengths = [_length(extent, facts, site.line) for extent in buffer.extents if extent.constant is None]
         copies = [threads] * (buffer in private)
         if lengths := copies + lengths:
-            tests.append(f"(double){' * '.join(lengths)} <= {int(MAX_BYTES / count / element.size)}")
-        elif count * element.size > MAX_BYTES:
+            product = " * ".join(f"(double){length}" for length in lengths)
+            tests.append(f"{product} <= {int(MAX_BYTES / count / most_bytes(element))}")
+        elif count * most_bytes(element) > MAX_BYTES:
             raise Refusal(site.line, f"the buffer would take more than {MAX_BYTES / 1e9:g} GB")
-        sizes.append(" * ".join([f"sizeof({element.declare('')})", *[str(count)] * (count > 1), *lengths]))
-        opening.append(f"{_pointer(buffer, site.c89, site.line).declare(name)} = (void *)({place});")
-        place = f"{name} + {' * '.join([*copies, Arithmetic(LONG).operand(buffer.extents[0])])}"
+        factors = [str(count)] * (count > 1) + [f"({site.address_type}){length}" for length in lengths]
+        sizes.append(" * ".join([f"sizeof({element.declare('')})", *factors]))
+        opening += [
+            f"const long {length} = {Arithmetic(LONG).text(extent)};"
+            for length, extent in zip(scope.lengths[buffer.symbol], flattened_axes(buffer), strict=True)
+            if extent.constant is None
+        ]
+        pointer = _pointer(buffer)
+        opening.append(f"{pointer.declare(name)} = ({pointer.declare('')})(void *)({place});")
+        place = f"{name} + {' * '.join([*copies, _rows(buffer, scope)])}"
     total = " + ".join([*sizes, str(_LINE)])
     tests = [*dict.fromkeys(tests), f"({block} = {site.allocator}malloc({total})) != 0"]
     return Allocation(declaration, tests, opening, f"{site.allocator}free({block});")
 
 
-def own_part(nest: Nest, buffer: Buffer, whole: str, name: str) -> list[str]:
+def own_part(buffer: Buffer, whole: str, scope: Scope) -> list[str]:
     """Declares a pointer to the running thread's copy of a buffer."""
-    start = f"{_pointer(buffer, nest.site.c89, nest.site.line).declare(name)} = {whole}"
-    rows = Arithmetic(LONG).operand(buffer.extents[0])
-    return _either([f"{start} + (long)omp_get_thread_num() * {rows};"], f"{start};")
+    start = f"{_pointer(buffer).declare(scope.name(buffer.symbol))} = {whole}"
+    return _either([f"{start} + (long)omp_get_thread_num() * {_rows(buffer, scope)};"], f"{start};")
 
 
 def _either(with_openmp: list[str], without: str) -> list[str]:
@@ -82,10 +89,19 @@ def _length(extent: Poly, facts: Facts, line: int) -> str:
     return Arithmetic(LONG).operand(extent)
 
 
-def _pointer(buffer: Buffer, c89: bool, line: int) -> CType:
+def flattened_axes(buffer: Buffer) -> tuple[Poly, ...]:
+    """The lengths of the inner axes that are merged with the first: C89 and C++ have no variable rows."""
+    last = max((at for at, extent in enumerate(buffer.extents) if extent.constant is None), default=0)
+    return buffer.extents[1 : last + 1]
+
+
+def _pointer(buffer: Buffer) -> CType:
     row = buffer.symbol.type
-    for extent in reversed(buffer.extents[1:]):
-        if c89 and extent.constant is None:
-            raise Refusal(line, "the buffer's rows have a variable length, which C89 does not allow")
-        row = CType("array", target=row, length=Arithmetic(LONG).text(extent), count=extent.constant)
+    for extent in reversed(buffer.extents[1 + len(flattened_axes(buffer)) :]):
+        row = array_of(row, extent.offset)
     return pointer_to(row)
+
+
+def _rows(buffer: Buffer, scope: Scope) -> str:
+    """How far its pointer moves to get past one copy of it."""
+    return " * ".join([Arithmetic(LONG).operand(buffer.extents[0]), *scope.lengths[buffer.symbol]])

@@ -1,6 +1,8 @@
 """A rewritten nest as the C that takes its place: the new loops, their guard, and the original after it."""
 
-from dataclasses import dataclass
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import TooHard
@@ -12,8 +14,10 @@ from loopwright.backends.scope import Block, Names, Scope
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.parallel import check_threads
+from loopwright.transform.stack import with_large_arrays_on_heap
 
 _IF_GNU = "#ifdef __GNUC__"
+_DECLARES_COUNTER = re.compile(r"\bfor\s*\(\s*\w+[\s*]+\w")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +29,12 @@ class Rewrite:
 
 def render(nest: Nest) -> Rewrite:
     try:
+        check_threads(nest)
+        nest = with_large_arrays_on_heap(nest)
+        # Loops that declare no counters may be built as C89 too, whatever this build's flags say.
+        if not nest.site.c89 and not _DECLARES_COUNTER.search(nest.site.text):
+            with suppress(Refusal):
+                return replace(_render(replace(nest, site=replace(nest.site, c89=True))), site=nest.site)
         return _render(nest)
     except TooHard:
         raise Refusal(nest.site.line, "checking the new bounds is beyond the limit of effort") from None
@@ -33,7 +43,6 @@ def render(nest: Nest) -> Rewrite:
 
 
 def _render(nest: Nest) -> Rewrite:
-    check_threads(nest)
     needs = needed(nest)
     facts = Facts(needs.conditions if needs.always else ())
     printer = Printer(nest, facts)
@@ -45,7 +54,7 @@ def _render(nest: Nest) -> Rewrite:
         body = printer.print()
     site, scope, memory = nest.site, printer.scope, None
     if nest.buffers:
-        memory = allocation(nest, facts, lambda wanted: printer.names.fresh(wanted, scope), scope.name)
+        memory = allocation(nest, facts, lambda wanted: printer.names.fresh(wanted, scope), scope)
         body.opening[:0] = memory.opening
         body.add(memory.closing)
     guard = Guard(facts.known, needs.apart, site, memory)

@@ -52,6 +52,14 @@ class Arithmetic:
         factors = [self._atom(atom, converted=alone or at > 0) for at, atom in enumerate(monomial)]
         return " * ".join(factors if factors and factor == 1 else [str(factor), *factors])
 
+    def converted(self, poly: Poly, ctype: CType) -> str:
+        """Fit to be assigned to a variable whose type holds the value, with no -Wconversion warning."""
+        if poly.constant is not None or ctype == self.type:
+            return self.text(poly)
+        if isinstance(poly.atom, Symbol) and self._spelling(poly.atom)[1] == ctype:
+            return self._spelling(poly.atom)[0]
+        return f"({ctype.writable().declare('')}){self.operand(poly)}"
+
     def operand(self, poly: Poly) -> str:
         """Fit to stand beside any operator."""
         text = self.text(poly)

@@ -160,7 +160,9 @@ class Guard:
         pointer = f"{text}[{row}]" if extent.rows else text
 
         def at(offset: Poly) -> str:
-            scale = "" if offset == ONE else f" * {Arithmetic(LONG).operand(offset)}"
+            # A negative offset wraps around, to the address that it means.
+            conversion = "" if offset.constant is not None and offset.offset > 0 else cast
+            scale = "" if offset == ONE else f" * {conversion}{_LONG.operand(offset)}"
             return f"{cast}{pointer}" + ("" if offset == ZERO else f" + sizeof *{pointer}{scale}")
 
         return at(extent.elements[0]), at(extent.elements[1] + 1)

@@ -24,7 +24,7 @@ class Form:
         tested = name if self.ahead == ZERO else f"{name} + {arithmetic.text(self.ahead)}"
         sign = "+" if bounds.step > 0 else "-"
         advance = f"{name}{sign * 2}" if abs(bounds.step) == 1 else f"{name} {sign}= {abs(bounds.step)}"
-        first, limit = arithmetic.text(bounds.first), arithmetic.compared(self.limit)
+        first, limit = arithmetic.converted(bounds.first, self.type), arithmetic.compared(self.limit)
         return f"for ({target} = {first}; {tested} {self.operator} {limit}; {advance})"
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends import headers, templates
-from loopwright.backends.buffers import own_part
+from loopwright.backends.buffers import flattened_axes, own_part
 from loopwright.backends.expressions import Arithmetic, choices
 from loopwright.backends.hints import hints
 from loopwright.backends.scope import Block, Names, Scope
@@ -17,7 +17,7 @@ from loopwright.ir import tree
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
-from loopwright.ir.text import Comment, Text
+from loopwright.ir.text import Comment, Index, Text
 from loopwright.ir.types import INT, LONG, CType
 from loopwright.transform.parallel import pragma_of, private_buffers, shared_loops
 
@@ -33,20 +33,39 @@ class Printer:
 
     def __init__(self, nest: Nest, facts: Facts) -> None:
         self._nest, self._site, self._facts = nest, nest.site, facts
-        self.names = Names(nest.site)
+        # A macro that uses a variable by name needs that name, even where it shadows another.
+        hidden = (
+            hole for node, _ in tree.walk(nest.body) for text in tree.texts(node) for hole in text.hidden
+        )
+        needed = {(hole.original if isinstance(hole, Index) else hole.symbol).name for hole in hidden}
+        self.names = Names(nest.site, set(nest.borrowed) - needed)
         self.vectors = Vectors(nest)
-        self.scope = Scope(folded=self.vectors.folded)
+        lengths: dict[Symbol, tuple[str, ...]] = {}
+        self.scope = Scope(folded=self.vectors.folded, lengths=lengths)
         self.scope.active.update(self.vectors.typedefs)
         for buffer in nest.buffers:
             self.names.bind(buffer.symbol, buffer.symbol.type, self.scope)
+            wanted = f"{self.scope.name(buffer.symbol)}_length"
+            lengths[buffer.symbol] = tuple(
+                self.names.fresh(wanted, self.scope) if extent.constant is None else str(extent.constant)
+                for extent in flattened_axes(buffer)
+            )
         self._commented: set[int] = set()
         self._likes_braces = nest.site.text.count("{") >= len(re.findall(r"\bfor\b", nest.site.text))
 
     def print(self) -> Block:
         block = self._block(self._nest.body, self._nest.locals, self.scope)
         for symbol, final in self._nest.exits:
-            block.add(f"{symbol.name} = {Arithmetic.fitting(final, symbol.type).text(final)};")
+            block.add(
+                f"{symbol.name} = {Arithmetic.fitting(final, symbol.type).converted(final, symbol.type)};"
+            )
             self.names.borrowed.add(symbol.name)
+        if self._nest.unsigned_parts:
+            block.rest[:0] = [
+                "#pragma GCC diagnostic push",
+                '#pragma GCC diagnostic ignored "-Wsign-conversion"',
+            ]
+            block.rest.append("#pragma GCC diagnostic pop")
         printed = " ".join(" ".join(block.lines).split())
         block.opening[:0] = [c.text for c in self._site.comments if " ".join(c.text.split()) not in printed]
         block.opening[:0] = self.vectors.typedefs.values()
@@ -72,7 +91,9 @@ class Printer:
             for temporary in templates.temporaries(node):
                 definition = templates.definition(temporary, scope)
                 if definition not in scope.definitions:
-                    name = scope.definitions[definition] = self.names.own(temporary.name, scope)
+                    name = scope.definitions[definition] = self.names.own(
+                        temporary.name, scope, block.overtaken
+                    )
                     block.declare(temporary.type, name, definition[1])
             if isinstance(node, Statement):
                 self._statement(node, scope, block)
@@ -164,7 +185,7 @@ class Printer:
         for buffer in private_buffers(self._nest, loop) if loop.threaded else ():
             whole = scope.name(buffer.symbol)
             scope.variables[buffer.symbol] = self.names.fresh(f"own_{whole}", scope), buffer.symbol.type
-            parts += own_part(self._nest, buffer, whole, scope.name(buffer.symbol))
+            parts += own_part(buffer, whole, scope)
         body = self._block(band[-1].body, band[-1].locals, scope)
         body.opening[:0] = parts
         if self._needs_braces(band[-1], body):
@@ -207,7 +228,9 @@ class Printer:
                 ctype, value = replace(arithmetic.type, const=True), arithmetic.text(Poly.of(op))
                 definition = ctype.declare(role), value
                 if op not in arithmetic.named and definition not in outer.definitions:
-                    name = outer.definitions[definition] = self.names.fresh(f"{var.name}_{role}", scope)
+                    name = outer.definitions[definition] = self.names.fresh(
+                        f"{var.name}_{role}", scope, block.overtaken
+                    )
                     outer.active.add(name)
                     block.declare(ctype, name, value)
                 if op not in arithmetic.named:
@@ -221,7 +244,7 @@ class Printer:
         if (var, form.type) in outer.counters and not rename:
             scope.variables[var] = outer.counters[var, form.type], form.type
             return scope.name(var)
-        borrowed = self.names.bind(var, form.type, scope, rename or form.type != var.type)
+        borrowed = self.names.bind(var, form.type, scope, rename or form.type != var.type, block.overtaken)
         name = scope.name(var)
         if borrowed:
             return name

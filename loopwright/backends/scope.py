@@ -1,6 +1,7 @@
 """The names and the declarations of a block of C."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from loopwright.ir.nest import Loop, Site
@@ -20,10 +21,11 @@ class Scope:
     counters: dict[tuple[Symbol, CType], str] = field(default_factory=dict)  # declared already, in C89
     around: tuple[Loop, ...] = ()
     folded: Collection[Symbol] = ()  # arrays that are declared as several vectors
+    lengths: Mapping[Symbol, tuple[str, ...]] = field(default_factory=dict)  # of buffers' flattened axes
 
     def inner(self) -> "Scope":
         own = dict(self.variables), dict(self.definitions), set(self.active), dict(self.counters)
-        return Scope(*own, self.around, self.folded)
+        return Scope(*own, self.around, self.folded, self.lengths)
 
     def spelling(self, symbol: Symbol) -> tuple[str, CType]:
         return (symbol.name, symbol.type) if symbol.role == "parameter" else self.variables[symbol]
@@ -39,34 +41,40 @@ class Scope:
 class Names:
     """Hands out names, so that no variable hides another that its code could mean."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, site: Site, outer: Collection[str] = ()) -> None:
+        """`outer` names variables from outside the nest, which a new declaration must not shadow."""
+        self._site, self._outer = site, outer
         self.borrowed: set[str] = set()  # variables from outside that the new text still uses
 
-    def fresh(self, wanted: str, scope: Scope) -> str:
+    def fresh(self, wanted: str, scope: Scope, avoid: Collection[str] = ()) -> str:
         name, number = wanted, 1
-        while name in self._site.taken or name in scope.active:
+        while name in self._site.taken or name in scope.active or name in avoid:
             number += 1
             name = f"{wanted}_{number}"
         scope.active.add(name)
         return name
 
-    def own(self, name: str, scope: Scope) -> str:
+    def own(self, name: str, scope: Scope, avoid: Collection[str] = (), declared: bool = True) -> str:
         """The user's name for something, unless it is in use here."""
-        if name in scope.active or name in self._site.free:
-            return self.fresh(name, scope)
+        shadows = declared and (name in self._outer or name in avoid)
+        if name in scope.active or name in self._site.free or shadows:
+            return self.fresh(name, scope, avoid)
         scope.active.add(name)
         return name
 
-    def bind(self, symbol: Symbol, ctype: CType, scope: Scope, rename: bool = False) -> bool:
+    def bind(
+        self, symbol: Symbol, ctype: CType, scope: Scope, rename: bool = False, avoid: Collection[str] = ()
+    ) -> bool:
         """Names a variable. True where it is the user's variable from outside, and needs no declaration."""
+        usable = symbol.outside and not scope.parallel  # threads would share a variable from outside
         if symbol.generated:
-            name = self.fresh(symbol.name, scope)
+            name = self.fresh(symbol.name, scope, avoid)
+        elif rename:
+            name = self.fresh(f"{symbol.name}_at", scope, avoid)
         else:
-            name = self.fresh(f"{symbol.name}_at", scope) if rename else self.own(symbol.name, scope)
+            name = self.own(symbol.name, scope, avoid, declared=not usable)
         scope.variables[symbol] = name, ctype
-        # Threads would share a variable from outside.
-        borrowed = name == symbol.name and symbol.outside and not scope.parallel
+        borrowed = name == symbol.name and usable
         if borrowed:
             self.borrowed.add(name)
         return borrowed
@@ -110,6 +118,11 @@ class Block:
         else:
             self.declare(ctype, name)
             self.add(f"{name} = {value};{comment}")
+
+    @property
+    def overtaken(self) -> set[str]:
+        """The names in the statements that a new declaration would be put before, and so must not have."""
+        return set(re.findall(r"\w+", " ".join(self.rest))) if self.c89 and self.statements else set()
 
     @property
     def lines(self) -> list[str]:

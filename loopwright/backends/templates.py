@@ -55,7 +55,19 @@ def variable(local: Local, scope: Scope) -> str:
     name = scope.name(local.symbol)
     if local.subscripts and local.symbol in scope.folded:
         name = f"(({pointer_to(local.symbol.type.element).declare('')}){name})"
-    return name + "".join(f"[{_subscript(subscript, scope)}]" for subscript in local.subscripts)
+    subscripts = [_subscript(subscript, scope) for subscript in local.subscripts]
+    if lengths := scope.lengths.get(local.symbol):
+        flat, *others = (_flat_term(poly, scope) for poly in local.subscripts[: len(lengths) + 1])
+        for at, (length, term) in enumerate(zip(lengths, others, strict=True)):
+            flat = f"({flat}) * {length} + {term}" if at else f"{flat} * {length} + {term}"
+        subscripts[: len(lengths) + 1] = [flat]
+    return name + "".join(f"[{subscript}]" for subscript in subscripts)
+
+
+def _flat_term(poly: Poly, scope: Scope) -> str:
+    text = _subscript(poly, scope)
+    text = text if text.isidentifier() or text.isdigit() else f"({text})"
+    return text if _working_type(poly, scope).signed else f"(long){text}"
 
 
 def _subscript(poly: Poly, scope: Scope) -> str:
@@ -98,7 +110,7 @@ def words(text: Text) -> set[str]:
 
 
 def rebindings(text: Text, scope: Scope, line: int) -> list[str]:
-    """Declarations that give macros the names that they use."""
+    """Declarations and assignments that give macros the names that they use."""
     found = []
     for hole in text.hidden:
         if isinstance(hole, Index):
@@ -111,7 +123,10 @@ def rebindings(text: Text, scope: Scope, line: int) -> list[str]:
             raise Refusal(
                 line, f"a macro uses `{symbol.name}` by name, and here that name means something else"
             )
-        found.append(f"{replace(symbol.type, const=True).declare(symbol.name)} = {value};")
+        # The user's own counter is free to take the value, unless threads share it.
+        own = symbol.outside and not scope.parallel
+        target = symbol.name if own else replace(symbol.type, const=True).declare(symbol.name)
+        found.insert(len(found) * own, f"{target} = {value};")  # declarations come first in C89
     return found
 
 

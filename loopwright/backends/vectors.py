@@ -52,16 +52,16 @@ class Vectors:
         ]
         parts = {a.base.symbol for each in found for a in tree.accesses(each.body) if not _whole(a, each)}
         for each in found:
-            vector, count = self._type(each), each.count // each.width
-            self.scalars[each.loop.label] = dict.fromkeys(each.varying, vector)
+            count = each.count // each.width
+            self.scalars[each.loop.label] = {scalar: self._type(each) for scalar in each.varying}
             for array in filter(None, {a.base.symbol for a in tree.accesses(each.body)} - parts):
-                self.arrays[array] = array_of(vector, count) if count > 1 else vector
+                self.arrays[array] = array_of(self._type(each), count) if count > 1 else self._type(each)
                 self.folded.update([array] * (count > 1))
         self.blocks = {each.loop.label: self._blocks(each) for each in found}
 
-    def _type(self, lanes: _Lanes) -> CType:
+    def _type(self, lanes: _Lanes, packed: bool = False) -> CType:
         element, size = lanes.element.declare(""), lanes.element.size
-        name = f"{'float' if size == 4 else 'double'}_x{lanes.width}"
+        name = f"{'float' if size == 4 else 'double'}_x{lanes.width}{'_unaligned' * packed}"
         while name in self._taken:
             name += "_"
         whole, each = str(size * lanes.width), str(size)
@@ -69,7 +69,7 @@ class Vectors:
             whole, each = f"{lanes.width} * sizeof({element})", f"sizeof({element})"
         plain = self._taken.isdisjoint(_TRAITS)  # one may be a macro
         sized, aligned, aliasing = (trait if plain else f"__{trait}__" for trait in _TRAITS)
-        traits = f"{sized}({whole}), {aligned}({each}), {aliasing}"
+        traits = f"{sized}({whole}), {aligned}({1 if packed else each}), {aliasing}"
         self.typedefs.setdefault(name, f"typedef {element} {name} __attribute__(({traits}));")
         return CType("opaque", name=name)
 
@@ -90,11 +90,12 @@ class Vectors:
         if any(statement is fill for fill in lanes.fills) and (value := _value(statement)):
             zero = not value[1:] and isinstance(value[0], str) and _ZERO.fullmatch(value[0])
             each = ("0",) if zero else ((*value, ", ") * lanes.width)[:-1]
-            vector = (f"({self._type(lanes).name}){{", *each, "}")
+            vector = (f"__extension__ ({self._type(lanes).name}){{", *each, "}")
             text = Text(vector if target else (text.pieces[0], " = ", *vector, ";"))
         if target and target.subscripts:
             text, target = Text((target, " = ", *text.pieces, ";")), None
         stored = {access.reference for access in statement.accesses if access.writes}
+        packed = {access.reference for access in statement.accesses if _may_be_misaligned(access)}
         pieces: list[str | Hole] = []
         for piece in text.pieces:
             if isinstance(piece, Local) and piece.symbol in self.arrays:
@@ -103,7 +104,8 @@ class Vectors:
                 read = (
                     piece.span not in stored if isinstance(piece, Reference) else _only_read(piece, statement)
                 )
-                load = (f"*({'const ' * read}{self._type(lanes).name} *)&", piece)
+                moved = self._type(lanes, isinstance(piece, Reference) and piece.span in packed)
+                load = (f"*({'const ' * read}{moved.name} *)&", piece)
                 # After a `/` the star would open a comment.
                 spaced = not pieces or (isinstance(pieces[-1], str) and pieces[-1].endswith((" ", "(")))
                 pieces += load if spaced else ("(", *load, ")")
@@ -152,7 +154,7 @@ def _lanes(loop: Loop, site: Site) -> _Lanes | None:
             return None
         # A scalar cannot be assigned to a vector, so it is spelled out for each lane.
         if varies(writes[0]) and not reads:
-            if site.c89 or _value(statement) is None:
+            if _value(statement) is None:
                 return None
             fills.append(statement)
     return _Lanes(loop, body, element, count, width, frozenset(varying), tuple(fills))
@@ -199,6 +201,13 @@ def _whole(access: Access, lanes: _Lanes) -> bool:
     symbol = access.base.symbol
     fits = symbol is not None and symbol.generated and symbol.type.count == lanes.count
     return fits and access.path == (Poly.of(lanes.loop.var),)
+
+
+def _may_be_misaligned(access: Access) -> bool:
+    """An attribute, a pragma or a flag may pack any struct, and a typedef may lower a number's alignment."""
+    member = any(isinstance(step, str) for step in access.path)
+    flexible = access.base.kind == "pointer" and not access.base.assignable  # an array at a struct's end
+    return member or flexible or access.type.underlying is not None
 
 
 def _sets_scalar(statement: Statement, loop: Loop) -> bool:

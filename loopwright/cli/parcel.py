@@ -18,7 +18,7 @@ from loopwright.tuning.request import Options, Request, build_options
 _EXTENSION = re.compile(r"__(S?SSE|AVX|AMX|FMA|BMI|F16C|GFNI|VAES|ARM_FEATURE)\w*")
 # These change neither what a loop computes nor the code of its body.
 _HARMLESS = re.compile(
-    r"""-g.* | -pipe | -pg | --coverage | --param=ssp-buffer-size=\d+ | -m(no-)?omit-leaf-frame-pointer
+    r"""-[gW].* | -pipe | -pg | --coverage | --param=ssp-buffer-size=\d+ | -m(no-)?omit-leaf-frame-pointer
     | -f(no-)?( (function|data)-sections | visibility.* | \w+-prefix-map=.* | plt | exceptions | ident | lto.*
     | (asynchronous-)?unwind-tables | semantic-interposition | stack-(clash-protection|protector.*|usage)
     | cf-protection.* | sanitize.* | profile-arcs | test-coverage | color-diagnostics | message-length=\d+
@@ -61,7 +61,7 @@ def pack(request: Request, here: Request, runner: Runner) -> Parcel:
     builds, dropped = [], []
     for build, preprocessor_flags in zip(request.each_build(), gathered.build_flags, strict=True):
         compiler = asked_compiler(build)
-        code_flags, harmless = _admitted(compiler.code_flags)
+        code_flags, harmless = _admitted([*compiler.code_flags, *compiler.warning_flags])
         builds.append((_server_name(compiler, runner), shlex.join([*code_flags, *preprocessor_flags])))
         dropped += [flag for flag in harmless if flag not in dropped]
     options = replace(

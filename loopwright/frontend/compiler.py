@@ -17,14 +17,13 @@ MAX_PREPROCESSED_BYTES = 64 << 20
 _LIMITS = Limits(seconds=60, output_bytes=MAX_PREPROCESSED_BYTES)
 LOCATED_ERROR = re.compile(r"^(.+?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)$", re.MULTILINE)
 _LINKING = ("-l", "-L", "-T", "-Wl,", "-Xlinker", "-static", "-rdynamic", "-pie", "-no-pie")
-# Outputs, dependency files, reports and warnings belong to the user's build, not to ours.
+# Outputs, dependency files and reports belong to the user's build, not to ours.
 _DROPPED = (
     *(
         "-o",
         "-x",
         "-M",
-        "-W",
-        "-pedantic",
+        "-Wa,",
         "-save-temps",
         "--save-temps",
         "-flto",
@@ -44,6 +43,7 @@ class Compiler:
     preprocessor_flags: tuple[str, ...]
     link_flags: tuple[str, ...]  # with any further source and object files
     cwd: Path
+    warning_flags: tuple[str, ...] = ()  # for the check of a patched file alone
 
     @staticmethod
     def of(cc: str, cflags: str, cwd: Path, extra: Sequence[str] = ()) -> "Compiler":
@@ -57,6 +57,7 @@ class Compiler:
         code: list[str] = []
         preprocessing: list[str] = []
         linking: list[str] = []
+        warning: list[str] = []
         # clang's driver swaps `-include x.h` for x.h.pch, which other flags than its own cannot use.
         precompiled = any(flag[0] == "-include" and has_precompiled_form(cwd / flag[1]) for flag in given)
         for flag in given:
@@ -67,12 +68,18 @@ class Compiler:
                 preprocessing += flag
             elif word.startswith(_LINKING) or word in ("-u", "-z") or not word.startswith("-"):
                 linking += flag
+            elif word.startswith(("-W", "-pedantic")) and not word.startswith("-Wa,"):
+                warning += flag
             elif not word.startswith(_DROPPED) and word not in ("-c", "-S", "-E"):
                 code += flag
-        return Compiler(tuple(command), tuple(code), tuple(preprocessing), tuple(linking), cwd)
+        return Compiler(
+            tuple(command), tuple(code), tuple(preprocessing), tuple(linking), cwd, tuple(warning)
+        )
 
-    def run(self, runner: Runner, arguments: Sequence[str], limits: Limits = _LIMITS) -> Outcome:
-        argv = [*self.command, *self.code_flags, "-w", *arguments]
+    def run(
+        self, runner: Runner, arguments: Sequence[str], limits: Limits = _LIMITS, warnings: bool = False
+    ) -> Outcome:
+        argv = [*self.command, *self.code_flags, *(self.warning_flags if warnings else ["-w"]), *arguments]
         try:
             return runner.run(argv, cwd=self.cwd, limits=limits, env={"LC_ALL": "C"})
         except (FileNotFoundError, PermissionError):
@@ -108,7 +115,8 @@ def first_error(outcome: Outcome) -> str:
     if outcome.status == "exceeded":
         return f"it {outcome.describe()}"
     lines = outcome.stderr.decode(errors="replace").strip().splitlines()
-    telling = (line for line in lines if "error" in line.lower() or "undefined reference" in line)
+    mentions = [line for line in lines if "error" in line.lower() or "undefined reference" in line]
+    telling = iter([line for line in mentions if LOCATED_ERROR.match(line)] or mentions)
     return next(telling, lines[-1] if lines else f"it {outcome.describe()}").strip()
 
 

@@ -14,6 +14,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, OPAQUE, CType, pointer_to
 
 Storage = Literal["auto", "parameter", "static", "global", "constant", "function", "typedef", "tag"]
+_ALIGNED = frozenset({"aligned", "__aligned__"})
 
 
 @dataclass(slots=True, eq=False)
@@ -118,6 +119,8 @@ class Declarer:
         storage: Storage = "parameter" if parameter else "auto"
         if isinstance(node, c_ast.Typedef):
             storage = "typedef"
+            if ctype.is_number and not _ALIGNED.isdisjoint(self.syntax.unit.tokens[span[0] : span[1]]):
+                ctype = replace(ctype, underlying=ctype.underlying or ctype.name)
         elif ctype.kind == "function":
             storage = "function"
         elif scope.parent is None or "extern" in node.storage:

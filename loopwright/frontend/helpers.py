@@ -32,7 +32,7 @@ class Definitions:
     """The bodies that calls are sure to run, in this build and in any other."""
 
     def __init__(self, scope: FileScope, configurations: Configurations, interposable: bool) -> None:
-        self.scope, self.unit, self._configurations = scope, scope.unit, configurations
+        self.scope, self.unit, self.configurations = scope, scope.unit, configurations
         self._interposable = interposable  # the loader may bind an exported name to another library's
         self._functions: dict[str, Function | None] = {}
         self._helpers: dict[str, Helper | None] = {}
@@ -60,7 +60,8 @@ class Definitions:
         weak = _WEAK & words or any(pragma[1:3] == ["weak", name] for pragma in pragmas)
         bound_here = {"static", "inline", "__inline", "__inline__", '"hidden"'} & words
         exported = self._interposable and not bound_here
-        return bool(weak or exported or self._configurations.may_change(definition))
+        overloaded = sum(found.body is not None for found in self.unit.declaring[name]) > 1
+        return bool(weak or exported or overloaded or self.configurations.may_change(definition))
 
     def _declaration_words(self, name: str) -> set[str]:
         """Outside the parameters, where `static` would speak of an array."""
@@ -96,7 +97,7 @@ class Definitions:
         simple = all(_structured(function, node) for node in descendants(function.node.body))
         if stateful or not simple or _OWN_OPTIONS & self._declaration_words(name):
             return None
-        origins = Origins(self.unit, self.scope.source, self._configurations.disabled, definition)
+        origins = Origins(self.unit, self.scope.source, self.configurations.disabled, definition)
         return Helper(function, tuple(function.variables[node] for node in declared), origins)
 
     def nameable(self, name: str, caller: Function) -> bool:

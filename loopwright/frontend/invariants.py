@@ -26,12 +26,13 @@ class Invariants:
         self.function, self.syntax = values.function, values.syntax
 
     def macro(self, node: AST) -> str | None:
-        """The object-like macro that the expression is."""
+        """The object-like macro that the expression is, in brackets if any build's value may need them."""
         if not self.context.origins.has_uses:
             return None
         for depth, (start, end) in reversed(list(enumerate(self.syntax.bracketings(node)))):
             if name := self.context.origins.macro(start, end):
-                return name if depth or isinstance(node, _POSTFIX) else f"({name})"
+                enclosed = depth or isinstance(node, _POSTFIX)
+                return name if enclosed and not self.values.settings.loose(start, end) else f"({name})"
         return None
 
     def parameter(self, node: AST, macro: str | None) -> Value | None:

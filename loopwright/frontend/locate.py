@@ -230,7 +230,12 @@ class Loops:
             indent=indent,
             indent_unit=unit or ("\t" if "\t" in indent else "    "),
             alone=exposed or not isinstance(self.function.parents[loop], c_ast.Compound),
-            c89=self.unit.predefined("__STDC_VERSION__") in (None, "199409L"),
+            c89=self.unit.predefined("__STDC_VERSION__") in (None, "199409L")
+            or any(
+                flag.endswith("declaration-after-statement")
+                for flag in self.program.compiler.warning_flags
+                if "no-" not in flag
+            ),
             address_type=self.program.address_type(context.start),
             taken=self.program.names,
             free=frozenset(free),

@@ -192,3 +192,9 @@ def definitions_for(table: MacroTable, words: Sequence[str], position: int) -> l
             found[word] = macro
             pending += macro.body
     return list(found.values())
+
+
+def names_used(table: MacroTable, words: Sequence[str], position: int) -> dict[str, None]:
+    """These tokens, and those in the bodies of the macros that they use."""
+    bodies = (word for macro in definitions_for(table, words, position) for word in macro.body)
+    return dict.fromkeys([*words, *bodies])

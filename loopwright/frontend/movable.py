@@ -7,6 +7,7 @@ from pycparser import c_ast
 
 from loopwright.frontend.conditionals import Configurations
 from loopwright.frontend.function import Function
+from loopwright.frontend.macros import ANYTHING, names_used
 from loopwright.frontend.origins import Origins
 from loopwright.frontend.pragmas import Pragmas
 from loopwright.frontend.source import for_display
@@ -30,9 +31,8 @@ def movable_span(
     if any("\n" in word for word in words):
         raise Refusal(line, "a string in the loop is continued over a line break", "join its lines")
     if switched := configurations.switched_among(words, start):
-        name, defined = switched
-        reason = f"`#if` gives the macro `{name}` several meanings, and only this build's can be checked"
-        raise Refusal(line, reason, f"keep one definition of it (line {defined})")
+        raise switched.refusal(line)
+    _refuse_numbering(function, origins, loop, words)
     for first, _ in syntax.unread:
         if start <= first <= end:
             raise unparsed(function.unit.line(first))
@@ -43,6 +43,29 @@ def movable_span(
                     syntax.line(node), f"the loop holds {what}, which cannot be copied", "move it out"
                 )
     return span
+
+
+def _refuse_numbering(function: Function, origins: Origins, loop: AST, words: Sequence[str]) -> None:
+    """These macros give each copy of the text another value. A line that is part of a message may shift."""
+    syntax, unit = function.syntax, function.unit
+    start, end = syntax.position(loop), syntax.end(loop)
+    used = names_used(unit.macros, words, start)
+    if "__COUNTER__" in used:
+        reason = "the loop uses `__COUNTER__`, which each copy of its text would advance"
+        raise Refusal(syntax.line(loop), reason, "give its value a name with `enum`, before the loop")
+    if "__LINE__" not in used:
+        return
+    calls = (node for node in descendants(loop) if isinstance(node, c_ast.FuncCall))
+    reports = [syntax.extent(call) for call in calls if any(map(_is_string, call.args or ()))]
+    for position in range(start, end + 1):
+        numbered = origins.of[position].text == ANYTHING and unit.tokens[position].isdigit()
+        if numbered and not any(first <= position <= last for first, last in reports):
+            reason = "the loop computes with `__LINE__`, which differs in each copy of its text"
+            raise Refusal(unit.line(position), reason, "give its value a name with `enum`, before the loop")
+
+
+def _is_string(node: AST) -> bool:
+    return isinstance(node, c_ast.Constant) and node.value.endswith('"')
 
 
 def run_span(origins: Origins, spans: Sequence[tuple[int, int]], line: int) -> tuple[int, int]:

@@ -16,6 +16,7 @@ class Origins:
         self.calls: dict[int, tuple[int, int]] = {}  # the outermost macro call, or the token itself
         self.copies: dict[int, list[int]] = {}  # where a source token appears as itself
         self._bare: dict[int, list[tuple[int, int]]] = {}  # the unbracketed macro bodies that hold a token
+        self.within: dict[int, list[tuple[str, int, int]]] = {}  # the object-like macros that hold a token
         self.has_uses = False  # of object-like macros
         self._expander = Expander(unit.macros)
         self.spelled = self._expander.spelled
@@ -68,15 +69,17 @@ class Origins:
                 if token.direct:
                     self.copies.setdefault(token.low, []).append(position)
                 for use in token.uses:
-                    self._note_use(position, position + use.length - 1)
+                    self._note_use(use.name, position, position + use.length - 1)
                 position += 1
         return position
 
     def _own(self, position: int) -> bool:
         return not self._includes or self.unit.place(position)[0] == MAIN
 
-    def _note_use(self, first: int, last: int) -> None:
+    def _note_use(self, name: str, first: int, last: int) -> None:
         self.has_uses = True
+        for position in range(first, last + 1):
+            self.within.setdefault(position, []).append((name, first, last))
         if first < last != self.unit.closing.get(first):
             for position in range(first, last + 1):
                 self._bare.setdefault(position, []).append((first, last))

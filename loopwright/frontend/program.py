@@ -2,6 +2,7 @@
 
 import difflib
 import operator
+import os
 import sys
 from collections.abc import Sequence
 from functools import cached_property, reduce
@@ -16,9 +17,9 @@ from loopwright.frontend.fragment import fragment_start, prepared
 from loopwright.frontend.helpers import Definitions
 from loopwright.frontend.purity import Purity
 from loopwright.frontend.semantics import Semantics, SemanticsReader
-from loopwright.frontend.source import Source, for_display, is_name
+from loopwright.frontend.source import MAX_SOURCE_BYTES, Source, for_display, is_name
 from loopwright.frontend.unit import MAIN, Declaration, Unit
-from loopwright.sandbox import Runner
+from loopwright.sandbox import Limits, Runner
 
 # The parser and the passes after it recurse over expressions and statements.
 _RECURSION_LIMIT = 12_000
@@ -43,7 +44,7 @@ class Program:
         if sizes != ["4", "8", "8"]:
             raise InputError("only 64-bit targets are supported, with gcc or clang", name)
         self.scope = FileScope(self.unit, self.source)
-        self.configurations = Configurations(self.source, self.unit)
+        self.configurations = Configurations(self.source, self.unit, self._headers(runner))
         shared = bool(self.unit.predefined("__PIC__")) and not self.unit.predefined("__PIE__")
         self.interposable = shared and compiler.switch(
             ["-fsemantic-interposition"], ["-fno-semantic-interposition"], True
@@ -79,6 +80,15 @@ class Program:
             if error.file != "<wrapper>":
                 raise
             raise InputError(error.cause, source.name, source.line(len(source.text) - 1)) from None
+
+    def _headers(self, runner: Runner) -> Source | None:
+        """The text of the user's own headers. A source can name any path, so they are read in the sandbox."""
+        if not self.unit.headers:
+            return None
+        paths = (os.fsdecode(path.encode("latin-1")) for path in self.unit.headers)
+        command, limits = ["grep", "-ah", "", "--", *paths], Limits(seconds=60, output_bytes=MAX_SOURCE_BYTES)
+        text = runner.run(command, cwd=self.compiler.cwd, limits=limits).stdout
+        return Source(b";\n" + text.replace(b"\0", b"")[: MAX_SOURCE_BYTES - 2], self.source.name)
 
     def functions(self, wanted: str | None = None) -> list[Declaration]:
         """The definitions in the file itself, or just the one with this name."""

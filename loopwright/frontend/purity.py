@@ -21,14 +21,19 @@ class Purity:
             return None
         if name == "offsetof":
             return None if caller.varies(call) else frozenset()
+        if name == "__builtin_tgmath":
+            # gcc's <tgmath.h> lists one function for each type, the `float` one first, and then the operands.
+            name = getattr(call.args.exprs[0], "name", "")
+        elif name.startswith("__tg_"):  # clang's overloads one name
+            return _of_library(caller, call, name.removeprefix("__tg_"))
+        if self.definitions.unit.definition(name) is None:
+            return _of_library(caller, call, name)
         if name not in self._known:
             self._known[name] = None  # recursion is not followed
             self._known[name] = self._examine(name)
         return self._known[name]
 
     def _examine(self, name: str) -> frozenset[Variable] | None:
-        if self.definitions.unit.definition(name) is None:
-            return frozenset() if library_name(name) in PURE else None
         function = self.definitions.function(name)
         if function is None:
             return None
@@ -43,6 +48,14 @@ class Purity:
             elif (variable := function.variables.get(node)) and variable.storage == "global":
                 reads.add(variable)
         return frozenset(reads)
+
+
+def _of_library(caller: Function, call: AST, name: str) -> frozenset[Variable] | None:
+    """A call that is given an address, or has no value, is not to one of the pure functions of numbers."""
+    operands = (argument for argument in call.args or () if not isinstance(argument, c_ast.Constant))
+    addressed = any(caller.type_of(operand).kind in ("pointer", "array") for operand in operands)
+    pure = library_name(name) in PURE and not addressed and caller.type_of(call).kind != "void"
+    return frozenset() if pure else None
 
 
 def _harmless(function: Function, node: AST) -> bool:

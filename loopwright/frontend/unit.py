@@ -33,6 +33,9 @@ class Unit:
         self.tokens: list[str] = []  # a `#pragma` line is one token
         self.macros = MacroTable()
         self.macro_values: set[str] = set()  # the tokens in the user's own object-like macros
+        self.defined_in: dict[str, str] = {}  # the file of each of the user's own macros
+        self.headers: dict[str, None] = {}  # the user's own, by the paths that the compiler took
+        self.enumerators: set[str] = set()
         self.active_lines: set[int] = set()  # lines of the main file that left a trace
         self._line_starts: list[int] = []
         self._places: list[tuple[str, int]] = []
@@ -76,6 +79,8 @@ class Unit:
             if text.startswith("#") and (marker := _MARKER.match(text)):
                 file, line = marker[2], int(marker[1])
                 system = file != MAIN and (file == "<built-in>" or "3" in marker[3])
+                if not system and "1" in marker[3] and not file.startswith("<"):
+                    self.headers[re.sub(r"\\(.)", r"\1", file)] = None
                 continue
             if text.strip():
                 if file == MAIN:
@@ -84,6 +89,7 @@ class Unit:
                     self.macros.record(len(self.tokens), text)
                     if not system and text[1] == "d" and (macro := Macro.parse(text)).parameters is None:
                         self.macro_values.update(macro.body)
+                        self.defined_in[text.split()[1]] = file
                 elif text.lstrip("# ").split(None, 2)[:2] != ANNOTATION:
                     words = [text.strip()] if text.lstrip().startswith("#") else tokenize(text)
                     if "\\U" in text or "\\u" in text:
@@ -175,6 +181,7 @@ class Unit:
         while at < end:
             if keyword == "enum" and tokens[at] in ("{", ",") and is_name(tokens[at + 1]):
                 found.names.append(tokens[at + 1])
+                self.enumerators.add(tokens[at + 1])
             elif keyword == "enum" and tokens[at] == "(":
                 at = self.closing[at]
             elif tokens[at] in _TAGS:

@@ -12,6 +12,7 @@ from loopwright.frontend.context import Context, Temporary, Value
 from loopwright.frontend.function import COMPARISONS
 from loopwright.frontend.invariants import Invariants
 from loopwright.frontend.places import Places
+from loopwright.frontend.settings import Settings
 from loopwright.frontend.syntax import AST
 from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.types import CType, common_type
@@ -25,6 +26,7 @@ class Values:
     def __init__(self, context: Context) -> None:
         self.context, self.function, self.syntax = context, context.function, context.function.syntax
         self.places, self.invariants, self.calls = Places(self), Invariants(self), Calls(self)
+        self.settings = Settings(context)
 
     def integer(self, node: AST) -> Value | None:
         ctype = self.function.type_of(node)
@@ -33,15 +35,18 @@ class Values:
         extent = self.syntax.extent(node)
         if extent in self.context.demoted or self.context.origins.cuts_macro(*extent):
             return None
-        if self.context.may_be_macro(node):
+        if self.context.may_be_macro(node) or self.settings.is_part(node):
             return None
         named = self.invariants.macro(node)
         if named and self.context.call and not self.function.varies(node):
-            return self.invariants.parameter(node, named)  # never its value, which another build may change
-        value = (self.invariants.parameter(node, named) if named else None) or self._polynomial(node, ctype)
-        return (
-            value if value and len(value.poly.terms) <= _MAX_TERMS else self.invariants.parameter(node, None)
-        )
+            return self._parameter(node, named)  # never its value, which another build may change
+        value = (self._parameter(node, named) if named else None) or self._polynomial(node, ctype)
+        return value if value and len(value.poly.terms) <= _MAX_TERMS else self._parameter(node, None)
+
+    def _parameter(self, node: AST, macro: str | None) -> Value | None:
+        if value := self.invariants.parameter(node, macro):
+            self.settings.require_whole(node)
+        return value
 
     def exact(self, node: AST, ctype: CType | None = None) -> Poly | None:
         """The value, converted to a type if one is given; that nothing wraps becomes an obligation."""

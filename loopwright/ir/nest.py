@@ -209,6 +209,7 @@ class Nest:
     reordered: bool = False  # a step relied on the dependences, and so on the layout and on what is apart
     entered: bool = False  # a step relied on every loop running
     reassociated: bool = False  # a step did reorder such a reduction
+    unsigned_parts: bool = False  # threads gather the parts of a signed sum in an unsigned variable
     # The same loops in each build that reads them differently, by the build's name. Every step is applied
     # to these too, and a rewrite is used only if it is printed the same for all of them.
     other_builds: "tuple[tuple[str, Nest], ...]" = field(default=(), compare=False, repr=False)

@@ -20,6 +20,8 @@ class CType:
     const: bool = field(default=False, compare=False)
     volatile: bool = field(default=False, compare=False)  # or atomic
     restrict: bool = field(default=False, compare=False)
+    # Where a typedef gives a number an alignment of its own: the name of the type without that.
+    underlying: str | None = field(default=None, compare=False)
     # Shared and filled in late, because a struct may point at itself.
     fields: "dict[str, CType]" = field(default_factory=dict, compare=False, repr=False)
 
@@ -58,6 +60,8 @@ class CType:
         """The type of a temporary that can be assigned a value of this one."""
         if self.kind == "array" and self.name is None:
             return replace(self, target=self.element.writable())
+        if self.underlying:  # C has no arrays of a type that is aligned beyond its size
+            return replace(self, name=self.underlying, underlying=None, const=False)
         return replace(self, const=False, restrict=False) if self.const or self.restrict else self
 
     def declare(self, declarator: str) -> str:

@@ -41,7 +41,7 @@ _FLAG = re.compile(
     | -m(no-)?(s?sse[\w.]*|avx[\w.]*|fma4?|f16c|bmi2?|popcnt|lzcnt) | -m64
     | -f(no-)?({"|".join(_SWITCHES.split())})
     | -f(fp-contract|fp-model|fp-exception-behavior|excess-precision|vect-cost-model)=[a-z-]+
-    | -W[a-z][a-z0-9+-]*(=[a-z0-9-]+)?
+    | -W[a-z][a-z0-9+-]*(=[a-z0-9+=-]+)?
     | -U[A-Za-z_]\w*
     """,
     re.ASCII | re.VERBOSE,

@@ -63,7 +63,7 @@ def arrays_for(step: Step, loop: Loop, variables: Iterable[Symbol], namer: Namer
         if abs(bounds.step) != 1:
             raise step.refusal(loop.line, f"`{name}` needs a copy for each iteration, and the step is not 1")
         if count * most_bytes(variable.type) > MAX_ARRAY_BYTES:
-            reason = f"the copies of `{name}` would take more than {MAX_ARRAY_BYTES >> 10} KiB of stack"
+            reason = f"the copies of `{name}` would take more than {MAX_ARRAY_BYTES >> 10} KiB"
             raise step.refusal(loop.line, reason, "use a smaller strip")
         require_movable(step, loop, variable)
         _require_assignable(step, loop, variable)

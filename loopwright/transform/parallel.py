@@ -74,13 +74,13 @@ class Parallel(LoopStep):
             if bounds.most_trips is not None:
                 work *= bounds.most_trips
             elif (size := _size(length)) is not None and size in checked:
-                work, sizes = work / abs(bounds.step), [*sizes, size.name]
+                work, sizes = work / abs(bounds.step), [*sizes, f"(double){size.name}"]
             else:
                 return []
         work *= len(path[-1].body)
         if not work or (not sizes and work < LEAST_WORK):
             raise self.refusal(loop.line, "it has too little work to share")
-        return [f"if ((double){' * '.join(sizes)} > {round(LEAST_WORK / work)})"] if sizes else []
+        return [f"if ({' * '.join(sizes)} > {round(LEAST_WORK / work)})"] if sizes else []
 
 
 def private_buffers(nest: Nest, loop: Loop) -> list[Buffer]:

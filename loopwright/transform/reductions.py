@@ -102,6 +102,8 @@ def with_parts(nest: Nest, loop: Loop, wholes: list[tuple[Accumulator, Text]]) -
         body = tuple(_moved(node, each, part) for node in body)
         start, join = _start_and_join(loop.line, each, text, part)
         parts, starts, joins = [*parts, part], [*starts, start], [*joins, join]
+    if any(not each.floating and each.access.type.signed for each, _ in wholes):
+        nest = replace(nest, unsigned_parts=True)
     return tree.splice(nest, loop.label, [*starts, replace(loop, body=body), *joins], tuple(parts))
 
 

@@ -24,7 +24,7 @@ from loopwright.transform.replace import Hoist, Replace, Reuse
 from loopwright.transform.sink import Sink, Vectorize
 from loopwright.transform.skew import Skew
 from loopwright.transform.split import Interior, Peel, Separate, Split
-from loopwright.transform.stack import MAX_STACK_BYTES, added_bytes
+from loopwright.transform.stack import MAX_COPIED_BYTES, added_bytes
 from loopwright.transform.step import MAX_FACTOR, Step
 from loopwright.transform.tile import Strip, Tile
 from loopwright.transform.unroll import Unroll
@@ -121,8 +121,8 @@ def _apply_in_one_build(step: Step, nest: Nest) -> Nest:
         raise step.refusal(nest.site.line, "checking it is beyond the limit of effort") from None
     if result.assumptions.trusted and not same_iterations(nest, result):
         result = replace(result, assumptions=replace(result.assumptions, trusted=frozenset()))
-    if added_bytes(result) > MAX_STACK_BYTES:
-        reason = f"the copies of variables would take more than {MAX_STACK_BYTES >> 10} KiB of stack"
+    if added_bytes(result) > MAX_COPIED_BYTES:
+        reason = f"the copies of variables would take more than {MAX_COPIED_BYTES >> 10} KiB"
         raise step.refusal(nest.site.line, reason, "use a smaller factor")
     return result
 

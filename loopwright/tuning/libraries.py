@@ -14,7 +14,6 @@ from pathlib import Path
 from loopwright.backends.c import Rewrite
 from loopwright.backends.patch import rewritten, unified_diff
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import first_error
 from loopwright.frontend.program import Program
 from loopwright.frontend.unit import Declaration
 from loopwright.ir.refusal import Refusal
@@ -26,9 +25,10 @@ from loopwright.libraries.replacing import Match, Offer
 from loopwright.libraries.signatures import Signature
 from loopwright.measure.harness import Harness, Input, RunFailed
 from loopwright.measure.outputs import TOLERANCES, written_kinds
-from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain, write_new
+from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.toolchain import Library as Binary
 from loopwright.sandbox import Runner
+from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.opening import read_program
 from loopwright.tuning.request import Request
 from loopwright.tuning.shares import in_shares
@@ -213,6 +213,7 @@ class Linker:
         A library's header may clash with the file's own names. Its functions are then declared at each call.
         """
         source, problem = self._program.source, None
+        check = BuildCheck(self._program, self._toolchain.runner)
         first = min((each.site.start for each in (*others, *(offer.bare for offer in offers))), default=0)
         lacking = tuple(offer for offer in offers if offer.headed)
         for included in dict.fromkeys(
@@ -231,7 +232,8 @@ class Linker:
                         else headers.place_for(includes, self._program, first, read)
                     )
                     text = headers.inserted(source, text, at, includes)
-                if self._program.fragment or (problem := self._compiled(text, offers)) is None:
+                problem = None if self._program.fragment else check.error(text, _compile_flags(offers))
+                if problem is None:
                     return text, None
             except InputError as error:
                 problem = error.cause
@@ -241,13 +243,6 @@ class Linker:
         own = self._program
         compiler = replace(own.compiler, preprocessor_flags=(*own.compiler.preprocessor_flags, *flags))
         return Program(text, own.source.name, own.folder, compiler, self._toolchain.runner)
-
-    def _compiled(self, text: bytes, offers: Sequence[Offer]) -> str | None:
-        compiler, file = self._toolchain.compiler, self._toolchain.folder / "patched.c"
-        write_new(file, text)
-        flags = ["-iquote", str(self._program.folder), *compiler.preprocessor_flags, *_compile_flags(offers)]
-        outcome = compiler.run(self._toolchain.runner, ["-fsyntax-only", *flags, str(file)])
-        return None if outcome.status == "ok" else first_error(outcome).split("error: ")[-1]
 
 
 def _further(subject: Subject, setup: Binary) -> Iterator[Input]:

@@ -214,7 +214,10 @@ def _build_of(compilation: Compilation, extra_flags: str) -> tuple[str, str]:
     """The compiler and its flags, without what the build links with, which is of no use to one file."""
     cc, flags = compilation.split()
     own = Compiler.of(cc, flags, compilation.folder)
-    return cc, f"{shlex.join([*own.code_flags, *own.preprocessor_flags])} {extra_flags}".strip()
+    return (
+        cc,
+        f"{shlex.join([*own.code_flags, *own.warning_flags, *own.preprocessor_flags])} {extra_flags}".strip(),
+    )
 
 
 class _Trial:

@@ -13,6 +13,7 @@ from loopwright.measure.sizes import USUAL_WORK, Sizes, work
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime, Toolchain
 from loopwright.sandbox import Runner
+from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.capturing import Capturer
 from loopwright.tuning.crew import Crew
 from loopwright.tuning.inputs import Inputs, Unmeasurable
@@ -52,10 +53,15 @@ def tune(
     observer.started(target)
     subjects, unrunnable = subjects_of(opened.found, request)
     static = request.options.mode == "static"
+    check = BuildCheck(opened.program, runner)
     if static:
-        job.predict(opened, subjects, target)
+        # One compilation usually answers for all nests. If it fails, each looks for a variant that builds.
+        job.predict(opened, subjects, target, None)
+        if check.error_with(job.rewrites()):
+            job.predict(opened, subjects, target, check)
+            job.keep_what_builds(check)
     elif subjects or request.options.library:
-        job.measure(opened, subjects, target)
+        job.measure(opened, subjects, target, check)
     results = []
     runs = {id(subject.parts[-1].found): id(subject.found) for subject in subjects if subject.parts}
     for found in opened.found:
@@ -115,17 +121,34 @@ class _Job:
         self.patched: bytes | None = None  # the file, where it has such calls
         self.flags: tuple[str, ...] = ()
         self._calls: Calls | None = None
+        self._check: BuildCheck | None = None
         self.reorderer: Reorderer | None = None
 
     def rewrites(self) -> list[Rewrite]:
         return [tuned.rewrite for tuned in self.tuned.values() if tuned.rewrite]
+
+    def keep_what_builds(self, check: BuildCheck) -> None:
+        """Rewrites that each build may not do so together, as under a limit on the size of a stack frame."""
+        kept: list[Rewrite] = []
+        for key, tuned in list(self.tuned.items()) if check.error_with(self.rewrites()) else ():
+            if tuned.rewrite and (error := check.error_with([*kept, tuned.rewrite])):
+                reason, speedup = (
+                    unbuildable("its patch beside the others", error),
+                    tuned.report.speedup and 1.0,
+                )
+                report = replace(tuned.report, recommended=None, speedup=speedup, guards=(), reason=reason)
+                self.tuned[key] = Tuned(report)
+            elif tuned.rewrite:
+                kept.append(tuned.rewrite)
 
     def _progress(self, activity: str) -> None:
         self._runner.check()
         spent = (time.monotonic() - self._started) / (self._deadline - self._started)
         self._observer.progressed(min(spent, 1.0), activity)
 
-    def predict(self, opened: Opened, subjects: list[Subject], target: Target) -> None:
+    def predict(
+        self, opened: Opened, subjects: list[Subject], target: Target, check: BuildCheck | None
+    ) -> None:
         options = self._request.options
         known = {id(subject.found): subject.generator.sizes for subject in subjects}
         nests = [(found, found.nest) for found in opened.found if found.nest]
@@ -150,7 +173,8 @@ class _Job:
                 report=replace(tuned.report, inputs=f"none run; sizes assumed: {assumed or 'as declared'}"),
             )
 
-    def measure(self, opened: Opened, subjects: list[Subject], target: Target) -> None:
+    def measure(self, opened: Opened, subjects: list[Subject], target: Target, check: BuildCheck) -> None:
+        self._check = check
         with self._runner.scratch() as folder:
             toolchain = Toolchain(
                 opened.program.compiler, self._runner, folder, self._request.options.threads
@@ -184,6 +208,7 @@ class _Job:
             self._in_turn(toolchain, nests, target, kept_back)
             calls = self._calls
             self._in_turn(toolchain, [run for run in runs if not (calls and calls.within(run))], target, 0.0)
+            self.keep_what_builds(check)
             if calls:
                 self.spanning = calls.across(subjects, self.tuned, self._progress)
                 self.patched, self.flags = calls.patched(self.rewrites())

@@ -15,7 +15,8 @@ from loopwright.transform.rules.rule import Rule
 from loopwright.transform.runs import run_starts
 from loopwright.transform.schedule import Schedule, UnknownLoop
 from loopwright.transform.space import Space, interleaved
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.build_check import BuildCheck, unbuildable
+from loopwright.tuning.opening import open_request, read_program
 from loopwright.tuning.request import Request
 from loopwright.tuning.rules import after_rules
 from loopwright.tuning.runs import fusible, promising, spanned
@@ -32,6 +33,7 @@ class VariantFile:
 def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFile]:
     """Each rewrites one nest, or fuses some. They take turns among the nests and the kinds of step."""
     opened = open_request(request, runner)
+    check = BuildCheck(opened.program, runner)
 
     def single(found: Found, nest: Nest) -> Iterator[VariantFile]:
         space = Space(nest, request.options.space)
@@ -54,9 +56,8 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
             seen.add(schedule)
             if rewrite and rewrite.text not in seen:
                 seen.add(rewrite.text)
-                yield VariantFile(
-                    found.function, found.line, str(schedule), rewritten(opened.program.source, [rewrite])
-                )
+                if check.error(text := rewritten(opened.program.source, [rewrite])) is None:
+                    yield VariantFile(found.function, found.line, str(schedule), text)
 
     streams = [single(found, found.nest) for found in opened.found if found.nest]
     streams += [interleaved(fused())] * (request.options.space == "default")
@@ -65,7 +66,7 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
 
 def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewrite]]:
     """The file with a schedule applied to the request's function. A refusal is bad input."""
-    schedule = Schedule.parse(text)
+    schedule, asked = Schedule.parse(text), request
     leading = tuple(takewhile(lambda step: isinstance(step, Rule), schedule.steps))
     try:
         request = replace(request, source=after_rules(request, runner, leading))
@@ -89,7 +90,11 @@ def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewr
         raise (
             _as_input_error(refused, request.name) if refused else InputError(str(unknown), request.name)
         ) from None
-    return rewritten(opened.program.source, rewrites), rewrites
+    patched = rewritten(opened.program.source, rewrites)
+    if error := BuildCheck(read_program(asked, runner) if leading else opened.program, runner).error(patched):
+        line = rewrites[0].site.line if rewrites else None
+        raise InputError(unbuildable("this schedule's code", error), request.name, line)
+    return patched, rewrites
 
 
 def _as_input_error(refusal: Refusal, name: str) -> InputError:

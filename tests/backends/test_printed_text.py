@@ -71,8 +71,8 @@ def test_pointers_get_a_guard_with_the_original_behind_it():
         }"""
     golden = """\
         if (n > 0 && m > 0 && n <= 1000000000
-            && ((unsigned long)in + sizeof *in * ((long)m * n) <= (unsigned long)out
-                || (unsigned long)out + sizeof *out * n <= (unsigned long)in)) {
+            && ((unsigned long)in + sizeof *in * (unsigned long)((long)m * n) <= (unsigned long)out
+                || (unsigned long)out + sizeof *out * (unsigned long)n <= (unsigned long)in)) {
             for (int i_tile = 0; i_tile < n; i_tile += 64) {
                 float sum_of[64];
                 const int i_end = n < i_tile + 64 ? n : i_tile + 64;

@@ -180,7 +180,7 @@ def test_threads_do_not_share_a_counter_that_is_no_longer_the_parallel_one(tmp_p
         }
         int main(void) { kernel(61); printf("%d", a[60][60]); }"""
 
-    assert "for (int i = i_tile;" in same_output(tmp_path, source, "tile(i,j,8)", "-fopenmp")
+    assert "for (int i_2 = i_tile;" in same_output(tmp_path, source, "tile(i,j,8)", "-fopenmp")
 
 
 def test_a_patch_holds_when_a_size_macro_changes(tmp_path):

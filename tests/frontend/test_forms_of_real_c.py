@@ -306,4 +306,7 @@ def test_a_pointer_to_rows_keeps_the_name_of_their_length(before, within):
             }}
         }}"""
 
-    assert b"int (*row)[SIDE] = a + i;" in rewrite(source, "interchange(i,j)").partition(b"else")[0]
+    name = "row_2" if before else "row"  # it must not shadow the one outside
+    assert (
+        f"int (*{name})[SIDE] = a + i;" in rewrite(source, "interchange(i,j)").decode().partition("else")[0]
+    )

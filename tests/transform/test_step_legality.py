@@ -106,12 +106,12 @@ REFUSED = {
             "struct big { float x[500]; }; extern struct big *p;\n"
             "for (int i = 0; i < n; i++) { struct big t = p[i]; v[i] = t.x[3]; }"
         ),
-        "32 KiB of stack",
+        "more than 32 KiB",
     ),
     "many copies on the stack": (
         "strip(j,4096); expand(t,j); jam(i,8)",
         "for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) { float t = v[j]; a[i][j] = t; }",
-        "64 KiB of stack",
+        "more than 64 KiB",
     ),
     "a store that the original may not make": (
         "replace(j)",

@@ -111,7 +111,7 @@ def words(text: Text) -> set[str]:
 
 def rebindings(text: Text, scope: Scope, line: int) -> list[str]:
     """Declarations and assignments that give macros the names that they use."""
-    found = []
+    found: list[str] = []
     for hole in text.hidden:
         if isinstance(hole, Index):
             symbol, value = hole.original, _index(replace(hole, setting="free"), scope)

@@ -115,7 +115,7 @@ def variants(
         function=function, line=line, space=space, reassociate=reassociate,
     )  # fmt: skip
     with private_runner() as runner:
-        found = rewriting.variants(request, runner, limit)
+        found = list(rewriting.variants(request, runner, limit))
     named = {f"{file.stem}.{number:03}.c": variant for number, variant in enumerate(found, 1)}
     listed = [
         {"file": str(out / name), "function": each.function, "line": each.line, "schedule": each.schedule}

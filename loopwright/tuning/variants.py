@@ -21,6 +21,8 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.rules import after_rules
 from loopwright.tuning.runs import fusible, promising, spanned
 
+_TRIES = 5  # for each variant that is asked for, since the user's flags may reject most
+
 
 @dataclass(frozen=True, slots=True)
 class VariantFile:
@@ -56,12 +58,13 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
             seen.add(schedule)
             if rewrite and rewrite.text not in seen:
                 seen.add(rewrite.text)
-                if check.error(text := rewritten(opened.program.source, [rewrite])) is None:
-                    yield VariantFile(found.function, found.line, str(schedule), text)
+                text = rewritten(opened.program.source, [rewrite])
+                yield VariantFile(found.function, found.line, str(schedule), text)
 
     streams = [single(found, found.nest) for found in opened.found if found.nest]
     streams += [interleaved(fused())] * (request.options.space == "default")
-    return islice(interleaved(streams), limit)
+    tried = islice(interleaved(streams), limit * _TRIES)
+    return islice((variant for variant in tried if check.error(variant.text) is None), limit)
 
 
 def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewrite]]:

@@ -76,12 +76,9 @@ class Project:
 
     def watch_cmake(self) -> None:
         """A configured CMake folder names its compiler by a path, so it gets the recorder as a launcher."""
-        folders = {*self.view.scope.project, *self.view.scope.nearby}
-        caches = {
-            cache for folder in folders for cache in (folder / CMAKE_CACHE, *folder.glob(f"*/{CMAKE_CACHE}"))
-        }
-        caches.update(self.root.glob(f"*/*/{CMAKE_CACHE}"))
-        for folder in sorted(self.view.path(cache.parent) for cache in caches if cache.is_file()):
+        named = [cache for folder in self.view.scope.project for cache in folder.glob(CMAKE_CACHE)]
+        inside = (cache for depth in (1, 2) for cache in self.root.glob("*/" * depth + CMAKE_CACHE))
+        for folder in (self.view.path(cache.parent) for cache in named or inside):
             words = ["cmake", f"-DCMAKE_C_COMPILER_LAUNCHER={self._recorder}", str(folder)]
             self._shell(shlex.join(words), MAX_BUILD_SECONDS, {}, keep_output=False)
 

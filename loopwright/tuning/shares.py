@@ -1,5 +1,6 @@
 """Spreads analysis, which is pure Python, over the machine's cores."""
 
+import ctypes
 import os
 import pickle
 import signal
@@ -8,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 _LEAST_SHARE = 12  # items; a process is not worth starting for fewer
+_SIGNAL_ON_PARENTS_DEATH = 1
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
@@ -41,6 +43,7 @@ def _start(work: Callable[[Sequence[Item]], list[Answer]], share: Sequence[Item]
         os.close(writing)
         return child, reading
     try:
+        ctypes.CDLL(None).prctl(_SIGNAL_ON_PARENTS_DEATH, ctypes.c_ulong(signal.SIGKILL))
         with os.fdopen(writing, "wb") as file:
             file.write(pickle.dumps(work(share)))
     finally:

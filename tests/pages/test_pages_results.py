@@ -6,6 +6,7 @@ import itertools
 import logging
 import re
 import secrets
+import tarfile
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -53,6 +54,10 @@ def test_a_port_shows_its_designs_and_its_folder(lab):
     ):
         assert words in shown
     assert "loopwright port k.c --to verilog --out ported" in shown
+    archive = Visitor(lab).http.get(f"/jobs/{job_id}/artifacts/ported.tar.gz").content
+    with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
+        assert {name.split("/")[0] for name in opened.getnames()} == {f"k-ported-{job_id[:8]}"}
+        assert opened.extractfile(f"k-ported-{job_id[:8]}/Makefile").read() == b"all:\n"
 
 
 def test_preparation_steps_a_librarys_flags_and_unknown_artifacts_are_shown(lab):

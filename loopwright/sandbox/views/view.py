@@ -141,7 +141,7 @@ class View:
         """
         if outcome.returncode in _NOT_STARTED:
             return ""
-        folders = ", ".join(map(str, self.scope.project or (self.scope.cwd,)))
+        folders = ", ".join(map(str, self.scope.project)) or "a current folder other than /"
         rule = f"so that your files stay as they are, it may write only in a private view of {folders}"
         rule += " and in $TMPDIR"
         if not self._all_writable:
@@ -152,7 +152,7 @@ class View:
         return f"; a write may have been refused: {rule}" if guess and self._refuses_usual_writes() else ""
 
     def _refuses_usual_writes(self) -> bool:
-        return not self._all_writable
+        return not (self._all_writable and self.scope.project)
 
     def _redirect_unless_within(self, writable: Sequence[Path]) -> None:
         """Compilers need a temporary folder, and OpenCL drivers a cache."""

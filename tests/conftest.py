@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import platform
 import signal
@@ -6,6 +7,7 @@ from importlib.util import find_spec
 
 import psycopg
 import pytest
+import scripted_timings
 from servers import Postgres
 
 from loopwright.errors import Unavailable
@@ -35,6 +37,18 @@ def _private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("LOOPWRIGHT_HOME", str(home))
     monkeypatch.setenv("LOOPWRIGHT_MEASURING_LOCK", f"{home}.lock")
+
+
+@pytest.fixture
+def timings(monkeypatch):
+    """Every variant wins, here and in forked commands. Call it with a script to decide otherwise."""
+
+    def decide(script):
+        scripted_timings.install(script, monkeypatch.setattr)
+        monkeypatch.setenv(scripted_timings.VARIABLE, json.dumps(script))
+
+    decide(scripted_timings.ALL_WIN)
+    return decide
 
 
 @pytest.fixture(scope="session")

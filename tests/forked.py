@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import scripted_timings
+
 COMMAND = "from loopwright.cli.main import main; main()"
 # Not the command line's own modules: it counts a job's budget from when they are imported.
 _PRELOADED = [
@@ -53,6 +55,7 @@ def _begin(code, arguments, env, cwd, outputs):
             with path.open("ab") as file:
                 os.dup2(file.fileno(), number)
     sys.argv = ["-c", *arguments]
+    scripted_timings.install_inherited()
     exec(code, {})
 
 

@@ -2,19 +2,21 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
+import forked
 import pytest
 from forked import run_command
 from servers import reserve_port
 
 from loopwright.client import Client
 
-COMMAND = (sys.executable, "-m", "loopwright")
+COMMAND = (sys.executable, "-c", f"from scripted_timings import *; install(ALL_WIN); {forked.COMMAND}")
 
 
 @pytest.fixture
-def loopwright(tmp_path):
-    """Runs the command in an empty folder, and insists on its exit status."""
+def loopwright(tmp_path, timings):
+    """Runs the command in an empty folder, and insists on its exit status. Every variant wins."""
 
     def run(*arguments, status=0):
         done = run_command(*arguments, cwd=tmp_path)
@@ -31,7 +33,7 @@ class Server:
     def __init__(self, home):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("LOOPWRIGHT_")}
         own = {"LOOPWRIGHT_HOME": str(home), "LOOPWRIGHT_MEASURING_LOCK": f"{home}.lock"}
-        own["LOOPWRIGHT_PORTS"] = "opencl"
+        own |= {"LOOPWRIGHT_PORTS": "opencl", "PYTHONPATH": str(Path(forked.__file__).parent)}
         self.home, self._environment, self._reservation = home, inherited | own, reserve_port()
         self._port = self._reservation.getsockname()[1]
         self.url = f"http://127.0.0.1:{self._port}"

@@ -243,7 +243,8 @@ def test_a_call_that_differs_from_the_loop_is_not_offered():
     assert ("differs" in found.matches[0].problem, found.patch) == (True, "")
 
 
-def test_tune_takes_a_call_only_where_it_is_faster(tmp_path):
+def test_tune_takes_a_call_only_where_it_is_faster(tmp_path, timings):
+    timings({"cblas_dgemm": 4.0})
     (file := tmp_path / "two.c").write_text(
         """void product(int n, const double *a, const double *b, double *c) {
             for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
@@ -292,7 +293,7 @@ def test_tune_takes_a_call_only_where_it_is_faster(tmp_path):
         assert (refused.returncode, message in refused.stderr) == (2, True)
 
 
-def test_tune_times_a_call_that_stands_for_several_nests(tmp_path):
+def test_tune_times_a_call_that_stands_for_several_nests(tmp_path, timings):
     (file := tmp_path / "both.c").write_text(
         """void both(int n, double *a, double *b, double *c) {
             for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) c[i * n + j] = 0;

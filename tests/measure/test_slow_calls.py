@@ -71,7 +71,7 @@ def test_what_is_wrong_only_on_the_whole_call_is_found(sliced):
     assert sliced.confirm_whole(late, 0, time.monotonic() + 120).status == "wrong"
 
 
-def test_a_whole_call_is_confirmed_with_the_real_data_and_few_runs(sliced):
+def test_a_whole_call_is_confirmed_with_the_real_data_and_few_runs(sliced, timings):
     right = Variant(f"if (a[3] == 7) {RIGHT}")
     slice_seconds = sliced.track.seconds
     verdict = sliced.confirm_whole(right, 0, time.monotonic() + 120)
@@ -80,14 +80,15 @@ def test_a_whole_call_is_confirmed_with_the_real_data_and_few_runs(sliced):
     assert verdict.interval[0] <= verdict.speedup <= verdict.interval[1]
 
 
-def test_finalists_are_told_apart_on_the_whole_call(sliced):
-    often = "for (int again = 0; again < 20; again++) { a[3] = 7; for (int i = 0; i < n; i++) a[i] *= i == 3;"
-    finalists = [Variant(RIGHT), Variant(f"if (steps == 400000) {often} {RIGHT} }} else {RIGHT}")]
+def test_finalists_are_told_apart_on_the_whole_call(sliced, timings):
+    timings({"steps == 400000": 0.5})
+    finalists = [Variant(RIGHT), Variant(f"if (steps == 400000) a[3] = 7; {RIGHT}")]
     assert {verdict.status for verdict in sliced.measure(finalists, math.inf)} <= {"verified", "slower"}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(whole, "_CHOOSING", 1e6)
         seconds = sliced.time_whole(finalists, math.inf, math.inf)
-    assert seconds[finalists[0]] < seconds[finalists[1]] < math.inf
+    assert seconds[finalists[1]] == pytest.approx(2 * seconds[finalists[0]])
+    assert seconds[finalists[0]] == pytest.approx(sliced.whole.cost)
 
 
 def test_a_call_that_was_cut_off_is_not_run_to_its_end_for_a_snapshot(prepare, monkeypatch, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -25,15 +26,6 @@ void smooth(int steps, int n, int *restrict now, int *restrict next) {
             next[i] = (now[i - 1] + now[i + 1]) / 2;
         for (int i = 1; i < n - 1; i++)
             now[i] = next[i];
-    }
-}
-"""
-TINY_STEPS = """
-void totals(int groups, int width, const int *restrict in, int *restrict scratch, int *restrict out) {
-    for (int g = 0; g < groups; g++) {
-        for (int u = 0; u < width; u++)
-            scratch[u] = scratch[u] / 2 + in[width * g + u];
-        out[g] = scratch[0] - scratch[width - 1];
     }
 }
 """
@@ -64,9 +56,22 @@ def sandbox(form, folder):
     return made
 
 
-def test_a_hopeless_design_is_not_given_the_time_that_a_device_needs_to_start(tmp_path):
-    (tmp_path / "kernel.c").write_text(TINY_STEPS)
-    options = {"to": "mpi", "threads": 2, "budget": 1, "args": {"groups": 1 << 20, "width": 4}}
+def test_a_hopeless_design_is_not_given_the_time_that_a_device_needs_to_start(tmp_path, monkeypatch):
+    def endless(platform, kernel, sizes):
+        design = next(iter(designs(platform, kernel, sizes)))
+        waiting = (
+            "int pause(void);\n__attribute__((constructor)) static void wait(void) { for (;;) pause(); }\n"
+        )
+        yield replace(
+            design,
+            files={name: text + waiting * name.startswith("smooth") for name, text in design.files.items()},
+        )
+
+    designs = MPI.designs
+    monkeypatch.setattr(MPI, "designs", endless)
+    monkeypatch.setattr(MPI, "first_run_seconds", 0.1)
+    (tmp_path / "kernel.c").write_text(SMOOTH)
+    options = {"to": "mpi", "threads": 2, "budget": 1, "args": {"n": 100, "steps": 1}}
 
     result = port(request_of(tmp_path / "kernel.c", **options), Runner(), Observer())
 

@@ -18,7 +18,8 @@ from loopwright.store.database import Database
 
 SOURCE = "void kernel(void) {}\n"
 _PROGRAMS = {
-    "real": "from loopwright.api.server import serve; serve('127.0.0.1', 0)",
+    "real": "from scripted_timings import ALL_WIN, install; install(ALL_WIN);"
+    "from loopwright.api.server import serve; serve('127.0.0.1', 0)",
     "scripted": "from loopwright.api.server import serve; from scripted_tuner import tune;"
     "serve('127.0.0.1', 0, tuner=tune)",
 }

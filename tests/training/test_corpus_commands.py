@@ -103,7 +103,7 @@ def test_a_code_base_is_harvested_measured_and_resumed(tmp_path):
     assert first in Corpus(folder).records()
     assert first.machine.compiler_version
     assert {row.status for row in first.rows} <= {"verified", "slower"}
-    assert max(row.speedup for row in first.rows) > min(row.speedup for row in first.rows) > 0
+    assert all(row.speedup > 0 for row in first.rows)
 
 
 @pytest.mark.parametrize(

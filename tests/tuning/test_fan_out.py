@@ -21,6 +21,8 @@ from loopwright.tuning.tune import tune
 CHAIN = "void kernel(int n, unsigned *a) { for (int i = 1; i < n; i++) a[i] += a[i - 1] >> 1; }"
 WHOLE_SPACE = {"mode": "exhaustive", "space": "looplearner", "args": {"n": 9000}}
 
+pytestmark = pytest.mark.usefixtures("timings")
+
 
 class Helper(Crew):
     def __init__(self, asked, behaviour="works"):

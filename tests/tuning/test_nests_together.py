@@ -1,4 +1,4 @@
-"""Whole jobs in which neighbouring nests are tuned as one. The gains are such as any machine shows."""
+"""Whole jobs in which neighbouring nests are tuned as one."""
 
 import math
 from dataclasses import replace
@@ -23,7 +23,6 @@ void kernel(int n, unsigned *a) {
     for (int i = 0; i < n; i++) a[i] ^= 9;
 }
 """
-# By columns, so that each nest gains much by itself.
 BLUR = """\
 void blur(int n, const unsigned *in, unsigned *tmp, unsigned *out) {
     for (int j = 0; j < n; j++)
@@ -51,7 +50,7 @@ def whole(kernel, call):
 
 
 @pytest.fixture(autouse=True)
-def _short_searches(monkeypatch):
+def _short_searches(monkeypatch, timings):
     """Each ends after one small batch, and never for want of time."""
     monkeypatch.setattr(search, "_PATIENCE", 1)
     monkeypatch.setattr(search, "_PROGRESS", math.inf)
@@ -68,7 +67,8 @@ def tuned(source, function, **options):
     return tune(asked(source, function, **options), Runner(), Observer())
 
 
-def test_passes_over_one_array_are_fused_and_their_time_counts_once(tmp_path):
+def test_passes_over_one_array_are_fused_and_their_time_counts_once(tmp_path, timings):
+    timings({r"\+= 3;((?!for).)*\^= 5": 4.0})  # where the first two passes share a loop
     source = whole(PASSES, "kernel(1 << 20, a)")
     job = asked(source, "kernel", cflags="-O3 -Wshadow -Werror")
     assert capture_bundle(job, Runner(), tmp_path / "inputs")

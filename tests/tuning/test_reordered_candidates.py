@@ -37,6 +37,8 @@ int main(void) {{
 }}
 """
 
+pytestmark = pytest.mark.usefixtures("timings")
+
 
 def tuned(source, cc="gcc", observer=None, recorded=(), flags="", **options):
     usual = {"mode": "dynamic", "top_k": 1, "budget": 120, "reorder_instructions": True, "cc": cc}

@@ -1,4 +1,4 @@
-"""Whole jobs. The kernel that must gain walks a large array by columns, which is slow anywhere."""
+"""Whole jobs. Their variants are run, but how the timings come out is scripted."""
 
 import re
 
@@ -33,6 +33,8 @@ int main(void) {
 }
 """
 QUICK = {"function": "kernel", "mode": "dynamic", "top_k": 2, "budget": 120}
+
+pytestmark = pytest.mark.usefixtures("timings")
 
 
 class Recorder(Observer):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 from pycparser import c_ast
@@ -10,6 +11,7 @@ from loopwright.frontend.constants import estimate
 from loopwright.frontend.source import Source
 from loopwright.frontend.syntax import AST, Syntax
 from loopwright.frontend.unit import MAIN, Declaration, Unit
+from loopwright.frontend.volatile import VOLATILE, words_reached
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, OPAQUE, CType, pointer_to
 
@@ -111,7 +113,7 @@ class Declarer:
         if node.name is None:
             return None
         if any(span[0] <= at <= span[1] for at in self.syntax.altered) and ctype.kind != "function":
-            ctype = replace(OPAQUE, volatile=not isinstance(node, c_ast.Typedef))
+            ctype = self._not_understood() if isinstance(node, c_ast.Typedef) else OPAQUE.as_volatile()
         if parameter and ctype.kind in ("array", "function"):
             quals = getattr(node.type, "dim_quals", ())
             element = ctype.element if ctype.kind == "array" else ctype
@@ -136,6 +138,14 @@ class Declarer:
             variable = earlier
         scope.names[node.name] = variable
         return variable
+
+    def _not_understood(self) -> CType:
+        """A type such as `typeof(x)`. It is volatile if anything that it could come from is."""
+        return OPAQUE.as_volatile() if self._reaches_volatile else OPAQUE
+
+    @cached_property
+    def _reaches_volatile(self) -> bool:
+        return not VOLATILE.isdisjoint(words_reached(self.syntax.unit, [self.syntax.span]))
 
     def constant(self, node: AST, scope: Scope, variables: bool = False) -> int | None:
         def named(name: AST) -> int | None:
@@ -181,7 +191,7 @@ class Declarer:
                 else replace(alias.type, name=spelling)
             )
         if words[0].startswith("__loopwright"):
-            return OPAQUE
+            return self._not_understood()
         if {"_Complex", "__int128", "_Bool", "bool"} & set(words) or {"long", "double"} <= set(words):
             return CType("opaque", name=spelling)
         if words == ["void"]:
@@ -226,7 +236,9 @@ class Declarer:
             scope.names[tag] = Variable(tag, ctype, "tag")
             scope.types += 1
         if node.decls and self.syntax.altered:
-            return OPAQUE
+            if self._reaches_volatile:  # its tag and earlier typedefs share these fields
+                ctype.fields["<not understood>"] = self._not_understood()
+            return self._not_understood()
         for member in node.decls or ():
             if not isinstance(member, c_ast.Decl):
                 continue
@@ -235,7 +247,7 @@ class Declarer:
                 bit_field = replace(OPAQUE, volatile=member_type.volatile)
                 ctype.fields[member.name] = member_type if member.bitsize is None else bit_field
             elif member_type.kind in ("struct", "union"):
-                ctype.fields[f"<anonymous {len(ctype.fields)}>"] = member_type
+                ctype.fields[f"<anonymous {len(ctype.fields)}>"] = _qualified(member_type, member.quals)
         return ctype
 
 
@@ -243,9 +255,8 @@ def _qualified(ctype: CType, qualifiers: list[str]) -> CType:
     if not qualifiers:
         return ctype
     return replace(
-        ctype,
+        ctype.as_volatile() if VOLATILE.intersection(qualifiers) else ctype,
         const=ctype.const or "const" in qualifiers,
-        volatile=ctype.volatile or "volatile" in qualifiers or "_Atomic" in qualifiers,
         restrict=ctype.restrict or "restrict" in qualifiers,
     )
 

@@ -123,7 +123,7 @@ class Effects:
                 self.value(declarator.dim)
             declarator = getattr(declarator, "type", None)
         self.context.meanings[variable] = None
-        if variable.type.volatile:
+        if variable.type.holds_volatile:
             self._barrier(node, f"`{variable.name}` is volatile, or has an attribute that is not understood")
         if node.init is not None:
             self.value(node.init)
@@ -327,7 +327,7 @@ class Effects:
         if place is None:
             return
         access = self.values.places.access(node, place, writes)
-        if access.type.volatile:
+        if access.type.holds_volatile:
             self._barrier(node, f"`{access.text}` is volatile or atomic, so its order must be kept")
             return
         variable = self.function.root(node)

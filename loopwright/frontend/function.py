@@ -1,7 +1,6 @@
 """One function, parsed, with every name resolved and every expression typed."""
 
 from bisect import bisect_left
-from dataclasses import replace
 from operator import itemgetter
 
 from pycparser import c_ast
@@ -229,7 +228,8 @@ class Function:
                 record = of(node.name).element if node.type == "->" else of(node.name)
                 path = field_path(record, node.field.name)
                 found = path[-1][0].fields[path[-1][1]] if path else OPAQUE
-                return replace(found, volatile=True) if record.volatile else found
+                volatile = any(outer.volatile for outer, _ in path) if path else record.holds_volatile
+                return found.as_volatile() if volatile else found
             case c_ast.Cast():
                 return of(node.to_type)
             case c_ast.FuncCall() if of(node.name).kind == "function":

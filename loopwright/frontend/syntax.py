@@ -53,7 +53,7 @@ class Syntax:
     """One top-level declaration, parsed. Positions count the unit's preprocessed tokens."""
 
     def __init__(self, unit: Unit, start: int, end: int, typedefs: Sequence[str]) -> None:
-        self.unit = unit
+        self.unit, self.span = unit, (start, end)
         standard = standardise(unit.tokens, unit.closing, start, end)
         self.annotated, self.altered = standard.annotated, standard.altered
         self.unevaluated = standard.unevaluated

@@ -8,12 +8,12 @@ from pathlib import Path
 from loopwright.errors import InputError
 from loopwright.frontend.compiler import LOCATED_ERROR, Compiler, first_error
 from loopwright.frontend.unit import Declaration, Unit
+from loopwright.frontend.volatile import VOLATILE, words_reached
 from loopwright.instructions.lines import KEEP_MEMORY_ORDER
 from loopwright.instructions.processors import Processor
 from loopwright.sandbox import Limits, Runner
 
 _LIMITS = Limits(seconds=300, output_bytes=64 << 20)
-_VOLATILE = {"volatile", "__volatile", "__volatile__", '"memory"'}
 _ATOMIC = re.compile(rb"\b_Atomic\b|\b__atomic_(?:load|store|signal_fence)")
 _INLINE = {"inline", "__inline", "__inline__"}
 _ONLY_WHERE_CALLED = {
@@ -61,11 +61,8 @@ def _uses_volatile(preprocessed: bytes) -> bool:
         unit = Unit(preprocessed.decode("latin-1"), "")
     except InputError:
         return True
-    emitted = [each for each in unit.declarations if _is_emitted(unit, each)]
-    used = unit.needed(
-        {name for each in emitted for name in unit.mentioned(each.start, each.end)}, bodies=True
-    )
-    return any(not _VOLATILE.isdisjoint(unit.tokens[each.start : each.end + 1]) for each in (*emitted, *used))
+    emitted = [(each.start, each.end) for each in unit.declarations if _is_emitted(unit, each)]
+    return not words_reached(unit, emitted).isdisjoint({*VOLATILE, '"memory"'})
 
 
 def _is_emitted(unit: Unit, declaration: Declaration) -> bool:

@@ -46,6 +46,17 @@ class CType:
         return self.element.innermost if self.kind == "array" else self
 
     @property
+    def holds_volatile(self) -> bool:
+        """Whether reading or writing a whole object of this type makes a volatile access."""
+        parts = [self.element] if self.kind == "array" else self.fields.values()
+        return self.volatile or any(part.holds_volatile for part in parts)
+
+    def as_volatile(self) -> "CType":
+        """The qualifier of an array belongs to its elements."""
+        element = self.element.as_volatile() if self.kind == "array" else self.target
+        return replace(self, volatile=True, target=element)
+
+    @property
     def promoted(self) -> "CType":
         return INT if self.kind == "int" and self.size < INT.size else self
 

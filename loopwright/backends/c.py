@@ -12,11 +12,12 @@ from loopwright.backends.needs import needed
 from loopwright.backends.printer import Printer, indented
 from loopwright.backends.scope import Block, Names, Scope
 from loopwright.ir.nest import Nest, Site
-from loopwright.ir.refusal import Refusal
+from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
 from loopwright.transform.parallel import check_threads
 from loopwright.transform.stack import with_large_arrays_on_heap
 
 _IF_GNU = "#ifdef __GNUC__"
+_VECTOR_TYPE = re.compile(r"\b(float|double)(?=_x\d)")  # the start of a vector type's name
 _DECLARES_COUNTER = re.compile(r"\bfor\s*\(\s*\w+[\s*]+\w")
 
 
@@ -28,6 +29,20 @@ class Rewrite:
 
 
 def render(nest: Nest) -> Rewrite:
+    """One text has to serve every build of the nest, so it must be what each of them would get."""
+    rewrite = _render_for_one_build(replace(nest, other_builds=()))
+    wanted, width = _VECTOR_TYPE.sub("", rewrite.text), nest.site.vector_bytes
+    for build, other in nest.other_builds:
+        # Where a typedef changes the precision, the same number of lanes makes a wider or narrower vector.
+        sites = (replace(other.site, vector_bytes=each) for each in (width, width * 2, width // 2))
+        with in_build(build):
+            texts = (_render_for_one_build(replace(other, site=site)).text for site in sites)
+            if not any(_VECTOR_TYPE.sub("", text) == wanted for text in texts):
+                raise differs_between_builds(nest.site.line)
+    return rewrite
+
+
+def _render_for_one_build(nest: Nest) -> Rewrite:
     try:
         check_threads(nest)
         nest = with_large_arrays_on_heap(nest)

@@ -42,7 +42,6 @@ _SYNONYMS = {
     "--specs": "-specs=",
     "-resource-dir": "-resource-dir=",
 }
-_PRECOMPILED_SUFFIXES = (".pch", ".gch")
 _RESPONSE_WORD = re.compile(r"""(?:\\.|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|[^\s\\])+""", re.DOTALL)
 _QUOTING = re.compile(r"""\\(.)|'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)\"""", re.DOTALL)
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
@@ -105,10 +104,6 @@ def for_this_machine(command: Sequence[str], flags: Sequence[str]) -> list[str]:
     return ["-mcpu=native"] * ("-march=native" in flags) + [flag for flag in flags if flag != "-march=native"]
 
 
-def has_precompiled_form(header: Path) -> bool:
-    return any(Path(f"{header}{suffix}").exists() for suffix in _PRECOMPILED_SUFFIXES)
-
-
 def _with_response_files(words: Iterable[str], folder: Path, reading: Sequence[Path] = ()) -> Iterator[str]:
     for word in words:
         if not word.startswith("@"):
@@ -146,6 +141,8 @@ def _grouped(words: Iterable[str]) -> Iterator[Option]:
             yield (short + value,) if short.endswith("=") else (short, value)
         elif word in _WITH_VALUE:
             yield word, next(rest, "")
+        elif word.startswith("-include"):
+            yield "-include", word.removeprefix("-include")
         elif word:
             yield (word,)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.command_line import PREPROCESSING, has_precompiled_form, options
+from loopwright.frontend.command_line import PREPROCESSING, for_this_machine, options
 from loopwright.sandbox import Limits, Outcome, Runner
 
 MAX_PREPROCESSED_BYTES = 64 << 20
@@ -19,21 +19,11 @@ LOCATED_ERROR = re.compile(r"^(.+?):(\d+):(?:\d+:)? (?:fatal )?error: (.*)$", re
 _LINKING = ("-l", "-L", "-T", "-Wl,", "-Xlinker", "-static", "-rdynamic", "-pie", "-no-pie")
 # Outputs, dependency files and reports belong to the user's build, not to ours.
 _DROPPED = (
-    *(
-        "-o",
-        "-x",
-        "-M",
-        "-Wa,",
-        "-save-temps",
-        "--save-temps",
-        "-flto",
-        "-shared",
-        "-fdiagnostics",
-    ),
-    *("-dependency-file", "--serialize-diagnostics", "-aux-info", "-dump", "-fdump-", "-fopt-info"),
-    *("-ftime-trace", "-foptimization-record-", "-fsave-optimization-record", "-fcallgraph-info"),
-    *("-fprofile-generate", "-fprofile-instr-generate", "-fprofile-dir", "-fprofile-note"),
-)
+    "-o", "-x", "-M", "-Wa,", "-save-temps", "--save-temps", "-flto", "-shared", "-fdiagnostics",
+    "-dependency-file", "--serialize-diagnostics", "-aux-info", "-dump", "-fdump-", "-fopt-info",
+    "-ftime-trace", "-foptimization-record-", "-fsave-optimization-record", "-fcallgraph-info",
+    "-fprofile-generate", "-fprofile-instr-generate", "-fprofile-dir", "-fprofile-note",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,11 +48,10 @@ class Compiler:
         preprocessing: list[str] = []
         linking: list[str] = []
         warning: list[str] = []
-        # clang's driver swaps `-include x.h` for x.h.pch, which other flags than its own cannot use.
-        precompiled = any(flag[0] == "-include" and has_precompiled_form(cwd / flag[1]) for flag in given)
         for flag in given:
             word = flag[0]
-            if word == "-include" and precompiled:
+            if word == "-include":
+                # clang's driver would swap x.h for an x.h.pch beside it, which other flags cannot use.
                 preprocessing += ["-Xpreprocessor", f"-include{flag[1]}"]
             elif word.startswith(PREPROCESSING):
                 preprocessing += flag
@@ -79,7 +68,12 @@ class Compiler:
     def run(
         self, runner: Runner, arguments: Sequence[str], limits: Limits = _LIMITS, warnings: bool = False
     ) -> Outcome:
-        argv = [*self.command, *self.code_flags, *(self.warning_flags if warnings else ["-w"]), *arguments]
+        argv = [
+            *self.command,
+            *for_this_machine(self.command, self.code_flags),
+            *(self.warning_flags if warnings else ["-w"]),
+            *arguments,
+        ]
         try:
             return runner.run(argv, cwd=self.cwd, limits=limits, env={"LC_ALL": "C"})
         except (FileNotFoundError, PermissionError):
@@ -88,18 +82,18 @@ class Compiler:
 
     def difference_from(self, other: "Compiler") -> str:
         """Tells this build from another, as in "with -DREAL=double"."""
-        own, theirs = ((*each.command, *each.code_flags, *each.preprocessor_flags) for each in (self, other))
-        if missing := [word for word in theirs if word not in own] if {*own} <= {*theirs} else []:
-            return f"without {shlex.join(missing)}"
-        return f"with {shlex.join([word for word in own if word not in theirs] or own)}"
+        own, theirs = self._words(), other._words()
+        added, removed = [w for w in own if w not in theirs], [w for w in theirs if w not in own]
+        return (
+            f"without {shlex.join(removed)}" if removed and not added else f"with {shlex.join(added or own)}"
+        )
+
+    def _words(self) -> list[str]:
+        return [*self.command, *self.code_flags, *self.preprocessor_flags, *self.warning_flags]
 
     def switch(self, on: Sequence[str], off: Sequence[str], default: bool) -> bool:
         """Whether an option is on, the last flag that speaks of it winning."""
         return next((flag in on for flag in reversed(self.code_flags) if flag in (*on, *off)), default)
-
-    @property
-    def fast_math(self) -> bool:
-        return self.switch(["-ffast-math", "-Ofast"], ["-fno-fast-math"], False)
 
     @property
     def strict_aliasing(self) -> bool:

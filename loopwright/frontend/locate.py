@@ -143,7 +143,8 @@ class Loops:
             raise Refusal(self.syntax.line(loop), f"the nest is beyond the limits of {limits}", "split it up")
         context = Context(
             self.function, self.origins, self.program.purity, start, end, self.function.assigned(start, end),
-            demoted, self.program.compiler.wraps, own_types=self._own_types(start, end),
+            demoted, self.program.semantics(self.function.declaration).wraps,
+            own_types=self._own_types(start, end),
             every_read=every_read,
         )  # fmt: skip
         lowering = Lowering(context, self.liveness, self.labels, roots)

@@ -32,8 +32,10 @@ class BuildCheck:
             # Warnings that stop the original too, as a server's newer compiler may give, decide nothing.
             if error and self._compile(compiler, original):
                 error = self._compile(replace(compiler, warning_flags=("-w",)), text)
-            if error:
+            if error and build is self._program:
                 return error
+            if error:
+                return f"{error} (in the build {build.compiler.difference_from(self._program.compiler)})"
         return None
 
     def error_with(self, rewrites: Iterable[Rewrite]) -> str | None:

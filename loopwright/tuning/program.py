@@ -192,7 +192,7 @@ def _tune_files(
             budget = max(options.budget * part, min(_LEAST_BUDGET, options.budget / len(files)))
         elif options.mode != "exhaustive":
             budget = max(_BUDGET * part, _LEAST_BUDGET)
-        commands = {"build": project.build_command, "run": project.run_command}
+        commands: dict[str, Any] = {"build": project.build_command, "run": project.run_command}
         folder = (project.folder / file.name).parent
         try:
             builds = dict.fromkeys(_build_of(each, options.cflags) for each in file.compilations)

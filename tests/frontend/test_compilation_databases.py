@@ -91,6 +91,7 @@ def test_cmakes_response_files_and_precompiled_headers_are_read(cc, project):
     # A timed build has other flags than the precompiled header was made with.
     (entry,) = [each for each in compilations(project / "build") if each.file.name == "k.c"]
     compiler = Compiler.of(*entry.split(), project)
+    compiler = Compiler.of(cc, shlex.join(compiler.preprocessor_flags), project)
     built = compiler.run(Runner(), [*compiler.preprocessor_flags, "-O0", "-fPIC", "-fsyntax-only", "k.c"])
     assert built.status == "ok", built.stderr
 

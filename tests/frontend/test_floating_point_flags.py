@@ -99,3 +99,12 @@ def test_a_library_is_not_called_where_the_flags_forbid_reordering():
 
     with pytest.raises(InputError, match="--library needs --reassociate"):
         Linker(asked, read_program(asked, Runner()), toolchain=None).matches([])
+
+
+def test_a_pragma_can_also_make_signed_overflow_wrap_and_pointers_alias():
+    source = SUM.format(before='#pragma GCC optimize ("wrapv", "no-strict-aliasing")', inside="")
+    program = read_program(request(source, cc="gcc"), Runner())
+
+    semantics = program.semantics(*program.functions())
+
+    assert (semantics.wraps, semantics.strict_aliasing) == (True, False)

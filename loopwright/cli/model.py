@@ -42,7 +42,7 @@ def alone(settings: "Settings", observer: "Observer") -> Iterator[None]:
             if free:
                 yield
                 return
-        observer.progressed(0, f"waiting for the measuring lock, which is held by {station.holder()}")
+        observer.progressed(0, f"waiting for the measuring lock held by {station.holder()}")
         patience = 60.0
 
 

@@ -48,7 +48,7 @@ def why_waiting(connection: Connection, queue: str) -> str | None:
     if all(worker.busy for worker in own):
         return f"every worker for {subject} is busy"
     if holders := sorted({worker.lock_holder for worker in own if worker.lock_holder}):
-        return f"{subject} waits for the measuring lock, which is held by {' and '.join(holders)}"
+        return f"{subject} waits for the measuring lock held by {' and '.join(holders)}"
     return f"the machines of {subject} are busy measuring"
 
 

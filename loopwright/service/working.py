@@ -130,7 +130,7 @@ class Worker:
         if lock_holder != self._lock_holder:
             self._lock_holder = lock_holder
             if lock_holder:
-                _log.info("waiting for the measuring lock, which is held by %s", lock_holder)
+                _log.info("waiting for the measuring lock held by %s", lock_holder)
             self.beat()
 
     def _wanted(self) -> bool:

@@ -72,22 +72,30 @@ class Matched:
 
 
 class Linker:
-    """The libraries of one job, as its harness loads them."""
+    """The libraries of one job, as its harness loads them. Their code runs only in a sandbox."""
 
     def __init__(self, request: Request, program: Program, toolchain: Toolchain) -> None:
         self._request, self._program, self._toolchain = request, program, toolchain
         self._known = list(map(from_json, request.libraries))
         self._problems: dict[str, str | None] = {}
+        toolchain.harness_runner = self._sandbox(toolchain.folder)
+
+    def _sandbox(self, folder: Path) -> Runner:
+        if self._toolchain.runner.confined:
+            return self._toolchain.runner
+        readable = (name for library in self._known for name in library.linkage.folders)
+        return self._request.confinement.sandbox(folder, readable)
 
     def problem(self, library: Library) -> str | None:
         """Why it cannot be used here."""
         if library.name not in self._problems:
+            # Its flags can make the compiler run anything, so it is linked away from the user's program.
+            linked = self._toolchain.subfolder() / f"lw_{library.name}.so"
             try:
-                library.linkage.build(
-                    self._toolchain.runner, self._toolchain.folder / f"lw_{library.name}.so"
-                )
+                library.linkage.build(self._sandbox(linked.parent), linked)
+                linked.replace(self._toolchain.folder / linked.name)
                 self._problems[library.name] = None
-            except NotInstalled as reason:
+            except (NotInstalled, FileNotFoundError) as reason:
                 self._problems[library.name] = f"{library.name} cannot be linked here: {reason}"
         return self._problems[library.name]
 

@@ -142,7 +142,8 @@ class Reorderer:
         compiler, name = program.compiler, program.source.name.encode(errors="surrogateescape")
         # So that `__FILE__` is the user's, and not the copy's.
         quoted = re.sub(rb"[^\w./-]", lambda odd: b"\\%03o" % odd[0][0], name)
-        extra = Compiler.of("cc", "", compiler.cwd, flags).preprocessor_flags
+        # They are a library's, whose other flags could load its code into the compiler, outside the sandbox.
+        extra = [flag for flag in flags if flag.startswith(("-I", "-D"))]
         with self._runner.scratch() as folder:
             copy = folder / "patched.c"
             write_new(copy, b'#line 1 "%s"\n' % quoted + text.removeprefix(b"\xef\xbb\xbf"))

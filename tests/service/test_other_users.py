@@ -75,7 +75,7 @@ def test_a_job_says_who_holds_the_measuring_lock(start_server, home):
         assert holder.stdout.readline() == b"held\n"
         job = server.submit()
         waiting = eventually(lambda: server.job(job)["waiting"])
-        held = f"the measuring lock, which is held by user {name} (flock, process {holder.pid} on "
+        held = f"the measuring lock held by user {name} (flock, process {holder.pid} on "
         assert held in waiting
         assert held in server.http.get(f"/jobs/{job}").text
     assert (server.ended(job)["state"], server.job(job)["waiting"]) == ("done", None)

@@ -23,7 +23,9 @@ _DROPPED = (
     "-dependency-file", "--serialize-diagnostics", "-aux-info", "-dump", "-fdump-", "-fopt-info",
     "-ftime-trace", "-foptimization-record-", "-fsave-optimization-record", "-fcallgraph-info",
     "-fprofile-generate", "-fprofile-instr-generate", "-fprofile-dir", "-fprofile-note",
+    "--coverage", "-coverage", "-ftest-coverage", "-fprofile-arcs", "-fstack-usage", "-gsplit-dwarf",
 )  # fmt: skip
+_LINKERS_REPORT = re.compile(r",--?(?:Map|dependency-file)[=,][^,]*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +58,8 @@ class Compiler:
             elif word.startswith(PREPROCESSING):
                 preprocessing += flag
             elif word.startswith(_LINKING) or word in ("-u", "-z") or not word.startswith("-"):
-                linking += flag
+                if (word := _LINKERS_REPORT.sub("", word)) != "-Wl":
+                    linking += [word, *flag[1:]]
             elif word.startswith(("-W", "-pedantic")) and not word.startswith("-Wa,"):
                 warning += flag
             elif not word.startswith(_DROPPED) and word not in ("-c", "-S", "-E"):

@@ -29,6 +29,7 @@ _HOT = 0.03  # of the samples
 _MAX_FILES = 5
 _BUDGET, _LEAST_BUDGET = 2 * DEFAULT_BUDGET, 8.0  # seconds: the default for all files, and the least for one
 _LEAST_SAMPLES = 10
+_MORE_PROFILES, _SHORT_RUN = 5, 1.0  # seconds
 _LEAST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 21, 60.0
 _TIGHT, _MIN_GAIN = 0.02, 1.02
 _EXACT = "-fno-fast-math -ffp-contract=off"
@@ -89,6 +90,10 @@ def tune_program(
         sampler = Sampler(Runner(view), view.scratch, next(iter(compiled.values()))[0].split()[0])
         outcome, first = project.run(LONGEST_RUN, environment=sampler.environment)
         files = _hot_files(project, sampler, compiled)
+        for _ in range(_MORE_PROFILES):  # the samples of short runs add up
+            if files is None and outcome.status == "ok" and first.seconds < _SHORT_RUN:
+                project.run(LONGEST_RUN, environment=sampler.environment)
+                files = _hot_files(project, sampler, compiled)
         said = outcome.stderr.decode(errors="replace").strip().splitlines()[-1:]
         if outcome.status not in ("ok", "failed") or (outcome.status == "failed" and not files):
             ending = first.ending + "".join(f": {line[:200]}" for line in said)

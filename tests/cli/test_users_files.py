@@ -211,8 +211,10 @@ def test_without_namespaces_a_write_to_the_real_project_is_refused_and_explained
     write(tmp_path, {"sim.c": KERNEL + main, "results.csv": "kept", "absolute.csv": "kept"})
     before = checksums(tmp_path)
 
+    flags = "--cflags=-O1 --coverage -fstack-usage -Wl,-O1,-Map,sim.map"  # whose reports would be refused too
+
     shown = command(
-        "tune", "sim.c", *QUICK, "--arg", "n=50", "--run", "./sim", cwd=tmp_path, form="landlock"
+        "tune", "sim.c", *QUICK, flags, "--arg", "n=50", "--run", "./sim", cwd=tmp_path, form="landlock"
     ).stdout
 
     assert "a write was refused" in shown

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from loopwright.frontend.source import is_name, tokenize
+from loopwright.frontend.source import is_name, tokenize, usual_spelling
 
 ANYTHING = "\0"  # a token whose spelling only the compiler knows
 _DYNAMIC = frozenset({
@@ -32,7 +32,9 @@ class Macro:
         found = _DEFINITION.match(definition)
         assert found is not None
         listed = found[2]
-        names = None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+        names = (
+            None if listed is None else [usual_spelling(n.strip()) for n in listed.split(",") if n.strip()]
+        )
         parameters = None if names is None else tuple(n.removesuffix("...") or "__VA_ARGS__" for n in names)
         return Macro(definition, parameters, "..." in (listed or ""), tuple(tokenize(found[3])))
 
@@ -45,7 +47,7 @@ class MacroTable:
         self._parsed: dict[str, Macro] = {}
 
     def record(self, position: int, directive: str) -> None:
-        name = directive.split(None, 2)[1].partition("(")[0]
+        name = usual_spelling(directive.split(None, 2)[1].partition("(")[0])
         self.history.setdefault(name, []).append((position, directive if directive[1] == "d" else None))
 
     def at(self, name: str, position: int) -> Macro | None:

@@ -1,5 +1,6 @@
 """Whether the text of a nest can be taken apart, copied and put together again."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,6 +14,8 @@ from loopwright.frontend.pragmas import Pragmas
 from loopwright.frontend.source import for_display
 from loopwright.frontend.syntax import AST, LOOPS, descendants
 from loopwright.ir.refusal import Refusal
+
+_TRIGRAPH = re.compile(r"\?\?[=/'()!<>-]")
 
 
 def movable_span(
@@ -28,8 +31,6 @@ def movable_span(
         raise Refusal(line, "a `do` loop is not rewritten", "write it as a `for` loop")
     span = _span(origins, start, end, line)
     words = source.tokens[span[0] : span[1] + 1]
-    if any("\n" in word for word in words):
-        raise Refusal(line, "a string in the loop is continued over a line break", "join its lines")
     if switched := configurations.switched_among(words, start):
         raise switched.refusal(line)
     _refuse_numbering(function, origins, loop, words)
@@ -99,6 +100,9 @@ def _span(origins: Origins, start: int, end: int, line: int) -> tuple[int, int]:
         )
         raise Refusal(directives[0].line, reason, "move it outside the loops")
     if span is None or not origins.aligned(start, end):
+        lines = slice(source.line_start(line), source.line_start(origins.unit.line(end) + 1))
+        if trigraph := _TRIGRAPH.search(source.text[lines]):
+            raise Refusal(line, f"the loop has the trigraph `{trigraph[0]}`", "write the character itself")
         raise Refusal(line, "the loop comes from a macro, or has one that cannot be followed", "write it out")
     return span
 

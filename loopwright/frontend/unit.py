@@ -13,9 +13,7 @@ from loopwright.frontend.source import ANNOTATION, is_name, tokenize
 MAIN = "<loopwright>"  # what the user's file is called while it is preprocessed
 MAX_BRACKET_DEPTH = 200
 _MARKER = re.compile(r'# (\d+) "((?:[^"\\]|\\.)*)"(.*)')
-_UNIVERSAL = re.compile(r"\\U([0-9a-fA-F]{8})|\\u([0-9a-fA-F]{4})")
 _TAGS = ("struct", "union", "enum")
-_DIGRAPHS = {"<%": "{", "%>": "}", "<:": "[", ":>": "]"}
 
 
 @dataclass(slots=True, eq=False)
@@ -40,8 +38,7 @@ class Unit:
         self._line_starts: list[int] = []
         self._places: list[tuple[str, int]] = []
         self._read(preprocessed)
-        # Digraphs are brackets to the splitter alone, so that only what is written with them is refused.
-        self._plain = [*(_DIGRAPHS.get(token, token) for token in self.tokens), ";", ";"]
+        self._padded = [*self.tokens, ";", ";"]  # so that the splitter may look ahead
         self.closing: dict[int, int] = {}
         self.declarations: list[Declaration] = []
         self.pragmas: list[int] = []  # those between declarations
@@ -92,15 +89,13 @@ class Unit:
                         self.defined_in[text.split()[1]] = file
                 elif text.lstrip("# ").split(None, 2)[:2] != ANNOTATION:
                     words = [text.strip()] if text.lstrip().startswith("#") else tokenize(text)
-                    if "\\U" in text or "\\u" in text:
-                        words = [word if word[-1] in "\"'" else _UNIVERSAL.sub(_utf8, word) for word in words]
                     self._line_starts.append(len(self.tokens))
                     self._places.append((file, line))
                     self.tokens += words
             line += 1
 
     def _split(self) -> None:
-        tokens, closing = self._plain, self.closing
+        tokens, closing = self._padded, self.closing
         open_at: list[int] = []
         for at, token in enumerate(tokens):
             if token in ("(", "[", "{"):
@@ -125,7 +120,7 @@ class Unit:
             at += 1
 
     def _declaration(self, start: int) -> Declaration:
-        tokens, closing = self._plain, self.closing
+        tokens, closing = self._padded, self.closing
         found = Declaration(start, len(self.tokens) - 1, None)
         typed = named = initialised = old_style = False
         at = start
@@ -167,7 +162,7 @@ class Unit:
 
     def _tagged(self, at: int, found: Declaration) -> int:
         """Records what `struct tag {...}` declares, and gives its last token."""
-        tokens, keyword, tag = self._plain, self.tokens[at], None
+        tokens, keyword, tag = self._padded, self.tokens[at], None
         while tokens[at + 1] in ANNOTATIONS:
             at = self.closing.get(at + 2, at + 1)
         if is_name(tokens[at + 1]):
@@ -217,13 +212,6 @@ class Unit:
                     seen |= new
                     pending += new
         return sorted(found, key=lambda declaration: declaration.start)
-
-
-def _utf8(found: re.Match[str]) -> str:
-    try:
-        return chr(int(found[1] or found[2], 16)).encode().decode("latin-1")
-    except (ValueError, OverflowError):  # it names no character
-        return found[0]
 
 
 def join(tokens: Iterable[str]) -> str:

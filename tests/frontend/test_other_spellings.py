@@ -11,19 +11,19 @@ from loopwright.errors import InputError
 PROGRAM = """\
 #include <stdio.h>
 #define GLUE(a, b) a##b
-#define SCALE(größe) ((größe) * 3)
+#define MAẞ(größe) ((größe) * 3)
 void kernel(int n, unsigned *t, unsigned *größe) {
     for (int c = 0; c < n; c++) {
         /* a column */
         for (int zähler = 0; zähler < n; zähler++) {
             unsigned maß[2] = {t[zähler * n + c], sizeof "text"}; // two parts
-            größe[c] += maß[0] * maß[1] << GLUE(1, u);
+            größe[c] += maß[0] * MAẞ(maß[1]) << GLUE(1, u);
         }
     }
 }
 int main(void) {
     unsigned t[49], s[7] = {0};
-    for (unsigned at = 0; at < 49; at++) t[at] = SCALE(at * at);
+    for (unsigned at = 0; at < 49; at++) t[at] = at * at;
     kernel(7, t, s);
     for (int at = 0; at < 7; at++) printf("%u\\n", s[at]);
 }
@@ -86,3 +86,11 @@ def test_a_refusal_spells_a_name_as_a_reader_would():
 
     with pytest.raises(InputError, match="a macro uses `maß` by name"):
         rewrite(source, "unroll(zähler,2)", function="kernel")
+
+
+def test_a_trigraph_is_named_as_the_cause():
+    (found,) = find(
+        "void f(int n, int *a) {\nfor (int i = 0; i < n; i++)\na??(i??) = 1;\n}", cflags="-std=c99"
+    )
+
+    assert (found.nest, found.refusals[0].reason) == (None, "the loop has the trigraph `??(`")

@@ -244,7 +244,7 @@ class Client:
             address = httpx.URL(url)
         except httpx.InvalidURL:
             address = httpx.URL()
-        if address.scheme not in ("http", "https") or not address.host:
+        if address.scheme not in ("http", "https") or not address.host or (address.port or 0) > 65535:
             raise InputError("a server's address looks like http://HOST:PORT or https://HOST")
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable()):

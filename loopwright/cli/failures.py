@@ -1,6 +1,7 @@
 """How a command fails: with one line that names the cause, and never with a traceback."""
 
 import contextlib
+import errno
 import io
 import os
 import sys
@@ -50,6 +51,8 @@ def _explained(error: BaseException) -> tuple[str, int]:
             return str(error), 1
         case OSError(strerror=str(cause), filename=file):
             return f"{file}: {cause}" if file else cause, 2
+        case RuntimeError(__context__=OSError(errno=errno.ELOOP) as loop):  # as `Path.resolve` reports it
+            return _explained(loop)
         case MemoryError():
             return "out of memory", 1
     frames = traceback.extract_tb(error.__traceback__)

@@ -102,7 +102,7 @@ def variants(
     cc: arguments.Cc = None,
     cflags: arguments.Cflags = None,
     compile_commands: arguments.CompileCommands = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, help="At most this many.")] = 100,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="At most this many.")] = 100,
     space: arguments.SpaceName = "default",
     reassociate: arguments.Reassociate = False,
     as_json: arguments.Json = False,

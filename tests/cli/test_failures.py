@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 from forked import COMMAND, Forked
 
+from loopwright.client import Client
+from loopwright.errors import InputError
+
 KERNEL = """\
 void f(int n, const double *t, double *s) {
     for (int c = 0; c < n; c++)
@@ -134,3 +137,14 @@ main()"""
 
     (line,) = (tmp_path / "said").read_text().splitlines()
     assert line.startswith(f"loopwright: {message}")
+
+
+def test_a_loop_of_links_is_bad_input(loopwright, tmp_path):
+    (tmp_path / "out.c").symlink_to("out.c")
+
+    assert "out.c: Too many levels of symbolic links" in loopwright(*APPLY, "-o", "out.c", status=2).stderr
+
+
+def test_a_port_number_that_would_wrap_around_is_refused():
+    with pytest.raises(InputError, match="http://HOST:PORT"):
+        Client("http://localhost:73536")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal
 
 from loopwright.analysis.sets import System, TooHard
@@ -12,6 +11,7 @@ from loopwright.ir.memory import UNKNOWN, Access
 from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
+from loopwright.ir.time_limits import checkpoint
 
 MAX_PAIRS = 20_000
 _REMEMBERED = 500
@@ -132,15 +132,14 @@ def _dependences(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> Iterator[D
         for at, leaf in enumerate(leaves)
         for access in dict.fromkeys(leaf.statement.accesses)
     ]
-    related = (
-        (first, second)
-        for at, first in enumerate(ends)
-        for second in ends[at:]
-        if may_conflict(nest, first[0].access, second[0].access)
-    )
-    pairs = list(islice(related, MAX_PAIRS + 1))
-    if len(pairs) > MAX_PAIRS:
-        raise TooHard
+    pairs = []
+    for at, first in enumerate(ends):
+        checkpoint()
+        pairs += [
+            (first, other) for other in ends[at:] if may_conflict(nest, first[0].access, other[0].access)
+        ]
+        if len(pairs) > MAX_PAIRS:
+            raise TooHard
     for (a, a_loops), (b, b_loops) in pairs:
         x, y = a.access, b.access
         anywhere = collide_anywhere(nest, x, y)

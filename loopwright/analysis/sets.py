@@ -12,6 +12,7 @@ import islpy as isl
 
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Monomial, Op, Poly, Symbol, is_invariant
+from loopwright.ir.time_limits import checkpoint
 
 MAX_OPERATIONS = 2_000_000  # isl's own count, for one question
 MAX_DIRECTIONS = 3**7  # between two accesses
@@ -29,6 +30,7 @@ class TooHard(Exception):
 
 @contextmanager
 def limited() -> Iterator[None]:
+    checkpoint()
     context: Any = isl.DEFAULT_CONTEXT
     with _CONTEXT:
         context.set_max_operations(MAX_OPERATIONS)

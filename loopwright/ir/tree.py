@@ -9,6 +9,7 @@ from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Range, S
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived, Hole, Index, Local, Text
+from loopwright.ir.time_limits import checkpoint
 
 _LEFTOVER = re.compile(r"\.(rest|copy|edge|pack)")
 
@@ -58,6 +59,7 @@ class Leaf:
 
 
 def leaves(nodes: Iterable[Node], around: tuple[Loop, ...] = ()) -> list[Leaf]:
+    checkpoint()
     return [Leaf(own, outer) for node, outer in walk(nodes, around) if (own := own_statement(node))]
 
 

@@ -124,16 +124,27 @@ def _in_register(reference: Reference) -> bool:
 def _recurrence(body: list[tuple[Work, float]], var: Symbol, step: int) -> int:
     """How many stores in a row wait for each other, where one feeds a later load as in `a[i] = a[i - 1]`."""
     uses = {use for work, _ in body for use in work.uses if use[0].base.kind != "local"}
-    loads = [reference for reference, writes in uses if not writes]
+    loads: dict[object, list[Reference]] = {}  # by the row that they move along
+    for load in (reference for reference, writes in uses if not writes):
+        loads.setdefault(_row(load, _factors(load, var, step)), []).append(load)
     rows: Counter[object] = Counter()
     recurring = set()
     for store in (reference for reference, writes in uses if writes):
-        factors = [dict(moving or ()).get(var, 0) * step for moving in store.factors]
-        row = store.base, *(at for at, factor in zip(store.offsets, factors, strict=False) if not factor)
+        factors = _factors(store, var, step)
+        row = _row(store, factors)
         rows[row] += 1
-        if None in store.factors or any(_feeds(store, load, factors) for load in loads):
+        if None in store.factors or any(_feeds(store, load, factors) for load in loads.get(row, ())):
             recurring.add(row)
     return max((rows[row] for row in recurring), default=0)
+
+
+def _factors(reference: Reference, var: Symbol, step: int) -> list[int]:
+    """How far each subscript moves in one iteration."""
+    return [dict(moving or ()).get(var, 0) * step for moving in reference.factors]
+
+
+def _row(reference: Reference, factors: list[int]) -> object:
+    return reference.base, *(at for at, factor in zip(reference.offsets, factors, strict=False) if not factor)
 
 
 def _feeds(store: Reference, load: Reference, factors: list[int]) -> bool:

@@ -71,19 +71,33 @@ def hottest(nest: Nest) -> list[tree.Leaf]:
     leaves = [leaf for leaf in tree.leaves(nest.body) if leaf.around]
     deepest = max((len(leaf.around) for leaf in leaves), default=0)
     found: dict[str, tree.Leaf] = {}
-    for leaf in sorted(leaves, key=lambda leaf: (not summed_over(leaf), -len(leaf.statement.operations))):
-        if len(leaf.around) == deepest:
-            found.setdefault(leaf.around[-1].label, leaf)
+    leaves = [leaf for leaf in leaves if len(leaf.around) == deepest]
+    loops = {id(leaf.around[-1]): leaf.around[-1] for leaf in leaves}
+    states = {key: _variables_read(loop) for key, loop in loops.items()}
+
+    def rank(leaf: tree.Leaf) -> tuple[bool, int]:
+        return not _summed_over(leaf, states[id(leaf.around[-1])]), -len(leaf.statement.operations)
+
+    for leaf in sorted(leaves, key=rank):
+        found.setdefault(leaf.around[-1].label, leaf)
     return sorted(found.values(), key=lambda leaf: leaf.statement.line)
 
 
 def summed_over(leaf: tree.Leaf) -> list[Loop]:
     """The loops around a statement through which it keeps updating the same variable or element."""
+    return _summed_over(leaf, _variables_read(leaf.around[-1])) if leaf.around else []
+
+
+def _variables_read(loop: Loop) -> set[object]:
+    """The state of a filter is read by one statement and set by another."""
+    return {
+        (each.base, each.path) for each in tree.accesses(loop.body) if not each.writes and each.base.symbol
+    }
+
+
+def _summed_over(leaf: tree.Leaf, state: set[object]) -> list[Loop]:
     accesses = leaf.statement.accesses
-    read = {(access.base, access.path) for access in accesses if not access.writes}
-    # The state of a filter is read by one statement and set by another.
-    body = tree.accesses(leaf.around[-1].body) if leaf.around else []
-    read |= {(access.base, access.path) for access in body if not access.writes and access.base.symbol}
+    read = state | {(access.base, access.path) for access in accesses if not access.writes}
     found: list[Loop] = []
     for access in accesses:
         if access.writes and access.exact and (access.base, access.path) in read:

@@ -9,6 +9,7 @@ from loopwright.ir.memory import UNKNOWN, Access, Base, PathStep, local_base
 from loopwright.ir.nest import Loop, Node, Statement
 from loopwright.ir.poly import Symbol
 from loopwright.ir.text import Hole, Local, Reference, Text
+from loopwright.ir.time_limits import checkpoint
 
 Key = tuple[Base, tuple[PathStep, ...]]
 # Two names in a row, or a name and a star, at the start of a statement in a block.
@@ -87,6 +88,7 @@ def swappable(access: Access, statement: Statement) -> bool:
 
 def spelling(access: Access, statement: Statement) -> Text | None:
     """The access's text, if it means the same outside its statement."""
+    checkpoint()
     if any(isinstance(piece, str) and _DECLARATION.search(piece) for piece in statement.text.pieces):
         return None
     if any(_from_address(other, access) for other in statement.accesses):

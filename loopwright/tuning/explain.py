@@ -11,6 +11,7 @@ from loopwright.frontend.unit import Declaration
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest, Node
 from loopwright.ir.refusal import Refusal
+from loopwright.ir.time_limits import time_limit
 from loopwright.model.strategy.readiness import Readiness
 from loopwright.sandbox import Runner
 from loopwright.transform import moves
@@ -145,7 +146,13 @@ def _tried(nest: Nest) -> Iterator[Step | Refusal]:
 
 
 def structural_refusals(nest: Nest) -> list[Refusal]:
-    return [outcome for outcome in _tried(nest) if isinstance(outcome, Refusal)]
+    """As many as a second finds, since they only add to a job's report."""
+    refusals: list[Refusal] = []
+    with time_limit(1.0):
+        for outcome in _tried(nest):
+            if isinstance(outcome, Refusal):
+                refusals.append(outcome)
+    return refusals
 
 
 def _explained(found: Found) -> Explanation:

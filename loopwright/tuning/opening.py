@@ -1,10 +1,15 @@
 """Reads a request's source: the step that every command starts with."""
 
+import math
+import time
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from loopwright.analysis.nests import Found, find_nests
 from loopwright.frontend.compiler import Compiler
 from loopwright.frontend.program import Program
+from loopwright.frontend.unit import Declaration
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.standin import stand_in
 from loopwright.measure.target import Target, describe, elsewhere
@@ -17,6 +22,7 @@ from loopwright.tuning.result import RefusalReport
 class Opened:
     program: Program
     found: list[Found]
+    unread_from: int | None = None  # the line of the first function that there was no time for
 
 
 def asked_compiler(request: Request) -> Compiler:
@@ -35,12 +41,20 @@ def read_program(request: Request, runner: Runner) -> Program:
     return Program(request.source, request.name, request.folder, compilers[0], runner, compilers[1:])
 
 
-def open_request(request: Request, runner: Runner) -> Opened:
-    program, options, found = read_program(request, runner), request.options, []
-    for each in find_nests(program, program.functions(options.function), options.line, options.reassociate):
+def open_request(request: Request, runner: Runner, seconds: float = math.inf) -> Opened:
+    """It reads no further function once the nests have taken `seconds` of CPU time."""
+    program, options = read_program(request, runner), request.options
+    found: list[Found] = []
+    end, functions = time.thread_time() + seconds, deque(program.functions(options.function))
+
+    def in_time() -> Iterator[Declaration]:
+        while functions and not (found and time.thread_time() > end):
+            yield functions.popleft()
+
+    for each in find_nests(program, in_time(), options.line, options.reassociate):
         runner.check()
         found.append(each)
-    return Opened(program, found)
+    return Opened(program, found, program.lines(functions[0])[0] if functions and not options.line else None)
 
 
 def target_of(request: Request, program: Program, runner: Runner) -> Target:

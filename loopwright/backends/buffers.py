@@ -1,4 +1,7 @@
-"""The memory that a rewrite allocates: one block, which the guard asks for last."""
+"""The memory that a rewrite allocates, which the guard asks for last.
+
+Each buffer has a block of its own, since only then does a compiler know that no two overlap.
+"""
 
 import math
 from collections.abc import Callable
@@ -25,13 +28,15 @@ class Allocation:
     tests: list[str]
     opening: list[str]
     closing: str
+    blocks: int
 
 
 def allocation(nest: Nest, facts: Facts, fresh: Callable[[str], str], scope: Scope) -> Allocation:
     """Adds to the facts that every length is positive."""
-    site, block = nest.site, fresh("scratch")
+    site, blocks = nest.site, [fresh("scratch") for _ in nest.buffers]
     private = [b for loop in tree.loops(nest.body) if loop.threaded for b in private_buffers(nest, loop)]
-    declaration, threads = f"void *{block};", fresh("threads") if private else ""
+    declaration = f"void {', '.join(f'*{block}' for block in blocks)};"
+    threads = fresh("threads") if private else ""
     if private:
         # Declared here, so that the patch needs no header.
         counting = [
@@ -39,11 +44,8 @@ def allocation(nest: Nest, facts: Facts, fresh: Callable[[str], str], scope: Sco
             f"const long {threads} = omp_get_max_threads();",
         ]
         declaration = "\n".join([declaration, *_either(counting, f"const long {threads} = 1;")])
-    # Wider elements come first, so that each buffer is aligned for its own.
-    buffers = sorted(nest.buffers, key=lambda buffer: -(buffer.symbol.type.size or _LINE))
-    tests, sizes, opening = [], [], []
-    place = f"(char *){block} + -({site.address_type}){block} % {_LINE}"
-    for buffer in buffers:
+    tests, requests, opening = [], [], []
+    for buffer, block in zip(nest.buffers, blocks, strict=True):
         element, name = buffer.symbol.type, scope.name(buffer.symbol)
         count = math.prod(extent.constant or 1 for extent in buffer.extents)
         lengths = [_length(extent, facts, site.line) for extent in buffer.extents if extent.constant is None]
@@ -54,24 +56,29 @@ def allocation(nest: Nest, facts: Facts, fresh: Callable[[str], str], scope: Sco
         elif count * most_bytes(element) > MAX_BYTES:
             raise Refusal(site.line, f"the buffer would take more than {MAX_BYTES / 1e9:g} GB")
         factors = [str(count)] * (count > 1) + [f"({site.address_type}){length}" for length in lengths]
-        sizes.append(" * ".join([f"sizeof({element.declare('')})", *factors]))
+        size = " * ".join([f"sizeof({element.declare('')})", *factors])
+        requests.append(f"{block} = {site.allocator}malloc({size} + {_LINE})")
         opening += [
             f"const long {length} = {Arithmetic(LONG).text(extent)};"
             for length, extent in zip(scope.lengths[buffer.symbol], flattened_axes(buffer), strict=True)
             if extent.constant is None
         ]
-        pointer = _pointer(buffer)
+        pointer, place = _pointer(buffer), f"(char *){block} + -({site.address_type}){block} % {_LINE}"
         opening.append(f"{pointer.declare(name)} = ({pointer.declare('')})(void *)({place});")
-        place = f"{name} + {' * '.join([*copies, _rows(buffer, scope)])}"
-    total = " + ".join([*sizes, str(_LINE)])
-    tests = [*dict.fromkeys(tests), f"({block} = {site.allocator}malloc({total})) != 0"]
-    return Allocation(declaration, tests, opening, f"{site.allocator}free({block});")
+    releases = [f"{site.allocator}free({block})" for block in blocks]
+    granted = f"({requests[0]}) != 0"
+    if blocks[1:]:  # where only some are granted, those are given back
+        all_granted = ",\n     ".join([*(f"(void)({request})" for request in requests), " && ".join(blocks)])
+        granted = f"(({all_granted})\n    || ({', '.join(f'(void){each}' for each in releases)}, 0))"
+    closing = "\n".join(f"{release};" for release in releases)
+    return Allocation(declaration, [*dict.fromkeys(tests), granted], opening, closing, len(blocks))
 
 
 def own_part(buffer: Buffer, whole: str, scope: Scope) -> list[str]:
     """Declares a pointer to the running thread's copy of a buffer."""
     start = f"{_pointer(buffer).declare(scope.name(buffer.symbol))} = {whole}"
-    return _either([f"{start} + (long)omp_get_thread_num() * {_rows(buffer, scope)};"], f"{start};")
+    rows = " * ".join([Arithmetic(LONG).operand(buffer.extents[0]), *scope.lengths[buffer.symbol]])
+    return _either([f"{start} + (long)omp_get_thread_num() * {rows};"], f"{start};")
 
 
 def _either(with_openmp: list[str], without: str) -> list[str]:
@@ -100,8 +107,3 @@ def _pointer(buffer: Buffer) -> CType:
     for extent in reversed(buffer.extents[1 + len(flattened_axes(buffer)) :]):
         row = array_of(row, extent.offset)
     return pointer_to(row)
-
-
-def _rows(buffer: Buffer, scope: Scope) -> str:
-    """How far its pointer moves to get past one copy of it."""
-    return " * ".join([Arithmetic(LONG).operand(buffer.extents[0]), *scope.lengths[buffer.symbol]])

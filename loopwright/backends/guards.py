@@ -48,7 +48,8 @@ class Guard:
         tests = self._tests()
         tables = [(a, b) if a.rows else (b, a) for a, b in self.apart if a.rows or b.rows]
         declared, last = ([self.memory.declaration], self.memory.tests) if self.memory else ([], [])
-        if (cost := _least_work(() if self.copies_rows else self.apart, bool(self.memory))) != ZERO:
+        blocks = self.memory.blocks if self.memory else 0
+        if (cost := _least_work(() if self.copies_rows else self.apart, blocks)) != ZERO:
             tests.append(self._worthwhile(cost))
         if not tables:
             return declared, self._conjunction("if (", tests + last, ") {")
@@ -168,15 +169,15 @@ class Guard:
         return at(extent.elements[0]), at(extent.elements[1] + 1)
 
 
-def _least_work(apart: Sequence[tuple[Extent, Extent]], allocates: bool) -> Poly:
-    """The work that pays for one pass over each table of rows, and for allocating a buffer."""
+def _least_work(apart: Sequence[tuple[Extent, Extent]], blocks: int) -> Poly:
+    """The work that pays for one pass over each table of rows, and for allocating so many blocks."""
     tables = dict.fromkeys(extent for pair in apart for extent in pair if extent.rows)
-    return sum(map(_row_count, tables), ZERO) * _ROW_COST + (_ALLOCATION_COST if allocates else 0)
+    return sum(map(_row_count, tables), ZERO) * _ROW_COST + _ALLOCATION_COST * blocks
 
 
 def pays_for_guard(nest: Nest, sizes: Mapping[Symbol, float]) -> bool:
     """False where, at these sizes, the guard of a rewritten nest would leave the work to the original."""
-    least = _least_work(needed(nest).apart, bool(nest.buffers))
+    least = _least_work(needed(nest).apart, len(nest.buffers))
     return least == ZERO or nest.site.work.evaluate(sizes) / LANES >= least.evaluate(sizes)
 
 

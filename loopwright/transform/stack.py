@@ -31,7 +31,7 @@ def added_bytes(nest: Nest) -> int:
 
 
 def with_large_arrays_on_heap(nest: Nest) -> Nest:
-    """{T t_of[256]; ...}  ->  T *t_of = <part of the rewrite's one allocation>; {...}
+    """{T t_of[256]; ...}  ->  T *t_of = malloc(...); {...}
 
     No iteration reads what an earlier one left in such an array, so all can use the same buffer. Threads get
     one each. Small arrays stay, as far as the stack allows.
@@ -57,11 +57,10 @@ def with_large_arrays_on_heap(nest: Nest) -> Nest:
             return node
         return replace(node, locals=tuple(local for local in node.locals if local not in homes))
 
-    # A length that is a multiple of the widest alignment keeps the next buffer aligned, whatever the type.
     buffers = (
         Buffer(
             homes[variable].symbol,
-            (Poly.of(-(-(variable.type.count or 0) // _WIDEST_SCALAR) * _WIDEST_SCALAR),),
+            (Poly.of(variable.type.count or 0),),
             tuple(loop.label for around in scopes[variable] for loop in around),
         )
         for variable in sorted(moved, key=list(scopes).index)

@@ -86,6 +86,24 @@ def test_expanded_scalars_fit_a_thread_with_the_smallest_stack(tmp_path, schedul
     assert output_of(roomy, tmp_path, *flags, "-fopenmp") == expected
 
 
+def test_the_original_runs_and_nothing_leaks_where_only_some_buffers_are_granted(tmp_path):
+    source = case("small_thread_stack").replace(b"16384", b"1 << 20").replace(b"N 1500", b"N 50")
+    counting = b"""
+        #include <stdlib.h>
+        static int asked, held;
+        static void *granting(size_t size) { return ++asked == 3 ? 0 : (held++, malloc(size)); }
+        static void releasing(void *block) { held -= !!block; free(block); }
+        __attribute__((destructor)) static void check(void) { if (held || asked < 3) abort(); }
+    """
+
+    new = rewrite(source, "strip(c,1024); sink(c)", function="kernel")
+
+    failing = counting + new.replace(b"__builtin_malloc", b"granting").replace(
+        b"__builtin_free", b"releasing"
+    )
+    assert output_of(failing, tmp_path, "-pthread") == output_of(source, tmp_path, "-pthread")
+
+
 def test_large_copies_are_refused_where_nothing_can_be_allocated():
     with pytest.raises(InputError, match="more than 4 KiB of stack, and memory cannot be allocated here"):
         rewrite(COLUMNS, "strip(c,1024); sink(c)", cflags="-ffreestanding")

@@ -69,11 +69,11 @@ class MacroDefinitions:
         return self._switched[name]
 
     def _examine(self, name: str) -> Switched | None:
-        # What a header's function-like macro means is taken on trust, as a header's function is.
+        # A header's function-like macros are mostly checks and hints, so only those that locate data count.
         written = [
             each
             for each in self._written.get(name, ())
-            if each.line or each.macro is None or each.macro.parameters is None
+            if each.line or not each.macro or each.macro.parameters is None or _may_locate(each.macro)
         ]
         optional = self._unit.defined_in.get(name) in _COMMAND_LINE
         if not optional and not any(each.conditional and (each.macro or each.line) for each in written):
@@ -156,6 +156,11 @@ def _macro(file: Source, definition: Directive) -> Macro:
     name, *rest = definition.words[1:]
     takes_arguments = file.text[definition.start : definition.end].partition(name)[2].startswith("(")
     return Macro.parse(f"#define {name}{'' if takes_arguments else ' '}{' '.join(rest)}")
+
+
+def _may_locate(macro: Macro) -> bool:
+    """As `grid[i][j]` and `(i) * N + (j)` do, and a statement does not."""
+    return ";" not in macro.body and not {"[", "->", "*", "+"}.isdisjoint(macro.body)
 
 
 def _evaluated(body: Sequence[str]) -> list[str]:

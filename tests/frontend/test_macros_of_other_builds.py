@@ -114,11 +114,26 @@ def test_an_array_that_the_command_line_names_is_refused():
     assert "`-D` can give" in refusal(find(SWEEP % ("", "DST[r][c]"), defines=("DST=B",))).reason
 
 
-def test_an_array_that_a_header_switches_is_refused(tmp_path):
-    (tmp_path / "config.h").write_text("#ifdef X\n#define DST A\n#else\n#define DST B\n#endif")
-    asked = replace(request(SWEEP % ('#include "config.h"', "DST[r][c]")), folder=tmp_path)
+def found_with_header(folder, one, other, target):
+    (folder / "config.h").write_text(f"#ifdef X\n#define {one}\n#else\n#define {other}\n#endif")
+    asked = replace(request(SWEEP % ('#include "config.h"', target)), folder=folder)
+    return open_request(asked, Runner()).found
 
-    assert "`DST` several meanings" in refusal(open_request(asked, Runner()).found).reason
+
+@pytest.mark.parametrize(
+    "meanings",
+    [("DST A", "DST B", "DST[r][c]"), ("DST(x, y) A[x][y]", "DST(x, y) B[x][y]", "DST(r, c)")],
+)
+def test_an_array_that_a_header_switches_is_refused(tmp_path, meanings):
+    assert "`DST` several meanings" in refusal(found_with_header(tmp_path, *meanings)).reason
+
+
+def test_a_hint_that_a_header_switches_is_taken_on_trust(tmp_path):
+    (found,) = found_with_header(
+        tmp_path, "LIKELY(x) __builtin_expect(x, 1)", "LIKELY(x) (x)", "B[r][LIKELY(c)]"
+    )
+
+    assert found.nest
 
 
 @pytest.mark.parametrize(

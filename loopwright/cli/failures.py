@@ -49,6 +49,8 @@ def _explained(error: BaseException) -> tuple[str, int]:
             return str(error), 2
         case Unavailable():
             return str(error), 1
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT, filename=None):  # named files have their own message
+            return f"{error.strerror}, for temporary files; make room, or set TMPDIR to another disk", 2
         case OSError(strerror=str(cause), filename=file):
             return f"{file}: {cause}" if file else cause, 2
         case RuntimeError(__context__=OSError(errno=errno.ELOOP) as loop):  # as `Path.resolve` reports it

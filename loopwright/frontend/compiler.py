@@ -1,9 +1,11 @@
 """The user's compiler and flags, and its verdict on a file."""
 
+import errno
 import os
 import re
 import shlex
 import shutil
+import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.command_line import PREPROCESSING, for_this_machine, options
+from loopwright.frontend.source import for_display
 from loopwright.sandbox import Limits, Outcome, Runner
 
 MAX_PREPROCESSED_BYTES = 64 << 20
@@ -78,10 +81,15 @@ class Compiler:
             *arguments,
         ]
         try:
-            return runner.run(argv, cwd=self.cwd, limits=limits, env={"LC_ALL": "C"})
+            outcome = runner.run(argv, cwd=self.cwd, limits=limits, env={"LC_ALL": "C"})
         except (FileNotFoundError, PermissionError):
             cause = f"the compiler '{self.command[0]}' was not found; install gcc or clang, or pass --cc"
             raise InputError(cause) from None
+        # That is no verdict on the code, so it must not be taken for one.
+        for number in (errno.ENOSPC, errno.EDQUOT) if outcome.status == "failed" else ():
+            if os.strerror(number).encode() in outcome.stderr:
+                raise OSError(number, os.strerror(number))
+        return outcome
 
     def difference_from(self, other: "Compiler") -> str:
         """Tells this build from another, as in "with -DREAL=double"."""
@@ -137,5 +145,16 @@ def preprocess(compiler: Compiler, runner: Runner, text: str, folder: Path, name
                 file = name if found[1] in (marker, str(copy)) else header
                 missing = "No such file" in found[3] or "file not found" in found[3]
                 hint = "; name the header's folder with -I" if missing else ""
+                if file == name and found[3].startswith("stray"):
+                    hint = _odd_character(text.partition(f'"{marker}"\n')[2], int(found[2]))
                 raise InputError(found[3] + hint, file, int(found[2]))
         return expanded.stdout.decode("latin-1")
+
+
+def _odd_character(source: str, line: int) -> str:
+    """gcc gives only the first byte of a no-break space or a curly quote, as pasted code often has."""
+    written = for_display("".join(source.split("\n")[line - 1 : line]))
+    odd = (letter for letter in written if not (letter.isascii() or letter.isalnum()))
+    return next(
+        (f"; the line has U+{ord(each):04X} {unicodedata.name(each, '')}".strip() for each in odd), ""
+    )

@@ -94,3 +94,8 @@ def test_a_trigraph_is_named_as_the_cause():
     )
 
     assert (found.nest, found.refusals[0].reason) == (None, "the loop has the trigraph `??(`")
+
+
+def test_a_no_break_space_is_named():
+    with pytest.raises(InputError, match=r"test\.c:2: stray .*; the line has U\+00A0 NO-BREAK SPACE"):
+        find("int größe;\nint\u00a0a;\n", cc="gcc")

@@ -123,6 +123,14 @@ class Bench:
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)
 
+    def rounds_alike(self, variant: Variant, deadline: float) -> bool:
+        """Whether, at the user's flags, it gives the original's very bits on the timed inputs."""
+        try:
+            library = self._library(variant, "timed", deadline)
+            return all(self._outputs.error(each, library, deadline) == 0 for each in self.track.harnesses)
+        except (BuildFailed, RunFailed, OutOfTime):
+            return False
+
     def time_whole(self, variants: Sequence[Variant], due: float, deadline: float) -> dict[Variant, float]:
         """Seconds on the whole calls, for those that have passed here and that there was time for."""
         assert self.whole is not None
@@ -179,7 +187,7 @@ class Bench:
                     return error
                 if error and not self._floating:
                     return wrong(harness)
-                if not self._outputs.tolerable(harness, error, deadline):
+                if not self._outputs.tolerable(harness, error, variant.reassociated, deadline):
                     return self.verify(variant, deadline) or inexact(error)
                 worst = max(worst, error)
         except RunFailed as failure:

@@ -71,12 +71,15 @@ class Outputs:
             return Verdict("slower", harness.seconds["timed"] / limit, detail=detail)
         return min(error, _LARGEST)
 
-    def tolerable(self, harness: Harness, error: float, deadline: float) -> bool:
-        """An ill-conditioned nest is allowed ten times what fusing does to the original itself.
+    def tolerable(self, harness: Harness, error: float, reassociated: bool, deadline: float) -> bool:
+        """Whether the error is no more than rounding.
 
-        Random data may be ill-conditioned where the user's is not, and the compiler may fuse nothing in the
-        original. So there, what rounding upward does to it counts too.
+        Sums that the user allows to be reordered may move by ten times what fusing does to the original.
+        Random data may be ill-conditioned where the user's is not, so there, what rounding upward does to
+        the original counts too.
         """
+        if not reassociated or error > math.sqrt(self._tolerance):
+            return error <= self._tolerance
         if error > self._tolerance and harness not in self._allowances:
             check = partial(harness.check, kinds=self._kinds, limit=20 * harness.seconds["timed"] + 2)
             fused = check(self._original, "exact", deadline=deadline) if "exact" in harness.seconds else 0
@@ -87,7 +90,7 @@ class Outputs:
 
 
 def inexact(error: float) -> Verdict:
-    detail = "at these flags the compiler rounds it differently, beyond the tolerance"
+    detail = f"at these flags the compiler rounds it differently, which moves its results by {error:.2g}"
     return Verdict("inexact", max_error=error, detail=detail)
 
 

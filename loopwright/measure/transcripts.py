@@ -4,12 +4,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _NUMBER = re.compile(r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)")
 # A coarse timing may be the same in every run of the original, and is then known only by its unit.
 _UNIT = re.compile(r"\s*(?:[mun\u00b5]?s(?:ec(?:ond)?s?)?|\w*/s(?:ec)?|fps|[kmgt]?flops)\b", re.IGNORECASE)
 _TOLERANCE = 1e-4
+_NOISE = 1e-12  # of the largest fraction in the same output
+DIGEST = "data with the hash "  # starts the one line that stands for a binary or very large file
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,8 +21,11 @@ class Transcript:
     seconds: float
 
 
-def difference(originals: Sequence[Transcript], other: Transcript) -> str | None:
-    """The first thing that sets it apart from all the originals. Fractions may be a little off."""
+def difference(originals: Sequence[Transcript], other: Transcript, exactly: bool = False) -> str | None:
+    """The first thing that sets it apart from all the originals.
+
+    Unless it is compared `exactly`, a fraction may be off by rounding, and a timing by any amount.
+    """
     if other.ending not in {original.ending for original in originals}:
         return f"it {other.ending}, where the original {originals[0].ending}"
     for name in originals[0].outputs:
@@ -37,8 +42,9 @@ def difference(originals: Sequence[Transcript], other: Transcript) -> str | None
         elif len(lines) != len(versions[0]):
             return f"{name} has {len(lines)} lines, not {len(versions[0])}"
         else:
+            noise = None if exactly else _noise(versions[0])
             for number, (line, *before) in enumerate(zip(lines, *versions, strict=True), 1):
-                if line not in before and not _alike(before, line):
+                if line not in before and not _alike(before, line, noise):
                     return f"line {number} of {name} is {line[:120]!r}, not {before[0][:120]!r}"
     return None
 
@@ -52,8 +58,24 @@ def is_steady(originals: Sequence[Transcript]) -> bool:
     return bool(words[0].intersection(*words))
 
 
-def _alike(originals: Sequence[str], line: str) -> bool:
-    """Parts alternate between text and numbers."""
+def without_digests(transcript: Transcript) -> Transcript:
+    """Without the files that are known by their hash alone, in which rounding looks like any other change."""
+    legible = {name: lines for name, lines in transcript.outputs.items() if not _is_digest(lines)}
+    return replace(transcript, outputs=legible)
+
+
+def _is_digest(lines: Sequence[str]) -> bool:
+    return len(lines) == 1 and lines[0].startswith(DIGEST)
+
+
+def _noise(lines: Sequence[str]) -> float:
+    """What rounding may leave of a result that should be zero, such as a residual."""
+    fractions = (abs(float(number)) for line in lines for number in _NUMBER.findall(line) if "." in number)
+    return _NOISE * max(filter(math.isfinite, fractions), default=0)
+
+
+def _alike(originals: Sequence[str], line: str, noise: float | None) -> bool:
+    """Parts alternate between text and numbers. With no `noise`, only what varies by itself may differ."""
     versions, parts = [_NUMBER.split(original) for original in originals], _NUMBER.split(line)
     words = {tuple(part.strip() for part in version[::2]) for version in versions}
     if len(words) > 1:
@@ -62,11 +84,12 @@ def _alike(originals: Sequence[str], line: str) -> bool:
         return False
     for at in range(1, len(parts), 2):
         before = {version[at] for version in versions}
-        varies = len(before) > 1 or _UNIT.match(parts[at + 1])
-        if not (varies or parts[at] in before or _close(before.pop(), parts[at])):
+        if len(before) > 1 or parts[at] in before:
+            continue
+        if noise is None or not (_UNIT.match(parts[at + 1]) or _close(before.pop(), parts[at], noise)):
             return False
     return True
 
 
-def _close(before: str, after: str) -> bool:
-    return "." in before and math.isclose(float(before), float(after), rel_tol=_TOLERANCE)
+def _close(before: str, after: str, noise: float) -> bool:
+    return "." in before and math.isclose(float(before), float(after), rel_tol=_TOLERANCE, abs_tol=noise)

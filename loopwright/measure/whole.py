@@ -103,7 +103,7 @@ class Whole:
             return error
         if not exact:
             return wrong(harness)
-        return error if outputs.tolerable(harness, error, deadline) else inexact(error)
+        return error if outputs.tolerable(harness, error, reassociated, deadline) else inexact(error)
 
     def _sample(self, library: Library, deadline: float) -> float:
         return self._mean(

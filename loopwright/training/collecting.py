@@ -183,6 +183,7 @@ def _check(harness: Harness, outputs: Outputs, library: Library | None) -> Verdi
         error = outputs.error(harness, library, math.inf)
         if isinstance(error, Verdict):
             return error
-        return None if outputs.tolerable(harness, error, math.inf) else inexact(error)
+        # Only its time is wanted, so it is allowed as much as a reordered sum.
+        return None if outputs.tolerable(harness, error, True, math.inf) else inexact(error)
     except RunFailed as failure:
         return Verdict(failure.status)

@@ -27,6 +27,7 @@ from loopwright.transform.split import Interior, Peel, Separate, Split
 from loopwright.transform.stack import MAX_COPIED_BYTES, added_bytes
 from loopwright.transform.step import MAX_FACTOR, Step
 from loopwright.transform.tile import Strip, Tile
+from loopwright.transform.unfuse import Unfuse
 from loopwright.transform.unroll import Unroll
 from loopwright.transform.wavefront import Wavefront
 
@@ -39,7 +40,7 @@ STEPS: dict[str, type[Step]] = {
         *(Tile, Strip, Wavefront, Separate),
         *(Distribute, Absorb, Fuse, Split, Peel, Interior),
         *(Expand, Replace, Reuse, Hoist, Pack),
-        *(Jam, Vectorize, Unroll, Accumulate),
+        *(Jam, Vectorize, Unroll, Accumulate, Unfuse),
         *(Parallel, *SETTINGS),
     )
 }

@@ -182,7 +182,9 @@ def _step_of(item: Step | Perhaps) -> Step:
 
 def _paths(node: Node) -> tuple[object, ...]:
     statement = tree.own_statement(node)
-    return (statement.line, *(access.subscripts for access in statement.accesses)) if statement else ()
+    if statement is None:
+        return ()
+    return statement.line, statement.operations, *(access.subscripts for access in statement.accesses)
 
 
 def _resized(step: Step) -> Iterator[Step]:

@@ -23,6 +23,7 @@ from loopwright.model.ranker import LIKELY, Model, Ranker
 from loopwright.transform.likeness import Likeness
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
+from loopwright.transform.unfuse import unfusings
 from loopwright.tuning.explain import structural_refusals
 from loopwright.tuning.lessons import Lesson
 from loopwright.tuning.observer import Observer
@@ -78,6 +79,7 @@ class NestTuner:
         self._screened: dict[Schedule, Measurement] = {}  # the results before any was timed on whole calls
         self._rewrites: dict[Schedule, Rewrite] = {}
         self._waiting: list[Schedule] = []  # proposed, and for this worker to measure
+        self._fusing_known = False
         self.cut_short = False  # the budget ended the search
 
     def lesson(self, timed: Values) -> Lesson:
@@ -151,6 +153,9 @@ class NestTuner:
             until = stop if search.results else (stop + deadline) / 2
             verdicts = bench.measure([self._variant(schedule) for schedule in batch], until)
             search.observe(self._record(batch, verdicts, confirmation=False))
+            if mode in ("search", "dynamic"):
+                inexact = [s for s, v in zip(batch, verdicts, strict=True) if v and v.status == "inexact"]
+                self._waiting += self._fused_as_original(bench, inexact, stop)
             if None in verdicts:
                 self.cut_short = True
                 break
@@ -160,6 +165,20 @@ class NestTuner:
         progress("confirming the best variant")
         # A search is wasted unless its winner is confirmed, so that may run a little over.
         return self._decide(bench, deadline, _GRACE * min(self._options.seconds, _LONG_BUDGET))
+
+    def _fused_as_original(self, bench: Bench, schedules: list[Schedule], deadline: float) -> list[Schedule]:
+        """The schedules again, with those sums kept unfused that the compiler does not fuse in the original.
+
+        A sum is known to be unfused in the original if `unfuse` alone changes none of its results.
+        """
+        search = self._search
+        if schedules and not self._fusing_known and not search.space.root.reassociate:
+            self._fusing_known = True
+            for step in unfusings(search.space.root):
+                probe = Schedule((*search.prefix, step))
+                if self._written(probe) and bench.rounds_alike(self._variant(probe), deadline):
+                    search.prefix = probe.steps
+        return search.prefixed(schedules)
 
     def _kept_back(self, bench: Bench, each: float, allowed: float) -> float:
         """Seconds for the playoff and the confirmation."""
@@ -218,9 +237,7 @@ class NestTuner:
             return self._keep(self._unpromising() if search.predicted else _NOTHING_LEGAL)
         gaining = [s for s in search.leaders() if search.measured(s) > MIN_GAIN and self._written(s)]
         if not gaining:
-            return self._keep(
-                f"none of the {len(search.results)} variants measured is faster beyond the noise"
-            )
+            return self._keep(self._no_gain())
         # The confirmation comes first where there is not time for both. Whole calls run over if they must.
         needed, playoff = _CONFIRMATION * bench.track.sample_cost, PLAYOFF.least * bench.track.pace_cost
         spare = deadline - time.monotonic() - needed
@@ -265,7 +282,20 @@ class NestTuner:
             winner = self._choose(
                 {s: timed[self._variant(s)] for s in ranked if self._variant(s) in timed}, winner
             )
-        return winner, bench.confirm_whole(self._variant(winner), due, limit)
+        verdict = bench.confirm_whole(self._variant(winner), due, limit)
+        if verdict.status == "inexact" and (alike := self._rounding_alike(bench, winner, limit)):
+            self._search.observe(self._record([winner], [verdict], confirmation=False))
+            return alike, bench.confirm_whole(self._variant(alike), due, limit)
+        return winner, verdict
+
+    def _rounding_alike(self, bench: Bench, failed: Schedule, deadline: float) -> Schedule | None:
+        """The fastest variant with the original's very bits, where a whole call magnified a slice's error."""
+        search = self._search
+        again = [s for s in self._fused_as_original(bench, [failed], deadline) if self._written(s)]
+        verdicts = bench.measure([self._variant(schedule) for schedule in again], deadline)
+        search.observe(self._record(again, verdicts, confirmation=False))
+        alike = (s for s in search.leaders() if s != failed and search.results[s].max_error == 0)
+        return next((s for s in alike if search.measured(s) > MIN_GAIN and self._written(s)), None)
 
     def _choose(self, seconds: dict[Schedule, float], default: Schedule) -> Schedule:
         tied = [schedule for schedule in seconds if seconds[schedule] <= _TIE * min(seconds.values())]
@@ -292,6 +322,17 @@ class NestTuner:
         }
         winner = self._choose(seconds, finalists[0])
         return list(dict.fromkeys([winner, *sorted(seconds, key=seconds.__getitem__)]))
+
+    def _no_gain(self) -> str:
+        results = self._search.results.values()
+        errors = [result.max_error or 0 for result in results if result.status == "inexact"]
+        if not errors:
+            return f"none of the {len(results)} variants measured is faster beyond the noise"
+        return (
+            f"at these flags {len(errors)} of the {len(results)} variants round differently, which moves the"
+            f" results by up to {max(errors):.2g}, and no other is faster beyond the noise; with"
+            " -ffp-contract=off, no multiply and add are fused"
+        )
 
     def _unpromising(self) -> str:
         return f"no predicted speedup passes the threshold of {self._options.threshold:g}x"

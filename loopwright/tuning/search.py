@@ -15,6 +15,7 @@ from loopwright.model.refit import Refit
 from loopwright.transform.clauses import SETTINGS
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space, interleaved
+from loopwright.transform.step import Step
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.teams import Teams
@@ -79,6 +80,7 @@ class Search:
         self._longest = 100 + 25 * len(tree.leaves(space.root.body))
         self._rest = space.everything()
         self.teams = Teams(space, options)
+        self.prefix: tuple[Step, ...] = ()  # every schedule that is proposed from now on starts with these
 
     def score(self, schedules: Iterable[Schedule], deadline: float) -> list[Schedule]:
         """Ranks as many as there is time for, the best first."""
@@ -218,7 +220,19 @@ class Search:
         else:
             batch = self._refined(count, deadline)
         self._proposed.update(batch)
-        return batch
+        return self.prefixed(batch) if self.prefix else batch
+
+    def prefixed(self, schedules: Iterable[Schedule]) -> list[Schedule]:
+        """Proposes each with the steps of `prefix` first, and with its own prediction."""
+        found = []
+        for old in schedules:
+            new = Schedule((*self.prefix, *(step for step in old.steps if step not in self.prefix)))
+            if isinstance(nest := self.space.outcome(new.steps), Nest) and new not in self.results:
+                self._ranker.encode(new, nest)
+                self.predicted[new], self.chances[new] = self.predicted[old], self.chances.get(old)
+                found.append(new)
+        self._proposed.update(found)
+        return list(dict.fromkeys(found))
 
     def _refined(self, count: int, deadline: float) -> list[Schedule]:
         leaders = self.leaders()

@@ -105,7 +105,7 @@ def test_a_speedup_shrugs_off_one_bad_round():
 
 
 @pytest.mark.parametrize("captured", [False, True])
-def test_only_made_up_inputs_excuse_an_error_that_rounding_alone_could_cause(prepare, captured):
+def test_only_reordered_sums_of_made_up_inputs_may_move_by_more_than_rounding(prepare, captured):
     source = """
         void kernel(int n, const float *a, float *b) {
             for (int i = 0; i < n; i++) b[i] = a[i] + 3e4f - 3e4f;
@@ -116,6 +116,7 @@ def test_only_made_up_inputs_excuse_an_error_that_rounding_alone_could_cause(pre
     (harness,) = bench.track.harnesses
     outputs = Outputs(subject.nest, subject.outline, bench._timed)
 
-    assert outputs.tolerable(harness, 5e-5, math.inf)
-    assert outputs.tolerable(harness, 5e-3, math.inf) is not captured
-    assert not outputs.tolerable(harness, 5e-2, math.inf)
+    assert outputs.tolerable(harness, 5e-5, False, math.inf)
+    assert not outputs.tolerable(harness, 5e-3, False, math.inf)
+    assert outputs.tolerable(harness, 5e-3, True, math.inf) is not captured
+    assert not outputs.tolerable(harness, 5e-2, True, math.inf)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from itertools import combinations
 
 from loopwright.analysis.facts import Facts
+from loopwright.analysis.reached import Reached
 from loopwright.analysis.subscripts import Subscripts, Use
 from loopwright.frontend.kernels.storage import Shared, Storage, Touch, unbounded
-from loopwright.frontend.source import for_display
 from loopwright.ir import kernel as k
-from loopwright.ir.binding import Argument
+from loopwright.ir.binding import Argument, Rectangle
 from loopwright.ir.memory import Access, Base, Extent
 from loopwright.ir.nest import Nest
-from loopwright.ir.poly import ONE, ZERO, Poly, combine
+from loopwright.ir.poly import ZERO, Poly, combine
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import pointer_to
 
@@ -26,20 +26,32 @@ class Footprints:
     def __init__(self, storage: Storage, facts: Facts, body: Sequence[k.Node]) -> None:
         self._sure = {(each.array, each.flat) for each in _always_touched(body)}
         self._storage, self._facts = storage, facts
-        self.assumed: dict[str, None] = {}
+        self._accesses = Reached(body, facts)
         # For the guard alone, each at least zero. As facts, their many cases would slow every proof.
         self.checks: dict[Poly, None] = {}
 
     def argument(self, shared: Shared) -> Argument:
         base, element = shared.base, shared.symbol.type.element
         if base.kind == "rows":
-            return Argument(base.text, self._table(shared))
+            return self._table(shared)
         direct = shared.type.target is not None and shared.type.element.is_number
         cast = f"({'const ' * (not any(t.writes for t, _ in shared.touches))}{element.name} *)"
         pointer = shared.text if direct else f"({cast}{'&' * (shared.type.target is None)}{shared.text})"
         view = Base("pointer", pointer, pointer, pointer_to(element))
         spans = [self._span(shared, *use) for use in self._reached(shared)]
-        return Argument(pointer, Extent(view, self._hull(shared, spans)))
+        low, high = self._hull(shared, spans)
+        return Argument(pointer, Extent(view, (low, high)), self._is_allocated(shared, low, high))
+
+    def _is_allocated(self, shared: Shared, low: Poly, high: Poly) -> bool:
+        if self._is_reached(shared, low, high):
+            return True
+        size = self._storage.size(shared, shared.touches[0][0]) if _has_size(shared) else None
+        return size is not None and self._facts.imply(low) and self._facts.imply(size - 1 - high)
+
+    def _is_reached(self, shared: Shared, low: Poly, high: Poly) -> bool:
+        """An array holds all that lies between its element 0 and any element that is accessed."""
+        below = self._facts.imply(low) or self._accesses.as_far_as(shared.symbol, low, -1, shared.width)
+        return below and self._accesses.as_far_as(shared.symbol, high, 1, shared.width)
 
     def _reached(self, shared: Shared) -> list[tuple[Touch, Sequence[Poly] | None]]:
         """Without the accesses in an empty loop, or under a condition that cannot hold."""
@@ -48,11 +60,8 @@ class Footprints:
             raise _unreached(shared)
         return reached
 
-    def _assume(self, shared: Shared, what: str) -> None:
-        self.assumed[f"`{for_display(shared.text)}` {what}"] = None
-
     def _span(self, shared: Shared, touch: Touch, subscripts: Sequence[Poly] | None) -> Span:
-        whole = shared.type.kind != "pointer" and (shared.type.kind != "array" or shared.type.length)
+        whole = _has_size(shared)
         # Where a condition keeps an access within its array, the subscript's own range may go beyond it.
         if subscripts and (touch.certain or not whole) and (span := self._range(subscripts[0], touch)):
             sure = touch.certain or (shared.symbol, subscripts[0]) in self._sure
@@ -61,17 +70,12 @@ class Footprints:
                 return free if free and sure and not touch.certain else self._within(span, free)
             if not sure and self._facts.imply(-span[0] - 1):
                 raise unbounded(touch)
-            if not sure:
-                self._assume(shared, f"is long enough for `{touch.text}`, whichever way its conditions go")
             return span
         if whole:
             return ZERO, self._storage.size(shared, touch) - 1
         if touch.reach and shared.type.element.is_number:
             low, high = (self._range(end, touch) for end in touch.reach)
             if low and high:
-                self._assume(
-                    shared, f"has an element for every value that the subscript of `{touch.text}` can take"
-                )
                 return low[0], high[1]
         raise unbounded(touch)
 
@@ -114,8 +118,8 @@ class Footprints:
         facts.add(high - low)
         return low, high
 
-    def _table(self, shared: Shared) -> Extent:
-        """Its rows are copied as a rectangle, so each must be as long as the longest."""
+    def _table(self, shared: Shared) -> Argument:
+        """The kernel sees its rows end to end, each as wide as the widest."""
         rows, columns, reached = [], [], self._reached(shared)
         for touch, subscripts in reached:
             row, column = (self._range(subscript, touch) for subscript in subscripts or ())
@@ -131,14 +135,31 @@ class Footprints:
         upright = [(touch, own) for touch, own in reached if own and not _slants(touch, own)]
         if not upright:
             raise _ragged(reached[0][0])
-        hulls = self._hull(shared, rows), self._hull(shared, columns)
-        (top, bottom), (left, right) = hulls
-        if not any(
-            (top == bottom or _sweeps(touch, row)) and (left == right or not column.invariant)
-            for touch, (row, column) in upright
-        ):
-            self._assume(shared, "has every row between those that are used, each as long as the longest")
-        return Extent(shared.base, hulls[1], hulls[0])
+        extent = Extent(shared.base, self._hull(shared, columns), self._hull(shared, rows))
+        exact, loose = list[Rectangle](), list[Rectangle]()
+        for (touch, subscripts), row, column in zip(reached, rows, columns, strict=True):
+            step = _row_step(touch, subscripts or ())
+            (exact if step else loose).append(Rectangle(row, step or 1, column, touch.writes))
+        if not all(any(self._covers(whole, part) for whole in exact) for part in loose):
+            top, bottom = extent.rows or (ZERO, ZERO)
+            if not self._is_reached(shared, top, bottom):  # the table itself may be shorter
+                raise _ragged(reached[0][0])
+            return Argument(shared.base.text, extent, sure=False)
+        kept: list[Rectangle] = []
+        for each in sorted(exact, key=lambda rectangle: not rectangle.written):
+            kept += [] if any(self._covers(whole, each) for whole in kept) else [each]
+        return Argument(shared.base.text, extent, rectangles=tuple(kept))
+
+    def _covers(self, whole: Rectangle, part: Rectangle) -> bool:
+        pairs = ((whole.rows, part.rows), (whole.columns, part.columns))
+        margins = (gap for outer, inner in pairs for gap in (inner[0] - outer[0], outer[1] - inner[1]))
+        same_rows = whole.step == 1 or (whole.rows, whole.step) == (part.rows, part.step)
+        return whole.written >= part.written and same_rows and all(map(self._facts.imply, margins))
+
+
+def _has_size(shared: Shared) -> bool:
+    """Whether its declaration says how long it is."""
+    return shared.type.kind != "pointer" and (shared.type.kind != "array" or bool(shared.type.length))
 
 
 def _unconditional(touch: Touch) -> Touch:
@@ -150,11 +171,16 @@ def _slants(touch: Touch, subscripts: Sequence[Poly]) -> bool:
     return any(all(bounds.var in each.symbols for each in subscripts) for bounds in touch.ranges)
 
 
-def _sweeps(touch: Touch, row: Poly) -> bool:
-    """Whether it visits neighbouring rows."""
-    return any(
-        row.coefficient(bounds.var) in (ONE, -ONE) and abs(bounds.step) == 1 for bounds in touch.ranges
-    )
+def _row_step(touch: Touch, subscripts: Sequence[Poly]) -> int | None:
+    """The distance between the rows that it visits, if it reaches both ends of its columns in every one."""
+    factors = [[each.coefficient(bounds.var) for bounds in touch.ranges] for each in subscripts]
+    if not touch.certain or touch.conditions or _slants(touch, subscripts):
+        return None
+    if any(factor is None or factor.constant is None for own in factors for factor in own):
+        return None
+    pairs = zip(factors[0], touch.ranges, strict=True)
+    steps = [abs(factor.offset * bounds.step) for factor, bounds in pairs if factor and factor != ZERO]
+    return steps[0] if len(steps) == 1 else 1 if set(steps) <= {1} else None
 
 
 def _ragged(touch: Touch) -> Refusal:

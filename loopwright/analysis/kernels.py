@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import NamedTuple
 
 from loopwright.analysis.annotations import assumed
@@ -17,6 +18,7 @@ from loopwright.frontend.source import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.binding import Argument, Binding
+from loopwright.ir.memory import Base, Extent
 from loopwright.ir.nest import Branch, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.refusal import Refusal
@@ -37,26 +39,26 @@ class Operations(NamedTuple):
 
 def operations(nest: Nest) -> Operations:
     """Raises Refusal or TooHard."""
-    return _Builder(nest).operations()
+    return _Builder(nest, reports_errors=False).operations()
 
 
 def bind(nest: Nest, name: str, steps: str = "") -> Binding:
     """Raises Refusal, with the line and the reason, for a nest that cannot leave its program."""
     try:
-        return _Builder(nest).binding(name, steps)
+        return _Builder(nest, reports_errors=True).binding(name, steps)
     except TooHard:
         raise Refusal(nest.site.line, "the analysis of its arrays is beyond the limit of effort") from None
 
 
 class _Builder:
-    def __init__(self, nest: Nest) -> None:
+    def __init__(self, nest: Nest, reports_errors: bool) -> None:
         self._nest, self._facts = nest, Facts(nest.assumptions.conditions)
         self._obligations: list[Obligation] = []
         self._unequal: tuple[Poly, ...] = ()
         leaves = tree.leaves(nest.body)
         if not leaves:
             raise Refusal(nest.site.line, "it does nothing")
-        self._storage = Storage(nest, _reading(leaves[0].statement).context.parameters)
+        self._storage = Storage(nest, _reading(leaves[0].statement).context.parameters, reports_errors)
         self._symbols: dict[Symbol, Symbol] = {}  # the kernel's counters and scalars, by the nest's
 
     def operations(self) -> Operations:
@@ -74,6 +76,12 @@ class _Builder:
         shared = [(each, footprints.argument(each)) for each in storage.shared.values()]
         self._check_apart()
         arrays = [_array(each, argument, body) for each, argument in shared]
+        arguments, errors = [argument for _, argument in shared], None
+        if storage.errors:
+            spellings = (f"math_errors{number or ''}" for number in count())
+            errors = next(each for each in spellings if each not in nest.site.taken)
+            arrays.append(k.Array(storage.errors, ZERO, ZERO, read=True, written=True))
+            arguments.append(Argument(f"&{errors}", Extent(Base("object", errors, errors, INT), None)))
         values, scalars = self._arguments(body, arrays)
         known = (fact.substitute(values) for fact in facts.known if fact.symbols <= values.keys())
         body, kept = _without_unused(self._renamed(body, values), variables)
@@ -83,10 +91,9 @@ class _Builder:
             body, kept, tuple(fact for fact in known if fact.constant is None), nest.reassociate, steps,
         )  # fmt: skip
         tests = (*storage.tests, *(f"{text} != 0" for text in storage.pointers))
-        arguments, apart = tuple(argument for _, argument in shared), tuple(overlaps(nest, shared))
         return Binding(
-            kernel, nest, tuple(scalars.values()), arguments, (*facts.known, *footprints.checks), tests,
-            apart, (*assumed(nest), *footprints.assumed),
+            kernel, nest, tuple(scalars.values()), tuple(arguments), (*facts.known, *footprints.checks),
+            tests, tuple(overlaps(nest, shared)), tuple(assumed(nest)), errors,
         )  # fmt: skip
 
     def _check_apart(self) -> None:
@@ -142,6 +149,8 @@ class _Builder:
             if obstacle is None and not (homes and all(carries[home] for home in homes)):
                 reason = f"loop {loop.label} cannot run in parallel: {found} is carried by it"
                 obstacle = Refusal(found.sink.line, reason, found.remedy)
+        if (errors := self._storage.errors) and (flags := _reduction(errors, body, loop.var)):
+            carries[errors] = flags
         sums = tuple(filter(None, carries.values()))
         return k.For(
             loop.label, loop.line, loop.range, body, tuple(variables), frozenset(carries), sums, obstacle

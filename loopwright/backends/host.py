@@ -3,22 +3,24 @@
 from collections.abc import Callable
 
 from loopwright.backends.c import Rewrite, original_lines
+from loopwright.backends.copies import SAFE_READING, Copy, width
+from loopwright.backends.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
 from loopwright.backends.printer import indented
 from loopwright.backends.scope import Names, Scope
+from loopwright.frontend.kernels.math_errors import DOMAIN
 from loopwright.frontend.source import for_display
-from loopwright.ir.binding import Argument, Binding
-from loopwright.ir.kernel import Array
-from loopwright.ir.poly import ZERO
+from loopwright.ir.binding import Binding
 from loopwright.ir.types import LONG
 
 _LONG = Arithmetic(LONG)
+_EDOM, _ERANGE = "33 /* EDOM */", "34 /* ERANGE */"
 
 
 def call_site(binding: Binding) -> Rewrite:
     nest, kernel, site = binding.nest, binding.kernel, binding.nest.site
-    unit, names, scope = site.indent_unit, Names(site), Scope()
+    unit, names, scope = site.indent_unit, Names(site), Scope(active={binding.errors or ""})
 
     def fresh(wanted: str) -> str:
         return names.fresh(wanted, scope)
@@ -44,46 +46,32 @@ def call_site(binding: Binding) -> Rewrite:
 
 
 def _call(binding: Binding, done: str, fresh: Callable[[str], str]) -> list[str]:
-    """A table of rows is copied to one array, and back."""
+    """The device's libraries may change `errno`, so it is put back, unless the kernel met an error itself."""
+    saved, errors = fresh("old_errno"), binding.errors
+    declared = [
+        ERRNO_DECLARATION,
+        f"const int {saved} = {ERRNO};",
+        *([f"int {errors} = 0;"] if errors else []),
+    ]
+    value = f"!{done} || !{errors} ? {saved} : {errors} & {DOMAIN} ? {_EDOM} : {_ERANGE}" if errors else saved
+    return [*declared, *_call_through_copies(binding, done, fresh), f"{ERRNO} = {value};"]
+
+
+def _call_through_copies(binding: Binding, done: str, fresh: Callable[[str], str]) -> list[str]:
     kernel, unit = binding.kernel, binding.nest.site.indent_unit
     pairs = list(zip(kernel.arrays, binding.arrays, strict=True))
-    copies = {array: fresh(f"{array.name}_flat") for array, argument in pairs if argument.extent.rows}
-    passed = [text if isinstance(text, str) else _width(binding.arrays[text]) for text in binding.scalars]
-    passed += [_origin(copies[a], argument) if a in copies else argument.pointer for a, argument in pairs]
+    copies = {a: Copy(a, given, unit, fresh) for a, given in pairs if given.extent.rows or not given.sure}
+    passed = [s if isinstance(s, str) else _LONG.operand(width(binding.arrays[s])) for s in binding.scalars]
+    passed += [copies[array].origin if array in copies else argument.pointer for array, argument in pairs]
     call = f"{done} = {kernel.name}({', '.join(passed)}) == 0;"
     if not copies:
         return [call]
-    row = fresh("row")
-    lines, before, after = [f"long {row};"], [], []
-    for array, argument in ((a, argument) for a, argument in pairs if a in copies):
-        name, (first, last) = copies[array], argument.extent.rows or (ZERO, ZERO)
-        size = f"sizeof *{name} * {_width(argument)} * {_LONG.operand(last - first + 1)}"
-        lines.append(f"{array.element.name} *{name} = ({array.element.name} *)__builtin_malloc({size});")
-        before += _copy(array, argument, name, row, unit, back=False)
-        after += _copy(array, argument, name, row, unit, back=True) if array.written else []
+    lines, readable = [line for copy in copies.values() for line in copy.declarations()], fresh("readable")
+    if not all(argument.sure for argument in binding.arrays):
+        lines, call = [*SAFE_READING, f"int {readable} = 1;", *lines], f"if ({readable})\n{unit}{call}"
+    before = [line for copy in copies.values() for line in copy.copy_in(readable)]
+    after = [line for copy in copies.values() for line in copy.copy_back()]
     back = [f"if ({done}) {{", *indented(after, unit), "}"] if after else []
-    lines += [f"if ({' && '.join(copies.values())}) {{", *indented([*before, call, *back], unit), "}"]
-    return lines + [f"__builtin_free({name});" for name in copies.values()]
-
-
-def _width(argument: Argument) -> str:
-    low, high = argument.extent.elements or (ZERO, ZERO)
-    return _LONG.operand(high - low + 1)
-
-
-def _origin(copy: str, argument: Argument) -> str:
-    """Where element 0 of row 0 would be."""
-    (low, high), (first, _) = argument.extent.elements or (ZERO, ZERO), argument.extent.rows or (ZERO, ZERO)
-    start = first * (high - low + 1) + low
-    return copy if start == ZERO else f"{copy} - {_LONG.operand(start)}"
-
-
-def _copy(array: Array, argument: Argument, name: str, row: str, unit: str, back: bool) -> list[str]:
-    (low, _), (first, last) = argument.extent.elements or (ZERO, ZERO), argument.extent.rows or (ZERO, ZERO)
-    number = row if first == ZERO else f"({row} - {_LONG.operand(first)})"
-    ends = [f"{name} + {number} * {_width(argument)}", f"&{argument.pointer}[{row}][{_LONG.text(low)}]"]
-    size = f"sizeof({array.element.name}) * {_width(argument)}"
-    return [
-        f"for ({row} = {_LONG.text(first)}; {row} < {_LONG.compared(last + 1)}; {row}++)",
-        f"{unit}__builtin_memcpy({', '.join(ends[::-1] if back else ends)}, {size});",
-    ]
+    allocated = " && ".join(copy.name for copy in copies.values())
+    lines += [f"if ({allocated}) {{", *indented([*before, call, *back], unit), "}"]
+    return lines + [f"__builtin_free({copy.name});" for copy in copies.values()]

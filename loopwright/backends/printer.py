@@ -8,6 +8,7 @@ from dataclasses import replace
 from loopwright.analysis.facts import Facts
 from loopwright.backends import headers, templates
 from loopwright.backends.buffers import flattened_axes, own_part
+from loopwright.backends.errno import gathering_errno, may_set_errno
 from loopwright.backends.expressions import Arithmetic, choices
 from loopwright.backends.hints import hints
 from loopwright.backends.scope import Block, Names, Scope
@@ -194,7 +195,15 @@ class Printer:
             lines = [openings[-1], *indented(body.lines, self._site.indent_unit)]
         for opening in reversed(openings[:-1]):
             lines = [opening, *indented(lines, self._site.indent_unit)]
-        block.add(*self._pragmas(loop, openings[0], outer), *lines)
+        if loop.threaded and may_set_errno(loop, self._site):
+            pragma, unit = pragma_of(self._nest, loop, outer.around, outer.name), self._site.indent_unit
+            block.add(
+                *gathering_errno(
+                    pragma, indented(lines, ""), lambda name: self.names.fresh(name, scope), unit
+                )
+            )
+        else:
+            block.add(*self._pragmas(loop, openings[0], outer), *lines)
 
     def _pragmas(self, loop: Loop, opening: str, outer: Scope) -> list[str]:
         if loop.pragma and loop.threaded:

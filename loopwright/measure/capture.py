@@ -55,14 +55,14 @@ def snapshot_name(nest: int, shape: Shape) -> str:
 
 
 def _size_expressions(nest: Nest, outline: Outline) -> dict[str, str]:
-    bounds = {
-        s
-        for loop in tree.loops(nest.body)
-        for s in loop.range.symbols
-        if s.role == "parameter" and s.value is None
-    }
+    """The loops' bounds, and then the strides that the guard compares with them."""
+    bounds = {s for loop in tree.loops(nest.body) for s in loop.range.symbols}
+    strides = {s for fact in nest.assumptions.layout for s in fact.symbols if s.lvalue}
+    sizes = sorted(bounds | strides, key=lambda s: (s not in bounds, s.key))
     safe = " && ".join(map(condition, nest.assumptions.entry)) or "1"
-    found = {name_of(s): f"{safe} ? (long){s.name} : 0" for s in sorted(bounds, key=lambda s: s.key)}
+    found = {
+        name_of(s): f"{safe} ? (long){s.name} : 0" for s in sizes if s.role == "parameter" and s.value is None
+    }
     if not tree.loops(nest.body):
         found = {
             v.name: f"(long){v.name}"

@@ -47,6 +47,8 @@ class Generator:
         self._indirect = any(not access.exact for access in accesses)
         lengths = [a.base.type.count for a in accesses if not a.exact and a.base.type.count]
         self._index_limit = min(lengths, default=1 << 30)
+        # A subscript that is masked, or has a narrow type, may reach this far whatever the sizes.
+        self._reach = max((a.reach[1].constant or 0 for a in accesses if a.reach), default=0)
         irregular = [node for node, _ in tree.walk(nest.body) if isinstance(node, IrregularLoop)]
         pieces = (piece for node in irregular for piece in node.header.text.pieces)
         self._in_headers = set(tokenize(" ".join(piece for piece in pieces if isinstance(piece, str))))
@@ -170,7 +172,7 @@ class Generator:
             return (
                 (min(known[0], 0), max(known[1], 0))
                 if known
-                else (0, max(ample, 2 * _ROW_LENGTH * size * (not wide)))
+                else (0, max(ample, 2 * _ROW_LENGTH * size * (not wide), min(self._reach, 1 << 23)))
             )
 
         return self._number(lambda values: span(values)[0]), self._number(lambda values: span(values)[1])

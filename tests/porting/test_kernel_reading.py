@@ -238,12 +238,19 @@ def test_a_call_in_which_an_access_never_happens_copies_nothing_for_it(test, m):
 
 
 @pytest.mark.parametrize(
-    ("value", "assumed"), [("rows[i][j]", False), ("rows[2 * i][j]", True), ("rows[0][j] + rows[i][0]", True)]
+    ("value", "steps"),
+    [
+        ("rows[i][j]", [1]),
+        ("rows[2 * i][j]", [2]),
+        ("rows[0][j] + rows[i][0]", [1, 1]),
+        ("rows[i][j % 5]", []),
+    ],
 )
-def test_a_table_of_rows_that_is_not_used_whole_is_an_assumption(value, assumed):
+def test_a_table_is_copied_in_the_rectangles_that_are_surely_used(value, steps):
     binding = binding_of(function(f"float **rows = (void *)p; {GRID} b[i * m + j] = {value};"))
 
-    assert bool(binding.assumed) == assumed
+    (table,) = [argument for argument in binding.arrays if argument.extent.rows]
+    assert (table.sure, [rectangle.step for rectangle in table.rectangles]) == (bool(steps), steps)
 
 
 def test_a_loop_says_what_it_carries():
@@ -277,12 +284,31 @@ def test_parallel_loops_are_brought_outward():
     assert str(exposed(found.nest)[0]) == "absorb(j); interchange(j,c)"
 
 
-def test_an_access_under_a_condition_on_data_is_an_assumption():
-    sure = binding_of(function(f"{LINE} if (p[i]) b[i] = 1; else b[i] = 2;"))
-    unsure = binding_of(function(f"{LINE} if (p[i]) b[i] = 1;"))
+@pytest.mark.parametrize(
+    ("body", "unsure"),
+    [
+        (f"{LINE} if (p[i]) b[i] = 1; else b[i] = 2;", []),
+        (f"{LINE} if (p[i]) b[i] = 1;", ["b"]),
+        (f"{LINE} if (i > 0 && p[i - 1]) b[i] = 1;", ["b"]),
+        (f"{LINE} b[i] = a[p[i] & 255];", ["a"]),
+        (f"{LINE} b[i] = a[i % 8];", ["a"]),
+        (f"{LINE} for (int j = 0; j < n - i; j++) b[i * n + j] = 1;", ["b"]),
+        (f"{LINE} for (int j = 0; j <= i; j++) b[i * n + j] = 1;", []),
+        (
+            f"{GRID} b[i * m + j] = a[(i > 0 ? i - 1 : 0) * m + j] + a[(i < n - 1 ? i + 1 : n - 1) * m + j];",
+            [],
+        ),
+        (
+            f"{LINE} for (int d = -2; d <= 2; d++) if (i + d >= 0 && i + d < n) b[i] += p[i + d];",
+            [],
+        ),
+    ],
+)
+def test_an_array_is_surely_allocated_only_as_far_as_an_access_surely_goes(body, unsure):
+    binding = binding_of(function(body))
 
-    assert sure.assumed == ()
-    assert unsure.assumed == ("`b` is long enough for `b[i]`, whichever way its conditions go",)
+    assert [argument.pointer for argument in binding.arrays if not argument.sure] == unsure
+    assert binding.assumed == ()
 
 
 def test_blocks_of_a_flat_image_are_independent_where_the_width_is_a_multiple():

@@ -14,6 +14,7 @@ from loopwright.frontend.constants import literal
 from loopwright.frontend.context import Place, Temporary, Value
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.function import COMPARISONS
+from loopwright.frontend.kernels.math_errors import errors_of, may_fail
 from loopwright.frontend.kernels.storage import Step, Storage, Touch, unbounded
 from loopwright.frontend.library import library_name
 from loopwright.frontend.source import for_display
@@ -320,7 +321,25 @@ class Expressions(ABC):
         if stem in _INFINITE:
             return k.Constant(math.inf, ctype)
         call = k.Call(_TO_INTEGER.get(stem, stem), tuple(converted(a, ctype) for a in arguments), ctype)
-        return k.Cast(call, LONG) if stem in _TO_INTEGER else call
+        return k.Cast(call, LONG) if stem in _TO_INTEGER else self._reporting_errors(node, call)
+
+    def _reporting_errors(self, node: AST, call: k.Call) -> k.Expression:
+        waived = self.function.unit.predefined("__NO_MATH_ERRNO__") is not None
+        if waived or not self.storage.reports_errors or not may_fail(call):
+            return call
+
+        def held(value: k.Expression, name: str) -> k.Expression:
+            if isinstance(value, k.Variable | k.Constant):
+                return value
+            self.out.append(
+                k.Assign(self.line(node), kept := self.storage.temporary(name, value.type), value)
+            )
+            return kept
+
+        call = k.Call(call.name, tuple(held(operand, "argument") for operand in call.operands), call.type)
+        result, flags = held(call, f"{call.name}_result"), self.storage.error_flags()
+        self.assign(node, flags, _binary("|", flags, errors_of(call, result)))
+        return result
 
     def place(self, node: AST, writes: bool, within: tuple[Step, ...] = ()) -> k.Variable | k.Element:
         """An lvalue, or a member of it."""

@@ -49,7 +49,9 @@ class Shared:
 class Storage:
     """The kernel is first built in the nest's counters and parameters; `renamed` then gives its own."""
 
-    def __init__(self, nest: Nest, parameters: dict[str, Symbol]) -> None:
+    def __init__(self, nest: Nest, parameters: dict[str, Symbol], reports_errors: bool) -> None:
+        self.reports_errors = reports_errors  # of the maths library, in an array of the caller's
+        self.errors: Symbol | None = None  # that array, once a call needs it
         self.names, self._parameters = KernelNames(), parameters
         self.shared: dict[tuple[Base, Prefix], Shared] = {}
         self.passed: dict[str, Symbol] = {}  # scalars, by their text in the caller
@@ -81,6 +83,12 @@ class Storage:
 
     def temporary(self, name: str, ctype: CType) -> k.Variable:
         return k.Variable(self._new_local(name, ctype, self._scope))
+
+    def error_flags(self) -> k.Element:
+        if self.errors is None:
+            name = self.names.fresh("math_errors")
+            self.errors = Symbol(name, name, pointer_to(INT), "parameter")
+        return k.Element(self.errors, k.Affine(ZERO))
 
     def homes(self, base: Base, path: Sequence[PathStep]) -> list[Symbol]:
         """The kernel's arrays and locals that an access of the nest may be in."""

@@ -31,7 +31,7 @@ export OMP_PROC_BIND ?= true
 _EXPLANATION = """\
 Compile and link with `-fopenmp`; without it the loops run on one thread. The port was tuned for {threads}
 threads, so run it with `OMP_NUM_THREADS={threads} OMP_PROC_BIND=true`. `make check OMP_NUM_THREADS=1` shows
-what one thread gives. Other threads do not share the caller's `errno` or its floating-point modes and flags.
+what one thread gives. Other threads do not share the caller's floating-point modes and flags.
 """
 
 

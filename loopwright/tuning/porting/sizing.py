@@ -8,7 +8,7 @@ from loopwright.measure.bench import Bench
 from loopwright.measure.harness import Input, RunFailed
 from loopwright.measure.platforms.base import Platform
 from loopwright.measure.recipe import Recipe
-from loopwright.measure.sizes import USUAL_WORK, Values, work
+from loopwright.measure.sizes import USUAL_WORK, Sizes, Values, work
 from loopwright.measure.toolchain import Toolchain
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.subjects import Subject
@@ -34,8 +34,8 @@ def sized(toolchain: Toolchain, subject: Subject, platform: Platform) -> Sized:
     )
     values, calls = sizes.at(sizes.scale_for(platform.work)), tuple(profile.calls)
     if calls:
-        values = sizes.at(sizes.scale_for(USUAL_WORK))
-        values.named |= calls[0].shape.sizes
+        # What was not recorded is chosen to fit what was, so that the folder's check passes the guard.
+        values = Sizes(subject.nest, {**sizes.fixed, **calls[0].shape.sizes}).at(sizes.scale_for(USUAL_WORK))
     oversized = work(subject.nest.body, values) > _OVERSIZE * platform.work
     if oversized and not (platform.timed and platform.tools.runs) and generator.any_sizes.free:
         values, calls = generator.any_sizes.at(generator.any_sizes.scale_for(platform.work)), ()

@@ -46,7 +46,7 @@ _SURVEY, _SEARCHING, _SETTING = 0.1, 0.6, 0.8  # of the time, when each ends; th
 _SURVEY_SECONDS, _EXPLORE_SECONDS = 3.0, 0.4
 _TIE = 1.03  # the shortest schedule this close to the best wins
 _INTEGER_TOLERANCE = 1e-2  # a rounded value may fall on the other side of a whole number
-_PRAGMA = re.compile(r"^([ \t]*#pragma omp parallel for.*?)(?: if (\(.*\)))?$", re.MULTILINE)
+_PRAGMA = re.compile(r"^([ \t]*#pragma omp parallel .*?)(?: if (\(.*\)))?$", re.MULTILINE)
 _SPY = """\
 void loopwright_note(const char *, double);
 static int loopwright_forks(int many) { loopwright_note(many ? "forked" : "reached", 1); return many; }

@@ -1,0 +1,148 @@
+"""The copies through which a kernel reaches a table of rows, or an array whose length is not sure."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.printer import indented
+from loopwright.ir.binding import Argument, Rectangle
+from loopwright.ir.kernel import Array
+from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
+from loopwright.ir.types import LONG
+
+_LONG = Arithmetic(LONG)
+# The kernel's own copy of a process's memory fails with an error where the memory is not mapped.
+SAFE_READING = [
+    "extern long lw_read(int, void *, unsigned long, void *, unsigned long, unsigned long)",
+    '    __asm__("process_vm_readv");',
+    'extern int lw_process(void) __asm__("getpid");',
+]
+
+
+def width(argument: Argument) -> Poly:
+    low, high = argument.extent.elements or (ZERO, ZERO)
+    return high - low + 1
+
+
+class Copy:
+    """One array as a block on the heap, with a table's rows laid end to end.
+
+    What is surely allocated is copied with `memcpy`. Anything else is read by a system call that cannot
+    fault, and only the elements that the kernel changed are written back: those the original writes too.
+    """
+
+    def __init__(self, array: Array, argument: Argument, unit: str, fresh: Callable[[str], str]) -> None:
+        self._array, self._argument, self._unit = array, argument, unit
+        self.name, self._fresh = fresh(f"{array.name}_copy"), fresh
+        self._low, self._high = argument.extent.elements or (ZERO, ZERO)
+        self._first, self._last = argument.extent.rows or (ZERO, ZERO)
+        self._count = width(argument) * (self._last - self._first + 1)
+        self._size = f"sizeof *{self.name}"
+        self._row = _variable(fresh("row")) if argument.extent.rows else ZERO
+        self._source = argument.pointer + (f"[{_LONG.text(self._row)}]" if argument.extent.rows else "")
+        self._compares = array.written and not argument.sure  # so its old values follow it in the block
+
+    @cached_property
+    def _column(self) -> Poly:
+        return _variable(self._fresh("at"))
+
+    @property
+    def origin(self) -> str:
+        """Where element 0 of row 0 would be."""
+        start = self._first * width(self._argument) + self._low
+        return self.name if start == ZERO else f"{self.name} - {_LONG.operand(start)}"
+
+    def declarations(self) -> list[str]:
+        element, count = self._array.element.name, self._count * (2 if self._compares else 1)
+        counters = [self._row] if self._argument.extent.rows else []
+        counters += [self._column] if self._compares else []
+        block = f"({element} *)__builtin_malloc({self._bytes(count)})"
+        return [f"{element} *{self.name} = {block};", *(f"long {_LONG.text(each)};" for each in counters)]
+
+    def copy_in(self, readable: str) -> list[str]:
+        """Clears the flag `readable` where some of the memory is not mapped."""
+        if self._argument.sure:
+            return self._rectangles(self._argument.rectangles, back=False)
+        spans, size = self._fresh("spans"), self._bytes(width(self._argument))
+        start = f" + {self._bytes(self._low)}" if self._low != ZERO else ""
+        reading = [
+            f"unsigned long {spans}[4];",
+            f"{spans}[0] = (unsigned long)({self._place(self._low)});",
+            f"{spans}[2] = (unsigned long){self._source}{start};",
+            f"{spans}[1] = {spans}[3] = {size};",
+            f"{readable} &= lw_read(lw_process(), {spans}, 1, {spans} + 2, 1, 0) == (long){spans}[1];",
+        ]
+        lines = [
+            f"/* Only the data says how much of {self._argument.pointer} exists. */",
+            *self._each_row(reading),
+        ]
+        if self._compares:
+            old = f"{self.name} + {_LONG.operand(self._count)}"
+            lines.append(f"__builtin_memcpy({old}, {self.name}, {self._bytes(self._count)});")
+        return lines
+
+    def copy_back(self) -> list[str]:
+        if not self._compares:
+            return self._rectangles([each for each in self._argument.rectangles if each.written], back=True)
+        new, column = self._place(self._column), _LONG.text(self._column)
+        old = f"{new} + {_LONG.operand(self._count)}"
+        return self._each_row(
+            [
+                _over(self._column, self._low, self._high),
+                f"{self._unit}if (__builtin_memcmp({new}, {old}, {self._size}))",
+                f"{self._unit * 2}__builtin_memcpy(&{self._source}[{column}], {new}, {self._size});",
+            ]
+        )
+
+    def _rectangles(self, rectangles: Sequence[Rectangle], back: bool) -> list[str]:
+        """Of each row, from the first element that is accessed to the last."""
+        if not rectangles:
+            return []
+        if len(rectangles) == 1:
+            (only,) = rectangles
+            return [_over(self._row, *only.rows, only.step), self._unit + self._moved(*only.columns, back)]
+        start, end = _variable(self._fresh("start")), _variable(self._fresh("end"))
+        text = _LONG.text
+        lines = [f"long {text(start)} = {text(self._high + 1)}, {text(end)} = {text(self._low - 1)};"]
+        for each in rectangles:
+            row, (first, last) = text(self._row), map(_LONG.compared, each.rows)
+            low, high = map(_LONG.compared, each.columns)
+            skips = f" && ({text(self._row - each.rows[0])}) % {each.step} == 0" if each.step > 1 else ""
+            widening = [
+                f"if ({text(start)} > {low}) {text(start)} = {low};",
+                f"if ({text(end)} < {high}) {text(end)} = {high};",
+            ]
+            lines += [
+                f"if ({row} >= {first} && {row} <= {last}{skips}) {{",
+                *indented(widening, self._unit),
+                "}",
+            ]
+        return self._each_row(
+            [*lines, f"if ({text(start)} <= {text(end)})", self._unit + self._moved(start, end, back)]
+        )
+
+    def _moved(self, low: Poly, high: Poly, back: bool) -> str:
+        ends = [self._place(low), f"&{self._source}[{_LONG.text(low)}]"]
+        return f"__builtin_memcpy({', '.join(ends[::-1] if back else ends)}, {self._bytes(high - low + 1)});"
+
+    def _place(self, column: Poly) -> str:
+        """In the block, of this column of the current row."""
+        offset = (self._row - self._first) * width(self._argument) + column - self._low
+        return self.name if offset == ZERO else f"{self.name} + {_LONG.operand(offset)}"
+
+    def _bytes(self, count: Poly) -> str:
+        return self._size if count == ONE else f"{self._size} * (unsigned long){_LONG.operand(count)}"
+
+    def _each_row(self, body: Sequence[str]) -> list[str]:
+        opening = f"{_over(self._row, self._first, self._last)} {{" if self._argument.extent.rows else "{"
+        return [opening, *indented(body, self._unit), "}"]
+
+
+def _variable(name: str) -> Poly:
+    return Poly.of(Symbol(f"copy {name}", name, LONG, "local"))
+
+
+def _over(counter: Poly, first: Poly, last: Poly, step: int = 1) -> str:
+    name = _LONG.text(counter)
+    advance = f"{name}++" if step == 1 else f"{name} += {step}"
+    return f"for ({name} = {_LONG.text(first)}; {name} < {_LONG.compared(last + 1)}; {advance})"

@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.kernels import Operations
+from loopwright.backends.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
+from loopwright.backends.printer import indented
 from loopwright.ir import kernel as k
 from loopwright.ir.memory import Base, Extent
 from loopwright.ir.nest import Nest
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 from loopwright.ir.types import INT, LONG
 from loopwright.libraries import formulas as f
+from loopwright.libraries import magnitudes
 from loopwright.libraries.formulas import Load, Unknown
 from loopwright.libraries.learned import Case, Learned, Library
 from loopwright.libraries.printing import Writer
@@ -29,7 +32,7 @@ _WIDTH = 84  # of a line of arguments
 class Code:
     """Its parts in the order in which they run."""
 
-    survey: tuple[str, ...]  # looks through index arrays, and leaves whether the call may be made in a flag
+    survey: tuple[str, ...]  # looks at the data, and leaves whether the call may be made in a flag
     lines: tuple[str, ...]
     arguments: dict[str, str]
 
@@ -49,7 +52,7 @@ class Call:
     ) -> None:
         assert solution.effect is not None
         self.library, self.signature, self.case = library, function.signature, case
-        self._solution, self._effect, self._nest = solution, solution.effect, nest
+        self._solution, self._effect, self.nest = solution, solution.effect, nest
         self._around, self.declared = surroundings, surroundings.declares(function.signature.name)
         self._shared = {each.symbol: each for each in read.storage.shared.values()}
         self.tests = (*read.storage.tests, *(f"{text} != 0" for text in read.storage.pointers))
@@ -78,6 +81,10 @@ class Call:
         printed = (*solution.scalars.values(), solution.rest or f.Sum())
         if any(isinstance(each, f.Apply) and each.name == "gt" for own in printed for each in f.factors(own)):
             raise Unknown
+        moved = magnitudes.moved_factors(case.effects[0], solution, self._output.ctype)
+        for factor, zero in moved.items():
+            text = self._writer(lambda wanted: wanted).value(f.of(factor))
+            self.tests += (magnitudes.moderate_test(text, self._output.ctype, zero),)
         facts = Facts(read.facts.known)
         if not all(map(facts.add, self._conditions())):
             raise Unknown
@@ -152,7 +159,7 @@ class Call:
         """The nest's own guard keeps arrays apart, but not two parts of one."""
         effect, places = self._effect, self._solution.arrays
         bases = {self._shared[own.array].base for _, own in self._solution.loads}
-        if not all(self._indirect and bases.issuperset(pair) for pair in self._nest.assumptions.may_alias):
+        if not all(self._indirect and bases.issuperset(pair) for pair in self.nest.assumptions.may_alias):
             raise Unknown
         for load, own in self._solution.loads:
             if own.array is effect.array and load.array is not self._output.symbol:
@@ -166,7 +173,7 @@ class Call:
 
     def _survey(self, fresh: Callable[[str], str], flag: str) -> tuple[list[str], dict[Symbol, Poly]]:
         """Only the index arrays tell how far the others are read. Gives the sizes that follow from them."""
-        solution, unit, at = self._solution, self._nest.site.indent_unit, fresh("at")
+        solution, unit, at = self._solution, self.nest.site.indent_unit, fresh("at")
         declared, lines, ends, sizes = [f"long {at};"], [], dict[Symbol, Poly](), dict[Symbol, Poly]()
 
         def named(text: str) -> Poly:
@@ -206,25 +213,51 @@ class Call:
                 )
             reaches += [reach] * (load.array is not self._output.symbol)
         pairs = [(self._reach(self._effect.old, {}), reach) for reach in reaches]
-        _, test = Guard((), pairs, self._nest.site).lines(fresh)
+        _, test = Guard((), pairs, self.nest.site).lines(fresh)
         test = [f"{flag} = {flag} && {test[0].removeprefix('if (')}", *test[1:]]
         return [*declared, *lines, *test[:-1], f"{test[-1].removesuffix(') {')};"], sizes
+
+    def _writer(self, fresh: Callable[[str], str]) -> Writer:
+        def spell(symbol: Symbol) -> str:
+            return self._pointer(symbol) if symbol in self._shared else symbol.name
+
+        writer = Writer(self._arithmetic, spell, fresh, self.nest.site.indent_unit)
+        writer.declared = self._around.has_math
+        writer.variables = {each.symbol: each.text for each in self._shared.values() if each.type.is_number}
+        return writer
+
+    def _domain_checks(self, fresh: Callable[[str], str], flag: str) -> list[str]:
+        """Leaves to the original the data on which it might set `errno`."""
+        lines = []
+        for argument, test in magnitudes.error_domains(self.case.effects[0], self._solution):
+            ranges = [
+                (v, e) for v, e in self._extents.items() if v in f.free(argument) and isinstance(e, Poly)
+            ]
+            symbols = f.free(argument).union(*(extent.symbols for _, extent in ranges))
+            unbound = {symbol for symbol in symbols if symbol.role == "iterator"} - dict(ranges).keys()
+            if self.nest.site.c89 or unbound or any(isinstance(e, f.Reduce) for e in f.factors(argument)):
+                raise Unknown
+            writer = self._writer(fresh)
+
+            def check(writer: Writer = writer, argument: f.Sum = argument, test: str = test) -> str:
+                return f"{flag} &= {test.format(writer.value(argument))};"
+
+            lines += [
+                f"if ({flag})",
+                *indented(writer.everywhere(ranges, check), self.nest.site.indent_unit),
+            ]
+        return lines
 
     def code(self, fresh: Callable[[str], str], flag: str, header: bool, spoiling: bool = False) -> Code:
         """Without the library's `header`, what the file lacks is declared here, or given as a number.
 
         For a test, `spoiling` first fills with NaN an output whose old value the call must ignore.
         """
-        solution, signature, site, output = self._solution, self.signature, self._nest.site, self._output
+        solution, signature, site, output = self._solution, self.signature, self.nest.site, self._output
         survey, found = self._survey(fresh, flag) if self._indirect else ([], {})
         sizes, lines, passed, arguments = found | solution.integers, [], [], {}
-
-        def spell(symbol: Symbol) -> str:
-            return self._pointer(symbol) if symbol in self._shared else symbol.name
-
-        writer = Writer(self._arithmetic, spell, fresh, site.indent_unit)
-        writer.declared = self._around.has_math
-        writer.variables = {each.symbol: each.text for each in self._shared.values() if each.type.is_number}
+        survey += self._domain_checks(fresh, flag)
+        writer = self._writer(fresh)
         result = None if output.symbol in solution.arrays else fresh("result")
         for each in signature.parameters:
             text = f"&{result}" if each is output and result else self._argument(each, sizes, writer, header)
@@ -238,10 +271,24 @@ class Call:
             writer.stores([replace(self._effect, value=writer.named('__builtin_nan("")'))])
             lines, writer.lines[:] = [*lines, *writer.lines], []
         call = _wrapped(f"{signature.name}(", passed, site.indent_unit)
+        declared = [] if header or self.declared else [f"extern {_anonymous(signature)};"]
+        # A sum that has lost a factor is checked before it is stored, so that the original can still run.
+        checked = result is not None and magnitudes.is_rescaled(solution)
         if result and output.name == RETURN:
-            lines += f"const {output.type} {result} = {call};".split("\n")
-        else:
-            lines += [*[f"{output.type} {result};"] * bool(result), *f"{call};".split("\n")]
+            call = f"{result} = {call}" if checked else f"const {output.type} {result} = {call}"
+        elif result and not checked:
+            lines.append(f"{output.type} {result};")
+        lines = [*declared, *lines, *self._keeping_errno(f"{call};".split("\n"), fresh)]
+        if result and checked:
+            lines.append(f"{flag} = {magnitudes.safe_result_test(result, output.ctype)};")
+            survey = [
+                f"{output.type} {result} = 0;",
+                *survey,
+                f"if ({flag}) {{",
+                *indented(lines, site.indent_unit),
+                "}",
+            ]
+            lines = []
         if solution.rest is not None:
             value = f.replaced(
                 solution.rest,
@@ -250,8 +297,14 @@ class Call:
             if site.c89 and self._effect.ranges:
                 raise Unknown
             writer.stores([replace(self._effect, value=value)])
-        declared = [] if header or self.declared else [f"extern {_anonymous(signature)};"]
-        return Code(tuple(survey), (*declared, *lines, *writer.lines), arguments)
+        return Code(tuple(survey), (*lines, *writer.lines), arguments)
+
+    def _keeping_errno(self, call: list[str], fresh: Callable[[str], str]) -> list[str]:
+        """A library may change `errno` while it starts threads or opens a device; the loop never did."""
+        if not (self.library.linkage.adapter or self._around.declares("__errno_location")):
+            return call
+        saved = fresh("old_errno")
+        return [ERRNO_DECLARATION, f"const int {saved} = {ERRNO};", *call, f"{ERRNO} = {saved};"]
 
     def _argument(self, each: Parameter, sizes: dict[Symbol, Poly], writer: Writer, header: bool) -> str:
         solution = self._solution

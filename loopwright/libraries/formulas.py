@@ -81,6 +81,7 @@ class Reduce(_Keyed):
     high: "Index"
     body: "Sum"
     shifted: bool = False  # a sum of exponentials that is worked out relative to the largest
+    scaled: bool = False  # a factor of each of its terms has been moved in front of it
 
     @cached_property
     def key(self) -> str:  # type: ignore[override]
@@ -266,7 +267,9 @@ def _absorbed(name: str, start: Sum, rest: Sum) -> Sum | None:
     return None
 
 
-def reduced(name: str, var: Symbol, low: Index, high: Index, body: Sum, shifted: bool = False) -> Sum:
+def reduced(
+    name: str, var: Symbol, low: Index, high: Index, body: Sum, shifted: bool = False, scaled: bool = False
+) -> Sum:
     """A sum is taken term by term, with what does not vary in front."""
     fresh = counter(var.name)
     body = at(body, var, Poly.of(fresh))
@@ -288,9 +291,9 @@ def reduced(name: str, var: Symbol, low: Index, high: Index, body: Sum, shifted:
         if not inside and isinstance(low, Poly) and isinstance(high, Poly):
             parts.append(product(outside, factor) * of_poly(high - low))
         else:
-            parts.append(
-                product([*outside, (Reduce(name, fresh, low, high, product(inside), moved), 1)], factor)
-            )
+            taken_out = abs(factor) != 1 or any(getattr(e, "name", "") != "exp" for e, _ in outside)
+            fold = Reduce(name, fresh, low, high, product(inside), moved, scaled or taken_out)
+            parts.append(product([*outside, (fold, 1)], factor))
     return total(parts)
 
 
@@ -349,7 +352,7 @@ def mapped(value: Sum, change: Callable[[Factor], Sum | None], index: Callable[[
                 return applied(factor.name, *(mapped(operand, change, index) for operand in factor.operands))
             case Reduce():
                 ends, body = (index(factor.low), index(factor.high)), mapped(factor.body, change, index)
-                return reduced(factor.name, factor.var, *ends, body, factor.shifted)
+                return reduced(factor.name, factor.var, *ends, body, factor.shifted, factor.scaled)
         return of(factor)
 
     parts = []

@@ -77,6 +77,13 @@ class Writer:
         lines = [opening + " {" * (not alone), *(self._unit + line for line in inside)]
         return lines if alone else [*lines, "}"]
 
+    def everywhere(self, ranges: Sequence[tuple[Symbol, Poly]], line: Callable[[], str]) -> list[str]:
+        """Loops over the ranges, around one statement."""
+        if not ranges:
+            return [line()]
+        (var, extent), *inner = ranges
+        return self._loop(var, ZERO, extent, lambda: self.everywhere(inner, line))
+
     def stores(self, effects: Sequence[Effect]) -> None:
         """They have the same ranges, and all are worked out before any is stored."""
         ranges = effects[0].ranges

@@ -9,7 +9,7 @@ from loopwright.backends.c import Rewrite, original_lines
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
 from loopwright.backends.printer import Printer, indented
-from loopwright.backends.scope import Names, Scope
+from loopwright.backends.scope import Block, Names, Scope
 from loopwright.frontend.source import for_display
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.refusal import Refusal
@@ -72,14 +72,31 @@ class Match:
         for fact in (fact for call in self.calls for fact in call.facts):
             facts.add(fact)
         survey, lines = list[str](), list[str]()
+
+        def loops(piece: Nest) -> Block:
+            return Printer(replace(piece, exits=(), site=replace(piece.site, comments=())), facts).print()
+
         for part in self.parts:
-            if isinstance(part, Call):
-                code = part.code(fresh, flag, header, spoiling)
+            usable = flag if part is self.parts[0] else fresh("usable")
+            if not isinstance(part, Call):
+                block = loops(part)
+                own, declares = block.lines, block.declares
+            elif (code := part.code(fresh, usable, header, spoiling)).survey and usable != flag:
+                # Its survey reads data that the parts before it may change, so it has its own way out.
+                calling, otherwise = indented(code.lines, unit), indented(loops(part.nest).lines, unit)
+                own = [
+                    f"int {usable} = 1;",
+                    *code.survey,
+                    f"if ({usable}) {{",
+                    *calling,
+                    "} else {",
+                    *otherwise,
+                    "}",
+                ]
+                declares = True
+            else:
                 survey, own = [*survey, *code.survey], list(code.lines)
                 declares = not own[0].startswith(part.signature.name)
-            else:
-                block = Printer(replace(part, exits=(), site=replace(part.site, comments=())), facts).print()
-                own, declares = block.lines, block.declares
             lines += ["{", *indented(own, unit), "}"] if declares and self.parts[1:] else own
         lines += [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
         apart = [*nest.assumptions.apart, *(pair for call in self.calls for pair in call.apart)]

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from loopwright.measure.project import Project
 from loopwright.measure.transcripts import Transcript, difference, is_steady
 from loopwright.sandbox import Runner
 from loopwright.tuning import program
@@ -136,15 +135,6 @@ def test_output_that_differs_only_by_the_compilers_rounding_is_accepted_with_a_n
 )
 def test_what_cannot_be_profiled_is_bad_input(loopwright, arguments, message):
     assert message in loopwright("tune", *arguments, status=2).stderr
-
-
-def test_paths_into_the_folder_lead_into_the_copy(tmp_path, tmp_path_factory):
-    project = Project(tmp_path, tmp_path_factory.mktemp("scratch"), Runner(), "./app", 1)
-    command = "make -C {0} X='{0}/a' -I{0}"
-    assert (
-        project.moved(f"{command.format(tmp_path)} {tmp_path}2")
-        == f"{command.format(project.copy)} {tmp_path}2"
-    )
 
 
 def printed(text, ending="exited with status 0"):

@@ -138,6 +138,16 @@ def test_files_that_are_set_aside_come_back_at_the_same_paths(machine, place):
     assert written == {"version": b"second\n"}
 
 
+def test_only_paths_into_the_project_are_rewritten_for_a_view(machine, place):
+    project = place / "my project"
+    into, other = "make -C {0} X='{0}/a' -I{0}:{0}", f" {project}2 {project}.old /mnt{project}"
+
+    moved, folder = machine.call(scenarios.moved, project, into.format(project) + other)
+
+    assert moved == into.format(folder) + other
+    assert (folder == project) == (machine.form != "landlock")
+
+
 def test_a_temporary_folder_inside_the_project_is_not_copied_into_itself(machine, place):
     (temporary := place / "my project/tmp").mkdir()
     os.chown(temporary, machine.user, -1)

@@ -41,6 +41,11 @@ def run_scripts(project, scripts, temporary=None):
         return [(outcome := _shell(view, script), view.explain(outcome)) for script in scripts]
 
 
+def moved(project, text):
+    with open_view(Scope(project, (project,))) as view:
+        return view.moved(text), view.path(project)
+
+
 def set_aside_and_swap(project):
     with open_view(Scope(project, (project,))) as view:
         _shell(view, "echo first > version; rm -r src; mkdir src; rm linked")

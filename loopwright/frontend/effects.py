@@ -13,6 +13,7 @@ from loopwright.frontend.declarations import Variable
 from loopwright.frontend.helpers import given_values, may_return, must_return
 from loopwright.frontend.library import CHEAP, library_name
 from loopwright.frontend.places import alike, object_base
+from loopwright.frontend.purity import type_generic_name
 from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS, descendants, items
 from loopwright.ir.memory import UNKNOWN, Access
 from loopwright.ir.types import OPAQUE, common_type
@@ -265,7 +266,7 @@ class Effects:
             what = (
                 "this statement"
                 if name and name.startswith("__loopwright")
-                else f"the call to `{name or '?'}`"
+                else f"the call to `{type_generic_name(node) or name or '?'}`"
             )
             remedy = "move it out of the loop, or make it a static function with no loop or unknown call"
             self._barrier(node.name, f"{what} may have side effects, whose order must be kept", remedy)

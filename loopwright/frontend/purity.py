@@ -21,11 +21,7 @@ class Purity:
             return None
         if name == "offsetof":
             return None if caller.varies(call) else frozenset()
-        if name == "__builtin_tgmath":
-            # gcc's <tgmath.h> lists one function for each type, the `float` one first, and then the operands.
-            name = getattr(call.args.exprs[0], "name", "")
-        elif name.startswith("__tg_"):  # clang's overloads one name
-            return _of_library(caller, call, name.removeprefix("__tg_"))
+        name = type_generic_name(call) or name
         if self.definitions.unit.definition(name) is None:
             return _of_library(caller, call, name)
         if name not in self._known:
@@ -48,6 +44,18 @@ class Purity:
             elif (variable := function.variables.get(node)) and variable.storage == "global":
                 reads.add(variable)
         return frozenset(reads)
+
+
+def type_generic_name(call: AST) -> str | None:
+    """The function that a macro of <tgmath.h> stands for.
+
+    clang overloads one name. gcc lists a function for each type, `float` and then `double`, before the operands.
+    """
+    name = call.name.name if isinstance(call.name, c_ast.ID) else ""
+    if name == "__builtin_tgmath":
+        listed = [str(each.name) for each in call.args if isinstance(each, c_ast.ID)]
+        return min(listed[:2], key=len, default=None)
+    return name.removeprefix("__tg_") if name.startswith("__tg_") else None
 
 
 def _of_library(caller: Function, call: AST, name: str) -> frozenset[Variable] | None:

@@ -36,7 +36,7 @@ def _reopened(number: int, stream: io.TextIOWrapper | Any) -> io.TextIOWrapper:
         os.dup2(os.open(os.devnull, os.O_RDONLY), number)
     return io.TextIOWrapper(
         io.BufferedWriter(_Output(number, "w", closefd=False)),
-        encoding=stream and stream.encoding,
+        encoding=stream.encoding if stream else None,
         errors="backslashreplace",
         line_buffering=bool(stream and (stream.line_buffering or stream.write_through)),
     )

@@ -4,12 +4,14 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from itertools import islice
 
 from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
+from loopwright.ir.time_limits import time_limit
 from loopwright.model.ranker import Ranker
 from loopwright.model.refit import Refit
 from loopwright.transform.clauses import SETTINGS
@@ -27,6 +29,7 @@ _HOPELESS = 0.3  # of the best, predicted or measured
 _REPEAT = 0.25  # what a kind that has been tried gives up of its log speedup
 _LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
 _PATIENCE, _PROGRESS = 5, 1.03  # batches without that much gain, before a search ends
+_OVERRUN, _OVERRUN_SHARE = 0.5, 0.15  # in seconds; and of the budget, where variants are measured
 _FAILED = 0.1  # what a variant that failed counts as
 
 
@@ -85,15 +88,17 @@ class Search:
     def score(self, schedules: Iterable[Schedule], deadline: float) -> list[Schedule]:
         """Ranks as many as there is time for, the best first."""
         found: dict[Schedule, None] = {}
-        for schedule in self.teams.with_twins(schedules):
-            if schedule in self.predicted:
-                found[schedule] = None
-            elif self._worthwhile(schedule):
-                self._ranker.encode(schedule, self.space.nest(schedule))
-                found[schedule] = None
-            if time.monotonic() > deadline:
-                break
-        self._predict([schedule for schedule in found if schedule not in self.predicted])
+        try:
+            for schedule in self.teams.with_twins(schedules):
+                if schedule in self.predicted:
+                    found[schedule] = None
+                elif self._worthwhile(schedule):
+                    self._ranker.encode(schedule, self.space.nest(schedule))
+                    found[schedule] = None
+                if time.monotonic() > deadline:
+                    break
+        finally:  # `_until` may stop it, and what it has found by then counts
+            self._predict([schedule for schedule in found if schedule not in self.predicted])
         return sorted(found, key=lambda schedule: -self.predicted[schedule])
 
     def enlist(self, schedules: list[Schedule]) -> None:
@@ -133,7 +138,17 @@ class Search:
             ):
                 self._suggested += self.score([schedule], math.inf)[:1]
 
+    def _until(self, deadline: float) -> AbstractContextManager[None]:
+        """Gives up a schedule that takes long past the deadline to work out, unless none is ranked yet."""
+        options = self._options
+        overrun = _OVERRUN if options.mode == "static" else max(_OVERRUN, _OVERRUN_SHARE * options.seconds)
+        return time_limit(max(deadline - time.monotonic(), 0) + overrun, lambda: bool(self.predicted))
+
     def survey(self, deadline: float) -> None:
+        with self._until(deadline):
+            self._survey(deadline)
+
+    def _survey(self, deadline: float) -> None:
         """A beam search on the ranker alone: many orders of the loops, then the other stages on the best."""
         space = self.space
         if space.closed:
@@ -247,9 +262,10 @@ class Search:
         resized: list[Schedule] = []
         if not self.space.closed:
             chosen = diverse(leaders, _LEADERS)
-            resized = self.score(interleaved([self.space.resizings(leader) for leader in chosen]), deadline)
-            self._begin(1, (time.monotonic() + deadline) / 2)
-            self._explore(chosen, leaders[:_PARTNERS], deadline)
+            with self._until(deadline):
+                resized = self.score(interleaved([self.space.resizings(s) for s in chosen]), deadline)
+                self._begin(1, (time.monotonic() + deadline) / 2)
+                self._explore(chosen, leaders[:_PARTNERS], deadline)
         refit = Refit(
             [(s, result.predicted or 1.0, result.speedup or _FAILED) for s, result in self.results.items()]
         )

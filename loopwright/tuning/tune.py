@@ -1,5 +1,6 @@
 """One tuning job, from source to patch."""
 
+import errno
 import math
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.backends.c import Rewrite
 from loopwright.backends.patch import rewritten, unified_diff
+from loopwright.ir.time_limits import time_limit
 from loopwright.measure.sizes import USUAL_WORK, Sizes, work
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime, Toolchain
@@ -48,11 +50,12 @@ def tune(
 ) -> Result:
     """`recorded` are this job's measurements from an earlier attempt, which are not repeated."""
     job = _Job(request, runner, observer, recorded, crew or Crew())
-    opened = open_request(request, runner)
+    static = request.options.mode == "static"
+    # The other modes read everything, since the hot nest may be the last.
+    opened = open_request(request, runner, request.options.seconds / 4 if static else math.inf)
     target = target_of(request, opened.program, runner)
     observer.started(target)
     subjects, unrunnable = subjects_of(opened.found, request)
-    static = request.options.mode == "static"
     check = BuildCheck(opened.program, runner)
     if static:
         # One compilation usually answers for all nests. If it fails, each looks for a variant that builds.
@@ -78,6 +81,11 @@ def tune(
     before = sum(report.seconds or 0 for report in reports)
     after = sum((report.seconds or 0) / (report.speedup or 1) for report in reports)
     notes = list(job.notes)
+    if opened.unread_from:
+        notes.append(
+            f"The budget ended before the functions from line {opened.unread_from} on were read; "
+            "raise --budget, or pick one out with --function."
+        )
     if not reports:
         notes.append("No loop was found.")
     if any("parallel(" in (report.recommended or "") for report in reports):
@@ -118,6 +126,7 @@ class _Job:
         self._deadline = self._started + request.options.seconds
         self.tuned: dict[int, Tuned] = {}  # by the id of the `Found`
         self.spanning: list[Tuned] = []  # code that is no one nest, and was timed as a library's call
+        self._out_of_room = False  # the disk of the temporary folder is full
         self.patched: bytes | None = None  # the file, where it has such calls
         self.flags: tuple[str, ...] = ()
         self._calls: Calls | None = None
@@ -156,22 +165,25 @@ class _Job:
         for at, (found, nest) in enumerate(nests):
             self._progress(f"ranking {found.function}, line {found.line}")
             share = (self._deadline - time.monotonic()) / (len(nests) - at)
+            self.tuned[id(found)] = untuned(found, _OUT_OF_TIME.replace("measured", "ranked"))
             if share <= 0:
-                self.tuned[id(found)] = untuned(found, _OUT_OF_TIME.replace("measured", "ranked"))
                 continue
-            sizes = known.get(id(found)) or Sizes(nest, options.args)
-            values = sizes.at(sizes.scale_for(USUAL_WORK * 4))
-            tuner = NestTuner(found, nest, values, target, options, self._observer, self._model)
-            tuned = tuner.predict(time.monotonic() + min(0.8 * share, most))
-            assumed = ", ".join(
-                f"{name}={value:.10g}"
-                for name, value in sorted(values.named.items())
-                if name in sizes.symbols
-            )
-            self.tuned[id(found)] = replace(
-                tuned,
-                report=replace(tuned.report, inputs=f"none run; sizes assumed: {assumed or 'as declared'}"),
-            )
+            with time_limit(_STATIC_ONE, lambda: time.monotonic() > self._deadline):
+                sizes = known.get(id(found)) or Sizes(nest, options.args)
+                values = sizes.at(sizes.scale_for(USUAL_WORK * 4))
+                tuner = NestTuner(found, nest, values, target, options, self._observer, self._model)
+                tuned = tuner.predict(time.monotonic() + min(0.8 * share, most))
+                assumed = ", ".join(
+                    f"{name}={value:.10g}"
+                    for name, value in sorted(values.named.items())
+                    if name in sizes.symbols
+                )
+                self.tuned[id(found)] = replace(
+                    tuned,
+                    report=replace(
+                        tuned.report, inputs=f"none run; sizes assumed: {assumed or 'as declared'}"
+                    ),
+                )
 
     def measure(self, opened: Opened, subjects: list[Subject], target: Target, check: BuildCheck) -> None:
         self._check = check
@@ -210,7 +222,8 @@ class _Job:
             self._in_turn(toolchain, [run for run in runs if not (calls and calls.within(run))], target, 0.0)
             self.keep_what_builds(check)
             if calls:
-                self.spanning = calls.across(subjects, self.tuned, self._progress)
+                if not self._out_of_room:
+                    self.spanning = calls.across(subjects, self.tuned, self._progress)
                 self.patched, self.flags = calls.patched(self.rewrites())
 
     def _in_turn(
@@ -219,6 +232,8 @@ class _Job:
         waiting = sorted(((_weight(s), s) for s in subjects), key=lambda pair: -pair[0])
         for at, (weight, subject) in enumerate(waiting):
             left = self._deadline - kept_back - time.monotonic()
+            if self._out_of_room:
+                break
             if (at or subject.parts) and left < min(_LEAST_SECONDS, self._request.options.seconds / 5) / 2:
                 break
             # The heaviest comes first; what it does not use passes on.
@@ -228,7 +243,18 @@ class _Job:
                 max(share, _LEAST_SECONDS),
                 left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
             )
-            self._measure_one(toolchain, subject, target, time.monotonic() + share)
+            try:
+                self._measure_one(toolchain, subject, target, time.monotonic() + share)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self.rewrites():
+                    raise
+                # The patches that are finished are kept. Checking them together needs a little room.
+                for built in toolchain.folder.glob("library*.so"):
+                    built.unlink()
+                for left_out in (each for _, each in waiting[at:]):
+                    self._keep(left_out, f"there was no room to measure it: {error.strerror}")
+                self._out_of_room = True
+                break
 
     def _keep(self, subject: Subject, reason: str) -> None:
         """Its time still counts, so that the job's speedup is not overstated; a run's is its parts'."""

@@ -8,9 +8,13 @@ from pathlib import Path
 
 import pytest
 from forked import COMMAND, Forked
+from support import request
 
 from loopwright.client import Client
 from loopwright.errors import InputError
+from loopwright.sandbox import Runner
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.tune import tune
 
 KERNEL = """\
 void f(int n, const double *t, double *s) {
@@ -148,3 +152,24 @@ def test_a_loop_of_links_is_bad_input(loopwright, tmp_path):
 def test_a_port_number_that_would_wrap_around_is_refused():
     with pytest.raises(InputError, match="http://HOST:PORT"):
         Client("http://localhost:73536")
+
+
+def test_a_finished_patch_outlasts_a_temporary_folder_that_fills(tmp_path, timings):
+    class Filling(Observer):
+        """From the second nest on, the compiler fails as it does on a full disk."""
+
+        def progressed(self, fraction, activity):
+            if activity.startswith("g, "):
+                (tmp_path / "full").touch()
+
+    full = f'[ -e {tmp_path}/full ] && echo "$@" | grep -q shared && exec cc -xc /dev/null -S -o /dev/full'
+    (tmp_path / "filling-cc").write_text(f'#!/bin/sh\n{full}\nexec cc "$@"\n')
+    (tmp_path / "filling-cc").chmod(0o755)
+    options = {"mode": "dynamic", "top_k": 1, "budget": 120, "args": {"n": 300}}
+    asked = request(KERNEL + KERNEL.replace("f(", "g("), cc=str(tmp_path / "filling-cc"), **options)
+
+    result = tune(asked, Runner(), Filling())
+
+    assert [bool(loop.recommended) for loop in result.loops] == [True, False]
+    assert result.loops[1].reason == "there was no room to measure it: No space left on device"
+    assert "+++ b/test.c" in result.patch

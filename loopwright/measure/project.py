@@ -13,7 +13,7 @@ from loopwright.measure.launch import MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES, build
 from loopwright.measure.machine import compilers_on_path
 from loopwright.measure.project_folders import CMAKE_CACHE
 from loopwright.measure.toolchain import BuildFailed
-from loopwright.measure.transcripts import Transcript
+from loopwright.measure.transcripts import DIGEST, Transcript
 from loopwright.sandbox import Limits, Outcome, Runner, View
 
 _TEXT_BYTES = 4 << 20  # a larger file that the program writes is compared by its hash
@@ -173,4 +173,4 @@ def _written(file: Path) -> list[str]:
         opened.seek(0)
         # In letters alone, so that no part of it is taken for a number that may vary.
         digest = hashlib.file_digest(opened, "sha256").hexdigest()[:20]
-    return [f"data with the hash {digest.translate(str.maketrans('0123456789', 'ghijklmnop'))}"]
+    return [f"{DIGEST}{digest.translate(str.maketrans('0123456789', 'ghijklmnop'))}"]

@@ -18,7 +18,7 @@ from loopwright.measure.project_folders import build_logs, project_scope
 from loopwright.measure.race import speedup
 from loopwright.measure.sampling import Sampler
 from loopwright.measure.toolchain import BuildFailed
-from loopwright.measure.transcripts import Transcript, difference, is_steady
+from loopwright.measure.transcripts import Transcript, difference, is_steady, without_digests
 from loopwright.sandbox import Runner, open_view
 from loopwright.tuning.capturing import LONGEST_RUN
 from loopwright.tuning.observer import Observer
@@ -267,20 +267,37 @@ class _Trial:
 
     def _verdict(self) -> tuple[bool, str]:
         result = self._result
-        differing = next(filter(None, (difference(self._before, run) for run in self._after)), None)
-        same = "its exit status and output are the same"
-        if not is_steady(self._before):
-            same = "its exit status is the same, and it has no steady output to compare"
-        if differing:
+        if _first_difference(self._before, self._after):
             # The compiler may fuse other multiplies and adds, and a program can magnify that without limit.
             self._observer.progressed(0.95, "the output differs; comparing builds without fused arithmetic")
             self._build_both(_EXACT)
             originals = [self._project.run(self._limit, aside=True)[1] for _ in range(_LEAST_ROUNDS)]
             if exactly := difference(originals, self._project.run(self._limit)[1]):
                 return False, f"with the patch the program behaves differently: {exactly}"
-            same = f"built with {_EXACT}, {same}"
-            result.notes.append(f"At your own flags the compiler rounds differently, and {differing}.")
+            before, after = (list(map(without_digests, runs)) for runs in (self._before, self._after))
+            if moved := _first_difference(before, after):
+                return False, (
+                    f"at your flags the patched program rounds differently, and magnifies that: {moved};"
+                    f" built with {_EXACT}, the two agree"
+                )
         assert result.interval is not None
         if result.speedup < _MIN_GAIN or result.interval[0] <= 1:
             return False, "the loops are faster, but the whole program shows no gain beyond the noise"
-        return True, same
+        return True, self._likeness()
+
+    def _likeness(self) -> str:
+        """How alike the outputs of an accepted patch are."""
+        if slight := _first_difference(self._before, self._after, exactly=True):
+            self._result.notes.append(f"At your own flags the output is not identical: {slight}.")
+            return "its exit status is the same, and its output differs only by rounding or in timings"
+        if not is_steady(self._before):
+            return "its exit status is the same, and it has no steady output to compare"
+        if any(run.outputs != self._before[0].outputs for run in self._before):
+            self._result.notes.append("What varies between runs of the original was not compared.")
+        return "its exit status and output are the same"
+
+
+def _first_difference(
+    before: Sequence[Transcript], after: Sequence[Transcript], exactly: bool = False
+) -> str | None:
+    return next(filter(None, (difference(before, run, exactly) for run in after)), None)

@@ -104,22 +104,30 @@ def test_a_patch_that_does_not_hold_in_the_program_is_withheld(tmp_path, monkeyp
     assert reason in result.reason
 
 
-def test_output_that_differs_only_by_the_compilers_rounding_is_accepted_with_a_note(tmp_path):
-    faster = b"""void hot(int n, float *a) {
+@pytest.mark.parametrize(
+    ("change", "shown", "small"), [("1", "'89.5'", False), ("1 / 16384.0f", "'69.5012'", True)]
+)
+def test_output_that_the_users_flags_move_is_never_called_the_same(
+    tmp_path, monkeypatch, change, shown, small
+):
+    (tmp_path / "main.c").write_text(FILES["main.c"].replace("a[9])", "a[9] + 0.5)"))
+    faster = f"""void hot(int n, float *a) {{
         for (int i = 0; i < n * n; i++) a[i] += STEP;
         #ifdef __FAST_MATH__
-        a[9] += 1;
+        a[9] += {change};
         #endif
-    }"""
+    }}""".encode()
     options = Options(build="make MORE=-ffast-math", run="./app")
 
     def tune_file(request, _observer):
         return {}, Result(9.0, "", (), None, faster if request.name == "src/hot.c" else request.source)
 
+    monkeypatch.setattr(program, "speedup", lambda _before, _after: (2.0, (1.9, 2.1)))
     result = program.tune_program(tmp_path, options, [], Runner(), Observer(), tune_file)
-    assert result.accepted
-    assert result.reason.startswith("built with -fno-fast-math -ffp-contract=off, its exit status and output")
-    assert "line 1 of result.txt is '89', not '69'" in result.notes[0]
+
+    assert result.accepted == small
+    assert ("its output differs only by rounding" if small else "magnifies that") in result.reason
+    assert f"line 1 of result.txt is {shown}, not '69.5'" in (result.notes[0] if small else result.reason)
 
 
 @pytest.mark.parametrize(
@@ -149,6 +157,7 @@ def printed(text, ending="exited with status 0"):
         ("took 2 s", "took 2 s", "took 1 s", True),
         ("2 sums", "2 sums", "1 sums", False),
         ("loss 0.7500001", "loss 0.7500001", "loss 0.7500002", True),
+        ("1.5, off by 1.2e-15", "1.5, off by 1.2e-15", "1.5, off by 3.1e-15", True),
         ("loss 0.75", "loss 0.75", "loss 0.76", False),
         ("1000000", "1000000", "1000001", False),
         ("cat", "cat", "dog", False),
@@ -160,6 +169,14 @@ def printed(text, ending="exited with status 0"):
 )
 def test_only_what_varies_by_itself_may_differ(first, second, patched, same):
     assert (difference([printed(first), printed(second)], printed(patched)) is None) == same
+
+
+@pytest.mark.parametrize(("original", "patched"), [("0.750001", "0.750002"), ("3.5 m/s", "3.7 m/s")])
+def test_a_difference_that_is_allowed_is_still_found(original, patched):
+    originals = [printed(original)] * 2
+
+    assert difference(originals, printed(patched)) is None
+    assert patched in difference(originals, printed(patched), exactly=True)
 
 
 def test_an_exit_status_counts_and_random_output_is_not_taken_for_a_check():

@@ -50,6 +50,7 @@ class Bench:
         self.track = Track([], self._timed)
         self.random: list[Harness] = []
         self.whole: Whole | None = None  # the real calls, where the track holds only slices of them
+        self.unfused = False  # variants are used as built exactly, so only the exact check binds them
         self._entrants: dict[Variant, Entrant] = {}
         self._verdicts = {self._timed.digest: _SAME_CODE}  # identical object code is timed once
 
@@ -188,7 +189,9 @@ class Bench:
                 if error and not self._floating:
                     return wrong(harness)
                 if not self._outputs.tolerable(harness, error, variant.reassociated, deadline):
-                    return self.verify(variant, deadline) or inexact(error)
+                    failure = self.verify(variant, deadline)
+                    if failure or not self.unfused:
+                        return failure or inexact(error)
                 worst = max(worst, error)
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)

@@ -90,6 +90,7 @@ def port_threads(subject: Subject, name: str, setting: Setting, deadline: float)
             # The original has been built as the user builds it; designs are built as the folder builds them.
             flags = (*toolchain.compiler.code_flags, *(() if setting.host.reassociate else FLAGS["exact"]))
             toolchain.compiler = replace(toolchain.compiler, code_flags=flags)
+            inputs.bench.unfused = not setting.host.reassociate
             porter = _Porter(subject, setting, toolchain, inputs)
             porter.search(max(deadline, time.monotonic() + (deadline - started) / 2))
             return porter.outcome(name)

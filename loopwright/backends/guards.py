@@ -163,7 +163,8 @@ class Guard:
         def at(offset: Poly) -> str:
             # A negative offset wraps around, to the address that it means.
             conversion = "" if offset.constant is not None and offset.offset > 0 else cast
-            scale = "" if offset == ONE else f" * {conversion}{_LONG.operand(offset)}"
+            count = offset.atom.name if isinstance(offset.atom, Symbol) else _LONG.operand(offset)
+            scale = "" if offset == ONE else f" * {conversion}{count}"
             return f"{cast}{pointer}" + ("" if offset == ZERO else f" + sizeof *{pointer}{scale}")
 
         return at(extent.elements[0]), at(extent.elements[1] + 1)

@@ -49,7 +49,8 @@ class Purity:
 def type_generic_name(call: AST) -> str | None:
     """The function that a macro of <tgmath.h> stands for.
 
-    clang overloads one name. gcc lists a function for each type, `float` and then `double`, before the operands.
+    clang overloads one name. gcc lists one function for each type before the operands, `float` and
+    `double` first.
     """
     name = call.name.name if isinstance(call.name, c_ast.ID) else ""
     if name == "__builtin_tgmath":

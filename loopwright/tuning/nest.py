@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import median
@@ -24,6 +25,7 @@ from loopwright.transform.likeness import Likeness
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
 from loopwright.transform.unfuse import unfusings
+from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.explain import structural_refusals
 from loopwright.tuning.lessons import Lesson
 from loopwright.tuning.observer import Observer
@@ -46,6 +48,7 @@ _WHOLE_SHARE = 0.6  # of a nest's time, at most, is kept back for whole calls; t
 _WHOLE_ROUNDS, _WHOLE_LIMIT = 0.25, 1.5  # of the budget: how far further rounds, and the first, may run over
 _GRACE, _LONG_BUDGET = 0.08, 600.0
 _NOTHING_LEGAL = "no transformation is legal here"
+_MOST_REJECTED = 12  # variants that the user's flags may reject before the original is kept
 _LISTED = 20  # candidates that were only predicted
 
 
@@ -70,7 +73,11 @@ class NestTuner:
         options: Options,
         observer: Observer,
         model: Model,
+        check: BuildCheck | None = None,
     ) -> None:
+        """With `check`, only a variant that builds in the user's file is recommended."""
+        self._check = check
+        self._rejected: dict[Schedule, str] = {}  # with the compiler's errors
         self._found, self._options, self._observer = found, options, observer
         self._values = values
         self._ranker = Ranker(model, nest, values, target, options.threads)
@@ -93,6 +100,25 @@ class NestTuner:
                 self._search.discard(schedule)
         return self._rewrites.get(schedule)
 
+    def _builds(self, schedule: Schedule) -> bool:
+        if self._check and (error := self._check.error_with([self._rewrites[schedule]])):
+            self._rejected[schedule] = error
+        return schedule not in self._rejected
+
+    def _first_that_builds(self, schedules: Iterable[Schedule]) -> Schedule | None:
+        """Where two with the same kinds of step were rejected, the others of that kind are passed over."""
+        failures = Counter[frozenset[str]]()
+        for schedule in schedules:
+            kinds = frozenset(step.name for step in schedule.steps)
+            if failures[kinds] < 2 and failures.total() < _MOST_REJECTED and self._written(schedule):
+                if self._builds(schedule):
+                    return schedule
+                failures[kinds] += 1
+        return None
+
+    def _keep_unbuildable(self) -> Tuned:
+        return self._keep(unbuildable("the faster variants", next(iter(self._rejected.values()))))
+
     def _variant(self, schedule: Schedule) -> Variant:
         return Variant(self._rewrites[schedule].text, self._search.space.nest(schedule).reassociated)
 
@@ -102,7 +128,13 @@ class NestTuner:
         futile = [s for s in search.ranking() if not pays_for_guard(search.space.nest(s), self._values)]
         for schedule in futile:
             search.discard(schedule)
-        best = next((schedule for schedule in search.ranking() if self._written(schedule)), None)
+        ranking = search.ranking()
+        best = self._first_that_builds(ranking)
+        if self._rejected:
+            if best is None or search.predicted[best] <= self._options.threshold:
+                return self._keep_unbuildable()
+            for schedule in ranking[: ranking.index(best)]:
+                search.discard(schedule)
         if best is None:
             return self._keep("at these sizes a guard would cost too much" if futile else _NOTHING_LEGAL)
         if search.predicted[best] <= self._options.threshold:
@@ -238,12 +270,16 @@ class NestTuner:
         gaining = [s for s in search.leaders() if search.measured(s) > MIN_GAIN and self._written(s)]
         if not gaining:
             return self._keep(self._no_gain())
+        if (first := self._first_that_builds(gaining)) is None:
+            return self._keep_unbuildable()
+        gaining = gaining[gaining.index(first) :]
         # The confirmation comes first where there is not time for both. Whole calls run over if they must.
         needed, playoff = _CONFIRMATION * bench.track.sample_cost, PLAYOFF.least * bench.track.pace_cost
         spare = deadline - time.monotonic() - needed
         if bench.whole:
             spare = max(min(spare, 4 * needed), needed)
         ranked = gaining[:1] if spare < playoff else self._play_off(bench, gaining, time.monotonic() + spare)
+        ranked = list(filter(self._builds, ranked)) or [first]
         try:
             confirm = self._confirm_whole if bench.whole else self._confirm
             winner, verdict = confirm(bench, ranked, deadline, grace)
@@ -376,6 +412,10 @@ class NestTuner:
             predicted = self._search.predicted[schedule]
             return Candidate(
                 rank, str(schedule), predicted, None, None, "predicted", guarantee, None, None, chance
+            )
+        if schedule in self._rejected:
+            result = replace(
+                result, status="compile_error", detail=unbuildable("it", self._rejected[schedule])
             )
         outcome = result.speedup, result.interval, result.status
         return Candidate(

@@ -171,7 +171,7 @@ class _Job:
             with time_limit(_STATIC_ONE, lambda: time.monotonic() > self._deadline):
                 sizes = known.get(id(found)) or Sizes(nest, options.args)
                 values = sizes.at(sizes.scale_for(USUAL_WORK * 4))
-                tuner = NestTuner(found, nest, values, target, options, self._observer, self._model)
+                tuner = NestTuner(found, nest, values, target, options, self._observer, self._model, check)
                 tuned = tuner.predict(time.monotonic() + min(0.8 * share, most))
                 assumed = ", ".join(
                     f"{name}={value:.10g}"
@@ -288,7 +288,14 @@ class _Job:
             deciding = self._calls and self._calls.measured(subject, bench)
             mine = [m for m in self._recorded if (m.function, m.line, m.nest) == subject.place]
             tuner = NestTuner(
-                found, subject.nest, prepared.values, target, options, self._observer, self._model
+                found,
+                subject.nest,
+                prepared.values,
+                target,
+                options,
+                self._observer,
+                self._model,
+                self._check,
             )
             until = together.prepare(bench, deadline)
             tuned = tuner.measure(

@@ -185,3 +185,12 @@ def test_tune_writes_nothing_that_the_users_flags_reject(tmp_path, mode):
     result = tune(request(source, mode=mode, budget=3, top_k=2), Runner(), Observer())
 
     assert errors(result.rewritten, tmp_path, "cc") is None
+
+
+def test_static_mode_falls_back_on_a_variant_that_the_users_flags_accept(tmp_path):
+    source = b"#pragma GCC poison typedef\n" + case("werror_flags_ignored").partition(b"<stdlib.h>")[2]
+
+    result = tune(request(source.partition(b"int main")[0], mode="static"), Runner(), Observer())
+
+    assert result.patch
+    assert errors(result.rewritten, tmp_path, "cc") is None

@@ -177,7 +177,7 @@ class Capturer:
         clang = self._program.unit.predefined("__clang__") is not None
         slow = any(shape.each > _QUICK_CALL or shape.open_ended for shape in subject.profile.shapes)
         listed = subject.found.with_every_read() if slow else None
-        for text in filter(None, (listed and first_accesses(listed, outline), nest.site.text)):
+        for text in filter(None, (first_accesses(listed, outline) if listed else None, nest.site.text)):
             with suppress(BuildFailed):
                 build_traced(self._toolchain, nest, outline, text, clang, self.deadline, name)
                 return True

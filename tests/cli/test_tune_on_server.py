@@ -7,6 +7,7 @@ import sys
 import time
 
 import pytest
+from forked import run_command
 from servers import reserve_port
 
 from loopwright.cli import files
@@ -194,12 +195,18 @@ def test_no_file_is_rewritten_if_one_has_changed(tmp_path):
     assert (first.read_bytes(), second.read_bytes()) == (b"old", b"edited")
 
 
-def test_apply_leaves_a_file_that_changed_alone(loopwright, tmp_path):
+def test_apply_leaves_a_file_that_changed_alone(tmp_path):
     (tmp_path / "a.c").write_text(ALONE)
-    (tmp_path / "editing-cc").write_text('#!/bin/sh\necho "/* edited */" >> a.c\nexec cc "$@"\n')
-    (tmp_path / "editing-cc").chmod(0o700)
-    done = loopwright(
-        "apply", "a.c", "--schedule", "unroll(i,2)", "--cc", "./editing-cc", "--in-place", status=2
+    editing = """if True:
+        from loopwright.tuning import variants
+        def edited_meanwhile(*arguments, apply=variants.apply):
+            with open("a.c", "a") as file:
+                file.write("/* edited */")
+            return apply(*arguments)
+        variants.apply = edited_meanwhile"""
+    done = run_command(
+        "apply", "a.c", "--schedule", "unroll(i,2)", "--in-place", cwd=tmp_path, before=editing
     )
+    assert done.returncode == 2
     assert "it changed in the meantime" in done.stderr
     assert (tmp_path / "a.c").read_text().startswith(f"{ALONE}/* edited */")

@@ -1,4 +1,4 @@
-"""`tune` with no file. The loop that must gain walks a large array by columns, which is slow anywhere."""
+"""`tune` with no file. The program is built and run, but how its timings come out is scripted."""
 
 import json
 import subprocess
@@ -92,16 +92,21 @@ def test_a_compilation_database_is_enough_to_build_and_rewrite(loopwright, tmp_p
         ("real *a) {", "real *a) { int usleep(unsigned); usleep(60000);", "no gain beyond the noise"),
     ],
 )
-def test_a_patch_that_does_not_hold_in_the_program_is_withheld(tmp_path, monkeypatch, old, new, reason):
+def test_a_patch_that_does_not_hold_in_the_program_is_withheld(
+    tmp_path, monkeypatch, timings, old, new, reason
+):
     def tune_file(request, _observer):
         return {}, Result(9.0, "", (), None, request.source.replace(old.encode(), new.encode()))
 
     monkeypatch.setattr(program, "_ROUNDS_SECONDS", 0)
+    timings({"": 1.0})
     result = program.tune_program(
         tmp_path, Options(build="make", run="./app"), [], Runner(), Observer(), tune_file
     )
     assert (result.accepted, result.patch) == (False, "")
     assert reason in result.reason
+    if "usleep" in new:  # the patched program is the one that was timed
+        assert result.seconds[1] >= 20 * 0.06
 
 
 @pytest.mark.parametrize(

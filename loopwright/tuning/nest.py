@@ -174,21 +174,22 @@ class NestTuner:
             now, baseline = time.monotonic(), SCREENING.least * bench.track.pace_cost
             stop = deadline - self._kept_back(bench, each, allowed)
             room = (stop - now - baseline) / each
-            room = room if search.results else max(room, 2)
+            # Without a first batch, or a second that rounds as the original, there is nothing to confirm.
+            owed = not search.results or self._owes_retries(deadline)
+            room = max(room, 2) if owed else room
             batch = self._next(sharing, int(min(room, _BATCH)), each, stop) if room >= 1 else []
             if not batch:
                 self.cut_short = room < 1
                 break
             progress(f"{len(search.results)} variants measured, best {search.best:.2f}x")
             batch = [schedule for schedule in batch if self._written(schedule)]
-            # The first batch may take longer, since without it there is nothing to confirm.
-            until = stop if search.results else (stop + deadline) / 2
+            until = (max(stop, now) + deadline) / 2 if owed else stop
             verdicts = bench.measure([self._variant(schedule) for schedule in batch], until)
             search.observe(self._record(batch, verdicts, confirmation=False))
             if mode in ("search", "dynamic"):
                 inexact = [s for s, v in zip(batch, verdicts, strict=True) if v and v.status == "inexact"]
-                self._waiting += self._fused_as_original(bench, inexact, stop)
-            if None in verdicts:
+                self._waiting += self._fused_as_original(bench, inexact, deadline)
+            if None in verdicts and not self._owes_retries(deadline):
                 self.cut_short = True
                 break
             each = max(time.monotonic() - now - baseline, 0.01) / max(len(batch), 1)
@@ -197,6 +198,11 @@ class NestTuner:
         progress("confirming the best variant")
         # A search is wasted unless its winner is confirmed, so that may run a little over.
         return self._decide(bench, deadline, _GRACE * min(self._options.seconds, _LONG_BUDGET))
+
+    def _owes_retries(self, deadline: float) -> bool:
+        """Whether no variant has passed, and some are waiting to be tried again with `unfuse`."""
+        search = self._search
+        return bool(search.prefix and self._waiting) and not search.leaders() and time.monotonic() < deadline
 
     def _fused_as_original(self, bench: Bench, schedules: list[Schedule], deadline: float) -> list[Schedule]:
         """The schedules again, with those sums kept unfused that the compiler does not fuse in the original.

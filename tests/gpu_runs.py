@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from plain_platform import plain_c
 
+from loopwright.backends.gpu.expansion import expansion_of
 from loopwright.backends.gpu.plan import plan_of
 from loopwright.backends.gpu.space import fitted
 from loopwright.backends.gpu.translation import Settings, design_of
@@ -14,6 +15,9 @@ from loopwright.backends.kernel_c import prototype
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 EMULATE = ["g++", "-x", "c++", "-ffp-contract=off", "-fsanitize=bounds", "-Wno-unknown-pragmas", "-fwrapv"]
+LINE = "for (int i = 0; i < n; i++)"
+GRID = f"{LINE} for (int j = 0; j < m; j++)"
+INNER = "for (int k = 0; k < w; k++)"
 _DRIVER = """
 #include <math.h>
 #include <stdio.h>
@@ -36,9 +40,15 @@ static int lw_noise(void) { return (int)((lw_state = lw_state * 1664525u + 10139
 """
 
 
+def function(body):
+    arrays = "float *restrict a, float *restrict b, double *restrict d, int *restrict p, int *restrict q"
+    head = f"void f(int n, int m, int w, {arrays}, long *restrict r, unsigned char *restrict h)"
+    return f"#include <math.h>\n#include <stdlib.h>\n{head} {{\n{body}\n}}"
+
+
 def shaped(language, kernel, name, shape, sizes=None):
     """All launches get the shape, cut down only as far as a device needs."""
-    plan = plan_of(replace(kernel, name=name))
+    plan = plan_of(replace(kernel, name=name), expansion_of(kernel))
     shapes = [fitted(shape, launch, [1 << 20] * len(launch.axes), 1) for launch in plan.parallel]
     return design_of(language, Settings(plan, tuple(shapes)), sizes or {})
 

@@ -15,7 +15,7 @@ class Design:
 
     Its files define `int NAME(scalars..., arrays...)` with C linkage, as `kernel_c.prototype` spells it. That
     returns DECLINED for arguments that the design does not cover, and FAILED, after one line on stderr, where
-    the device fails. Either way the caller's arrays are as they were, and the caller runs the original.
+    the device fails. Either way all that the original reads is as it was, and the caller runs the original.
     """
 
     kernel: Kernel = field(compare=False, repr=False)

@@ -1,18 +1,15 @@
 """What is launched, copied and tiled; and that every shape of launch computes what the loops do."""
 
 import pytest
-from gpu_runs import WARNINGS, build, disagreements, run, shaped, sizes_of
+from gpu_runs import GRID, INNER, LINE, WARNINGS, build, disagreements, function, run, shaped, sizes_of
 from kernels_of import APPLICATIONS, kernel_of
 
 from loopwright.backends.gpu.block import Shape
+from loopwright.backends.gpu.coverage import overwritten
 from loopwright.backends.gpu.plan import plan_of
 from loopwright.backends.gpu.space import Space
-from loopwright.backends.gpu.transfers import overwritten
 from loopwright.ir.refusal import Refusal
 
-LINE = "for (int i = 0; i < n; i++)"
-GRID = f"{LINE} for (int j = 0; j < m; j++)"
-INNER = "for (int k = 0; k < w; k++)"
 PLAIN, RUNS = Shape((4, 2)), Shape((2, 2), (3, 2))
 JAMMED, TILED = Shape((2, 1), (2, 4), jam=True), Shape((2, 4), (4, 2), True, 4)
 SIZES = [(37, 21, 19), (8, 16, 8), (5, 7, 3), (3, 3, 1), (1, 1, 1)]
@@ -42,12 +39,6 @@ FORMS = {
     "uncounted": f"""{GRID} {{ int v = p[i + j] & 255, s = 0; while (v) v >>= 1, s++;
         q[i * m + j] = a[j] ? s : 0; }}""",
 }
-
-
-def function(body):
-    arrays = "float *restrict a, float *restrict b, double *restrict d, int *restrict p, int *restrict q"
-    head = f"void f(int n, int m, int w, {arrays}, long *restrict r, unsigned char *restrict h)"
-    return f"#include <math.h>\n#include <stdlib.h>\n{head} {{\n{body}\n}}"
 
 
 def all_shapes(language, name, kernel, shapes=(PLAIN, RUNS, JAMMED, TILED)):
@@ -120,9 +111,17 @@ def test_the_first_guesses_for_a_gpu(applications):
     def first(name):
         return next(GPU.designs(applications[name], {})).schedule
 
-    assert first("multiply") == "threads(j,i,16,16); registers(j,i,8,8); share(a,b,8)"
-    assert "share(filter,image)" in first("convolve")
-    assert "share" not in first("split_channels")
+    assert first("multiply") == "threads(j,i,16,8); registers(j,i,8,16); vectors(4); share(a,b,8)"
+    assert first("convolve") == "threads(x,y,32,4); registers(x,y,4,8); vectors(4)"
+    assert first("split_channels") == "threads(i,256); registers(i,16); vectors(16)"
+
+
+def test_no_guess_moves_vectors_where_the_rows_are_not_whole_vectors(applications):
+    kernel = applications["convolve"]
+
+    designs = Space("cuda", processor=False).designs(kernel, dict.fromkeys(kernel.scalars, 4097))
+
+    assert [design.schedule for design in designs if "vectors" in design.schedule] == []
 
 
 def test_neighbours_differ_from_the_best_and_from_each_other(applications):
@@ -154,20 +153,21 @@ def test_time_steps_are_run_by_the_host_around_launches(applications):
         (f"{GRID} {{ b[i * m + j] = 0; {INNER} b[i * m + j] += a[k]; }}", True),
         (f"{LINE} {{ b[2 * i] = 1; b[2 * i + 1] = 2; }}", True),
         (f"{LINE} if (p[i]) b[i] = 1; else b[i] = 2;", True),
+        (f"{GRID} b[i * w + j] = 1;", True),
+        (f"{GRID} {{ b[i * w + j] = 1; if (p[i]) b[i * w + m - 1 - j] = 2; }}", False),
         (f"{LINE} if (p[i]) b[i] = 1;", False),
         (f"{LINE} b[2 * i] = 1;", False),
         ("for (int i = 0; i < n; i += 2) b[i] = 1;", False),
-        (f"{GRID} b[i * w + j] = 1;", False),
         (f"{LINE} for (int j = 0; j <= i; j++) b[i * n + j] = 1;", False),
         (f"{LINE} b[i] += 1;", False),
         (f"{LINE} {{ a[i] = b[i]; b[i] = 0; }}", False),
         (f"{LINE} {{ b[i] = 0; a[i] = b[n - 1 - i]; }}", False),
     ],
 )
-def test_only_an_array_that_is_overwritten_whole_is_not_copied_in(body, whole):
+def test_only_an_array_that_is_overwritten_whole_or_in_rows_is_not_copied_in(body, whole):
     kernel = kernel_of(function(body))
 
-    assert overwritten(kernel, next(array for array in kernel.arrays if array.name == "b")) == whole
+    assert bool(overwritten(kernel, next(array for array in kernel.arrays if array.name == "b"))) == whole
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,11 @@ from math import prod
 from loopwright.backends.gpu.dialects import Definition, Device
 from loopwright.backends.gpu.plan import Axis, Launch, Plan
 from loopwright.ir import kernel as k
-from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.types import CType, array_of
 
 SHARED_BYTES = 32 << 10  # the least that OpenCL promises a block
+VECTOR_BYTES = 16  # the most that one instruction moves
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,12 @@ class Shape:
     jam: bool = False  # a thread's iterations share their inner loops, and so their loads
     strip: int = 0  # iterations of an inner loop that a tile in shared memory holds; 0 for no tiles
     unroll: int = 64  # the most assignments that unrolling an inner loop may give
+    run: int = 1  # neighbouring elements along x that a thread moves at once, into tiles or else into windows
+    teams: bool = False  # the threads along y share the inner loops of one iteration, in strips
+
+    @property
+    def windowed(self) -> bool:
+        return self.run > 1 and not self.strip
 
     @property
     def size(self) -> int:
@@ -30,6 +37,11 @@ class Shape:
     def span(self, dimension: int) -> int:
         """Iterations of a block."""
         return self.threads[dimension] * self.work[dimension] if dimension < 2 else 1
+
+
+def shift_of(launch: Launch, shape: Shape) -> int:
+    """Iterations by which the grid starts before its loop along x, so that runs start on round numbers."""
+    return (launch.placed[0].first.constant or 0) % shape.run if shape.windowed else 0
 
 
 def count_name(axis: Axis) -> str:
@@ -44,6 +56,8 @@ class Block:
         self.plan, self.launch, self.shape, self.device = plan, launch, shape, device
         self.shared: list[Symbol] = []
         self.definitions: list[Definition] = []
+        self.vectors = False  # some of its code moves them
+        self.shift = shift_of(launch, shape)
         device.unroll, device.atomic, device.private = shape.unroll, set(), set()
         for loop in launch.around:
             device.magnitudes.count(loop.var, loop.range.first, loop.range.last, 0)
@@ -73,7 +87,9 @@ class Block:
         base = device.counter(f"lw_{axis.var.name}_base")
         device.magnitudes.counters[base] = device.magnitudes.counters[axis.var]
         text = f"{span} * " * (span > 1) + device.group(dimension)
-        self.definitions.append(device.given(base, self._from(axis, text)))
+        self.definitions.append(
+            device.given(base, self._from(axis.first - (0 if dimension else self.shift), text))
+        )
         return Poly.of(base)
 
     def _layers(self, axes: Sequence[Axis]) -> None:
@@ -82,14 +98,14 @@ class Block:
         for axis in axes:
             count = f"({device.index_type.name}){count_name(axis)}"
             digit = text if axis is axes[-1] else f"{text} % {count}"
-            self.definitions.append(device.given(axis.var, self._from(axis, digit)))
+            self.definitions.append(device.given(axis.var, self._from(axis.first, digit)))
             text = f"{text} / {count}"
             layers *= device.magnitudes.counters[axis.var] + device.magnitudes.note(axis.first)
         device.magnitudes.note(layers)
 
-    def _from(self, axis: Axis, text: str) -> str:
-        first = self.device.poly(axis.first)
-        return text if axis.first == ZERO else f"{text} + {first if first.isalnum() else f'({first})'}"
+    def _from(self, first: Poly, text: str) -> str:
+        start = self.device.poly(first)
+        return text if first == ZERO else f"{text} + {start if start.isalnum() else f'({start})'}"
 
     @property
     def room(self) -> int:
@@ -103,12 +119,34 @@ class Block:
     def extent(self, array: Symbol) -> tuple[Poly, Poly]:
         """The first and last elements that the device has."""
         own = self.plan.kernel.array(array)
-        return (own.low, own.high) if own else (ZERO, Poly.of((array.type.count or 0) - 1))
+        return (own.low, own.high) if own else (ZERO, self.plan.scratch[array] - 1)
 
     def inside(self, element: k.Element) -> list[str]:
         """The tests that it is within its array."""
         assert element.flat is not None
-        low, high = self.extent(element.array)
-        pairs = [(low, element.flat), (element.flat, high)]
+        return self.contains(element.array, element.flat, ())
+
+    def guarded(self, element: k.Element) -> str:
+        """A load that gives zero outside the array."""
+        tests, text = self.inside(element), self.device.element(element)
+        return f"{' && '.join(tests)} ? {text} : 0" if tests else text
+
+    def contains(self, array: Symbol, corner: Poly, sides: Sequence[tuple[Poly, int]]) -> list[str]:
+        """The tests that a box, with a stride and an extent along each side, is within the array."""
+        (low, high), first, last = self.extent(array), corner, corner
+        pairs = [(ZERO, stride) for stride, _ in sides if stride.constant is None]
+        for stride, extent in sides:
+            if (stride.constant or 0) < 0:
+                first += stride * (extent - 1)
+            else:
+                last += stride * (extent - 1)
+        pairs += [(low, first), (last, high)]
         doubtful = [(a, b) for a, b in pairs if (b - a).constant is None or (b - a).offset < 0]
         return [self.device.ordered(a, b) for a, b in doubtful]
+
+    def aligned(self, element: k.Element, width: int, strides: Sequence[Poly], lead: int = 0) -> list[str]:
+        """The tests that it lies `lead` elements into a vector, as does all that these strides reach."""
+        device, size = self.device, element.type.size
+        address = f"(size_t)&{device.element(element)} % {width * size} == {lead * size}"
+        doubtful = [stride for stride in strides if any(factor % width for factor in stride.terms.values())]
+        return [*(f"{device.poly(combine('rem', [s, Poly.of(width)]))} == 0" for s in doubtful), address]

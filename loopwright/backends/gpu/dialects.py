@@ -33,11 +33,11 @@ def defined(definitions: Sequence[Definition], lines: Sequence[str]) -> list[str
     return found
 
 
-def listed(opening: str, items: Sequence[str], closing: str) -> str:
+def listed(opening: str, items: Sequence[str], closing: str, separator: str = ",") -> str:
     """A call or a heading, over several lines where it is long."""
     lines = [opening]
     for number, item in enumerate(items, 1):
-        item += "," if number < len(items) else ""
+        item += separator if number < len(items) else ""
         if number > 1 and len(lines[-1]) + len(item) > _WIDTH:
             lines.append(2 * INDENT + item)
         else:
@@ -48,11 +48,14 @@ def listed(opening: str, items: Sequence[str], closing: str) -> str:
 class Device(Dialect, ABC):
     """Every counter has the index type. One is made for each design, and sees all its polynomials."""
 
-    barrier: ClassVar[str]
+    barrier: ClassVar[str]  # it orders accesses to shared memory
+    fence: ClassVar[str]  # a barrier that orders those to the arrays too
     shared: ClassVar[str]  # a format, for a declaration
-    pointer: ClassVar[str]  # a format, for a type and a name
+    pointer: ClassVar[str]  # a format, for a type
+    restrict: ClassVar[str]
 
-    def __init__(self, index_type: CType) -> None:
+    def __init__(self, index_type: CType, aligned: bool) -> None:
+        self.aligned = aligned  # element 0 of each array is, which kernels that move vectors need
         self.index_type, self.magnitudes = index_type, Magnitudes()
         self.unroll = 0  # the most assignments that unrolling a loop may give
         self.atomic: set[Symbol] = set()  # arrays that other threads update too
@@ -72,6 +75,15 @@ class Device(Dialect, ABC):
 
     @abstractmethod
     def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str: ...
+
+    @abstractmethod
+    def _move_vector(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str: ...
+
+    def move(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str:
+        """Copies neighbouring elements between a thread's own array and an aligned place in the device's."""
+        if count > 1:
+            return self._move_vector(count, own, element, storing)
+        return self.assignment(k.Assign(0, element, own) if storing else k.Assign(0, own, element))[0]
 
     def counter(self, name: str) -> Symbol:
         return self._counters.setdefault(name, Symbol(name, name, self.index_type, "iterator"))
@@ -137,13 +149,15 @@ class Device(Dialect, ABC):
         return super().assignment(node)
 
     def when(self, tests: Sequence[str], lines: list[str]) -> list[str]:
-        return braced(f"if ({' && '.join(tests)})", lines) if tests else lines
+        opening = listed("if (", tests, ")", " &&")
+        return braced(opening, lines) if tests else lines
 
 
 class OpenCLC(Device):
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
     shared = "__local {} __attribute__((aligned(16)));"
-    pointer = "__global {} *restrict {}"
+    fence = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+    pointer, restrict = "__global {} *", "restrict "
 
     def thread(self, dimension: int) -> str:
         return f"get_local_id({dimension})"
@@ -158,6 +172,15 @@ class OpenCLC(Device):
     def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str:
         name = f"{'atomic' if place.type.size == 4 else 'atom'}_{_ATOMICS[operator]}"
         return f"{name}(&{self.element(place)}, ({place.type.name}){self.operand(operand)});"
+
+    def _move_vector(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str:
+        """`vload` and `vstore` do not take an address to be aligned, so only the thread's side uses them."""
+        name = (element.type.name or "").replace("unsigned ", "u").replace("signed ", "")
+        vector = f"*(__global {'const ' * (not storing)}{'uint' if name == 'unsigned' else name}{count} *)"
+        vector += f"&{self.element(element)}"
+        if storing:
+            return f"{vector} = vload{count}(0, &{self.element(own)});"
+        return f"vstore{count}({vector}, 0, &{self.element(own)});"
 
     def function(self, call: k.Call) -> str:
         """Its functions are overloaded, and its `abs` gives an unsigned number."""
@@ -174,7 +197,8 @@ class OpenCLC(Device):
 class CudaC(Device):
     barrier = "__syncthreads();"
     shared = "__shared__ __align__(16) {};"
-    pointer = "{} *__restrict__ {}"
+    fence = barrier
+    pointer, restrict = "{} *", "__restrict__ "
 
     def thread(self, dimension: int) -> str:
         return f"threadIdx.{'xyz'[dimension]}"
@@ -190,3 +214,7 @@ class CudaC(Device):
         ctype = place.type.name if place.type.size == 4 else "unsigned long long"
         address = f"({ctype} *)" * (place.type.size != 4) + f"&{self.element(place)}"
         return f"atomic{_ATOMICS[operator].title()}({address}, ({ctype}){self.operand(operand)});"
+
+    def _move_vector(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str:
+        target, source = map(self.element, (element, own) if storing else (own, element))
+        return f"lw_{'store' if storing else 'load'}<{count}>(&{target}, &{source});"

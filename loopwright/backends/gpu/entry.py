@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from loopwright.backends.design import DECLINED
 from loopwright.backends.expressions import Arithmetic
-from loopwright.backends.gpu.block import count_name
+from loopwright.backends.gpu.block import count_name, shift_of
+from loopwright.backends.gpu.coverage import overwritten
 from loopwright.backends.gpu.dialects import Device, listed, words
-from loopwright.backends.gpu.functions import Function, Written
+from loopwright.backends.gpu.functions import Function, Written, skew
 from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
-from loopwright.backends.gpu.transfers import overwritten
 from loopwright.backends.kernel_c import INDENT, Dialect, braced, parameters
 from loopwright.ir import kernel as k
-from loopwright.ir.poly import ZERO, Symbol
+from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.types import INT, LONG, CType
 
 _HOST, _LONG = Dialect(), Arithmetic(LONG)
@@ -36,14 +36,16 @@ class Entry:
         if device.index_type == INT and device.magnitudes.peak.constant is None:
             lines.append("/* The device works out subscripts in 32 bits. */")
             terms = device.magnitudes.peak_in_c().split(" + ")
-            test = listed("if (", terms, f" > {INT.maximum}.0)").replace(",", " +")
+            test = listed("if (", terms, f" > {INT.maximum}.0)", " +")
             lines += [test, f"{INDENT}return {DECLINED};"]
         steps = self._steps(self._plan.steps)
         used = words(steps)
         lines += ["/* After a failure the calls do nothing, and lw_end reports it. */", begin]
-        lines += [self._array(array) for array in kernel.arrays if _buffer(array.symbol) in used]
-        lines += [self._scratch(s, str(s.type.count)) for s in self._plan.scratch if _buffer(s) in used]
-        lines += ["lw_start_clock();", *steps, "return lw_end();"]
+        for array in kernel.arrays:
+            lines += self._array(array, device.aligned) if _buffer(array.symbol) in used else []
+        for home, count in self._plan.scratch.items():
+            lines += [self._scratch(home, _LONG.operand(count))] * (_buffer(home) in used)
+        lines += ["lw_upload();", *steps, "return lw_end();"]
         used, names = (
             words(lines),
             [each.name for each in (*kernel.scalars, *(a.symbol for a in kernel.arrays))],
@@ -51,14 +53,22 @@ class Entry:
         unused = [f"(void){name};" for name in names if name not in used]
         return braced(listed(f"int {kernel.name}(", parameters(kernel) or ["void"], ")"), unused + lines)
 
-    def _array(self, array: k.Array) -> str:
-        uses = ["LW_WRITTEN"] * array.written
-        if not (array.written and overwritten(self._plan.kernel, array)):
+    def _array(self, array: k.Array, aligned: bool) -> list[str]:
+        def size(count: Poly) -> str:
+            return f"sizeof *{array.name} * {_LONG.operand(count)}"
+
+        uses, slot = ["LW_WRITTEN"] * array.written, str(self._slots.index(array.symbol))
+        rows = overwritten(self._plan.kernel, array) if array.written else None
+        if not rows:
             uses.insert(0, "LW_READ" if array.read else "LW_KEPT")
         start = array.name if array.low == ZERO else f"{array.name} + {_LONG.operand(array.low)}"
-        size = f"sizeof *{array.name} * {_LONG.operand(array.high - array.low + 1)}"
-        arguments = [str(self._slots.index(array.symbol)), start, size, " | ".join(uses)]
-        return listed(f"{self._handle(array.element, _buffer(array.symbol))}lw_array(", arguments, ");")
+        arguments = [slot, start, size(array.high - array.low + 1), " | ".join(uses)]
+        arguments += ["0" if array.low == ZERO else f"sizeof *{array.name} * {skew(array)}"] * aligned
+        opening = f"{self._handle(array.element, _buffer(array.symbol))}lw_{'aligned_' * aligned}array("
+        lines = [listed(opening, arguments, ");")]
+        if rows and rows.pitch:
+            lines.append(listed("lw_rows(", [slot, size(rows.pitch), size(rows.width)], ");"))
+        return lines
 
     def _scratch(self, symbol: Symbol, count: str) -> str:
         element, slot = symbol.type.element, self._slots.index(symbol)
@@ -87,6 +97,7 @@ class Entry:
             return [self._call(own.main, ["1"] * 3, own)]
         lines = [line for axis in launch.axes for line in _counted(launch, axis)]
         counts = list(map(count_name, launch.placed))
+        counts[0] += f" + {shift}" if (shift := shift_of(launch, own.shape)) else ""
         for dimension, name in enumerate(("lw_across", "lw_down")):
             blocks = (
                 f"lw_blocks({counts[dimension]}, {own.shape.span(dimension)})" if counts[dimension:] else 1

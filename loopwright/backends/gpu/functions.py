@@ -10,8 +10,11 @@ from loopwright.backends.gpu.nests import stored
 from loopwright.backends.gpu.plan import Launch, Plan
 from loopwright.backends.gpu.reductions import Reductions
 from loopwright.backends.kernel_c import braced
+from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Symbol
 from loopwright.ir.types import LONG, CType
+
+_ALIGNMENT = 128  # elements; even bytes then start a line of the cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,7 @@ class Written:
     join: Function | None  # of the blocks' parts of its reductions
     parts: tuple[Symbol, ...]
     tiled: tuple[str, ...]  # what it keeps in shared memory
+    vectors: bool = False
 
 
 def written(plan: Plan, launch: Launch, shape: Shape, device: Device) -> Written:
@@ -48,14 +52,25 @@ def written(plan: Plan, launch: Launch, shape: Shape, device: Device) -> Written
     homes = (*(array.symbol for array in plan.kernel.arrays), *plan.scratch)
     prefixes = {home.name: (f"lw_{home.name}_tile", f"lw_{home.name}_bins") for home in homes}
     tiled = (name for name, own in prefixes.items() if any(s.name.startswith(own) for s in block.shared))
-    return Written(shape, main, join, parts, tuple(tiled))
+    return Written(shape, main, join, parts, tuple(tiled), block.vectors)
+
+
+def skew(array: k.Array) -> str:
+    """Elements of its buffer before the array, where element 0 must be aligned."""
+    return f"({Arithmetic(LONG).operand(array.low)} & {_ALIGNMENT - 1})"
+
+
+def _buffer_start(array: k.Array, device: Device) -> str:
+    if device.aligned:
+        return f"{Arithmetic(LONG).operand(array.low)} - {skew(array)}"
+    return Arithmetic(LONG).text(array.low)
 
 
 def _function(block: Block, name: str, comment: str, body: list[str], parts: tuple[Symbol, ...]) -> Function:
     kernel, launch, device = block.plan.kernel, block.launch, block.device
     shared = [(s.name, device.shared.format(s.type.declare(s.name))) for s in block.shared]
     moved = [
-        (array.name, f"{array.name} -= {Arithmetic(LONG).text(array.low)}; /* its buffer starts there */")
+        (array.name, f"{array.name} -= {_buffer_start(array, device)}; /* its buffer starts there */")
         for array in kernel.arrays
         if array.low != ZERO
     ]
@@ -67,9 +82,11 @@ def _function(block: Block, name: str, comment: str, body: list[str], parts: tup
     values = [(each, ctype) for each, ctype in values if each in used]
     homes = (*(array.symbol for array in kernel.arrays), *block.plan.scratch, *parts)
     buffers = tuple(home for home in homes if home.name in used)
-    parameters = [ctype.declare(each) for each, ctype in values] + [
-        device.pointer.format(f"{'const ' * (home not in changed)}{home.type.element.name}", home.name)
-        for home in buffers
-    ]
+    parameters = [ctype.declare(each) for each, ctype in values]
+    for home in buffers:
+        # A team's threads read what others have stored, which `restrict` would let a compiler overlook.
+        restrict = "" if block.shape.teams and home in changed else device.restrict
+        pointer = device.pointer.format(f"{'const ' * (home not in changed)}{home.type.element.name}")
+        parameters.append(pointer + restrict + home.name)
     text = [f"/* {comment} */", *braced(device.heading(name, block.shape.threads, parameters), lines)]
     return Function(name, tuple(text), tuple(values), buffers)

@@ -6,23 +6,30 @@ from itertools import groupby
 from math import prod
 
 from loopwright.backends.gpu.block import Block
+from loopwright.backends.gpu.cooperation import cooperating
 from loopwright.backends.gpu.dialects import Definition, defined
 from loopwright.backends.gpu.nests import at, is_short, stored, unrolled_size
 from loopwright.backends.gpu.staging import Staged, reading, staged
+from loopwright.backends.gpu.strips import Strips
 from loopwright.backends.gpu.tiles import Sweep, tiles_of
+from loopwright.backends.gpu.windows import in_runs
 from loopwright.backends.kernel_c import braced
 from loopwright.ir import kernel as k
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.types import LONG, array_of
 
-_RUN = 4  # neighbouring iterations along x, whose operands one instruction then reads from a tile
-_MOST_AHEAD = 16  # registers that may hold the next tiles
+_RUN = 4  # neighbouring iterations, whose operands one instruction then reads from a tile
+_PATCH = 8, 4  # a warp's threads along x and y
 _MOST_UNROLLED = 2048  # assignments in a strip
 
 
 def iterations(block: Block, body: Sequence[k.Node]) -> list[str]:
     launch, shape, device = block.launch, block.shape, block.device
+    if shape.teams:
+        return cooperating(block, body)
+    if shape.windowed:
+        return in_runs(block, body, lambda: _in_turn(block, body))
     if shape.strip and shape.size > 1:
         before = len(block.shared)
         lines = _Jam(block, guarded=True, tiled=True).lines(body)
@@ -61,10 +68,16 @@ def _in_turn(block: Block, body: Sequence[k.Node]) -> list[str]:
             last = combine("min", [own.last, axis.last]) if bounded else own.last
             levels.append((None, device.counting(replace(own, last=last))))
     tests = [device.at_most(Poly.of(axis.var), axis.last) for axis in launch.axes if axis in late]
+    tests += [device.ordered(launch.placed[0].first, Poly.of(launch.placed[0].var))] * bool(block.shift)
     lines = device.when(tests, device.block(body, launch.locals))
     for definition, header in reversed(levels):
         lines = defined([definition], lines) if definition else braced(header, lines)
     return lines
+
+
+def _divided(value: Poly, divisor: int) -> tuple[Poly, Poly]:
+    """The quotient and the remainder."""
+    return combine("div", [value, Poly.of(divisor)]), combine("rem", [value, Poly.of(divisor)])
 
 
 class _Jam:
@@ -98,13 +111,17 @@ class _Jam:
         self._constant = homes - stored(launch.body)
 
     def _offset(self, dimension: int, turn: Poly) -> Poly:
-        block, work = self._block, self._block.shape.work[dimension]
-        if dimension:
-            return block.threads[1] * work + turn
-        strips = any(not is_short(loop) for loop in k.loops(block.launch.body))
-        run = Poly.of(_RUN if self._tiled and strips and work % _RUN == 0 else 1)
-        runs = block.threads[0] + combine("div", [turn, run]) * block.shape.threads[0]
-        return runs * run + combine("rem", [turn, run])
+        """In a product, a thread's iterations come in runs, and a warp is a patch that reads few cells."""
+        block, work, threads = self._block, self._block.shape.work[dimension], self._block.shape.threads
+        strips = self._tiled and any(not is_short(loop) for loop in k.loops(block.launch.body))
+        thread = block.threads[dimension]
+        if strips and threads[0] > _PATCH[0] and threads[1] % _PATCH[1] == 0:
+            across, warp = threads[0] // _PATCH[0], _divided(block.rank, prod(_PATCH))
+            lane = _divided(warp[1], _PATCH[0])[::-1][dimension]
+            thread = lane + _divided(warp[0], across)[::-1][dimension] * _PATCH[dimension]
+        run = _RUN if strips and work % _RUN == 0 else work if dimension else 1
+        runs, within = _divided(turn, run) if run < work else (ZERO, turn)
+        return (thread + runs * threads[dimension]) * run + within
 
     def lines(self, body: Sequence[k.Node]) -> list[str]:
         stages = staged(self._block, tiles_of(body, self._sweeps, self._constant)) if self._tiled else []
@@ -183,7 +200,7 @@ class _Jam:
         if self._tiled and innermost and loop.range.step == 1 and not is_short(loop):
             start, offset = (device.counter(f"lw_{loop.var.name}_{end}") for end in ("strip", "offset"))
             sweeps = {**self._sweeps, loop.var: Sweep(Poly.of(start), Poly.of(offset), shape.strip)}
-            if stages := staged(self._block, tiles_of(loop.body, sweeps, self._constant, loop.var)):
+            if stages := staged(self._block, tiles_of(loop.body, sweeps, self._constant, loop.var), True):
                 return self._strips(loop, start, offset, stages)
         unrolled = unrolled_size([loop]) <= shape.unroll // (1 if self._copies <= 8 else self._copies)
         return ["#pragma unroll"] * unrolled + braced(
@@ -191,23 +208,10 @@ class _Jam:
         )
 
     def _strips(self, loop: k.For, start: Symbol, offset: Symbol, stages: Sequence[Staged]) -> list[str]:
-        """The loop in strips, each from its own tiles. The order of its iterations stays."""
-        device, length, bounds = self._device, self._block.shape.strip, loop.range
-        header = device.counting(Range(start, bounds.first, bounds.last, length))
-        full = device.counting(Range(offset, ZERO, Poly.of(length - 1), 1))
-        counter = device.define(loop.var, Poly.of(start) + offset)
-        # All loops within are short or not common, so none of them stages anything more.
-        body = defined([counter], self._level(reading(loop.body, stages), loop.locals))
-        unrolled = unrolled_size(loop.body) * length * self._copies <= _MOST_UNROLLED
-        test = device.at_most(Poly.of(start) + (length - 1), bounds.last)
-        work = device.when([test], ["#pragma unroll"] * unrolled + braced(full, body))
-        rest = device.counting(Range(offset, ZERO, bounds.last - start, 1))
-        work[-1:] = braced("} else", ["#pragma unroll 1", *braced(rest, body)])
-        if sum(stage.turns for stage in stages) > _MOST_AHEAD:
-            filling = [line for stage in stages for line in stage.fill()]
-            return braced(header, [*filling, device.barrier, *work, device.barrier])
-        first = [line for s in stages for line in (s.registers(), *s.fetch({start: bounds.first}))]
-        deposits = [line for stage in stages for line in stage.deposit()]
-        ahead = [line for stage in stages for line in stage.fetch({start: Poly.of(start) + length})]
-        comment = "/* The next tiles are on their way while these are used. */"
-        return first + braced(header, [*deposits, device.barrier, comment, *ahead, *work, device.barrier])
+        def body(half: Poly) -> list[str]:
+            counter = self._device.define(loop.var, Poly.of(start) + offset)
+            # All loops within are short or not common, so none of them stages anything more.
+            return defined([counter], self._level(reading(loop.body, stages, half), loop.locals))
+
+        unrolled = unrolled_size(loop.body) * self._block.shape.strip * self._copies <= _MOST_UNROLLED
+        return Strips(self._block, loop.range, start, offset, stages, body, unrolled).lines()

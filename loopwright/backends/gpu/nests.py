@@ -45,11 +45,13 @@ def loaded(nodes: Iterable[k.Node]) -> set[Symbol]:
     return named(each for node, _ in k.walk(nodes) for each in k.evaluated(node))
 
 
-def accesses(nodes: Iterable[k.Node]) -> list[tuple[k.Element, tuple[k.For, ...]]]:
+def accesses(
+    nodes: Iterable[k.Node], outer: Iterable[k.For] = ()
+) -> list[tuple[k.Element, tuple[k.For, ...]]]:
     """Loads and stores in the order in which they happen, each with the loops around it."""
     return [
         (each, around)
-        for node, around in k.walk(nodes)
+        for node, around in k.walk(nodes, tuple(outer))
         for each in (*k.evaluated(node), *([node.target] if isinstance(node, k.Assign) else ()))
         if isinstance(each, k.Element)
     ]

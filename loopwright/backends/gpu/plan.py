@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import count, groupby
 from math import prod
 
+from loopwright.backends.gpu.expansion import Expansion
 from loopwright.backends.gpu.nests import accesses, at, loaded, named, stored, trips
 from loopwright.backends.gpu.registers import promoted
 from loopwright.ir import kernel as k
@@ -73,7 +74,8 @@ class Plan:
     kernel: k.Kernel
     steps: tuple[Step, ...]
     launches: tuple[Launch, ...]
-    scratch: tuple[Symbol, ...]  # arrays on the device, for the locals that outlive a launch
+    scratch: Mapping[Symbol, Poly]  # arrays that only the device has, with their numbers of elements
+    expansions: tuple[str, ...] = ()
 
     @property
     def parallel(self) -> list[Launch]:
@@ -91,14 +93,16 @@ def element_of(symbol: Symbol) -> CType:
     return symbol.type if symbol.type.is_number else symbol.type.element
 
 
-def plan_of(kernel: k.Kernel) -> Plan:
+def plan_of(kernel: k.Kernel, expansion: Expansion | None = None) -> Plan:
     """Raises Refusal where no loop can be shared among threads."""
-    if not any(_offloaded(node, repeated=False) for node in kernel.body):
-        obstacles = filter(None, map(_obstacle, k.loops(kernel.body)))
+    expansion = expansion or Expansion(kernel.body, {}, ())
+    if not any(_offloaded(node, repeated=False) for node in expansion.body):
+        obstacles = filter(None, map(_obstacle, k.loops(expansion.body)))
         raise next(obstacles, Refusal(kernel.line, "it has no counted loop to share among threads"))
     planner = _Planner(kernel)
-    steps = planner.steps(kernel.body, kernel.locals, ())
-    return Plan(kernel, steps, tuple(planner.launches), tuple(planner.scratch.values()))
+    steps = planner.steps(expansion.body, kernel.locals, ())
+    scratch = {home: Poly.of(home.type.count or 0) for home in planner.scratch.values()}
+    return Plan(kernel, steps, tuple(planner.launches), {**scratch, **expansion.counts}, expansion.steps)
 
 
 def private_bytes(variables: Sequence[Symbol], body: Sequence[k.Node]) -> int:

@@ -21,6 +21,7 @@ def promoted(
         before: list[k.Node] = []
         after: list[k.Node] = []
         for element, spans in dict(_steady(node, arrays)).items():
+            changed = any(isinstance(n, k.Assign) and n.target == element for n, _ in k.walk([node]))
             name = f"lw_{element.array.name}_held{next(numbers)}"
             register = k.Variable(Symbol(name, name, element.type, "local"))
             held.append(register.symbol)
@@ -28,8 +29,9 @@ def promoted(
             tests = [
                 k.Operation(">=", (k.Affine(s), k.Affine(ZERO)), INT) for s in spans if not known.imply(s)
             ]
-            for place, target, value in ((before, register, element), (after, element, register)):
-                move = k.Assign(node.line, target, value)
+            moves = [(before, k.Assign(node.line, register, element))]
+            moves += [(after, k.Assign(node.line, element, register))] * changed
+            for place, move in moves:
                 place.append(k.If(node.line, all_of(tests), (move,)) if tests else move)
             node = _replaced(node, element, register)
         found += [*before, node, *after]
@@ -41,15 +43,33 @@ def _replaced(node: k.Node, element: k.Element, register: k.Variable) -> k.Node:
 
 
 def _steady(loop: k.Node, arrays: Collection[Symbol]) -> Iterator[tuple[k.Element, tuple[Poly, ...]]]:
-    """Each is all that the loop touches of its array, and is stored to if no span is negative."""
+    """Elements that the loop stores to if no span is negative, and neighbours that it only reads.
+
+    No other access of the loop can be to the same element.
+    """
     if not isinstance(loop, k.For):
         return
     moving, touched = {each.var for each in k.loops([loop])}, [each for each, _ in accesses([loop])]
     for target, spans in _stores(loop, ()):
-        if target.array in arrays and target.flat is not None:
-            fixed = all(moving.isdisjoint(poly.symbols) for poly in (target.flat, *spans))
-            if fixed and all(other == target for other in touched if other.array is target.array):
-                yield target, spans
+        if target.array not in arrays or (index := target.flat) is None:
+            continue
+        others = [other for other in touched if other.array is target.array and other != target]
+        fixed = all(moving.isdisjoint(poly.symbols) for poly in (index, *spans))
+        if fixed and all(
+            other.flat is not None and index.differs_by_constant(other.flat) for other in others
+        ):
+            yield target, spans
+            yield from ((other, spans[:1]) for other in others if other in _only_loaded(loop))
+
+
+def _only_loaded(loop: k.For) -> set[k.Expression]:
+    """The elements that every iteration loads, and none stores to."""
+    found: set[k.Expression] = set()
+    for node in loop.body:
+        parts = list(k.evaluated(node))
+        if not any(isinstance(part, k.Operation) and part.operator in ("&&", "||", "?") for part in parts):
+            found.update(parts)
+    return found - {node.target for node, _ in k.walk(loop.body) if isinstance(node, k.Assign)}
 
 
 def _stores(loop: k.For, spans: tuple[Poly, ...]) -> Iterator[tuple[k.Element, tuple[Poly, ...]]]:

@@ -2,17 +2,22 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from math import gcd
 
-from loopwright.backends.gpu.block import Block
+from loopwright.backends.gpu.block import VECTOR_BYTES, Block
 from loopwright.backends.gpu.dialects import defined
 from loopwright.backends.gpu.nests import at
 from loopwright.backends.gpu.tiles import Tile
 from loopwright.backends.kernel_c import braced
 from loopwright.ir import kernel as k
 from loopwright.ir.nest import Range
-from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.poly import ONE, ZERO, Poly, Symbol, combine
+from loopwright.ir.types import array_of
 
 _UNROLLED_TURNS = 32
+_MOST_AHEAD = 32  # registers that may hold the next tiles
+# The lines for one piece of a tile, given its first cell, its first element, and its first register.
+_Piece = Callable[[Poly, k.Element, Poly], list[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,78 +27,131 @@ class Staged:
     block: Block
     tile: Tile
     home: Symbol
+    halves: int  # 2 where the next tile is fetched while this one is used
 
-    @property
-    def turns(self) -> int:
-        """Cells for each thread."""
-        return -(-self.tile.cells // self.block.shape.size)
+    def _width(self, guarded: bool) -> int:
+        """Elements that a thread fetches at once."""
+        first, *others = self.tile.sides
+        if guarded or first.stride != ONE:
+            return 1
+        most = VECTOR_BYTES // self.home.type.element.size
+        constants = (poly.offset for poly in (self.tile.origin, *(side.stride for side in others)))
+        return gcd(most, self.block.shape.run, first.extent, *constants)
 
-    @property
-    def _ahead(self) -> str:
-        return f"{self.home.name}_next"
+    def _turns(self, width: int) -> int:
+        return -(-self.tile.cells // (self.block.shape.size * width))
+
+    def _ahead(self, guarded: bool) -> Symbol:
+        name, width = f"{self.home.name}_next", self._width(guarded)
+        return Symbol(name, name, array_of(self.home.type.element, self._turns(width) * width), "local")
 
     def fill(self) -> list[str]:
-        return self._each({}, lambda cell, value, _: f"{cell} = {value};")
+        device = self.block.device
+        return self._each(
+            {},
+            1,
+            lambda cell, element, _: [
+                f"{device.element(at(self.home, cell))} = {self.block.guarded(element)};"
+            ],
+        )
 
-    def registers(self) -> str:
-        return f"{self.home.type.element.name} {self._ahead}[{self.turns}] = {{0}};"
+    def tests(self, start: Symbol, ends: Sequence[Poly], step: int) -> list[str]:
+        """That it may be fetched unguarded for every `start` from one end to the other."""
+        block, tile, width = self.block, self.tile, self._width(guarded=False)
+        corners = [tile.origin.substitute({start: end}) for end in ends]
+        sides = [(side.stride, side.extent) for side in tile.sides]
+        strides = [*(side.stride for side in tile.sides[1:]), (tile.origin.coefficient(start) or ZERO) * step]
+        tests = [test for corner in corners for test in block.contains(tile.array, corner, sides)]
+        return tests + (block.aligned(at(tile.array, corners[0]), width, strides) if width > 1 else [])
 
-    def fetch(self, moved: Mapping[Symbol, Poly]) -> list[str]:
+    def registers(self, guarded: bool) -> str:
+        ahead = self._ahead(guarded)
+        return f"{ahead.type.declare(ahead.name)} = {{0}};"
+
+    def fetch(self, moved: Mapping[Symbol, Poly], guarded: bool) -> list[str]:
         """Into registers, with the tile's origin moved."""
-        return self._each(moved, lambda _, value, turn: f"{self._ahead}[{turn}] = {value};")
+        device, ahead, width = self.block.device, self._ahead(guarded), self._width(guarded)
+        self.block.vectors |= width > 1
 
-    def deposit(self) -> list[str]:
-        return self._each({}, lambda cell, _, turn: f"{cell} = {self._ahead}[{turn}];")
+        def piece(_: Poly, element: k.Element, register: Poly) -> list[str]:
+            if guarded:
+                return [f"{device.element(at(ahead, register))} = {self.block.guarded(element)};"]
+            return [device.move(width, at(ahead, register), element, storing=False)]
 
-    def _each(self, moved: Mapping[Symbol, Poly], statement: Callable[[str, str, str], str]) -> list[str]:
-        block, device, threads = self.block, self.block.device, self.block.shape.size
+        return self._each(moved, width, piece)
+
+    def deposit(self, half: Poly, guarded: bool) -> list[str]:
+        device, ahead, width = self.block.device, self._ahead(guarded), self._width(guarded)
+
+        def piece(cell: Poly, _: k.Element, register: Poly) -> list[str]:
+            cells = (cell + half * self.tile.size + n * self.tile.sides[0].pitch for n in range(width))
+            return device.block(
+                k.Assign(0, at(self.home, c), at(ahead, register + n)) for n, c in enumerate(cells)
+            )
+
+        return self._each({}, width, piece)
+
+    def _each(self, moved: Mapping[Symbol, Poly], width: int, piece: _Piece) -> list[str]:
+        block, device, threads, turns = (
+            self.block,
+            self.block.device,
+            self.block.shape.size,
+            self._turns(width),
+        )
         counter, source = device.counter("lw_part"), device.counter("lw_from")
-        header = device.counting(Range(counter, ZERO, Poly.of(self.turns - 1), 1))
-        turn = Poly.of(counter) if self.turns > 1 else ZERO
+        header = device.counting(Range(counter, ZERO, Poly.of(turns - 1), 1))
+        turn = Poly.of(counter) if turns > 1 else ZERO
         index, cell, definitions = self.tile.origin.substitute(moved), ZERO, []
-        for number, (side, value) in enumerate(zip(self.tile.sides, self._coordinates(turn), strict=True)):
+        for number, (side, value) in enumerate(
+            zip(self.tile.sides, self._coordinates(turn, width), strict=True)
+        ):
             coordinate = device.counter(f"lw_side{number}")
-            definitions.append(device.define(coordinate, value))
+            definitions.append(device.define(coordinate, value * (1 if number else width)))
             index, cell = index + side.stride * coordinate, cell + Poly.of(coordinate) * side.pitch
         definitions.append(device.define(source, index))
-        element = at(self.tile.array, source)
-        value_text = f"{' && '.join(block.inside(element))} ? {device.element(element)} : 0"
-        line = statement(device.element(at(self.home, cell)), value_text, device.poly(turn))
-        spare = self.tile.cells % threads
-        tests = [device.at_most(block.rank + turn * threads, Poly.of(self.tile.cells - 1))] if spare else []
-        lines = defined(definitions, device.when(tests, [line]))
-        if self.turns == 1:
+        pieces = self.tile.cells // width
+        tests = [device.at_most(block.rank + turn * threads, Poly.of(pieces - 1))] if pieces % threads else []
+        lines = defined(
+            definitions, device.when(tests, piece(cell, at(self.tile.array, source), turn * width))
+        )
+        if turns == 1:
             return braced("", lines)
-        return ["#pragma unroll"] * (self.turns <= _UNROLLED_TURNS) + braced(header, lines)
+        return ["#pragma unroll"] * (turns <= _UNROLLED_TURNS) + braced(header, lines)
 
-    def _coordinates(self, turn: Poly) -> Iterable[Poly]:
-        """The digits of a cell's number, with the turn kept out of divisions where it can be."""
+    def _coordinates(self, turn: Poly, width: int) -> Iterable[Poly]:
+        """The digits of a piece's number, with the turn kept out of divisions where it can be."""
         threads, rank, below = self.block.shape.size, self.block.rank, 1
         for number, side in enumerate(self.tile.sides, 1):
+            extent = side.extent // (width if number == 1 else 1)
             if threads % below:
                 value = combine("div", [rank + turn * threads, Poly.of(below)])
             else:
                 value = combine("div", [rank, Poly.of(below)])
                 last = number == len(self.tile.sides)
-                value += turn * (threads // below) if last or threads % (below * side.extent) else ZERO
-            yield combine("rem", [value, Poly.of(side.extent)]) if number < len(self.tile.sides) else value
-            below *= side.extent
+                value += turn * (threads // below) if last or threads % (below * extent) else ZERO
+            yield combine("rem", [value, Poly.of(extent)]) if number < len(self.tile.sides) else value
+            below *= extent
 
 
-def staged(block: Block, tiles: Iterable[Tile]) -> list[Staged]:
-    """Those for which there is room."""
-    found = []
+def staged(block: Block, tiles: Iterable[Tile], ahead: bool = False) -> list[Staged]:
+    """Those for which there is room. With `ahead` they get two halves each, if all of those fit."""
+    tiles, found = list(tiles), []
+    needed = sum(2 * tile.size * tile.array.type.element.size + VECTOR_BYTES for tile in tiles)
+    registers = sum(-(-tile.cells // block.shape.size) for tile in tiles)
+    halves = 2 if ahead and needed <= block.room and registers <= _MOST_AHEAD else 1
     for tile in tiles:
         element = tile.array.type.element
-        if tile.size * element.size <= block.room:
+        if halves * tile.size * element.size <= block.room:
             name = f"lw_{tile.array.name}_tile{len(block.shared) + 1}"
-            found.append(Staged(block, tile, block.share(name, element, tile.size)))
+            found.append(Staged(block, tile, block.share(name, element, halves * tile.size), halves))
     return found
 
 
-def reading(nodes: Sequence[k.Node], stages: Sequence[Staged]) -> tuple[k.Node, ...]:
+def reading(nodes: Sequence[k.Node], stages: Sequence[Staged], half: Poly = ZERO) -> tuple[k.Node, ...]:
     """The nodes, reading from the tiles."""
     places: dict[k.Expression, k.Expression] = {
-        element: at(stage.home, place) for stage in stages for element, place in stage.tile.places.items()
+        element: at(stage.home, place + half * stage.tile.size)
+        for stage in stages
+        for element, place in stage.tile.places.items()
     }
     return k.rewritten(nodes, lambda old: places.get(old, old) if isinstance(old, k.Element) else old)

@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
+from loopwright.backends.gpu.block import VECTOR_BYTES
 from loopwright.backends.gpu.nests import SHORT, accesses, is_short, trips
 from loopwright.ir import kernel as k
-from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 
 _REUSE = 2  # reads of each cell, from which a tile pays
 _LONG_LOOP = 16  # a guess at the iterations of a loop whose bounds are not known
-_VECTOR_BYTES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,22 @@ def tiles_of(
     arrays: Collection[Symbol],
     along: Symbol | None = None,
 ) -> Iterator[Tile]:
-    """`sweeps` has x first. With `along`, only reads that move with that counter are taken."""
+    """The boxes that pay, since their cells are read several times."""
+    return (tile for tile, reads in boxes_of(nodes, sweeps, arrays, along) if reads >= _REUSE * tile.cells)
+
+
+def boxes_of(
+    nodes: Sequence[k.Node],
+    sweeps: Mapping[Symbol, Sweep],
+    arrays: Collection[Symbol],
+    along: Symbol | None = None,
+    dense: int = 0,
+) -> Iterator[tuple[Tile, int]]:
+    """Each with its number of accesses.
+
+    `sweeps` has x first. With `along`, only accesses that move with that counter are taken. With `dense`, the
+    first side has a stride of one, and takes in all strides up to that.
+    """
     waiting = [
         read
         for element, around in accesses(nodes)
@@ -69,14 +84,12 @@ def tiles_of(
         if (read := _read(element, around, sweeps))
     ]
     while waiting:
-        leader, strides = waiting[0], _strides(waiting[0])
+        leader, strides = waiting[0], _strides(waiting[0], dense)
         spots = [(read, _coordinates(read, leader, strides)) for read in waiting]
         members = [(read, spot) for read, spot in spots if spot is not None]
         waiting = [read for read, spot in spots[1:] if spot is None]
         if strides and members:
-            tile = _tile(leader, strides, members, sweeps)
-            if sum(read.times for read, _ in members) >= _REUSE * tile.cells:
-                yield tile
+            yield _tile(leader, strides, members, sweeps), sum(read.times for read, _ in members)
 
 
 def _read(element: k.Element, around: Sequence[k.For], outer: Mapping[Symbol, Sweep]) -> _Read | None:
@@ -99,10 +112,10 @@ def _read(element: k.Element, around: Sequence[k.For], outer: Mapping[Symbol, Sw
     return _Read(element, origin, tuple(moves), times)
 
 
-def _strides(read: _Read) -> list[Poly]:
+def _strides(read: _Read, dense: int) -> list[Poly]:
     """Of a box for it. Counters whose elements would interleave, as `x + u`, share a side."""
     positive = [(s if next(iter(s.terms.values())) > 0 else -s, sweep.extent) for s, sweep in read.moves]
-    extents: dict[Poly, int] = {}
+    extents = {ONE: dense + 1} if dense else {}
     for stride, extent in sorted(positive, key=lambda pair: _magnitude(pair[0])):
         for side in extents:
             if (ratio := _digits(stride, [side])) and 0 < ratio[0] < extents[side]:
@@ -170,7 +183,7 @@ def _tile(
         pitches[side] = size
         # Padding spreads the stores of a transposed tile over the banks, and keeps its rows aligned.
         transposed = side == order[0] != 0
-        size *= extents[side] + transposed * max(_VECTOR_BYTES // leader.element.type.size, 1)
+        size *= extents[side] + transposed * max(VECTOR_BYTES // leader.element.type.size, 1)
     places = {
         read.element: sum(((spot[side][0] - lows[side]) * pitches[side] for side in sides), ZERO)
         for read, spot in members

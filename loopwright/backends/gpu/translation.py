@@ -15,6 +15,7 @@ from loopwright.ir.poly import Symbol
 from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG
 
 Language = Literal["opencl", "cuda"]
+COMMON_HEADERS = ("lw_launch.h", "lw_staging.h")
 _Launches = Mapping[Launch, Written]
 
 
@@ -29,11 +30,16 @@ def design_of(language: Language, settings: Settings, sizes: Mapping[Symbol, int
     """Subscripts have 32 bits unless these sizes need more."""
     plan, shapes = settings.plan, dict(zip(settings.plan.parallel, settings.shapes, strict=True))
     for index_type in (LONG,) if settings.wide else (INT, LONG):
-        device = (OpenCLC if language == "opencl" else CudaC)(index_type)
+        device = (OpenCLC if language == "opencl" else CudaC)(
+            index_type, any(s.run > 1 for s in settings.shapes)
+        )
         launches = {each: written(plan, each, shapes.get(each, Shape()), device) for each in plan.launches}
         if device.magnitudes.peak_at(sizes) <= INT.maximum:
             break
-    steps = [step for launch in plan.parallel for step in _steps(launch, launches[launch])]
+    steps = [
+        *plan.expansions,
+        *(step for launch in plan.parallel for step in _steps(launch, launches[launch])),
+    ]
     schedule = "; ".join(steps + ["index(64)"] * (index_type == LONG and not settings.wide))
     name = plan.kernel.name
     if language == "opencl":
@@ -50,8 +56,12 @@ def _steps(launch: Launch, own: Written) -> list[str]:
         return f"{name}({','.join([*labels[:2], *map(str, numbers[: len(labels)])])})"
 
     steps = [f"blocks({','.join(labels[2:])})"] * bool(labels[2:]) + [step("threads", shape.threads)]
+    if shape.teams:
+        return [*steps, f"teams({shape.threads[1]},{shape.strip})"]
     if shape.work != (1, 1):
-        steps.append(step("registers" if shape.jam or (shape.strip and own.tiled) else "coarsen", shape.work))
+        together = shape.jam or own.vectors or (shape.strip and own.tiled)
+        steps.append(step("registers" if together else "coarsen", shape.work))
+    steps += [f"vectors({shape.run})"] * own.vectors
     strips = any(name.endswith("_strip") for name in words(own.main.lines))
     steps += [f"share({','.join([*own.tiled, *[str(shape.strip)] * strips])})"] * bool(own.tiled)
     return steps + [f"unroll({shape.unroll})"] * (shape.unroll != Shape().unroll)
@@ -62,6 +72,8 @@ def _reason(plan: Plan, launches: _Launches) -> str:
     own, labels = launches[launch], " and ".join(axis.label for axis in launch.axes)
     shape, work = own.shape, own.shape.work[0] * own.shape.work[1]
     text = f"each thread takes {'one iteration' if work == 1 else f'{work} iterations'} of {labels}"
+    if shape.teams:
+        text = f"{shape.threads[1]} threads share the inner loops of each iteration of {labels}"
     text += f", in blocks of {shape.size}" * (shape.size > 1)
     text += f" that keep {' and '.join(own.tiled)} in shared memory" * bool(own.tiled)
     if launch.around:
@@ -116,7 +128,7 @@ def _opencl(plan: Plan, launches: _Launches, device: Device) -> dict[str, str]:
         f"{kernel.name}.c": _text(
             heading, program, entry.lines(device, f'lw_begin("{kernel.name}", &lw_code);')
         ),
-        **{name: runtime_file(name) for name in ("lw_opencl.h", "lw_opencl.c", "lw_launch.h")},
+        **{name: runtime_file(name) for name in ("lw_opencl.h", "lw_opencl.c", *COMMON_HEADERS)},
     }
 
 
@@ -133,5 +145,8 @@ def _cuda(plan: Plan, launches: _Launches, device: Device) -> dict[str, str]:
     functions = (function.lines for function in _functions(launches))
     return {
         f"{kernel.name}.cu": _text(['#include "lw_cuda.h"'], *functions, host),
-        **{name: runtime_file(name) for name in ("lw_cuda.h", "lw_emulation.h", "lw_launch.h")},
+        **{
+            name: runtime_file(name)
+            for name in ("lw_cuda.h", "lw_emulation.h", "lw_vectors.h", *COMMON_HEADERS)
+        },
     }

@@ -15,13 +15,23 @@
 #ifdef __CUDACC__
 #include <cuda_runtime.h>
 #define LW_EXACT_BUFFERS 0
+#define LW_ALIGNED(start, count) (start)
 #else
 #include "lw_emulation.h"
 #define LW_EXACT_BUFFERS 1 /* so that an access beyond one is caught */
 #endif
 
+#include "lw_vectors.h"
+
+typedef void *lw_buffer;
+typedef cudaEvent_t lw_event;
+#include "lw_staging.h"
+
 #ifdef LOOPWRIGHT_CHECK
 extern "C" void loopwright_note(const char *name, double value);
+#define LW_NOTE loopwright_note
+#else
+#define LW_NOTE(name, value) ((void)(value))
 #endif
 
 /* The most blocks along any side of a grid. A larger grid is launched in pieces. */
@@ -42,12 +52,9 @@ template <typename Index> static __device__ inline Index lw_block(const lw_corne
            + (Index)(dimension == 0 ? blockIdx.x : dimension == 1 ? blockIdx.y : blockIdx.z);
 }
 
+/* It only grows, and is kept for the next call. */
 struct lw_slot {
-    /* These only grow, and are kept for the next call. */
-    void *buffer, *landing; /* on the device; and pinned on the host, for results */
-    size_t buffer_bytes, landing_bytes;
-    /* These are of the call in progress. */
-    void *result;
+    void *buffer;
     size_t bytes;
 };
 
@@ -55,15 +62,16 @@ struct lw_state {
     pthread_mutex_t lock;
     lw_slot *slots;
     int slot_count, device;
-    bool failed;
+    bool opened, failed;
     const char *caller;
-    double started;
+    lw_stage stage;
+    lw_event clock[2];
 };
 
 /* One for the whole process, however many ported loops it links or loads. */
 inline lw_state &lw_cuda_state()
 {
-    static lw_state state = {PTHREAD_MUTEX_INITIALIZER, NULL, 0, -1, false, "", 0};
+    static lw_state state = {PTHREAD_MUTEX_INITIALIZER, NULL, 0, 0, false, false, "", {}, {}};
     return state;
 }
 
@@ -88,72 +96,135 @@ static inline double lw_now()
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
+static inline int lw_pin(lw_pinned *memory, size_t bytes)
+{
+    void *start = NULL;
+    cudaError_t status = memory->start ? cudaFreeHost(memory->start) : cudaSuccess;
+    status = status ? status : cudaMallocHost(&start, bytes);
+    memory->start = (char *)start, memory->bytes = status ? 0 : bytes;
+    return status;
+}
+
+static inline int lw_enter_thread() { return cudaSetDevice(lw_cuda_state().device); }
+
+static inline int lw_start_copy(lw_event *event, lw_buffer buffer, size_t offset, char *pinned, size_t bytes,
+                                int to_device)
+{
+    char *remote = (char *)buffer + offset;
+    cudaError_t status = *event ? cudaSuccess : cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+    if (!status && to_device)
+        status = cudaMemcpyAsync(remote, pinned, bytes, cudaMemcpyHostToDevice);
+    else if (!status)
+        status = cudaMemcpyAsync(pinned, remote, bytes, cudaMemcpyDeviceToHost);
+    return status ? status : cudaEventRecord(*event);
+}
+
+static inline int lw_await(lw_event *event) { return *event ? cudaEventSynchronize(*event) : cudaSuccess; }
+
+static inline void lw_forget(lw_event (&events)[2])
+{
+    for (lw_event &event : events) {
+        if (event)
+            lw_good(cudaEventDestroy(event), "cudaEventDestroy");
+        event = NULL;
+    }
+}
+
 static inline void lw_begin(const char *caller)
 {
     lw_state &all = lw_cuda_state();
     int device = 0;
     pthread_mutex_lock(&all.lock);
     all.caller = caller, all.failed = false;
+    const double started = lw_now();
     cudaGetLastError(); /* forgets one from before this call */
-    if (!LW_CALL(cudaGetDevice, &device) || device == all.device)
+    if (!LW_CALL(cudaGetDevice, &device) || (all.opened && device == all.device))
         return;
-    /* The caller has chosen another device, which needs buffers of its own. */
+    /* It is the first call, or the caller has chosen another device, which needs buffers and events of its own. */
     for (lw_slot *own = all.slots; own < all.slots + all.slot_count; own++) {
         lw_good(cudaFree(own->buffer), "cudaFree");
-        own->buffer = NULL, own->buffer_bytes = 0;
+        own->buffer = NULL, own->bytes = 0;
     }
-    all.device = device;
+    for (lw_lane &lane : all.stage.lanes)
+        lw_forget(lane.events);
+    lw_forget(all.clock);
+    all.device = device, all.opened = LW_CALL(cudaFree, NULL);
+    LW_NOTE("opening_seconds", lw_now() - started);
 }
 
 static inline void *lw_scratch(int number, size_t bytes)
 {
     lw_state &all = lw_cuda_state();
-    if (lw_going() && number >= all.slot_count) {
-        lw_slot *more = (lw_slot *)realloc(all.slots, (size_t)(number + 1) * sizeof *more);
-        if (lw_good(more ? cudaSuccess : cudaErrorMemoryAllocation, "realloc")) {
-            memset(more + all.slot_count, 0, (size_t)(number + 1 - all.slot_count) * sizeof *more);
-            all.slots = more, all.slot_count = number + 1;
-        }
-    }
+    lw_slot *slots = (lw_slot *)lw_grown(all.slots, &all.slot_count, number + 1, sizeof *slots);
+    if (lw_good(slots ? cudaSuccess : cudaErrorMemoryAllocation, "realloc"))
+        all.slots = slots;
     if (!lw_going())
         return NULL;
     lw_slot &own = all.slots[number];
-    if (own.buffer_bytes < bytes || LW_EXACT_BUFFERS) {
+    if (own.bytes < bytes || LW_EXACT_BUFFERS) {
         void *old = own.buffer;
         own.buffer = NULL;
-        own.buffer_bytes = LW_CALL(cudaFree, old) && LW_CALL(cudaMalloc, &own.buffer, bytes) ? bytes : 0;
+        own.bytes = LW_CALL(cudaFree, old) && LW_CALL(cudaMalloc, &own.buffer, bytes) ? bytes : 0;
     }
     return own.buffer;
 }
 
+static inline void *lw_staged(int number, const void *start, size_t bytes, int use, size_t skew, size_t room)
+{
+    void *buffer = lw_scratch(number, room);
+    if (lw_going() && !lw_stage_array(&lw_cuda_state().stage, number, start, bytes, use, buffer, skew))
+        lw_good(cudaErrorMemoryAllocation, "realloc");
+    return buffer;
+}
+
 static inline void *lw_array(int number, const void *start, size_t bytes, int use)
 {
-    void *buffer = lw_scratch(number, bytes);
-    if (!lw_going())
-        return NULL;
-    lw_slot &own = lw_cuda_state().slots[number];
-    if (use & LW_WRITTEN) {
-        own.result = const_cast<void *>(start), own.bytes = bytes;
-        if (own.landing_bytes < bytes) {
-            void *old = own.landing;
-            own.landing = NULL;
-            bool freed = !old || LW_CALL(cudaFreeHost, old);
-            own.landing_bytes = freed && LW_CALL(cudaMallocHost, &own.landing, bytes) ? bytes : 0;
-        }
-    }
-    if (use & (LW_READ | LW_KEPT))
-        (void)LW_CALL(cudaMemcpy, buffer, start, bytes, cudaMemcpyHostToDevice);
-    return buffer;
+    return lw_staged(number, start, bytes, use, 0, bytes);
+}
+
+/* For kernels that move vectors. The array starts `skew` bytes into its buffer, so that element 0 is aligned. */
+static inline void *lw_aligned_array(int number, const void *start, size_t bytes, int use, size_t skew)
+{
+    return lw_staged(number, start, bytes, use, skew, lw_padded(skew + bytes));
+}
+
+/* Says that only the first `width` of every `pitch` bytes of an array are written. */
+static inline void lw_rows(int number, long pitch, long width)
+{
+    lw_stage_rows(&lw_cuda_state().stage, number, pitch, width);
 }
 
 static inline bool lw_wait() { return lw_going() && lw_good(cudaDeviceSynchronize(), "a kernel"); }
 
-static inline void lw_start_clock()
+static inline void lw_transfer_all(int to_device)
 {
-#ifdef LOOPWRIGHT_CHECK
-    lw_wait();
+    lw_stage &stage = lw_cuda_state().stage;
+    const double started = lw_now();
+    if (lw_going())
+        lw_good((cudaError_t)lw_move(&stage, to_device), "a transfer");
+    LW_NOTE(to_device ? "upload_seconds" : "download_seconds", lw_now() - started);
+    LW_NOTE(to_device ? "upload_bytes" : "download_bytes", (double)lw_total(&stage, to_device));
+}
+
+/* Marks the start or the end of the kernels on the device's own clock, where they are being timed. */
+static inline void lw_mark(int end)
+{
+#if defined LOOPWRIGHT_CHECK && defined __CUDACC__
+    lw_event *clock = lw_cuda_state().clock;
+    float milliseconds = 0;
+    if ((clock[end] || LW_CALL(cudaEventCreate, clock + end)) && LW_CALL(cudaEventRecord, clock[end]) && end
+        && lw_wait() && LW_CALL(cudaEventElapsedTime, &milliseconds, clock[0], clock[1]))
+        LW_NOTE("kernel_seconds", 1e-3 * milliseconds);
+#else
+    LW_NOTE("emulated", end);
 #endif
-    lw_cuda_state().started = lw_now();
+}
+
+/* Sends the arrays to the device. */
+static inline void lw_upload()
+{
+    lw_transfer_all(1);
+    lw_mark(0);
 }
 
 /* A grid of across by down by deep blocks, each of wide by high threads. */
@@ -187,25 +258,20 @@ static inline bool lw_flag(const int *flag)
     return LW_CALL(cudaMemcpy, &value, flag, sizeof value, cudaMemcpyDeviceToHost) && value;
 }
 
-/* Returns 0 or LW_FAILED. Nothing is copied to the caller until every result has reached the host. */
+/* Returns 0 or LW_FAILED. Nothing is copied to the caller until every kernel has succeeded. */
 static inline int lw_end()
 {
     lw_state &all = lw_cuda_state();
+    lw_mark(1);
     lw_wait();
-#if defined LOOPWRIGHT_CHECK && defined __CUDACC__
-    loopwright_note("kernel_seconds", lw_now() - all.started);
-#elif defined LOOPWRIGHT_CHECK
-    loopwright_note("emulated", 1);
-#endif
+#ifndef __CUDACC__
     for (lw_slot *own = all.slots; own < all.slots + all.slot_count; own++)
-        if (own->result)
-            (void)LW_CALL(cudaMemcpy, own->landing, own->buffer, own->bytes, cudaMemcpyDeviceToHost);
+        if (lw_going() && !lw_good(lw_margin_status(own->buffer), "a kernel"))
+            cudaFree(own->buffer), own->buffer = NULL;
+#endif
+    lw_transfer_all(0);
+    lw_clear_stage(&all.stage);
     const bool failed = all.failed;
-    for (lw_slot *own = all.slots; own < all.slots + all.slot_count; own++) {
-        if (own->result && !failed)
-            memcpy(own->result, own->landing, own->bytes);
-        own->result = NULL;
-    }
     pthread_mutex_unlock(&all.lock);
     return failed ? LW_FAILED : 0;
 }

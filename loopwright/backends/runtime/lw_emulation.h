@@ -2,8 +2,9 @@
  *
  * Blocks run in turn. A block's threads are fibres, each of which runs as far as its next barrier. Their order
  * changes from block to block, so that a missing barrier gives wrong results. These are errors of the launch:
- * threads that part ways at a barrier, a grid or block beyond CUDA's limits, a store just before a buffer and,
- * under -fsanitize=bounds, a subscript outside a shared or local array. An access past a buffer's end faults.
+ * threads that part ways at a barrier, a grid or block beyond CUDA's limits, a store just before a buffer, a
+ * vector that is not aligned and, under -fsanitize=bounds, a subscript outside a shared or local array. An
+ * access past a buffer's end faults.
  */
 #ifndef LW_EMULATION_H
 #define LW_EMULATION_H
@@ -19,6 +20,7 @@
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...)
+#define __builtin_assume(truth) ((void)0)
 #define __syncthreads() lw_barrier(__LINE__)
 
 struct dim3 {
@@ -26,7 +28,9 @@ struct dim3 {
     constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
-enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, lw_misshapen, lw_diverged, lw_outside };
+enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, lw_misshapen, lw_diverged, lw_outside, lw_misaligned };
+typedef const char *cudaEvent_t;
+enum { cudaEventDisableTiming };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum { LW_MOST_THREADS = 1024, LW_STACK_BYTES = 1 << 20, LW_POISON = 0xa5 };
 
@@ -61,12 +65,24 @@ extern "C" __attribute__((weak)) void __ubsan_handle_out_of_bounds(void *, void 
     setcontext(&machine.scheduler);
 }
 
+#define LW_ALIGNED(start, count) lw_checked_alignment(start, sizeof *(start) * (count))
+
+template <typename Element> static Element *lw_checked_alignment(Element *start, size_t bytes)
+{
+    if ((size_t)start % bytes) {
+        lw_emulator().error = lw_misaligned;
+        setcontext(&lw_emulator().scheduler);
+    }
+    return start;
+}
+
 static inline const char *cudaGetErrorString(cudaError_t error)
 {
-    return error == lw_misshapen  ? "its grid or block is beyond CUDA's limits"
-           : error == lw_diverged ? "a block's threads did not all reach the same barrier"
-           : error == lw_outside  ? "an access was outside its array"
-                                  : "out of memory";
+    return error == lw_misshapen    ? "its grid or block is beyond CUDA's limits"
+           : error == lw_diverged   ? "a block's threads did not all reach the same barrier"
+           : error == lw_outside    ? "an access was outside its array"
+           : error == lw_misaligned ? "a vector was not aligned"
+                                    : "out of memory";
 }
 
 static inline cudaError_t cudaGetLastError()
@@ -77,6 +93,11 @@ static inline cudaError_t cudaGetLastError()
 }
 
 static inline cudaError_t cudaGetDevice(int *device) { return *device = 0, cudaSuccess; }
+static inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
+static inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, int) { return *event = "", cudaSuccess; }
+static inline cudaError_t cudaEventRecord(cudaEvent_t) { return cudaSuccess; }
+static inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
+static inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 static inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 static inline cudaError_t cudaFreeHost(void *start) { return free(start), cudaSuccess; }
 
@@ -108,14 +129,28 @@ static inline cudaError_t cudaFree(void *start)
     return cudaSuccess;
 }
 
-static inline cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind kind)
+static inline cudaError_t lw_margin_status(const void *buffer)
 {
-    if (kind == cudaMemcpyDeviceToHost)
-        for (const char *at = lw_mapping(from) + sizeof(size_t); at < (const char *)from; at++)
-            if ((unsigned char)*at != LW_POISON)
-                return lw_outside;
-    memcpy(to, from, bytes);
+    for (const char *at = buffer ? lw_mapping(buffer) + sizeof(size_t) : NULL; at < (const char *)buffer; at++)
+        if ((unsigned char)*at != LW_POISON)
+            return lw_outside;
     return cudaSuccess;
+}
+
+static inline cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind)
+{
+    return memcpy(to, from, bytes), cudaSuccess;
+}
+
+#define cudaMemcpyAsync cudaMemcpy
+
+static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice)
+{
+    const unsigned long long bytes = (unsigned long long)high << 32 | low;
+    unsigned found = 0;
+    for (int at = 0; at < 4; at++)
+        found |= (unsigned)(bytes >> 8 * (choice >> 4 * at & 7) & 255) << 8 * at;
+    return found;
 }
 
 /* No thread is interrupted, so any update is atomic. */

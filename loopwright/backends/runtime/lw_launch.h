@@ -12,6 +12,8 @@ enum { LW_FAILED = 2 };
 
 static inline double lw_size(double value) { return value < 0 ? -value : value; }
 static inline long lw_larger(long a, long b) { return a > b ? a : b; }
+/* A buffer that is read as vectors ends on a whole one. */
+static inline size_t lw_padded(size_t bytes) { return (bytes + 15) / 16 * 16; }
 static inline long lw_blocks(long iterations, long each) { return (iterations + each - 1) / each; }
 
 #endif

@@ -3,7 +3,7 @@
  * LOOPWRIGHT_OPENCL_DEVICE=TEXT takes only a device whose name, or whose platform's name, holds the text.
  * LOOPWRIGHT_OPENCL_COPY=1 copies arrays even where the device could work on them in place.
  */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #include "lw_opencl.h"
 
 #include <pthread.h>
@@ -12,6 +12,17 @@
 #include <string.h>
 #include <time.h>
 
+typedef cl_mem lw_buffer;
+typedef cl_event lw_event;
+#include "lw_staging.h"
+
+#ifdef LOOPWRIGHT_CHECK
+extern void loopwright_note(const char *name, double value);
+#define NOTE loopwright_note
+#else
+#define NOTE(name, value) ((void)(value))
+#endif
+
 enum { MOST_PLATFORMS = 16, MOST_DEVICES = 16, MOST_QUEUED = 1024, TEXT = 256 };
 
 typedef struct {
@@ -19,7 +30,7 @@ typedef struct {
     cl_mem kept;
     void *saved; /* the old values of an array that is changed in place */
     size_t kept_bytes, saved_bytes;
-    /* These are of the call in progress. */
+    /* These are of an array that the call in progress works on in place. */
     cl_mem in_place;
     void *start, *mapped;
     size_t bytes;
@@ -36,14 +47,15 @@ typedef struct {
     const char *caller;
     const lw_program *program;
     double started;
+    lw_stage stage;
 } state;
 
 #if defined LOOPWRIGHT_CHECK && defined __GLIBC__
 /* A check loads many ports into one process. A unique symbol gives them one device and one set of buffers. */
 __asm__(".pushsection .bss\n.balign 64\n.globl lw_opencl_state\n.type lw_opencl_state, %gnu_unique_object\n"
-        ".size lw_opencl_state, 512\nlw_opencl_state: .zero 512\n.popsection");
+        ".size lw_opencl_state, 2048\nlw_opencl_state: .zero 2048\n.popsection");
 extern state lw_opencl_state;
-typedef char state_fits[sizeof(state) <= 512 ? 1 : -1];
+typedef char state_fits[sizeof(state) <= 2048 ? 1 : -1];
 #else
 static state lw_opencl_state = {.lock = PTHREAD_MUTEX_INITIALIZER};
 #endif
@@ -182,22 +194,67 @@ void lw_begin(const char *caller, const lw_program *program)
 {
     pthread_mutex_lock(&all->lock);
     all->caller = caller, all->program = program, all->failed = all->queued = 0;
-    if ((all->queue || open_device()) && !program->kernels[program->count - 1] && suits(program->needs))
+    double started = now();
+    if (!all->queue && open_device())
+        NOTE("opening_seconds", now() - started);
+    if (all->queue && !program->kernels[program->count - 1] && suits(program->needs))
         build(program);
 }
 
 static slot *slot_at(int number)
 {
-    if (!all->failed && number >= all->slot_count) {
-        slot *more = realloc(all->slots, (size_t)(number + 1) * sizeof *more);
-        if (more) {
-            memset(more + all->slot_count, 0, (size_t)(number + 1 - all->slot_count) * sizeof *more);
-            all->slots = more, all->slot_count = number + 1;
-        } else {
-            fail("the host is out of memory", "");
-        }
-    }
+    slot *slots = lw_grown(all->slots, &all->slot_count, number + 1, sizeof *slots);
+    if (slots)
+        all->slots = slots;
+    else
+        fail("the host is out of memory", "");
     return all->failed ? NULL : all->slots + number;
+}
+
+/* OpenCL has no call for pinned memory, but drivers pin a mapped buffer that they allocated on the host. */
+static int lw_pin(lw_pinned *memory, size_t bytes)
+{
+    cl_int status;
+    if (memory->start)
+        clEnqueueUnmapMemObject(all->queue, memory->owner, memory->start, 0, NULL, NULL);
+    if (memory->owner)
+        clReleaseMemObject(memory->owner);
+    memory->start = NULL;
+    memory->owner = clCreateBuffer(all->context, CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &status);
+    if (!status)
+        memory->start = clEnqueueMapBuffer(all->queue, memory->owner, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes,
+                                           0, NULL, NULL, &status);
+    memory->bytes = status ? 0 : bytes;
+    return status;
+}
+
+static int lw_enter_thread(void) { return CL_SUCCESS; }
+
+static int lw_start_copy(lw_event *event, lw_buffer buffer, size_t offset, char *pinned, size_t bytes, int to_device)
+{
+    cl_int status = to_device
+                        ? clEnqueueWriteBuffer(all->queue, buffer, CL_FALSE, offset, bytes, pinned, 0, NULL, event)
+                        : clEnqueueReadBuffer(all->queue, buffer, CL_FALSE, offset, bytes, pinned, 0, NULL, event);
+    return status ? status : clFlush(all->queue);
+}
+
+static int lw_await(lw_event *event)
+{
+    cl_int status = *event ? clWaitForEvents(1, event) : CL_SUCCESS;
+    if (*event)
+        clReleaseEvent(*event);
+    *event = NULL;
+    return status;
+}
+
+static void transfer_all(int to_device)
+{
+    double started = now();
+    size_t bytes = lw_total(&all->stage, to_device);
+    if (!all->failed)
+        good(lw_move(&all->stage, to_device), "a transfer");
+    NOTE(to_device ? "upload_seconds" : "download_seconds", now() - started);
+    NOTE(to_device ? "upload_bytes" : "download_bytes", (double)bytes);
 }
 
 cl_mem lw_scratch(int number, size_t bytes)
@@ -246,26 +303,28 @@ static cl_mem in_place(slot *own)
     return own->in_place;
 }
 
-cl_mem lw_array(int number, const void *start, size_t bytes, int use)
+cl_mem lw_aligned_array(int number, const void *start, size_t bytes, int use, size_t skew)
 {
-    slot *own = slot_at(number);
-    if (!own)
-        return NULL;
-    own->start = (void *)(uintptr_t)start, own->bytes = bytes, own->use = use;
-    if (may_stay(start, bytes))
-        return in_place(own);
-    cl_mem buffer = lw_scratch(number, bytes);
-    if (buffer && use & (LW_READ | LW_KEPT))
-        CALL(clEnqueueWriteBuffer, all->queue, buffer, CL_FALSE, 0, bytes, start, 0, NULL, NULL);
+    cl_mem buffer = lw_scratch(number, lw_padded(skew + bytes));
+    if (buffer && !lw_stage_array(&all->stage, number, start, bytes, use, buffer, skew))
+        fail("the host is out of memory", "");
     return buffer;
 }
 
-void lw_start_clock(void)
+cl_mem lw_array(int number, const void *start, size_t bytes, int use)
 {
-#ifdef LOOPWRIGHT_CHECK
-    if (!all->failed)
-        CALL(clFinish, all->queue);
-#endif
+    slot *own = slot_at(number);
+    if (!own || !may_stay(start, bytes))
+        return lw_aligned_array(number, start, bytes, use, 0);
+    own->start = (void *)(uintptr_t)start, own->bytes = bytes, own->use = use;
+    return in_place(own);
+}
+
+void lw_rows(int number, long pitch, long width) { lw_stage_rows(&all->stage, number, pitch, width); }
+
+void lw_upload(void)
+{
+    transfer_all(1);
     all->started = now();
 }
 
@@ -292,21 +351,19 @@ int lw_flag(cl_mem flag)
            && CALL(clEnqueueReadBuffer, all->queue, flag, CL_TRUE, 0, sizeof value, &value, 0, NULL, NULL) && value;
 }
 
-static cl_mem buffer_of(const slot *own) { return own->in_place ? own->in_place : own->kept; }
-
-/* Nothing is copied to the caller until every result has reached the host. */
+/* Nothing is copied to the caller until every kernel has succeeded. Mapping an array that was changed in place
+ * only makes its results visible. */
 static void collect(slot *first, slot *end)
 {
     cl_int status;
     for (slot *own = first; own < end && !all->failed; own++)
         if (own->use & LW_WRITTEN) {
-            own->mapped = clEnqueueMapBuffer(all->queue, buffer_of(own), CL_TRUE, CL_MAP_READ, 0, own->bytes, 0,
-                                             NULL, NULL, &status);
+            own->mapped = clEnqueueMapBuffer(all->queue, own->in_place, CL_TRUE, CL_MAP_READ, 0, own->bytes, 0, NULL,
+                                             NULL, &status);
             good(status, "clEnqueueMapBuffer");
         }
-    for (slot *own = first; own < end && !all->failed; own++)
-        if (own->mapped && !own->in_place)
-            memcpy(own->start, own->mapped, own->bytes);
+    transfer_all(0);
+    lw_clear_stage(&all->stage);
 }
 
 int lw_end(void)
@@ -314,16 +371,13 @@ int lw_end(void)
     slot *first = all->slots, *end = first ? first + all->slot_count : NULL;
     if (all->queue)
         CALL(clFinish, all->queue);
-#ifdef LOOPWRIGHT_CHECK
-    extern void loopwright_note(const char *name, double value);
-    loopwright_note("kernel_seconds", now() - all->started);
-#endif
+    NOTE("kernel_seconds", now() - all->started);
     collect(first, end);
     /* A failure from here on is reported, but the results stand. */
     int failed = all->failed;
     for (slot *own = first; own < end; own++)
         if (own->mapped)
-            CALL(clEnqueueUnmapMemObject, all->queue, buffer_of(own), own->mapped, 0, NULL, NULL);
+            CALL(clEnqueueUnmapMemObject, all->queue, own->in_place, own->mapped, 0, NULL, NULL);
     if (all->queue)
         CALL(clFinish, all->queue);
     for (slot *own = first; own < end; own++) {

@@ -28,8 +28,13 @@ typedef struct {
 
 void lw_begin(const char *caller, const lw_program *program);
 cl_mem lw_array(int slot, const void *start, size_t bytes, int use);
+/* For kernels that move vectors. The array starts `skew` bytes into its buffer, so that element 0 is aligned. */
+cl_mem lw_aligned_array(int slot, const void *start, size_t bytes, int use, size_t skew);
+/* Says that only the first `width` of every `pitch` bytes of an array are written. */
+void lw_rows(int slot, long pitch, long width);
 cl_mem lw_scratch(int slot, size_t bytes);
-void lw_start_clock(void);
+/* Sends the arrays to the device. */
+void lw_upload(void);
 /* A grid of across by down by deep blocks, each of wide by high threads. */
 void lw_launch(int kernel, long across, long down, long deep, int wide, int high, const lw_argument *arguments);
 int lw_flag(cl_mem flag);

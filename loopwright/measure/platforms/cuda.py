@@ -48,9 +48,14 @@ CUDA_RUN := $(if $(and $(HAS_NVCC),$(shell nvidia-smi -L 2>/dev/null | grep '^GP
 endif
 # Without a GPU to ask, nvcc's default is code that any newer GPU's driver can translate.
 CUDA_ARCH = $(if $(filter gpu,$(CUDA_RUN)),-arch=native)
+# Code for this GPU alone would not run on another kind, so the port also holds PTX, which drivers translate.
+OLDEST = $(firstword $(shell $(NVCC) --list-gpu-arch))
+CUDA_PTX = $(if $(CUDA_ARCH),-gencode arch=$(OLDEST)$(COMMA)code=$(OLDEST) -Wno-deprecated-gpu-targets)
+COMMA = ,
 NVCCFLAGS = -O3 $(CUDA_ARCH) --prec-div=true --prec-sqrt=true --ftz=false -Xcompiler -fPIC
-EMULATE = $(CXX) -x c++ -std=gnu++14 -O1 -ffp-contract=off -fsanitize=bounds -Wno-unknown-pragmas -fPIC
-CUDA_HEADERS = lw_cuda.h lw_emulation.h lw_launch.h
+EMULATE = $(CXX) -x c++ -std=gnu++14 -O1 -ffp-contract=off -fno-strict-aliasing -fPIC
+EMULATE += -fsanitize=bounds -Wno-unknown-pragmas
+CUDA_HEADERS = lw_cuda.h lw_emulation.h lw_launch.h lw_staging.h lw_vectors.h
 LDLIBS += -lpthread
 LINK = $(if $(HAS_NVCC),$(NVCC) $(CUDA_ARCH),$(CXX))
 ifneq ($(CUDA_RUN),gpu)
@@ -69,7 +74,7 @@ endif
 _OBJECT = """\
 {name}.o: {name}.cu $(CUDA_HEADERS)
 ifneq ($(HAS_NVCC),)
-\t$(NVCC) $(NVCCFLAGS) --fmad={fused} -c $< -o $@
+\t$(NVCC) $(NVCCFLAGS) $(CUDA_PTX) --fmad={fused} -c $< -o $@
 else
 \t@echo "There is no nvcc, so $@ only emulates CUDA on the processor."
 \t$(EMULATE) -c $< -o $@

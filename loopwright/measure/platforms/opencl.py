@@ -6,6 +6,7 @@ from functools import cached_property
 
 from loopwright.backends.design import Design, runtime_file
 from loopwright.backends.gpu.space import Space
+from loopwright.backends.gpu.translation import COMMON_HEADERS
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.platforms.base import Platform, Tools
@@ -20,7 +21,7 @@ _RULES = """\
 LDLIBS += -lOpenCL -lpthread
 # The host's part only makes calls, so it gains nothing from the flags that the loop was built with.
 OPENCL_CFLAGS = -std=gnu99 -O1 -fPIC
-lw_opencl.o check/lw_opencl.o: lw_opencl.c lw_opencl.h lw_launch.h
+lw_opencl.o check/lw_opencl.o: lw_opencl.c lw_opencl.h lw_launch.h lw_staging.h
 \t$(CC) $(OPENCL_CFLAGS) $(DEFINES) -c $< -o $@
 # The kernels are compiled when the program runs, from this copy of their text.
 %_source.h: %.cl
@@ -30,7 +31,7 @@ lw_opencl.o check/lw_opencl.o: lw_opencl.c lw_opencl.h lw_launch.h
 check: device
 device: check/lw_device
 \t@device=$$(check/lw_device) && echo "OpenCL runs on: $$device"
-check/lw_device: lw_opencl.c lw_opencl.h lw_launch.h
+check/lw_device: lw_opencl.c lw_opencl.h lw_launch.h lw_staging.h
 \t$(CC) $(OPENCL_CFLAGS) -DLW_DESCRIBE $< $(LDLIBS) -o $@
 clean: clean-opencl
 clean-opencl:
@@ -55,7 +56,7 @@ class OpenCL(Platform):
     @cached_property
     def tools(self) -> Tools:
         with self.runner.scratch() as folder:
-            for name in ("lw_opencl.c", "lw_opencl.h", "lw_launch.h"):
+            for name in ("lw_opencl.c", "lw_opencl.h", *COMMON_HEADERS):
                 (folder / name).write_text(runtime_file(name))
             building = [
                 "cc",

@@ -1,0 +1,78 @@
+"""Writes an inner loop in strips, each of which reads its own tiles in shared memory. Its order stays."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from loopwright.backends.gpu.block import Block
+from loopwright.backends.gpu.staging import Staged
+from loopwright.backends.kernel_c import braced
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+
+
+@dataclass(frozen=True, slots=True)
+class Strips:
+    block: Block
+    bounds: Range
+    start: Symbol  # the first iteration of a strip
+    offset: Symbol  # of an iteration within it
+    stages: Sequence[Staged]
+    body: Callable[[Poly], list[str]]  # of an iteration, which reads the given half of each tile
+    unrolled: bool
+
+    def lines(self) -> list[str]:
+        """Whole strips, and then what is left."""
+        device, length, bounds = self.block.device, self.block.shape.strip, self.bounds
+        count = combine("max", [bounds.span + 1, ZERO])
+        end = bounds.first + count - combine("rem", [count, Poly.of(length)])
+        whole = Range(self.start, bounds.first, bounds.last - (length - 1), length)
+        if all(stage.halves == 2 for stage in self.stages):
+            lines = self._versions(whole, end - length)
+        else:
+            lines = braced(device.counting(whole), self._filled(lambda: self._work(ZERO)))
+        header = device.counting(Range(self.start, end, bounds.last, length))
+        rest = device.counting(Range(self.offset, ZERO, bounds.last - self.start, 1))
+        return lines + braced(
+            header, self._filled(lambda: ["#pragma unroll 1", *braced(rest, self.body(ZERO))])
+        )
+
+    def _filled(self, work: Callable[[], list[str]]) -> list[str]:
+        barrier = self.block.device.barrier
+        return [*(line for stage in self.stages for line in stage.fill()), barrier, *work(), barrier]
+
+    def _work(self, half: Poly) -> list[str]:
+        header = self.block.device.counting(Range(self.offset, ZERO, Poly.of(self.block.shape.strip - 1), 1))
+        return ["#pragma unroll"] * self.unrolled + braced(header, self.body(half))
+
+    def _versions(self, whole: Range, final: Poly) -> list[str]:
+        """A block whose tiles all lie within their arrays tests no load, and may fetch vectors."""
+        device = self.block.device
+        if any(stage.tile.origin.coefficient(self.start) is None for stage in self.stages):
+            return braced("", self._pipeline(whole, guarded=True))
+        tests = [device.at_most(whole.first, whole.last)]
+        for stage in self.stages:
+            tests += stage.tests(self.start, (whole.first, final), whole.step)
+        lines = device.when(list(dict.fromkeys(tests)), self._pipeline(whole, guarded=False))
+        return lines[:-1] + braced("} else", self._pipeline(whole, guarded=True))
+
+    def _pipeline(self, whole: Range, guarded: bool) -> list[str]:
+        """Tiles have two halves, so one barrier a strip is enough."""
+        device, half, following = (
+            self.block.device,
+            self.block.device.counter("lw_half"),
+            Poly.of(self.start) + whole.step,
+        )
+        device.magnitudes.counters[half] = Poly.of(1)
+        header = device.counting(whole)
+
+        def fetched(start: Poly) -> list[str]:
+            return [line for stage in self.stages for line in stage.fetch({self.start: start}, guarded)]
+
+        def deposited(into: Poly) -> list[str]:
+            return [*(line for stage in self.stages for line in stage.deposit(into, guarded)), device.barrier]
+
+        lines = [*(stage.registers(guarded) for stage in self.stages), f"{half.type.declare(half.name)} = 0;"]
+        body = ["/* The next tiles are on their way while these are used. */"]
+        body += device.when([device.at_most(following, whole.last)], fetched(following))
+        body += [*self._work(Poly.of(half)), f"{half.name} ^= 1;", *deposited(Poly.of(half))]
+        return [*lines, *fetched(whole.first), *deposited(ZERO), *braced(header, body)]

@@ -65,7 +65,7 @@ class Track:
 
     @property
     def seconds(self) -> float:
-        return self._weighted([harness.seconds["timed"] for harness in self.harnesses])
+        return self.weighted([harness.seconds["timed"] for harness in self.harnesses])
 
     @property
     def sample_cost(self) -> float:
@@ -77,7 +77,7 @@ class Track:
         """And one of what screening times beside the variants."""
         return max(self.sample_cost / self._lead, _SAMPLE_SECONDS)
 
-    def _weighted(self, seconds: Sequence[float]) -> float:
+    def weighted(self, seconds: Sequence[float]) -> float:
         calls = [harness.input.calls for harness in self.harnesses]
         return sum(weight * each for weight, each in zip(calls, seconds, strict=True)) / sum(calls)
 
@@ -135,7 +135,7 @@ class Track:
             once = harness.seconds["timed"]
             repeats = min(math.ceil(_SAMPLE_SECONDS / once), _MAX_REPEATS)
             seconds.append(harness.time(library, repeats, 20 * once * repeats + 5, deadline))
-        return self._weighted(seconds)
+        return self.weighted(seconds)
 
 
 def _turns(original: Entrant, entrant: Entrant) -> int:

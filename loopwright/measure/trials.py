@@ -3,7 +3,8 @@
 import hashlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,12 +23,14 @@ from loopwright.measure.outputs import TOLERANCES, wrong
 from loopwright.measure.platforms.base import Platform, Trial
 from loopwright.measure.race import SCREENING, Entrant, Rounds
 from loopwright.measure.toolchain import BuildFailed, Library, OutOfTime, Toolchain, read_regular
-from loopwright.measure.verdict import Figures, Verdict
+from loopwright.measure.verdict import Figures, Status, Verdict
 from loopwright.sandbox import Limits
 
 _BUILD_SECONDS = 180.0
 _INTEGER_TOLERANCE = 1e-2  # a rounded value may fall on the other side of a whole number
 _LARGEST = 1e300
+_USUAL_RATE = 25e9  # bytes a second to or from a device
+_SLOW_ORIGINAL = 1.0  # seconds, from which one timing of the original is enough beside a device
 
 
 def tolerance(kernel: k.Kernel) -> float:
@@ -44,6 +47,7 @@ class Trials:
     def __init__(self, toolchain: Toolchain, platform: Platform, host: Host, bench: Bench) -> None:
         self._toolchain, self._platform, self._host, self._bench = toolchain, platform, host, bench
         self._entrants: dict[Path, Entrant] = {}
+        self.startup_seconds = 0.0  # by which the call that opened the device was slower than later ones
 
     def arguments(self, region: Region, kernel: k.Kernel, deadline: float) -> dict[str, float] | None:
         """The kernel's scalars in the timed call; None where the guard leaves that call to the original."""
@@ -75,6 +79,12 @@ class Trials:
 
     def time(self, trials: Sequence[Trial], rounds: Rounds, deadline: float, grace: float = 0.0) -> None:
         """Gives them new verdicts and figures, as far as there is time."""
+        # Transfers are most of such a call, and their noise would hide the differences between kernels.
+        for trial in (trial for trial in trials if _moved(trial.notes)):
+            with suppress(OutOfTime):
+                self._time_alone(trial, rounds.least, deadline + grace)
+        alone = rounds.paced or self._bench.track.sample_cost > _SLOW_ORIGINAL
+        trials = [t for t in trials if not (_moved(t.notes) and (alone or t.verdict.speedup is None))]
         known = [self._entrants[trial.folder] for trial in trials]
         entrants = [Entrant(entrant.library, entrant.error) for entrant in known]
         verdicts = self._bench.track.race(entrants, rounds, deadline, grace) if trials else []
@@ -82,10 +92,40 @@ class Trials:
             trial.verdict = verdict or trial.verdict
             if verdict and verdict.samples:
                 seconds, share = median(verdict.samples), trial.notes.get("kernel_share")
-                device = self._platform.tools.device or "CPU"
-                trial.figures = Figures(
-                    "measured", device, seconds, None if share is None else share * seconds
-                )
+                kernels = None if share is None else share * seconds
+                if trial.figures and trial.steady_seconds:
+                    kernels = min(trial.figures.kernel_seconds or 0, seconds)
+                trial.figures = self._figures(seconds, kernels)
+
+    def _figures(self, seconds: float, kernel_seconds: float | None) -> Figures:
+        return Figures("measured", self._platform.tools.device or "CPU", seconds, kernel_seconds)
+
+    def _time_alone(self, trial: Trial, rounds: int, deadline: float) -> None:
+        """Against the time that the original took when its results were recorded."""
+        track, entrant = self._bench.track, self._entrants[trial.folder]
+        samples, kernels, moved = [], [], 0.0
+        try:
+            for _ in range(rounds):
+                calls, notes = [], []
+                for harness in track.harnesses:
+                    calls.append(harness.time(entrant.library, 1, self._limit(harness), deadline))
+                    notes.append(harness.notes(deadline))
+                samples.append(track.weighted(calls))
+                kernels.append(track.weighted([own.get("kernel_seconds", 0) for own in notes]))
+                moved = track.weighted(list(map(_moved, notes)))
+        except RunFailed as failure:
+            trial.verdict = Verdict(failure.status, detail=failure.detail)
+            return
+        ratio, detail = track.seconds / median(samples), "beside one timing of the original"
+        baseline = (track.seconds,) * len(samples)
+        status: Status = "slower" if min(samples) > track.seconds else "verified"
+        trial.verdict = Verdict(status, ratio, None, entrant.error, detail, tuple(samples), baseline)
+        trial.figures = self._figures(median(samples), median(kernels))
+        # Another program on the device can only add to a kernel's time.
+        trial.steady_seconds = min(kernels) + moved / _USUAL_RATE
+
+    def _limit(self, harness: Harness) -> float:
+        return self._platform.first_run_seconds + 10 * harness.seconds["exact"]
 
     def _build(self, region: Region, deadline: float) -> tuple[Trial | None, Library | None]:
         assert region.design is not None
@@ -118,7 +158,7 @@ class Trials:
         worst, timed = 0.0, self._bench.track.harnesses
         try:
             for harness in (*self._bench.random, *reversed(timed)):
-                limit = self._platform.first_run_seconds + 10 * harness.seconds["exact"]
+                limit = self._limit(harness)
                 error = harness.check(library, "exact", region.kinds, limit, deadline)
                 if error is None or error > region.tolerance:
                     return _differing(harness, error or math.inf, region.tolerance)
@@ -128,12 +168,19 @@ class Trials:
             if self._platform.timed and "kernel_seconds" in trial.notes:
                 # The first run also paid for starting the device.
                 seconds = timed[0].time(library, 1, limit, deadline)
+                if "opening_seconds" in trial.notes:
+                    self.startup_seconds = max(timed[0].checked - seconds, trial.notes["opening_seconds"])
                 notes = timed[0].notes(deadline)
                 trial.notes = {**notes, "kernel_share": min(notes.get("kernel_seconds", 0) / seconds, 1)}
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)
         self._entrants[trial.folder] = Entrant(library, worst)
         return Verdict("predicted" if self._platform.timed else "verified", max_error=worst)
+
+
+def _moved(notes: Mapping[str, float]) -> float:
+    """Bytes that a call copied to a device and back."""
+    return notes.get("upload_bytes", 0) + notes.get("download_bytes", 0)
 
 
 def _differing(harness: Harness, error: float, allowed: float) -> Verdict:

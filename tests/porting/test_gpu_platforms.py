@@ -12,6 +12,11 @@ from gpu_runs import EMULATE, build, disagreements, run, shaped, sizes_of
 from kernels_of import APPLICATIONS, kernel_of
 
 from loopwright.backends.gpu.block import Shape
+from loopwright.measure.platforms.base import Trial
+from loopwright.measure.platforms.cuda import CUDA
+from loopwright.measure.verdict import Figures, Verdict
+from loopwright.sandbox import Runner
+from loopwright.tuning.porting.kernels import _cost
 
 TWO_RESULTS = """
 void f(int n, int *restrict sums, int *restrict doubles) {
@@ -31,6 +36,8 @@ static int broken(const char *name) {
     T(size_t *) f, T(cl_uint) g, T(void *) h, T(void *) i
 #define MAP(T) T(cl_command_queue) a, T(cl_mem) b, T(cl_bool) c, T(cl_map_flags) d, T(size_t) e, \\
     T(size_t) f, T(cl_uint) g, T(void *) h, T(void *) i, T(cl_int *) status
+#define READ(T) T(cl_command_queue) a, T(cl_mem) b, T(cl_bool) c, T(size_t) d, T(size_t) e, T(void *) f, \\
+    T(cl_uint) g, T(void *) h, T(void *) i
 #define TYPED(type) type
 #define BARE(type)
 cl_int __real_clEnqueueNDRangeKernel(LAUNCH(TYPED));
@@ -41,6 +48,15 @@ void *__real_clEnqueueMapBuffer(MAP(TYPED));
 void *__wrap_clEnqueueMapBuffer(MAP(TYPED)) {
     return broken("map") ? *status = CL_MAP_FAILURE, NULL : __real_clEnqueueMapBuffer(MAP(BARE));
 }
+cl_int __real_clEnqueueReadBuffer(READ(TYPED));
+cl_int __wrap_clEnqueueReadBuffer(READ(TYPED)) {
+    return broken("read") ? CL_OUT_OF_RESOURCES : __real_clEnqueueReadBuffer(READ(BARE));
+}
+"""
+ONE_CALL = """
+float a[4000], b[4000];
+__attribute__((noinline)) void scale(int n) { for (int i = 0; i < n; i++) b[i] = 2 * a[i]; }
+int main(int count, char **words) { scale(3999 + count); return b[7] != 0; }
 """
 THREADS = """
 #include <pthread.h>
@@ -73,19 +89,26 @@ def breakable(tmp_path_factory):
     folder, kernel = tmp_path_factory.mktemp("opencl"), kernel_of(TWO_RESULTS)
     (folder / "breaking.c").write_text(BREAKING)
     cases = [(shaped("opencl", kernel, "port", Shape((4, 1))), sizes_of(kernel, (9,), (30,)))]
-    build(
-        "opencl", cases, folder, ["breaking.c", "-Wl,--wrap=clEnqueueNDRangeKernel,--wrap=clEnqueueMapBuffer"]
-    )
+    wrapped = (f"-Wl,--wrap=clEnqueue{call}" for call in ("NDRangeKernel", "MapBuffer", "ReadBuffer"))
+    build("opencl", cases, folder, ["breaking.c", *wrapped])
     return folder
 
 
-@pytest.mark.parametrize("copy", ["0", "1"])
-@pytest.mark.parametrize(("failing", "call"), [("launch", "NDRangeKernel"), ("map", "MapBuffer")])
+@pytest.mark.parametrize(
+    ("failing", "copy", "call"),
+    [
+        ("launch", "0", "clEnqueueNDRangeKernel"),
+        ("launch", "1", "clEnqueueNDRangeKernel"),
+        ("map", "0", "clEnqueueMapBuffer"),
+        ("map", "1", "a transfer"),
+        ("read", "1", "a transfer"),  # the first array's results have already reached the caller
+    ],
+)
 def test_an_opencl_failure_leaves_the_arrays_and_the_next_call_works(breakable, failing, call, copy):
     lines, (error,) = run(breakable, FAILING=failing, LOOPWRIGHT_OPENCL_COPY=copy)
 
     assert statuses(lines) == ["2 same", "0 same"]
-    assert error.startswith(f"port: OpenCL: clEnqueue{call} failed")
+    assert error.startswith(f"port: OpenCL: {call} failed")
 
 
 def test_an_absent_opencl_device_is_one_line_a_call(breakable):
@@ -108,7 +131,7 @@ def test_the_emulation_catches_what_a_gpu_might_let_pass(tmp_path):
     kernel = kernel_of(APPLICATIONS / "multiply.c")
     faults = {
         "sound": ("", ""),
-        "unsynchronised": ("__syncthreads();\n        /*", "/*"),
+        "unsynchronised": ("__syncthreads();", ""),
         "divergent": ("__syncthreads();", "if (lw_thread != 1) __syncthreads();"),
         "overflowing": ("lw_a_tile1[", "lw_a_tile1[-1 + "),
         "early": (" c[", " c[-1 + "),
@@ -172,3 +195,49 @@ def test_a_port_says_what_ran_it_and_its_folder_checks_itself(platform, tmp_path
     assert "n=5000" in checked.stdout
     assert ("CUDA is emulated" if emulated else "runs on") in checked.stdout
     assert ("in kernels" in checked.stdout) != emulated
+
+
+def test_starting_the_device_counts_against_a_program_that_calls_its_loop_once(tmp_path):
+    (tmp_path / "once.c").write_text(ONE_CALL)
+    command = [sys.executable, "-m", "loopwright", "port", "once.c", "--to", "opencl", "--function", "scale"]
+    command += ["--budget", "1", "--out", "out", "--json"]
+    settings = {**os.environ, "LOOPWRIGHT_OPENCL_COPY": "1"}
+    job = json.loads(
+        subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, check=True).stdout
+    )
+
+    (loop,) = job["loops"]
+    assert job["speedup"] < loop["speedup"]
+    readme = (tmp_path / "out" / "README.md").read_text().split("\n\n")[1].replace("\n", " ")
+    assert readme.endswith("keep the original.")
+    assert readme.endswith(job["notes"][-1])
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="there is no nvcc")
+def test_a_port_that_is_built_for_one_gpu_also_holds_ptx_for_others(tmp_path):
+    design = shaped("cuda", kernel_of(TWO_RESULTS), "port", Shape((4, 1)))
+    for name, text in {**design.files, "Makefile": CUDA(Runner(), 1).rules([design])}.items():
+        (tmp_path / name).write_text(text)
+
+    subprocess.run(
+        ["make", "-s", "CUDA_ARCH=-gencode arch=compute_90,code=sm_90", "NVCC=nvcc --keep", "port.o"],
+        cwd=tmp_path,
+        check=True,
+    )
+
+    assert (tmp_path / "port.o").stat().st_size
+    assert len(list(tmp_path.glob("*.ptx"))) == 2
+    assert len(list(tmp_path.glob("*.cubin"))) == 1
+
+
+def test_designs_are_ranked_by_their_kernels_and_not_by_the_noise_of_their_transfers(tmp_path):
+    def timed(speedup, kernel_seconds):
+        verdict, figures = (
+            Verdict("verified", speedup),
+            Figures("measured", "GPU", 1 / speedup, kernel_seconds),
+        )
+        return Trial(None, tmp_path, verdict, figures=figures, steady_seconds=kernel_seconds + 0.02)
+
+    lucky, quick = timed(12.4, 5e-4), timed(12.0, 2.6e-4)
+
+    assert min([lucky, quick], key=_cost) is quick

@@ -35,6 +35,8 @@ class Trial:
     # What its code passed to `loopwright_note` on the timed inputs, where LOOPWRIGHT_CHECK is defined.
     notes: Mapping[str, float] = field(default_factory=dict)
     figures: Figures | None = None
+    # Where arrays are copied to a device: seconds in its kernels, and for its bytes at a usual rate.
+    steady_seconds: float | None = None
 
 
 class Platform(ABC):

@@ -170,9 +170,10 @@ class _Porter:
             self._trials.time(finalists, PLAYOFF, (time.monotonic() + deadline) / 2)
         self._winner = min((t for t in finalists if t.verdict.status in _PASSED), key=_cost, default=None)
         if self._winner:
+            screened = self._winner.verdict
             with suppress(OutOfTime):
                 self._trials.time([self._winner], CONFIRMING, max(deadline, time.monotonic()), grace)
-            self._record(self._winner, confirmation=True)
+            self._record(self._winner, confirmation=self._winner.verdict is not screened)
 
     def _outcome(self) -> Ported:
         subject, passed = self._subject, self._ranked()
@@ -201,7 +202,8 @@ class _Porter:
             guards=region.rewrite.guards,
             assumed=binding.assumed,
         )
-        return Ported(report, region)
+        in_program = self._platform.timed and bool(subject.profile.calls and subject.profile.seconds)
+        return Ported(report, region, self._trials.startup_seconds, in_program)
 
     def _candidate(self, rank: int, trial: Trial) -> Candidate:
         verdict, binding = trial.verdict, self._forms[id(trial.design.kernel)]
@@ -221,11 +223,11 @@ class _Porter:
 
 
 def _cost(trial: Trial) -> tuple[bool, float, float]:
-    """Ratios within a round compare better than seconds from different rounds."""
+    """Without a device's clock, ratios within a round compare better than seconds from different rounds."""
     figures, speedup = trial.figures, trial.verdict.speedup
     seconds = math.inf if figures is None or figures.seconds is None else figures.seconds
     return (
         figures is not None and figures.fits is False,
-        1 / speedup if speedup else seconds,
+        trial.steady_seconds or (1 / speedup if speedup else seconds),
         (figures and figures.cycles) or math.inf,
     )

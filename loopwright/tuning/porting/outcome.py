@@ -29,3 +29,5 @@ class Setting:
 class Ported:
     report: LoopReport
     region: Region | None = None  # None where the nest stays as it is
+    startup_seconds: float = 0.0  # by which the first call is slower than later ones
+    in_program: bool = False  # the report's seconds are those of all the calls that the program makes

@@ -19,6 +19,7 @@ from loopwright.tuning.headers import gather
 from loopwright.tuning.nest import MIN_GAIN, untuned
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import Opened, asked_compiler, open_request, reported, target_of
+from loopwright.tuning.porting import payoff
 from loopwright.tuning.porting.kernels import port_kernel, portable, refused
 from loopwright.tuning.porting.outcome import Ported, Setting
 from loopwright.tuning.porting.prepared import Prepared, with_platforms
@@ -91,10 +92,11 @@ def _port(
     reports.sort(key=lambda report: report.line)
     for function, exploration in prepared.explorations(reports).items():
         observer.explored(function, exploration)
-    speedup = _speedup(reports)
+    every = [each for name in names for each in ported[name]]
     preparations = prepared.preparations([report.function for report in reports if report.recommended])
     files, text = _written(prepared, preparations, host, platforms, ported)
-    notes += _notes(reports, speedup)
+    notes += [*_notes(reports), *payoff.verdict(every)]
+    speedup = payoff.speedup(reports, every)
     return Result(
         speedup, "", tuple(reports), target, text, tuple(notes), prepared.model, files, preparations
     )
@@ -205,19 +207,8 @@ def _worthwhile(ported: list[Ported]) -> list[Ported]:
     ]
 
 
-def _speedup(reports: Sequence[LoopReport]) -> float | None:
-    """None where the port was not timed."""
-    chosen = [report for report in reports if report.recommended]
-    if any(report.speedup is None for report in chosen):
-        return None
-    after = sum((report.seconds or 0) / (report.speedup or 1) for report in reports)
-    return sum(report.seconds or 0 for report in reports) / after if after and chosen else 1.0
-
-
-def _notes(reports: Sequence[LoopReport], speedup: float | None) -> list[str]:
+def _notes(reports: Sequence[LoopReport]) -> list[str]:
     notes = [] if reports else ["No loop was found."]
     if any(candidate.status == "wrong" for report in reports for candidate in report.candidates):
         notes.append("A design was wrong and is not used. That is a bug in Loopwright.")
-    if speedup is not None and speedup < MIN_GAIN and any(report.recommended for report in reports):
-        notes.append("On this machine and at these sizes the port is no faster, so keep the original.")
     return notes

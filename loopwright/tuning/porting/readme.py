@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from loopwright.measure.folder import Host
 from loopwright.measure.platforms.base import Platform
 from loopwright.tuning.porting.outcome import Ported
+from loopwright.tuning.porting.payoff import verdict
 from loopwright.tuning.result import Preparation
 
 _OPENING = """\
 # {name}, ported to {platform}
+
+{verdict}
 
 `{name}` has the same functions as before. Each ported loop checks its arguments first, and runs the original
 where the port does not cover them. The port was made for the macros and types of one build, so port the file
@@ -23,7 +26,8 @@ again after changing those, or the loop.
 def readme(
     host: Host, ported: Sequence[Ported], platform: Platform, preparations: Sequence[Preparation]
 ) -> bytes:
-    parts = [_OPENING.format(name=host.name, platform=platform.name)]
+    said = " ".join(verdict(ported)) or "It was not timed, so whether it is faster is not known."
+    parts = [_OPENING.format(name=host.name, platform=platform.name, verdict=textwrap.fill(said, 110))]
     designs = [each.region.design for each in ported if each.region and each.region.design]
     parts += [f"{text.strip()}\n"] if (text := platform.explain(designs)) else []
     for own in (own for own in preparations if own.applied):

@@ -2,19 +2,22 @@
 
 import ctypes
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from loopwright.ir.kernel import Kernel
+from loopwright.ir.types import DOUBLE, FLOAT
 from loopwright.sandbox import Runner
 from loopwright.tuning.opening import open_request
+from loopwright.tuning.porting.prepared import Prepared, with_platforms
 from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.subjects import subjects_of
 
 HERE = Path(__file__).resolve().parent
 REFERENCES = HERE / "references"
@@ -23,19 +26,23 @@ Call = Callable[[], int]
 
 @dataclass(frozen=True)
 class Times:
-    """A round each, in seconds."""
+    """A round each: seconds in the kernels and for the call, and bytes a second to and from the device."""
 
-    kernels: list[float]
-    calls: list[float]
+    kernels: list[float] = field(default_factory=list)
+    calls: list[float] = field(default_factory=list)
+    uploads: list[float] = field(default_factory=list)
+    downloads: list[float] = field(default_factory=list)
 
 
-def kernel_of(application: str, name: str, reassociate: bool = False) -> Kernel:
-    path = HERE / "ports" / f"{application}.c"
-    request = Request(
-        path.read_bytes(), path.name, path.parent, path.parent, Options(reassociate=reassociate)
+def kernel_of(application: str, function: str, platform: str, reassociate: bool = False) -> Kernel:
+    """Of a function in `ports`, after the rules that a port would apply."""
+    path, runner = HERE / "ports" / f"{application}.c", Runner()
+    options = Options(function=function, to=platform, reassociate=reassociate)
+    request, platforms = with_platforms(
+        Request(path.read_bytes(), path.name, path.parent, path.parent, options), runner
     )
-    (subject,), _ = subjects_of(open_request(request, Runner()).found, request)
-    return next(bindings(subject, name)).kernel
+    (subject,), _ = Prepared(request, open_request(request, runner), platforms, runner, None).subjects()
+    return next(bindings(subject, "port")).kernel
 
 
 def run(command: Sequence[object], folder: Path) -> None:
@@ -44,28 +51,44 @@ def run(command: Sequence[object], folder: Path) -> None:
 
 
 def built(command: Sequence[object], folder: Path) -> ctypes.CDLL:
+    """The library may call `loopwright_note`."""
+    _noted()
     run([*command, "-o", "all.so"], folder)
     return ctypes.CDLL(str(folder / "all.so"))
 
 
+@cache
+def _noted() -> Callable[[bytes], float]:
+    with tempfile.TemporaryDirectory() as folder:
+        run(["cc", "-shared", "-fPIC", REFERENCES / "notes.c", "-o", "notes.so"], Path(folder))
+        function = ctypes.CDLL(f"{folder}/notes.so", ctypes.RTLD_GLOBAL).noted
+    function.restype = ctypes.c_double
+    return function
+
+
 def entry(
-    library: ctypes.CDLL, kernel: Kernel, numbers: Mapping[str, int], arrays: Mapping[str, Any]
+    library: ctypes.CDLL, kernel: Kernel, numbers: Mapping[str, float], arrays: Mapping[str, Any]
 ) -> Call:
-    passed: list[Any] = [ctypes.c_long(numbers[symbol.name]) for symbol in kernel.scalars]
+    kinds = {FLOAT: ctypes.c_float, DOUBLE: ctypes.c_double}
+    passed: list[Any] = [kinds.get(s.type, ctypes.c_long)(numbers[s.name]) for s in kernel.scalars]
     passed += [ctypes.c_void_p(arrays[array.name].ctypes.data) for array in kernel.arrays]
     return lambda: int(getattr(library, kernel.name)(*passed))
 
 
-def raced(library: ctypes.CDLL, calls: Sequence[Call], rounds: int) -> list[Times]:
+def raced(calls: Sequence[Call], rounds: int, restore: Callable[[], None] = lambda: None) -> list[Times]:
     """Their order is reversed from round to round."""
-    found = [Times([], []) for _ in calls]
+    found, noted = [Times() for _ in calls], _noted()
     for number in range(rounds):
         for call, times in list(zip(calls, found, strict=True))[:: -1 if number % 2 else 1]:
+            restore()
             started = time.perf_counter()
             if call():
                 raise SystemExit("a call failed, so there are no figures")
             times.calls.append(time.perf_counter() - started)
-            times.kernels.append(ctypes.c_double.in_dll(library, "kernel_seconds").value)
+            times.kernels.append(noted(b"kernel_seconds"))
+            for rates, way in ((times.uploads, b"upload"), (times.downloads, b"download")):
+                if moved := noted(way + b"_bytes"):
+                    rates.append(moved / noted(way + b"_seconds"))
     return found
 
 

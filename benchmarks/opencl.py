@@ -114,7 +114,7 @@ def straightforward(library: ctypes.CDLL, name: str, case: Case, arrays: dict[st
 
 def designs_of(platform: OpenCL, name: str, case: Case, count: int) -> list[Design]:
     """Each has an entry point of its own name."""
-    kernel = kernel_of(name, name)
+    kernel = kernel_of(name, name, "opencl")
     sizes = {symbol: case.numbers[symbol.name] for symbol in kernel.scalars}
     renamed = (platform.designs(replace(kernel, name=f"{name}{at}"), sizes) for at in range(count))
     return [design for at, designs in enumerate(renamed) for design in islice(designs, at, at + 1)]
@@ -135,9 +135,9 @@ def compare(library: ctypes.CDLL, name: str, case: Case, designs: list[Design]) 
         results.add((call(), *(array.tobytes() for array in arrays.values())))
     if len(results) > 1:
         raise SystemExit(f"{name}: the generated and straightforward kernels disagree")
-    screened = [median(times.calls) for times in raced(library, calls[1:], 5)]
+    screened = [median(times.calls) for times in raced(calls[1:], 5)]
     best = screened.index(min(screened))
-    theirs, ours = raced(library, [calls[0], calls[best + 1]], _ROUNDS)
+    theirs, ours = raced([calls[0], calls[best + 1]], _ROUNDS)
     figures = [f"{1e3 * median(times.calls):.2f} ms" for times in (theirs, ours)]
     figures += [f"{ratio(theirs.calls, ours.calls):.2f}x", f"{ratio(theirs.kernels, ours.kernels):.2f}x"]
     return f"| {name} | {' | '.join(figures)} | `{designs[best].schedule}` |"

@@ -1,10 +1,6 @@
 /* Runs straightforward.cl with the ports' own buffers and transfers, so that only the kernels differ. */
 #include "lw_opencl.c"
 
-double kernel_seconds;
-
-void loopwright_note(const char *name, double value) { kernel_seconds = value; }
-
 /* Each kernel takes one number and then the arrays, and runs in turn. The driver chooses the groups' size. */
 int straightforward(const lw_program *program, int steps, size_t across, size_t down, int number, int count,
                     void *const *arrays, const size_t *bytes, const int *uses)
@@ -14,7 +10,7 @@ int straightforward(const lw_program *program, int steps, size_t across, size_t 
     lw_begin("straightforward", program);
     for (int at = 0; at < count; at++)
         buffers[at] = lw_array(at, arrays[at], bytes[at], uses[at]);
-    lw_start_clock();
+    lw_upload();
     for (int turn = 0; turn < steps * program->count && !all->failed; turn++) {
         cl_kernel kernel = program->kernels[turn % program->count];
         CALL(clSetKernelArg, kernel, 0, sizeof number, &number);

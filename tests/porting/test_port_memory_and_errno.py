@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from kernels_of import binding_of, request_of
+from mpi_programs import make_default, on
 from plain_platform import Plain
 from support import CASES, output_of, rewrite
 from test_kernel_reading import ported as with_kernels
@@ -135,12 +136,13 @@ def test_a_kernel_looks_for_errors_only_where_one_could_be_seen(value, flags, re
 
 
 @pytest.mark.parametrize("kind", ["opencl", "mpi"])
-def test_a_ported_program_sees_the_error_of_any_thread_or_rank(tmp_path, kind):
+def test_a_ported_program_sees_the_error_of_any_thread_or_rank(tmp_path, monkeypatch, kind):
+    make_default("mpich", tmp_path / "bin", monkeypatch)
     request = request_of(CASES / "ports/port_errno_lost.c", function="kernel", to=kind, threads=2, budget=0.5)
     write_folder(tmp_path / "out", port(request, Runner(), Observer()).folder)
 
     assert make(tmp_path / "out", "kernel_ported").returncode == 0
-    launcher = ["mpiexec.mpich", "-n", "2"] if kind == "mpi" else []
+    launcher = on(2) if kind == "mpi" else []
     printed = subprocess.check_output([*launcher, tmp_path / "out/kernel_ported"], text=True)
     assert printed == "bad input detected\nerrno after good input: 0\n"
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from loopwright.analysis.annotations import with_annotations
 from loopwright.analysis.assumptions import establish
+from loopwright.analysis.build_guards import with_other_builds
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.frontend.locate import JOINER, Loops
@@ -184,7 +185,7 @@ def _read(loops: Loops, found: Found) -> Found:
                 differing += [] if build.same else [(build.name, nest)]
     except _FAILURES as error:
         return replace(found, nest=None, refusals=(_as_refusal(error, found.line),))
-    return replace(found, nest=_in_every_build(replace(found.nest, other_builds=tuple(differing)), site=site))
+    return replace(found, nest=_in_every_build(with_other_builds(found.nest, differing), site=site))
 
 
 def _read_counterpart(build: OtherBuild, found: Found) -> Nest | None:

@@ -254,8 +254,8 @@ class Effects:
 
     def _call(self, node: AST) -> None:
         name = node.name.name if isinstance(node.name, c_ast.ID) else None
-        if name == "__assert_fail" and self.context.call:
-            return  # a helper's assertions are taken to hold; what they read is kept in order like the rest
+        if name == "__assert_fail" and (self.context.call or self.context.purity.assertions_hold):
+            return  # assertions are taken to hold; what they read is kept in order like the rest
         for argument in node.args if node.args and name != "offsetof" else ():
             self.value(argument)
         reads = self.context.purity.of_call(self.function, node)

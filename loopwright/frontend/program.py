@@ -60,6 +60,8 @@ class Program:
                 cause = f"in the build {other.difference_from(compiler)}: {error.cause}"
                 raise InputError(cause, error.file, error.line) from None
             self.builds[-1].builds = self.builds
+            # A debug build keeps its assertions in the new loops. They do not hold the release build back.
+            self.builds[-1].purity.assertions_hold = "NDEBUG" in self.unit.macros.history
 
     def _preprocessed(self, runner: Runner) -> str:
         source = self.source

@@ -11,6 +11,7 @@ from loopwright.frontend.syntax import AST, INCREMENTS, descendants
 
 class Purity:
     def __init__(self, definitions: Definitions) -> None:
+        self.assertions_hold = False  # everywhere, and not only in helpers
         self.definitions = definitions
         self._known: dict[str, frozenset[Variable] | None] = {}
 

@@ -21,6 +21,7 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.rules import after_rules
 from loopwright.tuning.runs import fusible, promising, spanned
 
+_MOST_REFUSED = 100  # in a row, of one nest: where builds disagree, its whole space may be refused
 _TRIES = 5  # for each variant that is asked for, since the user's flags may reject most
 
 
@@ -50,13 +51,17 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
 
     def written(found: Found, space: Space, schedules: Iterator[Schedule]) -> Iterator[VariantFile]:
         seen: set[object] = set()
+        refused = 0
         for schedule in schedules:
             try:
                 rewrite = None if schedule in seen else render(space.nest(schedule))
             except Refusal:
+                if (refused := refused + 1) > _MOST_REFUSED:
+                    return
                 continue
             seen.add(schedule)
             if rewrite and rewrite.text not in seen:
+                refused = 0
                 seen.add(rewrite.text)
                 text = rewritten(opened.program.source, [rewrite])
                 yield VariantFile(found.function, found.line, str(schedule), text)

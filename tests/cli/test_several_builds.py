@@ -1,6 +1,7 @@
 """A file that a compilation database lists several times gets a patch that holds for each entry."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -113,6 +114,33 @@ def test_a_step_that_another_builds_header_makes_illegal_is_refused(old, new, ca
     assert f"in the build with -I{tmp_path}/second, " in refused
     assert cause in refused
     assert not any("interchange" in step for nest in explained["nests"] for step in nest["legal"])
+
+
+@pytest.mark.parametrize(("first", "other"), [("int", "size_t"), ("long", "short"), ("int", "unsigned")])
+def test_a_build_that_counts_in_another_type_keeps_the_original_loops(first, other, tmp_path):
+    source = TWICE.replace("kernel(int n", "kernel(INDEX n").replace("    for (int ", "    for (INDEX ", 3)
+    commands = [f"cc -O2 -DINDEX={first}", f"cc -O2 -DINDEX={other}"]
+    options = {
+        "cflags": commands[0].removeprefix("cc "),
+        "other_builds": (commands[1],),
+        "function": "kernel",
+    }
+
+    patched = rewrite(source, "interchange(j,k); jam(i,2)", **options)
+
+    assert re.search(rb"if \(\((sizeof\(INDEX\) == \d|\(INDEX\)-1 < 1)\)", patched)
+    assert_same_in_each_build(source.encode(), patched, commands, tmp_path)
+
+
+def test_a_debug_builds_assertions_do_not_hold_the_release_build_back(tmp_path):
+    body = "out[i * n + j] += left[i * n + k] * right[k * n + j];"
+    source = "#include <assert.h>\n" + TWICE.replace(body, f"{{ assert(j < n && k < n); {body} }}")
+    commands = ["cc -O2 -DNDEBUG", "cc -O1 -g"]
+    options = {"cflags": "-O2 -DNDEBUG", "other_builds": (commands[1],), "function": "kernel"}
+
+    patched = rewrite(source, "interchange(j,k)", **options)
+
+    assert_same_in_each_build(source.encode(), patched, commands, tmp_path)
 
 
 def test_a_server_gets_every_build_with_its_headers(loopwright, server, tmp_path):

@@ -7,10 +7,13 @@ import subprocess
 import pytest
 
 from loopwright.cli.arguments import request_for
+from loopwright.cli.parcel import pack
 from loopwright.errors import InputError
+from loopwright.folders import write_folder
 from loopwright.frontend.compile_commands import compilations
 from loopwright.frontend.compiler import Compiler
 from loopwright.sandbox import Runner
+from loopwright.service.policy import admit_options
 from loopwright.tuning import variants
 
 HEADER = "#pragma once\ntypedef float sample_t;\n"
@@ -82,7 +85,7 @@ def test_cmakes_response_files_and_precompiled_headers_are_read(cc, project):
         add_library(k OBJECT k.c)
         target_compile_options(k PRIVATE -O2 -DSCALE=2)
         target_include_directories(k PRIVATE "my include")
-        target_precompile_headers(k PRIVATE <samples.h>)
+        target_precompile_headers(k PRIVATE "my include/samples.h")
     """)
     subprocess.run("cmake -S . -B build && cmake --build build", shell=True, check=True, capture_output=True)
     assert "@CMakeFiles" in (project / "build/compile_commands.json").read_text()
@@ -94,6 +97,13 @@ def test_cmakes_response_files_and_precompiled_headers_are_read(cc, project):
     compiler = Compiler.of(cc, shlex.join(compiler.preprocessor_flags), project)
     built = compiler.run(Runner(), [*compiler.preprocessor_flags, "-O0", "-fPIC", "-fsyntax-only", "k.c"])
     assert built.status == "ok", built.stderr
+    # A server gets the headers, though CMake's own names them by absolute paths.
+    request = request_for(project / "k.c", None, None, None, None, project / "build")
+    parcel = pack(request, request, Runner())
+    write_folder(project / "server", {parcel.name: request.source, **parcel.files})
+    (project / "my include/samples.h").unlink()
+    flags = shlex.split(admit_options(parcel.options).cflags)
+    subprocess.run([cc, *flags, "-fsyntax-only", parcel.name], cwd=project / "server", check=True)
 
 
 def test_a_precompiled_header_that_is_not_built_yet_is_read_from_its_source(project):

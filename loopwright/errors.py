@@ -1,5 +1,9 @@
 """The failures that every layer shares."""
 
+import errno
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
 
 class InputError(Exception):
     """The user's source or options cannot be used: exit status 2, a 4xx, or a failed job."""

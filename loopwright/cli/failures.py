@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from loopwright.errors import InputError, Unavailable
+from loopwright.errors import DISK_FULL, InputError, Unavailable
 
 _PACKAGE = Path(__file__).parents[1]
 
@@ -49,7 +49,7 @@ def _explained(error: BaseException) -> tuple[str, int]:
             return str(error), 2
         case Unavailable():
             return str(error), 1
-        case OSError(errno=errno.ENOSPC | errno.EDQUOT, filename=None):  # named files have their own message
+        case OSError(filename=None) if error.errno in DISK_FULL:  # named files have their own message
             return f"{error.strerror}, for temporary files; make room, or set TMPDIR to another disk", 2
         case OSError(strerror=str(cause), filename=file):
             return f"{file}: {cause}" if file else cause, 2

@@ -1,6 +1,5 @@
 """The user's compiler and flags, and its verdict on a file."""
 
-import errno
 import os
 import re
 import shlex
@@ -11,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from loopwright.errors import InputError
+from loopwright.errors import DISK_FULL, InputError
 from loopwright.frontend.command_line import PREPROCESSING, for_this_machine, options
 from loopwright.frontend.source import for_display
 from loopwright.sandbox import Limits, Outcome, Runner
@@ -86,7 +85,7 @@ class Compiler:
             cause = f"the compiler '{self.command[0]}' was not found; install gcc or clang, or pass --cc"
             raise InputError(cause) from None
         # That is no verdict on the code, so it must not be taken for one.
-        for number in (errno.ENOSPC, errno.EDQUOT) if outcome.status == "failed" else ():
+        for number in DISK_FULL if outcome.status == "failed" else ():
             if os.strerror(number).encode() in outcome.stderr:
                 raise OSError(number, os.strerror(number))
         return outcome

@@ -147,12 +147,12 @@ def _tried(nest: Nest) -> Iterator[Step | Refusal]:
 
 def structural_refusals(nest: Nest) -> list[Refusal]:
     """As many as a second finds, since they only add to a job's report."""
-    refusals: list[Refusal] = []
+    refusals: dict[tuple[int, str], Refusal] = {}
     with time_limit(1.0):
         for outcome in _tried(nest):
             if isinstance(outcome, Refusal):
-                refusals.append(outcome)
-    return refusals
+                refusals.setdefault((outcome.line, outcome.reason), outcome)
+    return list(refusals.values())
 
 
 def _explained(found: Found) -> Explanation:

@@ -1,6 +1,5 @@
 """One tuning job, from source to patch."""
 
-import errno
 import math
 import time
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from loopwright.backends.c import Rewrite
 from loopwright.backends.patch import rewritten, unified_diff
+from loopwright.errors import DISK_FULL
 from loopwright.ir.time_limits import time_limit
 from loopwright.measure.sizes import USUAL_WORK, Sizes, work
 from loopwright.measure.target import Target
@@ -246,7 +246,7 @@ class _Job:
             try:
                 self._measure_one(toolchain, subject, target, time.monotonic() + share)
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self.rewrites():
+                if error.errno not in DISK_FULL or not self.rewrites():
                     raise
                 # The patches that are finished are kept. Checking them together needs a little room.
                 for built in toolchain.folder.glob("library*.so"):

@@ -1,5 +1,7 @@
 """The porting job and its folder, on a platform of plain C."""
 
+import errno
+import os
 import subprocess
 from dataclasses import replace
 
@@ -10,6 +12,7 @@ from plain_platform import Plain
 from loopwright.errors import InputError
 from loopwright.folders import write_folder
 from loopwright.measure.platforms.base import Tools
+from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.porting import port as porting
@@ -152,3 +155,24 @@ def test_a_header_cannot_take_the_place_of_a_file_of_the_folder(tmp_path, monkey
 
     with pytest.raises(InputError, match=f"a file of its own called {header}"):
         ported(monkeypatch, Plain, request)
+
+
+def test_a_design_that_has_passed_outlasts_a_disk_that_fills(monkeypatch):
+    def fill(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    class Filling(Plain):
+        def designs(self, kernel, sizes):
+            (first,) = super().designs(kernel, sizes)
+            yield replace(first, schedule="first")
+            monkeypatch.setattr(Toolchain, "subfolder", fill)
+            monkeypatch.setattr(Toolchain, "library", fill)
+            yield replace(first, schedule="second")
+
+    source = SCALE + SCALE.replace("scale", "other")
+
+    result = ported(monkeypatch, Filling, request_of(source, to="mpi", args={"n": 1000}, budget=120))
+
+    assert [loop.recommended for loop in result.loops] == ["to(mpi); first", None]
+    assert result.loops[1].reason == "there was no room to port it: No space left on device"
+    assert "scale_mpi.c" in result.folder

@@ -9,6 +9,7 @@ from itertools import chain, islice, zip_longest
 
 from loopwright.backends.design import Design
 from loopwright.backends.host import call_site
+from loopwright.errors import DISK_FULL
 from loopwright.ir.binding import Binding
 from loopwright.ir.poly import Symbol
 from loopwright.ir.refusal import Refusal
@@ -136,7 +137,12 @@ class _Porter:
     def _try_all(self, designs: Iterable[Design], stop: float) -> None:
         new = (design for design in designs if self._schedule(design) not in self._done)
         while time.monotonic() < stop and (batch := list(islice(new, _BATCH))):
-            self._try(batch, stop)
+            try:
+                self._try(batch, stop)
+            except OSError as error:
+                if error.errno not in DISK_FULL:
+                    raise
+                return  # the designs that have passed need no more room
 
     def _try(self, designs: list[Design], deadline: float) -> None:
         self._setting.progress(f"{len(self._done)} designs tried")

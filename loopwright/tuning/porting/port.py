@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from loopwright.analysis.nests import Found
+from loopwright.errors import DISK_FULL
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.folder import Host, folder, ported_file
 from loopwright.measure.platforms.base import Platform
@@ -180,7 +181,14 @@ def _port_all(
         setting.progress(f"{subject.found.function}, line {subject.found.line}")
         now = time.monotonic()
         due = now + max(deadline - now, 0) / (len(waiting) - at)
-        ported = work(due)
+        try:
+            ported = work(due)
+        except OSError as error:
+            if error.errno not in DISK_FULL or not any(each.region for each in done):
+                raise
+            reason = f"there was no room to port it: {error.strerror}"
+            done.append(Ported(replace(untuned(subject.found, reason).report, platform=name)))
+            continue
         apart = subject.parts and not ported.region
         done += _port_all(subject.parts, (), setting, due, taken) if apart else [ported]
     return done

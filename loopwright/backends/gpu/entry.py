@@ -1,13 +1,14 @@
 """Writes the entry point, which copies arrays and starts launches. Both run-time libraries take its calls."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 from loopwright.backends.design import DECLINED
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.gpu.block import count_name, shift_of
 from loopwright.backends.gpu.coverage import overwritten
 from loopwright.backends.gpu.dialects import Device, listed, words
-from loopwright.backends.gpu.functions import Function, Written, skew
+from loopwright.backends.gpu.functions import Function, Written, buffer_start, skew
 from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
 from loopwright.backends.kernel_c import INDENT, Dialect, braced, parameters
 from loopwright.ir import kernel as k
@@ -32,26 +33,44 @@ class Entry:
         self._slots += [part for each in launches.values() for part in each.parts]
 
     def lines(self, device: Device, begin: str) -> list[str]:
-        kernel, lines = self._plan.kernel, []
+        kernel = self._plan.kernel
+        arrays = [line for array in self._used_arrays for line in self._array(array, device.aligned)]
+        body = self._body(device, [begin, *arrays], ["lw_upload();"], "return lw_end();")
+        return braced(listed(f"int {kernel.name}(", parameters(kernel) or ["void"], ")"), body)
+
+    def on_device(self, device: Device, begin: str) -> list[str]:
+        """The body of an entry point whose arrays are on the device. Only CUDA's buffers are pointers."""
+        arrays = [
+            f"{self._handle(array.element, _buffer(array.symbol))}{array.name}"
+            + f" + ({buffer_start(array, device)})" * (array.low != ZERO)
+            + ";"
+            for array in self._used_arrays
+        ]
+        return self._body(device, [begin, *arrays], [], "return lw_end_on_device();")
+
+    @cached_property
+    def _launching(self) -> list[str]:
+        return self._steps(self._plan.steps)
+
+    @property
+    def _used_arrays(self) -> list[k.Array]:
+        used = words(self._launching)
+        return [array for array in self._plan.kernel.arrays if _buffer(array.symbol) in used]
+
+    def _body(
+        self, device: Device, opening: Sequence[str], sending: Sequence[str], closing: str
+    ) -> list[str]:
+        kernel, lines, used = self._plan.kernel, [], words(self._launching)
         if device.index_type == INT and device.magnitudes.peak.constant is None:
             lines.append("/* The device works out subscripts in 32 bits. */")
             terms = device.magnitudes.peak_in_c().split(" + ")
-            test = listed("if (", terms, f" > {INT.maximum}.0)", " +")
-            lines += [test, f"{INDENT}return {DECLINED};"]
-        steps = self._steps(self._plan.steps)
-        used = words(steps)
-        lines += ["/* After a failure the calls do nothing, and lw_end reports it. */", begin]
-        for array in kernel.arrays:
-            lines += self._array(array, device.aligned) if _buffer(array.symbol) in used else []
+            lines += [listed("if (", terms, f" > {INT.maximum}.0)", " +"), f"{INDENT}return {DECLINED};"]
+        lines += ["/* After a failure the calls do nothing, and the last one reports it. */", *opening]
         for home, count in self._plan.scratch.items():
             lines += [self._scratch(home, _LONG.operand(count))] * (_buffer(home) in used)
-        lines += ["lw_upload();", *steps, "return lw_end();"]
-        used, names = (
-            words(lines),
-            [each.name for each in (*kernel.scalars, *(a.symbol for a in kernel.arrays))],
-        )
-        unused = [f"(void){name};" for name in names if name not in used]
-        return braced(listed(f"int {kernel.name}(", parameters(kernel) or ["void"], ")"), unused + lines)
+        lines += [*sending, *self._launching, closing]
+        used, arguments = words(lines), (*kernel.scalars, *(array.symbol for array in kernel.arrays))
+        return [*(f"(void){each.name};" for each in arguments if each.name not in used), *lines]
 
     def _array(self, array: k.Array, aligned: bool) -> list[str]:
         def size(count: Poly) -> str:

@@ -60,7 +60,7 @@ def skew(array: k.Array) -> str:
     return f"({Arithmetic(LONG).operand(array.low)} & {_ALIGNMENT - 1})"
 
 
-def _buffer_start(array: k.Array, device: Device) -> str:
+def buffer_start(array: k.Array, device: Device) -> str:
     if device.aligned:
         return f"{Arithmetic(LONG).operand(array.low)} - {skew(array)}"
     return Arithmetic(LONG).text(array.low)
@@ -70,7 +70,7 @@ def _function(block: Block, name: str, comment: str, body: list[str], parts: tup
     kernel, launch, device = block.plan.kernel, block.launch, block.device
     shared = [(s.name, device.shared.format(s.type.declare(s.name))) for s in block.shared]
     moved = [
-        (array.name, f"{array.name} -= {_buffer_start(array, device)}; /* its buffer starts there */")
+        (array.name, f"{array.name} -= {buffer_start(array, device)}; /* its buffer starts there */")
         for array in kernel.arrays
         if array.low != ZERO
     ]

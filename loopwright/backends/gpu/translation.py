@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopwright.backends.design import Design, runtime_file
+from loopwright.backends.gpu import device_entry
 from loopwright.backends.gpu.block import Shape
 from loopwright.backends.gpu.dialects import CudaC, Device, OpenCLC, listed, words
 from loopwright.backends.gpu.entry import Entry
@@ -142,9 +143,13 @@ def _cuda(plan: Plan, launches: _Launches, device: Device) -> dict[str, str]:
     )
     first, *rest = entry.lines(device, f'lw_begin("{kernel.name}");')
     host = ["/* It returns 0 where it has run. */", f'extern "C" {first}', *rest]
+    second = entry.on_device(device, f'lw_begin("{kernel.name}_on_device", lw_stream);')
     functions = (function.lines for function in _functions(launches))
     return {
-        f"{kernel.name}.cu": _text(['#include "lw_cuda.h"'], *functions, host),
+        f"{kernel.name}.cu": _text(
+            ['#include "lw_cuda.h"'], *functions, host, device_entry.definition(kernel, second)
+        ),
+        f"{kernel.name}_on_device.h": device_entry.header(kernel),
         **{
             name: runtime_file(name)
             for name in ("lw_cuda.h", "lw_emulation.h", "lw_vectors.h", *COMMON_HEADERS)

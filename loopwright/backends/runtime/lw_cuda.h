@@ -66,12 +66,15 @@ struct lw_state {
     const char *caller;
     lw_stage stage;
     lw_event clock[2];
+    cudaStream_t stream; /* of the call in progress */
+    bool scratched;      /* that call has taken a buffer of ours */
+    lw_event freed;      /* the end of the last call that took one, and was not waited for */
 };
 
 /* One for the whole process, however many ported loops it links or loads. */
 inline lw_state &lw_cuda_state()
 {
-    static lw_state state = {PTHREAD_MUTEX_INITIALIZER, NULL, 0, 0, false, false, "", {}, {}};
+    static lw_state state = {PTHREAD_MUTEX_INITIALIZER, NULL, 0, 0, false, false, "", {}, {}, NULL, false, NULL};
     return state;
 }
 
@@ -121,21 +124,19 @@ static inline int lw_start_copy(lw_event *event, lw_buffer buffer, size_t offset
 
 static inline int lw_await(lw_event *event) { return *event ? cudaEventSynchronize(*event) : cudaSuccess; }
 
-static inline void lw_forget(lw_event (&events)[2])
+static inline void lw_forget(lw_event &event)
 {
-    for (lw_event &event : events) {
-        if (event)
-            lw_good(cudaEventDestroy(event), "cudaEventDestroy");
-        event = NULL;
-    }
+    if (event)
+        lw_good(cudaEventDestroy(event), "cudaEventDestroy");
+    event = NULL;
 }
 
-static inline void lw_begin(const char *caller)
+static inline void lw_begin(const char *caller, cudaStream_t stream = NULL)
 {
     lw_state &all = lw_cuda_state();
     int device = 0;
     pthread_mutex_lock(&all.lock);
-    all.caller = caller, all.failed = false;
+    all.caller = caller, all.stream = stream, all.failed = all.scratched = false;
     const double started = lw_now();
     cudaGetLastError(); /* forgets one from before this call */
     if (!LW_CALL(cudaGetDevice, &device) || (all.opened && device == all.device))
@@ -146,8 +147,8 @@ static inline void lw_begin(const char *caller)
         own->buffer = NULL, own->bytes = 0;
     }
     for (lw_lane &lane : all.stage.lanes)
-        lw_forget(lane.events);
-    lw_forget(all.clock);
+        lw_forget(lane.events[0]), lw_forget(lane.events[1]);
+    lw_forget(all.clock[0]), lw_forget(all.clock[1]), lw_forget(all.freed);
     all.device = device, all.opened = LW_CALL(cudaFree, NULL);
     LW_NOTE("opening_seconds", lw_now() - started);
 }
@@ -160,6 +161,9 @@ static inline void *lw_scratch(int number, size_t bytes)
         all.slots = slots;
     if (!lw_going())
         return NULL;
+    if (all.freed && !all.scratched) /* a call on another stream may still be using the buffers */
+        (void)LW_CALL(cudaStreamWaitEvent, all.stream, all.freed, 0);
+    all.scratched = true;
     lw_slot &own = all.slots[number];
     if (own.bytes < bytes || LW_EXACT_BUFFERS) {
         void *old = own.buffer;
@@ -244,7 +248,7 @@ static void lw_launch(void (*kernel)(lw_corner, Parameters...), long across, lon
                 }
                 const dim3 grid(piece[0], piece[1], piece[2]), block((unsigned)wide, (unsigned)high, 1);
 #ifdef __CUDACC__
-                kernel<<<grid, block>>>(corner, (Parameters)arguments...);
+                kernel<<<grid, block, 0, lw_cuda_state().stream>>>(corner, (Parameters)arguments...);
 #else
                 lw_emulate(grid, block, [&] { kernel(corner, (Parameters)arguments...); });
 #endif
@@ -255,7 +259,30 @@ static void lw_launch(void (*kernel)(lw_corner, Parameters...), long across, lon
 static inline bool lw_flag(const int *flag)
 {
     int value = 0;
-    return LW_CALL(cudaMemcpy, &value, flag, sizeof value, cudaMemcpyDeviceToHost) && value;
+    const cudaStream_t stream = lw_cuda_state().stream;
+    return LW_CALL(cudaMemcpyAsync, &value, flag, sizeof value, cudaMemcpyDeviceToHost, stream)
+           && LW_CALL(cudaStreamSynchronize, stream) && value;
+}
+
+static inline bool lw_overlap(const void *first, const void *first_end, const void *second, const void *second_end)
+{
+    return (size_t)first < (size_t)second_end && (size_t)second < (size_t)first_end;
+}
+
+static inline int lw_unlock()
+{
+    const bool failed = lw_cuda_state().failed;
+    pthread_mutex_unlock(&lw_cuda_state().lock);
+    return failed ? LW_FAILED : 0;
+}
+
+/* Returns 0 or LW_FAILED, without waiting for the kernels. */
+static inline int lw_end_on_device()
+{
+    lw_state &all = lw_cuda_state();
+    if (all.scratched && (all.freed || LW_CALL(cudaEventCreateWithFlags, &all.freed, cudaEventDisableTiming)))
+        lw_good(cudaEventRecord(all.freed, all.stream), "cudaEventRecord");
+    return lw_unlock();
 }
 
 /* Returns 0 or LW_FAILED. Nothing is copied to the caller until every kernel has succeeded. */
@@ -271,9 +298,7 @@ static inline int lw_end()
 #endif
     lw_transfer_all(0);
     lw_clear_stage(&all.stage);
-    const bool failed = all.failed;
-    pthread_mutex_unlock(&all.lock);
-    return failed ? LW_FAILED : 0;
+    return lw_unlock();
 }
 
 #endif

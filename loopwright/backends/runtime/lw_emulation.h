@@ -30,6 +30,7 @@ struct dim3 {
 
 enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, lw_misshapen, lw_diverged, lw_outside, lw_misaligned };
 typedef const char *cudaEvent_t;
+typedef struct CUstream_st *cudaStream_t;
 enum { cudaEventDisableTiming };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum { LW_MOST_THREADS = 1024, LW_STACK_BYTES = 1 << 20, LW_POISON = 0xa5 };
@@ -95,8 +96,10 @@ static inline cudaError_t cudaGetLastError()
 static inline cudaError_t cudaGetDevice(int *device) { return *device = 0, cudaSuccess; }
 static inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 static inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, int) { return *event = "", cudaSuccess; }
-static inline cudaError_t cudaEventRecord(cudaEvent_t) { return cudaSuccess; }
+static inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t = NULL) { return cudaSuccess; }
 static inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
+static inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, int) { return cudaSuccess; }
+static inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
 static inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 static inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 static inline cudaError_t cudaFreeHost(void *start) { return free(start), cudaSuccess; }
@@ -137,12 +140,10 @@ static inline cudaError_t lw_margin_status(const void *buffer)
     return cudaSuccess;
 }
 
-static inline cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind)
+static inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind, cudaStream_t = NULL)
 {
     return memcpy(to, from, bytes), cudaSuccess;
 }
-
-#define cudaMemcpyAsync cudaMemcpy
 
 static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice)
 {

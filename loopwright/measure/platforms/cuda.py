@@ -91,6 +91,9 @@ The kernels and their host code are in {kernels}. `make` compiles them with nvcc
 `-lcudart -lstdc++`. `make check` runs them on the GPU if this machine has one, and otherwise on the processor
 through `lw_emulation.h`, which checks results but says nothing of speed. It says which, and `CUDA_RUN=gpu` or
 `CUDA_RUN=emulation` chooses. If the device fails, one line goes to stderr and the original loop runs.
+
+Transfers are usually most of a call. If your arrays can stay on the GPU, call the entry point that
+{headers} declares instead: it takes device pointers and a stream, and copies nothing.
 """
 _UNTUNED = (
     "\nThere was no GPU where this was ported, so its launch shapes are a guess that was never timed.\n"
@@ -179,7 +182,8 @@ class CUDA(Platform):
 
     def explain(self, designs: Sequence[Design]) -> str:
         kernels = ", ".join(f"`{design.kernel.name}.cu`" for design in designs)
-        return _EXPLANATION.format(kernels=kernels) + _UNTUNED * (not self.timed)
+        headers = " or ".join(f"`{design.kernel.name}_on_device.h`" for design in designs)
+        return _EXPLANATION.format(kernels=kernels, headers=headers) + _UNTUNED * (not self.timed)
 
 
 def _chosen() -> dict[str, str]:

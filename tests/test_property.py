@@ -295,7 +295,7 @@ def check_configured(seed, folder):
 
 def test_random_schedules_hold_under_macros_attributes_and_strict_flags(tmp_path, monkeypatch):
     monkeypatch.setattr(parallel, "LEAST_WORK", 0)
-    wanted = {"(WIDTH)", "(PITCH)", "_unaligned", "aligned_element", "_of = (", "_packed_length"}
+    wanted = {"(WIDTH)", "(PITCH)", "packed[", "aligned_element", "_of = (", "_packed_length"}
 
     for seed in range(10 * EXAMPLES):
         # The driver's sizes are small, so every other nest has even its small arrays on the heap.

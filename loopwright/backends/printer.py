@@ -23,6 +23,7 @@ from loopwright.ir.types import INT, LONG, CType
 from loopwright.transform.parallel import pragma_of, private_buffers, shared_loops
 
 _ASSIGNMENT = re.compile(r"[\w.>-]+(\[[^;={}]*\])?[\w.>-]* *[-+*/&|^]?=[^{}]*;")
+_CHUNKED_LIMIT = 1_000_000_000
 
 
 def indented(lines: Iterable[str], unit: str) -> list[str]:
@@ -224,6 +225,9 @@ class Printer:
             self.names.bind(var, var.type, scope)
             return filled(loop.header, scope)
         around = tuple(each.range for each in outer.around)
+        if loop.threaded and "schedule(static," in str(loop.pragma):
+            # gcc works out where a thread's next chunk starts before it tests whether there is one.
+            self._facts.limit((s for each in (*around, loop.range) for s in each.symbols), _CHUNKED_LIMIT)
         form = headers.choose(self._nest, loop, around, self._facts, outer.spelling)
         if loop.pragma:  # OpenMP converts the limit to the counter's type, where -1 may become 255
             form = replace(form, type=form.type.promoted)

@@ -130,6 +130,7 @@ def _start_and_join(line: int, each: Accumulator, text: Text, part: Symbol) -> t
     read = Access(local_base(part), (), False, part.type, part.name)
     start = Statement(line, Text((neutral,)), (replace(read, writes=True),), Local(part))
     whole = replace(each.access, conditions=(), always=each.named, reduction=each.operator, gathers=None)
+    whole = replace(whole, reference=each.uses[0][0].reference)  # the one that `text` spells
     # Memory that the loop never came to update may not be there, or not be the caller's to write.
     test = () if each.named else ("if (", Local(part), f" != {neutral}) ")
     pieces = (*test, *text.pieces, f" {each.operator}= ", Local(part), ";")

@@ -1,6 +1,7 @@
 """Collapsing, schedules, thread counts and reductions: what each refuses, and what the patch computes."""
 
 import pytest
+from comparing import same_output
 from support import output_of, parse_nest, rewrite
 
 from loopwright.backends.c import render
@@ -177,3 +178,20 @@ def test_every_kind_of_setting_is_offered_around_a_schedule():
         *("parallel(i); dynamic(i)", "parallel(i); dynamic(i,8)", "parallel(i); static(i,1)", "parallel(j)"),
         *(f"parallel(i); guided(i); {more}" for more in ("coalesce(i,j)", "threads(i,4)", "threads(i,6)")),
     }
+
+
+def test_a_sum_that_threads_gather_can_then_be_held_in_a_variable(tmp_path):
+    source = """
+        static int kernel(int n) {
+            int total = -5;
+            for (int j = 0; j < n; j++) {
+                total += total > j;
+                for (int k = 0; k < n; k++) total = total - (k % 11 - 7);
+            }
+            return total;
+        }
+        int main(void) { printf("%d", kernel(9)); }"""
+
+    assert "total_value += total_part;" in same_output(
+        tmp_path, source, "parallel(k); replace(j)", "-fopenmp"
+    )

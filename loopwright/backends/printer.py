@@ -231,7 +231,9 @@ class Printer:
         form = headers.choose(self._nest, loop, around, self._facts, outer.spelling)
         if loop.pragma:  # OpenMP converts the limit to the counter's type, where -1 may become 255
             form = replace(form, type=form.type.promoted)
-        if form.type.size < LONG.size and _counts_beyond_int(loop):
+        # gcc 12 runs no iteration of a loop that counts an `unsigned` down under a dynamic schedule.
+        descends_unsigned = bool(loop.pragma) and loop.range.step < 0 and not form.type.signed
+        if form.type.size < LONG.size and (descends_unsigned or _counts_beyond_int(loop)):
             form = replace(form, type=LONG)
         counter = self._counter(var, form, rename, scope, outer, block)
         arithmetic = Arithmetic(form.type, scope.spelling)

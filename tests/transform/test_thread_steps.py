@@ -195,3 +195,15 @@ def test_a_sum_that_threads_gather_can_then_be_held_in_a_variable(tmp_path):
     assert "total_value += total_part;" in same_output(
         tmp_path, source, "parallel(k); replace(j)", "-fopenmp"
     )
+
+
+def test_threads_run_a_loop_that_counts_an_unsigned_down(tmp_path):
+    source = """
+        static int a[300][300];
+        static void kernel(unsigned n) {
+            for (unsigned i = n; i > 0; i--)
+                for (unsigned j = 0; j < n; j++) a[i][j] += 2;
+        }
+        int main(void) { kernel(299); printf("%d", a[7][7]); }"""
+
+    same_output(tmp_path, source, "parallel(i); dynamic(i,3)", "-fopenmp")

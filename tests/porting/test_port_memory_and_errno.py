@@ -173,3 +173,20 @@ def test_threads_hand_their_errors_to_the_caller(tmp_path, flags):
     assert b"omp for" in threaded
     printed = output_of(threaded, tmp_path, "-Wall", "-Wextra", "-Werror", *flags)
     assert printed == "bad input detected\nerrno after good input: 0\n"
+
+
+def test_a_program_that_touches_few_pages_of_its_arrays_gets_a_port(monkeypatch):
+    source = f"""#include <stdlib.h>
+        void kernel(int n, const int *keep, float *out) {{ {LINE} if (keep[i]) out[i] = 2; }}
+        int main(void) {{
+            int *keep = calloc(50000, sizeof *keep);
+            keep[5] = 1;
+            kernel(50000, keep, calloc(50000, sizeof(float)));
+        }}"""
+
+    (loop,) = ported(monkeypatch, Plain, request_of(source, to="mpi", function="kernel", budget=2)).loops
+
+    assert (loop.recommended, loop.inputs) == (
+        "to(mpi)",
+        "random data, with sizes as in the program: n=50000",
+    )

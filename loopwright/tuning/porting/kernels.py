@@ -59,10 +59,16 @@ def refused(subject: Subject, platform: str, refusal: Refusal) -> Ported:
     )
 
 
-def port_kernel(subject: Subject, forms: list[Binding], setting: Setting, deadline: float) -> Ported:
+class _PartlyCaptured(Unmeasurable):
+    """A snapshot holds only the pages that the nest touched, and the port would read others too."""
+
+
+def port_kernel(
+    subject: Subject, forms: list[Binding], setting: Setting, deadline: float, replay: bool = True
+) -> Ported:
     started, name = time.monotonic(), setting.platform.name
     try:
-        inputs = sized(setting.toolchain, subject, setting.platform)
+        inputs = sized(setting.toolchain, subject, setting.platform, replay)
         with closing(inputs.bench):
             porter = _Porter(subject, forms, setting, inputs)
             # Running the original is not the search's to pay for, where that would leave it nothing.
@@ -70,6 +76,8 @@ def port_kernel(subject: Subject, forms: list[Binding], setting: Setting, deadli
     except Refusal as refusal:
         return refused(subject, name, refusal)
     except (Unmeasurable, BuildFailed, RunFailed, OutOfTime) as reason:
+        if replay and isinstance(reason, _PartlyCaptured):
+            return port_kernel(subject, forms, setting, deadline, replay=False)
         why = str(reason) or "one call of the original takes too long"
         return Ported(replace(untuned(subject.found, why).report, platform=name))
 
@@ -109,6 +117,13 @@ class _Porter:
         kernel, limit = binding.kernel, time.monotonic() + _FIRST_SECONDS
         values = self._trials.arguments(self._region(binding, None), kernel, limit)
         if values is None:
+            unread = replace(binding, arrays=tuple(replace(each, sure=True) for each in binding.arrays))
+            if unread.arrays != binding.arrays and self._trials.arguments(
+                self._region(unread, None), kernel, limit
+            ):
+                raise _PartlyCaptured(
+                    "its inputs lack memory that a subscript could reach, so the original would run"
+                )
             checked = "; ".join(call_site(binding).guards)
             raise Unmeasurable(f"its inputs fail the port's guard, so the original would run: {checked}")
         self._sizes[id(kernel)] = {s: int(values[s.name]) for s in kernel.scalars if s.type.kind == "int"}

@@ -25,8 +25,11 @@ class Sized:
     values: Values  # the timed sizes
 
 
-def sized(toolchain: Toolchain, subject: Subject, platform: Platform) -> Sized:
-    """Raises Unmeasurable. Closing the bench is left to the caller."""
+def sized(toolchain: Toolchain, subject: Subject, platform: Platform, replay: bool = True) -> Sized:
+    """Without `replay`, only the sizes are the program's.
+
+    Raises Unmeasurable. Closing the bench is left to the caller.
+    """
     generator, profile = subject.generator, subject.profile
     sizes, source = (
         generator.sizes,
@@ -44,7 +47,7 @@ def sized(toolchain: Toolchain, subject: Subject, platform: Platform) -> Sized:
     made, bench = inputs.generated(values), None
     origin = f"captured from the program: {'; '.join(str(call.shape) for call in calls)}"
     with suppress(RunFailed):
-        bench = inputs.follow(Recipe(calls)) if calls else None
+        bench = inputs.follow(Recipe(calls)) if calls and replay else None
     if bench is None:
         source = "as in the program" if calls else source
         origin = f"random data, with sizes {source}: {made.description or 'as declared'}"

@@ -78,7 +78,8 @@ def test_the_image_has_the_toolchains_that_the_tests_install():
     toolchains = re.findall(r"^need (\S+)", script[script.index("need make") :], re.MULTILINE)
     (installing,) = (words.split() for _, words in deployed.dockerfile() if "apt-get install" in words)
 
-    assert set(toolchains) - set(installing) == {"python3-venv", "chromium", "csmith", "libcsmith-dev"}
+    for_tests = {"python3-venv", "chromium", "csmith", "libcsmith-dev", "openmpi-bin", "libopenmpi-dev"}
+    assert set(toolchains) - set(installing) == for_tests
 
 
 def test_each_worker_has_its_kind_and_only_a_gpus_has_the_toolkit():

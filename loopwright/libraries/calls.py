@@ -227,12 +227,16 @@ class Call:
         return writer
 
     def _domain_checks(self, fresh: Callable[[str], str], flag: str) -> list[str]:
-        """Leaves to the original the data on which it might set `errno`."""
+        """Leaves to the original the data on which it might set `errno`, or the call overflow."""
         lines = []
-        for argument, test in magnitudes.error_domains(self.case.effects[0], self._solution):
+        domains = magnitudes.error_domains(self.case.effects[0], self._solution)
+        for argument, test in dict.fromkeys([*domains, *magnitudes.term_limits(self._solution)]):
             ranges = [
                 (v, e) for v, e in self._extents.items() if v in f.free(argument) and isinstance(e, Poly)
             ]
+            if all(extent.invariant for _, extent in ranges):  # so memory can be read in order
+                indices = [load.index for load in f.loads(argument) if isinstance(load.index, Poly)]
+                ranges.sort(key=lambda each: any(index.coefficient(each[0]) == ONE for index in indices))
             symbols = f.free(argument).union(*(extent.symbols for _, extent in ranges))
             unbound = {symbol for symbol in symbols if symbol.role == "iterator"} - dict(ranges).keys()
             if self.nest.site.c89 or unbound or any(isinstance(e, f.Reduce) for e in f.factors(argument)):
@@ -289,6 +293,9 @@ class Call:
                 "}",
             ]
             lines = []
+        elif len(self._effect.ranges) == 1 and magnitudes.is_rescaled(solution):
+            survey += self._undone_on_overflow(lines, fresh, flag)
+            lines = [] if solution.rest is not None else ["/* The call has stored its results. */"]
         if solution.rest is not None:
             value = f.replaced(
                 solution.rest,
@@ -298,6 +305,33 @@ class Call:
                 raise Unknown
             writer.stores([replace(self._effect, value=value)])
         return Code(tuple(survey), (*lines, *writer.lines), arguments)
+
+    def _undone_on_overflow(self, call: list[str], fresh: Callable[[str], str], flag: str) -> list[str]:
+        """For a vector of sums that lost a factor. Its old values are kept, so the original can still run."""
+        ((var, extent),) = self._effect.ranges
+        site, writer, kept = self.nest.site, self._writer(fresh), fresh("kept")
+        if site.c89:
+            raise Unknown
+
+        def each(line: str) -> list[str]:
+            def filled() -> str:
+                return line.format(
+                    new=writer.value(f.of(self._effect.old)), old=f"{kept}[{writer.name(var)}]"
+                )
+
+            return writer.everywhere([(var, extent)], filled)
+
+        element, unit = self._output.ctype, site.indent_unit
+        size = f"sizeof *{kept} * (unsigned long){_LONG.operand(extent)}"
+        checked = each(f"{flag} &= {magnitudes.finite_test('{new}', element)};")
+        undone = [f"if (!{flag})", *indented(each("{new} = {old};"), unit)]
+        return [
+            f"{element.name} *{kept} = {flag} ? ({element.name} *)__builtin_malloc({size}) : 0;",
+            f"{flag} = {kept} != 0;",
+            f"if ({flag}) {{",
+            *indented([*each("{old} = {new};"), *call, *checked, *undone, f"__builtin_free({kept});"], unit),
+            "}",
+        ]
 
     def _keeping_errno(self, call: list[str], fresh: Callable[[str], str]) -> list[str]:
         """A library may change `errno` while it starts threads or opens a device; the loop never did."""

@@ -14,7 +14,7 @@ from loopwright.libraries.unifying import RESULT, Solution
 
 # Powers of ten, by the size of the type. A product of `_MOST_FACTORS` moderate numbers is a normal number.
 _MODERATE, _NORMAL, _MOST_FACTORS = {4: 7, 8: 50}, {4: 37, 8: 307}, 5
-_SAFE_RESULT = {4: 23, 8: 200}
+_SAFE_RESULT, _LARGEST_TERM = {4: 23, 8: 200}, {4: 28, 8: 290}
 # The arguments for which no function sets `errno`. An `exp` may be of the difference of two of them.
 _DOMAINS = {"sqrt": "{0} >= 0", "log": "{0} > 0", "exp": "{0} > -40 && {0} < 40"}
 _DOMAINS |= dict.fromkeys(("sin", "cos"), "{0} > -1e30 && {0} < 1e30")
@@ -64,6 +64,25 @@ def moderate_test(text: str, ctype: CType, zero: bool) -> str:
 def safe_result_test(text: str, ctype: CType) -> str:
     """That a sum neither overflowed nor lost its terms to underflow, and leaves room to be scaled."""
     return _between(text, _SAFE_RESULT[ctype.size], ctype)
+
+
+def finite_test(text: str, ctype: CType) -> str:
+    return f"{_size(text, ctype)} <= {'__FLT_MAX__' if ctype.size == 4 else '__DBL_MAX__'}"
+
+
+def term_limits(solution: Solution) -> Iterator[tuple[Sum, str]]:
+    """For a matrix of sums that lost a factor: each operand, and a test that keeps the sums from overflowing.
+
+    A pass over the operands is cheaper than the copy of the matrix that checking it afterwards would need.
+    """
+    effect = solution.effect
+    assert effect is not None
+    if effect.ranges[1:] and is_rescaled(solution):
+        ctype = effect.array.type.element
+        for own, _ in (term for fold in _folds(effect.value) if fold.scaled for term in fold.body.terms):
+            limit = _LARGEST_TERM[ctype.size] // max(sum(abs(power) for _, power in own), 1)
+            test = f"{_size('{0}', ctype)} <= 1e{limit}{'f' if ctype.size == 4 else ''}"
+            yield from ((f.of(each), test) for each, _ in own)
 
 
 def error_domains(pattern: Effect, solution: Solution) -> Iterator[tuple[Sum, str]]:

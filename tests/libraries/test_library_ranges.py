@@ -18,6 +18,7 @@ EXTREMES = [
     (f"float s = 0; {LINE} s += (a * x[i]) * (a * x[i]); y[0] = s;", "sdot", "0x1p20f, 1, 0x1p-80f"),
     (f"float s = 0; {LINE} s += fabsf(x[i]) / n; y[0] = s;", "sasum", "1, 1, 0x1p127f"),
     (f"{GRID} y[i] += a * x[i * n + j] * x[4 + j];", "sgemv", "0x1p-100f, 1, 0x1p80f"),
+    (f"{GRID} y[i] += a * x[j * n + i] * x[4 + j];", "sgemv", "0x1p-10f, 1, 0x1p65f"),
     (
         f"{GRID} for (int k = 0; k < n; k++) y[i * n + j] += x[i * n + k] / a * x[k * n + j];",
         "sgemm",

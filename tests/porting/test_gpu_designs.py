@@ -1,5 +1,7 @@
 """Vectors, teams, copies of scratch arrays and chunked transfers compute what the loops do."""
 
+import re
+
 import pytest
 from gpu_runs import GRID, INNER, LINE, WARNINGS, build, disagreements, function, shaped, sizes_of
 from kernels_of import APPLICATIONS, kernel_of
@@ -24,6 +26,7 @@ WINDOWS = {
     "pairs": f"{LINE} for (int c = 0; c < 2; c++) b[2 * i + c] = a[3 * i + c] - a[3 * i + 2];",
     "halves": f"{LINE} {{ b[2 * i] = a[i]; h[i] = h[i] + 3; }}",
     "layers": f"{INNER} {GRID} b[(k * n + i) * m + j] = a[(k * n + i) * m + j] * a[k];",
+    "signed_bytes": f"{LINE} ((signed char *)h)[i] = p[i] / 2;",
     "table": f"{GRID} q[p[i * m + j] & 7] += p[j];",
 }
 SHARED = {
@@ -40,12 +43,17 @@ SHARED = {
     " s ^= q[i * m + j] + p[i]; } r[i] = s; }",
     "own_array": f"{LINE} {{ int t[2] = {{i, 1}}; {ROW} t[p[j] & 1] += p[i + j]; q[i] = t[0] - t[1]; }}",
     "total": f"{LINE} {{ int s = 1; {ROW} {{ s = s * 3 % 11 + (p[i + j] & 3); r[0] += s; }} }}",
+    "roots": f"{LINE} {{ float s = 0; int t = 0; {ROW} {{ s += sqrtf(b[j]); t -= p[j]; }} a[i] = s + t; }}",
+    "partly_inner": f"{LINE} {ROW} {{ q[i] = q[i] / 3 + p[j]; for (int k = 0; k < i; k++) q[i] += p[k]; }}",
+    "read_outside": f"{LINE} {{ int s = 0; {ROW} {{ s = s / 3 + q[i] + p[j];"
+    " for (int k = 0; k < i; k++) q[i] += p[k]; } r[i] = s; }",
 }
 SCRATCH = {
     "row": f"{LINE} {{ {ROW} q[j] = p[i + j];"
     " for (int j = 1; j < m; j++) q[j] += q[j - 1] / 2; r[i] = q[m - 1]; }",
     "band": f"{GRID} {{ {INNER} a[k] = b[(i * m + j) * w + k] + k;"
     f" {INNER} b[(i * m + j) * w + k] = a[w - 1 - k]; }}",
+    "reducing": f"{LINE} {{ {ROW} a[j] = sqrtf(b[i + j]); d[i] = a[0] - a[m - 1]; r[0] += p[i]; }}",
 }
 
 
@@ -79,7 +87,7 @@ def test_they_agree_in_cuda_with_transfers_in_many_chunks(tmp_path):
 
 
 def test_they_agree_in_opencl(tmp_path):
-    cases = all_cases("opencl", ("sobel", "in_place", "passes", "row", "multiply"))
+    cases = all_cases("opencl", ("sobel", "in_place", "signed_bytes", "passes", "row", "multiply"))
 
     build("opencl", cases, tmp_path, [*WARNINGS, "-DLW_CHUNK=(size_t)200"])
 
@@ -110,3 +118,15 @@ def test_a_narrow_loop_gets_teams_first_and_a_wide_one_does_not():
 
     assert first(1000) == "threads(i,8); teams(64,512)"
     assert "teams" not in first(40000)
+
+
+def test_a_strip_that_calls_the_maths_library_is_not_unrolled():
+    def unrolled(call):
+        body = (
+            f"{GRID} {{ float s = 0; {INNER} s += {call}(a[i * w + k] * a[k * m + j]); b[i * m + j] = s; }}"
+        )
+        design = shaped("cuda", kernel_of(function(body)), "product", TILES[0])
+        return re.search(r"#pragma unroll\s+for \(int lw_k_offset", design.files["product.cu"])
+
+    assert unrolled("fabsf")
+    assert not unrolled("sinf")

@@ -23,13 +23,13 @@ _UNROLLED_CONSUMERS = 16  # so that slots are read well before the chain of depe
 _UNROLLED_PRODUCERS = 64  # assignments
 
 
-def _slices(launch: Launch, node: k.Node, private: Collection[Symbol] = ()) -> Slices | None:
+def _slices(launch: Launch, node: k.Node, reduced: Collection[Symbol] = ()) -> Slices | None:
     """Where it is a long loop whose bounds all threads agree on, and which gives the others some work."""
     if not isinstance(node, k.For) or is_short(node) or node.range.step != 1:
         return None
     if launch.axes[1:] or launch.axes[0].var in node.range.symbols:
         return None
-    found = slices_of(node, {*private, *(local for local in launch.locals if not local.type.is_number)})
+    found = slices_of(node, [local for local in launch.locals if not local.type.is_number], reduced)
     return found if found.slots or not found.ordered else None
 
 

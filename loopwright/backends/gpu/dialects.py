@@ -178,9 +178,11 @@ class OpenCLC(Device):
         name = (element.type.name or "").replace("unsigned ", "u").replace("signed ", "")
         vector = f"*(__global {'const ' * (not storing)}{'uint' if name == 'unsigned' else name}{count} *)"
         vector += f"&{self.element(element)}"
+        # They take a `char`, which is signed in OpenCL but is still another type than `signed char`.
+        address = "(char *)" * (name == "char") + f"&{self.element(own)}"
         if storing:
-            return f"{vector} = vload{count}(0, &{self.element(own)});"
-        return f"vstore{count}({vector}, 0, &{self.element(own)});"
+            return f"{vector} = vload{count}(0, {address});"
+        return f"vstore{count}({vector}, 0, {address});"
 
     def function(self, call: k.Call) -> str:
         """Its functions are overloaded, and its `abs` gives an unsigned number."""

@@ -6,7 +6,7 @@
                                         if (w is the last) for j: row[j] = rows[j * count + w]
 
 That is legal where every iteration overwrites all that it touches of the array before reading any of it, and
-nothing else ties the iterations together. The copies are interleaved, so that accesses coalesce.
+only reductions tie the iterations together besides. The copies are interleaved, so that accesses coalesce.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,9 +35,10 @@ def expansion_of(kernel: k.Kernel) -> Expansion | None:
         if not isinstance(root, k.For) or root.parallel:
             continue
         band = _band(root)
-        arrays = [array for array in kernel.arrays if array.symbol in root.carries]
+        reduced = frozenset(reduction.symbol for reduction in root.reductions if reduction.place)
+        arrays = [array for array in kernel.arrays if array.symbol in root.carries - reduced]
         reused = {a.symbol: rows for a in arrays if band and (rows := _reused(band, a, facts))}
-        if not reused or reused.keys() != root.carries:
+        if not reused or reused.keys() != root.carries - reduced:
             continue
         inner = band[-1].body
         for array, rows in reused.items():
@@ -46,7 +47,8 @@ def expansion_of(kernel: k.Kernel) -> Expansion | None:
             inner, counts[copies] = _expanded(band, inner, array, rows, copies)
             steps.append(f"expand({','.join([array.name, *(loop.label for loop in band)])})")
         for loop in reversed(band):
-            inner = (replace(loop, body=inner, carries=frozenset(), reductions=(), obstacle=None),)
+            sums = tuple(each for each in loop.reductions if each.symbol in reduced)
+            inner = (replace(loop, body=inner, carries=reduced, reductions=sums, obstacle=None),)
         body[number] = inner[0]
     return Expansion(tuple(body), counts, tuple(steps)) if counts else None
 

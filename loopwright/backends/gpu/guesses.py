@@ -7,7 +7,7 @@ from math import prod
 
 from loopwright.backends.gpu.block import VECTOR_BYTES, Shape
 from loopwright.backends.gpu.cooperation import can_cooperate, suits_teams
-from loopwright.backends.gpu.nests import accesses, is_short, stored, trips, unrolled_size
+from loopwright.backends.gpu.nests import accesses, inlined_size, is_short, stored, trips
 from loopwright.backends.gpu.plan import Launch, element_of
 from loopwright.backends.gpu.windows import can_run
 from loopwright.ir import kernel as k
@@ -81,7 +81,7 @@ def _in_tiles(launch: Launch, alignment: int) -> list[Shape]:
         Shape((16, 8), (2, 4), True, 16),
         Shape((16, 16), (2, 2), True, 16),
     ]
-    if words <= 1 and unrolled_size(n for loop in k.loops(launch.body) for n in loop.body) <= 2:
+    if words <= 1 and inlined_size(n for loop in k.loops(launch.body) for n in loop.body) <= 2:
         tiles = [Shape((16, 8), (8, 16), True, 8), Shape((16, 8), (8, 8), True, 16), *tiles]
     return [replace(tile, run=min(alignment, 4)) for tile in tiles[2 * (words > 4) :]]
 

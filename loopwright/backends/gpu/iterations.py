@@ -8,7 +8,7 @@ from math import prod
 from loopwright.backends.gpu.block import Block
 from loopwright.backends.gpu.cooperation import cooperating
 from loopwright.backends.gpu.dialects import Definition, defined
-from loopwright.backends.gpu.nests import at, is_short, stored, unrolled_size
+from loopwright.backends.gpu.nests import at, inlined_size, is_short, stored, unrolled_size
 from loopwright.backends.gpu.staging import Staged, reading, staged
 from loopwright.backends.gpu.strips import Strips
 from loopwright.backends.gpu.tiles import Sweep, tiles_of
@@ -213,5 +213,5 @@ class _Jam:
             # All loops within are short or not common, so none of them stages anything more.
             return defined([counter], self._level(reading(loop.body, stages, half), loop.locals))
 
-        unrolled = unrolled_size(loop.body) * self._block.shape.strip * self._copies <= _MOST_UNROLLED
+        unrolled = inlined_size(loop.body) * self._block.shape.strip * self._copies <= _MOST_UNROLLED
         return Strips(self._block, loop.range, start, offset, stages, body, unrolled).lines()

@@ -7,6 +7,7 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.types import INT
 
 SHORT = 32  # iterations, up to which a loop with fixed bounds is unrolled, or lies whole within a tile
+_LONG_CALLS, _CALL_SIZE = {*k.ROUNDED_CALLS, "fmod"}, 48  # each is about as long as so many assignments
 
 
 def trips(loop: k.For) -> int | None:
@@ -21,15 +22,24 @@ def is_short(loop: k.For) -> bool:
     return 0 < (trips(loop) or 0) <= SHORT
 
 
-def unrolled_size(nodes: Iterable[k.Node]) -> float:
-    """Assignments, once all loops are unrolled; infinite where one cannot be."""
+def unrolled_size(nodes: Iterable[k.Node], per_call: int = 0) -> float:
+    """Assignments, once all loops are unrolled; infinite where one cannot be.
+
+    Each call of a function such as `sin` adds `per_call`.
+    """
     total = 0.0
     for node in nodes:
         if isinstance(node, k.Repeat) or (isinstance(node, k.For) and not is_short(node)):
             return float("inf")
         times = trips(node) if isinstance(node, k.For) else 1
-        total += 1 if isinstance(node, k.Assign) else (times or 1) * unrolled_size(k.children(node))
+        total += 1 if isinstance(node, k.Assign) else (times or 1) * unrolled_size(k.children(node), per_call)
+        total += per_call * sum(isinstance(e, k.Call) and e.name in _LONG_CALLS for e in k.evaluated(node))
     return total
+
+
+def inlined_size(nodes: Iterable[k.Node]) -> float:
+    """With the maths library's code, of which nvcc takes minutes to compile some hundreds of copies."""
+    return unrolled_size(nodes, _CALL_SIZE)
 
 
 def stored(nodes: Iterable[k.Node]) -> set[Symbol]:

@@ -20,7 +20,7 @@ def promoted(
     for node in nodes:
         before: list[k.Node] = []
         after: list[k.Node] = []
-        for element, spans in dict(_steady(node, arrays)).items():
+        for element, spans in dict(_steady(node, arrays, known)).items():
             changed = any(isinstance(n, k.Assign) and n.target == element for n, _ in k.walk([node]))
             name = f"lw_{element.array.name}_held{next(numbers)}"
             register = k.Variable(Symbol(name, name, element.type, "local"))
@@ -42,18 +42,23 @@ def _replaced(node: k.Node, element: k.Element, register: k.Variable) -> k.Node:
     return k.rewritten([node], lambda old: register if old == element else old)[0]
 
 
-def _steady(loop: k.Node, arrays: Collection[Symbol]) -> Iterator[tuple[k.Element, tuple[Poly, ...]]]:
+def _steady(
+    loop: k.Node, arrays: Collection[Symbol], known: Facts
+) -> Iterator[tuple[k.Element, tuple[Poly, ...]]]:
     """Elements that the loop stores to if no span is negative, and neighbours that it only reads.
 
-    No other access of the loop can be to the same element.
+    Where a span is negative, the loop does not touch the element. No other access can be to the same element.
     """
     if not isinstance(loop, k.For):
         return
-    moving, touched = {each.var for each in k.loops([loop])}, [each for each, _ in accesses([loop])]
+    moving, touched = {each.var for each in k.loops([loop])}, accesses([loop])
     for target, spans in _stores(loop, ()):
         if target.array not in arrays or (index := target.flat) is None:
             continue
-        others = [other for other in touched if other.array is target.array and other != target]
+        enclosing = [{n.range.span for n in around} for each, around in touched if each == target]
+        if not all(known.imply(span) or all(span in own for own in enclosing) for span in spans):
+            continue
+        others = [other for other, _ in touched if other.array is target.array and other != target]
         fixed = all(moving.isdisjoint(poly.symbols) for poly in (index, *spans))
         if fixed and all(
             other.flat is not None and index.differs_by_constant(other.flat) for other in others

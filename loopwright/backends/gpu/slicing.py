@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.backends.gpu.nests import loaded, named, stored
+from loopwright.backends.kernel_c import combined
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
 from loopwright.ir.types import INT
@@ -25,15 +26,15 @@ class Slices:
     ordered: bool  # the consumer's iterations depend on each other, or on what only one thread holds
 
 
-def slices_of(loop: k.For, private: Collection[Symbol]) -> Slices:
-    """`private` are arrays that only the consumer may touch."""
+def slices_of(loop: k.For, private: Collection[Symbol], reduced: Collection[Symbol]) -> Slices:
+    """Only the consumer may touch `private` arrays, and what the whole launch updates, which is `reduced`."""
     own = {local for inner in k.loops([loop]) for local in inner.locals}
     changed = stored(loop.body)
     outer = {symbol for symbol in changed - own if symbol.type.is_number}
-    held = named(k.expressions(loop.body)) & set(private)
+    held = named(k.expressions(loop.body)) & {*private, *reduced}
     carried = changed - own if loop.obstacle and not loop.carries else loop.carries & changed
     arrays = {symbol for symbol in own if not symbol.type.is_number}
-    slicer = _Slicer(own, {*outer, *held, *carried, *arrays, *_read_after_stored(loop.body)})
+    slicer = _Slicer(own, reduced, {*outer, *held, *carried, *arrays, *_read_after_stored(loop.body)})
     while not (more := stored(slicer.dependent(loop.body)) & own) <= slicer.late:
         slicer.late |= more
     producer, consumer = slicer.split(loop.body)
@@ -51,8 +52,9 @@ def _read_after_stored(nodes: Sequence[k.Node]) -> set[Symbol]:
 
 
 class _Slicer:
-    def __init__(self, own: Collection[Symbol], late: set[Symbol]) -> None:
+    def __init__(self, own: Collection[Symbol], reduced: Collection[Symbol], late: set[Symbol]) -> None:
         self._own = own  # each iteration has its own
+        self._reduced = reduced  # their updates are written from the operand, and not from the value
         self.late = late  # their values are known only to the consumer
         self.slots: list[Symbol] = []
 
@@ -99,8 +101,10 @@ class _Slicer:
         target = node.target
         if isinstance(target, k.Element):
             target = k.Element(target.array, self._ahead(target.index, slots))
-        update = node.update and replace(node.update, operand=self._ahead(node.update.operand, slots))
-        return k.Assign(node.line, target, self._ahead(node.value, slots), update)
+        if node.update and k.symbol_of(target) in self._reduced:
+            update = replace(node.update, operand=self._ahead(node.update.operand, slots))
+            return k.Assign(node.line, target, combined(update.operator, target, update.operand), update)
+        return k.Assign(node.line, target, self._ahead(node.value, slots))
 
     def _passed(self, old: k.Expression, slots: dict[k.Expression, k.Variable]) -> k.Expression:
         """Code that may not run gets only the producer's variables, since a load might be out of bounds."""

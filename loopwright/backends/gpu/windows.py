@@ -13,7 +13,7 @@ from math import gcd
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
 from loopwright.backends.gpu.coverage import certain_stores
 from loopwright.backends.gpu.dialects import defined
-from loopwright.backends.gpu.nests import accesses, at, loaded, stored, unrolled_size
+from loopwright.backends.gpu.nests import accesses, at, inlined_size, loaded, stored
 from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.tiles import Sweep, Tile, boxes_of
 from loopwright.backends.kernel_c import braced
@@ -52,7 +52,7 @@ class _Window:
 
 def can_run(launch: Launch, copies: int) -> bool:
     """Whether a thread can unroll so many iterations, as it must to keep windows in registers."""
-    return unrolled_size(launch.body) * copies <= MOST_UNROLLED and not any(map(launch.ragged, launch.axes))
+    return inlined_size(launch.body) * copies <= MOST_UNROLLED and not any(map(launch.ragged, launch.axes))
 
 
 def in_runs(block: Block, body: Sequence[k.Node], otherwise: Callable[[], list[str]]) -> list[str]:

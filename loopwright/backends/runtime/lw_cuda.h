@@ -71,8 +71,9 @@ struct lw_state {
     lw_event freed;      /* the end of the last call that took one, and was not waited for */
 };
 
-/* One for the whole process, however many ported loops it links or loads. */
-inline lw_state &lw_cuda_state()
+/* One for the whole process, however many ported loops it links or loads. The linker joins them by this name,
+ * so it must change whenever the layout of lw_state does. */
+inline lw_state &lw_all_state()
 {
     static lw_state state = {PTHREAD_MUTEX_INITIALIZER, NULL, 0, 0, false, false, "", {}, {}, NULL, false, NULL};
     return state;
@@ -81,14 +82,14 @@ inline lw_state &lw_cuda_state()
 /* Only a call's first failure is reported. */
 static inline bool lw_good(cudaError_t status, const char *call)
 {
-    lw_state &all = lw_cuda_state();
+    lw_state &all = lw_all_state();
     if (status != cudaSuccess && !all.failed)
         fprintf(stderr, "%s: CUDA: %s failed: %s\n", all.caller, call, cudaGetErrorString(status));
     all.failed |= status != cudaSuccess;
     return status == cudaSuccess;
 }
 
-static inline bool lw_going() { return !lw_cuda_state().failed; }
+static inline bool lw_going() { return !lw_all_state().failed; }
 
 #define LW_CALL(function, ...) (lw_going() && lw_good(function(__VA_ARGS__), #function))
 
@@ -108,7 +109,7 @@ static inline int lw_pin(lw_pinned *memory, size_t bytes)
     return status;
 }
 
-static inline int lw_enter_thread() { return cudaSetDevice(lw_cuda_state().device); }
+static inline int lw_enter_thread() { return cudaSetDevice(lw_all_state().device); }
 
 static inline int lw_start_copy(lw_event *event, lw_buffer buffer, size_t offset, char *pinned, size_t bytes,
                                 int to_device)
@@ -133,7 +134,7 @@ static inline void lw_forget(lw_event &event)
 
 static inline void lw_begin(const char *caller, cudaStream_t stream = NULL)
 {
-    lw_state &all = lw_cuda_state();
+    lw_state &all = lw_all_state();
     int device = 0;
     pthread_mutex_lock(&all.lock);
     all.caller = caller, all.stream = stream, all.failed = all.scratched = false;
@@ -155,7 +156,7 @@ static inline void lw_begin(const char *caller, cudaStream_t stream = NULL)
 
 static inline void *lw_scratch(int number, size_t bytes)
 {
-    lw_state &all = lw_cuda_state();
+    lw_state &all = lw_all_state();
     lw_slot *slots = (lw_slot *)lw_grown(all.slots, &all.slot_count, number + 1, sizeof *slots);
     if (lw_good(slots ? cudaSuccess : cudaErrorMemoryAllocation, "realloc"))
         all.slots = slots;
@@ -176,7 +177,7 @@ static inline void *lw_scratch(int number, size_t bytes)
 static inline void *lw_staged(int number, const void *start, size_t bytes, int use, size_t skew, size_t room)
 {
     void *buffer = lw_scratch(number, room);
-    if (lw_going() && !lw_stage_array(&lw_cuda_state().stage, number, start, bytes, use, buffer, skew))
+    if (lw_going() && !lw_stage_array(&lw_all_state().stage, number, start, bytes, use, buffer, skew))
         lw_good(cudaErrorMemoryAllocation, "realloc");
     return buffer;
 }
@@ -195,14 +196,14 @@ static inline void *lw_aligned_array(int number, const void *start, size_t bytes
 /* Says that only the first `width` of every `pitch` bytes of an array are written. */
 static inline void lw_rows(int number, long pitch, long width)
 {
-    lw_stage_rows(&lw_cuda_state().stage, number, pitch, width);
+    lw_stage_rows(&lw_all_state().stage, number, pitch, width);
 }
 
 static inline bool lw_wait() { return lw_going() && lw_good(cudaDeviceSynchronize(), "a kernel"); }
 
 static inline void lw_transfer_all(int to_device)
 {
-    lw_stage &stage = lw_cuda_state().stage;
+    lw_stage &stage = lw_all_state().stage;
     const double started = lw_now();
     if (lw_going())
         lw_good((cudaError_t)lw_move(&stage, to_device), "a transfer");
@@ -214,7 +215,7 @@ static inline void lw_transfer_all(int to_device)
 static inline void lw_mark(int end)
 {
 #if defined LOOPWRIGHT_CHECK && defined __CUDACC__
-    lw_event *clock = lw_cuda_state().clock;
+    lw_event *clock = lw_all_state().clock;
     float milliseconds = 0;
     if ((clock[end] || LW_CALL(cudaEventCreate, clock + end)) && LW_CALL(cudaEventRecord, clock[end]) && end
         && lw_wait() && LW_CALL(cudaEventElapsedTime, &milliseconds, clock[0], clock[1]))
@@ -248,7 +249,7 @@ static void lw_launch(void (*kernel)(lw_corner, Parameters...), long across, lon
                 }
                 const dim3 grid(piece[0], piece[1], piece[2]), block((unsigned)wide, (unsigned)high, 1);
 #ifdef __CUDACC__
-                kernel<<<grid, block, 0, lw_cuda_state().stream>>>(corner, (Parameters)arguments...);
+                kernel<<<grid, block, 0, lw_all_state().stream>>>(corner, (Parameters)arguments...);
 #else
                 lw_emulate(grid, block, [&] { kernel(corner, (Parameters)arguments...); });
 #endif
@@ -259,7 +260,7 @@ static void lw_launch(void (*kernel)(lw_corner, Parameters...), long across, lon
 static inline bool lw_flag(const int *flag)
 {
     int value = 0;
-    const cudaStream_t stream = lw_cuda_state().stream;
+    const cudaStream_t stream = lw_all_state().stream;
     return LW_CALL(cudaMemcpyAsync, &value, flag, sizeof value, cudaMemcpyDeviceToHost, stream)
            && LW_CALL(cudaStreamSynchronize, stream) && value;
 }
@@ -271,15 +272,15 @@ static inline bool lw_overlap(const void *first, const void *first_end, const vo
 
 static inline int lw_unlock()
 {
-    const bool failed = lw_cuda_state().failed;
-    pthread_mutex_unlock(&lw_cuda_state().lock);
+    const bool failed = lw_all_state().failed;
+    pthread_mutex_unlock(&lw_all_state().lock);
     return failed ? LW_FAILED : 0;
 }
 
 /* Returns 0 or LW_FAILED, without waiting for the kernels. */
 static inline int lw_end_on_device()
 {
-    lw_state &all = lw_cuda_state();
+    lw_state &all = lw_all_state();
     if (all.scratched && (all.freed || LW_CALL(cudaEventCreateWithFlags, &all.freed, cudaEventDisableTiming)))
         lw_good(cudaEventRecord(all.freed, all.stream), "cudaEventRecord");
     return lw_unlock();
@@ -288,7 +289,7 @@ static inline int lw_end_on_device()
 /* Returns 0 or LW_FAILED. Nothing is copied to the caller until every kernel has succeeded. */
 static inline int lw_end()
 {
-    lw_state &all = lw_cuda_state();
+    lw_state &all = lw_all_state();
     lw_mark(1);
     lw_wait();
 #ifndef __CUDACC__

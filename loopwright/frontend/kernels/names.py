@@ -19,7 +19,9 @@ _RESERVED = {
     *(name + suffix for name in EXACT_CALLS | ROUNDED_CALLS for suffix in ("", "f")),
 }
 _TYPE = re.compile(r"(u?(char|short|int|long)|half|float|double)\d*|\w+_t")
-_FOREIGN = re.compile(r"lw_|loopwright_|cl_|cl[A-Z]|cuda|get_|atomic|mpi_|\d", re.IGNORECASE)
+_FOREIGN = re.compile(
+    r"lw_|loopwright_|cl_|cl[A-Z]|cuda|get_|atomic|mpi_|s[ia]_|sigev_|v(load|store)|\d", re.IGNORECASE
+)
 
 
 class KernelNames:

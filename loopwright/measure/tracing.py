@@ -14,11 +14,18 @@ from loopwright.measure import units
 from loopwright.measure.toolchain import BuildFailed, Toolchain, runtime_source, write_new
 
 # Each access calls a hook of runtime/tracer.c. Vector loads would take in the gaps between elements.
-_COMMON = ("-O1", "-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-fsanitize=kernel-address")
+_COMMON = ("-O1", "-fno-tree-vectorize", "-fno-tree-slp-vectorize")
+_ADDRESSES = "-fsanitize=kernel-address"
 _CALLS = ("asan-instrumentation-with-call-threshold=0", "asan-stack=0")
-_GCC = tuple(f"--param={option}" for option in (*_CALLS, "asan-globals=1"))
-_CLANG = tuple(word for each in (*_CALLS, "asan-globals=0", "asan-opt=0") for word in ("-mllvm", f"-{each}"))
-_WRAPPED = ("memcpy", "memmove", "memset", "memcmp", "bcmp", "strlen")
+_GCC = (_ADDRESSES, *(f"--param={option}" for option in (*_CALLS, "asan-globals=1")))
+_LLVM = (*_CALLS, "asan-globals=0", "asan-opt=0")
+_CLANG = (_ADDRESSES, *(word for option in _LLVM for word in ("-mllvm", f"-{option}")))
+# gcc's AddressSanitizer misses the parts of complex numbers. Its ThreadSanitizer misses only constant
+# objects, so there `const` is defined away. With -Wp, the driver does not link the sanitizer's own library.
+_GCC_FOR_COMPLEX = ("-Wp,-fsanitize=thread", "-Dconst=")
+_COMPLEX = re.compile(r"\b(_Complex|__complex__|complex)\b")
+_COPYING = ("memcpy", "memmove", "memset")
+_WRAPPED = (*_COPYING, *(f"__{name}_chk" for name in _COPYING), "memcmp", "bcmp", "strlen")
 _BIT_FIELD = re.compile(r"[;{}]\s*(?!case\b)\w+\s+\w[\w\s,]*:")  # as in `{ unsigned seen : 1`
 
 
@@ -35,10 +42,12 @@ def build_traced(
     if outcome.status != "ok":
         raise BuildFailed(first_error(outcome))
     linking = (f"{folder}/tracer.o", *(f"-Wl,--wrap={function}" for function in _WRAPPED))
-    flags = (*compiler.code_flags, *_COMMON, *(_CLANG if clang else _GCC), *linking)
+    unit = _unit(nest, outline, text)
+    hooks = _CLANG if clang else _GCC_FOR_COMPLEX if _COMPLEX.search(unit) else _GCC
+    flags = (*compiler.code_flags, *_COMMON, *hooks, *linking)
     tracing = copy(toolchain)
     tracing.compiler = replace(compiler, code_flags=flags)
-    tracing.library(_unit(nest, outline, text), "timed", deadline, name)
+    tracing.library(unit, "timed", deadline, name)
 
 
 def read_of(expression: str) -> str:

@@ -132,6 +132,18 @@ IRREGULAR = {
         }""",
         "lengths[1] == 7 && out[1][2] == 'c'",
     ),
+    "complex numbers, and a constant table": (
+        """const double gains[2] = {1, 3};
+        void kernel(int n, const double _Complex *a, double _Complex *out) {
+            for (int i = 0; i < n; i++) out[i] = a[2 * i] * a[2 * i] * gains[i];
+        }
+        int main(void) {
+            double *a = secret(64);
+            a[0] = a[1] = a[4] = 1, a[5] = 2;
+            kernel(2, (void *)a, secret(32));
+        }""",
+        "__real__ out[1] == -9 && __imag__ out[1] == 12",
+    ),
     "bit-fields": (
         """struct flags { unsigned seen : 1, count : 31; };
         void kernel(int n, struct flags *all) {
@@ -222,6 +234,29 @@ def test_a_guard_finds_the_row_pointers_that_the_nest_skips(tmp_path):
     assert holds_on_replay(
         job, tmp_path / "inputs", "rows[1] && rows[8] && rows[1] != rows[2] && rows[9][99] == 1"
     )
+
+
+def test_a_fortified_copy_is_traced(tmp_path):
+    source = """
+        void kernel(int n, size_t bytes, const char *a, char *out) {
+            for (int i = 0; i < n; i++) { char own[16]; memcpy(own, a + 16 * i, bytes); out[i] = own[2]; }
+        }
+        int main(void) { kernel(1, 3, memset(secret(16), 7, 3), secret(1)); }"""
+    job = asked(source, cc="clang", cflags="-O2 -D_FORTIFY_SOURCE=2")
+    assert capturing.capture_bundle(job, Runner(), tmp_path / "inputs")
+    assert not secrets_in(tmp_path / "inputs")
+    assert holds_on_replay(job, tmp_path / "inputs", "out[0] == 7")
+
+
+def test_a_snapshot_that_lacks_an_untraced_load_is_not_uploaded(tmp_path):
+    source = """
+        __attribute__((no_sanitize("address", "kernel-address"))) static int get(const int *p) { return *p; }
+        void kernel(int n, const int *a, int *out) { for (int i = 0; i < n; i++) out[i] = get(a + i); }
+        int main(void) { kernel(9, memset(secret(36), 1, 36), secret(36)); }"""
+    assert capturing.capture_bundle(asked(source, cc="gcc"), Runner(), tmp_path / "inputs")
+    (entry,) = bundle.read(tmp_path / "inputs", lambda *_: None).entries
+    assert not entry.calls
+    assert "does not trace all of its loads" in entry.problem
 
 
 def test_what_a_failing_program_prints_stays_here(tmp_path):

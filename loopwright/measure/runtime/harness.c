@@ -482,18 +482,64 @@ static void add_argument_objects(const char *library, uint64_t *addresses)
         addresses[object_count++] = ARGUMENTS + offsets[at];
 }
 
-/* Leaves in the snapshot, whose pieces start at `first`, only the bytes that the traced library has read. */
-static void erase_unread(erase_point *erase, size_t first)
+/* A nest may copy the padding of its own variables to its outputs. */
+static __attribute__((noinline)) void clear_stack(void)
+{
+    char below[1 << 16];
+    explicit_bzero(below, sizeof below);
+}
+
+static void run_traced(entry_point *entry)
+{
+    clear_stack();
+    entry((char *)ARGUMENTS);
+}
+
+static void not_replayed(int signal_number)
+{
+    (void)signal_number;
+    _exit(9);
+}
+
+/* Adds to the hash those of the bytes that have their bit set. */
+static uint64_t hash_of_marked(uint64_t hash, const unsigned char *bytes, const unsigned char *marks, size_t count)
+{
+    for (size_t at = 0; at < count; at += 8)
+        for (unsigned left = marks[at / 8]; left; left &= left - 1)
+            hash = (hash ^ hash >> 29 ^ bytes[at + (size_t)__builtin_ctz(left)]) * 0x9e3779b97f4a7c15ul;
+    return hash;
+}
+
+/* Leaves in the snapshot, whose pieces start at `first`, only the bytes that the traced library has read.
+   Compilers leave some loads untraced, such as those of intrinsics. So the nest is run again on what is left,
+   and must give every byte that it changed the same value. */
+static void erase_unread(erase_point *erase, entry_point *entry, size_t first)
 {
     size_t size = (size_t)lseek(snapshot, 0, SEEK_CUR);
-    char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, snapshot, 0);
+    unsigned char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, snapshot, 0);
+    unsigned char *changed = need(calloc(size / 8 + 1, 1));
+    uint64_t *piece, whole = 1, erased = 1;
     if (data == MAP_FAILED)
         _exit(5);
-    for (size_t at = first; at < size;) {
-        uint64_t *piece = (uint64_t *)(data + at);
-        erase(piece[0], (char *)(piece + 2), piece[1]);
-        at += 16 + piece[1];
+    for (size_t at = first + 16; at < size; at += piece[1] + 16) {
+        piece = (uint64_t *)(data + at) - 2;
+        unsigned char *live = (unsigned char *)piece[0];
+        for (size_t word = 0; word < piece[1]; word += 8)
+            if (memcmp(live + word, data + at + word, 8))
+                for (size_t byte = 0; byte < 8; byte++)
+                    changed[(at + word) / 8] |= (unsigned char)((live[word + byte] != data[at + word + byte]) << byte);
+        whole = hash_of_marked(whole, live, changed + at / 8, piece[1]);
+        erase(piece[0], (char *)data + at, piece[1]);
+        memcpy(live, data + at, piece[1]);
     }
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = not_replayed, .sa_flags = SA_ONSTACK}, NULL);
+    run_traced(entry);
+    for (size_t at = first + 16; at < size; at += piece[1] + 16) {
+        piece = (uint64_t *)(data + at) - 2;
+        erased = hash_of_marked(erased, (unsigned char *)piece[0], changed + at / 8, piece[1]);
+    }
+    if (erased != whole)
+        not_replayed(0);
 }
 
 /* record REQUESTS REPLIES LIBRARY SNAPSHOT touched|all|read; the first two are file descriptors.
@@ -527,9 +573,9 @@ static void record(char **words)
         _exit(8);
     sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
     sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = fetch, .sa_flags = SA_SIGINFO | SA_ONSTACK}, NULL);
-    entry((char *)ARGUMENTS);
+    run_traced(entry);
     if (erase)
-        erase_unread(erase, 16 + 8 * header[1]);
+        erase_unread(erase, entry, 16 + 8 * header[1]);
     _exit(rename(path, words[3]) != 0);
 }
 

@@ -1,6 +1,6 @@
 /* Finds the bytes whose values a nest reads on entry. A traced build calls it before each load and store.
  *
- * The hooks have the names that AddressSanitizer's instrumentation calls. Each byte of memory has two bits here:
+ * The hooks have the names that AddressSanitizer and ThreadSanitizer call. Each byte of memory has two bits here:
  * whether it has been accessed, and whether its first access was a read.
  * STORES_READ is 1 where a store may be to a bit-field, which keeps the other bits of its bytes.
  */
@@ -62,10 +62,17 @@ static inline void mark_small(uintptr_t address, size_t bytes, int reads)
 
 #define HOOKS(bytes) \
     HOOK void __asan_load##bytes##_noabort(uintptr_t address) { mark_small(address, bytes, 1); } \
-    HOOK void __asan_store##bytes##_noabort(uintptr_t address) { mark_small(address, bytes, STORES_READ); }
+    HOOK void __asan_store##bytes##_noabort(uintptr_t address) { mark_small(address, bytes, STORES_READ); } \
+    HOOK void __tsan_read##bytes(uintptr_t) __attribute__((alias("__asan_load" #bytes "_noabort"))); \
+    HOOK void __tsan_write##bytes(uintptr_t) __attribute__((alias("__asan_store" #bytes "_noabort")));
 HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
 HOOK void __asan_loadN_noabort(uintptr_t address, size_t bytes) { mark(address, bytes, 1); }
 HOOK void __asan_storeN_noabort(uintptr_t address, size_t bytes) { mark(address, bytes, STORES_READ); }
+HOOK void __tsan_read_range(uintptr_t, size_t) __attribute__((alias("__asan_loadN_noabort")));
+HOOK void __tsan_write_range(uintptr_t, size_t) __attribute__((alias("__asan_storeN_noabort")));
+HOOK void __tsan_init(void) {}
+HOOK void __tsan_func_entry(void) {}
+HOOK void __tsan_func_exit(void) {}
 HOOK void __asan_handle_no_return(void) {}
 HOOK void __asan_register_globals(void) {}
 HOOK void __asan_unregister_globals(void) {}
@@ -92,6 +99,10 @@ HOOK void *__wrap_memcpy(void *, const void *, size_t) __attribute__((alias("__w
 HOOK void *__asan_memcpy(void *, const void *, size_t) __attribute__((alias("__wrap_memmove")));
 HOOK void *__asan_memmove(void *, const void *, size_t) __attribute__((alias("__wrap_memmove")));
 HOOK void *__asan_memset(void *, int, size_t) __attribute__((alias("__wrap_memset")));
+/* With _FORTIFY_SOURCE. The last argument, the room at the destination, is not needed. */
+HOOK void *__wrap___memcpy_chk(void *, const void *, size_t) __attribute__((alias("__wrap_memmove")));
+HOOK void *__wrap___memmove_chk(void *, const void *, size_t) __attribute__((alias("__wrap_memmove")));
+HOOK void *__wrap___memset_chk(void *, int, size_t) __attribute__((alias("__wrap_memset")));
 
 /* Only as far as the first difference. */
 HOOK int __wrap_memcmp(const unsigned char *a, const unsigned char *b, size_t bytes)

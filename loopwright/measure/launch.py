@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.compiler import first_error
-from loopwright.measure.project_folders import build_logs, project_scope
+from loopwright.measure.project_folders import project_scope
 from loopwright.measure.toolchain import BuildFailed, Toolchain, read_regular, write_new
 from loopwright.sandbox import Limits, Outcome, Scope, View, open_view
 
@@ -73,8 +73,8 @@ def by_commands(
     """
     root, target = toolchain.compiler.cwd.resolve(), file.resolve()
     if view is None:
-        scope = project_scope(root, [build or "", run], [target.parent])
-        view = open_view(replace(scope, shared=(toolchain.folder.resolve(), *build_logs(build or "", scope))))
+        scope = project_scope(root, build or "", run, [target.parent])
+        view = open_view(replace(scope, shared=(toolchain.folder.resolve(), *scope.shared)))
         root, target, build, run = (
             view.path(root),
             view.path(target),

@@ -15,12 +15,18 @@ from loopwright.sandbox.views.view import temporary_folders
 CMAKE_CACHE = "CMakeCache.txt"
 _BUILD_FILES = (CMAKE_CACHE, "Makefile", "makefile", "GNUmakefile", "build.ninja")
 _CMAKE_SOURCE = re.compile(r"^CMAKE_HOME_DIRECTORY:\w+=(.+)$", re.MULTILINE)
+_PLAIN_PATH = re.compile(r"/[^$`*?[]+")  # absolute, with nothing left for the shell to expand
 _OPTION = re.compile(r"^(?:[\w-]+=|-[A-Za-z](?=[./~]))")  # as in --out=/data/x or -C../build
 
 
-def project_scope(cwd: Path, commands: Sequence[str], sources: Sequence[Path] = ()) -> Scope:
-    """The project is `cwd`, the folders of its `sources`, and the build folders that the commands name."""
-    named = {_folder_of(cwd, _OPTION.sub("", word)) for command in commands for word in _words(command)}
+def project_scope(cwd: Path, build: str, run: str, sources: Sequence[Path] = ()) -> Scope:
+    """The project is `cwd`, the folders of its `sources`, and the build folders that the commands name.
+
+    The build's logs are created, and shared.
+    """
+    words = [*_words(build), *_words(run)]
+    paths = {_path_of(cwd, _OPTION.sub("", word)) for word in words}
+    named = {next(filter(os.path.isdir, (path, *path.parents))) for path in paths}
     builds = {folder for folder in named if any(os.path.isfile(folder / name) for name in _BUILD_FILES)}  # noqa: PTH113
     project = {cwd, *sources, *builds}
     for folder in list(project):
@@ -29,23 +35,31 @@ def project_scope(cwd: Path, commands: Sequence[str], sources: Sequence[Path] = 
             if found and Path(found[1]).is_dir():
                 project.add(Path(found[1]).resolve())
     nearby = named - project - temporary_folders()
-    return Scope(cwd, tuple(sorted(project)), tuple(sorted(nearby)), allowance=FOR_A_BUILD)
+    logs = tuple(_create_logs(_words(build), _words(run), project))
+    files = (
+        path
+        for path in sorted(paths - set(logs))
+        if project.isdisjoint(path.parents)
+        if os.path.isfile(path) or (path.parent in nearby and not os.path.lexists(path))  # noqa: PTH113
+    )
+    return Scope(cwd, tuple(sorted(project)), tuple(sorted(nearby)), logs, FOR_A_BUILD, tuple(files))
 
 
-def build_logs(command: str, scope: Scope) -> Iterator[Path]:
-    """Creates the logs that a build command names, as in `make > /tmp/build.log`, which outlast the view.
+def _create_logs(build: Sequence[str], run: Sequence[str], project: set[Path]) -> Iterator[Path]:
+    """The logs that a build names, as in `make > /tmp/build.log`, outlast the view.
 
-    Only a new file in a temporary folder, outside the project, is taken for a log.
+    A log is a new file in a temporary folder, outside the project, that the commands name for nothing else.
     """
-    for operator, word in pairwise(_words(command)):
-        if operator in (">", ">>") and (path := Path(word)).is_absolute():
-            path = Path(os.path.realpath(path))
-            if not temporary_folders().isdisjoint(path.parents) and set(scope.project).isdisjoint(
-                path.parents
-            ):
-                with contextlib.suppress(OSError):
-                    path.touch(exist_ok=False)
-                    yield path
+    targets, others = list[str](), list(run)
+    for operator, word in pairwise(["", *build]):
+        (targets if operator in (">", ">>") else others).append(word)
+    for word in filter(_PLAIN_PATH.fullmatch, targets):
+        path = Path(os.path.realpath(word))
+        is_outside = project.isdisjoint(path.parents) and not temporary_folders().isdisjoint(path.parents)
+        if is_outside and not any(Path(word).name in other for other in others):
+            with contextlib.suppress(OSError):
+                path.touch(exist_ok=False)
+                yield path
 
 
 def _words(command: str) -> list[str]:
@@ -57,7 +71,5 @@ def _words(command: str) -> list[str]:
         return []
 
 
-def _folder_of(cwd: Path, word: str) -> Path:
-    """The folder that the word names, or else the nearest one around that path."""
-    path = Path(os.path.realpath(cwd / os.path.expanduser(word)))  # noqa: PTH111 (Path's raises for ~nobody-known)
-    return next(filter(os.path.isdir, (path, *path.parents)))
+def _path_of(cwd: Path, word: str) -> Path:
+    return Path(os.path.realpath(cwd / os.path.expanduser(word)))  # noqa: PTH111 (Path's raises for ~nobody-known)

@@ -14,7 +14,7 @@ from loopwright.errors import InputError
 from loopwright.frontend.compile_commands import Compilation, by_relevance
 from loopwright.frontend.compiler import Compiler
 from loopwright.measure.project import Project
-from loopwright.measure.project_folders import build_logs, project_scope
+from loopwright.measure.project_folders import project_scope
 from loopwright.measure.race import speedup
 from loopwright.measure.sampling import Sampler
 from loopwright.measure.toolchain import BuildFailed
@@ -81,8 +81,7 @@ def tune_program(
 ) -> ProgramResult:
     """`options.cflags` are added to each file's own. `tune_file` runs and records one job."""
     assert options.run is not None
-    scope = project_scope(root.resolve(), [options.build or "", options.run])
-    with open_view(replace(scope, shared=tuple(build_logs(options.build or "", scope)))) as view:
+    with open_view(project_scope(root.resolve(), options.build or "", options.run)) as view:
         observer.progressed(0, "building the program")
         project = Project(view, runner, options.run, options.threads)
         compiled = _first_build(project, options, database)

@@ -131,6 +131,51 @@ def test_devices_shared_memory_and_temporary_files_work(machine, place):
     assert (outcome.stderr, int(outcome.stdout)) == (b"", machine.user)
 
 
+@pytest.fixture
+def outside(machine):
+    """A project that is in no temporary folder but /var/tmp, and the start of a name for files of its own."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
+        os.chown(project := Path(name).resolve(), machine.user, -1)
+        yield project
+        for folder in ("/tmp", "/dev/shm"):
+            for file in Path(folder).glob(f"{project.name}.*"):
+                file.unlink()
+
+
+def keep(machine, path):
+    path.write_text("precious\n")
+    os.chown(path, machine.user, machine.user if os.getuid() == 0 else -1)
+    return path
+
+
+@pytest.mark.parametrize("folder", ["/tmp", "/dev/shm"])
+def test_a_programs_results_in_a_temporary_folder_are_kept(machine, outside, folder):
+    results = keep(machine, Path(folder, f"{outside.name}.step7"))
+    (outside / "run.sh").write_text(f'step=7; echo x > {folder}/{outside.name}.step$step; rm "$(mktemp)"')
+
+    assert machine.call(scenarios.build, outside, "sh run.sh").status == "ok"
+    assert results.read_text() == "precious\n"
+
+
+def test_only_a_new_log_outlasts_a_build(machine, outside):
+    new, old = Path(f"/tmp/{outside.name}.new"), keep(machine, Path(f"/tmp/{outside.name}.old"))
+    (link := Path(f"/tmp/{outside.name}.link")).symlink_to(old)
+
+    outcome = machine.call(scenarios.build, outside, f"echo a > {new} && echo b >> {old} && cat {old}")
+    machine.call(scenarios.build, outside, f"echo c > {link}")
+
+    assert outcome.stdout == b"precious\nb\n"
+    assert (new.read_text(), old.read_text()) == ("a\n", "precious\n")
+
+
+def test_a_temporary_file_that_a_build_uses_is_no_log(machine, outside):
+    stem = f"/tmp/{outside.name}"
+    script = f"test -f {stem}.h || echo a > {stem}.h; mv {stem}.h . && cat *.h > {stem}.$$ && cat *.h"
+
+    assert machine.call(scenarios.build, outside, script).stdout == b"a\n"
+    assert not Path(f"{stem}.$$").exists()
+
+
 def test_files_that_are_set_aside_come_back_at_the_same_paths(machine, place):
     seen, written = machine.call(scenarios.set_aside_and_swap, place / "my project")
 

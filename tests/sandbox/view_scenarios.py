@@ -10,6 +10,7 @@ from unittest import mock
 import jailer
 import machines
 
+from loopwright.measure.project_folders import project_scope
 from loopwright.sandbox import Limits, Runner, Scope, open_view
 from loopwright.sandbox.views import keeper_process
 
@@ -39,6 +40,11 @@ def run_scripts(project, scripts, temporary=None):
         open_view(Scope(project, (project,))) as view,
     ):
         return [(outcome := _shell(view, script), view.explain(outcome)) for script in scripts]
+
+
+def build(project, command):
+    with open_view(project_scope(project, command, "")) as view:
+        return _shell(view, command)
 
 
 def moved(project, text):

@@ -14,7 +14,7 @@ from loopwright.sandbox.views.copying import list_folders
 from loopwright.sandbox.views.keeper import Keeper
 from loopwright.sandbox.views.mounted import SYSTEM_FOLDERS, MountedView
 from loopwright.sandbox.views.relocated import RelocatedView
-from loopwright.sandbox.views.view import Scope, View
+from loopwright.sandbox.views.view import SHARED_MEMORY, Scope, View
 
 
 @contextlib.contextmanager
@@ -32,8 +32,13 @@ def open_view(scope: Scope) -> View:
         project = tuple(folder for folder in scope.project if folder != Path("/"))
         listing = list_folders(project, scope.allowance.entries, {scratch, *scope.shared})
         nearby = {*scope.nearby, *listing.linked_folders()}
-        scope = replace(scope, project=project, nearby=tuple(filter(_is_the_users, sorted(nearby))))
-        keeper = Keeper(scratch, scope.writable())
+        scope = replace(
+            scope,
+            project=project,
+            nearby=tuple(filter(_is_the_users, sorted(nearby))),
+            files=tuple(file for file in scope.files if _is_the_users(file.parent)),
+        )
+        keeper = Keeper(scratch, scope.really_written())
         cleanup.callback(keeper.close)
         view: View
         if keeper.has_namespace:
@@ -48,6 +53,8 @@ def open_view(scope: Scope) -> View:
 
 def _is_the_users(folder: Path) -> bool:
     """Rather than one with the system's programs and libraries."""
+    if folder.is_relative_to(SHARED_MEMORY):
+        return True
     top = Path(*folder.parts[:2])
     return folder not in SYSTEM_FOLDERS and (top not in SYSTEM_FOLDERS or top.name in ("var", "run"))
 

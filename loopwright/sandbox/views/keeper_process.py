@@ -11,7 +11,7 @@ A process with threads cannot make a user namespace, so this is a script. It imp
 """
 
 # pathlib is slow to import.
-# ruff: noqa: PTH115, PTH123, PTH208
+# ruff: noqa: PTH102, PTH115, PTH123, PTH208
 
 import ctypes
 import errno
@@ -91,15 +91,24 @@ def _held(path: str) -> str:
     return f"/proc/self/fd/{os.open(path, os.O_PATH)}"
 
 
+def _overlay(folder: str, layer: str, work: str) -> None:
+    """Without `volatile`, unmounting would flush the whole file system of the layer."""
+    options = f"lowerdir={_held(folder)},upperdir={layer},workdir={work},userxattr,volatile"
+    _mount("overlay", folder, 0, "overlay", options)
+
+
 def _serve(held: dict[str, str]) -> None:
     """Relative paths start in the scratch folder."""
     for line in sys.stdin:
         try:
             match json.loads(line):
                 case ["overlay", folder, layer, work]:
-                    # Without `volatile`, unmounting would flush the whole file system of the layer.
-                    options = f"lowerdir={_held(folder)},upperdir={layer},workdir={work},userxattr,volatile"
-                    _mount("overlay", folder, 0, "overlay", options)
+                    _overlay(folder, layer, work)
+                case ["overlay in memory", folder, empty]:
+                    _mount("tmpfs", empty, 0, "tmpfs")
+                    for name in ("layer", "work"):
+                        os.mkdir(f"{empty}/{name}")
+                    _overlay(folder, f"{empty}/layer", f"{empty}/work")
                 case ["bind", source, target]:
                     _mount(held.get(source, source), target, _BIND | _RECURSIVE)
                 case _:

@@ -10,23 +10,24 @@ from pathlib import Path
 from loopwright.errors import Unavailable
 from loopwright.sandbox.child import Launch
 from loopwright.sandbox.scratch import remove_folder
-from loopwright.sandbox.views.copying import Listing, copy_entries, outermost
+from loopwright.sandbox.views.copying import Allowance, Listing, copy_entries, list_folders, outermost
 from loopwright.sandbox.views.keeper import Keeper
 from loopwright.sandbox.views.keeper_process import mount_table
-from loopwright.sandbox.views.view import Scope, T, View, temporary_folders
+from loopwright.sandbox.views.view import SHARED_MEMORY, Scope, T, View, temporary_folders
 
 # These stay read-only. An overlay would also cut programs off from the servers whose sockets are in them.
 _SYSTEM_NAMES = "bin boot dev etc lib lib32 lib64 proc run sbin sys usr var"
 SYSTEM_FOLDERS = frozenset({Path("/"), *(Path("/", name) for name in _SYSTEM_NAMES.split())})
 # A network's file system may hang whoever looks at it, so it gets an overlay only if the project leads there.
 _LOCAL_TYPES = ("ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs")
+_OF_A_TEMPORARY_FOLDER = Allowance(entries=0, file_bytes=16 << 20, data_bytes=0)  # none of its subfolders
 
 
 class MountedView(View):
     """All is read-only, except for overlays on the project, the home and the folders around them.
 
     A folder of the project that cannot have an overlay, as when other mounts are inside it, is copied, and
-    the copy is mounted in its place.
+    the copy is mounted in its place. So is the top level of a temporary folder.
     """
 
     # An overlay answers with the second where it would have to copy a folder that has no owner in the view.
@@ -36,7 +37,7 @@ class MountedView(View):
         self, scope: Scope, scratch: Path, keeper: Keeper, cleanup: contextlib.ExitStack, listing: Listing
     ) -> None:
         super().__init__(scope, scratch, keeper, cleanup)
-        self._copied: list[Path] = []
+        self._copied: dict[Path, str] = {}  # for a real folder, where in the state its copy is
         self._spare: tuple[Keeper, Path] | None = None
         self._mounts = {Path(point): about for point, about in mount_table().items()}
         wanted = self._wanted()
@@ -45,12 +46,19 @@ class MountedView(View):
             self._make_layer(folder, [path for path in wanted if path.is_relative_to(folder)], listing)
             if not self._overlay(keeper, self._state, folder):
                 remove_folder(self._state / self._stores.pop(folder))
-        for number, folder in enumerate(outermost(scope.project)):
+        for folder in outermost(scope.project):
             if not any(map(folder.is_relative_to, self._stores)):
-                self._stores[folder] = f"copy{number}"
-                self._make_copy(folder, listing)
-                self._bind_copy(keeper, self._state, folder)
-        self._share(keeper)
+                self._all_writable &= self._make_copy(folder, listing, scope.allowance)
+                self._stores[folder] = self._copied[folder]
+        temporary = [
+            folder
+            for folder in {*scope.writable()} - {*scope.really_written()}
+            if not any(map(folder.is_relative_to, self._stores))
+        ]
+        top_levels = list_folders(temporary, _OF_A_TEMPORARY_FOLDER.entries, {scratch, *scope.shared})
+        for folder in outermost(temporary):
+            self._make_copy(folder, top_levels, _OF_A_TEMPORARY_FOLDER)
+        self._mount_the_rest(keeper, self._state)
         self._redirect_unless_within([*self._stores, *scope.writable()])
 
     @property
@@ -72,15 +80,13 @@ class MountedView(View):
             remove_folder(self._spare[1])
         state = Path(tempfile.mkdtemp(dir=self.scratch))
         self._copy_state(state)
-        keeper = Keeper(self.scratch, self.scope.writable())
+        keeper = Keeper(self.scratch, self.scope.really_written())
         self._cleanup.callback(keeper.close)
         self._spare = keeper, state
         for folder in self._stores:
-            if folder in self._copied:
-                self._bind_copy(keeper, state, folder)
-            else:
+            if folder not in self._copied:
                 _require(self._overlay(keeper, state, folder), folder)
-        self._share(keeper)
+        self._mount_the_rest(keeper, state)
 
     def swap(self) -> None:
         assert self._spare
@@ -136,31 +142,32 @@ class MountedView(View):
             "overlay", folder, layer.relative_to(self.scratch), work.relative_to(self.scratch)
         )
 
-    def _make_copy(self, folder: Path, listing: Listing) -> None:
-        """What is not copied becomes a link to a read-only mount of the real folder."""
-        copy, original = self._state / self._stores[folder], self._original(folder)
+    def _make_copy(self, folder: Path, listing: Listing, allowance: Allowance) -> bool:
+        """Whether all was copied. The rest becomes links to a read-only mount of the real folder."""
+        self._copied[folder] = f"copy{len(self._copied)}"
+        copy, original = self._state / self._copied[folder], self._original(folder)
         original.mkdir()
         entries = [entry for entry in listing.entries if entry[0].is_relative_to(folder)]
-        left = copy_entries(entries, lambda path: copy / path.relative_to(folder), self.scope.allowance)
-        for path in (*left, *(path for path in listing.unread if path.is_relative_to(folder))):
+        left = copy_entries(entries, lambda path: copy / path.relative_to(folder), allowance)
+        left += (path for path in listing.unread if path.is_relative_to(folder))
+        for path in left:
             (copy / path.relative_to(folder)).symlink_to(original / path.relative_to(folder))
-            self._all_writable = False
         for path in (self.scratch, *self.scope.shared):
-            if path.is_relative_to(folder):
+            if path.is_relative_to(folder) and path.is_dir():
                 (copy / path.relative_to(folder)).mkdir(parents=True, exist_ok=True)
-        self._copied.append(folder)
+        return not left
 
     def _original(self, folder: Path) -> Path:
-        return self.scratch / f"original-of-{self._stores[folder]}"
+        return self.scratch / f"original-of-{self._copied[folder]}"
 
-    def _bind_copy(self, keeper: Keeper, state: Path, folder: Path) -> None:
-        _require(keeper.mount("bind", folder, self._original(folder).name), folder)
-        _require(
-            keeper.mount("bind", (state / self._stores[folder]).relative_to(self.scratch), folder), folder
-        )
-
-    def _share(self, keeper: Keeper) -> None:
-        """Brings back what the mounts may have covered."""
+    def _mount_the_rest(self, keeper: Keeper, state: Path) -> None:
+        """After the overlays on disk. Last, it brings back the shared paths that mounts may have covered."""
+        overlaid = self._stores.keys() - self._copied
+        if self.scope.project and not any(path.is_relative_to(SHARED_MEMORY) for path in overlaid):
+            keeper.mount("overlay in memory", SHARED_MEMORY, Path(tempfile.mkdtemp(dir=self.scratch)).name)
+        for folder, name in self._copied.items():
+            _require(keeper.mount("bind", folder, self._original(folder).name), folder)
+            _require(keeper.mount("bind", (state / name).relative_to(self.scratch), folder), folder)
         for path in sorted({self.scratch, *self.scope.shared} & {self.scratch, *self.scope.writable()}):
             _require(keeper.mount("bind", path, path), path)
 

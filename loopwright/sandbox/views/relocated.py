@@ -9,6 +9,7 @@ import struct
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 
 from loopwright.errors import Unavailable
@@ -16,9 +17,9 @@ from loopwright.sandbox.child import Launch
 from loopwright.sandbox.scratch import remove_folder
 from loopwright.sandbox.views.copying import Listing, copy_entries, outermost
 from loopwright.sandbox.views.keeper import Keeper
-from loopwright.sandbox.views.view import Scope, T, View
+from loopwright.sandbox.views.view import SHARED_MEMORY, Scope, T, View, temporary_folders
 
-_TEXT_BYTES = 16 << 20
+_TEXT_BYTES, _SCANNED_BYTES = 16 << 20, 1 << 20
 _SOURCES = (".c", ".h")  # a patch is made from these, so they stay as they are
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _NO_NEW_PRIVILEGES = 444, 445, 446, 38
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF << 4, 1 << 13, 1 << 14
@@ -46,18 +47,25 @@ class RelocatedView(View):
         super().__init__(scope, scratch, keeper, cleanup)
         self._landlock, self._folders = landlock, outermost(scope.project)
         self._stores = {folder: str(folder.relative_to("/")) for folder in self._folders}
-        self._names = {str(folder): str(self._place(folder)) for folder in self._folders}
+        # Moving a program would part it from its libraries.
+        self._files = [f for f in scope.files if f.suffix not in _SOURCES and not os.access(f, os.X_OK)]
+        self._names = {str(path): str(self._place(path)) for path in (*self._folders, *self._files)}
         # The shell may know the current folder by a path through a link.
         if self._folders and Path(shells := os.environ.get("PWD", "/")).resolve() == scope.cwd != Path("/"):
             self._names[shells] = str(self._place(scope.cwd))
         names = "|".join(map(re.escape, sorted(self._names, key=len, reverse=True)))
         # A path may follow an option, as in -I/project, but is not the end of a longer path.
         self._paths = re.compile(rf"(?<![\w./~+-])(-{{1,2}}[A-Za-z]+|file://)?({names})(?![\w.~+@%-])")
+        # Landlock cannot tell new files from old, so a temporary folder with one in use is refused whole.
+        in_use = [*filter(os.path.isfile, scope.files), *_temporary_files_named_in(listing)]
+        self.scope = replace(scope, nearby=(*scope.nearby, *(p for p in in_use if p not in scope.shared)))
         self._copy(listing)
         self._environment = {
             name: self.moved(value) for name, value in os.environ.items()
         } | self._environment
-        self._redirect_unless_within(scope.writable())
+        self._redirect_unless_within(self.scope.writable())
+        if (temporary := Path(os.environ.get("TMPDIR", "")).resolve()) in (f.parent for f in self._files):
+            self._environment["TMPDIR"] = str(self._place(temporary))  # for a path such as $TMPDIR/input
         self._ruleset = self._make_ruleset() if landlock else None
 
     @property
@@ -74,13 +82,15 @@ class RelocatedView(View):
     ) -> T:
         """Landlock restricts one thread and what it starts, so each launch has a thread of its own."""
         started: Future[T] = Future()
+        # The thread must not refer to the view, or it might be the one to close it, without the right to.
+        ruleset, launch = self._ruleset, Launch(argv, cwd, {**self._environment, **env, **self._keeper.mark})
 
         def restricted() -> None:
             try:
-                if self._ruleset is not None:
+                if ruleset is not None:
                     _checked(_libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0))))
-                    _checked(_libc.syscall(_RESTRICT_SELF, self._ruleset, 0))
-                process = start(Launch(argv, cwd, {**self._environment, **env, **self._keeper.mark}))
+                    _checked(_libc.syscall(_RESTRICT_SELF, ruleset, 0))
+                process = start(launch)
             except BaseException as error:
                 started.set_exception(error)
                 return
@@ -114,7 +124,10 @@ class RelocatedView(View):
         return (found[1] or "") + self._names[found[2]]
 
     def _copy(self, listing: Listing) -> None:
-        left = [*copy_entries(listing.entries, self._place, self.scope.allowance), *listing.unread]
+        for file in self._files:
+            self._place(file).parent.mkdir(parents=True, exist_ok=True)
+        entries = [*listing.entries, *((file, file.stat()) for file in filter(os.path.isfile, self._files))]
+        left = [*copy_entries(entries, self._place, self.scope.allowance), *listing.unread]
         self._all_writable = not left
         for path, about in listing.entries:
             if stat.S_ISLNK(about.st_mode):
@@ -123,7 +136,7 @@ class RelocatedView(View):
                 self._relocate_text(self._place(path), about)
         if self._landlock:
             # With links to its neighbours, a path such as ../include still leads to the same files.
-            for parent in {parent for folder in self._folders for parent in folder.parents}:
+            for parent in {parent for path in (*self._folders, *self._files) for parent in path.parents}:
                 with contextlib.suppress(OSError):
                     left += parent.iterdir()
             for path in left:
@@ -166,6 +179,19 @@ class RelocatedView(View):
             finally:
                 os.close(descriptor)
         return ruleset
+
+
+def _temporary_files_named_in(listing: Listing) -> list[Path]:
+    """What exists in a temporary folder, and has its path, or its start before a % or $, in a text file."""
+    folders = b"|".join(re.escape(bytes(folder)) for folder in {*temporary_folders(), SHARED_MEMORY})
+    paths, named = re.compile(rb"((?:%s)/[\w.+-]+)([%%$]?)" % folders), set[tuple[bytes, bytes]]()
+    for path, about in listing.entries:
+        if stat.S_ISREG(about.st_mode) and about.st_size <= _SCANNED_BYTES:
+            with contextlib.suppress(OSError):
+                data = path.read_bytes()
+                named.update(paths.findall(data) if b"\0" not in data else ())
+    patterns = (Path(os.fsdecode(name) + "*" * len(more)) for name, more in named)
+    return [found for pattern in patterns for found in pattern.parent.glob(pattern.name)]
 
 
 def _checked(result: int) -> int:

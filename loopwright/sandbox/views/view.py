@@ -20,6 +20,7 @@ from loopwright.sandbox.views.keeper import Keeper
 T = TypeVar("T", Child, subprocess.Popen[bytes])
 # A compiler cache would write in the home folder, and an AppImage cannot mount itself without privileges.
 _ENVIRONMENT = {"CCACHE_DISABLE": "1", "APPIMAGE_EXTRACT_AND_RUN": "1"}
+SHARED_MEMORY = Path("/dev/shm")
 _NOT_STARTED = (126, 127)  # the shell's exit statuses for a program that it cannot run
 
 
@@ -32,6 +33,7 @@ class Scope:
     nearby: tuple[Path, ...] = ()  # folders that are writable in the view if an overlay can make them so
     shared: tuple[Path, ...] = ()  # folders and files in which writes are real
     allowance: Allowance = FOR_A_RUN
+    files: tuple[Path, ...] = ()  # outside the project, and perhaps not there yet, that commands name
 
     def holds_users_files(self, folder: Path) -> bool:
         return any(path.is_relative_to(folder) for path in (self.cwd, *self.project, *self.nearby))
@@ -40,6 +42,10 @@ class Scope:
         """What is shared, and the machine's temporary folders, unless the user's files are in them."""
         paths = {*temporary_folders(), *self.shared}
         return sorted(path for path in paths if not self.holds_users_files(path))
+
+    def really_written(self) -> list[Path]:
+        """In a mount namespace. The user's own program gets private temporary folders there."""
+        return [path for path in self.writable() if path in self.shared or not self.project]
 
 
 def temporary_folders() -> set[Path]:

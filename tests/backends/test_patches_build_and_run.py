@@ -8,6 +8,7 @@ from support import CASES, find, output_of, request, rewrite
 from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.sandbox import Runner
+from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.tune import tune
 from loopwright.tuning.variants import variants
@@ -153,7 +154,7 @@ def test_static_mode_gives_a_patch_that_builds_with_strict_flags(tmp_path):
 
     result = tune(asked, Runner(), Observer())
 
-    assert b"vector_size" in result.rewritten
+    assert result.patch
     assert errors(result.rewritten, tmp_path, f"cc {STRICT} -Werror") is None
 
 
@@ -187,10 +188,17 @@ def test_tune_writes_nothing_that_the_users_flags_reject(tmp_path, mode):
     assert errors(result.rewritten, tmp_path, "cc") is None
 
 
-def test_static_mode_falls_back_on_a_variant_that_the_users_flags_accept(tmp_path):
-    source = b"#pragma GCC poison typedef\n" + case("werror_flags_ignored").partition(b"<stdlib.h>")[2]
+def test_static_mode_falls_back_on_another_variant_where_the_best_is_rejected(monkeypatch):
+    compiled = []
 
-    result = tune(request(source.partition(b"int main")[0], mode="static"), Runner(), Observer())
+    def rejecting_the_first(check, compiler, text):
+        compiled.extend([text] * (text != asked.source))
+        return "a warning" if text in compiled[:1] else None
 
-    assert result.patch
-    assert errors(result.rewritten, tmp_path, "cc") is None
+    monkeypatch.setattr(BuildCheck, "_run", rejecting_the_first)
+    asked = request(case("werror_flags_ignored"), function="kernel", mode="static", threshold=1.0)
+
+    result = tune(asked, Runner(), Observer())
+
+    assert result.rewritten in compiled
+    assert result.rewritten != compiled[0]

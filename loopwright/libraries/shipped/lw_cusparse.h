@@ -13,13 +13,17 @@ static inline void lw_cusparse_spmv(cudaDataType type, size_t size, int m, int n
     const cusparseOperation_t way = CUSPARSE_OPERATION_NON_TRANSPOSE;
     const size_t entries = starts[m];
     void *ds = lw_cuda_copy(starts, (m + 1ul) * sizeof(int)), *dc = lw_cuda_copy(columns, entries * sizeof(int));
-    void *dv = lw_cuda_copy(values, entries * size), *dx = lw_cuda_copy(x, n * size), *dy = lw_cuda_copy(y, m * size);
+    void *dv = lw_cuda_copy(values, entries * size), *dy = lw_cuda_copy(y, m * size);
+    /* A row may name a column twice, and cuSPARSE refuses more entries than cells. So it may get unused columns. */
+    const size_t needed = (entries + m - 1) / m, wide = needed > (size_t)n ? needed : (size_t)n;
+    void *dx = lw_cuda_copy(NULL, wide * size);
+    LW_MUST(cudaMemcpy(dx, x, n * size, cudaMemcpyHostToDevice));
     cusparseSpMatDescr_t matrix;
     cusparseDnVecDescr_t input, output;
     size_t bytes;
-    LW_MUST(cusparseCreateCsr(&matrix, m, n, entries, ds, dc, dv, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I,
+    LW_MUST(cusparseCreateCsr(&matrix, m, wide, entries, ds, dc, dv, CUSPARSE_INDEX_32I, CUSPARSE_INDEX_32I,
                               CUSPARSE_INDEX_BASE_ZERO, type));
-    LW_MUST(cusparseCreateDnVec(&input, n, dx, type));
+    LW_MUST(cusparseCreateDnVec(&input, wide, dx, type));
     LW_MUST(cusparseCreateDnVec(&output, m, dy, type));
     /* The second algorithm gives the same bits in every run. */
     LW_MUST(cusparseSpMV_bufferSize(handle, way, alpha, matrix, input, beta, output, type, CUSPARSE_SPMV_CSR_ALG2, &bytes));

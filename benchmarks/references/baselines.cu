@@ -22,8 +22,8 @@ extern "C" int multiply(gemm *library, void *handle, int size, const float *a, c
     const float one = 1, zero = 0;
     int status = 0;
     lw_begin("multiply");
-    float *left = (float *)lw_array(0, a, bytes, LW_READ), *right = (float *)lw_array(1, b, bytes, LW_READ);
-    float *result = (float *)lw_array(2, c, bytes, LW_WRITTEN);
+    float *left = (float *)lw_array(0, a, 4, bytes, LW_READ), *right = (float *)lw_array(1, b, 4, bytes, LW_READ);
+    float *result = (float *)lw_array(2, c, 4, bytes, LW_WRITTEN);
     lw_upload();
     if (!library)
         lw_launch(product, lw_blocks(size, 32), lw_blocks(size, 8), 1, 32, 8, size, left, right, result);

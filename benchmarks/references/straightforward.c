@@ -9,7 +9,7 @@ int straightforward(const lw_program *program, int steps, size_t across, size_t 
     cl_mem buffers[8];
     lw_begin("straightforward", program);
     for (int at = 0; at < count; at++)
-        buffers[at] = lw_array(at, arrays[at], bytes[at], uses[at]);
+        buffers[at] = lw_array(at, arrays[at], 1, bytes[at], uses[at]);
     lw_upload();
     for (int turn = 0; turn < steps * program->count && !all->failed; turn++) {
         cl_kernel kernel = program->kernels[turn % program->count];

@@ -81,7 +81,7 @@ def all_cases(language, names=None):
 def test_they_agree_in_cuda_with_transfers_in_many_chunks(tmp_path):
     cases = all_cases("cuda")
 
-    build("cuda", cases, tmp_path, [*WARNINGS, "-DLW_CHUNK=(size_t)200"])
+    build("cuda", cases, tmp_path, [*WARNINGS, "-DLW_CHUNK=(size_t)224"])
 
     assert disagreements(cases, tmp_path) == []
 
@@ -89,7 +89,7 @@ def test_they_agree_in_cuda_with_transfers_in_many_chunks(tmp_path):
 def test_they_agree_in_opencl(tmp_path):
     cases = all_cases("opencl", ("sobel", "in_place", "signed_bytes", "passes", "row", "multiply"))
 
-    build("opencl", cases, tmp_path, [*WARNINGS, "-DLW_CHUNK=(size_t)200"])
+    build("opencl", cases, tmp_path, [*WARNINGS, "-DLW_CHUNK=(size_t)224"])
 
     assert disagreements(cases, tmp_path, LOOPWRIGHT_OPENCL_COPY="1") == []
 

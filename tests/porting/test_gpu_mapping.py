@@ -138,6 +138,16 @@ def test_the_loop_with_unit_stride_lies_along_x():
     assert [axis.label for axis in launch.placed] == ["i", "j"]
 
 
+def test_a_maths_call_before_the_inner_loop_does_not_keep_that_loop_from_the_grid():
+    kernel = kernel_of(
+        function(f"{LINE} {{ float s = sqrtf(a[i]); for (int j = 0; j < m; j++) b[i * m + j] = s; }}")
+    )
+
+    (launch,) = plan_of(kernel).launches
+
+    assert ([axis.label for axis in launch.axes], len(launch.reductions)) == (["i", "j"], 1)
+
+
 def test_time_steps_are_run_by_the_host_around_launches(applications):
     plan = plan_of(applications["diffuse"])
 

@@ -58,6 +58,18 @@ float a[4000], b[4000];
 __attribute__((noinline)) void scale(int n) { for (int i = 0; i < n; i++) b[i] = 2 * a[i]; }
 int main(int count, char **words) { scale(3999 + count); return b[7] != 0; }
 """
+# Another thread's elements are played by pages that cannot be written.
+READ_ONLY_GAPS = """
+#include <stdio.h>
+#include <sys/mman.h>
+int port(int n, int *a);
+int main(void) {
+    int *a = mmap(NULL, 1 << 18, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int i = 0; i < 3; i++) mprotect(a + 16384 * i, 4, PROT_READ | PROT_WRITE);
+    int status = port(3, a);
+    printf("%d %d %d %d\\n", status, a[0], a[16384], a[32768]);
+}
+"""
 THREADS = """
 #include <pthread.h>
 #include <stdlib.h>
@@ -241,3 +253,14 @@ def test_designs_are_ranked_by_their_kernels_and_not_by_the_noise_of_their_trans
     lucky, quick = timed(12.4, 5e-4), timed(12.0, 2.6e-4)
 
     assert min([lucky, quick], key=_cost) is quick
+
+
+@pytest.mark.parametrize("language", ["opencl", "cuda"])
+def test_a_port_stores_to_no_element_that_the_loop_leaves_alone(language, tmp_path):
+    kernel = kernel_of("void f(int n, int *a) { for (int i = 0; i < n; i++) a[16384 * i] += i + 1; }")
+    build(language, [(shaped(language, kernel, "port", Shape((4, 1))), [])], tmp_path)
+    (tmp_path / "gaps.c").write_text(READ_ONLY_GAPS)
+    sources = ["port.c", "lw_opencl.c", "-lOpenCL"] if language == "opencl" else ["all.o", "-lstdc++"]
+    subprocess.run(["cc", "gaps.c", *sources, "-fsanitize=bounds", "-o", "driver"], cwd=tmp_path, check=True)
+
+    assert run(tmp_path, LOOPWRIGHT_OPENCL_COPY="1") == (["0 1 2 3"], [])

@@ -45,6 +45,13 @@ def overwritten(kernel: k.Kernel, array: k.Array) -> Rows | None:
     return None
 
 
+def written_whole(kernel: k.Kernel, array: k.Array) -> bool:
+    """Whether the kernel stores to every element, sooner or later."""
+    stores, facts = certain_stores(kernel.body, array.symbol), Facts(kernel.facts)
+    found = filter(None, (_rows(store, stores, facts) for store in stores))
+    return any((rows.low, rows.high, rows.pitch) == (array.low, array.high, None) for rows in found)
+
+
 def _starts_by_storing(node: k.Node, array: Symbol) -> bool:
     """As `c[i][j] = 0` does before a loop of `c[i][j] += ...`."""
     if isinstance(node, k.For):

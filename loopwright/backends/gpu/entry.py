@@ -6,7 +6,7 @@ from functools import cached_property
 from loopwright.backends.design import DECLINED
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.gpu.block import count_name, shift_of
-from loopwright.backends.gpu.coverage import overwritten
+from loopwright.backends.gpu.coverage import overwritten, written_whole
 from loopwright.backends.gpu.dialects import Device, listed, words
 from loopwright.backends.gpu.functions import Function, Written, buffer_start, skew
 from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
@@ -79,9 +79,10 @@ class Entry:
         uses, slot = ["LW_WRITTEN"] * array.written, str(self._slots.index(array.symbol))
         rows = overwritten(self._plan.kernel, array) if array.written else None
         if not rows:
-            uses.insert(0, "LW_READ" if array.read else "LW_KEPT")
+            kept = array.written and not written_whole(self._plan.kernel, array)
+            uses = ["LW_READ"] * (array.read or not kept) + ["LW_KEPT"] * kept + uses
         start = array.name if array.low == ZERO else f"{array.name} + {_LONG.operand(array.low)}"
-        arguments = [slot, start, size(array.high - array.low + 1), " | ".join(uses)]
+        arguments = [slot, start, f"sizeof *{array.name}", size(array.high - array.low + 1), " | ".join(uses)]
         arguments += ["0" if array.low == ZERO else f"sizeof *{array.name} * {skew(array)}"] * aligned
         opening = f"{self._handle(array.element, _buffer(array.symbol))}lw_{'aligned_' * aligned}array("
         lines = [listed(opening, arguments, ");")]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import count, groupby
 from math import prod
 
+from loopwright.analysis.facts import Facts
 from loopwright.backends.gpu.expansion import Expansion
 from loopwright.backends.gpu.nests import accesses, at, loaded, named, stored, trips
 from loopwright.backends.gpu.registers import promoted
@@ -134,17 +135,20 @@ def _obstacle(loop: k.For) -> Refusal | None:
     return loop.obstacle
 
 
-def _band(root: k.For) -> tuple[list[k.For], tuple[k.Node, ...]]:
+def _band(root: k.For, facts: Facts | None = None) -> tuple[list[k.For], tuple[k.Node, ...]]:
     """The nested loops that one launch shares out, and the body of one of their iterations."""
     band, before = [root], tuple[k.Node, ...]()
     shared = {reduction.symbol for reduction in root.reductions}
+    flagged = {reduction.symbol for reduction in root.reductions if reduction.operator == "|"}
     while band[-1].body and isinstance(inner := band[-1].body[-1], k.For):
         # Every thread can repeat statements that only work out the loop's own scalars.
         leading = band[-1].body[:-1]
+        # So it can set flags, as those for errno, if the inner loop surely leaves a thread to do it.
+        flags = flagged if facts and facts.imply(inner.range.span) else set()
         repeatable = (
             not k.loops(leading)
-            and stored(leading) <= {local for local in band[-1].locals if local.type.is_number}
-            and stored(inner.body).isdisjoint(loaded(before + leading) | stored(before + leading))
+            and stored(leading) - flags <= {local for local in band[-1].locals if local.type.is_number}
+            and (stored(inner.body) - flags).isdisjoint(loaded(before + leading) | stored(before + leading))
         )
         if not repeatable or _obstacle(inner) or inner.carries - shared or (trips(inner) or _FEW) <= _TINY:
             break
@@ -244,7 +248,7 @@ class _Planner:
         return self.launches[-1]
 
     def _parallel(self, root: k.For, around: tuple[k.For, ...]) -> Launch:
-        band, body = _band(root)
+        band, body = _band(root, Facts(self._kernel.facts))
         axes, values = _axes(band)
         body = k.substituted(k.rewritten(body, self._on_device), values)
         reductions = tuple(

@@ -174,23 +174,24 @@ static inline void *lw_scratch(int number, size_t bytes)
     return own.buffer;
 }
 
-static inline void *lw_staged(int number, const void *start, size_t bytes, int use, size_t skew, size_t room)
+static inline void *lw_staged(int number, const void *start, size_t element, size_t bytes, int use, size_t skew,
+                              size_t room)
 {
     void *buffer = lw_scratch(number, room);
-    if (lw_going() && !lw_stage_array(&lw_all_state().stage, number, start, bytes, use, buffer, skew))
+    if (lw_going() && !lw_stage_array(&lw_all_state().stage, number, start, element, bytes, use, buffer, skew))
         lw_good(cudaErrorMemoryAllocation, "realloc");
     return buffer;
 }
 
-static inline void *lw_array(int number, const void *start, size_t bytes, int use)
+static inline void *lw_array(int number, const void *start, size_t element, size_t bytes, int use)
 {
-    return lw_staged(number, start, bytes, use, 0, bytes);
+    return lw_staged(number, start, element, bytes, use, 0, bytes);
 }
 
 /* For kernels that move vectors. The array starts `skew` bytes into its buffer, so that element 0 is aligned. */
-static inline void *lw_aligned_array(int number, const void *start, size_t bytes, int use, size_t skew)
+static inline void *lw_aligned_array(int number, const void *start, size_t element, size_t bytes, int use, size_t skew)
 {
-    return lw_staged(number, start, bytes, use, skew, lw_padded(skew + bytes));
+    return lw_staged(number, start, element, bytes, use, skew, lw_padded(skew + bytes));
 }
 
 /* Says that only the first `width` of every `pitch` bytes of an array are written. */

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdlib.h>
 
-/* What a nest does with an array. LW_KEPT: it reads nothing, but leaves some elements as they are. */
+/* What a nest does with an array. LW_KEPT: it may leave some elements as they are. */
 enum { LW_READ = 1, LW_WRITTEN = 2, LW_KEPT = 4 };
 enum { LW_FAILED = 2 };
 

@@ -285,7 +285,7 @@ static int may_stay(const void *start, size_t bytes)
 static cl_mem in_place(slot *own)
 {
     cl_int status;
-    if (own->use == (LW_READ | LW_WRITTEN)) {
+    if (own->use & LW_READ && own->use & LW_WRITTEN) {
         if (own->saved_bytes < own->bytes) {
             free(own->saved);
             own->saved = malloc(own->bytes);
@@ -303,19 +303,19 @@ static cl_mem in_place(slot *own)
     return own->in_place;
 }
 
-cl_mem lw_aligned_array(int number, const void *start, size_t bytes, int use, size_t skew)
+cl_mem lw_aligned_array(int number, const void *start, size_t element, size_t bytes, int use, size_t skew)
 {
     cl_mem buffer = lw_scratch(number, lw_padded(skew + bytes));
-    if (buffer && !lw_stage_array(&all->stage, number, start, bytes, use, buffer, skew))
+    if (buffer && !lw_stage_array(&all->stage, number, start, element, bytes, use, buffer, skew))
         fail("the host is out of memory", "");
     return buffer;
 }
 
-cl_mem lw_array(int number, const void *start, size_t bytes, int use)
+cl_mem lw_array(int number, const void *start, size_t element, size_t bytes, int use)
 {
     slot *own = slot_at(number);
     if (!own || !may_stay(start, bytes))
-        return lw_aligned_array(number, start, bytes, use, 0);
+        return lw_aligned_array(number, start, element, bytes, use, 0);
     own->start = (void *)(uintptr_t)start, own->bytes = bytes, own->use = use;
     return in_place(own);
 }
@@ -383,7 +383,7 @@ int lw_end(void)
     for (slot *own = first; own < end; own++) {
         if (own->in_place)
             CALL(clReleaseMemObject, own->in_place);
-        if (own->in_place && failed && own->use == (LW_READ | LW_WRITTEN))
+        if (own->in_place && failed && own->use & LW_READ && own->use & LW_WRITTEN)
             memcpy(own->start, own->saved, own->bytes);
         own->in_place = NULL, own->mapped = NULL, own->use = 0;
     }

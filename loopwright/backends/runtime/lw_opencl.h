@@ -27,9 +27,9 @@ typedef struct {
     lw_launch(kernel, across, down, deep, wide, high, (const lw_argument[]){__VA_ARGS__, {0, NULL}})
 
 void lw_begin(const char *caller, const lw_program *program);
-cl_mem lw_array(int slot, const void *start, size_t bytes, int use);
+cl_mem lw_array(int slot, const void *start, size_t element, size_t bytes, int use);
 /* For kernels that move vectors. The array starts `skew` bytes into its buffer, so that element 0 is aligned. */
-cl_mem lw_aligned_array(int slot, const void *start, size_t bytes, int use, size_t skew);
+cl_mem lw_aligned_array(int slot, const void *start, size_t element, size_t bytes, int use, size_t skew);
 /* Says that only the first `width` of every `pitch` bytes of an array are written. */
 void lw_rows(int slot, long pitch, long width);
 cl_mem lw_scratch(int slot, size_t bytes);

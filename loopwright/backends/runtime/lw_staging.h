@@ -32,11 +32,11 @@ typedef struct {
 typedef struct {
     int use; /* 0 where the call in progress has no array to move in this slot */
     char *start;
-    size_t bytes;
+    size_t bytes, element; /* of all of it, and of one element */
     lw_buffer buffer;
     size_t skew;         /* where the array starts in its buffer */
     size_t pitch, width; /* only the first `width` of every `pitch` bytes are results; 0 where all are */
-    lw_pinned saved;     /* the old values of an array that is both read and written */
+    lw_pinned saved;     /* the old values of an array that is both sent and written */
 } lw_transfer;
 
 struct lw_stage;
@@ -64,7 +64,7 @@ static int lw_start_copy(lw_event *event, lw_buffer buffer, size_t offset, char 
 static int lw_await(lw_event *event); /* at once where no copy was started */
 
 static inline size_t lw_least(size_t a, size_t b) { return a < b ? a : b; }
-static inline int lw_is_updated(const lw_transfer *own) { return own->use == (LW_READ | LW_WRITTEN); }
+static inline int lw_is_updated(const lw_transfer *own) { return own->use & LW_WRITTEN && own->use != LW_WRITTEN; }
 
 static inline size_t lw_moving(const lw_transfer *own, int to_device)
 {
@@ -100,9 +100,34 @@ static inline lw_chunk lw_take(lw_stage *stage)
     return found;
 }
 
-/* Gives the caller the results in a chunk, and leaves the gaps between rows as they are. */
+/* With a constant size, each call is one instruction. */
+#define LW_STORE_CHANGED(size) \
+    for (size_t at = 0; at < bytes; at += size) \
+        if (memcmp(fresh + at, old + at, size)) \
+    memcpy(to + at, fresh + at, size)
+
+static inline void lw_store_changed(char *to, const char *fresh, const char *old, size_t bytes, size_t element)
+{
+    if (element == 1) {
+        LW_STORE_CHANGED(1);
+    } else if (element == 2) {
+        LW_STORE_CHANGED(2);
+    } else if (element == 4) {
+        LW_STORE_CHANGED(4);
+    } else {
+        LW_STORE_CHANGED(8);
+    }
+}
+
+/* Gives the caller the results in a chunk. It stores to no element that the nest leaves alone, since another
+ * thread of the program may be working on that. */
 static inline void lw_deliver(lw_chunk chunk, const char *pinned)
 {
+    if (chunk.of->use & LW_KEPT) {
+        lw_store_changed(chunk.of->start + chunk.offset, pinned, chunk.of->saved.start + chunk.offset, chunk.bytes,
+                         chunk.of->element);
+        return;
+    }
     const size_t end = chunk.offset + chunk.bytes;
     const size_t pitch = chunk.of->pitch ? chunk.of->pitch : end, width = chunk.of->pitch ? chunk.of->width : end;
     for (size_t row = chunk.offset / pitch * pitch; row < end; row += pitch) {
@@ -187,7 +212,7 @@ static inline int lw_move(lw_stage *stage, int to_device)
         status = status ? status : stage->lanes[at].status;
     }
     for (lw_transfer *own = stage->transfers; own < stage->transfers + stage->count; own++)
-        if (status && !to_device && lw_is_updated(own))
+        if (status && !to_device && lw_is_updated(own) && own->use & LW_READ)
             memcpy(own->start, own->saved.start, own->bytes);
     return status;
 }
@@ -204,7 +229,7 @@ static inline void *lw_grown(void *table, int *held, int count, size_t size)
 }
 
 /* Notes an array for lw_move. Returns 0 where the host is out of memory. */
-static inline int lw_stage_array(lw_stage *stage, int slot, const void *start, size_t bytes, int use,
+static inline int lw_stage_array(lw_stage *stage, int slot, const void *start, size_t element, size_t bytes, int use,
                                  lw_buffer buffer, size_t skew)
 {
     lw_transfer *all = (lw_transfer *)lw_grown(stage->transfers, &stage->count, slot + 1, sizeof *all);
@@ -212,6 +237,7 @@ static inline int lw_stage_array(lw_stage *stage, int slot, const void *start, s
         return 0;
     stage->transfers = all;
     all[slot].use = use, all[slot].start = (char *)(size_t)start, all[slot].bytes = bytes;
+    all[slot].element = element;
     all[slot].buffer = buffer, all[slot].skew = skew, all[slot].pitch = all[slot].width = 0;
     return 1;
 }

@@ -25,8 +25,8 @@ def project_scope(cwd: Path, build: str, run: str, sources: Sequence[Path] = ())
     The build's logs are created, and shared.
     """
     words = [*_words(build), *_words(run)]
-    paths = {_path_of(cwd, _OPTION.sub("", word)) for word in words}
-    named = {next(filter(os.path.isdir, (path, *path.parents))) for path in paths}
+    paths = {_entry_of(cwd, _OPTION.sub("", word)) for word in words}
+    named = {path if os.path.isdir(path) else path.parent for path in paths}  # noqa: PTH112
     builds = {folder for folder in named if any(os.path.isfile(folder / name) for name in _BUILD_FILES)}  # noqa: PTH113
     project = {cwd, *sources, *builds}
     for folder in list(project):
@@ -36,13 +36,8 @@ def project_scope(cwd: Path, build: str, run: str, sources: Sequence[Path] = ())
                 project.add(Path(found[1]).resolve())
     nearby = named - project - temporary_folders()
     logs = tuple(_create_logs(_words(build), _words(run), project))
-    files = (
-        path
-        for path in sorted(paths - set(logs))
-        if project.isdisjoint(path.parents)
-        if os.path.isfile(path) or (path.parent in nearby and not os.path.lexists(path))  # noqa: PTH113
-    )
-    return Scope(cwd, tuple(sorted(project)), tuple(sorted(nearby)), logs, FOR_A_BUILD, tuple(files))
+    outside = (path for path in sorted(paths - named - set(logs)) if project.isdisjoint(path.parents))
+    return Scope(cwd, tuple(sorted(project)), tuple(sorted(nearby)), logs, FOR_A_BUILD, tuple(outside))
 
 
 def _create_logs(build: Sequence[str], run: Sequence[str], project: set[Path]) -> Iterator[Path]:
@@ -71,5 +66,7 @@ def _words(command: str) -> list[str]:
         return []
 
 
-def _path_of(cwd: Path, word: str) -> Path:
-    return Path(os.path.realpath(cwd / os.path.expanduser(word)))  # noqa: PTH111 (Path's raises for ~nobody-known)
+def _entry_of(cwd: Path, word: str) -> Path:
+    """What the word names, or the first part of that path that does not exist."""
+    path = Path(os.path.realpath(cwd / os.path.expanduser(word)))  # noqa: PTH111 (Path's raises for ~nobody-known)
+    return next(each for each in (path, *path.parents) if os.path.isdir(each.parent))  # noqa: PTH112

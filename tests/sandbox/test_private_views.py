@@ -173,7 +173,18 @@ def test_a_temporary_file_that_a_build_uses_is_no_log(machine, outside):
     script = f"test -f {stem}.h || echo a > {stem}.h; mv {stem}.h . && cat *.h > {stem}.$$ && cat *.h"
 
     assert machine.call(scenarios.build, outside, script).stdout == b"a\n"
-    assert not Path(f"{stem}.$$").exists()
+    assert not list(Path("/tmp").glob(f"{outside.name}.*"))
+
+
+def test_a_build_may_put_its_program_in_a_temporary_folder(machine, outside):
+    keep(machine, program := Path(f"/tmp/{outside.name}.app")).chmod(0o755)
+    objects = Path(f"/tmp/{outside.name}.objects")
+    (outside / "build.sh").write_text(f"mkdir -p {objects}/a && echo 'echo built' > {program}")
+    (outside / "own.sh").write_text('mkdir tmp && touch "$PWD"/tmp/x1 ${PWD}/tmp/x2 && ls tmp')
+
+    assert machine.call(scenarios.build, outside, f"sh build.sh && {program}").stdout == b"built\n"
+    assert machine.call(scenarios.build, outside, "sh own.sh").stdout == b"x1\nx2\n"
+    assert (program.read_text(), objects.exists()) == ("precious\n", False)
 
 
 def test_files_that_are_set_aside_come_back_at_the_same_paths(machine, place):

@@ -17,10 +17,10 @@ from loopwright.sandbox.child import Launch
 from loopwright.sandbox.scratch import remove_folder
 from loopwright.sandbox.views.copying import Listing, copy_entries, outermost
 from loopwright.sandbox.views.keeper import Keeper
-from loopwright.sandbox.views.view import SHARED_MEMORY, Scope, T, View, temporary_folders
+from loopwright.sandbox.views.outside_files import SOURCES, find_outside_files
+from loopwright.sandbox.views.view import Scope, T, View
 
-_TEXT_BYTES, _SCANNED_BYTES = 16 << 20, 1 << 20
-_SOURCES = (".c", ".h")  # a patch is made from these, so they stay as they are
+_TEXT_BYTES = 16 << 20
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _NO_NEW_PRIVILEGES = 444, 445, 446, 38
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF << 4, 1 << 13, 1 << 14
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -47,8 +47,8 @@ class RelocatedView(View):
         super().__init__(scope, scratch, keeper, cleanup)
         self._landlock, self._folders = landlock, outermost(scope.project)
         self._stores = {folder: str(folder.relative_to("/")) for folder in self._folders}
-        # Moving a program would part it from its libraries.
-        self._files = [f for f in scope.files if f.suffix not in _SOURCES and not os.access(f, os.X_OK)]
+        outside = find_outside_files(scope, listing)
+        self._files = outside.movable
         self._names = {str(path): str(self._place(path)) for path in (*self._folders, *self._files)}
         # The shell may know the current folder by a path through a link.
         if self._folders and Path(shells := os.environ.get("PWD", "/")).resolve() == scope.cwd != Path("/"):
@@ -57,8 +57,7 @@ class RelocatedView(View):
         # A path may follow an option, as in -I/project, but is not the end of a longer path.
         self._paths = re.compile(rf"(?<![\w./~+-])(-{{1,2}}[A-Za-z]+|file://)?({names})(?![\w.~+@%-])")
         # Landlock cannot tell new files from old, so a temporary folder with one in use is refused whole.
-        in_use = [*filter(os.path.isfile, scope.files), *_temporary_files_named_in(listing)]
-        self.scope = replace(scope, nearby=(*scope.nearby, *(p for p in in_use if p not in scope.shared)))
+        self.scope = replace(scope, nearby=(*scope.nearby, *outside.existing))
         self._copy(listing)
         self._environment = {
             name: self.moved(value) for name, value in os.environ.items()
@@ -132,7 +131,7 @@ class RelocatedView(View):
         for path, about in listing.entries:
             if stat.S_ISLNK(about.st_mode):
                 self._relocate_link(path)
-            elif stat.S_ISREG(about.st_mode) and about.st_size <= _TEXT_BYTES and path.suffix not in _SOURCES:
+            elif stat.S_ISREG(about.st_mode) and about.st_size <= _TEXT_BYTES and path.suffix not in SOURCES:
                 self._relocate_text(self._place(path), about)
         if self._landlock:
             # With links to its neighbours, a path such as ../include still leads to the same files.
@@ -179,19 +178,6 @@ class RelocatedView(View):
             finally:
                 os.close(descriptor)
         return ruleset
-
-
-def _temporary_files_named_in(listing: Listing) -> list[Path]:
-    """What exists in a temporary folder, and has its path, or its start before a % or $, in a text file."""
-    folders = b"|".join(re.escape(bytes(folder)) for folder in {*temporary_folders(), SHARED_MEMORY})
-    paths, named = re.compile(rb"((?:%s)/[\w.+-]+)([%%$]?)" % folders), set[tuple[bytes, bytes]]()
-    for path, about in listing.entries:
-        if stat.S_ISREG(about.st_mode) and about.st_size <= _SCANNED_BYTES:
-            with contextlib.suppress(OSError):
-                data = path.read_bytes()
-                named.update(paths.findall(data) if b"\0" not in data else ())
-    patterns = (Path(os.fsdecode(name) + "*" * len(more)) for name, more in named)
-    return [found for pattern in patterns for found in pattern.parent.glob(pattern.name)]
 
 
 def _checked(result: int) -> int:

@@ -8,10 +8,11 @@ from typing import Literal
 from pycparser import c_ast
 
 from loopwright.frontend.constants import estimate
+from loopwright.frontend.dialect import TYPEOF
 from loopwright.frontend.source import Source
 from loopwright.frontend.syntax import AST, Syntax
 from loopwright.frontend.unit import MAIN, Declaration, Unit
-from loopwright.frontend.volatile import VOLATILE, words_reached
+from loopwright.frontend.volatile import VOLATILE, leads_to_volatile, words_reached
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, OPAQUE, CType, pointer_to
 
@@ -143,6 +144,17 @@ class Declarer:
         """A type such as `typeof(x)`. It is volatile if anything that it could come from is."""
         return OPAQUE.as_volatile() if self._reaches_volatile else OPAQUE
 
+    def _type_of_operand(self, at: int, scope: Scope) -> CType:
+        """Of `typeof(...)` at this token. It is volatile if anything that its operand names may be."""
+        unit = self.syntax.unit
+        span = at, unit.closing[at + 1]
+        words = set(unit.tokens[span[0] : span[1] + 1])
+        if words & {"struct", "union", "{"}:
+            return self._not_understood()
+        named = [variable.type for word in words if (variable := scope.find(word))]
+        volatile = leads_to_volatile(named) or not VOLATILE.isdisjoint(words_reached(unit, [span]))
+        return OPAQUE.as_volatile() if volatile else OPAQUE
+
     @cached_property
     def _reaches_volatile(self) -> bool:
         return not VOLATILE.isdisjoint(words_reached(self.syntax.unit, [self.syntax.span]))
@@ -191,7 +203,12 @@ class Declarer:
                 else replace(alias.type, name=spelling)
             )
         if words[0].startswith("__loopwright"):
-            return self._not_understood()
+            at = self.syntax.position(node)
+            return (
+                self._type_of_operand(at, scope)
+                if self.syntax.unit.tokens[at] in TYPEOF
+                else self._not_understood()
+            )
         if {"_Complex", "__int128", "_Bool", "bool"} & set(words) or {"long", "double"} <= set(words):
             return CType("opaque", name=spelling)
         if words == ["void"]:

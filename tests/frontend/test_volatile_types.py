@@ -30,8 +30,13 @@ VOLATILE = [
     ("altered_t p[8][8], unsigned q[8][8]", "q[i][j] = p[i][j].x"),
     ("unsigned p[8][8]", "ONCE(p[i][j]) = 1"),
     ("unsigned p[8][8]", "put(&p[i][j], 1)"),
+    ("volatile unsigned *q, unsigned p[8][8]", "{ __typeof__(q) r = q; p[i][j] = *r; }"),
 ]
-PLAIN = [("plain_vector_t p[8][8]", "p[i][j] += 1"), ("mixed_t *p", "p->r[i][j] = 1")]
+PLAIN = [
+    ("volatile int *q, unsigned p[8][8]", "{ __typeof__(p[0][0]) v = p[i][j]; p[i][j] = v * v; }"),
+    ("plain_vector_t p[8][8]", "p[i][j] += 1"),
+    ("mixed_t *p", "p->r[i][j] = 1"),
+]
 
 
 @pytest.mark.parametrize(("parameters", "statement"), VOLATILE + PLAIN)

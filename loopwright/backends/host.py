@@ -18,7 +18,8 @@ _LONG = Arithmetic(LONG)
 _EDOM, _ERANGE = "33 /* EDOM */", "34 /* ERANGE */"
 
 
-def call_site(binding: Binding) -> Rewrite:
+def call_site(binding: Binding, quiet: bool = False) -> Rewrite:
+    """`quiet` is for builds that forbid declaring functions inside another, as it does."""
     nest, kernel, site = binding.nest, binding.kernel, binding.nest.site
     unit, names, scope = site.indent_unit, Names(site), Scope(active={binding.errors or ""})
 
@@ -40,6 +41,9 @@ def call_site(binding: Binding) -> Rewrite:
     head = [f"extern int {kernel.name}({', '.join(types) or 'void'});", f"int {done} = 0;", *lines]
     exits = [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
     head += [f"if ({done}) {{", *indented(exits, unit), "} else {"] if exits else [f"if (!{done}) {{"]
+    if quiet:
+        ignoring = ["#pragma GCC diagnostic push", '#pragma GCC diagnostic ignored "-Wnested-externs"']
+        head = [*ignoring, *head, "#pragma GCC diagnostic pop"]
     inside = site.indent + unit
     text = ["{", *indented(head, inside), *original_lines(site, 2 * unit), f"{inside}}}", f"{site.indent}}}"]
     return Rewrite(site, "\n".join(text), (*guard.described(), *map(for_display, binding.tests)))

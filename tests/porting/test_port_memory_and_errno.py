@@ -190,3 +190,14 @@ def test_a_program_that_touches_few_pages_of_its_arrays_gets_a_port(monkeypatch)
         "to(mpi)",
         "random data, with sizes as in the program: n=50000",
     )
+
+
+def test_a_ported_file_builds_with_the_users_strict_flags(tmp_path, monkeypatch):
+    flags = "-O2 -Wall -Wextra -Wconversion -Wnested-externs -Werror"
+    source = f"void f(int n, float *a) {{ {LINE} a[i] *= 2; }}\n"
+
+    result = ported(monkeypatch, Plain, request_of(source, to="mpi", cflags=flags, budget=1))
+
+    write_folder(tmp_path, result.folder)
+    assert "f_mpi(" in (tmp_path / "kernel.c").read_text()
+    subprocess.run(["gcc", *flags.split(), "-c", "kernel.c"], cwd=tmp_path, check=True)

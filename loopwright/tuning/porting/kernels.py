@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from itertools import chain, islice, zip_longest
 
+from loopwright.backends.c import Rewrite
 from loopwright.backends.design import Design
 from loopwright.backends.host import call_site
 from loopwright.errors import DISK_FULL
@@ -20,6 +21,7 @@ from loopwright.measure.platforms.base import Platform, Trial
 from loopwright.measure.race import CONFIRMING, PLAYOFF
 from loopwright.measure.toolchain import BuildFailed, OutOfTime
 from loopwright.measure.trials import Trials, tolerance
+from loopwright.tuning.build_check import unbuildable
 from loopwright.tuning.inputs import Unmeasurable
 from loopwright.tuning.nest import FINALISTS, untuned
 from loopwright.tuning.opening import reported
@@ -102,13 +104,21 @@ class _Porter:
         return Region(
             kernel.name,
             subject.outline,
-            call_site(binding),
+            self._call_site(binding),
             design,
             tolerance(kernel),
             kinds,
             subject.generator.source,
             self._inputs.checks,
         )
+
+    def _call_site(self, binding: Binding) -> Rewrite:
+        """Raises Refusal where the user's flags reject it."""
+        if not self._setting.build_error(plain := call_site(binding)):
+            return plain
+        if error := self._setting.build_error(quiet := call_site(binding, quiet=True)):
+            raise Refusal(self._subject.found.line, unbuildable("the call of its kernel", error))
+        return quiet
 
     def _schedule(self, design: Design) -> str:
         return "; ".join(filter(None, (design.kernel.steps, f"to({self._platform.name})", design.schedule)))

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from loopwright.backends.c import Rewrite
+from loopwright.backends.patch import rewritten
 from loopwright.measure.folder import Host, Region
 from loopwright.measure.platforms.base import Platform
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import Toolchain
+from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport
@@ -23,6 +26,11 @@ class Setting:
     target: Target
     observer: Observer
     progress: Callable[[str], None]
+    check: BuildCheck  # of the file as the user wrote it, before any rules
+
+    def build_error(self, rewrite: Rewrite) -> str | None:
+        """What the user's compiler, with their flags, says against the file with this in it."""
+        return self.check.error(rewritten(self.host.source, [rewrite]))
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from loopwright.measure.platforms.base import Platform
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
+from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.capturing import PORT_BUDGET, Capturer
 from loopwright.tuning.headers import gather
 from loopwright.tuning.nest import MIN_GAIN, untuned
@@ -47,13 +48,15 @@ def port(request: Request, runner: Runner, observer: Observer) -> Result:
         if prepared.changed:
             host = replace(host, source=prepared.opened.program.source, compared=prepared.comparisons())
             started = time.monotonic() - request.spent  # else many functions' rules could use up the budget
-        return _port(prepared, platforms, host, target, toolchain, observer, started + options.seconds)
+        check, deadline = BuildCheck(opened.program, runner), started + options.seconds
+        return _port(prepared, platforms, host, check, target, toolchain, observer, deadline)
 
 
 def _port(
     prepared: Prepared,
     platforms: Sequence[Platform],
     host: Host,
+    check: BuildCheck,
     target: Target,
     toolchain: Toolchain,
     observer: Observer,
@@ -83,7 +86,7 @@ def _port(
         launcher = platform.launcher() if platform.tools.runs else ()
         launching = toolchain.launching(launcher, platform.environment(), platform.threads)
         told = prepared.observing(observer)
-        setting = Setting(request, platform, launching, host, target, told, partial(progress, name))
+        setting = Setting(request, platform, launching, host, target, told, partial(progress, name), check)
         share = (deadline - time.monotonic()) / (len(names) - at)
         done = _port_all(nests, runs, setting, time.monotonic() + share, {Path(host.name).stem})
         ported[name] = _worthwhile([replace(each, report=prepared.report(each.report)) for each in done])

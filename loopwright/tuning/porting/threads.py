@@ -30,7 +30,7 @@ from loopwright.transform.parallel import Parallel
 from loopwright.transform.schedule import Schedule, apply_step
 from loopwright.transform.space import Space, interleaved
 from loopwright.transform.teams import main_loops, placements, serial
-from loopwright.tuning.build_check import BuildCheck, unbuildable
+from loopwright.tuning.build_check import unbuildable
 from loopwright.tuning.inputs import Unmeasurable
 from loopwright.tuning.models import chosen_model
 from loopwright.tuning.nest import FINALISTS, untuned
@@ -223,13 +223,12 @@ class _Porter:
                 -search.measured(s),
             )
         )
-        assert self._subject.found.loops is not None
-        check = BuildCheck(self._subject.found.loops.program, self._toolchain.runner)
-        if finalists and all(check.error_with([self._rewrites[each]]) for each in finalists):
+        rejected = self._setting.build_error
+        if finalists and all(rejected(self._rewrites[each]) for each in finalists):
             others = (s for s in self._passed() if s not in finalists and self._observed(s))
-            finalists += islice((s for s in others if not check.error_with([self._rewrites[s]])), 1)
+            finalists += islice((s for s in others if not rejected(self._rewrites[s])), 1)
         for schedule in finalists:
-            if error := check.error_with([self._rewrites[schedule]]):
+            if error := rejected(self._rewrites[schedule]):
                 self._record(
                     [schedule], [Verdict("compile_error", detail=unbuildable("it", error))], last=True
                 )

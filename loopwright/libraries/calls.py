@@ -335,8 +335,6 @@ class Call:
 
     def _keeping_errno(self, call: list[str], fresh: Callable[[str], str]) -> list[str]:
         """A library may change `errno` while it starts threads or opens a device; the loop never did."""
-        if not (self.library.linkage.adapter or self._around.declares("__errno_location")):
-            return call
         saved = fresh("old_errno")
         return [ERRNO_DECLARATION, f"const int {saved} = {ERRNO};", *call, f"{ERRNO} = {saved};"]
 

@@ -78,3 +78,13 @@ def test_data_on_which_the_loop_sets_errno_is_left_to_it(unnamed, tmp_path):
 
     assert called(found) == ["f02"]
     assert output_of(found.rewritten, tmp_path, "-Wl,--no-as-needed", *found.flags) == "7 0.5 34 0 "
+
+
+def test_errno_is_kept_for_another_file_to_read(tmp_path):
+    found = matched(f"void f(int n, const float *x, float *y) {{ {LINE} y[i] += 2 * x[i]; }}", "openblas")
+    (tmp_path / "other.c").write_text("""#include <errno.h>\n#include <stdio.h>
+        void f(int, const float *, float *);
+        void cblas_saxpy(int n, float a, const float *x, int i, float *y, int j) { *y = 9, errno = ENOENT; }
+        int main(void) { static float x[2], y[2]; errno = 7; f(2, x, y); printf("%d %g", errno, *y); }""")
+
+    assert output_of(found.rewritten, tmp_path, "-w", tmp_path / "other.c") == "7 9"

@@ -9,6 +9,7 @@ from support import find
 from loopwright.measure import whole
 from loopwright.measure.bench import Variant
 from loopwright.measure.harness import Input
+from loopwright.measure.launch import UserProgram
 from loopwright.measure.race import CONFIRMING, SCREENING, Entrant, Track
 from loopwright.measure.slices import Slicer
 from loopwright.measure.toolchain import Library
@@ -26,8 +27,9 @@ RELAX = """
         for (int t = 0; t < steps; t++) for (int i = 0; i < n; i++) a[i] = a[i] / 1.0000001 + t;
     }
     int main(void) {
-        fclose(fopen("RUNS", "wx") ?: fopen("RUNS.again", "w"));
+        fputs("started;", stderr);
         a[3] = 7, kernel(400000, 64);
+        fputs("ended;", stderr);
         return a[3] < 0;
     }"""
 RIGHT = "for (int t = 0; t < steps; t++) for (int i = n; i--;) a[i] = a[i] / 1.0000001 + t;"
@@ -53,14 +55,28 @@ def test_a_stride_is_spared_even_where_it_bounds_the_outer_loop():
 
 
 @pytest.fixture
-def sliced(prepare, monkeypatch, tmp_path):
+def runs(monkeypatch):
+    """What each run of the program wrote to its standard error."""
+    said, run = [], UserProgram.run
+
+    def recorded(program, seconds):
+        outcome = run(program, seconds)
+        said.append(outcome.stderr)
+        return outcome
+
+    monkeypatch.setattr(UserProgram, "run", recorded)
+    return said
+
+
+@pytest.fixture
+def sliced(prepare, monkeypatch, runs):
     """As if every call were slow, and every start late."""
     monkeypatch.setattr(inputs, "_SLOW_CALL", 1e-7)
     monkeypatch.setattr(inputs, "_SLICE", 1e-6)
     monkeypatch.setattr(capturing, "_LATE", 1e-9)
-    bench, _, origin = prepare(RELAX.replace("RUNS", str(tmp_path / "run")))
+    bench, _, origin = prepare(RELAX)
     assert origin.startswith("captured from the program: n=64, steps=400000 (1 call); searched on slices")
-    assert not (tmp_path / "run.again").exists()
+    assert len(runs) == 1
     bench.random.clear()
     return bench
 
@@ -91,17 +107,14 @@ def test_finalists_are_told_apart_on_the_whole_call(sliced, timings):
     assert seconds[finalists[0]] == pytest.approx(sliced.whole.cost)
 
 
-def test_a_call_that_was_cut_off_is_not_run_to_its_end_for_a_snapshot(prepare, monkeypatch, tmp_path):
+def test_a_call_that_was_cut_off_is_not_run_to_its_end_for_a_snapshot(prepare, monkeypatch, runs):
     monkeypatch.setattr(capturing, "_SLOW_CALL", 1e-6)
     monkeypatch.setattr(capturing, "_LATE", 1e3)
     monkeypatch.setattr(capturing, "_PROFILING", 1e3)
-    ending = f'return !fopen("{tmp_path}/ended", "w");'
-    source = RELAX.replace("RUNS", str(tmp_path / "run")).replace("return a[3] < 0;", ending)
-    _, subject, origin = prepare(source.replace("400000", "4000000"))
+    _, subject, origin = prepare(RELAX.replace("400000", "4000000"))
     assert subject.profile.shapes[0].unfinished
     assert origin.startswith("captured from the program: n=64, steps=4000000 (1 call)")
-    assert (tmp_path / "run.again").exists()
-    assert not (tmp_path / "ended").exists()
+    assert runs == [b"started;", b"started;"]
 
 
 class Clock:

@@ -50,7 +50,11 @@ class Database:
         self._url, self._shunned_until = _parse(url), 0.0
         embedded = self._url.get_backend_name() == "sqlite"
         self.path = Path(str(self._url.database)).absolute() if embedded else None  # None: PostgreSQL
-        self._engine = _sqlite_engine(self._url) if embedded else _postgres_engine(self._url, self._shun)
+        try:
+            self._engine = _sqlite_engine(self._url) if embedded else _postgres_engine(self._url, self._shun)
+        except (exc.ArgumentError, TypeError, ValueError) as error:
+            said = str(error).partition("\n")[0]
+            raise InputError(f"LOOPWRIGHT_DATABASE_URL has a part that cannot be used: {said}") from None
         try:
             self._prepare(upgrade or embedded)
         except BaseException:

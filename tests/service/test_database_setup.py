@@ -48,6 +48,22 @@ def test_an_unusable_url_is_refused_without_repeating_it(home, url):
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("sqlite:///x.db?timeout=a", "float: 'a'"),
+        ("sqlite:///x.db?timeout=1&timeout=2", "tuple"),
+        ("sqlite://user:secret@host/x.db", "Invalid SQLite URL"),
+        ("postgresql://user:secret@/name?host=here&port=a", "non-integer port"),
+    ],
+)
+def test_a_bad_part_of_a_url_is_named(home, url, cause):
+    with pytest.raises(InputError, match=f"LOOPWRIGHT_DATABASE_URL has a part .*{cause}") as refusal:
+        upgrade(Settings(database_url=url))
+
+    assert "secret" not in str(refusal.value)
+
+
 def test_a_home_that_cannot_be_made_is_bad_input(home):
     home.touch()
 

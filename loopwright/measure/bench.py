@@ -38,7 +38,7 @@ class Bench:
         self, toolchain: Toolchain, nest: Nest, outline: Outline, timed: Library | None, deadline: float
     ) -> None:
         """`timed` is the original, where it has been built already."""
-        self._toolchain, self._outline = toolchain, outline
+        self._toolchain, self._outline, self.folder = toolchain, outline, toolchain.folder
         self._floating = has_floating_point(nest)
         builds: list[Build] = [] if timed else ["timed"]
         builds += ["exact", "quick"] if self._floating else []

@@ -26,6 +26,7 @@ from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
 from loopwright.transform.unfuse import unfusings
 from loopwright.tuning.build_check import BuildCheck, unbuildable
+from loopwright.tuning.disk_reserve import until_disk_is_full
 from loopwright.tuning.explain import structural_refusals
 from loopwright.tuning.lessons import Lesson
 from loopwright.tuning.observer import Observer
@@ -88,6 +89,7 @@ class NestTuner:
         self._waiting: list[Schedule] = []  # proposed, and for this worker to measure
         self._fusing_known = False
         self.cut_short = False  # the budget ended the search
+        self.out_of_room = False  # a full disk did
 
     def lesson(self, timed: Values) -> Lesson:
         return Lesson(self._ranker, self._search.space, self._screened, timed)
@@ -168,6 +170,18 @@ class NestTuner:
         elif mode != "exhaustive":
             share = _SURVEY_SHARE if mode == "search" else 3 * _SURVEY_SHARE
             search.survey(started + min(share * allowed, _SURVEY_SECONDS))
+        with until_disk_is_full(bench.folder, self._stop_for_room):
+            self._measure_batches(bench, sharing, deadline, allowed, progress)
+        search.observe(sharing.end())
+        self._screened = dict(search.results)
+        progress("confirming the best variant")
+        # A search is wasted unless its winner is confirmed, so that may run a little over.
+        return self._decide(bench, deadline, _GRACE * min(self._options.seconds, _LONG_BUDGET))
+
+    def _measure_batches(
+        self, bench: Bench, sharing: Sharing, deadline: float, allowed: float, progress: Callable[[str], None]
+    ) -> None:
+        search = self._search
         each = _FIRST_GUESS + 2 * bench.track.sample_cost  # seconds for one variant, as of the last batch
         while True:
             self._gather(sharing)
@@ -186,18 +200,18 @@ class NestTuner:
             until = (max(stop, now) + deadline) / 2 if owed else stop
             verdicts = bench.measure([self._variant(schedule) for schedule in batch], until)
             search.observe(self._record(batch, verdicts, confirmation=False))
-            if mode in ("search", "dynamic"):
+            if self._options.mode in ("search", "dynamic"):
                 inexact = [s for s, v in zip(batch, verdicts, strict=True) if v and v.status == "inexact"]
                 self._waiting += self._fused_as_original(bench, inexact, deadline)
             if None in verdicts and not self._owes_retries(deadline):
                 self.cut_short = True
                 break
             each = max(time.monotonic() - now - baseline, 0.01) / max(len(batch), 1)
-        search.observe(sharing.end())
-        self._screened = dict(search.results)
-        progress("confirming the best variant")
-        # A search is wasted unless its winner is confirmed, so that may run a little over.
-        return self._decide(bench, deadline, _GRACE * min(self._options.seconds, _LONG_BUDGET))
+
+    def _stop_for_room(self) -> bool:
+        """Whether a search that has filled the disk has a variant worth confirming."""
+        self.out_of_room = self._search.best > MIN_GAIN
+        return self.out_of_room
 
     def _owes_retries(self, deadline: float) -> bool:
         """Whether no variant has passed, and some are waiting to be tried again with `unfuse`."""

@@ -319,6 +319,8 @@ class _Job:
                 self.notes.append(f"Confirming {place} on whole calls took {over:.0f} s beyond the budget.")
         if tuner.cut_short and options.mode == "exhaustive":
             self.notes.append(f"The budget ended before the whole space of {place} was measured.")
+        if tuner.out_of_room:
+            self.notes.append(f"The temporary folder filled, which ended the search of {place} early.")
         if any(candidate.status == "wrong" for candidate in tuned.report.candidates):
             self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
         seconds = subject.profile.seconds or bench.track.seconds

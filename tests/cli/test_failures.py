@@ -1,5 +1,6 @@
 """Full disks, broken databases and faults: a finished result is kept, and a message names the cause."""
 
+import errno
 import json
 import os
 import subprocess
@@ -12,8 +13,11 @@ from support import request
 
 from loopwright.client import Client
 from loopwright.errors import InputError
+from loopwright.measure.bench import Bench
 from loopwright.sandbox import Runner
+from loopwright.tuning import nest
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.porting.port import port
 from loopwright.tuning.tune import tune
 
 KERNEL = """\
@@ -152,6 +156,27 @@ def test_a_loop_of_links_is_bad_input(loopwright, tmp_path):
 def test_a_port_number_that_would_wrap_around_is_refused():
     with pytest.raises(InputError, match="http://HOST:PORT"):
         Client("http://localhost:73536")
+
+
+@pytest.mark.parametrize("to", [None, "openmp"])
+def test_a_search_that_fills_the_temporary_folder_keeps_its_best_variant(monkeypatch, timings, to):
+    def filling(bench, variants, deadline, measure=Bench.measure):
+        """The second batch does not fit."""
+        batches.append(variants)
+        if len(batches) == 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return measure(bench, variants, deadline)
+
+    batches = []
+    monkeypatch.setattr(Bench, "measure", filling)
+    monkeypatch.setattr(nest, "_BATCH", 1)
+    asked = request(KERNEL, to=to, threads=2, budget=120, args={"n": 300})
+
+    result = (port if to else tune)(asked, Runner(), Observer())
+
+    assert result.loops[0].recommended
+    assert len(batches) >= 2
+    assert to or any("temporary folder filled" in note for note in result.notes)
 
 
 def test_a_finished_patch_outlasts_a_temporary_folder_that_fills(tmp_path, timings):

@@ -31,6 +31,7 @@ from loopwright.transform.schedule import Schedule, apply_step
 from loopwright.transform.space import Space, interleaved
 from loopwright.transform.teams import main_loops, placements, serial
 from loopwright.tuning.build_check import unbuildable
+from loopwright.tuning.disk_reserve import until_disk_is_full
 from loopwright.tuning.inputs import Unmeasurable
 from loopwright.tuning.models import chosen_model
 from loopwright.tuning.nest import FINALISTS, untuned
@@ -128,12 +129,15 @@ class _Porter:
             raise Unmeasurable(f"its inputs fail the port's guard, so the original would run: {checked}")
         search.suggest(seeds)
         search.survey(min(surveyed, time.monotonic() + _SURVEY_SECONDS))
-        while (now := time.monotonic()) < searched:
-            if not self._measure(search.propose(_BATCH, min(now + _EXPLORE_SECONDS, searched)), searched):
-                break
-        while time.monotonic() < shared:
-            if not self._measure(search.untried(search.teams.settings(self._passed()), _BATCH // 2), shared):
-                break
+        with until_disk_is_full(self._bench.folder, lambda: bool(self._passed())):
+            while (now := time.monotonic()) < searched:
+                if not self._measure(search.propose(_BATCH, min(now + _EXPLORE_SECONDS, searched)), searched):
+                    break
+            while time.monotonic() < shared:
+                if not self._measure(
+                    search.untried(search.teams.settings(self._passed()), _BATCH // 2), shared
+                ):
+                    break
         self._setting.progress("comparing the best designs")
         self._settle(deadline)
 

@@ -139,7 +139,8 @@ class Footprints:
         exact, loose = list[Rectangle](), list[Rectangle]()
         for (touch, subscripts), row, column in zip(reached, rows, columns, strict=True):
             step = _row_step(touch, subscripts or ())
-            (exact if step else loose).append(Rectangle(row, step or 1, column, touch.writes))
+            dense = step is not None and _is_dense(touch, subscripts or ())
+            (exact if step else loose).append(Rectangle(row, step or 1, column, touch.writes, dense))
         if not all(any(self._covers(whole, part) for whole in exact) for part in loose):
             top, bottom = extent.rows or (ZERO, ZERO)
             if not self._is_reached(shared, top, bottom):  # the table itself may be shorter
@@ -183,6 +184,14 @@ def _row_step(touch: Touch, subscripts: Sequence[Poly]) -> int | None:
     return steps[0] if len(steps) == 1 else 1 if set(steps) <= {1} else None
 
 
+def _is_dense(touch: Touch, subscripts: Sequence[Poly]) -> bool:
+    """Whether no loop moves its column by more than one."""
+    strides = ((subscripts[1].coefficient(bounds.var) or ZERO) * bounds.step for bounds in touch.ranges)
+    return all(bounds.low.invariant for bounds in touch.ranges) and all(
+        stride.constant in (-1, 0, 1) for stride in strides
+    )
+
+
 def _ragged(touch: Touch) -> Refusal:
     reason = f"the rows of `{touch.text}` may differ in length, so they cannot be copied"
     return Refusal(touch.line, reason, "keep them in one flat array")
@@ -207,7 +216,7 @@ def _always_touched(nodes: Sequence[k.Node]) -> set[k.Element]:
 
 
 def overlaps(nest: Nest, arrays: Sequence[tuple[Shared, Argument]]) -> list[tuple[Extent, Extent]]:
-    """An array is copied back with its gaps, and `restrict` allows another to lie in those."""
+    """An array is copied with its gaps, and `restrict` allows another to lie in those."""
     checked = {
         (a.base, b.base): (a.elements, b.elements)
         for pair in nest.assumptions.apart

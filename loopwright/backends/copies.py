@@ -28,7 +28,8 @@ class Copy:
     """One array as a block on the heap, with a table's rows laid end to end.
 
     What is surely allocated is copied with `memcpy`. Anything else is read by a system call that cannot
-    fault, and only the elements that the kernel changed are written back: those the original writes too.
+    fault. Unless the nest assigns a whole rectangle, only the elements that the kernel changed are written
+    back, since the others may not exist, or may belong to another thread.
     """
 
     def __init__(self, array: Array, argument: Argument, unit: str, fresh: Callable[[str], str]) -> None:
@@ -40,7 +41,9 @@ class Copy:
         self._size = f"sizeof *{self.name}"
         self._row = _variable(fresh("row")) if argument.extent.rows else ZERO
         self._source = argument.pointer + (f"[{_LONG.text(self._row)}]" if argument.extent.rows else "")
-        self._compares = array.written and not argument.sure  # so its old values follow it in the block
+        self._written = [each for each in argument.rectangles if each.written]
+        whole = len(self._written) == 1 and self._written[0].dense
+        self._compares = array.written and not whole  # so its old values follow it in the block
 
     @cached_property
     def _column(self) -> Poly:
@@ -61,8 +64,14 @@ class Copy:
 
     def copy_in(self, readable: str) -> list[str]:
         """Clears the flag `readable` where some of the memory is not mapped."""
-        if self._argument.sure:
-            return self._rectangles(self._argument.rectangles, back=False)
+        sure = self._argument.sure
+        lines = self._rectangles(self._argument.rectangles, back=False) if sure else self._read(readable)
+        if self._compares:
+            old = f"{self.name} + {_LONG.operand(self._count)}"
+            lines.append(f"__builtin_memcpy({old}, {self.name}, {self._bytes(self._count)});")
+        return lines
+
+    def _read(self, readable: str) -> list[str]:
         spans, size = self._fresh("spans"), self._bytes(width(self._argument))
         start = f" + {self._bytes(self._low)}" if self._low != ZERO else ""
         reading = [
@@ -72,27 +81,25 @@ class Copy:
             f"{spans}[1] = {spans}[3] = {size};",
             f"{readable} &= lw_read(lw_process(), {spans}, 1, {spans} + 2, 1, 0) == (long){spans}[1];",
         ]
-        lines = [
+        return [
             f"/* Only the data says how much of {self._argument.pointer} exists. */",
             *self._each_row(reading),
         ]
-        if self._compares:
-            old = f"{self.name} + {_LONG.operand(self._count)}"
-            lines.append(f"__builtin_memcpy({old}, {self.name}, {self._bytes(self._count)});")
-        return lines
 
     def copy_back(self) -> list[str]:
-        if not self._compares:
-            return self._rectangles([each for each in self._argument.rectangles if each.written], back=True)
+        if self._compares and not self._argument.sure:
+            return self._each_row(self._changes(self._low, self._high))
+        return self._rectangles(self._written, back=True)
+
+    def _changes(self, low: Poly, high: Poly) -> list[str]:
+        """Stores those of these columns that differ from what the kernel was given."""
         new, column = self._place(self._column), _LONG.text(self._column)
         old = f"{new} + {_LONG.operand(self._count)}"
-        return self._each_row(
-            [
-                _over(self._column, self._low, self._high),
-                f"{self._unit}if (__builtin_memcmp({new}, {old}, {self._size}))",
-                f"{self._unit * 2}__builtin_memcpy(&{self._source}[{column}], {new}, {self._size});",
-            ]
-        )
+        return [
+            _over(self._column, low, high),
+            f"{self._unit}if (__builtin_memcmp({new}, {old}, {self._size}))",
+            f"{self._unit * 2}__builtin_memcpy(&{self._source}[{column}], {new}, {self._size});",
+        ]
 
     def _rectangles(self, rectangles: Sequence[Rectangle], back: bool) -> list[str]:
         """Of each row, from the first element that is accessed to the last."""
@@ -100,7 +107,7 @@ class Copy:
             return []
         if len(rectangles) == 1:
             (only,) = rectangles
-            return [_over(self._row, *only.rows, only.step), self._unit + self._moved(*only.columns, back)]
+            return [_over(self._row, *only.rows, only.step), *self._moved(*only.columns, back)]
         start, end = _variable(self._fresh("start")), _variable(self._fresh("end"))
         text = _LONG.text
         lines = [f"long {text(start)} = {text(self._high + 1)}, {text(end)} = {text(self._low - 1)};"]
@@ -117,13 +124,15 @@ class Copy:
                 *indented(widening, self._unit),
                 "}",
             ]
-        return self._each_row(
-            [*lines, f"if ({text(start)} <= {text(end)})", self._unit + self._moved(start, end, back)]
-        )
+        return self._each_row([*lines, f"if ({text(start)} <= {text(end)})", *self._moved(start, end, back)])
 
-    def _moved(self, low: Poly, high: Poly, back: bool) -> str:
+    def _moved(self, low: Poly, high: Poly, back: bool) -> list[str]:
+        """One statement, indented as the body of another."""
+        if back and self._compares:
+            return indented(self._changes(low, high), self._unit)
         ends = [self._place(low), f"&{self._source}[{_LONG.text(low)}]"]
-        return f"__builtin_memcpy({', '.join(ends[::-1] if back else ends)}, {self._bytes(high - low + 1)});"
+        places = ", ".join(ends[::-1] if back else ends)
+        return [f"{self._unit}__builtin_memcpy({places}, {self._bytes(high - low + 1)});"]
 
     def _place(self, column: Poly) -> str:
         """In the block, of this column of the current row."""

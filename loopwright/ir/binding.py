@@ -16,6 +16,7 @@ class Rectangle:
     step: int  # from one of the rows to the next
     columns: tuple[Poly, Poly]
     written: bool
+    dense: bool  # it accesses every column between the ends too
 
 
 @dataclass(frozen=True, slots=True)

@@ -182,7 +182,7 @@ Node = Assign | If | For | Repeat | Break
 class Array:
     """Memory of the caller's. A scalar that the nest assigns is an array of one element.
 
-    Every element from `low` to `high` may be read, and in a written array may be given its own value again.
+    Every element from `low` to `high` may be read, but other threads may write those that the nest leaves.
     No written array overlaps another array. An access that really happens is within that range.
     """
 

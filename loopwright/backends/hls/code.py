@@ -86,6 +86,14 @@ class _Hls(Dialect):
         array = self._plan.kernel.array(element.array)
         return self._placed(element.array.name, element.index, array.low if array else ZERO)
 
+    def assignment(self, node: k.Assign) -> list[str]:
+        lines, target = super().assignment(node), node.target
+        copy = self._plan.copy(k.symbol_of(target), self._around)
+        if copy and copy.has_gaps and isinstance(target, k.Element):
+            # The mark comes first, as the assignment may change what its own index reads.
+            return [f"{self._placed(copy.mask, target.index, copy.start)} = 1;", *lines]
+        return lines
+
     def banking(self, name: str) -> list[str]:
         if (banks := self._plan.banks.get(name)) is None:
             return []
@@ -98,7 +106,7 @@ class _Hls(Dialect):
         return "\n".join([super().declaration(symbol), *_for_vitis(self.banking(symbol.name))])
 
     def transfer(self, copy: Copy, first: Poly, last: Poly, count: Poly, back: bool = False) -> list[str]:
-        """Moves those of the elements that the array has, in one burst."""
+        """Moves those of the elements that the array has, in one burst unless it must skip gaps."""
         array, at = copy.array, k.Affine(Poly.of(_AT))
         ends, clipping = [first, last], []
         for side, (edge, beyond, name) in enumerate(((array.low, "<", _FIRST), (array.high, ">", _LAST))):
@@ -114,7 +122,11 @@ class _Hls(Dialect):
         places = [self._buffered(copy, at), self._placed(array.name, at, array.low)]
         trips = max(int(count.evaluate(self._plan.sizes)), 0)
         pragmas = [*[_tripcount(trips, trips, trips)] * (bounds.trips is None), "pipeline II=1"]
-        body = [*_for_vitis(pragmas), f"{' = '.join(places[::-1] if back else places)};"]
+        moving = [f"{' = '.join(places[::-1] if back else places)};"]
+        if copy.has_gaps:
+            mark = self._placed(copy.mask, at, copy.start)
+            moving = braced(f"if ({mark})", moving) if back else [*moving, f"{mark} = 0;"]
+        body = [*_for_vitis(pragmas), *moving]
         label = self._label(f"{array.name}_{'store' if back else 'load'}")
         lines = [label, *braced(self.header(k.For("", 0, bounds, ())), body)]
         return braced("", [*clipping, *lines]) if clipping else lines
@@ -191,7 +203,10 @@ def top_file(plan: Plan, intervals: Mapping[str, int]) -> str:
     names = [*(symbol.name for symbol in kernel.scalars), *(array.name for array in kernel.arrays)]
     ports += [f"interface mode=s_axilite port={name} bundle=control" for name in (*names, "return")]
     body = [f"{copy.array.element.name} {copy.name}[{copy.capacity}];" for copy in plan.copies]
-    body += _for_vitis(pragma for copy in plan.copies for pragma in dialect.banking(copy.name))
+    masks = {copy.mask: copy.capacity for copy in plan.copies if copy.has_gaps}
+    body += [f"unsigned char {name}[{capacity}];" for name, capacity in masks.items()]
+    buffers = (*(copy.name for copy in plan.copies), *masks)
+    body += _for_vitis(pragma for name in buffers for pragma in dialect.banking(name))
     wholes = [copy for copy in plan.copies if copy.loop is None]
     for copy in wholes:
         body += dialect.transfer(copy, copy.start, copy.end, copy.length)

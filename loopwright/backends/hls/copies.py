@@ -7,6 +7,7 @@ from typing import Literal
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import TooHard
+from loopwright.backends.hls.coverage import assigns_all
 from loopwright.backends.hls.loops import Trips, outermost, own_uses
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol, is_invariant
@@ -31,6 +32,13 @@ class Copy:
     advance: Poly | None = None
     capacity: int = 0
     name: str = ""
+    # Some elements may stay unassigned. Another thread may own those, so they must not be stored back.
+    has_gaps: bool = False
+
+    @property
+    def mask(self) -> str:
+        """The name of the buffer that marks the assigned elements, where there are gaps."""
+        return f"{self.name}_assigned"
 
     @property
     def end(self) -> Poly:
@@ -56,7 +64,10 @@ class Copies:
                 options = {"small": [], "windows": [windows, *options], "whole": [*options, windows]}[policy]
             found += next(filter(None, options), [])
         # The number keeps them apart from each other, and from every other name that starts with `lw_`.
-        return tuple(replace(copy, name=f"lw_{copy.array.name}_{at}") for at, copy in enumerate(found))
+        return tuple(
+            replace(copy, name=f"lw_{copy.array.name}_{at}", has_gaps=self._has_gaps(copy))
+            for at, copy in enumerate(found)
+        )
 
     def _within(self, whole: Copy, nodes: Iterable[k.Node], pipelines: Collection[str]) -> Iterator[Copy]:
         for loop in (loop for loop in outermost(nodes) if loop.label not in pipelines):
@@ -99,6 +110,16 @@ class Copies:
         capacity = capacity if fixed and not copy.ring else 1 << (capacity - 1).bit_length()
         fits = length > 0 and capacity * copy.array.element.size <= _MOST_BYTES
         return replace(copy, capacity=capacity) if fits and accesses >= _REUSED * moved else None
+
+    def _has_gaps(self, copy: Copy) -> bool:
+        loop = next((loop for loop in k.loops(self._kernel.body) if loop.label == copy.loop), None)
+        nodes = loop.body if loop else self._kernel.body
+        try:
+            return copy.written and not assigns_all(
+                nodes, copy.array.symbol, copy.start, copy.end, self._facts
+            )
+        except TooHard:
+            return True
 
     def _window(self, array: k.Array, loop: k.For) -> Copy | None:
         """What one iteration touches, where that has the same length in all."""

@@ -194,6 +194,7 @@ def _storage(plan: Plan) -> tuple[int, int]:
     variables = (*kernel.locals, *(symbol for loop in k.loops(kernel.body) for symbol in loop.locals))
     sizes = {each.name: each.type.count * each.type.element.size for each in variables if each.type.count}
     sizes |= {copy.name: copy.capacity * copy.array.element.size for copy in plan.copies}
+    sizes |= {copy.mask: copy.capacity for copy in plan.copies if copy.has_gaps}
     for name, size in sizes.items():
         kind, count = (banks.kind, banks.count) if (banks := plan.banks.get(name)) else ("cyclic", 1)
         each = size if kind == "replicated" else math.ceil(size / count)

@@ -44,7 +44,7 @@ class Plan:
     trips: Trips
     pipelines: Mapping[str, Pipeline]
     copies: tuple[Copy, ...]
-    banks: Mapping[str, Banks]  # by the name of a copy or of a local array
+    banks: Mapping[str, Banks]  # by the name of a copy, of its mask, or of a local array
 
     def copy(self, array: Symbol, around: Collection[str]) -> Copy | None:
         """The one that stands in for an array within those loops."""
@@ -74,6 +74,9 @@ def banks_for(plan: Plan) -> dict[str, Banks]:
         for array, uses in pipeline.by_array().items():
             if (buffer := plan.buffer(array, pipeline.around)) and (banks := _banks(uses, buffer[1])):
                 found[buffer[0]] = max(banks, found.get(buffer[0], banks), key=lambda each: each.count)
+    for copy in plan.copies:
+        if copy.has_gaps and (banks := found.get(copy.name)) and banks.kind != "replicated":
+            found[copy.mask] = banks
     return found
 
 

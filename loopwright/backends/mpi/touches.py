@@ -14,7 +14,8 @@ from loopwright.ir import kernel as k
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import ONE, ZERO, Op, Poly, Symbol, combine
 
-Use = Literal["reads", "writes", "may write", "sums"]  # what it "writes" it surely does, so need not fetch
+# What a step "writes" or "updates" it surely assigns. What it "writes" it does not read, so need not fetch.
+Use = Literal["reads", "writes", "updates", "may write", "sums"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +73,8 @@ def _accesses(
         target = node.target if isinstance(node, k.Assign) and isinstance(node.target, k.Element) else None
         yield from ((each, "reads", ranges) for each in reads if each != target)
         if target and target not in known:
-            yield target, "writes" if target in certain and target not in reads else "may write", ranges
+            use: Use = "updates" if target in reads else "writes"
+            yield target, use if target in certain else "may write", ranges
         if isinstance(node, k.For):
             yield from _accesses(node.body, (*ranges, node.range), known, certain, sure)
         else:
@@ -84,6 +86,8 @@ def _accesses(
 def _touch(element: k.Element, use: Use, ranges: tuple[Range, ...], array: k.Array, step: Step) -> Touch:
     spreader, known = Spreader(), {each.var: each for each in ranges}
     start = spreader.index(element.index)
+    if use == "updates" and (start is None or step.block is None):
+        use = "may write"  # rank 0 sends nothing back, so its steps may be overstated
     if start is None:
         return Touch(array.symbol, use, array.low, ((array.high - array.low + 1, ONE),), anywhere=True)
     loose = use in ("reads", "sums") or (use == "may write" and step.block is None)
@@ -97,7 +101,9 @@ def _touch(element: k.Element, use: Use, ranges: tuple[Range, ...], array: k.Arr
         stride = start.coefficient(each.var)
         if stride is None or each.var in others:
             loops.insert(0, each)
-        elif stride != ZERO or use == "writes":
+        elif stride == ZERO and use == "updates" and not each.span.symbols.isdisjoint(known):
+            use = "may write"  # the loop may be empty in some iterations of those around it
+        elif stride != ZERO or use in ("writes", "updates"):
             counted = _boxed(each, known) if loose else each
             axes.insert(0, (_count(counted), stride * counted.step))
             start = start.substitute({each.var: counted.first})
@@ -108,7 +114,7 @@ def _touch(element: k.Element, use: Use, ranges: tuple[Range, ...], array: k.Arr
         else:
             axes.append((_count(each), stride))
             start = start.substitute({each.var: each.first})
-    use = "may write" if use == "writes" and spreader.ranges else use
+    use = "may write" if use in ("writes", "updates") and spreader.ranges else use
     return Touch(array.symbol, use, start, tuple(axis for axis in axes if axis[0] != ONE), tuple(loops))
 
 

@@ -57,7 +57,8 @@ struct lw_mpi_step {
     const struct lw_mpi_sum *sums;
 };
 
-enum lw_mpi_use { LW_MPI_READS, LW_MPI_WRITES, LW_MPI_MAY_WRITE, LW_MPI_SUMS };
+/* What a step WRITES or UPDATES it surely assigns; what it UPDATES it reads first. */
+enum lw_mpi_use { LW_MPI_READS, LW_MPI_WRITES, LW_MPI_UPDATES, LW_MPI_MAY_WRITE, LW_MPI_SUMS };
 
 /* The elements start + i * stride + ..., for i from 0 to count - 1, with a count and a stride for each axis. */
 void lw_mpi_touch(struct lw_mpi *lw, int array, enum lw_mpi_use use, long start, int axes, const long *shape);

@@ -75,7 +75,7 @@ void lw_mpi_open(struct lw_mpi *lw, int array_count, const struct lw_mpi_array *
 
 /* What each rank tells the others at the start of a call. */
 struct report {
-    unsigned long machine;
+    unsigned long machine, gapped;
     int core, failed;
 };
 
@@ -112,37 +112,80 @@ static void leave_shared_core(const struct report *reports, const struct team *t
     }
 }
 
-/* Gives whether any rank failed. */
-static int compare_reports(const struct team *team, int failed)
+/* Afterwards each rank knows whether any has failed, and which results have gaps on any. */
+static void compare_reports(struct lw_mpi *lw)
 {
-    struct report own = {team->machine, sched_getcpu(), failed};
+    const struct team *team = &lw->team;
+    struct report own = {team->machine, lw->gapped, sched_getcpu(), lw->failed};
     struct report *reports = need(malloc((size_t)team->size * sizeof own));
     MPI_Request request;
     CHECK(MPI_Iallgather(&own, (int)sizeof own, MPI_BYTE, reports, (int)sizeof own, MPI_BYTE, team->ranks, &request));
     await(&request);
     for (int rank = 0; rank < team->size; rank++)
-        failed |= reports[rank].failed;
+        lw->failed |= reports[rank].failed, lw->gapped |= reports[rank].gapped;
     leave_shared_core(reports, team);
     free(reports);
-    return failed;
+}
+
+static int has_gaps(const struct lw_mpi *lw, int number)
+{
+    return lw->arrays[number].role == LW_MPI_RESULT && (lw->gapped & array_bit(number));
+}
+
+/* Other threads may own the gaps in a result, so no message may land on the caller's array. Rank 0 works in a
+   copy instead, which is followed by the old values. Gives 0 where there is no memory for those. */
+static int work_in_copy(struct array *array)
+{
+    size_t bytes = (size_t)(array->whole.to - array->whole.from) * array->size;
+    if (!(array->own = malloc(2 * bytes)))
+        return 0;
+    memcpy(array->own, address(array->origin, array->whole.from, array->size), bytes);
+    memcpy((char *)array->own + bytes, array->own, bytes);
+    array->origin = address(array->own, -array->whole.from, array->size);
+    return 1;
+}
+
+static inline void store_differing(char *to, const char *values, size_t bytes, size_t size)
+{
+    for (size_t at = 0; at < bytes; at += size)
+        if (memcmp(values + at, values + bytes + at, size))
+            memcpy(to + at, values + at, size);
+}
+
+/* From rank 0's copy to the caller's array. With a constant size, compilers compare without a call. */
+static void store_changes(const struct array *array, void *given)
+{
+    size_t bytes = (size_t)(array->whole.to - array->whole.from) * array->size;
+    char *to = address(given, array->whole.from, array->size);
+    switch (array->size) {
+    case 1: store_differing(to, array->own, bytes, 1); break;
+    case 2: store_differing(to, array->own, bytes, 2); break;
+    case 4: store_differing(to, array->own, bytes, 4); break;
+    default: store_differing(to, array->own, bytes, 8);
+    }
 }
 
 int lw_mpi_allocate(struct lw_mpi *lw)
 {
-    int failed = 0;
     for (int at = 0; at < lw->array_count; at++) {
         struct array *array = &lw->arrays[at];
         if (lw->team.rank) {
             void *start = window(at, (size_t)(array->window.to - array->window.from) * array->size);
             array->origin = address(start, -array->window.from, array->size);
-            failed |= !start;
+            lw->failed |= !start;
         } else if (array->role == LW_MPI_LOCAL) {
-            failed |= !(array->origin = array->own = calloc((size_t)array->whole.to, array->size));
+            lw->failed |= !(array->origin = array->own = calloc((size_t)array->whole.to, array->size));
         } else {
             array->origin = lw->given[at];
         }
     }
-    lw->failed = lw->team.size > 1 ? compare_reports(&lw->team, failed) : failed;
+    if (lw->team.size > 1)
+        compare_reports(lw);
+    if (lw->gapped && !lw->failed) {
+        for (int at = 0; !lw->team.rank && at < lw->array_count; at++)
+            lw->failed |= has_gaps(lw, at) && !work_in_copy(&lw->arrays[at]);
+        compare_reports(lw);
+    }
     if (lw->failed && !lw->team.rank)
         fprintf(stderr, "lw_mpi: a rank has no memory for its share of a loop's arrays\n");
     return !lw->failed;
@@ -182,6 +225,8 @@ static int run_kernel(struct team team, kernel_function *kernel, const void *arg
         free(lw.steps[at].values);
     }
     for (int at = 0; at < lw.array_count; at++) {
+        if (!team.rank && !lw.failed && has_gaps(&lw, at))
+            store_changes(&lw.arrays[at], arrays[at]);
         hold(&lw.arrays[at].holdings, NULL, team.size);
         free(lw.arrays[at].own);
     }

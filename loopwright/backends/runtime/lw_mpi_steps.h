@@ -21,6 +21,7 @@ struct lw_mpi {
     struct team team;
     void *const *given; /* the caller's arrays, on rank 0 */
     int array_count, step_count, failed;
+    unsigned long gapped; /* the results of which a rank may send back elements that it has not assigned */
     struct array *arrays;
     struct step *steps, *step;
     int described_rank; /* whose touches are being listed, or -1 in a survey */
@@ -32,6 +33,12 @@ struct lw_mpi {
     long slice;
 };
 
+/* In a set of arrays. Those that share a bit are treated alike. */
+static unsigned long array_bit(int number)
+{
+    return 1UL << (size_t)number % (CHAR_BIT * sizeof(unsigned long));
+}
+
 void lw_mpi_touch(struct lw_mpi *lw, int number, enum lw_mpi_use use, long start, int axes, const long *shape)
 {
     struct array *array = &lw->arrays[number];
@@ -39,7 +46,12 @@ void lw_mpi_touch(struct lw_mpi *lw, int number, enum lw_mpi_use use, long start
     struct lattice lattice;
     if (!make_lattice(&lattice, room, start, axes, shape))
         return;
+    int writes = use != LW_MPI_READS && use != LW_MPI_SUMS;
+    long close = writes && lw->step->exact ? 0 : CLOSE_BYTES / (long)array->size;
+    int filled = simplify(&lattice, close, use == LW_MPI_READS);
     if (lw->described_rank < 0) {
+        if (writes && array->role == LW_MPI_RESULT && (filled || use == LW_MPI_MAY_WRITE))
+            lw->gapped |= array_bit(number);
         struct run run = {most(lattice.start, array->whole.from), least(lattice.end, array->whole.to)};
         if (use == LW_MPI_SUMS || run.from >= run.to)
             return;
@@ -51,10 +63,8 @@ void lw_mpi_touch(struct lw_mpi *lw, int number, enum lw_mpi_use use, long start
     if (lw->team.size == 1 && use != LW_MPI_SUMS)
         return;
     struct plan *plan = &lw->step->plans[number];
-    int writes = use == LW_MPI_WRITES || use == LW_MPI_MAY_WRITE;
-    long close = writes && lw->step->exact ? 0 : CLOSE_BYTES / (long)array->size;
     /* What is sent back without surely having been written must be fetched first. */
-    int fetched = simplify(&lattice, close, use == LW_MPI_READS) || use != LW_MPI_WRITES;
+    int fetched = filled || use != LW_MPI_WRITES;
     if (use == LW_MPI_SUMS)
         add_lattice(&plan->summed, &lattice, lattice.depth, lattice.start, array->whole);
     else if (fetched)

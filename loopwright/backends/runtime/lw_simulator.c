@@ -80,21 +80,28 @@ static int receive_word(FILE *output, unsigned long *word)
     return end > line && *end == '\n' ? 0 : fail("", line + strspn(line, "! "));
 }
 
-/* Without `keep`, it only checks that all is there. */
-static int receive(FILE *output, const struct lw_array *array, unsigned long *cycles, int keep)
+/* Stores only the elements that differ from what was sent: another thread may have written the others since.
+   Without `keep`, it only checks that all is there. */
+static int receive(FILE *input, FILE *output, int scalar_count, const struct lw_array *array, unsigned long *cycles,
+                   int keep)
 {
-    rewind(output);
+    unsigned long sent, word;
+    rewind(input), rewind(output);
+    for (int at = 0; at <= scalar_count; at++) /* the limit, and the scalars */
+        if (receive_word(input, &sent))
+            return FAILED;
     if (receive_word(output, cycles))
         return FAILED;
-    for (; array->count; array++)
-        for (long at = 0; array->written && at < array->count; at++) {
-            unsigned long word;
-            if (receive_word(output, &word))
+    for (; array->count; array++) {
+        if (receive_word(input, &sent)) /* its length */
+            return FAILED;
+        for (long at = 0; at < array->count; at++) {
+            if (receive_word(input, &sent) || (array->written && receive_word(output, &word)))
                 return FAILED;
-            char *element = (char *)array->written + at * array->size;
-            if (keep && memcmp(element, low_bytes(&word, array->size), array->size))
-                memcpy(element, low_bytes(&word, array->size), array->size);
+            if (keep && array->written && word != sent)
+                memcpy((char *)array->written + at * array->size, low_bytes(&word, array->size), array->size);
         }
+    }
     return 0;
 }
 
@@ -125,7 +132,7 @@ __attribute__((weak)) int lw_simulate(const char *const *program, double limit, 
     if (!status)
         status = run(paths[PROGRAM], files[INPUT], files[OUTPUT]);
     for (int keep = 0; !status && keep < 2; keep++)
-        status = receive(files[OUTPUT], arrays, &cycles, keep);
+        status = receive(files[INPUT], files[OUTPUT], scalar_count, arrays, &cycles, keep);
     while (opened--)
         unlink(paths[opened]), fclose(files[opened]);
 #ifdef LOOPWRIGHT_CHECK

@@ -26,6 +26,28 @@ class Rewrite:
     site: Site
     text: str  # one statement, or several where the nest stands in a block; its first line is not indented
     guards: tuple[str, ...]
+    analysed: bool = False  # it rests on what the nest means in the builds that were read
+
+    def in_file(self) -> str:
+        """The text, with the original for the builds in which the nest may mean something else."""
+        site, lines = self.site, (self.site.indent + self.text).split("\n")
+        indent, unit = site.indent, site.indent_unit
+        if self.analysed and site.type_tests:
+            test = f"\n{indent}{unit}&& ".join(site.type_tests)
+            new, original = (_deeper(line, unit) for line in lines), original_lines(site, unit)
+            lines = [f"{indent}if ({test}) {{", *new, f"{indent}}} else {{", *original, f"{indent}}}"]
+            if site.alone:
+                lines = [f"{indent}{{", *(_deeper(line, unit) for line in lines), f"{indent}}}"]
+        if self.analysed and site.switch_tests:
+            test = f" \\\n{indent}{unit}&& ".join(site.switch_tests)
+            lines = [
+                f"{indent}#if {test}",
+                *lines,
+                f"{indent}#else",
+                *original_lines(site, ""),
+                f"{indent}#endif",
+            ]
+        return "\n".join(lines).removeprefix(indent)
 
 
 def render(nest: Nest) -> Rewrite:
@@ -75,7 +97,7 @@ def _render(nest: Nest) -> Rewrite:
     guard = Guard(facts.known, needs.apart, site, memory)
     gnu = bool(printer.vectors.typedefs or (memory and site.allocator))
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
-    return Rewrite(site, "\n".join(lines).removeprefix(site.indent), guard.described())
+    return Rewrite(site, "\n".join(lines).removeprefix(site.indent), guard.described(), analysed=True)
 
 
 def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:

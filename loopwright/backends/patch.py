@@ -23,12 +23,14 @@ def rewritten(source: Source, rewrites: Iterable[Rewrite]) -> bytes:
     """Bytes outside the nests are untouched; inside, lines end as the file's do."""
     parts, done = [], 0
     for rewrite in sorted(rewrites, key=lambda rewrite: rewrite.site.start):
-        site, text = rewrite.site, rewrite.text
+        site, text = rewrite.site, rewrite.in_file()
         before = source.text[source.line_start(source.line(site.start)) : site.start]
         if text.startswith("#") and before.strip():
             text = "\n" + text
         elif site.text.startswith("#") and not before:
             text = site.indent + text
+        if text.endswith("#endif") and source.text[site.end : site.end + 1] != "\n":
+            text += "\n"
         parts += [source.data[done : source.byte_offset(site.start)]]
         parts += [text.replace("\n", source.newline(site.start)).encode("latin-1")]
         done = source.byte_offset(site.end)

@@ -13,6 +13,7 @@ from loopwright.ir.refusal import Refusal
 OPENING = ("if", "ifdef", "ifndef")
 _COMMAND_LINE = ("<command-line>", "<command line>")
 _EFFECTS = frozenset({"[", "=", "++", "--", "->", ".", ";", "{"})
+_LINKAGE = frozenset({"static", "extern", "inline", "__inline", "__inline__", "__forceinline"})
 _PREFIXES = ("(", "-", "+", "~", "!")
 
 
@@ -63,6 +64,31 @@ class MacroDefinitions:
         numeric = not any(is_name(word) for macro in meanings for word in macro.body)
         return file not in (None, MAIN) and (numeric or len(meanings) > 1)
 
+    def is_optional(self, name: str) -> bool:
+        """Whether the macro comes from `-D`, or has a default that `-D` overrides."""
+        return self._unit.defined_in.get(name) in _COMMAND_LINE or any(
+            each.default and each.macro and each.macro.parameters is None
+            for each in self._written.get(name, ())
+        )
+
+    def defaults_as_options(self) -> list[str]:
+        """`-DN=100` for each `#ifndef N`, `#define N 100` that this build uses."""
+        macros = {name: self._unit.macros.at(name, len(self._unit.tokens)) for name in self._written}
+        return [
+            f"-D{name}={' '.join(macro.body)}"
+            for name, macro in macros.items()
+            if macro and macro.body and self.is_optional(name)
+        ]
+
+    def names_any(self, name: str, words: set[str]) -> bool:
+        """Whether the macro's body has one of these words under some meaning, other than as a parameter."""
+        meanings = self._meanings(name)
+        return any(words.intersection(macro.body).difference(macro.parameters or ()) for macro in meanings)
+
+    def is_hint(self, name: str) -> bool:
+        """Whether it gives only attributes and linkage under every meaning, as `INLINE` and `EXPORT` do."""
+        return all(_LINKAGE.issuperset(_evaluated(macro.body)) for macro in self._meanings(name))
+
     def switched(self, name: str) -> Switched | None:
         if name not in self._switched:
             self._switched[name] = self._examine(name)
@@ -82,8 +108,7 @@ class MacroDefinitions:
         several = len({(macro.parameters, macro.body) for macro in macros}) > 1
         if macros and library_name(name) not in PURE:
             several |= self._is_sometimes_no_macro(name, written)
-        optional |= any(each.default and each.macro and each.macro.parameters is None for each in written)
-        if not (several or optional) or self._alike(name):
+        if not (several or self.is_optional(name)) or self._alike(name):
             return None
         lines = [each.line for each in written if each.line and each.macro]
         place = f"line {lines[0]}" if lines else "in a header" if macros else "it is on the command line"

@@ -220,6 +220,9 @@ class Loops:
             if foreign or (variable is None and word in self.unit.typedefs):
                 free.add(word)
         exposed = follows_disabled_code(self.origins, span[0])
+        switch_tests, type_tests = self.program.build_tests.of(
+            self.function, self.origins, context.start, context.end
+        )
         return Site(
             function=for_display(self.function.name),
             label=JOINER.join(self.labels[root] for root in roots),
@@ -246,4 +249,6 @@ class Loops:
             allocator=allocator(self.program, self.function, loop),
             vector_bytes=vector_bytes(self.program),
             thread_bound=any(thread_bound(self.program, self.function, root) for root in roots),
+            switch_tests=switch_tests,
+            type_tests=type_tests,
         )

@@ -57,6 +57,8 @@ def common_site(own: Site, other: Site) -> Site:
         free=own.free | other.free,
         allocator=None if None in allocators else max(filter(None, allocators), default=""),
         thread_bound=own.thread_bound or other.thread_bound,
+        switch_tests=tuple(test for test in own.switch_tests if test in other.switch_tests),
+        type_tests=tuple(test for test in own.type_tests if test in other.type_tests),
     )
 
 

@@ -9,6 +9,7 @@ from functools import cached_property, reduce
 from pathlib import Path
 
 from loopwright.errors import InputError
+from loopwright.frontend.build_tests import BuildTests
 from loopwright.frontend.compiler import Compiler, preprocess
 from loopwright.frontend.conditionals import Configurations
 from loopwright.frontend.declarations import FileScope
@@ -44,7 +45,9 @@ class Program:
         if sizes != ["4", "8", "8"]:
             raise InputError("only 64-bit targets are supported, with gcc or clang", name)
         self.scope = FileScope(self.unit, self.source)
-        self.configurations = Configurations(self.source, self.unit, self._headers(runner))
+        headers, starts = self._headers(runner)
+        self.configurations = Configurations(self.source, self.unit, headers)
+        self.build_tests = BuildTests(self.scope, self.configurations.macros, headers, starts)
         shared = bool(self.unit.predefined("__PIC__")) and not self.unit.predefined("__PIE__")
         self.interposable = shared and compiler.switch(
             ["-fsemantic-interposition"], ["-fno-semantic-interposition"], True
@@ -83,14 +86,21 @@ class Program:
                 raise
             raise InputError(error.cause, source.name, source.line(len(source.text) - 1)) from None
 
-    def _headers(self, runner: Runner) -> Source | None:
-        """The text of the user's own headers. A source can name any path, so they are read in the sandbox."""
+    def _headers(self, runner: Runner) -> tuple[Source | None, dict[str, int]]:
+        """The user's own headers as one text, and the line before each of them.
+
+        A source can name any path, so they are read in the sandbox.
+        """
         if not self.unit.headers:
-            return None
+            return None, {}
         paths = (os.fsdecode(path.encode("latin-1")) for path in self.unit.headers)
-        command, limits = ["grep", "-ah", "", "--", *paths], Limits(seconds=60, output_bytes=MAX_SOURCE_BYTES)
-        text = runner.run(command, cwd=self.compiler.cwd, limits=limits).stdout
-        return Source(b";\n" + text.replace(b"\0", b"")[: MAX_SOURCE_BYTES - 2], self.source.name)
+        limits = Limits(seconds=60, output_bytes=4 * MAX_SOURCE_BYTES)  # each line comes with its path
+        listing = runner.run(["grep", "-aHZ", "", "--", *paths], cwd=self.compiler.cwd, limits=limits).stdout
+        lines, starts = [b";"], dict[str, int]()
+        for path, _, line in (each.partition(b"\0") for each in listing.removesuffix(b"\n").split(b"\n")):
+            starts.setdefault(path.decode("latin-1"), len(lines))
+            lines.append(line.replace(b"\0", b""))
+        return Source(b"\n".join(lines)[:MAX_SOURCE_BYTES], self.source.name), starts
 
     def functions(self, wanted: str | None = None) -> list[Declaration]:
         """The definitions in the file itself, or just the one with this name."""

@@ -184,6 +184,9 @@ class Site:
     allocator: str | None = None  # the prefix that makes `malloc` and `free` callable here
     vector_bytes: int = 16  # of the widest registers that the file is built for
     thread_bound: bool = False  # it uses a variable of which each thread has its own
+    # Only builds that pass all of these get new code; see frontend/build_tests.py.
+    switch_tests: tuple[str, ...] = ()  # for `#if`
+    type_tests: tuple[str, ...] = ()  # for `if`
     work: Poly = field(default=ZERO, compare=False)  # what the original costs; see analysis/work.py
 
 

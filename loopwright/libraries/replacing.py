@@ -109,7 +109,7 @@ class Match:
         condition = "\n".join(test).removeprefix("if (").removesuffix(") {")
         condition = "\n    && ".join(filter(None, [condition, *tests])) or "1"
         described = (*map(for_display, tests), *guard.described())
-        return Rewrite(site, _guarded(site, condition, survey, flag, lines), described)
+        return Rewrite(site, _guarded(site, condition, survey, flag, lines), described, analysed=True)
 
 
 def _guarded(site: Site, condition: str, survey: Sequence[str], flag: str, lines: Sequence[str]) -> str:

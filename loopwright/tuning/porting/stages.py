@@ -155,11 +155,14 @@ class Stage:
                 yield Stage(replace(self.request, source=source), self._runner, lines, (self, step))
 
     def _reshaped(self, action: str) -> Iterator[tuple[Step, bytes]]:
-        """Only those that need no guard, since that would keep the old nest beside the new."""
+        """Only those that need no guard, since that would keep the old nest beside the new.
+
+        For the same reason, other builds get no copy of the old nest.
+        """
         for nest, step in self._reshapings(action):
             with suppress(Refusal):
                 if not (rewrite := render(apply_step(step, nest))).guards:
-                    yield step, rewritten(self.program.source, [rewrite])
+                    yield step, rewritten(self.program.source, [replace(rewrite, analysed=False)])
 
     def _reshapings(self, action: str) -> Iterator[tuple[Nest, Step]]:
         own = [each for each in self.found if each.node in self._open_loops]

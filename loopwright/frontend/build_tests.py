@@ -1,0 +1,210 @@
+"""Tests that tell the build which was analysed from those in which a nest may mean something else.
+
+`#if` can switch a helper, a type, a declaration or a function-like macro, and `-D` can set a type. Only this
+build's meaning is analysed, so a patch tests the switches, and other builds compile the original loops.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from loopwright.frontend.declarations import FileScope
+from loopwright.frontend.definitions import OPENING, MacroDefinitions
+from loopwright.frontend.dialect import TYPE_WORDS
+from loopwright.frontend.function import Function
+from loopwright.frontend.macros import ANYTHING, Expanded, Expander, Mismatch, definitions_for, names_used
+from loopwright.frontend.origins import Origins
+from loopwright.frontend.source import Source, is_name
+from loopwright.frontend.unit import MAIN
+
+# Code under these tests spells the same thing for each compiler and language standard.
+_DIALECT = re.compile(r"defined$|__(GNUC|clang|STDC|cplusplus|INTEL|has_|is_)|_MSC_")
+_FEATURE_TEST = re.compile(r"__(has|is)_\w+ \( [^)]*\)")
+_INTEGER_ARITHMETIC = re.compile(r"(0[xX][0-9a-fA-F]+|\d+)[uUlL]*|[-+*/()|&~]|<<|>>")
+
+
+@dataclass(frozen=True, slots=True)
+class _Lines:
+    file: Source
+    first: int
+    last: int
+
+
+@dataclass(slots=True)
+class _Conditional:
+    """From an `#if` to its `#endif`."""
+
+    first: int
+    last: int = 0
+    tested: set[str] = field(default_factory=set)
+    compared: set[str] = field(default_factory=set)  # those whose values count
+    defined: set[str] = field(default_factory=set)  # within it: an include guard, or a default
+
+
+class BuildTests:
+    def __init__(
+        self, scope: FileScope, macros: MacroDefinitions, headers: Source | None, starts: Mapping[str, int]
+    ) -> None:
+        """`headers` is the text of all the user's headers, and `starts` has the line before each."""
+        self._scope, self._unit, self._source, self._macros = scope, scope.unit, scope.source, macros
+        self._headers, self._starts = headers, starts
+        files = [file for file in (self._source, headers) if file]
+        self._conditionals = {file: _conditionals(file) for file in files}
+        self._defines: dict[str, list[_Lines]] = {}
+        self._includes: dict[str, list[_Lines]] = {}  # by the header's name without its folder
+        for file in files:
+            for directive in (each for each in file.directives if each.words[1:]):
+                lines = _Lines(file, directive.line, directive.line)
+                if directive.name in ("define", "undef"):
+                    self._defines.setdefault(directive.words[1], []).append(lines)
+                elif directive.name == "include":
+                    path = "".join(directive.words[1:]).strip('"<>')
+                    self._includes.setdefault(posixpath.basename(path), []).append(lines)
+
+    def of(
+        self, function: Function, origins: Origins, start: int, end: int
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Tests for `#if`, and tests of types for `if`. Where all hold, the nest means what it does here."""
+        unit = self._unit
+        places = list(filter(None, (self._lines(*span) for span in self._relied_on(function, start, end))))
+        words = [
+            word for at in places for word in at.file.tokens[slice(*at.file.tokens_on(at.first, at.last))]
+        ]
+        expanded = {use[0] for at in range(start, end + 1) for use in origins.within.get(at, ())}
+        names = list(filter(is_name, names_used(unit.macros, [*words, *sorted(expanded)], start)))
+        for name in names:
+            if name in self._defines and not self._is_number(name, start) and not self._macros.is_hint(name):
+                places += self._defines[name]
+        places += self._other_uses(function, start, end)
+        tested, compared = set[str](), self._pasted(names, start) - expanded
+        for conditional in self._governing(places, unit.line(start)):
+            tested |= conditional.tested - conditional.defined
+            compared |= conditional.compared
+        tested |= {name for name in names_used(unit.macros, list(compared), start) if is_name(name)}
+        switches = (self._switch_test(name, start, name in compared) for name in sorted(tested))
+        types = (test for name in names for test in self._type_tests(name, start))
+        return tuple(filter(None, switches)), tuple(types)
+
+    def _relied_on(self, function: Function, start: int, end: int) -> list[tuple[int, int]]:
+        """The nest's tokens, and those of every declaration that it uses, directly or not."""
+        unit, spans = self._unit, [(start, end), *function.local_types]
+        for variable in {function.named_at.get(at) for at in range(start, end + 1)}:
+            if variable and variable.declaration and variable.storage in ("auto", "parameter", "static"):
+                spans.append((variable.position, function.syntax.position(variable.declaration)))
+        used = unit.needed({name for span in spans for name in unit.mentioned(*span)}, bodies=True)
+        return [*sorted(spans), *((each.start, each.end) for each in used)]
+
+    def _other_uses(self, function: Function, start: int, end: int) -> Iterator[_Lines]:
+        """Where any build takes the address of one of the nest's variables, or has a macro that names one."""
+        source, body = self._source, self._lines(function.declaration.start, function.declaration.end)
+        variables = filter(None, map(function.named_at.get, range(start, end + 1)))
+        own = {variable.name for variable in variables if variable.automatic}
+        tokens = range(*source.tokens_on(body.first, body.last)) if body else range(0)
+        for at in tokens:
+            if source.tokens[at] in own and source.tokens[at - 1] == "&" and source.tokens[at + 1] != "[":
+                line = source.line(source.starts[at])
+                yield _Lines(source, line, line)
+        for name in names_used(self._unit.macros, [source.tokens[at] for at in tokens], start):
+            if name in self._defines and self._macros.names_any(name, own):
+                yield from self._defines[name]
+
+    def _lines(self, start: int, end: int) -> _Lines | None:
+        """None in a system header."""
+        (path, first), last = self._unit.place(start), self._unit.line(end)
+        if path == MAIN:
+            return _Lines(self._source, first, last)
+        if self._headers is None or path not in self._starts:
+            return None
+        return _Lines(self._headers, self._starts[path] + first, self._starts[path] + last)
+
+    def _governing(self, places: list[_Lines], nest_line: int) -> Iterator[_Conditional]:
+        """Those around or within these lines, or around their `#include`, but not around the nest too."""
+        pending, seen = list(set(places)), set(places)
+        while pending:
+            at = pending.pop()
+            for each in self._conditionals[at.file]:
+                around_nest = at.file is self._source and each.first < nest_line < each.last
+                if each.first <= at.last and at.first <= each.last and not around_nest:
+                    yield each
+            if at.file is self._headers:
+                path = [path for path, before in self._starts.items() if before < at.first][-1]
+                including = set(self._includes.get(posixpath.basename(path), ())) - seen
+                seen |= including
+                pending += including
+
+    def _pasted(self, names: list[str], position: int) -> set[str]:
+        """Numbers that may become part of a name, as in `CONCAT(solve_, ORDER)`."""
+        pastes = any(
+            left == "##" and right in (macro.parameters or ()) and right != "__VA_ARGS__"
+            for macro in definitions_for(self._unit.macros, names, position)
+            for left, right in zip(macro.body, macro.body[1:], strict=False)
+        )
+        return {
+            name
+            for name in names
+            if pastes and self._macros.is_setting(name) and self._is_number(name, position)
+        }
+
+    def _expansion(self, name: str, position: int) -> list[str]:
+        expander = Expander(self._unit.macros)
+        expander.position = position
+        try:
+            return [token.text for token in expander.whole([Expanded(name, 0, 0)])]
+        except Mismatch:
+            return [name]
+
+    def _is_number(self, name: str, position: int) -> bool:
+        """A patch holds for every value of such a macro."""
+        words = self._expansion(name, position)
+        return bool(words) and not any(map(is_name, words))
+
+    def _switch_test(self, name: str, position: int, by_value: bool) -> str | None:
+        if _DIALECT.match(name) or self._expansion(name, position) == [ANYTHING]:  # such as `__COUNTER__`
+            return None
+        if self._unit.macros.at(name, position) is None:
+            return f"!defined({name})"
+        value = self._expansion(name, position)
+        if (
+            by_value
+            and value
+            and name in self._unit.defined_in
+            and all(map(_INTEGER_ARITHMETIC.fullmatch, value))
+        ):
+            return f"defined({name}) && ({name}) == " + (f"({' '.join(value)})" if value[1:] else value[0])
+        return f"defined({name})"
+
+    def _type_tests(self, name: str, position: int) -> Iterator[str]:
+        """For a macro that stands for a type of number. `#if` cannot compare types, but the compiler can."""
+        if not self._macros.is_optional(name) or self._unit.macros.at(name, position) is None:
+            return
+        words = self._expansion(name, position)
+        alias = self._scope.find(words[0]) if len(words) == 1 and words[0] in self._unit.typedefs else None
+        if not (alias.type.is_number if alias else words and TYPE_WORDS - {"void"} >= set(words)):
+            return
+        floating = alias.type.kind == "float" if alias else not {"float", "double"}.isdisjoint(words)
+        yield f"sizeof({name}) == sizeof({' '.join(words)})"
+        yield f"(int)(({name})0.5 * 2) == {int(floating)}"
+        if not floating:
+            yield f"((double)({name})-1 < 0) == ((double)({' '.join(words)})-1 < 0)"
+
+
+def _conditionals(file: Source) -> list[_Conditional]:
+    found: list[_Conditional] = []
+    around: list[_Conditional] = []
+    for directive in file.directives:
+        if directive.name in OPENING:
+            around.append(_Conditional(directive.line))
+        if not around:
+            continue
+        if directive.name == "endif":
+            around[-1].last = directive.line
+            found.append(around.pop())
+        elif directive.name == "define":
+            around[-1].defined.update(directive.words[1:2])
+        elif directive.name.startswith(("if", "elif")):
+            test = _FEATURE_TEST.sub("", " ".join(directive.words[1:]))
+            around[-1].tested.update(filter(is_name, test.split()))
+            if directive.name in ("if", "elif"):
+                around[-1].compared.update(filter(is_name, re.sub(r"defined (\( )?\S+", "", test).split()))
+    return found

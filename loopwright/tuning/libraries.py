@@ -241,6 +241,11 @@ class Linker:
                     )
                     text = headers.inserted(source, text, at, includes)
                 problem = None if self._program.fragment else check.error(text, _compile_flags(offers))
+                # Unlike the file's own default, `-DN=100` reaches the header, where `N` may be a parameter.
+                options = self._program.configurations.macros.defaults_as_options()
+                avoidable = any(not offer.linkage.adapter for offer in included)
+                if options and avoidable and not (problem or self._program.fragment):
+                    problem = check.error(text, [*_compile_flags(offers), *options])
                 if problem is None:
                     return text, None
             except InputError as error:

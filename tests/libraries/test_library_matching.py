@@ -327,3 +327,18 @@ def test_choices_and_wrapping_are_left_in_the_users_words(statement, functions):
     source = f"{head} {{ for (int i = 0; i < n; i++) {statement} }}"
 
     assert called(matched(source, "openblas")) == functions
+
+
+def test_a_size_can_still_be_set_although_the_librarys_header_uses_its_name(tmp_path):
+    source = """
+        #include <stdio.h>
+        #ifndef N
+        #define N 20
+        #endif
+        static double x[N], y[N];
+        void f(double a) { for (int i = 0; i < N; i++) y[i] += a * x[i]; }
+        int main(void) { x[N - 1] = 3; f(2); printf("%g", y[N - 1]); }"""
+    found = matched(source, "openblas")
+
+    assert called(found) == ["cblas_daxpy"]
+    assert output_of(found.rewritten, tmp_path, "-DN=30", "-Wl,--no-as-needed", *found.flags) == "6"

@@ -4,6 +4,7 @@ import pytest
 from support import output_of, parse_nest, request, rewrite
 
 from loopwright.errors import InputError
+from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
 from loopwright.tuning.libraries import Linker
 from loopwright.tuning.opening import read_program
@@ -92,13 +93,15 @@ def test_a_sum_that_the_flags_keep_in_order_is_not_split(tmp_path):
         )
 
 
-def test_a_library_is_not_called_where_the_flags_forbid_reordering():
+def test_a_library_is_not_called_where_the_flags_forbid_reordering(tmp_path):
     asked = request(
         SUM.format(before="", inside=""), cflags="-Ofast -fno-associative-math", library=("blis",)
     )
 
+    program = read_program(asked, Runner())
+
     with pytest.raises(InputError, match="--library needs --reassociate"):
-        Linker(asked, read_program(asked, Runner()), toolchain=None).matches([])
+        Linker(asked, program, Toolchain(program.compiler, Runner(), tmp_path)).matches([])
 
 
 def test_a_pragma_can_also_make_signed_overflow_wrap_and_pointers_alias():

@@ -26,7 +26,12 @@ def test_its_jobs_and_measurements_are_whole(loopwright):
 
     now = {
         "jobs": {job: json.loads(loopwright("history", job, "--json").stdout) for job in then["jobs"]},
-        "measurements": list(map(json.loads, loopwright("history", "--format", "jsonl").stdout.splitlines())),
+        "measurements": list(
+            map(
+                json.loads,
+                loopwright("history", "--target", "local", "--format", "jsonl").stdout.splitlines(),
+            )
+        ),
     }
 
     assert len(then["jobs"]) == 2

@@ -101,7 +101,7 @@ def test_a_library_is_not_called_where_the_flags_forbid_reordering(tmp_path):
     program = read_program(asked, Runner())
 
     with pytest.raises(InputError, match="--library needs --reassociate"):
-        Linker(asked, program, Toolchain(program.compiler, Runner(), tmp_path)).matches([])
+        Linker(asked, program, Toolchain(program.compiler, Runner(), tmp_path, 1)).matches([])
 
 
 def test_a_pragma_can_also_make_signed_overflow_wrap_and_pointers_alias():

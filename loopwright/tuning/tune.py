@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from loopwright.backends.c import Rewrite
 from loopwright.backends.patch import rewritten, unified_diff
 from loopwright.errors import DISK_FULL
+from loopwright.ir import tree
 from loopwright.ir.time_limits import time_limit
 from loopwright.measure.sizes import USUAL_WORK, Sizes, work
 from loopwright.measure.target import Target
@@ -161,8 +162,11 @@ class _Job:
         options = self._request.options
         known = {id(subject.found): subject.generator.sizes for subject in subjects}
         nests = [(found, found.nest) for found in opened.found if found.nest]
-        most = _STATIC_MOST if options.budget else max(_STATIC_ONE / max(len(nests), 1), _STATIC_EACH)
+        # A deeper nest has more to gain, and its schedules take longer to work out.
+        weights = [4 ** max(map(tree.depth, nest.body), default=0) for _, nest in nests]
         for at, (found, nest) in enumerate(nests):
+            usual = max(_STATIC_ONE * weights[at] / sum(weights), _STATIC_EACH)
+            most = _STATIC_MOST if options.budget else usual
             self._progress(f"ranking {found.function}, line {found.line}")
             share = (self._deadline - time.monotonic()) / (len(nests) - at)
             self.tuned[id(found)] = untuned(found, _OUT_OF_TIME.replace("measured", "ranked"))

@@ -9,6 +9,7 @@ from loopwright.analysis.sets import TooHard
 from loopwright.backends.buffers import allocation
 from loopwright.backends.guards import Guard
 from loopwright.backends.needs import needed
+from loopwright.backends.numbers import integer_tests, vector_tests
 from loopwright.backends.printer import Printer, indented
 from loopwright.backends.scope import Block, Names, Scope
 from loopwright.ir.nest import Nest, Site
@@ -17,6 +18,7 @@ from loopwright.transform.parallel import check_threads
 from loopwright.transform.stack import with_large_arrays_on_heap
 
 _IF_GNU = "#ifdef __GNUC__"
+_QUOTING = ["#define LW_QUOTED(code) #code", "#define LW_TEXT(code) LW_QUOTED(code)"]
 _VECTOR_TYPE = re.compile(r"\b(float|double)(?=_x\d)")  # the start of a vector type's name
 _DECLARES_COUNTER = re.compile(r"\bfor\s*\(\s*\w+[\s*]+\w")
 
@@ -32,21 +34,26 @@ class Rewrite:
         """The text, with the original for the builds in which the nest may mean something else."""
         site, lines = self.site, (self.site.indent + self.text).split("\n")
         indent, unit = site.indent, site.indent_unit
-        if self.analysed and site.type_tests:
-            test = f"\n{indent}{unit}&& ".join(site.type_tests)
-            new, original = (_deeper(line, unit) for line in lines), original_lines(site, unit)
-            lines = [f"{indent}if ({test}) {{", *new, f"{indent}}} else {{", *original, f"{indent}}}"]
-            if site.alone:
-                lines = [f"{indent}{{", *(_deeper(line, unit) for line in lines), f"{indent}}}"]
-        if self.analysed and site.switch_tests:
-            test = f" \\\n{indent}{unit}&& ".join(site.switch_tests)
+        if not self.analysed:
+            return self.text
+        switches = [*site.switch_tests, *["defined(__GNUC__)"] * bool(site.spellings)]
+        opening = [f"{indent}#if " + f" \\\n{indent}{unit}&& ".join(switches)] if switches else []
+        spelled = [f"!__builtin_strcmp(LW_TEXT(({use})), LW_TEXT(({text})))" for use, text in site.spellings]
+        if tests := [*site.type_tests, *spelled]:
+            test, new = f"\n{indent}{unit}&& ".join(tests), (_deeper(line, unit) for line in lines)
+            otherwise = ["} else", "#endif", "{"] if switches else ["} else {"]
             lines = [
-                f"{indent}#if {test}",
-                *lines,
-                f"{indent}#else",
-                *original_lines(site, ""),
-                f"{indent}#endif",
+                *opening,
+                *indented(_QUOTING if spelled else [], indent),
+                f"{indent}if ({test}) {{",
+                *new,
             ]
+            lines += [*indented(otherwise, indent), *original_lines(site, unit), f"{indent}}}"]
+            if site.alone:
+                inside = (_deeper(line, unit) for line in "\n".join(lines).split("\n"))
+                lines = [f"{indent}{{", *inside, f"{indent}}}"]
+        elif switches:
+            lines = [*opening, *lines, f"{indent}#else", *original_lines(site, ""), f"{indent}#endif"]
         return "\n".join(lines).removeprefix(indent)
 
 
@@ -95,6 +102,9 @@ def _render(nest: Nest) -> Rewrite:
         body.opening[:0] = memory.opening
         body.add(memory.closing)
     guard = Guard(facts.known, needs.apart, site, memory)
+    if printer.vectors.typedefs or guard:  # other code does no arithmetic of its own with a macro
+        tests = vector_tests(site) if printer.vectors.typedefs else integer_tests(site)
+        guard = replace(guard, constants=tuple(tests))
     gnu = bool(printer.vectors.typedefs or (memory and site.allocator))
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
     return Rewrite(site, "\n".join(lines).removeprefix(site.indent), guard.described(), analysed=True)

@@ -1,10 +1,12 @@
 """Polynomials as C, and what must hold for that C to compute them."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from loopwright.ir.poly import ZERO, Atom, Monomial, Op, Poly, Symbol
 from loopwright.ir.types import LONG, CType
 
+_SETTING = re.compile(r"\(\w+\)")  # a macro that a build can set; see frontend/settings.py
 Spelling = Callable[[Symbol], tuple[str, CType]]  # a symbol's text and type where the expression stands
 
 
@@ -94,7 +96,11 @@ class Arithmetic:
     def _op(self, op: Op) -> str:
         if op.kind in ("div", "rem"):
             dividend, divisor = op.operands
-            return f"{self.operand(dividend)} {'/' if op.kind == 'div' else '%'} {divisor.offset}"
+            # `-DN=1e3` runs the original loops, but `%` would not compile.
+            whole = isinstance(dividend.atom, Op) and dividend.atom.kind == "rem"
+            loose = any(_SETTING.fullmatch(s.name) and s.value is not None for s in dividend.symbols)
+            cast = f"({self.type.writable().declare('')})" * (op.kind == "rem" and loose and not whole)
+            return f"{cast}{self.operand(dividend)} {'/' if op.kind == 'div' else '%'} {divisor.offset}"
         # Compilers warn of `0 > u` and `u < 0` where `u` cannot be negative, but not of their mirror images.
         first, *others = reversed(op.operands) if op.kind == "max" and op.operands[0] == ZERO else op.operands
         second = Poly.of(Op(op.kind, tuple(others))) if others[1:] else others[0]

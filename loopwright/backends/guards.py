@@ -29,9 +29,10 @@ class Guard:
     site: Site
     memory: Allocation | None = None
     copies_rows: bool = False  # what is guarded copies every row, beside which one more pass is cheap
+    constants: Sequence[str] = ()  # tests that the compiler decides
 
     def __bool__(self) -> bool:
-        return bool(self.facts or self.apart or self.memory)
+        return bool(self.facts or self.apart or self.memory or self.constants)
 
     def described(self) -> tuple[str, ...]:
         pairs = (
@@ -45,7 +46,7 @@ class Guard:
 
     def lines(self, fresh: Callable[[str], str]) -> tuple[list[str], list[str]]:
         """Statements to run first, and the lines from `if (` to `) {`."""
-        tests = self._tests()
+        tests = [*self.constants, *self._tests()]
         tables = [(a, b) if a.rows else (b, a) for a, b in self.apart if a.rows or b.rows]
         declared, last = ([self.memory.declaration], self.memory.tests) if self.memory else ([], [])
         blocks = self.memory.blocks if self.memory else 0

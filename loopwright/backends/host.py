@@ -7,6 +7,7 @@ from loopwright.backends.copies import SAFE_READING, Copy, width
 from loopwright.backends.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
+from loopwright.backends.numbers import number_tests
 from loopwright.backends.printer import indented
 from loopwright.backends.scope import Names, Scope
 from loopwright.frontend.kernels.math_errors import DOMAIN
@@ -26,7 +27,10 @@ def call_site(binding: Binding, quiet: bool = False) -> Rewrite:
     def fresh(wanted: str) -> str:
         return names.fresh(wanted, scope)
 
-    done, guard = fresh("ported"), Guard(binding.facts, binding.apart, site, copies_rows=True)
+    done, guard = (
+        fresh("ported"),
+        Guard(binding.facts, binding.apart, site, copies_rows=True, constants=number_tests(site)),
+    )
     setup, test = guard.lines(fresh) if guard else ([], [])
     lines = _call(binding, done, fresh)
     if binding.tests:
@@ -46,7 +50,9 @@ def call_site(binding: Binding, quiet: bool = False) -> Rewrite:
         head = [*ignoring, *head, "#pragma GCC diagnostic pop"]
     inside = site.indent + unit
     text = ["{", *indented(head, inside), *original_lines(site, 2 * unit), f"{inside}}}", f"{site.indent}}}"]
-    return Rewrite(site, "\n".join(text), (*guard.described(), *map(for_display, binding.tests)))
+    return Rewrite(
+        site, "\n".join(text), (*guard.described(), *map(for_display, binding.tests)), analysed=True
+    )
 
 
 def _call(binding: Binding, done: str, fresh: Callable[[str], str]) -> list[str]:

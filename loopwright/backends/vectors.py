@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.dependences import independent
+from loopwright.backends.numbers import takes_vectors, with_casts
+from loopwright.frontend.operands import may_be_wider
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest, Site, Statement
@@ -37,7 +39,7 @@ class Vectors:
     """The loops of a nest that become vector statements, and the variables that become vectors."""
 
     def __init__(self, nest: Nest) -> None:
-        self._taken = nest.site.taken
+        self._site, self._taken = nest.site, nest.site.taken
         self.typedefs: dict[str, str] = {}
         self.arrays: dict[Symbol, CType] = {}
         self.scalars: dict[str, dict[Symbol, CType]] = {}  # by loop: a remainder has them too, as scalars
@@ -87,11 +89,15 @@ class Vectors:
 
     def _statement(self, statement: Statement, lanes: _Lanes, first: int) -> Statement:
         lane, target, text = lanes.loop.var, statement.initialises, statement.text
+        writes = (access for access in statement.accesses if access.writes)
+        on_vectors = any(each.moves_with(lane) or each.base.symbol in lanes.varying for each in writes)
         if any(statement is fill for fill in lanes.fills) and (value := _value(statement)):
             zero = not value[1:] and isinstance(value[0], str) and _ZERO.fullmatch(value[0])
             each = ("0",) if zero else ((*value, ", ") * lanes.width)[:-1]
             vector = (f"__extension__ ({self._type(lanes).name}){{", *each, "}")
             text = Text(vector if target else (text.pieces[0], " = ", *vector, ";"))
+        elif on_vectors:
+            text = with_casts(text, lanes.element, self._site)
         if target and target.subscripts:
             text, target = Text((target, " = ", *text.pieces, ";")), None
         stored = {access.reference for access in statement.accesses if access.writes}
@@ -109,6 +115,8 @@ class Vectors:
                 # After a `/` the star would open a comment.
                 spaced = not pieces or (isinstance(pieces[-1], str) and pieces[-1].endswith((" ", "(")))
                 pieces += load if spaced else ("(", *load, ")")
+            elif on_vectors and self._site.type_tests and _needs_cast(piece, statement, lanes):
+                pieces += [f"({lanes.element.declare('')})", piece]
             else:
                 pieces.append(piece)
         changed = replace(statement, text=Text(tuple(pieces)), initialises=target)
@@ -133,6 +141,8 @@ def _lanes(loop: Loop, site: Site) -> _Lanes | None:
     if width * element.size < _NARROWEST or count > width * _MOST_VECTORS:
         return None
     if any(statement.uniform != element for statement in body) or any(v.type != element for v in loop.locals):
+        return None
+    if not all(takes_vectors(statement.text, site) for statement in body):
         return None
     varying: set[Symbol] = set()
 
@@ -208,6 +218,15 @@ def _may_be_misaligned(access: Access) -> bool:
     member = any(isinstance(step, str) for step in access.path)
     flexible = access.base.kind == "pointer" and not access.base.assignable  # an array at a struct's end
     return member or flexible or access.type.underlying is not None
+
+
+def _needs_cast(piece: str | Hole, statement: Statement, lanes: _Lanes) -> bool:
+    """A scalar that another build may make too wide for the lanes, as `double` is beside `REAL`."""
+    if isinstance(piece, Reference):
+        types = [access.type for access in statement.accesses if access.reference == piece.span]
+    else:
+        types = [piece.symbol.type] if isinstance(piece, Local) and piece.symbol not in lanes.varying else []
+    return any(may_be_wider(each, lanes.element) for each in types)
 
 
 def _sets_scalar(statement: Statement, loop: Loop) -> bool:

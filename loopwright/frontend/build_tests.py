@@ -1,22 +1,29 @@
 """Tests that tell the build which was analysed from those in which a nest may mean something else.
 
-`#if` can switch a helper, a type, a declaration or a function-like macro, and `-D` can set a type. Only this
-build's meaning is analysed, so a patch tests the switches, and other builds compile the original loops.
+`#if` can switch a helper, a type, a declaration or a function-like macro, and `-D` can set any macro. Only
+this build's meaning is analysed, so a patch tests the switches, and other builds compile the original loops.
 """
 
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
 
+from pycparser import c_ast
+
+from loopwright.frontend.constants import literal
+from loopwright.frontend.context import Context
 from loopwright.frontend.declarations import FileScope
 from loopwright.frontend.definitions import OPENING, MacroDefinitions
 from loopwright.frontend.dialect import TYPE_WORDS
 from loopwright.frontend.function import Function
 from loopwright.frontend.macros import ANYTHING, Expanded, Expander, Mismatch, definitions_for, names_used
-from loopwright.frontend.origins import Origins
-from loopwright.frontend.source import Source, is_name
+from loopwright.frontend.source import Source, for_display, is_name, tokenize
 from loopwright.frontend.unit import MAIN
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import CType, common_type
 
 # Code under these tests spells the same thing for each compiler and language standard.
 _DIALECT = re.compile(r"defined$|__(GNUC|clang|STDC|cplusplus|INTEL|has_|is_)|_MSC_")
@@ -35,11 +42,21 @@ class _Lines:
 class _Conditional:
     """From an `#if` to its `#endif`."""
 
+    file: Source
     first: int
     last: int = 0
     tested: set[str] = field(default_factory=set)
     compared: set[str] = field(default_factory=set)  # those whose values count
     defined: set[str] = field(default_factory=set)  # within it: an include guard, or a default
+
+
+class Tests(NamedTuple):
+    """Where all hold, the nest means what it does in this build. `Site` describes each kind."""
+
+    switches: tuple[str, ...]
+    types: tuple[str, ...]
+    spellings: tuple[tuple[str, str], ...]
+    numbers: tuple[tuple[str, CType], ...]
 
 
 class BuildTests:
@@ -62,11 +79,10 @@ class BuildTests:
                     path = "".join(directive.words[1:]).strip('"<>')
                     self._includes.setdefault(posixpath.basename(path), []).append(lines)
 
-    def of(
-        self, function: Function, origins: Origins, start: int, end: int
-    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Tests for `#if`, and tests of types for `if`. Where all hold, the nest means what it does here."""
-        unit = self._unit
+    def of(self, context: Context) -> Tests:
+        """Raises Refusal where no test can tell the builds apart."""
+        unit, function, origins = self._unit, context.function, context.origins
+        start, end = context.start, context.end
         places = list(filter(None, (self._lines(*span) for span in self._relied_on(function, start, end))))
         words = [
             word for at in places for word in at.file.tokens[slice(*at.file.tokens_on(at.first, at.last))]
@@ -81,10 +97,64 @@ class BuildTests:
         for conditional in self._governing(places, unit.line(start)):
             tested |= conditional.tested - conditional.defined
             compared |= conditional.compared
+            self._refuse_lost_switch(conditional, unit.line(start))
         tested |= {name for name in names_used(unit.macros, list(compared), start) if is_name(name)}
         switches = (self._switch_test(name, start, name in compared) for name in sorted(tested))
         types = (test for name in names for test in self._type_tests(name, start))
-        return tuple(filter(None, switches)), tuple(types)
+        spellings = filter(None, (self._spelling(name, start) for name in names))
+        used = expanded.union(*map(tokenize, context.parameters))
+        numbers = (
+            (name, self._number_type(name, start)) for name in sorted(used) if self._macros.is_setting(name)
+        )
+        return Tests(
+            tuple(filter(None, switches)),
+            tuple(types),
+            tuple(spellings),
+            tuple((name, ctype) for name, ctype in numbers if ctype),
+        )
+
+    def _refuse_lost_switch(self, conditional: _Conditional, nest_line: int) -> None:
+        """A test at the nest says nothing of an earlier `#if` whose macro has been changed since."""
+        for name in sorted(conditional.tested - conditional.defined):
+            for at in () if _DIALECT.match(name) else self._defines.get(name, ()):
+                if self._follows(at, conditional) and (at.file is not self._source or at.first < nest_line):
+                    place = f"line {at.first}" if at.file is self._source else "a header"
+                    reason = f"an `#if` that the nest depends on tests `{name}`, which {place} then changes"
+                    remedy = "leave the macro as it is until after the nest, so that a patch can test it"
+                    raise Refusal(nest_line, for_display(reason), remedy)
+
+    def _follows(self, at: _Lines, conditional: _Conditional) -> bool:
+        if conditional.file is self._source:
+            return at.file is self._source and at.first > conditional.first
+        header = self._header(conditional.first)
+        if at.file is self._headers:
+            return self._header(at.first) == header and at.first > conditional.first
+        including = self._includes.get(posixpath.basename(header), [])
+        return any(each.file is at.file and each.first < at.first for each in including)
+
+    def _header(self, line: int) -> str:
+        return [path for path, before in self._starts.items() if before < line][-1]
+
+    def _spelling(self, name: str, position: int) -> tuple[str, str] | None:
+        """A use of a macro that `-D` can replace, and what the use stands for in this build."""
+        macro = self._unit.macros.at(name, position)
+        if macro is None or not self._macros.is_replaceable(name, macro):
+            return None
+        if {"_Pragma", "__COUNTER__"} & names_used(self._unit.macros, [name], position).keys():
+            return None  # quoting them has effects
+        if macro.parameters is None:
+            return name, macro.definition.removeprefix(f"#define {name}").strip()
+        use, body = f"{name}({','.join(macro.parameters)})", macro.definition.partition(")")[2].strip()
+        if "#" in macro.body or "##" in macro.body:
+            body = re.sub(r"#\s*(\w+)", r'"\1"', re.sub(r"\s*##\s*", "", body))
+        return use.replace("__VA_ARGS__", "rest"), body.replace("__VA_ARGS__", "rest")
+
+    def _number_type(self, name: str, position: int) -> CType | None:
+        if not self._is_number(name, position):
+            return None
+        words = (word for word in self._expansion(name, position) if re.match(r"\.?\d", word))
+        types = [literal(c_ast.Constant("", word))[1] for word in words]
+        return reduce(common_type, types) if types and all(each.is_number for each in types) else None
 
     def _relied_on(self, function: Function, start: int, end: int) -> list[tuple[int, int]]:
         """The nest's tokens, and those of every declaration that it uses, directly or not."""
@@ -128,8 +198,7 @@ class BuildTests:
                 if each.first <= at.last and at.first <= each.last and not around_nest:
                     yield each
             if at.file is self._headers:
-                path = [path for path, before in self._starts.items() if before < at.first][-1]
-                including = set(self._includes.get(posixpath.basename(path), ())) - seen
+                including = set(self._includes.get(posixpath.basename(self._header(at.first)), ())) - seen
                 seen |= including
                 pending += including
 
@@ -194,7 +263,7 @@ def _conditionals(file: Source) -> list[_Conditional]:
     around: list[_Conditional] = []
     for directive in file.directives:
         if directive.name in OPENING:
-            around.append(_Conditional(directive.line))
+            around.append(_Conditional(file, directive.line))
         if not around:
             continue
         if directive.name == "endif":

@@ -1,13 +1,15 @@
 """What `#if` leaves out of this build, and may put into another."""
 
+import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from loopwright.frontend.definitions import OPENING, MacroDefinitions, Switched
 from loopwright.frontend.macros import names_used
-from loopwright.frontend.source import Directive, Source
+from loopwright.frontend.source import Directive, Source, tokenize
 from loopwright.frontend.unit import MAIN, Declaration, Unit
 
+_OPTIONS = re.compile(r'\b(_Pragma|optimize|__optimize__) \( ("(?:[^"\\]|\\.)*"(?: , "[^"]*")*)')
 _CONTINUING = ("elif", "elifdef", "elifndef", "else")
 
 
@@ -16,7 +18,7 @@ class Configurations:
 
     def __init__(self, source: Source, unit: Unit, headers: Source | None = None) -> None:
         """`headers` is the text of all the user's own headers."""
-        self._source, self._unit = source, unit
+        self._source, self._unit, self._headers = source, unit, headers
         self.disabled = _disabled_tokens(source, unit)
         self.macros = MacroDefinitions(source, headers, unit, self.disabled)
         self._redefined = _disabled_functions(source, self.disabled)
@@ -25,6 +27,29 @@ class Configurations:
         """What `#if` hides from this build on these lines."""
         tokens = range(*self._source.tokens_on(first, last))
         return frozenset(self._source.tokens[at] for at in tokens if at in self.disabled)
+
+    def hidden_pragmas(self, function: Declaration) -> Iterator[str]:
+        """Those that only another build may apply to the function. An attribute is given as its pragma."""
+        source, unit = self._source, self._unit
+        if unit.place(function.start)[0] != MAIN or unit.place(function.end)[0] != MAIN:
+            return
+        first, last = unit.line(function.start), unit.line(function.end)
+        seen = {tuple(tokenize(unit.tokens[at])[1:]) for at in unit.pragmas}
+        own = (each for each in source.directives if each.line <= last and each.line not in unit.active_lines)
+        included = (
+            (each for each in self._headers.directives if each.words not in seen) if self._headers else ()
+        )
+        yield from (f"#{' '.join(each.words)}" for each in (*own, *included) if each.name == "pragma")
+        start, end = source.tokens_on(first, last)
+        while start - 1 in self.disabled or (start and source.tokens[start - 1] not in (";", "}")):
+            start -= 1
+        names = names_used(unit.macros, source.tokens[start:end], function.start)
+        hidden = [source.tokens[at] for at in range(start, end) if at in self.disabled]
+        for words in (hidden, *(body for name in names for body in self.macros.bodies(name))):
+            for kind, argument in _OPTIONS.findall(" ".join(words)):
+                yield "#pragma " + (
+                    argument[1:-1].replace('\\"', '"') if kind == "_Pragma" else f"GCC optimize {argument}"
+                )
 
     def switched_among(self, words: Sequence[str], position: int) -> Switched | None:
         """A macro that the words use, and to which another build may give another meaning."""

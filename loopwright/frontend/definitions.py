@@ -11,9 +11,9 @@ from loopwright.frontend.unit import MAIN, Unit
 from loopwright.ir.refusal import Refusal
 
 OPENING = ("if", "ifdef", "ifndef")
-_COMMAND_LINE = ("<command-line>", "<command line>")
 _EFFECTS = frozenset({"[", "=", "++", "--", "->", ".", ";", "{"})
 _LINKAGE = frozenset({"static", "extern", "inline", "__inline", "__inline__", "__forceinline"})
+_RESTRICT = frozenset({"restrict", "__restrict", "__restrict__"})
 _PREFIXES = ("(", "-", "+", "~", "!")
 
 
@@ -23,13 +23,9 @@ class Switched:
 
     name: str
     place: str  # of a definition
-    by_option: bool  # the source has one meaning for it at most, and `-D` gives others
 
     def refusal(self, line: int) -> Refusal:
         name = for_display(self.name)
-        if self.by_option:
-            reason = f"`-D` can give the macro `{name}` another meaning, and only this build's can be checked"
-            return Refusal(line, reason, f"define it in the source, under no `#if` ({self.place})")
         reason = f"`#if` gives the macro `{name}` several meanings, and only this build's can be checked"
         return Refusal(line, reason, f"keep one definition of it ({self.place})")
 
@@ -57,7 +53,9 @@ class MacroDefinitions:
         """Whether another build may give this object-like macro another value, with no edit to the file."""
         file = self._unit.defined_in.get(name)
         written = self._written.get(name, [])
-        if file in _COMMAND_LINE or any(each.default or (each.line and each.conditional) for each in written):
+        if self.is_optional(name) or any(
+            each.default or (each.line and each.conditional) for each in written
+        ):
             return True
         # Another build may have another header, as with a generated `config.h`.
         meanings = self._meanings(name)
@@ -66,10 +64,18 @@ class MacroDefinitions:
 
     def is_optional(self, name: str) -> bool:
         """Whether the macro comes from `-D`, or has a default that `-D` overrides."""
-        return self._unit.defined_in.get(name) in _COMMAND_LINE or any(
-            each.default and each.macro and each.macro.parameters is None
-            for each in self._written.get(name, ())
-        )
+        written = self._written.get(name, ())
+        return name in self._unit.from_options or any(each.default and each.macro for each in written)
+
+    def is_replaceable(self, name: str, macro: Macro) -> bool:
+        """Whether `-D` can turn it into other code, and not just into another number, type or hint."""
+        if not self.is_optional(name) or (macro.body and self.is_hint(name)):
+            return False
+        return macro.parameters is not None or not _RESTRICT.isdisjoint(macro.body) or not self._alike(name)
+
+    def bodies(self, name: str) -> list[tuple[str, ...]]:
+        """What it stands for in any build."""
+        return [macro.body for macro in self._meanings(name)]
 
     def defaults_as_options(self) -> list[str]:
         """`-DN=100` for each `#ifndef N`, `#define N 100` that this build uses."""
@@ -77,7 +83,7 @@ class MacroDefinitions:
         return [
             f"-D{name}={' '.join(macro.body)}"
             for name, macro in macros.items()
-            if macro and macro.body and self.is_optional(name)
+            if macro and macro.body and macro.parameters is None and self.is_optional(name)
         ]
 
     def names_any(self, name: str, words: set[str]) -> bool:
@@ -101,18 +107,18 @@ class MacroDefinitions:
             for each in self._written.get(name, ())
             if each.line or not each.macro or each.macro.parameters is None or _may_locate(each.macro)
         ]
-        optional = self._unit.defined_in.get(name) in _COMMAND_LINE
-        if not optional and not any(each.conditional and (each.macro or each.line) for each in written):
+        if name not in self._unit.from_options and not any(
+            each.conditional and (each.macro or each.line) for each in written
+        ):
             return None
         macros = [each.macro for each in written if each.macro]
         several = len({(macro.parameters, macro.body) for macro in macros}) > 1
         if macros and library_name(name) not in PURE:
             several |= self._is_sometimes_no_macro(name, written)
-        if not (several or self.is_optional(name)) or self._alike(name):
+        if not several or self._alike(name):
             return None
         lines = [each.line for each in written if each.line and each.macro]
-        place = f"line {lines[0]}" if lines else "in a header" if macros else "it is on the command line"
-        return Switched(name, place, by_option=not several)
+        return Switched(name, f"line {lines[0]}" if lines else "in a header")
 
     def _is_sometimes_no_macro(self, name: str, written: Sequence[_Definition]) -> bool:
         """As `b` is after `#ifdef IN_PLACE`, `#define b a`, `#endif`."""

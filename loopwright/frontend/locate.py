@@ -14,6 +14,7 @@ from loopwright.frontend.function import Function
 from loopwright.frontend.liveness import Liveness
 from loopwright.frontend.lower import Lowering
 from loopwright.frontend.movable import follows_disabled_code, movable_span, run_span
+from loopwright.frontend.operands import Operands
 from loopwright.frontend.origins import Origins
 from loopwright.frontend.places import object_base
 from loopwright.frontend.pragmas import Pragmas, pragmas_before
@@ -220,9 +221,8 @@ class Loops:
             if foreign or (variable is None and word in self.unit.typedefs):
                 free.add(word)
         exposed = follows_disabled_code(self.origins, span[0])
-        switch_tests, type_tests = self.program.build_tests.of(
-            self.function, self.origins, context.start, context.end
-        )
+        tests = self.program.build_tests.of(context)
+        operands = Operands(context, roots, tests)
         return Site(
             function=for_display(self.function.name),
             label=JOINER.join(self.labels[root] for root in roots),
@@ -249,6 +249,10 @@ class Loops:
             allocator=allocator(self.program, self.function, loop),
             vector_bytes=vector_bytes(self.program),
             thread_bound=any(thread_bound(self.program, self.function, root) for root in roots),
-            switch_tests=switch_tests,
-            type_tests=type_tests,
+            switch_tests=tests.switches,
+            type_tests=tests.types,
+            spellings=tests.spellings,
+            numbers=tests.numbers,
+            loose_operands=frozenset(operands.loose),
+            scalar_macros=frozenset(operands.scalar_macros),
         )

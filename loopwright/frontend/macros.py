@@ -87,11 +87,13 @@ class Expander:
         self.table = table
         self.position = 0  # among the preprocessed tokens, for looking up definitions
         self.spelled: set[int] = set()  # source tokens that `#` or `##` took by their spelling
+        self.counted: set[int] = set()  # source tokens that expand `__COUNTER__`
 
     def call(self, first: Expanded, rest: Iterator[Expanded], following: list[Expanded]) -> list[Expanded]:
         """Expands one token. Arguments come from the stack `following`, and then from `rest`."""
         name = first.text
         if name in _DYNAMIC:
+            self.counted.update([first.low] * (name == "__COUNTER__"))
             return [replace(first, text=ANYTHING, direct=False)]
         macro = None if name in first.hidden else self.table.at(name, self.position)
         if macro is None:

@@ -15,6 +15,7 @@ from loopwright.frontend.source import for_display
 from loopwright.frontend.syntax import AST, LOOPS, descendants
 from loopwright.ir.refusal import Refusal
 
+_POSITIONS = ("__builtin_LINE", "__builtin_COLUMN")
 _TRIGRAPH = re.compile(r"\?\?[=/'()!<>-]")
 
 
@@ -33,7 +34,7 @@ def movable_span(
     words = source.tokens[span[0] : span[1] + 1]
     if switched := configurations.switched_among(words, start):
         raise switched.refusal(line)
-    _refuse_numbering(function, origins, loop, words)
+    _refuse_numbering(function, origins, loop, span)
     for first, _ in syntax.unread:
         if start <= first <= end:
             raise unparsed(function.unit.line(first))
@@ -46,22 +47,22 @@ def movable_span(
     return span
 
 
-def _refuse_numbering(function: Function, origins: Origins, loop: AST, words: Sequence[str]) -> None:
+def _refuse_numbering(function: Function, origins: Origins, loop: AST, span: tuple[int, int]) -> None:
     """These macros give each copy of the text another value. A line that is part of a message may shift."""
     syntax, unit = function.syntax, function.unit
     start, end = syntax.position(loop), syntax.end(loop)
-    used = names_used(unit.macros, words, start)
-    if "__COUNTER__" in used:
+    used = names_used(unit.macros, origins.source.tokens[span[0] : span[1] + 1], start)
+    if "__COUNTER__" in used or any(span[0] <= at <= span[1] for at in origins.counted):
         reason = "the loop uses `__COUNTER__`, which each copy of its text would advance"
         raise Refusal(syntax.line(loop), reason, "give its value a name with `enum`, before the loop")
-    if "__LINE__" not in used:
-        return
     calls = (node for node in descendants(loop) if isinstance(node, c_ast.FuncCall))
     reports = [syntax.extent(call) for call in calls if any(map(_is_string, call.args or ()))]
     for position in range(start, end + 1):
-        numbered = origins.of[position].text == ANYTHING and unit.tokens[position].isdigit()
+        token = unit.tokens[position]
+        numbered = token in _POSITIONS or (origins.of[position].text == ANYTHING and token.isdigit())
         if numbered and not any(first <= position <= last for first, last in reports):
-            reason = "the loop computes with `__LINE__`, which differs in each copy of its text"
+            name = token if token in _POSITIONS else "__LINE__"
+            reason = f"the loop computes with `{name}`, which differs in each copy of its text"
             raise Refusal(unit.line(position), reason, "give its value a name with `enum`, before the loop")
 
 

@@ -19,7 +19,7 @@ class Origins:
         self.within: dict[int, list[tuple[str, int, int]]] = {}  # the object-like macros that hold a token
         self.has_uses = False  # of object-like macros
         self._expander = Expander(unit.macros)
-        self.spelled = self._expander.spelled
+        self.spelled, self.counted = self._expander.spelled, self._expander.counted
         position = unit.line_start(function.start)
         self._includes = unit.files(position, function.end) != {MAIN}
         while position <= function.end:

@@ -59,6 +59,10 @@ def common_site(own: Site, other: Site) -> Site:
         thread_bound=own.thread_bound or other.thread_bound,
         switch_tests=tuple(test for test in own.switch_tests if test in other.switch_tests),
         type_tests=tuple(test for test in own.type_tests if test in other.type_tests),
+        numbers=tuple(number for number in own.numbers if number in other.numbers),
+        spellings=own.spellings or other.spellings,
+        loose_operands=own.loose_operands | other.loose_operands,
+        scalar_macros=own.scalar_macros | other.scalar_macros,
     )
 
 

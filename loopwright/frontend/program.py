@@ -138,7 +138,10 @@ class Program:
         """What holds for the function in every build."""
         if function not in self._semantics:
             readings = [(self, function), *self.counterparts(function)]
-            each_build = (build._semantics_reader.of(each) for build, each in readings)
+            each_build = (
+                build._semantics_reader.of(each, build.configurations.hidden_pragmas(each))
+                for build, each in readings
+            )
             self._semantics[function] = reduce(operator.and_, each_build)
         return self._semantics[function]
 

@@ -1,7 +1,7 @@
 """What the flags, pragmas and attributes allow a compiler to do with a function, and so allow a rewrite."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.frontend.compiler import Compiler
@@ -56,7 +56,7 @@ class SemanticsReader:
         self._unit, self._compiler, self._runner = unit, compiler, runner
         self._by_flags: dict[tuple[str, ...], Semantics] = {}
 
-    def of(self, function: Declaration) -> Semantics:
+    def of(self, function: Declaration, hidden_pragmas: Iterable[str]) -> Semantics:
         """The functions that it calls count too, since their bodies are analysed as part of its loops."""
         unit, semantics = self._unit, self._with_flags(())
         called = unit.needed(unit.mentioned(function.start, function.end), bodies=True)
@@ -71,6 +71,11 @@ class SemanticsReader:
             ]
             head = unit.tokens[each.start : each.body or each.end]
             if unoptimised or {"optnone", "__optnone__"} & {*head} or any(map(_STRICT_PRAGMA.match, pragmas)):
+                semantics = replace(semantics, reassociates=False)
+        for line in hidden_pragmas:
+            if found := _GCC_OPTIMIZE.match(line):
+                semantics &= self._with_flags(tuple(_flags([found[1]])))
+            elif _STRICT_PRAGMA.match(line) or line.endswith("clang optimize off"):
                 semantics = replace(semantics, reassociates=False)
         return semantics
 

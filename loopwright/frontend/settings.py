@@ -25,7 +25,12 @@ class Settings:
     def __init__(self, context: Context) -> None:
         self._context, self._origins = context, context.origins
         self._syntax, self._unit = context.function.syntax, context.function.unit
-        self._is_setting = context.purity.definitions.configurations.macros.is_setting
+        self._macros = context.purity.definitions.configurations.macros
+
+    def _is_setting(self, name: str) -> bool:
+        """New code runs only where a replaceable macro has this build's text, so that one cannot vary."""
+        macro = self._unit.macros.at(name, self._context.start)
+        return self._macros.is_setting(name) and not (macro and self._macros.is_replaceable(name, macro))
 
     def loose(self, start: int, end: int) -> bool:
         """Whether the macro that expands to these tokens may have no brackets around it in some build."""

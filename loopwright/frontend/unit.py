@@ -13,6 +13,7 @@ from loopwright.frontend.source import ANNOTATION, is_name, tokenize
 MAIN = "<loopwright>"  # what the user's file is called while it is preprocessed
 MAX_BRACKET_DEPTH = 200
 _MARKER = re.compile(r'# (\d+) "((?:[^"\\]|\\.)*)"(.*)')
+_COMMAND_LINE = ("<command-line>", "<command line>")
 _TAGS = ("struct", "union", "enum")
 
 
@@ -32,6 +33,7 @@ class Unit:
         self.macros = MacroTable()
         self.macro_values: set[str] = set()  # the tokens in the user's own object-like macros
         self.defined_in: dict[str, str] = {}  # the file of each of the user's own macros
+        self.from_options: set[str] = set()  # the macros that `-D` gives
         self.headers: dict[str, None] = {}  # the user's own, by the paths that the compiler took
         self.enumerators: set[str] = set()
         self.active_lines: set[int] = set()  # lines of the main file that left a trace
@@ -84,6 +86,8 @@ class Unit:
                     self.active_lines.add(line)
                 if text.startswith(("#define ", "#undef ")):
                     self.macros.record(len(self.tokens), text)
+                    if file in _COMMAND_LINE and text[1] == "d":
+                        self.from_options.add(text.split()[1].partition("(")[0])
                     if not system and text[1] == "d" and (macro := Macro.parse(text)).parameters is None:
                         self.macro_values.update(macro.body)
                         self.defined_in[text.split()[1]] = file

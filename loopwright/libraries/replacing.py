@@ -8,6 +8,7 @@ from loopwright.analysis.nests import Found
 from loopwright.backends.c import Rewrite, original_lines
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
+from loopwright.backends.numbers import number_tests
 from loopwright.backends.printer import Printer, indented
 from loopwright.backends.scope import Block, Names, Scope
 from loopwright.frontend.source import for_display
@@ -100,7 +101,7 @@ class Match:
             lines += ["{", *indented(own, unit), "}"] if declares and self.parts[1:] else own
         lines += [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
         apart = [*nest.assumptions.apart, *(pair for call in self.calls for pair in call.apart)]
-        guard = Guard(facts.known, list(dict.fromkeys(apart)), site)
+        guard = Guard(facts.known, list(dict.fromkeys(apart)), site, constants=number_tests(site))
         # These come last, since they may follow a pointer that only a loop which runs would.
         tests = list(dict.fromkeys([*self.tests, *(test for call in self.calls for test in call.tests)]))
         setup, test = guard.lines(fresh)

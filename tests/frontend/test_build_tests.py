@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import pytest
-from support import output_of, request
+from support import output_of, request, rewrite
 
+from loopwright.errors import InputError
 from loopwright.sandbox import Runner
 from loopwright.tuning import variants
+from loopwright.tuning.opening import read_program
 
 PROGRAM = """
     #include <stdio.h>
@@ -29,9 +31,9 @@ def either(other, own):
     return f"#ifdef OTHER\n{other}\n#else\n{own}\n#endif\n"
 
 
-def patched(folder, config, loops, schedule="interchange(c,r)"):
+def patched(folder, config, loops, schedule="interchange(c,r)", **options):
     (folder / "config.h").write_text(f"#ifndef CONFIG_H\n#define CONFIG_H\n{config}\n#endif\n")
-    asked = replace(request(PROGRAM % loops, function="kernel"), folder=folder)
+    asked = replace(request(PROGRAM % loops, function="kernel", **options), folder=folder)
     return variants.apply(asked, Runner(), schedule)[0]
 
 
@@ -125,3 +127,133 @@ def test_sizes_hints_and_include_guards_need_no_test(tmp_path):
     new = patched(tmp_path, config, SWEEP % "B[r][c] = twice(A[r][c]) + N")
 
     assert b"#if" not in new
+
+
+def default(name, value):
+    return f"#ifndef {name.partition('(')[0]}\n#define {name} {value}\n#endif\n"
+
+
+def same_with(options, new, source, folder, compiler="gcc"):
+    found, expected = (output_of(each, folder, *options, compiler=[compiler]) for each in (new, source))
+    return found == expected
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(
+    ("config", "target", "option"),
+    [
+        (default("DST", "B"), "DST[r][c]", "-DDST=A"),
+        (default("AT(y, x)", "B[y][ x ]"), "AT(r, c)", "-DAT(y,x)=A[y][x]"),
+        (default("LDA", "(n + 1)"), "B[r][c + LDA]", "-DLDA=(int)A[0][3]++ % 2"),
+    ],
+    ids=["array", "function_like", "variable"],
+)
+def test_a_default_runs_the_new_loops_until_it_is_replaced(tmp_path, config, target, option, compiler):
+    loops = SHIFT.replace("DST[r][c]", target)
+    new = patched(tmp_path, config, loops)
+
+    marked = new.replace(b"+ 1;", b'+ printf("new");', 1)
+
+    assert output_of(marked, tmp_path, "-Wall", "-Werror", compiler=[compiler]).startswith("new")
+    assert same_with([option], marked, PROGRAM % loops, tmp_path, compiler)
+
+
+def test_an_array_that_the_command_line_names_may_be_another(tmp_path):
+    new = patched(tmp_path, "", SHIFT, defines=("DST=B",))
+
+    assert same_with(["-DDST=A"], new, PROGRAM % SHIFT, tmp_path)
+
+
+def test_a_build_without_restrict_may_pass_one_array_twice(tmp_path):
+    source = (
+        default("RESTRICT", "restrict")
+        + f"""#include <stdio.h>
+        void kernel(int n, float (*RESTRICT DST)[4], float (*RESTRICT A)[4]) {{ {SHIFT} }}
+        int main(void) {{ static float a[5][4]; kernel(4, a, a); printf("%f", a[0][3]); }}"""
+    )
+
+    new = rewrite(source, "interchange(c,r)", function="kernel")
+
+    assert same_with(["-DRESTRICT="], new, source, tmp_path)
+
+
+SCALED = f"""#include <stdio.h>
+{default("N", 40)}{default("S", "2.0f")}%s
+static REAL a[64][64], b[64];
+void kernel(void) {{
+    for (int c = 0; c < N; c++) for (int r = 0; r < N; r++) a[r][c] += %s;
+}}
+int main(void) {{
+    for (int i = 0; i < 64; i++) b[i] = (REAL)i / 7;
+    kernel();
+    for (int i = 0; i < 64; i++) printf("%%a ", (double)a[1][i]);
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("real", "value", "options"),
+    [
+        (
+            "typedef float REAL;",
+            "b[c] * S * b[r]",
+            ["-DN=2u", "-DN=2e1", "-DS=0.1", "-DS=1.0/3", "-DS=1.0f/3"],
+        ),
+        (default("REAL", "double"), "0.1 * b[r] * b[c]", ["-DREAL=float"]),
+    ],
+)
+def test_a_number_may_change_its_type(tmp_path, real, value, options):
+    source = SCALED % (real, value)
+
+    new = rewrite(source, "vectorize(c,8)", function="kernel")
+
+    assert b"vector_size" in new
+    assert [option for option in options if not same_with([option], new, source, tmp_path)] == []
+
+
+@pytest.mark.parametrize(
+    ("macro", "option"),
+    [("#define F(x) (S * (x))", "-DS=0.1"), (default("F(x)", "(x)"), "-DF(x)=__builtin_sqrtf(x)")],
+)
+def test_a_macro_that_may_not_take_a_vector_is_given_none(tmp_path, macro, option):
+    source = SCALED % (f"typedef float REAL;\n{macro}", "F(b[c])")
+
+    assert same_with([option], rewrite(source, "vectorize(c,8)", function="kernel"), source, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("config", "statement", "cause"),
+    [
+        (
+            SWITCHED["declaration"][0] + "#undef OTHER",
+            "DST[r][c]++",
+            "tests `OTHER`, which a header then changes",
+        ),
+        ("#define JOIN(a, b) a##b", "B[r][c] += JOIN(__COUN, TER__)", "uses `__COUNTER__`"),
+        ("", "B[r][c] += __builtin_LINE()", "computes with `__builtin_LINE`"),
+    ],
+)
+def test_what_no_patch_can_keep_is_refused(tmp_path, config, statement, cause):
+    with pytest.raises(InputError, match=cause) as error:
+        patched(tmp_path, config, SWEEP % statement)
+
+    assert error.value.line == 5
+
+
+@pytest.mark.parametrize(
+    "strict",
+    [
+        '#pragma GCC optimize("no-fast-math")',
+        "#pragma clang fp reassociate(off)",
+        '#undef API\n#define API __attribute__((optimize("no-fast-math")))',
+    ],
+)
+def test_a_sum_keeps_its_order_if_another_build_forbids_reordering(strict):
+    source = """#define API\n#ifdef EXACT\n%s\n#endif
+        API float kernel(int n, float *a) { float s = 0; for (int i = 0; i < n; i++) s += a[i]; return s; }"""
+
+    def reassociates(line):
+        program = read_program(request(source % line, cflags="-O2 -ffast-math"), Runner())
+        return program.semantics(*program.functions()).reassociates
+
+    assert reassociates("")
+    assert not reassociates(strict)

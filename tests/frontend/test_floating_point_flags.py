@@ -97,6 +97,7 @@ def test_a_library_is_not_called_where_the_flags_forbid_reordering(tmp_path):
     asked = request(
         SUM.format(before="", inside=""), cflags="-Ofast -fno-associative-math", library=("blis",)
     )
+    program = read_program(asked, Runner())
 
     program = read_program(asked, Runner())
 

@@ -98,20 +98,15 @@ def test_the_array_that_if_switches_is_refused():
     [
         ("#define DST B\n#ifdef X\n#undef DST\n#define DST A\n#endif", "DST[r][c]"),
         ("#define P a\n#define Q b\n#ifdef X\n#define DST P\n#else\n#define DST Q\n#endif", "DST[r][c]"),
-        ("#ifndef DST\n#define DST B\n#endif", "DST[r][c]"),
         ("#ifdef X\n#define B A\n#endif", "B[r][c]"),
         ("#ifndef X\n#define A B\n#endif", "b[r][c]"),
         ("#ifdef X\n#define OP -\n#else\n#define OP +\n#endif", "a[r + 1][c OP 1]"),
         ("#ifdef X\n#define SHIFT + 1\n#else\n#define SHIFT\n#endif", "a[r SHIFT][c]"),
     ],
-    ids=["redefined", "indirect", "default", "not_yet_a_macro", "no_macro_elsewhere", "operator", "suffix"],
+    ids=["redefined", "indirect", "not_yet_a_macro", "no_macro_elsewhere", "operator", "suffix"],
 )
 def test_a_macro_that_may_name_something_else_is_refused(definitions, target):
     assert "only this build's can be checked" in refusal(find(SWEEP % (definitions, target))).reason
-
-
-def test_an_array_that_the_command_line_names_is_refused():
-    assert "`-D` can give" in refusal(find(SWEEP % ("", "DST[r][c]"), defines=("DST=B",))).reason
 
 
 def found_with_header(folder, one, other, target):

@@ -321,3 +321,24 @@ def test_blocks_of_a_flat_image_are_independent_where_the_width_is_a_multiple():
     assert binding.arrays[-1].extent.elements[1].evaluate(size) == 255
     assert all(fact.evaluate(size) >= 0 for fact in binding.facts)
     assert any(fact.evaluate(dict.fromkeys(size, 12)) < 0 for fact in binding.facts)
+
+
+def test_a_kernel_runs_only_in_the_build_that_was_read(tmp_path):
+    source = """#include <stdio.h>
+        #ifdef WIDE
+        typedef double real;
+        #else
+        typedef float real;
+        #endif
+        #ifndef S
+        #define S 3.0f
+        #endif
+        static real a[64];
+        void kernel(int n) { for (int i = 0; i < n; i++) a[i] = (real)i / S / S; }
+        int main(void) { kernel(64); for (int i = 0; i < 64; i++) printf("%a ", a[i]); }"""
+
+    new = "\n".join(ported(source, 'printf("!")')[:2])
+
+    assert output_of(new, tmp_path) == "!" + output_of(source, tmp_path)
+    for option in ("-DWIDE", "-DS=3.0"):
+        assert output_of(new, tmp_path, option) == output_of(source, tmp_path, option)

@@ -117,20 +117,25 @@ class BuildTests:
         """A test at the nest says nothing of an earlier `#if` whose macro has been changed since."""
         for name in sorted(conditional.tested - conditional.defined):
             for at in () if _DIALECT.match(name) else self._defines.get(name, ()):
-                if self._follows(at, conditional) and (at.file is not self._source or at.first < nest_line):
+                tested = self._order(conditional.file, conditional.first)
+                if tested < self._order(at.file, at.first) < (nest_line,):
                     place = f"line {at.first}" if at.file is self._source else "a header"
                     reason = f"an `#if` that the nest depends on tests `{name}`, which {place} then changes"
                     remedy = "leave the macro as it is until after the nest, so that a patch can test it"
                     raise Refusal(nest_line, for_display(reason), remedy)
 
-    def _follows(self, at: _Lines, conditional: _Conditional) -> bool:
-        if conditional.file is self._source:
-            return at.file is self._source and at.first > conditional.first
-        header = self._header(conditional.first)
-        if at.file is self._headers:
-            return self._header(at.first) == header and at.first > conditional.first
-        including = self._includes.get(posixpath.basename(header), [])
-        return any(each.file is at.file and each.first < at.first for each in including)
+    def _order(self, file: Source, line: int) -> tuple[int, ...]:
+        """Sorts as the compiler reads: the line of each `#include` on the way to a line, and then that."""
+        pending: list[tuple[Source, tuple[int, ...]]] = [(file, (line,))]
+        seen: set[str] = set()
+        found: list[tuple[int, ...]] = []
+        for within, lines in pending:
+            if within is self._source:
+                found.append(lines)
+            elif (header := posixpath.basename(self._header(lines[0]))) not in seen:
+                seen.add(header)
+                pending += [(at.file, (at.first, *lines)) for at in self._includes.get(header, ())]
+        return min(found, default=(0, line))
 
     def _header(self, line: int) -> str:
         return [path for path, before in self._starts.items() if before < line][-1]

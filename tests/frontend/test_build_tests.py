@@ -228,11 +228,14 @@ def test_a_macro_that_may_not_take_a_vector_is_given_none(tmp_path, macro, optio
             "DST[r][c]++",
             "tests `OTHER`, which a header then changes",
         ),
+        (SWITCHED["declaration"][0] + '#include "tidy.h"', "DST[r][c]++", "tests `OTHER`"),
         ("#define JOIN(a, b) a##b", "B[r][c] += JOIN(__COUN, TER__)", "uses `__COUNTER__`"),
         ("", "B[r][c] += __builtin_LINE()", "computes with `__builtin_LINE`"),
     ],
 )
 def test_what_no_patch_can_keep_is_refused(tmp_path, config, statement, cause):
+    (tmp_path / "tidy.h").write_text("#undef OTHER\n")
+
     with pytest.raises(InputError, match=cause) as error:
         patched(tmp_path, config, SWEEP % statement)
 
@@ -257,3 +260,11 @@ def test_a_sum_keeps_its_order_if_another_build_forbids_reordering(strict):
 
     assert reassociates("")
     assert not reassociates(strict)
+
+
+def test_a_switch_may_be_set_by_a_header_that_is_read_before_its_test(tmp_path):
+    (tmp_path / "options.h").write_text("#undef OTHER\n")
+
+    assert b"#if !defined(OTHER)" in patched(
+        tmp_path, '#include "options.h"\n' + SWITCHED["declaration"][0], SHIFT
+    )

@@ -28,6 +28,7 @@ from loopwright.ir.types import CType, common_type
 # Code under these tests spells the same thing for each compiler and language standard.
 _DIALECT = re.compile(r"defined$|__(GNUC|clang|STDC|cplusplus|INTEL|has_|is_)|_MSC_")
 _FEATURE_TEST = re.compile(r"__(has|is)_\w+ \( [^)]*\)")
+_UNDEFINING = re.compile(r"(?:ifdef|if defined) (\w+) undef \1")
 _INTEGER_ARITHMETIC = re.compile(r"(0[xX][0-9a-fA-F]+|\d+)[uUlL]*|[-+*/()|&~]|<<|>>")
 
 
@@ -263,6 +264,15 @@ class BuildTests:
             yield f"((double)({name})-1 < 0) == ((double)({' '.join(words)})-1 < 0)"
 
 
+def _only_undefines(conditional: _Conditional) -> bool:
+    """`#ifdef X`, `#undef X`, `#endif` is `#undef X` in every build."""
+    if conditional.last - conditional.first != 2:
+        return False
+    within = [each for each in conditional.file.directives if 0 <= each.line - conditional.first < 2]
+    words = " ".join(word for each in within for word in each.words if word not in ("(", ")"))
+    return bool(_UNDEFINING.fullmatch(words))
+
+
 def _conditionals(file: Source) -> list[_Conditional]:
     found: list[_Conditional] = []
     around: list[_Conditional] = []
@@ -273,7 +283,8 @@ def _conditionals(file: Source) -> list[_Conditional]:
             continue
         if directive.name == "endif":
             around[-1].last = directive.line
-            found.append(around.pop())
+            if not _only_undefines(closed := around.pop()):
+                found.append(closed)
         elif directive.name == "define":
             around[-1].defined.update(directive.words[1:2])
         elif directive.name.startswith(("if", "elif")):

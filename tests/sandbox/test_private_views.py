@@ -16,7 +16,7 @@ from checksums import checksums
 from forked import Forked
 from machines import require
 
-from loopwright.sandbox import remove_abandoned_folders, scratch_folder
+from loopwright.sandbox import landlock, remove_abandoned_folders, scratch_folder
 
 ISOLATING = ["overlay", "mounted copy", "landlock"]
 
@@ -155,6 +155,34 @@ def test_a_programs_results_in_a_temporary_folder_are_kept(machine, outside, fol
 
     assert machine.call(scenarios.build, outside, "sh run.sh").status == "ok"
     assert results.read_text() == "precious\n"
+
+
+def test_a_file_in_tmp_whose_path_is_computed_is_kept(machine, outside):
+    if machine.form == "landlock" and landlock.kernel_abi() < 3:
+        pytest.skip("this Landlock does not govern truncation")
+    old = keep(machine, Path(f"/tmp/{outside.name}.old"))
+    stem = f"folder=tmp; stem=/$folder/{outside.name}; "
+    spoil = "echo x > $stem.old; echo x > $stem.new; mv $stem.new $stem.old; rm -f $stem.old"
+    write = "echo x > $stem.new && cat $stem.new"
+    source = "#include <stdio.h>\nint main(void) { return !tmpfile(); }"
+    temporary = f"echo '{source}' > t.c && cc t.c && ./a.out && rm $(mktemp)"
+
+    done = machine.call(scenarios.run_scripts, outside, [stem + spoil, stem + write, stem + write, temporary])
+
+    assert old.read_text() == "precious\n"
+    assert [(outcome.status, outcome.stderr) for outcome, _ in done[1:]] == [("ok", b"")] * 3
+
+
+@pytest.mark.parametrize("tags", ["enable", "disable"], ids=["RUNPATH", "RPATH"])
+def test_a_program_that_is_not_linked_again_loads_the_views_library(machine, outside, tags):
+    (outside / "lib").mkdir()
+    (outside / "lib/f.c").write_text("int f(void) { return N; }")
+    (outside / "main.c").write_text("int f(void); int main(void) { return f(); }")
+    library = "cc -shared -fPIC lib/f.c -o lib/libf.so -DN="
+    program = f"cc main.c -Llib -lf -Wl,--{tags}-new-dtags,-rpath,/opt:{outside}/lib"
+    subprocess.run(f"{library}3 && {program}", shell=True, cwd=outside, check=True)
+
+    assert machine.call(scenarios.build, outside, f"{library}7 && ./a.out").returncode == 7
 
 
 def test_only_a_new_log_outlasts_a_build(machine, outside):

@@ -103,6 +103,14 @@ def copy_entries(entries: Iterable[Entry], place: Callable[[Path], Path], allowa
     return left
 
 
+def replace_content(copy: Path, data: bytes, about: os.stat_result) -> None:
+    """The mode stays, and so does the time, which builds go by."""
+    copy.unlink()
+    copy.write_bytes(data)
+    copy.chmod(stat.S_IMODE(about.st_mode))
+    os.utime(copy, ns=(about.st_atime_ns, about.st_mtime_ns))
+
+
 def _is_data(path: Path, about: os.stat_result) -> bool:
     if about.st_size <= _DATA_BYTES:
         return False

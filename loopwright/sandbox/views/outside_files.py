@@ -20,13 +20,17 @@ _PATH_START = rb'(?=/)(?<![\w.~)}])(?<![\w)}]")'  # not within $(OUT)/tmp/x or "
 class OutsideFiles:
     movable: list[Path]  # some do not exist yet
     existing: list[Path]
+    worked_in: set[Path]  # temporary folders in which the project names a file that cannot move
 
 
 def find_outside_files(scope: Scope, listing: Listing) -> OutsideFiles:
     """Those that the commands name, and those in a temporary folder that the project's text files name."""
     temporary = {*temporary_folders(), SHARED_MEMORY}
     named, built_in, existing = set(scope.files), set[Path](), set[Path]()
+    worked_in = {path.parent for path in named if path.suffix in SOURCES}
     for file, path, is_prefix in _mentions(listing, temporary):
+        if is_prefix or file.suffix in SOURCES or path.suffix in SOURCES:
+            worked_in.add(path.parent)
         if is_prefix:
             existing.update(path.parent.glob(f"{path.name}*"))
         else:
@@ -41,7 +45,7 @@ def find_outside_files(scope: Scope, listing: Listing) -> OutsideFiles:
         # An installed program may find its other parts by its own path.
         return os.path.isfile(path) and (path.parent in temporary or not os.access(path, os.X_OK))  # noqa: PTH113
 
-    return OutsideFiles(sorted(filter(is_movable, named)), sorted(existing - set(scope.shared)))
+    return OutsideFiles(sorted(filter(is_movable, named)), sorted(existing - set(scope.shared)), worked_in)
 
 
 def _mentions(listing: Listing, folders: set[Path]) -> Iterator[tuple[Path, Path, bool]]:

@@ -15,14 +15,16 @@ from pathlib import Path
 from loopwright.errors import Unavailable
 from loopwright.sandbox.child import Launch
 from loopwright.sandbox.scratch import remove_folder
-from loopwright.sandbox.views.copying import Listing, copy_entries, outermost
+from loopwright.sandbox.views.copying import Listing, copy_entries, outermost, replace_content
 from loopwright.sandbox.views.keeper import Keeper
 from loopwright.sandbox.views.outside_files import SOURCES, find_outside_files
-from loopwright.sandbox.views.view import Scope, T, View
+from loopwright.sandbox.views.search_paths import make_search_paths_relative
+from loopwright.sandbox.views.view import Scope, T, View, temporary_folders
 
 _TEXT_BYTES = 16 << 20
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF, _NO_NEW_PRIVILEGES = 444, 445, 446, 38
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF << 4, 1 << 13, 1 << 14
+_REMOVE = 1 << 4 | 1 << 5
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -62,7 +64,14 @@ class RelocatedView(View):
         self._environment = {
             name: self.moved(value) for name, value in os.environ.items()
         } | self._environment
-        self._redirect_unless_within(self.scope.writable())
+        # A program may compute the path of any file in the others, so there it may only add to what exists.
+        guarded = (
+            temporary_folders() - outside.worked_in - set(scope.shared)
+            if landlock and scope.project
+            else set()
+        )
+        self._kept = {folder: set(folder.glob("*")) for folder in self.scope.writable() if folder in guarded}
+        self._redirect_unless_within([path for path in self.scope.writable() if path not in self._kept])
         if (temporary := Path(os.environ.get("TMPDIR", "")).resolve()) in (f.parent for f in self._files):
             self._environment["TMPDIR"] = str(self._place(temporary))  # for a path such as $TMPDIR/input
         self._ruleset = self._make_ruleset() if landlock else None
@@ -83,6 +92,7 @@ class RelocatedView(View):
         started: Future[T] = Future()
         # The thread must not refer to the view, or it might be the one to close it, without the right to.
         ruleset, launch = self._ruleset, Launch(argv, cwd, {**self._environment, **env, **self._keeper.mark})
+        self._allow_new_files()
 
         def restricted() -> None:
             try:
@@ -133,6 +143,8 @@ class RelocatedView(View):
                 self._relocate_link(path)
             elif stat.S_ISREG(about.st_mode) and about.st_size <= _TEXT_BYTES and path.suffix not in SOURCES:
                 self._relocate_text(self._place(path), about)
+            if stat.S_ISREG(about.st_mode):
+                make_search_paths_relative(self._place(path), path, self._folders)
         if self._landlock:
             # With links to its neighbours, a path such as ../include still leads to the same files.
             for parent in {parent for path in (*self._folders, *self._files) for parent in path.parents}:
@@ -151,18 +163,19 @@ class RelocatedView(View):
     def _relocate_text(self, copy: Path, about: os.stat_result) -> None:
         data = copy.read_bytes() if copy.exists() else b""
         if b"\0" not in data and any(os.fsencode(name) in data for name in self._names):
-            copy.unlink()
-            copy.write_bytes(os.fsencode(self.moved(os.fsdecode(data))))
-            copy.chmod(stat.S_IMODE(about.st_mode))
-            os.utime(copy, ns=(about.st_atime_ns, about.st_mtime_ns))
+            replace_content(copy, os.fsencode(self.moved(os.fsdecode(data))), about)
 
-    def _make_ruleset(self) -> int:
-        rights = (
+    @property
+    def _rights(self) -> int:
+        return (
             _WRITE_FILE
             | _REMOVE_AND_MAKE
             | _REFER * (self._landlock >= 2)
             | _TRUNCATE * (self._landlock >= 3)
         )
+
+    def _make_ruleset(self) -> int:
+        rights = self._rights
         ruleset = _checked(_libc.syscall(_CREATE_RULESET, struct.pack("Q", rights), ctypes.c_size_t(8), 0))
         self._cleanup.callback(os.close, ruleset)
         devices = [Path("/dev")]
@@ -171,13 +184,25 @@ class RelocatedView(View):
                 p for p in devices[0].iterdir() if not (p.is_symlink() or self.scope.holds_users_files(p))
             ]
         for path in (self.scratch, Path("/proc"), *devices, *self.scope.writable()):
-            allowed = rights if path.is_dir() else rights & (_WRITE_FILE | _TRUNCATE)
-            descriptor = os.open(path, os.O_PATH)
-            try:
-                _checked(_libc.syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0))
-            finally:
-                os.close(descriptor)
+            _allow(ruleset, path, rights & ~(_REMOVE | _TRUNCATE) if path in self._kept else rights)
         return ruleset
+
+    def _allow_new_files(self) -> None:
+        """So that a program can write again what its earlier run left in a temporary folder."""
+        for folder, old in self._kept.items():
+            for path in set(folder.glob("*")) - old:
+                with contextlib.suppress(OSError, Unavailable):  # it is gone already
+                    if self._ruleset is not None and not path.is_symlink():
+                        _allow(self._ruleset, path, self._rights)
+
+
+def _allow(ruleset: int, path: Path, rights: int) -> None:
+    allowed = rights if path.is_dir() else rights & (_WRITE_FILE | _TRUNCATE)
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        _checked(_libc.syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0))
+    finally:
+        os.close(descriptor)
 
 
 def _checked(result: int) -> int:

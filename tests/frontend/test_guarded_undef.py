@@ -1,4 +1,4 @@
-"""`#ifdef X`, `#undef X`, `#endif` leaves every build alike, so it does not keep a nest from being patched."""
+"""`#ifdef X`, `#undef X`, `#endif` leaves every build alike, so a nest after it can be patched."""
 
 import pytest
 from support import request

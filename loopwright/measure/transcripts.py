@@ -9,6 +9,10 @@ from dataclasses import dataclass, replace
 _NUMBER = re.compile(r"([-+]?\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)")
 # A coarse timing may be the same in every run of the original, and is then known only by its unit.
 _UNIT = re.compile(r"\s*(?:[mun\u00b5]?s(?:ec(?:ond)?s?)?|\w*/s(?:ec)?|fps|[kmgt]?flops)\b", re.IGNORECASE)
+# The unit may also label the number, as in `tok/s: 40` or `time (ms) = 3`. A bare `s` may be a variable.
+_LABEL = re.compile(
+    r"(?:\w/s(?:ec)?|\bseconds|\bfps|\b[kmgt]?flops|[(\[][mun\u00b5]?s)[)\]:=\s]*$", re.IGNORECASE
+)
 _TOLERANCE = 1e-4
 _NOISE = 1e-12  # of the largest fraction in the same output
 DIGEST = "data with the hash "  # starts the one line that stands for a binary or very large file
@@ -86,7 +90,8 @@ def _alike(originals: Sequence[str], line: str, noise: float | None) -> bool:
         before = {version[at] for version in versions}
         if len(before) > 1 or parts[at] in before:
             continue
-        if noise is None or not (_UNIT.match(parts[at + 1]) or _close(before.pop(), parts[at], noise)):
+        timing = _UNIT.match(parts[at + 1]) or _LABEL.search(parts[at - 1])
+        if noise is None or not (timing or _close(before.pop(), parts[at], noise)):
             return False
     return True
 

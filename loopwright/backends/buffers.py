@@ -38,9 +38,15 @@ def allocation(nest: Nest, facts: Facts, fresh: Callable[[str], str], scope: Sco
     declaration = f"void {', '.join(f'*{block}' for block in blocks)};"
     threads = fresh("threads") if private else ""
     if private:
-        # Declared here, so that the patch needs no header.
+        # Declared here, so that the patch needs no header. A block of C++ cannot say `extern "C"`.
+        most, own = fresh("max_threads"), fresh("thread_num")
         counting = [
+            "#ifdef __cplusplus",
+            f'extern int {most}() __asm__("omp_get_max_threads"), {own}() __asm__("omp_get_thread_num");',
+            f"int (&omp_get_max_threads)() = {most}, (&omp_get_thread_num)() = {own};",
+            "#else",
             "extern int omp_get_max_threads(void), omp_get_thread_num(void);",
+            "#endif",
             f"const long {threads} = omp_get_max_threads();",
         ]
         declaration = "\n".join([declaration, *_either(counting, f"const long {threads} = 1;")])

@@ -1,6 +1,7 @@
 """A rewritten nest as the C that takes its place: the new loops, their guard, and the original after it."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -29,6 +30,7 @@ class Rewrite:
     text: str  # one statement, or several where the nest stands in a block; its first line is not indented
     guards: tuple[str, ...]
     analysed: bool = False  # it rests on what the nest means in the builds that were read
+    guarded: bool = False  # if only by tests that the compiler decides, which `guards` does not list
 
     def in_file(self) -> str:
         """The text, with the original for the builds in which the nest may mean something else."""
@@ -36,25 +38,35 @@ class Rewrite:
         indent, unit = site.indent, site.indent_unit
         if not self.analysed:
             return self.text
-        switches = [*site.switch_tests, *["defined(__GNUC__)"] * bool(site.spellings)]
-        opening = [f"{indent}#if " + f" \\\n{indent}{unit}&& ".join(switches)] if switches else []
-        spelled = [f"!__builtin_strcmp(LW_TEXT(({use})), LW_TEXT(({text})))" for use, text in site.spellings]
-        if tests := [*site.type_tests, *spelled]:
-            test, new = f"\n{indent}{unit}&& ".join(tests), (_deeper(line, unit) for line in lines)
-            otherwise = ["} else", "#endif", "{"] if switches else ["} else {"]
-            lines = [
-                *opening,
-                *indented(_QUOTING if spelled else [], indent),
-                f"{indent}if ({test}) {{",
-                *new,
-            ]
-            lines += [*indented(otherwise, indent), *original_lines(site, unit), f"{indent}}}"]
-            if site.alone:
+        opening, otherwise, end = choice_of_build(
+            site.switch_tests, site.type_tests, site.spellings, indent, unit
+        )
+        if opening:
+            extra = unit if site.type_tests or site.spellings else ""
+            new = (_deeper(line, extra) if extra else line for line in lines)
+            lines = [*opening, *new, *otherwise, *original_lines(site, extra), *end]
+            if extra and site.alone:
                 inside = (_deeper(line, unit) for line in "\n".join(lines).split("\n"))
                 lines = [f"{indent}{{", *inside, f"{indent}}}"]
-        elif switches:
-            lines = [*opening, *lines, f"{indent}#else", *original_lines(site, ""), f"{indent}#endif"]
         return "\n".join(lines).removeprefix(indent)
+
+
+def choice_of_build(
+    switches: Sequence[str],
+    types: Sequence[str],
+    spellings: Sequence[tuple[str, str]],
+    indent: str,
+    unit: str,
+) -> tuple[list[str], list[str], list[str]]:
+    """The lines before new code, between it and the original, and after that; none if there are no tests."""
+    switches = [*switches, *["defined(__GNUC__)"] * bool(spellings)]
+    opening = [f"{indent}#if " + f" \\\n{indent}{unit}&& ".join(switches)] if switches else []
+    spelled = [f"!__builtin_strcmp(LW_TEXT(({use})), LW_TEXT(({text})))" for use, text in spellings]
+    if test := f"\n{indent}{unit}&& ".join([*types, *spelled]):
+        opening += [*indented(_QUOTING if spelled else [], indent), f"{indent}if ({test}) {{"]
+        otherwise = ["} else", "#endif", "{"] if switches else ["} else {"]
+        return opening, indented(otherwise, indent), [f"{indent}}}"]
+    return (opening, [f"{indent}#else"], [f"{indent}#endif"]) if switches else ([], [], [])
 
 
 def render(nest: Nest) -> Rewrite:
@@ -102,12 +114,14 @@ def _render(nest: Nest) -> Rewrite:
         body.opening[:0] = memory.opening
         body.add(memory.closing)
     guard = Guard(facts.known, needs.apart, site, memory)
-    if printer.vectors.typedefs or guard:  # other code does no arithmetic of its own with a macro
+    # New code writes `(N)` where it does arithmetic of its own with a macro.
+    computes = any(f"({name})" in line for name, _ in site.numbers for line in body.lines)
+    if printer.vectors.typedefs or guard or computes:
         tests = vector_tests(site) if printer.vectors.typedefs else integer_tests(site)
         guard = replace(guard, constants=tuple(tests))
     gnu = bool(printer.vectors.typedefs or (memory and site.allocator))
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
-    return Rewrite(site, "\n".join(lines).removeprefix(site.indent), guard.described(), analysed=True)
+    return Rewrite(site, "\n".join(lines).removeprefix(site.indent), guard.described(), True, bool(guard))
 
 
 def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:

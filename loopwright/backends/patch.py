@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from loopwright.backends.c import Rewrite
 from loopwright.frontend.source import Source
+from loopwright.transform.rules.code import Edit, edited
 
 _CONTEXT = 3
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\t": "\\t", "\n": "\\n", "\r": "\\r"})
@@ -19,10 +20,10 @@ class _Change(NamedTuple):
     new_end: int
 
 
-def rewritten(source: Source, rewrites: Iterable[Rewrite]) -> bytes:
-    """Bytes outside the nests are untouched; inside, lines end as the file's do."""
-    parts, done = [], 0
-    for rewrite in sorted(rewrites, key=lambda rewrite: rewrite.site.start):
+def rewritten(source: Source, rewrites: Iterable[Rewrite], others: Iterable[Edit] = ()) -> bytes:
+    """Bytes outside the nests and the other edits are untouched; inside, lines end as the file's do."""
+    edits = list(others)
+    for rewrite in rewrites:
         site, text = rewrite.site, rewrite.in_file()
         before = source.text[source.line_start(source.line(site.start)) : site.start]
         if text.startswith("#") and before.strip():
@@ -31,10 +32,8 @@ def rewritten(source: Source, rewrites: Iterable[Rewrite]) -> bytes:
             text = site.indent + text
         if text.endswith("#endif") and source.text[site.end : site.end + 1] != "\n":
             text += "\n"
-        parts += [source.data[done : source.byte_offset(site.start)]]
-        parts += [text.replace("\n", source.newline(site.start)).encode("latin-1")]
-        done = source.byte_offset(site.end)
-    return b"".join([*parts, source.data[done:]])
+        edits.append(Edit(site.start, site.end, text))
+    return edited(source, edits)
 
 
 def unified_diff(old: bytes, new: bytes, name: str) -> str:

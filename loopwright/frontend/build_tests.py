@@ -6,7 +6,8 @@ this build's meaning is analysed, so a patch tests the switches, and other build
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import NamedTuple
@@ -14,21 +15,23 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from loopwright.frontend.constants import literal
-from loopwright.frontend.context import Context
 from loopwright.frontend.declarations import FileScope
 from loopwright.frontend.definitions import OPENING, MacroDefinitions
 from loopwright.frontend.dialect import TYPE_WORDS
 from loopwright.frontend.function import Function
 from loopwright.frontend.macros import ANYTHING, Expanded, Expander, Mismatch, definitions_for, names_used
+from loopwright.frontend.origins import Origins
 from loopwright.frontend.source import Source, for_display, is_name, tokenize
+from loopwright.frontend.syntax import descendants
 from loopwright.frontend.unit import MAIN
 from loopwright.ir.refusal import Refusal
-from loopwright.ir.types import CType, common_type
+from loopwright.ir.types import INT, CType, common_type
 
 # Code under these tests spells the same thing for each compiler and language standard.
 _DIALECT = re.compile(r"defined$|__(GNUC|clang|STDC|cplusplus|INTEL|has_|is_)|_MSC_")
 _FEATURE_TEST = re.compile(r"__(has|is)_\w+ \( [^)]*\)")
 _UNDEFINING = re.compile(r"(?:ifdef|if defined) (\w+) undef \1")
+_VALUES = (c_ast.Cast, c_ast.BinaryOp, c_ast.UnaryOp, c_ast.TernaryOp, c_ast.ID, c_ast.FuncCall)
 _INTEGER_ARITHMETIC = re.compile(r"(0[xX][0-9a-fA-F]+|\d+)[uUlL]*|[-+*/()|&~]|<<|>>")
 
 
@@ -80,16 +83,18 @@ class BuildTests:
                     path = "".join(directive.words[1:]).strip('"<>')
                     self._includes.setdefault(posixpath.basename(path), []).append(lines)
 
-    def of(self, context: Context) -> Tests:
-        """Raises Refusal where no test can tell the builds apart."""
-        unit, function, origins = self._unit, context.function, context.origins
-        start, end = context.start, context.end
+    def of(
+        self, function: Function, origins: Origins, start: int, end: int, parameters: Iterable[str] = ()
+    ) -> Tests:
+        """For the code between two tokens. Raises Refusal where no test can tell the builds apart."""
+        unit = self._unit
         places = list(filter(None, (self._lines(*span) for span in self._relied_on(function, start, end))))
         words = [
             word for at in places for word in at.file.tokens[slice(*at.file.tokens_on(at.first, at.last))]
         ]
         expanded = {use[0] for at in range(start, end + 1) for use in origins.within.get(at, ())}
         names = list(filter(is_name, names_used(unit.macros, [*words, *sorted(expanded)], start)))
+        self._refuse_counting_callee(function, start, end)
         for name in names:
             if name in self._defines and not self._is_number(name, start) and not self._macros.is_hint(name):
                 places += self._defines[name]
@@ -103,9 +108,11 @@ class BuildTests:
         switches = (self._switch_test(name, start, name in compared) for name in sorted(tested))
         types = (test for name in names for test in self._type_tests(name, start))
         spellings = filter(None, (self._spelling(name, start) for name in names))
-        used = expanded.union(*map(tokenize, context.parameters))
+        used = expanded.union(*map(tokenize, parameters))
         numbers = (
-            (name, self._number_type(name, start)) for name in sorted(used) if self._macros.is_setting(name)
+            (name, self._number_type(name, function, start))
+            for name in sorted(used)
+            if self._macros.is_setting(name)
         )
         return Tests(
             tuple(filter(None, switches)),
@@ -113,6 +120,27 @@ class BuildTests:
             tuple(spellings),
             tuple((name, ctype) for name, ctype in numbers if ctype),
         )
+
+    def _refuse_counting_callee(self, function: Function, start: int, end: int) -> None:
+        """Its `__COUNTER__` has another value in a build that has counted further."""
+        unit = self._unit
+        for callee in unit.needed(set(unit.mentioned(start, end)), bodies=True):
+            lines = self._lines(callee.start, callee.end)
+            if lines is None or callee.body is None or callee is function.declaration:
+                continue
+            expander = Expander(unit.macros)
+            expander.position = callee.start
+            words = lines.file.tokens[slice(*lines.file.tokens_on(lines.first, lines.last))]
+            with suppress(Mismatch, RecursionError):
+                expanded = expander.whole([Expanded(word, 0, 0) for word in words])
+                written = sum(token.text.isdigit() for token in expanded)
+                # One that is pasted into a variable's name adds no number.
+                if (
+                    expander.counted
+                    and sum(map(str.isdigit, unit.tokens[callee.start : callee.end])) > written
+                ):
+                    reason = f"`{callee.names[-1]}` uses `__COUNTER__`, which another build may advance"
+                    raise Refusal(unit.line(start), for_display(reason), "write the number itself")
 
     def _refuse_lost_switch(self, conditional: _Conditional, nest_line: int) -> None:
         """A test at the nest says nothing of an earlier `#if` whose macro has been changed since."""
@@ -146,8 +174,10 @@ class BuildTests:
         macro = self._unit.macros.at(name, position)
         if macro is None or not self._macros.is_replaceable(name, macro):
             return None
-        if {"_Pragma", "__COUNTER__"} & names_used(self._unit.macros, [name], position).keys():
-            return None  # quoting them has effects
+        for word in {"_Pragma", "__COUNTER__"} & names_used(self._unit.macros, [name], position).keys():
+            reason = f"`-D` can replace `{name}`, and a patch cannot compare a macro that has `{word}`"
+            remedy = "define it without `#ifndef`, and not on the command line"
+            raise Refusal(self._unit.line(position), for_display(reason), remedy)
         if macro.parameters is None:
             return name, macro.definition.removeprefix(f"#define {name}").strip()
         use, body = f"{name}({','.join(macro.parameters)})", macro.definition.partition(")")[2].strip()
@@ -155,12 +185,25 @@ class BuildTests:
             body = re.sub(r"#\s*(\w+)", r'"\1"', re.sub(r"\s*##\s*", "", body))
         return use.replace("__VA_ARGS__", "rest"), body.replace("__VA_ARGS__", "rest")
 
-    def _number_type(self, name: str, position: int) -> CType | None:
+    def _number_type(self, name: str, function: Function, position: int) -> CType | None:
         if not self._is_number(name, position):
-            return None
+            return self._constant_type(name, function, position)
         words = (word for word in self._expansion(name, position) if re.match(r"\.?\d", word))
         types = [literal(c_ast.Constant("", word))[1] for word in words]
         return reduce(common_type, types) if types and all(each.is_number for each in types) else None
+
+    def _constant_type(self, name: str, function: Function, position: int) -> CType | None:
+        """Of a default with a cast, `sizeof` or an enumerator, as the function's own use of it has."""
+        macro = self._unit.macros.at(name, position)
+        if macro is None or not self._macros.is_optional(name) or self._macros.is_replaceable(name, macro):
+            return None
+        words, tokens = tuple(self._expansion(name, position)), self._unit.tokens
+        for node in (each for each in descendants(function.node.body) if isinstance(each, _VALUES)):
+            spans = function.syntax.bracketings(node)
+            if any(tuple(tokens[first : last + 1]) == words for first, last in spans):
+                ctype = function.type_of(node)
+                return common_type(ctype, INT) if ctype.is_number else None
+        return None
 
     def _relied_on(self, function: Function, start: int, end: int) -> list[tuple[int, int]]:
         """The nest's tokens, and those of every declaration that it uses, directly or not."""
@@ -261,7 +304,7 @@ class BuildTests:
         yield f"sizeof({name}) == sizeof({' '.join(words)})"
         yield f"(int)(({name})0.5 * 2) == {int(floating)}"
         if not floating:
-            yield f"((double)({name})-1 < 0) == ((double)({' '.join(words)})-1 < 0)"
+            yield f"({name})-1 / 2 == ({' '.join(words)})-1 / 2"  # zero if it is signed
 
 
 def _only_undefines(conditional: _Conditional) -> bool:

@@ -71,7 +71,8 @@ class MacroDefinitions:
         """Whether `-D` can turn it into other code, and not just into another number, type or hint."""
         if not self.is_optional(name) or (macro.body and self.is_hint(name)):
             return False
-        return macro.parameters is not None or not _RESTRICT.isdisjoint(macro.body) or not self._alike(name)
+        qualifies = not macro.body or not _RESTRICT.isdisjoint(macro.body)  # `-D` may make it `volatile`
+        return macro.parameters is not None or qualifies or not self._alike(name)
 
     def bodies(self, name: str) -> list[tuple[str, ...]]:
         """What it stands for in any build."""

@@ -221,7 +221,9 @@ class Loops:
             if foreign or (variable is None and word in self.unit.typedefs):
                 free.add(word)
         exposed = follows_disabled_code(self.origins, span[0])
-        tests = self.program.build_tests.of(context)
+        tests = self.program.build_tests.of(
+            self.function, self.origins, context.start, context.end, context.parameters
+        )
         operands = Operands(context, roots, tests)
         return Site(
             function=for_display(self.function.name),

@@ -19,6 +19,7 @@ from loopwright.measure.callers import CHECK_FLAGS, LINK_FLAGS, Comparison
 from loopwright.measure.harness import Input
 from loopwright.measure.platforms.base import Platform
 from loopwright.measure.toolchain import FLAGS, HARNESS_FLAGS, runtime_source
+from loopwright.transform.rules.code import Edit
 
 _BUILT = re.compile(
     r"check(/.*)?|(GNUm|m|M)akefile(/.*)?|README\.md(/.*)?|[^/]*(\.o|_ported)|lw_.*", re.DOTALL
@@ -102,10 +103,11 @@ class Host:
     reassociate: bool
     compared: Mapping[str, Comparison] = field(default_factory=dict)  # the functions that rules have changed
     restored: Sequence[tuple[bytes, bytes]] = ()  # of those with no ported nest: their text, and the user's
+    old_bodies: Sequence[Edit] = ()  # of the others, for builds that the rules were not proved for
 
 
 def ported_file(host: Host, regions: Sequence[Region]) -> bytes:
-    text = rewritten(host.source, map(_marked, regions))
+    text = rewritten(host.source, map(_marked, regions), host.old_bodies)
     for prepared, own in host.restored:
         text = text.replace(prepared, own, 1)
     return text

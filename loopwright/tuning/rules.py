@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from loopwright.backends.c import choice_of_build
 from loopwright.errors import InputError
 from loopwright.frontend.locate import Loops
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display
 from loopwright.sandbox import Runner
-from loopwright.transform.rules.code import Code
+from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.rule import Rule
 from loopwright.transform.step import Step
 from loopwright.tuning.opening import read_program
@@ -27,6 +28,21 @@ def code_of(program: Program, function: str | None) -> Code:
             f"a schedule belongs to one function; choose with --function: {names}", program.source.name
         )
     return Code(Loops(program, chosen[0]))
+
+
+def old_body_for_other_builds(before: Code, program: Program) -> list[Edit]:
+    """Edits to the program that rules have made: builds that they were not proved for keep the old body."""
+    tests, body = before.build_tests, before.function.node.body
+    unit = "\t" if "\n\t" in before.source.text else "    "
+    opening, otherwise, closing = choice_of_build(tests.switches, tests.types, tests.spellings, unit, unit)
+    if not opening:
+        return []
+    after = code_of(program, before.function.name)
+    start, end = after.span(after.function.node.body)
+    old = before.text(body)[1:-1].lstrip("\n").rstrip()
+    first = "\n".join(["", *opening]) + "\n" * (program.source.text[start + 1] != "\n")
+    last = "\n" * (program.source.text[end - 2] != "\n") + "\n".join([*otherwise, old, *closing, ""])
+    return [Edit(start + 1, start + 1, first), Edit(end - 1, end - 1, last)]
 
 
 def after_rules(request: Request, runner: Runner, rules: Sequence[Step]) -> bytes:

@@ -18,7 +18,7 @@ from loopwright.transform.space import Space, interleaved
 from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.opening import open_request, read_program
 from loopwright.tuning.request import Request
-from loopwright.tuning.rules import after_rules
+from loopwright.tuning.rules import after_rules, code_of, old_body_for_other_builds
 from loopwright.tuning.runs import fusible, promising, spanned
 
 _MOST_REFUSED = 100  # in a row, of one nest: where builds disagree, its whole space may be refused
@@ -98,8 +98,14 @@ def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewr
         raise (
             _as_input_error(refused, request.name) if refused else InputError(str(unknown), request.name)
         ) from None
-    patched = rewritten(opened.program.source, rewrites)
-    if error := BuildCheck(read_program(asked, runner) if leading else opened.program, runner).error(patched):
+    original = read_program(asked, runner) if leading else opened.program
+    kept = (
+        old_body_for_other_builds(code_of(original, asked.options.function), opened.program)
+        if leading
+        else []
+    )
+    patched = rewritten(opened.program.source, rewrites, kept)
+    if error := BuildCheck(original, runner).error(patched):
         line = rewrites[0].site.line if rewrites else None
         raise InputError(unbuildable("this schedule's code", error), request.name, line)
     return patched, rewrites

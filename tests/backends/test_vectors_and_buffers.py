@@ -160,6 +160,20 @@ def test_each_thread_packs_its_own_panel(tmp_path, flags):
     assert "own_b_packed)[12] = b_packed + (long)omp_get_thread_num() * " in text
 
 
+def test_threads_with_buffers_link_as_cpp(tmp_path):
+    source = """#include <stdio.h>
+        static float a[64][64], b[64][64];
+        static void kernel(int n) {
+            for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
+                a[i][j] += b[k][i];
+        }
+        int main(void) { b[3][5] = 2; kernel(64); printf("%g", a[5][9]); }"""
+
+    new = rewrite(source, "pack(b,j); parallel(i)", function="kernel")
+
+    assert output_of(new, tmp_path, "-fopenmp", "-Wall", "-Werror", compiler=["g++"]) == "2"
+
+
 def test_a_narrow_counter_of_threads_stays_clear_of_a_negative_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(parallel, "LEAST_WORK", 0)
     source = """

@@ -268,3 +268,63 @@ def test_a_switch_may_be_set_by_a_header_that_is_read_before_its_test(tmp_path):
     assert b"#if !defined(OTHER)" in patched(
         tmp_path, '#include "options.h"\n' + SWITCHED["declaration"][0], SHIFT
     )
+
+
+@pytest.mark.parametrize(
+    ("value", "counter", "option"),
+    [("((int)12)", "int", "-DN=2u"), ("(int)sizeof(long)", "int", "-DN=2u"), ("12ul", "size_t", "-DN=3.5")],
+    ids=["cast", "sizeof", "no_other_guard"],
+)
+def test_a_size_may_change_its_type_however_it_is_written(tmp_path, value, counter, option):
+    loops = f"for ({counter} c = 0; c < N; c++) for (int r = 0; r < 4; r++) B[r][c] += A[r][c];"
+
+    new = patched(tmp_path, default("N", value), loops, "unroll(c,4)")
+
+    assert same_with([option], new, PROGRAM % loops, tmp_path)
+
+
+def test_an_empty_default_may_become_volatile(tmp_path):
+    new = patched(tmp_path, default("SHARED", "") + "static SHARED float DST[16][16];", SHIFT)
+
+    marked = new.replace(b"+ 1;", b'+ printf("new");', 1)
+
+    assert output_of(marked, tmp_path).startswith("new")
+    assert "new" not in output_of(marked, tmp_path, "-DSHARED=volatile")
+
+
+@pytest.mark.parametrize(
+    ("config", "body", "cause"),
+    [
+        (default("HINT", '_Pragma("GCC diagnostic push")'), "HINT; return r;", "has `_Pragma`"),
+        ("#define JOIN(a, b) a##b\n", "return r + JOIN(__COUN, TER__);", "`row` uses `__COUNTER__`"),
+    ],
+)
+def test_a_helper_that_no_test_can_vouch_for_is_refused(tmp_path, config, body, cause):
+    with pytest.raises(InputError, match=cause):
+        patched(tmp_path, f"{config}static int row(int r) {{ {body} }}", SWEEP % "B[r][c] += A[row(r)][c]")
+
+
+STEPPED = "{ INDEX k = 250; for (int c = 0; c < 9; c++) { B[0][c] = k; k++; } }"
+
+
+@pytest.mark.parametrize(
+    ("config", "loops", "rule", "option"),
+    [
+        (
+            either("#define SKIP(c) c++", "#define SKIP(c)"),
+            "for (int c = 1; c < 9; c += 2) { B[0][c] += 1; SKIP(c); }",
+            "normalise(c)",
+            "-DOTHER",
+        ),
+        (default("INDEX", "int"), STEPPED, "unindex(k,c); unroll(c,2)", "-DINDEX=unsigned char"),
+    ],
+)
+def test_a_rule_leaves_other_builds_the_old_function(tmp_path, config, loops, rule, option):
+    new = patched(tmp_path, config, loops, rule)
+
+    assert all(same_with(options, new, PROGRAM % loops, tmp_path) for options in ([], [option]))
+
+
+def test_a_rule_is_refused_where_the_old_function_cannot_be_copied(tmp_path):
+    with pytest.raises(InputError, match="with `#undef`"):
+        patched(tmp_path, default("INDEX", "int"), f"{STEPPED}\n#undef INDEX\n", "unindex(k,c)")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from forked import run_command
 from plain_platform import Plain
-from support import request, rewrite
+from support import output_of, request, rewrite
 from test_port_jobs import make, ported
 
 from loopwright.folders import write_folder
@@ -24,7 +24,9 @@ from loopwright.transform.rules import registry
 from loopwright.transform.rules.loops import Normalise
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.explain import explain
+from loopwright.tuning.observer import Observer
 from loopwright.tuning.porting import stages
+from loopwright.tuning.porting.port import port
 
 AWKWARD = Path(__file__).parents[2] / "benchmarks" / "awkward"
 STRIDED = (AWKWARD / "any_stride.c").read_text()
@@ -47,6 +49,19 @@ def test_the_steps_are_shown_replay_and_are_checked_by_the_folder(tmp_path, monk
     after.write_text(after.read_text().replace(">> 8", ">> 7"))
     broken = make(tmp_path, "check")
     assert (broken.returncode, "differs from the original" in broken.stdout) == (2, True)
+
+
+def test_a_build_with_another_type_keeps_the_function_as_it_was(tmp_path):
+    source = """#include <stdio.h>\n#ifndef INDEX\n#define INDEX int\n#endif
+        static float b[64];
+        void kernel(int n) { INDEX k = 250; int i = 0; while (i < n) { b[i] = k / 2; k++; i++; } }
+        int main(void) { kernel(64); printf("%g", b[9]); }"""
+    result = port(request(source, function="kernel", to="openmp", budget=1), Runner(), Observer())
+
+    options = (["-Wall", "-Werror"], ["-DINDEX=unsigned char"], ["-DINDEX=float"])
+
+    assert result.preparations[0].applied
+    assert [output_of(result.folder["test.c"], tmp_path, *each) for each in options] == ["129", "1", "129.5"]
 
 
 def test_a_wrong_rule_is_caught_and_not_used(monkeypatch):

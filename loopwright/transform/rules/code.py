@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pycparser import c_ast
 
+from loopwright.frontend.build_tests import Tests
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.function import within
 from loopwright.frontend.locate import Loops
@@ -60,6 +61,20 @@ class Code:
     @cached_property
     def c89(self) -> bool:
         return self.unit.predefined("__STDC_VERSION__") in (None, "199409L")
+
+    @cached_property
+    def build_tests(self) -> Tests:
+        """Edits are proved for the builds that pass these. The others are to get a copy of the old body."""
+        function, declaration = self.function, self.function.declaration
+        tests = self.loops.program.build_tests.of(function, self.origins, declaration.start, declaration.end)
+        if tests.switches or tests.types or tests.spellings:
+            reason = "other builds need a copy of the function's body, which cannot be made of one with"
+            for each in self.source.directives_between(*self.span(function.node.body)):
+                if each.name in ("define", "undef", "include"):
+                    raise Refusal(each.line, f"{reason} `#{each.name}`", "move it out of the function")
+            if function.labels:
+                raise self.refusal(function.node, f"{reason} a label")
+        return tests
 
     def line(self, node: AST) -> int:
         return self.unit.line(self.syntax.position(node))

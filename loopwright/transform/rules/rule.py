@@ -29,7 +29,7 @@ class Rule(Step):
     def rewrite(self, code: Code) -> bytes:
         """The whole file."""
         try:
-            text = self._edited(code)
+            text, _ = self._edited(code), code.build_tests  # which may refuse
             for build in other_builds(code.loops):
                 with in_build(build.name):
                     if self._edited(Code(build.loops)) != text:

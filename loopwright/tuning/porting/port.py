@@ -120,7 +120,12 @@ def _written(
         written = [each for each in ported[platform.name] if each.region]
         regions, functions = [e.region for e in written if e.region], [e.report.function for e in written]
         compared = {name: found for name, found in host.compared.items() if name in functions}
-        own = replace(host, compared=compared, restored=prepared.restored(functions))
+        own = replace(
+            host,
+            compared=compared,
+            restored=prepared.restored(functions),
+            old_bodies=prepared.old_bodies(functions),
+        )
         texts.append(ported_file(own, regions))
         if written:
             made = folder(own, regions, platform)

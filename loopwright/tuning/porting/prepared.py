@@ -15,6 +15,7 @@ from loopwright.measure.toolchain import Toolchain
 from loopwright.model.strategy.exploration import Cost, Exploration
 from loopwright.model.strategy.readiness import group_of
 from loopwright.sandbox import Runner
+from loopwright.transform.rules.code import Edit
 from loopwright.transform.rules.localise import only_here
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import Opened, open_request
@@ -35,6 +36,7 @@ from loopwright.tuning.result import (
     RefusalReport,
     StepReport,
 )
+from loopwright.tuning.rules import old_body_for_other_builds
 from loopwright.tuning.subjects import Subject, subjects_of
 
 _SHARE, _LEAST_SECONDS = 0.25, 20.0  # of the budget, for choosing; a job is wasted if that is cut short
@@ -138,6 +140,12 @@ class Prepared:
         """The prepared text and the user's, of each function that was prepared in vain."""
         vain = (own.choice for name, own in self._functions.items() if own.applied and name not in ported)
         return [(_text(choice.furthest), _text(choice.start)) for choice in vain]
+
+    def old_bodies(self, ported: Sequence[str]) -> list[Edit]:
+        used = (own.choice for name, own in self._functions.items() if own.applied and name in ported)
+        return [
+            edit for each in used for edit in old_body_for_other_builds(each.start.code, self.opened.program)
+        ]
 
     def _line(self, line: int) -> int:
         return self._last.line(line) if self._last else line

@@ -157,13 +157,13 @@ class Stage:
     def _reshaped(self, action: str) -> Iterator[tuple[Step, bytes]]:
         """Only those that need no guard, since that would keep the old nest beside the new.
 
-        For the same reason, only `#if` can keep other builds on the old nest.
+        Other builds get the whole function's old body in the end.
         """
         for nest, step in self._reshapings(action):
             with suppress(Refusal):
-                if not (rewrite := render(apply_step(step, nest))).guards and not nest.site.spellings:
-                    site = replace(rewrite.site, type_tests=())  # an order holds for every type of number
-                    yield step, rewritten(self.program.source, [replace(rewrite, site=site)])
+                rewrite, _ = render(apply_step(step, nest)), self.code.build_tests  # which may refuse
+                if not rewrite.guarded:
+                    yield step, rewritten(self.program.source, [replace(rewrite, analysed=False)])
 
     def _reshapings(self, action: str) -> Iterator[tuple[Nest, Step]]:
         own = [each for each in self.found if each.node in self._open_loops]

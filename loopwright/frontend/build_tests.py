@@ -329,7 +329,8 @@ def _conditionals(file: Source) -> list[_Conditional]:
             if not _only_undefines(closed := around.pop()):
                 found.append(closed)
         elif directive.name == "define":
-            around[-1].defined.update(directive.words[1:2])
+            for conditional in around:
+                conditional.defined.update(directive.words[1:2])
         elif directive.name.startswith(("if", "elif")):
             test = _FEATURE_TEST.sub("", " ".join(directive.words[1:]))
             around[-1].tested.update(filter(is_name, test.split()))

@@ -124,7 +124,7 @@ class MacroDefinitions:
     def _is_sometimes_no_macro(self, name: str, written: Sequence[_Definition]) -> bool:
         """As `b` is after `#ifdef IN_PLACE`, `#define b a`, `#endif`."""
         if name not in self._unit.macros.history:
-            return True
+            return name not in self._unit.typedefs  # a patch tests what renames a type, as it does a typedef
         first = min((each.line for each in written if each.line), default=None)
         objects = all(each.macro is None or each.macro.parameters is None for each in written)
         if not objects or first is None:

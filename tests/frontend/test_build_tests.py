@@ -81,6 +81,8 @@ def test_a_build_that_switches_what_the_nest_uses_keeps_its_results(tmp_path, ki
     [
         (either("typedef unsigned long ix;", "typedef int ix;"), "-DOTHER"),
         ("#ifndef INDEX\n#define INDEX int\n#endif\ntypedef INDEX ix;", "-DINDEX=unsigned"),
+        ("#ifndef INDEX\n#if 1\n#define INDEX int\n#endif\n#endif\ntypedef INDEX ix;", "-DINDEX=unsigned"),
+        ("typedef int ix;\ntypedef unsigned long wide;\n#ifdef OTHER\n#define ix wide\n#endif", "-DOTHER"),
     ],
 )
 def test_a_build_that_counts_in_another_type_keeps_its_results(tmp_path, config, option):

@@ -37,7 +37,8 @@ class Times:
 def kernel_of(application: str, function: str, platform: str, reassociate: bool = False) -> Kernel:
     """Of a function in `ports`, after the rules that a port would apply."""
     path, runner = HERE / "ports" / f"{application}.c", Runner()
-    options = Options(function=function, to=platform, reassociate=reassociate)
+    drivers = (str(HERE / "kernels"),)  # where `driver.h` is
+    options = Options(function=function, to=platform, reassociate=reassociate, include_dirs=drivers)
     request, platforms = with_platforms(
         Request(path.read_bytes(), path.name, path.parent, path.parent, options), runner
     )

@@ -39,11 +39,10 @@ def can_cooperate(launch: Launch) -> bool:
 
 def suits_teams(launch: Launch) -> bool:
     """Whether teams would share all of its long loops, and leave none to the first thread alone."""
-    alone = (
-        slices.consumer if (slices := _slices(launch, node)) and slices.ordered else [node] * (not slices)
-        for node in launch.body
-    )
-    return can_cooperate(launch) and all(is_short(loop) for nodes in alone for loop in k.loops(nodes))
+    pairs = [(node, _slices(launch, node)) for node in launch.body]
+    alone = [node for node, slices in pairs if not slices]
+    alone += [node for _, slices in pairs if slices and slices.ordered for node in slices.consumer]
+    return any(slices for _, slices in pairs) and all(map(is_short, k.loops(alone)))
 
 
 def slot_bytes(launch: Launch) -> int:
@@ -113,7 +112,7 @@ class _Team:
             whole = [device.at_most(Poly.of(start) + (length - 1), bounds.last)]
             full = ["#pragma unroll"] * unrolled + braced(turns, defined([own], iteration(nodes)))
             rest = device.counting(Range(offset, block.threads[1], bounds.last - start, helpers))
-            lines = device.when(whole, full)[:-1] + braced("} else", braced(rest, iteration(nodes)))
+            lines = device.either(whole, full, braced(rest, iteration(nodes)))
             return device.when([self._live], lines) if nodes else []
 
         if slices.ordered:
@@ -150,6 +149,8 @@ class _Team:
     def _broadcast(self, variables: Sequence[Symbol], line: int) -> list[str]:
         """Gives the whole team the first thread's variables, and what it has stored."""
         block, device = self._block, self._device
+        if not variables:
+            return [device.fence]
         for own in variables:
             if (own.name, -1) not in self._homes:
                 self._homes[own.name, -1] = block.share(
@@ -158,8 +159,6 @@ class _Team:
         pairs = [(k.Variable(own), at(self._homes[own.name, -1], block.threads[0])) for own in variables]
         giving = device.block([k.Assign(line, cell, own) for own, cell in pairs])
         taking = device.block([k.Assign(line, own, cell) for own, cell in pairs])
-        if not pairs:
-            return [device.fence]
         return [*device.when(self.leading, giving), device.fence, *device.when([self._live], taking)]
 
 

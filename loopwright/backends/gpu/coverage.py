@@ -1,14 +1,13 @@
 """Finds the elements of an array that some code is certain to overwrite before it reads any."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.gpu.nests import accesses, loaded
+from loopwright.backends.stores import Store, certain_stores
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
-
-Store = tuple[Poly, tuple[k.For, ...]]  # an index, and the loops around it
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,10 +35,10 @@ def first_overwritten(nodes: Sequence[k.Node], array: Symbol, facts: Facts) -> I
 def overwritten(kernel: k.Kernel, array: k.Array) -> Rows | None:
     """Where the device needs none of the array's old values: all of it, or the only rows that it touches."""
     indices = {element.flat for element, _ in accesses(kernel.body) if element.array is array.symbol}
+    stores = certain_stores(kernel.body, array.symbol)
     for rows in first_overwritten(kernel.body, array.symbol, Facts(kernel.facts)):
         if (rows.low, rows.high) != (array.low, array.high):
             continue
-        stores = certain_stores(kernel.body, array.symbol)
         if rows.pitch is None or (len(set(stores)) == 1 and indices == {stores[0][0]}):
             return rows
     return None
@@ -59,21 +58,6 @@ def _starts_by_storing(node: k.Node, array: Symbol) -> bool:
         moves = any(e.flat and node.var in e.flat.symbols for e, _ in accesses([first]) if e.array is array)
         return moves and _starts_by_storing(first, array)
     return isinstance(node, k.Assign) and array not in loaded([node])
-
-
-def certain_stores(nodes: Iterable[k.Node], array: Symbol, around: tuple[k.For, ...] = ()) -> list[Store]:
-    """The stores that happen in every iteration of the loops around them."""
-    found: list[Store] = []
-    for node in nodes:
-        match node:
-            case k.Assign(target=k.Element() as target) if target.array is array and target.flat is not None:
-                found.append((target.flat, around))
-            case k.For():
-                found += certain_stores(node.body, array, (*around, node))
-            case k.If():
-                otherwise = certain_stores(node.otherwise, array, around)
-                found += [store for store in certain_stores(node.body, array, around) if store in otherwise]
-    return found
 
 
 def _rows(store: Store, stores: Sequence[Store], facts: Facts) -> Rows | None:

@@ -152,6 +152,9 @@ class Device(Dialect, ABC):
         opening = listed("if (", tests, ")", " &&")
         return braced(opening, lines) if tests else lines
 
+    def either(self, tests: Sequence[str], lines: list[str], otherwise: list[str]) -> list[str]:
+        return self.when(tests, lines)[:-1] + braced("} else", otherwise) if tests else lines
+
 
 class OpenCLC(Device):
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"

@@ -95,7 +95,8 @@ def for_gpu(launch: Launch, extents: Sequence[int], alignment: int) -> list[Shap
     narrow = prod(extents) < _NARROW and can_cooperate(launch)
     teams = [Shape(threads, strip=strip, teams=True) for threads, strip in _TEAMS] if narrow else []
     runs = [] if arrays else _in_runs(launch, alignment)
-    if narrow and not suits_teams(launch):  # small blocks at least reach every multiprocessor
+    suited = narrow and suits_teams(launch)
+    if narrow and not suited:  # small blocks at least reach every multiprocessor
         shapes = [Shape((64, 1), unroll=plain[0].unroll), *_in_tiles(launch, alignment), *plain]
     elif _is_product(launch):
         shapes = [*_in_tiles(launch, alignment), *plain]
@@ -105,7 +106,7 @@ def for_gpu(launch: Launch, extents: Sequence[int], alignment: int) -> list[Shap
         shapes = [*runs, plain.pop(3), *halos, *plain]
     else:
         shapes = [*runs, *plain, *halos]
-    return [*teams, *shapes] if teams and suits_teams(launch) else [*shapes, *teams[:1]]
+    return [*teams, *shapes] if suited else [*shapes, *teams[:1]]
 
 
 def for_processor(launch: Launch) -> list[Shape]:

@@ -40,8 +40,7 @@ def iterations(block: Block, body: Sequence[k.Node]) -> list[str]:
     if any(map(launch.ragged, launch.axes)):
         return _Jam(block, guarded=True, tiled=False).lines(body)
     whole = [device.at_most(_own(block, n).last, axis.last) for n, axis in enumerate(launch.placed[:2])]
-    lines = device.when(whole, _Jam(block, guarded=False, tiled=False).lines(body))
-    return lines[:-1] + braced("} else", _in_turn(block, body))
+    return device.either(whole, _Jam(block, guarded=False, tiled=False).lines(body), _in_turn(block, body))
 
 
 def _own(block: Block, dimension: int) -> Range:

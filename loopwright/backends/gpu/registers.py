@@ -64,7 +64,8 @@ def _steady(
             other.flat is not None and index.differs_by_constant(other.flat) for other in others
         ):
             yield target, spans
-            yield from ((other, spans[:1]) for other in others if other in _only_loaded(loop))
+            only_loaded = _only_loaded(loop)
+            yield from ((other, spans[:1]) for other in others if other in only_loaded)
 
 
 def _only_loaded(loop: k.For) -> set[k.Expression]:

@@ -52,8 +52,8 @@ class Strips:
         tests = [device.at_most(whole.first, whole.last)]
         for stage in self.stages:
             tests += stage.tests(self.start, (whole.first, final), whole.step)
-        lines = device.when(list(dict.fromkeys(tests)), self._pipeline(whole, guarded=False))
-        return lines[:-1] + braced("} else", self._pipeline(whole, guarded=True))
+        unguarded = self._pipeline(whole, guarded=False)
+        return device.either(list(dict.fromkeys(tests)), unguarded, self._pipeline(whole, guarded=True))
 
     def _pipeline(self, whole: Range, guarded: bool) -> list[str]:
         """Tiles have two halves, so one barrier a strip is enough."""

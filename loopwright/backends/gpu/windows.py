@@ -11,12 +11,12 @@ from itertools import product
 from math import gcd
 
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
-from loopwright.backends.gpu.coverage import certain_stores
 from loopwright.backends.gpu.dialects import defined
 from loopwright.backends.gpu.nests import accesses, at, inlined_size, loaded, stored
 from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.tiles import Sweep, Tile, boxes_of
 from loopwright.backends.kernel_c import braced
+from loopwright.backends.stores import certain_stores
 from loopwright.ir import kernel as k
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol, combine
@@ -90,7 +90,7 @@ class _Runs:
         tiles = [tile for tile, _ in boxes_of(self._body, self._sweeps, arrays, dense=_INTERLEAVED)]
         for tile in tiles:
             step = (tile.origin.coefficient(self._firsts[0]) or ZERO).constant or 0
-            rows = [*(side.stride for side in tile.sides[1:]), *self._row_strides(tile)]
+            rows = self._row_strides(tile)
             element, written = tile.array.type.element, tile.array in changed
             width = gcd(VECTOR_BYTES // element.size, step * block.shape.run, *(row.offset for row in rows))
             fits = 0 < step <= _INTERLEAVED and tile.sides[0].pitch == 1 and tile.size <= _MOST_CELLS
@@ -99,7 +99,9 @@ class _Runs:
                 yield _Window(tile, Symbol(name, name, array_of(element, tile.size), "local"), width, written)
 
     def _row_strides(self, tile: Tile) -> list[Poly]:
-        return [tile.origin.coefficient(first) or ZERO for first in self._firsts[1:]]
+        """Between the rows of one window, and between the windows of threads along y."""
+        within = [side.stride for side in tile.sides[1:]]
+        return within + [tile.origin.coefficient(first) or ZERO for first in self._firsts[1:]]
 
     def _is_overwritten(self, tile: Tile, step: int) -> bool:
         """Whether the run stores to every cell, and touches the array nowhere else."""
@@ -133,7 +135,7 @@ class _Runs:
         lines = defined(places, self._run())
         lines = braced(turns, lines) if shape.work[0] > shape.run else lines
         tests = dict.fromkeys(test for window in self._windows for test in self._alignment(window))
-        return device.when(list(tests), lines)[:-1] + braced("} else", otherwise())
+        return device.either(list(tests), lines, otherwise())
 
     def _run(self) -> list[str]:
         """A run at the edge of the loops or of an array loads element by element, and stores directly."""
@@ -147,7 +149,7 @@ class _Runs:
         whole += [line for w in self._windows if w.tile.array in read for line in self._moved(w, False)]
         whole += self._unrolled(self._windows, guarded=False)
         whole += [line for w in self._windows if w.written for line in self._moved(w, True)]
-        return device.when(list(dict.fromkeys(tests)), whole)[:-1] + braced("} else", self._edge())
+        return device.either(list(dict.fromkeys(tests)), whole, self._edge())
 
     def _edge(self) -> list[str]:
         """A row at a time, since every thread pays for the registers of the greediest branch."""
@@ -171,8 +173,7 @@ class _Runs:
         """The tests that the windows of all the block's threads are aligned."""
         block, tile = self._block, window.tile
         corner = tile.origin.substitute(dict(zip(self._firsts, block.bases, strict=False)))
-        rows = [*(side.stride for side in tile.sides[1:]), *self._row_strides(tile)]
-        return block.aligned(at(tile.array, corner), window.width, rows, window.lead)
+        return block.aligned(at(tile.array, corner), window.width, self._row_strides(tile), window.lead)
 
     def _over(self, tile: Tile, start: int) -> tuple[list[str], Poly, Poly]:
         """Loops over its sides from that one on, and the element and the cell that they reach."""

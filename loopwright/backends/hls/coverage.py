@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 
 from loopwright.analysis.facts import Facts
+from loopwright.backends.stores import certain_stores
 from loopwright.ir import kernel as k
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol
 
 
 def assigns_all(nodes: Iterable[k.Node], array: Symbol, low: Poly, high: Poly, facts: Facts) -> bool:
-    stores = _certain_stores(nodes, array, ())
+    stores = {(index, tuple(loop.range for loop in around)) for index, around in certain_stores(nodes, array)}
     for index, ranges in stores:
         # Neighbours count as one store, such as those of a pixel's three channels.
         width = next(offset for offset in count(1) if (index + offset, ranges) not in stores)
@@ -18,23 +19,6 @@ def assigns_all(nodes: Iterable[k.Node], array: Symbol, low: Poly, high: Poly, f
         if span and facts.imply(low - span[0]) and facts.imply(span[1] - high):
             return True
     return False
-
-
-def _certain_stores(
-    nodes: Iterable[k.Node], array: Symbol, ranges: tuple[Range, ...]
-) -> set[tuple[Poly, tuple[Range, ...]]]:
-    """The indices that are assigned whatever the data, each with the loops around it."""
-    found = set()
-    for node in nodes:
-        match node:
-            case k.For():
-                found |= _certain_stores(node.body, array, (*ranges, node.range))
-            case k.If():
-                first, second = (_certain_stores(arm, array, ranges) for arm in (node.body, node.otherwise))
-                found |= first & second
-            case k.Assign(target=k.Element(array=target, flat=Poly() as index)) if target is array:
-                found.add((index, ranges))
-    return found
 
 
 def _dense_span(start: Poly, width: int, ranges: Sequence[Range], facts: Facts) -> tuple[Poly, Poly] | None:

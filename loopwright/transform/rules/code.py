@@ -11,6 +11,7 @@ from loopwright.frontend.declarations import Variable
 from loopwright.frontend.function import within
 from loopwright.frontend.locate import Loops
 from loopwright.frontend.movable import movable_span
+from loopwright.frontend.semantics import Semantics
 from loopwright.frontend.source import Source, for_display
 from loopwright.frontend.syntax import AST, LOOPS, descendants
 from loopwright.ir.refusal import Refusal
@@ -61,6 +62,10 @@ class Code:
     @cached_property
     def c89(self) -> bool:
         return self.unit.predefined("__STDC_VERSION__") in (None, "199409L")
+
+    @property
+    def semantics(self) -> Semantics:
+        return self.loops.program.semantics(self.function.declaration)
 
     @cached_property
     def build_tests(self) -> Tests:

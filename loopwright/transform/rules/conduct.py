@@ -57,7 +57,7 @@ def loads(code: Code, node: AST) -> Iterator[AST]:
 
 def _may_overlay(code: Code, one: CType, other: CType) -> bool:
     plain = all(t.kind in ("int", "float", "pointer") and t.size > 1 for t in (one, other))
-    strict = code.loops.program.semantics(code.function.declaration).strict_aliasing
+    strict = code.semantics.strict_aliasing
     return not (strict and plain) or (one.kind, one.size) == (other.kind, other.size)
 
 

@@ -117,11 +117,7 @@ def counted(code: Code, loop: AST, *allowed: type) -> Counted:
     if ctype.kind != "int" or compared.kind != "int" or not all(each.kind == "int" for each in types):
         raise code.refusal(loop, f"loop {label} does not count in integers")
     # Where overflow is undefined, a defined loop has none. Otherwise the counter must be unable to wrap.
-    overflows = (
-        ctype.signed
-        and ctype.size >= INT.size
-        and not code.loops.program.semantics(code.function.declaration).wraps
-    )
+    overflows = ctype.signed and ctype.size >= INT.size and not code.semantics.wraps
     overflows = (
         overflows and compared.signed and all(each.signed and each.size <= ctype.size for each in types[2:])
     )

@@ -70,10 +70,7 @@ def _counts_down(code: Code, test: AST, variable: Variable) -> bool:
     """`n-- > LIMIT` on an `int` that cannot wrap, which is then `--n >= LIMIT`."""
     if not isinstance(test, c_ast.BinaryOp) or test.op != ">" or getattr(test.left, "op", None) != "p--":
         return False
-    limit, wraps = (
-        code.function.type_of(test.right),
-        code.loops.program.semantics(code.function.declaration).wraps,
-    )
+    limit, wraps = code.function.type_of(test.right), code.semantics.wraps
     plain = variable.type == INT and limit.kind == "int" and limit.promoted.signed and not wraps
     return plain and not code.names(variable, test.right)
 

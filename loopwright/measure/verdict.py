@@ -15,6 +15,8 @@ Status = Literal[
     "crashed",
     "timeout",
 ]
+# Where a winner was timed: in the user's program, in its function within the whole file, or by itself.
+Context = Literal["program", "function", "nest"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from loopwright.measure.target import Target
-from loopwright.measure.verdict import Figures, Status
+from loopwright.measure.verdict import Context, Figures, Status
 
 __all__ = [
     "REORDERED",
     "Candidate",
+    "Context",
     "Figures",
     "LoopReport",
     "Measurement",
@@ -87,7 +88,7 @@ class LoopReport:
     refusals: tuple[RefusalReport, ...] = ()
     candidates: tuple[Candidate, ...] = ()
     recommended: str | None = None  # the schedule in the patch; None keeps the original
-    speedup: float | None = None
+    speedup: float | None = None  # 1.0 where nothing measured beat the original; None where nothing was
     reason: str = ""  # why the winner wins, or why the original stays
     inputs: str | None = None  # where the inputs came from, with their sizes
     seconds: float | None = None  # the original's time on those inputs
@@ -96,6 +97,8 @@ class LoopReport:
     sample: dict[str, Any] | None = None  # in sample mode, the features that a corpus keeps
     platform: str | None = None  # what it was ported to
     assumed: tuple[str, ...] = ()  # what its candidates rely on and cannot check
+    confirmed_in: Context | None = None  # where `speedup` was timed, for a loop with a winner
+    remedy: str | None = None  # what would get it measured, where it was not
 
     @property
     def rounding(self) -> str | None:
@@ -133,7 +136,7 @@ class Preparation:
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    speedup: float | None  # 1.0 keeps the original; None in static mode
+    speedup: float | None  # 1.0 keeps the original; None where no loop was measured, as in static mode
     patch: str
     loops: tuple[LoopReport, ...]
     machine: Target

@@ -9,6 +9,7 @@ Status = Literal[
     "untested",  # a port that this machine has no means to run
     "verified",  # outputs checked, and timed
     "slower",  # stopped early as a clear loser
+    "guard_failed",  # the timed inputs fail its guard, so the original ran: it has no speedup
     "inexact",  # right when built exactly, but beyond the tolerance at the user's flags
     "wrong",  # failed the exact check: a bug in Loopwright
     "compile_error",
@@ -17,6 +18,12 @@ Status = Literal[
 ]
 # Where a winner was timed: in the user's program, in its function within the whole file, or by itself.
 Context = Literal["program", "function", "nest"]
+# Each context in the words that users read, the closest to their program first.
+TIMED_IN: dict[Context, str] = {
+    "program": "timed in your program",
+    "function": "timed in its function",
+    "nest": "timed as a loop by itself",
+}
 
 
 @dataclass(frozen=True, slots=True)

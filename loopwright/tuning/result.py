@@ -47,6 +47,7 @@ class Measurement:
     confirmation: bool = False  # the fresh timing of a winner
     model: str | None = None  # the version that made the prediction
     figures: Figures | None = None  # of a port
+    confirmed_in: Context | None = None  # where a confirmation was timed
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,17 @@ class Rewrite:
     guards: tuple[str, ...]
     analysed: bool = False  # it rests on what the nest means in the builds that were read
     guarded: bool = False  # if only by tests that the compiler decides, which `guards` does not list
+    fallback_at: int | None = None  # where in `text` the original starts, behind a guard that has failed
+
+    @staticmethod
+    def unchanged(site: Site) -> "Rewrite":
+        return Rewrite(site, site.text, ())
+
+    def marked(self, statement: str) -> "Rewrite":
+        """With a statement that runs whenever the guard fails, for a build that is only timed."""
+        if (at := self.fallback_at) is None:
+            return self
+        return replace(self, text=f"{self.text[:at]}{statement}\n{self.text[at:]}", fallback_at=None)
 
     def in_file(self) -> str:
         """The text, with the original for the builds in which the nest may mean something else."""
@@ -121,7 +132,17 @@ def _render(nest: Nest) -> Rewrite:
         guard = replace(guard, constants=tuple(tests))
     gnu = bool(printer.vectors.typedefs or (memory and site.allocator))
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
-    return Rewrite(site, "\n".join(lines).removeprefix(site.indent), guard.described(), True, bool(guard))
+    text = "\n".join(lines).removeprefix(site.indent)
+    return Rewrite(
+        site, text, guard.described(), True, bool(guard), _fallback_at(site, text) if guard else None
+    )
+
+
+def _fallback_at(site: Site, text: str) -> int:
+    """The original ends a guarded text, but for one or two closing braces on lines of their own."""
+    lines = text.split("\n")
+    start = len(lines) - site.text.count("\n") - 2 - (lines[0] == "{")
+    return len("\n".join(lines[:start])) + 1
 
 
 def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:

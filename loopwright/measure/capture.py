@@ -20,6 +20,7 @@ from loopwright.measure.toolchain import (
     ARGUMENT_BYTES,
     MAX_SNAPSHOT_BYTES,
     Toolchain,
+    c_string,
     read_regular,
     runtime_source,
     write_new,
@@ -85,9 +86,8 @@ class Capture:
 
     def instrumented(self) -> bytes:
         folder = self._toolchain.folder
-        path = "".join(f"\\{byte:03o}" for byte in bytes(folder))
         settings = {
-            "FOLDER": f'"{path}"',
+            "FOLDER": c_string(folder),
             "NESTS": len(self._nests),
             "SLOTS": _SLOTS,
             "SIZES": _SIZES,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from loopwright.measure.harness import Harness, RunFailed
+from loopwright.measure.paired_timing import TIGHT, speedup
 from loopwright.measure.toolchain import Library, OutOfTime
 from loopwright.measure.verdict import Status, Verdict
 
@@ -17,10 +18,8 @@ _LOSER = 0.8  # of the leader's speed, at a variant's very best
 _OUTCLASSED = 0.4  # one slow round is enough to tell this
 _PACE, _NEW_PACE = 3.0, 1.5  # how much faster than the original, or than the last, a pace-setter is
 _DEAR = 0.02  # seconds; a quicker original is always timed itself
-_TIGHT = 0.03
 _SLOW_ROUND = 0.1  # seconds; while screening, more such rounds cost more than they tell
 _MAX_TURNS = 5
-_RESAMPLES, _TAIL = 200, 0.025
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,18 +39,6 @@ class Entrant:
     error: float = 0.0
     samples: list[float] = field(default_factory=list)
     failure: Verdict | None = None
-
-
-def speedup(baseline: Sequence[float], variant: Sequence[float]) -> tuple[float, tuple[float, float]]:
-    """The median of the ratios within each round, with a 95% bootstrap interval.
-
-    A round's two samples share whatever else the machine was doing, and the median shrugs off a bad round.
-    """
-    ratios = [before / after for before, after in zip(baseline, variant, strict=False)]
-    chance = random.Random(len(ratios))
-    medians = sorted(median(chance.choices(ratios, k=len(ratios))) for _ in range(_RESAMPLES))
-    cut = int(_RESAMPLES * _TAIL)
-    return median(ratios), (medians[cut], medians[-cut - 1])
 
 
 class Track:
@@ -147,7 +134,7 @@ def _turns(original: Entrant, entrant: Entrant) -> int:
 
 def _tight(original: Entrant, entrant: Entrant) -> bool:
     ratio, (low, high) = speedup(original.samples, entrant.samples)
-    return high - low < 2 * _TIGHT * ratio
+    return high - low < 2 * TIGHT * ratio
 
 
 def _verdict(original: Entrant, entrant: Entrant, lead: float) -> Verdict | None:

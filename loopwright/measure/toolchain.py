@@ -85,6 +85,16 @@ def write_new(path: Path, data: bytes) -> None:
         file.write(data)
 
 
+def overwrite(path: Path, data: bytes) -> None:
+    """In place, for a file that a running process has mapped."""
+    with os.fdopen(os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file:
+        file.write(data)
+
+
+def c_string(path: Path) -> str:
+    return '"' + "".join(f"\\{byte:03o}" for byte in bytes(path)) + '"'
+
+
 class Toolchain:
     def __init__(self, compiler: Compiler, runner: Runner, folder: Path, threads: int) -> None:
         self.runner, self.folder, self.threads = runner, folder, threads

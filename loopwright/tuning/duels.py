@@ -3,7 +3,8 @@
 import time
 
 from loopwright.measure.bench import Bench, Variant
-from loopwright.measure.race import CONFIRMING, PLAYOFF, speedup
+from loopwright.measure.paired_timing import speedup
+from loopwright.measure.race import CONFIRMING, PLAYOFF
 from loopwright.measure.verdict import Verdict
 from loopwright.tuning.result import Candidate
 

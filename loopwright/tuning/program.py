@@ -13,9 +13,9 @@ from loopwright.backends.patch import unified_diff
 from loopwright.errors import InputError
 from loopwright.frontend.compile_commands import Compilation, by_relevance
 from loopwright.frontend.compiler import Compiler
+from loopwright.measure.paired_timing import speedup
 from loopwright.measure.project import Project
 from loopwright.measure.project_folders import project_scope
-from loopwright.measure.race import speedup
 from loopwright.measure.sampling import Sampler
 from loopwright.measure.toolchain import BuildFailed
 from loopwright.measure.transcripts import Transcript, difference, is_steady, without_digests

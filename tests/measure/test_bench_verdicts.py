@@ -7,7 +7,8 @@ import pytest
 
 from loopwright.measure.bench import Variant
 from loopwright.measure.outputs import Outputs
-from loopwright.measure.race import CONFIRMING, speedup
+from loopwright.measure.paired_timing import speedup
+from loopwright.measure.race import CONFIRMING
 
 SCALE = """
     #include <stdlib.h>

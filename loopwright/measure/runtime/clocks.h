@@ -1,0 +1,99 @@
+/* Goes into a copy of the user's file, and adds up the time that each clocked nest takes.
+ *
+ * It hands the compiler nothing of the user's, so the nest compiles as it would without a clock. It includes
+ * no header, since it must build under any flags and beside any names. LOOPWRIGHT_TOTALS is the path of the
+ * file that holds the totals, and LOOPWRIGHT_CLOCKS is their number.
+ */
+#pragma GCC system_header
+
+extern int loopwright_open(const char *, int, ...) __asm__("open");
+extern int loopwright_close(int) __asm__("close");
+extern int loopwright_clock_gettime(int, long *) __asm__("clock_gettime");
+extern void *loopwright_mmap(void *, unsigned long, int, int, int, long) __asm__("mmap");
+extern void loopwright_exit(int) __asm__("_exit");
+
+struct loopwright_totals {
+    unsigned long stop_after; /* the program is ended after this many passes through its nests, */
+    unsigned long window;     /* or with the first pass that ends this long after the first began */
+    unsigned long began, passes, stopped, openmp;
+    struct { unsigned long passes, nanoseconds, waited, fallbacks; } clocks[LOOPWRIGHT_CLOCKS];
+};
+struct loopwright_pass {
+    unsigned long start;
+    int clock;
+};
+
+static struct loopwright_totals *loopwright_totals;
+static unsigned long loopwright_overhead; /* what reading the clock adds to a pass */
+/* When the thread last read its processor time, and what that was. Reading it is a system call. */
+static __thread unsigned long loopwright_read_at, loopwright_worked;
+
+static __attribute__((unused)) unsigned long loopwright_clock(int which)
+{
+    long loopwright_time[2];
+    loopwright_clock_gettime(which, loopwright_time);
+    return loopwright_time[0] * 1000000000ul + loopwright_time[1];
+}
+
+static __attribute__((unused, noinline)) unsigned long loopwright_start_clock(void)
+{
+    unsigned long loopwright_time;
+    if (!loopwright_totals) {
+        int loopwright_file = loopwright_open(LOOPWRIGHT_TOTALS, 2), loopwright_tries;
+        void *loopwright_map = loopwright_mmap(0, sizeof *loopwright_totals, 3, 1, loopwright_file, 0);
+        unsigned long loopwright_least = -1ul;
+        loopwright_close(loopwright_file);
+        for (loopwright_tries = 0; loopwright_tries < 16; loopwright_tries++) {
+            loopwright_time = loopwright_clock(1);
+            loopwright_time = loopwright_clock(1) - loopwright_time;
+            loopwright_least = loopwright_time < loopwright_least ? loopwright_time : loopwright_least;
+        }
+        loopwright_overhead = loopwright_least;
+        loopwright_totals = loopwright_map;
+    }
+    if (loopwright_totals->stopped)
+        loopwright_exit(0);
+    loopwright_time = loopwright_clock(1);
+    if (loopwright_time - loopwright_read_at > 100000 || !loopwright_totals->began) {
+        if (!loopwright_totals->began)
+            loopwright_totals->began = loopwright_time;
+#ifdef _OPENMP
+        loopwright_totals->openmp = 1;
+#endif
+        loopwright_worked = loopwright_clock(3);
+        loopwright_read_at = loopwright_time = loopwright_clock(1);
+    }
+    return loopwright_time;
+}
+
+static __attribute__((unused, noinline)) void loopwright_stop_clock(int loopwright_which,
+                                                                    unsigned long loopwright_start)
+{
+    unsigned long loopwright_end = loopwright_clock(1), loopwright_taken = loopwright_end - loopwright_start;
+    struct loopwright_totals *loopwright_all = loopwright_totals;
+    loopwright_taken -= loopwright_taken > loopwright_overhead ? loopwright_overhead : loopwright_taken;
+    if (loopwright_taken > 200000) { /* long enough for another process to have had the core */
+        long loopwright_off = loopwright_end - loopwright_read_at - (loopwright_clock(3) - loopwright_worked);
+        if (loopwright_off > 0 && (unsigned long)loopwright_off < loopwright_taken)
+            __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].waited, loopwright_off);
+    }
+    __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].nanoseconds, loopwright_taken);
+    __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].passes, 1);
+    if (__sync_add_and_fetch(&loopwright_all->passes, 1) == loopwright_all->stop_after
+        || (loopwright_all->window && loopwright_end - loopwright_all->began > loopwright_all->window)) {
+        loopwright_all->stopped = 1;
+        loopwright_exit(0);
+    }
+}
+
+static __inline__ __attribute__((unused, always_inline)) void loopwright_end_pass(
+    struct loopwright_pass *loopwright_it)
+{
+    loopwright_stop_clock(loopwright_it->clock, loopwright_it->start);
+}
+
+/* A patch's guard has failed, and the original runs. */
+static __attribute__((unused, noinline)) void loopwright_fall_back(int loopwright_which)
+{
+    __sync_fetch_and_add(&loopwright_totals->clocks[loopwright_which].fallbacks, 1);
+}

@@ -27,6 +27,7 @@ __all__ = ["Client", "Event", "Job", "JobSummary", "Measurement", "Refused", "Ta
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 Mode = Literal["static", "dynamic", "search", "exhaustive", "sample"]
+Context = Literal["program", "function", "nest"]  # where a winner was timed
 Json = dict[str, Any]
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -88,6 +89,13 @@ class Loop(TypedDict):
     sample: Json | None
     platform: str | None
     assumed: list[str]
+    confirmed_in: Context | None
+    remedy: str | None
+
+
+class Unmeasured(TypedDict):
+    reason: str
+    remedy: str | None
 
 
 class _Outcome(TypedDict):
@@ -95,7 +103,9 @@ class _Outcome(TypedDict):
     state: State
     error: str | None
     target: str | None  # None for a job that compares targets
-    speedup: float | None
+    speedup: float | None  # None where nothing was timed, in any mode
+    confirmed_in: Context | None
+    unmeasured: Unmeasured | None
     cached_from: str | None
 
 
@@ -166,6 +176,7 @@ class Measurement(TypedDict):
     confirmation: bool
     model: str | None
     figures: Figures | None
+    confirmed_in: Context | None
 
 
 class Target(TypedDict):

@@ -48,6 +48,8 @@ _COMMON = {
     "error": None,
     "target": "local",
     "speedup": 7.9,
+    "confirmed_in": "function",
+    "unmeasured": None,
     "file": "input.c",
     "function": "kernel",
     "mode": "dynamic",
@@ -83,6 +85,8 @@ JOB: Any = {
             "refusals": [],
             "candidates": [{"rank": 1, **_TIMING, "measured": 7.9, "guarantee": "proved"}],
             "recommended": _SCHEDULE,
+            "speedup": 7.9,
+            "confirmed_in": "function",
         }
     ],
     "notes": [],

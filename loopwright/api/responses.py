@@ -10,7 +10,7 @@ from loopwright.api import examples
 from loopwright.store.jobs import Origin, State
 from loopwright.store.models import ModelState
 from loopwright.tuning.request import Mode
-from loopwright.tuning.result import LoopReport, Measurement, ModelReport, Preparation, Target
+from loopwright.tuning.result import Context, LoopReport, Measurement, ModelReport, Preparation, Target
 
 Item = TypeVar("Item")
 
@@ -24,13 +24,27 @@ class Page(BaseModel, Generic[Item]):
     next: str | None = Field(description="The path of the next page.")
 
 
+class Unmeasured(BaseModel):
+    """Why a job that was to measure has no speedup. Such a job is never repeated from history."""
+
+    reason: str
+    remedy: str | None = Field(description="What would get it measured; null if no option would.")
+
+
 class _Outcome(BaseModel):
     id: str
     state: State
     error: str | None = Field(description="Why it failed: file, line and cause.")
     target: str | None = Field(description="Null for a parent.")
     speedup: float | None = Field(
-        description="Measured. 1.0 keeps the original; null where nothing was timed."
+        description="Measured. 1.0 keeps the original; null where nothing was timed, in any mode."
+    )
+    confirmed_in: Context | None = Field(
+        description="Where its winners were timed: in your program, in their function, or as loops by "
+        "themselves (`nest`). Where they differ, the furthest from the program. Null with no timed winner."
+    )
+    unmeasured: Unmeasured | None = Field(
+        description="Null unless it is done, was to measure, and has neither a speedup nor a port."
     )
     cached_from: str | None = Field(description="The earlier job whose answer this repeats.")
 

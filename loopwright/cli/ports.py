@@ -14,9 +14,11 @@ from loopwright.cli.report import (
     duration,
     show_comparison,
     show_ending,
+    show_kept,
     show_refusals,
     table,
     times,
+    with_place,
 )
 
 _ROWS, _REFUSALS = 8, 3
@@ -98,12 +100,11 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
         out.print(f"  A design failed: {detail}", style="yellow")
     if loop["recommended"]:
         gain = f" runs at {times(loop['speedup'])} the original's speed" if loop["speedup"] else ""
-        out.print(f"  {loop['recommended']}{gain}: {loop['reason']}.", style="green")
+        out.print(f"  {with_place(loop['recommended'] + gain, loop)}: {loop['reason']}.", style="green")
         for assumption in loop["assumed"]:
             out.print(f"  It assumes that {assumption}.", style="yellow")
     elif loop["reason"]:
-        out.print(f"  Kept as it is: {loop['reason']}.")
-        show_refusals(out, name, loop["refusals"][:_REFUSALS])
+        show_kept(out, name, loop)
     out.print()
 
 

@@ -36,11 +36,17 @@ def tune_whole(options: Options, compile_commands: Path | None, in_place: bool, 
 def _document(result: ProgramResult) -> dict[str, Any]:
     before, after = result.seconds or (None, None)
     timing = {"speedup": result.speedup, "interval": result.interval, "runs": result.runs}
+    jobs = [file.job for file in result.files if file.job]
+    measured = result.runs or any(job["speedup"] is not None for job in jobs)
+    whys = [job["unmeasured"] for job in jobs if job["unmeasured"]]
+    why = min(whys, key=lambda each: not each["remedy"], default={"reason": result.reason, "remedy": None})
     return {
         "state": "done",
         "error": None,
         "target": "local",
-        "speedup": result.speedup if result.accepted else 1.0,
+        "speedup": result.speedup if result.accepted else 1.0 if measured else None,
+        "confirmed_in": "program" if result.accepted else None,
+        "unmeasured": None if measured else why,
         "reason": result.reason,
         "timing": timing | {"seconds": before, "tuned_seconds": after} if result.runs else None,
         "patch": for_display(result.patch.encode(errors="surrogateescape").decode("latin-1")),

@@ -79,6 +79,7 @@ def history(
                 "Mode",
                 "State",
                 "Speedup",
+                "Confirmed",
                 "Schedule",
             )
             show_list(source.jobs(function, limit or _LIMIT), "jobs", headings, _job_row, as_json)
@@ -89,7 +90,16 @@ def history(
             sys.stdout.flush()
         else:
             found = source.measurements(Selection(target, function, outcome, since, until), limit or _LIMIT)
-            columns = "Job", "When (UTC)", "Function", "Outcome", "Speedup", "Port's time", "Schedule"
+            columns = (
+                "Job",
+                "When (UTC)",
+                "Function",
+                "Outcome",
+                "Speedup",
+                "Confirmed",
+                "Port's time",
+                "Schedule",
+            )
             show_list(found, "measurements", columns, _measurement_row, as_json)
 
 
@@ -123,20 +133,20 @@ def show_list(
 
 
 def _job_row(job: _Document) -> Sequence[str]:
-    from loopwright.cli.report import times
+    from loopwright.cli.report import outcome, timed_in, times
 
     first, several, _ = (job["function"] or "").partition(", ")
     asked = job["file"], f"{first}, ..." if several else first, job["target"] or "(several)", job["mode"]
-    outcome = job["state"], times(job["speedup"]), job["error"] or " | ".join(job["schedules"])
-    return job["id"][:8], minute(job["created"]), *asked, *outcome
+    result = times(job["speedup"]), timed_in(job), job["error"] or outcome(job, " | ")
+    return job["id"][:8], minute(job["created"]), *asked, job["state"], *result
 
 
 def _measurement_row(measured: _Document) -> Sequence[str]:
-    from loopwright.cli.report import duration, times
+    from loopwright.cli.report import duration, timed_in, times
 
     figures = measured["figures"] or {}
     time = f"{duration(figures['seconds'])}, {figures['basis']}" if figures.get("seconds") else ""
-    outcome = measured["status"], times(measured["speedup"]), time, measured["schedule"]
+    outcome = measured["status"], times(measured["speedup"]), timed_in(measured), time, measured["schedule"]
     return (
         measured["job"][:8],
         minute(measured["created"]),

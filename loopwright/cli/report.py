@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from loopwright.measure.verdict import TIMED_IN
+
 _ROWS, _REFUSALS, _UNTUNED = 8, 4, 3
 _DIFF_COLOURS = {"+": "32", "-": "31", "@": "36"}
 Document = Mapping[str, Any]
@@ -32,6 +34,31 @@ def table(*headings: str, numbers: Iterable[str] = ()) -> Table:
 
 def times(speedup: float | None) -> str:
     return "" if speedup is None else f"{speedup:.2f}x"
+
+
+def timed_in(document: Document) -> str:
+    """Where a job, a loop or a measurement was confirmed, in words; empty if it was not."""
+    return TIMED_IN[document["confirmed_in"]] if document.get("confirmed_in") else ""
+
+
+def with_place(figure: str, document: Document) -> str:
+    return ", ".join(filter(None, (figure, timed_in(document))))
+
+
+def outcome(job: Document, between: str) -> str:
+    """What a job came to, for a row of a table."""
+    if why := job.get("unmeasured"):
+        return f"not measured: {why['reason']}" + (f" ({why['remedy']})" if why["remedy"] else "")
+    return between.join(job["schedules"])
+
+
+def show_kept(out: Console, name: str, loop: Document) -> None:
+    """A loop that has no winner."""
+    if loop.get("remedy"):
+        out.print(f"  Not measured: {loop['reason']}. To measure it: {loop['remedy']}.", style="yellow")
+    else:
+        out.print(f"  Kept as it is: {loop['reason']}.")
+    show_refusals(out, name, loop["refusals"][:_REFUSALS])
 
 
 def show_refusals(out: Console, name: str, refusals: Iterable[Document]) -> None:
@@ -68,20 +95,28 @@ def show_job(job: Document, name: str, written: Path | None = None) -> None:
     _show_loops(out, name, job["loops"])
     if not show_ending(out, job):
         return
-    if not job["patch"]:
+    if job.get("unmeasured"):
+        show_unmeasured(out, job["unmeasured"])
+    elif not job["patch"]:
         out.print("Keep the original.", style="bold")
     else:
         _show_patch(job["patch"], out.is_terminal and not out.no_color)
-        measured = job["speedup"] is not None
-        verdict = (
-            f"{times(job['speedup'])} faster in the loops that were timed, with outputs checked."
-            if measured
-            else "Predicted only: nothing was run."
-        )
-        out.print(
-            f"\n{verdict} {f'Wrote {written}.' if written else 'To use it, add -o OUT.c or --in-place.'}",
-            style="bold",
-        )
+        use = f"Wrote {written}." if written else "To use it, add -o OUT.c or --in-place."
+        out.print(f"\n{_verdict(job)} {use}", style="bold")
+
+
+def show_unmeasured(out: Console, why: Document) -> None:
+    advice = f"To measure it: {why['remedy']}." if why["remedy"] else "Keep the original."
+    out.print(f"Nothing was measured, so there is no speedup: {why['reason']}. {advice}", style="bold")
+
+
+def _verdict(job: Document) -> str:
+    """Of a job with a patch."""
+    if job["speedup"] is None:
+        return "Predicted only: nothing was run." if job["mode"] == "static" else "Its speed is not known."
+    places = " or ".join(dict.fromkeys(filter(None, map(timed_in, job["loops"]))))
+    each = f" Each winner was {places}." if places else ""
+    return f"{times(job['speedup'])} faster in the loops that were timed, with outputs checked.{each}"
 
 
 def show_targets(parent: Document, children: Sequence[Document], name: str) -> None:
@@ -99,9 +134,9 @@ def show_targets(parent: Document, children: Sequence[Document], name: str) -> N
 
 def show_comparison(out: Console, parent: Document) -> None:
     numbers = ("Original", "Tuned", "Speedup")
-    rows = table("Target", "Device", *numbers, "Schedules", numbers=numbers)
+    rows = table("Target", "Device", *numbers, "Confirmed", "Schedules", numbers=numbers)
     for child in parent["children"]:
-        verdict = "\n".join(child["schedules"]) or "keep the original"
+        verdict = outcome(child, "\n") or "keep the original"
         rows.add_row(
             child["target"],
             child["device"] or (child["machine"] or {}).get("cpu", ""),
@@ -109,6 +144,7 @@ def show_comparison(out: Console, parent: Document) -> None:
             duration(child["tuned_seconds"])
             + f", {child['basis']}" * (child["basis"] not in (None, "measured")),
             times(child["speedup"]),
+            timed_in(child),
             verdict
             if child["state"] == "done"
             else ": ".join(filter(None, (child["state"], child["error"]))),
@@ -134,8 +170,8 @@ def show_program(program: Document, written: Sequence[str]) -> None:
     rows = table("File", "Time", "Hot functions", "Loops", "Job", numbers=("Time", "Loops"))
     for file in program["files"]:
         functions = ", ".join(f"{name} {share:.0%}" for name, share in file["functions"].items())
-        outcome = f"not tuned: {file['error']}" if file["error"] else file["job"] or "not saved"
-        rows.add_row(file["file"], f"{file['share']:.0%}", functions, times(file["speedup"]), outcome)
+        job = f"not tuned: {file['error']}" if file["error"] else file["job"] or "not saved"
+        rows.add_row(file["file"], f"{file['share']:.0%}", functions, times(file["speedup"]), job)
     if program["files"]:
         out.print(rows, "", soft_wrap=False)
     for note in program["notes"]:
@@ -148,6 +184,9 @@ def show_program(program: Document, written: Sequence[str]) -> None:
         out.print(
             f"\nThe program takes {before}, and {after} with the patch ({spread} in {timing['runs']} rounds)."
         )
+    if program["speedup"] is None:
+        show_unmeasured(out, program["unmeasured"])
+        return
     if not program["patch"]:
         out.print(f"Keep the original: {program['reason']}.", style="bold")
         return
@@ -189,16 +228,18 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
                 str(candidate["rank"]), *cells, candidate["status"], style="bold green" if chosen else None
             )
         out.print(ranked, soft_wrap=False)
-        if measured := sum(candidate["status"] != "predicted" for candidate in candidates):
+        if measured := sum(each["status"] not in ("predicted", "guard_failed") for each in candidates):
             out.print(f"  {measured} variant{'s' * (measured > 1)} measured.")
+        if any(each["status"] == "guard_failed" for each in candidates):
+            out.print("  guard_failed: these inputs fail the variant's guard, so it has no speedup.")
     if loop.get("recommended"):
         gain = f"is {times(loop['speedup'])} faster" if loop["speedup"] else "is predicted to be faster"
+        gain = with_place(gain, loop)
         out.print(f"  {loop['recommended']} {gain}: {loop['reason']}.", style="green")
     elif loop.get("part_of"):
         out.print(f"  Taken with its neighbours: {loop['reason']}.")
     elif loop.get("reason"):
-        out.print(f"  Kept as it is: {loop['reason']}.")
-        show_refusals(out, name, loop["refusals"][:_REFUSALS])
+        show_kept(out, name, loop)
     out.print()
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 # Oldest first. Listed here so that a current database is recognised without importing Alembic.
-REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009", "0010")
+REVISIONS = ("0001", "0002", "0003", "0004", "0005", "0006", "0007", "0008", "0009", "0010", "0011")
 
 
 def migrate(connection: Connection, revision: str = "head") -> None:

@@ -22,7 +22,9 @@ def _timings(loops: Sequence[Json]) -> Json:
     timed = [loop for loop in loops if loop["seconds"]]
     figures = [_figures(loop) if loop.get("platform") else {} for loop in timed]
     tuned = [_tuned_seconds(loop, own) for loop, own in zip(timed, figures, strict=True)]
-    known = bool(timed) and None not in tuned
+    # The program's own times say nothing of a target on which no variant was timed.
+    tried = any(loop["speedup"] or loop["recommended"] for loop in timed)
+    known = tried and None not in tuned
     bases = {own.get("basis", "measured") for own in figures}
     return {
         "seconds": sum(loop["seconds"] for loop in timed) or None,
@@ -54,9 +56,14 @@ def verdict(rows: Sequence[Json]) -> tuple[str | None, list[str]]:
     """The fastest target, if one can be named, and notes on those that cannot be compared."""
     measured = [row for row in rows if row["basis"] == "measured"]
     notes = [
-        f"{row['target']} is not ranked, since its time is {row['basis'] or 'not known'}"
+        f"{row['target']} is not ranked, since "
+        + (
+            "nothing was measured there"
+            if row["unmeasured"]
+            else f"its time is {row['basis'] or 'not known'}"
+        )
         for row in rows
-        if row["basis"] != "measured" and row["seconds"]
+        if row["basis"] != "measured" and (row["seconds"] or row["unmeasured"])
     ]
     if len(measured) < 2:
         return None, notes

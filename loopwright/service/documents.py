@@ -7,9 +7,9 @@ from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any
 
-from loopwright.service import comparing
+from loopwright.service import comparing, evidence
 from loopwright.service.spec import Spec
-from loopwright.store.jobs import Job, JobHead, LoopHead
+from loopwright.store.jobs import LOOP_COLUMNS, Job, JobHead, LoopHead
 from loopwright.store.measurements import Stored
 from loopwright.store.models import Run
 from loopwright.store.tables import LOCAL_USER
@@ -29,7 +29,7 @@ def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None
     """Until there is a result, the loops are `so_far`, from `ranking`."""
     document = _valid(
         {
-            **_common(job),
+            **_common(job, _loop_heads(job)),
             "function": job.function,
             "started": _time(job.started),
             "finished": _time(job.finished),
@@ -96,7 +96,7 @@ def progress_document(job: JobHead, waiting: str | None) -> Json:
 def job_summary(job: JobHead, loops: Sequence[LoopHead]) -> Json:
     found = ", ".join(dict.fromkeys(loop.function for loop in loops))
     schedules = [loop.recommended for loop in loops if loop.recommended]
-    return _valid({**_common(job), "function": job.function or found or None, "schedules": schedules})
+    return _valid({**_common(job, loops), "function": job.function or found or None, "schedules": schedules})
 
 
 def measurement_document(stored: Stored) -> Json:
@@ -129,20 +129,25 @@ def token_document(token: Token) -> Json:
     }
 
 
-def _outcome(job: JobHead) -> Json:
+def _loop_heads(job: Job) -> list[LoopHead]:
+    return [LoopHead(*map(loop.get, LOOP_COLUMNS)) for loop in (job.result or {}).get("loops", ())]
+
+
+def _outcome(job: JobHead, loops: Sequence[LoopHead]) -> Json:
     return {
         "id": job.id,
         "state": job.state,
         "error": job.error,
         "target": job.target,
         "speedup": job.speedup,
+        **evidence.of_job(job, loops),
         "cached_from": job.cached_from,
     }
 
 
-def _common(job: JobHead) -> Json:
+def _common(job: JobHead, loops: Sequence[LoopHead]) -> Json:
     return {
-        **_outcome(job),
+        **_outcome(job, loops),
         "file": job.file,
         "mode": job.mode,
         "origin": job.origin,
@@ -155,7 +160,7 @@ def _common(job: JobHead) -> Json:
 def _child(job: Job, waiting: str | None) -> Json:
     loops = job.result["loops"] if job.result else []
     return {
-        **_outcome(job),
+        **_outcome(job, _loop_heads(job)),
         "waiting": waiting,
         "to": job.spec["options"].get("to"),
         "schedules": [loop["recommended"] for loop in loops if loop["recommended"]],

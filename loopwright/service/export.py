@@ -10,7 +10,7 @@ from loopwright.service.documents import Json
 _HEADINGS = """
     created job target worker function line nest schedule status confirmation predicted speedup low high
     max_error detail cpu arch compiler compiler_version flags march seed samples baseline_samples
-    basis device seconds kernel_seconds cycles clock_mhz area fits method
+    basis device seconds kernel_seconds cycles clock_mhz area fits method confirmed_in
 """
 _COLUMNS = _HEADINGS.split()
 

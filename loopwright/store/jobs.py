@@ -23,7 +23,7 @@ from sqlalchemy import (
 from loopwright.store import outcomes
 from loopwright.store.columns import now
 from loopwright.store.tables import LOCAL_USER, artifacts, jobs, loops
-from loopwright.tuning.result import LoopReport
+from loopwright.tuning.result import Context, LoopReport
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 Origin = Literal["command", "server"]  # a command's job may hold shell commands: no worker takes it
@@ -69,8 +69,16 @@ class Job(JobHead):
 
 @dataclass(frozen=True, slots=True)
 class LoopHead:
+    """The columns of a loop that lists read. Each is a field of its report."""
+
     function: str
     recommended: str | None
+    confirmed_in: Context | None
+    reason: str | None
+    remedy: str | None
+
+
+LOOP_COLUMNS = tuple(field.name for field in fields(LoopHead))
 
 
 def _word(state: str) -> ColumnElement[str]:
@@ -113,9 +121,15 @@ _ADD = insert(jobs).values(created=now())
 _BACKLOG = select(func.count()).where(
     jobs.c.owner == bindparam("owner"), jobs.c.state.in_(list(map(_word, UNFINISHED)))
 )
+# A job that measured nothing is no answer, but for a prediction or a port that its machine cannot time.
+_IS_ANSWER = or_(
+    jobs.c.speedup.is_not(None),
+    jobs.c.mode == _word("static"),
+    exists().where(loops.c.job == jobs.c.id, loops.c.recommended.is_not(None)),
+)
 _ANSWER = (
     select(jobs.c.id)
-    .where(jobs.c.question == bindparam("question"), jobs.c.state == _word("done"))
+    .where(jobs.c.question == bindparam("question"), jobs.c.state == _word("done"), _IS_ANSWER)
     .order_by(jobs.c.number.desc())
     .limit(literal_column("1"))
 )
@@ -252,7 +266,7 @@ def newest(
 def add_loops(connection: Connection, job_id: str, reports: Sequence[LoopReport]) -> None:
     """What lists and summaries need of the result of a job that has just ended."""
     rows = [
-        {"job": job_id, "position": position, "function": loop.function, "recommended": loop.recommended}
+        {"job": job_id, "position": position, **{name: getattr(loop, name) for name in LOOP_COLUMNS}}
         for position, loop in enumerate(reports)
     ]
     if rows:
@@ -263,5 +277,5 @@ def add_loops(connection: Connection, job_id: str, reports: Sequence[LoopReport]
 def loops_of(connection: Connection, job_ids: Sequence[str]) -> dict[str, list[LoopHead]]:
     found: dict[str, list[LoopHead]] = defaultdict(list)
     for row in connection.execute(select(loops).where(loops.c.job.in_(job_ids)).order_by(loops.c.position)):
-        found[row.job].append(LoopHead(row.function, row.recommended))
+        found[row.job].append(LoopHead(*(getattr(row, name) for name in LOOP_COLUMNS)))
     return found

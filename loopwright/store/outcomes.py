@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, insert, select
 from loopwright.store.columns import plan_for_values
 from loopwright.store.selection import INDEXED_LENGTH, Place, Selection, chosen
 from loopwright.store.tables import jobs, outcomes
-from loopwright.tuning.result import LoopReport
+from loopwright.tuning.result import Context, LoopReport
 
 SEARCHED = 30_000  # rows that one search reads, since no index finds words
 
@@ -32,6 +32,7 @@ class Outcome:
     schedule: str | None  # None: the original was kept
     speedup: float
     seconds: float | None  # of the original
+    confirmed_in: Context | None
 
 
 _OUTCOME = select(*(outcomes.c[field.name] for field in fields(Outcome)))
@@ -57,7 +58,9 @@ def add(connection: Connection, job_id: str, reports: Sequence[LoopReport]) -> N
             "function": loop.function[:INDEXED_LENGTH],
             "setting": _setting(job.machine["flags"], job.spec["options"], loop.platform),
             "schedule": loop.recommended,
-            **{name: getattr(loop, name) for name in ("line", "inputs", "speedup", "seconds")},
+            **{
+                name: getattr(loop, name) for name in ("line", "inputs", "speedup", "seconds", "confirmed_in")
+            },
         }
         searched = (row[name] or "" for name in ("file", "function", "compiler", "setting", "schedule"))
         rows.append({**row, "words": " ".join(searched).lower()})

@@ -151,6 +151,9 @@ loops = Table(
     Column("position", Integer, primary_key=True),
     Column("function", Readable, nullable=False),
     Column("recommended", Readable),
+    Column("confirmed_in", String(16)),
+    Column("reason", Readable),
+    Column("remedy", Readable),
 )
 
 # The loops that were timed, without those of a job that repeats another's answer.
@@ -174,6 +177,7 @@ outcomes = Table(
     Column("speedup", Double, nullable=False),
     Column("seconds", Double),
     Column("words", Readable, nullable=False),  # what a search reads, in lower case
+    Column("confirmed_in", String(16)),
     UniqueConstraint("job", "position"),
     *(
         Index(f"ix_outcomes_{'_'.join(leading)}", *leading, "created", "number")

@@ -29,7 +29,7 @@ from loopwright.store.claims import Claim
 from loopwright.store.database import Database
 from loopwright.store.selection import Selection, chosen
 from loopwright.tuning.request import Options
-from loopwright.tuning.result import LoopReport, Preparation, RefusalReport, StepReport
+from loopwright.tuning.result import Candidate, LoopReport, Preparation, RefusalReport, StepReport
 
 pytestmark = pytest.mark.xdist_group("pages")
 
@@ -175,6 +175,45 @@ def test_one_loop_is_compared_across_targets_and_compilers(either, target):
     assert "the latest of 2" in shown
 
 
+def test_every_page_says_where_a_winner_was_timed(lab, target):
+    loops = won(confirmed_in="program"), won("other", line=9, confirmed_in="function")
+    job_id, visitor = recorded(lab, *loops, target=target), Visitor(lab)
+    with lab.database.write() as connection:
+        confirmation = replace(BEST, confirmation=True, confirmed_in="program")
+        measurements.add(connection, Claim(job_id, 1, target), None, confirmation)
+
+    shown = visitor.read(f"/jobs/{job_id}")
+    assert "Each winner was timed in your program or timed in its function." in shown
+    assert f"4.00{X}, timed in your program" in shown
+    assert f"4.00{X}timed in its function" in visitor.read("/jobs", function="other")
+    assert f"4.00{X}timed in its function" in visitor.read(f"/targets/{target}")
+    assert "timed in your program" in visitor.read(f"/targets/{target}/compare", job=job_id)
+    assert "The winner, timed in your program" in visitor.read(f"/targets/{target}/measurements")
+    exported = visitor.http.get(f"/targets/{target}/history.csv").text
+    assert [row["confirmed_in"] for row in csv.DictReader(io.StringIO(exported))] == ["program"]
+
+
+def test_a_job_that_measured_nothing_says_why_and_hides_no_earlier_result(lab, target):
+    source, visitor = f"int {target};".encode(), Visitor(lab)
+    real = recorded(lab, won(target), target=target, source=source)
+    failed = Candidate(1, "unroll(i,2)", 3.0, None, None, "guard_failed", "proved", None)
+    why = {"reason": "its inputs fail the guard", "remedy": "give real inputs with --run"}
+    loops = LoopReport(target, 1, "i", candidates=(failed,), **why), LoopReport("cold", 1, "j", **why)
+    job_id = recorded(lab, *loops, target=target, source=source, speedup=None)
+
+    shown, listed = visitor.read(f"/jobs/{job_id}"), visitor.read("/jobs", function=target)
+
+    assert (
+        "Nothing was measured Its inputs fail the guard. To measure it: give real inputs with --run" in shown
+    )
+    assert "guard failed" in shown
+    assert "Not measured: its inputs fail the guard (give real inputs with --run)" in listed
+    assert not any(words in shown + listed for words in (f"1.00{X}", "Keep the original"))
+    compared = visitor.read(f"/targets/{target}/compare", job=real)
+    assert f"4.00{X}" in compared
+    assert "the latest of" not in compared
+
+
 def test_the_migration_sums_up_earlier_jobs_as_new_ones_are(empty_url):
     with Database(empty_url, upgrade=True) as database:
         server = SimpleNamespace(database=database, environment={"LOOPWRIGHT_DATABASE_URL": empty_url})
@@ -182,14 +221,15 @@ def test_the_migration_sums_up_earlier_jobs_as_new_ones_are(empty_url):
         recorded(server, LoopReport("cold", 1, "i"), won("Hot", inputs="n=3"), options=options)
         recorded(server, won(platform="opencl"), won(recommended=None, speedup=1.0))
         with database.write() as connection:
-            stored = connection.execute(select(tables.outcomes)).all()
+            then = select(*(column for column in tables.outcomes.c if column.name != "confirmed_in"))
+            stored = connection.execute(then).all()
             for table in (tables.outcomes, tables.sign_ins):
                 table.drop(connection)
             connection.execute(text("UPDATE alembic_version SET version_num = '0007'"))
             migrations.migrate(connection, "0008")
 
             assert len(stored) == 3
-            assert connection.execute(select(tables.outcomes)).all() == stored
+            assert connection.execute(then).all() == stored
 
 
 def test_measurements_are_paged_and_exported_with_their_filters(lab, target):

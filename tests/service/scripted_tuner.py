@@ -15,6 +15,7 @@ MODEST = Measurement(
 BEST = replace(MODEST, schedule="interchange(i,j)", speedup=4.0, interval=(3.9, 4.1))
 INEXACT = replace(MODEST, schedule="tile(i,j,8)", status="inexact", speedup=9.0, max_error=math.inf)
 CIRCUIT = Figures("simulated", "iCE40", 1e-6, None, 80, 80.0, {"cells": 279, "RAMs": 2}, True, "by Icarus")
+UNMEASURED = LoopReport("kernel", 3, "i", reason="it crashes", seconds=0.5, remedy="give inputs with --run")
 FOLDER = {"Makefile": b"all:\n", "check/check.c": b"caf\xe9"}
 
 
@@ -48,6 +49,9 @@ def tune(request, runner, observer, recorded, crew=None):
     if course == "interrupt":
         raise KeyboardInterrupt
 
+    if course == "no_inputs":
+        return Result(None, "", (UNMEASURED,), MACHINE, request.source)
+
     fresh = [each for each in (MODEST, BEST, INEXACT) if each not in recorded]
     for measurement in fresh:
         observer.measured(measurement)
@@ -63,6 +67,6 @@ def tune(request, runner, observer, recorded, crew=None):
             str(request.folder.relative_to(request.cwd)),
             *sorted(listing.decode(errors="surrogateescape").splitlines()),
         ]
-    loop = LoopReport("kernel", 3, "i", recommended=BEST.schedule, speedup=4.0)
+    loop = LoopReport("kernel", 3, "i", recommended=BEST.schedule, speedup=4.0, confirmed_in="function")
     patch = "-" + request.source.decode(errors="surrogateescape")
     return Result(4.0, patch, (loop,), MACHINE, request.source + b"/* tuned */", tuple(notes))

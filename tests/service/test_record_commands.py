@@ -28,7 +28,8 @@ def test_history_lists_jobs_and_shows_one(loopwright, postgres_server):
 
     row = loopwright("history", "--limit", "1").splitlines()[-1].split()
 
-    assert (row[0], row[-5:]) == (job["id"][:8], ["local", "search", "done", "4.00x", BEST.schedule])
+    assert row[0] == job["id"][:8]
+    assert " ".join(row).endswith(f"local search done 4.00x timed in its function {BEST.schedule}")
     assert json.loads(loopwright("history", row[0], "--json")) == job
     with pytest.raises(InputError, match="there is no job 'zz'"):
         loopwright("history", "zz")

@@ -88,6 +88,7 @@ class JobView:
         self.live = job["state"] in UNFINISHED
         loops = [_BARE_LOOP | loop for loop in job["loops"]]
         self.winners = [loop for loop in loops if loop["recommended"]]
+        self.contexts = list(dict.fromkeys(filter(None, (loop["confirmed_in"] for loop in self.winners))))
         self.diff = diffs.of_patch(job["patch"], self._highlight)
         self.failure = self._failure()
         self.prepared = [self._prepared(each) for each in job["preparations"][:_TUNED]]
@@ -155,4 +156,8 @@ def _remarks(refusals: Sequence[Json]) -> list[Remark]:
 
 
 def _why_untuned(loop: Json) -> list[Remark]:
-    return _remarks(loop["refusals"]) or [Remark(loop["line"], loop["reason"] or "it was not tuned")]
+    own, refusals = (
+        Remark(loop["line"], loop["reason"] or "it was not tuned", loop["remedy"]),
+        _remarks(loop["refusals"]),
+    )
+    return [own, *refusals] if loop["remedy"] or not refusals else refusals

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
+from loopwright.measure.verdict import TIMED_IN, Context
+
 NOTHING = "\N{EN DASH}"
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -17,6 +19,10 @@ _OPENING = re.compile(
 
 def times(speedup: float | None) -> str:
     return NOTHING if speedup is None else f"{speedup:.{2 if speedup < 10 else 1}f}{TIMES}"
+
+
+def timed_in(context: Context | None) -> str:
+    return TIMED_IN[context] if context else ""
 
 
 def between(interval: Sequence[float | None]) -> str:
@@ -65,5 +71,5 @@ def spoken(name: str) -> str:
 
 FILTERS: dict[str, Callable[..., object]] = {
     each.__name__: each
-    for each in (times, between, percent, duration, size, moment, counted, sentence, spoken)
+    for each in (times, timed_in, between, percent, duration, size, moment, counted, sentence, spoken)
 }

@@ -1,0 +1,35 @@
+"""What stands behind a job's speedup: where it was timed, or why there is none."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from loopwright.measure.verdict import TIMED_IN
+from loopwright.store.jobs import JobHead, LoopHead
+
+_MOST_REASONS = 3  # each loop has its own in the job's document
+
+
+def of_job(job: JobHead, loops: Sequence[LoopHead]) -> dict[str, Any]:
+    """A sum is only as sure as its least sure part, so a job takes the context furthest from the program."""
+    contexts = {loop.confirmed_in for loop in loops}
+    furthest = next((context for context in reversed(TIMED_IN) if context in contexts), None)
+    return {"confirmed_in": furthest, "unmeasured": _why(loops) if _is_unmeasured(job, loops) else None}
+
+
+def _is_unmeasured(job: JobHead, loops: Sequence[LoopHead]) -> bool:
+    """Static mode, and a port that this machine cannot time, answer without a speedup."""
+    was_to_measure = job.state == "done" and job.mode != "static" and job.target is not None
+    return was_to_measure and job.speedup is None and not any(loop.recommended for loop in loops)
+
+
+def _why(loops: Sequence[LoopHead]) -> dict[str, str | None]:
+    """Where the user can do something about some loops, the others are left out."""
+    telling = [loop for loop in loops if loop.remedy] or loops
+    return {
+        "reason": _joined(loop.reason for loop in telling) or "no loop was found",
+        "remedy": _joined(loop.remedy for loop in telling),
+    }
+
+
+def _joined(sentences: Iterable[str | None]) -> str | None:
+    return "; ".join(list(dict.fromkeys(filter(None, sentences)))[:_MOST_REASONS]) or None

@@ -74,6 +74,11 @@ def _size_expressions(nest: Nest, outline: Outline) -> dict[str, str]:
     return dict(list(found.items())[:_SIZES])
 
 
+def _unseen(function: str, arguments: str) -> str:
+    """A call of the probe that the compiler does not take to change memory; see unseen.h."""
+    return f"LOOPWRIGHT_KEEP({function}({arguments}, LOOPWRIGHT_TURN));"
+
+
 class Capture:
     def __init__(self, toolchain: Toolchain, source: Source, nests: Sequence[tuple[Nest, Outline]]) -> None:
         self._toolchain, self._source, self._nests = toolchain, source, nests
@@ -98,6 +103,7 @@ class Capture:
         accessors = [f"static const volatile void *loopwright_global_{name}(void)" for name in names]
         header = [
             *(f"#define LOOPWRIGHT_{name} {value}" for name, value in settings.items()),
+            runtime_source("unseen.h"),
             runtime_source("probe.h"),
         ]
         write_new(
@@ -117,7 +123,7 @@ class Capture:
         _, outline = self._nests[at]
         shape, visit = f"loopwright_sizes{at}", f"loopwright_visit{at}"  # so that none hides another
         sizes = [f"{shape}[{n}] = {size}" for n, size in enumerate(self._sizes[at].values())]
-        entering = ", ".join([*sizes, f"loopwright_enter({at}, {shape})"])
+        entering = ", ".join([*sizes, f"loopwright_enter({at}, {shape}, LOOPWRIGHT_TURN)"])
         handing = []
         for live_in in units.arguments(outline):
             stored = (
@@ -127,16 +133,19 @@ class Capture:
             )
             # A copy, since a `register` variable has no address.
             copy = f"{stored} loopwright_copy = {live_in.name};"
-            copy += " loopwright_value(&loopwright_copy, sizeof loopwright_copy);"
-            handing.append(f"{{ {copy} }}" if live_in.read else f"loopwright_value(0, sizeof({stored}));")
+            copy += _unseen("loopwright_value", "&loopwright_copy, sizeof loopwright_copy")
+            unread = _unseen("loopwright_value", f"0, sizeof({stored})")
+            handing.append(f"{{ {copy} }}" if live_in.read else unread)
         for live_in in units.objects(outline):
             address = f"loopwright_global_{live_in.name}()" if live_in.declared else f"&{live_in.name}"
-            handing.append(f"loopwright_object({address});")
+            handing.append(_unseen("loopwright_object", address))
+        handing.append(f"{visit}.start = loopwright_record({visit}, LOOPWRIGHT_TURN);")
         return (
             f"{{ long {shape}[LOOPWRIGHT_SIZES] = {{0}};\n"
             f"struct loopwright_visit {visit} __attribute__((cleanup(loopwright_leave)))"
             f" = ({entering});\n"
-            f"if ({visit}.wanted) {{ {' '.join(handing)} loopwright_record(&{visit}); }}\n"
+            f"if ({visit}.wanted) {{ {' '.join(handing)} }}\n"
+            f"LOOPWRIGHT_KEEP({visit}.start);\n"
             f"{text}\n}}"
         )
 

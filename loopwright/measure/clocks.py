@@ -29,7 +29,7 @@ class Clocks:
         self._totals, self._header = folder / name, folder / f"{name}.h"
         self._bytes = _HEADER.size + count * _CLOCK.size
         settings = f"#define LOOPWRIGHT_TOTALS {c_string(self._totals)}\n#define LOOPWRIGHT_CLOCKS {count}\n"
-        write_new(self._header, (settings + runtime_source("clocks.h")).encode())
+        write_new(self._header, (settings + runtime_source("unseen.h") + runtime_source("clocks.h")).encode())
         write_new(self._totals, bytes(self._bytes))
 
     def around(self, source: Source, rewrites: Sequence[Rewrite]) -> bytes:
@@ -39,7 +39,9 @@ class Clocks:
             text = rewrite.marked(f"loopwright_fall_back({number});").in_file()
             start = (
                 "struct loopwright_pass loopwright_pass __attribute__((cleanup(loopwright_end_pass)));"
-                f" loopwright_pass.clock = {number}; loopwright_pass.start = loopwright_start_clock();"
+                f" loopwright_pass.clock = {number};"
+                " loopwright_pass.start = loopwright_start_clock(LOOPWRIGHT_TURN);"
+                " LOOPWRIGHT_KEEP(loopwright_pass.start);"
             )
             clocked.append(Rewrite(rewrite.site, f"{{ {start} {{\n{text}\n}} }}", ()))
         body = rewritten(source, clocked).removeprefix(BOM.encode("latin-1"))

@@ -1,6 +1,6 @@
 /* Goes into a copy of the user's file, and adds up the time that each clocked nest takes.
  *
- * It hands the compiler nothing of the user's, so the nest compiles as it would without a clock. It includes
+ * It follows unseen.h, so that the nest compiles as it would without a clock. It includes
  * no header, since it must build under any flags and beside any names. LOOPWRIGHT_TOTALS is the path of the
  * file that holds the totals, and LOOPWRIGHT_CLOCKS is their number.
  */
@@ -35,7 +35,7 @@ static __attribute__((unused)) unsigned long loopwright_clock(int which)
     return loopwright_time[0] * 1000000000ul + loopwright_time[1];
 }
 
-static __attribute__((unused, noinline)) unsigned long loopwright_start_clock(void)
+LOOPWRIGHT_UNSEEN unsigned long loopwright_start_clock(int loopwright_turn)
 {
     unsigned long loopwright_time;
     if (!loopwright_totals) {
@@ -66,8 +66,7 @@ static __attribute__((unused, noinline)) unsigned long loopwright_start_clock(vo
     return loopwright_time;
 }
 
-static __attribute__((unused, noinline)) void loopwright_stop_clock(int loopwright_which,
-                                                                    unsigned long loopwright_start)
+LOOPWRIGHT_UNSEEN int loopwright_stop_clock(int loopwright_which, unsigned long loopwright_start, int loopwright_turn)
 {
     unsigned long loopwright_end = loopwright_clock(1), loopwright_taken = loopwright_end - loopwright_start;
     struct loopwright_totals *loopwright_all = loopwright_totals;
@@ -84,12 +83,13 @@ static __attribute__((unused, noinline)) void loopwright_stop_clock(int loopwrig
         loopwright_all->stopped = 1;
         loopwright_exit(0);
     }
+    return loopwright_turn;
 }
 
 static __inline__ __attribute__((unused, always_inline)) void loopwright_end_pass(
     struct loopwright_pass *loopwright_it)
 {
-    loopwright_stop_clock(loopwright_it->clock, loopwright_it->start);
+    LOOPWRIGHT_KEEP(loopwright_stop_clock(loopwright_it->clock, loopwright_it->start, LOOPWRIGHT_TURN));
 }
 
 /* A patch's guard has failed, and the original runs. */

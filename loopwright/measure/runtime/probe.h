@@ -2,7 +2,7 @@
  *
  * It must compile under any of the user's flags and beside any of their names, so it includes no header.
  * LOOPWRIGHT_FOLDER, LOOPWRIGHT_NESTS, LOOPWRIGHT_SLOTS, LOOPWRIGHT_SIZES and LOOPWRIGHT_ARGUMENT_BYTES
- * are defined before it.
+ * are defined before it, and unseen.h comes before it too.
  */
 #pragma GCC system_header
 
@@ -39,10 +39,11 @@ struct loopwright_table {
     unsigned long reached[LOOPWRIGHT_NESTS];
     struct loopwright_slot slots[LOOPWRIGHT_NESTS][LOOPWRIGHT_SLOTS];
 };
-struct loopwright_visit {
-    struct loopwright_slot *slot;
+struct loopwright_visit { /* small enough to be returned in registers, as a function that only reads must */
     unsigned long start;
-    int nest, wanted, first;
+    unsigned nest;
+    unsigned short slot;
+    unsigned char wanted, first;
 };
 
 static struct loopwright_table *loopwright_shared;
@@ -65,10 +66,15 @@ static __attribute__((unused)) void loopwright_end_at(unsigned long time)
     loopwright_setitimer(0, timer, 0);
 }
 
+static __attribute__((unused)) struct loopwright_slot *loopwright_slot_of(struct loopwright_visit visit)
+{
+    return &loopwright_shared->slots[visit.nest][visit.slot];
+}
+
 static __attribute__((unused)) void loopwright_begin(struct loopwright_visit *visit)
 {
     struct loopwright_table *table = loopwright_shared;
-    visit->start = visit->slot->running = loopwright_now();
+    visit->start = loopwright_slot_of(*visit)->running = loopwright_now();
     if (!visit->first || !table->window)
         return;
     if (!table->closing)
@@ -80,7 +86,7 @@ static __attribute__((unused)) void loopwright_begin(struct loopwright_visit *vi
     visit->start = loopwright_now();
 }
 
-static __attribute__((unused)) struct loopwright_visit loopwright_enter(int nest, const long *sizes)
+LOOPWRIGHT_UNSEEN struct loopwright_visit loopwright_enter(int nest, LOOPWRIGHT_BORROWED const long *sizes, int turn)
 {
     struct loopwright_visit visit;
     struct loopwright_slot *slot;
@@ -102,7 +108,8 @@ static __attribute__((unused)) struct loopwright_visit loopwright_enter(int nest
     if (!slot->key)
         for (slot->key = key, at = 0; at < LOOPWRIGHT_SIZES; at++)
             slot->sizes[at] = sizes[at];
-    visit.slot = slot;
+    visit.start = 0;
+    visit.slot = slot - loopwright_shared->slots[nest];
     visit.nest = nest;
     visit.first = !slot->calls++;
     if (visit.first && !loopwright_shared->reached[nest]++ && loopwright_shared->late
@@ -114,25 +121,34 @@ static __attribute__((unused)) struct loopwright_visit loopwright_enter(int nest
     return visit;
 }
 
-static __attribute__((unused)) void loopwright_leave(struct loopwright_visit *visit)
+LOOPWRIGHT_UNSEEN int loopwright_end(struct loopwright_visit visit, int turn)
 {
-    visit->slot->nanoseconds += loopwright_now() - visit->start;
-    visit->slot->running = 0;
-    if (visit->first && loopwright_shared->slow)
+    struct loopwright_slot *slot = loopwright_slot_of(visit);
+    slot->nanoseconds += loopwright_now() - visit.start;
+    slot->running = 0;
+    if (visit.first && loopwright_shared->slow)
         loopwright_end_at(loopwright_shared->closing);
+    return turn;
 }
 
-static __attribute__((unused)) void loopwright_value(const volatile void *value, unsigned long bytes)
+static __inline__ __attribute__((unused)) void loopwright_leave(struct loopwright_visit *visit)
+{
+    LOOPWRIGHT_KEEP(loopwright_end(*visit, LOOPWRIGHT_TURN));
+}
+
+LOOPWRIGHT_UNSEEN int loopwright_value(LOOPWRIGHT_BORROWED const volatile void *value, unsigned long bytes, int turn)
 {
     unsigned long at;
     for (at = 0; at < bytes && loopwright_used + at < sizeof loopwright_arguments; at++)
         loopwright_arguments[loopwright_used + at] = value ? ((const volatile char *)value)[at] : 0;
     loopwright_used += (bytes + 63) / 64 * 64;
+    return turn;
 }
 
-static __attribute__((unused)) void loopwright_object(const volatile void *address)
+LOOPWRIGHT_UNSEEN int loopwright_object(LOOPWRIGHT_BORROWED const volatile void *address, int turn)
 {
     loopwright_objects[loopwright_object_count++ % 4096] = (unsigned long)address;
+    return turn;
 }
 
 static __attribute__((unused)) void loopwright_send(int file, const void *data, unsigned long bytes)
@@ -161,20 +177,22 @@ static __attribute__((unused)) void loopwright_serve(int requests, int replies)
     loopwright_close(test[1]);
 }
 
-static __attribute__((unused)) void loopwright_record(struct loopwright_visit *visit)
+/* Answers when the call starts. */
+LOOPWRIGHT_UNSEEN unsigned long loopwright_record(struct loopwright_visit visit, int turn)
 {
+    struct loopwright_slot *slot = loopwright_slot_of(visit);
     static char words[4][sizeof LOOPWRIGHT_FOLDER + 64];
     char *command[8], *environment[2];
     int requests[2], replies[2], child, status = -1;
-    unsigned long stack = (unsigned long)command, wanted = visit->slot->wanted;
+    unsigned long stack = (unsigned long)command, wanted = slot->wanted;
     loopwright_pipe(requests);
     loopwright_pipe(replies);
     loopwright_snprintf(words[0], sizeof *words, "%d", requests[1]);
     loopwright_snprintf(words[1], sizeof *words, "%d", replies[0]);
     loopwright_snprintf(words[2], sizeof *words, "%s/%s%d.so", LOOPWRIGHT_FOLDER,
-                        wanted == LOOPWRIGHT_READ ? "traced" : "nest", visit->nest);
-    loopwright_snprintf(words[3], sizeof *words, "%s/snapshot%d.%ld", LOOPWRIGHT_FOLDER, visit->nest,
-                        (long)(visit->slot - loopwright_shared->slots[visit->nest]));
+                        wanted == LOOPWRIGHT_READ ? "traced" : "nest", visit.nest);
+    loopwright_snprintf(words[3], sizeof *words, "%s/snapshot%d.%ld", LOOPWRIGHT_FOLDER, visit.nest,
+                        (long)visit.slot);
     command[0] = (char *)LOOPWRIGHT_FOLDER "/harness", command[1] = (char *)"record", command[7] = 0;
     command[6] = (char *)(wanted == LOOPWRIGHT_ALL ? "all" : wanted == LOOPWRIGHT_READ ? "read" : "touched");
     for (child = 0; child < 4; child++)
@@ -200,10 +218,11 @@ static __attribute__((unused)) void loopwright_record(struct loopwright_visit *v
     loopwright_close(replies[1]);
     if (child > 0)
         loopwright_waitpid(child, &status, 0);
-    visit->slot->outcome = status;
-    visit->slot->wanted = loopwright_used = loopwright_object_count = 0;
+    slot->outcome = status;
+    slot->wanted = loopwright_used = loopwright_object_count = 0;
     if (loopwright_shared->stop_after && !--loopwright_shared->stop_after)
         loopwright_exit(0);
     __sync_lock_release(&loopwright_busy);
-    loopwright_begin(visit);
+    loopwright_begin(&visit);
+    return visit.start;
 }

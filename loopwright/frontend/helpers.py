@@ -55,23 +55,13 @@ class Definitions:
         return self._functions[name]
 
     def _replaceable(self, name: str, definition: Declaration) -> bool:
-        words = self._declaration_words(name)
+        words = self.unit.declared_with(name)
         pragmas = (tokenize(self.unit.tokens[at].lstrip("#")) for at in self.unit.pragmas)
         weak = _WEAK & words or any(pragma[1:3] == ["weak", name] for pragma in pragmas)
         bound_here = {"static", "inline", "__inline", "__inline__", '"hidden"'} & words
         exported = self._interposable and not bound_here
         overloaded = sum(found.body is not None for found in self.unit.declaring[name]) > 1
         return bool(weak or exported or overloaded or self.configurations.may_change(definition))
-
-    def _declaration_words(self, name: str) -> set[str]:
-        """Outside the parameters, where `static` would speak of an array."""
-        words: set[str] = set()
-        for declaration in self.unit.declaring[name]:
-            at, end = declaration.start, declaration.body or declaration.end
-            while at < end:
-                words.add(self.unit.tokens[at])
-                at = self.unit.closing.get(at + 1, at) + 1 if self.unit.tokens[at] == name else at + 1
-        return words
 
     def helper(self, name: str) -> Helper | None:
         if name not in self._helpers:
@@ -95,7 +85,7 @@ class Definitions:
             for variable in function.variables.values()
         )
         simple = all(_structured(function, node) for node in descendants(function.node.body))
-        if stateful or not simple or _OWN_OPTIONS & self._declaration_words(name):
+        if stateful or not simple or _OWN_OPTIONS & self.unit.declared_with(name):
             return None
         origins = Origins(self.unit, self.scope.source, self.configurations.disabled, definition)
         return Helper(function, tuple(function.variables[node] for node in declared), origins)

@@ -202,6 +202,16 @@ class Unit:
     def definition(self, name: str) -> Declaration | None:
         return next((d for d in self.declaring.get(name, ()) if d.body is not None and name in d.names), None)
 
+    def declared_with(self, name: str) -> set[str]:
+        """The words of a name's declarations, outside its parameters, where `static` speaks of an array."""
+        words: set[str] = set()
+        for declaration in self.declaring.get(name, ()):
+            at, end = declaration.start, declaration.body or declaration.end
+            while at < end:
+                words.add(self.tokens[at])
+                at = self.closing.get(at + 1, at) + 1 if self.tokens[at] == name else at + 1
+        return words
+
     def needed(self, names: Iterable[str], bodies: bool) -> list[Declaration]:
         """The declarations of these names, and of all that those use, in the order of the file."""
         found: set[Declaration] = set()

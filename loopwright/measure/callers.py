@@ -66,11 +66,11 @@ class Caller:
                 lines += self._made(name, name, variable.type, 0)
                 lines += [f"lw_watch(&{name}, sizeof {name});"] * (name not in unwatched)
         arguments = []
-        for at, variable in enumerate(_parameters(function)):
+        for at, variable in enumerate(parameters_of(function)):
             ctype, name = variable.type.writable(), f"lw_{at}"
             if ctype.kind == "array":
                 ctype = CType("pointer", 8, target=ctype.element)
-            lines.append(f"static {f'void *{name}' if ctype.kind == 'pointer' else _spelled(ctype, name)};")
+            lines.append(f"static {f'void *{name}' if ctype.kind == 'pointer' else spelled(ctype, name)};")
             lines += self._made(name, variable.name, ctype, 0)
             arguments.append(name)
         call = (
@@ -86,16 +86,16 @@ class Caller:
         elif ctype.kind == "float":
             yield f"{place} = lw_real();"
         elif ctype.kind == "array":
-            yield f"lw_fill({place}, sizeof {place}, {_numbers(ctype)});"
+            yield f"lw_fill({place}, sizeof {place}, {numbers_of(ctype)});"
         elif ctype.kind == "struct":
             for field, own in ctype.fields.items():
                 if field in self._words and not own.innermost.const:
                     yield from self._made(f"{place}.{field}", field, own, depth)
         elif ctype.kind == "pointer" and (target := ctype.element).kind != "function":
             maker, held = ("rows", target.element) if target.kind == "pointer" else ("buffer", target)
-            yield f"{place} = lw_{maker}({_numbers(held)});"
+            yield f"{place} = lw_{maker}({numbers_of(held)});"
             if target.kind == "struct" and depth < _DEPTH:
-                yield from self._made(f"(*({_spelled(target, '*')}){place})", name, target, depth + 1)
+                yield from self._made(f"(*({spelled(target, '*')}){place})", name, target, depth + 1)
 
     def unit(self, source: bytes) -> bytes:
         """It is linked with `caller.c`."""
@@ -123,20 +123,20 @@ def _reached(program: Program, function: Function) -> list[Function]:
     return reached
 
 
-def _parameters(function: Function) -> list[Variable]:
+def parameters_of(function: Function) -> list[Variable]:
     listed = function.node.decl.type.args.params if function.node.decl.type.args else ()
     if function.node.param_decls or any(isinstance(each, c_ast.EllipsisParam) for each in listed):
         raise Uncallable("it has no prototype with fixed parameters")
     return [function.variables[each] for each in listed if each in function.variables]
 
 
-def _spelled(ctype: CType, name: str) -> str:
+def spelled(ctype: CType, name: str) -> str:
     if not ctype.spellable:
         raise Uncallable("it takes a type that has no name")
     return ctype.writable().declare(name)
 
 
-def _numbers(ctype: CType) -> str:
+def numbers_of(ctype: CType) -> str:
     """What an array of it is filled with: a struct's numbers only where they are all of one type."""
     ctype = ctype.innermost
     kinds = {own.innermost for own in ctype.fields.values()} if ctype.kind == "struct" else {ctype}

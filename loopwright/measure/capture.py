@@ -56,7 +56,7 @@ def snapshot_name(nest: int, shape: Shape) -> str:
     return f"snapshot{nest}.{shape.slot}"
 
 
-def _size_expressions(nest: Nest, outline: Outline) -> dict[str, str]:
+def size_expressions(nest: Nest, outline: Outline) -> dict[str, str]:
     """The loops' bounds, and then the strides that the guard compares with them."""
     bounds = {s for loop in tree.loops(nest.body) for s in loop.range.symbols}
     strides = {s for fact in nest.assumptions.layout for s in fact.symbols if s.lvalue}
@@ -83,7 +83,7 @@ class Capture:
     def __init__(self, toolchain: Toolchain, source: Source, nests: Sequence[tuple[Nest, Outline]]) -> None:
         self._toolchain, self._source, self._nests = toolchain, source, nests
         self._table = toolchain.folder / "table"
-        self._sizes = [_size_expressions(*pair) for pair in nests]
+        self._sizes = [size_expressions(*pair) for pair in nests]
         self._start = _HEADER.size + 8 * len(nests)  # of the slots
         self._bytes = self._start + len(nests) * _SLOTS * _SLOT.size
         self.profiles = [Profile() for _ in nests]

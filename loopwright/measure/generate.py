@@ -21,7 +21,7 @@ _SMALL, _CHECKING_WORK = (2, 9, 37), 2e6
 _LEAST_REAL = {True: -1, False: 0.125}
 _REAL = "(loopwright_reals[0] + (1 - loopwright_reals[0]) * (loopwright_random() / 4294967296.0))"
 _SOMETIMES_ZERO = "loopwright_random() % 16 ? loopwright_random() : 0"
-_SUPPORT = """
+SUPPORT = """
 unsigned loopwright_random(void);
 void loopwright_map(const volatile void *, unsigned long);
 void *loopwright_allocate(unsigned long);
@@ -51,7 +51,7 @@ class Generator:
         self._reach = max((a.reach[1].constant or 0 for a in accesses if a.reach), default=0)
         irregular = [node for node, _ in tree.walk(nest.body) if isinstance(node, IrregularLoop)]
         pieces = (piece for node in irregular for piece in node.header.text.pieces)
-        self._in_headers = set(tokenize(" ".join(piece for piece in pieces if isinstance(piece, str))))
+        self.in_headers = set(tokenize(" ".join(piece for piece in pieces if isinstance(piece, str))))
         self._bases = {
             base.text: base for base in (access.base for access in accesses) if base.kind != "rows"
         }
@@ -96,7 +96,7 @@ class Generator:
             live_in.type.kind == "int"
             and live_in.read
             and not live_in.result
-            and live_in.name in lengths | self._in_headers
+            and live_in.name in lengths | self.in_headers
         )
 
     def _write(self) -> str:
@@ -143,7 +143,7 @@ class Generator:
         opening = f'__attribute__((visibility("default"))) void loopwright_setup({parameters}) {{'
         ordered = [text for _, text in sorted(steps, key=lambda step: step[0])]
         return "\n".join(
-            [_SUPPORT, units.context(outline), opening, *declarations, "{", *ordered, *stores, "}}\n"]
+            [SUPPORT, units.context(outline), opening, *declarations, "{", *ordered, *stores, "}}\n"]
         )
 
     def _scalar(self, live_in: LiveIn) -> str | None:
@@ -209,7 +209,7 @@ class Generator:
     def _each(self, text: str, element: CType, low: str, high: str, name: str) -> str:
         self._depth += 1
         index = f"loopwright_index{self._depth}"
-        if element.kind == "int" and tokenize(name)[-1] in self._in_headers:
+        if element.kind == "int" and tokenize(name)[-1] in self.in_headers:
             step = f"{index} == {low} ? 0 : {text}[{index} - 1] + loopwright_random() % {2 * _ROW_LENGTH}"
             body = f"LOOPWRIGHT_SET({text}[{index}], {step})"
         else:

@@ -6,10 +6,14 @@
  */
 #pragma GCC system_header
 
-extern int loopwright_open(const char *, int, ...) __asm__("open");
-extern int loopwright_close(int) __asm__("close");
+/* A build that has the linker wrap the file's own calls of these defines this as "__real_". */
+#ifndef LOOPWRIGHT_UNWRAPPED
+#define LOOPWRIGHT_UNWRAPPED ""
+#endif
+extern int loopwright_open(const char *, int, ...) __asm__(LOOPWRIGHT_UNWRAPPED "open");
+extern int loopwright_close(int) __asm__(LOOPWRIGHT_UNWRAPPED "close");
 extern int loopwright_clock_gettime(int, long *) __asm__("clock_gettime");
-extern void *loopwright_mmap(void *, unsigned long, int, int, int, long) __asm__("mmap");
+extern void *loopwright_mmap(void *, unsigned long, int, int, int, long) __asm__(LOOPWRIGHT_UNWRAPPED "mmap");
 extern void loopwright_exit(int) __asm__("_exit");
 
 struct loopwright_totals {

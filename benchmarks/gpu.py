@@ -23,6 +23,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
+import transfers
 from devices import REFERENCES, Call, Times, built, entry, kernel_of, raced, ratio
 
 from loopwright.backends.design import Design
@@ -265,11 +266,13 @@ def main() -> None:
     if not platform.timed:
         print(f"No figures: this needs {'; and '.join(platform.tools.missing)}.")
         return
+    os.environ["LOOPWRIGHT_CUDA_OVERLAP"] = "0"  # a kernel is timed whole, and each direction by itself
     with tempfile.TemporaryDirectory() as scratch:
         searches, baselines = searched(options.cases or list(CASES), options.refine, Path(scratch))
         if options.designs:
             write_designs(searches, options.designs)
         lines = report(searches, baselines)
+    lines += [] if options.cases else ["", *transfers.report()]
     print(f"Measured on {platform.tools.device}; medians of {_ROUNDS} rounds.\n", *lines, sep="\n")
 
 

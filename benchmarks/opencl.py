@@ -159,8 +159,9 @@ def main() -> None:
         for design in (design for own in designs.values() for design in own):
             for name, text in design.files.items():
                 (folder / name).write_text(text)
+                if name.endswith(".cl"):
+                    (folder / f"{name[:-3]}_source.h").write_text(json.dumps(text))
             stem = design.kernel.name
-            (folder / f"{stem}_source.h").write_text(json.dumps(design.files[f"{stem}.cl"]))
             sources.append(folder / f"{stem}.c")
         flags = ["-O1", "-fPIC", "-shared", "-I.", "-DLOOPWRIGHT_CHECK"]
         library = built(["cc", *flags, *sources, "-lOpenCL", "-lpthread"], folder)

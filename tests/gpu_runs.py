@@ -90,8 +90,8 @@ def build(language, cases, folder, flags=(), compiler=EMULATE):
         (folder / "all.cu").write_text("".join(f'#include "{name}.cu"\n' for name in names))
         commands += [[*compiler, *flags, "-c", "all.cu"], [compiler[0], "driver.o", "all.o", "-o", "driver"]]
     else:
-        for name in names:
-            (folder / f"{name}_source.h").write_text(json.dumps((folder / f"{name}.cl").read_text()))
+        for path in folder.glob("*.cl"):
+            (folder / f"{path.stem}_source.h").write_text(json.dumps(path.read_text()))
         sources = ["lw_opencl.c", *(f"{name}.c" for name in names)]
         commands.append(["cc", *flags, *sources, "driver.o", "-lOpenCL", "-lpthread", "-lm", "-o", "driver"])
     for command in commands:

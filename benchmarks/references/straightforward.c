@@ -11,12 +11,12 @@ int straightforward(const lw_program *program, int steps, size_t across, size_t 
     for (int at = 0; at < count; at++)
         buffers[at] = lw_array(at, arrays[at], 1, bytes[at], uses[at]);
     lw_upload();
-    for (int turn = 0; turn < steps * program->count && !all->failed; turn++) {
+    for (int turn = 0; turn < steps * program->count && !common->failed; turn++) {
         cl_kernel kernel = program->kernels[turn % program->count];
         CALL(clSetKernelArg, kernel, 0, sizeof number, &number);
         for (int at = 0; at < count; at++)
             CALL(clSetKernelArg, kernel, at + 1, sizeof(cl_mem), buffers + at);
-        CALL(clEnqueueNDRangeKernel, all->queue, kernel, 2, NULL, grid, NULL, 0, NULL, NULL);
+        CALL(clEnqueueNDRangeKernel, all->own.queue, kernel, 2, NULL, grid, NULL, 0, NULL, NULL);
     }
     return lw_end();
 }

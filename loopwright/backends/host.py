@@ -7,6 +7,7 @@ from loopwright.backends.copies import SAFE_READING, Copy, width
 from loopwright.backends.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
+from loopwright.backends.host_access import without_nested_externs
 from loopwright.backends.numbers import number_tests
 from loopwright.backends.printer import indented
 from loopwright.backends.scope import Names, Scope
@@ -19,8 +20,12 @@ _LONG = Arithmetic(LONG)
 _EDOM, _ERANGE = "33 /* EDOM */", "34 /* ERANGE */"
 
 
-def call_site(binding: Binding, quiet: bool = False) -> Rewrite:
-    """`quiet` is for builds that forbid declaring functions inside another, as it does."""
+def call_site(binding: Binding, quiet: bool = False, data_prefix: str | None = None) -> Rewrite:
+    """`quiet` is for builds that forbid declaring functions inside another, as it does.
+
+    `data_prefix` names the calls of a platform whose arrays may stay on the device, and must be fetched for
+    the original.
+    """
     nest, kernel, site = binding.nest, binding.kernel, binding.nest.site
     unit, names, scope = site.indent_unit, Names(site), Scope(active={binding.errors or ""})
 
@@ -45,9 +50,10 @@ def call_site(binding: Binding, quiet: bool = False) -> Rewrite:
     head = [f"extern int {kernel.name}({', '.join(types) or 'void'});", f"int {done} = 0;", *lines]
     exits = [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
     head += [f"if ({done}) {{", *indented(exits, unit), "} else {"] if exits else [f"if (!{done}) {{"]
-    if quiet:
-        ignoring = ["#pragma GCC diagnostic push", '#pragma GCC diagnostic ignored "-Wnested-externs"']
-        head = [*ignoring, *head, "#pragma GCC diagnostic pop"]
+    if data_prefix:
+        fetch = f"{data_prefix}_data_to_host"
+        head = [f"extern void {fetch}(void);", *head, f"{unit}{fetch}();"]
+    head = without_nested_externs(head) if quiet else head
     inside = site.indent + unit
     text = ["{", *indented(head, inside), *original_lines(site, 2 * unit), f"{inside}}}", f"{site.indent}}}"]
     return Rewrite(

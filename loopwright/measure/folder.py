@@ -7,22 +7,26 @@ from dataclasses import dataclass, field, replace
 
 from loopwright.backends.c import Rewrite
 from loopwright.backends.design import DECLINED, Design
+from loopwright.backends.host_access import HostAccess, host_accesses
 from loopwright.backends.kernel_c import parameters
 from loopwright.backends.patch import rewritten
 from loopwright.errors import InputError
 from loopwright.frontend.command_line import for_this_machine
 from loopwright.frontend.compiler import Compiler
 from loopwright.frontend.source import Source
+from loopwright.ir.binding import Binding
 from loopwright.ir.outline import Outline
 from loopwright.measure import units
 from loopwright.measure.callers import CHECK_FLAGS, LINK_FLAGS, Comparison
+from loopwright.measure.cmake import cmake_lists, target_name
 from loopwright.measure.harness import Input
 from loopwright.measure.platforms.base import Platform
 from loopwright.measure.toolchain import FLAGS, HARNESS_FLAGS, runtime_source
 from loopwright.transform.rules.code import Edit
 
 _BUILT = re.compile(
-    r"check(/.*)?|(GNUm|m|M)akefile(/.*)?|README\.md(/.*)?|[^/]*(\.o|_ported)|lw_.*", re.DOTALL
+    r"check(/.*)?|(GNUm|m|M)akefile(/.*)?|(CMakeLists\.txt|README\.md)(/.*)?|[^/]*(\.o|_ported)|lw_.*",
+    re.DOTALL,
 )
 _MAKEFILE = """\
 # `make` builds the port. `make check` compares it with the original on random data, and times both.
@@ -87,6 +91,7 @@ class Region:
     kinds: str  # the harness's letters for what it writes
     setup: str  # the C that makes its inputs
     inputs: tuple[Input, ...] = ()  # generated ones; the first is timed
+    binding: Binding | None = None  # of its design
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,8 +111,18 @@ class Host:
     old_bodies: Sequence[Edit] = ()  # of the others, for builds that the rules were not proved for
 
 
-def ported_file(host: Host, regions: Sequence[Region]) -> bytes:
-    text = rewritten(host.source, map(_marked, regions), host.old_bodies)
+def pausing(host: Host, regions: Sequence[Region], platform: Platform) -> list[HostAccess]:
+    """The functions that cannot leave arrays on a device that others can."""
+    bindings = [
+        region.binding for region in regions if region.binding and platform.data_prefix and host.whole
+    ]
+    return host_accesses(bindings, [edit.start for edit in host.old_bodies])
+
+
+def ported_file(host: Host, regions: Sequence[Region], platform: Platform) -> bytes:
+    prefix, quiet = platform.data_prefix or "", any("-Wnested-externs" in r.rewrite.text for r in regions)
+    pauses = [edit for access in pausing(host, regions, platform) for edit in access.pause(prefix, quiet)]
+    text = rewritten(host.source, map(_marked, regions), [*host.old_bodies, *pauses])
     for prepared, own in host.restored:
         text = text.replace(prepared, own, 1)
     return text
@@ -130,10 +145,12 @@ def folder(host: Host, regions: Sequence[Region], platform: Platform) -> dict[st
         files |= {f"check/rules{at}_before.c": found.before, f"check/rules{at}_after.c": found.after}
         files["check/caller.c"] = runtime_source("caller.c").encode()
     files["Makefile"] = _makefile(host, regions, platform).encode(errors="surrogateescape")
+    if part := platform.cmake([region.design for region in regions if region.design]):
+        files["CMakeLists.txt"] = _cmake(host, platform, part).encode(errors="surrogateescape")
     for name in (*host.headers, host.name):
         if name in files or _BUILT.fullmatch(name):
             raise InputError(f"a port's folder has a file of its own called {name}; rename yours")
-    return {**host.headers, **files, host.name: ported_file(host, regions)}
+    return {**host.headers, **files, host.name: ported_file(host, regions, platform)}
 
 
 def _marked(region: Region) -> Rewrite:
@@ -175,9 +192,20 @@ def _words(words: Sequence[str]) -> str:
     return re.sub(r"(\\*)#", r"\1\1\\#", text)
 
 
+def _stem(host: Host) -> str:
+    return re.sub(r"\.[^./]*$", "", host.name.rpartition("/")[2])
+
+
+def _cmake(host: Host, platform: Platform, part: str) -> str:
+    flags = for_this_machine(host.compiler.command, host.compiler.code_flags)
+    flags += [*(() if host.reassociate else FLAGS["exact"]), *host.flags]
+    target = target_name(_stem(host), platform.name)
+    return cmake_lists(target, host.name, flags if host.whole else None, host.headers, part)
+
+
 def _makefile(host: Host, regions: Sequence[Region], platform: Platform) -> str:
     designs = [region.design for region in regions if region.design]
-    stem = re.sub(r"\.[^./]*$", "", host.name.rpartition("/")[2])
+    stem = _stem(host)
     program = f"{stem}_ported" if host.program else None
     rules = f"{stem}.o: {host.name}\n\t$(CC) $(CFLAGS) $(CPPFLAGS) -c -x c $< -o $@\n" * host.whole
     rules += f"{program}: {stem}.o $(OBJECTS)\n\t$(LINK) $^ $(LDLIBS) -o $@\n" if program else ""
@@ -221,9 +249,13 @@ def _comparisons(host: Host) -> list[str]:
 
 def _checks(region: Region, platform: Platform) -> list[str]:
     lines = []
-    for at, given in enumerate(region.inputs):
-        role = "awkward" if at else "timed" if platform.timed else "simulated"
-        numbers, sizes = given.command.split(" ", 2)[2], given.description or "fixed sizes"
-        words = (region.name, role, f"{region.tolerance:g}", region.kinds, str(given.seed), sizes, numbers)
-        lines.append(f"\t@$(LAUNCH) check/check {shlex.join(words).replace('$', '$$')}")
+    others = platform.other_settings(region.design) if region.design else {}
+    for label, setting in {"": "", **others}.items():
+        for at, given in enumerate(region.inputs):
+            role = "awkward" if at or label else "timed" if platform.timed else "simulated"
+            numbers, sizes = given.command.split(" ", 2)[2], given.description or "fixed sizes"
+            said = f"{label}, {sizes}" if label else sizes
+            words = (region.name, role, f"{region.tolerance:g}", region.kinds, str(given.seed), said, numbers)
+            command = f"{setting} $(LAUNCH) check/check".lstrip()
+            lines.append(f"\t@{command} {shlex.join(words).replace('$', '$$')}")
     return lines or [f"\t@echo 'no inputs could be made for {region.name}'; exit 1"]

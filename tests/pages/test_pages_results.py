@@ -20,6 +20,7 @@ from loopwright import migrations
 from loopwright.api.pages import diffs, scales
 from loopwright.api.pages.highlighting import Highlighter
 from loopwright.backends.patch import unified_diff
+from loopwright.cli.report import duration
 from loopwright.service import logs
 from loopwright.service.access import OPERATOR
 from loopwright.service.settings import Settings
@@ -29,7 +30,7 @@ from loopwright.store.claims import Claim
 from loopwright.store.database import Database
 from loopwright.store.selection import Selection, chosen
 from loopwright.tuning.request import Options
-from loopwright.tuning.result import Candidate, LoopReport, Preparation, RefusalReport, StepReport
+from loopwright.tuning.result import Candidate, Figures, LoopReport, Preparation, RefusalReport, StepReport
 
 pytestmark = pytest.mark.xdist_group("pages")
 
@@ -58,6 +59,18 @@ def test_a_port_shows_its_designs_and_its_folder(lab):
     with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
         assert {name.split("/")[0] for name in opened.getnames()} == {f"k-ported-{job_id[:8]}"}
         assert opened.extractfile(f"k-ported-{job_id[:8]}/Makefile").read() == b"all:\n"
+
+
+def test_a_ports_page_opens_with_the_time_that_the_command_prints(lab):
+    loop = won(schedule="to(cuda); threads(i,128)")
+    figures = Figures("measured", "GPU", 0.0123, 0.002)
+    timed = replace(loop.candidates[0], figures=figures)
+    loop = replace(loop, candidates=(timed,), seconds=7.0, speedup=2.0, platform="cuda")
+
+    job_id = recorded(lab, loop, options=Options(to="cuda"))
+
+    shown = " ".join(Visitor(lab).read(f"/jobs/{job_id}").split())
+    assert f"24.6 ms → {duration(figures.seconds)}" in shown
 
 
 def test_preparation_steps_a_librarys_flags_and_unknown_artifacts_are_shown(lab):

@@ -14,6 +14,7 @@ from kernels_of import APPLICATIONS, kernel_of
 from loopwright.backends.gpu.block import Shape
 from loopwright.measure.platforms.base import Trial
 from loopwright.measure.platforms.cuda import CUDA
+from loopwright.measure.platforms.opencl import OpenCL
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.sandbox import Runner
 from loopwright.tuning.porting.kernels import _cost
@@ -206,6 +207,7 @@ def test_a_port_says_what_ran_it_and_its_folder_checks_itself(platform, tmp_path
     assert (checked.returncode, checked.stderr) == (0, "")
     assert "n=5000" in checked.stdout
     assert ("CUDA is emulated" if emulated else "runs on") in checked.stdout
+    assert ("in its shape for GPUs, n=5000, sum=0: agrees" in checked.stdout) == ("PoCL" in figures["device"])
     assert ("in kernels" in checked.stdout) != emulated
 
 
@@ -264,3 +266,41 @@ def test_a_port_stores_to_no_element_that_the_loop_leaves_alone(language, tmp_pa
     subprocess.run(["cc", "gaps.c", *sources, "-fsanitize=bounds", "-o", "driver"], cwd=tmp_path, check=True)
 
     assert run(tmp_path, LOOPWRIGHT_OPENCL_COPY="1") == (["0 1 2 3"], [])
+
+
+# It says that the device is a GPU, and prints each launch's threads to a block.
+POSING_AS_GPU = """
+#include <stdio.h>
+#include "lw_opencl.h"
+cl_int __real_clGetDeviceInfo(cl_device_id, cl_device_info, size_t, void *, size_t *);
+cl_int __wrap_clGetDeviceInfo(cl_device_id device, cl_device_info what, size_t size, void *to, size_t *got) {
+    cl_int status = __real_clGetDeviceInfo(device, what, size, to, got);
+    if (what == CL_DEVICE_TYPE && getenv("POSING")) *(cl_device_type *)to = CL_DEVICE_TYPE_GPU;
+    return status;
+}
+#define LAUNCH(T) T(void *) a, T(void *) b, T(cl_uint) c, T(void *) d, T(void *) e, T(size_t *) block, \\
+    T(cl_uint) g, T(void *) h, T(void *) i
+#define TYPED(type) type
+#define BARE(type)
+cl_int __real_clEnqueueNDRangeKernel(LAUNCH(TYPED));
+cl_int __wrap_clEnqueueNDRangeKernel(LAUNCH(TYPED)) {
+    fprintf(stderr, "%zu\\n", block[0] * block[1]);
+    return __real_clEnqueueNDRangeKernel(LAUNCH(BARE));
+}
+"""
+
+
+def test_an_opencl_port_that_was_tuned_on_a_cpu_takes_a_gpus_shape_on_one(tmp_path):
+    kernel, platform = kernel_of(APPLICATIONS / "convolve.c", "port"), OpenCL(Runner(), 1)
+    if not platform.tools.device.startswith("CPU"):
+        pytest.skip("OpenCL runs on a GPU here")
+    design = next(iter(platform.designs(kernel, dict.fromkeys(kernel.scalars, 2000))))
+    (tmp_path / "posing.c").write_text(POSING_AS_GPU)
+    wrapped = (f"-Wl,--wrap={call}" for call in ("clGetDeviceInfo", "clEnqueueNDRangeKernel"))
+    build("opencl", [(design, sizes_of(kernel, (37, 52)))], tmp_path, ["posing.c", *wrapped])
+
+    (on_cpu, (few,)), (on_gpu, (many,)) = run(tmp_path), run(tmp_path, POSING="1")
+
+    assert statuses(on_cpu + on_gpu) == ["0 same"] * 2
+    assert int(few) == 1
+    assert int(many) >= 64

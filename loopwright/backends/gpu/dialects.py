@@ -53,6 +53,7 @@ class Device(Dialect, ABC):
     shared: ClassVar[str]  # a format, for a declaration
     pointer: ClassVar[str]  # a format, for a type
     restrict: ClassVar[str]
+    offsets: ClassVar[bool] = False  # the host cannot point into a buffer, so kernels skip to the array
 
     def __init__(self, index_type: CType, aligned: bool) -> None:
         self.aligned = aligned  # element 0 of each array is, which kernels that move vectors need
@@ -161,6 +162,7 @@ class OpenCLC(Device):
     shared = "__local {} __attribute__((aligned(16)));"
     fence = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
     pointer, restrict = "__global {} *", "restrict "
+    offsets = True
 
     def thread(self, dimension: int) -> str:
         return f"get_local_id({dimension})"

@@ -1,16 +1,19 @@
-"""Writes the entry point, which copies arrays and starts launches. Both run-time libraries take its calls."""
+"""Writes the bodies of the entry points, which find their arrays on the device and start the launches."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from loopwright.backends.design import DECLINED
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.gpu.block import count_name, shift_of
 from loopwright.backends.gpu.coverage import overwritten, written_whole
+from loopwright.backends.gpu.device_entry import origin_name
 from loopwright.backends.gpu.dialects import Device, listed, words
-from loopwright.backends.gpu.functions import Function, Written, buffer_start, skew
+from loopwright.backends.gpu.functions import Function, Written, buffer_start, offset_name, skew
+from loopwright.backends.gpu.overlap import slicing_of
 from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, parameters
+from loopwright.backends.kernel_c import INDENT, Dialect, braced
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.types import INT, LONG, CType
@@ -18,35 +21,31 @@ from loopwright.ir.types import INT, LONG, CType
 _HOST, _LONG = Dialect(), Arithmetic(LONG)
 
 
-class Entry:
-    """`handle` declares a buffer of some type, and `passed` spells a function and its arguments."""
+def functions_of(launches: Mapping[Launch, Written]) -> list[Function]:
+    return [function for own in launches.values() for function in (own.main, own.join) if function]
 
-    def __init__(
-        self,
-        plan: Plan,
-        launches: Mapping[Launch, Written],
-        handle: Callable[[CType, str], str],
-        passed: Callable[[Function, Sequence[tuple[str, str]]], list[str]],
-    ) -> None:
-        self._plan, self._launches, self._handle, self._passed = plan, launches, handle, passed
+
+class Entry(ABC):
+    def __init__(self, plan: Plan, launches: Mapping[Launch, Written], device: Device) -> None:
+        self._plan, self._launches, self._device = plan, launches, device
         self._slots = [*(array.symbol for array in plan.kernel.arrays), *plan.scratch]
         self._slots += [part for each in launches.values() for part in each.parts]
 
-    def lines(self, device: Device, begin: str) -> list[str]:
-        kernel = self._plan.kernel
-        arrays = [line for array in self._used_arrays for line in self._array(array, device.aligned)]
-        body = self._body(device, [begin, *arrays], ["lw_upload();"], "return lw_end();")
-        return braced(listed(f"int {kernel.name}(", parameters(kernel) or ["void"], ")"), body)
+    @abstractmethod
+    def from_host(self) -> list[str]:
+        """For arrays in the host's memory, which it copies."""
 
-    def on_device(self, device: Device, begin: str) -> list[str]:
-        """The body of an entry point whose arrays are on the device. Only CUDA's buffers are pointers."""
-        arrays = [
-            f"{self._handle(array.element, _buffer(array.symbol))}{array.name}"
-            + f" + ({buffer_start(array, device)})" * (array.low != ZERO)
-            + ";"
-            for array in self._used_arrays
-        ]
-        return self._body(device, [begin, *arrays], [], "return lw_end_on_device();")
+    @abstractmethod
+    def on_device(self) -> list[str]:
+        """For arrays that are on the device."""
+
+    @abstractmethod
+    def _handle(self, element: CType, name: str) -> str:
+        """Starts the declaration of a buffer."""
+
+    @abstractmethod
+    def _passed(self, function: Function, arguments: Sequence[tuple[str, str]]) -> list[str]:
+        """A function and its arguments, which come with their types; a buffer has none."""
 
     @cached_property
     def _launching(self) -> list[str]:
@@ -57,10 +56,8 @@ class Entry:
         used = words(self._launching)
         return [array for array in self._plan.kernel.arrays if _buffer(array.symbol) in used]
 
-    def _body(
-        self, device: Device, opening: Sequence[str], sending: Sequence[str], closing: str
-    ) -> list[str]:
-        kernel, lines, used = self._plan.kernel, [], words(self._launching)
+    def _body(self, opening: Sequence[str], sending: Sequence[str], closing: str) -> list[str]:
+        kernel, device, lines, used = self._plan.kernel, self._device, [], words(self._launching)
         if device.index_type == INT and device.magnitudes.peak.constant is None:
             lines.append("/* The device works out subscripts in 32 bits. */")
             terms = device.magnitudes.peak_in_c().split(" + ")
@@ -72,22 +69,28 @@ class Entry:
         used, arguments = words(lines), (*kernel.scalars, *(array.symbol for array in kernel.arrays))
         return [*(f"(void){each.name};" for each in arguments if each.name not in used), *lines]
 
-    def _array(self, array: k.Array, aligned: bool) -> list[str]:
-        def size(count: Poly) -> str:
-            return f"sizeof *{array.name} * {_LONG.operand(count)}"
-
+    def _array(self, array: k.Array) -> list[str]:
+        aligned = self._device.aligned
         uses, slot = ["LW_WRITTEN"] * array.written, str(self._slots.index(array.symbol))
         rows = overwritten(self._plan.kernel, array) if array.written else None
         if not rows:
             kept = array.written and not written_whole(self._plan.kernel, array)
             uses = ["LW_READ"] * (array.read or not kept) + ["LW_KEPT"] * kept + uses
         start = array.name if array.low == ZERO else f"{array.name} + {_LONG.operand(array.low)}"
-        arguments = [slot, start, f"sizeof *{array.name}", size(array.high - array.low + 1), " | ".join(uses)]
+        arguments = [
+            slot,
+            start,
+            f"sizeof *{array.name}",
+            _bytes(array, array.high - array.low + 1),
+            " | ".join(uses),
+        ]
         arguments += ["0" if array.low == ZERO else f"sizeof *{array.name} * {skew(array)}"] * aligned
         opening = f"{self._handle(array.element, _buffer(array.symbol))}lw_{'aligned_' * aligned}array("
         lines = [listed(opening, arguments, ");")]
         if rows and rows.pitch:
-            lines.append(listed("lw_rows(", [slot, size(rows.pitch), size(rows.width)], ");"))
+            lines.append(
+                listed("lw_rows(", [slot, _bytes(array, rows.pitch), _bytes(array, rows.width)], ");")
+            )
         return lines
 
     def _scratch(self, symbol: Symbol, count: str) -> str:
@@ -135,6 +138,69 @@ class Entry:
         arguments += [(_buffer(symbol), "") for symbol in function.buffers]
         name, *rest = self._passed(function, arguments)
         return listed("LW_LAUNCH(", [name, *grid, *map(str, own.shape.threads), *rest], ");")
+
+
+class OpenCLEntry(Entry):
+    def from_host(self) -> list[str]:
+        name = self._plan.kernel.name
+        lines = [f'lw_begin("{name}", &lw_{name}_code);']
+        for array in self._used_arrays:
+            offset = f"const long {offset_name(array)} = lw_offset({self._slots.index(array.symbol)});"
+            lines += [*self._array(array), offset]
+        return self._body(lines, ["lw_upload();"], "return lw_end();")
+
+    def on_device(self) -> list[str]:
+        name = self._plan.kernel.name
+        lines = [f'lw_begin_on_device("{name}_on_device", &lw_{name}_code, lw_queue);']
+        for array in self._used_arrays:
+            start = f" + ({buffer_start(array, self._device)})" * (array.low != ZERO)
+            lines.append(f"cl_mem {_buffer(array.symbol)} = {array.name};")
+            lines.append(f"const long {offset_name(array)} = (long){origin_name(array)}{start};")
+        return self._body(lines, [], "return lw_end_on_device();")
+
+    def _handle(self, element: CType, name: str) -> str:
+        return f"cl_mem {name} = "
+
+    def _passed(self, function: Function, arguments: Sequence[tuple[str, str]]) -> list[str]:
+        values = [f"LW_VALUE({ctype or 'cl_mem'}, {name})" for name, ctype in arguments]
+        return [str(functions_of(self._launches).index(function)), *values]
+
+
+class CudaEntry(Entry):
+    def from_host(self) -> list[str]:
+        arrays = [line for array in self._used_arrays for line in self._array(array)]
+        return self._body(
+            [f'lw_begin("{self._plan.kernel.name}");', *arrays], self._sending(), "return lw_end();"
+        )
+
+    def _sending(self) -> list[str]:
+        slicing = slicing_of(self._plan, [own.shape for own in self._launches.values()])
+        if slicing is None:
+            return ["lw_upload();"]
+        lines = []
+        for array in self._used_arrays:
+            if own := slicing.footprints.get(array):
+                counts = (own.stride, own.first, own.end)
+                ends = [f"(long)sizeof *{array.name} * {_LONG.operand(count)}" for count in counts]
+                lines.append(listed("lw_footprint(", [str(self._slots.index(array.symbol)), *ends], ");"))
+        return [*lines, f"lw_upload_in_slices({slicing.side});"]
+
+    def on_device(self) -> list[str]:
+        lines = [f'lw_begin("{self._plan.kernel.name}_on_device", lw_stream);']
+        for array in self._used_arrays:
+            start = f" + ({buffer_start(array, self._device)})" * (array.low != ZERO)
+            lines.append(f"{self._handle(array.element, _buffer(array.symbol))}{array.name}{start};")
+        return self._body(lines, [], "return lw_end_on_device();")
+
+    def _handle(self, element: CType, name: str) -> str:
+        return f"{element.name} *{name} = ({element.name} *)"
+
+    def _passed(self, function: Function, arguments: Sequence[tuple[str, str]]) -> list[str]:
+        return [function.name, *(name for name, _ in arguments)]
+
+
+def _bytes(array: k.Array, count: Poly) -> str:
+    return f"sizeof *{array.name} * {_LONG.operand(count)}"
 
 
 def _buffer(symbol: Symbol) -> str:

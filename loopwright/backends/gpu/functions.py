@@ -60,6 +60,11 @@ def skew(array: k.Array) -> str:
     return f"({Arithmetic(LONG).operand(array.low)} & {_ALIGNMENT - 1})"
 
 
+def offset_name(array: k.Array) -> str:
+    """Of the host's variable that holds the elements of its buffer that a kernel skips."""
+    return f"lw_{array.name}_offset"
+
+
 def buffer_start(array: k.Array, device: Device) -> str:
     if device.aligned:
         return f"{Arithmetic(LONG).operand(array.low)} - {skew(array)}"
@@ -74,11 +79,13 @@ def _function(block: Block, name: str, comment: str, body: list[str], parts: tup
         for array in kernel.arrays
         if array.low != ZERO
     ]
+    moved += [(a.name, f"{a.name} += {offset_name(a)};") for a in kernel.arrays if device.offsets]
     lines = defined([*shared, *moved, *block.definitions], body)
     used, changed = words(lines), {*stored(launch.body), *parts}
     values = [(symbol.name, symbol.type) for symbol in kernel.scalars]
     values += [(loop.var.name, device.index_type) for loop in launch.around]
     values += [(each, LONG) for each in (*map(count_name, launch.axes), "lw_across", "lw_down", "lw_parts")]
+    values += [(offset_name(array), LONG) for array in kernel.arrays if device.offsets]
     values = [(each, ctype) for each, ctype in values if each in used]
     homes = (*(array.symbol for array in kernel.arrays), *block.plan.scratch, *parts)
     buffers = tuple(home for home in homes if home.name in used)

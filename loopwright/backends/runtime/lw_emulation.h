@@ -31,7 +31,11 @@ struct dim3 {
 enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, lw_misshapen, lw_diverged, lw_outside, lw_misaligned };
 typedef const char *cudaEvent_t;
 typedef struct CUstream_st *cudaStream_t;
-enum { cudaEventDisableTiming };
+enum { cudaEventDisableTiming, cudaStreamNonBlocking };
+enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeHost };
+struct cudaPointerAttributes {
+    cudaMemoryType type;
+};
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum { LW_MOST_THREADS = 1024, LW_STACK_BYTES = 1 << 20, LW_POISON = 0xa5 };
 
@@ -100,6 +104,8 @@ static inline cudaError_t cudaEventRecord(cudaEvent_t, cudaStream_t = NULL) { re
 static inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
 static inline cudaError_t cudaStreamWaitEvent(cudaStream_t, cudaEvent_t, int) { return cudaSuccess; }
 static inline cudaError_t cudaStreamSynchronize(cudaStream_t) { return cudaSuccess; }
+static inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, int) { return *stream = NULL, cudaSuccess; }
+static inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
 static inline cudaError_t cudaEventDestroy(cudaEvent_t) { return cudaSuccess; }
 static inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 static inline cudaError_t cudaFreeHost(void *start) { return free(start), cudaSuccess; }
@@ -107,6 +113,13 @@ static inline cudaError_t cudaFreeHost(void *start) { return free(start), cudaSu
 static inline cudaError_t cudaMallocHost(void **start, size_t bytes)
 {
     return (*start = malloc(bytes)) ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+/* Any memory can be copied as pinned memory is, so LW_ALL_PINNED may say that all of it is. */
+static inline cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *)
+{
+    attributes->type = getenv("LW_ALL_PINNED") ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
+    return cudaSuccess;
 }
 
 /* A buffer ends at a page that cannot be touched. Before it lie poison, and the size of its mapping. */

@@ -2,6 +2,7 @@
  *
  * LOOPWRIGHT_OPENCL_DEVICE=TEXT takes only a device whose name, or whose platform's name, holds the text.
  * LOOPWRIGHT_OPENCL_COPY=1 copies arrays even where the device could work on them in place.
+ * LOOPWRIGHT_OPENCL_SHAPE=gpu or cpu chooses between the two designs of a port that was tuned on a CPU.
  */
 #define _GNU_SOURCE
 #include "lw_opencl.h"
@@ -10,63 +11,76 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 typedef cl_mem lw_buffer;
 typedef cl_event lw_event;
-#include "lw_staging.h"
-
-#ifdef LOOPWRIGHT_CHECK
-extern void loopwright_note(const char *name, double value);
-#define NOTE loopwright_note
-#else
-#define NOTE(name, value) ((void)(value))
-#endif
+#define LW_PUBLIC(name) lw_opencl_##name
+#include "lw_resident.h"
 
 enum { MOST_PLATFORMS = 16, MOST_DEVICES = 16, MOST_QUEUED = 1024, TEXT = 256 };
 
 typedef struct {
+    cl_mem buffer;
+    size_t bytes;
+} scratch;
+
+typedef struct {
     /* These only grow, and are kept for the next call. */
-    cl_mem kept;
+    scratch kept;
     void *saved; /* the old values of an array that is changed in place */
-    size_t kept_bytes, saved_bytes;
-    /* These are of an array that the call in progress works on in place. */
-    cl_mem in_place;
+    size_t saved_bytes;
+    /* These last for the call in progress. */
+    scratch lent;    /* in the caller's context */
+    long offset;     /* in elements */
+    cl_mem in_place; /* where the call works on the array in place, as the next four say */
     void *start, *mapped;
     size_t bytes;
     int use;
 } slot;
 
+/* Where a call's kernels run: on the ports' own queue, or on the caller's. */
 typedef struct {
-    pthread_mutex_t lock;
     cl_device_id device;
     cl_context context;
     cl_command_queue queue;
-    int is_processor, slot_count, failed, queued;
+    cl_kernel *kernels;
+    int is_callers, out_of_order;
+} target;
+
+typedef struct {
+    lw_common common;
+    target own, call;
+    int is_processor, slot_count, queued;
     slot *slots;
-    const char *caller;
-    const lw_program *program;
     double started;
-    lw_stage stage;
 } state;
 
 #if defined LOOPWRIGHT_CHECK && defined __GLIBC__
 /* A check loads many ports into one process. A unique symbol gives them one device and one set of buffers. */
-__asm__(".pushsection .bss\n.balign 64\n.globl lw_opencl_state\n.type lw_opencl_state, %gnu_unique_object\n"
-        ".size lw_opencl_state, 2048\nlw_opencl_state: .zero 2048\n.popsection");
-extern state lw_opencl_state;
-typedef char state_fits[sizeof(state) <= 2048 ? 1 : -1];
+__asm__(".pushsection .bss\n.balign 64\n.globl lw_opencl2_state\n.type lw_opencl2_state, %gnu_unique_object\n"
+        ".size lw_opencl2_state, 4096\nlw_opencl2_state: .zero 4096\n.popsection");
+extern state lw_opencl2_state;
+typedef char state_fits[sizeof(state) <= 4096 ? 1 : -1];
 #else
-static state lw_opencl_state = {.lock = PTHREAD_MUTEX_INITIALIZER};
+static state lw_opencl2_state = {.common.lock = PTHREAD_MUTEX_INITIALIZER};
 #endif
-static state *const all = &lw_opencl_state;
+static state *const all = &lw_opencl2_state;
+static lw_common *const common = &lw_opencl2_state.common;
+
+static lw_common *lw_common_state(void) { return common; }
+
+static int *lw_pauses(void)
+{
+    static __thread int pauses;
+    return &pauses;
+}
 
 /* Only a call's first failure is reported. */
 static int fail(const char *what, const char *detail)
 {
-    if (!all->failed)
-        fprintf(stderr, "%s: OpenCL: %s%s\n", all->caller, what, detail);
-    all->failed = 1;
+    if (!common->failed && common->caller)
+        fprintf(stderr, "%s: OpenCL: %s%s\n", common->caller, what, detail);
+    common->failed = 1;
     return 0;
 }
 
@@ -83,13 +97,6 @@ static int good(cl_int status, const char *call)
 
 #define CALL(function, ...) good(function(__VA_ARGS__), #function)
 #define ASK(device, what, answer) CALL(clGetDeviceInfo, device, what, sizeof answer, &answer, NULL)
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 /* 0 for a device that will not do. A GPU is best, and one with memory of its own is likely the faster. */
 static int merit(cl_platform_id platform, cl_device_id device)
@@ -115,6 +122,7 @@ static int open_device(void)
     cl_uint platform_count = 0, device_count;
     cl_int status;
     int best = 0;
+    const double started = lw_now();
     if (clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count) != CL_SUCCESS)
         return fail("no driver is installed", "");
     for (cl_uint p = 0; p < platform_count && p < MOST_PLATFORMS; p++) {
@@ -124,29 +132,30 @@ static int open_device(void)
         for (cl_uint d = 0; d < device_count && d < MOST_DEVICES; d++) {
             int own = merit(platforms[p], devices[d]);
             if (own > best)
-                best = own, all->device = devices[d];
+                best = own, all->own.device = devices[d];
         }
     }
-    if (!best || all->failed)
+    if (!best || common->failed)
         return fail("no device was found", getenv("LOOPWRIGHT_OPENCL_DEVICE") ? " for LOOPWRIGHT_OPENCL_DEVICE" : "");
     all->is_processor = best == 2;
-    all->context = clCreateContext(NULL, 1, &all->device, NULL, NULL, &status);
+    all->own.context = clCreateContext(NULL, 1, &all->own.device, NULL, NULL, &status);
     if (!good(status, "clCreateContext"))
         return 0;
-    all->queue = clCreateCommandQueue(all->context, all->device, 0, &status);
+    all->own.queue = clCreateCommandQueue(all->own.context, all->own.device, 0, &status);
+    LW_NOTE("opening_seconds", lw_now() - started);
     if (good(status, "clCreateCommandQueue"))
         return 1;
-    CALL(clReleaseContext, all->context);
-    all->queue = NULL;
+    CALL(clReleaseContext, all->own.context);
+    all->own.queue = NULL;
     return 0;
 }
 
 static int suits(int needs)
 {
     cl_device_fp_config single, wide = 0;
-    if (!ASK(all->device, CL_DEVICE_SINGLE_FP_CONFIG, single))
+    if (!ASK(all->call.device, CL_DEVICE_SINGLE_FP_CONFIG, single))
         return 0;
-    if (needs & LW_DOUBLES && !(ASK(all->device, CL_DEVICE_DOUBLE_FP_CONFIG, wide) && wide))
+    if (needs & LW_DOUBLES && !(ASK(all->call.device, CL_DEVICE_DOUBLE_FP_CONFIG, wide) && wide))
         return fail("the device has no double precision", "");
     const char *remedy = ", so results would differ; port with --reassociate to allow that";
     if (needs & LW_DENORMALS && !(single & CL_FP_DENORM))
@@ -160,9 +169,9 @@ static void report_build(cl_program built)
 {
     size_t size = 0;
     char *log = NULL;
-    if (CALL(clGetProgramBuildInfo, built, all->device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size)
+    if (CALL(clGetProgramBuildInfo, built, all->call.device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size)
         && (log = calloc(size + 1, 1))
-        && CALL(clGetProgramBuildInfo, built, all->device, CL_PROGRAM_BUILD_LOG, size, log, NULL)) {
+        && CALL(clGetProgramBuildInfo, built, all->call.device, CL_PROGRAM_BUILD_LOG, size, log, NULL)) {
         char *line = strstr(log, "error") ? strstr(log, "error") : log;
         line[strcspn(line, "\n")] = 0;
         fail("the kernels do not compile: ", line);
@@ -174,31 +183,133 @@ static void build(const lw_program *program)
 {
     cl_int status;
     const char *source = program->source;
-    cl_program built = clCreateProgramWithSource(all->context, 1, &source, NULL, &status);
+    cl_program built = clCreateProgramWithSource(all->call.context, 1, &source, NULL, &status);
     if (!good(status, "clCreateProgramWithSource"))
         return;
     const char *options = program->needs & LW_DIVISION ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
-    status = clBuildProgram(built, 1, &all->device, options, NULL, NULL);
+    status = clBuildProgram(built, 1, &all->call.device, options, NULL, NULL);
     if (status == CL_BUILD_PROGRAM_FAILURE)
         report_build(built);
     good(status, "clBuildProgram");
-    for (int at = 0; at < program->count && !all->failed; at++) {
-        if (!program->kernels[at])
-            program->kernels[at] = clCreateKernel(built, program->names[at], &status);
+    for (int at = 0; at < program->count && !common->failed; at++) {
+        if (!all->call.kernels[at])
+            all->call.kernels[at] = clCreateKernel(built, program->names[at], &status);
         good(status, "clCreateKernel");
     }
     CALL(clReleaseProgram, built); /* its kernels keep it */
 }
 
-void lw_begin(const char *caller, const lw_program *program)
+static void take_turn(const char *caller)
 {
-    pthread_mutex_lock(&all->lock);
-    all->caller = caller, all->program = program, all->failed = all->queued = 0;
-    double started = now();
-    if (!all->queue && open_device())
-        NOTE("opening_seconds", now() - started);
-    if (all->queue && !program->kernels[program->count - 1] && suits(program->needs))
+    pthread_mutex_lock(&common->lock);
+    common->caller = caller, common->failed = all->queued = 0;
+}
+
+static void prepare(const lw_program *program)
+{
+    if (!common->failed && !all->call.kernels[program->count - 1] && suits(program->needs))
         build(program);
+}
+
+LW_WEAK void lw_begin(const char *caller, const lw_program *program)
+{
+    take_turn(caller);
+    if (!all->own.queue)
+        open_device();
+    all->call = all->own, all->call.kernels = program->kernels;
+    prepare(program);
+}
+
+#define ASK_QUEUE(queue, what, answer) CALL(clGetCommandQueueInfo, queue, what, sizeof answer, &answer, NULL)
+
+/* A failure is left for the call that follows to report. */
+LW_WEAK int lw_wants_threads(cl_command_queue queue)
+{
+    const char *shape = getenv("LOOPWRIGHT_OPENCL_SHAPE");
+    cl_device_id device;
+    cl_device_type type;
+    if (shape && (!strcmp(shape, "gpu") || !strcmp(shape, "cpu")))
+        return !strcmp(shape, "gpu");
+    take_turn(NULL);
+    if (!queue && (all->own.queue || open_device()))
+        queue = all->own.queue;
+    const int wanted = queue && ASK_QUEUE(queue, CL_QUEUE_DEVICE, device) && ASK(device, CL_DEVICE_TYPE, type)
+                       && !(type & CL_DEVICE_TYPE_CPU);
+    pthread_mutex_unlock(&common->lock);
+    return wanted;
+}
+
+/* The kernels for the call's context and device. They keep the context, so no other can get its address. */
+static cl_kernel *guest_kernels(const lw_program *program)
+{
+    lw_guest *guests = program->guests, *own = guests;
+    while (own < guests + LW_MOST_GUESTS - 1 && (own->context != all->call.context || own->device != all->call.device))
+        own++;
+    lw_guest found = *own;
+    if (found.context != all->call.context || found.device != all->call.device) {
+        if (!found.kernels && !(found.kernels = calloc((size_t)program->count, sizeof(cl_kernel))))
+            return fail("the host is out of memory", ""), NULL;
+        for (int at = 0; at < program->count && found.kernels[at]; at++)
+            clReleaseKernel(found.kernels[at]), found.kernels[at] = NULL;
+        found.context = all->call.context, found.device = all->call.device;
+    }
+    memmove(guests + 1, guests, (size_t)(own - guests) * sizeof *guests);
+    return (*guests = found).kernels;
+}
+
+/* On a queue that is out of order, what follows then waits for all that came before. */
+static void keep_order(void)
+{
+    if (all->call.out_of_order && !common->failed)
+        CALL(clEnqueueBarrierWithWaitList, all->call.queue, 0, NULL, NULL);
+}
+
+LW_WEAK void lw_begin_on_device(const char *caller, const lw_program *program, cl_command_queue queue)
+{
+    cl_command_queue_properties properties = 0;
+    take_turn(caller);
+    all->call.queue = queue, all->call.is_callers = 1;
+    if (ASK_QUEUE(queue, CL_QUEUE_DEVICE, all->call.device) && ASK_QUEUE(queue, CL_QUEUE_CONTEXT, all->call.context)
+        && ASK_QUEUE(queue, CL_QUEUE_PROPERTIES, properties))
+        all->call.kernels = guest_kernels(program);
+    all->call.out_of_order = !!(properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE);
+    prepare(program);
+    keep_order();
+}
+
+/* The bytes of an extent within the buffer that its own is part of. Returns NULL where it does not fit. */
+static cl_mem locate(const lw_extent *extent, cl_context context, size_t *start, size_t *bytes)
+{
+    cl_mem buffer = extent->buffer, parent;
+    cl_context owner;
+    size_t size, offset;
+#define ASK_BUFFER(what, answer) !clGetMemObjectInfo(buffer, what, sizeof answer, &answer, NULL)
+    if (!(buffer && ASK_BUFFER(CL_MEM_CONTEXT, owner) && ASK_BUFFER(CL_MEM_SIZE, size)
+          && ASK_BUFFER(CL_MEM_OFFSET, offset) && ASK_BUFFER(CL_MEM_ASSOCIATED_MEMOBJECT, parent)))
+        return NULL;
+    const size_t low = extent->origin + (size_t)extent->low, high = extent->origin + (size_t)extent->high;
+    if (owner != context || low > high || high >= size / extent->element)
+        return NULL;
+    *start = offset + low * extent->element, *bytes = (high - low + 1) * extent->element;
+    return parent ? parent : buffer;
+}
+
+LW_WEAK int lw_fit(cl_command_queue queue, int count, const lw_extent *extents)
+{
+    cl_context context;
+    size_t starts[2], bytes[2];
+    if (clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL))
+        return 1; /* lw_begin_on_device reports it */
+    for (const lw_extent *own = extents; own < extents + count; own++) {
+        const cl_mem whole = locate(own, context, starts, bytes);
+        if (!whole)
+            return 0;
+        for (const lw_extent *other = extents; other < own; other++)
+            if ((own->written || other->written) && locate(other, context, starts + 1, bytes + 1) == whole
+                && lw_overlap((void *)starts[0], bytes[0], (void *)starts[1], bytes[1]))
+                return 0;
+    }
+    return 1;
 }
 
 static slot *slot_at(int number)
@@ -208,7 +319,7 @@ static slot *slot_at(int number)
         all->slots = slots;
     else
         fail("the host is out of memory", "");
-    return all->failed ? NULL : all->slots + number;
+    return common->failed ? NULL : all->slots + number;
 }
 
 /* OpenCL has no call for pinned memory, but drivers pin a mapped buffer that they allocated on the host. */
@@ -216,13 +327,13 @@ static int lw_pin(lw_pinned *memory, size_t bytes)
 {
     cl_int status;
     if (memory->start)
-        clEnqueueUnmapMemObject(all->queue, memory->owner, memory->start, 0, NULL, NULL);
+        clEnqueueUnmapMemObject(all->own.queue, memory->owner, memory->start, 0, NULL, NULL);
     if (memory->owner)
         clReleaseMemObject(memory->owner);
     memory->start = NULL;
-    memory->owner = clCreateBuffer(all->context, CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &status);
+    memory->owner = clCreateBuffer(all->own.context, CL_MEM_ALLOC_HOST_PTR, bytes, NULL, &status);
     if (!status)
-        memory->start = clEnqueueMapBuffer(all->queue, memory->owner, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes,
+        memory->start = clEnqueueMapBuffer(all->own.queue, memory->owner, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0, bytes,
                                            0, NULL, NULL, &status);
     memory->bytes = status ? 0 : bytes;
     return status;
@@ -230,12 +341,19 @@ static int lw_pin(lw_pinned *memory, size_t bytes)
 
 static int lw_enter_thread(void) { return CL_SUCCESS; }
 
-static int lw_start_copy(lw_event *event, lw_buffer buffer, size_t offset, char *pinned, size_t bytes, int to_device)
+static int lw_is_pinned(const char *start, size_t bytes) { return (void)start, (void)bytes, 0; }
+
+/* OpenCL does not define what two queues do to one buffer at once, so no launch is sliced. */
+static int lw_start_copy(lw_event *event, lw_chunk chunk, char *pinned, int after)
 {
-    cl_int status = to_device
-                        ? clEnqueueWriteBuffer(all->queue, buffer, CL_FALSE, offset, bytes, pinned, 0, NULL, event)
-                        : clEnqueueReadBuffer(all->queue, buffer, CL_FALSE, offset, bytes, pinned, 0, NULL, event);
-    return status ? status : clFlush(all->queue);
+    const cl_command_queue queue = all->own.queue;
+    const cl_mem buffer = chunk.of->buffer;
+    const size_t offset = chunk.of->skew + chunk.offset;
+    cl_int status = chunk.direction == LW_TO_DEVICE
+                        ? clEnqueueWriteBuffer(queue, buffer, CL_FALSE, offset, chunk.bytes, pinned, 0, NULL, event)
+                        : clEnqueueReadBuffer(queue, buffer, CL_FALSE, offset, chunk.bytes, pinned, 0, NULL, event);
+    (void)after;
+    return status ? status : clFlush(queue);
 }
 
 static int lw_await(lw_event *event)
@@ -247,38 +365,56 @@ static int lw_await(lw_event *event)
     return status;
 }
 
-static void transfer_all(int to_device)
+static void lw_check_transfer(int status) { good(status, "a transfer"); }
+
+static int lw_move_one(lw_transfer *transfer, int direction)
 {
-    double started = now();
-    size_t bytes = lw_total(&all->stage, to_device);
-    if (!all->failed)
-        good(lw_move(&all->stage, to_device), "a transfer");
-    NOTE(to_device ? "upload_seconds" : "download_seconds", now() - started);
-    NOTE(to_device ? "upload_bytes" : "download_bytes", (double)bytes);
+    return lw_run_move(common->stage.lanes, transfer, 1, direction, lw_unsliced);
 }
 
-cl_mem lw_scratch(int number, size_t bytes)
+static void move_arrays(int direction)
 {
-    slot *own = slot_at(number);
+    if (!common->failed)
+        lw_check_transfer(lw_move_arrays(&common->stage, direction, lw_unsliced));
+}
+
+static lw_buffer lw_allocate(size_t bytes)
+{
     cl_int status;
-    if (own && (!own->kept || own->kept_bytes < bytes)) {
-        if (own->kept)
-            CALL(clReleaseMemObject, own->kept);
-        own->kept = clCreateBuffer(all->context, CL_MEM_READ_WRITE, bytes ? bytes : 1, NULL, &status);
-        own->kept_bytes = good(status, "clCreateBuffer") ? bytes : 0;
+    cl_mem buffer = clCreateBuffer(all->call.context, CL_MEM_READ_WRITE, bytes ? bytes : 1, NULL, &status);
+    return good(status, "clCreateBuffer") ? buffer : NULL;
+}
+
+static void lw_release(lw_buffer buffer) { clReleaseMemObject(buffer); }
+
+LW_WEAK cl_mem lw_scratch(int number, size_t bytes)
+{
+    slot *place = slot_at(number);
+    if (!place)
+        return NULL;
+    scratch *own = all->call.is_callers ? &place->lent : &place->kept;
+    if (!own->buffer || own->bytes < bytes) {
+        if (own->buffer)
+            lw_release(own->buffer);
+        own->buffer = lw_allocate(bytes), own->bytes = bytes;
     }
-    return all->failed ? NULL : own->kept;
+    return own->buffer;
+}
+
+/* The device then works on the host's memory, so no array is ever resident. */
+static int shares_memory(void)
+{
+    const char *copy = getenv("LOOPWRIGHT_OPENCL_COPY");
+    return all->is_processor && !(copy && !strcmp(copy, "1"));
 }
 
 /* Arrays that are only read may overlap, which OpenCL does not allow of buffers. */
 static int may_stay(const void *start, size_t bytes)
 {
-    const char *copy = getenv("LOOPWRIGHT_OPENCL_COPY");
     for (slot *other = all->slots; other < all->slots + all->slot_count; other++)
-        if (other->in_place && (uintptr_t)start < (uintptr_t)other->start + other->bytes
-            && (uintptr_t)other->start < (uintptr_t)start + bytes)
+        if (other->in_place && lw_overlap(start, bytes, other->start, other->bytes))
             return 0;
-    return all->is_processor && !(copy && !strcmp(copy, "1"));
+    return shares_memory();
 }
 
 /* What the nest both reads and writes is saved first. The rest the original would write again. */
@@ -298,20 +434,24 @@ static cl_mem in_place(slot *own)
         memcpy(own->saved, own->start, own->bytes);
     }
     cl_mem_flags access = own->use & LW_WRITTEN ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY;
-    own->in_place = clCreateBuffer(all->context, access | CL_MEM_USE_HOST_PTR, own->bytes, own->start, &status);
+    own->in_place = clCreateBuffer(all->own.context, access | CL_MEM_USE_HOST_PTR, own->bytes, own->start, &status);
     good(status, "clCreateBuffer");
     return own->in_place;
 }
 
-cl_mem lw_aligned_array(int number, const void *start, size_t element, size_t bytes, int use, size_t skew)
+LW_WEAK cl_mem lw_aligned_array(int number, const void *start, size_t element, size_t bytes, int use, size_t skew)
 {
-    cl_mem buffer = lw_scratch(number, lw_padded(skew + bytes));
-    if (buffer && !lw_stage_array(&all->stage, number, start, element, bytes, use, buffer, skew))
-        fail("the host is out of memory", "");
-    return buffer;
+    slot *place = slot_at(number);
+    lw_transfer *own = place ? lw_stage_array(&common->stage, number, start, element, bytes, use) : NULL;
+    if (!own)
+        return fail("the host is out of memory", ""), NULL;
+    if (shares_memory() || !lw_place_in_resident(own))
+        own->buffer = lw_scratch(number, lw_padded(skew + bytes)), own->skew = skew;
+    place->offset = ((long)own->skew - (long)skew) / (long)element;
+    return own->buffer;
 }
 
-cl_mem lw_array(int number, const void *start, size_t element, size_t bytes, int use)
+LW_WEAK cl_mem lw_array(int number, const void *start, size_t element, size_t bytes, int use)
 {
     slot *own = slot_at(number);
     if (!own || !may_stay(start, bytes))
@@ -320,35 +460,39 @@ cl_mem lw_array(int number, const void *start, size_t element, size_t bytes, int
     return in_place(own);
 }
 
-void lw_rows(int number, long pitch, long width) { lw_stage_rows(&all->stage, number, pitch, width); }
+LW_WEAK long lw_offset(int number) { return common->failed ? 0 : all->slots[number].offset; }
 
-void lw_upload(void)
+LW_WEAK void lw_rows(int number, long pitch, long width) { lw_stage_rows(&common->stage, number, pitch, width); }
+
+LW_WEAK void lw_upload(void)
 {
-    transfer_all(1);
-    all->started = now();
+    lw_ready_residents(common);
+    move_arrays(LW_TO_DEVICE);
+    all->started = lw_now();
 }
 
-void lw_launch(int number, long across, long down, long deep, int wide, int high, const lw_argument *arguments)
+LW_WEAK void lw_launch(int number, long across, long down, long deep, int wide, int high, const lw_argument *arguments)
 {
-    if (all->failed || !across || !down || !deep)
+    if (common->failed || !across || !down || !deep)
         return;
-    cl_kernel kernel = all->program->kernels[number];
+    cl_kernel kernel = all->call.kernels[number];
     size_t block[3] = {(size_t)wide, (size_t)high, 1};
     size_t grid[3] = {(size_t)across * block[0], (size_t)down * block[1], (size_t)deep};
     for (cl_uint at = 0; arguments[at].value; at++)
         if (!CALL(clSetKernelArg, kernel, at, arguments[at].size, arguments[at].value))
             return;
-    CALL(clEnqueueNDRangeKernel, all->queue, kernel, 3, NULL, grid, block, 0, NULL, NULL);
+    CALL(clEnqueueNDRangeKernel, all->call.queue, kernel, 3, NULL, grid, block, 0, NULL, NULL);
+    keep_order();
     /* A queue holds memory for each launch that waits in it. */
-    if (++all->queued % MOST_QUEUED == 0)
-        CALL(clFinish, all->queue);
+    if (!all->call.is_callers && ++all->queued % MOST_QUEUED == 0)
+        CALL(clFinish, all->own.queue);
 }
 
-int lw_flag(cl_mem flag)
+LW_WEAK int lw_flag(cl_mem flag)
 {
     cl_int value = 0;
-    return !all->failed
-           && CALL(clEnqueueReadBuffer, all->queue, flag, CL_TRUE, 0, sizeof value, &value, 0, NULL, NULL) && value;
+    return !common->failed
+           && CALL(clEnqueueReadBuffer, all->call.queue, flag, CL_TRUE, 0, sizeof value, &value, 0, NULL, NULL) && value;
 }
 
 /* Nothing is copied to the caller until every kernel has succeeded. Mapping an array that was changed in place
@@ -356,38 +500,50 @@ int lw_flag(cl_mem flag)
 static void collect(slot *first, slot *end)
 {
     cl_int status;
-    for (slot *own = first; own < end && !all->failed; own++)
+    for (slot *own = first; own < end && !common->failed; own++)
         if (own->use & LW_WRITTEN) {
-            own->mapped = clEnqueueMapBuffer(all->queue, own->in_place, CL_TRUE, CL_MAP_READ, 0, own->bytes, 0, NULL,
-                                             NULL, &status);
+            own->mapped = clEnqueueMapBuffer(all->own.queue, own->in_place, CL_TRUE, CL_MAP_READ, 0, own->bytes, 0,
+                                             NULL, NULL, &status);
             good(status, "clEnqueueMapBuffer");
         }
-    transfer_all(0);
-    lw_clear_stage(&all->stage);
+    move_arrays(LW_TO_HOST);
+    lw_finish_call(common, common->failed);
 }
 
-int lw_end(void)
+LW_WEAK int lw_end(void)
 {
     slot *first = all->slots, *end = first ? first + all->slot_count : NULL;
-    if (all->queue)
-        CALL(clFinish, all->queue);
-    NOTE("kernel_seconds", now() - all->started);
+    if (all->own.queue)
+        CALL(clFinish, all->own.queue);
+    LW_NOTE("kernel_seconds", lw_now() - all->started);
     collect(first, end);
     /* A failure from here on is reported, but the results stand. */
-    int failed = all->failed;
+    int failed = common->failed;
     for (slot *own = first; own < end; own++)
         if (own->mapped)
-            CALL(clEnqueueUnmapMemObject, all->queue, own->in_place, own->mapped, 0, NULL, NULL);
-    if (all->queue)
-        CALL(clFinish, all->queue);
+            CALL(clEnqueueUnmapMemObject, all->own.queue, own->in_place, own->mapped, 0, NULL, NULL);
+    if (all->own.queue)
+        CALL(clFinish, all->own.queue);
     for (slot *own = first; own < end; own++) {
         if (own->in_place)
             CALL(clReleaseMemObject, own->in_place);
         if (own->in_place && failed && own->use & LW_READ && own->use & LW_WRITTEN)
             memcpy(own->start, own->saved, own->bytes);
-        own->in_place = NULL, own->mapped = NULL, own->use = 0;
+        own->in_place = NULL, own->mapped = NULL, own->use = 0, own->offset = 0;
     }
-    pthread_mutex_unlock(&all->lock);
+    pthread_mutex_unlock(&common->lock);
+    return failed ? LW_FAILED : 0;
+}
+
+LW_WEAK int lw_end_on_device(void)
+{
+    const int failed = common->failed;
+    for (int at = 0; at < all->slot_count; at++) {
+        if (all->slots[at].lent.buffer)
+            lw_release(all->slots[at].lent.buffer); /* OpenCL keeps it for the kernels that are queued */
+        all->slots[at].lent.buffer = NULL;
+    }
+    pthread_mutex_unlock(&common->lock);
     return failed ? LW_FAILED : 0;
 }
 
@@ -398,9 +554,9 @@ int main(void)
     char name[TEXT], family[TEXT], version[TEXT];
     cl_platform_id platform;
     cl_device_type type;
-    all->caller = "lw_device";
-    if (!(open_device() && ASK(all->device, CL_DEVICE_NAME, name) && ASK(all->device, CL_DEVICE_TYPE, type)
-          && ASK(all->device, CL_DEVICE_PLATFORM, platform) && ASK(all->device, CL_DRIVER_VERSION, version)
+    common->caller = "lw_device";
+    if (!(open_device() && ASK(all->own.device, CL_DEVICE_NAME, name) && ASK(all->own.device, CL_DEVICE_TYPE, type)
+          && ASK(all->own.device, CL_DEVICE_PLATFORM, platform) && ASK(all->own.device, CL_DRIVER_VERSION, version)
           && CALL(clGetPlatformInfo, platform, CL_PLATFORM_NAME, sizeof family, family, NULL)))
         return 1;
     version[strcspn(version, "+ ")] = 0;

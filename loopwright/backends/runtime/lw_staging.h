@@ -4,6 +4,9 @@
  * the device drains it. So arrays are cut into chunks, and several threads each pass chunks through two pinned
  * buffers of their own: one is being copied by the thread while the other is on the bus.
  *
+ * A launch may be cut into slices of blocks. A slice then starts once its part of each array has arrived, and
+ * its results return while later slices' inputs go the other way.
+ *
  * The file that includes this first defines the types lw_buffer and lw_event, and then the functions that are
  * only declared here.
  */
@@ -14,13 +17,25 @@
 #include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <time.h>
 
 #include "lw_launch.h"
+
+#ifndef LOOPWRIGHT_CHECK
+#define LW_NOTE(name, value) ((void)(value))
+#else
+#ifdef __cplusplus
+extern "C"
+#endif
+    void loopwright_note(const char *name, double value);
+#define LW_NOTE loopwright_note
+#endif
 
 #ifndef LW_CHUNK
 #define LW_CHUNK ((size_t)1 << 20)
 #endif
-enum { LW_MOST_LANES = 16 };
+enum { LW_MOST_LANES = 16, LW_MOST_SLICES = 16 };
+enum { LW_TO_HOST, LW_TO_DEVICE };
 
 /* It only grows, and is kept for the next call. */
 typedef struct {
@@ -30,73 +45,148 @@ typedef struct {
 } lw_pinned;
 
 typedef struct {
-    int use; /* 0 where the call in progress has no array to move in this slot */
+    int use; /* 0 where the call in progress has no array in this slot */
     char *start;
     size_t bytes, element; /* of all of it, and of one element */
     lw_buffer buffer;
-    size_t skew;         /* where the array starts in its buffer */
-    size_t pitch, width; /* only the first `width` of every `pitch` bytes are results; 0 where all are */
-    lw_pinned saved;     /* the old values of an array that is both sent and written */
+    size_t skew;                  /* where the array starts in its buffer */
+    size_t pitch, width;          /* only the first `width` of every `pitch` bytes are results; 0 where all are */
+    long stride, first, end;      /* block b touches only bytes `first` up to `end`, b strides on; 0 if unknown */
+    size_t taken[2];              /* by direction: the bytes that lanes have taken */
+    int direct;                   /* the device copies it by itself, since the caller has pinned it */
+    struct lw_resident *resident; /* that it is part of; it then does not move with the call */
+    lw_pinned saved;              /* the old values of an array that is both sent and written */
 } lw_transfer;
 
-struct lw_stage;
-
-/* One thread's part of the work. */
+/* What one thread moves chunks with. */
 typedef struct {
-    struct lw_stage *stage;
+    struct lw_move *move;
     lw_pinned ring;
     lw_event events[2];
-    int status;
 } lw_lane;
 
-typedef struct lw_stage {
+typedef struct {
     lw_transfer *transfers; /* by slot */
-    int count, to_device;
-    size_t chunk, taken; /* the bytes of a chunk, and how many chunks the lanes have taken */
+    int count;
+    double seconds[2]; /* by direction, in the call in progress */
     lw_lane lanes[LW_MOST_LANES];
 } lw_stage;
 
-/* These return the device's own status, which is 0 for success. Only lw_pin is left to the calling thread. */
-static int lw_pin(lw_pinned *memory, size_t bytes);
-static int lw_enter_thread(void);
-static int lw_start_copy(lw_event *event, lw_buffer buffer, size_t offset, char *pinned, size_t bytes,
-                         int to_device);
-static int lw_await(lw_event *event); /* at once where no copy was started */
-
-static inline size_t lw_least(size_t a, size_t b) { return a < b ? a : b; }
-static inline int lw_is_updated(const lw_transfer *own) { return own->use & LW_WRITTEN && own->use != LW_WRITTEN; }
-
-static inline size_t lw_moving(const lw_transfer *own, int to_device)
-{
-    return own->use & (to_device ? LW_READ | LW_KEPT : LW_WRITTEN) ? own->bytes : 0;
-}
-
-static inline size_t lw_total(const lw_stage *stage, int to_device)
-{
-    size_t total = 0;
-    for (int at = 0; at < stage->count; at++)
-        total += lw_moving(stage->transfers + at, to_device);
-    return total;
-}
+typedef struct {
+    int count;
+    long blocks; /* of each but the last */
+    int (*launch)(void *closure, int slice);
+    void *closure;
+} lw_slices;
 
 typedef struct {
     lw_transfer *of; /* NULL once all are taken */
     size_t offset, bytes;
+    int direction, slice;
 } lw_chunk;
 
-static inline lw_chunk lw_take(lw_stage *stage)
+/* The work that the lanes share. Without a launch it is one slice, in one direction. */
+typedef struct lw_move {
+    lw_transfer *transfers, *end;
+    lw_slices slices;
+    size_t chunk;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    int slice[2];               /* by direction: the first that may have chunks left */
+    int unsent[LW_MOST_SLICES]; /* chunks that are taken, and not yet queued for the device */
+    int launched, direction, status;
+} lw_move;
+
+/* These return the device's own status, which is 0 for success. Only lw_pin is left to the calling thread. */
+static int lw_pin(lw_pinned *memory, size_t bytes);
+static int lw_enter_thread(void);
+/* A copy to the host waits for the kernel of the slice `after`, unless that is negative. */
+static int lw_start_copy(lw_event *event, lw_chunk chunk, char *pinned, int after);
+static int lw_await(lw_event *event); /* at once where no copy was started */
+
+static int lw_is_pinned(const char *start, size_t bytes); /* by the caller */
+
+static inline double lw_now(void)
 {
-    size_t number = __atomic_fetch_add(&stage->taken, 1, __ATOMIC_RELAXED);
-    lw_chunk found = {NULL, 0, 0};
-    for (int at = 0; at < stage->count && !found.of; at++) {
-        size_t bytes = lw_moving(stage->transfers + at, stage->to_device);
-        size_t chunks = (bytes + stage->chunk - 1) / stage->chunk;
-        if (number < chunks) {
-            found.of = stage->transfers + at, found.offset = number * stage->chunk;
-            found.bytes = lw_least(stage->chunk, bytes - found.offset);
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static inline size_t lw_least(size_t a, size_t b) { return a < b ? a : b; }
+
+static inline int lw_overlap(const void *first, size_t first_bytes, const void *second, size_t second_bytes)
+{
+    const size_t a = (size_t)first, b = (size_t)second;
+    return a <= b ? b - a < first_bytes && second_bytes : a - b < second_bytes && first_bytes;
+}
+
+static inline size_t lw_moving(const lw_transfer *own, int direction)
+{
+    return !own->resident && own->use & (direction ? LW_READ | LW_KEPT : LW_WRITTEN) ? own->bytes : 0;
+}
+
+static inline int lw_is_updated(const lw_transfer *own)
+{
+    return lw_moving(own, LW_TO_HOST) && lw_moving(own, LW_TO_DEVICE);
+}
+
+/* The bytes that must be on the device before a slice runs, or that are final once it has. */
+static inline size_t lw_reach(const lw_slices *slices, const lw_transfer *own, int direction, int slice)
+{
+    const size_t bytes = lw_moving(own, direction);
+    if (slices->launch && own->stride <= 0)
+        return direction == LW_TO_DEVICE ? bytes : 0;
+    if (slice == slices->count - 1)
+        return bytes;
+    const long next = (slice + 1) * slices->blocks;
+    const long left = own->first + next * own->stride, needed = own->end + (next - 1) * own->stride;
+    return lw_least((size_t)lw_larger(0, direction == LW_TO_DEVICE ? lw_larger(left, needed) : left), bytes);
+}
+
+/* A transfer with bytes left to take in one of the first slices. */
+static inline lw_transfer *lw_pending(lw_move *move, int direction, int slices)
+{
+    for (int *slice = move->slice + direction; *slice < slices; ++*slice)
+        for (lw_transfer *own = move->transfers; own < move->end; own++)
+            if (own->taken[direction] < lw_reach(&move->slices, own, direction, *slice))
+                return own;
+    return NULL;
+}
+
+/* Notes what came of a lane's last chunk, launches the slices that have their inputs, and gives the next. */
+static inline lw_chunk lw_take(lw_move *move, lw_chunk last, int status)
+{
+    lw_chunk found = {NULL, 0, 0, 0, 0};
+    pthread_mutex_lock(&move->lock);
+    move->status = move->status ? move->status : status;
+    move->unsent[last.slice] -= last.of && last.direction == LW_TO_DEVICE;
+    while (!move->status) {
+        lw_transfer *sending = lw_pending(move, LW_TO_DEVICE, move->slices.count);
+        if (move->launched < move->slice[LW_TO_DEVICE] && !move->unsent[move->launched]) {
+            move->status = move->slices.launch ? move->slices.launch(move->slices.closure, move->launched) : 0;
+            move->launched++;
+            pthread_cond_broadcast(&move->changed);
+            continue;
         }
-        number -= chunks;
+        /* While there is anything to send, no lane waits for the latest kernel. */
+        lw_transfer *fetching = lw_pending(move, LW_TO_HOST, move->launched - !!sending);
+        if (sending || fetching) {
+            found.direction = move->direction = sending && fetching ? !move->direction : !!sending;
+            found.of = found.direction ? sending : fetching, found.slice = move->slice[found.direction];
+            found.offset = found.of->taken[found.direction];
+            found.bytes = lw_reach(&move->slices, found.of, found.direction, found.slice) - found.offset;
+            found.bytes = lw_least(found.bytes, found.of->direct ? 4 * move->chunk : move->chunk);
+            found.of->taken[found.direction] += found.bytes;
+            move->unsent[found.slice] += found.direction;
+        }
+        if (found.of || move->launched == move->slices.count || !move->slices.launch)
+            break;
+        pthread_cond_wait(&move->changed, &move->lock);
     }
+    if (move->status)
+        pthread_cond_broadcast(&move->changed);
+    pthread_mutex_unlock(&move->lock);
     return found;
 }
 
@@ -140,31 +230,30 @@ static inline void lw_deliver(lw_chunk chunk, const char *pinned)
 static inline void *lw_run_lane(void *given)
 {
     lw_lane *lane = (lw_lane *)given;
-    lw_stage *stage = lane->stage;
-    lw_chunk before = {NULL, 0, 0};
-    lane->status = lw_enter_thread();
-    for (int half = 0; !lane->status; half = !half) {
-        const lw_chunk next = lw_take(stage);
+    lw_chunk before = {NULL, 0, 0, 0, 0};
+    int status = lw_enter_thread(), half = 0;
+    do {
+        const lw_chunk next = lw_take(lane->move, before, status);
         if (next.of) {
-            char *pinned = lane->ring.start + (size_t)half * LW_CHUNK;
-            if (stage->to_device && lw_is_updated(next.of))
+            char *own = next.of->start + next.offset;
+            char *pinned = next.of->direct ? own : lane->ring.start + (size_t)half * LW_CHUNK;
+            if (next.direction == LW_TO_DEVICE && lw_is_updated(next.of))
                 pinned = next.of->saved.start + next.offset;
-            if (stage->to_device)
-                memcpy(pinned, next.of->start + next.offset, next.bytes);
-            lane->status = lw_start_copy(lane->events + half, next.of->buffer, next.of->skew + next.offset, pinned,
-                                         next.bytes, stage->to_device);
+            if (next.direction == LW_TO_DEVICE && pinned != own)
+                memcpy(pinned, own, next.bytes);
+            status = lw_start_copy(lane->events + half, next, pinned, lane->move->slices.launch ? next.slice : -1);
         }
+        half = !half;
         if (before.of) {
-            const int status = lw_await(lane->events + !half);
-            if (!status && !stage->to_device)
-                lw_deliver(before, lane->ring.start + (size_t)!half * LW_CHUNK);
-            lane->status = lane->status ? lane->status : status;
+            const int copied = lw_await(lane->events + half);
+            status = status ? status : copied;
+            if (!status && before.direction == LW_TO_HOST && !before.of->direct)
+                lw_deliver(before, lane->ring.start + (size_t)half * LW_CHUNK);
         }
-        if (!(before = next).of)
-            break;
-    }
-    for (int half = 0; half < 2 && lane->status; half++)
-        lw_await(lane->events + half); /* so that no copy outlives the call */
+        before = next;
+    } while (before.of);
+    if (status)
+        lw_take(lane->move, before, status); /* so that the move knows of it */
     return NULL;
 }
 
@@ -180,40 +269,59 @@ static inline int lw_lanes_for(size_t bytes)
     return lanes;
 }
 
-/* Returns 0, or the status of a failure. What the original would read is then as it was before the call. */
-static inline int lw_move(lw_stage *stage, int to_device)
+/* Returns 0, or the status of a failure. With a launch, both directions are moved. */
+static inline int lw_run_move(lw_lane *lanes, lw_transfer *transfers, int count, int direction, lw_slices slices)
 {
-    const size_t total = lw_total(stage, to_device);
-    const int lanes = total ? lw_lanes_for(total) : 0;
+    lw_move move;
     pthread_t threads[LW_MOST_LANES];
     sigset_t every, mask;
-    int status = 0, started = 1;
-    stage->to_device = to_device, stage->taken = 0;
-    stage->chunk = total < 8 * LW_CHUNK ? LW_CHUNK / 4 : LW_CHUNK;
-    for (lw_transfer *own = stage->transfers; own < stage->transfers + stage->count && !status; own++)
+    size_t total = 0, staged = 0;
+    int started = 1;
+    memset(&move, 0, sizeof move);
+    move.transfers = transfers, move.end = count ? transfers + count : transfers, move.slices = slices;
+    if (!slices.launch) /* the other direction is done */
+        move.slice[!direction] = 1, move.launched = direction == LW_TO_HOST;
+    for (lw_transfer *own = move.transfers; own < move.end && !move.status; own++) {
+        size_t bytes = lw_moving(own, direction) - own->taken[direction];
+        bytes += slices.launch ? lw_moving(own, !direction) : 0;
+        /* Asking takes as long as copying a small array. */
+        own->direct = bytes >= LW_CHUNK / 4 && !lw_is_updated(own) && !own->pitch
+                      && lw_is_pinned(own->start, own->bytes);
+        total += bytes, staged += own->direct ? 0 : bytes;
         if (lw_is_updated(own) && own->saved.bytes < own->bytes)
-            status = lw_pin(&own->saved, own->bytes);
-    for (lw_lane *lane = stage->lanes; lane < stage->lanes + lanes && !status; lane++) {
-        lane->stage = stage;
-        status = lane->ring.bytes ? 0 : lw_pin(&lane->ring, 2 * LW_CHUNK);
+            move.status = lw_pin(&own->saved, own->bytes);
     }
-    if (status || !lanes)
-        return status;
+    const int wanted = total || slices.launch ? lw_lanes_for(staged) : 0;
+    move.chunk = total < 8 * LW_CHUNK ? LW_CHUNK / 4 : LW_CHUNK;
+    for (lw_lane *lane = lanes; lane < lanes + wanted && !move.status; lane++) {
+        lane->move = &move;
+        move.status = lane->ring.bytes ? 0 : lw_pin(&lane->ring, 2 * LW_CHUNK);
+    }
+    if (move.status || !wanted)
+        return move.status;
+    pthread_mutex_init(&move.lock, NULL), pthread_cond_init(&move.changed, NULL);
     /* The program's signals stay with its own threads. Where one cannot start, the others take its chunks. */
     sigfillset(&every);
     pthread_sigmask(SIG_SETMASK, &every, &mask);
-    while (started < lanes && !pthread_create(threads + started, NULL, lw_run_lane, stage->lanes + started))
+    while (started < wanted && !pthread_create(threads + started, NULL, lw_run_lane, lanes + started))
         started++;
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
-    lw_run_lane(stage->lanes);
-    for (int at = 0; at < started; at++) {
-        if (at)
-            pthread_join(threads[at], NULL);
-        status = status ? status : stage->lanes[at].status;
-    }
-    for (lw_transfer *own = stage->transfers; own < stage->transfers + stage->count; own++)
-        if (status && !to_device && lw_is_updated(own) && own->use & LW_READ)
-            memcpy(own->start, own->saved.start, own->bytes);
+    lw_run_lane(lanes);
+    while (--started)
+        pthread_join(threads[started], NULL);
+    pthread_mutex_destroy(&move.lock), pthread_cond_destroy(&move.changed);
+    return move.status;
+}
+
+static const lw_slices lw_unsliced = {1, 0, NULL, NULL};
+
+/* Moves what is left of the call's arrays, and times that. */
+static inline int lw_move_arrays(lw_stage *stage, int direction, lw_slices slices)
+{
+    const double started = lw_now();
+    const int status = lw_run_move(stage->lanes, stage->transfers, stage->count, direction, slices);
+    const double seconds = lw_now() - started;
+    stage->seconds[direction] += seconds, stage->seconds[!direction] += slices.launch ? seconds : 0;
     return status;
 }
 
@@ -228,30 +336,40 @@ static inline void *lw_grown(void *table, int *held, int count, size_t size)
     return more;
 }
 
-/* Notes an array for lw_move. Returns 0 where the host is out of memory. */
-static inline int lw_stage_array(lw_stage *stage, int slot, const void *start, size_t element, size_t bytes, int use,
-                                 lw_buffer buffer, size_t skew)
+/* Notes an array of the call, still without a buffer. Returns NULL where the host is out of memory. */
+static inline lw_transfer *lw_stage_array(lw_stage *stage, int slot, const void *start, size_t element, size_t bytes,
+                                          int use)
 {
-    lw_transfer *all = (lw_transfer *)lw_grown(stage->transfers, &stage->count, slot + 1, sizeof *all);
-    if (!all)
-        return 0;
-    stage->transfers = all;
-    all[slot].use = use, all[slot].start = (char *)(size_t)start, all[slot].bytes = bytes;
-    all[slot].element = element;
-    all[slot].buffer = buffer, all[slot].skew = skew, all[slot].pitch = all[slot].width = 0;
-    return 1;
+    lw_transfer *own = (lw_transfer *)lw_grown(stage->transfers, &stage->count, slot + 1, sizeof *own);
+    if (!own)
+        return NULL;
+    stage->transfers = own, own += slot;
+    own->use = use, own->start = (char *)(size_t)start, own->bytes = bytes, own->element = element;
+    return own;
 }
 
 static inline void lw_stage_rows(lw_stage *stage, int slot, long pitch, long width)
 {
-    if (slot < stage->count && pitch > width)
+    if (slot < stage->count && stage->transfers[slot].use && pitch > width)
         stage->transfers[slot].pitch = (size_t)pitch, stage->transfers[slot].width = (size_t)width;
 }
 
-static inline void lw_clear_stage(lw_stage *stage)
+/* Ends a call. After a failure, it puts back what the original would read. */
+static inline void lw_clear_stage(lw_stage *stage, int failed)
 {
-    for (int at = 0; at < stage->count; at++)
-        stage->transfers[at].use = 0;
+    size_t moved[2] = {0, 0};
+    for (int at = 0; at < stage->count; at++) {
+        lw_transfer *own = stage->transfers + at;
+        const lw_pinned saved = own->saved;
+        if (failed && own->taken[LW_TO_HOST] && own->use & LW_READ)
+            memcpy(own->start, saved.start, own->taken[LW_TO_HOST]);
+        moved[0] += own->taken[0], moved[1] += own->taken[1];
+        memset(own, 0, sizeof *own);
+        own->saved = saved;
+    }
+    LW_NOTE("upload_bytes", (double)moved[LW_TO_DEVICE]), LW_NOTE("upload_seconds", stage->seconds[LW_TO_DEVICE]);
+    LW_NOTE("download_bytes", (double)moved[LW_TO_HOST]), LW_NOTE("download_seconds", stage->seconds[LW_TO_HOST]);
+    stage->seconds[0] = stage->seconds[1] = 0;
 }
 
 #endif

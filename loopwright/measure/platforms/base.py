@@ -45,6 +45,7 @@ class Platform(ABC):
     name: ClassVar[str]
     most: ClassVar[int] = 200  # designs that are tried for one kernel
     first_run_seconds: ClassVar[float] = 120.0  # it may start a device, compile for it, or simulate one
+    data_prefix: ClassVar[str | None] = None  # of the calls that keep arrays on its device, if it has those
 
     def __init__(self, runner: Runner, threads: int) -> None:
         """`threads` is how many cores or ranks it may use."""
@@ -84,6 +85,14 @@ class Platform(ABC):
         the second, `$(DEFINES)` defines LOOPWRIGHT_CHECK. `$(CC)` and `$(CFLAGS)` are set. It may add to
         `CFLAGS` and `LDLIBS`, set `LAUNCH` (what starts a program) and `LINK`, and add targets of its own.
         """
+
+    def cmake(self, designs: Sequence[Design]) -> str | None:
+        """Its part of a CMakeLists.txt, which adds to the library `${port}`; None for no such file."""
+        return None
+
+    def other_settings(self, design: Design) -> Mapping[str, str]:
+        """By their labels, the variables under which `make check` checks a design again."""
+        return {}
 
     def prepare(self, folder: Path) -> None:
         """Called once before `launcher`, where `tools.runs`, with the folder that the harness starts in."""

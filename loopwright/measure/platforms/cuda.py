@@ -9,11 +9,13 @@ from itertools import islice
 from pathlib import Path
 
 from loopwright.backends.design import Design
+from loopwright.backends.gpu.host_files import CUDA_RUNTIME
 from loopwright.backends.gpu.space import Space
 from loopwright.frontend.compiler import first_error
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.platforms.base import Platform, Tools, Trial
+from loopwright.measure.platforms.gpu_usage import usage
 from loopwright.measure.sizes import USUAL_WORK
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.sandbox import Limits, Outcome
@@ -25,6 +27,8 @@ _DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvhost-ctrl", "/dev/nvgpu")
 _NO_NVCC = "nvcc, to compile CUDA ports for a GPU: install NVIDIA's CUDA Toolkit, and put it on PATH"
 _NO_GPU = "an NVIDIA GPU with its driver, to time and tune CUDA ports"
 _NO_CXX = "g++, to check CUDA ports without a GPU: apt install g++"
+
+_NVCC_FLAGS = "-O3 --prec-div=true --prec-sqrt=true --ftz=false -Xcompiler -fPIC"
 
 _PROBE = """\
 #include <stdio.h>
@@ -52,10 +56,10 @@ CUDA_ARCH = $(if $(filter gpu,$(CUDA_RUN)),-arch=native)
 OLDEST = $(firstword $(shell $(NVCC) --list-gpu-arch))
 CUDA_PTX = $(if $(CUDA_ARCH),-gencode arch=$(OLDEST)$(COMMA)code=$(OLDEST) -Wno-deprecated-gpu-targets)
 COMMA = ,
-NVCCFLAGS = -O3 $(CUDA_ARCH) --prec-div=true --prec-sqrt=true --ftz=false -Xcompiler -fPIC
+NVCCFLAGS = $(CUDA_ARCH) {flags}
 EMULATE = $(CXX) -x c++ -std=gnu++14 -O1 -ffp-contract=off -fno-strict-aliasing -fPIC
 EMULATE += -fsanitize=bounds -Wno-unknown-pragmas
-CUDA_HEADERS = lw_cuda.h lw_emulation.h lw_launch.h lw_staging.h lw_vectors.h
+CUDA_HEADERS = {headers}
 LDLIBS += -lpthread
 LINK = $(if $(HAS_NVCC),$(NVCC) $(CUDA_ARCH),$(CXX))
 ifneq ($(CUDA_RUN),gpu)
@@ -86,14 +90,28 @@ else
 \t$(EMULATE) $(DEFINES) -c $< -o $@
 endif
 """
+_CMAKE = """\
+# nvcc is run by a command of our own, so that your project need not enable the language CUDA.
+find_package(CUDAToolkit REQUIRED)
+find_package(Threads REQUIRED)
+set(LOOPWRIGHT_CUDA_ARCH -arch=all-major CACHE STRING "nvcc's options for the GPUs to build for")
+function(add_kernel name fused)
+    set(object "${{CMAKE_CURRENT_BINARY_DIR}}/${{name}}.o")
+    add_custom_command(OUTPUT "${{object}}" VERBATIM
+        COMMAND "${{CUDAToolkit_NVCC_EXECUTABLE}}" ${{LOOPWRIGHT_CUDA_ARCH}} -Wno-deprecated-gpu-targets
+            {flags} --fmad=${{fused}}
+            -c "${{CMAKE_CURRENT_SOURCE_DIR}}/${{name}}.cu" -o "${{object}}"
+        DEPENDS ${{name}}.cu {headers})
+    target_sources(${{port}} PRIVATE "${{object}}")
+endfunction()
+{kernels}
+target_link_libraries(${{port}} PUBLIC CUDA::cudart_static Threads::Threads stdc++)
+"""
 _EXPLANATION = """\
 The kernels and their host code are in {kernels}. `make` compiles them with nvcc; link with nvcc too, or with
 `-lcudart -lstdc++`. `make check` runs them on the GPU if this machine has one, and otherwise on the processor
 through `lw_emulation.h`, which checks results but says nothing of speed. It says which, and `CUDA_RUN=gpu` or
 `CUDA_RUN=emulation` chooses. If the device fails, one line goes to stderr and the original loop runs.
-
-Transfers are usually most of a call. If your arrays can stay on the GPU, call the entry point that
-{headers} declares instead: it takes device pointers and a stream, and copies nothing.
 """
 _UNTUNED = (
     "\nThere was no GPU where this was ported, so its launch shapes are a guess that was never timed.\n"
@@ -102,6 +120,7 @@ _UNTUNED = (
 
 class CUDA(Platform):
     name = "cuda"
+    data_prefix = "lw_cuda"
 
     def _run(self, command: Sequence[str], folder: Path, seconds: float = _SECONDS) -> Outcome | None:
         """None where there is no such program."""
@@ -160,7 +179,11 @@ class CUDA(Platform):
     def rules(self, designs: Sequence[Design]) -> str:
         kernels = [design.kernel for design in designs]
         objects = (_OBJECT.format(name=each.name, fused=str(each.reassociate).lower()) for each in kernels)
-        return _RULES.format(objects="".join(objects))
+        return _RULES.format(objects="".join(objects), headers=" ".join(CUDA_RUNTIME), flags=_NVCC_FLAGS)
+
+    def cmake(self, designs: Sequence[Design]) -> str:
+        kernels = (f"add_kernel({d.kernel.name} {str(d.kernel.reassociate).lower()})" for d in designs)
+        return _CMAKE.format(flags=_NVCC_FLAGS, headers=" ".join(CUDA_RUNTIME), kernels="\n".join(kernels))
 
     def environment(self) -> Mapping[str, str]:
         return {**_chosen(), "CUDA_RUN": "gpu" if self.timed else "emulation"}
@@ -182,10 +205,13 @@ class CUDA(Platform):
 
     def explain(self, designs: Sequence[Design]) -> str:
         kernels = ", ".join(f"`{design.kernel.name}.cu`" for design in designs)
-        headers = " or ".join(f"`{design.kernel.name}_on_device.h`" for design in designs)
-        return _EXPLANATION.format(kernels=kernels, headers=headers) + _UNTUNED * (not self.timed)
+        return _EXPLANATION.format(kernels=kernels) + _UNTUNED * (not self.timed) + usage(self, designs)
 
 
 def _chosen() -> dict[str, str]:
     """A sandbox passes on none of the environment by itself."""
-    return {name: os.environ[name] for name in ("CUDA_VISIBLE_DEVICES",) if name in os.environ}
+    return {
+        name: os.environ[name]
+        for name in ("CUDA_VISIBLE_DEVICES", "LOOPWRIGHT_CUDA_OVERLAP")
+        if name in os.environ
+    }

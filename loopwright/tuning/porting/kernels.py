@@ -104,19 +104,20 @@ class _Porter:
         return Region(
             kernel.name,
             subject.outline,
-            self._call_site(binding),
+            self._call_site(binding, self._platform.data_prefix if design else None),
             design,
             tolerance(kernel),
             kinds,
             subject.generator.source,
             self._inputs.checks,
+            binding,
         )
 
-    def _call_site(self, binding: Binding) -> Rewrite:
+    def _call_site(self, binding: Binding, data_prefix: str | None) -> Rewrite:
         """Raises Refusal where the user's flags reject it."""
-        if not self._setting.build_error(plain := call_site(binding)):
+        if not self._setting.build_error(plain := call_site(binding, False, data_prefix)):
             return plain
-        if error := self._setting.build_error(quiet := call_site(binding, quiet=True)):
+        if error := self._setting.build_error(quiet := call_site(binding, True, data_prefix)):
             raise Refusal(self._subject.found.line, unbuildable("the call of its kernel", error))
         return quiet
 

@@ -126,7 +126,7 @@ def _written(
             restored=prepared.restored(functions),
             old_bodies=prepared.old_bodies(functions),
         )
-        texts.append(ported_file(own, regions))
+        texts.append(ported_file(own, regions, platform))
         if written:
             made = folder(own, regions, platform)
             made["README.md"] = readme(

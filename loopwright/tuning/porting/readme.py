@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 
-from loopwright.measure.folder import Host
+from loopwright.measure.folder import Host, pausing
 from loopwright.measure.platforms.base import Platform
 from loopwright.tuning.porting.outcome import Ported
 from loopwright.tuning.porting.payoff import verdict
@@ -30,6 +30,13 @@ def readme(
     parts = [_OPENING.format(name=host.name, platform=platform.name, verdict=textwrap.fill(said, 110))]
     designs = [each.region.design for each in ported if each.region and each.region.design]
     parts += [f"{text.strip()}\n"] if (text := platform.explain(designs)) else []
+    for access in pausing(host, [each.region for each in ported if each.region], platform):
+        text = f"`{access.function}` cannot leave arrays on the device, since {access.reason}. "
+        if access.brace is None:
+            text += "A macro starts its body, so do not call it between begin and end calls."
+        else:
+            text += "Between begin and end calls it fetches them all first, and then copies its own as usual."
+        parts.append(textwrap.fill(text, 110) + "\n")
     for own in (own for own in preparations if own.applied):
         cost = f" Those steps alone take it to {own.slowdown:.2f} times its time." if own.slowdown else ""
         text = (

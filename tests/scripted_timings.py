@@ -11,7 +11,7 @@ import re
 
 from loopwright.measure.harness import Harness
 from loopwright.measure.toolchain import Toolchain
-from loopwright.tuning import program
+from loopwright.tuning import inputs, program
 
 ALL_WIN = {"": 4.0}
 VARIABLE = "SCRIPTED_TIMINGS"  # hands the script to the commands and servers that a test starts
@@ -45,6 +45,7 @@ def install(script, patch=setattr):
     patch(Toolchain, "library", library)
     patch(Harness, "time", timed)
     patch(Harness, "check", checked)
+    patch(inputs, "closest_build", lambda *_: ("file", None))  # scripted seconds are not the program's
     whole_program = script.get("", 1.0)
     patch(program, "speedup", lambda _before, _after: (whole_program, (whole_program, whole_program)))
 

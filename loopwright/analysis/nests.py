@@ -10,10 +10,11 @@ from loopwright.analysis.assumptions import establish
 from loopwright.analysis.build_guards import with_other_builds
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
+from loopwright.frontend.knowledge import known_in_file
 from loopwright.frontend.locate import JOINER, Loops
 from loopwright.frontend.movable import unparsed
 from loopwright.frontend.other_builds import OtherBuild, common_site, other_builds
-from loopwright.frontend.outline import outline
+from loopwright.frontend.outline import free_variables, outline
 from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display
 from loopwright.frontend.syntax import AST
@@ -21,7 +22,7 @@ from loopwright.frontend.unit import Declaration
 from loopwright.ir import tree
 from loopwright.ir.memory import UNKNOWN
 from loopwright.ir.nest import IrregularLoop, Nest
-from loopwright.ir.outline import Outline
+from loopwright.ir.outline import Knowledge, Outline
 from loopwright.ir.refusal import Refusal, in_build
 
 _MAX_READINGS = 40
@@ -48,6 +49,16 @@ class Found:
         assert self.loops is not None
         assert self.nest is not None
         return outline(self.loops, (self.node, *self.following), self.nest)
+
+    def knowledge(self) -> Knowledge:
+        """It reads the function's callers. Where they cannot be read, nothing is known."""
+        assert self.loops is not None
+        assert self.nest is not None
+        roots = (self.node, *self.following)
+        try:
+            return known_in_file(self.loops, roots, free_variables(self.loops, roots, self.nest))
+        except _FAILURES:
+            return Knowledge()
 
     def with_every_read(self) -> Nest | None:
         """The nest with its reads of variables that nothing can change, which no dependence needs."""

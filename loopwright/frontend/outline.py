@@ -30,7 +30,7 @@ def outline(loops: Loops, roots: Sequence[AST], nest: Nest) -> Outline:
     start, end = _extent(loops, roots)
     if ASSEMBLY & set(unit.tokens[start:end]):
         raise Refusal(nest.site.line, "it holds assembly, so it cannot be run by itself")
-    variables = _free_variables(loops, roots, nest)
+    variables = free_variables(loops, roots, nest)
     local_types = [span for span in function.local_types if span[1] < start and _in_scope(loops, span, start)]
     jumps = [
         node for root in roots for node in descendants(root) if isinstance(node, c_ast.Return | c_ast.Goto)
@@ -101,7 +101,7 @@ def _only_types(loops: Loops, span: tuple[int, int], variables: list[Variable]) 
     return not needs_more and not any(span[0] <= v.position <= span[1] for v in variables)
 
 
-def _free_variables(loops: Loops, roots: Sequence[AST], nest: Nest) -> list[Variable]:
+def free_variables(loops: Loops, roots: Sequence[AST], nest: Nest) -> list[Variable]:
     function, loop = loops.function, roots[0]
     start, end = _extent(loops, roots)
     named = [function.named_at.get(position) for position in range(start, end + 1)]

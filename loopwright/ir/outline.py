@@ -40,3 +40,16 @@ class Outline:
     live_ins: tuple[LiveIn, ...]
     returns: CType | None  # where the nest has a `return`
     labels: tuple[str, ...]  # outside the nest, which it jumps to
+
+
+@dataclass(frozen=True, slots=True)
+class Knowledge:
+    """What the compiler can tell of a nest's variables in its own file. It is used for timing alone."""
+
+    constants: tuple[str, ...] = ()  # numbers that have the same constant whenever the nest starts
+    loaded: tuple[str, ...] = ()  # integer fields that the function uses before the nest too
+    tables: tuple[tuple[str, str], ...] = ()  # local arrays that never change, with their initialisers
+    local_arrays: tuple[str, ...] = ()  # other local arrays that no pointer can reach
+    distinct: tuple[str, ...] = ()  # pointers that each lead to an array of their own
+    aligned: tuple[str, ...] = ()  # pointers whose alignment is known
+    integers: tuple[str, ...] = ()  # all that the nest reads: inlining could make any of them a constant

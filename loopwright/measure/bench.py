@@ -8,16 +8,22 @@ from functools import partial
 
 from loopwright.backends.guards import without_cost_limits
 from loopwright.ir.nest import Nest
-from loopwright.ir.outline import Outline
+from loopwright.ir.outline import Knowledge, Outline
 from loopwright.measure import units
 from loopwright.measure.harness import Harness, Input, RunFailed
 from loopwright.measure.outputs import Outputs, has_floating_point, inexact, wrong
 from loopwright.measure.race import SCREENING, Entrant, Rounds, Track
+from loopwright.measure.recipe import Assuming
+from loopwright.measure.slices import FirstIterations
+from loopwright.measure.specialising import Specialiser
 from loopwright.measure.toolchain import Build, BuildFailed, Edit, Library, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
 from loopwright.measure.whole import Whole
 
 _SAME_CODE = Verdict("verified", 1.0, (1.0, 1.0), 0.0, "the same machine code as the original")
+_NOT_CUT = Verdict("untested", detail="its outermost loop cannot be stopped where the slice ends")
+_NOTHING_KNOWN = Knowledge()
+_SAMPLING, _MOST_SAMPLES = 0.02, 50  # seconds for a build of the original on one input, and runs
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,25 +33,52 @@ class Variant:
     edit: Edit | None = None  # what is done to its assembly
 
 
+@dataclass(frozen=True, slots=True)
+class _Form:
+    """How a build is fitted to the inputs that it will run on."""
+
+    facts: units.Facts = units.NO_FACTS
+    first: FirstIterations | None = None
+
+
+_GENERAL = _Form()  # for any inputs
+
+
 class Bench:
     """Every variant is checked exactly on random inputs, and within a tolerance on the real ones.
 
     A winner is also built exactly at the user's own flags and checked on the real inputs. Doing that for
     every variant would halve the number that a budget allows.
+
+    Only the timed builds know what the compiler knows in the nest's file; see measure/specialising.py.
     """
 
     def __init__(
-        self, toolchain: Toolchain, nest: Nest, outline: Outline, timed: Library | None, deadline: float
+        self,
+        toolchain: Toolchain,
+        nest: Nest,
+        outline: Outline,
+        timed: Library | None,
+        deadline: float,
+        known: Knowledge = _NOTHING_KNOWN,
     ) -> None:
         """`timed` is the original, where it has been built already."""
         self._toolchain, self._outline, self.folder = toolchain, outline, toolchain.folder
         self._floating = has_floating_point(nest)
+        self._nest, self._original = nest, Variant(nest.site.text)
+        self._specialiser = Specialiser(toolchain, nest, outline, known)
+        self._assuming: Assuming = "file"
+        self._form = self._whole_form = _GENERAL  # of the builds for the track, and for the whole calls
         builds: list[Build] = [] if timed else ["timed"]
         builds += ["exact", "quick"] if self._floating else []
-        tasks = [partial(self._library, Variant(nest.site.text), build, deadline) for build in builds]
+        tasks = [partial(self._library, self._original, build, deadline) for build in builds]
         built = dict(zip(builds, toolchain.together(tasks), strict=True))
         self._timed = timed or built["timed"]
         self._exact, self._quick = built.get("exact", self._timed), built.get("quick", self._timed)
+        self._originals: dict[tuple[Build, _Form], Library] = {
+            ("timed", _GENERAL): self._timed,
+            ("exact", _GENERAL): self._exact,
+        }
         self._outputs = Outputs(nest, outline, self._timed)
         self.track = Track([], self._timed)
         self.random: list[Harness] = []
@@ -61,15 +94,67 @@ class Bench:
             self.whole.close()
 
     def keep_whole(self, inputs: Sequence[Input], cost: float) -> None:
-        self.whole = Whole(self._toolchain, inputs, self._outputs, self._exact, self._timed, cost)
+        self._whole_form, exact, timed = self._fitted(inputs, self._assuming, None, math.inf)
+        outputs = Outputs(self._nest, self._outline, timed)
+        self.whole = Whole(self._toolchain, inputs, outputs, exact, timed, cost)
 
-    def time_on(self, inputs: Sequence[Input], deadline: float, patience: float) -> None:
+    def time_on(
+        self,
+        inputs: Sequence[Input],
+        deadline: float,
+        patience: float,
+        assuming: Assuming = "file",
+        first: FirstIterations | None = None,
+    ) -> None:
         """Raises RunFailed where the original fails on one of them."""
         self.close()
+        self._assuming = assuming
+        self._form, self._exact, self._timed = self._fitted(inputs, assuming, first, deadline)
+        self._outputs = Outputs(self._nest, self._outline, self._timed)
+        self._entrants, self._verdicts = {}, {self._timed.digest: _SAME_CODE}
         originals = {"exact": self._exact, "timed": self._timed}
         self.track = Track([Harness(self._toolchain, given, originals) for given in inputs], self._timed)
         for harness in self.track.harnesses:
             harness.start(deadline, patience)
+
+    def original_seconds(self, assuming: Assuming, deadline: float) -> list[float] | None:
+        """The least time on each timed input, with another build of the original or with the present one.
+
+        None where that build is no other, or where it changes the results, as a false `restrict` may.
+        """
+        harnesses, library = self.track.harnesses, self._timed
+        try:
+            if assuming != self._assuming:
+                inputs = [harness.input for harness in harnesses]
+                *_, library = self._fitted(inputs, assuming, self._form.first, deadline)
+                if library == self._timed or not all(self._same(h, library, deadline) for h in harnesses):
+                    return None
+            return [_least_seconds(harness, library, deadline) for harness in harnesses]
+        except RunFailed:
+            return None
+
+    def _same(self, harness: Harness, library: Library, deadline: float) -> bool:
+        error = harness.check(
+            library, "timed", self._outputs.kinds, 20 * harness.seconds["timed"] + 2, deadline
+        )
+        return error is not None and self._outputs.tolerable(harness, error, False, deadline)
+
+    def _fitted(
+        self, inputs: Sequence[Input], assuming: Assuming, first: FirstIterations | None, deadline: float
+    ) -> tuple[_Form, Library, Library]:
+        """The form for these inputs, with the exact and the timed build of the original."""
+
+        def original(build: Build, form: _Form) -> Library:
+            if (build, form) not in self._originals:
+                self._originals[build, form] = self._library(self._original, build, deadline, form)
+            return self._originals[build, form]
+
+        form, plain = _Form(self._specialiser.facts(inputs, assuming, deadline), first), _Form(first=first)
+        try:
+            timed = original("timed", form)
+        except BuildFailed:  # a fact does not fit its variable's type, and can be done without
+            form, timed = plain, original("timed", plain)
+        return form, original("exact", plain) if self._floating else timed, timed
 
     def also_check(self, inputs: Sequence[Input], deadline: float, patience: float) -> None:
         """Leaves out those on which the original itself fails."""
@@ -136,7 +221,11 @@ class Bench:
         """Seconds on the whole calls, for those that have passed here and that there was time for."""
         assert self.whole is not None
         known = [variant for variant in variants if variant in self._entrants]
-        seconds = self.whole.seconds([self._entrants[variant].library for variant in known], due, deadline)
+        try:
+            libraries = self._toolchain.together([partial(self._for_whole, v, deadline) for v in known])
+        except BuildFailed:  # which confirming will meet, and report
+            return {}
+        seconds = self.whole.seconds(libraries, due, deadline)
         return {variant: least for variant, least in zip(known, seconds, strict=True) if least < math.inf}
 
     def confirm_whole(self, variant: Variant, due: float, deadline: float) -> Verdict:
@@ -149,22 +238,37 @@ class Bench:
             if variant not in self._entrants:
                 return verdict
         try:
-            exact = self._library(variant, "exact", deadline) if self._floating else None
+            exact = self._library(variant, "exact", deadline, _GENERAL) if self._floating else None
+            timed = self._for_whole(variant, deadline)
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
-        return self.whole.confirm(exact, self._entrants[variant].library, variant.reassociated, due, deadline)
+        return self.whole.confirm(exact, timed, variant.reassociated, due, deadline)
 
-    def _library(self, variant: Variant, build: Build, deadline: float) -> Library:
+    def _for_whole(self, variant: Variant, deadline: float) -> Library:
+        if self._whole_form == self._form:
+            return self._entrants[variant].library
+        return self._library(variant, "timed", deadline, self._whole_form)
+
+    def _library(self, variant: Variant, build: Build, deadline: float, form: _Form | None = None) -> Library:
+        """Without `form`, a quick build is for the random inputs and any other for the track."""
+        form = form or (_GENERAL if build == "quick" else self._form)
         # The random inputs are small, and must still reach the new loops.
         text = without_cost_limits(variant.text) if build == "quick" else variant.text
-        unit = units.nest_unit(self._outline, text)
+        text = form.first.of(text) if form.first else text
+        unit = units.nest_unit(self._outline, text, form.facts if build == "timed" else units.NO_FACTS)
         return self._toolchain.library(unit, build, deadline, edit=variant.edit)
 
     def _build(self, variant: Variant, deadline: float) -> tuple[Library, Library] | Verdict | None:
+        """The timed build, and the one for the random inputs."""
+        if (first := self._form.first) and first.of(variant.text) == variant.text:
+            return _NOT_CUT
         try:
             timed = self._library(variant, "timed", deadline)
-            same = not self._floating and without_cost_limits(variant.text) == variant.text
-            return timed, timed if same else self._library(variant, "quick", deadline)
+            if self._floating or without_cost_limits(variant.text) != variant.text:
+                return timed, self._library(variant, "quick", deadline)
+            return timed, timed if self._form == _GENERAL else self._library(
+                variant, "timed", deadline, _GENERAL
+            )
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
         except OutOfTime:
@@ -187,11 +291,11 @@ class Bench:
                 if isinstance(error, Verdict):
                     return error
                 if error and not self._floating:
-                    return wrong(harness)
+                    return self._on_slice(wrong(harness))
                 if not self._outputs.tolerable(harness, error, variant.reassociated, deadline):
                     failure = self.verify(variant, deadline)
                     if failure or not self.unfused:
-                        return failure or inexact(error)
+                        return self._on_slice(failure or inexact(error))
                 worst = max(worst, error)
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)
@@ -199,3 +303,13 @@ class Bench:
             return None
         self._entrants[variant] = Entrant(timed, worst)
         return None
+
+    def _on_slice(self, failure: Verdict) -> Verdict:
+        """A variant that takes several iterations of the outermost loop at once may pass a slice's end."""
+        return _NOT_CUT if self._form.first and failure.status == "wrong" else failure
+
+
+def _least_seconds(harness: Harness, library: Library, deadline: float) -> float:
+    once = harness.seconds["timed"]
+    samples = min(math.ceil(_SAMPLING / once), _MOST_SAMPLES)
+    return min(harness.time(library, 1, 20 * once + 5, deadline) for _ in range(samples))

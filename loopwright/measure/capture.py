@@ -46,6 +46,7 @@ class Profile:
     shapes: list[Shape] = field(default_factory=list)  # the most time first
     calls: list[Call] = field(default_factory=list)  # those that have a snapshot
     problem: str | None = None  # why none has
+    elsewhere: bool = False  # its times are another machine's
 
     @property
     def seconds(self) -> float:

@@ -43,15 +43,15 @@ class Outputs:
     """Each check gives None where it passes, and raises RunFailed where the variant does not survive it."""
 
     def __init__(self, nest: Nest, outline: Outline, original: Library) -> None:
-        self._kinds, self._original = written_kinds(nest, outline), original
-        self._tolerance = max(TOLERANCES.get(kind, 0.0) for kind in self._kinds)
+        self.kinds, self._original = written_kinds(nest, outline), original
+        self._tolerance = max(TOLERANCES.get(kind, 0.0) for kind in self.kinds)
         self._allowances: dict[Harness, float] = {}
 
     def exactly(
         self, harness: Harness, library: Library, reassociated: bool, deadline: float, build: str = "exact"
     ) -> Verdict | None:
         limit = 20 * harness.seconds[build] + 2
-        error = harness.check(library, build, self._kinds, limit, deadline)
+        error = harness.check(library, build, self.kinds, limit, deadline)
         sizes = harness.input.description or "fixed sizes"
         if error is None:
             return Verdict("timeout", detail=f"it did not end within {limit:.1f} s ({sizes})")
@@ -63,9 +63,9 @@ class Outputs:
     def error(self, harness: Harness, library: Library, deadline: float) -> float | Verdict:
         """How far the timed build's outputs are from the original's; a verdict if it is hopelessly slow."""
         limit = _HOPELESS * harness.seconds["timed"] + 0.05
-        error = harness.check(library, "timed", self._kinds, limit, deadline)
+        error = harness.check(library, "timed", self.kinds, limit, deadline)
         if error is None and limit < _STALL:
-            error = harness.check(library, "timed", self._kinds, limit, deadline)
+            error = harness.check(library, "timed", self.kinds, limit, deadline)
         if error is None:
             detail = f"stopped after {_HOPELESS:g} times the original's time, so it is at least this slow"
             return Verdict("slower", harness.seconds["timed"] / limit, detail=detail)
@@ -81,7 +81,7 @@ class Outputs:
         if not reassociated or error > math.sqrt(self._tolerance):
             return error <= self._tolerance
         if error > self._tolerance and harness not in self._allowances:
-            check = partial(harness.check, kinds=self._kinds, limit=20 * harness.seconds["timed"] + 2)
+            check = partial(harness.check, kinds=self.kinds, limit=20 * harness.seconds["timed"] + 2)
             fused = check(self._original, "exact", deadline=deadline) if "exact" in harness.seconds else 0
             made_up = harness.input.made_up
             tilted = check(self._original, "timed", deadline=deadline, tilted=True) if made_up else 0

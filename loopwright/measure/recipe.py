@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from loopwright.frontend.source import for_display
+
+# What the timed build takes as known: nothing, what the nest's file shows, or that and a guess.
+Assuming = Literal["nothing", "file", "sizes", "restrict", "sizes and restrict"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,3 +51,5 @@ class Recipe:
     calls: tuple[Call, ...] = ()
     sizes: Mapping[str, float] = field(default_factory=dict)
     scale: float = 0.0  # of whatever `sizes` leaves out
+    assuming: Assuming = "file"
+    iterations: int | None = None  # a slice runs only this many of the outermost loop

@@ -6,7 +6,7 @@ from typing import Literal
 
 Status = Literal[
     "predicted",  # ranked, never run
-    "untested",  # a port that this machine has no means to run
+    "untested",  # there is no means to run it: on this machine, or on these inputs
     "verified",  # outputs checked, and timed
     "slower",  # stopped early as a clear loser
     "guard_failed",  # the timed inputs fail its guard, so the original ran: it has no speedup

@@ -256,7 +256,7 @@ class Capturer:
         header = bundle.read(path, place)
         for entry in header.entries:
             if its := owner(entry):
-                its.profile = Profile(list(entry.shapes), list(entry.calls), entry.problem)
+                its.profile = Profile(list(entry.shapes), list(entry.calls), entry.problem, elsewhere=True)
                 its.skipped = entry.skipped
         self._toolchain.build_harness()
         return header.notes

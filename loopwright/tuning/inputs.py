@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from loopwright.frontend.source import for_display
+from loopwright.ir import tree
+from loopwright.measure.baseline import Timing, closest_build
 from loopwright.measure.bench import Bench
 from loopwright.measure.capture import snapshot_name
 from loopwright.measure.harness import Input, RunFailed
@@ -20,6 +22,7 @@ from loopwright.tuning.subjects import Subject
 _SLOW_CALL = 1 / 80  # a slower call is searched on a slice
 _SLICE = 1 / 200
 _SLOWEST_CALL = 1 / 25  # beyond it, too few variants could be measured
+_ROOMY = 0.5  # of that: what a slice may take, to stay in the whole call's level of memory
 _CHOSEN_CALL = 1 / 100  # chosen sizes shrink until a call takes no more
 _LONGEST_WHOLE = 0.4  # of the job's budget: a slower call is not confirmed whole
 _ATTEMPTS = 3
@@ -40,11 +43,14 @@ class Prepared:
     values: Values  # the sizes to rank for
     origin: str  # where the inputs came from
     recipe: Recipe
+    faithful: bool = True  # False where the original's time by itself disagrees with its time in the program
 
     @property
     def timed(self) -> Values | None:
-        """The sizes that variants are timed at; None where they are timed at several."""
+        """The sizes that variants are timed at; None where their timings must teach no ranker."""
         recipe = self.recipe
+        if not self.faithful:
+            return None
         if not recipe.calls:
             return Values(recipe.sizes, recipe.scale)
         named = {**self.values.named, **recipe.calls[0].shape.sizes, **recipe.calls[0].cut}
@@ -66,7 +72,8 @@ class Inputs:
         with suppress(BuildFailed):
             self._setup = toolchain.library(subject.generator.source, "helper", deadline)
         try:
-            self._bench = Bench(toolchain, subject.nest, subject.outline, subject.built, deadline)
+            known = subject.found.knowledge()
+            self._bench = Bench(toolchain, subject.nest, subject.outline, subject.built, deadline, known)
         except BuildFailed as failure:
             raise Unmeasurable(f"it does not compile by itself, so it cannot be timed: {failure}") from None
 
@@ -111,7 +118,8 @@ class Inputs:
 
     def _time_on(self, recipe: Recipe) -> None:
         inputs = list(map(self._replay, recipe.calls)) or [self.generated(Values(recipe.sizes, recipe.scale))]
-        self._bench.time_on(inputs, self._deadline, self._patience)
+        first = self._slicer.first(recipe.iterations)
+        self._bench.time_on(inputs, self._deadline, self._patience, recipe.assuming, first)
 
     def _captured(self, budget: float) -> Prepared | None:
         profile, sizes, left = self._subject.profile, self._subject.generator.sizes, min(self._left, _PLENTY)
@@ -122,18 +130,16 @@ class Inputs:
         slow = cost > _SLOW_CALL * left or any(call.shape.open_ended for call in calls)
         sliced = self._sliced(calls, _SLICE * left, _SLOWEST_CALL * left) if slow else None
         if sliced:
-            cuts = (", ".join(f"{for_display(n)}={v}" for n, v in call.cut.items()) for call in sliced.calls)
-            how = f"slices with {'; '.join(filter(None, cuts))}"
-            guess = self._whole_cost([{**call.shape.sizes, **call.cut} for call in sliced.calls])
-            return Prepared(self._bench, values, origin + self._keep_whole(how, guess, budget), sliced)
+            sliced, doubt = self._as_in_program(sliced)
+            timed = [{**call.shape.sizes, **call.cut} for call in sliced.calls]
+            origin += self._keep_whole(self._described(sliced), timed, budget, sliced.iterations)
+            return Prepared(self._bench, values, origin + doubt, sliced, not doubt)
         if cost > _SLOWEST_CALL * left and sizes.free and self._setup:
             with suppress(Unmeasurable):
                 smaller = self._made_up()
                 how = f"random data with {self._bench.track.harnesses[0].input.description}"
-                guess = self._whole_cost([smaller.values.named] * len(calls))
-                return Prepared(
-                    self._bench, values, origin + self._keep_whole(how, guess, budget), smaller.recipe
-                )
+                origin += self._keep_whole(how, [smaller.values.named] * len(calls), budget)
+                return Prepared(self._bench, values, origin, smaller.recipe)
         try:
             self._time_on(Recipe(tuple(calls)))
         except RunFailed as failure:
@@ -141,22 +147,55 @@ class Inputs:
                 raise Unmeasurable(f"a call is too slow for this budget: {failure.detail}") from None
             profile.problem = f"its snapshot did not replay ({failure.detail})"
             return None
-        return Prepared(self._bench, values, origin, Recipe(tuple(calls)))
+        recipe, doubt = self._as_in_program(Recipe(tuple(calls)))
+        return Prepared(self._bench, values, origin + doubt, recipe, not doubt)
+
+    def _as_in_program(self, recipe: Recipe) -> tuple[Recipe, str]:
+        """Puts the build that is most like the program's on the bench. Says so if even that is unlike it."""
+        subject, slicer = self._subject, self._slicer
+        threaded = any(loop.pragma for loop in tree.loops(subject.nest.body))
+        if subject.profile.elsewhere or threaded or any(call.shape.unfinished for call in recipe.calls):
+            return recipe, ""
+        timings = [
+            Timing(
+                call.weight,
+                call.shape.each,
+                slicer.work(call.shape.sizes)
+                / slicer.work({**call.shape.sizes, **call.cut}, recipe.iterations),
+                (self._bench.folder / snapshot_name(subject.number, call.shape)).stat().st_size,
+            )
+            for call in recipe.calls
+        ]
+        assuming, doubt = closest_build(self._bench, timings, self._deadline)
+        if assuming != recipe.assuming:
+            try:
+                self._time_on(recipe := replace(recipe, assuming=assuming))
+            except RunFailed as failure:
+                raise Unmeasurable(f"the original fails when it is run again: {failure.detail}") from None
+        return recipe, f"; {doubt}" if doubt else ""
+
+    def _described(self, sliced: Recipe) -> str:
+        if first := self._slicer.first(sliced.iterations):
+            return f"slices with the first {sliced.iterations} iterations of {for_display(first.counter)}"
+        cuts = (", ".join(f"{for_display(n)}={v}" for n, v in call.cut.items()) for call in sliced.calls)
+        return f"slices with {'; '.join(filter(None, cuts))}"
 
     def _sliced(self, calls: Sequence[Call], seconds: float, most: float) -> Recipe | None:
         """Puts slices of about `seconds` in all on the bench, if that can be done within `most`."""
-        slicer, each = self._slicer, seconds / len(calls)
+        slicer, each, roomy = self._slicer, seconds / len(calls), _ROOMY * most / len(calls)
         rates = [slicer.work(call.shape.sizes) / call.shape.each for call in calls]
         rates = [
             min(r, _SLOW_RATE) if call.shape.unfinished else r for r, call in zip(rates, calls, strict=True)
         ]
         recipe = None
         for _ in range(_ATTEMPTS):
-            cuts = [
-                slicer.cut(call.shape.sizes, rate * each) for call, rate in zip(calls, rates, strict=True)
+            slices = [
+                slicer.slice(call.shape.sizes, rate * each, rate * roomy, stopping=not calls[1:])
+                for call, rate in zip(calls, rates, strict=True)
             ]
-            attempt = Recipe(tuple(replace(call, cut=cut) for call, cut in zip(calls, cuts, strict=True)))
-            if not any(cuts) or attempt == recipe:
+            cut = tuple(replace(call, cut=part.cut) for call, part in zip(calls, slices, strict=True))
+            attempt = Recipe(cut, iterations=slices[0].iterations)
+            if not any(part.cut or part.iterations for part in slices) or attempt == recipe:
                 break
             try:
                 self._time_on(recipe := attempt)
@@ -166,26 +205,33 @@ class Inputs:
                 break
             taken = [harness.seconds["timed"] for harness in self._bench.track.harnesses]
             rates = [
-                slicer.work({**c.shape.sizes, **c.cut}) / t for c, t in zip(recipe.calls, taken, strict=True)
+                slicer.work({**c.shape.sizes, **c.cut}, recipe.iterations) / t
+                for c, t in zip(recipe.calls, taken, strict=True)
             ]
         return recipe if recipe and self._bench.track.sample_cost <= most else None
 
-    def _whole_cost(self, timed: Sequence[Mapping[str, float]]) -> float:
+    def _whole_cost(self, timed: Sequence[Mapping[str, float]], iterations: int | None) -> float:
         """From the program's run; for a call that was not seen to end, from the sizes that were timed."""
         harnesses, total = self._bench.track.harnesses, 0.0
         for at, (call, sizes) in enumerate(zip(self._subject.profile.calls, timed, strict=True)):
-            growth = self._slicer.work(call.shape.sizes) / self._slicer.work(sizes)
+            growth = self._slicer.work(call.shape.sizes) / self._slicer.work(sizes, iterations)
             scaled = harnesses[at % len(harnesses)].seconds["timed"] * growth
             total += max(call.shape.each, scaled * call.shape.unfinished)
         return total
 
-    def _keep_whole(self, how: str, cost: float, budget: float) -> str:
+    def _keep_whole(
+        self, how: str, timed: Sequence[Mapping[str, float]], budget: float, iterations: int | None = None
+    ) -> str:
+        """`timed` has the sizes that stand for each call."""
+        cost, calls = self._whole_cost(timed, iterations), self._subject.profile.calls
+        if not all(self._slicer.same_level(c.shape.sizes, t) for c, t in zip(calls, timed, strict=True)):
+            how += " (small enough for a faster cache than the whole call's)"
         if cost > _LONGEST_WHOLE * budget:
             return (
                 f"; measured only on {how}, since a whole call takes about {cost:.2g} s"
                 f" (--budget {math.ceil(1.5 * cost / _LONGEST_WHOLE)} would confirm it whole)"
             )
-        self._bench.keep_whole([self._replay(call) for call in self._subject.profile.calls], cost)
+        self._bench.keep_whole([self._replay(call) for call in calls], cost)
         return f"; searched on {how}, and a winner is confirmed whole"
 
     def _made_up(self) -> Prepared:

@@ -6,6 +6,7 @@ from itertools import groupby, pairwise
 
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.nests import Found, find_nests, joined, neighbours
+from loopwright.backends.fallbacks import without_fallbacks
 from loopwright.backends.guards import Guard
 from loopwright.frontend.unit import Declaration
 from loopwright.ir import tree
@@ -72,7 +73,7 @@ def explain(request: Request, runner: Runner) -> list[Explanation]:
     functions = program.functions(options.function)
 
     def explained(share: Sequence[Declaration]) -> list[Explanation]:
-        nests = list(find_nests(program, share, options.line, options.reassociate))
+        nests = without_fallbacks(list(find_nests(program, share, options.line, options.reassociate)))
         following = {id(one): other for row in neighbours(nests) for one, other in pairwise(row)}
         each = (_with_fusions(_explained(found), found, following.get(id(found))) for found in nests)
         abstractions = _abstractions(nests)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from loopwright.analysis.nests import Found, find_nests
+from loopwright.backends.fallbacks import without_fallbacks
 from loopwright.frontend.compiler import Compiler
 from loopwright.frontend.program import Program
 from loopwright.frontend.unit import Declaration
@@ -54,7 +55,8 @@ def open_request(request: Request, runner: Runner, seconds: float = math.inf) ->
     for each in find_nests(program, in_time(), options.line, options.reassociate):
         runner.check()
         found.append(each)
-    return Opened(program, found, program.lines(functions[0])[0] if functions and not options.line else None)
+    unread_from = program.lines(functions[0])[0] if functions and not options.line else None
+    return Opened(program, without_fallbacks(found), unread_from)
 
 
 def target_of(request: Request, program: Program, runner: Runner) -> Target:

@@ -6,12 +6,12 @@ import time
 import pytest
 from support import find
 
-from loopwright.measure import whole
+from loopwright.measure import hardware, whole
 from loopwright.measure.bench import Variant
 from loopwright.measure.harness import Input
 from loopwright.measure.launch import UserProgram
 from loopwright.measure.race import CONFIRMING, SCREENING, Entrant, Track
-from loopwright.measure.slices import Slicer
+from loopwright.measure.slices import Slice, Slicer
 from loopwright.measure.toolchain import Library
 from loopwright.tuning import capturing, inputs
 
@@ -33,11 +33,17 @@ RELAX = """
         return a[3] < 0;
     }"""
 RIGHT = "for (int t = 0; t < steps; t++) for (int i = n; i--;) a[i] = a[i] / 1.0000001 + t;"
+CACHES = (32 << 10, 1 << 20, 32 << 20)
+PATHS = """
+    void kernel(int n, int d[][3000]) {
+        for (int k = 0; k < n; k++) for (int i = 0; i < n; i++) for (int j = 0; j < n; j++)
+            d[i][j] = d[i][j] < d[i][k] + d[k][j] ? d[i][j] : d[i][k] + d[k][j];
+    }"""
 
 
 def slicer(source):
     (found,) = find(source)
-    return Slicer(found.nest, found.outline())
+    return Slicer(found.nest, found.outline(), CACHES)
 
 
 def test_outer_sizes_give_way_before_strides():
@@ -52,6 +58,43 @@ def test_a_stride_is_spared_even_where_it_bounds_the_outer_loop():
     source = """void kernel(int n, int m, float *a) {
         for (int j = 0; j < n; j++) for (int i = 0; i < m; i++) a[i * n + j] *= 2; }"""
     assert slicer(source).cut({"n": 4000, "m": 4000}, 4e6).keys() == {"m"}
+
+
+def test_a_slice_stays_out_of_a_faster_cache_where_it_can_afford_to():
+    sizes, product = {"rows": 1000, "n": 1000, "m": 1000}, slicer(PRODUCT)
+    assert product.working_set(sizes) == 4e6
+    assert product.slice(sizes, 3e8, 1e9).cut.keys() == {"rows"}
+    roomy, cramped = (product.slice(sizes, 1e7, most).cut for most in (1e8, 2e7))
+    assert product.same_level(sizes, {**sizes, **roomy})
+    assert product.work({**sizes, **roomy}) <= 1e8
+    assert not product.same_level(sizes, {**sizes, **cramped})
+
+
+def test_a_loop_that_repeats_over_the_same_data_is_stopped_early():
+    assert slicer(PATHS).slice({"n": 2800}, 2e8, 1e9) == Slice({}, 24)
+    square = PRODUCT.replace("< rows", "< n").replace("< m", "< n")
+    assert slicer(square).slice({"n": 2800, "m": 2800}, 2e8, 1e9).iterations is None
+
+
+def test_only_variants_that_stop_at_the_same_iteration_are_timed(prepare, monkeypatch, timings):
+    monkeypatch.setattr(hardware, "caches", lambda: (1 << 10, 120 << 10))
+    monkeypatch.setattr(inputs, "_SLOW_CALL", 1e-9)
+    monkeypatch.setattr(inputs, "_SLICE", 1e-9)
+    filling = "for (int i = 0; i < 200 * 200; i++) d[i / 200][i % 200] = i * 7919 % 1009;"
+    main = f"int main(void) {{ static int d[200][3000]; {filling} kernel(200, d); return !d[9][8]; }}"
+    bench, subject, origin = prepare(PATHS.replace("void kernel", "static void kernel") + main)
+    assert "slices with the first 8 iterations of k, and a winner is confirmed whole" in origin
+    header, text = "for (int k = 0; k < n; k++)", subject.nest.site.text
+    swapped = text.replace("j++)", "++j)")
+    pairs = text.replace(header, "for (int t = 0; t < n; t += 3) for (int k = t; k < n && k < t + 3; k++)")
+    renamed = text.replace("k", "t")
+    overshooting = text.replace(
+        header, "for (int k = 0; k < n; k += 3) for (int t = k; t < n && t < k + 3; t++)"
+    )
+    overshooting = overshooting.replace("[k]", "[t]")
+    verdicts = bench.measure(list(map(Variant, (swapped, pairs, renamed, overshooting))), math.inf)
+    assert [verdict.status for verdict in verdicts] == ["verified", "verified", "untested", "untested"]
+    assert bench.confirm_whole(Variant(pairs), 0, time.monotonic() + 120).status == "verified"
 
 
 @pytest.fixture

@@ -144,6 +144,7 @@ def test_a_batch_skips_what_is_recorded():
 def test_a_helper_cuts_the_same_slice(eager, timed_on, monkeypatch):
     monkeypatch.setattr(inputs, "_SLOW_CALL", 1e-9)
     monkeypatch.setattr(inputs, "_SLICE", 1e-9)
+    monkeypatch.setattr(inputs, "_ROOMY", 0)
     main = "int main(void) { static unsigned a[1 << 22] = {1}; kernel(1 << 22, a); return a[9] > 1; }"
     asked = request(CHAIN + main, **WHOLE_SPACE | {"args": {}})
     helper = Helper(asked)

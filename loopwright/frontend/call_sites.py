@@ -21,6 +21,7 @@ class CallSites:
     """Parameters are given by their numbers."""
 
     constants: Mapping[int, str] = field(default_factory=dict)  # what every call passes, as C
+    inlinable: bool = False
     inlined: bool = False  # there is one call, so the compiler inlines it
     distinct: frozenset[int] = frozenset()  # that call passes an array or an allocation of its own
 
@@ -55,11 +56,11 @@ def call_sites(program: Program, function: Function) -> CallSites | None:
         if len(passed) == 1 and (constant := passed.pop()):
             constants[at] = constant
     if calls[1:] or words & _NOT_INLINED:
-        return CallSites(constants)
+        return CallSites(constants, not words & _NOT_INLINED)
     caller, arguments = calls[0]
     storage = [_own_storage(program, caller, argument) for argument in arguments]
     distinct = frozenset(at for at, each in enumerate(storage) if each and storage.count(each) == 1)
-    return CallSites(constants, True, distinct)
+    return CallSites(constants, True, True, distinct)
 
 
 def _calls(program: Program, function: Function) -> Iterator[tuple[Function, list[AST]]]:

@@ -7,6 +7,7 @@ what the nest is entered with.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from pycparser import c_ast
 
@@ -21,7 +22,7 @@ from loopwright.frontend.declarations import Variable
 from loopwright.frontend.dialect import ASSEMBLY
 from loopwright.frontend.function import Function
 from loopwright.frontend.program import Program
-from loopwright.frontend.source import for_display, is_name, tokenize
+from loopwright.frontend.source import is_name, tokenize
 from loopwright.frontend.syntax import AST, descendants
 from loopwright.frontend.unit import MAIN
 from loopwright.ir.outline import OBJECT_PREFIX, LiveIn, Outline
@@ -64,9 +65,8 @@ class FunctionEntry:
         roots: Sequence[AST],
         outline: Outline,
         sizes: Mapping[str, float],
-        given: Mapping[str, float],
     ) -> None:
-        """`roots` are the nest's loops, `sizes` those that were timed, and `given` the user's `--arg`."""
+        """`roots` are the nest's loops, and `sizes` those that the search timed."""
         self._program, self._function, self._outline, self._sizes = program, function, outline, sizes
         unit, syntax = program.unit, function.syntax
         self._start, self._end = syntax.position(roots[0]), syntax.end(roots[-1])
@@ -88,7 +88,7 @@ class FunctionEntry:
         self._settled: set[str] = set()  # the lvalues that have their value from the nest's inputs
         self._made_up_integers: set[str] = set()
         self._untouched: set[str] = set()  # globals that keep the value that the file gives them
-        self._sites = self._kept(call_sites(program, function), given)
+        self._sites = self._at_timed_sizes(call_sites(program, function))
         self._settled |= {
             path for root in roots for node in descendants(root) if (path := self._path(node, False))
         }
@@ -113,23 +113,18 @@ class FunctionEntry:
                 found[variable] = live_in
         return found
 
-    def _kept(self, sites: CallSites | None, given: Mapping[str, float]) -> CallSites | None:
-        """A size from `--arg` takes the place of the callers' constant."""
+    def _at_timed_sizes(self, sites: CallSites | None) -> CallSites | None:
+        """A size that the search timed takes the place of the callers' constant, and is as constant."""
         if sites is None:
             return None
-        constants = {}
+        constants, inlined = {}, sites.inlined
         for at, variable in enumerate(self._parameters):
-            if at not in sites.constants or not variable.type.is_number:
-                continue
-            passed, timed = sites.constants[at], self._sizes.get(variable.name)
-            if timed is None or float(passed.rstrip("fFlL")) == timed:
-                constants[at] = passed
-            elif variable.name not in given:
-                name = for_display(variable.name)
-                raise Uncallable(
-                    f"its callers pass {name}={passed}, and the search timed {name}={timed:.10g}"
-                )
-        return CallSites(constants, sites.inlined, sites.distinct)
+            if at in sites.constants and variable.type.is_number:
+                timed = self._sizes.get(variable.name)
+                constants[at] = sites.constants[at] if timed is None else str(int(timed))
+                # The other calls disagree with this one now, so only inlining still brings the constant in.
+                inlined |= sites.inlinable and constants[at] != sites.constants[at]
+        return replace(sites, constants=constants, inlined=inlined)
 
     def _address(self, live_in: LiveIn) -> str:
         """Of the live-in's value among the harness's inputs."""
@@ -398,6 +393,7 @@ class FunctionEntry:
             "#pragma GCC visibility pop",
             "" if static else f"extern __typeof__({name}) {name};",  # an `inline` one is then compiled too
             f'__attribute__((visibility("default"))) {self._outline.attributes}',
+            "__attribute__((flatten))" if sites and sites.inlined else "",
             "void loopwright_entry(char *loopwright_arguments) {",
             self._outline.local_types,
             *self._declarations,
@@ -414,8 +410,6 @@ class FunctionEntry:
             "loopwright_end();",
             "}\n",
         ]
-        if sites and sites.inlined:
-            lines.insert(0, f"static __inline__ __typeof__({name}) {name} __attribute__((always_inline));")
         return "\n".join(lines)
 
 

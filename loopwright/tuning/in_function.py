@@ -21,6 +21,7 @@ from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display, is_name, tokenize
 from loopwright.frontend.syntax import descendants
 from loopwright.ir import tree
+from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.callers import Uncallable
 from loopwright.measure.capture import size_expressions, snapshot_name
@@ -30,7 +31,7 @@ from loopwright.measure.function_entry import FunctionEntry, checking, watched
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
 from loopwright.measure.paired_timing import Reading
 from loopwright.measure.recipe import Call, Recipe
-from loopwright.measure.sizes import Sizes, Values
+from loopwright.measure.sizes import USUAL_WORK, Sizes, Values, work
 from loopwright.measure.slices import Slicer
 from loopwright.measure.toolchain import BuildFailed, Library, Toolchain, runtime_source
 from loopwright.tuning.subjects import Subject
@@ -39,6 +40,8 @@ _FEW = 4  # for an integer that the nest does not use: a count of steps, or anot
 _PATIENCE = 1 / 8  # of the time that is left; slower calls of the function would give too few readings
 _ENOUGH = 2e-3  # seconds in the nest; a function is called again until a reading has as many
 _LONGEST_REPEATING = 0.05  # seconds of calls
+_DWARFING = 20  # times the nest's own work
+_NEVER = "__extension__({ volatile int loopwright_never = 0; loopwright_never; })"
 _LEAKED_KILOBYTES = 512 << 10  # a function may return memory that its caller would free
 
 
@@ -68,11 +71,8 @@ class _Process:
 class FunctionRuns:
     """All builds run in the same processes, on the same memory."""
 
-    def __init__(
-        self, program: Program, libraries: FileLibraries, clocks: Clocks, entry: bytes, runtime: Library
-    ) -> None:
-        self._program, self._libraries, self._clocks = program, libraries, clocks
-        self._entry, self._runtime = entry, runtime
+    def __init__(self, build: Callable[[Rewrite, float], Library], clocks: Clocks) -> None:
+        self._build, self._clocks = build, clocks
         self.processes: list[_Process] = []
 
     @property
@@ -90,9 +90,7 @@ class FunctionRuns:
         The result takes a deadline, and gives the mean of one pass through the nest. It raises RunFailed
         or OutOfTime.
         """
-        source = self._clocks.around(self._program.source, [rewrite]) + self._entry
-        library = self._libraries.link(self._libraries.compile(source, deadline), self._runtime, deadline)
-        return partial(self._read, library, {})
+        return partial(self._read, self._build(rewrite, deadline), {})
 
     def _read(self, library: Library, repeats: dict[int, int], deadline: float) -> Reading:
         """`repeats` has an entry for each process that has run this library before."""
@@ -113,7 +111,7 @@ class FunctionRuns:
         process.harness.time(
             library, repeats, min(5 + 20 * repeats * process.seconds, MAX_RUN_SECONDS), deadline
         )
-        (reading,) = self._clocks.read().readings
+        reading = self._clocks.read().readings[0]
         if reading is None:
             raise RunFailed("crashed", "its function did not get through the nest")
         return reading
@@ -130,11 +128,19 @@ def _weighted(readings: Sequence[Reading], calls: Sequence[float]) -> Reading:
 
 
 def function_runs(
-    toolchain: Toolchain, program: Program, subject: Subject, recipe: Recipe, deadline: float
+    toolchain: Toolchain,
+    program: Program,
+    subject: Subject,
+    recipe: Recipe,
+    deadline: float,
+    others: Sequence[Nest] = (),
 ) -> FunctionRuns:
-    """Raises NoContext, or OutOfTime. The toolchain's folder must hold the harness and the snapshots."""
+    """Raises NoContext, or OutOfTime. The toolchain's folder must hold the harness and the snapshots.
+
+    `others` are the file's nests. One that would dwarf the subject at its sizes is compiled, but not run.
+    """
     try:
-        return _SetUp(toolchain, program, subject, recipe, deadline).runs()
+        return _SetUp(toolchain, program, subject, recipe, deadline).runs(others)
     except Uncallable as failure:
         raise NoContext(str(failure)) from None
     except Refusal as refusal:
@@ -160,7 +166,7 @@ class _SetUp:
         )
         self._setup: Library | None = None
 
-    def runs(self) -> FunctionRuns:
+    def runs(self, others: Sequence[Nest]) -> FunctionRuns:
         toolchain, program, subject, deadline = self._toolchain, self._program, self._subject, self._deadline
         if program.fragment or self._function.name == "main":
             raise NoContext("it is a bare loop" if program.fragment else "it is in `main`")
@@ -171,19 +177,24 @@ class _SetUp:
         shared = {
             name: size for name, size in timed[0].items() if all(each.get(name) == size for each in timed)
         }
-        entry = FunctionEntry(
-            program, self._function, self._roots, subject.outline, shared, subject.generator.given
-        )
+        entry = FunctionEntry(program, self._function, self._roots, subject.outline, shared)
         ending, site = f"\n{entry.text}".encode("latin-1"), subject.nest.site
         reporting = Rewrite(site, checking(subject.outline, list(self._sizes.values()), site.text), ())
+        skipped = list(self._skipped(others, timed[0]))
         libraries = FileLibraries(toolchain, program)
         builds: list[Callable[[], Any]] = [
-            partial(libraries.compile, rewritten(program.source, [reporting]) + ending, deadline),
+            partial(libraries.compile, rewritten(program.source, [reporting, *skipped]) + ending, deadline),
             partial(toolchain.library, runtime_source("function.c"), "helper", deadline),
         ]
         compiled, runtime = toolchain.together(builds)
         checker = libraries.link(compiled, runtime, deadline)
-        runs = FunctionRuns(program, libraries, Clocks(toolchain.subfolder(), 1), ending, runtime)
+        clocks = Clocks(toolchain.subfolder(), 1 + len(skipped))
+
+        def build(rewrite: Rewrite, due: float) -> Library:
+            source = clocks.around(program.source, [rewrite, *skipped]) + ending
+            return libraries.link(libraries.compile(source, due), runtime, due)
+
+        runs = FunctionRuns(build, clocks)
         try:
             for call in calls:
                 runs.processes.append(self._start(call, checker, entry.makes_up_integers))
@@ -191,6 +202,25 @@ class _SetUp:
             runs.close()
             raise
         return runs
+
+    def _skipped(self, others: Sequence[Nest], sizes: Mapping[str, float]) -> Iterator[Rewrite]:
+        """Sizes that suit a single loop would keep a triple one beside it busy for hours."""
+        own, values = self._subject.nest, Values(sizes, _FEW)
+        most = _DWARFING * max(work(own.body, values), USUAL_WORK / 4)
+        scratch = self._read_names() & {
+            v.name for v in self._function.variables.values() if v.storage == "auto" and v.type.target
+        }
+        taken = [own.site]
+        for nest in sorted(others, key=lambda each: len(each.site.text)):
+            site, earlier = nest.site, nest.site.start < own.site.start
+            if site.function != own.site.function or any(
+                site.start < s.end and s.start < site.end for s in taken
+            ):
+                continue
+            needed = self._depends_on_data or not scratch.isdisjoint(tokenize(site.text))
+            if work(nest.body, values) > most and not (earlier and needed):
+                taken.append(site)
+                yield Rewrite(site, f"{{ if ({_NEVER}) {{\n{site.text}\n}} }}", ())
 
     def _timed_sizes(self, call: Call | None) -> Mapping[str, float]:
         return {**call.shape.sizes, **call.cut} if call else self._recipe.sizes

@@ -58,7 +58,8 @@ def context():
             else:
                 toolchain.build_harness()
                 recipe = Recipe((), sizes, max(sizes.values(), default=8))
-            runs = function_runs(toolchain, opened.program, subject, recipe, time.monotonic() + seconds)
+            deadline, nests = time.monotonic() + seconds, [each.nest for each in subjects]
+            runs = function_runs(toolchain, opened.program, subject, recipe, deadline, nests)
             return Context(stack.enter_context(closing(runs)), subject.nest.site)
 
         yield open_context
@@ -178,13 +179,12 @@ def test_a_static_function_knows_what_its_only_caller_passes(context, cc):
     )
 
 
-def test_a_constant_is_kept_only_if_every_caller_passes_it_and_the_search_timed_it(context):
+def test_what_every_caller_passes_as_a_constant_is_one_at_the_timed_size(context):
     callers = "void one(float *a) { kernel(9, 16, a, a); } void two(float *a) { kernel(7, 16, a, a); }"
 
-    assert context(STATIC + callers, sizes={"n": 40, "m": 16}).holds("n == 40")
-    assert context(STATIC + callers, sizes={"n": 40, "m": 50}, args={"m": 50}).holds("m == 50")
-    with pytest.raises(NoContext, match="its callers pass m=16, and the search timed m=50"):
-        context(STATIC + callers, sizes={"n": 40, "m": 50})
+    found = context(STATIC + callers, sizes={"n": 40, "m": 50})
+
+    assert found.holds("!__builtin_constant_p(n) && __builtin_constant_p(m) && n == 40 && m == 50")
 
 
 def test_an_exported_function_learns_nothing_from_its_callers(context):
@@ -226,6 +226,14 @@ def test_an_option_is_given_the_value_that_leads_to_the_nest(context):
     source = f"void kernel(int n, float *a, int skip) {{ if (skip) return; {SCALE} }}"
 
     assert context(source, sizes={"n": 20}).holds("skip == 0")
+
+
+def test_nests_that_would_dwarf_this_one_are_not_run(context):
+    pairs = "for (int r = 0; r < n; r++) for (int c = 0; c < n; c++) a[r] += 2 + b[c];"
+    source = f"void kernel(int n, float *a, float *b) {{ {pairs}\n{SCALE}\n{pairs} }}"
+
+    assert context(source, sizes={"n": 100}).holds("a[0] > 200")
+    assert context(source, sizes={"n": 1000000}).holds("a[0] <= 1")
 
 
 def test_a_run_of_nests_is_one_site(context):

@@ -43,8 +43,8 @@ def _private_home(tmp_path_factory, monkeypatch):
 def timings(monkeypatch):
     """Every variant wins, here and in forked commands. Call it with a script to decide otherwise."""
 
-    def decide(script):
-        scripted_timings.install(script, monkeypatch.setattr)
+    def decide(script, in_context=None):
+        scripted_timings.install(script, monkeypatch.setattr, in_context)
         monkeypatch.setenv(scripted_timings.VARIABLE, json.dumps(script))
 
     decide(scripted_timings.ALL_WIN)

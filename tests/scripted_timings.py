@@ -8,24 +8,34 @@ variant's source counts. A variant that none matches is as fast as the original.
 import json
 import os
 import re
+from dataclasses import replace
+from unittest import mock
 
+from loopwright.measure import program_runs
 from loopwright.measure.harness import Harness
+from loopwright.measure.paired_timing import Reading
 from loopwright.measure.toolchain import Toolchain
 from loopwright.tuning import inputs, program
+from loopwright.tuning.in_function import FunctionRuns
 
 ALL_WIN = {"": 4.0}
 VARIABLE = "SCRIPTED_TIMINGS"  # hands the script to the commands and servers that a test starts
-_REAL = Toolchain.library, Harness.time, Harness.check
+_REAL = Toolchain.library, Harness.run, Harness.check, Harness.start
+_REAL_IN_CONTEXT = program_runs.ProgramRuns._compare, FunctionRuns.runner, program._Trial._run
 
 
-def install(script, patch=setattr):
-    (build, time, check), sources = _REAL, {}
+def speedup_in(script, source):
+    return next((gain for pattern, gain in script.items() if re.search(pattern, source, re.DOTALL)), 1.0)
+
+
+def install(script, patch=setattr, in_context=None):
+    """`in_context` is another script, for timings in the variant's program or function."""
+    (build, run, check, start), sources = _REAL, {}
 
     def scripted(harness, library):
         source = sources.get(library.digest.partition("#")[0], "")
-        found = (speedup for pattern, speedup in script.items() if re.search(pattern, source, re.DOTALL))
         is_original = library.digest == harness._originals["timed"].digest
-        return harness.seconds["timed"] / (1.0 if is_original else next(found, 1.0))
+        return Reading(harness.seconds["timed"] / (1.0 if is_original else speedup_in(script, source)))
 
     def library(toolchain, source, *rest, **named):
         built = build(toolchain, source, *rest, **named)
@@ -33,8 +43,8 @@ def install(script, patch=setattr):
         return built
 
     def timed(harness, library, *rest):
-        seconds = time(harness, library, *rest)
-        return scripted(harness, library) if "timed" in harness.seconds else seconds
+        reading = run(harness, library, *rest)
+        return scripted(harness, library) if "timed" in harness.seconds else reading
 
     def checked(harness, library, kind, *rest, **named):
         error = check(harness, library, kind, *rest, **named)
@@ -42,12 +52,48 @@ def install(script, patch=setattr):
             harness.checked = scripted(harness, library)
         return error
 
+    def started(harness, *rest, **named):
+        start(harness, *rest, **named)
+        harness.expected = Reading(harness.seconds.get("timed", 0.0))
+
     patch(Toolchain, "library", library)
-    patch(Harness, "time", timed)
+    patch(Harness, "run", timed)
     patch(Harness, "check", checked)
     patch(inputs, "closest_build", lambda *_: ("file", None))  # scripted seconds are not the program's
-    whole_program = script.get("", 1.0)
-    patch(program, "speedup", lambda _before, _after: (whole_program, (whole_program, whole_program)))
+    patch(Harness, "start", started)
+    _install_in_context(script if in_context is None else in_context, patch)
+
+
+def _install_in_context(script, patch):
+    """Each build is really run once, so a crash or a failed guard shows as it would."""
+    compare, runner, run_whole = _REAL_IN_CONTEXT
+
+    def scripted(reading, rewrite):
+        gain = (
+            1.0 if rewrite is None or rewrite.text == rewrite.site.text else speedup_in(script, rewrite.text)
+        )
+        return reading and replace(reading, seconds=1e-3 / gain, waited=0.0)
+
+    def in_program(runs, clocks, claims, allowance):
+        def in_turns(original, patched, comparisons, *_):
+            for each, claim, old, new in zip(comparisons, claims, original(), patched(), strict=True):
+                if old and new:
+                    each.before, each.after = [scripted(old, None)] * 5, [scripted(new, claim.rewrite)] * 5
+
+        with mock.patch.object(program_runs, "time_in_turns", in_turns):
+            return compare(runs, clocks, claims, allowance)
+
+    def in_function(runs, rewrite, deadline):
+        reading = scripted(runner(runs, rewrite, deadline)(deadline), rewrite)
+        return lambda _deadline: reading
+
+    def whole_program(trial, transcripts, aside):
+        run_whole(trial, transcripts, aside)
+        return [Reading(1.0 if aside else 1 / script.get("", 1.0))]
+
+    patch(program_runs.ProgramRuns, "_compare", in_program)
+    patch(FunctionRuns, "runner", in_function)
+    patch(program._Trial, "_run", whole_program)
 
 
 def install_inherited():

@@ -37,6 +37,10 @@ class Rewrite:
     def unchanged(site: Site) -> "Rewrite":
         return Rewrite(site, site.text, ())
 
+    @property
+    def threaded(self) -> bool:
+        return "#pragma omp parallel" in self.text
+
     def marked(self, statement: str) -> "Rewrite":
         """With a statement that runs whenever the guard fails, for a build that is only timed."""
         if (at := self.fallback_at) is None:

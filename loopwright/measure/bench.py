@@ -5,12 +5,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import median
 
+from loopwright.backends.c import Rewrite
 from loopwright.backends.guards import without_cost_limits
 from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Knowledge, Outline
 from loopwright.measure import units
-from loopwright.measure.harness import Harness, Input, RunFailed
+from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
 from loopwright.measure.outputs import Outputs, has_floating_point, inexact, wrong
 from loopwright.measure.race import SCREENING, Entrant, Rounds, Track
 from loopwright.measure.recipe import Assuming
@@ -20,6 +22,9 @@ from loopwright.measure.toolchain import Build, BuildFailed, Edit, Library, OutO
 from loopwright.measure.verdict import Verdict
 from loopwright.measure.whole import Whole
 
+_FRESH_STARTS = 3
+_FALLING_BACK = '{ void loopwright_note(const char *, double); loopwright_note("fallback", 1); }'
+_GUARD_FAILED = Verdict("guard_failed", detail="the timed inputs fail its guard, so the original ran")
 _SAME_CODE = Verdict("verified", 1.0, (1.0, 1.0), 0.0, "the same machine code as the original")
 _NOT_CUT = Verdict("untested", detail="its outermost loop cannot be stopped where the slice ends")
 _NOTHING_KNOWN = Knowledge()
@@ -31,6 +36,12 @@ class Variant:
     text: str
     reassociated: bool = False  # its floating-point results may differ a little
     edit: Edit | None = None  # what is done to its assembly
+    serial: bool = True  # false if it may wait for threads or a device
+
+    @staticmethod
+    def of(rewrite: Rewrite, reassociated: bool) -> "Variant":
+        """It tells the harness when its guard fails."""
+        return Variant(rewrite.marked(_FALLING_BACK).text, reassociated, serial=not rewrite.threaded)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +96,7 @@ class Bench:
         self.whole: Whole | None = None  # the real calls, where the track holds only slices of them
         self.unfused = False  # variants are used as built exactly, so only the exact check binds them
         self._entrants: dict[Variant, Entrant] = {}
+        self._on_whole: dict[Variant, Entrant] = {}  # as built for the whole calls
         self._verdicts = {self._timed.digest: _SAME_CODE}  # identical object code is timed once
 
     def close(self) -> None:
@@ -192,7 +204,7 @@ class Bench:
         """Fresh samples. A variant that was measured elsewhere is built and checked here first."""
         unseen = [variant for variant in variants if variant not in self._entrants]
         failures = dict(zip(unseen, self.measure(unseen, deadline), strict=True))
-        known = {v: Entrant(e.library, e.error) for v in variants if (e := self._entrants.get(v))}
+        known = {v: e.afresh() for v in variants if (e := self._entrants.get(v))}
         raced = dict(zip(known, self.track.race(list(known.values()), rounds, deadline, grace), strict=True))
         return [raced[variant] if variant in raced else failures[variant] for variant in variants]
 
@@ -222,14 +234,14 @@ class Bench:
         assert self.whole is not None
         known = [variant for variant in variants if variant in self._entrants]
         try:
-            libraries = self._toolchain.together([partial(self._for_whole, v, deadline) for v in known])
+            entrants = self._toolchain.together([partial(self._for_whole, v, deadline) for v in known])
         except BuildFailed:  # which confirming will meet, and report
             return {}
-        seconds = self.whole.seconds(libraries, due, deadline)
+        seconds = self.whole.seconds(entrants, due, deadline)
         return {variant: least for variant, least in zip(known, seconds, strict=True) if least < math.inf}
 
-    def confirm_whole(self, variant: Variant, due: float, deadline: float) -> Verdict:
-        """Checks and times a variant of this bench on the whole calls."""
+    def check_whole(self, variant: Variant, deadline: float) -> Verdict | None:
+        """Checks a variant of this bench on the whole calls. None where it passes."""
         assert self.whole is not None
         if variant not in self._entrants:  # it was measured elsewhere
             (verdict,) = self.measure([variant], deadline)
@@ -242,12 +254,43 @@ class Bench:
             timed = self._for_whole(variant, deadline)
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
-        return self.whole.confirm(exact, timed, variant.reassociated, due, deadline)
+        return self.whole.check(exact, timed, variant.reassociated, deadline)
 
-    def _for_whole(self, variant: Variant, deadline: float) -> Library:
-        if self._whole_form == self._form:
-            return self._entrants[variant].library
-        return self._library(variant, "timed", deadline, self._whole_form)
+    def confirm_whole(self, variant: Variant, due: float, deadline: float) -> Verdict:
+        """Times it on the whole calls, after checking it there if that has not been done."""
+        assert self.whole is not None
+        if self.whole_error(variant) is None and (failure := self.check_whole(variant, deadline)):
+            return failure
+        screened = self._verdicts.get(self._entrants[variant].library.digest)
+        return self.whole.confirm(
+            self._on_whole[variant], screened.speedup if screened else None, due, deadline
+        )
+
+    def whole_error(self, variant: Variant) -> float | None:
+        entrant = self._on_whole.get(variant)
+        return self.whole.error(entrant) if self.whole and entrant else None
+
+    def first_call_seconds(self, variant: Variant, deadline: float) -> float:
+        """How much longer a process's first call takes than later ones: threads start, pages are new."""
+        if variant not in self._entrants:  # it was measured elsewhere
+            self.measure([variant], deadline)
+        if (entrant := self._entrants.get(variant)) is None:
+            raise OutOfTime
+        harness, extra = self.track.harnesses[0], []
+        for _ in range(_FRESH_STARTS):
+            harness.close()
+            runs = (harness.run(entrant.library, 1, MAX_RUN_SECONDS, deadline) for _ in range(4))
+            first, *later = (run.net(entrant.serial) for run in runs)
+            extra.append(first - median(later))
+        return max(median(extra), 0.0)
+
+    def _for_whole(self, variant: Variant, deadline: float) -> Entrant:
+        if variant not in self._on_whole:
+            entrant = self._entrants[variant].afresh()
+            if self._whole_form != self._form:
+                entrant.library = self._library(variant, "timed", deadline, self._whole_form)
+            self._on_whole[variant] = entrant
+        return self._on_whole[variant]
 
     def _library(self, variant: Variant, build: Build, deadline: float, form: _Form | None = None) -> Library:
         """Without `form`, a quick build is for the random inputs and any other for the track."""
@@ -282,7 +325,7 @@ class Bench:
 
     def _check(self, variant: Variant, timed: Library, quick: Library, deadline: float) -> Verdict | None:
         """A variant that passes becomes an entrant."""
-        worst = 0.0
+        worst, fallbacks = 0.0, 0
         try:
             if verdict := self._exactly(self.random, variant, quick, deadline):
                 return verdict
@@ -290,6 +333,7 @@ class Bench:
                 error = self._outputs.error(harness, timed, deadline)
                 if isinstance(error, Verdict):
                     return error
+                fallbacks += _FALLING_BACK in variant.text and "fallback" in harness.notes(deadline)
                 if error and not self._floating:
                     return self._on_slice(wrong(harness))
                 if not self._outputs.tolerable(harness, error, variant.reassociated, deadline):
@@ -301,7 +345,9 @@ class Bench:
             return Verdict(failure.status, detail=failure.detail)
         except OutOfTime:
             return None
-        self._entrants[variant] = Entrant(timed, worst)
+        if fallbacks == len(self.track.harnesses):
+            return _GUARD_FAILED
+        self._entrants[variant] = Entrant(timed, worst, variant.serial)
         return None
 
     def _on_slice(self, failure: Verdict) -> Verdict:
@@ -312,4 +358,4 @@ class Bench:
 def _least_seconds(harness: Harness, library: Library, deadline: float) -> float:
     once = harness.seconds["timed"]
     samples = min(math.ceil(_SAMPLING / once), _MOST_SAMPLES)
-    return min(harness.time(library, 1, 20 * once + 5, deadline) for _ in range(samples))
+    return min(harness.run(library, 1, 20 * once + 5, deadline).net(serial=True) for _ in range(samples))

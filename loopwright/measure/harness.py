@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
+from loopwright.measure.paired_timing import Reading
 from loopwright.measure.toolchain import Library, OutOfTime, Toolchain
 from loopwright.sandbox import Conversation, Ended, Limits
 
@@ -37,7 +38,8 @@ class Harness:
     def __init__(self, toolchain: Toolchain, given: Input, originals: dict[str, Library]) -> None:
         self.input, self._toolchain, self._originals = given, toolchain, originals
         self.seconds: dict[str, float] = {}  # of each build of the original
-        self.checked = 0.0  # seconds that the last check's run took
+        self.expected = Reading(0.0)  # the run of the timed build, which gave its outputs
+        self.checked = Reading(0.0)  # the last check's run
         self._process: Conversation | None = None
 
     def close(self) -> None:
@@ -69,7 +71,8 @@ class Harness:
         self._ask(self.input.command, MAX_RUN_SECONDS, deadline)
         for build, library in self._originals.items():
             line = f"expect ./{library.name} {_SLOTS[build]}"
-            self.seconds[build] = self._numbers(line, patience, deadline)[0]
+            self.expected = self._reading(line, patience, deadline)
+            self.seconds[build] = self.expected.net(serial=True)
 
     def check(
         self, library: Library, build: str, kinds: str, limit: float, deadline: float, tilted: bool = False
@@ -80,12 +83,15 @@ class Harness:
         alarm = limit if self._toolchain.threads == 1 else 0
         line = f"{'tilt' if tilted else 'check'} ./{library.name} {_SLOTS[build]} {kinds} {alarm}"
         found = self._numbers(line, 2 * limit + 5, deadline)
-        self.checked = found[0]
-        return found[1] if found[1:] else None
+        self.checked = Reading(found[0], found[1])
+        return found[2] if found[2:] else None
+
+    def run(self, library: Library, repeats: int, limit: float, deadline: float) -> Reading:
+        self.start(deadline)
+        return self._reading(f"time ./{library.name} {repeats}", limit, deadline)
 
     def time(self, library: Library, repeats: int, limit: float, deadline: float) -> float:
-        self.start(deadline)
-        return self._numbers(f"time ./{library.name} {repeats}", limit, deadline)[0]
+        return self.run(library, repeats, limit, deadline).seconds
 
     def notes(self, deadline: float) -> dict[str, float]:
         """What the last run passed to `loopwright_note`."""
@@ -96,13 +102,18 @@ class Harness:
             self.close()
             raise RunFailed("crashed", "it damaged the harness") from None
 
+    def _reading(self, line: str, seconds: float, deadline: float) -> Reading:
+        taken, waited, *_ = self._numbers(line, seconds, deadline)
+        return Reading(taken, waited)
+
     def _numbers(self, line: str, seconds: float, deadline: float) -> list[float]:
+        """A run's seconds, how long it waited for its core, and a check's error."""
         answer = self._ask(line, seconds, deadline)
         try:
-            numbers = [math.inf] if answer == "stopped" else [float(word) for word in answer.split()]
+            numbers = [math.inf, 0.0] if answer == "stopped" else [float(word) for word in answer.split()]
         except ValueError:
             numbers = []
-        if not numbers or not numbers[0] > 0:
+        if not numbers[1:] or not numbers[0] > 0 or not 0 <= numbers[1] <= numbers[0]:
             self.close()
             raise RunFailed("crashed", "it damaged the harness")
         return numbers

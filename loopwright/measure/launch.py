@@ -1,12 +1,15 @@
 """Builds and runs the user's program around an instrumented file, in a private view of their project."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.compiler import first_error
 from loopwright.measure.project_folders import project_scope
-from loopwright.measure.toolchain import BuildFailed, Toolchain, read_regular, write_new
+from loopwright.measure.toolchain import MAX_COMPILE_SECONDS, BuildFailed, Toolchain, read_regular, write_new
 from loopwright.sandbox import Limits, Outcome, Scope, View, open_view
 
 MAX_OUTPUT_BYTES = 256 << 20
@@ -20,13 +23,24 @@ class UserProgram:
     command: list[str]
     cwd: Path
     view: View | None  # closed when nothing refers to it; a server's sandbox needs none
+    build: Callable[[bytes], object]  # builds it again with this text of the file; raises BuildFailed
+    binary: Path | None = None  # where all that `build` makes is this file, outside the view
 
-    def run(self, seconds: float) -> Outcome:
+    def set_aside(self) -> None:
+        """Keeps the program as it is built now, for `run(aside=True)`."""
+        if self.binary:
+            self.binary.replace(self.binary.with_suffix(".old"))
+        elif self.view:
+            self.view.set_aside()
+
+    def run(self, seconds: float, aside: bool = False) -> Outcome:
         environment = {"OMP_NUM_THREADS": str(self.toolchain.threads)}
         limits = Limits(max(seconds, 0.05), MAX_OUTPUT_BYTES)
-        return self.toolchain.runner.run(
-            self.command, cwd=self.cwd, limits=limits, env=environment, keep_output=False, view=self.view
-        )
+        command = [str(self.binary.with_suffix(".old"))] if aside and self.binary else self.command
+        with self.view.aside() if aside and self.view and not self.binary else nullcontext():
+            return self.toolchain.runner.run(
+                command, cwd=self.cwd, limits=limits, env=environment, keep_output=False, view=self.view
+            )
 
     def explain(self, outcome: Outcome) -> str:
         """What to add to the message of a failed run."""
@@ -35,15 +49,16 @@ class UserProgram:
 
 def own_main(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: float) -> UserProgram:
     """The file as a program by itself. Further sources and libraries may be named among the flags."""
-    binary, cwd = _link(toolchain, instrumented, folder, seconds), toolchain.compiler.cwd
+    binary, cwd = _link(toolchain, folder, seconds, instrumented), toolchain.compiler.cwd
+    build = partial(_link, toolchain, folder, max(seconds, MAX_COMPILE_SECONDS))
     if toolchain.runner.confined:
-        return UserProgram(toolchain, [str(binary)], cwd, None)
+        return UserProgram(toolchain, [str(binary)], cwd, None, build, binary)
     root = cwd.resolve()
     view = open_view(Scope(root, (root,), (folder.resolve(),), (toolchain.folder.resolve(),)))
-    return UserProgram(toolchain, [str(binary)], view.path(root), view)
+    return UserProgram(toolchain, [str(binary)], view.path(root), view, build, binary)
 
 
-def _link(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: float) -> Path:
+def _link(toolchain: Toolchain, folder: Path, seconds: float, instrumented: bytes) -> Path:
     source, binary, compiler = (
         toolchain.folder / "program.c",
         toolchain.folder / "program",
@@ -81,25 +96,29 @@ def by_commands(
             view.moved(build or ""),
             view.moved(run),
         )
-    view.write(target, instrumented)
-    if build:
-        limits = Limits(MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES)
-        outcome = toolchain.runner.run(
-            ["/bin/sh", "-c", build], cwd=root, limits=limits, keep_output=False, view=view
-        )
-        if outcome.status != "ok":
-            raise InputError(f"the --build command {build_failure(outcome, view)}")
-    elif has_main:
-        try:
-            binary = _link(toolchain, instrumented, file.parent, MAX_BUILD_SECONDS)
-        except BuildFailed as failure:
-            raise InputError(
-                f"the file does not build by itself ({failure}); give --build", file.name
-            ) from None
-        for name in {file.stem, "a.out"}:
-            if not (root / name).is_dir():
-                view.write(root / name, read_regular(binary, _MAX_PROGRAM_BYTES), executable=True)
-    return UserProgram(toolchain, ["/bin/sh", "-c", run], root, view)
+
+    def rebuild(text: bytes) -> None:
+        view.write(target, text)
+        if build:
+            limits = Limits(MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES)
+            outcome = toolchain.runner.run(
+                ["/bin/sh", "-c", build], cwd=root, limits=limits, keep_output=False, view=view
+            )
+            if outcome.status != "ok":
+                raise BuildFailed(f"the --build command {build_failure(outcome, view)}")
+        elif has_main:
+            binary = _link(toolchain, file.parent, MAX_BUILD_SECONDS, text)
+            for name in {file.stem, "a.out"}:
+                if not (root / name).is_dir():
+                    view.write(root / name, read_regular(binary, _MAX_PROGRAM_BYTES), executable=True)
+
+    try:
+        rebuild(instrumented)
+    except BuildFailed as failure:
+        if build:
+            raise InputError(str(failure)) from None
+        raise InputError(f"the file does not build by itself ({failure}); give --build", file.name) from None
+    return UserProgram(toolchain, ["/bin/sh", "-c", run], root, view, rebuild)
 
 
 def build_failure(outcome: Outcome, view: View) -> str:

@@ -1,6 +1,5 @@
 """Compares a variant with the original from runs that are made in turns, and says whether it gains."""
 
-import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -12,10 +11,11 @@ from loopwright.measure.verdict import Status, Verdict
 MIN_GAIN = 1.05  # code placement alone moves a timing by a few per cent
 SURE_GAIN = 1.03  # what the whole interval must exceed
 TIGHT = 0.03  # half the width of an interval that more rounds need not narrow
-BUSY = "other work took turns on its core"  # in the detail of a verdict
+BUSY = "other work took turns on its core"  # in the detail of a verdict,
+MOSTLY = 0.25  # where more than this share of its samples were disturbed
 _DISTURBED = 0.05  # of a run's time, spent waiting for the core
 _SHARED_CACHES = 0.1  # how far a ratio may move, waiting aside, when every round is disturbed
-_LONE_RUN = 1.2  # how far one run of the original may be from its usual time
+LONE_RUN = 1.2  # how far one run of the original may be from its usual time
 _CLEAR, _AGREEING = 1.25, 1.25  # a gain that few runs can show, and how wide their interval may then be
 _ENOUGH, _MOST = 5, 41  # rounds: for a bootstrap to mean something, and in all
 _RESAMPLES, _TAIL = 200, 0.025
@@ -37,6 +37,17 @@ class Reading:
     def net(self, serial: bool) -> float:
         """Serial code waits only for other work. Code with threads or a device may be waiting for those."""
         return max(self.seconds - self.waited * serial, 1e-12)
+
+
+def mean_of(readings: Sequence[Reading], weights: Sequence[float]) -> Reading:
+    """Of runs on several inputs, each of which stands for so many calls."""
+    pairs, total = list(zip(readings, weights, strict=True)), sum(weights)
+    return Reading(
+        sum(reading.seconds * weight for reading, weight in pairs) / total,
+        sum(reading.waited * weight for reading, weight in pairs) / total,
+        sum(reading.passes for reading in readings),
+        sum(reading.fallbacks for reading in readings),
+    )
 
 
 def is_gain(verdict: Verdict, least: float = MIN_GAIN, sure: float = SURE_GAIN) -> bool:
@@ -89,7 +100,7 @@ class Comparison:
             return speedup(before, after)
         # An odd run is always a slow one. So each side's quickest counts, and its next gives the range.
         (old, *_, next_old), (new, *_, next_new) = (sorted(side)[:2] * 2 for side in (before, after))
-        doubt = _LONE_RUN if len(before) == 1 else 1
+        doubt = LONE_RUN if len(before) == 1 else 1
         return old / new, (old / next_new / doubt, next_old / new)
 
     @property
@@ -124,7 +135,7 @@ class Comparison:
         detail = f"{where}, beside {len(before)} run{'s' * (len(before) > 1)} of the original"
         if len(before) < _ENOUGH:
             detail += "; the interval is the range of the quickest runs"
-        if disturbed > 0.5:
+        if disturbed > MOSTLY:
             detail += f"; {BUSY}"
         status: Status = "slower" if interval[1] < 1 else "verified"
         return Verdict(status, ratio, interval, None, detail, tuple(after), tuple(before))
@@ -140,14 +151,15 @@ def time_in_turns(
     due: float,
     limit: float,
     round_seconds: float = 0.0,
+    least: int = 1,
 ) -> None:
     """Adds rounds until `due` while they narrow an interval, and until `limit` while a verdict is in doubt.
 
-    Where the comparisons hold runs already, `round_seconds` is about what a round takes.
+    The first `least` are made whatever they take. Where that is 0, `round_seconds` is about what one takes.
     """
     for done in range(_MOST):
         started = time.monotonic()
-        if done or round_seconds:
+        if done >= least:
             ending = started + round_seconds
             if all(each.tight for each in comparisons) or ending > max(due, limit):
                 return
@@ -162,4 +174,4 @@ def time_in_turns(
             if old and new:
                 comparison.before.append(old)
                 comparison.after.append(new)
-        round_seconds = max(time.monotonic() - started, math.ulp(0))
+        round_seconds = time.monotonic() - started

@@ -5,6 +5,7 @@ import hashlib
 import os
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from loopwright.errors import InputError
@@ -117,9 +118,7 @@ class Project:
     def run(
         self, seconds: float, aside: bool = False, environment: Mapping[str, str] | None = None
     ) -> tuple[Outcome, Transcript]:
-        if aside:
-            self.view.swap()
-        try:
+        with self.view.aside() if aside else nullcontext():
             before = self.view.changed_files()
             settings = {"OMP_NUM_THREADS": str(self._threads), **(environment or {})}
             outcome = self._shell(self.run_command, seconds, settings)
@@ -128,9 +127,6 @@ class Project:
                 if before.get(path) != (stored, time) and not self._is_cache(path):
                     name = path.relative_to(self.root) if path.is_relative_to(self.root) else path
                     outputs[str(name)] = _written(stored)
-        finally:
-            if aside:
-                self.view.swap()
         return outcome, Transcript(outcome.describe(), outputs, outcome.seconds)
 
     def _shell(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from loopwright.measure.harness import Harness, RunFailed
-from loopwright.measure.paired_timing import TIGHT, speedup
+from loopwright.measure.paired_timing import BUSY, MOSTLY, TIGHT, Reading, mean_of, speedup, widened
 from loopwright.measure.toolchain import Library, OutOfTime
 from loopwright.measure.verdict import Status, Verdict
 
@@ -37,8 +37,13 @@ SCREENING, PLAYOFF, CONFIRMING = Rounds(3, 7, screening=True), Rounds(5, 9), Rou
 class Entrant:
     library: Library
     error: float = 0.0
+    serial: bool = False  # it uses no threads and no device, so any waiting was for other work
+    disturbed: int = 0  # of its samples
     samples: list[float] = field(default_factory=list)
     failure: Verdict | None = None
+
+    def afresh(self) -> "Entrant":
+        return Entrant(self.library, self.error, self.serial)
 
 
 class Track:
@@ -48,7 +53,8 @@ class Track:
         self.harnesses, self._original = harnesses, original
         self._record = 1.0  # a speedup that some variant is known to reach
         self._chance = random.Random(0)
-        self._pace, self._lead = original, 1.0  # what variants are timed beside, and its speedup
+        self._pace, self._lead = Entrant(original, serial=True), 1.0  # what variants are timed beside
+        self._busy = False  # a sample that was taken again was disturbed again
 
     @property
     def seconds(self) -> float:
@@ -72,17 +78,16 @@ class Track:
         self, entrants: Sequence[Entrant], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> list[Verdict | None]:
         """The least number of rounds may run `grace` past the deadline. None where there was no time."""
-        pace, lead = (self._pace, self._lead) if rounds.paced else (self._original, 1.0)
-        original, running, took = Entrant(pace), list(entrants), 0.0
+        pace, lead = (self._pace, self._lead) if rounds.paced else (Entrant(self._original, serial=True), 1.0)
+        original, running, took = pace.afresh(), list(entrants), 0.0
         for done in range(rounds.most):
             started = time.monotonic()
             if not running or (done > 1 and started + took > deadline + grace * (done < rounds.least)):
                 break
             try:
                 for entrant in self._chance.sample([original, *running], len(running) + 1):
-                    self._take(
-                        entrant, 1 if rounds.screening else _turns(original, entrant), deadline + grace
-                    )
+                    turns = 1 if rounds.screening else _turns(original, entrant)
+                    self._take(entrant, turns, not rounds.screening, deadline + grace)
             except OutOfTime:
                 break
             took = time.monotonic() - started
@@ -97,7 +102,7 @@ class Track:
         verdicts = [_verdict(original, entrant, lead) for entrant in entrants]
         self._record = max([self._record, *(v.interval[0] for v in verdicts if v and v.interval)])
         if original.failure:
-            self._pace, self._lead = self._original, 1.0
+            self._pace, self._lead = Entrant(self._original, serial=True), 1.0
         elif self.sample_cost > _DEAR:
             self._choose_pace(entrants, verdicts)
         return verdicts
@@ -107,22 +112,31 @@ class Track:
         needed = max(_PACE, _NEW_PACE * self._lead)
         for entrant, verdict in zip(entrants, verdicts, strict=True):
             if verdict and len(verdict.samples) >= SCREENING.least and (verdict.speedup or 0) > needed:
-                self._pace, self._lead = entrant.library, verdict.speedup or 0
+                self._pace, self._lead = entrant, verdict.speedup or 0
                 needed = self._lead
 
-    def _take(self, entrant: Entrant, turns: int, deadline: float) -> None:
+    def _take(self, entrant: Entrant, turns: int, retake: bool, deadline: float) -> None:
+        """With `retake`, a disturbed sample is taken again, unless the machine has been busy throughout."""
         try:
-            entrant.samples.append(median(self._sample(entrant.library, deadline) for _ in range(turns)))
+            runs = [self._sample(entrant.library, deadline) for _ in range(turns)]
+            if entrant.serial and retake:
+                if all(run.disturbed for run in runs) and not self._busy:
+                    runs.append(self._sample(entrant.library, deadline))
+                self._busy = all(run.disturbed for run in runs)
         except RunFailed as failure:
             entrant.failure = Verdict(failure.status, detail=failure.detail)
+            return
+        quiet = [run for run in runs if not (entrant.serial and run.disturbed)]
+        entrant.samples.append(median(run.net(entrant.serial) for run in quiet or runs))
+        entrant.disturbed += not quiet
 
-    def _sample(self, library: Library, deadline: float) -> float:
-        seconds = []
+    def _sample(self, library: Library, deadline: float) -> Reading:
+        readings = []
         for harness in self.harnesses:
             once = harness.seconds["timed"]
             repeats = min(math.ceil(_SAMPLE_SECONDS / once), _MAX_REPEATS)
-            seconds.append(harness.time(library, repeats, 20 * once * repeats + 5, deadline))
-        return self.weighted(seconds)
+            readings.append(harness.run(library, repeats, 20 * once * repeats + 5, deadline))
+        return mean_of(readings, [harness.input.calls for harness in self.harnesses])
 
 
 def _turns(original: Entrant, entrant: Entrant) -> int:
@@ -145,6 +159,10 @@ def _verdict(original: Entrant, entrant: Entrant, lead: float) -> Verdict | None
     samples, baseline = tuple(entrant.samples[:count]), tuple(lead * s for s in original.samples[:count])
     ratio, interval = speedup(baseline, samples)
     detail = f"timed beside a variant that is {lead:.3g} times as fast as the original" if lead != 1 else None
+    disturbed = (original.disturbed + entrant.disturbed) / (len(original.samples) + len(entrant.samples))
+    interval = widened(interval, disturbed)
+    if disturbed > MOSTLY:
+        detail = "; ".join(filter(None, (detail, BUSY)))
     status: Status = "slower" if interval[1] < 1 else "verified"
     # One round says nothing about the spread.
     return Verdict(status, ratio, interval if count > 1 else None, entrant.error, detail, samples, baseline)

@@ -20,6 +20,7 @@ from loopwright.measure.bench import Bench
 from loopwright.measure.folder import Host, Region, folder, ported_library
 from loopwright.measure.harness import Harness, RunFailed
 from loopwright.measure.outputs import TOLERANCES, wrong
+from loopwright.measure.paired_timing import LONE_RUN
 from loopwright.measure.platforms.base import Platform, Trial
 from loopwright.measure.race import SCREENING, Entrant, Rounds
 from loopwright.measure.toolchain import BuildFailed, Library, OutOfTime, Toolchain, read_regular
@@ -86,7 +87,7 @@ class Trials:
         alone = rounds.paced or self._bench.track.sample_cost > _SLOW_ORIGINAL
         trials = [t for t in trials if not (_moved(t.notes) and (alone or t.verdict.speedup is None))]
         known = [self._entrants[trial.folder] for trial in trials]
-        entrants = [Entrant(entrant.library, entrant.error) for entrant in known]
+        entrants = [entrant.afresh() for entrant in known]
         verdicts = self._bench.track.race(entrants, rounds, deadline, grace) if trials else []
         for trial, verdict in zip(trials, verdicts, strict=True):
             trial.verdict = verdict or trial.verdict
@@ -118,8 +119,9 @@ class Trials:
             return
         ratio, detail = track.seconds / median(samples), "beside one timing of the original"
         baseline = (track.seconds,) * len(samples)
+        interval = track.seconds / max(samples) / LONE_RUN, track.seconds / min(samples)
         status: Status = "slower" if min(samples) > track.seconds else "verified"
-        trial.verdict = Verdict(status, ratio, None, entrant.error, detail, tuple(samples), baseline)
+        trial.verdict = Verdict(status, ratio, interval, entrant.error, detail, tuple(samples), baseline)
         trial.figures = self._figures(median(samples), median(kernels))
         # Another program on the device can only add to a kernel's time.
         trial.steady_seconds = min(kernels) + moved / _USUAL_RATE
@@ -164,12 +166,14 @@ class Trials:
                     return _differing(harness, error or math.inf, region.tolerance)
                 worst, trial.notes = max(worst, error), harness.notes(deadline)
             if not trial.notes.get("ran"):
-                return Verdict("untested", detail="it leaves the timed call to the original")
+                return Verdict("guard_failed", detail="it leaves the timed call to the original")
             if self._platform.timed and "kernel_seconds" in trial.notes:
                 # The first run also paid for starting the device.
                 seconds = timed[0].time(library, 1, limit, deadline)
                 if "opening_seconds" in trial.notes:
-                    self.startup_seconds = max(timed[0].checked - seconds, trial.notes["opening_seconds"])
+                    self.startup_seconds = max(
+                        timed[0].checked.seconds - seconds, trial.notes["opening_seconds"]
+                    )
                 notes = timed[0].notes(deadline)
                 trial.notes = {**notes, "kernel_share": min(notes.get("kernel_seconds", 0) / seconds, 1)}
         except RunFailed as failure:

@@ -50,3 +50,5 @@ class Figures:
     area: Mapping[str, int] | None = None  # by the resource's name
     fits: bool | None = None  # the device
     method: str | None = None  # where each figure came from: "cycles simulated by Icarus; clock by nextpnr"
+    # In the kernels, and for the bytes that move at a usual rate, without the noise of real transfers.
+    steady_seconds: float | None = None

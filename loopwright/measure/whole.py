@@ -4,16 +4,16 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from statistics import median
+from dataclasses import replace
 
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
 from loopwright.measure.outputs import Outputs, inexact, wrong
+from loopwright.measure.paired_timing import Comparison, Reading, mean_of, time_in_turns
+from loopwright.measure.race import Entrant
 from loopwright.measure.toolchain import Library, Toolchain
 from loopwright.measure.verdict import Verdict
 
-_CLEAR = 1.5  # a gain that one disturbed run of the original does not explain
-_LIKELY = 1.15  # and one that two do not
-_MAX_ROUNDS = 5
+_MAX_ROUNDS = 3  # that only narrow the interval
 _CHOOSING = 1.0  # runs of the original: what timing the finalists may always cost
 
 
@@ -35,6 +35,7 @@ class Whole:
         builds = {"exact": exact, "timed": timed} if exact.digest != timed.digest else {"timed": timed}
         self._reference = next(iter(builds))
         self._harnesses = [Harness(toolchain, given, builds) for given in inputs]
+        self._passed: dict[Library, tuple[float, Reading, Reading]] = {}  # the error, and the two runs
 
     def close(self) -> None:
         for harness in self._harnesses:
@@ -44,7 +45,7 @@ class Whole:
         """About how long choosing among the finalists and confirming one take, where the gain is clear."""
         return self.cost * (2 + 3 / speedup + min(_CHOOSING, 8 / speedup))
 
-    def seconds(self, finalists: Sequence[Library], due: float, deadline: float) -> list[float]:
+    def seconds(self, finalists: Sequence[Entrant], due: float, deadline: float) -> list[float]:
         """The least time of each, since a slice may fit a cache that the whole does not."""
         # One that there is no time for stays infinite.
         least = [math.inf] * len(finalists)
@@ -54,38 +55,50 @@ class Whole:
             until = max(min(due, started + 2 * _CHOOSING * self.cost), started + _CHOOSING * self.cost)
             for at in [*range(len(finalists))] * 2:
                 if time.monotonic() < until:
-                    least[at] = min(least[at], self._sample(finalists[at], deadline))
+                    run = self._sample(finalists[at].library, deadline)
+                    least[at] = min(least[at], run.net(finalists[at].serial))
         return least
 
-    def confirm(
-        self, exact: Library | None, timed: Library, reassociated: bool, due: float, deadline: float
-    ) -> Verdict:
-        """The runs that give the outputs are samples too. Further rounds must end before `due`."""
+    def check(
+        self, exact: Library | None, timed: Entrant, reassociated: bool, deadline: float
+    ) -> Verdict | None:
+        """None where the variant passes. The runs that give the outputs are kept, as its first samples."""
         harnesses = self._harnesses
         try:
             self._start(deadline)
-            errors = [self._check(harness, exact, timed, reassociated, deadline) for harness in harnesses]
-            if failure := next((error for error in errors if isinstance(error, Verdict)), None):
-                return failure
-            before = [self._mean([harness.seconds["timed"] for harness in harnesses])]
-            after = [self._mean([harness.checked for harness in harnesses]), self._sample(timed, deadline)]
-            # The exact build is hardly slower or quicker, so it shows up a disturbed run of the other.
-            witness = self._mean([harness.seconds[self._reference] for harness in harnesses])
-            while not _settled(before, after, witness) and time.monotonic() + 2 * self.cost < due:
-                before.append(self._sample(self._timed, deadline))
-                after.append(self._sample(timed, deadline))
+            errors = [self._check(each, exact, timed.library, reassociated, deadline) for each in harnesses]
         except RunFailed as failed:
             return Verdict(failed.status, detail=failed.detail)
-        runs = f"{len(before)} run{'s' * (len(before) > 1)}"
-        return Verdict(
-            "verified",
-            median(before) / median(after),
-            (min(*before, witness if len(before) == 1 else math.inf) / max(after), max(before) / min(after)),
-            max(error for error in errors if not isinstance(error, Verdict)),
-            f"on the whole call, beside {runs} of the original; the interval is the range of the runs",
-            tuple(after),
-            tuple(before),
+        if failure := next((error for error in errors if isinstance(error, Verdict)), None):
+            return failure
+        runs = (
+            self._mean([each.expected for each in harnesses]),
+            self._mean([each.checked for each in harnesses]),
         )
+        self._passed[timed.library] = max(error for error in errors if not isinstance(error, Verdict)), *runs
+        return None
+
+    def error(self, timed: Entrant) -> float | None:
+        """How far the results of a variant that has passed are from the original's; None for any other."""
+        return self._passed[timed.library][0] if timed.library in self._passed else None
+
+    def confirm(self, timed: Entrant, expected: float | None, due: float, deadline: float) -> Verdict:
+        """For a variant that has passed. Further rounds end before `due`, unless the verdict is in doubt."""
+        error, before, after = self._passed[timed.library]
+        runs = Comparison(timed.serial, expected, [before], [after])
+        try:
+            time_in_turns(
+                lambda: [self._sample(self._timed, math.inf)],
+                lambda: [self._sample(timed.library, math.inf)],
+                [runs],
+                min(due, time.monotonic() + _MAX_ROUNDS * self.cost),
+                deadline,
+                before.seconds + after.seconds,
+                least=0,
+            )
+        except RunFailed as failed:
+            return Verdict(failed.status, detail=failed.detail)
+        return replace(runs.verdict("on the whole call"), max_error=error)
 
     def _start(self, deadline: float) -> None:
         for harness in self._harnesses:
@@ -105,19 +118,8 @@ class Whole:
             return wrong(harness)
         return error if outputs.tolerable(harness, error, reassociated, deadline) else inexact(error)
 
-    def _sample(self, library: Library, deadline: float) -> float:
-        return self._mean(
-            [harness.time(library, 1, MAX_RUN_SECONDS, deadline) for harness in self._harnesses]
-        )
+    def _sample(self, library: Library, deadline: float) -> Reading:
+        return self._mean([harness.run(library, 1, MAX_RUN_SECONDS, deadline) for harness in self._harnesses])
 
-    def _mean(self, seconds: Sequence[float]) -> float:
-        calls = [harness.input.calls for harness in self._harnesses]
-        return sum(weight * each for weight, each in zip(calls, seconds, strict=True)) / sum(calls)
-
-
-def _settled(before: list[float], after: list[float], witness: float) -> bool:
-    """Whether more runs could not change the verdict."""
-    if len(before) == 1:
-        return min(before[0], witness) > _CLEAR * max(after)
-    hopeless = max(before) < min(after) * 1.03
-    return hopeless or len(before) >= _MAX_ROUNDS or min(before) > _LIKELY * max(after)
+    def _mean(self, readings: Sequence[Reading]) -> Reading:
+        return mean_of(readings, [harness.input.calls for harness in self._harnesses])

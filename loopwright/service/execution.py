@@ -11,7 +11,7 @@ from loopwright.sandbox import Runner
 from loopwright.service import libraries
 from loopwright.service.documents import result_columns
 from loopwright.service.recording import Recorder
-from loopwright.store import artifacts, claims, jobs, measurements, models
+from loopwright.store import artifacts, claims, jobs, models
 from loopwright.store.claims import Claim
 from loopwright.store.tables import STRATEGY
 from loopwright.tuning.crew import Crew
@@ -30,18 +30,16 @@ def default_tuner(
     from loopwright.tuning.tune import tune
 
     if request.options.to:
-        return port(request, runner, observer)
+        return port(request, runner, observer, recorded, crew)
     return tune(request, runner, observer, recorded, crew)
 
 
 def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> Result:
-    """Tunes, resuming from the job's measurements, and stores the result. A port starts afresh.
+    """Tunes, resuming from the job's measurements, and stores the result.
 
     Raises Cancelled once the claim is lost. If it raises, the caller ends the job.
     """
     request = with_stored_models(recorder, request)
-    if request.options.to:
-        recorder.insist(lambda connection: measurements.drop_earlier(connection, recorder.claim))
     result = tuner(request, recorder.runner, recorder, recorder.recorded(), crew)
     recorder.insist(lambda connection: store_result(connection, recorder.claim, result))
     return result

@@ -85,12 +85,6 @@ def add(
     connection.execute(_ADD, {**earlier, **row})
 
 
-def drop_earlier(connection: Connection, claim: Claim) -> None:
-    """What the job's earlier attempts measured."""
-    row = measurements.c
-    connection.execute(delete(measurements).where(row.job == claim.job, row.attempt < claim.attempt))
-
-
 def of_job(connection: Connection, job_id: str, after: int = 0) -> list[Stored]:
     """Oldest first."""
     return [_stored(row) for row in connection.execute(_OF_JOB, {"job": job_id, "after": after})]

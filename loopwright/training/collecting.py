@@ -35,7 +35,11 @@ from loopwright.training.entry import Entry
 from loopwright.training.opening import open_entry, options_of
 from loopwright.training.record import Record, Row
 from loopwright.transform.space import Space
+from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.driver import Driver
 from loopwright.tuning.models import shipped_model
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.result import Measurement
 from loopwright.tuning.sampling import sampled
 from loopwright.tuning.search import Search
 
@@ -141,38 +145,54 @@ def _time(built: _Built, compiler: Compiler, runner: Runner) -> Record:
             harness.start(math.inf, patience=4 * _SLOWEST_CALL)
             if harness.seconds["timed"] > _SLOWEST_CALL:
                 return Record(record.entry, f"a call takes more than {_SLOWEST_CALL:g} s")
-            verdicts = _race(harness, built)
+            results = _race(harness, built)
     except RunFailed as failure:
         return Record(record.entry, f"the original fails on made-up inputs: {failure.detail}")
     finally:
         remove_folder(built.folder)
     rows = (
-        replace(row, status=verdict.status, speedup=verdict.speedup, interval=verdict.interval)
-        for row, verdict in zip(record.rows, verdicts, strict=True)
-        if verdict
+        replace(row, status=found.status, speedup=found.speedup, interval=found.interval)
+        for row in record.rows
+        if (found := results.get(row.schedule))
     )
-    baseline = (sample for verdict in verdicts if verdict for sample in verdict.baseline_samples)
+    baseline = (sample for found in results.values() for sample in found.baseline_samples)
     return replace(record, rows=tuple(rows), seconds=min(baseline, default=None))
 
 
-def _race(harness: Harness, built: _Built) -> list[Verdict | None]:
+class _Compiled(Kind):
+    """A nest's variants, all built already."""
+
+    def __init__(self, harness: Harness, built: _Built) -> None:
+        self._harness, self._outputs, self._track = harness, built.outputs, Track([harness], built.original)
+        self.libraries = {
+            row.schedule: each for row, each in zip(built.record.rows, built.variants, strict=True)
+        }
+
+    def measure(self, names: Sequence[str], deadline: float) -> list[Verdict | None]:
+        failures = {name: _check(self._harness, self._outputs, self.libraries[name]) for name in names}
+        passed = [name for name in names if failures[name] is None]
+        timed = dict(zip(passed, self.retime(passed, _FIRST, deadline), strict=True))
+        return [failures[name] or timed[name] for name in names]
+
+    def retime(
+        self, names: Sequence[str], rounds: Rounds, deadline: float, grace: float = 0.0
+    ) -> list[Verdict | None]:
+        entrants = [Entrant(library, serial=True) for name in names if (library := self.libraries[name])]
+        return self._track.race(entrants, rounds, deadline, grace)
+
+
+def _race(harness: Harness, built: _Built) -> dict[str, Measurement]:
     """The leaders, and those whose timing was noisy, meet a second time."""
-    track = Track([harness], built.original)
-    verdicts = [_check(harness, built.outputs, library) for library in built.variants]
-
-    def race(chosen: list[int], rounds: Rounds) -> None:
-        libraries = {at: library for at in chosen if (library := built.variants[at])}
-        for at, verdict in zip(
-            libraries, track.race([*map(Entrant, libraries.values())], rounds, math.inf), strict=True
-        ):
-            verdicts[at] = verdict
-
-    race([at for at, verdict in enumerate(verdicts) if verdict is None], _FIRST)
-    timed = {at: (v.speedup, v.interval) for at, v in enumerate(verdicts) if v and v.speedup and v.samples}
-    ranked = sorted(timed, key=lambda at: -timed[at][0])[: math.ceil(_MOST_CLOSE * len(timed))]
-    close = [at for at in ranked if timed[at][0] > _CLOSE * timed[ranked[0]][0]]
-    race(close + [at for at in timed if at not in close and is_noisy(*timed[at])], _AGAIN)
-    return verdicts
+    kind = _Compiled(harness, built)
+    driver = Driver(kind, (built.record.entry.name, 0, ""), Observer())
+    driver.measure(kind.libraries, math.inf)
+    timed = {name: (m.speedup, m.interval) for name, m in driver.results.items() if m.speedup and m.samples}
+    ranked = sorted(timed, key=lambda name: -timed[name][0])[: math.ceil(_MOST_CLOSE * len(timed))]
+    close = [name for name in ranked if timed[name][0] > _CLOSE * timed[ranked[0]][0]]
+    driver.retime(
+        close + [name for name in timed if name not in close and is_noisy(*timed[name])], _AGAIN, math.inf
+    )
+    return driver.results
 
 
 def _check(harness: Harness, outputs: Outputs, library: Library | None) -> Verdict | None:

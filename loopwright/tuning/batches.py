@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import chain, islice
 
 from loopwright.backends.c import render
@@ -16,8 +16,10 @@ from loopwright.measure.toolchain import OutOfTime, Toolchain
 from loopwright.sandbox import Runner
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
+from loopwright.tuning.candidates.rewrites import Ordered
 from loopwright.tuning.capturing import Capturer
 from loopwright.tuning.crew import Batch
+from loopwright.tuning.driver import Driver
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import open_request, target_of
@@ -33,10 +35,15 @@ def measure_batch(
     request: Request, batch: Batch, runner: Runner, observer: Observer, skip: Sequence[Measurement] = ()
 ) -> None:
     """Times the original too, on the leader's inputs. What it cannot measure falls back to the leader."""
-    deadline, place = time.monotonic() + batch.seconds, (batch.function, batch.line, batch.nest)
-    done = {m.schedule for m in skip if (m.function, m.line, m.nest) == place}
+    deadline, place = time.monotonic() + batch.seconds, batch.place
+    done = {m.schedule for m in skip if m.place == place}
     predicted = {text: speedup for text, speedup in batch.schedules if text not in done}
     if not predicted:
+        return
+    if request.options.to:
+        from loopwright.tuning.porting.port import port  # most workers never load the translators
+
+        port(request, runner, observer, skip, batch=batch)
         return
     line = None if JOINER in batch.nest else batch.line
     request = replace(request, options=replace(request.options, function=batch.function, line=line))
@@ -55,17 +62,11 @@ def measure_batch(
         with closing(Inputs(toolchain, subject, deadline).follow(batch.inputs)) as bench:
             while time.monotonic() < deadline and (race := dict(islice(variants, _RACE))):
                 runner.check()
-                for text, verdict in zip(race, bench.measure(list(race.values()), deadline), strict=True):
-                    if verdict is not None:
-                        observer.measured(
-                            Measurement(
-                                *place, text, predicted=predicted[text], model=batch.model, **asdict(verdict)
-                            )
-                        )
+                Driver(Ordered(bench, race, predicted, batch.model), place, observer).measure(race, deadline)
 
 
 def _variants(space: Space, texts: Sequence[str]) -> Iterator[tuple[str, Variant]]:
     for text in texts:
         with suppress(Refusal):
             nest = space.nest(Schedule.parse(text))
-            yield text, Variant(render(nest).text, nest.reassociated)
+            yield text, Variant.of(render(nest), nest.reassociated)

@@ -79,6 +79,10 @@ class Capturer:
         self._budget = min(max(request.options.seconds, PORT_BUDGET * bool(request.options.to)), LONGEST_RUN)
         self.notes: list[str] = []
         self.private_notes: list[str] = []  # those of the notes that must not leave this machine
+        self.launched: launch.UserProgram | None = None  # the program, where it was run here
+        self.run_seconds = 0.0  # that it ran for
+        self.free_run_seconds = 0.0  # how long a run may take that costs none of the budget
+        self.counted_build_seconds = self.counted_run_seconds = 0.0  # what one of each costs of the budget
 
     def capture(self, subjects: Sequence[Subject]) -> None:
         if self._request.inputs is not None:
@@ -108,6 +112,8 @@ class Capturer:
             return
         if self._request.options.build:
             self.deadline += time.monotonic() - started
+        else:
+            self.counted_build_seconds = time.monotonic() - started
         nests = [subject for subject in subjects if not subject.parts]
         slow = _SLOW_CALL * budget * (len(nests) == 1)
         late = _LATE * budget * (len(nests) <= _FEW and not portable)
@@ -117,9 +123,12 @@ class Capturer:
             outcome = capture.profile(program, limit, _PROFILING * budget, slow, late)
             uncounted = capture.start_seconds * patient
         else:
-            outcome = capture.profile(program, 5 * rehearsal + 30)
+            self.free_run_seconds = 5 * rehearsal + 30
+            outcome = capture.profile(program, self.free_run_seconds)
             uncounted = outcome.seconds
         self.deadline += uncounted
+        self.launched, self.run_seconds = program, outcome.seconds
+        self.counted_run_seconds = outcome.seconds * (rehearsal is None)
         self._note(program, outcome, capture.profiles, slow)
         self._sort_out(nests, outcome, _MINOR * outcome.seconds * (rehearsal is not None))
         for run in (subject for subject in subjects if subject.parts):

@@ -6,7 +6,7 @@ from typing import Any
 
 from loopwright.measure import records
 from loopwright.measure.recipe import Recipe
-from loopwright.tuning.result import Measurement
+from loopwright.tuning.result import Measurement, Place
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,10 +16,14 @@ class Batch:
     function: str
     line: int
     nest: str  # its label
-    schedules: tuple[tuple[str, float], ...]  # each with its predicted speedup
+    schedules: tuple[tuple[str, float | None], ...]  # each with its predicted speedup
     inputs: Recipe
     seconds: float  # allowed, setting up included
     model: str | None = None  # the version that made the predictions
+
+    @property
+    def place(self) -> Place:
+        return self.function, self.line, self.nest
 
     def to_json(self) -> dict[str, Any]:
         return records.to_json(self)

@@ -30,11 +30,15 @@ _AMPLE = 20.0  # seconds for a nest; with fewer, chosen sizes are smaller
 _PLENTY = 240.0  # and with more, slices are no longer
 _LONGEST_RUN = 3600.0
 _SLOW_RATE = 3e8  # statements a second: a first guess, for a call that was never seen to end
-_ADVICE = "give real inputs with --run, or sizes with --arg"
+ADVICE = "give real inputs with --run, or sizes with --arg"
 
 
 class Unmeasurable(Exception):
     """With the reason to give for keeping the original."""
+
+    def __init__(self, reason: str, remedy: str | None = None) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +117,7 @@ class Inputs:
     def generated(self, values: Values) -> Input:
         if self._setup is None:
             problem = self._subject.profile.problem or "inputs for it could not be made up"
-            raise Unmeasurable(f"{problem}; {_ADVICE}")
+            raise Unmeasurable(problem, ADVICE)
         return self._subject.generator.input(self._setup, values, 0, signed=False)
 
     def _time_on(self, recipe: Recipe) -> None:
@@ -144,7 +148,9 @@ class Inputs:
             self._time_on(Recipe(tuple(calls)))
         except RunFailed as failure:
             if failure.status == "timeout":
-                raise Unmeasurable(f"a call is too slow for this budget: {failure.detail}") from None
+                raise Unmeasurable(
+                    f"a call is too slow for this budget: {failure.detail}", "raise --budget"
+                ) from None
             profile.problem = f"its snapshot did not replay ({failure.detail})"
             return None
         recipe, doubt = self._as_in_program(Recipe(tuple(calls)))
@@ -226,6 +232,7 @@ class Inputs:
         cost, calls = self._whole_cost(timed, iterations), self._subject.profile.calls
         if not all(self._slicer.same_level(c.shape.sizes, t) for c, t in zip(calls, timed, strict=True)):
             how += " (small enough for a faster cache than the whole call's)"
+        self._subject.unseen_seconds = max(cost - sum(call.shape.each for call in calls), 0)
         if cost > _LONGEST_WHOLE * budget:
             return (
                 f"; measured only on {how}, since a whole call takes about {cost:.2g} s"
@@ -247,7 +254,7 @@ class Inputs:
             except RunFailed as failure:
                 if failure.status == "timeout" or not attempts_left:
                     cause = f"the original fails on made-up inputs (sizes {described}): {failure.detail}"
-                    raise Unmeasurable(f"{cause}; {_ADVICE}") from None
+                    raise Unmeasurable(cause, ADVICE) from None
                 work /= 64  # where the extents are a guess, smaller sizes may stay within the arrays
                 continue
             affordable = self._left * _CHOSEN_CALL

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -13,12 +14,13 @@ from loopwright.backends.patch import unified_diff
 from loopwright.errors import InputError
 from loopwright.frontend.compile_commands import Compilation, by_relevance
 from loopwright.frontend.compiler import Compiler
-from loopwright.measure.paired_timing import speedup
+from loopwright.measure.paired_timing import Comparison, Reading, is_gain, time_in_turns
 from loopwright.measure.project import Project
 from loopwright.measure.project_folders import project_scope
 from loopwright.measure.sampling import Sampler
 from loopwright.measure.toolchain import BuildFailed
 from loopwright.measure.transcripts import Transcript, difference, is_steady, without_digests
+from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Runner, open_view
 from loopwright.tuning.capturing import LONGEST_RUN
 from loopwright.tuning.observer import Observer
@@ -30,8 +32,12 @@ _MAX_FILES = 5
 _BUDGET, _LEAST_BUDGET = 2 * DEFAULT_BUDGET, 8.0  # seconds: the default for all files, and the least for one
 _LEAST_SAMPLES = 10
 _MORE_PROFILES, _SHORT_RUN = 5, 1.0  # seconds
-_LEAST_ROUNDS, _MOST_ROUNDS, _ROUNDS_SECONDS = 3, 21, 60.0
-_TIGHT, _MIN_GAIN = 0.02, 1.02
+_LEAST_ROUNDS = 3  # fewer could not tell what varies between runs of the original
+_USUAL_SECONDS, _DOUBT_SECONDS = (
+    20.0,
+    60.0,
+)  # for rounds that narrow the interval, and that could change the verdict
+_MIN_GAIN = 1.02
 _EXACT = "-fno-fast-math -ffp-contract=off"
 _TUNING = 0.1, 0.8  # where it starts and ends, in the progress of the whole
 
@@ -237,8 +243,7 @@ class _Trial:
         try:
             self._observer.progressed(_TUNING[1], "rebuilding the program with the patch")
             self._build_both()
-            self._time()
-            result.accepted, result.reason = self._verdict()
+            result.accepted, result.reason = self._verdict(self._time())
         except BuildFailed as failure:
             result.reason = f"with the patch, the build {failure}"
 
@@ -250,22 +255,29 @@ class _Trial:
         project.write({file.name: file.rewritten for file in changed})
         project.build(flags=flags)
 
-    def _time(self) -> None:
-        result, started = self._result, time.monotonic()
-        for done in range(1, _MOST_ROUNDS + 1):
-            self._observer.progressed(0.9, f"timing the program with and without the patch, round {done}")
-            for aside in (True, False) if done % 2 else (False, True):
-                (self._before if aside else self._after).append(self._project.run(self._limit, aside)[1])
-            before, after = ([run.seconds for run in runs] for runs in (self._before, self._after))
-            result.speedup, (low, high) = speedup(before, after)
-            result.interval, result.seconds, result.runs = (low, high), (median(before), median(after)), done
-            # Three rounds that agree by chance are common, so a narrow verdict needs more.
-            clear = low > 1.25 or (done >= 2 * _LEAST_ROUNDS and high - low < 2 * _TIGHT * result.speedup)
-            if done >= _LEAST_ROUNDS and (clear or time.monotonic() - started > _ROUNDS_SECONDS):
-                break
+    def _time(self) -> Verdict:
+        comparison, started = Comparison(), time.monotonic()
+        runs = partial(self._run, self._before, True), partial(self._run, self._after, False)
+        time_in_turns(
+            *runs, [comparison], started + _USUAL_SECONDS, started + _DOUBT_SECONDS, least=_LEAST_ROUNDS
+        )
+        result, verdict = self._result, comparison.verdict("from end to end")
+        result.speedup, result.interval, result.runs = (
+            verdict.speedup or 1.0,
+            verdict.interval,
+            len(self._before),
+        )
+        result.seconds = median(verdict.baseline_samples), median(verdict.samples)
+        return verdict
 
-    def _verdict(self) -> tuple[bool, str]:
-        result = self._result
+    def _run(self, transcripts: list[Transcript], aside: bool) -> list[Reading]:
+        self._observer.progressed(
+            0.9, f"timing the program with and without the patch, round {len(transcripts) + 1}"
+        )
+        transcripts.append(self._project.run(self._limit, aside)[1])
+        return [Reading(transcripts[-1].seconds)]
+
+    def _verdict(self, timing: Verdict) -> tuple[bool, str]:
         if _first_difference(self._before, self._after):
             # The compiler may fuse other multiplies and adds, and a program can magnify that without limit.
             self._observer.progressed(0.95, "the output differs; comparing builds without fused arithmetic")
@@ -279,8 +291,7 @@ class _Trial:
                     f"at your flags the patched program rounds differently, and magnifies that: {moved};"
                     f" built with {_EXACT}, the two agree"
                 )
-        assert result.interval is not None
-        if result.speedup < _MIN_GAIN or result.interval[0] <= 1:
+        if not is_gain(timing, _MIN_GAIN, sure=1):
             return False, "the loops are faster, but the whole program shows no gain beyond the noise"
         return True, self._likeness()
 

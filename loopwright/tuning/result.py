@@ -1,7 +1,7 @@
 """What the tuner answers. Every field that holds no bytes is a JSON value."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from loopwright.measure.target import Target
@@ -12,17 +12,22 @@ __all__ = [
     "Candidate",
     "Context",
     "Figures",
+    "Guarantee",
     "LoopReport",
     "Measurement",
     "ModelReport",
+    "Place",
     "Preparation",
     "RefusalReport",
     "Result",
     "Status",
     "StepReport",
     "Target",
+    "ranked",
 ]
 
+Guarantee = Literal["proved", "assumed", "tested"]
+Place = tuple[str, int, str]  # what names a nest in records: its function, line and label
 REORDERED = "reordered.s"  # the name of `Result.assembly` as an artifact
 REORDERED_MARK = b"/* Reordered by Loopwright. */\n"  # its first line: a later job may replace such a file
 
@@ -49,6 +54,10 @@ class Measurement:
     figures: Figures | None = None  # of a port
     confirmed_in: Context | None = None  # where a confirmation was timed
 
+    @property
+    def place(self) -> Place:
+        return self.function, self.line, self.nest
+
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
@@ -58,11 +67,24 @@ class Candidate:
     measured: float | None
     interval: tuple[float, float] | None
     status: Status
-    guarantee: Literal["proved", "assumed", "tested"]
+    guarantee: Guarantee
     max_error: float | None
     detail: str | None = None
     chance: float | None = None  # the ranker's, that it is faster than the original
     figures: Figures | None = None  # of a port
+
+    @staticmethod
+    def of(rank: int, row: Measurement, guarantee: Guarantee) -> "Candidate":
+        outcome = row.predicted, row.speedup, row.interval, row.status
+        return Candidate(
+            rank, row.schedule, *outcome, guarantee, row.max_error, row.detail, None, row.figures
+        )
+
+
+def ranked(candidates: Iterable[Candidate], winner: str | None) -> tuple[Candidate, ...]:
+    """Those of several kinds in one list: the winner, and then the fastest."""
+    ordered = sorted(candidates, key=lambda each: (each.schedule != winner, -(each.measured or 0)))
+    return tuple(replace(each, rank=rank) for rank, each in enumerate(ordered, 1))
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +122,10 @@ class LoopReport:
     assumed: tuple[str, ...] = ()  # what its candidates rely on and cannot check
     confirmed_in: Context | None = None  # where `speedup` was timed, for a loop with a winner
     remedy: str | None = None  # what would get it measured, where it was not
+
+    @property
+    def place(self) -> Place:
+        return self.function, self.line, self.label
 
     @property
     def rounding(self) -> str | None:

@@ -203,16 +203,17 @@ class Search:
         ]
         return sorted(good, key=lambda schedule: (-self.measured(schedule), len(schedule.steps)))
 
-    def observe(self, measurements: Iterable[Measurement]) -> None:
-        for measurement in measurements:
-            try:
-                schedule = Schedule.parse(measurement.schedule)
-                self.space.nest(schedule)
-            except (InputError, Refusal):
-                continue  # recorded for other code, or by another version
-            self.results[schedule] = measurement
-            self.predicted.setdefault(schedule, measurement.predicted or 1.0)
-            self._proposed.add(schedule)
+    def observe(self, measurement: Measurement) -> bool:
+        """False for one that was recorded for other code, or by another version."""
+        try:
+            schedule = Schedule.parse(measurement.schedule)
+            self.space.nest(schedule)
+        except (InputError, Refusal):
+            return False
+        self.results[schedule] = measurement
+        self.predicted.setdefault(schedule, measurement.predicted or 1.0)
+        self._proposed.add(schedule)
+        return True
 
     def discard(self, schedule: Schedule) -> None:
         """It is legal, but cannot be written as C."""

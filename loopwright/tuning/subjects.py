@@ -15,6 +15,7 @@ from loopwright.measure.sizes import USUAL_WORK
 from loopwright.measure.toolchain import Library
 from loopwright.transform.runs import reused_arrays, streams
 from loopwright.tuning.request import Options, Request
+from loopwright.tuning.result import Place
 from loopwright.tuning.runs import promising
 
 _RUNS = 3  # of one function
@@ -33,6 +34,7 @@ class Subject:
     number: int = 0  # in the names of its snapshots
     built: Library | None = None  # the original
     skipped: str | None = None
+    unseen_seconds: float = 0.0  # about how long its calls went on after the program was stopped
     parts: "tuple[Subject, ...]" = ()  # where it is a run of other subjects
 
     @staticmethod
@@ -41,7 +43,7 @@ class Subject:
         return Subject(found, nest, outline, Generator(nest, outline, options.args))
 
     @property
-    def place(self) -> tuple[str, int, str]:
+    def place(self) -> Place:
         """What names it in records."""
         return self.found.function, self.found.line, self.found.label
 

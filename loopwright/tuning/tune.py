@@ -12,34 +12,39 @@ from loopwright.backends.patch import rewritten, unified_diff
 from loopwright.errors import DISK_FULL
 from loopwright.ir import tree
 from loopwright.ir.time_limits import time_limit
+from loopwright.measure.paired_timing import BUSY
 from loopwright.measure.sizes import USUAL_WORK, Sizes, work
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime, Toolchain
 from loopwright.sandbox import Runner
+from loopwright.tuning import payoff
+from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck, unbuildable
+from loopwright.tuning.candidates.fusion import Fusion
 from loopwright.tuning.capturing import Capturer
+from loopwright.tuning.confirmation import Confirmer, Winner
 from loopwright.tuning.crew import Crew
+from loopwright.tuning.driver import MORE_BUDGET
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.models import chosen_model
-from loopwright.tuning.nest import NestTuner, Tuned, untuned
+from loopwright.tuning.nest import NestTuner, Tuned, untuned, without_patch
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import Opened, open_request, reported, target_of
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement, Result
-from loopwright.tuning.sharing import Sharing
 from loopwright.tuning.subjects import Subject, passed_over, subjects_of
-from loopwright.tuning.together import Together
 
 if TYPE_CHECKING:
-    from loopwright.tuning.calling import Calls
-    from loopwright.tuning.reordering import Reorderer
+    from loopwright.tuning.candidates.instruction_order import Reorderer
+    from loopwright.tuning.candidates.library_calls import Calls
 
 _NOTABLE = 0.1  # of the budget
 _RUNS_SHARE = 0.4  # of the time for searching, at most, is kept back for runs
 _LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is waiting
 # Seconds of ranking in static mode: for one nest, for each of many, and at most for one, given a budget.
 _STATIC_ONE, _STATIC_EACH, _STATIC_MOST = 0.5, 0.15, 10.0
-_OUT_OF_TIME = "the budget ended before it was measured; raise --budget, or pick it out with --line"
+_OUT_OF_TIME = "the budget ended before it was measured"
+_PICK_IT = f"{MORE_BUDGET}, or pick it out with --line"
 
 
 def tune(
@@ -79,8 +84,6 @@ def tune(
     results += job.spanning
     text = job.patched or rewritten(opened.program.source, job.rewrites())
     reports = tuple(tuned.report for tuned in results)
-    before = sum(report.seconds or 0 for report in reports)
-    after = sum((report.seconds or 0) / (report.speedup or 1) for report in reports)
     notes = list(job.notes)
     if opened.unread_from:
         notes.append(
@@ -92,6 +95,11 @@ def tune(
     if any("parallel(" in (report.recommended or "") for report in reports):
         notes.append("Build with -fopenmp; without it, the patched loops run on one thread.")
         notes.append("Run with OMP_PROC_BIND=true; without it, the first milliseconds may be on one core.")
+    if any(BUSY in (each.detail or "") for report in reports for each in report.candidates[:1]):
+        notes.append(
+            "Other work ran on this machine. The time spent waiting for a core was taken out of the timings,"
+            " and their intervals were widened."
+        )
     notes += filter(None, (report.rounding for report in reports))
     if job.flags:
         notes.append(f"Build with {' '.join(job.flags)}")
@@ -103,7 +111,7 @@ def tune(
     if job.reorderer:
         assembly, note = job.reorderer.delivered(text, job.flags, reports)
         notes.append(note)
-    speedup = None if static else before / after if after else 1.0
+    speedup = payoff.speedup(reports)
     patch = unified_diff(request.source, text, request.name)
     return Result(
         speedup, patch, reports, target, text, tuple(notes), job.model, flags=job.flags, assembly=assembly
@@ -132,6 +140,8 @@ class _Job:
         self.flags: tuple[str, ...] = ()
         self._calls: Calls | None = None
         self._check: BuildCheck | None = None
+        self._winners: list[Winner] = []  # every nest that was searched
+        self._apart: dict[int, Tuned] = {}  # the parts of runs that were not, before a run covered them
         self.reorderer: Reorderer | None = None
 
     def rewrites(self) -> list[Rewrite]:
@@ -142,12 +152,8 @@ class _Job:
         kept: list[Rewrite] = []
         for key, tuned in list(self.tuned.items()) if check.error_with(self.rewrites()) else ():
             if tuned.rewrite and (error := check.error_with([*kept, tuned.rewrite])):
-                reason, speedup = (
-                    unbuildable("its patch beside the others", error),
-                    tuned.report.speedup and 1.0,
-                )
-                report = replace(tuned.report, recommended=None, speedup=speedup, guards=(), reason=reason)
-                self.tuned[key] = Tuned(report)
+                reason = unbuildable("its patch beside the others", error)
+                self.tuned[key] = Tuned(without_patch(tuned.report, reason, bool(tuned.report.speedup)))
             elif tuned.rewrite:
                 kept.append(tuned.rewrite)
 
@@ -169,7 +175,7 @@ class _Job:
             most = _STATIC_MOST if options.budget else usual
             self._progress(f"ranking {found.function}, line {found.line}")
             share = (self._deadline - time.monotonic()) / (len(nests) - at)
-            self.tuned[id(found)] = untuned(found, _OUT_OF_TIME.replace("measured", "ranked"))
+            self.tuned[id(found)] = untuned(found, _OUT_OF_TIME.replace("measured", "ranked"), _PICK_IT)
             if share <= 0:
                 continue
             with time_limit(_STATIC_ONE, lambda: time.monotonic() > self._deadline):
@@ -198,32 +204,41 @@ class _Job:
             capturer = Capturer(toolchain, opened.program, self._request, self._deadline)
             self._progress("finding inputs")
             if self._request.options.library:
-                from loopwright.tuning import calling  # most jobs can do without loading it
+                from loopwright.tuning.candidates import library_calls  # most jobs can do without loading it
 
-                self._calls = calling.Calls(self._request, opened.program, toolchain, self._observer)
+                self._calls = library_calls.Calls(
+                    self._request, opened.program, toolchain, self._observer, self._recorded
+                )
                 self.notes += self._calls.notes
             if self._request.options.reorder_instructions:
-                from loopwright.tuning import reordering
+                from loopwright.tuning.candidates import instruction_order
 
-                self.reorderer = reordering.Reorderer(opened.program, self._runner, self._observer)
+                self.reorderer = instruction_order.Reorderer(opened.program, self._runner, self._observer)
             capturer.capture(subjects) if subjects else toolchain.build_harness()
             self._opening = time.monotonic() - self._started
             if capturer.deadline > self._deadline:  # what did not count is no progress either
                 self._started += capturer.deadline - self._deadline
             self._deadline, self.notes = capturer.deadline, self.notes + capturer.notes
+            self._confirmer = Confirmer(toolchain, opened.program, capturer, self._request.options.seconds)
             for subject in subjects:
                 if not subject.parts:
-                    self._keep(subject, subject.skipped or _OUT_OF_TIME)
+                    self._keep(
+                        subject, subject.skipped or _OUT_OF_TIME, None if subject.skipped else _PICK_IT
+                    )
             nests = [s for s in subjects if not s.parts and not s.skipped]
             runs = [s for s in subjects if s.parts and not (s.skipped or passed_over(s))]
-            kept_back, left = 0.0, self._deadline - time.monotonic()
+            confirming = self._confirmer.kept_back
+            kept_back, left = 0.0, self._deadline - confirming - time.monotonic()
             # A run starts from its parts' winners, so it comes after them, and never leaves them no time.
             if runs and left > 2 * _LEAST_SECONDS:
                 share = sum(map(_weight, runs)) / sum(map(_weight, [*nests, *runs]))
                 kept_back = max(left * min(share, _RUNS_SHARE), _LEAST_SECONDS)
-            self._in_turn(toolchain, nests, target, kept_back)
+            self._in_turn(toolchain, nests, target, kept_back + confirming)
             calls = self._calls
-            self._in_turn(toolchain, [run for run in runs if not (calls and calls.within(run))], target, 0.0)
+            self._in_turn(
+                toolchain, [run for run in runs if not (calls and calls.within(run))], target, confirming
+            )
+            self._confirm()
             self.keep_what_builds(check)
             if calls:
                 if not self._out_of_room:
@@ -260,37 +275,32 @@ class _Job:
                 self._out_of_room = True
                 break
 
-    def _keep(self, subject: Subject, reason: str) -> None:
+    def _keep(self, subject: Subject, reason: str, remedy: str | None = None) -> None:
         """Its time still counts, so that the job's speedup is not overstated; a run's is its parts'."""
         seconds = None if subject.parts else subject.profile.seconds or None
-        self.tuned[id(subject.found)] = Tuned(replace(untuned(subject.found, reason).report, seconds=seconds))
+        report = untuned(subject.found, reason, remedy).report
+        self.tuned[id(subject.found)] = Tuned(replace(report, seconds=seconds))
 
     def _measure_one(self, toolchain: Toolchain, subject: Subject, target: Target, deadline: float) -> None:
         found, options, started = subject.found, self._request.options, time.monotonic()
         lines = f"lines {found.line} to {found.last_line}" if subject.parts else f"line {found.line}"
         place = f"{found.function}, {lines}"
-        together = Together(subject, [self.tuned[id(part.found)] for part in subject.parts])
+        fusion = Fusion(subject, [self.tuned[id(part.found)] for part in subject.parts])
         self._progress(f"{place}: preparing")
         try:
             prepared = Inputs(toolchain, subject, deadline).choose(options.seconds)
         except Unmeasurable as reason:
-            self._keep(subject, str(reason))
+            self._keep(subject, str(reason), reason.remedy)
             return
         except OutOfTime:
             return
-        sharing = Sharing(
-            self._crew,
-            subject.place,
-            prepared.recipe,
-            self._opening + time.monotonic() - started,
-            self.model.version,
-        )
+        setup = self._opening + time.monotonic() - started
+        dispatcher = Dispatcher(self._crew, subject.place, prepared.recipe, setup, self.model.version)
         with closing(prepared.bench) as bench:
-            if objection := together.objection(prepared):
+            if objection := fusion.objection(prepared):
                 self._keep(subject, objection)
                 return
             deciding = self._calls and self._calls.measured(subject, bench)
-            mine = [m for m in self._recorded if (m.function, m.line, m.nest) == subject.place]
             tuner = NestTuner(
                 found,
                 subject.nest,
@@ -301,45 +311,86 @@ class _Job:
                 self._model,
                 self._check,
             )
-            until = together.prepare(bench, deadline)
             tuned = tuner.measure(
                 bench,
-                mine,
-                sharing,
-                until,
+                self._recorded,
+                dispatcher,
+                fusion.prepare(bench, deadline),
                 lambda activity: self._progress(f"{place}: {activity}"),
-                together.starts(),
+                fusion.starts(),
+                self._confirmer.reaches(subject),
+                subject.profile.seconds,
             )
-            tuned = together.decide(tuned, bench, deadline)
-            tuned = deciding(tuned) if deciding else tuned
-            decided = time.monotonic()
-            if self.reorderer:
-                self._progress(f"{place}: reordering instructions")
-                tuned = self.reorderer.tried(subject, tuned, bench)
-                self._deadline += time.monotonic() - decided  # it is none of the budget's
-        if bench.whole and (over := decided - deadline) > 0:
+            tuned = fusion.decide(tuned, bench, deadline)
+            winner = Winner(subject, prepared, tuner, deciding(tuned) if deciding else tuned)
+            if not self._confirmer.reaches(subject):
+                self._confirmer.alone(winner, deadline)
+        if bench.whole and (over := time.monotonic() - deadline) > 0:
             self._deadline += over  # the other nests keep their time
             if over > _NOTABLE * options.seconds:
                 self.notes.append(f"Confirming {place} on whole calls took {over:.0f} s beyond the budget.")
-        if tuner.cut_short and options.mode == "exhaustive":
+        if tuner.driver.cut_short and options.mode == "exhaustive":
             self.notes.append(f"The budget ended before the whole space of {place} was measured.")
-        if tuner.out_of_room:
+        if tuner.driver.out_of_room:
             self.notes.append(f"The temporary folder filled, which ended the search of {place} early.")
-        if any(candidate.status == "wrong" for candidate in tuned.report.candidates):
-            self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
         seconds = subject.profile.seconds or bench.track.seconds
         if bench.whole and any(shape.unfinished for shape in subject.profile.shapes):
             seconds = max(seconds, bench.whole.cost)
-        report = replace(tuned.report, inputs=prepared.origin, seconds=seconds)
+        report = replace(winner.tuned.report, inputs=prepared.origin, seconds=seconds)
         if (timed := prepared.timed) is not None:  # an empty mapping, until it is asked
             lesson = tuner.lesson(timed)
             if example := lesson.example():
                 self._observer.taught(subject.place, example)
             report = replace(report, sample=lesson.sample() if options.mode == "sample" else None)
-        self.tuned[id(found)] = tuned = replace(tuned, report=report)
+        self.tuned[id(found)] = winner.tuned = replace(winner.tuned, report=report)
+        self._winners.append(winner)
         if subject.parts:
-            owners = (id(each.found) for each in (*subject.parts, subject))
-            self.tuned.update(zip(owners, together.settle(tuned), strict=True))
+            self._settle(winner)
+
+    def _settle(self, run: Winner) -> None:
+        """The patch and the time go to a run or to its parts."""
+        own = {id(winner.subject): winner.tuned for winner in self._winners}
+        parts = [
+            own.get(id(part)) or self._apart.setdefault(id(part), self.tuned[id(part.found)])
+            for part in run.subject.parts
+        ]
+        owners = (id(each.found) for each in (*run.subject.parts, run.subject))
+        self.tuned.update(zip(owners, Fusion(run.subject, parts).settle(run.tuned), strict=True))
+
+    def _confirm(self) -> None:
+        """Times the winners that wait for the program, together. A run that loses uncovers its parts."""
+        started = time.monotonic()
+        while waiting := [
+            each for each in self._winners if each.waiting and self.tuned[id(each.subject.found)].rewrite
+        ]:
+            self._confirmer.in_program(waiting, self._deadline, self._progress)
+            self.tuned |= {id(each.subject.found): each.tuned for each in waiting}
+            for run in (each for each in self._winners if each.subject.parts):
+                self._settle(run)
+        over = time.monotonic() - max(self._deadline, started)
+        if over > 2 * _NOTABLE * self._request.options.seconds and self._request.rehearsal is None:
+            self.notes.append(f"Confirming in the program took {over:.0f} s beyond the budget.")
+        self.notes += self._confirmer.notes
+        for winner in self._winners:
+            self._finish(winner)
+
+    def _finish(self, winner: Winner) -> None:
+        found, key = winner.subject.found, id(winner.subject.found)
+        place, report = f"{found.function}, line {found.line}", self.tuned[key].report
+        if any(candidate.status == "wrong" for candidate in report.candidates):
+            self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
+        if (
+            self.tuned[key].rewrite
+            and report.confirmed_in != "program"
+            and not winner.subject.profile.seconds
+        ):
+            what = "start its threads" if "parallel(" in (report.recommended or "") else "set up its buffers"
+            start = payoff.Start(winner.tuner.kind.startup_seconds, what, in_program=False)
+            self.notes += [f"{place}: {note}" for note in payoff.first_call([report], start, "patch")]
+        if self.reorderer and not report.part_of:
+            self._progress(f"{place}: reordering instructions")
+            with closing(winner.prepared.bench) as bench:
+                self.tuned[key] = self.reorderer.tried(winner.subject, self.tuned[key], bench)
 
 
 def _weight(subject: Subject) -> float:

@@ -15,7 +15,7 @@ from loopwright.client import Client
 from loopwright.errors import InputError
 from loopwright.measure.bench import Bench
 from loopwright.sandbox import Runner
-from loopwright.tuning import nest
+from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.porting.port import port
 from loopwright.tuning.tune import tune
@@ -169,7 +169,7 @@ def test_a_search_that_fills_the_temporary_folder_keeps_its_best_variant(monkeyp
 
     batches = []
     monkeypatch.setattr(Bench, "measure", filling)
-    monkeypatch.setattr(nest, "_BATCH", 1)
+    monkeypatch.setattr(Kind, "batch", 1)
     asked = request(KERNEL, to=to, threads=2, budget=120, args={"n": 300})
 
     result = (port if to else tune)(asked, Runner(), Observer())

@@ -12,12 +12,12 @@ from gpu_runs import EMULATE, build, disagreements, run, shaped, sizes_of
 from kernels_of import APPLICATIONS, kernel_of
 
 from loopwright.backends.gpu.block import Shape
-from loopwright.measure.platforms.base import Trial
 from loopwright.measure.platforms.cuda import CUDA
 from loopwright.measure.platforms.opencl import OpenCL
-from loopwright.measure.verdict import Figures, Verdict
+from loopwright.measure.verdict import Figures
 from loopwright.sandbox import Runner
-from loopwright.tuning.porting.kernels import _cost
+from loopwright.tuning.candidates.designs import design_cost
+from loopwright.tuning.result import Measurement
 
 TWO_RESULTS = """
 void f(int n, int *restrict sums, int *restrict doubles) {
@@ -244,17 +244,16 @@ def test_a_port_that_is_built_for_one_gpu_also_holds_ptx_for_others(tmp_path):
     assert len(list(tmp_path.glob("*.cubin"))) == 1
 
 
-def test_designs_are_ranked_by_their_kernels_and_not_by_the_noise_of_their_transfers(tmp_path):
+def test_designs_are_ranked_by_their_kernels_and_not_by_the_noise_of_their_transfers():
     def timed(speedup, kernel_seconds):
-        verdict, figures = (
-            Verdict("verified", speedup),
-            Figures("measured", "GPU", 1 / speedup, kernel_seconds),
+        figures = Figures(
+            "measured", "GPU", 1 / speedup, kernel_seconds, steady_seconds=kernel_seconds + 0.02
         )
-        return Trial(None, tmp_path, verdict, figures=figures, steady_seconds=kernel_seconds + 0.02)
+        return Measurement("f", 1, "i", "to(cuda)", "verified", None, speedup, figures=figures)
 
     lucky, quick = timed(12.4, 5e-4), timed(12.0, 2.6e-4)
 
-    assert min([lucky, quick], key=_cost) is quick
+    assert min([lucky, quick], key=design_cost) is quick
 
 
 @pytest.mark.parametrize("language", ["opencl", "cuda"])

@@ -13,10 +13,10 @@ from loopwright.model.ranker import Analytic, Ranker
 from loopwright.sandbox import Runner
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
+from loopwright.tuning.candidates.openmp import check_threadable
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import open_request, target_of
 from loopwright.tuning.porting.port import port
-from loopwright.tuning.porting.threads import check_threadable
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.search import Search
 from loopwright.tuning.subjects import subjects_of
@@ -70,9 +70,8 @@ def searching(**options):
     search = Search(Space(subject.nest, "default"), ranker, request.options)
 
     def proposed(results):
-        search.observe(
-            Measurement("f", 1, "i", text, "verified", 1.0, gain) for text, gain in results.items()
-        )
+        for text, gain in results.items():
+            search.observe(Measurement("f", 1, "i", text, "verified", 1.0, gain))
         return list(map(str, search.propose(8, 0)))
 
     return proposed

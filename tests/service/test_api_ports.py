@@ -16,7 +16,7 @@ from loopwright.service.database import connect
 from loopwright.store import tables
 
 
-def test_a_port_starts_afresh_when_retried_and_its_records_carry_its_figures(start_server, home, tmp_path):
+def test_a_port_resumes_when_retried_and_its_records_carry_its_figures(start_server, home, tmp_path):
     first = start_server(ports="fpga")
     job_id = first.hanging("hang_once", to="fpga", name="src/my kernel.c")
     so_far = {loop["platform"]: loop["candidates"] for loop in first.job(job_id)["loops"]}
@@ -27,7 +27,7 @@ def test_a_port_starts_afresh_when_retried_and_its_records_carry_its_figures(sta
 
     assert [(each["predicted"], each["figures"]) for each in so_far["verilog"]] == [(None, asdict(CIRCUIT))]
     assert [each["status"] for each in so_far["hls"]] == ["untested"]
-    assert (job["state"], job["attempt"], job["notes"]) == ("done", 2, ["0 recorded"])
+    assert (job["state"], job["attempt"], job["notes"]) == ("done", 2, ["2 recorded"])
     responses.Job.model_validate(job, extra="forbid")
     history = server.items("/v1/targets/local/history")
     assert [(row["schedule"], row["predicted"], row["figures"]) for row in history] == [

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from live_server import Server, eventually
 
-from loopwright.tuning.nest import FINALISTS
+from loopwright.tuning.candidates.kind import Kind
 
 # With constant sizes, gcc would interchange the loops itself.
 BARE_LOOP = """\
@@ -86,7 +86,7 @@ def test_a_file_outside_the_job_cannot_be_included(server, tmp_path):
 def test_a_killed_servers_job_resumes_from_its_measurements(start_server):
     first = start_server("real")
     job_id = first.submit(source=BARE_LOOP, mode="dynamic", top_k=16)
-    eventually(lambda: history(first)[FINALISTS:], seconds=120)
+    eventually(lambda: history(first)[Kind.finalists :], seconds=120)
     earlier = history(first)
     first.kill()
 
@@ -96,4 +96,4 @@ def test_a_killed_servers_job_resumes_from_its_measurements(start_server):
     assert (job["state"], job["attempt"]) == ("done", 2), job["error"]
     # What is measured again is replaced, and only the finalists may be.
     later = history(second)
-    assert len([row for row in earlier if row not in later]) <= FINALISTS < len(earlier)
+    assert len([row for row in earlier if row not in later]) <= Kind.finalists < len(earlier)

@@ -11,8 +11,7 @@ from test_tune_jobs import COLUMNS, MAIN, Recorder
 from loopwright.measure.bench import Bench
 from loopwright.measure.recipe import Recipe
 from loopwright.sandbox import Runner
-from loopwright.transform.schedule import Schedule
-from loopwright.tuning import inputs, sharing
+from loopwright.tuning import batch_dispatch, inputs
 from loopwright.tuning.batches import measure_batch
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.crew import Batch, Crew
@@ -54,8 +53,8 @@ class Helper(Crew):
 @pytest.fixture
 def eager(monkeypatch):
     """Whether a batch is worth sharing depends on the machine's speed; here any two schedules are."""
-    monkeypatch.setattr(sharing.Sharing, "_least", lambda *_: 2)
-    monkeypatch.setattr(sharing, "_MOST", 8)
+    monkeypatch.setattr(batch_dispatch.Dispatcher, "_least", lambda *_: 2)
+    monkeypatch.setattr(batch_dispatch, "_MOST", 8)
 
 
 @pytest.fixture
@@ -157,7 +156,7 @@ def test_a_helper_cuts_the_same_slice(eager, timed_on, monkeypatch):
 
 def test_batches_outweigh_their_setting_up():
     def demand(setup, each, left):
-        return sharing.Sharing(Helper(None), ("kernel", 1, "i"), Recipe(), setup).demand(each, left)
+        return batch_dispatch.Dispatcher(Helper(None), ("kernel", 1, "i"), Recipe(), setup).demand(each, left)
 
     assert demand(setup=2, each=0.5, left=100) == [24]
     assert demand(setup=2, each=0.5, left=13) == [16]
@@ -167,9 +166,9 @@ def test_batches_outweigh_their_setting_up():
 
 def test_every_schedule_is_dealt_once():
     crew = Helper(None, "never starts")
-    shares = sharing.Sharing(crew, ("kernel", 1, "i"), Recipe(), 1)
-    predicted = {Schedule.parse(f"unroll(i,{n})"): 1.0 for n in range(2, 32)}
-    own = shares.deal(list(predicted), predicted, 8, 5, 0.5, 100)
+    shares = batch_dispatch.Dispatcher(crew, ("kernel", 1, "i"), Recipe(), 1)
+    predicted = {f"unroll(i,{n})": 1.0 for n in range(2, 32)}
+    own = shares.deal(predicted, 8, 5, 0.5, 100)
     assert [len(own), *(len(batch.schedules) for batch in crew.batches)] == [8, 11, 11]
     while taken := shares.take_back(8):
         own += taken

@@ -8,8 +8,10 @@ from support import output_of, request, rewrite
 
 from loopwright.measure.recipe import Recipe
 from loopwright.sandbox import Runner
-from loopwright.tuning import capturing, nest, search, together
+from loopwright.tuning import capturing, nest, search
 from loopwright.tuning.batches import measure_batch
+from loopwright.tuning.candidates import fusion
+from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.crew import Batch
 from loopwright.tuning.observer import Observer
@@ -55,7 +57,7 @@ def _short_searches(monkeypatch, timings):
     monkeypatch.setattr(search, "_PATIENCE", 1)
     monkeypatch.setattr(search, "_PROGRESS", math.inf)
     monkeypatch.setattr(capturing, "_COLD", 0)  # page faults in one nest can dwarf its neighbour
-    monkeypatch.setattr(nest, "_BATCH", 2)
+    monkeypatch.setattr(Kind, "batch", 2)
     monkeypatch.setattr(nest, "_SURVEY_SECONDS", 0.3)
 
 
@@ -104,13 +106,13 @@ def test_made_up_inputs_do_not_decide_for_a_stricter_guard():
 
 
 def test_a_winner_that_beats_the_original_must_beat_the_parts_too(monkeypatch):
-    gains, timed = [], together.gain_over
+    gains, timed = [], fusion.gain_over
 
     def level(bench, joint, apart, deadline):
         gains.append(timed(bench, joint, apart, deadline))
         return 1.0
 
-    monkeypatch.setattr(together, "gain_over", level)
+    monkeypatch.setattr(fusion, "gain_over", level)
     result = tuned(whole(BLUR.replace("out[", "tmp["), "blur(1024, a, a + (1 << 20), a)"), "blur")
     *parts, run = result.loops
     assert len(gains) == 1

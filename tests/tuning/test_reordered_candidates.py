@@ -10,7 +10,7 @@ from support import output_of, request
 
 from loopwright.errors import InputError, Unavailable
 from loopwright.sandbox import Runner
-from loopwright.tuning import reordering
+from loopwright.tuning.candidates import instruction_order
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options
 from loopwright.tuning.tune import tune
@@ -97,8 +97,8 @@ def test_an_order_that_computes_something_else_is_caught_and_not_delivered(monke
             right(text, cpu, runner), text=re.sub(rb"\t(f?)add(?=[sp]s\t|\t[sv])", rb"\t\1sub", text)
         )
 
-    right = reordering.reorder
-    monkeypatch.setattr(reordering, "reorder", broken)
+    right = instruction_order.reorder
+    monkeypatch.setattr(instruction_order, "reorder", broken)
     result = tuned(PROGRAM, function="kernel")
     assert [candidate.status for candidate in reordered(result)] == ["wrong"]
     assert result.assembly is None
@@ -119,7 +119,7 @@ def test_without_llvm_the_job_is_tuned_all_the_same(monkeypatch):
     def missing(name, runner):
         raise Unavailable("llvm-mca was not found")
 
-    monkeypatch.setattr(reordering, "find_processor", missing)
+    monkeypatch.setattr(instruction_order, "find_processor", missing)
     result = tuned(KERNEL, args={"n": 512})
     assert result.patch
     assert (reordered(result), result.assembly) == ([], None)

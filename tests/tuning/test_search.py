@@ -42,7 +42,8 @@ def run(search, speed, batches=1000):
         results = [
             Measurement("kernel", 3, "i", str(s), "verified", search.predicted[s], speed(s)) for s in batch
         ]
-        search.observe(results)
+        for result in results:
+            search.observe(result)
         recorded += results
         batches -= 1
     return recorded
@@ -69,7 +70,8 @@ def test_a_search_resumes_from_recorded_results_without_repeating_them():
     stale = Measurement("kernel", 3, "i", "unroll(gone,2)", "verified", 1.0, 99.0)
 
     second = search_of(TRANSPOSE)
-    second.observe([*recorded, stale])
+    assert all(map(second.observe, recorded))
+    assert not second.observe(stale)
     assert second.best == first.best
     second.survey(math.inf)
     later = run(second, likes_jam_by_five)

@@ -6,9 +6,6 @@ import pytest
 from support import output_of, request
 
 from loopwright.errors import InputError
-from loopwright.measure.bench import Bench
-from loopwright.measure.race import CONFIRMING
-from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Runner
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.tune import tune
@@ -70,19 +67,6 @@ def test_the_winner_is_confirmed_afresh_and_the_program_prints_the_same(tmp_path
     assert output_of(result.rewritten, tmp_path) == output_of(COLUMNS + MAIN, tmp_path)
 
 
-def test_a_gain_that_does_not_repeat_is_not_recommended(monkeypatch):
-    real = Bench.retime
-
-    def retime(bench, variants, rounds, *rest):
-        doubtful = Verdict("verified", 1.2, (0.9, 1.5), 0.0, None, (1.0,) * 9, (1.2,) * 9)
-        return [doubtful] if rounds is CONFIRMING else real(bench, variants, rounds, *rest)
-
-    monkeypatch.setattr(Bench, "retime", retime)
-    result = tuned(COLUMNS + MAIN)
-    assert (result.speedup, result.patch, result.rewritten) == (1.0, "", (COLUMNS + MAIN).encode())
-    assert "no gain beyond the noise" in result.loops[0].reason
-
-
 def test_a_second_attempt_measures_only_the_finalists_again():
     first, second = Recorder(), Recorder()
     tuned(COLUMNS, observer=first, top_k=1, args={"n": 1024})
@@ -117,7 +101,7 @@ def test_cold_nests_are_left_alone_where_no_function_is_named():
 
 def test_a_kernel_that_crashes_is_a_result():
     result = tuned(COLUMNS + "int main(int n, char **v) { kernel(n + 9, 0, (float *)v); }")
-    assert (result.speedup, result.patch) == (1.0, "")
+    assert (result.speedup, result.patch) == (None, "")
     assert "the original crashes: the program was killed by SIGSEGV" in result.loops[0].reason
 
 

@@ -18,7 +18,7 @@ extern void loopwright_exit(int) __asm__("_exit");
 
 struct loopwright_totals {
     unsigned long stop_after; /* the program is ended after this many passes through its nests, */
-    unsigned long window;     /* or with the first pass that ends this long after the first began */
+    unsigned long window;     /* or this long after the first began, once each nest has had a pass */
     unsigned long began, passes, stopped, openmp;
     struct { unsigned long passes, nanoseconds, waited, fallbacks; } clocks[LOOPWRIGHT_CLOCKS];
 };
@@ -31,6 +31,14 @@ static struct loopwright_totals *loopwright_totals;
 static unsigned long loopwright_overhead; /* what reading the clock adds to a pass */
 /* When the thread last read its processor time, and what that was. Reading it is a system call. */
 static __thread unsigned long loopwright_read_at, loopwright_worked;
+
+static __attribute__((unused)) int loopwright_all_reached(void)
+{
+    int loopwright_at = 0;
+    while (loopwright_at < LOOPWRIGHT_CLOCKS && loopwright_totals->clocks[loopwright_at].passes)
+        loopwright_at++;
+    return loopwright_at == LOOPWRIGHT_CLOCKS;
+}
 
 static __attribute__((unused)) unsigned long loopwright_clock(int which)
 {
@@ -83,7 +91,8 @@ LOOPWRIGHT_UNSEEN int loopwright_stop_clock(int loopwright_which, unsigned long 
     __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].nanoseconds, loopwright_taken);
     __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].passes, 1);
     if (__sync_add_and_fetch(&loopwright_all->passes, 1) == loopwright_all->stop_after
-        || (loopwright_all->window && loopwright_end - loopwright_all->began > loopwright_all->window)) {
+        || (loopwright_all->window && loopwright_end - loopwright_all->began > loopwright_all->window
+            && loopwright_all_reached())) {
         loopwright_all->stopped = 1;
         loopwright_exit(0);
     }

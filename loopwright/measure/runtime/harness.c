@@ -234,16 +234,26 @@ static void set_alarm(double seconds)
     setitimer(ITIMER_REAL, &timer, NULL);
 }
 
+static double between(const struct timespec *start, const struct timespec *end)
+{
+    return (double)(end->tv_sec - start->tv_sec) + (double)(end->tv_nsec - start->tv_nsec + 1) * 1e-9;
+}
+
+static double waited; /* the part of the last run's time for which this thread was off its core */
+
 static double run(entry_point *entry)
 {
-    struct timespec start, end;
+    struct timespec start, end, worked, worked_after;
     for (size_t at = 0; at < dirty_count; at++)
         memcpy(blocks[dirty[at]].live, blocks[dirty[at]].before, BLOCK);
     note_count = 0;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &worked);
     clock_gettime(CLOCK_MONOTONIC, &start);
     entry((char *)ARGUMENTS);
     clock_gettime(CLOCK_MONOTONIC, &end);
-    return (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec + 1) * 1e-9;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &worked_after);
+    waited = fmax(between(&start, &end) - between(&worked, &worked_after), 0);
+    return between(&start, &end);
 }
 
 static void remember(int build)
@@ -339,13 +349,14 @@ static void serve(int cpu, uint64_t seed)
         } else if (sscanf(line + used, "%d %15s %lf", &number, kinds, &limit) >= 1) {
             entry_point *entry = (entry_point *)symbol(path, "loopwright_entry");
             if (!strcmp(command, "expect")) {
-                fprintf(answers, "%.9g", run(entry));
+                double seconds = run(entry);
+                fprintf(answers, "%.9g %.9g", seconds, waited);
                 remember(number);
             } else if (!strcmp(command, "time")) {
-                double total = 0;
-                for (int repeat = 0; repeat < number; repeat++)
+                double total = 0, waits = 0;
+                for (int repeat = 0; repeat < number; repeat++, waits += waited)
                     total += run(entry);
-                fprintf(answers, "%.9g", total / number);
+                fprintf(answers, "%.9g %.9g", total / number, waits / number);
             } else if (sigsetjmp(stopped, 1)) {
                 fesetround(FE_TONEAREST);
                 for (struct block *block = blocks; block < blocks + block_count; block++)
@@ -357,7 +368,7 @@ static void serve(int cpu, uint64_t seed)
                 double seconds = run(entry);
                 fesetround(FE_TONEAREST);
                 set_alarm(0);
-                fprintf(answers, "%.9g %.9g", seconds, compare(number, kinds));
+                fprintf(answers, "%.9g %.9g %.9g", seconds, waited, compare(number, kinds));
             }
         }
         fprintf(answers, "\n");

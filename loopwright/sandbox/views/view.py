@@ -6,7 +6,7 @@ import stat
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
@@ -104,6 +104,15 @@ class View:
     def set_aside(self) -> None:
         """Keeps the files as they are now, for `swap`."""
         raise NotImplementedError
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[None]:
+        """During the block, programs see the files that were set aside."""
+        self.swap()
+        try:
+            yield
+        finally:
+            self.swap()
 
     def read(self, path: Path) -> bytes:
         return self.tool("cat", "--", path)

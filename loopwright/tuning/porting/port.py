@@ -11,31 +11,40 @@ from loopwright.analysis.nests import Found
 from loopwright.errors import DISK_FULL
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.folder import Host, folder, ported_file
+from loopwright.measure.paired_timing import MIN_GAIN
 from loopwright.measure.platforms.base import Platform
-from loopwright.measure.target import Target
 from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
+from loopwright.tuning import payoff
 from loopwright.tuning.build_check import BuildCheck
+from loopwright.tuning.candidates.designs import port_kernel, portable, refused
+from loopwright.tuning.candidates.openmp import check_threadable, port_threads
 from loopwright.tuning.capturing import PORT_BUDGET, Capturer
+from loopwright.tuning.crew import Batch, Crew
 from loopwright.tuning.headers import gather
-from loopwright.tuning.nest import MIN_GAIN, untuned
+from loopwright.tuning.nest import untuned, without_patch
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import Opened, asked_compiler, open_request, reported, target_of
-from loopwright.tuning.porting import payoff
-from loopwright.tuning.porting.kernels import port_kernel, portable, refused
-from loopwright.tuning.porting.outcome import Ported, Setting
+from loopwright.tuning.porting.outcome import Ported, Setting, start_of, verdict
 from loopwright.tuning.porting.prepared import Prepared, with_platforms
 from loopwright.tuning.porting.readme import readme, umbrella
 from loopwright.tuning.porting.regions import entry_name
-from loopwright.tuning.porting.threads import check_threadable, port_threads
 from loopwright.tuning.request import Request
-from loopwright.tuning.result import LoopReport, Preparation, Result
+from loopwright.tuning.result import LoopReport, Measurement, Preparation, Result
 from loopwright.tuning.subjects import Subject
 
 Work = Callable[[float], Ported]  # ports one nest by a deadline
 
 
-def port(request: Request, runner: Runner, observer: Observer) -> Result:
+def port(
+    request: Request,
+    runner: Runner,
+    observer: Observer,
+    recorded: Sequence[Measurement] = (),
+    crew: Crew | None = None,
+    batch: Batch | None = None,
+) -> Result:
+    """`recorded` are the job's measurements so far. A `batch` is only measured, for another worker."""
     options, started = request.options, time.monotonic() - request.spent
     request, platforms = with_platforms(request, runner)
     opened = open_request(request, runner)
@@ -48,21 +57,35 @@ def port(request: Request, runner: Runner, observer: Observer) -> Result:
         if prepared.changed:
             host = replace(host, source=prepared.opened.program.source, compared=prepared.comparisons())
             started = time.monotonic() - request.spent  # else many functions' rules could use up the budget
-        check, deadline = BuildCheck(opened.program, runner), started + options.seconds
-        return _port(prepared, platforms, host, check, target, toolchain, observer, deadline)
+        check, deadline = (
+            BuildCheck(opened.program, runner),
+            started + (batch.seconds if batch else options.seconds),
+        )
+        # Rules are chosen against the clock, so another worker might prepare the function in another way.
+        helpers = crew if crew and not prepared.changed else Crew()
+        rows, told = partial(prepared.as_timed, recorded), prepared.observing(observer)
+        shared = Setting(
+            prepared.request,
+            platforms[0],
+            toolchain,
+            host,
+            target,
+            told,
+            lambda _: None,
+            check,
+            rows,
+            helpers,
+            batch,
+        )
+        return _port(prepared, platforms, shared, observer, deadline)
 
 
 def _port(
-    prepared: Prepared,
-    platforms: Sequence[Platform],
-    host: Host,
-    check: BuildCheck,
-    target: Target,
-    toolchain: Toolchain,
-    observer: Observer,
-    deadline: float,
+    prepared: Prepared, platforms: Sequence[Platform], shared: Setting, observer: Observer, deadline: float
 ) -> Result:
-    request, opened, runner = prepared.request, prepared.opened, toolchain.runner
+    """`shared` has what the platforms' settings have in common."""
+    request, opened, toolchain, host = prepared.request, prepared.opened, shared.toolchain, shared.host
+    runner, batch = toolchain.runner, shared.batch
     options, names = request.options, [platform.name for platform in platforms]
     subjects, unrunnable = prepared.subjects()
     nests = [subject for subject in subjects if not subject.parts]
@@ -79,14 +102,15 @@ def _port(
     progress(options.to or "", "finding inputs")
     capturer.capture([*nests, *runs])
     deadline, notes = capturer.deadline - PORT_BUDGET, [*prepared.notes, *capturer.notes]
+    if batch:
+        nests, runs = ([s for s in each if s.place == batch.place] for each in (nests, runs))
     for at, (name, platform) in enumerate(zip(names, platforms, strict=True)):
         notes += [f"Missing for {name}: {lack}." for lack in platform.tools.missing]
         if platform.tools.runs:
             platform.prepare(toolchain.folder)
         launcher = platform.launcher() if platform.tools.runs else ()
         launching = toolchain.launching(launcher, platform.environment(), platform.threads)
-        told = prepared.observing(observer)
-        setting = Setting(request, platform, launching, host, target, told, partial(progress, name), check)
+        setting = replace(shared, platform=platform, toolchain=launching, progress=partial(progress, name))
         share = (deadline - time.monotonic()) / (len(names) - at)
         done = _port_all(nests, runs, setting, time.monotonic() + share, {Path(host.name).stem})
         ported[name] = _worthwhile([replace(each, report=prepared.report(each.report)) for each in done])
@@ -99,10 +123,10 @@ def _port(
     every = [each for name in names for each in ported[name]]
     preparations = prepared.preparations([report.function for report in reports if report.recommended])
     files, text = _written(prepared, preparations, host, platforms, ported)
-    notes += [*_notes(reports), *payoff.verdict(every)]
-    speedup = payoff.speedup(reports, every)
+    notes += [*_notes(reports), *verdict(every)]
+    speedup = payoff.speedup(reports, start_of(every))
     return Result(
-        speedup, "", tuple(reports), target, text, tuple(notes), prepared.model, files, preparations
+        speedup, "", tuple(reports), shared.target, text, tuple(notes), prepared.model, files, preparations
     )
 
 
@@ -197,7 +221,7 @@ def _port_all(
             reason = f"there was no room to port it: {error.strerror}"
             done.append(Ported(replace(untuned(subject.found, reason).report, platform=name)))
             continue
-        apart = subject.parts and not ported.region
+        apart = subject.parts and not ported.region and not setting.batch
         done += _port_all(subject.parts, (), setting, due, taken) if apart else [ported]
     return done
 
@@ -216,9 +240,7 @@ def _worthwhile(ported: list[Ported]) -> list[Ported]:
         return ported
     reason = "ported, it is no faster than the original"
     return [
-        Ported(replace(each.report, recommended=None, speedup=None, reason=reason, guards=()))
-        if each.region and (each.report.speedup or 1) < 1
-        else each
+        Ported(without_patch(each.report, reason)) if each.region and (each.report.speedup or 1) < 1 else each
         for each in ported
     ]
 

@@ -184,11 +184,15 @@ class Prepared:
 
     def observing(self, observer: Observer) -> Observer:
         def restated(each: Measurement) -> Measurement:
-            slowdown = self._slowdown(each.function)
-            speedup, interval = each.speedup and each.speedup / slowdown, _over(each.interval, slowdown)
-            return replace(each, line=self._line(each.line), speedup=speedup, interval=interval)
+            return _moved(each, self._line(each.line), self._slowdown(each.function))
 
         return _Restating(observer, restated) if self.changed else observer
+
+    def as_timed(self, recorded: Sequence[Measurement], subject: Subject) -> list[Measurement]:
+        """The subject's rows, as they were before `observing` restated them."""
+        function, line, label = subject.place
+        own = (each for each in recorded if each.place == (function, self._line(line), label))
+        return [_moved(each, line, 1 / self._slowdown(function)) for each in own]
 
     @staticmethod
     def _obstacles(own: _Function, platform: str | None = None) -> list[RefusalReport]:
@@ -245,6 +249,11 @@ def cost_of(reports: Sequence[LoopReport]) -> Cost | None:
     areas: list[Mapping[str, int]] = [figures.area or {} for figures in best if figures]
     logic = sum(area.get(name, 0) for area in areas for name in _LOGIC)
     return Cost(sum(figures.seconds or 0 for figures in best if figures), logic or 1)
+
+
+def _moved(row: Measurement, line: int, slowdown: float) -> Measurement:
+    speedup = row.speedup and row.speedup / slowdown
+    return replace(row, line=line, speedup=speedup, interval=_over(row.interval, slowdown))
 
 
 def _over(interval: tuple[float, float] | None, divisor: float) -> tuple[float, float] | None:

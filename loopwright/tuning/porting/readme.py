@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from loopwright.measure.folder import Host, pausing
 from loopwright.measure.platforms.base import Platform
-from loopwright.tuning.porting.outcome import Ported
-from loopwright.tuning.porting.payoff import verdict
+from loopwright.tuning.porting.outcome import Ported, verdict
 from loopwright.tuning.result import Preparation
 
 _OPENING = """\

@@ -10,7 +10,7 @@ from loopwright.measure.platforms.base import Platform
 from loopwright.measure.recipe import Recipe
 from loopwright.measure.sizes import USUAL_WORK, Sizes, Values, work
 from loopwright.measure.toolchain import Toolchain
-from loopwright.tuning.inputs import Inputs, Unmeasurable
+from loopwright.tuning.inputs import ADVICE, Inputs, Unmeasurable
 from loopwright.tuning.subjects import Subject
 
 _PATIENCE = 2400.0  # seconds; a quarter of it is the longest that one call of the original may take
@@ -55,5 +55,5 @@ def sized(toolchain: Toolchain, subject: Subject, platform: Platform, replay: bo
         try:
             bench = inputs.follow(Recipe((), values.named, values.fallback))
         except RunFailed as failure:
-            raise Unmeasurable(f"the original fails on made-up inputs: {failure.detail}") from None
+            raise Unmeasurable(f"the original fails on made-up inputs: {failure.detail}", ADVICE) from None
     return Sized(bench, origin, (made, *(harness.input for harness in bench.random)), values)

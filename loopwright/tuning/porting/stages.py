@@ -33,9 +33,9 @@ from loopwright.transform.rules.conduct import call_reads, calls
 from loopwright.transform.rules.registry import applicable, rules
 from loopwright.transform.schedule import apply_step
 from loopwright.transform.step import Step
+from loopwright.tuning.candidates.designs import portable
+from loopwright.tuning.candidates.openmp import check_threadable
 from loopwright.tuning.opening import read_program
-from loopwright.tuning.porting.kernels import portable
-from loopwright.tuning.porting.threads import check_threadable
 from loopwright.tuning.request import Request
 from loopwright.tuning.subjects import Subject
 

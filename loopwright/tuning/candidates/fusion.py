@@ -9,15 +9,16 @@ from itertools import islice
 from loopwright.ir.nest import Nest
 from loopwright.measure import units
 from loopwright.measure.bench import Bench, Variant
+from loopwright.measure.paired_timing import MIN_GAIN
 from loopwright.measure.race import PLAYOFF
 from loopwright.measure.toolchain import OutOfTime
 from loopwright.transform.moves import Perhaps
 from loopwright.transform.runs import outer_fusions, run_starts
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.space import Space
-from loopwright.tuning.duels import gain_over
+from loopwright.tuning.candidates.rewrites import gain_over
 from loopwright.tuning.inputs import Prepared
-from loopwright.tuning.nest import MIN_GAIN, Tuned
+from loopwright.tuning.nest import Tuned, without_patch
 from loopwright.tuning.subjects import Subject
 
 _FIRST_STARTS = 6  # before those that come from the parts' winners
@@ -28,12 +29,13 @@ def _guarded_pairs(nest: Nest) -> set[frozenset[str]]:
     return {frozenset(extent.base.text for extent in pair) for pair in nest.assumptions.apart}
 
 
-class Together:
+class Fusion:
     def __init__(self, run: Subject, parts: Sequence[Tuned]) -> None:
         self._run, self._parts = run, parts
         rewrites = [part.rewrite for part in parts if part.rewrite]
         text = units.spliced(run.nest.site, rewrites)
-        self._apart = Variant(text, run.nest.reassociate) if rewrites else None
+        serial = not any(rewrite.threaded for rewrite in rewrites)
+        self._apart = Variant(text, run.nest.reassociate, serial=serial) if rewrites else None
 
     def objection(self, prepared: Prepared) -> str | None:
         """Where the joint guard fails, the original runs and the parts' gains are lost.
@@ -80,7 +82,7 @@ class Together:
         gain = None
         with suppress(OutOfTime):
             gain = gain_over(
-                bench, Variant(tuned.rewrite.text, self._apart.reassociated), self._apart, deadline
+                bench, Variant.of(tuned.rewrite, self._apart.reassociated), self._apart, deadline
             )
         if gain is not None and gain >= MIN_GAIN:
             reason = f"{tuned.report.reason}; it is {gain:.2f} times as fast as the nests' own patches"
@@ -90,7 +92,7 @@ class Together:
             if gain
             else "the best variant could not be timed beside the nests' own patches; raise --budget"
         )
-        return Tuned(replace(tuned.report, recommended=None, speedup=1.0, guards=(), reason=reason))
+        return Tuned(without_patch(tuned.report, reason, measured=bool(gain)))
 
     def settle(self, tuned: Tuned) -> list[Tuned]:
         """The parts and then the run, with the patch and the time given to one side alone."""
@@ -103,5 +105,5 @@ class Together:
 
 def covered(part: Tuned, label: str, reason: str) -> Tuned:
     """A nest that is patched as a part of more, which then has its time too."""
-    bare = replace(part.report, recommended=None, speedup=None, seconds=None, guards=())
-    return Tuned(replace(bare, reason=reason, part_of=label))
+    bare = without_patch(part.report, reason, measured=False)
+    return Tuned(replace(bare, seconds=None, remedy=None, part_of=label))

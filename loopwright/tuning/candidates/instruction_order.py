@@ -4,9 +4,10 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 
+from loopwright.backends.c import Rewrite
 from loopwright.errors import InputError, Unavailable
 from loopwright.frontend.compiler import Compiler, first_error
 from loopwright.frontend.program import Program
@@ -14,17 +15,18 @@ from loopwright.instructions.compiling import memory_order_line
 from loopwright.instructions.processors import find_processor
 from loopwright.instructions.reordering import MAX_ASSEMBLY_BYTES, reorder
 from loopwright.measure.bench import Bench, Variant
-from loopwright.measure.toolchain import BuildFailed, OutOfTime, write_new
+from loopwright.measure.paired_timing import MIN_GAIN
+from loopwright.measure.toolchain import BuildFailed, write_new
 from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Limits, Runner
-from loopwright.tuning.duels import allowance, confirmed, gain_over, tested
-from loopwright.tuning.nest import MIN_GAIN, Tuned
+from loopwright.tuning.candidates.rewrites import Listed, gain_over
+from loopwright.tuning.driver import Driver
+from loopwright.tuning.nest import Tuned
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.result import REORDERED_MARK, LoopReport, Measurement
+from loopwright.tuning.result import REORDERED_MARK, LoopReport, Place
 from loopwright.tuning.subjects import Subject
 
 _BUILD_SECONDS = 60.0
-_SOUND = ("verified", "slower")
 _NONE = "There is no reordered assembly"
 
 
@@ -37,10 +39,32 @@ def _cpu_for(compiler: Compiler, runner: Runner) -> str:
     return find_processor("native", runner).name
 
 
+class _Reordered(Listed):
+    """Its assembly is delivered if it is right, whether or not it gains."""
+
+    must_gain = False
+
+    def __init__(self, bench: Bench, name: str, variant: Variant, unordered: Variant) -> None:
+        super().__init__(bench, {name: variant})
+        self._unordered = unordered
+        self.gain = 1.0  # over the same code in the compiler's order
+
+    def confirm(self, name: str, deadline: float, grace: float) -> Verdict | None:
+        gain = gain_over(self.bench, self.variant(name), self._unordered, deadline)
+        self.gain = gain if gain and gain >= MIN_GAIN else 1.0
+        verdict = super().confirm(name, time.monotonic() + self.allowance, grace)
+        compared = f"{self.gain:.2f} times as fast as" if self.gain > 1 else "no faster than"
+        return (
+            replace(verdict, detail=f"{compared} in the compiler's order")
+            if verdict and verdict.speedup
+            else verdict
+        )
+
+
 class Reorderer:
     def __init__(self, program: Program, runner: Runner, observer: Observer) -> None:
         self._program, self._runner, self._observer = program, runner, observer
-        self._gains: dict[tuple[str, int, str], float] = {}  # over the winner, by the nest's place
+        self._gains: dict[Place, float] = {}  # over the winner, by the nest's place
         self._cpu, self._problem = "", ""
         try:
             self._cpu = _cpu_for(program.compiler, runner)
@@ -53,38 +77,28 @@ class Reorderer:
         # A run without a winner is left to its parts, and a library's call has no loop left.
         if not self._cpu or (not tuned.rewrite and (subject.parts or report.recommended)):
             return tuned
-        winner = (
-            Variant(tuned.rewrite.text, subject.nest.reassociate)
-            if tuned.rewrite
-            else Variant(subject.nest.site.text)
-        )
-        verdict = self._measured(subject, winner, bench)
-        schedule = "; ".join(filter(None, (report.recommended, f"instructions({self._cpu})")))
-        self._observer.measured(
-            Measurement(*subject.place, schedule, predicted=None, confirmation=True, **asdict(verdict))
-        )
-        listed = list(report.candidates)
-        listed.insert(bool(tuned.rewrite), tested(schedule, verdict))
-        ranked = tuple(replace(candidate, rank=at) for at, candidate in enumerate(listed, 1))
-        return replace(tuned, report=replace(report, candidates=ranked))
-
-    def _measured(self, subject: Subject, winner: Variant, bench: Bench) -> Verdict:
-        variant, gain = replace(winner, edit=self._edited), None
-        try:
-            verdict = bench.measure([variant], time.monotonic() + _BUILD_SECONDS + allowance(bench))[0]
-            if verdict and verdict.status in _SOUND:
-                gain = gain_over(bench, variant, winner, time.monotonic() + allowance(bench))
-                verdict = confirmed(bench, variant)
-        except OutOfTime:
-            verdict = None
-        verdict = verdict or Verdict("timeout")
-        if verdict.status not in _SOUND:
-            cause = ": ".join(filter(None, (verdict.status.replace("_", " "), verdict.detail)))
+        winner = Variant.of(tuned.rewrite or Rewrite.unchanged(subject.nest.site), subject.nest.reassociate)
+        name = "; ".join(filter(None, (report.recommended, f"instructions({self._cpu})")))
+        kind = _Reordered(bench, name, replace(winner, edit=self._edited), winner)
+        driver = Driver(kind, subject.place, self._observer)
+        driver.measure([name], time.monotonic() + _BUILD_SECONDS + kind.allowance)
+        driver.choose(time.monotonic() + kind.allowance, kind.allowance)
+        decision = driver.confirm(time.monotonic() + kind.allowance, kind.allowance)
+        if decision.confirmed:
+            self._gains[subject.place] = kind.gain
+        else:
+            row = driver.results.get(name)
+            failed = row and row.speedup is None
+            cause = (
+                ": ".join(filter(None, (row.status.replace("_", " "), row.detail)))
+                if row and failed
+                else "timeout"
+            )
             self._problem = f"reordered, the nest at line {subject.found.line} failed ({cause})"
-            return verdict
-        self._gains[subject.place] = gain = gain if gain and gain >= MIN_GAIN else 1.0
-        compared = f"{gain:.2f} times as fast as" if gain > 1 else "no faster than"
-        return replace(verdict, detail=f"{compared} in the compiler's order")
+        listed, at = list(report.candidates), int(bool(tuned.rewrite))
+        listed[at:at] = driver.candidates(name if driver.results else None, lambda _: "tested")
+        ranked = tuple(replace(candidate, rank=rank) for rank, candidate in enumerate(listed, 1))
+        return replace(tuned, report=replace(report, candidates=ranked))
 
     def _edited(self, assembly: bytes) -> bytes:
         try:
@@ -101,7 +115,7 @@ class Reorderer:
         before = after = 0.0
         for report in reports:
             before += (seconds := (report.seconds or 0) / (report.speedup or 1))
-            after += seconds / self._gains.get((report.function, report.line, report.label), 1.0)
+            after += seconds / self._gains.get(report.place, 1.0)
         outcome = (
             f"makes the timed loops another {before / after:.2f} times as fast"
             if after and before > after

@@ -1,14 +1,13 @@
-"""A leader's account of the schedules that it has handed to other workers."""
+"""Tracks the batches that a job's worker has sent to other workers."""
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from loopwright.measure.recipe import Recipe
-from loopwright.transform.schedule import Schedule
 from loopwright.tuning.crew import Batch, Crew
-from loopwright.tuning.result import Measurement
+from loopwright.tuning.result import Measurement, Place
 
 _LEAST, _MOST = 8, 64  # schedules in a batch
 _AMORTISED = 4  # a batch is worth this many times its setting up, where there is enough to do
@@ -18,20 +17,24 @@ _SLACK = 2.5  # a batch may take this many times what it would take here
 
 @dataclass(slots=True)
 class _Offer:
-    unreported: dict[str, Schedule]  # by their text, in the order that they are measured in
+    unreported: list[str]  # in the order that they are measured in
     due: float
     begun: bool = False
 
 
-class Sharing:
+class Dispatcher:
     def __init__(
-        self, crew: Crew, place: tuple[str, int, str], inputs: Recipe, setup: float, model: str | None = None
+        self, crew: Crew, place: Place, inputs: Recipe, setup: float, model: str | None = None
     ) -> None:
         """`setup` is how long this worker took to get ready for the nest."""
         self._crew, self._place, self._inputs, self._setup = crew, place, inputs, setup + _WAKING
         self._model = model
         self._offers: list[_Offer] = []
         self._helpers = 0  # the most that were ever seen at once
+
+    @staticmethod
+    def alone(place: Place) -> "Dispatcher":
+        return Dispatcher(Crew(), place, Recipe(), 0)
 
     def __len__(self) -> int:
         """How many schedules are out."""
@@ -53,46 +56,48 @@ class Sharing:
 
     def deal(
         self,
-        schedules: Sequence[Schedule],
-        predicted: Mapping[Schedule, float],
+        predicted: Mapping[str, float | None],
         own: int,
         helpers: int,
         each: float,
         left: float,
-    ) -> list[Schedule]:
+    ) -> list[str]:
         """Offers as many as are worth a worker's setting up, and returns the rest."""
+        schedules = list(predicted)
         spare = len(schedules) - own
         helpers = min(helpers, spare // self._least(each))
         if helpers < 1:
-            return list(schedules)
+            return schedules
         # Everyone gets the same mix, since a proposal lists its kinds of schedule one after another.
         kept = [schedules[at * len(schedules) // own] for at in range(own)]
         others = [schedule for schedule in schedules if schedule not in kept]
         for share in (others[at::helpers] for at in range(helpers)):
             seconds = min(left, _SLACK * (self._setup + len(share) * each))
-            listed = tuple((str(schedule), predicted[schedule]) for schedule in share)
+            listed = tuple((schedule, predicted[schedule]) for schedule in share)
             self._crew.offer(Batch(*self._place, listed, self._inputs, seconds, self._model))
-            self._offers.append(_Offer({str(s): s for s in share}, time.monotonic() + seconds))
+            self._offers.append(_Offer(share, time.monotonic() + seconds))
         return kept
 
-    def gather(self) -> tuple[list[Measurement], list[Schedule]]:
+    def gather(self) -> tuple[list[Measurement], list[str]]:
         """What has been measured, and the schedules of batches that were lost or are overdue."""
         # Asked first, so that a batch that ends in between is not taken for lost.
         all_ended = bool(self._offers) and not self._crew.outstanding()
-        arrived = [m for m in self._crew.collect() if (m.function, m.line, m.nest) == self._place]
+        arrived = [m for m in self._crew.collect() if m.place == self._place]
         for offer in self._offers:
             for measurement in arrived:
-                offer.begun |= offer.unreported.pop(measurement.schedule, None) is not None
+                if measurement.schedule in offer.unreported:
+                    offer.unreported.remove(measurement.schedule)
+                    offer.begun = True
         over = [offer for offer in self._offers if all_ended or time.monotonic() > offer.due]
         self._offers = [offer for offer in self._offers if offer.unreported and offer not in over]
-        return arrived, [schedule for offer in over for schedule in offer.unreported.values()]
+        return arrived, [schedule for offer in over for schedule in offer.unreported]
 
-    def take_back(self, count: int) -> list[Schedule]:
+    def take_back(self, count: int) -> list[str]:
         """For a leader with nothing else to do: those that a helper would come to last."""
         if not self._offers:
             return []
         offer = max(self._offers, key=lambda offer: (not offer.begun, len(offer.unreported)))
-        taken = [offer.unreported.popitem()[1] for _ in range(min(count, len(offer.unreported)))]
+        taken = [offer.unreported.pop() for _ in range(min(count, len(offer.unreported)))]
         self._offers = [offer for offer in self._offers if offer.unreported]
         return taken
 

@@ -1,9 +1,10 @@
 """Library calls as candidates of a tuning job, each against the best that the code reaches without them."""
 
+import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 
 from loopwright.backends.c import Rewrite
 from loopwright.errors import InputError
@@ -17,40 +18,32 @@ from loopwright.measure.bench import Bench, Variant
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
-from loopwright.tuning.duels import allowance, confirmed, gain_over, tested
+from loopwright.tuning.candidates.fusion import covered
+from loopwright.tuning.candidates.rewrites import Listed, gain_over
+from loopwright.tuning.driver import Decision, Driver
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.libraries import FIRST_CALL_SECONDS, Linker, flags_of
-from loopwright.tuning.nest import MIN_GAIN, SURE_GAIN, Tuned
+from loopwright.tuning.nest import Tuned, decided, without_patch
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
-from loopwright.tuning.result import Candidate, LoopReport, Measurement
+from loopwright.tuning.result import LoopReport, Measurement, ranked
 from loopwright.tuning.subjects import Subject
-from loopwright.tuning.together import covered
 
 _SPANNING_SECONDS = 30.0  # that its sizes are chosen for
-
-
-@dataclass(slots=True)
-class _Entry:
-    """All that one library does of a subject."""
-
-    matches: list[Match]
-    variant: Variant
-    verdict: Verdict
-
-    @property
-    def schedule(self) -> str:
-        return "; ".join(match.schedule for match in self.matches)
-
-    @property
-    def candidate(self) -> Candidate:
-        return tested(self.schedule, self.verdict)
 
 
 class Calls:
     """The matches of one job."""
 
-    def __init__(self, request: Request, program: Program, toolchain: Toolchain, observer: Observer) -> None:
+    def __init__(
+        self,
+        request: Request,
+        program: Program,
+        toolchain: Toolchain,
+        observer: Observer,
+        recorded: Sequence[Measurement],
+    ) -> None:
+        self._recorded = recorded
         self._request, self._toolchain, self._observer = request, toolchain, observer
         self._linker, names = Linker(request, program, toolchain), request.options.library
         problems = {name: self._linker.problem(self._linker.library(name)) for name in names}
@@ -75,15 +68,18 @@ class Calls:
         own = [match for match in self._matches if _holds(subject.nest.site, match.site)]
         if subject.parts or not own:
             return None
-        contest = _Contest(self._linker, own, subject, self._toolchain, self._observer)
-        contest.measure(bench)
+        contest = self._contest(own, subject, bench)
 
         def decide(tuned: Tuned) -> Tuned:
-            decided, won = contest.decide(tuned, tuned.rewrite.text if tuned.rewrite else None, bench)
+            outcome, won = contest.decide(tuned, tuned.rewrite.text if tuned.rewrite else None)
             self._won += won
-            return decided
+            return outcome
 
         return decide
+
+    def _contest(self, matches: Sequence[Match], subject: Subject, bench: Bench) -> "_Contest":
+        kind = _LibraryCalls(self._linker, matches, subject, self._toolchain, bench)
+        return _Contest(kind, Driver(kind, subject.place, self._observer, recorded=self._recorded))
 
     def across(
         self, subjects: Sequence[Subject], tuned: dict[int, Tuned], progress: Callable[[str], None]
@@ -125,7 +121,7 @@ class Calls:
             first.site,
             {n: v for part in parts for shape in part.profile.shapes[:1] for n, v in shape.sizes.items()},
         )
-        report = LoopReport(first.found.function, site.line, site.label, speedup=1.0)
+        report = LoopReport(first.found.function, site.line, site.label)
         inner = [match for match in self._won if _holds(site, match.site)]
         rewrites = [*(each.rewrite for each in theirs if each.rewrite), *(match.rewrite() for match in inner)]
         rival = self._linker.variant(inner, units.spliced(site, rewrites)) if rewrites else None
@@ -135,22 +131,20 @@ class Calls:
             prepared = Inputs(self._toolchain, subject, time.monotonic() + _SPANNING_SECONDS).choose(
                 _SPANNING_SECONDS
             )
-        except (Refusal, Unmeasurable, OutOfTime) as reason:
-            return Tuned(replace(report, reason=f"a library's call could not be timed: {reason}"))
+        except (Refusal, Unmeasurable, OutOfTime) as failure:
+            return Tuned(replace(report, reason=f"a library's call could not be timed: {failure}"))
         with closing(prepared.bench) as bench:
-            contest = _Contest(self._linker, matches, subject, self._toolchain, self._observer)
-            contest.measure(bench)
-            report = replace(
-                report, inputs=prepared.origin, reason="no library's call is faster beyond the noise"
-            )
-            decided, won = contest.decide(
-                Tuned(report), rival and self._linker.loaded(rival, first.inlined), bench
+            report = replace(report, inputs=prepared.origin)
+            outcome, won = self._contest(matches, subject, bench).decide(
+                Tuned(report), rival and self._linker.loaded(rival, first.inlined)
             )
         if not won:
-            return decided
+            timed = any(candidate.measured for candidate in outcome.report.candidates)
+            reason = "no library's call " + ("is faster beyond the noise" if timed else "could be timed")
+            return Tuned(without_patch(outcome.report, reason, timed))
         self._won = [*(match for match in self._won if match not in inner), *won]
         seconds = sum(each.report.seconds or 0 for each in theirs) or bench.track.seconds
-        return Tuned(replace(decided.report, seconds=seconds))
+        return Tuned(replace(outcome.report, seconds=seconds))
 
     def patched(self, rewrites: Sequence[Rewrite]) -> tuple[bytes | None, tuple[str, ...]]:
         """The file with the calls that won, and its flags; None where none did."""
@@ -167,33 +161,42 @@ def _holds(outer: Site, inner: Site) -> bool:
     return outer.start <= inner.start and inner.end <= outer.end
 
 
-class _Contest:
-    def __init__(
-        self,
-        linker: Linker,
-        matches: Sequence[Match],
-        subject: Subject,
-        toolchain: Toolchain,
-        observer: Observer,
-    ) -> None:
-        """The matches lie within the subject. They are measured whatever the budget."""
-        self._linker, self._matches, self._subject = linker, matches, subject
-        self._toolchain, self._observer = toolchain, observer
-        self._entries: list[_Entry] = []
+class _LibraryCalls(Listed):
+    """A candidate is all that one library does of a subject."""
 
-    def measure(self, bench: Bench) -> None:
-        site = self._subject.nest.site
-        for name in dict.fromkeys(match.library.name for match in self._matches):
-            own = [match for match in self._matches if match.library.name == name]
+    noun, finalists = "library call", 2
+
+    def __init__(
+        self, linker: Linker, matches: Sequence[Match], subject: Subject, toolchain: Toolchain, bench: Bench
+    ) -> None:
+        self._subject, self._toolchain, site = subject, toolchain, subject.nest.site
+        self.matches: dict[str, list[Match]] = {}
+        self._cold: dict[
+            str, str
+        ] = {}  # for a candidate whose library is not loaded yet, the code that does so
+        variants = {}
+        for library in dict.fromkeys(match.library.name for match in matches):
+            own = [match for match in matches if match.library.name == library]
             whole = [match for match in own if (match.site.start, match.site.end) == (site.start, site.end)]
             text = (
                 whole[0].rewrite().text if whole else units.spliced(site, [match.rewrite() for match in own])
             )
-            variant = Variant(self._linker.variant(own, text), reassociated=True)
-            failure = self._warmed(bench, self._linker.variant(own, text, spying=True))
-            verdict = failure or bench.measure([variant], time.monotonic() + FIRST_CALL_SECONDS)[0]
-            self._entries.append(entry := _Entry(own, variant, verdict or Verdict("timeout")))
-            self._record(entry, confirmation=False)
+            name = "; ".join(match.schedule for match in own)
+            self.matches[name], self._cold[name] = own, linker.variant(own, text, spying=True)
+            variants[name] = Variant(linker.variant(own, text), reassociated=True, serial=False)
+        super().__init__(bench, variants)
+
+    def measure(self, names: Sequence[str], deadline: float) -> Sequence[Verdict | None]:
+        verdicts = []
+        for name in names:
+            failure = self._warmed(self.bench, self._cold.pop(name)) if name in self._cold else None
+            verdict = failure or super().measure([name], time.monotonic() + FIRST_CALL_SECONDS)[0]
+            verdicts.append(verdict or Verdict("timeout"))
+        return verdicts
+
+    def eligible(self, ranked: Sequence[str]) -> Iterable[str]:
+        """What an earlier attempt measured must be loaded here too."""
+        return [n for n in ranked if n not in self._cold or not self._warmed(self.bench, self._cold.pop(n))]
 
     def _warmed(self, bench: Bench, spying: str) -> Verdict | None:
         """Loads and starts the library in every harness, and sees that the timed inputs get to it."""
@@ -212,46 +215,35 @@ class _Contest:
         return (
             None
             if reached
-            else Verdict("untested", detail="these inputs fail its guard, so the original would run")
+            else Verdict("guard_failed", detail="these inputs fail its guard, so the original would run")
         )
 
-    def _record(self, entry: _Entry, confirmation: bool) -> None:
-        place, verdict = self._subject.place, asdict(entry.verdict)
-        self._observer.measured(
-            Measurement(*place, entry.schedule, predicted=None, confirmation=confirmation, **verdict)
-        )
 
-    def decide(self, tuned: Tuned, rival: str | None, bench: Bench) -> tuple[Tuned, list[Match]]:
+class _Contest:
+    """The calls are measured before the nest's search, and set against its winner afterwards."""
+
+    def __init__(self, kind: _LibraryCalls, driver: Driver) -> None:
+        self._kind, self._driver = kind, driver
+        driver.measure(kind.matches, math.inf)
+
+    def decide(self, tuned: Tuned, rival: str | None) -> tuple[Tuned, list[Match]]:
         """`rival` is the subject's text as it is patched without a library. Gives the matches that won."""
-        gaining = [
-            e for e in self._entries if e.verdict.status == "verified" and (e.verdict.speedup or 0) > MIN_GAIN
-        ]
-        best = max(gaining, key=lambda entry: entry.verdict.speedup or 0, default=None)
-        won = None
+        kind, driver, decision = self._kind, self._driver, Decision()
+        best = driver.choose(time.monotonic() + kind.allowance, kind.allowance).winner
         with suppress(OutOfTime):
-            won = best if best and self._wins(best, rival, bench) else None
-        listed = [*tuned.report.candidates, *(e.candidate for e in self._entries if e is not won)]
-        first = [won.candidate] if won else listed[: bool(tuned.rewrite)]
-        ordered = first + sorted((c for c in listed if c not in first), key=lambda c: -(c.measured or 0))
-        report = replace(
-            tuned.report, candidates=tuple(replace(c, rank=at) for at, c in enumerate(ordered, 1))
-        )
+            if best and (rival is None or self._beats(best, rival)):
+                decision = driver.confirm(time.monotonic() + kind.allowance, kind.allowance)
+        won = decision.winner if decision.winner == best or rival is None else None
+        listed = [*tuned.report.candidates, *driver.candidates(won, lambda _: "tested")]
+        report = replace(tuned.report, candidates=ranked(listed, won or tuned.report.recommended))
         if won is None:
             return replace(tuned, report=report), []
-        guards = tuple(guard for match in won.matches for guard in match.rewrite().guards)
-        reason = f"{won.matches[0].library.name} is faster than any rewriting of the loops that was measured"
-        report = replace(
-            report, recommended=won.schedule, speedup=won.verdict.speedup, reason=reason, guards=guards
-        )
-        return Tuned(report), won.matches
+        matches = kind.matches[won]
+        guards = tuple(guard for match in matches for guard in match.rewrite().guards)
+        reason = f"{matches[0].library.name} is faster than any rewriting of the loops that was measured"
+        return Tuned(replace(decided(report, decision), reason=reason, guards=guards)), matches
 
-    def _wins(self, entry: _Entry, rival: str | None, bench: Bench) -> bool:
-        due = time.monotonic() + allowance(bench)
-        if rival is not None and (gain_over(bench, entry.variant, Variant(rival, True), due) or 0) <= 1:
-            return False
-        entry.verdict = confirmed(bench, entry.variant)
-        self._record(entry, confirmation=True)
-        speedup, interval = entry.verdict.speedup, entry.verdict.interval
-        return (
-            speedup is not None and interval is not None and speedup >= MIN_GAIN and interval[0] >= SURE_GAIN
-        )
+    def _beats(self, name: str, rival: str) -> bool:
+        kind = self._kind
+        old = Variant(rival, reassociated=True, serial=False)
+        return (gain_over(kind.bench, kind.variant(name), old, time.monotonic() + kind.allowance) or 0) > 1

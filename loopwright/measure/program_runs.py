@@ -1,0 +1,124 @@
+"""Times nests in the user's own program: it is built with and without their patches, and run in turns."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopwright.backends.c import Rewrite
+from loopwright.frontend.source import Source
+from loopwright.measure.clocks import Clocks
+from loopwright.measure.harness import RunFailed
+from loopwright.measure.launch import UserProgram
+from loopwright.measure.paired_timing import Comparison, Reading, time_in_turns
+from loopwright.measure.toolchain import BuildFailed, OutOfTime
+from loopwright.measure.verdict import Verdict
+
+_SLOWEST = 3, 5.0  # a later run may take this many times the first one, and this many seconds more
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A patch, and what is known of its nest."""
+
+    rewrite: Rewrite
+    expected: float | None = None  # its speedup in an earlier timing
+    calls: int = 0  # how many the program was seen to make; 0 where that is not known
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """In seconds, and without the builds."""
+
+    usual: float  # for rounds that narrow an interval
+    in_doubt: float  # for rounds that could change a verdict
+    first_run: float
+
+
+class ProgramRuns:
+    def __init__(self, program: UserProgram, source: Source) -> None:
+        self._program, self._source = program, source
+        self.build_seconds = 0.0  # in all
+        self.problem = ""  # why the last claims that got no verdict did not
+
+    def time(self, claims: Sequence[Claim], allowance: Allowance) -> list[Verdict | None]:
+        """None for a claim on which the program has nothing to say.
+
+        A patch with which the program does not build, crashes or hangs gets a verdict of that kind.
+        """
+        clocks = Clocks(self._program.toolchain.folder, len(claims))
+        try:
+            self._build(clocks, [Rewrite.unchanged(claim.rewrite.site) for claim in claims])
+        except BuildFailed:
+            self.problem = "the program does not build with a clock around it"
+            return [None] * len(claims)
+        self._program.set_aside()
+        try:
+            self._build(clocks, [claim.rewrite for claim in claims])
+            return self._compare(clocks, claims, allowance)
+        except OutOfTime:
+            self.problem = f"a run of the program takes over {allowance.first_run:.0f} s; raise --budget"
+            return [None] * len(claims)
+        except (BuildFailed, RunFailed) as failure:
+            if claims[1:]:  # which patch is to blame shows only when each is tried by itself
+                return [verdict for claim in claims for verdict in self.time([claim], allowance)]
+            status = failure.status if isinstance(failure, RunFailed) else "compile_error"
+            return [Verdict(status, detail=f"with the patch, {failure}")]
+
+    def _build(self, clocks: Clocks, rewrites: Sequence[Rewrite]) -> None:
+        started = time.monotonic()
+        try:
+            self._program.build(clocks.around(self._source, rewrites))
+        finally:
+            self.build_seconds += time.monotonic() - started
+
+    def _compare(self, clocks: Clocks, claims: Sequence[Claim], allowance: Allowance) -> list[Verdict | None]:
+        runs, started = _Runs(self._program, clocks, claims, allowance), time.monotonic()
+        comparisons = [Comparison(not claim.rewrite.threaded, claim.expected) for claim in claims]
+        time_in_turns(
+            runs.original, runs.patched, comparisons, started + allowance.usual, started + allowance.in_doubt
+        )
+        verdicts: list[Verdict | None] = []
+        for claim, comparison in zip(claims, comparisons, strict=True):
+            if not comparison.after:
+                self.problem = "the program did not reach it again"
+                verdicts.append(None)
+            elif claim.rewrite.threaded and not runs.openmp:
+                self.problem = "the program is not built with -fopenmp"
+                verdicts.append(None)
+            else:
+                verdicts.append(comparison.verdict("in the program"))
+        return verdicts
+
+
+class _Runs:
+    """The original's first run decides where all are ended, so that they time the same calls."""
+
+    def __init__(
+        self, program: UserProgram, clocks: Clocks, claims: Sequence[Claim], allowance: Allowance
+    ) -> None:
+        self._program, self._clocks, self._allowance = program, clocks, allowance
+        self._passes = sum(claim.calls for claim in claims) if all(claim.calls for claim in claims) else 0
+        self._limit = 0.0  # seconds for each run after the first
+        self.openmp = False
+
+    def original(self) -> Sequence[Reading | None]:
+        first = not self._limit
+        self._clocks.reset(self._passes, self._allowance.usual / 3 if first else 0)
+        outcome = self._program.run(self._limit or self._allowance.first_run, aside=True)
+        totals = self._clocks.read()
+        if first:
+            if outcome.status == "timeout" and not totals.passes:
+                raise OutOfTime
+            self._passes = totals.passes
+            self._limit = _SLOWEST[0] * outcome.seconds + _SLOWEST[1]
+        return totals.readings
+
+    def patched(self) -> Sequence[Reading | None]:
+        self._clocks.reset(self._passes)
+        outcome = self._program.run(self._limit)
+        totals = self._clocks.read()
+        if totals.passes < self._passes and outcome.status != "ok":
+            ending = f"the program {outcome.describe()}"
+            raise RunFailed("timeout" if outcome.status == "timeout" else "crashed", ending)
+        self.openmp = totals.openmp
+        return totals.readings

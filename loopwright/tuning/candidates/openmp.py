@@ -1,0 +1,219 @@
+"""OpenMP ports as candidates: a nest's parallel schedules, then the ways to share out the best."""
+
+import math
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from copy import copy
+from dataclasses import replace
+from itertools import chain, islice
+from statistics import median
+
+from loopwright.analysis.annotations import assumed, guarantee_of
+from loopwright.backends.c import render
+from loopwright.ir import tree
+from loopwright.ir.refusal import Refusal
+from loopwright.measure import units
+from loopwright.measure.bench import Variant
+from loopwright.measure.folder import Region
+from loopwright.measure.harness import RunFailed
+from loopwright.measure.outputs import TOLERANCES, has_floating_point, written_kinds
+from loopwright.measure.race import PLAYOFF
+from loopwright.measure.toolchain import FLAGS, BuildFailed, OutOfTime, Toolchain
+from loopwright.measure.verdict import Figures
+from loopwright.model.ranker import Ranker
+from loopwright.transform.distribute import Distribute
+from loopwright.transform.exposing import exposed
+from loopwright.transform.parallel import Parallel
+from loopwright.transform.schedule import Schedule, apply_step
+from loopwright.transform.space import Space, interleaved
+from loopwright.transform.teams import main_loops, placements, serial
+from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.candidates.schedules import Printed, Schedules
+from loopwright.tuning.inputs import Unmeasurable
+from loopwright.tuning.models import chosen_model
+from loopwright.tuning.payoff import Start
+from loopwright.tuning.porting.outcome import (
+    FIRST_SECONDS,
+    Ported,
+    Setting,
+    driven,
+    program_seconds,
+    unported,
+)
+from loopwright.tuning.porting.sizing import Sized, sized
+from loopwright.tuning.result import Measurement
+from loopwright.tuning.search import Search
+from loopwright.tuning.subjects import Subject
+
+_SEEDS = 6
+_SURVEY, _SEARCHING = 0.1, 0.6  # of the time, when each ends; then come the settings of the best
+_SURVEY_SECONDS = 3.0
+_SPIED = 12  # designs that are run to see whether they start threads
+_INTEGER_TOLERANCE = 1e-2  # a rounded value may fall on the other side of a whole number
+_PRAGMA = re.compile(r"^([ \t]*#pragma omp parallel .*?)(?: if (\(.*\)))?$", re.MULTILINE)
+_SPY = """\
+void loopwright_note(const char *, double);
+static int loopwright_forks(int many) { loopwright_note(many ? "forked" : "reached", 1); return many; }
+"""
+
+
+def check_threadable(subject: Subject) -> None:
+    """Raises Refusal, with what stops its outermost loop, where no form of the nest has a parallel one."""
+    nest = subject.nest
+    if next(_seeds(Space(nest, "default")), None) is None:
+        for label in tree.labels(nest.body):
+            render(apply_step(Parallel(label), nest))
+        raise Refusal(nest.site.line, "it has no loop that threads could share")
+
+
+def _seeds(space: Space) -> Iterator[Schedule]:
+    """Parallel schedules that can be written, the plainest first."""
+
+    def forms() -> Iterator[Schedule]:
+        yield Schedule()
+        with suppress(Refusal):
+            yield exposed(space.root)[0]
+        for label in tree.labels(space.root.body):
+            yield from filter(None, [space.extended(Schedule(), [Distribute(label)])])
+        shaping = (space.children(Schedule(), stage) for stage in space.stages if stage.shapes)
+        yield from islice(interleaved([*shaping, space.starts().get("isl", iter(()))]), 2 * _SEEDS)
+
+    for form in forms():
+        for schedule in chain([space.threaded(form)], islice(placements(space, form), 1)):
+            with suppress(Refusal):
+                if main_loops(nest := space.nest(schedule)):
+                    render(nest)
+                    yield schedule
+
+
+def port_threads(subject: Subject, name: str, setting: Setting, deadline: float) -> Ported:
+    started, toolchain, exact = time.monotonic(), copy(setting.toolchain), not setting.host.reassociate
+    try:
+        inputs = sized(toolchain, subject, setting.platform)
+        with closing(inputs.bench):
+            # The original has been built as the user builds it; designs are built as the folder builds them.
+            flags = (*toolchain.compiler.code_flags, *(FLAGS["exact"] if exact else ()))
+            toolchain.compiler = replace(toolchain.compiler, code_flags=flags)
+            inputs.bench.unfused = exact
+            kind = _ParallelSchedules(subject, setting, toolchain, inputs, deadline)
+            report = driven(
+                kind, subject, setting, inputs, (started, deadline), lambda _: guarantee_of(subject.nest)
+            )
+            if report.recommended is None:
+                return Ported(report)
+            rewrite, reason = kind.rewrite(report.recommended), kind.reason(report.recommended)
+    except (Unmeasurable, BuildFailed, RunFailed, OutOfTime) as failure:
+        return unported(subject, setting, failure)
+    kinds = written_kinds(subject.nest, subject.outline)
+    allowed = _tolerance(kinds) if not exact and has_floating_point(subject.nest) else 0.0
+    region = Region(
+        name, subject.outline, rewrite, None, allowed, kinds, subject.generator.source, inputs.checks
+    )
+    start = Start(kind.startup_seconds, "start its threads", bool(program_seconds(subject, setting)))
+    return Ported(
+        replace(report, reason=reason, guards=rewrite.guards, assumed=assumed(subject.nest)), region, start
+    )
+
+
+class _ParallelSchedules(Schedules):
+    noun, must_gain, first_seconds = "design", False, FIRST_SECONDS
+
+    def __init__(
+        self, subject: Subject, setting: Setting, toolchain: Toolchain, inputs: Sized, deadline: float
+    ) -> None:
+        options = replace(setting.request.options, mode="search", space="default")
+        ranker = Ranker(
+            chosen_model(setting.request)[0], subject.nest, inputs.values, setting.target, options.threads
+        )
+        search = Search(Space(subject.nest, options.space), ranker, options)
+        super().__init__(inputs.bench, search, Printed(search, setting.build_error), options, None)
+        self._subject, self._toolchain, self._threads = subject, toolchain, options.threads
+        self._started, self._deadline = time.monotonic(), deadline
+        self._seeds = list(islice(_seeds(search.space), _SEEDS))
+        self._surveyed = False
+        self._notes: dict[str, dict[str, float]] = {}
+
+    def _after(self, share: float) -> float:
+        return self._started + share * (self._deadline - self._started)
+
+    def _timed(self) -> list[Schedule]:
+        """The parallel ones, slower than the original or not; the fastest first."""
+        search = self.search
+        timed = (schedule for schedule, result in search.results.items() if result.samples)
+        return sorted(filter(search.teams.is_parallel, timed), key=lambda s: -search.measured(s))
+
+    def propose(self, count: int, deadline: float) -> list[str]:
+        search = self.search
+        if not self._timed():
+            return self.names(search.untried(self._seeds, count))
+        if not self._surveyed:
+            self._surveyed = True
+            search.suggest(self._seeds)
+            search.survey(min(self._after(_SURVEY), time.monotonic() + _SURVEY_SECONDS))
+        proposed = super().propose(count, deadline) if time.monotonic() < self._after(_SEARCHING) else []
+        return proposed or self.names(
+            search.untried(search.teams.settings(self._timed()), min(count, self.batch // 2))
+        )
+
+    def retries(self, inexact: Sequence[str], deadline: float) -> list[str]:
+        return []
+
+    def kept_back(self, best: float, each: float, allowed: float) -> float:
+        return allowed / 5
+
+    def playoff_seconds(self, left: float) -> float:
+        return Kind.playoff_seconds(self, left)
+
+    def completed(self, result: Measurement) -> Measurement:
+        if not result.samples:
+            return result
+        figures = Figures("measured", f"CPU, with {self._threads} threads", median(result.samples))
+        if (
+            self.bench.unfused
+        ):  # the bench compares with the user's own build, which may fuse multiplies and adds
+            result = replace(result, max_error=0.0 if result.confirmation else None)
+        return replace(result, figures=figures)
+
+    def eligible(self, ranked: Sequence[str]) -> Iterable[str]:
+        """A design that never starts a thread in the timed call is one only where all are like it."""
+        parallel = [name for name in ranked if self.search.teams.is_parallel(self.schedule(name))]
+        plainest = sorted(parallel, key=self.length)[: self.finalists]
+        tried = [name for name in parallel if name in parallel[: _SPIED - self.finalists] or name in plainest]
+        forking = list(islice((name for name in tried if "forked" in self._observed(name)), self.finalists))
+        builds = not all(map(self.rejection, forking))
+        return forking if builds else super().eligible(parallel)
+
+    def _observed(self, name: str) -> dict[str, float]:
+        """Whether the timed call gets to a parallel loop, and has the work for threads."""
+        if name not in self._notes:
+            text = self.rewrite(name).text
+            text = _PRAGMA.sub(lambda found: f"{found[1]} if (loopwright_forks({found[2] or 1}))", text)
+            limit, harness = time.monotonic() + FIRST_SECONDS, self.bench.track.harnesses[0]
+            library = self._toolchain.library(
+                _SPY + units.nest_unit(self._subject.outline, text), "quick", limit
+            )
+            harness.time(library, 1, FIRST_SECONDS, limit)
+            self._notes[name] = harness.notes(limit)
+        return self._notes[name]
+
+    def reason(self, name: str) -> str:
+        labels = " and ".join(loop.label for loop in main_loops(self.search.space.nest(self.schedule(name))))
+        if "forked" not in self._observed(name):
+            return f"threads would share {labels}, but at these sizes there is too little work to start them"
+        with suppress(Refusal):
+            (alone,) = self.names([serial(self.schedule(name))])
+            unthreaded = self.variant(alone) if alone else Variant(self._subject.nest.site.text)
+            new, old = self.bench.retime(
+                [self.variant(name), unthreaded], PLAYOFF, time.monotonic() + FIRST_SECONDS
+            )
+            if new and old and new.speedup and old.speedup:
+                gain = f"{new.speedup / old.speedup:.2f} times the speed of the same loops without threads"
+                return f"threads share {labels}, at {gain}"
+        return f"threads share {labels}"
+
+
+def _tolerance(kinds: str) -> float:
+    """For a nest whose sums may be reordered, and whose multiplies and adds may be fused."""
+    return max(math.sqrt(TOLERANCES[kind]) if kind in TOLERANCES else _INTEGER_TOLERANCE for kind in kinds)

@@ -1,0 +1,139 @@
+"""Times a job's winners again: in their program, or else in their function, or else by themselves."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from loopwright.backends.c import Rewrite
+from loopwright.frontend.program import Program
+from loopwright.measure.harness import RunFailed
+from loopwright.measure.paired_timing import Comparison, Reading, Run, time_in_turns
+from loopwright.measure.program_runs import Allowance, Claim, ProgramRuns
+from loopwright.measure.recipe import Recipe
+from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
+from loopwright.tuning.candidates.rewrites import WHOLE_LIMIT
+from loopwright.tuning.capturing import Capturer
+from loopwright.tuning.in_function import NoContext, function_runs
+from loopwright.tuning.inputs import Prepared
+from loopwright.tuning.nest import NestTuner, Tuned
+from loopwright.tuning.subjects import Subject
+
+# These are shares of the budget.
+_KEPT_BACK = 0.12  # from the searches, at most, for the program's runs
+_USUAL = 0.17  # that those runs take, at most, while they only narrow an interval
+_OVERRUN, _OVERRUN_IN_DOUBT = 0.04, 0.12
+_LONG_BUDGET = 150.0  # seconds; a longer one gives confirming no more time
+_ROUNDS, _ROUNDS_IN_DOUBT = 7, 3  # that time is kept back for, and that a slow program may run over for
+_SETTING_UP = 20.0  # seconds for building a function's whole file, at least
+
+
+@dataclass(slots=True)
+class Winner:
+    """A nest whose search has ended, with what it takes to time its winner again."""
+
+    subject: Subject
+    prepared: Prepared
+    tuner: NestTuner
+    tuned: Tuned
+
+    @property
+    def waiting(self) -> Rewrite | None:
+        """The patch that is still to be confirmed."""
+        return None if self.tuned.report.confirmed_in else self.tuned.rewrite
+
+
+class Confirmer:
+    def __init__(self, toolchain: Toolchain, program: Program, capturer: Capturer, budget: float) -> None:
+        self._toolchain, self._program, self._capturer = toolchain, program, capturer
+        self._budget = min(budget, _LONG_BUDGET)
+        self._runs = ProgramRuns(capturer.launched, program.source) if capturer.launched else None
+        self.notes: list[str] = []
+
+    def reaches(self, subject: Subject) -> bool:
+        """Whether the nest's winner is to be confirmed in the program, with those of the other nests."""
+        return bool(self._runs and subject.profile.shapes)
+
+    @property
+    def kept_back(self) -> float:
+        """Seconds of the budget for `in_program`."""
+        capturer = self._capturer
+        needed = 2 * capturer.counted_build_seconds + 2 * _ROUNDS * capturer.counted_run_seconds
+        return min(needed, _KEPT_BACK * self._budget) if self._runs else 0.0
+
+    def in_program(self, winners: Sequence[Winner], deadline: float, progress: Callable[[str], None]) -> None:
+        """Each is accepted, loses its patch, or gives way to a finalist that is then timed the same way."""
+        while waiting := [(winner, rewrite) for winner in winners if (rewrite := winner.waiting)]:
+            assert self._runs is not None
+            progress("timing the program with and without the patch")
+            started, building = time.monotonic(), self._runs.build_seconds
+            allowance = self._allowance([winner for winner, _ in waiting], deadline)
+            claims = [
+                Claim(
+                    rewrite,
+                    each.tuner.screened(each.tuned),
+                    sum(s.calls for s in each.subject.profile.shapes),
+                )
+                for each, rewrite in waiting
+            ]
+            verdicts = self._runs.time(claims, allowance) if allowance else [None] * len(claims)
+            deadline += (self._runs.build_seconds - building) * (not self._capturer.counted_build_seconds)
+            # The next finalist gets a turn if that ends about when the first one's might have had to.
+            last_start = max(deadline, started + (allowance.in_doubt if allowance else 0) / 2)
+            for (winner, _), verdict in zip(waiting, verdicts, strict=True):
+                with closing(winner.prepared.bench):
+                    if verdict:
+                        winner.tuned = winner.tuner.judge(winner.tuned, verdict, "program", last_start)
+                        continue
+                    found = winner.subject.found
+                    problem = self._runs.problem if allowance else "a run is too long for this budget"
+                    self.notes.append(
+                        f"{found.function}, line {found.line}, was not timed in the program: {problem}."
+                    )
+                    self.alone(winner, max(deadline, time.monotonic()))
+
+    def _allowance(self, winners: Sequence[Winner], deadline: float) -> Allowance | None:
+        """None where one run would take too long."""
+        capturer, budget = self._capturer, self._budget
+        run = capturer.run_seconds + sum(winner.subject.unseen_seconds for winner in winners)
+        longest = max(WHOLE_LIMIT * budget, capturer.free_run_seconds)
+        left = deadline - time.monotonic() - 2 * capturer.counted_build_seconds
+        if not capturer.counted_run_seconds:
+            left = math.inf
+        usual = min(max(left + _OVERRUN * budget, _OVERRUN * budget), _USUAL * budget)
+        in_doubt = max(
+            usual + (_OVERRUN_IN_DOUBT - _OVERRUN) * budget, min(2 * _ROUNDS_IN_DOUBT * run, longest)
+        )
+        return Allowance(usual, in_doubt, 2 * longest) if run < longest else None
+
+    def alone(self, winner: Winner, deadline: float) -> None:
+        """In its function, within its whole file; where that cannot be called, as a nest by itself."""
+        if winner.waiting and not self._program.fragment:
+            with suppress(NoContext, BuildFailed, RunFailed, OutOfTime):
+                self._in_function(winner, deadline)
+        if winner.waiting:
+            winner.tuned = winner.tuner.confirm(winner.tuned, max(deadline, time.monotonic()))
+
+    def _in_function(self, winner: Winner, deadline: float) -> None:
+        subject, prepared, budget = winner.subject, winner.prepared, self._budget
+        whole = prepared.bench.whole
+        recipe = Recipe(tuple(subject.profile.calls)) if whole else prepared.recipe
+        stop = max(deadline, time.monotonic()) + max(2 * WHOLE_LIMIT * budget * bool(whole), _SETTING_UP)
+        with closing(function_runs(self._toolchain, self._program, subject, recipe, stop)) as runs:
+            original = runs.runner(Rewrite.unchanged(subject.nest.site), stop)
+            while rewrite := winner.waiting:
+                patched = runs.runner(rewrite, stop)
+                comparison = Comparison(not rewrite.threaded, winner.tuner.screened(winner.tuned))
+                due = min(deadline, time.monotonic() + _USUAL * budget)
+                slow = 2 * _ROUNDS_IN_DOUBT * runs.seconds
+                limit = max(deadline + _OVERRUN * budget, time.monotonic() + slow)
+                time_in_turns(
+                    _once(original, stop), _once(patched, stop), [comparison], due, min(limit, stop)
+                )
+                verdict = comparison.verdict("in its function")
+                winner.tuned = winner.tuner.judge(winner.tuned, verdict, "function", deadline)
+
+
+def _once(run: Callable[[float], Reading], deadline: float) -> Run:
+    return lambda: [run(deadline)]

@@ -7,13 +7,14 @@ from loopwright.backends.copies import SAFE_READING, Copy, width
 from loopwright.backends.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
-from loopwright.backends.host_access import without_nested_externs
+from loopwright.backends.host_access import quietly_declared
 from loopwright.backends.numbers import number_tests
 from loopwright.backends.printer import indented
 from loopwright.backends.scope import Names, Scope
 from loopwright.frontend.kernels.math_errors import DOMAIN
 from loopwright.frontend.source import for_display
 from loopwright.ir.binding import Binding
+from loopwright.ir.kernel import Array
 from loopwright.ir.types import LONG
 
 _LONG = Arithmetic(LONG)
@@ -46,19 +47,23 @@ def call_site(binding: Binding, quiet: bool = False, data_prefix: str | None = N
         ]
     lines = [*setup, *test, *indented(lines, unit), "}"] if guard else lines
     types = [symbol.type.declare("") for symbol in kernel.scalars]
-    types += [f"{'const ' * (not array.written)}{array.element.name} *" for array in kernel.arrays]
+    types += map(_pointer_type, kernel.arrays)
     head = [f"extern int {kernel.name}({', '.join(types) or 'void'});", f"int {done} = 0;", *lines]
     exits = [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
     head += [f"if ({done}) {{", *indented(exits, unit), "} else {"] if exits else [f"if (!{done}) {{"]
     if data_prefix:
         fetch = f"{data_prefix}_data_to_host"
         head = [f"extern void {fetch}(void);", *head, f"{unit}{fetch}();"]
-    head = without_nested_externs(head) if quiet else head
+    head = quietly_declared(head) if quiet else head
     inside = site.indent + unit
     text = ["{", *indented(head, inside), *original_lines(site, 2 * unit), f"{inside}}}", f"{site.indent}}}"]
     return Rewrite(
         site, "\n".join(text), (*guard.described(), *map(for_display, binding.tests)), analysed=True
     )
+
+
+def _pointer_type(array: Array) -> str:
+    return f"{'const ' * (not array.written)}{array.element.name} *"
 
 
 def _call(binding: Binding, done: str, fresh: Callable[[str], str]) -> list[str]:
@@ -78,7 +83,11 @@ def _call_through_copies(binding: Binding, done: str, fresh: Callable[[str], str
     pairs = list(zip(kernel.arrays, binding.arrays, strict=True))
     copies = {a: Copy(a, given, unit, fresh) for a, given in pairs if given.extent.rows or not given.sure}
     passed = [s if isinstance(s, str) else _LONG.operand(width(binding.arrays[s])) for s in binding.scalars]
-    passed += [copies[array].origin if array in copies else argument.pointer for array, argument in pairs]
+    site = binding.nest.site
+    for array, argument in pairs:
+        # A build with other types never makes the call, but must still compile it.
+        cast = f"({_pointer_type(array)})" * bool(site.type_tests or site.spellings)
+        passed.append(copies[array].origin if array in copies else cast + argument.pointer)
     call = f"{done} = {kernel.name}({', '.join(passed)}) == 0;"
     if not copies:
         return [call]

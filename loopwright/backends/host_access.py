@@ -40,13 +40,14 @@ class HostAccess:
         if self.brace is None:
             return []
         lines = _PAUSE.format(prefix=prefix).split("\n")
-        lines = without_nested_externs(lines) if quiet else lines
+        lines = quietly_declared(lines) if quiet else lines
         return [Edit(self.brace, self.brace + 1, "\n".join(["{", *(self.indent + x for x in lines), ""]))]
 
 
-def without_nested_externs(lines: Sequence[str]) -> list[str]:
-    ignoring = ["#pragma GCC diagnostic push", '#pragma GCC diagnostic ignored "-Wnested-externs"']
-    return [*ignoring, *lines, "#pragma GCC diagnostic pop"]
+def quietly_declared(lines: Sequence[str]) -> list[str]:
+    """For builds that forbid declaring a function inside another, or more than once."""
+    ignored = (f'#pragma GCC diagnostic ignored "-W{name}"' for name in ("nested-externs", "redundant-decls"))
+    return ["#pragma GCC diagnostic push", *ignored, *lines, "#pragma GCC diagnostic pop"]
 
 
 def host_accesses(bindings: Sequence[Binding], rewritten: Sequence[int]) -> list[HostAccess]:
@@ -60,7 +61,8 @@ def host_accesses(bindings: Sequence[Binding], rewritten: Sequence[int]) -> list
         origins, body = context.origins, context.function.node.body
         first, last = context.function.syntax.position(body), context.function.syntax.end(body)
         start, end = (origins.source.starts[origins.calls[at][0]] for at in (first, last))
-        others = any(start <= at <= end for at in rewritten) or origins.source.directives_between(start, end)
+        others = any(start <= at <= end for at in rewritten)
+        others |= any(each.name != "pragma" for each in origins.source.directives_between(start, end))
         if reason := "it differs between builds" if others else next(_reasons(context, own), None):
             brace = start if origins.written_out(first) and origins.source.text[start] == "{" else None
             found.append(HostAccess(name, reason, brace, own[0].nest.site.indent_unit))

@@ -198,6 +198,7 @@ def test_a_failure_that_may_have_spoiled_the_only_copy_stops_the_program(opencl)
     [
         (f"float s = sqrtf(n); int m = sizeof a[0] + in->n; {LINE} a[i] = s * m;", None),
         ("for (int i = 0; i < in->n; i++) a[i] = in->values[i];", None),
+        (f"#pragma scop\n{LINE} a[i] *= 2;", None),
         (f"{LINE} a[i] *= 2; a[0] = 1;", "it uses an array outside its kernels"),
         (f"float x = p->x; {LINE} a[i] *= x;", "it uses an array outside its kernels"),
         (f"{LINE} a[i] *= 2; other(a);", "it calls a function outside its kernels"),
@@ -228,6 +229,7 @@ SECOND = """
 void roots(int n, const float *a, float *b) {
     for (int i = 0; i < n; i++) b[i] = sqrtf(a[i]);
     b[0] = a[1];
+    for (int i = 0; i < n; i++) b[i] = fabsf(b[i]);
 }
 """
 PROJECT = """
@@ -267,7 +269,9 @@ def test_a_cmake_project_links_two_folders_that_share_an_array(platform, tmp_pat
     files |= {"CMakeLists.txt": PROJECT.format(platform), "main.c": MAIN.format(platform)}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    flags = "-O2 -Wall -Wextra -Wnested-externs -Werror -Iempty -Iinclude '-DNAME=\"a; $b\"'"
+    flags = (
+        "-O2 -Wall -Wextra -Wnested-externs -Wredundant-decls -Werror -Iempty -Iinclude '-DNAME=\"a; $b\"'"
+    )
     settings = os.environ | {"POCL_CACHE_DIR": str(tmp_path / "cache"), "LOOPWRIGHT_OPENCL_COPY": "1"}
 
     def run(*command):

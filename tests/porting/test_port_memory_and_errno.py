@@ -201,3 +201,17 @@ def test_a_ported_file_builds_with_the_users_strict_flags(tmp_path, monkeypatch)
     write_folder(tmp_path, result.folder)
     assert "f_mpi(" in (tmp_path / "kernel.c").read_text()
     subprocess.run(["gcc", *flags.split(), "-c", "kernel.c"], cwd=tmp_path, check=True)
+
+
+def test_several_ported_nests_build_with_strict_flags_and_with_other_types(tmp_path, monkeypatch):
+    flags = "-O2 -Wall -Wredundant-decls -Werror"
+    source = "#ifndef REAL\n#define REAL float\n#endif\n"
+    source += "".join(f"void {name}(int n, REAL *a) {{ {LINE} a[i] *= 2; }}\n" for name in "fg")
+    monkeypatch.setattr("loopwright.tuning.porting.port._worthwhile", lambda every: every)
+
+    result = ported(monkeypatch, Plain, request_of(source, to="mpi", cflags=flags, budget=1))
+
+    write_folder(tmp_path, result.folder)
+    assert (tmp_path / "kernel.c").read_text().count("_mpi: begin") == 2
+    for real in ("float", "double"):
+        subprocess.run(["gcc", *flags.split(), f"-DREAL={real}", "-c", "kernel.c"], cwd=tmp_path, check=True)

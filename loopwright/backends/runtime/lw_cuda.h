@@ -85,14 +85,7 @@ inline lw_state &lw_whole_state()
     return state;
 }
 
-inline int *lw_thread_pauses()
-{
-    static __thread int pauses;
-    return &pauses;
-}
-
 static inline lw_common *lw_common_state() { return &lw_whole_state(); }
-static inline int *lw_pauses() { return lw_thread_pauses(); }
 
 /* Only a call's first failure is reported. */
 static inline bool lw_good(cudaError_t status, const char *call)

@@ -69,12 +69,6 @@ static lw_common *const common = &lw_opencl2_state.common;
 
 static lw_common *lw_common_state(void) { return common; }
 
-static int *lw_pauses(void)
-{
-    static __thread int pauses;
-    return &pauses;
-}
-
 /* Only a call's first failure is reported. */
 static int fail(const char *what, const char *detail)
 {

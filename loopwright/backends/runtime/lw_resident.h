@@ -25,12 +25,12 @@ typedef struct {
     pthread_mutex_t lock; /* held throughout a call */
     const char *caller;
     int failed, launching; /* of the call in progress; it is launching once its kernels may have run */
+    int pauses;            /* running functions that use arrays on the host too */
     lw_resident *residents;
     lw_stage stage;
 } lw_common;
 
 static lw_common *lw_common_state(void);
-static int *lw_pauses(void); /* how many of this thread's running functions use arrays on the host too */
 /* A failure of these is the call's, and is reported. */
 static lw_buffer lw_allocate(size_t bytes);
 static void lw_check_transfer(int status);
@@ -77,9 +77,11 @@ static inline void lw_give_to_host(lw_resident *own)
 /* Gives a transfer its place in the resident array that holds all of it, if there is one. */
 static inline int lw_place_in_resident(lw_transfer *transfer)
 {
+    lw_common *common = lw_common_state();
     /* A device cannot load an element that is not aligned. */
-    lw_resident *own = *lw_pauses() || (size_t)transfer->start % transfer->element ? NULL : lw_common_state()->residents;
-    for (; own && !transfer->resident; own = own->next) {
+    if (__atomic_load_n(&common->pauses, __ATOMIC_SEQ_CST) || (size_t)transfer->start % transfer->element)
+        return 0;
+    for (lw_resident *own = common->residents; own && !transfer->resident; own = own->next) {
         const size_t offset = (size_t)transfer->start - (size_t)own->start;
         if (offset >= own->bytes || transfer->bytes > own->bytes - offset)
             continue;
@@ -205,13 +207,18 @@ LW_WEAK void LW_PUBLIC(data_discard)(const void *array, size_t bytes) { lw_serve
 /* A ported function calls this before it runs the original of a loop. */
 LW_WEAK void LW_PUBLIC(data_to_host)(void) { lw_serve(__func__, LW_HOST_WRITE, NULL, (size_t)-1); }
 
-/* One that uses arrays outside its kernels runs between these, and so moves its arrays with every call. */
+/* One that uses arrays outside its kernels runs between these. Meanwhile every call moves its own arrays,
+ * whichever thread makes it, since the function may have started that thread. */
 LW_WEAK int LW_PUBLIC(data_pause)(void)
 {
+    __atomic_fetch_add(&lw_common_state()->pauses, 1, __ATOMIC_SEQ_CST);
     LW_PUBLIC(data_to_host)();
-    return ++*lw_pauses();
+    return 1;
 }
 
-LW_WEAK void LW_PUBLIC(data_resume)(const int *pauses) { *lw_pauses() = *pauses - 1; }
+LW_WEAK void LW_PUBLIC(data_resume)(const int *pauses)
+{
+    __atomic_fetch_sub(&lw_common_state()->pauses, *pauses, __ATOMIC_SEQ_CST);
+}
 
 #endif

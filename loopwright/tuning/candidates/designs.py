@@ -131,7 +131,9 @@ class _Designs(Kind):
 
     def _call_site(self, binding: Binding, data_prefix: str | None) -> Rewrite:
         """Raises Refusal where the user's flags reject it."""
-        if not self._setting.build_error(plain := call_site(binding, False, data_prefix)):
+        # With this flag a call builds by itself, but not beside a second.
+        repeats = any("redundant-decls" in flag for flag in self._setting.host.compiler.warning_flags)
+        if not repeats and not self._setting.build_error(plain := call_site(binding, False, data_prefix)):
             return plain
         if error := self._setting.build_error(quiet := call_site(binding, True, data_prefix)):
             raise Refusal(self._subject.found.line, unbuildable("the call of its kernel", error))

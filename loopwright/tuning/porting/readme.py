@@ -29,6 +29,10 @@ def readme(
     parts = [_OPENING.format(name=host.name, platform=platform.name, verdict=textwrap.fill(said, 110))]
     designs = [each.region.design for each in ported if each.region and each.region.design]
     parts += [f"{text.strip()}\n"] if (text := platform.explain(designs)) else []
+    if platform.data_prefix and host.whole:
+        names = ", ".join(dict.fromkeys(f"`{each.report.function}`" for each in ported))
+        text = f"The ported functions are {names}. To arrays on the device, all others are host code."
+        parts.append(textwrap.fill(text, 110) + "\n")
     for access in pausing(host, [each.region for each in ported if each.region], platform):
         text = f"`{access.function}` cannot leave arrays on the device, since {access.reason}. "
         if access.brace is None:

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from plain_platform import Plain
 from support import request
 from test_tune_jobs import COLUMNS, MAIN, Recorder
 
@@ -13,8 +14,11 @@ from loopwright.measure.recipe import Recipe
 from loopwright.sandbox import Runner
 from loopwright.tuning import batch_dispatch, inputs
 from loopwright.tuning.batches import measure_batch
+from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.crew import Batch, Crew
+from loopwright.tuning.porting import prepared
+from loopwright.tuning.porting.port import port
 from loopwright.tuning.tune import tune
 
 CHAIN = "void kernel(int n, unsigned *a) { for (int i = 1; i < n; i++) a[i] += a[i - 1] >> 1; }"
@@ -173,3 +177,41 @@ def test_every_schedule_is_dealt_once():
     while taken := shares.take_back(8):
         own += taken
     assert Counter(own) == Counter(list(predicted))
+
+
+class Spellings(Plain):
+    """Twelve designs that differ in their names alone."""
+
+    def designs(self, kernel, sizes):
+        (plain,) = super().designs(kernel, sizes)
+        return (replace(plain, schedule=f"form({number})") for number in range(12))
+
+
+@pytest.fixture
+def port_request(monkeypatch):
+    monkeypatch.setattr(prepared, "platform_for", lambda _name, runner, threads: Spellings(runner, threads))
+    source = "void kernel(int n, int *a) { for (int i = 0; i < n; i++) a[i] += i; }"
+    return request(source, to="mpi", args={"n": 9000}, budget=600)
+
+
+@pytest.mark.usefixtures("eager")
+def test_the_designs_of_a_port_are_shared_out(port_request):
+    helper, leader = Helper(port_request), Recorder()
+    (loop,) = port(port_request, Runner(), leader, (), helper).loops
+    theirs = {row.schedule for row in helper.recorder.measurements}
+
+    assert len(theirs) >= 2
+    assert {candidate.schedule for candidate in loop.candidates} == {f"to(mpi); form({n})" for n in range(12)}
+    assert len({row.schedule for row in leader.measurements} & theirs) < len(theirs)
+    assert loop.speedup
+
+
+def test_a_port_resumes_from_its_rows(port_request):
+    first, second = Recorder(), Recorder()
+    port(port_request, Runner(), first)
+    result = port(port_request, Runner(), second, first.measurements[:12])
+
+    assert len({row.schedule for row in second.measurements}) <= Kind.finalists
+    assert len(result.loops[0].candidates) == 12
+    assert result.loops[0].speedup
+    assert result.folder

@@ -8,7 +8,7 @@ from loopwright.ir import tree
 from loopwright.sandbox import Runner
 from loopwright.transform import space
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning import tune as tuning
+from loopwright.tuning import static_job
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.tune import tune
 
@@ -50,7 +50,7 @@ def test_a_schedule_that_takes_too_long_is_given_up_for_those_that_are_ranked(mo
         yield Schedule.parse("interchange(c,r)").steps
 
     monkeypatch.setattr(space, "STARTS", {"first": first, "endless": endless})
-    monkeypatch.setattr(tuning, "_STATIC_MOST", 1.0)
+    monkeypatch.setattr(static_job, "_STATIC_MOST", 1.0)
 
     loop = ranked(COLUMNS, budget=600, ranker="analytic")
 

@@ -1,0 +1,263 @@
+"""A job that measures: it finds inputs, shares the budget among the nests, and has the winners confirmed."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from loopwright.errors import DISK_FULL
+from loopwright.measure.sizes import work
+from loopwright.measure.target import Target
+from loopwright.measure.toolchain import OutOfTime, Toolchain
+from loopwright.sandbox import Runner
+from loopwright.tuning import payoff
+from loopwright.tuning.batch_dispatch import Dispatcher
+from loopwright.tuning.build_check import BuildCheck
+from loopwright.tuning.candidates.fusion import Fusion
+from loopwright.tuning.capturing import Capturer
+from loopwright.tuning.confirmation import Confirmer, Winner
+from loopwright.tuning.crew import Crew
+from loopwright.tuning.inputs import Inputs, Unmeasurable
+from loopwright.tuning.job import OUT_OF_TIME, PICK_IT, Job
+from loopwright.tuning.nest import NestTuner, Tuned, untuned
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.opening import Opened
+from loopwright.tuning.request import Request
+from loopwright.tuning.result import Measurement
+from loopwright.tuning.subjects import Subject, passed_over
+
+if TYPE_CHECKING:
+    from loopwright.tuning.candidates.library_calls import Calls
+
+_NOTABLE = 0.1  # of the budget
+_RUNS_SHARE = 0.4  # of the time for searching, at most, is kept back for runs
+_LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is waiting
+
+
+class MeasuredJob(Job):
+    def __init__(
+        self,
+        request: Request,
+        runner: Runner,
+        observer: Observer,
+        recorded: Sequence[Measurement],
+        crew: Crew,
+    ) -> None:
+        super().__init__(request, runner, observer)
+        self._recorded, self._crew = recorded, crew
+        self._opening = 0.0  # seconds that reading the source and finding inputs took
+        self._out_of_room = False  # the disk of the temporary folder is full
+        self._calls: Calls | None = None
+        self._winners: list[Winner] = []  # every nest that was searched
+        self._apart: dict[int, Tuned] = {}  # the parts of runs that were not, before a run covered them
+
+    def run(self, opened: Opened, subjects: list[Subject], target: Target, check: BuildCheck) -> None:
+        if not subjects and not self._request.options.library:
+            return
+        self._check = check
+        with self._runner.scratch() as folder:
+            toolchain = Toolchain(
+                opened.program.compiler, self._runner, folder, self._request.options.threads
+            )
+            capturer = Capturer(toolchain, opened.program, self._request, self._deadline)
+            self._progress("finding inputs")
+            if self._request.options.library:
+                from loopwright.tuning.candidates import library_calls  # most jobs can do without loading it
+
+                self._calls = library_calls.Calls(
+                    self._request, opened.program, toolchain, self._observer, self._recorded
+                )
+                self.notes += self._calls.notes
+            if self._request.options.reorder_instructions:
+                from loopwright.tuning.candidates import instruction_order
+
+                self.reorderer = instruction_order.Reorderer(opened.program, self._runner, self._observer)
+            capturer.capture(subjects) if subjects else toolchain.build_harness()
+            self._opening = time.monotonic() - self._started
+            if capturer.deadline > self._deadline:  # what did not count is no progress either
+                self._started += capturer.deadline - self._deadline
+            self._deadline, self.notes = capturer.deadline, self.notes + capturer.notes
+            self._confirmer = Confirmer(toolchain, opened.program, capturer, self._request.options.seconds)
+            for subject in subjects:
+                if not subject.parts:
+                    self._keep(
+                        subject,
+                        subject.skipped or OUT_OF_TIME.format("measured"),
+                        None if subject.skipped else PICK_IT,
+                    )
+            nests = [s for s in subjects if not s.parts and not s.skipped]
+            runs = [s for s in subjects if s.parts and not (s.skipped or passed_over(s))]
+            confirming = self._confirmer.kept_back
+            kept_back, left = 0.0, self._deadline - confirming - time.monotonic()
+            # A run starts from its parts' winners, so it comes after them, and never leaves them no time.
+            if runs and left > 2 * _LEAST_SECONDS:
+                share = sum(map(_weight, runs)) / sum(map(_weight, [*nests, *runs]))
+                kept_back = max(left * min(share, _RUNS_SHARE), _LEAST_SECONDS)
+            self._in_turn(toolchain, nests, target, kept_back + confirming)
+            calls = self._calls
+            self._in_turn(
+                toolchain, [run for run in runs if not (calls and calls.within(run))], target, confirming
+            )
+            self._confirm()
+            self.keep_what_builds(check)
+            if calls:
+                if not self._out_of_room:
+                    self.spanning = calls.across(subjects, self.tuned, self._progress)
+                self.patched, self.flags = calls.patched(self.rewrites())
+
+    def _in_turn(
+        self, toolchain: Toolchain, subjects: list[Subject], target: Target, kept_back: float
+    ) -> None:
+        waiting = sorted(((_weight(s), s) for s in subjects), key=lambda pair: -pair[0])
+        for at, (weight, subject) in enumerate(waiting):
+            left = self._deadline - kept_back - time.monotonic()
+            if self._out_of_room:
+                break
+            if (at or subject.parts) and left < min(_LEAST_SECONDS, self._request.options.seconds / 5) / 2:
+                break
+            # The heaviest comes first; what it does not use passes on.
+            rivals = waiting[at : at + max(1, int(min(left, 1e9) // _LEAST_SECONDS))]
+            share = left * weight / sum(other for other, _ in rivals)
+            share = min(
+                max(share, _LEAST_SECONDS),
+                left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
+            )
+            try:
+                self._measure_one(toolchain, subject, target, time.monotonic() + share)
+            except OSError as error:
+                if error.errno not in DISK_FULL or not self.rewrites():
+                    raise
+                # The patches that are finished are kept. Checking them together needs a little room.
+                for built in toolchain.folder.glob("library*.so"):
+                    built.unlink()
+                for left_out in (each for _, each in waiting[at:]):
+                    self._keep(left_out, f"there was no room to measure it: {error.strerror}")
+                self._out_of_room = True
+                break
+
+    def _keep(self, subject: Subject, reason: str, remedy: str | None = None) -> None:
+        """Its time still counts, so that the job's speedup is not overstated; a run's is its parts'."""
+        seconds = None if subject.parts else subject.profile.seconds or None
+        report = untuned(subject.found, reason, remedy).report
+        self.tuned[id(subject.found)] = Tuned(replace(report, seconds=seconds))
+
+    def _measure_one(self, toolchain: Toolchain, subject: Subject, target: Target, deadline: float) -> None:
+        found, options, started = subject.found, self._request.options, time.monotonic()
+        lines = f"lines {found.line} to {found.last_line}" if subject.parts else f"line {found.line}"
+        place = f"{found.function}, {lines}"
+        fusion = Fusion(subject, [self.tuned[id(part.found)] for part in subject.parts])
+        self._progress(f"{place}: preparing")
+        try:
+            prepared = Inputs(toolchain, subject, deadline).choose(options.seconds)
+        except Unmeasurable as reason:
+            self._keep(subject, str(reason), reason.remedy)
+            return
+        except OutOfTime:
+            return
+        setup = self._opening + time.monotonic() - started
+        dispatcher = Dispatcher(self._crew, subject.place, prepared.recipe, setup, self.model.version)
+        with closing(prepared.bench) as bench:
+            if objection := fusion.objection(prepared):
+                self._keep(subject, objection)
+                return
+            deciding = self._calls and self._calls.measured(subject, bench)
+            tuner = NestTuner(
+                found,
+                subject.nest,
+                prepared.values,
+                target,
+                options,
+                self._observer,
+                self._model,
+                self._check,
+            )
+            tuned = tuner.measure(
+                bench,
+                self._recorded,
+                dispatcher,
+                fusion.prepare(bench, deadline),
+                lambda activity: self._progress(f"{place}: {activity}"),
+                fusion.starts(),
+                self._confirmer.reaches(subject),
+                subject.profile.seconds,
+            )
+            tuned = fusion.decide(tuned, bench, deadline)
+            winner = Winner(subject, prepared, tuner, deciding(tuned) if deciding else tuned)
+            if not self._confirmer.reaches(subject):
+                self._confirmer.alone(winner, deadline)
+        if bench.whole and (over := time.monotonic() - deadline) > 0:
+            self._deadline += over  # the other nests keep their time
+            if over > _NOTABLE * options.seconds:
+                self.notes.append(f"Confirming {place} on whole calls took {over:.0f} s beyond the budget.")
+        if tuner.driver.cut_short and options.mode == "exhaustive":
+            self.notes.append(f"The budget ended before the whole space of {place} was measured.")
+        if tuner.driver.out_of_room:
+            self.notes.append(f"The temporary folder filled, which ended the search of {place} early.")
+        seconds = subject.profile.seconds or bench.track.seconds
+        if bench.whole and any(shape.unfinished for shape in subject.profile.shapes):
+            seconds = max(seconds, bench.whole.cost)
+        report = replace(winner.tuned.report, inputs=prepared.origin, seconds=seconds)
+        if (timed := prepared.timed) is not None:  # an empty mapping, until it is asked
+            lesson = tuner.lesson(timed)
+            if example := lesson.example():
+                self._observer.taught(subject.place, example)
+            report = replace(report, sample=lesson.sample() if options.mode == "sample" else None)
+        self.tuned[id(found)] = winner.tuned = replace(winner.tuned, report=report)
+        self._winners.append(winner)
+        if subject.parts:
+            self._settle(winner)
+
+    def _settle(self, run: Winner) -> None:
+        """The patch and the time go to a run or to its parts."""
+        own = {id(winner.subject): winner.tuned for winner in self._winners}
+        parts = [
+            own.get(id(part)) or self._apart.setdefault(id(part), self.tuned[id(part.found)])
+            for part in run.subject.parts
+        ]
+        owners = (id(each.found) for each in (*run.subject.parts, run.subject))
+        self.tuned.update(zip(owners, Fusion(run.subject, parts).settle(run.tuned), strict=True))
+
+    def _confirm(self) -> None:
+        """Times the winners that wait for the program, together. A run that loses uncovers its parts."""
+        started = time.monotonic()
+        while waiting := [
+            each for each in self._winners if each.waiting and self.tuned[id(each.subject.found)].rewrite
+        ]:
+            self._confirmer.in_program(waiting, self._deadline, self._progress)
+            self.tuned |= {id(each.subject.found): each.tuned for each in waiting}
+            for run in (each for each in self._winners if each.subject.parts):
+                self._settle(run)
+        over = time.monotonic() - max(self._deadline, started)
+        if over > 2 * _NOTABLE * self._request.options.seconds and self._request.rehearsal is None:
+            self.notes.append(f"Confirming in the program took {over:.0f} s beyond the budget.")
+        self.notes += self._confirmer.notes
+        for winner in self._winners:
+            self._finish(winner)
+
+    def _finish(self, winner: Winner) -> None:
+        found, key = winner.subject.found, id(winner.subject.found)
+        place, report = f"{found.function}, line {found.line}", self.tuned[key].report
+        if any(candidate.status == "wrong" for candidate in report.candidates):
+            self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
+        if (
+            self.tuned[key].rewrite
+            and report.confirmed_in != "program"
+            and not winner.subject.profile.seconds
+        ):
+            what = "start its threads" if "parallel(" in (report.recommended or "") else "set up its buffers"
+            start = payoff.Start(winner.tuner.kind.startup_seconds, what, in_program=False)
+            self.notes += [f"{place}: {note}" for note in payoff.first_call([report], start, "patch")]
+        if self.reorderer and not report.part_of:
+            self._progress(f"{place}: reordering instructions")
+            with closing(winner.prepared.bench) as bench:
+                self.tuned[key] = self.reorderer.tried(winner.subject, self.tuned[key], bench)
+
+
+def _weight(subject: Subject) -> float:
+    """A nest's claim on the budget: by its time in the program, or else by its depth and size."""
+    if subject.profile.seconds:
+        return math.sqrt(subject.profile.seconds)
+    sizes = subject.generator.sizes
+    return math.pow(work(subject.nest.body, sizes.at(200)) + 1, 0.25) / 1000

@@ -1,0 +1,11 @@
+"""The ways in which a setting fails. Each is a result, and the search goes on."""
+
+from typing import Literal
+
+Kind = Literal["invalid", "compile_error", "launch_failed", "timeout", "crashed", "wrong"]
+
+
+class SettingFailed(Exception):
+    def __init__(self, kind: Kind, detail: str) -> None:
+        self.kind, self.detail = kind, detail
+        super().__init__(detail)

@@ -12,6 +12,7 @@ from loopwright import __version__
 from loopwright.cli import (
     corpus,
     failures,
+    kernel,
     library,
     machine,
     model,
@@ -36,6 +37,7 @@ app = typer.Typer(
 _COMMANDS: list[Callable[..., None]] = [
     tune.tune,
     port.port,
+    kernel.kernel,
     rewriting.explain,
     rewriting.variants,
     rewriting.apply,

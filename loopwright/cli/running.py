@@ -33,6 +33,10 @@ class Answer:
                 )
 
 
+def seconds_since_start() -> float:
+    return time.monotonic() - _STARTED
+
+
 def run_job(
     request: Request, server: str | None, targets: Sequence[str], fresh: bool, porting: bool
 ) -> Answer:
@@ -53,6 +57,6 @@ def run_job(
     from loopwright.service.local import run_locally
 
     with progress_bar() as observer:
-        started = replace(request, spent=time.monotonic() - _STARTED)
+        started = replace(request, spent=seconds_since_start())
         document, result = run_locally(started, observer, settings=settings)
     return Answer(document, result.rewritten, result.folder, assembly=result.assembly)

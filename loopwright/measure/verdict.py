@@ -13,6 +13,8 @@ Status = Literal[
     "inexact",  # right when built exactly, but beyond the tolerance at the user's flags
     "wrong",  # failed the exact check: a bug in Loopwright
     "compile_error",
+    "invalid",  # a setting of a user's kernel that breaks a condition, or whose sizes make no sense
+    "launch_failed",  # one that the device refuses
     "crashed",
     "timeout",
 ]

@@ -53,7 +53,7 @@ class Bench:
     """`device` is None where CUDA has no GPU. Settings are then only compiled, and `no_device` says why."""
 
     def __init__(self, spec: Spec, sandbox: Runner, folder: Path) -> None:
-        self.spec, self._sandbox, self._folder = spec, sandbox, folder
+        self.spec, self._sandbox, self.folder = spec, sandbox, folder
         self.compile_seconds: dict[Setting, float] = {}
         self._builds: dict[Setting, Future[Program]] = {}
         self._checked: dict[Setting, _Checked] = {}
@@ -65,6 +65,7 @@ class Bench:
         self._timer = KernelRunner(spec, sandbox, folder, 0)
         self.device: Device | None = None
         self.no_device = ""
+        opening = time.monotonic()
         try:
             self.device = self._timer.open()
         except SettingFailed as failure:
@@ -72,6 +73,8 @@ class Bench:
                 raise InputError(f"{failure.detail}; without a GPU, apt install pocl-opencl-icd") from None
             self.no_device = failure.detail
         self._on_processor = bool(self.device and self.device.is_processor)
+        self.compiles_ahead = not self._on_processor
+        self.start_seconds = time.monotonic() - opening  # of a new process
         self.workers = self._worker_count()
         self._runners = [
             self._timer,
@@ -110,7 +113,7 @@ class Bench:
                 return
             if not spec.outputs:
                 raise InputError("no argument is a Vector that the kernel writes, so nothing can be checked")
-            write_arguments(spec, self._folder)
+            write_arguments(spec, self.folder)
             _, outputs = self._timer.run(program, self._limit)
             for at, found in outputs.items():
                 expectation = Expectation(spec.arguments[at].name, found)
@@ -133,11 +136,15 @@ class Bench:
                 "Mend the kernel or the spec, or give the parameters another Default"
             ) from None
         sharing = self.workers if self._on_processor else 1
-        self._limit = _LEAST_LIMIT + _HANG_FACTOR * sharing * self._checked[spec.default].seconds
+        self._limit = _LEAST_LIMIT + _HANG_FACTOR * sharing * self.default_seconds
+
+    @property
+    def default_seconds(self) -> float:
+        return self._checked[self.spec.default].seconds if self.device else 0.0
 
     def _tells(self, at: int) -> bool:
         expected = self._expectations[at].expected
-        initial = np.fromfile(self._folder / f"argument-{at}", expected.dtype)
+        initial = np.fromfile(self.folder / f"argument-{at}", expected.dtype)
         return bool(np.any((expected != initial) & np.isfinite(expected)))
 
     def build(self, settings: Iterable[Setting]) -> None:
@@ -162,7 +169,7 @@ class Bench:
             raise SettingFailed(
                 "launch_failed", f"a group has {threads} threads, and the device allows {most}"
             )
-        return write_program(self.spec, setting, self._folder / f"setting-{next(self._numbers)}")
+        return write_program(self.spec, setting, self.folder / f"setting-{next(self._numbers)}")
 
     @contextlib.contextmanager
     def _compiling(self, setting: Setting) -> Iterator[None]:
@@ -236,6 +243,7 @@ class Bench:
             future.exception()  # no compiler runs from here on
         for runner in self._runners:
             runner.close()
+        self._checked[self.spec.default].runner = self._timer
         return [self._failure(setting, self._timer) for setting in settings]
 
     def sample(self, setting: Setting) -> float:

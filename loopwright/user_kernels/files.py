@@ -14,6 +14,7 @@ _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MU
 class SpecFolder:
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
+        self.files_read: list[Path] = []
 
     def _inside(self, name: str) -> Path | None:
         """Links are followed first, so that none leads out."""
@@ -29,6 +30,7 @@ class SpecFolder:
             raise InputError(f"there is no file {name} beside the spec")
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{name} is larger than {MAX_BYTES >> 30} GiB")
+        self.files_read.append(path)
         return path.read_bytes()
 
     def sources(self, name: str, include_folders: Sequence[str]) -> dict[str, bytes]:

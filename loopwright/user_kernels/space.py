@@ -3,6 +3,7 @@
 import itertools
 import math
 import random
+import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,20 +67,44 @@ class Space:
     def values(self, setting: Setting) -> dict[str, Value]:
         return {each.name: each.values[at] for each, at in zip(self.parameters, setting, strict=True)}
 
-    def find(self, values: Mapping[str, object]) -> Setting | None:
-        """The setting with these values. A parameter that has only one value need not match."""
-        try:
-            return tuple(
-                each.values.index(values.get(each.name)) if each.values[1:] else 0 for each in self.parameters
-            )
-        except ValueError:
-            return None
-
     def label(self, setting: Setting) -> str:
+        """Its name in records and tables. It leaves out the parameters that have only one value."""
         named = zip(self.parameters, setting, strict=True)
         return (
-            " ".join(f"{each.name}={each.values[at]}" for each, at in named if each.values[1:]) or "default"
+            shlex.join(f"{each.name}={each.values[at]}" for each, at in named if each.values[1:]) or "default"
         )
+
+    @staticmethod
+    def parse(label: str) -> dict[str, str]:
+        return {name: value for name, _, value in (word.partition("=") for word in shlex.split(label))}
+
+    def named(self, label: str) -> Setting | None:
+        return next(iter(self.match([(self.parse(label), None)])), None)
+
+    def match(
+        self, results: Sequence[tuple[Mapping[str, object], float | None]]
+    ) -> dict[Setting, float | None]:
+        """Those results of one run whose values are in this space.
+
+        A parameter that has one value both here and there, such as a size, need not have the same.
+        """
+        columns: list[list[int | None]] = []
+        for parameter, positions in zip(self.parameters, self._positions, strict=True):
+            given = [values.get(parameter.name) for values, _ in results]
+            if not parameter.values[1:] and all(each == given[0] for each in given):
+                columns.append([0] * len(given))
+            else:
+                columns.append([positions.get(each) if isinstance(each, Value) else None for each in given])
+        found = zip(zip(*columns, strict=True), results, strict=True)
+        return {setting: seconds for setting, (_, seconds) in found if None not in setting}
+
+    @cached_property
+    def _positions(self) -> list[dict[Value, int]]:
+        """Of each value, and of its text."""
+        return [
+            {key: at for at, value in enumerate(each.values) for key in (value, str(value))}
+            for each in self.parameters
+        ]
 
     def broken(self, setting: Setting) -> str | None:
         """The first condition that the setting breaks."""

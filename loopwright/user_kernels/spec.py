@@ -1,10 +1,12 @@
 """What a T1 document means: a kernel, its space, its arguments, and how each setting is launched."""
 
+import hashlib
 import math
 import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from loopwright.errors import InputError
@@ -42,7 +44,8 @@ class Launch:
 
 
 class Spec:
-    def __init__(self, document: t1.Document, folder: SpecFolder) -> None:
+    def __init__(self, text: bytes, folder: SpecFolder) -> None:
+        self.text, self.files_read, document = text, folder.files_read, t1.parse(text)
         kernel = self._kernel = document.kernel_specification
         self.language, self.name, self.device = kernel.language, kernel.kernel_name, kernel.device
         self.budget = {each.type: each.budget_value for each in document.budget}
@@ -151,6 +154,26 @@ class Spec:
             at for at, each in vectors.items() if each.access_type != "ReadOnly"
         ]
 
+    @cached_property
+    def kernel_digest(self) -> str:
+        """The same for all runs of this code, whatever their sizes and devices."""
+        return _digest(self.language, self.name, self.options, sorted(self.sources.values()))
+
+    @cached_property
+    def problem_digest(self) -> str:
+        fixed = [each for each in self.space.parameters if not each.values[1:]]
+        files = [_digest(each.data.content) for each in self.arguments if each.data and each.data.content]
+        default = self.space.label(self.default)
+        return _digest(self._kernel.model_dump(exclude={"device", "kernel_file"}), fixed, files, default)
+
+    @property
+    def most_settings(self) -> float:
+        """How many the spec's Budget allows a search to measure."""
+        most = self.budget.get("ConfigurationCount", math.inf)
+        if share := self.budget.get("ConfigurationFraction"):
+            most = min(most, share * (len(self.space.listed or ()) or self.space.combinations))
+        return max(most, 1)
+
     def _names(self, setting: Setting) -> dict[str, object]:
         names: dict[str, object] = {**self._implied, **self.space.values(setting)}
         return names | {"ProblemSize": [each.count(names) for each in self._problem]}
@@ -204,9 +227,16 @@ def load(path: Path) -> Spec:
         with path.open("rb") as file:
             if len(text := file.read(MAX_SPEC_BYTES + 1)) > MAX_SPEC_BYTES:
                 raise InputError(f"a spec may have at most {MAX_SPEC_BYTES >> 20} MiB")
-        return Spec(t1.parse(text), SpecFolder(path.parent))
+        return Spec(text, SpecFolder(path.parent))
     except InputError as error:
         raise InputError(error.cause, str(path)) from None
+
+
+def _digest(*parts: object) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part if isinstance(part, bytes) else repr(part).encode())
+    return digest.hexdigest()[:12]
 
 
 def _words(options: Sequence[str]) -> list[str]:

@@ -54,11 +54,22 @@ class SpeedModel:
         return [self._known[each] for each in settings]
 
 
+def sensitivities(spec: Spec, timings: Timings, best: Setting) -> dict[str, float]:
+    """For each parameter, the mean share of the speed that is lost where only it differs from `best`."""
+    model = SpeedModel(timings, Features(spec))
+    working = [each for each in spec.space.neighbours(best) if timings.get(each, 1.0)]
+    losses = {}
+    for at, parameter in enumerate(spec.space.parameters):
+        if changed := [each for each in working if each[at] != best[at]]:
+            losses[parameter.name] = max(1 - float(np.mean(model(changed))) / model([best])[0], 0.0)
+    return dict(sorted(losses.items(), key=lambda pair: -pair[1]))
+
+
 class History:
     """What the same kernel measured in earlier runs, at other sizes or on other devices."""
 
     def __init__(self, spec: Spec, runs: Sequence[Timings] = ()) -> None:
-        self.features = Features(spec)
+        self._default, self.features = spec.default, Features(spec)
         self.runs = [SpeedModel(each, self.features) for each in runs if any(each.values())]
         measured = list(
             dict.fromkeys(each for run in self.runs for each, speed in run.speeds.items() if speed)
@@ -71,6 +82,13 @@ class History:
             heapq.nlargest(_FROM_HISTORY // 6, shares.keys() & run.speeds.keys(), key=run.speeds.__getitem__)
             for run in self.runs
         ]
+
+    def speedup(self, setting: Setting) -> float | None:
+        """Over the default setting, as the earlier runs predict it."""
+        if not self.runs:
+            return None
+        own, default = self.speeds([setting, self._default]).mean(axis=1).tolist()
+        return own / default if default else None
 
     def speeds(self, settings: Sequence[Setting]) -> Array:
         return (
@@ -94,23 +112,27 @@ class Strategy:
         width, runs = history.features([]).shape[1], len(history.runs)
         self._process = GaussianProcess(history.features.ordered + runs, width + runs, runs)
 
+    def exclude(self, settings: Iterable[Setting]) -> None:
+        """They were chosen elsewhere."""
+        self._proposed |= dict.fromkeys(settings)
+
     def propose(self, count: int, timings: Timings) -> list[Setting]:
         """Settings that are neither timed nor proposed yet. There are none once the space is exhausted."""
-        self._proposed |= dict.fromkeys(timings)
+        self.exclude(timings)
         chosen = self._new(self._starts)[:count]
         if len(chosen) < count:
-            self._proposed |= dict.fromkeys(chosen)
+            self.exclude(chosen)
             if sum(map(bool, timings.values())) >= (2 if self._starts else _RANDOM_START):
                 chosen += self._most_promising(count - len(chosen), timings)
             else:
                 chosen += self._new(self._sample(4 * count))[: count - len(chosen)]
-        self._proposed |= dict.fromkeys(chosen)
+        self.exclude(chosen)
         return chosen + self.propose_in_order(count - len(chosen), timings)
 
     def propose_in_order(self, count: int, timings: Timings) -> list[Setting]:
         unseen = (each for each in self._in_order if each not in self._proposed and each not in timings)
         chosen = list(itertools.islice(unseen, count))
-        self._proposed |= dict.fromkeys(chosen)
+        self.exclude(chosen)
         return chosen
 
     def _new(self, settings: Iterable[Setting]) -> list[Setting]:

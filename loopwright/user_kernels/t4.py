@@ -103,8 +103,7 @@ def read_timings(path: Path, space: Space) -> dict[Setting, float | None]:
         ) from None
     except (ValueError, EOFError, gzip.BadGzipFile, zlib.error, RecursionError) as error:
         raise InputError(f"it is not a T4 file: {error}", str(path)) from None
-    found = [(space.find(each.configuration), each.time) for each in results.results]
-    timings = {setting: time for setting, time in found if setting is not None}
+    timings = space.match([(each.configuration, each.time) for each in results.results])
     if not any(timings.values()):
         raise InputError("it has no time for any setting of this spec's parameters", str(path))
     return timings

@@ -32,7 +32,7 @@ pip() { :; }
 loopwright() {
     case $1 in
     serve) ;;
-    tune | port) "$PYTHON" -m loopwright "$@" --budget 2 ;;
+    tune | port | kernel) "$PYTHON" -m loopwright "$@" --budget 2 ;;
     *) "$PYTHON" -m loopwright "$@" ;;
     esac
 }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-SPECS = Path(__file__).parent / "specs"
+SAMPLES = Path(__file__).parent / "specs", Path(__file__).parents[2] / "examples" / "kernels"
 
 
 @pytest.fixture
@@ -13,8 +13,9 @@ def spec_file(tmp_path):
     """Copies a sample spec, with other parameters, conditions, or fields of its KernelSpecification."""
 
     def write(sample="smooth", parameters=None, conditions=None, **fields):
-        shutil.copytree(SPECS, tmp_path / "specs", dirs_exist_ok=True)
-        document = json.loads((SPECS / f"{sample}.json").read_text())
+        for folder in SAMPLES:
+            shutil.copytree(folder, tmp_path / "specs", dirs_exist_ok=True)
+        document = json.loads((tmp_path / "specs" / f"{sample}.json").read_text())
         space = document["ConfigurationSpace"]
         named = {each["Name"]: each for each in space["TuningParameters"]}
         for name, given in (parameters or {}).items():

@@ -6,7 +6,7 @@ from statistics import median
 import pytest
 
 from loopwright.user_kernels.spec import load
-from loopwright.user_kernels.strategy import History, Strategy
+from loopwright.user_kernels.strategy import History, Strategy, sensitivities
 
 
 @pytest.fixture
@@ -51,3 +51,24 @@ def test_every_setting_is_proposed_once_even_before_the_last_batch_is_timed(spec
         batches.append(batch)
 
     assert sorted([spec.default, *(each for batch in batches for each in batch)]) == sorted(spec.space)
+
+
+def test_the_chart_puts_the_parameter_that_matters_first(spec):
+    timings = {each: 1.0 + 3 * each[3] + 0.1 * each[2] for each in spec.space.listed[::97]}
+
+    losses = sensitivities(spec, timings, spec.default)
+
+    assert list(losses)[:2] == ["STAGED", "ROWS"]
+    assert losses["STAGED"] == pytest.approx(0.75, abs=0.05)
+    assert losses["PAD"] < 0.05
+
+
+def test_an_earlier_result_counts_only_for_the_setting_that_it_timed(spec_file):
+    space = load(spec_file(parameters={"ROWS": "[2]", "SIZE": "[512]"})).space
+    named = {"GROUP_X": 8, "GROUP_Y": 1, "STAGED": True, "SIZE": 64}
+
+    found = space.match(
+        [(named | {"ROWS": 2}, 5.0), (named | {"ROWS": 4}, 1.0), (named | {"GROUP_X": [7]}, 1.0)]
+    )
+
+    assert {space.label(each): time for each, time in found.items()} == {"GROUP_X=8 GROUP_Y=1 STAGED=1": 5.0}

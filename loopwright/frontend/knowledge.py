@@ -17,7 +17,7 @@ from loopwright.ir.refusal import Refusal
 
 _ALLOCATORS = frozenset({"malloc", "calloc", "alloca", "aligned_alloc", "memalign"})
 _ALIGNING = frozenset({"aligned_alloc", "memalign"})
-_DEEPEST = 12  # definitions and calls that a value is followed through
+DEEPEST = 12  # definitions and calls that a value is followed through
 _MOST_CALLERS = 8  # each has to be parsed
 
 
@@ -31,20 +31,20 @@ class _Target:
 
 def known_in_file(loops: Loops, roots: Sequence[AST], variables: Sequence[Variable]) -> Knowledge:
     """`variables` are those that the nest uses and does not declare."""
-    function, tracer = loops.function, _Tracer(loops.function)
+    function, tracer = loops.function, Tracer(loops.function)
     start, end = loops.syntax.position(roots[0]), loops.syntax.end(roots[-1])
     assigned = function.assigned(start, end)
     numbers = [v for v in variables if v.type.is_number and not v.type.volatile and v not in assigned]
     pointers = [v for v in variables if v.type.kind == "pointer" and v.automatic]
     arrays = [v for v in variables if v.type.kind == "array"]
-    targets = {v: tracer.target_of(function, v, _DEEPEST) for v in (*pointers, *arrays)}
+    targets = {v: tracer.target_of(function, v, DEEPEST) for v in (*pointers, *arrays)}
     identities = [target and target.identity for target in targets.values()]
     traced = {v.name: target for v in pointers if v.private and (target := targets[v])}
     fields = _fields(function, roots, variables)
     earlier = function.unit.text(function.declaration.start, start - 1)
     tables = {v: text for v in arrays if (text := _constant_initialiser(function, v))}
     return Knowledge(
-        constants=tuple(v.name for v in numbers if tracer.value_of(function, v, _DEEPEST)),
+        constants=tuple(v.name for v in numbers if tracer.value_of(function, v, DEEPEST)),
         loaded=tuple(field for field in fields if field in earlier),
         tables=tuple((v.name, text) for v, text in tables.items()),
         local_arrays=tuple(
@@ -92,7 +92,7 @@ def _constant_initialiser(function: Function, array: Variable) -> str | None:
     return function.unit.text(*function.syntax.initialiser(array.declaration))
 
 
-class _Tracer:
+class Tracer:
     """Follows a variable back through its only assignment, and a parameter to all its function's callers."""
 
     def __init__(self, function: Function) -> None:
@@ -104,8 +104,8 @@ class _Tracer:
         if variable.storage == "constant":
             return variable.name
         if variable.storage == "global":
-            return variable.name if self._never_changes(variable) else None
-        values = {self._value(*source, depth - 1) for source in self._sources(function, variable, depth)}
+            return variable.name if self.never_changes(variable) else None
+        values = {self._value(*source, depth - 1) for source in self.sources(function, variable, depth)}
         return values.pop() if len(values) == 1 else None
 
     def _value(self, function: Function, node: AST, depth: int) -> str | None:
@@ -126,7 +126,7 @@ class _Tracer:
     def target_of(self, function: Function, variable: Variable, depth: int) -> _Target | None:
         if variable.type.kind == "array":
             return _Target(variable, aligned=True)
-        targets = {self._target(*source, depth - 1) for source in self._sources(function, variable, depth)}
+        targets = {self._target(*source, depth - 1) for source in self.sources(function, variable, depth)}
         return targets.pop() if len(targets) == 1 else None
 
     def _target(self, function: Function, node: AST, depth: int) -> _Target | None:
@@ -174,7 +174,7 @@ class _Tracer:
         )
         return promised or bool(target and target.aligned)
 
-    def _sources(self, function: Function, variable: Variable, depth: int) -> list[tuple[Function, AST]]:
+    def sources(self, function: Function, variable: Variable, depth: int) -> list[tuple[Function, AST]]:
         """The expressions that may give the variable its value; none where they are not all known."""
         if depth <= 0 or variable.escapes or variable.storage not in ("auto", "parameter", "static"):
             return []
@@ -192,26 +192,32 @@ class _Tracer:
         return [(function, given) for given in ([init] if init is not None else assignments)]
 
     def _arguments(self, function: Function, parameter: Variable) -> list[tuple[Function, AST]]:
-        """Only a function that no other file can call has known callers."""
-        unit, name, listed = self._unit, function.name, function.node.decl.type.args.params
-        headers = (unit.tokens[d.start : d.body or d.end] for d in unit.declaring.get(name, ()))
+        listed = function.node.decl.type.args.params
+        at, calls = (
+            [getattr(each, "name", None) for each in listed].index(parameter.name),
+            self.calls(function),
+        )
+        if any(not call.args or len(call.args.exprs) <= at for _, call in calls):
+            return []
+        return [(caller, call.args.exprs[at]) for caller, call in calls]
+
+    def calls(self, function: Function) -> list[tuple[Function, AST]]:
+        """Every call, with its caller; none where another file, or a pointer, may call the function too."""
+        unit, name = self._unit, function.name
         users = [
             each
             for each in unit.declarations
             if name in unit.tokens[each.body or each.start : each.end]
             and (each.body or name not in each.names)
         ]
-        if not any("static" in header for header in headers) or len(users) > _MOST_CALLERS:
+        if "static" not in unit.declared_with(name) or len(users) > _MOST_CALLERS:
             return []
-        at, found = [getattr(each, "name", None) for each in listed].index(parameter.name), []
+        found = []
         for user in users:
             if not user.body or (caller := self._function(user.names[-1])) is None:
                 return []
-            for call in _uses_of(caller, name):
-                if not isinstance(call, c_ast.FuncCall) or not call.args or len(call.args.exprs) <= at:
-                    return []
-                found.append((caller, call.args.exprs[at]))
-        return found
+            found += [(caller, use) for use in _uses_of(caller, name)]
+        return found if all(isinstance(use, c_ast.FuncCall) for _, use in found) else []
 
     def _function(self, name: str) -> Function | None:
         if name not in self._functions:
@@ -222,7 +228,7 @@ class _Tracer:
                 self._functions[name] = None  # a caller that cannot be read only leaves less known
         return self._functions[name]
 
-    def _never_changes(self, variable: Variable) -> bool:
+    def never_changes(self, variable: Variable) -> bool:
         """Whether a global is `const`, or `static` and nowhere assigned or pointed at."""
         tokens, declarations = self._unit.tokens, self._unit.declaring.get(variable.name, [])
         if getattr(variable.declaration, "init", None) is None and variable.value is None:
@@ -237,7 +243,14 @@ class _Tracer:
             if tokens[at] == variable.name
         )
         static = any("static" in tokens[each.start : each.end] for each in declarations)
-        return static and not any(_changes(tokens[at - 1], tokens[at + 1]) for at in uses)
+        return static and not any(self._may_change(variable, at) for at in uses)
+
+    def _may_change(self, variable: Variable, at: int) -> bool:
+        """Whether the use at this position assigns a part of the variable, or points at one."""
+        tokens, end, ctype = self._unit.tokens, at + 1, variable.type
+        while tokens[end] in ("[", "."):
+            ctype, end = ctype.element, self._unit.closing.get(end, end + 1) + 1
+        return ctype.kind == "array" or _changes(tokens[at - 1], tokens[end])
 
 
 def _changes(before: str, after: str) -> bool:

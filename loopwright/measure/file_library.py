@@ -47,7 +47,7 @@ class FileLibraries:
         self._folder, self._numbers = toolchain.subfolder(), count()
 
     def compile(self, source: bytes, deadline: float) -> Path:
-        """The source must end with a `FunctionEntry`'s text."""
+        """The source must end with the text of `entry_point`, which defines the stubs."""
         unit, toolchain = self._folder / f"file{next(self._numbers)}.c", self._toolchain
         write_new(unit, source)
         flags = ["-fPIC", "-fno-semantic-interposition", "-pipe", '-DLOOPWRIGHT_UNWRAPPED="__real_"']
@@ -60,7 +60,10 @@ class FileLibraries:
         folder, library = self._toolchain.folder, compiled.with_suffix(".so")
         limits = _limits(deadline)
         listing = _checked(
-            self._toolchain.runner.run(["nm", "-uP", str(compiled)], cwd=folder, limits=limits), limits
+            self._toolchain.runner.run(
+                ["env", "LC_ALL=C", "nm", "-uP", str(compiled)], cwd=folder, limits=limits
+            ),
+            limits,
         )
         rows = (line.split() for line in listing.decode("latin-1").splitlines())
         stubbed = {name for name, *_ in rows if self._needs_stub(name)}.union(_CLOCKS_OWN)

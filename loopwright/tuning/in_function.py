@@ -27,7 +27,8 @@ from loopwright.measure.callers import Uncallable
 from loopwright.measure.capture import size_expressions, snapshot_name
 from loopwright.measure.clocks import Clocks
 from loopwright.measure.file_library import FileLibraries
-from loopwright.measure.function_entry import FunctionEntry, checking, watched
+from loopwright.measure.function_entry import checking, entry_point, watched
+from loopwright.measure.function_inputs import FunctionInputs
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
 from loopwright.measure.paired_timing import Reading
 from loopwright.measure.recipe import Call, Recipe
@@ -164,6 +165,8 @@ class _SetUp:
         self._depends_on_data = subject.generator.sizes.irregular or not all(
             access.exact and access.always for access in accesses
         )
+        # What it keeps from one call to the next may lead a second call elsewhere.
+        self._remembers = any(not variable.automatic for _, variable in self._function.assignments)
         self._setup: Library | None = None
 
     def runs(self, others: Sequence[Nest]) -> FunctionRuns:
@@ -177,8 +180,9 @@ class _SetUp:
         shared = {
             name: size for name, size in timed[0].items() if all(each.get(name) == size for each in timed)
         }
-        entry = FunctionEntry(program, self._function, self._roots, subject.outline, shared)
-        ending, site = f"\n{entry.text}".encode("latin-1"), subject.nest.site
+        inputs = FunctionInputs(program, self._function, self._roots, subject.outline, shared)
+        ending = f"\n{entry_point(self._function, subject.outline, inputs)}".encode("latin-1")
+        site = subject.nest.site
         reporting = Rewrite(site, checking(subject.outline, list(self._sizes.values()), site.text), ())
         skipped = list(self._skipped(others, timed[0]))
         libraries = FileLibraries(toolchain, program)
@@ -197,7 +201,7 @@ class _SetUp:
         runs = FunctionRuns(build, clocks)
         try:
             for call in calls:
-                runs.processes.append(self._start(call, checker, entry.makes_up_integers))
+                runs.processes.append(self._start(call, checker, inputs.makes_up_integers))
         except BaseException:
             runs.close()
             raise
@@ -238,8 +242,11 @@ class _SetUp:
             harness = Harness(launching, attempt.input, {"timed": checker})
             try:
                 harness.start(self._deadline, self._patience)
-                notes = harness.notes(self._deadline)
-                if not (reason := self._difference(call, attempt, notes)):
+                reason = self._difference(call, attempt, notes := harness.notes(self._deadline))
+                if not reason and self._remembers:
+                    harness.time(checker, 1, self._patience, self._deadline)
+                    reason = self._difference(call, attempt, harness.notes(self._deadline))
+                if not reason:
                     return _Process(harness, notes.get("kilobytes", 0), harness.seconds["timed"])
             except RunFailed as failure:
                 reason = f"its function fails on made-up arguments: {failure.detail}"
@@ -255,12 +262,15 @@ class _SetUp:
     def _attempts(self, call: Call | None) -> Iterator[_Attempt]:
         sizes = self._timed_sizes(call)
         largest = int(max([*sizes.values(), 0 if call else self._recipe.scale, _FEW]))
+        known, values = self._subject.generator.sizes, Values(sizes, largest)
+        spans = (known.span(extent.elements, values) for extent in known.extents if extent.rows)
+        row = max((span[1] - min(span[0], 0) + 1 for span in spans if span), default=largest)
         for given in self._inputs(call, largest):
             # An integer may also choose between nests, or be checked against the nest's sizes.
             for integers in dict.fromkeys((_FEW, 1, 0, largest)):
-                yield _Attempt(given, integers, largest, own_memory=False)
+                yield _Attempt(given, integers, row, own_memory=False)
                 if integers == _FEW and given.made_up and not self._depends_on_data:
-                    yield _Attempt(given, integers, largest, own_memory=True)
+                    yield _Attempt(given, integers, row, own_memory=True)
 
     def _inputs(self, call: Call | None, largest: int) -> Iterator[Input]:
         """A snapshot holds only the bytes that the nest touches, which is too few for other loops."""

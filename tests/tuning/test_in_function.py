@@ -146,10 +146,12 @@ def test_row_tables_are_made_up_whole_where_the_function_uses_more_rows(context)
         void kernel(int n, double **grid) {
             for (int c = 0; c < n; c++) grid[0][c] = grid[n - 1][c] = 0;
             for (int i = 1; i < n - 1; i++)
-                for (int j = 0; j < n; j++) grid[i][j] *= 2;
+                for (int j = 0; j < 3 * n; j++) grid[i][j] *= 2;
         }"""
 
-    assert context(source, sizes={"n": 50}).holds("grid[49][49] == 0 && grid[48][49] > 0")
+    assert context(source, sizes={"n": 50}).holds(
+        "grid[49][49] == 0 && grid[48][149] > 0 && grid[49] - grid[48] >= 150"
+    )
 
 
 STATIC = """
@@ -271,6 +273,7 @@ def test_threads_run_in_a_function_that_asks_for_them(context):
         ("*(volatile int *)8 = 0;", "fails on made-up arguments: it was killed by SIGSEGV"),
         ("for (volatile int go = 1; go;) ;", "fails on made-up arguments: it ran past"),
         ("if (n > 5) return;", "does not reach it"),
+        ("static int done; if (done++) return;", "does not reach it"),
         ("n = n / 2;", "reaches it with n=10, not n=20"),
         ('while (--n > 0 && __builtin_printf("") == 0)', "reaches it with n=1, not n=20"),
         ('__asm__ volatile("nop");', "assembly"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from loopwright.sandbox import Runner
 from loopwright.tuning.opening import open_request
 from loopwright.tuning.porting.regions import bindings
-from loopwright.tuning.request import Options, Request
+from loopwright.tuning.request import GPUS, Options, Request
 from loopwright.tuning.subjects import subjects_of
 
 APPLICATIONS = Path(__file__).parent.parent / "benchmarks" / "ports"
@@ -18,11 +18,11 @@ def request_of(source, **options):
     return Request(text, "kernel.c", folder, folder, Options(**options))
 
 
-def binding_of(source, name="kernel_port", **options):
+def binding_of(source, name="kernel_port", to="mpi", **options):
     """The first nest, or run of nests, of some C text or a file, in the form that a port tries first."""
-    request = request_of(source, to="mpi", **options)
+    request = request_of(source, to=to, **options)
     subjects, _ = subjects_of(open_request(request, Runner()).found, request)
-    return next(bindings(min(subjects, key=lambda subject: not subject.parts), name))
+    return next(bindings(min(subjects, key=lambda subject: not subject.parts), name, to in GPUS))
 
 
 def kernel_of(source, name="kernel_port", **options):

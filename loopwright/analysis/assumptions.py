@@ -8,14 +8,15 @@ from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import System
 from loopwright.analysis.subscripts import Subscripts, Use
 from loopwright.analysis.work import estimate_work
+from loopwright.frontend.context import Load
 from loopwright.frontend.locate import Lowered
 from loopwright.ir import tree
-from loopwright.ir.memory import Access, Base, Extent
+from loopwright.ir.memory import UNKNOWN, Access, Base, Extent
 from loopwright.ir.nest import Assumptions, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import Poly, Symbol
 
 
-def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
+def establish(lowered: Lowered, strict_aliasing: bool, for_gpu: bool = False) -> Nest | set[Hashable]:
     """The nest with its assumptions, or else the sites that must be read again with less hope."""
     if lowered.failed:
         return lowered.failed
@@ -43,7 +44,16 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
     everything = [*uses, *(Use(load.access, load.ranges) for load in loads)]
     subscripts = Subscripts(everything, facts)
     aliasing = analyse_aliasing([use.access for use in everything], subscripts, strict_aliasing)
-    changed = {load.site for load in loads if _may_change(load.access, writes, aliasing)}
+    if for_gpu:  # its inspection reads only the rows that the nest reads
+        unread = [p for p in aliasing.apart if any(e.rows and not _rows_are_read(nest, e, facts) for e in p)]
+        aliasing.apart = [pair for pair in aliasing.apart if pair not in unread]
+        aliasing.may_alias |= {(a.base, b.base) for pair in unread for a, b in (pair, pair[::-1])}
+    unguarded = _left_to_inspection(loads, writes, subscripts, aliasing) if for_gpu else {}
+    changed = {
+        load.site
+        for load in loads
+        if load.access.base not in unguarded and _may_change(load.access, writes, aliasing)
+    }
     guarded = list(dict.fromkeys(extent for pair in aliasing.apart for extent in pair))
     changed |= {extent.base for extent in guarded if extent.rows and not _rows_are_read(nest, extent, facts)}
     if changed:
@@ -67,6 +77,7 @@ def establish(lowered: Lowered, strict_aliasing: bool) -> Nest | set[Hashable]:
         layout=known[len(values) :],
         apart=tuple(aliasing.apart),
         may_alias=frozenset(aliasing.may_alias),
+        unguarded=tuple(unguarded.values()),
         shapes=lambda: (tuple(filter(None, map(subscripts.extent, bases))), tuple(subscripts.natural())),
         always_apart=any(extent.base in loaded for extent in guarded),
         always_entry=not lowered.plain or bool(doubtful) or hidden,
@@ -95,6 +106,16 @@ def _idle_unless_entered(lowered: Lowered, uses: Sequence[Use]) -> bool:
     """Whether the nest touches nothing where one of its entry conditions fails."""
     entered = [ranges[-1] for _, ranges in lowered.certain_loops]
     return all(bounds.span.invariant and all(bounds in use.ranges for use in uses) for bounds in entered)
+
+
+def _left_to_inspection(
+    loads: Sequence[Load], writes: Sequence[Access], subscripts: Subscripts, aliasing: Aliasing
+) -> dict[Base, Extent]:
+    """Loaded memory that only a write of unknown extent may reach. A GPU port finds that extent first."""
+    written = {write.base for write in writes}
+    doubtful = (load.access.base for load in loads if _may_change(load.access, writes, aliasing))
+    extents = (subscripts.extent(base) for base in doubtful if written.isdisjoint((base, UNKNOWN)))
+    return {extent.base: extent for extent in extents if extent and not extent.rows}
 
 
 def _may_change(load: Access, writes: Sequence[Access], aliasing: Aliasing) -> bool:

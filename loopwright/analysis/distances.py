@@ -1,7 +1,7 @@
 """How far back a dependence can reach, which says how much a loop must be shifted or skewed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from loopwright.analysis.dependences import (
@@ -31,6 +31,7 @@ def reach(
     source: tuple[Loop, Poly],
     sink: tuple[Loop, Poly],
     carrier: Loop | None = None,
+    ignored: Callable[[Access], bool] = lambda _: False,
 ) -> Reach:
     """The most by which a position in one loop exceeds a position in another that touches the same memory.
 
@@ -42,7 +43,8 @@ def reach(
         [
             (access, loops)
             for access, loops in placed_accesses(loop, outer)
-            if not any(access.base.symbol in inner.locals for inner in loops[len(outer) :])
+            if not ignored(access)
+            and not any(access.base.symbol in inner.locals for inner in loops[len(outer) :])
         ]
         for loop, _ in (source, sink)
     )

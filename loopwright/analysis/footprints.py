@@ -31,16 +31,22 @@ class Footprints:
         self.checks: dict[Poly, None] = {}
 
     def argument(self, shared: Shared) -> Argument:
-        base, element = shared.base, shared.symbol.type.element
-        if base.kind == "rows":
+        if shared.base.kind == "rows":
             return self._table(shared)
-        direct = shared.type.target is not None and shared.type.element.is_number
-        cast = f"({'const ' * (not any(t.writes for t, _ in shared.touches))}{element.name} *)"
-        pointer = shared.text if direct else f"({cast}{'&' * (shared.type.target is None)}{shared.text})"
-        view = Base("pointer", pointer, pointer, pointer_to(element))
-        spans = [self._span(shared, *use) for use in self._reached(shared)]
-        low, high = self._hull(shared, spans)
-        return Argument(pointer, Extent(view, (low, high)), self._is_allocated(shared, low, high))
+        if shared.member:
+            return self._member(shared)
+        view = view_of(shared)
+        low, high = self._hull(shared, [self._span(shared, *use) for use in self.reached(shared)])
+        return Argument(view.text, Extent(view, (low, high)), self._is_allocated(shared, low, high))
+
+    def _member(self, shared: Shared) -> Argument:
+        """A struct is allocated if any of its fields is accessed. Raises Refusal where that is not sure."""
+        low, high = self._hull(shared, [self._span(shared, *use) for use in self.reached(shared)])
+        fields = [each for each in self._storage.shared.values() if view_of(each) == view_of(shared)]
+        scalars = [each for each in fields if each.member and each.member.scalar]
+        if not any(self._is_allocated(each, low, high) for each in scalars):
+            raise unbounded(shared.touches[0][0])
+        return Argument(view_of(shared).text, Extent(view_of(shared), (low, high)), member=shared.member)
 
     def _is_allocated(self, shared: Shared, low: Poly, high: Poly) -> bool:
         if self._is_reached(shared, low, high):
@@ -53,7 +59,7 @@ class Footprints:
         below = self._facts.imply(low) or self._accesses.as_far_as(shared.symbol, low, -1, shared.width)
         return below and self._accesses.as_far_as(shared.symbol, high, 1, shared.width)
 
-    def _reached(self, shared: Shared) -> list[tuple[Touch, Sequence[Poly] | None]]:
+    def reached(self, shared: Shared) -> list[tuple[Touch, Sequence[Poly] | None]]:
         """Without the accesses in an empty loop, or under a condition that cannot hold."""
         reached = [use for use in shared.touches if self._facts.allow(use[0].conditions, use[0].ranges)]
         if not reached:
@@ -73,7 +79,7 @@ class Footprints:
             return span
         if whole:
             return ZERO, self._storage.size(shared, touch) - 1
-        if touch.reach and shared.type.element.is_number:
+        if touch.reach and shared.type.element.is_number and not shared.member:
             low, high = (self._range(end, touch) for end in touch.reach)
             if low and high:
                 return low[0], high[1]
@@ -120,9 +126,9 @@ class Footprints:
 
     def _table(self, shared: Shared) -> Argument:
         """The kernel sees its rows end to end, each as wide as the widest."""
-        rows, columns, reached = [], [], self._reached(shared)
+        rows, columns, reached = [], [], self.reached(shared)
         for touch, subscripts in reached:
-            row, column = (self._range(subscript, touch) for subscript in subscripts or ())
+            row, column = [self._range(subscript, touch) for subscript in subscripts or ()] or (None, None)
             if not (row and column):
                 raise unbounded(touch)
             if not all(bounds.span.invariant for bounds in touch.ranges) or not (
@@ -156,6 +162,19 @@ class Footprints:
         margins = (gap for outer, inner in pairs for gap in (inner[0] - outer[0], outer[1] - inner[1]))
         same_rows = whole.step == 1 or (whole.rows, whole.step) == (part.rows, part.step)
         return whole.written >= part.written and same_rows and all(map(self._facts.imply, margins))
+
+
+def view_of(shared: Shared) -> Base:
+    """What the caller counts its elements from."""
+    if shared.base.kind == "rows":
+        return shared.base
+    if shared.member:
+        return Base("pointer", shared.member.structs, shared.member.structs)
+    element = shared.symbol.type.element
+    direct = shared.type.target is not None and shared.type.element.is_number
+    cast = f"({'const ' * (not shared.written)}{element.name} *)"
+    pointer = shared.text if direct else f"({cast}{'&' * (shared.type.target is None)}{shared.text})"
+    return Base("pointer", pointer, pointer, pointer_to(element))
 
 
 def _has_size(shared: Shared) -> bool:
@@ -232,6 +251,7 @@ def overlaps(nest: Nest, arrays: Sequence[tuple[Shared, Argument]]) -> list[tupl
             (first.extent.elements, second.extent.elements) == checked.get((a.base, b.base))
             and a.type.element.is_number
             and b.type.element.is_number
+            and not (a.member or b.member)
         )
         if written and not distinct and not (same or (exact and (a.base, b.base) in checked)):
             pairs.append((first.extent, second.extent))

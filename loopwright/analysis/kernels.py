@@ -10,6 +10,8 @@ from loopwright.analysis.annotations import assumed
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.footprints import Footprints, overlaps
+from loopwright.analysis.fronts import in_fronts
+from loopwright.analysis.inspection import Rising, inspection_of, with_rising_rows
 from loopwright.analysis.sets import TooHard
 from loopwright.frontend.context import Obligation, Reading
 from loopwright.frontend.kernels.statements import Statements, translated
@@ -17,8 +19,9 @@ from loopwright.frontend.kernels.storage import SMALL, Shared, Storage, counter_
 from loopwright.frontend.source import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
-from loopwright.ir.binding import Argument, Binding
-from loopwright.ir.memory import Base, Extent
+from loopwright.ir.binding import Argument, Binding, Inspection
+from loopwright.ir.counting import with_counted_loops
+from loopwright.ir.memory import UNKNOWN, Base, Extent
 from loopwright.ir.nest import Branch, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.refusal import Refusal
@@ -39,26 +42,37 @@ class Operations(NamedTuple):
 
 def operations(nest: Nest) -> Operations:
     """Raises Refusal or TooHard."""
-    return _Builder(nest, reports_errors=False).operations()
+    return _Builder(nest, reports_errors=False, for_gpu=False).operations()
 
 
-def bind(nest: Nest, name: str, steps: str = "") -> Binding:
-    """Raises Refusal, with the line and the reason, for a nest that cannot leave its program."""
+def bind(nest: Nest, name: str, steps: str = "", for_gpu: bool = False) -> Binding:
+    """Raises Refusal, with the line and the reason, for a nest that cannot leave its program.
+
+    Only `for_gpu` does it inspect the data, take structs apart, and run sweeps as wavefronts.
+    """
     try:
-        return _Builder(nest, reports_errors=True).binding(name, steps)
+        return _Builder(nest, reports_errors=True, for_gpu=for_gpu).binding(name, steps)
     except TooHard:
         raise Refusal(nest.site.line, "the analysis of its arrays is beyond the limit of effort") from None
 
 
 class _Builder:
-    def __init__(self, nest: Nest, reports_errors: bool) -> None:
-        self._nest, self._facts = nest, Facts(nest.assumptions.conditions)
+    def __init__(self, nest: Nest, reports_errors: bool, for_gpu: bool) -> None:
+        self._nest, self._facts, self._for_gpu = nest, Facts(nest.assumptions.conditions), for_gpu
+        self._given = nest
+        checked = {pair for pair in nest.assumptions.may_alias if for_gpu and UNKNOWN not in pair}
+        if checked:  # the inspection keeps these apart, so they cause no dependences
+            assumptions = replace(nest.assumptions, may_alias=nest.assumptions.may_alias - checked, cache={})
+            self._nest = replace(nest, assumptions=assumptions)
+        self._obstacles: dict[str, frozenset[Symbol]] = {}  # by loop: what it carries, if that is known
         self._obligations: list[Obligation] = []
         self._unequal: tuple[Poly, ...] = ()
         leaves = tree.leaves(nest.body)
         if not leaves:
             raise Refusal(nest.site.line, "it does nothing")
-        self._storage = Storage(nest, _reading(leaves[0].statement).context.parameters, reports_errors)
+        context = _reading(leaves[0].statement).context
+        self._storage = Storage(nest, context.parameters, reports_errors, for_gpu)
+        self._wraps = context.wraps
         self._symbols: dict[Symbol, Symbol] = {}  # the kernel's counters and scalars, by the nest's
 
     def operations(self) -> Operations:
@@ -72,17 +86,29 @@ class _Builder:
 
     def binding(self, name: str, steps: str) -> Binding:
         nest, (body, variables, storage, facts) = self._nest, self.operations()
+        rising: Rising = {}
+        if self._for_gpu:
+            body, rising = with_rising_rows(body, storage, self._obstacles)
+            body = body if self._wraps else with_counted_loops(body)
         footprints = Footprints(storage, facts, body)
-        shared = [(each, footprints.argument(each)) for each in storage.shared.values()]
+        known_extents = self._known_extents(footprints)
         self._check_apart()
+        inspection = None
+        if rising or self._given is not nest or len(known_extents) < len(storage.shared):
+            inspection = inspection_of(self._given, body, storage, known_extents, rising, self._wraps)
+            known_extents = {symbol: each.argument for symbol, each in inspection.arrays.items()}
+        shared = [(each, known_extents[each.symbol]) for each in storage.shared.values()]
         arrays = [_array(each, argument, body) for each, argument in shared]
+        if self._for_gpu:
+            body, fronts = in_fronts(nest, body, storage)
+            steps = "; ".join(filter(None, [steps, *fronts]))
         arguments, errors = [argument for _, argument in shared], None
         if storage.errors:
             spellings = (f"math_errors{number or ''}" for number in count())
             errors = next(each for each in spellings if each not in nest.site.taken)
             arrays.append(k.Array(storage.errors, ZERO, ZERO, read=True, written=True))
             arguments.append(Argument(f"&{errors}", Extent(Base("object", errors, errors, INT), None)))
-        values, scalars = self._arguments(body, arrays)
+        values, scalars = self._arguments(body, arrays, inspection)
         known = (fact.substitute(values) for fact in facts.known if fact.symbols <= values.keys())
         body, kept = _without_unused(self._renamed(body, values), variables)
         kernel = k.Kernel(
@@ -91,10 +117,30 @@ class _Builder:
             body, kept, tuple(fact for fact in known if fact.constant is None), nest.reassociate, steps,
         )  # fmt: skip
         tests = (*storage.tests, *(f"{text} != 0" for text in storage.pointers))
+        # An inspection checks all that involves a table, or an extent that it finds.
+        apart = (
+            [p for p in nest.assumptions.apart if not (p[0].rows or p[1].rows)]
+            if inspection
+            else overlaps(nest, shared)
+        )
         return Binding(
             kernel, nest, tuple(scalars.values()), tuple(arguments), (*facts.known, *footprints.checks),
-            tests, tuple(overlaps(nest, shared)), tuple(assumed(nest)), errors,
+            tests, tuple(apart), tuple(assumed(nest)), errors, inspection,
         )  # fmt: skip
+
+    def _known_extents(self, footprints: Footprints) -> dict[Symbol, Argument]:
+        """For a GPU, an array whose extent is not known is left out. For any other machine it is refused."""
+        found = {}
+        for each in self._storage.shared.values():
+            footprints.reached(each)
+            before = list(self._facts.known), dict(footprints.checks)
+            try:
+                found[each.symbol] = footprints.argument(each)
+            except Refusal:
+                if not self._for_gpu:
+                    raise
+                self._facts.known, footprints.checks = before
+        return found
 
     def _check_apart(self) -> None:
         for a, b in sorted(self._nest.assumptions.may_alias, key=lambda pair: (pair[0].key, pair[1].key)):
@@ -139,25 +185,30 @@ class _Builder:
         with self._storage.scope(loop.locals) as variables:
             body = self._nodes(loop.body, (*around, loop))
         carries: dict[Symbol, k.Reduction | None] = {}
-        obstacle = None
+        obstacle, lost = None, False
         # A proven dependence makes the better reason.
         carried = [found for found in dependences(self._nest, loop, around) if found.carried]
         for found in sorted(carried, key=lambda found: not found.proven):
             ends = (found.source.access, found.sink.access)
             homes = [home for access in ends for home in self._storage.homes(access.base, access.path)]
             carries |= {home: _reduction(home, body, loop.var) for home in homes if home not in carries}
+            lost |= not homes
             if obstacle is None and not (homes and all(carries[home] for home in homes)):
                 reason = f"loop {loop.label} cannot run in parallel: {found} is carried by it"
                 obstacle = Refusal(found.sink.line, reason, found.remedy)
         if (errors := self._storage.errors) and (flags := _reduction(errors, body, loop.var)):
             carries[errors] = flags
+        if not lost:
+            self._obstacles[loop.label] = frozenset(
+                home for home, reduction in carries.items() if not reduction
+            )
         sums = tuple(filter(None, carries.values()))
         return k.For(
             loop.label, loop.line, loop.range, body, tuple(variables), frozenset(carries), sums, obstacle
         )
 
     def _arguments(
-        self, body: Sequence[k.Node], arrays: Sequence[k.Array]
+        self, body: Sequence[k.Node], arrays: Sequence[k.Array], inspection: Inspection | None
     ) -> tuple[dict[Symbol, Poly], dict[Symbol, str | int]]:
         """What the nest's symbols become; and the kernel's scalars, each with its text in the caller."""
         polys = [end for loop in k.loops(body) for end in (loop.range.first, loop.range.last)]
@@ -165,8 +216,11 @@ class _Builder:
         polys += [end for array in arrays for end in (array.low, array.high)]
         used = dict.fromkeys(s for poly in polys for s in sorted(poly.symbols, key=lambda s: s.key))
         widths = {each.width: at for at, each in enumerate(self._storage.shared.values()) if each.width}
+        extents = (a.argument.extent for a in inspection.arrays.values() if a.found) if inspection else ()
+        later = {s for e in extents for end in (*(e.elements or ()), *(e.rows or ())) for s in end.symbols}
+        later |= widths.keys()  # these have no value yet where the guard stands
         self._facts.limit(
-            (s for s in used if s.value is None and s not in widths and not _LENGTH.match(s.name)), _LARGEST
+            (s for s in used if s.value is None and s not in later and not _LENGTH.match(s.name)), _LARGEST
         )
         values: dict[Symbol, Poly] = {}
         scalars: dict[Symbol, str | int] = {}
@@ -215,11 +269,13 @@ def _array(shared: Shared, argument: Argument, body: Sequence[k.Node]) -> k.Arra
         argument.extent.elements or (ZERO, ZERO),
         argument.extent.rows or (ZERO, ZERO),
     )
+    if shared.member:
+        low, high = low * shared.member.count, (high + 1) * shared.member.count - 1
     if shared.width:
         low, high = first * shared.width + low, last * shared.width + high
     loads = (each for node, _ in k.walk(body) for each in k.evaluated(node) if isinstance(each, k.Element))
     read = any(each.array is shared.symbol for each in loads)
-    return k.Array(shared.symbol, low, high, read, any(touch.writes for touch, _ in shared.touches))
+    return k.Array(shared.symbol, low, high, read, shared.written)
 
 
 def _reduction(symbol: Symbol, body: Sequence[k.Node], counter: Symbol) -> k.Reduction | None:

@@ -8,6 +8,7 @@ from typing import Any
 from loopwright.analysis.annotations import with_annotations
 from loopwright.analysis.assumptions import establish
 from loopwright.analysis.build_guards import with_other_builds
+from loopwright.analysis.kernels import bind
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.frontend.knowledge import known_in_file
@@ -19,6 +20,7 @@ from loopwright.frontend.program import Program
 from loopwright.frontend.source import for_display
 from loopwright.frontend.syntax import AST
 from loopwright.frontend.unit import Declaration
+from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.memory import UNKNOWN
 from loopwright.ir.nest import IrregularLoop, Nest
@@ -44,6 +46,7 @@ class Found:
     loops: Loops | None = None
     node: AST = None
     following: tuple[AST, ...] = ()  # the other loops of a run
+    for_gpu: bool = False  # it was read in a way that serves only a GPU's kernel
 
     def outline(self) -> Outline:
         assert self.loops is not None
@@ -67,7 +70,11 @@ class Found:
 
 
 def find_nests(
-    program: Program, functions: Iterable[Declaration], line: int | None = None, reassociate: bool = False
+    program: Program,
+    functions: Iterable[Declaration],
+    line: int | None = None,
+    reassociate: bool = False,
+    for_gpu: bool = False,
 ) -> Iterator[Found]:
     """Every nest of these functions; with `line`, just the one that holds that line."""
     any_found = False
@@ -75,7 +82,7 @@ def find_nests(
         first, last = program.lines(declaration)
         if line is not None and not first <= line <= last:
             continue
-        for found in _in_function(program, declaration):
+        for found in _in_function(program, declaration, for_gpu):
             if line is None or found.line <= line <= found.last_line:
                 any_found = True
                 relaxed = reassociate or program.semantics(declaration).reassociates
@@ -136,7 +143,7 @@ def _contested(nest: Nest) -> str | None:
     return next((symbol.name for symbol, _ in nest.exits if symbol.name in own), None)
 
 
-def _in_function(program: Program, declaration: Declaration) -> Iterator[Found]:
+def _in_function(program: Program, declaration: Declaration, for_gpu: bool) -> Iterator[Found]:
     if _LOOP_WORDS.isdisjoint(program.unit.tokens[declaration.start : declaration.end]):
         return
     name, (first, last) = for_display(declaration.names[-1]), program.lines(declaration)
@@ -146,19 +153,47 @@ def _in_function(program: Program, declaration: Declaration) -> Iterator[Found]:
         yield Found(name, "", first, last, None, (_as_refusal(error, first),))
         return
     for loop in loops.inside():
-        yield from _choose(loops, loop)
+        yield from _choose(loops, loop, for_gpu)
     for start, end in loops.syntax.unread:
         if not _LOOP_WORDS.isdisjoint(program.unit.tokens[start:end]):
             first, last = program.unit.line(start), program.unit.line(end)
             yield Found(name, "", first, last, None, (unparsed(first),))
 
 
-def _choose(loops: Loops, loop: AST) -> list[Found]:
-    """The loop itself; or those inside it, where it would only hold them back."""
+def _choose(loops: Loops, loop: AST, for_gpu: bool) -> list[Found]:
+    """For a GPU, a loop that no other machine's kernel can hold is read again."""
     own = analyse(loops, loop)
+    chosen = _own_or_inner(loops, own, for_gpu)
+    if not for_gpu or (own.nest and _kernel(own.nest, for_gpu=False)):
+        return chosen
+    again = _read(loops, replace(own, nest=None, for_gpu=True))
+    if again.nest is None or not (kernel := _kernel(again.nest, for_gpu=True)):
+        return chosen
+    whole = any(each is own for each in chosen)
+    return [again] if whole or any(map(_shared_out, kernel.body)) else chosen
+
+
+def _shared_out(node: k.Node) -> bool:
+    if not (isinstance(node, k.For) and node.parallel):
+        return False
+    return all(
+        each.place or k.has_atomic(each.operator, each.symbol.type.element) for each in node.reductions
+    )
+
+
+def _kernel(nest: Nest, for_gpu: bool) -> k.Kernel | None:
+    try:
+        return bind(nest, "lw_kernel", for_gpu=for_gpu).kernel
+    except _FAILURES:
+        return None
+
+
+def _own_or_inner(loops: Loops, own: Found, for_gpu: bool) -> list[Found]:
+    """The loop itself; or those inside it, where it would only hold them back."""
+    loop = own.node
     if (own.nest and _regular(own.nest)) or loops.pragmas(loop).deep:
         return [own]
-    inner = [found for child in loops.inside(loop) for found in _choose(loops, child)]
+    inner = [found for child in loops.inside(loop) for found in _choose(loops, child, for_gpu)]
     nests = [found.nest for found in inner if found.nest]
     deep = any(
         _regular(nest) and any(around for _, around in tree.walk(nest.body) if len(around) > 1)
@@ -223,8 +258,9 @@ def _read_in_one_build(loops: Loops, found: Found, every_read: bool = False) -> 
     demoted: frozenset[Hashable] = frozenset()
     try:
         for _ in range(_MAX_READINGS):
-            lowered = loops.lower(found.node, demoted, found.following, every_read)
-            verdict = establish(lowered, loops.program.semantics(loops.function.declaration).strict_aliasing)
+            lowered = loops.lower(found.node, demoted, found.following, every_read, found.for_gpu)
+            strict = loops.program.semantics(loops.function.declaration).strict_aliasing
+            verdict = establish(lowered, strict, found.for_gpu)
             if isinstance(verdict, Nest):
                 if lowered.early and verdict.assumptions.always_apart:
                     reason = "an earlier loop may change memory from which a later one works out its sizes"

@@ -8,6 +8,7 @@ from typing import Literal
 
 from loopwright.analysis.facts import Facts
 from loopwright.ir import kernel as k
+from loopwright.ir.counting import leaves_early
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Atom, Poly, Symbol
 
@@ -136,6 +137,11 @@ def _accesses(
         match node:
             case k.For():
                 yield from _accesses(node.body, (*ranges, node.range), conditions)
+            case k.Repeat():  # it surely gets as far as its first test
+                test = next((at for at, each in enumerate(node.body) if leaves_early([each])), len(node.body))
+                yield from _accesses(node.body[:test], ranges, conditions)
+                if node.body[test:] and isinstance(leaving := node.body[test], k.If):
+                    yield from _within(leaving.test, ranges, conditions)
             case k.Assign():
                 for expression in (node.target, node.value):
                     yield from _within(expression, ranges, conditions)

@@ -1,4 +1,4 @@
-"""The copies through which a kernel reaches a table of rows, or an array whose length is not sure."""
+"""The copies through which a kernel reaches a table of rows, a struct's field, or an unsure extent."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -22,6 +22,20 @@ SAFE_READING = [
 def width(argument: Argument) -> Poly:
     low, high = argument.extent.elements or (ZERO, ZERO)
     return high - low + 1
+
+
+class Columns:
+    """The array in which an inspection leaves the first and last column that each row of a table uses."""
+
+    def __init__(self, table: Argument) -> None:
+        self.name, self._top = table.columns or "", _LONG.text((table.extent.rows or (ZERO, ZERO))[0])
+
+    def of(self, row: str) -> tuple[str, str]:
+        return f"{self.name}[2 * ({row} - {self._top})]", f"{self.name}[2 * ({row} - {self._top}) + 1]"
+
+    def polys(self, row: str) -> tuple[Poly, Poly]:
+        low, high = map(_variable, self.of(row))
+        return low, high
 
 
 class Copy:
@@ -64,12 +78,22 @@ class Copy:
 
     def copy_in(self, readable: str) -> list[str]:
         """Clears the flag `readable` where some of the memory is not mapped."""
-        sure = self._argument.sure
-        lines = self._rectangles(self._argument.rectangles, back=False) if sure else self._read(readable)
+        lines = self._filled() if self._argument.sure else self._read(readable)
         if self._compares:
             old = f"{self.name} + {_LONG.operand(self._count)}"
             lines.append(f"__builtin_memcpy({old}, {self.name}, {self._bytes(self._count)});")
         return lines
+
+    def _filled(self) -> list[str]:
+        if self._argument.columns:
+            return self._inspected_rows(back=False)
+        return self._rectangles(self._argument.rectangles, back=False)
+
+    def _inspected_rows(self, back: bool) -> list[str]:
+        low, high = Columns(self._argument).polys(_LONG.text(self._row))
+        return self._each_row(
+            [f"if ({_LONG.text(low)} <= {_LONG.text(high)})", *self._moved(low, high, back)]
+        )
 
     def _read(self, readable: str) -> list[str]:
         spans, size = self._fresh("spans"), self._bytes(width(self._argument))
@@ -87,6 +111,8 @@ class Copy:
         ]
 
     def copy_back(self) -> list[str]:
+        if self._compares and self._argument.columns:
+            return self._inspected_rows(back=True)
         if self._compares and not self._argument.sure:
             return self._each_row(self._changes(self._low, self._high))
         return self._rectangles(self._written, back=True)
@@ -145,6 +171,44 @@ class Copy:
     def _each_row(self, body: Sequence[str]) -> list[str]:
         opening = f"{_over(self._row, self._first, self._last)} {{" if self._argument.extent.rows else "{"
         return [opening, *indented(body, self._unit), "}"]
+
+
+class MemberCopy(Copy):
+    """One field of each struct, gathered into an array. Only the numbers that changed are written back."""
+
+    def __init__(self, array: Array, argument: Argument, unit: str, fresh: Callable[[str], str]) -> None:
+        super().__init__(array, argument, unit, fresh)
+        assert argument.member is not None
+        self._member, self._row = argument.member, _variable(fresh("element"))
+        self._count *= self._member.count
+        self._field = f"&{argument.pointer}[{_LONG.text(self._row)}].{self._member.path}"
+        self._own = self._place_of(ZERO)
+
+    def _place_of(self, part: Poly) -> str:
+        return f"{self.name} + {_LONG.operand((self._row - self._low) * self._member.count + part)}"
+
+    @property
+    def origin(self) -> str:
+        return f"{self.name} - {_LONG.operand(self._low * self._member.count)}"
+
+    def declarations(self) -> list[str]:
+        return [*super().declarations(), f"long {_LONG.text(self._row)};"]
+
+    def _filled(self) -> list[str]:
+        moving = f"__builtin_memcpy({self._own}, {self._field}, {self._bytes(Poly.of(self._member.count))});"
+        return [_over(self._row, self._low, self._high), self._unit + moving]
+
+    def copy_back(self) -> list[str]:
+        if not self._compares:
+            return []
+        new, part = self._place_of(self._column), _LONG.text(self._column)
+        steps = [
+            _over(self._row, self._low, self._high),
+            _over(self._column, ZERO, Poly.of(self._member.count - 1)),
+            f"if (__builtin_memcmp({new}, {new} + {_LONG.operand(self._count)}, {self._size}))",
+            f"__builtin_memcpy((char *){self._field} + (long){self._size} * {part}, {new}, {self._size});",
+        ]
+        return [self._unit * depth + step for depth, step in enumerate(steps)]
 
 
 def _variable(name: str) -> Poly:

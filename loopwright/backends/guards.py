@@ -121,8 +121,8 @@ class Guard:
         if disjoint:
             low, high = table.elements or (ZERO, ZERO)
             table = replace(table, elements=(ZERO, high - low))
-        previous = self._addresses(table, f"{row} - 1")
-        return f"{self._addresses(table, row)[0]} < {previous[1] if disjoint else previous[0]}"
+        previous = self.addresses(table, f"{row} - 1")
+        return f"{self.addresses(table, row)[0]} < {previous[1] if disjoint else previous[0]}"
 
     def _tests(self) -> list[str]:
         """The conditions, several to a line; then each pair of arrays, on one line or two."""
@@ -151,10 +151,10 @@ class Guard:
 
     def _orders(self, a: Extent, b: Extent, row: str, other: str) -> tuple[str, str]:
         """That `a` ends before `b` starts, and the reverse."""
-        (a_start, a_end), (b_start, b_end) = self._addresses(a, row), self._addresses(b, other)
+        (a_start, a_end), (b_start, b_end) = self.addresses(a, row), self.addresses(b, other)
         return f"{a_end} <= {b_start}", f"{b_end} <= {a_start}"
 
-    def _addresses(self, extent: Extent, row: str) -> tuple[str, str]:
+    def addresses(self, extent: Extent, row: str) -> tuple[str, str]:
         """As integers, since comparing or forming pointers outside an array is undefined."""
         cast, text = f"({self.site.address_type})", extent.base.text
         if extent.elements is None:

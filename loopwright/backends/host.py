@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from loopwright.backends.c import Rewrite, original_lines
-from loopwright.backends.copies import SAFE_READING, Copy, width
+from loopwright.backends.copies import SAFE_READING, Copy, MemberCopy, width
 from loopwright.backends.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.guards import Guard
 from loopwright.backends.host_access import quietly_declared
+from loopwright.backends.inspector import inspected
 from loopwright.backends.numbers import number_tests
 from loopwright.backends.printer import indented
 from loopwright.backends.scope import Names, Scope
@@ -28,7 +29,15 @@ def call_site(binding: Binding, quiet: bool = False, data_prefix: str | None = N
     the original.
     """
     nest, kernel, site = binding.nest, binding.kernel, binding.nest.site
-    unit, names, scope = site.indent_unit, Names(site), Scope(active={binding.errors or ""})
+    ends = (
+        end for each in binding.arrays for end in (*(each.extent.elements or ()), *(each.extent.rows or ()))
+    )
+    used = {
+        binding.errors,
+        *(each.columns for each in binding.arrays),
+        *(s.name for end in ends for s in end.symbols),
+    }
+    unit, names, scope = site.indent_unit, Names(site), Scope(active=set(filter(None, used)))
 
     def fresh(wanted: str) -> str:
         return names.fresh(wanted, scope)
@@ -39,6 +48,8 @@ def call_site(binding: Binding, quiet: bool = False, data_prefix: str | None = N
     )
     setup, test = guard.lines(fresh) if guard else ([], [])
     lines = _call(binding, done, fresh)
+    if binding.inspection:
+        lines = inspected(binding.inspection, site, fresh(f"{kernel.name}_declined"), fresh, lines)
     if binding.tests:
         lines = [
             *f"if ({f'{chr(10)}{unit}&& '.join(binding.tests)}) {{".split("\n"),
@@ -57,9 +68,24 @@ def call_site(binding: Binding, quiet: bool = False, data_prefix: str | None = N
     head = quietly_declared(head) if quiet else head
     inside = site.indent + unit
     text = ["{", *indented(head, inside), *original_lines(site, 2 * unit), f"{inside}}}", f"{site.indent}}}"]
-    return Rewrite(
-        site, "\n".join(text), (*guard.described(), *map(for_display, binding.tests)), analysed=True
-    )
+    checks = (*guard.described(), *map(for_display, binding.tests), *_inspected(binding))
+    return Rewrite(site, "\n".join(text), checks, analysed=True)
+
+
+def _inspected(binding: Binding) -> list[str]:
+    """What the inspection checks, in words."""
+    if binding.inspection is None:
+        return []
+    arrays = binding.inspection.arrays
+    found = ", ".join(dict.fromkeys(each.argument.pointer for each in arrays.values() if each.found))
+    checks = [f"the data leads to some element of each of {found}"] * bool(found)
+    checks.append("no array or row that is written overlaps another")
+    checks += [
+        f"each iteration of {label} stays above the one before in {arrays[array].argument.pointer}"
+        for label, rising in binding.inspection.rising.items()
+        for array in rising
+    ]
+    return list(map(for_display, checks))
 
 
 def _pointer_type(array: Array) -> str:
@@ -81,7 +107,11 @@ def _call(binding: Binding, done: str, fresh: Callable[[str], str]) -> list[str]
 def _call_through_copies(binding: Binding, done: str, fresh: Callable[[str], str]) -> list[str]:
     kernel, unit = binding.kernel, binding.nest.site.indent_unit
     pairs = list(zip(kernel.arrays, binding.arrays, strict=True))
-    copies = {a: Copy(a, given, unit, fresh) for a, given in pairs if given.extent.rows or not given.sure}
+    copies = {
+        array: (MemberCopy if given.member else Copy)(array, given, unit, fresh)
+        for array, given in pairs
+        if given.extent.rows or given.member or not given.sure
+    }
     passed = [s if isinstance(s, str) else _LONG.operand(width(binding.arrays[s])) for s in binding.scalars]
     site = binding.nest.site
     for array, argument in pairs:

@@ -81,7 +81,9 @@ def _reasons(context: Context, bindings: Sequence[Binding]) -> Iterator[str]:
         site = binding.nest.site
         if site.switch_tests or site.type_tests or site.spellings:
             yield "it differs between builds"
-        if any(argument.extent.rows or not argument.sure for argument in binding.arrays):
+        if binding.inspection:
+            yield "it inspects its arrays on the host"
+        if any(argument.extent.rows or argument.member or not argument.sure for argument in binding.arrays):
             yield "it gathers an array on the host"
         yield from (f"it reads `{text}` on the host" for text in _host_loads(context, binding))
     if function.syntax.unread or function.syntax.altered or function.syntax.unevaluated:

@@ -31,7 +31,7 @@ class Calls:
         """The reader of the helper's body for this one call, with its parameters bound to the arguments."""
         context, definitions = self.context, self.context.purity.definitions
         name = definitions.callee(self.function, node)
-        helper = definitions.helper(name) if name else None
+        helper = definitions.helper(name, context.for_gpu) if name else None
         arguments = list(node.args or ())
         if helper is None or len(arguments) != len(helper.parameters):
             return None
@@ -68,7 +68,7 @@ class Calls:
     def accesses(self, node: AST) -> list[Access] | None:
         """Those of the call and its arguments; None unless it is a helper's, with no unknown effect."""
         name = self.context.purity.definitions.callee(self.function, node)
-        if not name or not self.context.purity.definitions.helper(name):
+        if not name or not self.context.purity.definitions.helper(name, self.context.for_gpu):
             return None
         if self.function.assigned(*self.function.syntax.extent(node)):
             return None
@@ -144,6 +144,8 @@ class Calls:
                     return None if assigned or statement.expr is None else result(statement.expr)
                 elif isinstance(statement, c_ast.Compound):
                     return follow(items(statement) + rest)
+                elif not isinstance(statement, c_ast.If):
+                    return None
                 elif must_return(statement.iftrue) and not given_values(function, statement.cond):
                     otherwise = [statement.iffalse] * (statement.iffalse is not None)
                     return choice(statement.cond, arm([statement.iftrue]), arm(otherwise + rest))

@@ -134,6 +134,8 @@ class Context:
     interrupted: bool = False  # a call or jump before it may end the program or the nest
     own_types: frozenset[str] = frozenset()  # names in the types that the nest declares, unknown to a guard
     every_read: bool = False  # the reads of variables that nothing can change are listed too
+    # The nest will only ever become a GPU's kernel, so helpers may loop and data may choose a table's row.
+    for_gpu: bool = False
     obligations: list[Obligation] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)
     # Invariants that can fault, and whether the nest is certain to evaluate them, so that a guard may too.

@@ -16,12 +16,14 @@ from loopwright.frontend.places import alike, object_base
 from loopwright.frontend.purity import type_generic_name
 from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS, descendants, items
 from loopwright.ir.memory import UNKNOWN, Access
+from loopwright.ir.poly import Symbol
 from loopwright.ir.types import OPAQUE, common_type
 
 if TYPE_CHECKING:
     from loopwright.frontend.values import Values
 
 _ACCUMULATING = {"+": "+", "-": "+", "*": "*", "&": "&", "|": "|", "^": "^"}
+_OWN = "$$"  # the key of a variable that no other statement can see
 
 
 def see_through(
@@ -41,12 +43,8 @@ def see_through(
     elif variable.type.kind == "pointer":
         given, wanted = context.function.type_of(initialiser).element, variable.type.element
         place = values.places.pointer(initialiser) if alike(given, wanted, not passed) else None
-        if (
-            place
-            and place.base.kind not in ("unknown", "local")
-            and None not in place.path
-            and not place.partial
-        ):
+        lost = ("unknown",) if context.for_gpu else ("unknown", "local")
+        if place and place.base.kind not in lost and None not in place.path and not place.partial:
             found = place
     if found is None:
         del context.obligations[pending[0] :], context.loads[pending[1] :]
@@ -124,6 +122,9 @@ class Effects:
                 self.value(declarator.dim)
             declarator = getattr(declarator, "type", None)
         self.context.meanings[variable] = None
+        if self.context.for_gpu and (variable.escapes or variable.type.kind == "array"):
+            # A helper may be given its address, and its accesses must then lead somewhere.
+            self.context.meanings[variable] = Symbol(_OWN, variable.name, variable.type, "local")
         if variable.type.holds_volatile:
             self._barrier(node, f"`{variable.name}` is volatile, or has an attribute that is not understood")
         if node.init is not None:
@@ -318,6 +319,8 @@ class Effects:
         variable = self.function.variables.get(node)
         if variable is None and not node.name.startswith("__") and self.function.syntax.unread:
             self._barrier(node, f"the declaration of `{node.name}` is not understood")
+        elif self.context.for_gpu:
+            pass  # a kernel refuses any pointer that it cannot follow
         elif variable and variable.escapes and self.context.meaning(variable) is not None:
             self._barrier(node, f"the address of the loop's own variable `{variable.name}` is taken")
 
@@ -325,7 +328,7 @@ class Effects:
         if not addressed:
             self._address(node)
         place = self.values.places.place(node)
-        if place is None:
+        if place is None or place.base.key == _OWN:
             return
         access = self.values.places.access(node, place, writes)
         if access.type.holds_volatile:

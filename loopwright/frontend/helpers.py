@@ -14,18 +14,19 @@ from loopwright.frontend.unit import Declaration
 from loopwright.ir.refusal import Refusal
 
 MAX_HELPER_TOKENS = 1000
-_UNSTRUCTURED = (*LOOPS, c_ast.Switch, c_ast.Goto, c_ast.Label)
+_UNSTRUCTURED = (c_ast.Switch, c_ast.Goto, c_ast.Label)
 _WEAK = frozenset({"weak", "__weak__"})
 _OWN_OPTIONS = frozenset({"optimize", "__optimize__"})  # which may give overflow another meaning
 
 
 @dataclass(frozen=True, slots=True)
 class Helper:
-    """A short function without loops or state, whose every `return` is a statement of its own."""
+    """A short function without state, whose every `return` is a statement of its own."""
 
     function: Function
     parameters: tuple[Variable, ...]
     origins: Origins
+    loops: bool
 
 
 class Definitions:
@@ -63,10 +64,11 @@ class Definitions:
         overloaded = sum(found.body is not None for found in self.unit.declaring[name]) > 1
         return bool(weak or exported or overloaded or self.configurations.may_change(definition))
 
-    def helper(self, name: str) -> Helper | None:
+    def helper(self, name: str, may_loop: bool = False) -> Helper | None:
         if name not in self._helpers:
             self._helpers[name] = self._helper(name)
-        return self._helpers[name]
+        found = self._helpers[name]
+        return None if found and found.loops and not may_loop else found
 
     def _helper(self, name: str) -> Helper | None:
         definition = self.unit.definition(name)
@@ -88,7 +90,8 @@ class Definitions:
         if stateful or not simple or _OWN_OPTIONS & self.unit.declared_with(name):
             return None
         origins = Origins(self.unit, self.scope.source, self.configurations.disabled, definition)
-        return Helper(function, tuple(function.variables[node] for node in declared), origins)
+        loops = any(isinstance(node, LOOPS) for node in descendants(function.node.body))
+        return Helper(function, tuple(function.variables[node] for node in declared), origins, loops)
 
     def nameable(self, name: str, caller: Function) -> bool:
         """Whether the name means throughout the caller what it means at the top level of the file."""
@@ -105,7 +108,10 @@ def _structured(function: Function, node: AST) -> bool:
         return not isinstance(node, _UNSTRUCTURED)
     while node is not function.node.body:
         parent = function.parents[node]
-        if not isinstance(parent, c_ast.Compound | c_ast.If) or node is getattr(parent, "cond", None):
+        looped = isinstance(parent, LOOPS) and node is parent.stmt
+        if not (looped or isinstance(parent, c_ast.Compound | c_ast.If)) or node is getattr(
+            parent, "cond", None
+        ):
             return False
         node = parent
     return True

@@ -133,7 +133,12 @@ class Loops:
         return run_span(self.origins, spans, self.syntax.line(roots[0]))
 
     def lower(
-        self, loop: AST, demoted: frozenset[Hashable], following: Sequence[AST] = (), every_read: bool = False
+        self,
+        loop: AST,
+        demoted: frozenset[Hashable],
+        following: Sequence[AST] = (),
+        every_read: bool = False,
+        for_gpu: bool = False,
     ) -> Lowered:
         """With the loops that directly follow it, as one run."""
         roots = (loop, *following)
@@ -146,7 +151,7 @@ class Loops:
             self.function, self.origins, self.program.purity, start, end, self.function.assigned(start, end),
             demoted, self.program.semantics(self.function.declaration).wraps,
             own_types=self._own_types(start, end),
-            every_read=every_read,
+            every_read=every_read, for_gpu=for_gpu,
         )  # fmt: skip
         lowering = Lowering(context, self.liveness, self.labels, roots)
         root = lowering.loop(loop)

@@ -141,7 +141,10 @@ class Places:
             return None
         base = Base("rows", f"{table.base.key}[]", table.base.text, table.base.type)
         row = table.path[0]
-        if not isinstance(row, Poly) or not row.affine or base in self.context.demoted or table.partial:
+        followed = (isinstance(row, Poly) and row.affine) or (
+            self.context.for_gpu and not isinstance(row, str)
+        )
+        if not followed or base in self.context.demoted or table.partial:
             return None
         if self.function.type_of(node).volatile or not is_sized(self.function.type_of(node).element):
             return None

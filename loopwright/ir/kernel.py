@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from loopwright.ir.nest import Range
-from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG, UNSIGNED, UNSIGNED_LONG, CType
 
@@ -225,6 +225,13 @@ class Kernel:
         return not rounded and not (self.reassociate and any(each.type.kind == "float" for each in found))
 
 
+def has_atomic(operator: str, ctype: CType) -> bool:
+    """Whether both OpenCL and CUDA have an instruction for the update."""
+    return ctype.kind == "int" and (
+        operator != "*" if ctype.size == 4 else (ctype.size, operator) == (8, "+")
+    )
+
+
 def children(node: Node) -> tuple[Node, ...]:
     if isinstance(node, Assign | Break):
         return ()
@@ -279,6 +286,15 @@ def expressions(nodes: Iterable[Node]) -> Iterator[Expression]:
 
 def symbol_of(place: Variable | Element) -> Symbol:
     return place.symbol if isinstance(place, Variable) else place.array
+
+
+def row_and_column(element: Element, width: Symbol) -> tuple[Expression, Expression]:
+    """Of an element of a table whose rows are laid end to end."""
+    if (flat := element.flat) is not None:
+        row = flat.coefficient(width) or ZERO
+        return Affine(row), Affine(flat - row * width)
+    start, column = operands(element.index)
+    return operands(start)[0], column
 
 
 def mapped(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:

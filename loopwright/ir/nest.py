@@ -146,6 +146,8 @@ class Assumptions:
     layout: tuple[Poly, ...] = ()  # flat subscripts stay within their rows
     apart: tuple[tuple[Extent, Extent], ...] = ()  # an extent paired with itself: its rows are apart
     may_alias: frozenset[tuple[Base, Base]] = frozenset()  # neither proved nor guarded to be apart
+    # Memory from which bounds or pointers are loaded, and which a write may overlap. Only a GPU port has any.
+    unguarded: tuple[Extent, ...] = ()
     # For making up inputs, worked out on demand: every extent that is known, and what real sizes would meet.
     shapes: Callable[[], tuple[tuple[Extent, ...], tuple[Poly, ...]]] = field(
         default=lambda: ((), ()), compare=False

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections.abc import Callable, Mapping
 
 from loopwright.frontend.source import for_display, tokenize
@@ -16,11 +17,13 @@ from loopwright.measure.sizes import Sizes, Values
 from loopwright.measure.toolchain import Library
 
 _ROW_LENGTH = 16  # the mean step of an array that holds loop bounds, as the rows of a sparse matrix do
+_AMPLE = 1 << 23  # elements of an array whose extent is not known
 _SMALL, _CHECKING_WORK = (2, 9, 37), 2e6
 # Timing uses positive data, which keeps clear of NaNs; half of the checks use both signs, and zeros.
 _LEAST_REAL = {True: -1, False: 0.125}
 _REAL = "(loopwright_reals[0] + (1 - loopwright_reals[0]) * (loopwright_random() / 4294967296.0))"
 _SOMETIMES_ZERO = "loopwright_random() % 16 ? loopwright_random() : 0"
+_FROM_CONSTANT = re.compile(r"\([^;]*=\s*\d+\s*;[^;-]*;")
 SUPPORT = """
 unsigned loopwright_random(void);
 void loopwright_map(const volatile void *, unsigned long);
@@ -46,12 +49,22 @@ class Generator:
         accesses = tree.accesses(nest.body)
         self._indirect = any(not access.exact for access in accesses)
         lengths = [a.base.type.count for a in accesses if not a.exact and a.base.type.count]
-        self._index_limit = min(lengths, default=1 << 30)
+        # Tables in which only the data says how long each row is. Their rows are short, since they are many.
+        columns = [(a.base, a.path[-1]) for a in accesses if a.base.kind == "rows"]
+        self._ragged = {base for base, _ in columns} - {
+            base for base, column in columns if column is not None
+        }
+        self._index_limit = min(lengths + [_ROW_LENGTH] * bool(self._ragged), default=1 << 30)
         # A subscript that is masked, or has a narrow type, may reach this far whatever the sizes.
         self._reach = max((a.reach[1].constant or 0 for a in accesses if a.reach), default=0)
         irregular = [node for node, _ in tree.walk(nest.body) if isinstance(node, IrregularLoop)]
         pieces = (piece for node in irregular for piece in node.header.text.pieces)
         self.in_headers = set(tokenize(" ".join(piece for piece in pieces if isinstance(piece, str))))
+        # What a loop counts up to from a constant is the length of a row. Other bounds are where rows start.
+        headers = ("".join(p for p in node.header.text.pieces if isinstance(p, str)) for node in irregular)
+        self._offsets = {
+            word for text in headers if not _FROM_CONSTANT.search(text) for word in tokenize(text)
+        }
         self._bases = {
             base.text: base for base in (access.base for access in accesses) if base.kind != "rows"
         }
@@ -70,7 +83,9 @@ class Generator:
         words = " ".join(str(int(number)) if number == int(number) else repr(number) for number in numbers)
         shown = {name: values.named[name] for name in sorted(self.names) if name in values.named}
         shown |= {
-            v.name: values.fallback for v in self.outline.live_ins if self._is_size(v) and v.name not in shown
+            v.name: self._free_size(values)
+            for v in self.outline.live_ins
+            if self._is_size(v) and v.name not in shown
         }
         listed = ", ".join(f"{for_display(name)}={value:.10g}" for name, value in shown.items())
         return Input(f"generate ./{library.name} {words}", listed, seed=seed)
@@ -98,6 +113,11 @@ class Generator:
             and not live_in.result
             and live_in.name in lengths | self.in_headers
         )
+
+    def _free_size(self, values: Values) -> float:
+        """In a subscript it may multiply any other size, and an array of unknown extent must hold that."""
+        largest = max([1, *values.named.values()])
+        return min(values.fallback, max(_AMPLE // largest, 2)) if self._indirect else values.fallback
 
     def _write(self) -> str:
         outline = self.outline
@@ -152,7 +172,7 @@ class Generator:
             return None
         if name in self.sizes.symbols or name in self.given or self._is_size(live_in):
             return self._number(
-                lambda values: values.named.get(name, self.given.get(name, values.fallback)), real
+                lambda values: values.named.get(name, self.given.get(name, self._free_size(values))), real
             )
         if live_in.initial is not None:
             return str(live_in.initial)
@@ -167,12 +187,15 @@ class Generator:
             known = self.sizes.span(
                 None if extent is None else extent.rows if rows else extent.elements, values
             )
-            size = int(max([values.fallback, *values.named.values()]))
-            ample = size + 2 if wide else min(max(2 * _ROW_LENGTH * size, size * size), 1 << 23) + 256
+            # Where every size is given, the scale bounds nothing and has grown to its limit.
+            scaled = self.sizes.free or any(map(self._is_size, self.outline.live_ins))
+            scale = values.fallback if scaled else min(values.fallback, _AMPLE // (2 * _ROW_LENGTH))
+            size = int(max([scale, *values.named.values()]))
+            ample = size + 2 if wide else min(max(2 * _ROW_LENGTH * size, size * size), _AMPLE) + 256
             return (
                 (min(known[0], 0), max(known[1], 0))
                 if known
-                else (0, max(ample, 2 * _ROW_LENGTH * size * (not wide), min(self._reach, 1 << 23)))
+                else (0, max(ample, 2 * _ROW_LENGTH * size * (not wide), min(self._reach, _AMPLE)))
             )
 
         return self._number(lambda values: span(values)[0]), self._number(lambda values: span(values)[1])
@@ -196,6 +219,7 @@ class Generator:
     def _allocate_rows(self, base: Base) -> str:
         extent = self._extents.get(base)
         (first, last), (low, high) = self._ends(extent, True, True), self._ends(extent, False, True)
+        high = str(_ROW_LENGTH) if base in self._ragged else high
         row, length = f"{base.text}[loopwright_row]", f"({high} - {low} + 3) * (long)sizeof **{base.text}"
         return (
             "{ long loopwright_row;\n"
@@ -209,7 +233,7 @@ class Generator:
     def _each(self, text: str, element: CType, low: str, high: str, name: str) -> str:
         self._depth += 1
         index = f"loopwright_index{self._depth}"
-        if element.kind == "int" and tokenize(name)[-1] in self.in_headers:
+        if element.kind == "int" and tokenize(name)[-1] in self._offsets:
             step = f"{index} == {low} ? 0 : {text}[{index} - 1] + loopwright_random() % {2 * _ROW_LENGTH}"
             body = f"LOOPWRIGHT_SET({text}[{index}], {step})"
         else:

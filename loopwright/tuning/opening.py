@@ -15,7 +15,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.measure.standin import stand_in
 from loopwright.measure.target import Target, describe, elsewhere
 from loopwright.sandbox import Runner
-from loopwright.tuning.request import Request
+from loopwright.tuning.request import GPUS, Request
 from loopwright.tuning.result import RefusalReport
 
 
@@ -52,7 +52,7 @@ def open_request(request: Request, runner: Runner, seconds: float = math.inf) ->
         while functions and not (found and time.thread_time() > end):
             yield functions.popleft()
 
-    for each in find_nests(program, in_time(), options.line, options.reassociate):
+    for each in find_nests(program, in_time(), options.line, options.reassociate, options.to in GPUS):
         runner.check()
         found.append(each)
     unread_from = program.lines(functions[0])[0] if functions and not options.line else None

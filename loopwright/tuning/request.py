@@ -18,6 +18,7 @@ RANKERS = ("learned", "analytic", "looplearner")
 # The platforms of each kind of target. A port to `fpga` is written for both of its flows.
 KINDS = {name: (name,) for name in ("openmp", "mpi", "opencl", "cuda")} | {"fpga": ("hls", "verilog")}
 KINDS |= {name: (name,) for name in KINDS["fpga"]}
+GPUS = ("opencl", "cuda")
 DEFAULT_CFLAGS = "-O3 -march=native"
 DEFAULT_BUDGET = 30.0
 

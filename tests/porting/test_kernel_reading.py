@@ -145,7 +145,7 @@ def ported(source, reached, **options):
         try:
             if found.nest is None:
                 raise found.refusals[0]
-            binding = bind(exposed(found.nest)[1], f"kernel_port{len(kernels)}")
+            binding = bind(exposed(found.nest)[1], f"kernel_port{len(kernels)}", for_gpu="to" in options)
         except Refusal as refusal:
             refusals.append(f"{found.function}: {refusal.reason}")
             continue

@@ -83,13 +83,6 @@ class Plan:
         return [launch for launch in self.launches if launch.axes]
 
 
-def has_atomic(operator: str, ctype: CType) -> bool:
-    """Whether both OpenCL and CUDA have an instruction for the update."""
-    return ctype.kind == "int" and (
-        operator != "*" if ctype.size == 4 else (ctype.size, operator) == (8, "+")
-    )
-
-
 def element_of(symbol: Symbol) -> CType:
     return symbol.type if symbol.type.is_number else symbol.type.element
 
@@ -125,7 +118,7 @@ def _obstacle(loop: k.For) -> Refusal | None:
             start = f"loop {loop.label} cannot run in parallel: its iterations"
             if node.update is None or symbol in named(k.parts(node.update.operand)):
                 return Refusal(node.line, f"{start} read what others add to `{symbol.name}`")
-            if reduction.place is None and not has_atomic(reduction.operator, ctype):
+            if reduction.place is None and not k.has_atomic(reduction.operator, ctype):
                 return Refusal(
                     node.line,
                     f"{start} may update the same element of `{symbol.name}`, and devices have no exact "

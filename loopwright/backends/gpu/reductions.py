@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from loopwright.backends.gpu.block import Block
 from loopwright.backends.gpu.nests import at
-from loopwright.backends.gpu.plan import element_of, has_atomic
+from loopwright.backends.gpu.plan import element_of
 from loopwright.backends.kernel_c import braced, combined, identity
 from loopwright.ir import kernel as k
 from loopwright.ir.nest import Range
@@ -41,7 +41,7 @@ class Reductions:
     def _add_sum(self, place: k.Element, operator: str) -> None:
         block, stem, ctype = self._block, f"lw_{place.array.name}", place.type
         part, name = Symbol(f"{stem}_own", f"{stem}_own", ctype, "local"), f"{stem}_parts"
-        parts = None if has_atomic(operator, ctype) else Symbol(name, name, pointer_to(ctype), "local")
+        parts = None if k.has_atomic(operator, ctype) else Symbol(name, name, pointer_to(ctype), "local")
         self.sums.append(Sum(place, operator, k.Variable(part), parts))
         self._device.private.add(part)
         if block.shape.size > 1:

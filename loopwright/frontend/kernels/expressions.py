@@ -375,6 +375,8 @@ class Expressions(ABC):
         pointer, moved, sign = None, None, "+"
         if pointed and of(node).kind == "array":
             return (*self._path(node, places.place(node)), ZERO)
+        if pointed and isinstance(node, c_ast.ArrayRef) and place and place.base.kind == "rows":
+            return (*self._path(node, places.place(node)), ZERO)
         if pointed and isinstance(node, c_ast.BinaryOp) and node.op in "+-":
             pointer, moved, sign = node.left, node.right, node.op
         elif not pointed and isinstance(node, c_ast.ArrayRef):

@@ -14,15 +14,17 @@ from loopwright.frontend.helpers import given_values, may_return
 from loopwright.frontend.kernels.expressions import Expressions, changes, converted
 from loopwright.frontend.kernels.storage import Step, Storage
 from loopwright.frontend.kernels.updates import with_update
-from loopwright.frontend.syntax import AST, descendants, items
+from loopwright.frontend.syntax import AST, LOOPS, descendants, items
 from loopwright.frontend.values import Values
 from loopwright.ir import kernel as k
+from loopwright.ir.counting import polynomial
 from loopwright.ir.memory import local_base
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import Poly, Symbol
-from loopwright.ir.types import INT, CType
+from loopwright.ir.types import INT, CType, array_of
 
 _MAX_MEMBERS = 256
+_LONGEST = 1024  # elements of a local array whose length varies
 
 
 def translated(
@@ -44,6 +46,9 @@ def translated(
 
 class Statements(Expressions):
     _breaks = 0  # loops within the statement that stand around this point
+    _left: k.Variable | None = None  # what a `break` sets, in a loop that also has a `continue`
+    _result: k.Variable | None = None  # of a helper
+    _returned: k.Variable | None = None  # what a `return` sets, within a helper's loop
 
     def statement(self, node: AST) -> None:
         match node:
@@ -59,6 +64,13 @@ class Statements(Expressions):
             case c_ast.For() | c_ast.While() | c_ast.DoWhile():
                 self._repeat(node)
             case c_ast.Break() if self._breaks:
+                self._set(node, self._left, 1)
+                self.out.append(k.Break(self.line(node)))
+            case c_ast.Continue() if self._left:
+                self.out.append(k.Break(self.line(node)))
+            case c_ast.Return() if self._breaks and self._returned:
+                self._return(node, self._result)
+                self._set(node, self._returned, 1)
                 self.out.append(k.Break(self.line(node)))
             case c_ast.Break() | c_ast.Continue() | c_ast.Return() | c_ast.Goto() | c_ast.Switch():
                 raise self.refusal(node, f"a kernel cannot have this `{type(node).__name__.lower()}`")
@@ -91,9 +103,20 @@ class Statements(Expressions):
             if seen and (value := see_through(self.values, variable, node.init)):
                 context.meanings[variable] = Temporary(value, None)
                 return
-            symbol = context.meanings[variable] = self.storage.declare(variable.name, variable.type)
+            ctype = self._of_fixed_length(node, variable.type)
+            symbol = context.meanings[variable] = self.storage.declare(variable.name, ctype)
         if node.init is not None:
             self._initialise(node, symbol, (), variable.type, node.init, self)
+
+    def _of_fixed_length(self, node: AST, ctype: CType) -> CType:
+        """On a GPU an array of variable length gets the longest, and the caller checks that it is enough."""
+        varies = ctype.kind == "array" and ctype.count is None and getattr(node.type, "dim", None)
+        if not (varies and self.storage.for_gpu):
+            return ctype
+        if (length := polynomial(self.value(node.type.dim))) is None:
+            return ctype
+        self.context.require(-length + _LONGEST, node)
+        return array_of(ctype.element, _LONGEST)
 
     def _initialise(
         self, node: AST, symbol: Symbol, path: tuple[Step, ...], ctype: CType, given: AST, reader: Expressions
@@ -134,7 +157,7 @@ class Statements(Expressions):
         """In a helper, what follows a `return` moves into the arms that do not take it."""
         context, definitions = self.context, self.context.definitions
         for at, node in enumerate(nodes):
-            if context.call is None:
+            if context.call is None or self._breaks:
                 self.statement(node)
                 continue
             if not may_return(node):
@@ -148,39 +171,84 @@ class Statements(Expressions):
             context.definitions = {}
             if isinstance(node, c_ast.If):
                 self._if(node, [node.iftrue, *rest], [node.iffalse, *rest][node.iffalse is None :], result)
-            elif result is not None and node.expr is not None:
-                self.assign(node, result, self.value(node.expr))
-            elif node.expr is not None:
-                self.statement(node.expr)
+            elif isinstance(node, LOOPS):
+                self._returning_loop(node, rest, result)
+            else:
+                self._return(node, result)
             break
         context.definitions = definitions
+
+    def _return(self, node: AST, result: k.Variable | None) -> None:
+        if result is not None and node.expr is not None:
+            self.assign(node, result, self.value(node.expr))
+        elif node.expr is not None:
+            self.statement(node.expr)
+
+    def _returning_loop(self, node: AST, rest: Sequence[AST], result: k.Variable | None) -> None:
+        returned = self.storage.temporary("returned", INT)
+        self._result, self._returned = result, returned
+        self._set(node, returned, 0)
+        self._repeat(node)
+        with self.perhaps(None, True) as after:
+            self._sequence(rest, result)
+        self.out.append(k.If(self.line(node), k.Operation("!", (returned,), INT), tuple(after)))
+
+    def _set(self, node: AST, flag: k.Variable | None, value: int) -> None:
+        if flag:
+            self.out.append(k.Assign(self.line(node), flag, k.Constant(value, INT)))
+
+    def _leave_if(self, node: AST, test: k.Expression) -> None:
+        self.out.append(k.If(self.line(node), test, (k.Break(self.line(node)),)))
 
     def _repeat(self, node: AST) -> None:
         if getattr(node, "init", None) is not None:
             self.statement(node.init)
         with self.perhaps(None, True) as body, self._in_loop():
             if isinstance(node, c_ast.DoWhile):
-                self.statement(node.stmt)
+                self._iteration(node)
             if node.cond is not None:
-                leave = k.Operation("!", (self.value(node.cond),), INT)
-                self.out.append(k.If(self.line(node), leave, (k.Break(self.line(node)),)))
-            for part in () if isinstance(node, c_ast.DoWhile) else (node.stmt, getattr(node, "next", None)):
-                if part is not None:
-                    self.statement(part)
+                self._leave_if(node, k.Operation("!", (self.value(node.cond),), INT))
+            if not isinstance(node, c_ast.DoWhile):
+                self._iteration(node)
+            if getattr(node, "next", None) is not None:
+                self.statement(node.next)
         self.out.append(k.Repeat(self.line(node), tuple(body)))
+        if self._breaks and self._returned and may_return(node):
+            self._leave_if(node, self._returned)
+
+    def _iteration(self, loop: AST) -> None:
+        """A body with a `continue` becomes a loop that runs once, which that can leave."""
+        if not (self.storage.for_gpu and _continues(loop.stmt)):
+            self.statement(loop.stmt)
+            return
+        left = self._left = self.storage.temporary("left", INT)
+        self._set(loop, left, 0)
+        with self.perhaps(None, True) as body:
+            self.statement(loop.stmt)
+        self._left = None
+        self.out.append(k.Repeat(self.line(loop), (*body, k.Break(self.line(loop)))))
+        self._leave_if(loop, left)
+        if self._returned and may_return(loop):
+            self._leave_if(loop, self._returned)
 
     @contextmanager
     def _in_loop(self) -> Iterator[None]:
+        left, self._left = self._left, None
         self._breaks += 1
         yield
         self._breaks -= 1
+        self._left = left
 
     def inlined(self, node: AST) -> k.Expression | None:
         """The analysis takes a helper that reads no memory for a plain function, and so must this."""
         mark = self.context.mark()
         literal = self.literal or self.context.purity.of_call(self.function, node) == frozenset()
         values = self.values.calls.enter(node)
-        if values is None or values.context.call is None:
+        if (
+            values is None
+            or values.context.call is None
+            or (self.context.for_gpu and not self.storage.for_gpu)
+        ):
             name = getattr(node.name, "name", None)
             called = f"`{name}`" if isinstance(name, str) else "a function through a pointer"
             remedy = "inline it, or make it a short static function with no loop"
@@ -223,6 +291,11 @@ class Statements(Expressions):
         if ctype.count is None or ctype.count > _MAX_MEMBERS:
             raise self.refusal(node, "it initialises or copies a large array")
         return [(Poly.of(at), ctype.element) for at in range(ctype.count)]
+
+
+def _continues(node: AST) -> bool:
+    """Whether it has a `continue` of the loop around it."""
+    return isinstance(node, c_ast.Continue) or (not isinstance(node, LOOPS) and any(map(_continues, node)))
 
 
 def _folded(out: list[k.Node], start: int, result: k.Variable) -> k.Expression:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import NamedTuple
 
 from loopwright.frontend.kernels.names import KernelNames
 from loopwright.frontend.source import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir.binding import Member
 from loopwright.ir.memory import Base, PathStep
 from loopwright.ir.nest import Nest, Range
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
@@ -44,12 +47,21 @@ class Shared:
     symbol: Symbol
     touches: list[tuple[Touch, Sequence[Poly] | None]] = field(default_factory=list)  # with the subscripts
     width: Symbol | None = None  # of a table of rows, once they are laid end to end
+    member: Member | None = None  # it is this part of each struct, and its subscripts count structs
+
+    @property
+    def written(self) -> bool:
+        return any(touch.writes for touch, _ in self.touches)
 
 
 class Storage:
     """The kernel is first built in the nest's counters and parameters; `renamed` then gives its own."""
 
-    def __init__(self, nest: Nest, parameters: dict[str, Symbol], reports_errors: bool) -> None:
+    def __init__(
+        self, nest: Nest, parameters: dict[str, Symbol], reports_errors: bool, for_gpu: bool
+    ) -> None:
+        self.for_gpu = for_gpu
+        self.passed_from: dict[str, Base] = {}  # where each passed scalar lies
         self.reports_errors = reports_errors  # of the maths library, in an array of the caller's
         self.errors: Symbol | None = None  # that array, once a call needs it
         self.names, self._parameters = KernelNames(), parameters
@@ -109,7 +121,10 @@ class Storage:
         written = any(a.writes and a.base == base and _nested(prefix, a.path) for a in self._accesses)
         if ctype.is_number and not written:
             symbol = self._parameters.get(text) or Symbol(text, text, ctype, "parameter")
+            self.passed_from[text] = base
             return k.Variable(self.passed.setdefault(text, symbol))
+        if self.for_gpu and base.kind != "rows" and (split := _split(ctype, path[len(prefix) :])):
+            return self._in_member(base, prefix, path[len(prefix) :], split, touch)
         element = _number(ctype.element.element if base.kind == "rows" else _leaf(ctype, touch), touch)
         if (base, prefix) not in self.shared:
             name = self.names.fresh(text.replace("[0]", ""))
@@ -124,12 +139,53 @@ class Storage:
 
     def _in_rows(self, shared: Shared, path: Sequence[Step], touch: Touch) -> k.Element:
         row, column = path
-        if not (isinstance(row, Poly) and isinstance(column, Poly)):
-            raise unbounded(touch)
+        assert not isinstance(row, str)
+        assert not isinstance(column, str)
         if shared.width is None:
             shared.width = Symbol(f"{shared.text} width", f"{shared.text} width", LONG, "parameter")
-        shared.touches.append((touch, [row, column]))
-        return k.Element(shared.symbol, k.Affine(row * shared.width + column))
+        if isinstance(row, Poly) and isinstance(column, Poly):
+            shared.touches.append((touch, [row, column]))
+            return k.Element(shared.symbol, k.Affine(row * shared.width + column))
+        if not self.for_gpu:
+            raise unbounded(touch)
+        shared.touches.append((touch, None))
+        return k.Element(shared.symbol, _in_grid(_wide(row), Poly.of(shared.width), _wide(column)))
+
+    def _in_member(
+        self, base: Base, prefix: Prefix, path: Sequence[Step], split: "_Split", touch: Touch
+    ) -> k.Element:
+        """Structs whose fields differ in type are taken apart, and each field becomes an array."""
+        text, ctype = _followed(base, prefix)
+        key, field_path = (base, (*prefix, *[None] * split.depth, *split.names)), ".".join(split.names)
+        first = f"{text}{'[0]' * split.depth}.{field_path}"
+        if key not in self.shared:
+            name, count = (
+                self.names.fresh(f"{text} {field_path}"),
+                self._size(first, split.type, touch).constant,
+            )
+            if count is None:
+                raise Refusal(touch.line, f"the struct in `{touch.text}` holds a large array")
+            symbol = Symbol(
+                name, name, pointer_to(_number(_leaf(split.type, touch, False), touch)), "parameter"
+            )
+            member = Member(f"(&{text}{'[0]' * split.depth})", field_path, count, split.type.is_number)
+            self.shared[key] = Shared(base, text, _counted(ctype, split.depth), symbol, member=member)
+        shared = self.shared[key]
+        struct = self._index(text, shared.type, path[: split.depth], touch)
+        shared.touches.append((touch, [struct.poly] if isinstance(struct, k.Affine) else None))
+        return k.Element(shared.symbol, self._within(struct, first, path, split, touch))
+
+    def _within(
+        self, struct: k.Expression, text: str | None, path: Sequence[Step], split: "_Split", touch: Touch
+    ) -> k.Expression:
+        """The index in a field's own array, given the number of the struct."""
+        if split.type.is_number:
+            return struct
+        inner = self._index(text, split.type, path[split.depth + len(split.names) :], touch)
+        size = self._size(text, split.type, touch)
+        if isinstance(struct, k.Affine) and isinstance(inner, k.Affine):
+            return k.Affine(struct.poly * size + inner.poly)
+        return _in_grid(struct, size, inner)
 
     def _local(
         self, variable: Symbol, path: Sequence[Step], known: Prefix, touch: Touch
@@ -138,13 +194,21 @@ class Storage:
         count = next((at for at, step in enumerate(known) if not isinstance(step, str)), len(known))
         text, ctype = _followed(Base("local", "", variable.name, variable.type), known[:count])
         key = id(self._owners[variable]), variable, known[:count]
+        if self.for_gpu and (split := _split(ctype, path[count:])):
+            key, structs = (
+                (*key[:2], (*key[2], *[None] * split.depth, *split.names)),
+                _counted(ctype, split.depth),
+            )
+            if key not in self._locals:
+                total = self._size(None, structs, touch) * self._size(None, split.type, touch)
+                own = _local_array(_number(_leaf(split.type, touch, False), touch), total.offset, text, touch)
+                self._locals[key] = self._new_local(f"{text} {split.names[-1]}", own, self._owners[variable])
+            struct = self._index(None, structs, path[count : count + split.depth], touch)
+            return k.Element(self._locals[key], self._within(struct, None, path[count:], split, touch))
         if key not in self._locals:
             own = element = _number(_leaf(ctype, touch), touch)
             if not ctype.is_number:
-                length = self._size(None, ctype, touch).offset
-                if length * element.size > _MAX_LOCAL_BYTES:
-                    raise Refusal(touch.line, f"the local array `{for_display(text)}` is too large")
-                own = array_of(element, length)
+                own = _local_array(element, self._size(None, ctype, touch).offset, text, touch)
             self._locals[key] = self._new_local(text, own, self._owners[variable])
         home = self._locals[key]
         if ctype.is_number:
@@ -173,7 +237,7 @@ class Storage:
             if isinstance(step, Poly):
                 known += step * stride
             else:
-                wide = step if step.type == LONG else k.Cast(step, LONG)
+                wide = _wide(step)
                 terms.append(wide if stride == ONE else k.Operation("*", (wide, k.Affine(stride)), LONG))
         index, *others = [k.Affine(known)] * (known != ZERO or not terms) + terms
         for term in others:
@@ -211,6 +275,52 @@ class Storage:
             self.tests[f"{measured} == (unsigned long){named.name}"] = None
         name = f"(long)({measured})"
         return Poly.of(named or self._parameters.setdefault(name, Symbol(name, name, LONG, "parameter")))
+
+
+class _Split(NamedTuple):
+    """A path into an array of structs whose fields differ in type."""
+
+    depth: int  # subscripts before the first field
+    names: tuple[str, ...]
+    type: CType  # of the last of those fields
+
+
+def _split(ctype: CType, path: Sequence[Step]) -> _Split | None:
+    depth = next((at for at, step in enumerate(path) if isinstance(step, str)), 0)
+    for _ in range(depth):
+        ctype = ctype.element
+    if not depth or len(_leaves(ctype)) == 1:
+        return None
+    names = tuple(takewhile(lambda step: isinstance(step, str), path[depth:]))
+    fields = tuple(name for name in names if isinstance(name, str))
+    for name in fields:
+        ctype = ctype.fields[name]
+    return None if any(name.startswith("<") for name in fields) else _Split(depth, fields, ctype)
+
+
+def _leaves(ctype: CType) -> set[CType]:
+    inner = ctype.innermost
+    return set().union(*map(_leaves, inner.fields.values())) if inner.kind == "struct" else {inner}
+
+
+def _counted(ctype: CType, depth: int) -> CType:
+    """The same array with a number in the place of each struct, so that its sizes count structs."""
+    return replace(ctype, target=_counted(ctype.element, depth - 1)) if depth else INT
+
+
+def _local_array(element: CType, length: int, text: str, touch: Touch) -> CType:
+    if length * element.size > _MAX_LOCAL_BYTES:
+        raise Refusal(touch.line, f"the local array `{for_display(text)}` is too large")
+    return array_of(element, length)
+
+
+def _wide(step: Poly | k.Expression) -> k.Expression:
+    return k.Affine(step) if isinstance(step, Poly) else step if step.type == LONG else k.Cast(step, LONG)
+
+
+def _in_grid(row: k.Expression, width: Poly, column: k.Expression) -> k.Expression:
+    """`k.row_and_column` takes it apart again."""
+    return k.Operation("+", (k.Operation("*", (row, k.Affine(width)), LONG), column), LONG)
 
 
 def unbounded(touch: Touch) -> Refusal:

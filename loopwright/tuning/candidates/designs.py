@@ -37,16 +37,20 @@ from loopwright.tuning.porting.outcome import (
 )
 from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.porting.sizing import Sized, sized
+from loopwright.tuning.request import GPUS
 from loopwright.tuning.result import Guarantee, LoopReport, Measurement
 from loopwright.tuning.subjects import Subject
 
 _SIMULATING = 0.4  # of the time; the rest is for the figures of the designs that pass
 
 
-def portable(subject: Subject, name: str, platform: Platform) -> list[Binding]:
-    """The forms that the platform takes. Raises the Refusal of the first where there is none."""
+def portable(subject: Subject, name: str, platform: Platform, plain: bool = False) -> list[Binding]:
+    """The forms that the platform takes. Raises the Refusal of the first where there is none.
+
+    With `plain`, a GPU gets none of the forms that are only its own, since a rule may give a better one.
+    """
     taken, refusals = [], []
-    for binding in bindings(subject, name):
+    for binding in bindings(subject, name, for_gpu=platform.name in GPUS and not plain):
         guessed = {symbol: 64 for symbol in binding.kernel.scalars if symbol.type.kind == "int"}
         try:
             next(iter(platform.designs(binding.kernel, guessed)))

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from loopwright.frontend.source import for_display
 from loopwright.ir.refusal import Refusal
@@ -27,7 +28,7 @@ from loopwright.tuning.porting.preparing import (
     for_function,
 )
 from loopwright.tuning.porting.stages import Stage
-from loopwright.tuning.request import KINDS, Request
+from loopwright.tuning.request import GPUS, KINDS, Request
 from loopwright.tuning.result import (
     LoopReport,
     Measurement,
@@ -90,8 +91,14 @@ class Prepared:
             if time.monotonic() > deadline:
                 self.notes.append(f"There was no time to look for rules in {name}; --function picks it out.")
                 continue
-            start = Stage(for_function(self.request, name), runner, self._last.lines if self._last else None)
-            self._functions[name] = own = _Function(choose(start, platforms, self._strategy, deadline))
+            staged = partial(Stage, for_function(self.request, name), runner, self._last and self._last.lines)
+            choice = choose(staged(), platforms, self._strategy, deadline)
+            if not choice.gains and request.options.to in GPUS:
+                # Rules come first, since what they make affine needs no inspection at run time.
+                if not any(map((start := staged(for_gpu=True)).obstacles, platforms)):
+                    continue
+                choice = choose(start, platforms, self._strategy, deadline)
+            self._functions[name] = own = _Function(choice)
             if own.choice.gains and (tools is None or self._agrees(own, tools)):
                 own.applied, self._last = True, own.choice.furthest
                 self.request = replace(request, source=self._last.request.source)

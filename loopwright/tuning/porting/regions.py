@@ -7,11 +7,14 @@ from contextlib import suppress
 from loopwright.analysis.kernels import bind
 from loopwright.backends.host import call_site
 from loopwright.backends.kernel_c import Dialect, prototype
+from loopwright.ir import tree
 from loopwright.ir.binding import Binding
 from loopwright.ir.kernel import loops
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
+from loopwright.transform.distribute import Distribute
 from loopwright.transform.exposing import exposed
+from loopwright.transform.schedule import apply_step
 from loopwright.tuning.subjects import Subject
 
 
@@ -26,22 +29,30 @@ def entry_name(subject: Subject, platform: str, taken: set[str]) -> str:
     return name
 
 
-def bindings(subject: Subject, name: str) -> Iterator[Binding]:
+def bindings(subject: Subject, name: str, for_gpu: bool = False) -> Iterator[Binding]:
     """The nest with its parallel loops brought outward, and then as it was written. Raises Refusal."""
-    written = _bound_for_every_build(subject.nest, name)
+    written = _bound_for_every_build(subject.nest, name, "", for_gpu)
     steps, nest = exposed(subject.nest)
     if steps.steps:
         with suppress(Refusal):
-            yield _bound_for_every_build(nest, name, str(steps))
+            yield _bound_for_every_build(nest, name, str(steps), for_gpu)
+    if for_gpu and not any(loop.parallel for loop in loops(written.kernel.body)):
+        # A statement that sets the border of each row stands in the way of a wavefront.
+        for loop in (loop for loop in tree.loops(subject.nest.body) if loop.body[1:]):
+            with suppress(Refusal):
+                step = Distribute(loop.label)
+                split = _bound_for_every_build(apply_step(step, subject.nest), name, str(step), for_gpu)
+                if split.kernel.steps != str(step):
+                    written = split
     yield written
 
 
-def _bound_for_every_build(nest: Nest, name: str, steps: str = "") -> Binding:
+def _bound_for_every_build(nest: Nest, name: str, steps: str, for_gpu: bool) -> Binding:
     """A kernel has its types and constants spelled out, so it serves only builds that agree on them."""
-    binding = bind(nest, name, steps)
+    binding = bind(nest, name, steps, for_gpu)
     for build, other in nest.other_builds:
         with in_build(build):
-            if _as_text(bind(other, name, steps)) != _as_text(binding):
+            if _as_text(bind(other, name, steps, for_gpu)) != _as_text(binding):
                 raise differs_between_builds(nest.site.line)
     return binding
 

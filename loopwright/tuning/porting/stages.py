@@ -58,13 +58,18 @@ class Stage:
         lines: Sequence[int] | None = None,
         before: "tuple[Stage, Step] | None" = None,
         read: tuple[Program, list[Found]] | None = None,
+        for_gpu: bool = False,
     ) -> None:
-        """`lines` has the user's number for each line. Raises Refusal or InputError if it cannot be read."""
+        """`lines` has the user's number for each line. Raises Refusal or InputError if it cannot be read.
+
+        With `for_gpu`, what only a GPU's kernel can do is no obstacle.
+        """
+        self._for_gpu: bool = before[0]._for_gpu if before else for_gpu
         self.request, self._runner, self.before = request, runner, before
         self.program = read[0] if read else read_program(request, runner)
         (self.declaration,) = self.program.functions(request.options.function)
         self.lines = lines or range(1, len(request.source.splitlines()) + 2)
-        nests = find_nests(self.program, [self.declaration], None, request.options.reassociate)
+        nests = find_nests(self.program, [self.declaration], None, request.options.reassociate, self._for_gpu)
         self._all = read[1] if read else list(nests)
         loops = next((each.loops for each in self._all if each.loops), None)
         self.code = Code(loops or Loops(self.program, self.declaration))
@@ -116,10 +121,10 @@ class Stage:
             if platform.name == "openmp":
                 check_threadable(subject)
             else:
-                portable(subject, "lw_kernel", platform)
+                portable(subject, "lw_kernel", platform, plain=not self._for_gpu)
         except Refusal as refusal:
             return refusal
-        return None if group_of(platform.name) == "fpga" else _too_narrow(found.nest)
+        return None if self._for_gpu or group_of(platform.name) == "fpga" else _too_narrow(found.nest)
 
     def _lasting(self, found: Found) -> bool:
         """No rule removes a call that has effects and whose body is elsewhere, as a loop that prints has."""

@@ -1,0 +1,118 @@
+"""Runs a sweep in place as wavefronts, so that it has parallel loops.
+
+    for i: for j: S(i, j)    ->    for front: for i: if (front - w * i is a value of j) S(i, front - w * i)
+
+That is legal where every dependence leads to a later front, which the weight `w` is chosen to assure. The
+iterations of one front are then independent. A time loop around the sweep gets a weight too.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from loopwright.analysis.distances import reach
+from loopwright.analysis.slicing import loaded
+from loopwright.frontend.kernels.storage import Storage
+from loopwright.ir import kernel as k
+from loopwright.ir import tree
+from loopwright.ir.memory import Access
+from loopwright.ir.nest import Loop, Nest, Range
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.types import INT, LONG
+
+_DEEPEST, _HEAVIEST, _SHORTEST = 4, 64, 17  # loops of a band, a weight, and iterations of a loop
+
+
+def in_fronts(nest: Nest, body: Sequence[k.Node], storage: Storage) -> tuple[tuple[k.Node, ...], list[str]]:
+    """The outermost bands that have no parallel loop within or around them; and a step for each."""
+    sources = {n.label: (n, around) for n, around in tree.walk(nest.body) if isinstance(n, Loop)}
+    done: dict[str, k.For] = {}
+    steps = []
+    for root, around in k.walk(body):
+        if not isinstance(root, k.For) or any(outer.parallel or outer.label in done for outer in around):
+            continue
+        if root.label not in sources or any(_is_wide(loop) and loop.parallel for loop in k.loops([root])):
+            continue
+        band = _band(root, sources.keys())
+        loops, outer = [sources[loop.label][0] for loop in band], sources[root.label][1]
+        if band[1:] and (weights := _weights(nest, loops, outer, root, storage)):
+            done[root.label] = _swept(band, weights)
+            steps.append(f"fronts({','.join([*(loop.label for loop in band), *map(str, weights)])})")
+    return k.transformed(body, lambda n: done.get(n.label, n) if isinstance(n, k.For) else n), steps
+
+
+def _is_wide(loop: k.For) -> bool:
+    return (loop.range.most_trips or _SHORTEST) >= _SHORTEST
+
+
+def _band(root: k.For, known: Collection[str]) -> list[k.For]:
+    """Rectangular loops. Between them there may be scalars that every iteration can work out again."""
+    band: list[k.For] = []
+    loop: k.Node = root
+    changed = {k.symbol_of(node.target) for node, _ in k.walk([root]) if isinstance(node, k.Assign)}
+    while isinstance(loop, k.For) and loop.label in known and abs(loop.range.step) == 1:
+        if not loop.range.symbols.isdisjoint(outer.var for outer in band) or (band and not _is_wide(loop)):
+            break
+        band.append(loop)
+        if not loop.body or len(band) == _DEEPEST:
+            break
+        *leading, loop = loop.body
+        own = {local for local in band[-1].locals if local.type.is_number}
+        theirs = {local for outer in band for local in outer.locals}
+        later = {k.symbol_of(node.target) for node, _ in k.walk([loop]) if isinstance(node, k.Assign)}
+        plain = all(isinstance(node, k.Assign) and k.symbol_of(node.target) in own for node in leading)
+        if not plain or (loaded(leading) - theirs) & changed or later & theirs:
+            break
+    return band
+
+
+def _position(bounds: Range) -> Poly:
+    return bounds.travelled * bounds.sign
+
+
+def _weights(
+    nest: Nest, band: Sequence[Loop], around: Sequence[Loop], root: k.For, storage: Storage
+) -> list[int] | None:
+    """From the inside out, each the least that puts what its loop carries on a later front."""
+    reduced = {reduction.symbol for reduction in root.reductions}
+    repeated = {local for loop in band for local in loop.locals}
+
+    def is_free(access: Access) -> bool:
+        homes = storage.homes(access.base, access.path)
+        return access.base.symbol in repeated or (bool(homes) and reduced.issuperset(homes))
+
+    weights, front = [1], _position(band[-1].range)
+    for depth in reversed(range(len(band) - 1)):
+        inner = band[depth + 1], front
+        back = reach(nest, (*around, *band[:depth]), inner, inner, band[depth], is_free).distance
+        if back == math.inf or back >= _HEAVIEST:
+            return None
+        weights.insert(0, int(max(back, -1)) + 1)
+        front += _position(band[depth].range) * weights[0]
+    return weights
+
+
+def _swept(band: Sequence[k.For], weights: Sequence[int]) -> k.For:
+    root, (*shared, solved) = band[0], band
+    front = Symbol(f"@{root.label} front", "front", LONG, "iterator")
+    rest, last = Poly.of(front), solved.range.span
+    for loop, weight in zip(shared, weights, strict=False):
+        rest, last = rest - _position(loop.range) * weight, last + loop.range.span * weight
+
+    def counted(old: k.Expression) -> k.Expression:
+        return k.Affine(Poly.of(solved.var), old.type) if old == k.Variable(solved.var) else old
+
+    body = k.rewritten([*(node for loop in shared for node in loop.body[:-1]), *solved.body], counted)
+    body = k.substituted(body, {solved.var: solved.range.first + rest * solved.range.sign})
+    ends = (
+        k.Operation(">=", (k.Affine(gap), k.Affine(ZERO)), INT) for gap in (rest, solved.range.span - rest)
+    )
+    nodes: tuple[k.Node, ...] = (k.If(solved.line, k.Operation("&&", tuple(ends), INT), body),)
+    variables = tuple(local for loop in band for local in loop.locals)
+    reduced = frozenset(reduction.symbol for reduction in root.reductions)
+    for loop in reversed(shared):
+        own = variables if loop is shared[-1] else ()
+        nodes = (k.For(loop.label, loop.line, loop.range, nodes, own, reduced, root.reductions),)
+    return replace(
+        root, label=f"{root.label}.front", range=Range(front, ZERO, last, 1), body=nodes, locals=()
+    )

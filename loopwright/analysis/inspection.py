@@ -1,0 +1,178 @@
+"""Plans the pass on the host that finds the extents which only the data knows, as those of sparse rows."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+
+from loopwright.analysis.footprints import view_of
+from loopwright.analysis.slicing import loaded, slice_of
+from loopwright.frontend.kernels.storage import Shared, Storage
+from loopwright.frontend.source import for_display
+from loopwright.ir import kernel as k
+from loopwright.ir.binding import Argument, Inspected, Inspection
+from loopwright.ir.counting import step_of
+from loopwright.ir.memory import Base, Extent
+from loopwright.ir.nest import Nest
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.types import LONG
+
+Rising = Mapping[str, tuple[Symbol, ...]]
+
+
+def with_rising_rows(
+    body: Sequence[k.Node], storage: Storage, obstacles: Mapping[str, frozenset[Symbol]]
+) -> tuple[tuple[k.Node, ...], Rising]:
+    """Frees a loop whose iterations each walk along a stretch of an array, as `value[e] *= s[r]` does.
+
+    The inspection then checks that each stretch lies above the one before. `obstacles` has the arrays
+    through which each loop's iterations may depend.
+    """
+    flat = {each.symbol for each in storage.shared.values() if not each.width and not each.member}
+    rising: dict[str, tuple[Symbol, ...]] = {}
+    for loop, around in k.walk(body):
+        if not isinstance(loop, k.For) or any(outer.parallel or outer.label in rising for outer in around):
+            continue
+        # Updates of any order are no help where a device has no atomic instruction for them.
+        histograms = (each for each in loop.reductions if each.place is None)
+        slow = {
+            each.symbol for each in histograms if not k.has_atomic(each.operator, each.symbol.type.element)
+        }
+        arrays = obstacles[loop.label] | slow if loop.label in obstacles else None
+        if not arrays or not arrays <= flat or any(inner.parallel for inner in k.loops(loop.body)):
+            continue
+        touched = (e for e in k.expressions(loop.body) if isinstance(e, k.Element) and e.array in arrays)
+        if all(_walks(element, loop) for element in touched):
+            rising[loop.label] = tuple(sorted(arrays, key=lambda symbol: symbol.key))
+
+    def freed(node: k.Node) -> k.Node:
+        if not (isinstance(node, k.For) and node.label in rising):
+            return node
+        carries = node.carries - {*rising[node.label]}
+        sums = tuple(each for each in node.reductions if each.symbol in carries)
+        return replace(node, carries=carries, reductions=sums, obstacle=None)
+
+    return k.transformed(body, freed), rising
+
+
+def _walks(element: k.Element, loop: k.For) -> bool:
+    """Whether an irregular loop steps its subscript along, from a start that depends on `loop`."""
+    assignments = [node for node, _ in k.walk(loop.body) if isinstance(node, k.Assign)]
+    stepped = {k.symbol_of(node.target) for node in assignments if step_of(node)}
+    sources = _symbols(element.index)
+    if stepped.isdisjoint(sources) or any(isinstance(part, k.Element) for part in k.parts(element.index)):
+        return False
+    for _ in assignments:
+        sources |= {
+            s for node in assignments if k.symbol_of(node.target) in sources for s in _symbols(node.value)
+        }
+    return loop.var in sources
+
+
+def _symbols(value: k.Expression) -> set[Symbol]:
+    found = {part.symbol for part in k.parts(value) if isinstance(part, k.Variable)}
+    return found.union(*(part.poly.symbols for part in k.parts(value) if isinstance(part, k.Affine)))
+
+
+def inspection_of(
+    nest: Nest,
+    body: Sequence[k.Node],
+    storage: Storage,
+    known: Mapping[Symbol, Argument],
+    rising: Rising,
+    wraps: bool,
+) -> Inspection:
+    """`known` has the arrays whose extents need no inspection. Raises Refusal."""
+    shared = {each.symbol: each for each in storage.shared.values()}
+    ordered = {array for arrays in rising.values() for array in arrays}
+    noted = [s for s, each in shared.items() if s not in known or each.width or s in ordered]
+    plain = [s for s in noted if not (wraps or shared[s].width or shared[s].member or s in ordered)]
+    cut = slice_of(body, noted, plain)
+    _check_runs_first(cut.body, shared, nest.reassociate)
+    names = _Names(nest.site.taken)
+    doubtful = {
+        (a.base, b.base) for pair in nest.assumptions.apart for a, b in (pair, pair[::-1]) if a.rows or b.rows
+    }
+    doubtful |= nest.assumptions.may_alias
+    read = {shared[symbol].base.key for symbol in loaded(cut.body) if symbol in shared}
+    read |= {each.base.key.removesuffix("[]") for each in shared.values() if each.width}
+    arrays = {}
+    for symbol, each in shared.items():
+        argument = _found(each, names, symbol not in cut.loose) if symbol in noted else known[symbol]
+        watched = each.written and any(a == each.base and b.key in read for a, b in doubtful)
+        arrays[symbol] = Inspected(argument, each.written, symbol in noted, each.width, watched)
+    # A table's rows each have an extent, so a loop that moves along them cannot skip any.
+    tables = [(symbol, each.width) for symbol, each in shared.items() if each.width]
+    whole = {*rising, *(loop.label for loop in k.loops(cut.body) if _moves_row(loop, dict(tables)))}
+    spans = _spans(nest, storage, arrays, {base for pair in doubtful for base in pair})
+    ends_only = frozenset() if wraps else cut.ends_only - whole
+    return Inspection(cut.body, arrays, spans, ends_only, cut.once - whole, rising)
+
+
+def _moves_row(loop: k.For, widths: Mapping[Symbol, Symbol]) -> bool:
+    elements = (e for e in k.expressions(loop.body) if isinstance(e, k.Element) and e.array in widths)
+    return any(loop.var in _symbols(k.row_and_column(e, widths[e.array])[0]) for e in elements)
+
+
+def _check_runs_first(body: Sequence[k.Node], shared: Mapping[Symbol, Shared], fuses: bool) -> None:
+    """The host must get the subscripts that the device will, before the device has changed anything."""
+    for node, _ in k.walk(body):
+        for each in k.evaluated(node):
+            if isinstance(each, k.Element) and each.array in shared and shared[each.array].written:
+                cause = f"`{for_display(shared[each.array].text)}`, which the nest changes"
+            elif isinstance(each, k.Call) and each.name in k.ROUNDED_CALLS:
+                cause = f"`{each.name}`, which a device rounds its own way"
+            elif (
+                fuses
+                and each.type.kind == "float"
+                and isinstance(each, k.Operation)
+                and each.operator in "+-*/"
+            ):
+                cause = "floating-point arithmetic, which --reassociate lets a device round its own way"
+            else:
+                continue
+            reason = f"the part of memory that the nest reaches depends on {cause}, so it cannot be copied"
+            raise Refusal(node.line, reason, "clamp the subscript, or give the array a declared size")
+
+
+class _Names:
+    def __init__(self, taken: Collection[str]) -> None:
+        self._taken = set(taken)
+
+    def fresh(self, stem: str) -> str:
+        spellings = (f"{stem}{number or ''}" for number in count())
+        self._taken.add(name := next(each for each in spellings if each not in self._taken))
+        return name
+
+    def pair(self, *stems: str) -> tuple[Poly, Poly]:
+        low, high = (Poly.of(Symbol(name, name, LONG, "parameter")) for name in map(self.fresh, stems))
+        return low, high
+
+
+def _found(shared: Shared, names: _Names, sure: bool) -> Argument:
+    stem, view = shared.symbol.name.rstrip("_"), view_of(shared)
+    elements = names.pair(f"{stem}_low", f"{stem}_high")
+    if not shared.width:
+        return Argument(view.text, Extent(view, elements), sure, member=shared.member)
+    rows = names.pair(f"{stem}_top", f"{stem}_bottom")
+    return Argument(view.text, Extent(view, elements, rows), columns=names.fresh(f"{stem}_columns"))
+
+
+def _spans(
+    nest: Nest, storage: Storage, arrays: Mapping[Symbol, Inspected], doubtful: Collection[Base]
+) -> tuple[tuple[bool, tuple[Extent, ...]], ...]:
+    """All that the nest touches through one pointer or variable counts as one stretch of memory."""
+    parts: dict[Base, dict[tuple[str, Extent], None]] = {}
+    pairs = [(each.base, arrays[each.symbol].argument.extent) for each in storage.shared.values()]
+    beside_tables = (each for pair in nest.assumptions.apart if pair[0].rows or pair[1].rows for each in pair)
+    pairs += [(extent.base, extent) for extent in (*beside_tables, *nest.assumptions.unguarded)]
+    passed = ((text, base) for text, base in storage.passed_from.items() if base in doubtful)
+    pairs += [(base, Extent(Base("object", text, text), None)) for text, base in passed]
+    for base, extent in pairs:
+        parts.setdefault(base, {})[extent.base.text, extent] = None
+    if lost := sorted(base.text for base in doubtful if base not in parts):
+        reason = f"`{for_display(lost[0])}` may overlap what the nest writes, which cannot be checked"
+        raise Refusal(nest.site.line, reason, "declare the pointers as `restrict` parameters")
+    written = {each.base for each in storage.shared.values() if each.written}
+    flat = ((base, own) for base, own in parts.items() if base.kind != "rows")
+    return tuple((base in written, tuple(extent for _, extent in own)) for base, own in flat)

@@ -1,0 +1,139 @@
+"""Cuts a kernel down to what decides which elements of some arrays it accesses.
+
+    for r: for e in first[r]..first[r + 1]:          for r: for e in first[r]..first[r + 1]:
+        y[r] += value[e] * x[column[e]]        ->        note value[e], column[e], x[column[e]]
+
+A slice loads only what the original loads, in the same order. A note is an assignment to the element.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from loopwright.ir import kernel as k
+from loopwright.ir.counting import as_counted
+from loopwright.ir.poly import Symbol
+from loopwright.ir.types import INT
+
+_NOTHING = k.Constant(0, INT)
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    body: tuple[k.Node, ...]
+    loose: frozenset[Symbol]  # arrays of which it also notes elements that an early exit spares
+    once: frozenset[str]  # loops whose every iteration notes the same elements
+    ends_only: frozenset[str]  # loops whose first and last iterations note the outermost elements
+
+
+def slice_of(body: Sequence[k.Node], noted: Collection[Symbol], may_be_loose: Collection[Symbol]) -> Slice:
+    needed: set[Symbol] = set()
+    while True:
+        slicer = _Slicer(noted, may_be_loose, needed)
+        nodes = slicer.nodes(body)
+        if (read := {each for each in loaded(nodes) if each.role == "local"}) <= needed:
+            break
+        needed |= read
+    degrees = {loop.label: _degree(loop, noted) for loop in k.loops(nodes)}
+    once, ends = (frozenset(label for label, own in degrees.items() if own == n) for n in (0, 1))
+    return Slice(nodes, frozenset(slicer.loose), once, ends)
+
+
+def loaded(nodes: Iterable[k.Node]) -> set[Symbol]:
+    found = (each for node, _ in k.walk(nodes) for each in k.evaluated(node))
+    return {k.symbol_of(each) for each in found if isinstance(each, k.Variable | k.Element)}
+
+
+class _Slicer:
+    def __init__(
+        self, noted: Collection[Symbol], may_be_loose: Collection[Symbol], needed: set[Symbol]
+    ) -> None:
+        self._noted, self._may_be_loose, self._needed = noted, may_be_loose, needed
+        self.loose: set[Symbol] = set()
+
+    def nodes(self, nodes: Sequence[k.Node]) -> tuple[k.Node, ...]:
+        found: list[k.Node] = []
+        for at, node in enumerate(nodes):
+            match node:
+                case k.Assign():
+                    found += (
+                        note for each in (node.value, node.target) for note in self._notes(node.line, each)
+                    )
+                    found += [replace(node, update=None)] * (k.symbol_of(node.target) in self._needed)
+                case k.If():
+                    found += self._notes(node.line, node.test)
+                    found += _choice(node.line, node.test, self.nodes(node.body), self.nodes(node.otherwise))
+                case k.Break():
+                    found.append(node)
+                case k.Repeat() if at and (whole := self._without_exits(nodes[at - 1], node)):
+                    found.append(whole)
+                case _:
+                    body = self.nodes(node.body)
+                    acts = any(isinstance(each, k.Assign) for each, _ in k.walk(body))
+                    found += [replace(node, body=body)] * acts
+        return tuple(found)
+
+    def _notes(self, line: int, value: k.Expression) -> Iterator[k.Node]:
+        operands = k.operands(value)
+        if isinstance(value, k.Operation) and value.operator in ("?", "&&", "||"):
+            arms = [tuple(self._notes(line, each)) for each in operands[1:]]
+            arms = [(), *arms] if value.operator == "||" else [*arms, ()]
+            yield from self._notes(line, operands[0])
+            yield from _choice(line, operands[0], arms[0], arms[1])
+            return
+        for operand in operands:
+            yield from self._notes(line, operand)
+        if isinstance(value, k.Element) and value.array in self._noted:
+            yield k.Assign(line, value, _NOTHING)
+
+    def _without_exits(self, start: k.Node, loop: k.Repeat) -> k.For | None:
+        """A search as if it never stopped early, since finding out where it stops is all of its work."""
+        if not isinstance(start, k.Assign) or k.symbol_of(start.target) in self._needed:
+            return None
+        counted = as_counted(start, loop, f"{k.symbol_of(start.target).name}.{id(loop)}")
+        if counted is None or any(isinstance(each, k.Repeat) for each, _ in k.walk(counted.body)):
+            return None
+        body = self.nodes(
+            k.transformed(counted.body, lambda node: None if isinstance(node, k.Break) else node)
+        )
+        assigned = {k.symbol_of(each.target) for each, _ in k.walk(body) if isinstance(each, k.Assign)}
+        divides = any(isinstance(e, k.Operation) and e.operator in "/%" for e in k.expressions(body))
+        if not body or loaded(body) or divides or not assigned <= {*self._may_be_loose}:
+            return None
+        self.loose |= assigned
+        return replace(counted, body=body)
+
+
+def _choice(line: int, test: k.Expression, yes: tuple[k.Node, ...], no: tuple[k.Node, ...]) -> list[k.Node]:
+    return [k.If(line, test, yes, no)] if yes or no else []
+
+
+def _degree(loop: k.For, noted: Collection[Symbol]) -> int:
+    """0 if the counter decides nothing, 1 if it only moves the noted elements linearly, and otherwise 2."""
+    own = {local for each in k.loops([loop]) for local in each.locals}
+    highest = 0
+    for node, _ in k.walk(loop.body):
+        if isinstance(node, k.Assign) and k.symbol_of(node.target) in noted:
+            highest = max(highest, *(_degree_in(index, loop.var) for index in k.operands(node.target)))
+        elif (
+            (isinstance(node, k.Assign) and k.symbol_of(node.target) not in own)
+            or (isinstance(node, k.For) and loop.var in node.range.symbols)
+            or any(_degree_in(each, loop.var) for each in k.evaluated(node))
+        ):
+            return 2
+    return highest
+
+
+def _degree_in(value: k.Expression, counter: Symbol) -> int:
+    if isinstance(value, k.Affine):
+        return 0 if counter not in value.poly.symbols else 2 if value.poly.coefficient(counter) is None else 1
+    degrees = [_degree_in(each, counter) for each in k.operands(value)]
+    match value:
+        case k.Variable():
+            return int(value.symbol is counter)
+        case k.Operation("+" | "-" | "*") if value.type.kind == "int" and value.type.signed:
+            return min(sum(degrees), 2) if value.operator == "*" else max(degrees)
+        case k.Cast(operand) if value.type.kind == operand.type.kind == "int" and value.type.holds(
+            operand.type
+        ):
+            return degrees[0]
+    return 2 if any(degrees) else 0

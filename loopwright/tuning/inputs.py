@@ -24,7 +24,7 @@ _SLICE = 1 / 200
 _SLOWEST_CALL = 1 / 25  # beyond it, too few variants could be measured
 _ROOMY = 0.5  # of that: what a slice may take, to stay in the whole call's level of memory
 _CHOSEN_CALL = 1 / 100  # chosen sizes shrink until a call takes no more
-_LONGEST_WHOLE = 0.4  # of the job's budget: a slower call is not confirmed whole
+_LONGEST_WHOLE = 0.4  # of the job's budget: a slower call is not checked whole
 _ATTEMPTS = 3
 _AMPLE = 20.0  # seconds for a nest; with fewer, chosen sizes are smaller
 _PLENTY = 240.0  # and with more, slices are no longer
@@ -235,11 +235,11 @@ class Inputs:
         self._subject.unseen_seconds = max(cost - sum(call.shape.each for call in calls), 0)
         if cost > _LONGEST_WHOLE * budget:
             return (
-                f"; measured only on {how}, since a whole call takes about {cost:.2g} s"
-                f" (--budget {math.ceil(1.5 * cost / _LONGEST_WHOLE)} would confirm it whole)"
+                f"; searched and checked only on {how}, since a whole call takes about {cost:.2g} s"
+                f" (--budget {math.ceil(1.5 * cost / _LONGEST_WHOLE)} would check it whole)"
             )
         self._bench.keep_whole([self._replay(call) for call in calls], cost)
-        return f"; searched on {how}, and a winner is confirmed whole"
+        return f"; searched on {how}, and a winner is checked whole"
 
     def _made_up(self) -> Prepared:
         generator, problem, bench = self._subject.generator, self._subject.profile.problem, self._bench

@@ -83,7 +83,7 @@ def test_only_variants_that_stop_at_the_same_iteration_are_timed(prepare, monkey
     filling = "for (int i = 0; i < 200 * 200; i++) d[i / 200][i % 200] = i * 7919 % 1009;"
     main = f"int main(void) {{ static int d[200][3000]; {filling} kernel(200, d); return !d[9][8]; }}"
     bench, subject, origin = prepare(PATHS.replace("void kernel", "static void kernel") + main)
-    assert "slices with the first 8 iterations of k, and a winner is confirmed whole" in origin
+    assert "slices with the first 8 iterations of k, and a winner is checked whole" in origin
     header, text = "for (int k = 0; k < n; k++)", subject.nest.site.text
     swapped = text.replace("j++)", "++j)")
     pairs = text.replace(header, "for (int t = 0; t < n; t += 3) for (int k = t; k < n && k < t + 3; k++)")

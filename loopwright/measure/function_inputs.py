@@ -50,7 +50,7 @@ class FunctionInputs:
         self._words = set(unit.tokens[function.declaration.start : function.declaration.end])
         self._words |= _words_of(reached)
         if ASSEMBLY & self._words:
-            raise Uncallable("it has assembly in it, which must not be given made-up arguments")
+            raise Uncallable("the function holds assembly, which must not be given made-up arguments")
         helpers = [each for root in roots for each in _reached(program, function, root)]
         self._nest_words = set(unit.tokens[self._start : self._end + 1]) | _words_of(helpers)
         self.parameters, self._tracer = parameters_of(function), Tracer(function)

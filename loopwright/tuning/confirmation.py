@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 
 from loopwright.backends.c import Rewrite
 from loopwright.frontend.program import Program
+from loopwright.ir.nest import Nest
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.paired_timing import Comparison, Reading, Run, time_in_turns
 from loopwright.measure.program_runs import Allowance, Claim, ProgramRuns
@@ -45,7 +46,15 @@ class Winner:
 
 
 class Confirmer:
-    def __init__(self, toolchain: Toolchain, program: Program, capturer: Capturer, budget: float) -> None:
+    def __init__(
+        self,
+        toolchain: Toolchain,
+        program: Program,
+        capturer: Capturer,
+        budget: float,
+        nests: Sequence[Nest] = (),
+    ) -> None:
+        self._nests = nests
         self._toolchain, self._program, self._capturer = toolchain, program, capturer
         self._budget = min(budget, _LONG_BUDGET)
         self._runs = ProgramRuns(capturer.launched, program.source) if capturer.launched else None
@@ -110,8 +119,13 @@ class Confirmer:
     def alone(self, winner: Winner, deadline: float) -> None:
         """In its function, within its whole file; where that cannot be called, as a nest by itself."""
         if winner.waiting and not self._program.fragment:
-            with suppress(NoContext, BuildFailed, RunFailed, OutOfTime):
+            try:
                 self._in_function(winner, deadline)
+            except (NoContext, BuildFailed, RunFailed, OutOfTime) as failure:
+                found, problem = winner.subject.found, str(failure) or "there was no time left"
+                self.notes.append(
+                    f"{found.function}, line {found.line}, was not timed in its function: {problem}."
+                )
         if winner.waiting:
             winner.tuned = winner.tuner.confirm(winner.tuned, max(deadline, time.monotonic()))
 
@@ -120,7 +134,9 @@ class Confirmer:
         whole = prepared.bench.whole
         recipe = Recipe(tuple(subject.profile.calls)) if whole else prepared.recipe
         stop = max(deadline, time.monotonic()) + max(2 * WHOLE_LIMIT * budget * bool(whole), _SETTING_UP)
-        with closing(function_runs(self._toolchain, self._program, subject, recipe, stop)) as runs:
+        with closing(
+            function_runs(self._toolchain, self._program, subject, recipe, stop, self._nests)
+        ) as runs:
             original = runs.runner(Rewrite.unchanged(subject.nest.site), stop)
             while rewrite := winner.waiting:
                 patched = runs.runner(rewrite, stop)

@@ -114,7 +114,7 @@ class FunctionRuns:
         )
         reading = self._clocks.read().readings[0]
         if reading is None:
-            raise RunFailed("crashed", "its function did not get through the nest")
+            raise RunFailed("crashed", "the function did not get through the nest")
         return reading
 
 
@@ -145,9 +145,9 @@ def function_runs(
     except Uncallable as failure:
         raise NoContext(str(failure)) from None
     except Refusal as refusal:
-        raise NoContext(f"a function that it calls cannot be read: {refusal.reason}") from None
+        raise NoContext(f"a helper cannot be read: {refusal.reason}") from None
     except BuildFailed as failure:
-        raise NoContext(f"a call of it does not build: {failure}") from None
+        raise NoContext(f"a call of the function does not build: {failure}") from None
 
 
 class _SetUp:
@@ -175,7 +175,9 @@ class _SetUp:
             raise NoContext("it is a bare loop" if program.fragment else "it is in `main`")
         calls: Sequence[Call | None] = self._recipe.calls or [None]
         if self._recipe.calls and self._depends_on_data and (name := self._computed_before()):
-            raise NoContext(f"its time depends on `{name}`, which its function computes from other data")
+            raise NoContext(
+                f"the nest's time depends on `{name}`, which the function computes from other data"
+            )
         timed = [self._timed_sizes(call) for call in calls]
         shared = {
             name: size for name, size in timed[0].items() if all(each.get(name) == size for each in timed)
@@ -249,7 +251,7 @@ class _SetUp:
                 if not reason:
                     return _Process(harness, notes.get("kilobytes", 0), harness.seconds["timed"])
             except RunFailed as failure:
-                reason = f"its function fails on made-up arguments: {failure.detail}"
+                reason = f"the function fails on made-up arguments: {failure.detail}"
                 if failure.status == "timeout":  # only fewer steps are worth one more wait
                     slow = _FEW if slow == math.inf else -math.inf
             except BaseException:
@@ -293,22 +295,20 @@ class _SetUp:
     def _difference(self, call: Call | None, attempt: _Attempt, notes: Mapping[str, float]) -> str | None:
         """How the function's run of the nest differs from the search's."""
         if not notes.get("passes"):
-            return "its function does not reach it on made-up arguments"
+            return "the function does not reach the nest on made-up arguments"
         timed = self._timed_sizes(call)
         for at, name in enumerate(self._sizes):
             seen = {notes.get(f"least{at}", math.nan), notes.get(f"most{at}", math.nan)}
             if name in timed and (others := seen - {timed[name]}):
                 shown = for_display(name)
-                return (
-                    f"its function reaches it with {shown}={min(others):.10g}, not {shown}={timed[name]:.10g}"
-                )
+                return f"the function reaches the nest with {shown}={min(others):.10g}, not {shown}={timed[name]:.10g}"
         replayed = not attempt.input.made_up and self._depends_on_data
         steering = self._read_names() if replayed else self._subject.generator.in_headers
         differing = int(notes.get("differing", 0))
         for at, live_in in enumerate(watched(self._subject.outline)):
             if differing >> at & 1 and (live_in.name in steering or (replayed and live_in.type.is_number)):
                 name = for_display(live_in.name)
-                return f"its time depends on `{name}`, which its function gives another value"
+                return f"the nest's time depends on `{name}`, which differs in the function"
         return None
 
     def _read_names(self) -> set[str]:

@@ -79,7 +79,8 @@ class MeasuredJob(Job):
             if capturer.deadline > self._deadline:  # what did not count is no progress either
                 self._started += capturer.deadline - self._deadline
             self._deadline, self.notes = capturer.deadline, self.notes + capturer.notes
-            self._confirmer = Confirmer(toolchain, opened.program, capturer, self._request.options.seconds)
+            seconds, every_nest = self._request.options.seconds, [subject.nest for subject in subjects]
+            self._confirmer = Confirmer(toolchain, opened.program, capturer, seconds, every_nest)
             for subject in subjects:
                 if not subject.parts:
                     self._keep(

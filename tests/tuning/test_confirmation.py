@@ -154,6 +154,14 @@ def test_a_program_that_never_ends_is_timed_on_its_first_calls(timings):
     assert result.loops[0].confirmed_in == "program"
 
 
+def test_a_function_that_cannot_be_called_leaves_the_nests_own_timing_and_says_why(timings):
+    timings(SCREENED, in_context={"": 1.5})
+    result, _ = tuned(request(SCALE.replace("{\n", "{\n    if (n > 9) return;\n", 1), **CLOSED))
+
+    assert (result.speedup, result.loops[0].confirmed_in) == (pytest.approx(6), "nest")
+    assert any("not timed in its function: the function does not reach the nest" in n for n in result.notes)
+
+
 THREADED = {"mode": "dynamic", "top_k": 8, "threads": 2, "budget": 120, "threshold": 0.01}
 
 

@@ -272,10 +272,10 @@ def test_threads_run_in_a_function_that_asks_for_them(context):
     [
         ("*(volatile int *)8 = 0;", "fails on made-up arguments: it was killed by SIGSEGV"),
         ("for (volatile int go = 1; go;) ;", "fails on made-up arguments: it ran past"),
-        ("if (n > 5) return;", "does not reach it"),
-        ("static int done; if (done++) return;", "does not reach it"),
-        ("n = n / 2;", "reaches it with n=10, not n=20"),
-        ('while (--n > 0 && __builtin_printf("") == 0)', "reaches it with n=1, not n=20"),
+        ("if (n > 5) return;", "does not reach the nest"),
+        ("static int done; if (done++) return;", "does not reach the nest"),
+        ("n = n / 2;", "reaches the nest with n=10, not n=20"),
+        ('while (--n > 0 && __builtin_printf("") == 0)', "reaches the nest with n=1, not n=20"),
         ('__asm__ volatile("nop");', "assembly"),
     ],
 )
@@ -304,7 +304,7 @@ SEARCH = """
 
 def test_a_nest_whose_time_depends_on_its_data_runs_on_the_snapshot_or_not_at_all(context):
     assert context(SEARCH.format(before="")).holds("n == 500 && keys[0] == 499 && keys[499] == 0")
-    with pytest.raises(NoContext, match="depends on `keys`, which its function computes"):
+    with pytest.raises(NoContext, match="depends on `keys`, which the function computes"):
         context(SEARCH.format(before="for (int c = 0; c < n; c++) keys[c] = raw[c];"))
 
 

@@ -300,8 +300,8 @@ class _SetUp:
         for at, name in enumerate(self._sizes):
             seen = {notes.get(f"least{at}", math.nan), notes.get(f"most{at}", math.nan)}
             if name in timed and (others := seen - {timed[name]}):
-                shown = for_display(name)
-                return f"the function reaches the nest with {shown}={min(others):.10g}, not {shown}={timed[name]:.10g}"
+                found, wanted = (f"{for_display(name)}={size:.10g}" for size in (min(others), timed[name]))
+                return f"the function reaches the nest with {found}, not {wanted}"
         replayed = not attempt.input.made_up and self._depends_on_data
         steering = self._read_names() if replayed else self._subject.generator.in_headers
         differing = int(notes.get("differing", 0))

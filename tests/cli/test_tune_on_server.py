@@ -79,6 +79,23 @@ def test_a_project_is_captured_here_and_tuned_there(loopwright, client, tmp_path
     assert (tmp_path / "src/kernel.c").read_bytes() != KERNEL.encode("latin-1")
 
 
+def test_the_server_confirms_in_the_function_on_the_uploaded_snapshot(loopwright, client, tmp_path):
+    (tmp_path / "gather.c").write_text("""
+        #include <stdio.h>
+        static void kernel(int n, const int *index, const float *from, float *to) {
+            printf("gathering %d\\n", n);
+            for (int i = 0; i < n; i++) to[i] += from[index[i]];
+        }
+        int index_of[100000];
+        float from[100000], to[100000];
+        int main(void) { kernel(100000, index_of, from, to); return 0; }""")
+    job = json.loads(loopwright("tune", "gather.c", *QUICK, "--threshold", 0.1, "--json").stdout)
+    (stored,) = client.get(job["id"])["loops"]
+
+    assert stored["inputs"].startswith("captured from the program: n=100000")
+    assert stored["confirmed_in"] == "function"
+
+
 def test_reordered_assembly_comes_back_from_the_sandbox(loopwright, client, tmp_path, flags):
     command = ("tune", "src/kernel.c", "--cflags", flags, "--arg", "n=256", *QUICK, "--reorder-instructions")
     job = json.loads(loopwright(*command, "--json", "-o", "out.c").stdout)

@@ -110,7 +110,7 @@ class _Builder:
             arguments.append(Argument(f"&{errors}", Extent(Base("object", errors, errors, INT), None)))
         values, scalars = self._arguments(body, arrays, inspection)
         known = (fact.substitute(values) for fact in facts.known if fact.symbols <= values.keys())
-        body, kept = _without_unused(self._renamed(body, values), variables)
+        body, kept = without_unused(self._renamed(body, values), variables)
         kernel = k.Kernel(
             name, nest.site.line, tuple(scalars),
             tuple(replace(a, low=a.low.substitute(values), high=a.high.substitute(values)) for a in arrays),
@@ -303,7 +303,7 @@ def _reduction(symbol: Symbol, body: Sequence[k.Node], counter: Symbol) -> k.Red
     return k.Reduction(symbol, operator, place if fixed and not others else None)
 
 
-def _without_unused(
+def without_unused(
     body: tuple[k.Node, ...], variables: Sequence[Symbol]
 ) -> tuple[tuple[k.Node, ...], tuple[Symbol, ...]]:
     """Drops the locals that nothing reads, of which compilers would warn, and what assigns them."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.gpu.differences import ABSOLUTE_DIFFERENCE
 from loopwright.backends.gpu.magnitudes import Magnitudes
 from loopwright.backends.gpu.nests import unrolled_size
 from loopwright.backends.kernel_c import INDENT, Dialect, braced, combined
@@ -191,7 +192,7 @@ class OpenCLC(Device):
 
     def function(self, call: k.Call) -> str:
         """Its functions are overloaded, and its `abs` gives an unsigned number."""
-        return f"({call.type.name})abs" if call.name == "abs" else call.name
+        return f"({call.type.name}){call.name}" if call.name in ("abs", ABSOLUTE_DIFFERENCE) else call.name
 
     def _operation(self, operation: k.Operation) -> str:
         first, *others = operation.operands
@@ -209,6 +210,9 @@ class CudaC(Device):
 
     def thread(self, dimension: int) -> str:
         return f"threadIdx.{'xyz'[dimension]}"
+
+    def function(self, call: k.Call) -> str:
+        return "lw_abs_diff" if call.name == ABSOLUTE_DIFFERENCE else super().function(call)
 
     def group(self, dimension: int) -> str:
         return f"lw_block<{self.index_type.name}>(lw_skipped, {dimension})"

@@ -6,6 +6,7 @@ from itertools import count, groupby
 from math import prod
 
 from loopwright.analysis.facts import Facts
+from loopwright.backends.gpu.differences import with_differences
 from loopwright.backends.gpu.expansion import Expansion
 from loopwright.backends.gpu.nests import accesses, at, loaded, named, stored, trips
 from loopwright.backends.gpu.registers import promoted
@@ -94,7 +95,7 @@ def plan_of(kernel: k.Kernel, expansion: Expansion | None = None) -> Plan:
         obstacles = filter(None, map(_obstacle, k.loops(expansion.body)))
         raise next(obstacles, Refusal(kernel.line, "it has no counted loop to share among threads"))
     planner = _Planner(kernel)
-    steps = planner.steps(expansion.body, kernel.locals, ())
+    steps = planner.steps(with_differences(expansion.body), kernel.locals, ())
     scratch = {home: Poly.of(home.type.count or 0) for home in planner.scratch.values()}
     return Plan(kernel, steps, tuple(planner.launches), {**scratch, **expansion.counts}, expansion.steps)
 

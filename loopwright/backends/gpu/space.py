@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice, zip_longest
 from math import gcd, prod
 
@@ -13,6 +14,7 @@ from loopwright.backends.gpu.expansion import expansion_of
 from loopwright.backends.gpu.guesses import for_gpu, for_processor
 from loopwright.backends.gpu.nests import SHORT, accesses
 from loopwright.backends.gpu.plan import Launch, Plan, plan_of, private_bytes
+from loopwright.backends.gpu.time_tiles import time_tiles
 from loopwright.backends.gpu.translation import Language, Settings, design_of
 from loopwright.backends.gpu.windows import can_run
 from loopwright.ir import kernel as k
@@ -23,6 +25,7 @@ _LARGE = 4096  # iterations of a loop whose size is not known
 _MOST_THREADS, _MOST_JAMMED, _MOST_WORK = 512, 128, 1 << 16
 _PRIVATE_BYTES = 1 << 19  # of a block's local arrays, which a processor keeps on one stack
 _OTHER_PLANS = 2  # designs of a plan that is not the likeliest
+_FUSED_STEPS = (2, 3, 1)  # of a stencil, in one launch; the likeliest first
 _GPU_BLOCKS, _CPU_BLOCKS = 112, 16  # the fewest that keep a device busy
 
 
@@ -43,7 +46,9 @@ class Space:
         with suppress(Refusal):
             plans += [plan_of(kernel, expansion)] if expansion else []
         if not plans:
-            return [plan_of(kernel)]
+            plain = plan_of(kernel)
+            fused = [plan_of(kernel, each) for each in map(partial(time_tiles, kernel), _FUSED_STEPS) if each]
+            return [plain, *fused[-1:]] if self.processor else [*fused, plain]
         with suppress(Refusal):
             width = min(prod(self._extents(launch, sizes)) for launch in plans[0].parallel)
             plans.insert(1 if width >= _CPU_BLOCKS else 0, plan_of(kernel))

@@ -118,7 +118,7 @@ def _strides(read: _Read, dense: int) -> list[Poly]:
     extents = {ONE: dense + 1} if dense else {}
     for stride, extent in sorted(positive, key=lambda pair: _magnitude(pair[0])):
         for side in extents:
-            if (ratio := _digits(stride, [side])) and 0 < ratio[0] < extents[side]:
+            if (ratio := digits(stride, [side])) and 0 < ratio[0] < extents[side]:
                 extents[side] += ratio[0] * (extent - 1)
                 break
         else:
@@ -131,7 +131,7 @@ def _magnitude(stride: Poly) -> tuple[int, int]:
     return len(monomial), factor
 
 
-def _digits(distance: Poly, strides: Sequence[Poly]) -> list[int] | None:
+def digits(distance: Poly, strides: Sequence[Poly]) -> list[int] | None:
     """Steps along each stride that add up to the distance."""
     found: list[int] = []
     for stride in reversed(strides):
@@ -146,14 +146,14 @@ _Coordinate = tuple[Poly, int, int]  # with its least and greatest values
 
 def _coordinates(read: _Read, leader: _Read, strides: Sequence[Poly]) -> list[_Coordinate] | None:
     """In the leader's box; None where it lies elsewhere."""
-    start = _digits(read.origin - leader.origin, strides)
+    start = digits(read.origin - leader.origin, strides)
     if read.element.array is not leader.element.array or start is None or any(abs(n) > SHORT for n in start):
         return None
     if {m for m in read.moves if m[1].extent > SHORT} != {m for m in leader.moves if m[1].extent > SHORT}:
         return None
     found = [(Poly.of(digit), digit, digit) for digit in start]
     for stride, sweep in read.moves:
-        if (steps := _digits(stride, strides)) is None:
+        if (steps := digits(stride, strides)) is None:
             return None
         reaches = [step * (sweep.extent - 1) for step in steps]
         found = [

@@ -86,7 +86,10 @@ class _Runs:
 
     def _found(self) -> Iterator[_Window]:
         block, changed, number = self._block, stored(self._body), 0
-        arrays = {array.symbol for array in block.plan.kernel.arrays} - self._device.atomic
+        arrays = {
+            *(array.symbol for array in block.plan.kernel.arrays),
+            *block.plan.scratch,
+        } - self._device.atomic
         tiles = [tile for tile, _ in boxes_of(self._body, self._sweeps, arrays, dense=_INTERLEAVED)]
         for tile in tiles:
             step = (tile.origin.coefficient(self._firsts[0]) or ZERO).constant or 0
@@ -138,7 +141,7 @@ class _Runs:
         return device.either(list(tests), lines, otherwise())
 
     def _run(self) -> list[str]:
-        """A run at the edge of the loops or of an array loads element by element, and stores directly."""
+        """A run at the edge of the loops stores directly. At an array's, it loads element by element."""
         block, device, read = self._block, self._device, loaded(self._body)
         inputs = [window for window in self._windows if not window.written]
         firsts = list(map(Poly.of, self._firsts))
@@ -159,7 +162,21 @@ class _Runs:
             last = combine("min", [first + (self._extents[1] - 1), self._axes[1].last])
             header = device.counting(Range(inner._firsts[1], first, last, 1))
         inputs = [window for window in inner._windows if not window.written]
-        lines = [line for w in inputs for line in (device.declaration(w.home), *inner._gathered(w))]
+        lines = []
+        for window in inputs:
+            tile, loading = window.tile, inner._gathered(window)
+            origin = tile.origin.substitute(
+                {a: Poly.of(b) for a, b in zip(inner._firsts, self._firsts, strict=True)}
+            )
+            if any(
+                (w.tile.array, w.tile.origin, w.width) == (tile.array, origin, window.width)
+                for w in self._windows
+            ):
+                inside = self._block.contains(
+                    tile.array, tile.origin, [(s.stride, s.extent) for s in tile.sides]
+                )
+                loading = device.either(inside, inner._moved(window, False), loading)  # it is aligned too
+            lines += [device.declaration(window.home), *loading]
         lines += inner._unrolled(inputs, guarded=True)
         lines = ["#pragma unroll 1", *braced(header, lines)] if header else lines
         return device.when([device.at_most(Poly.of(self._firsts[0]), self._axes[0].last)], lines)

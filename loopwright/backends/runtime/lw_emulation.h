@@ -158,6 +158,11 @@ static inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t byt
     return memcpy(to, from, bytes), cudaSuccess;
 }
 
+static inline unsigned __sad(int a, int b, unsigned sum)
+{
+    return sum + (a > b ? (unsigned)a - (unsigned)b : (unsigned)b - (unsigned)a);
+}
+
 static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice)
 {
     const unsigned long long bytes = (unsigned long long)high << 32 | low;

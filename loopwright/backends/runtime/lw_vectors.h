@@ -46,4 +46,10 @@ template <int count, typename Element> static __device__ inline void lw_store(El
     *(lw_vector<Element, count> *)LW_ALIGNED(to, count) = vector;
 }
 
+/* One instruction, where `abs(a - b)` is two and keeps nvcc from sharing `a` and `b` among iterations. */
+static __device__ inline int lw_abs_diff(int a, int b)
+{
+    return (int)__sad(a, b, 0);
+}
+
 #endif

@@ -9,8 +9,8 @@ _CPLUSPLUS = """alignas alignof and and_eq asm bitand bitor bool catch class com
 constexpr decltype delete dynamic_cast explicit export false friend mutable namespace new noexcept not not_eq
 nullptr operator or or_eq private protected public reinterpret_cast requires static_assert static_cast std
 template this thread_local throw true try typeid typename using virtual xor xor_eq"""
-_DEVICES = """barrier complex constant dim3 generic global imaginary kernel local max min pipe quad read_only
-read_write select uniform vec_step write_only"""
+_DEVICES = """abs_diff barrier complex constant dim3 generic global imaginary kernel local max min pipe quad
+read_only read_write select uniform vec_step write_only"""
 _LIBRARY = """abort assert calloc errno exit fprintf free labs linux main malloc memcpy memset printf stderr
 stdin stdout unix"""
 _RESERVED = {

@@ -42,7 +42,7 @@ _SPACE = Space("cuda", processor=False)
 
 @dataclass(frozen=True)
 class Case:
-    kind: str  # product, stream or narrow
+    kind: str  # product, stream, steps or narrow
     file: str
     numbers: Mapping[str, float]
     fused: bool = False
@@ -60,6 +60,7 @@ CASES = {
     "threshold": Case("stream", "threshold", {"in_height": 32768, "in_width": 16384, "level": 4}),
     "split_channels": Case("stream", "split_channels", {"count": 3 << 26}),
     "dot": Case("stream", "dot", {"n": 1 << 28}),
+    "diffuse": Case("steps", "diffuse", {"rows": 4096, "columns": 4096, "steps": 50}),
     "similarity_search": Case(
         "narrow", "narrow/similarity_search", {"queries": 256, "items": 2000, "size": 128}
     ),
@@ -159,8 +160,10 @@ class Search:
         return min(self.timed.values(), key=lambda each: median(each[2].kernels))
 
     def untried(self) -> list[Design]:
-        designs: Iterable[Design] = islice(_SPACE.designs(self.kernel, self._sizes), _GUESSES)
-        designs = _SPACE.neighbours(self.best[0], self._sizes) if self.timed else designs
+        most = None if self.case.kind == "steps" else _GUESSES  # its other plans come last
+        designs: Iterable[Design] = islice(_SPACE.designs(self.kernel, self._sizes), most)
+        if self.timed:  # a stencil has many launches, and only the moves of all together are tried
+            designs = islice(_SPACE.neighbours(self.best[0], self._sizes), _GUESSES if most is None else None)
         return [design for design in designs if design.schedule not in self.timed]
 
     def build(self, design: Design) -> Call:
@@ -222,10 +225,16 @@ def report(searches: Sequence[Search], baselines: ctypes.CDLL) -> list[str]:
             moved = sum(array.nbytes for array in search.arrays.values())
             bandwidth = 2 * _COPIED / median(theirs.kernels)
             beside = f"{share * moved / (2 * _COPIED):.0%} of a copy, at {1e-9 * bandwidth:,.0f} GB/s"
+        elif kind == "steps":
+            apart = (call for name, (_, call, _) in search.timed.items() if not name.startswith("fuse"))
+            fused, *others = raced([best, *apart], _SCREENING, search.restore)
+            beside = (
+                f"{min(ratio(each.kernels, fused.kernels) for each in others):.1f}x a launch for each sweep"
+            )
         else:
             gains.append(recorded(search.name) / seconds)
             beside = f"{gains[-1]:,.1f}x the recorded kernel"
-        if kind != "narrow":
+        if kind in ("product", "stream"):
             uploads += ours.uploads
             results = (search.arrays[array.name].nbytes for array in search.kernel.arrays if array.written)
             downloads += ours.downloads if sum(results) >= _LARGE else []

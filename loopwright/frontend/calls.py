@@ -49,7 +49,9 @@ class Calls:
             call=Call(self.values, dict(zip(helper.parameters, arguments, strict=True))),
         )  # fmt: skip
         for parameter, argument in zip(helper.parameters, arguments, strict=True):
-            if not parameter.writes and (value := see_through(self.values, parameter, argument, passed=True)):
+            if not parameter.writes and (
+                value := see_through(self.values, parameter, argument, passed=True, loaded=True)
+            ):
                 inner.meanings[parameter] = Temporary(value, None)
             elif parameter.private and parameter.type.kind == "int":
                 inner.definitions[parameter] = Definition(parameter.declaration, {}, {})

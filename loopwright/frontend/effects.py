@@ -27,11 +27,12 @@ _OWN = "$$"  # the key of a variable that no other statement can see
 
 
 def see_through(
-    values: "Values", variable: Variable, initialiser: AST, passed: bool = False
+    values: "Values", variable: Variable, initialiser: AST, passed: bool = False, loaded: bool = False
 ) -> Value | Place | None:
     """What a variable that is assigned just once stands for, where that is a polynomial or a pointer.
 
-    With `passed`, the variable is a helper's parameter and the initialiser is its argument.
+    With `passed`, the variable is a helper's parameter and the initialiser is its argument. With
+    `loaded`, a GPU's nest may take a pointer's subscripts from data, as in `x + column[e] * width`.
     """
     context = values.context
     if not variable.private or variable in context.demoted:
@@ -44,8 +45,11 @@ def see_through(
         given, wanted = context.function.type_of(initialiser).element, variable.type.element
         place = values.places.pointer(initialiser) if alike(given, wanted, not passed) else None
         lost = ("unknown",) if context.for_gpu else ("unknown", "local")
-        if place and place.base.kind not in lost and None not in place.path and not place.partial:
-            found = place
+        if place and place.base.kind not in lost and not place.partial:
+            unknown = None in place.path
+            found = (
+                place if not unknown else replace(place, reach=None) if loaded and context.for_gpu else None
+            )
     if found is None:
         del context.obligations[pending[0] :], context.loads[pending[1] :]
     return found
@@ -129,7 +133,7 @@ class Effects:
             self._barrier(node, f"`{variable.name}` is volatile, or has an attribute that is not understood")
         if node.init is not None:
             self.value(node.init)
-            if not variable.writes and (value := see_through(self.values, variable, node.init)):
+            if not variable.writes and (value := see_through(self.values, variable, node.init, loaded=True)):
                 self.context.meanings[variable] = Temporary(value, None)
 
     def _repeated(self, node: AST) -> None:

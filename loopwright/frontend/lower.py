@@ -302,6 +302,8 @@ class Lowering:
         if len(variable.writes) == steps and self._temporary(variable, node.init, tokens):
             self.running.start(variable)
             return None
+        if self.context.for_gpu and variable.type.kind == "pointer" and not variable.writes:
+            return self._loaded_pointer(node)
         symbol = self._declare(variable)
         effects, reading = Effects(self.values), self.context.reading(node)
         effects.value(node.init)
@@ -312,6 +314,13 @@ class Lowering:
         uniform, operations = value_type(self.function, node.init, symbol.type), tuple(effects.operations)
         touched = (*effects.accesses, write)
         return Statement(line, text, touched, Local(symbol), operations, comments, uniform, reading)
+
+    def _loaded_pointer(self, node: AST) -> Statement:
+        """Only a kernel is made of it, which keeps the pointer's subscripts. So it has no text."""
+        effects, reading = Effects(self.values), self.context.reading(node)
+        effects.statement(node)
+        line = self.function.unit.line(self.syntax.position(node))
+        return Statement(line, Text(()), tuple(effects.accesses), reading=reading)
 
     def _assigned_temporary(self, node: AST, body: AST) -> bool:
         """`k = i * n + j;` where that is the body's only assignment to a variable of its own."""

@@ -88,6 +88,26 @@ CASES = {
         a.column = LIST(0, 0, 0); kernel(&a, 1, &a.rows); SHOW(&a.rows, 1);""",
         "+-",
     ),
+    "pointers that data has moved": (
+        f"""typedef struct {{ int id; float x; }} P;
+        static float dot(const float *a, int n, float start) {{
+            for (int j = 0; j < n; j++) start += a[j] * j;
+            return start;
+        }}
+        void kernel(int n, const int *first, const int *column, const P *p, float **t, float *x, float *y) {{
+            {LINE} {{
+                int at = first[i];
+                const int *row = column + at;
+                float sum = 0;
+                at = first[i + 1] - at;
+                for (int j = 0; j < at; j++) {{ const P *other = &p[row[j]]; sum += other->x * other->id; }}
+                const float *chosen = t[at % 2];
+                y[i] = sum + chosen[1] + dot(x + at, 3, dot(x + first[i], 2, 0));
+            }} }}""",
+        """float *y = reals(3), *t[] = {reals(2), reals(3) + 1}; P p[] = {{3, 0.5f}, {4, 7}, {-1, 9}};
+        kernel(3, LIST(0, 3, 3, 5), LIST(2, 0, 2, 1, 1), p, t, reals(6), y); SHOW(y, 3);""",
+        "+",
+    ),
     "ragged rows": (
         f"""void kernel(int n, const int *length, float **a, float **b) {{
             {LINE} for (int j = 0; j < length[i]; j++) b[i][j] = b[i][j] * 2 + a[i][length[i] - 1 - j]; }}""",

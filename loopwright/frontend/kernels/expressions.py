@@ -69,6 +69,8 @@ class Expressions(ABC):
         self.storage, self.ranges, self.sums = storage, ranges, sums
         self.out: list[k.Node] = []
         self.aliases: dict[Variable, k.Expression] = {}  # parameters that stand for their arguments
+        # The paths of pointers that data has moved. The nest's own last beyond one statement.
+        self.pointers = {} if self.context.call else storage.moved_pointers
         self.literal = False  # in a helper that the analysis has not read
         self.unequal: tuple[Poly, ...] = ()  # none is zero here
         self.called_at: int | None = None
@@ -349,7 +351,7 @@ class Expressions(ABC):
         if place is None or place.base is UNKNOWN or place.partial or place.punned:
             reason = f"`{self.context.spelling(node)}` is in a union, or behind a pointer that changes"
             raise self.refusal(node, reason, "index a pointer that stays fixed")
-        path = (*self._path(node, place), *within)
+        path = (*self.path(node, place), *within)
         return self.located(node, place.base, path, writes, place.reach)
 
     def located(
@@ -367,29 +369,33 @@ class Expressions(ABC):
         known = self.context.conditions, self.unequal, self.context.certain
         return Touch(self.line(node), for_display(text), writes, self.ranges, *known, reach)
 
-    def _path(self, node: AST, place: Place | None, pointed: bool = False) -> tuple[Step, ...]:
+    def path(self, node: AST, place: Place | None, pointed: bool = False) -> tuple[Step, ...]:
         """The place's path, with the subscripts that the analysis could not read."""
         if place is not None and place.base is not UNKNOWN and None not in place.path:
             return tuple(step for step in place.path if step is not None)
         places, of = self.values.places, self.function.type_of
         pointer, moved, sign = None, None, "+"
+        if pointed and (kept := self.pointers.get(self.function.variables.get(node))):
+            return kept
+        if pointed and isinstance(node, c_ast.UnaryOp) and node.op == "&":
+            return self.path(node.expr, places.place(node.expr))
         if pointed and of(node).kind == "array":
-            return (*self._path(node, places.place(node)), ZERO)
+            return (*self.path(node, places.place(node)), ZERO)
         if pointed and isinstance(node, c_ast.ArrayRef) and place and place.base.kind == "rows":
-            return (*self._path(node, places.place(node)), ZERO)
+            return (*self.path(node, places.place(node)), ZERO)
         if pointed and isinstance(node, c_ast.BinaryOp) and node.op in "+-":
             pointer, moved, sign = node.left, node.right, node.op
         elif not pointed and isinstance(node, c_ast.ArrayRef):
             pointer, moved = node.name, node.subscript
         elif not pointed and isinstance(node, c_ast.UnaryOp):
-            return self._path(node.expr, places.pointer(node.expr), True)
+            return self.path(node.expr, places.pointer(node.expr), True)
         elif not pointed and isinstance(node, c_ast.StructRef) and place is not None:
             through = node.type == "->"
-            outer = self._path(node.name, (places.pointer if through else places.place)(node.name), through)
+            outer = self.path(node.name, (places.pointer if through else places.place)(node.name), through)
             return (*outer, *(step for step in place.path[len(outer) :] if step is not None))
         if pointer is None or not of(pointer).target:
             raise unbounded(self._touch(node, self.context.spelling(node), False))
-        *outer_path, last = self._path(pointer, places.pointer(pointer), True)
+        *outer_path, last = self.path(pointer, places.pointer(pointer), True)
         assert not isinstance(last, str)
         offset = converted(self.value(moved), LONG)
         start = k.Affine(last) if isinstance(last, Poly) else last

@@ -7,7 +7,7 @@ from itertools import count
 
 from pycparser import c_ast
 
-from loopwright.frontend.context import Obligation, Reading, Temporary
+from loopwright.frontend.context import Obligation, Place, Reading, Temporary, Value
 from loopwright.frontend.declarations import Variable
 from loopwright.frontend.effects import see_through
 from loopwright.frontend.helpers import given_values, may_return
@@ -100,13 +100,27 @@ class Statements(Expressions):
         if not (isinstance(symbol, Symbol) and symbol.role == "local" and not symbol.key.startswith("$$")):
             context.meanings[variable] = None
             seen = node.init is not None and not variable.writes and not self.literal
-            if seen and (value := see_through(self.values, variable, node.init)):
+            if seen and (value := see_through(self.values, variable, node.init, loaded=True)):
+                self._keep_subscripts(variable, value, node.init, self)
                 context.meanings[variable] = Temporary(value, None)
                 return
             ctype = self._of_fixed_length(node, variable.type)
             symbol = context.meanings[variable] = self.storage.declare(variable.name, ctype)
         if node.init is not None:
             self._initialise(node, symbol, (), variable.type, node.init, self)
+
+    def _keep_subscripts(
+        self, variable: Variable, value: Value | Place, given: AST, reader: Expressions
+    ) -> None:
+        """Of a pointer that data has moved, as they are where it is set."""
+        if not isinstance(value, Place) or None not in value.path:
+            return
+        steps = list(reader.path(given, value, pointed=True))
+        for at, step in enumerate(steps):
+            if not isinstance(step, Poly | str):
+                steps[at] = kept = self.storage.temporary(variable.name, step.type)
+                self.out.append(k.Assign(reader.line(given), kept, step))
+        self.pointers[variable] = tuple(steps)
 
     def _of_fixed_length(self, node: AST, ctype: CType) -> CType:
         """On a GPU an array of variable length gets the longest, and the caller checks that it is enough."""
@@ -261,7 +275,9 @@ class Statements(Expressions):
         inner.literal, inner.out, inner.called_at = literal, self.out, self.line(node)
         inner.unequal = self.unequal
         for parameter, argument in values.context.call.arguments.items():
-            if not isinstance(values.context.meaning(parameter), Temporary):
+            if isinstance(meaning := values.context.meaning(parameter), Temporary):
+                inner._keep_subscripts(parameter, meaning.value, argument, self)
+            else:
                 inner._pass(node, parameter, argument, self)
         returns = values.function.returns
         result = None

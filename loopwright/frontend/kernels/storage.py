@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
+from loopwright.frontend.declarations import Variable
 from loopwright.frontend.kernels.names import KernelNames
 from loopwright.frontend.source import for_display
 from loopwright.ir import kernel as k
@@ -61,6 +62,7 @@ class Storage:
         self, nest: Nest, parameters: dict[str, Symbol], reports_errors: bool, for_gpu: bool
     ) -> None:
         self.for_gpu = for_gpu
+        self.moved_pointers: dict[Variable | None, tuple[Step, ...]] = {}
         self.passed_from: dict[str, Base] = {}  # where each passed scalar lies
         self.reports_errors = reports_errors  # of the maths library, in an array of the caller's
         self.errors: Symbol | None = None  # that array, once a call needs it

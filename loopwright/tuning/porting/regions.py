@@ -32,6 +32,9 @@ def entry_name(subject: Subject, platform: str, taken: set[str]) -> str:
 def bindings(subject: Subject, name: str, for_gpu: bool = False) -> Iterator[Binding]:
     """The nest with its parallel loops brought outward, and then as it was written. Raises Refusal."""
     written = _bound_for_every_build(subject.nest, name, "", for_gpu)
+    if subject.found.for_gpu:  # a step could part a pointer that data has moved from its uses
+        yield written
+        return
     steps, nest = exposed(subject.nest)
     if steps.steps:
         with suppress(Refusal):

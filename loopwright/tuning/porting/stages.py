@@ -171,7 +171,7 @@ class Stage:
                     yield step, rewritten(self.program.source, [replace(rewrite, analysed=False)])
 
     def _reshapings(self, action: str) -> Iterator[tuple[Nest, Step]]:
-        own = [each for each in self.found if each.node in self._open_loops]
+        own = [each for each in self.found if each.node in self._open_loops and not each.for_gpu]
         for nest in (each.nest for each in own if each.nest):
             if action == Interchange.name:
                 pairs = (pair for band in moves.bands(nest) for pair in pairwise(band))

@@ -140,7 +140,8 @@ def main() -> int:
             continue
         rows[source.stem] = speedups(result)
         how = " | ".join(result["schedules"]) or "the original"
-        report(source.stem, rows[source.stem] | {"claimed": result["claimed"]}, how)
+        claimed = {"claimed": result["claimed"]} if result["claimed"] else {}  # null if nothing was timed
+        report(source.stem, rows[source.stem] | claimed, how)
     if rows:
         best = geometric_mean(
             max([1.0, *(row[name] for name in rivals if name != BLAS)]) for row in rows.values()

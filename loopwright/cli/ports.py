@@ -101,6 +101,8 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
     if loop["recommended"]:
         gain = f" runs at {times(loop['speedup'])} the original's speed" if loop["speedup"] else ""
         out.print(f"  {with_place(loop['recommended'] + gain, loop)}: {loop['reason']}.", style="green")
+        if loop.get("remedy"):
+            out.print(f"  Its speed was not confirmed. To measure it: {loop['remedy']}.", style="yellow")
         for assumption in loop["assumed"]:
             out.print(f"  It assumes that {assumption}.", style="yellow")
     elif loop["reason"]:

@@ -146,7 +146,13 @@ def _measurement_row(measured: _Document) -> Sequence[str]:
 
     figures = measured["figures"] or {}
     time = f"{duration(figures['seconds'])}, {figures['basis']}" if figures.get("seconds") else ""
-    outcome = measured["status"], times(measured["speedup"]), timed_in(measured), time, measured["schedule"]
+    outcome = (
+        measured["status"],
+        times(measured["speedup"]),
+        timed_in(measured) if measured["speedup"] else "",
+        time,
+        measured["schedule"],
+    )
     return (
         measured["job"][:8],
         minute(measured["created"]),

@@ -4,17 +4,15 @@ import hashlib
 import sys
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from loopwright.backends.patch import unified_diff
 from loopwright.cli.parcel import Parcel, pack, runnable_here
-from loopwright.cli.running import Answer
+from loopwright.cli.running import Answer, shown_patch
 from loopwright.client import Client, Job, Refused, Target
 from loopwright.errors import InputError, Unavailable
-from loopwright.frontend.source import for_display
 from loopwright.measure.machine import CPU
 from loopwright.sandbox import private_runner
 from loopwright.service.settings import Settings
@@ -36,7 +34,8 @@ def run_remotely(
     settings: Settings,
 ) -> Answer:
     """Raises InputError as a local job would, and Unavailable for any other failure."""
-    with Client(url, settings.token) as client, private_runner() as runner, runner.scratch() as scratch:
+    with Client(url, settings.token) as client, private_runner() as runner, ExitStack() as folders:
+        scratch = folders.enter_context(runner.scratch())
         kinds = _chosen(client, targets, porting, request.options.to)
         chosen, here = list(kinds), runnable_here(request, runner)
         if porting and request.options.to is None:
@@ -46,7 +45,7 @@ def run_remotely(
         parcel, captured = pack(request, here, runner), None
         if request.options.mode != "static":
             observer.progressed(0, "finding inputs")
-            captured = capture_bundle(here, runner, scratch / "inputs")
+            captured = capture_bundle(here, runner, scratch / "inputs", folders)
         sender = _Sender(client, request.source, parcel, chosen, fresh)
         observer.progressed(0, f"sending it to {client.url}")
         try:
@@ -65,6 +64,10 @@ def run_remotely(
         answer = _answer(client, job, request, parcel)
         for document in answer.children or (answer.document,):
             document["notes"] += captured.private_notes if captured else ()
+        if captured and captured.capturer.launched and answer.document["patch"]:
+            from loopwright.cli.confirming import confirmed_here  # it loads most of the tuner
+
+            return confirmed_here(answer, here, captured, runner, observer)
         return answer
 
 
@@ -183,7 +186,6 @@ def _answer(client: Client, job: Job, request: Request, parcel: Parcel) -> Answe
 def _local(client: Client, job: Job, request: Request, parcel: Parcel) -> Answer:
     """The job under the file's own name."""
     rewritten = client.download(job["id"], "rewritten") if job["patch"] else request.source
-    patch = unified_diff(request.source, rewritten, request.name).encode(errors="surrogateescape")
     notes = list(job["notes"])
     if parcel.dropped:
         notes.append(
@@ -196,7 +198,7 @@ def _local(client: Client, job: Job, request: Request, parcel: Parcel) -> Answer
         error = request.name + error.removeprefix(parcel.name)
     changes = {
         "file": request.name,
-        "patch": for_display(patch.decode("latin-1")),
+        "patch": shown_patch(request, rewritten),
         "notes": notes,
         "error": error,
     }

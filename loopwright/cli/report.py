@@ -54,10 +54,11 @@ def outcome(job: Document, between: str) -> str:
 
 def show_kept(out: Console, name: str, loop: Document) -> None:
     """A loop that has no winner."""
-    if loop.get("remedy"):
-        out.print(f"  Not measured: {loop['reason']}. To measure it: {loop['remedy']}.", style="yellow")
+    remedy = loop.get("remedy")
+    if remedy and loop["speedup"] is None:
+        out.print(f"  Not measured: {loop['reason']}. To measure it: {remedy}.", style="yellow")
     else:
-        out.print(f"  Kept as it is: {loop['reason']}.")
+        out.print(f"  Kept as it is: {loop['reason']}{f' ({remedy})' if remedy else ''}.")
     show_refusals(out, name, loop["refusals"][:_REFUSALS])
 
 

@@ -37,6 +37,15 @@ def seconds_since_start() -> float:
     return time.monotonic() - _STARTED
 
 
+def shown_patch(request: Request, rewritten: bytes) -> str:
+    """The `patch` of a job's document, under the file's own name."""
+    from loopwright.backends.patch import unified_diff
+    from loopwright.frontend.source import for_display
+
+    patch = unified_diff(request.source, rewritten, request.name)
+    return for_display(patch.encode(errors="surrogateescape").decode("latin-1"))
+
+
 def run_job(
     request: Request, server: str | None, targets: Sequence[str], fresh: bool, porting: bool
 ) -> Answer:

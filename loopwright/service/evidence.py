@@ -5,15 +5,20 @@ from typing import Any
 
 from loopwright.measure.verdict import TIMED_IN
 from loopwright.store.jobs import JobHead, LoopHead
+from loopwright.tuning.result import LoopReport
 
 _MOST_REASONS = 3  # each loop has its own in the job's document
 
 
 def of_job(job: JobHead, loops: Sequence[LoopHead]) -> dict[str, Any]:
+    return of_loops(loops, _is_unmeasured(job, loops))
+
+
+def of_loops(loops: Sequence[LoopHead | LoopReport], is_unmeasured: bool) -> dict[str, Any]:
     """A sum is only as sure as its least sure part, so a job takes the context furthest from the program."""
     contexts = {loop.confirmed_in for loop in loops}
     furthest = next((context for context in reversed(TIMED_IN) if context in contexts), None)
-    return {"confirmed_in": furthest, "unmeasured": _why(loops) if _is_unmeasured(job, loops) else None}
+    return {"confirmed_in": furthest, "unmeasured": _why(loops) if is_unmeasured else None}
 
 
 def _is_unmeasured(job: JobHead, loops: Sequence[LoopHead]) -> bool:
@@ -22,7 +27,7 @@ def _is_unmeasured(job: JobHead, loops: Sequence[LoopHead]) -> bool:
     return was_to_measure and job.speedup is None and not any(loop.recommended for loop in loops)
 
 
-def _why(loops: Sequence[LoopHead]) -> dict[str, str | None]:
+def _why(loops: Sequence[LoopHead | LoopReport]) -> dict[str, str | None]:
     """Where the user can do something about some loops, the others are left out."""
     telling = [loop for loop in loops if loop.remedy] or loops
     return {

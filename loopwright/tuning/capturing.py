@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +38,11 @@ _QUICK_CALL = 0.02  # seconds; tracing every access of a quicker call costs less
 class Captured:
     calls: str  # no two runs give the same bytes, but this text is the same wherever the calls are
     private_notes: tuple[str, ...]  # these quote the program or its build, so they are not in the bundle
+    # What it takes to build and run the program again, for as long as its folder is kept.
+    program: Program
+    subjects: Sequence[Subject]
+    toolchain: Toolchain
+    capturer: "Capturer"
 
 
 def has_program(request: Request, program: Program) -> bool:
@@ -48,8 +53,13 @@ def _has_main(program: Program) -> bool:
     return program.unit.definition("main") is not None and not program.fragment
 
 
-def capture_bundle(request: Request, runner: Runner, path: Path) -> Captured | None:
-    """Writes the inputs for a job that runs elsewhere; None where there is no program to take them from."""
+def capture_bundle(
+    request: Request, runner: Runner, path: Path, kept: ExitStack | None = None
+) -> Captured | None:
+    """Writes the inputs for a job that runs elsewhere; None where there is no program to take them from.
+
+    With `kept`, the program's folder lasts until that is closed.
+    """
     opened = open_request(request, runner)
     if request.options.to and has_program(request, opened.program):
         from loopwright.tuning.porting.prepared import Prepared, with_platforms
@@ -61,13 +71,14 @@ def capture_bundle(request: Request, runner: Runner, path: Path) -> Captured | N
         subjects, _ = subjects_of(opened.found, request)
     if not subjects or not has_program(request, opened.program):
         return None
-    with runner.scratch() as folder:
+    with ExitStack() as own:
+        folder = (kept or own).enter_context(runner.scratch())
         toolchain = Toolchain(opened.program.compiler, runner, folder, request.options.threads)
         capturer = Capturer(toolchain, opened.program, request, math.inf)
         capturer.run(subjects, portable=True)
         capturer.pack(subjects, path)
     calls = repr([(s.place, sorted(str(call.shape) for call in s.profile.calls)) for s in subjects])
-    return Captured(calls, tuple(capturer.private_notes))
+    return Captured(calls, tuple(capturer.private_notes), opened.program, subjects, toolchain, capturer)
 
 
 class Capturer:

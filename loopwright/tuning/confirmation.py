@@ -14,6 +14,7 @@ from loopwright.measure.paired_timing import Comparison, Reading, Run, time_in_t
 from loopwright.measure.program_runs import Allowance, Claim, ProgramRuns
 from loopwright.measure.recipe import Recipe
 from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
+from loopwright.measure.verdict import Verdict
 from loopwright.tuning.candidates.rewrites import WHOLE_LIMIT
 from loopwright.tuning.capturing import Capturer
 from loopwright.tuning.in_function import NoContext, function_runs
@@ -77,16 +78,9 @@ class Confirmer:
             assert self._runs is not None
             progress("timing the program with and without the patch")
             started, building = time.monotonic(), self._runs.build_seconds
-            allowance = self._allowance([winner for winner, _ in waiting], deadline)
-            claims = [
-                Claim(
-                    rewrite,
-                    each.tuner.screened(each.tuned),
-                    sum(s.calls for s in each.subject.profile.shapes),
-                )
-                for each, rewrite in waiting
-            ]
-            verdicts = self._runs.time(claims, allowance) if allowance else [None] * len(claims)
+            allowance = self.allowance([winner.subject for winner, _ in waiting], deadline)
+            patches = [(each.subject, rewrite, each.tuner.screened(each.tuned)) for each, rewrite in waiting]
+            verdicts, problem = self.time_in_program(patches, allowance)
             deadline += (self._runs.build_seconds - building) * (not self._capturer.counted_build_seconds)
             # The next finalist gets a turn if that ends about when the first one's might have had to.
             last_start = max(deadline, started + (allowance.in_doubt if allowance else 0) / 2)
@@ -96,16 +90,28 @@ class Confirmer:
                         winner.tuned = winner.tuner.judge(winner.tuned, verdict, "program", last_start)
                         continue
                     found = winner.subject.found
-                    problem = self._runs.problem if allowance else "a run is too long for this budget"
                     self.notes.append(
                         f"{found.function}, line {found.line}, was not timed in the program: {problem}."
                     )
                     self.alone(winner, max(deadline, time.monotonic()))
 
-    def _allowance(self, winners: Sequence[Winner], deadline: float) -> Allowance | None:
+    def time_in_program(
+        self, patches: Sequence[tuple[Subject, Rewrite, float | None]], allowance: Allowance | None
+    ) -> tuple[Sequence[Verdict | None], str]:
+        """Each patch comes with its speedup so far. Also says why those without a verdict have none."""
+        assert self._runs is not None
+        if allowance is None:
+            return [None] * len(patches), "a run is too long for this budget"
+        claims = [
+            Claim(rewrite, expected, sum(shape.calls for shape in subject.profile.shapes))
+            for subject, rewrite, expected in patches
+        ]
+        return self._runs.time(claims, allowance), self._runs.problem
+
+    def allowance(self, subjects: Sequence[Subject], deadline: float) -> Allowance | None:
         """None where one run would take too long."""
         capturer, budget = self._capturer, self._budget
-        run = capturer.run_seconds + sum(winner.subject.unseen_seconds for winner in winners)
+        run = capturer.run_seconds + sum(subject.unseen_seconds for subject in subjects)
         longest = max(WHOLE_LIMIT * budget, capturer.free_run_seconds)
         left = deadline - time.monotonic() - 2 * capturer.counted_build_seconds
         if not capturer.counted_run_seconds:

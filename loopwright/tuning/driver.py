@@ -222,7 +222,7 @@ class Driver:
         if timed and self._kind.must_gain:
             return Decision(reason=f"none of the {timed} {noun}s measured is faster beyond the noise")
         if any(row.status == "guard_failed" for row in rows):
-            return _guard_failed(f"every {noun}'s guard")
+            return guard_failed(f"every {noun}'s guard")
         detail = next((row.detail for row in rows if row.detail), "none could be timed")
         return Decision(reason=f"no {noun} passed: {detail}", measured=False)
 
@@ -283,7 +283,7 @@ class Driver:
             reason=f"the best {self._kind.noun} failed its last check: {failure.detail}"
         )
         if failure.status == "guard_failed":
-            self._decision = _guard_failed(f"the guard of the best {self._kind.noun}")
+            self._decision = guard_failed(f"the guard of the best {self._kind.noun}")
         if failure.status == "inexact":
             # A whole call has magnified a small error. Only the original's very bits are safe from that.
             self.measure(self._kind.retries([name], deadline), max(deadline, time.monotonic() + 10))
@@ -347,7 +347,7 @@ class Driver:
         return self.confirm(deadline, grace)
 
 
-def _guard_failed(subject: str) -> Decision:
+def guard_failed(subject: str) -> Decision:
     return Decision(
         reason=f"the timed inputs fail {subject}, so the original ran",
         remedy="`explain` lists the guards; time it on inputs that pass them, with --run or --arg",

@@ -160,6 +160,8 @@ class NestTuner:
         self._screened = dict(search.results)
         decision = self.driver.choose(deadline, self._grace)
         reason = self._unpromising() if search.predicted else _NOTHING_LEGAL
+        if search.predicted and not (decision.winner or decision.reason):
+            decision = replace(decision, remedy="lower --threshold, or use --mode search")
         return self._outcome(replace(self._report(self._measured(decision)), reason=reason), decision)
 
     def screened(self, tuned: Tuned) -> float | None:

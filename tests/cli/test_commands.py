@@ -21,10 +21,28 @@ PLAIN = COLUMNS.replace("FACTOR", "2")
 QUICK = ("--mode", "dynamic", "--top-k", "1", "--budget", "120")
 
 
+def test_a_job_that_times_nothing_has_no_speedup(loopwright, tmp_path):
+    (tmp_path / "a.c").write_text("void f(int n, float *a) { for (int i = 0; i < n; i++) a[i] *= 2; }")
+    asked = "tune", "a.c", "--mode", "dynamic", "--threshold", 999, "--budget", 120
+
+    job = json.loads(loopwright(*asked, "--json").stdout)
+    shown = loopwright("history", job["id"]).stdout
+
+    assert (job["speedup"], job["loops"][0]["speedup"], job["confirmed_in"]) == (None, None, None)
+    assert job["unmeasured"]["remedy"] == "lower --threshold, or use --mode search"
+    assert "Nothing was measured, so there is no speedup: no predicted speedup passes" in shown
+
+
 def test_tune_shows_its_evidence_and_history_keeps_it(loopwright, tmp_path):
     shutil.copy(EXAMPLES / "matmul.c", tmp_path)
     shown = loopwright("tune", "matmul.c", "--function", "matmul", *QUICK, "-o", "out.c").stdout
-    for part in ("captured from the program: n=400", "Predicted", "verified", "x faster: ", "+++ b/matmul.c"):
+    for part in (
+        "captured from the program: n=400",
+        "Predicted",
+        "verified",
+        "x faster, timed in your program: ",
+        "+++ b/matmul.c",
+    ):
         assert part in shown
 
     (row,) = json.loads(loopwright("history", "--json").stdout)["items"]

@@ -13,7 +13,9 @@ from servers import reserve_port
 from loopwright.cli import files
 from loopwright.cli.arguments import request_for
 from loopwright.cli.parcel import pack, runnable_here
+from loopwright.cli.running import run_job
 from loopwright.errors import InputError
+from loopwright.measure import hardware
 from loopwright.sandbox import Runner
 
 KERNEL = """\
@@ -94,6 +96,65 @@ def test_the_server_confirms_in_the_function_on_the_uploaded_snapshot(loopwright
 
     assert stored["inputs"].startswith("captured from the program: n=100000")
     assert stored["confirmed_in"] == "function"
+
+
+TWO_LOOPS = """\
+#include <stdlib.h>
+void first(int n, float *a) {
+    for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) a[i * n + j] += 1.5f;
+}
+void second(int n, float *a) {
+    for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) a[i * n + j] *= 2.5f;
+}
+int main(int count, char **words) {
+    int n = 511 + count;
+    float *a = calloc(n * n, sizeof *a);
+    for (int i = 0; i < n * n; i++) a[i] = i;
+    first(n, a);
+    second(n, a);
+    return a[n] < 0;
+}
+"""
+
+
+def test_the_servers_patch_is_confirmed_in_the_program_here(loopwright, client, tmp_path, timings):
+    (tmp_path / "two.c").write_text(TWO_LOOPS)
+    timings({r"1\.5f": 2.0})  # here, only the first loop gains; on the server, both do
+
+    job = json.loads(loopwright("tune", "two.c", *QUICK, "--json", "-o", "out.c").stdout)
+
+    there, (first, second, *_) = client.get(job["id"]), job["loops"]
+    assert [loop["speedup"] for loop in there["loops"][:2]] == pytest.approx([4.0, 4.0])
+    assert (there["confirmed_in"], job["confirmed_in"]) == ("function", "program")
+    assert (first["speedup"], first["candidates"][0]["measured"]) == pytest.approx((2.0, 2.0))
+    assert (second["recommended"], second["speedup"], second["confirmed_in"]) == (None, 1.0, None)
+    assert 1 < job["speedup"] < 2
+    written, lines = (tmp_path / "out.c").read_text(), TWO_LOOPS.splitlines(keepends=True)
+    assert "".join(lines[1:4]) not in written
+    assert "".join(lines[4:7]) in written
+    assert "+= 1.5f" in job["patch"]
+    assert not any("2.5f" in line for line in job["patch"].splitlines() if line[0] in "+-")
+
+    timings({})
+    shown = loopwright("tune", "two.c", *QUICK, "--in-place").stdout
+    assert "timed in your program, the server's winner showed no gain" in shown
+    assert "Keep the original." in shown
+    assert (tmp_path / "two.c").read_text() == TWO_LOOPS
+
+
+def test_the_servers_figures_stand_where_the_machines_differ(server, tmp_path, timings, monkeypatch):
+    (tmp_path / "two.c").write_text(TWO_LOOPS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hardware, "cpu_name", lambda: "Another CPU")
+    timings({})
+    options = {"function": "first", "mode": "dynamic", "top_k": 1, "budget": 120}
+    request = request_for(tmp_path / "two.c", None, None, None, None, None, **options)
+
+    job = run_job(request, None, (), False, False).document
+
+    assert (job["speedup"], job["confirmed_in"]) == (pytest.approx(4.0), "function")
+    assert "not timed in your program, since the machines differ" in job["notes"][-1]
+    assert "this one is Another CPU" in job["notes"][-1]
 
 
 def test_reordered_assembly_comes_back_from_the_sandbox(loopwright, client, tmp_path, flags):

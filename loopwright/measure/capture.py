@@ -104,8 +104,7 @@ class Capture:
         accessors = [f"static const volatile void *loopwright_global_{name}(void)" for name in names]
         header = [
             *(f"#define LOOPWRIGHT_{name} {value}" for name, value in settings.items()),
-            runtime_source("unseen.h"),
-            runtime_source("probe.h"),
+            *map(runtime_source, ("unseen.h", "stopwatch.h", "probe.h")),
         ]
         write_new(
             folder / "probe.h", "\n".join([*header, *(f"{a};" for a in accessors), ""]).encode("latin-1")

@@ -29,7 +29,10 @@ class Clocks:
         self._totals, self._header = folder / name, folder / f"{name}.h"
         self._bytes = _HEADER.size + count * _CLOCK.size
         settings = f"#define LOOPWRIGHT_TOTALS {c_string(self._totals)}\n#define LOOPWRIGHT_CLOCKS {count}\n"
-        write_new(self._header, (settings + runtime_source("unseen.h") + runtime_source("clocks.h")).encode())
+        write_new(
+            self._header,
+            (settings + "".join(map(runtime_source, ("unseen.h", "stopwatch.h", "clocks.h")))).encode(),
+        )
         write_new(self._totals, bytes(self._bytes))
 
     def around(self, source: Source, rewrites: Sequence[Rewrite]) -> bytes:

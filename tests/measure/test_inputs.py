@@ -151,5 +151,6 @@ def test_inputs_are_made_up_for(prepare, source, wrong):
 
 
 def test_an_original_that_fails_on_made_up_inputs_is_reported(prepare):
-    with pytest.raises(Unmeasurable, match=r"SIGSEGV; give real inputs with --run"):
+    with pytest.raises(Unmeasurable, match=r"SIGSEGV") as raised:
         prepare("void kernel(int n, int ***a) { for (int i = 0; i < n; i++) a[i][i][i] = 1; }")
+    assert "give real inputs with --run" in raised.value.remedy

@@ -10,6 +10,7 @@ from loopwright.measure import hardware, whole
 from loopwright.measure.bench import Variant
 from loopwright.measure.harness import Input
 from loopwright.measure.launch import UserProgram
+from loopwright.measure.paired_timing import Reading
 from loopwright.measure.race import CONFIRMING, SCREENING, Entrant, Track
 from loopwright.measure.slices import Slice, Slicer
 from loopwright.measure.toolchain import Library
@@ -166,9 +167,9 @@ class Clock:
     def __init__(self):
         self.input, self.seconds, self.ran = Input("", ""), {"timed": 1.0}, []
 
-    def time(self, library, *_):
+    def run(self, library, *_):
         self.ran.append(library.name)
-        return float(library.digest)
+        return Reading(float(library.digest))
 
 
 def test_a_fast_variant_sets_the_pace_and_speedups_stay_relative_to_the_original():

@@ -115,7 +115,7 @@ def test_each_failure_is_a_result_and_only_a_right_design_is_written(monkeypatch
     outcomes = {each.schedule.removeprefix("to(mpi); "): each for each in loop.candidates}
     assert loop.recommended == "to(mpi); right"
     assert [outcomes[name].status for name in ("negative", "unbuilt", "device", "declines")] == [
-        *("wrong", "compile_error", "crashed", "untested")
+        *("wrong", "compile_error", "crashed", "guard_failed")
     ]
     assert outcomes["device"].detail == "the device is lost"
     assert b"abs" not in result.folder["scale_mpi.c"]

@@ -91,7 +91,7 @@ def test_the_parts_keep_their_patches_where_the_real_inputs_fail_the_joint_guard
     result = tuned(source, "blur")
     *parts, run = result.loops
     assert all(part.recommended and not part.part_of for part in parts)
-    assert any(candidate.measured and "fuse" in candidate.schedule for candidate in run.candidates)
+    assert any(each.status == "guard_failed" and "fuse" in each.schedule for each in run.candidates)
     assert (run.label, run.recommended, run.seconds) == ("j+j#2", None, None)
     before, after = sum(p.seconds for p in parts), sum(p.seconds / p.speedup for p in parts)
     assert result.speedup == pytest.approx(before / after)

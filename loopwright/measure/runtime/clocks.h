@@ -1,6 +1,6 @@
 /* Goes into a copy of the user's file, and adds up the time that each clocked nest takes.
  *
- * It follows unseen.h, so that the nest compiles as it would without a clock. It includes
+ * It follows stopwatch.h, and unseen.h, with which the nest compiles as it would without a clock. It includes
  * no header, since it must build under any flags and beside any names. LOOPWRIGHT_TOTALS is the path of the
  * file that holds the totals, and LOOPWRIGHT_CLOCKS is their number.
  */
@@ -12,7 +12,6 @@
 #endif
 extern int loopwright_open(const char *, int, ...) __asm__(LOOPWRIGHT_UNWRAPPED "open");
 extern int loopwright_close(int) __asm__(LOOPWRIGHT_UNWRAPPED "close");
-extern int loopwright_clock_gettime(int, long *) __asm__("clock_gettime");
 extern void *loopwright_mmap(void *, unsigned long, int, int, int, long) __asm__(LOOPWRIGHT_UNWRAPPED "mmap");
 extern void loopwright_exit(int) __asm__("_exit");
 
@@ -29,8 +28,6 @@ struct loopwright_pass {
 
 static struct loopwright_totals *loopwright_totals;
 static unsigned long loopwright_overhead; /* what reading the clock adds to a pass */
-/* When the thread last read its processor time, and what that was. Reading it is a system call. */
-static __thread unsigned long loopwright_read_at, loopwright_worked;
 
 static __attribute__((unused)) int loopwright_all_reached(void)
 {
@@ -38,13 +35,6 @@ static __attribute__((unused)) int loopwright_all_reached(void)
     while (loopwright_at < LOOPWRIGHT_CLOCKS && loopwright_totals->clocks[loopwright_at].passes)
         loopwright_at++;
     return loopwright_at == LOOPWRIGHT_CLOCKS;
-}
-
-static __attribute__((unused)) unsigned long loopwright_clock(int which)
-{
-    long loopwright_time[2];
-    loopwright_clock_gettime(which, loopwright_time);
-    return loopwright_time[0] * 1000000000ul + loopwright_time[1];
 }
 
 LOOPWRIGHT_UNSEEN unsigned long loopwright_start_clock(int loopwright_turn)
@@ -56,8 +46,8 @@ LOOPWRIGHT_UNSEEN unsigned long loopwright_start_clock(int loopwright_turn)
         unsigned long loopwright_least = -1ul;
         loopwright_close(loopwright_file);
         for (loopwright_tries = 0; loopwright_tries < 16; loopwright_tries++) {
-            loopwright_time = loopwright_clock(1);
-            loopwright_time = loopwright_clock(1) - loopwright_time;
+            loopwright_time = loopwright_now();
+            loopwright_time = loopwright_now() - loopwright_time;
             loopwright_least = loopwright_time < loopwright_least ? loopwright_time : loopwright_least;
         }
         loopwright_overhead = loopwright_least;
@@ -65,29 +55,23 @@ LOOPWRIGHT_UNSEEN unsigned long loopwright_start_clock(int loopwright_turn)
     }
     if (loopwright_totals->stopped)
         loopwright_exit(0);
-    loopwright_time = loopwright_clock(1);
-    if (loopwright_time - loopwright_read_at > 100000 || !loopwright_totals->began) {
-        if (!loopwright_totals->began)
-            loopwright_totals->began = loopwright_time;
+    if (!loopwright_totals->began) {
+        loopwright_totals->began = loopwright_now();
 #ifdef _OPENMP
         loopwright_totals->openmp = 1;
 #endif
-        loopwright_worked = loopwright_clock(3);
-        loopwright_read_at = loopwright_time = loopwright_clock(1);
     }
-    return loopwright_time;
+    return loopwright_start();
 }
 
-LOOPWRIGHT_UNSEEN int loopwright_stop_clock(int loopwright_which, unsigned long loopwright_start, int loopwright_turn)
+LOOPWRIGHT_UNSEEN int loopwright_stop_clock(int loopwright_which, unsigned long loopwright_from, int loopwright_turn)
 {
-    unsigned long loopwright_end = loopwright_clock(1), loopwright_taken = loopwright_end - loopwright_start;
+    unsigned long loopwright_end = loopwright_now(), loopwright_taken = loopwright_end - loopwright_from;
     struct loopwright_totals *loopwright_all = loopwright_totals;
+    unsigned long loopwright_off = loopwright_waited(loopwright_from, loopwright_end);
     loopwright_taken -= loopwright_taken > loopwright_overhead ? loopwright_overhead : loopwright_taken;
-    if (loopwright_taken > 200000) { /* long enough for another process to have had the core */
-        long loopwright_off = loopwright_end - loopwright_read_at - (loopwright_clock(3) - loopwright_worked);
-        if (loopwright_off > 0 && (unsigned long)loopwright_off < loopwright_taken)
-            __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].waited, loopwright_off);
-    }
+    if (loopwright_off)
+        __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].waited, loopwright_off);
     __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].nanoseconds, loopwright_taken);
     __sync_fetch_and_add(&loopwright_all->clocks[loopwright_which].passes, 1);
     if (__sync_add_and_fetch(&loopwright_all->passes, 1) == loopwright_all->stop_after

@@ -2,7 +2,7 @@
  *
  * It must compile under any of the user's flags and beside any of their names, so it includes no header.
  * LOOPWRIGHT_FOLDER, LOOPWRIGHT_NESTS, LOOPWRIGHT_SLOTS, LOOPWRIGHT_SIZES and LOOPWRIGHT_ARGUMENT_BYTES
- * are defined before it, and unseen.h comes before it too.
+ * are defined before it, and unseen.h and stopwatch.h come before it too.
  */
 #pragma GCC system_header
 
@@ -13,7 +13,6 @@ extern int loopwright_fork(void) __asm__("fork");
 extern int loopwright_execve(const char *, char **, char **) __asm__("execve");
 extern int loopwright_waitpid(int, int *, int) __asm__("waitpid");
 extern int loopwright_getpagesize(void) __asm__("getpagesize");
-extern int loopwright_clock_gettime(int, long *) __asm__("clock_gettime");
 extern int loopwright_snprintf(char *, unsigned long, const char *, ...) __asm__("snprintf");
 extern long loopwright_read(int, void *, unsigned long) __asm__("read");
 extern long loopwright_write(int, const void *, unsigned long) __asm__("write");
@@ -50,13 +49,6 @@ static struct loopwright_table *loopwright_shared;
 static unsigned long loopwright_objects[4096], loopwright_object_count, loopwright_used, loopwright_busy;
 static char loopwright_arguments[LOOPWRIGHT_ARGUMENT_BYTES];
 
-static __attribute__((unused)) unsigned long loopwright_now(void)
-{
-    long loopwright_time[2];
-    loopwright_clock_gettime(1, loopwright_time);
-    return loopwright_time[0] * 1000000000ul + loopwright_time[1];
-}
-
 static __attribute__((unused)) void loopwright_end_at(unsigned long time)
 {
     long timer[4] = {0, 0, 0, 0}, left = (long)(time - loopwright_now());
@@ -74,7 +66,7 @@ static __attribute__((unused)) struct loopwright_slot *loopwright_slot_of(struct
 static __attribute__((unused)) void loopwright_begin(struct loopwright_visit *visit)
 {
     struct loopwright_table *table = loopwright_shared;
-    visit->start = loopwright_slot_of(*visit)->running = loopwright_now();
+    visit->start = loopwright_slot_of(*visit)->running = loopwright_start();
     if (!visit->first || !table->window)
         return;
     if (!table->closing)
@@ -83,7 +75,7 @@ static __attribute__((unused)) void loopwright_begin(struct loopwright_visit *vi
         loopwright_end_at(visit->start + table->slow);
     else
         loopwright_end_at(table->closing);
-    visit->start = loopwright_now();
+    visit->start = loopwright_start();
 }
 
 LOOPWRIGHT_UNSEEN struct loopwright_visit loopwright_enter(int nest, LOOPWRIGHT_BORROWED const long *sizes, int turn)
@@ -124,7 +116,8 @@ LOOPWRIGHT_UNSEEN struct loopwright_visit loopwright_enter(int nest, LOOPWRIGHT_
 LOOPWRIGHT_UNSEEN int loopwright_end(struct loopwright_visit visit, int turn)
 {
     struct loopwright_slot *slot = loopwright_slot_of(visit);
-    slot->nanoseconds += loopwright_now() - visit.start;
+    unsigned long end = loopwright_now();
+    slot->nanoseconds += end - visit.start - loopwright_waited(visit.start, end);
     slot->running = 0;
     if (visit.first && loopwright_shared->slow)
         loopwright_end_at(loopwright_shared->closing);

@@ -11,6 +11,7 @@ from loopwright.analysis.kernels import operations
 from loopwright.analysis.nests import Found, find_nests, joined, neighbours
 from loopwright.analysis.sets import TooHard
 from loopwright.backends.c import render
+from loopwright.backends.fallbacks import without_fallbacks
 from loopwright.backends.patch import rewritten
 from loopwright.errors import InputError
 from loopwright.frontend.locate import Loops
@@ -70,7 +71,7 @@ class Stage:
         (self.declaration,) = self.program.functions(request.options.function)
         self.lines = lines or range(1, len(request.source.splitlines()) + 2)
         nests = find_nests(self.program, [self.declaration], None, request.options.reassociate, self._for_gpu)
-        self._all = read[1] if read else list(nests)
+        self._all = read[1] if read else without_fallbacks(list(nests))
         loops = next((each.loops for each in self._all if each.loops), None)
         self.code = Code(loops or Loops(self.program, self.declaration))
         self._span: tuple[int, int] = before[0]._span if before else self._asked_lines()

@@ -1,5 +1,6 @@
 """A CUDA launch that is cut into slices, so that its transfers overlap it, computes what the loop does."""
 
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -42,6 +43,25 @@ NOTES = """
 #include <string.h>
 extern "C" void loopwright_note(const char *name, double value) {
     if (!strcmp(name, "slices")) fprintf(stderr, "%d\\n", (int)value);
+}
+"""
+# Its arrays are pinned in two pieces, with or without a hole between them.
+PINNED_APART = """
+#include "port.cu"
+int main() {
+    const long n = 1 << 20, cut = 700 * 1024;
+    for (long hole = 0; hole <= 1024; hole += 1024) {
+        int *both[2], wrong = 0;
+        for (int *&own : both) {
+            own = (int *)aligned_alloc(4096, 4 * n);
+            for (long i = 0; i < n; i++) own[i] = (int)i;
+            wrong |= cudaHostRegister(own, 4 * cut, 0);
+            wrong |= cudaHostRegister(own + cut + hole, 4 * (n - cut - hole), 0);
+        }
+        wrong |= port((int)n, both[0], both[1]);
+        for (long i = 0; i < n; i++) wrong |= both[0][i] + both[1][i] != 2 * i + 7;
+        printf("%d", wrong);
+    }
 }
 """
 
@@ -94,3 +114,14 @@ def test_a_failure_in_a_late_slice_takes_back_the_results_that_have_arrived(tmp_
 
     assert [line.partition(": ")[2] for line in lines] == ["2 same", "0 same"]
     assert error.startswith("port: CUDA: a transfer or a launch failed")
+
+
+def test_an_array_may_be_pinned_in_pieces(tmp_path):
+    design = shaped("cuda", kernel_of(function(f"{LINE} q[i] = p[i] + 7;")), "port", Shape((128, 1)))
+    for name, text in {**design.files, "caller.cu": PINNED_APART}.items():
+        (tmp_path / name).write_text(text)
+    emulating = [*EMULATE, "-DcudaHostRegister(...)=0"]
+    compiler = ["nvcc", "-arch=native"] if CUDA(Runner(), 1).timed else emulating
+    subprocess.run([*compiler, "caller.cu", "-o", "driver"], cwd=tmp_path, check=True)
+
+    assert run(tmp_path, LW_ALL_PINNED="1", LW_PINNED_APART="1") == (["00"], [])

@@ -125,15 +125,28 @@ static inline cudaError_t lw_record(lw_event &event, cudaStream_t stream)
     return status ? status : cudaEventRecord(event, stream);
 }
 
+/* CUDA refuses a copy that spans two pieces of memory that were pinned apart, so that is cut at a page. */
+static inline cudaError_t lw_copy(char *host, char *remote, size_t bytes, int direction, cudaStream_t stream)
+{
+    const cudaError_t status = direction == LW_TO_DEVICE
+                                   ? cudaMemcpyAsync(remote, host, bytes, cudaMemcpyHostToDevice, stream)
+                                   : cudaMemcpyAsync(host, remote, bytes, cudaMemcpyDeviceToHost, stream);
+    const size_t page = 4096, head = page - (size_t)host % page;
+    if (status != cudaErrorInvalidValue || head >= bytes)
+        return status;
+    cudaGetLastError(); /* forgets it */
+    const size_t cut = head + (bytes - head) / 2 / page * page;
+    const cudaError_t first = lw_copy(host, remote, cut, direction, stream);
+    return first ? first : lw_copy(host + cut, remote + cut, bytes - cut, direction, stream);
+}
+
 static inline int lw_start_copy(lw_event *event, lw_chunk chunk, char *pinned, int after)
 {
     const cudaStream_t stream = lw_whole_state().copies[chunk.direction];
     char *remote = (char *)chunk.of->buffer + chunk.of->skew + chunk.offset;
-    cudaError_t status = cudaSuccess;
-    if (chunk.direction == LW_TO_DEVICE)
-        status = cudaMemcpyAsync(remote, pinned, chunk.bytes, cudaMemcpyHostToDevice, stream);
-    else if (after < 0 || !(status = cudaStreamWaitEvent(stream, lw_whole_state().ran[after], 0)))
-        status = cudaMemcpyAsync(pinned, remote, chunk.bytes, cudaMemcpyDeviceToHost, stream);
+    const bool waits = chunk.direction == LW_TO_HOST && after >= 0;
+    cudaError_t status = waits ? cudaStreamWaitEvent(stream, lw_whole_state().ran[after], 0) : cudaSuccess;
+    status = status ? status : lw_copy(pinned, remote, chunk.bytes, chunk.direction, stream);
     return status ? status : lw_record(*event, stream);
 }
 

@@ -28,7 +28,9 @@ struct dim3 {
     constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
 
-enum cudaError_t { cudaSuccess, cudaErrorMemoryAllocation, lw_misshapen, lw_diverged, lw_outside, lw_misaligned };
+enum cudaError_t {
+    cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, lw_misshapen, lw_diverged, lw_outside, lw_misaligned
+};
 typedef const char *cudaEvent_t;
 typedef struct CUstream_st *cudaStream_t;
 enum { cudaEventDisableTiming, cudaStreamNonBlocking };
@@ -153,8 +155,12 @@ static inline cudaError_t lw_margin_status(const void *buffer)
     return cudaSuccess;
 }
 
-static inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind, cudaStream_t = NULL)
+/* Under LW_PINNED_APART each page is taken to be pinned by itself, so a copy may not span two. */
+static inline cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                                          cudaStream_t = NULL)
 {
+    if (getenv("LW_PINNED_APART") && (size_t)(kind == cudaMemcpyHostToDevice ? from : to) % 4096 + bytes > 4096)
+        return lw_emulator().error = cudaErrorInvalidValue;
     return memcpy(to, from, bytes), cudaSuccess;
 }
 

@@ -1,6 +1,6 @@
 """How many measurements the search of `loopwright kernel` needs, replayed on recorded spaces.
 
-    python benchmarks/kernel_search.py SPEC.json RECORDED.json... [--seeds 50] [--batch 4]
+    python benchmarks/kernel_search.py SPEC.json RECORDED.json... [--seeds 50] [--batch 4] [--without-default]
 
 Each T4 file has every setting of the spec, timed on one device, as `--mode exhaustive --t4` writes it. Each
 is replayed from a cold start, and with the others as its history. Nothing is compiled or timed.
@@ -19,10 +19,11 @@ from loopwright.user_kernels.t4 import read_timings
 WITHIN, MOST = 1.05, 400
 
 
-def measurements_needed(spec, recorded, history, seed, batch):
-    """Until a setting is within 5% of the best, with the default and all that fail; or MOST + 1."""
+def measurements_needed(spec, recorded, history, seed, batch, first):
+    """Until a setting is within 5% of the best, with all that fail; or MOST + 1."""
     goal = WITHIN * min(filter(None, recorded.values()))
-    strategy, timings, proposed = Strategy(spec, history, seed), {}, [spec.default]
+    strategy, timings, proposed = Strategy(spec, history, seed), {}, first
+    proposed = proposed or strategy.propose(batch, timings)
     while proposed and len(timings) < MOST:
         for setting in proposed[: MOST - len(timings)]:
             timings[setting] = recorded[setting]
@@ -38,8 +39,10 @@ def main():
     parser.add_argument("recorded", type=Path, nargs="+")
     parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--batch", type=int, default=4)
+    parser.add_argument("--without-default", action="store_true", help="do not measure the default first")
     given = parser.parse_args()
     spec = load(given.spec)
+    first = [] if given.without_default else [spec.default]
     spaces = {path: read_timings(path, spec.space) for path in given.recorded}
     for start in ("cold", "with history") if len(spaces) > 1 else ("cold",):
         counts = []
@@ -47,7 +50,8 @@ def main():
             others = [each for each in spaces.values() if each is not recorded and start != "cold"]
             history = History(spec, others)
             own = [
-                measurements_needed(spec, recorded, history, seed, given.batch) for seed in range(given.seeds)
+                measurements_needed(spec, recorded, history, seed, given.batch, first)
+                for seed in range(given.seeds)
             ]
             missed = sum(count > MOST for count in own)
             print(

@@ -6,7 +6,6 @@ together, and each then times its own settings while the others wait.
 """
 
 import contextlib
-import itertools
 import math
 import os
 import queue
@@ -20,13 +19,14 @@ from statistics import median
 import numpy as np
 
 from loopwright.errors import InputError
-from loopwright.sandbox import Confinement, Runner, scratch_folder
+from loopwright.sandbox import Confinement, Runner, remove_folder, scratch_folder
 from loopwright.user_kernels.arguments import Expectation, first_mismatch
 from loopwright.user_kernels.compiling import compile_cuda, write_program, write_sources
 from loopwright.user_kernels.expressions import Undefined
 from loopwright.user_kernels.failures import SettingFailed
 from loopwright.user_kernels.runner import (
     MAX_LAUNCHES,
+    POCL_CACHE,
     Device,
     KernelRunner,
     Program,
@@ -39,6 +39,7 @@ from loopwright.user_kernels.spec import Spec
 _FIRST_LIMIT, _LEAST_LIMIT, _HANG_FACTOR = 60.0, 2.0, 30  # seconds for a launch; the last times the default's
 _SAMPLE_SECONDS = 0.001  # a short kernel is launched until a sample takes this long
 _MOST_WORKERS, _MOST_THREADS, _MOST_BYTES = 16, 384, 4 << 30  # within the sandbox's caps
+_KEPT_BUILDS = 256
 _SHORTEST = 1e-9  # an event's clock may not tick during a launch
 
 
@@ -58,8 +59,9 @@ class Bench:
         self._builds: dict[Setting, Future[Program]] = {}
         self._checked: dict[Setting, _Checked] = {}
         self._expectations: dict[int, Expectation] = {}
+        self._tried: set[Setting] = set()  # since builds were last removed
         self._limit = _FIRST_LIMIT
-        self._numbers = itertools.count()
+        self._numbers: dict[Setting, int] = {}
         write_sources(spec, folder)
         build_runner(spec, sandbox, folder)
         self._timer = KernelRunner(spec, sandbox, folder, 0)
@@ -169,7 +171,10 @@ class Bench:
             raise SettingFailed(
                 "launch_failed", f"a group has {threads} threads, and the device allows {most}"
             )
-        return write_program(self.spec, setting, self.folder / f"setting-{next(self._numbers)}")
+        return write_program(self.spec, setting, self._stem(setting))
+
+    def _stem(self, setting: Setting) -> Path:
+        return self.folder / f"setting-{self._numbers.setdefault(setting, len(self._numbers))}"
 
     @contextlib.contextmanager
     def _compiling(self, setting: Setting) -> Iterator[None]:
@@ -201,10 +206,26 @@ class Bench:
 
     def check(self, settings: Sequence[Setting]) -> list[SettingFailed | None]:
         """Launches each once, and compares its outputs. Only those that pass can be timed."""
+        if len(self._tried) >= _KEPT_BUILDS:
+            self._remove_builds()
+        self._tried |= set(settings) - {self.spec.default}
         self.build(settings)
         if self._on_processor:
             return list(self._pool.map(self._check_on_processor, settings))
         return [self._failure(setting, self._timer) for setting in settings]
+
+    def _remove_builds(self) -> None:
+        """A long search would pass the sandbox's cap on files. A finalist is simply built again."""
+        for setting in self._tried:
+            self._builds.pop(setting, None)
+            self._checked.pop(setting, None)
+            for file in self._stem(setting).parent.glob(f"{self._stem(setting).name}.*"):
+                file.unlink()
+        self._tried.clear()
+        if self._on_processor:
+            for runner in self._runners:
+                runner.close()
+            remove_folder(self.folder / POCL_CACHE)
 
     def _check_on_processor(self, setting: Setting) -> SettingFailed | None:
         with self._idle_runner() as runner:

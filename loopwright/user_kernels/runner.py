@@ -15,6 +15,7 @@ from loopwright.user_kernels.failures import Kind, SettingFailed
 from loopwright.user_kernels.spec import Launch, Spec
 
 COMPILE_SECONDS = 120.0
+POCL_CACHE = "pocl-cache"
 MAX_LAUNCHES, _SLOTS = 32, 64  # as in runner.h
 _BUILDS = {
     "CUDA": (
@@ -47,11 +48,12 @@ class Program:
 
 
 def build_runner(spec: Spec, sandbox: Runner, folder: Path) -> None:
+    (own := folder / "runtime").mkdir()  # apart, so that no header of ours hides one of the user's
     for file in (files("loopwright.user_kernels") / "runtime").iterdir():
-        (folder / file.name).write_bytes(file.read_bytes())
+        (own / file.name).write_bytes(file.read_bytes())
     command, needs = _BUILDS[spec.language]
     try:
-        outcome = sandbox.run([*command, "-o", "runner"], cwd=folder, limits=Limits(COMPILE_SECONDS))
+        outcome = sandbox.run([*command, "-o", "../runner"], cwd=own, limits=Limits(COMPILE_SECONDS))
     except FileNotFoundError:
         raise InputError(needs) from None
     if outcome.status != "ok":
@@ -81,7 +83,7 @@ class KernelRunner:
         environment = {name: os.environ[name] for name in ("CUDA_VISIBLE_DEVICES",) if name in os.environ}
         # PoCL makes as many threads as the machine has cores, even where fewer may be used.
         environment["POCL_MAX_PTHREAD_COUNT"] = str(len(os.sched_getaffinity(0)))
-        environment["POCL_CACHE_DIR"] = str(self._folder / "pocl-cache")
+        environment["POCL_CACHE_DIR"] = str(self._folder / POCL_CACHE)
         self._process = self._sandbox.start(
             [str(self._folder / "runner")], cwd=self._folder / "source", limits=Limits(0), env=environment
         )

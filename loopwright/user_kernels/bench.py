@@ -6,12 +6,13 @@ together, and each then times its own settings while the others wait.
 """
 
 import contextlib
+import itertools
 import math
 import os
 import queue
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -159,6 +160,14 @@ class Bench:
                 except SettingFailed as failure:
                     self._builds[setting] = Future()
                     self._builds[setting].set_exception(failure)
+
+    def first_built(self, settings: Sequence[Setting], count: int) -> list[Setting]:
+        """Waits until so many have compiled or failed to, so that a slow one holds up no other."""
+        self.build(settings)
+        if self.compiles_ahead:
+            list(itertools.islice(as_completed([self._builds[each] for each in settings]), count))
+            settings = [each for each in settings if self._builds[each].done()]
+        return list(settings[:count])
 
     def _program(self, setting: Setting) -> Program:
         if broken := self.spec.space.broken(setting):

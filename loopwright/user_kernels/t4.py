@@ -25,6 +25,8 @@ _INVALIDITY = {
     "timeout": "timeout",
     "wrong": "correctness",
 }
+# Tools that read Kernel Tuner's files know only its three words for a missing time.
+_NO_TIME: dict[Kind | None, str] = {"invalid": "InvalidConfig", "compile_error": "CompilationFailedConfig"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +54,8 @@ def document(space: Space, rows: Iterable[Row], metadata: dict[str, JsonValue]) 
 
 def _result(space: Space, row: Row) -> dict[str, Any]:
     compilation, runtimes = 1e3 * row.compile_seconds, [1e3 * each for each in row.samples]
-    time = {"name": "time", "value": 1e3 * row.seconds if row.seconds else row.failure, "unit": "ms"}
+    no_time = _NO_TIME.get(row.failure, "RuntimeFailedConfig")
+    time = {"name": "time", "value": 1e3 * row.seconds if row.seconds else no_time, "unit": "ms"}
     return {
         "timestamp": row.timestamp,
         "configuration": space.values(row.setting),
@@ -62,7 +65,11 @@ def _result(space: Space, row: Row) -> dict[str, Any]:
         "correctness": int(row.failure is None),
         "measurements": [
             time,
-            *([{"name": "failure", "value": row.detail, "unit": ""}] if row.failure else []),
+            *(
+                [{"name": "failure", "value": f"{row.failure}: {row.detail}", "unit": ""}]
+                if row.failure
+                else []
+            ),
         ],
         "objectives": ["time"],
     }

@@ -39,6 +39,9 @@ class KernelSettings(Kind):
         self.must_gain = self.timed
         self.batch = min(max(bench.workers, _SMALLEST_BATCH), _LARGEST_BATCH)
         self.most = bench.spec.most_settings if options.mode == "search" else math.inf
+        # Choosing far ahead keeps every compiler busy, but wastes measurements where their number is limited.
+        ahead = max(self.batch, bench.workers) if self.most == math.inf else self.batch
+        self._lookahead = ahead if bench.compiles_ahead else 0
         self._strategy = Strategy(bench.spec, history)
         self.timings: dict[Setting, float | None] = {}
         self._ahead = [self._default]  # chosen, and not handed to the driver yet
@@ -53,15 +56,15 @@ class KernelSettings(Kind):
         return setting
 
     def propose(self, count: int, deadline: float) -> list[str]:
-        """For a GPU, the next batch is chosen too, so that it compiles while this one is timed."""
+        """For a GPU, more are chosen than are asked for, so that they compile while this batch is timed."""
         self._ahead = [each for each in self._ahead if each not in self.timings]
-        wanted = count + (self.batch if self._bench.compiles_ahead else 0) - len(self._ahead)
+        wanted = count + self._lookahead - len(self._ahead)
         if wanted > 0 and self._mode != "dynamic":
             in_order = self._mode == "exhaustive"
             choose = self._strategy.propose_in_order if in_order else self._strategy.propose
             self._ahead += choose(wanted, self.timings)
-        self._bench.build(self._ahead)
-        batch, self._ahead = self._ahead[:count], self._ahead[count:]
+        batch = self._bench.first_built(self._ahead, count)
+        self._ahead = [each for each in self._ahead if each not in batch]
         return [self._space.label(each) for each in batch]
 
     def learn(self, result: Measurement) -> bool:

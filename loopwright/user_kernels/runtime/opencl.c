@@ -98,7 +98,7 @@ static void refuse_with_log(cl_program program)
     if (!(log = realloc(log, bytes)))
         broken("out of memory");
     MUST(clGetProgramBuildInfo, program, device, CL_PROGRAM_BUILD_LOG, bytes, log, NULL);
-    const char *line = strstr(log, "error");
+    const char *line = strstr(log, "error") ?: strstr(log, "fatal");
     while (line && line > log && line[-1] != '\n')
         line--;
     line = line ? line : log;

@@ -192,6 +192,9 @@ class Generator:
             scale = values.fallback if scaled else min(values.fallback, _AMPLE // (2 * _ROW_LENGTH))
             size = int(max([scale, *values.named.values()]))
             ample = size + 2 if wide else min(max(2 * _ROW_LENGTH * size, size * size), _AMPLE) + 256
+            if not (known or wide):  # a filter's input is as large as its output
+                spans = filter(None, (self.sizes.span(each.elements, values) for each in self.sizes.extents))
+                ample = max([ample, *(high + 2 * size + 256 for _, high in spans)])
             return (
                 (min(known[0], 0), max(known[1], 0))
                 if known

@@ -64,8 +64,8 @@ def _in_runs(launch: Launch, alignment: int) -> list[Shape]:
     if launch.reductions:
         shapes = [((128, 1), run, 1, 4), ((128, 1), run, 8, 1), ((64, 4), run, 4, 1)]
     elif stencil and counters[1:]:
-        patches = [((32, 4), min(run, 8), 1, 8), ((32, 8), min(run, 8), 1, 4)]  # of about 32 iterations first
-        shapes = [*patches[:: -1 if run > 4 else 1], ((64, 2), run, 1, 2)]
+        shapes = [((32, 4), min(run, 8), 1, 8), ((32, 8), min(run, 8), 1, 4)]
+        shapes.append(((32, 4), run, 1, 4) if run > 8 else ((64, 2), run, 1, 2))
     else:
         shapes = [((64, 4), run, 1, 1), ((128, 1), run, 1, 2)]
     return [Shape(threads, (own * turns, rows), True, run=own) for threads, own, turns, rows in shapes]

@@ -25,7 +25,7 @@ _LARGE = 4096  # iterations of a loop whose size is not known
 _MOST_THREADS, _MOST_JAMMED, _MOST_WORK = 512, 128, 1 << 16
 _PRIVATE_BYTES = 1 << 19  # of a block's local arrays, which a processor keeps on one stack
 _OTHER_PLANS = 2  # designs of a plan that is not the likeliest
-_FUSED_STEPS = (2, 3, 1)  # of a stencil, in one launch; the likeliest first
+_FUSED_STEPS = (3, 2, 1)  # of a stencil, in one launch; the likeliest first
 _GPU_BLOCKS, _CPU_BLOCKS = 112, 16  # the fewest that keep a device busy
 
 

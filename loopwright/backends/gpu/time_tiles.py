@@ -23,7 +23,7 @@ from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.types import INT, LONG, pointer_to
 
-_MOST_EVALUATIONS, _FARTHEST = 48, 4  # of sweeps for one point; and a stencil's radius
+_MOST_EVALUATIONS, _FARTHEST = 24, 4  # of sweeps for one point; and a stencil's radius
 Offset = tuple[int, ...]
 
 

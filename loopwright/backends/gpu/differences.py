@@ -40,7 +40,7 @@ def _block(nodes: Sequence[k.Node], changed: Collection[object]) -> tuple[k.Node
         sides = [_side(terms, sign) for sign in (1, -1)]
         return k.Call(ABSOLUTE_DIFFERENCE, (sides[0], sides[1]), INT) if sides[0] and sides[1] else old
 
-    found = []
+    found: list[k.Node] = []
     for node in nodes:
         found += k.rewritten([node], change) if isinstance(node, k.Assign) else [node]
         terms = _terms(node.value, sums, changed) if isinstance(node, k.Assign) else None

@@ -105,7 +105,8 @@ def _stencil(kernel: k.Kernel, time: k.Node) -> _Stencil | None:
 
 def _sweep(node: k.Node) -> _Sweep | None:
     """A rectangle of independent iterations, each of which works out scalars and then stores one element."""
-    band, body = list[k.For](), (node,)
+    band: list[k.For] = []
+    body: Sequence[k.Node] = (node,)
     while len(body) == 1 and isinstance(loop := body[0], k.For):
         if (
             not loop.independent

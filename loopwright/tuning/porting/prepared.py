@@ -91,7 +91,7 @@ class Prepared:
             if time.monotonic() > deadline:
                 self.notes.append(f"There was no time to look for rules in {name}; --function picks it out.")
                 continue
-            lines = self._last.lines if self._last else None
+            lines: Sequence[int] | None = self._last.lines if self._last else None
             staged = partial(Stage, for_function(self.request, name), runner, lines)
             choice = choose(staged(), platforms, self._strategy, deadline)
             if not choice.gains and request.options.to in GPUS:

@@ -175,11 +175,12 @@ class _Inspector(Dialect):
         return super().block(nodes)
 
     def loop(self, loop: k.For) -> list[str]:
-        name, step, inspection = self._own(loop.var).name, loop.range.step, self._inspection
+        step, inspection = loop.range.step, self._inspection
         first, last = (f"({self.poly(self._renamed(end))})" for end in (loop.range.first, loop.range.last))
         order, advance = "<=" if step > 0 else ">=", str(step)
         if loop.label in inspection.once:
             return braced(f"if ({first} {order} {last})", self.block(loop.body))
+        name = self._own(loop.var).name
         if loop.label in inspection.ends_only:  # from the first iteration straight to the last
             rest = f"({last} - {name})" if abs(step) == 1 else f"({last} - {name}) / {step} * {step}"
             advance = f"{rest} != 0 ? {rest} : {step}"

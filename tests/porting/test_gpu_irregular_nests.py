@@ -3,6 +3,8 @@
 Each kernel runs as plain C on copies of exactly its extents, under the address sanitizer.
 """
 
+import subprocess
+
 import pytest
 from kernels_of import binding_of, request_of
 from support import output_of
@@ -237,6 +239,16 @@ def test_a_kernel_agrees_or_leaves_the_call_to_the_original(tmp_path, case):
     found = output_of(f"{text}\n{kernels}", tmp_path).split()
     assert [line.lstrip("+") for line in found] == output_of(source, tmp_path).split()
     assert "".join("+" if line[0] == "+" else "-" for line in found) == expected
+
+
+def test_an_inspection_adds_no_warning(tmp_path):
+    functions = next(iter(CASES.values()))[0]
+    text, kernels, _ = ported(f"{functions}\nint main(void) {{ return 0; }}\n", "", to="cuda")
+    (tmp_path / "caller.c").write_text(text)
+    command = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wshadow", "-c", "caller.c"]
+    built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert kernels
+    assert (built.returncode, built.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ _FLAG = re.compile(r"(apart|callable|ported)_?\d*")  # what a patch names the ou
 # Tests that only a patch writes: of overlap, of a buffer, and of a macro's spelling or type. Without spaces.
 _OWN_TEST = re.compile(
     r"\((uintptr_t|size_t|unsignedlong)\)[^|]*\+sizeof[^|]*<=\(\1\)[^|]*\|\|\(\1\)"
-    r"|\(scratch_?\d*=(__builtin_)?malloc\("
+    r"|\(scratch_?\d*=(__builtin_)?malloc\(.*\)!=0$"
+    r"|\(void\)\(scratch_?\d*=(__builtin_)?malloc\("
     r"|__builtin_strcmp\(LW_TEXT\("
     r"|\(0\*\(.*[-+]1\)/2(==|>)0"
     r"|\(int\)\(\(\w+\)0\.5\*2\)=="

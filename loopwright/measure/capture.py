@@ -107,7 +107,8 @@ class Capture:
             *map(runtime_source, ("unseen.h", "stopwatch.h", "probe.h")),
         ]
         write_new(
-            folder / "probe.h", "\n".join([*header, *(f"{a};" for a in accessors), ""]).encode("latin-1")
+            self._toolchain.headers / "probe.h",
+            "\n".join([*header, *(f"{a};" for a in accessors), ""]).encode("latin-1"),
         )
         probes: list[Rewrite] = []
         for at, (nest, _) in enumerate(self._nests):
@@ -117,7 +118,13 @@ class Capture:
             probes.append(Rewrite(nest.site, self._probed(at, units.spliced(nest.site, parts)), ()))
         body = rewritten(self._source, probes).removeprefix(BOM.encode("latin-1"))
         ending = "".join(f"\n{a} {{ return &{name}; }}" for a, name in zip(accessors, names, strict=True))
-        return b'#include "' + bytes(folder / "probe.h") + b'"\n' + body + f"\n{ending}\n".encode("latin-1")
+        return (
+            b'#include "'
+            + bytes(self._toolchain.headers / "probe.h")
+            + b'"\n'
+            + body
+            + f"\n{ending}\n".encode("latin-1")
+        )
 
     def _probed(self, at: int, text: str) -> str:
         _, outline = self._nests[at]

@@ -25,8 +25,9 @@ class Totals:
 class Clocks:
     """The totals are in a file, so they outlast a program that ends early, and count all its processes."""
 
-    def __init__(self, folder: Path, count: int, name: str = "clocks") -> None:
-        self._totals, self._header = folder / name, folder / f"{name}.h"
+    def __init__(self, folder: Path, count: int, headers: Path | None = None) -> None:
+        """`headers` is the folder for their header, where that must outlast the totals."""
+        self._totals, self._header = folder / "clocks", (headers or folder) / "clocks.h"
         self._bytes = _HEADER.size + count * _CLOCK.size
         settings = f"#define LOOPWRIGHT_TOTALS {c_string(self._totals)}\n#define LOOPWRIGHT_CLOCKS {count}\n"
         write_new(

@@ -33,13 +33,19 @@ class UserProgram:
         elif self.view:
             self.view.set_aside()
 
-    def run(self, seconds: float, aside: bool = False) -> Outcome:
+    def run(self, seconds: float, aside: bool = False, until: Callable[[], bool] | None = None) -> Outcome:
         environment = {"OMP_NUM_THREADS": str(self.toolchain.threads)}
         limits = Limits(max(seconds, 0.05), MAX_OUTPUT_BYTES)
         command = [str(self.binary.with_suffix(".old"))] if aside and self.binary else self.command
         with self.view.aside() if aside and self.view and not self.binary else nullcontext():
             return self.toolchain.runner.run(
-                command, cwd=self.cwd, limits=limits, env=environment, keep_output=False, view=self.view
+                command,
+                cwd=self.cwd,
+                limits=limits,
+                env=environment,
+                keep_output=False,
+                view=self.view,
+                until=until,
             )
 
     def explain(self, outcome: Outcome) -> str:

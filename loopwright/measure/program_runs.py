@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from loopwright.backends.c import Rewrite
 from loopwright.frontend.source import Source
-from loopwright.measure.clocks import Clocks
+from loopwright.measure.clocks import Clocks, Totals
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.launch import UserProgram
 from loopwright.measure.paired_timing import Comparison, Reading, time_in_turns
 from loopwright.measure.toolchain import BuildFailed, OutOfTime
 from loopwright.measure.verdict import Verdict
+from loopwright.sandbox import Outcome
 
 _SLOWEST = 3, 5.0  # a later run may take this many times the first one, and this many seconds more
 
@@ -35,8 +36,9 @@ class Allowance:
 
 
 class ProgramRuns:
-    def __init__(self, program: UserProgram, source: Source) -> None:
-        self._program, self._source = program, source
+    def __init__(self, program: UserProgram, source: Source, ending: str) -> None:
+        """`ending` describes how the program ended when it was profiled, which is no fault of a patch."""
+        self._program, self._source, self._ending = program, source, ending
         self.build_seconds = 0.0  # in all
         self.problem = ""  # why the last claims that got no verdict did not
 
@@ -45,7 +47,15 @@ class ProgramRuns:
 
         A patch with which the program does not build, crashes or hangs gets a verdict of that kind.
         """
-        clocks = Clocks(self._program.toolchain.folder, len(claims))
+        outcome = self._together(claims, allowance)
+        if not isinstance(outcome, Verdict):
+            return outcome
+        return self._one_by_one(claims, allowance) if claims[1:] else [outcome]
+
+    def _together(self, claims: Sequence[Claim], allowance: Allowance) -> list[Verdict | None] | Verdict:
+        """A lone verdict says how the program failed with all these patches."""
+        toolchain = self._program.toolchain
+        clocks = Clocks(toolchain.folder, len(claims), toolchain.headers)
         try:
             self._build(clocks, [Rewrite.unchanged(claim.rewrite.site) for claim in claims])
         except BuildFailed:
@@ -59,10 +69,17 @@ class ProgramRuns:
             self.problem = f"a run of the program takes over {allowance.first_run:.0f} s; raise --budget"
             return [None] * len(claims)
         except (BuildFailed, RunFailed) as failure:
-            if claims[1:]:  # which patch is to blame shows only when each is tried by itself
-                return [verdict for claim in claims for verdict in self.time([claim], allowance)]
             status = failure.status if isinstance(failure, RunFailed) else "compile_error"
-            return [Verdict(status, detail=f"with the patch, {failure}")]
+            return Verdict(status, detail=f"with the patch, {failure}")
+
+    def _one_by_one(self, claims: Sequence[Claim], allowance: Allowance) -> list[Verdict | None]:
+        """Finds the patches to blame. Each is tried with the earlier ones that have passed."""
+        verdicts: dict[int, Verdict | None] = {}
+        for at in range(len(claims)):
+            kept = [other for other, verdict in verdicts.items() if verdict is None or verdict.speedup]
+            trial = self._together([claims[other] for other in (*kept, at)], allowance)
+            verdicts[at] = trial if isinstance(trial, Verdict) else trial[-1]
+        return list(verdicts.values())
 
     def _build(self, clocks: Clocks, rewrites: Sequence[Rewrite]) -> None:
         started = time.monotonic()
@@ -72,7 +89,7 @@ class ProgramRuns:
             self.build_seconds += time.monotonic() - started
 
     def _compare(self, clocks: Clocks, claims: Sequence[Claim], allowance: Allowance) -> list[Verdict | None]:
-        runs, started = _Runs(self._program, clocks, claims, allowance), time.monotonic()
+        runs, started = _Runs(self._program, clocks, claims, allowance, self._ending), time.monotonic()
         comparisons = [Comparison(not claim.rewrite.threaded, claim.expected) for claim in claims]
         time_in_turns(
             runs.original, runs.patched, comparisons, started + allowance.usual, started + allowance.in_doubt
@@ -94,30 +111,36 @@ class _Runs:
     """The original's first run decides where all are ended, so that they time the same calls."""
 
     def __init__(
-        self, program: UserProgram, clocks: Clocks, claims: Sequence[Claim], allowance: Allowance
+        self, program: UserProgram, clocks: Clocks, claims: Sequence[Claim], allowance: Allowance, ending: str
     ) -> None:
         self._program, self._clocks, self._allowance = program, clocks, allowance
         self._passes = sum(claim.calls for claim in claims) if all(claim.calls for claim in claims) else 0
         self._limit = 0.0  # seconds for each run after the first
+        self._endings = {ending}  # those that the original is known to have
         self.openmp = False
 
+    def _run(self, seconds: float, aside: bool, window: float = 0) -> tuple[Outcome, Totals]:
+        """The clocks end only the process that makes the last pass, and others may wait for it for ever."""
+        self._clocks.reset(self._passes, window)
+        outcome = self._program.run(seconds, aside, until=lambda: self._clocks.read().stopped)
+        return outcome, self._clocks.read()
+
     def original(self) -> Sequence[Reading | None]:
-        first = not self._limit
-        self._clocks.reset(self._passes, self._allowance.usual / 3 if first else 0)
-        outcome = self._program.run(self._limit or self._allowance.first_run, aside=True)
-        totals = self._clocks.read()
-        if first:
+        if self._limit:
+            outcome, totals = self._run(self._limit, aside=True)
+        else:
+            outcome, totals = self._run(
+                self._allowance.first_run, aside=True, window=self._allowance.usual / 3
+            )
             if outcome.status == "timeout" and not totals.passes:
                 raise OutOfTime
-            self._passes = totals.passes
-            self._limit = _SLOWEST[0] * outcome.seconds + _SLOWEST[1]
+            self._passes, self._limit = totals.passes, _SLOWEST[0] * outcome.seconds + _SLOWEST[1]
+        self._endings.add(outcome.describe())
         return totals.readings
 
     def patched(self) -> Sequence[Reading | None]:
-        self._clocks.reset(self._passes)
-        outcome = self._program.run(self._limit)
-        totals = self._clocks.read()
-        if totals.passes < self._passes and outcome.status != "ok":
+        outcome, totals = self._run(self._limit, aside=False)
+        if not totals.stopped and outcome.status != "ok" and outcome.describe() not in self._endings:
             ending = f"the program {outcome.describe()}"
             raise RunFailed("timeout" if outcome.status == "timeout" else "crashed", ending)
         self.openmp = totals.openmp

@@ -102,6 +102,8 @@ class Toolchain:
         command = ("env", f"TMPDIR={folder}", *compiler.command)
         flags = tuple(flag for flag in compiler.code_flags if not flag.startswith(_UNUSABLE))
         self.compiler = replace(compiler, command=command, code_flags=flags)
+        # For what the user's build includes. Its dependency files name these for as long as its view lasts.
+        self.headers = folder
         self._numbers = count()
         self.harness_runner = runner  # a sandbox, where the harness loads a library that is not the user's
         self.launcher: tuple[str, ...] = ()  # what starts the harness

@@ -1,10 +1,12 @@
 """Running programs as the user, with limits, and perhaps in a private view of their files."""
 
 import contextlib
+import math
 import os
 import resource
 import shutil
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,6 +17,8 @@ from loopwright.sandbox.conversation import Conversation
 from loopwright.sandbox.outcome import Limits, Outcome
 from loopwright.sandbox.scratch import scratch_folder
 from loopwright.sandbox.views.view import View
+
+_ASKING_SECONDS = 0.2
 
 
 class Runner:
@@ -40,18 +44,24 @@ class Runner:
         env: Mapping[str, str] | None = None,
         keep_output: bool = True,
         view: View | None = None,
+        until: Callable[[], bool] | None = None,
     ) -> Outcome:
         """Runs a program to its end, or raises FileNotFoundError if there is no such program.
 
         `env` adds to the environment. Without `keep_output`, only each stream's last 4 KiB is kept.
-        `view` takes the place of the runner's own.
+        `view` takes the place of the runner's own. Once `until` holds, the program counts as timed out.
         """
         self.check()
         start = partial(Child, interactive=False, keep_output=keep_output)
         child = self._spawn(start, argv, cwd, limits, env or {}, view or self.view)
         try:
             self._adopt(child)
-            event = child.wait(limits.seconds, limits.output_bytes)
+            step, deadline = _ASKING_SECONDS if until else math.inf, time.monotonic() + limits.seconds
+            while (
+                event := child.wait(min(step, deadline - time.monotonic()), limits.output_bytes)
+            ) == "timeout":
+                if not until or until() or time.monotonic() >= deadline:
+                    break
             self.check()
             self._review(child)
             return child.finish(event, limits.seconds, limits.output_bytes)

@@ -1,6 +1,7 @@
 """Gets real inputs: by running the user's program, or from a bundle that such a run left."""
 
 import math
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
@@ -86,11 +87,14 @@ class Capturer:
 
     def __init__(self, toolchain: Toolchain, program: Program, request: Request, deadline: float) -> None:
         self._toolchain, self._program, self._request = toolchain, program, request
+        if request.view:  # it is built again after this job
+            toolchain.headers = Path(tempfile.mkdtemp(dir=request.view.scratch))
         self.deadline = deadline  # moves later by what does not count, such as the user's own build
         self._budget = min(max(request.options.seconds, PORT_BUDGET * bool(request.options.to)), LONGEST_RUN)
         self.notes: list[str] = []
         self.private_notes: list[str] = []  # those of the notes that must not leave this machine
         self.launched: launch.UserProgram | None = None  # the program, where it was run here
+        self.ending = ""  # how that run ended
         self.run_seconds = 0.0  # that it ran for
         self.free_run_seconds = 0.0  # how long a run may take that costs none of the budget
         self.counted_build_seconds = self.counted_run_seconds = 0.0  # what one of each costs of the budget
@@ -138,7 +142,7 @@ class Capturer:
             outcome = capture.profile(program, self.free_run_seconds)
             uncounted = outcome.seconds
         self.deadline += uncounted
-        self.launched, self.run_seconds = program, outcome.seconds
+        self.launched, self.ending, self.run_seconds = program, outcome.describe(), outcome.seconds
         self.counted_run_seconds = outcome.seconds * (rehearsal is None)
         self._note(program, outcome, capture.profiles, slow)
         self._sort_out(nests, outcome, _MINOR * outcome.seconds * (rehearsal is not None))

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from loopwright.backends.c import Rewrite
@@ -17,6 +17,7 @@ from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
 from loopwright.tuning.candidates.rewrites import WHOLE_LIMIT
 from loopwright.tuning.capturing import Capturer
+from loopwright.tuning.disk_reserve import no_room
 from loopwright.tuning.in_function import NoContext, function_runs
 from loopwright.tuning.inputs import Prepared
 from loopwright.tuning.nest import NestTuner, Tuned
@@ -39,6 +40,8 @@ class Winner:
     prepared: Prepared
     tuner: NestTuner
     tuned: Tuned
+    against_library: Callable[[Tuned], Tuned] | None = None  # sets a library's calls against the winner
+    searched: str | None = None  # the schedule that they were set against
 
     @property
     def waiting(self) -> Rewrite | None:
@@ -58,7 +61,9 @@ class Confirmer:
         self._nests = nests
         self._toolchain, self._program, self._capturer = toolchain, program, capturer
         self._budget = min(budget, _LONG_BUDGET)
-        self._runs = ProgramRuns(capturer.launched, program.source) if capturer.launched else None
+        self._runs = (
+            ProgramRuns(capturer.launched, program.source, capturer.ending) if capturer.launched else None
+        )
         self.notes: list[str] = []
 
     def reaches(self, subject: Subject) -> bool:
@@ -106,7 +111,10 @@ class Confirmer:
             Claim(rewrite, expected, sum(shape.calls for shape in subject.profile.shapes))
             for subject, rewrite, expected in patches
         ]
-        return self._runs.time(claims, allowance), self._runs.problem
+        try:
+            return self._runs.time(claims, allowance), self._runs.problem
+        except OSError as error:
+            return [None] * len(patches), no_room(error)
 
     def allowance(self, subjects: Sequence[Subject], deadline: float) -> Allowance | None:
         """None where one run would take too long."""
@@ -127,8 +135,13 @@ class Confirmer:
         if winner.waiting and not self._program.fragment:
             try:
                 self._in_function(winner, deadline)
-            except (NoContext, BuildFailed, RunFailed, OutOfTime) as failure:
-                found, problem = winner.subject.found, str(failure) or "there was no time left"
+            except (NoContext, BuildFailed, RunFailed, OutOfTime, OSError) as failure:
+                found = winner.subject.found
+                problem = (
+                    no_room(failure)
+                    if isinstance(failure, OSError)
+                    else str(failure) or "there was no time left"
+                )
                 self.notes.append(
                     f"{found.function}, line {found.line}, was not timed in its function: {problem}."
                 )
@@ -145,16 +158,33 @@ class Confirmer:
         ) as runs:
             original = runs.runner(Rewrite.unchanged(subject.nest.site), stop)
             while rewrite := winner.waiting:
-                patched = runs.runner(rewrite, stop)
                 comparison = Comparison(not rewrite.threaded, winner.tuner.screened(winner.tuned))
-                due = min(deadline, time.monotonic() + _USUAL * budget)
                 slow = 2 * _ROUNDS_IN_DOUBT * runs.seconds
-                limit = max(deadline + _OVERRUN * budget, time.monotonic() + slow)
-                time_in_turns(
-                    _once(original, stop), _once(patched, stop), [comparison], due, min(limit, stop)
-                )
-                verdict = comparison.verdict("in its function")
+                try:
+                    with _blamed_on_patch():
+                        patched = _blamed_on_patch()(_once(runs.runner(rewrite, stop), stop))
+                    due = min(deadline, time.monotonic() + _USUAL * budget)
+                    limit = min(max(deadline + _OVERRUN * budget, time.monotonic() + slow), stop)
+                    time_in_turns(_once(original, stop), patched, [comparison], due, limit)
+                    verdict = comparison.verdict("in its function")
+                except _PatchFailed as failure:
+                    verdict = failure.verdict
                 winner.tuned = winner.tuner.judge(winner.tuned, verdict, "function", deadline)
+
+
+class _PatchFailed(Exception):
+    def __init__(self, verdict: Verdict) -> None:
+        self.verdict = verdict
+
+
+@contextmanager
+def _blamed_on_patch() -> Iterator[None]:
+    """For the patched build, where the original has been built and run the same way."""
+    try:
+        yield
+    except (BuildFailed, RunFailed) as failure:
+        status = failure.status if isinstance(failure, RunFailed) else "compile_error"
+        raise _PatchFailed(Verdict(status, detail=f"in its function, {failure}")) from None
 
 
 def _once(run: Callable[[float], Reading], deadline: float) -> Run:

@@ -21,3 +21,10 @@ def until_disk_is_full(folder: Path, keep_results: Callable[[], bool]) -> Iterat
     except OSError as error:
         if error.errno not in DISK_FULL or not keep_results():
             raise
+
+
+def no_room(error: OSError) -> str:
+    """Says that the disk is full. Raises any other error again."""
+    if error.errno not in DISK_FULL:
+        raise error
+    return f"there was no room: {error.strerror}"

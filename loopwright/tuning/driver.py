@@ -205,6 +205,10 @@ class Driver:
                 return self._unconfirmed()
         return self._next_finalist(deadline, grace)
 
+    def dismiss_finalists(self) -> None:
+        """None is to take the winner's place."""
+        self._finalists = []
+
     def _without_finalists(self) -> Decision:
         rows, noun = self.results.values(), self._kind.noun
         if not rows:

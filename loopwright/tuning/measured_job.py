@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from loopwright.errors import DISK_FULL
 from loopwright.measure.sizes import work
 from loopwright.measure.target import Target
 from loopwright.measure.toolchain import OutOfTime, Toolchain
@@ -19,9 +18,10 @@ from loopwright.tuning.candidates.fusion import Fusion
 from loopwright.tuning.capturing import Capturer
 from loopwright.tuning.confirmation import Confirmer, Winner
 from loopwright.tuning.crew import Crew
+from loopwright.tuning.disk_reserve import no_room, until_disk_is_full
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.job import OUT_OF_TIME, PICK_IT, Job
-from loopwright.tuning.nest import NestTuner, Tuned, untuned
+from loopwright.tuning.nest import NestTuner, Tuned, untuned, without_patch
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.opening import Opened
 from loopwright.tuning.request import Request
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _NOTABLE = 0.1  # of the budget
 _RUNS_SHARE = 0.4  # of the time for searching, at most, is kept back for runs
+_MORE_ROOM = "free some space in the temporary folder, or name another with TMPDIR"
 _LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is waiting
 
 
@@ -125,18 +126,16 @@ class MeasuredJob(Job):
                 max(share, _LEAST_SECONDS),
                 left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
             )
-            try:
+            with until_disk_is_full(toolchain.folder, self._stop_for_room):
                 self._measure_one(toolchain, subject, target, time.monotonic() + share)
-            except OSError as error:
-                if error.errno not in DISK_FULL or not self.rewrites():
-                    raise
-                # The patches that are finished are kept. Checking them together needs a little room.
-                for built in toolchain.folder.glob("library*.so"):
-                    built.unlink()
+            if self._out_of_room:
                 for left_out in (each for _, each in waiting[at:]):
-                    self._keep(left_out, f"there was no room to measure it: {error.strerror}")
-                self._out_of_room = True
-                break
+                    self._keep(left_out, "there was no room to measure it", _MORE_ROOM)
+
+    def _stop_for_room(self) -> bool:
+        """Whether a job that has filled the disk has patches to keep."""
+        self._out_of_room = bool(self.rewrites())
+        return self._out_of_room
 
     def _keep(self, subject: Subject, reason: str, remedy: str | None = None) -> None:
         """Its time still counts, so that the job's speedup is not overstated; a run's is its parts'."""
@@ -163,7 +162,7 @@ class MeasuredJob(Job):
             if objection := fusion.objection(prepared):
                 self._keep(subject, objection)
                 return
-            deciding = self._calls and self._calls.measured(subject, bench)
+            deciding = self._calls.measured(subject, bench) if self._calls else None
             tuner = NestTuner(
                 found,
                 subject.nest,
@@ -185,7 +184,16 @@ class MeasuredJob(Job):
                 subject.profile.seconds,
             )
             tuned = fusion.decide(tuned, bench, deadline)
-            winner = Winner(subject, prepared, tuner, deciding(tuned) if deciding else tuned)
+            if fusion.contested:  # no other finalist has beaten the parts' patches
+                tuner.driver.dismiss_finalists()
+            winner = Winner(
+                subject,
+                prepared,
+                tuner,
+                deciding(tuned) if deciding else tuned,
+                deciding,
+                tuned.report.recommended,
+            )
             if not self._confirmer.reaches(subject):
                 self._confirmer.alone(winner, deadline)
         if bench.whole and (over := time.monotonic() - deadline) > 0:
@@ -226,7 +234,14 @@ class MeasuredJob(Job):
         while waiting := [
             each for each in self._winners if each.waiting and self.tuned[id(each.subject.found)].rewrite
         ]:
-            self._confirmer.in_program(waiting, self._deadline, self._progress)
+            try:
+                self._confirmer.in_program(waiting, self._deadline, self._progress)
+            except OSError as error:  # the patches that have been confirmed are kept
+                reason = f"its best variant could not be confirmed, since {no_room(error)}"
+                for each in (each for each in waiting if each.waiting):
+                    each.tuned = Tuned(
+                        replace(without_patch(each.tuned.report, reason, False), remedy=_MORE_ROOM)
+                    )
             self.tuned |= {id(each.subject.found): each.tuned for each in waiting}
             for run in (each for each in self._winners if each.subject.parts):
                 self._settle(run)
@@ -240,6 +255,14 @@ class MeasuredJob(Job):
     def _finish(self, winner: Winner) -> None:
         found, key = winner.subject.found, id(winner.subject.found)
         place, report = f"{found.function}, line {found.line}", self.tuned[key].report
+        # The schedule that beat a library's call may since have lost its place.
+        displaced = report.recommended != winner.searched and (
+            self.tuned[key].rewrite or not report.recommended
+        )
+        if winner.against_library and displaced and not (report.part_of or self._out_of_room):
+            with closing(winner.prepared.bench):
+                self.tuned[key] = winner.against_library(self.tuned[key])
+            report = self.tuned[key].report
         if any(candidate.status == "wrong" for candidate in report.candidates):
             self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
         if (
@@ -250,7 +273,7 @@ class MeasuredJob(Job):
             what = "start its threads" if "parallel(" in (report.recommended or "") else "set up its buffers"
             start = payoff.Start(winner.tuner.kind.startup_seconds, what, in_program=False)
             self.notes += [f"{place}: {note}" for note in payoff.first_call([report], start, "patch")]
-        if self.reorderer and not report.part_of:
+        if self.reorderer and not (report.part_of or self._out_of_room):
             self._progress(f"{place}: reordering instructions")
             with closing(winner.prepared.bench) as bench:
                 self.tuned[key] = self.reorderer.tried(winner.subject, self.tuned[key], bench)

@@ -55,6 +55,11 @@ def test_a_choice_of_the_users_own_keeps_both_loops(test):
     assert skipped(f"{PLAIN} {{ if ({test}) {{ {OTHER} }} else {{ {LOOPS} }} }}") == [False, False]
 
 
+def test_a_loop_behind_the_users_own_test_of_malloc_is_kept():
+    test = "void *scratch; if ((scratch = __builtin_malloc(n)) == 0) { return; }"
+    assert skipped(f"{PLAIN} {{ {test} else {{ {LOOPS} }} }}") == [False]
+
+
 def test_explain_gives_the_reason_too():
     patched = rewrite(f"{PLAIN} {{\n    {LOOPS}\n}}\n", "interchange(i,j)")
     assert "an earlier patch" in explain(request(patched), Runner())[-1].refusals[0].reason

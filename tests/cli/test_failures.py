@@ -196,5 +196,6 @@ def test_a_finished_patch_outlasts_a_temporary_folder_that_fills(tmp_path, timin
     result = tune(asked, Runner(), Filling())
 
     assert [bool(loop.recommended) for loop in result.loops] == [True, False]
-    assert result.loops[1].reason == "there was no room to measure it: No space left on device"
+    assert result.loops[1].reason == "there was no room to measure it"
+    assert "TMPDIR" in result.loops[1].remedy
     assert "+++ b/test.c" in result.patch

@@ -92,14 +92,12 @@ def test_a_compilation_database_is_enough_to_build_and_rewrite(loopwright, tmp_p
         ("real *a) {", "real *a) { int usleep(unsigned); usleep(60000);", "no gain beyond the noise"),
     ],
 )
-def test_a_patch_that_does_not_hold_in_the_program_is_withheld(
-    tmp_path, monkeypatch, timings, old, new, reason
-):
+def test_a_patch_that_does_not_hold_in_the_program_is_withheld(tmp_path, monkeypatch, old, new, reason):
     def tune_file(request, _observer):
         return {}, Result(9.0, "", (), None, request.source.replace(old.encode(), new.encode()))
 
-    monkeypatch.setattr(program, "_ROUNDS_SECONDS", 0)
-    timings({"": 1.0})
+    monkeypatch.setattr(program, "_USUAL_SECONDS", 0)
+    monkeypatch.setattr(program, "_DOUBT_SECONDS", 0)
     result = program.tune_program(
         tmp_path, Options(build="make", run="./app"), [], Runner(), Observer(), tune_file
     )
@@ -112,9 +110,7 @@ def test_a_patch_that_does_not_hold_in_the_program_is_withheld(
 @pytest.mark.parametrize(
     ("change", "shown", "small"), [("1", "'89.5'", False), ("1 / 16384.0f", "'69.5012'", True)]
 )
-def test_output_that_the_users_flags_move_is_never_called_the_same(
-    tmp_path, monkeypatch, change, shown, small
-):
+def test_output_that_the_users_flags_move_is_never_called_the_same(tmp_path, timings, change, shown, small):
     (tmp_path / "main.c").write_text(FILES["main.c"].replace("a[9])", "a[9] + 0.5)"))
     faster = f"""void hot(int n, float *a) {{
         for (int i = 0; i < n * n; i++) a[i] += STEP;
@@ -127,7 +123,6 @@ def test_output_that_the_users_flags_move_is_never_called_the_same(
     def tune_file(request, _observer):
         return {}, Result(9.0, "", (), None, faster if request.name == "src/hot.c" else request.source)
 
-    monkeypatch.setattr(program, "speedup", lambda _before, _after: (2.0, (1.9, 2.1)))
     result = program.tune_program(tmp_path, options, [], Runner(), Observer(), tune_file)
 
     assert result.accepted == small

@@ -20,11 +20,11 @@ FOLDER = {"Makefile": b"all:\n", "check/check.c": b"caf\xe9"}
 
 
 def port(request, runner, observer, recorded):
-    """An attempt that hangs has tried a design that the next does not."""
     hanging = request.options.function == "hang_once" and not (request.cwd.parents[1] / "hung").exists()
-    schedule = f"to(verilog); unroll(i,{2 if hanging else 4})"
-    observer.measured(Measurement("kernel", 3, "i", schedule, "verified", None, figures=CIRCUIT))
-    observer.measured(Measurement("kernel", 3, "i", "to(hls)", "untested", None, detail="never compiled"))
+    schedule = "to(verilog); unroll(i,4)"
+    if not recorded:
+        observer.measured(Measurement("kernel", 3, "i", schedule, "verified", None, figures=CIRCUIT))
+        observer.measured(Measurement("kernel", 3, "i", "to(hls)", "untested", None, detail="never compiled"))
     observer.won("any nest", schedule)
     observer.taught(("kernel", 3, "i"), SimpleNamespace(to_json=lambda: {"speedups": [2.0]}))
     observer.progressed(0.5, "measuring")

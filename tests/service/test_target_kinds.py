@@ -108,7 +108,9 @@ def test_only_measured_seconds_are_ranked():
         "small": [loop(None, "verilog", replace(circuit, fits=False))],
         "emulated": [loop(None, "cuda", Figures("simulated", "CPU, emulating CUDA"))],
     }
-    rows = [{"target": name, **comparing.timings(loops)} for name, loops in children.items()]
+    rows = [
+        {"target": name, "unmeasured": None, **comparing.timings(loops)} for name, loops in children.items()
+    ]
 
     assert [(row["seconds"], row["tuned_seconds"], row["basis"]) for row in rows] == [
         *((8.0, 4.0, "measured"), (8.0, 1.0, "measured"), (8.0, 0.25, "simulated")),

@@ -1,12 +1,19 @@
 """Winners are timed again in their program. The builds and runs are real, and the seconds are scripted."""
 
+import errno
+from dataclasses import replace
+
 import pytest
 from support import output_of, request
 
+from loopwright.libraries.catalogue import shipped_libraries
 from loopwright.measure.bench import Bench
+from loopwright.measure.clocks import Clocks
+from loopwright.measure.launch import UserProgram
 from loopwright.sandbox import Runner
 from loopwright.transform.space import Space
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.program import tune_program
 from loopwright.tuning.request import Options, Request
 from loopwright.tuning.tune import tune
 
@@ -26,6 +33,11 @@ int main(void) {
     return 0;
 }
 """
+TWO = (
+    SCALE
+    + SCALE.replace("kernel", "other")
+    + MAIN.replace("    printf", "    other(40000, x, y);\n    printf")
+)
 SCREENED = {r"i \+= 4": 6.0, r"i \+= 8": 3.0, r"i \+= 2": 0.5}
 CLOSED = {"mode": "exhaustive", "space": "looplearner", "ranker": "analytic", "cflags": "-O1"}
 
@@ -135,12 +147,7 @@ def test_all_nests_are_confirmed_in_the_same_runs(timings, tmp_path):
     compiler = tmp_path / "logging-cc"
     compiler.write_text(f'#!/bin/sh\ncase "$*" in *program.c*) echo >> {log};; esac\nexec cc "$@"\n')
     compiler.chmod(0o755)
-    source = (
-        SCALE
-        + SCALE.replace("kernel", "other")
-        + MAIN.replace("    printf", "    other(40000, x, y);\n    printf")
-    )
-    result, _ = tuned(request(source, **CLOSED | {"cc": str(compiler)}))
+    result, _ = tuned(request(TWO, **CLOSED | {"cc": str(compiler)}))
 
     assert [loop.confirmed_in for loop in result.loops] == ["program", "program"]
     assert len(log.read_text()) == 3  # to take inputs, without the patches, and with them
@@ -193,3 +200,107 @@ def test_without_a_program_the_answer_says_from_how_many_calls_threads_pay(timin
     assert any(
         f"to start its threads, so the patch pays only from {needed:,} calls" in n for n in result.notes
     )
+
+
+def test_a_patch_that_crashes_in_its_function_gives_way(timings, monkeypatch):
+    timings(SCREENED)
+    around = Clocks.around
+    monkeypatch.setattr(
+        Clocks, "around", lambda *given: around(*given).replace(b"i += 4", b"__builtin_trap()")
+    )
+    result, rows = tuned(request(SCALE, **CLOSED))
+
+    assert [(row.schedule, row.status) for row in rows] == [
+        ("unroll(i,4)", "crashed"),
+        ("unroll(i,8)", "verified"),
+    ]
+    assert (result.loops[0].recommended, result.loops[0].confirmed_in) == ("unroll(i,8)", "function")
+
+
+def test_patches_that_break_the_program_only_together_are_not_both_offered(timings, monkeypatch):
+    timings({r"i \+= 4": 6.0})
+    around = Clocks.around
+
+    def fragile(*given):
+        text = around(*given)
+        return text.replace(b"i += 4", b"__builtin_trap()") if text.count(b"i += 4") > 1 else text
+
+    monkeypatch.setattr(Clocks, "around", fragile)
+    result, _ = tuned(request(TWO, **CLOSED))
+
+    assert result.rewritten.count(b"i += 4") == 1
+
+
+def test_a_parent_that_waits_for_the_process_with_the_nest_is_ended_with_it(timings, monkeypatch):
+    timings(SCREENED)
+    run, limits = UserProgram.run, []
+
+    def recorded(program, seconds, *rest, **named):
+        limits.append((outcome := run(program, seconds, *rest, **named)).seconds >= seconds)
+        return outcome
+
+    monkeypatch.setattr(UserProgram, "run", recorded)
+    forking = """\
+#include <unistd.h>
+double x[40000], y[40000];
+int main(void) {
+    int ends[2];
+    if (pipe(ends)) return 1;
+    if (fork()) return read(ends[0], x, 8) != 8;
+    kernel(40000, x, y);
+    return write(ends[1], x, 8) != 8;
+}
+"""
+    result, _ = tuned(request(SCALE + forking, **CLOSED | {"budget": 60}))
+
+    assert result.loops[0].confirmed_in == "program"
+    assert not any(limits)
+
+
+def test_a_failing_exit_that_the_original_has_too_is_no_crash(timings, tmp_path):
+    timings(SCREENED)
+    asked = project(
+        tmp_path, SCALE, run="if grep -q 'i += 4' kernel.c; then ./app; else ./app; ./app; fi; exit 1"
+    )
+    result, _ = tuned(asked)
+
+    assert (result.loops[0].recommended, result.loops[0].confirmed_in) == ("unroll(i,4)", "program")
+
+
+def test_a_disk_that_fills_before_the_program_is_rebuilt_loses_no_winner(timings, monkeypatch):
+    timings(SCREENED)
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Clocks, "around", full)
+    result, _ = tuned(request(SCALE + MAIN, **CLOSED))
+
+    assert (result.loops[0].recommended, result.loops[0].confirmed_in) == ("unroll(i,4)", "nest")
+    assert any("no room" in note for note in result.notes)
+
+
+def test_a_library_call_gets_its_turn_when_the_schedule_that_beat_it_fails(timings):
+    timings({"axpy": 2.5} | SCREENED, in_context={})
+    asked = request(SCALE + MAIN, **CLOSED, library=("blis",), reassociate=True)
+    result, _ = tuned(replace(asked, libraries=tuple(shipped_libraries().values())))
+    (loop,) = result.loops
+
+    assert (loop.recommended, loop.speedup) == ("call(blis.bli_daxpyv)", pytest.approx(2.5))
+    assert [each.schedule for each in loop.candidates].count(loop.recommended) == 1
+
+
+def test_a_build_with_dependency_files_still_works_after_the_job(timings, tmp_path):
+    timings({"": 4.0})
+    hot = MAIN.replace("    kernel(", "    for (int t = 0; t < 20000; t++) kernel(")
+    asked = project(
+        tmp_path, SCALE, "app: kernel.o main.c\n\tcc $^ -o app\nCFLAGS = -O1 -MMD\n-include *.d\n"
+    )
+    (tmp_path / "main.c").write_text("void kernel(int, double *, const double *);\n" + hot)
+
+    def tune_file(each, observer):
+        return {}, tune(each, Runner(each.view), observer)
+
+    result = tune_program(tmp_path, asked.options, (), Runner(), Observer(), tune_file)
+
+    assert result.accepted, result.reason

@@ -37,6 +37,11 @@ class Fusion:
         serial = not any(rewrite.threaded for rewrite in rewrites)
         self._apart = Variant(text, run.nest.reassociate, serial=serial) if rewrites else None
 
+    @property
+    def contested(self) -> bool:
+        """Whether the parts have patches of their own."""
+        return self._apart is not None
+
     def objection(self, prepared: Prepared) -> str | None:
         """Where the joint guard fails, the original runs and the parts' gains are lost.
 

@@ -234,7 +234,8 @@ class _Contest:
             if best and (rival is None or self._beats(best, rival)):
                 decision = driver.confirm(time.monotonic() + kind.allowance, kind.allowance)
         won = decision.winner if decision.winner == best or rival is None else None
-        listed = [*tuned.report.candidates, *driver.candidates(won, lambda _: "tested")]
+        others = [each for each in tuned.report.candidates if each.schedule not in kind.matches]
+        listed = [*others, *driver.candidates(won, lambda _: "tested")]
         report = replace(tuned.report, candidates=ranked(listed, won or tuned.report.recommended))
         if won is None:
             return replace(tuned, report=report), []

@@ -28,6 +28,8 @@ __all__ = [
 
 Guarantee = Literal["proved", "assumed", "tested"]
 Place = tuple[str, int, str]  # what names a nest in records: its function, line and label
+# What the job of a user's own kernel has as `Target.compiler`, by the kernel's language.
+KERNEL_COMPILERS = {"CUDA": "nvcc", "OpenCL": "OpenCL"}
 REORDERED = "reordered.s"  # the name of `Result.assembly` as an artifact
 REORDERED_MARK = b"/* Reordered by Loopwright. */\n"  # its first line: a later job may replace such a file
 

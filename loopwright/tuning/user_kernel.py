@@ -20,7 +20,15 @@ from loopwright.tuning.candidates.kernel_settings import KernelSettings, relativ
 from loopwright.tuning.driver import Driver
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Mode, Request
-from loopwright.tuning.result import Candidate, LoopReport, Measurement, Place, Result, Target
+from loopwright.tuning.result import (
+    KERNEL_COMPILERS,
+    Candidate,
+    LoopReport,
+    Measurement,
+    Place,
+    Result,
+    Target,
+)
 from loopwright.user_kernels import t4
 from loopwright.user_kernels.bench import open_bench
 from loopwright.user_kernels.failures import KINDS
@@ -92,7 +100,7 @@ def tune_kernel(
 
 
 def _target(spec: Spec) -> Target:
-    compiler = "nvcc" if spec.language == "CUDA" else "OpenCL"
+    compiler = KERNEL_COMPILERS[spec.language]
     cores, flags = len(os.sched_getaffinity(0)), shlex.join(spec.options)
     return Target(
         hardware.cpu_name(), platform.machine(), cores, hardware.caches(), 0, compiler, "", flags, ""

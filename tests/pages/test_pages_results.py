@@ -206,6 +206,20 @@ def test_every_page_says_where_a_winner_was_timed(lab, target):
     assert [row["confirmed_in"] for row in csv.DictReader(io.StringIO(exported))] == ["program"]
 
 
+def test_a_wrong_setting_of_a_kernel_is_no_bug_of_ours(lab, target):
+    wrong = Candidate(1, "TILE=4", None, None, None, "wrong", "tested", None, "out[7] is 1, not 2")
+    loop, machine = LoopReport("smooth", 1, "a/b", candidates=(wrong,)), replace(MACHINE, compiler="nvcc")
+    options = Options(budget=9, cflags="")
+    job_id = recorded(lab, loop, name="spec.json", target=target, options=options, machine=machine)
+
+    shown = Visitor(lab).read(f"/jobs/{job_id}")
+
+    assert "out[7] is 1, not 2" in shown
+    assert "loopwright kernel spec.json --budget 9" in shown
+    assert "bug in Loopwright" not in shown
+    assert "Edit and run again" not in shown
+
+
 def test_a_job_that_measured_nothing_says_why_and_hides_no_earlier_result(lab, target):
     source, visitor = f"int {target};".encode(), Visitor(lab)
     real = recorded(lab, won(target), target=target, source=source)

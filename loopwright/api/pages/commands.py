@@ -9,10 +9,12 @@ from loopwright.service.spec import Spec
 from loopwright.store.targets import LOCAL
 from loopwright.store.text import readable
 from loopwright.tuning.request import Options
+from loopwright.tuning.result import KERNEL_COMPILERS
 
 _DEFAULTS = Spec(None, {}, Options()).to_json()["options"]
 _FLAGS = {"include_dirs": "-I", "defines": "-D", "args": "--arg"}  # the others are named as in the API
 _FROM_DATABASE = ("cc", "cflags", "other_builds")
+_FOR_KERNELS = ("mode", "budget", "top_k")
 _NOT_FOR_PORTS = ("top_k", "threshold", "ranker", "space")
 
 
@@ -20,6 +22,11 @@ _NOT_FOR_PORTS = ("top_k", "threshold", "ranker", "space")
 class Commands:
     line: str
     curl: str | None  # None for a local command's job, whose headers and flags no server was given
+
+
+def tunes_kernel(job: Json) -> bool:
+    """Whether it is a job of `loopwright kernel`."""
+    return (job["machine"] or {}).get("compiler") in KERNEL_COMPILERS.values()
 
 
 def repeating(job: Json, spec: Spec, url: str, *, tokens: bool) -> Commands:
@@ -42,6 +49,8 @@ def repeating(job: Json, spec: Spec, url: str, *, tokens: bool) -> Commands:
 def _line(job: Json, options: Json, targets: list[str], url: str) -> str:
     porting = job["options"].get("to") or any(child["to"] for child in job["children"])
     words = ["loopwright", "port" if porting else "tune", job["file"]]
+    if tunes_kernel(job):
+        words[1], options = "kernel", {name: options[name] for name in _FOR_KERNELS if name in options}
     if "other_builds" in options:  # a command learns of several builds only from a compilation database
         others = {name: value for name, value in options.items() if name not in _FROM_DATABASE}
         options = others | {"compile_commands": "compile_commands.json"}

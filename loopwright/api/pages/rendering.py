@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 import loopwright
-from loopwright.api.pages import addresses, assets, browser, wording
+from loopwright.api.pages import addresses, assets, browser, commands, wording
 from loopwright.service.access import OPERATOR
 
 _templates = jinja2.Environment(
@@ -20,6 +20,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters.update(wording.FILTERS)
 _templates.globals.update(link=addresses.link, asset=assets.address, version=loopwright.__version__)
+_templates.globals.update(tunes_kernel=commands.tunes_kernel)
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:

@@ -126,7 +126,9 @@ def budgets(folder: Path) -> None:
         run = loopwright(
             folder, "tune", KERNELS / "matmul_flat.c", "--function", "kernel", "--budget", budget
         )
-        print(f"budget {budget} s: took {run.seconds / budget:.2f} of it, for {run.answer['speedup']:.1f}x")
+        print(
+            f"budget {budget} s: took {run.seconds / budget:.2f} of it, for {run.answer['speedup'] or 1:.1f}x"
+        )
 
 
 def memory(folder: Path) -> None:

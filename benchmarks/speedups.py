@@ -56,7 +56,7 @@ def measure(source: Path, options: argparse.Namespace, rivals: dict[str, Compile
     answer = jobs[TUNED].answer
     return {
         "seconds": race(binaries, options.rounds, options.threads),
-        "claimed": answer["speedup"],
+        "claimed": answer["speedup"] or 1.0,  # what was not measured was kept as it is
         "tuning_seconds": jobs[TUNED].seconds,
         "schedules": [loop["recommended"] for loop in answer["loops"] if loop["recommended"]],
         "patch": answer["patch"],

@@ -13,6 +13,7 @@ from loopwright.cli import arguments
 from loopwright.cli.running import run_job
 from loopwright.errors import InputError
 from loopwright.folders import ResultFolder, write_folder
+from loopwright.tuning.request import PortMode
 
 
 def port(
@@ -35,6 +36,11 @@ def port(
     arg: arguments.Args = None,
     build: arguments.Build = None,
     run: arguments.Run = None,
+    mode: Annotated[
+        PortMode,
+        typer.Option(help="dynamic tries the likeliest K designs, and exhaustive all that are listed."),
+    ] = "search",
+    top_k: Annotated[int, typer.Option(metavar="K", help="How many designs dynamic mode tries.")] = 5,
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="[default: 30]")] = None,
     threads: Annotated[
         int, typer.Option(metavar="N", help="Threads or ranks. [default: every core, and at least 2]")
@@ -49,7 +55,7 @@ def port(
     request = arguments.request_for(
         file, includes, defines, cc, cflags, compile_commands, function=function, line=line,
         args=arguments.named_numbers(arg), build=build, run=run, budget=budget, threads=threads,
-        reassociate=reassociate, to=to,
+        reassociate=reassociate, to=to, mode=mode, top_k=top_k,
     )  # fmt: skip
     _check_folder(out, file)
     answer = run_job(request, server, list(dict.fromkeys(target or ())), fresh, porting=True)

@@ -8,7 +8,7 @@ from functools import partial
 from loopwright.errors import InputError
 from loopwright.measure.machine import CPU, Porting
 from loopwright.sandbox import Runner
-from loopwright.tuning.request import KINDS, Options
+from loopwright.tuning.request import KINDS, PORT_MODES, Options
 
 GPU_KINDS = ("cuda", "opencl")  # only their workers open a GPU to jobs
 _RANKS = 2
@@ -64,7 +64,7 @@ class Offer:
     def options_for(self, target: str, options: Options) -> Options:
         """A job for a target of another kind is a port."""
         if options.to is None and self.kind != CPU:
-            if options.mode != "search":
+            if options.mode not in PORT_MODES:
                 raise InputError(
                     f"target '{target}' is of kind {self.kind}, so its jobs are ports, "
                     f"and a port has no {options.mode} mode"

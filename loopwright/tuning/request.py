@@ -13,6 +13,8 @@ from loopwright.measure.machine import Machine
 from loopwright.sandbox import Confinement, View
 
 Mode = Literal["static", "dynamic", "search", "exhaustive", "sample"]
+PortMode = Literal["dynamic", "search", "exhaustive"]
+PORT_MODES = get_args(PortMode)
 SpaceName = Literal["default", "looplearner"]
 RANKERS = ("learned", "analytic", "looplearner")
 # The platforms of each kind of target. A port to `fpga` is written for both of its flows.
@@ -59,7 +61,7 @@ class Options:
                 raise InputError(f"{name} must be a positive number, not {value}")
         if self.to is not None and self.to not in KINDS:
             raise InputError(f"unknown kind of target '{self.to}'; choose from {', '.join(KINDS)}")
-        if self.to and self.mode != "search":
+        if self.to and self.mode not in PORT_MODES:
             raise InputError(f"a port is always built and checked, so it has no {self.mode} mode")
         if self.to or self.mode in ("static", "sample"):
             refusal = "{} are always timed, so {} is not for a port, static or sample"

@@ -40,7 +40,7 @@ def test_a_job_for_a_target_of_a_kind_is_a_port_with_no_further_field(submit):
     assert submit("cluster", to="cuda")["options"]["to"] == "cuda"
     assert [child["to"] for child in submit(("plain", "cluster"))["children"]] == [None, "mpi"]
     with pytest.raises(InputError, match="'cluster' is of kind mpi, so its jobs are ports"):
-        submit(("plain", "cluster"), mode="dynamic")
+        submit(("plain", "cluster"), mode="static")
     with pytest.raises(
         InputError, match=r"cannot port to opencl until it is redefined with its headers: apt install"
     ):

@@ -215,3 +215,12 @@ def test_a_port_resumes_from_its_rows(port_request):
     assert len(result.loops[0].candidates) == 12
     assert result.loops[0].speedup
     assert result.folder
+
+
+@pytest.mark.parametrize(("mode", "tried"), [("dynamic", 3), ("search", 6), ("exhaustive", 12)])
+def test_the_mode_says_how_many_designs_a_port_tries(port_request, monkeypatch, mode, tried):
+    monkeypatch.setattr(Spellings, "most", 6)
+    options = replace(port_request.options, mode=mode, top_k=3, budget=None if mode == "exhaustive" else 600)
+    (loop,) = port(replace(port_request, options=options), Runner(), Recorder()).loops
+
+    assert (len(loop.candidates), loop.confirmed_in) == (tried, "nest")

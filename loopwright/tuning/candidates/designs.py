@@ -112,11 +112,12 @@ class _Designs(Kind):
         self._built: dict[str, Trial] = {}
         self._unproposed: list[str] = []
         self._refined: set[str] = set()
+        everything = setting.request.options.mode == "exhaustive"
         first, *others = map(self._designs, forms)
         # The first form is the likelier to win, so the others get only their best guesses.
-        guesses = zip_longest(first, *(islice(other, self.batch) for other in others))
+        guesses = zip_longest(first, *(islice(other, None if everything else self.batch) for other in others))
         listed = filter(None, chain.from_iterable(guesses))
-        self._waiting: Iterator[Design] = islice(listed, self._platform.most)
+        self._waiting: Iterator[Design] = islice(listed, None if everything else self._platform.most)
 
     def _region(self, binding: Binding, design: Design | None) -> Region:
         subject, kernel = self._subject, binding.kernel

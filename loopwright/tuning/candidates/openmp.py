@@ -123,7 +123,11 @@ class _ParallelSchedules(Schedules):
     def __init__(
         self, subject: Subject, setting: Setting, toolchain: Toolchain, inputs: Sized, deadline: float
     ) -> None:
-        options = replace(setting.request.options, mode="search", space="default")
+        options = replace(setting.request.options, space="default")
+        if (
+            options.mode == "dynamic"
+        ):  # a ranker knows little of threads, so a search's first designs are tried
+            options = replace(options, mode="search")
         ranker = Ranker(
             chosen_model(setting.request)[0], subject.nest, inputs.values, setting.target, options.threads
         )

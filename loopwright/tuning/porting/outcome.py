@@ -86,6 +86,8 @@ def driven(
     guarantee: Callable[[str], Guarantee],
 ) -> LoopReport:
     """Searches the designs. `times` are when setting the nest up began, and the deadline."""
+    if setting.request.options.mode == "dynamic":
+        kind.most = min(kind.most, setting.request.options.top_k)
     (started, deadline), track, now = times, inputs.bench.track, time.monotonic()
     # Helpers would only simulate what has to be built here again for its figures.
     dispatcher = Dispatcher(setting.crew if kind.timed else Crew(), subject.place, Recipe(), now - started)

@@ -1,5 +1,6 @@
 """One porting job, from source to folder."""
 
+import math
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -33,6 +34,7 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Measurement, Preparation, Result
 from loopwright.tuning.subjects import Subject
 
+_UNLIMITED = 7 * 86400.0  # seconds
 Work = Callable[[float], Ported]  # ports one nest by a deadline
 
 
@@ -45,6 +47,8 @@ def port(
     batch: Batch | None = None,
 ) -> Result:
     """`recorded` are the job's measurements so far. A `batch` is only measured, for another worker."""
+    if request.options.seconds == math.inf:  # the platforms and the nests get shares of it
+        request = replace(request, options=replace(request.options, budget=_UNLIMITED))
     options, started = request.options, time.monotonic() - request.spent
     request, platforms = with_platforms(request, runner)
     opened = open_request(request, runner)

@@ -24,7 +24,7 @@ Context = Literal["program", "function", "nest"]
 TIMED_IN: dict[Context, str] = {
     "program": "timed in your program",
     "function": "timed in its function",
-    "nest": "timed as a loop by itself",
+    "nest": "timed by itself",
 }
 
 

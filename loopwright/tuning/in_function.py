@@ -30,7 +30,7 @@ from loopwright.measure.file_library import FileLibraries
 from loopwright.measure.function_entry import checking, entry_point, watched
 from loopwright.measure.function_inputs import FunctionInputs
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
-from loopwright.measure.paired_timing import Reading
+from loopwright.measure.paired_timing import Reading, mean_of
 from loopwright.measure.recipe import Call, Recipe
 from loopwright.measure.sizes import USUAL_WORK, Sizes, Values, work
 from loopwright.measure.slices import Slicer
@@ -104,7 +104,7 @@ class FunctionRuns:
             readings.append(self._call(process, library, repeats[at], deadline))
             if process.harness.notes(deadline).get("kilobytes", 0) > process.kilobytes + _LEAKED_KILOBYTES:
                 process.harness.close()
-        return _weighted(readings, [process.harness.input.calls for process in self.processes])
+        return mean_of(readings, [process.harness.input.calls for process in self.processes])
 
     def _call(self, process: _Process, library: Library, repeats: int, deadline: float) -> Reading:
         process.harness.start(deadline)
@@ -116,16 +116,6 @@ class FunctionRuns:
         if reading is None:
             raise RunFailed("crashed", "the function did not get through the nest")
         return reading
-
-
-def _weighted(readings: Sequence[Reading], calls: Sequence[float]) -> Reading:
-    pairs, total = list(zip(readings, calls, strict=True)), sum(calls)
-    return Reading(
-        sum(reading.seconds * weight for reading, weight in pairs) / total,
-        sum(reading.waited * weight for reading, weight in pairs) / total,
-        sum(reading.passes for reading in readings),
-        sum(reading.fallbacks for reading in readings),
-    )
 
 
 def function_runs(

@@ -152,7 +152,7 @@ def test_the_terminal_shows_the_upgraded_jobs(empty_url, released, monkeypatch):
         run_command("history", *job).stdout for job in ([released["won"].id], [released["budget"].id], [])
     )
 
-    assert "faster, timed as a loop by itself: " in won
+    assert "faster, timed by itself: " in won
     assert "Not measured: the budget ended before it was measured. To measure it: raise --budget" in budget
     assert "Nothing was measured, so there is no speedup" in budget
     assert (listed.count("not measured:"), listed.count("1.00x")) == (5, 1)

@@ -24,9 +24,10 @@ from loopwright.tuning.nest import NestTuner, Tuned
 from loopwright.tuning.subjects import Subject
 
 # These are shares of the budget.
-_KEPT_BACK = 0.12  # from the searches, at most, for the program's runs
-_USUAL = 0.17  # that those runs take, at most, while they only narrow an interval
-_OVERRUN, _OVERRUN_IN_DOUBT = 0.04, 0.12
+_KEPT_BACK = 0.05  # from the searches, at most, for the program's runs
+_USUAL = 0.15  # that those runs take, at most, while they only narrow an interval
+_OVERRUN, _OVERRUN_IN_DOUBT = 0.12, 0.16  # by which they may go over it
+_LEAST = 0.04  # that they get even where the searches have gone over
 _LONG_BUDGET = 150.0  # seconds; a longer one gives confirming no more time
 _ROUNDS, _ROUNDS_IN_DOUBT = 7, 3  # that time is kept back for, and that a slow program may run over for
 _SETTING_UP = 20.0  # seconds for building a function's whole file, at least
@@ -75,7 +76,8 @@ class Confirmer:
         """Seconds of the budget for `in_program`."""
         capturer = self._capturer
         needed = 2 * capturer.counted_build_seconds + 2 * _ROUNDS * capturer.counted_run_seconds
-        return min(needed, _KEPT_BACK * self._budget) if self._runs else 0.0
+        beyond = max(needed - _OVERRUN * self._budget, 0)
+        return min(beyond, _KEPT_BACK * self._budget) if self._runs else 0.0
 
     def in_program(self, winners: Sequence[Winner], deadline: float, progress: Callable[[str], None]) -> None:
         """Each is accepted, loses its patch, or gives way to a finalist that is then timed the same way."""
@@ -124,7 +126,7 @@ class Confirmer:
         left = deadline - time.monotonic() - 2 * capturer.counted_build_seconds
         if not capturer.counted_run_seconds:
             left = math.inf
-        usual = min(max(left + _OVERRUN * budget, _OVERRUN * budget), _USUAL * budget)
+        usual = min(max(left + _OVERRUN * budget, _LEAST * budget), _USUAL * budget)
         in_doubt = max(
             usual + (_OVERRUN_IN_DOUBT - _OVERRUN) * budget, min(2 * _ROUNDS_IN_DOUBT * run, longest)
         )
@@ -164,7 +166,7 @@ class Confirmer:
                     with _blamed_on_patch():
                         patched = _blamed_on_patch()(_once(runs.runner(rewrite, stop), stop))
                     due = min(deadline, time.monotonic() + _USUAL * budget)
-                    limit = min(max(deadline + _OVERRUN * budget, time.monotonic() + slow), stop)
+                    limit = min(max(deadline + _LEAST * budget, time.monotonic() + slow), stop)
                     time_in_turns(_once(original, stop), patched, [comparison], due, limit)
                     verdict = comparison.verdict("in its function")
                 except _PatchFailed as failure:

@@ -25,6 +25,7 @@ from loopwright.tuning.subjects import Subject
 
 # These are shares of the budget.
 _KEPT_BACK = 0.05  # from the searches, at most, for the program's runs
+_KEPT_FOR_ONE = 0.25  # and for the first round of a slow program
 _USUAL = 0.15  # that those runs take, at most, while they only narrow an interval
 _OVERRUN, _OVERRUN_IN_DOUBT = 0.12, 0.16  # by which they may go over it
 _LEAST = 0.04  # that they get even where the searches have gone over
@@ -74,10 +75,16 @@ class Confirmer:
     @property
     def kept_back(self) -> float:
         """Seconds of the budget for `in_program`."""
-        capturer = self._capturer
-        needed = 2 * capturer.counted_build_seconds + 2 * _ROUNDS * capturer.counted_run_seconds
-        beyond = max(needed - _OVERRUN * self._budget, 0)
-        return min(beyond, _KEPT_BACK * self._budget) if self._runs else 0.0
+        capturer, budget = self._capturer, self._budget
+
+        def beyond(rounds: int) -> float:
+            return (
+                2 * (capturer.counted_build_seconds + rounds * capturer.counted_run_seconds)
+                - _OVERRUN * budget
+            )
+
+        needed = max(min(beyond(_ROUNDS), _KEPT_BACK * budget), min(beyond(1), _KEPT_FOR_ONE * budget), 0)
+        return needed if self._runs else 0.0
 
     def in_program(self, winners: Sequence[Winner], deadline: float, progress: Callable[[str], None]) -> None:
         """Each is accepted, loses its patch, or gives way to a finalist that is then timed the same way."""

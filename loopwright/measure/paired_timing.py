@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import median, median_low
 
 from loopwright.measure.verdict import Status, Verdict
 
@@ -98,10 +98,10 @@ class Comparison:
         before, after = self._samples()
         if len(before) >= _ENOUGH:
             return speedup(before, after)
-        # An odd run is always a slow one. So each side's quickest counts, and its next gives the range.
-        (old, *_, next_old), (new, *_, next_new) = (sorted(side)[:2] * 2 for side in (before, after))
+        # An odd run is always a slow one, so of three or four, each side's slowest is left out of the range.
+        old, new = (sorted(side)[: max(len(side) - 1, 2)] for side in (before, after))
         doubt = LONE_RUN if len(before) == 1 else 1
-        return old / new, (old / next_new / doubt, next_old / new)
+        return median_low(before) / median_low(after), (old[0] / new[-1] / doubt, old[-1] / new[0])
 
     @property
     def guard_failed(self) -> bool:
@@ -134,7 +134,7 @@ class Comparison:
         interval = widened(interval, disturbed)
         detail = f"{where}, beside {len(before)} run{'s' * (len(before) > 1)} of the original"
         if len(before) < _ENOUGH:
-            detail += "; the interval is the range of the quickest runs"
+            detail += "; the interval is the range of the runs"
         if disturbed > MOSTLY:
             detail += f"; {BUSY}"
         status: Status = "slower" if interval[1] < 1 else "verified"

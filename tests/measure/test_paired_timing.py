@@ -46,6 +46,12 @@ def test_one_odd_run_of_the_original_does_not_make_a_claim():
     assert verdict.speedup == 3
 
 
+def test_one_lucky_run_of_the_patch_does_not_make_a_claim():
+    runs = [[Reading(seconds) for seconds in side] for side in ([800, 800, 800, 800], [14, 25, 26, 27])]
+
+    assert Comparison(True, None, *runs).verdict("here").speedup == 32
+
+
 def test_no_gain_takes_two_rounds_to_tell():
     verdict = compared([1, 1], [1.01, 1.02], expected=5)
 

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from loopwright.tuning.candidates.library_calls import Calls
 
 _NOTABLE = 0.1  # of the budget
+_CONFIRMING_SHARE = 0.25  # of the time that is left, at most, is kept back for the program
 _RUNS_SHARE = 0.4  # of the time for searching, at most, is kept back for runs
 _MORE_ROOM = "free some space in the temporary folder, or name another with TMPDIR"
 _LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is waiting
@@ -91,7 +92,10 @@ class MeasuredJob(Job):
                     )
             nests = [s for s in subjects if not s.parts and not s.skipped]
             runs = [s for s in subjects if s.parts and not (s.skipped or passed_over(s))]
-            confirming = self._confirmer.kept_back
+            # A program that is slow to start may have used most of the budget already.
+            confirming = min(
+                self._confirmer.kept_back, _CONFIRMING_SHARE * max(self._deadline - time.monotonic(), 0)
+            )
             kept_back, left = 0.0, self._deadline - confirming - time.monotonic()
             # A run starts from its parts' winners, so it comes after them, and never leaves them no time.
             if runs and left > 2 * _LEAST_SECONDS:

@@ -35,6 +35,12 @@ class Allowance:
     first_run: float
 
 
+def failed_patch(failure: BuildFailed | RunFailed, where: str) -> Verdict:
+    """`where` starts its detail: "in its function"."""
+    status = failure.status if isinstance(failure, RunFailed) else "compile_error"
+    return Verdict(status, detail=f"{where}, {failure}")
+
+
 class ProgramRuns:
     def __init__(self, program: UserProgram, source: Source, ending: str) -> None:
         """`ending` describes how the program ended when it was profiled, which is no fault of a patch."""
@@ -69,8 +75,7 @@ class ProgramRuns:
             self.problem = f"a run of the program takes over {allowance.first_run:.0f} s; raise --budget"
             return [None] * len(claims)
         except (BuildFailed, RunFailed) as failure:
-            status = failure.status if isinstance(failure, RunFailed) else "compile_error"
-            return Verdict(status, detail=f"with the patch, {failure}")
+            return failed_patch(failure, "with the patch")
 
     def _one_by_one(self, claims: Sequence[Claim], allowance: Allowance) -> list[Verdict | None]:
         """Finds the patches to blame. Each is tried with the earlier ones that have passed."""

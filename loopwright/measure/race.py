@@ -50,10 +50,10 @@ class Track:
     """The inputs to time on. A sample is the mean time of a call, weighting each input by its calls."""
 
     def __init__(self, harnesses: Sequence[Harness], original: Library) -> None:
-        self.harnesses, self._original = harnesses, original
+        self.harnesses, self._original = harnesses, Entrant(original, serial=True)
         self._record = 1.0  # a speedup that some variant is known to reach
         self._chance = random.Random(0)
-        self._pace, self._lead = Entrant(original, serial=True), 1.0  # what variants are timed beside
+        self._pace, self._lead = self._original, 1.0  # what variants are timed beside
         self._busy = False  # a sample that was taken again was disturbed again
 
     @property
@@ -78,7 +78,7 @@ class Track:
         self, entrants: Sequence[Entrant], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> list[Verdict | None]:
         """The least number of rounds may run `grace` past the deadline. None where there was no time."""
-        pace, lead = (self._pace, self._lead) if rounds.paced else (Entrant(self._original, serial=True), 1.0)
+        pace, lead = (self._pace, self._lead) if rounds.paced else (self._original, 1.0)
         original, running, took = pace.afresh(), list(entrants), 0.0
         for done in range(rounds.most):
             started = time.monotonic()
@@ -102,7 +102,7 @@ class Track:
         verdicts = [_verdict(original, entrant, lead) for entrant in entrants]
         self._record = max([self._record, *(v.interval[0] for v in verdicts if v and v.interval)])
         if original.failure:
-            self._pace, self._lead = Entrant(self._original, serial=True), 1.0
+            self._pace, self._lead = self._original, 1.0
         elif self.sample_cost > _DEAR:
             self._choose_pace(entrants, verdicts)
         return verdicts

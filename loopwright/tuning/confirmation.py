@@ -11,7 +11,7 @@ from loopwright.frontend.program import Program
 from loopwright.ir.nest import Nest
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.paired_timing import Comparison, Reading, Run, time_in_turns
-from loopwright.measure.program_runs import Allowance, Claim, ProgramRuns
+from loopwright.measure.program_runs import Allowance, Claim, ProgramRuns, failed_patch
 from loopwright.measure.recipe import Recipe
 from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
@@ -192,8 +192,7 @@ def _blamed_on_patch() -> Iterator[None]:
     try:
         yield
     except (BuildFailed, RunFailed) as failure:
-        status = failure.status if isinstance(failure, RunFailed) else "compile_error"
-        raise _PatchFailed(Verdict(status, detail=f"in its function, {failure}")) from None
+        raise _PatchFailed(failed_patch(failure, "in its function")) from None
 
 
 def _once(run: Callable[[float], Reading], deadline: float) -> Run:

@@ -49,7 +49,7 @@ def confirm_in_program(
 ) -> Confirmed:
     """`loops` and `patched` are the server's answer to the inputs that were captured."""
     program, subjects = captured.program, {subject.place: subject for subject in captured.subjects}
-    winners = {at: subjects.get(_place(loop)) for at, loop in enumerate(loops) if loop.recommended}
+    winners = {at: subjects.get(loop.place) for at, loop in enumerate(loops) if loop.recommended}
     rewrites = {at: own for at, subject in winners.items() if (own := _printed(subject, loops[at]))}
     # Each nest needs a clock of its own, so the patch is made again here. It must be the very same.
     if rewritten(program.source, rewrites.values()) != patched:
@@ -77,10 +77,6 @@ def confirm_in_program(
             )
     kept = [rewrite for at, rewrite in rewrites.items() if revised[at].recommended]
     return Confirmed(_uncovered(revised), rewritten(program.source, kept), tuple(notes))
-
-
-def _place(loop: LoopReport) -> tuple[str, int, str]:
-    return loop.function, loop.line, loop.label
 
 
 def _printed(subject: Subject | None, loop: LoopReport) -> Rewrite | None:

@@ -14,7 +14,7 @@ from typing import Any
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.types import DOUBLE, FLOAT
 from loopwright.sandbox import Runner
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 from loopwright.tuning.porting.prepared import Prepared, with_platforms
 from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.request import Options, Request

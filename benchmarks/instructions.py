@@ -32,8 +32,8 @@ from loopwright.sandbox import Runner
 from loopwright.training.instructions import evaluation
 from loopwright.training.instructions.collecting import Profile
 from loopwright.training.instructions.dataset import samples
-from loopwright.training.instructions.lessons import Lessons
 from loopwright.training.instructions.search import SMALL
+from loopwright.training.instructions.training_samples import Lessons
 
 HERE = Path(__file__).resolve().parent
 KERNELS = sorted((HERE / "kernels").glob("*.c"))

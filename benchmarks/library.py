@@ -13,12 +13,12 @@ from statistics import median
 
 from common import loopwright
 
-from loopwright.libraries.catalogue import shipped_libraries
 from loopwright.libraries.graphs import graph_of
-from loopwright.measure.toolchain import Toolchain
+from loopwright.libraries.spec.catalogue import shipped_libraries
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.sandbox import Runner
 from loopwright.tuning.libraries import Linker
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
 from loopwright.tuning.request import Options, Request
 
 HERE = Path(__file__).parent / "libraries"

@@ -23,7 +23,7 @@ from service import FIRST_TIME, YEAR, Postgres, a_year_of, copy_row, fill_histor
 from live_server import Caller, Server, eventually
 
 from loopwright.api.pages import samples
-from loopwright.service.access import Access
+from loopwright.service.access.users import Access
 from loopwright.store import tables
 from loopwright.store.database import Database
 

@@ -28,7 +28,7 @@ from servers import Postgres, Redis  # noqa: E402
 from sqlalchemy import Connection, Table, text  # noqa: E402
 
 from loopwright.api.bodies import BODY_BYTES  # noqa: E402
-from loopwright.service.policy import BLOB_BYTES  # noqa: E402
+from loopwright.service.access.policy import BLOB_BYTES  # noqa: E402
 from loopwright.store import tables  # noqa: E402
 from loopwright.store.database import Database  # noqa: E402
 

@@ -19,9 +19,9 @@ from typing import Any
 
 from common import milliseconds, timed_commands
 
-from loopwright.measure.callers import Caller, Uncallable, compare
+from loopwright.measure.build.toolchain import Toolchain
+from loopwright.measure.check.callers import Caller, Uncallable, compare
 from loopwright.measure.platforms import platform_for
-from loopwright.measure.toolchain import Toolchain
 from loopwright.model.strategy.model import shipped
 from loopwright.model.strategy.readiness import GROUPS
 from loopwright.sandbox import Runner

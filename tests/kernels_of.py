@@ -4,10 +4,10 @@ import textwrap
 from pathlib import Path
 
 from loopwright.sandbox import Runner
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.request import GPUS, Options, Request
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.tasks import subjects_of
 
 APPLICATIONS = Path(__file__).parent.parent / "benchmarks" / "ports"
 

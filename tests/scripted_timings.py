@@ -11,12 +11,13 @@ import re
 from dataclasses import replace
 from unittest import mock
 
-from loopwright.measure import program_runs
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.harness import Harness
-from loopwright.measure.paired_timing import Reading
-from loopwright.measure.toolchain import Toolchain
-from loopwright.tuning import inputs, program
-from loopwright.tuning.in_function import FunctionRuns
+from loopwright.measure.profile import program_runs
+from loopwright.measure.timing.paired_timing import Reading
+from loopwright.tuning import inputs
+from loopwright.tuning.program import whole_program as program
+from loopwright.tuning.program.in_function import FunctionRuns
 
 ALL_WIN = {"": 4.0}
 VARIABLE = "SCRIPTED_TIMINGS"  # hands the script to the commands and servers that a test starts

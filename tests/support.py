@@ -4,10 +4,10 @@ import subprocess
 import textwrap
 from pathlib import Path
 
-from loopwright.backends.guards import without_cost_limits
+from loopwright.backends.c.guards import without_cost_limits
 from loopwright.sandbox import Runner
 from loopwright.tuning import variants
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 from loopwright.tuning.request import Options, Request
 
 CASES = Path(__file__).parent / "cases"

@@ -12,16 +12,16 @@ from mutating import chances, mutated
 from support import find, output_of, request, rewrite
 
 from loopwright.errors import InputError
-from loopwright.frontend.source import tokenize
-from loopwright.frontend.unit import Unit
-from loopwright.measure import bundle
+from loopwright.frontend.source.tokens import tokenize
+from loopwright.frontend.source.unit import Unit
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.harness import Harness, Input, RunFailed
-from loopwright.measure.toolchain import Toolchain
+from loopwright.measure.inputs import bundle
 from loopwright.sandbox import Runner
 from loopwright.transform.rules.registry import rules
 from loopwright.transform.schedule import STEPS, Schedule
-from loopwright.tuning.capturing import capture_bundle
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
+from loopwright.tuning.program.capturing import capture_bundle
 
 DECLARATIONS = """
 typedef unsigned long length, *lengths; typedef float row[4] __attribute__((aligned(16)));

@@ -19,21 +19,22 @@ from dense_nests import dense_kernel
 from random_nests import random_kernel
 from support import request
 
-from loopwright.backends.c import render
-from loopwright.backends.guards import without_cost_limits
-from loopwright.backends.patch import rewritten
+from loopwright.backends.c.guards import without_cost_limits
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.rewrite import render
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
-from loopwright.transform import parallel, stack
-from loopwright.transform.clauses import SETTINGS
-from loopwright.transform.elements import array_name
-from loopwright.transform.pack import packable
+from loopwright.search.openmp_variants import placements
+from loopwright.search.space import Space, interleaved
+from loopwright.transform.memory import stack
+from loopwright.transform.memory.elements import array_name
+from loopwright.transform.memory.pack import packable
+from loopwright.transform.openmp import parallel
+from loopwright.transform.openmp.clauses import SETTINGS
 from loopwright.transform.schedule import STEPS, Schedule, apply_step
-from loopwright.transform.space import Space, interleaved
 from loopwright.transform.step import Step
-from loopwright.transform.teams import placements
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 
 EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "32"))
 SEED = os.environ.get("LOOPWRIGHT_TEST_SEED", "")

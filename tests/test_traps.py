@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from support import CASES, find, output_of
 
-from loopwright.backends.c import render
+from loopwright.backends.c.rewrite import render
 from loopwright.sandbox import Runner
-from loopwright.transform.moves import interchanges
+from loopwright.search.moves import interchanges
+from loopwright.search.space import Space, Stage
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space, Stage
 from loopwright.tuning.request import Options, Request
 from loopwright.tuning.variants import variants
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from loopwright.analysis.dependences import dependences
 from loopwright.errors import InputError
-from loopwright.frontend.annotations import INDEPENDENT
-from loopwright.frontend.locate import Loops
+from loopwright.frontend.c.annotations import INDEPENDENT
+from loopwright.frontend.c.locate import Loops
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
 

@@ -8,8 +8,8 @@ from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import System
 from loopwright.analysis.subscripts import Subscripts, Use
 from loopwright.analysis.work import estimate_work
-from loopwright.frontend.context import Load
-from loopwright.frontend.locate import Lowered
+from loopwright.frontend.c.locate import Lowered
+from loopwright.frontend.lower.context import Load
 from loopwright.ir import tree
 from loopwright.ir.memory import UNKNOWN, Access, Base, Extent
 from loopwright.ir.nest import Assumptions, Loop, Nest, Node, Range, Statement

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopwright.analysis.sets import System, TooHard
-from loopwright.frontend.source import for_display
+from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import tree
 from loopwright.ir.memory import UNKNOWN, Access
 from loopwright.ir.nest import Loop, Nest

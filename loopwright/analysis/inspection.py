@@ -7,7 +7,7 @@ from itertools import count
 from loopwright.analysis.footprints import view_of
 from loopwright.analysis.slicing import loaded, slice_of
 from loopwright.frontend.kernels.storage import Shared, Storage
-from loopwright.frontend.source import for_display
+from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir.binding import Argument, Inspected, Inspection
 from loopwright.ir.counting import step_of

@@ -13,10 +13,10 @@ from loopwright.analysis.footprints import Footprints, overlaps
 from loopwright.analysis.fronts import in_fronts
 from loopwright.analysis.inspection import Rising, inspection_of, with_rising_rows
 from loopwright.analysis.sets import TooHard
-from loopwright.frontend.context import Obligation, Reading
 from loopwright.frontend.kernels.statements import Statements, translated
 from loopwright.frontend.kernels.storage import SMALL, Shared, Storage, counter_type
-from loopwright.frontend.source import for_display
+from loopwright.frontend.lower.context import Obligation, Reading
+from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.binding import Argument, Binding, Inspection

@@ -11,15 +11,15 @@ from loopwright.analysis.build_guards import with_other_builds
 from loopwright.analysis.kernels import bind
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
-from loopwright.frontend.knowledge import known_in_file
-from loopwright.frontend.locate import JOINER, Loops
-from loopwright.frontend.movable import unparsed
-from loopwright.frontend.other_builds import OtherBuild, common_site, other_builds
-from loopwright.frontend.outline import free_variables, outline
-from loopwright.frontend.program import Program
-from loopwright.frontend.source import for_display
-from loopwright.frontend.syntax import AST
-from loopwright.frontend.unit import Declaration
+from loopwright.frontend.c.knowledge import known_in_file
+from loopwright.frontend.c.locate import JOINER, Loops
+from loopwright.frontend.c.movable import unparsed
+from loopwright.frontend.c.other_builds import OtherBuild, common_site, other_builds
+from loopwright.frontend.c.outline import free_variables, outline
+from loopwright.frontend.c.program import Program
+from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.source.tokens import for_display
+from loopwright.frontend.source.unit import Declaration
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.memory import UNKNOWN

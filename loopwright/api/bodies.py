@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from loopwright.api.pages import addresses
 from loopwright.api.problems import problem
-from loopwright.service.policy import BLOB_BYTES
+from loopwright.service.access.policy import BLOB_BYTES
 
 BODY_BYTES = 12 << 20
 

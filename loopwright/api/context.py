@@ -9,9 +9,9 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Request
 
 from loopwright.api.followers import Followers
-from loopwright.service.access import Access, User
-from loopwright.service.history import History
-from loopwright.service.submission import Intake, Queue
+from loopwright.service.access.users import Access, User
+from loopwright.service.history.lookup import History
+from loopwright.service.jobs.submission import Intake, Queue
 from loopwright.store.database import Database
 
 Found = TypeVar("Found")

@@ -6,9 +6,9 @@ from urllib.parse import quote
 from fastapi.responses import StreamingResponse
 
 from loopwright.api.context import Visit
-from loopwright.service import export
-from loopwright.service.documents import Json
-from loopwright.service.history import Download
+from loopwright.service.history import export
+from loopwright.service.history.documents import Json
+from loopwright.service.history.lookup import Download
 
 _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 

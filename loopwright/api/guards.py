@@ -14,7 +14,7 @@ from loopwright.api import peers
 from loopwright.api.pages import addresses, browser
 from loopwright.api.problems import problem, unauthorized, unavailable
 from loopwright.api.threads import reading
-from loopwright.service.access import OPERATOR, Access, is_sign_in
+from loopwright.service.access.users import OPERATOR, Access, is_sign_in
 from loopwright.store.database import Unavailable
 
 PUBLIC = ("/healthz", "/readyz", "/openapi.json")

@@ -14,7 +14,7 @@ from loopwright.api.context import Caller, visit
 from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, NUMBER, paged
 from loopwright.api.problems import described
 from loopwright.api.requests import JobRequest
-from loopwright.service.history import LARGEST_PAGE, Page
+from loopwright.service.history.lookup import LARGEST_PAGE, Page
 from loopwright.store.jobs import State
 
 LONGEST_WAIT = 300.0

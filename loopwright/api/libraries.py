@@ -8,8 +8,8 @@ from loopwright.api import examples, responses
 from loopwright.api.context import Caller
 from loopwright.api.paging import paged
 from loopwright.api.problems import described
-from loopwright.service import libraries
-from loopwright.service.history import Page
+from loopwright.service.history.lookup import Page
+from loopwright.service.models import libraries
 
 router = APIRouter(prefix="/v1", tags=["libraries"], responses=described(401, 403, 422, 429, 503))
 

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from loopwright.service import statistics
+from loopwright.service.history import statistics
 from loopwright.store.database import Database
 
 

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlencode
 from fastapi import Request
 from fastapi.responses import JSONResponse
 
-from loopwright.service.history import Page
+from loopwright.service.history.lookup import Page
 
 DEFAULT_LIMIT = 50
 BEFORE = "Where the page starts. Follow `next`, which has it."

@@ -18,11 +18,11 @@ from loopwright.api.context import Context
 from loopwright.api.guards import is_loopback
 from loopwright.errors import InputError
 from loopwright.service import logs
-from loopwright.service.access import Access
+from loopwright.service.access.users import Access
 from loopwright.service.database import connect
-from loopwright.service.execution import Tuner, default_tuner
+from loopwright.service.jobs.execution import Tuner, default_tuner
+from loopwright.service.jobs.submission import Intake
 from loopwright.service.settings import Settings
-from loopwright.service.submission import Intake
 from loopwright.workers import queue_for
 
 _log = logging.getLogger(__name__)

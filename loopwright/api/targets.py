@@ -10,8 +10,8 @@ from loopwright.api.context import Caller
 from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, PLACE, paged
 from loopwright.api.problems import described
 from loopwright.errors import InputError
-from loopwright.service.history import LARGEST_PAGE, Page
-from loopwright.service.models import rankers
+from loopwright.service.history.lookup import LARGEST_PAGE, Page
+from loopwright.service.models.rankers import rankers
 from loopwright.store.selection import Selection
 from loopwright.tuning.result import Status
 

@@ -4,8 +4,8 @@ import math
 import struct
 from collections.abc import Iterable
 
-from loopwright.backends.expressions import Arithmetic
-from loopwright.backends.printer import indented
+from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.printer import indented
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.types import FLOAT, INT, LONG, UNSIGNED, UNSIGNED_LONG, CType

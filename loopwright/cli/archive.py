@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from loopwright.client import Client, Filters
-from loopwright.service import export
 from loopwright.service.database import connect
-from loopwright.service.history import History, only_match, pages
+from loopwright.service.history import export
+from loopwright.service.history.lookup import History, only_match, pages
 from loopwright.service.settings import Settings
 from loopwright.store.measurements import Selection
 

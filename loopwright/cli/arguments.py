@@ -8,7 +8,7 @@ import typer
 
 from loopwright.cli.files import read_source
 from loopwright.errors import InputError
-from loopwright.frontend.compile_commands import builds_of
+from loopwright.frontend.source.compile_commands import builds_of
 from loopwright.tuning.request import DEFAULT_CFLAGS, Options, Request, build_options
 
 File = Annotated[

@@ -6,11 +6,12 @@ from loopwright.cli.report import times, with_place
 from loopwright.cli.running import Answer, shown_patch
 from loopwright.measure import records
 from loopwright.sandbox import Runner
-from loopwright.service import evidence
-from loopwright.tuning import payoff, served
-from loopwright.tuning.capturing import Captured
+from loopwright.service.history import evidence
+from loopwright.tuning import payoff
+from loopwright.tuning.load_source import target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import target_of
+from loopwright.tuning.program import server_patch as served
+from loopwright.tuning.program.capturing import Captured
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Target
 

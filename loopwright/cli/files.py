@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.source import MAX_SOURCE_BYTES
+from loopwright.frontend.source.tokens import MAX_SOURCE_BYTES
 
 _NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS, errno.EINVAL, errno.ENOTSUP)
 

@@ -41,7 +41,7 @@ def kernel(
     """Find the fastest setting of the parameters of your own CUDA or OpenCL kernel."""
     from loopwright.cli import kernel_report
     from loopwright.cli.progress import progress_bar
-    from loopwright.service.kernel_jobs import run_kernel, stored_runs
+    from loopwright.service.jobs.kernel_jobs import run_kernel, stored_runs
     from loopwright.tuning.user_kernel import MODES
     from loopwright.user_kernels import t4
     from loopwright.user_kernels.spec import load

@@ -15,7 +15,7 @@ from loopwright.errors import InputError
 
 if TYPE_CHECKING:
     from loopwright.client import Client
-    from loopwright.libraries.linking import Linkage
+    from loopwright.libraries.spec.linking import Linkage
     from loopwright.sandbox import Runner
     from loopwright.tuning.libraries import Matched
 
@@ -71,9 +71,9 @@ def learn(
     from loopwright.cli.model import alone
     from loopwright.cli.progress import progress_bar
     from loopwright.libraries import learned
-    from loopwright.libraries.catalogue import shipped_specs
     from loopwright.libraries.programs import program
-    from loopwright.libraries.specs import read_spec
+    from loopwright.libraries.spec.catalogue import shipped_specs
+    from loopwright.libraries.spec.reading import read_spec
     from loopwright.libraries.synthesis import learning
     from loopwright.sandbox import private_runner
     from loopwright.service.settings import Settings
@@ -120,8 +120,8 @@ def _show_learned(name: str, functions: Sequence[Mapping[str, Any]]) -> None:
 
 
 def _store(document: dict[str, Any], server: str | None) -> None:
-    from loopwright.service import libraries
     from loopwright.service.database import connect
+    from loopwright.service.models import libraries
 
     if client := _client(server):
         with client:
@@ -135,8 +135,8 @@ def _store(document: dict[str, Any], server: str | None) -> None:
 def list_libraries(server: _Server = None, as_json: arguments.Json = False) -> None:
     """List the learned and the shipped libraries, with their functions."""
     from loopwright.cli.records import show_list
-    from loopwright.service import libraries
     from loopwright.service.database import connect
+    from loopwright.service.models import libraries
 
     if client := _client(server):
         with client:
@@ -156,8 +156,8 @@ def list_libraries(server: _Server = None, as_json: arguments.Json = False) -> N
 @commands.command()
 def remove(name: Annotated[str, typer.Argument(metavar="NAME")], server: _Server = None) -> None:
     """Forget a library that was learned."""
-    from loopwright.service import libraries
     from loopwright.service.database import connect
+    from loopwright.service.models import libraries
 
     if client := _client(server):
         with client:
@@ -189,8 +189,8 @@ def match(
 ) -> None:
     """List the code that a library's function computes, test each call against it, and offer the patch."""
     from loopwright.sandbox import private_runner
-    from loopwright.service import libraries
     from loopwright.service.database import connect
+    from loopwright.service.models import libraries
     from loopwright.service.settings import Settings
     from loopwright.store.text import readable
     from loopwright.tuning.libraries import match_file

@@ -68,7 +68,8 @@ def worker(
     """Run a lab's jobs on this machine, in a sandbox. SIGTERM hands them back."""
     if check:
         _probe("worker")
-    from loopwright.service import enrolment, kinds
+    from loopwright.service.fleet import enrolment
+    from loopwright.service.fleet import target_kinds as kinds
     from loopwright.service.settings import Settings
 
     kinds.check_kind(kind)
@@ -114,9 +115,9 @@ def trainer(check: Check = False) -> None:
 
 
 def _redefine(settings: "Settings", target: str, kind: str) -> None:
-    from loopwright.service import enrolment
     from loopwright.service.database import connect
-    from loopwright.service.workspace import Workspace
+    from loopwright.service.fleet import enrolment
+    from loopwright.service.fleet.workspace import Workspace
 
     with connect(settings) as database:
         machine = enrolment.examine(Workspace(database, settings, kind))
@@ -125,7 +126,7 @@ def _redefine(settings: "Settings", target: str, kind: str) -> None:
 
 
 def _probe(role: Literal["worker", "reconciler", "trainer"]) -> NoReturn:
-    from loopwright.service.pulse import Pulse
+    from loopwright.service.fleet.heartbeat import Pulse
     from loopwright.service.settings import Settings
 
     alive = Pulse(Settings().home, role).is_fresh()

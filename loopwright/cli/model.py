@@ -34,7 +34,7 @@ commands = typer.Typer(
 @contextmanager
 def alone(settings: "Settings", observer: "Observer") -> Iterator[None]:
     """Holds the machine's measuring lock, so that no worker times meanwhile."""
-    from loopwright.service.station import Station
+    from loopwright.service.fleet.machine_lock import Station
 
     station, patience = Station(settings.measuring_lock), 0.0
     while True:
@@ -118,7 +118,7 @@ def train(
     from loopwright.service.database import connect
 
     with connect() as database, _working() as progress:
-        from loopwright.service.retraining import retrain, retrain_strategy
+        from loopwright.service.models.retraining import retrain, retrain_strategy
 
         if strategy:
             progress(f"retraining the strategy for {target}")
@@ -197,7 +197,7 @@ def list_versions(
     from loopwright.cli.evaluation import show_versions
     from loopwright.model import archive
     from loopwright.service.database import connect
-    from loopwright.service.models import versions
+    from loopwright.service.models.rankers import versions
 
     with connect() as database:
         runs = versions(database, target)
@@ -219,8 +219,8 @@ def promote(
 ) -> None:
     """Make a version serve a target, whatever its figures. This is how to roll back."""
     from loopwright.model.archive import MAX_BYTES, BadModel
-    from loopwright.service import models
     from loopwright.service.database import connect
+    from loopwright.service.models import rankers as models
 
     model: str | bytes = version
     try:

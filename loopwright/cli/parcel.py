@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import Compiler
+from loopwright.frontend.source.compiler import Compiler
 from loopwright.measure.machine import COMPILER_NAME, identity, predefined
 from loopwright.sandbox import Runner
-from loopwright.service.policy import admit_options
+from loopwright.service.access.policy import admit_options
 from loopwright.tuning.headers import gather
-from loopwright.tuning.opening import asked_compiler
+from loopwright.tuning.load_source import asked_compiler
 from loopwright.tuning.request import Options, Request, build_options
 
 _EXTENSION = re.compile(r"__(S?SSE|AVX|AMX|FMA|BMI|F16C|GFNI|VAES|ARM_FEATURE)\w*")

@@ -7,11 +7,11 @@ from typing import Any
 from loopwright.cli import files, report
 from loopwright.cli.progress import progress_bar
 from loopwright.errors import InputError
-from loopwright.frontend.compile_commands import compilations
-from loopwright.frontend.source import for_display
+from loopwright.frontend.source.compile_commands import compilations
+from loopwright.frontend.source.tokens import for_display
 from loopwright.sandbox import Runner
-from loopwright.service.local import run_locally
-from loopwright.tuning.program import ProgramResult, tune_program
+from loopwright.service.jobs.local import run_locally
+from loopwright.tuning.program.whole_program import ProgramResult, tune_program
 from loopwright.tuning.request import Options
 
 

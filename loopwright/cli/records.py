@@ -209,8 +209,8 @@ def upgrade(
 @database.command()
 def remove_snapshots(as_json: arguments.Json = False) -> None:
     """Erase every uploaded snapshot of a program's inputs. Sources, results and measurements stay."""
-    from loopwright.service import retention
     from loopwright.service.database import connect
+    from loopwright.service.history import retention
 
     with connect() as opened:
         count = retention.remove_snapshots(opened)

@@ -16,8 +16,8 @@ from loopwright.errors import InputError, Unavailable
 from loopwright.measure.machine import CPU
 from loopwright.sandbox import private_runner
 from loopwright.service.settings import Settings
-from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.program.capturing import capture_bundle
 from loopwright.tuning.request import KINDS, Request
 from loopwright.tuning.result import REORDERED
 

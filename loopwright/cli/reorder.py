@@ -125,7 +125,7 @@ def train(
     from loopwright.instructions.models import GENERAL, Model
     from loopwright.sandbox import private_runner
     from loopwright.training.instructions.learners import LEARNERS, PAPER, learn
-    from loopwright.training.instructions.lessons import Lessons
+    from loopwright.training.instructions.training_samples import Lessons
 
     cpus = list(dict.fromkeys(cpus or ["native"]))
     if learner not in LEARNERS:

@@ -159,8 +159,8 @@ def apply(
     as_json: arguments.Json = False,
 ) -> None:
     """Apply a schedule to a function, if it is legal. Without -o or --in-place, print the patch."""
-    from loopwright.backends.patch import unified_diff
-    from loopwright.frontend.source import for_display
+    from loopwright.backends.c.patch import unified_diff
+    from loopwright.frontend.source.tokens import for_display
     from loopwright.tuning import variants as rewriting
 
     destination = arguments.destination(file, output, in_place)

@@ -39,8 +39,8 @@ def seconds_since_start() -> float:
 
 def shown_patch(request: Request, rewritten: bytes) -> str:
     """The `patch` of a job's document, under the file's own name."""
-    from loopwright.backends.patch import unified_diff
-    from loopwright.frontend.source import for_display
+    from loopwright.backends.c.patch import unified_diff
+    from loopwright.frontend.source.tokens import for_display
 
     patch = unified_diff(request.source, rewritten, request.name)
     return for_display(patch.encode(errors="surrogateescape").decode("latin-1"))
@@ -63,7 +63,7 @@ def run_job(
         raise InputError(f"unknown target '{elsewhere[0]}'; without --server, the only target is local")
     if porting and request.options.to is None:
         raise InputError("say what to port to, with --to KIND")
-    from loopwright.service.local import run_locally
+    from loopwright.service.jobs.local import run_locally
 
     with progress_bar() as observer:
         started = replace(request, spent=seconds_since_start())

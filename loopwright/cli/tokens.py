@@ -21,7 +21,7 @@ def create(
     as_json: arguments.Json = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    from loopwright.service.access import Access
+    from loopwright.service.access.users import Access
     from loopwright.service.database import connect
 
     with connect() as database:
@@ -32,7 +32,7 @@ def create(
 @commands.command("list")
 def list_tokens(as_json: arguments.Json = False) -> None:
     """List the tokens' ids, users and roles."""
-    from loopwright.service.access import Access
+    from loopwright.service.access.users import Access
     from loopwright.service.database import connect
 
     with connect() as database:
@@ -52,7 +52,7 @@ def revoke(
     as_json: arguments.Json = False,
 ) -> None:
     """Revoke tokens, from the next request on. Their user's jobs stay."""
-    from loopwright.service.access import Access
+    from loopwright.service.access.users import Access
     from loopwright.service.database import connect
 
     with connect() as database:

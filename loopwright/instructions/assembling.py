@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import LOCATED_ERROR, first_error
+from loopwright.frontend.source.compiler import LOCATED_ERROR, first_error
 from loopwright.instructions.objects import Object, read_object
 from loopwright.instructions.processors import (
     AARCH64,

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import LOCATED_ERROR, Compiler, first_error
-from loopwright.frontend.unit import Declaration, Unit
-from loopwright.frontend.volatile import VOLATILE, words_reached
+from loopwright.frontend.source.compiler import LOCATED_ERROR, Compiler, first_error
+from loopwright.frontend.source.unit import Declaration, Unit
+from loopwright.frontend.source.volatile import VOLATILE, words_reached
 from loopwright.instructions.lines import KEEP_MEMORY_ORDER
 from loopwright.instructions.processors import Processor
 from loopwright.sandbox import Limits, Runner

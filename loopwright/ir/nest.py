@@ -186,12 +186,12 @@ class Site:
     allocator: str | None = None  # the prefix that makes `malloc` and `free` callable here
     vector_bytes: int = 16  # of the widest registers that the file is built for
     thread_bound: bool = False  # it uses a variable of which each thread has its own
-    # Only builds that pass all of these get new code; see frontend/build_tests.py.
+    # Only builds that pass all of these get new code; see frontend/c/build_tests.py.
     switch_tests: tuple[str, ...] = ()  # for `#if`
     type_tests: tuple[str, ...] = ()  # for `if`
     spellings: tuple[tuple[str, str], ...] = ()  # each use of a macro must expand as the text beside it does
     numbers: tuple[tuple[str, CType], ...] = ()  # macros that a build can set, with their types in this one
-    # What vector code must cast, and the macros that it cannot use; see frontend/operands.py.
+    # What vector code must cast, and the macros that it cannot use; see frontend/lower/operands.py.
     loose_operands: frozenset[str] = frozenset()
     scalar_macros: frozenset[str] = frozenset()
     work: Poly = field(default=ZERO, compare=False)  # what the original costs; see analysis/work.py

@@ -12,8 +12,8 @@ from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Reduce, Scalar, Sum
 from loopwright.libraries.graphs import Graph
-from loopwright.libraries.linking import Linkage
-from loopwright.libraries.signatures import RETURN, TYPES, Parameter, Signature
+from loopwright.libraries.spec.linking import Linkage
+from loopwright.libraries.spec.signatures import RETURN, TYPES, Parameter, Signature
 
 FORMAT = 1
 _MOST_POWER = 16

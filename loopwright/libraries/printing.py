@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.kernel_c import Dialect
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol

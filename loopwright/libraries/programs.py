@@ -12,7 +12,7 @@ from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Effect, Factor, Load, Reduce, Sum
 from loopwright.libraries.learned import Case
 from loopwright.libraries.printing import Writer, numbered
-from loopwright.libraries.signatures import RETURN, Signature
+from loopwright.libraries.spec.signatures import RETURN, Signature
 
 Spell = Callable[[Symbol], str]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopwright.measure.bench import Bench
-from loopwright.measure.recipe import Assuming
+from loopwright.measure.inputs.recipe import Assuming
 
 _GUESSES: tuple[Assuming, ...] = ("sizes", "restrict", "sizes and restrict")
 # These are ratios of times.

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from loopwright.backends.c import Rewrite
-from loopwright.backends.guards import without_cost_limits
+from loopwright.backends.c.guards import without_cost_limits
+from loopwright.backends.c.rewrite import Rewrite
 from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Knowledge, Outline
-from loopwright.measure import units
+from loopwright.measure.build import units
+from loopwright.measure.build.toolchain import Build, BuildFailed, Edit, Library, OutOfTime, Toolchain
+from loopwright.measure.check.outputs import Outputs, has_floating_point, inexact, wrong
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
-from loopwright.measure.outputs import Outputs, has_floating_point, inexact, wrong
-from loopwright.measure.race import SCREENING, Entrant, Rounds, Track
-from loopwright.measure.recipe import Assuming
-from loopwright.measure.slices import FirstIterations
+from loopwright.measure.inputs.recipe import Assuming
+from loopwright.measure.inputs.slices import FirstIterations
 from loopwright.measure.specialising import Specialiser
-from loopwright.measure.toolchain import Build, BuildFailed, Edit, Library, OutOfTime, Toolchain
+from loopwright.measure.timing.full_size_confirmation import Whole
+from loopwright.measure.timing.rounds import SCREENING, Entrant, Rounds, Track
 from loopwright.measure.verdict import Verdict
-from loopwright.measure.whole import Whole
 
 _FRESH_STARTS = 3
 _FALLING_BACK = '{ void loopwright_note(const char *, double); loopwright_note("fallback", 1); }'

@@ -5,23 +5,23 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from loopwright.backends.c import Rewrite
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.rewrite import Rewrite
 from loopwright.backends.design import DECLINED, Design
-from loopwright.backends.host_access import HostAccess, host_accesses
+from loopwright.backends.host.host_access import HostAccess, host_accesses
 from loopwright.backends.kernel_c import parameters
-from loopwright.backends.patch import rewritten
 from loopwright.errors import InputError
-from loopwright.frontend.command_line import for_this_machine
-from loopwright.frontend.compiler import Compiler
-from loopwright.frontend.source import Source
+from loopwright.frontend.source.command_line import for_this_machine
+from loopwright.frontend.source.compiler import Compiler
+from loopwright.frontend.source.tokens import Source
 from loopwright.ir.binding import Binding
 from loopwright.ir.outline import Outline
-from loopwright.measure import units
-from loopwright.measure.callers import CHECK_FLAGS, LINK_FLAGS, Comparison
-from loopwright.measure.cmake import cmake_lists, target_name
+from loopwright.measure.build import units
+from loopwright.measure.build.cmake import cmake_lists, target_name
+from loopwright.measure.build.toolchain import FLAGS, HARNESS_FLAGS, runtime_source
+from loopwright.measure.check.callers import CHECK_FLAGS, LINK_FLAGS, Comparison
 from loopwright.measure.harness import Input
 from loopwright.measure.platforms.base import Platform
-from loopwright.measure.toolchain import FLAGS, HARNESS_FLAGS, runtime_source
 from loopwright.transform.rules.code import Edit
 
 _BUILT = re.compile(

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from loopwright.frontend.function import Function
+from loopwright.frontend.c.function import Function
 from loopwright.ir.outline import OBJECT_PREFIX, LiveIn, Outline
-from loopwright.measure import units
-from loopwright.measure.function_inputs import FunctionInputs, address
-from loopwright.measure.generate import SUPPORT
+from loopwright.measure.build import units
+from loopwright.measure.inputs.function_inputs import FunctionInputs, address
+from loopwright.measure.inputs.generate import SUPPORT
 
 _WATCHED = 48  # live-ins whose values the checking build compares, as in function.c
 _DECLARED = """

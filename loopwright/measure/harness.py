@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 from typing import Literal
 
-from loopwright.measure.paired_timing import Reading
-from loopwright.measure.toolchain import Library, OutOfTime, Toolchain
+from loopwright.measure.build.toolchain import Library, OutOfTime, Toolchain
+from loopwright.measure.timing.paired_timing import Reading
 from loopwright.sandbox import Conversation, Ended, Limits
 
 _SLOTS = {"exact": 0, "timed": 1}

@@ -7,9 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import first_error
+from loopwright.frontend.source.compiler import first_error
+from loopwright.measure.build.toolchain import (
+    MAX_COMPILE_SECONDS,
+    BuildFailed,
+    Toolchain,
+    read_regular,
+    write_new,
+)
 from loopwright.measure.project_folders import project_scope
-from loopwright.measure.toolchain import MAX_COMPILE_SECONDS, BuildFailed, Toolchain, read_regular, write_new
 from loopwright.sandbox import Limits, Outcome, Scope, View, open_view
 
 MAX_OUTPUT_BYTES = 256 << 20

@@ -13,10 +13,10 @@ from statistics import quantiles
 from typing import Any
 
 from loopwright.errors import InputError
-from loopwright.frontend.command_line import for_this_machine
-from loopwright.frontend.compiler import first_error
+from loopwright.frontend.source.command_line import for_this_machine
+from loopwright.frontend.source.compiler import first_error
 from loopwright.measure import hardware, records
-from loopwright.measure.toolchain import runtime_source
+from loopwright.measure.build.toolchain import runtime_source
 from loopwright.sandbox import Limits, Outcome, Runner
 
 CPU = "cpu"  # the kind of target whose jobs are patched, not ported

@@ -12,10 +12,10 @@ from dataclasses import replace
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Knowledge, Outline
-from loopwright.measure import units
+from loopwright.measure.build import units
+from loopwright.measure.build.toolchain import BuildFailed, Library, Toolchain
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
-from loopwright.measure.recipe import Assuming
-from loopwright.measure.toolchain import BuildFailed, Library, Toolchain
+from loopwright.measure.inputs.recipe import Assuming
 
 _SPY = "void loopwright_note(const char *, double);\n"
 _MOST_NOTES = 128  # that the harness holds

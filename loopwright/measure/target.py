@@ -6,11 +6,11 @@ import re
 import shlex
 from dataclasses import dataclass, replace
 
-from loopwright.frontend.compiler import Compiler
-from loopwright.frontend.unit import Unit
+from loopwright.frontend.source.compiler import Compiler
+from loopwright.frontend.source.unit import Unit
 from loopwright.measure import hardware
+from loopwright.measure.cross_preprocess import is_native, recorded_compiler
 from loopwright.measure.machine import Machine
-from loopwright.measure.standin import is_native, recorded_compiler
 from loopwright.sandbox import Runner
 
 

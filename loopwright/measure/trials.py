@@ -12,18 +12,18 @@ from statistics import median
 
 from loopwright.backends.kernel_c import prototype
 from loopwright.folders import write_folder
-from loopwright.frontend.compiler import first_error
+from loopwright.frontend.source.compiler import first_error
 from loopwright.ir import kernel as k
 from loopwright.ir.types import FLOAT
-from loopwright.measure import units
 from loopwright.measure.bench import Bench
+from loopwright.measure.build import units
+from loopwright.measure.build.toolchain import BuildFailed, Library, OutOfTime, Toolchain, read_regular
+from loopwright.measure.check.outputs import TOLERANCES, wrong
 from loopwright.measure.folder import Host, Region, folder, ported_library
 from loopwright.measure.harness import Harness, RunFailed
-from loopwright.measure.outputs import TOLERANCES, wrong
-from loopwright.measure.paired_timing import LONE_RUN
 from loopwright.measure.platforms.base import Platform, Trial
-from loopwright.measure.race import SCREENING, Entrant, Rounds
-from loopwright.measure.toolchain import BuildFailed, Library, OutOfTime, Toolchain, read_regular
+from loopwright.measure.timing.paired_timing import LONE_RUN
+from loopwright.measure.timing.rounds import SCREENING, Entrant, Rounds
 from loopwright.measure.verdict import Figures, Status, Verdict
 from loopwright.sandbox import Limits
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.model.core import Core, core_cycles
 from loopwright.model.memory import Traffic, memory_cycles

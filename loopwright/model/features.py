@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.model.analytic import AnalyticRanker, Estimate
 from loopwright.model.core import UNROLLED_TRIPS

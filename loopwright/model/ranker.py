@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from loopwright.ir.nest import Nest
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.model.features import NAMES, Featurizer, Vector
-from loopwright.transform.parallel import Parallel
+from loopwright.transform.openmp.parallel import Parallel
 from loopwright.transform.schedule import Schedule
 
 _PER_STEP = 1.015  # the analytic model's errors add up, and a step that it barely favours is seldom a gain

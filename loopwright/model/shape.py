@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass, field
 
 from loopwright.analysis.dependences import independent
-from loopwright.backends.vectors import vector_lanes
+from loopwright.backends.c.vectors import vector_lanes
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Op, Poly, Symbol, symbols_of
 from loopwright.ir.types import CType
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 
 _UNKNOWN_TRIPS = 16
 Factors = tuple[tuple[Symbol, int], ...]

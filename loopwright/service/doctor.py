@@ -7,7 +7,8 @@ from statistics import median
 
 from loopwright import migrations, sandbox
 from loopwright.errors import InputError
-from loopwright.service import database, kinds
+from loopwright.service import database
+from loopwright.service.fleet import target_kinds as kinds
 from loopwright.service.settings import Settings
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import KINDS, Options, Request

@@ -17,24 +17,24 @@ from dataclasses import dataclass, replace
 from multiprocessing import get_context, parent_process
 from pathlib import Path
 
-from loopwright.backends.c import render
+from loopwright.backends.c.rewrite import render
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import Compiler
+from loopwright.frontend.source.compiler import Compiler
 from loopwright.ir.refusal import Refusal
-from loopwright.measure import units
+from loopwright.measure.build import units
+from loopwright.measure.build.toolchain import BuildFailed, Library, Toolchain
+from loopwright.measure.check.outputs import Outputs, inexact
 from loopwright.measure.harness import Harness, Input, RunFailed
-from loopwright.measure.outputs import Outputs, inexact
-from loopwright.measure.race import Entrant, Rounds, Track
-from loopwright.measure.toolchain import BuildFailed, Library, Toolchain
+from loopwright.measure.timing.rounds import Entrant, Rounds, Track
 from loopwright.measure.verdict import Verdict
 from loopwright.model.labels import is_noisy
 from loopwright.model.listing import Listing
 from loopwright.model.ranker import Ranker
 from loopwright.sandbox import Runner, private_runner, remove_folder
+from loopwright.search.space import Space
 from loopwright.training.entry import Entry
 from loopwright.training.opening import open_entry, options_of
 from loopwright.training.record import Record, Row
-from loopwright.transform.space import Space
 from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.driver import Driver
 from loopwright.tuning.models import shipped_model

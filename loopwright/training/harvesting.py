@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from loopwright.sandbox import Runner
 from loopwright.training.entry import Entry
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.tasks import subjects_of
 
 
 def harvested(

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import Compiler
-from loopwright.measure.sizes import Values
+from loopwright.frontend.source.compiler import Compiler
+from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.sandbox import Runner
 from loopwright.training.entry import Entry
-from loopwright.tuning.opening import open_request, target_of
+from loopwright.tuning.load_source import open_request, target_of
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _WORK = (3e5, 1e6, 3e6, 8e6)  # statements, for an entry that leaves its sizes open
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 from multiprocessing import get_context
 
 from loopwright.ir.refusal import Refusal
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 from loopwright.model.features import SETTING, VERSION, Featurizer
 from loopwright.sandbox import private_runner
+from loopwright.search.space import Space
 from loopwright.training.corpus import Corpus
 from loopwright.training.opening import open_entry
 from loopwright.training.record import Record
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 
 _STORED = 100  # records at a time
 

@@ -10,26 +10,26 @@ from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import in_build
-from loopwright.transform.absorb import Absorb
-from loopwright.transform.accumulate import Accumulate
-from loopwright.transform.clauses import SETTINGS
-from loopwright.transform.distribute import Distribute
-from loopwright.transform.expand import Expand
-from loopwright.transform.fuse import Fuse
-from loopwright.transform.interchange import Interchange, Reorder
-from loopwright.transform.jam import Jam
-from loopwright.transform.pack import Pack
-from loopwright.transform.parallel import Parallel
-from loopwright.transform.replace import Hoist, Replace, Reuse
-from loopwright.transform.sink import Sink, Vectorize
-from loopwright.transform.skew import Skew
-from loopwright.transform.split import Interior, Peel, Separate, Split
-from loopwright.transform.stack import MAX_COPIED_BYTES, added_bytes
+from loopwright.transform.loops.absorb import Absorb
+from loopwright.transform.loops.distribute import Distribute
+from loopwright.transform.loops.fuse import Fuse
+from loopwright.transform.loops.interchange import Interchange, Reorder
+from loopwright.transform.loops.skew import Skew
+from loopwright.transform.loops.split import Interior, Peel, Separate, Split
+from loopwright.transform.loops.tile import Strip, Tile
+from loopwright.transform.loops.wavefront import Wavefront
+from loopwright.transform.memory.expand import Expand
+from loopwright.transform.memory.pack import Pack
+from loopwright.transform.memory.replace import Hoist, Replace, Reuse
+from loopwright.transform.memory.stack import MAX_COPIED_BYTES, added_bytes
+from loopwright.transform.openmp.clauses import SETTINGS
+from loopwright.transform.openmp.parallel import Parallel
 from loopwright.transform.step import MAX_FACTOR, Step
-from loopwright.transform.tile import Strip, Tile
-from loopwright.transform.unfuse import Unfuse
-from loopwright.transform.unroll import Unroll
-from loopwright.transform.wavefront import Wavefront
+from loopwright.transform.vector.accumulate import Accumulate
+from loopwright.transform.vector.jam import Jam
+from loopwright.transform.vector.sink import Sink, Vectorize
+from loopwright.transform.vector.unfuse import Unfuse
+from loopwright.transform.vector.unroll import Unroll
 
 VERSION = 1  # text without a version, such as `unroll(i,4)`, is version 1 for good
 MAX_STEPS = 200

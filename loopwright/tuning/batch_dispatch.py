@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from loopwright.measure.recipe import Recipe
-from loopwright.tuning.crew import Batch, Crew
+from loopwright.measure.inputs.recipe import Recipe
+from loopwright.tuning.distributed import Batch, Crew
 from loopwright.tuning.result import Measurement, Place
 
 _LEAST, _MOST = 8, 64  # schedules in a batch

@@ -6,27 +6,27 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain, islice
 
-from loopwright.backends.c import render
+from loopwright.backends.c.rewrite import render
 from loopwright.errors import InputError
-from loopwright.frontend.locate import JOINER
+from loopwright.frontend.c.locate import JOINER
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.bench import Variant
+from loopwright.measure.build.toolchain import OutOfTime, Toolchain
 from loopwright.measure.harness import RunFailed
-from loopwright.measure.toolchain import OutOfTime, Toolchain
 from loopwright.sandbox import Runner
+from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
+from loopwright.tuning.adjacent_nests import promising
 from loopwright.tuning.candidates.rewrites import Ordered
-from loopwright.tuning.capturing import Capturer
-from loopwright.tuning.crew import Batch
+from loopwright.tuning.distributed import Batch
 from loopwright.tuning.driver import Driver
 from loopwright.tuning.inputs import Inputs, Unmeasurable
+from loopwright.tuning.load_source import open_request, target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import open_request, target_of
+from loopwright.tuning.program.capturing import Capturer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.runs import promising
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _RACE = 6  # variants that are timed together, and then reported
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from loopwright.backends.c import Rewrite
-from loopwright.backends.patch import rewritten
-from loopwright.frontend.compiler import Compiler, first_error
-from loopwright.frontend.fragment import fragment_start, prepared
-from loopwright.frontend.program import Program
-from loopwright.frontend.source import Source
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.rewrite import Rewrite
+from loopwright.frontend.c.program import Program
+from loopwright.frontend.source.compiler import Compiler, first_error
+from loopwright.frontend.source.fragment import fragment_start, prepared
+from loopwright.frontend.source.tokens import Source
 from loopwright.sandbox import Limits, Runner
 
 _LIMITS = Limits(seconds=300)

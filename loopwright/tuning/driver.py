@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from statistics import median
 
-from loopwright.measure.paired_timing import MIN_GAIN, is_gain
-from loopwright.measure.race import PLAYOFF, SCREENING, Rounds
-from loopwright.measure.toolchain import OutOfTime
+from loopwright.measure.build.toolchain import OutOfTime
+from loopwright.measure.timing.paired_timing import MIN_GAIN, is_gain
+from loopwright.measure.timing.rounds import PLAYOFF, SCREENING, Rounds
 from loopwright.measure.verdict import TIMED_IN, Context, Verdict
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import unbuildable

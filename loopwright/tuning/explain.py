@@ -6,33 +6,33 @@ from itertools import groupby, pairwise
 
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.nests import Found, find_nests, joined, neighbours
-from loopwright.backends.fallbacks import without_fallbacks
-from loopwright.backends.guards import Guard
-from loopwright.frontend.unit import Declaration
+from loopwright.backends.c.fallbacks import without_fallbacks
+from loopwright.backends.c.guards import Guard
+from loopwright.frontend.source.unit import Declaration
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest, Node
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.time_limits import time_limit
 from loopwright.model.strategy.readiness import Readiness
 from loopwright.sandbox import Runner
-from loopwright.transform import moves
-from loopwright.transform.distribute import Distribute
-from loopwright.transform.fuse import Fuse
-from loopwright.transform.interchange import Interchange
-from loopwright.transform.jam import Jam
+from loopwright.search import moves
+from loopwright.search.adjacent_nests import outer_fusions
+from loopwright.search.space import Space
+from loopwright.transform.loops.distribute import Distribute
+from loopwright.transform.loops.fuse import Fuse
+from loopwright.transform.loops.interchange import Interchange
+from loopwright.transform.loops.tile import Tile
 from loopwright.transform.rules.abstraction import Abstraction, abstraction
 from loopwright.transform.rules.code import Code
-from loopwright.transform.runs import outer_fusions
 from loopwright.transform.schedule import Schedule, apply_step
-from loopwright.transform.space import Space
 from loopwright.transform.step import Step
-from loopwright.transform.tile import Tile
-from loopwright.transform.unroll import Unroll
-from loopwright.tuning.opening import read_program, reported
+from loopwright.transform.vector.jam import Jam
+from loopwright.transform.vector.unroll import Unroll
+from loopwright.tuning.adjacent_nests import unjoined
+from loopwright.tuning.load_source import read_program, reported
+from loopwright.tuning.parallel_map import in_shares
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import RefusalReport
-from loopwright.tuning.runs import unjoined
-from loopwright.tuning.shares import in_shares
 
 
 @dataclass(frozen=True, slots=True)

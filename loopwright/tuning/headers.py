@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import Compiler
+from loopwright.frontend.source.compiler import Compiler
 from loopwright.sandbox import Runner
-from loopwright.tuning.opening import asked_compiler, read_program
+from loopwright.tuning.load_source import asked_compiler, read_program
 from loopwright.tuning.request import Request
 
 _FOLDER_FLAGS = ("-iquote", "-I", "-isystem", "-idirafter")  # in the order that they are searched

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from loopwright.frontend.source import for_display
+from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import tree
 from loopwright.measure.baseline import Timing, closest_build
 from loopwright.measure.bench import Bench
-from loopwright.measure.capture import snapshot_name
+from loopwright.measure.build.toolchain import BuildFailed, Library, Toolchain
 from loopwright.measure.harness import Input, RunFailed
-from loopwright.measure.recipe import Call, Recipe
-from loopwright.measure.sizes import USUAL_WORK, Values
-from loopwright.measure.slices import Slicer
-from loopwright.measure.toolchain import BuildFailed, Library, Toolchain
-from loopwright.tuning.subjects import Subject
+from loopwright.measure.inputs.capture import snapshot_name
+from loopwright.measure.inputs.recipe import Call, Recipe
+from loopwright.measure.inputs.sizes import USUAL_WORK, Values
+from loopwright.measure.inputs.slices import Slicer
+from loopwright.tuning.tasks import Subject
 
 # These are shares of a nest's time.
 _SLOW_CALL = 1 / 80  # a slower call is searched on a slice

@@ -4,17 +4,17 @@ import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
-from loopwright.backends.c import Rewrite
+from loopwright.backends.c.rewrite import Rewrite
 from loopwright.measure.target import Target
 from loopwright.sandbox import Runner
 from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.driver import MORE_BUDGET
+from loopwright.tuning.load_source import Opened
 from loopwright.tuning.models import chosen_model
 from loopwright.tuning.nest import Tuned, without_patch
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import Opened
 from loopwright.tuning.request import Request
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 if TYPE_CHECKING:
     from loopwright.tuning.candidates.instruction_order import Reorderer

@@ -11,28 +11,28 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from loopwright.backends.c import Rewrite
-from loopwright.backends.patch import rewritten, unified_diff
+from loopwright.backends.c.patch import rewritten, unified_diff
+from loopwright.backends.c.rewrite import Rewrite
 from loopwright.errors import InputError
-from loopwright.frontend.program import Program
-from loopwright.frontend.unit import Declaration
+from loopwright.frontend.c.program import Program
+from loopwright.frontend.source.unit import Declaration
 from loopwright.ir.refusal import Refusal
-from loopwright.libraries import batches, headers
 from loopwright.libraries.learned import Library, from_json
-from loopwright.libraries.linking import NotInstalled
-from loopwright.libraries.matching import Matcher, overlap
-from loopwright.libraries.replacing import Match, Offer
-from loopwright.libraries.signatures import Signature
+from loopwright.libraries.matching import batches, headers
+from loopwright.libraries.matching.finding import Matcher, overlap
+from loopwright.libraries.matching.replacing import Match, Offer
+from loopwright.libraries.spec.linking import NotInstalled
+from loopwright.libraries.spec.signatures import Signature
+from loopwright.measure.build.toolchain import BuildFailed, OutOfTime, Toolchain
+from loopwright.measure.build.toolchain import Library as Binary
+from loopwright.measure.check.outputs import TOLERANCES, written_kinds
 from loopwright.measure.harness import Harness, Input, RunFailed
-from loopwright.measure.outputs import TOLERANCES, written_kinds
-from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
-from loopwright.measure.toolchain import Library as Binary
 from loopwright.sandbox import Runner
 from loopwright.tuning.build_check import BuildCheck
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
+from loopwright.tuning.parallel_map import in_shares
 from loopwright.tuning.request import Request
-from loopwright.tuning.shares import in_shares
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 FIRST_CALL_SECONDS = 300.0  # a device may compile its kernels
 _WORK = 2e5  # statements, in the largest test

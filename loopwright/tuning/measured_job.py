@@ -7,26 +7,26 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from loopwright.measure.sizes import work
+from loopwright.measure.build.toolchain import OutOfTime, Toolchain
+from loopwright.measure.inputs.sizes import work
 from loopwright.measure.target import Target
-from loopwright.measure.toolchain import OutOfTime, Toolchain
 from loopwright.sandbox import Runner
 from loopwright.tuning import payoff
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.candidates.fusion import Fusion
-from loopwright.tuning.capturing import Capturer
-from loopwright.tuning.confirmation import Confirmer, Winner
-from loopwright.tuning.crew import Crew
 from loopwright.tuning.disk_reserve import no_room, until_disk_is_full
+from loopwright.tuning.distributed import Crew
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.job import OUT_OF_TIME, PICK_IT, Job
+from loopwright.tuning.load_source import Opened
 from loopwright.tuning.nest import NestTuner, Tuned, untuned, without_patch
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import Opened
+from loopwright.tuning.program.capturing import Capturer
+from loopwright.tuning.program.confirmation import Confirmer, Winner
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.subjects import Subject, passed_over
+from loopwright.tuning.tasks import Subject, passed_over
 
 if TYPE_CHECKING:
     from loopwright.tuning.candidates.library_calls import Calls

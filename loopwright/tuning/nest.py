@@ -8,29 +8,29 @@ from itertools import islice
 
 from loopwright.analysis.annotations import assumed, guarantee_of
 from loopwright.analysis.nests import Found
-from loopwright.backends.c import Rewrite
-from loopwright.backends.guards import pays_for_guard
+from loopwright.backends.c.guards import pays_for_guard
+from loopwright.backends.c.rewrite import Rewrite
 from loopwright.ir.nest import Nest
 from loopwright.measure.bench import Bench
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.measure.verdict import Context, Verdict
 from loopwright.model.ranker import LIKELY, Model, Ranker
-from loopwright.transform.likeness import Likeness
+from loopwright.search.space import Space
+from loopwright.search.structural_hash import Likeness
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.candidates.schedules import Printed, Schedules
 from loopwright.tuning.driver import MOST_REJECTED, Decision, Driver
 from loopwright.tuning.explain import structural_refusals
-from loopwright.tuning.lessons import Lesson
+from loopwright.tuning.load_source import reported
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import reported
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, LoopReport, Measurement, ranked
 from loopwright.tuning.sampling import sampled
 from loopwright.tuning.search import Search
+from loopwright.tuning.training_samples import Lesson
 
 _SURVEY_SHARE, _SURVEY_SECONDS = 0.1, 3.0
 _GRACE, _LONG_BUDGET = 0.08, 600.0

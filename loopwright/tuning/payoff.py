@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from loopwright.measure.paired_timing import MIN_GAIN
+from loopwright.measure.timing.paired_timing import MIN_GAIN
 from loopwright.tuning.result import LoopReport
 
 _NOTABLE = 0.1  # of what the calls save: a cheaper start is not worth a sentence

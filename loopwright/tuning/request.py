@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from loopwright.errors import InputError
-from loopwright.frontend.semantics import RELAXING_FLAG
+from loopwright.frontend.source.semantics import RELAXING_FLAG
 from loopwright.measure.machine import Machine
 from loopwright.sandbox import Confinement, View
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from loopwright.backends.c import choice_of_build
+from loopwright.backends.c.rewrite import choice_of_build
 from loopwright.errors import InputError
-from loopwright.frontend.locate import Loops
-from loopwright.frontend.program import Program
-from loopwright.frontend.source import for_display
+from loopwright.frontend.c.locate import Loops
+from loopwright.frontend.c.program import Program
+from loopwright.frontend.source.tokens import for_display
 from loopwright.sandbox import Runner
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.rule import Rule
 from loopwright.transform.step import Step
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
 from loopwright.tuning.request import Request
 
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
+from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 from loopwright.tuning.search import Search, diverse
 
 _SURVEY_SECONDS = 0.02  # for each variant that is wanted

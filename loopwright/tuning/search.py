@@ -14,13 +14,13 @@ from loopwright.ir.refusal import Refusal
 from loopwright.ir.time_limits import time_limit
 from loopwright.model.ranker import Ranker
 from loopwright.model.refit import Refit
-from loopwright.transform.clauses import SETTINGS
+from loopwright.search.space import Space, interleaved
+from loopwright.transform.openmp.clauses import SETTINGS
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space, interleaved
 from loopwright.transform.step import Step
+from loopwright.tuning.openmp_search import Teams
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.teams import Teams
 
 _SHAPES = 5  # orders of the loops that the later stages build on
 _BEAM = 4

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from loopwright.ir import tree
 from loopwright.ir.time_limits import time_limit
-from loopwright.measure.sizes import USUAL_WORK, Sizes
+from loopwright.measure.inputs.sizes import USUAL_WORK, Sizes
 from loopwright.measure.target import Target
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.job import OUT_OF_TIME, PICK_IT, Job
+from loopwright.tuning.load_source import Opened
 from loopwright.tuning.nest import NestTuner, untuned
-from loopwright.tuning.opening import Opened
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 # Seconds of ranking in static mode: for one nest, for each of many, and at most for one, given a budget.
 _STATIC_ONE, _STATIC_EACH, _STATIC_MOST = 0.5, 0.15, 10.0

@@ -4,20 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from loopwright.backends.patch import rewritten, unified_diff
-from loopwright.measure.paired_timing import BUSY
+from loopwright.backends.c.patch import rewritten, unified_diff
+from loopwright.measure.timing.paired_timing import BUSY
 from loopwright.sandbox import Runner
 from loopwright.tuning import payoff
 from loopwright.tuning.build_check import BuildCheck
-from loopwright.tuning.crew import Crew
+from loopwright.tuning.distributed import Crew
+from loopwright.tuning.load_source import open_request, reported, target_of
 from loopwright.tuning.measured_job import MeasuredJob
 from loopwright.tuning.nest import Tuned, untuned
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import open_request, reported, target_of
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement, Result
 from loopwright.tuning.static_job import StaticJob
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.tasks import subjects_of
 
 
 def tune(

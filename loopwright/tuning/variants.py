@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise, takewhile
 
 from loopwright.analysis.nests import Found, neighbours
-from loopwright.backends.c import Rewrite, render
-from loopwright.backends.patch import rewritten
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.rewrite import Rewrite, render
 from loopwright.errors import InputError
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
+from loopwright.search.adjacent_nests import run_starts
+from loopwright.search.space import Space, interleaved
 from loopwright.transform.rules.rule import Rule
-from loopwright.transform.runs import run_starts
 from loopwright.transform.schedule import Schedule, UnknownLoop
-from loopwright.transform.space import Space, interleaved
+from loopwright.tuning.adjacent_nests import fusible, promising, spanned
 from loopwright.tuning.build_check import BuildCheck, unbuildable
-from loopwright.tuning.opening import open_request, read_program
+from loopwright.tuning.load_source import open_request, read_program
 from loopwright.tuning.request import Request
 from loopwright.tuning.rules import after_rules, code_of, old_body_for_other_builds
-from loopwright.tuning.runs import fusible, promising, spanned
 
 _MOST_REFUSED = 100  # in a row, of one nest: where builds disagree, its whole space may be refused
 _TRIES = 5  # for each variant that is asked for, since the user's flags may reject most

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from loopwright.frontend.compiler import first_error
+from loopwright.frontend.source.compiler import first_error
 from loopwright.sandbox import Limits, Runner
 from loopwright.user_kernels.failures import SettingFailed
 from loopwright.user_kernels.runner import COMPILE_SECONDS, Program

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import first_error
+from loopwright.frontend.source.compiler import first_error
 from loopwright.sandbox import Conversation, Ended, Limits, Runner
 from loopwright.user_kernels.arguments import Array
 from loopwright.user_kernels.failures import Kind, SettingFailed

@@ -14,16 +14,17 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.utils.log import get_multiprocessing_logger
 
 from loopwright.measure.machine import CPU
-from loopwright.service import enrolment, logs
+from loopwright.service import logs
 from loopwright.service.database import connect
-from loopwright.service.enrolment import Mismatch, Post
-from loopwright.service.execution import Tuner, default_tuner
-from loopwright.service.kinds import platforms_of
-from loopwright.service.pulse import Pulse
+from loopwright.service.fleet import enrolment
+from loopwright.service.fleet.enrolment import Mismatch, Post
+from loopwright.service.fleet.heartbeat import Pulse
+from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.fleet.target_kinds import platforms_of
+from loopwright.service.fleet.working import Worker, load_tuner
+from loopwright.service.fleet.workspace import Workspace
+from loopwright.service.jobs.execution import Tuner, default_tuner
 from loopwright.service.settings import Settings
-from loopwright.service.station import Station
-from loopwright.service.working import Worker, load_tuner
-from loopwright.service.workspace import Workspace
 from loopwright.store.database import Database, Unavailable
 from loopwright.workers.broker import TASK, Broker, make_app, queue_name
 from loopwright.workers.repeating import Repeating

@@ -3,13 +3,13 @@
 import contextlib
 from typing import Self
 
-from loopwright.service import enrolment
-from loopwright.service.execution import Tuner
-from loopwright.service.scheduling import Trainer
+from loopwright.service.fleet import enrolment
+from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.fleet.working import Worker, load_tuner
+from loopwright.service.fleet.workspace import Workspace
+from loopwright.service.jobs.execution import Tuner
+from loopwright.service.models.scheduling import Trainer
 from loopwright.service.settings import Settings
-from loopwright.service.station import Station
-from loopwright.service.working import Worker, load_tuner
-from loopwright.service.workspace import Workspace
 from loopwright.store.database import Database
 from loopwright.store.targets import LOCAL
 from loopwright.workers.repeating import Repeating

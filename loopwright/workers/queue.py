@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Protocol
 
-from loopwright.service.execution import Tuner, default_tuner
-from loopwright.service.reconciling import Reminder
+from loopwright.service.fleet.reconciling import Reminder
+from loopwright.service.jobs.execution import Tuner, default_tuner
+from loopwright.service.jobs.submission import Queue
 from loopwright.service.settings import Settings
-from loopwright.service.submission import Queue
 from loopwright.store.database import Database
 from loopwright.workers.reconciler import reconciling
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 
 from loopwright.service import logs
 from loopwright.service.database import connect, make_data_folder
-from loopwright.service.pulse import Pulse
-from loopwright.service.reconciling import Reminder, expire, period, reconcile
-from loopwright.service.scheduling import call_trainer
+from loopwright.service.fleet.heartbeat import Pulse
+from loopwright.service.fleet.reconciling import Reminder, expire, period, reconcile
+from loopwright.service.models.scheduling import call_trainer
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database
 from loopwright.workers.repeating import Repeating

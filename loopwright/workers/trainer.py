@@ -8,8 +8,8 @@ from celery import signals
 
 from loopwright.errors import InputError
 from loopwright.service.database import connect, make_data_folder
-from loopwright.service.pulse import Pulse
-from loopwright.service.scheduling import TRAINING_QUEUE, Trainer
+from loopwright.service.fleet.heartbeat import Pulse
+from loopwright.service.models.scheduling import TRAINING_QUEUE, Trainer
 from loopwright.service.settings import Settings
 from loopwright.store.database import Unavailable
 from loopwright.workers.broker import TASK, make_app

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from support import CASES, rewrite
 
-from loopwright.backends.patch import unified_diff
+from loopwright.backends.c.patch import unified_diff
 
 PLAIN = b"""/* head */
 void kernel(int n, float *a, float *b) {

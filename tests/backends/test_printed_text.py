@@ -5,7 +5,7 @@ import textwrap
 import pytest
 from support import parse_nest
 
-from loopwright.backends.c import render
+from loopwright.backends.c.rewrite import render
 from loopwright.transform.schedule import Schedule
 
 

@@ -4,7 +4,7 @@ import pytest
 from comparing import same_output
 from support import output_of, rewrite
 
-from loopwright.backends.expressions import condition
+from loopwright.backends.c.arithmetic import condition
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.types import INT, UNSIGNED
 

@@ -4,7 +4,7 @@ import pytest
 from comparing import same_output
 from support import CHECKED, output_of, rewrite
 
-from loopwright.transform import parallel
+from loopwright.transform.openmp import parallel
 
 BLOCK = "interchange(i,j); vectorize(j,12); pack(b,i); jam(i,4)"
 

@@ -9,17 +9,17 @@ from support import CASES, output_of, request, rewrite
 
 from loopwright.cli.arguments import request_for
 from loopwright.errors import InputError
-from loopwright.frontend.compile_commands import Compilation
+from loopwright.frontend.source.compile_commands import Compilation
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.tuning.build_check import BuildCheck
+from loopwright.tuning.load_source import open_request, read_program
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import open_request, read_program
 from loopwright.tuning.porting.regions import bindings
-from loopwright.tuning.program import tune_program
+from loopwright.tuning.program.whole_program import tune_program
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Result
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.tasks import subjects_of
 
 TWICE = (CASES / "database/built_twice_two_precisions.c").read_text()
 PRECISIONS = ["cc -O2 -DREAL=float", "cc -O2 -DREAL=double"]

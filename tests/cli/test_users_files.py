@@ -13,8 +13,8 @@ from forked import COMMAND, Forked, run_command
 from machines import require
 
 from loopwright.sandbox import Runner
-from loopwright.tuning import program
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.program import whole_program as program
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Result
 

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from loopwright.measure.transcripts import Transcript, difference, is_steady
+from loopwright.measure.check.transcripts import Transcript, difference, is_steady
 from loopwright.sandbox import Runner
-from loopwright.tuning import program
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.program import whole_program as program
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Result
 

@@ -18,7 +18,7 @@ RESUME_SECONDS = 60
 # killed worker is noticed at once, and no lease has to run out.
 _OUT_OF_SIGHT = """
 from loopwright.cli.main import main
-from loopwright.service import holder
+from loopwright.service.jobs import holder
 holder._pid_space = lambda: "far"
 main()
 """

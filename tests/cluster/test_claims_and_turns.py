@@ -14,19 +14,22 @@ from servers import Postgres
 from sqlalchemy import func, select, update
 
 from loopwright.errors import Cancelled, InputError
-from loopwright.measure.recipe import Recipe
+from loopwright.measure.inputs.recipe import Recipe
 from loopwright.sandbox import Runner
-from loopwright.service import fleet, logs, reconciling
-from loopwright.service.holder import is_alive, this_process
-from loopwright.service.recording import Recorder
-from loopwright.service.recovery import MAX_ATTEMPTS, fail_dead_commands, requeue_lost_jobs
+from loopwright.service import logs
+from loopwright.service.fleet import reconciling
+from loopwright.service.fleet import targets as fleet
+from loopwright.service.fleet.batch_sharing import TargetCrew
+from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.jobs.holder import is_alive, this_process
+from loopwright.service.jobs.recording import Recorder
+from loopwright.service.jobs.recovery import MAX_ATTEMPTS, fail_dead_commands, requeue_lost_jobs
+from loopwright.service.jobs.spec import Spec
 from loopwright.service.settings import Settings
-from loopwright.service.sharing import TargetCrew
-from loopwright.service.spec import Spec
-from loopwright.service.station import Station
-from loopwright.store import batches, blobs, chores, claims, fleet_tables, jobs, measurements, workers
+from loopwright.store import batches, blobs, claims, fleet_tables, jobs, measurements, workers
+from loopwright.store import periodic_tasks as chores
 from loopwright.store.database import Database, Unavailable
-from loopwright.tuning.crew import Batch
+from loopwright.tuning.distributed import Batch
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement

@@ -16,13 +16,13 @@ from loopwright import sandbox
 from loopwright.errors import InputError
 from loopwright.measure.platforms import platform_for
 from loopwright.measure.platforms.base import Tools
-from loopwright.service import enrolment
 from loopwright.service.database import connect
-from loopwright.service.history import History
+from loopwright.service.fleet import enrolment
+from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.fleet.workspace import Workspace
+from loopwright.service.history.lookup import History
+from loopwright.service.jobs.spec import Spec
 from loopwright.service.settings import Settings
-from loopwright.service.spec import Spec
-from loopwright.service.station import Station
-from loopwright.service.workspace import Workspace
 from loopwright.store import blobs, jobs, targets
 from loopwright.tuning.porting import prepared
 from loopwright.tuning.request import Options

@@ -8,7 +8,7 @@ from support import output_of, request, rewrite
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
 from loopwright.tuning import variants
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
 
 PROGRAM = """
     #include <stdio.h>

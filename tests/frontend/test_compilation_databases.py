@@ -10,10 +10,10 @@ from loopwright.cli.arguments import request_for
 from loopwright.cli.parcel import pack
 from loopwright.errors import InputError
 from loopwright.folders import write_folder
-from loopwright.frontend.compile_commands import compilations
-from loopwright.frontend.compiler import Compiler
+from loopwright.frontend.source.compile_commands import compilations
+from loopwright.frontend.source.compiler import Compiler
 from loopwright.sandbox import Runner
-from loopwright.service.policy import admit_options
+from loopwright.service.access.policy import admit_options
 from loopwright.tuning import variants
 
 HEADER = "#pragma once\ntypedef float sample_t;\n"

@@ -4,10 +4,10 @@ import pytest
 from support import output_of, parse_nest, request, rewrite
 
 from loopwright.errors import InputError
-from loopwright.measure.toolchain import Toolchain
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.sandbox import Runner
 from loopwright.tuning.libraries import Linker
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
 
 SUM = """
 {before}

@@ -7,7 +7,7 @@ from support import CASES, find, output_of, request, rewrite
 
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 
 FLAT = """
     #include <stdio.h>

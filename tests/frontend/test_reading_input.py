@@ -4,8 +4,8 @@ import pytest
 from support import find, parse_nest, rewrite
 
 from loopwright.errors import InputError
-from loopwright.frontend.source import MAX_SOURCE_BYTES
-from loopwright.frontend.unit import MAX_BRACKET_DEPTH
+from loopwright.frontend.source.tokens import MAX_SOURCE_BYTES
+from loopwright.frontend.source.unit import MAX_BRACKET_DEPTH
 
 PLAIN = b"""\
 void f(int n, float *data) {

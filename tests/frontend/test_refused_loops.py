@@ -4,7 +4,7 @@ import pytest
 from support import find
 
 from loopwright.analysis import sets
-from loopwright.frontend.locate import MAX_LOOP_DEPTH, MAX_NEST_TOKENS
+from loopwright.frontend.c.locate import MAX_LOOP_DEPTH, MAX_NEST_TOKENS
 
 FILE = """\
 #define CLEAR(a) for (int i = 0; i < n; i++) a[i] = 0

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from forked import run_command
 
-from loopwright.service import libraries
 from loopwright.service.database import connect
+from loopwright.service.models import libraries
 
 LIBRARY = """#include <stdio.h>
 void twice(int n, const double *x, double *y) {

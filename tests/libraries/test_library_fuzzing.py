@@ -12,13 +12,13 @@ from support import request
 
 from loopwright.errors import InputError
 from loopwright.libraries import learned
-from loopwright.libraries.catalogue import shipped_libraries
-from loopwright.libraries.matching import Matcher
+from loopwright.libraries.matching.finding import Matcher
 from loopwright.libraries.programs import program
-from loopwright.libraries.specs import read_spec
+from loopwright.libraries.spec.catalogue import shipped_libraries
+from loopwright.libraries.spec.reading import read_spec
 from loopwright.libraries.synthesis.inputs import Inputs, Unfit
 from loopwright.sandbox import Runner
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
 
 SCALE = int(os.environ.get("FUZZ_SCALE", "1"))  # for a longer run
 SPEC = """name = "own"

@@ -11,10 +11,10 @@ from support import output_of
 
 from loopwright.errors import InputError
 from loopwright.libraries import learned
-from loopwright.libraries.catalogue import shipped_libraries, shipped_specs
 from loopwright.libraries.graphs import Graph, common
 from loopwright.libraries.programs import program
-from loopwright.libraries.specs import read_spec
+from loopwright.libraries.spec.catalogue import shipped_libraries, shipped_specs
+from loopwright.libraries.spec.reading import read_spec
 from loopwright.libraries.synthesis import learning, oracle
 from loopwright.sandbox import Runner
 

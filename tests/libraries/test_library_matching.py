@@ -9,11 +9,11 @@ from forked import run_command
 from support import output_of, request
 
 from loopwright.libraries import learned
-from loopwright.libraries.catalogue import shipped_libraries
-from loopwright.libraries.matching import Matcher
+from loopwright.libraries.matching.finding import Matcher
+from loopwright.libraries.spec.catalogue import shipped_libraries
 from loopwright.sandbox import Runner
 from loopwright.tuning.libraries import match_file
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
 
 pytestmark = pytest.mark.xdist_group("libraries")
 SAMPLES = Path(__file__).parents[2] / "benchmarks" / "libraries"

@@ -4,12 +4,12 @@ from contextlib import ExitStack, closing
 import pytest
 from support import request
 
-from loopwright.measure.toolchain import Toolchain
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.sandbox import Runner
-from loopwright.tuning.capturing import Capturer
 from loopwright.tuning.inputs import Inputs
-from loopwright.tuning.opening import open_request
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.load_source import open_request
+from loopwright.tuning.program.capturing import Capturer
+from loopwright.tuning.tasks import subjects_of
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from loopwright.measure.bench import Variant
-from loopwright.measure.outputs import Outputs
-from loopwright.measure.paired_timing import speedup
-from loopwright.measure.race import CONFIRMING
+from loopwright.measure.check.outputs import Outputs
+from loopwright.measure.timing.paired_timing import speedup
+from loopwright.measure.timing.rounds import CONFIRMING
 
 SCALE = """
     #include <stdlib.h>

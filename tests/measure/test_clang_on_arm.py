@@ -6,7 +6,7 @@ import platform
 import pytest
 from support import parse_nest
 
-from loopwright.frontend.command_line import for_this_machine
+from loopwright.frontend.source.command_line import for_this_machine
 from loopwright.measure.machine import predefined
 from loopwright.sandbox import Runner
 

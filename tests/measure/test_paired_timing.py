@@ -9,12 +9,12 @@ from contextlib import closing
 import pytest
 from support import request
 
-from loopwright.measure.paired_timing import BUSY, Comparison, Reading, is_gain, time_in_turns
-from loopwright.measure.toolchain import Toolchain
+from loopwright.measure.build.toolchain import Toolchain
+from loopwright.measure.timing.paired_timing import BUSY, Comparison, Reading, is_gain, time_in_turns
 from loopwright.sandbox import Runner
 from loopwright.tuning.inputs import Inputs
-from loopwright.tuning.opening import open_request
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.load_source import open_request
+from loopwright.tuning.tasks import subjects_of
 
 
 def compared(before, after, due=0.0, **known):

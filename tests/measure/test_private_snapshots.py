@@ -10,14 +10,15 @@ from dataclasses import replace
 import pytest
 from support import CASES, request
 
-from loopwright.measure import bundle, tracing
 from loopwright.measure.bench import Variant
-from loopwright.measure.toolchain import Toolchain
+from loopwright.measure.build.toolchain import Toolchain
+from loopwright.measure.inputs import bundle, tracing
 from loopwright.sandbox import Runner
-from loopwright.tuning import capturing, variants
+from loopwright.tuning import variants
 from loopwright.tuning.inputs import Inputs
-from loopwright.tuning.opening import open_request
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.load_source import open_request
+from loopwright.tuning.program import capturing
+from loopwright.tuning.tasks import subjects_of
 
 # Programs fill their memory with this byte, and then put in what the nest reads, which never has it.
 SECRET = b"\xa5"

@@ -7,12 +7,12 @@ import textwrap
 import pytest
 from support import request
 
-from loopwright.backends.c import Rewrite
-from loopwright.measure.capture import Capture
-from loopwright.measure.clocks import Clocks
-from loopwright.measure.toolchain import Toolchain
+from loopwright.backends.c.rewrite import Rewrite
+from loopwright.measure.build.toolchain import Toolchain
+from loopwright.measure.inputs.capture import Capture
+from loopwright.measure.profile.clocks import Clocks
 from loopwright.sandbox import Runner
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 
 COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)]
 # `forgotten` is defined nowhere, so the program links only if the compiler can tell that it is never called.

@@ -6,15 +6,17 @@ import time
 import pytest
 from support import find
 
-from loopwright.measure import hardware, whole
+from loopwright.measure import hardware
 from loopwright.measure.bench import Variant
+from loopwright.measure.build.toolchain import Library
 from loopwright.measure.harness import Input
+from loopwright.measure.inputs.slices import Slice, Slicer
 from loopwright.measure.launch import UserProgram
-from loopwright.measure.paired_timing import Reading
-from loopwright.measure.race import CONFIRMING, SCREENING, Entrant, Track
-from loopwright.measure.slices import Slice, Slicer
-from loopwright.measure.toolchain import Library
-from loopwright.tuning import capturing, inputs
+from loopwright.measure.timing import full_size_confirmation as whole
+from loopwright.measure.timing.paired_timing import Reading
+from loopwright.measure.timing.rounds import CONFIRMING, SCREENING, Entrant, Track
+from loopwright.tuning import inputs
+from loopwright.tuning.program import capturing
 
 PRODUCT = """
     void kernel(int rows, int n, int m, float *c, const float *a, const float *b) {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopwright.measure.transcripts import Transcript, difference
+from loopwright.measure.check.transcripts import Transcript, difference
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ import pytest
 from support import find
 
 from loopwright.ir.outline import Knowledge
-from loopwright.measure import records, units
+from loopwright.measure import records
 from loopwright.measure.baseline import Timing, closest_build
 from loopwright.measure.bench import Variant
-from loopwright.measure.recipe import Recipe
-from loopwright.measure.toolchain import Toolchain
+from loopwright.measure.build import units
+from loopwright.measure.build.toolchain import Toolchain
+from loopwright.measure.inputs.recipe import Recipe
 from loopwright.tuning import inputs
 
 ADD = "for (int i = 0; i < n; i++) a[i] += s * b[i];"

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from support import parse_nest, request
 
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.model import archive, learned
 from loopwright.model.features import NAMES, Featurizer

@@ -11,8 +11,8 @@ from loopwright.model.looplearner.model import Design, LoopLearner
 from loopwright.model.looplearner.tokens import MAX_TOKENS, Encoder, lex
 from loopwright.model.looplearner.transformations import COMPACT_WIDTH, Transformation, transformation_of
 from loopwright.sandbox import Runner
+from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.tune import tune
 

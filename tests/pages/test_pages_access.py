@@ -8,7 +8,7 @@ from live_server import SOURCE, problem
 from sqlalchemy import func, select, update
 from visitor import Visitor, text_of
 
-from loopwright.service.access import Access
+from loopwright.service.access.users import Access
 from loopwright.store import sign_ins, tables
 
 pytestmark = pytest.mark.xdist_group("pages")

@@ -12,7 +12,7 @@ from live_server import SOURCE
 from visitor import Visitor, text_of
 
 from loopwright.api.pages import samples
-from loopwright.service import policy
+from loopwright.service.access import policy
 from loopwright.store import targets
 
 pytestmark = pytest.mark.xdist_group("pages")

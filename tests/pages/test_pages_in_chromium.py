@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from scripted_tuner import BEST, MACHINE
 from visitor import recorded, won
 
-from loopwright.backends.patch import unified_diff
+from loopwright.backends.c.patch import unified_diff
 from loopwright.store import measurements
 from loopwright.store.claims import Claim
 from loopwright.tuning.request import Options

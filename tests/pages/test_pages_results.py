@@ -19,12 +19,12 @@ from visitor import Visitor, recorded, won
 from loopwright import migrations
 from loopwright.api.pages import diffs, scales
 from loopwright.api.pages.highlighting import Highlighter
-from loopwright.backends.patch import unified_diff
+from loopwright.backends.c.patch import unified_diff
 from loopwright.cli.report import duration
 from loopwright.service import logs
-from loopwright.service.access import OPERATOR
+from loopwright.service.access.users import OPERATOR
+from loopwright.service.history.trends import Trends
 from loopwright.service.settings import Settings
-from loopwright.service.trends import Trends
 from loopwright.store import artifacts, measurements, models, outcomes, tables
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database

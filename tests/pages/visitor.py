@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 from scripted_tuner import MACHINE
 
-from loopwright.service.local import run_locally
+from loopwright.service.jobs.local import run_locally
 from loopwright.service.settings import Settings
 from loopwright.store import targets
 from loopwright.tuning.observer import Observer

@@ -11,11 +11,11 @@ import pytest
 from gpu_runs import EMULATE, LINE, WARNINGS, shaped
 from kernels_of import binding_of
 
+from loopwright.backends.c.patch import rewritten
 from loopwright.backends.gpu.block import Shape
-from loopwright.backends.host import call_site
-from loopwright.backends.host_access import host_accesses
-from loopwright.backends.patch import rewritten
-from loopwright.frontend.source import Source
+from loopwright.backends.host.call import call_site
+from loopwright.backends.host.host_access import host_accesses
+from loopwright.frontend.source.tokens import Source
 from loopwright.measure.platforms.cuda import CUDA
 from loopwright.sandbox import Runner
 

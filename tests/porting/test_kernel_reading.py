@@ -12,14 +12,14 @@ from support import find, output_of, request
 from test_property import compare
 
 from loopwright.analysis.kernels import bind
-from loopwright.backends.host import call_site
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.host.call import call_site
 from loopwright.backends.kernel_c import Dialect, prototype
-from loopwright.backends.patch import rewritten
 from loopwright.ir import kernel as k
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
-from loopwright.transform.exposing import exposed
-from loopwright.tuning.opening import open_request
+from loopwright.transform.outer_parallelism import exposed
+from loopwright.tuning.load_source import open_request
 
 EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "12"))
 HEAD = """

@@ -10,7 +10,7 @@ from loopwright.analysis.kernels import bind
 from loopwright.backends.mpi import designs as translator
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 
 PARAMETERS = """(int n, int m, int steps, float a[restrict n][m], float b[restrict n][m],
     float s[restrict n][n], float *restrict x, float *restrict y, int *restrict p, int *restrict q,

@@ -6,11 +6,11 @@ import pytest
 from kernels_of import APPLICATIONS, binding_of, request_of
 from mpi_programs import WARNINGS, guessed, on, run, runtime_object, succeed
 
-from loopwright.backends.host import call_site
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.host.call import call_site
 from loopwright.backends.mpi import designs as translator
-from loopwright.backends.patch import rewritten
 from loopwright.sandbox import Runner
-from loopwright.tuning.opening import open_request
+from loopwright.tuning.load_source import open_request
 
 NAMES = ("compress", "convolve", "diffuse", "dot", "multiply", "sobel", "split_channels", "threshold")
 DECLARED = r"""

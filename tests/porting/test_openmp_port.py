@@ -5,21 +5,21 @@ import subprocess
 import pytest
 from kernels_of import APPLICATIONS, request_of
 
-from loopwright.backends.c import render
+from loopwright.backends.c.rewrite import render
 from loopwright.folders import write_folder
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.platforms.openmp import OpenMP
 from loopwright.model.ranker import Analytic, Ranker
 from loopwright.sandbox import Runner
+from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 from loopwright.tuning.candidates.openmp import check_threadable
+from loopwright.tuning.load_source import open_request, target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import open_request, target_of
 from loopwright.tuning.porting.port import port
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.search import Search
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.tasks import subjects_of
 
 HEAD = "void show(float);\nvoid f(int n, float a[restrict n][n], float *restrict v) {\n"
 

@@ -11,8 +11,8 @@ from plain_platform import Plain
 
 from loopwright.errors import InputError
 from loopwright.folders import write_folder
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.platforms.base import Tools
-from loopwright.measure.toolchain import Toolchain
 from loopwright.sandbox import Runner
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.porting import port as porting

@@ -12,8 +12,8 @@ from support import output_of, request, rewrite
 from test_port_jobs import make, ported
 
 from loopwright.folders import write_folder
-from loopwright.measure.callers import Caller, Uncallable, compare
-from loopwright.measure.toolchain import Toolchain
+from loopwright.measure.build.toolchain import Toolchain
+from loopwright.measure.check.callers import Caller, Uncallable, compare
 from loopwright.model.strategy.exploration import Exploration
 from loopwright.sandbox import Runner
 from loopwright.store import examples
@@ -22,11 +22,11 @@ from loopwright.training.corpus import Corpus
 from loopwright.training.strategies.exploring import first_stage
 from loopwright.transform.rules import registry
 from loopwright.transform.rules.loops import Normalise
-from loopwright.tuning.capturing import capture_bundle
 from loopwright.tuning.explain import explain
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.porting import stages
 from loopwright.tuning.porting.port import port
+from loopwright.tuning.program.capturing import capture_bundle
 
 AWKWARD = Path(__file__).parents[2] / "benchmarks" / "awkward"
 STRIDED = (AWKWARD / "any_stride.c").read_text()

@@ -12,7 +12,7 @@ from test_property import compare
 from loopwright.sandbox import Runner
 from loopwright.transform.rules import loops
 from loopwright.transform.rules.registry import applicable, rules
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
 from loopwright.tuning.rules import code_of
 
 EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "12"))

@@ -11,9 +11,9 @@ from pathlib import Path
 import httpx
 from forked import Forked, run_command
 
-from loopwright.service.access import Access
+from loopwright.service.access.users import Access
 from loopwright.service.database import connect
-from loopwright.service.history import History
+from loopwright.service.history.lookup import History
 from loopwright.store.database import Database
 
 SOURCE = "void kernel(void) {}\n"

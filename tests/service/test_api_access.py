@@ -8,7 +8,7 @@ from live_server import SOURCE, problem
 
 from loopwright.api.guards import PUBLIC, RateLimit
 from loopwright.errors import InputError
-from loopwright.service.access import Access
+from loopwright.service.access.users import Access
 from loopwright.store import blobs
 from loopwright.store.database import Database
 

@@ -13,8 +13,8 @@ from live_server import events
 from scripted_tuner import BEST, INEXACT
 from sqlalchemy import update
 
-from loopwright.service.export import as_csv
-from loopwright.service.history import LARGEST_PAGE
+from loopwright.service.history.export import as_csv
+from loopwright.service.history.lookup import LARGEST_PAGE
 from loopwright.store import measurements, tables, targets
 from loopwright.store.claims import Claim
 

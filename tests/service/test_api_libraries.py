@@ -2,7 +2,7 @@
 
 from live_server import eventually, problem
 
-from loopwright.libraries.catalogue import shipped_libraries
+from loopwright.libraries.spec.catalogue import shipped_libraries
 
 DOT = "int n; double s, *x, *y;\nfor (int i = 0; i < n; i++) s += x[i] * y[i];\n"
 

@@ -5,7 +5,7 @@ import pytest
 from live_server import SOURCE, problem
 
 from loopwright.api.bodies import BODY_BYTES
-from loopwright.service.policy import BLOB_BYTES, SOURCE_BYTES
+from loopwright.service.access.policy import BLOB_BYTES, SOURCE_BYTES
 
 pytestmark = pytest.mark.xdist_group("service")
 

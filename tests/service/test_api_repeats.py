@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from live_server import SOURCE, problem
 
-from loopwright.service.access import OPERATOR
-from loopwright.service.submission import Intake, Submission
+from loopwright.service.access.users import OPERATOR
+from loopwright.service.jobs.submission import Intake, Submission
 from loopwright.store import claims, targets
 from loopwright.tuning.request import Options
 

@@ -5,7 +5,7 @@ from scripted_tuner import tune
 from loopwright import migrations
 from loopwright.errors import InputError
 from loopwright.service.database import upgrade
-from loopwright.service.local import run_locally
+from loopwright.service.jobs.local import run_locally
 from loopwright.service.settings import Settings
 from loopwright.tuning.observer import Observer
 

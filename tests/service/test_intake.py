@@ -11,12 +11,13 @@ from sqlalchemy import func, select, update
 
 import loopwright
 from loopwright.errors import InputError
-from loopwright.service import policy, retention
-from loopwright.service.access import User
+from loopwright.service.access import policy
+from loopwright.service.access.users import User
 from loopwright.service.errors import Backlogged, Conflict, TooLarge
-from loopwright.service.history import History
+from loopwright.service.history import retention
+from loopwright.service.history.lookup import History
+from loopwright.service.jobs.submission import BlobName, Intake, Submission
 from loopwright.service.settings import Settings
-from loopwright.service.submission import BlobName, Intake, Submission
 from loopwright.store import blobs, measurements, tables, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database
@@ -88,8 +89,8 @@ def test_a_retry_gets_its_job_even_when_a_new_one_would_be_refused(lab):
 
 
 def test_the_cap_holds_though_not_every_job_is_counted(lab, monkeypatch):
-    monkeypatch.setattr("loopwright.service.submission._NEAR_CAP", 3)
-    monkeypatch.setattr("loopwright.service.submission._UNCOUNTED_JOBS", 3)
+    monkeypatch.setattr("loopwright.service.jobs.submission._NEAR_CAP", 3)
+    monkeypatch.setattr("loopwright.service.jobs.submission._UNCOUNTED_JOBS", 3)
     for _ in range(5):
         lab.submit()
 

@@ -7,14 +7,14 @@ from live_server import environment, get_job, list_jobs
 from scripted_tuner import BEST, FOLDER, tune
 
 from loopwright.errors import InputError
-from loopwright.service.local import run_locally
+from loopwright.service.jobs.local import run_locally
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database
 from loopwright.tuning.observer import Observer
 
 COMMAND = """
 import pathlib, sys, scripted_tuner
-from loopwright.service.local import run_locally
+from loopwright.service.jobs.local import run_locally
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options, Request
 

@@ -12,7 +12,7 @@ from sqlalchemy import make_url, text
 
 from loopwright.api.guards import PUBLIC
 from loopwright.errors import InputError
-from loopwright.service.spec import Spec
+from loopwright.service.jobs.spec import Spec
 from loopwright.store import jobs, measurements, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable

@@ -4,8 +4,8 @@ import pytest
 import scripted_tuner
 from support import parse_nest, request
 
-from loopwright.service.local import run_locally
-from loopwright.transform.likeness import Likeness
+from loopwright.search.structural_hash import Likeness
+from loopwright.service.jobs.local import run_locally
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.observer import Observer
 

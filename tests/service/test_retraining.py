@@ -14,8 +14,8 @@ from live_server import descendants, environment, eventually
 from support import request
 
 from loopwright.model import archive
-from loopwright.service.local import run_locally
-from loopwright.service.station import Station
+from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.jobs.local import run_locally
 from loopwright.store import examples
 from loopwright.training.corpus import Corpus
 from loopwright.training.entry import held_out

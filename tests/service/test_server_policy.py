@@ -1,7 +1,7 @@
 import pytest
 
 from loopwright.errors import InputError
-from loopwright.service.policy import admit_options, check_names
+from loopwright.service.access.policy import admit_options, check_names
 from loopwright.tuning.request import Options
 
 

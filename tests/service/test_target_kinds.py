@@ -7,11 +7,13 @@ import pytest
 
 from loopwright.errors import InputError
 from loopwright.measure.machine import Machine, Porting
-from loopwright.service import comparing, enrolment, kinds
-from loopwright.service.access import OPERATOR
-from loopwright.service.history import History
+from loopwright.service.access.users import OPERATOR
+from loopwright.service.fleet import enrolment
+from loopwright.service.fleet import target_kinds as kinds
+from loopwright.service.history import comparing
+from loopwright.service.history.lookup import History
+from loopwright.service.jobs.submission import Intake, Submission
 from loopwright.service.settings import Settings
-from loopwright.service.submission import Intake, Submission
 from loopwright.store import targets
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, Figures, LoopReport

@@ -12,11 +12,11 @@ from support import CASES
 from test_migrations import plainly, tables_in
 
 from loopwright import migrations
-from loopwright.service.access import OPERATOR
-from loopwright.service.execution import store_result
-from loopwright.service.history import History
-from loopwright.service.submission import Intake, Submission
-from loopwright.service.trends import Trends
+from loopwright.service.access.users import OPERATOR
+from loopwright.service.history.lookup import History
+from loopwright.service.history.trends import Trends
+from loopwright.service.jobs.execution import store_result
+from loopwright.service.jobs.submission import Intake, Submission
 from loopwright.store import claims, jobs, targets
 from loopwright.store.database import Database
 from loopwright.store.selection import Selection

@@ -9,8 +9,8 @@ from support import find, output_of, request, rewrite
 from loopwright.analysis.nests import joined
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
+from loopwright.tuning.adjacent_nests import promising
 from loopwright.tuning.explain import explain
-from loopwright.tuning.runs import promising
 from loopwright.tuning.variants import apply, variants
 
 PRODUCTS = """

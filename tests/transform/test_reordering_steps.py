@@ -4,7 +4,7 @@ import pytest
 from support import find, parse_nest
 
 from loopwright.analysis.assumptions import establish
-from loopwright.backends.c import render
+from loopwright.backends.c.rewrite import render
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.schedule import Schedule

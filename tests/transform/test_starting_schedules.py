@@ -3,10 +3,10 @@
 import pytest
 from support import parse_nest
 
-from loopwright.backends.c import render
-from loopwright.transform.likeness import Likeness
+from loopwright.backends.c.rewrite import render
+from loopwright.search.space import Space
+from loopwright.search.structural_hash import Likeness
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 
 HEAD = "void kernel(int n, int m, double a[restrict n][n], double b[restrict n][n], double c[restrict n][n])"
 EVERY = "for (int {0} = 1; {0} < n - 1; {0}++)"

@@ -4,13 +4,13 @@ import pytest
 from comparing import same_output
 from support import output_of, parse_nest, rewrite
 
-from loopwright.backends.c import render
+from loopwright.backends.c.rewrite import render
 from loopwright.errors import InputError
 from loopwright.ir.refusal import Refusal
+from loopwright.search.openmp_variants import settings
+from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 from loopwright.transform.step import DependenceViolation
-from loopwright.transform.teams import settings
 
 HEAD = "void kernel(int n, int m, int a[restrict n][n], int b[restrict n][n], int *restrict v) {\n"
 SQUARE = "for (int i = 1; i < n; i++) for (int j = 1; j < n; j++) a[i][j] = b[i][j];"

@@ -3,7 +3,7 @@
 from support import parse_nest
 from test_search import MATMUL, TARGET, TRANSPOSE
 
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 from loopwright.model.analytic import AnalyticRanker
 from loopwright.transform.schedule import Schedule
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 from support import output_of, request
 
-from loopwright.libraries.catalogue import shipped_libraries
+from loopwright.libraries.spec.catalogue import shipped_libraries
 from loopwright.measure.bench import Bench
-from loopwright.measure.clocks import Clocks
 from loopwright.measure.launch import UserProgram
+from loopwright.measure.profile.clocks import Clocks
 from loopwright.sandbox import Runner
-from loopwright.transform.space import Space
+from loopwright.search.space import Space
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.program import tune_program
+from loopwright.tuning.program.whole_program import tune_program
 from loopwright.tuning.request import Options, Request
 from loopwright.tuning.tune import tune
 

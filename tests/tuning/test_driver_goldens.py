@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from support import request
 
-from loopwright.libraries.catalogue import shipped_libraries
+from loopwright.libraries.spec.catalogue import shipped_libraries
 from loopwright.sandbox import Runner
-from loopwright.service.execution import default_tuner
-from loopwright.tuning.crew import Crew
+from loopwright.service.jobs.execution import default_tuner
+from loopwright.tuning.distributed import Crew
 from loopwright.tuning.observer import Observer
 
 GOLDENS = Path(__file__).parent / "goldens"

@@ -10,15 +10,15 @@ from support import request
 from test_tune_jobs import COLUMNS, MAIN, Recorder
 
 from loopwright.measure.bench import Bench
-from loopwright.measure.recipe import Recipe
+from loopwright.measure.inputs.recipe import Recipe
 from loopwright.sandbox import Runner
 from loopwright.tuning import batch_dispatch, inputs
 from loopwright.tuning.batches import measure_batch
 from loopwright.tuning.candidates.kind import Kind
-from loopwright.tuning.capturing import capture_bundle
-from loopwright.tuning.crew import Batch, Crew
+from loopwright.tuning.distributed import Batch, Crew
 from loopwright.tuning.porting import prepared
 from loopwright.tuning.porting.port import port
+from loopwright.tuning.program.capturing import capture_bundle
 from loopwright.tuning.tune import tune
 
 CHAIN = "void kernel(int n, unsigned *a) { for (int i = 1; i < n; i++) a[i] += a[i - 1] >> 1; }"

@@ -8,15 +8,15 @@ from dataclasses import replace
 import pytest
 from support import request
 
-from loopwright.backends.c import Rewrite
+from loopwright.backends.c.rewrite import Rewrite
+from loopwright.measure.build.toolchain import BuildFailed, Toolchain
 from loopwright.measure.harness import RunFailed
-from loopwright.measure.recipe import Recipe
-from loopwright.measure.toolchain import BuildFailed, Toolchain
+from loopwright.measure.inputs.recipe import Recipe
 from loopwright.sandbox import Runner
-from loopwright.tuning.capturing import Capturer
-from loopwright.tuning.in_function import NoContext, function_runs
-from loopwright.tuning.opening import open_request
-from loopwright.tuning.subjects import subjects_of
+from loopwright.tuning.load_source import open_request
+from loopwright.tuning.program.capturing import Capturer
+from loopwright.tuning.program.in_function import NoContext, function_runs
+from loopwright.tuning.tasks import subjects_of
 
 
 class Context:

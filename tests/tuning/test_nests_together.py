@@ -6,15 +6,16 @@ from dataclasses import replace
 import pytest
 from support import output_of, request, rewrite
 
-from loopwright.measure.recipe import Recipe
+from loopwright.measure.inputs.recipe import Recipe
 from loopwright.sandbox import Runner
-from loopwright.tuning import capturing, nest, search
+from loopwright.tuning import nest, search
 from loopwright.tuning.batches import measure_batch
 from loopwright.tuning.candidates import fusion
 from loopwright.tuning.candidates.kind import Kind
-from loopwright.tuning.capturing import capture_bundle
-from loopwright.tuning.crew import Batch
+from loopwright.tuning.distributed import Batch
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.program import capturing
+from loopwright.tuning.program.capturing import capture_bundle
 from loopwright.tuning.tune import tune
 
 PASSES = """\

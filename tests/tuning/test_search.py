@@ -4,11 +4,11 @@ import math
 
 from support import parse_nest
 
-from loopwright.measure.sizes import Values
+from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.model.ranker import Analytic, Ranker
+from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.search import Search

@@ -6,7 +6,7 @@ from support import request
 
 from loopwright.ir import tree
 from loopwright.sandbox import Runner
-from loopwright.transform import space
+from loopwright.search import space
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning import static_job
 from loopwright.tuning.observer import Observer

@@ -16,7 +16,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.types import Scope
 
-from loopwright.service import policy
+from loopwright.service.access import policy
 from loopwright.store import sign_ins
 
 _PROOF = "csrf"  # the field's name

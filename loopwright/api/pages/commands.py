@@ -4,8 +4,8 @@ import json
 import shlex
 from dataclasses import dataclass
 
-from loopwright.service.documents import Json
-from loopwright.service.spec import Spec
+from loopwright.service.history.documents import Json
+from loopwright.service.jobs.spec import Spec
 from loopwright.store.targets import LOCAL
 from loopwright.store.text import readable
 from loopwright.tuning.request import Options

@@ -13,9 +13,9 @@ from loopwright.api.pages import scales
 from loopwright.api.pages.queries import BLANK_IS_NONE
 from loopwright.api.pages.rendering import page
 from loopwright.api.paging import DEFAULT_LIMIT, PLACE
-from loopwright.service import trends
 from loopwright.service.errors import NotFound
-from loopwright.service.trends import Trends
+from loopwright.service.history import trends
+from loopwright.service.history.trends import Trends
 from loopwright.store.outcomes import Outcome
 from loopwright.store.selection import Selection
 from loopwright.tuning.result import Status

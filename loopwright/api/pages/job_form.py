@@ -13,7 +13,7 @@ from starlette.datastructures import FormData
 from loopwright.api import problems
 from loopwright.api.requests import JobRequest
 from loopwright.errors import InputError
-from loopwright.service.documents import Json
+from loopwright.service.history.documents import Json
 
 # The options, under the API's names, by how each is typed.
 _TEXTS = ("name", "function", "mode", "cc", "cflags", "ranker", "space", "to")

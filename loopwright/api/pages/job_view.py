@@ -11,8 +11,8 @@ from loopwright.api.pages.diffs import Diff
 from loopwright.api.pages.excerpts import Line, Remark
 from loopwright.api.pages.highlighting import Highlighter
 from loopwright.api.pages.scales import Scale
-from loopwright.service.documents import Json
-from loopwright.service.history import History
+from loopwright.service.history.documents import Json
+from loopwright.service.history.lookup import History
 from loopwright.store.jobs import UNFINISHED
 from loopwright.tuning.result import LoopReport
 

@@ -17,9 +17,9 @@ from loopwright.api.pages.queries import BLANK_IS_NONE
 from loopwright.api.pages.rendering import page
 from loopwright.api.paging import DEFAULT_LIMIT, NUMBER
 from loopwright.folders import PORTED, in_one_folder
-from loopwright.service.access import OPERATOR
+from loopwright.service.access.users import OPERATOR
 from loopwright.service.errors import NotFound
-from loopwright.service.history import Download
+from loopwright.service.history.lookup import Download
 from loopwright.store.jobs import State
 
 router = APIRouter(prefix="/jobs")

@@ -5,9 +5,10 @@ from fastapi import APIRouter, Request, Response
 from loopwright.api.context import Caller
 from loopwright.api.pages import scales
 from loopwright.api.pages.rendering import page
-from loopwright.service import models, trends
-from loopwright.service.documents import Json
-from loopwright.service.trends import Trends
+from loopwright.service.history import trends
+from loopwright.service.history.documents import Json
+from loopwright.service.history.trends import Trends
+from loopwright.service.models import rankers as models
 
 router = APIRouter()
 

@@ -8,7 +8,7 @@ from starlette.responses import HTMLResponse
 
 import loopwright
 from loopwright.api.pages import addresses, assets, browser, commands, wording
-from loopwright.service.access import OPERATOR
+from loopwright.service.access.users import OPERATOR
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),

@@ -7,7 +7,7 @@ from loopwright.api.context import Services
 from loopwright.api.pages import addresses, browser
 from loopwright.api.pages.browser import Form
 from loopwright.api.pages.rendering import page
-from loopwright.service.access import Access, is_sign_in
+from loopwright.service.access.users import Access, is_sign_in
 
 router = APIRouter()
 

@@ -16,9 +16,10 @@ from loopwright.api.pages.highlighting import Highlighter
 from loopwright.api.pages.job_form import SWITCHES, JobForm
 from loopwright.api.pages.rendering import page
 from loopwright.errors import InputError
-from loopwright.service import libraries, policy
-from loopwright.service.documents import Json
+from loopwright.service.access import policy
 from loopwright.service.errors import NotFound
+from loopwright.service.history.documents import Json
+from loopwright.service.models import libraries
 from loopwright.store.database import Unavailable
 from loopwright.store.targets import LOCAL
 from loopwright.store.text import decode

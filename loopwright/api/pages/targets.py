@@ -6,8 +6,8 @@ from fastapi.responses import RedirectResponse
 from loopwright.api.context import Caller
 from loopwright.api.pages import addresses
 from loopwright.api.pages.rendering import page
-from loopwright.service import statistics
-from loopwright.service.trends import Trends
+from loopwright.service.history import statistics
+from loopwright.service.history.trends import Trends
 from loopwright.store.jobs import STATIC_QUEUE
 from loopwright.store.targets import LOCAL
 

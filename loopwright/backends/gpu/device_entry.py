@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from itertools import combinations
 from typing import ClassVar
 
+from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.design import DECLINED, FAILED
-from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.gpu.dialects import listed
 from loopwright.backends.kernel_c import INDENT, parameters
 from loopwright.ir import kernel as k

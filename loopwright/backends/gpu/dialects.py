@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
-from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.gpu.differences import ABSOLUTE_DIFFERENCE
 from loopwright.backends.gpu.magnitudes import Magnitudes
 from loopwright.backends.gpu.nests import unrolled_size

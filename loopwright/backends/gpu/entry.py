@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.design import DECLINED
-from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.gpu.block import count_name, shift_of
 from loopwright.backends.gpu.coverage import overwritten, written_whole
 from loopwright.backends.gpu.device_entry import origin_name

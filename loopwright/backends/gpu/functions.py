@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.gpu.block import Block, Shape, count_name
 from loopwright.backends.gpu.dialects import Device, defined, words
 from loopwright.backends.gpu.iterations import iterations

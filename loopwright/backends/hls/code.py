@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.hls.copies import Copy
 from loopwright.backends.hls.loops import GUESSED_TRIPS
 from loopwright.backends.hls.plan import Pipeline, Plan

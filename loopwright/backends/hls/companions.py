@@ -1,7 +1,7 @@
 """The files around the synthesised function: its caller, a test bench for Bambu, and a script for Vitis."""
 
+from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.design import DECLINED
-from loopwright.backends.expressions import Arithmetic
 from loopwright.backends.hls.code import depth, top_name, top_prototype
 from loopwright.backends.hls.estimate import CLOCK_MHZ
 from loopwright.backends.hls.plan import Plan

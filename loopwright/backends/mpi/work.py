@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from loopwright.backends.expressions import Arithmetic
+from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.kernel_c import INDENT, Dialect, braced, combined, identity
 from loopwright.backends.mpi.steps import Program, Step, Sum
 from loopwright.backends.mpi.touches import Touch, touches

@@ -10,16 +10,16 @@ from fractions import Fraction
 
 from pycparser import c_ast
 
-from loopwright.frontend.constants import literal
-from loopwright.frontend.context import Place, Temporary, Value
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.function import COMPARISONS
+from loopwright.frontend.c.constants import literal
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.function import COMPARISONS
+from loopwright.frontend.c.syntax import AST, INCREMENTS, descendants
 from loopwright.frontend.kernels.math_errors import errors_of, may_fail
 from loopwright.frontend.kernels.storage import Step, Storage, Touch, unbounded
-from loopwright.frontend.library import library_name
-from loopwright.frontend.source import for_display
-from loopwright.frontend.syntax import AST, INCREMENTS, descendants
-from loopwright.frontend.values import Values
+from loopwright.frontend.lower.affine_expressions import Values
+from loopwright.frontend.lower.context import Place, Temporary, Value
+from loopwright.frontend.source.pure_functions import library_name
+from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir.memory import UNKNOWN, Base
 from loopwright.ir.nest import Range

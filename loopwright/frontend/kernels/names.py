@@ -2,7 +2,7 @@
 
 import re
 
-from loopwright.frontend.dialect import KEYWORDS
+from loopwright.frontend.source.dialect import KEYWORDS
 from loopwright.ir.kernel import EXACT_CALLS, ROUNDED_CALLS
 
 _CPLUSPLUS = """alignas alignof and and_eq asm bitand bitor bool catch class compl concept const_cast

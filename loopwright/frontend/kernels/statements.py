@@ -7,15 +7,15 @@ from itertools import count
 
 from pycparser import c_ast
 
-from loopwright.frontend.context import Obligation, Place, Reading, Temporary, Value
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.effects import see_through
-from loopwright.frontend.helpers import given_values, may_return
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.helpers import given_values, may_return
+from loopwright.frontend.c.syntax import AST, LOOPS, descendants, items
 from loopwright.frontend.kernels.expressions import Expressions, changes, converted
 from loopwright.frontend.kernels.storage import Step, Storage
 from loopwright.frontend.kernels.updates import with_update
-from loopwright.frontend.syntax import AST, LOOPS, descendants, items
-from loopwright.frontend.values import Values
+from loopwright.frontend.lower.affine_expressions import Values
+from loopwright.frontend.lower.context import Obligation, Place, Reading, Temporary, Value
+from loopwright.frontend.lower.effects import see_through
 from loopwright.ir import kernel as k
 from loopwright.ir.counting import polynomial
 from loopwright.ir.memory import local_base

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from loopwright.frontend.declarations import Variable
+from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.kernels.names import KernelNames
-from loopwright.frontend.source import for_display
+from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.binding import Member

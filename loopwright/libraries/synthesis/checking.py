@@ -12,7 +12,7 @@ from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Effect, Reduce
 from loopwright.libraries.learned import Case
 from loopwright.libraries.programs import program
-from loopwright.libraries.signatures import RETURN, Parameter
+from loopwright.libraries.spec.signatures import RETURN, Parameter
 from loopwright.libraries.synthesis.inputs import Shape, Unfit, differ, joined
 from loopwright.libraries.synthesis.observing import Observer
 from loopwright.libraries.synthesis.oracle import Array, Calls, Misbehaved

@@ -10,7 +10,7 @@ import numpy as np
 from loopwright.ir.poly import Poly
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Scalar, Sum
-from loopwright.libraries.signatures import Signature
+from loopwright.libraries.spec.signatures import Signature
 from loopwright.libraries.synthesis.fragments import Sketch
 from loopwright.libraries.synthesis.oracle import Calls
 

@@ -11,7 +11,7 @@ import numpy as np
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Index, Load
-from loopwright.libraries.signatures import Parameter, Signature, evaluate, names_in
+from loopwright.libraries.spec.signatures import Parameter, Signature, evaluate, names_in
 from loopwright.libraries.synthesis.observing import Behaviour
 
 _OUTER, _INNER = (tuple(map(f.counter, names)) for names in ("ijk", "pq"))

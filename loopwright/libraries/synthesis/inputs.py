@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwright.libraries.signatures import RETURN, Parameter, Signature, evaluate, names_in
+from loopwright.libraries.spec.signatures import RETURN, Parameter, Signature, evaluate, names_in
 from loopwright.libraries.synthesis.oracle import Array, Calls, dtype
 
 _MOST = 1 << 20  # numbers in an array

@@ -12,15 +12,15 @@ from threadpoolctl import threadpool_limits
 from loopwright.errors import InputError
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Effect, Factor, Reduce, Sum
-from loopwright.libraries.generalising import constraints
 from loopwright.libraries.learned import Case, Learned, Library
-from loopwright.libraries.linking import NotInstalled
-from loopwright.libraries.signatures import Parameter, Signature
-from loopwright.libraries.specs import Spec
+from loopwright.libraries.spec.linking import NotInstalled
+from loopwright.libraries.spec.reading import Spec
+from loopwright.libraries.spec.signatures import Parameter, Signature
 from loopwright.libraries.synthesis.checking import Checker
 from loopwright.libraries.synthesis.dataflow import Filler
 from loopwright.libraries.synthesis.expressions import Bank, Samples
 from loopwright.libraries.synthesis.fragments import Fragments, Sketch
+from loopwright.libraries.synthesis.generalising import constraints
 from loopwright.libraries.synthesis.inputs import Inputs, Shape
 from loopwright.libraries.synthesis.observing import Behaviour, Observer
 from loopwright.libraries.synthesis.oracle import Misbehaved, Oracle

@@ -7,8 +7,8 @@ from itertools import islice, permutations
 import numpy as np
 from pycparser import c_ast
 
-from loopwright.frontend.syntax import descendants
-from loopwright.libraries.signatures import RETURN, expression
+from loopwright.frontend.c.syntax import descendants
+from loopwright.libraries.spec.signatures import RETURN, expression
 from loopwright.libraries.synthesis.inputs import Inputs, Shape, Unfit, differ, joined
 from loopwright.libraries.synthesis.oracle import Array, Calls, Misbehaved, Oracle
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loopwright.errors import InputError
-from loopwright.frontend.compiler import Compiler, first_error
-from loopwright.libraries.linking import Linkage
-from loopwright.libraries.signatures import Parameter, Signature
-from loopwright.measure.toolchain import read_regular, write_new
+from loopwright.frontend.source.compiler import Compiler, first_error
+from loopwright.libraries.spec.linking import Linkage
+from loopwright.libraries.spec.signatures import Parameter, Signature
+from loopwright.measure.build.toolchain import read_regular, write_new
 from loopwright.sandbox import Conversation, Ended, Limits, Runner
 
 Array = NDArray[Any]

@@ -9,7 +9,7 @@ from typing import ClassVar
 from loopwright.backends.design import Design
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
-from loopwright.measure.sizes import USUAL_WORK
+from loopwright.measure.inputs.sizes import USUAL_WORK
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.sandbox import Runner
 

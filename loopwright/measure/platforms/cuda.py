@@ -11,12 +11,12 @@ from pathlib import Path
 from loopwright.backends.design import Design
 from loopwright.backends.gpu.host_files import CUDA_RUNTIME
 from loopwright.backends.gpu.space import Space
-from loopwright.frontend.compiler import first_error
+from loopwright.frontend.source.compiler import first_error
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
+from loopwright.measure.inputs.sizes import USUAL_WORK
 from loopwright.measure.platforms.base import Platform, Tools, Trial
 from loopwright.measure.platforms.gpu_usage import usage
-from loopwright.measure.sizes import USUAL_WORK
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.sandbox import Limits, Outcome
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from loopwright.measure.toolchain import read_regular
+from loopwright.measure.build.toolchain import read_regular
 
 _MOST_BYTES = 1 << 26
 _LATENCY = "PerformanceEstimates/SummaryOfOverallLatency/{}-caseLatency"

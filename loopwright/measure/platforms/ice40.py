@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loopwright.backends.verilog.benches import rows_of
 from loopwright.backends.verilog.circuit import Circuit
-from loopwright.measure.toolchain import read_regular
+from loopwright.measure.build.toolchain import read_regular
 from loopwright.sandbox import Limits, Runner
 
 PART, PART_FLAGS = "iCE40 HX8K", "--hx8k --package ct256"

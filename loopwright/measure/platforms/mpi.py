@@ -17,8 +17,8 @@ from loopwright.errors import InputError
 from loopwright.folders import write_folder
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
+from loopwright.measure.build.toolchain import runtime_source
 from loopwright.measure.platforms.base import Platform, Tools
-from loopwright.measure.toolchain import runtime_source
 from loopwright.sandbox import Limits
 
 _SECONDS = 120.0

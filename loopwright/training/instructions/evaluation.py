@@ -15,8 +15,8 @@ from loopwright.instructions.reordering import region
 from loopwright.instructions.schedulers import CriticalPath, Preference, schedule
 from loopwright.training.instructions.dataset import Sample
 from loopwright.training.instructions.learners import LEARNERS, learn
-from loopwright.training.instructions.lessons import Lessons
 from loopwright.training.instructions.search import SMALL, Exhaustive, beam_search
+from loopwright.training.instructions.training_samples import Lessons
 
 COMPILER, SEARCH = "compiler", "search"
 Tally = Counter[str]

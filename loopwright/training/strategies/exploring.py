@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.measure.callers import Caller
+from loopwright.measure.check.callers import Caller
 from loopwright.measure.platforms import platform_for
 from loopwright.model.strategy.exploration import Cost, Exploration, Visit
 from loopwright.model.strategy.model import shipped
@@ -19,8 +19,8 @@ from loopwright.model.strategy.walk import walk
 from loopwright.sandbox import Runner
 from loopwright.training.corpus import Corpus
 from loopwright.training.strategies import applications
+from loopwright.tuning.load_source import target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import target_of
 from loopwright.tuning.porting.port import port
 from loopwright.tuning.porting.prepared import cost_of
 from loopwright.tuning.porting.stages import Stage, actions

@@ -7,10 +7,10 @@ from pycparser import c_ast
 
 from loopwright.analysis.dependences import independent
 from loopwright.analysis.nests import Found
-from loopwright.frontend.annotations import CHUNKED, INDEPENDENT
-from loopwright.frontend.constants import literal
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.syntax import AST, LOOPS, descendants, jumps_out_of, listed
+from loopwright.frontend.c.annotations import CHUNKED, INDEPENDENT
+from loopwright.frontend.c.constants import literal
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.syntax import AST, LOOPS, descendants, jumps_out_of, listed
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop
 from loopwright.transform.rules.code import Code

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from pycparser import c_ast
 
-from loopwright.frontend.build_tests import Tests
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.function import within
-from loopwright.frontend.locate import Loops
-from loopwright.frontend.movable import movable_span
-from loopwright.frontend.semantics import Semantics
-from loopwright.frontend.source import Source, for_display
-from loopwright.frontend.syntax import AST, LOOPS, descendants
+from loopwright.frontend.c.build_tests import Tests
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.function import within
+from loopwright.frontend.c.locate import Loops
+from loopwright.frontend.c.movable import movable_span
+from loopwright.frontend.c.syntax import AST, LOOPS, descendants
+from loopwright.frontend.source.semantics import Semantics
+from loopwright.frontend.source.tokens import Source, for_display
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import CType
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from pycparser import c_ast
 
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.source import is_name, tokenize
-from loopwright.frontend.syntax import AST, INCREMENTS, LOOPS, descendants, is_lvalue, items, jumps_out_of
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.syntax import AST, INCREMENTS, LOOPS, descendants, is_lvalue, items, jumps_out_of
+from loopwright.frontend.source.tokens import is_name, tokenize
 from loopwright.ir.types import CType
 from loopwright.transform.rules.code import Code, Edit
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from pycparser import c_ast
 
-from loopwright.frontend.constants import literal
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.syntax import AST, INCREMENTS, items, listed
+from loopwright.frontend.c.constants import literal
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.syntax import AST, INCREMENTS, items, listed
 from loopwright.ir.types import INT, CType, common_type
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import declaration, leaves_early, targets, unchanged

@@ -6,11 +6,11 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.locate import Loops
-from loopwright.frontend.source import is_name, tokenize
-from loopwright.frontend.syntax import AST, LOOPS, descendants, items
-from loopwright.frontend.unit import MAIN, join
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.locate import Loops
+from loopwright.frontend.c.syntax import AST, LOOPS, descendants, items
+from loopwright.frontend.source.tokens import is_name, tokenize
+from loopwright.frontend.source.unit import MAIN, join
 from loopwright.ir.types import CType
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import (

@@ -7,10 +7,10 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.constants import estimate
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.liveness import Fate, Liveness
-from loopwright.frontend.syntax import AST, items, jumps_out_of
+from loopwright.frontend.c.constants import estimate
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.liveness import Fate, Liveness
+from loopwright.frontend.c.syntax import AST, items, jumps_out_of
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import (
     call_reads,

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.annotations import CHUNKED, CHUNKED_COMMENT
-from loopwright.frontend.syntax import AST, items
+from loopwright.frontend.c.annotations import CHUNKED, CHUNKED_COMMENT
+from loopwright.frontend.c.syntax import AST, items
 from loopwright.ir.types import INT
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import unchanged

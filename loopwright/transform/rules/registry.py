@@ -6,7 +6,7 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from loopwright.errors import InputError
-from loopwright.frontend.syntax import AST
+from loopwright.frontend.c.syntax import AST
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.inline import Inline

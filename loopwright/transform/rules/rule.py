@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from loopwright.frontend.other_builds import other_builds
-from loopwright.frontend.syntax import AST
+from loopwright.frontend.c.other_builds import other_builds
+from loopwright.frontend.c.syntax import AST
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
 from loopwright.transform.rules.code import Code, Edit, edited

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.constants import literal
-from loopwright.frontend.syntax import AST, descendants, items
+from loopwright.frontend.c.constants import literal
+from loopwright.frontend.c.syntax import AST, descendants, items
 from loopwright.ir.types import CType, pointer_to
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import (

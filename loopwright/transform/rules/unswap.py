@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.syntax import AST, items
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.syntax import AST, items
 from loopwright.ir.types import CType
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import declaration, removal, targets

@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.syntax import AST, descendants, items, jumps_out_of
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.syntax import AST, descendants, items, jumps_out_of
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import (
     adjoins,

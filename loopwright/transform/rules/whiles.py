@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.declarations import Variable
-from loopwright.frontend.syntax import AST, items, jumps_out_of, listed
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.syntax import AST, items, jumps_out_of, listed
 from loopwright.ir.types import INT
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import (

@@ -7,25 +7,25 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain, islice, zip_longest
 
-from loopwright.backends.c import Rewrite
+from loopwright.backends.c.rewrite import Rewrite
 from loopwright.backends.design import Design
-from loopwright.backends.host import call_site
+from loopwright.backends.host.call import call_site
 from loopwright.ir.binding import Binding
 from loopwright.ir.poly import Symbol
 from loopwright.ir.refusal import Refusal
+from loopwright.measure.build.toolchain import BuildFailed, OutOfTime
+from loopwright.measure.check.outputs import written_kinds
 from loopwright.measure.folder import Region
 from loopwright.measure.harness import RunFailed
-from loopwright.measure.outputs import written_kinds
 from loopwright.measure.platforms.base import Platform, Trial
-from loopwright.measure.race import Rounds
-from loopwright.measure.toolchain import BuildFailed, OutOfTime
+from loopwright.measure.timing.rounds import Rounds
 from loopwright.measure.trials import Trials, tolerance
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.tuning.build_check import unbuildable
 from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.inputs import ADVICE, Unmeasurable
+from loopwright.tuning.load_source import reported
 from loopwright.tuning.nest import untuned
-from loopwright.tuning.opening import reported
 from loopwright.tuning.payoff import Start
 from loopwright.tuning.porting.outcome import (
     FIRST_SECONDS,
@@ -39,7 +39,7 @@ from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.porting.sizing import Sized, sized
 from loopwright.tuning.request import GPUS
 from loopwright.tuning.result import Guarantee, LoopReport, Measurement
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _SIMULATING = 0.4  # of the time; the rest is for the figures of the designs that pass
 

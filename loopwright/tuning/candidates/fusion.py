@@ -7,19 +7,19 @@ from dataclasses import replace
 from itertools import islice
 
 from loopwright.ir.nest import Nest
-from loopwright.measure import units
 from loopwright.measure.bench import Bench, Variant
-from loopwright.measure.paired_timing import MIN_GAIN
-from loopwright.measure.race import PLAYOFF
-from loopwright.measure.toolchain import OutOfTime
-from loopwright.transform.moves import Perhaps
-from loopwright.transform.runs import outer_fusions, run_starts
+from loopwright.measure.build import units
+from loopwright.measure.build.toolchain import OutOfTime
+from loopwright.measure.timing.paired_timing import MIN_GAIN
+from loopwright.measure.timing.rounds import PLAYOFF
+from loopwright.search.adjacent_nests import outer_fusions, run_starts
+from loopwright.search.moves import Perhaps
+from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.space import Space
 from loopwright.tuning.candidates.rewrites import gain_over
 from loopwright.tuning.inputs import Prepared
 from loopwright.tuning.nest import Tuned, without_patch
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _FIRST_STARTS = 6  # before those that come from the parts' winners
 _DUEL_SHARE = 0.2  # of the run's time, at most

@@ -7,16 +7,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 
-from loopwright.backends.c import Rewrite
+from loopwright.backends.c.rewrite import Rewrite
 from loopwright.errors import InputError, Unavailable
-from loopwright.frontend.compiler import Compiler, first_error
-from loopwright.frontend.program import Program
+from loopwright.frontend.c.program import Program
+from loopwright.frontend.source.compiler import Compiler, first_error
 from loopwright.instructions.compiling import memory_order_line
 from loopwright.instructions.processors import find_processor
 from loopwright.instructions.reordering import MAX_ASSEMBLY_BYTES, reorder
 from loopwright.measure.bench import Bench, Variant
-from loopwright.measure.paired_timing import MIN_GAIN
-from loopwright.measure.toolchain import BuildFailed, write_new
+from loopwright.measure.build.toolchain import BuildFailed, write_new
+from loopwright.measure.timing.paired_timing import MIN_GAIN
 from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Limits, Runner
 from loopwright.tuning.candidates.rewrites import Listed, gain_over
@@ -24,7 +24,7 @@ from loopwright.tuning.driver import Driver
 from loopwright.tuning.nest import Tuned
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import REORDERED_MARK, LoopReport, Place
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _BUILD_SECONDS = 60.0
 _NONE = "There is no reordered assembly"

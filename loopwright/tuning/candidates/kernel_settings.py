@@ -8,8 +8,8 @@ from dataclasses import replace
 from statistics import median
 
 from loopwright.errors import InputError
-from loopwright.measure.paired_timing import TIGHT, speedup
-from loopwright.measure.race import SCREENING, Rounds
+from loopwright.measure.timing.paired_timing import TIGHT, speedup
+from loopwright.measure.timing.rounds import SCREENING, Rounds
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.request import Options

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from loopwright.measure.race import CONFIRMING, SCREENING, Rounds
+from loopwright.measure.timing.rounds import CONFIRMING, SCREENING, Rounds
 from loopwright.measure.verdict import Verdict
 from loopwright.tuning.result import Measurement
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from loopwright.backends.c import Rewrite
+from loopwright.backends.c.rewrite import Rewrite
 from loopwright.errors import InputError
-from loopwright.frontend.program import Program
+from loopwright.frontend.c.program import Program
 from loopwright.ir.nest import Site
 from loopwright.ir.refusal import Refusal
-from loopwright.libraries.matching import overlap
-from loopwright.libraries.replacing import Match
-from loopwright.measure import units
+from loopwright.libraries.matching.finding import overlap
+from loopwright.libraries.matching.replacing import Match
 from loopwright.measure.bench import Bench, Variant
+from loopwright.measure.build import units
+from loopwright.measure.build.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.harness import RunFailed
-from loopwright.measure.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.verdict import Verdict
 from loopwright.tuning.candidates.fusion import covered
 from loopwright.tuning.candidates.rewrites import Listed, gain_over
@@ -27,7 +27,7 @@ from loopwright.tuning.nest import Tuned, decided, without_patch
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Measurement, ranked
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _SPANNING_SECONDS = 30.0  # that its sizes are chosen for
 

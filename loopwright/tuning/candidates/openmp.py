@@ -11,24 +11,24 @@ from itertools import chain, islice
 from statistics import median
 
 from loopwright.analysis.annotations import assumed, guarantee_of
-from loopwright.backends.c import render
+from loopwright.backends.c.rewrite import render
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
-from loopwright.measure import units
 from loopwright.measure.bench import Variant
+from loopwright.measure.build import units
+from loopwright.measure.build.toolchain import FLAGS, BuildFailed, OutOfTime, Toolchain
+from loopwright.measure.check.outputs import TOLERANCES, has_floating_point, written_kinds
 from loopwright.measure.folder import Region
 from loopwright.measure.harness import RunFailed
-from loopwright.measure.outputs import TOLERANCES, has_floating_point, written_kinds
-from loopwright.measure.race import PLAYOFF
-from loopwright.measure.toolchain import FLAGS, BuildFailed, OutOfTime, Toolchain
+from loopwright.measure.timing.rounds import PLAYOFF
 from loopwright.measure.verdict import Figures
 from loopwright.model.ranker import Ranker
-from loopwright.transform.distribute import Distribute
-from loopwright.transform.exposing import exposed
-from loopwright.transform.parallel import Parallel
+from loopwright.search.openmp_variants import main_loops, placements, serial
+from loopwright.search.space import Space, interleaved
+from loopwright.transform.loops.distribute import Distribute
+from loopwright.transform.openmp.parallel import Parallel
+from loopwright.transform.outer_parallelism import exposed
 from loopwright.transform.schedule import Schedule, apply_step
-from loopwright.transform.space import Space, interleaved
-from loopwright.transform.teams import main_loops, placements, serial
 from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.candidates.schedules import Printed, Schedules
 from loopwright.tuning.inputs import Unmeasurable
@@ -45,7 +45,7 @@ from loopwright.tuning.porting.outcome import (
 from loopwright.tuning.porting.sizing import Sized, sized
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.search import Search
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _SEEDS = 6
 _SURVEY, _SEARCHING = 0.1, 0.6  # of the time, when each ends; then come the settings of the best

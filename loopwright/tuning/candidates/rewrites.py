@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from loopwright.measure.bench import Bench, Variant
-from loopwright.measure.paired_timing import speedup
-from loopwright.measure.race import CONFIRMING, PLAYOFF, Rounds
+from loopwright.measure.timing.paired_timing import speedup
+from loopwright.measure.timing.rounds import CONFIRMING, PLAYOFF, Rounds
 from loopwright.measure.verdict import Verdict
 from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.result import Measurement

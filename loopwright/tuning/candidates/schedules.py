@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from loopwright.backends.c import Rewrite, render
+from loopwright.backends.c.rewrite import Rewrite, render
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.bench import Bench, Variant
+from loopwright.measure.build.toolchain import OutOfTime
 from loopwright.measure.harness import RunFailed
-from loopwright.measure.toolchain import OutOfTime
 from loopwright.measure.verdict import Verdict
 from loopwright.transform.schedule import Schedule
-from loopwright.transform.unfuse import unfusings
+from loopwright.transform.vector.unfuse import unfusings
 from loopwright.tuning.candidates.rewrites import Rewrites
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement

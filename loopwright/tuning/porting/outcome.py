@@ -4,18 +4,18 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from loopwright.backends.c import Rewrite
-from loopwright.backends.patch import rewritten
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.rewrite import Rewrite
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.folder import Host, Region
+from loopwright.measure.inputs.recipe import Recipe
 from loopwright.measure.platforms.base import Platform
-from loopwright.measure.recipe import Recipe
 from loopwright.measure.target import Target
-from loopwright.measure.toolchain import Toolchain
 from loopwright.tuning import payoff
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.candidates.kind import Kind
-from loopwright.tuning.crew import Batch, Crew
+from loopwright.tuning.distributed import Batch, Crew
 from loopwright.tuning.driver import Decision, Driver
 from loopwright.tuning.inputs import Unmeasurable
 from loopwright.tuning.nest import decided, untuned
@@ -24,7 +24,7 @@ from loopwright.tuning.payoff import Start
 from loopwright.tuning.porting.sizing import Sized
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Guarantee, LoopReport, Measurement
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 FIRST_SECONDS = 900.0  # a job is wasted without one design, so the first may run over the budget
 _GRACE, _GRACE_RUNS = 10.0, 8  # seconds, and runs of the original, for which confirming may

@@ -11,28 +11,28 @@ from pathlib import Path
 from loopwright.analysis.nests import Found
 from loopwright.errors import DISK_FULL
 from loopwright.ir.refusal import Refusal
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.folder import Host, folder, ported_file
-from loopwright.measure.paired_timing import MIN_GAIN
 from loopwright.measure.platforms.base import Platform
-from loopwright.measure.toolchain import Toolchain
+from loopwright.measure.timing.paired_timing import MIN_GAIN
 from loopwright.sandbox import Runner
 from loopwright.tuning import payoff
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.candidates.designs import port_kernel, portable, refused
 from loopwright.tuning.candidates.openmp import check_threadable, port_threads
-from loopwright.tuning.capturing import PORT_BUDGET, Capturer
-from loopwright.tuning.crew import Batch, Crew
+from loopwright.tuning.distributed import Batch, Crew
 from loopwright.tuning.headers import gather
+from loopwright.tuning.load_source import Opened, asked_compiler, open_request, reported, target_of
 from loopwright.tuning.nest import untuned, without_patch
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import Opened, asked_compiler, open_request, reported, target_of
 from loopwright.tuning.porting.outcome import Ported, Setting, start_of, verdict
 from loopwright.tuning.porting.prepared import Prepared, with_platforms
 from loopwright.tuning.porting.readme import readme, umbrella
 from loopwright.tuning.porting.regions import entry_name
+from loopwright.tuning.program.capturing import PORT_BUDGET, Capturer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Measurement, Preparation, Result
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _UNLIMITED = 7 * 86400.0  # seconds
 Work = Callable[[float], Ported]  # ports one nest by a deadline

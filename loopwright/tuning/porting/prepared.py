@@ -7,19 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from loopwright.frontend.source import for_display
+from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.refusal import Refusal
-from loopwright.measure.callers import Caller, Comparison, Uncallable, compare
+from loopwright.measure.build.toolchain import Toolchain
+from loopwright.measure.check.callers import Caller, Comparison, Uncallable, compare
 from loopwright.measure.platforms import platform_for
 from loopwright.measure.platforms.base import Platform
-from loopwright.measure.toolchain import Toolchain
 from loopwright.model.strategy.exploration import Cost, Exploration
 from loopwright.model.strategy.readiness import group_of
 from loopwright.sandbox import Runner
 from loopwright.transform.rules.code import Edit
 from loopwright.transform.rules.localise import only_here
+from loopwright.tuning.load_source import Opened, open_request
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.opening import Opened, open_request
 from loopwright.tuning.porting.preparing import (
     Choice,
     blocked_functions,
@@ -38,7 +38,7 @@ from loopwright.tuning.result import (
     StepReport,
 )
 from loopwright.tuning.rules import old_body_for_other_builds
-from loopwright.tuning.subjects import Subject, subjects_of
+from loopwright.tuning.tasks import Subject, subjects_of
 
 _SHARE, _LEAST_SECONDS = 0.25, 20.0  # of the budget, for choosing; a job is wasted if that is cut short
 _NOISE = 1.05  # a change of speed within it is not told

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from loopwright.analysis.kernels import bind
-from loopwright.backends.host import call_site
+from loopwright.backends.host.call import call_site
 from loopwright.backends.kernel_c import Dialect, prototype
 from loopwright.ir import tree
 from loopwright.ir.binding import Binding
 from loopwright.ir.kernel import loops
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
-from loopwright.transform.distribute import Distribute
-from loopwright.transform.exposing import exposed
+from loopwright.transform.loops.distribute import Distribute
+from loopwright.transform.outer_parallelism import exposed
 from loopwright.transform.schedule import apply_step
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 
 def entry_name(subject: Subject, platform: str, taken: set[str]) -> str:

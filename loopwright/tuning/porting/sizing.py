@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from loopwright.measure.bench import Bench
+from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.harness import Input, RunFailed
+from loopwright.measure.inputs.recipe import Recipe
+from loopwright.measure.inputs.sizes import USUAL_WORK, Sizes, Values, work
 from loopwright.measure.platforms.base import Platform
-from loopwright.measure.recipe import Recipe
-from loopwright.measure.sizes import USUAL_WORK, Sizes, Values, work
-from loopwright.measure.toolchain import Toolchain
 from loopwright.tuning.inputs import ADVICE, Inputs, Unmeasurable
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _PATIENCE = 2400.0  # seconds; a quarter of it is the longest that one call of the original may take
 _OVERSIZE = 10  # times a simulator's usual work, beyond which the sizes that were asked for are not simulated

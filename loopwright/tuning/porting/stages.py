@@ -10,13 +10,13 @@ from itertools import pairwise
 from loopwright.analysis.kernels import operations
 from loopwright.analysis.nests import Found, find_nests, joined, neighbours
 from loopwright.analysis.sets import TooHard
-from loopwright.backends.c import render
-from loopwright.backends.fallbacks import without_fallbacks
-from loopwright.backends.patch import rewritten
+from loopwright.backends.c.fallbacks import without_fallbacks
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.rewrite import render
 from loopwright.errors import InputError
-from loopwright.frontend.locate import Loops
-from loopwright.frontend.program import Program
-from loopwright.frontend.syntax import AST
+from loopwright.frontend.c.locate import Loops
+from loopwright.frontend.c.program import Program
+from loopwright.frontend.c.syntax import AST
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
@@ -24,10 +24,10 @@ from loopwright.ir.refusal import Refusal
 from loopwright.measure.platforms.base import Platform
 from loopwright.model.strategy.readiness import group_of
 from loopwright.sandbox import Runner
-from loopwright.transform import moves
-from loopwright.transform.distribute import Distribute
-from loopwright.transform.fuse import Fuse
-from loopwright.transform.interchange import Interchange
+from loopwright.search import moves
+from loopwright.transform.loops.distribute import Distribute
+from loopwright.transform.loops.fuse import Fuse
+from loopwright.transform.loops.interchange import Interchange
 from loopwright.transform.rules.abstraction import Abstraction, abstraction
 from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.conduct import call_reads, calls
@@ -36,9 +36,9 @@ from loopwright.transform.schedule import apply_step
 from loopwright.transform.step import Step
 from loopwright.tuning.candidates.designs import portable
 from loopwright.tuning.candidates.openmp import check_threadable
-from loopwright.tuning.opening import read_program
+from loopwright.tuning.load_source import read_program
 from loopwright.tuning.request import Request
-from loopwright.tuning.subjects import Subject
+from loopwright.tuning.tasks import Subject
 
 _RESHAPING = (Interchange.name, Distribute.name, Fuse.name)
 _WIDE = 32  # iterations that are worth sharing out

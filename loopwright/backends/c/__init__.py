@@ -1,0 +1,1 @@
+"""Prints a rewritten nest as C, with its guard, and makes the patch."""

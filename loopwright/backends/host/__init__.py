@@ -1,0 +1,1 @@
+"""The code that calls a kernel from the user's function."""

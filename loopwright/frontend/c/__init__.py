@@ -1,0 +1,1 @@
+"""Parses C, resolves its names and types, and finds its loops."""

@@ -1,0 +1,268 @@
+"""One function, parsed, with every name resolved and every expression typed."""
+
+from bisect import bisect_left
+from operator import itemgetter
+
+from pycparser import c_ast
+
+from loopwright.frontend.c.constants import literal
+from loopwright.frontend.c.declarations import Declarer, FileScope, Scope, Variable, field_path
+from loopwright.frontend.c.syntax import AST, INCREMENTS, LOOPS
+from loopwright.frontend.source.tokens import is_name
+from loopwright.frontend.source.unit import Declaration
+from loopwright.ir.types import INT, LONG, OPAQUE, UNSIGNED_LONG, CType, common_type, pointer_to
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+def within(positions: list[int], start: int, end: int) -> list[int]:
+    return positions[bisect_left(positions, start) : bisect_left(positions, end + 1)]
+
+
+class Function:
+    def __init__(self, scope: FileScope, declaration: Declaration) -> None:
+        self.unit, self.file, self.declaration = scope.unit, scope, declaration
+        self.syntax = scope.syntax(declaration.start, declaration.end, [])
+        self.node = self.syntax.nodes[0]
+        self.name: str = self.node.decl.name
+        self.variables: dict[AST, Variable] = {}  # of names and of declarations
+        self.named_at: dict[int, Variable] = {}
+        self.parents: dict[AST, AST] = {}
+        self.scopes: dict[AST, Scope] = {}  # of blocks and `for` statements
+        self.labels: dict[str, AST] = {}
+        self.local_types: list[tuple[int, int]] = []  # declarations of typedefs, tags and enumerators
+        self.assignments: list[tuple[int, Variable]] = []  # in order of position
+        self.loops: list[AST] = []  # in order of position
+        self._types: dict[AST, CType] = {}
+        self._declarer = Declarer(self.syntax)
+        self._unread = {
+            word for first, last in self.syntax.unread for word in self.unit.tokens[first : last + 1]
+        }
+        self.returns = self._declarer.type_of(self.node.decl.type, scope).element
+        outer = Scope(scope)
+        listed = self.node.decl.type.args.params if self.node.decl.type.args else ()
+        for parameter in self.node.param_decls or listed:
+            if isinstance(parameter, c_ast.Decl):
+                self._declare(parameter, outer, self._parameter_span(parameter), parameter=True)
+        for parameter in listed:
+            if isinstance(parameter, c_ast.ID) and parameter.name not in outer.names:  # an implicit `int`
+                variable = Variable(parameter.name, INT, "parameter", self.syntax.position(parameter))
+                outer.names[parameter.name] = self.variables[parameter] = variable
+        self._block(self.node.body, outer, self.node)
+        for variable in set(self.variables.values()):
+            variable.uses.sort()
+            variable.writes.sort()
+        self.assignments.sort(key=itemgetter(0))
+
+    def _parameter_span(self, parameter: AST) -> tuple[int, int]:
+        """From the start of its type, so as to take in its attributes."""
+        first = last = self.syntax.position(parameter)
+        while self.unit.tokens[first - 1] not in (",", ";") and self.unit.closing.get(first - 1, 0) < last:
+            first -= 1
+        return first, last
+
+    def _declare(self, node: AST, scope: Scope, span: tuple[int, int], parameter: bool = False) -> None:
+        declarator = node.type
+        while declarator is not None and not isinstance(declarator, c_ast.FuncDecl):
+            if getattr(declarator, "dim", None) is not None:
+                self._visit(declarator.dim, scope, node)
+            declarator = getattr(declarator, "type", None)
+        before = scope.types
+        variable = self._declarer.declare(node, scope, span, parameter)
+        declares_type = scope.types != before or isinstance(node, c_ast.Typedef)
+        if declares_type and not parameter and span not in self.local_types:
+            self.local_types.append(span)
+        if variable is not None:
+            self.variables[node] = variable
+            if variable.automatic and node.name in self._unread:
+                variable.escapes = True
+        if getattr(node, "init", None) is not None:
+            self._visit(node.init, scope, node)
+
+    def _block(self, block: AST, scope: Scope, parent: AST) -> None:
+        self.parents[block] = parent
+        self.scopes[block] = scope
+        start = self.syntax.position(block) + 1
+        end = start - 1
+        for item in block.block_items or ():
+            if (following := self.syntax.end(item)) != end:
+                start, end = end + 1, following
+            self._resolve_unevaluated(scope, start, end)
+            if isinstance(item, c_ast.Decl | c_ast.Typedef):
+                self.parents[item] = block
+                self._declare(item, scope, (start, end))
+            else:
+                self._visit(item, scope, block)
+
+    def _resolve_unevaluated(self, scope: Scope, start: int, end: int) -> None:
+        """Names in `typeof` and in assembly are not in the tree, but they are uses all the same."""
+        for position in within(self.syntax.unevaluated, start, end):
+            word = self.unit.tokens[position]
+            if is_name(word) and (variable := scope.find(word)):
+                self.named_at[position] = variable
+                if variable.automatic:
+                    variable.uses.append(position)
+                    variable.escapes |= bool(within(self.syntax.altered, start, position))
+
+    def _visit(self, node: AST, scope: Scope, parent: AST) -> None:
+        self.parents[node] = parent
+        if isinstance(node, LOOPS):
+            self.loops.append(node)
+        match node:
+            case c_ast.ID():
+                self._use(node, scope)
+            case c_ast.Compound():
+                self._block(node, Scope(scope), parent)
+            case c_ast.Decl() | c_ast.Typedef():
+                position = self.syntax.position(node)
+                self._declare(node, scope, (position, position))
+            case c_ast.Typename():
+                self._types[node] = self._declarer.type_of(node, scope)
+                if isinstance(node.type, c_ast.ArrayDecl | c_ast.PtrDecl):
+                    self._declare(
+                        c_ast.Decl(None, [], [], [], [], node.type, None, None), scope, (0, -1), True
+                    )
+            case c_ast.StructRef():
+                self._visit(node.name, scope, node)
+                self._note_escape(node)
+            case c_ast.NamedInitializer():
+                self._visit(node.expr, scope, node)
+            case c_ast.FuncCall(name=c_ast.ID(name="offsetof")):
+                self._types[node] = UNSIGNED_LONG
+            case c_ast.For():
+                scope = self.scopes[node] = Scope(scope)
+                for child in node:
+                    self._visit(child, scope, node)
+                    if child is node.init:
+                        self._resolve_unevaluated(scope, self.syntax.position(node), self.syntax.end(node))
+            case _:
+                if isinstance(node, c_ast.Label):
+                    self.labels[node.name] = node
+                for child in node:
+                    self._visit(child, scope, node)
+                self._note_escape(node)
+                self._note_write(node)
+
+    def _use(self, node: AST, scope: Scope) -> None:
+        variable = scope.find(node.name)
+        if variable is not None:
+            position = self.syntax.position(node)
+            self.variables[node] = self.named_at[position] = variable
+            if variable.storage in ("auto", "parameter", "static"):
+                variable.uses.append(position)
+            self._note_escape(node)
+
+    def root(self, node: AST) -> Variable | None:
+        """The variable that an lvalue is part of, unless it is reached through a pointer."""
+        while isinstance(node, c_ast.StructRef | c_ast.ArrayRef):
+            dotted = isinstance(node, c_ast.StructRef) and node.type == "."
+            if not dotted and self.type_of(node.name).kind != "array":
+                return None
+            node = node.name
+        return self.variables.get(node) if isinstance(node, c_ast.ID) else None
+
+    def is_pointed_at(self, node: AST) -> bool:
+        """Whether a pointer to this lvalue is made."""
+        parent = self.parents[node]
+        operator = parent.op if isinstance(parent, c_ast.UnaryOp) else None
+        subscripted = isinstance(parent, c_ast.ArrayRef) and parent.name is node
+        # What has a type that is not understood may be a pointer or a vector, so its elements are anywhere.
+        exposed = self.type_of(node).kind == ("opaque" if subscripted else "array")
+        return operator == "&" or (exposed and operator != "sizeof")
+
+    def _note_escape(self, node: AST) -> None:
+        lvalue = isinstance(node, c_ast.ID | c_ast.StructRef | c_ast.ArrayRef)
+        if lvalue and self.is_pointed_at(node) and (variable := self.root(node)):
+            variable.escapes = True
+
+    def _note_write(self, node: AST) -> None:
+        increments = isinstance(node, c_ast.UnaryOp) and node.op in INCREMENTS
+        if increments or isinstance(node, c_ast.Assignment):
+            target = node.expr if increments else node.lvalue
+            if isinstance(target, c_ast.UnaryOp) and target.op == "+":  # `__real__ z = ...`
+                target = target.expr
+            variable = self.root(target)
+            if variable is not None:
+                self.assignments.append((self.syntax.extent(target)[0], variable))
+            if variable is not None and variable.storage != "global":
+                variable.writes.append(self.syntax.extent(target)[0])
+
+    def assigned(self, start: int, end: int) -> set[Variable]:
+        """The variables that are assigned by name, in whole or in part, between two positions."""
+        first, last = (bisect_left(self.assignments, at, key=itemgetter(0)) for at in (start, end + 1))
+        return {variable for _, variable in self.assignments[first:last]}
+
+    def varies(self, node: AST) -> bool:
+        """Whether the expression names a variable."""
+        first, last = self.syntax.extent(node)
+        named = (self.named_at.get(position) for position in range(first, last + 1))
+        return any(variable and variable.storage != "constant" for variable in named)
+
+    def visible(self, name: str, node: AST, position: int) -> Variable | None:
+        """What a name means at a position within this node."""
+        while node not in self.scopes:
+            node = self.parents[node]
+        scope: Scope | None = self.scopes[node]
+        while scope is not None and scope.parent is not None:
+            if (variable := scope.names.get(name)) and variable.position <= position:
+                return variable
+            scope = scope.parent
+        return self.file.find(name)
+
+    def type_of(self, node: AST) -> CType:
+        """The type of an expression, before arrays decay."""
+        if node not in self._types:
+            self._types[node] = self._infer(node)
+        return self._types[node]
+
+    def _infer(self, node: AST) -> CType:
+        of = self.type_of
+        match node:
+            case c_ast.ID():
+                return self.variables[node].type if node in self.variables else OPAQUE
+            case c_ast.Constant():
+                return literal(node)[1]
+            case c_ast.ArrayRef():
+                return of(node.name).element if of(node.name).target else of(node.subscript).element
+            case c_ast.StructRef():
+                record = of(node.name).element if node.type == "->" else of(node.name)
+                path = field_path(record, node.field.name)
+                found = path[-1][0].fields[path[-1][1]] if path else OPAQUE
+                volatile = any(outer.volatile for outer, _ in path) if path else record.holds_volatile
+                return found.as_volatile() if volatile else found
+            case c_ast.Cast():
+                return of(node.to_type)
+            case c_ast.FuncCall() if of(node.name).kind == "function":
+                return of(node.name).element
+            case c_ast.CompoundLiteral():
+                return of(node.type)
+            case c_ast.Assignment():
+                return of(node.lvalue)
+            case c_ast.ExprList():
+                return of(node.exprs[-1])
+            case c_ast.UnaryOp(op="sizeof" | "_Alignof"):
+                return UNSIGNED_LONG
+            case c_ast.UnaryOp(op="!"):
+                return INT
+            case c_ast.UnaryOp(op="*"):
+                return of(node.expr).element
+            case c_ast.UnaryOp(op="&"):
+                return pointer_to(of(node.expr))
+            case c_ast.UnaryOp():
+                return of(node.expr) if node.op in INCREMENTS else of(node.expr).promoted
+            case c_ast.TernaryOp():
+                yes, no = of(node.iftrue), of(node.iffalse)
+                return pointer_to(yes.element) if yes.target else common_type(yes, no)
+            case c_ast.BinaryOp():
+                return _binary_type(node.op, of(node.left), of(node.right))
+        return OPAQUE
+
+
+def _binary_type(operator: str, left: CType, right: CType) -> CType:
+    if operator in (*COMPARISONS, "&&", "||"):
+        return INT
+    if left.target and right.target:
+        return LONG
+    if left.target or right.target:
+        return pointer_to(left.target or right.element)
+    return left.promoted if operator in ("<<", ">>") else common_type(left, right)

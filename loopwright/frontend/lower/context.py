@@ -1,0 +1,234 @@
+"""The state of lowering one nest, and what it leaves for the analysis to check."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
+
+from pycparser import c_ast
+
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.function import Function
+from loopwright.frontend.c.purity import Purity
+from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.lower.symbolic_sums import Amount
+from loopwright.frontend.source.token_map import Origins
+from loopwright.frontend.source.tokens import for_display
+from loopwright.ir.memory import Access, Base, PathStep
+from loopwright.ir.nest import Range
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.refusal import Refusal
+from loopwright.ir.text import Derived
+from loopwright.ir.types import CType
+
+if TYPE_CHECKING:
+    from loopwright.frontend.lower.affine_expressions import Values
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    poly: Poly
+    type: CType
+    wrapped: bool = False  # it equals `poly` only modulo the size of its type
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """An lvalue; or a pointer, as the lvalue that it points at."""
+
+    base: Base
+    path: tuple[PathStep, ...] = ()
+    punned: bool = False
+    partial: bool = False
+    reach: tuple[Poly, Poly] | None = None
+
+    def at(self, path: tuple[PathStep, ...]) -> "Place":
+        return Place(self.base, path, self.punned, self.partial, self.reach)
+
+
+@dataclass(frozen=True, slots=True)
+class Temporary:
+    """An index temporary or row pointer, which the analysis sees through."""
+
+    value: Value | Place
+    hole: Derived | None  # None inside a single statement, where its text stays as it is
+    gone: Amount | None = None  # of a running variable: how far from the hole, or from its value on entry
+
+
+# A Symbol is an iterator or a local; None is a variable that lives and dies within one statement.
+Meaning = Symbol | Temporary | None
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """The statement that gave an integer variable its present value, and what names meant before it."""
+
+    statement: AST
+    meanings: dict[Variable, Meaning]
+    earlier: "dict[Variable, Definition]"
+
+
+@dataclass(frozen=True, slots=True)
+class Obligation:
+    """`poly` must be at least zero in this setting, or else `site` must not be read as a polynomial."""
+
+    poly: Poly
+    site: Hashable
+    ranges: tuple[Range, ...]
+    conditions: tuple[Poly, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """Memory that the nest must not change, or else `site` is not invariant."""
+
+    access: Access
+    site: Hashable
+    ranges: tuple[Range, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a helper's body is being read for."""
+
+    caller: "Values"
+    arguments: dict[Variable, AST]  # by parameter
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """The nodes of a statement, or the condition of a test, with what their names meant there."""
+
+    context: "Context"
+    nodes: tuple[AST, ...]
+    negated: bool = False
+
+
+class Mark(NamedTuple):
+    obligations: int
+    loads: int
+    notes: int
+    hazards: dict[Hashable, bool]
+    interrupted: bool
+
+
+@dataclass(slots=True)
+class Context:
+    """A helper's body is read in a copy, which shares the parameters and all that is left to check."""
+
+    function: Function
+    origins: Origins
+    purity: Purity
+    start: int
+    end: int
+    modified: set[Variable]
+    demoted: frozenset[Hashable]  # sites whose first, hopeful reading did not hold
+    wraps: bool  # signed arithmetic wraps too
+    meanings: dict[Variable, Meaning] = field(default_factory=dict)
+    definitions: dict[Variable, Definition] = field(default_factory=dict)  # replaced, never changed
+    parameters: dict[str, Symbol] = field(default_factory=dict)
+    ranges: tuple[Range, ...] = ()
+    conditions: tuple[Poly, ...] = ()
+    certain: bool = True  # this code runs whenever the loops around it do
+    interrupted: bool = False  # a call or jump before it may end the program or the nest
+    own_types: frozenset[str] = frozenset()  # names in the types that the nest declares, unknown to a guard
+    every_read: bool = False  # the reads of variables that nothing can change are listed too
+    # The nest will only ever become a GPU's kernel, so helpers may loop and data may choose a table's row.
+    for_gpu: bool = False
+    obligations: list[Obligation] = field(default_factory=list)
+    loads: list[Load] = field(default_factory=list)
+    # Invariants that can fault, and whether the nest is certain to evaluate them, so that a guard may too.
+    hazards: dict[Hashable, bool] = field(default_factory=dict)
+    notes: list[Refusal] = field(default_factory=list)
+    spellings: dict[AST, str] = field(default_factory=dict)
+    steps: set[AST] = field(default_factory=set)  # of running variables, whose meanings take them in
+    running: dict[int, AST] = field(default_factory=dict)  # the names of those variables, by position
+    call: Call | None = None
+    calls_entered: Iterator[int] = field(default_factory=count)
+
+    @property
+    def chain(self) -> "list[Context]":
+        """From the nest's own context to this one."""
+        return [*self.call.caller.context.chain, self] if self.call else [self]
+
+    def in_view(self, name: str) -> bool:
+        """Whether a name from the top level of the file means the same before and within the nest."""
+        nest = self.chain[0]
+        macro = self.function.unit.macros.at(name, nest.start)
+        return macro is None and self.purity.definitions.nameable(name, nest.function)
+
+    def may_be_macro(self, node: AST) -> bool:
+        """In a helper from a header, a number or name may be a macro's value, which another build changes."""
+        if not isinstance(node, c_ast.Constant | c_ast.ID) or self.call is None:
+            return False
+        position, unit = self.function.syntax.position(node), self.function.unit
+        return position not in self.origins.of and unit.tokens[position] in unit.macro_values
+
+    def reading(self, *nodes: AST, negated: bool = False) -> Reading:
+        return Reading(replace(self, meanings=dict(self.meanings)), nodes, negated)
+
+    def mark(self) -> Mark:
+        sizes = len(self.obligations), len(self.loads), len(self.notes)
+        return Mark(*sizes, dict(self.hazards), self.interrupted)
+
+    def restore(self, mark: Mark) -> None:
+        """Forgets a reading that came to nothing."""
+        del self.obligations[mark.obligations :], self.loads[mark.loads :], self.notes[mark.notes :]
+        self.hazards.clear()
+        self.hazards.update(mark.hazards)
+        self.interrupted = mark.interrupted
+
+    @contextmanager
+    def under(
+        self, conditions: tuple[Poly, ...] = (), certain: bool = False, *ranges: Range
+    ) -> Iterator[None]:
+        saved = self.ranges, self.conditions, self.certain
+        self.ranges += ranges
+        self.conditions += conditions
+        self.certain &= certain
+        try:
+            yield
+        finally:
+            self.ranges, self.conditions, self.certain = saved
+
+    @contextmanager
+    def defining(self, statements: list[AST], assigned: set[Variable]) -> Iterator[None]:
+        """Around the lowering of statements that assign these variables, and so outdate their definitions."""
+        earlier = self.definitions
+        self.definitions = kept = {v: known for v, known in earlier.items() if v not in assigned}
+        yield
+        self.definitions = kept
+        if len(statements) == len(assigned) == 1:
+            (variable,) = assigned
+            if variable.private and variable.type.kind == "int":
+                self.definitions = kept | {variable: Definition(statements[0], dict(self.meanings), earlier)}
+
+    def require(self, poly: Poly, site: Hashable) -> None:
+        if poly.constant is None or poly.offset < 0:
+            self.obligations.append(Obligation(poly, site, self.ranges, self.conditions))
+
+    def meaning(self, variable: Variable | None) -> Meaning:
+        return None if variable is None else self.meanings.get(variable)
+
+    def owns(self, variable: Variable) -> bool:
+        return variable.storage != "global" and self.start <= variable.position <= self.end
+
+    def spelling(self, node: AST) -> str:
+        """An expression as the user wrote it, or expanded where it is only part of a macro."""
+        if node not in self.spellings:
+            self.spellings[node] = self._spell(node)
+        return self.spellings[node]
+
+    def _spell(self, node: AST) -> str:
+        for start, end in () if self.call else self.function.syntax.bracketings(node):
+            span = self.origins.span(start, end)
+            if span and not self.origins.has_comment(*span):
+                return " ".join(line.strip() for line in self.origins.written(*span).split("\n"))
+        return self.function.unit.text(*self.function.syntax.extent(node))
+
+    def note(self, node: AST, reason: str, remedy: str | None = None) -> None:
+        self.notes.append(Refusal(self.function.unit.line(self.first(node)), for_display(reason), remedy))
+
+    def first(self, node: AST) -> int:
+        return self.function.syntax.position(node) if node.coord else self.start

@@ -1,0 +1,90 @@
+"""Puts an invariant expression of a helper into the words of the nest, for the guard and the bounds."""
+
+import re
+from typing import TYPE_CHECKING
+
+from pycparser import c_ast
+
+from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.syntax import AST, INCREMENTS
+from loopwright.frontend.lower.lvalues import alike
+from loopwright.frontend.source.dialect import KEYWORDS
+from loopwright.frontend.source.macros import definitions_for
+from loopwright.frontend.source.tokens import is_name, tokenize
+
+if TYPE_CHECKING:
+    from loopwright.frontend.lower.affine_expressions import Values
+
+_PREFIXED = re.compile(r"\(([&*]) ?((?:\w|\.|->)+)\)")
+_UNDONE = {("&", "->"): ".", ("*", "."): "->"}
+
+
+def in_callers_words(values: "Values", node: AST) -> str | None:
+    """`im.w` for `p->w`, where `&im` was passed as `p`; it needs no brackets. None where there is no such."""
+    context, extent = values.context, values.syntax.extent(node)
+    if context.origins.cuts_macro(*extent) or context.may_be_macro(node):
+        return None
+    if macro := values.invariants.macro(node):
+        return macro if _same_macro(values, macro.strip("()"), extent) else None
+    match node:
+        case c_ast.Constant():
+            return str(node.value)
+        case c_ast.ID() if variable := values.function.variables.get(node):
+            if context.call and variable in context.call.arguments:
+                return _argument(values, variable)
+            shared = variable is values.function.file.find(node.name)
+            return node.name if shared and context.in_view(node.name) else None
+        case c_ast.StructRef() if record := in_callers_words(values, node.name):
+            if values.function.unit.macros.at(node.field.name, context.chain[0].start):
+                return None
+            return _member(values, record, node.type, node.field.name)
+        case c_ast.ArrayRef() | c_ast.BinaryOp():
+            left, right = (in_callers_words(values, part) for part in node)
+            if left and right:
+                return (
+                    f"{left}[{right}]" if isinstance(node, c_ast.ArrayRef) else f"({left} {node.op} {right})"
+                )
+        case c_ast.UnaryOp() if node.op not in (*INCREMENTS, "sizeof", "_Alignof"):
+            operand = in_callers_words(values, node.expr)
+            return operand and f"({node.op}{operand})"
+    return None
+
+
+def _member(values: "Values", record: str, operator: str, field: str) -> str:
+    """`(&a)->x` as `a.x` and `(*p).x` as `p->x`, since one pointer spelled two ways counts as two."""
+    found = _PREFIXED.fullmatch(record)
+    macros = values.function.unit.macros.history
+    if found and (found[1], operator) in _UNDONE and macros.keys().isdisjoint(tokenize(found[2])):
+        record, operator = found[2], _UNDONE[found[1], operator]
+    return f"{record}{operator}{field}"
+
+
+def _argument(values: "Values", parameter: Variable) -> str | None:
+    """The argument, where passing it converts nothing and the helper leaves the parameter alone."""
+    assert values.context.call is not None
+    caller, argument = values.context.call.caller, values.context.call.arguments[parameter]
+    given, wanted = caller.function.type_of(argument), parameter.type
+    same = alike(given.element, wanted.element) if given.target and wanted.target else alike(given, wanted)
+    if not same or not parameter.private or parameter.writes:
+        return None
+    return caller.invariants.text(argument, caller.invariants.macro(argument), whole=False)
+
+
+def _same_macro(values: "Values", name: str, extent: tuple[int, int]) -> bool:
+    """Whether the macro would expand before the nest to what it does in the helper, and mean the same."""
+    context, unit = values.context, values.function.unit
+    here, there = (definitions_for(unit.macros, [name], at) for at in (extent[0], context.chain[0].start))
+    if here != there:
+        return False
+    for position in range(extent[0], extent[1] + 1):
+        word, variable = unit.tokens[position], values.function.named_at.get(position)
+        if (
+            not is_name(word)
+            or word in KEYWORDS
+            or word == "sizeof"
+            or unit.tokens[position - 1] in (".", "->")
+        ):
+            continue
+        if (variable and variable is not values.function.file.find(word)) or not context.in_view(word):
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""The user's file as text: its bytes, compiler flags, macros and conditionals."""

@@ -1,0 +1,1 @@
+"""Finding the code that a library's function computes, and writing the call."""

@@ -1,0 +1,1 @@
+"""Measuring within the user's own program."""

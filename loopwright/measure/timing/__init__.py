@@ -1,0 +1,1 @@
+"""Timing variants beside the original."""

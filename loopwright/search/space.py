@@ -1,0 +1,214 @@
+"""The spaces of schedules: stages of moves, of which a schedule takes at most one from each."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, combinations
+from typing import TypeVar
+
+from loopwright.ir import tree
+from loopwright.ir.nest import Loop, Nest, Node
+from loopwright.ir.refusal import Refusal
+from loopwright.search import moves
+from loopwright.search.moves import Move, Perhaps
+from loopwright.search.seeds import STARTS, threaded
+from loopwright.transform.schedule import Schedule, apply_step
+from loopwright.transform.step import MAX_FACTOR, Step
+
+_REMEMBERED = 1500
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    name: str
+    moves: Callable[[Nest], Iterable[Move]]
+    shapes: bool = False  # it may be worth nothing until a later stage has built on it
+
+
+def stages(name: str) -> tuple[Stage, ...]:
+    unroll = Stage("unroll", moves.unrollings)
+    if name == "looplearner":
+        return (
+            Stage("interchange", moves.interchanges, shapes=True),
+            Stage("jam or tile", lambda nest: chain(moves.jams(nest), moves.paper_tilings(nest))),
+            Stage("distribute", moves.paper_distributions),
+            unroll,
+        )
+    return (
+        Stage("distribute", moves.distributions, shapes=True),
+        Stage("order", lambda nest: chain(moves.interchanges(nest), moves.sinkings(nest)), shapes=True),
+        Stage(
+            "tile", lambda nest: chain(moves.tilings(nest), moves.paper_tilings(nest), moves.packings(nest))
+        ),
+        Stage("block", lambda nest: chain(moves.blockings(nest), moves.jams(nest))),
+        Stage("split", lambda nest: chain(moves.inner_distributions(nest), moves.trimmings(nest))),
+        unroll,
+    )
+
+
+class Space:
+    """The legal schedules of one nest. It remembers recent nests, since schedules share their beginnings."""
+
+    def __init__(self, nest: Nest, name: str) -> None:
+        self.root, self.stages = nest, stages(name)
+        self.closed = name == "looplearner"  # a search may not step outside the stages
+        self._first: dict[int, Schedule] = {}
+        self._nests: OrderedDict[tuple[Step, ...], Nest | Refusal] = OrderedDict()
+        self.is_new(Schedule())
+
+    def outcome(self, steps: tuple[Step, ...]) -> Nest | Refusal:
+        if not steps:
+            return self.root
+        found = self._nests.get(steps)
+        if found is None:
+            found = self.outcome(steps[:-1])
+            try:
+                found = apply_step(steps[-1], found) if isinstance(found, Nest) else found
+            except Refusal as refusal:
+                found = refusal.with_traceback(None)
+            self._nests[steps] = found
+            if len(self._nests) > _REMEMBERED:
+                self._nests.popitem(last=False)
+        self._nests.move_to_end(steps)
+        return found
+
+    def nest(self, schedule: Schedule) -> Nest:
+        found = self.outcome(schedule.steps)
+        if isinstance(found, Refusal):
+            raise found
+        return found
+
+    def is_new(self, schedule: Schedule) -> bool:
+        """False where another schedule has given the same loops and accesses."""
+        outline = tuple(
+            (node.range.key, node.pragma)
+            if isinstance(node, Loop)
+            else getattr(node, "copies", None) or (len(around), _paths(node))
+            for node, around in tree.walk(self.nest(schedule).body)
+        )
+        return self._first.setdefault(hash(outline), schedule) == schedule
+
+    def extended(self, schedule: Schedule, move: Iterable[Step | Perhaps]) -> Schedule | None:
+        """None where a step that the move needs is refused, or none of its steps is taken."""
+        steps = schedule.steps
+        for item in move:
+            longer = (*steps, _step_of(item))
+            if isinstance(self.outcome(longer), Nest):
+                steps = longer
+            elif not isinstance(item, Perhaps):
+                return None
+        return Schedule(steps) if steps != schedule.steps else None
+
+    def children(self, schedule: Schedule, stage: Stage) -> Iterator[Schedule]:
+        return filter(None, (self.extended(schedule, move) for move in stage.moves(self.nest(schedule))))
+
+    def starts(self) -> dict[str, Iterator[Schedule]]:
+        """The schedules to start from, lazily, by family; within each, the likeliest first."""
+        return {
+            family: (
+                Schedule(steps)
+                for steps in make(self.outcome)
+                if isinstance(self.outcome(steps), Nest) and steps
+            )
+            for family, make in ({} if self.closed else STARTS).items()
+        }
+
+    def threaded(self, schedule: Schedule) -> Schedule:
+        return Schedule(threaded(self.outcome, schedule.steps))
+
+    def by_kind(self) -> list[Iterator[Schedule]]:
+        """The whole space, lazily, in one stream for each choice of stages and each family of starts."""
+
+        def stream(schedule: Schedule, chosen: tuple[Stage, ...]) -> Iterator[Schedule]:
+            if not chosen:
+                yield schedule
+            else:
+                yield from interleaved(
+                    stream(child, chosen[1:]) for child in self.children(schedule, chosen[0])
+                )
+
+        counts = range(1, len(self.stages) + 1)
+        staged = [
+            stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)
+        ]
+        return [*staged[: len(self.stages)], *self.starts().values(), *staged[len(self.stages) :]]
+
+    def everything(self) -> Iterator[Schedule]:
+        seen: set[Schedule] = set()
+        for schedule in chain.from_iterable(self.by_kind()):
+            if schedule not in seen and self.is_new(schedule):
+                seen.add(schedule)
+                yield schedule
+
+    def _edited(self, schedule: Schedule, at: int, move: Move, resume: int) -> Schedule | None:
+        """With a move in place of the steps from `at` up to `resume`."""
+        start, rest = Schedule(schedule.steps[:at]), (*move, *schedule.steps[resume:])
+        return self.extended(start, rest) if rest else start if at else None
+
+    def resizings(self, schedule: Schedule) -> Iterator[Schedule]:
+        """The same steps, with one number changed."""
+        changes = ((at, other) for at, step in enumerate(schedule.steps) for other in _resized(step))
+        return filter(None, (self._edited(schedule, at, (other,), at + 1) for at, other in changes))
+
+    def neighbours(self, schedule: Schedule) -> Iterator[Schedule]:
+        """Schedules with a step less, or with a move more."""
+        done = {(step.name, step.names) for step in schedule.steps}
+
+        def inserted(at: int, stage: Stage) -> Iterator[Schedule | None]:
+            for move in stage.moves(self.nest(Schedule(schedule.steps[:at]))):
+                again = [item for item in move if ((step := _step_of(item)).name, step.names) in done]
+                if not any(_step_of(item).numbers for item in again):
+                    yield self._edited(schedule, at, tuple(item for item in move if item not in again), at)
+
+        shorter = (self._edited(schedule, at, (), at + 1) for at in range(len(schedule.steps)))
+        longer = (inserted(at, stage) for at, stage in self._openings(schedule))
+        return filter(None, interleaved(chain([shorter], longer)))
+
+    def _openings(self, schedule: Schedule) -> Iterator[tuple[int, Stage]]:
+        """Orders and tiles go in before the first step that copies statements, and anything may go last."""
+        copying = ("jam", "vectorize", "unroll", "replace", "reuse", "accumulate", "parallel")
+        first = next(
+            (at for at, step in enumerate(schedule.steps) if step.name in copying), len(schedule.steps)
+        )
+        for stage in self.stages:
+            early = stage.shapes or stage.name == "tile"
+            yield first if early else len(schedule.steps), stage
+
+
+def _step_of(item: Step | Perhaps) -> Step:
+    return item.step if isinstance(item, Perhaps) else item
+
+
+def _paths(node: Node) -> tuple[object, ...]:
+    statement = tree.own_statement(node)
+    if statement is None:
+        return ()
+    return statement.line, statement.operations, *(access.subscripts for access in statement.accesses)
+
+
+def _resized(step: Step) -> Iterator[Step]:
+    small = step.name in ("jam", "unroll")
+    for at, number in enumerate(sizes := getattr(step, "sizes", step.numbers)):
+        others = (number + 1, number - 1, number * 2) if small else (number * 2, number // 2)
+        if step.name == "vectorize":  # two, three, four or six vectors
+            others = (
+                (number * 2 // 3, number * 4 // 3)
+                if number % 3 == 0
+                else (number * 3 // 2, number // 2, number * 2)
+            )
+        for other in others:
+            if 1 < other <= (16 if small else MAX_FACTOR):
+                yield step.of(step.names, (*sizes[:at], other, *sizes[at + 1 :]))
+
+
+def interleaved(streams: Iterable[Iterator[T]]) -> Iterator[T]:
+    """One from each stream in turn. A stream is not started before its first turn."""
+    while streams:
+        unfinished = []
+        for stream in streams:
+            for item in stream:
+                unfinished.append(stream)
+                yield item
+                break
+        streams = unfinished

@@ -1,0 +1,1 @@
+"""Who may use the server, and what they may ask of it."""

@@ -1,0 +1,1 @@
+"""Targets, their machines, and the work that those take."""

@@ -1,0 +1,249 @@
+"""Taking a queue's jobs and batches and running them in the sandbox: what every kind of worker does."""
+
+import contextlib
+import logging
+import math
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from loopwright.errors import Cancelled, InputError
+from loopwright.sandbox import Runner, Sandbox
+from loopwright.service import logs
+from loopwright.service.access.policy import MAX_BUDGET
+from loopwright.service.fleet import enrolment
+from loopwright.service.fleet.batch_sharing import TargetCrew
+from loopwright.service.fleet.enrolment import Post
+from loopwright.service.fleet.workspace import Workspace, unpack
+from loopwright.service.jobs import overrun
+from loopwright.service.jobs.execution import Tuner, execute, record_failure
+from loopwright.service.jobs.holder import this_process
+from loopwright.service.jobs.recording import Recorder
+from loopwright.service.models import libraries
+from loopwright.service.settings import Settings
+from loopwright.store import batches, claims, workers
+from loopwright.store.batches import BatchClaim
+from loopwright.store.claims import Claim
+from loopwright.store.database import Database, Unavailable
+from loopwright.store.jobs import STATIC_QUEUE
+from loopwright.tuning.distributed import Batch
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.request import Options, Request
+
+_OUTAGE_SECONDS = 900.0  # that a finished answer waits for the database
+_LOCK_SECONDS = 1.0  # between looks at whether waiting for the measuring lock is still worth it
+
+_log = logging.getLogger(__name__)
+
+Answer = TypeVar("Answer")
+
+
+class Worker:
+    """Runs one job or batch at a time: of its post's target, or with no post, of the static queue.
+
+    Other threads call `beat`, `is_stuck` and `stop`. `fuse` is told in how many seconds the worker will be
+    stuck beyond its own help, and 0 once it will not.
+    """
+
+    def __init__(
+        self,
+        database: Database,
+        workspace: Workspace,
+        post: Post | None,
+        settings: Settings,
+        *,
+        tuner: Tuner,
+        wake: Callable[[str, str], None],
+        fuse: Callable[[float], object] = lambda _seconds: None,
+    ) -> None:
+        self._database, self._workspace, self._post = database, workspace, post
+        self._lease, self._grace = settings.lease_seconds, settings.grace_seconds
+        self._tuner, self._wake, self._fuse = tuner, wake, fuse
+        self._stuck_at = math.inf
+        self._lock_holder: str | None = None  # while it waits for the measuring lock
+        self.name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
+        self.queue = post.target if post else STATIC_QUEUE
+        self.beat_seconds = min(self._lease / 4, 5.0)
+        self._lock = threading.Lock()
+        self._stopped = False
+        self._claim: Claim | BatchClaim | None = None
+        self._runner: Runner | None = None
+
+    def beat(self) -> None:
+        """Says that it lives. Raises Mismatch once its target has been redefined as another machine."""
+        post = self._post
+        station, noise = (post.station.name, post.noise) if post else (self.name, None)
+        row = workers.Registration(
+            self.name, self.queue, this_process(), station, self._workspace.sandbox_name, noise
+        )
+        with self._lock:
+            if not (self._stopped or self.is_stuck()):
+                with self._database.write() as connection:
+                    self._require_fit(connection)
+                    own = libraries.installed(connection, self._workspace.grants.readable) if post else []
+                    workers.beat(
+                        connection, replace(row, libraries=own, lock_holder=self._lock_holder), self._lease
+                    )
+
+    def is_stuck(self) -> bool:
+        """A job has passed its hard end, and has not let go of the thread."""
+        return time.monotonic() > self._stuck_at
+
+    def work(self) -> None:
+        """Goes on until nothing is waiting. It chooses for itself, so a needless call does no harm."""
+        with logs.about(worker=self.name):
+            self._workspace.sweep()
+            while not self._stopped and self._wanted():
+                turn = self._post.station.held(_LOCK_SECONDS) if self._post else contextlib.nullcontext(True)
+                with turn as free:
+                    self._wait_for(self._post.station.holder() if self._post and not free else None)
+                    if free and (claim := self._take()):
+                        self._run(claim)
+            self._wait_for(None)
+
+    def stop(self) -> None:
+        """Hands back what it runs, at no cost in attempts, kills its processes, and takes nothing more."""
+        with self._lock:
+            if self._stopped:
+                return
+            self._stopped = True
+            try:
+                with self._database.write() as connection:
+                    if isinstance(self._claim, BatchClaim):
+                        batches.end(connection, self._claim)
+                    elif self._claim and claims.requeue(connection, self._claim, lost=False):
+                        _log.info("handed back", extra={"job": self._claim.job, "worker": self.name})
+                    workers.leave(connection, self.name)
+            except Unavailable as error:
+                _log.warning("leaving without notice: %s", error, extra={"worker": self.name})
+            finally:
+                if self._runner:
+                    self._runner.cancel()
+
+    def _wait_for(self, lock_holder: str | None) -> None:
+        """Tells the log, and the jobs that are queued, when the measuring lock's holder changes."""
+        if lock_holder != self._lock_holder:
+            self._lock_holder = lock_holder
+            if lock_holder:
+                _log.info("waiting for the measuring lock held by %s", lock_holder)
+            self.beat()
+
+    def _wanted(self) -> bool:
+        with self._database.read() as connection:
+            return claims.any_queued(connection, self.queue) or self.queue in batches.offered(connection)
+
+    def _take(self) -> Claim | BatchClaim | None:
+        with self._lock:
+            if self._stopped:
+                return None
+            with self._database.write() as connection:
+                self._require_fit(connection)
+                # Whole jobs first: a batch's job is being served already.
+                terms = connection, self.queue, this_process(), self._lease
+                claim = claims.take_fairest(*terms) or batches.take(*terms)
+            self._claim = claim
+            return claim
+
+    def _require_fit(self, connection: Connection) -> None:
+        if self._post:
+            enrolment.require_match(connection, self._post.target, self._post.machine)
+
+    def _run(self, claim: Claim | BatchClaim) -> None:
+        job, part = (claim.leader, {"batch": claim.number}) if isinstance(claim, BatchClaim) else (claim, {})
+        with logs.about(job=job.job, attempt=job.attempt, **part):
+            _log.info("started")
+            try:
+                with self._workspace.room(job) as (folder, runner):
+                    self._attempt(claim, folder, runner)
+            except Cancelled:
+                _log.info("stopped")  # whoever stopped it has set its state
+            except (SystemExit, KeyboardInterrupt):
+                self.stop()
+                raise
+            finally:
+                with self._lock:
+                    self._claim = self._runner = None
+
+    def _attempt(self, claim: Claim | BatchClaim, folder: Path, runner: Sandbox) -> None:
+        with self._lock:
+            if self._stopped:
+                raise Cancelled
+            self._runner = runner
+        recorder = Recorder(
+            self._database, claim, runner, Observer(), worker=self.name, patience=_OUTAGE_SECONDS
+        )
+        with recorder.renewing():
+            try:
+                request = recorder.read(lambda connection: unpack(connection, recorder.claim, folder))
+                if request.options.to or request.options.library:
+                    runner.grant(self._workspace.grants)
+                terms = claim, recorder, request.options
+                if isinstance(claim, BatchClaim):
+                    self._limited(*terms, _measure_batch, recorder, request, Batch.from_json(claim.batch))
+                else:
+                    tuner = partial(self._limited, *terms, self._tuner)
+                    execute(recorder, request, tuner, TargetCrew(recorder, self._wake))
+                _log.info("done")
+            except (Cancelled, Unavailable):
+                raise  # an outage is not the job's fault: it is retried when its lease ends
+            except Exception as error:
+                _log.warning("failed: %s", error, exc_info=not isinstance(error, InputError))
+                # The leader of a failed batch measures the rest, and meets the failure if it is the job's.
+                if isinstance(claim, Claim):
+                    record_failure(recorder, error)
+            if isinstance(claim, BatchClaim):
+                recorder.insist(lambda connection: batches.end(connection, claim))
+
+    def _limited(
+        self,
+        claim: Claim | BatchClaim,
+        recorder: Recorder,
+        options: Options,
+        tune: Callable[..., Answer],
+        *arguments: object,
+    ) -> Answer:
+        """The hard end covers the tuning alone, since a finished answer may wait long for the database."""
+        budget = min(options.seconds, MAX_BUDGET)
+        seconds = overrun.allowed_seconds(budget, self._grace, porting=options.to is not None)
+
+        def end(connection: Connection) -> None:
+            if isinstance(claim, BatchClaim):
+                batches.end(connection, claim)
+            else:
+                error = f"gave up after {seconds:.0f} s, far beyond its budget of {budget:g} s"
+                error += f" (last seen at: {recorder.activity})" if recorder.activity else ""
+                claims.end(connection, claim, "failed", error=error)
+
+        def give_up() -> None:
+            with contextlib.suppress(Cancelled, Unavailable):
+                recorder.insist(end)
+            recorder.runner.cancel()
+
+        # It gets as long to let go as a silent worker gets to speak.
+        self._stuck_at = time.monotonic() + seconds + self._lease
+        self._fuse(seconds + self._lease)
+        try:
+            return overrun.limited(partial(tune, *arguments), seconds, give_up)
+        finally:
+            self._fuse(0)
+            self._stuck_at = math.inf
+
+
+def load_tuner() -> None:
+    """Spares the first job the imports."""
+    import loopwright.model.learned
+    import loopwright.tuning.tune  # noqa: F401
+
+
+def _measure_batch(recorder: Recorder, request: Request, batch: Batch) -> None:
+    from loopwright.tuning.batches import measure_batch
+
+    measure_batch(request, batch, recorder.runner, recorder, skip=recorder.recorded())

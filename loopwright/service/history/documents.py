@@ -1,0 +1,236 @@
+"""Stored rows as the JSON that users see."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from datetime import UTC, datetime
+from typing import Any
+
+from loopwright.service.history import comparing, evidence
+from loopwright.service.jobs.spec import Spec
+from loopwright.store.jobs import LOOP_COLUMNS, Job, JobHead, LoopHead
+from loopwright.store.measurements import Stored
+from loopwright.store.models import Run
+from loopwright.store.tables import LOCAL_USER
+from loopwright.store.text import decode, readable
+from loopwright.store.tokens import Token
+from loopwright.tuning.request import KINDS, Request
+from loopwright.tuning.result import Candidate, LoopReport, Measurement, Result
+
+Json = dict[str, Any]
+
+TOKEN_ID_LENGTH = 12  # a token's id is the start of its hash
+
+_MEASURED = [field.name for field in fields(Measurement)]
+
+
+def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None) -> Json:
+    """Until there is a result, the loops are `so_far`, from `ranking`."""
+    document = _valid(
+        {
+            **_common(job, _loop_heads(job)),
+            "function": job.function,
+            "started": _time(job.started),
+            "finished": _time(job.finished),
+            "attempt": job.attempt,
+            "progress": job.progress,
+            "activity": job.activity,
+            "waiting": waiting,
+            "options": job.spec["options"],
+            "machine": job.machine,
+            "patch": decode(patch),
+            "model": None,
+            "preparations": [],
+            "flags": [],
+            **(job.result or {}),
+            "children": [],
+            "fastest": None,
+        }
+    )
+    return document if job.result else document | {"loops": so_far, "notes": []}
+
+
+def result_columns(result: Result) -> Json:
+    """What a result adds to its job's row. Its files are stored apart."""
+    files = ("patch", "rewritten", "folder", "assembly")
+    report = {name: value for name, value in asdict(result).items() if name not in files}
+    return {
+        "progress": 1.0,
+        "speedup": report.pop("speedup"),
+        "machine": report.pop("machine"),
+        "result": report,
+    }
+
+
+def unsaved_document(request: Request, target: str, started: float, result: Result) -> Json:
+    """The document of a command's job that the database does not hold, and that therefore has no id."""
+    options = request.options
+    job = Job(
+        number=0, id="", origin="command", owner=LOCAL_USER, parent=None, target=target, queue=target,
+        file=request.name, function=options.function, mode=options.mode, state="done", attempt=1,
+        activity=None, created=started, started=started, finished=time.time(), error=None, cached_from=None,
+        spec=Spec(None, {}, options).to_json(), **result_columns(result),
+    )  # fmt: skip
+    return job_document(job, result.patch.encode(errors="surrogateescape"), [], None) | {"id": None}
+
+
+def parent_document(job: Job, children: Sequence[tuple[Job, str | None]]) -> Json:
+    """Compares the children, each given with the reason why it waits."""
+    rows = [_child(*child) for child in children]
+    waiting = by_target({row["target"]: row["waiting"] for row in rows})
+    error = by_target({row["target"]: row["error"] for row in rows}) if job.state == "failed" else None
+    fastest, notes = comparing.verdict(rows)
+    compared = {"error": error, "children": rows, "fastest": fastest, "notes": notes}
+    return job_document(job, b"", [], waiting) | _valid(compared)
+
+
+def by_target(sentences: Mapping[str | None, str | None]) -> str | None:
+    return "; ".join(f"{target}: {sentence}" for target, sentence in sentences.items() if sentence) or None
+
+
+def progress_document(job: JobHead, waiting: str | None) -> Json:
+    return {"state": job.state, "progress": job.progress, "activity": job.activity, "waiting": waiting}
+
+
+def job_summary(job: JobHead, loops: Sequence[LoopHead]) -> Json:
+    found = ", ".join(dict.fromkeys(loop.function for loop in loops))
+    schedules = [loop.recommended for loop in loops if loop.recommended]
+    return _valid({**_common(job, loops), "function": job.function or found or None, "schedules": schedules})
+
+
+def measurement_document(stored: Stored) -> Json:
+    where = {"job": stored.job, "target": stored.target, "worker": stored.worker}
+    measured = {name: getattr(stored.measurement, name) for name in _MEASURED}
+    measured["figures"] = measured["figures"] and asdict(measured["figures"])
+    return _valid({**where, "created": _time(stored.created), **measured, "machine": stored.machine})
+
+
+def target_document(target: Json) -> Json:
+    workers = [
+        {**worker, "started": _time(worker["started"]), "seen": _time(worker["seen"])}
+        for worker in target["workers"]
+    ]
+    return _valid({**target, "workers": workers})
+
+
+def version_document(run: Run) -> Json:
+    about = {"target": run.target, "version": run.version, "state": run.state, "created": _time(run.created)}
+    return _valid({**about, "model": run.model, "message": "", "data": {}, "metrics": {}, **run.report})
+
+
+def token_document(token: Token) -> Json:
+    return {
+        "id": token.hash[:TOKEN_ID_LENGTH],
+        "name": token.name,
+        "role": "admin" if token.admin else "user",
+        "created": _time(token.created),
+        "revoked": _time(token.revoked),
+    }
+
+
+def _loop_heads(job: Job) -> list[LoopHead]:
+    return [LoopHead(*map(loop.get, LOOP_COLUMNS)) for loop in (job.result or {}).get("loops", ())]
+
+
+def _outcome(job: JobHead, loops: Sequence[LoopHead]) -> Json:
+    return {
+        "id": job.id,
+        "state": job.state,
+        "error": job.error,
+        "target": job.target,
+        "speedup": job.speedup,
+        **evidence.of_job(job, loops),
+        "cached_from": job.cached_from,
+    }
+
+
+def _common(job: JobHead, loops: Sequence[LoopHead]) -> Json:
+    return {
+        **_outcome(job, loops),
+        "file": job.file,
+        "mode": job.mode,
+        "origin": job.origin,
+        "owner": job.owner,
+        "parent": job.parent,
+        "created": _time(job.created),
+    }
+
+
+def _child(job: Job, waiting: str | None) -> Json:
+    loops = job.result["loops"] if job.result else []
+    return {
+        **_outcome(job, _loop_heads(job)),
+        "waiting": waiting,
+        "to": job.spec["options"].get("to"),
+        "schedules": [loop["recommended"] for loop in loops if loop["recommended"]],
+        **comparing.timings(loops),
+        "machine": job.machine,
+    }
+
+
+def ranking(measured: Sequence[Measurement], to: str | None) -> list[Json]:
+    nests: dict[tuple[int, str, str, str | None], dict[str, Measurement]] = {}
+    # A confirmation replaces the first timing of its schedule.
+    for each in sorted(measured, key=lambda each: each.confirmation):
+        nests.setdefault((each.line, each.function, each.nest, _platform(each, to)), {})[each.schedule] = each
+    return [
+        _valid(
+            asdict(LoopReport(function, line, label, candidates=_candidates(found, to), platform=platform))
+        )
+        for (line, function, label, platform), found in sorted(nests.items())
+    ]
+
+
+def _platform(measured: Measurement, to: str | None) -> str | None:
+    names = KINDS[to] if to else (None,)
+    return next((name for name in names if f"to({name})" in measured.schedule), names[0])
+
+
+def _candidates(measured: Mapping[str, Measurement], to: str | None) -> tuple[Candidate, ...]:
+    def cost(each: Measurement) -> tuple[bool, float, float]:
+        seconds = each.figures and each.figures.seconds
+        return each.status != "verified", -(each.speedup or 0.0), seconds or math.inf
+
+    best_first = sorted(measured.values(), key=cost)
+    return tuple(
+        Candidate(
+            rank=rank,
+            schedule=each.schedule,
+            predicted=each.predicted,
+            measured=each.speedup,
+            interval=each.interval,
+            status=each.status,
+            # Only schedules that passed the dependence test are measured. A port's is settled at its end.
+            guarantee="tested" if to else "proved",
+            max_error=each.max_error,
+            detail=each.detail,
+            figures=each.figures,
+        )
+        for rank, each in enumerate(best_first, start=1)
+    )
+
+
+def _time(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _valid(document: Mapping[str, Any]) -> Json:
+    """JSON has no surrogates, infinities or tuples."""
+    return {readable(name): _valid_value(value) for name, value in document.items()}
+
+
+def _valid_value(value: object) -> object:
+    match value:
+        case float():
+            return float(value) if math.isfinite(value) else None
+        case str():
+            return readable(value)
+        case list() | tuple():
+            return [_valid_value(item) for item in value]
+        case dict():
+            return _valid(value)
+        case _:
+            return value

@@ -1,0 +1,1 @@
+"""The rankers, strategies and libraries that jobs may name, and their retraining."""

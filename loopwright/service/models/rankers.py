@@ -1,0 +1,85 @@
+"""The rankers that a job may name, the strategy, and which version serves each target."""
+
+from functools import cache
+
+from loopwright.service.errors import NotFound
+from loopwright.service.history.documents import Json, version_document
+from loopwright.store import models, targets
+from loopwright.store.database import Database
+from loopwright.store.tables import RANKER, STRATEGY
+from loopwright.tuning.request import RANKERS, Options
+
+SHIPPED = "shipped"
+_LISTED = 20  # runs of each target
+_DESCRIPTIONS = {
+    "learned": (
+        "learned",
+        "Learned from timings, on features of the transformed nest. It is retrained per target.",
+    ),
+    "analytic": ("analytic", "A cost model of caches, vector units and latencies. It needs no training."),
+    "looplearner": (
+        "learned",
+        "LoopLearner's network, which reads tokens. It ranks that paper's space alone.",
+    ),
+    STRATEGY: (
+        "strategy",
+        "No ranker: it chooses the rules that prepare a port. It is retrained per target.",
+    ),
+}
+
+
+def rankers(database: Database) -> list[Json]:
+    default = Options().ranker
+    return [
+        {"name": name, "kind": kind, "default": name == default, "description": description}
+        | {"versions": versions(database, None, _LISTED, name) if name in (RANKER, STRATEGY) else []}
+        for name in (*RANKERS, STRATEGY)
+        for kind, description in [_DESCRIPTIONS[name]]
+    ]
+
+
+@cache
+def shipped(name: str) -> Json | None:
+    """The version in this package, and the counts of its data. None for a model that is not trained."""
+    from loopwright.model import archive
+
+    if _DESCRIPTIONS[name][0] == "analytic":
+        return None
+    with archive.unpacked(content := archive.shipped(name), name) as stored:
+        counts = {
+            key: value for key, value in stored.header.get("about", {}).items() if isinstance(value, int)
+        }
+    return {"version": archive.version_of(content), "data": counts}
+
+
+def versions(
+    database: Database, target: str | None, limit: int | None = None, kind: str | None = None
+) -> list[Json]:
+    with database.read() as connection:
+        if target is not None:
+            targets.require(connection, target)
+        names = [target] if target else targets.names(connection)
+        runs = [run for name in names for run in models.runs(connection, name, limit, kind)]
+    return [version_document(run) for run in sorted(runs, key=lambda run: -run.created)]
+
+
+def promote(database: Database, target: str, model: str | bytes, kind: str = RANKER) -> str:
+    """An earlier version, SHIPPED, or a model's file; whatever its figures. Returns the version."""
+    from loopwright.model import learned
+    from loopwright.model.strategy import model as strategy
+
+    with database.write() as connection:
+        targets.require(connection, target)
+        if model == SHIPPED:
+            models.promote(connection, target, None, kind)
+            return SHIPPED
+        content = model if isinstance(model, bytes) else models.content(connection, target, model)
+        if content is None:
+            raise NotFound(f"target '{target}' has no version {model!r}; `loopwright model list` shows them")
+        read = learned.read(content) if kind == RANKER else strategy.read(content)
+        if models.content(connection, target, read.version) is None:
+            models.add(
+                connection, target, 0, {"message": "it was given as a file"}, (read.version, content), kind
+            )
+        models.promote(connection, target, read.version, kind)
+        return read.version

@@ -1,0 +1,1 @@
+"""Steps that reorder, cut or join loops."""

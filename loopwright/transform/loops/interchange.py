@@ -1,0 +1,79 @@
+"""Changes the order of perfectly nested loops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from loopwright.ir import tree
+from loopwright.ir.nest import Loop, Nest, Node, Range
+from loopwright.transform.loops.bounds import rebounded
+from loopwright.transform.step import Step, leading
+
+
+@dataclass(frozen=True, slots=True)
+class Reorder(Step):
+    """Puts the loops in this order, outermost first, in the places that they now hold between them."""
+
+    name: ClassVar[str] = "reorder"
+    usage: ClassVar[str] = "reorder(LOOP,LOOP,...)"
+    loops: tuple[str, ...]
+
+    @classmethod
+    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
+        if numbers or len(set(names)) != len(names) or not names[1:]:
+            raise ValueError
+        return cls(tuple(names))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.loops
+
+    def _wanted(self, present: list[str]) -> list[str]:
+        return list(self.loops)
+
+    def apply(self, nest: Nest) -> Nest:
+        outer, around = min((self.affine_loop(nest, label) for label in self.loops), key=lambda f: len(f[1]))
+        band = tree.band(outer)
+        places = [at for at, loop in enumerate(band) if loop.label in self.loops]
+        if len(places) < len(self.loops):
+            remedy = f"distribute {band[-1].label} first, after expanding its scalars; or sink it"
+            raise self.refusal(outer.line, "they are not perfectly nested", remedy)
+        band = band[: places[-1] + 1]
+        order = list(range(len(band)))
+        for place, label in zip(places, self._wanted([band[at].label for at in places]), strict=True):
+            order[place] = next(at for at in places if band[at].label == label)
+        if outer.pragma and order[0] != 0:
+            raise self.refusal(outer.line, f"the OpenMP pragma keeps {outer.label} outermost")
+        nest = self.checked(nest, outer, around, lambda d: leading([d.direction[at] for at in order]) == ">")
+        moved = self._rebounded([band[at] for at in order], [loop.range for loop in around])
+        if moved[0].range != outer.range:
+            nest = self.keep_parallel(nest, outer, around)
+        body: tuple[Node, ...] = band[-1].body
+        own = band[-1].locals
+        for loop in reversed(moved):
+            body, own = (replace(loop, body=body, locals=own),), ()
+        return tree.splice(nest, outer.label, body)
+
+    def _rebounded(self, loops: list[Loop], around: list[Range]) -> list[Loop]:
+        """Where a bound uses an iterator that is now further in, derives all anew."""
+        if all(inner.var not in loop.range.symbols for at, loop in enumerate(loops) for inner in loops[at:]):
+            return loops
+        return rebounded(self, loops, len(loops), around)[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Interchange(Reorder):
+    """for i: for j: S  ->  for j: for i: S, unless a dependence would reverse."""
+
+    name: ClassVar[str] = "interchange"
+    usage: ClassVar[str] = "interchange(LOOP,LOOP)"
+
+    @classmethod
+    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
+        (first, second), () = names, numbers
+        if first == second:
+            raise ValueError
+        return cls((first, second))
+
+    def _wanted(self, present: list[str]) -> list[str]:
+        return present[::-1]

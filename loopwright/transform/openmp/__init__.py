@@ -1,0 +1,1 @@
+"""Steps that share loops among threads."""

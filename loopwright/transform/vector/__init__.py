@@ -1,0 +1,1 @@
+"""Steps that take several iterations at once: unrolling, jamming and vectorising."""

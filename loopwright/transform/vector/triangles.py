@@ -1,0 +1,94 @@
+"""Lets a group of iterations share inner loops whose bounds move with them, as in a triangle."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from loopwright.ir import tree
+from loopwright.ir.nest import Loop, Nest, Node, Range
+from loopwright.ir.poly import Poly, Symbol, combine
+from loopwright.ir.refusal import Refusal
+from loopwright.transform.loops.bounds import between, tidied, within
+from loopwright.transform.naming import Namer
+from loopwright.transform.step import FactorStep
+from loopwright.transform.vector.groups import Spread
+
+_LEAST_TRIPS = 32  # a shorter loop would be mostly ends
+
+
+def side_by_side(
+    step: FactorStep, nest: Nest, loop: Loop, around: tuple[Loop, ...]
+) -> tuple[Nest, Spread, Namer, dict[Symbol, Poly]]:
+    """Checks that groups of the loop's iterations may run side by side.
+
+    An inner loop whose bounds move is cut into what the whole group has in common, and the ends that each
+    iteration does alone. Such bounds are in terms of the group's corner, which the caller replaces last.
+    """
+    first: Refusal | None = None
+    for chosen in _choices(loop):
+        namer = Namer(nest)
+        try:
+            if not chosen:
+                spread = Spread(nest, loop, branches=True)
+                return step.keep_parallel(spread.check(step, around), loop, around), spread, namer, {}
+            old, corner = loop.range, namer.symbol("corner", loop.var.type.promoted, "iterator")
+            reach = old.step * (step.factor - 1)
+            groups = Range(corner, old.first, old.last - reach, old.step * step.factor)
+            group = Range(loop.var, Poly.of(corner), Poly.of(corner) + reach, old.step)
+            ranges = [*(outer.range for outer in around), groups, group]
+            body = tuple(_cut(loop.body, group, chosen, ranges, namer))
+            spread = Spread(nest, replace(loop, range=group, body=body), branches=True)
+            checked = spread.check(step, (*around, Loop("", loop.line, groups, ())))
+            return step.keep_parallel(checked, loop, around), spread, namer, {corner: Poly.of(loop.var)}
+        except Refusal as refusal:
+            first = first or refusal
+    assert first is not None
+    raise first
+
+
+def _choices(loop: Loop) -> Iterator[tuple[str, ...]]:
+    """Which children to cut. A shallow one may depend on the ends of the others, and matters less."""
+    moving = [
+        node
+        for node in loop.body
+        if isinstance(node, Loop) and any(_moves(inner, loop.var) for inner in tree.loops([node]))
+    ]
+    deepest = [node for node in moving if tree.depth(node) == max(map(tree.depth, moving))]
+    choices: tuple[list[Loop], ...] = (moving, deepest, deepest[:1], [])
+    return iter(dict.fromkeys(tuple(node.label for node in nodes) for nodes in choices))
+
+
+def _moves(loop: Loop, var: Symbol) -> bool:
+    bounds = loop.range
+    short = bounds.most_trips is not None and bounds.most_trips < _LEAST_TRIPS
+    if var not in bounds.symbols or abs(bounds.step) > 1 or loop.pragma or short:
+        return False
+    factors = (gap.coefficient(var) for gap in bounds.gaps)
+    return all(factor is not None and factor.constant is not None for factor in factors)
+
+
+def _cut(
+    nodes: Sequence[Node], group: Range, chosen: Collection[str] | None, ranges: list[Range], namer: Namer
+) -> Iterator[Node]:
+    for node in nodes:
+        if not isinstance(node, Loop) or (chosen is not None and node.label not in chosen):
+            yield node
+        elif group.var not in node.range.symbols:
+            yield replace(node, body=tuple(_cut(node.body, group, None, [*ranges, node.range], namer)))
+        elif not _moves(node, group.var):
+            yield node
+        else:
+            low, high = _common(node.range.low, "max", group), _common(node.range.high, "min", group)
+            ends = [within(node, None, low - 1), within(node, combine("max", [high + 1, low]), None)]
+            before, after = (tidied([end], ranges, deep=False) for end in ends[:: node.range.sign])
+            yield from (namer.copy(end, "edge") for end in before)
+            yield from _cut([between(node, low, high)], group, None, ranges, namer)
+            yield from (namer.copy(end, "edge") for end in after)
+
+
+def _common(bound: Poly, kind: Literal["min", "max"], group: Range) -> Poly:
+    """What holds for the whole group. Each alternative is linear, so the group's two ends decide."""
+    parts = bound.alternatives(kind)
+    return combine(
+        kind, [part.substitute({group.var: end}) for part in parts for end in (group.low, group.high)]
+    )

@@ -1,0 +1,71 @@
+"""Chooses the nests that are worth taking together, or that a schedule joins."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from loopwright.analysis.nests import Found, joined, neighbours
+from loopwright.frontend.c.locate import JOINER
+from loopwright.ir import tree
+from loopwright.ir.nest import Nest
+from loopwright.ir.refusal import Refusal
+from loopwright.search.adjacent_nests import outer_fusions, shared_streams
+from loopwright.search.space import Space
+from loopwright.transform.schedule import Schedule
+
+_MAX_PARTS = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    found: Found
+    nest: Nest
+    parts: tuple[Found, ...]
+
+
+def fusible(parts: Sequence[Found]) -> Run | None:
+    """Where they can all be given one outermost loop."""
+    found = joined(parts)
+    if found.nest is None or not any(outer_fusions(Space(found.nest, "default").outcome)):
+        return None
+    return Run(found, found.nest, tuple(parts))
+
+
+def promising(found: Sequence[Found]) -> Iterator[Run]:
+    """Runs that can be fused, in which each nest goes through an array that one before it did.
+
+    Each is as long as it can be, and no two overlap.
+    """
+    for row in neighbours(found):
+        run, parts = None, row[:1]
+        for each in row[1:]:
+            earlier = [node for part in parts if part.nest for node in part.nest.body]
+            reuses = each.nest and len(parts) < _MAX_PARTS and shared_streams(earlier, each.nest.body)
+            longer = fusible([*parts, each]) if reuses else None
+            if run and not longer:
+                yield run
+            run, parts = longer, list(longer.parts) if longer else [each]
+        if run:
+            yield run
+
+
+def spanned(found: Sequence[Found], schedule: Schedule) -> list[Found]:
+    """The function's nests, with those that a step of the schedule spans as one. Raises its refusal."""
+    nests = [each for each in found if each.nest]
+    groups: list[list[Found]] = []
+    tied = schedule.ties([tree.labels(each.nest.body) for each in nests if each.nest])
+    for at, each in enumerate(nests):
+        if at in tied:
+            groups[-1].append(each)
+        else:
+            groups.append([each])
+    runs = [joined(group) if group[1:] else group[0] for group in groups]
+    for run in runs:
+        if run.nest is None:
+            raise unjoined(run)
+    return runs
+
+
+def unjoined(run: Found) -> Refusal:
+    cause = run.refusals[0]
+    nests = " and ".join(run.label.split(JOINER))
+    return Refusal(cause.line, f"cannot fuse the nests of {nests}: {cause.reason}", cause.remedy)

@@ -1,0 +1,126 @@
+"""Confirms a server's patch in the user's program, which never leaves this machine."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.rewrite import Rewrite, render
+from loopwright.errors import InputError
+from loopwright.ir.refusal import Refusal
+from loopwright.measure.target import Target
+from loopwright.measure.timing.paired_timing import is_gain
+from loopwright.measure.verdict import TIMED_IN, Verdict
+from loopwright.transform.schedule import Schedule
+from loopwright.tuning.driver import Decision, guard_failed
+from loopwright.tuning.nest import decided
+from loopwright.tuning.program.capturing import Captured
+from loopwright.tuning.program.confirmation import Confirmer
+from loopwright.tuning.result import LoopReport
+from loopwright.tuning.tasks import Subject
+
+
+class NotConfirmed(Exception):
+    """With the reason why the server's figures stand."""
+
+
+@dataclass(frozen=True, slots=True)
+class Confirmed:
+    loops: tuple[LoopReport, ...]
+    rewritten: bytes  # without the patches that the program gains nothing from
+    notes: tuple[str, ...]
+
+
+def require_alike(server: Target, here: Target) -> None:
+    """A timing here says nothing of a patch for another processor or compiler."""
+    theirs, ours = (
+        f"{each.cpu} ({each.march}) with {each.compiler} {each.compiler_version}" for each in (server, here)
+    )
+    if theirs != ours:
+        raise NotConfirmed(f"the machines differ: the server's is {theirs}, and this one is {ours}")
+
+
+def confirm_in_program(
+    captured: Captured,
+    loops: Sequence[LoopReport],
+    patched: bytes,
+    budget: float,
+    progress: Callable[[str], None],
+) -> Confirmed:
+    """`loops` and `patched` are the server's answer to the inputs that were captured."""
+    program, subjects = captured.program, {subject.place: subject for subject in captured.subjects}
+    winners = {at: subjects.get(loop.place) for at, loop in enumerate(loops) if loop.recommended}
+    rewrites = {at: own for at, subject in winners.items() if (own := _printed(subject, loops[at]))}
+    # Each nest needs a clock of its own, so the patch is made again here. It must be the very same.
+    if rewritten(program.source, rewrites.values()) != patched:
+        raise NotConfirmed("it calls a library, or comes from another version of Loopwright")
+    confirmer = Confirmer(captured.toolchain, program, captured.capturer, budget)
+    claims = {
+        at: (subject, rewrites[at], loops[at].speedup)
+        for at, subject in winners.items()
+        if subject and at in rewrites and confirmer.reaches(subject)
+    }
+    if not claims:
+        raise NotConfirmed("the program did not reach the patched loops")
+    progress("timing the program with and without the patch")
+    allowance = confirmer.allowance([subject for subject, *_ in claims.values()], math.inf)
+    verdicts, problem = confirmer.time_in_program(list(claims.values()), allowance)
+    if not any(verdicts):
+        raise NotConfirmed(problem)
+    revised, notes = list(loops), []
+    for at, verdict in zip(claims, verdicts, strict=True):
+        if verdict:
+            revised[at] = _judged(loops[at], verdict)
+        else:
+            notes.append(
+                f"{loops[at].function}, line {loops[at].line}, was not timed in the program: {problem}."
+            )
+    kept = [rewrite for at, rewrite in rewrites.items() if revised[at].recommended]
+    return Confirmed(_uncovered(revised), rewritten(program.source, kept), tuple(notes))
+
+
+def _printed(subject: Subject | None, loop: LoopReport) -> Rewrite | None:
+    if subject is None:
+        return None
+    try:
+        return render(Schedule.parse(loop.recommended or "").apply(subject.nest))
+    except (InputError, Refusal):
+        return None
+
+
+def _judged(loop: LoopReport, verdict: Verdict) -> LoopReport:
+    """The other finalists were checked only on the server, so none takes the place of a winner that fails."""
+    if is_gain(verdict):
+        decision = Decision(loop.recommended, verdict, "program")
+    elif verdict.status == "guard_failed":
+        decision = guard_failed("the guard of the server's winner")
+    elif verdict.speedup is None:
+        decision = Decision(reason=f"the server's winner failed its last check: {verdict.detail}")
+    else:
+        decision = Decision(
+            reason=f"{TIMED_IN['program']}, the server's winner showed no gain beyond the noise"
+        )
+    candidates = tuple(
+        replace(
+            each,
+            measured=verdict.speedup,
+            interval=verdict.interval,
+            status=verdict.status,
+            detail=verdict.detail,
+        )
+        if each.schedule == loop.recommended
+        else each
+        for each in loop.candidates
+    )
+    return decided(replace(loop, candidates=candidates), decision)
+
+
+def _uncovered(loops: Sequence[LoopReport]) -> tuple[LoopReport, ...]:
+    """The parts of a run that has lost its patch no longer point to it."""
+    patched = {(loop.function, loop.label) for loop in loops if loop.recommended}
+    return tuple(
+        replace(loop, part_of=None, reason="the patch that covered it was left out")
+        if loop.part_of and (loop.function, loop.part_of) not in patched
+        else loop
+        for loop in loops
+    )

@@ -3,13 +3,13 @@
 `UPDATE_GOLDENS=1` rewrites the files. Read their diff before you accept it.
 """
 
-import os
 import platform
 import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from golden_files import assert_matches_golden
 from support import request
 
 from loopwright.libraries.spec.catalogue import shipped_libraries
@@ -76,7 +76,4 @@ def outcome(source, options):
 def test_a_job_comes_out_as_its_golden_says(name, timings):
     source, options, script = CASES[name]
     timings(script)
-    found, golden = outcome(source, options), GOLDENS / f"{name}.txt"
-    if os.environ.get("UPDATE_GOLDENS"):
-        golden.write_text(found)
-    assert found == golden.read_text()
+    assert_matches_golden(outcome(source, options), GOLDENS / f"{name}.txt")

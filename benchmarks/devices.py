@@ -14,9 +14,9 @@ from typing import Any
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.types import DOUBLE, FLOAT
 from loopwright.sandbox import Runner
+from loopwright.tuning.candidates.ports.regions import bindings
 from loopwright.tuning.load_source import open_request
-from loopwright.tuning.porting.prepared import Prepared, with_platforms
-from loopwright.tuning.porting.regions import bindings
+from loopwright.tuning.preparation.prepared_file import Prepared, with_platforms
 from loopwright.tuning.request import Options, Request
 
 HERE = Path(__file__).resolve().parent
@@ -42,8 +42,8 @@ def kernel_of(application: str, function: str, platform: str, reassociate: bool 
     request, platforms = with_platforms(
         Request(path.read_bytes(), path.name, path.parent, path.parent, options), runner
     )
-    (subject,), _ = Prepared(request, open_request(request, runner), platforms, runner, None).subjects()
-    return next(bindings(subject, "port")).kernel
+    (task,), _ = Prepared(request, open_request(request, runner), platforms, runner, None).tasks()
+    return next(bindings(task, "port")).kernel
 
 
 def run(command: Sequence[object], folder: Path) -> None:

@@ -27,8 +27,8 @@ from loopwright.model.strategy.readiness import GROUPS
 from loopwright.sandbox import Runner
 from loopwright.training.strategies.exploring import Explorer, built, first_stage, ported
 from loopwright.transform.rules.localise import only_here
-from loopwright.tuning.porting.preparing import choose
-from loopwright.tuning.porting.stages import Stage, actions
+from loopwright.tuning.preparation.rule_choice import choose
+from loopwright.tuning.preparation.stages import Stage, actions
 
 PROGRAMS = sorted((Path(__file__).parent / "awkward").glob("*.c"))
 SIZES = {"n": 1 << 20, "rows": 768, "columns": 640, "groups": 1 << 18, "points": 640}

@@ -21,9 +21,9 @@ from servers import Postgres, Redis  # noqa: E402
 
 from loopwright.sandbox import Runner  # noqa: E402
 from loopwright.service.settings import Settings  # noqa: E402
+from loopwright.tuning.jobs.tune import tune  # noqa: E402
 from loopwright.tuning.observer import Observer  # noqa: E402
 from loopwright.tuning.request import Options, Request  # noqa: E402
-from loopwright.tuning.tune import tune  # noqa: E402
 from loopwright.workers import consumer  # noqa: E402
 
 LARGE_JOB = {"source": PRODUCT, "mode": "dynamic", "top_k": 64, "args": {"n": 256}, "budget": 300}

@@ -14,7 +14,7 @@ COMMAND = "from loopwright.cli.main import main; main()"
 _PRELOADED = [
     *("alembic.command", "psycopg", "rich.progress", "rich.table", "typer", "sqlalchemy.dialects.postgresql"),
     *(f"loopwright.{name}" for name in ("api.server", "client", "model.learned", "service.local")),
-    *(f"loopwright.tuning.{name}" for name in ("explain", "porting.port", "program", "tune")),
+    *(f"loopwright.tuning.{name}" for name in ("explain", "jobs.port", "program", "jobs.tune")),
 ]
 
 

@@ -4,10 +4,10 @@ import textwrap
 from pathlib import Path
 
 from loopwright.sandbox import Runner
+from loopwright.tuning.candidates.ports.regions import bindings
 from loopwright.tuning.load_source import open_request
-from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.request import GPUS, Options, Request
-from loopwright.tuning.tasks import subjects_of
+from loopwright.tuning.tasks import tasks_of
 
 APPLICATIONS = Path(__file__).parent.parent / "benchmarks" / "ports"
 
@@ -21,8 +21,8 @@ def request_of(source, **options):
 def binding_of(source, name="kernel_port", to="mpi", **options):
     """The first nest, or run of nests, of some C text or a file, in the form that a port tries first."""
     request = request_of(source, to=to, **options)
-    subjects, _ = subjects_of(open_request(request, Runner()).found, request)
-    return next(bindings(min(subjects, key=lambda subject: not subject.parts), name, to in GPUS))
+    tasks, _ = tasks_of(open_request(request, Runner()).found, request)
+    return next(bindings(min(tasks, key=lambda task: not task.parts), name, to in GPUS))
 
 
 def kernel_of(source, name="kernel_port", **options):

@@ -14,7 +14,7 @@ from unittest import mock
 from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.harness import Harness
 from loopwright.measure.profile import program_runs
-from loopwright.measure.timing.paired_timing import Reading
+from loopwright.measure.reading import Reading
 from loopwright.tuning import inputs
 from loopwright.tuning.program import whole_program as program
 from loopwright.tuning.program.in_function import FunctionRuns

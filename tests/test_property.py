@@ -139,7 +139,7 @@ def random_schedule(random, nest, most=5):
 def shrunk_starts(random, nest):
     """What a search starts from, with factors that the small sizes of the driver reach."""
     space = Space(nest, "default")
-    starts = list(islice(interleaved(list(space.starts().values())), 12))
+    starts = list(islice(interleaved(list(space.seeds().values())), 12))
     for start in random.sample(starts, min(len(starts), SCHEDULES // 2)):
         shrunk = Schedule(
             tuple(

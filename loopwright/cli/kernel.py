@@ -42,7 +42,7 @@ def kernel(
     from loopwright.cli import kernel_report
     from loopwright.cli.progress import progress_bar
     from loopwright.service.jobs.kernel_jobs import run_kernel, stored_runs
-    from loopwright.tuning.user_kernel import MODES
+    from loopwright.tuning.jobs.user_kernel import MODES
     from loopwright.user_kernels import t4
     from loopwright.user_kernels.spec import load
 

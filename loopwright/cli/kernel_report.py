@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 
 from loopwright.cli.report import Document, console, table, times
-from loopwright.tuning.user_kernel import KernelAnswer
+from loopwright.tuning.jobs.user_kernel import KernelAnswer
 from loopwright.user_kernels.failures import KINDS
 from loopwright.user_kernels.spec import Spec
 

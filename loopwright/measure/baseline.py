@@ -50,7 +50,7 @@ def closest_build(bench: Bench, timings: Sequence[Timing], deadline: float) -> t
         return abs(math.log(seconds / program))
 
     chosen: Assuming = "file"
-    alone = total([harness.seconds["timed"] for harness in bench.track.harnesses])
+    alone = total([harness.seconds["timed"] for harness in bench.timer.harnesses])
     # That was a first run, which may have been cold or disturbed.
     if gap(alone) > _ALIKE and (again := bench.original_seconds(chosen, deadline)):
         alone = min(alone, total(again))

@@ -18,8 +18,8 @@ from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFaile
 from loopwright.measure.inputs.recipe import Assuming
 from loopwright.measure.inputs.slices import FirstIterations
 from loopwright.measure.specialising import Specialiser
-from loopwright.measure.timing.full_size_confirmation import Whole
-from loopwright.measure.timing.rounds import SCREENING, Entrant, Rounds, Track
+from loopwright.measure.timing.full_size_confirmation import FullSizeCalls
+from loopwright.measure.timing.rounds import SCREENING, Rounds, TimedVariant, Timer
 from loopwright.measure.verdict import Verdict
 
 _FRESH_STARTS = 3
@@ -79,7 +79,7 @@ class Bench:
         self._nest, self._original = nest, Variant(nest.site.text)
         self._specialiser = Specialiser(toolchain, nest, outline, known)
         self._assuming: Assuming = "file"
-        self._form = self._whole_form = _GENERAL  # of the builds for the track, and for the whole calls
+        self._form = self._whole_form = _GENERAL  # of the builds for the timer, and for the whole calls
         builds: list[Build] = [] if timed else ["timed"]
         builds += ["exact", "quick"] if self._floating else []
         tasks = [partial(self._library, self._original, build, deadline) for build in builds]
@@ -91,16 +91,16 @@ class Bench:
             ("exact", _GENERAL): self._exact,
         }
         self._outputs = Outputs(nest, outline, self._timed)
-        self.track = Track([], self._timed)
+        self.timer = Timer([], self._timed)
         self.random: list[Harness] = []
-        self.whole: Whole | None = None  # the real calls, where the track holds only slices of them
+        self.whole: FullSizeCalls | None = None  # the real calls, where the timer holds only slices of them
         self.unfused = False  # variants are used as built exactly, so only the exact check binds them
-        self._entrants: dict[Variant, Entrant] = {}
-        self._on_whole: dict[Variant, Entrant] = {}  # as built for the whole calls
+        self._timed_variants: dict[Variant, TimedVariant] = {}
+        self._on_whole: dict[Variant, TimedVariant] = {}  # as built for the whole calls
         self._verdicts = {self._timed.digest: _SAME_CODE}  # identical object code is timed once
 
     def close(self) -> None:
-        for harness in (*self.track.harnesses, *self.random):
+        for harness in (*self.timer.harnesses, *self.random):
             harness.close()
         if self.whole:
             self.whole.close()
@@ -108,7 +108,7 @@ class Bench:
     def keep_whole(self, inputs: Sequence[Input], cost: float) -> None:
         self._whole_form, exact, timed = self._fitted(inputs, self._assuming, None, math.inf)
         outputs = Outputs(self._nest, self._outline, timed)
-        self.whole = Whole(self._toolchain, inputs, outputs, exact, timed, cost)
+        self.whole = FullSizeCalls(self._toolchain, inputs, outputs, exact, timed, cost)
 
     def time_on(
         self,
@@ -123,10 +123,10 @@ class Bench:
         self._assuming = assuming
         self._form, self._exact, self._timed = self._fitted(inputs, assuming, first, deadline)
         self._outputs = Outputs(self._nest, self._outline, self._timed)
-        self._entrants, self._verdicts = {}, {self._timed.digest: _SAME_CODE}
+        self._timed_variants, self._verdicts = {}, {self._timed.digest: _SAME_CODE}
         originals = {"exact": self._exact, "timed": self._timed}
-        self.track = Track([Harness(self._toolchain, given, originals) for given in inputs], self._timed)
-        for harness in self.track.harnesses:
+        self.timer = Timer([Harness(self._toolchain, given, originals) for given in inputs], self._timed)
+        for harness in self.timer.harnesses:
             harness.start(deadline, patience)
 
     def original_seconds(self, assuming: Assuming, deadline: float) -> list[float] | None:
@@ -134,7 +134,7 @@ class Bench:
 
         None where that build is no other, or where it changes the results, as a false `restrict` may.
         """
-        harnesses, library = self.track.harnesses, self._timed
+        harnesses, library = self.timer.harnesses, self._timed
         try:
             if assuming != self._assuming:
                 inputs = [harness.input for harness in harnesses]
@@ -180,21 +180,23 @@ class Bench:
 
     def measure(self, variants: Sequence[Variant], deadline: float) -> list[Verdict | None]:
         """None for a variant that there was no time for."""
-        timing = SCREENING.least * self.track.sample_cost
+        timing = SCREENING.least * self.timer.sample_cost
         builds = self._toolchain.together([partial(self._build, v, deadline - timing) for v in variants])
         settled: dict[Variant, Verdict | None] = {}
-        waiting: dict[str, Entrant] = {}
+        waiting: dict[str, TimedVariant] = {}
         for variant, built in zip(variants, builds, strict=True):
             if not isinstance(built, tuple):
                 settled[variant] = built
             elif time.monotonic() < deadline - timing * bool(waiting):
                 settled[variant] = self._check(variant, *built, deadline)
-                if variant in self._entrants and built[0].digest not in self._verdicts:
-                    waiting.setdefault(built[0].digest, self._entrants[variant])
-        raced = self.track.race(list(waiting.values()), SCREENING, deadline)
+                if variant in self._timed_variants and built[0].digest not in self._verdicts:
+                    waiting.setdefault(built[0].digest, self._timed_variants[variant])
+        raced = self.timer.time_in_rounds(list(waiting.values()), SCREENING, deadline)
         self._verdicts |= {digest: verdict for digest, verdict in zip(waiting, raced, strict=True) if verdict}
         return [
-            self._verdicts.get(self._entrants[v].library.digest) if v in self._entrants else settled.get(v)
+            self._verdicts.get(self._timed_variants[v].library.digest)
+            if v in self._timed_variants
+            else settled.get(v)
             for v in variants
         ]
 
@@ -202,10 +204,12 @@ class Bench:
         self, variants: Sequence[Variant], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> list[Verdict | None]:
         """Fresh samples. A variant that was measured elsewhere is built and checked here first."""
-        unseen = [variant for variant in variants if variant not in self._entrants]
+        unseen = [variant for variant in variants if variant not in self._timed_variants]
         failures = dict(zip(unseen, self.measure(unseen, deadline), strict=True))
-        known = {v: e.afresh() for v in variants if (e := self._entrants.get(v))}
-        raced = dict(zip(known, self.track.race(list(known.values()), rounds, deadline, grace), strict=True))
+        known = {v: e.afresh() for v in variants if (e := self._timed_variants.get(v))}
+        raced = dict(
+            zip(known, self.timer.time_in_rounds(list(known.values()), rounds, deadline, grace), strict=True)
+        )
         return [raced[variant] if variant in raced else failures[variant] for variant in variants]
 
     def verify(self, variant: Variant, deadline: float) -> Verdict | None:
@@ -214,7 +218,7 @@ class Bench:
             return None
         try:
             return self._exactly(
-                self.track.harnesses, variant, self._library(variant, "exact", deadline), deadline
+                self.timer.harnesses, variant, self._library(variant, "exact", deadline), deadline
             )
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
@@ -225,29 +229,29 @@ class Bench:
         """Whether, at the user's flags, it gives the original's very bits on the timed inputs."""
         try:
             library = self._library(variant, "timed", deadline)
-            return all(self._outputs.error(each, library, deadline) == 0 for each in self.track.harnesses)
+            return all(self._outputs.error(each, library, deadline) == 0 for each in self.timer.harnesses)
         except (BuildFailed, RunFailed, OutOfTime):
             return False
 
     def time_whole(self, variants: Sequence[Variant], due: float, deadline: float) -> dict[Variant, float]:
         """Seconds on the whole calls, for those that have passed here and that there was time for."""
         assert self.whole is not None
-        known = [variant for variant in variants if variant in self._entrants]
+        known = [variant for variant in variants if variant in self._timed_variants]
         try:
-            entrants = self._toolchain.together([partial(self._for_whole, v, deadline) for v in known])
+            timed_variants = self._toolchain.together([partial(self._for_whole, v, deadline) for v in known])
         except BuildFailed:  # which confirming will meet, and report
             return {}
-        seconds = self.whole.seconds(entrants, due, deadline)
+        seconds = self.whole.seconds(timed_variants, due, deadline)
         return {variant: least for variant, least in zip(known, seconds, strict=True) if least < math.inf}
 
     def check_whole(self, variant: Variant, deadline: float) -> Verdict | None:
         """Checks a variant of this bench on the whole calls. None where it passes."""
         assert self.whole is not None
-        if variant not in self._entrants:  # it was measured elsewhere
+        if variant not in self._timed_variants:  # it was measured elsewhere
             (verdict,) = self.measure([variant], deadline)
             if verdict is None:
                 raise OutOfTime
-            if variant not in self._entrants:
+            if variant not in self._timed_variants:
                 return verdict
         try:
             exact = self._library(variant, "exact", deadline, _GENERAL) if self._floating else None
@@ -261,39 +265,39 @@ class Bench:
         assert self.whole is not None
         if self.whole_error(variant) is None and (failure := self.check_whole(variant, deadline)):
             return failure
-        screened = self._verdicts.get(self._entrants[variant].library.digest)
+        screened = self._verdicts.get(self._timed_variants[variant].library.digest)
         return self.whole.confirm(
             self._on_whole[variant], screened.speedup if screened else None, due, deadline
         )
 
     def whole_error(self, variant: Variant) -> float | None:
-        entrant = self._on_whole.get(variant)
-        return self.whole.error(entrant) if self.whole and entrant else None
+        timed_variant = self._on_whole.get(variant)
+        return self.whole.error(timed_variant) if self.whole and timed_variant else None
 
     def first_call_seconds(self, variant: Variant, deadline: float) -> float:
         """How much longer a process's first call takes than later ones: threads start, pages are new."""
-        if variant not in self._entrants:  # it was measured elsewhere
+        if variant not in self._timed_variants:  # it was measured elsewhere
             self.measure([variant], deadline)
-        if (entrant := self._entrants.get(variant)) is None:
+        if (timed_variant := self._timed_variants.get(variant)) is None:
             raise OutOfTime
-        harness, extra = self.track.harnesses[0], []
+        harness, extra = self.timer.harnesses[0], []
         for _ in range(_FRESH_STARTS):
             harness.close()
-            runs = (harness.run(entrant.library, 1, MAX_RUN_SECONDS, deadline) for _ in range(4))
-            first, *later = (run.net(entrant.serial) for run in runs)
+            runs = (harness.run(timed_variant.library, 1, MAX_RUN_SECONDS, deadline) for _ in range(4))
+            first, *later = (run.net(timed_variant.serial) for run in runs)
             extra.append(first - median(later))
         return max(median(extra), 0.0)
 
-    def _for_whole(self, variant: Variant, deadline: float) -> Entrant:
+    def _for_whole(self, variant: Variant, deadline: float) -> TimedVariant:
         if variant not in self._on_whole:
-            entrant = self._entrants[variant].afresh()
+            timed_variant = self._timed_variants[variant].afresh()
             if self._whole_form != self._form:
-                entrant.library = self._library(variant, "timed", deadline, self._whole_form)
-            self._on_whole[variant] = entrant
+                timed_variant.library = self._library(variant, "timed", deadline, self._whole_form)
+            self._on_whole[variant] = timed_variant
         return self._on_whole[variant]
 
     def _library(self, variant: Variant, build: Build, deadline: float, form: _Form | None = None) -> Library:
-        """Without `form`, a quick build is for the random inputs and any other for the track."""
+        """Without `form`, a quick build is for the random inputs and any other for the timer."""
         form = form or (_GENERAL if build == "quick" else self._form)
         # The random inputs are small, and must still reach the new loops.
         text = without_cost_limits(variant.text) if build == "quick" else variant.text
@@ -324,12 +328,12 @@ class Bench:
         return next(filter(None, checks), None)
 
     def _check(self, variant: Variant, timed: Library, quick: Library, deadline: float) -> Verdict | None:
-        """A variant that passes becomes an entrant."""
+        """A variant that passes becomes an timed_variant."""
         worst, fallbacks = 0.0, 0
         try:
             if verdict := self._exactly(self.random, variant, quick, deadline):
                 return verdict
-            for harness in self.track.harnesses:
+            for harness in self.timer.harnesses:
                 error = self._outputs.error(harness, timed, deadline)
                 if isinstance(error, Verdict):
                     return error
@@ -345,9 +349,9 @@ class Bench:
             return Verdict(failure.status, detail=failure.detail)
         except OutOfTime:
             return None
-        if fallbacks == len(self.track.harnesses):
+        if fallbacks == len(self.timer.harnesses):
             return _GUARD_FAILED
-        self._entrants[variant] = Entrant(timed, worst, variant.serial)
+        self._timed_variants[variant] = TimedVariant(timed, worst, variant.serial)
         return None
 
     def _on_slice(self, failure: Verdict) -> Verdict:

@@ -14,7 +14,7 @@ _MAX_REMEMBERED = 256
 _remembered: dict[str, tuple[str, list[str], list[str]]] = {}
 
 
-def stand_in(compiler: Compiler, machine: Machine, runner: Runner) -> Compiler:
+def cross_compiler(compiler: Compiler, machine: Machine, runner: Runner) -> Compiler:
     """With `native` spelled out as the machine resolves it, and with its predefined macros."""
     recorded = recorded_compiler(compiler, machine)
     if machine.arch != platform.machine():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopwright.measure.build.toolchain import Library, OutOfTime, Toolchain
-from loopwright.measure.timing.paired_timing import Reading
+from loopwright.measure.reading import Reading
 from loopwright.sandbox import Conversation, Ended, Limits
 
 _SLOTS = {"exact": 0, "timed": 1}

@@ -54,3 +54,33 @@ class Figures:
     method: str | None = None  # where each figure came from: "cycles simulated by Icarus; clock by nextpnr"
     # In the kernels, and for the bytes that move at a usual rate, without the noise of real transfers.
     steady_seconds: float | None = None
+
+
+Place = tuple[str, int, str]  # what names a nest in records: its function, line and label
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """One schedule, built and run beside the original. A search resumes from these."""
+
+    function: str
+    line: int  # of the nest
+    nest: str  # the label of the nest's outermost loop
+    schedule: str
+    status: Status
+    predicted: float | None  # None for a port that no model ranked
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    max_error: float | None = None
+    detail: str | None = None  # why it failed
+    samples: tuple[float, ...] = ()  # seconds
+    baseline_samples: tuple[float, ...] = ()
+    seed: int = 0
+    confirmation: bool = False  # the fresh timing of a winner
+    model: str | None = None  # the version that made the prediction
+    figures: Figures | None = None  # of a port
+    confirmed_in: Context | None = None  # where a confirmation was timed
+
+    @property
+    def place(self) -> Place:
+        return self.function, self.line, self.nest

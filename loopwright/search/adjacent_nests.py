@@ -6,8 +6,8 @@ from itertools import islice
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base
 from loopwright.ir.nest import Loop, Nest, Node
-from loopwright.search.schedule_builder import Draft, Outcomes
-from loopwright.search.seeds import STARTS, Steps
+from loopwright.search.schedule_builder import Outcomes, ScheduleBuilder
+from loopwright.search.seeds import SEEDS, Steps
 from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.loops.fuse import Fuse
 from loopwright.transform.loops.interchange import Interchange
@@ -56,21 +56,21 @@ def _leaders(root: Loop, arrays: Collection[Base]) -> list[tuple[str, Steps]]:
 
 def outer_fusions(outcome: Outcomes) -> Iterator[tuple[str, Steps]]:
     """Ways to give the whole run one outermost loop, with that loop's label."""
-    nest = Draft(outcome).nest
+    nest = ScheduleBuilder(outcome).nest
     first, *later = (node for node in nest.body if isinstance(node, Loop))
     arrays = reused_arrays(nest)
     for head, turn in _leaders(first, arrays):
-        draft = Draft(outcome)
-        if draft.take(*turn) and all(
-            any(draft.take(*steps, Fuse(head, label)) for label, steps in _leaders(root, arrays))
+        builder = ScheduleBuilder(outcome)
+        if builder.take(*turn) and all(
+            any(builder.take(*steps, Fuse(head, label)) for label, steps in _leaders(root, arrays))
             for root in later
         ):
-            yield head, draft.steps
+            yield head, builder.steps
 
 
 def _after(outcome: Outcomes, steps: Steps, family: str) -> Iterator[Steps]:
     """A family's starts for the nest that these steps leave."""
-    found = (steps + more for more in STARTS[family](lambda more: outcome(steps + more)))
+    found = (steps + more for more in SEEDS[family](lambda more: outcome(steps + more)))
     return (longer for longer in found if isinstance(outcome(longer), Nest))
 
 
@@ -82,20 +82,20 @@ def fusions(outcome: Outcomes) -> Iterator[tuple[str, Steps]]:
 
 
 def _jammed(outcome: Outcomes, head: str, steps: Steps, rows: int) -> Steps:
-    draft = Draft(outcome)
-    draft.steps = steps
-    main = [loop for loop in tree.loops(draft.nest.body) if not tree.is_leftover(loop)]
+    builder = ScheduleBuilder(outcome)
+    builder.steps = steps
+    main = [loop for loop in tree.loops(builder.nest.body) if not tree.is_leftover(loop)]
     inner = [loop.label for loop in main if tree.is_innermost(loop) and loop.label != head]
     for label in inner:
-        draft.take(Replace(label))
-    if not inner or not draft.take(Jam(head, rows)):
+        builder.take(Replace(label))
+    if not inner or not builder.take(Jam(head, rows)):
         return steps
     for label in inner:
-        draft.take(Reuse(label))
-    return draft.steps
+        builder.take(Reuse(label))
+    return builder.steps
 
 
-def run_starts(outcome: Outcomes) -> Iterator[Steps]:
+def fusion_seeds(outcome: Outcomes) -> Iterator[Steps]:
     """The likeliest first: the deepest fusion, then with several rows at once, then the other fusions."""
     found = list(fusions(outcome))
     likeliest = [(head, steps) for head, steps in reversed(found) if head == found[0][0]]

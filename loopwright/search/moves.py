@@ -7,6 +7,7 @@ from itertools import permutations
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest
+from loopwright.model.looplearner.factors import JAM_FACTORS, PAPER_TILES, UNROLL_FACTORS
 from loopwright.transform.loops.absorb import Absorb
 from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.loops.interchange import Interchange, Reorder
@@ -21,7 +22,6 @@ from loopwright.transform.vector.jam import Jam
 from loopwright.transform.vector.sink import Sink
 from loopwright.transform.vector.unroll import Unroll
 
-UNROLL_FACTORS, JAM_FACTORS, PAPER_TILES = (2, 4, 8), (2, 4), (8, 16, 32)
 TILES = (*PAPER_TILES, 64, 128, 256)
 STRIPS = (64, 256, 1024)
 _MAX_PERMUTED = 4  # in a deeper band, only swaps are tried

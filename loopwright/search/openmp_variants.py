@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node
-from loopwright.search.schedule_builder import Draft
+from loopwright.search.schedule_builder import ScheduleBuilder
 from loopwright.search.space import Space, interleaved
 from loopwright.transform.openmp.clauses import SETTINGS, Coalesce, Dealing, Dynamic, Guided, Static, Threads
 from loopwright.transform.openmp.parallel import Parallel, shared_loops
@@ -36,17 +36,17 @@ def placements(space: Space, schedule: Schedule) -> Iterator[Schedule]:
             if not isinstance(node, Loop):
                 share(tree.children(node), skipped)
             elif not tree.is_leftover(node):
-                legal = isinstance(space.outcome((*draft.steps, Parallel(node.label))), Nest)
-                if skipped or not draft.take(Parallel(node.label)):
+                legal = isinstance(space.outcome((*builder.steps, Parallel(node.label))), Nest)
+                if skipped or not builder.take(Parallel(node.label)):
                     share(node.body, max(skipped - legal, 0))
 
     for level in range(_LEVELS):
-        draft = Draft(space.outcome)
-        draft.steps = steps
-        share(draft.nest.body, level)
-        if draft.steps == steps:
+        builder = ScheduleBuilder(space.outcome)
+        builder.steps = steps
+        share(builder.nest.body, level)
+        if builder.steps == steps:
             return
-        yield Schedule(draft.steps)
+        yield Schedule(builder.steps)
 
 
 def settings(space: Space, schedule: Schedule, threads: int) -> Iterator[Schedule]:
@@ -54,9 +54,9 @@ def settings(space: Space, schedule: Schedule, threads: int) -> Iterator[Schedul
     loops = main_loops(space.nest(schedule))
 
     def changed(kind: type[Step], steps: Iterable[Step]) -> Schedule | None:
-        draft = Draft(space.outcome)
-        draft.steps = tuple(step for step in schedule.steps if not isinstance(step, kind))
-        return Schedule(draft.steps) if [step for step in steps if draft.take(step)] else None
+        builder = ScheduleBuilder(space.outcome)
+        builder.steps = tuple(step for step in schedule.steps if not isinstance(step, kind))
+        return Schedule(builder.steps) if [step for step in steps if builder.take(step)] else None
 
     def chunk(loop: Loop, size: int) -> int | None:
         count = (_INNER_CHUNKS if tree.is_innermost(shared_loops(loop)[-1]) else _OUTER_CHUNKS)[size]

@@ -7,7 +7,7 @@ from itertools import permutations
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
-from loopwright.search.schedule_builder import Draft, Outcomes, hottest, summed_over
+from loopwright.search.schedule_builder import Outcomes, ScheduleBuilder, hottest, summed_over
 from loopwright.transform.loops.split import Peel
 from loopwright.transform.loops.tile import Strip
 from loopwright.transform.memory.elements import array_name
@@ -52,18 +52,18 @@ FAMILIES = {
 
 def register_blocks(outcome: Outcomes, shapes: tuple[Shape, ...]) -> Iterator[tuple[Step, ...]]:
     """The likeliest choice of loops first. Each schedule treats all the deepest loops alike."""
-    nest = Draft(outcome).nest
+    nest = ScheduleBuilder(outcome).nest
     for choice in range(_CHOICES):
         for shape in shapes:
             options = [_plans(leaf, shape) for leaf in hottest(nest)]
             if not any(plans[choice:] for plans in options):
                 continue
-            draft = Draft(outcome)
+            builder = ScheduleBuilder(outcome)
             chosen = [plans[min(choice, len(plans) - 1)] for plans in options if plans]
             # Every statement gets its sums first, since jamming a loop around them all copies them all.
-            ready = [plan for plan in chosen if _arrange(draft, plan, shape)]
-            if sum(_block(draft, plan, shape, nest) for plan in ready):
-                yield draft.steps
+            ready = [plan for plan in chosen if _arrange(builder, plan, shape)]
+            if sum(_block(builder, plan, shape, nest) for plan in ready):
+                yield builder.steps
 
 
 def _plans(leaf: tree.Leaf, shape: Shape) -> list[_Plan]:
@@ -89,44 +89,44 @@ def _plans(leaf: tree.Leaf, shape: Shape) -> list[_Plan]:
     return [plan for _, plan in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _arrange(draft: Draft, plan: _Plan, shape: Shape) -> bool:
+def _arrange(builder: ScheduleBuilder, plan: _Plan, shape: Shape) -> bool:
     """Puts the block's loops outside the innermost that adds, and its sums in variables."""
-    line, saved = plan.line, draft.steps
+    line, saved = plan.line, builder.steps
     blocked = [origin for origin in (plan.across, plan.along) if origin]
-    if not all(draft.lift(line, origin, plan.summing[-1]) for origin in blocked):
-        draft.steps = saved
+    if not all(builder.lift(line, origin, plan.summing[-1]) for origin in blocked):
+        builder.steps = saved
         return False
     if plan.across and shape.packed:
-        if shape.panel_rows and draft.lift(line, plan.across, plan.along):
-            _on(draft, line, plan.across, lambda label: Strip((label,), (shape.panel_rows,)))
-        if not draft.lift(line, plan.along, plan.across):
-            draft.steps = saved
+        if shape.panel_rows and builder.lift(line, plan.across, plan.along):
+            _on(builder, line, plan.across, lambda label: Strip((label,), (shape.panel_rows,)))
+        if not builder.lift(line, plan.along, plan.across):
+            builder.steps = saved
             return False
-    path = draft.path(line)
+    path = builder.path(line)
     inside = 1 + max(at for at, loop in enumerate(path) if loop.origin in blocked)
     for loop in path[inside:]:
         # A loop that is empty only at the start of a triangle is sure to run after that.
         if loop.origin in plan.summing and (
-            draft.take(Replace(loop.label))
-            or (path[0].var in loop.range.symbols and draft.take(Peel(path[0].label), Replace(loop.label)))
+            builder.take(Replace(loop.label))
+            or (path[0].var in loop.range.symbols and builder.take(Peel(path[0].label), Replace(loop.label)))
         ):
             break
     return True
 
 
-def _block(draft: Draft, plan: _Plan, shape: Shape, nest: Nest) -> bool:
+def _block(builder: ScheduleBuilder, plan: _Plan, shape: Shape, nest: Nest) -> bool:
     line, along, across = plan.line, plan.along, plan.across
-    before = draft.steps
+    before = builder.steps
 
     def rows() -> None:
         if across and shape.rows > 1:
-            _on(draft, line, across, partial(Jam, factor=shape.rows))
+            _on(builder, line, across, partial(Jam, factor=shape.rows))
 
     # The outer loop is cut first, so that its remainder stays a plain copy.
-    if across and draft.is_outside(line, across, along):
+    if across and builder.is_outside(line, across, along):
         rows()
-    if shape.transposed and not _pack(draft, plan, draft.loop(line, along), transposing=True):
-        draft.steps = before
+    if shape.transposed and not _pack(builder, plan, builder.loop(line, along), transposing=True):
+        builder.steps = before
         return False
     lanes = max(2, nest.site.vector_bytes // plan.size)
     cut = (
@@ -134,22 +134,24 @@ def _block(draft: Draft, plan: _Plan, shape: Shape, nest: Nest) -> bool:
         if shape.lanes
         else partial(Jam, factor=shape.vectors)
     )
-    whole = draft.loop(line, along)
-    if not _on(draft, line, along, cut):
-        return draft.steps != before
+    whole = builder.loop(line, along)
+    if not _on(builder, line, along, cut):
+        return builder.steps != before
     if whole and shape.lanes and shape.vectors > 2 and whole.range.trips is None:
-        draft.take(Vectorize(f"{whole.label}.rest", lanes))
+        builder.take(Vectorize(f"{whole.label}.rest", lanes))
     if shape.packed and across:
-        path = draft.path(line)
+        path = builder.path(line)
         tiles = next((loop for loop in path if loop.var.generated and abs(loop.range.step) > 1), None)
-        if not _pack(draft, plan, tiles if shape.panel_rows else draft.loop(line, across), transposing=False):
-            draft.steps = before
+        if not _pack(
+            builder, plan, tiles if shape.panel_rows else builder.loop(line, across), transposing=False
+        ):
+            builder.steps = before
             return False
     rows()
-    return draft.steps != before
+    return builder.steps != before
 
 
-def _pack(draft: Draft, plan: _Plan, loop: Loop | None, transposing: bool) -> bool:
+def _pack(builder: ScheduleBuilder, plan: _Plan, loop: Loop | None, transposing: bool) -> bool:
     """The arrays that the lanes load; or, transposing, those that the sum walks across."""
     names = {
         array_name(access): None
@@ -157,9 +159,9 @@ def _pack(draft: Draft, plan: _Plan, loop: Loop | None, transposing: bool) -> bo
         if any(axis.origin in plan.summing for axis in axes)
         if (not access.in_order(axes[-1].var) if transposing else axes[-1].lanes)
     }
-    return bool(loop and sum(draft.take(Pack(name, loop.label)) for name in names))
+    return bool(loop and sum(builder.take(Pack(name, loop.label)) for name in names))
 
 
-def _on(draft: Draft, line: int, origin: str, step: Callable[[str], Step]) -> bool:
-    loop = draft.loop(line, origin)
-    return loop is not None and abs(loop.range.step) == 1 and draft.take(step(loop.label))
+def _on(builder: ScheduleBuilder, line: int, origin: str, step: Callable[[str], Step]) -> bool:
+    loop = builder.loop(line, origin)
+    return loop is not None and abs(loop.range.step) == 1 and builder.take(step(loop.label))

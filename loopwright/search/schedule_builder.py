@@ -13,7 +13,7 @@ from loopwright.transform.step import Step
 Outcomes = Callable[[tuple[Step, ...]], Nest | Refusal]
 
 
-class Draft:
+class ScheduleBuilder:
     """Labels change as steps are taken, so a statement is found by its line and a loop by its origin."""
 
     def __init__(self, outcome: Outcomes) -> None:

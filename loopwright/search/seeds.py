@@ -12,7 +12,7 @@ from loopwright.ir.poly import Poly
 from loopwright.ir.refusal import Refusal
 from loopwright.search.moves import bands
 from loopwright.search.register_blocks import FAMILIES, register_blocks
-from loopwright.search.schedule_builder import Draft, Outcomes, hottest, summed_over
+from loopwright.search.schedule_builder import Outcomes, ScheduleBuilder, hottest, summed_over
 from loopwright.transform.loops.fuse import Fuse
 from loopwright.transform.loops.interchange import Interchange, Reorder
 from loopwright.transform.loops.skew import Skew
@@ -36,7 +36,7 @@ _WAVES = (
 
 
 def _wavefronts(outcome: Outcomes) -> Iterator[Steps]:
-    for loop in tree.loops(Draft(outcome).nest.body):
+    for loop in tree.loops(ScheduleBuilder(outcome).nest.body):
         depth = tree.depth(loop)
         deepest = [leaf for leaf in tree.leaves([loop]) if len(leaf.around) == depth]
         subscripts = [s for leaf in deepest for access in leaf.statement.accesses for s in access.subscripts]
@@ -58,23 +58,23 @@ def _recurs(nest: Nest, leaf: tree.Leaf) -> bool:
 
 def _pipelines(outcome: Outcomes) -> Iterator[Steps]:
     """Several rows of a recurrence at once, each a little behind the one before."""
-    nest = Draft(outcome).nest
+    nest = ScheduleBuilder(outcome).nest
     perfect = (leaf for leaf in hottest(nest) if leaf.around[1:] and not leaf.around[-2].body[1:])
     pairs = [leaf.around[-2:] for leaf in perfect if _recurs(nest, leaf)]
     for rows, factor in ((4, 2), (8, 2), (4, 1), (8, 3)):
         for swapped in (False, True):
-            draft = Draft(outcome)
+            builder = ScheduleBuilder(outcome)
             for pair in pairs:
                 outer, inner = (loop.label for loop in pair[:: -1 if swapped else 1])
                 swap = (Interchange((outer, inner)),) * swapped
-                draft.take(*swap, Skew(outer, inner, factor), Jam(outer, rows))
-            yield draft.steps
+                builder.take(*swap, Skew(outer, inner, factor), Jam(outer, rows))
+            yield builder.steps
 
 
 def _pivots(outcome: Outcomes) -> Iterator[Steps]:
     """A loop that reads `a[i][k]` while it writes `a[i][j]` has no dependence on either side of k."""
-    draft = Draft(outcome)
-    for leaf in hottest(draft.nest):
+    builder = ScheduleBuilder(outcome)
+    for leaf in hottest(builder.nest):
         inner, accesses = leaf.around[-1], tree.accesses(leaf.around[-1].body)
         for outer in leaf.around[:-1]:
             met = (
@@ -83,69 +83,69 @@ def _pivots(outcome: Outcomes) -> Iterator[Steps]:
                 if store.writes and store.moves_with(inner.var)
             )
             if not {(a.base, a.subscripts) for a in accesses}.isdisjoint(met):
-                draft.take(Split(inner.label, outer.label))
-    yield draft.steps
-    for loop in tree.loops(draft.nest.body) if draft.steps else ():
+                builder.take(Split(inner.label, outer.label))
+    yield builder.steps
+    for loop in tree.loops(builder.nest.body) if builder.steps else ():
         if tree.is_innermost(loop) and loop.range.most_trips is None:
-            draft.take(Hoist(loop.label))
-    yield draft.steps
+            builder.take(Hoist(loop.label))
+    yield builder.steps
 
 
 def _fusions(outcome: Outcomes) -> Iterator[Steps]:
     """Neighbouring loops of equal depth, from the outside in, one level more each time."""
-    draft = Draft(outcome)
+    builder = ScheduleBuilder(outcome)
 
     def fuse_one(depth: int) -> bool:
-        nest = draft.nest
+        nest = builder.nest
         inner = (n for n, around in tree.walk(nest.body) if isinstance(n, Loop) and len(around) == depth - 1)
         blocks = [loop.body for loop in inner if not tree.is_leftover(loop)] if depth else [nest.body]
         return any(
-            draft.take(Fuse(a.label, b.label))
+            builder.take(Fuse(a.label, b.label))
             for block in blocks
             for a, b in pairwise(block)
             if isinstance(a, Loop) and isinstance(b, Loop) and tree.depth(a) == tree.depth(b)
             if not (tree.is_leftover(a) or tree.is_leftover(b))
         )
 
-    for depth in range(max(map(tree.depth, draft.nest.body))):
+    for depth in range(max(map(tree.depth, builder.nest.body))):
         while fuse_one(depth):
             pass
-        yield draft.steps
-    for leaf in hottest(draft.nest) if draft.steps else ():
-        draft.take(Reuse(leaf.around[-1].label))
-    yield draft.steps
+        yield builder.steps
+    for leaf in hottest(builder.nest) if builder.steps else ():
+        builder.take(Reuse(leaf.around[-1].label))
+    yield builder.steps
 
 
 def _split_sums(outcome: Outcomes) -> Iterator[Steps]:
-    nest = Draft(outcome).nest
+    nest = ScheduleBuilder(outcome).nest
     sums = [leaf for leaf in hottest(nest) if leaf.around[-1] in summed_over(leaf)]
     for vectors, rows in ((1, 4), (4, 1), (1, 8)):
-        draft = Draft(outcome)
+        builder = ScheduleBuilder(outcome)
         for leaf in sums:
-            saved, label = draft.steps, leaf.around[-1].label
+            saved, label = builder.steps, leaf.around[-1].label
             size = max(access.type.size for access in leaf.statement.accesses if access.writes) or 8
-            draft.take(Replace(label))
-            if not draft.take(Accumulate(label, max(2, vectors * nest.site.vector_bytes // size))):
-                draft.steps = saved
+            builder.take(Replace(label))
+            if not builder.take(Accumulate(label, max(2, vectors * nest.site.vector_bytes // size))):
+                builder.steps = saved
             elif rows > 1 and leaf.around[1:]:
-                draft.take(Jam(leaf.around[-2].label, rows))
-        yield draft.steps
+                builder.take(Jam(leaf.around[-2].label, rows))
+        yield builder.steps
 
 
 def _from_isl(outcome: Outcomes) -> Iterator[Steps]:
     """What isl's scheduler gives each band, spelled out as skews and an order; then tiled, as Pluto does."""
-    draft, ordered = Draft(outcome), []
-    for band in bands(draft.nest):
+    builder, ordered = ScheduleBuilder(outcome), []
+    for band in bands(builder.nest):
         if band[1:] and all(loop.range.step == 1 for loop in band):
-            nest = Draft(outcome).nest
+            nest = ScheduleBuilder(outcome).nest
             rows = scheduled(nest, band, tree.find(nest, band[0].label)[1])
             spelled = _spelled(rows, [loop.label for loop in band])
-            if spelled and draft.take(*spelled[0]):
+            if spelled and builder.take(*spelled[0]):
                 ordered.append(spelled[1])
-    yield draft.steps
+    yield builder.steps
     for labels in ordered:
-        draft.take(Tile(labels, (*(32,) * (len(labels) - 1), 256)))
-    yield draft.steps
+        builder.take(Tile(labels, (*(32,) * (len(labels) - 1), 256)))
+    yield builder.steps
 
 
 def _spelled(rows: list[list[int]], labels: list[str]) -> tuple[Steps, tuple[str, ...]] | None:
@@ -166,7 +166,7 @@ def _spelled(rows: list[list[int]], labels: list[str]) -> tuple[Steps, tuple[str
     return skews + (Reorder(order),) * (own != sorted(own)), order
 
 
-STARTS: dict[str, Callable[[Outcomes], Iterator[Steps]]] = {
+SEEDS: dict[str, Callable[[Outcomes], Iterator[Steps]]] = {
     **{name: partial(register_blocks, shapes=shapes) for name, shapes in FAMILIES.items()},
     "wavefront": _wavefronts,
     "pipeline": _pipelines,
@@ -179,17 +179,17 @@ STARTS: dict[str, Callable[[Outcomes], Iterator[Steps]]] = {
 
 def threaded(outcome: Outcomes, steps: Steps) -> Steps:
     """With each main part of the nest shared among threads, at the outermost loop that allows it."""
-    draft = Draft(outcome)
-    draft.steps = steps
+    builder = ScheduleBuilder(outcome)
+    builder.steps = steps
 
     def share(nodes: tuple[Node, ...]) -> None:
         for loop in (node for node in nodes if isinstance(node, Loop) and not node.pragma):
             short = (loop.range.most_trips or _FEW) < _FEW
             if ".pack" in loop.label and nodes is top and tree.depth(loop) > 2:  # a whole operand
-                draft.take(Parallel(loop.label))
-            elif not tree.is_leftover(loop) and (short or not draft.take(Parallel(loop.label))):
+                builder.take(Parallel(loop.label))
+            elif not tree.is_leftover(loop) and (short or not builder.take(Parallel(loop.label))):
                 share(loop.body)
 
-    top = draft.nest.body
+    top = builder.nest.body
     share(top)
-    return draft.steps
+    return builder.steps

@@ -11,7 +11,7 @@ from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.refusal import Refusal
 from loopwright.search import moves
 from loopwright.search.moves import Move, Perhaps
-from loopwright.search.seeds import STARTS, threaded
+from loopwright.search.seeds import SEEDS, threaded
 from loopwright.transform.schedule import Schedule, apply_step
 from loopwright.transform.step import MAX_FACTOR, Step
 
@@ -103,7 +103,7 @@ class Space:
     def children(self, schedule: Schedule, stage: Stage) -> Iterator[Schedule]:
         return filter(None, (self.extended(schedule, move) for move in stage.moves(self.nest(schedule))))
 
-    def starts(self) -> dict[str, Iterator[Schedule]]:
+    def seeds(self) -> dict[str, Iterator[Schedule]]:
         """The schedules to start from, lazily, by family; within each, the likeliest first."""
         return {
             family: (
@@ -111,7 +111,7 @@ class Space:
                 for steps in make(self.outcome)
                 if isinstance(self.outcome(steps), Nest) and steps
             )
-            for family, make in ({} if self.closed else STARTS).items()
+            for family, make in ({} if self.closed else SEEDS).items()
         }
 
     def threaded(self, schedule: Schedule) -> Schedule:
@@ -132,7 +132,7 @@ class Space:
         staged = [
             stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)
         ]
-        return [*staged[: len(self.stages)], *self.starts().values(), *staged[len(self.stages) :]]
+        return [*staged[: len(self.stages)], *self.seeds().values(), *staged[len(self.stages) :]]
 
     def everything(self) -> Iterator[Schedule]:
         seen: set[Schedule] = set()

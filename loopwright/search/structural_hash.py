@@ -15,7 +15,7 @@ from loopwright.transform.schedule import Schedule
 _NAMING_DATA = ("expand", "pack")  # their first argument is not a loop
 
 
-class Likeness:
+class StructuralHash:
     """Nests are alike if their loops are arranged alike, and their arrays move with the same loops."""
 
     def __init__(self, nest: Nest) -> None:

@@ -10,10 +10,10 @@ from loopwright.errors import InputError
 from loopwright.service import database
 from loopwright.service.fleet import target_kinds as kinds
 from loopwright.service.settings import Settings
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import KINDS, Options, Request
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.tune import tune
 
 _SAMPLE = b"""#include <stdlib.h>
 void scale(int n, float *a) {

@@ -25,23 +25,23 @@ from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import BuildFailed, Library, Toolchain
 from loopwright.measure.check.outputs import Outputs, inexact
 from loopwright.measure.harness import Harness, Input, RunFailed
-from loopwright.measure.timing.rounds import Entrant, Rounds, Track
+from loopwright.measure.timing.rounds import Rounds, TimedVariant, Timer
 from loopwright.measure.verdict import Verdict
 from loopwright.model.labels import is_noisy
 from loopwright.model.listing import Listing
 from loopwright.model.ranker import Ranker
 from loopwright.sandbox import Runner, private_runner, remove_folder
+from loopwright.search.sampling import sampled
 from loopwright.search.space import Space
+from loopwright.search.strategy import Search
 from loopwright.training.entry import Entry
 from loopwright.training.opening import open_entry, options_of
 from loopwright.training.record import Record, Row
-from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.driver import Driver
 from loopwright.tuning.models import shipped_model
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.sampling import sampled
-from loopwright.tuning.search import Search
 
 _ROUND_SECONDS = 60.0  # of building; what an interruption can lose
 _TOGETHER = 24  # variants in one library
@@ -106,12 +106,12 @@ def _build_with(runner: Runner, entry: Entry, count: int, guide: str, folder: Pa
     (folder / "harness").symlink_to("../harness")
     try:
         opened = open_entry(entry, folder / "source", runner)
-        subject, values = opened.subject, opened.values
+        task, values = opened.task, opened.values
         toolchain = Toolchain(opened.compiler, runner, folder, 1)
-        setup = toolchain.library(subject.generator.source, "helper", math.inf)
-        ranker = Ranker(shipped_model(guide), subject.nest, values, opened.target)
-        search = Search(Space(subject.nest, "default"), ranker, options_of(entry))
-        rows, texts = [], [subject.nest.site.text]
+        setup = toolchain.library(task.generator.source, "helper", math.inf)
+        ranker = Ranker(shipped_model(guide), task.nest, values, opened.target)
+        search = Search(Space(task.nest, "default"), ranker, options_of(entry))
+        rows, texts = [], [task.nest.site.text]
         for schedule in sampled(search, count, random.Random(entry.name)):
             with suppress(Refusal):
                 texts.append(render(nest := search.space.nest(schedule)).text)
@@ -119,7 +119,7 @@ def _build_with(runner: Runner, entry: Entry, count: int, guide: str, folder: Pa
 
         def libraries(some: list[str]) -> list[Library | None]:
             try:
-                library = toolchain.library(units.nests_unit(subject.outline, some), "timed", math.inf)
+                library = toolchain.library(units.nests_unit(task.outline, some), "timed", math.inf)
             except BuildFailed:
                 half = len(some) // 2
                 return libraries(some[:half]) + libraries(some[half:]) if half else [None]
@@ -132,10 +132,10 @@ def _build_with(runner: Runner, entry: Entry, count: int, guide: str, folder: Pa
     if original is None or not rows:
         return Record(entry, "no transformation is legal" if original else "it does not compile by itself")
     features = ranker.features
-    about = opened.target, values.named, values.fallback, None, Listing.of(subject.nest)
+    about = opened.target, values.named, values.fallback, None, Listing.of(task.nest)
     record = Record(entry, None, *about, features.setting, features.original, tuple(rows))
-    given = subject.generator.input(setup, values, 0, signed=False)
-    return _Built(record, folder, given, Outputs(subject.nest, subject.outline, original), original, variants)
+    given = task.generator.input(setup, values, 0, signed=False)
+    return _Built(record, folder, given, Outputs(task.nest, task.outline, original), original, variants)
 
 
 def _time(built: _Built, compiler: Compiler, runner: Runner) -> Record:
@@ -163,7 +163,7 @@ class _Compiled(Kind):
     """A nest's variants, all built already."""
 
     def __init__(self, harness: Harness, built: _Built) -> None:
-        self._harness, self._outputs, self._track = harness, built.outputs, Track([harness], built.original)
+        self._harness, self._outputs, self._timer = harness, built.outputs, Timer([harness], built.original)
         self.libraries = {
             row.schedule: each for row, each in zip(built.record.rows, built.variants, strict=True)
         }
@@ -177,8 +177,10 @@ class _Compiled(Kind):
     def retime(
         self, names: Sequence[str], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> list[Verdict | None]:
-        entrants = [Entrant(library, serial=True) for name in names if (library := self.libraries[name])]
-        return self._track.race(entrants, rounds, deadline, grace)
+        timed_variants = [
+            TimedVariant(library, serial=True) for name in names if (library := self.libraries[name])
+        ]
+        return self._timer.time_in_rounds(timed_variants, rounds, deadline, grace)
 
 
 def _race(harness: Harness, built: _Built) -> dict[str, Measurement]:

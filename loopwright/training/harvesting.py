@@ -7,7 +7,7 @@ from loopwright.sandbox import Runner
 from loopwright.training.entry import Entry
 from loopwright.tuning.load_source import open_request
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.tasks import subjects_of
+from loopwright.tuning.tasks import tasks_of
 
 
 def harvested(
@@ -17,9 +17,9 @@ def harvested(
 
     A file is one family, since its loops tend to be alike.
     """
-    subjects, _ = subjects_of(open_request(request, runner).found, request)
+    tasks, _ = tasks_of(open_request(request, runner).found, request)
     files = {name: content.decode("latin-1") for name, content in headers.items()}
     digest = hashlib.sha256(request.source + f"\0{options.cc}\0{options.cflags}".encode()).hexdigest()[:8]
-    for found in {subject.found.line: subject.found for subject in subjects if not subject.parts}.values():
+    for found in {task.found.line: task.found for task in tasks if not task.parts}.values():
         about = request.name, request.source.decode("latin-1"), found.function, found.line, path, files
         yield Entry(f"{request.name}:{found.line}-{digest}", *about, cc=options.cc, cflags=options.cflags)

@@ -7,9 +7,9 @@ from statistics import geometric_mean
 import numpy as np
 
 from loopwright.model.archive import Array
+from loopwright.search.strategy import diverse
 from loopwright.training.loops import Loop
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning.search import diverse
 
 Judged = Sequence[tuple[Loop, Array]]  # each with its predicted speedups
 Figures = dict[str, float | None]  # None where nothing could be counted

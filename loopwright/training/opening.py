@@ -12,14 +12,14 @@ from loopwright.sandbox import Runner
 from loopwright.training.entry import Entry
 from loopwright.tuning.load_source import open_request, target_of
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _WORK = (3e5, 1e6, 3e6, 8e6)  # statements, for an entry that leaves its sizes open
 
 
 @dataclass(frozen=True, slots=True)
 class OpenEntry:
-    subject: Subject
+    task: TuningTask
     values: Values
     target: Target
     compiler: Compiler
@@ -42,8 +42,8 @@ def open_entry(entry: Entry, folder: Path, runner: Runner) -> OpenEntry:
     found = next((found for found in opened.found if found.nest), None)
     if found is None or found.nest is None:
         raise InputError("it has no loop that can be rewritten")
-    subject = Subject.of(found, found.nest, request.options)
-    sizes = subject.generator.sizes
+    task = TuningTask.of(found, found.nest, request.options)
+    sizes = task.generator.sizes
     scale = sizes.scale_for(random.Random(entry.name).choice(_WORK))
     values = sizes.at(scale if sizes.free or not entry.args else max(entry.args.values()))
-    return OpenEntry(subject, values, target_of(request, opened.program, runner), opened.program.compiler)
+    return OpenEntry(task, values, target_of(request, opened.program, runner), opened.program.compiler)

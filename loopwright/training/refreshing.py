@@ -38,7 +38,7 @@ def refreshed(record: Record) -> Record:
     assert record.machine is not None
     try:
         with private_runner() as runner, runner.scratch() as folder:
-            nest = open_entry(record.entry, folder, runner).subject.nest
+            nest = open_entry(record.entry, folder, runner).task.nest
     except Refusal as refusal:  # but a missing compiler must not cost the timings
         return Record(record.entry, str(refusal))
     # This machine's vectors may not be those that it was measured with.

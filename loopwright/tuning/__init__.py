@@ -1,1 +1,1 @@
-"""The modes, and the search that proposes batches of schedules."""
+"""Tuning jobs: one driver, the kinds of candidate that it measures, and confirmation in the program."""

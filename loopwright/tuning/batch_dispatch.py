@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from loopwright.measure.inputs.recipe import Recipe
-from loopwright.tuning.distributed import Batch, Crew
+from loopwright.tuning.distributed import Batch, Peers
 from loopwright.tuning.result import Measurement, Place
 
 _LEAST, _MOST = 8, 64  # schedules in a batch
@@ -24,17 +24,17 @@ class _Offer:
 
 class Dispatcher:
     def __init__(
-        self, crew: Crew, place: Place, inputs: Recipe, setup: float, model: str | None = None
+        self, peers: Peers, place: Place, inputs: Recipe, setup: float, model: str | None = None
     ) -> None:
         """`setup` is how long this worker took to get ready for the nest."""
-        self._crew, self._place, self._inputs, self._setup = crew, place, inputs, setup + _WAKING
+        self._peers, self._place, self._inputs, self._setup = peers, place, inputs, setup + _WAKING
         self._model = model
         self._offers: list[_Offer] = []
         self._helpers = 0  # the most that were ever seen at once
 
     @staticmethod
     def alone(place: Place) -> "Dispatcher":
-        return Dispatcher(Crew(), place, Recipe(), 0)
+        return Dispatcher(Peers(), place, Recipe(), 0)
 
     def __len__(self) -> int:
         """How many schedules are out."""
@@ -47,7 +47,7 @@ class Dispatcher:
         if size < self._least(each):
             return []
         # A worker may still look idle while an offer is on its way to it.
-        idle = self._crew.idle()
+        idle = self._peers.idle()
         self._helpers = max(self._helpers, idle + sum(offer.begun for offer in self._offers))
         return [size] * min(idle, self._helpers - len(self._offers))
 
@@ -74,15 +74,15 @@ class Dispatcher:
         for share in (others[at::helpers] for at in range(helpers)):
             seconds = min(left, _SLACK * (self._setup + len(share) * each))
             listed = tuple((schedule, predicted[schedule]) for schedule in share)
-            self._crew.offer(Batch(*self._place, listed, self._inputs, seconds, self._model))
+            self._peers.offer(Batch(*self._place, listed, self._inputs, seconds, self._model))
             self._offers.append(_Offer(share, time.monotonic() + seconds))
         return kept
 
     def gather(self) -> tuple[list[Measurement], list[str]]:
         """What has been measured, and the schedules of batches that were lost or are overdue."""
         # Asked first, so that a batch that ends in between is not taken for lost.
-        all_ended = bool(self._offers) and not self._crew.outstanding()
-        arrived = [m for m in self._crew.collect() if m.place == self._place]
+        all_ended = bool(self._offers) and not self._peers.outstanding()
+        arrived = [m for m in self._peers.collect() if m.place == self._place]
         for offer in self._offers:
             for measurement in arrived:
                 if measurement.schedule in offer.unreported:
@@ -103,5 +103,5 @@ class Dispatcher:
 
     def end(self) -> list[Measurement]:
         """Frees the helpers, and gives what they had finished."""
-        self._crew.recall()
+        self._peers.recall()
         return self.gather()[0]

@@ -33,7 +33,7 @@ class Batch:
         return records.from_json(cls, stored)
 
 
-class Crew:
+class Peers:
     """The other workers, as a job's leader sees them. This one has nobody."""
 
     def idle(self) -> int:

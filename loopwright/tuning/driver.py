@@ -13,7 +13,7 @@ from loopwright.measure.timing.rounds import PLAYOFF, SCREENING, Rounds
 from loopwright.measure.verdict import TIMED_IN, Context, Verdict
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import unbuildable
-from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.disk_reserve import until_disk_is_full
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import Candidate, Guarantee, Measurement, Place
@@ -351,9 +351,9 @@ class Driver:
         return self.confirm(deadline, grace)
 
 
-def guard_failed(subject: str) -> Decision:
+def guard_failed(guard: str) -> Decision:
     return Decision(
-        reason=f"the timed inputs fail {subject}, so the original ran",
+        reason=f"the timed inputs fail {guard}, so the original ran",
         remedy="`explain` lists the guards; time it on inputs that pass them, with --run or --arg",
         measured=False,
     )

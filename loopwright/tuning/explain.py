@@ -29,8 +29,9 @@ from loopwright.transform.step import Step
 from loopwright.transform.vector.jam import Jam
 from loopwright.transform.vector.unroll import Unroll
 from loopwright.tuning.adjacent_nests import unjoined
-from loopwright.tuning.load_source import read_program, reported
-from loopwright.tuning.parallel_map import in_shares
+from loopwright.tuning.load_source import read_program
+from loopwright.tuning.parallel_map import parallel_map
+from loopwright.tuning.reports import to_report
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import RefusalReport
 
@@ -79,7 +80,7 @@ def explain(request: Request, runner: Runner) -> list[Explanation]:
         abstractions = _abstractions(nests)
         return [_with_readiness(one, abstractions.get(one.function)) for one in each]
 
-    return in_shares(explained, functions) if options.line is None else explained(functions)
+    return parallel_map(explained, functions) if options.line is None else explained(functions)
 
 
 def _with_readiness(explanation: Explanation, state: Abstraction | None) -> Explanation:
@@ -105,7 +106,7 @@ def _with_fusions(explanation: Explanation, found: Found, following: Found | Non
         return explanation
     run = joined([found, following])
     if run.nest is None:
-        return replace(explanation, refusals=(*explanation.refusals, reported(unjoined(run))))
+        return replace(explanation, refusals=(*explanation.refusals, to_report(unjoined(run))))
     outcome = Space(run.nest, "default").outcome
     plain: tuple[Step, ...] = (Fuse(found.label, following.label),)
     refusal = outcome(plain)
@@ -113,7 +114,7 @@ def _with_fusions(explanation: Explanation, found: Found, following: Found | Non
     return replace(
         explanation,
         legal=(*explanation.legal, *dict.fromkeys(str(Schedule(steps)) for steps in ways)),
-        refusals=(*explanation.refusals, *([reported(refusal)] if isinstance(refusal, Refusal) else ())),
+        refusals=(*explanation.refusals, *([to_report(refusal)] if isinstance(refusal, Refusal) else ())),
     )
 
 
@@ -159,13 +160,13 @@ def structural_refusals(nest: Nest) -> list[Refusal]:
 def _explained(found: Found) -> Explanation:
     nest, refusals = found.nest, list(found.refusals)
     if nest is None:
-        return Explanation(found.function, found.line, found.label, refusals=tuple(map(reported, refusals)))
+        return Explanation(found.function, found.line, found.label, refusals=tuple(map(to_report, refusals)))
     try:
         roots = [node for node in nest.body if isinstance(node, Loop)]
         known = [dependence for root in roots for dependence in dependences(nest, root, ())]
     except Refusal as refusal:
         return Explanation(
-            found.function, found.line, found.label, refusals=tuple(map(reported, [*refusals, refusal]))
+            found.function, found.line, found.label, refusals=tuple(map(to_report, [*refusals, refusal]))
         )
     carriers = {d: d.loops[d.direction.index("<")] for d in known if "<" in d.direction}
     loops = tuple(_loops(nest.body, 0, set(carriers.values())))
@@ -184,7 +185,7 @@ def _explained(found: Found) -> Explanation:
         tuple(facts),
         guards,
         legal,
-        tuple(map(reported, refusals)),
+        tuple(map(to_report, refusals)),
     )
 
 

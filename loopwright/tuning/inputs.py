@@ -16,7 +16,7 @@ from loopwright.measure.inputs.capture import snapshot_name
 from loopwright.measure.inputs.recipe import Call, Recipe
 from loopwright.measure.inputs.sizes import USUAL_WORK, Values
 from loopwright.measure.inputs.slices import Slicer
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 # These are shares of a nest's time.
 _SLOW_CALL = 1 / 80  # a slower call is searched on a slice
@@ -65,25 +65,25 @@ class Inputs:
     """Each method that gives a bench leaves closing it to the caller."""
 
     def __init__(
-        self, toolchain: Toolchain, subject: Subject, deadline: float, work: float = math.inf
+        self, toolchain: Toolchain, task: TuningTask, deadline: float, work: float = math.inf
     ) -> None:
         """`work` limits the inputs that outputs are only checked on."""
-        self._subject, self._deadline, self._work = subject, deadline, work
+        self._task, self._deadline, self._work = task, deadline, work
         self._left = deadline - time.monotonic()
         self._patience = min(max(self._left / 4, 0.2), _LONGEST_RUN)
-        self._slicer = Slicer(subject.nest, subject.outline)
+        self._slicer = Slicer(task.nest, task.outline)
         self._setup: Library | None = None
         with suppress(BuildFailed):
-            self._setup = toolchain.library(subject.generator.source, "helper", deadline)
+            self._setup = toolchain.library(task.generator.source, "helper", deadline)
         try:
-            known = subject.found.knowledge()
-            self._bench = Bench(toolchain, subject.nest, subject.outline, subject.built, deadline, known)
+            known = task.found.knowledge()
+            self._bench = Bench(toolchain, task.nest, task.outline, task.built, deadline, known)
         except BuildFailed as failure:
             raise Unmeasurable(f"it does not compile by itself, so it cannot be timed: {failure}") from None
 
     def choose(self, budget: float) -> Prepared:
         with self._checked():
-            prepared = self._captured(budget) if self._subject.profile.calls else None
+            prepared = self._captured(budget) if self._task.profile.calls else None
             prepared = prepared or self._made_up()
         if self._bench.random:
             return prepared
@@ -102,23 +102,23 @@ class Inputs:
         try:
             yield
             if self._setup is not None:
-                patience = min(self._patience, 2 + 10 * bench.track.seconds)
+                patience = min(self._patience, 2 + 10 * bench.timer.seconds)
                 bench.also_check(
-                    self._subject.generator.awkward(self._setup, self._work), self._deadline, patience
+                    self._task.generator.awkward(self._setup, self._work), self._deadline, patience
                 )
         except BaseException:
             bench.close()
             raise
 
     def _replay(self, call: Call) -> Input:
-        command = f"load {snapshot_name(self._subject.number, call.shape)}{self._slicer.words(call.cut)}"
+        command = f"load {snapshot_name(self._task.number, call.shape)}{self._slicer.words(call.cut)}"
         return Input(command, str(call.shape), call.weight)
 
     def generated(self, values: Values) -> Input:
         if self._setup is None:
-            problem = self._subject.profile.problem or "inputs for it could not be made up"
+            problem = self._task.profile.problem or "inputs for it could not be made up"
             raise Unmeasurable(problem, ADVICE)
-        return self._subject.generator.input(self._setup, values, 0, signed=False)
+        return self._task.generator.input(self._setup, values, 0, signed=False)
 
     def _time_on(self, recipe: Recipe) -> None:
         inputs = list(map(self._replay, recipe.calls)) or [self.generated(Values(recipe.sizes, recipe.scale))]
@@ -126,7 +126,7 @@ class Inputs:
         self._bench.time_on(inputs, self._deadline, self._patience, recipe.assuming, first)
 
     def _captured(self, budget: float) -> Prepared | None:
-        profile, sizes, left = self._subject.profile, self._subject.generator.sizes, min(self._left, _PLENTY)
+        profile, sizes, left = self._task.profile, self._task.generator.sizes, min(self._left, _PLENTY)
         calls, cost = profile.calls, sum(call.shape.each for call in profile.calls)
         values = sizes.at(sizes.scale_for(USUAL_WORK))
         values.named |= profile.shapes[0].sizes
@@ -141,7 +141,7 @@ class Inputs:
         if cost > _SLOWEST_CALL * left and sizes.free and self._setup:
             with suppress(Unmeasurable):
                 smaller = self._made_up()
-                how = f"random data with {self._bench.track.harnesses[0].input.description}"
+                how = f"random data with {self._bench.timer.harnesses[0].input.description}"
                 origin += self._keep_whole(how, [smaller.values.named] * len(calls), budget)
                 return Prepared(self._bench, values, origin, smaller.recipe)
         try:
@@ -158,9 +158,9 @@ class Inputs:
 
     def _as_in_program(self, recipe: Recipe) -> tuple[Recipe, str]:
         """Puts the build that is most like the program's on the bench. Says so if even that is unlike it."""
-        subject, slicer = self._subject, self._slicer
-        threaded = any(loop.pragma for loop in tree.loops(subject.nest.body))
-        if subject.profile.elsewhere or threaded or any(call.shape.unfinished for call in recipe.calls):
+        task, slicer = self._task, self._slicer
+        threaded = any(loop.pragma for loop in tree.loops(task.nest.body))
+        if task.profile.elsewhere or threaded or any(call.shape.unfinished for call in recipe.calls):
             return recipe, ""
         timings = [
             Timing(
@@ -168,7 +168,7 @@ class Inputs:
                 call.shape.each,
                 slicer.work(call.shape.sizes)
                 / slicer.work({**call.shape.sizes, **call.cut}, recipe.iterations),
-                (self._bench.folder / snapshot_name(subject.number, call.shape)).stat().st_size,
+                (self._bench.folder / snapshot_name(task.number, call.shape)).stat().st_size,
             )
             for call in recipe.calls
         ]
@@ -207,19 +207,19 @@ class Inputs:
                 self._time_on(recipe := attempt)
             except RunFailed:
                 return None
-            if seconds / 3 < self._bench.track.sample_cost < 2 * seconds:
+            if seconds / 3 < self._bench.timer.sample_cost < 2 * seconds:
                 break
-            taken = [harness.seconds["timed"] for harness in self._bench.track.harnesses]
+            taken = [harness.seconds["timed"] for harness in self._bench.timer.harnesses]
             rates = [
                 slicer.work({**c.shape.sizes, **c.cut}, recipe.iterations) / t
                 for c, t in zip(recipe.calls, taken, strict=True)
             ]
-        return recipe if recipe and self._bench.track.sample_cost <= most else None
+        return recipe if recipe and self._bench.timer.sample_cost <= most else None
 
     def _whole_cost(self, timed: Sequence[Mapping[str, float]], iterations: int | None) -> float:
         """From the program's run; for a call that was not seen to end, from the sizes that were timed."""
-        harnesses, total = self._bench.track.harnesses, 0.0
-        for at, (call, sizes) in enumerate(zip(self._subject.profile.calls, timed, strict=True)):
+        harnesses, total = self._bench.timer.harnesses, 0.0
+        for at, (call, sizes) in enumerate(zip(self._task.profile.calls, timed, strict=True)):
             growth = self._slicer.work(call.shape.sizes) / self._slicer.work(sizes, iterations)
             scaled = harnesses[at % len(harnesses)].seconds["timed"] * growth
             total += max(call.shape.each, scaled * call.shape.unfinished)
@@ -229,10 +229,10 @@ class Inputs:
         self, how: str, timed: Sequence[Mapping[str, float]], budget: float, iterations: int | None = None
     ) -> str:
         """`timed` has the sizes that stand for each call."""
-        cost, calls = self._whole_cost(timed, iterations), self._subject.profile.calls
+        cost, calls = self._whole_cost(timed, iterations), self._task.profile.calls
         if not all(self._slicer.same_level(c.shape.sizes, t) for c, t in zip(calls, timed, strict=True)):
             how += " (small enough for a faster cache than the whole call's)"
-        self._subject.unseen_seconds = max(cost - sum(call.shape.each for call in calls), 0)
+        self._task.unseen_seconds = max(cost - sum(call.shape.each for call in calls), 0)
         if cost > _LONGEST_WHOLE * budget:
             return (
                 f"; searched and checked only on {how}, since a whole call takes about {cost:.2g} s"
@@ -242,7 +242,7 @@ class Inputs:
         return f"; searched on {how}, and a winner is checked whole"
 
     def _made_up(self) -> Prepared:
-        generator, problem, bench = self._subject.generator, self._subject.profile.problem, self._bench
+        generator, problem, bench = self._task.generator, self._task.profile.problem, self._bench
         sizes = generator.sizes
         work, varies = USUAL_WORK * min(self._left / _AMPLE, 1), bool(sizes.free or sizes.irregular)
         for attempts_left in reversed(range(_ATTEMPTS if varies else 1)):
@@ -258,9 +258,9 @@ class Inputs:
                 work /= 64  # where the extents are a guess, smaller sizes may stay within the arrays
                 continue
             affordable = self._left * _CHOSEN_CALL
-            if bench.track.seconds <= affordable:
+            if bench.timer.seconds <= affordable:
                 break
-            work *= affordable / bench.track.seconds / 2
+            work *= affordable / bench.timer.seconds / 2
         source = "chosen by Loopwright" if sizes.free or not generator.given else "from --arg"
         because = f" (not the program's: {problem})" if problem else ""
         return Prepared(bench, values, f"random data, with sizes {source}: {described}{because}", recipe)

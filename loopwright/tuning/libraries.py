@@ -30,9 +30,9 @@ from loopwright.measure.harness import Harness, Input, RunFailed
 from loopwright.sandbox import Runner
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.load_source import read_program
-from loopwright.tuning.parallel_map import in_shares
+from loopwright.tuning.parallel_map import parallel_map
 from loopwright.tuning.request import Request
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 FIRST_CALL_SECONDS = 300.0  # a device may compile its kernels
 _WORK = 2e5  # statements, in the largest test
@@ -147,29 +147,29 @@ class Linker:
         old = [pair for pair in inlined if all(pair[1].name != signature.name for _, signature in called)]
         return self.loaded(f"{{{self.loaded(text, called, spying).replace('lw_function', 'lw_new')}\n}}", old)
 
-    def subject(self, match: Match, args: dict[str, int | float]) -> Subject:
+    def task(self, match: Match, args: dict[str, int | float]) -> TuningTask:
         """Its nest's text is the user's own. Raises Refusal."""
         nest = match.found.nest
         assert nest is not None
-        subject = Subject.of(match.found, nest, replace(self._request.options, args=args))
+        task = TuningTask.of(match.found, nest, replace(self._request.options, args=args))
         text = self.loaded(match.site.text, match.inlined) if match.inlined else match.site.text
-        return replace(subject, nest=replace(nest, site=replace(match.site, text=text)))
+        return replace(task, nest=replace(nest, site=replace(match.site, text=text)))
 
     def tests(self, matches: Sequence[Match]) -> list[str | None]:
         """Runs each beside its original on random inputs, and says what is wrong with it if anything is."""
         tools, problems, ready = (
             self._toolchain,
             dict[Match, str | None](),
-            dict[Match, tuple[Subject, str]](),
+            dict[Match, tuple[TuningTask, str]](),
         )
         for match in matches:
             used = [match.library, *(library for library, _ in match.inlined)]
             problems[match] = next(filter(None, map(self.problem, used)), None)
             try:
-                subject = self.subject(match, {})
+                task = self.task(match, {})
                 new = self.variant([match], match.rewrite(spoiling=True).text, spying=True)
-                source = batches.unit(subject.outline, subject.generator.source, subject.nest.site.text, new)
-                ready |= {} if problems[match] else {match: (subject, source)}
+                source = batches.unit(task.outline, task.generator.source, task.nest.site.text, new)
+                ready |= {} if problems[match] else {match: (task, source)}
             except Refusal as refusal:
                 problems[match] = f"{_NOT_RUN}: {refusal}"
         sources = [source for _, source in ready.values()]
@@ -177,9 +177,7 @@ class Linker:
             partial(batches.build, tools, sources[at : at + _BATCH]) for at in range(0, len(ready), _BATCH)
         ]
         built = [each for own in tools.together([*builds, self._harness]) for each in own] if ready else []
-        runs = (
-            partial(self._run, subject, own) for (subject, _), own in zip(ready.values(), built, strict=True)
-        )
+        runs = (partial(self._run, task, own) for (task, _), own in zip(ready.values(), built, strict=True))
         return list((problems | dict(zip(ready, tools.together(list(runs)), strict=True))).values())
 
     def _harness(self) -> list[batches.Built | BuildFailed]:
@@ -187,16 +185,16 @@ class Linker:
             self._toolchain.build_harness()
         return []
 
-    def _run(self, subject: Subject, built: batches.Built | BuildFailed) -> str | None:
+    def _run(self, task: TuningTask, built: batches.Built | BuildFailed) -> str | None:
         if isinstance(built, BuildFailed):
             return f"{_NOT_RUN}: {built}"
         deadline, reached = time.monotonic() + 4 * FIRST_CALL_SECONDS, False
         kinds, usual = (
-            written_kinds(subject.nest, subject.outline),
-            subject.generator.awkward(built.setup, _WORK),
+            written_kinds(task.nest, task.outline),
+            task.generator.awkward(built.setup, _WORK),
         )
         allowed = math.sqrt(max(TOLERANCES.get(kind, 0.0) for kind in kinds))
-        for at, given in enumerate(chain(usual, _further(subject, built.setup))):
+        for at, given in enumerate(chain(usual, _further(task, built.setup))):
             if reached and at >= len(usual):
                 break
             try:
@@ -258,9 +256,9 @@ class Linker:
         return Program(text, own.source.name, own.folder, compiler, self._toolchain.runner)
 
 
-def _further(subject: Subject, setup: Binary) -> Iterator[Input]:
+def _further(task: TuningTask, setup: Binary) -> Iterator[Input]:
     """Other small sizes and offsets, for a guard that the usual ones fail."""
-    generator, chance = subject.generator, random.Random(2)
+    generator, chance = task.generator, random.Random(2)
     for seed in range(_FURTHER):
         if generator.any_sizes.natural(values := generator.any_sizes.at(3 + seed, chance)):
             yield generator.input(setup, values, seed, seed % 2 == 1)
@@ -291,7 +289,7 @@ def match_file(request: Request, names: Sequence[str], runner: Runner) -> Matche
                 for m, problem in zip(matches, own.tests(matches), strict=True)
             ]
 
-        found = in_shares(tested, program.functions(request.options.function))
+        found = parallel_map(tested, program.functions(request.options.function))
         chosen: list[Offer] = []
         passed = (offer for report, offer in found if report.problem is None)
         for offer in sorted(passed, key=lambda each: each.bare.site.start - each.bare.site.end):

@@ -11,12 +11,10 @@ from loopwright.backends.c.fallbacks import without_fallbacks
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.source.compiler import Compiler
 from loopwright.frontend.source.unit import Declaration
-from loopwright.ir.refusal import Refusal
-from loopwright.measure.cross_preprocess import stand_in
+from loopwright.measure.cross_preprocess import cross_compiler
 from loopwright.measure.target import Target, describe, elsewhere
 from loopwright.sandbox import Runner
 from loopwright.tuning.request import GPUS, Request
-from loopwright.tuning.result import RefusalReport
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +36,7 @@ def asked_compiler(request: Request) -> Compiler:
 def read_program(request: Request, runner: Runner) -> Program:
     compilers = list(map(asked_compiler, request.each_build()))
     if request.machine and request.options.mode == "static":
-        compilers = [stand_in(compiler, request.machine, runner) for compiler in compilers]
+        compilers = [cross_compiler(compiler, request.machine, runner) for compiler in compilers]
     return Program(request.source, request.name, request.folder, compilers[0], runner, compilers[1:])
 
 
@@ -64,7 +62,3 @@ def target_of(request: Request, program: Program, runner: Runner) -> Target:
     if request.machine and request.options.mode == "static":
         return elsewhere(target, asked_compiler(request), request.machine)
     return target
-
-
-def reported(refusal: Refusal) -> RefusalReport:
-    return RefusalReport(refusal.line, refusal.reason, refusal.remedy)

@@ -3,70 +3,38 @@
 import random
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 
 from loopwright.analysis.annotations import assumed, guarantee_of
 from loopwright.analysis.nests import Found
 from loopwright.backends.c.guards import pays_for_guard
-from loopwright.backends.c.rewrite import Rewrite
 from loopwright.ir.nest import Nest
 from loopwright.measure.bench import Bench
 from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.measure.verdict import Context, Verdict
 from loopwright.model.ranker import LIKELY, Model, Ranker
+from loopwright.search.sampling import sampled
 from loopwright.search.space import Space
-from loopwright.search.structural_hash import Likeness
+from loopwright.search.strategy import Search
+from loopwright.search.structural_hash import StructuralHash
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.candidates.schedules import Printed, Schedules
 from loopwright.tuning.driver import MOST_REJECTED, Decision, Driver
 from loopwright.tuning.explain import structural_refusals
-from loopwright.tuning.load_source import reported
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.reports import Tuned, decided, to_report
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, LoopReport, Measurement, ranked
-from loopwright.tuning.sampling import sampled
-from loopwright.tuning.search import Search
-from loopwright.tuning.training_samples import Lesson
+from loopwright.tuning.training_samples import TrainingSamples
 
 _SURVEY_SHARE, _SURVEY_SECONDS = 0.1, 3.0
 _GRACE, _LONG_BUDGET = 0.08, 600.0
 _NOTHING_LEGAL = "no transformation is legal here"
 _LISTED = 20  # candidates that were only predicted
-
-
-@dataclass(frozen=True, slots=True)
-class Tuned:
-    report: LoopReport
-    rewrite: Rewrite | None = None
-
-
-def untuned(found: Found, reason: str, remedy: str | None = None) -> Tuned:
-    refusals = tuple(map(reported, found.refusals))
-    return Tuned(LoopReport(found.function, found.line, found.label, refusals, reason=reason, remedy=remedy))
-
-
-def decided(report: LoopReport, decision: Decision) -> LoopReport:
-    """With the decision's winner and figure, or with its reason for having none."""
-    if decision.winner is None:
-        kept = replace(report, reason=decision.reason or report.reason, remedy=decision.remedy)
-        return without_patch(kept, kept.reason, decision.measured)
-    speedup = decision.confirmed.speedup if decision.confirmed else None
-    return replace(
-        report,
-        recommended=decision.winner,
-        speedup=speedup,
-        confirmed_in=decision.context,
-        remedy=decision.remedy,
-    )
-
-
-def without_patch(report: LoopReport, reason: str, measured: bool = True) -> LoopReport:
-    speedup = 1.0 if measured else None
-    return replace(report, recommended=None, speedup=speedup, guards=(), confirmed_in=None, reason=reason)
 
 
 class NestTuner:
@@ -88,12 +56,12 @@ class NestTuner:
         self._printed = Printed(
             self._search, (lambda rewrite: check.error_with([rewrite])) if check else None
         )
-        self._likeness, self._version = Likeness(nest), model.version
+        self._hash, self._version = StructuralHash(nest), model.version
         self._screened: dict[Schedule, Measurement] = {}  # the results before any was timed on whole calls
         self._grace = _GRACE * min(options.seconds, _LONG_BUDGET)
 
-    def lesson(self, timed: Values) -> Lesson:
-        return Lesson(self._ranker, self._search.space, self._screened, timed)
+    def samples(self, timed: Values) -> TrainingSamples:
+        return TrainingSamples(self._ranker, self._search.space, self._screened, timed)
 
     def predict(self, deadline: float) -> Tuned:
         search, printed, threshold = self._search, self._printed, self._options.threshold
@@ -148,8 +116,8 @@ class NestTuner:
         place = found.function, found.line, found.label
         self.driver = Driver(self.kind, place, self._observer, progress, recorded, dispatcher)
         if mode == "search":
-            precedents = self._observer.precedents(self._likeness.digest)
-            search.suggest(filter(None, map(self._likeness.adopted, precedents)))
+            precedents = self._observer.tuning_records(self._hash.digest)
+            search.suggest(filter(None, map(self._hash.adopted, precedents)))
             search.suggest(suggested)
         if mode == "sample":
             search.enlist(sampled(search, self._options.top_k, random.Random(found.line)))
@@ -182,9 +150,9 @@ class NestTuner:
         others = [each for each in tuned.report.candidates if each.schedule not in self.driver.results]
         report = replace(tuned.report, candidates=ranked([*own, *others], decision.winner))
         if decision.confirmed and (
-            anonymous := self._likeness.anonymous(self.kind.schedule(decision.winner or ""))
+            anonymous := self._hash.anonymous(self.kind.schedule(decision.winner or ""))
         ):
-            self._observer.won(self._likeness.digest, anonymous)
+            self._observer.won(self._hash.digest, anonymous)
         if decision.winner == report.recommended:
             return replace(tuned, report=decided(report, decision))
         return self._outcome(report, decision)
@@ -235,7 +203,7 @@ class NestTuner:
             )
             for rank, s in listed
         )
-        refusals = tuple(map(reported, (*found.refusals, *structural_refusals(root))))
+        refusals = tuple(map(to_report, (*found.refusals, *structural_refusals(root))))
         return LoopReport(
             found.function, found.line, found.label, refusals, (*measured, *predicted), assumed=assumed(root)
         )

@@ -22,13 +22,13 @@ class Observer:
     def measured(self, measurement: Measurement) -> None:
         """A variant was measured, or failed."""
 
-    def taught(self, place: tuple[str, int, str], example: "Example") -> None:
+    def sampled(self, place: tuple[str, int, str], example: "Example") -> None:
         """The search of a nest has ended, with timings that a model can learn from."""
 
     def explored(self, function: str, exploration: "Exploration") -> None:
         """A function was prepared for a port, in a way that a strategy can learn from."""
 
-    def precedents(self, likeness: str) -> Sequence[str]:
+    def tuning_records(self, likeness: str) -> Sequence[str]:
         """The schedules that won on nests with this digest, the likeliest first, in no user's names."""
         return ()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from loopwright.measure.target import Target
-from loopwright.measure.verdict import Context, Figures, Status
+from loopwright.measure.verdict import Context, Figures, Measurement, Place, Status
 
 __all__ = [
     "REORDERED",
@@ -27,38 +27,10 @@ __all__ = [
 ]
 
 Guarantee = Literal["proved", "assumed", "tested"]
-Place = tuple[str, int, str]  # what names a nest in records: its function, line and label
 # What the job of a user's own kernel has as `Target.compiler`, by the kernel's language.
 KERNEL_COMPILERS = {"CUDA": "nvcc", "OpenCL": "OpenCL"}
 REORDERED = "reordered.s"  # the name of `Result.assembly` as an artifact
 REORDERED_MARK = b"/* Reordered by Loopwright. */\n"  # its first line: a later job may replace such a file
-
-
-@dataclass(frozen=True, slots=True)
-class Measurement:
-    """One schedule, built and run beside the original. A search resumes from these."""
-
-    function: str
-    line: int  # of the nest
-    nest: str  # the label of the nest's outermost loop
-    schedule: str
-    status: Status
-    predicted: float | None  # None for a port that no model ranked
-    speedup: float | None = None
-    interval: tuple[float, float] | None = None
-    max_error: float | None = None
-    detail: str | None = None  # why it failed
-    samples: tuple[float, ...] = ()  # seconds
-    baseline_samples: tuple[float, ...] = ()
-    seed: int = 0
-    confirmation: bool = False  # the fresh timing of a winner
-    model: str | None = None  # the version that made the prediction
-    figures: Figures | None = None  # of a port
-    confirmed_in: Context | None = None  # where a confirmation was timed
-
-    @property
-    def place(self) -> Place:
-        return self.function, self.line, self.nest
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,7 +23,7 @@ _LARGE = 512 << 10  # bytes; less stays in the second-level cache from one nest 
 
 
 @dataclass(slots=True)
-class Subject:
+class TuningTask:
     """A nest that is to be tuned."""
 
     found: Found
@@ -35,12 +35,12 @@ class Subject:
     built: Library | None = None  # the original
     skipped: str | None = None
     unseen_seconds: float = 0.0  # about how long its calls went on after the program was stopped
-    parts: "tuple[Subject, ...]" = ()  # where it is a run of other subjects
+    parts: "tuple[TuningTask, ...]" = ()  # where it is a run of other tasks
 
     @staticmethod
-    def of(found: Found, nest: Nest, options: Options) -> "Subject":
+    def of(found: Found, nest: Nest, options: Options) -> "TuningTask":
         outline = found.outline()
-        return Subject(found, nest, outline, Generator(nest, outline, options.args))
+        return TuningTask(found, nest, outline, Generator(nest, outline, options.args))
 
     @property
     def place(self) -> Place:
@@ -48,55 +48,55 @@ class Subject:
         return self.found.function, self.found.line, self.found.label
 
 
-def subjects_of(
+def tasks_of(
     found: list[Found], request: Request, strict: bool = True
-) -> tuple[list[Subject], dict[int, Refusal]]:
+) -> tuple[list[TuningTask], dict[int, Refusal]]:
     """And, by the id of their `Found`, why the others cannot be run by themselves."""
-    subjects, refused = [], {}
+    tasks, refused = [], {}
     for each in found:
         if each.nest is not None:
             try:
-                subjects.append(Subject.of(each, each.nest, request.options))
+                tasks.append(TuningTask.of(each, each.nest, request.options))
             except Refusal as refusal:
                 refused[id(each)] = refusal
-    known = {name for subject in subjects for name in subject.generator.names}
-    for name in request.options.args if subjects and strict else ():
+    known = {name for task in tasks for name in task.generator.names}
+    for name in request.options.args if tasks and strict else ():
         if name not in known:
             listed = f"the loops take {', '.join(sorted(known))}" if known else "the loops take none"
             raise InputError(f"--arg {name} names no input; {listed}; a macro is set with -D", request.name)
     runs = _neighbours if request.options.to else _runs
-    return subjects + runs(found, subjects, request.options), refused
+    return tasks + runs(found, tasks, request.options), refused
 
 
-def _neighbours(found: list[Found], subjects: list[Subject], options: Options) -> list[Subject]:
+def _neighbours(found: list[Found], tasks: list[TuningTask], options: Options) -> list[TuningTask]:
     """Ported together, they share their transfers. Threads have none."""
-    known, runs = {id(subject.found): subject for subject in subjects}, []
+    known, runs = {id(task.found): task for task in tasks}, []
     for row in () if options.to == "openmp" else neighbours(each for each in found if id(each) in known):
         if (run := joined(row)).nest is not None:
             with suppress(Refusal):
                 parts = tuple(known[id(part)] for part in row)
-                runs.append(replace(Subject.of(run, run.nest, options), parts=parts))
+                runs.append(replace(TuningTask.of(run, run.nest, options), parts=parts))
     return runs
 
 
-def _runs(found: list[Found], subjects: list[Subject], options: Options) -> list[Subject]:
+def _runs(found: list[Found], tasks: list[TuningTask], options: Options) -> list[TuningTask]:
     """Only a search that may leave its space's stages can find a fusion."""
     if options.mode != "search" or options.space != "default":
         return []
-    runs: list[Subject] = []
-    known, counts = {id(subject.found): subject for subject in subjects}, Counter[str]()
+    runs: list[TuningTask] = []
+    known, counts = {id(task.found): task for task in tasks}, Counter[str]()
     for run in promising([each for each in found if id(each) in known]):
         counts[run.found.function] += 1
         if counts[run.found.function] <= _RUNS:
             with suppress(Refusal):
                 parts = tuple(known[id(part)] for part in run.parts)
-                runs.append(replace(Subject.of(run.found, run.nest, options), parts=parts))
+                runs.append(replace(TuningTask.of(run.found, run.nest, options), parts=parts))
     return runs
 
 
-def passed_over(run: Subject) -> str | None:
+def passed_over(run: TuningTask) -> str | None:
     """Why a run is not worth a search, given what is known of the program's calls."""
-    reached = [bool(subject.profile.shapes) for subject in (run, *run.parts)]
+    reached = [bool(task.profile.shapes) for task in (run, *run.parts)]
     if sum(not part.skipped for part in run.parts) < 2 or any(reached) != all(reached):
         return "too few of its nests are hot"
     sizes = run.generator.sizes

@@ -11,14 +11,14 @@ from loopwright.model.labels import label
 from loopwright.model.listing import Listing
 from loopwright.model.ranker import Ranker
 from loopwright.search.space import Space
-from loopwright.search.structural_hash import Likeness
+from loopwright.search.structural_hash import StructuralHash
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.result import Measurement
 
 _MOST = 1000  # variants of one nest
 
 
-class Lesson:
+class TrainingSamples:
     """Its features are for the sizes that were timed, which for a slice are not those that were ranked."""
 
     def __init__(
@@ -37,7 +37,9 @@ class Lesson:
         if not rows[1:]:
             return None
         features, (vectors, speedups) = self._features, zip(*rows, strict=True)
-        return Example(Likeness(features.nest).digest, features.setting, features.original, vectors, speedups)
+        return Example(
+            StructuralHash(features.nest).digest, features.setting, features.original, vectors, speedups
+        )
 
     def sample(self) -> dict[str, Any]:
         features = self._features

@@ -11,7 +11,7 @@ from loopwright.errors import InputError
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
-from loopwright.search.adjacent_nests import run_starts
+from loopwright.search.adjacent_nests import fusion_seeds
 from loopwright.search.space import Space, interleaved
 from loopwright.transform.rules.rule import Rule
 from loopwright.transform.schedule import Schedule, UnknownLoop
@@ -47,7 +47,7 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
         longer = (run for run in promising(opened.found) if run.parts[2:])
         for run in filter(None, chain(longer, pairs)):
             space = Space(run.nest, request.options.space)
-            yield written(run.found, space, map(Schedule, run_starts(space.outcome)))
+            yield written(run.found, space, map(Schedule, fusion_seeds(space.outcome)))
 
     def written(found: Found, space: Space, schedules: Iterator[Schedule]) -> Iterator[VariantFile]:
         seen: set[object] = set()

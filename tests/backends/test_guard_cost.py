@@ -7,8 +7,8 @@ from comparing import STRICT
 from support import output_of, request, rewrite
 
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.tune import tune
 
 ROWS = """
     #include <stdio.h>

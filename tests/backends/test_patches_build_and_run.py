@@ -9,8 +9,8 @@ from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.sandbox import Runner
 from loopwright.tuning.build_check import BuildCheck
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.tune import tune
 from loopwright.tuning.variants import variants
 
 BLOCKED = "vectorize(j,8); pack(b,i); jam(i,2)"

@@ -15,10 +15,10 @@ from loopwright.client import Client
 from loopwright.errors import InputError
 from loopwright.measure.bench import Bench
 from loopwright.sandbox import Runner
-from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.candidate_kind import Kind
+from loopwright.tuning.jobs.port import port
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.port import port
-from loopwright.tuning.tune import tune
 
 KERNEL = """\
 void f(int n, const double *t, double *s) {

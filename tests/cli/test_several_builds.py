@@ -13,13 +13,13 @@ from loopwright.frontend.source.compile_commands import Compilation
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.tuning.build_check import BuildCheck
+from loopwright.tuning.candidates.ports.regions import bindings
 from loopwright.tuning.load_source import open_request, read_program
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.program.whole_program import tune_program
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Result
-from loopwright.tuning.tasks import subjects_of
+from loopwright.tuning.tasks import tasks_of
 
 TWICE = (CASES / "database/built_twice_two_precisions.c").read_text()
 PRECISIONS = ["cc -O2 -DREAL=float", "cc -O2 -DREAL=double"]
@@ -196,7 +196,7 @@ def test_calls_and_kernels_are_offered_only_where_the_builds_agree(other, offere
     asking = ("k.c", "--compile-commands", ".", "--json")
 
     matched = json.loads(loopwright("library", "match", *asking, "--library", "openblas").stdout)
-    (subject,), _ = subjects_of(
+    (task,), _ = tasks_of(
         open_request(
             asked := request_for(tmp_path / "k.c", None, None, None, None, tmp_path), Runner()
         ).found,
@@ -205,10 +205,10 @@ def test_calls_and_kernels_are_offered_only_where_the_builds_agree(other, offere
 
     assert bool(matched["patch"]) == offered
     if offered:
-        assert list(bindings(subject, "f_kernel"))
+        assert list(bindings(task, "f_kernel"))
     else:
         with pytest.raises(Refusal, match="in the build with -DREAL=double, the new code would"):
-            list(bindings(subject, "f_kernel"))
+            list(bindings(task, "f_kernel"))
 
 
 def test_a_rule_must_hold_in_every_build():

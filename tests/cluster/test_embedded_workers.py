@@ -24,7 +24,7 @@ from loopwright.service.history.lookup import History
 from loopwright.service.jobs.spec import Spec
 from loopwright.service.settings import Settings
 from loopwright.store import blobs, jobs, targets
-from loopwright.tuning.porting import prepared
+from loopwright.tuning.preparation import prepared_file as prepared
 from loopwright.tuning.request import Options
 from loopwright.workers import queue_for
 

@@ -34,18 +34,18 @@ from loopwright.measure.inputs.sizes import Sizes
 from loopwright.measure.target import Target
 from loopwright.model import features
 from loopwright.sandbox import Runner
-from loopwright.search.adjacent_nests import run_starts
+from loopwright.search.adjacent_nests import fusion_seeds
 from loopwright.search.space import Space
 from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.registry import applicable, rules
 from loopwright.transform.schedule import STEPS, Schedule
 from loopwright.tuning.adjacent_nests import promising
-from loopwright.tuning.candidates.openmp import check_threadable
+from loopwright.tuning.candidates.ports.openmp import check_threadable
+from loopwright.tuning.candidates.ports.regions import bindings
 from loopwright.tuning.explain import explain
 from loopwright.tuning.load_source import open_request
-from loopwright.tuning.porting.regions import bindings
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 STEP_KINDS = frozenset({*STEPS, *rules()})
 FLAGS = "-O3 -fsigned-char"  # with no -march, vectors have 16 bytes on every machine
@@ -90,7 +90,7 @@ def report(path, whole=(), schedules=(), reassociate=False, analysis_only=False)
     for run in promising(kernels):
         space = Space(run.nest, "default")
         lines += ["", f"== {run.found.function}, line {run.found.line}, {len(run.parts)} adjacent nests"]
-        for steps in islice(run_starts(space.outcome), 1):
+        for steps in islice(fusion_seeds(space.outcome), 1):
             lines += _patch(space, Schedule(steps), _featurizer(run.nest), "patches" in whole)
     for function, loops in {each.function: each.loops for each in kernels if each.loops}.items():
         if rewrites := list(_rules(loops, request.source, "rules" in whole)):
@@ -172,7 +172,7 @@ def _patches(found, options, turn, asked, whole):
     space, featurizer = Space(found.nest, "default"), _featurizer(found.nest)
     yield f"setting: {_features(features.SETTING, featurizer.setting)}"
     yield f"features: {_features(features.NAMES, featurizer.original)}"
-    starts = list(space.starts().values())
+    starts = list(space.seeds().values())
     moves = [space.children(Schedule(), stage) for stage in space.stages]
     chosen = [*islice(_firsts(starts, turn), 1)]
     chosen += islice((each for each in _firsts(moves, turn) if each not in chosen), _SCHEDULES - len(chosen))
@@ -183,7 +183,7 @@ def _patches(found, options, turn, asked, whole):
         if labels.issuperset(schedule.steps[0].names):
             yield from _patch(space, schedule, featurizer, whole=True)
     try:
-        check_threadable(Subject.of(found, found.nest, options))
+        check_threadable(TuningTask.of(found, found.nest, options))
     except Refusal as refusal:
         yield f"-- openmp: {_refused(refusal)}"
     else:
@@ -222,7 +222,7 @@ def _ports(found, for_gpu, options, whole):
     @cache
     def forms(gpu):
         own = for_gpu if gpu else found
-        return list(bindings(Subject.of(own, own.nest, options), "lw_kernel", gpu)) if own.nest else []
+        return list(bindings(TuningTask.of(own, own.nest, options), "lw_kernel", gpu)) if own.nest else []
 
     calls, refusals = set(), defaultdict(list)
     for platform, translator in TRANSLATORS.items():

@@ -66,8 +66,8 @@ def test_the_last_check_uses_the_real_inputs_exactly(prepare):
 
 
 def test_identical_object_code_is_not_timed(prepare):
-    bench, subject, _ = prepare(SCALE)
-    same = verdict(bench, f"{{ {subject.nest.site.text} }}")
+    bench, task, _ = prepare(SCALE)
+    same = verdict(bench, f"{{ {task.nest.site.text} }}")
     assert (same.speedup, same.samples) == (1.0, ())
 
 
@@ -113,9 +113,9 @@ def test_only_reordered_sums_of_made_up_inputs_may_move_by_more_than_rounding(pr
         }
     """
     main = "float a[999] = {0.3f}, b[999]; int main(void) { kernel(999, a, b); return 0; }"
-    bench, subject, _ = prepare(source + main * captured, args={} if captured else {"n": 999})
-    (harness,) = bench.track.harnesses
-    outputs = Outputs(subject.nest, subject.outline, bench._timed)
+    bench, task, _ = prepare(source + main * captured, args={} if captured else {"n": 999})
+    (harness,) = bench.timer.harnesses
+    outputs = Outputs(task.nest, task.outline, bench._timed)
 
     assert outputs.tolerable(harness, 5e-5, False, math.inf)
     assert not outputs.tolerable(harness, 5e-3, False, math.inf)

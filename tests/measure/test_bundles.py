@@ -8,9 +8,9 @@ from support import request
 from loopwright.errors import InputError
 from loopwright.measure.inputs import bundle
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.program.capturing import capture_bundle
-from loopwright.tuning.tune import tune
 
 KERNEL = "void kernel(int n, unsigned *a) { for (int i = 1; i < n; i++) a[i] += a[i - 1] >> 1; }\n"
 MAIN = """#include <stdlib.h>

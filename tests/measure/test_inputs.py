@@ -41,7 +41,7 @@ def test_a_snapshot_holds_statics_locals_and_what_pointers_reach(prepare, cc):
 
 
 def test_a_snapshot_keeps_overlap_and_alignment(prepare):
-    bench, subject, _ = prepare("""
+    bench, task, _ = prepare("""
         #include <stdlib.h>
         void kernel(int n, unsigned *to, const unsigned *from) {
             for (int i = 0; i < n; i++) to[i] = from[i] + 1;
@@ -49,7 +49,7 @@ def test_a_snapshot_keeps_overlap_and_alignment(prepare):
         int main(void) { unsigned *a = aligned_alloc(4096, 8192); kernel(500, a + 4, a + 3); return 0; }""")
     bench.random.clear()
     placed = "if (to == from + 1 && (unsigned long)from % 4096 == 12)"
-    assert status(bench, f"{placed} {subject.nest.site.text}") == "right"
+    assert status(bench, f"{placed} {task.nest.site.text}") == "right"
     assert status(bench, "for (int i = n; i--;) to[i] = from[i] + 1;") == "wrong"
 
 
@@ -63,7 +63,7 @@ def test_shapes_are_weighted_by_their_time(prepare):
             for (int call = 0; call < 2; call++) kernel(4000000);
             return a[5] < 0;
         }""")
-    calls = {harness.input.description: harness.input.calls for harness in bench.track.harnesses}
+    calls = {harness.input.description: harness.input.calls for harness in bench.timer.harnesses}
     assert calls.keys() == {"n=20000 (400 calls)", "n=4000000 (2 calls)"}, origin
     assert calls["n=20000 (400 calls)"] >= 400
     assert calls["n=4000000 (2 calls)"] == pytest.approx(2)
@@ -143,11 +143,11 @@ def test_chosen_sizes_stay_within_declared_lengths(prepare):
     ],
 )
 def test_inputs_are_made_up_for(prepare, source, wrong):
-    bench, subject, origin = prepare(source)
+    bench, task, origin = prepare(source)
     assert origin.startswith("random data, with sizes chosen by Loopwright")
     assert len(bench.random) >= 3
-    assert status(bench, f'{subject.nest.site.text} __asm__ volatile("nop");') == "right"
-    assert status(bench, f"{subject.nest.site.text} {wrong}") == "wrong"
+    assert status(bench, f'{task.nest.site.text} __asm__ volatile("nop");') == "right"
+    assert status(bench, f"{task.nest.site.text} {wrong}") == "wrong"
 
 
 def test_an_original_that_fails_on_made_up_inputs_is_reported(prepare):

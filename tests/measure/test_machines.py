@@ -10,8 +10,8 @@ from loopwright.errors import InputError
 from loopwright.measure import hardware
 from loopwright.measure.machine import Machine, predefined, survey, timing_noise
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.tune import tune
 
 BRANCHES = """\
 #ifdef __NEWEST_EXTENSION__

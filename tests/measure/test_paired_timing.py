@@ -10,11 +10,12 @@ import pytest
 from support import request
 
 from loopwright.measure.build.toolchain import Toolchain
-from loopwright.measure.timing.paired_timing import BUSY, Comparison, Reading, is_gain, time_in_turns
+from loopwright.measure.reading import Reading
+from loopwright.measure.timing.paired_timing import BUSY, Comparison, is_gain, time_in_turns
 from loopwright.sandbox import Runner
 from loopwright.tuning.inputs import Inputs
 from loopwright.tuning.load_source import open_request
-from loopwright.tuning.tasks import subjects_of
+from loopwright.tuning.tasks import tasks_of
 
 
 def compared(before, after, due=0.0, **known):
@@ -87,7 +88,7 @@ def test_the_harness_sees_another_process_on_its_core():
     )
     runner = Runner()
     opened = open_request(asked, runner)
-    (subject,), _ = subjects_of(opened.found, asked)
+    (task,), _ = tasks_of(opened.found, asked)
     core = max(os.sched_getaffinity(0))  # the one that the harness keeps to
     spin = f"import os\nos.sched_setaffinity(0, [{core}])\nprint(flush=True)\nwhile True: pass"
     with (
@@ -98,7 +99,7 @@ def test_the_harness_sees_another_process_on_its_core():
             toolchain = Toolchain(opened.program.compiler, runner, folder, 1)
             toolchain.build_harness()
             other.stdout.readline()
-            with closing(Inputs(toolchain, subject, math.inf).choose(math.inf).bench) as bench:
-                assert bench.track.harnesses[0].expected.disturbed
+            with closing(Inputs(toolchain, task, math.inf).choose(math.inf).bench) as bench:
+                assert bench.timer.harnesses[0].expected.disturbed
         finally:
             other.kill()

@@ -18,7 +18,7 @@ from loopwright.tuning import variants
 from loopwright.tuning.inputs import Inputs
 from loopwright.tuning.load_source import open_request
 from loopwright.tuning.program import capturing
-from loopwright.tuning.tasks import subjects_of
+from loopwright.tuning.tasks import tasks_of
 
 # Programs fill their memory with this byte, and then put in what the nest reads, which never has it.
 SECRET = b"\xa5"
@@ -180,15 +180,15 @@ def holds_on_replay(job, path, claim):
     """Whether the claim is true after the nest has run on the bundle's snapshot."""
     runner, job = Runner(), replace(job, inputs=path)
     opened = open_request(job, runner)
-    (subject,), _ = subjects_of(opened.found, job)
+    (task,), _ = tasks_of(opened.found, job)
     with runner.scratch() as folder:
         toolchain = Toolchain(opened.program.compiler, runner, folder, 1)
-        capturing.Capturer(toolchain, opened.program, job, math.inf).capture([subject])
-        prepared = Inputs(toolchain, subject, time.monotonic() + 120).choose(120)
+        capturing.Capturer(toolchain, opened.program, job, math.inf).capture([task])
+        prepared = Inputs(toolchain, task, time.monotonic() + 120).choose(120)
         with closing(prepared.bench) as bench:
             assert prepared.origin.startswith("captured from the program"), prepared.origin
             bench.random.clear()
-            text = f"{subject.nest.site.text}\nif (!({claim})) __builtin_trap();"
+            text = f"{task.nest.site.text}\nif (!({claim})) __builtin_trap();"
             return bench.measure([Variant(text)], math.inf)[0].status in ("verified", "slower")
 
 

@@ -11,10 +11,10 @@ from loopwright.measure.bench import Variant
 from loopwright.measure.build.toolchain import Library
 from loopwright.measure.harness import Input
 from loopwright.measure.inputs.slices import Slice, Slicer
-from loopwright.measure.launch import UserProgram
+from loopwright.measure.profile.launch import UserProgram
+from loopwright.measure.reading import Reading
 from loopwright.measure.timing import full_size_confirmation as whole
-from loopwright.measure.timing.paired_timing import Reading
-from loopwright.measure.timing.rounds import CONFIRMING, SCREENING, Entrant, Track
+from loopwright.measure.timing.rounds import CONFIRMING, SCREENING, TimedVariant, Timer
 from loopwright.tuning import inputs
 from loopwright.tuning.program import capturing
 
@@ -85,9 +85,9 @@ def test_only_variants_that_stop_at_the_same_iteration_are_timed(prepare, monkey
     monkeypatch.setattr(inputs, "_SLICE", 1e-9)
     filling = "for (int i = 0; i < 200 * 200; i++) d[i / 200][i % 200] = i * 7919 % 1009;"
     main = f"int main(void) {{ static int d[200][3000]; {filling} kernel(200, d); return !d[9][8]; }}"
-    bench, subject, origin = prepare(PATHS.replace("void kernel", "static void kernel") + main)
+    bench, task, origin = prepare(PATHS.replace("void kernel", "static void kernel") + main)
     assert "slices with the first 8 iterations of k, and a winner is checked whole" in origin
-    header, text = "for (int k = 0; k < n; k++)", subject.nest.site.text
+    header, text = "for (int k = 0; k < n; k++)", task.nest.site.text
     swapped = text.replace("j++)", "++j)")
     pairs = text.replace(header, "for (int t = 0; t < n; t += 3) for (int k = t; k < n && k < t + 3; k++)")
     renamed = text.replace("k", "t")
@@ -135,7 +135,7 @@ def test_what_is_wrong_only_on_the_whole_call_is_found(sliced):
 
 def test_a_whole_call_is_confirmed_with_the_real_data_and_few_runs(sliced, timings):
     right = Variant(f"if (a[3] == 7) {RIGHT}")
-    slice_seconds = sliced.track.seconds
+    slice_seconds = sliced.timer.seconds
     verdict = sliced.confirm_whole(right, 0, time.monotonic() + 120)
     assert (verdict.status, len(verdict.baseline_samples), verdict.max_error) == ("verified", 1, 0)
     assert verdict.baseline_samples[0] > slice_seconds
@@ -157,8 +157,8 @@ def test_a_call_that_was_cut_off_is_not_run_to_its_end_for_a_snapshot(prepare, m
     monkeypatch.setattr(capturing, "_SLOW_CALL", 1e-6)
     monkeypatch.setattr(capturing, "_LATE", 1e3)
     monkeypatch.setattr(capturing, "_PROFILING", 1e3)
-    _, subject, origin = prepare(RELAX.replace("400000", "4000000"))
-    assert subject.profile.shapes[0].unfinished
+    _, task, origin = prepare(RELAX.replace("400000", "4000000"))
+    assert task.profile.shapes[0].unfinished
     assert origin.startswith("captured from the program: n=64, steps=4000000 (1 call)")
     assert runs == [b"started;", b"started;"]
 
@@ -176,12 +176,12 @@ class Clock:
 
 def test_a_fast_variant_sets_the_pace_and_speedups_stay_relative_to_the_original():
     clock = Clock()
-    track = Track([clock], Library("original", "1"))
-    track.race([Entrant(Library("leader", "0.2"))], SCREENING, math.inf)
+    timer = Timer([clock], Library("original", "1"))
+    timer.time_in_rounds([TimedVariant(Library("leader", "0.2"))], SCREENING, math.inf)
     clock.ran.clear()
-    (screened,) = track.race([Entrant(Library("later", "0.16"))], SCREENING, math.inf)
+    (screened,) = timer.time_in_rounds([TimedVariant(Library("later", "0.16"))], SCREENING, math.inf)
     assert set(clock.ran) == {"leader", "later"}
     assert screened.speedup == pytest.approx(6.25)
     assert screened.baseline_samples[0] == pytest.approx(1)
-    (confirmed,) = track.race([Entrant(Library("later", "0.16"))], CONFIRMING, math.inf)
+    (confirmed,) = timer.time_in_rounds([TimedVariant(Library("later", "0.16"))], CONFIRMING, math.inf)
     assert clock.ran.count("original") == len(confirmed.samples) >= CONFIRMING.least

@@ -113,8 +113,8 @@ SCRATCH = """
 
 @pytest.mark.parametrize("source", [PROGRAM, SCRATCH], ids=["distinct arrays", "a local array"])
 def test_the_timed_build_needs_no_test_of_overlap_that_the_file_does_not(source, prepare, sources, tmp_path):
-    bench, subject, _ = prepare(source)
-    assert "aliasing" in vectorised(units.nest_unit(subject.outline, subject.nest.site.text), tmp_path)
+    bench, task, _ = prepare(source)
+    assert "aliasing" in vectorised(units.nest_unit(task.outline, task.nest.site.text), tmp_path)
     report = vectorised(sources[bench._timed.digest], tmp_path)
     assert "vectorized" in report
     assert "aliasing" not in report
@@ -140,8 +140,8 @@ def test_a_guess_that_changes_the_results_is_not_taken(prepare):
 
 def compared(seconds, program, calls=1, size=0, growth=1):
     """`seconds` has the time of each build that there is."""
-    track = SimpleNamespace(harnesses=[SimpleNamespace(seconds={"timed": seconds["file"]})])
-    bench = SimpleNamespace(track=track, original_seconds=lambda how, _: how in seconds and [seconds[how]])
+    timer = SimpleNamespace(harnesses=[SimpleNamespace(seconds={"timed": seconds["file"]})])
+    bench = SimpleNamespace(timer=timer, original_seconds=lambda how, _: how in seconds and [seconds[how]])
     return closest_build(bench, [Timing(calls, program, growth, size)], math.inf)
 
 
@@ -170,14 +170,14 @@ def test_doubtful_timings_teach_nothing_and_a_worker_gets_the_same_build(prepare
     chosen, choose = [], inputs.Inputs.choose
     monkeypatch.setattr(inputs, "closest_build", lambda *_: ("sizes and restrict", "they differ"))
     monkeypatch.setattr(inputs.Inputs, "choose", lambda *given: chosen.append(choose(*given)) or chosen[0])
-    bench, subject, origin = prepare(PROGRAM.replace("static void", "void"))
+    bench, task, origin = prepare(PROGRAM.replace("static void", "void"))
     (prepared,) = chosen
     assert origin.endswith("; they differ")
     assert prepared.timed is None
     assert replace(prepared, faithful=True).timed is not None
 
     def followed(recipe):
-        other = inputs.Inputs(bench._toolchain, subject, math.inf).follow(recipe)
+        other = inputs.Inputs(bench._toolchain, task, math.inf).follow(recipe)
         other.close()
         return other._timed.digest
 

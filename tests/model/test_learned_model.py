@@ -23,9 +23,9 @@ from loopwright.model.trees import DEPTH
 from loopwright.sandbox import Runner
 from loopwright.training.boosting import forest_of
 from loopwright.transform.schedule import Schedule
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.models import chosen_model, shipped_model
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.tune import tune
 
 TARGET = Target("test", "x86_64", 1, (32 << 10, 512 << 10, 8 << 20), 32, "gcc", "12", "-O3", "test")
 WALK = """void kernel(int n, float a[n][n]) {

@@ -13,8 +13,8 @@ from loopwright.model.looplearner.transformations import COMPACT_WIDTH, Transfor
 from loopwright.sandbox import Runner
 from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.tune import tune
 
 CUBE = """void kernel(int n, float a[n][n][n]) {
     for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++) a[k][j][i] += 0.5f;

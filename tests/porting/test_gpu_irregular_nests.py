@@ -14,8 +14,8 @@ from test_port_jobs import make
 from loopwright.folders import write_folder
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.port import port
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.port import port
 
 HEAD = r"""
 #include <math.h>

@@ -16,7 +16,7 @@ from loopwright.measure.platforms.cuda import CUDA
 from loopwright.measure.platforms.opencl import OpenCL
 from loopwright.measure.verdict import Figures
 from loopwright.sandbox import Runner
-from loopwright.tuning.candidates.designs import design_cost
+from loopwright.tuning.candidates.ports.designs import design_cost
 from loopwright.tuning.result import Measurement
 
 TWO_RESULTS = """

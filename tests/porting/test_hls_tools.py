@@ -12,8 +12,8 @@ from loopwright.measure.platforms.base import Trial
 from loopwright.measure.platforms.hls import HLS
 from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.port import port
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.port import port
 
 VITIS = """\
 case "$1" in -version|--version) echo "stand-in v2099.1 (64-bit)"; exit;; esac

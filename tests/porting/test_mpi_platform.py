@@ -16,8 +16,8 @@ from mpi_programs import MPIS, make_default, run, succeed
 from loopwright.folders import write_folder
 from loopwright.measure.platforms.mpi import MPI
 from loopwright.sandbox import Bubblewrap, Ended, Landlock, Limits, Runner, toolchain_grants
+from loopwright.tuning.jobs.port import port
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.port import port
 
 SMOOTH = """
 void smooth(int steps, int n, int *restrict now, int *restrict next) {

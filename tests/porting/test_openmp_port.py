@@ -12,29 +12,29 @@ from loopwright.measure.platforms.openmp import OpenMP
 from loopwright.model.ranker import Analytic, Ranker
 from loopwright.sandbox import Runner
 from loopwright.search.space import Space
+from loopwright.search.strategy import Search
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning.candidates.openmp import check_threadable
+from loopwright.tuning.candidates.ports.openmp import check_threadable
+from loopwright.tuning.jobs.port import port
 from loopwright.tuning.load_source import open_request, target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.port import port
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.search import Search
-from loopwright.tuning.tasks import subjects_of
+from loopwright.tuning.tasks import tasks_of
 
 HEAD = "void show(float);\nvoid f(int n, float a[restrict n][n], float *restrict v) {\n"
 
 
-def subject_of(source, **options):
+def task_of(source, **options):
     request = request_of(source, **options)
-    return subjects_of(open_request(request, Runner()).found, request)[0][0]
+    return tasks_of(open_request(request, Runner()).found, request)[0][0]
 
 
 @pytest.mark.parametrize("path", sorted(APPLICATIONS.glob("*.c")), ids=lambda path: path.stem)
 def test_every_application_has_a_loop_for_threads(path):
-    subject = subject_of(path)
-    check_threadable(subject)
+    task = task_of(path)
+    check_threadable(task)
 
-    space = Space(subject.nest, "default")
+    space = Space(task.nest, "default")
     assert "#pragma omp parallel for" in render(space.nest(space.threaded(Schedule()))).text
 
 
@@ -48,26 +48,26 @@ def test_every_application_has_a_loop_for_threads(path):
 )
 def test_a_refusal_names_the_line_and_the_reason(body, reason):
     with pytest.raises(Refusal) as refusal:
-        check_threadable(subject_of(f"{HEAD}{body}\n}}"))
+        check_threadable(task_of(f"{HEAD}{body}\n}}"))
 
     assert (refusal.value.line, reason in refusal.value.reason) == (3, True), refusal.value.reason
 
 
 def test_a_loop_that_is_parallel_only_after_other_steps_is_not_refused():
     mixed = "for (int i = 1; i < n; i++) { v[i] += v[i - 1]; a[0][i] *= 2; }"
-    subject = subject_of(f"{HEAD}{mixed}\n}}")
+    task = task_of(f"{HEAD}{mixed}\n}}")
 
-    assert Space(subject.nest, "default").threaded(Schedule()) == Schedule()
-    check_threadable(subject)
+    assert Space(task.nest, "default").threaded(Schedule()) == Schedule()
+    check_threadable(task)
 
 
 def searching(**options):
     request = request_of(APPLICATIONS / "multiply.c", **options)
     opened = open_request(request, Runner())
-    subject, target = subjects_of(opened.found, request)[0][0], target_of(request, opened.program, Runner())
+    task, target = tasks_of(opened.found, request)[0][0], target_of(request, opened.program, Runner())
     # At these sizes the ranker expects nothing of threads.
-    ranker = Ranker(Analytic(), subject.nest, subject.generator.sizes.at(8), target, request.options.threads)
-    search = Search(Space(subject.nest, "default"), ranker, request.options)
+    ranker = Ranker(Analytic(), task.nest, task.generator.sizes.at(8), target, request.options.threads)
+    search = Search(Space(task.nest, "default"), ranker, request.options)
 
     def proposed(results):
         for text, gain in results.items():

@@ -14,9 +14,9 @@ from loopwright.folders import write_folder
 from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.platforms.base import Tools
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs import port as porting
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting import port as porting
-from loopwright.tuning.porting import prepared
+from loopwright.tuning.preparation import prepared_file as prepared
 from loopwright.tuning.request import Options, Request
 
 SCALE = """

@@ -12,8 +12,8 @@ from test_port_jobs import make, ported
 
 from loopwright.folders import write_folder
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.port import port
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.port import port
 
 HEAD = (
     "#include <errno.h>\n#include <math.h>\n#include <stdio.h>\n#include <stdlib.h>\nstatic int launches;\n"
@@ -207,7 +207,7 @@ def test_several_ported_nests_build_with_strict_flags_and_with_other_types(tmp_p
     flags = "-O2 -Wall -Wredundant-decls -Werror"
     source = "#ifndef REAL\n#define REAL float\n#endif\n"
     source += "".join(f"void {name}(int n, REAL *a) {{ {LINE} a[i] *= 2; }}\n" for name in "fg")
-    monkeypatch.setattr("loopwright.tuning.porting.port._worthwhile", lambda every: every)
+    monkeypatch.setattr("loopwright.tuning.jobs.port._worthwhile", lambda every: every)
 
     result = ported(monkeypatch, Plain, request_of(source, to="mpi", cflags=flags, budget=1))
 

@@ -23,9 +23,9 @@ from loopwright.training.strategies.exploring import first_stage
 from loopwright.transform.rules import registry
 from loopwright.transform.rules.loops import Normalise
 from loopwright.tuning.explain import explain
+from loopwright.tuning.jobs.port import port
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting import stages
-from loopwright.tuning.porting.port import port
+from loopwright.tuning.preparation import stages
 from loopwright.tuning.program.capturing import capture_bundle
 
 AWKWARD = Path(__file__).parents[2] / "benchmarks" / "awkward"

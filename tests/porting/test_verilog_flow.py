@@ -16,8 +16,8 @@ from loopwright.measure.platforms.base import Trial
 from loopwright.measure.platforms.verilog import Verilog
 from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.port import port
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.port import port
 
 BRIGHTEN = """
 void brighten(unsigned char n, const unsigned char *restrict from, unsigned char *restrict to) {

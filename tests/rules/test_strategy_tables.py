@@ -19,7 +19,7 @@ from loopwright.training.strategies import fitting
 from loopwright.training.strategies.exploring import first_stage
 from loopwright.training.strategies.learning import BEST, Map, learned, teach
 from loopwright.transform.rules.abstraction import Abstraction
-from loopwright.tuning.porting.stages import actions
+from loopwright.tuning.preparation.stages import actions
 
 
 def state(**features):

@@ -5,9 +5,9 @@ import pytest
 
 from loopwright.errors import InputError
 from loopwright.sandbox import Landlock, choose, landlock, launcher
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.tune import tune
 
 PROGRAM = b"""\
 #include <stdlib.h>

@@ -10,7 +10,7 @@ from unittest import mock
 import jailer
 import machines
 
-from loopwright.measure.project_folders import project_scope
+from loopwright.measure.profile.project_folders import project_scope
 from loopwright.sandbox import Limits, Runner, Scope, open_view
 from loopwright.sandbox.views import keeper_process
 

@@ -26,7 +26,7 @@ def port(request, runner, observer, recorded):
         observer.measured(Measurement("kernel", 3, "i", schedule, "verified", None, figures=CIRCUIT))
         observer.measured(Measurement("kernel", 3, "i", "to(hls)", "untested", None, detail="never compiled"))
     observer.won("any nest", schedule)
-    observer.taught(("kernel", 3, "i"), SimpleNamespace(to_json=lambda: {"speedups": [2.0]}))
+    observer.sampled(("kernel", 3, "i"), SimpleNamespace(to_json=lambda: {"speedups": [2.0]}))
     observer.progressed(0.5, "measuring")
     if hanging:
         (request.cwd.parents[1] / "hung").touch()

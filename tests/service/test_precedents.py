@@ -4,7 +4,7 @@ import pytest
 import scripted_tuner
 from support import parse_nest, request
 
-from loopwright.search.structural_hash import Likeness
+from loopwright.search.structural_hash import StructuralHash
 from loopwright.service.jobs.local import run_locally
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.observer import Observer
@@ -32,7 +32,7 @@ class First(Observer):
 
 def test_the_first_variant_measured_is_the_winner_of_a_similar_nest():
     def winning_oddly(given, runner, observer, recorded, crew):
-        likeness = Likeness(parse_nest(columns("j", "i", "secret")))
+        likeness = StructuralHash(parse_nest(columns("j", "i", "secret")))
         observer.won(likeness.digest, likeness.anonymous(Schedule.parse("strip(i,77); unroll(i,7)")))
         return scripted_tuner.tune(given, runner, observer, recorded, crew)
 

@@ -29,7 +29,7 @@ SHIPPED = archive.version_of(archive.shipped("learned"))
 def arrive(taught):
     def teaching(given, runner, observer, recorded, crew):
         for at, example in enumerate(taught):
-            observer.taught(("kernel", at, "i"), example)
+            observer.sampled(("kernel", at, "i"), example)
         return scripted_tuner.tune(given, runner, observer, recorded, crew)
 
     run_locally(request("void kernel(void) {}\n"), Observer(), tuner=teaching)

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from live_server import Server, eventually
 
-from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.candidate_kind import Kind
 
 # With constant sizes, gcc would interchange the loops itself.
 BARE_LOOP = """\

@@ -46,7 +46,7 @@ def test_a_seed_gives_the_same_nests_and_every_family_can_be_rewritten(tmp_path)
     assert sum(a.source != b.source for a, b in zip(entries, others, strict=True)) > 0.9 * len(entries)
     for entry in entries:
         opened = open_entry(entry, tmp_path, Runner())
-        assert opened.subject.generator.sizes.natural(opened.values), entry.source
+        assert opened.task.generator.sizes.natural(opened.values), entry.source
 
 
 def test_the_projects_corpus_is_small_and_holds_no_sample_kernel():

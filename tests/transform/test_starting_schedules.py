@@ -5,7 +5,7 @@ from support import parse_nest
 
 from loopwright.backends.c.rewrite import render
 from loopwright.search.space import Space
-from loopwright.search.structural_hash import Likeness
+from loopwright.search.structural_hash import StructuralHash
 from loopwright.transform.schedule import Schedule
 
 HEAD = "void kernel(int n, int m, double a[restrict n][n], double b[restrict n][n], double c[restrict n][n])"
@@ -44,7 +44,7 @@ def nest_of(body):
 def test_the_first_of_a_family(body, family, expected):
     space = Space(nest_of(body), "default")
 
-    first = next(space.starts()[family])
+    first = next(space.seeds()[family])
 
     assert str(first) == expected
     assert render(space.nest(first)).text
@@ -53,7 +53,7 @@ def test_the_first_of_a_family(body, family, expected):
 def test_isl_finds_the_skews_that_let_a_relaxation_be_tiled():
     space = Space(nest_of(RELAXATION), "default")
 
-    skewed, tiled = space.starts()["isl"]
+    skewed, tiled = space.seeds()["isl"]
 
     assert {step.name for step in skewed.steps} == {"skew"}
     assert str(tiled) == f"{skewed}; tile(t,i,j,32,32,256)"
@@ -74,13 +74,15 @@ def test_a_schedule_carries_over_to_a_nest_with_other_names_and_sizes():
                     for (long s = 0; s < rows; s++)
                         out[r * cols + c] += left[r * rows + s] * secret[s * cols + c];
         }"""
-    mine, theirs = Likeness(nest_of(PRODUCT)), Likeness(parse_nest(other))
+    mine, theirs = StructuralHash(nest_of(PRODUCT)), StructuralHash(parse_nest(other))
 
     text = theirs.anonymous(
         Schedule.parse("interchange(r,c); vectorize(c,8); pack(secret,r); unroll(s.rest,2)")
     )
 
-    assert mine.digest == theirs.digest != Likeness(nest_of(PRODUCT.replace("b[k][j]", "b[j][k]"))).digest
+    assert (
+        mine.digest == theirs.digest != StructuralHash(nest_of(PRODUCT.replace("b[k][j]", "b[j][k]"))).digest
+    )
     assert "secret" not in text
     assert str(mine.adopted(text)) == "interchange(i,j); vectorize(j,8); pack(b,i); unroll(k.rest,2)"
     assert mine.adopted("unroll(loop7,2)") is None

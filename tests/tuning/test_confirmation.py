@@ -8,14 +8,14 @@ from support import output_of, request
 
 from loopwright.libraries.spec.catalogue import shipped_libraries
 from loopwright.measure.bench import Bench
-from loopwright.measure.launch import UserProgram
 from loopwright.measure.profile.clocks import Clocks
+from loopwright.measure.profile.launch import UserProgram
 from loopwright.sandbox import Runner
 from loopwright.search.space import Space
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.program.whole_program import tune_program
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.tune import tune
 
 SCALE = """\
 void kernel(int n, double *a, const double *b) {

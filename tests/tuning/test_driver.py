@@ -5,7 +5,7 @@ import time
 import pytest
 
 from loopwright.measure.verdict import Verdict
-from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.driver import Driver
 from loopwright.tuning.observer import Observer
 

@@ -15,7 +15,7 @@ from support import request
 from loopwright.libraries.spec.catalogue import shipped_libraries
 from loopwright.sandbox import Runner
 from loopwright.service.jobs.execution import default_tuner
-from loopwright.tuning.distributed import Crew
+from loopwright.tuning.distributed import Peers
 from loopwright.tuning.observer import Observer
 
 GOLDENS = Path(__file__).parent / "goldens"
@@ -57,7 +57,7 @@ def outcome(source, options):
     asked = replace(
         request(source, function="kernel", **options), libraries=tuple(shipped_libraries().values())
     )
-    result = default_tuner(asked, Runner(), observer, (), Crew())
+    result = default_tuner(asked, Runner(), observer, (), Peers())
     (loop,) = result.loops
 
     def figure(speedup):

@@ -13,13 +13,13 @@ from loopwright.measure.bench import Bench
 from loopwright.measure.inputs.recipe import Recipe
 from loopwright.sandbox import Runner
 from loopwright.tuning import batch_dispatch, inputs
-from loopwright.tuning.batches import measure_batch
-from loopwright.tuning.candidates.kind import Kind
-from loopwright.tuning.distributed import Batch, Crew
-from loopwright.tuning.porting import prepared
-from loopwright.tuning.porting.port import port
+from loopwright.tuning.candidate_kind import Kind
+from loopwright.tuning.distributed import Batch, Peers
+from loopwright.tuning.jobs.batch import measure_batch
+from loopwright.tuning.jobs.port import port
+from loopwright.tuning.jobs.tune import tune
+from loopwright.tuning.preparation import prepared_file as prepared
 from loopwright.tuning.program.capturing import capture_bundle
-from loopwright.tuning.tune import tune
 
 CHAIN = "void kernel(int n, unsigned *a) { for (int i = 1; i < n; i++) a[i] += a[i - 1] >> 1; }"
 WHOLE_SPACE = {"mode": "exhaustive", "space": "looplearner", "args": {"n": 9000}}
@@ -27,7 +27,7 @@ WHOLE_SPACE = {"mode": "exhaustive", "space": "looplearner", "args": {"n": 9000}
 pytestmark = pytest.mark.usefixtures("timings")
 
 
-class Helper(Crew):
+class Helper(Peers):
     def __init__(self, asked, behaviour="works"):
         self.asked, self.behaviour, self.batches, self.recorder, self.seen = (
             asked,

@@ -16,7 +16,7 @@ from loopwright.sandbox import Runner
 from loopwright.tuning.load_source import open_request
 from loopwright.tuning.program.capturing import Capturer
 from loopwright.tuning.program.in_function import NoContext, function_runs
-from loopwright.tuning.tasks import subjects_of
+from loopwright.tuning.tasks import tasks_of
 
 
 class Context:
@@ -47,20 +47,18 @@ def context():
             opened = open_request(asked, runner)
             folder = stack.enter_context(runner.scratch())
             toolchain = Toolchain(opened.program.compiler, runner, folder, asked.options.threads)
-            subjects = subjects_of(opened.found, asked)[0]
-            (subject,) = [each for each in subjects if each.found.label == label]
+            tasks = tasks_of(opened.found, asked)[0]
+            (task,) = [each for each in tasks if each.found.label == label]
             if sizes is None:
-                Capturer(toolchain, opened.program, asked, time.monotonic() + 60).run(
-                    [subject], portable=True
-                )
-                assert subject.profile.calls
-                recipe = Recipe(tuple(subject.profile.calls))
+                Capturer(toolchain, opened.program, asked, time.monotonic() + 60).run([task], portable=True)
+                assert task.profile.calls
+                recipe = Recipe(tuple(task.profile.calls))
             else:
                 toolchain.build_harness()
                 recipe = Recipe((), sizes, max(sizes.values(), default=8))
-            deadline, nests = time.monotonic() + seconds, [each.nest for each in subjects]
-            runs = function_runs(toolchain, opened.program, subject, recipe, deadline, nests)
-            return Context(stack.enter_context(closing(runs)), subject.nest.site)
+            deadline, nests = time.monotonic() + seconds, [each.nest for each in tasks]
+            runs = function_runs(toolchain, opened.program, task, recipe, deadline, nests)
+            return Context(stack.enter_context(closing(runs)), task.nest.site)
 
         yield open_context
 

@@ -8,15 +8,16 @@ from support import output_of, request, rewrite
 
 from loopwright.measure.inputs.recipe import Recipe
 from loopwright.sandbox import Runner
-from loopwright.tuning import nest, search
-from loopwright.tuning.batches import measure_batch
+from loopwright.search import strategy as search
+from loopwright.tuning import nest
+from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.candidates import fusion
-from loopwright.tuning.candidates.kind import Kind
 from loopwright.tuning.distributed import Batch
+from loopwright.tuning.jobs.batch import measure_batch
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.program import capturing
 from loopwright.tuning.program.capturing import capture_bundle
-from loopwright.tuning.tune import tune
 
 PASSES = """\
 void kernel(int n, unsigned *a) {

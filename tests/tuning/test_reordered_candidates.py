@@ -11,9 +11,9 @@ from support import output_of, request
 from loopwright.errors import InputError, Unavailable
 from loopwright.sandbox import Runner
 from loopwright.tuning.candidates import instruction_order
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options
-from loopwright.tuning.tune import tune
 
 CPU = "atom" if platform.machine() == "x86_64" else "cortex-a53"
 UNSCHEDULED = {"gcc": "-fno-schedule-insns -fno-schedule-insns2", "clang": ""}

@@ -7,9 +7,9 @@ from support import CASES, output_of, request, rewrite
 
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import Candidate, LoopReport
-from loopwright.tuning.tune import tune
 
 # With these, gcc fuses nothing in a sum that it keeps in a register, and fuses a sum in memory.
 FLAGS = ("-O3", "-mavx2", "-mfma", "--param=avoid-fma-max-bits=512")

@@ -8,10 +8,10 @@ from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.model.ranker import Analytic, Ranker
 from loopwright.search.space import Space
+from loopwright.search.strategy import Search
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.search import Search
 
 TARGET = Target("test", "x86_64", 1, (32 << 10, 512 << 10, 8 << 20), 32, "gcc", "12", "", "test")
 TRANSPOSE = """

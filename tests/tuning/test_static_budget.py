@@ -8,9 +8,9 @@ from loopwright.ir import tree
 from loopwright.sandbox import Runner
 from loopwright.search import space
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning import static_job
+from loopwright.tuning.jobs import static as static_job
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.tune import tune
 
 COLUMNS = """\
 void f(int n, const double *t, double *s) {
@@ -49,7 +49,7 @@ def test_a_schedule_that_takes_too_long_is_given_up_for_those_that_are_ranked(mo
     def first(outcome):
         yield Schedule.parse("interchange(c,r)").steps
 
-    monkeypatch.setattr(space, "STARTS", {"first": first, "endless": endless})
+    monkeypatch.setattr(space, "SEEDS", {"first": first, "endless": endless})
     monkeypatch.setattr(static_job, "_STATIC_MOST", 1.0)
 
     loop = ranked(COLUMNS, budget=600, ranker="analytic")
@@ -58,7 +58,7 @@ def test_a_schedule_that_takes_too_long_is_given_up_for_those_that_are_ranked(mo
 
 
 def test_a_nest_with_nothing_ranked_is_given_up_at_the_end_of_the_budget(monkeypatch):
-    monkeypatch.setattr(space, "STARTS", {"endless": endless})
+    monkeypatch.setattr(space, "SEEDS", {"endless": endless})
 
     assert "the budget ended before it was ranked" in ranked(COLUMNS, budget=0.5).reason
 

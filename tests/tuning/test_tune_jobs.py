@@ -7,8 +7,8 @@ from support import output_of, request
 
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
+from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.tune import tune
 
 COLUMNS = """\
 #include <stdio.h>

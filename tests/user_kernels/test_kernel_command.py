@@ -9,9 +9,9 @@ import pytest
 from forked import run_command
 
 from loopwright.sandbox import Confinement
+from loopwright.tuning.jobs.user_kernel import tune_kernel
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.user_kernel import tune_kernel
 from loopwright.user_kernels.spec import load
 
 HAS_GPU = Path("/dev/nvidiactl").exists()

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from loopwright.sandbox import Confinement, toolchain_grants
+from loopwright.tuning.jobs.user_kernel import tune_kernel
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options, Request
-from loopwright.tuning.user_kernel import tune_kernel
 from loopwright.user_kernels.runner import KernelRunner
 from loopwright.user_kernels.spec import load
 

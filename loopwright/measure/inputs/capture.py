@@ -24,7 +24,7 @@ from loopwright.measure.build.toolchain import (
 )
 from loopwright.measure.inputs.recipe import Call, Shape
 from loopwright.measure.inputs.sizes import name_of
-from loopwright.measure.launch import UserProgram
+from loopwright.measure.profile.launch import UserProgram
 from loopwright.sandbox import Outcome
 
 _SLOTS, _SIZES = 256, 8

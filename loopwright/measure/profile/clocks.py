@@ -9,7 +9,7 @@ from loopwright.backends.c.patch import rewritten
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.frontend.source.tokens import BOM, Source
 from loopwright.measure.build.toolchain import c_string, overwrite, read_regular, runtime_source, write_new
-from loopwright.measure.timing.paired_timing import Reading
+from loopwright.measure.reading import Reading
 
 _HEADER, _CLOCK = struct.Struct("6Q"), struct.Struct("4Q")  # as in clocks.h
 

@@ -8,9 +8,10 @@ from loopwright.backends.c.rewrite import Rewrite
 from loopwright.frontend.source.tokens import Source
 from loopwright.measure.build.toolchain import BuildFailed, OutOfTime
 from loopwright.measure.harness import RunFailed
-from loopwright.measure.launch import UserProgram
 from loopwright.measure.profile.clocks import Clocks, Totals
-from loopwright.measure.timing.paired_timing import Comparison, Reading, time_in_turns
+from loopwright.measure.profile.launch import UserProgram
+from loopwright.measure.reading import Reading
+from loopwright.measure.timing.paired_timing import Comparison, time_in_turns
 from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Outcome
 

@@ -9,15 +9,16 @@ from dataclasses import replace
 from loopwright.measure.build.toolchain import Library, Toolchain
 from loopwright.measure.check.outputs import Outputs, inexact, wrong
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
-from loopwright.measure.timing.paired_timing import Comparison, Reading, mean_of, time_in_turns
-from loopwright.measure.timing.rounds import Entrant
+from loopwright.measure.reading import Reading, mean_of
+from loopwright.measure.timing.paired_timing import Comparison, time_in_turns
+from loopwright.measure.timing.rounds import TimedVariant
 from loopwright.measure.verdict import Verdict
 
 _MAX_ROUNDS = 3  # that only narrow the interval
 _CHOOSING = 1.0  # runs of the original: what timing the finalists may always cost
 
 
-class Whole:
+class FullSizeCalls:
     """Its processes start with the first question, and last until `close`."""
 
     def __init__(
@@ -45,7 +46,7 @@ class Whole:
         """About how long choosing among the finalists and confirming one take, where the gain is clear."""
         return self.cost * (2 + 3 / speedup + min(_CHOOSING, 8 / speedup))
 
-    def seconds(self, finalists: Sequence[Entrant], due: float, deadline: float) -> list[float]:
+    def seconds(self, finalists: Sequence[TimedVariant], due: float, deadline: float) -> list[float]:
         """The least time of each, since a slice may fit a cache that the whole does not."""
         # One that there is no time for stays infinite.
         least = [math.inf] * len(finalists)
@@ -60,7 +61,7 @@ class Whole:
         return least
 
     def check(
-        self, exact: Library | None, timed: Entrant, reassociated: bool, deadline: float
+        self, exact: Library | None, timed: TimedVariant, reassociated: bool, deadline: float
     ) -> Verdict | None:
         """None where the variant passes. The runs that give the outputs are kept, as its first samples."""
         harnesses = self._harnesses
@@ -78,11 +79,11 @@ class Whole:
         self._passed[timed.library] = max(error for error in errors if not isinstance(error, Verdict)), *runs
         return None
 
-    def error(self, timed: Entrant) -> float | None:
+    def error(self, timed: TimedVariant) -> float | None:
         """How far the results of a variant that has passed are from the original's; None for any other."""
         return self._passed[timed.library][0] if timed.library in self._passed else None
 
-    def confirm(self, timed: Entrant, expected: float | None, due: float, deadline: float) -> Verdict:
+    def confirm(self, timed: TimedVariant, expected: float | None, due: float, deadline: float) -> Verdict:
         """For a variant that has passed. Further rounds end before `due`, unless the verdict is in doubt."""
         error, before, after = self._passed[timed.library]
         runs = Comparison(timed.serial, expected, [before], [after])

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import median, median_low
 
+from loopwright.measure.reading import Reading
 from loopwright.measure.verdict import Status, Verdict
 
 MIN_GAIN = 1.05  # code placement alone moves a timing by a few per cent
@@ -13,41 +14,11 @@ SURE_GAIN = 1.03  # what the whole interval must exceed
 TIGHT = 0.03  # half the width of an interval that more rounds need not narrow
 BUSY = "other work took turns on its core"  # in the detail of a verdict,
 MOSTLY = 0.25  # where more than this share of its samples were disturbed
-_DISTURBED = 0.05  # of a run's time, spent waiting for the core
 _SHARED_CACHES = 0.1  # how far a ratio may move, waiting aside, when every round is disturbed
 LONE_RUN = 1.2  # how far one run of the original may be from its usual time
 _CLEAR, _AGREEING = 1.25, 1.25  # a gain that few runs can show, and how wide their interval may then be
 _ENOUGH, _MOST = 5, 41  # rounds: for a bootstrap to mean something, and in all
 _RESAMPLES, _TAIL = 200, 0.025
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """One run. The times are means for one pass through the nest."""
-
-    seconds: float
-    waited: float = 0.0  # the part of `seconds` for which the thread was off its core
-    passes: int = 1
-    fallbacks: int = 0  # passes in which a guard failed, so that the original ran
-
-    @property
-    def disturbed(self) -> bool:
-        return self.waited > _DISTURBED * self.seconds
-
-    def net(self, serial: bool) -> float:
-        """Serial code waits only for other work. Code with threads or a device may be waiting for those."""
-        return max(self.seconds - self.waited * serial, 1e-12)
-
-
-def mean_of(readings: Sequence[Reading], weights: Sequence[float]) -> Reading:
-    """Of runs on several inputs, each of which stands for so many calls."""
-    pairs, total = list(zip(readings, weights, strict=True)), sum(weights)
-    return Reading(
-        sum(reading.seconds * weight for reading, weight in pairs) / total,
-        sum(reading.waited * weight for reading, weight in pairs) / total,
-        sum(reading.passes for reading in readings),
-        sum(reading.fallbacks for reading in readings),
-    )
 
 
 def is_gain(verdict: Verdict, least: float = MIN_GAIN, sure: float = SURE_GAIN) -> bool:

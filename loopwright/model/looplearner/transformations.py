@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopwright.model.listing import Listing
-from loopwright.search.moves import JAM_FACTORS, PAPER_TILES, UNROLL_FACTORS
+from loopwright.model.looplearner.factors import JAM_FACTORS, PAPER_TILES, UNROLL_FACTORS
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.step import Step
 

@@ -7,13 +7,13 @@ from sqlalchemy import Connection
 from loopwright.service.fleet import targets as fleet
 from loopwright.service.jobs.recording import Recorder
 from loopwright.store import batches, measurements
-from loopwright.tuning.distributed import Batch, Crew
+from loopwright.tuning.distributed import Batch, Peers
 from loopwright.tuning.result import Measurement
 
 _OFFER_SECONDS = 10.0  # an idle worker starts well within this; after it the batch is the leader's again
 
 
-class TargetCrew(Crew):
+class TargetCrew(Peers):
     """While the database is down there is nobody, and the leader goes on alone."""
 
     def __init__(self, leader: Recorder, wake: Callable[[str, str], None]) -> None:

@@ -240,10 +240,10 @@ class Worker:
 def load_tuner() -> None:
     """Spares the first job the imports."""
     import loopwright.model.learned
-    import loopwright.tuning.tune  # noqa: F401
+    import loopwright.tuning.jobs.tune  # noqa: F401
 
 
 def _measure_batch(recorder: Recorder, request: Request, batch: Batch) -> None:
-    from loopwright.tuning.batches import measure_batch
+    from loopwright.tuning.jobs.batch import measure_batch
 
     measure_batch(request, batch, recorder.runner, recorder, skip=recorder.recorded())

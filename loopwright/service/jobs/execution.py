@@ -14,33 +14,33 @@ from loopwright.service.models import libraries
 from loopwright.store import artifacts, claims, jobs, models
 from loopwright.store.claims import Claim
 from loopwright.store.tables import STRATEGY
-from loopwright.tuning.distributed import Crew
+from loopwright.tuning.distributed import Peers
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import REORDERED, Measurement, Result
 
-Tuner = Callable[[Request, Runner, Observer, Sequence[Measurement], Crew], Result]
+Tuner = Callable[[Request, Runner, Observer, Sequence[Measurement], Peers], Result]
 
 
 def default_tuner(
-    request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement], crew: Crew
+    request: Request, runner: Runner, observer: Observer, recorded: Sequence[Measurement], peers: Peers
 ) -> Result:
     # The tuner loads slowly, and most users of this module never tune.
-    from loopwright.tuning.porting.port import port
-    from loopwright.tuning.tune import tune
+    from loopwright.tuning.jobs.port import port
+    from loopwright.tuning.jobs.tune import tune
 
     if request.options.to:
-        return port(request, runner, observer, recorded, crew)
-    return tune(request, runner, observer, recorded, crew)
+        return port(request, runner, observer, recorded, peers)
+    return tune(request, runner, observer, recorded, peers)
 
 
-def execute(recorder: Recorder, request: Request, tuner: Tuner, crew: Crew) -> Result:
+def execute(recorder: Recorder, request: Request, tuner: Tuner, peers: Peers) -> Result:
     """Tunes, resuming from the job's measurements, and stores the result.
 
     Raises Cancelled once the claim is lost. If it raises, the caller ends the job.
     """
     request = with_stored_models(recorder, request)
-    result = tuner(request, recorder.runner, recorder, recorder.recorded(), crew)
+    result = tuner(request, recorder.runner, recorder, recorder.recorded(), peers)
     recorder.insist(lambda connection: store_result(connection, recorder.claim, result))
     return result
 

@@ -12,10 +12,10 @@ from loopwright.service.settings import Settings
 from loopwright.store import measurements, targets
 from loopwright.store.database import Unavailable
 from loopwright.store.tables import LOCAL_USER
+from loopwright.tuning.jobs.user_kernel import KernelAnswer, earlier_runs, tune_kernel
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Result
-from loopwright.tuning.user_kernel import KernelAnswer, earlier_runs, tune_kernel
 from loopwright.user_kernels.spec import Spec
 from loopwright.user_kernels.strategy import Timings
 

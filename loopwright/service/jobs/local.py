@@ -33,7 +33,7 @@ from loopwright.service.settings import Settings
 from loopwright.store import blobs, claims, jobs, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
-from loopwright.tuning.distributed import Crew
+from loopwright.tuning.distributed import Peers
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Result
@@ -85,9 +85,9 @@ def run_locally(
         except Unavailable as error:
             if request.options.library:
                 raise  # learned libraries are kept in the database
-            return unsaved(tuner(request, runner, observer, (), Crew()), error)
+            return unsaved(tuner(request, runner, observer, (), Peers()), error)
         with _recording_failure(recorder):
-            result = tuner(request, runner, recorder, (), Crew())
+            result = tuner(request, runner, recorder, (), Peers())
         try:
             with _recording_failure(recorder):
                 document = recorder.insist(lambda connection: _finish(connection, recorder.claim, result))

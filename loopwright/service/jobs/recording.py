@@ -86,7 +86,7 @@ class Recorder(Observer):
         self._save()
         self._observer.measured(measurement)
 
-    def taught(self, place: tuple[str, int, str], example: "Example") -> None:
+    def sampled(self, place: tuple[str, int, str], example: "Example") -> None:
         if self.teaching:
             self.attempt(
                 lambda connection: examples.add(connection, self.claim, place, example.to_json()), None
@@ -95,7 +95,7 @@ class Recorder(Observer):
     def explored(self, function: str, exploration: "Exploration") -> None:
         self.attempt(lambda c: examples.add(c, self.claim, function, exploration.to_json(), STRATEGY), None)
 
-    def precedents(self, likeness: str) -> Sequence[str]:
+    def tuning_records(self, likeness: str) -> Sequence[str]:
         target = self.claim.target
         return self.attempt(
             lambda connection: precedents.latest(connection, target, likeness, _PRECEDENTS), []

@@ -19,11 +19,11 @@ from loopwright.model.strategy.walk import walk
 from loopwright.sandbox import Runner
 from loopwright.training.corpus import Corpus
 from loopwright.training.strategies import applications
+from loopwright.tuning.jobs.port import port
 from loopwright.tuning.load_source import target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.port import port
-from loopwright.tuning.porting.prepared import cost_of
-from loopwright.tuning.porting.stages import Stage, actions
+from loopwright.tuning.preparation.prepared_file import cost_of
+from loopwright.tuning.preparation.stages import Stage, actions
 from loopwright.tuning.request import Options, Request
 from loopwright.tuning.result import Result
 

@@ -12,17 +12,17 @@ from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import OutOfTime
 from loopwright.measure.timing.paired_timing import MIN_GAIN
 from loopwright.measure.timing.rounds import PLAYOFF
-from loopwright.search.adjacent_nests import outer_fusions, run_starts
+from loopwright.search.adjacent_nests import fusion_seeds, outer_fusions
 from loopwright.search.moves import Perhaps
 from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.candidates.rewrites import gain_over
 from loopwright.tuning.inputs import Prepared
-from loopwright.tuning.nest import Tuned, without_patch
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.reports import Tuned, without_patch
+from loopwright.tuning.tasks import TuningTask
 
-_FIRST_STARTS = 6  # before those that come from the parts' winners
-_DUEL_SHARE = 0.2  # of the run's time, at most
+_FIRST_SEEDS = 6  # before those that come from the parts' winners
+_PAIRED_SHARE = 0.2  # of the run's time, at most
 
 
 def _guarded_pairs(nest: Nest) -> set[frozenset[str]]:
@@ -30,7 +30,7 @@ def _guarded_pairs(nest: Nest) -> set[frozenset[str]]:
 
 
 class Fusion:
-    def __init__(self, run: Subject, parts: Sequence[Tuned]) -> None:
+    def __init__(self, run: TuningTask, parts: Sequence[Tuned]) -> None:
         self._run, self._parts = run, parts
         rewrites = [part.rewrite for part in parts if part.rewrite]
         text = units.spliced(run.nest.site, rewrites)
@@ -56,20 +56,20 @@ class Fusion:
             )
         return None
 
-    def starts(self) -> list[Schedule]:
-        return list(dict.fromkeys(self._starts())) if self._run.parts else []
+    def seeds(self) -> list[Schedule]:
+        return list(dict.fromkeys(self._seeds())) if self._run.parts else []
 
-    def _starts(self) -> Iterator[Schedule]:
+    def _seeds(self) -> Iterator[Schedule]:
         """The fusions; and the parts' winners, after a fusion as far as they still apply, and without one."""
         space = Space(self._run.nest, "default")
-        fusions = list(map(Schedule, dict.fromkeys(run_starts(space.outcome))))
-        yield from fusions[:_FIRST_STARTS]
+        fusions = list(map(Schedule, dict.fromkeys(fusion_seeds(space.outcome))))
+        yield from fusions[:_FIRST_SEEDS]
         winners = [Schedule.parse(part.report.recommended or "").steps for part in self._parts]
         joined = tuple(step for steps in winners for step in steps)
         for _, fusion in islice(outer_fusions(space.outcome), 1):
             moves = ([Perhaps(step) for step in steps if step not in fusion] for steps in (joined, *winners))
             yield from filter(None, (space.extended(Schedule(fusion), move) for move in moves))
-        yield from fusions[_FIRST_STARTS : 2 * _FIRST_STARTS]
+        yield from fusions[_FIRST_SEEDS : 2 * _FIRST_SEEDS]
         yield from [Schedule(joined)] * bool(joined)
 
     def prepare(self, bench: Bench, deadline: float) -> float:
@@ -77,8 +77,8 @@ class Fusion:
         if self._apart is None:
             return deadline
         bench.measure([self._apart], deadline)
-        needed = 2 * bench.whole.cost if bench.whole else 3 * PLAYOFF.least * bench.track.sample_cost
-        return deadline - min(needed, _DUEL_SHARE * (deadline - time.monotonic()))
+        needed = 2 * bench.whole.cost if bench.whole else 3 * PLAYOFF.least * bench.timer.sample_cost
+        return deadline - min(needed, _PAIRED_SHARE * (deadline - time.monotonic()))
 
     def decide(self, tuned: Tuned, bench: Bench, deadline: float) -> Tuned:
         """The run's winner stands only if it also beats the parts' patches, timed beside them."""

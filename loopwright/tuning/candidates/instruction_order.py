@@ -21,10 +21,10 @@ from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Limits, Runner
 from loopwright.tuning.candidates.rewrites import Listed, gain_over
 from loopwright.tuning.driver import Driver
-from loopwright.tuning.nest import Tuned
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.reports import Tuned
 from loopwright.tuning.result import REORDERED_MARK, LoopReport, Place
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _BUILD_SECONDS = 60.0
 _NONE = "There is no reordered assembly"
@@ -71,21 +71,21 @@ class Reorderer:
         except (InputError, Unavailable) as error:
             self._problem = str(error).partition("\n")[0]
 
-    def tried(self, subject: Subject, tuned: Tuned, bench: Bench) -> Tuned:
+    def tried(self, task: TuningTask, tuned: Tuned, bench: Bench) -> Tuned:
         """Lists the candidate after the winner. The patch stays as it is: C cannot say an order."""
         report = tuned.report
         # A run without a winner is left to its parts, and a library's call has no loop left.
-        if not self._cpu or (not tuned.rewrite and (subject.parts or report.recommended)):
+        if not self._cpu or (not tuned.rewrite and (task.parts or report.recommended)):
             return tuned
-        winner = Variant.of(tuned.rewrite or Rewrite.unchanged(subject.nest.site), subject.nest.reassociate)
+        winner = Variant.of(tuned.rewrite or Rewrite.unchanged(task.nest.site), task.nest.reassociate)
         name = "; ".join(filter(None, (report.recommended, f"instructions({self._cpu})")))
         kind = _Reordered(bench, name, replace(winner, edit=self._edited), winner)
-        driver = Driver(kind, subject.place, self._observer)
+        driver = Driver(kind, task.place, self._observer)
         driver.measure([name], time.monotonic() + _BUILD_SECONDS + kind.allowance)
         driver.choose(time.monotonic() + kind.allowance, kind.allowance)
         decision = driver.confirm(time.monotonic() + kind.allowance, kind.allowance)
         if decision.confirmed:
-            self._gains[subject.place] = kind.gain
+            self._gains[task.place] = kind.gain
         else:
             row = driver.results.get(name)
             failed = row and row.speedup is None
@@ -94,7 +94,7 @@ class Reorderer:
                 if row and failed
                 else "timeout"
             )
-            self._problem = f"reordered, the nest at line {subject.found.line} failed ({cause})"
+            self._problem = f"reordered, the nest at line {task.found.line} failed ({cause})"
         listed, at = list(report.candidates), int(bool(tuned.rewrite))
         listed[at:at] = driver.candidates(name if driver.results else None, lambda _: "tested")
         ranked = tuple(replace(candidate, rank=rank) for rank, candidate in enumerate(listed, 1))

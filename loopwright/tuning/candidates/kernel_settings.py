@@ -11,7 +11,7 @@ from loopwright.errors import InputError
 from loopwright.measure.timing.paired_timing import TIGHT, speedup
 from loopwright.measure.timing.rounds import SCREENING, Rounds
 from loopwright.measure.verdict import Figures, Verdict
-from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement
 from loopwright.user_kernels.bench import Bench

@@ -23,11 +23,11 @@ from loopwright.tuning.candidates.rewrites import Listed, gain_over
 from loopwright.tuning.driver import Decision, Driver
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.libraries import FIRST_CALL_SECONDS, Linker, flags_of
-from loopwright.tuning.nest import Tuned, decided, without_patch
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.reports import Tuned, decided, without_patch
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Measurement, ranked
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _SPANNING_SECONDS = 30.0  # that its sizes are chosen for
 
@@ -59,16 +59,16 @@ class Calls:
             usable and not self._matches
         )
 
-    def within(self, subject: Subject) -> list[Match]:
+    def within(self, task: TuningTask) -> list[Match]:
         """The calls that have won."""
-        return [match for match in self._won if _holds(subject.nest.site, match.site)]
+        return [match for match in self._won if _holds(task.nest.site, match.site)]
 
-    def measured(self, subject: Subject, bench: Bench) -> Callable[[Tuned], Tuned] | None:
+    def measured(self, task: TuningTask, bench: Bench) -> Callable[[Tuned], Tuned] | None:
         """Times the calls within a nest. What it gives then sets them against the search's winner."""
-        own = [match for match in self._matches if _holds(subject.nest.site, match.site)]
-        if subject.parts or not own:
+        own = [match for match in self._matches if _holds(task.nest.site, match.site)]
+        if task.parts or not own:
             return None
-        contest = self._contest(own, subject, bench)
+        contest = self._contest(own, task, bench)
 
         def decide(tuned: Tuned) -> Tuned:
             outcome, won = contest.decide(tuned, tuned.rewrite.text if tuned.rewrite else None)
@@ -77,26 +77,26 @@ class Calls:
 
         return decide
 
-    def _contest(self, matches: Sequence[Match], subject: Subject, bench: Bench) -> "_Contest":
-        kind = _LibraryCalls(self._linker, matches, subject, self._toolchain, bench)
-        return _Contest(kind, Driver(kind, subject.place, self._observer, recorded=self._recorded))
+    def _contest(self, matches: Sequence[Match], task: TuningTask, bench: Bench) -> "_Contest":
+        kind = _LibraryCalls(self._linker, matches, task, self._toolchain, bench)
+        return _Contest(kind, Driver(kind, task.place, self._observer, recorded=self._recorded))
 
     def across(
-        self, subjects: Sequence[Subject], tuned: dict[int, Tuned], progress: Callable[[str], None]
+        self, tasks: Sequence[TuningTask], tuned: dict[int, Tuned], progress: Callable[[str], None]
     ) -> list[Tuned]:
         """Times the calls that stand for several nests, or for none. What they cover changes in `tuned`."""
         nests, found, taken = (
-            [subject for subject in subjects if not subject.parts],
+            [task for task in tasks if not task.parts],
             list[Tuned](),
             list[Site](),
         )
-        loose = [m for m in self._matches if not any(_holds(subject.nest.site, m.site) for subject in nests)]
+        loose = [m for m in self._matches if not any(_holds(task.nest.site, m.site) for task in nests)]
         for span in dict.fromkeys(
             (m.site.start, m.site.end) for m in sorted(loose, key=lambda m: m.site.start - m.site.end)
         ):
             own = [match for match in loose if (match.site.start, match.site.end) == span]
             site = own[0].site
-            parts = [s for s in subjects if overlap(s.nest.site, site) and id(s.found) in tuned]
+            parts = [s for s in tasks if overlap(s.nest.site, site) and id(s.found) in tuned]
             patches = [tuned[id(part.found)].rewrite for part in parts]
             cut = any(patch and not _holds(site, patch.site) for patch in patches)
             if (
@@ -114,7 +114,9 @@ class Calls:
                 tuned |= {id(p.found): covered(tuned[id(p.found)], site.label, reason) for p in parts}
         return found
 
-    def _spanning(self, matches: Sequence[Match], parts: Sequence[Subject], theirs: Sequence[Tuned]) -> Tuned:
+    def _spanning(
+        self, matches: Sequence[Match], parts: Sequence[TuningTask], theirs: Sequence[Tuned]
+    ) -> Tuned:
         """It is timed on random data, at the sizes that the program gave its nests."""
         first, options = matches[0], self._request.options
         site, sizes = (
@@ -126,16 +128,16 @@ class Calls:
         rewrites = [*(each.rewrite for each in theirs if each.rewrite), *(match.rewrite() for match in inner)]
         rival = self._linker.variant(inner, units.spliced(site, rewrites)) if rewrites else None
         try:
-            subject = self._linker.subject(first, {**sizes, **options.args})
-            subject.found = replace(subject.found, label=site.label)
-            prepared = Inputs(self._toolchain, subject, time.monotonic() + _SPANNING_SECONDS).choose(
+            task = self._linker.task(first, {**sizes, **options.args})
+            task.found = replace(task.found, label=site.label)
+            prepared = Inputs(self._toolchain, task, time.monotonic() + _SPANNING_SECONDS).choose(
                 _SPANNING_SECONDS
             )
         except (Refusal, Unmeasurable, OutOfTime) as failure:
             return Tuned(replace(report, reason=f"a library's call could not be timed: {failure}"))
         with closing(prepared.bench) as bench:
             report = replace(report, inputs=prepared.origin)
-            outcome, won = self._contest(matches, subject, bench).decide(
+            outcome, won = self._contest(matches, task, bench).decide(
                 Tuned(report), rival and self._linker.loaded(rival, first.inlined)
             )
         if not won:
@@ -143,7 +145,7 @@ class Calls:
             reason = "no library's call " + ("is faster beyond the noise" if timed else "could be timed")
             return Tuned(without_patch(outcome.report, reason, timed))
         self._won = [*(match for match in self._won if match not in inner), *won]
-        seconds = sum(each.report.seconds or 0 for each in theirs) or bench.track.seconds
+        seconds = sum(each.report.seconds or 0 for each in theirs) or bench.timer.seconds
         return Tuned(replace(outcome.report, seconds=seconds))
 
     def patched(self, rewrites: Sequence[Rewrite]) -> tuple[bytes | None, tuple[str, ...]]:
@@ -162,14 +164,14 @@ def _holds(outer: Site, inner: Site) -> bool:
 
 
 class _LibraryCalls(Listed):
-    """A candidate is all that one library does of a subject."""
+    """A candidate is all that one library does of a task."""
 
     noun, finalists = "library call", 2
 
     def __init__(
-        self, linker: Linker, matches: Sequence[Match], subject: Subject, toolchain: Toolchain, bench: Bench
+        self, linker: Linker, matches: Sequence[Match], task: TuningTask, toolchain: Toolchain, bench: Bench
     ) -> None:
-        self._subject, self._toolchain, site = subject, toolchain, subject.nest.site
+        self._task, self._toolchain, site = task, toolchain, task.nest.site
         self.matches: dict[str, list[Match]] = {}
         self._cold: dict[
             str, str
@@ -202,10 +204,10 @@ class _LibraryCalls(Listed):
         """Loads and starts the library in every harness, and sees that the timed inputs get to it."""
         deadline, reached = time.monotonic() + 4 * FIRST_CALL_SECONDS, False
         try:
-            spy = self._toolchain.library(units.nest_unit(self._subject.outline, spying), "quick", deadline)
-            for harness in (*bench.random, *bench.track.harnesses):
+            spy = self._toolchain.library(units.nest_unit(self._task.outline, spying), "quick", deadline)
+            for harness in (*bench.random, *bench.timer.harnesses):
                 harness.time(spy, 1, FIRST_CALL_SECONDS, deadline)
-                reached |= harness in bench.track.harnesses and "called" in harness.notes(deadline)
+                reached |= harness in bench.timer.harnesses and "called" in harness.notes(deadline)
         except BuildFailed as failure:
             return Verdict("compile_error", detail=str(failure))
         except RunFailed as failure:
@@ -227,7 +229,7 @@ class _Contest:
         driver.measure(kind.matches, math.inf)
 
     def decide(self, tuned: Tuned, rival: str | None) -> tuple[Tuned, list[Match]]:
-        """`rival` is the subject's text as it is patched without a library. Gives the matches that won."""
+        """`rival` is the task's text as it is patched without a library. Gives the matches that won."""
         kind, driver, decision = self._kind, self._driver, Decision()
         best = driver.choose(time.monotonic() + kind.allowance, kind.allowance).winner
         with suppress(OutOfTime):

@@ -9,14 +9,14 @@ from loopwright.measure.bench import Bench, Variant
 from loopwright.measure.timing.paired_timing import speedup
 from loopwright.measure.timing.rounds import CONFIRMING, PLAYOFF, Rounds
 from loopwright.measure.verdict import Verdict
-from loopwright.tuning.candidates.kind import Kind
+from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.result import Measurement
 
 WHOLE_LIMIT = 1.5  # of the budget: how far runs of a slow original may go over it
 _WHOLE_ROUNDS = 0.25  # and how far those may that only narrow an interval
 _WHOLE_SHARE = 0.6  # of a nest's time, at most, is kept back for whole calls; they may need more
 _CONFIRMATION = 10  # what one costs at the least, in samples of the original
-_DUEL_RUNS = 10  # of the original: how long two variants may take against each other on whole calls
+_PAIRED_RUNS = 10  # of the original: how long two variants may take against each other on whole calls
 _LISTED_RUNS = 20  # and the budget of a listed variant
 
 
@@ -67,23 +67,23 @@ class Rewrites(Kind):
 
     @property
     def baseline_seconds(self) -> float:
-        return self.bench.track.pace_cost
+        return self.bench.timer.pace_cost
 
     def kept_back(self, best: float, each: float, allowed: float) -> float:
-        track = self.bench.track
-        finalists = track.sample_cost * min(self.finalists / best, 2)
-        playoff = PLAYOFF.least * (track.pace_cost + finalists) + each
+        timer = self.bench.timer
+        finalists = timer.sample_cost * min(self.finalists / best, 2)
+        playoff = PLAYOFF.least * (timer.pace_cost + finalists) + each
         if self.bench.whole:
             return min(playoff + self.bench.whole.expense(best), _WHOLE_SHARE * allowed)
         return min(playoff + self.confirming_seconds(finalists), allowed / 3)
 
     def confirming_seconds(self, finalists: float) -> float:
         """`finalists` is what one sample of each takes."""
-        return CONFIRMING.least * (self.bench.track.sample_cost + finalists)
+        return CONFIRMING.least * (self.bench.timer.sample_cost + finalists)
 
     def playoff_seconds(self, left: float) -> float:
         """The confirmation comes first where there is not time for both. Whole calls may run over."""
-        needed = _CONFIRMATION * self.bench.track.sample_cost
+        needed = _CONFIRMATION * self.bench.timer.sample_cost
         spare = max(min(left - needed, 4 * needed), needed) if self.bench.whole else left - needed
         return spare if spare >= PLAYOFF.least * self.baseline_seconds else 0.0
 
@@ -92,7 +92,7 @@ class Listed(Rewrites):
     """Variants that come from outside any search. They are measured whatever the job's budget."""
 
     def __init__(self, bench: Bench, variants: Mapping[str, Variant]) -> None:
-        self.allowance = 5 + CONFIRMING.least * 3 * bench.track.sample_cost  # seconds for one step
+        self.allowance = 5 + CONFIRMING.least * 3 * bench.timer.sample_cost  # seconds for one step
         super().__init__(bench, self.allowance + (_LISTED_RUNS * bench.whole.cost if bench.whole else 0))
         self._variants = variants
 
@@ -122,12 +122,12 @@ class Ordered(Listed):
 
 def gain_over(bench: Bench, first: Variant, second: Variant, deadline: float) -> float | None:
     """How much faster the first is than the second; 1.0 where that is in doubt, and None if not known."""
-    grace = 3 * PLAYOFF.least * bench.track.sample_cost
+    grace = 3 * PLAYOFF.least * bench.timer.sample_cost
     new, old = bench.retime([first, second], PLAYOFF, max(deadline, time.monotonic() + grace), grace)
     if not (new and old and len(new.samples) > 1 and len(old.samples) > 1):
         return None
     if bench.whole:
-        limit = max(deadline, time.monotonic()) + _DUEL_RUNS * bench.whole.cost + grace
+        limit = max(deadline, time.monotonic()) + _PAIRED_RUNS * bench.whole.cost + grace
         seconds = bench.time_whole([first, second], limit, limit)
         return seconds[second] / seconds[first] if len(seconds) == 2 else None
     ratio, (low, _) = speedup(old.samples, new.samples)

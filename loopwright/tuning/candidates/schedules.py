@@ -12,12 +12,12 @@ from loopwright.measure.bench import Bench, Variant
 from loopwright.measure.build.toolchain import OutOfTime
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.verdict import Verdict
+from loopwright.search.strategy import Search
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.vector.unfuse import unfusings
 from loopwright.tuning.candidates.rewrites import Rewrites
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.search import Search
 
 _STARTING_SECONDS = 30.0  # for timing a first call, at most
 BuildError = Callable[[Rewrite], str | None]  # what the user's compiler says against their file with it
@@ -109,7 +109,7 @@ class Schedules(Rewrites):
         return self.printed.rejection(self.schedule(name))
 
     def confirming_seconds(self, finalists: float) -> float:
-        return 2 * self.bench.track.sample_cost if self.in_program else super().confirming_seconds(finalists)
+        return 2 * self.bench.timer.sample_cost if self.in_program else super().confirming_seconds(finalists)
 
     def amortised(self, name: str, verdict: Verdict, deadline: float) -> Verdict:
         """Only threads and buffers make a first call slower than the original's is."""

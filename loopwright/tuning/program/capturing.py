@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 from loopwright.frontend.c.program import Program
-from loopwright.measure import launch
 from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.inputs import bundle
@@ -18,10 +17,11 @@ from loopwright.measure.inputs.capture import Capture, Profile, representatives,
 from loopwright.measure.inputs.first_accesses import first_accesses
 from loopwright.measure.inputs.recipe import Call
 from loopwright.measure.inputs.tracing import build_traced
+from loopwright.measure.profile import launch
 from loopwright.sandbox import Outcome, Runner
 from loopwright.tuning.load_source import open_request
 from loopwright.tuning.request import Request
-from loopwright.tuning.tasks import Subject, passed_over, subjects_of
+from loopwright.tuning.tasks import TuningTask, passed_over, tasks_of
 
 LONGEST_RUN = 3600.0
 PORT_BUDGET = 15.0  # at least: as with its first design, a port runs over for its inputs
@@ -43,7 +43,7 @@ class Captured:
     private_notes: tuple[str, ...]  # these quote the program or its build, so they are not in the bundle
     # What it takes to build and run the program again, for as long as its folder is kept.
     program: Program
-    subjects: Sequence[Subject]
+    tasks: Sequence[TuningTask]
     toolchain: Toolchain
     capturer: "Capturer"
 
@@ -65,27 +65,27 @@ def capture_bundle(
     """
     opened = open_request(request, runner)
     if request.options.to and has_program(request, opened.program):
-        from loopwright.tuning.porting.prepared import Prepared, with_platforms
+        from loopwright.tuning.preparation.prepared_file import Prepared, with_platforms
 
         # The worker will look for the prepared loops.
         prepared = Prepared(request, opened, with_platforms(request, runner)[1], runner, None)
-        opened, (subjects, _) = prepared.opened, prepared.subjects()
+        opened, (tasks, _) = prepared.opened, prepared.tasks()
     else:
-        subjects, _ = subjects_of(opened.found, request)
-    if not subjects or not has_program(request, opened.program):
+        tasks, _ = tasks_of(opened.found, request)
+    if not tasks or not has_program(request, opened.program):
         return None
     with ExitStack() as own:
         folder = (kept or own).enter_context(runner.scratch())
         toolchain = Toolchain(opened.program.compiler, runner, folder, request.options.threads)
         capturer = Capturer(toolchain, opened.program, request, math.inf)
-        capturer.run(subjects, portable=True)
-        capturer.pack(subjects, path)
-    calls = repr([(s.place, sorted(str(call.shape) for call in s.profile.calls)) for s in subjects])
-    return Captured(calls, tuple(capturer.private_notes), opened.program, subjects, toolchain, capturer)
+        capturer.run(tasks, portable=True)
+        capturer.pack(tasks, path)
+    calls = repr([(s.place, sorted(str(call.shape) for call in s.profile.calls)) for s in tasks])
+    return Captured(calls, tuple(capturer.private_notes), opened.program, tasks, toolchain, capturer)
 
 
 class Capturer:
-    """Each way of filling in the subjects' profiles builds the harness too."""
+    """Each way of filling in the tasks' profiles builds the harness too."""
 
     def __init__(self, toolchain: Toolchain, program: Program, request: Request, deadline: float) -> None:
         self._toolchain, self._program, self._request = toolchain, program, request
@@ -101,37 +101,37 @@ class Capturer:
         self.free_run_seconds = 0.0  # how long a run may take that costs none of the budget
         self.counted_build_seconds = self.counted_run_seconds = 0.0  # what one of each costs of the budget
 
-    def capture(self, subjects: Sequence[Subject]) -> None:
+    def capture(self, tasks: Sequence[TuningTask]) -> None:
         if self._request.inputs is not None:
-            self.notes += self._unpack(subjects, self._request.inputs)
+            self.notes += self._unpack(tasks, self._request.inputs)
         elif has_program(self._request, self._program):
-            self.run(subjects)
+            self.run(tasks)
         else:
             self._toolchain.build_harness()
 
-    def recapture(self, subject: Subject, calls: Sequence[Call]) -> None:
+    def recapture(self, task: TuningTask, calls: Sequence[Call]) -> None:
         """Gets the snapshots of just these calls, which another worker chose."""
         if not calls:
             self._toolchain.build_harness()
         elif self._request.inputs is not None:
-            self._unpack([subject], self._request.inputs)
+            self._unpack([task], self._request.inputs)
         else:
-            capture, program = self._prepare([subject])
-            if program and self._original(subject):
+            capture, program = self._prepare([task])
+            if program and self._original(task):
                 limit = min(self.deadline - time.monotonic(), LONGEST_RUN)
                 capture.snapshot(program, {0: calls}, limit, hurry=True, slow=_LATE * self._budget)
 
-    def run(self, subjects: Sequence[Subject], portable: bool = False) -> None:
+    def run(self, tasks: Sequence[TuningTask], portable: bool = False) -> None:
         """A `portable` snapshot leaves this machine, so it holds only the bytes that its nest reads."""
         started, budget, rehearsal = time.monotonic(), self._budget, self._request.rehearsal
-        capture, program = self._prepare(subjects)
+        capture, program = self._prepare(tasks)
         if program is None:
             return
         if self._request.options.build:
             self.deadline += time.monotonic() - started
         else:
             self.counted_build_seconds = time.monotonic() - started
-        nests = [subject for subject in subjects if not subject.parts]
+        nests = [task for task in tasks if not task.parts]
         slow = _SLOW_CALL * budget * (len(nests) == 1)
         late = _LATE * budget * (len(nests) <= _FEW and not portable)
         if rehearsal is None:
@@ -148,25 +148,25 @@ class Capturer:
         self.counted_run_seconds = outcome.seconds * (rehearsal is None)
         self._note(program, outcome, capture.profiles, slow)
         self._sort_out(nests, outcome, _MINOR * outcome.seconds * (rehearsal is not None))
-        for run in (subject for subject in subjects if subject.parts):
+        for run in (task for task in tasks if task.parts):
             _take_parts_time(run)
             run.skipped = None if self._request.options.to else passed_over(run)
-        hot = [subject for subject in subjects if subject.profile.shapes and not subject.skipped]
+        hot = [task for task in tasks if task.profile.shapes and not task.skipped]
         build = self._traced if portable else self._original
-        built = self._toolchain.together([partial(build, subject) for subject in hot])
+        built = self._toolchain.together([partial(build, task) for task in hot])
         chosen = {s.number: representatives(s.profile.shapes) for s, ok in zip(hot, built, strict=True) if ok}
         limit = 2 * outcome.seconds + (2 if portable else _PROFILING) * budget
         # A run is recorded before its parts, and must not use up their time.
-        limit *= len(hot) / max(sum(not subject.parts for subject in hot), 1) or 1
+        limit *= len(hot) / max(sum(not task.parts for task in hot), 1) or 1
         hurry = outcome.status == "timeout" or outcome.seconds > _PROFILING * budget / 4
         started = time.monotonic()
         capture.snapshot(program, chosen, limit, hurry, _LATE * budget, traced=portable)
         self.deadline += min(uncounted, time.monotonic() - started)
 
-    def _prepare(self, subjects: Sequence[Subject]) -> tuple[Capture, launch.UserProgram | None]:
-        capture = Capture(self._toolchain, self._program.source, [(s.nest, s.outline) for s in subjects])
-        for number, (subject, profile) in enumerate(zip(subjects, capture.profiles, strict=True)):
-            subject.number, subject.profile = number, profile
+    def _prepare(self, tasks: Sequence[TuningTask]) -> tuple[Capture, launch.UserProgram | None]:
+        capture = Capture(self._toolchain, self._program.source, [(s.nest, s.outline) for s in tasks])
+        for number, (task, profile) in enumerate(zip(tasks, capture.profiles, strict=True)):
+            task.number, task.profile = number, profile
         builds: list[Callable[[], launch.UserProgram | None]] = [
             self._toolchain.build_harness,
             partial(self._build, capture),
@@ -189,25 +189,25 @@ class Capturer:
             )
             return None
 
-    def _original(self, subject: Subject) -> bool:
+    def _original(self, task: TuningTask) -> bool:
         try:
-            source = units.nest_unit(subject.outline, subject.nest.site.text)
-            name = f"nest{subject.number}.so"
-            subject.built = self._toolchain.library(source, "timed", self.deadline, name)
+            source = units.nest_unit(task.outline, task.nest.site.text)
+            name = f"nest{task.number}.so"
+            task.built = self._toolchain.library(source, "timed", self.deadline, name)
         except (BuildFailed, OutOfTime):
             return False
         return True
 
-    def _traced(self, subject: Subject) -> bool:
-        nest, outline, name = subject.nest, subject.outline, f"traced{subject.number}.so"
+    def _traced(self, task: TuningTask) -> bool:
+        nest, outline, name = task.nest, task.outline, f"traced{task.number}.so"
         clang = self._program.unit.predefined("__clang__") is not None
-        slow = any(shape.each > _QUICK_CALL or shape.open_ended for shape in subject.profile.shapes)
-        listed = subject.found.with_every_read() if slow else None
+        slow = any(shape.each > _QUICK_CALL or shape.open_ended for shape in task.profile.shapes)
+        listed = task.found.with_every_read() if slow else None
         for text in filter(None, (first_accesses(listed, outline) if listed else None, nest.site.text)):
             with suppress(BuildFailed):
                 build_traced(self._toolchain, nest, outline, text, clang, self.deadline, name)
                 return True
-        subject.profile.problem = (
+        task.profile.problem = (
             "the compiler could not build it with -fsanitize=kernel-address, which finds its bytes"
         )
         return False
@@ -230,54 +230,54 @@ class Capturer:
             self._note_privately(f"The program {outcome.describe()}{said}{program.explain(outcome)}.")
 
     @staticmethod
-    def _sort_out(subjects: Sequence[Subject], outcome: Outcome, least: float) -> None:
-        total = sum(subject.profile.seconds for subject in subjects)
-        for subject in subjects:
-            profile = subject.profile
+    def _sort_out(tasks: Sequence[TuningTask], outcome: Outcome, least: float) -> None:
+        total = sum(task.profile.seconds for task in tasks)
+        for task in tasks:
+            profile = task.profile
             cold = profile.seconds < _COLD * total
             if outcome.status == "crashed" and any(shape.unfinished for shape in profile.shapes):
-                subject.skipped = f"the original crashes: the program {outcome.describe()} while in this nest"
+                task.skipped = f"the original crashes: the program {outcome.describe()} while in this nest"
             elif cold and profile.shapes and not any(shape.unfinished for shape in profile.shapes):
                 share = f"{profile.seconds / total:.1%} of all loops' time"
-                subject.skipped = f"it takes {share} when the program is run; --line picks it out"
+                task.skipped = f"it takes {share} when the program is run; --line picks it out"
             elif 0 < profile.seconds < least:
-                subject.skipped = f"it takes {profile.seconds / outcome.seconds:.1%} of the program's time"
+                task.skipped = f"it takes {profile.seconds / outcome.seconds:.1%} of the program's time"
             elif cold and outcome.status == "ok":
-                subject.skipped = "it is never reached when the program is run"
+                task.skipped = "it is never reached when the program is run"
             elif not profile.shapes:
                 profile.problem = "the program did not reach it"
 
-    def pack(self, subjects: Sequence[Subject], path: Path) -> None:
+    def pack(self, tasks: Sequence[TuningTask], path: Path) -> None:
         """Leaves out the largest snapshots, until the rest fit."""
         files = {
-            self._toolchain.folder / snapshot_name(subject.number, call.shape): (subject, call)
-            for subject in subjects
-            for call in subject.profile.calls
+            self._toolchain.folder / snapshot_name(task.number, call.shape): (task, call)
+            for task in tasks
+            for call in task.profile.calls
         }
         notes = [note for note in self.notes if note not in self.private_notes]
         while not bundle.write(
-            path, list(map(_entry, subjects)), list(files), list(map(bundle.printable, notes))
+            path, list(map(_entry, tasks)), list(files), list(map(bundle.printable, notes))
         ):
-            subject, call = files.pop(max(files, key=lambda file: file.stat().st_size))
-            subject.profile.calls.remove(call)
-            subject.profile.problem = "its snapshot is too large to upload"
+            task, call = files.pop(max(files, key=lambda file: file.stat().st_size))
+            task.profile.calls.remove(call)
+            task.profile.problem = "its snapshot is too large to upload"
             notes.append(
-                f"The snapshot of {subject.found.function}, line {subject.found.line}, with {call.shape}"
+                f"The snapshot of {task.found.function}, line {task.found.line}, with {call.shape}"
                 f" was left out: a server takes {bundle.MAX_BUNDLE_BYTES >> 20} MiB of compressed inputs."
             )
 
-    def _unpack(self, subjects: Sequence[Subject], path: Path) -> Sequence[str]:
-        for number, subject in enumerate(subjects):
-            subject.number = number
-            subject.profile.problem = "it reads differently on the machine where the inputs were captured"
-        known = {(*subject.place, bundle.signature(subject.outline)): subject for subject in subjects}
+    def _unpack(self, tasks: Sequence[TuningTask], path: Path) -> Sequence[str]:
+        for number, task in enumerate(tasks):
+            task.number = number
+            task.profile.problem = "it reads differently on the machine where the inputs were captured"
+        known = {(*task.place, bundle.signature(task.outline)): task for task in tasks}
 
-        def owner(entry: bundle.Entry) -> Subject | None:
+        def owner(entry: bundle.Entry) -> TuningTask | None:
             return known.get((entry.function, entry.line, entry.label, entry.signature))
 
         def place(entry: bundle.Entry, call: Call) -> Path | None:
-            subject = owner(entry)
-            return self._toolchain.folder / snapshot_name(subject.number, call.shape) if subject else None
+            task = owner(entry)
+            return self._toolchain.folder / snapshot_name(task.number, call.shape) if task else None
 
         header = bundle.read(path, place)
         for entry in header.entries:
@@ -288,7 +288,7 @@ class Capturer:
         return header.notes
 
 
-def _take_parts_time(run: Subject) -> None:
+def _take_parts_time(run: TuningTask) -> None:
     """Its own clock also ran while their probes worked, and took their snapshots."""
     profile, seconds = run.profile, sum(part.profile.seconds for part in run.parts)
     if seconds and profile.shapes:
@@ -298,15 +298,15 @@ def _take_parts_time(run: Subject) -> None:
         ]
 
 
-def _entry(subject: Subject) -> bundle.Entry:
-    profile = subject.profile
+def _entry(task: TuningTask) -> bundle.Entry:
+    profile = task.profile
     entry = bundle.Entry(
-        *subject.place,
-        bundle.signature(subject.outline),
+        *task.place,
+        bundle.signature(task.outline),
         tuple(profile.shapes),
         tuple(profile.calls),
         None,
         None,
     )
-    skipped, problem = (text and bundle.printable(text) for text in (subject.skipped, profile.problem))
+    skipped, problem = (text and bundle.printable(text) for text in (task.skipped, profile.problem))
     return replace(entry, skipped=skipped, problem=problem)

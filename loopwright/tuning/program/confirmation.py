@@ -13,15 +13,17 @@ from loopwright.measure.build.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.inputs.recipe import Recipe
 from loopwright.measure.profile.program_runs import Allowance, Claim, ProgramRuns, failed_patch
-from loopwright.measure.timing.paired_timing import Comparison, Reading, Run, time_in_turns
+from loopwright.measure.reading import Reading
+from loopwright.measure.timing.paired_timing import Comparison, Run, time_in_turns
 from loopwright.measure.verdict import Verdict
 from loopwright.tuning.candidates.rewrites import WHOLE_LIMIT
 from loopwright.tuning.disk_reserve import no_room
 from loopwright.tuning.inputs import Prepared
-from loopwright.tuning.nest import NestTuner, Tuned
+from loopwright.tuning.nest import NestTuner
 from loopwright.tuning.program.capturing import Capturer
 from loopwright.tuning.program.in_function import NoContext, function_runs
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.reports import Tuned
+from loopwright.tuning.tasks import TuningTask
 
 # These are shares of the budget.
 _KEPT_BACK = 0.05  # from the searches, at most, for the program's runs
@@ -38,7 +40,7 @@ _SETTING_UP = 20.0  # seconds for building a function's whole file, at least
 class Winner:
     """A nest whose search has ended, with what it takes to time its winner again."""
 
-    subject: Subject
+    task: TuningTask
     prepared: Prepared
     tuner: NestTuner
     tuned: Tuned
@@ -68,9 +70,9 @@ class Confirmer:
         )
         self.notes: list[str] = []
 
-    def reaches(self, subject: Subject) -> bool:
+    def reaches(self, task: TuningTask) -> bool:
         """Whether the nest's winner is to be confirmed in the program, with those of the other nests."""
-        return bool(self._runs and subject.profile.shapes)
+        return bool(self._runs and task.profile.shapes)
 
     @property
     def kept_back(self) -> float:
@@ -92,8 +94,8 @@ class Confirmer:
             assert self._runs is not None
             progress("timing the program with and without the patch")
             started, building = time.monotonic(), self._runs.build_seconds
-            allowance = self.allowance([winner.subject for winner, _ in waiting], deadline)
-            patches = [(each.subject, rewrite, each.tuner.screened(each.tuned)) for each, rewrite in waiting]
+            allowance = self.allowance([winner.task for winner, _ in waiting], deadline)
+            patches = [(each.task, rewrite, each.tuner.screened(each.tuned)) for each, rewrite in waiting]
             verdicts, problem = self.time_in_program(patches, allowance)
             deadline += (self._runs.build_seconds - building) * (not self._capturer.counted_build_seconds)
             # The next finalist gets a turn if that ends about when the first one's might have had to.
@@ -103,32 +105,32 @@ class Confirmer:
                     if verdict:
                         winner.tuned = winner.tuner.judge(winner.tuned, verdict, "program", last_start)
                         continue
-                    found = winner.subject.found
+                    found = winner.task.found
                     self.notes.append(
                         f"{found.function}, line {found.line}, was not timed in the program: {problem}."
                     )
                     self.alone(winner, max(deadline, time.monotonic()))
 
     def time_in_program(
-        self, patches: Sequence[tuple[Subject, Rewrite, float | None]], allowance: Allowance | None
+        self, patches: Sequence[tuple[TuningTask, Rewrite, float | None]], allowance: Allowance | None
     ) -> tuple[Sequence[Verdict | None], str]:
         """Each patch comes with its speedup so far. Also says why those without a verdict have none."""
         assert self._runs is not None
         if allowance is None:
             return [None] * len(patches), "a run is too long for this budget"
         claims = [
-            Claim(rewrite, expected, sum(shape.calls for shape in subject.profile.shapes))
-            for subject, rewrite, expected in patches
+            Claim(rewrite, expected, sum(shape.calls for shape in task.profile.shapes))
+            for task, rewrite, expected in patches
         ]
         try:
             return self._runs.time(claims, allowance), self._runs.problem
         except OSError as error:
             return [None] * len(patches), no_room(error)
 
-    def allowance(self, subjects: Sequence[Subject], deadline: float) -> Allowance | None:
+    def allowance(self, tasks: Sequence[TuningTask], deadline: float) -> Allowance | None:
         """None where one run would take too long."""
         capturer, budget = self._capturer, self._budget
-        run = capturer.run_seconds + sum(subject.unseen_seconds for subject in subjects)
+        run = capturer.run_seconds + sum(task.unseen_seconds for task in tasks)
         longest = max(WHOLE_LIMIT * budget, capturer.free_run_seconds)
         left = deadline - time.monotonic() - 2 * capturer.counted_build_seconds
         if not capturer.counted_run_seconds:
@@ -145,7 +147,7 @@ class Confirmer:
             try:
                 self._in_function(winner, deadline)
             except (NoContext, BuildFailed, RunFailed, OutOfTime, OSError) as failure:
-                found = winner.subject.found
+                found = winner.task.found
                 problem = (
                     no_room(failure)
                     if isinstance(failure, OSError)
@@ -158,14 +160,12 @@ class Confirmer:
             winner.tuned = winner.tuner.confirm(winner.tuned, max(deadline, time.monotonic()))
 
     def _in_function(self, winner: Winner, deadline: float) -> None:
-        subject, prepared, budget = winner.subject, winner.prepared, self._budget
+        task, prepared, budget = winner.task, winner.prepared, self._budget
         whole = prepared.bench.whole
-        recipe = Recipe(tuple(subject.profile.calls)) if whole else prepared.recipe
+        recipe = Recipe(tuple(task.profile.calls)) if whole else prepared.recipe
         stop = max(deadline, time.monotonic()) + max(2 * WHOLE_LIMIT * budget * bool(whole), _SETTING_UP)
-        with closing(
-            function_runs(self._toolchain, self._program, subject, recipe, stop, self._nests)
-        ) as runs:
-            original = runs.runner(Rewrite.unchanged(subject.nest.site), stop)
+        with closing(function_runs(self._toolchain, self._program, task, recipe, stop, self._nests)) as runs:
+            original = runs.runner(Rewrite.unchanged(task.nest.site), stop)
             while rewrite := winner.waiting:
                 comparison = Comparison(not rewrite.threaded, winner.tuner.screened(winner.tuned))
                 slow = 2 * _ROUNDS_IN_DOUBT * runs.seconds

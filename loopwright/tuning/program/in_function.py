@@ -26,16 +26,16 @@ from loopwright.ir.refusal import Refusal
 from loopwright.measure.build.file_library import FileLibraries
 from loopwright.measure.build.toolchain import BuildFailed, Library, Toolchain, runtime_source
 from loopwright.measure.check.callers import Uncallable
-from loopwright.measure.function_entry import checking, entry_point, watched
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
 from loopwright.measure.inputs.capture import size_expressions, snapshot_name
+from loopwright.measure.inputs.function_entry import checking, entry_point, watched
 from loopwright.measure.inputs.function_inputs import FunctionInputs
 from loopwright.measure.inputs.recipe import Call, Recipe
 from loopwright.measure.inputs.sizes import USUAL_WORK, Sizes, Values, work
 from loopwright.measure.inputs.slices import Slicer
 from loopwright.measure.profile.clocks import Clocks
-from loopwright.measure.timing.paired_timing import Reading, mean_of
-from loopwright.tuning.tasks import Subject
+from loopwright.measure.reading import Reading, mean_of
+from loopwright.tuning.tasks import TuningTask
 
 _FEW = 4  # for an integer that the nest does not use: a count of steps, or another nest's size
 _PATIENCE = 1 / 8  # of the time that is left; slower calls of the function would give too few readings
@@ -121,17 +121,17 @@ class FunctionRuns:
 def function_runs(
     toolchain: Toolchain,
     program: Program,
-    subject: Subject,
+    task: TuningTask,
     recipe: Recipe,
     deadline: float,
     others: Sequence[Nest] = (),
 ) -> FunctionRuns:
     """Raises NoContext, or OutOfTime. The toolchain's folder must hold the harness and the snapshots.
 
-    `others` are the file's nests. One that would dwarf the subject at its sizes is compiled, but not run.
+    `others` are the file's nests. One that would dwarf the task at its sizes is compiled, but not run.
     """
     try:
-        return _SetUp(toolchain, program, subject, recipe, deadline).runs(others)
+        return _SetUp(toolchain, program, task, recipe, deadline).runs(others)
     except Uncallable as failure:
         raise NoContext(str(failure)) from None
     except Refusal as refusal:
@@ -142,17 +142,17 @@ def function_runs(
 
 class _SetUp:
     def __init__(
-        self, toolchain: Toolchain, program: Program, subject: Subject, recipe: Recipe, deadline: float
+        self, toolchain: Toolchain, program: Program, task: TuningTask, recipe: Recipe, deadline: float
     ) -> None:
-        assert subject.found.loops is not None
-        self._toolchain, self._program, self._subject = toolchain, program, subject
+        assert task.found.loops is not None
+        self._toolchain, self._program, self._task = toolchain, program, task
         self._recipe, self._deadline = recipe, deadline
-        self._function: Function = subject.found.loops.function
-        self._roots = (subject.found.node, *subject.found.following)
-        self._sizes = size_expressions(subject.nest, subject.outline)
+        self._function: Function = task.found.loops.function
+        self._roots = (task.found.node, *task.found.following)
+        self._sizes = size_expressions(task.nest, task.outline)
         self._patience = _PATIENCE * min(deadline - time.monotonic(), MAX_RUN_SECONDS)
-        accesses = tree.accesses(subject.nest.body)
-        self._depends_on_data = subject.generator.sizes.irregular or not all(
+        accesses = tree.accesses(task.nest.body)
+        self._depends_on_data = task.generator.sizes.irregular or not all(
             access.exact and access.always for access in accesses
         )
         # What it keeps from one call to the next may lead a second call elsewhere.
@@ -160,7 +160,7 @@ class _SetUp:
         self._setup: Library | None = None
 
     def runs(self, others: Sequence[Nest]) -> FunctionRuns:
-        toolchain, program, subject, deadline = self._toolchain, self._program, self._subject, self._deadline
+        toolchain, program, task, deadline = self._toolchain, self._program, self._task, self._deadline
         if program.fragment or self._function.name == "main":
             raise NoContext("it is a bare loop" if program.fragment else "it is in `main`")
         calls: Sequence[Call | None] = self._recipe.calls or [None]
@@ -172,10 +172,10 @@ class _SetUp:
         shared = {
             name: size for name, size in timed[0].items() if all(each.get(name) == size for each in timed)
         }
-        inputs = FunctionInputs(program, self._function, self._roots, subject.outline, shared)
-        ending = f"\n{entry_point(self._function, subject.outline, inputs)}".encode("latin-1")
-        site = subject.nest.site
-        reporting = Rewrite(site, checking(subject.outline, list(self._sizes.values()), site.text), ())
+        inputs = FunctionInputs(program, self._function, self._roots, task.outline, shared)
+        ending = f"\n{entry_point(self._function, task.outline, inputs)}".encode("latin-1")
+        site = task.nest.site
+        reporting = Rewrite(site, checking(task.outline, list(self._sizes.values()), site.text), ())
         skipped = list(self._skipped(others, timed[0]))
         libraries = FileLibraries(toolchain, program)
         builds: list[Callable[[], Any]] = [
@@ -201,7 +201,7 @@ class _SetUp:
 
     def _skipped(self, others: Sequence[Nest], sizes: Mapping[str, float]) -> Iterator[Rewrite]:
         """Sizes that suit a single loop would keep a triple one beside it busy for hours."""
-        own, values = self._subject.nest, Values(sizes, _FEW)
+        own, values = self._task.nest, Values(sizes, _FEW)
         most = _DWARFING * max(work(own.body, values), USUAL_WORK / 4)
         scratch = self._read_names() & {
             v.name for v in self._function.variables.values() if v.storage == "auto" and v.type.target
@@ -254,7 +254,7 @@ class _SetUp:
     def _attempts(self, call: Call | None) -> Iterator[_Attempt]:
         sizes = self._timed_sizes(call)
         largest = int(max([*sizes.values(), 0 if call else self._recipe.scale, _FEW]))
-        known, values = self._subject.generator.sizes, Values(sizes, largest)
+        known, values = self._task.generator.sizes, Values(sizes, largest)
         spans = (known.span(extent.elements, values) for extent in known.extents if extent.rows)
         row = max((span[1] - min(span[0], 0) + 1 for span in spans if span), default=largest)
         for given in self._inputs(call, largest):
@@ -266,18 +266,18 @@ class _SetUp:
 
     def _inputs(self, call: Call | None, largest: int) -> Iterator[Input]:
         """A snapshot holds only the bytes that the nest touches, which is too few for other loops."""
-        subject, generator = self._subject, self._subject.generator
+        task, generator = self._task, self._task.generator
         values = Values(self._recipe.sizes, self._recipe.scale)
         if call:
             inside = {node for root in self._roots for node in descendants(root)}
             if self._depends_on_data or inside.issuperset(self._function.loops):
-                cut = Slicer(subject.nest, subject.outline).words(call.cut)
+                cut = Slicer(task.nest, task.outline).words(call.cut)
                 yield Input(
-                    f"load {snapshot_name(subject.number, call.shape)}{cut}", str(call.shape), call.weight
+                    f"load {snapshot_name(task.number, call.shape)}{cut}", str(call.shape), call.weight
                 )
             if self._depends_on_data:
                 return
-            values = Sizes(subject.nest, {**generator.sizes.fixed, **self._timed_sizes(call)}).at(largest)
+            values = Sizes(task.nest, {**generator.sizes.fixed, **self._timed_sizes(call)}).at(largest)
         self._setup = self._setup or self._toolchain.library(generator.source, "helper", self._deadline)
         made = generator.input(self._setup, values, 0, signed=False)
         yield Input(made.command, made.description, call.weight if call else 1.0)
@@ -293,9 +293,9 @@ class _SetUp:
                 found, wanted = (f"{for_display(name)}={size:.10g}" for size in (min(others), timed[name]))
                 return f"the function reaches the nest with {found}, not {wanted}"
         replayed = not attempt.input.made_up and self._depends_on_data
-        steering = self._read_names() if replayed else self._subject.generator.in_headers
+        steering = self._read_names() if replayed else self._task.generator.in_headers
         differing = int(notes.get("differing", 0))
-        for at, live_in in enumerate(watched(self._subject.outline)):
+        for at, live_in in enumerate(watched(self._task.outline)):
             if differing >> at & 1 and (live_in.name in steering or (replayed and live_in.type.is_number)):
                 name = for_display(live_in.name)
                 return f"the nest's time depends on `{name}`, which differs in the function"
@@ -303,7 +303,7 @@ class _SetUp:
 
     def _read_names(self) -> set[str]:
         """The variables and fields through which the nest reads memory."""
-        reads = (access for access in tree.accesses(self._subject.nest.body) if not access.writes)
+        reads = (access for access in tree.accesses(self._task.nest.body) if not access.writes)
         texts = (access.text if access.base.kind == "unknown" else access.base.text for access in reads)
         return {word for text in texts for word in tokenize(text) if is_name(word)}
 

@@ -13,11 +13,11 @@ from loopwright.measure.timing.paired_timing import is_gain
 from loopwright.measure.verdict import TIMED_IN, Verdict
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.driver import Decision, guard_failed
-from loopwright.tuning.nest import decided
 from loopwright.tuning.program.capturing import Captured
 from loopwright.tuning.program.confirmation import Confirmer
+from loopwright.tuning.reports import decided
 from loopwright.tuning.result import LoopReport
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 
 class NotConfirmed(Exception):
@@ -48,22 +48,22 @@ def confirm_in_program(
     progress: Callable[[str], None],
 ) -> Confirmed:
     """`loops` and `patched` are the server's answer to the inputs that were captured."""
-    program, subjects = captured.program, {subject.place: subject for subject in captured.subjects}
-    winners = {at: subjects.get(loop.place) for at, loop in enumerate(loops) if loop.recommended}
-    rewrites = {at: own for at, subject in winners.items() if (own := _printed(subject, loops[at]))}
+    program, tasks = captured.program, {task.place: task for task in captured.tasks}
+    winners = {at: tasks.get(loop.place) for at, loop in enumerate(loops) if loop.recommended}
+    rewrites = {at: own for at, task in winners.items() if (own := _printed(task, loops[at]))}
     # Each nest needs a clock of its own, so the patch is made again here. It must be the very same.
     if rewritten(program.source, rewrites.values()) != patched:
         raise NotConfirmed("it calls a library, or comes from another version of Loopwright")
     confirmer = Confirmer(captured.toolchain, program, captured.capturer, budget)
     claims = {
-        at: (subject, rewrites[at], loops[at].speedup)
-        for at, subject in winners.items()
-        if subject and at in rewrites and confirmer.reaches(subject)
+        at: (task, rewrites[at], loops[at].speedup)
+        for at, task in winners.items()
+        if task and at in rewrites and confirmer.reaches(task)
     }
     if not claims:
         raise NotConfirmed("the program did not reach the patched loops")
     progress("timing the program with and without the patch")
-    allowance = confirmer.allowance([subject for subject, *_ in claims.values()], math.inf)
+    allowance = confirmer.allowance([task for task, *_ in claims.values()], math.inf)
     verdicts, problem = confirmer.time_in_program(list(claims.values()), allowance)
     if not any(verdicts):
         raise NotConfirmed(problem)
@@ -79,11 +79,11 @@ def confirm_in_program(
     return Confirmed(_uncovered(revised), rewritten(program.source, kept), tuple(notes))
 
 
-def _printed(subject: Subject | None, loop: LoopReport) -> Rewrite | None:
-    if subject is None:
+def _printed(task: TuningTask | None, loop: LoopReport) -> Rewrite | None:
+    if task is None:
         return None
     try:
-        return render(Schedule.parse(loop.recommended or "").apply(subject.nest))
+        return render(Schedule.parse(loop.recommended or "").apply(task.nest))
     except (InputError, Refusal):
         return None
 

@@ -16,10 +16,11 @@ from loopwright.frontend.source.compile_commands import Compilation, by_relevanc
 from loopwright.frontend.source.compiler import Compiler
 from loopwright.measure.build.toolchain import BuildFailed
 from loopwright.measure.check.transcripts import Transcript, difference, is_steady, without_digests
+from loopwright.measure.profile.project import Project
+from loopwright.measure.profile.project_folders import project_scope
 from loopwright.measure.profile.sampling import Sampler
-from loopwright.measure.project import Project
-from loopwright.measure.project_folders import project_scope
-from loopwright.measure.timing.paired_timing import Comparison, Reading, is_gain, time_in_turns
+from loopwright.measure.reading import Reading
+from loopwright.measure.timing.paired_timing import Comparison, is_gain, time_in_turns
 from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Runner, open_view
 from loopwright.tuning.observer import Observer

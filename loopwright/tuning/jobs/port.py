@@ -12,27 +12,27 @@ from loopwright.analysis.nests import Found
 from loopwright.errors import DISK_FULL
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.build.toolchain import Toolchain
-from loopwright.measure.folder import Host, folder, ported_file
 from loopwright.measure.platforms.base import Platform
+from loopwright.measure.platforms.port_folder import Host, folder, ported_file
 from loopwright.measure.timing.paired_timing import MIN_GAIN
 from loopwright.sandbox import Runner
 from loopwright.tuning import payoff
 from loopwright.tuning.build_check import BuildCheck
-from loopwright.tuning.candidates.designs import port_kernel, portable, refused
-from loopwright.tuning.candidates.openmp import check_threadable, port_threads
-from loopwright.tuning.distributed import Batch, Crew
+from loopwright.tuning.candidates.ports.designs import port_kernel, portable, refused
+from loopwright.tuning.candidates.ports.openmp import check_threadable, port_threads
+from loopwright.tuning.candidates.ports.outcome import Ported, Setting, start_of, verdict
+from loopwright.tuning.candidates.ports.regions import entry_name
+from loopwright.tuning.distributed import Batch, Peers
 from loopwright.tuning.headers import gather
-from loopwright.tuning.load_source import Opened, asked_compiler, open_request, reported, target_of
-from loopwright.tuning.nest import untuned, without_patch
+from loopwright.tuning.jobs.port_readme import readme, umbrella
+from loopwright.tuning.load_source import Opened, asked_compiler, open_request, target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.outcome import Ported, Setting, start_of, verdict
-from loopwright.tuning.porting.prepared import Prepared, with_platforms
-from loopwright.tuning.porting.readme import readme, umbrella
-from loopwright.tuning.porting.regions import entry_name
+from loopwright.tuning.preparation.prepared_file import Prepared, with_platforms
 from loopwright.tuning.program.capturing import PORT_BUDGET, Capturer
+from loopwright.tuning.reports import to_report, untuned, without_patch
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Measurement, Preparation, Result
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _UNLIMITED = 7 * 86400.0  # seconds
 Work = Callable[[float], Ported]  # ports one nest by a deadline
@@ -43,7 +43,7 @@ def port(
     runner: Runner,
     observer: Observer,
     recorded: Sequence[Measurement] = (),
-    crew: Crew | None = None,
+    peers: Peers | None = None,
     batch: Batch | None = None,
 ) -> Result:
     """`recorded` are the job's measurements so far. A `batch` is only measured, for another worker."""
@@ -66,7 +66,7 @@ def port(
             started + (batch.seconds if batch else options.seconds),
         )
         # Rules are chosen against the clock, so another worker might prepare the function in another way.
-        helpers = crew if crew and not prepared.changed else Crew()
+        helpers = peers if peers and not prepared.changed else Peers()
         rows, told = partial(prepared.as_timed, recorded), prepared.observing(observer)
         shared = Setting(
             prepared.request,
@@ -91,9 +91,9 @@ def _port(
     request, opened, toolchain, host = prepared.request, prepared.opened, shared.toolchain, shared.host
     runner, batch = toolchain.runner, shared.batch
     options, names = request.options, [platform.name for platform in platforms]
-    subjects, unrunnable = prepared.subjects()
-    nests = [subject for subject in subjects if not subject.parts]
-    runs = [subject for subject in subjects if subject.parts]
+    tasks, unrunnable = prepared.tasks()
+    nests = [task for task in tasks if not task.parts]
+    runs = [task for task in tasks if task.parts]
 
     def progress(platform: str, activity: str) -> None:
         runner.check()
@@ -118,7 +118,7 @@ def _port(
         share = (deadline - time.monotonic()) / (len(names) - at)
         done = _port_all(nests, runs, setting, time.monotonic() + share, {Path(host.name).stem})
         ported[name] = _worthwhile([replace(each, report=prepared.report(each.report)) for each in done])
-    known = {id(subject.found) for subject in nests}
+    known = {id(task.found) for task in nests}
     others = [_unread(found, unrunnable.get(id(found))) for found in opened.found if id(found) not in known]
     reports = [*(each.report for name in names for each in ported[name]), *map(prepared.report, others)]
     reports.sort(key=lambda report: report.line)
@@ -188,33 +188,37 @@ def _host(request: Request, opened: Opened, runner: Runner) -> Host:
 
 def _unread(found: Found, refusal: Refusal | None) -> LoopReport:
     report = untuned(found, "it cannot be ported").report
-    return replace(report, refusals=(*report.refusals, reported(refusal))) if refusal else report
+    return replace(report, refusals=(*report.refusals, to_report(refusal))) if refusal else report
 
 
 def _port_all(
-    nests: Sequence[Subject], runs: Sequence[Subject], setting: Setting, deadline: float, taken: set[str]
+    nests: Sequence[TuningTask],
+    runs: Sequence[TuningTask],
+    setting: Setting,
+    deadline: float,
+    taken: set[str],
 ) -> list[Ported]:
     """Neighbours are ported together where they can be, and otherwise each by itself."""
     name = setting.platform.name
     done: list[Ported] = []
-    waiting: list[tuple[Subject, Work]] = []
+    waiting: list[tuple[TuningTask, Work]] = []
     covered: set[int] = set()
-    for subject in (*runs, *nests):
-        if id(subject) in covered or (subject.parts and all(part.skipped for part in subject.parts)):
+    for task in (*runs, *nests):
+        if id(task) in covered or (task.parts and all(part.skipped for part in task.parts)):
             continue
-        if subject.skipped and not subject.parts:
-            done.append(Ported(replace(untuned(subject.found, subject.skipped).report, platform=name)))
+        if task.skipped and not task.parts:
+            done.append(Ported(replace(untuned(task.found, task.skipped).report, platform=name)))
             continue
         own = set(taken)
         try:
-            waiting.append((subject, _work(subject, entry_name(subject, name, own), setting)))
+            waiting.append((task, _work(task, entry_name(task, name, own), setting)))
         except Refusal as refusal:
-            done += [] if subject.parts else [refused(subject, name, refusal)]
+            done += [] if task.parts else [refused(task, name, refusal)]
             continue
         taken |= own
-        covered |= set(map(id, subject.parts))
-    for at, (subject, work) in enumerate(waiting):
-        setting.progress(f"{subject.found.function}, line {subject.found.line}")
+        covered |= set(map(id, task.parts))
+    for at, (task, work) in enumerate(waiting):
+        setting.progress(f"{task.found.function}, line {task.found.line}")
         now = time.monotonic()
         due = now + max(deadline - now, 0) / (len(waiting) - at)
         try:
@@ -223,19 +227,19 @@ def _port_all(
             if error.errno not in DISK_FULL or not any(each.region for each in done):
                 raise
             reason = f"there was no room to port it: {error.strerror}"
-            done.append(Ported(replace(untuned(subject.found, reason).report, platform=name)))
+            done.append(Ported(replace(untuned(task.found, reason).report, platform=name)))
             continue
-        apart = subject.parts and not ported.region and not setting.batch
-        done += _port_all(subject.parts, (), setting, due, taken) if apart else [ported]
+        apart = task.parts and not ported.region and not setting.batch
+        done += _port_all(task.parts, (), setting, due, taken) if apart else [ported]
     return done
 
 
-def _work(subject: Subject, name: str, setting: Setting) -> Work:
+def _work(task: TuningTask, name: str, setting: Setting) -> Work:
     """Raises Refusal at once for a nest that the platform cannot take."""
     if setting.platform.name == "openmp":
-        check_threadable(subject)
-        return partial(port_threads, subject, name, setting)
-    return partial(port_kernel, subject, portable(subject, name, setting.platform), setting)
+        check_threadable(task)
+        return partial(port_threads, task, name, setting)
+    return partial(port_kernel, task, portable(task, name, setting.platform), setting)
 
 
 def _worthwhile(ported: list[Ported]) -> list[Ported]:

@@ -15,19 +15,15 @@ from loopwright.ir.poly import Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.build.toolchain import BuildFailed, OutOfTime
 from loopwright.measure.check.outputs import written_kinds
-from loopwright.measure.folder import Region
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.platforms.base import Platform, Trial
+from loopwright.measure.platforms.port_folder import Region
+from loopwright.measure.platforms.trials import Trials, tolerance
 from loopwright.measure.timing.rounds import Rounds
-from loopwright.measure.trials import Trials, tolerance
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.tuning.build_check import unbuildable
-from loopwright.tuning.candidates.kind import Kind
-from loopwright.tuning.inputs import ADVICE, Unmeasurable
-from loopwright.tuning.load_source import reported
-from loopwright.tuning.nest import untuned
-from loopwright.tuning.payoff import Start
-from loopwright.tuning.porting.outcome import (
+from loopwright.tuning.candidate_kind import Kind
+from loopwright.tuning.candidates.ports.outcome import (
     FIRST_SECONDS,
     Ported,
     Setting,
@@ -35,22 +31,25 @@ from loopwright.tuning.porting.outcome import (
     program_seconds,
     unported,
 )
-from loopwright.tuning.porting.regions import bindings
-from loopwright.tuning.porting.sizing import Sized, sized
+from loopwright.tuning.candidates.ports.regions import bindings
+from loopwright.tuning.candidates.ports.sizing import Sized, sized
+from loopwright.tuning.inputs import ADVICE, Unmeasurable
+from loopwright.tuning.payoff import Start
+from loopwright.tuning.reports import to_report, untuned
 from loopwright.tuning.request import GPUS
 from loopwright.tuning.result import Guarantee, LoopReport, Measurement
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _SIMULATING = 0.4  # of the time; the rest is for the figures of the designs that pass
 
 
-def portable(subject: Subject, name: str, platform: Platform, plain: bool = False) -> list[Binding]:
+def portable(task: TuningTask, name: str, platform: Platform, plain: bool = False) -> list[Binding]:
     """The forms that the platform takes. Raises the Refusal of the first where there is none.
 
     With `plain`, a GPU gets none of the forms that are only its own, since a rule may give a better one.
     """
     taken, refusals = [], []
-    for binding in bindings(subject, name, for_gpu=platform.name in GPUS and not plain):
+    for binding in bindings(task, name, for_gpu=platform.name in GPUS and not plain):
         guessed = {symbol: 64 for symbol in binding.kernel.scalars if symbol.type.kind == "int"}
         try:
             next(iter(platform.designs(binding.kernel, guessed)))
@@ -62,9 +61,9 @@ def portable(subject: Subject, name: str, platform: Platform, plain: bool = Fals
     return taken
 
 
-def refused(subject: Subject, platform: str, refusal: Refusal) -> Ported:
-    report = untuned(subject.found, f"it cannot be ported to {platform}").report
-    own = reported(refusal)
+def refused(task: TuningTask, platform: str, refusal: Refusal) -> Ported:
+    report = untuned(task.found, f"it cannot be ported to {platform}").report
+    own = to_report(refusal)
     return Ported(
         replace(report, refusals=(own, *(r for r in report.refusals if r != own)), platform=platform)
     )
@@ -75,29 +74,29 @@ class _PartlyCaptured(Unmeasurable):
 
 
 def port_kernel(
-    subject: Subject, forms: list[Binding], setting: Setting, deadline: float, replay: bool = True
+    task: TuningTask, forms: list[Binding], setting: Setting, deadline: float, replay: bool = True
 ) -> Ported:
     started = time.monotonic()
     try:
-        inputs = sized(setting.toolchain, subject, setting.platform, replay)
+        inputs = sized(setting.toolchain, task, setting.platform, replay)
         with closing(inputs.bench):
-            kind = _Designs(subject, forms, setting, inputs)
-            report = driven(kind, subject, setting, inputs, (started, deadline), kind.guarantee)
+            kind = _Designs(task, forms, setting, inputs)
+            report = driven(kind, task, setting, inputs, (started, deadline), kind.guarantee)
             return kind.ported(report)
     except Refusal as refusal:
-        return refused(subject, setting.platform.name, refusal)
+        return refused(task, setting.platform.name, refusal)
     except (Unmeasurable, BuildFailed, RunFailed, OutOfTime) as failure:
         if replay and isinstance(failure, _PartlyCaptured):
-            return port_kernel(subject, forms, setting, deadline, replay=False)
-        return unported(subject, setting, failure)
+            return port_kernel(task, forms, setting, deadline, replay=False)
+        return unported(task, setting, failure)
 
 
 class _Designs(Kind):
     noun, batch, must_gain, first_seconds = "design", 4, False, FIRST_SECONDS
 
-    def __init__(self, subject: Subject, forms: list[Binding], setting: Setting, inputs: Sized) -> None:
-        self._subject, self._setting, self._inputs, self._platform = (
-            subject,
+    def __init__(self, task: TuningTask, forms: list[Binding], setting: Setting, inputs: Sized) -> None:
+        self._task, self._setting, self._inputs, self._platform = (
+            task,
             setting,
             inputs,
             setting.platform,
@@ -120,16 +119,16 @@ class _Designs(Kind):
         self._waiting: Iterator[Design] = islice(listed, None if everything else self._platform.most)
 
     def _region(self, binding: Binding, design: Design | None) -> Region:
-        subject, kernel = self._subject, binding.kernel
-        kinds = written_kinds(subject.nest, subject.outline)
+        task, kernel = self._task, binding.kernel
+        kinds = written_kinds(task.nest, task.outline)
         return Region(
             kernel.name,
-            subject.outline,
+            task.outline,
             self._call_site(binding, self._platform.data_prefix if design else None),
             design,
             tolerance(kernel),
             kinds,
-            subject.generator.source,
+            task.generator.source,
             self._inputs.checks,
             binding,
         )
@@ -141,7 +140,7 @@ class _Designs(Kind):
         if not repeats and not self._setting.build_error(plain := call_site(binding, False, data_prefix)):
             return plain
         if error := self._setting.build_error(quiet := call_site(binding, True, data_prefix)):
-            raise Refusal(self._subject.found.line, unbuildable("the call of its kernel", error))
+            raise Refusal(self._task.found.line, unbuildable("the call of its kernel", error))
         return quiet
 
     def _schedule(self, design: Design) -> str:
@@ -271,7 +270,7 @@ class _Designs(Kind):
         binding = self._forms[id(design.kernel)]
         region = self._region(binding, design)
         report = replace(report, reason=design.reason, guards=region.rewrite.guards, assumed=binding.assumed)
-        in_program = bool(program_seconds(self._subject, self._setting))
+        in_program = bool(program_seconds(self._task, self._setting))
         return Ported(report, region, Start(self._trials.startup_seconds, "start the device", in_program))
 
 

@@ -26,7 +26,7 @@ from loopwright.tuning.observer import Observer
 from loopwright.tuning.program.capturing import Capturer
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _RACE = 6  # variants that are timed together, and then reported
 
@@ -41,7 +41,7 @@ def measure_batch(
     if not predicted:
         return
     if request.options.to:
-        from loopwright.tuning.porting.port import port  # most workers never load the translators
+        from loopwright.tuning.jobs.port import port  # most workers never load the translators
 
         port(request, runner, observer, skip, batch=batch)
         return
@@ -54,12 +54,12 @@ def measure_batch(
     found = next((f for f in known if (f.function, f.line, f.label) == place), None)
     if found is None or found.nest is None:
         raise InputError("this worker does not find the batch's nest", request.name, batch.line)
-    subject = Subject.of(found, found.nest, request.options)
+    task = TuningTask.of(found, found.nest, request.options)
     variants = _variants(Space(found.nest, request.options.space), list(predicted))
     with runner.scratch() as folder, suppress(OutOfTime, RunFailed, Unmeasurable):
         toolchain = Toolchain(opened.program.compiler, runner, folder, request.options.threads)
-        Capturer(toolchain, opened.program, request, deadline).recapture(subject, batch.inputs.calls)
-        with closing(Inputs(toolchain, subject, deadline).follow(batch.inputs)) as bench:
+        Capturer(toolchain, opened.program, request, deadline).recapture(task, batch.inputs.calls)
+        with closing(Inputs(toolchain, task, deadline).follow(batch.inputs)) as bench:
             while time.monotonic() < deadline and (race := dict(islice(variants, _RACE))):
                 runner.check()
                 Driver(Ordered(bench, race, predicted, batch.model), place, observer).measure(race, deadline)

@@ -16,17 +16,18 @@ from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.candidates.fusion import Fusion
 from loopwright.tuning.disk_reserve import no_room, until_disk_is_full
-from loopwright.tuning.distributed import Crew
+from loopwright.tuning.distributed import Peers
 from loopwright.tuning.inputs import Inputs, Unmeasurable
-from loopwright.tuning.job import OUT_OF_TIME, PICK_IT, Job
+from loopwright.tuning.jobs.base import OUT_OF_TIME, PICK_IT, Job
 from loopwright.tuning.load_source import Opened
-from loopwright.tuning.nest import NestTuner, Tuned, untuned, without_patch
+from loopwright.tuning.nest import NestTuner
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.program.capturing import Capturer
 from loopwright.tuning.program.confirmation import Confirmer, Winner
+from loopwright.tuning.reports import Tuned, untuned, without_patch
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.tasks import Subject, passed_over
+from loopwright.tuning.tasks import TuningTask, passed_over
 
 if TYPE_CHECKING:
     from loopwright.tuning.candidates.library_calls import Calls
@@ -45,18 +46,18 @@ class MeasuredJob(Job):
         runner: Runner,
         observer: Observer,
         recorded: Sequence[Measurement],
-        crew: Crew,
+        peers: Peers,
     ) -> None:
         super().__init__(request, runner, observer)
-        self._recorded, self._crew = recorded, crew
+        self._recorded, self._peers = recorded, peers
         self._opening = 0.0  # seconds that reading the source and finding inputs took
         self._out_of_room = False  # the disk of the temporary folder is full
         self._calls: Calls | None = None
         self._winners: list[Winner] = []  # every nest that was searched
         self._apart: dict[int, Tuned] = {}  # the parts of runs that were not, before a run covered them
 
-    def run(self, opened: Opened, subjects: list[Subject], target: Target, check: BuildCheck) -> None:
-        if not subjects and not self._request.options.library:
+    def run(self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
+        if not tasks and not self._request.options.library:
             return
         self._check = check
         with self._runner.scratch() as folder:
@@ -76,22 +77,22 @@ class MeasuredJob(Job):
                 from loopwright.tuning.candidates import instruction_order
 
                 self.reorderer = instruction_order.Reorderer(opened.program, self._runner, self._observer)
-            capturer.capture(subjects) if subjects else toolchain.build_harness()
+            capturer.capture(tasks) if tasks else toolchain.build_harness()
             self._opening = time.monotonic() - self._started
             if capturer.deadline > self._deadline:  # what did not count is no progress either
                 self._started += capturer.deadline - self._deadline
             self._deadline, self.notes = capturer.deadline, self.notes + capturer.notes
-            seconds, every_nest = self._request.options.seconds, [subject.nest for subject in subjects]
+            seconds, every_nest = self._request.options.seconds, [task.nest for task in tasks]
             self._confirmer = Confirmer(toolchain, opened.program, capturer, seconds, every_nest)
-            for subject in subjects:
-                if not subject.parts:
+            for task in tasks:
+                if not task.parts:
                     self._keep(
-                        subject,
-                        subject.skipped or OUT_OF_TIME.format("measured"),
-                        None if subject.skipped else PICK_IT,
+                        task,
+                        task.skipped or OUT_OF_TIME.format("measured"),
+                        None if task.skipped else PICK_IT,
                     )
-            nests = [s for s in subjects if not s.parts and not s.skipped]
-            runs = [s for s in subjects if s.parts and not (s.skipped or passed_over(s))]
+            nests = [s for s in tasks if not s.parts and not s.skipped]
+            runs = [s for s in tasks if s.parts and not (s.skipped or passed_over(s))]
             # A program that is slow to start may have used most of the budget already.
             confirming = min(
                 self._confirmer.kept_back, _CONFIRMING_SHARE * max(self._deadline - time.monotonic(), 0)
@@ -110,18 +111,18 @@ class MeasuredJob(Job):
             self.keep_what_builds(check)
             if calls:
                 if not self._out_of_room:
-                    self.spanning = calls.across(subjects, self.tuned, self._progress)
+                    self.spanning = calls.across(tasks, self.tuned, self._progress)
                 self.patched, self.flags = calls.patched(self.rewrites())
 
     def _in_turn(
-        self, toolchain: Toolchain, subjects: list[Subject], target: Target, kept_back: float
+        self, toolchain: Toolchain, tasks: list[TuningTask], target: Target, kept_back: float
     ) -> None:
-        waiting = sorted(((_weight(s), s) for s in subjects), key=lambda pair: -pair[0])
-        for at, (weight, subject) in enumerate(waiting):
+        waiting = sorted(((_weight(s), s) for s in tasks), key=lambda pair: -pair[0])
+        for at, (weight, task) in enumerate(waiting):
             left = self._deadline - kept_back - time.monotonic()
             if self._out_of_room:
                 break
-            if (at or subject.parts) and left < min(_LEAST_SECONDS, self._request.options.seconds / 5) / 2:
+            if (at or task.parts) and left < min(_LEAST_SECONDS, self._request.options.seconds / 5) / 2:
                 break
             # The heaviest comes first; what it does not use passes on.
             rivals = waiting[at : at + max(1, int(min(left, 1e9) // _LEAST_SECONDS))]
@@ -131,7 +132,7 @@ class MeasuredJob(Job):
                 left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
             )
             with until_disk_is_full(toolchain.folder, self._stop_for_room):
-                self._measure_one(toolchain, subject, target, time.monotonic() + share)
+                self._measure_one(toolchain, task, target, time.monotonic() + share)
             if self._out_of_room:
                 for left_out in (each for _, each in waiting[at:]):
                     self._keep(left_out, "there was no room to measure it", _MORE_ROOM)
@@ -141,35 +142,35 @@ class MeasuredJob(Job):
         self._out_of_room = bool(self.rewrites())
         return self._out_of_room
 
-    def _keep(self, subject: Subject, reason: str, remedy: str | None = None) -> None:
+    def _keep(self, task: TuningTask, reason: str, remedy: str | None = None) -> None:
         """Its time still counts, so that the job's speedup is not overstated; a run's is its parts'."""
-        seconds = None if subject.parts else subject.profile.seconds or None
-        report = untuned(subject.found, reason, remedy).report
-        self.tuned[id(subject.found)] = Tuned(replace(report, seconds=seconds))
+        seconds = None if task.parts else task.profile.seconds or None
+        report = untuned(task.found, reason, remedy).report
+        self.tuned[id(task.found)] = Tuned(replace(report, seconds=seconds))
 
-    def _measure_one(self, toolchain: Toolchain, subject: Subject, target: Target, deadline: float) -> None:
-        found, options, started = subject.found, self._request.options, time.monotonic()
-        lines = f"lines {found.line} to {found.last_line}" if subject.parts else f"line {found.line}"
+    def _measure_one(self, toolchain: Toolchain, task: TuningTask, target: Target, deadline: float) -> None:
+        found, options, started = task.found, self._request.options, time.monotonic()
+        lines = f"lines {found.line} to {found.last_line}" if task.parts else f"line {found.line}"
         place = f"{found.function}, {lines}"
-        fusion = Fusion(subject, [self.tuned[id(part.found)] for part in subject.parts])
+        fusion = Fusion(task, [self.tuned[id(part.found)] for part in task.parts])
         self._progress(f"{place}: preparing")
         try:
-            prepared = Inputs(toolchain, subject, deadline).choose(options.seconds)
+            prepared = Inputs(toolchain, task, deadline).choose(options.seconds)
         except Unmeasurable as reason:
-            self._keep(subject, str(reason), reason.remedy)
+            self._keep(task, str(reason), reason.remedy)
             return
         except OutOfTime:
             return
         setup = self._opening + time.monotonic() - started
-        dispatcher = Dispatcher(self._crew, subject.place, prepared.recipe, setup, self.model.version)
+        dispatcher = Dispatcher(self._peers, task.place, prepared.recipe, setup, self.model.version)
         with closing(prepared.bench) as bench:
             if objection := fusion.objection(prepared):
-                self._keep(subject, objection)
+                self._keep(task, objection)
                 return
-            deciding = self._calls.measured(subject, bench) if self._calls else None
+            deciding = self._calls.measured(task, bench) if self._calls else None
             tuner = NestTuner(
                 found,
-                subject.nest,
+                task.nest,
                 prepared.values,
                 target,
                 options,
@@ -183,22 +184,22 @@ class MeasuredJob(Job):
                 dispatcher,
                 fusion.prepare(bench, deadline),
                 lambda activity: self._progress(f"{place}: {activity}"),
-                fusion.starts(),
-                self._confirmer.reaches(subject),
-                subject.profile.seconds,
+                fusion.seeds(),
+                self._confirmer.reaches(task),
+                task.profile.seconds,
             )
             tuned = fusion.decide(tuned, bench, deadline)
             if fusion.contested:  # no other finalist has beaten the parts' patches
                 tuner.driver.dismiss_finalists()
             winner = Winner(
-                subject,
+                task,
                 prepared,
                 tuner,
                 deciding(tuned) if deciding else tuned,
                 deciding,
                 tuned.report.recommended,
             )
-            if not self._confirmer.reaches(subject):
+            if not self._confirmer.reaches(task):
                 self._confirmer.alone(winner, deadline)
         if bench.whole and (over := time.monotonic() - deadline) > 0:
             self._deadline += over  # the other nests keep their time
@@ -208,35 +209,35 @@ class MeasuredJob(Job):
             self.notes.append(f"The budget ended before the whole space of {place} was measured.")
         if tuner.driver.out_of_room:
             self.notes.append(f"The temporary folder filled, which ended the search of {place} early.")
-        seconds = subject.profile.seconds or bench.track.seconds
-        if bench.whole and any(shape.unfinished for shape in subject.profile.shapes):
+        seconds = task.profile.seconds or bench.timer.seconds
+        if bench.whole and any(shape.unfinished for shape in task.profile.shapes):
             seconds = max(seconds, bench.whole.cost)
         report = replace(winner.tuned.report, inputs=prepared.origin, seconds=seconds)
         if (timed := prepared.timed) is not None:  # an empty mapping, until it is asked
-            lesson = tuner.lesson(timed)
-            if example := lesson.example():
-                self._observer.taught(subject.place, example)
-            report = replace(report, sample=lesson.sample() if options.mode == "sample" else None)
+            samples = tuner.samples(timed)
+            if example := samples.example():
+                self._observer.sampled(task.place, example)
+            report = replace(report, sample=samples.sample() if options.mode == "sample" else None)
         self.tuned[id(found)] = winner.tuned = replace(winner.tuned, report=report)
         self._winners.append(winner)
-        if subject.parts:
+        if task.parts:
             self._settle(winner)
 
     def _settle(self, run: Winner) -> None:
         """The patch and the time go to a run or to its parts."""
-        own = {id(winner.subject): winner.tuned for winner in self._winners}
+        own = {id(winner.task): winner.tuned for winner in self._winners}
         parts = [
             own.get(id(part)) or self._apart.setdefault(id(part), self.tuned[id(part.found)])
-            for part in run.subject.parts
+            for part in run.task.parts
         ]
-        owners = (id(each.found) for each in (*run.subject.parts, run.subject))
-        self.tuned.update(zip(owners, Fusion(run.subject, parts).settle(run.tuned), strict=True))
+        owners = (id(each.found) for each in (*run.task.parts, run.task))
+        self.tuned.update(zip(owners, Fusion(run.task, parts).settle(run.tuned), strict=True))
 
     def _confirm(self) -> None:
         """Times the winners that wait for the program, together. A run that loses uncovers its parts."""
         started = time.monotonic()
         while waiting := [
-            each for each in self._winners if each.waiting and self.tuned[id(each.subject.found)].rewrite
+            each for each in self._winners if each.waiting and self.tuned[id(each.task.found)].rewrite
         ]:
             try:
                 self._confirmer.in_program(waiting, self._deadline, self._progress)
@@ -246,8 +247,8 @@ class MeasuredJob(Job):
                     each.tuned = Tuned(
                         replace(without_patch(each.tuned.report, reason, False), remedy=_MORE_ROOM)
                     )
-            self.tuned |= {id(each.subject.found): each.tuned for each in waiting}
-            for run in (each for each in self._winners if each.subject.parts):
+            self.tuned |= {id(each.task.found): each.tuned for each in waiting}
+            for run in (each for each in self._winners if each.task.parts):
                 self._settle(run)
         over = time.monotonic() - max(self._deadline, started)
         if over > 2 * _NOTABLE * self._request.options.seconds and self._request.rehearsal is None:
@@ -257,7 +258,7 @@ class MeasuredJob(Job):
             self._finish(winner)
 
     def _finish(self, winner: Winner) -> None:
-        found, key = winner.subject.found, id(winner.subject.found)
+        found, key = winner.task.found, id(winner.task.found)
         place, report = f"{found.function}, line {found.line}", self.tuned[key].report
         # The schedule that beat a library's call may since have lost its place.
         displaced = report.recommended != winner.searched and (
@@ -269,23 +270,19 @@ class MeasuredJob(Job):
             report = self.tuned[key].report
         if any(candidate.status == "wrong" for candidate in report.candidates):
             self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
-        if (
-            self.tuned[key].rewrite
-            and report.confirmed_in != "program"
-            and not winner.subject.profile.seconds
-        ):
+        if self.tuned[key].rewrite and report.confirmed_in != "program" and not winner.task.profile.seconds:
             what = "start its threads" if "parallel(" in (report.recommended or "") else "set up its buffers"
             start = payoff.Start(winner.tuner.kind.startup_seconds, what, in_program=False)
             self.notes += [f"{place}: {note}" for note in payoff.first_call([report], start, "patch")]
         if self.reorderer and not (report.part_of or self._out_of_room):
             self._progress(f"{place}: reordering instructions")
             with closing(winner.prepared.bench) as bench:
-                self.tuned[key] = self.reorderer.tried(winner.subject, self.tuned[key], bench)
+                self.tuned[key] = self.reorderer.tried(winner.task, self.tuned[key], bench)
 
 
-def _weight(subject: Subject) -> float:
+def _weight(task: TuningTask) -> float:
     """A nest's claim on the budget: by its time in the program, or else by its depth and size."""
-    if subject.profile.seconds:
-        return math.sqrt(subject.profile.seconds)
-    sizes = subject.generator.sizes
-    return math.pow(work(subject.nest.body, sizes.at(200)) + 1, 0.25) / 1000
+    if task.profile.seconds:
+        return math.sqrt(task.profile.seconds)
+    sizes = task.generator.sizes
+    return math.pow(work(task.nest.body, sizes.at(200)) + 1, 0.25) / 1000

@@ -19,11 +19,11 @@ from loopwright.measure.bench import Bench
 from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import BuildFailed, Library, OutOfTime, Toolchain, read_regular
 from loopwright.measure.check.outputs import TOLERANCES, wrong
-from loopwright.measure.folder import Host, Region, folder, ported_library
 from loopwright.measure.harness import Harness, RunFailed
 from loopwright.measure.platforms.base import Platform, Trial
+from loopwright.measure.platforms.port_folder import Host, Region, folder, ported_library
 from loopwright.measure.timing.paired_timing import LONE_RUN
-from loopwright.measure.timing.rounds import SCREENING, Entrant, Rounds
+from loopwright.measure.timing.rounds import SCREENING, Rounds, TimedVariant
 from loopwright.measure.verdict import Figures, Status, Verdict
 from loopwright.sandbox import Limits
 
@@ -47,7 +47,7 @@ def tolerance(kernel: k.Kernel) -> float:
 class Trials:
     def __init__(self, toolchain: Toolchain, platform: Platform, host: Host, bench: Bench) -> None:
         self._toolchain, self._platform, self._host, self._bench = toolchain, platform, host, bench
-        self._entrants: dict[Path, Entrant] = {}
+        self._timed_variants: dict[Path, TimedVariant] = {}
         self.startup_seconds = 0.0  # by which the call that opened the device was slower than later ones
 
     def arguments(self, region: Region, kernel: k.Kernel, deadline: float) -> dict[str, float] | None:
@@ -56,7 +56,7 @@ class Trials:
         noting = "".join(f'loopwright_note("{name}", (double){value});' for name, value in noted.items())
         spy = f"void loopwright_note(const char *, double); {prototype(kernel)} {{ {noting} return 0; }}\n"
         unit = spy + units.nest_unit(region.outline, region.rewrite.text)
-        harness = self._bench.track.harnesses[0]
+        harness = self._bench.timer.harnesses[0]
         harness.time(
             self._toolchain.library(unit, "quick", deadline), 1, deadline - time.monotonic(), deadline
         )
@@ -75,7 +75,9 @@ class Trials:
                 continue
             trials += [trial] if trial else []
         if self._platform.timed:
-            self.time([trial for trial in trials if trial.folder in self._entrants], SCREENING, deadline)
+            self.time(
+                [trial for trial in trials if trial.folder in self._timed_variants], SCREENING, deadline
+            )
         return [trial for trial in trials if trial.verdict.status != "predicted"]
 
     def time(self, trials: Sequence[Trial], rounds: Rounds, deadline: float, grace: float = 0.0) -> None:
@@ -84,11 +86,11 @@ class Trials:
         for trial in (trial for trial in trials if _moved(trial.notes)):
             with suppress(OutOfTime):
                 self._time_alone(trial, rounds.least, deadline + grace)
-        alone = rounds.paced or self._bench.track.sample_cost > _SLOW_ORIGINAL
+        alone = rounds.paced or self._bench.timer.sample_cost > _SLOW_ORIGINAL
         trials = [t for t in trials if not (_moved(t.notes) and (alone or t.verdict.speedup is None))]
-        known = [self._entrants[trial.folder] for trial in trials]
-        entrants = [entrant.afresh() for entrant in known]
-        verdicts = self._bench.track.race(entrants, rounds, deadline, grace) if trials else []
+        known = [self._timed_variants[trial.folder] for trial in trials]
+        timed_variants = [timed_variant.afresh() for timed_variant in known]
+        verdicts = self._bench.timer.time_in_rounds(timed_variants, rounds, deadline, grace) if trials else []
         for trial, verdict in zip(trials, verdicts, strict=True):
             trial.verdict = verdict or trial.verdict
             if verdict and verdict.samples:
@@ -103,25 +105,27 @@ class Trials:
 
     def _time_alone(self, trial: Trial, rounds: int, deadline: float) -> None:
         """Against the time that the original took when its results were recorded."""
-        track, entrant = self._bench.track, self._entrants[trial.folder]
+        timer, timed_variant = self._bench.timer, self._timed_variants[trial.folder]
         samples, kernels, moved = [], [], 0.0
         try:
             for _ in range(rounds):
                 calls, notes = [], []
-                for harness in track.harnesses:
-                    calls.append(harness.time(entrant.library, 1, self._limit(harness), deadline))
+                for harness in timer.harnesses:
+                    calls.append(harness.time(timed_variant.library, 1, self._limit(harness), deadline))
                     notes.append(harness.notes(deadline))
-                samples.append(track.weighted(calls))
-                kernels.append(track.weighted([own.get("kernel_seconds", 0) for own in notes]))
-                moved = track.weighted(list(map(_moved, notes)))
+                samples.append(timer.weighted(calls))
+                kernels.append(timer.weighted([own.get("kernel_seconds", 0) for own in notes]))
+                moved = timer.weighted(list(map(_moved, notes)))
         except RunFailed as failure:
             trial.verdict = Verdict(failure.status, detail=failure.detail)
             return
-        ratio, detail = track.seconds / median(samples), "beside one timing of the original"
-        baseline = (track.seconds,) * len(samples)
-        interval = track.seconds / max(samples) / LONE_RUN, track.seconds / min(samples)
-        status: Status = "slower" if min(samples) > track.seconds else "verified"
-        trial.verdict = Verdict(status, ratio, interval, entrant.error, detail, tuple(samples), baseline)
+        ratio, detail = timer.seconds / median(samples), "beside one timing of the original"
+        baseline = (timer.seconds,) * len(samples)
+        interval = timer.seconds / max(samples) / LONE_RUN, timer.seconds / min(samples)
+        status: Status = "slower" if min(samples) > timer.seconds else "verified"
+        trial.verdict = Verdict(
+            status, ratio, interval, timed_variant.error, detail, tuple(samples), baseline
+        )
         trial.figures = self._figures(median(samples), median(kernels))
         # Another program on the device can only add to a kernel's time.
         trial.steady_seconds = min(kernels) + moved / _USUAL_RATE
@@ -157,7 +161,7 @@ class Trials:
         return trial, Library(f"{place.name}/{target}", digest)
 
     def _check(self, trial: Trial, region: Region, library: Library, deadline: float) -> Verdict:
-        worst, timed = 0.0, self._bench.track.harnesses
+        worst, timed = 0.0, self._bench.timer.harnesses
         try:
             for harness in (*self._bench.random, *reversed(timed)):
                 limit = self._limit(harness)
@@ -178,7 +182,7 @@ class Trials:
                 trial.notes = {**notes, "kernel_share": min(notes.get("kernel_seconds", 0) / seconds, 1)}
         except RunFailed as failure:
             return Verdict(failure.status, detail=failure.detail)
-        self._entrants[trial.folder] = Entrant(library, worst)
+        self._timed_variants[trial.folder] = TimedVariant(library, worst)
         return Verdict("predicted" if self._platform.timed else "verified", max_error=worst)
 
 

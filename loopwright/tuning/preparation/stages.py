@@ -34,11 +34,11 @@ from loopwright.transform.rules.conduct import call_reads, calls
 from loopwright.transform.rules.registry import applicable, rules
 from loopwright.transform.schedule import apply_step
 from loopwright.transform.step import Step
-from loopwright.tuning.candidates.designs import portable
-from loopwright.tuning.candidates.openmp import check_threadable
+from loopwright.tuning.candidates.ports.designs import portable
+from loopwright.tuning.candidates.ports.openmp import check_threadable
 from loopwright.tuning.load_source import read_program
 from loopwright.tuning.request import Request
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _RESHAPING = (Interchange.name, Distribute.name, Fuse.name)
 _WIDE = 32  # iterations that are worth sharing out
@@ -118,11 +118,11 @@ class Stage:
         if found.nest is None:
             return found.refusals[0]
         try:
-            subject = Subject.of(found, found.nest, self.request.options)
+            task = TuningTask.of(found, found.nest, self.request.options)
             if platform.name == "openmp":
-                check_threadable(subject)
+                check_threadable(task)
             else:
-                portable(subject, "lw_kernel", platform, plain=not self._for_gpu)
+                portable(task, "lw_kernel", platform, plain=not self._for_gpu)
         except Refusal as refusal:
             return refusal
         return None if self._for_gpu or group_of(platform.name) == "fpga" else _too_narrow(found.nest)

@@ -18,23 +18,20 @@ from loopwright.measure.bench import Variant
 from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import FLAGS, BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.check.outputs import TOLERANCES, has_floating_point, written_kinds
-from loopwright.measure.folder import Region
 from loopwright.measure.harness import RunFailed
+from loopwright.measure.platforms.port_folder import Region
 from loopwright.measure.timing.rounds import PLAYOFF
 from loopwright.measure.verdict import Figures
 from loopwright.model.ranker import Ranker
 from loopwright.search.openmp_variants import main_loops, placements, serial
 from loopwright.search.space import Space, interleaved
+from loopwright.search.strategy import Search
 from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.openmp.parallel import Parallel
 from loopwright.transform.outer_parallelism import exposed
 from loopwright.transform.schedule import Schedule, apply_step
-from loopwright.tuning.candidates.kind import Kind
-from loopwright.tuning.candidates.schedules import Printed, Schedules
-from loopwright.tuning.inputs import Unmeasurable
-from loopwright.tuning.models import chosen_model
-from loopwright.tuning.payoff import Start
-from loopwright.tuning.porting.outcome import (
+from loopwright.tuning.candidate_kind import Kind
+from loopwright.tuning.candidates.ports.outcome import (
     FIRST_SECONDS,
     Ported,
     Setting,
@@ -42,10 +39,13 @@ from loopwright.tuning.porting.outcome import (
     program_seconds,
     unported,
 )
-from loopwright.tuning.porting.sizing import Sized, sized
+from loopwright.tuning.candidates.ports.sizing import Sized, sized
+from loopwright.tuning.candidates.schedules import Printed, Schedules
+from loopwright.tuning.inputs import Unmeasurable
+from loopwright.tuning.models import chosen_model
+from loopwright.tuning.payoff import Start
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.search import Search
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _SEEDS = 6
 _SURVEY, _SEARCHING = 0.1, 0.6  # of the time, when each ends; then come the settings of the best
@@ -59,9 +59,9 @@ static int loopwright_forks(int many) { loopwright_note(many ? "forked" : "reach
 """
 
 
-def check_threadable(subject: Subject) -> None:
+def check_threadable(task: TuningTask) -> None:
     """Raises Refusal, with what stops its outermost loop, where no form of the nest has a parallel one."""
-    nest = subject.nest
+    nest = task.nest
     if next(_seeds(Space(nest, "default")), None) is None:
         for label in tree.labels(nest.body):
             render(apply_step(Parallel(label), nest))
@@ -78,7 +78,7 @@ def _seeds(space: Space) -> Iterator[Schedule]:
         for label in tree.labels(space.root.body):
             yield from filter(None, [space.extended(Schedule(), [Distribute(label)])])
         shaping = (space.children(Schedule(), stage) for stage in space.stages if stage.shapes)
-        yield from islice(interleaved([*shaping, space.starts().get("isl", iter(()))]), 2 * _SEEDS)
+        yield from islice(interleaved([*shaping, space.seeds().get("isl", iter(()))]), 2 * _SEEDS)
 
     for form in forms():
         for schedule in chain([space.threaded(form)], islice(placements(space, form), 1)):
@@ -88,32 +88,30 @@ def _seeds(space: Space) -> Iterator[Schedule]:
                     yield schedule
 
 
-def port_threads(subject: Subject, name: str, setting: Setting, deadline: float) -> Ported:
+def port_threads(task: TuningTask, name: str, setting: Setting, deadline: float) -> Ported:
     started, toolchain, exact = time.monotonic(), copy(setting.toolchain), not setting.host.reassociate
     try:
-        inputs = sized(toolchain, subject, setting.platform)
+        inputs = sized(toolchain, task, setting.platform)
         with closing(inputs.bench):
             # The original has been built as the user builds it; designs are built as the folder builds them.
             flags = (*toolchain.compiler.code_flags, *(FLAGS["exact"] if exact else ()))
             toolchain.compiler = replace(toolchain.compiler, code_flags=flags)
             inputs.bench.unfused = exact
-            kind = _ParallelSchedules(subject, setting, toolchain, inputs, deadline)
+            kind = _ParallelSchedules(task, setting, toolchain, inputs, deadline)
             report = driven(
-                kind, subject, setting, inputs, (started, deadline), lambda _: guarantee_of(subject.nest)
+                kind, task, setting, inputs, (started, deadline), lambda _: guarantee_of(task.nest)
             )
             if report.recommended is None:
                 return Ported(report)
             rewrite, reason = kind.rewrite(report.recommended), kind.reason(report.recommended)
     except (Unmeasurable, BuildFailed, RunFailed, OutOfTime) as failure:
-        return unported(subject, setting, failure)
-    kinds = written_kinds(subject.nest, subject.outline)
-    allowed = _tolerance(kinds) if not exact and has_floating_point(subject.nest) else 0.0
-    region = Region(
-        name, subject.outline, rewrite, None, allowed, kinds, subject.generator.source, inputs.checks
-    )
-    start = Start(kind.startup_seconds, "start its threads", bool(program_seconds(subject, setting)))
+        return unported(task, setting, failure)
+    kinds = written_kinds(task.nest, task.outline)
+    allowed = _tolerance(kinds) if not exact and has_floating_point(task.nest) else 0.0
+    region = Region(name, task.outline, rewrite, None, allowed, kinds, task.generator.source, inputs.checks)
+    start = Start(kind.startup_seconds, "start its threads", bool(program_seconds(task, setting)))
     return Ported(
-        replace(report, reason=reason, guards=rewrite.guards, assumed=assumed(subject.nest)), region, start
+        replace(report, reason=reason, guards=rewrite.guards, assumed=assumed(task.nest)), region, start
     )
 
 
@@ -121,7 +119,7 @@ class _ParallelSchedules(Schedules):
     noun, must_gain, first_seconds = "design", False, FIRST_SECONDS
 
     def __init__(
-        self, subject: Subject, setting: Setting, toolchain: Toolchain, inputs: Sized, deadline: float
+        self, task: TuningTask, setting: Setting, toolchain: Toolchain, inputs: Sized, deadline: float
     ) -> None:
         options = replace(setting.request.options, space="default")
         if (
@@ -129,11 +127,11 @@ class _ParallelSchedules(Schedules):
         ):  # a ranker knows little of threads, so a search's first designs are tried
             options = replace(options, mode="search")
         ranker = Ranker(
-            chosen_model(setting.request)[0], subject.nest, inputs.values, setting.target, options.threads
+            chosen_model(setting.request)[0], task.nest, inputs.values, setting.target, options.threads
         )
-        search = Search(Space(subject.nest, options.space), ranker, options)
+        search = Search(Space(task.nest, options.space), ranker, options)
         super().__init__(inputs.bench, search, Printed(search, setting.build_error), options, None)
-        self._subject, self._toolchain, self._threads = subject, toolchain, options.threads
+        self._task, self._toolchain, self._threads = task, toolchain, options.threads
         self._started, self._deadline = time.monotonic(), deadline
         self._seeds = list(islice(_seeds(search.space), _SEEDS))
         self._surveyed = False
@@ -146,7 +144,7 @@ class _ParallelSchedules(Schedules):
         """The parallel ones, slower than the original or not; the fastest first."""
         search = self.search
         timed = (schedule for schedule, result in search.results.items() if result.samples)
-        return sorted(filter(search.teams.is_parallel, timed), key=lambda s: -search.measured(s))
+        return sorted(filter(search.openmp.is_parallel, timed), key=lambda s: -search.measured(s))
 
     def propose(self, count: int, deadline: float) -> list[str]:
         search = self.search
@@ -158,7 +156,7 @@ class _ParallelSchedules(Schedules):
             search.survey(min(self._after(_SURVEY), time.monotonic() + _SURVEY_SECONDS))
         proposed = super().propose(count, deadline) if time.monotonic() < self._after(_SEARCHING) else []
         return proposed or self.names(
-            search.untried(search.teams.settings(self._timed()), min(count, self.batch // 2))
+            search.untried(search.openmp.settings(self._timed()), min(count, self.batch // 2))
         )
 
     def retries(self, inexact: Sequence[str], deadline: float) -> list[str]:
@@ -182,7 +180,7 @@ class _ParallelSchedules(Schedules):
 
     def eligible(self, ranked: Sequence[str]) -> Iterable[str]:
         """A design that never starts a thread in the timed call is one only where all are like it."""
-        parallel = [name for name in ranked if self.search.teams.is_parallel(self.schedule(name))]
+        parallel = [name for name in ranked if self.search.openmp.is_parallel(self.schedule(name))]
         plainest = sorted(parallel, key=self.length)[: self.finalists]
         tried = [name for name in parallel if name in parallel[: _SPIED - self.finalists] or name in plainest]
         forking = list(islice((name for name in tried if "forked" in self._observed(name)), self.finalists))
@@ -194,9 +192,9 @@ class _ParallelSchedules(Schedules):
         if name not in self._notes:
             text = self.rewrite(name).text
             text = _PRAGMA.sub(lambda found: f"{found[1]} if (loopwright_forks({found[2] or 1}))", text)
-            limit, harness = time.monotonic() + FIRST_SECONDS, self.bench.track.harnesses[0]
+            limit, harness = time.monotonic() + FIRST_SECONDS, self.bench.timer.harnesses[0]
             library = self._toolchain.library(
-                _SPY + units.nest_unit(self._subject.outline, text), "quick", limit
+                _SPY + units.nest_unit(self._task.outline, text), "quick", limit
             )
             harness.time(library, 1, FIRST_SECONDS, limit)
             self._notes[name] = harness.notes(limit)
@@ -208,7 +206,7 @@ class _ParallelSchedules(Schedules):
             return f"threads would share {labels}, but at these sizes there is too little work to start them"
         with suppress(Refusal):
             (alone,) = self.names([serial(self.schedule(name))])
-            unthreaded = self.variant(alone) if alone else Variant(self._subject.nest.site.text)
+            unthreaded = self.variant(alone) if alone else Variant(self._task.nest.site.text)
             new, old = self.bench.retime(
                 [self.variant(name), unthreaded], PLAYOFF, time.monotonic() + FIRST_SECONDS
             )

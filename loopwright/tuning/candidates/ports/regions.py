@@ -15,36 +15,36 @@ from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
 from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.outer_parallelism import exposed
 from loopwright.transform.schedule import apply_step
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 
-def entry_name(subject: Subject, platform: str, taken: set[str]) -> str:
+def entry_name(task: TuningTask, platform: str, taken: set[str]) -> str:
     """Adds it to `taken`."""
-    stem = f"{re.sub(r'[^A-Za-z0-9_]', '_', subject.found.function).strip('_') or 'loop'}_{platform}"
+    stem = f"{re.sub(r'[^A-Za-z0-9_]', '_', task.found.function).strip('_') or 'loop'}_{platform}"
     name, number = stem, 1
-    while name in taken or name in subject.nest.site.taken:
+    while name in taken or name in task.nest.site.taken:
         number += 1
         name = f"{stem}{number}"
     taken.add(name)
     return name
 
 
-def bindings(subject: Subject, name: str, for_gpu: bool = False) -> Iterator[Binding]:
+def bindings(task: TuningTask, name: str, for_gpu: bool = False) -> Iterator[Binding]:
     """The nest with its parallel loops brought outward, and then as it was written. Raises Refusal."""
-    written = _bound_for_every_build(subject.nest, name, "", for_gpu)
-    if subject.found.for_gpu:  # a step could part a pointer that data has moved from its uses
+    written = _bound_for_every_build(task.nest, name, "", for_gpu)
+    if task.found.for_gpu:  # a step could part a pointer that data has moved from its uses
         yield written
         return
-    steps, nest = exposed(subject.nest)
+    steps, nest = exposed(task.nest)
     if steps.steps:
         with suppress(Refusal):
             yield _bound_for_every_build(nest, name, str(steps), for_gpu)
     if for_gpu and not any(loop.parallel for loop in loops(written.kernel.body)):
         # A statement that sets the border of each row stands in the way of a wavefront.
-        for loop in (loop for loop in tree.loops(subject.nest.body) if loop.body[1:]):
+        for loop in (loop for loop in tree.loops(task.nest.body) if loop.body[1:]):
             with suppress(Refusal):
                 step = Distribute(loop.label)
-                split = _bound_for_every_build(apply_step(step, subject.nest), name, str(step), for_gpu)
+                split = _bound_for_every_build(apply_step(step, task.nest), name, str(step), for_gpu)
                 if split.kernel.steps != str(step):
                     written = split
     yield written

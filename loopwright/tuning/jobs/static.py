@@ -8,28 +8,29 @@ from loopwright.ir.time_limits import time_limit
 from loopwright.measure.inputs.sizes import USUAL_WORK, Sizes
 from loopwright.measure.target import Target
 from loopwright.tuning.build_check import BuildCheck
-from loopwright.tuning.job import OUT_OF_TIME, PICK_IT, Job
+from loopwright.tuning.jobs.base import OUT_OF_TIME, PICK_IT, Job
 from loopwright.tuning.load_source import Opened
-from loopwright.tuning.nest import NestTuner, untuned
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.nest import NestTuner
+from loopwright.tuning.reports import untuned
+from loopwright.tuning.tasks import TuningTask
 
 # Seconds of ranking in static mode: for one nest, for each of many, and at most for one, given a budget.
 _STATIC_ONE, _STATIC_EACH, _STATIC_MOST = 0.5, 0.15, 10.0
 
 
 class StaticJob(Job):
-    def run(self, opened: Opened, subjects: list[Subject], target: Target, check: BuildCheck) -> None:
+    def run(self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
         # One compilation usually answers for all nests. If it fails, each looks for a variant that builds.
-        self._predict(opened, subjects, target, None)
+        self._predict(opened, tasks, target, None)
         if check.error_with(self.rewrites()):
-            self._predict(opened, subjects, target, check)
+            self._predict(opened, tasks, target, check)
             self.keep_what_builds(check)
 
     def _predict(
-        self, opened: Opened, subjects: list[Subject], target: Target, check: BuildCheck | None
+        self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck | None
     ) -> None:
         options = self._request.options
-        known = {id(subject.found): subject.generator.sizes for subject in subjects}
+        known = {id(task.found): task.generator.sizes for task in tasks}
         nests = [(found, found.nest) for found in opened.found if found.nest]
         # A deeper nest has more to gain, and its schedules take longer to work out.
         weights = [4 ** max(map(tree.depth, nest.body), default=0) for _, nest in nests]

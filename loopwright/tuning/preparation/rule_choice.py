@@ -18,7 +18,7 @@ from loopwright.model.strategy.readiness import group_of
 from loopwright.model.strategy.walk import walk
 from loopwright.sandbox import Runner
 from loopwright.tuning.load_source import Opened
-from loopwright.tuning.porting.stages import Stage, actions
+from loopwright.tuning.preparation.stages import Stage, actions
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import ModelReport
 

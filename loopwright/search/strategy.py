@@ -12,19 +12,19 @@ from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.time_limits import time_limit
+from loopwright.measure.verdict import Measurement
 from loopwright.model.ranker import Ranker
 from loopwright.model.refit import Refit
+from loopwright.search.openmp_strategy import OpenMPStrategy
+from loopwright.search.options import SearchOptions
 from loopwright.search.space import Space, interleaved
 from loopwright.transform.openmp.clauses import SETTINGS
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.step import Step
-from loopwright.tuning.openmp_search import Teams
-from loopwright.tuning.request import Options
-from loopwright.tuning.result import Measurement
 
 _SHAPES = 5  # orders of the loops that the later stages build on
 _BEAM = 4
-_FIRST_STARTS = 3
+_FIRST_SEEDS = 3
 _HOPELESS = 0.3  # of the best, predicted or measured
 _REPEAT = 0.25  # what a kind that has been tried gives up of its log speedup
 _LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
@@ -66,7 +66,7 @@ def _orders(nest: Nest) -> frozenset[tuple[str, ...]]:
 
 
 class Search:
-    def __init__(self, space: Space, ranker: Ranker, options: Options) -> None:
+    def __init__(self, space: Space, ranker: Ranker, options: SearchOptions) -> None:
         self.space, self._ranker, self._options = space, ranker, options
         self.predicted: dict[Schedule, float] = {}
         self.chances: dict[Schedule, float | None] = {}  # of being a gain
@@ -78,18 +78,18 @@ class Search:
         self._best, self._stale = 1.0, 0
         self._listed: list[Schedule] = []  # what sample mode measures
         self._suggested: list[Schedule] = []
-        self._starts = space.starts()
+        self._seeds = space.seeds()
         self.families: dict[Schedule, str] = {}
         self._longest = 100 + 25 * len(tree.leaves(space.root.body))
         self._rest = space.everything()
-        self.teams = Teams(space, options)
+        self.openmp = OpenMPStrategy(space, options)
         self.prefix: tuple[Step, ...] = ()  # every schedule that is proposed from now on starts with these
 
     def score(self, schedules: Iterable[Schedule], deadline: float) -> list[Schedule]:
         """Ranks as many as there is time for, the best first."""
         found: dict[Schedule, None] = {}
         try:
-            for schedule in self.teams.with_twins(schedules):
+            for schedule in self.openmp.with_twins(schedules):
                 if schedule in self.predicted:
                     found[schedule] = None
                 elif self._worthwhile(schedule):
@@ -115,7 +115,7 @@ class Search:
 
     def _begin(self, rounds: int, deadline: float) -> None:
         """Ranks the next few starts of each family."""
-        for family, stream in [*self._starts.items()] * rounds:
+        for family, stream in [*self._seeds.items()] * rounds:
             if time.monotonic() > deadline and self.predicted:
                 return
             new = (found for start in stream if (found := self.score([start], deadline)))
@@ -127,7 +127,7 @@ class Search:
             idle = any(step.name == "tile" and not step.names[1:] for step in schedule.steps)
             if idle or len(tree.leaves(self.space.nest(schedule).body)) > self._longest:
                 return False
-        return bool(schedule.steps) and self.teams.allow(schedule) and self.space.is_new(schedule)
+        return bool(schedule.steps) and self.openmp.allow(schedule) and self.space.is_new(schedule)
 
     def suggest(self, schedules: Iterable[Schedule]) -> None:
         """What won elsewhere. Those that are legal here are the first to be measured."""
@@ -155,7 +155,7 @@ class Search:
             self.score(space.everything(), deadline)
             return
         self.score([Schedule()], deadline)
-        self._begin(_FIRST_STARTS, (time.monotonic() + deadline) / 2)
+        self._begin(_FIRST_SEEDS, (time.monotonic() + deadline) / 2)
         shapes = [Schedule()]
         halfway = (time.monotonic() + deadline) / 2
         for stage in (stage for stage in space.stages if stage.shapes):
@@ -257,7 +257,7 @@ class Search:
         else:
             self._stale += 1
         # A ranker knows little of threads, so it is not asked whether these are worth measuring.
-        owed = self.untried(self.teams.owed(leaders), count)
+        owed = self.untried(self.openmp.owed(leaders), count)
         if self._stale >= _PATIENCE:
             return owed
         resized: list[Schedule] = []
@@ -270,10 +270,10 @@ class Search:
         refit = Refit(
             [(s, result.predicted or 1.0, result.speedup or _FAILED) for s, result in self.results.items()]
         )
-        open_to = (s for s in self.predicted if s not in self._proposed and self.teams.wanted(s))
+        open_to = (s for s in self.predicted if s not in self._proposed and self.openmp.wanted(s))
         promise = {schedule: refit.promise(schedule, self.predicted[schedule]) for schedule in open_to}
         waiting = sorted(promise, key=lambda schedule: -promise[schedule])
-        batch = list(dict.fromkeys(owed + self.untried(self.teams.settings(leaders), count // 4)))[:count]
+        batch = list(dict.fromkeys(owed + self.untried(self.openmp.settings(leaders), count // 4)))[:count]
 
         def fill(schedules: Iterable[Schedule], size: int) -> None:
             batch.extend(diverse((s for s in schedules if s not in batch), size - len(batch)))
@@ -286,7 +286,7 @@ class Search:
         tried, floor = Counter(map(_kind, self._proposed)), math.log(_HOPELESS * self.best)
         hopeful = [schedule for schedule in waiting[: 12 * count] if promise[schedule] > floor]
         fill(sorted(hopeful, key=lambda s: min(tried[_kind(s)], 2) * _REPEAT - promise[s]), count)
-        return list(dict.fromkeys(self.teams.preferred(batch, leaders, promise)))
+        return list(dict.fromkeys(self.openmp.preferred(batch, leaders, promise)))
 
     def untried(self, schedules: Iterable[Schedule], count: int) -> list[Schedule]:
         """The first of them that are worth measuring and have not been proposed, whatever their rank."""

@@ -20,14 +20,14 @@ from loopwright.transform.rules.code import Edit
 from loopwright.transform.rules.localise import only_here
 from loopwright.tuning.load_source import Opened, open_request
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.porting.preparing import (
+from loopwright.tuning.preparation.rule_choice import (
     Choice,
     blocked_functions,
     choose,
     chosen_strategy,
     for_function,
 )
-from loopwright.tuning.porting.stages import Stage
+from loopwright.tuning.preparation.stages import Stage
 from loopwright.tuning.request import GPUS, KINDS, Request
 from loopwright.tuning.result import (
     LoopReport,
@@ -38,7 +38,7 @@ from loopwright.tuning.result import (
     StepReport,
 )
 from loopwright.tuning.rules import old_body_for_other_builds
-from loopwright.tuning.tasks import Subject, subjects_of
+from loopwright.tuning.tasks import TuningTask, tasks_of
 
 _SHARE, _LEAST_SECONDS = 0.25, 20.0  # of the budget, for choosing; a job is wasted if that is cut short
 _NOISE = 1.05  # a change of speed within it is not told
@@ -131,15 +131,15 @@ class Prepared:
             )
         return found.same
 
-    def subjects(self) -> tuple[list[Subject], dict[int, Refusal]]:
+    def tasks(self) -> tuple[list[TuningTask], dict[int, Refusal]]:
         """A rule may leave a loop with other inputs than those that `--arg` names."""
-        subjects, unrunnable = subjects_of(self.opened.found, self.request, strict=not self.changed)
-        taken = {name for subject in subjects for name in subject.generator.names}
-        for name in (name for name in self.request.options.args if subjects and name not in taken):
+        tasks, unrunnable = tasks_of(self.opened.found, self.request, strict=not self.changed)
+        taken = {name for task in tasks for name in task.generator.names}
+        for name in (name for name in self.request.options.args if tasks and name not in taken):
             self.notes.append(
                 f"--arg {name} was not used: once prepared, the loops take {', '.join(sorted(taken))}."
             )
-        return subjects, unrunnable
+        return tasks, unrunnable
 
     def comparisons(self) -> dict[str, Comparison]:
         return {n: own.comparison for n, own in self._functions.items() if own.applied and own.comparison}
@@ -196,9 +196,9 @@ class Prepared:
 
         return _Restating(observer, restated) if self.changed else observer
 
-    def as_timed(self, recorded: Sequence[Measurement], subject: Subject) -> list[Measurement]:
-        """The subject's rows, as they were before `observing` restated them."""
-        function, line, label = subject.place
+    def as_timed(self, recorded: Sequence[Measurement], task: TuningTask) -> list[Measurement]:
+        """The task's rows, as they were before `observing` restated them."""
+        function, line, label = task.place
         own = (each for each in recorded if each.place == (function, self._line(line), label))
         return [_moved(each, line, 1 / self._slowdown(function)) for each in own]
 

@@ -3,18 +3,18 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from loopwright.search.openmp_variants import main_loops, settings
+from loopwright.search.options import SearchOptions
 from loopwright.search.space import Space
 from loopwright.transform.openmp.clauses import Threads
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning.request import Options
 
 _OWED = 3  # of the best serial schedules, whose parallel forms are measured
 
 
-class Teams:
+class OpenMPStrategy:
     """A serial schedule's twin is the same with `parallel` at its outermost loops that allow it."""
 
-    def __init__(self, space: Space, options: Options) -> None:
+    def __init__(self, space: Space, options: SearchOptions) -> None:
         self._space, self._threads = space, options.threads
         self._used = options.threads > 1 and not space.closed
         self._needed = options.to == "openmp"  # a serial design is no port

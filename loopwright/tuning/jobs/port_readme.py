@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Sequence
 
-from loopwright.measure.folder import Host, pausing
 from loopwright.measure.platforms.base import Platform
-from loopwright.tuning.porting.outcome import Ported, verdict
+from loopwright.measure.platforms.port_folder import Host, pausing
+from loopwright.tuning.candidates.ports.outcome import Ported, verdict
 from loopwright.tuning.result import Preparation
 
 _OPENING = """\

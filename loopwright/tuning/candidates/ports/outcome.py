@@ -7,24 +7,24 @@ from dataclasses import dataclass, field, replace
 from loopwright.backends.c.patch import rewritten
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.measure.build.toolchain import Toolchain
-from loopwright.measure.folder import Host, Region
 from loopwright.measure.inputs.recipe import Recipe
 from loopwright.measure.platforms.base import Platform
+from loopwright.measure.platforms.port_folder import Host, Region
 from loopwright.measure.target import Target
 from loopwright.tuning import payoff
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck
-from loopwright.tuning.candidates.kind import Kind
-from loopwright.tuning.distributed import Batch, Crew
+from loopwright.tuning.candidate_kind import Kind
+from loopwright.tuning.candidates.ports.sizing import Sized
+from loopwright.tuning.distributed import Batch, Peers
 from loopwright.tuning.driver import Decision, Driver
 from loopwright.tuning.inputs import Unmeasurable
-from loopwright.tuning.nest import decided, untuned
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.payoff import Start
-from loopwright.tuning.porting.sizing import Sized
+from loopwright.tuning.reports import decided, untuned
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Guarantee, LoopReport, Measurement
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 FIRST_SECONDS = 900.0  # a job is wasted without one design, so the first may run over the budget
 _GRACE, _GRACE_RUNS = 10.0, 8  # seconds, and runs of the original, for which confirming may
@@ -42,8 +42,8 @@ class Setting:
     observer: Observer
     progress: Callable[[str], None]
     check: BuildCheck  # of the file as the user wrote it, before any rules
-    recorded: Callable[[Subject], Sequence[Measurement]]  # by an earlier attempt
-    crew: Crew
+    recorded: Callable[[TuningTask], Sequence[Measurement]]  # by an earlier attempt
+    peers: Peers
     batch: Batch | None = None  # all that is to be measured, for the worker that leads the job
 
     def build_error(self, rewrite: Rewrite) -> str | None:
@@ -69,17 +69,15 @@ def verdict(ported: Sequence[Ported]) -> list[str]:
     return payoff.verdict([each.report for each in ported if each.region], start_of(ported))
 
 
-def unported(subject: Subject, setting: Setting, failure: Exception) -> Ported:
+def unported(task: TuningTask, setting: Setting, failure: Exception) -> Ported:
     reason = str(failure) or "one call of the original takes too long"
-    report = untuned(
-        subject.found, reason, failure.remedy if isinstance(failure, Unmeasurable) else None
-    ).report
+    report = untuned(task.found, reason, failure.remedy if isinstance(failure, Unmeasurable) else None).report
     return Ported(replace(report, platform=setting.platform.name))
 
 
 def driven(
     kind: Kind,
-    subject: Subject,
+    task: TuningTask,
     setting: Setting,
     inputs: Sized,
     times: tuple[float, float],
@@ -88,12 +86,10 @@ def driven(
     """Searches the designs. `times` are when setting the nest up began, and the deadline."""
     if setting.request.options.mode == "dynamic":
         kind.most = min(kind.most, setting.request.options.top_k)
-    (started, deadline), track, now = times, inputs.bench.track, time.monotonic()
+    (started, deadline), timer, now = times, inputs.bench.timer, time.monotonic()
     # Helpers would only simulate what has to be built here again for its figures.
-    dispatcher = Dispatcher(setting.crew if kind.timed else Crew(), subject.place, Recipe(), now - started)
-    driver = Driver(
-        kind, subject.place, setting.observer, setting.progress, setting.recorded(subject), dispatcher
-    )
+    dispatcher = Dispatcher(setting.peers if kind.timed else Peers(), task.place, Recipe(), now - started)
+    driver = Driver(kind, task.place, setting.observer, setting.progress, setting.recorded(task), dispatcher)
     decision = Decision()
     if setting.batch:
         for name, _ in setting.batch.schedules:
@@ -101,18 +97,18 @@ def driven(
     else:
         # Running the original is not the search's to pay for, where that would leave it nothing.
         decision = driver.run(
-            max(deadline, now + (deadline - started) / 2), _GRACE + _GRACE_RUNS * track.sample_cost
+            max(deadline, now + (deadline - started) / 2), _GRACE + _GRACE_RUNS * timer.sample_cost
         )
     report = replace(
-        untuned(subject.found, "no design could be tried").report,
+        untuned(task.found, "no design could be tried").report,
         candidates=tuple(driver.candidates(decision.winner, guarantee)),
         inputs=inputs.origin,
-        seconds=program_seconds(subject, setting) or track.seconds,
+        seconds=program_seconds(task, setting) or timer.seconds,
         platform=setting.platform.name,
     )
     return decided(report, decision)
 
 
-def program_seconds(subject: Subject, setting: Setting) -> float:
+def program_seconds(task: TuningTask, setting: Setting) -> float:
     """Those of all the program's calls, where the port is timed on them; otherwise 0."""
-    return subject.profile.seconds if setting.platform.timed and subject.profile.calls else 0.0
+    return task.profile.seconds if setting.platform.timed and task.profile.calls else 0.0

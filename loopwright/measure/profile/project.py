@@ -12,9 +12,9 @@ from loopwright.errors import InputError
 from loopwright.frontend.source.compile_commands import Compilation, by_relevance
 from loopwright.measure.build.toolchain import BuildFailed
 from loopwright.measure.check.transcripts import DIGEST, Transcript
-from loopwright.measure.launch import MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES, build_failure
 from loopwright.measure.machine import compilers_on_path
-from loopwright.measure.project_folders import CMAKE_CACHE
+from loopwright.measure.profile.launch import MAX_BUILD_SECONDS, MAX_OUTPUT_BYTES, build_failure
+from loopwright.measure.profile.project_folders import CMAKE_CACHE
 from loopwright.sandbox import Limits, Outcome, Runner, View
 
 _TEXT_BYTES = 4 << 20  # a larger file that the program writes is compared by its hash

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import islice
 
 from loopwright.search.space import Space
+from loopwright.search.strategy import Search, diverse
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning.search import Search, diverse
 
 _SURVEY_SECONDS = 0.02  # for each variant that is wanted
 _LEADING, _FAMILIES, _NEAR, _PAPER = 0.25, 0.2, 0.15, 0.2  # their shares; the rest is drawn at random

@@ -9,15 +9,15 @@ from loopwright.measure.timing.paired_timing import BUSY
 from loopwright.sandbox import Runner
 from loopwright.tuning import payoff
 from loopwright.tuning.build_check import BuildCheck
-from loopwright.tuning.distributed import Crew
-from loopwright.tuning.load_source import open_request, reported, target_of
-from loopwright.tuning.measured_job import MeasuredJob
-from loopwright.tuning.nest import Tuned, untuned
+from loopwright.tuning.distributed import Peers
+from loopwright.tuning.jobs.measured import MeasuredJob
+from loopwright.tuning.jobs.static import StaticJob
+from loopwright.tuning.load_source import open_request, target_of
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.reports import Tuned, to_report, untuned
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement, Result
-from loopwright.tuning.static_job import StaticJob
-from loopwright.tuning.tasks import subjects_of
+from loopwright.tuning.tasks import tasks_of
 
 
 def tune(
@@ -25,27 +25,27 @@ def tune(
     runner: Runner,
     observer: Observer,
     recorded: Sequence[Measurement] = (),
-    crew: Crew | None = None,
+    peers: Peers | None = None,
 ) -> Result:
     """`recorded` are this job's measurements from an earlier attempt, which are not repeated."""
     static = request.options.mode == "static"
     job = (
         StaticJob(request, runner, observer)
         if static
-        else MeasuredJob(request, runner, observer, recorded, crew or Crew())
+        else MeasuredJob(request, runner, observer, recorded, peers or Peers())
     )
     # The other modes read everything, since the hot nest may be the last.
     opened = open_request(request, runner, request.options.seconds / 4 if static else math.inf)
     target = target_of(request, opened.program, runner)
     observer.started(target)
-    subjects, unrunnable = subjects_of(opened.found, request)
-    job.run(opened, subjects, target, BuildCheck(opened.program, runner))
+    tasks, unrunnable = tasks_of(opened.found, request)
+    job.run(opened, tasks, target, BuildCheck(opened.program, runner))
     results = []
-    runs = {id(subject.parts[-1].found): id(subject.found) for subject in subjects if subject.parts}
+    runs = {id(task.parts[-1].found): id(task.found) for task in tasks if task.parts}
     for found in opened.found:
         tuned = job.tuned.get(id(found)) or untuned(found, "it cannot be rewritten")
         if id(found) in unrunnable and not static:
-            refusals = (*tuned.report.refusals, reported(unrunnable[id(found)]))
+            refusals = (*tuned.report.refusals, to_report(unrunnable[id(found)]))
             tuned = Tuned(replace(tuned.report, refusals=refusals, reason="it cannot be timed by itself"))
         results.append(tuned)
         if run := job.tuned.get(runs.get(id(found), 0)):

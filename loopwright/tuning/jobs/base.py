@@ -11,10 +11,10 @@ from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.driver import MORE_BUDGET
 from loopwright.tuning.load_source import Opened
 from loopwright.tuning.models import chosen_model
-from loopwright.tuning.nest import Tuned, without_patch
 from loopwright.tuning.observer import Observer
+from loopwright.tuning.reports import Tuned, without_patch
 from loopwright.tuning.request import Request
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 if TYPE_CHECKING:
     from loopwright.tuning.candidates.instruction_order import Reorderer
@@ -37,7 +37,7 @@ class Job(ABC):
         self.reorderer: Reorderer | None = None
 
     @abstractmethod
-    def run(self, opened: Opened, subjects: list[Subject], target: Target, check: BuildCheck) -> None:
+    def run(self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
         """Fills in `tuned`."""
 
     def rewrites(self) -> list[Rewrite]:

@@ -11,7 +11,7 @@ from loopwright.measure.inputs.recipe import Recipe
 from loopwright.measure.inputs.sizes import USUAL_WORK, Sizes, Values, work
 from loopwright.measure.platforms.base import Platform
 from loopwright.tuning.inputs import ADVICE, Inputs, Unmeasurable
-from loopwright.tuning.tasks import Subject
+from loopwright.tuning.tasks import TuningTask
 
 _PATIENCE = 2400.0  # seconds; a quarter of it is the longest that one call of the original may take
 _OVERSIZE = 10  # times a simulator's usual work, beyond which the sizes that were asked for are not simulated
@@ -25,12 +25,12 @@ class Sized:
     values: Values  # the timed sizes
 
 
-def sized(toolchain: Toolchain, subject: Subject, platform: Platform, replay: bool = True) -> Sized:
+def sized(toolchain: Toolchain, task: TuningTask, platform: Platform, replay: bool = True) -> Sized:
     """Without `replay`, only the sizes are the program's.
 
     Raises Unmeasurable. Closing the bench is left to the caller.
     """
-    generator, profile = subject.generator, subject.profile
+    generator, profile = task.generator, task.profile
     sizes, source = (
         generator.sizes,
         "chosen by Loopwright" if generator.sizes.free or not generator.given else "from --arg",
@@ -38,12 +38,12 @@ def sized(toolchain: Toolchain, subject: Subject, platform: Platform, replay: bo
     values, calls = sizes.at(sizes.scale_for(platform.work)), tuple(profile.calls)
     if calls:
         # What was not recorded is chosen to fit what was, so that the folder's check passes the guard.
-        values = Sizes(subject.nest, {**sizes.fixed, **calls[0].shape.sizes}).at(sizes.scale_for(USUAL_WORK))
-    oversized = work(subject.nest.body, values) > _OVERSIZE * platform.work
+        values = Sizes(task.nest, {**sizes.fixed, **calls[0].shape.sizes}).at(sizes.scale_for(USUAL_WORK))
+    oversized = work(task.nest.body, values) > _OVERSIZE * platform.work
     if oversized and not (platform.timed and platform.tools.runs) and generator.any_sizes.free:
         values, calls = generator.any_sizes.at(generator.any_sizes.scale_for(platform.work)), ()
         source = "cut down, since nothing is timed at them"
-    inputs = Inputs(toolchain, subject, time.monotonic() + _PATIENCE, platform.work)
+    inputs = Inputs(toolchain, task, time.monotonic() + _PATIENCE, platform.work)
     made, bench = inputs.generated(values), None
     origin = f"captured from the program: {'; '.join(str(call.shape) for call in calls)}"
     with suppress(RunFailed):

@@ -15,7 +15,7 @@ from loopwright.measure.build.toolchain import (
     read_regular,
     write_new,
 )
-from loopwright.measure.project_folders import project_scope
+from loopwright.measure.profile.project_folders import project_scope
 from loopwright.sandbox import Limits, Outcome, Scope, View, open_view
 
 MAX_OUTPUT_BYTES = 256 << 20

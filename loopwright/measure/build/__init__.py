@@ -1,0 +1,1 @@
+"""Compiles nests, whole files and the harness."""

@@ -1,0 +1,1 @@
+"""Ports as candidates: OpenMP schedules, and designs for devices, clusters and circuits."""

@@ -1,0 +1,1 @@
+"""The kinds of job, each from a request to its result."""

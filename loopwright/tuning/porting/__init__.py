@@ -1,1 +1,0 @@
-"""Translating loops for another kind of target, and tuning them there."""

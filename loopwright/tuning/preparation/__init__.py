@@ -1,0 +1,1 @@
+"""Applies rules to a function that cannot be ported as it stands."""

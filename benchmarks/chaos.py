@@ -10,14 +10,13 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
-sys.path[:0] = [str(TESTS), str(TESTS / "cluster")]
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "helpers"))
 
-from chaos_run import RESUME_SECONDS, Chaos  # noqa: E402
-from lab import Lab  # noqa: E402
-from servers import Postgres, Redis  # noqa: E402
+from chaos_run import RESUME_SECONDS, Chaos
+from lab import Lab
+from servers import Postgres, Redis
 
-from loopwright.store.claims import LEASE_SECONDS  # noqa: E402
+from loopwright.store.claims import LEASE_SECONDS
 
 
 def main() -> None:

@@ -20,17 +20,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median, quantiles
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
-sys.path[:0] = [str(TESTS), str(TESTS / "cluster")]
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "helpers"))
 
-from lab import ENDLESS_JOB, PRODUCT, SMALL_JOB, Lab, until  # noqa: E402
-from servers import Postgres, Redis  # noqa: E402
-from sqlalchemy import Connection, Table, text  # noqa: E402
+from lab import ENDLESS_JOB, PRODUCT, SMALL_JOB, Lab, until
+from servers import Postgres, Redis
+from sqlalchemy import Connection, Table, text
 
-from loopwright.api.bodies import BODY_BYTES  # noqa: E402
-from loopwright.service.access.policy import BLOB_BYTES  # noqa: E402
-from loopwright.store import tables  # noqa: E402
-from loopwright.store.database import Database  # noqa: E402
+from loopwright.api.bodies import BODY_BYTES
+from loopwright.service.access.policy import BLOB_BYTES
+from loopwright.store import tables
+from loopwright.store.database import Database
 
 TARGET = "bench"
 SUBMITTERS = 8

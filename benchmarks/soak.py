@@ -13,12 +13,11 @@ from collections import Counter
 from pathlib import Path
 from statistics import median
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
-sys.path[:0] = [str(TESTS), str(TESTS / "cluster")]
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "helpers"))
 
-from common import tree_bytes  # noqa: E402
-from lab import COLUMN_SUMS, ENDLESS_JOB, PRODUCT, SMALL_JOB, Lab, until  # noqa: E402
-from servers import Postgres, Redis  # noqa: E402
+from common import tree_bytes
+from lab import COLUMN_SUMS, ENDLESS_JOB, PRODUCT, SMALL_JOB, Lab, until
+from servers import Postgres, Redis
 
 TARGETS = ("first", "second")
 CRASHING = COLUMN_SUMS + "int main(void) { column_sums(64, 0, 0); }\n"

@@ -13,18 +13,17 @@ import tempfile
 import time
 from pathlib import Path
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
-sys.path[:0] = [str(TESTS), str(TESTS / "cluster")]
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "helpers"))
 
-from lab import LOOPWRIGHT, PRODUCT, SMALL_JOB, Lab, until  # noqa: E402
-from servers import Postgres, Redis  # noqa: E402
+from lab import LOOPWRIGHT, PRODUCT, SMALL_JOB, Lab, until
+from servers import Postgres, Redis
 
-from loopwright.sandbox import Runner  # noqa: E402
-from loopwright.service.settings import Settings  # noqa: E402
-from loopwright.tuning.jobs.tune import tune  # noqa: E402
-from loopwright.tuning.observer import Observer  # noqa: E402
-from loopwright.tuning.request import Options, Request  # noqa: E402
-from loopwright.workers import consumer  # noqa: E402
+from loopwright.sandbox import Runner
+from loopwright.service.settings import Settings
+from loopwright.tuning.jobs.tune import tune
+from loopwright.tuning.observer import Observer
+from loopwright.tuning.request import Options, Request
+from loopwright.workers import consumer
 
 LARGE_JOB = {"source": PRODUCT, "mode": "dynamic", "top_k": 64, "args": {"n": 256}, "budget": 300}
 SIMULATED = (4, 8, 16)

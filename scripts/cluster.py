@@ -8,13 +8,12 @@ import tempfile
 import time
 from pathlib import Path
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
-sys.path[:0] = [str(TESTS), str(TESTS / "cluster")]
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests" / "helpers"))
 
-from lab import Lab, until  # noqa: E402
-from servers import Postgres, Redis  # noqa: E402
+from lab import Lab, until
+from servers import Postgres, Redis
 
-from loopwright.service.settings import Settings  # noqa: E402
+from loopwright.service.settings import Settings
 
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

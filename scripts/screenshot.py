@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path[:0] = [str(ROOT / "tests" / folder) for folder in ("", "service", "pages")]
+sys.path.insert(0, str(ROOT / "tests" / "helpers"))
 
 from chromium import launch  # noqa: E402
 from live_server import Server  # noqa: E402

@@ -13,6 +13,8 @@ from servers import Postgres
 from loopwright.errors import Unavailable
 from loopwright.store.database import Database
 
+pytest_plugins = ["service_fixtures"]
+
 # A shell ignores SIGINT in what it runs in the background, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 gc.set_threshold(200_000)  # as the command does; at the usual rate, collecting takes a sixth of the time

@@ -288,7 +288,7 @@ def test_a_project_with_another_mount_inside_it_is_private_too(tmp_path):
     code = "import view_scenarios as s, pathlib; "
     code += "print(s.run_scripts(pathlib.Path.cwd(), ['echo more >> data/x; cat data/x'])[0][0].stdout)"
     script = 'mount -t tmpfs none data && echo kept > data/x && "$0" -c "$1" && cat data/x'
-    path = os.pathsep.join([str(Path(__file__).parent), str(Path(__file__).parents[1])])
+    path = os.pathsep.join([str(Path(__file__).parent), str(Path(__file__).parents[1] / "helpers")])
 
     done = subprocess.run(
         ["unshare", "-Urm", "env", f"PYTHONPATH={path}", "sh", "-c", script, sys.executable, code],

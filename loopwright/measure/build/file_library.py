@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import count
 from pathlib import Path
 
+from loopwright.frontend.c.program import Program
 from loopwright.frontend.source.compiler import first_error
 from loopwright.frontend.source.pure_functions import PURE
-from loopwright.frontend.c.program import Program
 from loopwright.measure.build.toolchain import (
     MAX_COMPILE_SECONDS,
     BuildFailed,

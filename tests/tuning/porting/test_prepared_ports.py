@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from forked import run_command
 from plain_platform import Plain
+from port_jobs import make, ported
 from support import output_of, request, rewrite
-from test_port_jobs import make, ported
 
 from loopwright.folders import write_folder
 from loopwright.measure.build.toolchain import Toolchain
@@ -28,7 +28,7 @@ from loopwright.tuning.observer import Observer
 from loopwright.tuning.preparation import stages
 from loopwright.tuning.program.capturing import capture_bundle
 
-AWKWARD = Path(__file__).parents[2] / "benchmarks" / "awkward"
+AWKWARD = Path(__file__).parents[3] / "benchmarks" / "awkward"
 STRIDED = (AWKWARD / "any_stride.c").read_text()
 MAIN = "static int data[9000];\nint main(void) { any_stride(9000, 3, 5, data); return 0; }\n"
 
@@ -117,7 +117,7 @@ def test_a_port_teaches_its_target_and_a_retrained_strategy_serves_it(tmp_path):
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    corpus, file = Path(__file__).parents[2] / "corpus", tmp_path / "own.npz"
+    corpus, file = Path(__file__).parents[3] / "corpus", tmp_path / "own.npz"
     version = command("model", "train", "--strategy", "--area-weight", 1, "--corpus", corpus, "-o", file)[
         "version"
     ]

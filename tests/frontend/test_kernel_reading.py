@@ -6,20 +6,14 @@ from random import Random
 import pytest
 from dense_nests import dense_kernel
 from kernels_of import binding_of, kernel_of
-from plain_platform import plain_c
+from nest_driver import compare
+from plain_kernels import ported
 from random_nests import random_kernel
-from support import find, output_of, request
-from test_property import compare
+from support import find, output_of
 
-from loopwright.analysis.kernels import bind
-from loopwright.backends.c.patch import rewritten
-from loopwright.backends.host.call import call_site
-from loopwright.backends.kernel_c import Dialect, prototype
 from loopwright.ir import kernel as k
 from loopwright.ir.refusal import Refusal
-from loopwright.sandbox import Runner
 from loopwright.transform.outer_parallelism import exposed
-from loopwright.tuning.load_source import open_request
 
 EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "12"))
 HEAD = """
@@ -113,45 +107,6 @@ CASES = [
     f"{LINE} b[i] = i >= m - 7 ? a[i - m + 7] : a[i + n];",
     f"int new = 2, global = 3; {LINE} {{ float local = new, half = a[i]; b[i] = half * local + global; }}",
 ]
-
-
-def copying(kernel):
-    """The kernel in C, run on copies of just the ranges that it says it needs, as a device would."""
-    inner = plain_c(kernel).replace(f"int {kernel.name}(", f"static int {kernel.name}_inner(")
-    lines, passed = [], [symbol.name for symbol in kernel.scalars]
-    ends = {
-        array: (f"({Dialect().poly(array.low)})", f"({Dialect().poly(array.high)})")
-        for array in kernel.arrays
-    }
-    for array, (low, high) in ends.items():
-        size = f"sizeof *{array.name} * (size_t)({high} - {low} + 1)"
-        lines.append(
-            f"char *lw_{array.name} = __builtin_memcpy(malloc({size}), {array.name} + {low}, {size});"
-        )
-        passed.append(f"(void *)((unsigned long)lw_{array.name} - sizeof *{array.name} * {low})")
-    lines.append(f"{kernel.name}_inner({', '.join(passed)});")
-    for array, (low, high) in ends.items():
-        size = f"sizeof *{array.name} * (size_t)({high} - {low} + 1)"
-        lines += [f"__builtin_memcpy({array.name} + {low}, lw_{array.name}, {size});"] * array.written
-        lines.append(f"free(lw_{array.name});")
-    return "\n".join([inner, f"{prototype(kernel)} {{", *lines, "REACHED; return 0; }\n"])
-
-
-def ported(source, reached, **options):
-    """The file with each nest that can be a kernel called as one, the kernels' text, and the refusals."""
-    opened = open_request(request(source.encode(), **options), Runner())
-    rewrites, kernels, refusals = [], [], []
-    for found in (found for found in opened.found if found.function.startswith("kernel")):
-        try:
-            if found.nest is None:
-                raise found.refusals[0]
-            binding = bind(exposed(found.nest)[1], f"kernel_port{len(kernels)}", for_gpu="to" in options)
-        except Refusal as refusal:
-            refusals.append(f"{found.function}: {refusal.reason}")
-            continue
-        rewrites.append(call_site(binding))
-        kernels.append(copying(binding.kernel).replace("REACHED", reached))
-    return rewritten(opened.program.source, rewrites).decode(), "".join(kernels), refusals
 
 
 def test_the_forms_of_real_c_become_kernels_that_run_and_agree(tmp_path):

@@ -3,8 +3,8 @@
 import pytest
 from kernels_of import kernel_of
 from mpi_programs import every_design, on, succeed
+from plain_kernels import ported as with_kernels
 from support import output_of
-from test_kernel_reading import ported as with_kernels
 
 from loopwright.backends.hls import designs as hls
 from loopwright.backends.verilog import designs as verilog

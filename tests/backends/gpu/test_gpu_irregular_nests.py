@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 from kernels_of import binding_of, request_of
+from plain_kernels import ported
+from port_jobs import make
 from support import output_of
-from test_kernel_reading import ported
-from test_port_jobs import make
 
 from loopwright.folders import write_folder
 from loopwright.ir.refusal import Refusal

@@ -8,15 +8,12 @@ from dataclasses import replace
 import pytest
 from kernels_of import request_of
 from plain_platform import Plain
+from port_jobs import make, ported
 
 from loopwright.errors import InputError
 from loopwright.folders import write_folder
 from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.platforms.base import Tools
-from loopwright.sandbox import Runner
-from loopwright.tuning.jobs import port as porting
-from loopwright.tuning.observer import Observer
-from loopwright.tuning.preparation import prepared_file as prepared
 from loopwright.tuning.request import Options, Request
 
 SCALE = """
@@ -43,15 +40,6 @@ int main(void) {
     printf("%a %a\\n", grid[7][9], sums[289]);
 }
 """
-
-
-def ported(monkeypatch, platform, request):
-    monkeypatch.setattr(prepared, "platform_for", lambda _name, runner, threads: platform(runner, threads))
-    return porting.port(request, Runner(), Observer())
-
-
-def make(folder, *targets):
-    return subprocess.run(["make", "-s", "-C", folder, *targets], capture_output=True, text=True, check=False)
 
 
 def test_a_folder_stands_alone_and_its_check_can_fail(tmp_path, monkeypatch):

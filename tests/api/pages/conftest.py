@@ -1,13 +1,7 @@
-import sys
-from pathlib import Path
-
 import pytest
-from playwright.sync_api import sync_playwright
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "service"))
-
 from chromium import launch
 from live_server import Server
+from playwright.sync_api import sync_playwright
 
 
 def _started(request, tmp_path_factory, tuner, **settings):

@@ -1,4 +1,4 @@
-"""Random loop nests in C, each defined at every size that `tests/nest_driver.h` calls it with."""
+"""Random loop nests in C, each defined at every size that `nest_driver.h` calls it with."""
 
 from dataclasses import dataclass, field, replace
 from random import Random

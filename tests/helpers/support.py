@@ -10,7 +10,7 @@ from loopwright.tuning import variants
 from loopwright.tuning.load_source import open_request
 from loopwright.tuning.request import Options, Request
 
-CASES = Path(__file__).parent / "cases"
+CASES = Path(__file__).parents[1] / "cases"
 CHECKED = ["gcc", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-ffp-contract=off"]
 
 

@@ -5,10 +5,10 @@ import subprocess
 import pytest
 from kernels_of import binding_of, request_of
 from mpi_programs import make_default, on
+from plain_kernels import ported as with_kernels
 from plain_platform import Plain
+from port_jobs import make, ported
 from support import CASES, output_of, rewrite
-from test_kernel_reading import ported as with_kernels
-from test_port_jobs import make, ported
 
 from loopwright.folders import write_folder
 from loopwright.sandbox import Runner

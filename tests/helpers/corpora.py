@@ -7,7 +7,7 @@ from loopwright.model.examples import Example
 from loopwright.model.features import NAMES
 from loopwright.training.corpus import Corpus
 
-FOLDER = Path(__file__).parent.parent / "corpus"
+FOLDER = Path(__file__).parents[2] / "corpus"
 
 
 @cache

@@ -16,7 +16,7 @@ from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.rule import LoopRule
 from loopwright.tuning.explain import explain
 
-AWKWARD = Path(__file__).parents[2] / "benchmarks" / "awkward"
+AWKWARD = Path(__file__).parents[3] / "benchmarks" / "awkward"
 CONVOLUTION = """
 #define N 12
 #define K 3

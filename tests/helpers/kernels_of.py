@@ -9,7 +9,7 @@ from loopwright.tuning.load_source import open_request
 from loopwright.tuning.request import GPUS, Options, Request
 from loopwright.tuning.tasks import tasks_of
 
-APPLICATIONS = Path(__file__).parent.parent / "benchmarks" / "ports"
+APPLICATIONS = Path(__file__).parents[2] / "benchmarks" / "ports"
 
 
 def request_of(source, **options):

@@ -5,9 +5,9 @@ from dataclasses import replace
 from random import Random
 
 from awkward_nests import awkward_kernel
+from nest_driver import compare
 from random_nests import random_kernel
 from support import request
-from test_property import compare
 
 from loopwright.sandbox import Runner
 from loopwright.transform.rules import loops

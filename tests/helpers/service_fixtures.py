@@ -1,3 +1,5 @@
+"""Fixtures for the tests of the API, the service and the store: a data folder, a database, servers."""
+
 import pytest
 from live_server import Server
 

@@ -375,7 +375,7 @@ class Client:
                     archive += chunk
                     if len(archive) > folders.MOST_BYTES:
                         raise ValueError("it is too large")
-                files = folders.unpacked(bytes(archive))
+                files = folders.unpack_archive(bytes(archive))
             except (httpx.RequestError, ValueError) as error:
                 raise Unavailable(f"the folder from {self.url} cannot be used: {error}") from error
         if into is not None:

@@ -19,7 +19,7 @@ MOST_BYTES, _MOST_FILES = 256 << 20, 10_000  # of an archive, unpacked
 MANIFEST = ".loopwright-files.json"  # the hashes of the files that were written into its folder
 
 
-def packed(files: Mapping[str, bytes]) -> bytes:
+def pack_archive(files: Mapping[str, bytes]) -> bytes:
     """The same files give the same bytes."""
     plain = io.BytesIO()
     with tarfile.open(fileobj=plain, mode="w") as archive:
@@ -30,7 +30,7 @@ def packed(files: Mapping[str, bytes]) -> bytes:
     return gzip.compress(plain.getvalue(), mtime=0)
 
 
-def unpacked(data: bytes) -> dict[str, bytes]:
+def unpack_archive(data: bytes) -> dict[str, bytes]:
     """Raises ValueError for anything but a modest tree of plain files, since a server may send anything."""
     files: dict[str, bytes] = {}
     try:
@@ -56,9 +56,9 @@ def unpacked(data: bytes) -> dict[str, bytes]:
 
 def in_one_folder(archive: bytes, name: str) -> bytes:
     """The same port, in an archive that unpacks into a folder of that name."""
-    files = unpacked(archive)
+    files = unpack_archive(archive)
     files[MANIFEST] = _manifest_text({path: [_hash(content)] for path, content in files.items()})
-    return packed({f"{name}/{path}": content for path, content in files.items()})
+    return pack_archive({f"{name}/{path}": content for path, content in files.items()})
 
 
 class ResultFolder:

@@ -8,9 +8,9 @@ import loopwright
 from loopwright.api import health, jobs, libraries, metrics, problems, targets
 from loopwright.api.bodies import BodyLimit
 from loopwright.api.context import Context
-from loopwright.api.guards import PUBLIC, Gate
+from loopwright.api.guards import PUBLIC, AccessGuard
 from loopwright.api.pages import routes
-from loopwright.api.pages.envelope import Envelope
+from loopwright.api.pages.envelope import PageMiddleware
 
 _BEARER = {
     "type": "http",
@@ -50,7 +50,7 @@ def create_app(context: Context, rate_limit: float) -> FastAPI:
     problems.answer_with_problems(app)
     # The last one added sees a request first.
     app.add_middleware(BodyLimit)
-    app.add_middleware(Gate, access=context.access, rate_limit=rate_limit)
-    app.add_middleware(Envelope)
+    app.add_middleware(AccessGuard, access=context.access, rate_limit=rate_limit)
+    app.add_middleware(PageMiddleware)
     app.add_middleware(metrics.CountRequests, registry=app.state.registry)
     return app

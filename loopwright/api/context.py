@@ -11,7 +11,8 @@ from fastapi import Depends, Request
 from loopwright.api.followers import Followers
 from loopwright.service.access.users import Access, User
 from loopwright.service.history.lookup import History
-from loopwright.service.jobs.submission import Intake, Queue
+from loopwright.service.jobs.submission import Intake
+from loopwright.service.queue import Queue
 from loopwright.store.database import Database
 
 Found = TypeVar("Found")
@@ -34,7 +35,7 @@ class Context:
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
+class UserContext:
     """The service as the request's user sees it."""
 
     context: Context
@@ -53,11 +54,11 @@ async def _context(request: Request) -> Context:
     return context
 
 
-async def visit(request: Request) -> Visit:
+async def user_context(request: Request) -> UserContext:
     """The busiest routes call this themselves: FastAPI is slow to resolve a dependency."""
     context, user = await _context(request), request.scope["user"]
-    return Visit(context, user, History(context.database, user), request.scope["token"])
+    return UserContext(context, user, History(context.database, user), request.scope["token"])
 
 
 Services = Annotated[Context, Depends(_context)]
-Caller = Annotated[Visit, Depends(visit)]
+Caller = Annotated[UserContext, Depends(user_context)]

@@ -5,26 +5,28 @@ from urllib.parse import quote
 
 from fastapi.responses import StreamingResponse
 
-from loopwright.api.context import Visit
+from loopwright.api.context import UserContext
 from loopwright.service.history import export
-from loopwright.service.history.documents import Json
 from loopwright.service.history.lookup import Download
+from loopwright.service.json_values import Json
 
 _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 
 
-def saved(caller: Visit, download: Download) -> StreamingResponse:
-    headers = {"Content-Length": str(download.size), **_attached(download.file)}
+def send_file(caller: UserContext, download: Download) -> StreamingResponse:
+    headers = {"Content-Length": str(download.size), **_attachment_headers(download.file)}
     chunks = map(caller.confirmed, download.chunks)
     return StreamingResponse(chunks, media_type=download.media_type, headers=headers)
 
 
-def exported(caller: Visit, form: str, pages: Iterable[Sequence[Json]]) -> StreamingResponse:
+def send_export(caller: UserContext, form: str, pages: Iterable[Sequence[Json]]) -> StreamingResponse:
     lines = export.WRITERS[form](map(caller.confirmed, pages))
-    return StreamingResponse(lines, media_type=_MEDIA_TYPES[form], headers=_attached(f"history.{form}"))
+    return StreamingResponse(
+        lines, media_type=_MEDIA_TYPES[form], headers=_attachment_headers(f"history.{form}")
+    )
 
 
-def _attached(file: str) -> dict[str, str]:
+def _attachment_headers(file: str) -> dict[str, str]:
     quoted = quote(file)
     saved_as = f'filename="{quoted}"' if quoted == file else f"filename*=UTF-8''{quoted}"
     return {"Content-Disposition": f"attachment; {saved_as}", "X-Content-Type-Options": "nosniff"}

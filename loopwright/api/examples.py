@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from loopwright.service.history import export
-from loopwright.service.jobs.spec import Spec
+from loopwright.store.job_spec import Spec
 from loopwright.tuning.request import Options
 
 JOB_ID = "5f0c1d7e9b2a4c6d8e1f3a5b7c9d0e2f"

@@ -10,7 +10,7 @@ from fastapi import Request
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from loopwright.api.context import Visit
+from loopwright.api.context import UserContext
 from loopwright.api.threads import reading
 from loopwright.service.errors import Revoked
 from loopwright.store.database import Unavailable
@@ -21,7 +21,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.03, 0.25, 1.1
 _KEEP_ALIVE_SECONDS = 15.0
 
 
-async def wait_for_end(request: Request, visit: Visit, job_id: str, seconds: float) -> None:
+async def wait_for_end(request: Request, visit: UserContext, job_id: str, seconds: float) -> None:
     """Raises Crowded if it would have to wait, and there is no place for that."""
     deadline, followers = time.monotonic() + seconds, visit.context.followers
     if not seconds or await _has_ended(visit, job_id):
@@ -35,14 +35,14 @@ async def wait_for_end(request: Request, visit: Visit, job_id: str, seconds: flo
             pause = min(_GROWTH * pause, _LONGEST_PAUSE)
 
 
-async def _has_ended(visit: Visit, job_id: str) -> bool:
+async def _has_ended(visit: UserContext, job_id: str) -> bool:
     return (await reading(lambda: visit.confirmed(visit.history.head(job_id)))).state not in UNFINISHED
 
 
 class EventStream(StreamingResponse):
     """Raises Crowded, before it sends anything, if its job goes on and there is no place to wait."""
 
-    def __init__(self, visit: Visit, job_id: str, seen: dict[str, int]) -> None:
+    def __init__(self, visit: UserContext, job_id: str, seen: dict[str, int]) -> None:
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # a proxy must pass each event on
         super().__init__(_events(visit, job_id, seen), media_type="text/event-stream", headers=headers)
         self._visit, self._job_id = visit, job_id
@@ -54,7 +54,7 @@ class EventStream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-async def _events(visit: Visit, job_id: str, seen: dict[str, int]) -> AsyncIterator[str]:
+async def _events(visit: UserContext, job_id: str, seen: dict[str, int]) -> AsyncIterator[str]:
     """`progress` and `measurement` events, then one `end` with the whole job.
 
     Measurements commit in order only within one job, so an event's id has a number for each job in `seen`.
@@ -64,7 +64,7 @@ async def _events(visit: Visit, job_id: str, seen: dict[str, int]) -> AsyncItera
     last_sent = time.monotonic()
     while not visit.context.stopping.is_set():
         try:
-            news = await reading(lambda: visit.confirmed(visit.history.news(job_id, seen)))
+            news = await reading(lambda: visit.confirmed(visit.history.updates(job_id, seen)))
             ended = news.progress["state"] not in UNFINISHED
             job = await reading(visit.history.job, job_id) if ended else None
         except (Unavailable, Revoked):

@@ -50,7 +50,7 @@ class RateLimit:
         return max(1 - left, 0.0) / self._rate
 
 
-class Gate:
+class AccessGuard:
     """Puts the request's user in its scope, or refuses it."""
 
     def __init__(self, app: ASGIApp, access: Access, rate_limit: float) -> None:
@@ -68,14 +68,14 @@ class Gate:
         if scope["path"] in PUBLIC or scope["path"].startswith(addresses.STATIC):
             if (
                 not self._access.closed
-                and (reason := _stranger(scope, headers))
+                and (reason := _other_user_refusal(scope, headers))
                 and not await self._needs_tokens()
             ):
                 return problem(403, reason)
             return None
         token = scope["token"] = _bearer(headers) or _signed_in(scope)
         user = scope["user"] = self._access.recall(token) or await reading(self._access.identify, token)
-        if user is OPERATOR and (reason := _stranger(scope, headers)):
+        if user is OPERATOR and (reason := _other_user_refusal(scope, headers)):
             return problem(403, reason)
         caller = user.name if user else f"from {(scope['client'] or ['nowhere'])[0]}"
         if seconds := self._limit.take(caller, time.monotonic()):
@@ -101,7 +101,7 @@ def _signed_in(scope: Scope) -> str:
     return secret if is_sign_in(secret) else ""
 
 
-def _stranger(scope: Scope, headers: Headers) -> str | None:
+def _other_user_refusal(scope: Scope, headers: Headers) -> str | None:
     """Why a server without tokens refuses a request: it answers only the Unix user who runs it."""
     advice = "; for others, its owner makes tokens with `loopwright token create NAME`"
     # uvicorn puts this header in place of the client's address, which could then name any connection.
@@ -115,10 +115,10 @@ def _stranger(scope: Scope, headers: Headers) -> str | None:
         )
     if not own:
         return f"this server has no tokens, so it answers only the Unix user who runs it{advice}"
-    return _foreign(headers)
+    return _other_origin_refusal(headers)
 
 
-def _foreign(headers: Headers) -> str | None:
+def _other_origin_refusal(headers: Headers) -> str | None:
     """With no tokens, only this keeps a web page in the user's browser from using the server."""
     host = headers.get("host", "")
     authority = _AUTHORITY.fullmatch(host)

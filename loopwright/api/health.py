@@ -5,7 +5,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from loopwright.api import responses
 from loopwright.api.context import Services
-from loopwright.api.problems import described
+from loopwright.api.problems import describe_errors
 from loopwright.store import targets
 
 router = APIRouter(tags=["operation"])
@@ -17,7 +17,7 @@ async def check_alive() -> responses.Health:
     return responses.Health(status="ok")
 
 
-@router.get("/readyz", response_model_exclude_none=True, responses=described(503))
+@router.get("/readyz", response_model_exclude_none=True, responses=describe_errors(503))
 def check_ready(services: Services) -> responses.Health:
     """Jobs can be accepted. They can while the broker is down, so that only makes the status `degraded`."""
     services.database.ask(targets.names)
@@ -32,7 +32,7 @@ def check_ready(services: Services) -> responses.Health:
     response_class=Response,
     responses={
         200: {"content": {"text/plain": {"example": 'loopwright_jobs{state="queued"} 3.0\n'}}},
-        **described(401, 403, 429, 503),
+        **describe_errors(401, 403, 429, 503),
     },
 )
 def read_metrics(request: Request) -> Response:

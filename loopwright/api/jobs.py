@@ -10,9 +10,9 @@ from fastapi import APIRouter, Header, Path, Query, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from loopwright.api import downloads, examples, following, responses, threads
-from loopwright.api.context import Caller, visit
-from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, NUMBER, paged
-from loopwright.api.problems import described
+from loopwright.api.context import Caller, user_context
+from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, NUMBER, page_response
+from loopwright.api.problems import describe_errors
 from loopwright.api.requests import JobRequest
 from loopwright.service.history.lookup import LARGEST_PAGE, Page
 from loopwright.store.jobs import State
@@ -38,18 +38,18 @@ _Key = Annotated[
     ),
 ]
 
-router = APIRouter(prefix="/v1", tags=["jobs"], responses=described(401, 403, 422, 429, 503))
+router = APIRouter(prefix="/v1", tags=["jobs"], responses=describe_errors(401, 403, 422, 429, 503))
 
 
 @router.post(
     "/jobs",
     status_code=202,
     response_model=responses.Job,
-    responses={202: {"headers": _ACCEPTED_HEADERS}, **described(400, 413, 415)},
+    responses={202: {"headers": _ACCEPTED_HEADERS}, **describe_errors(400, 413, 415)},
 )
 async def submit_job(request: Request, body: JobRequest, idempotency_key: _Key = None) -> Response:
     """Stores a job. One that repeats a successful job of yours is done at once, unless it is `fresh`."""
-    caller = await visit(request)
+    caller = await user_context(request)
     accepted = await threads.submitting(
         caller.context.intake.submit, caller.user, body.submission(), idempotency_key
     )
@@ -59,14 +59,14 @@ async def submit_job(request: Request, body: JobRequest, idempotency_key: _Key =
     return JSONResponse(accepted.job, 202, headers)
 
 
-@router.get("/jobs/{job_id}", response_model=responses.Job, responses=described(404))
+@router.get("/jobs/{job_id}", response_model=responses.Job, responses=describe_errors(404))
 async def get_job(
     request: Request,
     job_id: _JobId,
     wait: Annotated[float, Query(ge=0, description="Seconds to wait for the job's end; 300 at most.")] = 0,
 ) -> Response:
     """The job, with its result or else the ranking so far."""
-    caller = await visit(request)
+    caller = await user_context(request)
     await following.wait_for_end(request, caller, job_id, min(wait, LONGEST_WAIT))
     return JSONResponse(await threads.reading(caller.history.job, job_id))
 
@@ -81,10 +81,12 @@ def list_jobs(
     state: Annotated[State | None, Query(description="Only jobs in this state.")] = None,
 ) -> Response:
     """Your jobs, newest first. An admin gets everyone's."""
-    return paged(request, caller.history.jobs(limit=limit, before=before, function=function, state=state))
+    return page_response(
+        request, caller.history.jobs(limit=limit, before=before, function=function, state=state)
+    )
 
 
-@router.post("/jobs/{job_id}/cancel", response_model=responses.Job, responses=described(404, 409))
+@router.post("/jobs/{job_id}/cancel", response_model=responses.Job, responses=describe_errors(404, 409))
 def cancel_job(job_id: _JobId, caller: Caller) -> Response:
     """Stops the job, or a parent's unfinished children. What was measured stays."""
     return JSONResponse(caller.context.intake.cancel(caller.user, job_id))
@@ -93,7 +95,7 @@ def cancel_job(job_id: _JobId, caller: Caller) -> Response:
 @router.get(
     "/jobs/{job_id}/events",
     response_class=StreamingResponse,
-    responses={200: {"content": {"text/event-stream": {"example": examples.EVENTS}}}, **described(404)},
+    responses={200: {"content": {"text/event-stream": {"example": examples.EVENTS}}}, **describe_errors(404)},
 )
 def follow_job(
     job_id: _JobId,
@@ -109,7 +111,9 @@ def follow_job(
 
 
 @router.get(
-    "/jobs/{job_id}/artifacts", response_model=responses.Page[responses.Artifact], responses=described(404)
+    "/jobs/{job_id}/artifacts",
+    response_model=responses.Page[responses.Artifact],
+    responses=describe_errors(404),
 )
 def list_artifacts(request: Request, job_id: _JobId, caller: Caller) -> Response:
     """The files of a job that is done."""
@@ -117,25 +121,25 @@ def list_artifacts(request: Request, job_id: _JobId, caller: Caller) -> Response
         {**asdict(artifact), "url": f"/v1/jobs/{job_id}/artifacts/{artifact.name}"}
         for artifact in caller.history.artifacts(job_id)
     ]
-    return paged(request, Page(items))
+    return page_response(request, Page(items))
 
 
 @router.get(
     "/jobs/{job_id}/artifacts/{name}",
     response_class=Response,
-    responses={200: {"content": {**_BYTES, "application/gzip": _BINARY}}, **described(404)},
+    responses={200: {"content": {**_BYTES, "application/gzip": _BINARY}}, **describe_errors(404)},
 )
 def download_artifact(
     job_id: _JobId, name: Annotated[str, Path(description="As listed.", examples=["patch"])], caller: Caller
 ) -> Response:
     """One of a job's files, byte for byte. A port's folder is `ported.tar.gz`."""
-    return downloads.saved(caller, caller.history.artifact(job_id, name))
+    return downloads.send_file(caller, caller.history.artifact(job_id, name))
 
 
 @router.post(
     "/blobs",
     status_code=201,
-    responses=described(413),
+    responses=describe_errors(413),
     openapi_extra={"requestBody": {"required": True, "content": _BYTES}},
 )
 async def upload_blob(request: Request, caller: Caller) -> responses.Blob:

@@ -6,21 +6,23 @@ from fastapi import APIRouter, Body, Path, Request, Response
 
 from loopwright.api import examples, responses
 from loopwright.api.context import Caller
-from loopwright.api.paging import paged
-from loopwright.api.problems import described
+from loopwright.api.paging import page_response
+from loopwright.api.problems import describe_errors
 from loopwright.service.history.lookup import Page
 from loopwright.service.models import libraries
 
-router = APIRouter(prefix="/v1", tags=["libraries"], responses=described(401, 403, 422, 429, 503))
+router = APIRouter(prefix="/v1", tags=["libraries"], responses=describe_errors(401, 403, 422, 429, 503))
 
 
 @router.get("/libraries", response_model=responses.Page[responses.Library])
 def list_libraries(request: Request, caller: Caller) -> Response:
     """What a job's `library` may name."""
-    return paged(request, Page(libraries.listing(caller.context.database)))
+    return page_response(request, Page(libraries.listing(caller.context.database)))
 
 
-@router.post("/libraries", status_code=201, response_model=responses.Library, responses=described(400, 413))
+@router.post(
+    "/libraries", status_code=201, response_model=responses.Library, responses=describe_errors(400, 413)
+)
 def register_library(
     document: Annotated[dict[str, Any], Body(examples=[examples.LEARNED])], caller: Caller
 ) -> dict[str, Any]:
@@ -28,7 +30,7 @@ def register_library(
     return libraries.register(caller.context.database, document, caller.user)
 
 
-@router.delete("/libraries/{name}", status_code=204, responses=described(404))
+@router.delete("/libraries/{name}", status_code=204, responses=describe_errors(404))
 def remove_library(
     name: Annotated[str, Path(description="The library's name.", examples=["vendor"])], caller: Caller
 ) -> None:

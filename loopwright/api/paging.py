@@ -14,7 +14,7 @@ NUMBER = r"^[0-9]{1,18}$"
 PLACE = r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9]{1,18}$"
 
 
-def paged(request: Request, page: Page) -> JSONResponse:
+def page_response(request: Request, page: Page) -> JSONResponse:
     following = None
     if page.before is not None:
         following = (

@@ -60,7 +60,7 @@ class Problem(BaseModel):
     )
 
 
-def described(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def describe_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For a route's `responses`."""
     found: dict[int | str, dict[str, Any]] = {}
     for status in statuses:
@@ -112,7 +112,7 @@ def answer_with_problems(app: FastAPI) -> None:
         if isinstance(error.body, bytes):
             return problem(415, "send the job as JSON, with the header 'Content-Type: application/json'")
         # A location starts with the part of the request, which a message does not need.
-        errors = explained([{**each, "loc": each["loc"][1:]} for each in error.errors()[:_MOST_ERRORS]])
+        errors = explain_errors([{**each, "loc": each["loc"][1:]} for each in error.errors()[:_MOST_ERRORS]])
         return problem(422, summary(errors), errors=errors)
 
     @app.exception_handler(HTTPException)
@@ -124,7 +124,7 @@ def answer_with_problems(app: FastAPI) -> None:
         return problem(500, FAULT)
 
 
-def explained(errors: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+def explain_errors(errors: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
     """From pydantic's."""
     return [_explain(each) for each in errors[:_MOST_ERRORS]]
 

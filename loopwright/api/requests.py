@@ -9,8 +9,8 @@ from pydantic_core import PydanticCustomError
 from loopwright.api import examples
 from loopwright.errors import InputError
 from loopwright.service.access.policy import MAX_TARGETS, refuse_commands
-from loopwright.service.jobs.spec import options_from_json
 from loopwright.service.jobs.submission import BlobName, Content, Submission
+from loopwright.store.job_spec import options_from_json
 from loopwright.store.targets import LOCAL
 from loopwright.tuning.request import KINDS, Mode, Options, SpaceName
 

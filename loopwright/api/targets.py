@@ -7,29 +7,29 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from loopwright.api import downloads, examples, responses
 from loopwright.api.context import Caller
-from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, PLACE, paged
-from loopwright.api.problems import described
+from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, PLACE, page_response
+from loopwright.api.problems import describe_errors
 from loopwright.errors import InputError
 from loopwright.service.history.lookup import LARGEST_PAGE, Page
-from loopwright.service.models.rankers import rankers
+from loopwright.service.models import rankers
 from loopwright.store.selection import Selection
 from loopwright.tuning.result import Status
 
 _LIMIT = f"Rows on a page: {DEFAULT_LIMIT} by default, {LARGEST_PAGE} at most. An export has all by default."
 
-router = APIRouter(prefix="/v1", tags=["targets"], responses=described(401, 403, 422, 429, 503))
+router = APIRouter(prefix="/v1", tags=["targets"], responses=describe_errors(401, 403, 422, 429, 503))
 
 
 @router.get("/targets", response_model=responses.Page[responses.NamedTarget])
 def list_targets(request: Request, caller: Caller) -> Response:
     """The kinds of machine that jobs can name, with their live workers and their queues."""
-    return paged(request, Page(caller.history.targets()))
+    return page_response(request, Page(caller.history.targets()))
 
 
 @router.get(
     "/targets/{name}/history",
     response_model=responses.Page[responses.RecordedMeasurement],
-    responses={200: {"content": examples.EXPORTS}, **described(404)},
+    responses={200: {"content": examples.EXPORTS}, **describe_errors(404)},
 )
 def read_history(
     request: Request,
@@ -53,11 +53,11 @@ def read_history(
             raise InputError(
                 f"a page has at most {LARGEST_PAGE} rows; follow 'next', or ask for format=jsonl"
             )
-        return paged(request, caller.history.measurements(selection, limit=limit, before=before))
-    return downloads.exported(caller, form, caller.history.every_page(selection, limit, before))
+        return page_response(request, caller.history.measurements(selection, limit=limit, before=before))
+    return downloads.send_export(caller, form, caller.history.every_page(selection, limit, before))
 
 
 @router.get("/models", response_model=responses.Page[responses.Model])
 def list_models(request: Request, caller: Caller) -> Response:
     """The rankers that a job's `ranker` may name, with the versions that were retrained for each target."""
-    return paged(request, Page(rankers(caller.context.database)))
+    return page_response(request, Page(rankers.listing(caller.context.database)))

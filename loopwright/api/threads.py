@@ -14,7 +14,7 @@ Answer = TypeVar("Answer")
 Arguments = TypeVarTuple("Arguments")
 
 
-class Lane:
+class ThreadPool:
     def __init__(self, name: str, width: int) -> None:
         self._pool = ThreadPoolExecutor(width, name)
 
@@ -23,7 +23,7 @@ class Lane:
 
 
 # Apart, so that no poll waits behind a commit, and no submission behind a large upload.
-reading = Lane("reading", 2)
-submitting = Lane("submitting", 4)
-storing = Lane("storing", 2)
+reading = ThreadPool("reading", 2)
+submitting = ThreadPool("submitting", 4)
+storing = ThreadPool("storing", 2)
 OTHERS = 3  # FastAPI's threads, for the remaining routes

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from loopwright.cli.answer import Answer, patch_text
 from loopwright.cli.report import times, with_place
-from loopwright.cli.running import Answer, shown_patch
 from loopwright.measure import records
 from loopwright.sandbox import Runner
 from loopwright.service.history import evidence
@@ -16,7 +16,7 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Target
 
 
-def confirmed_here(
+def confirm_here(
     answer: Answer, here: Request, captured: Captured, runner: Runner, observer: Observer
 ) -> Answer:
     """`answer` has a patch, and `here` is the request as this machine compiles it."""
@@ -45,7 +45,7 @@ def confirmed_here(
     changes = {
         "speedup": speedup,
         **evidence.of_loops(confirmed.loops, is_unmeasured=speedup is None),
-        "patch": shown_patch(here, confirmed.rewritten),
+        "patch": patch_text(here, confirmed.rewritten),
         "loops": [old | records.to_json(new) for old, new in zip(job["loops"], confirmed.loops, strict=True)],
         "notes": notes,
     }

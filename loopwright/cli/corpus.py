@@ -31,7 +31,7 @@ commands = typer.Typer(
 )
 
 
-def opened(folder: Path | None) -> "Corpus":
+def open_corpus(folder: Path | None) -> "Corpus":
     from loopwright.service.database import data_subfolder
     from loopwright.service.settings import Settings
     from loopwright.training.corpus import Corpus
@@ -58,7 +58,7 @@ def generate(
     from loopwright.training.generator import generated
 
     entries = (e for e in generated(seed, cc or ["cc"]) if held_out(e.family) or not only_held_out)
-    _added(opened(folder).add(islice(entries, nests)), {}, as_json)
+    _show_added(open_corpus(folder).add(islice(entries, nests)), {}, as_json)
 
 
 @commands.command()
@@ -73,7 +73,7 @@ def add(
     as_json: arguments.Json = False,
 ) -> None:
     """Add the nests of your own code, each with a copy of its file and headers."""
-    from loopwright.cli.parcel import pack
+    from loopwright.cli.packing import pack
     from loopwright.cli.progress import progress_bar
     from loopwright.sandbox import private_runner
     from loopwright.training.harvesting import harvested
@@ -87,14 +87,14 @@ def add(
             observer.progressed(at / len(files), str(file))
             try:
                 request = arguments.request_for(file, includes, defines, cc, cflags, compile_commands)
-                parcel = pack(request, request, runner)
-                entries += [*harvested(request, runner, parcel.name, parcel.files, parcel.options)]
+                bundle = pack(request, request, runner)
+                entries += [*harvested(request, runner, bundle.name, bundle.files, bundle.options)]
             except InputError as error:
                 skipped[str(file)] = str(error)
-    _added(opened(folder).add(entries), skipped, as_json)
+    _show_added(open_corpus(folder).add(entries), skipped, as_json)
 
 
-def _added(count: int, skipped: dict[str, str], as_json: bool) -> None:
+def _show_added(count: int, skipped: dict[str, str], as_json: bool) -> None:
     if as_json:
         print(json.dumps({"added": count, "skipped": skipped}, indent=2))
         return
@@ -127,7 +127,7 @@ def measure(
 
     if ranker not in ("learned", "analytic"):
         raise InputError(f"unknown ranker '{ranker}'; choose from learned, analytic")
-    corpus, settings = opened(folder), Settings()
+    corpus, settings = open_corpus(folder), Settings()
     if not corpus.entries():
         raise InputError("the corpus is empty; fill it with `loopwright corpus generate` or `corpus add DIR`")
     waiting, deadline = corpus.waiting(), time.monotonic() + (math.inf if budget is None else budget)
@@ -137,7 +137,7 @@ def measure(
     with progress_bar() as observer, ExitStack() as stack:
         observer.progressed(0, f"{len(waiting)} nests are waiting")
         terms = waiting, variants, deadline, settings, stack
-        rounds = _on_server(*terms, url, target) if url else _here(*terms, ranker, observer)
+        rounds = _measure_on_server(*terms, url, target) if url else _measure_here(*terms, ranker, observer)
         for records in rounds:
             corpus.store(records)
             done += len(records)
@@ -145,7 +145,7 @@ def measure(
     status(folder, as_json)
 
 
-def _here(
+def _measure_here(
     entries: Sequence["Entry"],
     count: int,
     deadline: float,
@@ -154,16 +154,16 @@ def _here(
     ranker: str,
     observer: "Observer",
 ) -> Iterator[list["Record"]]:
-    from loopwright.cli.model import alone
+    from loopwright.cli.progress import hold_machine_lock
     from loopwright.sandbox import private_runner
     from loopwright.training.collecting import collect
 
-    stack.enter_context(alone(settings, observer))
+    stack.enter_context(hold_machine_lock(settings, observer))
     runner = stack.enter_context(private_runner())
     return stack.enter_context(closing(collect(entries, count, ranker, runner, deadline)))
 
 
-def _on_server(
+def _measure_on_server(
     entries: Sequence["Entry"],
     count: int,
     deadline: float,
@@ -190,14 +190,13 @@ def explore(
     as_json: arguments.Json = False,
 ) -> None:
     """Try rules on awkward functions and time their ports, to train a strategy on. It resumes."""
-    from loopwright.cli.model import alone
-    from loopwright.cli.progress import progress_bar
+    from loopwright.cli.progress import hold_machine_lock, progress_bar
     from loopwright.sandbox import private_runner
     from loopwright.service.settings import Settings
     from loopwright.training.strategies.exploring import explore_variations
 
-    corpus = opened(folder)
-    with progress_bar() as observer, alone(Settings(), observer), private_runner() as runner:
+    corpus = open_corpus(folder)
+    with progress_bar() as observer, hold_machine_lock(Settings(), observer), private_runner() as runner:
         added = explore_variations(corpus, functions, seed, builds, runner, observer)
     advice = "`loopwright model train --strategy` learns from them"
     print(json.dumps({"added": added}) if as_json else f"Explored {added} more functions; {advice}.")
@@ -206,7 +205,7 @@ def explore(
 @commands.command()
 def status(folder: Folder = None, as_json: arguments.Json = False) -> None:
     """Count what has been measured, and what is waiting."""
-    corpus = opened(folder)
+    corpus = open_corpus(folder)
     records = corpus.records()
     measured = [record for record in records if record.rows]
     rows = [row for record in measured for row in record.rows]

@@ -31,7 +31,7 @@ class _Output(io.FileIO):
             raise InputError(f"cannot be written: {error.strerror}", "standard output") from None
 
 
-def _reopened(number: int, stream: io.TextIOWrapper | Any) -> io.TextIOWrapper:
+def _reopen(number: int, stream: io.TextIOWrapper | Any) -> io.TextIOWrapper:
     if stream is None:  # it was closed; writing must fail, and not reach the next file that is opened
         os.dup2(os.open(os.devnull, os.O_RDONLY), number)
     return io.TextIOWrapper(
@@ -42,7 +42,7 @@ def _reopened(number: int, stream: io.TextIOWrapper | Any) -> io.TextIOWrapper:
     )
 
 
-def _explained(error: BaseException) -> tuple[str, int]:
+def _explain(error: BaseException) -> tuple[str, int]:
     """The message, and the exit status."""
     match error:
         case InputError():
@@ -54,7 +54,7 @@ def _explained(error: BaseException) -> tuple[str, int]:
         case OSError(strerror=str(cause), filename=file):
             return f"{file}: {cause}" if file else cause, 2
         case RuntimeError(__context__=OSError(errno=errno.ELOOP) as loop):  # as `Path.resolve` reports it
-            return _explained(loop)
+            return _explain(loop)
         case MemoryError():
             return "out of memory", 1
     frames = traceback.extract_tb(error.__traceback__)
@@ -67,7 +67,7 @@ def _explained(error: BaseException) -> tuple[str, int]:
 def _report(error: BaseException | None) -> int:
     if not isinstance(error, Exception):
         return 1  # an interruption, which needs no words
-    message, status = _explained(error)
+    message, status = _explain(error)
     if sys.flags.dev_mode:
         traceback.print_exception(error)
     print(f"loopwright: {message}", file=sys.stderr)
@@ -75,9 +75,9 @@ def _report(error: BaseException | None) -> int:
 
 
 @contextlib.contextmanager
-def reported() -> Iterator[None]:
+def report_failures() -> Iterator[None]:
     """Around a whole command. With PYTHONDEVMODE=1, a traceback comes before the message."""
-    sys.stdout, sys.stderr = _reopened(1, sys.stdout), _reopened(2, sys.stderr)
+    sys.stdout, sys.stderr = _reopen(1, sys.stdout), _reopen(2, sys.stderr)
     threading.excepthook = lambda failure: _report(failure.exc_value)
     sys.unraisablehook = lambda failure: _report(failure.exc_value)
     try:

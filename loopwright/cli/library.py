@@ -68,8 +68,7 @@ def learn(
     as_json: arguments.Json = False,
 ) -> None:
     """Learn a library's functions by calling them, and store them for `match` and `tune --library`."""
-    from loopwright.cli.model import alone
-    from loopwright.cli.progress import progress_bar
+    from loopwright.cli.progress import hold_machine_lock, progress_bar
     from loopwright.libraries import learned
     from loopwright.libraries.programs import program
     from loopwright.libraries.spec.catalogue import shipped_specs
@@ -84,7 +83,11 @@ def learn(
         files.check_writable(output)
     with private_runner() as runner:
         read = read_spec(Path(spec) if Path(spec).exists() else shipped_specs().get(spec, Path(spec)), runner)
-    with progress_bar() as observer, alone(Settings(), observer), _confined(read.linkage) as runner:
+    with (
+        progress_bar() as observer,
+        hold_machine_lock(Settings(), observer),
+        _confined(read.linkage) as runner,
+    ):
         library = learning.learn(read, runner, budget, observer.progressed)
     functions = [
         {

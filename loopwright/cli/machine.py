@@ -68,11 +68,10 @@ def worker(
     """Run a lab's jobs on this machine, in a sandbox. SIGTERM hands them back."""
     if check:
         _probe("worker")
-    from loopwright.service.fleet import enrolment
-    from loopwright.service.fleet import target_kinds as kinds
+    from loopwright.service.fleet import enrolment, target_kinds
     from loopwright.service.settings import Settings
 
-    kinds.check_kind(kind)
+    target_kinds.check_kind(kind)
     if target is not None:
         enrolment.check_name(target)
     elif kind != "cpu":
@@ -126,10 +125,10 @@ def _redefine(settings: "Settings", target: str, kind: str) -> None:
 
 
 def _probe(role: Literal["worker", "reconciler", "trainer"]) -> NoReturn:
-    from loopwright.service.fleet.heartbeat import Pulse
+    from loopwright.service.fleet.heartbeat import HeartbeatFile
     from loopwright.service.settings import Settings
 
-    alive = Pulse(Settings().home, role).is_fresh()
+    alive = HeartbeatFile(Settings().home, role).is_fresh()
     print(f"a {role} is running here" if alive else f"no {role} has been active here in the last minute")
     raise typer.Exit(0 if alive else 1)
 

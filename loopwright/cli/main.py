@@ -80,7 +80,7 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _interrupt)
     try:
-        with failures.reported():
+        with failures.report_failures():
             app(prog_name="loopwright")
     finally:
         gc.freeze()  # spares a last collection at exit

@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from loopwright.cli import arguments, files
-from loopwright.cli.corpus import Folder, opened
+from loopwright.cli.corpus import Folder, open_corpus
 from loopwright.errors import InputError
 
 if TYPE_CHECKING:
-    from loopwright.service.settings import Settings
     from loopwright.training.loops import Loop
-    from loopwright.tuning.observer import Observer
 
 _PAPER_EPOCHS = 300
 _STEPS = 20  # in which the progress of one fit is shown
@@ -32,24 +30,9 @@ commands = typer.Typer(
 
 
 @contextmanager
-def alone(settings: "Settings", observer: "Observer") -> Iterator[None]:
-    """Holds the machine's measuring lock, so that no worker times meanwhile."""
-    from loopwright.service.fleet.machine_lock import Station
-
-    station, patience = Station(settings.measuring_lock), 0.0
-    while True:
-        with station.held(patience) as free:
-            if free:
-                yield
-                return
-        observer.progressed(0, f"waiting for the measuring lock held by {station.holder()}")
-        patience = 60.0
-
-
-@contextmanager
 def _working() -> Iterator[Callable[[str], Callable[[float], None]]]:
     """Gives a way to show the progress of each fit."""
-    from loopwright.cli.progress import progress_bar
+    from loopwright.cli.progress import hold_machine_lock, progress_bar
     from loopwright.model.extra import learn_extra
     from loopwright.service.settings import Settings
 
@@ -64,7 +47,7 @@ def _working() -> Iterator[Callable[[str], Callable[[float], None]]]:
         step(0)
         return step
 
-    with progress_bar() as observer, alone(Settings(), observer), learn_extra("training"):
+    with progress_bar() as observer, hold_machine_lock(Settings(), observer), learn_extra("training"):
         yield progress
 
 
@@ -72,7 +55,7 @@ def _loops(folder: Path | None, progress: Callable[[str], Callable[[float], None
     from loopwright.training.loops import loops_of
     from loopwright.training.refreshing import current_records
 
-    return loops_of(current_records(opened(folder), progress("reading the corpus")))
+    return loops_of(current_records(open_corpus(folder), progress("reading the corpus")))
 
 
 @commands.command()
@@ -114,7 +97,7 @@ def train(
         raise InputError(
             "only the default ranker is retrained for a target; train this one into a file, with -o"
         )
-    from loopwright.cli.evaluation import show_run
+    from loopwright.cli.model_report import show_run
     from loopwright.service.database import connect
 
     with connect() as database, _working() as progress:
@@ -122,7 +105,7 @@ def train(
 
         if strategy:
             progress(f"retraining the strategy for {target}")
-            explored = list(opened(folder).explorations().values()) if folder else []
+            explored = list(open_corpus(folder).explorations().values()) if folder else []
             run = retrain_strategy(database, target, explored, area_weight)
         else:
             extra = _loops(folder, progress) if folder else []
@@ -146,7 +129,7 @@ def _train_file(
             from loopwright.training.strategies.fitting import fit_strategy
 
             progress("training")
-            fitted = fit_strategy(list(opened(folder).explorations().values()), area_weight)
+            fitted = fit_strategy(list(open_corpus(folder).explorations().values()), area_weight)
             content, data = fitted.content, dict(fitted.about)
         elif ranker == "learned":
             from loopwright.training.fitting import fit_default
@@ -174,7 +157,7 @@ def evaluate(
     as_json: arguments.Json = False,
 ) -> None:
     """Train every kind of ranker on some of a corpus's families, and judge them on the others."""
-    from loopwright.cli.evaluation import show_evaluation
+    from loopwright.cli.model_report import show_evaluation
 
     with _working() as progress:
         from loopwright.training.evaluation import Evaluation
@@ -194,7 +177,7 @@ def list_versions(
     as_json: arguments.Json = False,
 ) -> None:
     """List the training runs, newest first."""
-    from loopwright.cli.evaluation import show_versions
+    from loopwright.cli.model_report import show_versions
     from loopwright.model import archive
     from loopwright.service.database import connect
     from loopwright.service.models.rankers import versions
@@ -220,7 +203,7 @@ def promote(
     """Make a version serve a target, whatever its figures. This is how to roll back."""
     from loopwright.model.archive import MAX_BYTES, BadModel
     from loopwright.service.database import connect
-    from loopwright.service.models import rankers as models
+    from loopwright.service.models import rankers
 
     model: str | bytes = version
     try:
@@ -231,7 +214,7 @@ def promote(
         raise InputError(f"cannot read it: {error.strerror}", version) from None
     with connect() as database:
         try:
-            promoted = models.promote(database, target, model, "strategy" if strategy else "learned")
+            promoted = rankers.promote(database, target, model, "strategy" if strategy else "learned")
         except BadModel as error:
             raise InputError(f"{error}; the current model goes on serving", version) from None
     made = {"target": target, "version": promoted}

@@ -66,14 +66,14 @@ def port(
     except InputError as error:
         raise InputError(error.cause + _rescued(answer.folder), error.file) from None
 
-    from loopwright.cli import ports
+    from loopwright.cli import port_report
 
     if as_json:
         print(json.dumps(answer.document, indent=2))
     elif answer.children:
-        ports.show_ports(answer.document, answer.children, request.name, out)
+        port_report.show_ports(answer.document, answer.children, request.name, out)
     else:
-        ports.show_port(answer.document, request.name, out)
+        port_report.show_port(answer.document, request.name, out)
     answer.require_done()
     for job in answer.children or (answer.document,):
         if not any(loop["recommended"] for loop in job["loops"]):

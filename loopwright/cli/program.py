@@ -8,9 +8,9 @@ from loopwright.cli import files, report
 from loopwright.cli.progress import progress_bar
 from loopwright.errors import InputError
 from loopwright.frontend.source.compile_commands import compilations
-from loopwright.frontend.source.tokens import for_display
 from loopwright.sandbox import Runner
 from loopwright.service.jobs.local import run_locally
+from loopwright.store.text import readable
 from loopwright.tuning.program.whole_program import ProgramResult, tune_program
 from loopwright.tuning.request import Options
 
@@ -49,7 +49,7 @@ def _document(result: ProgramResult) -> dict[str, Any]:
         "unmeasured": None if measured else why,
         "reason": result.reason,
         "timing": timing | {"seconds": before, "tuned_seconds": after} if result.runs else None,
-        "patch": for_display(result.patch.encode(errors="surrogateescape").decode("latin-1")),
+        "patch": readable(result.patch),
         "files": [
             {
                 "file": file.name,

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from loopwright.service.fleet.machine_lock import MachineLock
+from loopwright.service.settings import Settings
 from loopwright.tuning.observer import Observer
 
 
@@ -38,3 +40,16 @@ def progress_bar() -> Iterator[Observer]:
     with Progress(*columns, console=console, transient=True, auto_refresh=False) as progress:
         progress.refresh()
         yield _Bar(progress)
+
+
+@contextmanager
+def hold_machine_lock(settings: Settings, observer: Observer) -> Iterator[None]:
+    """Holds the machine's measuring lock, so that no worker times meanwhile."""
+    lock, patience = MachineLock(settings.measuring_lock), 0.0
+    while True:
+        with lock.held(patience) as free:
+            if free:
+                yield
+                return
+        observer.progressed(0, f"waiting for the measuring lock held by {lock.holder()}")
+        patience = 60.0

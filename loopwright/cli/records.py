@@ -57,16 +57,16 @@ def history(
     if (job is not None and target is not None) or (form and as_json):
         raise InputError(f"give either {'--format or --json' if form and as_json else 'a job or --target'}")
 
-    from loopwright.cli import archive, ports, report
+    from loopwright.cli import history_source, port_report, report
     from loopwright.store.measurements import Selection
 
-    with archive.opened(server) as source:
+    with history_source.open_history(server) as source:
         if job is not None:
             document = source.job(job)
             if as_json:
                 print(json.dumps(document, indent=2))
             elif document["options"].get("to") and not document["children"]:
-                ports.show_port(document, document["file"])
+                port_report.show_port(document, document["file"])
             else:
                 report.show_job(document, document["file"])
         elif target is None:
@@ -105,9 +105,9 @@ def history(
 
 def targets(server: _Server = None, as_json: arguments.Json = False) -> None:
     """List the targets, with their hardware, toolchains, live workers and queues."""
-    from loopwright.cli import archive
+    from loopwright.cli import history_source
 
-    with archive.opened(server) as source:
+    with history_source.open_history(server) as source:
         headings = "Target", "Kind", "CPU", "Cores", "Compilers", "Ports to", "Workers", "Noise", "Queued"
         show_list(source.targets(), "targets", headings, _target_row, as_json)
 

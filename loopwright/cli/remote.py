@@ -9,8 +9,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from loopwright.cli.parcel import Parcel, pack, runnable_here
-from loopwright.cli.running import Answer, shown_patch
+from loopwright.cli.answer import Answer, patch_text
+from loopwright.cli.packing import SourceBundle, pack, runnable_here
 from loopwright.client import Client, Job, Refused, Target
 from loopwright.errors import InputError, Unavailable
 from loopwright.measure.machine import CPU
@@ -42,11 +42,11 @@ def run_remotely(
             # Neighbouring nests are captured together too, unless it is all for threads.
             to = min(kinds.values(), key=lambda kind: kind == "openmp")
             here = replace(here, options=replace(here.options, to=to))
-        parcel, captured = pack(request, here, runner), None
+        bundle, captured = pack(request, here, runner), None
         if request.options.mode != "static":
             observer.progressed(0, "finding inputs")
             captured = capture_bundle(here, runner, scratch / "inputs", folders)
-        sender = _Sender(client, request.source, parcel, chosen, fresh)
+        sender = _Sender(client, request.source, bundle, chosen, fresh)
         observer.progressed(0, f"sending it to {client.url}")
         try:
             job = (
@@ -61,13 +61,13 @@ def run_remotely(
         except Unavailable as error:
             left = f"; job {sender.job} stays on the server" if sender.job else ""
             raise Unavailable(f"{error}{left}") from None
-        answer = _answer(client, job, request, parcel)
+        answer = _answer(client, job, request, bundle)
         for document in answer.children or (answer.document,):
             document["notes"] += captured.private_notes if captured else ()
         if captured and captured.capturer.launched and answer.document["patch"]:
-            from loopwright.cli.confirming import confirmed_here  # it loads most of the tuner
+            from loopwright.cli.confirming import confirm_here  # it loads most of the tuner
 
-            return confirmed_here(answer, here, captured, runner, observer)
+            return confirm_here(answer, here, captured, runner, observer)
         return answer
 
 
@@ -106,14 +106,14 @@ def _unsuited(target: Target, porting: bool, to: str | None) -> str | None:
 
 class _Sender:
     def __init__(
-        self, client: Client, source: bytes, parcel: Parcel, targets: list[str], fresh: bool
+        self, client: Client, source: bytes, bundle: SourceBundle, targets: list[str], fresh: bool
     ) -> None:
-        self._client, self._source, self._parcel, self._fresh = client, source, parcel, fresh
+        self._client, self._source, self._bundle, self._fresh = client, source, bundle, fresh
         options = {
-            name: value for name, value in asdict(parcel.options).items() if name not in ("build", "run")
+            name: value for name, value in asdict(bundle.options).items() if name not in ("build", "run")
         }
         where = {"targets": targets} if targets[1:] else {"target": targets[0]}
-        self._fields: dict[str, Any] = {"name": parcel.name, "fresh": fresh, **where, **options}
+        self._fields: dict[str, Any] = {"name": bundle.name, "fresh": fresh, **where, **options}
         self._key: str | None = None  # while a request is on its way
         self.job: str | None = None
 
@@ -121,7 +121,7 @@ class _Sender:
         self._key = self._key or uuid.uuid4().hex
         try:
             job = (client or self._client).submit(
-                self._source, self._parcel.files, idempotency_key=self._key, **self._fields
+                self._source, self._bundle.files, idempotency_key=self._key, **self._fields
             )
         except Refused:
             self._key = None
@@ -131,7 +131,7 @@ class _Sender:
 
     def submit_with(self, inputs: Path, calls: str, home: Path) -> Job:
         """The same calls of the same code are not uploaded twice, so that the history can answer them."""
-        subject = repr((self._client.url, self._source, self._parcel, calls))
+        subject = repr((self._client.url, self._source, self._bundle, calls))
         memo = home / "uploads" / hashlib.sha256(subject.encode()).hexdigest()
         # The server may have dropped that blob by now.
         with suppress(OSError, ValueError, Refused):
@@ -169,12 +169,12 @@ def _one_line(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def _answer(client: Client, job: Job, request: Request, parcel: Parcel) -> Answer:
+def _answer(client: Client, job: Job, request: Request, bundle: SourceBundle) -> Answer:
     if not job["children"]:
-        answer = _local(client, job, request, parcel)
+        answer = _local(client, job, request, bundle)
         answer.require_done()
         return answer
-    answers = [_local(client, client.get(child["id"]), request, parcel) for child in job["children"]]
+    answers = [_local(client, client.get(child["id"]), request, bundle) for child in job["children"]]
     folder = {
         f"{each.document['target']}/{name}": content
         for each in answers
@@ -183,22 +183,22 @@ def _answer(client: Client, job: Job, request: Request, parcel: Parcel) -> Answe
     return Answer({**job, "file": request.name}, None, folder, tuple(each.document for each in answers))
 
 
-def _local(client: Client, job: Job, request: Request, parcel: Parcel) -> Answer:
+def _local(client: Client, job: Job, request: Request, bundle: SourceBundle) -> Answer:
     """The job under the file's own name."""
     rewritten = client.download(job["id"], "rewritten") if job["patch"] else request.source
     notes = list(job["notes"])
-    if parcel.dropped:
+    if bundle.dropped:
         notes.append(
-            f"A server does not take {' '.join(parcel.dropped)}, which makes no difference to a loop."
+            f"A server does not take {' '.join(bundle.dropped)}, which makes no difference to a loop."
         )
     if job["cached_from"]:
         notes.append(f"This repeats the answer of job {job['cached_from']}; --fresh asks for a new one.")
     error = job["error"]
-    if error and error.startswith(f"{parcel.name}:"):
-        error = request.name + error.removeprefix(parcel.name)
+    if error and error.startswith(f"{bundle.name}:"):
+        error = request.name + error.removeprefix(bundle.name)
     changes = {
         "file": request.name,
-        "patch": shown_patch(request, rewritten),
+        "patch": patch_text(request, rewritten),
         "notes": notes,
         "error": error,
     }

@@ -13,6 +13,7 @@ from loopwright.cli import arguments, files
 from loopwright.errors import InputError
 from loopwright.folders import ResultFolder
 from loopwright.sandbox import private_runner
+from loopwright.store.text import decode
 
 if TYPE_CHECKING:
     from loopwright.model.strategy.readiness import Readiness
@@ -160,7 +161,6 @@ def apply(
 ) -> None:
     """Apply a schedule to a function, if it is legal. Without -o or --in-place, print the patch."""
     from loopwright.backends.c.patch import unified_diff
-    from loopwright.frontend.source.tokens import for_display
     from loopwright.tuning import variants as rewriting
 
     destination = arguments.destination(file, output, in_place)
@@ -177,6 +177,6 @@ def apply(
     patch = unified_diff(request.source, text, request.name).encode(errors="surrogateescape")
     if as_json:
         guards = [guard for rewrite in rewrites for guard in rewrite.guards]
-        print(json.dumps({"patch": for_display(patch.decode("latin-1")), "guards": guards}, indent=2))
+        print(json.dumps({"patch": decode(patch), "guards": guards}, indent=2))
     elif not destination:
         typer.echo(patch, nl=False)

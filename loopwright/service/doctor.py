@@ -8,7 +8,7 @@ from statistics import median
 from loopwright import migrations, sandbox
 from loopwright.errors import InputError
 from loopwright.service import database
-from loopwright.service.fleet import target_kinds as kinds
+from loopwright.service.fleet import target_kinds
 from loopwright.service.settings import Settings
 from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
@@ -114,11 +114,11 @@ def _ports() -> list[Check]:
     """As the local `port` finds them. A worker looks again, in its sandbox."""
     checks = []
     with sandbox.private_runner() as runner:
-        detected = kinds.detect(runner, kinds.platforms_of(KINDS))
+        detected = target_kinds.detect(runner, target_kinds.platforms_of(KINDS))
     for name, found in detected.items():
         able = "built, checked and timed" if found.timed else "built and checked, but not timed on a device"
         able = able if found.runs else "built, but never run" if found.builds else "written, but never built"
-        ready = kinds.lacks(name, {name: found}) is None
+        ready = target_kinds.lacks(name, {name: found}) is None
         title = f"fpga ({name})" if name in KINDS["fpga"] else name
         checks.append(Check(title, ready, f"{found}; ports are {able}", True, found.missing))
     return checks

@@ -32,7 +32,7 @@ def offer(connection: Connection, leader: Claim, batch: dict[str, Any], seconds:
     connection.execute(insert(batches).values(row))
 
 
-def offered(connection: Connection) -> dict[str, int]:
+def count_offers(connection: Connection) -> dict[str, int]:
     """How many are waiting on each queue."""
     rows = connection.execute(_on_offer(jobs.c.queue, func.count()).group_by(jobs.c.queue))
     return {row[0]: row[1] for row in rows}
@@ -55,7 +55,7 @@ def take(connection: Connection, queue: str, holder: str, lease: float) -> Batch
 
 def renew(connection: Connection, claim: BatchClaim) -> bool:
     """False if the batch or its job is lost. If not, neither can be until the transaction ends."""
-    if not claims.stands(connection, claim.leader):
+    if not claims.is_held(connection, claim.leader):
         return False
     renewal = update(batches).values(lease_ends=now() + claim.leader.lease)
     return connection.execute(renewal.where(batches.c.number == claim.number)).rowcount == 1
@@ -65,7 +65,7 @@ def end(connection: Connection, claim: BatchClaim) -> None:
     connection.execute(delete(batches).where(batches.c.number == claim.number))
 
 
-def outstanding(connection: Connection, leader: Claim) -> int:
+def count_outstanding(connection: Connection, leader: Claim) -> int:
     """Gives up the batches whose lease has ended, and counts the others."""
     connection.execute(delete(batches).where(_led_by(leader), batches.c.lease_ends < now()))
     return connection.execute(select(func.count()).where(_led_by(leader))).scalar_one()

@@ -43,7 +43,7 @@ def any_queued(connection: Connection, queue: str) -> bool:
     return connection.scalar(select(jobs.c.id).where(_waiting(queue)).limit(1)) is not None
 
 
-def fairest(connection: Connection, queue: str) -> str | None:
+def next_job(connection: Connection, queue: str) -> str | None:
     """The waiting job whose turn it is.
 
     A job that lost its worker has had its turn already, so it comes first. Then comes the oldest job of
@@ -76,9 +76,9 @@ def fairest(connection: Connection, queue: str) -> str | None:
     return None if number is None else connection.scalar(select(jobs.c.id).where(jobs.c.number == number))
 
 
-def take_fairest(connection: Connection, queue: str, holder: str, lease: float) -> Claim | None:
+def take_next(connection: Connection, queue: str, holder: str, lease: float) -> Claim | None:
     # Another worker may be quicker; the next look then sees what it took.
-    while (job_id := fairest(connection, queue)) is not None:
+    while (job_id := next_job(connection, queue)) is not None:
         if claim := take(connection, job_id, "server", holder, lease):
             owner = connection.scalar(select(jobs.c.owner).where(jobs.c.id == job_id))
             connection.execute(insert_if_absent(turns).values(queue=queue, owner=owner, served=now()))
@@ -111,7 +111,7 @@ def renew(connection: Connection, claim: Claim, **values: Any) -> bool:
     return _update(connection, _held(claim), lease_ends=now() + claim.lease, **values)
 
 
-def stands(connection: Connection, claim: Claim) -> bool:
+def is_held(connection: Connection, claim: Claim) -> bool:
     """Whether another's claim still holds. If so, it does until the transaction ends."""
     query = select(jobs.c.id).where(_held(claim)).with_for_update(key_share=True)
     return connection.scalar(query) is not None

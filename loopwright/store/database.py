@@ -18,7 +18,7 @@ from loopwright.store.permissions import keep_from_others
 
 _CONNECTIONS = 12  # to PostgreSQL, from one process
 _BUSY_SECONDS = 30
-_SILENT_SECONDS, _SHUN_SECONDS = 1.9, 1.0  # libpq's shortest timeout is 2 s
+_SILENT_SECONDS, _FAIL_FAST_SECONDS = 1.9, 1.0  # libpq's shortest timeout is 2 s
 # Without these a server that vanished is waited on for minutes. A URL's own parameters come first.
 _LIBPQ = {
     "application_name": "loopwright",
@@ -47,11 +47,13 @@ class Database:
     """
 
     def __init__(self, url: str | URL, *, upgrade: bool = False) -> None:
-        self._url, self._shunned_until = _parse(url), 0.0
+        self._url, self._fail_fast_until = _parse(url), 0.0
         embedded = self._url.get_backend_name() == "sqlite"
         self.path = Path(str(self._url.database)).absolute() if embedded else None  # None: PostgreSQL
         try:
-            self._engine = _sqlite_engine(self._url) if embedded else _postgres_engine(self._url, self._shun)
+            self._engine = (
+                _sqlite_engine(self._url) if embedded else _postgres_engine(self._url, self._fail_fast)
+            )
         except (exc.ArgumentError, TypeError, ValueError) as error:
             said = str(error).partition("\n")[0]
             raise InputError(f"LOOPWRIGHT_DATABASE_URL has a part that cannot be used: {said}") from None
@@ -112,18 +114,18 @@ class Database:
         return self._connect(first, retry=False)
 
     def _checkout(self) -> Connection:
-        if (began := time.monotonic()) < self._shunned_until:
+        if (began := time.monotonic()) < self._fail_fast_until:
             raise self._unavailable("it did not answer a moment ago")
         try:
             return self._engine.connect()
         except exc.DBAPIError:
             if time.monotonic() - began > _SILENT_SECONDS:
-                self._shun()
+                self._fail_fast()
             raise
 
-    def _shun(self) -> None:
+    def _fail_fast(self) -> None:
         """After waiting in vain for a server, fails at once for a moment, or callers would wait in turn."""
-        self._shunned_until = time.monotonic() + _SHUN_SECONDS
+        self._fail_fast_until = time.monotonic() + _FAIL_FAST_SECONDS
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:

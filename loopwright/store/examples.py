@@ -22,7 +22,7 @@ def add(
     connection.execute(insert_if_absent(examples).values(**key, **row).inline())
 
 
-def since(connection: Connection, target: str, number: int, model: str = RANKER) -> tuple[int, int]:
+def count_since(connection: Connection, target: str, number: int, model: str = RANKER) -> tuple[int, int]:
     """How many timings are newer than that example, and the number of the last."""
     totals = select(func.sum(examples.c.variants), func.max(examples.c.number))
     variants, last = connection.execute(

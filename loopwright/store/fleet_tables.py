@@ -52,7 +52,7 @@ turns = Table(
     Column("served", Double, nullable=False),  # when a job of this owner was last taken from this queue
 )
 
-chores = Table(
+periodic_tasks = Table(
     "chores",
     metadata,
     Column("name", String(32), primary_key=True),

@@ -5,26 +5,26 @@ from dataclasses import dataclass
 from sqlalchemy import Connection, bindparam, select
 
 from loopwright.store.columns import insert_if_absent
-from loopwright.store.tables import receipts
+from loopwright.store.tables import idempotency_keys
 
-_FIND = select(receipts.c.digest, receipts.c.job).where(
-    receipts.c.owner == bindparam("owner"), receipts.c.key == bindparam("key")
+_FIND = select(idempotency_keys.c.digest, idempotency_keys.c.job).where(
+    idempotency_keys.c.owner == bindparam("owner"), idempotency_keys.c.key == bindparam("key")
 )
-_ADD = insert_if_absent(receipts).returning(receipts.c.job)
+_ADD = insert_if_absent(idempotency_keys).returning(idempotency_keys.c.job)
 
 
 @dataclass(frozen=True, slots=True)
-class Receipt:
+class KeyUse:
     digest: str
     job: str
 
 
-def find(connection: Connection, owner: str, key: str) -> Receipt | None:
+def find(connection: Connection, owner: str, key: str) -> KeyUse | None:
     row = connection.execute(_FIND, {"owner": owner, "key": key}).first()
-    return Receipt(*row) if row else None
+    return KeyUse(*row) if row else None
 
 
-def add(connection: Connection, owner: str, key: str, receipt: Receipt) -> bool:
+def add(connection: Connection, owner: str, key: str, use: KeyUse) -> bool:
     """False if the key has one. It waits for any other transaction that is adding one."""
-    row = {"owner": owner, "key": key, "digest": receipt.digest, "job": receipt.job}
+    row = {"owner": owner, "key": key, "digest": use.digest, "job": use.job}
     return connection.scalar(_ADD, row) is not None

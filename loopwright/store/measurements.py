@@ -18,7 +18,7 @@ from sqlalchemy import (
 
 from loopwright.store.claims import Claim
 from loopwright.store.columns import now, plan_for_values
-from loopwright.store.selection import INDEXED_LENGTH, Place, chosen
+from loopwright.store.selection import INDEXED_LENGTH, Cursor, conditions_of
 from loopwright.store.selection import Selection as Selection
 from loopwright.store.tables import jobs, measurements
 from loopwright.tuning.result import Figures, Measurement
@@ -40,7 +40,7 @@ _OF_JOB = (
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredMeasurement:
     number: int
     job: str
     target: str
@@ -85,7 +85,7 @@ def add(
     connection.execute(_ADD, {**earlier, **row})
 
 
-def of_job(connection: Connection, job_id: str, after: int = 0) -> list[Stored]:
+def of_job(connection: Connection, job_id: str, after: int = 0) -> list[StoredMeasurement]:
     """Oldest first."""
     return [_stored(row) for row in connection.execute(_OF_JOB, {"job": job_id, "after": after})]
 
@@ -96,25 +96,25 @@ def latest(connection: Connection, job_id: str) -> int | None:
     return number
 
 
-def selected(
+def search(
     connection: Connection,
     selection: Selection,
     owner: str | None,
     *,
     limit: int,
-    before: Place | None,
-) -> list[Stored]:
+    before: Cursor | None,
+) -> list[StoredMeasurement]:
     """Newest first."""
     row = measurements.c
     plan_for_values(connection)
-    query = select(measurements).where(*chosen(measurements, selection, owner, before))
+    query = select(measurements).where(*conditions_of(measurements, selection, owner, before))
     query = query.order_by(row.created.desc(), row.number.desc()).limit(limit)
     return [_stored(found) for found in connection.execute(query)]
 
 
-def _stored(row: Row[Any]) -> Stored:
+def _stored(row: Row[Any]) -> StoredMeasurement:
     measured = _measurement(row.record)
-    return Stored(
+    return StoredMeasurement(
         row.number, row.job, row.target, row.created, row.machine, measured, row.attempt, row.worker
     )
 

@@ -24,7 +24,7 @@ class Run:
     model: str
 
 
-def serving(connection: Connection, target: str, kind: str = RANKER) -> str | None:
+def serving_version(connection: Connection, target: str, kind: str = RANKER) -> str | None:
     """Its version; None where the shipped model serves."""
     version: str | None = connection.scalar(_VERSION, {"name": target, "kind": kind})
     return version
@@ -42,7 +42,7 @@ def content(connection: Connection, target: str, version: str) -> bytes | None:
     return found
 
 
-def seen(connection: Connection, target: str, kind: str = RANKER) -> int:
+def last_example_seen(connection: Connection, target: str, kind: str = RANKER) -> int:
     """The number of the last example that a run has had."""
     return connection.scalar(select(func.max(models.c.seen)).filter_by(target=target, model=kind)) or 0
 
@@ -61,14 +61,14 @@ def add(
     connection.execute(insert(models).values(target=target, model=kind, seen=seen, created=now(), **row))
 
 
-def hold(connection: Connection, target: str) -> None:
+def lock_target(connection: Connection, target: str) -> None:
     """Nobody else changes what serves the target until the transaction ends."""
     lock(connection, f"model {target}")
 
 
 def promote(connection: Connection, target: str, version: str | None, kind: str = RANKER) -> None:
     """None goes back to the shipped model."""
-    hold(connection, target)
+    lock_target(connection, target)
     connection.execute(
         update(models).filter_by(target=target, model=kind, state="serving").values(state="retired")
     )

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, insert, select
 
 from loopwright.store.columns import plan_for_values
-from loopwright.store.selection import INDEXED_LENGTH, Place, Selection, chosen
+from loopwright.store.selection import INDEXED_LENGTH, Cursor, Selection, conditions_of
 from loopwright.store.tables import jobs, outcomes
 from loopwright.tuning.result import Context, LoopReport
 
@@ -68,18 +68,18 @@ def add(connection: Connection, job_id: str, reports: Sequence[LoopReport]) -> N
     connection.execute(insert(outcomes).inline(), rows)
 
 
-def selected(
+def search(
     connection: Connection,
     selection: Selection,
     owner: str | None,
     words: Sequence[str],
     *,
     limit: int,
-    before: Place | None,
-) -> tuple[list[Outcome], Place | None]:
+    before: Cursor | None,
+) -> tuple[list[Outcome], Cursor | None]:
     """Newest first, with all the words. Also gives the oldest row that was searched, if there are older."""
     plan_for_values(connection)
-    row, conditions, horizon = outcomes.c, chosen(outcomes, selection, owner, before), None
+    row, conditions, horizon = outcomes.c, conditions_of(outcomes, selection, owner, before), None
     if words:
         places = select(row.created, row.number).where(*conditions).order_by(*_NEWEST_FIRST)
         if len(edge := connection.execute(places.offset(SEARCHED - 1).limit(2)).all()) == 2:

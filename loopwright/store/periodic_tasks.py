@@ -3,17 +3,19 @@
 from sqlalchemy import Connection, select, update
 
 from loopwright.store.columns import insert_if_absent, now
-from loopwright.store.fleet_tables import chores
+from loopwright.store.fleet_tables import periodic_tasks
 
 
 def claim(connection: Connection, name: str, every: float) -> float | None:
     """If it is the caller's turn, the seconds since the last one; 0 for the first of all."""
-    mine = chores.c.name == name
-    since = connection.scalar(select(now() - chores.c.done).where(mine))
+    mine = periodic_tasks.c.name == name
+    since = connection.scalar(select(now() - periodic_tasks.c.done).where(mine))
     if since is None:
-        first = insert_if_absent(chores).values(name=name, done=now()).returning(chores.c.name)
+        first = (
+            insert_if_absent(periodic_tasks).values(name=name, done=now()).returning(periodic_tasks.c.name)
+        )
         return 0.0 if connection.scalar(first) else None
     # A time in the future means that the clock was set back.
-    due = (chores.c.done <= now() - every) | (chores.c.done > now() + every)
-    taken = connection.execute(update(chores).where(mine, due).values(done=now())).rowcount
+    due = (periodic_tasks.c.done <= now() - every) | (periodic_tasks.c.done > now() + every)
+    taken = connection.execute(update(periodic_tasks).where(mine, due).values(done=now())).rowcount
     return float(since) if taken else None

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Table, tuple_
 from loopwright.tuning.result import Status
 
 INDEXED_LENGTH = 256  # of a function's name: PostgreSQL refuses to index long text
-Place = tuple[float, int]  # a row's time and number: in that order, dates cost a filter nothing
+Cursor = tuple[float, int]  # a row's time and number: in that order, dates cost a filter nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,8 +22,8 @@ class Selection:
     until: datetime | None = None
 
 
-def chosen(
-    table: Table, selection: Selection, owner: str | None, before: Place | None
+def conditions_of(
+    table: Table, selection: Selection, owner: str | None, before: Cursor | None
 ) -> list[ColumnElement[bool]]:
     """The conditions on a table of history."""
     row, function = table.c, selection.function and selection.function[:INDEXED_LENGTH]

@@ -28,7 +28,7 @@ metadata = MetaData(
         "fk": "fk_%(table_name)s_%(column_0_name)s",
     }
 )
-MAX_PRECEDENT = 1000  # characters; an index entry has a limit
+MAX_RECORDED_SCHEDULE = 1000  # characters; an index entry has a limit
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
 
 blobs = Table(
@@ -126,7 +126,7 @@ jobs = Table(
 )
 
 # The job that each Idempotency-Key made.
-receipts = Table(
+idempotency_keys = Table(
     "receipts",
     metadata,
     Column("owner", String(64), primary_key=True),
@@ -213,12 +213,12 @@ measurements = Table(
     sqlite_autoincrement=True,
 )
 
-precedents = Table(
+tuning_records = Table(
     "precedents",
     metadata,
     Column("target", String(64), ForeignKey("targets.name"), primary_key=True),
     Column("likeness", String(64), primary_key=True),  # a digest of the nest's shape
-    Column("schedule", String(MAX_PRECEDENT), primary_key=True),
+    Column("schedule", String(MAX_RECORDED_SCHEDULE), primary_key=True),
     Column("won", Double, nullable=False),  # most recently
 )
 

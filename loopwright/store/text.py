@@ -1,18 +1,16 @@
-"""Text that came from C source, which need not be UTF-8."""
+"""Shows C source, which need not be UTF-8, as Unicode. The stored files keep their own bytes."""
+
+import re
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_AS_LATIN_1 = {chr(0xDC00 + byte): chr(byte) for byte in range(0x80, 0x100)}
 
 
 def decode(content: bytes) -> str:
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("latin-1")
+    """Reads UTF-8. A byte that is not part of a UTF-8 character is shown as its Latin-1 character."""
+    return readable(content.decode(errors="surrogateescape"))
 
 
 def readable(text: str) -> str:
-    """Valid Unicode for a string that may carry undecoded bytes as surrogates."""
-    if text.isascii():
-        return text
-    try:
-        return decode(text.encode(errors="surrogateescape"))
-    except UnicodeEncodeError:
-        return text.encode(errors="replace").decode()
+    """Shows the bytes that `surrogateescape` kept as Latin-1, and any other surrogate as a question mark."""
+    return _SURROGATE.sub(lambda found: _AS_LATIN_1.get(found[0], "?"), text)

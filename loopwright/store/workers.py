@@ -25,7 +25,7 @@ class Registration:
 
 
 @dataclass(frozen=True, slots=True)
-class Known:
+class WorkerStatus:
     name: str
     queue: str
     station: str
@@ -41,7 +41,7 @@ class Known:
 
 
 _RUNNING = (jobs.c.state == literal_column("'running'")) & (jobs.c.queue == workers.c.queue)
-_KNOWN: Select[*tuple[Any, ...]] = select(
+_STATUSES: Select[*tuple[Any, ...]] = select(
     *workers.c["name", "queue", "station", "sandbox", "noise", "started", "seen"],
     now() - workers.c.seen,
     workers.c.lease_ends > now(),
@@ -68,13 +68,13 @@ def forget(connection: Connection, silent_seconds: float) -> None:
     connection.execute(delete(workers).where(workers.c.lease_ends < now() - silent_seconds))
 
 
-def remembered(connection: Connection) -> list[Known]:
+def registered(connection: Connection) -> list[WorkerStatus]:
     """The dead too, until they are forgotten."""
     return [
         replace(each, libraries=str(each.libraries or "").split())
-        for each in starmap(Known, connection.execute(_KNOWN))
+        for each in starmap(WorkerStatus, connection.execute(_STATUSES))
     ]
 
 
-def live(connection: Connection) -> list[Known]:
-    return [worker for worker in remembered(connection) if worker.live]
+def live(connection: Connection) -> list[WorkerStatus]:
+    return [worker for worker in registered(connection) if worker.live]

@@ -12,7 +12,7 @@ from kombu.exceptions import KombuError
 
 from loopwright.errors import InputError
 from loopwright.service.settings import Settings
-from loopwright.workers.repeating import Repeating
+from loopwright.workers.repeating import RepeatingThread
 
 TASK = "loopwright.work"
 
@@ -105,7 +105,7 @@ class Broker:
         self._unsent: deque[tuple[str, str | None, int]] = deque(maxlen=1000)
         self._problem: str | None = None
         self._full_until: dict[str, float] = {}  # by queue
-        self._sender = Repeating("waking workers", self._send, 1.0)
+        self._sender = RepeatingThread("waking workers", self._send, 1.0)
 
     def wake(self, job_id: str, queue: str) -> None:
         if time.monotonic() > self._full_until.get(queue, 0.0):

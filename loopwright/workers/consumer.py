@@ -17,17 +17,17 @@ from loopwright.measure.machine import CPU
 from loopwright.service import logs
 from loopwright.service.database import connect
 from loopwright.service.fleet import enrolment
-from loopwright.service.fleet.enrolment import Mismatch, Post
-from loopwright.service.fleet.heartbeat import Pulse
-from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.fleet.enrolment import Enrolment, Mismatch
+from loopwright.service.fleet.heartbeat import HeartbeatFile
+from loopwright.service.fleet.machine_lock import MachineLock
 from loopwright.service.fleet.target_kinds import platforms_of
-from loopwright.service.fleet.working import Worker, load_tuner
 from loopwright.service.fleet.workspace import Workspace
 from loopwright.service.jobs.execution import Tuner, default_tuner
+from loopwright.service.jobs.worker import Worker, load_tuner
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database, Unavailable
 from loopwright.workers.broker import TASK, Broker, make_app, queue_name
-from loopwright.workers.repeating import Repeating
+from loopwright.workers.repeating import RepeatingThread
 
 _DRAIN_SECONDS = 20  # after which a long analysis, or a silent broker, no longer holds up the exit
 
@@ -40,13 +40,13 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner, ki
     configure_logs(settings)
     database = connect(settings)
     workspace = Workspace(database, settings, kind)
-    post = _enrol(database, workspace, settings, target) if target else None
+    enrolled = _enrol(database, workspace, settings, target) if target else None
     load_tuner()
     database.close()  # a connection cannot be shared with a forked child; new ones are made on demand
     draining, drain = os.pipe()
-    broker, pulse = Broker(settings), Pulse(settings.home, "worker")
-    worker = Worker(database, workspace, post, settings, tuner=tuner, wake=broker.wake, fuse=_die_in)
-    child = _Child(worker, broker, pulse, draining)
+    broker, heartbeat = Broker(settings), HeartbeatFile(settings.home, "worker")
+    worker = Worker(database, workspace, enrolled, settings, tuner=tuner, wake=broker.wake, watchdog=_die_in)
+    child = _Child(worker, broker, heartbeat, draining)
 
     def shut_down(**_: Any) -> None:
         os.write(drain, b".")
@@ -61,17 +61,17 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner, ki
     signals.worker_process_shutdown.connect(lambda **_: child.end(), weak=False)
     signals.worker_shutting_down.connect(shut_down, weak=False)
     signals.worker_ready.connect(lambda **_: signal.signal(signal.SIGHUP, _terminate), weak=False)
-    consumer = consumer_of(app, worker.queue)
+    consumer = make_consumer(app, worker.queue)
     consumer.start()
     signal.alarm(0)
-    pulse.end()
-    if post:  # the child ends the worker if its target is redefined, and this says why
+    heartbeat.end()
+    if enrolled:  # the child ends the worker if its target is redefined, and this says why
         with contextlib.suppress(Unavailable), database, database.read() as connection:
-            enrolment.require_match(connection, post.target, post.machine)
+            enrolment.require_match(connection, enrolled.target, enrolled.machine)
     return int(consumer.exitcode or 0)
 
 
-def consumer_of(app: Celery, queue: str, pool: str = "prefork") -> Any:
+def make_consumer(app: Celery, queue: str, pool: str = "prefork") -> Any:
     return app.Worker(
         queues=[queue_name(queue)],
         pool=pool,
@@ -94,9 +94,11 @@ def configure_logs(settings: Settings) -> None:
         warnings.simplefilter("ignore", advice)
 
 
-def _enrol(database: Database, workspace: Workspace, settings: Settings, target: str) -> Post:
-    machine, station = enrolment.examine(workspace), Station(settings.measuring_lock)
-    noise = enrolment.noise(workspace, station)  # first, so that a machine that cannot time defines nothing
+def _enrol(database: Database, workspace: Workspace, settings: Settings, target: str) -> Enrolment:
+    machine, lock = enrolment.examine(workspace), MachineLock(settings.measuring_lock)
+    noise = enrolment.measure_noise(
+        workspace, lock
+    )  # first, so that a machine that cannot time defines nothing
     enrolment.admit(database, target, machine)
     found = "not tested, since the machine is measuring" if noise is None else f"{noise:.1%}"
     _log.info("this machine fits target '%s': %s; timing noise %s", target, machine.cpu, found)
@@ -104,7 +106,7 @@ def _enrol(database: Database, workspace: Workspace, settings: Settings, target:
         _log.info("its jobs are ported to %s: %s", name, machine.platforms[name])
         for lack in machine.platforms[name].missing:
             _log.warning("%s would do more with %s", name, lack)
-    return Post(target, machine, station, noise)
+    return Enrolment(target, machine, lock, noise)
 
 
 def _die_in(seconds: float) -> None:
@@ -120,12 +122,12 @@ def _terminate(*_: object) -> None:
 class _Child:
     """What runs in the forked process. If that dies, Celery forks another from the same state."""
 
-    def __init__(self, worker: Worker, broker: Broker, pulse: Pulse, draining: int) -> None:
-        self._worker, self._broker, self._pulse, self._draining = worker, broker, pulse, draining
+    def __init__(self, worker: Worker, broker: Broker, heartbeat: HeartbeatFile, draining: int) -> None:
+        self._worker, self._broker, self._heartbeat, self._draining = worker, broker, heartbeat, draining
 
     def begin(self) -> None:
         self._broker.start()
-        Repeating("the heartbeat", self._beat, self._worker.beat_seconds).start()
+        RepeatingThread("the heartbeat", self._beat, self._worker.beat_seconds).start()
         threading.Thread(target=self._await_drain, name="drain", daemon=True).start()
         _log.info("the worker is ready", extra={"worker": self._worker.name, "queue": self._worker.queue})
 
@@ -139,7 +141,7 @@ class _Child:
         self._worker.stop()
 
     def _beat(self) -> None:
-        self._pulse.beat()
+        self._heartbeat.beat()
         try:
             self._worker.beat()
         except Mismatch:

@@ -4,15 +4,15 @@ import contextlib
 from typing import Self
 
 from loopwright.service.fleet import enrolment
-from loopwright.service.fleet.machine_lock import Station
-from loopwright.service.fleet.working import Worker, load_tuner
+from loopwright.service.fleet.machine_lock import MachineLock
 from loopwright.service.fleet.workspace import Workspace
 from loopwright.service.jobs.execution import Tuner
+from loopwright.service.jobs.worker import Worker, load_tuner
 from loopwright.service.models.scheduling import Trainer
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database
 from loopwright.store.targets import LOCAL
-from loopwright.workers.repeating import Repeating
+from loopwright.workers.repeating import RepeatingThread
 
 _IDLE_SECONDS = 1.0  # between looks for jobs that another server accepted
 
@@ -20,18 +20,21 @@ _IDLE_SECONDS = 1.0  # between looks for jobs that another server accepted
 class EmbeddedWorkers:
     def __init__(self, settings: Settings, database: Database, tuner: Tuner) -> None:
         workspace = Workspace(database, settings)
-        post = enrolment.Post(LOCAL, enrolment.examine(workspace), Station(settings.measuring_lock))
+        enrolled = enrolment.Enrolment(
+            LOCAL, enrolment.examine(workspace), MachineLock(settings.measuring_lock)
+        )
         if database.path:
             # Nobody else shares the file, so `local` is whatever this machine has become.
-            enrolment.redefine(database, LOCAL, post.machine)
+            enrolment.redefine(database, LOCAL, enrolled.machine)
         else:
-            enrolment.admit(database, LOCAL, post.machine)
+            enrolment.admit(database, LOCAL, enrolled.machine)
         self._workers = [
-            Worker(database, workspace, each, settings, tuner=tuner, wake=self.wake) for each in (post, None)
+            Worker(database, workspace, each, settings, tuner=tuner, wake=self.wake)
+            for each in (enrolled, None)
         ]
         self._loops = {worker.queue: _loop(worker) for worker in self._workers}
         self._trainer = Trainer(database, settings)
-        self._training = Repeating("retraining", self._trainer.work, settings.retrain_seconds)
+        self._training = RepeatingThread("retraining", self._trainer.work, settings.retrain_seconds)
         self._running = contextlib.ExitStack()
 
     def wake(self, job_id: str, queue: str) -> None:
@@ -51,7 +54,7 @@ class EmbeddedWorkers:
         with contextlib.ExitStack() as stack:
             for worker in self._workers:
                 worker.beat()
-                stack.enter_context(Repeating("the heartbeat", worker.beat, worker.beat_seconds))
+                stack.enter_context(RepeatingThread("the heartbeat", worker.beat, worker.beat_seconds))
                 stack.enter_context(self._loops[worker.queue])
                 stack.callback(worker.stop)
             if self._trainer.is_able():
@@ -64,9 +67,9 @@ class EmbeddedWorkers:
         self._running.close()
 
 
-def _loop(worker: Worker) -> Repeating:
+def _loop(worker: Worker) -> RepeatingThread:
     def work() -> None:
         load_tuner()
         worker.work()
 
-    return Repeating("taking jobs", work, _IDLE_SECONDS)
+    return RepeatingThread("taking jobs", work, _IDLE_SECONDS)

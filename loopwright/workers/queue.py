@@ -2,24 +2,18 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Protocol
 
-from loopwright.service.fleet.reconciling import Reminder
 from loopwright.service.jobs.execution import Tuner, default_tuner
-from loopwright.service.jobs.submission import Queue
+from loopwright.service.queue import Queue
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database
 from loopwright.workers.reconciler import reconciling
 
 
-class _Dispatcher(Queue, Reminder, Protocol):
-    pass
-
-
 @contextlib.contextmanager
 def queue_for(settings: Settings, database: Database, tuner: Tuner = default_tuner) -> Iterator[Queue]:
     """Celery's if there is a broker; otherwise workers in this process. Either way it reconciles."""
-    opening: contextlib.AbstractContextManager[_Dispatcher]
+    opening: contextlib.AbstractContextManager[Queue]
     # Each form loads only what it needs.
     if settings.broker_url:
         from loopwright.workers.broker import Broker

@@ -9,35 +9,37 @@ from collections.abc import Callable, Iterator
 
 from loopwright.service import logs
 from loopwright.service.database import connect, make_data_folder
-from loopwright.service.fleet.heartbeat import Pulse
-from loopwright.service.fleet.reconciling import Reminder, expire, period, reconcile
+from loopwright.service.fleet.heartbeat import HeartbeatFile
+from loopwright.service.fleet.reconciling import period, reconcile
+from loopwright.service.history.retention import expire_if_due
 from loopwright.service.models.scheduling import call_trainer
+from loopwright.service.queue import Queue
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database
-from loopwright.workers.repeating import Repeating
+from loopwright.workers.repeating import RepeatingThread
 
 _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def reconciling(
-    database: Database, settings: Settings, reminder: Reminder, beat: Callable[[], None] = lambda: None
+    database: Database, settings: Settings, dispatcher: Queue, beat: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     def one_round() -> None:
         beat()
-        reconcile(database, settings, reminder)
+        reconcile(database, settings, dispatcher)
 
     # Retention may take long, so it has its own thread.
     with (
-        Repeating("reconciling", one_round, period(settings)),
-        Repeating("retention", lambda: expire(database, settings), 60.0),
-        Repeating(
+        RepeatingThread("reconciling", one_round, period(settings)),
+        RepeatingThread("retention", lambda: expire_if_due(database, settings), 60.0),
+        RepeatingThread(
             "calling the trainer",
-            lambda: call_trainer(database, settings, reminder),
+            lambda: call_trainer(database, settings, dispatcher),
             min(settings.retrain_seconds, 60.0),
         ),
         # Pages and queries leave cycles, and the command makes Python slow to look for those.
-        Repeating("collecting garbage", gc.collect, 60.0),
+        RepeatingThread("collecting garbage", gc.collect, 60.0),
     ):
         yield
 
@@ -48,7 +50,7 @@ def run(settings: Settings) -> None:
 
     logs.configure(settings)
     make_data_folder(settings.home)
-    pulse = Pulse(settings.home, "reconciler")
+    heartbeat = HeartbeatFile(settings.home, "reconciler")
     with (
         contextlib.suppress(KeyboardInterrupt),
         Broker(settings) as broker,
@@ -56,7 +58,7 @@ def run(settings: Settings) -> None:
         contextlib.ExitStack() as stack,
     ):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        stack.callback(pulse.end)
-        stack.enter_context(reconciling(database, settings, broker, pulse.beat))
+        stack.callback(heartbeat.end)
+        stack.enter_context(reconciling(database, settings, broker, heartbeat.beat))
         _log.info("the reconciler is ready")
         threading.Event().wait()

@@ -12,7 +12,7 @@ _STOP_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
-class Repeating:
+class RepeatingThread:
     def __init__(self, name: str, step: Callable[[], object], pause: float) -> None:
         self._name, self._step, self._pause = name, step, pause
         self._hurried = threading.Event()

@@ -8,13 +8,13 @@ from celery import signals
 
 from loopwright.errors import InputError
 from loopwright.service.database import connect, make_data_folder
-from loopwright.service.fleet.heartbeat import Pulse
+from loopwright.service.fleet.heartbeat import HeartbeatFile
 from loopwright.service.models.scheduling import TRAINING_QUEUE, Trainer
 from loopwright.service.settings import Settings
 from loopwright.store.database import Unavailable
 from loopwright.workers.broker import TASK, make_app
-from loopwright.workers.consumer import configure_logs, consumer_of
-from loopwright.workers.repeating import Repeating
+from loopwright.workers.consumer import configure_logs, make_consumer
+from loopwright.workers.repeating import RepeatingThread
 
 _BEAT_SECONDS = 5.0
 
@@ -30,8 +30,8 @@ def run(settings: Settings) -> int:
         )
     configure_logs(settings)
     make_data_folder(settings.home)
-    pulse = Pulse(settings.home, "trainer")
-    with connect(settings) as database, Repeating("the heartbeat", pulse.beat, _BEAT_SECONDS):
+    heartbeat = HeartbeatFile(settings.home, "trainer")
+    with connect(settings) as database, RepeatingThread("the heartbeat", heartbeat.beat, _BEAT_SECONDS):
         trainer = Trainer(database, settings)
 
         def work(_job_id: str | None = None) -> None:
@@ -45,7 +45,7 @@ def run(settings: Settings) -> int:
         signals.worker_shutting_down.connect(lambda **_: trainer.stop(), weak=False)
         signals.worker_ready.connect(ready, weak=False)
         # A thread will do, since each run is a process of its own.
-        consumer = consumer_of(app, TRAINING_QUEUE, pool="threads")
+        consumer = make_consumer(app, TRAINING_QUEUE, pool="threads")
         consumer.start()
-    pulse.end()
+    heartbeat.end()
     return int(consumer.exitcode or 0)

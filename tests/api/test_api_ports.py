@@ -40,7 +40,7 @@ def test_a_port_resumes_when_retried_and_its_records_carry_its_figures(start_ser
     (row,) = csv.DictReader(exported.splitlines())
     assert (row["predicted"], row["basis"], row["area"]) == ("", "simulated", "cells=279 RAMs=2")
     with connect() as database, database.read() as connection:
-        for table in (tables.examples, tables.precedents):
+        for table in (tables.examples, tables.tuning_records):
             assert connection.scalar(select(func.count()).select_from(table)) == 0
 
     shown, listed, targets = (

@@ -87,7 +87,7 @@ def test_an_answer_is_repeated_only_for_the_machine_that_gave_it(database):
 
     def answer():
         with database.write() as connection:
-            while claim := claims.take_fairest(connection, "local", "elsewhere/1/1", 60):
+            while claim := claims.take_next(connection, "local", "elsewhere/1/1", 60):
                 claims.end(connection, claim, "done", speedup=1.0)
 
     def become(cpu):

@@ -10,7 +10,7 @@ import pytest
 from live_server import eventually, problem
 
 from loopwright.api import peers
-from loopwright.cli.model import alone
+from loopwright.cli.progress import hold_machine_lock
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database
 from loopwright.tuning.observer import Observer
@@ -91,7 +91,7 @@ def test_a_command_says_who_holds_the_measuring_lock():
 
     with Settings().measuring_lock.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with alone(Settings(), Releasing()):
+        with hold_machine_lock(Settings(), Releasing()):
             assert f"process {os.getpid()} on " in said[0]
 
 

@@ -71,8 +71,8 @@ def archive(*members):
         (archive(("pipe", tarfile.FIFOTYPE)), "not a plain file"),
         (archive(("a", tarfile.REGTYPE), ("a/b", tarfile.REGTYPE)), "inside another file"),
         (archive(("a", tarfile.REGTYPE), ("a", tarfile.REGTYPE)), "one twice"),
-        (folders.packed({"zeros": bytes(200_000)}), "too large"),
-        (folders.packed({"a": b"a"})[:40], "damaged"),
+        (folders.pack_archive({"zeros": bytes(200_000)}), "too large"),
+        (folders.pack_archive({"a": b"a"})[:40], "damaged"),
         (b"<html>", "damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -81,7 +81,7 @@ def test_an_archive_holds_only_a_modest_tree_of_files(monkeypatch, data, reason)
     monkeypatch.setattr(folders, "MOST_BYTES", 100_000)
 
     with pytest.raises(ValueError, match=reason):
-        folders.unpacked(data)
+        folders.unpack_archive(data)
 
 
 def test_a_folder_is_not_written_through_links(tmp_path):

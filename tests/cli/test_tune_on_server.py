@@ -12,7 +12,7 @@ from servers import reserve_port
 
 from loopwright.cli import files
 from loopwright.cli.arguments import request_for
-from loopwright.cli.parcel import pack, runnable_here
+from loopwright.cli.packing import pack, runnable_here
 from loopwright.cli.running import run_job
 from loopwright.errors import InputError
 from loopwright.measure import hardware
@@ -169,12 +169,12 @@ def test_reordered_assembly_comes_back_from_the_sandbox(loopwright, client, tmp_
 def test_only_the_headers_that_matter_go_along(tmp_path, flags, monkeypatch):
     monkeypatch.chdir(tmp_path)
     request = request_for(tmp_path / "src/kernel.c", None, None, "/usr/bin/gcc", flags, None)
-    parcel = pack(request, request, Runner())
-    assert sorted(parcel.files) == [
+    bundle = pack(request, request, Runner())
+    assert sorted(bundle.files) == [
         *(f".external/1/{name}" for name in ("deep/factor.h", "lib/empty/.keep", "lib/scale.h")),
         *("config.h", "include/other.h", "include/real.h"),
     ]
-    assert (parcel.options.cc, parcel.options.cflags) == (
+    assert (bundle.options.cc, bundle.options.cflags) == (
         "gcc",
         "-O2 -I .external/1/lib -include config.h -DBASE=3",
     )

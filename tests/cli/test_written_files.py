@@ -135,7 +135,9 @@ def test_reordered_assembly_does_not_replace_a_file_of_the_users(loopwright, tmp
 
 def test_an_archive_in_one_folder_unpacks_as_a_port_that_may_be_replaced(tmp_path):
     (tmp_path / "Makefile").write_text("mine")
-    archive = folders.in_one_folder(folders.packed({"Makefile": b"port", "check/check.c": b""}), "k-ported")
+    archive = folders.in_one_folder(
+        folders.pack_archive({"Makefile": b"port", "check/check.c": b""}), "k-ported"
+    )
 
     subprocess.run(["tar", "-xz"], input=archive, cwd=tmp_path, check=True)
 

@@ -18,8 +18,8 @@ RESUME_SECONDS = 60
 # killed worker is noticed at once, and no lease has to run out.
 _OUT_OF_SIGHT = """
 from loopwright.cli.main import main
-from loopwright.service.jobs import holder
-holder._pid_space = lambda: "far"
+from loopwright.service.fleet import process_identity
+process_identity._pid_space = lambda: "far"
 main()
 """
 _FAR_WORKER = (sys.executable, "-c", _OUT_OF_SIGHT, "worker")

@@ -14,7 +14,7 @@ from live_server import descendants, environment, eventually
 from support import request
 
 from loopwright.model import archive
-from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.fleet.machine_lock import MachineLock
 from loopwright.service.jobs.local import run_locally
 from loopwright.store import examples
 from loopwright.training.corpus import Corpus
@@ -61,7 +61,7 @@ def test_a_better_model_is_served_without_a_restart_and_a_worse_one_is_not(start
     assert before["model"] == {"ranker": "learned", "version": SHIPPED, "retrained": False}
     assert "shipped" in before["notes"][0]
 
-    with Station(Path(f"{home}.lock")).held(60):  # so that the run sees them all
+    with MachineLock(Path(f"{home}.lock")).held(60):  # so that the run sees them all
         arrive(corpora.example(record, unrolling=3) for record in records)
     better = runs(server, 1)[-1]
     after = static(server)
@@ -74,7 +74,7 @@ def test_a_better_model_is_served_without_a_restart_and_a_worse_one_is_not(start
     assert unrolling(after) > 1.5 * unrolling(before)
 
     # These contradict the loops that judge.
-    with Station(Path(f"{home}.lock")).held(60):
+    with MachineLock(Path(f"{home}.lock")).held(60):
         arrive(corpora.example(r, unrolling=0.2) for r in records * 2 if not held_out(r.entry.family))
     worse = runs(server, 2)[0]
 
@@ -102,7 +102,7 @@ def test_a_run_waits_for_timing_to_end_and_its_death_or_lack_of_data_changes_not
                     return pid
         return None
 
-    with Station(Path(f"{home}.lock")).held(60):
+    with MachineLock(Path(f"{home}.lock")).held(60):
         arrive(map(corpora.example, records))
         os.kill(eventually(training, 60), signal.SIGKILL)
         (killed,) = runs(server, 1)

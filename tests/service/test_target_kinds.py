@@ -8,8 +8,7 @@ import pytest
 from loopwright.errors import InputError
 from loopwright.measure.machine import Machine, Porting
 from loopwright.service.access.users import OPERATOR
-from loopwright.service.fleet import enrolment
-from loopwright.service.fleet import target_kinds as kinds
+from loopwright.service.fleet import enrolment, target_kinds
 from loopwright.service.history import comparing
 from loopwright.service.history.lookup import History
 from loopwright.service.jobs.submission import Intake, Submission
@@ -80,7 +79,7 @@ def test_a_definition_without_a_kind_opens_and_admits_a_worker_with_more_toolcha
 
 
 def test_a_kind_needs_its_toolchain_and_cuda_a_real_gpu():
-    found = {kind: kinds.lacks(kind, CLUSTER.platforms) for kind in ("cpu", "mpi", "opencl", "cuda")}
+    found = {kind: target_kinds.lacks(kind, CLUSTER.platforms) for kind in ("cpu", "mpi", "opencl", "cuda")}
 
     assert found == {"cpu": None, "mpi": None, "opencl": ABSENT.missing[0], "cuda": "an NVIDIA GPU"}
 

@@ -16,9 +16,9 @@ from sqlalchemy import MetaData, NullPool, create_engine, insert, select
 from loopwright import migrations, store
 from loopwright.errors import InputError
 from loopwright.service.history.lookup import History
-from loopwright.service.jobs.spec import Spec
 from loopwright.store import blobs, jobs
 from loopwright.store.database import Database
+from loopwright.store.job_spec import Spec
 from loopwright.store.tables import metadata
 from loopwright.tuning.request import Options
 

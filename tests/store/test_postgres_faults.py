@@ -12,10 +12,10 @@ from sqlalchemy import make_url, text
 
 from loopwright.api.guards import PUBLIC
 from loopwright.errors import InputError
-from loopwright.service.jobs.spec import Spec
 from loopwright.store import jobs, measurements, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
+from loopwright.store.job_spec import Spec
 from loopwright.store.watched import WatchedConnection
 from loopwright.tuning.request import Options
 
@@ -116,7 +116,7 @@ def test_a_jobs_measurements_commit_in_the_order_of_their_numbers(postgres_url):
 
 
 def test_a_server_that_has_gone_silent_is_given_up_on_and_not_waited_for_twice(postgres_url, monkeypatch):
-    monkeypatch.setattr("loopwright.store.database._SHUN_SECONDS", 600)
+    monkeypatch.setattr("loopwright.store.database._FAIL_FAST_SECONDS", 600)
     with Database(postgres_url) as database, socket.create_server(("127.0.0.1", 0)) as silent:
         database.close()  # empties the pool
 

@@ -153,7 +153,7 @@ def test_both_rankers_are_trained_into_files(small, tmp_path):
 
 
 def test_an_evaluation_has_the_papers_tables_for_every_design(small, capsys):
-    from loopwright.cli.evaluation import show_evaluation
+    from loopwright.cli.model_report import show_evaluation
 
     found = answer("model", "evaluate", "--corpus", small, "--epochs", 1)
     show_evaluation(found)

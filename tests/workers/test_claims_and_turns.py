@@ -19,16 +19,15 @@ from loopwright.sandbox import Runner
 from loopwright.service import logs
 from loopwright.service.fleet import reconciling
 from loopwright.service.fleet import targets as fleet
-from loopwright.service.fleet.batch_sharing import TargetCrew
-from loopwright.service.fleet.machine_lock import Station
-from loopwright.service.jobs.holder import is_alive, this_process
+from loopwright.service.fleet.machine_lock import MachineLock
+from loopwright.service.fleet.process_identity import is_alive, this_process
+from loopwright.service.fleet.recovery import MAX_ATTEMPTS, fail_dead_commands, requeue_lost_jobs
+from loopwright.service.jobs.batch_sharing import TargetCrew
 from loopwright.service.jobs.recording import Recorder
-from loopwright.service.jobs.recovery import MAX_ATTEMPTS, fail_dead_commands, requeue_lost_jobs
-from loopwright.service.jobs.spec import Spec
 from loopwright.service.settings import Settings
-from loopwright.store import batches, blobs, claims, fleet_tables, jobs, measurements, workers
-from loopwright.store import periodic_tasks as chores
+from loopwright.store import batches, blobs, claims, fleet_tables, jobs, measurements, periodic_tasks, workers
 from loopwright.store.database import Database, Unavailable
+from loopwright.store.job_spec import Spec
 from loopwright.tuning.distributed import Batch
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options
@@ -65,7 +64,7 @@ def add(store, owner="ada", origin="server", mode="search"):
 
 
 def take(store, lease=LONG, holder=ELSEWHERE, queue="local"):
-    return write(store, claims.take_fairest, queue, holder, lease)
+    return write(store, claims.take_next, queue, holder, lease)
 
 
 def head(store, job_id):
@@ -92,9 +91,11 @@ class Reminders(list):
 
 def reconcile(store, after):
     """A round, as if the last had been `after` seconds ago."""
-    write(store, chores.claim, "reconcile", 0.0)
+    write(store, periodic_tasks.claim, "reconcile", 0.0)
     with store.write() as connection:
-        connection.execute(update(fleet_tables.chores).values(done=fleet_tables.chores.c.done - after))
+        connection.execute(
+            update(fleet_tables.periodic_tasks).values(done=fleet_tables.periodic_tasks.c.done - after)
+        )
     reconciling.reconcile(store, Settings(lease_seconds=LONG), reminders := Reminders())
     return reminders
 
@@ -218,18 +219,20 @@ def test_only_idle_live_workers_are_called_however_long_the_queue(store):
     take(store, holder="busy/1/1")
 
     assert reconcile(store, 2) == [("local", 2)]
-    assert {each.name for each in write(store, workers.remembered)} == {"busy", "idle", "idle too", "silent"}
+    assert {each.name for each in write(store, workers.registered)} == {"busy", "idle", "idle too", "silent"}
 
 
 def test_a_chore_falls_to_one_of_many(store):
     def turns():
         with ThreadPoolExecutor(6) as pool:
-            found = pool.map(lambda _: write(store, chores.claim, "sweep", LONG), range(6))
+            found = pool.map(lambda _: write(store, periodic_tasks.claim, "sweep", LONG), range(6))
             return [since for since in found if since is not None]
 
     assert (turns(), turns()) == ([0.0], [])
     with store.write() as connection:
-        connection.execute(update(fleet_tables.chores).values(done=fleet_tables.chores.c.done - 2 * LONG))
+        connection.execute(
+            update(fleet_tables.periodic_tasks).values(done=fleet_tables.periodic_tasks.c.done - 2 * LONG)
+        )
     assert turns() == [pytest.approx(2 * LONG, abs=600)]
 
 
@@ -361,7 +364,7 @@ def test_idle_workers_are_those_with_a_free_machine_and_nothing_waiting_for_them
 
 
 def test_a_machine_measures_one_thing_at_a_time(tmp_path):
-    first, second, far = (Station(tmp_path / name) for name in ("lock", "lock", "far"))
+    first, second, far = (MachineLock(tmp_path / name) for name in ("lock", "lock", "far"))
 
     with first.held(0) as one, second.held(0.05) as two, far.held(0) as three:
         assert (one, two, three) == (True, False, True)
@@ -369,7 +372,7 @@ def test_a_machine_measures_one_thing_at_a_time(tmp_path):
         assert afterwards
     assert first.name == second.name != far.name
     with pytest.raises(InputError, match="LOOPWRIGHT_MEASURING_LOCK"):
-        Station(tmp_path / "no such folder" / "lock")
+        MachineLock(tmp_path / "no such folder" / "lock")
 
 
 def test_a_reused_process_number_is_not_the_holder():

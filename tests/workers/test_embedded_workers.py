@@ -18,12 +18,12 @@ from loopwright.measure.platforms import platform_for
 from loopwright.measure.platforms.base import Tools
 from loopwright.service.database import connect
 from loopwright.service.fleet import enrolment
-from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.fleet.machine_lock import MachineLock
 from loopwright.service.fleet.workspace import Workspace
 from loopwright.service.history.lookup import History
-from loopwright.service.jobs.spec import Spec
 from loopwright.service.settings import Settings
 from loopwright.store import blobs, jobs, targets
+from loopwright.store.job_spec import Spec
 from loopwright.tuning.preparation import prepared_file as prepared
 from loopwright.tuning.request import Options
 from loopwright.workers import queue_for
@@ -55,7 +55,7 @@ def test_a_static_job_waits_neither_for_the_measuring_lock_nor_for_a_measurement
 
     with queue_for(settings, database) as queue:
         until(lambda: state(database, endless) == "running")
-        with Station(settings.measuring_lock).held(0) as free:
+        with MachineLock(settings.measuring_lock).held(0) as free:
             assert not free
         static = add(database, COLUMN_SUMS, mode="static")
         until(lambda: state(database, static) == "done")
@@ -68,7 +68,7 @@ def test_a_job_is_not_claimed_while_another_worker_has_the_machine(settings, dat
     measured, static = (add(database, COLUMN_SUMS, mode=mode) for mode in ("search", "static"))
 
     with contextlib.ExitStack() as other_worker:
-        assert other_worker.enter_context(Station(settings.measuring_lock).held(0))
+        assert other_worker.enter_context(MachineLock(settings.measuring_lock).held(0))
         with queue_for(settings, database):
             until(lambda: state(database, static) == "done")
             assert state(database, measured) == "queued"
@@ -213,7 +213,7 @@ def test_a_jobs_folder_is_removed_however_deep_it_nests(settings, database):
     left_by_a_dead_worker.mkdir()
     nest(left_by_a_dead_worker)
 
-    with workspace.room() as (folder, _):
+    with workspace.job_folder() as (folder, _):
         nest(folder)
     workspace.sweep()
 

@@ -4,8 +4,8 @@ import json
 import shlex
 from dataclasses import dataclass
 
-from loopwright.service.history.documents import Json
-from loopwright.service.jobs.spec import Spec
+from loopwright.service.json_values import Json
+from loopwright.store.job_spec import Spec
 from loopwright.store.targets import LOCAL
 from loopwright.store.text import readable
 from loopwright.tuning.request import Options
@@ -29,7 +29,7 @@ def tunes_kernel(job: Json) -> bool:
     return (job["machine"] or {}).get("compiler") in KERNEL_COMPILERS.values()
 
 
-def repeating(job: Json, spec: Spec, url: str, *, tokens: bool) -> Commands:
+def commands_to_repeat(job: Json, spec: Spec, url: str, *, tokens: bool) -> Commands:
     options = {name: value for name, value in spec.to_json()["options"].items() if value != _DEFAULTS[name]}
     targets = [child["target"] for child in job["children"]] or [job["target"]]
     line = _line(job, options, targets, url)

@@ -29,7 +29,7 @@ _HEADERS = {
 }
 
 
-class Envelope:
+class PageMiddleware:
     """Pages are refused by the API's own guards and handlers. This only changes how a refusal looks."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -52,7 +52,9 @@ class Envelope:
         async def translating(message: Message) -> None:
             nonlocal refusal
             if refusal is not None:
-                await _shown(Request(scope), json.loads(message["body"]), refusal)(scope, receive, secured)
+                await _problem_page(Request(scope), json.loads(message["body"]), refusal)(
+                    scope, receive, secured
+                )
             elif (headers := Headers(raw=message.get("headers", []))).get(
                 "content-type"
             ) == problems.MEDIA_TYPE:
@@ -68,7 +70,7 @@ class Envelope:
             raise
 
 
-def _shown(request: Request, problem: dict[str, object], headers: Headers) -> Response:
+def _problem_page(request: Request, problem: dict[str, object], headers: Headers) -> Response:
     if problem["status"] == 401:
         query = request.scope["query_string"].decode("latin-1")
         asked = quote(request.scope["path"]) + f"?{query}" * bool(query)

@@ -28,7 +28,7 @@ class Line:
     remarks: list[Remark]
 
 
-def placed(error: str) -> tuple[str | None, Remark | None]:
+def locate_error(error: str) -> tuple[str | None, Remark | None]:
     """The file and the line that a job's error starts with, if it does."""
     found = _PLACED.fullmatch(error)
     return (found[1], Remark(int(found[2]), found[3])) if found else (None, None)
@@ -41,7 +41,7 @@ def lines_of(source: bytes | None) -> list[str]:
     return decode(source).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
 
 
-def annotated(lines: list[str], remarks: Iterable[Remark], highlight: Highlighter) -> list[list[Line]]:
+def annotate(lines: list[str], remarks: Iterable[Remark], highlight: Highlighter) -> list[list[Line]]:
     """Runs of lines around the remarks. One whose line is not at hand is shown beside an empty line."""
     beside: dict[int, list[Remark]] = defaultdict(list)
     for remark in dict.fromkeys(remarks):

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from loopwright.api import downloads
-from loopwright.api.context import Caller, Visit
+from loopwright.api.context import Caller, UserContext
 from loopwright.api.pages import scales
 from loopwright.api.pages.queries import BLANK_IS_NONE
 from loopwright.api.pages.rendering import page
@@ -59,7 +59,7 @@ def show_loops(request: Request, name: str, caller: Caller, filters: _Filters) -
             "best": max(loops, key=lambda loop: loop.speedup),
             "rewritten": sum(loop.schedule is not None for loop in loops),
             "transformations": trends.winning_transformations(loops)[:_TRANSFORMATIONS],
-            "course": trends.course(loops),
+            "course": trends.moving_average(loops),
             "x": scales.of_times([loop.created for loop in loops]),
             "y": scales.of_ratios(speedups),
         }
@@ -101,10 +101,12 @@ def compare(
 
 @router.get("/{name}/history.{form}")
 def export(name: str, form: Literal["csv", "jsonl"], caller: Caller, filters: _Filters) -> Response:
-    return downloads.exported(caller, form, caller.history.every_page(filters.selection(name), None))
+    return downloads.send_export(caller, form, caller.history.every_page(filters.selection(name), None))
 
 
-def _page(request: Request, caller: Visit, name: str, tab: str, filters: Filters, **values: Any) -> Response:
+def _page(
+    request: Request, caller: UserContext, name: str, tab: str, filters: Filters, **values: Any
+) -> Response:
     targets = {target["name"]: target for target in caller.history.targets()}
     return page(
         request,

@@ -13,7 +13,7 @@ from starlette.datastructures import FormData
 from loopwright.api import problems
 from loopwright.api.requests import JobRequest
 from loopwright.errors import InputError
-from loopwright.service.history.documents import Json
+from loopwright.service.json_values import Json
 
 # The options, under the API's names, by how each is typed.
 _TEXTS = ("name", "function", "mode", "cc", "cflags", "ranker", "space", "to")
@@ -74,7 +74,7 @@ class JobForm:
         try:
             return JobRequest.model_validate(body | files)
         except ValidationError as error:
-            raise InputError(problems.summary(problems.explained(error.errors()))) from None
+            raise InputError(problems.summary(problems.explain_errors(error.errors()))) from None
 
 
 def _read(name: str, text: str) -> object:

@@ -11,8 +11,8 @@ from loopwright.api.pages.diffs import Diff
 from loopwright.api.pages.excerpts import Line, Remark
 from loopwright.api.pages.highlighting import Highlighter
 from loopwright.api.pages.scales import Scale
-from loopwright.service.history.documents import Json
 from loopwright.service.history.lookup import History
+from loopwright.service.json_values import Json
 from loopwright.store.jobs import UNFINISHED
 from loopwright.tuning.result import LoopReport
 
@@ -107,16 +107,16 @@ class JobView:
         return excerpts.lines_of(self._history.source(self._job["id"]))
 
     def _annotated(self, remarks: Sequence[Remark]) -> Excerpt:
-        return excerpts.annotated(self._lines, remarks, self._highlight) if remarks else []
+        return excerpts.annotate(self._lines, remarks, self._highlight) if remarks else []
 
     def _failure(self) -> Failure | None:
-        file, remark = excerpts.placed(self._job["error"] or "")
+        file, remark = excerpts.locate_error(self._job["error"] or "")
         if not (file and remark):
             return None
         if not (source := self._history.source(self._job["id"], file)):
             return None
         lines = excerpts.lines_of(source)
-        return Failure(file, remark.line, excerpts.annotated(lines, [remark], self._highlight))
+        return Failure(file, remark.line, excerpts.annotate(lines, [remark], self._highlight))
 
     def _tuned(self, position: int, loop: Json, room: int) -> Tuned:
         candidates = [_BARE_CANDIDATE | each for each in loop["candidates"]]

@@ -51,7 +51,9 @@ def show_job(request: Request, job_id: str, caller: Caller) -> Response:
         artifacts={each.name: each for each in caller.history.artifacts(job_id)},
         ported=PORTED,
         has_source=spec.source is not None,
-        commands=commands.repeating(job, spec, browser.own_url(request), tokens=caller.user is not OPERATOR),
+        commands=commands.commands_to_repeat(
+            job, spec, browser.own_url(request), tokens=caller.user is not OPERATOR
+        ),
     )
 
 
@@ -68,20 +70,20 @@ def save_artifact(job_id: str, name: str, caller: Caller) -> Response:
         folder = f"{download.file.removesuffix('.tar.gz')}-{caller.history.head(job_id).id[:8]}"
         content = in_one_folder(b"".join(download.chunks), folder)
         download = replace(download, size=len(content), chunks=iter([content]))
-    return downloads.saved(caller, download)
+    return downloads.send_file(caller, download)
 
 
 @router.get("/{job_id}/source")
 def save_source(job_id: str, caller: Caller) -> Response:
     if (source := caller.history.source(job_id)) is None:
         raise NotFound(f"the source of job {job_id} was too large to keep")
-    return downloads.saved(caller, _whole(PurePosixPath(caller.history.head(job_id).file).name, source))
+    return downloads.send_file(caller, _whole(PurePosixPath(caller.history.head(job_id).file).name, source))
 
 
 @router.get("/{job_id}/json")
 def save_document(job_id: str, caller: Caller) -> Response:
     content = json.dumps(caller.history.job(job_id), indent=2).encode()
-    return downloads.saved(caller, _whole(f"{job_id}.json", content))
+    return downloads.send_file(caller, _whole(f"{job_id}.json", content))
 
 
 def _whole(file: str, content: bytes) -> Download:

@@ -6,9 +6,9 @@ from loopwright.api.context import Caller
 from loopwright.api.pages import scales
 from loopwright.api.pages.rendering import page
 from loopwright.service.history import trends
-from loopwright.service.history.documents import Json
 from loopwright.service.history.trends import Trends
-from loopwright.service.models import rankers as models
+from loopwright.service.json_values import Json
+from loopwright.service.models import rankers
 
 router = APIRouter()
 
@@ -21,7 +21,7 @@ def show_models(request: Request, caller: Caller, target: str = "") -> Response:
     judged = ((name, history.predictions(name)) for name in ([target] if target else names))
     target, predictions = next((each for each in judged if each[1]), (target or names[0], []))
     listed: list[Json] = [
-        each | {"shipped": models.shipped(each["name"])} for each in models.rankers(database)
+        each | {"shipped": rankers.shipped(each["name"])} for each in rankers.listing(database)
     ]
     runs = [run for model in listed for run in model["versions"] if run["target"] == target]
     return page(

@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 from starlette.datastructures import FormData, UploadFile
 
 from loopwright.api import problems
-from loopwright.api.context import Caller, Visit
+from loopwright.api.context import Caller, UserContext
 from loopwright.api.pages import addresses, excerpts, samples
 from loopwright.api.pages.browser import Form
 from loopwright.api.pages.highlighting import Highlighter
@@ -18,7 +18,7 @@ from loopwright.api.pages.rendering import page
 from loopwright.errors import InputError
 from loopwright.service.access import policy
 from loopwright.service.errors import NotFound
-from loopwright.service.history.documents import Json
+from loopwright.service.json_values import Json
 from loopwright.service.models import libraries
 from loopwright.store.database import Unavailable
 from loopwright.store.targets import LOCAL
@@ -60,7 +60,7 @@ def submit(request: Request, caller: Caller, posted: Form) -> Response:
     return RedirectResponse(addresses.link("jobs", job["id"]), 303)
 
 
-def _files(caller: Visit, form: JobForm, posted: FormData) -> Json:
+def _files(caller: UserContext, form: JobForm, posted: FormData) -> Json:
     """Uploads become blobs, as they would through the API, and so keep their bytes."""
     fields: Json = {}
     headers: dict[str, IO[bytes]] = {}
@@ -82,7 +82,7 @@ def _uploads(posted: FormData, field: str) -> dict[str, IO[bytes]]:
     return {part.filename: part.file for part in parts if isinstance(part, UploadFile) and part.filename}
 
 
-def _stored(caller: Visit, file: IO[bytes]) -> str:
+def _stored(caller: UserContext, file: IO[bytes]) -> str:
     content = file.read()
     name = hashlib.sha256(content).hexdigest()
     caller.context.intake.upload(caller.user, name, len(content), file)
@@ -91,7 +91,7 @@ def _stored(caller: Visit, file: IO[bytes]) -> str:
 
 def _page(
     request: Request,
-    caller: Visit,
+    caller: UserContext,
     form: JobForm,
     error: str | None = None,
     status: int = 200,
@@ -103,7 +103,7 @@ def _page(
     targets = caller.history.targets()
     served = [target["name"] for target in targets if target["workers"] and target["kind"] == "cpu"]
     able = {found["name"] for target in targets for found in target["platforms"] if found["builds"]}
-    file, remark = excerpts.placed(error or "")
+    file, remark = excerpts.locate_error(error or "")
     if uploaded or file != (form.typed.get("name") or "input.c"):
         remark = None
     lines = excerpts.lines_of(form.source.encode(errors="replace")) if remark else []
@@ -126,7 +126,7 @@ def _page(
         example=example,
         error=error,
         remark=remark,
-        excerpt=excerpts.annotated(lines, [remark] if remark else [], Highlighter()),
+        excerpt=excerpts.annotate(lines, [remark] if remark else [], Highlighter()),
         earlier=caller.history.spec(form.earlier) if form.earlier else None,
         uploaded=uploaded,
         recoded=recoded,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from loopwright.errors import InputError
 from loopwright.service.errors import NotFound, Revoked
-from loopwright.service.history.documents import TOKEN_ID_LENGTH, Json, token_document
+from loopwright.service.json_values import Json, iso_time
 from loopwright.store import sign_ins, tokens
 from loopwright.store.database import Database
 from loopwright.store.tables import LOCAL_USER
@@ -20,6 +20,7 @@ _NAME = re.compile(r"\w[\w.@-]{0,63}", re.ASCII)
 _SIGN_IN = "in_"  # starts a sign-in's secret, as "lw_" does a token
 _TRUST_SECONDS = 1.0  # a server goes this long without looking a valid token up again
 _MOST_TRUSTED = 10_000
+_ID_LENGTH = 12  # a token's id is the start of its hash
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +97,22 @@ class Access:
         return token
 
     def tokens(self) -> list[Json]:
-        return [token_document(token) for token in self._database.ask(tokens.every)]
+        return [
+            {
+                "id": token.hash[:_ID_LENGTH],
+                "name": token.name,
+                "role": "admin" if token.admin else "user",
+                "created": iso_time(token.created),
+                "revoked": iso_time(token.revoked),
+            }
+            for token in self._database.ask(tokens.every)
+        ]
 
     def revoke(self, name_or_id: str) -> int:
         """All of a user's tokens, or one by its id. Returns how many, once no server accepts them."""
         with self._database.write() as connection:
             every = tokens.every(connection)
-            chosen = [token for token in every if token.hash[:TOKEN_ID_LENGTH] == name_or_id]
+            chosen = [token for token in every if token.hash[:_ID_LENGTH] == name_or_id]
             if not (chosen := chosen or [token for token in every if token.name == name_or_id]):
                 raise NotFound("no token has that user or id; `loopwright token list` shows them")
             for token in chosen:

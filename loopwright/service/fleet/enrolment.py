@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 
 from loopwright.errors import InputError
 from loopwright.measure.machine import CPU, Machine, survey, timing_noise
-from loopwright.service.fleet import target_kinds as kinds
-from loopwright.service.fleet.machine_lock import Station
+from loopwright.service.fleet import target_kinds
+from loopwright.service.fleet.machine_lock import MachineLock
 from loopwright.service.fleet.workspace import Workspace
 from loopwright.store import roles, targets
 from loopwright.store.database import Database
@@ -23,12 +23,12 @@ class Mismatch(InputError):
 
 
 @dataclass(frozen=True, slots=True)
-class Post:
+class Enrolment:
     """Where a measuring worker stands."""
 
     target: str
     machine: Machine
-    station: Station
+    lock: MachineLock
     noise: float | None = None
 
 
@@ -42,18 +42,18 @@ def check_name(target: str) -> None:
 def examine(workspace: Workspace) -> Machine:
     """In the sandbox, so that it finds the toolchains as jobs will. It must have those of its own kind."""
     kind = workspace.kind
-    with workspace.room() as (_, runner):
+    with workspace.job_folder() as (_, runner):
         machine = survey(runner)
         runner.grant(workspace.grants)
-        found = kinds.detect(runner, kinds.platforms_of([kind, *workspace.ports]))
-    if lacking := kinds.lacks(kind, found):
+        found = target_kinds.detect(runner, target_kinds.platforms_of([kind, *workspace.ports]))
+    if lacking := target_kinds.lacks(kind, found):
         raise InputError(f"this machine cannot serve a target of kind {kind}. It lacks {lacking}")
     return replace(machine, kind=kind, platforms=found)
 
 
-def noise(workspace: Workspace, station: Station) -> float | None:
+def measure_noise(workspace: Workspace, lock: MachineLock) -> float | None:
     """None while another worker measures here: each would disturb the other."""
-    with station.held(_QUIET_SECONDS) as quiet, workspace.room() as (_, runner):
+    with lock.held(_QUIET_SECONDS) as quiet, workspace.job_folder() as (_, runner):
         return timing_noise(runner) if quiet else None
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 _STALE_SECONDS = 60.0
 
 
-class Pulse:
+class HeartbeatFile:
     def __init__(self, home: Path, role: Literal["worker", "reconciler", "trainer"]) -> None:
         self._path = home / f"{role}.alive"
 

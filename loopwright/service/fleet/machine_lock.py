@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.service.jobs.holder import this_boot
+from loopwright.service.fleet.process_identity import this_boot
 
 _POLL_SECONDS = 0.02
 _HELD = re.compile(r"^\d+: FLOCK +\w+ +\w+ +(\d+) (\w+):(\w+):(\d+) ", re.MULTILINE)  # as in proc_locks(5)
 
 
-class Station:
+class MachineLock:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._released = 0.0

@@ -55,7 +55,7 @@ def lacks(kind: str, found: Mapping[str, Porting]) -> str | None:
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class Capabilities:
     """The part of a target's definition that says what may be asked of it."""
 
     kind: str = CPU

@@ -1,22 +1,22 @@
 """The targets and their workers, as users and the scheduler see them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from sqlalchemy import Connection
 
 from loopwright.measure.machine import CPU
+from loopwright.service.json_values import Json, iso_time, sanitize
 from loopwright.store import batches, jobs, workers
 from loopwright.store import targets as stored
 from loopwright.store.jobs import STATIC_QUEUE
-from loopwright.store.workers import Known
+from loopwright.store.workers import WorkerStatus
 
 _SHOWN_APART = ("kind", "compilers", "platforms")
 
 
-def targets(connection: Connection) -> list[dict[str, Any]]:
+def targets(connection: Connection) -> list[Json]:
     live, queues = workers.live(connection), jobs.queues(connection)
-    return [
+    documents = (
         {
             "name": name,
             "kind": (machine or {}).get("kind", CPU),
@@ -29,12 +29,13 @@ def targets(connection: Connection) -> list[dict[str, Any]]:
             "queued": queues[name][0] if name in queues else 0,
         }
         for name, machine in stored.machines(connection).items()
-    ]
+    )
+    return list(map(sanitize, documents))
 
 
 def why_waiting(connection: Connection, queue: str) -> str | None:
     """None if a worker is free, and so about to take a job."""
-    known = workers.remembered(connection)
+    known = workers.registered(connection)
     live = [worker for worker in known if worker.live]
     own = [worker for worker in live if worker.queue == queue]
     subject = "static jobs" if queue == STATIC_QUEUE else f"target '{queue}'"
@@ -61,25 +62,26 @@ def spare_workers(connection: Connection, queue: str) -> int:
 
 def waiting_work(connection: Connection) -> dict[str, int]:
     """Jobs and batches together, for each queue that has any."""
-    waiting = batches.offered(connection)
+    waiting = batches.count_offers(connection)
     for queue, (count, _age) in jobs.queues(connection).items():
         waiting[queue] = waiting.get(queue, 0) + count
     return waiting
 
 
-def _free(live: Sequence[Known], queue: str) -> int:
+def _free(live: Sequence[WorkerStatus], queue: str) -> int:
     """Workers that share a measuring lock count as one."""
     taken = {worker.station for worker in live if worker.busy or worker.lock_holder}
     return len({worker.station for worker in live if worker.queue == queue} - taken)
 
 
-def _toolchains(machine: dict[str, Any]) -> list[dict[str, Any]]:
+def _toolchains(machine: Json) -> list[Json]:
     return [
         {"name": name, **{key: compiler[key] for key in ("family", "version", "march")}}
         for name, compiler in machine.get("compilers", {}).items()
     ]
 
 
-def _worker(worker: Known) -> dict[str, Any]:
-    shown = {name: getattr(worker, name) for name in ("name", "noise", "sandbox", "started", "seen")}
+def _worker(worker: WorkerStatus) -> Json:
+    shown = {name: getattr(worker, name) for name in ("name", "noise", "sandbox")}
+    shown |= {"started": iso_time(worker.started), "seen": iso_time(worker.seen)}
     return {**shown, "libraries": worker.libraries, "state": "busy" if worker.busy else "idle"}

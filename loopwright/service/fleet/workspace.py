@@ -13,11 +13,11 @@ from loopwright.measure.machine import CPU, Machine
 from loopwright.sandbox import Limits, Sandbox
 from loopwright.service.database import data_subfolder
 from loopwright.service.fleet.target_kinds import GPU_KINDS
-from loopwright.service.jobs.spec import Spec
 from loopwright.service.settings import Settings
 from loopwright.store import blobs, jobs, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database
+from loopwright.store.job_spec import Spec
 from loopwright.tuning.request import Request
 
 
@@ -40,7 +40,7 @@ class Workspace:
             raise InputError(f"cannot run jobs in this folder: {error.strerror}", str(self._root)) from error
 
     @contextlib.contextmanager
-    def room(self, claim: Claim | None = None) -> Iterator[tuple[Path, Sandbox]]:
+    def job_folder(self, claim: Claim | None = None) -> Iterator[tuple[Path, Sandbox]]:
         """A fresh folder, and a sandbox that sees only that. No child outlives them."""
         prefix = f"{claim.job}-{claim.attempt}-" if claim else None
         with contextlib.ExitStack() as stack:
@@ -60,7 +60,7 @@ class Workspace:
                 sandbox.remove_folder(folder)
 
     def _require_hidden(self, private: Path) -> None:
-        with self.room() as (folder, runner):
+        with self.job_folder() as (folder, runner):
             runner.grant(self.grants)
             look = ["head", "-c1", str(private.resolve())]
             if runner.run(look, cwd=folder, limits=Limits(20)).status == "ok":
@@ -70,17 +70,17 @@ class Workspace:
                 raise InputError(cause, str(private.parent))
 
 
-def unpack(connection: Connection, claim: Claim, room: Path) -> Request:
+def unpack(connection: Connection, claim: Claim, job_folder: Path) -> Request:
     """Writes the job's files into the folder that it will run in."""
     job = jobs.get(connection, claim.job)
     assert job is not None
-    spec, folder = Spec.from_json(job.spec), room / "source"
+    spec, folder = Spec.from_json(job.spec), job_folder / "source"
     for name, blob in {job.file: spec.source, **spec.files}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if blob is None or not blobs.save(connection, blob, folder / name):
             raise InputError("this file is no longer in the database", name)
-    inputs = room / "inputs" if spec.inputs else None
-    if spec.inputs and not blobs.save(connection, spec.inputs, room / "inputs"):
+    inputs = job_folder / "inputs" if spec.inputs else None
+    if spec.inputs and not blobs.save(connection, spec.inputs, job_folder / "inputs"):
         raise InputError("the captured inputs are no longer in the database; submit the job again")
     definition = targets.definition(connection, claim.target) if job.mode == "static" else None
     machine = Machine.from_json(definition) if definition else None

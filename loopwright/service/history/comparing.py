@@ -1,9 +1,8 @@
 """Compares the children of a job over several targets. Only measured seconds are ever ranked."""
 
 from collections.abc import Sequence
-from typing import Any
 
-Json = dict[str, Any]
+from loopwright.service.json_values import Json
 
 _LEAST_CERTAIN_FIRST = ("estimated", "simulated", "measured")
 

@@ -4,35 +4,28 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
-from datetime import UTC, datetime
-from typing import Any
 
 from loopwright.service.history import comparing, evidence
-from loopwright.service.jobs.spec import Spec
+from loopwright.service.json_values import Json, iso_time, sanitize
+from loopwright.store.job_spec import Spec
 from loopwright.store.jobs import LOOP_COLUMNS, Job, JobHead, LoopHead
-from loopwright.store.measurements import Stored
-from loopwright.store.models import Run
+from loopwright.store.measurements import StoredMeasurement
 from loopwright.store.tables import LOCAL_USER
-from loopwright.store.text import decode, readable
-from loopwright.store.tokens import Token
+from loopwright.store.text import decode
 from loopwright.tuning.request import KINDS, Request
 from loopwright.tuning.result import Candidate, LoopReport, Measurement, Result
-
-Json = dict[str, Any]
-
-TOKEN_ID_LENGTH = 12  # a token's id is the start of its hash
 
 _MEASURED = [field.name for field in fields(Measurement)]
 
 
 def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None) -> Json:
     """Until there is a result, the loops are `so_far`, from `ranking`."""
-    document = _valid(
+    document = sanitize(
         {
             **_common(job, _loop_heads(job)),
             "function": job.function,
-            "started": _time(job.started),
-            "finished": _time(job.finished),
+            "started": iso_time(job.started),
+            "finished": iso_time(job.finished),
             "attempt": job.attempt,
             "progress": job.progress,
             "activity": job.activity,
@@ -82,7 +75,7 @@ def parent_document(job: Job, children: Sequence[tuple[Job, str | None]]) -> Jso
     error = by_target({row["target"]: row["error"] for row in rows}) if job.state == "failed" else None
     fastest, notes = comparing.verdict(rows)
     compared = {"error": error, "children": rows, "fastest": fastest, "notes": notes}
-    return job_document(job, b"", [], waiting) | _valid(compared)
+    return job_document(job, b"", [], waiting) | sanitize(compared)
 
 
 def by_target(sentences: Mapping[str | None, str | None]) -> str | None:
@@ -96,37 +89,16 @@ def progress_document(job: JobHead, waiting: str | None) -> Json:
 def job_summary(job: JobHead, loops: Sequence[LoopHead]) -> Json:
     found = ", ".join(dict.fromkeys(loop.function for loop in loops))
     schedules = [loop.recommended for loop in loops if loop.recommended]
-    return _valid({**_common(job, loops), "function": job.function or found or None, "schedules": schedules})
+    return sanitize(
+        {**_common(job, loops), "function": job.function or found or None, "schedules": schedules}
+    )
 
 
-def measurement_document(stored: Stored) -> Json:
+def measurement_document(stored: StoredMeasurement) -> Json:
     where = {"job": stored.job, "target": stored.target, "worker": stored.worker}
     measured = {name: getattr(stored.measurement, name) for name in _MEASURED}
     measured["figures"] = measured["figures"] and asdict(measured["figures"])
-    return _valid({**where, "created": _time(stored.created), **measured, "machine": stored.machine})
-
-
-def target_document(target: Json) -> Json:
-    workers = [
-        {**worker, "started": _time(worker["started"]), "seen": _time(worker["seen"])}
-        for worker in target["workers"]
-    ]
-    return _valid({**target, "workers": workers})
-
-
-def version_document(run: Run) -> Json:
-    about = {"target": run.target, "version": run.version, "state": run.state, "created": _time(run.created)}
-    return _valid({**about, "model": run.model, "message": "", "data": {}, "metrics": {}, **run.report})
-
-
-def token_document(token: Token) -> Json:
-    return {
-        "id": token.hash[:TOKEN_ID_LENGTH],
-        "name": token.name,
-        "role": "admin" if token.admin else "user",
-        "created": _time(token.created),
-        "revoked": _time(token.revoked),
-    }
+    return sanitize({**where, "created": iso_time(stored.created), **measured, "machine": stored.machine})
 
 
 def _loop_heads(job: Job) -> list[LoopHead]:
@@ -153,7 +125,7 @@ def _common(job: JobHead, loops: Sequence[LoopHead]) -> Json:
         "origin": job.origin,
         "owner": job.owner,
         "parent": job.parent,
-        "created": _time(job.created),
+        "created": iso_time(job.created),
     }
 
 
@@ -175,7 +147,7 @@ def ranking(measured: Sequence[Measurement], to: str | None) -> list[Json]:
     for each in sorted(measured, key=lambda each: each.confirmation):
         nests.setdefault((each.line, each.function, each.nest, _platform(each, to)), {})[each.schedule] = each
     return [
-        _valid(
+        sanitize(
             asdict(LoopReport(function, line, label, candidates=_candidates(found, to), platform=platform))
         )
         for (line, function, label, platform), found in sorted(nests.items())
@@ -209,28 +181,3 @@ def _candidates(measured: Mapping[str, Measurement], to: str | None) -> tuple[Ca
         )
         for rank, each in enumerate(best_first, start=1)
     )
-
-
-def _time(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _valid(document: Mapping[str, Any]) -> Json:
-    """JSON has no surrogates, infinities or tuples."""
-    return {readable(name): _valid_value(value) for name, value in document.items()}
-
-
-def _valid_value(value: object) -> object:
-    match value:
-        case float():
-            return float(value) if math.isfinite(value) else None
-        case str():
-            return readable(value)
-        case list() | tuple():
-            return [_valid_value(item) for item in value]
-        case dict():
-            return _valid(value)
-        case _:
-            return value

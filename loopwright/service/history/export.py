@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 
-from loopwright.service.history.documents import Json
+from loopwright.service.json_values import Json
 
 _HEADINGS = """
     created job target worker function line nest schedule status confirmation predicted speedup low high

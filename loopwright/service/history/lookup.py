@@ -13,15 +13,15 @@ from loopwright.folders import PORTED
 from loopwright.service.access.users import OPERATOR, User
 from loopwright.service.errors import NotFound
 from loopwright.service.fleet import targets as fleet
+from loopwright.service.fleet.recovery import fail_dead_commands
 from loopwright.service.history import documents
-from loopwright.service.history.documents import Json
-from loopwright.service.jobs.recovery import fail_dead_commands
-from loopwright.service.jobs.spec import Spec
+from loopwright.service.json_values import Json
 from loopwright.store import artifacts, blobs, jobs, measurements, targets
 from loopwright.store.artifacts import Artifact
 from loopwright.store.database import Database
+from loopwright.store.job_spec import Spec
 from loopwright.store.jobs import Job, JobHead, State
-from loopwright.store.selection import Place, Selection
+from loopwright.store.selection import Cursor, Selection
 
 LARGEST_PAGE = 500
 
@@ -47,7 +47,7 @@ class Download:
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class Updates:
     """What a follower of a job has not yet seen."""
 
     progress: Json
@@ -72,18 +72,18 @@ class History:
         """A parent's children, or else the job itself."""
         return self._find(jobs.head, job_id, jobs.family)
 
-    def news(self, job_id: str, seen: Mapping[str, int]) -> News:
+    def updates(self, job_id: str, seen: Mapping[str, int]) -> Updates:
         """`seen` has the number of the last measurement seen of each job in the family."""
 
         # The job is read first, so that no measurement can come after the end.
-        def look(connection: Connection, job: JobHead) -> News:
+        def look(connection: Connection, job: JobHead) -> Updates:
             waiting = _waiting(connection, job)
             measured = [
                 (member, stored.number, documents.measurement_document(stored))
                 for member, after in seen.items()
                 for stored in measurements.of_job(connection, member, after)
             ]
-            return News(documents.progress_document(job, waiting), measured)
+            return Updates(documents.progress_document(job, waiting), measured)
 
         return self._find(jobs.head, job_id, look)
 
@@ -149,19 +149,19 @@ class History:
 
     def targets(self) -> list[Json]:
         with self._database.read() as connection:
-            return [documents.target_document(target) for target in fleet.targets(connection)]
+            return fleet.targets(connection)
 
     def measurements(self, selection: Selection, *, limit: int, before: str | None = None) -> Page:
         """Newest first. Other users' rows are left out whole, since even a schedule names their variables."""
         with self._database.read() as connection:
             require_target(connection, selection.target)
-            found = measurements.selected(
-                connection, selection, self._owner, limit=limit + 1, before=place_of(before)
+            found = measurements.search(
+                connection, selection, self._owner, limit=limit + 1, before=parse_cursor(before)
             )
         items = [documents.measurement_document(stored) for stored in found[:limit]]
         if len(found) <= limit:
             return Page(items)
-        return Page(items, written_place((found[limit - 1].created, found[limit - 1].number)))
+        return Page(items, format_cursor((found[limit - 1].created, found[limit - 1].number)))
 
     def every_page(
         self, selection: Selection, limit: int | None, before: str | None = None
@@ -249,14 +249,14 @@ def require_target(connection: Connection, name: str) -> None:
         raise NotFound(f"there is no target '{name}'; choose from {', '.join(known)}")
 
 
-def place_of(before: str | None) -> Place | None:
+def parse_cursor(before: str | None) -> Cursor | None:
     if before is None:
         return None
     created, _, number = before.partition("_")
     return float(created), int(number)
 
 
-def written_place(place: Place | None) -> str | None:
+def format_cursor(place: Cursor | None) -> str | None:
     return place and f"{place[0]!r}_{place[1]}"
 
 

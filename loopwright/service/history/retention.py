@@ -2,11 +2,19 @@
 
 from loopwright.measure.inputs import bundle
 from loopwright.service.settings import Settings
-from loopwright.store import blobs, uploads
+from loopwright.store import blobs, periodic_tasks, uploads
 from loopwright.store.columns import lock
 from loopwright.store.database import Database
 
 _DAY = 86400.0
+_PERIOD_SECONDS = 600.0
+
+
+def expire_if_due(database: Database, settings: Settings) -> None:
+    with database.write() as connection:
+        due = periodic_tasks.claim(connection, "retention", _PERIOD_SECONDS) is not None
+    if due:
+        expire(database, settings)
 
 
 def expire(database: Database, settings: Settings) -> int:

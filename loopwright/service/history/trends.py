@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean, geometric_mean, median, quantiles
 
 from loopwright.service.access.users import User
-from loopwright.service.history.lookup import is_id, place_of, require_target, written_place
+from loopwright.service.history.lookup import format_cursor, is_id, parse_cursor, require_target
 from loopwright.store import measurements, outcomes
 from loopwright.store.database import Database
 from loopwright.store.outcomes import Outcome
@@ -73,12 +73,12 @@ class Trends:
         words = search.split()[:_MOST_WORDS]
         with self._database.read() as connection:
             require_target(connection, selection.target)
-            found, horizon = outcomes.selected(
-                connection, selection, self._owner, words, limit=SUMMARISED, before=place_of(before)
+            found, horizon = outcomes.search(
+                connection, selection, self._owner, words, limit=SUMMARISED, before=parse_cursor(before)
             )
         rest = (found[limit - 1].created, found[limit - 1].number) if len(found) > limit else horizon
         searched_to = horizon[0] if horizon and len(found) < SUMMARISED else None
-        return Loops(found[:limit], found, written_place(rest), searched_to)
+        return Loops(found[:limit], found, format_cursor(rest), searched_to)
 
     def compared(self, job_id: str, position: int) -> list[Compared]:
         """One of a job's loops, wherever and however its owner has had the same source timed."""
@@ -110,9 +110,7 @@ class Trends:
     def _newest(self, target: str, limit: int) -> list[Measurement]:
         with self._database.read() as connection:
             require_target(connection, target)
-            found = measurements.selected(
-                connection, Selection(target), self._owner, limit=limit, before=None
-            )
+            found = measurements.search(connection, Selection(target), self._owner, limit=limit, before=None)
         return [stored.measurement for stored in found]
 
 
@@ -126,7 +124,7 @@ def winning_transformations(loops: Sequence[Outcome]) -> list[Transformation]:
     return sorted(found, key=lambda each: (-each.wins, -each.speedup, each.name))
 
 
-def course(loops: Sequence[Outcome]) -> list[tuple[float, float]]:
+def moving_average(loops: Sequence[Outcome]) -> list[tuple[float, float]]:
     """The mean time and speedup of each of some runs of neighbouring loops; none where the loops are few."""
     count = min(_STRETCHES, len(loops) // _LEAST_STRETCH)
     runs = (loops[at * len(loops) // count : (at + 1) * len(loops) // count] for at in range(count))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlalchemy import Connection
 
 from loopwright.errors import InputError
-from loopwright.folders import PORTED, packed
+from loopwright.folders import PORTED, pack_archive
 from loopwright.sandbox import Runner
 from loopwright.service.history.documents import result_columns
 from loopwright.service.jobs.recording import Recorder
@@ -41,7 +41,7 @@ def execute(recorder: Recorder, request: Request, tuner: Tuner, peers: Peers) ->
     """
     request = with_stored_models(recorder, request)
     result = tuner(request, recorder.runner, recorder, recorder.recorded(), peers)
-    recorder.insist(lambda connection: store_result(connection, recorder.claim, result))
+    recorder.write(lambda connection: store_result(connection, recorder.claim, result))
     return result
 
 
@@ -55,7 +55,7 @@ def with_stored_models(recorder: Recorder, request: Request) -> Request:
         recorder.read(lambda connection: libraries.require(connection, request.options.library))
         request = replace(request, libraries=tuple(recorder.read(libraries.documents).values()))
     if request.options.to:
-        recorder.teaching = False
+        recorder.collects_training_data = False
         stored = recorder.read(lambda c: models.serving_content(c, recorder.claim.target, STRATEGY))
         request = replace(request, strategy=stored)
     return request
@@ -65,13 +65,13 @@ def record_failure(recorder: Recorder, error: Exception) -> None:
     reason = str(error)
     if not isinstance(error, InputError):
         reason = f"a fault in Loopwright: {type(error).__name__}: {error}"
-    recorder.insist(lambda connection: claims.end(connection, recorder.claim, "failed", error=reason))
+    recorder.write(lambda connection: claims.end(connection, recorder.claim, "failed", error=reason))
 
 
 def store_result(connection: Connection, claim: Claim, result: Result) -> None:
     files = {"patch": result.patch.encode(errors="surrogateescape"), "rewritten": result.rewritten}
     if result.folder:
-        files[PORTED] = packed(result.folder)
+        files[PORTED] = pack_archive(result.folder)
     if result.assembly:
         files[REORDERED] = result.assembly
     claims.end(connection, claim, "done", **result_columns(result))

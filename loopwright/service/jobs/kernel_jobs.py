@@ -27,7 +27,7 @@ def stored_runs(spec: Spec) -> list[Timings]:
     with contextlib.suppress(Unavailable, DBAPIError), connect(Settings()) as database:
         with database.read() as connection:
             selection = measurements.Selection(targets.LOCAL, function=spec.name)
-            found = measurements.selected(connection, selection, LOCAL_USER, limit=_ROWS, before=None)
+            found = measurements.search(connection, selection, LOCAL_USER, limit=_ROWS, before=None)
         return earlier_runs(spec, [each.measurement for each in found])
     return []
 

@@ -17,6 +17,7 @@ from loopwright.errors import Cancelled
 from loopwright.sandbox import Runner, private_runner
 from loopwright.service.access.policy import SOURCE_BYTES
 from loopwright.service.database import connect
+from loopwright.service.fleet.process_identity import this_process
 from loopwright.service.history import documents
 from loopwright.service.history.lookup import describe
 from loopwright.service.jobs.execution import (
@@ -26,13 +27,12 @@ from loopwright.service.jobs.execution import (
     store_result,
     with_stored_models,
 )
-from loopwright.service.jobs.holder import this_process
 from loopwright.service.jobs.recording import Recorder
-from loopwright.service.jobs.spec import Spec
 from loopwright.service.settings import Settings
 from loopwright.store import blobs, claims, jobs, targets
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
+from loopwright.store.job_spec import Spec
 from loopwright.tuning.distributed import Peers
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Request
@@ -90,7 +90,7 @@ def run_locally(
             result = tuner(request, runner, recorder, (), Peers())
         try:
             with _recording_failure(recorder):
-                document = recorder.insist(lambda connection: _finish(connection, recorder.claim, result))
+                document = recorder.write(lambda connection: _finish(connection, recorder.claim, result))
         except Unavailable as error:
             return unsaved(result, error)
         return document, result
@@ -126,5 +126,5 @@ def _recording_failure(recorder: Recorder) -> Iterator[None]:
             if isinstance(error, Exception) and not isinstance(error, Cancelled):
                 record_failure(recorder, error)
             else:
-                recorder.insist(lambda connection: claims.end(connection, recorder.claim, "cancelled"))
+                recorder.write(lambda connection: claims.end(connection, recorder.claim, "cancelled"))
         raise

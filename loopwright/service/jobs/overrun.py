@@ -29,7 +29,7 @@ def allowed_seconds(budget: float, grace: float, *, porting: bool) -> float:
     return _BUDGETS * budget + grace * (_GRACES_FOR_A_PORT if porting else 1)
 
 
-def limited(work: Callable[[], Answer], seconds: float, give_up: Callable[[], None]) -> Answer:
+def run_with_deadline(work: Callable[[], Answer], seconds: float, give_up: Callable[[], None]) -> Answer:
     """Once `work` has taken that long, calls `give_up` from another thread, and raises Cancelled in this one.
 
     The exception reaches a thread only while it runs Python, not while it waits or is in a library.

@@ -15,8 +15,7 @@ from sqlalchemy import Connection
 
 from loopwright.errors import Cancelled
 from loopwright.sandbox import Runner
-from loopwright.store import batches, claims, examples, measurements
-from loopwright.store import tuning_records as precedents
+from loopwright.store import batches, claims, examples, measurements, tuning_records
 from loopwright.store.batches import BatchClaim
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database, Unavailable
@@ -56,7 +55,7 @@ class Recorder(Observer):
     ) -> None:
         self.database, self.runner, self.worker = database, runner, worker
         self.claim = claim.leader if isinstance(claim, BatchClaim) else claim
-        self.teaching = True  # a port's timings say nothing of how a patch would do
+        self.collects_training_data = True  # a port's timings say nothing of how a patch would do
         self._batch = claim if isinstance(claim, BatchClaim) else None
         self._observer, self._patience = observer, patience
         self._machine: dict[str, Any] | None = None
@@ -87,24 +86,26 @@ class Recorder(Observer):
         self._observer.measured(measurement)
 
     def sampled(self, place: tuple[str, int, str], example: "Example") -> None:
-        if self.teaching:
-            self.attempt(
+        if self.collects_training_data:
+            self.write_if_reachable(
                 lambda connection: examples.add(connection, self.claim, place, example.to_json()), None
             )
 
     def explored(self, function: str, exploration: "Exploration") -> None:
-        self.attempt(lambda c: examples.add(c, self.claim, function, exploration.to_json(), STRATEGY), None)
+        self.write_if_reachable(
+            lambda c: examples.add(c, self.claim, function, exploration.to_json(), STRATEGY), None
+        )
 
     def tuning_records(self, likeness: str) -> Sequence[str]:
         target = self.claim.target
-        return self.attempt(
-            lambda connection: precedents.latest(connection, target, likeness, _PRECEDENTS), []
+        return self.write_if_reachable(
+            lambda connection: tuning_records.latest(connection, target, likeness, _PRECEDENTS), []
         )
 
     def won(self, likeness: str, schedule: str) -> None:
-        if self.teaching:
-            self.attempt(
-                lambda connection: precedents.add(connection, self.claim.target, likeness, schedule), None
+        if self.collects_training_data:
+            self.write_if_reachable(
+                lambda connection: tuning_records.add(connection, self.claim.target, likeness, schedule), None
             )
 
     def recorded(self) -> list[Measurement]:
@@ -112,7 +113,7 @@ class Recorder(Observer):
         stored = self.read(lambda connection: measurements.of_job(connection, self.claim.job))
         return [each.measurement for each in stored]
 
-    def attempt(self, step: Callable[[Connection], Answer], otherwise: Answer) -> Answer:
+    def write_if_reachable(self, step: Callable[[Connection], Answer], otherwise: Answer) -> Answer:
         """Takes a step under the claim, or gives `otherwise` if the database is down."""
         # Finding that out again could take seconds, so it is left to the renewals.
         if not self._cut_off:
@@ -120,7 +121,7 @@ class Recorder(Observer):
                 return step(connection)
         return otherwise
 
-    def insist(self, step: Callable[[Connection], Answer]) -> Answer:
+    def write(self, step: Callable[[Connection], Answer]) -> Answer:
         """Takes a step under the claim, after storing all that waits."""
         return self._patiently(self._holding, step)
 
@@ -162,7 +163,7 @@ class Recorder(Observer):
             thread.join()
 
     def _save(self) -> None:
-        self.attempt(lambda _connection: None, None)
+        self.write_if_reachable(lambda _connection: None, None)
 
     @contextlib.contextmanager
     def _holding(self) -> Iterator[Connection]:

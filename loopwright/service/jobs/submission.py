@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import IO, Protocol
+from typing import IO
 
 from sqlalchemy import Connection
 
@@ -15,16 +15,16 @@ from loopwright.measure import records
 from loopwright.service.access import policy
 from loopwright.service.access.users import User
 from loopwright.service.errors import Backlogged, Conflict, TooLarge
-from loopwright.service.fleet.target_kinds import Offer
-from loopwright.service.history.documents import Json
+from loopwright.service.fleet.target_kinds import Capabilities
 from loopwright.service.history.lookup import History, describe
-from loopwright.service.jobs.spec import Spec
+from loopwright.service.json_values import Json
 from loopwright.service.models import libraries
-from loopwright.store import blobs, claims, jobs, models, targets, uploads
-from loopwright.store import idempotency_keys as receipts
+from loopwright.service.queue import Queue
+from loopwright.store import blobs, claims, idempotency_keys, jobs, models, targets, uploads
 from loopwright.store.columns import lock
 from loopwright.store.database import Database, Unavailable
-from loopwright.store.idempotency_keys import Receipt
+from loopwright.store.idempotency_keys import KeyUse
+from loopwright.store.job_spec import Spec
 from loopwright.store.tables import RANKER, STRATEGY
 from loopwright.tuning.request import Options
 
@@ -35,14 +35,6 @@ _NEAR_CAP = 500
 # Counting takes as long as the backlog is, so far from the cap one count serves for a few jobs.
 _UNCOUNTED_JOBS, _UNCOUNTED_SECONDS = 32, 1.0
 _KEY_IN_USE = "this Idempotency-Key was already used for a different request"
-
-
-class Queue(Protocol):
-    def wake(self, job_id: str, queue: str) -> None:
-        """Tells a worker of a committed job. The database owns the job, so the message may be lost."""
-
-    def problem(self) -> str | None:
-        """Why workers are not being told, if they are not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +66,9 @@ class Intake:
     def __init__(self, database: Database, queue: Queue, max_unfinished: int) -> None:
         self._database, self._queue, self._max_unfinished = database, queue, max_unfinished
         self._targets: list[str] = []  # none is ever removed, so only an unfamiliar name needs a look
-        self._offers: dict[str, tuple[str | None, Offer | None]] = {}  # by target, with the fingerprint
+        self._capabilities: dict[
+            str, tuple[str | None, Capabilities | None]
+        ] = {}  # by target, with the fingerprint
         self._uncounted: dict[str, tuple[int, float]] = {}  # by user: how many more jobs, and until when
 
     def upload(self, user: User, name: str, size: int, file: IO[bytes]) -> None:
@@ -100,7 +94,7 @@ class Intake:
                 job_id = _add_jobs(connection, user.name, submission, spec, queued, self._defined)
                 if queued:
                     self._check_backlog(connection, user.name, len(queued))
-                if key and not receipts.add(connection, user.name, key, Receipt(digest, job_id)):
+                if key and not idempotency_keys.add(connection, user.name, key, KeyUse(digest, job_id)):
                     raise InputError(_KEY_IN_USE)
                 job = _document(connection, job_id)
         except Unavailable:
@@ -130,11 +124,11 @@ class Intake:
 
     def _made_by(self, owner: str, key: str, digest: str) -> Json | None:
         with self._database.read() as connection:
-            if (receipt := receipts.find(connection, owner, key)) is None:
+            if (earlier := idempotency_keys.find(connection, owner, key)) is None:
                 return None
-            if receipt.digest != digest:
+            if earlier.digest != digest:
                 raise InputError(_KEY_IN_USE)
-            return _document(connection, receipt.job)
+            return _document(connection, earlier.job)
 
     def _check_targets(self, connection: Connection, asked: str | tuple[str, ...]) -> None:
         names = (asked,) if isinstance(asked, str) else asked
@@ -142,12 +136,15 @@ class Intake:
             known = self._targets = targets.names(connection)
         policy.check_targets(names, known)
 
-    def _defined(self, connection: Connection, target: str) -> tuple[str | None, Offer | None]:
+    def _defined(self, connection: Connection, target: str) -> tuple[str | None, Capabilities | None]:
         """A definition is long, so it is read again only when its fingerprint has changed."""
-        fingerprint, known = targets.fingerprint(connection, target), self._offers.get(target, (None, None))
+        fingerprint, known = (
+            targets.fingerprint(connection, target),
+            self._capabilities.get(target, (None, None)),
+        )
         if known[0] != fingerprint:
-            offer = records.from_json(Offer, targets.definition(connection, target))
-            known = self._offers[target] = fingerprint, offer
+            capabilities = records.from_json(Capabilities, targets.definition(connection, target))
+            known = self._capabilities[target] = fingerprint, capabilities
         return known
 
     def _check_backlog(self, connection: Connection, owner: str, added: int) -> None:
@@ -170,18 +167,18 @@ def _add_jobs(
     submission: Submission,
     asked: Spec,
     queued: dict[str, str],
-    defined: Callable[[Connection, str], tuple[str | None, Offer | None]],
+    defined: Callable[[Connection, str], tuple[str | None, Capabilities | None]],
 ) -> str:
     """Returns the id to answer with, and notes in `queued` the queue of each job that needs a worker."""
 
     def add(target: str, parent: str | None) -> str:
         # Until a target is defined, its static jobs are answered for whichever machine takes them.
-        machine, offer = defined(connection, target)
+        machine, capabilities = defined(connection, target)
         spec = replace(
-            asked, options=offer.options_for(target, asked.options) if offer else asked.options
+            asked, options=capabilities.options_for(target, asked.options) if capabilities else asked.options
         ).to_json()
         kinds = (RANKER, STRATEGY) if spec["options"].get("to") else (RANKER,)
-        serving = machine and [models.serving(connection, target, kind) for kind in kinds]
+        serving = machine and [models.serving_version(connection, target, kind) for kind in kinds]
         learned = asked.options.library and libraries.require(connection, asked.options.library)
         setting = loopwright.__version__, target, machine, serving, learned
         question = machine and _digest(owner, submission.name, spec, *setting)

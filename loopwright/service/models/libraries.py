@@ -1,7 +1,6 @@
 """The libraries that a job may name: those that were learned here, and those that are shipped."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -10,10 +9,9 @@ from loopwright.libraries.spec.catalogue import shipped_libraries, shipped_specs
 from loopwright.libraries.spec.linking import Linkage
 from loopwright.service.access.users import User
 from loopwright.service.errors import Forbidden, NotFound
+from loopwright.service.json_values import Json
 from loopwright.store import libraries, workers
 from loopwright.store.database import Database
-
-Json = dict[str, Any]
 
 
 def documents(connection: Connection) -> dict[str, Json]:

@@ -3,7 +3,7 @@
 from functools import cache
 
 from loopwright.service.errors import NotFound
-from loopwright.service.history.documents import Json, version_document
+from loopwright.service.json_values import Json, iso_time, sanitize
 from loopwright.store import models, targets
 from loopwright.store.database import Database
 from loopwright.store.tables import RANKER, STRATEGY
@@ -28,7 +28,7 @@ _DESCRIPTIONS = {
 }
 
 
-def rankers(database: Database) -> list[Json]:
+def listing(database: Database) -> list[Json]:
     default = Options().ranker
     return [
         {"name": name, "kind": kind, "default": name == default, "description": description}
@@ -60,7 +60,7 @@ def versions(
             targets.require(connection, target)
         names = [target] if target else targets.names(connection)
         runs = [run for name in names for run in models.runs(connection, name, limit, kind)]
-    return [version_document(run) for run in sorted(runs, key=lambda run: -run.created)]
+    return [_run_document(run) for run in sorted(runs, key=lambda run: -run.created)]
 
 
 def promote(database: Database, target: str, model: str | bytes, kind: str = RANKER) -> str:
@@ -83,3 +83,13 @@ def promote(database: Database, target: str, model: str | bytes, kind: str = RAN
             )
         models.promote(connection, target, read.version, kind)
         return read.version
+
+
+def _run_document(run: models.Run) -> Json:
+    about = {
+        "target": run.target,
+        "version": run.version,
+        "state": run.state,
+        "created": iso_time(run.created),
+    }
+    return sanitize({**about, "model": run.model, "message": "", "data": {}, "metrics": {}, **run.report})

@@ -9,7 +9,7 @@ from loopwright.model import archive, features, learned
 from loopwright.model.examples import Example
 from loopwright.model.strategy import model as strategy
 from loopwright.model.strategy.exploration import Exploration
-from loopwright.service.history.documents import Json
+from loopwright.service.json_values import Json
 from loopwright.service.models.rankers import versions
 from loopwright.store import examples, models, targets, tokens
 from loopwright.store.database import Database
@@ -73,8 +73,8 @@ class _History:
             def documents(names: list[str]) -> Documents:
                 return [list(examples.latest(connection, target, n, most // len(names), kind)) for n in names]
 
-            self._seen = examples.since(connection, target, 0, kind)[1]
-            self._serving = models.serving(connection, target, kind)
+            self._seen = examples.count_since(connection, target, 0, kind)[1]
+            self._serving = models.serving_version(connection, target, kind)
             self._stored = models.serving_content(connection, target, kind)
             self.trusted = documents([owner for owner in owners if owner in admins])
             self.others = documents([owner for owner in owners if owner not in admins])
@@ -87,9 +87,9 @@ class _History:
     def settle(self, outcome: Outcome[M]) -> Json:
         model, target, kind = outcome.model, self._target, self._kind
         with self._database.write() as connection:
-            models.hold(connection, target)
+            models.lock_target(connection, target)
             report = {"message": outcome.message, "data": outcome.data, "metrics": outcome.metrics}
-            if overtaken := models.serving(connection, target, kind) != self._serving:
+            if overtaken := models.serving_version(connection, target, kind) != self._serving:
                 report["message"] = "another model was promoted while this one was trained"
             models.add(connection, target, self._seen, report, (model.version, model.content), kind)
             if outcome.better and not overtaken:

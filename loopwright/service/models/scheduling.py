@@ -10,10 +10,9 @@ from importlib.util import find_spec
 
 from sqlalchemy import Connection
 
-from loopwright.service.fleet.reconciling import Reminder
+from loopwright.service.queue import Queue
 from loopwright.service.settings import Settings
-from loopwright.store import examples, models, targets
-from loopwright.store import periodic_tasks as chores
+from loopwright.store import examples, models, periodic_tasks, targets
 from loopwright.store.database import Database
 from loopwright.store.tables import RANKER, STRATEGY
 
@@ -28,17 +27,19 @@ def due(connection: Connection, settings: Settings) -> dict[tuple[str, str], int
     found: dict[tuple[str, str], int] = {}
     for kind, enough in {RANKER: settings.retrain_after, STRATEGY: settings.retrain_strategy_after}.items():
         for name in targets.names(connection) if enough else []:
-            new, last = examples.since(connection, name, models.seen(connection, name, kind), kind)
+            new, last = examples.count_since(
+                connection, name, models.last_example_seen(connection, name, kind), kind
+            )
             found |= {(name, kind): last} if new >= enough else {}
     return found
 
 
-def call_trainer(database: Database, settings: Settings, reminder: Reminder) -> None:
+def call_trainer(database: Database, settings: Settings, dispatcher: Queue) -> None:
     with database.write() as connection:
-        turn = chores.claim(connection, "call the trainer", settings.retrain_seconds) is not None
+        turn = periodic_tasks.claim(connection, "call the trainer", settings.retrain_seconds) is not None
         wanted = turn and due(connection, settings)
     if wanted:
-        reminder.remind(TRAINING_QUEUE, 1)
+        dispatcher.remind(TRAINING_QUEUE, 1)
 
 
 class Trainer:
@@ -59,7 +60,7 @@ class Trainer:
         for (target, kind), seen in wanted.items():
             chore = f"train {hashlib.sha256(f'{kind} {target}'.encode()).hexdigest()[:24]}"
             with self._database.write() as connection:
-                mine = chores.claim(connection, chore, self._settings.retrain_seconds / 2) is not None
+                mine = periodic_tasks.claim(connection, chore, self._settings.retrain_seconds / 2) is not None
             if mine and (failure := self._train(target, kind)):
                 _log.warning("target '%s' keeps its model: %s", target, failure)
                 # The next attempt then waits for as many new timings again.

@@ -28,7 +28,7 @@ from loopwright.service.settings import Settings
 from loopwright.store import artifacts, measurements, models, outcomes, tables
 from loopwright.store.claims import Claim
 from loopwright.store.database import Database
-from loopwright.store.selection import Selection, chosen
+from loopwright.store.selection import Selection, conditions_of
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, Figures, LoopReport, Preparation, RefusalReport, StepReport
 
@@ -357,7 +357,7 @@ def test_a_detail_that_candidates_share_is_said_once_and_reordering_is_no_rival(
 def test_every_filter_of_measurements_is_one_range_of_an_index(lab):
     for owner, function, outcome in itertools.product((None, "ada"), (None, "f"), (None, "slower")):
         row, selection = tables.measurements.c, Selection("local", function, outcome)
-        conditions = chosen(tables.measurements, selection, owner, None)
+        conditions = conditions_of(tables.measurements, selection, owner, None)
         query = select(row.record).where(*conditions).order_by(row.created.desc(), row.number.desc())
         with lab.database.read() as connection:
             written = query.compile(connection, compile_kwargs={"literal_binds": True})

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from loopwright.cli.arguments import request_for
-from loopwright.cli.parcel import pack
+from loopwright.cli.packing import pack
 from loopwright.errors import InputError
 from loopwright.folders import write_folder
 from loopwright.frontend.source.compile_commands import compilations
@@ -99,11 +99,11 @@ def test_cmakes_response_files_and_precompiled_headers_are_read(cc, project):
     assert built.status == "ok", built.stderr
     # A server gets the headers, though CMake's own names them by absolute paths.
     request = request_for(project / "k.c", None, None, None, None, project / "build")
-    parcel = pack(request, request, Runner())
-    write_folder(project / "server", {parcel.name: request.source, **parcel.files})
+    bundle = pack(request, request, Runner())
+    write_folder(project / "server", {bundle.name: request.source, **bundle.files})
     (project / "my include/samples.h").unlink()
-    flags = shlex.split(admit_options(parcel.options).cflags)
-    subprocess.run([cc, *flags, "-fsyntax-only", parcel.name], cwd=project / "server", check=True)
+    flags = shlex.split(admit_options(bundle.options).cflags)
+    subprocess.run([cc, *flags, "-fsyntax-only", bundle.name], cwd=project / "server", check=True)
 
 
 def test_a_precompiled_header_that_is_not_built_yet_is_read_from_its_source(project):

@@ -20,12 +20,12 @@ from loopwright.sandbox import Runner, Sandbox
 from loopwright.service import logs
 from loopwright.service.access.policy import MAX_BUDGET
 from loopwright.service.fleet import enrolment
-from loopwright.service.fleet.batch_sharing import TargetCrew
-from loopwright.service.fleet.enrolment import Post
+from loopwright.service.fleet.enrolment import Enrolment
+from loopwright.service.fleet.process_identity import this_process
 from loopwright.service.fleet.workspace import Workspace, unpack
 from loopwright.service.jobs import overrun
+from loopwright.service.jobs.batch_sharing import TargetCrew
 from loopwright.service.jobs.execution import Tuner, execute, record_failure
-from loopwright.service.jobs.holder import this_process
 from loopwright.service.jobs.recording import Recorder
 from loopwright.service.models import libraries
 from loopwright.service.settings import Settings
@@ -47,30 +47,30 @@ Answer = TypeVar("Answer")
 
 
 class Worker:
-    """Runs one job or batch at a time: of its post's target, or with no post, of the static queue.
+    """Runs one job or batch at a time: of the target that it is enrolled in, or else of the static queue.
 
-    Other threads call `beat`, `is_stuck` and `stop`. `fuse` is told in how many seconds the worker will be
-    stuck beyond its own help, and 0 once it will not.
+    Other threads call `beat`, `is_stuck` and `stop`. `watchdog` is told in how many seconds to kill the
+    process if the job has not returned; 0 disarms it.
     """
 
     def __init__(
         self,
         database: Database,
         workspace: Workspace,
-        post: Post | None,
+        enrolled: Enrolment | None,
         settings: Settings,
         *,
         tuner: Tuner,
         wake: Callable[[str, str], None],
-        fuse: Callable[[float], object] = lambda _seconds: None,
+        watchdog: Callable[[float], object] = lambda _seconds: None,
     ) -> None:
-        self._database, self._workspace, self._post = database, workspace, post
+        self._database, self._workspace, self._enrolled = database, workspace, enrolled
         self._lease, self._grace = settings.lease_seconds, settings.grace_seconds
-        self._tuner, self._wake, self._fuse = tuner, wake, fuse
+        self._tuner, self._wake, self._watchdog = tuner, wake, watchdog
         self._stuck_at = math.inf
         self._lock_holder: str | None = None  # while it waits for the measuring lock
         self.name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
-        self.queue = post.target if post else STATIC_QUEUE
+        self.queue = enrolled.target if enrolled else STATIC_QUEUE
         self.beat_seconds = min(self._lease / 4, 5.0)
         self._lock = threading.Lock()
         self._stopped = False
@@ -79,16 +79,16 @@ class Worker:
 
     def beat(self) -> None:
         """Says that it lives. Raises Mismatch once its target has been redefined as another machine."""
-        post = self._post
-        station, noise = (post.station.name, post.noise) if post else (self.name, None)
+        enrolled = self._enrolled
+        lock_name, noise = (enrolled.lock.name, enrolled.noise) if enrolled else (self.name, None)
         row = workers.Registration(
-            self.name, self.queue, this_process(), station, self._workspace.sandbox_name, noise
+            self.name, self.queue, this_process(), lock_name, self._workspace.sandbox_name, noise
         )
         with self._lock:
             if not (self._stopped or self.is_stuck()):
                 with self._database.write() as connection:
                     self._require_fit(connection)
-                    own = libraries.installed(connection, self._workspace.grants.readable) if post else []
+                    own = libraries.installed(connection, self._workspace.grants.readable) if enrolled else []
                     workers.beat(
                         connection, replace(row, libraries=own, lock_holder=self._lock_holder), self._lease
                     )
@@ -102,9 +102,13 @@ class Worker:
         with logs.about(worker=self.name):
             self._workspace.sweep()
             while not self._stopped and self._wanted():
-                turn = self._post.station.held(_LOCK_SECONDS) if self._post else contextlib.nullcontext(True)
+                turn = (
+                    self._enrolled.lock.held(_LOCK_SECONDS)
+                    if self._enrolled
+                    else contextlib.nullcontext(True)
+                )
                 with turn as free:
-                    self._wait_for(self._post.station.holder() if self._post and not free else None)
+                    self._wait_for(self._enrolled.lock.holder() if self._enrolled and not free else None)
                     if free and (claim := self._take()):
                         self._run(claim)
             self._wait_for(None)
@@ -138,7 +142,7 @@ class Worker:
 
     def _wanted(self) -> bool:
         with self._database.read() as connection:
-            return claims.any_queued(connection, self.queue) or self.queue in batches.offered(connection)
+            return claims.any_queued(connection, self.queue) or self.queue in batches.count_offers(connection)
 
     def _take(self) -> Claim | BatchClaim | None:
         with self._lock:
@@ -148,20 +152,20 @@ class Worker:
                 self._require_fit(connection)
                 # Whole jobs first: a batch's job is being served already.
                 terms = connection, self.queue, this_process(), self._lease
-                claim = claims.take_fairest(*terms) or batches.take(*terms)
+                claim = claims.take_next(*terms) or batches.take(*terms)
             self._claim = claim
             return claim
 
     def _require_fit(self, connection: Connection) -> None:
-        if self._post:
-            enrolment.require_match(connection, self._post.target, self._post.machine)
+        if self._enrolled:
+            enrolment.require_match(connection, self._enrolled.target, self._enrolled.machine)
 
     def _run(self, claim: Claim | BatchClaim) -> None:
         job, part = (claim.leader, {"batch": claim.number}) if isinstance(claim, BatchClaim) else (claim, {})
         with logs.about(job=job.job, attempt=job.attempt, **part):
             _log.info("started")
             try:
-                with self._workspace.room(job) as (folder, runner):
+                with self._workspace.job_folder(job) as (folder, runner):
                     self._attempt(claim, folder, runner)
             except Cancelled:
                 _log.info("stopped")  # whoever stopped it has set its state
@@ -200,7 +204,7 @@ class Worker:
                 if isinstance(claim, Claim):
                     record_failure(recorder, error)
             if isinstance(claim, BatchClaim):
-                recorder.insist(lambda connection: batches.end(connection, claim))
+                recorder.write(lambda connection: batches.end(connection, claim))
 
     def _limited(
         self,
@@ -224,16 +228,16 @@ class Worker:
 
         def give_up() -> None:
             with contextlib.suppress(Cancelled, Unavailable):
-                recorder.insist(end)
+                recorder.write(end)
             recorder.runner.cancel()
 
         # It gets as long to let go as a silent worker gets to speak.
         self._stuck_at = time.monotonic() + seconds + self._lease
-        self._fuse(seconds + self._lease)
+        self._watchdog(seconds + self._lease)
         try:
-            return overrun.limited(partial(tune, *arguments), seconds, give_up)
+            return overrun.run_with_deadline(partial(tune, *arguments), seconds, give_up)
         finally:
-            self._fuse(0)
+            self._watchdog(0)
             self._stuck_at = math.inf
 
 

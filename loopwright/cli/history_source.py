@@ -67,7 +67,7 @@ class _OnServer:
 
 
 @contextlib.contextmanager
-def opened(server: str | None) -> Iterator[_InDatabase | _OnServer]:
+def open_history(server: str | None) -> Iterator[_InDatabase | _OnServer]:
     """An empty `server` means the database, whatever the environment says."""
     settings = Settings()
     if not (url := settings.server if server is None else server):

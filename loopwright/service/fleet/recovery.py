@@ -4,7 +4,7 @@ import logging
 
 from sqlalchemy import Connection
 
-from loopwright.service.jobs.holder import is_alive
+from loopwright.service.fleet.process_identity import is_alive
 from loopwright.store import claims
 from loopwright.store.claims import Lease
 from loopwright.store.database import Database

@@ -28,7 +28,7 @@ _HARMLESS = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class SourceBundle:
     name: str  # of the source, in the job's folder
     files: dict[str, bytes]
     options: Options
@@ -55,7 +55,7 @@ def _runnable_build(request: Request, runner: Runner) -> tuple[str, str]:
     return options.cc, options.cflags
 
 
-def pack(request: Request, here: Request, runner: Runner) -> Parcel:
+def pack(request: Request, here: Request, runner: Runner) -> SourceBundle:
     """`here` is the request as this machine can compile it."""
     gathered = gather(request, here, runner, [request.cwd])
     builds, dropped = [], []
@@ -72,7 +72,7 @@ def pack(request: Request, here: Request, runner: Runner) -> Parcel:
         build=None,
         run=None,
     )
-    return Parcel(gathered.name, gathered.files, options, tuple(dropped))
+    return SourceBundle(gathered.name, gathered.files, options, tuple(dropped))
 
 
 def _admitted(flags: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -21,20 +21,22 @@ class TargetCrew(Peers):
         self._seen = 0  # the number of the last measurement collected
 
     def idle(self) -> int:
-        return self._leader.attempt(lambda connection: fleet.spare_workers(connection, self._claim.target), 0)
+        return self._leader.write_if_reachable(
+            lambda connection: fleet.spare_workers(connection, self._claim.target), 0
+        )
 
     def offer(self, batch: Batch) -> None:
         document = batch.to_json()
-        self._leader.attempt(
+        self._leader.write_if_reachable(
             lambda connection: batches.offer(connection, self._claim, document, _OFFER_SECONDS), None
         )
         self._wake(self._claim.job, self._claim.target)
 
     def collect(self) -> list[Measurement]:
-        def since(connection: Connection) -> list[measurements.Stored]:
+        def since(connection: Connection) -> list[measurements.StoredMeasurement]:
             return measurements.of_job(connection, self._claim.job, self._seen)
 
-        arrived: list[measurements.Stored] = self._leader.attempt(since, [])
+        arrived: list[measurements.StoredMeasurement] = self._leader.write_if_reachable(since, [])
         self._seen = max((stored.number for stored in arrived), default=self._seen)
         return [
             stored.measurement
@@ -43,7 +45,9 @@ class TargetCrew(Peers):
         ]
 
     def outstanding(self) -> int:
-        return self._leader.attempt(lambda connection: batches.outstanding(connection, self._claim), 0)
+        return self._leader.write_if_reachable(
+            lambda connection: batches.count_outstanding(connection, self._claim), 0
+        )
 
     def recall(self) -> None:
-        self._leader.attempt(lambda connection: batches.recall(connection, self._claim), None)
+        self._leader.write_if_reachable(lambda connection: batches.recall(connection, self._claim), None)

@@ -12,7 +12,8 @@ import machines
 
 from loopwright.measure.profile.project_folders import project_scope
 from loopwright.sandbox import Limits, Runner, Scope, open_view
-from loopwright.sandbox.views import keeper_process
+from loopwright.sandbox.views import choice, keeper_process
+from loopwright.sandbox.views.copying import list_folders
 
 
 def begin(form, user):
@@ -63,3 +64,37 @@ def set_aside_and_swap(project):
             view.swap()
         view.swap()
         return seen, {path.name: stored.read_bytes() for path, (stored, _) in view.changed_files().items()}
+
+
+def change_after_listing(project):
+    """Each kind of entry is removed, or replaced by each other kind, between the listing and the copy."""
+
+    def folder(path):
+        path.mkdir()
+        (path / "inner").write_text("data")
+        (path / "link").symlink_to("inner")
+
+    makers = {
+        "file": lambda path: path.write_text(f"{project}/kept"),
+        "link": lambda path: path.symlink_to(project / "kept"),
+        "folder": folder,
+        "pipe": os.mkfifo,
+        "nothing": lambda _path: None,
+    }
+    changes = {project / f"{old}-{new}": (old, new) for old in ("file", "link", "folder") for new in makers}
+    (project / "kept").write_text("kept\n")
+    for path, (old, _) in changes.items():
+        makers[old](path)
+
+    def list_and_change(*arguments):
+        listing = list_folders(*arguments)
+        for path, (old, new) in changes.items():
+            (shutil.rmtree if old == "folder" else os.unlink)(path)
+            makers[new](path)
+        return listing
+
+    with (
+        mock.patch.object(choice, "list_folders", list_and_change),
+        open_view(Scope(project, (project,))) as view,
+    ):
+        return _shell(view, "cat kept && echo new > file-nothing && cat file-nothing")

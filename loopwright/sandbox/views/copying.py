@@ -1,20 +1,28 @@
-"""Lists a project, and copies as much of it as is reasonable, for where an overlay cannot serve."""
+"""Lists a project, and copies as much of it as is reasonable, for where an overlay cannot serve.
+
+Other processes go on changing the folders meanwhile. What vanishes or changes its type after it was listed is
+passed over, as if the view had been made just after its removal.
+"""
 
 import contextlib
+import errno
 import fcntl
 import os
 import shutil
 import stat
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from loopwright.errors import InputError
 
 _DATA_BYTES = 16 << 20  # a larger file is taken for data, unless a build made it
 _BUILT = (".o", ".a", ".so")
 _FICLONE = 0x40049409
+# How opening a file or reading a link fails once it, or a folder above it, is gone or is something else.
+_REPLACED = (errno.ENOENT, errno.ESTALE, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL)
 
 Entry = tuple[Path, os.stat_result]
 
@@ -37,10 +45,36 @@ class Listing:
 
     def linked_folders(self) -> set[Path]:
         """The folders that its symbolic links lead to, or into."""
-        targets = (
-            Path(os.path.realpath(path)) for path, about in self.entries if stat.S_ISLNK(about.st_mode)
-        )
+        links = (path for path, about in self.entries if stat.S_ISLNK(about.st_mode))
+        targets = filter(None, map(link_target, links))
         return {target if os.path.isdir(target) else target.parent for target in targets}  # noqa: PTH112
+
+
+@contextlib.contextmanager
+def unless_replaced() -> Iterator[None]:
+    """For looking at a real file. A write to the copy must stay outside it, so that its errors are seen."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _REPLACED:
+            raise
+
+
+def link_target(link: Path) -> Path | None:
+    """Where it leads in the end; None if a link on the way vanished while it was followed."""
+    with unless_replaced():
+        return Path(os.path.realpath(link))
+    return None
+
+
+def open_listed(path: Path) -> BinaryIO | None:
+    """None if it is no longer a regular file. It does not wait at a pipe that has taken its place."""
+    with unless_replaced():
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return os.fdopen(descriptor, "rb")
+        os.close(descriptor)
+    return None
 
 
 def outermost(folders: Iterable[Path]) -> list[Path]:
@@ -60,12 +94,13 @@ def list_folders(folders: Sequence[Path], most: int, skipped: Collection[Path]) 
         if folder in skipped:
             continue
         if folder not in needed and (len(entries) >= most or not os.access(folder, os.R_OK | os.X_OK)):
-            unread.append(folder)
+            if os.path.lexists(folder):
+                unread.append(folder)
             continue
         entries.append((folder, about))
         with contextlib.suppress(OSError), os.scandir(folder) as found:
-            for each in found:
-                with contextlib.suppress(FileNotFoundError):
+            for each in {each.name: each for each in found}.values():  # a name made anew may come twice
+                with unless_replaced():
                     entry = Path(each.path), each.stat(follow_symlinks=False)
                     if not stat.S_ISDIR(entry[1].st_mode):
                         entries.append(entry)
@@ -87,17 +122,12 @@ def copy_entries(entries: Iterable[Entry], place: Callable[[Path], Path], allowa
             if stat.S_ISDIR(about.st_mode):
                 copy.mkdir(exist_ok=True)
             elif stat.S_ISLNK(about.st_mode):
-                copy.symlink_to(path.readlink())
-            elif not stat.S_ISREG(about.st_mode) or not os.access(path, os.R_OK):
+                if target := _read_link(path):
+                    copy.symlink_to(target)
+            elif not stat.S_ISREG(about.st_mode) or (spent := _copy_file(path, copy, room[kind])) is None:
                 left.append(path)
-            elif about.st_size > 0 and _reflink(path, copy):
-                shutil.copystat(path, copy)
-            elif about.st_size <= room[kind]:
-                room[kind] -= about.st_size
-                with contextlib.suppress(FileNotFoundError):
-                    shutil.copy2(path, copy)
             else:
-                left.append(path)
+                room[kind] -= spent
     except OSError as error:
         raise InputError(f"cannot copy the project to the temporary folder: {error.strerror}") from None
     return left
@@ -116,17 +146,45 @@ def _is_data(path: Path, about: os.stat_result) -> bool:
         return False
     with contextlib.suppress(OSError):
         # The mode alone says little: on some file systems every file is executable.
-        if about.st_mode & stat.S_IXUSR and stat.S_ISREG(about.st_mode):
-            with path.open("rb") as file:
+        if about.st_mode & stat.S_IXUSR and stat.S_ISREG(about.st_mode) and (file := open_listed(path)):
+            with file:
                 return file.read(4) != b"\x7fELF" and path.suffix not in _BUILT
     return path.suffix not in _BUILT
 
 
-def _reflink(path: Path, copy: Path) -> bool:
+def _read_link(path: Path) -> Path | None:
+    with unless_replaced():
+        return path.readlink()
+    return None
+
+
+def _copy_file(path: Path, copy: Path, room: int) -> int | None:
+    """The bytes that it took of the room; None if the file is too large or may not be read.
+
+    The path is looked up once, so whatever becomes of it afterwards, any error is a real one.
+    """
     try:
-        with path.open("rb") as source, copy.open("xb") as target:
-            fcntl.ioctl(target, _FICLONE, source.fileno())
+        source = open_listed(path)
+    except PermissionError:
+        return None
+    if source is None:
+        return 0
+    with source, copy.open("xb") as target:
+        size = os.fstat(source.fileno()).st_size
+        spent = 0 if size and _reflink(source, target) else size
+        if spent > room:
+            copy.unlink()
+            return None
+        if spent:
+            shutil.copyfileobj(source, target)
+            target.flush()
+        shutil.copystat(source.fileno(), target.fileno())  # type: ignore[arg-type]
+    return spent
+
+
+def _reflink(source: BinaryIO, target: BinaryIO) -> bool:
+    try:
+        fcntl.ioctl(target, _FICLONE, source.fileno())
     except OSError:
-        copy.unlink(missing_ok=True)
         return False
     return True

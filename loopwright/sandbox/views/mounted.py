@@ -10,7 +10,14 @@ from pathlib import Path
 from loopwright.errors import Unavailable
 from loopwright.sandbox.child import Launch
 from loopwright.sandbox.scratch import remove_folder
-from loopwright.sandbox.views.copying import Allowance, Listing, copy_entries, list_folders, outermost
+from loopwright.sandbox.views.copying import (
+    Allowance,
+    Listing,
+    copy_entries,
+    list_folders,
+    outermost,
+    unless_replaced,
+)
 from loopwright.sandbox.views.keeper import Keeper
 from loopwright.sandbox.views.keeper_process import mount_table
 from loopwright.sandbox.views.view import SHARED_MEMORY, Scope, T, View, temporary_folders
@@ -85,7 +92,7 @@ class MountedView(View):
         self._spare = keeper, state
         for folder in self._stores:
             if folder not in self._copied:
-                _require(self._overlay(keeper, state, folder), folder)
+                _require(self._overlay(keeper, state, folder) or not folder.is_dir(), folder)
         self._mount_the_rest(keeper, state)
 
     def swap(self) -> None:
@@ -121,7 +128,8 @@ class MountedView(View):
         """In a user namespace an overlay cannot change what has another owner or group, so it is copied."""
         layer = self._state / self._stores[folder]
         layer.mkdir()
-        layer.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IRWXU)
+        with unless_replaced():  # then it gets no overlay
+            layer.chmod(stat.S_IMODE(folder.stat().st_mode) | stat.S_IRWXU)
         if not self._keeper.has_user_namespace:
             return
         for path in wanted:

@@ -1,6 +1,7 @@
 """Finds the files outside a project that a relocated view must move with it, or protect where they are."""
 
 import contextlib
+import io
 import os
 import re
 import stat
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from loopwright.sandbox.views.copying import Listing
+from loopwright.sandbox.views.copying import Listing, open_listed
 from loopwright.sandbox.views.view import SHARED_MEMORY, Scope, temporary_folders
 
 SOURCES = (".c", ".h")  # a patch is made from these, so the paths in them are not rewritten
@@ -54,8 +55,8 @@ def _mentions(listing: Listing, folders: set[Path]) -> Iterator[tuple[Path, Path
     paths = re.compile(_PATH_START + rb"((?:%s)/\.?\w[\w.+-]{0,200})([%%$]?)" % alternatives)
     for file, about in listing.entries:
         if stat.S_ISREG(about.st_mode) and about.st_size <= _SCANNED_BYTES:
-            with contextlib.suppress(OSError):
-                data = file.read_bytes()
+            with contextlib.suppress(OSError), open_listed(file) or io.BytesIO() as opened:
+                data = opened.read(_SCANNED_BYTES)
                 wanted = b"\0" not in data and any(bytes(folder) in data for folder in folders)
                 for name, more in paths.findall(data) if wanted else ():
                     yield file, Path(os.fsdecode(name)), bool(more)

@@ -15,7 +15,14 @@ from pathlib import Path
 from loopwright.errors import Unavailable
 from loopwright.sandbox.child import Launch
 from loopwright.sandbox.scratch import remove_folder
-from loopwright.sandbox.views.copying import Listing, copy_entries, outermost, replace_content
+from loopwright.sandbox.views.copying import (
+    Listing,
+    copy_entries,
+    link_target,
+    outermost,
+    replace_content,
+    unless_replaced,
+)
 from loopwright.sandbox.views.keeper import Keeper
 from loopwright.sandbox.views.outside_files import SOURCES, find_outside_files
 from loopwright.sandbox.views.search_paths import make_search_paths_relative
@@ -133,9 +140,12 @@ class RelocatedView(View):
         return (found[1] or "") + self._names[found[2]]
 
     def _copy(self, listing: Listing) -> None:
+        entries = list(listing.entries)
         for file in self._files:
             self._place(file).parent.mkdir(parents=True, exist_ok=True)
-        entries = [*listing.entries, *((file, file.stat()) for file in filter(os.path.isfile, self._files))]
+            with contextlib.suppress(OSError):  # most do not exist yet
+                if stat.S_ISREG((about := file.stat()).st_mode):
+                    entries.append((file, about))
         left = [*copy_entries(entries, self._place, self.scope.allowance), *listing.unread]
         self._all_writable = not left
         for path, about in listing.entries:
@@ -155,8 +165,12 @@ class RelocatedView(View):
                     self._place(path).symlink_to(path)
 
     def _relocate_link(self, link: Path) -> None:
-        target, copy = Path(os.path.realpath(link)), self._place(link)
-        if copy.readlink().is_absolute() or not any(map(target.is_relative_to, self._folders)):
+        target, copy = link_target(link), self._place(link)
+        if not copy.is_symlink():  # it vanished before it was copied
+            return
+        if target is None:
+            copy.unlink()
+        elif copy.readlink().is_absolute() or not any(map(target.is_relative_to, self._folders)):
             copy.unlink()
             copy.symlink_to(self.path(target))
 
@@ -184,7 +198,8 @@ class RelocatedView(View):
                 p for p in devices[0].iterdir() if not (p.is_symlink() or self.scope.holds_users_files(p))
             ]
         for path in (self.scratch, Path("/proc"), *devices, *self.scope.writable()):
-            _allow(ruleset, path, rights & ~(_REMOVE | _TRUNCATE) if path in self._kept else rights)
+            with unless_replaced():
+                _allow(ruleset, path, rights & ~(_REMOVE | _TRUNCATE) if path in self._kept else rights)
         return ruleset
 
     def _allow_new_files(self) -> None:
@@ -197,9 +212,9 @@ class RelocatedView(View):
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:
-    allowed = rights if path.is_dir() else rights & (_WRITE_FILE | _TRUNCATE)
     descriptor = os.open(path, os.O_PATH)
     try:
+        allowed = rights if stat.S_ISDIR(os.fstat(descriptor).st_mode) else rights & (_WRITE_FILE | _TRUNCATE)
         _checked(_libc.syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, descriptor), 0))
     finally:
         os.close(descriptor)

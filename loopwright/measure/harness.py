@@ -31,6 +31,11 @@ class Input:
     def made_up(self) -> bool:
         return self.command.startswith("generate")
 
+    @property
+    def snapshot(self) -> str | None:
+        """The file that it loads."""
+        return self.command.split()[1] if self.command.startswith("load") else None
+
 
 class Harness:
     """Starts its process when needed, and again after a variant has killed it."""
@@ -59,6 +64,7 @@ class Harness:
                 "serve",
                 str(cpu),
                 str(self.input.seed),
+                *filter(None, [self.input.snapshot]),
             ],
             cwd=self._toolchain.folder,
             limits=Limits(MAX_RUN_SECONDS),

@@ -21,6 +21,7 @@ from loopwright.sandbox import Limits, Runner
 MAX_SNAPSHOT_BYTES = 1 << 30
 ARGUMENT_BYTES = 1 << 16
 MAX_COMPILE_SECONDS = 60.0
+HARNESS_SOURCES = ("harness.c", "addresses.h")
 HARNESS_FLAGS = (
     *("-O1", "-fPIE", "-pie", "-rdynamic", f'-DOBJECT_PREFIX="{OBJECT_PREFIX}"'),
     *(f"-DARGUMENT_BYTES={ARGUMENT_BYTES}ul", f"-DSNAPSHOT_LIMIT={MAX_SNAPSHOT_BYTES}ul"),
@@ -133,7 +134,8 @@ class Toolchain:
                 raise
 
     def build_harness(self) -> None:
-        write_new(self.folder / "harness.c", runtime_source("harness.c").encode())
+        for name in HARNESS_SOURCES:
+            write_new(self.folder / name, runtime_source(name).encode())
         paths = [str(self.folder / "harness.c"), "-o", str(self.folder / "harness"), "-ldl", "-lm"]
         outcome = replace(self.compiler, code_flags=()).run(self.runner, [*HARNESS_FLAGS, *paths])
         if outcome.status != "ok":

@@ -36,7 +36,7 @@ _MAX_SHAPES, _COVERAGE = 3, 0.9
 _FAILURES = {
     4: f"the memory that it touches is beyond the limit of {MAX_SNAPSHOT_BYTES >> 20} MiB",
     5: "the snapshot could not be written; is the temporary folder full?",
-    8: "the program's addresses are taken in the harness, as happens where address randomisation is off",
+    8: "the program's addresses are taken in the harness wherever it moves; is address randomisation off?",
     9: "the compiler does not trace all of its loads, so the bytes to upload are not known",
 }
 

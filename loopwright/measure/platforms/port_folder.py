@@ -18,7 +18,7 @@ from loopwright.ir.binding import Binding
 from loopwright.ir.outline import Outline
 from loopwright.measure.build import units
 from loopwright.measure.build.cmake import cmake_lists, target_name
-from loopwright.measure.build.toolchain import FLAGS, HARNESS_FLAGS, runtime_source
+from loopwright.measure.build.toolchain import FLAGS, HARNESS_FLAGS, HARNESS_SOURCES, runtime_source
 from loopwright.measure.check.callers import CHECK_FLAGS, LINK_FLAGS, Comparison
 from loopwright.measure.harness import Input
 from loopwright.measure.platforms.base import Platform
@@ -62,7 +62,7 @@ check/%_exact.so: check/%_original.c
 \t$(CC) $(HOST_CFLAGS) {strict} $(SHARED) $< -lm -o $@
 check/%_inputs.so: check/%_inputs.c
 \t$(CC) {helper} $(SHARED) $< -o $@
-check/check: check/check.c check/harness.c
+check/check: check/check.c check/harness.c check/addresses.h
 \t$(CC) -w {harness} $< -ldl -lm -o $@
 
 {callers}check: all check/check {libraries}
@@ -134,7 +134,7 @@ def ported_library(region: Region) -> str:
 
 
 def folder(host: Host, regions: Sequence[Region], platform: Platform) -> dict[str, bytes]:
-    texts = {f"check/{name}": runtime_source(name) for name in ("check.c", "harness.c")}
+    texts = {f"check/{name}": runtime_source(name) for name in ("check.c", *HARNESS_SOURCES)}
     for region in regions:
         texts |= region.design.files if region.design else {}
         texts[f"check/{region.name}_inputs.c"] = region.setup

@@ -1,7 +1,7 @@
 /* Holds one input at the addresses where it was made, and runs variants of a nest on it.
  *
- * harness serve CPU SEED          answers one line for each line on stdin; see serve()
- * harness record ...              started by the probe in the user's program; see record()
+ * harness serve CPU SEED [SNAPSHOT]   answers one line for each line on stdin; see serve()
+ * harness record ...                  started by the probe in the user's program; see record()
  *
  * A snapshot, version 1, is MAGIC, the number of objects and their addresses, and then
  * pieces of memory as address, length and bytes. All numbers are 64-bit and native.
@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <fenv.h>
 #include <link.h>
+#include <malloc.h>
 #include <math.h>
 #include <sched.h>
 #include <setjmp.h>
@@ -27,9 +28,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#ifndef MAP_FIXED_NOREPLACE
-#define MAP_FIXED_NOREPLACE 0x100000
-#endif
+#include "addresses.h"
+
 #define MAGIC "LWSNAP1\n"
 #define BLOCK 4096ul      /* the unit of comparing and restoring */
 #define READ_AHEAD 65536ul
@@ -194,12 +194,18 @@ static void load(const char *path, const char *words)
     if (data == MAP_FAILED || memcmp(data, MAGIC, 8) || ((const uint64_t *)data)[1] > size / 8 - 2)
         fail("this is not a version 1 snapshot");
     objects = (const uint64_t *)data + 2, object_count = ((const uint64_t *)data)[1];
+    release_addresses();
     for (size_t at = 16 + 8 * object_count; at < size;) {
         const uint64_t *piece = (const uint64_t *)(data + at);
         if (size - at < 16 || piece[1] > size - at - 16 || piece[1] % BLOCK)
             fail("the snapshot is cut short");
         if (!map_at(piece[0], piece[1]))
             fail("the snapshot's addresses are taken");
+        at += 16 + piece[1];
+    }
+    /* Tracking allocates, which must wait until every piece has its place. */
+    for (size_t at = 16 + 8 * object_count; at < size;) {
+        const uint64_t *piece = (const uint64_t *)(data + at);
         if (piece[0] == ARGUMENTS && piece[1] == ARGUMENT_BYTES)
             cut((char *)(piece + 2), words);
         track(memcpy((void *)piece[0], piece + 2, piece[1]), (const char *)(piece + 2), piece[1]);
@@ -315,7 +321,7 @@ static double compare(int build, const char *kinds)
     return worst;
 }
 
-/* load SNAPSHOT [OFFSET BYTES VALUE]...
+/* load SNAPSHOT [OFFSET BYTES VALUE]...  the one on the command line, whose addresses were kept free
    generate LIBRARY NUMBER...
    expect LIBRARY BUILD                  keeps the outputs; answers the seconds
    check LIBRARY BUILD KINDS SECONDS     answers the seconds and the error, or "stopped"
@@ -430,27 +436,6 @@ static void fetch(int signal_number, siginfo_t *fault, void *context)
         _exit(6);
 }
 
-/* Whether this process has memory where the user's program has: a read there would not fault. */
-static int overlaps_parent(void)
-{
-    static char line[4500];
-    char path[64];
-    unsigned long start, end;
-    int found = 0, flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
-    snprintf(path, sizeof path, "/proc/%d/maps", (int)getppid());
-    /* It asks for each range, since a sandbox may hide this process's own map. */
-    for (FILE *maps = fopen(path, "r"); maps && fgets(line, sizeof line, maps);) {
-        if (sscanf(line, "%lx-%lx", &start, &end) != 2 || strstr(line, "[v"))
-            continue;
-        void *got = mmap((void *)start, end - start, PROT_NONE, flags, -1, 0);
-        if (got == MAP_FAILED)
-            found |= errno == EEXIST;
-        else
-            munmap(got, end - start);
-    }
-    return found;
-}
-
 /* Copies all of the program's data, for a nest that is too slow to run. It leaves out shared libraries, and the
    top of the stack, where the environment lies. Does nothing, and answers 0, if that is unknown or too much. */
 static int fetch_all(void)
@@ -480,9 +465,12 @@ static int fetch_all(void)
             return 0;
         ranges[count][0] = start, ranges[count++][1] = end - start;
     }
+    if (!count)
+        return 0;
+    release_addresses();
     for (size_t at = 0; at < count; at++)
         copy_over(ranges[at][0], ranges[at][1]);
-    return count > 0;
+    return 1;
 }
 
 /* A traced library takes its struct arguments as further objects, which lie in the arguments' own slots. */
@@ -561,10 +549,15 @@ static void record(char **words)
     static char path[4200], spare_stack[1 << 16];
     uint64_t argument_bytes;
     requests = atoi(words[0]), replies = atoi(words[1]);
+    /* Where this process has memory too, a read would not fault. */
+    if (addresses_taken || !map_at(ARGUMENTS, ARGUMENT_BYTES))
+        _exit(8);
+#ifdef M_MMAP_THRESHOLD
+    mallopt(M_MMAP_THRESHOLD, 0); /* the heap may lie next to the program's data, and must not grow over it */
+#endif
     if (!transfer(replies, &their_stack, 8, 0) || !transfer(replies, &header[1], 8, 0) || header[1] > 4096
         || !transfer(replies, header + 2, 8 * header[1], 0) || !transfer(replies, &argument_bytes, 8, 0)
-        || argument_bytes > ARGUMENT_BYTES || !map_at(ARGUMENTS, ARGUMENT_BYTES)
-        || !transfer(replies, (void *)ARGUMENTS, argument_bytes, 0))
+        || argument_bytes > ARGUMENT_BYTES || !transfer(replies, (void *)ARGUMENTS, argument_bytes, 0))
         _exit(7);
     snprintf(path, sizeof path, "%s.part", words[3]);
     snapshot = open(path, O_RDWR | O_CREAT | O_TRUNC, 0600);
@@ -572,7 +565,7 @@ static void record(char **words)
     transfer(snapshot, header, 16 + 8 * header[1], 1);
     save(ARGUMENTS, ARGUMENT_BYTES);
     objects = header + 2, object_count = header[1];
-    if (!strcmp(words[4], "all") && !overlaps_parent() && fetch_all())
+    if (!strcmp(words[4], "all") && fetch_all())
         _exit(rename(path, words[3]) != 0);
     erase_point *erase = NULL;
     if (!strcmp(words[4], "read")) {
@@ -580,8 +573,7 @@ static void record(char **words)
         add_argument_objects(words[2], header + 2);
     }
     entry_point *entry = (entry_point *)symbol(words[2], "loopwright_entry");
-    if (overlaps_parent())
-        _exit(8);
+    release_addresses();
     sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
     sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = fetch, .sa_flags = SA_SIGINFO | SA_ONSTACK}, NULL);
     run_traced(entry);
@@ -589,6 +581,57 @@ static void record(char **words)
         erase_unread(erase, entry, 16 + 8 * header[1]);
     _exit(rename(path, words[3]) != 0);
 }
+
+/* Before the start: making room for the program's memory. */
+
+static void want_parents_addresses(void)
+{
+    char path[64], text[4096], range[40];
+    size_t used = 0;
+    unsigned long start, end;
+    snprintf(path, sizeof path, "/proc/%d/maps", (int)getppid());
+    int maps = open(path, O_RDONLY), kernels = 0, before = 0;
+    for (ssize_t got; (got = read(maps, text, sizeof text)) > 0;)
+        for (const char *at = text; at < text + got; before = *at++) {
+            kernels |= before == '[' && *at == 'v'; /* such as [vdso] */
+            if (*at != '\n') {
+                if (used < sizeof range - 1)
+                    range[used++] = *at;
+                continue;
+            }
+            range[used] = 0;
+            if (!kernels && sscanf(range, "%lx-%lx", &start, &end) == 2)
+                want_addresses(start, end - start);
+            used = 0, kernels = 0;
+        }
+    close(maps);
+}
+
+/* It is load() that says what is wrong with a snapshot. */
+static void want_snapshots_addresses(const char *path)
+{
+    uint64_t pair[2];
+    int file = open(path, O_RDONLY);
+    if (read(file, pair, 16) == 16 && pair[1] < SNAPSHOT_LIMIT)
+        for (off_t at = (off_t)(16 + 8 * pair[1]); pread(file, pair, 16, at) == 16 && pair[1] <= SNAPSHOT_LIMIT;
+             at += (off_t)(16 + pair[1]))
+            want_addresses(pair[0], pair[1]);
+    close(file);
+}
+
+static void make_room(int count, char **words, char **environment)
+{
+    if (count == 7 && !strcmp(words[1], "record"))
+        want_parents_addresses();
+    else if (count == 5 && !strcmp(words[1], "serve"))
+        want_snapshots_addresses(words[4]);
+    else
+        return;
+    reserve_addresses(count, words, environment);
+}
+
+/* This runs before the constructors of libraries: a process that has started MPI could not start again. */
+static void (*const before_libraries)(int, char **, char **) __attribute__((section(".preinit_array"), used)) = make_room;
 
 int main(int count, char **words)
 {
@@ -599,8 +642,8 @@ int main(int count, char **words)
     page = (size_t)sysconf(_SC_PAGESIZE);
     if (count == 7 && !strcmp(words[1], "record"))
         record(words + 2);
-    if (count != 4 || strcmp(words[1], "serve"))
-        fail("usage: harness serve CPU SEED");
+    if (count < 4 || count > 5 || strcmp(words[1], "serve"))
+        fail("usage: harness serve CPU SEED [SNAPSHOT]");
     serve(atoi(words[2]), strtoull(words[3], NULL, 10));
     return 0;
 }

@@ -41,7 +41,7 @@ def same_iterations(old: Nest, new: Nest) -> bool:
     return outline(old) == outline(new)
 
 
-def assumed(nest: Nest) -> tuple[str, ...]:
+def describe_claims(nest: Nest) -> tuple[str, ...]:
     return tuple(
         f"loop {label} is `{INDEPENDENT}`, as its pragma says" for label in nest.assumptions.declared
     )

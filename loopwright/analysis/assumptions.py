@@ -16,7 +16,9 @@ from loopwright.ir.nest import Assumptions, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import Poly, Symbol
 
 
-def establish(lowered: Lowered, strict_aliasing: bool, for_gpu: bool = False) -> Nest | set[Hashable]:
+def establish_assumptions(
+    lowered: Lowered, strict_aliasing: bool, for_gpu: bool = False
+) -> Nest | set[Hashable]:
     """The nest with its assumptions, or else the sites that must be read again with less hope."""
     if lowered.failed:
         return lowered.failed

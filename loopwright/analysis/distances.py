@@ -19,20 +19,20 @@ from loopwright.ir.poly import Poly
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class MaxDistance:
     distance: float  # infinite where it has no constant bound; minus infinity where nothing depends
     source: Access | None = None
     sink: Access | None = None
 
 
-def reach(
+def max_distance(
     nest: Nest,
     around: Sequence[Loop],
     source: tuple[Loop, Poly],
     sink: tuple[Loop, Poly],
     carrier: Loop | None = None,
     ignored: Callable[[Access], bool] = lambda _: False,
-) -> Reach:
+) -> MaxDistance:
     """The most by which a position in one loop exceeds a position in another that touches the same memory.
 
     Both are in one iteration of the loops around. With a `carrier`, which stands between those and the
@@ -50,7 +50,7 @@ def reach(
     )
     if len(first) * len(second) > MAX_PAIRS:
         raise TooHard
-    found = Reach(-math.inf)
+    found = MaxDistance(-math.inf)
     for a, b in ((a, b) for a in first for b in second if may_conflict(nest, a[0], b[0])):
         matched = [] if collide_anywhere(nest, a[0], b[0]) else matched_subscripts(a[0], b[0], around)
         if matched is None:
@@ -59,7 +59,7 @@ def reach(
         if carrier:
             system.precede(carrier.var, carrier.range.sign)
         if (distance := system.most(source[1], sink[1])) > found.distance:
-            found = Reach(distance, a[0], b[0])
+            found = MaxDistance(distance, a[0], b[0])
             if distance == math.inf:
                 break
     return found

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from loopwright.analysis.facts import Facts
-from loopwright.analysis.reached import Reached
+from loopwright.analysis.reached import AccessProver
 from loopwright.analysis.subscripts import Subscripts, Use
 from loopwright.frontend.kernels.storage import Shared, Storage, Touch, unbounded
 from loopwright.ir import kernel as k
@@ -26,7 +26,7 @@ class Footprints:
     def __init__(self, storage: Storage, facts: Facts, body: Sequence[k.Node]) -> None:
         self._sure = {(each.array, each.flat) for each in _always_touched(body)}
         self._storage, self._facts = storage, facts
-        self._accesses = Reached(body, facts)
+        self._accesses = AccessProver(body, facts)
         # For the guard alone, each at least zero. As facts, their many cases would slow every proof.
         self.checks: dict[Poly, None] = {}
 

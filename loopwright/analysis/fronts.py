@@ -10,8 +10,8 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from loopwright.analysis.distances import reach
-from loopwright.analysis.slicing import loaded
+from loopwright.analysis.distances import max_distance
+from loopwright.analysis.slicing import loaded_symbols
 from loopwright.frontend.kernels.storage import Storage
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
@@ -61,7 +61,7 @@ def _band(root: k.For, known: Collection[str]) -> list[k.For]:
         theirs = {local for outer in band for local in outer.locals}
         later = {k.symbol_of(node.target) for node, _ in k.walk([loop]) if isinstance(node, k.Assign)}
         plain = all(isinstance(node, k.Assign) and k.symbol_of(node.target) in own for node in leading)
-        if not plain or (loaded(leading) - theirs) & changed or later & theirs:
+        if not plain or (loaded_symbols(leading) - theirs) & changed or later & theirs:
             break
     return band
 
@@ -84,7 +84,7 @@ def _weights(
     weights, front = [1], _position(band[-1].range)
     for depth in reversed(range(len(band) - 1)):
         inner = band[depth + 1], front
-        back = reach(nest, (*around, *band[:depth]), inner, inner, band[depth], is_free).distance
+        back = max_distance(nest, (*around, *band[:depth]), inner, inner, band[depth], is_free).distance
         if back == math.inf or back >= _HEAVIEST:
             return None
         weights.insert(0, int(max(back, -1)) + 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 from loopwright.analysis.footprints import view_of
-from loopwright.analysis.slicing import loaded, slice_of
+from loopwright.analysis.slicing import loaded_symbols, slice_of
 from loopwright.frontend.kernels.storage import Shared, Storage
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
@@ -94,7 +94,7 @@ def inspection_of(
         (a.base, b.base) for pair in nest.assumptions.apart for a, b in (pair, pair[::-1]) if a.rows or b.rows
     }
     doubtful |= nest.assumptions.may_alias
-    read = {shared[symbol].base.key for symbol in loaded(cut.body) if symbol in shared}
+    read = {shared[symbol].base.key for symbol in loaded_symbols(cut.body) if symbol in shared}
     read |= {each.base.key.removesuffix("[]") for each in shared.values() if each.width}
     arrays = {}
     for symbol, each in shared.items():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from loopwright.analysis.annotations import assumed
+from loopwright.analysis.annotations import describe_claims
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.footprints import Footprints, overlaps
@@ -125,7 +125,7 @@ class _Builder:
         )
         return Binding(
             kernel, nest, tuple(scalars.values()), tuple(arguments), (*facts.known, *footprints.checks),
-            tests, tuple(apart), tuple(assumed(nest)), errors, inspection,
+            tests, tuple(apart), tuple(describe_claims(nest)), errors, inspection,
         )  # fmt: skip
 
     def _known_extents(self, footprints: Footprints) -> dict[Symbol, Argument]:

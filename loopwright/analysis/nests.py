@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from loopwright.analysis.annotations import with_annotations
-from loopwright.analysis.assumptions import establish
+from loopwright.analysis.assumptions import establish_assumptions
 from loopwright.analysis.build_guards import with_other_builds
 from loopwright.analysis.kernels import bind
 from loopwright.analysis.sets import TooHard
@@ -34,7 +34,7 @@ _FAILURES = (Refusal, TooHard, RecursionError, LookupError, AttributeError, Type
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class FoundNest:
     """A loop or a run of loops: as a nest where it can be rewritten, and with what stands in the way."""
 
     function: str
@@ -75,7 +75,7 @@ def find_nests(
     line: int | None = None,
     reassociate: bool = False,
     for_gpu: bool = False,
-) -> Iterator[Found]:
+) -> Iterator[FoundNest]:
     """Every nest of these functions; with `line`, just the one that holds that line."""
     any_found = False
     for declaration in functions:
@@ -91,9 +91,9 @@ def find_nests(
         raise InputError("there is no loop on this line", program.source.name, line)
 
 
-def neighbours(found: Iterable[Found]) -> list[list[Found]]:
+def adjacent_runs(found: Iterable[FoundNest]) -> list[list[FoundNest]]:
     """The longest runs of two or more affine nests that follow each other directly."""
-    runs: list[list[Found]] = []
+    runs: list[list[FoundNest]] = []
     for each in found:
         if each.nest and _regular(each.nest):
             if runs and _follows(runs[-1][-1], each):
@@ -103,19 +103,19 @@ def neighbours(found: Iterable[Found]) -> list[list[Found]]:
     return [run for run in runs if run[1:]]
 
 
-def _follows(first: Found, second: Found) -> bool:
+def _follows(first: FoundNest, second: FoundNest) -> bool:
     loops = first.loops
     return loops is not None and loops is second.loops and loops.follows(first.node, second.node)
 
 
-def joined(parts: Sequence[Found]) -> Found:
+def join_nests(parts: Sequence[FoundNest]) -> FoundNest:
     """Nests as one, with one guard, so that a step can span them."""
     first, last = parts[0], parts[-1]
     assert first.loops is not None
     assert first.nest is not None
     following = tuple(part.node for part in parts[1:])
     label = JOINER.join(part.label for part in parts)
-    run = Found(
+    run = FoundNest(
         first.function, label, first.line, last.last_line, None, (), first.loops, first.node, following
     )
     for one, other in pairwise(parts):
@@ -143,26 +143,26 @@ def _contested(nest: Nest) -> str | None:
     return next((symbol.name for symbol, _ in nest.exits if symbol.name in own), None)
 
 
-def _in_function(program: Program, declaration: Declaration, for_gpu: bool) -> Iterator[Found]:
+def _in_function(program: Program, declaration: Declaration, for_gpu: bool) -> Iterator[FoundNest]:
     if _LOOP_WORDS.isdisjoint(program.unit.tokens[declaration.start : declaration.end]):
         return
     name, (first, last) = for_display(declaration.names[-1]), program.lines(declaration)
     try:
         loops = Loops(program, declaration)
     except _FAILURES as error:
-        yield Found(name, "", first, last, None, (_as_refusal(error, first),))
+        yield FoundNest(name, "", first, last, None, (_as_refusal(error, first),))
         return
     for loop in loops.inside():
         yield from _choose(loops, loop, for_gpu)
     for start, end in loops.syntax.unread:
         if not _LOOP_WORDS.isdisjoint(program.unit.tokens[start:end]):
             first, last = program.unit.line(start), program.unit.line(end)
-            yield Found(name, "", first, last, None, (unparsed(first),))
+            yield FoundNest(name, "", first, last, None, (unparsed(first),))
 
 
-def _choose(loops: Loops, loop: AST, for_gpu: bool) -> list[Found]:
+def _choose(loops: Loops, loop: AST, for_gpu: bool) -> list[FoundNest]:
     """For a GPU, a loop that no other machine's kernel can hold is read again."""
-    own = analyse(loops, loop)
+    own = analyse_loop(loops, loop)
     chosen = _own_or_inner(loops, own, for_gpu)
     if not for_gpu or (own.nest and _kernel(own.nest, for_gpu=False)):
         return chosen
@@ -188,7 +188,7 @@ def _kernel(nest: Nest, for_gpu: bool) -> k.Kernel | None:
         return None
 
 
-def _own_or_inner(loops: Loops, own: Found, for_gpu: bool) -> list[Found]:
+def _own_or_inner(loops: Loops, own: FoundNest, for_gpu: bool) -> list[FoundNest]:
     """The loop itself; or those inside it, where it would only hold them back."""
     loop = own.node
     if (own.nest and _regular(own.nest)) or loops.pragmas(loop).deep:
@@ -210,13 +210,15 @@ def _regular(nest: Nest) -> bool:
     return not irregular and not any(access.base is UNKNOWN for access in tree.accesses(nest.body))
 
 
-def analyse(loops: Loops, loop: AST) -> Found:
+def analyse_loop(loops: Loops, loop: AST) -> FoundNest:
     first, last = loops.lines(loop)
-    found = Found(for_display(loops.function.name), loops.labels[loop], first, last, None, (), loops, loop)
+    found = FoundNest(
+        for_display(loops.function.name), loops.labels[loop], first, last, None, (), loops, loop
+    )
     return _read(loops, found)
 
 
-def _read(loops: Loops, found: Found) -> Found:
+def _read(loops: Loops, found: FoundNest) -> FoundNest:
     """The loops are a nest only if they are one in every build that compiles them."""
     found = _read_in_one_build(loops, found)
     if found.nest is None or not loops.program.builds[1:]:
@@ -234,7 +236,7 @@ def _read(loops: Loops, found: Found) -> Found:
     return replace(found, nest=_in_every_build(with_other_builds(found.nest, differing), site=site))
 
 
-def _read_counterpart(build: OtherBuild, found: Found) -> Nest | None:
+def _read_counterpart(build: OtherBuild, found: FoundNest) -> Nest | None:
     """None where the build leaves the loops out. Raises Refusal."""
     assert found.loops is not None
     assert found.nest is not None
@@ -254,13 +256,13 @@ def _in_every_build(nest: Nest, **changes: Any) -> Nest:
     return replace(nest, other_builds=others, **changes)
 
 
-def _read_in_one_build(loops: Loops, found: Found, every_read: bool = False) -> Found:
+def _read_in_one_build(loops: Loops, found: FoundNest, every_read: bool = False) -> FoundNest:
     demoted: frozenset[Hashable] = frozenset()
     try:
         for _ in range(_MAX_READINGS):
             lowered = loops.lower(found.node, demoted, found.following, every_read, found.for_gpu)
             strict = loops.program.semantics(loops.function.declaration).strict_aliasing
-            verdict = establish(lowered, strict, found.for_gpu)
+            verdict = establish_assumptions(lowered, strict, found.for_gpu)
             if isinstance(verdict, Nest):
                 if lowered.early and verdict.assumptions.always_apart:
                     reason = "an earlier loop may change memory from which a later one works out its sizes"

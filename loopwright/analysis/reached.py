@@ -24,7 +24,7 @@ class _Access:
     conditions: tuple[Condition, ...]
 
 
-class Reached:
+class AccessProver:
     """Looks for an iteration that makes the access, among those at the ends of the loops."""
 
     def __init__(self, body: Sequence[k.Node], facts: Facts) -> None:

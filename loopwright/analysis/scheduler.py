@@ -13,7 +13,7 @@ from loopwright.analysis.dependences import (
     may_conflict,
     placed_accesses,
 )
-from loopwright.analysis.sets import TooHard, limited
+from loopwright.analysis.sets import TooHard, limit_effort
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
 
@@ -22,7 +22,7 @@ _SIDE = 1000
 _IN: Any = isl.dim_type.in_
 
 
-def scheduled(nest: Nest, band: Sequence[Loop], around: Sequence[Loop]) -> list[list[int]]:
+def isl_schedule(nest: Nest, band: Sequence[Loop], around: Sequence[Loop]) -> list[list[int]]:
     """For each new loop, outermost first, the factors of the old counters. Empty where isl has no answer.
 
     It is advice: whoever follows it checks each step.
@@ -40,7 +40,7 @@ def scheduled(nest: Nest, band: Sequence[Loop], around: Sequence[Loop]) -> list[
             for a, b in pairs
             if (matched := matched_subscripts(a[0], b[0], around)) is not None
         ]
-        with limited():
+        with limit_effort():
             return _rows(reduce(lambda a, b: a.union(b), relations), len(band))
     except TooHard:
         return []

@@ -29,7 +29,7 @@ class TooHard(Exception):
 
 
 @contextmanager
-def limited() -> Iterator[None]:
+def limit_effort() -> Iterator[None]:
     checkpoint()
     context: Any = isl.DEFAULT_CONTEXT
     with _CONTEXT:
@@ -149,7 +149,7 @@ class System:
         ends = [self._variable((symbol,), side) for side in (0, 1) for symbol in iterators]
         copies = [self._fresh() for _ in ends]  # variables keep their order, so these come out in this one
         self._rows += [(True, ((end, 1), (copy, -1))) for end, copy in zip(ends, copies, strict=True)]
-        with limited():
+        with limit_effort():
             pairs: Any = isl.Map.from_range(_projected(_build(self._formula), tuple(copies)))
             return pairs.move_dims(isl.dim_type.in_, 0, isl.dim_type.out, 0, len(iterators))
 
@@ -164,7 +164,7 @@ class System:
         """Whether there is a solution for every value of the parameters that meets the facts."""
         given = tuple((False, self.terms(part)) for fact in facts for part in fact.alternatives("min"))
         kept = tuple(self.parameters())
-        with limited():
+        with limit_effort():
             wanted = _projected(_build((len(self.variables), given, ())), kept)
             return bool(wanted.is_subset(_projected(_build(self._formula), kept)))
 
@@ -218,13 +218,13 @@ def _build(formula: Formula) -> Any:
 
 @lru_cache(maxsize=20_000)
 def _feasible(formula: Formula) -> bool:
-    with limited():
+    with limit_effort():
         return not _build(formula).is_empty()
 
 
 @lru_cache(maxsize=20_000)
 def _most(formula: Formula, terms: Terms) -> float:
-    with limited():
+    with limit_effort():
         found = _build(formula).max_val(_constraint(formula[0], (False, terms)).get_aff())
     if found.is_int():
         return int(found.to_python())
@@ -243,7 +243,7 @@ def _signs(formula: Formula, pairs: tuple[tuple[int, int], ...]) -> tuple[tuple[
         for sign, row in enumerate(_sign_sets(formula[0], source, sink), -1):
             yield from ((sign, *rest) for rest in split(points.intersect(row), depth + 1))
 
-    with limited():
+    with limit_effort():
         found = tuple(islice(split(_build(formula), 0), MAX_DIRECTIONS + 1))
     if len(found) > MAX_DIRECTIONS:
         raise TooHard
@@ -266,7 +266,7 @@ def _projected(points: Any, kept: tuple[int, ...]) -> Any:
 
 @lru_cache(maxsize=4096)
 def _shadow(formula: Formula, kept: tuple[int, ...]) -> tuple[tuple[tuple[int, ...], ...], bool]:
-    with limited():
+    with limit_effort():
         exact = _projected(_build(formula), kept)
         hull = exact.remove_divs().polyhedral_hull().remove_divs()
         rows: list[tuple[int, ...]] = []

@@ -30,7 +30,7 @@ def slice_of(body: Sequence[k.Node], noted: Collection[Symbol], may_be_loose: Co
     while True:
         slicer = _Slicer(noted, may_be_loose, needed)
         nodes = slicer.nodes(body)
-        if (read := {each for each in loaded(nodes) if each.role == "local"}) <= needed:
+        if (read := {each for each in loaded_symbols(nodes) if each.role == "local"}) <= needed:
             break
         needed |= read
     degrees = {loop.label: _degree(loop, noted) for loop in k.loops(nodes)}
@@ -38,7 +38,7 @@ def slice_of(body: Sequence[k.Node], noted: Collection[Symbol], may_be_loose: Co
     return Slice(nodes, frozenset(slicer.loose), once, ends)
 
 
-def loaded(nodes: Iterable[k.Node]) -> set[Symbol]:
+def loaded_symbols(nodes: Iterable[k.Node]) -> set[Symbol]:
     found = (each for node, _ in k.walk(nodes) for each in k.evaluated(node))
     return {k.symbol_of(each) for each in found if isinstance(each, k.Variable | k.Element)}
 
@@ -97,7 +97,7 @@ class _Slicer:
         )
         assigned = {k.symbol_of(each.target) for each, _ in k.walk(body) if isinstance(each, k.Assign)}
         divides = any(isinstance(e, k.Operation) and e.operator in "/%" for e in k.expressions(body))
-        if not body or loaded(body) or divides or not assigned <= {*self._may_be_loose}:
+        if not body or loaded_symbols(body) or divides or not assigned <= {*self._may_be_loose}:
             return None
         self.loose |= assigned
         return replace(counted, body=body)

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 
 from loopwright.analysis.dependences import dependences
-from loopwright.analysis.scheduler import scheduled
+from loopwright.analysis.scheduler import isl_schedule
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.poly import Poly
@@ -138,7 +138,7 @@ def _from_isl(outcome: Outcomes) -> Iterator[Steps]:
     for band in bands(builder.nest):
         if band[1:] and all(loop.range.step == 1 for loop in band):
             nest = ScheduleBuilder(outcome).nest
-            rows = scheduled(nest, band, tree.find(nest, band[0].label)[1])
+            rows = isl_schedule(nest, band, tree.find(nest, band[0].label)[1])
             spelled = _spelled(rows, [loop.label for loop in band])
             if spelled and builder.take(*spelled[0]):
                 ordered.append(spelled[1])

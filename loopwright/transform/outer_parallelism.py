@@ -16,7 +16,7 @@ from loopwright.transform.step import Step
 _MAX_STEPS, _LOOKAHEAD, _DEPTH = 8, 3, 3
 
 
-def exposed(nest: Nest) -> tuple[Schedule, Nest]:
+def expose_parallelism(nest: Nest) -> tuple[Schedule, Nest]:
     """Steps that leave the statements as they are, for as long as a few more of them gain."""
     steps: tuple[Step, ...] = ()
     while len(steps) < _MAX_STEPS and (better := _better(nest)):

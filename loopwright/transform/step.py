@@ -63,7 +63,7 @@ class Step(ABC):
             raise self.refusal(loop.line, f"{label} is not affine, because {loop.why}")
         return loop, around
 
-    def checked(
+    def check_dependences(
         self, nest: Nest, loop: Loop, around: Sequence[Loop], breaks: Callable[[Dependence], bool]
     ) -> Nest:
         """The nest, marked as relying on its dependences; unless one that must be kept would break."""
@@ -74,12 +74,12 @@ class Step(ABC):
             reassociated |= dependence.reduction == "float"
         return replace(nest, reordered=True, reassociated=reassociated)
 
-    def keep_parallel(self, nest: Nest, loop: Loop, around: Sequence[Loop]) -> Nest:
+    def check_if_parallel(self, nest: Nest, loop: Loop, around: Sequence[Loop]) -> Nest:
         """Cutting up a parallel loop changes which thread runs what, so no result may depend on that."""
         if loop.pragma is None:
             return nest
         try:
-            return self.checked(nest, loop, around, lambda dependence: dependence.carried)
+            return self.check_dependences(nest, loop, around, lambda dependence: dependence.carried)
         except DependenceViolation as violation:
             harm = "would be shared out differently among the threads"
             raise DependenceViolation(self, loop.line, violation.dependence, harm) from None
@@ -127,10 +127,10 @@ def reorderable(nest: Nest, dependence: Dependence) -> bool:
     return dependence.reduction == "int" or (dependence.reduction == "float" and nest.reassociate)
 
 
-def interwoven(nest: Nest) -> Nest:
+def invalidate_buffers(nest: Nest) -> Nest:
     """Once neighbouring loops run in turns, a buffer may be filled in one iteration and read in another."""
     return replace(nest, buffers=tuple(replace(buffer, refilled=()) for buffer in nest.buffers))
 
 
-def leading(directions: Sequence[str]) -> str:
+def leading_direction(directions: Sequence[str]) -> str:
     return next((direction for direction in directions if direction != "="), "=")

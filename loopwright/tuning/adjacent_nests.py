@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from loopwright.analysis.nests import Found, joined, neighbours
+from loopwright.analysis.nests import FoundNest, adjacent_runs, join_nests
 from loopwright.frontend.c.locate import JOINER
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
@@ -17,25 +17,25 @@ _MAX_PARTS = 6
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    found: Found
+    found: FoundNest
     nest: Nest
-    parts: tuple[Found, ...]
+    parts: tuple[FoundNest, ...]
 
 
-def fusible(parts: Sequence[Found]) -> Run | None:
+def fusible(parts: Sequence[FoundNest]) -> Run | None:
     """Where they can all be given one outermost loop."""
-    found = joined(parts)
+    found = join_nests(parts)
     if found.nest is None or not any(outer_fusions(Space(found.nest, "default").outcome)):
         return None
     return Run(found, found.nest, tuple(parts))
 
 
-def promising(found: Sequence[Found]) -> Iterator[Run]:
+def promising(found: Sequence[FoundNest]) -> Iterator[Run]:
     """Runs that can be fused, in which each nest goes through an array that one before it did.
 
     Each is as long as it can be, and no two overlap.
     """
-    for row in neighbours(found):
+    for row in adjacent_runs(found):
         run, parts = None, row[:1]
         for each in row[1:]:
             earlier = [node for part in parts if part.nest for node in part.nest.body]
@@ -48,24 +48,24 @@ def promising(found: Sequence[Found]) -> Iterator[Run]:
             yield run
 
 
-def spanned(found: Sequence[Found], schedule: Schedule) -> list[Found]:
+def spanned(found: Sequence[FoundNest], schedule: Schedule) -> list[FoundNest]:
     """The function's nests, with those that a step of the schedule spans as one. Raises its refusal."""
     nests = [each for each in found if each.nest]
-    groups: list[list[Found]] = []
+    groups: list[list[FoundNest]] = []
     tied = schedule.ties([tree.labels(each.nest.body) for each in nests if each.nest])
     for at, each in enumerate(nests):
         if at in tied:
             groups[-1].append(each)
         else:
             groups.append([each])
-    runs = [joined(group) if group[1:] else group[0] for group in groups]
+    runs = [join_nests(group) if group[1:] else group[0] for group in groups]
     for run in runs:
         if run.nest is None:
             raise unjoined(run)
     return runs
 
 
-def unjoined(run: Found) -> Refusal:
+def unjoined(run: FoundNest) -> Refusal:
     cause = run.refusals[0]
     nests = " and ".join(run.label.split(JOINER))
     return Refusal(cause.line, f"cannot fuse the nests of {nests}: {cause.reason}", cause.remedy)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from loopwright.analysis.dependences import dependences
-from loopwright.analysis.nests import Found, find_nests, joined, neighbours
+from loopwright.analysis.nests import FoundNest, adjacent_runs, find_nests, join_nests
 from loopwright.backends.c.fallbacks import without_fallbacks
 from loopwright.backends.c.guards import Guard
 from loopwright.frontend.source.unit import Declaration
@@ -75,7 +75,7 @@ def explain(request: Request, runner: Runner) -> list[Explanation]:
 
     def explained(share: Sequence[Declaration]) -> list[Explanation]:
         nests = without_fallbacks(list(find_nests(program, share, options.line, options.reassociate)))
-        following = {id(one): other for row in neighbours(nests) for one, other in pairwise(row)}
+        following = {id(one): other for row in adjacent_runs(nests) for one, other in pairwise(row)}
         each = (_with_fusions(_explained(found), found, following.get(id(found))) for found in nests)
         abstractions = _abstractions(nests)
         return [_with_readiness(one, abstractions.get(one.function)) for one in each]
@@ -91,7 +91,7 @@ def _with_readiness(explanation: Explanation, state: Abstraction | None) -> Expl
     return replace(explanation, abstraction=state._asdict(), readiness=shipped().tree.explain(state))
 
 
-def _abstractions(nests: Sequence[Found]) -> dict[str, Abstraction]:
+def _abstractions(nests: Sequence[FoundNest]) -> dict[str, Abstraction]:
     found = {}
     for name, own in groupby(nests, lambda each: each.function):
         together = list(own)
@@ -100,11 +100,11 @@ def _abstractions(nests: Sequence[Found]) -> dict[str, Abstraction]:
     return found
 
 
-def _with_fusions(explanation: Explanation, found: Found, following: Found | None) -> Explanation:
+def _with_fusions(explanation: Explanation, found: FoundNest, following: FoundNest | None) -> Explanation:
     """The ways to fuse a nest with the next, or what forbids fusing them as they stand."""
     if following is None:
         return explanation
-    run = joined([found, following])
+    run = join_nests([found, following])
     if run.nest is None:
         return replace(explanation, refusals=(*explanation.refusals, to_report(unjoined(run))))
     outcome = Space(run.nest, "default").outcome
@@ -157,7 +157,7 @@ def structural_refusals(nest: Nest) -> list[Refusal]:
     return list(refusals.values())
 
 
-def _explained(found: Found) -> Explanation:
+def _explained(found: FoundNest) -> Explanation:
     nest, refusals = found.nest, list(found.refusals)
     if nest is None:
         return Explanation(found.function, found.line, found.label, refusals=tuple(map(to_report, refusals)))

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from loopwright.analysis.nests import Found, find_nests
+from loopwright.analysis.nests import FoundNest, find_nests
 from loopwright.backends.c.fallbacks import without_fallbacks
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.source.compiler import Compiler
@@ -20,7 +20,7 @@ from loopwright.tuning.request import GPUS, Request
 @dataclass(frozen=True, slots=True)
 class Opened:
     program: Program
-    found: list[Found]
+    found: list[FoundNest]
     unread_from: int | None = None  # the line of the first function that there was no time for
 
 
@@ -43,7 +43,7 @@ def read_program(request: Request, runner: Runner) -> Program:
 def open_request(request: Request, runner: Runner, seconds: float = math.inf) -> Opened:
     """It reads no further function once the nests have taken `seconds` of CPU time."""
     program, options = read_program(request, runner), request.options
-    found: list[Found] = []
+    found: list[FoundNest] = []
     end, functions = time.thread_time() + seconds, deque(program.functions(options.function))
 
     def in_time() -> Iterator[Declaration]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from loopwright.analysis.annotations import assumed, guarantee_of
-from loopwright.analysis.nests import Found
+from loopwright.analysis.annotations import describe_claims, guarantee_of
+from loopwright.analysis.nests import FoundNest
 from loopwright.backends.c.guards import pays_for_guard
 from loopwright.ir.nest import Nest
 from loopwright.measure.bench import Bench
@@ -40,7 +40,7 @@ _LISTED = 20  # candidates that were only predicted
 class NestTuner:
     def __init__(
         self,
-        found: Found,
+        found: FoundNest,
         nest: Nest,
         values: Values,
         target: Target,
@@ -205,5 +205,10 @@ class NestTuner:
         )
         refusals = tuple(map(to_report, (*found.refusals, *structural_refusals(root))))
         return LoopReport(
-            found.function, found.line, found.label, refusals, (*measured, *predicted), assumed=assumed(root)
+            found.function,
+            found.line,
+            found.label,
+            refusals,
+            (*measured, *predicted),
+            assumed=describe_claims(root),
         )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from loopwright.analysis.nests import Found
+from loopwright.analysis.nests import FoundNest
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.ir.refusal import Refusal
 from loopwright.tuning.driver import Decision
@@ -19,7 +19,7 @@ class Tuned:
     rewrite: Rewrite | None = None
 
 
-def untuned(found: Found, reason: str, remedy: str | None = None) -> Tuned:
+def untuned(found: FoundNest, reason: str, remedy: str | None = None) -> Tuned:
     refusals = tuple(map(to_report, found.refusals))
     return Tuned(LoopReport(found.function, found.line, found.label, refusals, reason=reason, remedy=remedy))
 

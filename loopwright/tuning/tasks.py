@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from loopwright.analysis.nests import Found, joined, neighbours
+from loopwright.analysis.nests import FoundNest, adjacent_runs, join_nests
 from loopwright.errors import InputError
 from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Outline
@@ -26,7 +26,7 @@ _LARGE = 512 << 10  # bytes; less stays in the second-level cache from one nest 
 class TuningTask:
     """A nest that is to be tuned."""
 
-    found: Found
+    found: FoundNest
     nest: Nest
     outline: Outline
     generator: Generator
@@ -38,7 +38,7 @@ class TuningTask:
     parts: "tuple[TuningTask, ...]" = ()  # where it is a run of other tasks
 
     @staticmethod
-    def of(found: Found, nest: Nest, options: Options) -> "TuningTask":
+    def of(found: FoundNest, nest: Nest, options: Options) -> "TuningTask":
         outline = found.outline()
         return TuningTask(found, nest, outline, Generator(nest, outline, options.args))
 
@@ -49,7 +49,7 @@ class TuningTask:
 
 
 def tasks_of(
-    found: list[Found], request: Request, strict: bool = True
+    found: list[FoundNest], request: Request, strict: bool = True
 ) -> tuple[list[TuningTask], dict[int, Refusal]]:
     """And, by the id of their `Found`, why the others cannot be run by themselves."""
     tasks, refused = [], {}
@@ -68,18 +68,18 @@ def tasks_of(
     return tasks + runs(found, tasks, request.options), refused
 
 
-def _neighbours(found: list[Found], tasks: list[TuningTask], options: Options) -> list[TuningTask]:
+def _neighbours(found: list[FoundNest], tasks: list[TuningTask], options: Options) -> list[TuningTask]:
     """Ported together, they share their transfers. Threads have none."""
     known, runs = {id(task.found): task for task in tasks}, []
-    for row in () if options.to == "openmp" else neighbours(each for each in found if id(each) in known):
-        if (run := joined(row)).nest is not None:
+    for row in () if options.to == "openmp" else adjacent_runs(each for each in found if id(each) in known):
+        if (run := join_nests(row)).nest is not None:
             with suppress(Refusal):
                 parts = tuple(known[id(part)] for part in row)
                 runs.append(replace(TuningTask.of(run, run.nest, options), parts=parts))
     return runs
 
 
-def _runs(found: list[Found], tasks: list[TuningTask], options: Options) -> list[TuningTask]:
+def _runs(found: list[FoundNest], tasks: list[TuningTask], options: Options) -> list[TuningTask]:
     """Only a search that may leave its space's stages can find a fusion."""
     if options.mode != "search" or options.space != "default":
         return []

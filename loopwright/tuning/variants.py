@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise, takewhile
 
-from loopwright.analysis.nests import Found, neighbours
+from loopwright.analysis.nests import FoundNest, adjacent_runs
 from loopwright.backends.c.patch import rewritten
 from loopwright.backends.c.rewrite import Rewrite, render
 from loopwright.errors import InputError
@@ -38,18 +38,18 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
     opened = open_request(request, runner)
     check = BuildCheck(opened.program, runner)
 
-    def single(found: Found, nest: Nest) -> Iterator[VariantFile]:
+    def single(found: FoundNest, nest: Nest) -> Iterator[VariantFile]:
         space = Space(nest, request.options.space)
         yield from written(found, space, interleaved(space.by_kind()))
 
     def fused() -> Iterator[Iterator[VariantFile]]:
-        pairs = (fusible(pair) for row in neighbours(opened.found) for pair in pairwise(row))
+        pairs = (fusible(pair) for row in adjacent_runs(opened.found) for pair in pairwise(row))
         longer = (run for run in promising(opened.found) if run.parts[2:])
         for run in filter(None, chain(longer, pairs)):
             space = Space(run.nest, request.options.space)
             yield written(run.found, space, map(Schedule, fusion_seeds(space.outcome)))
 
-    def written(found: Found, space: Space, schedules: Iterator[Schedule]) -> Iterator[VariantFile]:
+    def written(found: FoundNest, space: Space, schedules: Iterator[Schedule]) -> Iterator[VariantFile]:
         seen: set[object] = set()
         refused = 0
         for schedule in schedules:

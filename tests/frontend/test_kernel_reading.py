@@ -13,7 +13,7 @@ from support import find, output_of
 
 from loopwright.ir import kernel as k
 from loopwright.ir.refusal import Refusal
-from loopwright.transform.outer_parallelism import exposed
+from loopwright.transform.outer_parallelism import expose_parallelism
 
 EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "12"))
 HEAD = """
@@ -236,7 +236,7 @@ def test_parallel_loops_are_brought_outward():
     body = f"{GRID} {{ float s = a[i * m + j]; for (int c = 0; c < m; c++) b[i * m + c] += s; }}"
     (found,) = find(function(body))
 
-    assert str(exposed(found.nest)[0]) == "absorb(j); interchange(j,c)"
+    assert str(expose_parallelism(found.nest)[0]) == "absorb(j); interchange(j,c)"
 
 
 @pytest.mark.parametrize(

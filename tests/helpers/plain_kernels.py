@@ -9,7 +9,7 @@ from loopwright.backends.host.call import call_site
 from loopwright.backends.kernel_c import Dialect, prototype
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
-from loopwright.transform.outer_parallelism import exposed
+from loopwright.transform.outer_parallelism import expose_parallelism
 from loopwright.tuning.load_source import open_request
 
 
@@ -43,7 +43,9 @@ def ported(source, reached, **options):
         try:
             if found.nest is None:
                 raise found.refusals[0]
-            binding = bind(exposed(found.nest)[1], f"kernel_port{len(kernels)}", for_gpu="to" in options)
+            binding = bind(
+                expose_parallelism(found.nest)[1], f"kernel_port{len(kernels)}", for_gpu="to" in options
+            )
         except Refusal as refusal:
             refusals.append(f"{found.function}: {refusal.reason}")
             continue

@@ -6,7 +6,7 @@ import pytest
 from comparing import same_output
 from support import find, output_of, request, rewrite
 
-from loopwright.analysis.nests import joined
+from loopwright.analysis.nests import join_nests
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
 from loopwright.tuning.adjacent_nests import promising
@@ -214,7 +214,7 @@ def test_a_runs_outline_takes_what_any_part_reads_first_and_leaves_what_is_read_
     for (int k = 0; k < m; k++) sum += b[k] * u;
     return sum;
 """
-    live = {v.name: v for v in joined(find(program(body), function="kernel")).outline().live_ins}
+    live = {v.name: v for v in join_nests(find(program(body), function="kernel")).outline().live_ins}
     assert {name for name, v in live.items() if v.read} == {"n", "m", "a", "b", "u", "sum"}
     assert {name for name, v in live.items() if v.result} == {"sum"}
 

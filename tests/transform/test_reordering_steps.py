@@ -3,7 +3,7 @@
 import pytest
 from support import find, parse_nest
 
-from loopwright.analysis.assumptions import establish
+from loopwright.analysis.assumptions import establish_assumptions
 from loopwright.backends.c.rewrite import render
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
@@ -267,7 +267,7 @@ def test_no_buffer_is_held_across_a_call_that_may_not_return():
         }"""
     source = f"void check_interrupt(void);\n{HEAD}{body}\n}}"
     (found,) = [each for each in find(source) if each.label == "t"]
-    whole = establish(found.loops.lower(found.node, frozenset()), True)
+    whole = establish_assumptions(found.loops.lower(found.node, frozenset()), True)
 
     with pytest.raises(Refusal, match="may never return"):
         Schedule.parse("pack(b,i)").apply(whole)

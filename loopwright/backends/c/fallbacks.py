@@ -11,7 +11,7 @@ from dataclasses import replace
 from pycparser import c_ast
 
 from loopwright.analysis.facts import LIMITS
-from loopwright.analysis.nests import Found
+from loopwright.analysis.nests import FoundNest
 from loopwright.backends.c.arithmetic import condition
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.syntax import AST, descendants
@@ -33,9 +33,9 @@ _REASON = "it is the original that an earlier patch keeps for when its guard fai
 _REMEDY = "to tune this loop afresh, revert that patch"
 
 
-def without_fallbacks(found: Sequence[Found]) -> list[Found]:
+def without_fallbacks(found: Sequence[FoundNest]) -> list[FoundNest]:
     """The same loops, with those refused that are such copies."""
-    behind: dict[AST, list[Found]] = {}
+    behind: dict[AST, list[FoundNest]] = {}
     for each in found:
         for choice in _choices(each):
             behind.setdefault(choice, []).append(each)
@@ -48,7 +48,7 @@ def without_fallbacks(found: Sequence[Found]) -> list[Found]:
     ]
 
 
-def _choices(found: Found) -> Iterator[AST]:
+def _choices(found: FoundNest) -> Iterator[AST]:
     """Each `if` that runs the loop when something does not hold: in its `else`, or after `if (!flag)`."""
     node, parents = found.node, found.loops.function.parents if found.loops else {}
     while (parent := parents.get(node)) is not None:
@@ -60,7 +60,7 @@ def _choices(found: Found) -> Iterator[AST]:
         node = parent
 
 
-def _is_guard(choice: AST, kept: Sequence[Found]) -> bool:
+def _is_guard(choice: AST, kept: Sequence[FoundNest]) -> bool:
     loops = kept[0].loops
     assert loops is not None
     tests = _written_tests(loops, choice)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from loopwright.analysis.kernels import operations
-from loopwright.analysis.nests import Found, analyse
+from loopwright.analysis.nests import FoundNest, analyse_loop
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.frontend.c.locate import Loops
@@ -82,7 +82,7 @@ class Matcher:
         own, threaded = list[Match](), _threaded(loops, loop)
         if loop not in self._hopeless and self._sieve.lacks_data(loops, loop):
             self._hopeless |= set(descendants(loop)) & loops.labels.keys()
-        if loop not in self._hopeless and (found := analyse(loops, loop)).nest:
+        if loop not in self._hopeless and (found := analyse_loop(loops, loop)).nest:
             labels = self._sieve.hopeless(loops, found.nest)
             self._hopeless |= {each for each, label in loops.labels.items() if label in labels}
             if loop not in self._hopeless:
@@ -96,7 +96,7 @@ class Matcher:
             )
 
     def _in_nest(
-        self, found: Found, site: Site, libraries: Sequence[Library], divisible: bool
+        self, found: FoundNest, site: Site, libraries: Sequence[Library], divisible: bool
     ) -> Iterator[Match]:
         """The matches that are written the same in every build."""
         assert found.nest is not None
@@ -111,7 +111,7 @@ class Matcher:
         yield from matches
 
     def _in_one_build(
-        self, found: Found, site: Site, libraries: Sequence[Library], divisible: bool
+        self, found: FoundNest, site: Site, libraries: Sequence[Library], divisible: bool
     ) -> Iterator[Match]:
         nest = found.nest
         assert nest is not None
@@ -201,7 +201,7 @@ class Matcher:
                                 )
 
     def _in_window(self, program: Program, window: Window, loops: Loops, loop: AST) -> Iterator[Match]:
-        found, source = analyse(loops, loop), program.source
+        found, source = analyse_loop(loops, loop), program.source
         if found.nest is None or _in_parallel(loops, loop):
             return
         site = replace(

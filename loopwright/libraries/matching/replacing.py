@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.facts import Facts
-from loopwright.analysis.nests import Found
+from loopwright.analysis.nests import FoundNest
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.c.macro_types import number_tests
@@ -33,7 +33,7 @@ class Offer:
 class Match:
     """Some of the user's code, of which one or more parts are calls of one library."""
 
-    found: Found  # as it was analysed; statements that were taken together are in a loop that runs once
+    found: FoundNest  # as it was analysed; statements that were taken together are in a loop that runs once
     site: Site  # in the user's file
     parts: tuple[Call | Nest, ...]  # in order; a nest is what was distributed off, and stays loops
     tests: tuple[str, ...] = ()  # what the calls that were inlined need

@@ -12,7 +12,7 @@ from typing import Any
 
 import islpy as isl
 
-from loopwright.analysis.sets import TooHard, limited
+from loopwright.analysis.sets import TooHard, limit_effort
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.c.guards import Guard
 from loopwright.ir import tree
@@ -58,7 +58,7 @@ def first_accesses(nest: Nest, outline: Outline) -> str | None:
         ]
         if not 0 < len(found) <= _MAX_ACCESSES or not all(_is_element(each.access) for each in found):
             return None
-        with limited():
+        with limit_effort():
             lines = _Relations(found).code()
     except (_NotAffine, TooHard):
         return None

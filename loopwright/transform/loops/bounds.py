@@ -11,7 +11,7 @@ from loopwright.ir.poly import ONE, ZERO, Poly, combine
 from loopwright.transform.step import Step
 
 
-def rebounded(
+def derive_bounds(
     step: Step, loops: Sequence[Loop], kept: int, around: Sequence[Range]
 ) -> tuple[list[Loop], list[Poly]]:
     """Bounds for the first `kept` loops in this order, by Fourier-Motzkin elimination.
@@ -32,7 +32,7 @@ def rebounded(
         limits.insert(0, (lows, highs))
     result, outer = [], list(around)
     for loop, (lows, highs) in zip(loops[:kept], limits, strict=False):
-        new = between(loop, tightest("max", lows, outer), tightest("min", highs, outer))
+        new = with_bounds(loop, tightest("max", lows, outer), tightest("min", highs, outer))
         if abs(new.range.step) > 1 and new.range.first != loop.range.first:
             raise step.refusal(loop.line, f"{loop.label} has a step, and its start would change")
         outer.append(new.range)
@@ -50,23 +50,23 @@ def tightest(kind: Literal["min", "max"], polys: Sequence[Poly], around: Sequenc
     return combine(kind, kept)
 
 
-def between(loop: Loop, low: Poly, high: Poly) -> Loop:
+def with_bounds(loop: Loop, low: Poly, high: Poly) -> Loop:
     old = loop.range
     new = Range(loop.var, *((low, high) if old.step > 0 else (high, low)), old.step)
     return loop if new == old else replace(loop, range=new, header=None)
 
 
-def within(loop: Loop, low: Poly | None, high: Poly | None) -> Loop:
+def clip(loop: Loop, low: Poly | None, high: Poly | None) -> Loop:
     """The iterations between these limits, of a loop whose step is 1 or -1."""
     old = loop.range
-    return between(
+    return with_bounds(
         loop,
         old.low if low is None else combine("max", [old.low, low]),
         old.high if high is None else combine("min", [old.high, high]),
     )
 
 
-def tidied(nodes: Sequence[Node], around: Sequence[Range], deep: bool = True) -> list[Node]:
+def simplify_loops(nodes: Sequence[Node], around: Sequence[Range], deep: bool = True) -> list[Node]:
     """Without the loops that cannot run within these ranges, and the bounds that cannot bind."""
     result: list[Node] = []
     for node in nodes:
@@ -76,9 +76,9 @@ def tidied(nodes: Sequence[Node], around: Sequence[Range], deep: bool = True) ->
         old = node.range
         if old.span.affine and not Facts().allow([], [*around, old]):
             continue
-        loop = between(node, tightest("max", [old.low], around), tightest("min", [old.high], around))
+        loop = with_bounds(node, tightest("max", [old.low], around), tightest("min", [old.high], around))
         if deep and tree.loops(loop.body):
-            body = tuple(tidied(loop.body, [*around, loop.range]))
+            body = tuple(simplify_loops(loop.body, [*around, loop.range]))
             # A compiler would warn of a variable whose only reader had gone.
             if tree.symbols(body).issuperset(loop.locals) and _reads(body) >= _reads(loop.body) & {
                 *loop.locals

@@ -41,7 +41,7 @@ class Distribute(LoopStep):
                 raise DependenceViolation(self, loop.line, backward, "closes a cycle")
             remedy = f"strip {loop.label}, then expand({shared[0]},{loop.label})"
             raise self.refusal(loop.line, f"its statements share the variable `{shared[0]}`", remedy)
-        nest = self.keep_parallel(nest, loop, around)
+        nest = self.check_if_parallel(nest, loop, around)
         self._keep_private(loop)
         namer = Namer(nest)
         pieces = [_piece(loop, [loop.body[at] for at in group], namer) for group in groups]

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import ClassVar, Self
 
-from loopwright.analysis.distances import Reach, reach
+from loopwright.analysis.distances import MaxDistance, max_distance
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.poly import Poly, combine
-from loopwright.transform.loops.bounds import between, tidied, within
+from loopwright.transform.loops.bounds import clip, simplify_loops, with_bounds
 from loopwright.transform.naming import Namer
-from loopwright.transform.step import Step, interwoven
+from loopwright.transform.step import Step, invalidate_buffers
 
 MAX_SHIFT = 64
 
 
-def shift_for(step: Step, line: int, found: Reach) -> float:
+def require_shiftable(step: Step, line: int, found: MaxDistance) -> float:
     """The distance, unless it is more than a shift can make up for."""
     if found.distance <= MAX_SHIFT:
         return found.distance
@@ -64,11 +64,11 @@ class Fuse(Step):
             raise self.refusal(a.line, "they are copies of one loop")
         self.limit_growth(nest, a, 2)
         sign = a.range.sign
-        found = reach(nest, around, (a, Poly.of(a.var) * sign), (b, Poly.of(b.var) * sign))
-        shift = sign * int(max(0, shift_for(self, a.line, found)))
+        found = max_distance(nest, around, (a, Poly.of(a.var) * sign), (b, Poly.of(b.var) * sign))
+        shift = sign * int(max(0, require_shiftable(self, a.line, found)))
         parts = _fused(a, b, shift, Namer(nest))
-        kept = tidied(parts, [outer.range for outer in around], deep=False)
-        nest = replace(interwoven(nest), reordered=True)
+        kept = simplify_loops(parts, [outer.range for outer in around], deep=False)
+        nest = replace(invalidate_buffers(nest), reordered=True)
         return tree.splice(tree.splice(nest, b.label, []), a.label, kept)
 
 
@@ -78,8 +78,8 @@ def _fused(a: Loop, b: Loop, shift: int, namer: Namer) -> list[Node]:
     beyond = combine("max", [high + 1, low])
     values = {b.var: Poly.of(a.var) - shift}
     moved = tuple(tree.pinned(tree.substitute(node, values), [b.origin], a.origin) for node in b.body)
-    both = replace(between(a, low, high), body=a.body + moved, locals=a.locals + b.locals)
-    below = [within(a, None, low - 1), within(b, None, low - shift - 1)]
-    above = [within(a, beyond, None), within(b, beyond - shift, None)]
+    both = replace(with_bounds(a, low, high), body=a.body + moved, locals=a.locals + b.locals)
+    below = [clip(a, None, low - 1), clip(b, None, low - shift - 1)]
+    above = [clip(a, beyond, None), clip(b, beyond - shift, None)]
     before, after = ([namer.copy(end, "edge") for end in ends] for ends in (below, above)[:: a.range.sign])
     return [*before, both, *after]

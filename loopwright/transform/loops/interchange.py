@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node, Range
-from loopwright.transform.loops.bounds import rebounded
-from loopwright.transform.step import Step, leading
+from loopwright.transform.loops.bounds import derive_bounds
+from loopwright.transform.step import Step, leading_direction
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,21 +44,23 @@ class Reorder(Step):
             order[place] = next(at for at in places if band[at].label == label)
         if outer.pragma and order[0] != 0:
             raise self.refusal(outer.line, f"the OpenMP pragma keeps {outer.label} outermost")
-        nest = self.checked(nest, outer, around, lambda d: leading([d.direction[at] for at in order]) == ">")
-        moved = self._rebounded([band[at] for at in order], [loop.range for loop in around])
+        nest = self.check_dependences(
+            nest, outer, around, lambda d: leading_direction([d.direction[at] for at in order]) == ">"
+        )
+        moved = self._with_valid_bounds([band[at] for at in order], [loop.range for loop in around])
         if moved[0].range != outer.range:
-            nest = self.keep_parallel(nest, outer, around)
+            nest = self.check_if_parallel(nest, outer, around)
         body: tuple[Node, ...] = band[-1].body
         own = band[-1].locals
         for loop in reversed(moved):
             body, own = (replace(loop, body=body, locals=own),), ()
         return tree.splice(nest, outer.label, body)
 
-    def _rebounded(self, loops: list[Loop], around: list[Range]) -> list[Loop]:
+    def _with_valid_bounds(self, loops: list[Loop], around: list[Range]) -> list[Loop]:
         """Where a bound uses an iterator that is now further in, derives all anew."""
         if all(inner.var not in loop.range.symbols for at, loop in enumerate(loops) for inner in loops[at:]):
             return loops
-        return rebounded(self, loops, len(loops), around)[0]
+        return derive_bounds(self, loops, len(loops), around)[0]
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.poly import Poly
-from loopwright.transform.loops.bounds import between
+from loopwright.transform.loops.bounds import with_bounds
 from loopwright.transform.step import Step
 
 
@@ -46,5 +46,5 @@ class Skew(Step):
             raise self.refusal(loop.line, f"{self.inner} runs over lanes")
         shift = Poly.of(outer.var) * (self.factor * outer.range.sign * loop.range.sign)
         body = tuple(tree.substitute(node, {loop.var: -shift + loop.var}) for node in loop.body)
-        moved = between(loop, loop.range.low + shift, loop.range.high + shift)
+        moved = with_bounds(loop, loop.range.low + shift, loop.range.high + shift)
         return tree.splice(nest, loop.label, [replace(moved, body=body)])

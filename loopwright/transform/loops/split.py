@@ -7,12 +7,12 @@ from typing import ClassVar, Self
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node, Range
 from loopwright.ir.poly import Poly, combine
-from loopwright.transform.loops.bounds import tidied, within
+from loopwright.transform.loops.bounds import clip, simplify_loops
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import LoopStep, Step
 
 
-def _cuttable(step: Step, nest: Nest, label: str, pieces: int) -> tuple[Loop, tuple[Loop, ...]]:
+def _find_splittable(step: Step, nest: Nest, label: str, pieces: int) -> tuple[Loop, tuple[Loop, ...]]:
     loop, around = step.affine_loop(nest, label)
     if loop.pragma or loop.lanes:
         raise step.refusal(loop.line, "the loop is parallel" if loop.pragma else "it runs over lanes")
@@ -20,8 +20,8 @@ def _cuttable(step: Step, nest: Nest, label: str, pieces: int) -> tuple[Loop, tu
     return loop, around
 
 
-def _replaced(step: Step, nest: Nest, loop: Loop, around: Sequence[Loop], parts: list[Node]) -> Nest:
-    kept = tidied(parts, [outer.range for outer in around])
+def _splice_parts(step: Step, nest: Nest, loop: Loop, around: Sequence[Loop], parts: list[Node]) -> Nest:
+    kept = simplify_loops(parts, [outer.range for outer in around])
     if not kept:
         raise step.refusal(loop.line, "it never does anything")
     # It is marked as reordered so that the parts, which are guarded then, can have hints.
@@ -51,7 +51,7 @@ class Split(Step):
         return f"split {self.loop} at {self.outer}"
 
     def apply(self, nest: Nest) -> Nest:
-        loop, around = _cuttable(self, nest, self.loop, 2)
+        loop, around = _find_splittable(self, nest, self.loop, 2)
         point = next((Poly.of(outer.var) for outer in around if outer.label == self.outer), None)
         if point is None:
             raise self.refusal(loop.line, f"{self.outer} is not a loop around it")
@@ -61,13 +61,13 @@ class Split(Step):
         limits = [(None, point - 1), (point, point), (point + 1, None)][:: loop.range.sign]
         parts: list[Node] = [
             replace(
-                within(loop, low, high),
+                clip(loop, low, high),
                 label=namer.numbered(loop.label),
                 body=tuple(namer.copy(node, str(at)) for node in loop.body),
             )
             for at, (low, high) in enumerate(limits, 1)
         ]
-        return _replaced(self, nest, loop, around, parts)
+        return _splice_parts(self, nest, loop, around, parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,15 +94,15 @@ class Peel(Step):
         return (self.count,) * (self.count > 1)
 
     def apply(self, nest: Nest) -> Nest:
-        loop, around = _cuttable(self, nest, self.loop, 2)
+        loop, around = _find_splittable(self, nest, self.loop, 2)
         old, namer = loop.range, Namer(nest)
         if abs(old.step) > 1:
             raise self.refusal(loop.line, "its step is not 1")
         low = old.low + self.count * (self.ends or old.step > 0)
         high = old.high - self.count * (self.ends or old.step < 0)
-        edges = [within(loop, None, low - 1), within(loop, combine("max", [high + 1, low]), None)]
+        edges = [clip(loop, None, low - 1), clip(loop, combine("max", [high + 1, low]), None)]
         before, after = (namer.copy(edge, "edge") for edge in edges[:: old.sign])
-        return _replaced(self, nest, loop, around, [before, within(loop, low, high), after])
+        return _splice_parts(self, nest, loop, around, [before, clip(loop, low, high), after])
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +122,7 @@ class Separate(LoopStep):
     usage: ClassVar[str] = "separate(LOOP)"
 
     def apply(self, nest: Nest) -> Nest:
-        loop, around = _cuttable(self, nest, self.loop, 1)
+        loop, around = _find_splittable(self, nest, self.loop, 1)
         old, size = loop.range, abs(loop.range.step)
         if size == 1 or not loop.var.generated:
             raise self.refusal(loop.line, "it is not a loop over tiles", "tile or strip it first")
@@ -132,4 +132,4 @@ class Separate(LoopStep):
         last = Range(loop.var, old.first + whole * old.step, old.last, old.step)
         edge = Namer(nest).copy(replace(loop, range=last, header=None), "rest")
         parts = [replace(loop, range=full, header=None), *[edge] * (last.trips != 0)]
-        return _replaced(self, nest, loop, around, parts)
+        return _splice_parts(self, nest, loop, around, parts)

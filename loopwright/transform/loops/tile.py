@@ -42,8 +42,8 @@ class Tile(Step):
                 outer.line, "they are not perfectly nested in that order", "distribute them first"
             )
         if len(band) > 1:
-            nest = self.checked(nest, outer, around, lambda d: ">" in d.direction[: len(band)])
-        nest = self.keep_parallel(nest, outer, around)
+            nest = self.check_dependences(nest, outer, around, lambda d: ">" in d.direction[: len(band)])
+        nest = self.check_if_parallel(nest, outer, around)
         namer = Namer(nest)
         tiles: list[Loop] = []
         points: list[Loop] = []

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import combinations, product
 from typing import ClassVar, Self
 
-from loopwright.analysis.distances import reach
+from loopwright.analysis.distances import max_distance
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node, Range
 from loopwright.ir.poly import Poly, combine
-from loopwright.transform.loops.bounds import within
-from loopwright.transform.loops.fuse import shift_for
+from loopwright.transform.loops.bounds import clip
+from loopwright.transform.loops.fuse import require_shiftable
 from loopwright.transform.naming import Namer
-from loopwright.transform.step import Step, interwoven
+from loopwright.transform.step import Step, invalidate_buffers
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,14 +69,14 @@ class Wavefront(Step):
             fronts.append(Loop(namer.label(time.label, "front"), time.line, bounds, ()))
             for band, (loop, shift) in zip(bands, pairs, strict=True):
                 first = Poly.of(front) - (Poly.of(time.var) - start) * lag - shift
-                band[axis] = within(loop, first, first + size - 1)
+                band[axis] = clip(loop, first, first + size - 1)
         old = time.range
         tile = Range(time.var, Poly.of(start), combine("min", [Poly.of(start) + self.steps - 1, old.last]), 1)
         inner = replace(time, range=tile, header=None, body=tuple(map(_nested, bands)))
         outer = Loop(
             namer.label(time.label, "outer"), time.line, Range(start, old.first, old.last, self.steps), ()
         )
-        nest = replace(interwoven(nest), reordered=True)
+        nest = replace(invalidate_buffers(nest), reordered=True)
         return tree.splice(nest, time.label, [_nested([outer, *fronts, inner])])
 
     def _sweeps(self, time: Loop, namer: Namer) -> list[Loop]:
@@ -114,15 +114,19 @@ class Wavefront(Step):
         for sweep, loop in zip(sweeps, loops, strict=True):
             if loop is not sweep:
                 # No shift helps within a sweep, so this is tiling's own condition.
-                checked = self.checked(nest, sweep, (*around, time), lambda d: ">" in d.direction[:2])
+                checked = self.check_dependences(
+                    nest, sweep, (*around, time), lambda d: ">" in d.direction[:2]
+                )
                 if checked.reassociated != nest.reassociated:
                     raise self.refusal(sweep.line, f"blocks of {loop.label} would reorder a sum")
         shifts = [0.0] * len(ends)
         for a, b in combinations(range(len(ends)), 2):
-            back = shift_for(self, time.line, reach(nest, (*around, time), ends[a], ends[b]))
+            back = require_shiftable(self, time.line, max_distance(nest, (*around, time), ends[a], ends[b]))
             shifts[b] = max(shifts[b], shifts[a] + back)
         lag = max(
-            shift_for(self, time.line, reach(nest, around, ends[a], ends[b], time)) + shifts[a] - shifts[b]
+            require_shiftable(self, time.line, max_distance(nest, around, ends[a], ends[b], time))
+            + shifts[a]
+            - shifts[b]
             for a, b in product(range(len(ends)), repeat=2)
         )
         return [int(shift) for shift in shifts], int(max(lag, 0))

@@ -69,18 +69,18 @@ def elements(loop: Loop, around: tuple[Loop, ...]) -> Iterator[Element]:
     for leaf in tree.leaves([loop], around):
         for access in leaf.statement.accesses:
             grouped.setdefault(key_of(access), []).append((access, leaf))
-    sure = {(key_of(access), access.writes) for node in loop.body for access in unconditional(node)}
+    sure = {(key_of(access), access.writes) for node in loop.body for access in unconditional_accesses(node)}
     statements = {id(node) for node, _ in tree.walk(loop.body) if isinstance(node, Statement)}
     for key, uses in grouped.items():
         access, leaf = uses[0]
         # A store that the original might not make could hit read-only memory, or race with another thread.
         certain = (key, any(use.writes for use, _ in uses)) in sure
-        plain = all(id(at.statement) in statements and swappable(use, at.statement) for use, at in uses)
+        plain = all(id(at.statement) in statements and is_replaceable(use, at.statement) for use, at in uses)
         if certain and plain and (text := spelling(access, leaf.statement)):
             yield Element(uses, text)
 
 
-def swappable(access: Access, statement: Statement) -> bool:
+def is_replaceable(access: Access, statement: Statement) -> bool:
     number = access.type.is_number and access.type.spellable
     located = access.exact and not access.punned and access.base.kind != "local"
     return number and located and access.reference is not None and not statement.text.hidden
@@ -108,9 +108,9 @@ def _from_address(other: Access, access: Access) -> bool:
     return other.reference[0] <= access.reference[0] and access.reference[1] <= other.reference[1]
 
 
-def unconditional(node: Node) -> list[Access]:
+def unconditional_accesses(node: Node) -> list[Access]:
     if isinstance(node, Loop) and node.range.trips:
-        return [access for child in node.body for access in unconditional(child)]
+        return [access for child in node.body for access in unconditional_accesses(child)]
     return [access for access in node.accesses if access.always] if isinstance(node, Statement) else []
 
 
@@ -121,7 +121,7 @@ def array_name(access: Access) -> str:
     return words[-1] if words else "element"
 
 
-def swapped(node: Node, homes: Mapping[Key, Local]) -> Node:
+def replace_elements(node: Node, homes: Mapping[Key, Local]) -> Node:
     """A statement with variables in place of these elements."""
     if not isinstance(node, Statement):
         return node

@@ -11,8 +11,15 @@ from loopwright.ir.memory import Access, local_base
 from loopwright.ir.nest import Buffer, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import Poly, combine
 from loopwright.ir.text import Local, Reference, Text
-from loopwright.transform.loops.bounds import rebounded, within
-from loopwright.transform.memory.elements import Key, array_name, key_of, spelling, swappable, swapped
+from loopwright.transform.loops.bounds import clip, derive_bounds
+from loopwright.transform.memory.elements import (
+    Key,
+    array_name,
+    is_replaceable,
+    key_of,
+    replace_elements,
+    spelling,
+)
 from loopwright.transform.memory.expand import origin
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import DependenceViolation, Step
@@ -89,7 +96,9 @@ class Pack(Step):
         def redirected(node: Node) -> Node:
             if not isinstance(node, Loop) or (moved := homes.get(node.label)) is None:
                 return node
-            return replace(node, body=tuple(swapped(s, moved.get(at, {})) for at, s in enumerate(node.body)))
+            return replace(
+                node, body=tuple(replace_elements(s, moved.get(at, {})) for at, s in enumerate(node.body))
+            )
 
         reading = tree.transform(loop, redirected)
         return tree.splice(replace(nest, reordered=True, entered=True), loop.label, [*copies, reading])
@@ -123,8 +132,8 @@ class Pack(Step):
             if abs(loop.range.step) > 1 and loop.var in tied:
                 raise self.refusal(loop.line, f"what it reads depends on {loop.label}, which has a step")
             first = loop.range.first
-            others.append(within(loop, first, first) if abs(loop.range.step) > 1 else loop)
-        axes, conditions = rebounded(self, [*panel.axes, *others], len(panel.axes), around)
+            others.append(clip(loop, first, first) if abs(loop.range.step) > 1 else loop)
+        axes, conditions = derive_bounds(self, [*panel.axes, *others], len(panel.axes), around)
         # Where a loop of the copy is empty, it does not matter whether the others run.
         inside = [*around, *(axis.range for axis in axes)]
         if not all(Facts(nest.assumptions.conditions).imply(condition, inside) for condition in conditions):
@@ -188,7 +197,7 @@ def _panels(loop: Loop) -> list[_Panel]:
     for at, statement, path in _plain(loop):
         for access in statement.accesses:
             same = [other for other in statement.accesses if key_of(other) == key_of(access)]
-            if not access.always or not all(swappable(a, statement) and not a.writes for a in same):
+            if not access.always or not all(is_replaceable(a, statement) and not a.writes for a in same):
                 continue
             text = spelling(access, statement)
             moving = text.symbols().union(*(s.symbols for s in access.subscripts)) if text else {loop.var}

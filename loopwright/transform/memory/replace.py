@@ -10,7 +10,14 @@ from loopwright.ir import tree
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest, Node, Statement
 from loopwright.ir.text import Local, Reference
-from loopwright.transform.memory.elements import Element, Key, elements, key_of, swapped, unconditional
+from loopwright.transform.memory.elements import (
+    Element,
+    Key,
+    elements,
+    key_of,
+    replace_elements,
+    unconditional_accesses,
+)
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import LoopStep
 
@@ -71,7 +78,7 @@ class _Replacement(LoopStep):
                 loads.append(load)
             if element.written:
                 stores.append(store)
-        body = tuple(tree.transform(node, lambda old: swapped(old, variables)) for node in loop.body)
+        body = tuple(tree.transform(node, lambda old: replace_elements(old, variables)) for node in loop.body)
         nest, symbols = replace(nest, reordered=True), tuple(home.symbol for home in variables.values())
         if inside:
             held = replace(loop, body=(*loads, *body, *stores), locals=loop.locals + symbols)
@@ -98,7 +105,9 @@ class Replace(_Replacement):
         if element.written != self.written or not inner.isdisjoint(mentioned):
             return False
         # If the loop does not run, the element may not exist; unless the code around it uses it too.
-        nearby = (access for node in tree.siblings(nest, loop.label) for access in unconditional(node))
+        nearby = (
+            access for node in tree.siblings(nest, loop.label) for access in unconditional_accesses(node)
+        )
         if any(access.writes >= self.written and key_of(access) == element.key for access in nearby):
             return True
         return Facts(nest.assumptions.conditions).imply(loop.range.span, [outer.range for outer in around])

@@ -9,7 +9,13 @@ from loopwright.ir.nest import Loop, Nest, Node, Statement
 from loopwright.ir.poly import Symbol
 from loopwright.ir.text import Local, Reference, Text
 from loopwright.ir.types import UNSIGNED, UNSIGNED_LONG, CType
-from loopwright.transform.memory.elements import array_name, key_of, spelling, swappable, swapped
+from loopwright.transform.memory.elements import (
+    array_name,
+    is_replaceable,
+    key_of,
+    replace_elements,
+    spelling,
+)
 from loopwright.transform.naming import Namer
 
 
@@ -79,7 +85,7 @@ def spelled(each: Accumulator, loop: Loop) -> Text | None:
         return None if hidden or access.path else Text((Local(variable),))
     # The header of a loop that is not affine has its body's accesses, but not their text.
     statements = {id(node) for node, _ in tree.walk(loop.body) if isinstance(node, Statement)}
-    if not all(id(at) in statements and swappable(use, at) for use, at in each.uses):
+    if not all(id(at) in statements and is_replaceable(use, at) for use, at in each.uses):
         return None
     text = Text((access.base.text,)) if each.named else spelling(access, statement)
     if text is None or not all(spelling(*use) or each.named for use in each.uses):
@@ -118,7 +124,7 @@ def _moved(node: Node, each: Accumulator, part: Symbol) -> Node:
         return replace(old, type=part.type, reduction=each.operator, gathers=None) if own else old
 
     def change(old: Node) -> Node:
-        new = swapped(old, {} if variable else {key_of(each.access): Local(part)})
+        new = replace_elements(old, {} if variable else {key_of(each.access): Local(part)})
         return replace(new, accesses=tuple(map(retyped, new.accesses))) if isinstance(new, Statement) else new
 
     variable = each.access.base.symbol

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pycparser import c_ast
 
 from loopwright.analysis.dependences import independent
-from loopwright.analysis.nests import Found
+from loopwright.analysis.nests import FoundNest
 from loopwright.frontend.c.annotations import CHUNKED, INDEPENDENT
 from loopwright.frontend.c.constants import literal
 from loopwright.frontend.c.declarations import Variable
@@ -36,7 +36,7 @@ class Abstraction(NamedTuple):
     unnormalised: int  # those whose step is not 1
 
 
-def abstraction(code: Code, found: Iterable[Found]) -> Abstraction:
+def abstraction(code: Code, found: Iterable[FoundNest]) -> Abstraction:
     """`found` are the function's nests, whose analysis tells which loops are independent."""
     function, body = code.function, code.function.node.body
     nodes, notes = list(descendants(body)), code.loops.annotations

@@ -141,7 +141,7 @@ def counted(code: Code, loop: AST, *allowed: type) -> Counted:
     return Counted(variable, declared, begin, limit, test.op, step.sign, amount, distance, parts)
 
 
-def forgettable(code: Code, loop: AST, header: Counted) -> None:
+def require_counter_dead(code: Code, loop: AST, header: Counted) -> None:
     """Raises Refusal where the code after the loop may read its counter."""
     if not header.declared and code.liveness.live_after(loop, header.variable):
         raise code.refusal(loop, f"`{header.variable.name}` is read after its loop")

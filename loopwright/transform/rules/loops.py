@@ -11,7 +11,7 @@ from loopwright.frontend.c.syntax import AST, items
 from loopwright.ir.types import INT
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import unchanged
-from loopwright.transform.rules.counting import counted, followed, forgettable, setting
+from loopwright.transform.rules.counting import counted, followed, require_counter_dead, setting
 from loopwright.transform.rules.rule import FactorRule, LoopRule
 
 CHUNK = 64
@@ -28,7 +28,7 @@ class Normalise(LoopRule):
         header = counted(code, loop, c_ast.Continue)
         if header.step == "1" and header.sign > 0:
             raise code.refusal(loop, "its step is 1 already")
-        forgettable(code, loop, header)
+        require_counter_dead(code, loop, header)
         counter, count = (code.fresh(f"{header.variable.name}_{role}") for role in ("step", "steps"))
         body = followed(code, setting(code, header, header.value(counter), loop.stmt), loop)
         inner = code.braced(f"for (long {counter} = 0; {counter} < {count}; {counter}++)", body)
@@ -51,7 +51,7 @@ class Collapse(LoopRule):
         if not all(unchanged(code, part, loop) for part in header.parts):
             raise code.refusal(inner, "the inner loop's bounds change with the outer loop")
         for each, own in ((loop, outer_header), (inner, header)):
-            forgettable(code, each, own)
+            require_counter_dead(code, each, own)
         if header.variable.name == outer_header.variable.name:
             raise code.refusal(inner, "the two counters have one name")
         counter = code.fresh(f"{outer_header.variable.name}_{header.variable.name}")
@@ -88,7 +88,7 @@ class Chunk(FactorRule):
             raise code.refusal(loop, "its step is not 1", "normalise it first")
         if header.variable.type.size > INT.size and not header.first.isdigit():
             raise code.refusal(loop, "its counter may start so high that the end of a chunk overflows")
-        forgettable(code, loop, header)
+        require_counter_dead(code, loop, header)
         name, ctype = header.variable.name, header.variable.type.writable()
         start, size, test = code.fresh(f"{name}_chunk"), self.factor, f"{header.test} {header.limit}"
         limit = test if ctype.signed else f"{header.test} (long){header.limit}"

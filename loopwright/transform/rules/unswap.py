@@ -11,7 +11,7 @@ from loopwright.frontend.c.syntax import AST, items
 from loopwright.ir.types import CType
 from loopwright.transform.rules.code import Code, Edit
 from loopwright.transform.rules.conduct import declaration, removal, targets
-from loopwright.transform.rules.counting import counted, followed, forgettable, setting
+from loopwright.transform.rules.counting import counted, followed, require_counter_dead, setting
 from loopwright.transform.rules.rule import LoopRule
 
 
@@ -62,7 +62,7 @@ class Unswap(LoopRule):
         if not (found := _swap(code, loop)):
             raise code.refusal(loop, "its body does not end by swapping two pointers of the function's own")
         (ending, one, other, spare), header = found, counted(code, loop)
-        forgettable(code, loop, header)
+        require_counter_dead(code, loop, header)
         work = items(loop.stmt)[: -len(ending)]
         for variable in (one, other):
             code.variable(variable.name, loop)

@@ -22,7 +22,7 @@ from loopwright.transform.rules.conduct import (
     unchanged,
     visible,
 )
-from loopwright.transform.rules.counting import counted, forgettable, stepped
+from loopwright.transform.rules.counting import counted, require_counter_dead, stepped
 from loopwright.transform.rules.rule import NameRule
 
 
@@ -158,7 +158,7 @@ class Lift(NameRule):
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
         variable, header = code.variable(self.subject, loop), counted(code, loop, c_ast.Continue, c_ast.Break)
-        forgettable(code, loop, header)
+        require_counter_dead(code, loop, header)
         body = items(loop.stmt)
         at = next((at for at, item in enumerate(body) if variable in code.mentioned(item)), 0)
         found = _definition(code, body[at]) if body[1:] else None

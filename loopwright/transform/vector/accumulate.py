@@ -13,7 +13,7 @@ from loopwright.ir.types import array_of
 from loopwright.transform.memory.expand import require_movable
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import DependenceViolation, FactorStep, reorderable
-from loopwright.transform.vector.groups import split
+from loopwright.transform.vector.groups import split_into_groups
 
 # Adding -0.0 changes nothing, not even the sign of a zero.
 _NEUTRAL = {("+", "float"): "-0.0", ("+", "int"): "0", ("*", "float"): "1", ("*", "int"): "1"}
@@ -45,7 +45,7 @@ class Accumulate(FactorStep):
         if floating and not nest.reassociate:
             raise self.refusal(loop.line, "it reorders a floating-point sum", "--reassociate allows that")
         namer = Namer(nest)
-        main, rest = split(self, loop, namer)
+        main, rest = split_into_groups(self, loop, namer)
         lane = namer.symbol("lane", loop.var.type.promoted, "iterator")
         homes = {}
         for variable in sums:

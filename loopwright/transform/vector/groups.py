@@ -12,10 +12,10 @@ from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.text import Local
 from loopwright.transform.memory.expand import require_movable
 from loopwright.transform.naming import Namer
-from loopwright.transform.step import FactorStep, Step, leading
+from loopwright.transform.step import FactorStep, Step, leading_direction
 
 
-def split(step: FactorStep, loop: Loop, namer: Namer) -> tuple[Loop, list[Node]]:
+def split_into_groups(step: FactorStep, loop: Loop, namer: Namer) -> tuple[Loop, list[Node]]:
     """A loop over the first iteration of each full group, and a loop over those left, if any can be."""
     old, factor = loop.range, step.factor
     main = Range(loop.var, old.first, old.last - old.step * (factor - 1), old.step * factor)
@@ -44,7 +44,7 @@ def copies_of(
     ]
 
 
-def repeated(
+def replicate(
     nodes: Sequence[Node], loop: Loop, copies: list[dict[Symbol, Local]], namer: Namer
 ) -> list[Node]:
     """The nodes for each iteration of a group in turn."""
@@ -59,7 +59,7 @@ def with_copies(variables: tuple[Symbol, ...], copies: list[dict[Symbol, Local]]
     return variables + tuple(homes[variable].symbol for homes in copies for variable in variables)
 
 
-class Spread:
+class Lockstep:
     """Runs a group of a loop's iterations side by side through its body.
 
     Inner loops and tests that are the same for the whole group are shared. Each run of other statements is a
@@ -116,11 +116,11 @@ class Spread:
 
         def breaks(dependence: Dependence) -> bool:
             inner = zip(dependence.loops[1:], dependence.direction[1:], strict=True)
-            first = leading([direction for label, direction in inner if label in labels])
+            first = leading_direction([direction for label, direction in inner if label in labels])
             later = self._unit_of_leaf[dependence.source.leaf] > self._unit_of_leaf[dependence.sink.leaf]
             return dependence.carried and (first == ">" or (first == "=" and later))
 
-        return step.checked(self.nest, self.loop, around, breaks)
+        return step.check_dependences(self.nest, self.loop, around, breaks)
 
     def rebuild(
         self,

@@ -6,8 +6,8 @@ from typing import ClassVar
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.transform.step import FactorStep
-from loopwright.transform.vector.groups import copies_of, repeated, split, with_copies
-from loopwright.transform.vector.triangles import side_by_side
+from loopwright.transform.vector.groups import copies_of, replicate, split_into_groups, with_copies
+from loopwright.transform.vector.triangles import plan_lockstep
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,11 +23,11 @@ class Jam(FactorStep):
     def apply(self, nest: Nest) -> Nest:
         loop, around = self.affine_loop(nest, self.loop)
         self.limit_growth(nest, loop, self.factor)
-        nest, spread, namer, corner = side_by_side(self, nest, loop, around)
-        main, rest = split(self, loop, namer)
-        copies = copies_of(self, loop, spread.variables, namer)
-        body = spread.rebuild(
-            lambda nodes: repeated(nodes, loop, copies, namer), lambda own: with_copies(own, copies)
+        nest, lockstep, namer, corner = plan_lockstep(self, nest, loop, around)
+        main, rest = split_into_groups(self, loop, namer)
+        copies = copies_of(self, loop, lockstep.variables, namer)
+        body = lockstep.rebuild(
+            lambda nodes: replicate(nodes, loop, copies, namer), lambda own: with_copies(own, copies)
         )
         body = tuple(tree.substitute(node, corner) for node in body) if corner else body
         jammed = replace(main, body=body, locals=with_copies(loop.locals, copies))

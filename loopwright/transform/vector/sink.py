@@ -9,8 +9,8 @@ from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.transform.memory.expand import arrays_for
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import FactorStep, LoopStep, Step
-from loopwright.transform.vector.groups import Spread, split
-from loopwright.transform.vector.triangles import side_by_side
+from loopwright.transform.vector.groups import Lockstep, split_into_groups
+from loopwright.transform.vector.triangles import plan_lockstep
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +27,9 @@ class Sink(LoopStep):
         loop, around = self.affine_loop(nest, self.loop)
         if loop.pragma:
             raise self.refusal(loop.line, f"the OpenMP pragma keeps {loop.label} outermost", "strip it first")
-        spread = Spread(nest, loop, branches=False)
-        nest = spread.check(self, around)
-        return tree.splice(nest, loop.label, *_sunk(self, spread, loop, loop.label, {}, Namer(nest)))
+        lockstep = Lockstep(nest, loop, branches=False)
+        nest = lockstep.check(self, around)
+        return tree.splice(nest, loop.label, *_sunk(self, lockstep, loop, loop.label, {}, Namer(nest)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,21 +45,21 @@ class Vectorize(FactorStep):
     def apply(self, nest: Nest) -> Nest:
         loop, around = self.affine_loop(nest, self.loop)
         self.limit_growth(nest, loop, 1)
-        nest, spread, namer, corner = side_by_side(self, nest, loop, around)
-        main, rest = split(self, loop, namer)
+        nest, lockstep, namer, corner = plan_lockstep(self, nest, loop, around)
+        main, rest = split_into_groups(self, loop, namer)
         lane = namer.symbol("lane", loop.var.type.promoted, "iterator")
         lanes = Loop("", loop.line, Range(lane, ZERO, Poly.of(self.factor - 1), 1), loop.body, lanes=True)
         values = {loop.var: Poly.of(loop.var) + Poly.of(lane) * loop.range.step}
-        body, arrays = _sunk(self, spread, lanes, f"{loop.label}.lanes", values, namer)
+        body, arrays = _sunk(self, lockstep, lanes, f"{loop.label}.lanes", values, namer)
         body = tuple(tree.substitute(node, corner) for node in body) if corner else body
         return tree.splice(nest, loop.label, [replace(main, body=body, locals=arrays), *rest])
 
 
-def _confined(spread: Spread) -> set[Symbol]:
+def _confined(lockstep: Lockstep) -> set[Symbol]:
     """The variables that stay scalars: one unit has all their uses, and no loop lies between the two."""
-    used = [(unit, tree.symbols(unit)) for unit in spread.units]
+    used = [(unit, tree.symbols(unit)) for unit in lockstep.units]
     confined = set()
-    for loop in spread.shared:
+    for loop in lockstep.shared:
         for variable in loop.locals:
             users = [unit for unit, symbols in used if variable in symbols]
             if len(users) == 1 and any(node is users[0][0] for node in loop.body):
@@ -68,19 +68,19 @@ def _confined(spread: Spread) -> set[Symbol]:
 
 
 def _sunk(
-    step: Step, spread: Spread, inner: Loop, label: str, values: dict[Symbol, Poly], namer: Namer
+    step: Step, lockstep: Lockstep, inner: Loop, label: str, values: dict[Symbol, Poly], namer: Namer
 ) -> tuple[tuple[Node, ...], tuple[Symbol, ...]]:
     """The body with a copy of `inner` around each unit, and the arrays that the body needs."""
-    confined = _confined(spread)
-    homes = arrays_for(step, inner, [v for v in spread.variables if v not in confined], namer)
+    confined = _confined(lockstep)
+    homes = arrays_for(step, inner, [v for v in lockstep.variables if v not in confined], namer)
 
     def unit(nodes: list[Node]) -> list[Node]:
         mine = tree.symbols(nodes) & confined
-        scalars = tuple(variable for variable in spread.variables if variable in mine)
+        scalars = tuple(variable for variable in lockstep.variables if variable in mine)
         body = tuple(tree.substitute(node, values, homes) for node in nodes)
         return [replace(inner, label=namer.numbered(label), body=body, locals=scalars)]
 
     def own(variables: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
         return tuple(homes[variable].symbol for variable in variables if variable in homes)
 
-    return spread.rebuild(unit, own), own(spread.loop.locals)
+    return lockstep.rebuild(unit, own), own(lockstep.loop.locals)

@@ -8,17 +8,17 @@ from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node, Range
 from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.refusal import Refusal
-from loopwright.transform.loops.bounds import between, tidied, within
+from loopwright.transform.loops.bounds import clip, simplify_loops, with_bounds
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import FactorStep
-from loopwright.transform.vector.groups import Spread
+from loopwright.transform.vector.groups import Lockstep
 
 _LEAST_TRIPS = 32  # a shorter loop would be mostly ends
 
 
-def side_by_side(
+def plan_lockstep(
     step: FactorStep, nest: Nest, loop: Loop, around: tuple[Loop, ...]
-) -> tuple[Nest, Spread, Namer, dict[Symbol, Poly]]:
+) -> tuple[Nest, Lockstep, Namer, dict[Symbol, Poly]]:
     """Checks that groups of the loop's iterations may run side by side.
 
     An inner loop whose bounds move is cut into what the whole group has in common, and the ends that each
@@ -29,17 +29,17 @@ def side_by_side(
         namer = Namer(nest)
         try:
             if not chosen:
-                spread = Spread(nest, loop, branches=True)
-                return step.keep_parallel(spread.check(step, around), loop, around), spread, namer, {}
+                lockstep = Lockstep(nest, loop, branches=True)
+                return step.check_if_parallel(lockstep.check(step, around), loop, around), lockstep, namer, {}
             old, corner = loop.range, namer.symbol("corner", loop.var.type.promoted, "iterator")
             reach = old.step * (step.factor - 1)
             groups = Range(corner, old.first, old.last - reach, old.step * step.factor)
             group = Range(loop.var, Poly.of(corner), Poly.of(corner) + reach, old.step)
             ranges = [*(outer.range for outer in around), groups, group]
             body = tuple(_cut(loop.body, group, chosen, ranges, namer))
-            spread = Spread(nest, replace(loop, range=group, body=body), branches=True)
-            checked = spread.check(step, (*around, Loop("", loop.line, groups, ())))
-            return step.keep_parallel(checked, loop, around), spread, namer, {corner: Poly.of(loop.var)}
+            lockstep = Lockstep(nest, replace(loop, range=group, body=body), branches=True)
+            checked = lockstep.check(step, (*around, Loop("", loop.line, groups, ())))
+            return step.check_if_parallel(checked, loop, around), lockstep, namer, {corner: Poly.of(loop.var)}
         except Refusal as refusal:
             first = first or refusal
     assert first is not None
@@ -79,10 +79,10 @@ def _cut(
             yield node
         else:
             low, high = _common(node.range.low, "max", group), _common(node.range.high, "min", group)
-            ends = [within(node, None, low - 1), within(node, combine("max", [high + 1, low]), None)]
-            before, after = (tidied([end], ranges, deep=False) for end in ends[:: node.range.sign])
+            ends = [clip(node, None, low - 1), clip(node, combine("max", [high + 1, low]), None)]
+            before, after = (simplify_loops([end], ranges, deep=False) for end in ends[:: node.range.sign])
             yield from (namer.copy(end, "edge") for end in before)
-            yield from _cut([between(node, low, high)], group, None, ranges, namer)
+            yield from _cut([with_bounds(node, low, high)], group, None, ranges, namer)
             yield from (namer.copy(end, "edge") for end in after)
 
 

@@ -7,7 +7,7 @@ from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Nest
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import FactorStep
-from loopwright.transform.vector.groups import copies_of, repeated, split, with_copies
+from loopwright.transform.vector.groups import copies_of, replicate, split_into_groups, with_copies
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +27,9 @@ class Unroll(FactorStep):
             if loop.fixed or loop.copies > 1:
                 raise self.refusal(loop.line, loop.fixed or "it is unrolled already")
             return tree.splice(nest, loop.label, [replace(loop, copies=self.factor)])
-        nest = self.keep_parallel(nest, loop, around)
+        nest = self.check_if_parallel(nest, loop, around)
         namer = Namer(nest)
-        main, rest = split(self, loop, namer)
+        main, rest = split_into_groups(self, loop, namer)
         copies = copies_of(self, loop, list(loop.locals), namer)
-        body, own = tuple(repeated(loop.body, loop, copies, namer)), with_copies(loop.locals, copies)
+        body, own = tuple(replicate(loop.body, loop, copies, namer)), with_copies(loop.locals, copies)
         return tree.splice(nest, loop.label, [replace(main, body=body, locals=own), *rest])

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from loopwright.analysis.nests import Found
+from loopwright.analysis.nests import FoundNest
 from loopwright.errors import DISK_FULL
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.build.toolchain import Toolchain
@@ -186,7 +186,7 @@ def _host(request: Request, opened: Opened, runner: Runner) -> Host:
     )
 
 
-def _unread(found: Found, refusal: Refusal | None) -> LoopReport:
+def _unread(found: FoundNest, refusal: Refusal | None) -> LoopReport:
     report = untuned(found, "it cannot be ported").report
     return replace(report, refusals=(*report.refusals, to_report(refusal))) if refusal else report
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from loopwright.analysis.kernels import operations
-from loopwright.analysis.nests import Found, find_nests, joined, neighbours
+from loopwright.analysis.nests import FoundNest, adjacent_runs, find_nests, join_nests
 from loopwright.analysis.sets import TooHard
 from loopwright.backends.c.fallbacks import without_fallbacks
 from loopwright.backends.c.patch import rewritten
@@ -58,7 +58,7 @@ class Stage:
         runner: Runner,
         lines: Sequence[int] | None = None,
         before: "tuple[Stage, Step] | None" = None,
-        read: tuple[Program, list[Found]] | None = None,
+        read: tuple[Program, list[FoundNest]] | None = None,
         for_gpu: bool = False,
     ) -> None:
         """`lines` has the user's number for each line. Raises Refusal or InputError if it cannot be read.
@@ -76,7 +76,7 @@ class Stage:
         self.code = Code(loops or Loops(self.program, self.declaration))
         self._span: tuple[int, int] = before[0]._span if before else self._asked_lines()
         self.found = [each for each in self._all if self._asked(each.line)]
-        self._obstacles: dict[str, list[tuple[Found, Refusal]]] = {}
+        self._obstacles: dict[str, list[tuple[FoundNest, Refusal]]] = {}
         # Actions keep to the nests that stand in these platforms' way; with none, they go anywhere.
         self.platforms: Sequence[Platform] = before[0].platforms if before else ()
 
@@ -105,7 +105,7 @@ class Stage:
     def path(self) -> "list[Stage]":
         return [*self.before[0].path, self] if self.before else [self]
 
-    def obstacles(self, platform: Platform) -> list[tuple[Found, Refusal]]:
+    def obstacles(self, platform: Platform) -> list[tuple[FoundNest, Refusal]]:
         """Why each nest cannot be translated, or not to any use, if a rule could change that."""
         if platform.name not in self._obstacles:
             verdicts = (
@@ -114,7 +114,7 @@ class Stage:
             self._obstacles[platform.name] = [(each, refusal) for each, refusal in verdicts if refusal]
         return self._obstacles[platform.name]
 
-    def _refusal(self, found: Found, platform: Platform) -> Refusal | None:
+    def _refusal(self, found: FoundNest, platform: Platform) -> Refusal | None:
         if found.nest is None:
             return found.refusals[0]
         try:
@@ -127,7 +127,7 @@ class Stage:
             return refusal
         return None if self._for_gpu or group_of(platform.name) == "fpga" else _too_narrow(found.nest)
 
-    def _lasting(self, found: Found) -> bool:
+    def _lasting(self, found: FoundNest) -> bool:
         """No rule removes a call that has effects and whose body is elsewhere, as a loop that prints has."""
         definitions, code = self.program.purity.definitions, self.code
         effective = (
@@ -179,8 +179,8 @@ class Stage:
                 yield from ((nest, Interchange((a.label, b.label))) for a, b in pairs)
             elif action == Distribute.name:
                 yield from ((nest, Distribute(loop.label)) for loop in tree.loops(nest.body) if loop.body[1:])
-        for a, b in (pair for row in neighbours(own) for pair in pairwise(row) if action == Fuse.name):
-            if both := joined([a, b]).nest:
+        for a, b in (pair for row in adjacent_runs(own) for pair in pairwise(row) if action == Fuse.name):
+            if both := join_nests([a, b]).nest:
                 yield both, Fuse(a.label, b.label)
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from statistics import median
 
-from loopwright.analysis.annotations import assumed, guarantee_of
+from loopwright.analysis.annotations import describe_claims, guarantee_of
 from loopwright.backends.c.rewrite import render
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
@@ -28,7 +28,7 @@ from loopwright.search.space import Space, interleaved
 from loopwright.search.strategy import Search
 from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.openmp.parallel import Parallel
-from loopwright.transform.outer_parallelism import exposed
+from loopwright.transform.outer_parallelism import expose_parallelism
 from loopwright.transform.schedule import Schedule, apply_step
 from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.candidates.ports.outcome import (
@@ -74,7 +74,7 @@ def _seeds(space: Space) -> Iterator[Schedule]:
     def forms() -> Iterator[Schedule]:
         yield Schedule()
         with suppress(Refusal):
-            yield exposed(space.root)[0]
+            yield expose_parallelism(space.root)[0]
         for label in tree.labels(space.root.body):
             yield from filter(None, [space.extended(Schedule(), [Distribute(label)])])
         shaping = (space.children(Schedule(), stage) for stage in space.stages if stage.shapes)
@@ -111,7 +111,9 @@ def port_threads(task: TuningTask, name: str, setting: Setting, deadline: float)
     region = Region(name, task.outline, rewrite, None, allowed, kinds, task.generator.source, inputs.checks)
     start = Start(kind.startup_seconds, "start its threads", bool(program_seconds(task, setting)))
     return Ported(
-        replace(report, reason=reason, guards=rewrite.guards, assumed=assumed(task.nest)), region, start
+        replace(report, reason=reason, guards=rewrite.guards, assumed=describe_claims(task.nest)),
+        region,
+        start,
     )
 
 

@@ -13,7 +13,7 @@ from loopwright.ir.kernel import loops
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
 from loopwright.transform.loops.distribute import Distribute
-from loopwright.transform.outer_parallelism import exposed
+from loopwright.transform.outer_parallelism import expose_parallelism
 from loopwright.transform.schedule import apply_step
 from loopwright.tuning.tasks import TuningTask
 
@@ -35,7 +35,7 @@ def bindings(task: TuningTask, name: str, for_gpu: bool = False) -> Iterator[Bin
     if task.found.for_gpu:  # a step could part a pointer that data has moved from its uses
         yield written
         return
-    steps, nest = exposed(task.nest)
+    steps, nest = expose_parallelism(task.nest)
     if steps.steps:
         with suppress(Refusal):
             yield _bound_for_every_build(nest, name, str(steps), for_gpu)

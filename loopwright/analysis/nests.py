@@ -12,12 +12,11 @@ from loopwright.analysis.kernels import bind
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
 from loopwright.frontend.c.knowledge import known_in_file
-from loopwright.frontend.c.locate import JOINER, Loops
+from loopwright.frontend.c.locate import JOINER, LoopNode, Loops
 from loopwright.frontend.c.movable import unparsed
 from loopwright.frontend.c.other_builds import OtherBuild, common_site, other_builds
 from loopwright.frontend.c.outline import free_variables, outline
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.c.syntax import AST
 from loopwright.frontend.source.tokens import for_display
 from loopwright.frontend.source.unit import Declaration
 from loopwright.ir import kernel as k
@@ -44,8 +43,8 @@ class FoundNest:
     nest: Nest | None
     refusals: tuple[Refusal, ...]
     loops: Loops | None = None
-    node: AST = None
-    following: tuple[AST, ...] = ()  # the other loops of a run
+    node: LoopNode = None
+    following: tuple[LoopNode, ...] = ()  # the other loops of a run
     for_gpu: bool = False  # it was read in a way that serves only a GPU's kernel
 
     def outline(self) -> Outline:
@@ -160,7 +159,7 @@ def _in_function(program: Program, declaration: Declaration, for_gpu: bool) -> I
             yield FoundNest(name, "", first, last, None, (unparsed(first),))
 
 
-def _choose(loops: Loops, loop: AST, for_gpu: bool) -> list[FoundNest]:
+def _choose(loops: Loops, loop: LoopNode, for_gpu: bool) -> list[FoundNest]:
     """For a GPU, a loop that no other machine's kernel can hold is read again."""
     own = analyse_loop(loops, loop)
     chosen = _own_or_inner(loops, own, for_gpu)
@@ -210,7 +209,7 @@ def _regular(nest: Nest) -> bool:
     return not irregular and not any(access.base is UNKNOWN for access in tree.accesses(nest.body))
 
 
-def analyse_loop(loops: Loops, loop: AST) -> FoundNest:
+def analyse_loop(loops: Loops, loop: LoopNode) -> FoundNest:
     first, last = loops.lines(loop)
     found = FoundNest(
         for_display(loops.function.name), loops.labels[loop], first, last, None, (), loops, loop

@@ -7,9 +7,10 @@ from loopwright.backends.c.rewrite import choice_of_build
 from loopwright.errors import InputError
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.program import Program
+from loopwright.frontend.source.edits import Edit
 from loopwright.frontend.source.tokens import for_display
 from loopwright.sandbox import Runner
-from loopwright.transform.rules.code import Code, Edit
+from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.rule import Rule
 from loopwright.transform.step import Step
 from loopwright.tuning.load_source import read_program
@@ -32,14 +33,14 @@ def code_of(program: Program, function: str | None) -> Code:
 
 def old_body_for_other_builds(before: Code, program: Program) -> list[Edit]:
     """Edits to the program that rules have made: builds that they were not proved for keep the old body."""
-    tests, body = before.build_tests, before.function.node.body
+    tests = before.build_tests
     unit = "\t" if "\n\t" in before.source.text else "    "
     opening, otherwise, closing = choice_of_build(tests.switches, tests.types, tests.spellings, unit, unit)
     if not opening:
         return []
     after = code_of(program, before.function.name)
-    start, end = after.span(after.function.node.body)
-    old = before.text(body)[1:-1].lstrip("\n").rstrip()
+    start, end = after.body_span
+    old = before.between(before.body_span)[1:-1].lstrip("\n").rstrip()
     first = "\n".join(["", *opening]) + "\n" * (program.source.text[start + 1] != "\n")
     last = "\n" * (program.source.text[end - 2] != "\n") + "\n".join([*otherwise, old, *closing, ""])
     return [Edit(start + 1, start + 1, first), Edit(end - 1, end - 1, last)]

@@ -5,10 +5,11 @@ import pytest
 import torch
 from support import parse_nest, request
 
+from loopwright.frontend.c.lexer import lex
 from loopwright.model.listing import Listing
 from loopwright.model.looplearner import model as looplearner
 from loopwright.model.looplearner.model import Design, LoopLearner
-from loopwright.model.looplearner.tokens import MAX_TOKENS, Encoder, lex
+from loopwright.model.looplearner.tokens import MAX_TOKENS, Encoder
 from loopwright.model.looplearner.transformations import COMPACT_WIDTH, Transformation, transformation_of
 from loopwright.sandbox import Runner
 from loopwright.search.space import Space

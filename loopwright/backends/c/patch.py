@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from loopwright.backends.c.rewrite import Rewrite
+from loopwright.frontend.source.edits import Edit, edited
 from loopwright.frontend.source.tokens import Source
-from loopwright.transform.rules.code import Edit, edited
 
 _CONTEXT = 3
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\t": "\\t", "\n": "\\n", "\r": "\\r"})

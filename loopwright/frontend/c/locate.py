@@ -27,6 +27,7 @@ from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Range, Site
 from loopwright.ir.refusal import Refusal
 
+LoopNode = AST  # outside the front end, a handle that is only compared and passed back
 MAX_LOOP_DEPTH = 12
 MAX_NEST_TOKENS = 20_000
 JOINER = "+"  # between the labels of a run's loops
@@ -92,6 +93,10 @@ class Loops:
     def inside(self, node: AST | None = None) -> list[AST]:
         """The outermost loops within a loop, or within the function."""
         return self._inner.get(node, [])
+
+    def within(self, loop: AST) -> set[AST]:
+        """The loop and all the loops in it, at any depth."""
+        return self.labels.keys() & descendants(loop)
 
     def lines(self, loop: AST) -> tuple[int, int]:
         return self.syntax.line(loop), self.unit.line(self.syntax.end(loop))

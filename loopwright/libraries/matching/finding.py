@@ -9,10 +9,10 @@ from loopwright.analysis.kernels import operations
 from loopwright.analysis.nests import FoundNest, analyse_loop
 from loopwright.analysis.sets import TooHard
 from loopwright.errors import InputError
-from loopwright.frontend.c.locate import Loops
+from loopwright.frontend.c.locate import LoopNode, Loops
 from loopwright.frontend.c.other_builds import other_builds
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.c.syntax import AST, descendants
+from loopwright.frontend.source.edits import edited
 from loopwright.frontend.source.tokens import for_display
 from loopwright.frontend.source.unit import Declaration
 from loopwright.ir import tree
@@ -29,7 +29,6 @@ from loopwright.libraries.matching.surroundings import Surroundings
 from loopwright.libraries.matching.unifying import solutions
 from loopwright.libraries.matching.windows import ONCE, Window, windows
 from loopwright.transform.loops.distribute import Distribute
-from loopwright.transform.rules.code import Code, edited
 from loopwright.transform.schedule import apply_step
 
 _MOST_PIECES, _MOST_ROUNDS = 8, 8
@@ -43,7 +42,7 @@ class Matcher:
     ) -> None:
         """Calls of the `known` libraries are inlined, and `read` reads another version of the file."""
         self._wanted, self._read, self._sieve = wanted, read, Sieve(wanted)
-        self._hopeless: set[AST] = set()
+        self._hopeless: set[LoopNode] = set()
         self._known = {
             f.signature.name: (each, f) for each in [*wanted, *known][::-1] for f in each.functions if f.cases
         }
@@ -64,9 +63,7 @@ class Matcher:
                     found += [
                         match for loop in loops.inside() for match in self._in_loop(loops, loop, self._wanted)
                     ]
-                    waiting += (
-                        windows(Code(loops), self._known, self._hopeless) if not program.fragment else ()
-                    )
+                    waiting += windows(loops, self._known, self._hopeless) if not program.fragment else ()
         found += self._in_windows(program, waiting)
         kept: list[Match] = []
         for match in sorted(found, key=lambda each: each.site.start - each.site.end):
@@ -77,11 +74,11 @@ class Matcher:
                 kept.append(match)
         return sorted(kept, key=lambda each: (each.site.start, self._wanted.index(each.library)))
 
-    def _in_loop(self, loops: Loops, loop: AST, libraries: Sequence[Library]) -> Iterator[Match]:
+    def _in_loop(self, loops: Loops, loop: LoopNode, libraries: Sequence[Library]) -> Iterator[Match]:
         """The loop itself, or else those inside it. One that threads share is replaced only whole."""
         own, threaded = list[Match](), _threaded(loops, loop)
         if loop not in self._hopeless and self._sieve.lacks_data(loops, loop):
-            self._hopeless |= set(descendants(loop)) & loops.labels.keys()
+            self._hopeless |= loops.within(loop)
         if loop not in self._hopeless and (found := analyse_loop(loops, loop)).nest:
             labels = self._sieve.hopeless(loops, found.nest)
             self._hopeless |= {each for each, label in loops.labels.items() if label in labels}
@@ -200,7 +197,7 @@ class Matcher:
                                     program, own[int(label.removeprefix(ONCE))], loops, loop
                                 )
 
-    def _in_window(self, program: Program, window: Window, loops: Loops, loop: AST) -> Iterator[Match]:
+    def _in_window(self, program: Program, window: Window, loops: Loops, loop: LoopNode) -> Iterator[Match]:
         found, source = analyse_loop(loops, loop), program.source
         if found.nest is None or _in_parallel(loops, loop):
             return
@@ -227,12 +224,12 @@ def _has(library: Library, window: Window) -> bool:
     )
 
 
-def _threaded(loops: Loops, loop: AST) -> bool:
+def _threaded(loops: Loops, loop: LoopNode) -> bool:
     pragmas = loops.pragmas(loop)
     return bool(pragmas.parallel or pragmas.deep or "omp" in (pragmas.pinning or ""))
 
 
-def _in_parallel(loops: Loops, node: AST) -> bool:
+def _in_parallel(loops: Loops, node: LoopNode) -> bool:
     while (node := loops.function.parents.get(node)) is not None:
         if node in loops.labels and _threaded(loops, node):
             return True

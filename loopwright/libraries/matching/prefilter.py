@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.locate import Loops
-from loopwright.frontend.c.syntax import AST, descendants
+from loopwright.frontend.c.locate import LoopNode, Loops
+from loopwright.frontend.c.side_effects import element_types
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base
 from loopwright.ir.nest import IrregularLoop, Loop, Nest
@@ -24,15 +22,9 @@ class Sieve:
         self._most = max(map(len, loads), default=0)
         self._shapes = {(len(effect.ranges), _folds(effect.value)) for effect in effects}
 
-    def lacks_data(self, loops: Loops, loop: AST) -> bool:
-        """Whether its text shows that it reads no array of a function's type."""
-        for node in descendants(loop):
-            if isinstance(node, c_ast.FuncCall) and loops.unit.definition(getattr(node.name, "name", "")):
-                return False
-            element = isinstance(node, c_ast.ArrayRef) or (isinstance(node, c_ast.UnaryOp) and node.op == "*")
-            if element and ((own := loops.function.type_of(node)) in self._types or own.kind == "opaque"):
-                return False
-        return True
+    def lacks_data(self, loops: Loops, loop: LoopNode) -> bool:
+        """Whether the loop's text shows that it reads no array of a type that a function takes."""
+        return not any(each in self._types or each.kind == "opaque" for each in element_types(loops, loop))
 
     def hopeless(self, loops: Loops, nest: Nest) -> set[str]:
         """The labels of the loops that are not, with those inside them, of any function's kind and shape."""

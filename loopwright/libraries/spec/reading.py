@@ -10,12 +10,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pycparser import c_ast
-
 from loopwright.errors import InputError
-from loopwright.frontend.c.constants import literal
 from loopwright.frontend.c.function import Function
+from loopwright.frontend.c.parameters import named_parameters
 from loopwright.frontend.c.program import Program
+from loopwright.frontend.c.size_expressions import size_expression
 from loopwright.frontend.source.compiler import Compiler
 from loopwright.ir.kernel import NUMBERS
 from loopwright.ir.refusal import Refusal
@@ -23,7 +22,7 @@ from loopwright.ir.types import CType
 from loopwright.libraries.learned import NAME
 from loopwright.libraries.spec.catalogue import SHIPPED
 from loopwright.libraries.spec.linking import Linkage
-from loopwright.libraries.spec.signatures import Parameter, Signature, expression
+from loopwright.libraries.spec.signatures import Parameter, Signature
 from loopwright.sandbox import Runner
 
 _KEYS = {"name", "library", "header", "adapter", "flags", "function"}
@@ -174,16 +173,15 @@ class _Reader:
                 linkage, f"{listed}{text[: named.start()]}lw_own({text[named.end() :]} {{}}"
             )
             function = Function(program.scope, program.functions("lw_own")[0])
-            declared = function.node.decl.type.args.params if function.node.decl.type.args else []
-            variables = [function.variables.get(each) for each in declared if not _is_void(each)]
+            variables = named_parameters(function)
         except (InputError, Refusal, ValueError, LookupError, AttributeError) as error:
             cause = getattr(error, "cause", error)
             raise self._error(
                 f"the signature cannot be read ({cause}); does `header` declare its types?", text
             ) from None
-        if not all(variables) or len(variables) > _MOST_PARAMETERS:
+        if variables is None or len(variables) > _MOST_PARAMETERS:
             raise self._error(f"each parameter needs a name, and there may be {_MOST_PARAMETERS}", text)
-        types = {variable.name: variable.type for variable in variables if variable}
+        types = {variable.name: variable.type for variable in variables}
         said: dict[str, dict[str, tuple[str, list[str]]]] = defaultdict(dict)
         for note, kind, (subject, *rest) in notes:
             if subject not in types:
@@ -265,8 +263,7 @@ class _Reader:
             elif re.fullmatch(r"-?(\d+\.\d*|\.\d+)(e-?\d+)?", text):
                 return float(text)
             else:
-                node = expression(text.removeprefix("-"))
-                value = literal(node)[0] if isinstance(node, c_ast.Constant) else None
+                value = size_expression(text.removeprefix("-")).literal
         except (ValueError, Refusal):
             value = None
         if value is None:
@@ -300,8 +297,3 @@ def _is_file(path: Path) -> bool:
         return path.is_file()
     except OSError:  # the name is too long
         return False
-
-
-def _is_void(parameter: object) -> bool:
-    inner = getattr(getattr(parameter, "type", None), "type", None)
-    return isinstance(parameter, c_ast.Typename) and getattr(inner, "names", None) == ["void"]

@@ -1,39 +1,18 @@
 """A library function's parameters, with what its annotations say of each."""
 
-import operator
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
-from pycparser import c_ast, c_parser
-
-from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.syntax import AST, descendants
+from loopwright.frontend.c.size_expressions import SizeExpression, size_expression
 from loopwright.ir.kernel import NUMBERS
-from loopwright.ir.poly import Symbol, truncated
+from loopwright.ir.poly import Symbol
 from loopwright.ir.types import CType, pointer_to
 
 RETURN = "return"
-_LONGEST = 400
 TYPES = {ctype.name or "": ctype for ctype in NUMBERS.values()} | {"char": CType("int", 1, name="char")}
-_ALLOWED = "may use integers, + - * /, comparisons, ?:, min, max, abs and where a row starts"
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": truncated,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    ">": operator.gt,
-    "<=": operator.le,
-    ">=": operator.ge,
-    "&&": lambda a, b: bool(a and b),
-    "||": lambda a, b: bool(a or b),
-}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +37,10 @@ class Parameter:
     @property
     def symbol(self) -> Symbol:
         return _symbol(self.name, self.type, self.passing == "array")
+
+    @property
+    def length(self) -> SizeExpression:
+        return size_expression(self.size or "1")
 
     @property
     def is_offsets(self) -> bool:
@@ -103,7 +86,7 @@ class Signature:
     @property
     def sizes(self) -> list[str]:
         """The integers that the arrays' lengths depend on. A row's length may show only as its stride."""
-        named = {name for each in self.arrays for name in names_in(each.size or "1")}
+        named = {name for each in self.arrays for name in each.length.names}
         if any(each.ctype.kind == "float" and "*" in (each.size or "")[1:] for each in self.arrays):
             named |= {each.name for each in self.parameters if each.ctype.kind == "int"}
         return [p.name for p in self.parameters if p.name in named and p.passing != "array" and not p.choices]
@@ -125,78 +108,8 @@ class Signature:
         }
         # Other index arrays are made up only once all lengths are known.
         starts = {p.name for p in self.parameters if p.is_offsets and p is not array}
-        _check_size(array.size or "", {*whole, *self.constants}, starts)
+        array.length.check({*whole, *self.constants}, starts)
 
     def prototype(self, name: str | None = None) -> str:
         listed = ", ".join(each.declare(each.name) for each in self.parameters)
         return f"{self.returns or 'void'} {name or self.name}({listed or 'void'})"
-
-
-@cache
-def expression(text: str) -> AST:
-    """Raises ValueError."""
-    if len(text) > _LONGEST:
-        raise ValueError(f"an expression may have {_LONGEST} characters")
-    try:
-        (only,) = c_parser.CParser().parse(f"int _ = ({text});").ext
-    except (c_parser.ParseError, RecursionError, ValueError, AssertionError):
-        raise ValueError(f"`{text}` is not an expression") from None
-    return only.init
-
-
-def names_in(text: str) -> set[str]:
-    nodes = list(descendants(expression(text)))
-    called = {node.name for node in nodes if isinstance(node, c_ast.FuncCall)}
-    return {node.name for node in nodes if isinstance(node, c_ast.ID) and node not in called}
-
-
-def _check_size(text: str, integers: Container[str], indices: Container[str]) -> None:
-    """Raises ValueError unless every part of it, whichever arms are taken, can be evaluated."""
-    pending = [expression(text)]
-    while pending:
-        match node := pending.pop():
-            case c_ast.ID() if node.name not in integers:
-                raise ValueError(f"`{node.name}` is no integer parameter")
-            case c_ast.ID():
-                pass
-            case c_ast.Constant() if literal(node)[0] is not None:
-                pass
-            case c_ast.ArrayRef(name=c_ast.ID()) if node.name.name in indices:
-                pending.append(node.subscript)
-            case c_ast.FuncCall(name=c_ast.ID(name="min" | "max"), args=c_ast.ExprList(exprs=[_, _, *_])):
-                pending += node.args.exprs
-            case c_ast.FuncCall(name=c_ast.ID(name="abs"), args=c_ast.ExprList(exprs=[only])):
-                pending.append(only)
-            case c_ast.UnaryOp(op="-" | "*") | c_ast.TernaryOp():
-                pending += node
-            case c_ast.BinaryOp() if node.op in _OPERATORS:
-                pending += node
-            case _:
-                raise ValueError(f"`{text}` {_ALLOWED}")
-
-
-def evaluate(text: str, values: Mapping[str, Any]) -> Any:
-    """A size, in numbers or in polynomials. Raises ValueError or TypeError for what it cannot work out."""
-
-    def value(node: AST) -> Any:
-        match node:
-            case c_ast.ID() if node.name in values:
-                return values[node.name]
-            case c_ast.Constant() if (number := literal(node)[0]) is not None:
-                return number
-            case c_ast.UnaryOp(op="-" | "*"):  # `*n` is a number that is passed by pointer
-                return -value(node.expr) if node.op == "-" else value(node.expr)
-            case c_ast.BinaryOp() if node.op in _OPERATORS:
-                left, right = value(node.left), value(node.right)
-                if isinstance(left, int) and node.op in "+-*" and not isinstance(right, int):
-                    return right * left if node.op == "*" else (right if node.op == "+" else -right) + left
-                return _OPERATORS[node.op](left, right)
-            case c_ast.TernaryOp():
-                return value(node.iftrue if value(node.cond) else node.iffalse)
-            case c_ast.FuncCall(name=c_ast.ID(), args=c_ast.ExprList()) if node.name.name in _FUNCTIONS:
-                return _FUNCTIONS[node.name.name](*map(value, node.args.exprs))
-            case c_ast.ArrayRef():
-                return int(value(node.name)[value(node.subscript)])
-        raise ValueError(f"`{text}` {_ALLOWED}")
-
-    return value(expression(text))

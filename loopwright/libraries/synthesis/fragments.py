@@ -11,7 +11,7 @@ import numpy as np
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Index, Load
-from loopwright.libraries.spec.signatures import Parameter, Signature, evaluate, names_in
+from loopwright.libraries.spec.signatures import Parameter, Signature
 from loopwright.libraries.synthesis.observing import Behaviour
 
 _OUTER, _INNER = (tuple(map(f.counter, names)) for names in ("ijk", "pq"))
@@ -47,10 +47,10 @@ class Fragments:
     def _size(self, array: Parameter) -> Poly | None:
         """Its length in entries, where that is a polynomial in the extents."""
         names = {name: Poly.of(self._signature[name].symbol) for name in self._signature.sizes}
-        if not names_in(array.size or "1").isdisjoint(self._strides):
+        if not array.length.names.isdisjoint(self._strides):
             return None
         with suppress(ValueError, TypeError, IndexError):
-            return Poly.of(evaluate(array.size or "1", {**self._seen.shape.values, **names}))
+            return Poly.of(array.length.evaluate({**self._seen.shape.values, **names}))
         return None
 
     def _number(self, poly: Poly) -> int:
@@ -78,7 +78,7 @@ class Fragments:
 
         They are many, so `plausible` first sifts them by the values of their steps and their offsets.
         """
-        signature, mentioned = self._signature, names_in(array.size or "1")
+        signature, mentioned = self._signature, array.length.names
         named = [Poly.of(signature[name].symbol) for name in signature.sizes if name in mentioned]
         wide = [*named, *(a * b for a, b in combinations_with_replacement(named, 2) if loops[2:])]
         constants = [Poly.of(2), *(each for each in self._extents if each.constant)]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loopwright.libraries.spec.signatures import RETURN, Parameter, Signature, evaluate, names_in
+from loopwright.libraries.spec.signatures import RETURN, Parameter, Signature
 from loopwright.libraries.synthesis.oracle import Array, Calls, dtype
 
 _MOST = 1 << 20  # numbers in an array
@@ -37,7 +37,7 @@ class Inputs:
 
         def length(each: Parameter) -> int:
             try:
-                found = int(evaluate(each.size or "1", values))
+                found = int(each.length.evaluate(values))
             except (ValueError, IndexError, ZeroDivisionError):
                 raise Unfit from None
             if found > _MOST or (found < 0 and all(sizes.values())):
@@ -47,7 +47,7 @@ class Inputs:
         plain = [each for each in signature.arrays if each.indices and not each.is_offsets]
         for each in (each for each in signature.arrays if each.is_offsets):
             count = length(each)
-            stated = [length(other) for other in plain if each.name not in names_in(other.size or "1")]
+            stated = [length(other) for other in plain if each.name not in other.length.names]
             last = (stated[0] if stated else 3 * (count - 1)) if count > 1 else 0
             values[each.name] = np.sort([0, *chance.integers(0, last + 1, max(count - 2, 0)), last][:count])
         lengths = {each.name: length(each) for each in signature.arrays}

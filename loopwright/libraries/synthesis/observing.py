@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from itertools import islice, permutations
 
 import numpy as np
-from pycparser import c_ast
 
-from loopwright.frontend.c.syntax import descendants
-from loopwright.libraries.spec.signatures import RETURN, expression
+from loopwright.libraries.spec.signatures import RETURN
 from loopwright.libraries.synthesis.inputs import Inputs, Shape, Unfit, differ, joined
 from loopwright.libraries.synthesis.oracle import Array, Calls, Misbehaved, Oracle
 
@@ -95,9 +93,7 @@ class Observer:
 
     def strides(self) -> list[str]:
         """The sizes that move elements apart: raising one leaves as many of them read and written."""
-        nodes = (node for each in self.signature.arrays for node in descendants(expression(each.size or "1")))
-        products = (node for node in nodes if isinstance(node, c_ast.BinaryOp) and node.op == "*")
-        factors = {part.name for node in products for part in descendants(node) if isinstance(part, c_ast.ID)}
+        factors = {name for each in self.signature.arrays for name in each.length.factors}
         candidates, found = [name for name in self.signature.sizes if name in factors], []
         usual = self.behaviour(self._alike(3)).touched if candidates else []
         for name in candidates:

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from pycparser import c_ast
-
 from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.function import Function
+from loopwright.frontend.c.parameters import named_parameters
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.c.syntax import descendants
+from loopwright.frontend.c.side_effects import called_functions
 from loopwright.frontend.source.compiler import first_error
 from loopwright.frontend.source.pure_functions import PURE, library_name
 from loopwright.ir.types import CType
@@ -117,23 +116,18 @@ class Caller:
 
 def _reached(program: Program, function: Function) -> list[Function]:
     """It and all that it calls. Made-up arguments must never get to a function that acts on the world."""
-    definitions, reached = program.purity.definitions, [function]
-    for caller in reached:
-        for call in (node for node in descendants(caller.node.body) if isinstance(node, c_ast.FuncCall)):
-            name = definitions.callee(caller, call)
-            if name and program.unit.definition(name) and (callee := definitions.function(name)):
-                reached += [callee] * all(each.name != name for each in reached)
-            elif not name or program.unit.definition(name) or library_name(name) not in PURE | _HARMLESS:
-                called = f"`{name}`" if name else "a function through a pointer"
-                raise Uncallable(f"it calls {called}, which must not be given made-up arguments")
+    reached, unread = called_functions(program, function)
+    for name in unread:
+        if not name or program.unit.definition(name) or library_name(name) not in PURE | _HARMLESS:
+            called = f"`{name}`" if name else "a function through a pointer"
+            raise Uncallable(f"it calls {called}, which must not be given made-up arguments")
     return reached
 
 
 def parameters_of(function: Function) -> list[Variable]:
-    listed = function.node.decl.type.args.params if function.node.decl.type.args else ()
-    if function.node.param_decls or any(isinstance(each, c_ast.EllipsisParam) for each in listed):
+    if (parameters := named_parameters(function)) is None:
         raise Uncallable("it has no prototype with fixed parameters")
-    return [function.variables[each] for each in listed if each in function.variables]
+    return parameters
 
 
 def spelled(ctype: CType, name: str) -> str:

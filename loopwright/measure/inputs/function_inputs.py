@@ -9,15 +9,12 @@ what the nest is entered with.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from pycparser import c_ast
-
 from loopwright.frontend.c.call_sites import CallSites, call_sites
-from loopwright.frontend.c.constants import estimate
 from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.function import Function
-from loopwright.frontend.c.knowledge import DEEPEST, Tracer
+from loopwright.frontend.c.locate import LoopNode
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.c.syntax import AST, descendants
+from loopwright.frontend.c.value_flow import Term, ValueFlow, leads_to_rows_or_code
 from loopwright.frontend.source.dialect import ASSEMBLY
 from loopwright.frontend.source.tokens import is_name, tokenize
 from loopwright.frontend.source.unit import MAIN
@@ -38,7 +35,7 @@ class FunctionInputs:
         self,
         program: Program,
         function: Function,
-        roots: Sequence[AST],
+        roots: Sequence[LoopNode],
         outline: Outline,
         sizes: Mapping[str, float],
     ) -> None:
@@ -46,14 +43,14 @@ class FunctionInputs:
         self._program, self._function, self._outline, self._sizes = program, function, outline, sizes
         unit, syntax = program.unit, function.syntax
         self._start, self._end = syntax.position(roots[0]), syntax.end(roots[-1])
-        reached = _reached(program, function, function.node.body)
+        reached = _reached(program, function, function.declaration.body or 0, function.declaration.end)
         self._words = set(unit.tokens[function.declaration.start : function.declaration.end])
         self._words |= _words_of(reached)
         if ASSEMBLY & self._words:
             raise Uncallable("the function holds assembly, which must not be given made-up arguments")
-        helpers = [each for root in roots for each in _reached(program, function, root)]
+        helpers = _reached(program, function, self._start, self._end)
         self._nest_words = set(unit.tokens[self._start : self._end + 1]) | _words_of(helpers)
-        self.parameters, self._tracer = parameters_of(function), Tracer(function)
+        self.parameters, self._flow = parameters_of(function), ValueFlow(function)
         everything = (v for each in (function, *reached) for v in each.variables.values())
         self._globals = list({v.name: v for v in everything if v.storage == "global"}.values())
         self._live = self._live_variables(roots[0])
@@ -64,10 +61,8 @@ class FunctionInputs:
         self._settled: set[str] = set()  # the lvalues that have their value from the nest's inputs
         self._made_up_integers: set[str] = set()
         self._untouched: set[str] = set()  # globals that keep the value that the file gives them
-        self.sites = self._at_timed_sizes(call_sites(self._tracer, function, self.parameters))
-        self._settled |= {
-            path for root in roots for node in descendants(root) if (path := self._path(node, False))
-        }
+        self.sites = self._at_timed_sizes(call_sites(self._flow.tracer, function, self.parameters))
+        self._settled |= {path.pattern.format(self._name(path.root)) for path in self._flow.paths_in(roots)}
         for variable in (*self.parameters, *self._globals):
             self._place(variable)
         self._solve()
@@ -77,7 +72,7 @@ class FunctionInputs:
         """Whether an integer keeps a made-up value, which `LOOPWRIGHT_CALL` then chooses."""
         return not self._settled.issuperset(self._made_up_integers)
 
-    def _live_variables(self, loop: AST) -> dict[Variable, LiveIn]:
+    def _live_variables(self, loop: LoopNode) -> dict[Variable, LiveIn]:
         found = {}
         for live_in in self._outline.live_ins:
             if live_in.declared:
@@ -147,7 +142,7 @@ class FunctionInputs:
         if variable.type.innermost.const:
             return False
         # The compiler takes a static variable that nothing changes for a constant.
-        return not initialised or (variable in self._live and not self._tracer.never_changes(variable))
+        return not initialised or (variable in self._live and not self._flow.tracer.never_changes(variable))
 
     def _copied(self, variable: Variable, source: str) -> Iterator[str]:
         """A static global is assigned by name, since the compiler may rely on nothing pointing at it."""
@@ -198,96 +193,46 @@ class FunctionInputs:
     def _is_size(self, field: str) -> bool:
         return any(size.endswith((f">{field}", f".{field}")) for size in self._sizes)
 
-    def _path(self, node: AST, prepare: bool = True) -> str | None:
-        """An lvalue as the entry point writes it, where it is the same throughout the function."""
-        function = self._function
-        match node:
-            case c_ast.UnaryOp(op="*", expr=holder) | c_ast.ArrayRef(name=holder) if _untyped(
-                function.type_of(holder)
-            ):
-                return None
-            case c_ast.ID() if variable := function.variables.get(node):
-                holds_fields = (
-                    "struct" in (variable.type.kind, variable.type.element.kind)
-                    and variable.type.kind != "array"
-                )
-                if variable.storage in ("parameter", "global") or (variable.automatic and holds_fields):
-                    return self._place(variable) if prepare else self._name(variable)
-            case c_ast.StructRef() if holder_path := self._path(node.name, prepare):
-                return (
-                    f"(*{holder_path}).{node.field.name}"
-                    if node.type == "->"
-                    else f"{holder_path}.{node.field.name}"
-                )
-            case c_ast.UnaryOp(op="*") if pointer := self._path(node.expr, prepare):
-                return f"(*{pointer})"
-            case c_ast.ArrayRef() if (index := self._number(node.subscript)) is not None:
-                array = self._path(node.name, prepare)
-                return array and f"{array}[{index}]"
-        return None
-
-    def _number(self, node: AST) -> int | None:
-        def value(name: AST) -> int | None:
-            variable = self._function.variables.get(name)
-            return variable.value if variable and variable.storage == "constant" else None
-
-        return estimate(node, value)
-
-    def _known(self, node: AST) -> str | None:
+    def _known(self, term: Term) -> str | None:
         """The value of an expression, where it follows from the nest's inputs."""
-        node = _without_casts(node)
-        if (number := self._number(node)) is not None:
-            return f"({number})"
-        if isinstance(node, c_ast.Constant) and self._function.type_of(node).is_number:
-            return str(node.value)
-        if path := self._path(node):
+        if term.constant:
+            return term.constant
+        if term.path:
+            path = term.path.pattern.format(self._place(term.path.root))
             return path if self._is_settled(path) else None
-        if isinstance(node, c_ast.BinaryOp) and node.op in _INVERSE:
-            left, right = self._known(node.left), self._known(node.right)
-            return left and right and _operation(left, node.op, right)
-        variable = self._function.variables.get(node)
-        if variable in self._live and variable.type.is_number:
-            return self._place(variable)
-        definition = variable and self._definition(variable)
-        return None if definition is None or self._refers(definition, variable) else self._known(definition)
+        if term.operation and (operator := term.operation[1]) in _INVERSE:
+            left, right = self._known(term.operation[0]), self._known(term.operation[2])
+            return left and right and _operation(left, operator, right)
+        if term.variable in self._live and term.variable.type.is_number:
+            return self._place(term.variable)
+        definition = self._definition(term.variable)
+        return self._known(definition) if definition else None
 
-    def _definition(self, variable: Variable) -> AST | None:
-        """The one expression that gives a local variable its value."""
-        sources = (
-            self._tracer.sources(self._function, variable, DEEPEST) if variable.storage == "auto" else []
-        )
-        return sources[0][1] if sources else None
+    def _definition(self, variable: Variable | None) -> Term | None:
+        """None where the definition names its variable or a later one, so that following it might not end."""
+        definition = self._flow.definition(variable) if variable else None
+        return definition if variable and definition and definition.latest < variable.position else None
 
-    def _refers(self, definition: AST, variable: Variable | None) -> bool:
-        """Whether the definition names its variable or a later one, so that following it might not end."""
-        named = (self._function.variables.get(node) for node in descendants(definition))
-        return any(
-            each and variable and each.automatic and each.position >= variable.position for each in named
-        )
-
-    def _impose(self, node: AST, value: str, guess: bool) -> bool:
+    def _impose(self, term: Term, value: str, guess: bool) -> bool:
         """Gives an expression this value, by setting one input. With `guess`, another may stay as made up."""
-        node, function = _without_casts(node), self._function
-        if path := self._path(node):
-            kind = function.type_of(node).kind
-            if not self._is_settled(path) and kind != "array":
-                self.steps.append(_set(path, _converted(value, kind)))
+        if term.path:
+            path = term.path.pattern.format(self._place(term.path.root))
+            if not self._is_settled(path) and term.type.kind != "array":
+                self.steps.append(_set(path, _converted(value, term.type.kind)))
                 self._settled.add(path)
             return True
-        if isinstance(node, c_ast.BinaryOp) and node.op in _INVERSE and function.type_of(node).is_number:
-            left, right = self._known(node.left), self._known(node.right)
-            if guess and not (left or right) and self._impose(node.right, str(int(node.op in "*/")), guess):
-                right = self._known(node.right)
+        if term.operation and term.operation[1] in _INVERSE and term.type.is_number:
+            first, operator, second = term.operation
+            left, right = self._known(first), self._known(second)
+            if guess and not (left or right) and self._impose(second, str(int(operator in "*/")), guess):
+                right = self._known(second)
             if right:
-                return self._impose(node.left, _operation(value, _INVERSE[node.op], right), guess)
-            if left and node.op in "+*":
-                return self._impose(node.right, _operation(value, _INVERSE[node.op], left), guess)
-            return bool(left) and node.op == "-" and self._impose(node.right, f"({left} - {value})", guess)
-        variable = function.variables.get(node)
-        definition = variable and self._definition(variable)
-        if definition is None or self._refers(definition, variable):
-            return False
-        return self._impose(definition, value, guess)
+                return self._impose(first, _operation(value, _INVERSE[operator], right), guess)
+            if left and operator in "+*":
+                return self._impose(second, _operation(value, _INVERSE[operator], left), guess)
+            return bool(left) and operator == "-" and self._impose(second, f"({left} - {value})", guess)
+        definition = self._definition(term.variable)
+        return definition is not None and self._impose(definition, value, guess)
 
     def _solve(self) -> None:
         function = self._function
@@ -295,7 +240,7 @@ class FunctionInputs:
         defined = [
             (variable, definition)
             for variable in sorted(earlier, key=lambda v: v.position)
-            if variable.type.kind != "array" and (definition := self._definition(variable)) is not None
+            if variable.type.kind != "array" and (definition := self._flow.definition(variable))
         ]
         # First the structs that the function has a second name for, as in `struct job *job = argument`.
         for variable, definition in defined:
@@ -309,13 +254,9 @@ class FunctionInputs:
         for guess in (False, False, True):
             pending = [(v, each) for v, each in pending if not self._impose(each, self._place(v), guess)]
         # Sizes that the function checks against each other must agree.
-        for node in descendants(function.node.body):
-            compared = isinstance(node, c_ast.BinaryOp) and node.op in ("==", "!=")
-            if compared and function.syntax.position(node) < self._start:
-                for one, other in ((node.left, node.right), (node.right, node.left)):
-                    varies = function.type_of(one).kind == "int" and function.varies(one)
-                    if varies and (known := self._known(one)):
-                        self._impose(other, known, False)
+        for one, other in self._flow.equalities_before(self._start):
+            if known := self._known(one):
+                self._impose(other, known, False)
 
 
 def address(outline: Outline, live_in: LiveIn) -> str:
@@ -326,10 +267,9 @@ def address(outline: Outline, live_in: LiveIn) -> str:
     return f"(loopwright_arguments + {units.offset_after(passed[: passed.index(live_in)])})"
 
 
-def _reached(program: Program, function: Function, node: AST) -> list[Function]:
-    """The file's functions that a part of this one may call, directly or not."""
-    unit, syntax = program.unit, function.syntax
-    needed = unit.needed(unit.mentioned(syntax.position(node), syntax.end(node)), bodies=True)
+def _reached(program: Program, function: Function, start: int, end: int) -> list[Function]:
+    """The file's functions that the tokens between two positions may call, directly or not."""
+    needed = program.unit.needed(program.unit.mentioned(start, end), bodies=True)
     others = (each for each in needed if each.body is not None and each is not function.declaration)
     return [Function(program.scope, each) for each in others]
 
@@ -340,19 +280,8 @@ def _words_of(functions: Sequence[Function]) -> set[str]:
     }
 
 
-def _without_casts(node: AST) -> AST:
-    return _without_casts(node.expr) if isinstance(node, c_ast.Cast) else node
-
-
 def _copy_type(ctype: CType, name: str) -> str:
-    return f"void *{name}" if _untyped(ctype) else spelled(ctype, name)
-
-
-def _untyped(ctype: CType) -> bool:
-    """Whether a pointer's copy is a `void *`. The arrays that it points at may have variable lengths."""
-    if ctype.kind not in ("pointer", "array"):
-        return False
-    return ctype.element.kind in ("array", "function") or _untyped(ctype.element)
+    return f"void *{name}" if leads_to_rows_or_code(ctype) else spelled(ctype, name)
 
 
 def _memory(given: str, holder: CType | None) -> str:

@@ -13,6 +13,7 @@ from loopwright.backends.kernel_c import parameters
 from loopwright.errors import InputError
 from loopwright.frontend.source.command_line import for_this_machine
 from loopwright.frontend.source.compiler import Compiler
+from loopwright.frontend.source.edits import Edit
 from loopwright.frontend.source.tokens import Source
 from loopwright.ir.binding import Binding
 from loopwright.ir.outline import Outline
@@ -22,7 +23,6 @@ from loopwright.measure.build.toolchain import FLAGS, HARNESS_FLAGS, HARNESS_SOU
 from loopwright.measure.check.callers import CHECK_FLAGS, LINK_FLAGS, Comparison
 from loopwright.measure.harness import Input
 from loopwright.measure.platforms.base import Platform
-from loopwright.transform.rules.code import Edit
 
 _BUILT = re.compile(
     r"check(/.*)?|(GNUm|m|M)akefile(/.*)?|(CMakeLists\.txt|README\.md)(/.*)?|[^/]*(\.o|_ported)|lw_.*",

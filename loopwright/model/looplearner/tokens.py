@@ -2,7 +2,6 @@
 
 import math
 import random
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +9,8 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 from gensim.models.fasttext import FastText, ft_ngram_hashes
-from pycparser.c_lexer import CLexer
 
+from loopwright.frontend.c.lexer import lex
 from loopwright.model.archive import Array
 from loopwright.model.listing import TYPES, Listing
 
@@ -22,15 +21,6 @@ Token = tuple[str, str]  # its type and its text
 
 _FIXED_TOKENS, _NAMES, _COVERED, _MAGNITUDES = 1000, 40, 0.7, 64
 _DIMENSIONS, _EPOCHS, _BUCKETS, _GRAMS = 100, 100, 1000, (3, 6)
-_COMMENTS = re.compile(
-    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|/\*.*?\*/|//[^\n]*|^[ \t]*#[^\n]*""", re.DOTALL | re.MULTILINE
-)
-
-
-def lex(text: str) -> list[Token]:
-    lexer = CLexer(lambda *_: None)
-    lexer.input(_COMMENTS.sub(lambda found: found[1] or " ", text))
-    return [(token.type, token.value) for token in iter(lexer.token, None)]
 
 
 def _integer(token: Token) -> int | None:

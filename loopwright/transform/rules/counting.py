@@ -7,10 +7,12 @@ from pycparser import c_ast
 
 from loopwright.frontend.c.constants import literal
 from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.side_effects import leaves_early, targets, unchanged
 from loopwright.frontend.c.syntax import AST, INCREMENTS, items, listed
+from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import INT, CType, common_type
-from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import declaration, leaves_early, targets, unchanged
+from loopwright.transform.rules.code import Code
+from loopwright.transform.rules.moving import declaration
 
 
 @dataclass(frozen=True, slots=True)

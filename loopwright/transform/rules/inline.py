@@ -8,23 +8,14 @@ from pycparser import c_ast
 
 from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.locate import Loops
+from loopwright.frontend.c.side_effects import call_reads, calls, harmless, loads, own_statements, targets
 from loopwright.frontend.c.syntax import AST, LOOPS, descendants, items
+from loopwright.frontend.source.edits import Edit
 from loopwright.frontend.source.tokens import is_name, tokenize
 from loopwright.frontend.source.unit import MAIN, join
 from loopwright.ir.types import CType
-from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import (
-    TAGS,
-    assignable,
-    call_reads,
-    calls,
-    harmless,
-    loads,
-    own_statements,
-    separate,
-    targets,
-    writable_type,
-)
+from loopwright.transform.rules.code import Code
+from loopwright.transform.rules.moving import TAGS, assignable, separate, writable_type
 from loopwright.transform.rules.rule import NameRule
 
 _MAX_TOKENS = 2000

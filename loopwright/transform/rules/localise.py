@@ -10,18 +10,12 @@ from pycparser import c_ast
 from loopwright.frontend.c.constants import estimate
 from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.liveness import Fate, Liveness
+from loopwright.frontend.c.side_effects import call_reads, calls, exposed, loads, may_meet, targets
 from loopwright.frontend.c.syntax import AST, items, jumps_out_of
-from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import (
-    call_reads,
-    calls,
-    declaration,
-    exposed,
-    loads,
-    may_meet,
-    targets,
-)
+from loopwright.frontend.source.edits import Edit
+from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.counting import counted
+from loopwright.transform.rules.moving import declaration
 from loopwright.transform.rules.rule import NameRule
 
 _MAX_BYTES = 16 << 10

@@ -7,10 +7,11 @@ from typing import ClassVar, Self
 from pycparser import c_ast
 
 from loopwright.frontend.c.annotations import CHUNKED, CHUNKED_COMMENT
+from loopwright.frontend.c.side_effects import unchanged
 from loopwright.frontend.c.syntax import AST, items
+from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import INT
-from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import unchanged
+from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.counting import counted, followed, require_counter_dead, setting
 from loopwright.transform.rules.rule import FactorRule, LoopRule
 

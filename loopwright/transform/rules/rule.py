@@ -7,9 +7,10 @@ from typing import Self
 
 from loopwright.frontend.c.other_builds import other_builds
 from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.source.edits import Edit, edited
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
-from loopwright.transform.rules.code import Code, Edit, edited
+from loopwright.transform.rules.code import Code
 from loopwright.transform.step import FactorStep, LoopStep, Step
 
 

@@ -7,17 +7,12 @@ from typing import ClassVar, Self
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import literal
+from loopwright.frontend.c.side_effects import harmless, own_statements, targets, unchanged
 from loopwright.frontend.c.syntax import AST, descendants, items
+from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import CType, pointer_to
-from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import (
-    declaration,
-    harmless,
-    own_statements,
-    removal,
-    targets,
-    unchanged,
-)
+from loopwright.transform.rules.code import Code
+from loopwright.transform.rules.moving import declaration, removal
 from loopwright.transform.rules.rule import LoopRule, NameRule
 
 

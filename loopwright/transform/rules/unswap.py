@@ -7,11 +7,13 @@ from typing import ClassVar, Self
 from pycparser import c_ast
 
 from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.side_effects import targets
 from loopwright.frontend.c.syntax import AST, items
+from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import CType
-from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import declaration, removal, targets
+from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.counting import counted, followed, require_counter_dead, setting
+from loopwright.transform.rules.moving import declaration, removal
 from loopwright.transform.rules.rule import LoopRule
 
 

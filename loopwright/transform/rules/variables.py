@@ -7,22 +7,12 @@ from typing import ClassVar, Self
 from pycparser import c_ast
 
 from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.side_effects import call_reads, calls, in_sequence, targets, unchanged
 from loopwright.frontend.c.syntax import AST, descendants, items, jumps_out_of
-from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import (
-    adjoins,
-    assignable,
-    call_reads,
-    calls,
-    declaration,
-    in_sequence,
-    removal,
-    separate,
-    targets,
-    unchanged,
-    visible,
-)
+from loopwright.frontend.source.edits import Edit
+from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.counting import counted, require_counter_dead, stepped
+from loopwright.transform.rules.moving import adjoins, assignable, declaration, removal, separate, visible
 from loopwright.transform.rules.rule import NameRule
 
 

@@ -7,22 +7,13 @@ from typing import ClassVar, Self
 from pycparser import c_ast
 
 from loopwright.frontend.c.declarations import Variable
+from loopwright.frontend.c.side_effects import harmless, leaves_early, targets, unchanged
 from loopwright.frontend.c.syntax import AST, items, jumps_out_of, listed
+from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import INT
-from loopwright.transform.rules.code import Code, Edit
-from loopwright.transform.rules.conduct import (
-    adjoins,
-    assignable,
-    declaration,
-    harmless,
-    leaves_early,
-    removal,
-    separate,
-    targets,
-    unchanged,
-    visible,
-)
+from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.counting import stepped
+from loopwright.transform.rules.moving import adjoins, assignable, declaration, removal, separate, visible
 from loopwright.transform.rules.rule import LoopRule
 
 _NOT_CONTINUE = (c_ast.Break, c_ast.Return, c_ast.Goto)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from loopwright.frontend.source.edits import Edit
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.build.toolchain import Toolchain
@@ -16,7 +17,6 @@ from loopwright.measure.platforms.base import Platform
 from loopwright.model.strategy.exploration import Cost, Exploration
 from loopwright.model.strategy.readiness import group_of
 from loopwright.sandbox import Runner
-from loopwright.transform.rules.code import Edit
 from loopwright.transform.rules.localise import only_here
 from loopwright.tuning.load_source import Opened, open_request
 from loopwright.tuning.observer import Observer
@@ -115,9 +115,11 @@ class Prepared:
     def _agrees(self, own: _Function, tools: Toolchain) -> bool:
         start, end = own.choice.start, own.choice.furthest
         code, name = start.code, start.request.options.function
-        shared = (v for v in code.mentioned(code.function.node.body) if v.storage == "global")
+
         try:
-            caller = Caller(start.program, code.function, {v.name for v in shared if only_here(code, v)})
+            caller = Caller(
+                start.program, code.function, {v.name for v in code.globals if only_here(code, v)}
+            )
             timed = any(platform.timed for platform in own.choice.platforms)
             own.comparison = found = compare(tools, start.program, caller, end.request.source, timed)
         except Uncallable as reason:

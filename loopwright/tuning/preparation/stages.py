@@ -14,9 +14,9 @@ from loopwright.backends.c.fallbacks import without_fallbacks
 from loopwright.backends.c.patch import rewritten
 from loopwright.backends.c.rewrite import render
 from loopwright.errors import InputError
-from loopwright.frontend.c.locate import Loops
+from loopwright.frontend.c.locate import LoopNode, Loops
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.c.side_effects import calls_foreign_effects
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
@@ -30,7 +30,6 @@ from loopwright.transform.loops.fuse import Fuse
 from loopwright.transform.loops.interchange import Interchange
 from loopwright.transform.rules.abstraction import Abstraction, abstraction
 from loopwright.transform.rules.code import Code
-from loopwright.transform.rules.conduct import call_reads, calls
 from loopwright.transform.rules.registry import applicable, rules
 from loopwright.transform.schedule import apply_step
 from loopwright.transform.step import Step
@@ -129,15 +128,10 @@ class Stage:
 
     def _lasting(self, found: FoundNest) -> bool:
         """No rule removes a call that has effects and whose body is elsewhere, as a loop that prints has."""
-        definitions, code = self.program.purity.definitions, self.code
-        effective = (
-            (call for call in calls(found.node) if call_reads(code, call) is None) if found.node else ()
-        )
-        names = (definitions.callee(code.function, call) for call in effective)
-        return found.node is None or any(not name or not self.program.unit.definition(name) for name in names)
+        return found.node is None or calls_foreign_effects(self.code, found.node)
 
     @cached_property
-    def _open_loops(self) -> list[AST]:
+    def _open_loops(self) -> list[LoopNode]:
         """The start alone asks the translators, which take longer than a rule does."""
         labels = self.code.loops.labels
         if not self.platforms:

@@ -12,13 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pycparser import c_ast
-
 from loopwright.backends.c.patch import rewritten
 from loopwright.backends.c.rewrite import Rewrite
-from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.c.syntax import descendants
+from loopwright.frontend.c.side_effects import filled_before
 from loopwright.frontend.source.tokens import for_display, is_name, tokenize
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
@@ -147,7 +144,7 @@ class _SetUp:
         assert task.found.loops is not None
         self._toolchain, self._program, self._task = toolchain, program, task
         self._recipe, self._deadline = recipe, deadline
-        self._function: Function = task.found.loops.function
+        self._loops, self._function = task.found.loops, task.found.loops.function
         self._roots = (task.found.node, *task.found.following)
         self._sizes = size_expressions(task.nest, task.outline)
         self._patience = _PATIENCE * min(deadline - time.monotonic(), MAX_RUN_SECONDS)
@@ -269,7 +266,7 @@ class _SetUp:
         task, generator = self._task, self._task.generator
         values = Values(self._recipe.sizes, self._recipe.scale)
         if call:
-            inside = {node for root in self._roots for node in descendants(root)}
+            inside = {loop for root in self._roots for loop in self._loops.within(root)}
             if self._depends_on_data or inside.issuperset(self._function.loops):
                 cut = Slicer(task.nest, task.outline).words(call.cut)
                 yield Input(
@@ -309,31 +306,5 @@ class _SetUp:
 
     def _computed_before(self) -> str | None:
         """An array that the nest reads, and that the function first fills from data beyond the snapshot."""
-        function, read = self._function, self._read_names()
-        start = function.syntax.position(self._roots[0])
-        for node in descendants(function.node.body):
-            if isinstance(node, c_ast.Assignment) and function.varies(_stored(node)):
-                filled = [node.lvalue] if isinstance(node.lvalue, c_ast.ArrayRef) else []
-            elif isinstance(node, c_ast.FuncCall) and node.args:
-                filled = [each for each in node.args if _may_be_written(function, each)]
-            else:
-                continue
-            for place in filled if function.syntax.position(node) < start else ():
-                while isinstance(place, c_ast.ArrayRef):
-                    place = place.name
-                last = function.unit.tokens[function.syntax.extent(place)[1]]
-                if last in read:
-                    return for_display(last)
-        return None
-
-
-def _stored(assignment: c_ast.Node) -> c_ast.Node:
-    """The value at the end of `a[i] = b[i] = 0`."""
-    return _stored(assignment.rvalue) if isinstance(assignment, c_ast.Assignment) else assignment
-
-
-def _may_be_written(function: Function, argument: c_ast.Node) -> bool:
-    """By the function that it is passed to, with more than a constant."""
-    ctype, call = function.type_of(argument), function.parents[function.parents[argument]]
-    clears = isinstance(call.name, c_ast.ID) and call.name.name == "memset"
-    return ctype.kind in ("pointer", "array") and not ctype.element.innermost.const and not clears
+        read, filled = self._read_names(), filled_before(self._function, self._roots[0])
+        return next((for_display(name) for name in filled if name in read), None)

@@ -1,0 +1,86 @@
+"""What a function does outside some of its loops, which tells whether their arrays can stay on a device."""
+
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
+
+from pycparser import c_ast
+
+from loopwright.frontend.c.function import Function
+from loopwright.frontend.c.side_effects import is_element
+from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.lower.context import Reading
+from loopwright.ir import tree
+from loopwright.ir.nest import Nest, Site
+from loopwright.ir.types import CType
+
+_FIELD = re.compile(r"(?<![\w.>])(\w+)(?:\[0\]\.|->)\w+")
+_LOAD = re.compile(r"\[|->|(?<![\w)])\*|\b(?!sizeof)\w+\(")  # in text without spaces; a call may load too
+
+
+class HostCode:
+    """The function that holds a nest."""
+
+    def __init__(self, nest: Nest) -> None:
+        reading = tree.leaves(nest.body)[0].statement.reading
+        assert isinstance(reading, Reading)
+        self._function, self._origins = function, origins = reading.context.function, reading.context.origins
+        first, self._last = function.syntax.position(function.node.body), function.declaration.end
+        # Offsets of the body's braces in the source's text.
+        self.start, self.end = self._offset(first), self._offset(self._last)
+        self.has_own_brace = origins.written_out(first) and origins.source.text[self.start] == "{"
+        directives = origins.source.directives_between(self.start, self.end)
+        self.has_directives = any(each.name != "pragma" for each in directives)
+
+    def _offset(self, position: int) -> int:
+        return self._origins.source.starts[self._origins.calls[position][0]]
+
+    def uses_outside(self, kernels: Sequence[Site], harmless_calls: Container[str]) -> Iterator[str]:
+        """Each reason to think that the function touches an array outside these nests."""
+        function, syntax = self._function, self._function.syntax
+        if syntax.unread or syntax.altered or syntax.unevaluated:
+            yield "it has code that is not standard C"
+        pending = list(function.node.body)
+        while pending:
+            node = pending.pop(0)
+            if isinstance(node, c_ast.For | c_ast.While):
+                offset = self._offset(syntax.position(node))
+                if any(site.start <= offset < site.end for site in kernels):
+                    continue
+            if isinstance(node, c_ast.FuncCall) and getattr(node.name, "name", None) not in harmless_calls:
+                yield "it calls a function outside its kernels"
+            if _is_load(function, node):
+                yield "it uses an array outside its kernels"
+            if not (isinstance(node, c_ast.UnaryOp) and node.op == "sizeof"):
+                pending += node
+
+    def loads_among(self, expressions: Iterable[str]) -> Iterator[str]:
+        """Those of these C expressions that may read through a pointer."""
+        for text in expressions:
+            rest = _FIELD.sub(self._unless_descriptor, self._expanded(text, frozenset()))
+            if _LOAD.search(rest) and not text.startswith("(long)(sizeof"):
+                yield text
+
+    def _expanded(self, text: str, within: frozenset[str]) -> str:
+        """Expands macros well enough to see loads: a macro's arguments are left after its body."""
+
+        def body(word: re.Match[str]) -> str:
+            macro = None if word[0] in within else self._function.unit.macros.at(word[0], self._last)
+            return f"({self._expanded(' '.join(macro.body), within | {word[0]})})" if macro else word[0]
+
+        return re.sub(r"\w+", body, text).replace(" ", "")
+
+    def _unless_descriptor(self, field: re.Match[str]) -> str:
+        records = [each.type.target for each in self._function.variables.values() if each.name == field[1]]
+        return "0" if records and all(each and _describes_arrays(each) for each in records) else field[0]
+
+
+def _is_load(function: Function, node: AST) -> bool:
+    if isinstance(node, c_ast.StructRef) and node.type == "->":
+        pointer = function.type_of(node.name)
+        return not (pointer.target and _describes_arrays(pointer.target))
+    return is_element(node)
+
+
+def _describes_arrays(record: CType) -> bool:
+    """A struct with a pointer in it is no array's element, so it is never on a device."""
+    return record.kind == "struct" and any(field.kind == "pointer" for field in record.fields.values())

@@ -1,0 +1,23 @@
+"""Replaces pieces of a source file, and leaves every other byte as it is."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from loopwright.frontend.source.tokens import Source
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def edited(source: Source, edits: Iterable[Edit]) -> bytes:
+    """The file with the edits made, in its own line endings. The edits must not overlap."""
+    parts, done = [], 0
+    for edit in sorted(set(edits)):
+        assert source.byte_offset(edit.start) >= done
+        parts += [source.data[done : source.byte_offset(edit.start)]]
+        parts += [edit.text.replace("\n", source.newline(edit.start)).encode("latin-1")]
+        done = source.byte_offset(edit.end)
+    return b"".join([*parts, source.data[done:]])

@@ -1,5 +1,6 @@
 """A cautious estimate of what a nest costs as it was written, against which a guard weighs its own cost."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from loopwright.ir import tree
@@ -12,13 +13,17 @@ LANES = 16  # accesses that a vectorised loop makes in the time of one scalar ac
 
 def estimate_work(body: Sequence[Node], certain: Sequence[tuple[Range, ...]]) -> Poly:
     """In accesses of a vectorised loop. Only the `certain` loops count, since the others may never run."""
-    total = ZERO
+    costs = []
     for loop, around in tree.walk(body):
         if isinstance(loop, Loop) and (ranges := (*(outer.range for outer in around), loop.range)) in certain:
-            total += _iterations(ranges) * _iteration_cost(loop)
-    # Beside `n * m`, `n` matters little.
-    leading = {m: f for m, f in total.terms.items() if not any(set(m) < set(other) for other in total.terms)}
-    return Poly(leading)
+            costs.append(_iterations(ranges) * _iteration_cost(loop))
+    # Beside `n * m`, `n` matters little. A loop is left out as a whole, since a part of it may be negative.
+    terms = [Counter(monomial) for monomial in sum(costs, ZERO).terms]
+
+    def is_minor(cost: Poly) -> bool:
+        return all(any(Counter(monomial) < term for term in terms) for monomial in cost.terms)
+
+    return sum((cost for cost in costs if not is_minor(cost)), ZERO)
 
 
 def _iterations(ranges: Sequence[Range]) -> Poly:

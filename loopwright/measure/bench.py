@@ -226,10 +226,13 @@ class Bench:
             return Verdict(failure.status, detail=failure.detail)
 
     def rounds_alike(self, variant: Variant, deadline: float) -> bool:
-        """Whether, at the user's flags, it gives the original's very bits on the timed inputs."""
+        """Whether it gives the original's very bits at the user's flags on the timed inputs, slow or not."""
         try:
             library = self._library(variant, "timed", deadline)
-            return all(self._outputs.error(each, library, deadline) == 0 for each in self.timer.harnesses)
+            checks = (
+                self._outputs.exactly(h, library, False, deadline, "timed") for h in self.timer.harnesses
+            )
+            return not any(checks)
         except (BuildFailed, RunFailed, OutOfTime):
             return False
 

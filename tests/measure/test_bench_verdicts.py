@@ -1,7 +1,10 @@
 """The bench is given variants written by hand, right and wrong, so that every check is seen to fail."""
 
 import math
+import os
+import subprocess
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -56,6 +59,37 @@ def test_one_stalled_run_does_not_condemn_a_variant(prepare):
     assert verdict(bench, f"{stalled} for (int i = n; i--;) a[i] += 3;").max_error == 0
     always = verdict(bench, f"{declared} usleep(300000); for (int i = n; i--;) a[i] += 3;")
     assert (always.status, always.max_error) == ("slower", None)
+
+
+def test_time_that_other_work_takes_on_the_core_does_not_stop_a_check(prepare):
+    bench, _, _ = prepare(SCALE)
+    (harness,) = bench.timer.harnesses
+
+    def working(seconds):
+        spin = f"long clock(void), start = clock(); while (clock() - start < {seconds}e6) {{}}"
+        return bench._library(
+            Variant(f"{spin} for (int i = n; i--;) a[i] = a[i] * 3 + b[i];"), "timed", math.inf
+        )
+
+    quick, slow = working(0.03), working(0.5)
+    with ExitStack() as stack:
+        for _ in range(4):
+            rival = stack.enter_context(
+                subprocess.Popen(["yes"], stdout=subprocess.DEVNULL, start_new_session=True)
+            )
+            stack.callback(rival.kill)
+            os.sched_setaffinity(rival.pid, {max(os.sched_getaffinity(0))})
+
+        assert harness.check(quick, "timed", "f", 0.05, math.inf) == 0
+        assert harness.check(slow, "timed", "f", 0.05, math.inf) is None
+
+
+def test_how_a_variant_rounds_is_known_even_if_it_is_hopelessly_slow(prepare):
+    bench, _, _ = prepare(SCALE)
+    slow = "int usleep(unsigned); usleep(200000); for (int i = n; i--;) a[i] = a[i] * 3 + b[i]"
+
+    assert bench.rounds_alike(Variant(f"{slow};"), math.inf)
+    assert not bench.rounds_alike(Variant(f"{slow} + 1e-30f;"), math.inf)
 
 
 def test_the_last_check_uses_the_real_inputs_exactly(prepare):

@@ -23,6 +23,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <time.h>
@@ -34,6 +35,7 @@
 #define BLOCK 4096ul      /* the unit of comparing and restoring */
 #define READ_AHEAD 65536ul
 #define STACK_REACH (64ul << 20)
+#define LONGEST_WAIT 3.0 /* seconds; whoever asked for a check waits longer than this for its answer */
 
 /* Where the arguments and generated inputs lie: far from anything that the kernel places. */
 #define ARGUMENTS (16ul << 32)
@@ -229,11 +231,6 @@ void loopwright_note(const char *name, double value)
 
 /* Running and comparing. */
 
-static void stop(int signal_number)
-{
-    siglongjmp(stopped, signal_number);
-}
-
 static void set_alarm(double seconds)
 {
     struct itimerval timer = {{0, 0}, {(time_t)seconds, (suseconds_t)(fmod(seconds, 1) * 1e6)}};
@@ -243,6 +240,35 @@ static void set_alarm(double seconds)
 static double between(const struct timespec *start, const struct timespec *end)
 {
     return (double)(end->tv_sec - start->tv_sec) + (double)(end->tv_nsec - start->tv_nsec + 1) * 1e-9;
+}
+
+static struct { double seconds; struct timespec start, worked; long sleeps; } allowed;
+
+static long count_sleeps(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) ? -1 : usage.ru_nvcsw;
+}
+
+static void allow(double seconds)
+{
+    allowed.seconds = seconds, allowed.sleeps = count_sleeps();
+    clock_gettime(CLOCK_MONOTONIC, &allowed.start);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &allowed.worked);
+    set_alarm(seconds);
+}
+
+/* A run that has never slept was off its core only for other work, and gets that time back, within reason. */
+static void stop(int signal_number)
+{
+    struct timespec now, worked;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &worked);
+    double left = fmin(allowed.seconds - between(&allowed.worked, &worked),
+                       2 * allowed.seconds + LONGEST_WAIT - between(&allowed.start, &now));
+    if (left < 1e-3 || count_sleeps() != allowed.sleeps)
+        siglongjmp(stopped, signal_number);
+    set_alarm(left);
 }
 
 static double waited; /* the part of the last run's time for which this thread was off its core */
@@ -369,7 +395,7 @@ static void serve(int cpu, uint64_t seed)
                     memcpy(block->live, block->before, BLOCK);
                 fprintf(answers, "stopped");
             } else {
-                set_alarm(limit);
+                allow(limit);
                 fesetround(strcmp(command, "tilt") ? FE_TONEAREST : FE_UPWARD);
                 double seconds = run(entry);
                 fesetround(FE_TONEAREST);

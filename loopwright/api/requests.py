@@ -8,9 +8,9 @@ from pydantic_core import PydanticCustomError
 
 from loopwright.api import examples
 from loopwright.errors import InputError
+from loopwright.measure import records
 from loopwright.service.access.policy import MAX_TARGETS, refuse_commands
 from loopwright.service.jobs.submission import BlobName, Content, Submission
-from loopwright.store.job_spec import options_from_json
 from loopwright.store.targets import LOCAL
 from loopwright.tuning.request import KINDS, Mode, Options, SpaceName
 
@@ -122,9 +122,8 @@ class JobRequest(_Body):
         target = (
             tuple(self.targets) if self.targets is not None else LOCAL if self.target is None else self.target
         )
-        return Submission(
-            self.name, self._source(), files, options_from_json(options), target, self.inputs_blob, self.fresh
-        )
+        source, chosen = self._source(), records.from_json(Options, options)
+        return Submission(self.name, source, files, chosen, target, self.inputs_blob, self.fresh)
 
     def _source(self) -> Content:
         if self.source is not None and self.source_blob is None:

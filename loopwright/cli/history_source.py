@@ -10,7 +10,7 @@ from loopwright.service.database import connect
 from loopwright.service.history import export
 from loopwright.service.history.lookup import History, only_match, pages
 from loopwright.service.settings import Settings
-from loopwright.store.measurements import Selection
+from loopwright.store.selection import Selection
 
 Document = Mapping[str, Any]
 Form = Literal["csv", "jsonl"]

@@ -58,7 +58,7 @@ def history(
         raise InputError(f"give either {'--format or --json' if form and as_json else 'a job or --target'}")
 
     from loopwright.cli import history_source, port_report, report
-    from loopwright.store.measurements import Selection
+    from loopwright.store.selection import Selection
 
     with history_source.open_history(server) as source:
         if job is not None:

@@ -36,7 +36,7 @@ def upgrade(settings: Settings | None = None, worker_role: str | None = None) ->
 
 
 def make_data_folder(home: Path) -> None:
-    """It holds people's source. An existing one may hold other things too, so only what is ours is closed."""
+    """Creates a private folder. In an existing one, only Loopwright's subfolders are made private."""
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in _SUBFOLDERS:

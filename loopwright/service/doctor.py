@@ -33,8 +33,8 @@ class Check:
     name: str
     ok: bool
     detail: str
-    optional: bool = False  # all else works without it
-    missing: tuple[str, ...] = ()  # each with how to install it
+    optional: bool = False  # everything else works if this check fails
+    missing: tuple[str, ...] = ()  # missing tools, each with how to install it
 
 
 class _Samples(Observer):
@@ -68,26 +68,19 @@ def _tuner(cc: str) -> list[Check]:
         result = tune(Request(_SAMPLE, "sample.c", Path.cwd(), Path.cwd(), options), runner, samples)
     assert runner.view is not None
     machine, loop = result.machine, result.loops[0]
+    compiler = f"{machine.compiler} {machine.compiler_version}; -march=native is {machine.march}"
     caches = ", ".join(f"{size >> 10} KiB" for size in machine.caches)
-    captured = (loop.inputs or "").startswith("captured")
-    checks = [
-        Check(
-            "compiler",
-            True,
-            f"{machine.compiler} {machine.compiler_version}; -march=native is {machine.march}",
-        ),
-        Check(
-            "processor",
-            True,
-            f"{machine.cpu}; {machine.cores} cores; caches {caches}; {8 * machine.vector_bytes}-bit vectors",
-        ),
-        Check(
-            "capture",
-            captured,
+    cpu = f"{machine.cpu}; {machine.cores} cores; caches {caches}; {8 * machine.vector_bytes}-bit vectors"
+    if captured := (loop.inputs or "").startswith("captured"):
+        capture = (
             f"inputs are taken from a running program, which {runner.view.isolation} keeps from your files"
-            if captured
-            else " ".join((loop.inputs or loop.reason, *result.notes)),
-        ),
+        )
+    else:
+        capture = " ".join((loop.inputs or loop.reason, *result.notes))
+    checks = [
+        Check("compiler", True, compiler),
+        Check("processor", True, cpu),
+        Check("capture", captured, capture),
     ]
     if not samples.seconds:
         return [*checks, Check("timing", False, loop.reason)]
@@ -111,7 +104,7 @@ def _database() -> list[Check]:
 
 
 def _ports() -> list[Check]:
-    """As the local `port` finds them. A worker looks again, in its sandbox."""
+    """The toolchains that a local `port` finds. A worker searches again, inside its sandbox."""
     checks = []
     with sandbox.private_runner() as runner:
         detected = target_kinds.detect(runner, target_kinds.platforms_of(KINDS))

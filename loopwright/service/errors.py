@@ -12,11 +12,11 @@ class Revoked(InputError):
 
 
 class Forbidden(InputError):
-    """Only an admin may."""
+    """The request is for admins only."""
 
 
 class Conflict(InputError):
-    """The job's state does not allow it."""
+    """The job's state does not allow the request."""
 
 
 class TooLarge(InputError):

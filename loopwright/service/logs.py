@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from loopwright.service.settings import Settings
 
 _FIELDS = ("job", "attempt", "batch", "worker", "queue")  # also taken from a record's `extra`
-_subject: ContextVar[Mapping[str, object] | None] = ContextVar("subject", default=None)
+_context_fields: ContextVar[Mapping[str, object] | None] = ContextVar("subject", default=None)
 
 
 def configure(settings: Settings) -> None:
@@ -22,13 +22,13 @@ def configure(settings: Settings) -> None:
 
 
 @contextlib.contextmanager
-def about(**fields: object) -> Iterator[None]:
+def with_fields(**fields: object) -> Iterator[None]:
     """Adds these fields to whatever this thread logs meanwhile."""
-    token = _subject.set({**(_subject.get() or {}), **fields})
+    token = _context_fields.set({**(_context_fields.get() or {}), **fields})
     try:
         yield
     finally:
-        _subject.reset(token)
+        _context_fields.reset(token)
 
 
 class _Formatter(logging.Formatter):
@@ -38,7 +38,7 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        known = {**(_subject.get() or {}), **vars(record)}
+        known = {**(_context_fields.get() or {}), **vars(record)}
         fields = {name: known[name] for name in _FIELDS if name in known}
         trace = self.formatException(record.exc_info) if record.exc_info else None
         if self._as_json:
@@ -52,5 +52,5 @@ class _Formatter(logging.Formatter):
 
 
 def _printable(text: str) -> str:
-    """It may quote submitted source, which must not forge a line or drive a terminal."""
+    """Escapes control characters: submitted source must not forge a line or drive a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

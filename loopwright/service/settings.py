@@ -27,21 +27,19 @@ class Settings(BaseSettings):
     server: str | None = None
     token: str | None = Field(default=None, repr=False)
     sandbox: Literal["auto", "bubblewrap", "landlock"] = "auto"
-    # The kinds of port that a worker looks for the toolchains of, besides its own.
+    # A worker looks for the toolchains of these kinds of port, besides those of its own kind.
     ports: Annotated[tuple[str, ...], NoDecode] = tuple(KINDS)
-    tool_folders: Annotated[
-        tuple[Path, ...], NoDecode
-    ] = ()  # that ports may read; each `bin` is on their PATH
+    tool_folders: Annotated[tuple[Path, ...], NoDecode] = ()  # ports may read these, and run their `bin`
     log_format: Literal["text", "json"] = "text"
     measuring_lock: Path = Path("/tmp/loopwright-measuring.lock")  # not under TMPDIR: one for the machine
     lease_seconds: float = Field(default=20.0, gt=0)
-    grace_seconds: float = Field(default=300.0, gt=0, le=1e6)  # that a job may run past six times its budget
+    grace_seconds: float = Field(default=300.0, gt=0, le=1e6)  # a job's deadline is 6 budgets plus this
     snapshot_days: float = Field(default=7.0, ge=0)
     rate_limit: float = Field(default=1000.0, ge=0)  # requests a second for each user; 0: no limit
     max_unfinished: int = Field(default=10_000, ge=1)  # jobs of one user
     retrain_after: int = Field(default=2000, ge=0)  # new labelled timings on a target; 0: never
     retrain_strategy_after: int = Field(default=100, ge=0)  # newly prepared functions on a target; 0: never
-    retrain_seconds: float = Field(default=600.0, gt=0)  # between looks at whether there are that many
+    retrain_seconds: float = Field(default=600.0, gt=0)  # between checks whether retraining is due
     worker_password: str | None = Field(default=None, repr=False)  # for `db upgrade --worker-role`
 
     def __init__(self, **values: Any) -> None:

@@ -1,6 +1,6 @@
-"""The parts of a running job that its leader offers to other workers.
+"""Batches: the parts of a running job that its worker, the leader, offers to other workers.
 
-A batch is taken once at most: the leader measures for itself whatever is lost. Whoever changes a job
+A batch is taken at most once; the leader measures a lost batch itself. A transaction that changes both a job
 and its batches locks the job first.
 """
 
@@ -15,7 +15,7 @@ from loopwright.store.columns import now
 from loopwright.store.fleet_tables import batches
 from loopwright.store.tables import jobs
 
-# The attempt that offered it still runs. So cancelling a job, or losing it, voids its batches.
+# A batch is wanted while the attempt that offered it runs. So cancelling or losing a job voids its batches.
 _WANTED = (jobs.c.id == batches.c.job) & (jobs.c.attempt == batches.c.attempt) & (jobs.c.state == "running")
 
 
@@ -33,13 +33,13 @@ def offer(connection: Connection, leader: Claim, batch: dict[str, Any], seconds:
 
 
 def count_offers(connection: Connection) -> dict[str, int]:
-    """How many are waiting on each queue."""
+    """Counts the batches that wait on each queue."""
     rows = connection.execute(_on_offer(jobs.c.queue, func.count()).group_by(jobs.c.queue))
     return {row[0]: row[1] for row in rows}
 
 
 def take(connection: Connection, queue: str, holder: str, lease: float) -> BatchClaim | None:
-    """The oldest offer on this queue."""
+    """Takes the oldest batch that is on offer on this queue."""
     query = _on_offer(batches.c.number, batches.c.job, batches.c.attempt).where(jobs.c.queue == queue)
     for number, job_id, attempt in connection.execute(query.order_by(batches.c.number)).all():
         batch = connection.scalar(
@@ -54,7 +54,7 @@ def take(connection: Connection, queue: str, holder: str, lease: float) -> Batch
 
 
 def renew(connection: Connection, claim: BatchClaim) -> bool:
-    """False if the batch or its job is lost. If not, neither can be until the transaction ends."""
+    """Returns False if the batch or its job is lost. Otherwise both are locked for the transaction."""
     if not claims.is_held(connection, claim.leader):
         return False
     renewal = update(batches).values(lease_ends=now() + claim.leader.lease)

@@ -27,17 +27,17 @@ def name_of(content: bytes) -> str:
 
 
 def put(connection: Connection, content: bytes, *, likely_new: bool = False) -> str:
-    """Stores it for good."""
+    """Stores a blob that never expires, and returns its hash."""
     name = name_of(content)
     known = not likely_new and keep(connection, name)
-    # Between the two steps, another transaction may add it or let it expire.
+    # Between the two steps, another transaction may add or expire the blob.
     while not (known or add(connection, name, len(content), io.BytesIO(content), kept=True)):
         known = keep(connection, name)
     return name
 
 
 def keep(connection: Connection, name: str) -> bool:
-    """Exempts it from expiry. False if there is no such blob."""
+    """Exempts a blob from expiry. Returns False if there is no such blob."""
     kept: bool | None = connection.scalar(_KEPT, {"name": name})
     if kept is False:
         return connection.execute(update(blobs).where(blobs.c.hash == name).values(kept=True)).rowcount == 1
@@ -45,7 +45,7 @@ def keep(connection: Connection, name: str) -> bool:
 
 
 def add(connection: Connection, name: str, size: int, file: IO[bytes], *, kept: bool) -> bool:
-    """False if it is there already."""
+    """Returns False if the blob is stored already."""
     file.seek(0)
     row = {"hash": name, "size": size, "kept": kept, "content": file.read(CHUNK_BYTES)}
     if connection.scalar(_ADD, row) is None:
@@ -56,13 +56,13 @@ def add(connection: Connection, name: str, size: int, file: IO[bytes], *, kept: 
 
 
 def chunk(connection: Connection, name: str, position: int) -> bytes | None:
-    """None past the last one."""
+    """Returns None past the last chunk."""
     content: bytes | None = connection.scalar(_LATER if position else _FIRST, {"name": name, "at": position})
     return content
 
 
 def read(connection: Connection, name: str) -> Iterator[bytes] | None:
-    """Its chunks, each fetched when it is wanted. None if there is no such blob."""
+    """A blob's chunks, each fetched when it is needed. None if there is no such blob."""
     if (first := connection.execute(_FIRST, {"name": name}).first()) is None:
         return None
     positions = itertools.count(1) if len(first.content) < first.size else ()
@@ -76,7 +76,7 @@ def get(connection: Connection, name: str) -> bytes | None:
 
 
 def erase_deleted(connection: Connection) -> None:
-    """A deleted row stays in the database's files until they are rewritten. Not within a transaction."""
+    """Rewrites the database's files, which still hold deleted rows. Call it outside a transaction."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"VACUUM FULL {blobs.name}, {chunks.name}")
     else:
@@ -85,7 +85,7 @@ def erase_deleted(connection: Connection) -> None:
 
 
 def save(connection: Connection, name: str, path: Path) -> bool:
-    """Writes it to a file. False if there is no such blob."""
+    """Writes a blob to a file. Returns False if there is no such blob."""
     if (found := read(connection, name)) is None:
         return False
     with path.open("wb") as file:

@@ -1,6 +1,6 @@
 """Who runs a job. Every change of state is a conditional update, so each job ends once.
 
-A claim raises the attempt number, and its holder's writes count only while that number stands.
+Claiming a job raises its attempt number. The holder's writes take effect only while that number is current.
 """
 
 from dataclasses import dataclass
@@ -34,9 +34,9 @@ class Claim:
 class Lease:
     claim: Claim
     holder: str
-    expired: bool
     lost_attempts: int
     activity: str | None
+    expired: bool
 
 
 def any_queued(connection: Connection, queue: str) -> bool:
@@ -44,10 +44,10 @@ def any_queued(connection: Connection, queue: str) -> bool:
 
 
 def next_job(connection: Connection, queue: str) -> str | None:
-    """The waiting job whose turn it is.
+    """The waiting job to run next, chosen so that users get fair shares.
 
-    A job that lost its worker has had its turn already, so it comes first. Then comes the oldest job of
-    the user with the fewest running here, and among those, of the user who was served longest ago.
+    A job that lost its worker has had its turn already, so it comes first. Otherwise the user with the fewest
+    jobs running on this queue is served, oldest job first. Ties go to the user who was served longest ago.
     """
     heads = (
         select(
@@ -77,7 +77,7 @@ def next_job(connection: Connection, queue: str) -> str | None:
 
 
 def take_next(connection: Connection, queue: str, holder: str, lease: float) -> Claim | None:
-    # Another worker may be quicker; the next look then sees what it took.
+    # If another worker takes the job first, the next query finds another job.
     while (job_id := next_job(connection, queue)) is not None:
         if claim := take(connection, job_id, "server", holder, lease):
             owner = connection.scalar(select(jobs.c.owner).where(jobs.c.id == job_id))
@@ -112,39 +112,34 @@ def renew(connection: Connection, claim: Claim, **values: Any) -> bool:
 
 
 def is_held(connection: Connection, claim: Claim) -> bool:
-    """Whether another's claim still holds. If so, it does until the transaction ends."""
+    """Whether another process's claim is current. If so, the job is locked until the transaction ends."""
     query = select(jobs.c.id).where(_held(claim)).with_for_update(key_share=True)
     return connection.scalar(query) is not None
 
 
-def end(connection: Connection, claim: Claim, state: State, **values: Any) -> bool:
+def end(connection: Connection, /, claim: Claim, state: State, **values: Any) -> bool:
     return _update(connection, _held(claim), state=state, finished=now(), **_UNHELD, **values)
 
 
 def requeue(connection: Connection, claim: Claim, *, lost: bool) -> bool:
-    """A job that is handed back, not lost, does not use up an attempt."""
+    """Only a `lost` job uses up an attempt; one that its worker hands back does not."""
     lost_attempts = jobs.c.lost_attempts + int(lost)
     return _update(connection, _held(claim), state="queued", lost_attempts=lost_attempts, **_UNHELD)
 
 
 def cancel(connection: Connection, job_id: str) -> bool:
-    """A running job's holder finds out when it next renews, and so do the holders of its batches."""
+    """The workers of a running job and of its batches find out when they next renew their leases."""
     condition = (jobs.c.id == job_id) & jobs.c.state.in_(UNFINISHED) & (jobs.c.origin == "server")
     return _update(connection, condition, state="cancelled", finished=now(), **_UNHELD)
 
 
 def leases(connection: Connection, origin: Origin, *, locking: bool = False) -> list[Lease]:
-    """`locking` keeps them as they are until the transaction ends, and skips those being written."""
+    """With `locking`, skips the jobs that are being written, and locks the rest for the transaction."""
     query = _LEASES.with_for_update(key_share=True, skip_locked=True) if locking else _LEASES
+    rows = connection.execute(query, {"origin": origin})
     return [
-        Lease(
-            Claim(row.id, row.attempt, row.target),
-            row.holder,
-            bool(row.expired),
-            row.lost_attempts,
-            row.activity,
-        )
-        for row in connection.execute(query, {"origin": origin})
+        Lease(Claim(r.id, r.attempt, r.target), r.holder, r.lost_attempts, r.activity, bool(r.expired))
+        for r in rows
     ]
 
 

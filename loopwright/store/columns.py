@@ -59,19 +59,19 @@ def now() -> ColumnElement[float]:
 
 
 def insert_if_absent(table: Table) -> Insert:
-    """To learn whether it inserted, add `returning`."""
+    """An INSERT that does nothing on a conflict. Add `returning` to learn whether a row was inserted."""
     return _InsertIfAbsent(table)
 
 
 def lock(connection: Connection, name: str) -> None:
-    """Waits until no other writer holds this name, and holds it to the end of the transaction."""
+    """Waits until no other writer holds the lock of this name, and holds it until the transaction ends."""
     if connection.dialect.name == "postgresql":  # SQLite has one writer at a time
         key = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
         connection.execute(_LOCK, {"key": key})
 
 
 def plan_for_values(connection: Connection) -> None:
-    """For a transaction whose best index depends on how common the values asked for are."""
+    """Makes PostgreSQL plan each query for its parameters, where the best index depends on them."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
 
@@ -89,7 +89,7 @@ def _now(_element: _Now, compiler: SQLCompiler, **_options: Any) -> str:
 
 
 class _InsertIfAbsent(Insert):
-    """Both databases spell this alike, but SQLAlchemy has a separate construct for each."""
+    """Both databases write ON CONFLICT alike, but SQLAlchemy has a separate construct for each."""
 
     inherit_cache = True
 
@@ -99,3 +99,8 @@ def _insert_if_absent(element: _InsertIfAbsent, compiler: SQLCompiler, **options
     statement: str = compiler.visit_insert(element, **options)  # type: ignore[no-untyped-call]
     head, returning, columns = statement.partition(" RETURNING ")
     return f"{head} ON CONFLICT DO NOTHING{returning}{columns}"
+
+
+def json_digest(value: object, *, sort_keys: bool = False) -> str:
+    """The SHA-256 of a JSON value, for a column that identifies a long value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=sort_keys).encode()).hexdigest()

@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url, text
 
@@ -16,10 +16,12 @@ from loopwright.errors import InputError
 from loopwright.store.columns import UnreadableDocument, lock
 from loopwright.store.permissions import keep_from_others
 
+_POSTGRES_DRIVERS = ("postgres", "postgresql", "postgresql+psycopg")
+_SQLITE_DRIVERS = ("sqlite", "sqlite+pysqlite")
 _CONNECTIONS = 12  # to PostgreSQL, from one process
 _BUSY_SECONDS = 30
 _SILENT_SECONDS, _FAIL_FAST_SECONDS = 1.9, 1.0  # libpq's shortest timeout is 2 s
-# Without these a server that vanished is waited on for minutes. A URL's own parameters come first.
+# Without these, libpq waits minutes for a server that has vanished. A URL's own parameters override them.
 _LIBPQ = {
     "application_name": "loopwright",
     "client_encoding": "utf8",
@@ -33,6 +35,8 @@ _LIBPQ = {
 _LIMITS = {"idle_in_transaction_session_timeout": "15s", "lock_timeout": f"{_BUSY_SECONDS}s"}
 
 Answer = TypeVar("Answer")
+Args = ParamSpec("Args")
+Query = Callable[Concatenate[Connection, Args], Answer]
 
 
 class Unavailable(InputError):
@@ -64,7 +68,7 @@ class Database:
             raise
 
     def read(self) -> contextlib.AbstractContextManager[Connection]:
-        """One consistent view."""
+        """A read-only transaction, with one consistent view."""
         return self._transaction("BEGIN" if self.path else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
     def write(self) -> contextlib.AbstractContextManager[Connection]:
@@ -75,10 +79,10 @@ class Database:
         """
         return self._transaction("BEGIN IMMEDIATE" if self.path else "BEGIN ISOLATION LEVEL READ COMMITTED")
 
-    def ask(self, question: Callable[[Connection], Answer]) -> Answer:
-        """Reads without a transaction, which saves two round trips. Each statement has its own view."""
-        with self._translating():
-            connection, answer = self._connect(question)
+    def ask(self, query: Query[Args, Answer], *args: Args.args, **kwargs: Args.kwargs) -> Answer:
+        """Runs a query outside a transaction, to save two round trips. Each statement has its own view."""
+        with self._translate_errors():
+            connection, answer = self._connect(lambda new: query(new, *args, **kwargs))
             connection.close()
             return answer
 
@@ -93,7 +97,7 @@ class Database:
 
     @contextlib.contextmanager
     def _transaction(self, opening: str) -> Iterator[Connection]:
-        with self._translating():
+        with self._translate_errors():
             statements = opening if self.path else "; ".join([opening, *_setting_limits(self._url, "LOCAL")])
             connection, _ = self._connect(lambda new: new.exec_driver_sql(statements))
             with connection:
@@ -103,7 +107,11 @@ class Database:
     def _connect(
         self, first: Callable[[Connection], Answer], *, retry: bool = True
     ) -> tuple[Connection, Answer]:
-        """A restart leaves the pool full of dead connections. Using one finds that out, and empties it."""
+        """Runs `first` on a pooled connection.
+
+        After a restart of the server the pool holds dead connections. Using one empties the pool, so one
+        retry is enough.
+        """
         connection = self._checkout()
         try:
             return connection, first(connection)
@@ -124,15 +132,15 @@ class Database:
             raise
 
     def _fail_fast(self) -> None:
-        """After waiting in vain for a server, fails at once for a moment, or callers would wait in turn."""
+        """After a timeout, requests fail at once for a moment. Otherwise each would wait in turn."""
         self._fail_fast_until = time.monotonic() + _FAIL_FAST_SECONDS
 
     @contextlib.contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
-            raise  # a fault of ours, not of the database
+            raise  # a fault in Loopwright, not an outage
         except exc.DBAPIError as error:
             raise self._unavailable(error.orig) from error
         except exc.TimeoutError as error:
@@ -165,7 +173,7 @@ class Database:
                 lock(connection, "schema")
                 migrations.migrate(connection)
             return
-        with self._translating(), self._engine.begin() as connection:
+        with self._translate_errors(), self._engine.begin() as connection:
             # A table is changed by copying it and dropping the old one, which its foreign keys forbid.
             for statement in ("PRAGMA journal_mode = WAL", "PRAGMA foreign_keys = OFF", "BEGIN IMMEDIATE"):
                 connection.exec_driver_sql(statement)
@@ -174,7 +182,7 @@ class Database:
 
     @contextlib.contextmanager
     def _exclusively(self) -> Iterator[None]:
-        """Commands started together on a new file would otherwise all create it."""
+        """Locks an SQLite file, so that commands that start together do not all create the schema."""
         with contextlib.ExitStack() as stack:
             if self.path is not None:
                 try:
@@ -191,7 +199,7 @@ class Database:
 
 
 def _make_private(database: Path) -> None:
-    """It holds people's source. SQLite gives the files that it adds the database's own mode."""
+    """The database holds users' source. SQLite gives its other files the mode of the database."""
     lock_file, real = Path(f"{database}.lock"), Path(os.path.realpath(database))
     for path in (real, lock_file):
         # Only a new file is opened: closing it again would release the locks of our other connections.
@@ -206,14 +214,9 @@ def _parse(url: str | URL) -> URL:
     with contextlib.suppress(exc.ArgumentError, ValueError):
         parsed = make_url(url)
         # An unescaped @ in a password leaves the rest of it in the host, which errors would repeat.
-        if parsed.drivername in ("postgres", "postgresql", "postgresql+psycopg") and "@" not in str(
-            parsed.host
-        ):
+        if parsed.drivername in _POSTGRES_DRIVERS and "@" not in str(parsed.host):
             return parsed.set(drivername="postgresql+psycopg")
-        if (
-            parsed.drivername in ("sqlite", "sqlite+pysqlite")
-            and (parsed.database or ":memory:") != ":memory:"
-        ):
+        if parsed.drivername in _SQLITE_DRIVERS and parsed.database not in (None, "", ":memory:"):
             return parsed
     # The URL is not repeated: it may hold a password.
     raise InputError(

@@ -1,29 +1,27 @@
 """Features and timings that a target's model learns from."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import Connection, func, select
 
 from loopwright.store.claims import Claim
-from loopwright.store.columns import insert_if_absent
+from loopwright.store.columns import insert_if_absent, json_digest
 from loopwright.store.tables import RANKER, examples, jobs
 
 
 def add(
     connection: Connection, claim: Claim, place: object, example: dict[str, Any], model: str = RANKER
 ) -> None:
-    """A job that is resumed keeps the first example of each place. An exploration counts as one timing."""
-    key = {"job": claim.job, "place": hashlib.sha256(json.dumps(place).encode()).hexdigest()}
+    """A resumed job keeps its first example for each `place`. A strategy's example counts as one timing."""
+    key = {"job": claim.job, "place": json_digest(place)}
     variants = len(example["speedups"]) if model == RANKER else 1
     row = {"target": claim.target, "variants": variants, "example": example, "model": model}
     connection.execute(insert_if_absent(examples).values(**key, **row).inline())
 
 
 def count_since(connection: Connection, target: str, number: int, model: str = RANKER) -> tuple[int, int]:
-    """How many timings are newer than that example, and the number of the last."""
+    """Counts the timings after example `number`, and also returns the newest example's number."""
     totals = select(func.sum(examples.c.variants), func.max(examples.c.number))
     variants, last = connection.execute(
         totals.filter_by(target=target, model=model).where(examples.c.number > number)
@@ -43,7 +41,7 @@ def owners(connection: Connection, target: str, model: str = RANKER) -> list[str
 def latest(
     connection: Connection, target: str, owner: str, variants: int, model: str = RANKER
 ) -> Iterator[dict[str, Any]]:
-    """A user's, newest first, until they hold that many timings."""
+    """Yields one user's examples, newest first, until they hold `variants` timings."""
     query = select(examples.c.number, examples.c.variants).join_from(examples, jobs)
     query = query.where(examples.c.target == target, examples.c.model == model, jobs.c.owner == owner)
     query = query.order_by(examples.c.number.desc())

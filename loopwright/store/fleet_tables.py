@@ -1,11 +1,11 @@
 """The schema of the workers and of how they share the work."""
 
-from sqlalchemy import BigInteger, Column, Double, ForeignKey, Index, Integer, String, Table, Text
+from sqlalchemy import Column, Double, ForeignKey, Index, Integer, String, Table, Text
 
 from loopwright.store.columns import Document, Readable
-from loopwright.store.tables import metadata
+from loopwright.store.tables import Serial, metadata
 
-# Apart from `targets`, so that a worker's role may add a definition but never change one.
+# Separate from `targets`, so that a worker's role may add a definition but never change one.
 definitions = Table(
     "definitions",
     metadata,
@@ -19,24 +19,24 @@ workers = Table(
     metadata,
     Column("name", String(128), primary_key=True),
     Column("queue", String(64), nullable=False),
-    Column("holder", Readable, nullable=False),  # the process, as its claims name it
-    Column("station", Readable, nullable=False),  # equal for workers that share a measuring lock
+    Column("holder", Readable, nullable=False),  # the worker's process, as in `jobs.holder`
+    Column("station", Readable, nullable=False),  # identifies the machine's measuring lock
     Column("sandbox", String(16), nullable=False),
     Column("noise", Double),
     Column("started", Double, nullable=False),
     Column("seen", Double, nullable=False),
     Column("lease_ends", Double, nullable=False),
-    Column("libraries", Text),  # the names of those that its machine has, with spaces between
-    Column("lock_holder", Readable),  # while it waits for the measuring lock, who holds that
+    Column("libraries", Text),  # the installed libraries' names, with spaces between
+    Column("lock_holder", Readable),  # who holds the measuring lock, while the worker waits for it
 )
 
 # A row lasts from the offer until the batch is finished, lost or withdrawn.
 batches = Table(
     "batches",
     metadata,
-    Column("number", BigInteger().with_variant(Integer(), "sqlite"), primary_key=True),
+    Column("number", Serial, primary_key=True),
     Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
-    Column("attempt", Integer, nullable=False),  # the job's
+    Column("attempt", Integer, nullable=False),  # the job's attempt that offered the batch
     Column("holder", Readable),  # null while on offer
     Column("lease_ends", Double, nullable=False),
     Column("batch", Document, nullable=False),

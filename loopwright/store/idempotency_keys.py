@@ -15,7 +15,7 @@ _ADD = insert_if_absent(idempotency_keys).returning(idempotency_keys.c.job)
 
 @dataclass(frozen=True, slots=True)
 class KeyUse:
-    digest: str
+    digest: str  # of the request
     job: str
 
 
@@ -25,6 +25,6 @@ def find(connection: Connection, owner: str, key: str) -> KeyUse | None:
 
 
 def add(connection: Connection, owner: str, key: str, use: KeyUse) -> bool:
-    """False if the key has one. It waits for any other transaction that is adding one."""
+    """Returns False if the key is in use. Waits for any other transaction that is adding the same key."""
     row = {"owner": owner, "key": key, "digest": use.digest, "job": use.job}
     return connection.scalar(_ADD, row) is not None

@@ -1,9 +1,10 @@
 """A job's request as it is stored."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from loopwright.measure import records
 from loopwright.tuning.request import Options
 
 
@@ -15,19 +16,8 @@ class Spec:
     inputs: str | None = None  # the blob of what was captured from the user's program
 
     def to_json(self) -> dict[str, Any]:
-        options = {field.name: getattr(self.options, field.name) for field in fields(Options)}
-        options["args"] = dict(self.options.args)
-        return {"source": self.source, "files": dict(self.files), "options": options, "inputs": self.inputs}
+        return asdict(self)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(
-            stored["source"], stored["files"], options_from_json(stored["options"]), stored.get("inputs")
-        )
-
-
-def options_from_json(stored: Mapping[str, Any]) -> Options:
-    values: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()
-    }
-    return Options(**values)
+        return records.from_json(cls, stored)

@@ -30,7 +30,7 @@ Origin = Literal["command", "server"]  # a command's job may hold shell commands
 UNFINISHED: tuple[State, ...] = ("queued", "running")
 STATIC_QUEUE = "static"
 
-# What a parent has in its `state` column. Its real state is read off its children, so it is never stale.
+# A parent job's `state` column. Queries derive the real state from its children, so that is never stale.
 _PARENT = "parent"
 
 
@@ -69,7 +69,7 @@ class Job(JobHead):
 
 @dataclass(frozen=True, slots=True)
 class LoopHead:
-    """The columns of a loop that lists read. Each is a field of its report."""
+    """The columns of a loop that lists of jobs show. Each is a field of `LoopReport`."""
 
     function: str
     recommended: str | None
@@ -82,11 +82,12 @@ LOOP_COLUMNS = tuple(field.name for field in fields(LoopHead))
 
 
 def _word(state: str) -> ColumnElement[str]:
-    """Not a parameter: these statements run on every poll, and each parameter costs."""
+    """An SQL literal. These statements run on every poll, and binding a parameter takes time."""
     return literal_column(f"'{state}'")
 
 
 def _columns() -> dict[str, ColumnElement[Any]]:
+    """The columns of `jobs`. A parent's state, progress and times are computed from its children."""
     child = jobs.alias("child").c
 
     def some(*states: State) -> ColumnElement[bool]:
@@ -121,7 +122,7 @@ _ADD = insert(jobs).values(created=now())
 _BACKLOG = select(func.count()).where(
     jobs.c.owner == bindparam("owner"), jobs.c.state.in_(list(map(_word, UNFINISHED)))
 )
-# A job that measured nothing is no answer, but for a prediction or a port that its machine cannot time.
+# A job without a speedup is repeated from history only if it is static, or a port that cannot be timed.
 _IS_ANSWER = or_(
     jobs.c.speedup.is_not(None),
     jobs.c.mode == _word("static"),
@@ -172,12 +173,13 @@ def add(
 
 
 def latest_answer(connection: Connection, question: str) -> str | None:
+    """The newest finished job that had this digest of source, options and target."""
     job_id: str | None = connection.scalar(_ANSWER, {"question": question})
     return job_id
 
 
 def add_copy(connection: Connection, original: str, parent: str | None) -> str:
-    """A new job that is done already, with another's result and artifacts, but not its measurements."""
+    """Adds a finished job with the result and artifacts of `original`, but without its measurements."""
     job_id = uuid.uuid4().hex
     same = "origin owner target queue file function mode state progress speedup spec machine result"
     row: dict[str, ColumnElement[Any]] = {name: jobs.c[name] for name in same.split()}
@@ -197,6 +199,11 @@ def get(connection: Connection, job_id: str) -> Job | None:
     return Job(*row) if row else None
 
 
+def require(connection: Connection, job_id: str) -> Job:
+    """A job that is known to exist."""
+    return Job(*connection.execute(_ONE_WHOLE, {"id": job_id}).one())
+
+
 def head(connection: Connection, job_id: str) -> JobHead | None:
     row = connection.execute(_ONE_HEAD, {"id": job_id}).first()
     return JobHead(*row) if row else None
@@ -207,7 +214,7 @@ def children(connection: Connection, job_id: str) -> list[Job]:
 
 
 def family(connection: Connection, job: JobHead) -> list[str]:
-    """The ids of the jobs that do its work: a parent's children, or else the job itself."""
+    """The ids of the jobs that do this job's work: a parent's children, or else the job itself."""
     if job.queue is not None:
         return [job.id]
     return list(connection.scalars(select(jobs.c.id).where(jobs.c.parent == job.id).order_by(jobs.c.number)))
@@ -219,7 +226,7 @@ def backlog(connection: Connection, owner: str) -> int:
 
 
 def counts(connection: Connection) -> dict[str, int]:
-    """Jobs by state, parents left out."""
+    """Counts the jobs in each state, without parent jobs."""
     query = select(jobs.c.state, func.count()).where(jobs.c.state != _PARENT).group_by(jobs.c.state)
     return {row[0]: row[1] for row in connection.execute(query)}
 
@@ -255,7 +262,7 @@ def newest(
     if state is not None:
         query = query.where(_COLUMNS["state"] == state)
     if state not in (None, "done"):
-        # This is implied, but can use an index. Most jobs are done, and the index would have them all sorted.
+        # Redundant, but it can use an index. For `done`, the index would make the database sort most jobs.
         query = query.where(jobs.c.state.in_([state, _PARENT]))
     if function is not None:
         found_there = exists().where(loops.c.job == jobs.c.id, loops.c.function == function)
@@ -264,7 +271,7 @@ def newest(
 
 
 def add_loops(connection: Connection, job_id: str, reports: Sequence[LoopReport]) -> None:
-    """What lists and summaries need of the result of a job that has just ended."""
+    """Copies what lists and summaries need from the result of a job that has just ended."""
     rows = [
         {"job": job_id, "position": position, **{name: getattr(loop, name) for name in LOOP_COLUMNS}}
         for position, loop in enumerate(reports)

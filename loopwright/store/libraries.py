@@ -1,24 +1,21 @@
 """The libraries that have been learned, in their stored form."""
 
-import hashlib
-import json
 from typing import Any
 
 from sqlalchemy import Connection, delete, insert, select
 
-from loopwright.store.columns import lock
+from loopwright.store.columns import json_digest, lock
 from loopwright.store.tables import libraries
 
 Json = dict[str, Any]
 
 
 def put(connection: Connection, document: Json) -> None:
-    """In the place of any other of its name."""
+    """Stores a library, replacing any other of the same name."""
     lock(connection, "libraries")
     remove(connection, document["name"])
-    digest = hashlib.sha256(json.dumps(document).encode()).hexdigest()
-    row = {"name": document["name"], "digest": digest, "linkage": document["linkage"]}
-    row["document"] = {"library": document}  # its own `format` is not the column's
+    row = {"name": document["name"], "digest": json_digest(document), "linkage": document["linkage"]}
+    row["document"] = {"library": document}  # nested, since the library and the column both have a `format`
     connection.execute(insert(libraries).values(row))
 
 
@@ -31,6 +28,6 @@ def documents(connection: Connection) -> dict[str, Json]:
 
 
 def column(connection: Connection, name: str) -> dict[str, Any]:
-    """Such as `digest` or `linkage`, by the name of each library."""
+    """Maps each library's name to its value in one column, such as `digest` or `linkage`."""
     query = select(libraries.c.name, libraries.c[name]).order_by(libraries.c.name)
     return {row[0]: row[1] for row in connection.execute(query)}

@@ -1,29 +1,17 @@
 """Every measurement, with the machine that made it."""
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from sqlalchemy import (
-    Connection,
-    Row,
-    bindparam,
-    delete,
-    func,
-    insert,
-    literal_column,
-    select,
-)
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, literal_column, select
 
+from loopwright.measure import records
 from loopwright.store.claims import Claim
-from loopwright.store.columns import now, plan_for_values
-from loopwright.store.selection import INDEXED_LENGTH, Cursor, conditions_of
-from loopwright.store.selection import Selection as Selection
+from loopwright.store.columns import json_digest, now, plan_for_values
+from loopwright.store.selection import INDEXED_LENGTH, Cursor, Selection, conditions_of
 from loopwright.store.tables import jobs, measurements
-from loopwright.tuning.result import Figures, Measurement
+from loopwright.tuning.result import Measurement
 
-_FIELDS = {field.name for field in fields(Measurement)}
 # Without the sum, PostgreSQL may look for the maximum by walking the whole table backwards.
 _LATEST = select(func.max(measurements.c.number + literal_column("0"))).where(
     measurements.c.job == bindparam("job")
@@ -62,10 +50,9 @@ def add(
 ) -> None:
     """A job keeps one measurement of a schedule and one confirmation: with `replace`, the latest of each."""
     subject = [measured.function, measured.line, measured.nest, measured.schedule, measured.confirmation]
-    key = hashlib.sha256(json.dumps(subject).encode()).hexdigest()
-    # The lock makes a job's measurements commit in the order of their numbers, which followers rely on.
+    # The lock makes a job's measurements commit in the order of their numbers, as event streams need.
     owner = connection.scalar(_LOCK_OWNER, {"job": claim.job})
-    record, earlier = asdict(measured), {"job": claim.job, "key": key}
+    record, earlier = asdict(measured), {"job": claim.job, "key": json_digest(subject)}
     # A writer that never heard whether its commit went through sends the same record again.
     same = connection.scalar(_SAME, {**earlier, "record": record})
     if same is not None:
@@ -91,18 +78,13 @@ def of_job(connection: Connection, job_id: str, after: int = 0) -> list[StoredMe
 
 
 def latest(connection: Connection, job_id: str) -> int | None:
-    """The number of the job's last measurement. It rises with every change to them."""
+    """The number of the job's last measurement. Every addition or replacement raises it."""
     number: int | None = connection.scalar(_LATEST, {"job": job_id})
     return number
 
 
 def search(
-    connection: Connection,
-    selection: Selection,
-    owner: str | None,
-    *,
-    limit: int,
-    before: Cursor | None,
+    connection: Connection, selection: Selection, owner: str | None, *, limit: int, before: Cursor | None
 ) -> list[StoredMeasurement]:
     """Newest first."""
     row = measurements.c
@@ -113,18 +95,7 @@ def search(
 
 
 def _stored(row: Row[Any]) -> StoredMeasurement:
-    measured = _measurement(row.record)
+    measured = records.from_json(Measurement, row.record)
     return StoredMeasurement(
         row.number, row.job, row.target, row.created, row.machine, measured, row.attempt, row.worker
     )
-
-
-def _measurement(record: dict[str, Any]) -> Measurement:
-    values: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in record.items()
-        if name in _FIELDS
-    }
-    if figures := values.get("figures"):
-        values["figures"] = Figures(**figures)
-    return Measurement(**values)

@@ -25,7 +25,7 @@ class Run:
 
 
 def serving_version(connection: Connection, target: str, kind: str = RANKER) -> str | None:
-    """Its version; None where the shipped model serves."""
+    """None where the shipped model serves the target."""
     version: str | None = connection.scalar(_VERSION, {"name": target, "kind": kind})
     return version
 
@@ -43,7 +43,7 @@ def content(connection: Connection, target: str, version: str) -> bytes | None:
 
 
 def last_example_seen(connection: Connection, target: str, kind: str = RANKER) -> int:
-    """The number of the last example that a run has had."""
+    """The number of the newest example that a training run has used."""
     return connection.scalar(select(func.max(models.c.seen)).filter_by(target=target, model=kind)) or 0
 
 
@@ -55,19 +55,19 @@ def add(
     model: tuple[str, bytes] | None = None,
     kind: str = RANKER,
 ) -> None:
-    """`model` is a version and its file. It does not serve until it is promoted."""
+    """Records a training run. `model` is a version and its file, and serves only once it is promoted."""
     version, file = model or (None, None)
     row = {"version": version, "content": file, "state": "rejected" if model else "failed", "report": report}
     connection.execute(insert(models).values(target=target, model=kind, seen=seen, created=now(), **row))
 
 
 def lock_target(connection: Connection, target: str) -> None:
-    """Nobody else changes what serves the target until the transaction ends."""
+    """Keeps others from promoting a model for the target until the transaction ends."""
     lock(connection, f"model {target}")
 
 
 def promote(connection: Connection, target: str, version: str | None, kind: str = RANKER) -> None:
-    """None goes back to the shipped model."""
+    """Makes a version serve the target. With None, the shipped model serves again."""
     lock_target(connection, target)
     connection.execute(
         update(models).filter_by(target=target, model=kind, state="serving").values(state="retired")
@@ -78,7 +78,7 @@ def promote(connection: Connection, target: str, version: str | None, kind: str 
 
 
 def runs(connection: Connection, target: str, limit: int | None = None, kind: str | None = None) -> list[Run]:
-    """Newest first. The one that serves is among them, however old."""
+    """The training runs, newest first. The serving model's run is included, however old it is."""
     row = models.c
     query = select(row.target, row.version, row.state, row.created, row.report, row.model)
     query = query.filter_by(target=target, model=kind) if kind else query.filter_by(target=target)

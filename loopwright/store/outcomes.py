@@ -1,14 +1,12 @@
 """How each timed loop of a finished job ended, so that summaries never read results or measurements."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, insert, select
 
-from loopwright.store.columns import plan_for_values
+from loopwright.store.columns import json_digest, plan_for_values
 from loopwright.store.selection import INDEXED_LENGTH, Cursor, Selection, conditions_of
 from loopwright.store.tables import jobs, outcomes
 from loopwright.tuning.result import Context, LoopReport
@@ -36,11 +34,12 @@ class Outcome:
 
 
 _OUTCOME = select(*(outcomes.c[field.name] for field in fields(Outcome)))
+_FROM_REPORT = ("line", "inputs", "speedup", "seconds", "confirmed_in")
 _NEWEST_FIRST = outcomes.c.created.desc(), outcomes.c.number.desc()
 
 
 def add(connection: Connection, job_id: str, reports: Sequence[LoopReport]) -> None:
-    """For a job that has just ended."""
+    """Adds a row for each timed loop of a job that has just ended."""
     asked = select(*jobs.c["owner", "target", "finished", "file", "spec", "machine"])
     job = connection.execute(asked.where(jobs.c.id == job_id)).one()
     timed = [(position, loop) for position, loop in enumerate(reports) if loop.speedup is not None]
@@ -54,17 +53,15 @@ def add(connection: Connection, job_id: str, reports: Sequence[LoopReport]) -> N
         row = {
             **common,
             "position": position,
-            "loop": hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
+            "loop": json_digest(identity),
             "function": loop.function[:INDEXED_LENGTH],
             "setting": _setting(job.machine["flags"], job.spec["options"], loop.platform),
             "schedule": loop.recommended,
-            **{
-                name: getattr(loop, name) for name in ("line", "inputs", "speedup", "seconds", "confirmed_in")
-            },
+            **{name: getattr(loop, name) for name in _FROM_REPORT},
         }
         searched = (row[name] or "" for name in ("file", "function", "compiler", "setting", "schedule"))
         rows.append({**row, "words": " ".join(searched).lower()})
-    # Otherwise a lone row's number is asked for, which a worker's role may not read.
+    # Without `inline`, inserting one row would return its number, which a worker's role may not read.
     connection.execute(insert(outcomes).inline(), rows)
 
 
@@ -77,7 +74,11 @@ def search(
     limit: int,
     before: Cursor | None,
 ) -> tuple[list[Outcome], Cursor | None]:
-    """Newest first, with all the words. Also gives the oldest row that was searched, if there are older."""
+    """The outcomes that contain all the words, newest first.
+
+    A search reads at most SEARCHED rows. If older rows remain, the cursor of the last row read is returned
+    too.
+    """
     plan_for_values(connection)
     row, conditions, horizon = outcomes.c, conditions_of(outcomes, selection, owner, before), None
     if words:

@@ -1,4 +1,4 @@
-"""Periodic work, which falls to whoever asks first once it is due."""
+"""Periodic tasks. Once a task is due, the first process that asks runs it."""
 
 from sqlalchemy import Connection, select, update
 
@@ -7,7 +7,7 @@ from loopwright.store.fleet_tables import periodic_tasks
 
 
 def claim(connection: Connection, name: str, every: float) -> float | None:
-    """If it is the caller's turn, the seconds since the last one; 0 for the first of all."""
+    """Takes the task if it is due. Returns the seconds since its last run (0 at first), or else None."""
     mine = periodic_tasks.c.name == name
     since = connection.scalar(select(now() - periodic_tasks.c.done).where(mine))
     if since is None:

@@ -1,4 +1,4 @@
-"""The PostgreSQL role that workers connect with. They run strangers' code, so it can do little."""
+"""The PostgreSQL role that workers connect with. Workers run strangers' code, so the role has few rights."""
 
 import re
 
@@ -33,25 +33,25 @@ _NUMBERED = ("batches", "examples", "measurements", "outcomes")
 
 
 def grant_worker(connection: Connection, name: str, password: str | None) -> None:
-    """Creates the role, or brings its rights up to date. Without a password, it keeps the one it has."""
+    """Creates the role, or updates its rights. Without `password`, an existing role keeps its own."""
     if connection.dialect.name != "postgresql":
         raise InputError("only PostgreSQL has roles; LOOPWRIGHT_DATABASE_URL names another database")
     if not re.fullmatch(r"(?!pg_|public$|none$)[a-z_][a-z0-9_]{0,62}", name):
         raise InputError(f"{name!r} cannot name a role; use lower-case letters, digits and underscores")
-    mighty = connection.scalar(
+    is_admin = connection.scalar(
         text(
             "SELECT rolsuper OR rolcreaterole OR pg_has_role(oid, current_user, 'MEMBER') "
             "FROM pg_roles WHERE rolname = :name"
         ),
         {"name": name},
     )
-    if mighty:
+    if is_admin:
         raise InputError(f"role '{name}' administers this database; workers need a role of their own")
-    if mighty is None and not password:
+    if is_admin is None and not password:
         raise InputError(f"set LOOPWRIGHT_WORKER_PASSWORD to the password for the new role '{name}'")
     role = f'"{name}"'
     schema = connection.scalar(text("SELECT quote_ident(current_schema())"))
-    statements = [f"CREATE ROLE {role} LOGIN"] if mighty is None else []
+    statements = [f"CREATE ROLE {role} LOGIN"] if is_admin is None else []
     if password:
         statements.append(f"ALTER ROLE {role} PASSWORD '{_verifier(connection, name, password)}'")
     statements += [

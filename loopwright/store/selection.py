@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Table, tuple_
 from loopwright.tuning.result import Status
 
 INDEXED_LENGTH = 256  # of a function's name: PostgreSQL refuses to index long text
-Cursor = tuple[float, int]  # a row's time and number: in that order, dates cost a filter nothing
+Cursor = tuple[float, int]  # a row's time and number; with the time first, one index filters dates too
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Selection:
 def conditions_of(
     table: Table, selection: Selection, owner: str | None, before: Cursor | None
 ) -> list[ColumnElement[bool]]:
-    """The conditions on a table of history."""
+    """The WHERE conditions that apply a selection to `measurements` or `outcomes`."""
     row, function = table.c, selection.function and selection.function[:INDEXED_LENGTH]
     equal = {"target": selection.target, "owner": owner, "function": function, "status": selection.outcome}
     conditions = [row[name] == value for name, value in equal.items() if value is not None]

@@ -6,8 +6,8 @@ from loopwright.store.columns import now
 from loopwright.store.tables import sign_ins, tokens
 from loopwright.store.tokens import Token
 
-SECONDS = 14 * 86400  # that one lasts
-_MOST = 50  # with one token; the oldest make way
+SECONDS = 14 * 86400  # how long a sign-in lasts
+_MOST = 50  # sign-ins for one token; the oldest are dropped
 
 _VALID = (
     select(tokens)
@@ -25,7 +25,7 @@ def add(connection: Connection, digest: str, token: str) -> None:
 
 
 def valid(connection: Connection, digest: str) -> Token | None:
-    """The token that it was made with, unless either has ended."""
+    """The sign-in's token, unless the sign-in has expired or the token was revoked."""
     row = connection.execute(_VALID, {"hash": digest}).first()
     return Token(*row) if row else None
 

@@ -29,7 +29,7 @@ metadata = MetaData(
     }
 )
 MAX_RECORDED_SCHEDULE = 1000  # characters; an index entry has a limit
-_Serial = BigInteger().with_variant(Integer(), "sqlite")
+Serial = BigInteger().with_variant(Integer(), "sqlite")
 
 blobs = Table(
     "blobs",
@@ -38,9 +38,7 @@ blobs = Table(
     Column("size", BigInteger, nullable=False),
     Column("created", Double, nullable=False),
     Column("content", LargeBinary, nullable=False),  # the first chunk
-    Column(
-        "kept", Boolean, nullable=False, server_default=true()
-    ),  # a job's source or artifact never expires
+    Column("kept", Boolean, nullable=False, server_default=true()),  # sources and artifacts never expire
     Index("ix_blobs_kept", "kept", "created"),
 )
 
@@ -64,7 +62,7 @@ tokens = Table(
     "tokens",
     metadata,
     Column("hash", String(64), primary_key=True),  # SHA-256
-    Column("name", String(64), nullable=False),  # its user's
+    Column("name", String(64), nullable=False),  # of the token's user
     Column("admin", Boolean, nullable=False),
     Column("created", Double, nullable=False),
     Column("revoked", Double),
@@ -89,7 +87,7 @@ targets = Table(
 jobs = Table(
     "jobs",
     metadata,
-    Column("number", _Serial, primary_key=True),  # orders the queue and the pages
+    Column("number", Serial, primary_key=True),  # orders the queue and the pages
     Column("id", String(32), nullable=False, unique=True),
     Column("origin", String(16), nullable=False),
     Column("owner", String(64), nullable=False, server_default=LOCAL_USER),
@@ -101,8 +99,8 @@ jobs = Table(
     Column("mode", String(16), nullable=False),
     Column("state", String(16), nullable=False),
     Column("attempt", Integer, nullable=False, default=0),  # raised by every claim
-    Column("lost_attempts", Integer, nullable=False, default=0),  # those whose worker vanished
-    Column("holder", Readable),  # the process that runs it
+    Column("lost_attempts", Integer, nullable=False, default=0),  # attempts whose worker vanished
+    Column("holder", Readable),  # the process that runs the job
     Column("lease_ends", Double),
     Column("progress", Double, nullable=False, default=0.0),
     Column("activity", Readable),
@@ -115,8 +113,8 @@ jobs = Table(
     Column("machine", Document),
     Column("result", Document),
     Column("inputs", String(64)),  # the blob of its snapshot, which may have expired once the job has ended
-    Column("question", String(64)),  # a digest of all that its answer depends on
-    Column("cached_from", String(32)),  # the job whose answer it repeats
+    Column("question", String(64)),  # a digest of everything that the result depends on
+    Column("cached_from", String(32)),  # the job whose result was copied
     Index("ix_jobs_state", "state", "queue", "number"),
     Index("ix_jobs_owner", "owner", "number"),
     Index("ix_jobs_backlog", "owner", "state"),
@@ -143,7 +141,7 @@ artifacts = Table(
     Column("blob", String(64), ForeignKey("blobs.hash"), nullable=False),
 )
 
-# What lists and filters need of a result, so that they never parse one.
+# Fields copied from `jobs.result`, so that lists and filters never parse that document.
 loops = Table(
     "loops",
     metadata,
@@ -156,11 +154,11 @@ loops = Table(
     Column("remedy", Readable),
 )
 
-# The loops that were timed, without those of a job that repeats another's answer.
+# A row for each timed loop. A job whose result was copied from history adds none.
 outcomes = Table(
     "outcomes",
     metadata,
-    Column("number", _Serial, primary_key=True),
+    Column("number", Serial, primary_key=True),
     Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
     Column("position", Integer, nullable=False),
     Column("owner", String(64), nullable=False),
@@ -176,7 +174,7 @@ outcomes = Table(
     Column("schedule", Readable),
     Column("speedup", Double, nullable=False),
     Column("seconds", Double),
-    Column("words", Readable, nullable=False),  # what a search reads, in lower case
+    Column("words", Readable, nullable=False),  # the searchable text, in lower case
     Column("confirmed_in", String(16)),
     UniqueConstraint("job", "position"),
     *(
@@ -191,20 +189,20 @@ outcomes = Table(
 measurements = Table(
     "measurements",
     metadata,
-    Column("number", _Serial, primary_key=True),
+    Column("number", Serial, primary_key=True),
     Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
-    Column("owner", String(64), nullable=False, server_default=LOCAL_USER),  # the job's
+    Column("owner", String(64), nullable=False, server_default=LOCAL_USER),  # copied from the job
     Column("key", String(64), nullable=False),  # a digest of what was measured
     Column("attempt", Integer, nullable=False),
     Column("target", String(64), ForeignKey("targets.name"), nullable=False),
     Column("function", Readable, nullable=False),
     Column("status", String(16), nullable=False),
     Column("created", Double, nullable=False),
-    Column("worker", String(128)),  # null for a command's
+    Column("worker", String(128)),  # null where a command measured
     Column("machine", Document),  # hardware, compiler and flags
     Column("record", Document, nullable=False),  # the whole measurement, raw samples included
     UniqueConstraint("job", "key"),
-    # A page of history is one range of one of these, whoever asks and whatever the dates.
+    # Whatever its filters, a page of history is one range of one of these indexes.
     *(
         Index(f"ix_measurements_{'_'.join(leading)}", *leading, "created", "number")
         for whose in (["target"], ["target", "owner"])
@@ -217,22 +215,22 @@ tuning_records = Table(
     "precedents",
     metadata,
     Column("target", String(64), ForeignKey("targets.name"), primary_key=True),
-    Column("likeness", String(64), primary_key=True),  # a digest of the nest's shape
+    Column("likeness", String(64), primary_key=True),  # the nest's structural hash
     Column("schedule", String(MAX_RECORDED_SCHEDULE), primary_key=True),
-    Column("won", Double, nullable=False),  # most recently
+    Column("won", Double, nullable=False),  # when the schedule last won
 )
 
-# What the search of one nest can teach a model. Only `place`, a digest, has to do with the user's names.
+# The training samples from one nest's search. Only `place`, a digest, is derived from the user's names.
 examples = Table(
     "examples",
     metadata,
-    Column("number", _Serial, primary_key=True),
+    Column("number", Serial, primary_key=True),
     Column("job", String(32), ForeignKey("jobs.id"), nullable=False),
     Column("place", String(64), nullable=False),
     Column("target", String(64), ForeignKey("targets.name"), nullable=False),
     Column("variants", Integer, nullable=False),
     Column("example", Document, nullable=False),
-    Column("model", String(16), nullable=False, server_default=RANKER),  # which one learns from it
+    Column("model", String(16), nullable=False, server_default=RANKER),  # the model that it trains
     UniqueConstraint("job", "place"),
     Index("ix_examples_target", "target", "number"),
     sqlite_autoincrement=True,
@@ -242,9 +240,9 @@ examples = Table(
 models = Table(
     "models",
     metadata,
-    Column("number", _Serial, primary_key=True),
+    Column("number", Serial, primary_key=True),
     Column("target", String(64), ForeignKey("targets.name"), nullable=False),
-    Column("version", String(16)),  # null where the run made none
+    Column("version", String(16)),  # null where the run made no model
     Column("state", String(16), nullable=False),
     Column("seen", BigInteger, nullable=False),  # the number of the last example that existed
     Column("created", Double, nullable=False),
@@ -260,6 +258,6 @@ libraries = Table(
     metadata,
     Column("name", String(64), primary_key=True),
     Column("digest", String(64), nullable=False),  # of the document
-    Column("linkage", Document, nullable=False),  # a part of it, which workers read often
+    Column("linkage", Document, nullable=False),  # copied from the document: workers read it often
     Column("document", Document, nullable=False),
 )

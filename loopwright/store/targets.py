@@ -1,13 +1,11 @@
 """The named kinds of machine that jobs run on."""
 
-import hashlib
-import json
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select, update
 
 from loopwright.errors import InputError
-from loopwright.store.columns import insert_if_absent
+from loopwright.store.columns import insert_if_absent, json_digest
 from loopwright.store.fleet_tables import definitions
 from loopwright.store.jobs import UNFINISHED
 from loopwright.store.tables import jobs, targets
@@ -23,7 +21,7 @@ def names(connection: Connection) -> list[str]:
 
 
 def machines(connection: Connection) -> dict[str, dict[str, Any] | None]:
-    """Every target's name, with its definition; failing that, with what a command last found there."""
+    """Maps each target to its definition or, without one, to the machine that a command last found."""
     query = select(targets.c.name, definitions.c.machine, targets.c.machine).outerjoin(definitions)
     rows = connection.execute(query.order_by(targets.c.name))
     return {name: defined or found for name, defined, found in rows}
@@ -39,7 +37,7 @@ def describe(connection: Connection, name: str, machine: dict[str, Any]) -> None
 
 
 def definition(connection: Connection, name: str) -> dict[str, Any] | None:
-    """The machine that the target's workers must match. None until one has come."""
+    """The machine that the target's workers must match. None until the first worker has enrolled."""
     query = select(definitions.c.machine).where(definitions.c.target == name)
     machine: dict[str, Any] | None = connection.scalar(query)
     return machine
@@ -54,17 +52,18 @@ def fingerprint(connection: Connection, name: str) -> str | None:
 def define(connection: Connection, name: str, machine: dict[str, Any]) -> None:
     """Does nothing to a target that is defined already."""
     connection.execute(insert_if_absent(targets).values(name=name))
-    connection.execute(insert_if_absent(definitions).values(target=name, **_defined(machine)))
+    connection.execute(insert_if_absent(definitions).values(target=name, **_definition_row(machine)))
 
 
 def redefine(connection: Connection, name: str, machine: dict[str, Any]) -> None:
     define(connection, name, machine)
-    connection.execute(update(definitions).where(definitions.c.target == name).values(_defined(machine)))
-    # They were asked of the old machine, and will be answered by this one: neither may repeat the answer.
+    connection.execute(
+        update(definitions).where(definitions.c.target == name).values(_definition_row(machine))
+    )
+    # These jobs were submitted for the old machine and will run on the new, so their results are not reused.
     unfinished = (jobs.c.target == name) & jobs.c.state.in_(UNFINISHED)
     connection.execute(update(jobs).where(unfinished).values(question=None))
 
 
-def _defined(machine: dict[str, Any]) -> dict[str, Any]:
-    digest = hashlib.sha256(json.dumps(machine, sort_keys=True).encode()).hexdigest()
-    return {"machine": machine, "fingerprint": digest}
+def _definition_row(machine: dict[str, Any]) -> dict[str, Any]:
+    return {"machine": machine, "fingerprint": json_digest(machine, sort_keys=True)}

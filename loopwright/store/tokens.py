@@ -31,7 +31,7 @@ def valid(connection: Connection, digest: str) -> Token | None:
 
 
 def any_made(connection: Connection) -> bool:
-    """Revoked ones count, so that revoking the last one does not open the server to all."""
+    """Revoked tokens count too, so that revoking the last token does not open the server to all."""
     return bool(connection.scalar(_ANY))
 
 

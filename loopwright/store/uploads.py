@@ -1,4 +1,4 @@
-"""Who has sent which blob. A user may name only those, so a hash alone gives nothing away."""
+"""Which user has uploaded which blob. A job may name only its owner's uploads, so a hash opens nothing."""
 
 from typing import IO
 
@@ -13,7 +13,7 @@ _blobs = tables.blobs
 
 
 def add(connection: Connection, owner: str, name: str, size: int, file: IO[bytes]) -> None:
-    # In the order in which `expire` locks. A renewed row is one that it checks again, and spares.
+    # Rows are locked in the same order as in `expire`, which checks a renewed row again and keeps it.
     if use(connection, owner, name):
         return
     renewal = update(_blobs).where(_blobs.c.hash == name).values(created=now())
@@ -23,7 +23,7 @@ def add(connection: Connection, owner: str, name: str, size: int, file: IO[bytes
 
 
 def use(connection: Connection, owner: str, name: str) -> bool:
-    """Puts off its expiry. False unless this user uploaded it."""
+    """Postpones an upload's expiry. Returns False unless this user uploaded the blob."""
     renewal = update(uploads).where(uploads.c.blob == name, uploads.c.owner == owner).values(used=now())
     return connection.execute(renewal).rowcount == 1
 
@@ -34,14 +34,14 @@ def total_bytes(connection: Connection, owner: str) -> int:
 
 
 def remove_starting_with(connection: Connection, opening: bytes) -> int:
-    """Removes these uploads at once, though a job may be waiting for one. Returns how many blobs went."""
+    """Removes the uploads that start with these bytes, even if a job needs one. Returns their number."""
     chosen = ~_blobs.c.kept, func.substr(_blobs.c.content, 1, len(opening)) == literal(opening, LargeBinary)
     connection.execute(delete(uploads).where(uploads.c.blob.in_(select(_blobs.c.hash).where(*chosen))))
     return connection.execute(delete(_blobs).where(*chosen)).rowcount
 
 
 def expire(connection: Connection, seconds: float) -> int:
-    """Forgets uploads unused for that long, unless a job waits for them. Returns how many blobs went."""
+    """Removes the uploads that were unused for `seconds` and that no job needs. Returns their number."""
     needed = select(jobs.c.inputs).where(jobs.c.state.in_(UNFINISHED), jobs.c.inputs.is_not(None))
     connection.execute(delete(uploads).where(uploads.c.used < now() - seconds, uploads.c.blob.not_in(needed)))
     unused = (

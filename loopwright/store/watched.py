@@ -1,7 +1,8 @@
 """A PostgreSQL connection that notices when its server has frozen.
 
-The machine still acknowledges every packet then, so no TCP timeout ends the wait. Nor can a statement
-simply be given a limit, since some rightly take long. So a silent server is asked for a new connection.
+The server's machine still acknowledges every packet then, so no TCP timeout ends the wait. A statement
+timeout would not do, since some statements rightly take long. So when a server is silent, this module tests
+whether the server still accepts a new connection.
 """
 
 import time
@@ -31,7 +32,7 @@ class WatchedConnection(psycopg.Connection[Any]):
         return super().wait(self._watching(gen), *arguments, **options)
 
     def _watching(self, steps: PQGen[Answer]) -> PQGen[Answer]:
-        """psycopg resumes this ten times a second, with nothing ready, while it waits."""
+        """Wraps psycopg's generator, which is resumed ten times a second even while nothing is ready."""
         heard = time.monotonic()
         try:
             wanted = next(steps)
@@ -54,4 +55,4 @@ class WatchedConnection(psycopg.Connection[Any]):
             self._on_freeze()
             raise psycopg.OperationalError("it has stopped answering") from None
         except psycopg.OperationalError:
-            pass  # a refusal is an answer
+            pass  # a server that refuses the connection is alive

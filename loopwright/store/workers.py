@@ -1,4 +1,4 @@
-"""The workers that have registered. One is live while its heartbeats keep its lease."""
+"""The registered workers. A worker is live while its heartbeats renew its lease."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -17,7 +17,7 @@ class Registration:
     name: str
     queue: str
     holder: str
-    station: str
+    station: str  # identifies the machine's measuring lock
     sandbox: str
     noise: float | None
     libraries: Sequence[str] = ()
@@ -28,12 +28,12 @@ class Registration:
 class WorkerStatus:
     name: str
     queue: str
-    station: str
+    station: str  # identifies the machine's measuring lock
     sandbox: str
     noise: float | None
     started: float
     seen: float
-    silence: float  # seconds since then
+    silence: float  # seconds since `seen`
     live: bool
     busy: bool
     libraries: Sequence[str]
@@ -69,7 +69,7 @@ def forget(connection: Connection, silent_seconds: float) -> None:
 
 
 def registered(connection: Connection) -> list[WorkerStatus]:
-    """The dead too, until they are forgotten."""
+    """Includes dead workers, until `forget` removes them."""
     return [
         replace(each, libraries=str(each.libraries or "").split())
         for each in starmap(WorkerStatus, connection.execute(_STATUSES))

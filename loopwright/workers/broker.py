@@ -17,18 +17,18 @@ from loopwright.workers.repeating import RepeatingThread
 TASK = "loopwright.work"
 
 _SOCKET_SECONDS = 5
-_MOST_WAITING = 64  # messages on one queue; a worker that is woken once empties it
-_FULL_SECONDS = 0.5  # that a queue with so many is not looked at again
+_MOST_WAITING = 64  # messages on one queue; one message is enough for a worker to take every job
+_FULL_SECONDS = 0.5  # after finding a queue that long, how long no message is sent to it
 
 
 def queue_name(queue: str) -> str:
-    """Also the key of its list in Redis."""
+    """The name of the Celery queue, which is also the key of its list in Redis."""
     return f"loopwright.{queue}"
 
 
 def make_app(settings: Settings) -> Celery:
     url = broker_url(settings)
-    # Celery lets these override what it is told, which would send messages somewhere else.
+    # These variables override Celery's configuration, which would send messages somewhere else.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
     app = Celery("loopwright", broker=url, set_as_current=False, fixups=[])
@@ -62,7 +62,7 @@ def make_app(settings: Settings) -> Celery:
 
 
 def broker_url(settings: Settings) -> str:
-    """Never empty or partial: Celery would fill in an address of its own."""
+    """The broker's URL. An empty or partial one is refused, since Celery would fill in an address."""
     url = settings.broker_url or ""
     try:
         parts = urlsplit(url)
@@ -75,10 +75,10 @@ def broker_url(settings: Settings) -> str:
         raise InputError(
             "LOOPWRIGHT_BROKER_URL must name a Redis server, as in redis://:PASSWORD@HOST:6379/0"
         )
-    return parts._replace(query=_verifying(parts.query)).geturl() if parts.scheme == "rediss" else url
+    return parts._replace(query=_with_tls_checks(parts.query)).geturl() if parts.scheme == "rediss" else url
 
 
-def _verifying(query: str) -> str:
+def _with_tls_checks(query: str) -> str:
     """The server's certificate and name are checked, unless the URL says otherwise.
 
     kombu checks nothing where `ssl_cert_reqs` is missing or misspelt, and redis-py checks the name by
@@ -101,7 +101,7 @@ class Broker:
         self._redis = redis.Redis.from_url(
             broker_url(settings), socket_timeout=_SOCKET_SECONDS, socket_connect_timeout=_SOCKET_SECONDS
         )
-        # The queue, the job if there is one, and the length of the queue at which not to bother.
+        # Each has a queue, a job if there is one, and the queue's length from which it is dropped.
         self._unsent: deque[tuple[str, str | None, int]] = deque(maxlen=1000)
         self._problem: str | None = None
         self._full_until: dict[str, float] = {}  # by queue

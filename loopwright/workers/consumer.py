@@ -65,7 +65,7 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner, ki
     consumer.start()
     signal.alarm(0)
     heartbeat.end()
-    if enrolled:  # the child ends the worker if its target is redefined, and this says why
+    if enrolled:  # if the child ended the worker because the target was redefined, this raises the reason
         with contextlib.suppress(Unavailable), database, database.read() as connection:
             enrolment.require_match(connection, enrolled.target, enrolled.machine)
     return int(consumer.exitcode or 0)
@@ -86,11 +86,11 @@ def configure_logs(settings: Settings) -> None:
     logs.configure(settings)
 
     def keep_ours(**_: Any) -> None:
-        if pool := get_multiprocessing_logger():  # it tells of a child's death
+        if pool := get_multiprocessing_logger():  # this logger reports a child's death
             pool.propagate = True
 
     signals.setup_logging.connect(keep_ours, weak=False)  # with a receiver, Celery sets up no handlers
-    for advice in (SecurityWarning, CPendingDeprecationWarning):  # on options that this command lacks
+    for advice in (SecurityWarning, CPendingDeprecationWarning):  # about options that this command lacks
         warnings.simplefilter("ignore", advice)
 
 
@@ -110,7 +110,7 @@ def _enrol(database: Database, workspace: Workspace, settings: Settings, target:
 
 
 def _die_in(seconds: float) -> None:
-    """The kernel does it, so it needs nothing of an interpreter that hangs. Celery forks another child."""
+    """Has the kernel kill this process, which works even if Python hangs. Celery then forks another."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_REAL, seconds)
 

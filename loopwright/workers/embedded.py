@@ -14,7 +14,7 @@ from loopwright.store.database import Database
 from loopwright.store.targets import LOCAL
 from loopwright.workers.repeating import RepeatingThread
 
-_IDLE_SECONDS = 1.0  # between looks for jobs that another server accepted
+_IDLE_SECONDS = 1.0  # between checks for jobs that another server accepted
 
 
 class EmbeddedWorkers:

@@ -7,7 +7,7 @@ import sys
 
 
 def run(target: str, kind: str) -> int:
-    """When either ends, the other is drained. Returns the first one's exit status."""
+    """Runs both workers. When one ends, the other is stopped. Returns the exit status of the first to end."""
     # The kernel drains them if this process is killed.
     worker = ["setpriv", "--pdeathsig", "TERM", sys.executable, "-m", "loopwright", "worker"]
     pair = [

@@ -12,7 +12,7 @@ from loopwright.workers.reconciler import reconciling
 
 @contextlib.contextmanager
 def queue_for(settings: Settings, database: Database, tuner: Tuner = default_tuner) -> Iterator[Queue]:
-    """Celery's if there is a broker; otherwise workers in this process. Either way it reconciles."""
+    """Celery's queue if there is a broker, or else workers in this process. Runs the reconciler too."""
     opening: contextlib.AbstractContextManager[Queue]
     # Each form loads only what it needs.
     if settings.broker_url:

@@ -38,7 +38,7 @@ def reconciling(
             lambda: call_trainer(database, settings, dispatcher),
             min(settings.retrain_seconds, 60.0),
         ),
-        # Pages and queries leave cycles, and the command makes Python slow to look for those.
+        # Pages and queries leave reference cycles, and `cli.main` makes automatic collections rare.
         RepeatingThread("collecting garbage", gc.collect, 60.0),
     ):
         yield

@@ -1,4 +1,4 @@
-"""A step that a thread takes again and again, whatever goes wrong with it."""
+"""A thread that calls a function again and again, whatever the function raises."""
 
 import logging
 import threading
@@ -44,7 +44,7 @@ class RepeatingThread:
             try:
                 self._step()
             except Exception as error:
-                if type(error) is not self._failing:  # an outage is told once, not every second
+                if type(error) is not self._failing:  # an outage is logged once, not every second
                     expected = isinstance(error, InputError)
                     _log.error("%s failed, and will try again: %s", self._name, error, exc_info=not expected)
                 self._failing = type(error)

@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 def run(settings: Settings) -> int:
-    """Serves until SIGINT or SIGTERM, which drop a run in hand. Returns the exit status."""
+    """Serves until SIGINT or SIGTERM, which abort a running training. Returns the exit status."""
     app = make_app(settings)
     if not Trainer.is_able():
         raise InputError(

@@ -22,7 +22,8 @@ from loopwright.service.fleet import targets as fleet
 from loopwright.service.fleet.machine_lock import MachineLock
 from loopwright.service.fleet.process_identity import is_alive, this_process
 from loopwright.service.fleet.recovery import MAX_ATTEMPTS, fail_dead_commands, requeue_lost_jobs
-from loopwright.service.jobs.batch_sharing import TargetCrew
+from loopwright.service.history import retention
+from loopwright.service.jobs.batch_sharing import TargetPeers
 from loopwright.service.jobs.recording import Recorder
 from loopwright.service.settings import Settings
 from loopwright.store import batches, blobs, claims, fleet_tables, jobs, measurements, periodic_tasks, workers
@@ -241,7 +242,7 @@ def test_the_reconciler_applies_retention_when_it_is_due(store):
         name = blobs.name_of(content)
         write(store, blobs.add, name, len(content), io.BytesIO(content), kept=False)
         time.sleep(0.01)  # SQLite's clock counts milliseconds
-        reconciling.expire(store, Settings(snapshot_days=0))
+        retention.expire_if_due(store, Settings(snapshot_days=0))
         return write(store, blobs.get, name) is not None
 
     assert [upload_survives(b"due"), upload_survives(b"just done")] == [False, True]
@@ -303,7 +304,7 @@ def leader(store):
 
 @pytest.fixture
 def crew(leader):
-    return TargetCrew(leader, lambda _job, _queue: None)
+    return TargetPeers(leader, lambda _job, _queue: None)
 
 
 def take_batch(store, lease=LONG):
@@ -387,7 +388,7 @@ def test_a_logged_event_is_one_line_that_names_its_job(form, capsys, monkeypatch
     with contextlib.ExitStack() as stack:
         stack.callback(logging.captureWarnings, False)
         logs.configure(Settings(log_format=form))
-        with logs.about(job="abc"):
+        with logs.with_fields(job="abc"):
             logging.getLogger("loopwright.test").info("failed: %s", "one\ntwo")
 
     (line,) = capsys.readouterr().err.splitlines()

@@ -14,7 +14,7 @@ from loopwright.tuning.request import Options
 SOURCE_BYTES = 8 << 20  # each file
 JOB_BYTES = 32 << 20  # the source and its files together
 BLOB_BYTES = 256 << 20
-UPLOAD_BYTES = 8 << 30  # one user's, until they expire
+UPLOAD_BYTES = 8 << 30  # all of one user's uploads that have not expired
 MAX_FILES = 1000
 MAX_TARGETS = 16
 MAX_BUDGET = 3600.0
@@ -49,7 +49,7 @@ _FLAG = re.compile(
 
 
 def admit_options(options: Options) -> Options:
-    """The options as a server runs them: every job has an end."""
+    """Raises InputError for options that a server refuses. Limits the budget, so that every job ends."""
     refuse_commands(options.build, options.run)
     for build in options.each_build():
         if not _COMPILER.fullmatch(build.cc):
@@ -90,7 +90,7 @@ def check_names(source: str, files: Collection[str]) -> None:
 
 
 def check_content(name: str, chunks: Iterable[bytes], *, may_be_empty: bool) -> int:
-    """Returns its size."""
+    """Raises InputError for a file that cannot be C source. Returns the file's size."""
     size, line, blank = 0, 1, True
     for chunk in chunks:
         if (size := size + len(chunk)) > SOURCE_BYTES:

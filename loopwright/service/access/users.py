@@ -1,6 +1,6 @@
-"""Users, and the tokens that stand for them. A user is a name; they may have several tokens.
+"""Users and their tokens. A user is only a name, and may have several tokens.
 
-A browser trades a token for a sign-in, a secret of its own that stands for the token until either ends.
+A browser trades a token for a sign-in: a secret that stands for the token until either one ends.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ class User:
 
     @property
     def confined_to(self) -> str | None:
-        """The only owner whose jobs and measurements they may see; None for everyone's."""
+        """The only owner whose jobs and measurements this user may see; None for an admin."""
         return None if self.admin else self.name
 
 
@@ -42,7 +42,7 @@ class Access:
     def __init__(self, database: Database, *, exposed: bool = False) -> None:
         """`exposed`: other machines can reach the server."""
         self._database = database
-        self.closed = exposed or database.path is None  # once true, it stays so
+        self.closed = exposed or database.path is None  # tokens are needed; never reset
         self._trusted: dict[str, tuple[User, float]] = {}  # by hash, with the time until when
 
     def needs_tokens(self) -> bool:
@@ -50,19 +50,19 @@ class Access:
         return self.closed
 
     def recall(self, token: str) -> User | None:
-        """The user, if `identify` found them a moment ago. It never waits."""
+        """The token's user, if `identify` found that user within the last second. Never blocks."""
         user, until = self._trusted.get(_digest(token), (None, 0.0))
         return user if time.monotonic() < until else None
 
     def identify(self, token: str | None) -> User | None:
-        """By a token, or by a sign-in's secret."""
+        """The user of a token, or of a sign-in's secret."""
         if not self.needs_tokens():
             return OPERATOR
         if not token:
             return None
-        until = time.monotonic() + _TRUST_SECONDS  # from before the look, which a revocation may follow
+        until = time.monotonic() + _TRUST_SECONDS  # from before the query, which a revocation may follow
         valid, digest = sign_ins.valid if is_sign_in(token) else tokens.valid, _digest(token)
-        if found := self._database.ask(lambda connection: valid(connection, digest)):
+        if found := self._database.ask(valid, digest):
             if len(self._trusted) > _MOST_TRUSTED:
                 self._trusted = {}
             self._trusted[digest] = (user := User(found.name, found.admin)), until
@@ -70,13 +70,13 @@ class Access:
         return None
 
     def confirm(self, token: str, user: User) -> None:
-        """For a request that goes on: raises Revoked unless it would be let in now."""
+        """For a long-running request: raises Revoked unless the token is still accepted."""
         if (self.recall(token) or self.identify(token)) != user:
             raise Revoked("the token was revoked" if token else "this server now needs a token")
 
     def sign_in(self, token: str) -> str | None:
         """The secret for a browser's cookie. None unless the token is valid."""
-        if not self._database.ask(lambda connection: tokens.valid(connection, _digest(token))):
+        if not self._database.ask(tokens.valid, _digest(token)):
             return None
         secret = f"{_SIGN_IN}{secrets.token_urlsafe(32)}"
         with self._database.write() as connection:
@@ -109,7 +109,7 @@ class Access:
         ]
 
     def revoke(self, name_or_id: str) -> int:
-        """All of a user's tokens, or one by its id. Returns how many, once no server accepts them."""
+        """Revokes a user's tokens, or one by its id. Returns their number once no server accepts them."""
         with self._database.write() as connection:
             every = tokens.every(connection)
             chosen = [token for token in every if token.hash[:_ID_LENGTH] == name_or_id]

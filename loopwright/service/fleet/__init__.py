@@ -1,1 +1,1 @@
-"""Targets, their machines, and the work that those take."""
+"""Targets, their machines and workers, and recovery when a process dies."""

@@ -15,7 +15,7 @@ from loopwright.store.database import Database
 from loopwright.store.jobs import STATIC_QUEUE
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
-_QUIET_SECONDS = 5.0  # to wait for the machine to be free for the test of its timing
+_QUIET_SECONDS = 5.0  # how long the test of timing noise waits for the measuring lock
 
 
 class Mismatch(InputError):
@@ -24,7 +24,7 @@ class Mismatch(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Enrolment:
-    """Where a measuring worker stands."""
+    """The target and the machine of a measuring worker."""
 
     target: str
     machine: Machine
@@ -40,7 +40,7 @@ def check_name(target: str) -> None:
 
 
 def examine(workspace: Workspace) -> Machine:
-    """In the sandbox, so that it finds the toolchains as jobs will. It must have those of its own kind."""
+    """Surveys the machine inside the sandbox, as jobs will see it. The kind's toolchains are required."""
     kind = workspace.kind
     with workspace.job_folder() as (_, runner):
         machine = survey(runner)
@@ -52,7 +52,7 @@ def examine(workspace: Workspace) -> Machine:
 
 
 def measure_noise(workspace: Workspace, lock: MachineLock) -> float | None:
-    """None while another worker measures here: each would disturb the other."""
+    """Returns None while another worker measures here, since each would disturb the other."""
     with lock.held(_QUIET_SECONDS) as quiet, workspace.job_folder() as (_, runner):
         return timing_noise(runner) if quiet else None
 
@@ -65,7 +65,7 @@ def admit(database: Database, target: str, machine: Machine) -> None:
 
 
 def require_match(connection: Connection, target: str, machine: Machine) -> None:
-    """It may have more toolchains for ports than the target offers, since no job can ask for those."""
+    """Raises Mismatch unless the machine fits the target. Extra toolchains for ports are allowed."""
     if (defined := definition(connection, target)) is None:
         return
     if machine.kind != defined.kind:
@@ -75,7 +75,7 @@ def require_match(connection: Connection, target: str, machine: Machine) -> None
         )
     offered = {name: found for name, found in machine.platforms.items() if name in defined.buildable()}
     if differences := replace(machine, platforms=offered).differences(defined):
-        kind = f" --kind {machine.kind}" * (machine.kind != CPU)
+        kind = "" if machine.kind == CPU else f" --kind {machine.kind}"
         raise Mismatch(
             f"this machine differs from target '{target}': {'; '.join(differences)}. Give it a target of "
             f"its own, or after an upgrade run `loopwright worker --target {target}{kind} --redefine`"

@@ -1,4 +1,4 @@
-"""A file that a process touches while its loop runs, for a probe that needs no server."""
+"""A file that a process touches while its loop runs, so that a liveness probe needs no server."""
 
 import contextlib
 import time
@@ -13,7 +13,7 @@ class HeartbeatFile:
         self._path = home / f"{role}.alive"
 
     def beat(self) -> None:
-        with contextlib.suppress(OSError):  # the probe then fails, which is the way to tell
+        with contextlib.suppress(OSError):  # the probe then fails, which reports the problem
             self._path.touch()
 
     def end(self) -> None:

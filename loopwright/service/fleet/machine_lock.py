@@ -1,4 +1,4 @@
-"""A machine's measuring lock: one job at a time builds and times there, whoever's it is."""
+"""A machine's measuring lock. Only one job at a time, of any user, builds and times on a machine."""
 
 import contextlib
 import fcntl
@@ -28,7 +28,7 @@ class MachineLock:
 
     @contextlib.contextmanager
     def held(self, patience: float) -> Iterator[bool]:
-        """Whether the lock was got within `patience` seconds. A killed holder releases it."""
+        """Yields whether the lock was acquired within `patience` seconds. A killed holder frees it."""
         # Whoever was waiting goes first.
         time.sleep(max(0.0, self._released + 2 * _POLL_SECONDS - time.monotonic()))
         deadline = time.monotonic() + patience
@@ -42,7 +42,7 @@ class MachineLock:
                 self._released = time.monotonic()
 
     def holder(self) -> str:
-        """Who holds the lock, in words. The kernel says, so it need not be one of Loopwright's processes."""
+        """Describes the lock's holder, from the kernel's list. The holder need not be Loopwright."""
         with self._opened() as descriptor:
             status = os.fstat(descriptor)
         with contextlib.suppress(OSError):
@@ -59,7 +59,7 @@ class MachineLock:
     def _opened(self) -> Iterator[int]:
         flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
         try:
-            # Creating comes apart from opening, since /tmp refuses O_CREAT on another user's file.
+            # Creating and opening are separate calls, since /tmp refuses O_CREAT on another user's file.
             try:
                 descriptor = os.open(self._path, flags | os.O_CREAT | os.O_EXCL)
                 os.fchmod(descriptor, 0o644)
@@ -84,7 +84,7 @@ def _describe(pid: int) -> str:
     user = fields["Uid"].split()[0]
     with contextlib.suppress(KeyError):
         user = pwd.getpwuid(int(user)).pw_name
-    program = "".join(filter(str.isprintable, fields["Name"]))  # its owner chose it
+    program = "".join(filter(str.isprintable, fields["Name"]))  # another user chose this name
     return f"user {user} ({program}, {process})"
 
 

@@ -1,4 +1,4 @@
-"""Naming the process that runs a job, so that its death is seen without waiting out the lease."""
+"""Identifies the process that runs a job, so that its death is seen before its lease ends."""
 
 import os
 from pathlib import Path
@@ -15,7 +15,7 @@ def is_alive(holder: str) -> bool | None:
     if not space or space != _pid_space():
         return None
     if (seen := _start_time(int(pid))) is not None:
-        return seen == started  # a reused number has a later start
+        return seen == started  # a process that reuses the id has a later start time
     try:
         os.kill(int(pid), 0)
     except PermissionError:

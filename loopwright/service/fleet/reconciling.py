@@ -1,4 +1,4 @@
-"""Putting right what crashes and lost messages leave. Any number of processes may do so at once."""
+"""Repairs the state that crashes and lost messages leave. Any number of processes may do so at once."""
 
 from loopwright.service.fleet import targets as fleet
 from loopwright.service.fleet.recovery import requeue_lost_jobs
@@ -7,7 +7,7 @@ from loopwright.service.settings import Settings
 from loopwright.store import batches, claims, periodic_tasks, workers
 from loopwright.store.database import Database
 
-_REMEMBERED_SECONDS = 3600.0  # that a dead worker still explains why jobs wait
+_REMEMBERED_SECONDS = 3600.0  # how long a dead worker is listed, to explain why jobs wait
 
 
 def period(settings: Settings) -> float:
@@ -15,7 +15,7 @@ def period(settings: Settings) -> float:
 
 
 def reconcile(database: Database, settings: Settings, dispatcher: Queue) -> None:
-    """One round, unless someone else has just made one."""
+    """Requeues lost jobs and wakes idle workers, unless another process has just done so."""
     lease = settings.lease_seconds
     with database.write() as connection:
         if (gap := periodic_tasks.claim(connection, "reconcile", period(settings) / 2)) is None:

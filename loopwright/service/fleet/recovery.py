@@ -1,4 +1,4 @@
-"""Jobs whose process is gone. Anyone may run these, at any time."""
+"""Recovers the jobs whose process has died. Any process may call these functions at any time."""
 
 import logging
 
@@ -31,8 +31,8 @@ def requeue_lost_jobs(connection: Connection) -> None:
 
 
 def fail_dead_commands(database: Database) -> None:
-    """A command's job is never run again. A suspended command is still alive, whatever its lease says."""
-    # First a look without the write lock, since there is nearly always nothing to do.
+    """Fails the jobs of commands that died. A suspended command is alive, even if its lease has ended."""
+    # There is nearly always nothing to do, so the first check takes no write lock.
     with database.read() as connection:
         if not any(map(_is_dead, claims.leases(connection, "command"))):
             return

@@ -10,7 +10,7 @@ from loopwright.measure.machine import CPU, Porting
 from loopwright.sandbox import Runner
 from loopwright.tuning.request import KINDS, PORT_MODES, Options
 
-GPU_KINDS = ("cuda", "opencl")  # only their workers open a GPU to jobs
+GPU_KINDS = ("cuda", "opencl")  # only workers of these kinds give jobs a GPU
 _RANKS = 2
 
 
@@ -45,7 +45,7 @@ def _detect(runner: Runner, name: str) -> Porting:
 
 
 def lacks(kind: str, found: Mapping[str, Porting]) -> str | None:
-    """What keeps a machine from serving a target of this kind. Emulation is not enough for `cuda`."""
+    """The tools that a machine lacks for a target of this kind, if any. Emulated CUDA is not enough."""
     unfit = [
         name
         for name in platforms_of([kind])
@@ -62,7 +62,7 @@ class Capabilities:
     platforms: Mapping[str, Porting] = field(default_factory=dict)
 
     def options_for(self, target: str, options: Options) -> Options:
-        """A job for a target of another kind is a port."""
+        """Checks a job's options against the target. On a target that is not a CPU, every job is a port."""
         if options.to is None and self.kind != CPU:
             if options.mode not in PORT_MODES:
                 raise InputError(

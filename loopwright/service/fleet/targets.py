@@ -1,5 +1,6 @@
 """The targets and their workers, as users and the scheduler see them."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from sqlalchemy import Connection
@@ -34,7 +35,7 @@ def targets(connection: Connection) -> list[Json]:
 
 
 def why_waiting(connection: Connection, queue: str) -> str | None:
-    """None if a worker is free, and so about to take a job."""
+    """Why this queue's jobs have not started. None if a worker is free, and so about to take one."""
     known = workers.registered(connection)
     live = [worker for worker in known if worker.live]
     own = [worker for worker in live if worker.queue == queue]
@@ -54,22 +55,20 @@ def why_waiting(connection: Connection, queue: str) -> str | None:
 
 
 def spare_workers(connection: Connection, queue: str) -> int:
-    """How many could start now, and have no waiting job or batch to start on."""
+    """Counts the free workers that have no waiting job or batch to take."""
     if not (free := _free(workers.live(connection), queue)):
         return 0
     return max(0, free - waiting_work(connection).get(queue, 0))
 
 
 def waiting_work(connection: Connection) -> dict[str, int]:
-    """Jobs and batches together, for each queue that has any."""
-    waiting = batches.count_offers(connection)
-    for queue, (count, _age) in jobs.queues(connection).items():
-        waiting[queue] = waiting.get(queue, 0) + count
-    return waiting
+    """Counts the waiting jobs and batches of each queue that has any."""
+    waiting = Counter(batches.count_offers(connection))
+    return waiting + Counter({queue: count for queue, (count, _age) in jobs.queues(connection).items()})
 
 
 def _free(live: Sequence[WorkerStatus], queue: str) -> int:
-    """Workers that share a measuring lock count as one."""
+    """Counts the workers that could start now. Workers that share a measuring lock count as one."""
     taken = {worker.station for worker in live if worker.busy or worker.lock_holder}
     return len({worker.station for worker in live if worker.queue == queue} - taken)
 

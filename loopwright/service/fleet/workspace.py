@@ -22,7 +22,7 @@ from loopwright.tuning.request import Request
 
 
 class Workspace:
-    """Making one raises InputError unless jobs can run here, confined."""
+    """Creates the jobs' folders. The constructor raises InputError unless the sandbox confines jobs here."""
 
     def __init__(self, database: Database, settings: Settings, kind: str = CPU) -> None:
         self._database, self._root = database, data_subfolder(settings.home, "work")
@@ -41,7 +41,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def job_folder(self, claim: Claim | None = None) -> Iterator[tuple[Path, Sandbox]]:
-        """A fresh folder, and a sandbox that sees only that. No child outlives them."""
+        """A fresh folder, and a sandbox that sees only that folder. No child process outlives the block."""
         prefix = f"{claim.job}-{claim.attempt}-" if claim else None
         with contextlib.ExitStack() as stack:
             folder = Path(tempfile.mkdtemp(prefix=prefix, dir=self._root))
@@ -51,7 +51,7 @@ class Workspace:
             yield folder, runner
 
     def sweep(self) -> None:
-        """Removes what killed workers left."""
+        """Removes the folders that killed workers left behind."""
         for folder in self._root.glob("*-*-*"):
             job_id, attempt, _ = folder.name.split("-", 2)
             with self._database.read() as connection:
@@ -71,9 +71,8 @@ class Workspace:
 
 
 def unpack(connection: Connection, claim: Claim, job_folder: Path) -> Request:
-    """Writes the job's files into the folder that it will run in."""
-    job = jobs.get(connection, claim.job)
-    assert job is not None
+    """Writes the job's files from the database into `job_folder`, and builds the tuner's request."""
+    job = jobs.require(connection, claim.job)
     spec, folder = Spec.from_json(job.spec), job_folder / "source"
     for name, blob in {job.file: spec.source, **spec.files}.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

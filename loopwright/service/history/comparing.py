@@ -8,7 +8,7 @@ _LEAST_CERTAIN_FIRST = ("estimated", "simulated", "measured")
 
 
 def timings(loops: Sequence[Json]) -> Json:
-    """A child's seconds, and where they come from. Of a port's several flows, the surest counts."""
+    """A child job's seconds, and their basis. Of a port's several platforms, the most certain counts."""
     flows = dict.fromkeys(loop["platform"] for loop in loops if loop.get("platform"))
     each = [_timings([loop for loop in loops if loop.get("platform") == flow]) for flow in flows]
     ranks = (None, *_LEAST_CERTAIN_FIRST)
@@ -52,15 +52,12 @@ def _tuned_seconds(loop: Json, figures: Json) -> float | None:
 
 
 def verdict(rows: Sequence[Json]) -> tuple[str | None, list[str]]:
-    """The fastest target, if one can be named, and notes on those that cannot be compared."""
+    """The fastest target, if there is one, and notes on the targets that cannot be compared."""
     measured = [row for row in rows if row["basis"] == "measured"]
     notes = [
-        f"{row['target']} is not ranked, since "
-        + (
-            "nothing was measured there"
-            if row["unmeasured"]
-            else f"its time is {row['basis'] or 'not known'}"
-        )
+        f"{row['target']} is not ranked, since nothing was measured there"
+        if row["unmeasured"]
+        else f"{row['target']} is not ranked, since its time is {row['basis'] or 'not known'}"
         for row in rows
         if row["basis"] != "measured" and (row["seconds"] or row["unmeasured"])
     ]

@@ -15,11 +15,9 @@ from loopwright.store.text import decode
 from loopwright.tuning.request import KINDS, Request
 from loopwright.tuning.result import Candidate, LoopReport, Measurement, Result
 
-_MEASURED = [field.name for field in fields(Measurement)]
-
 
 def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None) -> Json:
-    """Until there is a result, the loops are `so_far`, from `ranking`."""
+    """Until the job has a result, its loops are `so_far`, which `ranking` builds."""
     document = sanitize(
         {
             **_common(job, _loop_heads(job)),
@@ -45,7 +43,7 @@ def job_document(job: Job, patch: bytes, so_far: list[Json], waiting: str | None
 
 
 def result_columns(result: Result) -> Json:
-    """What a result adds to its job's row. Its files are stored apart."""
+    """The columns that a result sets in its job's row. The result's files are stored as artifacts."""
     files = ("patch", "rewritten", "folder", "assembly")
     report = {name: value for name, value in asdict(result).items() if name not in files}
     return {
@@ -69,7 +67,7 @@ def unsaved_document(request: Request, target: str, started: float, result: Resu
 
 
 def parent_document(job: Job, children: Sequence[tuple[Job, str | None]]) -> Json:
-    """Compares the children, each given with the reason why it waits."""
+    """Compares a parent job's children. Each child comes with the reason why it waits."""
     rows = [_child(*child) for child in children]
     waiting = by_target({row["target"]: row["waiting"] for row in rows})
     error = by_target({row["target"]: row["error"] for row in rows}) if job.state == "failed" else None
@@ -96,7 +94,7 @@ def job_summary(job: JobHead, loops: Sequence[LoopHead]) -> Json:
 
 def measurement_document(stored: StoredMeasurement) -> Json:
     where = {"job": stored.job, "target": stored.target, "worker": stored.worker}
-    measured = {name: getattr(stored.measurement, name) for name in _MEASURED}
+    measured = {field.name: getattr(stored.measurement, field.name) for field in fields(Measurement)}
     measured["figures"] = measured["figures"] and asdict(measured["figures"])
     return sanitize({**where, "created": iso_time(stored.created), **measured, "machine": stored.machine})
 
@@ -142,6 +140,7 @@ def _child(job: Job, waiting: str | None) -> Json:
 
 
 def ranking(measured: Sequence[Measurement], to: str | None) -> list[Json]:
+    """Loop reports for a running job, from its measurements so far."""
     nests: dict[tuple[int, str, str, str | None], dict[str, Measurement]] = {}
     # A confirmation replaces the first timing of its schedule.
     for each in sorted(measured, key=lambda each: each.confirmation):
@@ -173,7 +172,7 @@ def _candidates(measured: Mapping[str, Measurement], to: str | None) -> tuple[Ca
             measured=each.speedup,
             interval=each.interval,
             status=each.status,
-            # Only schedules that passed the dependence test are measured. A port's is settled at its end.
+            # Every measured schedule has passed the dependence test. A port's guarantee is known at its end.
             guarantee="tested" if to else "proved",
             max_error=each.max_error,
             detail=each.detail,

@@ -15,7 +15,7 @@ def of_job(job: JobHead, loops: Sequence[LoopHead]) -> dict[str, Any]:
 
 
 def of_loops(loops: Sequence[LoopHead | LoopReport], is_unmeasured: bool) -> dict[str, Any]:
-    """A sum is only as sure as its least sure part, so a job takes the context furthest from the program."""
+    """A job's speedup is only as certain as its least certain loop's, so it takes that loop's context."""
     contexts = {loop.confirmed_in for loop in loops}
     furthest = next((context for context in reversed(TIMED_IN) if context in contexts), None)
     return {"confirmed_in": furthest, "unmeasured": _why(loops) if is_unmeasured else None}
@@ -28,7 +28,7 @@ def _is_unmeasured(job: JobHead, loops: Sequence[LoopHead]) -> bool:
 
 
 def _why(loops: Sequence[LoopHead | LoopReport]) -> dict[str, str | None]:
-    """Where the user can do something about some loops, the others are left out."""
+    """Why nothing was measured. If some loops have a remedy, the other loops' reasons are left out."""
     telling = [loop for loop in loops if loop.remedy] or loops
     return {
         "reason": _joined(loop.reason for loop in telling) or "no loop was found",

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from loopwright.service.json_values import Json
@@ -13,6 +14,7 @@ _HEADINGS = """
     basis device seconds kernel_seconds cycles clock_mhz area fits method confirmed_in
 """
 _COLUMNS = _HEADINGS.split()
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+@-]")
 
 
 def as_json_lines(pages: Iterable[Sequence[Json]]) -> Iterator[str]:
@@ -48,8 +50,4 @@ def _cell(value: object) -> object:
     if isinstance(value, list):
         value = " ".join(map(str, value))
     # A spreadsheet would run such text as a formula, and submitted code chooses some of it.
-    if isinstance(value, str) and (
-        value.startswith(("\t", "\r", "\n")) or value.lstrip().startswith(tuple("=+-@"))
-    ):
-        return f"'{value}"
-    return value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -28,14 +29,11 @@ LARGEST_PAGE = 500
 Found = TypeVar("Found", bound=JobHead)
 Answer = TypeVar("Answer")
 
-_MOST_RANKINGS = 64
-_rankings: dict[str, tuple[int | None, list[Json]]] = {}  # by job, least recently polled first
-
 
 @dataclass(frozen=True, slots=True)
 class Page:
     items: list[Json]
-    before: str | None = None  # continues the list; None at its end
+    before: str | None = None  # the cursor of the next page; None on the last page
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +46,7 @@ class Download:
 
 @dataclass(frozen=True, slots=True)
 class Updates:
-    """What a follower of a job has not yet seen."""
+    """A job's progress, and the measurements that an event stream has not yet sent."""
 
     progress: Json
     measured: list[tuple[str, int, Json]]  # each with its job and its number
@@ -73,7 +71,7 @@ class History:
         return self._find(jobs.head, job_id, jobs.family)
 
     def updates(self, job_id: str, seen: Mapping[str, int]) -> Updates:
-        """`seen` has the number of the last measurement seen of each job in the family."""
+        """`seen` maps each job of the family to the number of the last measurement that was sent."""
 
         # The job is read first, so that no measurement can come after the end.
         def look(connection: Connection, job: JobHead) -> Updates:
@@ -88,7 +86,7 @@ class History:
         return self._find(jobs.head, job_id, look)
 
     def resolve(self, prefix: str) -> str:
-        """The id of the only job whose id starts so."""
+        """The id of the only job whose id starts with `prefix`."""
         with self._database.read() as connection:
             found = jobs.ids_starting(connection, prefix, self._owner, limit=2) if is_id(prefix) else []
         return only_match(prefix, found)
@@ -101,7 +99,7 @@ class History:
         function: str | None = None,
         state: State | None = None,
     ) -> Page:
-        """Summaries, newest first."""
+        """A page of job summaries, newest first."""
         fail_dead_commands(self._database)
         number = None if before is None else int(before)
         with self._database.read() as connection:
@@ -117,7 +115,7 @@ class History:
 
     def artifact(self, job_id: str, name: str) -> Download:
         job = self.head(job_id)
-        for artifact in self._database.ask(lambda connection: artifacts.of_job(connection, job.id)):
+        for artifact in self._database.ask(artifacts.of_job, job.id):
             if artifact.name == name:
                 file = _saved_as(PurePosixPath(job.file), name)
                 media_type = "application/gzip" if name == PORTED else "application/octet-stream"
@@ -127,7 +125,7 @@ class History:
         raise NotFound(f"job {job_id}, which is {job.state}, has no artifact '{name}'")
 
     def spec(self, job_id: str) -> Spec:
-        """What the job was asked, with the hashes of its files."""
+        """The job's options, and the hashes of its files."""
         return self._find(jobs.get, job_id, lambda _connection, job: Spec.from_json(job.spec))
 
     def source(self, job_id: str, name: str | None = None) -> bytes | None:
@@ -140,7 +138,7 @@ class History:
         return self._find(jobs.get, job_id, read)
 
     def files(self, job_id: str) -> dict[str, bytes]:
-        """Those that came with the job's source."""
+        """The other files that were submitted with the job's source."""
 
         def read(connection: Connection, job: Job) -> dict[str, bytes]:
             return {name: blobs.get(connection, blob) or b"" for name, blob in job.spec["files"].items()}
@@ -166,10 +164,8 @@ class History:
     def every_page(
         self, selection: Selection, limit: int | None, before: str | None = None
     ) -> Iterator[list[Json]]:
-        found = pages(
-            lambda size, place: self.measurements(selection, limit=size, before=place), limit, before
-        )
-        # The first is fetched now, so that an error comes before an export has begun.
+        found = pages(lambda size, at: self.measurements(selection, limit=size, before=at), limit, before)
+        # The first page is fetched now, so that an error comes before an export has begun.
         return itertools.chain([next(found)], found)
 
     def _find(
@@ -178,6 +174,8 @@ class History:
         job_id: str,
         then: Callable[[Connection, Found], Answer],
     ) -> Answer:
+        """Finds a job that the user may see, and reads on with `then`. Fails a dead command's job first."""
+
         def look(connection: Connection) -> tuple[Found, Answer]:
             job = query(connection, job_id) if is_id(job_id) else None
             if job is None or self._owner not in (None, job.owner):
@@ -191,7 +189,7 @@ class History:
         return self._database.ask(look)[1]
 
     def _chunks(self, blob: str) -> Iterator[bytes]:
-        """No connection is held between chunks, however slowly they are taken."""
+        """Holds no connection between chunks, since a client may download slowly."""
         for position in itertools.count():
             with self._database.read() as connection:
                 chunk = blobs.chunk(connection, blob, position)
@@ -210,24 +208,31 @@ def describe(connection: Connection, job: Job) -> Json:
     return documents.job_document(job, patch or b"", so_far, _waiting(connection, job))
 
 
+def describe_by_id(connection: Connection, job_id: str) -> Json:
+    return describe(connection, jobs.require(connection, job_id))
+
+
 def _ranking(connection: Connection, job: Job) -> list[Json]:
-    """Polls outnumber measurements, so a ranking is built again only when there is a new one."""
-    job_id, latest = job.id, measurements.latest(connection, job.id)
-    built_at, ranking = _rankings.get(job_id, (None, []))
+    """A job is polled more often than it measures, so its ranking is rebuilt only after a new measurement."""
+    cached, latest = _ranking_cache(job.id), measurements.latest(connection, job.id)
+    built_at, ranking = cached[0]
     if built_at != latest:
-        measured = [stored.measurement for stored in measurements.of_job(connection, job_id)]
+        measured = [stored.measurement for stored in measurements.of_job(connection, job.id)]
         ranking = documents.ranking(measured, job.spec["options"].get("to"))
-    _rankings.pop(job_id, None)
-    _rankings[job_id] = latest, ranking
-    for forgotten in list(_rankings)[:-_MOST_RANKINGS]:
-        _rankings.pop(forgotten, None)
+        cached[0] = latest, ranking
     return ranking
+
+
+@lru_cache(maxsize=64)
+def _ranking_cache(_job_id: str) -> list[tuple[int | None, list[Json]]]:
+    """One slot for each recently polled job: the number of its last measurement, and its ranking then."""
+    return [(None, [])]
 
 
 def pages(
     fetch: Callable[[int, str | None], Page], limit: int | None, before: str | None = None
 ) -> Iterator[list[Json]]:
-    """Follows a list to its end, or for `limit` items. `fetch` takes a page's size and its place."""
+    """Yields pages until the list ends or `limit` items were seen. `fetch` takes a size and a cursor."""
     while limit is None or limit > 0:
         page = fetch(min(limit or LARGEST_PAGE, LARGEST_PAGE), before)
         yield page.items
@@ -256,8 +261,8 @@ def parse_cursor(before: str | None) -> Cursor | None:
     return float(created), int(number)
 
 
-def format_cursor(place: Cursor | None) -> str | None:
-    return place and f"{place[0]!r}_{place[1]}"
+def format_cursor(cursor: Cursor | None) -> str | None:
+    return cursor and f"{cursor[0]!r}_{cursor[1]}"
 
 
 def _saved_as(source: PurePosixPath, artifact: str) -> str:
@@ -273,7 +278,7 @@ def _waiting(connection: Connection, job: JobHead) -> str | None:
 
 
 def is_id(text: str) -> bool:
-    """Anything else is not put to the database, which may refuse it."""
+    """Other text is kept from the database, which may refuse it."""
     return text.isascii() and text.isalnum()
 
 

@@ -15,7 +15,7 @@ class Statistics:
 
 
 def gather(database: Database) -> Statistics:
-    """What is empty counts as zero, so that an alert can tell it from what is missing."""
+    """Empty states and queues are listed with zero, so that an alert can tell them from missing data."""
     with database.read() as connection:
         names = [*targets.names(connection), jobs.STATIC_QUEUE]
         counts, queues, live = jobs.counts(connection), jobs.queues(connection), workers.live(connection)

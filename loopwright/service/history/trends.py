@@ -1,4 +1,4 @@
-"""What a user's history adds up to. Each answer reads a bounded part of it, however much is stored."""
+"""Summaries of a user's history. Each reads a bounded number of rows, however many are stored."""
 
 import re
 from collections import defaultdict
@@ -14,12 +14,13 @@ from loopwright.store.outcomes import Outcome
 from loopwright.store.selection import Selection
 from loopwright.tuning.result import Measurement
 
-SUMMARISED = 1000  # loops
-JUDGED = 500  # measurements, that a model's predictions are held against
+SUMMARISED = 1000  # how many loops a summary covers
+JUDGED = 500  # how many measurements a model's predictions are compared with
 _COMPARED = 500
-_NOISE_FROM, _LEAST_SAMPLES = 50, 4  # measurements; and the samples that one needs to show a spread
+_NOISE_FROM = 50  # measurements
+_LEAST_SAMPLES = 4  # a measurement with fewer samples shows no spread
 _MOST_WORDS = 8
-_STRETCHES, _LEAST_STRETCH = 16, 10
+_MOST_GROUPS, _SMALLEST_GROUP = 16, 10
 _STEP = re.compile(r"\b(\w+)\(")
 
 
@@ -28,27 +29,27 @@ class Loops:
     """Timed loops, newest first."""
 
     page: list[Outcome]
-    summarised: list[Outcome]  # the page, and those after it
-    before: str | None  # continues the list; None at its end
-    searched_to: float | None  # when, where a search gave up before it had enough
+    summarised: list[Outcome]  # the page's loops, and older ones
+    before: str | None  # the cursor of the next page; None on the last page
+    searched_to: float | None  # the time of the oldest row read, if a search stopped before the end
 
 
 @dataclass(frozen=True, slots=True)
 class Transformation:
     name: str
-    wins: int  # loops whose winning schedule has it
-    speedup: float  # their geometric mean
+    wins: int  # how many winning schedules have this step
+    speedup: float  # the geometric mean of those schedules' speedups
 
 
 @dataclass(frozen=True, slots=True)
 class Compared:
     latest: Outcome
-    runs: int  # with its target, compiler, setting and inputs
+    runs: int  # how often the loop was timed with the same target, compiler, setting and inputs
 
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
-    model: str  # its version
+    model: str  # the model's version
     schedule: str
     predicted: float
     measured: float
@@ -59,7 +60,7 @@ class Accuracy:
     model: str
     count: int
     error: float  # the factor by which a prediction is typically off
-    direction: float  # the share that were right about gain or loss
+    direction: float  # the share of predictions that were right about gain or loss
 
 
 class Trends:
@@ -81,7 +82,7 @@ class Trends:
         return Loops(found[:limit], found, format_cursor(rest), searched_to)
 
     def compared(self, job_id: str, position: int) -> list[Compared]:
-        """One of a job's loops, wherever and however its owner has had the same source timed."""
+        """The owner's latest timing of a job's loop for each target, compiler, setting and inputs."""
         if not is_id(job_id):
             return []
         with self._database.read() as connection:
@@ -92,7 +93,7 @@ class Trends:
         return [Compared(runs[0], len(runs)) for _, runs in sorted(alike.items())]
 
     def predictions(self, target: str) -> list[Prediction]:
-        """Among the newest measurements. A winner counts once, though it is timed twice."""
+        """The predictions among the newest measurements. A winner counts once, though it is timed twice."""
         return [
             Prediction(each.model, each.schedule, each.predicted, each.speedup)
             for each in self._newest(target, JUDGED)
@@ -115,7 +116,7 @@ class Trends:
 
 
 def winning_transformations(loops: Sequence[Outcome]) -> list[Transformation]:
-    """The commonest first."""
+    """The steps in the winning schedules, the commonest first."""
     speedups: dict[str, list[float]] = defaultdict(list)
     for loop in (loop for loop in loops if loop.speedup > 1):  # a port is delivered even if it is slower
         for name in set(_STEP.findall(loop.schedule or "")):
@@ -125,8 +126,8 @@ def winning_transformations(loops: Sequence[Outcome]) -> list[Transformation]:
 
 
 def moving_average(loops: Sequence[Outcome]) -> list[tuple[float, float]]:
-    """The mean time and speedup of each of some runs of neighbouring loops; none where the loops are few."""
-    count = min(_STRETCHES, len(loops) // _LEAST_STRETCH)
+    """The mean time and speedup of consecutive groups of loops. Empty where the loops are few."""
+    count = min(_MOST_GROUPS, len(loops) // _SMALLEST_GROUP)
     runs = (loops[at * len(loops) // count : (at + 1) * len(loops) // count] for at in range(count))
     return [(fmean(x.created for x in run), geometric_mean(x.speedup for x in run)) for run in runs]
 

@@ -37,26 +37,24 @@ def default_tuner(
 def execute(recorder: Recorder, request: Request, tuner: Tuner, peers: Peers) -> Result:
     """Tunes, resuming from the job's measurements, and stores the result.
 
-    Raises Cancelled once the claim is lost. If it raises, the caller ends the job.
+    Raises Cancelled once the claim is lost. After any other exception, the caller must end the job.
     """
     request = with_stored_models(recorder, request)
     result = tuner(request, recorder.runner, recorder, recorder.recorded(), peers)
-    recorder.write(lambda connection: store_result(connection, recorder.claim, result))
+    recorder.write(store_result, recorder.claim, result)
     return result
 
 
 def with_stored_models(recorder: Recorder, request: Request) -> Request:
-    """Adds what the database has learned for the job: the target's ranker and strategy, and libraries."""
+    """Adds the target's ranker and strategy, and the learned libraries, from the database."""
     if request.options.ranker == "learned":
-        request = replace(
-            request, weights=recorder.read(lambda c: models.serving_content(c, recorder.claim.target))
-        )
+        request = replace(request, weights=recorder.read(models.serving_content, recorder.claim.target))
     if request.options.library:
-        recorder.read(lambda connection: libraries.require(connection, request.options.library))
+        recorder.read(libraries.require, request.options.library)
         request = replace(request, libraries=tuple(recorder.read(libraries.documents).values()))
     if request.options.to:
         recorder.collects_training_data = False
-        stored = recorder.read(lambda c: models.serving_content(c, recorder.claim.target, STRATEGY))
+        stored = recorder.read(models.serving_content, recorder.claim.target, STRATEGY)
         request = replace(request, strategy=stored)
     return request
 
@@ -65,7 +63,7 @@ def record_failure(recorder: Recorder, error: Exception) -> None:
     reason = str(error)
     if not isinstance(error, InputError):
         reason = f"a fault in Loopwright: {type(error).__name__}: {error}"
-    recorder.write(lambda connection: claims.end(connection, recorder.claim, "failed", error=reason))
+    recorder.write(claims.end, recorder.claim, "failed", error=reason)
 
 
 def store_result(connection: Connection, claim: Claim, result: Result) -> None:

@@ -1,4 +1,4 @@
-"""A command's job on the user's own kernel. It starts from the history, and adds to it."""
+"""A command's job that tunes the user's own kernel. The search starts from earlier runs in the history."""
 
 import contextlib
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from loopwright.service.jobs.local import run_locally
 from loopwright.service.settings import Settings
 from loopwright.store import measurements, targets
 from loopwright.store.database import Unavailable
+from loopwright.store.selection import Selection
 from loopwright.store.tables import LOCAL_USER
 from loopwright.tuning.jobs.user_kernel import KernelAnswer, earlier_runs, tune_kernel
 from loopwright.tuning.observer import Observer
@@ -23,10 +24,10 @@ _ROWS = 20_000  # the newest measurements of a kernel that are read
 
 
 def stored_runs(spec: Spec) -> list[Timings]:
-    """There are none where the database fails. The job then says so itself, since it cannot be saved."""
+    """The kernel's earlier timings. Empty if the database fails; the job's result reports that failure."""
     with contextlib.suppress(Unavailable, DBAPIError), connect(Settings()) as database:
         with database.read() as connection:
-            selection = measurements.Selection(targets.LOCAL, function=spec.name)
+            selection = Selection(targets.LOCAL, function=spec.name)
             found = measurements.search(connection, selection, LOCAL_USER, limit=_ROWS, before=None)
         return earlier_runs(spec, [each.measurement for each in found])
     return []
@@ -35,7 +36,7 @@ def stored_runs(spec: Spec) -> list[Timings]:
 def run_kernel(
     spec: Spec, request: Request, observer: Observer, earlier: Sequence[Timings]
 ) -> tuple[str | None, KernelAnswer]:
-    """Returns the id of the job, unless it could not be saved, and its answer."""
+    """Returns the job's id, or None if the job could not be saved, and the answer."""
     answers: list[KernelAnswer] = []
 
     def tuner(request: Request, _runner: object, observer: Observer, *_: object) -> Result:

@@ -1,7 +1,7 @@
 """A job that a command runs itself, on the user's own code.
 
-The user is waiting for the result, and the history is only a record of it. So where the database fails, the
-job goes on, and its result has a note that says so.
+The user is waiting for the result, and the history is only a record. So if the database fails, the job goes
+on, and a note in the result says that it was not saved.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from loopwright.service.access.policy import SOURCE_BYTES
 from loopwright.service.database import connect
 from loopwright.service.fleet.process_identity import this_process
 from loopwright.service.history import documents
-from loopwright.service.history.lookup import describe
+from loopwright.service.history.lookup import describe_by_id
 from loopwright.service.jobs.execution import (
     Tuner,
     default_tuner,
@@ -40,7 +40,7 @@ from loopwright.tuning.result import Result
 
 
 class _CommandRecorder(Recorder):
-    """Takes every failure to record for an outage, which does not stop the job."""
+    """Treats every failure of the database as an outage, so that the job goes on."""
 
     def _renew(self, connection: Connection) -> bool:
         # Nobody may cancel a command's job, so this is a lease that ended while the database was away.
@@ -90,7 +90,7 @@ def run_locally(
             result = tuner(request, runner, recorder, (), Peers())
         try:
             with _recording_failure(recorder):
-                document = recorder.write(lambda connection: _finish(connection, recorder.claim, result))
+                document = recorder.write(_finish, recorder.claim, result)
         except Unavailable as error:
             return unsaved(result, error)
         return document, result
@@ -111,9 +111,7 @@ def _begin(database: Database, request: Request, target: str) -> Claim:
 def _finish(connection: Connection, claim: Claim, result: Result) -> dict[str, Any]:
     store_result(connection, claim, result)
     targets.describe(connection, claim.target, asdict(result.machine))
-    job = jobs.get(connection, claim.job)
-    assert job is not None
-    return describe(connection, job)
+    return describe_by_id(connection, claim.job)
 
 
 @contextlib.contextmanager
@@ -126,5 +124,5 @@ def _recording_failure(recorder: Recorder) -> Iterator[None]:
             if isinstance(error, Exception) and not isinstance(error, Cancelled):
                 record_failure(recorder, error)
             else:
-                recorder.write(lambda connection: claims.end(connection, recorder.claim, "cancelled"))
+                recorder.write(claims.end, recorder.claim, "cancelled")
         raise

@@ -1,4 +1,4 @@
-"""The hard end of a server's job. A tuner that hangs would otherwise renew its lease for ever."""
+"""The hard deadline of a server's job. Without it, a tuner that hangs would renew its lease for ever."""
 
 import contextvars
 import ctypes
@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from loopwright.errors import Cancelled
 
-# Besides its own budget, a job may spend 2 on starting up, and 1.5 on confirming a slow call.
+# Besides its own budget, a job may spend 2 budgets on starting up, and 1.5 on confirming a slow call.
 _BUDGETS = 6
 # A port always finishes its first design and its first synthesis, for each nest, and either can take minutes.
 _GRACES_FOR_A_PORT = 12
@@ -30,14 +30,14 @@ def allowed_seconds(budget: float, grace: float, *, porting: bool) -> float:
 
 
 def run_with_deadline(work: Callable[[], Answer], seconds: float, give_up: Callable[[], None]) -> Answer:
-    """Once `work` has taken that long, calls `give_up` from another thread, and raises Cancelled in this one.
+    """Runs `work`. After `seconds`, calls `give_up` from another thread and raises Cancelled in this one.
 
-    The exception reaches a thread only while it runs Python, not while it waits or is in a library.
+    The exception arrives only while the thread runs Python, not while it waits or runs native code.
     """
     thread, deciding, inside = threading.get_ident(), threading.Lock(), True
 
     def expire() -> None:
-        # It holds the lock throughout, so a tuner that returns just now finds its job either ended or not.
+        # Under the lock, so that a tuner that returns just now finds its job either ended or untouched.
         with deciding:
             if inside:
                 frames = traceback.extract_stack(sys._current_frames()[thread])[-5:]

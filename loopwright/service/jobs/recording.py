@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 
@@ -18,7 +18,7 @@ from loopwright.sandbox import Runner
 from loopwright.store import batches, claims, examples, measurements, tuning_records
 from loopwright.store.batches import BatchClaim
 from loopwright.store.claims import Claim
-from loopwright.store.database import Database, Unavailable
+from loopwright.store.database import Answer, Args, Database, Query, Unavailable
 from loopwright.store.tables import STRATEGY
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import Measurement, Target
@@ -27,20 +27,18 @@ if TYPE_CHECKING:
     from loopwright.model.examples import Example
     from loopwright.model.strategy.exploration import Exploration
 
-# Also how stale the stored progress may be, and how long a cancelled job may run on.
+# This is also how stale the stored progress may be, and how long a cancelled job may run on.
 _RENEW_SECONDS = 0.5
-_PRECEDENTS = 3  # each costs a search one measurement
+_RECORDS = 3  # earlier winners that a search tries; each costs one measurement
 
 _log = logging.getLogger(__name__)
 
-Answer = TypeVar("Answer")
-
 
 class Recorder(Observer):
-    """Stores a job's or a batch's events while its claim holds, and cancels the runner once it is lost.
+    """Stores the events of a job or a batch while its claim holds, and cancels the runner once it is lost.
 
-    While the database is down, measuring goes on and the results wait here. `patience` is how many
-    seconds a step that needs the database waits for it.
+    While the database is down, measuring goes on and the measurements are kept in memory. `read` and `write`
+    wait up to `patience` seconds for the database.
     """
 
     def __init__(
@@ -55,7 +53,7 @@ class Recorder(Observer):
     ) -> None:
         self.database, self.runner, self.worker = database, runner, worker
         self.claim = claim.leader if isinstance(claim, BatchClaim) else claim
-        self.collects_training_data = True  # a port's timings say nothing of how a patch would do
+        self.collects_training_data = True  # False for a port, whose timings do not predict a patch's
         self._batch = claim if isinstance(claim, BatchClaim) else None
         self._observer, self._patience = observer, patience
         self._machine: dict[str, Any] | None = None
@@ -87,51 +85,39 @@ class Recorder(Observer):
 
     def sampled(self, place: tuple[str, int, str], example: "Example") -> None:
         if self.collects_training_data:
-            self.write_if_reachable(
-                lambda connection: examples.add(connection, self.claim, place, example.to_json()), None
-            )
+            self.try_write(examples.add, self.claim, place, example.to_json())
 
     def explored(self, function: str, exploration: "Exploration") -> None:
-        self.write_if_reachable(
-            lambda c: examples.add(c, self.claim, function, exploration.to_json(), STRATEGY), None
-        )
+        self.try_write(examples.add, self.claim, function, exploration.to_json(), STRATEGY)
 
-    def tuning_records(self, likeness: str) -> Sequence[str]:
-        target = self.claim.target
-        return self.write_if_reachable(
-            lambda connection: tuning_records.latest(connection, target, likeness, _PRECEDENTS), []
-        )
+    def tuning_records(self, structural_hash: str) -> Sequence[str]:
+        return self.try_write(tuning_records.latest, self.claim.target, structural_hash, _RECORDS) or []
 
-    def won(self, likeness: str, schedule: str) -> None:
+    def won(self, structural_hash: str, schedule: str) -> None:
         if self.collects_training_data:
-            self.write_if_reachable(
-                lambda connection: tuning_records.add(connection, self.claim.target, likeness, schedule), None
-            )
+            self.try_write(tuning_records.add, self.claim.target, structural_hash, schedule)
 
     def recorded(self) -> list[Measurement]:
         """What the job has measured so far, in any attempt and on any worker."""
-        stored = self.read(lambda connection: measurements.of_job(connection, self.claim.job))
-        return [each.measurement for each in stored]
+        return [each.measurement for each in self.read(measurements.of_job, self.claim.job)]
 
-    def write_if_reachable(self, step: Callable[[Connection], Answer], otherwise: Answer) -> Answer:
-        """Takes a step under the claim, or gives `otherwise` if the database is down."""
-        # Finding that out again could take seconds, so it is left to the renewals.
+    def try_write(self, query: Query[Args, Answer], *args: Args.args, **kwargs: Args.kwargs) -> Answer | None:
+        """Runs a query under the claim. Returns None at once if the database is down."""
+        # Each attempt to reach a dead database can take seconds, so only the lease's renewals keep trying.
         if not self._cut_off:
             with contextlib.suppress(Unavailable), self._holding() as connection:
-                return step(connection)
-        return otherwise
+                return query(connection, *args, **kwargs)
+        return None
 
-    def write(self, step: Callable[[Connection], Answer]) -> Answer:
-        """Takes a step under the claim, after storing all that waits."""
-        return self._patiently(self._holding, step)
+    def write(self, query: Query[Args, Answer], *args: Args.args, **kwargs: Args.kwargs) -> Answer:
+        """Stores the unsaved measurements, and then runs a query under the claim."""
+        return self._retry(self._holding, lambda connection: query(connection, *args, **kwargs))
 
-    def read(self, step: Callable[[Connection], Answer]) -> Answer:
-        return self._patiently(self.database.read, step)
+    def read(self, query: Query[Args, Answer], *args: Args.args, **kwargs: Args.kwargs) -> Answer:
+        return self._retry(self.database.read, lambda connection: query(connection, *args, **kwargs))
 
-    def _patiently(
-        self,
-        transaction: Callable[[], AbstractContextManager[Connection]],
-        step: Callable[[Connection], Answer],
+    def _retry(
+        self, transaction: Callable[[], AbstractContextManager[Connection]], step: Query[[], Answer]
     ) -> Answer:
         deadline = time.monotonic() + self._patience
         while True:
@@ -146,6 +132,7 @@ class Recorder(Observer):
 
     @contextlib.contextmanager
     def renewing(self) -> Iterator[None]:
+        """Renews the lease from a thread during the block."""
         finished = threading.Event()
 
         def renew() -> None:
@@ -163,10 +150,11 @@ class Recorder(Observer):
             thread.join()
 
     def _save(self) -> None:
-        self.write_if_reachable(lambda _connection: None, None)
+        self.try_write(lambda _connection: None)
 
     @contextlib.contextmanager
     def _holding(self) -> Iterator[Connection]:
+        """A transaction that first renews the claim and stores the unsaved measurements."""
         with self._writing:
             saving = self._unsaved.copy()
             try:

@@ -1,6 +1,5 @@
 """Accepting and cancelling a server's jobs."""
 
-import json
 import logging
 import time
 from collections.abc import Callable, Mapping
@@ -16,12 +15,12 @@ from loopwright.service.access import policy
 from loopwright.service.access.users import User
 from loopwright.service.errors import Backlogged, Conflict, TooLarge
 from loopwright.service.fleet.target_kinds import Capabilities
-from loopwright.service.history.lookup import History, describe
+from loopwright.service.history.lookup import History, describe_by_id
 from loopwright.service.json_values import Json
 from loopwright.service.models import libraries
 from loopwright.service.queue import Queue
 from loopwright.store import blobs, claims, idempotency_keys, jobs, models, targets, uploads
-from loopwright.store.columns import lock
+from loopwright.store.columns import json_digest, lock
 from loopwright.store.database import Database, Unavailable
 from loopwright.store.idempotency_keys import KeyUse
 from loopwright.store.job_spec import Spec
@@ -30,9 +29,9 @@ from loopwright.tuning.request import Options
 
 _log = logging.getLogger(__name__)
 
-# Within this many jobs of their cap, a user's submissions take turns, so that the count is exact.
+# Within this many jobs of the user's cap, submissions take a lock, so that the count is exact.
 _NEAR_CAP = 500
-# Counting takes as long as the backlog is, so far from the cap one count serves for a few jobs.
+# Counting a long backlog is slow. So far from the cap, one count is trusted for this many jobs and seconds.
 _UNCOUNTED_JOBS, _UNCOUNTED_SECONDS = 32, 1.0
 _KEY_IN_USE = "this Idempotency-Key was already used for a different request"
 
@@ -59,13 +58,13 @@ class Submission:
 @dataclass(frozen=True, slots=True)
 class Accepted:
     job: Json
-    replayed: bool  # an earlier request with the same key made it
+    replayed: bool  # an earlier request with the same key made the job
 
 
 class Intake:
     def __init__(self, database: Database, queue: Queue, max_unfinished: int) -> None:
         self._database, self._queue, self._max_unfinished = database, queue, max_unfinished
-        self._targets: list[str] = []  # none is ever removed, so only an unfamiliar name needs a look
+        self._targets: list[str] = []  # a cache; targets are never removed, so only a new name is looked up
         self._capabilities: dict[
             str, tuple[str | None, Capabilities | None]
         ] = {}  # by target, with the fingerprint
@@ -91,17 +90,17 @@ class Intake:
             with self._database.write() as connection:
                 self._check_targets(connection, submission.target)
                 files.store(connection, user.name)
-                job_id = _add_jobs(connection, user.name, submission, spec, queued, self._defined)
+                job_id = _add_jobs(connection, user.name, submission, spec, queued, self._target_definition)
                 if queued:
                     self._check_backlog(connection, user.name, len(queued))
                 if key and not idempotency_keys.add(connection, user.name, key, KeyUse(digest, job_id)):
                     raise InputError(_KEY_IN_USE)
-                job = _document(connection, job_id)
+                job = describe_by_id(connection, job_id)
         except Unavailable:
             raise
         except InputError:
-            # Retries are rare, so the key is looked up only now. It holds whatever would refuse a new job.
-            if key and (earlier := self._made_by(user.name, key, digest)):
+            # Retries are rare, so the key is looked up only now. A retry succeeds where a new job may not.
+            if key and (earlier := self._earlier_job(user.name, key, digest)):
                 return Accepted(earlier, replayed=True)
             raise
         _log.info("accepted from %s", user.name, extra={"job": job_id})
@@ -122,13 +121,13 @@ class Intake:
             raise Conflict(f"job {job_id} has already ended: it is {job['state']}")
         return job
 
-    def _made_by(self, owner: str, key: str, digest: str) -> Json | None:
+    def _earlier_job(self, owner: str, key: str, digest: str) -> Json | None:
         with self._database.read() as connection:
             if (earlier := idempotency_keys.find(connection, owner, key)) is None:
                 return None
             if earlier.digest != digest:
                 raise InputError(_KEY_IN_USE)
-            return _document(connection, earlier.job)
+            return describe_by_id(connection, earlier.job)
 
     def _check_targets(self, connection: Connection, asked: str | tuple[str, ...]) -> None:
         names = (asked,) if isinstance(asked, str) else asked
@@ -136,8 +135,10 @@ class Intake:
             known = self._targets = targets.names(connection)
         policy.check_targets(names, known)
 
-    def _defined(self, connection: Connection, target: str) -> tuple[str | None, Capabilities | None]:
-        """A definition is long, so it is read again only when its fingerprint has changed."""
+    def _target_definition(
+        self, connection: Connection, target: str
+    ) -> tuple[str | None, Capabilities | None]:
+        """The target's fingerprint and capabilities, read again only when the fingerprint has changed."""
         fingerprint, known = (
             targets.fingerprint(connection, target),
             self._capabilities.get(target, (None, None)),
@@ -199,7 +200,7 @@ def _add_jobs(
 
 
 class _Files:
-    """The files of a submission: those in the request itself, and those that it names by hash."""
+    """The files of a submission, whether the request holds their text or names a blob."""
 
     def __init__(self, submission: Submission) -> None:
         policy.check_names(submission.name, submission.files)
@@ -220,7 +221,7 @@ class _Files:
 
     def store(self, connection: Connection, owner: str) -> None:
         total = 0
-        # In one order for all, so that two submissions never each hold a row that the other wants.
+        # Blobs are locked in the order of their hashes, so that two submissions cannot deadlock.
         for name, blob in sorted(self._hashes.items(), key=lambda file: file[1]):
             if (content := self._inline.get(blob)) is not None:
                 total += policy.check_content(name, [content], may_be_empty=name != self._source)
@@ -250,10 +251,4 @@ def _encode(name: str, text: str) -> bytes:
 
 
 def _digest(*parts: object) -> str:
-    return blobs.name_of(json.dumps(parts, sort_keys=True).encode())
-
-
-def _document(connection: Connection, job_id: str) -> Json:
-    job = jobs.get(connection, job_id)
-    assert job is not None
-    return describe(connection, job)
+    return json_digest(parts, sort_keys=True)

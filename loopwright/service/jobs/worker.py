@@ -1,4 +1,4 @@
-"""Taking a queue's jobs and batches and running them in the sandbox: what every kind of worker does."""
+"""The work of every kind of worker: taking a queue's jobs and batches, and running them in the sandbox."""
 
 import contextlib
 import logging
@@ -24,7 +24,7 @@ from loopwright.service.fleet.enrolment import Enrolment
 from loopwright.service.fleet.process_identity import this_process
 from loopwright.service.fleet.workspace import Workspace, unpack
 from loopwright.service.jobs import overrun
-from loopwright.service.jobs.batch_sharing import TargetCrew
+from loopwright.service.jobs.batch_sharing import TargetPeers
 from loopwright.service.jobs.execution import Tuner, execute, record_failure
 from loopwright.service.jobs.recording import Recorder
 from loopwright.service.models import libraries
@@ -38,8 +38,8 @@ from loopwright.tuning.distributed import Batch
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.request import Options, Request
 
-_OUTAGE_SECONDS = 900.0  # that a finished answer waits for the database
-_LOCK_SECONDS = 1.0  # between looks at whether waiting for the measuring lock is still worth it
+_OUTAGE_SECONDS = 900.0  # how long a finished result waits for the database
+_LOCK_SECONDS = 1.0  # while waiting for the measuring lock, the queue is checked this often
 
 _log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Worker:
         self._lease, self._grace = settings.lease_seconds, settings.grace_seconds
         self._tuner, self._wake, self._watchdog = tuner, wake, watchdog
         self._stuck_at = math.inf
-        self._lock_holder: str | None = None  # while it waits for the measuring lock
+        self._lock_holder: str | None = None  # who holds the measuring lock, while this worker waits
         self.name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self.queue = enrolled.target if enrolled else STATIC_QUEUE
         self.beat_seconds = min(self._lease / 4, 5.0)
@@ -78,7 +78,7 @@ class Worker:
         self._runner: Runner | None = None
 
     def beat(self) -> None:
-        """Says that it lives. Raises Mismatch once its target has been redefined as another machine."""
+        """Records a heartbeat. Raises Mismatch once the target has been redefined as another machine."""
         enrolled = self._enrolled
         lock_name, noise = (enrolled.lock.name, enrolled.noise) if enrolled else (self.name, None)
         row = workers.Registration(
@@ -88,20 +88,22 @@ class Worker:
             if not (self._stopped or self.is_stuck()):
                 with self._database.write() as connection:
                     self._require_fit(connection)
-                    own = libraries.installed(connection, self._workspace.grants.readable) if enrolled else []
+                    found = (
+                        libraries.installed(connection, self._workspace.grants.readable) if enrolled else []
+                    )
                     workers.beat(
-                        connection, replace(row, libraries=own, lock_holder=self._lock_holder), self._lease
+                        connection, replace(row, libraries=found, lock_holder=self._lock_holder), self._lease
                     )
 
     def is_stuck(self) -> bool:
-        """A job has passed its hard end, and has not let go of the thread."""
+        """Whether a job has passed its hard deadline and still occupies the thread."""
         return time.monotonic() > self._stuck_at
 
     def work(self) -> None:
-        """Goes on until nothing is waiting. It chooses for itself, so a needless call does no harm."""
-        with logs.about(worker=self.name):
+        """Runs jobs and batches until the queue is empty. A needless call does no harm."""
+        with logs.with_fields(worker=self.name):
             self._workspace.sweep()
-            while not self._stopped and self._wanted():
+            while not self._stopped and self._has_work():
                 turn = (
                     self._enrolled.lock.held(_LOCK_SECONDS)
                     if self._enrolled
@@ -114,7 +116,7 @@ class Worker:
             self._wait_for(None)
 
     def stop(self) -> None:
-        """Hands back what it runs, at no cost in attempts, kills its processes, and takes nothing more."""
+        """Hands the current job back without using up an attempt, kills its processes, and takes no more."""
         with self._lock:
             if self._stopped:
                 return
@@ -140,7 +142,7 @@ class Worker:
                 _log.info("waiting for the measuring lock held by %s", lock_holder)
             self.beat()
 
-    def _wanted(self) -> bool:
+    def _has_work(self) -> bool:
         with self._database.read() as connection:
             return claims.any_queued(connection, self.queue) or self.queue in batches.count_offers(connection)
 
@@ -162,13 +164,13 @@ class Worker:
 
     def _run(self, claim: Claim | BatchClaim) -> None:
         job, part = (claim.leader, {"batch": claim.number}) if isinstance(claim, BatchClaim) else (claim, {})
-        with logs.about(job=job.job, attempt=job.attempt, **part):
+        with logs.with_fields(job=job.job, attempt=job.attempt, **part):
             _log.info("started")
             try:
                 with self._workspace.job_folder(job) as (folder, runner):
                     self._attempt(claim, folder, runner)
             except Cancelled:
-                _log.info("stopped")  # whoever stopped it has set its state
+                _log.info("stopped")  # whoever stopped the job has set its state
             except (SystemExit, KeyboardInterrupt):
                 self.stop()
                 raise
@@ -186,27 +188,29 @@ class Worker:
         )
         with recorder.renewing():
             try:
-                request = recorder.read(lambda connection: unpack(connection, recorder.claim, folder))
+                request = recorder.read(unpack, recorder.claim, folder)
                 if request.options.to or request.options.library:
                     runner.grant(self._workspace.grants)
                 terms = claim, recorder, request.options
                 if isinstance(claim, BatchClaim):
-                    self._limited(*terms, _measure_batch, recorder, request, Batch.from_json(claim.batch))
+                    self._with_deadline(
+                        *terms, _measure_batch, recorder, request, Batch.from_json(claim.batch)
+                    )
                 else:
-                    tuner = partial(self._limited, *terms, self._tuner)
-                    execute(recorder, request, tuner, TargetCrew(recorder, self._wake))
+                    tuner = partial(self._with_deadline, *terms, self._tuner)
+                    execute(recorder, request, tuner, TargetPeers(recorder, self._wake))
                 _log.info("done")
             except (Cancelled, Unavailable):
                 raise  # an outage is not the job's fault: it is retried when its lease ends
             except Exception as error:
                 _log.warning("failed: %s", error, exc_info=not isinstance(error, InputError))
-                # The leader of a failed batch measures the rest, and meets the failure if it is the job's.
+                # A failed batch does not fail its job: the leader measures the rest, and may fail itself.
                 if isinstance(claim, Claim):
                     record_failure(recorder, error)
             if isinstance(claim, BatchClaim):
-                recorder.write(lambda connection: batches.end(connection, claim))
+                recorder.write(batches.end, claim)
 
-    def _limited(
+    def _with_deadline(
         self,
         claim: Claim | BatchClaim,
         recorder: Recorder,
@@ -214,7 +218,7 @@ class Worker:
         tune: Callable[..., Answer],
         *arguments: object,
     ) -> Answer:
-        """The hard end covers the tuning alone, since a finished answer may wait long for the database."""
+        """The deadline covers only the tuning, since a finished result may wait long for the database."""
         budget = min(options.seconds, MAX_BUDGET)
         seconds = overrun.allowed_seconds(budget, self._grace, porting=options.to is not None)
 
@@ -231,7 +235,7 @@ class Worker:
                 recorder.write(end)
             recorder.runner.cancel()
 
-        # It gets as long to let go as a silent worker gets to speak.
+        # After its deadline, the job gets one more lease to return before the worker counts as stuck.
         self._stuck_at = time.monotonic() + seconds + self._lease
         self._watchdog(seconds + self._lease)
         try:
@@ -242,7 +246,7 @@ class Worker:
 
 
 def load_tuner() -> None:
-    """Spares the first job the imports."""
+    """Imports the tuner ahead of the first job."""
     import loopwright.model.learned
     import loopwright.tuning.jobs.tune  # noqa: F401
 

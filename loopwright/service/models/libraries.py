@@ -15,13 +15,13 @@ from loopwright.store.database import Database
 
 
 def documents(connection: Connection) -> dict[str, Json]:
-    """The learned ones come first, and stand for any shipped one of their name."""
+    """Every library by name. A learned library comes first, and hides a shipped one of its name."""
     own = libraries.documents(connection)
     return own | {name: each for name, each in shipped_libraries().items() if name not in own}
 
 
 def require(connection: Connection, names: Iterable[str]) -> dict[str, str]:
-    """Raises InputError for an unknown one. Gives the digests of those that were learned here."""
+    """Raises InputError for an unknown library. Returns the digests of the libraries learned here."""
     digests = libraries.column(connection, "digest")
     known = dict.fromkeys([*digests, *shipped_libraries()])
     for name in (name for name in names if name not in known):
@@ -32,7 +32,7 @@ def require(connection: Connection, names: Iterable[str]) -> dict[str, str]:
 
 
 def installed(connection: Connection, readable: Sequence[str] | None = None) -> list[str]:
-    """Those whose files this machine has; with `readable`, a sandbox's folders, within its sight."""
+    """The libraries whose files this machine has; with `readable`, only those in a sandbox's folders."""
     linkages = {name: each["linkage"] for name, each in shipped_libraries().items()}
     linkages |= libraries.column(connection, "linkage")
     return [name for name, each in linkages.items() if Linkage(**each).present(readable)]
@@ -62,11 +62,8 @@ def _require_admin(user: User | None) -> None:
 
 def listing(database: Database) -> list[Json]:
     with database.read() as connection:
-        known, own, live = (
-            documents(connection),
-            libraries.column(connection, "digest"),
-            workers.live(connection),
-        )
+        known, live = documents(connection), workers.live(connection)
+        own = libraries.column(connection, "digest")
     return [
         {
             "name": name,

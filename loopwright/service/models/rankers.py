@@ -12,29 +12,23 @@ from loopwright.tuning.request import RANKERS, Options
 SHIPPED = "shipped"
 _LISTED = 20  # runs of each target
 _DESCRIPTIONS = {
-    "learned": (
-        "learned",
-        "Learned from timings, on features of the transformed nest. It is retrained per target.",
-    ),
-    "analytic": ("analytic", "A cost model of caches, vector units and latencies. It needs no training."),
-    "looplearner": (
-        "learned",
-        "LoopLearner's network, which reads tokens. It ranks that paper's space alone.",
-    ),
-    STRATEGY: (
-        "strategy",
-        "No ranker: it chooses the rules that prepare a port. It is retrained per target.",
-    ),
+    "learned": "Learned from timings, on features of the transformed nest. It is retrained per target.",
+    "analytic": "A cost model of caches, vector units and latencies. It needs no training.",
+    "looplearner": "LoopLearner's network, which reads tokens. It ranks that paper's space alone.",
+    STRATEGY: "No ranker: it chooses the rules that prepare a port. It is retrained per target.",
 }
 
 
 def listing(database: Database) -> list[Json]:
-    default = Options().ranker
     return [
-        {"name": name, "kind": kind, "default": name == default, "description": description}
-        | {"versions": versions(database, None, _LISTED, name) if name in (RANKER, STRATEGY) else []}
+        {
+            "name": name,
+            "kind": name if name in ("analytic", STRATEGY) else "learned",
+            "default": name == Options().ranker,
+            "description": _DESCRIPTIONS[name],
+            "versions": versions(database, None, _LISTED, name) if name in (RANKER, STRATEGY) else [],
+        }
         for name in (*RANKERS, STRATEGY)
-        for kind, description in [_DESCRIPTIONS[name]]
     ]
 
 
@@ -43,7 +37,7 @@ def shipped(name: str) -> Json | None:
     """The version in this package, and the counts of its data. None for a model that is not trained."""
     from loopwright.model import archive
 
-    if _DESCRIPTIONS[name][0] == "analytic":
+    if name == "analytic":
         return None
     with archive.unpacked(content := archive.shipped(name), name) as stored:
         counts = {
@@ -64,7 +58,7 @@ def versions(
 
 
 def promote(database: Database, target: str, model: str | bytes, kind: str = RANKER) -> str:
-    """An earlier version, SHIPPED, or a model's file; whatever its figures. Returns the version."""
+    """Makes a model serve a target, and returns its version. `model` is a version, SHIPPED or a file."""
     from loopwright.model import learned
     from loopwright.model.strategy import model as strategy
 

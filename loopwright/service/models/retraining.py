@@ -19,7 +19,7 @@ from loopwright.training.loops import Loop
 from loopwright.training.promotion import Outcome
 from loopwright.training.strategies import fitting
 
-# Of the admins, and of the others; the newest, so that a run's time and memory have a bound.
+# A run takes this many of the admins' newest timings, and as many of other users', to bound its memory.
 _MOST_TIMINGS = 80_000
 _MOST_FUNCTIONS = 2_000  # explorations, likewise
 Documents = list[list[Json]]  # by user
@@ -37,7 +37,7 @@ def retrain(
     )
     shipped = learned.read(archive.shipped(learned.RANKER))
     own = [*extra, *chain.from_iterable(trusted)]
-    return history.settle(
+    return history.store_run(
         retraining.retrain(shipped, history.current(learned.read, shipped), own, others, progress)
     )
 
@@ -45,7 +45,7 @@ def retrain(
 def retrain_strategy(
     database: Database, target: str, extra: Sequence[Exploration], area_weight: float | None
 ) -> Json:
-    """Likewise. Without `area_weight`, the current strategy's stays."""
+    """Promotes the new strategy if it is better. Without `area_weight`, the current weight stays."""
     history = _History(database, target, STRATEGY, _MOST_FUNCTIONS)
     trusted, others = (
         [list(map(Exploration.from_json, own)) for own in users]
@@ -54,11 +54,11 @@ def retrain_strategy(
     current = history.current(strategy.read, strategy.shipped())
     weight = current.area_weight if area_weight is None else area_weight
     own = [*extra, *chain.from_iterable(trusted)]
-    return history.settle(fitting.retrain(strategy.shipped(), current, own, others, weight))
+    return history.store_run(fitting.retrain(strategy.shipped(), current, own, others, weight))
 
 
 class _History:
-    """What one of a target's models can learn from, as it stood when a run began."""
+    """The training examples of one of a target's models, as they were when the run began."""
 
     def __init__(self, database: Database, target: str, kind: str, most: int) -> None:
         self._database, self._target, self._kind = database, target, kind
@@ -84,7 +84,8 @@ class _History:
             return read(self._stored) if self._stored else shipped
         return shipped
 
-    def settle(self, outcome: Outcome[M]) -> Json:
+    def store_run(self, outcome: Outcome[M]) -> Json:
+        """Stores the run, and promotes its model if it is better and no other was promoted meanwhile."""
         model, target, kind = outcome.model, self._target, self._kind
         with self._database.write() as connection:
             models.lock_target(connection, target)

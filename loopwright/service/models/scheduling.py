@@ -17,20 +17,21 @@ from loopwright.store.database import Database
 from loopwright.store.tables import RANKER, STRATEGY
 
 TRAINING_QUEUE = "@training"  # no target can have this name
-_LONGEST_SECONDS = 6 * 3600.0  # waiting for the machine to stop timing included
+_LONGEST_SECONDS = 6 * 3600.0  # including the wait for the measuring lock
 
 _log = logging.getLogger(__name__)
 
 
 def due(connection: Connection, settings: Settings) -> dict[tuple[str, str], int]:
-    """The targets' models that have enough new examples, each with the number of its last."""
+    """Maps each target and model that has enough new examples to the number of its newest example."""
     found: dict[tuple[str, str], int] = {}
     for kind, enough in {RANKER: settings.retrain_after, STRATEGY: settings.retrain_strategy_after}.items():
         for name in targets.names(connection) if enough else []:
             new, last = examples.count_since(
                 connection, name, models.last_example_seen(connection, name, kind), kind
             )
-            found |= {(name, kind): last} if new >= enough else {}
+            if new >= enough:
+                found[name, kind] = last
     return found
 
 
@@ -58,9 +59,9 @@ class Trainer:
         with self._database.read() as connection:
             wanted = due(connection, self._settings)
         for (target, kind), seen in wanted.items():
-            chore = f"train {hashlib.sha256(f'{kind} {target}'.encode()).hexdigest()[:24]}"
+            task = f"train {hashlib.sha256(f'{kind} {target}'.encode()).hexdigest()[:24]}"
             with self._database.write() as connection:
-                mine = periodic_tasks.claim(connection, chore, self._settings.retrain_seconds / 2) is not None
+                mine = periodic_tasks.claim(connection, task, self._settings.retrain_seconds / 2) is not None
             if mine and (failure := self._train(target, kind)):
                 _log.warning("target '%s' keeps its model: %s", target, failure)
                 # The next attempt then waits for as many new timings again.
@@ -74,7 +75,7 @@ class Trainer:
                 self._process.kill()
 
     def _train(self, target: str, kind: str) -> str | None:
-        """Why it failed, if it did."""
+        """Trains in a child process. Returns the cause if that fails."""
         settings = self._settings
         own = {
             "HOME": settings.home,
@@ -83,7 +84,8 @@ class Trainer:
         }
         environment = os.environ | {f"LOOPWRIGHT_{name}": str(value or "") for name, value in own.items()}
         command = [sys.executable, "-P", "-m", "loopwright", "model", "train", "--target", target]
-        command += ["--strategy"] * (kind == STRATEGY)
+        if kind == STRATEGY:
+            command.append("--strategy")
         with self._lock:
             if self._stopped:
                 return None

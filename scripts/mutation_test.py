@@ -13,6 +13,7 @@ import copy
 import gc
 import importlib
 import os
+import re
 import signal
 import sys
 from collections import Counter, defaultdict
@@ -27,10 +28,11 @@ from _pytest.runner import runtestprotocol
 ROOT = Path(__file__).resolve().parent.parent
 QUICK_TESTS = ["analysis", "ir", "transform", "search", "frontend/lower", "backends/c", "test_traps.py"]
 # A golden fails at any change, right or wrong, so it is no evidence that a check is tested.
-LEFT_OUT = ["goldens", "backends/c/test_printed_text.py", "transform/rules"]
-WORDING = {"__str__", "action", "remedy", "text"}  # functions that only word a message
+LEFT_OUT = ["goldens", "backends/c/test_printed_text.py"]
+NOT_MUTATED = {"__str__", "action", "remedy", "text", "proposals"}  # functions that decide no legality
 BOUNDARIES = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt}
-HANG_SECONDS = 5  # of processor time, beyond the time that the tests took without the mutant
+NO_BOUNDARY = re.compile(r"\b_?[A-Z_]{4,}\b|step [<>] 0")  # a limit of effort is arbitrary; a step is never 0
+HANG_SECONDS = 3  # of processor time: a slower test is left out, and a mutant that adds so much is killed
 
 
 @dataclass
@@ -85,6 +87,8 @@ def changes(node, is_predicate):
                 yield from forcings(test, {False, True})
         case ast.Return(ast.expr() as value) if is_predicate and not isinstance(value, ast.Constant):
             yield from forcings(value, {False, True})
+        case ast.Assign(value=ast.BoolOp(ast.Or(), [_, ast.Constant() | ast.Tuple()])):
+            pass  # a default, not a condition
         case ast.Assign(value=ast.BoolOp() | ast.Compare() as test) | ast.Lambda(body=ast.BoolOp() as test):
             yield from forcings(test, {False, True})
         case ast.Lambda(body=ast.Compare() | ast.Attribute() as test):
@@ -94,10 +98,11 @@ def changes(node, is_predicate):
             if isinstance(argument, ast.GeneratorExp) and isinstance(argument.elt, ast.BoolOp):
                 yield from forcings(argument.elt, {False, True})
         case ast.Compare(left, [operator], right) if type(operator) in BOUNDARIES:
-            yield node, ast.Compare(left, [BOUNDARIES[type(operator)]()], right)
+            if not NO_BOUNDARY.search(ast.unparse(node)):
+                yield node, ast.Compare(left, [BOUNDARIES[type(operator)]()], right)
         case ast.BinOp(left, ast.Add() | ast.Sub(), ast.Constant(1)):
             yield node, left
-        case ast.keyword(value=ast.Constant(True) as flag):
+        case ast.keyword(name, ast.Constant(True) as flag) if name != "strict":
             yield flag, False
         case ast.keyword(value=ast.BoolOp() as test):
             yield from forcings(test, {False})
@@ -117,7 +122,7 @@ def is_bool(annotation):
 def mutants_of(file):
     for top in ast.parse(file.read_text()).body:
         for function in top.body if isinstance(top, ast.ClassDef) else [top]:
-            if not isinstance(function, ast.FunctionDef) or function.name in WORDING:
+            if not isinstance(function, ast.FunctionDef) or function.name in NOT_MUTATED:
                 continue
             body = ast.Module(function.body, [])
             for node, new in dict.fromkeys(changes(body, is_bool(function.returns))):
@@ -206,7 +211,7 @@ class MutationRun:
             return (sum(os.times()[:4]), self.seen) if passes(test) else None
 
         self.install_probes()
-        return [in_child(lambda test=test: run(test), self.options.seconds) for test in tests]
+        return [in_child(lambda test=test: run(test), HANG_SECONDS) for test in tests]
 
     def first_failure(self, mutant, tests):
         live, live.__code__ = self.compiled(
@@ -231,7 +236,7 @@ class MutationRun:
         kills, survivors = defaultdict(Counter), []
         for mutant in self.mutants:
             values = (False, True) if mutant.forced is None else (not mutant.forced,)
-            killers = kills[mutant.function]  # a test that killed a neighbour is likely to kill this one
+            killers = kills[mutant.file]  # a test that killed a neighbour is likely to kill this one
             able = set().union(*(witnesses[mutant.place, value] for value in values))
             chosen, left = [], self.options.seconds
             for test in sorted(able, key=lambda test: (-killers[test.nodeid], cost[test])):
@@ -253,7 +258,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="+", type=Path, help="modules to mutate, relative to the checkout")
     parser.add_argument("--tests", nargs="+", default=[f"tests/{each}" for each in QUICK_TESTS])
-    parser.add_argument("--seconds", type=float, default=5, help="processor time for each mutant's tests")
+    parser.add_argument("--seconds", type=float, default=1, help="processor time for each mutant's tests")
     parser.add_argument("--only", type=Path, help="an earlier run's output: try its survivors again")
     options = parser.parse_args()
     os.chdir(ROOT)

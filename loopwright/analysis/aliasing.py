@@ -1,4 +1,4 @@
-"""Which bases are apart by the rules of C, which can be checked at run time, and which may overlap."""
+"""Finds which arrays C keeps apart, which a guard can check, and which may overlap."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -63,11 +63,11 @@ def analyse_aliasing(accesses: Sequence[Access], subscripts: Subscripts, strict:
     for a, b in combinations_with_replacement(by_base, 2):
         if not {a, b} & written or (a.kind != "rows" if a == b else _apart_by_declaration(a, b)):
             continue
-        # Arrays are checked whatever their types, since so much real code breaks the rule.
+        # Arrays are guarded whatever their types, since much real code breaks the strict aliasing rule.
         typed = strict and a != b and _apart_by_type(by_base[a], by_base[b])
         if typed and (_scalar(by_base[a]) or _scalar(by_base[b])):
             continue
-        # A loose extent may fail a guard for nothing, so the types are trusted first.
+        # A loose extent may fail the guard needlessly, so it is used only where the types prove nothing.
         first, second = (None, None) if UNKNOWN in (a, b) else (extent(a, not typed), extent(b, not typed))
         if first and second:
             result.apart.append((first, second))

@@ -1,4 +1,4 @@
-"""Holds a user's claim that a loop is independent against the analysis."""
+"""Checks a user's claim that a loop is independent against the dependence analysis."""
 
 from dataclasses import replace
 from typing import Literal
@@ -12,7 +12,7 @@ from loopwright.ir.nest import Loop, Nest
 
 
 def with_annotations(nest: Nest, loops: Loops) -> Nest:
-    """A claim that cannot be proved is trusted. Raises InputError for one that is disproved."""
+    """Trusts each claim that is neither proved nor disproved. Raises InputError for a disproved claim."""
     claimed = {loops.labels[loop] for loop, words in loops.annotations.items() if INDEPENDENT in words}
     declared = []
     for loop, around in tree.walk(nest.body) if claimed else ():
@@ -21,7 +21,8 @@ def with_annotations(nest: Nest, loops: Loops) -> Nest:
             if proven := next((found for found in carried if found.proven), None):
                 cause = f"loop {loop.label} is said to be `{INDEPENDENT}`, but {proven} is carried by it"
                 raise InputError(cause, loops.source.name, loop.line)
-            declared += [loop.label] * bool(carried)
+            if carried:
+                declared.append(loop.label)
     if not declared:
         return nest
     assumptions = replace(nest.assumptions, declared=tuple(declared), trusted=frozenset(declared))

@@ -1,4 +1,4 @@
-"""Checks the front end's hopeful reading of a nest, and turns what must hold into a guard."""
+"""Proves or guards what lowering assumed about a nest, such as that `size_t` arithmetic does not wrap."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +19,11 @@ from loopwright.ir.poly import Poly, Symbol
 def establish_assumptions(
     lowered: Lowered, strict_aliasing: bool, for_gpu: bool = False
 ) -> Nest | set[Hashable]:
-    """The nest with its assumptions, or else the sites that must be read again with less hope."""
+    """Returns the nest with the conditions for its guard.
+
+    If some assumptions can be neither proved nor guarded, it returns the sites that made them instead, and
+    the caller lowers the nest again without those assumptions.
+    """
     if lowered.failed:
         return lowered.failed
     facts = Facts()
@@ -46,7 +50,7 @@ def establish_assumptions(
     everything = [*uses, *(Use(load.access, load.ranges) for load in loads)]
     subscripts = Subscripts(everything, facts)
     aliasing = analyse_aliasing([use.access for use in everything], subscripts, strict_aliasing)
-    if for_gpu:  # its inspection reads only the rows that the nest reads
+    if for_gpu:  # a GPU port's inspection reads only the rows that the nest reads
         unread = [p for p in aliasing.apart if any(e.rows and not _rows_are_read(nest, e, facts) for e in p)]
         aliasing.apart = [pair for pair in aliasing.apart if pair not in unread]
         aliasing.may_alias |= {(a.base, b.base) for pair in unread for a, b in (pair, pair[::-1])}
@@ -69,7 +73,8 @@ def establish_assumptions(
         use.access.base for use in everything if use.access.base.kind not in ("local", "unknown")
     )
     loaded = {load.access.base for load in loads}
-    # What the layout needs may hide among the entry conditions: as a stronger form of one, or implied by one.
+    # A condition that the layout needs may have replaced a weaker entry condition, or be implied by one.
+    # The guard must then test the entry conditions too.
     hidden = list(known[: len(values)]) != values or (
         subscripts.split and not _idle_unless_entered(lowered, uses)
     )
@@ -90,12 +95,12 @@ def establish_assumptions(
 
 
 def _assure_entry(facts: Facts, ranges: Sequence[Range]) -> bool:
-    """Adds that the innermost of these loops runs at least once."""
+    """Adds facts under which the innermost of these loops runs at least once. False if there are none."""
     own = ranges[-1].high - ranges[-1].low
     if own.invariant:
         return facts.add(own)
     needed, enough = System(opaque=True).inside(ranges).shadow()
-    if not enough:  # settle for its running in the very first iteration
+    if not enough:  # require instead that the loop runs in the first iteration of those around it
         firsts: dict[Symbol, Poly] = {}
         needed = []
         for bounds in ranges:
@@ -113,7 +118,7 @@ def _idle_unless_entered(lowered: Lowered, uses: Sequence[Use]) -> bool:
 def _left_to_inspection(
     loads: Sequence[Load], writes: Sequence[Access], subscripts: Subscripts, aliasing: Aliasing
 ) -> dict[Base, Extent]:
-    """Loaded memory that only a write of unknown extent may reach. A GPU port finds that extent first."""
+    """The extents of loads that only a write of unknown extent may reach, which an inspector checks."""
     written = {write.base for write in writes}
     doubtful = (load.access.base for load in loads if _may_change(load.access, writes, aliasing))
     extents = (subscripts.extent(base) for base in doubtful if written.isdisjoint((base, UNKNOWN)))

@@ -1,7 +1,7 @@
-"""Keeps a build out of a rewritten nest, where its loops count in other integer types.
+"""Keeps a build on the original loops if it gives their counters or bounds other integer types.
 
-Guards and new bounds depend on those types, so hardly any rewrite is the same text for both builds. The guard
-then tests the type, and the other build runs the original loops. The compiler decides such a test.
+Guards and new bounds depend on those types, so a rewrite is rarely the same text for both builds. The guard
+therefore tests the type, which the compiler does at compile time.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from loopwright.ir.types import INT
 
 
 def with_other_builds(nest: Nest, others: Sequence[tuple[str, Nest]]) -> Nest:
-    """The nest with those of the other builds that its guard cannot turn away."""
+    """Adds type tests to the guard, and attaches to the nest the builds that no such test excludes."""
     tests = [next(_type_tests(nest, other), None) for _, other in others]
     symbols = [Symbol(test, test, INT, "parameter", value=1) for test in dict.fromkeys(tests) if test]
     facts = tuple(Poly.of(symbol) - 1 for symbol in symbols)

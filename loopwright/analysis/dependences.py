@@ -38,7 +38,7 @@ class Dependence:
     sink: End
     loops: tuple[str, ...]  # the loop asked about, and those within it around both ends
     direction: tuple[str, ...]
-    proven: bool  # False where it only could not be ruled out
+    proven: bool  # False for a dependence that is merely possible
 
     @property
     def kind(self) -> Literal["flow", "anti", "output"]:
@@ -50,7 +50,7 @@ class Dependence:
 
     @property
     def carried(self) -> bool:
-        """By the loop that was asked about."""
+        """Whether the loop that was asked about carries the dependence."""
         return self.direction[0] == "<"
 
     @property
@@ -86,7 +86,7 @@ class Dependence:
 
 
 def dependences(nest: Nest, loop: Loop, around: Sequence[Loop]) -> list[Dependence]:
-    """Those between instances in the same iteration of the loops around."""
+    """The dependences within a loop, between instances in one iteration of the loops around it."""
     cache = nest.assumptions.cache.setdefault("dependences", {})
     if len(cache) > _REMEMBERED:
         cache.clear()
@@ -104,7 +104,7 @@ def dependences(nest: Nest, loop: Loop, around: Sequence[Loop]) -> list[Dependen
 
 
 def _denied(found: Dependence, trusted: frozenset[str]) -> bool:
-    """Whether it is only possible, and an annotation says that the loop which would carry it carries none."""
+    """Whether the dependence is unproven, and the user calls the loop that would carry it independent."""
     barred = found.source.access.barrier or found.sink.access.barrier
     carrier = found.loops[found.direction.index("<")] if "<" in found.direction else None
     return carrier in trusted and not found.proven and not barred
@@ -119,7 +119,7 @@ def independent(nest: Nest, loop: Loop, around: Sequence[Loop]) -> bool:
 
 
 def placed_accesses(loop: Loop, around: Sequence[Loop]) -> list[Placed]:
-    """The loop's accesses, those that one body repeats only once."""
+    """The loop's accesses with the loops around them. An access that one body repeats is listed once."""
     leaves = tree.leaves([loop], tuple(around))
     placed = {(a, id(leaf.around[-1])): (a, leaf.around) for leaf in leaves for a in leaf.statement.accesses}
     return list(placed.values())
@@ -144,7 +144,7 @@ def _dependences(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> Iterator[D
         x, y = a.access, b.access
         anywhere = collide_anywhere(nest, x, y)
         common = [p for p, q in zip(a_loops, b_loops, strict=False) if p is q]
-        # Each iteration of the loop that owns a local has its own.
+        # Each iteration of the loop that owns a local variable has its own copy.
         owners = (depth for depth, outer in enumerate(a_loops) if x.base.symbol in outer.locals)
         private = -1 if anywhere else next(owners, -1)
         if private >= len(common):
@@ -167,7 +167,7 @@ def may_conflict(nest: Nest, a: Access, b: Access) -> bool:
 
 
 def collide_anywhere(nest: Nest, a: Access, b: Access) -> bool:
-    """Whether the two may collide whatever their subscripts are."""
+    """Whether two accesses may touch the same memory whatever their subscripts are."""
     return (
         a.barrier
         or b.barrier
@@ -192,7 +192,7 @@ def _signs(
     equal: int,
     anywhere: bool,
 ) -> tuple[tuple[int, ...], ...]:
-    """For the common loops from `equal` on: whether the second access can come later, at once or earlier."""
+    """The direction vectors from the first access to the second, as signs, for the loops from `equal` on."""
     matched = [] if anywhere else matched_subscripts(first[0], second[0], common[:equal])
     if matched is None:
         return ()
@@ -211,7 +211,7 @@ def _signs(
 
 
 def matched_subscripts(a: Access, b: Access, equal: Sequence[Loop]) -> list[tuple[Poly, Poly]] | None:
-    """Those that must be equal for two accesses to one base to meet; None where they plainly cannot."""
+    """The pairs of subscripts that must be equal for two accesses to meet; None if they clearly cannot."""
     matched = []
     for mine, theirs in zip(a.path, b.path, strict=False):
         if isinstance(mine, Poly) and isinstance(theirs, Poly):

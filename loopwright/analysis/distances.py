@@ -33,10 +33,11 @@ def max_distance(
     carrier: Loop | None = None,
     ignored: Callable[[Access], bool] = lambda _: False,
 ) -> MaxDistance:
-    """The most by which a position in one loop exceeds a position in another that touches the same memory.
+    """The greatest value of the source's position less the sink's, over instances that touch the same memory.
 
-    Both are in one iteration of the loops around. With a `carrier`, which stands between those and the
-    two loops, the sink is in a later iteration of it.
+    `source` and `sink` are each a loop and a position in it. Both instances are in one iteration of the loops
+    `around`. A `carrier` is a loop between those and the two loops; the sink is then in a later iteration of
+    the carrier than the source.
     """
     outer = (*around, carrier) if carrier else tuple(around)
     first, second = (

@@ -8,7 +8,7 @@ from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Op, Poly, Symbol, combine, is_invariant
 from loopwright.ir.types import INT
 
-# Guards do their arithmetic in `long`, so whatever goes into it is first checked against one of these.
+# A guard computes in `long`. So that it cannot overflow, it first checks each operand against a limit.
 LIMITS = (INT.maximum, 1_000_000_000, 100_000_000, 1_000_000)
 _HUGE = INT.maximum // 2
 
@@ -27,11 +27,12 @@ class Facts:
         return [fact for fact in self.known if not direct.isdisjoint(fact.symbols)]
 
     def allow(self, polys: Sequence[Poly], ranges: Sequence[Range] = ()) -> bool:
-        """Whether these can all be at least zero somewhere in the ranges."""
+        """Whether the facts allow all the polynomials to be at least zero at some point of the ranges."""
         related = self._related([*polys, *(bound for r in ranges for bound in (r.first, r.last))])
         return System().inside(ranges).require([*polys, *related]).typed().feasible()
 
     def imply(self, poly: Poly, ranges: Sequence[Range] = (), conditions: Sequence[Poly] = ()) -> bool:
+        """Whether `poly` is proved to be at least zero wherever the ranges and conditions hold."""
         if poly.constant is not None and (poly.offset >= 0 or not ranges):
             return poly.offset >= 0
         if any(poly.shape == fact.shape and poly.offset >= fact.offset for fact in self.known):
@@ -41,7 +42,7 @@ class Facts:
         return poly.affine and not self.allow([-poly - 1, *conditions], ranges)
 
     def _rises_from_floors(self, poly: Poly) -> bool:
-        """What isl cannot see of products: `h * w` is positive where `h` and `w` are."""
+        """Proves a product, which isl cannot: `h * w` is positive if `h` and `w` are."""
         if all(len(monomial) < 2 for monomial in poly.terms):
             return False
         # Each symbol now stands for its distance from its least value.
@@ -54,7 +55,7 @@ class Facts:
         return known and all(factor > 0 for factor in poly.substitute(floors).terms.values())
 
     def add(self, poly: Poly) -> bool:
-        """False, and nothing is added, where the facts could then never hold."""
+        """Adds `poly >= 0`. If that contradicts the facts, it adds nothing and returns False."""
         if poly.constant is not None:
             return poly.offset >= 0
         saved = list(self.known)
@@ -78,6 +79,7 @@ class Facts:
             self.known[weaker] = poly
 
     def limit(self, symbols: Iterable[Symbol], limit: int = INT.maximum) -> None:
+        """Adds that each parameter of a wider type lies between `-limit - 1` and `limit`."""
         wide = {symbol for symbol in symbols if symbol.type.maximum > limit}
         for symbol in sorted(wide, key=lambda symbol: symbol.key):
             for fact in (Poly.of(symbol) + limit + 1, -Poly.of(symbol) + limit):
@@ -85,13 +87,13 @@ class Facts:
                     self._keep(fact)
 
     def ensure(self, poly: Poly, ranges: Sequence[Range] = (), conditions: Sequence[Poly] = ()) -> bool:
-        """Adds what makes `poly` at least zero throughout the ranges; False where nothing can."""
+        """Adds facts that make `poly` at least zero throughout the ranges. Returns False if it finds none."""
         if self.imply(poly, ranges, conditions):
             return True
         saved = list(self.known)
         lowest = self.extreme(poly, "min", ranges, conditions)
         if lowest is not None and lowest.offset > _HUGE:
-            # It only keeps a value within its type: a round limit reads better, and serves the next too.
+            # The condition only prevents an overflow. A round limit reads better, and may prevent others.
             for limit in LIMITS:
                 self.limit(lowest.symbols, limit)
                 if self.imply(poly, ranges, conditions):
@@ -110,7 +112,7 @@ class Facts:
         ranges: Sequence[Range],
         conditions: Sequence[Poly] = (),
     ) -> Poly | None:
-        """An invariant bound on `poly`. It may add that a stride is not negative."""
+        """An invariant bound on `poly` over the ranges. It may add a stride's sign as a fact."""
         for condition in conditions:
             if not poly.invariant and (bound := poly + condition * (1 if kind == "max" else -1)).invariant:
                 return bound
@@ -158,12 +160,12 @@ class Facts:
         known = [bound for bound in bounds if bound is not None]
         return combine(op.kind, known) if len(known) == len(bounds) else None
 
-    def hull(self, kind: Literal["min", "max"], polys: Iterable[Poly]) -> Poly:
-        """The `min` or `max`, without the operands that cannot win."""
+    def hull(self, kind: Literal["min", "max"], polys: Iterable[Poly], ranges: Sequence[Range] = ()) -> Poly:
+        """The `min` or `max` of the polynomials, without those that never decide it within the ranges."""
         kept = list(combine(kind, dict.fromkeys(polys)).alternatives(kind))
         sign = 1 if kind == "max" else -1
         for poly in list(kept):
-            if any(other is not poly and self.imply((other - poly) * sign) for other in kept):
+            if any(other is not poly and self.imply((other - poly) * sign, ranges) for other in kept):
                 kept.remove(poly)
         return combine(kind, kept)
 

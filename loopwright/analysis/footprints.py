@@ -21,13 +21,13 @@ _FLAT = Base("pointer", "flat", "flat")
 
 
 class Footprints:
-    """Adds to `facts` what its answers rely on."""
+    """Finds the extent of each of a kernel's arrays. It adds what it relies on to `facts`."""
 
     def __init__(self, storage: Storage, facts: Facts, body: Sequence[k.Node]) -> None:
         self._sure = {(each.array, each.flat) for each in _always_touched(body)}
         self._storage, self._facts = storage, facts
         self._accesses = AccessProver(body, facts)
-        # For the guard alone, each at least zero. As facts, their many cases would slow every proof.
+        # The guard tests that each is at least zero. They are not facts, since they would slow every proof.
         self.checks: dict[Poly, None] = {}
 
     def argument(self, shared: Shared) -> Argument:
@@ -60,7 +60,7 @@ class Footprints:
         return below and self._accesses.as_far_as(shared.symbol, high, 1, shared.width)
 
     def reached(self, shared: Shared) -> list[tuple[Touch, Sequence[Poly] | None]]:
-        """Without the accesses in an empty loop, or under a condition that cannot hold."""
+        """The array's accesses, without those in an empty loop or under a condition that cannot hold."""
         reached = [use for use in shared.touches if self._facts.allow(use[0].conditions, use[0].ranges)]
         if not reached:
             raise _unreached(shared)
@@ -72,7 +72,7 @@ class Footprints:
         if subscripts and (touch.certain or not whole) and (span := self._range(subscripts[0], touch)):
             sure = touch.certain or (shared.symbol, subscripts[0]) in self._sure
             free = self._range(subscripts[0], _unconditional(touch))
-            if span != free:  # its conditions were understood
+            if span != free:  # the access's conditions narrowed the range
                 return free if free and sure and not touch.certain else self._within(span, free)
             if not sure and self._facts.imply(-span[0] - 1):
                 raise unbounded(touch)
@@ -101,7 +101,11 @@ class Footprints:
         return extent.elements if extent else None
 
     def _hull(self, shared: Shared, spans: Sequence[Span]) -> Span:
-        """The ends of an empty span may lie anywhere, so each must hold something or else widen nothing."""
+        """The smallest span that holds all the spans.
+
+        The ends of an empty span may lie anywhere, so the guard checks that each span is either not empty or
+        inside the others.
+        """
         facts = self._facts
         kept = [(low, high) for low, high in spans if facts.imply(high - low)]
         for low, high in (span for span in spans if span not in kept):
@@ -125,7 +129,7 @@ class Footprints:
         return low, high
 
     def _table(self, shared: Shared) -> Argument:
-        """The kernel sees its rows end to end, each as wide as the widest."""
+        """For a table of row pointers. The kernel gets the rows end to end, each as wide as the widest."""
         rows, columns, reached = [], [], self.reached(shared)
         for touch, subscripts in reached:
             row, column = [self._range(subscript, touch) for subscript in subscripts or ()] or (None, None)
@@ -154,7 +158,8 @@ class Footprints:
             return Argument(shared.base.text, extent, sure=False)
         kept: list[Rectangle] = []
         for each in sorted(exact, key=lambda rectangle: not rectangle.written):
-            kept += [] if any(self._covers(whole, each) for whole in kept) else [each]
+            if not any(self._covers(whole, each) for whole in kept):
+                kept.append(each)
         return Argument(shared.base.text, extent, rectangles=tuple(kept))
 
     def _covers(self, whole: Rectangle, part: Rectangle) -> bool:
@@ -165,20 +170,21 @@ class Footprints:
 
 
 def view_of(shared: Shared) -> Base:
-    """What the caller counts its elements from."""
+    """The pointer from which the caller counts the array's elements."""
     if shared.base.kind == "rows":
         return shared.base
     if shared.member:
         return Base("pointer", shared.member.structs, shared.member.structs)
     element = shared.symbol.type.element
     direct = shared.type.target is not None and shared.type.element.is_number
-    cast = f"({'const ' * (not shared.written)}{element.name} *)"
-    pointer = shared.text if direct else f"({cast}{'&' * (shared.type.target is None)}{shared.text})"
+    cast = f"({element.name} *)" if shared.written else f"(const {element.name} *)"
+    address = f"&{shared.text}" if shared.type.target is None else shared.text
+    pointer = shared.text if direct else f"({cast}{address})"
     return Base("pointer", pointer, pointer, pointer_to(element))
 
 
 def _has_size(shared: Shared) -> bool:
-    """Whether its declaration says how long it is."""
+    """Whether the array's declaration gives its length."""
     return shared.type.kind != "pointer" and (shared.type.kind != "array" or bool(shared.type.length))
 
 
@@ -192,7 +198,7 @@ def _slants(touch: Touch, subscripts: Sequence[Poly]) -> bool:
 
 
 def _row_step(touch: Touch, subscripts: Sequence[Poly]) -> int | None:
-    """The distance between the rows that it visits, if it reaches both ends of its columns in every one."""
+    """The distance between the rows that an access visits, if it reaches both ends of each row."""
     factors = [[each.coefficient(bounds.var) for bounds in touch.ranges] for each in subscripts]
     if not touch.certain or touch.conditions or _slants(touch, subscripts):
         return None
@@ -204,7 +210,7 @@ def _row_step(touch: Touch, subscripts: Sequence[Poly]) -> int | None:
 
 
 def _is_dense(touch: Touch, subscripts: Sequence[Poly]) -> bool:
-    """Whether no loop moves its column by more than one."""
+    """Whether no loop moves the access's column by more than one."""
     strides = ((subscripts[1].coefficient(bounds.var) or ZERO) * bounds.step for bounds in touch.ranges)
     return all(bounds.low.invariant for bounds in touch.ranges) and all(
         stride.constant in (-1, 0, 1) for stride in strides
@@ -235,7 +241,10 @@ def _always_touched(nodes: Sequence[k.Node]) -> set[k.Element]:
 
 
 def overlaps(nest: Nest, arrays: Sequence[tuple[Shared, Argument]]) -> list[tuple[Extent, Extent]]:
-    """An array is copied with its gaps, and `restrict` allows another to lie in those."""
+    """The pairs of extents that the guard must find apart.
+
+    An array is copied with its gaps, and even `restrict` allows another array to lie in those gaps.
+    """
     checked = {
         (a.base, b.base): (a.elements, b.elements)
         for pair in nest.assumptions.apart

@@ -24,7 +24,10 @@ _DEEPEST, _HEAVIEST, _SHORTEST = 4, 64, 17  # loops of a band, a weight, and ite
 
 
 def in_fronts(nest: Nest, body: Sequence[k.Node], storage: Storage) -> tuple[tuple[k.Node, ...], list[str]]:
-    """The outermost bands that have no parallel loop within or around them; and a step for each."""
+    """Turns into wavefronts the outermost bands with no parallel loop in or around them.
+
+    Returns the new body, and the text of one step for each such band.
+    """
     sources = {n.label: (n, around) for n, around in tree.walk(nest.body) if isinstance(n, Loop)}
     done: dict[str, k.For] = {}
     steps = []
@@ -46,7 +49,7 @@ def _is_wide(loop: k.For) -> bool:
 
 
 def _band(root: k.For, known: Collection[str]) -> list[k.For]:
-    """Rectangular loops. Between them there may be scalars that every iteration can work out again."""
+    """The rectangular loops from `root` in. Scalars that can be recomputed may stand between them."""
     band: list[k.For] = []
     loop: k.Node = root
     changed = {k.symbol_of(node.target) for node, _ in k.walk([root]) if isinstance(node, k.Assign)}
@@ -73,7 +76,7 @@ def _position(bounds: Range) -> Poly:
 def _weights(
     nest: Nest, band: Sequence[Loop], around: Sequence[Loop], root: k.For, storage: Storage
 ) -> list[int] | None:
-    """From the inside out, each the least that puts what its loop carries on a later front."""
+    """For each loop from the inside out, the least weight that puts every sink on a later front."""
     reduced = {reduction.symbol for reduction in root.reductions}
     repeated = {local for loop in band for local in loop.locals}
 

@@ -1,4 +1,4 @@
-"""Plans the pass on the host that finds the extents which only the data knows, as those of sparse rows."""
+"""Plans the inspector: a pass on the host that finds extents which depend on data, as in sparse rows."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -23,17 +23,17 @@ Rising = Mapping[str, tuple[Symbol, ...]]
 def with_rising_rows(
     body: Sequence[k.Node], storage: Storage, obstacles: Mapping[str, frozenset[Symbol]]
 ) -> tuple[tuple[k.Node, ...], Rising]:
-    """Frees a loop whose iterations each walk along a stretch of an array, as `value[e] *= s[r]` does.
+    """Makes a loop parallel if its iterations walk separate stretches, as in `value[e] *= s[r]`.
 
-    The inspection then checks that each stretch lies above the one before. `obstacles` has the arrays
-    through which each loop's iterations may depend.
+    The inspector then checks that each stretch lies above the one before. `obstacles` has, for each loop, the
+    arrays through which its iterations may depend on each other.
     """
     flat = {each.symbol for each in storage.shared.values() if not each.width and not each.member}
     rising: dict[str, tuple[Symbol, ...]] = {}
     for loop, around in k.walk(body):
         if not isinstance(loop, k.For) or any(outer.parallel or outer.label in rising for outer in around):
             continue
-        # Updates of any order are no help where a device has no atomic instruction for them.
+        # A histogram is an obstacle too, if the device has no atomic instruction for its updates.
         histograms = (each for each in loop.reductions if each.place is None)
         slow = {
             each.symbol for each in histograms if not k.has_atomic(each.operator, each.symbol.type.element)
@@ -56,7 +56,7 @@ def with_rising_rows(
 
 
 def _walks(element: k.Element, loop: k.For) -> bool:
-    """Whether an irregular loop steps its subscript along, from a start that depends on `loop`."""
+    """Whether an irregular loop steps the element's subscript along, from a start that depends on `loop`."""
     assignments = [node for node, _ in k.walk(loop.body) if isinstance(node, k.Assign)]
     stepped = {k.symbol_of(node.target) for node in assignments if step_of(node)}
     sources = _symbols(element.index)
@@ -115,7 +115,7 @@ def _moves_row(loop: k.For, widths: Mapping[Symbol, Symbol]) -> bool:
 
 
 def _check_runs_first(body: Sequence[k.Node], shared: Mapping[Symbol, Shared], fuses: bool) -> None:
-    """The host must get the subscripts that the device will, before the device has changed anything."""
+    """Refuses unless the host, running before the kernel, computes the same subscripts as the device will."""
     for node, _ in k.walk(body):
         for each in k.evaluated(node):
             if isinstance(each, k.Element) and each.array in shared and shared[each.array].written:

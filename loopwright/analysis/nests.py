@@ -28,13 +28,13 @@ from loopwright.ir.refusal import Refusal, in_build
 
 _MAX_READINGS = 40
 _LOOP_WORDS = frozenset({"for", "while"})
-# A form of C that the front end trips over must cost its own loop alone, like any other refusal.
+# If the front end fails on some form of C, only the loop that holds it is refused.
 _FAILURES = (Refusal, TooHard, RecursionError, LookupError, AttributeError, TypeError, ValueError)
 
 
 @dataclass(frozen=True, slots=True)
 class FoundNest:
-    """A loop or a run of loops: as a nest where it can be rewritten, and with what stands in the way."""
+    """A loop, or a run of adjacent loops, with its nest if it can be rewritten and with its refusals."""
 
     function: str
     label: str
@@ -45,7 +45,7 @@ class FoundNest:
     loops: Loops | None = None
     node: LoopNode = None
     following: tuple[LoopNode, ...] = ()  # the other loops of a run
-    for_gpu: bool = False  # it was read in a way that serves only a GPU's kernel
+    for_gpu: bool = False  # the loop was lowered in a way that only a GPU port can use
 
     def outline(self) -> Outline:
         assert self.loops is not None
@@ -53,7 +53,7 @@ class FoundNest:
         return outline(self.loops, (self.node, *self.following), self.nest)
 
     def knowledge(self) -> Knowledge:
-        """It reads the function's callers. Where they cannot be read, nothing is known."""
+        """What the file and the function's callers tell about the nest's variables, if they can be read."""
         assert self.loops is not None
         assert self.nest is not None
         roots = (self.node, *self.following)
@@ -63,7 +63,7 @@ class FoundNest:
             return Knowledge()
 
     def with_every_read(self) -> Nest | None:
-        """The nest with its reads of variables that nothing can change, which no dependence needs."""
+        """The nest with the reads that lowering leaves out, those of variables that nothing can change."""
         assert self.loops is not None
         return _read_in_one_build(self.loops, replace(self, nest=None), every_read=True).nest
 
@@ -108,7 +108,7 @@ def _follows(first: FoundNest, second: FoundNest) -> bool:
 
 
 def join_nests(parts: Sequence[FoundNest]) -> FoundNest:
-    """Nests as one, with one guard, so that a step can span them."""
+    """Lowers adjacent nests as one nest with one guard, so that a step can span them."""
     first, last = parts[0], parts[-1]
     assert first.loops is not None
     assert first.nest is not None
@@ -137,7 +137,7 @@ def join_nests(parts: Sequence[FoundNest]) -> FoundNest:
 
 
 def _contested(nest: Nest) -> str | None:
-    """An iterator's last value is assigned by name, in a block where a rewrite may declare its counters."""
+    """A counter that is read after the nest, if another counter or local would shadow its name."""
     own = {s.name for loop in tree.loops(nest.body) for s in (loop.var, *loop.locals) if not s.outside}
     return next((symbol.name for symbol, _ in nest.exits if symbol.name in own), None)
 
@@ -160,7 +160,7 @@ def _in_function(program: Program, declaration: Declaration, for_gpu: bool) -> I
 
 
 def _choose(loops: Loops, loop: LoopNode, for_gpu: bool) -> list[FoundNest]:
-    """For a GPU, a loop that no other machine's kernel can hold is read again."""
+    """The nests of a loop. A loop that makes no ordinary kernel is lowered again for a GPU."""
     own = analyse_loop(loops, loop)
     chosen = _own_or_inner(loops, own, for_gpu)
     if not for_gpu or (own.nest and _kernel(own.nest, for_gpu=False)):
@@ -188,7 +188,7 @@ def _kernel(nest: Nest, for_gpu: bool) -> k.Kernel | None:
 
 
 def _own_or_inner(loops: Loops, own: FoundNest, for_gpu: bool) -> list[FoundNest]:
-    """The loop itself; or those inside it, where it would only hold them back."""
+    """The loop itself, or else its inner loops if they can be rewritten more freely without it."""
     loop = own.node
     if (own.nest and _regular(own.nest)) or loops.pragmas(loop).deep:
         return [own]
@@ -218,7 +218,7 @@ def analyse_loop(loops: Loops, loop: LoopNode) -> FoundNest:
 
 
 def _read(loops: Loops, found: FoundNest) -> FoundNest:
-    """The loops are a nest only if they are one in every build that compiles them."""
+    """Lowers the loops in every build that compiles them. They are a nest only if each build accepts them."""
     found = _read_in_one_build(loops, found)
     if found.nest is None or not loops.program.builds[1:]:
         return found
@@ -229,14 +229,15 @@ def _read(loops: Loops, found: FoundNest) -> FoundNest:
                 nest = _read_counterpart(build, found)
             if nest:
                 site = common_site(site, nest.site)
-                differing += [] if build.same else [(build.name, nest)]
+                if not build.same:
+                    differing.append((build.name, nest))
     except _FAILURES as error:
         return replace(found, nest=None, refusals=(_as_refusal(error, found.line),))
     return replace(found, nest=_in_every_build(with_other_builds(found.nest, differing), site=site))
 
 
 def _read_counterpart(build: OtherBuild, found: FoundNest) -> Nest | None:
-    """None where the build leaves the loops out. Raises Refusal."""
+    """The same nest in another build; None if that build leaves the loops out. Raises Refusal."""
     assert found.loops is not None
     assert found.nest is not None
     first, *following = (build.counterpart(found.loops, loop) for loop in (found.node, *found.following))

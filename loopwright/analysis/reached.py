@@ -25,7 +25,7 @@ class _Access:
 
 
 class AccessProver:
-    """Looks for an iteration that makes the access, among those at the ends of the loops."""
+    """Looks among the first, middle and last iterations for one that is sure to make an access."""
 
     def __init__(self, body: Sequence[k.Node], facts: Facts) -> None:
         self._accesses, self._facts = list(dict.fromkeys(_accesses(body, (), ()))), facts
@@ -44,7 +44,9 @@ class AccessProver:
         )
 
     def _passes(self, access: _Access, margin: Poly) -> bool:
-        """Only a margin that becomes constant is tried, since asking isl at every point would be slow."""
+        """Whether the access surely happens with `margin >= 0`. Only constant margins count: isl would be
+        slow.
+        """
         for point in islice(_points(access.ranges, {}), _MOST_POINTS):
             constants = (
                 each.constant for each in self._decided(margin.substitute(point)).alternatives("max")
@@ -54,7 +56,7 @@ class AccessProver:
         return False
 
     def _decided(self, poly: Poly) -> Poly:
-        """Without the operands of a `min` or `max` that the facts rule out."""
+        """The polynomial without the operands of a `min` or `max` that the facts rule out."""
         terms = (prod(map(self._decided_atom, atoms), start=Poly.of(f)) for atoms, f in poly.terms.items())
         return sum(terms, ZERO)
 
@@ -115,7 +117,7 @@ def _polynomial(value: k.Expression) -> Poly | None:
 
 
 def _points(ranges: Sequence[Range], outer: Point) -> Iterator[Point]:
-    """Each counter at an end; or at 0 or the middle, where a window lies on its own centre."""
+    """Iterations with each counter at an end or in the middle, where a window lies on its own centre."""
     if not ranges:
         yield outer
         return
@@ -132,7 +134,7 @@ def _points(ranges: Sequence[Range], outer: Point) -> Iterator[Point]:
 def _accesses(
     nodes: Sequence[k.Node], ranges: tuple[Range, ...], conditions: tuple[Condition, ...]
 ) -> Iterator[_Access]:
-    """Without those in a loop that is not counted."""
+    """The accesses with their loops and conditions. In a `Repeat`, only those up to the first exit count."""
     for node in nodes:
         match node:
             case k.For():

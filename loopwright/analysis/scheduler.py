@@ -23,9 +23,9 @@ _IN: Any = isl.dim_type.in_
 
 
 def isl_schedule(nest: Nest, band: Sequence[Loop], around: Sequence[Loop]) -> list[list[int]]:
-    """For each new loop, outermost first, the factors of the old counters. Empty where isl has no answer.
+    """For each new loop, outermost first, the factors of the old counters. Empty if isl has no answer.
 
-    It is advice: whoever follows it checks each step.
+    The answer is only advice. The caller turns it into steps, and each step checks its own legality.
     """
     own = set(band[-1].locals).union(*(loop.locals for loop in tree.loops(band[-1].body)))
     placed = [each for each in placed_accesses(band[0], around) if each[0].base.symbol not in own]

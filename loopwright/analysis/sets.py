@@ -92,7 +92,7 @@ class System:
         )
 
     def require(self, polys: Iterable[Poly], side: int = 0) -> "System":
-        """Each is at least zero."""
+        """Adds that each polynomial is at least zero."""
         self._rows += [(False, self.terms(part, side)) for poly in polys for part in poly.alternatives("min")]
         return self
 
@@ -147,14 +147,16 @@ class System:
     def relation(self, iterators: Sequence[Symbol]) -> Any:
         """An isl map, from these iterators on side 0 to the same on side 1."""
         ends = [self._variable((symbol,), side) for side in (0, 1) for symbol in iterators]
-        copies = [self._fresh() for _ in ends]  # variables keep their order, so these come out in this one
+        copies = [
+            self._fresh() for _ in ends
+        ]  # projection keeps the order of variables, and these are in order
         self._rows += [(True, ((end, 1), (copy, -1))) for end, copy in zip(ends, copies, strict=True)]
         with limit_effort():
             pairs: Any = isl.Map.from_range(_projected(_build(self._formula), tuple(copies)))
             return pairs.move_dims(isl.dim_type.in_, 0, isl.dim_type.out, 0, len(iterators))
 
     def shadow(self) -> tuple[list[Poly], bool]:
-        """Constraints on the parameters that every solution meets, and whether they also assure one."""
+        """Necessary constraints on the parameters alone, and whether they are also sufficient."""
         parameters = self.parameters()
         rows, exact = _shadow(self._formula, tuple(parameters))
         named = [*parameters.values(), ()]

@@ -20,7 +20,7 @@ _NOTHING = k.Constant(0, INT)
 @dataclass(frozen=True, slots=True)
 class Slice:
     body: tuple[k.Node, ...]
-    loose: frozenset[Symbol]  # arrays of which it also notes elements that an early exit spares
+    loose: frozenset[Symbol]  # arrays with noted elements that an early exit may skip
     once: frozenset[str]  # loops whose every iteration notes the same elements
     ends_only: frozenset[str]  # loops whose first and last iterations note the outermost elements
 
@@ -58,7 +58,8 @@ class _Slicer:
                     found += (
                         note for each in (node.value, node.target) for note in self._notes(node.line, each)
                     )
-                    found += [replace(node, update=None)] * (k.symbol_of(node.target) in self._needed)
+                    if k.symbol_of(node.target) in self._needed:
+                        found.append(replace(node, update=None))
                 case k.If():
                     found += self._notes(node.line, node.test)
                     found += _choice(node.line, node.test, self.nodes(node.body), self.nodes(node.otherwise))
@@ -68,8 +69,8 @@ class _Slicer:
                     found.append(whole)
                 case _:
                     body = self.nodes(node.body)
-                    acts = any(isinstance(each, k.Assign) for each, _ in k.walk(body))
-                    found += [replace(node, body=body)] * acts
+                    if any(isinstance(each, k.Assign) for each, _ in k.walk(body)):
+                        found.append(replace(node, body=body))
         return tuple(found)
 
     def _notes(self, line: int, value: k.Expression) -> Iterator[k.Node]:
@@ -86,7 +87,7 @@ class _Slicer:
             yield k.Assign(line, value, _NOTHING)
 
     def _without_exits(self, start: k.Node, loop: k.Repeat) -> k.For | None:
-        """A search as if it never stopped early, since finding out where it stops is all of its work."""
+        """A search loop without its early exits: finding where it stops would repeat all its work."""
         if not isinstance(start, k.Assign) or k.symbol_of(start.target) in self._needed:
             return None
         counted = as_counted(start, loop, f"{k.symbol_of(start.target).name}.{id(loop)}")

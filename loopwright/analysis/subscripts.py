@@ -11,7 +11,7 @@ from loopwright.ir.nest import Node, Range, Statement
 from loopwright.ir.poly import ONE, ZERO, Monomial, Poly, Symbol, is_invariant
 from loopwright.ir.types import INT, OPAQUE
 
-# A subscript's place: the base, and the fields on the way with None for each subscript before it.
+# Where a subscript stands in an access: the base, and the path up to it, with None for earlier subscripts.
 Position = tuple[Base, tuple[str | None, ...]]
 
 
@@ -22,7 +22,7 @@ class Use:
 
 
 def _ranges(subscript: Poly, use: Use) -> tuple[Range, ...]:
-    """In `left + x`, where `left` steps from block to block, the last block's place is what counts."""
+    """The ranges that bound a subscript. In `left + x`, a stepping `left` ends at its last value."""
     own = [bounds for bounds in use.ranges if bounds.var in subscript.symbols]
     return tuple(b.tight if own[1:] and b in own and b.span.invariant else b for b in use.ranges)
 
@@ -32,7 +32,7 @@ def _position(access: Access, depth: int) -> Position:
 
 
 def _length(position: Position) -> Poly | None:
-    """The declared length of the array that is subscripted there."""
+    """The declared length of the array that is subscripted at this position."""
     ctype = position[0].type
     for step in position[1]:
         ctype = ctype.element if step is None else ctype.fields.get(step, OPAQUE)
@@ -43,7 +43,7 @@ def _length(position: Position) -> Poly | None:
 
 
 def _coefficients(poly: Poly) -> dict[Monomial, Poly] | None:
-    """What multiplies each varying atom, and under () the rest; None where two of them multiply."""
+    """The factor of each varying atom, with the rest under (). None if two varying atoms multiply."""
     found: dict[Monomial, Poly] = {}
     for monomial, factor in poly.terms.items():
         varying = tuple(atom for atom in monomial if not is_invariant(atom))
@@ -118,11 +118,11 @@ def _split(poly: Poly, strides: Sequence[Poly]) -> tuple[Poly, ...] | None:
 
 
 class Subscripts:
-    """Adds to `facts` what the splitting relies on."""
+    """Delinearises a nest's subscripts and finds their extents. It adds what it relies on to `facts`."""
 
     def __init__(self, uses: Sequence[Use], facts: Facts) -> None:
         self.facts = facts
-        self._strides: dict[Position, list[Poly] | None] = {}  # None: the subscripts there are given up
+        self._strides: dict[Position, list[Poly] | None] = {}  # None where the subscripts count as unknown
         self._uses: dict[Position, list[tuple[Poly | None, Use]]] = {}
         for use in uses:
             for depth, step in enumerate(use.access.path):
@@ -154,7 +154,7 @@ class Subscripts:
         gaps = dict.fromkeys(monomial for poly in polys[1:] for monomial in (poly - polys[0]).terms)
         for gap in (Poly({monomial: 1}) for monomial in gaps):
             value = gap.atom.value if isinstance(gap.atom, Symbol) else None
-            # A larger one may be an unsigned way of stepping back.
+            # A value beyond `int` may be a negative offset that wrapped around.
             if value is None or value > INT.maximum:
                 continue
             if value >= 0:
@@ -188,7 +188,7 @@ class Subscripts:
         return spans
 
     def _rows_hold(self, position: Position, strides: list[Poly]) -> bool:
-        """Different parts mean different elements if each stride exceeds all that the shorter ones span."""
+        """Adds that each stride exceeds the span of the parts after it, so that rows never overlap."""
         saved = list(self.facts.known)
         spans = self._spans(position, strides, 1)
         holds = spans is not None
@@ -240,7 +240,7 @@ class Subscripts:
         )
 
     def natural(self) -> list[Poly]:
-        """That subscripts stay within their rows and declared lengths, in arrays that are only read too."""
+        """Conditions that real sizes meet: every subscript stays within its row and its declared length."""
         found: list[Poly] = []
         for position, strides in self._strides.items():
             spans = self._spans(position, strides, 0) if strides else None
@@ -248,7 +248,8 @@ class Subscripts:
                 continue
             reach = ZERO
             for at in reversed(range(len(strides))):
-                found += [strides[at] - reach - 1] * (strides[at] != ONE)
+                if strides[at] != ONE:
+                    found.append(strides[at] - reach - 1)
                 reach += (spans[at][1] - spans[at][0]) * strides[at]
             if (length := _length(position)) and (whole := self._range(position)):
                 found += [whole[0], length - whole[1] - 1]

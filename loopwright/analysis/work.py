@@ -1,4 +1,4 @@
-"""A cautious estimate of what a nest costs as it was written, against which a guard weighs its own cost."""
+"""A low estimate of the original nest's cost. A guard may cost only a small part of it."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ LANES = 16  # accesses that a vectorised loop makes in the time of one scalar ac
 
 
 def estimate_work(body: Sequence[Node], certain: Sequence[tuple[Range, ...]]) -> Poly:
-    """In accesses of a vectorised loop. Only the `certain` loops count, since the others may never run."""
+    """Counts in accesses of a vectorised loop. A loop that is not `certain` to run counts nothing."""
     costs = []
     for loop, around in tree.walk(body):
         if isinstance(loop, Loop) and (ranges := (*(outer.range for outer in around), loop.range)) in certain:

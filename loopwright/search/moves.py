@@ -7,15 +7,13 @@ from itertools import permutations
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest
-from loopwright.model.looplearner.factors import JAM_FACTORS, PAPER_TILES, UNROLL_FACTORS
+from loopwright.model.looplearner.factors import PAPER_TILES, UNROLL_FACTORS
 from loopwright.transform.loops.absorb import Absorb
 from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.loops.interchange import Interchange, Reorder
 from loopwright.transform.loops.split import Interior, Separate
 from loopwright.transform.loops.tile import Strip, Tile
-from loopwright.transform.memory.elements import array_name
 from loopwright.transform.memory.expand import Expand
-from loopwright.transform.memory.pack import Pack, packable
 from loopwright.transform.memory.replace import Hoist, Replace, Reuse
 from loopwright.transform.step import Step
 from loopwright.transform.vector.jam import Jam
@@ -44,6 +42,11 @@ def _main(nest: Nest) -> list[tuple[Loop, tuple[Loop, ...]]]:
         for node, around in tree.walk(nest.body)
         if isinstance(node, Loop) and not tree.is_leftover(node)
     ]
+
+
+def proposed(nest: Nest, kinds: Sequence[type[Step]]) -> Iterator[Move]:
+    """The moves that these kinds of step propose for themselves."""
+    return ((step,) for kind in kinds for loop, _ in _main(nest) for step in kind.proposals(loop))
 
 
 def bands(nest: Nest) -> list[list[Loop]]:
@@ -119,14 +122,6 @@ def tilings(nest: Nest) -> Iterator[Move]:
                 yield Tile(chosen, (256,) * len(chosen)), Tile(chosen, (16,) * len(chosen))
 
 
-def packings(nest: Nest) -> Iterator[Move]:
-    """Transposed copies of what the innermost loop would walk across again and again."""
-    for loop, _ in _main(nest):
-        for access, axes in packable(loop):
-            if axes[1:] and any(axes[-1].var in subscript.symbols for subscript in access.subscripts[:-1]):
-                yield (Pack(array_name(access), loop.label),)
-
-
 def trimmings(nest: Nest) -> Iterator[Move]:
     """Ways to take loads and tests out of the deepest loops."""
     for path in _deepest(nest):
@@ -134,12 +129,6 @@ def trimmings(nest: Nest) -> Iterator[Move]:
         if any("select" in leaf.statement.operations for leaf in tree.leaves(path[-1].body)):
             long = [loop for loop in path if loop.range.most_trips is None and not loop.var.generated]
             yield from ((Interior(loop.label, count),) for loop in long[-1:] for count in (1, 2, 4))
-
-
-def jams(nest: Nest) -> Iterator[Move]:
-    for loop, _ in _main(nest):
-        if not tree.is_innermost(loop) and not loop.var.generated:
-            yield from ((Jam(loop.label, factor),) for factor in JAM_FACTORS)
 
 
 def blockings(nest: Nest) -> Iterator[Move]:

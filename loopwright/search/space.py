@@ -12,8 +12,9 @@ from loopwright.ir.refusal import Refusal
 from loopwright.search import moves
 from loopwright.search.moves import Move, Perhaps
 from loopwright.search.seeds import SEEDS, threaded
-from loopwright.transform.schedule import Schedule, apply_step
+from loopwright.transform.schedule import STEPS, Schedule, apply_step
 from loopwright.transform.step import MAX_FACTOR, Step
+from loopwright.transform.vector.jam import Jam
 
 _REMEMBERED = 1500
 T = TypeVar("T")
@@ -27,23 +28,28 @@ class Stage:
 
 
 def stages(name: str) -> tuple[Stage, ...]:
-    unroll = Stage("unroll", moves.unrollings)
     if name == "looplearner":
         return (
             Stage("interchange", moves.interchanges, shapes=True),
-            Stage("jam or tile", lambda nest: chain(moves.jams(nest), moves.paper_tilings(nest))),
+            Stage("jam or tile", lambda nest: chain(moves.proposed(nest, [Jam]), moves.paper_tilings(nest))),
             Stage("distribute", moves.paper_distributions),
-            unroll,
+            Stage("unroll", moves.unrollings),
         )
     return (
-        Stage("distribute", moves.distributions, shapes=True),
-        Stage("order", lambda nest: chain(moves.interchanges(nest), moves.sinkings(nest)), shapes=True),
-        Stage(
-            "tile", lambda nest: chain(moves.tilings(nest), moves.paper_tilings(nest), moves.packings(nest))
-        ),
-        Stage("block", lambda nest: chain(moves.blockings(nest), moves.jams(nest))),
-        Stage("split", lambda nest: chain(moves.inner_distributions(nest), moves.trimmings(nest))),
-        unroll,
+        _default_stage("distribute", moves.distributions, shapes=True),
+        _default_stage("order", moves.interchanges, moves.sinkings, shapes=True),
+        _default_stage("tile", moves.tilings, moves.paper_tilings),
+        _default_stage("block", moves.blockings),
+        _default_stage("split", moves.inner_distributions, moves.trimmings),
+        _default_stage("unroll", moves.unrollings),
+    )
+
+
+def _default_stage(name: str, *sources: Callable[[Nest], Iterable[Move]], shapes: bool = False) -> Stage:
+    """The moves of the sources, and then the proposals of each registered step that names this stage."""
+    kinds = [kind for kind in STEPS.values() if kind.stage == name]
+    return Stage(
+        name, lambda nest: chain(*(each(nest) for each in sources), moves.proposed(nest, kinds)), shapes
     )
 
 

@@ -9,7 +9,7 @@ from loopwright.ir.types import CType
 
 
 class Namer:
-    """Its choices depend on the nest alone, so a schedule replays to the same labels."""
+    """Makes labels and symbols that depend on the nest alone, so that a schedule replays alike."""
 
     def __init__(self, nest: Nest) -> None:
         self._made = nest.assumptions.cache.setdefault("symbols", {})
@@ -34,9 +34,10 @@ class Namer:
         return made
 
     def another(self, variable: Symbol) -> Symbol:
-        """`sum1`, and then `sum2`, whichever of them it is a copy of."""
+        """A new copy of a variable: `sum1` and then `sum2`, whether `sum` or `sum1` is copied."""
         stem = variable.name.rstrip("0123456789") if variable.generated else variable.name
-        stem += "_" * stem[-1].isdigit()
+        if stem[-1].isdigit():
+            stem += "_"
         name = _unused(f"~{stem}", set(self._keys), 1).removeprefix("~")
         return self.symbol(name, variable.type, "local")
 

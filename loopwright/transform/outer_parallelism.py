@@ -17,7 +17,7 @@ _MAX_STEPS, _LOOKAHEAD, _DEPTH = 8, 3, 3
 
 
 def expose_parallelism(nest: Nest) -> tuple[Schedule, Nest]:
-    """Steps that leave the statements as they are, for as long as a few more of them gain."""
+    """Distributes, absorbs and interchanges loops for as long as a few more such steps raise the score."""
     steps: tuple[Step, ...] = ()
     while len(steps) < _MAX_STEPS and (better := _better(nest)):
         steps, nest = steps + better[0], better[1]
@@ -50,7 +50,7 @@ def _moves(nest: Nest) -> Iterator[tuple[Step, Nest]]:
 
 
 def _score(nest: Nest) -> float:
-    """Of the deepest statements: the perfectly nested parallel loops, less the loops around those."""
+    """Sums, mainly over the deepest statements, the parallel loops in a band less the loops around it."""
     leaves = tree.leaves(nest.body)
     deepest, total = max((len(leaf.around) for leaf in leaves), default=0), 0.0
     for leaf in leaves:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 
 from loopwright.analysis.annotations import same_iterations
 from loopwright.analysis.sets import TooHard
@@ -10,39 +11,44 @@ from loopwright.errors import InputError
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import in_build
-from loopwright.transform.loops.absorb import Absorb
-from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.loops.fuse import Fuse
-from loopwright.transform.loops.interchange import Interchange, Reorder
-from loopwright.transform.loops.skew import Skew
-from loopwright.transform.loops.split import Interior, Peel, Separate, Split
-from loopwright.transform.loops.tile import Strip, Tile
-from loopwright.transform.loops.wavefront import Wavefront
-from loopwright.transform.memory.expand import Expand
-from loopwright.transform.memory.pack import Pack
-from loopwright.transform.memory.replace import Hoist, Replace, Reuse
 from loopwright.transform.memory.stack import MAX_COPIED_BYTES, added_bytes
 from loopwright.transform.openmp.clauses import SETTINGS
-from loopwright.transform.openmp.parallel import Parallel
 from loopwright.transform.step import MAX_FACTOR, Step
-from loopwright.transform.vector.accumulate import Accumulate
-from loopwright.transform.vector.jam import Jam
-from loopwright.transform.vector.sink import Sink, Vectorize
-from loopwright.transform.vector.unfuse import Unfuse
-from loopwright.transform.vector.unroll import Unroll
 
-VERSION = 1  # text without a version, such as `unroll(i,4)`, is version 1 for good
+VERSION = 1  # text without a version, such as `unroll(i,4)`, always means version 1
 MAX_STEPS = 200
+# One line here gives a step its schedule text, its place in `apply`, and its moves in the search.
+_REGISTERED = (
+    "loops.interchange:Interchange",
+    "loops.interchange:Reorder",
+    "loops.skew:Skew",
+    "vector.sink:Sink",
+    "loops.tile:Tile",
+    "loops.tile:Strip",
+    "loops.wavefront:Wavefront",
+    "loops.split:Separate",
+    "loops.distribute:Distribute",
+    "loops.absorb:Absorb",
+    "loops.fuse:Fuse",
+    "loops.split:Split",
+    "loops.split:Peel",
+    "loops.split:Interior",
+    "memory.expand:Expand",
+    "memory.replace:Replace",
+    "memory.replace:Reuse",
+    "memory.replace:Hoist",
+    "memory.pack:Pack",
+    "vector.jam:Jam",
+    "vector.sink:Vectorize",
+    "vector.unroll:Unroll",
+    "vector.accumulate:Accumulate",
+    "vector.unfuse:Unfuse",
+    "openmp.parallel:Parallel",
+)
 STEPS: dict[str, type[Step]] = {
     step.name: step
-    for step in (
-        *(Interchange, Reorder, Skew, Sink),
-        *(Tile, Strip, Wavefront, Separate),
-        *(Distribute, Absorb, Fuse, Split, Peel, Interior),
-        *(Expand, Replace, Reuse, Hoist, Pack),
-        *(Jam, Vectorize, Unroll, Accumulate, Unfuse),
-        *(Parallel, *SETTINGS),
-    )
+    for step in (*(resolve_name(f"loopwright.transform.{each}") for each in _REGISTERED), *SETTINGS)
 }
 _STEP = re.compile(r"\s*(\w+)\s*\(([^()]*)\)\s*")
 _VERSIONED = re.compile(r"\s*v([0-9]{1,6})\s*:")
@@ -80,18 +86,18 @@ class Schedule:
         return nest
 
     def ties(self, labels: Sequence[Sequence[str]]) -> set[int]:
-        """Given the labels in each of a function's nests: those that a fusion ties to the nest before."""
+        """From the labels of each of a function's nests, the nests that are fused with the one before."""
         owners = {label: at for at, own in enumerate(labels) for label in own}
         tied: set[int] = set()
         for step in self.steps:
-            # What a step makes is named after the user's loop, and stays in its nest.
+            # A loop that a step made is named after the user's loop, and stays in that loop's nest.
             origins = (name.partition(".")[0] for name in step.names if isinstance(step, Fuse))
             if places := [owners[origin] for origin in origins if origin in owners]:
                 tied.update(range(min(places) + 1, max(places) + 1))
         return tied
 
     def apply_to_function(self, nests: Sequence[Nest]) -> list[Nest]:
-        """Labels are unique within a function, so each step finds its own nest. Gives those that changed."""
+        """Applies each step to the nest that has its loop, and returns the nests that changed."""
         current = list(nests)
         for step in self.steps:
             owner = next(
@@ -105,7 +111,7 @@ class Schedule:
 
 
 def apply_step(step: Step, nest: Nest) -> Nest:
-    """The step has to be legal in every build of the nest."""
+    """Applies the step in every build of the nest, and refuses if it is illegal in any of them."""
     if not nest.other_builds:
         return _apply_in_one_build(step, nest)
     result, others = _apply_in_one_build(step, replace(nest, other_builds=())), []
@@ -129,7 +135,7 @@ def _apply_in_one_build(step: Step, nest: Nest) -> Nest:
 
 
 def _rules() -> Mapping[str, type[Step]]:
-    from loopwright.transform.rules.registry import rules  # looking for other packages' takes a while
+    from loopwright.transform.rules.registry import rules  # finding other packages' rules is slow
 
     return rules()
 

@@ -1,8 +1,8 @@
-"""What every transformation is, and the checks that they share."""
+"""The base class of the transformations, and the legality checks that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import ClassVar, Self
 
 from loopwright.analysis.dependences import Dependence, dependences
@@ -24,25 +24,47 @@ class DependenceViolation(Refusal):
 
 @dataclass(frozen=True, slots=True)
 class Step(ABC):
-    """Written `name(names..., numbers...)`. Applied to a nest, it gives an equivalent nest or refuses."""
+    """A transformation, written `name(names..., numbers...)` in a schedule.
+
+    The dataclass's fields are the arguments: first the `str` fields, and then the `int` fields. `apply`
+    returns an equivalent nest or raises Refusal.
+    """
 
     name: ClassVar[str]
     usage: ClassVar[str]
-    least: ClassVar[int] = 2  # of its numbers
+    least: ClassVar[int] = 2  # the smallest number that the step accepts
+    stage: ClassVar[str | None] = None  # the stage of the default space that tries `proposals`
 
     @classmethod
-    @abstractmethod
     def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        """Raises ValueError where the arguments do not fit."""
+        """Builds the step from the arguments in a schedule's text. Raises ValueError if they do not fit."""
+        own = fields(cls)
+        required = sum(field.default is MISSING for field in own)
+        arguments = (*names, *numbers)
+        if len(names) != sum(field.type is str for field in own) or not required <= len(arguments) <= len(
+            own
+        ):
+            raise ValueError
+        return cls(*arguments)
+
+    @classmethod
+    def proposals(cls, loop: Loop) -> Iterable[Self]:
+        """The steps of this kind that the search tries on a loop. They need not be legal."""
+        return ()
+
+    def _arguments(self) -> Iterator[object]:
+        for field in fields(self):
+            if (value := getattr(self, field.name)) != field.default:
+                yield from value if isinstance(value, tuple) else (value,)
 
     @property
-    @abstractmethod
     def names(self) -> tuple[str, ...]:
-        """The last is always the label of a loop."""
+        """The last name is always the label of a loop."""
+        return tuple(value for value in self._arguments() if isinstance(value, str))
 
     @property
     def numbers(self) -> tuple[int, ...]:
-        return ()
+        return tuple(value for value in self._arguments() if isinstance(value, int))
 
     @abstractmethod
     def apply(self, nest: Nest) -> Nest: ...
@@ -66,7 +88,10 @@ class Step(ABC):
     def check_dependences(
         self, nest: Nest, loop: Loop, around: Sequence[Loop], breaks: Callable[[Dependence], bool]
     ) -> Nest:
-        """The nest, marked as relying on its dependences; unless one that must be kept would break."""
+        """Refuses if the step `breaks` a dependence within the loop, unless that is a reorderable reduction.
+
+        Returns the nest marked as reordered, so that its patch guards what the dependence analysis assumed.
+        """
         reassociated = nest.reassociated
         for dependence in filter(breaks, dependences(nest, loop, around)):
             if not reorderable(nest, dependence):
@@ -75,7 +100,7 @@ class Step(ABC):
         return replace(nest, reordered=True, reassociated=reassociated)
 
     def check_if_parallel(self, nest: Nest, loop: Loop, around: Sequence[Loop]) -> Nest:
-        """Cutting up a parallel loop changes which thread runs what, so no result may depend on that."""
+        """Refuses to cut up a parallel loop that carries a dependence: its threads would change."""
         if loop.pragma is None:
             return nest
         try:
@@ -93,44 +118,23 @@ class Step(ABC):
 class LoopStep(Step):
     loop: str
 
-    @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (loop,), () = names, numbers
-        return cls(loop)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.loop,)
-
 
 @dataclass(frozen=True, slots=True)
 class FactorStep(Step):
     loop: str
     factor: int
 
-    @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (loop,), (factor,) = names, numbers
-        return cls(loop, factor)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.loop,)
-
-    @property
-    def numbers(self) -> tuple[int, ...]:
-        return (self.factor,)
-
 
 def reorderable(nest: Nest, dependence: Dependence) -> bool:
-    """Unsigned sums come out the same in any order; floating-point ones need the user's leave."""
+    """Unsigned sums come out the same in any order. Floating-point sums need `--reassociate`."""
     return dependence.reduction == "int" or (dependence.reduction == "float" and nest.reassociate)
 
 
 def invalidate_buffers(nest: Nest) -> Nest:
-    """Once neighbouring loops run in turns, a buffer may be filled in one iteration and read in another."""
+    """Forgets which loops refill each buffer: after a fusion, one iteration may read what another filled."""
     return replace(nest, buffers=tuple(replace(buffer, refilled=()) for buffer in nest.buffers))
 
 
 def leading_direction(directions: Sequence[str]) -> str:
+    """The first direction that is not "=". A dependence whose leading direction is ">" has been reversed."""
     return next((direction for direction in directions if direction != "="), "=")

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopwright.model.listing import Listing
-from loopwright.model.looplearner.factors import JAM_FACTORS, PAPER_TILES, UNROLL_FACTORS
+from loopwright.model.looplearner.factors import PAPER_TILES, UNROLL_FACTORS
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.step import Step
+from loopwright.transform.vector.jam import JAM_FACTORS
 
 _JAM_LEVELS, _TILE_LEVELS, _PERMUTATIONS = 5, 4, 29  # deeper ones share the last place
 COMPACT_WIDTH = 56

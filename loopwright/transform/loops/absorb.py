@@ -11,7 +11,11 @@ from loopwright.transform.step import DependenceViolation, LoopStep
 
 @dataclass(frozen=True, slots=True)
 class Absorb(LoopStep):
-    """for k: {t = a[k]; for j: S(t)}  ->  for k: for j: {t = a[k]; S(t)}, if S leaves t and a[k] alone."""
+    """for k: {t = a[k]; for j: S(t)}  ->  for k: for j: {t = a[k]; S(t)}
+
+    It is legal if the moved statements set only the loop's own variables, and S changes neither those
+    variables nor what the statements read. Every repetition then computes the same values.
+    """
 
     name: ClassVar[str] = "absorb"
     usage: ClassVar[str] = "absorb(LOOP)"

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
@@ -14,10 +13,10 @@ from loopwright.transform.step import Step
 def derive_bounds(
     step: Step, loops: Sequence[Loop], kept: int, around: Sequence[Range]
 ) -> tuple[list[Loop], list[Poly]]:
-    """Bounds for the first `kept` loops in this order, by Fourier-Motzkin elimination.
+    """Derives bounds for the first `kept` loops in this order, by Fourier-Motzkin elimination.
 
-    They run through just the values for which the other loops have an iteration, provided that the
-    polynomials which come with them are at least zero.
+    Also returns conditions, each a polynomial that must be at least zero. If they hold, the new loops visit
+    only the values for which the remaining loops have an iteration.
     """
     pending = [gap for loop in loops for gap in loop.range.gaps]
     limits: list[tuple[list[Poly], list[Poly]]] = []
@@ -32,22 +31,12 @@ def derive_bounds(
         limits.insert(0, (lows, highs))
     result, outer = [], list(around)
     for loop, (lows, highs) in zip(loops[:kept], limits, strict=False):
-        new = with_bounds(loop, tightest("max", lows, outer), tightest("min", highs, outer))
+        new = with_bounds(loop, Facts().hull("max", lows, outer), Facts().hull("min", highs, outer))
         if abs(new.range.step) > 1 and new.range.first != loop.range.first:
             raise step.refusal(loop.line, f"{loop.label} has a step, and its start would change")
         outer.append(new.range)
         result.append(new)
     return result, pending
-
-
-def tightest(kind: Literal["min", "max"], polys: Sequence[Poly], around: Sequence[Range]) -> Poly:
-    """Their `min` or `max`, without those that cannot win within these ranges."""
-    kept = list(combine(kind, polys).alternatives(kind))
-    sign = 1 if kind == "max" else -1
-    for poly in list(kept):
-        if any(other is not poly and Facts().imply((other - poly) * sign, around) for other in kept):
-            kept.remove(poly)
-    return combine(kind, kept)
 
 
 def with_bounds(loop: Loop, low: Poly, high: Poly) -> Loop:
@@ -57,7 +46,7 @@ def with_bounds(loop: Loop, low: Poly, high: Poly) -> Loop:
 
 
 def clip(loop: Loop, low: Poly | None, high: Poly | None) -> Loop:
-    """The iterations between these limits, of a loop whose step is 1 or -1."""
+    """The iterations from `low` to `high` of a loop whose step is 1 or -1. None leaves that end as it is."""
     old = loop.range
     return with_bounds(
         loop,
@@ -66,8 +55,18 @@ def clip(loop: Loop, low: Poly | None, high: Poly | None) -> Loop:
     )
 
 
+def edges(loop: Loop, low: Poly, high: Poly) -> list[Loop]:
+    """The iterations that run before those from `low` to `high`, and the iterations that run after them."""
+    return [clip(loop, None, low - 1), clip(loop, combine("max", [high + 1, low]), None)][:: loop.range.sign]
+
+
+def nest_loops(loops: Sequence[Loop]) -> Loop:
+    """Puts each loop around the next. The last loop keeps its body."""
+    return replace(loops[0], body=(nest_loops(loops[1:]),)) if loops[1:] else loops[0]
+
+
 def simplify_loops(nodes: Sequence[Node], around: Sequence[Range], deep: bool = True) -> list[Node]:
-    """Without the loops that cannot run within these ranges, and the bounds that cannot bind."""
+    """Drops the loops that cannot run within the ranges, and the operands of bounds that never decide."""
     result: list[Node] = []
     for node in nodes:
         if not isinstance(node, Loop):
@@ -76,13 +75,14 @@ def simplify_loops(nodes: Sequence[Node], around: Sequence[Range], deep: bool = 
         old = node.range
         if old.span.affine and not Facts().allow([], [*around, old]):
             continue
-        loop = with_bounds(node, tightest("max", [old.low], around), tightest("min", [old.high], around))
+        loop = with_bounds(
+            node, Facts().hull("max", [old.low], around), Facts().hull("min", [old.high], around)
+        )
         if deep and tree.loops(loop.body):
             body = tuple(simplify_loops(loop.body, [*around, loop.range]))
             # A compiler would warn of a variable whose only reader had gone.
-            if tree.symbols(body).issuperset(loop.locals) and _reads(body) >= _reads(loop.body) & {
-                *loop.locals
-            }:
+            read = _reads(loop.body).intersection(loop.locals)
+            if tree.symbols(body).issuperset(loop.locals) and _reads(body) >= read:
                 loop = replace(loop, body=body)
         if loop.body or not node.body:
             result.append(loop)

@@ -14,7 +14,11 @@ from loopwright.transform.step import DependenceViolation, LoopStep
 
 @dataclass(frozen=True, slots=True)
 class Distribute(LoopStep):
-    """for i: {S; T}  ->  for i.1: S; for i.2: T. Statements on a cycle of dependences share a loop."""
+    """for i: {S; T}  ->  for i.1: S; for i.2: T
+
+    Every dependence keeps its order, because statements on a cycle of dependences stay in one loop, and the
+    new loops run sources first. Statements that share a variable of the body stay in one loop too.
+    """
 
     name: ClassVar[str] = "distribute"
     usage: ClassVar[str] = "distribute(LOOP)"
@@ -48,7 +52,9 @@ class Distribute(LoopStep):
         return tree.splice(replace(nest, reordered=True), loop.label, pieces)
 
     def _keep_private(self, loop: Loop) -> None:
-        """What one parallel loop leaves in a thread's private array is gone when the next starts."""
+        """Refuses a loop that writes a `private` array, whose contents would not reach the next parallel
+        loop.
+        """
         clauses = re.findall(r"private\s*\(([^)]*)\)", loop.pragma or "")
         private = set(tokenize(" ".join(clauses)))
         for access in tree.accesses(loop.body):

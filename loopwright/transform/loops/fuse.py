@@ -1,10 +1,9 @@
 """Joins two loops that follow each other."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from loopwright.analysis.distances import MaxDistance, max_distance
 from loopwright.frontend.source.tokens import for_display
@@ -19,7 +18,7 @@ MAX_SHIFT = 64
 
 
 def require_shiftable(step: Step, line: int, found: MaxDistance) -> float:
-    """The distance, unless it is more than a shift can make up for."""
+    """Returns the dependence distance, and refuses one that is too long to make up for with a shift."""
     if found.distance <= MAX_SHIFT:
         return found.distance
     assert found.source is not None
@@ -31,24 +30,16 @@ def require_shiftable(step: Step, line: int, found: MaxDistance) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Fuse(Step):
-    """for i: S(i); for j: T(j)  ->  for i: {S(i); T(i - 1)}, with the ends of each in loops of their own.
+    """for i: S(i); for j: T(j)  ->  for i: {S(i); T(i - 1)}, with the leftover iterations in edge loops.
 
-    The second is shifted by as much as its dependences on the first reach back.
+    T is delayed by the greatest distance of its dependences on S, so each source still runs before its sink.
+    It is legal if that distance has a small constant bound.
     """
 
     name: ClassVar[str] = "fuse"
     usage: ClassVar[str] = "fuse(LOOP,NEXT)"
     first: str
     second: str
-
-    @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (first, second), () = names, numbers
-        return cls(first, second)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.first, self.second
 
     def apply(self, nest: Nest) -> Nest:
         (a, around), (b, _) = self.affine_loop(nest, self.first), self.affine_loop(nest, self.second)

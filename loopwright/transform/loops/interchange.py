@@ -5,14 +5,18 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node, Range
-from loopwright.transform.loops.bounds import derive_bounds
+from loopwright.ir.nest import Loop, Nest, Range
+from loopwright.transform.loops.bounds import derive_bounds, nest_loops
 from loopwright.transform.step import Step, leading_direction
 
 
 @dataclass(frozen=True, slots=True)
 class Reorder(Step):
-    """Puts the loops in this order, outermost first, in the places that they now hold between them."""
+    """for i: for j: for k: S  ->  for k: for i: for j: S, for `reorder(k,i,j)`
+
+    Loops that are not named keep their places. It is legal if no permuted direction vector leads with ">",
+    since each source then still precedes its sink.
+    """
 
     name: ClassVar[str] = "reorder"
     usage: ClassVar[str] = "reorder(LOOP,LOOP,...)"
@@ -23,10 +27,6 @@ class Reorder(Step):
         if numbers or len(set(names)) != len(names) or not names[1:]:
             raise ValueError
         return cls(tuple(names))
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.loops
 
     def _wanted(self, present: list[str]) -> list[str]:
         return list(self.loops)
@@ -50,14 +50,12 @@ class Reorder(Step):
         moved = self._with_valid_bounds([band[at] for at in order], [loop.range for loop in around])
         if moved[0].range != outer.range:
             nest = self.check_if_parallel(nest, outer, around)
-        body: tuple[Node, ...] = band[-1].body
-        own = band[-1].locals
-        for loop in reversed(moved):
-            body, own = (replace(loop, body=body, locals=own),), ()
-        return tree.splice(nest, outer.label, body)
+        innermost = replace(moved[-1], body=band[-1].body, locals=band[-1].locals)
+        outside = [replace(loop, locals=()) for loop in moved[:-1]]
+        return tree.splice(nest, outer.label, [nest_loops([*outside, innermost])])
 
     def _with_valid_bounds(self, loops: list[Loop], around: list[Range]) -> list[Loop]:
-        """Where a bound uses an iterator that is now further in, derives all anew."""
+        """Derives all the bounds again if one of them uses a counter that is now further in."""
         if all(inner.var not in loop.range.symbols for at, loop in enumerate(loops) for inner in loops[at:]):
             return loops
         return derive_bounds(self, loops, len(loops), around)[0]
@@ -65,7 +63,7 @@ class Reorder(Step):
 
 @dataclass(frozen=True, slots=True)
 class Interchange(Reorder):
-    """for i: for j: S  ->  for j: for i: S, unless a dependence would reverse."""
+    """for i: for j: S  ->  for j: for i: S. It is legal unless a dependence would be reversed."""
 
     name: ClassVar[str] = "interchange"
     usage: ClassVar[str] = "interchange(LOOP,LOOP)"

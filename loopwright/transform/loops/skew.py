@@ -1,8 +1,7 @@
 """Shifts an inner loop's counter by a multiple of an outer one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Nest
@@ -23,19 +22,6 @@ class Skew(Step):
     outer: str
     inner: str
     factor: int = 1
-
-    @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (outer, inner), (factor,) = names, numbers or [1]
-        return cls(outer, inner, factor)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.outer, self.inner
-
-    @property
-    def numbers(self) -> tuple[int, ...]:
-        return (self.factor,) * (self.factor > 1)
 
     def apply(self, nest: Nest) -> Nest:
         loop, around = self.affine_loop(nest, self.inner)

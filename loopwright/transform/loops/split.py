@@ -1,13 +1,13 @@
-"""Cuts a loop's iterations into consecutive parts. The order stays, so these are always legal."""
+"""Cuts a loop's iterations into consecutive parts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node, Range
 from loopwright.ir.poly import Poly, combine
-from loopwright.transform.loops.bounds import clip, simplify_loops
+from loopwright.transform.loops.bounds import clip, edges, simplify_loops
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import LoopStep, Step
 
@@ -24,27 +24,21 @@ def _splice_parts(step: Step, nest: Nest, loop: Loop, around: Sequence[Loop], pa
     kept = simplify_loops(parts, [outer.range for outer in around])
     if not kept:
         raise step.refusal(loop.line, "it never does anything")
-    # It is marked as reordered so that the parts, which are guarded then, can have hints.
+    # Marking the nest as reordered gives it a guard, behind which the parts may have `ivdep` hints.
     return tree.splice(replace(nest, reordered=True), loop.label, kept)
 
 
 @dataclass(frozen=True, slots=True)
 class Split(Step):
-    """for k: for j: S  ->  for k: {for j.1 < k: S; for j.2 = k: S; for j.3 > k: S}"""
+    """for k: for j: S  ->  for k: {for j.1 < k: S; for j.2 = k: S; for j.3 > k: S}
+
+    The order stays, so it is always legal.
+    """
 
     name: ClassVar[str] = "split"
     usage: ClassVar[str] = "split(LOOP,OUTER)"
     loop: str
     outer: str
-
-    @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (loop, outer), () = names, numbers
-        return cls(loop, outer)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.loop, self.outer
 
     @property
     def action(self) -> str:
@@ -72,42 +66,31 @@ class Split(Step):
 
 @dataclass(frozen=True, slots=True)
 class Peel(Step):
-    """Runs the first iterations, as `i.edge`, before the rest."""
+    """for i: S  ->  for i.edge < COUNT: S; for i >= COUNT: S. The order stays, so it is always legal."""
 
     name: ClassVar[str] = "peel"
     usage: ClassVar[str] = "peel(LOOP), or peel(LOOP,COUNT)"
-    ends: ClassVar[bool] = False  # the last ones too
+    ends: ClassVar[bool] = False  # whether the last iterations are peeled too
     loop: str
     count: int = 1
-
-    @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (loop,), (count,) = names, numbers or [1]
-        return cls(loop, count)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.loop,)
-
-    @property
-    def numbers(self) -> tuple[int, ...]:
-        return (self.count,) * (self.count > 1)
 
     def apply(self, nest: Nest) -> Nest:
         loop, around = _find_splittable(self, nest, self.loop, 2)
         old, namer = loop.range, Namer(nest)
         if abs(old.step) > 1:
             raise self.refusal(loop.line, "its step is not 1")
-        low = old.low + self.count * (self.ends or old.step > 0)
-        high = old.high - self.count * (self.ends or old.step < 0)
-        edges = [clip(loop, None, low - 1), clip(loop, combine("max", [high + 1, low]), None)]
-        before, after = (namer.copy(edge, "edge") for edge in edges[:: old.sign])
+        low = old.low + self.count if self.ends or old.step > 0 else old.low
+        high = old.high - self.count if self.ends or old.step < 0 else old.high
+        before, after = (namer.copy(edge, "edge") for edge in edges(loop, low, high))
         return _splice_parts(self, nest, loop, around, [before, clip(loop, low, high), after])
 
 
 @dataclass(frozen=True, slots=True)
 class Interior(Peel):
-    """Peels both ends, so that a compiler can drop the tests for a border from what is left."""
+    """for i: S  ->  for i.edge: S; for i: S; for i.edge2: S. The order stays, so it is always legal.
+
+    With both ends peeled, a compiler can drop the tests for a border from the middle loop.
+    """
 
     name: ClassVar[str] = "interior"
     usage: ClassVar[str] = "interior(LOOP), or interior(LOOP,COUNT)"
@@ -116,7 +99,10 @@ class Interior(Peel):
 
 @dataclass(frozen=True, slots=True)
 class Separate(LoopStep):
-    """Runs the full tiles of `i.outer`, whose loops then have a fixed length, and after them the last."""
+    """for i.outer: for i < min(end, n): S  ->  for i.outer: for i < end: S; for i.outer.rest: for i < n: S
+
+    The loops of the full tiles then have a fixed length. The order stays, so it is always legal.
+    """
 
     name: ClassVar[str] = "separate"
     usage: ClassVar[str] = "separate(LOOP)"
@@ -126,10 +112,11 @@ class Separate(LoopStep):
         old, size = loop.range, abs(loop.range.step)
         if size == 1 or not loop.var.generated:
             raise self.refusal(loop.line, "it is not a loop over tiles", "tile or strip it first")
-        # Where the span is negative, this start lies beyond the end as well, or else is the first.
+        # `max` keeps the number of full tiles from being negative where the loop is empty.
         whole = combine("div", [combine("max", [old.span + 1, Poly.of(0)]), Poly.of(size)])
         full = Range(loop.var, old.first, old.last - old.sign * (size - 1), old.step)
         last = Range(loop.var, old.first + whole * old.step, old.last, old.step)
-        edge = Namer(nest).copy(replace(loop, range=last, header=None), "rest")
-        parts = [replace(loop, range=full, header=None), *[edge] * (last.trips != 0)]
+        parts: list[Node] = [replace(loop, range=full, header=None)]
+        if last.trips != 0:
+            parts.append(Namer(nest).copy(replace(loop, range=last, header=None), "rest"))
         return _splice_parts(self, nest, loop, around, parts)

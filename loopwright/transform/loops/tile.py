@@ -5,15 +5,19 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node, Range
+from loopwright.ir.nest import Loop, Nest, Range
 from loopwright.ir.poly import Poly, combine
+from loopwright.transform.loops.bounds import nest_loops
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import Step
 
 
 @dataclass(frozen=True, slots=True)
 class Tile(Step):
-    """for i: for j: S  ->  for i.outer: for j.outer: for i: for j: S, unless a dependence runs backward."""
+    """for i: for j: S  ->  for i.outer: for j.outer: for i: for j: S
+
+    It is legal if no dependence runs backward in any of the loops, which makes them fully permutable.
+    """
 
     name: ClassVar[str] = "tile"
     usage: ClassVar[str] = "tile(LOOP,...,SIZE), or with one size a loop"
@@ -25,10 +29,6 @@ class Tile(Step):
         if not names or len(numbers) not in (1, len(names)):
             raise ValueError
         return cls(tuple(names), tuple(numbers) * (len(names) // len(numbers)))
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.loops
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -66,13 +66,10 @@ class Tile(Step):
             )
             tiles.append(Loop(label, loop.line, across, (), pragma=loop.pragma, threaded=loop.threaded))
             points.append(replace(loop, range=within, header=None, pragma=None, threaded=False))
-        body: tuple[Node, ...] = band[-1].body
-        for loop in reversed(tiles + points):
-            body = (replace(loop, body=body),)
-        return tree.splice(nest, outer.label, body)
+        return tree.splice(nest, outer.label, [nest_loops(tiles + points)])
 
     def _over_tile(self, bound: Poly, kind: Literal["min", "max"], points: list[Loop]) -> Poly:
-        """How far a bound reaches while the loops outside it run through one tile."""
+        """The least or greatest value of a bound, while the loops outside it run through one tile."""
         for loop in reversed(points):
             for outer_kind in ("min", "max"):
                 parts = bound.alternatives(outer_kind)

@@ -8,9 +8,9 @@ from typing import ClassVar, Self
 from loopwright.analysis.distances import max_distance
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node, Range
+from loopwright.ir.nest import Loop, Nest, Range
 from loopwright.ir.poly import Poly, combine
-from loopwright.transform.loops.bounds import clip
+from loopwright.transform.loops.bounds import clip, nest_loops
 from loopwright.transform.loops.fuse import require_shiftable
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import Step, invalidate_buffers
@@ -20,8 +20,9 @@ from loopwright.transform.step import Step, invalidate_buffers
 class Wavefront(Step):
     """for t: {for i: S; for j: T}  ->  for t.outer: for t.front: for t: {for some i: S; for some j: T}
 
-    Each sweep's block trails the one before by as much as their dependences reach back, so it is fusion,
-    shifting, skewing and tiling at once. With two sizes, the sweeps' next loops are cut into blocks too.
+    Each sweep's block trails the block before it by the greatest distance of their dependences, so each
+    source still runs before its sink. That is fusion, shifting, skewing and tiling at once. With two sizes,
+    the second loop of each sweep is cut into blocks too.
     """
 
     name: ClassVar[str] = "wavefront"
@@ -36,14 +37,6 @@ class Wavefront(Step):
         if len(blocks) not in (1, 2):
             raise ValueError
         return cls(loop, steps, tuple(blocks))
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.loop,)
-
-    @property
-    def numbers(self) -> tuple[int, ...]:
-        return self.steps, *self.blocks
 
     @property
     def action(self) -> str:
@@ -72,15 +65,15 @@ class Wavefront(Step):
                 band[axis] = clip(loop, first, first + size - 1)
         old = time.range
         tile = Range(time.var, Poly.of(start), combine("min", [Poly.of(start) + self.steps - 1, old.last]), 1)
-        inner = replace(time, range=tile, header=None, body=tuple(map(_nested, bands)))
+        inner = replace(time, range=tile, header=None, body=tuple(map(nest_loops, bands)))
         outer = Loop(
             namer.label(time.label, "outer"), time.line, Range(start, old.first, old.last, self.steps), ()
         )
         nest = replace(invalidate_buffers(nest), reordered=True)
-        return tree.splice(nest, time.label, [_nested([outer, *fronts, inner])])
+        return tree.splice(nest, time.label, [nest_loops([outer, *fronts, inner])])
 
     def _sweeps(self, time: Loop, namer: Namer) -> list[Loop]:
-        """The loop's children. One that sets a border, and so is not as deep, gets a loop that runs once."""
+        """The time loop's children. A shallow one, which may set a border, gets a loop that runs once."""
         if time.range.step != 1 or time.pragma or time.locals:
             reason = "it has variables of its own" if time.locals else "it is parallel, or its step is not 1"
             raise self.refusal(time.line, reason)
@@ -113,7 +106,7 @@ class Wavefront(Step):
         ends = [(sweep, Poly.of(loop.var)) for sweep, loop in zip(sweeps, loops, strict=True)]
         for sweep, loop in zip(sweeps, loops, strict=True):
             if loop is not sweep:
-                # No shift helps within a sweep, so this is tiling's own condition.
+                # A shift cannot help a dependence within one sweep, so the sweep must be legal to tile.
                 checked = self.check_dependences(
                     nest, sweep, (*around, time), lambda d: ">" in d.direction[:2]
                 )
@@ -130,8 +123,3 @@ class Wavefront(Step):
             for a, b in product(range(len(ends)), repeat=2)
         )
         return [int(shift) for shift in shifts], int(max(lag, 0))
-
-
-def _nested(loops: Sequence[Loop]) -> Node:
-    """Each around the next; the last keeps its body."""
-    return replace(loops[0], body=(_nested(loops[1:]),)) if loops[1:] else loops[0]

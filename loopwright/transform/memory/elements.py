@@ -1,4 +1,4 @@
-"""The elements of memory that a loop spells out, and so could read from somewhere else."""
+"""Finds the array elements that a loop names in its text, and that a variable or a buffer could replace."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -64,7 +64,7 @@ def key_of(access: Access) -> Key:
 
 
 def elements(loop: Loop, around: tuple[Loop, ...]) -> Iterator[Element]:
-    """Those that are spelled out wherever they are used, and that every iteration uses."""
+    """The elements that every iteration uses, and whose every use can be replaced."""
     grouped: dict[Key, list[tuple[Access, tree.Leaf]]] = {}
     for leaf in tree.leaves([loop], around):
         for access in leaf.statement.accesses:
@@ -115,7 +115,7 @@ def unconditional_accesses(node: Node) -> list[Access]:
 
 
 def array_name(access: Access) -> str:
-    """The last name on the way to it: `weights` for `layer->weights[i]`."""
+    """The last name in an access: `weights` for `layer->weights[i]`."""
     spelled = " ".join([access.base.text, *(step for step in access.path if isinstance(step, str))])
     words: list[str] = re.findall(r"[A-Za-z_]\w*", spelled, re.ASCII)
     return words[-1] if words else "element"

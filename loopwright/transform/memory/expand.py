@@ -1,8 +1,8 @@
 """Scalar expansion: gives each iteration its own element of a small array."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar
 
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import tree
@@ -17,21 +17,16 @@ from loopwright.transform.step import Step
 
 @dataclass(frozen=True, slots=True)
 class Expand(Step):
-    """for i: {t = ...; ... t}  ->  for i: {t[i] = ...; ... t[i]}, where i has few iterations."""
+    """for i: {t = ...; ... t}  ->  for i: {t[i] = ...; ... t[i]}
+
+    It is legal because `t` is private to the body, so no value passes between iterations. The loop must have
+    a constant limit on its iterations, which becomes the length of the array.
+    """
 
     name: ClassVar[str] = "expand"
     usage: ClassVar[str] = "expand(VARIABLE,LOOP)"
     variable: str
     loop: str
-
-    @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (variable, loop), () = names, numbers
-        return cls(variable, loop)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.variable, self.loop
 
     @property
     def action(self) -> str:
@@ -74,7 +69,7 @@ def arrays_for(step: Step, loop: Loop, variables: Iterable[Symbol], namer: Namer
 
 
 def origin(bounds: Range, count: int) -> Poly:
-    """The lower bound from which the iterator moves by less than `count`."""
+    """The lower bound that the counter exceeds by less than `count`."""
     lows, highs = bounds.low.alternatives("max"), bounds.high.alternatives("min")
     return next(low for low in lows for high in highs if (high - low).constant == count - 1)
 

@@ -29,8 +29,8 @@ from loopwright.transform.step import DependenceViolation, Step
 class _Panel:
     """References in one innermost body that differ only in their constants."""
 
-    path: tuple[Loop, ...]  # from the loop that is named down to that body
-    axes: tuple[Loop, ...]  # those that the references move with
+    path: tuple[Loop, ...]  # from the loop that the step names, down to the innermost body
+    axes: tuple[Loop, ...]  # the loops whose counters the references use
     members: dict[Key, tuple[Access, Text]]
     uses: list[tuple[int, Key]]  # each with its statement's place in that body
 
@@ -43,24 +43,23 @@ class _Panel:
 class Pack(Step):
     """for i: for k: for j: ... b[j][k]  ->  for k: for j: t[k][j] = b[j][k]; for i: for k: for j: ... t[k][j]
 
-    It takes the references to the array that every iteration of the loop repeats. The buffer has an axis for
-    each inner loop that they move with, so a column becomes a row and a strip of a matrix becomes dense.
-    Nothing in the loop may write an element before it is read, and only what the loop reads is copied.
+    It copies the elements that every iteration of the loop reads again. The buffer has an axis for each inner
+    loop that their subscripts use, so a column becomes a row and a strip of a matrix becomes dense. It is
+    legal if the loop writes no element before reading it, and is sure to read every element that is copied.
     """
 
     name: ClassVar[str] = "pack"
     usage: ClassVar[str] = "pack(ARRAY,LOOP)"
+    stage: ClassVar[str] = "tile"
     array: str
     loop: str
 
     @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (array, loop), () = names, numbers
-        return cls(array, loop)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.array, self.loop
+    def proposals(cls, loop: Loop) -> Iterator[Self]:
+        """Transposed copies of the arrays whose columns the innermost loop would walk again and again."""
+        for access, axes in packable(loop):
+            if axes[1:] and any(axes[-1].var in subscript.symbols for subscript in access.subscripts[:-1]):
+                yield cls(array_name(access), loop.label)
 
     @property
     def action(self) -> str:
@@ -121,14 +120,14 @@ class Pack(Step):
                     raise self.refusal(statement.line, "a statement may write an element and then read it")
 
     def _axes(self, nest: Nest, panel: _Panel, around: list[Range]) -> list[Loop]:
-        """The loops of the copy, which must not reach an element that the original might not have."""
+        """The loops that fill the buffer. Refuses if they may read an element that the original does not."""
         tied = {axis.var for axis in panel.axes}
         for loop in panel.path * len(panel.path):
             own = {loop.var, *(inner.var for inner in panel.path if inner.var in loop.range.symbols)}
             tied |= own if own & tied else set()
         others = []
         for loop in (loop for loop in panel.path if loop not in panel.axes):
-            # Elimination would take in the values between the steps. The first will do to show that it runs.
+            # Elimination ignores steps, so a loop with a step is cut down to its first iteration.
             if abs(loop.range.step) > 1 and loop.var in tied:
                 raise self.refusal(loop.line, f"what it reads depends on {loop.label}, which has a step")
             first = loop.range.first
@@ -156,15 +155,16 @@ class Pack(Step):
             raise self.refusal(axes[0].line, "its loops do not start at a constant")
         symbol = namer.symbol(f"{self.array}_packed", _first(panel).type.writable(), "local")
         several, at = len(panel.members) > 1, len(axes) - axes[-1].lanes
-        extents[at:at] = [Poly.of(len(panel.members))] * several
-        homes = {
-            key: Local(symbol, (*subscripts[:at], *[Poly.of(member)] * several, *subscripts[at:]))
-            for member, key in enumerate(panel.members)
-        }
+        if several:
+            extents.insert(at, Poly.of(len(panel.members)))
+        homes = {}
+        for member, key in enumerate(panel.members):
+            own = (*subscripts[:at], Poly.of(member), *subscripts[at:]) if several else tuple(subscripts)
+            homes[key] = Local(symbol, own)
         return Buffer(symbol, tuple(extents)), homes
 
     def _place(self, axis: Loop, ranges: list[Range]) -> tuple[Poly, Poly]:
-        """The subscript for an axis, and a length that it stays below."""
+        """The buffer's subscript for an axis, and the buffer's length along that axis."""
         bounds, var, step = axis.range, Poly.of(axis.var), Poly.of(abs(axis.range.step))
         if bounds.most_trips and abs(bounds.step) == 1:
             return var - origin(bounds, bounds.most_trips), Poly.of(bounds.most_trips)
@@ -175,7 +175,7 @@ class Pack(Step):
 
 
 def packable(loop: Loop) -> list[tuple[Access, tuple[Loop, ...]]]:
-    """What `pack` would take, each with the loops that it moves with."""
+    """The reads that `pack` would copy, each with the loops whose counters it uses."""
     return [(_first(panel), panel.axes) for panel in _panels(loop)]
 
 
@@ -184,7 +184,7 @@ def _first(panel: _Panel) -> Access:
 
 
 def _plain(loop: Loop, path: tuple[Loop, ...] = ()) -> Iterator[tuple[int, Statement, tuple[Loop, ...]]]:
-    """The statements under no branch, outside remainders and edges."""
+    """The statements that are neither under a branch nor in a remainder or edge loop."""
     for at, node in enumerate(loop.body):
         if isinstance(node, Statement):
             yield at, node, (*path, loop)

@@ -23,7 +23,7 @@ from loopwright.transform.step import LoopStep
 
 
 def _alone(nest: Nest, element: Element, everything: list[Placed], equal: int) -> bool:
-    """No other access reaches the element while the variable stands in for it."""
+    """Whether no other access may reach the element while a variable stands in for it."""
     mine = replace(element.access, conditions=()), element.uses[0][1].around[:equal]
     return not any(
         (other.writes or element.written) and may_meet(nest, mine, (other, loops), equal)
@@ -33,7 +33,7 @@ def _alone(nest: Nest, element: Element, everything: list[Placed], equal: int) -
 
 
 def _outermost(chosen: list[Element]) -> list[Element]:
-    """Without those that only the subscripts of the others use, whose variables would never be read."""
+    """Drops the elements that occur only in subscripts of the others: their variables would be unused."""
     spans = {(id(leaf.statement), access.reference) for element in chosen for access, leaf in element.uses}
 
     def inside(access: Access, statement: Statement) -> bool:
@@ -88,7 +88,10 @@ class _Replacement(LoopStep):
 
 @dataclass(frozen=True, slots=True)
 class Replace(_Replacement):
-    """for k: c[i] += ...  ->  t = c[i]; for k: t += ...; c[i] = t, for each element updated in place."""
+    """for k: c[i] += ...  ->  t = c[i]; for k: t += ...; c[i] = t
+
+    It is legal if no other access in the loop may reach the element, and the original is sure to store to it.
+    """
 
     name: ClassVar[str] = "replace"
     usage: ClassVar[str] = "replace(LOOP)"
@@ -121,7 +124,10 @@ class Replace(_Replacement):
 
 @dataclass(frozen=True, slots=True)
 class Hoist(Replace):
-    """for j: ... a[i] ...  ->  t = a[i]; for j: ... t ..., for each element that the loop only reads."""
+    """for j: ... a[i] ...  ->  t = a[i]; for j: ... t ...
+
+    It is legal if nothing in the loop may write the element, and the original is sure to read it.
+    """
 
     name: ClassVar[str] = "hoist"
     usage: ClassVar[str] = "hoist(LOOP)"
@@ -133,7 +139,10 @@ class Hoist(Replace):
 
 @dataclass(frozen=True, slots=True)
 class Reuse(_Replacement):
-    """Loads once, and stores once, each element that several statements of an innermost body share."""
+    """for j: {c[j] += x; c[j] += y}  ->  for j: {t = c[j]; t += x; t += y; c[j] = t}
+
+    It is legal if every iteration uses the element, and no other access in that iteration may reach it.
+    """
 
     name: ClassVar[str] = "reuse"
     usage: ClassVar[str] = "reuse(LOOP)"

@@ -18,7 +18,7 @@ _WIDEST_SCALAR = 64  # a vector
 
 
 def most_bytes(ctype: CType) -> int:
-    """A size that the type does not exceed, give or take padding. Where it is not known, it is too large."""
+    """An upper bound on the size of a type, apart from padding. An unknown length counts as too large."""
     if ctype.kind == "array":
         return MAX_COPIED_BYTES + 1 if ctype.count is None else ctype.count * most_bytes(ctype.element)
     if ctype.kind in ("struct", "union") and ctype.fields:
@@ -33,8 +33,8 @@ def added_bytes(nest: Nest) -> int:
 def with_large_arrays_on_heap(nest: Nest) -> Nest:
     """{T t_of[256]; ...}  ->  T *t_of = malloc(...); {...}
 
-    No iteration reads what an earlier one left in such an array, so all can use the same buffer. Threads get
-    one each. Small arrays stay, as far as the stack allows.
+    No iteration reads what an earlier one left in such an array, so all iterations can use one buffer. Each
+    thread gets its own. Small arrays stay on the stack while it has room.
     """
     scopes: dict[Symbol, list[tuple[Loop, ...]]] = {}
     for variable, around in _copies(nest):

@@ -70,12 +70,3 @@ class NameRule(Rule):
 
     subject: str
     loop: str
-
-    @classmethod
-    def of(cls, names: Sequence[str], numbers: Sequence[int]) -> Self:
-        (subject, loop), () = names, numbers
-        return cls(subject, loop)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.subject, self.loop

@@ -23,7 +23,8 @@ _NEUTRAL = {("+", "float"): "-0.0", ("+", "int"): "0", ("*", "float"): "1", ("*"
 class Accumulate(FactorStep):
     """for k: s += a[k]  ->  for k by 8: for lane: part[lane] += a[k + lane]; for lane: s += part[lane]
 
-    It reorders the sum, which for floating point needs `--reassociate`.
+    It is legal if the loop only updates `s`, and the sum may be reordered: it is unsigned, or it is
+    floating-point and `--reassociate` was given.
     """
 
     name: ClassVar[str] = "accumulate"

@@ -16,7 +16,7 @@ from loopwright.transform.step import FactorStep, Step, leading_direction
 
 
 def split_into_groups(step: FactorStep, loop: Loop, namer: Namer) -> tuple[Loop, list[Node]]:
-    """A loop over the first iteration of each full group, and a loop over those left, if any can be."""
+    """A loop over the first iteration of each full group, and a remainder loop if iterations may be left."""
     old, factor = loop.range, step.factor
     main = Range(loop.var, old.first, old.last - old.step * (factor - 1), old.step * factor)
     # Compilers warn of `i < 0` where `i` is unsigned.
@@ -47,7 +47,7 @@ def copies_of(
 def replicate(
     nodes: Sequence[Node], loop: Loop, copies: list[dict[Symbol, Local]], namer: Namer
 ) -> list[Node]:
-    """The nodes for each iteration of a group in turn."""
+    """A copy of the nodes for each iteration of a group, in order."""
     result = list(nodes)
     for lane, homes in enumerate(copies, 1):
         values = {loop.var: Poly.of(loop.var) + lane * loop.range.step}
@@ -62,8 +62,8 @@ def with_copies(variables: tuple[Symbol, ...], copies: list[dict[Symbol, Local]]
 class Lockstep:
     """Runs a group of a loop's iterations side by side through its body.
 
-    Inner loops and tests that are the same for the whole group are shared. Each run of other statements is a
-    unit, which every iteration of the group does in turn before the next unit starts.
+    The group shares the inner loops and tests that are the same for all its iterations. Each run of other
+    statements is a unit. Every iteration of the group runs a unit before any of them starts the next unit.
     """
 
     def __init__(self, nest: Nest, loop: Loop, branches: bool) -> None:
@@ -101,7 +101,7 @@ class Lockstep:
                     self.shared.append(node)
                     yield from self._survey(node.body)
                 elif isinstance(node, Branch):
-                    yield -1  # its test depends on nothing in the loop
+                    yield -1  # the branch's test, which depends on nothing in the loop
                     yield from self._survey(node.body)
                     yield from self._survey(node.otherwise)
 

@@ -17,7 +17,8 @@ from loopwright.transform.vector.triangles import plan_lockstep
 class Sink(LoopStep):
     """for j: {s = 0; for k: s += ...}  ->  for j.1: s[j] = 0; for k: for j.2: s[j] += ...
 
-    It is scalar expansion, distribution and interchange, repeated until the loop is innermost.
+    It is scalar expansion, distribution and interchange, repeated until the loop is innermost. It is legal
+    unless a dependence that `j` carries would be reversed.
     """
 
     name: ClassVar[str] = "sink"
@@ -34,9 +35,10 @@ class Sink(LoopStep):
 
 @dataclass(frozen=True, slots=True)
 class Vectorize(FactorStep):
-    """Runs groups of an outer loop's iterations as the lanes of short innermost loops, `j.lanes.1` and so on.
+    """for j: for k: S(j)  ->  for j by 4: for k: for j.lanes.1 < 4: S(j + lane)
 
-    The compiler makes vectors of those. Each lane has its own scalars, so every sum keeps its order.
+    The short innermost loops become vectors. It is legal unless a dependence that `j` carries would be
+    reversed. Each lane has its own scalars, so every sum keeps its order.
     """
 
     name: ClassVar[str] = "vectorize"
@@ -56,7 +58,7 @@ class Vectorize(FactorStep):
 
 
 def _confined(lockstep: Lockstep) -> set[Symbol]:
-    """The variables that stay scalars: one unit has all their uses, and no loop lies between the two."""
+    """The variables that can stay scalars: all their uses are in one unit, directly in the declaring loop."""
     used = [(unit, tree.symbols(unit)) for unit in lockstep.units]
     confined = set()
     for loop in lockstep.shared:

@@ -1,4 +1,4 @@
-"""Lets a group of iterations share inner loops whose bounds move with them, as in a triangle."""
+"""Lets a group of iterations share inner loops whose bounds depend on the iteration, as in a triangle."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -8,12 +8,12 @@ from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node, Range
 from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.refusal import Refusal
-from loopwright.transform.loops.bounds import clip, simplify_loops, with_bounds
+from loopwright.transform.loops.bounds import edges, simplify_loops, with_bounds
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import FactorStep
 from loopwright.transform.vector.groups import Lockstep
 
-_LEAST_TRIPS = 32  # a shorter loop would be mostly ends
+_LEAST_TRIPS = 32  # a shorter loop would consist mostly of its edges
 
 
 def plan_lockstep(
@@ -21,8 +21,9 @@ def plan_lockstep(
 ) -> tuple[Nest, Lockstep, Namer, dict[Symbol, Poly]]:
     """Checks that groups of the loop's iterations may run side by side.
 
-    An inner loop whose bounds move is cut into what the whole group has in common, and the ends that each
-    iteration does alone. Such bounds are in terms of the group's corner, which the caller replaces last.
+    An inner loop whose bounds use the counter is cut into the range that the whole group has in common, and
+    edges that each iteration runs alone. The new bounds use a symbol for the group's first iteration, the
+    corner. The caller substitutes the returned value for it after copying the body.
     """
     first: Refusal | None = None
     for chosen in _choices(loop):
@@ -47,7 +48,7 @@ def plan_lockstep(
 
 
 def _choices(loop: Loop) -> Iterator[tuple[str, ...]]:
-    """Which children to cut. A shallow one may depend on the ends of the others, and matters less."""
+    """Sets of child loops to cut, largest first. Cutting a shallow child gains little, and may be illegal."""
     moving = [
         node
         for node in loop.body
@@ -79,15 +80,14 @@ def _cut(
             yield node
         else:
             low, high = _common(node.range.low, "max", group), _common(node.range.high, "min", group)
-            ends = [clip(node, None, low - 1), clip(node, combine("max", [high + 1, low]), None)]
-            before, after = (simplify_loops([end], ranges, deep=False) for end in ends[:: node.range.sign])
+            before, after = (simplify_loops([end], ranges, deep=False) for end in edges(node, low, high))
             yield from (namer.copy(end, "edge") for end in before)
             yield from _cut([with_bounds(node, low, high)], group, None, ranges, namer)
             yield from (namer.copy(end, "edge") for end in after)
 
 
 def _common(bound: Poly, kind: Literal["min", "max"], group: Range) -> Poly:
-    """What holds for the whole group. Each alternative is linear, so the group's two ends decide."""
+    """The bound for the whole group. Each alternative is linear, so the group's two ends decide."""
     parts = bound.alternatives(kind)
     return combine(
         kind, [part.substitute({group.var: end}) for part in parts for end in (group.low, group.high)]

@@ -33,7 +33,7 @@ from loopwright.training.instructions import evaluation
 from loopwright.training.instructions.collecting import Profile
 from loopwright.training.instructions.dataset import samples
 from loopwright.training.instructions.search import SMALL
-from loopwright.training.instructions.training_samples import Lessons
+from loopwright.training.instructions.training_samples import TrainingSamples
 
 HERE = Path(__file__).resolve().parent
 KERNELS = sorted((HERE / "kernels").glob("*.c"))
@@ -60,15 +60,15 @@ def digest(value: object) -> str:
 
 def table(options: argparse.Namespace, runner: Runner) -> None:
     for cpu in options.cpu or ("cortex-a53", "atom"):
-        lessons = Lessons(HERE.parent / "corpus", options.programs, cpu, options.work, runner, told)
+        training = TrainingSamples(HERE.parent / "corpus", options.programs, cpu, options.work, runner, told)
         folder = f"{cpu}/folds-{features.VERSION}-{options.programs}"
         folds = [
-            lessons.kept(f"{folder}/{name}", partial(fold, lessons, name), dict)[0]
-            for name in lessons.programs
+            training.kept(f"{folder}/{name}", partial(fold, training, name), dict)[0]
+            for name in training.programs
         ]
         blocks = {block["text"]: block for each in folds for block in each["blocks"]}.values()
         ran = {block["text"] for each in folds for block in each["blocks"] if block["ran"]}
-        taught = [lessons.examples(name) for name in lessons.programs]
+        taught = [training.examples(name) for name in training.programs]
         print(
             f"\n{cpu}: {len(folds)} programs, {len(blocks)} distinct blocks"
             f" of {sum(each['size'] for each in blocks)} instructions;"
@@ -99,7 +99,7 @@ def table(options: argparse.Namespace, runner: Runner) -> None:
             )
 
 
-def fold(lessons: Lessons, name: str) -> list[dict[str, object]]:
+def fold(training: TrainingSamples, name: str) -> list[dict[str, object]]:
     told(f"leaving out {name}")
     blocks = [
         {
@@ -109,9 +109,9 @@ def fold(lessons: Lessons, name: str) -> list[dict[str, object]]:
             "choice": sample.problem.has_choice,
             "ran": sample.executions > 0,
         }
-        for sample in lessons.samples(name)
+        for sample in training.samples(name)
     ]
-    return [{"tallies": evaluation.fold(lessons, name), "blocks": blocks}]
+    return [{"tallies": evaluation.fold(training, name), "blocks": blocks}]
 
 
 def shipped(options: argparse.Namespace, runner: Runner) -> None:

@@ -125,7 +125,7 @@ def train(
     from loopwright.instructions.models import GENERAL, Model
     from loopwright.sandbox import private_runner
     from loopwright.training.instructions.learners import LEARNERS, PAPER, learn
-    from loopwright.training.instructions.training_samples import Lessons
+    from loopwright.training.instructions.training_samples import TrainingSamples
 
     cpus = list(dict.fromkeys(cpus or ["native"]))
     if learner not in LEARNERS:
@@ -135,7 +135,7 @@ def train(
     files.check_writable(output)
     told = partial(print, file=sys.stderr)
     with private_runner() as runner, runner.scratch() as folder, threadpool_limits(1):
-        courses = [Lessons(corpus, programs, cpu, work or folder, runner, told) for cpu in cpus]
+        courses = [TrainingSamples(corpus, programs, cpu, work or folder, runner, told) for cpu in cpus]
         taught = [each.examples(name) for each in courses for name in each.programs]
         cpu = GENERAL if cpus[1:] else courses[0].machine.processor.name
         files.write_whole(output, Model(learner, cpu, learn(learner, taught)).packed())

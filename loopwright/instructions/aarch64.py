@@ -46,14 +46,14 @@ def _numbered(register: int) -> str:
 
 
 def is_whole(code: bytes) -> bool:
-    """Whether it is one instruction that has no hold on the next."""
+    """Whether the bytes are one instruction that does not affect the next."""
     found = list(_decoder().disasm_lite(code, 0))
     return len(code) == 4 and len(found) == 1 and found[0][2] != "movprfx"
 
 
 @lru_cache(1 << 16)
 def decode(code: bytes) -> Instruction | None:
-    """None for a barrier."""
+    """Decodes an instruction that may move. None for a barrier."""
     if len(code) != 4 or (found := next(_decoder().disasm(code, 0), None)) is None:
         return None
     mnemonic, rest = found.mnemonic, found.op_str

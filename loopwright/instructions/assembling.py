@@ -35,10 +35,11 @@ class Encoded:
 def encode(
     lines: Sequence[str], wanted: Collection[int], processor: Processor, runner: Runner, name: str
 ) -> dict[int, Encoded]:
-    """For those of the wanted lines that give code. Refuses a file that does not assemble."""
+    """Assembles the file, and returns the bytes of each wanted line that gives code. Raises InputError."""
+    # A line ends at the next line's label. Reading a label takes longer than assembling a line does.
     marked = (
-        f"{_MARK}{at}.start:\n{line}\n{_MARK}{at}.end:" if at in wanted else line
-        for at, line in enumerate(lines)
+        f"{_MARK}{at}:\n{line}" if at in wanted or at - 1 in wanted else line
+        for at, line in enumerate([*lines, ""])
     )
     with runner.scratch() as folder:
         if _complaint("\n".join(marked), processor.architecture, processor.name, runner, folder):
@@ -55,7 +56,7 @@ def encode(
 
 
 def _between(built: Object, line: int) -> Encoded | None:
-    start, end = (built.labels.get(f"{_MARK}{line}.{which}") for which in ("start", "end"))
+    start, end = built.labels.get(f"{_MARK}{line}"), built.labels.get(f"{_MARK}{line + 1}")
     if not start or not end or start[0] != end[0] or not 0 < end[1] - start[1] <= 15:
         return None
     relocated = built.relocations.get(start[0], {})
@@ -64,7 +65,7 @@ def _between(built: Object, line: int) -> Encoded | None:
 
 
 def check(text: str, processor: Processor, runner: Runner, name: str) -> None:
-    """Raises InputError, with the line, unless it assembles."""
+    """Raises InputError, with the line, unless the text assembles."""
     text = _ELSEWHERE.sub("", text)  # or errors would be reported at lines of the C source
     own = processor.architecture
     with runner.scratch() as folder:
@@ -83,11 +84,14 @@ def check(text: str, processor: Processor, runner: Runner, name: str) -> None:
 def _complaint(
     text: str, architecture: Architecture, cpu: str, runner: Runner, folder: Path
 ) -> tuple[int | None, str] | None:
-    """None if either assembler takes it, since each refuses directives that the other's compiler writes."""
+    """The line and cause of an error; None if llvm-mc or GNU as takes the text.
+
+    Each assembler refuses directives that the other's compiler writes.
+    """
     (folder / "input.s").write_bytes(text.encode("latin-1") + b"\n")
     commands = [[llvm_tool("llvm-mc"), f"-triple={architecture.triple}", f"-mcpu={cpu}", "-filetype=obj"]]
     if shutil.which(gnu := architecture.gnu("as")):
-        commands.append([gnu, *["-march=all"] * (architecture == AARCH64)])
+        commands.append([gnu, "-march=all"] if architecture == AARCH64 else [gnu])
     complaints: list[tuple[int | None, str]] = []
     for command in commands:
         outcome = run_tool(runner, [*command, "input.s", "-o", "output.o"], folder)
@@ -96,5 +100,5 @@ def _complaint(
         said = outcome.complaint().replace(": Error: ", ": error: ").replace(": Fatal error: ", ": error: ")
         found = next((each for each in LOCATED_ERROR.finditer(said) if each[1] == "input.s"), None)
         complaints.append((int(found[2]), found[3][:200]) if found else (None, first_error(outcome)[:200]))
-    # The one that read further is the one whose dialect it is.
+    # The text is in the dialect of the assembler that read further.
     return max(complaints, key=lambda each: each[0] or 0)

@@ -23,7 +23,7 @@ class Block:
     instructions: tuple[Instruction, ...]  # only the last may be a branch
 
     def without(self, barrier: Callable[[Instruction], bool]) -> Iterator["Block"]:
-        """The pieces that are left when more of its instructions turn out to be barriers."""
+        """Cuts the block at each instruction that turns out to be a barrier."""
         start = 0
         for end in (*(at for at, each in enumerate(self.instructions) if barrier(each)), len(self.lines)):
             if start < end:
@@ -31,7 +31,7 @@ class Block:
             start = end + 1
 
     def in_memory_order(self) -> "Block":
-        """No access of this one passes another, since each seems to read and write anywhere."""
+        """The same block, with each access marked as reaching anywhere, so that none passes another."""
         pinned = (replace(each, access=_ANYTHING) if each.access else each for each in self.instructions)
         return Block(self.lines, tuple(pinned))
 
@@ -49,7 +49,7 @@ class Assembly:
             if sorted(order) != list(range(len(block.lines))):
                 raise ValueError("an order must hold each instruction once")
             for place, chosen in zip(block.lines, order, strict=True):
-                ending = "\r" * self.lines[place].endswith("\r")
+                ending = "\r" if self.lines[place].endswith("\r") else ""
                 lines[place] = self.lines[block.lines[chosen]].removesuffix("\r") + ending
         return "\n".join(lines).encode("latin-1")
 
@@ -57,9 +57,9 @@ class Assembly:
 def read_assembly(
     text: bytes, processor: Processor, runner: Runner, name: str = "input.s", keep_memory_order: bool = False
 ) -> Assembly:
-    """Raises InputError unless it assembles for the processor."""
+    """Raises InputError unless the text assembles for the processor."""
     texts = tuple(text.decode("latin-1").split("\n"))
-    lines = sorted_lines(texts, processor.architecture)
+    lines = list(sorted_lines(texts, processor.architecture))
     if found := hazard(texts, lines, processor.architecture):
         check("\n".join(texts), processor, runner, name)
         return Assembly(texts, (), found)

@@ -16,23 +16,20 @@ from loopwright.sandbox import Limits, Runner
 _LIMITS = Limits(seconds=300, output_bytes=64 << 20)
 _ATOMIC = re.compile(rb"\b_Atomic\b|\b__atomic_(?:load|store|signal_fence)")
 _INLINE = {"inline", "__inline", "__inline__"}
-_ONLY_WHERE_CALLED = {
-    "static",
-    "gnu_inline",
-    "__gnu_inline__",
-}  # such an inline function has no code otherwise
+# An inline function with one of these has code only where it is called.
+_ONLY_WHERE_CALLED = {"static", "gnu_inline", "__gnu_inline__"}
 
 
 def compiled(
     file: Path, processor: Processor, runner: Runner, cc: str | None, cflags: str, extra: Sequence[str] = ()
 ) -> bytes:
-    """Without `cc`, by gcc if there is one for the architecture and it knows the CPU, and else by clang."""
+    """Compiles with `cc`, or else with the architecture's gcc if that knows the CPU, or else with clang."""
     architecture = processor.architecture
     choices = [cc] if cc else [name for name in (architecture.gnu("gcc"), "clang") if shutil.which(name)]
     failures = []
     for choice in choices:
         # The user's flags come last, so that theirs is the last word on the CPU.
-        target = f"--target={architecture.triple}" * ("clang" in choice and not architecture.native)
+        target = f"--target={architecture.triple}" if "clang" in choice and not architecture.native else ""
         compiler = Compiler.of(choice, f"{target} {processor.flag} {cflags}", Path.cwd(), extra)
         arguments = [*compiler.preprocessor_flags, "-x", "c", str(file.absolute())]
         if (outcome := compiler.run(runner, ["-S", "-o", "-", *arguments], _LIMITS)).status == "ok":
@@ -66,7 +63,7 @@ def _uses_volatile(preprocessed: bytes) -> bool:
 
 
 def _is_emitted(unit: Unit, declaration: Declaration) -> bool:
-    """Whether it defines a function or initialises a variable that is compiled even if nothing names it."""
+    """Whether a declaration defines a function or a variable that is compiled even if nothing names it."""
     head = set(unit.tokens[declaration.start : declaration.body or declaration.end])
     if declaration.body is None:
         return "=" in head

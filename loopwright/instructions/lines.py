@@ -56,11 +56,7 @@ def keeps_memory_order(texts: Sequence[str]) -> bool:
     return any(text.strip() == KEEP_MEMORY_ORDER for text in texts)
 
 
-def sorted_lines(lines: Sequence[str], architecture: Architecture) -> list[Line]:
-    return list(_sorted(lines, architecture))
-
-
-def _sorted(lines: Sequence[str], architecture: Architecture) -> Iterator[Line]:
+def sorted_lines(lines: Sequence[str], architecture: Architecture) -> Iterator[Line]:
     noise = re.compile(rf'"(?:[^"\\]|\\.)*"|/\*.*?\*/|(?:^\s*#|{architecture.comment})[^\r]*')
     inline, depth = False, 0
     macros: set[str] = set()
@@ -114,7 +110,7 @@ def hazard(texts: Sequence[str], lines: Sequence[Line], architecture: Architectu
 
 
 def _sections(lines: Sequence[Line]) -> Iterator[str]:
-    """The one that each line is in. Where that is in doubt, it counts as code."""
+    """The section that each line is in. Where that is in doubt, the line counts as code."""
     section = ".text"
     for line in lines:
         for found in _SECTION.finditer(line.code):

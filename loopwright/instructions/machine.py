@@ -5,6 +5,7 @@ issue. Those are read from the cycle in which it issues the second of two instru
 """
 
 import itertools
+import os
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -40,13 +41,11 @@ class Machine:
         self.pipeline = Pipeline(self.mca.width, len(self.mca.units), in_order=dispatched == issued)
 
     def study(self, blocks: Iterable[Block]) -> list[Block]:
-        """Measures what is new in them, and gives them back, cut wherever the model lacks an instruction."""
+        """Measures the blocks' new instructions. Returns the blocks, cut wherever LLVM's model lacks one."""
         blocks = list(blocks)
         forms = {each.form: each for block in blocks for each in block.instructions}
         self._time([each for form, each in forms.items() if form not in self._timings])
-        pieces = [
-            piece for block in blocks for piece in block.without(lambda each: not self._timings[each.form])
-        ]
+        pieces = [p for block in blocks for p in block.without(lambda each: not self._timings[each.form])]
         pairs = {}
         for instructions in (piece.instructions for piece in pieces):
             for earlier, later in _flows(instructions):
@@ -57,7 +56,7 @@ class Machine:
         return pieces
 
     def problem(self, block: Block) -> Problem:
-        """For a block that `study` gave."""
+        """The scheduling problem of a block that `study` returned."""
         instructions = block.instructions
         timings = [timing for each in instructions if (timing := self._timings[each.form])]
         feeds: list[list[tuple[int, int]]] = [[] for _ in instructions]
@@ -81,9 +80,8 @@ class Machine:
         known = [
             (each, self._timing(usage)) for each, usage in zip(instructions, usages, strict=True) if usage
         ]
-        self._timings |= {each.form: None for each in instructions} | {
-            each.form: timing for each, timing in known
-        }
+        self._timings |= {each.form: None for each in instructions}
+        self._timings |= {each.form: timing for each, timing in known}
         if not self.pipeline.in_order:
             return
         slow, register, quick = _PROBES[self.processor.architecture]
@@ -127,7 +125,7 @@ def _uses(usage: Usage, names: Sequence[str]) -> Iterator[Use]:
             key=lambda other: (
                 names[other] != names[unit],
                 abs(usage.spread[other] - share) > 0.01,
-                -_shared_start(names[other], names[unit]),
+                -len(os.path.commonprefix([names[other], names[unit]])),  # noqa: RUF071 (they are not paths)
                 abs(other - unit),
             ),
         )
@@ -135,18 +133,12 @@ def _uses(usage: Usage, names: Sequence[str]) -> Iterator[Use]:
         yield tuple(sorted(group, reverse=True)), max(1, round(cycles))
 
 
-def _shared_start(one: str, other: str) -> int:
-    return len([*itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))])
-
-
 def _flows(instructions: Sequence[Instruction]) -> Iterator[tuple[int, int]]:
-    """Each writer with those that would wait for it."""
+    """Pairs each instruction that writes a register with each one that would wait for it."""
     writer: dict[str, int] = {}
     for at, instruction in enumerate(instructions):
-        yield from (
-            (earlier, at)
-            for earlier in sorted({writer[name] for name in instruction.reads if name in writer})
-        )
+        writers = {writer[name] for name in instruction.reads if name in writer}
+        yield from ((earlier, at) for earlier in sorted(writers))
         writer.update(dict.fromkeys(instruction.writes - {ZERO}, at))
         if ZERO in instruction.writes:  # which of its readers follow it depends on the order
             near = range(max(0, at - _NEAR), min(len(instructions), at + _NEAR))

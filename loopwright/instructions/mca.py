@@ -21,7 +21,7 @@ class Rejected(Unavailable):
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Of one instruction by itself."""
+    """What one instruction takes when it runs by itself."""
 
     micro_operations: int
     latency: int
@@ -44,16 +44,11 @@ class Mca:
     def timelines(self, regions: Sequence[Region]) -> list[list[tuple[int, int]]]:
         """The cycles in which each instruction is dispatched and issued."""
         answers = self._ask(regions, *_ONCE, "-summary-view=false", "-timeline", "-timeline-max-cycles=0")
-        return [
-            [
-                (each["CycleDispatched"], each["CycleIssued"])
-                for each in answer["TimelineView"]["TimelineInfo"]
-            ]
-            for answer in answers
-        ]
+        timelines = (answer["TimelineView"]["TimelineInfo"] for answer in answers)
+        return [[(each["CycleDispatched"], each["CycleIssued"]) for each in own] for own in timelines]
 
     def usages(self, texts: Sequence[str]) -> list[Usage | None]:
-        """None for one that is rejected."""
+        """The usage of each instruction, or None for one that llvm-mca rejects."""
         regions = [[text] for text in texts]
         try:
             tables = list(self._ask(regions, "-instruction-tables"))
@@ -77,10 +72,9 @@ class Mca:
             text = "".join("\n".join(("# LLVM-MCA-BEGIN", *region, "# LLVM-MCA-END\n")) for region in batch)
             with self._runner.scratch() as folder:
                 (folder / "regions.s").write_text(text)
-                outcome = run_tool(
-                    self._runner, [self._program, *target, "-json", *options, "regions.s"], folder
-                )
-            # It goes on after an instruction that it cannot read, and still exits with 0.
+                command = [self._program, *target, "-json", *options, "regions.s"]
+                outcome = run_tool(self._runner, command, folder)
+            # llvm-mca goes on after an instruction that it cannot read, and still exits with 0.
             if outcome.status in ("failed", "crashed") or b"error:" in outcome.stderr:
                 raise Rejected(f"llvm-mca failed: {outcome.complaint().splitlines()[0]}")
             if outcome.status != "ok":

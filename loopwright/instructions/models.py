@@ -49,26 +49,17 @@ def read_model(content: bytes, name: str) -> Model:
 def _fits(preference: Relation | Scorer) -> bool:
     if isinstance(preference, Relation):
         named = all(isinstance(each, str) for each in preference.classes)
-        return (
-            named
-            and len(preference.classes) < features.CLASSES
-            and preference.prefers.shape == (features.CELLS,)
-            and preference.prefers.dtype.kind == "b"
-        )
+        shaped = preference.prefers.shape == (features.CELLS,) and preference.prefers.dtype.kind == "b"
+        return named and shaped and len(preference.classes) < features.CLASSES
     wide, narrow = preference.second.shape
-    shapes = [
-        (len(features.FIXED) + len(features.CHANGING), wide),
-        (wide,),
-        (wide, narrow),
-        (narrow,),
-        (narrow,),
-    ]
+    inputs = len(features.FIXED) + len(features.CHANGING)
+    shapes = [(inputs, wide), (wide,), (wide, narrow), (narrow,), (narrow,)]
     arrays = [getattr(preference, each.name) for each in fields(preference)]
     return [(each.shape, each.dtype) for each in arrays] == [(shape, np.float32) for shape in shapes]
 
 
 def shipped_model(cpu: str) -> Model:
-    """The CPU's own, or else the general one. The timings are always the CPU's own."""
+    """The CPU's own model, or else the general one. The timings are always the CPU's own."""
     folder = files("loopwright.instructions") / "shipped"
     file = next(each for name in (cpu, GENERAL) if (each := folder / f"{name}.npz").is_file())
     return read_model(file.read_bytes(), file.name)

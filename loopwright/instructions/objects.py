@@ -1,15 +1,15 @@
-"""Reads what is needed of a 64-bit, little-endian ELF object: its labels, code and relocations."""
+"""Reads the labels, code and relocations of a 64-bit, little-endian ELF object."""
 
-import struct
-from collections import defaultdict
+import io
 from dataclasses import dataclass
 
-_SECTION = struct.Struct("<IIQQQQIIQQ")
-_SYMBOL = struct.Struct("<IBBHQQ")
-_RELOCATION = struct.Struct("<QQq")
-_SYMBOLS, _RELOCATIONS, _EXTENDED_NUMBERS = 2, 4, 18
-_WRITABLE, _LOADED, _EXECUTABLE = 1, 2, 4
-_RESERVED = 0xFF00
+from elftools.common.exceptions import ELFError
+from elftools.elf.constants import SH_FLAGS, SHN_INDICES
+from elftools.elf.elffile import ELFFile
+from elftools.elf.relocation import RelocationSection
+from elftools.elf.sections import SymbolTableSection
+
+_ACCESS = SH_FLAGS.SHF_WRITE | SH_FLAGS.SHF_ALLOC | SH_FLAGS.SHF_EXECINSTR
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,36 +20,26 @@ class Object:
 
 
 def read_object(data: bytes) -> Object:
-    """Raises ValueError for anything else, and for one with too many sections to number plainly."""
+    """Raises ValueError for any other file, and for one with too many sections to number plainly."""
     try:
-        if data[:6] != b"\x7fELF\x02\x01":
-            raise ValueError("it is not a 64-bit, little-endian ELF object")
-        (start,), (count,) = struct.unpack_from("<Q", data, 0x28), struct.unpack_from("<H", data, 0x3C)
-        headers = [_SECTION.unpack_from(data, start + at * _SECTION.size) for at in range(count)]
-        kinds, flags = [each[1] for each in headers], [each[2] for each in headers]
-        if not count or count >= _RESERVED or _EXTENDED_NUMBERS in kinds:
-            raise ValueError("it has too many sections")
+        return _read(ELFFile(io.BytesIO(data)))
+    except (ELFError, IndexError) as error:
+        raise ValueError(f"the object is damaged: {error}") from None
 
-        def content(number: int) -> bytes:
-            offset, size = headers[number][4:6]
-            return data[offset : offset + size]
 
-        code = {at: content(at) for at in range(count) if flags[at] & _EXECUTABLE}
-        if _SYMBOLS not in kinds:
-            return Object({}, code, {})
-        table = kinds.index(_SYMBOLS)
-        names, symbols = content(headers[table][6]), list(_SYMBOL.iter_unpack(content(table)))
-        labels = {
-            names[name : names.index(0, name)].decode("latin-1"): (section, value)
-            for name, _, _, section, value, _ in symbols
-            if section in code
-        }
-        read_only = {at for at in range(count) if flags[at] & (_WRITABLE | _LOADED | _EXECUTABLE) == _LOADED}
-        relocations: dict[int, dict[int, bool]] = defaultdict(dict)
-        for at, header in enumerate(headers):
-            if kinds[at] == _RELOCATIONS and header[7] in code:
-                for offset, about, _ in _RELOCATION.iter_unpack(content(at)):
-                    relocations[header[7]][offset] = symbols[about >> 32][3] in read_only
-        return Object(labels, code, dict(relocations))
-    except (struct.error, IndexError) as error:
-        raise ValueError(f"it is damaged: {error}") from None
+def _read(elf: ELFFile) -> Object:
+    if elf.elfclass != 64 or not elf.little_endian or elf.num_sections() >= SHN_INDICES.SHN_LORESERVE:
+        raise ValueError("it is not a 64-bit, little-endian object with plainly numbered sections")
+    sections = dict(enumerate(elf.iter_sections()))
+    code = {at: each.data() for at, each in sections.items() if each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR}
+    read_only = {at for at, each in sections.items() if each["sh_flags"] & _ACCESS == SH_FLAGS.SHF_ALLOC}
+    tables = (each for each in sections.values() if isinstance(each, SymbolTableSection))
+    symbols = [symbol for table in tables for symbol in table.iter_symbols()]
+    labels = {s.name: (s["st_shndx"], s["st_value"]) for s in symbols if s["st_shndx"] in code}
+    relocations: dict[int, dict[int, bool]] = {}
+    for section in sections.values():
+        if isinstance(section, RelocationSection) and section["sh_info"] in code:
+            own = relocations.setdefault(section["sh_info"], {})
+            for each in section.iter_relocations():
+                own[each["r_offset"]] = symbols[each["r_info_sym"]]["st_shndx"] in read_only
+    return Object(labels, code, relocations)

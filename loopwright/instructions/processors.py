@@ -36,7 +36,7 @@ class Architecture:
 
     @property
     def emulator(self) -> tuple[str, ...]:
-        """What goes before a program's name to run it here."""
+        """The words that go before a program's name to run it on this machine."""
         return () if self.native else (f"qemu-{self.name}", "-cpu", "max", "-L", f"/usr/{self.triple}")
 
 
@@ -71,7 +71,7 @@ def run_tool(runner: Runner, argv: list[str], folder: Path) -> Outcome:
 
 
 def find_processor(name: str, runner: Runner) -> Processor:
-    """By LLVM's name, or `native` for this machine's."""
+    """Finds a CPU by LLVM's name for it, or this machine's for `native`."""
     with runner.scratch() as folder:
         if name == "native":
             name = _host(runner, folder)

@@ -27,7 +27,7 @@ def schedule(problem: Problem, preference: Preference) -> list[int]:
 
 
 class CriticalPath:
-    """The textbook list scheduler: of those that can start soonest, the one with the longest path."""
+    """The textbook list scheduler: of the instructions that can start soonest, it takes the longest path."""
 
     def chooser(self, problem: Problem) -> Chooser:
         ranks = problem.ranks

@@ -62,7 +62,7 @@ class Core(ABC):
     @property
     @abstractmethod
     def cycles(self) -> int:
-        """Until all that were given have ended."""
+        """The cycles until every instruction given so far has ended."""
 
     @abstractmethod
     def earliest(self, at: int) -> int:

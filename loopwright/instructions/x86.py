@@ -32,14 +32,9 @@ _BRANCHES = _named(iced.Mnemonic, r"J[A-Z]+")
 _REGISTERS = {number: name.lower() for number, name in _named(Register, r"[A-Z][A-Z\d]*").items()}
 _FLAGS = {getattr(RflagsBits, name): name for name in sorted(FLAGS) if name.isupper()}
 _ORDINARY = re.compile(r"r[abcd]x|r[sd]i|r[sb]p|r\d+|zmm\d+|k\d")
-_READING = (
-    OpAccess.READ,
-    OpAccess.COND_READ,
-    OpAccess.READ_WRITE,
-    OpAccess.READ_COND_WRITE,
-    OpAccess.COND_WRITE,
-)
-_WRITING = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
+# A conditional write keeps the old value, so it counts as a read too.
+_UPDATING = (OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
+_READING, _WRITING = (OpAccess.READ, OpAccess.COND_READ, *_UPDATING), (OpAccess.WRITE, *_UPDATING)
 _JUMPS = (FlowControl.CONDITIONAL_BRANCH, FlowControl.UNCONDITIONAL_BRANCH)
 
 
@@ -54,13 +49,13 @@ def _only(code: bytes) -> iced.Instruction | None:
 
 
 def is_whole(code: bytes) -> bool:
-    """Whether it is one instruction that has no hold on the next, as a lone prefix has."""
+    """Whether the bytes are one instruction, and not a lone prefix of the next."""
     return _only(code) is not None
 
 
 @lru_cache(1 << 16)
 def decode(code: bytes) -> Instruction | None:
-    """None for a barrier."""
+    """Decodes an instruction that may move. None for a barrier."""
     found = _only(code)
     if found is None or not _is_plain(found):
         return None

@@ -1,1 +1,1 @@
-"""Inputs, the harness and timing."""
+"""Builds variants, checks their outputs and times them, on this machine or on a device."""

@@ -21,7 +21,7 @@ _CLOCK = 1e-6  # and shorter calls cannot be told apart
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """What the program's run showed of one of the timed inputs."""
+    """How long the program spent in the calls that one timed input stands for."""
 
     calls: float
     seconds: float  # for each
@@ -30,9 +30,10 @@ class Timing:
 
 
 def closest_build(bench: Bench, timings: Sequence[Timing], deadline: float) -> tuple[Assuming, str | None]:
-    """What the timed builds should assume; and, if the two times disagree even then, a sentence on it.
+    """Chooses what the timed builds assume, so that the original takes as long alone as in the program.
 
-    The bench holds the build that knows what the file shows.
+    Also returns a warning if the two times disagree even then. The bench starts with the build that assumes
+    what the nest's file shows.
     """
     program = sum(each.calls * each.seconds for each in timings)
     overheads = sum(each.bytes * (_FIRST_TOUCH + each.calls * _COLD_CACHE) for each in timings)
@@ -61,10 +62,7 @@ def closest_build(bench: Bench, timings: Sequence[Timing], deadline: float) -> t
             chosen, alone = assuming, total(seconds)
     if gap(alone) <= _UNLIKE:
         return chosen, None
-    how = (
-        f"{alone / program:.1f} times as long as" if alone > program else f"{alone / program:.0%} of its time"
-    )
-    return (
-        chosen,
-        f"by itself the original takes {how} in the program, so the timings of its variants are in doubt",
-    )
+    ratio = alone / program
+    how = f"{ratio:.1f} times as long as" if ratio > 1 else f"{ratio:.0%} of its time"
+    doubt = "so the timings of its variants are in doubt"
+    return chosen, f"by itself the original takes {how} in the program, {doubt}"

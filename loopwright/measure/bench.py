@@ -13,7 +13,7 @@ from loopwright.ir.nest import Nest
 from loopwright.ir.outline import Knowledge, Outline
 from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import Build, BuildFailed, Edit, Library, OutOfTime, Toolchain
-from loopwright.measure.check.outputs import Outputs, has_floating_point, inexact, wrong
+from loopwright.measure.check.outputs import Outputs, check_limit, has_floating_point, inexact, wrong
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
 from loopwright.measure.inputs.recipe import Assuming
 from loopwright.measure.inputs.slices import FirstIterations
@@ -35,12 +35,12 @@ _SAMPLING, _MOST_SAMPLES = 0.02, 50  # seconds for a build of the original on on
 class Variant:
     text: str
     reassociated: bool = False  # its floating-point results may differ a little
-    edit: Edit | None = None  # what is done to its assembly
+    edit: Edit | None = None  # rewrites the variant's assembly
     serial: bool = True  # false if it may wait for threads or a device
 
     @staticmethod
     def of(rewrite: Rewrite, reassociated: bool) -> "Variant":
-        """It tells the harness when its guard fails."""
+        """The variant tells the harness when its guard fails."""
         return Variant(rewrite.marked(_FALLING_BACK).text, reassociated, serial=not rewrite.threaded)
 
 
@@ -73,7 +73,7 @@ class Bench:
         deadline: float,
         known: Knowledge = _NOTHING_KNOWN,
     ) -> None:
-        """`timed` is the original, where it has been built already."""
+        """`timed` is the original's timed build, if the caller has built it already."""
         self._toolchain, self._outline, self.folder = toolchain, outline, toolchain.folder
         self._floating = has_floating_point(nest)
         self._nest, self._original = nest, Variant(nest.site.text)
@@ -86,16 +86,13 @@ class Bench:
         built = dict(zip(builds, toolchain.together(tasks), strict=True))
         self._timed = timed or built["timed"]
         self._exact, self._quick = built.get("exact", self._timed), built.get("quick", self._timed)
-        self._originals: dict[tuple[Build, _Form], Library] = {
-            ("timed", _GENERAL): self._timed,
-            ("exact", _GENERAL): self._exact,
-        }
+        self._originals = {("timed", _GENERAL): self._timed, ("exact", _GENERAL): self._exact}
         self._outputs = Outputs(nest, outline, self._timed)
         self.timer = Timer([], self._timed)
         self.random: list[Harness] = []
         self.whole: FullSizeCalls | None = None  # the real calls, where the timer holds only slices of them
         self.unfused = False  # variants are used as built exactly, so only the exact check binds them
-        self._timed_variants: dict[Variant, TimedVariant] = {}
+        self._passed: dict[Variant, TimedVariant] = {}
         self._on_whole: dict[Variant, TimedVariant] = {}  # as built for the whole calls
         self._verdicts = {self._timed.digest: _SAME_CODE}  # identical object code is timed once
 
@@ -118,21 +115,21 @@ class Bench:
         assuming: Assuming = "file",
         first: FirstIterations | None = None,
     ) -> None:
-        """Raises RunFailed where the original fails on one of them."""
+        """Makes these the timed inputs. Raises RunFailed if the original fails on one."""
         self.close()
         self._assuming = assuming
         self._form, self._exact, self._timed = self._fitted(inputs, assuming, first, deadline)
         self._outputs = Outputs(self._nest, self._outline, self._timed)
-        self._timed_variants, self._verdicts = {}, {self._timed.digest: _SAME_CODE}
+        self._passed, self._verdicts = {}, {self._timed.digest: _SAME_CODE}
         originals = {"exact": self._exact, "timed": self._timed}
         self.timer = Timer([Harness(self._toolchain, given, originals) for given in inputs], self._timed)
         for harness in self.timer.harnesses:
             harness.start(deadline, patience)
 
     def original_seconds(self, assuming: Assuming, deadline: float) -> list[float] | None:
-        """The least time on each timed input, with another build of the original or with the present one.
+        """The original's least time on each timed input, when it is built under these assumptions.
 
-        None where that build is no other, or where it changes the results, as a false `restrict` may.
+        None if the assumptions leave the code as it is, or change its results, as a false `restrict` may.
         """
         harnesses, library = self.timer.harnesses, self._timed
         try:
@@ -146,15 +143,13 @@ class Bench:
             return None
 
     def _same(self, harness: Harness, library: Library, deadline: float) -> bool:
-        error = harness.check(
-            library, "timed", self._outputs.kinds, 20 * harness.seconds["timed"] + 2, deadline
-        )
+        error = harness.check(library, "timed", self._outputs.kinds, check_limit(harness), deadline)
         return error is not None and self._outputs.tolerable(harness, error, False, deadline)
 
     def _fitted(
         self, inputs: Sequence[Input], assuming: Assuming, first: FirstIterations | None, deadline: float
     ) -> tuple[_Form, Library, Library]:
-        """The form for these inputs, with the exact and the timed build of the original."""
+        """Returns the form for these inputs, and the original's exact and timed builds in that form."""
 
         def original(build: Build, form: _Form) -> Library:
             if (build, form) not in self._originals:
@@ -169,7 +164,7 @@ class Bench:
         return form, original("exact", plain) if self._floating else timed, timed
 
     def also_check(self, inputs: Sequence[Input], deadline: float, patience: float) -> None:
-        """Leaves out those on which the original itself fails."""
+        """Adds random inputs to check variants on, except any on which the original fails."""
         for given in inputs:
             harness = Harness(self._toolchain, given, {"exact": self._quick})
             try:
@@ -179,7 +174,7 @@ class Bench:
             self.random.append(harness)
 
     def measure(self, variants: Sequence[Variant], deadline: float) -> list[Verdict | None]:
-        """None for a variant that there was no time for."""
+        """Builds, checks and screens the variants. A variant that there was no time for gets None."""
         timing = SCREENING.least * self.timer.sample_cost
         builds = self._toolchain.together([partial(self._build, v, deadline - timing) for v in variants])
         settled: dict[Variant, Verdict | None] = {}
@@ -187,46 +182,43 @@ class Bench:
         for variant, built in zip(variants, builds, strict=True):
             if not isinstance(built, tuple):
                 settled[variant] = built
-            elif time.monotonic() < deadline - timing * bool(waiting):
+            elif time.monotonic() < deadline - (timing if waiting else 0):
                 settled[variant] = self._check(variant, *built, deadline)
-                if variant in self._timed_variants and built[0].digest not in self._verdicts:
-                    waiting.setdefault(built[0].digest, self._timed_variants[variant])
-        raced = self.timer.time_in_rounds(list(waiting.values()), SCREENING, deadline)
-        self._verdicts |= {digest: verdict for digest, verdict in zip(waiting, raced, strict=True) if verdict}
+                if variant in self._passed and built[0].digest not in self._verdicts:
+                    waiting.setdefault(built[0].digest, self._passed[variant])
+        verdicts = self.timer.time_in_rounds(list(waiting.values()), SCREENING, deadline)
+        self._verdicts |= {
+            digest: verdict for digest, verdict in zip(waiting, verdicts, strict=True) if verdict
+        }
         return [
-            self._verdicts.get(self._timed_variants[v].library.digest)
-            if v in self._timed_variants
-            else settled.get(v)
+            self._verdicts.get(self._passed[v].library.digest) if v in self._passed else settled.get(v)
             for v in variants
         ]
 
     def retime(
         self, variants: Sequence[Variant], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> list[Verdict | None]:
-        """Fresh samples. A variant that was measured elsewhere is built and checked here first."""
-        unseen = [variant for variant in variants if variant not in self._timed_variants]
+        """Times the variants afresh. One that another worker measured is built and checked here first."""
+        unseen = [variant for variant in variants if variant not in self._passed]
         failures = dict(zip(unseen, self.measure(unseen, deadline), strict=True))
-        known = {v: e.afresh() for v in variants if (e := self._timed_variants.get(v))}
-        raced = dict(
+        known = {v: e.afresh() for v in variants if (e := self._passed.get(v))}
+        verdicts = dict(
             zip(known, self.timer.time_in_rounds(list(known.values()), rounds, deadline, grace), strict=True)
         )
-        return [raced[variant] if variant in raced else failures[variant] for variant in variants]
+        return [verdicts[variant] if variant in verdicts else failures[variant] for variant in variants]
 
     def verify(self, variant: Variant, deadline: float) -> Verdict | None:
-        """The exact check at the user's own flags, on the real inputs. None where it passes."""
+        """Checks an exact build at the user's own flags, on the timed inputs. None if the variant passes."""
         if not self._floating:
             return None
         try:
-            return self._exactly(
-                self.timer.harnesses, variant, self._library(variant, "exact", deadline), deadline
-            )
-        except BuildFailed as failure:
-            return Verdict("compile_error", detail=str(failure))
-        except RunFailed as failure:
-            return Verdict(failure.status, detail=failure.detail)
+            library = self._library(variant, "exact", deadline)
+            return self._exactly(self.timer.harnesses, variant, library, deadline)
+        except (BuildFailed, RunFailed) as failure:
+            return failure.verdict
 
     def rounds_alike(self, variant: Variant, deadline: float) -> bool:
-        """Whether it gives the original's very bits at the user's flags on the timed inputs, slow or not."""
+        """Whether a variant, however slow, gives the original's very bits at the user's flags."""
         try:
             library = self._library(variant, "timed", deadline)
             checks = (
@@ -237,9 +229,9 @@ class Bench:
             return False
 
     def time_whole(self, variants: Sequence[Variant], due: float, deadline: float) -> dict[Variant, float]:
-        """Seconds on the whole calls, for those that have passed here and that there was time for."""
+        """Seconds on the full-size calls, for each variant that has passed and that there was time for."""
         assert self.whole is not None
-        known = [variant for variant in variants if variant in self._timed_variants]
+        known = [variant for variant in variants if variant in self._passed]
         try:
             timed_variants = self._toolchain.together([partial(self._for_whole, v, deadline) for v in known])
         except BuildFailed:  # which confirming will meet, and report
@@ -248,30 +240,29 @@ class Bench:
         return {variant: least for variant, least in zip(known, seconds, strict=True) if least < math.inf}
 
     def check_whole(self, variant: Variant, deadline: float) -> Verdict | None:
-        """Checks a variant of this bench on the whole calls. None where it passes."""
+        """Checks a variant on the full-size calls. None if the variant passes."""
         assert self.whole is not None
-        if variant not in self._timed_variants:  # it was measured elsewhere
+        if variant not in self._passed:  # it was measured elsewhere
             (verdict,) = self.measure([variant], deadline)
             if verdict is None:
                 raise OutOfTime
-            if variant not in self._timed_variants:
+            if variant not in self._passed:
                 return verdict
         try:
             exact = self._library(variant, "exact", deadline, _GENERAL) if self._floating else None
             timed = self._for_whole(variant, deadline)
         except BuildFailed as failure:
-            return Verdict("compile_error", detail=str(failure))
+            return failure.verdict
         return self.whole.check(exact, timed, variant.reassociated, deadline)
 
     def confirm_whole(self, variant: Variant, due: float, deadline: float) -> Verdict:
-        """Times it on the whole calls, after checking it there if that has not been done."""
+        """Times a variant on the full-size calls, after checking it on them if that has not been done."""
         assert self.whole is not None
         if self.whole_error(variant) is None and (failure := self.check_whole(variant, deadline)):
             return failure
-        screened = self._verdicts.get(self._timed_variants[variant].library.digest)
-        return self.whole.confirm(
-            self._on_whole[variant], screened.speedup if screened else None, due, deadline
-        )
+        screened = self._verdicts.get(self._passed[variant].library.digest)
+        expected = screened.speedup if screened else None
+        return self.whole.confirm(self._on_whole[variant], expected, due, deadline)
 
     def whole_error(self, variant: Variant) -> float | None:
         timed_variant = self._on_whole.get(variant)
@@ -279,9 +270,9 @@ class Bench:
 
     def first_call_seconds(self, variant: Variant, deadline: float) -> float:
         """How much longer a process's first call takes than later ones: threads start, pages are new."""
-        if variant not in self._timed_variants:  # it was measured elsewhere
+        if variant not in self._passed:  # it was measured elsewhere
             self.measure([variant], deadline)
-        if (timed_variant := self._timed_variants.get(variant)) is None:
+        if (timed_variant := self._passed.get(variant)) is None:
             raise OutOfTime
         harness, extra = self.timer.harnesses[0], []
         for _ in range(_FRESH_STARTS):
@@ -293,7 +284,7 @@ class Bench:
 
     def _for_whole(self, variant: Variant, deadline: float) -> TimedVariant:
         if variant not in self._on_whole:
-            timed_variant = self._timed_variants[variant].afresh()
+            timed_variant = self._passed[variant].afresh()
             if self._whole_form != self._form:
                 timed_variant.library = self._library(variant, "timed", deadline, self._whole_form)
             self._on_whole[variant] = timed_variant
@@ -309,18 +300,18 @@ class Bench:
         return self._toolchain.library(unit, build, deadline, edit=variant.edit)
 
     def _build(self, variant: Variant, deadline: float) -> tuple[Library, Library] | Verdict | None:
-        """The timed build, and the one for the random inputs."""
+        """Returns the variant's timed build and its build for the random inputs, or why there are none."""
         if (first := self._form.first) and first.of(variant.text) == variant.text:
             return _NOT_CUT
         try:
             timed = self._library(variant, "timed", deadline)
             if self._floating or without_cost_limits(variant.text) != variant.text:
                 return timed, self._library(variant, "quick", deadline)
-            return timed, timed if self._form == _GENERAL else self._library(
-                variant, "timed", deadline, _GENERAL
-            )
+            if self._form == _GENERAL:
+                return timed, timed
+            return timed, self._library(variant, "timed", deadline, _GENERAL)
         except BuildFailed as failure:
-            return Verdict("compile_error", detail=str(failure))
+            return failure.verdict
         except OutOfTime:
             return None
 
@@ -331,7 +322,7 @@ class Bench:
         return next(filter(None, checks), None)
 
     def _check(self, variant: Variant, timed: Library, quick: Library, deadline: float) -> Verdict | None:
-        """A variant that passes becomes an timed_variant."""
+        """Checks a variant's outputs. One that passes is added to those that can be timed."""
         worst, fallbacks = 0.0, 0
         try:
             if verdict := self._exactly(self.random, variant, quick, deadline):
@@ -349,12 +340,12 @@ class Bench:
                         return self._on_slice(failure or inexact(error))
                 worst = max(worst, error)
         except RunFailed as failure:
-            return Verdict(failure.status, detail=failure.detail)
+            return failure.verdict
         except OutOfTime:
             return None
         if fallbacks == len(self.timer.harnesses):
             return _GUARD_FAILED
-        self._timed_variants[variant] = TimedVariant(timed, worst, variant.serial)
+        self._passed[variant] = TimedVariant(timed, worst, variant.serial)
         return None
 
     def _on_slice(self, failure: Verdict) -> Verdict:

@@ -15,7 +15,7 @@ _remembered: dict[str, tuple[str, list[str], list[str]]] = {}
 
 
 def cross_compiler(compiler: Compiler, machine: Machine, runner: Runner) -> Compiler:
-    """With `native` spelled out as the machine resolves it, and with its predefined macros."""
+    """A local compiler, given the other machine's predefined macros and its meaning of `native`."""
     recorded = recorded_compiler(compiler, machine)
     if machine.arch != platform.machine():
         raise InputError(
@@ -46,7 +46,7 @@ def is_native(compiler: Compiler) -> bool:
 
 def _imitation(compiler: Compiler, recorded: Installed, runner: Runner) -> tuple[str, list[str], list[str]]:
     command, folder, native = _nearest(compiler, recorded, runner), compiler.cwd, is_native(compiler)
-    # They go first, so that the user's own -m flags win, as they do over -march=native.
+    # The resolved flags go first, so that the user's own -m flags win, as they do over -march=native.
     resolved = accepted(command, recorded.native, runner, folder) if native else []
     replaced = ("-march=", "-mcpu=", "-mtune=native") if native else ()
     own = [flag for flag in compiler.code_flags if not flag.startswith(replaced) and "=native" not in flag]
@@ -56,13 +56,14 @@ def _imitation(compiler: Compiler, recorded: Installed, runner: Runner) -> tuple
     for name in sorted(bare.keys() | wanted.keys()):
         # A macro that the user's flags decide is decided in the same way there.
         if bare.get(name) != wanted.get(name) and bare.get(name) == flagged.get(name):
-            macros += [f"-U{name.partition('(')[0]}"] * (name in bare)
+            if name in bare:
+                macros.append(f"-U{name.partition('(')[0]}")
             macros += [f"-D{name}={wanted[name]}"] if name in wanted else []
     return command, [*resolved, *own], macros
 
 
 def _nearest(compiler: Compiler, recorded: Installed, runner: Runner) -> str:
-    """The same version if it is here, and else the newest of the same family."""
+    """The local compiler of the recorded version, or else the newest of the same family."""
     versions = {}
     for name in dict.fromkeys([compiler.command[0], *compilers_on_path()]):
         macros = predefined([name], runner, compiler.cwd)

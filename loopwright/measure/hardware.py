@@ -28,7 +28,7 @@ def cpu_name() -> str:
 
 
 def caches() -> tuple[int, ...]:
-    """Bytes, level 1 first."""
+    """The sizes of the data caches in bytes, level 1 first."""
     sizes = []
     for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
         size = re.fullmatch(r"(\d+)([KM])", _read(folder / "size"))

@@ -8,6 +8,7 @@ from typing import Literal
 
 from loopwright.measure.build.toolchain import Library, OutOfTime, Toolchain
 from loopwright.measure.reading import Reading
+from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Conversation, Ended, Limits
 
 _SLOTS = {"exact": 0, "timed": 1}
@@ -18,6 +19,7 @@ class RunFailed(Exception):
     def __init__(self, status: Literal["crashed", "timeout"], detail: str) -> None:
         super().__init__(detail)
         self.status, self.detail = status, detail
+        self.verdict = Verdict(status, detail=detail)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +28,10 @@ class Input:
     description: str
     calls: float = 1.0  # how many of the program's calls it stands for
     seed: int = 0
+
+    @property
+    def sizes(self) -> str:
+        return self.description or "fixed sizes"
 
     @property
     def made_up(self) -> bool:

@@ -23,7 +23,7 @@ CPU = "cpu"  # the kind of target whose jobs are patched, not ported
 COMPILER_NAME = re.compile(r"cc|(gcc|clang)(-\d{1,2})?", re.ASCII)
 _LIMITS = Limits(seconds=60)
 _DEFINE = re.compile(r"^#define (\S+) ?(.*)$", re.MULTILINE)
-_VERSIONS = {
+VERSION_MACROS = {
     "clang": ("__clang_major__", "__clang_minor__", "__clang_patchlevel__"),
     "gcc": ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"),
 }
@@ -86,7 +86,7 @@ class Machine:
         return records.from_json(cls, stored)
 
     def differences(self, other: "Machine") -> list[str]:
-        """Each reads "what: this machine's, not the other's"."""
+        """Lists how the machines differ, each as "what: this machine's, not the other's"."""
         mine, theirs = self._traits(), other._traits()
         found = [
             f"{name}: {mine.get(name, 'missing')}, not {theirs.get(name, 'missing')}"
@@ -97,7 +97,7 @@ class Machine:
             if mine[name] == theirs[name]:
                 here, there = (m.compilers[name].predefined(True).items() for m in (self, other))
                 if macros := sorted({macro for macro, _ in here ^ there}):
-                    listed = ", ".join(macros[:5]) + f" and {len(macros) - 5} more" * (len(macros) > 5)
+                    listed = ", ".join(macros[:5]) + (f" and {len(macros) - 5} more" if macros[5:] else "")
                     found.append(f"{name}: these predefined macros differ: {listed}")
         return found
 
@@ -111,15 +111,12 @@ class Machine:
             "vector width": f"{8 * self.vector_bytes} bits",
             "devices": ", ".join(self.devices) or "none",
             **{name: f"{c.family} {c.version} for {c.march}" for name, c in self.compilers.items()},
-            **{
-                name: f"{found}{' (cannot run)' * (not found.runs)}"
-                for name, found in self.buildable().items()
-            },
+            **{name: str(p) if p.runs else f"{p} (cannot run)" for name, p in self.buildable().items()},
         }
 
 
 def survey(runner: Runner) -> Machine:
-    """Lists only the compilers that work under this runner."""
+    """Describes this machine, with the compilers that work under this runner."""
     compilers, by_file = {}, {}
     with runner.scratch() as folder:
         for name, file in compilers_on_path().items():
@@ -156,7 +153,7 @@ def timing_noise(runner: Runner) -> float:
 
 
 def compilers_on_path() -> dict[str, Path]:
-    """By name, with the file that each name leads to."""
+    """Maps each compiler's name to the file that the name leads to."""
     folders = (Path(folder) for folder in os.get_exec_path())
     names = {file.name for folder in folders for file in folder.glob("[cg][cl]*")}
     found = {name: shutil.which(name) for name in sorted(filter(COMPILER_NAME.fullmatch, names))}
@@ -166,7 +163,7 @@ def compilers_on_path() -> dict[str, Path]:
 
 
 def predefined(command: Sequence[str], runner: Runner, folder: Path) -> dict[str, str] | None:
-    """None where the compiler is missing, or rejects the flags."""
+    """A compiler's predefined macros; None if the compiler is missing or rejects the flags."""
     outcome = _run([*command, "-dM", "-E", "-x", "c", os.devnull], runner, folder)
     if outcome is None or outcome.status != "ok":
         return None
@@ -174,7 +171,7 @@ def predefined(command: Sequence[str], runner: Runner, folder: Path) -> dict[str
 
 
 def accepted(name: str, flags: Sequence[str], runner: Runner, folder: Path) -> list[str]:
-    """Those of the flags that this compiler knows."""
+    """Returns the flags that this compiler knows."""
     kept = list(flags)
     while kept:
         outcome = _run([name, *kept, "-fsyntax-only", "-x", "c", os.devnull], runner, folder)
@@ -191,7 +188,7 @@ def accepted(name: str, flags: Sequence[str], runner: Runner, folder: Path) -> l
 def identity(macros: Mapping[str, str]) -> tuple[str, str]:
     """A compiler's family and version."""
     family = "clang" if "__clang__" in macros else "gcc"
-    return family, ".".join(macros.get(part, "0") for part in _VERSIONS[family])
+    return family, ".".join(macros.get(part, "0") for part in VERSION_MACROS[family])
 
 
 def widest_vector(macros: Mapping[str, str]) -> int:
@@ -230,5 +227,5 @@ def _clang_native(words: list[str]) -> list[str]:
     flags = [f"{option}={value}" for word, value in pairs if word == "-target-cpu"]
     if option == "-march":  # elsewhere, features have no flags of their own
         features = sorted(value for word, value in pairs if word == "-target-feature")
-        flags += [f"-m{'no-' * (feature[0] == '-')}{feature[1:]}" for feature in features]
+        flags += [f"-m{'no-' if feature[0] == '-' else ''}{feature[1:]}" for feature in features]
     return flags

@@ -20,12 +20,15 @@ class Reading:
         return self.waited > _DISTURBED * self.seconds
 
     def net(self, serial: bool) -> float:
-        """Serial code waits only for other work. Code with threads or a device may be waiting for those."""
+        """The time without waiting for a core.
+
+        Threaded and device code may wait for itself, so its time stays.
+        """
         return max(self.seconds - self.waited * serial, 1e-12)
 
 
 def mean_of(readings: Sequence[Reading], weights: Sequence[float]) -> Reading:
-    """Of runs on several inputs, each of which stands for so many calls."""
+    """Averages runs on several inputs, each weighted by the number of calls that it stands for."""
     pairs, total = list(zip(readings, weights, strict=True)), sum(weights)
     return Reading(
         sum(reading.seconds * weight for reading, weight in pairs) / total,

@@ -46,7 +46,7 @@ class Specialiser:
         self._spies: dict[tuple[str, ...], Library] = {}
 
     def facts(self, inputs: Sequence[Input], assuming: Assuming, deadline: float) -> units.Facts:
-        """What holds on all of these inputs, among the things that are known or are to be assumed."""
+        """The facts that hold on all these inputs, among those that are known or are to be assumed."""
         if assuming == "nothing":
             return units.Facts()
         known = self._known

@@ -10,7 +10,7 @@ from loopwright.frontend.source.compiler import Compiler
 from loopwright.frontend.source.unit import Unit
 from loopwright.measure import hardware
 from loopwright.measure.cross_preprocess import is_native, recorded_compiler
-from loopwright.measure.machine import Machine
+from loopwright.measure.machine import VERSION_MACROS, Machine
 from loopwright.sandbox import Runner
 
 
@@ -30,7 +30,10 @@ class Target:
 
 
 def describe(compiler: Compiler, unit: Unit, runner: Runner) -> Target:
-    """`unit` is any file as this compiler preprocesses it, for the predefined macros."""
+    """Describes this machine.
+
+    `unit` is any file as the compiler preprocessed it, for the predefined macros.
+    """
     clang = unit.predefined("__clang__") is not None
     asked = ["-###", "-c", "-x", "c", os.devnull] if clang else ["-Q", "--help=target"]
     outcome = compiler.run(runner, asked)
@@ -40,23 +43,22 @@ def describe(compiler: Compiler, unit: Unit, runner: Runner) -> Target:
     preferred = re.search(r'(?:^ +|")-mprefer-vector-width=[ \t]*(\d+)', said, re.MULTILINE)
     # Compilers keep to 256 bits even where there are 512, unless told otherwise.
     widest = 64 if unit.predefined("__AVX512F__") else 32 if unit.predefined("__AVX__") else 16
-    parts = ("__clang_major__", "__clang_minor__", "__clang_patchlevel__")
-    parts = parts if clang else ("__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__")
+    family = "clang" if clang else "gcc"
     return Target(
         cpu=hardware.cpu_name(),
         arch=platform.machine(),
         cores=len(os.sched_getaffinity(0)),
         caches=hardware.caches(),
         vector_bytes=min(widest, int(preferred[1]) // 8 if preferred else 32),
-        compiler="clang" if clang else "gcc",
-        compiler_version=".".join(unit.predefined(part) or "0" for part in parts),
+        compiler=family,
+        compiler_version=".".join(unit.predefined(part) or "0" for part in VERSION_MACROS[family]),
         flags=shlex.join(compiler.code_flags),
         march=march[1] if march else "unknown",
     )
 
 
 def elsewhere(target: Target, asked: Compiler, machine: Machine) -> Target:
-    """`target` describes the stand-in for the compiler that was asked for; this, the machine itself."""
+    """Turns the description of a cross compiler's machine into that of the machine that it imitates."""
     return replace(
         target,
         cpu=machine.cpu,

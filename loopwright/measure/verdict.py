@@ -1,4 +1,4 @@
-"""What measuring one variant found."""
+"""The results of measuring one variant."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Figures:
-    """What a port takes for one call. Every field is a JSON value."""
+    """The time, and for a circuit the area, of one call of a port. Every field is a JSON value."""
 
     basis: Literal["measured", "simulated", "estimated"]  # of `seconds`
     device: str

@@ -49,7 +49,7 @@ class AnalyticRanker:
         return max(old.cycles, 1) * miscount / max(new.cycles, 1)
 
     def reasons(self, nest: Nest) -> list[str]:
-        """What the model sees change for the better."""
+        """The improvements over the original that the model sees in this nest."""
         old, new = self.original, self.estimate(nest)
         found = []
         if new.core.shared > old.core.shared + 0.3 * new.core.statements:

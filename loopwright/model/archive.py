@@ -41,7 +41,7 @@ def packed(ranker: str, header: Mapping[str, Any], arrays: Mapping[str, Array]) 
 
 @contextmanager
 def unpacked(content: bytes, ranker: str) -> Iterator[Archive]:
-    """Whatever the caller finds to be missing or misshapen is a BadModel too."""
+    """Opens a model file. An error that the caller meets in reading its contents becomes BadModel too."""
     try:
         header, arrays = npz.unpacked(content, MAX_BYTES)
         if header["format"] != FORMAT:

@@ -41,7 +41,7 @@ def core_cycles(top: Level, target: Target, threads: int) -> Core:
 
 
 def _unrolled(level: Level) -> list[tuple[Work, float]] | None:
-    """Its statements and how often each runs, if the compiler makes straight code of its inner loops."""
+    """A level's statements and how often each runs, if the compiler unrolls all its inner loops."""
     found = [(work, 1.0) for work in level.work]
     for inner in level.inner:
         short = inner.loop and inner.fixed and inner.trips <= UNROLLED_TRIPS and not inner.loop.lanes
@@ -86,7 +86,7 @@ def _alone(level: Level, runs: float, target: Target, totals: Core) -> float:
 
 
 def _accumulators(body: list[tuple[Work, float]], level: Level) -> Counter[Reference]:
-    """What each iteration updates from the one before, and how many times."""
+    """The sums that each iteration updates from the one before, and how many times it does so."""
     own = level.loop.locals if level.loop else ()
     found: Counter[Reference] = Counter()
     for work, _ in body:

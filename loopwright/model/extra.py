@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from loopwright.errors import InputError
 
-_LIBRARIES = ("torch", "gensim", "lightgbm", "sklearn")
+_LIBRARIES = ("torch", "gensim", "lightgbm", "scipy", "sklearn")
 
 
 @contextmanager
 def learn_extra(purpose: str) -> Iterator[None]:
-    """Around the imports of those libraries."""
+    """Turns a failed import of one of these libraries into advice to install the extra."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -129,7 +129,7 @@ class Featurizer:
 
 
 def packed(vector: Vector) -> list[int]:
-    """For storing: in hundredths, which compress well."""
+    """Rounds a vector to hundredths for storing, since those compress well."""
     return [round(100 * value) for value in vector]
 
 

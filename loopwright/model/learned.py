@@ -65,11 +65,7 @@ class Learned:
         if self.origin is not None:
             return self.origin
         forest, calibration = self.forest, np.array([self.calibration.speedup, self.calibration.chance])
-        arrays: dict[str, Array] = {
-            "columns": forest.columns,
-            "thresholds": forest.thresholds,
-            "leaves": forest.leaves,
-        }
+        arrays: dict[str, Array] = {key: getattr(forest, key) for key in ("columns", "thresholds", "leaves")}
         for at, (weights, biases) in enumerate(self.layers):
             arrays |= {f"weights{at}": weights, f"biases{at}": biases}
         header = {"inputs": INPUTS, "layers": len(self.layers), "about": self.about}

@@ -1,5 +1,6 @@
 """Cycles lost to the caches: each loop's footprint against each cache's size."""
 
+import math
 from collections.abc import Sequence
 
 from loopwright.ir.poly import Symbol
@@ -21,22 +22,20 @@ def three_caches(caches: Sequence[int]) -> list[int]:
 
 
 def footprint(level: Level) -> Traffic:
-    """What one run of the level touches."""
+    """The cache lines that one run of the level touches."""
     return _footprint(level.references(), 0)
 
 
 def memory_cycles(top: Level, caches: Sequence[int]) -> tuple[float, list[Traffic]]:
-    """The cycles, and what misses each cache."""
+    """Returns the cycles lost to misses, and the traffic that misses each cache."""
     footprints: dict[int, tuple[Traffic, Traffic]] = {}
 
     def misses(level: Level, capacity: float) -> Traffic:
         if id(level) not in footprints:
             references = level.references()
             whole = _footprint(references, 0)
-            footprints[id(level)] = (
-                whole,
-                _footprint(references, 1) if level.inner and level.trips > 1 else whole,
-            )
+            iteration = _footprint(references, 1) if level.inner and level.trips > 1 else whole
+            footprints[id(level)] = whole, iteration
         whole, iteration = footprints[id(level)]
         # If one iteration's data fits, whatever the next one reuses is still there.
         if iteration[0] * LINE <= capacity or not level.inner:
@@ -66,10 +65,8 @@ def _footprint(references: list[tuple[Reference, tuple[Level, ...]]], skipped: i
     largest: dict[object, Traffic] = {}
     for path, members in groups.values():
         first = next(iter(members))
-        walk = (
-            first.base,
-            *(tuple(s.name for s, _ in factors or () if not s.generated) for factors in first.factors),
-        )
+        counters = (tuple(s.name for s, _ in factors or () if not s.generated) for factors in first.factors)
+        walk = (first.base, *counters)
         touched = _touched(list(members), path[skipped:], moves[id(path[-1])])
         largest[walk] = max(largest.get(walk, (0, 0)), touched)
     return sum(lines for lines, _ in largest.values()), sum(runs for _, runs in largest.values())
@@ -78,9 +75,7 @@ def _footprint(references: list[tuple[Reference, tuple[Level, ...]]], skipped: i
 def _touched(members: list[Reference], path: tuple[Level, ...], moves: Moves) -> Traffic:
     first = members[0]
     if None in first.factors:
-        visits = 1.0
-        for level in path:
-            visits *= level.trips
+        visits = math.prod((level.trips for level in path), start=1.0)
         return min(visits, _UNKNOWN_LINES), min(visits, _UNKNOWN_LINES)
     rows, run = 1.0, float(first.size)
     for at, factors in enumerate(first.factors):

@@ -1,4 +1,4 @@
-"""What a model is to a search: it scores the schedules of one nest, a batch at a time."""
+"""The interface between a search and a model: it scores the schedules of one nest, a batch at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Model(Protocol):
     def version(self) -> str: ...
 
     def scorer(self, features: Featurizer) -> Scorer:
-        """Does what is needed once for a nest."""
+        """Does the work that is needed once for a nest, and returns a function that scores its schedules."""
 
 
 class Analytic:
@@ -64,7 +64,7 @@ class Ranker:
         self._model, self._values, self._target, self._threads = model, values, target, threads
 
     def at(self, values: Values) -> "Ranker":
-        """For the same nest at these sizes."""
+        """A ranker for the same nest at these sizes."""
         if (values.named, values.fallback) == (self._values.named, self._values.fallback):
             return self
         return Ranker(self._model, self.features.nest, values, self._target, self._threads)
@@ -73,7 +73,7 @@ class Ranker:
         return self._vectors.get(schedule)
 
     def encode(self, schedule: Schedule, nest: Nest) -> Vector:
-        """`nest` is what the schedule gives."""
+        """Computes and keeps a schedule's features. `nest` is the result of the schedule."""
         if schedule not in self._vectors:
             self._vectors[schedule] = self.features.of(schedule, nest)
             if self._alone:
@@ -82,7 +82,7 @@ class Ranker:
         return self._vectors[schedule]
 
     def predict(self, schedules: Sequence[Schedule]) -> list[Prediction]:
-        """Of schedules that have been encoded."""
+        """Predicts the speedups of schedules that have been encoded."""
         if self._alone:
             alone = self._alone
             gains = (2 ** (self._vectors[s][_ANALYTIC] - alone._vectors[s][_ANALYTIC]) for s in schedules)

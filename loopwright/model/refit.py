@@ -21,7 +21,7 @@ class Refit:
     """Ridge regression of the ranker's log error on the steps of a schedule."""
 
     def __init__(self, observed: Sequence[tuple[Schedule, float, float]]) -> None:
-        """Each is a schedule, its predicted speedup and its measured one."""
+        """Each observation is a schedule, its predicted speedup and its measured one."""
         rows = [_features(schedule, predicted) for schedule, predicted, _ in observed]
         residuals = [math.log(measured / predicted) for _, predicted, measured in observed]
         columns: dict[str, list[tuple[int, float]]] = {}
@@ -43,8 +43,5 @@ class Refit:
         """The corrected log speedup, with a bonus for steps that have not been tried."""
         features = _features(schedule, predicted)
         novelty = max((1 / (1 + self._seen[name]) for name in features), default=0)
-        return (
-            math.log(predicted)
-            + sum(self._weights.get(n, 0) * v for n, v in features.items())
-            + 0.1 * novelty
-        )
+        correction = sum(self._weights.get(name, 0) * value for name, value in features.items())
+        return math.log(predicted) + correction + 0.1 * novelty

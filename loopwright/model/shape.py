@@ -31,9 +31,7 @@ class Reference:
     def stride(self, var: Symbol) -> float:
         """In bytes; infinite where the iterator moves across rows, or the subscript is not known."""
         *outer, last = self.factors or [()]
-        if last is None or any(
-            factors is None or any(symbol == var for symbol, _ in factors) for factors in outer
-        ):
+        if last is None or any(row is None or any(s == var for s, _ in row) for row in outer):
             return math.inf
         return sum(abs(factor) * self.element for symbol, factor in last if symbol == var)
 
@@ -57,13 +55,9 @@ class Level:
     carried: bool = False  # it may overwrite an element that each of its iterations reads
 
     def references(self) -> list[tuple[Reference, tuple["Level", ...]]]:
-        """Those in memory, each with the levels from this one down to it."""
-        own = [
-            (ref, (self,))
-            for work in self.work
-            for ref, _ in work.uses
-            if ref.factors or ref.base.kind != "local"
-        ]
+        """The references to memory, each with the levels from this one down to its own."""
+        used = (ref for work in self.work for ref, _ in work.uses)
+        own = [(ref, (self,)) for ref in used if ref.factors or ref.base.kind != "local"]
         return own + [(ref, (self, *path)) for level in self.main for ref, path in level.references()]
 
     @property
@@ -148,7 +142,7 @@ def _dense(access: Access, extents: tuple[Poly, ...], values: Values) -> Referen
 
 
 def _reference(access: Access, values: Values) -> Reference:
-    factors: list[Factors | None] = [None] * (access.base.kind == "unknown")
+    factors: list[Factors | None] = [None] if access.base.kind == "unknown" else []
     offsets = []
     for step in access.path:
         if isinstance(step, Poly):

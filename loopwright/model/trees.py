@@ -19,10 +19,8 @@ class Forest:
         # Many nodes ask the same question, which is then answered once.
         keys = self.columns.astype(np.int64) << 32 | self.thresholds.view(np.uint32)
         _, first, asked = np.unique(keys.T.ravel(), return_index=True, return_inverse=True)
-        self._columns, self._thresholds = (
-            self.columns.T.ravel()[first],
-            self.thresholds.T.ravel()[first, None],
-        )
+        self._columns = self.columns.T.ravel()[first]
+        self._thresholds = self.thresholds.T.ravel()[first, None]
         self._asked = asked.reshape(LEAVES - 1, len(leaves))
         self._starts = np.arange(len(leaves), dtype=np.intp)[:, None] * LEAVES
 

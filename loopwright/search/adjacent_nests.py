@@ -41,17 +41,15 @@ def reused_arrays(run: Nest) -> set[Base]:
 
 
 def _leaders(root: Loop, arrays: Collection[Base]) -> list[tuple[str, Steps]]:
-    """Each loop that might be outermost, with the step that puts it there; first those over rows."""
+    """The loops that might be outermost, those over rows first, each with the step that moves it there."""
     accesses = [access for access in tree.accesses([root]) if access.base in arrays]
 
     def axis(loop: Loop) -> int:
-        axes = (
-            at for a in accesses for at, subscript in enumerate(a.subscripts) if loop.var in subscript.symbols
-        )
+        axes = (at for a in accesses for at, each in enumerate(a.subscripts) if loop.var in each.symbols)
         return min(axes, default=len(accesses))
 
     ranked = sorted(tree.band(root), key=axis) if accesses else tree.band(root)
-    return [(loop.label, (Interchange((root.label, loop.label)),) * (loop is not root)) for loop in ranked]
+    return [(loop.label, () if loop is root else (Interchange((root.label, loop.label)),)) for loop in ranked]
 
 
 def outer_fusions(outcome: Outcomes) -> Iterator[tuple[str, Steps]]:
@@ -69,7 +67,7 @@ def outer_fusions(outcome: Outcomes) -> Iterator[tuple[str, Steps]]:
 
 
 def _after(outcome: Outcomes, steps: Steps, family: str) -> Iterator[Steps]:
-    """A family's starts for the nest that these steps leave."""
+    """A family's seeds for the nest that these steps leave."""
     found = (steps + more for more in SEEDS[family](lambda more: outcome(steps + more)))
     return (longer for longer in found if isinstance(outcome(longer), Nest))
 
@@ -82,8 +80,7 @@ def fusions(outcome: Outcomes) -> Iterator[tuple[str, Steps]]:
 
 
 def _jammed(outcome: Outcomes, head: str, steps: Steps, rows: int) -> Steps:
-    builder = ScheduleBuilder(outcome)
-    builder.steps = steps
+    builder = ScheduleBuilder(outcome, steps)
     main = [loop for loop in tree.loops(builder.nest.body) if not tree.is_leftover(loop)]
     inner = [loop.label for loop in main if tree.is_innermost(loop) and loop.label != head]
     for label in inner:
@@ -96,7 +93,7 @@ def _jammed(outcome: Outcomes, head: str, steps: Steps, rows: int) -> Steps:
 
 
 def fusion_seeds(outcome: Outcomes) -> Iterator[Steps]:
-    """The likeliest first: the deepest fusion, then with several rows at once, then the other fusions."""
+    """Seeds for a run: the deepest fusion, then that with several rows at once, then the others."""
     found = list(fusions(outcome))
     likeliest = [(head, steps) for head, steps in reversed(found) if head == found[0][0]]
     plain = [(head, steps) for head, steps in likeliest if not isinstance(steps[-1], Reuse)]

@@ -62,7 +62,7 @@ def _deepest(nest: Nest) -> list[tuple[Loop, ...]]:
 
 
 def distributions(nest: Nest) -> Iterator[Move]:
-    """Those that make a nest perfect, expanding scalars first where they tie statements together."""
+    """Distributions that make a nest perfect, after expanding any scalars that tie statements together."""
     imperfect = [loop for loop, _ in _main(nest) if loop.body[1:] and tree.loops(loop.body)]
     if imperfect[1:]:
         yield tuple(Perhaps(Distribute(loop.label)) for loop in reversed(imperfect))

@@ -1,4 +1,4 @@
-"""What a search does differently when it may use threads. With one thread, it changes nothing."""
+"""The search's choices about threads. With one thread, they change nothing."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -33,7 +33,7 @@ class OpenMPStrategy:
                 yield each
 
     def allow(self, schedule: Schedule) -> bool:
-        """All the threads are what a loop gets by default, and more cannot be timed."""
+        """Rejects a thread count that is not below the job's, which a loop gets by default."""
         return all(step.factor < self._threads for step in schedule.steps if isinstance(step, Threads))
 
     def wanted(self, schedule: Schedule) -> bool:

@@ -17,7 +17,7 @@ _OUTER_CHUNKS, _INNER_CHUNKS = (1, 8), (4096, 32768)
 
 
 def main_loops(nest: Nest) -> list[Loop]:
-    """Those that threads share, without remainders and the filling of buffers."""
+    """The parallel loops, except remainders and loops that fill buffers."""
     return [loop for loop in tree.loops(nest.body) if loop.threaded and not tree.is_leftover(loop)]
 
 
@@ -26,7 +26,7 @@ def serial(schedule: Schedule) -> Schedule:
 
 
 def placements(space: Space, schedule: Schedule) -> Iterator[Schedule]:
-    """With threads at the outermost loops that allow them, however short; then further in."""
+    """Puts threads on the outermost loops that allow them, however short, and then further in."""
     steps = serial(schedule).steps
     if not isinstance(space.outcome(steps), Nest):
         return
@@ -41,8 +41,7 @@ def placements(space: Space, schedule: Schedule) -> Iterator[Schedule]:
                     share(node.body, max(skipped - legal, 0))
 
     for level in range(_LEVELS):
-        builder = ScheduleBuilder(space.outcome)
-        builder.steps = steps
+        builder = ScheduleBuilder(space.outcome, steps)
         share(builder.nest.body, level)
         if builder.steps == steps:
             return
@@ -50,12 +49,12 @@ def placements(space: Space, schedule: Schedule) -> Iterator[Schedule]:
 
 
 def settings(space: Space, schedule: Schedule, threads: int) -> Iterator[Schedule]:
-    """With one thing changed for all its parallel loops, each kind of change in turn."""
+    """Changes one OpenMP setting on all the schedule's parallel loops, each kind of setting in turn."""
     loops = main_loops(space.nest(schedule))
 
     def changed(kind: type[Step], steps: Iterable[Step]) -> Schedule | None:
-        builder = ScheduleBuilder(space.outcome)
-        builder.steps = tuple(step for step in schedule.steps if not isinstance(step, kind))
+        others = tuple(step for step in schedule.steps if not isinstance(step, kind))
+        builder = ScheduleBuilder(space.outcome, others)
         return Schedule(builder.steps) if [step for step in steps if builder.take(step)] else None
 
     def chunk(loop: Loop, size: int) -> int | None:

@@ -129,13 +129,9 @@ def _block(builder: ScheduleBuilder, plan: _Plan, shape: Shape, nest: Nest) -> b
         builder.steps = before
         return False
     lanes = max(2, nest.site.vector_bytes // plan.size)
-    cut = (
-        partial(Vectorize, factor=lanes * shape.vectors)
-        if shape.lanes
-        else partial(Jam, factor=shape.vectors)
-    )
+    kind, factor = (Vectorize, lanes * shape.vectors) if shape.lanes else (Jam, shape.vectors)
     whole = builder.loop(line, along)
-    if not _on(builder, line, along, cut):
+    if not _on(builder, line, along, partial(kind, factor=factor)):
         return builder.steps != before
     if whole and shape.lanes and shape.vectors > 2 and whole.range.trips is None:
         builder.take(Vectorize(f"{whole.label}.rest", lanes))
@@ -152,7 +148,7 @@ def _block(builder: ScheduleBuilder, plan: _Plan, shape: Shape, nest: Nest) -> b
 
 
 def _pack(builder: ScheduleBuilder, plan: _Plan, loop: Loop | None, transposing: bool) -> bool:
-    """The arrays that the lanes load; or, transposing, those that the sum walks across."""
+    """Packs the arrays that the lanes load or, when transposing, those that the sum walks across."""
     names = {
         array_name(access): None
         for access, axes in (packable(loop) if loop else ())

@@ -16,7 +16,7 @@ _ATTEMPTS = 4  # for each that is wanted
 
 
 def sampled(search: Search, count: int, chance: random.Random) -> list[Schedule]:
-    """Fewer than `count` only where the nest has few legal schedules."""
+    """Chooses `count` schedules, or fewer if the nest has few legal ones."""
     search.survey(time.monotonic() + _SURVEY_SECONDS * count)
     chosen: dict[Schedule, None] = {}
 
@@ -28,8 +28,8 @@ def sampled(search: Search, count: int, chance: random.Random) -> list[Schedule]
     ranking = search.ranking()
     take(iter(diverse(ranking, round(_LEADING * count))), count)
     leaders = list(chosen)
-    starts = [schedule for schedule in ranking if schedule in search.families]
-    take(iter(chance.sample(starts, len(starts))), _FAMILIES * count)
+    seeds = [schedule for schedule in ranking if schedule in search.families]
+    take(iter(chance.sample(seeds, len(seeds))), _FAMILIES * count)
     take(_near(search, leaders, chance, count), _NEAR * count)
     take(_from_paper(search, chance, count), _PAPER * count)
     take(iter(chance.sample(ranking, len(ranking))), count)
@@ -39,7 +39,7 @@ def sampled(search: Search, count: int, chance: random.Random) -> list[Schedule]
 
 
 def _near(search: Search, schedules: list[Schedule], chance: random.Random, count: int) -> Iterator[Schedule]:
-    """What a search would try next."""
+    """Schedules next to these, such as a search would try."""
     space = search.space
     for _ in range(_ATTEMPTS * count if schedules and not space.closed else 0):
         others = chance.choice((space.resizings, space.neighbours))(chance.choice(schedules))

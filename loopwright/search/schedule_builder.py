@@ -1,4 +1,4 @@
-"""A schedule that is being put together, looking at the nest after each step."""
+"""Builds a schedule step by step, with the nest after each step in view."""
 
 from collections.abc import Callable
 
@@ -16,9 +16,8 @@ Outcomes = Callable[[tuple[Step, ...]], Nest | Refusal]
 class ScheduleBuilder:
     """Labels change as steps are taken, so a statement is found by its line and a loop by its origin."""
 
-    def __init__(self, outcome: Outcomes) -> None:
-        self._outcome = outcome
-        self.steps: tuple[Step, ...] = ()
+    def __init__(self, outcome: Outcomes, steps: tuple[Step, ...] = ()) -> None:
+        self._outcome, self.steps = outcome, steps
 
     @property
     def nest(self) -> Nest:
@@ -27,9 +26,10 @@ class ScheduleBuilder:
         return found
 
     def take(self, *steps: Step) -> bool:
-        """All of them, or none."""
+        """Takes all the steps if they are legal, and otherwise none."""
         legal = isinstance(self._outcome(self.steps + steps), Nest)
-        self.steps += steps * legal
+        if legal:
+            self.steps += steps
         return legal
 
     def path(self, line: int) -> tuple[Loop, ...]:
@@ -89,7 +89,7 @@ def summed_over(leaf: tree.Leaf) -> list[Loop]:
 
 
 def _variables_read(loop: Loop) -> set[object]:
-    """The state of a filter is read by one statement and set by another."""
+    """The variables that a loop reads. One statement may read a filter's state, and another set it."""
     return {
         (each.base, each.path) for each in tree.accesses(loop.body) if not each.writes and each.base.symbol
     }

@@ -66,7 +66,7 @@ def _pipelines(outcome: Outcomes) -> Iterator[Steps]:
             builder = ScheduleBuilder(outcome)
             for pair in pairs:
                 outer, inner = (loop.label for loop in pair[:: -1 if swapped else 1])
-                swap = (Interchange((outer, inner)),) * swapped
+                swap = [Interchange((outer, inner))] if swapped else []
                 builder.take(*swap, Skew(outer, inner, factor), Jam(outer, rows))
             yield builder.steps
 
@@ -133,7 +133,7 @@ def _split_sums(outcome: Outcomes) -> Iterator[Steps]:
 
 
 def _from_isl(outcome: Outcomes) -> Iterator[Steps]:
-    """What isl's scheduler gives each band, spelled out as skews and an order; then tiled, as Pluto does."""
+    """isl's schedule for each band, as skews and a reordering; then the same tiled, as Pluto does."""
     builder, ordered = ScheduleBuilder(outcome), []
     for band in bands(builder.nest):
         if band[1:] and all(loop.range.step == 1 for loop in band):
@@ -149,7 +149,10 @@ def _from_isl(outcome: Outcomes) -> Iterator[Steps]:
 
 
 def _spelled(rows: list[list[int]], labels: list[str]) -> tuple[Steps, tuple[str, ...]] | None:
-    """With the new order. None unless each new counter is an old one plus multiples of those outside it."""
+    """Turns isl's schedule into skews and a reordering, and also returns the new order of the loops.
+
+    None unless each new counter is an old one plus multiples of those outside it.
+    """
     own = [max(at for at, factor in enumerate(row) if factor) for row in rows]
     if sorted(own) != list(range(len(labels))):
         return None
@@ -163,7 +166,7 @@ def _spelled(rows: list[list[int]], labels: list[str]) -> tuple[Steps, tuple[str
         if factor
     )
     order = tuple(labels[at] for at in own)
-    return skews + (Reorder(order),) * (own != sorted(own)), order
+    return skews if own == sorted(own) else (*skews, Reorder(order)), order
 
 
 SEEDS: dict[str, Callable[[Outcomes], Iterator[Steps]]] = {
@@ -178,9 +181,8 @@ SEEDS: dict[str, Callable[[Outcomes], Iterator[Steps]]] = {
 
 
 def threaded(outcome: Outcomes, steps: Steps) -> Steps:
-    """With each main part of the nest shared among threads, at the outermost loop that allows it."""
-    builder = ScheduleBuilder(outcome)
-    builder.steps = steps
+    """Adds `parallel` to each main part of the nest, at the outermost loop that allows it."""
+    builder = ScheduleBuilder(outcome, steps)
 
     def share(nodes: tuple[Node, ...]) -> None:
         for loop in (node for node in nodes if isinstance(node, Loop) and not node.pragma):

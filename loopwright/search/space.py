@@ -11,7 +11,8 @@ from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.refusal import Refusal
 from loopwright.search import moves
 from loopwright.search.moves import Move, Perhaps
-from loopwright.search.seeds import SEEDS, threaded
+from loopwright.search.schedule_builder import Outcomes
+from loopwright.search.seeds import SEEDS, Steps, threaded
 from loopwright.transform.schedule import STEPS, Schedule, apply_step
 from loopwright.transform.step import MAX_FACTOR, Step
 from loopwright.transform.vector.jam import Jam
@@ -96,7 +97,7 @@ class Space:
         return self._first.setdefault(hash(outline), schedule) == schedule
 
     def extended(self, schedule: Schedule, move: Iterable[Step | Perhaps]) -> Schedule | None:
-        """None where a step that the move needs is refused, or none of its steps is taken."""
+        """The schedule with a move added; None if a required step is refused, or no step is taken."""
         steps = schedule.steps
         for item in move:
             longer = (*steps, _step_of(item))
@@ -111,33 +112,28 @@ class Space:
 
     def seeds(self) -> dict[str, Iterator[Schedule]]:
         """The schedules to start from, lazily, by family; within each, the likeliest first."""
-        return {
-            family: (
-                Schedule(steps)
-                for steps in make(self.outcome)
-                if isinstance(self.outcome(steps), Nest) and steps
-            )
-            for family, make in ({} if self.closed else SEEDS).items()
-        }
+
+        def legal(seeds: Callable[[Outcomes], Iterator[Steps]]) -> Iterator[Schedule]:
+            return (Schedule(s) for s in seeds(self.outcome) if isinstance(self.outcome(s), Nest) and s)
+
+        return {} if self.closed else {family: legal(seeds) for family, seeds in SEEDS.items()}
 
     def threaded(self, schedule: Schedule) -> Schedule:
+        """The schedule with its outermost parallel loops shared among threads."""
         return Schedule(threaded(self.outcome, schedule.steps))
 
     def by_kind(self) -> list[Iterator[Schedule]]:
-        """The whole space, lazily, in one stream for each choice of stages and each family of starts."""
+        """The whole space, lazily, in one stream for each choice of stages and each family of seeds."""
 
         def stream(schedule: Schedule, chosen: tuple[Stage, ...]) -> Iterator[Schedule]:
             if not chosen:
                 yield schedule
             else:
-                yield from interleaved(
-                    stream(child, chosen[1:]) for child in self.children(schedule, chosen[0])
-                )
+                children = self.children(schedule, chosen[0])
+                yield from interleaved(stream(child, chosen[1:]) for child in children)
 
         counts = range(1, len(self.stages) + 1)
-        staged = [
-            stream(Schedule(), chosen) for count in counts for chosen in combinations(self.stages, count)
-        ]
+        staged = [stream(Schedule(), chosen) for n in counts for chosen in combinations(self.stages, n)]
         return [*staged[: len(self.stages)], *self.seeds().values(), *staged[len(self.stages) :]]
 
     def everything(self) -> Iterator[Schedule]:
@@ -148,7 +144,7 @@ class Space:
                 yield schedule
 
     def _edited(self, schedule: Schedule, at: int, move: Move, resume: int) -> Schedule | None:
-        """With a move in place of the steps from `at` up to `resume`."""
+        """The schedule with a move in place of the steps from `at` up to `resume`."""
         start, rest = Schedule(schedule.steps[:at]), (*move, *schedule.steps[resume:])
         return self.extended(start, rest) if rest else start if at else None
 
@@ -174,12 +170,11 @@ class Space:
     def _openings(self, schedule: Schedule) -> Iterator[tuple[int, Stage]]:
         """Orders and tiles go in before the first step that copies statements, and anything may go last."""
         copying = ("jam", "vectorize", "unroll", "replace", "reuse", "accumulate", "parallel")
-        first = next(
-            (at for at, step in enumerate(schedule.steps) if step.name in copying), len(schedule.steps)
-        )
+        end = len(schedule.steps)
+        first = next((at for at, step in enumerate(schedule.steps) if step.name in copying), end)
         for stage in self.stages:
             early = stage.shapes or stage.name == "tile"
-            yield first if early else len(schedule.steps), stage
+            yield first if early else end, stage
 
 
 def _step_of(item: Step | Perhaps) -> Step:
@@ -197,12 +192,10 @@ def _resized(step: Step) -> Iterator[Step]:
     small = step.name in ("jam", "unroll")
     for at, number in enumerate(sizes := getattr(step, "sizes", step.numbers)):
         others = (number + 1, number - 1, number * 2) if small else (number * 2, number // 2)
-        if step.name == "vectorize":  # two, three, four or six vectors
-            others = (
-                (number * 2 // 3, number * 4 // 3)
-                if number % 3 == 0
-                else (number * 3 // 2, number // 2, number * 2)
-            )
+        if step.name == "vectorize" and number % 3 == 0:  # from three or six vectors to two or four
+            others = (number * 2 // 3, number * 4 // 3)
+        elif step.name == "vectorize":
+            others = (number * 3 // 2, number // 2, number * 2)
         for other in others:
             if 1 < other <= (16 if small else MAX_FACTOR):
                 yield step.of(step.names, (*sizes[:at], other, *sizes[at + 1 :]))

@@ -1,4 +1,4 @@
-"""A search proposes a batch, observes its results, and can resume from recorded ones."""
+"""The search strategy: it proposes a batch of schedules, learns from their results, and can resume."""
 
 import math
 import time
@@ -30,23 +30,18 @@ _REPEAT = 0.25  # what a kind that has been tried gives up of its log speedup
 _LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
 _PATIENCE, _PROGRESS = 5, 1.03  # batches without that much gain, before a search ends
 _OVERRUN, _OVERRUN_SHARE = 0.5, 0.15  # in seconds; and of the budget, where variants are measured
-_FAILED = 0.1  # what a variant that failed counts as
+_FAILED = 0.1  # the speedup that a failed variant counts as
+_PREPARATIONS = ("unroll", "reuse", "replace", "expand", "distribute", "absorb", "hoist", "separate", "peel")
 
 
 def _kind(schedule: Schedule) -> tuple[object, ...]:
     """What a schedule does to which of the user's loops, leaving out the numbers and the preparations."""
-    shaping = (
-        step
-        for step in schedule.steps
-        if step.name
-        not in ("unroll", "reuse", "replace", "expand", "distribute", "absorb", "hoist", "separate", "peel")
-        and not isinstance(step, SETTINGS)
-    )
+    shaping = (s for s in schedule.steps if s.name not in _PREPARATIONS and not isinstance(s, SETTINGS))
     return tuple((step.name, *(name.partition(".")[0] for name in step.names)) for step in shaping)
 
 
 def diverse(schedules: Iterable[Schedule], count: int) -> list[Schedule]:
-    """The first of them, but only one of a kind for as long as there are others."""
+    """The first `count` schedules, but only one of each kind for as long as other kinds remain."""
     kinds: Counter[object] = Counter()
     chosen: list[Schedule] = []
     spare: list[Schedule] = []
@@ -86,7 +81,7 @@ class Search:
         self.prefix: tuple[Step, ...] = ()  # every schedule that is proposed from now on starts with these
 
     def score(self, schedules: Iterable[Schedule], deadline: float) -> list[Schedule]:
-        """Ranks as many as there is time for, the best first."""
+        """Predicts as many of the schedules as there is time for, and returns those, the best first."""
         found: dict[Schedule, None] = {}
         try:
             for schedule in self.openmp.with_twins(schedules):
@@ -102,7 +97,10 @@ class Search:
         return sorted(found, key=lambda schedule: -self.predicted[schedule])
 
     def enlist(self, schedules: list[Schedule]) -> None:
-        """Those that a resumed job has measured already count towards their number."""
+        """Sets the schedules that sample mode measures.
+
+        A resumed job's results count towards their number.
+        """
         for schedule in schedules:
             self._ranker.encode(schedule, self.space.nest(schedule))
         self._predict([schedule for schedule in schedules if schedule not in self.predicted])
@@ -114,7 +112,7 @@ class Search:
             self.predicted[schedule], self.chances[schedule] = prediction.speedup, prediction.chance
 
     def _begin(self, rounds: int, deadline: float) -> None:
-        """Ranks the next few starts of each family."""
+        """Ranks the next few seeds of each family."""
         for family, stream in [*self._seeds.items()] * rounds:
             if time.monotonic() > deadline and self.predicted:
                 return
@@ -130,12 +128,11 @@ class Search:
         return bool(schedule.steps) and self.openmp.allow(schedule) and self.space.is_new(schedule)
 
     def suggest(self, schedules: Iterable[Schedule]) -> None:
-        """What won elsewhere. Those that are legal here are the first to be measured."""
+        """Puts schedules that won elsewhere first in line, if they are legal here."""
         for schedule in () if self.space.closed else schedules:
             threads = any(step.name == "parallel" for step in schedule.steps)
-            if isinstance(self.space.outcome(schedule.steps), Nest) and threads <= (
-                self._options.threads > 1
-            ):
+            legal = isinstance(self.space.outcome(schedule.steps), Nest)
+            if legal and (self._options.threads > 1 or not threads):
                 self._suggested += self.score([schedule], math.inf)[:1]
 
     def _until(self, deadline: float) -> AbstractContextManager[None]:
@@ -172,17 +169,10 @@ class Search:
         block = next(stage for stage in space.stages if stage.name == "block")
         left = deadline - time.monotonic()
         self.score(interleaved([space.children(shape, block) for shape in shapes]), deadline - 0.3 * left)
-        later = [
-            space.children(shape, stage)
-            for shape in shapes[:3]
-            for stage in space.stages[2:]
-            if stage is not block
-        ]
-        leaders = diverse(self.ranking(), _BEAM)
-        self.score(
-            interleaved([*later, *(islice(space.neighbours(leader), _NEIGHBOURS) for leader in leaders)]),
-            deadline,
-        )
+        stages = [stage for stage in space.stages[2:] if stage is not block]
+        later = [space.children(shape, stage) for shape in shapes[:3] for stage in stages]
+        near = (islice(space.neighbours(leader), _NEIGHBOURS) for leader in diverse(self.ranking(), _BEAM))
+        self.score(interleaved([*later, *near]), deadline)
 
     def ranking(self) -> list[Schedule]:
         return sorted(self.predicted, key=lambda schedule: (-self.predicted[schedule], len(schedule.steps)))
@@ -196,15 +186,11 @@ class Search:
 
     def leaders(self) -> list[Schedule]:
         """The verified schedules, the fastest first."""
-        good = [
-            schedule
-            for schedule, result in self.results.items()
-            if result.status == "verified" and result.speedup
-        ]
+        good = [s for s, result in self.results.items() if result.status == "verified" and result.speedup]
         return sorted(good, key=lambda schedule: (-self.measured(schedule), len(schedule.steps)))
 
     def observe(self, measurement: Measurement) -> bool:
-        """False for one that was recorded for other code, or by another version."""
+        """Takes in a measurement. False if it was recorded for other code, or by another version."""
         try:
             schedule = Schedule.parse(measurement.schedule)
             self.space.nest(schedule)
@@ -216,7 +202,7 @@ class Search:
         return True
 
     def discard(self, schedule: Schedule) -> None:
-        """It is legal, but cannot be written as C."""
+        """Drops a schedule that is legal, but must not be proposed, as when it cannot be written as C."""
         self.predicted.pop(schedule, None)
         self._proposed.add(schedule)
 
@@ -239,7 +225,7 @@ class Search:
         return self.prefixed(batch) if self.prefix else batch
 
     def prefixed(self, schedules: Iterable[Schedule]) -> list[Schedule]:
-        """Proposes each with the steps of `prefix` first, and with its own prediction."""
+        """Proposes each schedule again with the steps of `prefix` first, keeping its prediction."""
         found = []
         for old in schedules:
             new = Schedule((*self.prefix, *(step for step in old.steps if step not in self.prefix)))
@@ -289,12 +275,12 @@ class Search:
         return list(dict.fromkeys(self.openmp.preferred(batch, leaders, promise)))
 
     def untried(self, schedules: Iterable[Schedule], count: int) -> list[Schedule]:
-        """The first of them that are worth measuring and have not been proposed, whatever their rank."""
+        """The first `count` schedules that are worth measuring and not yet proposed, whatever their rank."""
         new = (s for s in schedules if s not in self._proposed and s not in self.results)
         return list(dict.fromkeys(islice((s for s in new if s in self.score([s], math.inf)), count)))
 
     def _untried_families(self, waiting: list[Schedule], batch: list[Schedule]) -> list[Schedule]:
-        """The best of each, since the ranker's errors are alike within a family and may hide all of it."""
+        """The best schedule of each untried family, since the ranker's errors may hide a whole family."""
         tried = {self.families.get(schedule) for schedule in (*self._proposed, *batch)}
         floor = _HOPELESS * max(self.predicted.values(), default=0)
         best: dict[str, Schedule] = {}
@@ -315,6 +301,6 @@ class Search:
         self._near.update(self.score(interleaved(streams), deadline))
 
     def _joined(self, leader: Schedule, partner: Schedule) -> Schedule | None:
-        """With what the partner does to the loops that the leader leaves alone."""
+        """Adds to the leader the partner's steps on the loops that the leader leaves alone."""
         touched = {name for step in leader.steps for name in step.names}
         return self.space.extended(leader, [step for step in partner.steps if touched.isdisjoint(step.names)])

@@ -1,4 +1,4 @@
-"""What nests have in common apart from names and sizes, so that one's winner can be tried on another."""
+"""Hashes a nest without its names and sizes, so that one nest's winner can be tried on another."""
 
 import hashlib
 from collections.abc import Mapping
@@ -35,12 +35,12 @@ class StructuralHash:
         return repr((name, access.writes, access.type.kind, access.type.size, moves))
 
     def anonymous(self, schedule: Schedule) -> str | None:
-        """Its text with none of the user's names. None where it names something that a step made."""
+        """The schedule's text without the user's names; None if it names something that a step made."""
         renamed = _renamed(schedule, self._loops, self._data)
         return str(renamed) if renamed else None
 
     def adopted(self, text: str) -> Schedule | None:
-        """The reverse. Whether it is legal here has yet to be checked."""
+        """Parses an anonymous schedule into this nest's names. Its legality has yet to be checked."""
         loops, data = ({new: old for old, new in names.items()} for names in (self._loops, self._data))
         try:
             return _renamed(Schedule.parse(text), loops, data)

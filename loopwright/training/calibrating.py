@@ -33,7 +33,7 @@ def calibrated(fit: Fit, loops: Sequence[Loop], progress: Progress) -> Learned:
 
 
 def calibration(scored: Sequence[tuple[Loop, Array]], before: Calibration) -> Calibration:
-    """The first few of each loop count most: they are what is recommended, and their scores run high."""
+    """Fits a calibration. Each loop's top few variants count most, since those are what is recommended."""
     scores = np.concatenate([own for _, own in scored])
     speedups = np.concatenate([loop.speedups for loop, _ in scored])
     weights = np.concatenate([loop.weight / (1 + np.argsort(np.argsort(-own))) ** 2 for loop, own in scored])

@@ -63,7 +63,7 @@ class _Built:
 def collect(
     entries: Sequence[Entry], count: int, guide: str, runner: Runner, deadline: float = math.inf
 ) -> Generator[list[Record], None, None]:
-    """Each round's records, of up to `count` variants a nest. The ranker `guide` picks the promising."""
+    """Yields each round's records, of up to `count` variants a nest. The ranker `guide` picks variants."""
     cores, waiting = len(os.sched_getaffinity(0)), list(reversed(list(enumerate(entries))))
     spawn = get_context("spawn")
     with runner.scratch() as root, ProcessPoolExecutor(cores, spawn, initializer=_start_builder) as pool:
@@ -83,7 +83,7 @@ def collect(
 
 
 def _start_builder() -> None:
-    """An interrupt is for the parent, which lets the builds in hand end. If the parent dies, so does this."""
+    """Ignores interrupts, so that the parent can let builds end, and exits if the parent dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def follow_parent() -> None:
@@ -145,7 +145,7 @@ def _time(built: _Built, compiler: Compiler, runner: Runner) -> Record:
             harness.start(math.inf, patience=4 * _SLOWEST_CALL)
             if harness.seconds["timed"] > _SLOWEST_CALL:
                 return Record(record.entry, f"a call takes more than {_SLOWEST_CALL:g} s")
-            results = _race(harness, built)
+            results = _measure(harness, built)
     except RunFailed as failure:
         return Record(record.entry, f"the original fails on made-up inputs: {failure.detail}")
     finally:
@@ -177,28 +177,25 @@ class _Compiled(Kind):
     def retime(
         self, names: Sequence[str], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> list[Verdict | None]:
-        timed_variants = [
-            TimedVariant(library, serial=True) for name in names if (library := self.libraries[name])
-        ]
-        return self._timer.time_in_rounds(timed_variants, rounds, deadline, grace)
+        variants = [TimedVariant(library, serial=True) for name in names if (library := self.libraries[name])]
+        return self._timer.time_in_rounds(variants, rounds, deadline, grace)
 
 
-def _race(harness: Harness, built: _Built) -> dict[str, Measurement]:
-    """The leaders, and those whose timing was noisy, meet a second time."""
+def _measure(harness: Harness, built: _Built) -> dict[str, Measurement]:
+    """Times every variant, and then the leaders and the noisy ones a second time."""
     kind = _Compiled(harness, built)
     driver = Driver(kind, (built.record.entry.name, 0, ""), Observer())
     driver.measure(kind.libraries, math.inf)
     timed = {name: (m.speedup, m.interval) for name, m in driver.results.items() if m.speedup and m.samples}
     ranked = sorted(timed, key=lambda name: -timed[name][0])[: math.ceil(_MOST_CLOSE * len(timed))]
     close = [name for name in ranked if timed[name][0] > _CLOSE * timed[ranked[0]][0]]
-    driver.retime(
-        close + [name for name in timed if name not in close and is_noisy(*timed[name])], _AGAIN, math.inf
-    )
+    noisy = [name for name in timed if name not in close and is_noisy(*timed[name])]
+    driver.retime(close + noisy, _AGAIN, math.inf)
     return driver.results
 
 
 def _check(harness: Harness, outputs: Outputs, library: Library | None) -> Verdict | None:
-    """None for a variant that is to be timed."""
+    """Checks a variant's outputs. None if it passes, and is to be timed."""
     if library is None:
         return Verdict("compile_error")
     try:

@@ -27,21 +27,19 @@ class Corpus:
         self.folder = folder
 
     def entries(self) -> list[Entry]:
-        return list(
-            {entry.name: entry for entry in self._read("entries", lambda line: Entry(**line))}.values()
-        )
+        entries = self._read("entries", lambda line: Entry(**line))
+        return list({entry.name: entry for entry in entries}.values())
 
     def records(self) -> list[Record]:
-        return list(
-            {record.entry.name: record for record in self._read("measured", Record.from_json)}.values()
-        )
+        records = self._read("measured", Record.from_json)
+        return list({record.entry.name: record for record in records}.values())
 
     def waiting(self) -> list[Entry]:
         done = set(self._read("measured", lambda line: line["entry"]["name"]))
         return [entry for entry in self.entries() if entry.name not in done]
 
     def add(self, entries: Iterable[Entry]) -> int:
-        """Returns how many are new."""
+        """Adds the entries that are new, and returns their number."""
         known = {entry.name for entry in self.entries()}
         new = {entry.name: asdict(entry) for entry in entries if entry.name not in known}
         self._write("entries", list(new.values()))
@@ -51,7 +49,7 @@ class Corpus:
         self._write("measured", [record.to_json() for record in records])
 
     def explorations(self) -> dict[str, Exploration]:
-        """By the name of each function."""
+        """The explorations, by the name of each one's function."""
         return dict(self._read("explored", lambda line: (line["name"], Exploration.from_json(line))))
 
     def store_explorations(self, found: Mapping[str, Exploration], machine: str) -> None:
@@ -64,14 +62,12 @@ class Corpus:
             try:
                 head, *lines = map(json.loads, lzma.decompress(file.read_bytes()).splitlines())
                 if head["format"] != FORMAT:
-                    raise InputError(
-                        f"it has format {head['format']}; this Loopwright reads {FORMAT}", str(file)
-                    )
+                    cause = f"it has format {head['format']}; this Loopwright reads {FORMAT}"
+                    raise InputError(cause, str(file))
                 yield from map(parse, lines)
             except (OSError, lzma.LZMAError, ValueError, LookupError, TypeError) as error:
-                raise InputError(
-                    f"this part of the corpus is damaged ({error}); remove it", str(file)
-                ) from None
+                cause = f"this part of the corpus is damaged ({error}); remove it"
+                raise InputError(cause, str(file)) from None
 
     def _write(self, kind: str, lines: list[dict[str, Any]]) -> None:
         if not lines:

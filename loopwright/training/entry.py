@@ -24,7 +24,7 @@ class Entry:
 
 
 def fold(family: str) -> int:
-    """By a hash, so that a family stays where it is as the corpus grows."""
+    """A family's fold, chosen by a hash so that it stays the same as the corpus grows."""
     return int.from_bytes(hashlib.sha256(family.encode()).digest()[:4]) % _FOLDS
 
 

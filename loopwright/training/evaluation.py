@@ -72,7 +72,7 @@ class Evaluation:
         return self._default().predict(loop.inputs)[0]
 
     def rankers(self) -> Json:
-        """Over the whole space. Only the default is calibrated, which does not change a ranking."""
+        """Judges the rankers on the whole space. Only the default is calibrated, which changes no ranking."""
         predictors = _baselines()
         for kind in (kind for kind in KINDS if kind != DEFAULT_KIND):
             model = KINDS[kind](self._training, self._progress(kind))
@@ -108,7 +108,7 @@ class Evaluation:
         return predicted
 
     def papers_tables(self, designs: Sequence[Design] = DESIGNS) -> Json:
-        """Within the paper's space."""
+        """Computes the paper's tables, within the paper's space."""
         training, judges = paper.in_papers_space(self._training), paper.in_papers_space(self._judges)
         require(judges, "evaluating within the paper's space", 5)
         predictors: dict[str, Predictor] = {**_baselines(), "the default ranker": self._by_default}

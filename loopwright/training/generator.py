@@ -20,7 +20,7 @@ _FLAGS = {DEFAULT_CFLAGS: 80, "-O3": 9, "-O2": 5, "-Ofast -march=native": 6}
 
 
 def generated(seed: int, compilers: Sequence[str] = ("cc",)) -> Iterator[Entry]:
-    """Without end, each family in turn. One nest in ten goes to a compiler other than the first."""
+    """Yields nests without end, each family in turn. One in ten goes to a compiler other than the first."""
     for number in count():
         for family in families():
             name = f"{family.name}-{seed}-{number}"

@@ -13,9 +13,9 @@ from loopwright.tuning.tasks import tasks_of
 def harvested(
     request: Request, runner: Runner, path: str, headers: Mapping[str, bytes], options: Options
 ) -> Iterator[Entry]:
-    """Those that can be timed by themselves. `path`, `headers` and `options` make the file self-contained.
+    """Yields the nests that can be timed by themselves, as one family, since a file's loops tend to be alike.
 
-    A file is one family, since its loops tend to be alike.
+    `path`, `headers` and `options` make the file self-contained.
     """
     tasks, _ = tasks_of(open_request(request, runner).found, request)
     files = {name: content.decode("latin-1") for name, content in headers.items()}

@@ -26,12 +26,9 @@ class FeatureNetwork(nn.Module):
         self.mean, self.scale = inputs.mean(axis=0), (spread > 1e-3) / np.maximum(spread, _LEAST_SPREAD)
         self.encoder, self.tokens = encoder, DenseNet(encoder.width) if encoder else None
         first, second = _WIDTHS
+        width = inputs.shape[1] + (FEATURES if encoder else 0)
         self.layers = nn.Sequential(
-            *(
-                nn.Dropout(_INPUT_DROPOUT),
-                nn.Linear(inputs.shape[1] + FEATURES * bool(encoder), first),
-                nn.ReLU(),
-            ),
+            *(nn.Dropout(_INPUT_DROPOUT), nn.Linear(width, first), nn.ReLU()),
             *(nn.Dropout(_DROPOUT), nn.Linear(first, second), nn.ReLU(), nn.Linear(second, 1)),
         )
         self._windows: dict[Loop, Array] = {}
@@ -59,7 +56,7 @@ class FeatureNetwork(nn.Module):
         return found
 
     def exported(self) -> Learned:
-        """Without tokens. The scaling of the inputs goes into the first layer."""
+        """Converts a network without tokens to NumPy, with the inputs' scaling in the first layer."""
         linear = (layer for layer in self.layers if isinstance(layer, nn.Linear))
         (weights, biases), *rest = (
             (each.weight.detach().numpy().T, each.bias.detach().numpy()) for each in linear
@@ -69,7 +66,7 @@ class FeatureNetwork(nn.Module):
 
 
 def batches(sizes: Sequence[int], rows: int, chance: np.random.Generator) -> Iterator[list[int]]:
-    """Whole loops, by their places, in a random order; about `rows` rows at a time."""
+    """Yields batches of about `rows` rows, each a list of loops' positions, in a random order."""
     batch: list[int] = []
     for at in chance.permutation(len(sizes)).tolist():
         batch.append(at)

@@ -15,7 +15,7 @@ _FLOOR, _SHARPNESS, _ABSOLUTE, _HUBER = 0.15, 2.0, 0.5, 0.4
 def gradients(
     scores: Array, targets: Array, weights: Array, starts: Array, loop: Array
 ) -> tuple[Array, Array]:
-    """And the curvature. `starts` are the loops' first rows, and `loop` is each row's."""
+    """The loss's gradient and curvature. `starts` has each loop's first row, and `loop` each row's loop."""
 
     def behind(values: Array) -> Array:
         gaps: Array = values - np.maximum.reduceat(values, starts)[loop]

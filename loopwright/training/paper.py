@@ -21,7 +21,7 @@ _VALIDATION = 8  # one family in so many chooses the best epoch
 
 
 def transformations(loop: Loop) -> dict[int, Transformation]:
-    """Of the rows that lie in the paper's space."""
+    """The transformation of each row that lies in the paper's space."""
     assert loop.listing is not None
     found = (transformation_of(Schedule.parse(text), loop.listing) for text in loop.schedules)
     return {at: each for at, each in enumerate(found) if each}

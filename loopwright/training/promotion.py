@@ -30,7 +30,7 @@ def judged(
     data: dict[str, int],
     metrics: Metrics,
 ) -> Outcome[M]:
-    """It is better if its mean gain over the judges exceeds that mean's standard error."""
+    """The new model is better if its mean gain over the judges exceeds that mean's standard error."""
     gains = currents - losses
     better = bool(gains.mean() > gains.std(ddof=1) / math.sqrt(len(gains)) + 1e-9)
     verdict = "better" if better else "not clearly better"
@@ -40,7 +40,7 @@ def judged(
 
 
 def shares(trusted: float, users: Sequence[float]) -> list[float]:
-    """What to multiply each user's weight by, so that it is at most a share of the whole."""
+    """The factor for each user's weight that keeps it within a share of the total."""
     most = math.inf
     for _ in range(100):  # lowering the cap lowers the total, and so the cap
         most = _USER_SHARE * (trusted + sum(min(each, most) for each in users))

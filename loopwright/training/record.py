@@ -1,9 +1,10 @@
 """What was measured of one nest."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from loopwright.measure import records
 from loopwright.measure.target import Target
 from loopwright.measure.verdict import Status
 from loopwright.model import features, labels
@@ -41,13 +42,8 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         rows = [
-            [
-                row.schedule,
-                row.status,
-                *map(_short, (row.speedup, *(row.interval or ()))),
-                packed(row.vector),
-            ]
-            for row in self.rows
+            [r.schedule, r.status, *map(_short, (r.speedup, *(r.interval or ()))), packed(r.vector)]
+            for r in self.rows
         ]
         parts = {"entry": self.entry, "machine": self.machine, "listing": self.listing}
         return {
@@ -61,24 +57,13 @@ class Record:
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Record":
-        machine, listing = stored["machine"], stored["listing"]
+
         rows = (
             Row(schedule, unpacked(vector), status, speedup, (ends[0], ends[1]) if ends else None)
             for schedule, status, speedup, *ends, vector in stored["rows"]
         )
-        return Record(
-            Entry(**stored["entry"]),
-            stored["problem"],
-            machine and Target(**{**machine, "caches": tuple(machine["caches"])}),
-            stored["sizes"],
-            stored["scale"],
-            stored["seconds"],
-            listing and Listing(listing["text"], listing["types"], tuple(map(tuple, listing["paths"]))),
-            unpacked(stored["setting"]),
-            unpacked(stored["original"]),
-            tuple(rows),
-            stored["features"],
-        )
+        vectors = {name: unpacked(stored[name]) for name in ("setting", "original")}
+        return replace(records.from_json(Record, {**stored, **vectors, "rows": ()}), rows=tuple(rows))
 
 
 def _short(value: float | None) -> float | None:

@@ -21,7 +21,7 @@ _STORED = 100  # records at a time
 
 
 def current_records(corpus: Corpus, progress: Callable[[float], None]) -> list[Record]:
-    """What is worked out anew is stored, and takes the old record's place."""
+    """The corpus's records, after computing and storing new features for any that are out of date."""
     records = corpus.records()
     stale = [record for record in records if record.features != VERSION and record.rows]
     if not stale:
@@ -34,7 +34,7 @@ def current_records(corpus: Corpus, progress: Callable[[float], None]) -> list[R
 
 
 def refreshed(record: Record) -> Record:
-    """A schedule that is no longer legal is left out."""
+    """Computes a record's features anew, leaving out any schedule that is no longer legal."""
     assert record.machine is not None
     try:
         with private_runner() as runner, runner.scratch() as folder:

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 
 from loopwright.client import Client, Job, Refused
@@ -33,13 +34,10 @@ def collect_remotely(
                 records.append(Record(entry, str(refusal)))
         if running:
             entry, job = running[0]
-            try:
-                records.append(
-                    _record(entry, client.wait(job, min(deadline - time.monotonic(), _STORED_SECONDS)))
-                )
+            with suppress(TimeoutError):
+                ended = client.wait(job, min(deadline - time.monotonic(), _STORED_SECONDS))
+                records.append(_record(entry, ended))
                 running.popleft()
-            except TimeoutError:
-                pass
         if time.monotonic() > stored + _STORED_SECONDS:
             yield records
             records, stored = [], time.monotonic()

@@ -53,6 +53,6 @@ def capped(trusted: Sequence[Loop], users: Sequence[Sequence[Loop]]) -> list[Loo
 
 
 def _loss(loop: Loop, predicted: np.ndarray) -> float:
-    """What the first choice gives away, and a part of the error of the predicted speedups."""
+    """The log speedup that the first choice loses, plus a part of the predictions' error."""
     regret = math.log(loop.speedups.max() / loop.speedups[predicted.argmax()])
     return regret + _ERROR_WEIGHT * float(np.abs(np.log(loop.speedups / predicted)).mean())

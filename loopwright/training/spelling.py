@@ -38,7 +38,7 @@ class Spelling:
         if self._counter == "size_t" and any(loop.down for loop in _loops(body)):
             self._counter = "int"
         self._declared_first = chance.random() < 0.15
-        self._restrict = "restrict " * (chance.random() < 0.2)
+        self._restrict = "restrict " if chance.random() < 0.2 else ""
 
     def write(self, sizes: Mapping[str, int]) -> tuple[str, dict[str, int]]:
         """The file, and the values of the sizes that are not constants in it."""
@@ -48,14 +48,16 @@ class Spelling:
         declared = [f"{self._counter} {name}" for name in varying] + [f"S {name}" for name in scalars]
         arrays = list(map(self._declaration, self._arrays.values()))
         counters = ", ".join(dict.fromkeys(loop.var for loop in _loops(self._body)))
-        body = "\n".join(
-            [f"    {self._counter} {counters};"] * self._declared_first + [*self._lines(self._body)]
-        )
-        head = ["#include <stddef.h>"] * (self._counter == "size_t")
-        head += ["#include <math.h>"] * bool(re.search(_MATHS, body))
+        body = "\n".join(self._lines(self._body))
+        if self._declared_first:
+            body = f"    {self._counter} {counters};\n{body}"
+        head = ["#include <stddef.h>"] if self._counter == "size_t" else []
+        if re.search(_MATHS, body):
+            head.append("#include <math.h>")
         head += [f"#define {name} {sizes[name]}" for name in constant]
-        head += ["struct record { T x, y, z, w; };"] * any(a.type == "record" for a in self._arrays.values())
-        prefix = "self->" * (self._layout == "struct")
+        if any(a.type == "record" for a in self._arrays.values()):
+            head.append("struct record { T x, y, z, w; };")
+        prefix = "self->" if self._layout == "struct" else ""
         if prefix:
             head.append(f"struct state {{ {' '.join(f'{each};' for each in declared + arrays)} }};")
             body = re.sub(rf"\b({'|'.join([*varying, *scalars, *self._arrays])})\b", rf"{prefix}\1", body)
@@ -86,7 +88,7 @@ class Spelling:
         if self._layout == "rows" and len(array.lengths) == 2:
             return f"{element} **{array.name}"
         written = re.search(rf"\b{array.name}\[[^=\n]*\](\.\w)? [-+*/^]?= ", self._text)
-        return f"{'const ' * (not written)}{element} *{self._restrict}{array.name}"
+        return f"{'' if written else 'const '}{element} *{self._restrict}{array.name}"
 
     def _lines(self, body: Body, indent: str = "    ") -> Iterator[str]:
         for node in body:
@@ -97,9 +99,10 @@ class Spelling:
             start = var if self._declared_first else f"{self._counter} {var}"
             up, down = f"{low}; {var} < {high}; {var}++", f"{high} - 1; {var} >= {low}; {var}--"
             braces = len(node.body) > 1
-            yield f"{indent}for ({start} = {down if node.down else up}){' {' * braces}"
+            yield f"{indent}for ({start} = {down if node.down else up}){' {' if braces else ''}"
             yield from self._lines(node.body, indent + "    ")
-            yield from [indent + "}"] * braces
+            if braces:
+                yield indent + "}"
 
     def _subscripted(self, text: str) -> str:
         """With every reference to an array as this layout has it."""

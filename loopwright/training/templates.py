@@ -54,7 +54,7 @@ class Family:
     lines: tuple[str, ...]
 
     def body(self, chance: random.Random) -> Body:
-        """With every choice made."""
+        """The family's loops, with every alternative chosen."""
         lines = [re.sub(r"{(.*?)}", lambda m: chance.choice(m[1].split("|")), line) for line in self.lines]
         return tuple(_block([line.rstrip() for line in lines if line.strip()], chance))
 
@@ -99,7 +99,8 @@ def _block(lines: list[str], chance: random.Random) -> Iterator[For | str]:
                 yield _loops(loops, (f"acc += {term}",), chance)
                 yield f"{target} = {(result or '@').replace('@', 'acc')}"
             else:
-                yield from [f"{target} = 0"] * (chance.random() < 0.6)
+                if chance.random() < 0.6:
+                    yield f"{target} = 0"
                 yield _loops(loops, (f"{target} += {term}",), chance)
         else:
             yield line
@@ -117,7 +118,7 @@ def _loops(text: str, body: Body, chance: random.Random) -> For:
 
 
 def evaluate(expression: str, values: Mapping[str, float]) -> float:
-    """Of sums and products; NaN for anything else."""
+    """Evaluates an expression of sums and products. Anything else gives NaN."""
 
     def value(node: ast.expr) -> float:
         match node:

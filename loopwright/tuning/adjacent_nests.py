@@ -1,4 +1,4 @@
-"""Chooses the nests that are worth taking together, or that a schedule joins."""
+"""Finds runs of adjacent nests that are worth fusing, or that a schedule fuses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,15 @@ _MAX_PARTS = 6
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """Adjacent nests, read as one nest."""
+
     found: FoundNest
     nest: Nest
     parts: tuple[FoundNest, ...]
 
 
 def fusible(parts: Sequence[FoundNest]) -> Run | None:
-    """Where they can all be given one outermost loop."""
+    """Joins the nests into a run, if they can all be given one outermost loop."""
     found = join_nests(parts)
     if found.nest is None or not any(outer_fusions(Space(found.nest, "default").outcome)):
         return None
@@ -31,9 +33,9 @@ def fusible(parts: Sequence[FoundNest]) -> Run | None:
 
 
 def promising(found: Sequence[FoundNest]) -> Iterator[Run]:
-    """Runs that can be fused, in which each nest goes through an array that one before it did.
+    """Finds fusible runs in which each nest sweeps an array that an earlier one swept.
 
-    Each is as long as it can be, and no two overlap.
+    Each run is as long as it can be, and no two overlap.
     """
     for row in adjacent_runs(found):
         run, parts = None, row[:1]
@@ -49,7 +51,7 @@ def promising(found: Sequence[FoundNest]) -> Iterator[Run]:
 
 
 def spanned(found: Sequence[FoundNest], schedule: Schedule) -> list[FoundNest]:
-    """The function's nests, with those that a step of the schedule spans as one. Raises its refusal."""
+    """The function's nests, with any that one step of the schedule spans joined. Raises Refusal."""
     nests = [each for each in found if each.nest]
     groups: list[list[FoundNest]] = []
     tied = schedule.ties([tree.labels(each.nest.body) for each in nests if each.nest])

@@ -37,11 +37,11 @@ class Dispatcher:
         return Dispatcher(Peers(), place, Recipe(), 0)
 
     def __len__(self) -> int:
-        """How many schedules are out."""
+        """The number of schedules that helpers have yet to report."""
         return sum(len(offer.unreported) for offer in self._offers)
 
     def demand(self, each: float, left: float) -> list[int]:
-        """The size of a batch for each idle worker. A variant takes `each` seconds, of the `left`."""
+        """A batch size for each idle worker, if a variant takes `each` seconds and `left` remain."""
         fitting = 0.8 * (left - self._setup) / each
         size = int(min(max(math.ceil(_AMORTISED * self._setup / each), _LEAST), _MOST, fitting))
         if size < self._least(each):
@@ -62,7 +62,7 @@ class Dispatcher:
         each: float,
         left: float,
     ) -> list[str]:
-        """Offers as many as are worth a worker's setting up, and returns the rest."""
+        """Offers helpers as many schedules as repay their setting up, and returns the rest."""
         schedules = list(predicted)
         spare = len(schedules) - own
         helpers = min(helpers, spare // self._least(each))
@@ -79,7 +79,7 @@ class Dispatcher:
         return kept
 
     def gather(self) -> tuple[list[Measurement], list[str]]:
-        """What has been measured, and the schedules of batches that were lost or are overdue."""
+        """Returns the helpers' new measurements, and the schedules of lost or overdue batches."""
         # Asked first, so that a batch that ends in between is not taken for lost.
         all_ended = bool(self._offers) and not self._peers.outstanding()
         arrived = [m for m in self._peers.collect() if m.place == self._place]
@@ -93,7 +93,7 @@ class Dispatcher:
         return arrived, [schedule for offer in over for schedule in offer.unreported]
 
     def take_back(self, count: int) -> list[str]:
-        """For a leader with nothing else to do: those that a helper would come to last."""
+        """Takes back the schedules that a helper would reach last, when this worker has none left."""
         if not self._offers:
             return []
         offer = max(self._offers, key=lambda offer: (not offer.begun, len(offer.unreported)))
@@ -102,6 +102,6 @@ class Dispatcher:
         return taken
 
     def end(self) -> list[Measurement]:
-        """Frees the helpers, and gives what they had finished."""
+        """Frees the helpers, and returns the measurements that they had finished."""
         self._peers.recall()
         return self.gather()[0]

@@ -22,12 +22,11 @@ class BuildCheck:
         self._errors: dict[tuple[Compiler, bytes], str | None] = {}
 
     def error(self, text: bytes, flags: Sequence[str] = ()) -> str | None:
-        """The compiler's first error in a new text of the file, which may need further preprocessor flags."""
+        """The compiler's first error in a new text of the file, built with these extra preprocessor flags."""
         original = self._program.source.data
         for build in self._program.builds if text != original else ():
-            compiler = replace(
-                build.compiler, preprocessor_flags=(*build.compiler.preprocessor_flags, *flags)
-            )
+            own = build.compiler
+            compiler = replace(own, preprocessor_flags=(*own.preprocessor_flags, *flags))
             error = self._compile(compiler, text)
             # Warnings that stop the original too, as a server's newer compiler may give, decide nothing.
             if error and self._compile(compiler, original):
@@ -35,7 +34,7 @@ class BuildCheck:
             if error and build is self._program:
                 return error
             if error:
-                return f"{error} (in the build {build.compiler.difference_from(self._program.compiler)})"
+                return f"{error} (in the build {own.difference_from(self._program.compiler)})"
         return None
 
     def error_with(self, rewrites: Iterable[Rewrite]) -> str | None:
@@ -47,7 +46,7 @@ class BuildCheck:
         return self._errors[compiler, text]
 
     def _whole_file(self, text: bytes) -> bytes:
-        """A bare loop gets a function around it. Its statements start where the original's do."""
+        """Wraps a bare loop in a function, with its statements starting where the original's do."""
         source = self._program.source
         if not self._program.fragment:
             return text
@@ -55,9 +54,8 @@ class BuildCheck:
 
     def _run(self, compiler: Compiler, text: bytes) -> str | None:
         flags, tokens = (*compiler.code_flags, *compiler.warning_flags), self._program.unit.tokens
-        late = any(flag.startswith(_LATE_ERRORS) for flag in flags) or any(
-            "diagnostic error" in token for token in tokens if token[0] == "#"
-        )
+        late = any(flag.startswith(_LATE_ERRORS) for flag in flags)
+        late = late or any("diagnostic error" in token for token in tokens if token[0] == "#")
         with self._runner.scratch() as scratch:
             copy = scratch / "loopwright-input.c"
             copy.write_bytes(text)

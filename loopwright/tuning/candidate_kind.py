@@ -1,4 +1,4 @@
-"""What a kind of candidate tells the driver: its space, how one is built and timed, and what one costs."""
+"""The interface through which the driver proposes, builds, times and compares one kind of candidate."""
 
 import math
 from abc import ABC, abstractmethod
@@ -32,7 +32,10 @@ class Kind(ABC):
         return []
 
     def learn(self, result: Measurement) -> bool:
-        """Sees every result, also those of other workers and earlier attempts. False for a foreign one."""
+        """Takes in a result, perhaps another worker's or an earlier attempt's.
+
+        False if it is of another kind.
+        """
         return True
 
     def predicted(self, name: str) -> float | None:
@@ -43,23 +46,26 @@ class Kind(ABC):
         return True
 
     def retries(self, inexact: Sequence[str], deadline: float) -> list[str]:
-        """What to measure in place of candidates that rounded too differently."""
+        """The candidates to measure in place of those that rounded too differently."""
         return []
 
     # Building and timing
 
     @abstractmethod
     def measure(self, names: Sequence[str], deadline: float) -> Sequence[Verdict | None]:
-        """Builds them, checks their outputs, and times them briefly."""
+        """Builds the candidates, checks their outputs, and times them briefly."""
 
     @abstractmethod
     def retime(
         self, names: Sequence[str], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> Sequence[Verdict | None]:
-        """Fresh samples, whose least number may take `grace` longer. Builds what was measured elsewhere."""
+        """Times the candidates afresh, first building any that another worker measured.
+
+        The least number of rounds may run `grace` seconds past the deadline.
+        """
 
     def check(self, name: str, deadline: float, grace: float) -> Verdict | None:
-        """The tests that only a winner gets. None where it passes; raises OutOfTime."""
+        """Runs the checks that only a winner gets. None if it passes. Raises OutOfTime."""
         return None
 
     def checked_error(self, name: str, screened: Measurement) -> float | None:
@@ -67,35 +73,35 @@ class Kind(ABC):
         return screened.max_error
 
     def confirm(self, name: str, deadline: float, grace: float) -> Verdict | None:
-        """The timing that a claim rests on, where none can be made in the program or the function."""
+        """Times a winner for its final speedup, where that cannot be done in its program or function."""
         (verdict,) = self.retime([name], CONFIRMING, deadline, grace)
         return None if verdict and 0 < len(verdict.samples) < SCREENING.least else verdict
 
     def amortised(self, name: str, verdict: Verdict, deadline: float) -> Verdict:
-        """With what only a first call costs, for a timing outside the program, which leaves that out."""
+        """Adds the cost of a first call to a verdict that was timed outside the program."""
         return verdict
 
     def completed(self, result: Measurement) -> Measurement:
-        """The row with what only the kind knows, such as a port's figures."""
+        """Adds what only this kind knows to a measurement, such as a port's figures."""
         return result
 
     @property
     def baseline_seconds(self) -> float:
-        """What each round of timing spends on the original."""
+        """The seconds that each round of timing spends on the original."""
         return 0.0
 
     def kept_back(self, best: float, each: float, allowed: float) -> float:
-        """Of the `allowed` seconds, those for the finalists. Measuring one candidate takes `each`."""
+        """How many of the `allowed` seconds to keep for the finalists, if a candidate takes `each`."""
         return allowed / 4
 
     def playoff_seconds(self, left: float) -> float:
-        """How much of what is left the finalists may spend against each other. With 0, they do not meet."""
+        """How many of the `left` seconds the finalists may spend in a playoff. With 0 there is none."""
         return max(left / 2, 0.001)
 
     # Choosing
 
     def cost(self, result: Measurement) -> tuple[float, ...] | None:
-        """What candidates are ordered by, where that is not their time beside the original."""
+        """The key that orders candidates, where that is not their speedup."""
         return None
 
     def length(self, name: str) -> int:
@@ -103,7 +109,7 @@ class Kind(ABC):
         return len(name)
 
     def eligible(self, ranked: Sequence[str]) -> Iterable[str]:
-        """Those of the passed candidates that may become finalists, in their order."""
+        """Filters the candidates that passed, in their order, down to those that may become finalists."""
         return ranked
 
     def rejection(self, name: str) -> str | None:
@@ -111,5 +117,5 @@ class Kind(ABC):
         return None
 
     def last_timing(self, finalists: Sequence[str], deadline: float, grace: float) -> dict[str, float]:
-        """Their seconds on truer inputs than the search could afford, where there are such."""
+        """The finalists' seconds at full size, where the search timed them on slices."""
         return {}

@@ -24,7 +24,7 @@ def until_disk_is_full(folder: Path, keep_results: Callable[[], bool]) -> Iterat
 
 
 def no_room(error: OSError) -> str:
-    """Says that the disk is full. Raises any other error again."""
+    """The words for a full disk. Raises any other error again."""
     if error.errno not in DISK_FULL:
         raise error
     return f"there was no room: {error.strerror}"

@@ -34,21 +34,21 @@ class Batch:
 
 
 class Peers:
-    """The other workers, as a job's leader sees them. This one has nobody."""
+    """The target's other workers, as the worker that leads a job sees them. This base class has none."""
 
     def idle(self) -> int:
-        """How many could start a batch now."""
+        """The number of workers that could start a batch now."""
         return 0
 
     def offer(self, batch: Batch) -> None:
-        """Nobody need take it."""
+        """Queues a batch, which may never be taken."""
 
     def collect(self) -> list[Measurement]:
-        """What has arrived since the last call. It is stored already, so it does not go to the observer."""
+        """The measurements that are new since the last call. They are stored already."""
         return []
 
     def outstanding(self) -> int:
-        """Batches that were offered, and are neither finished nor lost."""
+        """The number of offered batches that are neither finished nor lost."""
         return 0
 
     def recall(self) -> None:

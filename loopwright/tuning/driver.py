@@ -1,4 +1,4 @@
-"""Screens, confirms and records candidates of any kind. It resumes from recorded rows, and shares batches."""
+"""Screens, confirms and records candidates of any kind, resuming from stored rows and sharing out batches."""
 
 import math
 import time
@@ -73,8 +73,10 @@ class Driver:
     def best(self) -> float:
         return max([1.0, *(row.speedup or 0 for row in self.results.values() if row.status == "verified")])
 
-    def candidates(self, winner: str | None, guarantee: Callable[[str], Guarantee]) -> list[Candidate]:
-        """All that were measured, ranked: the winner, those that passed, and the rest."""
+    def candidates(
+        self, winner: str | None, guarantee: Callable[[str], Guarantee] = lambda _: "tested"
+    ) -> list[Candidate]:
+        """Ranks every measured candidate: the winner, those that passed, and the rest."""
         names = dict.fromkeys([*filter(None, [winner]), *self.passed()])
         rest = sorted(self.results, key=lambda name: -(self.results[name].speedup or 0))
         rows = (self.results[name] for name in names | dict.fromkeys(rest))
@@ -86,7 +88,7 @@ class Driver:
     def _record(
         self, names: Sequence[str], verdicts: Sequence[Verdict | None], timed_in: Context | None = None
     ) -> None:
-        """With `timed_in`, it is a finalist's last verdict."""
+        """Stores verdicts as measurements. With `timed_in`, each is a finalist's last verdict."""
         kind = self._kind
         for name, verdict in zip(names, verdicts, strict=True):
             if verdict is not None:
@@ -98,7 +100,7 @@ class Driver:
     # Screening
 
     def measure(self, names: Iterable[str], deadline: float) -> bool:
-        """Screens those that have no result yet. False where there was not time for all."""
+        """Screens the candidates that have no result yet. False if there was not time for all."""
         batch = [name for name in names if name not in self.results and self._kind.writable(name)]
         verdicts = self._kind.measure(batch, deadline) if batch else []
         self._record(batch, verdicts)
@@ -155,9 +157,8 @@ class Driver:
             self._report_progress()
             new = [name for name in batch if name not in self.results]
             complete = self.measure(new, (max(stop, now) + deadline) / 2 if owed else stop)
-            inexact = [
-                name for name in new if name in self.results and self.results[name].status == "inexact"
-            ]
+            rows = filter(None, map(self.results.get, new))
+            inexact = [row.schedule for row in rows if row.status == "inexact"]
             if retries := kind.retries(inexact, deadline):
                 self._waiting, self._retrying = self._waiting + retries, True
             if not complete and not self._owes_retries(deadline):
@@ -170,7 +171,7 @@ class Driver:
         return bool(self._retrying and self._waiting) and not self.passed() and time.monotonic() < deadline
 
     def _next(self, count: int, each: float, stop: float) -> list[str]:
-        """This worker's next batch. It is proposed together with those of idle workers, as one step."""
+        """Returns this worker's next batch. The batches of idle workers are proposed in the same step."""
         kind, dispatcher, now = self._kind, self._dispatcher, time.monotonic()
         if not self._waiting:
             demand = dispatcher.demand(each, stop - now)
@@ -184,7 +185,10 @@ class Driver:
     # The finalists
 
     def choose(self, deadline: float, grace: float) -> Decision:
-        """The finalists meet, and the best that passes its checks is the winner, until it is timed again."""
+        """Holds the finalists' playoff.
+
+        The best that passes its checks is the winner, pending a last timing.
+        """
         kind = self._kind
         self._progress(f"confirming the best {kind.noun}")
         ranked = [n for n in self.passed() if not kind.must_gain or (self.results[n].speedup or 0) > MIN_GAIN]
@@ -198,15 +202,14 @@ class Driver:
         self._finalists = ranked[: kind.finalists]
         if self._finalists[1:]:
             try:
-                self._finalists = self._by_time(
-                    self._finalists, kind.last_timing(self._finalists, deadline, grace)
-                )
+                timed = kind.last_timing(self._finalists, deadline, grace)
+                self._finalists = self._by_time(self._finalists, timed)
             except OutOfTime:
                 return self._unconfirmed()
         return self._next_finalist(deadline, grace)
 
     def dismiss_finalists(self) -> None:
-        """None is to take the winner's place."""
+        """Keeps any other finalist from taking the winner's place."""
         self._finalists = []
 
     def _without_finalists(self) -> Decision:
@@ -226,7 +229,7 @@ class Driver:
         if timed and self._kind.must_gain:
             return Decision(reason=f"none of the {timed} {noun}s measured is faster beyond the noise")
         if any(row.status == "guard_failed" for row in rows):
-            return guard_failed(f"every {noun}'s guard")
+            return _guard_failed(f"every {noun}'s guard")
         detail = next((row.detail for row in rows if row.detail), "none could be timed")
         return Decision(reason=f"no {noun} passed: {detail}", measured=False)
 
@@ -237,7 +240,7 @@ class Driver:
         return not error
 
     def _play_off(self, ranked: list[str], deadline: float) -> list[str]:
-        """Each batch had its own baseline, so the leaders meet once more. The winner comes first."""
+        """Times the leaders together, since each batch had its own baseline, and ranks them."""
         kind = self._kind
         if kind.cost(self.results[ranked[0]]):
             finalists = ranked[: kind.finalists] if kind.timed else ranked
@@ -262,7 +265,7 @@ class Driver:
         return self._by_time([name for name in finalists if name in seconds or not verdicts[name]], seconds)
 
     def _by_time(self, names: list[str], seconds: Mapping[str, float]) -> list[str]:
-        """The shortest of the quickest comes first, and those that were not timed last."""
+        """Sorts by time, with the shortest of the quickest first and untimed candidates last."""
         tied = [name for name in seconds if seconds[name] <= _TIE * min(seconds.values())]
         first = sorted(tied, key=self._kind.length)[:1]
         return list(dict.fromkeys([*first, *sorted(names, key=lambda name: seconds.get(name, math.inf))]))
@@ -283,18 +286,13 @@ class Driver:
 
     def _fail(self, name: str, failure: Verdict, context: Context, deadline: float) -> None:
         self._record([name], [failure], context)
-        self._decision = Decision(
-            reason=f"the best {self._kind.noun} failed its last check: {failure.detail}"
-        )
-        if failure.status == "guard_failed":
-            self._decision = guard_failed(f"the guard of the best {self._kind.noun}")
+        self._decision = decide(name, replace(failure, speedup=None), context, f"the best {self._kind.noun}")
         if failure.status == "inexact":
             # A whole call has magnified a small error. Only the original's very bits are safe from that.
             self.measure(self._kind.retries([name], deadline), max(deadline, time.monotonic() + 10))
-            alike = (self.results[other] for other in self.passed() if self._kind.writable(other))
-            self._finalists = [r.schedule for r in alike if r.max_error == 0 and (r.speedup or 0) > MIN_GAIN][
-                :1
-            ]
+            rows = (self.results[other] for other in self.passed() if self._kind.writable(other))
+            alike = [row.schedule for row in rows if row.max_error == 0 and (row.speedup or 0) > MIN_GAIN]
+            self._finalists = alike[:1]
 
     def _unconfirmed(self) -> Decision:
         reason = f"the budget ended before the best {self._kind.noun} could be confirmed"
@@ -304,7 +302,7 @@ class Driver:
     # The last timing
 
     def judge(self, verdict: Verdict, context: Context, deadline: float, grace: float) -> Decision:
-        """Accepts the winner on this fresh timing, or gives the next finalist its turn, if there is time."""
+        """Accepts the winner on this fresh timing, or else moves on to the next finalist if there is time."""
         name, noun = self._decision.winner, self._kind.noun
         assert name is not None
         if verdict.speedup is None:
@@ -315,12 +313,9 @@ class Driver:
             if context != "program":
                 verdict = self._kind.amortised(name, verdict, deadline + grace)
             self._record([name], [verdict], context)
-            if is_gain(verdict):
-                self._decision = Decision(name, verdict, context)
+            self._decision = decide(name, verdict, context, f"the best {noun}")
+            if self._decision.winner:
                 return self._decision
-            self._decision = Decision(
-                reason=f"{TIMED_IN[context]}, the best {noun} showed no gain beyond the noise"
-            )
             self._finalists = [n for n in self._finalists if (self.results[n].speedup or 0) > _PROMISING]
             rival = self._best_loser.confirmed
             if not self._kind.must_gain and not (rival and (rival.speedup or 0) >= (verdict.speedup or 0)):
@@ -330,7 +325,7 @@ class Driver:
         return self._next_finalist(deadline, grace)
 
     def confirm(self, deadline: float, grace: float) -> Decision:
-        """Has the kind time the winner afresh, and then other finalists for as long as none gains."""
+        """Times the winner afresh, and then the other finalists for as long as none shows a gain."""
         decision = self._decision
         while self._kind.timed and (name := decision.winner) and not decision.confirmed:
             try:
@@ -345,13 +340,27 @@ class Driver:
         return decision
 
     def run(self, deadline: float, grace: float) -> Decision:
-        """All the steps. A search is wasted without a confirmation, so that may take `grace` longer."""
+        """Searches, chooses and confirms.
+
+        A search is wasted unless confirmed, so that may take `grace` longer.
+        """
         self.search(deadline)
         self.choose(deadline, grace)
         return self.confirm(deadline, grace)
 
 
-def guard_failed(guard: str) -> Decision:
+def decide(name: str | None, verdict: Verdict, context: Context, title: str) -> Decision:
+    """Accepts or rejects a winner on its last verdict. `title` names the winner in a reason."""
+    if is_gain(verdict):
+        return Decision(name, verdict, context)
+    if verdict.status == "guard_failed":
+        return _guard_failed(f"the guard of {title}")
+    if verdict.speedup is None:
+        return Decision(reason=f"{title} failed its last check: {verdict.detail}")
+    return Decision(reason=f"{TIMED_IN[context]}, {title} showed no gain beyond the noise")
+
+
+def _guard_failed(guard: str) -> Decision:
     return Decision(
         reason=f"the timed inputs fail {guard}, so the original ran",
         remedy="`explain` lists the guards; time it on inputs that pass them, with --run or --arg",

@@ -42,7 +42,7 @@ class LoopFacts:
     line: int
     depth: int
     affine: bool
-    parallel: bool  # it carries no dependence
+    parallel: bool  # the loop carries no dependence
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,21 +66,21 @@ class Explanation:
     legal: tuple[str, ...] = ()
     refusals: tuple[RefusalReport, ...] = ()
     abstraction: dict[str, int] | None = None  # of its function
-    readiness: Readiness | None = None  # what the tree makes of that
+    readiness: Readiness | None = None  # the readiness tree's answer for that abstraction
 
 
 def explain(request: Request, runner: Runner) -> list[Explanation]:
     program, options = read_program(request, runner), request.options
     functions = program.functions(options.function)
 
-    def explained(share: Sequence[Declaration]) -> list[Explanation]:
+    def explain_all(share: Sequence[Declaration]) -> list[Explanation]:
         nests = without_fallbacks(list(find_nests(program, share, options.line, options.reassociate)))
         following = {id(one): other for row in adjacent_runs(nests) for one, other in pairwise(row)}
         each = (_with_fusions(_explained(found), found, following.get(id(found))) for found in nests)
         abstractions = _abstractions(nests)
         return [_with_readiness(one, abstractions.get(one.function)) for one in each]
 
-    return parallel_map(explained, functions) if options.line is None else explained(functions)
+    return parallel_map(explain_all, functions) if options.line is None else explain_all(functions)
 
 
 def _with_readiness(explanation: Explanation, state: Abstraction | None) -> Explanation:
@@ -101,7 +101,7 @@ def _abstractions(nests: Sequence[FoundNest]) -> dict[str, Abstraction]:
 
 
 def _with_fusions(explanation: Explanation, found: FoundNest, following: FoundNest | None) -> Explanation:
-    """The ways to fuse a nest with the next, or what forbids fusing them as they stand."""
+    """Adds the ways to fuse a nest with the next one, and the refusal of a plain fusion."""
     if following is None:
         return explanation
     run = join_nests([found, following])
@@ -110,16 +110,17 @@ def _with_fusions(explanation: Explanation, found: FoundNest, following: FoundNe
     outcome = Space(run.nest, "default").outcome
     plain: tuple[Step, ...] = (Fuse(found.label, following.label),)
     refusal = outcome(plain)
-    ways = [plain] * isinstance(refusal, Nest) + [steps for _, steps in outer_fusions(outcome)]
-    return replace(
-        explanation,
-        legal=(*explanation.legal, *dict.fromkeys(str(Schedule(steps)) for steps in ways)),
-        refusals=(*explanation.refusals, *([to_report(refusal)] if isinstance(refusal, Refusal) else ())),
-    )
+    ways = [steps for _, steps in outer_fusions(outcome)]
+    if isinstance(refusal, Refusal):
+        explanation = replace(explanation, refusals=(*explanation.refusals, to_report(refusal)))
+    else:
+        ways.insert(0, plain)
+    fusions = dict.fromkeys(str(Schedule(steps)) for steps in ways)
+    return replace(explanation, legal=(*explanation.legal, *fusions))
 
 
 def _basic_steps(nest: Nest) -> Iterator[Step]:
-    """One of each kind, wherever the shape of the nest invites it."""
+    """One step of each kind, wherever the shape of the nest invites it."""
     for band in moves.bands(nest):
         labels = tuple(loop.label for loop in band)
         yield from (Interchange((a, b)) for at, a in enumerate(labels) for b in labels[at + 1 :])
@@ -129,9 +130,8 @@ def _basic_steps(nest: Nest) -> Iterator[Step]:
         if isinstance(node, Loop) and node.body[1:]:
             yield Distribute(node.label)
         children = [child for child in tree.children(node) if isinstance(child, Loop)]
-        yield from (
-            Fuse(a.label, b.label) for a, b in pairwise(children) if len(children) == len(tree.children(node))
-        )
+        if len(children) == len(tree.children(node)):
+            yield from (Fuse(a.label, b.label) for a, b in pairwise(children))
         if isinstance(node, Loop) and tree.loops(node.body):
             yield Jam(node.label, 2)
         elif isinstance(node, Loop | IrregularLoop) and tree.is_innermost(node):
@@ -148,7 +148,7 @@ def _tried(nest: Nest) -> Iterator[Step | Refusal]:
 
 
 def structural_refusals(nest: Nest) -> list[Refusal]:
-    """As many as a second finds, since they only add to a job's report."""
+    """The refusals of basic steps that one second finds, since they only add to a job's report."""
     refusals: dict[tuple[int, str], Refusal] = {}
     with time_limit(1.0):
         for outcome in _tried(nest):
@@ -159,15 +159,14 @@ def structural_refusals(nest: Nest) -> list[Refusal]:
 
 def _explained(found: FoundNest) -> Explanation:
     nest, refusals = found.nest, list(found.refusals)
+    bare = Explanation(found.function, found.line, found.label, refusals=tuple(map(to_report, refusals)))
     if nest is None:
-        return Explanation(found.function, found.line, found.label, refusals=tuple(map(to_report, refusals)))
+        return bare
     try:
         roots = [node for node in nest.body if isinstance(node, Loop)]
         known = [dependence for root in roots for dependence in dependences(nest, root, ())]
     except Refusal as refusal:
-        return Explanation(
-            found.function, found.line, found.label, refusals=tuple(map(to_report, [*refusals, refusal]))
-        )
+        return replace(bare, refusals=(*bare.refusals, to_report(refusal)))
     carriers = {d: d.loops[d.direction.index("<")] for d in known if "<" in d.direction}
     loops = tuple(_loops(nest.body, 0, set(carriers.values())))
     facts = dict.fromkeys(
@@ -177,16 +176,8 @@ def _explained(found: FoundNest) -> Explanation:
     refusals += [outcome for outcome in outcomes if isinstance(outcome, Refusal)]
     legal = tuple(str(outcome) for outcome in outcomes if isinstance(outcome, Step))
     guards = Guard(nest.assumptions.conditions, nest.assumptions.apart, nest.site).described()
-    return Explanation(
-        found.function,
-        found.line,
-        found.label,
-        loops,
-        tuple(facts),
-        guards,
-        legal,
-        tuple(map(to_report, refusals)),
-    )
+    reports = tuple(map(to_report, refusals))
+    return replace(bare, loops=loops, dependences=tuple(facts), guards=guards, legal=legal, refusals=reports)
 
 
 def _loops(nodes: tuple[Node, ...], depth: int, carrying: set[str]) -> Iterator[LoopFacts]:

@@ -39,9 +39,10 @@ class _Build(NamedTuple):
 
 
 def gather(request: Request, here: Request, runner: Runner, tops: Sequence[Path] = ()) -> Gathered:
-    """`here` is the request as this machine can compile it. The file keeps its path from one of `tops`.
+    """Collects the file's headers, keeping the file's path relative to one of `tops`.
 
-    Submitted code, which is what a confined runner runs, gets nothing from outside its own folder.
+    `here` is the request as this machine can compile it. Submitted code, which is what a confined runner
+    runs, gets nothing from outside its own folder.
     """
     file = request.folder / Path(request.name).name
     builds = [
@@ -106,7 +107,7 @@ def _with_relative_includes(header: Path, headers: Mapping[Path, bytes], layout:
 
 
 class _Layout:
-    """Each tree of folders keeps its shape, so that `../x.h` leads to the same file."""
+    """Places files in the new folder. Each tree keeps its shape, so that `../x.h` leads to the same file."""
 
     def __init__(self, file: Path, folders: Iterable[Path]) -> None:
         plain = list(dict.fromkeys(map(_plain, (file.parent, *folders))))
@@ -121,7 +122,7 @@ class _Layout:
 
 
 def _plain(path: Path) -> Path:
-    """Without `..`, which is resolved by name, as it will be in a folder that has no links."""
+    """Resolves `..` by name, as it will be resolved in a folder that has no links."""
     return Path(os.path.normpath(path))
 
 
@@ -139,7 +140,7 @@ def _pairs(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _system_folders(compiler: Compiler, runner: Runner) -> list[Path]:
-    """Those that the compiler searches unasked."""
+    """The folders that the compiler searches by default."""
     variables = ("env", *(f"--unset={name}" for name in _VARIABLES))
     plain = replace(compiler, command=(*variables, *compiler.command), code_flags=())
     said = plain.run(runner, ["-E", "-v", "-x", "c", os.devnull]).stderr.decode(errors="replace")
@@ -148,14 +149,13 @@ def _system_folders(compiler: Compiler, runner: Runner) -> list[Path]:
 
 
 def _read_files(request: Request, runner: Runner) -> list[Path]:
-    """What the compiler reads besides the file itself, by the paths that it takes."""
+    """The files that the compiler reads besides the source, by the paths that it uses."""
     compiler = asked_compiler(request)
     with runner.scratch() as scratch:
         copy = scratch / "input.c"
         copy.write_bytes(request.source)
-        outcome = compiler.run(
-            runner, ["-E", *compiler.preprocessor_flags, "-iquote", str(request.folder), str(copy)]
-        )
+        arguments = ["-E", *compiler.preprocessor_flags, "-iquote", str(request.folder), str(copy)]
+        outcome = compiler.run(runner, arguments)
     if outcome.status != "ok":
         read_program(request, runner)  # which raises the error as a local job would
     names = dict.fromkeys(_MARKER.findall(os.fsdecode(outcome.stdout)))
@@ -172,7 +172,7 @@ def _is_local(path: Path, system: Sequence[Path], named: Sequence[Path]) -> bool
 def _with_other_branches(
     file: Path, source: bytes, read: Sequence[Path], folders: Sequence[Path], within: Path | None
 ) -> dict[Path, bytes]:
-    """The target may take another branch of an `#if`, so headers that are only mentioned go along too."""
+    """Adds headers that are only mentioned, since the target may take another branch of an `#if`."""
 
     def allowed(path: Path) -> bool:
         is_file = os.path.isfile(path)  # noqa: PTH113 (Path.is_file can raise)
@@ -193,7 +193,8 @@ def _with_other_branches(
             found = next(filter(allowed, candidates), None)
             if found and found not in contents and b"\0" not in (content := _content(found)):
                 contents[found] = content
-                pending += [found] * (_plain(found) not in followed)
+                if _plain(found) not in followed:
+                    pending.append(found)
                 followed.add(_plain(found))
     return contents
 

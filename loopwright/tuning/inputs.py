@@ -34,7 +34,7 @@ ADVICE = "give real inputs with --run, or sizes with --arg"
 
 
 class Unmeasurable(Exception):
-    """With the reason to give for keeping the original."""
+    """The message is the reason to report for keeping the original."""
 
     def __init__(self, reason: str, remedy: str | None = None) -> None:
         super().__init__(reason)
@@ -51,7 +51,7 @@ class Prepared:
 
     @property
     def timed(self) -> Values | None:
-        """The sizes that variants are timed at; None where their timings must teach no ranker."""
+        """The sizes that variants are timed at; None where no ranker should learn from the timings."""
         recipe = self.recipe
         if not self.faithful:
             return None
@@ -62,7 +62,7 @@ class Prepared:
 
 
 class Inputs:
-    """Each method that gives a bench leaves closing it to the caller."""
+    """Chooses a nest's inputs and puts them on a bench, which the caller must close."""
 
     def __init__(
         self, toolchain: Toolchain, task: TuningTask, deadline: float, work: float = math.inf
@@ -91,7 +91,7 @@ class Inputs:
         return replace(prepared, origin=f"{prepared.origin}; {unchecked}")
 
     def follow(self, recipe: Recipe) -> Bench:
-        """The inputs that another worker chose. Raises RunFailed where the original fails on them here."""
+        """Sets up the inputs that another worker chose. Raises RunFailed if the original fails on them."""
         with self._checked():
             self._time_on(recipe)
         return self._bench
@@ -103,9 +103,8 @@ class Inputs:
             yield
             if self._setup is not None:
                 patience = min(self._patience, 2 + 10 * bench.timer.seconds)
-                bench.also_check(
-                    self._task.generator.awkward(self._setup, self._work), self._deadline, patience
-                )
+                awkward = self._task.generator.awkward(self._setup, self._work)
+                bench.also_check(awkward, self._deadline, patience)
         except BaseException:
             bench.close()
             raise
@@ -128,14 +127,14 @@ class Inputs:
     def _captured(self, budget: float) -> Prepared | None:
         profile, sizes, left = self._task.profile, self._task.generator.sizes, min(self._left, _PLENTY)
         calls, cost = profile.calls, sum(call.shape.each for call in profile.calls)
-        values = sizes.at(sizes.scale_for(USUAL_WORK))
+        values = sizes.for_work()
         values.named |= profile.shapes[0].sizes
         origin = f"captured from the program: {'; '.join(str(call.shape) for call in calls)}"
         slow = cost > _SLOW_CALL * left or any(call.shape.open_ended for call in calls)
         sliced = self._sliced(calls, _SLICE * left, _SLOWEST_CALL * left) if slow else None
         if sliced:
             sliced, doubt = self._as_in_program(sliced)
-            timed = [{**call.shape.sizes, **call.cut} for call in sliced.calls]
+            timed = [call.timed_sizes for call in sliced.calls]
             origin += self._keep_whole(self._described(sliced), timed, budget, sliced.iterations)
             return Prepared(self._bench, values, origin + doubt, sliced, not doubt)
         if cost > _SLOWEST_CALL * left and sizes.free and self._setup:
@@ -148,30 +147,24 @@ class Inputs:
             self._time_on(Recipe(tuple(calls)))
         except RunFailed as failure:
             if failure.status == "timeout":
-                raise Unmeasurable(
-                    f"a call is too slow for this budget: {failure.detail}", "raise --budget"
-                ) from None
+                reason = f"a call is too slow for this budget: {failure.detail}"
+                raise Unmeasurable(reason, "raise --budget") from None
             profile.problem = f"its snapshot did not replay ({failure.detail})"
             return None
         recipe, doubt = self._as_in_program(Recipe(tuple(calls)))
         return Prepared(self._bench, values, origin + doubt, recipe, not doubt)
 
     def _as_in_program(self, recipe: Recipe) -> tuple[Recipe, str]:
-        """Puts the build that is most like the program's on the bench. Says so if even that is unlike it."""
+        """Times the build that is most like the program's. Also returns a warning if even that differs."""
         task, slicer = self._task, self._slicer
         threaded = any(loop.pragma for loop in tree.loops(task.nest.body))
         if task.profile.elsewhere or threaded or any(call.shape.unfinished for call in recipe.calls):
             return recipe, ""
-        timings = [
-            Timing(
-                call.weight,
-                call.shape.each,
-                slicer.work(call.shape.sizes)
-                / slicer.work({**call.shape.sizes, **call.cut}, recipe.iterations),
-                (self._bench.folder / snapshot_name(task.number, call.shape)).stat().st_size,
-            )
-            for call in recipe.calls
-        ]
+        timings = []
+        for call in recipe.calls:
+            growth = slicer.work(call.shape.sizes) / slicer.work(call.timed_sizes, recipe.iterations)
+            snapshot = self._bench.folder / snapshot_name(task.number, call.shape)
+            timings.append(Timing(call.weight, call.shape.each, growth, snapshot.stat().st_size))
         assuming, doubt = closest_build(self._bench, timings, self._deadline)
         if assuming != recipe.assuming:
             try:
@@ -189,9 +182,9 @@ class Inputs:
     def _sliced(self, calls: Sequence[Call], seconds: float, most: float) -> Recipe | None:
         """Puts slices of about `seconds` in all on the bench, if that can be done within `most`."""
         slicer, each, roomy = self._slicer, seconds / len(calls), _ROOMY * most / len(calls)
-        rates = [slicer.work(call.shape.sizes) / call.shape.each for call in calls]
         rates = [
-            min(r, _SLOW_RATE) if call.shape.unfinished else r for r, call in zip(rates, calls, strict=True)
+            min(slicer.work(shape.sizes) / shape.each, _SLOW_RATE if shape.unfinished else math.inf)
+            for shape in (call.shape for call in calls)
         ]
         recipe = None
         for _ in range(_ATTEMPTS):
@@ -211,13 +204,13 @@ class Inputs:
                 break
             taken = [harness.seconds["timed"] for harness in self._bench.timer.harnesses]
             rates = [
-                slicer.work({**c.shape.sizes, **c.cut}, recipe.iterations) / t
+                slicer.work(c.timed_sizes, recipe.iterations) / t
                 for c, t in zip(recipe.calls, taken, strict=True)
             ]
         return recipe if recipe and self._bench.timer.sample_cost <= most else None
 
     def _whole_cost(self, timed: Sequence[Mapping[str, float]], iterations: int | None) -> float:
-        """From the program's run; for a call that was not seen to end, from the sizes that were timed."""
+        """The seconds that the full-size calls take. An unfinished call is scaled up from its slice."""
         harnesses, total = self._bench.timer.harnesses, 0.0
         for at, (call, sizes) in enumerate(zip(self._task.profile.calls, timed, strict=True)):
             growth = self._slicer.work(call.shape.sizes) / self._slicer.work(sizes, iterations)
@@ -228,7 +221,10 @@ class Inputs:
     def _keep_whole(
         self, how: str, timed: Sequence[Mapping[str, float]], budget: float, iterations: int | None = None
     ) -> str:
-        """`timed` has the sizes that stand for each call."""
+        """Keeps the full-size calls for checking a winner, if the budget allows, and describes the outcome.
+
+        `timed` has the sizes that stand for each call.
+        """
         cost, calls = self._whole_cost(timed, iterations), self._task.profile.calls
         if not all(self._slicer.same_level(c.shape.sizes, t) for c, t in zip(calls, timed, strict=True)):
             how += " (small enough for a faster cache than the whole call's)"
@@ -246,7 +242,7 @@ class Inputs:
         sizes = generator.sizes
         work, varies = USUAL_WORK * min(self._left / _AMPLE, 1), bool(sizes.free or sizes.irregular)
         for attempts_left in reversed(range(_ATTEMPTS if varies else 1)):
-            values = sizes.at(sizes.scale_for(work))
+            values = sizes.for_work(work)
             recipe = Recipe((), values.named, values.fallback)
             described = self.generated(values).description or "as declared"
             try:

@@ -87,9 +87,9 @@ class Linker:
         return self._request.confinement.sandbox(folder, readable)
 
     def problem(self, library: Library) -> str | None:
-        """Why it cannot be used here."""
+        """Links a library. Returns why it cannot be used here, or None."""
         if library.name not in self._problems:
-            # Its flags can make the compiler run anything, so it is linked away from the user's program.
+            # A library's flags can make the compiler run anything, so it is linked in its own sandbox.
             linked = self._toolchain.subfolder() / f"lw_{library.name}.so"
             try:
                 library.linkage.build(self._sandbox(linked.parent), linked)
@@ -121,26 +121,25 @@ class Linker:
         return self.matcher(names).matches(program, relaxed, options.line)
 
     def loaded(self, text: str, functions: Iterable[tuple[Library, Signature]], spying: bool = False) -> str:
-        """The same text, with these functions looked up when it runs: two libraries may share their names."""
+        """Makes the text look these functions up at run time, since libraries may share names."""
         lines = [_LOADING]
         for at, (library, signature) in enumerate({each[1].name: each for each in functions}.values()):
             self.problem(library)
             listed = ", ".join(
                 each.type if each.passing == "value" else "const void *" for each in signature.parameters
             )
-            pointer, found = (
-                f"lw_function{at}",
-                f'lw_find(lw_open("./lw_{library.name}.so", 2), "{signature.name}")',
-            )
+            pointer = f"lw_function{at}"
+            found = f'lw_find(lw_open("./lw_{library.name}.so", 2), "{signature.name}")'
             called = f'(loopwright_note("called", 1), {pointer})' if spying else pointer
             lines += [f"static {signature.returns or 'void'} (*{pointer})({listed or 'void'});"]
             lines += [f"if (!{pointer}) *(void **)&{pointer} = {found};"]
             for name, value in {signature.name: called, **signature.constants}.items():
-                lines += [f"#undef {name}\n#define {name} {value}"] * name.isidentifier()
+                if name.isidentifier():
+                    lines.append(f"#undef {name}\n#define {name} {value}")
         return "\n".join([*lines, text])
 
     def variant(self, matches: Sequence[Match], text: str, spying: bool = False) -> str:
-        """`text` has these matches' rewrites in it."""
+        """The code to time for `text`, which contains these matches' rewrites."""
         inlined = [pair for match in matches for pair in match.inlined]
         called = [(call.library, call.signature) for match in matches for call in match.calls]
         # What was there before is still there, for where the guard fails, and is no sign of a new call.
@@ -148,7 +147,7 @@ class Linker:
         return self.loaded(f"{{{self.loaded(text, called, spying).replace('lw_function', 'lw_new')}\n}}", old)
 
     def task(self, match: Match, args: dict[str, int | float]) -> TuningTask:
-        """Its nest's text is the user's own. Raises Refusal."""
+        """A task for the matched code, with the user's own text as its nest. Raises Refusal."""
         nest = match.found.nest
         assert nest is not None
         task = TuningTask.of(match.found, nest, replace(self._request.options, args=args))
@@ -156,12 +155,10 @@ class Linker:
         return replace(task, nest=replace(nest, site=replace(match.site, text=text)))
 
     def tests(self, matches: Sequence[Match]) -> list[str | None]:
-        """Runs each beside its original on random inputs, and says what is wrong with it if anything is."""
-        tools, problems, ready = (
-            self._toolchain,
-            dict[Match, str | None](),
-            dict[Match, tuple[TuningTask, str]](),
-        )
+        """Runs each match beside its original on random inputs, and returns each one's problem or None."""
+        tools = self._toolchain
+        problems: dict[Match, str | None] = {}
+        ready: dict[Match, tuple[TuningTask, str]] = {}
         for match in matches:
             used = [match.library, *(library for library, _ in match.inlined)]
             problems[match] = next(filter(None, map(self.problem, used)), None)
@@ -169,7 +166,8 @@ class Linker:
                 task = self.task(match, {})
                 new = self.variant([match], match.rewrite(spoiling=True).text, spying=True)
                 source = batches.unit(task.outline, task.generator.source, task.nest.site.text, new)
-                ready |= {} if problems[match] else {match: (task, source)}
+                if not problems[match]:
+                    ready[match] = task, source
             except Refusal as refusal:
                 problems[match] = f"{_NOT_RUN}: {refusal}"
         sources = [source for _, source in ready.values()]
@@ -189,10 +187,8 @@ class Linker:
         if isinstance(built, BuildFailed):
             return f"{_NOT_RUN}: {built}"
         deadline, reached = time.monotonic() + 4 * FIRST_CALL_SECONDS, False
-        kinds, usual = (
-            written_kinds(task.nest, task.outline),
-            task.generator.awkward(built.setup, _WORK),
-        )
+        kinds = written_kinds(task.nest, task.outline)
+        usual = task.generator.awkward(built.setup, _WORK)
         allowed = math.sqrt(max(TOLERANCES.get(kind, 0.0) for kind in kinds))
         for at, given in enumerate(chain(usual, _further(task, built.setup))):
             if reached and at >= len(usual):
@@ -205,44 +201,35 @@ class Linker:
                         continue  # the original is not defined there
                     error = harness.check(built.patched, "exact", kinds, FIRST_CALL_SECONDS, deadline)
                     if error is None or error > allowed:
-                        return (
-                            f"its output differs from the original's ({given.description or 'fixed sizes'})"
-                        )
+                        return f"its output differs from the original's ({given.sizes})"
                     reached |= "called" in harness.notes(deadline)
             except (RunFailed, OutOfTime) as failure:
                 return f"{_NOT_RUN}: {failure}"
         return None if reached else "no random input passed its guard, so it could not be tested"
 
     def patched(self, offers: Sequence[Offer], others: Sequence[Rewrite] = ()) -> tuple[bytes, str | None]:
-        """The whole file; or, with the reason, the file without these offers.
+        """Returns the file with the offers' calls; or the file without them, and the reason.
 
         A library's header may clash with the file's own names. Its functions are then declared at each call.
         """
-        source, problem = self._program.source, None
+        source, fragment, problem = self._program.source, self._program.fragment, None
         check = BuildCheck(self._program, self._toolchain.runner)
         first = min((each.site.start for each in (*others, *(offer.bare for offer in offers))), default=0)
         lacking = tuple(offer for offer in offers if offer.headed)
-        for included in dict.fromkeys(
-            [lacking, tuple(o for o in lacking if o.linkage.adapter)] if offers else []
-        ):
-            rewrites = [
-                offer.headed if offer.headed and offer in included else offer.bare for offer in offers
-            ]
+        adapters = tuple(offer for offer in lacking if offer.linkage.adapter)
+        for included in dict.fromkeys([lacking, adapters]) if offers else ():
+            rewrites = [o.headed if o.headed and o in included else o.bare for o in offers]
             text, includes = rewritten(source, [*rewrites, *others]), [o.linkage.include for o in included]
             try:
                 if includes := list(dict.fromkeys(includes)):
                     read = partial(self._read, _compile_flags(included))
-                    at = (
-                        0
-                        if self._program.fragment
-                        else headers.place_for(includes, self._program, first, read)
-                    )
+                    at = 0 if fragment else headers.place_for(includes, self._program, first, read)
                     text = headers.inserted(source, text, at, includes)
-                problem = None if self._program.fragment else check.error(text, _compile_flags(offers))
+                problem = None if fragment else check.error(text, _compile_flags(offers))
                 # Unlike the file's own default, `-DN=100` reaches the header, where `N` may be a parameter.
                 options = self._program.configurations.macros.defaults_as_options()
                 avoidable = any(not offer.linkage.adapter for offer in included)
-                if options and avoidable and not (problem or self._program.fragment):
+                if options and avoidable and not (problem or fragment):
                     problem = check.error(text, [*_compile_flags(offers), *options])
                 if problem is None:
                     return text, None
@@ -257,7 +244,7 @@ class Linker:
 
 
 def _further(task: TuningTask, setup: Binary) -> Iterator[Input]:
-    """Other small sizes and offsets, for a guard that the usual ones fail."""
+    """Inputs of other small sizes and offsets, for a guard that the usual inputs fail."""
     generator, chance = task.generator, random.Random(2)
     for seed in range(_FURTHER):
         if generator.any_sizes.natural(values := generator.any_sizes.at(3 + seed, chance)):
@@ -274,7 +261,10 @@ def flags_of(offers: Iterable[Offer]) -> tuple[str, ...]:
 
 
 def match_file(request: Request, names: Sequence[str], runner: Runner) -> Matched:
-    """Where libraries compete for some code, the one that covers most is patched in, and then the first."""
+    """Patches library calls into a file.
+
+    Of competing matches the largest wins, and then the first library.
+    """
     program = read_program(request, runner)
     with runner.scratch() as folder:
 
@@ -293,7 +283,8 @@ def match_file(request: Request, names: Sequence[str], runner: Runner) -> Matche
         chosen: list[Offer] = []
         passed = (offer for report, offer in found if report.problem is None)
         for offer in sorted(passed, key=lambda each: each.bare.site.start - each.bare.site.end):
-            chosen += [offer] * (not any(overlap(offer.bare.site, each.bare.site) for each in chosen))
+            if not any(overlap(offer.bare.site, each.bare.site) for each in chosen):
+                chosen.append(offer)
         text, problem = linker().patched(chosen)
     chosen = [] if problem else chosen
     reports = tuple(replace(report, patched=offer in chosen) for report, offer in found)

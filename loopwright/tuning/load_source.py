@@ -26,11 +26,10 @@ class Opened:
 
 def asked_compiler(request: Request) -> Compiler:
     options = request.options
-    extra = [
-        *(f"-I{folder}" for folder in options.include_dirs),
-        *(f"-D{define}" for define in options.defines),
-    ]
-    return Compiler.of(options.cc, options.cflags, request.cwd, extra + ["-fopenmp"] * (options.threads > 1))
+    extra = [f"-I{folder}" for folder in options.include_dirs] + [f"-D{each}" for each in options.defines]
+    if options.threads > 1:
+        extra.append("-fopenmp")
+    return Compiler.of(options.cc, options.cflags, request.cwd, extra)
 
 
 def read_program(request: Request, runner: Runner) -> Program:
@@ -41,7 +40,7 @@ def read_program(request: Request, runner: Runner) -> Program:
 
 
 def open_request(request: Request, runner: Runner, seconds: float = math.inf) -> Opened:
-    """It reads no further function once the nests have taken `seconds` of CPU time."""
+    """Reads the source and finds its nests, starting no further function after `seconds` of CPU time."""
     program, options = read_program(request, runner), request.options
     found: list[FoundNest] = []
     end, functions = time.thread_time() + seconds, deque(program.functions(options.function))

@@ -7,7 +7,7 @@ from loopwright.tuning.result import ModelReport
 
 
 def shipped_model(ranker: str) -> Model:
-    """Each loads its libraries only when it is wanted."""
+    """Loads a shipped ranker, and only then imports the libraries that it needs."""
     if ranker == "analytic":
         return Analytic()
     from loopwright.model import archive, learned
@@ -20,7 +20,7 @@ def shipped_model(ranker: str) -> Model:
 
 
 def chosen_model(request: Request) -> tuple[Model, ModelReport, list[str]]:
-    """With notes for the answer."""
+    """Returns the request's ranker, its report, and notes for the job's result."""
     ranker, notes = request.options.ranker, []
     if request.weights is not None:
         from loopwright.model import archive, learned

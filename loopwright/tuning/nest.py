@@ -26,7 +26,7 @@ from loopwright.tuning.candidates.schedules import Printed, Schedules
 from loopwright.tuning.driver import MOST_REJECTED, Decision, Driver
 from loopwright.tuning.explain import structural_refusals
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.reports import Tuned, decided, to_report
+from loopwright.tuning.reports import Tuned, decided, to_report, untuned
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, LoopReport, Measurement, ranked
 from loopwright.tuning.training_samples import TrainingSamples
@@ -53,9 +53,8 @@ class NestTuner:
         self._found, self._options, self._observer, self._values = found, options, observer, values
         self._ranker = Ranker(model, nest, values, target, options.threads)
         self._search = Search(Space(nest, options.space), self._ranker, options)
-        self._printed = Printed(
-            self._search, (lambda rewrite: check.error_with([rewrite])) if check else None
-        )
+        build_error = (lambda rewrite: check.error_with([rewrite])) if check else None
+        self._printed = Printed(self._search, build_error)
         self._hash, self._version = StructuralHash(nest), model.version
         self._screened: dict[Schedule, Measurement] = {}  # the results before any was timed on whole calls
         self._grace = _GRACE * min(options.seconds, _LONG_BUDGET)
@@ -70,9 +69,8 @@ class NestTuner:
         for schedule in futile:
             search.discard(schedule)
         ranking, best, errors = search.ranking(), None, []
-        for schedule in islice(
-            (s for s in ranking if not printed.hopeless(s) and printed.writable(s)), MOST_REJECTED
-        ):
+        writable = (s for s in ranking if not printed.hopeless(s) and printed.writable(s))
+        for schedule in islice(writable, MOST_REJECTED):
             if not (error := printed.rejection(schedule)):
                 best = schedule
                 break
@@ -80,9 +78,8 @@ class NestTuner:
         if errors and (best is None or search.predicted[best] <= threshold):
             return self._unmeasured(unbuildable("the faster variants", errors[0]))
         if best is None:
-            return self._unmeasured(
-                "at these sizes a guard would cost too much" if futile else _NOTHING_LEGAL
-            )
+            reason = "at these sizes a guard would cost too much" if futile else _NOTHING_LEGAL
+            return self._unmeasured(reason)
         for schedule in ranking[: ranking.index(best)]:
             search.discard(schedule)
         if search.predicted[best] <= threshold:
@@ -90,9 +87,8 @@ class NestTuner:
         chance = search.chances.get(best)
         if chance is not None and chance < LIKELY and threshold > 1:
             doubt = f"the best candidate has only a {chance:.0%} chance of being faster"
-            return self._unmeasured(
-                f"{doubt}; --mode dynamic measures it, and --threshold 1 takes it unmeasured"
-            )
+            advice = "--mode dynamic measures it, and --threshold 1 takes it unmeasured"
+            return self._unmeasured(f"{doubt}; {advice}")
         return self._recommend(replace(self._report([]), recommended=str(best)), best)
 
     def measure(
@@ -106,9 +102,10 @@ class NestTuner:
         in_program: bool = False,
         program_seconds: float = 0.0,
     ) -> Tuned:
-        """Its winner has no speedup yet: `judge` or `confirm` gives that.
+        """Searches the nest's schedules. The winner has no speedup until `judge` or `confirm` gives it one.
 
-        `suggested` are measured first, after what won on similar nests. `Schedules` has the last two.
+        `suggested` are measured first, after the schedules that won on similar nests. See `Schedules` for
+        `in_program` and `program_seconds`.
         """
         search, mode, found, started = self._search, self._options.mode, self._found, time.monotonic()
         self.kind = Schedules(bench, search, self._printed, self._options, self._version)
@@ -116,8 +113,8 @@ class NestTuner:
         place = found.function, found.line, found.label
         self.driver = Driver(self.kind, place, self._observer, progress, recorded, dispatcher)
         if mode == "search":
-            precedents = self._observer.tuning_records(self._hash.digest)
-            search.suggest(filter(None, map(self._hash.adopted, precedents)))
+            records = self._observer.tuning_records(self._hash.digest)
+            search.suggest(filter(None, map(self._hash.adopted, records)))
             search.suggest(suggested)
         if mode == "sample":
             search.enlist(sampled(search, self._options.top_k, random.Random(found.line)))
@@ -137,21 +134,20 @@ class NestTuner:
         return self.driver.results[tuned.report.recommended or ""].speedup
 
     def judge(self, tuned: Tuned, verdict: Verdict, context: Context, deadline: float) -> Tuned:
-        """After a timing of its winner. Where that showed no gain, the next finalist may take its place."""
+        """Takes in a timing of the winner. If that shows no gain, the next finalist may take its place."""
         return self._revised(tuned, self.driver.judge(verdict, context, deadline, self._grace))
 
     def confirm(self, tuned: Tuned, deadline: float) -> Tuned:
-        """Times its winner as a nest by itself."""
+        """Times the winner as a nest by itself."""
         return self._revised(tuned, self.driver.confirm(deadline, self._grace))
 
     def _revised(self, tuned: Tuned, decision: Decision) -> Tuned:
-        """Candidates of other kinds may have joined the report since."""
+        """Updates the report after a decision, keeping candidates of other kinds that have joined it."""
         own = self._measured(decision)
         others = [each for each in tuned.report.candidates if each.schedule not in self.driver.results]
         report = replace(tuned.report, candidates=ranked([*own, *others], decision.winner))
-        if decision.confirmed and (
-            anonymous := self._hash.anonymous(self.kind.schedule(decision.winner or ""))
-        ):
+        winner = self.kind.schedule(decision.winner) if decision.winner and decision.confirmed else None
+        if winner and (anonymous := self._hash.anonymous(winner)):
             self._observer.won(self._hash.digest, anonymous)
         if decision.winner == report.recommended:
             return replace(tuned, report=decided(report, decision))
@@ -159,9 +155,9 @@ class NestTuner:
 
     def _outcome(self, report: LoopReport, decision: Decision) -> Tuned:
         report = decided(report, decision)
-        return (
-            self._recommend(report, self.kind.schedule(decision.winner)) if decision.winner else Tuned(report)
-        )
+        if not decision.winner:
+            return Tuned(report)
+        return self._recommend(report, self.kind.schedule(decision.winner))
 
     def _unpromising(self) -> str:
         return f"no predicted speedup passes the threshold of {self._options.threshold:g}x"
@@ -189,26 +185,8 @@ class NestTuner:
         listed = enumerate(islice(unmeasured, max(0, _LISTED - len(measured))), len(measured) + 1)
         guarantee, chances = guarantee_of(root), search.chances
         predicted = (
-            Candidate(
-                rank,
-                str(s),
-                search.predicted[s],
-                None,
-                None,
-                "predicted",
-                guarantee,
-                None,
-                None,
-                chances.get(s),
-            )
+            replace(Candidate.unmeasured(rank, str(s), search.predicted[s], guarantee), chance=chances.get(s))
             for rank, s in listed
         )
-        refusals = tuple(map(to_report, (*found.refusals, *structural_refusals(root))))
-        return LoopReport(
-            found.function,
-            found.line,
-            found.label,
-            refusals,
-            (*measured, *predicted),
-            assumed=describe_claims(root),
-        )
+        report = untuned(found, "", candidates=(*measured, *predicted), assumed=describe_claims(root))
+        return replace(report, refusals=(*report.refusals, *map(to_report, structural_refusals(root))))

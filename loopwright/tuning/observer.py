@@ -28,9 +28,9 @@ class Observer:
     def explored(self, function: str, exploration: "Exploration") -> None:
         """A function was prepared for a port, in a way that a strategy can learn from."""
 
-    def tuning_records(self, likeness: str) -> Sequence[str]:
-        """The schedules that won on nests with this digest, the likeliest first, in no user's names."""
+    def tuning_records(self, structural_hash: str) -> Sequence[str]:
+        """The schedules that won on nests with this hash, the likeliest first, without users' names."""
         return ()
 
-    def won(self, likeness: str, schedule: str) -> None:
-        """Such a schedule was confirmed."""
+    def won(self, structural_hash: str, schedule: str) -> None:
+        """A schedule was confirmed on a nest with this hash."""

@@ -15,7 +15,7 @@ Answer = TypeVar("Answer")
 
 
 def parallel_map(work: Callable[[Sequence[Item]], list[Answer]], items: Sequence[Item]) -> list[Answer]:
-    """The same as `work(items)`. Children are forked, so they need nothing sent to them."""
+    """Returns `work(items)`, computed in forked processes that each take a part of the items."""
     count = min(len(os.sched_getaffinity(0)), len(items) // _LEAST_SHARE)
     if count < 2 or threading.active_count() > 1:  # forking is not safe among threads
         return work(items)

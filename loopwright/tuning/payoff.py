@@ -12,7 +12,7 @@ _NOTABLE = 0.1  # of what the calls save: a cheaper start is not worth a sentenc
 
 @dataclass(frozen=True, slots=True)
 class Start:
-    """What a first call costs beyond later ones. All the loops of a program share it."""
+    """The time by which a first call exceeds later ones. All the loops of a program pay it once."""
 
     seconds: float = 0.0
     purpose: str = ""  # "start the device"
@@ -20,7 +20,7 @@ class Start:
 
 
 def speedup(reports: Sequence[LoopReport], start: Start | None = None) -> float | None:
-    """Of all the loops together; None where none was measured, or where a recommendation was not."""
+    """The speedup of all the loops together; None if none was measured, or if a recommended one was not."""
     timed = [report for report in reports if report.speedup is not None]
     if not timed or any(report.recommended and report.speedup is None for report in reports):
         return None
@@ -52,7 +52,6 @@ def verdict(chosen: Sequence[LoopReport], start: Start) -> list[str]:
     elif start.in_program:
         found.append(f"Over the calls that the program makes, the ported loops are {gain:.2f}x as fast.")
     else:
-        found.append(
-            f"On made-up inputs, the ported loops are {gain:.2f}x as fast{' after that' * bool(found)}."
-        )
+        after = " after that" if found else ""
+        found.append(f"On made-up inputs, the ported loops are {gain:.2f}x as fast{after}.")
     return found

@@ -1,6 +1,7 @@
 """Builds the report on one nest."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from loopwright.analysis.nests import FoundNest
 from loopwright.backends.c.rewrite import Rewrite
@@ -15,28 +16,30 @@ def to_report(refusal: Refusal) -> RefusalReport:
 
 @dataclass(frozen=True, slots=True)
 class Tuned:
+    """A nest's report, with its patch if it has one."""
+
     report: LoopReport
     rewrite: Rewrite | None = None
 
+    def with_report(self, **changes: Any) -> "Tuned":
+        return replace(self, report=replace(self.report, **changes))
 
-def untuned(found: FoundNest, reason: str, remedy: str | None = None) -> Tuned:
+
+def untuned(found: FoundNest, reason: str, remedy: str | None = None, **fields: Any) -> LoopReport:
+    """The report on a nest that has no candidates."""
     refusals = tuple(map(to_report, found.refusals))
-    return Tuned(LoopReport(found.function, found.line, found.label, refusals, reason=reason, remedy=remedy))
+    return LoopReport(
+        found.function, found.line, found.label, refusals, reason=reason, remedy=remedy, **fields
+    )
 
 
 def decided(report: LoopReport, decision: Decision) -> LoopReport:
-    """With the decision's winner and figure, or with its reason for having none."""
+    """Adds the decision's winner and speedup to a report, or its reason for having no winner."""
+    report = replace(report, remedy=decision.remedy)
     if decision.winner is None:
-        kept = replace(report, reason=decision.reason or report.reason, remedy=decision.remedy)
-        return without_patch(kept, kept.reason, decision.measured)
+        return without_patch(report, decision.reason or report.reason, decision.measured)
     speedup = decision.confirmed.speedup if decision.confirmed else None
-    return replace(
-        report,
-        recommended=decision.winner,
-        speedup=speedup,
-        confirmed_in=decision.context,
-        remedy=decision.remedy,
-    )
+    return replace(report, recommended=decision.winner, speedup=speedup, confirmed_in=decision.context)
 
 
 def without_patch(report: LoopReport, reason: str, measured: bool = True) -> LoopReport:

@@ -71,7 +71,7 @@ class Options:
                 raise InputError(refusal.format("reordered instructions", "--reorder-instructions"))
         if self.library and not (self.reassociate or RELAXING_FLAG.search(self.cflags)):
             raise InputError("a library rounds in its own way, so --library needs --reassociate")
-        if self.ranker == "looplearner":  # it knows no other
+        if self.ranker == "looplearner":  # that ranker knows no other space
             object.__setattr__(self, "space", "looplearner")
         if self.build and not self.run:
             raise InputError("--build needs --run, the command that runs what it built")
@@ -117,10 +117,11 @@ class Request:
     view: View | None = field(default=None, repr=False)
     weights: bytes | None = field(default=None, repr=False)  # the model that is promoted for its target
     strategy: bytes | None = field(default=None, repr=False)  # and the strategy
-    libraries: tuple[Mapping[str, object], ...] = field(
-        default=(), repr=False
-    )  # all that are known, as stored
+    libraries: tuple[Mapping[str, object], ...] = field(default=(), repr=False)  # every known one, as stored
     confinement: Confinement = field(default_factory=Confinement)  # of libraries, outside a server
+
+    def with_options(self, **changes: Any) -> "Request":
+        return replace(self, options=replace(self.options, **changes))
 
     def each_build(self) -> list["Request"]:
         return [replace(self, options=options) for options in self.options.each_build()]

@@ -44,8 +44,12 @@ class Candidate:
     guarantee: Guarantee
     max_error: float | None
     detail: str | None = None
-    chance: float | None = None  # the ranker's, that it is faster than the original
+    chance: float | None = None  # of being faster than the original, by the ranker
     figures: Figures | None = None  # of a port
+
+    @staticmethod
+    def unmeasured(rank: int, schedule: str, predicted: float | None, guarantee: Guarantee) -> "Candidate":
+        return Candidate(rank, schedule, predicted, None, None, "predicted", guarantee, None)
 
     @staticmethod
     def of(rank: int, row: Measurement, guarantee: Guarantee) -> "Candidate":
@@ -56,14 +60,14 @@ class Candidate:
 
 
 def ranked(candidates: Iterable[Candidate], winner: str | None) -> tuple[Candidate, ...]:
-    """Those of several kinds in one list: the winner, and then the fastest."""
+    """Ranks candidates of several kinds in one list: the winner, and then the fastest."""
     ordered = sorted(candidates, key=lambda each: (each.schedule != winner, -(each.measured or 0)))
     return tuple(replace(each, rank=rank) for rank, each in enumerate(ordered, 1))
 
 
 @dataclass(frozen=True, slots=True)
 class ModelReport:
-    """What made a job's predictions."""
+    """The model that made a job's predictions."""
 
     ranker: str
     version: str
@@ -102,13 +106,17 @@ class LoopReport:
         return self.function, self.line, self.label
 
     @property
+    def where(self) -> str:
+        return f"{self.function}, line {self.line}"
+
+    @property
     def rounding(self) -> str | None:
         """How far the recommended variant moves the results at the user's flags, where it does at all."""
         error = next((each.max_error for each in self.candidates if each.schedule == self.recommended), None)
         if not error:
             return None
         return (
-            f"At your flags the patch of {self.function}, line {self.line}, rounds differently: on the timed"
+            f"At your flags the patch of {self.where}, rounds differently: on the timed"
             f" inputs, results move by up to {error:.2g} of the largest result nearby."
         )
 

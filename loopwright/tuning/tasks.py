@@ -1,8 +1,9 @@
 """The nests that can be run by themselves, with what is known of each."""
 
-from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import groupby, islice
 
 from loopwright.analysis.nests import FoundNest, adjacent_runs, join_nests
 from loopwright.errors import InputError
@@ -12,9 +13,8 @@ from loopwright.ir.refusal import Refusal
 from loopwright.measure.build.toolchain import Library
 from loopwright.measure.inputs.capture import Profile
 from loopwright.measure.inputs.generate import Generator
-from loopwright.measure.inputs.sizes import USUAL_WORK
 from loopwright.search.adjacent_nests import reused_arrays, streams
-from loopwright.tuning.adjacent_nests import promising
+from loopwright.tuning.adjacent_nests import Run, promising
 from loopwright.tuning.request import Options, Request
 from loopwright.tuning.result import Place
 
@@ -35,7 +35,7 @@ class TuningTask:
     built: Library | None = None  # the original
     skipped: str | None = None
     unseen_seconds: float = 0.0  # about how long its calls went on after the program was stopped
-    parts: "tuple[TuningTask, ...]" = ()  # where it is a run of other tasks
+    parts: "tuple[TuningTask, ...]" = ()  # the adjacent nests, if this task is a run of them
 
     @staticmethod
     def of(found: FoundNest, nest: Nest, options: Options) -> "TuningTask":
@@ -43,15 +43,18 @@ class TuningTask:
         return TuningTask(found, nest, outline, Generator(nest, outline, options.args))
 
     @property
+    def where(self) -> str:
+        return f"{self.found.function}, line {self.found.line}"
+
+    @property
     def place(self) -> Place:
-        """What names it in records."""
         return self.found.function, self.found.line, self.found.label
 
 
 def tasks_of(
     found: list[FoundNest], request: Request, strict: bool = True
 ) -> tuple[list[TuningTask], dict[int, Refusal]]:
-    """And, by the id of their `Found`, why the others cannot be run by themselves."""
+    """Returns the nests' tasks, and why the others cannot be run alone, by the id of each `FoundNest`."""
     tasks, refused = [], {}
     for each in found:
         if each.nest is not None:
@@ -64,34 +67,23 @@ def tasks_of(
         if name not in known:
             listed = f"the loops take {', '.join(sorted(known))}" if known else "the loops take none"
             raise InputError(f"--arg {name} names no input; {listed}; a macro is set with -D", request.name)
-    runs = _neighbours if request.options.to else _runs
-    return tasks + runs(found, tasks, request.options), refused
+    by_found, runs = {id(task.found): task for task in tasks}, []
+    for run in _runs([each for each in found if id(each) in by_found], request.options):
+        with suppress(Refusal):
+            parts = tuple(by_found[id(part)] for part in run.parts)
+            runs.append(replace(TuningTask.of(run.found, run.nest, request.options), parts=parts))
+    return tasks + runs, refused
 
 
-def _neighbours(found: list[FoundNest], tasks: list[TuningTask], options: Options) -> list[TuningTask]:
-    """Ported together, they share their transfers. Threads have none."""
-    known, runs = {id(task.found): task for task in tasks}, []
-    for row in () if options.to == "openmp" else adjacent_runs(each for each in found if id(each) in known):
-        if (run := join_nests(row)).nest is not None:
-            with suppress(Refusal):
-                parts = tuple(known[id(part)] for part in row)
-                runs.append(replace(TuningTask.of(run, run.nest, options), parts=parts))
-    return runs
-
-
-def _runs(found: list[FoundNest], tasks: list[TuningTask], options: Options) -> list[TuningTask]:
-    """Only a search that may leave its space's stages can find a fusion."""
-    if options.mode != "search" or options.space != "default":
-        return []
-    runs: list[TuningTask] = []
-    known, counts = {id(task.found): task for task in tasks}, Counter[str]()
-    for run in promising([each for each in found if id(each) in known]):
-        counts[run.found.function] += 1
-        if counts[run.found.function] <= _RUNS:
-            with suppress(Refusal):
-                parts = tuple(known[id(part)] for part in run.parts)
-                runs.append(replace(TuningTask.of(run.found, run.nest, options), parts=parts))
-    return runs
+def _runs(found: list[FoundNest], options: Options) -> Iterator[Run]:
+    """The runs of adjacent nests that a job takes together."""
+    if options.to:  # ported together, nests share their transfers, of which threads have none
+        for row in () if options.to == "openmp" else adjacent_runs(found):
+            if (run := join_nests(row)).nest is not None:
+                yield Run(run, run.nest, tuple(row))
+    elif options.mode == "search" and options.space == "default":  # no other search can find a fusion
+        for _, runs in groupby(promising(found), lambda each: each.found.function):
+            yield from islice(runs, _RUNS)
 
 
 def passed_over(run: TuningTask) -> str | None:
@@ -100,7 +92,7 @@ def passed_over(run: TuningTask) -> str | None:
     if sum(not part.skipped for part in run.parts) < 2 or any(reached) != all(reached):
         return "too few of its nests are hot"
     sizes = run.generator.sizes
-    values = sizes.at(sizes.scale_for(USUAL_WORK))
+    values = sizes.for_work()
     values.named |= run.profile.shapes[0].sizes if run.profile.shapes else {}
     shared = dict.fromkeys(reused_arrays(run.nest), 0.0)
     for access, around in (stream for part in run.nest.body for stream in streams([part])):

@@ -1,4 +1,4 @@
-"""What a nest's timings can teach a model."""
+"""Turns a nest's timings into training data for a ranker."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -19,7 +19,7 @@ _MOST = 1000  # variants of one nest
 
 
 class TrainingSamples:
-    """Its features are for the sizes that were timed, which for a slice are not those that were ranked."""
+    """Features are computed at the timed sizes, which for a slice differ from those that were ranked."""
 
     def __init__(
         self, ranker: Ranker, space: Space, results: Mapping[Schedule, Measurement], timed: Values

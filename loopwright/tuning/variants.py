@@ -19,7 +19,7 @@ from loopwright.tuning.adjacent_nests import fusible, promising, spanned
 from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.load_source import open_request, read_program
 from loopwright.tuning.request import Request
-from loopwright.tuning.rules import after_rules, code_of, old_body_for_other_builds
+from loopwright.tuning.rules import after_rules, ambiguous_function, code_of, old_body_for_other_builds
 
 _MOST_REFUSED = 100  # in a row, of one nest: where builds disagree, its whole space may be refused
 _TRIES = 5  # for each variant that is asked for, since the user's flags may reject most
@@ -34,7 +34,7 @@ class VariantFile:
 
 
 def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFile]:
-    """Each rewrites one nest, or fuses some. They take turns among the nests and the kinds of step."""
+    """Lists legal variants, each of one nest or of a fused run, alternating nests and kinds of step."""
     opened = open_request(request, runner)
     check = BuildCheck(opened.program, runner)
 
@@ -67,7 +67,8 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
                 yield VariantFile(found.function, found.line, str(schedule), text)
 
     streams = [single(found, found.nest) for found in opened.found if found.nest]
-    streams += [interleaved(fused())] * (request.options.space == "default")
+    if request.options.space == "default":
+        streams.append(interleaved(fused()))
     tried = islice(interleaved(streams), limit * _TRIES)
     return islice((variant for variant in tried if check.error(variant.text) is None), limit)
 
@@ -84,10 +85,7 @@ def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewr
     opened = open_request(request, runner)
     functions = list(dict.fromkeys(found.function for found in opened.found))
     if functions[1:]:
-        raise InputError(
-            f"a schedule belongs to one function; choose with --function: {', '.join(functions)}",
-            request.name,
-        )
+        raise ambiguous_function(", ".join(functions), request.name)
     try:
         nests = [found.nest for found in spanned(opened.found, schedule) if found.nest]
         rewrites = [render(nest) for nest in schedule.apply_to_function(nests)]
@@ -95,15 +93,13 @@ def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewr
         raise _as_input_error(refusal, request.name) from None
     except UnknownLoop as unknown:
         refused = next((f.refusals[0] for f in opened.found if f.label == unknown.label and f.refusals), None)
-        raise (
-            _as_input_error(refused, request.name) if refused else InputError(str(unknown), request.name)
-        ) from None
-    original = read_program(asked, runner) if leading else opened.program
-    kept = (
-        old_body_for_other_builds(code_of(original, asked.options.function), opened.program)
-        if leading
-        else []
-    )
+        if refused:
+            raise _as_input_error(refused, request.name) from None
+        raise InputError(str(unknown), request.name) from None
+    original, kept = opened.program, []
+    if leading:
+        original = read_program(asked, runner)
+        kept = old_body_for_other_builds(code_of(original, asked.options.function), opened.program)
     patched = rewritten(opened.program.source, rewrites, kept)
     if error := BuildCheck(original, runner).error(patched):
         line = rewrites[0].site.line if rewrites else None

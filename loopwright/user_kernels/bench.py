@@ -79,10 +79,8 @@ class Bench:
         self.compiles_ahead = not self._on_processor
         self.start_seconds = time.monotonic() - opening  # of a new process
         self.workers = self._worker_count()
-        self._runners = [
-            self._timer,
-            *(KernelRunner(spec, sandbox, folder, at + 1) for at in range(self.workers)),
-        ]
+        self._runners = [self._timer]
+        self._runners += [KernelRunner(spec, sandbox, folder, at + 1) for at in range(self.workers)]
         self._idle: queue.SimpleQueue[KernelRunner] = queue.SimpleQueue()
         for runner in self._runners[:-1] if self._on_processor else self._runners[1:]:
             self._idle.put(runner)
@@ -91,12 +89,8 @@ class Bench:
     def _worker_count(self) -> int:
         cores = len(os.sched_getaffinity(0))
         if self._on_processor:  # each has a thread for every core, and its own copy of the arrays
-            size = sum(
-                each.data.count * each.data.dtype.itemsize for each in self.spec.arguments if each.data
-            )
-            return max(
-                1, min(cores, _MOST_WORKERS // 2, _MOST_THREADS // (cores + 4), _MOST_BYTES // (2 * size + 1))
-            )
+            fitting = _MOST_BYTES // (2 * self.spec.argument_bytes + 1)
+            return max(1, min(cores, _MOST_WORKERS // 2, _MOST_THREADS // (cores + 4), fitting))
         # One core is left to the process that launches. Each of OpenCL's compilers holds a context.
         return max(1, min(cores - bool(self.device), _MOST_WORKERS if self.spec.language == "CUDA" else 4))
 
@@ -129,11 +123,8 @@ class Bench:
                 raise SettingFailed("wrong", "it writes no number to its outputs, so nothing can be checked")
             self._check(spec.default, self._timer)
         except SettingFailed as failure:
-            unsteady = (
-                " from one launch to the next"
-                if failure.detail.endswith("differ") and not spec.references
-                else ""
-            )
+            varies = failure.detail.endswith("differ") and not spec.references
+            unsteady = " from one launch to the next" if varies else ""
             raise InputError(
                 f"the default setting ({spec.space.label(spec.default)}) fails: {failure.detail}{unsteady}. "
                 "Mend the kernel or the spec, or give the parameters another Default"
@@ -151,7 +142,7 @@ class Bench:
         return bool(np.any((expected != initial) & np.isfinite(expected)))
 
     def build(self, settings: Iterable[Setting]) -> None:
-        """Starts to compile them, where that cannot disturb a timing."""
+        """Starts to compile the settings, where that cannot disturb a timing."""
         for setting in settings:
             if setting not in self._builds:
                 try:
@@ -162,7 +153,7 @@ class Bench:
                     self._builds[setting].set_exception(failure)
 
     def first_built(self, settings: Sequence[Setting], count: int) -> list[Setting]:
-        """Waits until so many have compiled or failed to, so that a slow one holds up no other."""
+        """Returns the first `count` settings to compile or fail, so that a slow one holds up no other."""
         self.build(settings)
         if self.compiles_ahead:
             list(itertools.islice(as_completed([self._builds[each] for each in settings]), count))
@@ -214,7 +205,7 @@ class Bench:
             return binary
 
     def check(self, settings: Sequence[Setting]) -> list[SettingFailed | None]:
-        """Launches each once, and compares its outputs. Only those that pass can be timed."""
+        """Launches each setting once, and compares its outputs. Only settings that pass can be timed."""
         if len(self._tried) >= _KEPT_BUILDS:
             self._remove_builds()
         self._tried |= set(settings) - {self.spec.default}
@@ -264,7 +255,7 @@ class Bench:
         self._checked[setting] = _Checked(program, runner, seconds)
 
     def check_afresh(self, settings: Sequence[Setting]) -> list[SettingFailed | None]:
-        """Checks them again in one new process, which then times them."""
+        """Checks the settings again in one new process, which then times them."""
         for future in self._builds.values():
             future.cancel()
         self._builds = {setting: each for setting, each in self._builds.items() if not each.cancelled()}

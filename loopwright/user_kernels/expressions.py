@@ -124,7 +124,7 @@ class Expression:
             raise self.error(f"cannot be evaluated: {error}") from None
 
     def count(self, names: Mapping[str, object], least: int = 1) -> int:
-        """Its value as a size."""
+        """Evaluates the expression as a size, which must be a whole number."""
         value = self(names)
         if not isinstance(value, int | float) or not least <= value < 1 << 63 or value != int(value):
             raise self.error(f"is {value!r:.40}, where a whole number from {least} up is needed", Undefined)

@@ -9,6 +9,7 @@ import numpy as np
 
 from loopwright.errors import InputError
 from loopwright.frontend.source.compiler import first_error
+from loopwright.measure.platforms.base import inherited
 from loopwright.sandbox import Conversation, Ended, Limits, Runner
 from loopwright.user_kernels.arguments import Array
 from loopwright.user_kernels.failures import Kind, SettingFailed
@@ -67,7 +68,7 @@ def write_arguments(spec: Spec, folder: Path) -> None:
 
 
 class KernelRunner:
-    """For one thread at a time. After a crash or a hang, the next request starts a new process."""
+    """Runs kernels for one thread at a time. After a crash or a hang, it starts a new process."""
 
     def __init__(self, spec: Spec, sandbox: Runner, folder: Path, number: int) -> None:
         self._spec, self._sandbox, self._folder = spec, sandbox, folder
@@ -80,7 +81,7 @@ class KernelRunner:
     def open(self) -> Device:
         """Raises `SettingFailed` where there is no device."""
         self.close()
-        environment = {name: os.environ[name] for name in ("CUDA_VISIBLE_DEVICES",) if name in os.environ}
+        environment = inherited("CUDA_VISIBLE_DEVICES")
         # PoCL makes as many threads as the machine has cores, even where fewer may be used.
         environment["POCL_MAX_PTHREAD_COUNT"] = str(len(os.sched_getaffinity(0)))
         environment["POCL_CACHE_DIR"] = str(self._folder / POCL_CACHE)
@@ -123,7 +124,7 @@ class KernelRunner:
         self._ask("drop", self._slots.pop(program))
 
     def run(self, program: Program, limit: float) -> tuple[float, dict[int, Array]]:
-        """Launches it once on the initial data. Returns its seconds, and its outputs by their positions."""
+        """Launches a program once on the initial data. Returns the seconds, and the outputs by position."""
         self._ask("start", self._shaped(program))
         (seconds,) = self._ask("finish", seconds=limit)
         outputs = {}

@@ -68,7 +68,7 @@ class Space:
         return {each.name: each.values[at] for each, at in zip(self.parameters, setting, strict=True)}
 
     def label(self, setting: Setting) -> str:
-        """Its name in records and tables. It leaves out the parameters that have only one value."""
+        """A setting's name in records and tables, without the parameters that have only one value."""
         named = zip(self.parameters, setting, strict=True)
         return (
             shlex.join(f"{each.name}={each.values[at]}" for each, at in named if each.values[1:]) or "default"
@@ -100,7 +100,7 @@ class Space:
 
     @cached_property
     def _positions(self) -> list[dict[Value, int]]:
-        """Of each value, and of its text."""
+        """For each parameter, the position of each value, keyed by the value and by its text."""
         return [
             {key: at for at, value in enumerate(each.values) for key in (value, str(value))}
             for each in self.parameters
@@ -131,7 +131,7 @@ class Space:
         return found
 
     def sample(self, count: int, chance: random.Random) -> list[Setting]:
-        """Up to so many, perhaps with repeats: fewer where the conditions make them hard to find."""
+        """Draws `count` settings, perhaps with repeats; fewer if the conditions make them rare."""
         found: list[Setting] = []
         steps = 0
         while len(found) < count and steps < _SAMPLE_STEPS:

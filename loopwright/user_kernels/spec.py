@@ -97,12 +97,8 @@ class Spec:
         self._grid = [
             Expression(size, f"GlobalSize.{axis.upper()}", known) for axis, size in kernel.global_size
         ]
-        self._divisors = [
-            [Expression(each, f"GridDiv{axis}", known) for each in divisors]
-            for axis, divisors in zip(
-                "XYZ", (kernel.grid_div_x, kernel.grid_div_y, kernel.grid_div_z), strict=True
-            )
-        ]
+        divisors = {"X": kernel.grid_div_x, "Y": kernel.grid_div_y, "Z": kernel.grid_div_z}
+        self._divisors = [[Expression(e, f"GridDiv{axis}", known) for e in divisors[axis]] for axis in "XYZ"]
         self._shared = Expression(kernel.shared_memory, "SharedMemory", known)
 
     def _read_arguments(self, folder: SpecFolder) -> None:
@@ -134,10 +130,8 @@ class Spec:
             self.arguments.append(
                 Argument(name, given.memory_type, data, local_size, given.access_type, constant)
             )
-        if (
-            sum(each.data.count * each.data.dtype.itemsize for each in self.arguments if each.data)
-            > MAX_BYTES
-        ):
+        self.argument_bytes = sum(a.data.count * a.data.dtype.itemsize for a in self.arguments if a.data)
+        if self.argument_bytes > MAX_BYTES:
             raise InputError(f"the arguments take more than {MAX_BYTES >> 30} GiB; tune on a smaller problem")
 
         vectors = {at: each for at, each in enumerate(kernel.arguments) if each.memory_type == "Vector"}
@@ -156,7 +150,7 @@ class Spec:
 
     @cached_property
     def kernel_digest(self) -> str:
-        """The same for all runs of this code, whatever their sizes and devices."""
+        """A hash that is the same for all runs of this code, whatever their sizes and devices."""
         return _digest(self.language, self.name, self.options, sorted(self.sources.values()))
 
     @cached_property
@@ -168,7 +162,7 @@ class Spec:
 
     @property
     def most_settings(self) -> float:
-        """How many the spec's Budget allows a search to measure."""
+        """The number of settings that the spec's Budget allows a search to measure."""
         most = self.budget.get("ConfigurationCount", math.inf)
         if share := self.budget.get("ConfigurationFraction"):
             most = min(most, share * (len(self.space.listed or ()) or self.space.combinations))
@@ -205,12 +199,11 @@ class Spec:
             implied = {**self._implied, **dict(zip(_GRID, self.launch(setting).groups, strict=True))}
             implied["kernel_tuner"] = 1
         text = b"".join(self.sources.values())
-        return {name: value for name, value in implied.items() if name.encode() in text} | self.space.values(
-            setting
-        )
+        mentioned = {name: value for name, value in implied.items() if name.encode() in text}
+        return mentioned | self.space.values(setting)
 
     def header(self, setting: Setting) -> str:
-        """What is put before the kernel's source. nvcc expands no macro in `#pragma unroll`."""
+        """The text that goes before the kernel's source. nvcc expands no macro in `#pragma unroll`."""
         return "".join(
             f"constexpr int {name} = {value};\n"
             if self.language == "CUDA" and "loop_unroll_factor" in name

@@ -83,9 +83,8 @@ class GaussianProcess:
         trends, squares = rows[:, width:].astype(np.float64), np.zeros(len(self._logs))
         for step in range(1, _STEPS + 2):
             weights = np.exp(self._logs)
-            near = weights[-2] * np.exp(-(weights[:width].astype(np.float32) @ distances)).reshape(
-                count, count
-            )
+            exponents = weights[:width].astype(np.float32) @ distances
+            near = weights[-2] * np.exp(-exponents).reshape(count, count)
             whole = near + (trends * weights[width:-2]) @ trends.T + 1 + (weights[-1] + 1e-4) * np.eye(count)
             self._inverse = np.linalg.inv(whole)
             self._rows, self._solved = rows, self._inverse @ targets
@@ -116,7 +115,7 @@ class GaussianProcess:
 
 
 class Posterior:
-    """What the process expects of some rows, and how sure it is."""
+    """The process's mean and variance at some rows."""
 
     def __init__(
         self, process: GaussianProcess, rows: Array, across: Array, solved: Array, mean: Array, own: Array
@@ -135,9 +134,8 @@ class Posterior:
     def expected_improvement(self, best: float) -> Array:
         spread = np.sqrt(np.maximum(self.variance, 1e-9))
         score = (self.mean - best) / spread
-        return np.asarray(
-            spread * (score * _normal_share(score) + np.exp(-(score**2) / 2) / math.sqrt(2 * math.pi))
-        )
+        density = np.exp(-(score**2) / 2) / math.sqrt(2 * math.pi)
+        return np.asarray(spread * (score * _normal_share(score) + density))
 
 
 def _normal_share(scores: Array) -> Array:

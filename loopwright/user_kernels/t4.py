@@ -55,7 +55,9 @@ def document(space: Space, rows: Iterable[Row], metadata: dict[str, JsonValue]) 
 def _result(space: Space, row: Row) -> dict[str, Any]:
     compilation, runtimes = 1e3 * row.compile_seconds, [1e3 * each for each in row.samples]
     no_time = _NO_TIME.get(row.failure, "RuntimeFailedConfig")
-    time = {"name": "time", "value": 1e3 * row.seconds if row.seconds else no_time, "unit": "ms"}
+    measurements = [{"name": "time", "value": 1e3 * row.seconds if row.seconds else no_time, "unit": "ms"}]
+    if row.failure:
+        measurements.append({"name": "failure", "value": f"{row.failure}: {row.detail}", "unit": ""})
     return {
         "timestamp": row.timestamp,
         "configuration": space.values(row.setting),
@@ -63,14 +65,7 @@ def _result(space: Space, row: Row) -> dict[str, Any]:
         "times": {"compilation_time": compilation, "compilation": compilation, "runtimes": runtimes},
         "invalidity": _INVALIDITY[row.failure],
         "correctness": int(row.failure is None),
-        "measurements": [
-            time,
-            *(
-                [{"name": "failure", "value": f"{row.failure}: {row.detail}", "unit": ""}]
-                if row.failure
-                else []
-            ),
-        ],
+        "measurements": measurements,
         "objectives": ["time"],
     }
 

@@ -33,12 +33,12 @@ def target_name(stem: str, platform: str) -> str:
 
 
 def _escaped(word: str) -> str:
-    """As one element of a list, in a quoted argument."""
+    """Escapes a word as one element of a CMake list, within a quoted argument."""
     return re.sub(r'([\\"$;])', r"\\\1", word.replace("\n", " "))
 
 
 def _anchored(flags: Sequence[str], own: Iterable[str]) -> list[str]:
-    """CMake compiles in another folder, so the paths that lead into the port's must say so."""
+    """Makes paths into the port's folder absolute, since CMake compiles in another folder."""
     words, held = list(map(_escaped, flags)), set(own)
     for at, (flag, path) in enumerate(pairwise(flags), 1):
         is_folder = flag in _PATH_FLAGS[:-2]

@@ -1,27 +1,20 @@
 """Builds a whole file as a library for the harness, with stubs in place of calls that act on the world."""
 
-import hashlib
 import re
-import time
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.source.compiler import first_error
 from loopwright.frontend.source.pure_functions import PURE
 from loopwright.measure.build.toolchain import (
-    MAX_COMPILE_SECONDS,
-    BuildFailed,
     Library,
-    OutOfTime,
     Toolchain,
-    read_regular,
-    write_new,
+    build_limits,
+    build_output,
 )
-from loopwright.sandbox import Limits, Outcome
 
-# These touch nothing outside the process. Ending it is how a failed check in the function is noticed.
+# These touch nothing outside the process. `abort` and `exit` report a function's failed checks.
 _HARMLESS = re.compile(
     r"(__)?(mem(cpy|move|set|cmp|chr|pcpy)|b(cmp|zero|copy)|st[rp]n?(len|cpy|cmp|cat|dup)|strr?chr|v?sn?printf)(_chk)?"
     r"|[mc]alloc|realloc|free|aligned_alloc|(posix_)?memalign|qsort|bsearch|l?l?div"
@@ -29,9 +22,8 @@ _HARMLESS = re.compile(
     r"|abort|_?exit|__assert_fail|__errno_location|__ctype_\w+|to(low|upp)er|omp_\w+|loopwright_\w+"
 )
 _MATHEMATICAL = re.compile(r"/(c?mathcalls[\w-]*|math|complex|fenv)\.h$")  # of a header's path
-_PRINTING = re.compile(
-    r"(__)?f?(puts|putc|putchar|fwrite|printf)(_chk|_unlocked)?"
-)  # the compiler may add these
+# The compiler may add calls of these.
+_PRINTING = re.compile(r"(__)?f?(puts|putc|putchar|fwrite|printf)(_chk|_unlocked)?")
 _CLOCKS_OWN = ("open", "close", "mmap")  # see clocks.h
 _STUBS = {"pointer": "loopwright_no_pointer", "float": "loopwright_no_real"}
 
@@ -49,31 +41,27 @@ class FileLibraries:
     def compile(self, source: bytes, deadline: float) -> Path:
         """The source must end with the text of `entry_point`, which defines the stubs."""
         unit, toolchain = self._folder / f"file{next(self._numbers)}.c", self._toolchain
-        write_new(unit, source)
+
         flags = ["-fPIC", "-fno-semantic-interposition", "-pipe", '-DLOOPWRIGHT_UNWRAPPED="__real_"']
         found = ["-iquote", str(self._program.folder), *toolchain.compiler.preprocessor_flags]
-        self._compiler([*flags, *found, "-c", str(unit), "-o", str(unit.with_suffix(".o"))], deadline)
-        unit.unlink(missing_ok=True)
+        toolchain.compile(
+            unit, source, [*flags, *found, "-c", str(unit), "-o", str(unit.with_suffix(".o"))], deadline
+        )
         return unit.with_suffix(".o")
 
     def link(self, compiled: Path, runtime: Library, deadline: float) -> Library:
-        folder, library = self._toolchain.folder, compiled.with_suffix(".so")
-        limits = _limits(deadline)
-        listing = _checked(
-            self._toolchain.runner.run(
-                ["env", "LC_ALL=C", "nm", "-uP", str(compiled)], cwd=folder, limits=limits
-            ),
-            limits,
-        )
+        toolchain, library, limits = self._toolchain, compiled.with_suffix(".so"), build_limits(deadline)
+        folder, undefined = toolchain.folder, ["env", "LC_ALL=C", "nm", "-uP", str(compiled)]
+        listing = build_output(toolchain.runner.run(undefined, cwd=folder, limits=limits), limits)
         rows = (line.split() for line in listing.decode("latin-1").splitlines())
         stubbed = {name for name, *_ in rows if self._needs_stub(name)}.union(_CLOCKS_OWN)
         stubs = [f"-Wl,--wrap={name},--defsym=__wrap_{name}={self._stub(name)}" for name in sorted(stubbed)]
         linking = ["-shared", "-nostartfiles", "-s", "-Wl,-Bsymbolic,--build-id=none,-z,norelro", "-lm"]
-        inputs = [str(compiled), str(folder / runtime.name)]
-        self._compiler([*inputs, *stubs, *linking, "-o", str(library)], deadline)
+        arguments = [str(compiled), str(folder / runtime.name), *stubs, *linking, "-o", str(library)]
+        limits = build_limits(deadline)
+        build_output(toolchain.compiler.run(toolchain.runner, arguments, limits), limits)
         compiled.unlink(missing_ok=True)
-        digest = hashlib.sha256(read_regular(library, 1 << 28)).hexdigest()
-        return Library(str(library.relative_to(folder)), digest)
+        return Library.read(folder, str(library.relative_to(folder)))
 
     @cached_property
     def _written(self) -> set[str]:
@@ -86,28 +74,8 @@ class FileLibraries:
         headers = (unit.place(declaration.start)[0] for declaration in unit.declaring.get(name, ()))
         if name in PURE or _HARMLESS.fullmatch(name) or any(map(_MATHEMATICAL.search, headers)):
             return False
-        return (
-            name in self._written or f"__builtin_{name}" in self._written or bool(_PRINTING.fullmatch(name))
-        )
+        return bool({name, f"__builtin_{name}"} & self._written or _PRINTING.fullmatch(name))
 
     def _stub(self, name: str) -> str:
         declared = self._program.scope.find(name)
         return _STUBS.get(declared.type.element.kind if declared else "", "loopwright_no_integer")
-
-    def _compiler(self, arguments: list[str], deadline: float) -> None:
-        limits = _limits(deadline)
-        _checked(self._toolchain.compiler.run(self._toolchain.runner, arguments, limits), limits)
-
-
-def _limits(deadline: float) -> Limits:
-    if (seconds := min(deadline - time.monotonic(), MAX_COMPILE_SECONDS)) <= 0:
-        raise OutOfTime
-    return Limits(seconds)
-
-
-def _checked(outcome: Outcome, limits: Limits) -> bytes:
-    if outcome.status == "timeout" and limits.seconds < MAX_COMPILE_SECONDS:
-        raise OutOfTime
-    if outcome.status != "ok":
-        raise BuildFailed(first_error(outcome).split("error: ")[-1])
-    return outcome.stdout

@@ -16,7 +16,8 @@ from typing import Literal, TypeVar
 from loopwright.errors import InputError
 from loopwright.frontend.source.compiler import Compiler, first_error
 from loopwright.ir.outline import OBJECT_PREFIX
-from loopwright.sandbox import Limits, Runner
+from loopwright.measure.verdict import Verdict
+from loopwright.sandbox import Limits, Outcome, Runner
 
 MAX_SNAPSHOT_BYTES = 1 << 30
 ARGUMENT_BYTES = 1 << 16
@@ -51,17 +52,25 @@ T = TypeVar("T")
 
 
 class BuildFailed(Exception):
-    """With the compiler's words."""
+    """The message is the compiler's first error."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict("compile_error", detail=str(self))
 
 
 class OutOfTime(Exception):
-    """The budget ended before this could."""
+    """The budget ended before a build or a run did."""
 
 
 @dataclass(frozen=True, slots=True)
 class Library:
     name: str  # within the toolchain's folder
     digest: str
+
+    @staticmethod
+    def read(folder: Path, name: str) -> "Library":
+        return Library(name, hashlib.sha256(read_regular(folder / name, 1 << 28)).hexdigest())
 
     def member(self, number: int) -> "Library":
         """One of the forms in a library that was built from `units.nests_unit`."""
@@ -73,7 +82,7 @@ def runtime_source(name: str) -> str:
 
 
 def read_regular(path: Path, limit: int) -> bytes:
-    """Submitted code may have put a link or a pipe in place of a file that it could reach."""
+    """Refuses a link or a pipe, which submitted code may have put in the file's place."""
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(f"{path.name} is not a regular file")
@@ -87,7 +96,7 @@ def write_new(path: Path, data: bytes) -> None:
 
 
 def overwrite(path: Path, data: bytes) -> None:
-    """In place, for a file that a running process has mapped."""
+    """Writes in place, for a file that a running process has mapped."""
     with os.fdopen(os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK), "wb") as file:
         file.write(data)
 
@@ -103,7 +112,7 @@ class Toolchain:
         command = ("env", f"TMPDIR={folder}", *compiler.command)
         flags = tuple(flag for flag in compiler.code_flags if not flag.startswith(_UNUSABLE))
         self.compiler = replace(compiler, command=command, code_flags=flags)
-        # For what the user's build includes. Its dependency files name these for as long as its view lasts.
+        # For headers that the user's build includes, whose dependency files name them for the view's life.
         self.headers = folder
         self._numbers = count()
         self.harness_runner = runner  # a sandbox, where the harness loads a library that is not the user's
@@ -113,7 +122,7 @@ class Toolchain:
     def launching(
         self, launcher: tuple[str, ...], environment: Mapping[str, str], threads: int
     ) -> "Toolchain":
-        """The same folder and compiler, with the harness started another way."""
+        """Returns a toolchain with the same folder and compiler that starts the harness another way."""
         other = copy(self)
         other.launcher, other.environment, other.threads = launcher, environment, threads
         return other
@@ -125,13 +134,7 @@ class Toolchain:
 
     def together(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """Runs builds on every core, and returns once all have ended, so that none overlaps a timing."""
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            try:
-                return list(pool.map(lambda task: task(), tasks))
-            except KeyboardInterrupt:
-                self.runner.cancel()
-                self.harness_runner.cancel()
-                raise
+        return on_every_core(tasks, self.runner, self.harness_runner)
 
     def build_harness(self) -> None:
         for name in HARNESS_SOURCES:
@@ -146,27 +149,47 @@ class Toolchain:
     ) -> Library:
         number = next(self._numbers)
         name, unit = name or f"library{number}.so", self.folder / f"unit{number}.c"
-        flags, text = (
-            [*FLAGS[build], "-fPIC", "-fno-semantic-interposition", "-pipe"],
-            source.encode("latin-1"),
-        )
+        flags = [*FLAGS[build], "-fPIC", "-fno-semantic-interposition", "-pipe"]
+        text = source.encode("latin-1")
         if edit:
-            text = edit(self._compile(unit, text, [*flags, str(unit), "-S", "-o", "-"], deadline))
+            text = edit(self.compile(unit, text, [*flags, str(unit), "-S", "-o", "-"], deadline))
             unit = unit.with_suffix(".s")
         linking = ["-shared", "-nostartfiles", "-s", "-Wl,--build-id=none,-z,norelro", "-lm"]
-        self._compile(unit, text, [*flags, str(unit), *linking, "-o", str(self.folder / name)], deadline)
-        return Library(name, hashlib.sha256(read_regular(self.folder / name, 1 << 28)).hexdigest())
+        self.compile(unit, text, [*flags, str(unit), *linking, "-o", str(self.folder / name)], deadline)
+        return Library.read(self.folder, name)
 
-    def _compile(self, unit: Path, text: bytes, arguments: Sequence[str], deadline: float) -> bytes:
-        seconds = min(deadline - time.monotonic(), MAX_COMPILE_SECONDS)
-        if seconds <= 0:
-            raise OutOfTime
+    def compile(self, unit: Path, text: bytes, arguments: Sequence[str], deadline: float) -> bytes:
+        """Runs the compiler while the file `unit` holds `text`, and returns the compiler's output."""
+        limits = build_limits(deadline)
+        if "-S" in arguments:
+            limits = replace(limits, output_bytes=_MAX_ASSEMBLY_BYTES)
         write_new(unit, text)
-        limits = Limits(seconds, output_bytes=_MAX_ASSEMBLY_BYTES) if "-S" in arguments else Limits(seconds)
         outcome = self.compiler.run(self.runner, arguments, limits)
         unit.unlink(missing_ok=True)
-        if outcome.status == "timeout" and seconds < MAX_COMPILE_SECONDS:
-            raise OutOfTime
-        if outcome.status != "ok":
-            raise BuildFailed(first_error(outcome).split("error: ")[-1])
-        return outcome.stdout
+        return build_output(outcome, limits)
+
+
+def build_limits(deadline: float) -> Limits:
+    if (seconds := min(deadline - time.monotonic(), MAX_COMPILE_SECONDS)) <= 0:
+        raise OutOfTime
+    return Limits(seconds)
+
+
+def build_output(outcome: Outcome, limits: Limits) -> bytes:
+    """Raises OutOfTime if the budget stopped the build, and BuildFailed if the build failed otherwise."""
+    if outcome.status == "timeout" and limits.seconds < MAX_COMPILE_SECONDS:
+        raise OutOfTime
+    if outcome.status != "ok":
+        raise BuildFailed(first_error(outcome).split("error: ")[-1])
+    return outcome.stdout
+
+
+def on_every_core(tasks: Sequence[Callable[[], T]], *runners: Runner) -> list[T]:
+    """Runs the tasks in threads. An interrupt stops the runners' programs."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        try:
+            return list(pool.map(lambda task: task(), tasks))
+        except KeyboardInterrupt:
+            for runner in runners:
+                runner.cancel()
+            raise

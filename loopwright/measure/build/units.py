@@ -80,7 +80,7 @@ def integer_places(outline: Outline) -> dict[str, tuple[int, int]]:
 
 
 def context(outline: Outline) -> str:
-    """Everything that comes before a function that uses the nest's names."""
+    """The declarations and macros that must precede a function that uses the nest's names."""
     externs = [
         f"extern {live_in.type.declare(live_in.name)} {object_binding(number)};"
         for number, live_in in enumerate(objects(outline))
@@ -92,7 +92,7 @@ def context(outline: Outline) -> str:
 
 
 def spliced(run: Site, rewrites: Iterable[Rewrite]) -> str:
-    """The text of a run with some of its parts rewritten. A rewrite may start with a directive."""
+    """The text of adjacent nests, with some of them rewritten. A rewrite may start with a directive."""
     pieces, done = [], 0
     for rewrite in sorted(rewrites, key=lambda rewrite: rewrite.site.start):
         pieces += [run.text[done : rewrite.site.start - run.start], rewrite.text]
@@ -105,14 +105,13 @@ def nest_unit(outline: Outline, text: str, facts: Facts = NO_FACTS) -> str:
 
 
 def nests_unit(outline: Outline, texts: Iterable[str]) -> str:
-    """Several forms of a nest, numbered from 0. Starting a compiler costs as much as a short one does."""
-    return "\n".join(
-        [context(outline), *(_functions(outline, text, str(at)) for at, text in enumerate(texts))]
-    )
+    """One file with several variants of a nest, numbered from 0, which saves starting a compiler for each."""
+    functions = (_functions(outline, text, str(at)) for at, text in enumerate(texts))
+    return "\n".join([context(outline), *functions])
 
 
 def _parameters(outline: Outline, text: str, facts: Facts) -> dict[str, tuple[CType, str]]:
-    """The type of each, and what the entry point passes for it."""
+    """Maps each parameter of the nest's function to its type and to the entry point's argument."""
     literals, aligned, found = dict(facts.values), dict(facts.alignments), {}
     for at, live_in in enumerate(arguments(outline)):
         name, ctype = live_in.name, passed_type(live_in)
@@ -129,15 +128,13 @@ def _parameters(outline: Outline, text: str, facts: Facts) -> dict[str, tuple[CT
         name, ctype = live_in.name, replace(pointer_to(live_in.type.element), restrict=True)
         if name in facts.local_arrays and not re.search(rf"\b{re.escape(name)}\b(?!\s*\[)", code):
             # Its address is hidden, or the compiler would put the global back in the pointer's place.
-            found[name] = (
-                ctype,
-                f"__extension__({{ void *volatile loopwright_at = (void *){name}; loopwright_at; }})",
-            )
+            hidden = f"__extension__({{ void *volatile loopwright_at = (void *){name}; loopwright_at; }})"
+            found[name] = ctype, hidden
     return found
 
 
 def _statements(outline: Outline, facts: Facts, parameters: Iterable[str]) -> list[str]:
-    """They tell the compiler the facts that the parameters do not, at the start of the nest's block."""
+    """Statements that tell the compiler the facts that the parameters' types cannot."""
     types = {live_in.name: live_in.type for live_in in outline.live_ins}
     return [
         *(f"static {types[name].declare(name)} = {initialiser};" for name, initialiser in facts.tables),

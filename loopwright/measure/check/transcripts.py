@@ -26,9 +26,9 @@ class Transcript:
 
 
 def difference(originals: Sequence[Transcript], other: Transcript, exactly: bool = False) -> str | None:
-    """The first thing that sets it apart from all the originals.
+    """Describes the first way in which `other` differs from every run of the original.
 
-    Unless it is compared `exactly`, a fraction may be off by rounding, and a timing by any amount.
+    Unless the comparison is made `exactly`, a fraction may be off by rounding, and a timing by any amount.
     """
     if other.ending not in {original.ending for original in originals}:
         return f"it {other.ending}, where the original {originals[0].ending}"
@@ -63,7 +63,7 @@ def is_steady(originals: Sequence[Transcript]) -> bool:
 
 
 def without_digests(transcript: Transcript) -> Transcript:
-    """Without the files that are known by their hash alone, in which rounding looks like any other change."""
+    """Leaves out files that are known by their hash alone, in which rounding looks like any other change."""
     legible = {name: lines for name, lines in transcript.outputs.items() if not _is_digest(lines)}
     return replace(transcript, outputs=legible)
 
@@ -79,7 +79,10 @@ def _noise(lines: Sequence[str]) -> float:
 
 
 def _alike(originals: Sequence[str], line: str, noise: float | None) -> bool:
-    """Parts alternate between text and numbers. With no `noise`, only what varies by itself may differ."""
+    """Whether a line matches the original's.
+
+    With no `noise`, only numbers that vary between runs may differ.
+    """
     versions, parts = [_NUMBER.split(original) for original in originals], _NUMBER.split(line)
     words = {tuple(part.strip() for part in version[::2]) for version in versions}
     if len(words) > 1:

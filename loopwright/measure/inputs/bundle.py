@@ -14,9 +14,9 @@ import shutil
 import sys
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from loopwright.errors import InputError
 from loopwright.ir.outline import Outline
@@ -63,7 +63,7 @@ def signature(outline: Outline) -> str:
 
 
 def write(path: Path, entries: Sequence[Entry], snapshots: Sequence[Path], notes: Sequence[str]) -> bool:
-    """False where it would be too large for a server."""
+    """Returns False if the bundle would be too large for a server."""
     lengths = tuple(snapshot.stat().st_size for snapshot in snapshots)
     if sum(lengths) > MAX_UNPACKED_BYTES or len(lengths) > _MAX_SNAPSHOTS:
         return False
@@ -81,7 +81,7 @@ def write(path: Path, entries: Sequence[Entry], snapshots: Sequence[Path], notes
 
 
 def read(path: Path, place: Callable[[Entry, Call], Path | None]) -> Header:
-    """Unpacks each snapshot to where `place` says, or passes over it."""
+    """Unpacks each snapshot to the path that `place` gives, and skips it where that is None."""
     try:
         with path.open("rb") as file:
             if file.read(len(OPENING)) != OPENING:
@@ -133,22 +133,17 @@ def _header(packed: gzip.GzipFile) -> Header:
 
 
 def _unpack(packed: gzip.GzipFile, length: int, path: Path | None) -> None:
-    file: BinaryIO | None = None
     if path is not None:
         path.unlink(missing_ok=True)
-        file = path.open("xb")
-    try:
+    with path.open("xb") if path else nullcontext() as file:
         while length:
             if not (chunk := packed.read(min(length, _CHUNK))):
                 raise ValueError("it is cut short")
             length -= len(chunk)
             if file:
                 file.write(chunk)
-    finally:
-        if file:
-            file.close()
 
 
 def printable(text: str) -> str:
-    """As a bundle may hold it."""
+    """Makes a text short and plain enough for a bundle's header."""
     return "".join(letter if letter.isprintable() else " " for letter in text)[:_MAX_TEXT]

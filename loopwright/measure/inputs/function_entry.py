@@ -28,7 +28,7 @@ _REPORTING = (
 
 
 def entry_point(function: Function, outline: Outline, inputs: FunctionInputs) -> str:
-    """What goes at the end of the file."""
+    """The C to append to the user's file: stubs, and an entry point that calls the function."""
     sites, name = inputs.sites, function.name
     arguments, fresh = [], []
     for at, variable in enumerate(inputs.parameters):

@@ -14,7 +14,7 @@ from loopwright.ir.types import CType
 from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import Library
 from loopwright.measure.harness import Input
-from loopwright.measure.inputs.sizes import Sizes, Values
+from loopwright.measure.inputs.sizes import Sizes, Values, array_lengths
 
 _ROW_LENGTH = 16  # the mean step of an array that holds loop bounds, as the rows of a sparse matrix do
 _AMPLE = 1 << 23  # elements of an array whose extent is not known
@@ -35,7 +35,7 @@ void *loopwright_allocate(unsigned long);
 
 
 class Generator:
-    """Writes one setup function for a nest. Each input is a list of numbers for it."""
+    """Writes a C function that sets up a nest's inputs. One input is a list of numbers for that function."""
 
     def __init__(self, nest: Nest, outline: Outline, given: Mapping[str, float]) -> None:
         self.nest, self.outline, self.given = nest, outline, dict(given)
@@ -51,10 +51,9 @@ class Generator:
         lengths = [a.base.type.count for a in accesses if not a.exact and a.base.type.count]
         # Tables in which only the data says how long each row is. Their rows are short, since they are many.
         columns = [(a.base, a.path[-1]) for a in accesses if a.base.kind == "rows"]
-        self._ragged = {base for base, _ in columns} - {
-            base for base, column in columns if column is not None
-        }
-        self._index_limit = min(lengths + [_ROW_LENGTH] * bool(self._ragged), default=1 << 30)
+        regular = {base for base, column in columns if column is not None}
+        self._ragged = {base for base, _ in columns} - regular
+        self._index_limit = min([*lengths, _ROW_LENGTH] if self._ragged else lengths, default=1 << 30)
         # A subscript that is masked, or has a narrow type, may reach this far whatever the sizes.
         self._reach = max((a.reach[1].constant or 0 for a in accesses if a.reach), default=0)
         irregular = [node for node, _ in tree.walk(nest.body) if isinstance(node, IrregularLoop)]
@@ -65,9 +64,7 @@ class Generator:
         self._offsets = {
             word for text in headers if not _FROM_CONSTANT.search(text) for word in tokenize(text)
         }
-        self._bases = {
-            base.text: base for base in (access.base for access in accesses) if base.kind != "rows"
-        }
+        self._bases = {access.base.text: access.base for access in accesses if access.base.kind != "rows"}
         self._rows = [access.base for access in accesses if access.base.kind == "rows"]
         self._extents = {extent.base: extent for extent in self.sizes.extents}
         self._bases |= {base.text: base for base in self._extents if base.kind != "rows"}
@@ -75,7 +72,7 @@ class Generator:
 
     @property
     def names(self) -> set[str]:
-        """What `--arg` can set."""
+        """The names that `--arg` can set."""
         return {*self.sizes.symbols, *(v.name for v in self.outline.live_ins if v.type.is_number and v.read)}
 
     def input(self, library: Library, values: Values, seed: int, signed: bool) -> Input:
@@ -91,7 +88,7 @@ class Generator:
         return Input(f"generate ./{library.name} {words}", listed, seed=seed)
 
     def awkward(self, library: Library, work: float = math.inf) -> list[Input]:
-        """Sizes that leave remainders and partial tiles, and sizes too small for one full group."""
+        """Inputs to check on, whose sizes leave remainders and partial tiles, or no full group."""
         sizes, chance = self.any_sizes, random.Random(1)
         large = sizes.scale_for(min(work, _CHECKING_WORK))
         varies = sizes.free or sizes.irregular
@@ -105,8 +102,8 @@ class Generator:
         return f"loopwright_{'reals' if real else 'numbers'}[{len(self._numbers)}]"
 
     def _is_size(self, live_in: LiveIn) -> bool:
-        """An integer that no affine bound uses, but that a length or an irregular loop may."""
-        lengths = {word for other in self.outline.live_ins for word in tokenize(_lengths(other.type))}
+        """Whether a live-in is an integer that an array's length or an irregular loop's header uses."""
+        lengths = {word for other in self.outline.live_ins for word in tokenize(array_lengths(other.type))}
         return (
             live_in.type.kind == "int"
             and live_in.read
@@ -115,17 +112,19 @@ class Generator:
         )
 
     def _free_size(self, values: Values) -> float:
-        """In a subscript it may multiply any other size, and an array of unknown extent must hold that."""
+        """The value of a size that no affine bound uses.
+
+        A subscript may multiply it by any other size, and an array of unknown extent must hold the product.
+        """
         largest = max([1, *values.named.values()])
         return min(values.fallback, max(_AMPLE // largest, 2)) if self._indirect else values.fallback
 
+    def _largest_index(self, values: Values) -> float:
+        return min(values.fallback, self._index_limit, *(v for v in values.named.values() if v > 1))
+
     def _write(self) -> str:
         outline = self.outline
-        self._limit = self._number(
-            lambda values: min(
-                values.fallback, self._index_limit, *(v for v in values.named.values() if v > 1)
-            )
-        )
+        self._limit = self._number(self._largest_index)
         steps: list[tuple[int, str]] = []
         for live_in in units.objects(outline):
             name, ctype = live_in.name, live_in.type
@@ -140,11 +139,8 @@ class Generator:
         for live_in in units.objects(outline):
             if value := self._scalar(live_in):
                 steps.append((1, f"LOOPWRIGHT_SET({live_in.name}, {value})"))
-        pointers = {
-            v.name: units.passed_type(v)
-            for v in outline.live_ins
-            if units.passed_type(v).kind == "pointer" and v.read
-        }
+        read = {v.name: units.passed_type(v) for v in outline.live_ins if v.read}
+        pointers = {name: ctype for name, ctype in read.items() if ctype.kind == "pointer"}
         pointers |= {text: base.type for text, base in self._bases.items() if base.assignable}
         # A field is set after the struct that holds it is made, and a holder's text is the shorter.
         steps += [(1 + len(text), self._allocate(text, ctype)) for text, ctype in pointers.items()]
@@ -181,37 +177,31 @@ class Generator:
         return "0" if live_in.result else "1 + loopwright_random() % 7"
 
     def _ends(self, extent: Extent | None, rows: bool, wide: bool) -> tuple[str, str]:
-        """The first element, which is at most 0, and the last; ample room where they are not known."""
+        """An array's first subscript, at most 0, and its last; ample room where they are not known."""
 
         def span(values: Values) -> tuple[int, int]:
-            known = self.sizes.span(
-                None if extent is None else extent.rows if rows else extent.elements, values
-            )
+            ends = None if extent is None else extent.rows if rows else extent.elements
+            if known := self.sizes.span(ends, values):
+                return min(known[0], 0), max(known[1], 0)
             # Where every size is given, the scale bounds nothing and has grown to its limit.
             scaled = self.sizes.free or any(map(self._is_size, self.outline.live_ins))
             scale = values.fallback if scaled else min(values.fallback, _AMPLE // (2 * _ROW_LENGTH))
             size = int(max([scale, *values.named.values()]))
             ample = size + 2 if wide else min(max(2 * _ROW_LENGTH * size, size * size), _AMPLE) + 256
-            if not (known or wide):  # a filter's input is as large as its output
+            if not wide:  # a filter's input is as large as its output
                 spans = filter(None, (self.sizes.span(each.elements, values) for each in self.sizes.extents))
                 ample = max([ample, *(high + 2 * size + 256 for _, high in spans)])
-            return (
-                (min(known[0], 0), max(known[1], 0))
-                if known
-                else (0, max(ample, 2 * _ROW_LENGTH * size * (not wide), min(self._reach, _AMPLE)))
-            )
+            return 0, max(ample, 0 if wide else 2 * _ROW_LENGTH * size, min(self._reach, _AMPLE))
 
         return self._number(lambda values: span(values)[0]), self._number(lambda values: span(values)[1])
 
     def _allocate(self, text: str, ctype: CType) -> str:
         base, element = self._bases.get(text), ctype.element
-        if element.kind in ("void", "function") or (
-            element.kind in ("struct", "union") and not element.fields
-        ):
+        incomplete = element.kind in ("struct", "union") and not element.fields
+        if incomplete or element.kind in ("void", "function"):
             return f"LOOPWRIGHT_SET({text}, loopwright_allocate(8 * {self._ends(None, False, False)[1]}))"
-        low, high = self._ends(
-            self._extents.get(base) if base else None, False, element.kind in ("array", "struct")
-        )
+        extent = self._extents.get(base) if base else None
+        low, high = self._ends(extent, False, element.kind in ("array", "struct"))
         return self._array(text, element, low, high, text)
 
     def _array(self, text: str, element: CType, low: str, high: str, name: str) -> str:
@@ -264,7 +254,3 @@ class Generator:
             self._fill(text if field[0] == "<" else f"{text}.{field}", member, field)
             for field, member in members
         )
-
-
-def _lengths(ctype: CType) -> str:
-    return "" if ctype.target is None else f"{ctype.length or ''} {_lengths(ctype.target)}"

@@ -27,12 +27,12 @@ class Shape:
 
     @property
     def open_ended(self) -> bool:
-        """Its only call was not seen to end, so `seconds` is just a lower bound."""
+        """Whether the shape's only call was not seen to end, so that `seconds` is just a lower bound."""
         return self.unfinished and self.calls == 1
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{for_display(name)}={value}" for name, value in self.sizes.items())
-        return f"{sizes or 'fixed sizes'} ({self.calls} call{'s' * (self.calls > 1)})"
+        return f"{sizes or 'fixed sizes'} ({self.calls} call{'s' if self.calls > 1 else ''})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +42,10 @@ class Call:
     shape: Shape
     weight: float  # how many of the program's calls it stands for
     cut: Mapping[str, int] = field(default_factory=dict)  # smaller sizes, which make it a slice
+
+    @property
+    def timed_sizes(self) -> dict[str, int]:
+        return {**self.shape.sizes, **self.cut}
 
 
 @dataclass(frozen=True, slots=True)

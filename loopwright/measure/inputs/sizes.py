@@ -7,16 +7,18 @@ from collections.abc import Mapping
 from loopwright.ir import tree
 from loopwright.ir.nest import IrregularLoop, Loop, Nest, Node
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.types import CType
 
 USUAL_WORK = 4e7  # statements run: some tens of milliseconds
 USUAL_BYTES = 96 << 20
 _LARGEST = 1 << 22
 _WINDOW, _REPEATS = 5, 8
 _REPAIRS = 60
+_ROUND_NUMBERS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
 
 
 def name_of(symbol: Symbol) -> str:
-    """What `--arg` calls it."""
+    """The symbol's name as `--arg` spells it."""
     return (symbol.lvalue or symbol.name).replace(" ", "")
 
 
@@ -53,19 +55,13 @@ class Sizes:
         self._facts = [*nest.assumptions.conditions, *self._natural]
         accesses = tree.accesses(nest.body)
         subscripts = [subscript for access in accesses for subscript in access.subscripts]
-        ends = [
-            end for extent in self.extents for span in (extent.elements, extent.rows) for end in span or ()
-        ]
+        ends = [end for each in self.extents for span in (each.elements, each.rows) for end in span or ()]
         self._roles: dict[str, str] = {}
         for node, around in tree.walk(nest.body):
             if isinstance(node, Loop):
                 self._classify(node, around, subscripts)
-        polys = [
-            *self._facts,
-            *subscripts,
-            *ends,
-            *(b for n in tree.loops(nest.body) for b in (n.range.first, n.range.last)),
-        ]
+        bounds = [end for loop in tree.loops(nest.body) for end in (loop.range.first, loop.range.last)]
+        polys = [*self._facts, *subscripts, *ends, *bounds]
         settable = (s for poly in polys for s in sorted(poly.symbols, key=lambda s: s.key) if s.lvalue)
         self.symbols = {name_of(symbol): symbol for symbol in settable}
         self.irregular = any(isinstance(node, IrregularLoop) for node, _ in tree.walk(nest.body))
@@ -86,12 +82,11 @@ class Sizes:
                     if symbol.role == "parameter" and (factor > 0 or name_of(symbol) not in self._roles):
                         known = self._roles.get(name_of(symbol))
                         wanted = role if factor > 0 else "offset"
-                        self._roles[name_of(symbol)] = (
-                            wanted if known in (None, "offset", "repeats") or wanted == "window" else known
-                        )
+                        if known in (None, "offset", "repeats") or wanted == "window":
+                            self._roles[name_of(symbol)] = wanted
 
     def at(self, scale: int, chance: random.Random | None = None) -> Values:
-        """Sizes of about `scale`; with `chance`, all different and with padded rows."""
+        """Chooses sizes of about `scale`. With `chance` they all differ, and rows are padded."""
         usual = {"size": scale, "window": min(scale, _WINDOW), "repeats": min(scale, _REPEATS), "offset": 0}
         named = dict(self.fixed)
         for name in self.free:
@@ -100,15 +95,9 @@ class Sizes:
             named[name] = max(min(usual[role] + jitter, self.symbols[name].type.maximum), 0)
         values = Values(named, scale)
         for _ in range(_REPAIRS):
-            broken = next(
-                (
-                    fact
-                    for fact in self._facts
-                    if fact.evaluate(values) < 0 and self._repair(fact, values, chance)
-                ),
-                None,
-            )
-            if broken is None:
+            if not any(
+                fact.evaluate(values) < 0 and self._repair(fact, values, chance) for fact in self._facts
+            ):
                 break
         return values
 
@@ -127,9 +116,8 @@ class Sizes:
                 values.named[name] -= 1
                 stride = name not in self._roles
                 if slope:
-                    moves.append(
-                        (not (stride and slope > 0), slope > 0, -values.named[name], name, slope, stride)
-                    )
+                    rank = not (stride and slope > 0), slope > 0, -values.named[name]
+                    moves.append((*rank, name, slope, stride))
         if moves:
             *_, name, slope, stride = min(moves)
             padding = chance.randrange(4) if chance and stride and slope > 0 else 0
@@ -137,10 +125,9 @@ class Sizes:
         return bool(moves)
 
     def span(self, ends: tuple[Poly, Poly] | None, values: Values) -> tuple[int, int] | None:
-        known = ends and all(
-            symbol.lvalue or symbol.value is not None for end in ends for symbol in end.symbols
-        )
-        return (int(ends[0].evaluate(values)), int(ends[1].evaluate(values))) if ends and known else None
+        if not ends or not all(s.lvalue or s.value is not None for end in ends for s in end.symbols):
+            return None
+        return int(ends[0].evaluate(values)), int(ends[1].evaluate(values))
 
     def _bytes(self, values: Values) -> float:
         total = 0.0
@@ -157,12 +144,13 @@ class Sizes:
             total += size * (ctype.size or 32) if extent.elements else 0
         return total
 
+    def for_work(self, wanted: float = USUAL_WORK) -> Values:
+        return self.at(self.scale_for(wanted))
+
     def scale_for(self, wanted: float) -> int:
         """The largest round scale that stays within this much work, and within the usual memory."""
         best = 2
-        for scale in (
-            digit * 10**power for power in range(7) for digit in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
-        ):
+        for scale in (digit * 10**power for power in range(7) for digit in _ROUND_NUMBERS):
             if scale <= best or scale != int(scale):
                 continue
             values = self.at(int(scale))
@@ -174,3 +162,8 @@ class Sizes:
                 break
             best = int(scale)
         return best
+
+
+def array_lengths(ctype: CType) -> str:
+    """The source text of the lengths of all the arrays in a type."""
+    return "" if ctype.target is None else f"{ctype.length or ''} {array_lengths(ctype.target)}"

@@ -17,10 +17,9 @@ from loopwright.ir.memory import Access, Base
 from loopwright.ir.nest import Loop, Nest, Statement
 from loopwright.ir.outline import Outline
 from loopwright.ir.poly import Poly
-from loopwright.ir.types import CType
 from loopwright.measure import hardware
 from loopwright.measure.build import units
-from loopwright.measure.inputs.sizes import Values, name_of, work
+from loopwright.measure.inputs.sizes import Values, array_lengths, name_of, work
 
 _LEAST = 96  # iterations that a loop keeps, so that tiles and register blocks still count
 _LEAST_REPEATS = 16  # of a loop whose counter is in no subscript, such as one over time
@@ -62,7 +61,7 @@ class Slicer:
         self._places = units.integer_places(outline)
         subscripts = [subscript for access in tree.accesses(nest.body) for subscript in access.subscripts]
         indexing = {symbol for subscript in subscripts for symbol in subscript.symbols}
-        layout = {word for live_in in outline.live_ins for word in tokenize(_lengths(live_in.type))}
+        layout = {word for live_in in outline.live_ins for word in tokenize(array_lengths(live_in.type))}
         # Flat subscripts have been taken apart by now, so a stride is known by being a factor in the text.
         words = tokenize(f"{outline.macros} {nest.site.text}".replace("(", " ").replace(")", " "))
         layout |= {word for pair in pairwise(words) if "*" in pair for word in pair}
@@ -81,7 +80,7 @@ class Slicer:
         return whole * iterations / self._trips(sizes) if iterations else whole
 
     def slice(self, sizes: Mapping[str, int], wanted: float, most: float, stopping: bool = True) -> Slice:
-        """Of about the `wanted` work; or of up to `most`, where that keeps it out of a faster cache."""
+        """Chooses a slice of about the `wanted` work, or up to `most` to stay out of a faster cache."""
         cut, floors = self.cut(sizes, wanted), self._floors(sizes)
         if self.same_level(sizes, {**sizes, **cut}):
             return Slice(cut)
@@ -142,7 +141,7 @@ class Slicer:
         return cut
 
     def words(self, cut: Mapping[str, int]) -> str:
-        """What follows the snapshot's name in the harness's `load`."""
+        """The words that follow the snapshot's name in the harness's `load` command."""
         return "".join(" {} {} {}".format(*self._places[name], value) for name, value in cut.items())
 
 
@@ -151,7 +150,10 @@ def _values(sizes: Mapping[str, float]) -> Values:
 
 
 def _bytes(access: Access, around: Sequence[Loop], values: Values, place: float) -> float:
-    """About how many an access touches. Inner bounds are taken at `place`, 0 to 1, in each outer range."""
+    """About how many bytes an access touches.
+
+    Inner bounds are taken at `place`, 0 to 1, in each outer range.
+    """
     spans = {}
     for loop in around:
         low, high = loop.range.low.evaluate(values), loop.range.high.evaluate(values)
@@ -177,17 +179,11 @@ def _repeating_loop(nest: Nest) -> Loop | None:
     loop, *others = nest.body
     if others or nest.exits or not isinstance(loop, Loop) or loop.pragma or loop.range.step != 1:
         return None
-    if (
-        loop.range.first.constant is None
-        or FirstIterations(loop.var.name, 0).of(nest.site.text) == nest.site.text
-    ):
+    stoppable = FirstIterations(loop.var.name, 0).of(nest.site.text) != nest.site.text
+    if loop.range.first.constant is None or not stoppable:
         return None
     accesses = list(tree.accesses(loop.body))
     rewritten = [a for a in accesses if a.writes and a.subscripts and not a.moves_with(loop.var)]
     in_place = any(a.base == b.base and a.path != b.path for a in rewritten for b in accesses)
     alike = all(loop.var not in inner.range.symbols for inner in tree.loops(loop.body))
     return loop if in_place and alike else None
-
-
-def _lengths(ctype: CType) -> str:
-    return "" if ctype.target is None else f"{ctype.length or ''} {_lengths(ctype.target)}"

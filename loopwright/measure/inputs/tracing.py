@@ -56,9 +56,10 @@ def read_of(expression: str) -> str:
 
 
 def _unit(nest: Nest, outline: Outline, text: str) -> str:
-    """A struct that is passed by value would be read whole, with its padding and its unused fields.
+    """The nest's file, in which each struct that is passed by value has become a global object.
 
-    So here it is an object, which the harness binds to the argument's own slot by `loopwright_offsets`.
+    As an argument, the struct would be read whole, with its padding and its unused fields. The harness binds
+    the object to the argument's own slot by `loopwright_offsets`.
     """
     passed: list[LiveIn] = []
     structs: list[LiveIn] = []
@@ -86,7 +87,7 @@ def _unit(nest: Nest, outline: Outline, text: str) -> str:
 
 
 def _guard_reads(nest: Nest) -> list[str]:
-    """A variant's guard reads sizes and row pointers that the nest may skip, and zeros would fail it."""
+    """Reads the sizes and row pointers that a variant's guard needs, even where the nest skips them."""
     assumptions, arithmetic = nest.assumptions, Arithmetic(LONG)
     extents = dict.fromkeys(extent for pair in assumptions.apart for extent in pair)
     sizes = {symbol for loop in tree.loops(nest.body) for symbol in loop.range.symbols}

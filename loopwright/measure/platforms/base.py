@@ -1,7 +1,10 @@
 """What the toolchain of every kind of target provides."""
 
+import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -11,7 +14,7 @@ from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.inputs.sizes import USUAL_WORK
 from loopwright.measure.verdict import Figures, Verdict
-from loopwright.sandbox import Runner
+from loopwright.sandbox import Limits, Outcome, Runner
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,46 +43,60 @@ class Trial:
 
 
 class Platform(ABC):
-    """One is made for each job. All its programs are started through `runner`, which may be a sandbox."""
+    """A kind of target's toolchain, made for one job.
+
+    It starts programs through `runner`, which may be a sandbox.
+    """
 
     name: ClassVar[str]
     most: ClassVar[int] = 200  # designs that are tried for one kernel
     first_run_seconds: ClassVar[float] = 120.0  # it may start a device, compile for it, or simulate one
     data_prefix: ClassVar[str | None] = None  # of the calls that keep arrays on its device, if it has those
 
+    # Whether a call's time is real. If not, a call only simulates the port, and `assess` gives the figures.
+    timed: bool = True
+    work: float = USUAL_WORK  # statements that a call may run, where Loopwright chooses the sizes
+
     def __init__(self, runner: Runner, threads: int) -> None:
         """`threads` is how many cores or ranks it may use."""
         self.runner, self.threads = runner, threads
 
+    def run(self, command: Sequence[str], folder: Path, seconds: float = 60.0, **env: str) -> Outcome | None:
+        """Runs one of the toolchain's programs in a folder. None if the program is not installed."""
+        env = {"MAKEFLAGS": "", "LC_ALL": "C", "TMPDIR": str(folder), **env}
+        try:
+            return self.runner.run(command, cwd=folder, limits=Limits(seconds), env=env)
+        except FileNotFoundError:
+            return None
+
+    def version_of(self, command: Sequence[str], folder: Path) -> str | None:
+        """The first version number that a command prints, or "" for none. None if the command fails."""
+        with suppress(OSError):  # a broken program counts as a missing one
+            if (outcome := self.run(command, folder)) and outcome.status == "ok":
+                found = re.search(rb"\d+\.\d+(\.\d+)?", outcome.stdout + outcome.stderr)
+                return found[0].decode() if found else ""
+        return None
+
     @property
     @abstractmethod
     def tools(self) -> Tools:
-        """Never raises for a tool that is missing or broken. Subclasses cache it."""
-
-    @property
-    def timed(self) -> bool:
-        """Whether its entry point's time is real. If not, that only simulates, and `assess` gives figures."""
-        return True
-
-    @property
-    def work(self) -> float:
-        """Statements that a call may run, where Loopwright chooses the sizes."""
-        return USUAL_WORK
+        """Finds what is installed. It never raises for a missing or broken tool. Subclasses cache it."""
 
     @abstractmethod
     def designs(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterable[Design]:
-        """The likeliest to win first. Raises Refusal for a kernel that it cannot take.
+        """Lists a kernel's designs, the likeliest to win first. Raises Refusal for a kernel that cannot be
+        ported.
 
         `sizes` are the integer arguments of the timed call. A design must be right for any others too.
         """
 
     def neighbours(self, best: Design, sizes: Mapping[Symbol, int]) -> Iterable[Design]:
-        """What to try once `designs` are used up, for as long as that gains."""
+        """The designs near the best one, to try once `designs` are used up, for as long as that gains."""
         return ()
 
     @abstractmethod
     def rules(self, designs: Sequence[Design]) -> str:
-        """Its part of the Makefile, for one design of each kernel. It may be read on another machine.
+        """The platform's part of the Makefile, for one design of each kernel, to be read on any machine.
 
         Each object needs a rule for both `NAME.o` and `check/NAME.o`, and must be position-independent. For
         the second, `$(DEFINES)` defines LOOPWRIGHT_CHECK. `$(CC)` and `$(CFLAGS)` are set. It may add to
@@ -87,11 +104,11 @@ class Platform(ABC):
         """
 
     def cmake(self, designs: Sequence[Design]) -> str | None:
-        """Its part of a CMakeLists.txt, which adds to the library `${port}`; None for no such file."""
+        """The platform's part of CMakeLists.txt, which adds to `${port}`; None for no such file."""
         return None
 
     def other_settings(self, design: Design) -> Mapping[str, str]:
-        """By their labels, the variables under which `make check` checks a design again."""
+        """The environment variables under which `make check` checks a design again, by their labels."""
         return {}
 
     def prepare(self, folder: Path) -> None:
@@ -99,11 +116,11 @@ class Platform(ABC):
         return
 
     def launcher(self) -> tuple[str, ...]:
-        """What `LAUNCH` says, for starting the harness. It must pass standard input and output through."""
+        """The command that starts the harness, as `LAUNCH` does. It must pass stdin and stdout on."""
         return ()
 
     def environment(self) -> Mapping[str, str]:
-        """For the harness."""
+        """The harness's environment variables."""
         return {}
 
     def assess(self, trials: Sequence[Trial], deadline: float) -> None:
@@ -116,3 +133,8 @@ class Platform(ABC):
     def explain(self, designs: Sequence[Design]) -> str:
         """Paragraphs for the folder's README: what building and running it needs, and its own targets."""
         return ""
+
+
+def inherited(*names: str) -> dict[str, str]:
+    """These variables of Loopwright's own environment, of which a sandbox passes on none by itself."""
+    return {name: os.environ[name] for name in names if name in os.environ}

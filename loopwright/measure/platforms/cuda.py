@@ -1,6 +1,5 @@
 """CUDA: tuned on a GPU where there is one, and otherwise checked by emulation on the processor."""
 
-import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,13 +14,14 @@ from loopwright.frontend.source.compiler import first_error
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.inputs.sizes import USUAL_WORK
-from loopwright.measure.platforms.base import Platform, Tools, Trial
+from loopwright.measure.platforms.base import Platform, Tools, Trial, inherited
 from loopwright.measure.platforms.gpu_usage import usage
 from loopwright.measure.verdict import Figures, Verdict
-from loopwright.sandbox import Limits, Outcome
+from loopwright.sandbox import Outcome
 
 EMULATED = "CPU, emulating CUDA"
 _SECONDS = 180.0
+_SETTINGS = ("CUDA_VISIBLE_DEVICES", "LOOPWRIGHT_CUDA_OVERLAP")
 _EMULATED_WORK, _GPU_WORK = 3e6, 5 * USUAL_WORK
 _DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/nvhost-ctrl", "/dev/nvgpu")
 _NO_NVCC = "nvcc, to compile CUDA ports for a GPU: install NVIDIA's CUDA Toolkit, and put it on PATH"
@@ -123,19 +123,14 @@ class CUDA(Platform):
     data_prefix = "lw_cuda"
 
     def _run(self, command: Sequence[str], folder: Path, seconds: float = _SECONDS) -> Outcome | None:
-        """None where there is no such program."""
-        settings = {**_chosen(), "TMPDIR": str(folder), "MAKEFLAGS": "", "LC_ALL": "C"}
-        try:
-            return self.runner.run(command, cwd=folder, limits=Limits(seconds), env=settings)
-        except FileNotFoundError:
-            return None
+        return self.run(command, folder, seconds, **inherited(*_SETTINGS))
 
     def _answer(self, command: Sequence[str], folder: Path) -> str | None:
         outcome = self._run(command, folder)
         return outcome.stdout.decode(errors="replace").strip() if outcome and outcome.status == "ok" else None
 
     def _gpu(self, folder: Path) -> tuple[str | None, str]:
-        """Its name once a kernel has run on it; or else why none did, if there is a driver."""
+        """The GPU's name once a kernel has run on it; or else why none did, if there is a driver."""
         if not any(Path(driver).exists() for driver in _DRIVERS):
             return None, ""
         (folder / "probe.cu").write_text(_PROBE)
@@ -156,20 +151,21 @@ class CUDA(Platform):
             version = self._answer(["g++", "-dumpfullversion"], folder)
         found = [f"nvcc {release[1]}"] if release else []
         found += [f"emulation by g++ {version}"] if version else []
-        missing = [_NO_NVCC] * (not release) + [_NO_GPU + trouble] + [_NO_CXX] * (not version)
+        lacks = {_NO_NVCC: not release, _NO_GPU + trouble: True, _NO_CXX: not version}
+        missing = [tool for tool, lacking in lacks.items() if lacking]
         device = EMULATED if version else None
         return Tools(bool(version), bool(version), ", ".join(found) or "no CUDA", device, tuple(missing))
 
-    @property
-    def timed(self) -> bool:
+    @cached_property
+    def timed(self) -> bool:  # type: ignore[override]
         return self.tools.device not in (None, EMULATED)
 
-    @property
-    def work(self) -> float:
+    @cached_property
+    def work(self) -> float:  # type: ignore[override]
         return _GPU_WORK if self.timed else _EMULATED_WORK
 
     def designs(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterable[Design]:
-        """Emulation cannot tell which is faster, so it has the best guess and one to fall back on."""
+        """Emulation cannot tell which design is faster, so it gets the best guess and one to fall back on."""
         designs = Space("cuda", processor=False, sized=self.timed).designs(kernel, sizes)
         return designs if self.timed else islice(designs, 2)
 
@@ -186,10 +182,10 @@ class CUDA(Platform):
         return _CMAKE.format(flags=_NVCC_FLAGS, headers=" ".join(CUDA_RUNTIME), kernels="\n".join(kernels))
 
     def environment(self) -> Mapping[str, str]:
-        return {**_chosen(), "CUDA_RUN": "gpu" if self.timed else "emulation"}
+        return {**inherited(*_SETTINGS), "CUDA_RUN": "gpu" if self.timed else "emulation"}
 
     def assess(self, trials: Sequence[Trial], deadline: float) -> None:
-        """The first that nvcc takes is the one that is written, so no later one is compiled."""
+        """Compiles designs with nvcc until one builds. That one is written, so no later one is compiled."""
         wanted = self.tools.detail.startswith("nvcc")
         for number, trial in enumerate(trials):
             method = "results checked by emulation; never run on a GPU, so there is no time"
@@ -205,13 +201,4 @@ class CUDA(Platform):
 
     def explain(self, designs: Sequence[Design]) -> str:
         kernels = ", ".join(f"`{design.kernel.name}.cu`" for design in designs)
-        return _EXPLANATION.format(kernels=kernels) + _UNTUNED * (not self.timed) + usage(self, designs)
-
-
-def _chosen() -> dict[str, str]:
-    """A sandbox passes on none of the environment by itself."""
-    return {
-        name: os.environ[name]
-        for name in ("CUDA_VISIBLE_DEVICES", "LOOPWRIGHT_CUDA_OVERLAP")
-        if name in os.environ
-    }
+        return _EXPLANATION.format(kernels=kernels) + ("" if self.timed else _UNTUNED) + usage(self, designs)

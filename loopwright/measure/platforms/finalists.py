@@ -16,7 +16,9 @@ _FIXED_CELLS = 400  # what starting the tools costs, as cells
 
 
 class Finalists:
-    """The plainest comes first, unless it looks too large; then the fastest for which there is time."""
+    """Orders circuits: the plainest first, unless it looks too large, then the fastest that there is time
+    for.
+    """
 
     def __init__(self, trials: Sequence[Trial], deadline: float) -> None:
         self._areas = {id(trial): ice40.rough_area(circuit_of(trial.design)) for trial in trials}
@@ -34,11 +36,11 @@ class Finalists:
         return cells > ice40.CELLS or rams > ice40.BLOCK_RAMS
 
     def take(self) -> tuple[Trial, float] | None:
-        """The next, and the seconds that it may take."""
+        """The next circuit to synthesise, and the seconds that it may take."""
         with self._lock:
             left, waiting = self._deadline - time.monotonic(), self._waiting
             timely = [trial for trial in waiting if self._effort(trial) * self._pace <= left]
-            # A job is wasted without one clock, so it goes on while there is hope of that.
+            # A job is wasted without one clock, so synthesis goes on while there is hope of one.
             needed = not self._routed and self._ended == self._taken
             hopeful = any(not self._oversized(trial) for trial in waiting)
             sure = not self._taken or (hopeful and (self._taken < _SURE or needed))
@@ -60,7 +62,7 @@ class Finalists:
                 self._rule_out(self._areas[id(trial)])
 
     def _rule_out(self, area: tuple[int, int]) -> None:
-        """Otherwise a circuit that was too large even to try could win over one that is known not to fit."""
+        """Marks circuits of at least this area as not fitting, so that none wins just for being untried."""
         larger = [t for t in self._waiting if all(map(int.__ge__, self._areas[id(t)], area))]
         self._waiting = [trial for trial in self._waiting if not any(trial is each for each in larger)]
         for trial in larger:

@@ -15,11 +15,10 @@ from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.platforms.base import Platform, Tools, Trial
 from loopwright.measure.platforms.hls_reports import Unreadable, bambu_report, vitis_report
-from loopwright.measure.verdict import Figures, Verdict
+from loopwright.measure.verdict import Figures, Status, Verdict
 from loopwright.sandbox import Limits, Outcome
 
-_WORK = 1e6  # Bambu simulates every cycle of a call
-_PROBE_SECONDS, _SYNTHESIS_SECONDS = 60.0, 900.0
+_SYNTHESIS_SECONDS = 900.0
 _FIRST_TRIES = 3  # designs that may be synthesised past the deadline, until one succeeds
 _MODEL = "by Loopwright's own rough model, which has not been checked against a synthesis tool"
 _NO_TOOL = (
@@ -95,23 +94,17 @@ _SYNTHESISERS = (
 
 
 class HLS(Platform):
-    name = "hls"
+    name, timed = "hls", False
+    work = 1e6  # Bambu simulates every cycle of a call
 
     def _version(self, command: Sequence[str]) -> str | None:
         with self.runner.scratch() as folder:
             (folder / "Makefile").write_text(_SETTINGS)
-            try:
-                outcome = self.runner.run(
-                    command, cwd=folder, limits=Limits(_PROBE_SECONDS), env={"MAKEFLAGS": ""}
-                )
-            except OSError:
-                return None
-        found = re.search(rb"\d+\.\d+(\.\d+)?", outcome.stdout + outcome.stderr)
-        return None if outcome.status != "ok" else found[0].decode() if found else ""
+            return self.version_of(command, folder)
 
     @cached_property
     def _found(self) -> _Synthesiser | str:
-        """The first that works, or else what is missing."""
+        """The first synthesis tool that works, or else a sentence on what is missing."""
         for each in _SYNTHESISERS:
             if (version := self._version(each.asking)) is not None:
                 lame = each is _BAMBU and self._version(["verilator", "--version"]) is None
@@ -124,14 +117,6 @@ class HLS(Platform):
         if isinstance(found, str):
             return Tools(True, True, "C simulation", device, (found,))
         return Tools(True, True, f"C simulation, {found}", device)
-
-    @property
-    def timed(self) -> bool:
-        return False
-
-    @property
-    def work(self) -> float:
-        return _WORK
 
     def designs(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterable[Design]:
         return designs(kernel, sizes)
@@ -163,7 +148,7 @@ class HLS(Platform):
                 trial.figures = replace(_modelled(trial.design), seconds=None, clock_mhz=None, method=method)
 
     def _synthesise(self, tool: _Synthesiser, trial: Trial, seconds: float) -> bool:
-        """False where the budget stopped it."""
+        """Gives a trial the tool's figures, or a failure. Returns False if the budget stopped the tool."""
         settings = {"MAKEFLAGS": "", "TMPDIR": str(trial.folder)}
         command, limits = ["make", "-s", *tool.making], Limits(seconds, output_bytes=1 << 26)
         outcome = self.runner.run(command, cwd=trial.folder, limits=limits, env=settings)
@@ -172,13 +157,11 @@ class HLS(Platform):
         try:
             if outcome.status != "ok":
                 raise Unreadable(f"it {outcome.describe()}")
-            trial.figures = _reported(tool, trial)
+            trial.figures = _read_figures(tool, trial)
         except Unreadable as failure:
             detail = f"synthesis with {tool} failed: {_complaint(outcome, str(failure))}"
-            trial.verdict = Verdict(
-                "timeout" if outcome.status == "timeout" else "compile_error", detail=detail
-            )
-            trial.figures = None
+            status: Status = "timeout" if outcome.status == "timeout" else "compile_error"
+            trial.verdict, trial.figures = Verdict(status, detail=detail), None
         return True
 
 
@@ -196,27 +179,23 @@ def _modelled(design: Design) -> Figures:
     )
 
 
-def _reported(tool: _Synthesiser, trial: Trial) -> Figures:
+def _read_figures(tool: _Synthesiser, trial: Trial) -> Figures:
     figures, made = _modelled(trial.design), trial.folder / f"{trial.design.kernel.name}_{tool.making[0]}"
     if tool.name == _BAMBU.name:
-        report, method = (
-            bambu_report(made),
-            f"cycles simulated by Verilator; clock and area estimated by {tool}",
-        )
+        report = bambu_report(made)
+        method = f"cycles simulated by Verilator; clock and area estimated by {tool}"
         figures = replace(figures, basis="simulated")
     else:
         report, method = vitis_report(made), f"cycles, clock and area estimated by {tool}"
     if report.cycles is None:
         method = f"clock and area estimated by {tool}, which gave no latency; cycles {_MODEL}"
     cycles = report.cycles or figures.cycles or 0
-    timed = replace(
-        figures, seconds=cycles / report.clock_mhz / 1e6, cycles=cycles, clock_mhz=report.clock_mhz
-    )
-    return replace(timed, area=report.area, fits=report.fits, method=method)
+    figures = replace(figures, seconds=cycles / report.clock_mhz / 1e6, cycles=cycles, method=method)
+    return replace(figures, clock_mhz=report.clock_mhz, area=report.area, fits=report.fits)
 
 
 def _complaint(outcome: Outcome, otherwise: str) -> str:
-    """Its first error. Vitis may print one and still exit with 0."""
+    """The tool's first error. Vitis may print one and still exit with 0."""
     lines = (outcome.stdout + outcome.stderr).decode(errors="replace").splitlines()
     errors = (line.strip()[:300] for line in lines if re.search(r"\b(ERROR:|error:|error ->)", line))
     return next(errors, otherwise)

@@ -20,7 +20,7 @@ _BAMBU_AREA = {
 
 
 class Unreadable(Exception):
-    """With what is wrong with the report."""
+    """The message says what is wrong with the report."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +54,8 @@ def _number(text: str | None) -> float | None:
 
 
 def _counts(root: ElementTree.Element, path: str) -> dict[str, int]:
-    """Older releases name the multipliers after their family."""
     numbers = ((each.tag, _number(each.text)) for each in root.iterfind(f"AreaEstimates/{path}/*"))
-    return {"DSP" if tag.startswith("DSP") else tag: round(n) for tag, n in numbers if n is not None}
+    return {tag: round(n) for tag, n in numbers if n is not None}
 
 
 def vitis_report(project: Path) -> Report:

@@ -27,7 +27,7 @@ class Synthesis:
 
 
 def synthesise(runner: Runner, folder: Path, name: str, seconds: float) -> Synthesis:
-    """By the folder's own Makefile."""
+    """Runs Yosys and nextpnr through the folder's own Makefile."""
     settings = {"MAKEFLAGS": "", "LC_ALL": "C", "TMPDIR": str(folder)}
     outcome = runner.run(["make", "-s", f"{name}.asc"], cwd=folder, limits=Limits(seconds), env=settings)
     try:
@@ -48,7 +48,7 @@ def synthesise(runner: Runner, folder: Path, name: str, seconds: float) -> Synth
 
 
 def rough_area(circuit: Circuit) -> tuple[int, int]:
-    """Logic cells and block RAMs. They only decide what is synthesised first, and are never reported."""
+    """Estimates logic cells and block RAMs, only to decide what is synthesised first."""
     cells, rams = 1.2 * sum(circuit.registers.values()), 0
     for plan in circuit.plans:
         cells += 0.5 * plan.flip_flops()

@@ -19,7 +19,6 @@ from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.build.toolchain import runtime_source
 from loopwright.measure.platforms.base import Platform, Tools
-from loopwright.sandbox import Limits
 
 _SECONDS = 120.0
 _FOLDER = "mpi"  # within the one that the harness starts in
@@ -128,7 +127,7 @@ class MPI(Platform):
 
     @cached_property
     def _installation(self) -> _Installation:
-        """The first whose ranks start, or else the default one."""
+        """The first installation of MPI whose ranks start, or else the default one."""
         tried = []
         for compiler in _COMPILERS:
             tried.append(self._probe(compiler))
@@ -140,9 +139,7 @@ class MPI(Platform):
         with self.runner.scratch() as folder:
             if fault := self._build(compiler, folder, {"lw_mpi.c": _PROBE}, "-O0"):
                 lack = f"MPI's compiler, which builds a port, does not work ({fault}); {_INSTALL}"
-                return _Installation(
-                    Tools(builds=False, runs=False, detail="no MPI", missing=(lack,)), compiler
-                )
+                return _Installation(Tools(False, False, "no MPI", missing=(lack,)), compiler)
             for mpiexec in (None, compiler.replace("mpicc", "mpiexec")):
                 said, fault = self._run([*_launcher(2, mpiexec), "true"], folder)
                 if said and not fault:
@@ -150,16 +147,13 @@ class MPI(Platform):
                     tools = Tools(builds=True, runs=True, detail=version, device="CPU")
                     return _Installation(tools, compiler, mpiexec)
         lack = f"MPI does not start two ranks, which run a port ({fault or 'each is alone'}); "
-        lack += "the sandbox has no network, and only MPICH starts without one: " * self.runner.confined
-        return _Installation(
-            Tools(builds=True, runs=False, detail="mpicc", missing=(lack + _INSTALL,)), compiler
-        )
+        if self.runner.confined:
+            lack += "the sandbox has no network, and only MPICH starts without one: "
+        return _Installation(Tools(True, False, "mpicc", missing=(lack + _INSTALL,)), compiler)
 
     def _run(self, command: Sequence[str], folder: Path) -> tuple[str, str | None]:
-        """What it printed, and what went wrong."""
-        try:
-            outcome = self.runner.run(command, cwd=folder, limits=Limits(_SECONDS), env=_environment(folder))
-        except FileNotFoundError:
+        """Returns a command's output, and what went wrong if it failed."""
+        if (outcome := self.run(command, folder, _SECONDS, **_environment(folder))) is None:
             return "", f"there is no `{command[0]}`"
         fault = None if outcome.status == "ok" else _first_paragraph(outcome.complaint())
         return outcome.stdout.decode(errors="replace").strip(), fault
@@ -207,12 +201,11 @@ def _launcher(ranks: int, mpiexec: str | None) -> tuple[str, ...]:
 
 
 def _environment(folder: Path | None) -> dict[str, str]:
-    return (
-        OPEN_MPI_SETTINGS | _JOB_SETTINGS | (dict.fromkeys(_FOLDER_SETTINGS, str(folder)) if folder else {})
-    )
+    folders = dict.fromkeys(_FOLDER_SETTINGS, str(folder)) if folder else {}
+    return OPEN_MPI_SETTINGS | _JOB_SETTINGS | folders
 
 
 def _first_paragraph(complaint: str) -> str:
-    """On one line. Open MPI puts each of its messages between lines of dashes."""
+    """The first message, on one line. Open MPI puts each of its messages between lines of dashes."""
     paragraphs = filter(str.strip, re.split(r"(?m)^[-=* ]*$", complaint))
     return textwrap.shorten(next(paragraphs, complaint), 200, placeholder=" ...")

@@ -1,6 +1,5 @@
 """OpenCL, on a GPU where there is one and otherwise on whatever device a driver offers."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,11 +10,9 @@ from loopwright.backends.gpu.space import Space
 from loopwright.backends.gpu.translation import Settings, design_of
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
-from loopwright.measure.platforms.base import Platform, Tools
+from loopwright.measure.platforms.base import Platform, Tools, inherited
 from loopwright.measure.platforms.gpu_usage import usage
-from loopwright.sandbox import Limits
 
-_PROBE_SECONDS = 60.0
 _FOR_GPU = "_for_gpu"
 _SETTINGS = ("LOOPWRIGHT_OPENCL_DEVICE", "LOOPWRIGHT_OPENCL_COPY")
 _NO_HEADERS = "OpenCL's headers and loader, to build OpenCL ports: apt install ocl-icd-opencl-dev"
@@ -87,25 +84,14 @@ class OpenCL(Platform):
         with self.runner.scratch() as folder:
             for name in OPENCL_RUNTIME:
                 (folder / name).write_text(runtime_file(name))
-            building = [
-                "cc",
-                "-std=gnu99",
-                "-DLW_DESCRIBE",
-                "lw_opencl.c",
-                "-lOpenCL",
-                "-lpthread",
-                "-o",
-                "probe",
-            ]
-            limits, settings = Limits(_PROBE_SECONDS), {**self.environment(), "TMPDIR": str(folder)}
-            try:
-                if self.runner.run(building, cwd=folder, limits=limits, env=settings).status != "ok":
-                    return Tools(False, False, "no OpenCL", missing=(_NO_HEADERS, _NO_DEVICE))
-                outcome = self.runner.run([str(folder / "probe")], cwd=folder, limits=limits, env=settings)
-            except FileNotFoundError:
-                return Tools(False, False, "no OpenCL", missing=("cc, to build ports: apt install gcc",))
-        device = outcome.stdout.decode(errors="replace").strip()
-        if outcome.status != "ok" or not device:
+            building = ["cc", "-std=gnu99", "-DLW_DESCRIBE", "lw_opencl.c", "-lOpenCL", "-lpthread"]
+            built = self.run([*building, "-o", "probe"], folder)
+            if built is None or built.status != "ok":
+                missing = (_NO_HEADERS, _NO_DEVICE) if built else ("cc, to build ports: apt install gcc",)
+                return Tools(False, False, "no OpenCL", missing=missing)
+            ran = self.run([str(folder / "probe")], folder, 60, **self.environment())
+        device = ran.stdout.decode(errors="replace").strip() if ran and ran.status == "ok" else ""
+        if not device:
             return Tools(True, False, "OpenCL, with no device", missing=(_NO_DEVICE,))
         return Tools(True, True, device.rpartition(", through ")[2], device)
 
@@ -126,10 +112,8 @@ class OpenCL(Platform):
         if not self._space.processor:
             yield from designs
             return
-        guesses = Space("opencl", processor=False).designs(
-            replace(kernel, name=kernel.name + _FOR_GPU), sizes
-        )
-        for_gpu = next(guesses)
+        renamed = replace(kernel, name=kernel.name + _FOR_GPU)
+        for_gpu = next(Space("opencl", processor=False).designs(renamed, sizes))
         for design in designs:
             assert isinstance(design.settings, Settings)
             yield design_of("opencl", design.settings, sizes, for_gpu)
@@ -152,7 +136,7 @@ class OpenCL(Platform):
 
     def environment(self) -> Mapping[str, str]:
         """A job's harnesses all start in its scratch folder, so there they share what PoCL has compiled."""
-        chosen = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+        chosen = inherited(*_SETTINGS)
         return {**chosen, "POCL_CACHE_DIR": "./pocl-cache", "POCL_MAX_PTHREAD_COUNT": str(self.threads)}
 
     def explain(self, designs: Sequence[Design]) -> str:

@@ -7,7 +7,6 @@ from loopwright.backends.design import Design
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.platforms.base import Platform, Tools
-from loopwright.sandbox import Limits
 
 _PROBE = """\
 #include <stdio.h>
@@ -42,22 +41,18 @@ class OpenMP(Platform):
     def tools(self) -> Tools:
         with self.runner.scratch() as folder:
             (folder / "probe.c").write_text(_PROBE)
-            try:
-                command = ["cc", "-fopenmp", "probe.c", "-o", "probe"]
-                built = self.runner.run(command, cwd=folder, limits=Limits(60), env={"TMPDIR": str(folder)})
-                if built.status != "ok":
-                    return Tools(False, False, "", missing=(f"cc cannot build OpenMP programs; {_INSTALL}",))
-                limit = {"OMP_THREAD_LIMIT": "2", "OMP_DYNAMIC": "false"}
-                ran = self.runner.run([str(folder / "probe")], cwd=folder, limits=Limits(60), env=limit)
-            except FileNotFoundError:
-                return Tools(False, False, "", missing=(f"there is no C compiler, cc; {_INSTALL}",))
-        date, _, threads = ran.stdout.decode(errors="replace").partition(" ")
+            built = self.run(["cc", "-fopenmp", "probe.c", "-o", "probe"], folder)
+            if built is None or built.status != "ok":
+                fault = "cc cannot build OpenMP programs" if built else "there is no C compiler, cc"
+                return Tools(False, False, "", missing=(f"{fault}; {_INSTALL}",))
+            ran = self.run([str(folder / "probe")], folder, OMP_THREAD_LIMIT="2", OMP_DYNAMIC="false")
+        date, _, threads = (ran.stdout if ran else b"").decode(errors="replace").partition(" ")
         if threads != "2":
             return Tools(True, False, "", missing=(f"an OpenMP program cannot start threads; {_INSTALL}",))
         return Tools(True, True, f"OpenMP {_VERSIONS.get(int(date), date)}", "CPU")
 
     def designs(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterable[Design]:
-        """None: the loops stay in their function, where the steps of a schedule share them out."""
+        """There are no designs: the loops stay in their function, and a schedule's steps share them out."""
         return ()
 
     def rules(self, designs: Sequence[Design]) -> str:

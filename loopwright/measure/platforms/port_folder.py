@@ -96,7 +96,7 @@ class Region:
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """The user's file, with what it takes to compile it."""
+    """The user's file, with the compiler, flags and headers that compile it."""
 
     source: Source
     name: str  # in the folder
@@ -112,7 +112,7 @@ class Host:
 
 
 def pausing(host: Host, regions: Sequence[Region], platform: Platform) -> list[HostAccess]:
-    """The functions that cannot leave arrays on a device that others can."""
+    """The functions that must fetch their arrays from a device on which other functions leave theirs."""
     bindings = [
         region.binding for region in regions if region.binding and platform.data_prefix and host.whole
     ]
@@ -165,7 +165,10 @@ def _marked(region: Region) -> Rewrite:
 
 
 def _watched(region: Region) -> str:
-    """The harness is told whether the kernel ran, since the original in its place would pass every check."""
+    """The check's C.
+
+    It tells the harness whether the kernel ran, since the original would pass every check.
+    """
     lines = ["void loopwright_note(const char *, double);"]
     site = f'\n#include "{region.name}_site.h"'
     if region.design is None:
@@ -187,7 +190,7 @@ def _watched(region: Region) -> str:
 
 
 def _words(words: Sequence[str]) -> str:
-    """As the shell is to see them once make has read them."""
+    """Quotes words so that the shell sees them unchanged once make has read them."""
     text = shlex.join(word.replace("\n", " ") for word in words).replace("$", "$$")
     return re.sub(r"(\\*)#", r"\1\1\\#", text)
 
@@ -207,7 +210,7 @@ def _makefile(host: Host, regions: Sequence[Region], platform: Platform) -> str:
     designs = [region.design for region in regions if region.design]
     stem = _stem(host)
     program = f"{stem}_ported" if host.program else None
-    rules = f"{stem}.o: {host.name}\n\t$(CC) $(CFLAGS) $(CPPFLAGS) -c -x c $< -o $@\n" * host.whole
+    rules = f"{stem}.o: {host.name}\n\t$(CC) $(CFLAGS) $(CPPFLAGS) -c -x c $< -o $@\n" if host.whole else ""
     rules += f"{program}: {stem}.o $(OBJECTS)\n\t$(LINK) $^ $(LDLIBS) -o $@\n" if program else ""
     builds = ("inputs", "exact", "original", "ported")
     programs = [
@@ -221,7 +224,7 @@ def _makefile(host: Host, regions: Sequence[Region], platform: Platform) -> str:
         exactly="" if host.reassociate else " Without fused multiplies and adds, it rounds as C says.",
         exact="" if host.reassociate else f"{_words(FLAGS['exact'])} ",
         objects=" ".join(dict.fromkeys(name for design in designs for name in design.objects)),
-        built=f" {stem}.o" * host.whole,
+        built=f" {stem}.o" if host.whole else "",
         rules=platform.rules(designs).strip("\n"),
         host=rules,
         file=host.name,
@@ -253,7 +256,7 @@ def _checks(region: Region, platform: Platform) -> list[str]:
     for label, setting in {"": "", **others}.items():
         for at, given in enumerate(region.inputs):
             role = "awkward" if at or label else "timed" if platform.timed else "simulated"
-            numbers, sizes = given.command.split(" ", 2)[2], given.description or "fixed sizes"
+            numbers, sizes = given.command.split(" ", 2)[2], given.sizes
             said = f"{label}, {sizes}" if label else sizes
             words = (region.name, role, f"{region.tolerance:g}", region.kinds, str(given.seed), said, numbers)
             command = f"{setting} $(LAUNCH) check/check".lstrip()

@@ -1,6 +1,5 @@
 """Builds, checks and times the designs of one ported nest."""
 
-import hashlib
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -17,29 +16,26 @@ from loopwright.ir import kernel as k
 from loopwright.ir.types import FLOAT
 from loopwright.measure.bench import Bench
 from loopwright.measure.build import units
-from loopwright.measure.build.toolchain import BuildFailed, Library, OutOfTime, Toolchain, read_regular
-from loopwright.measure.check.outputs import TOLERANCES, wrong
+from loopwright.measure.build.toolchain import BuildFailed, Library, OutOfTime, Toolchain
+from loopwright.measure.check.outputs import INTEGER_TOLERANCE, LARGEST_ERROR, TOLERANCES, wrong
 from loopwright.measure.harness import Harness, RunFailed
 from loopwright.measure.platforms.base import Platform, Trial
 from loopwright.measure.platforms.port_folder import Host, Region, folder, ported_library
 from loopwright.measure.timing.paired_timing import LONE_RUN
 from loopwright.measure.timing.rounds import SCREENING, Rounds, TimedVariant
 from loopwright.measure.verdict import Figures, Status, Verdict
-from loopwright.sandbox import Limits
 
 _BUILD_SECONDS = 180.0
-_INTEGER_TOLERANCE = 1e-2  # a rounded value may fall on the other side of a whole number
-_LARGEST = 1e300
 _USUAL_RATE = 25e9  # bytes a second to or from a device
 _SLOW_ORIGINAL = 1.0  # seconds, from which one timing of the original is enough beside a device
 
 
 def tolerance(kernel: k.Kernel) -> float:
-    """As a share of the largest result nearby; 0 where a port must match bit for bit."""
+    """A port's allowed error, as a share of the largest result nearby; 0 where it must match bit for bit."""
     if kernel.exact:
         return 0.0
     if any(array.written and array.element.kind == "int" for array in kernel.arrays):
-        return _INTEGER_TOLERANCE
+        return INTEGER_TOLERANCE
     usual = TOLERANCES["f" if any(each.type == FLOAT for each in k.expressions(kernel.body)) else "d"]
     return math.sqrt(usual) if kernel.reassociate else usual
 
@@ -47,7 +43,7 @@ def tolerance(kernel: k.Kernel) -> float:
 class Trials:
     def __init__(self, toolchain: Toolchain, platform: Platform, host: Host, bench: Bench) -> None:
         self._toolchain, self._platform, self._host, self._bench = toolchain, platform, host, bench
-        self._timed_variants: dict[Path, TimedVariant] = {}
+        self._passed: dict[Path, TimedVariant] = {}
         self.startup_seconds = 0.0  # by which the call that opened the device was slower than later ones
 
     def arguments(self, region: Region, kernel: k.Kernel, deadline: float) -> dict[str, float] | None:
@@ -57,14 +53,13 @@ class Trials:
         spy = f"void loopwright_note(const char *, double); {prototype(kernel)} {{ {noting} return 0; }}\n"
         unit = spy + units.nest_unit(region.outline, region.rewrite.text)
         harness = self._bench.timer.harnesses[0]
-        harness.time(
-            self._toolchain.library(unit, "quick", deadline), 1, deadline - time.monotonic(), deadline
-        )
+        library = self._toolchain.library(unit, "quick", deadline)
+        harness.time(library, 1, deadline - time.monotonic(), deadline)
         notes = harness.notes(deadline)
         return notes if "lw_reached" in notes else None
 
     def run(self, regions: Sequence[Region], deadline: float) -> list[Trial]:
-        """Without those that there was no time for."""
+        """Builds, checks and screens the designs. Leaves out any that there was no time for."""
         built = self._toolchain.together([partial(self._build, region, deadline) for region in regions])
         trials = []
         for region, (trial, library) in zip(regions, built, strict=True):
@@ -75,22 +70,19 @@ class Trials:
                 continue
             trials += [trial] if trial else []
         if self._platform.timed:
-            self.time(
-                [trial for trial in trials if trial.folder in self._timed_variants], SCREENING, deadline
-            )
+            self.time([trial for trial in trials if trial.folder in self._passed], SCREENING, deadline)
         return [trial for trial in trials if trial.verdict.status != "predicted"]
 
     def time(self, trials: Sequence[Trial], rounds: Rounds, deadline: float, grace: float = 0.0) -> None:
-        """Gives them new verdicts and figures, as far as there is time."""
+        """Gives the trials new verdicts and figures, as far as there is time."""
         # Transfers are most of such a call, and their noise would hide the differences between kernels.
         for trial in (trial for trial in trials if _moved(trial.notes)):
             with suppress(OutOfTime):
                 self._time_alone(trial, rounds.least, deadline + grace)
         alone = rounds.paced or self._bench.timer.sample_cost > _SLOW_ORIGINAL
         trials = [t for t in trials if not (_moved(t.notes) and (alone or t.verdict.speedup is None))]
-        known = [self._timed_variants[trial.folder] for trial in trials]
-        timed_variants = [timed_variant.afresh() for timed_variant in known]
-        verdicts = self._bench.timer.time_in_rounds(timed_variants, rounds, deadline, grace) if trials else []
+        variants = [self._passed[trial.folder].afresh() for trial in trials]
+        verdicts = self._bench.timer.time_in_rounds(variants, rounds, deadline, grace) if trials else []
         for trial, verdict in zip(trials, verdicts, strict=True):
             trial.verdict = verdict or trial.verdict
             if verdict and verdict.samples:
@@ -104,28 +96,26 @@ class Trials:
         return Figures("measured", self._platform.tools.device or "CPU", seconds, kernel_seconds)
 
     def _time_alone(self, trial: Trial, rounds: int, deadline: float) -> None:
-        """Against the time that the original took when its results were recorded."""
-        timer, timed_variant = self._bench.timer, self._timed_variants[trial.folder]
+        """Times a design against the one run of the original that recorded the expected results."""
+        timer, variant = self._bench.timer, self._passed[trial.folder]
         samples, kernels, moved = [], [], 0.0
         try:
             for _ in range(rounds):
                 calls, notes = [], []
                 for harness in timer.harnesses:
-                    calls.append(harness.time(timed_variant.library, 1, self._limit(harness), deadline))
+                    calls.append(harness.time(variant.library, 1, self._limit(harness), deadline))
                     notes.append(harness.notes(deadline))
                 samples.append(timer.weighted(calls))
                 kernels.append(timer.weighted([own.get("kernel_seconds", 0) for own in notes]))
                 moved = timer.weighted(list(map(_moved, notes)))
         except RunFailed as failure:
-            trial.verdict = Verdict(failure.status, detail=failure.detail)
+            trial.verdict = failure.verdict
             return
         ratio, detail = timer.seconds / median(samples), "beside one timing of the original"
         baseline = (timer.seconds,) * len(samples)
         interval = timer.seconds / max(samples) / LONE_RUN, timer.seconds / min(samples)
         status: Status = "slower" if min(samples) > timer.seconds else "verified"
-        trial.verdict = Verdict(
-            status, ratio, interval, timed_variant.error, detail, tuple(samples), baseline
-        )
+        trial.verdict = Verdict(status, ratio, interval, variant.error, detail, tuple(samples), baseline)
         trial.figures = self._figures(median(samples), median(kernels))
         # Another program on the device can only add to a kernel's time.
         trial.steady_seconds = min(kernels) + moved / _USUAL_RATE
@@ -144,21 +134,21 @@ class Trials:
         if seconds <= 0:
             return None, None
         write_folder(place, folder(self._host, [region], self._platform))
-        settings = {**self._platform.environment(), "MAKEFLAGS": "", "LC_ALL": "C", "TMPDIR": str(place)}
         try:
-            outcome = self._toolchain.runner.run(
-                ["make", "-s", target], cwd=place, limits=Limits(seconds), env=settings
+            outcome = self._platform.run(
+                ["make", "-s", target], place, seconds, **self._platform.environment()
             )
+            if outcome is None:
+                return replace(
+                    trial, verdict=Verdict("untested", detail="never compiled: install make")
+                ), None
             if outcome.status == "timeout" and seconds < _BUILD_SECONDS:
                 return None, None
             if outcome.status != "ok":
                 raise BuildFailed(first_error(outcome))
-            digest = hashlib.sha256(read_regular(place / target, 1 << 28)).hexdigest()
-        except FileNotFoundError:
-            return replace(trial, verdict=Verdict("untested", detail="never compiled: install make")), None
+            return trial, Library.read(self._toolchain.folder, f"{place.name}/{target}")
         except (BuildFailed, OSError) as failure:
             return replace(trial, verdict=Verdict("compile_error", detail=str(failure))), None
-        return trial, Library(f"{place.name}/{target}", digest)
 
     def _check(self, trial: Trial, region: Region, library: Library, deadline: float) -> Verdict:
         worst, timed = 0.0, self._bench.timer.harnesses
@@ -175,14 +165,13 @@ class Trials:
                 # The first run also paid for starting the device.
                 seconds = timed[0].time(library, 1, limit, deadline)
                 if "opening_seconds" in trial.notes:
-                    self.startup_seconds = max(
-                        timed[0].checked.seconds - seconds, trial.notes["opening_seconds"]
-                    )
+                    slower = timed[0].checked.seconds - seconds
+                    self.startup_seconds = max(slower, trial.notes["opening_seconds"])
                 notes = timed[0].notes(deadline)
                 trial.notes = {**notes, "kernel_share": min(notes.get("kernel_seconds", 0) / seconds, 1)}
         except RunFailed as failure:
-            return Verdict(failure.status, detail=failure.detail)
-        self._timed_variants[trial.folder] = TimedVariant(library, worst)
+            return failure.verdict
+        self._passed[trial.folder] = TimedVariant(library, worst)
         return Verdict("predicted" if self._platform.timed else "verified", max_error=worst)
 
 
@@ -194,5 +183,5 @@ def _moved(notes: Mapping[str, float]) -> float:
 def _differing(harness: Harness, error: float, allowed: float) -> Verdict:
     if not allowed:
         return wrong(harness)
-    detail = f"its output differs by more than {allowed:g} ({harness.input.description or 'fixed sizes'})"
-    return Verdict("inexact", max_error=min(error, _LARGEST), detail=detail)
+    detail = f"its output differs by more than {allowed:g} ({harness.input.sizes})"
+    return Verdict("inexact", max_error=min(error, LARGEST_ERROR), detail=detail)

@@ -1,10 +1,8 @@
 """The open FPGA flow: Icarus Verilog gives outputs and cycles, and Yosys with nextpnr area and clock."""
 
 import os
-import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,13 +10,13 @@ from loopwright.backends.design import Design
 from loopwright.backends.verilog.designs import designs
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
+from loopwright.measure.build.toolchain import on_every_core
 from loopwright.measure.platforms import ice40
 from loopwright.measure.platforms.base import Platform, Tools, Trial
 from loopwright.measure.platforms.finalists import LONGEST_SECONDS, Finalists
 from loopwright.measure.verdict import Figures, Verdict
-from loopwright.sandbox import Limits, Runner
+from loopwright.sandbox import Runner
 
-_WORK = 2500.0  # a simulator runs some thousands of cycles a second
 # Each program's name in reports, the option that prints its version, its use, and its Debian package.
 _PROGRAMS = {
     "iverilog": ("Icarus Verilog", "-V", "compiles the Verilog for simulation", "iverilog"),
@@ -71,7 +69,8 @@ estimate, and a time is simulated cycles over that clock, without transfers. Not
 
 
 class Verilog(Platform):
-    name = "verilog"
+    name, timed = "verilog", False
+    work = 2500.0  # a simulator runs some thousands of cycles a second
 
     def __init__(self, runner: Runner, threads: int) -> None:
         super().__init__(runner, threads)
@@ -79,19 +78,12 @@ class Verilog(Platform):
 
     @cached_property
     def _versions(self) -> dict[str, str]:
-        """Of the programs that run."""
+        """The title and version of each program that runs."""
         found = {}
         with self.runner.scratch() as folder:
             for program, (title, option, *_) in _PROGRAMS.items():
-                try:
-                    outcome = self.runner.run(
-                        [program, option], cwd=folder, limits=Limits(60), env={"TMPDIR": str(folder)}
-                    )
-                except OSError:
-                    continue
-                if outcome.status == "ok":
-                    version = re.search(rb"\d+\.\d+", outcome.stdout + outcome.stderr)
-                    found[program] = f"{title} {version[0].decode()}" if version else title
+                if (version := self.version_of([program, option], folder)) is not None:
+                    found[program] = f"{title} {'.'.join(version.split('.')[:2])}".strip()
         return found
 
     @cached_property
@@ -105,14 +97,6 @@ class Verilog(Platform):
         detail = ", ".join(version for program, version in found.items() if program != "vvp")
         runs = {"iverilog", "vvp"} <= found.keys()
         return Tools("iverilog" in found, runs, detail, f"{ice40.PART}, simulated" if runs else None, missing)
-
-    @property
-    def timed(self) -> bool:
-        return False
-
-    @property
-    def work(self) -> float:
-        return _WORK
 
     def designs(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterable[Design]:
         return designs(kernel, sizes)
@@ -147,14 +131,7 @@ class Verilog(Platform):
                 self._record(trial, found, cut_short=found.timed_out and seconds < LONGEST_SECONDS)
                 finalists.learn(trial, time.monotonic() - started)
 
-        cores = len(os.sched_getaffinity(0))
-        with ThreadPoolExecutor(cores) as pool:
-            try:
-                for future in [pool.submit(work) for _ in range(cores)]:
-                    future.result()
-            except KeyboardInterrupt:
-                self.runner.cancel()
-                raise
+        on_every_core([work] * len(os.sched_getaffinity(0)), self.runner)
 
     def _record(self, trial: Trial, found: ice40.Synthesis, cut_short: bool) -> None:
         assert trial.figures is not None

@@ -30,10 +30,8 @@ class Clocks:
         self._totals, self._header = folder / "clocks", (headers or folder) / "clocks.h"
         self._bytes = _HEADER.size + count * _CLOCK.size
         settings = f"#define LOOPWRIGHT_TOTALS {c_string(self._totals)}\n#define LOOPWRIGHT_CLOCKS {count}\n"
-        write_new(
-            self._header,
-            (settings + "".join(map(runtime_source, ("unseen.h", "stopwatch.h", "clocks.h")))).encode(),
-        )
+        sources = map(runtime_source, ("unseen.h", "stopwatch.h", "clocks.h"))
+        write_new(self._header, "".join([settings, *sources]).encode())
         write_new(self._totals, bytes(self._bytes))
 
     def around(self, source: Source, rewrites: Sequence[Rewrite]) -> bytes:
@@ -52,13 +50,12 @@ class Clocks:
         return b'#include "' + bytes(self._header) + b'"\n' + body
 
     def reset(self, stop_after: int = 0, window: float = 0) -> None:
-        """The program is ended after `stop_after` passes, or `window` seconds after the first; 0 is never.
+        """Zeroes the totals. A process that is running keeps counting into the same file.
 
-        A process that is running keeps counting into the same file.
+        The program is ended after `stop_after` passes, or `window` seconds after the first; 0 is never.
         """
-        overwrite(
-            self._totals, _HEADER.pack(stop_after, int(1e9 * window), 0, 0, 0, 0).ljust(self._bytes, b"\0")
-        )
+        header = _HEADER.pack(stop_after, int(1e9 * window), 0, 0, 0, 0)
+        overwrite(self._totals, header.ljust(self._bytes, b"\0"))
 
     def read(self) -> Totals:
         try:

@@ -55,12 +55,12 @@ class UserProgram:
             )
 
     def explain(self, outcome: Outcome) -> str:
-        """What to add to the message of a failed run."""
+        """The words to add to the message about a failed run."""
         return self.view.explain(outcome) if self.view else ""
 
 
 def own_main(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: float) -> UserProgram:
-    """The file as a program by itself. Further sources and libraries may be named among the flags."""
+    """Builds the file as a program by itself. The flags may name further sources and libraries."""
     binary, cwd = _link(toolchain, folder, seconds, instrumented), toolchain.compiler.cwd
     build = partial(_link, toolchain, folder, max(seconds, MAX_COMPILE_SECONDS))
     if toolchain.runner.confined:
@@ -71,11 +71,8 @@ def own_main(toolchain: Toolchain, instrumented: bytes, folder: Path, seconds: f
 
 
 def _link(toolchain: Toolchain, folder: Path, seconds: float, instrumented: bytes) -> Path:
-    source, binary, compiler = (
-        toolchain.folder / "program.c",
-        toolchain.folder / "program",
-        toolchain.compiler,
-    )
+    source, binary = toolchain.folder / "program.c", toolchain.folder / "program"
+    compiler = toolchain.compiler
     write_new(source, instrumented)
     # The file's own folder comes first, as it would if the file were compiled where it is.
     inputs = ["-iquote", str(folder), *compiler.preprocessor_flags, str(source), *compiler.link_flags, "-lm"]
@@ -102,12 +99,8 @@ def by_commands(
     if view is None:
         scope = project_scope(root, build or "", run, [target.parent])
         view = open_view(replace(scope, shared=(toolchain.folder.resolve(), *scope.shared)))
-        root, target, build, run = (
-            view.path(root),
-            view.path(target),
-            view.moved(build or ""),
-            view.moved(run),
-        )
+        root, target = view.path(root), view.path(target)
+        build, run = view.moved(build or ""), view.moved(run)
 
     def rebuild(text: bytes) -> None:
         view.write(target, text)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.frontend.source.tokens import Source
@@ -29,7 +29,7 @@ class Claim:
 
 @dataclass(frozen=True, slots=True)
 class Allowance:
-    """In seconds, and without the builds."""
+    """The seconds that timing in the program may take, without the builds."""
 
     usual: float  # for rounds that narrow an interval
     in_doubt: float  # for rounds that could change a verdict
@@ -37,9 +37,8 @@ class Allowance:
 
 
 def failed_patch(failure: BuildFailed | RunFailed, where: str) -> Verdict:
-    """`where` starts its detail: "in its function"."""
-    status = failure.status if isinstance(failure, RunFailed) else "compile_error"
-    return Verdict(status, detail=f"{where}, {failure}")
+    """`where` starts the verdict's detail: "in its function"."""
+    return replace(failure.verdict, detail=f"{where}, {failure}")
 
 
 class ProgramRuns:
@@ -50,9 +49,9 @@ class ProgramRuns:
         self.problem = ""  # why the last claims that got no verdict did not
 
     def time(self, claims: Sequence[Claim], allowance: Allowance) -> list[Verdict | None]:
-        """None for a claim on which the program has nothing to say.
+        """Returns a verdict for each claim, or None where the program's runs say nothing about it.
 
-        A patch with which the program does not build, crashes or hangs gets a verdict of that kind.
+        If the program fails to build, crashes or hangs with a patch, that patch's verdict says so.
         """
         outcome = self._together(claims, allowance)
         if not isinstance(outcome, Verdict):
@@ -60,7 +59,7 @@ class ProgramRuns:
         return self._one_by_one(claims, allowance) if claims[1:] else [outcome]
 
     def _together(self, claims: Sequence[Claim], allowance: Allowance) -> list[Verdict | None] | Verdict:
-        """A lone verdict says how the program failed with all these patches."""
+        """Times all the patches in one build. Returns a single verdict if the program fails with them."""
         toolchain = self._program.toolchain
         clocks = Clocks(toolchain.folder, len(claims), toolchain.headers)
         try:
@@ -114,7 +113,10 @@ class ProgramRuns:
 
 
 class _Runs:
-    """The original's first run decides where all are ended, so that they time the same calls."""
+    """Runs the two builds.
+
+    The original's first run sets where all runs end, so that they time the same calls.
+    """
 
     def __init__(
         self, program: UserProgram, clocks: Clocks, claims: Sequence[Claim], allowance: Allowance, ending: str

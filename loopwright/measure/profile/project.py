@@ -18,7 +18,7 @@ from loopwright.measure.profile.project_folders import CMAKE_CACHE
 from loopwright.sandbox import Limits, Outcome, Runner, View
 
 _TEXT_BYTES = 4 << 20  # a larger file that the program writes is compared by its hash
-# It notes the command and runs it, keeping the debugging information that says where a sample lies.
+# This script logs a compiler's command and runs it, with debugging information for the profiler.
 _RECORDER = """\
 #!/bin/sh
 PATH={path}
@@ -41,10 +41,9 @@ class Project:
         self._wrappers.mkdir()
         paths = {"path": os.pathsep.join(os.get_exec_path()), "log": self._log, "extra": self._extra}
         _script(self._recorder, _RECORDER.format(**{name: shlex.quote(str(p)) for name, p in paths.items()}))
+        recorder = shlex.quote(str(self._recorder))
         for name in compilers_on_path():
-            _script(
-                self._wrappers / name, f'#!/bin/sh\nexec {shlex.quote(str(self._recorder))} {name} "$@"\n'
-            )
+            _script(self._wrappers / name, f'#!/bin/sh\nexec {recorder} {name} "$@"\n')
 
     def moved(self, text: str) -> str:
         return self.view.moved(text)
@@ -84,16 +83,14 @@ class Project:
             self._shell(shlex.join(words), MAX_BUILD_SECONDS, {}, keep_output=False)
 
     def build(self, everything: bool = False, flags: str = "") -> list[Compilation]:
-        """Gives what it compiled. `flags` are added to every run of the compiler."""
+        """Runs the build and returns its compilations. `flags` are added to every run of the compiler."""
         for record in self._log.iterdir():
             record.unlink()
         self._extra.write_text(flags)
         if everything:
             self.view.tool("sh", "-c", _TOUCH_SOURCES, "sh", *map(self.view.path, self.view.scope.project))
-        environment = {
-            "PATH": os.pathsep.join([str(self._wrappers), self.moved(os.environ.get("PATH", os.defpath))])
-        }
-        outcome = self._shell(self.build_command, MAX_BUILD_SECONDS, environment, keep_output=False)
+        path = os.pathsep.join([str(self._wrappers), self.moved(os.environ.get("PATH", os.defpath))])
+        outcome = self._shell(self.build_command, MAX_BUILD_SECONDS, {"PATH": path}, keep_output=False)
         if outcome.status != "ok":
             raise BuildFailed(build_failure(outcome, self.view))
         compiled = []
@@ -138,7 +135,7 @@ class Project:
         )
 
     def _is_cache(self, path: Path) -> bool:
-        """Such as a driver keeps in a hidden folder of the home."""
+        """Whether the file is in a hidden folder outside the project, where a driver keeps its cache."""
         hidden = (each for each in (path, *path.parents) if each.name.startswith("."))
         return not path.is_relative_to(self.root) and any(each not in self.root.parents for each in hidden)
 

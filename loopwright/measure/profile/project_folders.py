@@ -67,6 +67,6 @@ def _words(command: str) -> list[str]:
 
 
 def _entry_of(cwd: Path, word: str) -> Path:
-    """What the word names, or the first part of that path that does not exist."""
+    """The path that a word names, cut off after its first part that does not exist."""
     path = Path(os.path.realpath(cwd / os.path.expanduser(word)))  # noqa: PTH111 (Path's raises for ~nobody-known)
     return next(each for each in (path, *path.parents) if os.path.isdir(each.parent))  # noqa: PTH112

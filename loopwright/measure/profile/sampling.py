@@ -9,7 +9,7 @@ from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.source.compiler import first_error
-from loopwright.measure.build.toolchain import runtime_source
+from loopwright.measure.build.toolchain import c_string, runtime_source
 from loopwright.sandbox import Limits, Runner
 
 _SAMPLES, _TEXT_BYTES = 1 << 20, 1 << 16
@@ -25,8 +25,11 @@ class Sampler:
         self._runner, self._records, library = runner, folder / "samples", folder / "sampler.so"
         self._records.mkdir()
         (folder / "sampler.c").write_text(runtime_source("sampler.c"))
-        path = "".join(f"\\{byte:03o}" for byte in bytes(self._records))
-        settings = [f'-DFOLDER="{path}"', f"-DSAMPLES={_SAMPLES}", f"-DTEXT_BYTES={_TEXT_BYTES}"]
+        settings = [
+            f"-DFOLDER={c_string(self._records)}",
+            f"-DSAMPLES={_SAMPLES}",
+            f"-DTEXT_BYTES={_TEXT_BYTES}",
+        ]
         command = [cc, "-O1", "-w", "-shared", "-fPIC", *settings, "sampler.c", "-pthread", "-lrt", "-o"]
         outcome = runner.run([*command, str(library)], cwd=folder, limits=_LIMITS)
         if outcome.status != "ok":
@@ -58,13 +61,8 @@ class Sampler:
 
     def _frames(self, module: Path, addresses: list[int]) -> Iterator[tuple[int, list[Frame]]]:
         for first in range(0, len(addresses), _ADDRESSES):
-            command = [
-                "addr2line",
-                "-afi",
-                "-e",
-                str(module),
-                *map(hex, addresses[first : first + _ADDRESSES]),
-            ]
+            batch = map(hex, addresses[first : first + _ADDRESSES])
+            command = ["addr2line", "-afi", "-e", str(module), *batch]
             try:
                 outcome = self._runner.run(command, cwd=self._records, limits=_LIMITS)
             except FileNotFoundError:

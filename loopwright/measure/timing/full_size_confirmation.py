@@ -19,7 +19,7 @@ _CHOOSING = 1.0  # runs of the original: what timing the finalists may always co
 
 
 class FullSizeCalls:
-    """Its processes start with the first question, and last until `close`."""
+    """The program's calls at their real sizes. Their processes start on first use, and last until `close`."""
 
     def __init__(
         self,
@@ -47,8 +47,8 @@ class FullSizeCalls:
         return self.cost * (2 + 3 / speedup + min(_CHOOSING, 8 / speedup))
 
     def seconds(self, finalists: Sequence[TimedVariant], due: float, deadline: float) -> list[float]:
-        """The least time of each, since a slice may fit a cache that the whole does not."""
-        # One that there is no time for stays infinite.
+        """Each finalist's least time at full size, where a slice's cache may no longer hold the data."""
+        # A finalist that there is no time for keeps an infinite time.
         least = [math.inf] * len(finalists)
         with suppress(RunFailed):  # which confirming will meet, and report
             self._start(deadline)
@@ -63,20 +63,21 @@ class FullSizeCalls:
     def check(
         self, exact: Library | None, timed: TimedVariant, reassociated: bool, deadline: float
     ) -> Verdict | None:
-        """None where the variant passes. The runs that give the outputs are kept, as its first samples."""
+        """Returns None if the variant passes.
+
+        The runs that give the outputs are kept as its first samples.
+        """
         harnesses = self._harnesses
         try:
             self._start(deadline)
             errors = [self._check(each, exact, timed.library, reassociated, deadline) for each in harnesses]
         except RunFailed as failed:
-            return Verdict(failed.status, detail=failed.detail)
+            return failed.verdict
         if failure := next((error for error in errors if isinstance(error, Verdict)), None):
             return failure
-        runs = (
-            self._mean([each.expected for each in harnesses]),
-            self._mean([each.checked for each in harnesses]),
-        )
-        self._passed[timed.library] = max(error for error in errors if not isinstance(error, Verdict)), *runs
+        before = self._mean([each.expected for each in harnesses])
+        after = self._mean([each.checked for each in harnesses])
+        self._passed[timed.library] = max(e for e in errors if not isinstance(e, Verdict)), before, after
         return None
 
     def error(self, timed: TimedVariant) -> float | None:
@@ -84,7 +85,10 @@ class FullSizeCalls:
         return self._passed[timed.library][0] if timed.library in self._passed else None
 
     def confirm(self, timed: TimedVariant, expected: float | None, due: float, deadline: float) -> Verdict:
-        """For a variant that has passed. Further rounds end before `due`, unless the verdict is in doubt."""
+        """Times a variant that has passed.
+
+        Further rounds end before `due`, unless the verdict is in doubt.
+        """
         error, before, after = self._passed[timed.library]
         runs = Comparison(timed.serial, expected, [before], [after])
         try:
@@ -98,7 +102,7 @@ class FullSizeCalls:
                 least=0,
             )
         except RunFailed as failed:
-            return Verdict(failed.status, detail=failed.detail)
+            return failed.verdict
         return replace(runs.verdict("on the whole call"), max_error=error)
 
     def _start(self, deadline: float) -> None:

@@ -40,10 +40,31 @@ def speedup(baseline: Sequence[float], variant: Sequence[float]) -> tuple[float,
     return median(ratios), (medians[cut], medians[-cut - 1])
 
 
-def widened(interval: tuple[float, float], disturbed: float) -> tuple[float, float]:
-    """Waiting is taken out of a sample, but what other work did to the caches is not.
+def is_tight(baseline: Sequence[float], variant: Sequence[float]) -> bool:
+    """Whether the speedup's interval is so narrow that more rounds would tell nothing more."""
+    ratio, (low, high) = speedup(baseline, variant)
+    return high - low < 2 * TIGHT * ratio
 
-    `disturbed` is the share of the samples that it touched.
+
+def timed_verdict(
+    baseline: Sequence[float], variant: Sequence[float], disturbed: float = 0.0, detail: str | None = None
+) -> Verdict:
+    """The verdict on samples that were taken in rounds. `disturbed` is as for `widened`."""
+    count = min(len(baseline), len(variant))
+    before, after = tuple(baseline[:count]), tuple(variant[:count])
+    ratio, interval = speedup(before, after)
+    interval = widened(interval, disturbed)
+    if disturbed > MOSTLY:
+        detail = f"{detail}; {BUSY}" if detail else BUSY
+    status: Status = "slower" if interval[1] < 1 else "verified"
+    # One round says nothing about the spread.
+    return Verdict(status, ratio, interval if count > 1 else None, None, detail, after, before)
+
+
+def widened(interval: tuple[float, float], disturbed: float) -> tuple[float, float]:
+    """Widens an interval, since a sample leaves out waiting but not what other work did to the caches.
+
+    `disturbed` is the share of the samples that other work touched.
     """
     doubt = 1 + _SHARED_CACHES * disturbed
     return interval[0] / doubt, interval[1] * doubt
@@ -83,8 +104,7 @@ class Comparison:
         """Whether more rounds would tell nothing more."""
         if self.guard_failed or not self.after:
             return True
-        ratio, (low, high) = self._estimate()
-        return len(self.before) >= _ENOUGH and high - low < 2 * TIGHT * ratio
+        return len(self.before) >= _ENOUGH and is_tight(*self._samples())
 
     @property
     def settled(self) -> bool:
@@ -98,12 +118,12 @@ class Comparison:
         return low > _CLEAR and plausible and not self._disturbed()
 
     def verdict(self, where: str) -> Verdict:
-        """`where` starts its detail: "in the program"."""
+        """`where` starts the verdict's detail: "in the program"."""
         if self.guard_failed:
             return Verdict("guard_failed", detail=f"{where}, its guard failed on every call")
         (ratio, interval), (before, after), disturbed = self._estimate(), self._samples(), self._disturbed()
         interval = widened(interval, disturbed)
-        detail = f"{where}, beside {len(before)} run{'s' * (len(before) > 1)} of the original"
+        detail = f"{where}, beside {len(before)} run{'s' if before[1:] else ''} of the original"
         if len(before) < _ENOUGH:
             detail += "; the interval is the range of the runs"
         if disturbed > MOSTLY:

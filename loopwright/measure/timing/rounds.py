@@ -4,20 +4,23 @@ import math
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from loopwright.measure.build.toolchain import Library, OutOfTime
 from loopwright.measure.harness import Harness, RunFailed
 from loopwright.measure.reading import Reading, mean_of
-from loopwright.measure.timing.paired_timing import BUSY, MOSTLY, TIGHT, speedup, widened
-from loopwright.measure.verdict import Status, Verdict
+from loopwright.measure.timing.paired_timing import (
+    is_tight,
+    timed_verdict,
+)
+from loopwright.measure.verdict import Verdict
 
 _SAMPLE_SECONDS = 0.002  # a short nest is repeated until a sample takes this long
 _MAX_REPEATS = 500
 _LOSER = 0.8  # of the leader's speed, at a variant's very best
 _OUTCLASSED = 0.4  # one slow round is enough to tell this
-_PACE, _NEW_PACE = 3.0, 1.5  # how much faster than the original, or than the last, a pace-setter is
+_PACE, _NEW_PACE = 3.0, 1.5  # how much faster a new reference is: than the original, and than the last
 _DEAR = 0.02  # seconds; a quicker original is always timed itself
 _SLOW_ROUND = 0.1  # seconds; while screening, more such rounds cost more than they tell
 _MAX_TURNS = 5
@@ -36,6 +39,8 @@ SCREENING, PLAYOFF, CONFIRMING = Rounds(3, 7, screening=True), Rounds(5, 9), Rou
 
 @dataclass(slots=True)
 class TimedVariant:
+    """A variant that has passed its checks, with its samples so far."""
+
     library: Library
     error: float = 0.0
     serial: bool = False  # it uses no threads and no device, so any waiting was for other work
@@ -48,7 +53,10 @@ class TimedVariant:
 
 
 class Timer:
-    """The inputs to time on. A sample is the mean time of a call, weighting each input by its calls."""
+    """Times variants on a set of inputs.
+
+    A sample is a call's mean time, weighting each input by its calls.
+    """
 
     def __init__(self, harnesses: Sequence[Harness], original: Library) -> None:
         self.harnesses, self._original = harnesses, TimedVariant(original, serial=True)
@@ -68,7 +76,7 @@ class Timer:
 
     @property
     def pace_cost(self) -> float:
-        """And one of what screening times beside the variants."""
+        """About how long one sample takes of the reference that screening times beside the variants."""
         return max(self.sample_cost / self._lead, _SAMPLE_SECONDS)
 
     def weighted(self, seconds: Sequence[float]) -> float:
@@ -76,70 +84,69 @@ class Timer:
         return sum(weight * each for weight, each in zip(calls, seconds, strict=True)) / sum(calls)
 
     def time_in_rounds(
-        self, timed_variants: Sequence[TimedVariant], rounds: Rounds, deadline: float, grace: float = 0.0
+        self, variants: Sequence[TimedVariant], rounds: Rounds, deadline: float, grace: float = 0.0
     ) -> list[Verdict | None]:
-        """The least number of rounds may run `grace` past the deadline. None where there was no time."""
+        """Returns a verdict for each variant, or None where there was no time.
+
+        The least number of rounds may run `grace` seconds past the deadline.
+        """
         pace, lead = (self._pace, self._lead) if rounds.paced else (self._original, 1.0)
-        original, running, took = pace.afresh(), list(timed_variants), 0.0
+        original, running, took = pace.afresh(), list(variants), 0.0
         for done in range(rounds.most):
             started = time.monotonic()
-            if not running or (done > 1 and started + took > deadline + grace * (done < rounds.least)):
+            limit = deadline + grace if done < rounds.least else deadline
+            if not running or (done > 1 and started + took > limit):
                 break
             try:
-                for timed_variant in self._chance.sample([original, *running], len(running) + 1):
-                    turns = 1 if rounds.screening else _turns(original, timed_variant)
-                    self._take(timed_variant, turns, not rounds.screening, deadline + grace)
+                for variant in self._chance.sample([original, *running], len(running) + 1):
+                    turns = 1 if rounds.screening else _turns(original, variant)
+                    self._take(variant, turns, not rounds.screening, deadline + grace)
             except OutOfTime:
                 break
             took = time.monotonic() - started
-            running = [
-                timed_variant
-                for timed_variant in running
-                if not timed_variant.failure and not original.failure
-            ]
+            running = [variant for variant in running if not variant.failure and not original.failure]
             costly = rounds.screening and took > _SLOW_ROUND
             if rounds.screening and (done or costly) and running:
-                peaks = [
-                    lead * min(original.samples) / min(timed_variant.samples) for timed_variant in running
-                ]
+                peaks = [lead * min(original.samples) / min(variant.samples) for variant in running]
                 bar = (_LOSER if done else _OUTCLASSED) * max(self._record, *peaks)
-                running = [
-                    timed_variant for timed_variant, peak in zip(running, peaks, strict=True) if peak > bar
-                ]
-            if done + 1 >= rounds.least and (costly or all(_tight(original, e) for e in running)):
+                running = [variant for variant, peak in zip(running, peaks, strict=True) if peak > bar]
+            if done + 1 >= rounds.least and (
+                costly or all(is_tight(original.samples, e.samples) for e in running)
+            ):
                 break
-        verdicts = [_verdict(original, timed_variant, lead) for timed_variant in timed_variants]
+        verdicts = [_verdict(original, variant, lead) for variant in variants]
         self._record = max([self._record, *(v.interval[0] for v in verdicts if v and v.interval)])
         if original.failure:
             self._pace, self._lead = self._original, 1.0
         elif self.sample_cost > _DEAR:
-            self._choose_pace(timed_variants, verdicts)
+            self._choose_pace(variants, verdicts)
         return verdicts
 
-    def _choose_pace(
-        self, timed_variants: Sequence[TimedVariant], verdicts: Sequence[Verdict | None]
-    ) -> None:
-        """Each change adds one ratio's error to all later speedups, so it must save much."""
+    def _choose_pace(self, variants: Sequence[TimedVariant], verdicts: Sequence[Verdict | None]) -> None:
+        """Makes a much faster variant the reference.
+
+        Each change adds one ratio's error to all later speedups.
+        """
         needed = max(_PACE, _NEW_PACE * self._lead)
-        for timed_variant, verdict in zip(timed_variants, verdicts, strict=True):
+        for variant, verdict in zip(variants, verdicts, strict=True):
             if verdict and len(verdict.samples) >= SCREENING.least and (verdict.speedup or 0) > needed:
-                self._pace, self._lead = timed_variant, verdict.speedup or 0
+                self._pace, self._lead = variant, verdict.speedup or 0
                 needed = self._lead
 
-    def _take(self, timed_variant: TimedVariant, turns: int, retake: bool, deadline: float) -> None:
+    def _take(self, variant: TimedVariant, turns: int, retake: bool, deadline: float) -> None:
         """With `retake`, a disturbed sample is taken again, unless the machine has been busy throughout."""
         try:
-            runs = [self._sample(timed_variant.library, deadline) for _ in range(turns)]
-            if timed_variant.serial and retake:
+            runs = [self._sample(variant.library, deadline) for _ in range(turns)]
+            if variant.serial and retake:
                 if all(run.disturbed for run in runs) and not self._busy:
-                    runs.append(self._sample(timed_variant.library, deadline))
+                    runs.append(self._sample(variant.library, deadline))
                 self._busy = all(run.disturbed for run in runs)
         except RunFailed as failure:
-            timed_variant.failure = Verdict(failure.status, detail=failure.detail)
+            variant.failure = failure.verdict
             return
-        quiet = [run for run in runs if not (timed_variant.serial and run.disturbed)]
-        timed_variant.samples.append(median(run.net(timed_variant.serial) for run in quiet or runs))
-        timed_variant.disturbed += not quiet
+        quiet = [run for run in runs if not (variant.serial and run.disturbed)]
+        variant.samples.append(median(run.net(variant.serial) for run in quiet or runs))
+        variant.disturbed += not quiet
 
     def _sample(self, library: Library, deadline: float) -> Reading:
         readings = []
@@ -150,37 +157,18 @@ class Timer:
         return mean_of(readings, [harness.input.calls for harness in self.harnesses])
 
 
-def _turns(original: TimedVariant, timed_variant: TimedVariant) -> int:
+def _turns(original: TimedVariant, variant: TimedVariant) -> int:
     """A much faster variant runs several times a round, for one brief disturbance would spoil its sample."""
-    if not original.samples or not timed_variant.samples:
+    if not original.samples or not variant.samples:
         return 1
-    return max(1, min(int(original.samples[0] / timed_variant.samples[0] / 2), _MAX_TURNS))
+    return max(1, min(int(original.samples[0] / variant.samples[0] / 2), _MAX_TURNS))
 
 
-def _tight(original: TimedVariant, timed_variant: TimedVariant) -> bool:
-    ratio, (low, high) = speedup(original.samples, timed_variant.samples)
-    return high - low < 2 * TIGHT * ratio
-
-
-def _verdict(original: TimedVariant, timed_variant: TimedVariant, lead: float) -> Verdict | None:
-    """`original` is a variant that is `lead` times faster, unless that is 1."""
-    count = min(len(original.samples), len(timed_variant.samples))
-    if timed_variant.failure or not count:
-        return timed_variant.failure
-    samples, baseline = (
-        tuple(timed_variant.samples[:count]),
-        tuple(lead * s for s in original.samples[:count]),
-    )
-    ratio, interval = speedup(baseline, samples)
+def _verdict(reference: TimedVariant, variant: TimedVariant, lead: float) -> Verdict | None:
+    """`reference` is the original, or else a variant that is `lead` times as fast as the original."""
+    if variant.failure or not (reference.samples and variant.samples):
+        return variant.failure
     detail = f"timed beside a variant that is {lead:.3g} times as fast as the original" if lead != 1 else None
-    disturbed = (original.disturbed + timed_variant.disturbed) / (
-        len(original.samples) + len(timed_variant.samples)
-    )
-    interval = widened(interval, disturbed)
-    if disturbed > MOSTLY:
-        detail = "; ".join(filter(None, (detail, BUSY)))
-    status: Status = "slower" if interval[1] < 1 else "verified"
-    # One round says nothing about the spread.
-    return Verdict(
-        status, ratio, interval if count > 1 else None, timed_variant.error, detail, samples, baseline
-    )
+    disturbed = (reference.disturbed + variant.disturbed) / (len(reference.samples) + len(variant.samples))
+    verdict = timed_verdict([lead * each for each in reference.samples], variant.samples, disturbed, detail)
+    return replace(verdict, max_error=variant.error)

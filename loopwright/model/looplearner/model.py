@@ -52,7 +52,7 @@ class LoopLearner:
 
     @torch.no_grad()
     def features(self, listing: Listing) -> Tensor:
-        """Of a long loop, the mean over its windows."""
+        """Extracts a loop's features. Those of a long loop are the mean over its windows."""
         found: Tensor = self.network.extractor(torch.from_numpy(self.encoder.windows(listing))).mean(dim=0)
         return found
 

@@ -1,4 +1,4 @@
-"""What applying rules to one function showed. It holds none of the code."""
+"""The record of applying rules to one function. It holds none of the code."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from loopwright.transform.rules.abstraction import Abstraction
 
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """Of a port that was built, and agreed with the original."""
+    """The time and area of a port that was built, and agreed with the original."""
 
     seconds: float
     area: float = 1.0  # a circuit's logic cells
@@ -27,9 +27,7 @@ class Visit:
     """One state. Both of its dictionaries are by group, and lack those that were not tried."""
 
     abstraction: Abstraction
-    accepted: dict[str, bool] = field(
-        default_factory=dict
-    )  # by the translator, and by the toolchain if built
+    accepted: dict[str, bool] = field(default_factory=dict)  # by the translator, and any toolchain that ran
     costs: dict[str, Cost] = field(default_factory=dict)
     moves: list[tuple[str, int]] = field(default_factory=list)  # an action, and the number of its state
 

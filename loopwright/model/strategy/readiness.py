@@ -28,7 +28,7 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Readiness:
-    """Every field is a JSON value."""
+    """The groups that are likely to take a function, and why. Every field is a JSON value."""
 
     ready: tuple[str, ...]
     path: tuple[str, ...]  # the tests that the function met
@@ -41,9 +41,7 @@ class Tree:
 
     def __post_init__(self) -> None:
         for at, node in enumerate(self.nodes):
-            linked = not node.low or at < min(node.low, node.high) <= max(node.low, node.high) < len(
-                self.nodes
-            )
+            linked = not node.low or all(at < child < len(self.nodes) for child in (node.low, node.high))
             shares = len(node.shares) == len(GROUPS) and all(0 <= share <= 1 for share in node.shares)
             if not (linked and shares and 0 <= node.feature < len(Abstraction._fields)):
                 raise ValueError("a node of the readiness tree is misshapen")
@@ -76,4 +74,4 @@ def _test(node: Node, state: Abstraction) -> str:
     name, value = Abstraction._fields[node.feature].replace("_", " "), state[node.feature]
     if value > node.limit:
         return f"{name} is {value}, more than {node.limit}"
-    return f"{name} is {value}" + f", at most {node.limit}" * (node.limit > 0)
+    return f"{name} is {value}, at most {node.limit}" if node.limit > 0 else f"{name} is {value}"

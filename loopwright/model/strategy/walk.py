@@ -29,7 +29,7 @@ S = TypeVar("S", bound=State)
 
 
 def walk(start: S, preferences: Callable[[S], Mapping[str, float]]) -> Iterator[S]:
-    """The states after `start`. It takes the best action that applies for as long as that is as good as any.
+    """Yields the states after `start`, taking the best action that applies while that is as good as any.
 
     Where only poor ones are left, it goes back to the best that it passed over. Cycles are cut: no code comes
     twice, and no sequence returns to an abstraction that it has left.

@@ -27,7 +27,7 @@ class Profile:
 
 
 def profiles(nest: Nest, processor: Processor, runner: Runner) -> Iterator[Profile]:
-    """By gcc and by clang, at -O3. A file that a compiler refuses, or whose run fails, gives none."""
+    """Compiles each source with gcc and clang at -O3, and runs it. Skips any that fails to build or run."""
     architecture = processor.architecture
     gcc = architecture.gnu("gcc")
     compilers = {"gcc": [gcc], "clang": ["clang", f"--target={architecture.triple}", "-fno-addrsig"]}

@@ -27,7 +27,7 @@ int main(void) {{
 
 
 def driver(entry: Entry) -> str | None:
-    """None for a nest whose sizes cannot be passed to it. Global arrays are left as zeros."""
+    """Writes the `main`, or returns None if the nest's sizes cannot be passed. Global arrays stay zeros."""
     head = re.search(rf"^void {entry.function}\((.*?)\)\s*\{{", entry.source, re.MULTILINE | re.DOTALL)
     if not head or entry.files:
         return None
@@ -46,11 +46,9 @@ def driver(entry: Entry) -> str | None:
             return str(unused.pop(name, 0.75 if kind in ("float", "double") else 1))
         if "*" in structs.get(kind, ""):
             return f"&({kind}){{{values(structs[kind].split(';'), f'{name}->')}}}"
-        return (
-            f"ROWS({kind})"
-            if part["stars"] == "**"
-            else f"(void *)ARRAY({'float' if kind in structs else kind})"
-        )
+        if part["stars"] == "**":
+            return f"ROWS({kind})"
+        return f"(void *)ARRAY({'float' if kind in structs else kind})"
 
     arguments = values(head[1].split(","), "")
     if unused:

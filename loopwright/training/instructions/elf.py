@@ -1,4 +1,4 @@
-"""The ELF approximator: a weighted sum of boolean features that it makes up as it goes.
+"""The paper's ELF function approximator: a weighted sum of boolean features that it makes up as it goes.
 
 A feature covers the inputs that match a pattern of bits. It starts with the one that covers everything.
 Whenever the weights have settled, it copies a feature and makes the copy require one more bit, choosing the
@@ -16,7 +16,7 @@ _NOTHING = 1e-3
 
 
 def fit(inputs: Bits, targets: Reals, weights: Reals, asked: Bits) -> Reals:
-    """Its values for `asked`, having minimised the weighted squared error on `inputs`."""
+    """Minimises the weighted squared error on `inputs`, and returns the values for `asked`."""
     literals = np.hstack([inputs, 1 - inputs]).astype(np.float64)  # a bit that is set, or one that is clear
     patterns: list[list[int]] = [[]]
     covers = np.ones((len(inputs), 1))
@@ -36,7 +36,7 @@ def fit(inputs: Bits, targets: Reals, weights: Reals, asked: Bits) -> Reals:
 
 
 def _settled(covers: Reals, targets: Reals, weights: Reals) -> Reals:
-    """Where repeated small corrections of the weights would end."""
+    """The least-squares weights, at which repeated small corrections would end."""
     weighted = covers.T * weights
     return np.asarray(
         np.linalg.solve(weighted @ covers + _RIDGE * np.eye(len(weighted)), weighted @ targets), float

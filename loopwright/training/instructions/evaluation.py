@@ -13,10 +13,11 @@ from loopwright.instructions.mca import Mca
 from loopwright.instructions.problem import Partial, Problem
 from loopwright.instructions.reordering import region
 from loopwright.instructions.schedulers import CriticalPath, Preference, schedule
+from loopwright.model.extra import learn_extra
 from loopwright.training.instructions.dataset import Sample
 from loopwright.training.instructions.learners import LEARNERS, learn
 from loopwright.training.instructions.search import SMALL, Exhaustive, beam_search
-from loopwright.training.instructions.training_samples import Lessons
+from loopwright.training.instructions.training_samples import TrainingSamples
 
 COMPILER, SEARCH = "compiler", "search"
 Tally = Counter[str]
@@ -31,7 +32,7 @@ class Ratio:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """Of one scheduler, with no falling back to the compiler's order. Cycles are weighted by executions."""
+    """One scheduler's results, with no falling back to the compiler's order. Executions weight the cycles."""
 
     cycles: Mapping[str, int]  # for `relevant` blocks, which have a choice; `all`; `small`; and `unweighted`
     ratios: Mapping[str, Ratio]  # of those to the compiler's
@@ -42,12 +43,12 @@ class Row:
     error: float  # the mean of its relative errors on those
 
 
-def fold(lessons: Lessons, left_out: str) -> dict[str, Tally]:
-    """How each scheduler does on one program, the learners having been taught by all the others."""
-    others = [lessons.examples(name) for name in lessons.programs if name != left_out]
+def fold(training: TrainingSamples, left_out: str) -> dict[str, Tally]:
+    """Judges each scheduler on one program, after training the learners on all the others."""
+    others = [training.examples(name) for name in training.programs if name != left_out]
     preferences: dict[str, Preference] = {learner: learn(learner, others) for learner in LEARNERS}
     preferences["critical path"] = CriticalPath()
-    return judge(lessons.samples(left_out), preferences, lessons.machine.mca)
+    return judge(training.samples(left_out), preferences, training.machine.mca)
 
 
 def table(folds: Sequence[Mapping[str, Mapping[str, int]]]) -> dict[str, Row]:
@@ -74,14 +75,10 @@ def judge(samples: Sequence[Sample], preferences: Mapping[str, Preference], mca:
         if exhaustive:
             for name, order in orders[problem].items():
                 tallies[name].update({key: count * each for key, each in _choices(exhaustive, order).items()})
-    asked = list(
-        dict.fromkeys(
-            (at, *order) for at, sample in enumerate(samples) for order in orders[sample.problem].values()
-        )
-    )
-    judged = dict(
-        zip(asked, mca.cycles([region(samples[at].block, order) for at, *order in asked]), strict=True)
-    )
+    every = ((at, *order) for at, sample in enumerate(samples) for order in orders[sample.problem].values())
+    asked = list(dict.fromkeys(every))
+    regions = [region(samples[at].block, order) for at, *order in asked]
+    judged = dict(zip(asked, mca.cycles(regions), strict=True))
     for at, sample in enumerate(samples):
         problem = sample.problem
         for name, order in orders[problem].items():
@@ -136,16 +133,11 @@ def _row(own: Sequence[Tally], compiler: Sequence[Tally]) -> Row:
 
 
 def geometric(ratios: Sequence[float]) -> Ratio:
-    """With the 95% interval that Student's t gives for the mean of the logarithms."""
+    """The geometric mean, with the 95% interval that Student's t gives for the mean of the logarithms."""
     if len(ratios) < 2:
         return Ratio(ratios[0] if ratios else math.nan, math.nan, math.nan)
+    with learn_extra("a confidence interval"):
+        from scipy import stats
     logarithms = np.log(ratios)
-    half = _student(len(ratios) - 1) * logarithms.std(ddof=1) / math.sqrt(len(ratios))
+    half = stats.t.ppf(0.975, len(ratios) - 1) * stats.sem(logarithms)
     return Ratio(*(math.exp(logarithms.mean() + side * half) for side in (0, -1, 1)))
-
-
-def _student(freedom: int) -> float:
-    """With t = sqrt(freedom) tan(angle), the density is a power of the angle's cosine."""
-    angles = np.linspace(0, math.pi / 2, 200_001)
-    mass = np.cumsum(np.cos(angles) ** (freedom - 1))
-    return math.sqrt(freedom) * math.tan(angles[np.searchsorted(mass, 0.95 * mass[-1])])

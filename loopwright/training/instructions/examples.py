@@ -30,7 +30,7 @@ _ARRAYS: dict[str, tuple[Any, tuple[int, ...]]] = {
 
 @dataclass(frozen=True, slots=True)
 class Examples:
-    """Of one program."""
+    """The training examples from one program."""
 
     classes: Counter[str]  # how often each was seen, in the order in which `triples` numbers them
     triples: NDArray[np.int64]  # of small blocks: odd, then four features of the better and of the worse
@@ -61,9 +61,8 @@ def examples(samples: Sequence[Sample], chance: random.Random) -> Examples:
     for problem in (*small, *_some_long(problems, chance)):
         is_small, fixed = problem.size <= SMALL, features.fixed(problem)
         own = [numbers.get(features.class_name(timing), 0) for timing in problem.timings]
-        for partial, outcomes in (
-            Exhaustive(problem).decisions(_WAYS) if is_small else _departures(problem, chance)
-        ):
+        decisions = Exhaustive(problem).decisions(_WAYS) if is_small else _departures(problem, chance)
+        for partial, outcomes in decisions:
             candidates = partial.candidates()
             rich = np.hstack([fixed[candidates], features.changing(partial, candidates)])
             paper = features.paper(partial, candidates, own)
@@ -80,13 +79,8 @@ def examples(samples: Sequence[Sample], chance: random.Random) -> Examples:
 
 def _preferred(outcomes: Mapping[int, int]) -> Iterator[tuple[int, int]]:
     best = min(outcomes.values())
-    return (
-        (one, other)
-        for one in outcomes
-        if outcomes[one] == best
-        for other in outcomes
-        if outcomes[other] > best
-    )
+    better = (at for at in outcomes if outcomes[at] == best)
+    return ((one, other) for one in better for other in outcomes if outcomes[other] > best)
 
 
 def _some_long(problems: Sequence[Problem], chance: random.Random) -> Iterator[Problem]:
@@ -109,9 +103,8 @@ def _departures(problem: Problem, chance: random.Random) -> Iterator[tuple[Parti
         if step in steps and others:
             outcomes = {chosen: cycles}
             for other in chance.sample(others, min(len(others), _ALTERNATIVES)):
-                outcomes[other] = partial.core.copy().run(
-                    [other, *(at for at in order[step:] if at != other)]
-                )
+                rest = (at for at in order[step:] if at != other)
+                outcomes[other] = partial.core.copy().run([other, *rest])
             yield partial, outcomes
         partial.take(chosen)
 

@@ -12,7 +12,7 @@ _DECAY = 1e-5
 
 
 def fit(inputs: NDArray[np.float32], targets: Reals, weights: Reals, asked: NDArray[np.float32]) -> Reals:
-    """Its probabilities for `asked`, having minimised the weighted cross-entropy on `inputs`."""
+    """Minimises the weighted cross-entropy on `inputs`, and returns the probabilities for `asked`."""
     known, wanted = (np.column_stack([each, np.ones(len(each))]) for each in (inputs, asked))
     split = known.shape[1] * HIDDEN
 

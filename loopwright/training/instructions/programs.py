@@ -24,7 +24,7 @@ class Nest:
 
 
 def families(corpus: Corpus, count: int) -> dict[str, list[Record]]:
-    """Evenly spaced in the order of their names, each with the nests that run soonest."""
+    """Chooses families evenly spaced in the order of their names, each with its quickest nests."""
     found: dict[str, list[Record]] = defaultdict(list)
     for record in corpus.records():
         if record.seconds and driver(record.entry):

@@ -11,7 +11,7 @@ _RATE, _DECAY = 6e-3, 1e-2
 
 
 def fit_scorer(pairs: Floats, regrets: Floats) -> Scorer:
-    """By Adam, from a fixed seed."""
+    """Fits by Adam, from a fixed seed."""
     chance = np.random.default_rng(0)
     size = pairs.shape[2]
     mean, scale = pairs[:, 0].mean(axis=0), pairs[:, 0].std(axis=0) + np.float32(0.2)
@@ -32,14 +32,8 @@ def fit_scorer(pairs: Floats, regrets: Floats) -> Scorer:
         by_score = np.column_stack([-wrong, wrong]).ravel()
         by_narrow = np.outer(by_score, output) * (narrow > 0)
         by_wide = (by_narrow @ second.T) * (wide > 0)
-        pieces = (
-            rows.T @ by_wide,
-            by_wide.sum(axis=0),
-            wide.T @ by_narrow,
-            by_narrow.sum(axis=0),
-            by_score @ narrow,
-        )
-        gradient = np.concatenate([piece.ravel() for piece in pieces])
+        hidden = rows.T @ by_wide, by_wide.sum(axis=0), wide.T @ by_narrow, by_narrow.sum(axis=0)
+        gradient = np.concatenate([piece.ravel() for piece in (*hidden, by_score @ narrow)])
         drift += 0.1 * (gradient - drift)
         spread += 0.01 * (gradient**2 - spread)
         rate = _RATE * min(step / 100, 1 - step / _STEPS)

@@ -32,7 +32,7 @@ class Exhaustive:
         return partial.order
 
     def decisions(self, most: int) -> Iterator[tuple[Partial, dict[int, int]]]:
-        """Those met on the way to any optimal schedule; at each depth, no more than `most`."""
+        """Yields the decisions on the way to any optimal schedule, at most `most` at each depth."""
         level = [Partial(self.problem)]
         while level:
             following: dict[frozenset[int], Partial] = {}
@@ -67,9 +67,8 @@ def beam_search(problem: Problem, width: int = BEAM) -> list[int]:
         following: dict[Hashable, Partial] = {}
         for partial in beam:
             earliest = partial.core.earliest
-            for at in sorted(partial.candidates(), key=lambda at: (earliest(at), problem.ranks[at]))[
-                :_BRANCHING
-            ]:
+            soonest = sorted(partial.candidates(), key=lambda at: (earliest(at), problem.ranks[at]))
+            for at in soonest[:_BRANCHING]:
                 child = partial.after(at)
                 core = child.core
                 following.setdefault((*child.available, core.cycle, core.slots, core.end), child)

@@ -1,4 +1,4 @@
-"""From a corpus to what the learners are taught for one CPU. Each step is kept in a folder, so it can resume.
+"""Turns a corpus into training samples for one CPU. Each step's result is kept in a folder, so it can resume.
 
 `sources/PROGRAM.json.xz` holds a program's C, `CPU/PROGRAM.json.xz` its assembly and counts, and
 `CPU/examples-VERSION/PROGRAM.json.xz` what the searches found. Each is an object with `format` and `items`.
@@ -29,7 +29,7 @@ FORMAT = 1
 T = TypeVar("T")
 
 
-class Lessons:
+class TrainingSamples:
     def __init__(
         self, corpus: Path, count: int, cpu: str, work: Path, runner: Runner, told: Callable[[str], None]
     ) -> None:

@@ -125,7 +125,7 @@ def _indented(lines: list[str]) -> list[str]:
 
 
 def _loop(name: str, limit: str, form: str, border: int, declared: bool, body: list[str]) -> list[str]:
-    begin, end = f"{'int ' * declared}{name} = ", f"{limit} - {border}" if border else limit
+    begin, end = f"{'int ' if declared else ''}{name} = ", f"{limit} - {border}" if border else limit
     if form == "while":
         return [f"{begin}{border};", f"while ({name} < {end}) {{", *_indented([*body, f"{name}++;"]), "}"]
     if form == "countdown":
@@ -153,7 +153,7 @@ def _source(application: _Application, style: dict[str, str]) -> str:
     element = {"flat": r"\1[y * columns + x]", "rows": r"\1[y][x]", "index": r"\1[at]", "pointer": r"*\1"}
     body = re.sub(r"OUT\((\w+)\)", element[output], body)
     body = re.sub(r"IN\(([^,]*), ([^)]*)\)", rf"in[((y + (\1)) * columns + x) * {width} + (\2)]", body)
-    lines = body.split("\n") + ["at++;"] * (output == "index")
+    lines = (f"{body}\nat++;" if output == "index" else body).split("\n")
     lines += [f"{name}++;" for name in application.outputs if output == "pointer"]
     scratch = {style["scratch"]: [f"int part[{application.scratch}];"]} if application.scratch else {}
     trail = {style["carried"]: ["int trail = 0;"]}
@@ -161,38 +161,26 @@ def _source(application: _Application, style: dict[str, str]) -> str:
         "x", "columns", style["inner"], application.border, local, scratch.get("inside", []) + lines
     )
     lines = _loop("y", "rows", style["outer"], application.border, local, trail.get("along rows", []) + lines)
-    lines = [
-        *scratch.get("outside", []),
-        *trail.get("throughout", []),
-        *["int at = 0;"] * (output == "index"),
-        *lines,
-    ]
-    sizes = [
-        "rows",
-        "columns",
-        *(name for name in ("step", "level") if re.search(rf"\b{name}\b", " ".join(lines))),
-    ]
-    restrict = "restrict " * (style["pointers"] == "restrict" and style["passes"] == "one")
+    counter = ["int at = 0;"] if output == "index" else []
+    lines = [*scratch.get("outside", []), *trail.get("throughout", []), *counter, *lines]
+    used = [name for name in ("step", "level") if re.search(rf"\b{name}\b", " ".join(lines))]
+    sizes = ["rows", "columns", *used]
+    restrict = "restrict " if style["pointers"] == "restrict" and style["passes"] == "one" else ""
     if style["passes"] == "swapped":
         swap = ["unsigned char *spare = in;", "in = out;", "out = spare;"]
         lines, sizes = _loop("pass", "passes", "for", 0, True, lines + swap), [*sizes, "passes"]
-    lines = (
-        ["int total = 0;"] * (style["total"] == "local") + lines + [f"return {returned};"] * bool(returned)
-    )
+    if style["total"] == "local":
+        lines.insert(0, "int total = 0;")
+    if returned:
+        lines.append(f"return {returned};")
     declarator = f"(*{restrict}{{}})[columns]" if output == "rows" else f"*{restrict}{{}}"
     arrays = [f"*{restrict}in", *map(declarator.format, application.outputs)]
     parameters = ", ".join(
         [*(f"int {name}" for name in sizes), *(f"unsigned char {each}" for each in arrays)]
     )
-    before = [application.table, application.helper * called, "static int x, y;" * (not local)]
-    before += ["static int total;\nint last_total(void) { return total; }"] * (style["total"] == "global")
+    before = [application.table, application.helper if called else "", "" if local else "static int x, y;"]
+    if style["total"] == "global":
+        before.append("static int total;\nint last_total(void) { return total; }")
     before += [f"static {line}" for line in scratch.get("global", [])]
-    return "\n".join(
-        [
-            *filter(None, before),
-            f"{'int' if returned else 'void'} {FUNCTION}({parameters}) {{",
-            *_indented(lines),
-            "}",
-            "",
-        ]
-    )
+    head = f"{'int' if returned else 'void'} {FUNCTION}({parameters}) {{"
+    return "\n".join([*filter(None, before), head, *_indented(lines), "}", ""])

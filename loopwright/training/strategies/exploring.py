@@ -37,7 +37,7 @@ def first_stage(source: bytes, function: str, runner: Runner) -> Stage:
 
 
 def ported(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner) -> Result | None:
-    """Ports it for a call of the whole function, the same work in every state. None if that fails."""
+    """Ports a state for one call of the whole function, the same work in every state. None if that fails."""
     first = stage.path[0]
     source = Caller(first.program, first.code.function).program(stage.request.source, sizes)
     options = replace(stage.request.options, to=platform, budget=_BUDGET)
@@ -69,11 +69,9 @@ class Explorer:
             self.stages.append(stage)
             self.visits.append(Visit(stage.abstraction, taken))
         if stage.before:
-            moves, move = (
-                self.visits[self._numbers[stage.before[0].identity]].moves,
-                (stage.before[1].name, at),
-            )
-            moves += [move] * (move not in moves)
+            moves = self.visits[self._numbers[stage.before[0].identity]].moves
+            if (move := (stage.before[1].name, at)) not in moves:
+                moves.append(move)
         return self.visits[at]
 
     def search(self, table: Table, chance: random.Random) -> None:
@@ -104,9 +102,8 @@ class Explorer:
         """The states at which a walk for the group could end, the nearest first, one for each abstraction."""
         found: dict[object, int] = {}
         for at, stage in sorted(enumerate(self.stages), key=lambda pair: len(pair[1].path)):
-            if [self.visit(each).accepted[group] for each in stage.path] == [False] * (
-                len(stage.path) - 1
-            ) + [True]:
+            *earlier, last = [self.visit(each).accepted[group] for each in stage.path]
+            if last and not any(earlier):
                 found.setdefault(stage.abstraction, at)
         return [at for at in found.values() if at]
 
@@ -120,7 +117,7 @@ class Explorer:
 def explore_variations(
     corpus: Corpus, functions: int, seed: int, builds: int, runner: Runner, observer: Observer
 ) -> int:
-    """Stores each as it ends, and returns how many were new."""
+    """Explores generated functions, storing each as it ends, and returns how many were new."""
     for name in GROUPS.values() if builds else ():
         if not (tools := platform_for(name, runner, 2).tools).runs or tools.missing:
             raise InputError(f"exploring runs every open toolchain; missing for {name}: {tools.missing[0]}")

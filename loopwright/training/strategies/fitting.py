@@ -81,12 +81,8 @@ def retrain(
     _require(len(judges), "judging a strategy, on admins' held-out code,", LEAST_JUDGES)
     own, *others = ([each for each in some if not held_out(each.family)] for some in (trusted, *users))
     shares = promotion.shares(len(own), [len(some) for some in others])
-    used = [
-        (each, share)
-        for some, share in zip([own, *others], [1.0, *shares], strict=True)
-        for each in some
-        if share
-    ]
+    weighted = zip([own, *others], [1.0, *shares], strict=True)
+    used = [(each, share) for some, share in weighted if share for each in some]
     _require(len(used), "retraining a strategy", LEAST_FUNCTIONS)
     tables = {
         group: learned(

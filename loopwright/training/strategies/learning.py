@@ -43,7 +43,8 @@ class Map:
         while waiting:
             if (at := waiting.popleft()) not in self.costs:
                 for action, to in self.visits[at].moves:
-                    waiting += [to] * (to not in self.ways)
+                    if to not in self.ways:
+                        waiting.append(to)
                     self.ways.setdefault(to, [*self.ways[at], (self.visits[at].abstraction, action)])
         self.open = [at for at in self.ways if at not in self.costs and self.visits[at].moves]
 
@@ -55,12 +56,12 @@ class Map:
         return BEST if self.costs[final] <= self._tie * self.best else OTHER
 
     def follow(self, table: Table) -> None:
-        """The shortest sequence to each final state, the best last."""
+        """Trains the table on the shortest sequence to each final state, the best last."""
         for final in sorted((at for at in self.costs if at in self.ways), key=self.reward):
             teach(table, self.ways[final], self.reward(final))
 
     def wander(self, table: Table, chance: random.Random) -> None:
-        """From any state, by any action, and from there on by the best."""
+        """Trains the table on one episode: from a random state by a random action, and then by the best."""
         at, steps = chance.choice(self.open), list[Step]()
         while at not in self.costs and self.visits[at].moves and len(steps) < MAX_STEPS:
             visit = self.visits[at]
@@ -75,9 +76,8 @@ class Map:
         states = walk(_Recorded(self, 0), lambda state: table.preferences(state.abstraction, names))
         for seen, state in enumerate(islice(states, len(self.visits))):
             if state.identity in self.costs:
-                return (
-                    min(math.log(self.costs[state.identity] / self.best), _FAILURE / 2) + _WASTED_STATE * seen
-                )
+                regret = math.log(self.costs[state.identity] / self.best)
+                return min(regret, _FAILURE / 2) + _WASTED_STATE * seen
         return _FAILURE
 
 

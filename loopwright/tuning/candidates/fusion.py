@@ -1,4 +1,4 @@
-"""Sets a run of nests, tuned as one, against the best that its parts reach by themselves."""
+"""Compares a run of adjacent nests, tuned as one, with the best that its parts reach by themselves."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -43,9 +43,10 @@ class Fusion:
         return self._apart is not None
 
     def objection(self, prepared: Prepared) -> str | None:
-        """Where the joint guard fails, the original runs and the parts' gains are lost.
+        """Why the run must not be fused, if its guard may fail where the parts' own guards would hold.
 
-        Made-up arrays never overlap, so only the program's own can show that it holds.
+        The original would then run, and the parts' gains be lost. Made-up arrays never overlap, so only the
+        program's own arrays can show that the joint guard holds.
         """
         own = set().union(*(_guarded_pairs(part.nest) for part in self._run.parts))
         real = prepared.recipe.calls or prepared.bench.whole
@@ -60,7 +61,7 @@ class Fusion:
         return list(dict.fromkeys(self._seeds())) if self._run.parts else []
 
     def _seeds(self) -> Iterator[Schedule]:
-        """The fusions; and the parts' winners, after a fusion as far as they still apply, and without one."""
+        """The plain fusions, then the parts' winners after a fusion, and then those winners unfused."""
         space = Space(self._run.nest, "default")
         fusions = list(map(Schedule, dict.fromkeys(fusion_seeds(space.outcome))))
         yield from fusions[:_FIRST_SEEDS]
@@ -70,7 +71,8 @@ class Fusion:
             moves = ([Perhaps(step) for step in steps if step not in fusion] for steps in (joined, *winners))
             yield from filter(None, (space.extended(Schedule(fusion), move) for move in moves))
         yield from fusions[_FIRST_SEEDS : 2 * _FIRST_SEEDS]
-        yield from [Schedule(joined)] * bool(joined)
+        if joined:
+            yield Schedule(joined)
 
     def prepare(self, bench: Bench, deadline: float) -> float:
         """Builds the parts' patches, and gives the time by which the search must end."""
@@ -86,12 +88,11 @@ class Fusion:
             return tuned
         gain = None
         with suppress(OutOfTime):
-            gain = gain_over(
-                bench, Variant.of(tuned.rewrite, self._apart.reassociated), self._apart, deadline
-            )
+            fused = Variant.of(tuned.rewrite, self._apart.reassociated)
+            gain = gain_over(bench, fused, self._apart, deadline)
         if gain is not None and gain >= MIN_GAIN:
             reason = f"{tuned.report.reason}; it is {gain:.2f} times as fast as the nests' own patches"
-            return replace(tuned, report=replace(tuned.report, reason=reason))
+            return tuned.with_report(reason=reason)
         reason = (
             "the best variant is no faster than the nests' own patches, beyond the noise"
             if gain
@@ -100,15 +101,15 @@ class Fusion:
         return Tuned(without_patch(tuned.report, reason, measured=bool(gain)))
 
     def settle(self, tuned: Tuned) -> list[Tuned]:
-        """The parts and then the run, with the patch and the time given to one side alone."""
+        """Returns the parts' results and then the run's. The patch and the time go to only one of the two."""
         if tuned.rewrite is None:
-            return [*self._parts, Tuned(replace(tuned.report, seconds=None))]
+            return [*self._parts, tuned.with_report(seconds=None)]
         found = self._run.found
         reason = f"the patch for lines {found.line} to {found.last_line} covers it"
         return [*(covered(part, found.label, reason) for part in self._parts), tuned]
 
 
 def covered(part: Tuned, label: str, reason: str) -> Tuned:
-    """A nest that is patched as a part of more, which then has its time too."""
+    """The result for a nest that a larger patch covers. That patch's report has the nest's time too."""
     bare = without_patch(part.report, reason, measured=False)
     return Tuned(replace(bare, seconds=None, remedy=None, part_of=label))

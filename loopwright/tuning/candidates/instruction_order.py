@@ -31,7 +31,7 @@ _NONE = "There is no reordered assembly"
 
 
 def _cpu_for(compiler: Compiler, runner: Runner) -> str:
-    """The one that the flags tune for, if LLVM knows it; otherwise the one that measures."""
+    """The CPU that the flags tune for, if LLVM knows it, and otherwise this machine's."""
     named = re.findall(r"-m(?:tune|cpu)=(?!generic)([\w.-]+)", " ".join(compiler.code_flags))
     with suppress(InputError):
         if named and (processor := find_processor(named[-1], runner)).architecture.native:
@@ -40,7 +40,7 @@ def _cpu_for(compiler: Compiler, runner: Runner) -> str:
 
 
 class _Reordered(Listed):
-    """Its assembly is delivered if it is right, whether or not it gains."""
+    """The winner in a new order. Its assembly is delivered if it is correct, whether or not it gains."""
 
     must_gain = False
 
@@ -53,12 +53,10 @@ class _Reordered(Listed):
         gain = gain_over(self.bench, self.variant(name), self._unordered, deadline)
         self.gain = gain if gain and gain >= MIN_GAIN else 1.0
         verdict = super().confirm(name, time.monotonic() + self.allowance, grace)
+        if not (verdict and verdict.speedup):
+            return verdict
         compared = f"{self.gain:.2f} times as fast as" if self.gain > 1 else "no faster than"
-        return (
-            replace(verdict, detail=f"{compared} in the compiler's order")
-            if verdict and verdict.speedup
-            else verdict
-        )
+        return replace(verdict, detail=f"{compared} in the compiler's order")
 
 
 class Reorderer:
@@ -71,8 +69,11 @@ class Reorderer:
         except (InputError, Unavailable) as error:
             self._problem = str(error).partition("\n")[0]
 
-    def tried(self, task: TuningTask, tuned: Tuned, bench: Bench) -> Tuned:
-        """Lists the candidate after the winner. The patch stays as it is: C cannot say an order."""
+    def measure(self, task: TuningTask, tuned: Tuned, bench: Bench) -> Tuned:
+        """Measures the reordered winner and lists it next.
+
+        The patch is unchanged, since C cannot fix an order.
+        """
         report = tuned.report
         # A run without a winner is left to its parts, and a library's call has no loop left.
         if not self._cpu or (not tuned.rewrite and (task.parts or report.recommended)):
@@ -87,18 +88,14 @@ class Reorderer:
         if decision.confirmed:
             self._gains[task.place] = kind.gain
         else:
-            row = driver.results.get(name)
-            failed = row and row.speedup is None
-            cause = (
-                ": ".join(filter(None, (row.status.replace("_", " "), row.detail)))
-                if row and failed
-                else "timeout"
-            )
+            cause = "timeout"
+            if (row := driver.results.get(name)) and row.speedup is None:
+                cause = ": ".join(filter(None, (row.status.replace("_", " "), row.detail)))
             self._problem = f"reordered, the nest at line {task.found.line} failed ({cause})"
         listed, at = list(report.candidates), int(bool(tuned.rewrite))
-        listed[at:at] = driver.candidates(name if driver.results else None, lambda _: "tested")
+        listed[at:at] = driver.candidates(name if driver.results else None)
         ranked = tuple(replace(candidate, rank=rank) for rank, candidate in enumerate(listed, 1))
-        return replace(tuned, report=replace(report, candidates=ranked))
+        return tuned.with_report(candidates=ranked)
 
     def _edited(self, assembly: bytes) -> bytes:
         try:
@@ -106,10 +103,10 @@ class Reorderer:
         except (InputError, Unavailable) as error:
             raise BuildFailed(str(error)) from None
 
-    def delivered(
+    def deliver(
         self, patched: bytes, flags: Iterable[str], reports: Iterable[LoopReport]
     ) -> tuple[bytes | None, str]:
-        """The whole patched file's assembly, unless one of its nests failed; and a note of how it went."""
+        """Returns the patched file's reordered assembly, or None if a nest failed, and a note."""
         if self._problem or not self._gains:
             return None, f"{_NONE}: {self._problem or 'no nest could be timed with it'}."
         before = after = 0.0
@@ -136,7 +133,7 @@ class Reorderer:
 
     @cached_property
     def _memory_order(self) -> bytes:
-        """The whole file's, so that a nest is timed under the rules that it is delivered under."""
+        """The whole file's line on memory order, so that a nest is timed as it will be delivered."""
         with self._arguments(self._program.source.data, []) as arguments:
             return memory_order_line(self._program.compiler, arguments, self._runner)
 
@@ -151,12 +148,12 @@ class Reorderer:
 
     @contextmanager
     def _arguments(self, text: bytes, flags: list[str]) -> Iterator[list[str]]:
-        """With which the compiler reads this text as it would the user's file."""
+        """Yields the arguments with which the compiler reads this text as it would the user's file."""
         program = self._program
         compiler, name = program.compiler, program.source.name.encode(errors="surrogateescape")
         # So that `__FILE__` is the user's, and not the copy's.
         quoted = re.sub(rb"[^\w./-]", lambda odd: b"\\%03o" % odd[0][0], name)
-        # They are a library's, whose other flags could load its code into the compiler, outside the sandbox.
+        # The flags are a library's. Any but these could load its code into the compiler, outside the sandbox.
         extra = [flag for flag in flags if flag.startswith(("-I", "-D"))]
         with self._runner.scratch() as folder:
             copy = folder / "patched.c"

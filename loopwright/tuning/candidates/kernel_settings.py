@@ -8,7 +8,7 @@ from dataclasses import replace
 from statistics import median
 
 from loopwright.errors import InputError
-from loopwright.measure.timing.paired_timing import TIGHT, speedup
+from loopwright.measure.timing.paired_timing import is_tight, timed_verdict
 from loopwright.measure.timing.rounds import SCREENING, Rounds
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.tuning.candidate_kind import Kind
@@ -25,7 +25,7 @@ _FINAL_ROUNDS = 40  # that are kept time for
 
 
 def relative_time(result: Measurement) -> float | None:
-    """As a share of the default's time in the same rounds, which a busy machine moves less than seconds."""
+    """A setting's time as a share of the default's in the same rounds, which a busy machine hardly moves."""
     return 1 / result.speedup if result.speedup else None
 
 
@@ -93,7 +93,7 @@ class KernelSettings(Kind):
         deadline: float,
         grace: float,
     ) -> list[Verdict | None]:
-        """Times those that passed their check in rounds, each round with the default."""
+        """Times the settings that passed their check in rounds, each round with the default."""
         failed = {setting: failure for setting, failure in zip(settings, failures, strict=True) if failure}
         samples: dict[Setting, list[float]] = {each: [] for each in (self._default, *settings)}
         baseline = samples[self._default]
@@ -107,20 +107,17 @@ class KernelSettings(Kind):
                     samples[setting].append(self._bench.sample(setting))
                 except SettingFailed as failure:
                     if setting == self._default:
-                        raise InputError(
-                            f"the default setting fails now and then: {failure.detail}"
-                        ) from None
+                        cause = f"the default setting fails now and then: {failure.detail}"
+                        raise InputError(cause) from None
                     failed[setting] = failure
             running = [each for each in running if each not in failed]
             if rounds.screening and running:
                 peaks = {each: min(baseline) / min(samples[each]) for each in running}
                 record = max([*peaks.values(), *(1 / each for each in self.timings.values() if each)])
-                running = [
-                    each for each in running if peaks[each] > (_LOSER if done > 1 else _OUTCLASSED) * record
-                ]
-            if done >= rounds.least and (
-                rounds.screening or all(_tight(baseline, samples[e]) for e in running)
-            ):
+                bar = (_LOSER if done > 1 else _OUTCLASSED) * record
+                running = [each for each in running if peaks[each] > bar]
+            tight = (is_tight(baseline, samples[each]) for each in running)
+            if done >= rounds.least and (rounds.screening or all(tight)):
                 break
             if time.monotonic() > deadline + (grace if done < rounds.least else 0):
                 break
@@ -145,21 +142,9 @@ class KernelSettings(Kind):
         return 0  # no setting is easier to read than another
 
 
-def _tight(baseline: Sequence[float], samples: Sequence[float]) -> bool:
-    ratio, (low, high) = speedup(baseline, samples)
-    return high - low < 2 * TIGHT * ratio
-
-
 def _verdict(failure: SettingFailed | None, baseline: Sequence[float], samples: Sequence[float]) -> Verdict:
     if failure:
         return Verdict(failure.kind, detail=failure.detail)
     if not samples:
         return Verdict("untested", detail="compiled, and never run")
-    ratio, interval = speedup(baseline, samples)
-    return Verdict(
-        "slower" if interval[1] < 1 else "verified",
-        ratio,
-        interval if samples[1:] else None,
-        samples=tuple(samples),
-        baseline_samples=tuple(baseline[: len(samples)]),
-    )
+    return timed_verdict(baseline, samples)

@@ -33,7 +33,7 @@ _SPANNING_SECONDS = 30.0  # that its sizes are chosen for
 
 
 class Calls:
-    """The matches of one job."""
+    """Times a job's library matches, and remembers which have won."""
 
     def __init__(
         self,
@@ -52,19 +52,19 @@ class Calls:
         self._won: list[Match] = []
         usable = [name for name in names if not problems[name]]
         for match in self._linker.matches(usable):
-            problem = self._linker.patched([match.offer()])[1]
-            self.notes += [problem] if problem else []
-            self._matches += [match] * (not problem)
-        self.notes += [f"No code here is computed by a function of {' or '.join(usable)}."] * bool(
-            usable and not self._matches
-        )
+            if problem := self._linker.patched([match.offer()])[1]:
+                self.notes.append(problem)
+            else:
+                self._matches.append(match)
+        if usable and not self._matches:
+            self.notes.append(f"No code here is computed by a function of {' or '.join(usable)}.")
 
     def within(self, task: TuningTask) -> list[Match]:
-        """The calls that have won."""
+        """The winning calls inside a nest."""
         return [match for match in self._won if _holds(task.nest.site, match.site)]
 
-    def measured(self, task: TuningTask, bench: Bench) -> Callable[[Tuned], Tuned] | None:
-        """Times the calls within a nest. What it gives then sets them against the search's winner."""
+    def measure(self, task: TuningTask, bench: Bench) -> Callable[[Tuned], Tuned] | None:
+        """Times a nest's calls. Returns a function that compares them with the search's winner."""
         own = [match for match in self._matches if _holds(task.nest.site, match.site)]
         if task.parts or not own:
             return None
@@ -84,26 +84,19 @@ class Calls:
     def across(
         self, tasks: Sequence[TuningTask], tuned: dict[int, Tuned], progress: Callable[[str], None]
     ) -> list[Tuned]:
-        """Times the calls that stand for several nests, or for none. What they cover changes in `tuned`."""
-        nests, found, taken = (
-            [task for task in tasks if not task.parts],
-            list[Tuned](),
-            list[Site](),
-        )
+        """Times the calls that replace several nests, or code without one, and updates `tuned` for them."""
+        nests = [task for task in tasks if not task.parts]
+        found, taken = list[Tuned](), list[Site]()
         loose = [m for m in self._matches if not any(_holds(task.nest.site, m.site) for task in nests)]
-        for span in dict.fromkeys(
-            (m.site.start, m.site.end) for m in sorted(loose, key=lambda m: m.site.start - m.site.end)
-        ):
+        loose.sort(key=lambda match: match.site.start - match.site.end)
+        for span in dict.fromkeys((match.site.start, match.site.end) for match in loose):
             own = [match for match in loose if (match.site.start, match.site.end) == span]
             site = own[0].site
             parts = [s for s in tasks if overlap(s.nest.site, site) and id(s.found) in tuned]
             patches = [tuned[id(part.found)].rewrite for part in parts]
             cut = any(patch and not _holds(site, patch.site) for patch in patches)
-            if (
-                cut
-                or any(overlap(site, other) for other in taken)
-                or (parts and all(part.skipped for part in parts))
-            ):
+            cold = parts and all(part.skipped for part in parts)
+            if cut or cold or any(overlap(site, other) for other in taken):
                 continue
             progress(f"{own[0].found.function}, line {site.line}: timing a library's call")
             parts = [part for part in parts if _holds(site, part.nest.site)]
@@ -117,12 +110,10 @@ class Calls:
     def _spanning(
         self, matches: Sequence[Match], parts: Sequence[TuningTask], theirs: Sequence[Tuned]
     ) -> Tuned:
-        """It is timed on random data, at the sizes that the program gave its nests."""
+        """Times such a call on random data, at the sizes that the program gave its nests."""
         first, options = matches[0], self._request.options
-        site, sizes = (
-            first.site,
-            {n: v for part in parts for shape in part.profile.shapes[:1] for n, v in shape.sizes.items()},
-        )
+        site = first.site
+        sizes = {n: v for part in parts for shape in part.profile.shapes[:1] for n, v in shape.sizes.items()}
         report = LoopReport(first.found.function, site.line, site.label)
         inner = [match for match in self._won if _holds(site, match.site)]
         rewrites = [*(each.rewrite for each in theirs if each.rewrite), *(match.rewrite() for match in inner)]
@@ -130,9 +121,8 @@ class Calls:
         try:
             task = self._linker.task(first, {**sizes, **options.args})
             task.found = replace(task.found, label=site.label)
-            prepared = Inputs(self._toolchain, task, time.monotonic() + _SPANNING_SECONDS).choose(
-                _SPANNING_SECONDS
-            )
+            inputs = Inputs(self._toolchain, task, time.monotonic() + _SPANNING_SECONDS)
+            prepared = inputs.choose(_SPANNING_SECONDS)
         except (Refusal, Unmeasurable, OutOfTime) as failure:
             return Tuned(replace(report, reason=f"a library's call could not be timed: {failure}"))
         with closing(prepared.bench) as bench:
@@ -149,7 +139,7 @@ class Calls:
         return Tuned(replace(outcome.report, seconds=seconds))
 
     def patched(self, rewrites: Sequence[Rewrite]) -> tuple[bytes | None, tuple[str, ...]]:
-        """The file with the calls that won, and its flags; None where none did."""
+        """Returns the file with the winning calls, or None if there are none, and the flags that it needs."""
         if not self._won:
             return None, ()
         offers = [match.offer() for match in self._won]
@@ -164,7 +154,7 @@ def _holds(outer: Site, inner: Site) -> bool:
 
 
 class _LibraryCalls(Listed):
-    """A candidate is all that one library does of a task."""
+    """One candidate for each library, made of all its calls within a task."""
 
     noun, finalists = "library call", 2
 
@@ -173,16 +163,12 @@ class _LibraryCalls(Listed):
     ) -> None:
         self._task, self._toolchain, site = task, toolchain, task.nest.site
         self.matches: dict[str, list[Match]] = {}
-        self._cold: dict[
-            str, str
-        ] = {}  # for a candidate whose library is not loaded yet, the code that does so
+        self._cold: dict[str, str] = {}  # for each candidate whose library is not loaded, code that loads it
         variants = {}
         for library in dict.fromkeys(match.library.name for match in matches):
             own = [match for match in matches if match.library.name == library]
             whole = [match for match in own if (match.site.start, match.site.end) == (site.start, site.end)]
-            text = (
-                whole[0].rewrite().text if whole else units.spliced(site, [match.rewrite() for match in own])
-            )
+            text = whole[0].rewrite().text if whole else units.spliced(site, [m.rewrite() for m in own])
             name = "; ".join(match.schedule for match in own)
             self.matches[name], self._cold[name] = own, linker.variant(own, text, spying=True)
             variants[name] = Variant(linker.variant(own, text), reassociated=True, serial=False)
@@ -197,7 +183,7 @@ class _LibraryCalls(Listed):
         return verdicts
 
     def eligible(self, ranked: Sequence[str]) -> Iterable[str]:
-        """What an earlier attempt measured must be loaded here too."""
+        """Loads the libraries of candidates that an earlier attempt measured."""
         return [n for n in ranked if n not in self._cold or not self._warmed(self.bench, self._cold.pop(n))]
 
     def _warmed(self, bench: Bench, spying: str) -> Verdict | None:
@@ -208,28 +194,26 @@ class _LibraryCalls(Listed):
             for harness in (*bench.random, *bench.timer.harnesses):
                 harness.time(spy, 1, FIRST_CALL_SECONDS, deadline)
                 reached |= harness in bench.timer.harnesses and "called" in harness.notes(deadline)
-        except BuildFailed as failure:
-            return Verdict("compile_error", detail=str(failure))
-        except RunFailed as failure:
-            return Verdict(failure.status, detail=failure.detail)
+        except (BuildFailed, RunFailed) as failure:
+            return failure.verdict
         except OutOfTime:
             return Verdict("timeout")
-        return (
-            None
-            if reached
-            else Verdict("guard_failed", detail="these inputs fail its guard, so the original would run")
-        )
+        detail = "these inputs fail its guard, so the original would run"
+        return None if reached else Verdict("guard_failed", detail=detail)
 
 
 class _Contest:
-    """The calls are measured before the nest's search, and set against its winner afterwards."""
+    """Measures the calls before the nest's search, and compares them with its winner afterwards."""
 
     def __init__(self, kind: _LibraryCalls, driver: Driver) -> None:
         self._kind, self._driver = kind, driver
         driver.measure(kind.matches, math.inf)
 
     def decide(self, tuned: Tuned, rival: str | None) -> tuple[Tuned, list[Match]]:
-        """`rival` is the task's text as it is patched without a library. Gives the matches that won."""
+        """Returns the better result and the matches that won.
+
+        `rival` is the patched text without a library.
+        """
         kind, driver, decision = self._kind, self._driver, Decision()
         best = driver.choose(time.monotonic() + kind.allowance, kind.allowance).winner
         with suppress(OutOfTime):
@@ -237,7 +221,7 @@ class _Contest:
                 decision = driver.confirm(time.monotonic() + kind.allowance, kind.allowance)
         won = decision.winner if decision.winner == best or rival is None else None
         others = [each for each in tuned.report.candidates if each.schedule not in kind.matches]
-        listed = [*others, *driver.candidates(won, lambda _: "tested")]
+        listed = [*others, *driver.candidates(won)]
         report = replace(tuned.report, candidates=ranked(listed, won or tuned.report.recommended))
         if won is None:
             return replace(tuned, report=report), []

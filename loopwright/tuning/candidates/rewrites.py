@@ -1,4 +1,4 @@
-"""Candidates that are C in a nest's place, which a bench builds, checks and times."""
+"""Candidates that replace a nest with other C, which a bench builds, checks and times."""
 
 import time
 from abc import abstractmethod
@@ -27,7 +27,7 @@ class Rewrites(Kind):
 
     @abstractmethod
     def variant(self, name: str) -> Variant:
-        """Of a candidate that is writable."""
+        """The code of a writable candidate."""
 
     def measure(self, names: Sequence[str], deadline: float) -> Sequence[Verdict | None]:
         return self.bench.measure(list(map(self.variant, names)), deadline)
@@ -57,10 +57,9 @@ class Rewrites(Kind):
     def last_timing(self, finalists: Sequence[str], deadline: float, grace: float) -> dict[str, float]:
         if not self.bench.whole:
             return {}
-        timed = self.bench.time_whole(
-            list(map(self.variant, finalists)), deadline + grace, self._limit(deadline)
-        )
-        return {name: timed[self.variant(name)] for name in finalists if self.variant(name) in timed}
+        variants = {name: self.variant(name) for name in finalists}
+        timed = self.bench.time_whole(list(variants.values()), deadline + grace, self._limit(deadline))
+        return {name: timed[variant] for name, variant in variants.items() if variant in timed}
 
     def length(self, name: str) -> int:
         return len(self.variant(name).text)
@@ -78,7 +77,7 @@ class Rewrites(Kind):
         return min(playoff + self.confirming_seconds(finalists), allowed / 3)
 
     def confirming_seconds(self, finalists: float) -> float:
-        """`finalists` is what one sample of each takes."""
+        """The least time for a confirmation, if one sample of each finalist takes `finalists` in all."""
         return CONFIRMING.least * (self.bench.timer.sample_cost + finalists)
 
     def playoff_seconds(self, left: float) -> float:
@@ -121,7 +120,7 @@ class Ordered(Listed):
 
 
 def gain_over(bench: Bench, first: Variant, second: Variant, deadline: float) -> float | None:
-    """How much faster the first is than the second; 1.0 where that is in doubt, and None if not known."""
+    """How much faster `first` is than `second`; 1.0 if the gain is in doubt, and None if it was not timed."""
     grace = 3 * PLAYOFF.least * bench.timer.sample_cost
     new, old = bench.retime([first, second], PLAYOFF, max(deadline, time.monotonic() + grace), grace)
     if not (new and old and len(new.samples) > 1 and len(old.samples) > 1):

@@ -50,7 +50,7 @@ class Printed:
         return self._rejected.get(schedule)
 
     def hopeless(self, schedule: Schedule) -> bool:
-        """Whether two with the same kinds of step have been rejected."""
+        """Whether the compiler has rejected two schedules with the same kinds of step."""
         return Counter(map(_kinds, self._rejected))[_kinds(schedule)] >= 2
 
 
@@ -65,7 +65,7 @@ class Schedules(Rewrites):
         super().__init__(bench, options.seconds)
         self.search, self.printed, self._mode, self._model = search, printed, options.mode, model
         self.most = options.top_k if options.mode == "dynamic" else self.most
-        self.in_program = False  # its winner is confirmed there, with time of its own
+        self.in_program = False  # the winner is confirmed in the program, which has time of its own
         self.program_seconds = 0.0  # that the program spends in the nest, where that is known
         self.startup_seconds = 0.0  # by which the first call of the last winner is slower than later ones
         self._schedules: dict[str, Schedule] = {}
@@ -112,7 +112,7 @@ class Schedules(Rewrites):
         return 2 * self.bench.timer.sample_cost if self.in_program else super().confirming_seconds(finalists)
 
     def amortised(self, name: str, verdict: Verdict, deadline: float) -> Verdict:
-        """Only threads and buffers make a first call slower than the original's is."""
+        """Adds the time to start threads and fill new buffers, which only the first call pays."""
         self.startup_seconds, total = 0.0, self.program_seconds
         if self.rewrite(name).threaded or self.search.space.nest(self.schedule(name)).buffers:
             with suppress(RunFailed, OutOfTime):
@@ -126,7 +126,7 @@ class Schedules(Rewrites):
         return replace(verdict, speedup=speedup, interval=(low, high))
 
     def retries(self, inexact: Sequence[str], deadline: float) -> list[str]:
-        """The schedules again, with those sums kept unfused that the compiler does not fuse in the original.
+        """Returns the schedules again, leaving unfused each sum that the compiler leaves so in the original.
 
         A sum is known to be unfused in the original if `unfuse` alone changes none of its results.
         """

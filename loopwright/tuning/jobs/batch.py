@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from itertools import chain, islice
 
 from loopwright.backends.c.rewrite import render
@@ -28,13 +27,16 @@ from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.tasks import TuningTask
 
-_RACE = 6  # variants that are timed together, and then reported
+_GROUP = 6  # variants that are timed together, and then reported
 
 
 def measure_batch(
     request: Request, batch: Batch, runner: Runner, observer: Observer, skip: Sequence[Measurement] = ()
 ) -> None:
-    """Times the original too, on the leader's inputs. What it cannot measure falls back to the leader."""
+    """Times a batch beside the original, on the leader's inputs.
+
+    Unmeasured schedules go back to the leader.
+    """
     deadline, place = time.monotonic() + batch.seconds, batch.place
     done = {m.schedule for m in skip if m.place == place}
     predicted = {text: speedup for text, speedup in batch.schedules if text not in done}
@@ -46,7 +48,7 @@ def measure_batch(
         port(request, runner, observer, skip, batch=batch)
         return
     line = None if JOINER in batch.nest else batch.line
-    request = replace(request, options=replace(request.options, function=batch.function, line=line))
+    request = request.with_options(function=batch.function, line=line)
     opened = open_request(request, runner)
     target = target_of(request, opened.program, runner)
     observer.started(target)
@@ -60,9 +62,11 @@ def measure_batch(
         toolchain = Toolchain(opened.program.compiler, runner, folder, request.options.threads)
         Capturer(toolchain, opened.program, request, deadline).recapture(task, batch.inputs.calls)
         with closing(Inputs(toolchain, task, deadline).follow(batch.inputs)) as bench:
-            while time.monotonic() < deadline and (race := dict(islice(variants, _RACE))):
+            while time.monotonic() < deadline and (group := dict(islice(variants, _GROUP))):
                 runner.check()
-                Driver(Ordered(bench, race, predicted, batch.model), place, observer).measure(race, deadline)
+                Driver(Ordered(bench, group, predicted, batch.model), place, observer).measure(
+                    group, deadline
+                )
 
 
 def _variants(space: Space, texts: Sequence[str]) -> Iterator[tuple[str, Variant]]:

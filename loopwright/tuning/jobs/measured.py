@@ -20,7 +20,6 @@ from loopwright.tuning.distributed import Peers
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.jobs.base import OUT_OF_TIME, PICK_IT, Job
 from loopwright.tuning.load_source import Opened
-from loopwright.tuning.nest import NestTuner
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.program.capturing import Capturer
 from loopwright.tuning.program.confirmation import Confirmer, Winner
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from loopwright.tuning.candidates.library_calls import Calls
 
 _NOTABLE = 0.1  # of the budget
-_CONFIRMING_SHARE = 0.25  # of the time that is left, at most, is kept back for the program
 _RUNS_SHARE = 0.4  # of the time for searching, at most, is kept back for runs
 _MORE_ROOM = "free some space in the temporary folder, or name another with TMPDIR"
 _LEAST_SECONDS = 4.0  # that a nest needs, to be worth starting while another is waiting
@@ -57,23 +55,22 @@ class MeasuredJob(Job):
         self._apart: dict[int, Tuned] = {}  # the parts of runs that were not, before a run covered them
 
     def run(self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
-        if not tasks and not self._request.options.library:
+        options = self._request.options
+        if not tasks and not options.library:
             return
         self._check = check
         with self._runner.scratch() as folder:
-            toolchain = Toolchain(
-                opened.program.compiler, self._runner, folder, self._request.options.threads
-            )
+            toolchain = Toolchain(opened.program.compiler, self._runner, folder, options.threads)
             capturer = Capturer(toolchain, opened.program, self._request, self._deadline)
             self._progress("finding inputs")
-            if self._request.options.library:
+            if options.library:
                 from loopwright.tuning.candidates import library_calls  # most jobs can do without loading it
 
                 self._calls = library_calls.Calls(
                     self._request, opened.program, toolchain, self._observer, self._recorded
                 )
                 self.notes += self._calls.notes
-            if self._request.options.reorder_instructions:
+            if options.reorder_instructions:
                 from loopwright.tuning.candidates import instruction_order
 
                 self.reorderer = instruction_order.Reorderer(opened.program, self._runner, self._observer)
@@ -82,21 +79,14 @@ class MeasuredJob(Job):
             if capturer.deadline > self._deadline:  # what did not count is no progress either
                 self._started += capturer.deadline - self._deadline
             self._deadline, self.notes = capturer.deadline, self.notes + capturer.notes
-            seconds, every_nest = self._request.options.seconds, [task.nest for task in tasks]
-            self._confirmer = Confirmer(toolchain, opened.program, capturer, seconds, every_nest)
-            for task in tasks:
-                if not task.parts:
-                    self._keep(
-                        task,
-                        task.skipped or OUT_OF_TIME.format("measured"),
-                        None if task.skipped else PICK_IT,
-                    )
+            every_nest = [task.nest for task in tasks]
+            self._confirmer = Confirmer(toolchain, opened.program, capturer, options.seconds, every_nest)
+            for task in (task for task in tasks if not task.parts):
+                remedy = None if task.skipped else PICK_IT
+                self._keep(task, task.skipped or OUT_OF_TIME.format("measured"), remedy)
             nests = [s for s in tasks if not s.parts and not s.skipped]
             runs = [s for s in tasks if s.parts and not (s.skipped or passed_over(s))]
-            # A program that is slow to start may have used most of the budget already.
-            confirming = min(
-                self._confirmer.kept_back, _CONFIRMING_SHARE * max(self._deadline - time.monotonic(), 0)
-            )
+            confirming = self._confirmer.kept_back(self._deadline - time.monotonic())
             kept_back, left = 0.0, self._deadline - confirming - time.monotonic()
             # A run starts from its parts' winners, so it comes after them, and never leaves them no time.
             if runs and left > 2 * _LEAST_SECONDS:
@@ -104,9 +94,8 @@ class MeasuredJob(Job):
                 kept_back = max(left * min(share, _RUNS_SHARE), _LEAST_SECONDS)
             self._in_turn(toolchain, nests, target, kept_back + confirming)
             calls = self._calls
-            self._in_turn(
-                toolchain, [run for run in runs if not (calls and calls.within(run))], target, confirming
-            )
+            runs = [run for run in runs if not (calls and calls.within(run))]
+            self._in_turn(toolchain, runs, target, confirming)
             self._confirm()
             self.keep_what_builds(check)
             if calls:
@@ -124,13 +113,10 @@ class MeasuredJob(Job):
                 break
             if (at or task.parts) and left < min(_LEAST_SECONDS, self._request.options.seconds / 5) / 2:
                 break
-            # The heaviest comes first; what it does not use passes on.
+            # The heaviest nest comes first, and the time that it leaves goes to the others.
             rivals = waiting[at : at + max(1, int(min(left, 1e9) // _LEAST_SECONDS))]
             share = left * weight / sum(other for other, _ in rivals)
-            share = min(
-                max(share, _LEAST_SECONDS),
-                left - _LEAST_SECONDS * (len(rivals) - 1) if left < math.inf else left,
-            )
+            share = min(max(share, _LEAST_SECONDS), left - _LEAST_SECONDS * (len(rivals) - 1))
             with until_disk_is_full(toolchain.folder, self._stop_for_room):
                 self._measure_one(toolchain, task, target, time.monotonic() + share)
             if self._out_of_room:
@@ -143,10 +129,9 @@ class MeasuredJob(Job):
         return self._out_of_room
 
     def _keep(self, task: TuningTask, reason: str, remedy: str | None = None) -> None:
-        """Its time still counts, so that the job's speedup is not overstated; a run's is its parts'."""
+        """Keeps a nest's original. Its time still counts, so that the job's speedup is not overstated."""
         seconds = None if task.parts else task.profile.seconds or None
-        report = untuned(task.found, reason, remedy).report
-        self.tuned[id(task.found)] = Tuned(replace(report, seconds=seconds))
+        self.tuned[id(task.found)] = Tuned(untuned(task.found, reason, remedy, seconds=seconds))
 
     def _measure_one(self, toolchain: Toolchain, task: TuningTask, target: Target, deadline: float) -> None:
         found, options, started = task.found, self._request.options, time.monotonic()
@@ -167,17 +152,8 @@ class MeasuredJob(Job):
             if objection := fusion.objection(prepared):
                 self._keep(task, objection)
                 return
-            deciding = self._calls.measured(task, bench) if self._calls else None
-            tuner = NestTuner(
-                found,
-                task.nest,
-                prepared.values,
-                target,
-                options,
-                self._observer,
-                self._model,
-                self._check,
-            )
+            deciding = self._calls.measure(task, bench) if self._calls else None
+            tuner = self._tuner(found, task.nest, prepared.values, target, self._check)
             tuned = tuner.measure(
                 bench,
                 self._recorded,
@@ -191,14 +167,8 @@ class MeasuredJob(Job):
             tuned = fusion.decide(tuned, bench, deadline)
             if fusion.contested:  # no other finalist has beaten the parts' patches
                 tuner.driver.dismiss_finalists()
-            winner = Winner(
-                task,
-                prepared,
-                tuner,
-                deciding(tuned) if deciding else tuned,
-                deciding,
-                tuned.report.recommended,
-            )
+            outcome = deciding(tuned) if deciding else tuned
+            winner = Winner(task, prepared, tuner, outcome, deciding, tuned.report.recommended)
             if not self._confirmer.reaches(task):
                 self._confirmer.alone(winner, deadline)
         if bench.whole and (over := time.monotonic() - deadline) > 0:
@@ -224,7 +194,7 @@ class MeasuredJob(Job):
             self._settle(winner)
 
     def _settle(self, run: Winner) -> None:
-        """The patch and the time go to a run or to its parts."""
+        """Gives the patch and the time either to a run or to its parts."""
         own = {id(winner.task): winner.tuned for winner in self._winners}
         parts = [
             own.get(id(part)) or self._apart.setdefault(id(part), self.tuned[id(part.found)])
@@ -236,17 +206,14 @@ class MeasuredJob(Job):
     def _confirm(self) -> None:
         """Times the winners that wait for the program, together. A run that loses uncovers its parts."""
         started = time.monotonic()
-        while waiting := [
-            each for each in self._winners if each.waiting and self.tuned[id(each.task.found)].rewrite
-        ]:
+        while waiting := [w for w in self._winners if w.waiting and self.tuned[id(w.task.found)].rewrite]:
             try:
                 self._confirmer.in_program(waiting, self._deadline, self._progress)
             except OSError as error:  # the patches that have been confirmed are kept
                 reason = f"its best variant could not be confirmed, since {no_room(error)}"
                 for each in (each for each in waiting if each.waiting):
-                    each.tuned = Tuned(
-                        replace(without_patch(each.tuned.report, reason, False), remedy=_MORE_ROOM)
-                    )
+                    report = without_patch(each.tuned.report, reason, measured=False)
+                    each.tuned = Tuned(replace(report, remedy=_MORE_ROOM))
             self.tuned |= {id(each.task.found): each.tuned for each in waiting}
             for run in (each for each in self._winners if each.task.parts):
                 self._settle(run)
@@ -258,12 +225,10 @@ class MeasuredJob(Job):
             self._finish(winner)
 
     def _finish(self, winner: Winner) -> None:
-        found, key = winner.task.found, id(winner.task.found)
-        place, report = f"{found.function}, line {found.line}", self.tuned[key].report
+        place, key = winner.task.where, id(winner.task.found)
+        report, patched = self.tuned[key].report, self.tuned[key].rewrite
         # The schedule that beat a library's call may since have lost its place.
-        displaced = report.recommended != winner.searched and (
-            self.tuned[key].rewrite or not report.recommended
-        )
+        displaced = report.recommended != winner.searched and (patched or not report.recommended)
         if winner.against_library and displaced and not (report.part_of or self._out_of_room):
             with closing(winner.prepared.bench):
                 self.tuned[key] = winner.against_library(self.tuned[key])
@@ -277,7 +242,7 @@ class MeasuredJob(Job):
         if self.reorderer and not (report.part_of or self._out_of_room):
             self._progress(f"{place}: reordering instructions")
             with closing(winner.prepared.bench) as bench:
-                self.tuned[key] = self.reorderer.tried(winner.task, self.tuned[key], bench)
+                self.tuned[key] = self.reorderer.measure(winner.task, self.tuned[key], bench)
 
 
 def _weight(task: TuningTask) -> float:

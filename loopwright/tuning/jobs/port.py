@@ -48,7 +48,7 @@ def port(
 ) -> Result:
     """`recorded` are the job's measurements so far. A `batch` is only measured, for another worker."""
     if request.options.seconds == math.inf:  # the platforms and the nests get shares of it
-        request = replace(request, options=replace(request.options, budget=_UNLIMITED))
+        request = request.with_options(budget=_UNLIMITED)
     options, started = request.options, time.monotonic() - request.spent
     request, platforms = with_platforms(request, runner)
     opened = open_request(request, runner)
@@ -61,10 +61,8 @@ def port(
         if prepared.changed:
             host = replace(host, source=prepared.opened.program.source, compared=prepared.comparisons())
             started = time.monotonic() - request.spent  # else many functions' rules could use up the budget
-        check, deadline = (
-            BuildCheck(opened.program, runner),
-            started + (batch.seconds if batch else options.seconds),
-        )
+        check = BuildCheck(opened.program, runner)
+        deadline = started + (batch.seconds if batch else options.seconds)
         # Rules are chosen against the clock, so another worker might prepare the function in another way.
         helpers = peers if peers and not prepared.changed else Peers()
         rows, told = partial(prepared.as_timed, recorded), prepared.observing(observer)
@@ -87,7 +85,7 @@ def port(
 def _port(
     prepared: Prepared, platforms: Sequence[Platform], shared: Setting, observer: Observer, deadline: float
 ) -> Result:
-    """`shared` has what the platforms' settings have in common."""
+    """Ports every nest to each platform in turn. `shared` has what the platforms' settings have in common."""
     request, opened, toolchain, host = prepared.request, prepared.opened, shared.toolchain, shared.host
     runner, batch = toolchain.runner, shared.batch
     options, names = request.options, [platform.name for platform in platforms]
@@ -97,9 +95,8 @@ def _port(
 
     def progress(platform: str, activity: str) -> None:
         runner.check()
-        observer.progressed(
-            min(1 - (deadline - time.monotonic()) / options.seconds, 1), f"{platform}: {activity}"
-        )
+        done = 1 - (deadline - time.monotonic()) / options.seconds
+        observer.progressed(min(done, 1), f"{platform}: {activity}")
 
     ported: dict[str, list[Ported]] = {}
     capturer = Capturer(toolchain, opened.program, request, deadline + PORT_BUDGET)
@@ -141,36 +138,32 @@ def _written(
     platforms: Sequence[Platform],
     ported: Mapping[str, list[Ported]],
 ) -> tuple[dict[str, bytes], bytes]:
-    """The folder, and the user's file as the first platform has it."""
+    """Returns the port's folder, and the user's file as it is ported to the first platform."""
     files: dict[str, bytes] = {}
     texts = []
     for platform in platforms:
         written = [each for each in ported[platform.name] if each.region]
         regions, functions = [e.region for e in written if e.region], [e.report.function for e in written]
         compared = {name: found for name, found in host.compared.items() if name in functions}
-        own = replace(
-            host,
-            compared=compared,
-            restored=prepared.restored(functions),
-            old_bodies=prepared.old_bodies(functions),
-        )
+        restored, old_bodies = prepared.restored(functions), prepared.old_bodies(functions)
+        own = replace(host, compared=compared, restored=restored, old_bodies=old_bodies)
         texts.append(ported_file(own, regions, platform))
         if written:
             made = folder(own, regions, platform)
-            made["README.md"] = readme(
-                own, written, platform, [p for p in preparations if p.function in functions]
-            )
-            files |= {f"{platform.name}/" * bool(platforms[1:]) + path: text for path, text in made.items()}
+            steps = [each for each in preparations if each.function in functions]
+            made["README.md"] = readme(own, written, platform, steps)
+            prefix = f"{platform.name}/" if platforms[1:] else ""
+            files |= {prefix + path: text for path, text in made.items()}
     if platforms[1:] and files:
         files |= umbrella([each.name for each in platforms if f"{each.name}/Makefile" in files])
     return files, texts[0]
 
 
 def _host(request: Request, opened: Opened, runner: Runner) -> Host:
-    """Its headers are read before anything of the user's has run."""
+    """Describes the user's file. Its headers are read before any of the user's code has run."""
     program, gathered = opened.program, gather(request, request, runner)
     directory, _, name = gathered.name.rpartition("/")
-    name = re.sub(r"[^A-Za-z0-9_.+-]|^[.-]", "_", name) + ".c" * (not name.endswith(".c"))
+    name = re.sub(r"[^A-Za-z0-9_.+-]|^[.-]", "_", name) + ("" if name.endswith(".c") else ".c")
     plain = re.fullmatch(r"[\w./+-]*", directory, re.ASCII)
     flags = gathered.flags if plain else (*gathered.flags, "-iquote", directory)
     whole = not program.fragment
@@ -187,7 +180,7 @@ def _host(request: Request, opened: Opened, runner: Runner) -> Host:
 
 
 def _unread(found: FoundNest, refusal: Refusal | None) -> LoopReport:
-    report = untuned(found, "it cannot be ported").report
+    report = untuned(found, "it cannot be ported")
     return replace(report, refusals=(*report.refusals, to_report(refusal))) if refusal else report
 
 
@@ -198,7 +191,7 @@ def _port_all(
     deadline: float,
     taken: set[str],
 ) -> list[Ported]:
-    """Neighbours are ported together where they can be, and otherwise each by itself."""
+    """Ports adjacent nests together where that is possible, and otherwise each by itself."""
     name = setting.platform.name
     done: list[Ported] = []
     waiting: list[tuple[TuningTask, Work]] = []
@@ -207,7 +200,7 @@ def _port_all(
         if id(task) in covered or (task.parts and all(part.skipped for part in task.parts)):
             continue
         if task.skipped and not task.parts:
-            done.append(Ported(replace(untuned(task.found, task.skipped).report, platform=name)))
+            done.append(Ported(untuned(task.found, task.skipped, platform=name)))
             continue
         own = set(taken)
         try:
@@ -218,7 +211,7 @@ def _port_all(
         taken |= own
         covered |= set(map(id, task.parts))
     for at, (task, work) in enumerate(waiting):
-        setting.progress(f"{task.found.function}, line {task.found.line}")
+        setting.progress(task.where)
         now = time.monotonic()
         due = now + max(deadline - now, 0) / (len(waiting) - at)
         try:
@@ -227,7 +220,7 @@ def _port_all(
             if error.errno not in DISK_FULL or not any(each.region for each in done):
                 raise
             reason = f"there was no room to port it: {error.strerror}"
-            done.append(Ported(replace(untuned(task.found, reason).report, platform=name)))
+            done.append(Ported(untuned(task.found, reason, platform=name)))
             continue
         apart = task.parts and not ported.region and not setting.batch
         done += _port_all(task.parts, (), setting, due, taken) if apart else [ported]

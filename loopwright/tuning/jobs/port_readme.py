@@ -1,4 +1,4 @@
-"""What a port's folder says of itself."""
+"""Writes the README of a port's folder."""
 
 import textwrap
 from collections.abc import Sequence
@@ -61,14 +61,13 @@ def readme(
             *(f"It assumes that {assumption}." for assumption in report.assumed),
         ]
         listed = (textwrap.fill(f"- {line}", 110, subsequent_indent="  ") for line in lines)
-        parts.append(
-            "\n".join([f"## {each.region.name}: line {report.line} of `{report.function}`\n", *listed, ""])
-        )
+        heading = f"## {each.region.name}: line {report.line} of `{report.function}`\n"
+        parts.append("\n".join([heading, *listed, ""]))
     return "\n".join(parts).encode(errors="surrogateescape")
 
 
 def umbrella(platforms: Sequence[str]) -> dict[str, bytes]:
-    """For a kind of target with several flows, each in a folder of its own."""
+    """The top-level Makefile and README for a target with several flows, each in a folder of its own."""
     steps = "".join(f"\t$(MAKE) -C {name} $@\n" for name in platforms)
     listed = "".join(f"- [{name}]({name}/README.md)\n" for name in platforms)
     return {

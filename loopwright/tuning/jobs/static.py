@@ -1,7 +1,6 @@
 """A job in static mode: it ranks each nest's schedules, and runs nothing."""
 
 import time
-from dataclasses import replace
 
 from loopwright.ir import tree
 from loopwright.ir.time_limits import time_limit
@@ -10,8 +9,7 @@ from loopwright.measure.target import Target
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.jobs.base import OUT_OF_TIME, PICK_IT, Job
 from loopwright.tuning.load_source import Opened
-from loopwright.tuning.nest import NestTuner
-from loopwright.tuning.reports import untuned
+from loopwright.tuning.reports import Tuned, untuned
 from loopwright.tuning.tasks import TuningTask
 
 # Seconds of ranking in static mode: for one nest, for each of many, and at most for one, given a budget.
@@ -39,22 +37,15 @@ class StaticJob(Job):
             most = _STATIC_MOST if options.budget else usual
             self._progress(f"ranking {found.function}, line {found.line}")
             share = (self._deadline - time.monotonic()) / (len(nests) - at)
-            self.tuned[id(found)] = untuned(found, OUT_OF_TIME.format("ranked"), PICK_IT)
+            self.tuned[id(found)] = Tuned(untuned(found, OUT_OF_TIME.format("ranked"), PICK_IT))
             if share <= 0:
                 continue
             with time_limit(_STATIC_ONE, lambda: time.monotonic() > self._deadline):
                 sizes = known.get(id(found)) or Sizes(nest, options.args)
-                values = sizes.at(sizes.scale_for(USUAL_WORK * 4))
-                tuner = NestTuner(found, nest, values, target, options, self._observer, self._model, check)
+                values = sizes.for_work(USUAL_WORK * 4)
+                tuner = self._tuner(found, nest, values, target, check)
                 tuned = tuner.predict(time.monotonic() + min(0.8 * share, most))
-                assumed = ", ".join(
-                    f"{name}={value:.10g}"
-                    for name, value in sorted(values.named.items())
-                    if name in sizes.symbols
-                )
-                self.tuned[id(found)] = replace(
-                    tuned,
-                    report=replace(
-                        tuned.report, inputs=f"none run; sizes assumed: {assumed or 'as declared'}"
-                    ),
-                )
+                named = sorted(values.named.items())
+                assumed = ", ".join(f"{name}={value:.10g}" for name, value in named if name in sizes.symbols)
+                inputs = f"none run; sizes assumed: {assumed or 'as declared'}"
+                self.tuned[id(found)] = tuned.with_report(inputs=inputs)

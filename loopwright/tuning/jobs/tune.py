@@ -43,7 +43,7 @@ def tune(
     results = []
     runs = {id(task.parts[-1].found): id(task.found) for task in tasks if task.parts}
     for found in opened.found:
-        tuned = job.tuned.get(id(found)) or untuned(found, "it cannot be rewritten")
+        tuned = job.tuned.get(id(found)) or Tuned(untuned(found, "it cannot be rewritten"))
         if id(found) in unrunnable and not static:
             refusals = (*tuned.report.refusals, to_report(unrunnable[id(found)]))
             tuned = Tuned(replace(tuned.report, refusals=refusals, reason="it cannot be timed by itself"))
@@ -78,7 +78,7 @@ def tune(
         )
     assembly = None
     if job.reorderer:
-        assembly, note = job.reorderer.delivered(text, job.flags, reports)
+        assembly, note = job.reorderer.deliver(text, job.flags, reports)
         notes.append(note)
     speedup = payoff.speedup(reports)
     patch = unified_diff(request.source, text, request.name)

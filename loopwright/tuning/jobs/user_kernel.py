@@ -55,12 +55,12 @@ class KernelAnswer:
 
 
 def place_of(spec: Spec) -> Place:
-    """Its label tells in which runs the kernel was the same, and in which its problem was too."""
+    """A kernel's place in records. The label identifies the kernel's code, and then its problem."""
     return spec.name, 1, f"{spec.kernel_digest}/{spec.problem_digest}"
 
 
 def earlier_runs(spec: Spec, rows: Sequence[Measurement]) -> list[Timings]:
-    """Of `rows`, the newest first, this kernel's timings for each device and problem."""
+    """This kernel's timings for each device and problem, from `rows`, which have the newest first."""
     runs: dict[tuple[str, str], dict[str, float | None]] = {}
     for row in rows:
         if row.nest.startswith(f"{spec.kernel_digest}/") and row.figures:
@@ -90,7 +90,7 @@ def tune_kernel(
         observer.started(_target(spec))
         notes = [*spec.notes]
         if count := len(history.runs):
-            notes.append(f"The history has {count} earlier run{'s' * (count > 1)} of this kernel.")
+            notes.append(f"The history has {count} earlier run{'s' if count > 1 else ''} of this kernel.")
         if options.mode == "static":
             return _predicted(spec, request, history, notes)
         seconds = options.seconds
@@ -114,9 +114,7 @@ def _result(spec: Spec, request: Request, report: LoopReport, notes: Sequence[st
 def _predicted(spec: Spec, request: Request, history: History, notes: Sequence[str]) -> KernelAnswer:
     best = list(islice(history.ranked, request.options.top_k))
     candidates = tuple(
-        Candidate(
-            rank, spec.space.label(each), history.speedup(each), None, None, "predicted", "tested", None
-        )
+        Candidate.unmeasured(rank, spec.space.label(each), history.speedup(each), "tested")
         for rank, each in enumerate(best, 1)
     )
     reason = "it was the fastest on average in earlier runs; nothing was compiled or run now"
@@ -157,18 +155,15 @@ def _measured(
         driver = Driver(kind, place_of(spec), stamping, progress, recorded)
         if bench.device is None:
             driver.search(started + seconds)
-            reason, remedy = (
-                f"settings were compiled and none was run, since {bench.no_device}",
-                "use an NVIDIA GPU",
-            )
-            candidates = tuple(driver.candidates(None, lambda _: "tested"))
-            report = LoopReport(*place_of(spec), (), candidates, reason=reason, remedy=remedy)
+            reason = f"settings were compiled and none was run, since {bench.no_device}"
+            candidates = tuple(driver.candidates(None))
+            report = LoopReport(*place_of(spec), (), candidates, reason=reason, remedy="use an NVIDIA GPU")
         else:
             decision = driver.run(started + seconds, _GRACE)
             confirmed = decision.confirmed
             report = LoopReport(
                 *place_of(spec),
-                candidates=tuple(driver.candidates(decision.winner, lambda _: "tested")),
+                candidates=tuple(driver.candidates(decision.winner)),
                 recommended=decision.winner,
                 speedup=confirmed.speedup if confirmed else 1.0 if decision.measured else None,
                 reason=decision.reason.replace(TIMED_IN["nest"], "timed afresh"),
@@ -193,6 +188,5 @@ def _measured(
         best = spec.space.named(report.recommended) if report.recommended else spec.default
     enough = best is not None and sum(map(bool, kind.timings.values())) >= _LEAST_FOR_CHART
     chart = sensitivities(spec, kind.timings, best) if enough and best is not None else {}
-    return KernelAnswer(
-        _result(spec, request, report, notes), best, bench.device.name if bench.device else None, rows, chart
-    )
+    device = bench.device.name if bench.device else None
+    return KernelAnswer(_result(spec, request, report, notes), best, device, rows, chart)

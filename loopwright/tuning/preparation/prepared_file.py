@@ -1,4 +1,4 @@
-"""A job's file once rules have made it portable, and its results told in terms of the user's own."""
+"""A job's file after rules have made it portable. Results are reported against the user's original."""
 
 import math
 import os
@@ -20,13 +20,7 @@ from loopwright.sandbox import Runner
 from loopwright.transform.rules.localise import only_here
 from loopwright.tuning.load_source import Opened, open_request
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.preparation.rule_choice import (
-    Choice,
-    blocked_functions,
-    choose,
-    chosen_strategy,
-    for_function,
-)
+from loopwright.tuning.preparation.rule_choice import Choice, blocked_functions, choose, chosen_strategy
 from loopwright.tuning.preparation.stages import Stage
 from loopwright.tuning.request import GPUS, KINDS, Request
 from loopwright.tuning.result import (
@@ -59,13 +53,11 @@ class _Function:
 
 
 def with_platforms(request: Request, runner: Runner) -> tuple[Request, list[Platform]]:
-    """Only a port to threads is compiled with them."""
+    """Returns the request's platforms, and the request with one thread unless it is a port to OpenMP."""
     options = request.options
     threads = options.threads if options.threads > 1 else max(2, len(os.sched_getaffinity(0)))
     platforms = [platform_for(name, runner, threads) for name in KINDS[options.to or ""]]
-    return replace(
-        request, options=replace(options, threads=threads if options.to == "openmp" else 1)
-    ), platforms
+    return request.with_options(threads=threads if options.to == "openmp" else 1), platforms
 
 
 class Prepared:
@@ -92,7 +84,7 @@ class Prepared:
                 self.notes.append(f"There was no time to look for rules in {name}; --function picks it out.")
                 continue
             lines: Sequence[int] | None = self._last.lines if self._last else None
-            staged = partial(Stage, for_function(self.request, name), runner, lines)
+            staged = partial(Stage, self.request.with_options(function=name), runner, lines)
             choice = choose(staged(), platforms, self._strategy, deadline)
             if not choice.gains and request.options.to in GPUS:
                 # Rules come first, since what they make affine needs no inspection at run time.
@@ -128,13 +120,12 @@ class Prepared:
         own.check = f"it agrees with the original on {len(found.seeds)} calls with made-up arguments"
         if not found.same:
             own.check = "it differs from the original"
-            self.notes.append(
-                f"The rules for {name} were wrong and are not used. That is a bug in Loopwright."
-            )
+            bug = "That is a bug in Loopwright."
+            self.notes.append(f"The rules for {name} were wrong and are not used. {bug}")
         return found.same
 
     def tasks(self) -> tuple[list[TuningTask], dict[int, Refusal]]:
-        """A rule may leave a loop with other inputs than those that `--arg` names."""
+        """As `tasks_of`, but an unused `--arg` is only noted, since a rule may change a loop's inputs."""
         tasks, unrunnable = tasks_of(self.opened.found, self.request, strict=not self.changed)
         taken = {name for task in tasks for name in task.generator.names}
         for name in (name for name in self.request.options.args if tasks and name not in taken):
@@ -147,7 +138,7 @@ class Prepared:
         return {n: own.comparison for n, own in self._functions.items() if own.applied and own.comparison}
 
     def restored(self, ported: Sequence[str]) -> list[tuple[bytes, bytes]]:
-        """The prepared text and the user's, of each function that was prepared in vain."""
+        """For each function that was prepared but not ported: its prepared text, and the user's."""
         vain = (own.choice for name, own in self._functions.items() if own.applied and name not in ported)
         return [(_text(choice.furthest), _text(choice.start)) for choice in vain]
 
@@ -172,12 +163,8 @@ class Prepared:
             remaining = [each for each in self._obstacles(own, report.platform) if first <= each.line <= last]
             refusals = list(dict.fromkeys([*remaining, *refusals]))
         candidates = (
-            replace(
-                each,
-                measured=each.measured and each.measured / slowdown,
-                interval=_over(each.interval, slowdown),
-            )
-            for each in report.candidates
+            replace(c, measured=c.measured and c.measured / slowdown, interval=_over(c.interval, slowdown))
+            for c in report.candidates
         )
         return replace(
             report,
@@ -236,7 +223,7 @@ class Prepared:
         )
 
     def explorations(self, reports: Sequence[LoopReport]) -> dict[str, Exploration]:
-        """By function, with what its port turned out to cost."""
+        """The rules that were tried on each function, with what its port turned out to cost."""
         found = {}
         for name, own in self._functions.items():
             choice, platform = own.choice, own.choice.platforms[-1].name
@@ -252,7 +239,7 @@ class Prepared:
 
 
 def cost_of(reports: Sequence[LoopReport]) -> Cost | None:
-    """Of a function's nests on one platform; None unless each has a design that passed, and its time."""
+    """The cost of a function's nests on one platform; None unless each has a timed design that passed."""
     best = [r.candidates[0].figures if r.recommended and r.candidates else None for r in reports]
     if not best or not all(figures and figures.seconds for figures in best):
         return None
@@ -276,7 +263,7 @@ def _text(stage: Stage) -> bytes:
 
 
 class _Restating(Observer):
-    """For porters, which tell of nothing but measurements."""
+    """Passes measurements on, with their lines and speedups restated for the user's original."""
 
     def __init__(self, observer: Observer, restated: Callable[[Measurement], Measurement]) -> None:
         self._observer, self._restated = observer, restated

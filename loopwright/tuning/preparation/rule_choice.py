@@ -4,7 +4,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
@@ -28,7 +28,7 @@ _LIKED = 0.65  # a share of the best value; a step that changes nothing that mat
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """What a walk from one function came to."""
+    """The states that a walk from one function visited, and the best of them."""
 
     platforms: Sequence[Platform]
     visited: list[Stage]  # the function as it was is the first
@@ -51,9 +51,8 @@ class Choice:
         for at, stage in enumerate(self.visited):
             if stage.before:
                 visits[self.visited.index(stage.before[0])].moves.append((stage.before[1].name, at))
-        return Exploration(
-            hashlib.sha256(repr(tuple(self.start.abstraction)).encode()).hexdigest()[:16], visits
-        )
+        family = hashlib.sha256(repr(tuple(self.start.abstraction)).encode()).hexdigest()[:16]
+        return Exploration(family, visits)
 
 
 def _blocked(stage: Stage, platforms: Sequence[Platform]) -> int:
@@ -61,7 +60,10 @@ def _blocked(stage: Stage, platforms: Sequence[Platform]) -> int:
 
 
 def choose(start: Stage, platforms: Sequence[Platform], strategy: model.Strategy, deadline: float) -> Choice:
-    """The table says where to go, and the tree where to ask the translators, who have the last word."""
+    """Applies rules in the order that the strategy's table prefers, until the translators take the function.
+
+    The readiness tree decides at which states the translators are asked.
+    """
     group, names = group_of(platforms[0].name), actions()
     table, visited, asked = strategy.tables[group], [start], {start: False}
     start.platforms = platforms
@@ -104,7 +106,7 @@ def choose(start: Stage, platforms: Sequence[Platform], strategy: model.Strategy
 
 
 def chosen_strategy(request: Request) -> tuple[model.Strategy, ModelReport, list[str]]:
-    """With notes for the answer."""
+    """Returns the request's strategy, its report, and notes for the job's result."""
     notes = []
     if request.strategy is not None:
         try:
@@ -118,20 +120,17 @@ def chosen_strategy(request: Request) -> tuple[model.Strategy, ModelReport, list
 def blocked_functions(
     request: Request, opened: Opened, platforms: Sequence[Platform], runner: Runner
 ) -> list[str]:
-    """Those with a nest that a rule might make portable."""
+    """The names of the functions with a nest that a rule might make portable."""
     if opened.program.fragment:
         return []
     names = []
     for name in dict.fromkeys(found.function for found in opened.found):
         own = [found for found in opened.found if found.function == name]
         with suppress(Refusal, InputError):
-            stage = Stage(for_function(request, name), runner, read=(opened.program, own))
+            stage = Stage(request.with_options(function=name), runner, read=(opened.program, own))
             refused = [{id(found) for found, _ in stage.obstacles(platform)} for platform in platforms]
             # A nest that `--line` names, and that can be ported, is what was asked for.
             suffices = request.options.line and all(len(each) < len(own) for each in refused)
-            names += [name] * (any(refused) and not suffices)
+            if any(refused) and not suffices:
+                names.append(name)
     return names
-
-
-def for_function(request: Request, name: str) -> Request:
-    return replace(request, options=replace(request.options, function=name))

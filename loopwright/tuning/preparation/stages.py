@@ -1,4 +1,4 @@
-"""A function on its way to being portable: what stands in the way, and what each action makes of it."""
+"""One state of a function that rules are making portable: its obstacles, and the state after each action."""
 
 import difflib
 from collections.abc import Iterator, Sequence
@@ -60,7 +60,7 @@ class Stage:
         read: tuple[Program, list[FoundNest]] | None = None,
         for_gpu: bool = False,
     ) -> None:
-        """`lines` has the user's number for each line. Raises Refusal or InputError if it cannot be read.
+        """`lines` has the user's number for each line. Raises Refusal or InputError for unreadable source.
 
         With `for_gpu`, what only a GPU's kernel can do is no obstacle.
         """
@@ -83,7 +83,7 @@ class Stage:
         return self.lines[min(line, len(self.lines)) - 1] if line > 0 else line
 
     def _asked_lines(self) -> tuple[int, int]:
-        """With `--line`, those of the outermost loop that holds it."""
+        """With `--line`, the first and last lines of the outermost loop that holds that line."""
         if (line := self.request.options.line) is None:
             return 0, 1 << 30
         spans = (tuple(map(self.line, self.code.loops.lines(loop))) for loop in self.code.loops.inside())
@@ -105,11 +105,9 @@ class Stage:
         return [*self.before[0].path, self] if self.before else [self]
 
     def obstacles(self, platform: Platform) -> list[tuple[FoundNest, Refusal]]:
-        """Why each nest cannot be translated, or not to any use, if a rule could change that."""
+        """The nests that cannot usefully be translated, each with its refusal, where a rule could help."""
         if platform.name not in self._obstacles:
-            verdicts = (
-                (each, self._refusal(each, platform)) for each in self.found if not self._lasting(each)
-            )
+            verdicts = ((f, self._refusal(f, platform)) for f in self.found if not self._lasting(f))
             self._obstacles[platform.name] = [(each, refusal) for each, refusal in verdicts if refusal]
         return self._obstacles[platform.name]
 
@@ -127,12 +125,12 @@ class Stage:
         return None if self._for_gpu or group_of(platform.name) == "fpga" else _too_narrow(found.nest)
 
     def _lasting(self, found: FoundNest) -> bool:
-        """No rule removes a call that has effects and whose body is elsewhere, as a loop that prints has."""
+        """Whether the nest calls an external function with effects, which no rule can remove."""
         return found.node is None or calls_foreign_effects(self.code, found.node)
 
     @cached_property
     def _open_loops(self) -> list[LoopNode]:
-        """The start alone asks the translators, which take longer than a rule does."""
+        """The loops that actions may change. Only the first state asks the translators, which are slow."""
         labels = self.code.loops.labels
         if not self.platforms:
             return [loop for loop in labels if self._asked(self.code.line(loop))]
@@ -155,7 +153,7 @@ class Stage:
                 yield Stage(replace(self.request, source=source), self._runner, lines, (self, step))
 
     def _reshaped(self, action: str) -> Iterator[tuple[Step, bytes]]:
-        """Only those that need no guard, since that would keep the old nest beside the new.
+        """Applies a loop transformation wherever it needs no guard, which would keep the old nest too.
 
         Other builds get the whole function's old body in the end.
         """
@@ -179,7 +177,7 @@ class Stage:
 
 
 def _too_narrow(nest: Nest) -> Refusal | None:
-    """What keeps its long loops in order, where only short ones within them could be shared out."""
+    """The obstacle that keeps a nest's long loops serial, if only its short inner loops are parallel."""
     with suppress(Refusal, TooHard):
         long = [loop for loop in k.loops(operations(nest).body) if (loop.range.most_trips or _WIDE) >= _WIDE]
         return None if any(loop.parallel for loop in long) or not long else long[0].obstacle

@@ -85,14 +85,15 @@ def capture_bundle(
 
 
 class Capturer:
-    """Each way of filling in the tasks' profiles builds the harness too."""
+    """Fills in tasks' profiles from the program or from a bundle, and builds the harness meanwhile."""
 
     def __init__(self, toolchain: Toolchain, program: Program, request: Request, deadline: float) -> None:
         self._toolchain, self._program, self._request = toolchain, program, request
-        if request.view:  # it is built again after this job
+        if request.view:  # the program is built again after this job
             toolchain.headers = Path(tempfile.mkdtemp(dir=request.view.scratch))
         self.deadline = deadline  # moves later by what does not count, such as the user's own build
-        self._budget = min(max(request.options.seconds, PORT_BUDGET * bool(request.options.to)), LONGEST_RUN)
+        least = PORT_BUDGET if request.options.to else 0.0
+        self._budget = min(max(request.options.seconds, least), LONGEST_RUN)
         self.notes: list[str] = []
         self.private_notes: list[str] = []  # those of the notes that must not leave this machine
         self.launched: launch.UserProgram | None = None  # the program, where it was run here
@@ -132,22 +133,22 @@ class Capturer:
         else:
             self.counted_build_seconds = time.monotonic() - started
         nests = [task for task in tasks if not task.parts]
-        slow = _SLOW_CALL * budget * (len(nests) == 1)
-        late = _LATE * budget * (len(nests) <= _FEW and not portable)
+        slow = _SLOW_CALL * budget if len(nests) == 1 else 0.0
+        late = _LATE * budget if len(nests) <= _FEW and not portable else 0.0
         if rehearsal is None:
             patient = budget >= _PATIENT
             limit = (2 if patient else _STARTING) * budget
             outcome = capture.profile(program, limit, _PROFILING * budget, slow, late)
-            uncounted = capture.start_seconds * patient
+            uncounted = capture.start_seconds if patient else 0.0
         else:
             self.free_run_seconds = 5 * rehearsal + 30
             outcome = capture.profile(program, self.free_run_seconds)
             uncounted = outcome.seconds
         self.deadline += uncounted
         self.launched, self.ending, self.run_seconds = program, outcome.describe(), outcome.seconds
-        self.counted_run_seconds = outcome.seconds * (rehearsal is None)
+        self.counted_run_seconds = outcome.seconds if rehearsal is None else 0.0
         self._note(program, outcome, capture.profiles, slow)
-        self._sort_out(nests, outcome, _MINOR * outcome.seconds * (rehearsal is not None))
+        self._sort_out(nests, outcome, 0.0 if rehearsal is None else _MINOR * outcome.seconds)
         for run in (task for task in tasks if task.parts):
             _take_parts_time(run)
             run.skipped = None if self._request.options.to else passed_over(run)
@@ -178,9 +179,8 @@ class Capturer:
         if options.run:
             file = request.folder / Path(request.name).name
             commands = options.build, options.run
-            return launch.by_commands(
-                toolchain, capture.instrumented(), file, *commands, _has_main(self._program), request.view
-            )
+            main = _has_main(self._program)
+            return launch.by_commands(toolchain, capture.instrumented(), file, *commands, main, request.view)
         try:
             return launch.own_main(toolchain, capture.instrumented(), request.folder, self._budget / 3)
         except BuildFailed as failure:
@@ -207,9 +207,8 @@ class Capturer:
             with suppress(BuildFailed):
                 build_traced(self._toolchain, nest, outline, text, clang, self.deadline, name)
                 return True
-        task.profile.problem = (
-            "the compiler could not build it with -fsanitize=kernel-address, which finds its bytes"
-        )
+        flag = "-fsanitize=kernel-address"
+        task.profile.problem = f"the compiler could not build it with {flag}, which finds its bytes"
         return False
 
     def _note_privately(self, note: str) -> None:
@@ -248,7 +247,7 @@ class Capturer:
                 profile.problem = "the program did not reach it"
 
     def pack(self, tasks: Sequence[TuningTask], path: Path) -> None:
-        """Leaves out the largest snapshots, until the rest fit."""
+        """Writes a bundle, leaving out the largest snapshots until the rest fit."""
         files = {
             self._toolchain.folder / snapshot_name(task.number, call.shape): (task, call)
             for task in tasks
@@ -262,7 +261,7 @@ class Capturer:
             task.profile.calls.remove(call)
             task.profile.problem = "its snapshot is too large to upload"
             notes.append(
-                f"The snapshot of {task.found.function}, line {task.found.line}, with {call.shape}"
+                f"The snapshot of {task.where}, with {call.shape}"
                 f" was left out: a server takes {bundle.MAX_BUNDLE_BYTES >> 20} MiB of compressed inputs."
             )
 
@@ -289,24 +288,14 @@ class Capturer:
 
 
 def _take_parts_time(run: TuningTask) -> None:
-    """Its own clock also ran while their probes worked, and took their snapshots."""
+    """Scales a run's times to the sum of its parts', since its own clock also counted their probes."""
     profile, seconds = run.profile, sum(part.profile.seconds for part in run.parts)
     if seconds and profile.shapes:
         scale = seconds / profile.seconds
-        profile.shapes = [
-            replace(shape, seconds=max(shape.seconds * scale, 1e-9)) for shape in profile.shapes
-        ]
+        profile.shapes = [replace(each, seconds=max(each.seconds * scale, 1e-9)) for each in profile.shapes]
 
 
 def _entry(task: TuningTask) -> bundle.Entry:
-    profile = task.profile
-    entry = bundle.Entry(
-        *task.place,
-        bundle.signature(task.outline),
-        tuple(profile.shapes),
-        tuple(profile.calls),
-        None,
-        None,
-    )
+    profile, signature = task.profile, bundle.signature(task.outline)
     skipped, problem = (text and bundle.printable(text) for text in (task.skipped, profile.problem))
-    return replace(entry, skipped=skipped, problem=problem)
+    return bundle.Entry(*task.place, signature, tuple(profile.shapes), tuple(profile.calls), skipped, problem)

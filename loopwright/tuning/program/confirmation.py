@@ -74,22 +74,23 @@ class Confirmer:
         """Whether the nest's winner is to be confirmed in the program, with those of the other nests."""
         return bool(self._runs and task.profile.shapes)
 
-    @property
-    def kept_back(self) -> float:
-        """Seconds of the budget for `in_program`."""
+    def kept_back(self, left: float) -> float:
+        """How many of the `left` seconds to keep for `in_program`."""
         capturer, budget = self._capturer, self._budget
 
         def beyond(rounds: int) -> float:
-            return (
-                2 * (capturer.counted_build_seconds + rounds * capturer.counted_run_seconds)
-                - _OVERRUN * budget
-            )
+            one_side = capturer.counted_build_seconds + rounds * capturer.counted_run_seconds
+            return 2 * one_side - _OVERRUN * budget
 
-        needed = max(min(beyond(_ROUNDS), _KEPT_BACK * budget), min(beyond(1), _KEPT_FOR_ONE * budget), 0)
-        return needed if self._runs else 0.0
+        needed = max(min(beyond(_ROUNDS), _KEPT_BACK * budget), beyond(1))
+        # A program that is slow to start may have used most of the budget already.
+        return max(min(needed, _KEPT_FOR_ONE * min(left, budget)), 0) if self._runs else 0.0
 
     def in_program(self, winners: Sequence[Winner], deadline: float, progress: Callable[[str], None]) -> None:
-        """Each is accepted, loses its patch, or gives way to a finalist that is then timed the same way."""
+        """Times winners in the program.
+
+        Each is accepted, loses its patch, or gives way to the next finalist.
+        """
         while waiting := [(winner, rewrite) for winner in winners if (rewrite := winner.waiting)]:
             assert self._runs is not None
             progress("timing the program with and without the patch")
@@ -97,7 +98,8 @@ class Confirmer:
             allowance = self.allowance([winner.task for winner, _ in waiting], deadline)
             patches = [(each.task, rewrite, each.tuner.screened(each.tuned)) for each, rewrite in waiting]
             verdicts, problem = self.time_in_program(patches, allowance)
-            deadline += (self._runs.build_seconds - building) * (not self._capturer.counted_build_seconds)
+            if not self._capturer.counted_build_seconds:  # the user's own build costs none of the budget
+                deadline += self._runs.build_seconds - building
             # The next finalist gets a turn if that ends about when the first one's might have had to.
             last_start = max(deadline, started + (allowance.in_doubt if allowance else 0) / 2)
             for (winner, _), verdict in zip(waiting, verdicts, strict=True):
@@ -105,16 +107,16 @@ class Confirmer:
                     if verdict:
                         winner.tuned = winner.tuner.judge(winner.tuned, verdict, "program", last_start)
                         continue
-                    found = winner.task.found
-                    self.notes.append(
-                        f"{found.function}, line {found.line}, was not timed in the program: {problem}."
-                    )
+                    self.notes.append(f"{winner.task.where}, was not timed in the program: {problem}.")
                     self.alone(winner, max(deadline, time.monotonic()))
 
     def time_in_program(
         self, patches: Sequence[tuple[TuningTask, Rewrite, float | None]], allowance: Allowance | None
     ) -> tuple[Sequence[Verdict | None], str]:
-        """Each patch comes with its speedup so far. Also says why those without a verdict have none."""
+        """Returns a verdict or None for each patch, and the reason for any None.
+
+        Each patch comes with its speedup so far.
+        """
         assert self._runs is not None
         if allowance is None:
             return [None] * len(patches), "a run is too long for this budget"
@@ -128,7 +130,7 @@ class Confirmer:
             return [None] * len(patches), no_room(error)
 
     def allowance(self, tasks: Sequence[TuningTask], deadline: float) -> Allowance | None:
-        """None where one run would take too long."""
+        """The time that timing in the program may take; None if one run would take too long."""
         capturer, budget = self._capturer, self._budget
         run = capturer.run_seconds + sum(task.unseen_seconds for task in tasks)
         longest = max(WHOLE_LIMIT * budget, capturer.free_run_seconds)
@@ -142,20 +144,14 @@ class Confirmer:
         return Allowance(usual, in_doubt, 2 * longest) if run < longest else None
 
     def alone(self, winner: Winner, deadline: float) -> None:
-        """In its function, within its whole file; where that cannot be called, as a nest by itself."""
+        """Times a winner in its function, within the whole file, or else as a nest by itself."""
         if winner.waiting and not self._program.fragment:
             try:
                 self._in_function(winner, deadline)
             except (NoContext, BuildFailed, RunFailed, OutOfTime, OSError) as failure:
-                found = winner.task.found
-                problem = (
-                    no_room(failure)
-                    if isinstance(failure, OSError)
-                    else str(failure) or "there was no time left"
-                )
-                self.notes.append(
-                    f"{found.function}, line {found.line}, was not timed in its function: {problem}."
-                )
+                problem = no_room(failure) if isinstance(failure, OSError) else str(failure)
+                problem = problem or "there was no time left"
+                self.notes.append(f"{winner.task.where}, was not timed in its function: {problem}.")
         if winner.waiting:
             winner.tuned = winner.tuner.confirm(winner.tuned, max(deadline, time.monotonic()))
 
@@ -163,7 +159,7 @@ class Confirmer:
         task, prepared, budget = winner.task, winner.prepared, self._budget
         whole = prepared.bench.whole
         recipe = Recipe(tuple(task.profile.calls)) if whole else prepared.recipe
-        stop = max(deadline, time.monotonic()) + max(2 * WHOLE_LIMIT * budget * bool(whole), _SETTING_UP)
+        stop = max(deadline, time.monotonic()) + max(2 * WHOLE_LIMIT * budget if whole else 0, _SETTING_UP)
         with closing(function_runs(self._toolchain, self._program, task, recipe, stop, self._nests)) as runs:
             original = runs.runner(Rewrite.unchanged(task.nest.site), stop)
             while rewrite := winner.waiting:
@@ -188,7 +184,7 @@ class _PatchFailed(Exception):
 
 @contextmanager
 def _blamed_on_patch() -> Iterator[None]:
-    """For the patched build, where the original has been built and run the same way."""
+    """Turns a failure into the patch's verdict, since the original was built and run the same way."""
     try:
         yield
     except (BuildFailed, RunFailed) as failure:

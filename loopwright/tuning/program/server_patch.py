@@ -9,19 +9,18 @@ from loopwright.backends.c.rewrite import Rewrite, render
 from loopwright.errors import InputError
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.target import Target
-from loopwright.measure.timing.paired_timing import is_gain
-from loopwright.measure.verdict import TIMED_IN, Verdict
+from loopwright.measure.verdict import Verdict
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning.driver import Decision, guard_failed
+from loopwright.tuning.driver import decide
 from loopwright.tuning.program.capturing import Captured
 from loopwright.tuning.program.confirmation import Confirmer
 from loopwright.tuning.reports import decided
-from loopwright.tuning.result import LoopReport
+from loopwright.tuning.result import Candidate, LoopReport
 from loopwright.tuning.tasks import TuningTask
 
 
 class NotConfirmed(Exception):
-    """With the reason why the server's figures stand."""
+    """The message says why the server's figures stand unconfirmed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,9 +71,7 @@ def confirm_in_program(
         if verdict:
             revised[at] = _judged(loops[at], verdict)
         else:
-            notes.append(
-                f"{loops[at].function}, line {loops[at].line}, was not timed in the program: {problem}."
-            )
+            notes.append(f"{loops[at].where}, was not timed in the program: {problem}.")
     kept = [rewrite for at, rewrite in rewrites.items() if revised[at].recommended]
     return Confirmed(_uncovered(revised), rewritten(program.source, kept), tuple(notes))
 
@@ -90,33 +87,18 @@ def _printed(task: TuningTask | None, loop: LoopReport) -> Rewrite | None:
 
 def _judged(loop: LoopReport, verdict: Verdict) -> LoopReport:
     """The other finalists were checked only on the server, so none takes the place of a winner that fails."""
-    if is_gain(verdict):
-        decision = Decision(loop.recommended, verdict, "program")
-    elif verdict.status == "guard_failed":
-        decision = guard_failed("the guard of the server's winner")
-    elif verdict.speedup is None:
-        decision = Decision(reason=f"the server's winner failed its last check: {verdict.detail}")
-    else:
-        decision = Decision(
-            reason=f"{TIMED_IN['program']}, the server's winner showed no gain beyond the noise"
-        )
-    candidates = tuple(
-        replace(
-            each,
-            measured=verdict.speedup,
-            interval=verdict.interval,
-            status=verdict.status,
-            detail=verdict.detail,
-        )
-        if each.schedule == loop.recommended
-        else each
-        for each in loop.candidates
-    )
+
+    def retimed(winner: Candidate) -> Candidate:
+        winner = replace(winner, measured=verdict.speedup, interval=verdict.interval)
+        return replace(winner, status=verdict.status, detail=verdict.detail)
+
+    candidates = tuple(retimed(c) if c.schedule == loop.recommended else c for c in loop.candidates)
+    decision = decide(loop.recommended, verdict, "program", "the server's winner")
     return decided(replace(loop, candidates=candidates), decision)
 
 
 def _uncovered(loops: Sequence[LoopReport]) -> tuple[LoopReport, ...]:
-    """The parts of a run that has lost its patch no longer point to it."""
+    """Clears `part_of` in the parts of a run that has lost its patch."""
     patched = {(loop.function, loop.label) for loop in loops if loop.recommended}
     return tuple(
         replace(loop, part_of=None, reason="the patch that covered it was left out")

@@ -34,13 +34,11 @@ _BUDGET, _LEAST_BUDGET = 2 * DEFAULT_BUDGET, 8.0  # seconds: the default for all
 _LEAST_SAMPLES = 10
 _MORE_PROFILES, _SHORT_RUN = 5, 1.0  # seconds
 _LEAST_ROUNDS = 3  # fewer could not tell what varies between runs of the original
-_USUAL_SECONDS, _DOUBT_SECONDS = (
-    20.0,
-    60.0,
-)  # for rounds that narrow the interval, and that could change the verdict
+_USUAL_SECONDS = 20.0  # for rounds that narrow the interval
+_DOUBT_SECONDS = 60.0  # for rounds that could change the verdict
 _MIN_GAIN = 1.02
 _EXACT = "-fno-fast-math -ffp-contract=off"
-_TUNING = 0.1, 0.8  # where it starts and ends, in the progress of the whole
+_TUNING = 0.1, 0.8  # the overall progress at which tuning the files starts, and ends
 
 TuneFile = Callable[[Request, Observer], tuple[dict[str, Any], Result]]
 
@@ -160,7 +158,7 @@ def _first_build(
 def _hot_files(
     project: Project, sampler: Sampler, compiled: Mapping[Path, Sequence[Compilation]]
 ) -> list[HotFile] | None:
-    """None where the run was too short to tell."""
+    """The files that take the most time, or None if the run was too short to tell."""
     counts, total = sampler.counts(project.folder, compiled, project.view.holds)
     if total < _LEAST_SAMPLES:
         return None
@@ -211,9 +209,8 @@ def _tune_files(
             request = Request(
                 file.source, file.name, folder, project.folder, asked, rehearsal=seconds, view=project.view
             )
-            file.job, result = tune_file(
-                request, _Part(observer, start, part * (end - _TUNING[0]), file.name)
-            )
+            progress = _Part(observer, start, part * (end - _TUNING[0]), file.name)
+            file.job, result = tune_file(request, progress)
             file.rewritten = result.rewritten
         except InputError as error:
             file.error = str(error).replace(f"{project.folder}/", "")
@@ -225,10 +222,8 @@ def _build_of(compilation: Compilation, extra_flags: str) -> tuple[str, str]:
     """The compiler and its flags, without what the build links with, which is of no use to one file."""
     cc, flags = compilation.split()
     own = Compiler.of(cc, flags, compilation.folder)
-    return (
-        cc,
-        f"{shlex.join([*own.code_flags, *own.warning_flags, *own.preprocessor_flags])} {extra_flags}".strip(),
-    )
+    flags = shlex.join([*own.code_flags, *own.warning_flags, *own.preprocessor_flags])
+    return cc, f"{flags} {extra_flags}".strip()
 
 
 class _Trial:
@@ -263,11 +258,8 @@ class _Trial:
             *runs, [comparison], started + _USUAL_SECONDS, started + _DOUBT_SECONDS, least=_LEAST_ROUNDS
         )
         result, verdict = self._result, comparison.verdict("from end to end")
-        result.speedup, result.interval, result.runs = (
-            verdict.speedup or 1.0,
-            verdict.interval,
-            len(self._before),
-        )
+        result.speedup, result.interval = verdict.speedup or 1.0, verdict.interval
+        result.runs = len(self._before)
         result.seconds = median(verdict.baseline_samples), median(verdict.samples)
         return verdict
 
@@ -294,10 +286,10 @@ class _Trial:
                 )
         if not is_gain(timing, _MIN_GAIN, sure=1):
             return False, "the loops are faster, but the whole program shows no gain beyond the noise"
-        return True, self._likeness()
+        return True, self._describe_outputs()
 
-    def _likeness(self) -> str:
-        """How alike the outputs of an accepted patch are."""
+    def _describe_outputs(self) -> str:
+        """Says how closely an accepted patch's output matches the original's."""
         if slight := _first_difference(self._before, self._after, exactly=True):
             self._result.notes.append(f"At your own flags the output is not identical: {slight}.")
             return "its exit status is the same, and its output differs only by rounding or in timings"

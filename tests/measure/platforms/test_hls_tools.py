@@ -30,12 +30,12 @@ cat > "$report/csynth.xml" <<END
     <Average-caseLatency>%(latency)s</Average-caseLatency><Worst-caseLatency>undef</Worst-caseLatency>
   </SummaryOfOverallLatency>
 </PerformanceEstimates><AreaEstimates>
-  <Resources><BRAM_18K>3</BRAM_18K><%(dsp)s>%(dsps)s</%(dsp)s><LUT>900</LUT></Resources>
-  <AvailableResources><BRAM_18K>280</BRAM_18K><%(dsp)s>220</%(dsp)s><LUT>53200</LUT></AvailableResources>
+  <Resources><BRAM_18K>3</BRAM_18K><DSP>%(dsps)s</DSP><LUT>900</LUT></Resources>
+  <AvailableResources><BRAM_18K>280</BRAM_18K><DSP>220</DSP><LUT>53200</LUT></AvailableResources>
 </AreaEstimates></profile>
 END
 """
-USUAL = {"arguments": "-f", "latency": 5000, "dsp": "DSP", "dsps": 7}
+USUAL = {"arguments": "-f", "latency": 5000, "dsps": 7}
 # It builds and runs the test bench, as the real one does, and has the defaults of release 2024.03.
 BAMBU = """\
 test "$1" = --version && { echo "Version: stand-in 2099.10"; exit; }
@@ -90,7 +90,7 @@ def assessed(kernel, folder, seconds=600):
 
 @pytest.mark.parametrize(
     ("program", "changes"),
-    [("vitis_hls", {"dsp": "DSP48E"}), ("vitis-run", {"arguments": "--mode hls --tcl"})],
+    [("vitis_hls", {}), ("vitis-run", {"arguments": "--mode hls --tcl"})],
 )
 def test_figures_come_from_the_report_of_vitis(tmp_path, install, kernel, program, changes):
     install(program, VITIS % (USUAL | changes))

@@ -44,7 +44,7 @@ _SIMULATING = 0.4  # of the time; the rest is for the figures of the designs tha
 
 
 def portable(task: TuningTask, name: str, platform: Platform, plain: bool = False) -> list[Binding]:
-    """The forms that the platform takes. Raises the Refusal of the first where there is none.
+    """The task's forms that the platform takes. Raises a Refusal if there are none.
 
     With `plain`, a GPU gets none of the forms that are only its own, since a rule may give a better one.
     """
@@ -62,11 +62,9 @@ def portable(task: TuningTask, name: str, platform: Platform, plain: bool = Fals
 
 
 def refused(task: TuningTask, platform: str, refusal: Refusal) -> Ported:
-    report = untuned(task.found, f"it cannot be ported to {platform}").report
-    own = to_report(refusal)
-    return Ported(
-        replace(report, refusals=(own, *(r for r in report.refusals if r != own)), platform=platform)
-    )
+    report, own = untuned(task.found, f"it cannot be ported to {platform}"), to_report(refusal)
+    refusals = (own, *(each for each in report.refusals if each != own))
+    return Ported(replace(report, refusals=refusals, platform=platform))
 
 
 class _PartlyCaptured(Unmeasurable):
@@ -95,12 +93,8 @@ class _Designs(Kind):
     noun, batch, must_gain, first_seconds = "design", 4, False, FIRST_SECONDS
 
     def __init__(self, task: TuningTask, forms: list[Binding], setting: Setting, inputs: Sized) -> None:
-        self._task, self._setting, self._inputs, self._platform = (
-            task,
-            setting,
-            inputs,
-            setting.platform,
-        )
+        self._task, self._setting, self._inputs = task, setting, inputs
+        self._platform = setting.platform
         self.folder, self.timed = setting.toolchain.folder, self._platform.timed and self._platform.tools.runs
         self.most = math.inf if self._platform.tools.runs else 1
         self._trials = Trials(setting.toolchain, setting.platform, setting.host, inputs.bench)
@@ -120,21 +114,12 @@ class _Designs(Kind):
 
     def _region(self, binding: Binding, design: Design | None) -> Region:
         task, kernel = self._task, binding.kernel
-        kinds = written_kinds(task.nest, task.outline)
-        return Region(
-            kernel.name,
-            task.outline,
-            self._call_site(binding, self._platform.data_prefix if design else None),
-            design,
-            tolerance(kernel),
-            kinds,
-            task.generator.source,
-            self._inputs.checks,
-            binding,
-        )
+        rewrite = self._call_site(binding, self._platform.data_prefix if design else None)
+        checking = tolerance(kernel), written_kinds(task.nest, task.outline), task.generator.source
+        return Region(kernel.name, task.outline, rewrite, design, *checking, self._inputs.checks, binding)
 
     def _call_site(self, binding: Binding, data_prefix: str | None) -> Rewrite:
-        """Raises Refusal where the user's flags reject it."""
+        """The code that calls the kernel. Raises Refusal if the user's flags reject it."""
         # With this flag a call builds by itself, but not beside a second.
         repeats = any("redundant-decls" in flag for flag in self._setting.host.compiler.warning_flags)
         if not repeats and not self._setting.build_error(plain := call_site(binding, False, data_prefix)):
@@ -151,30 +136,29 @@ class _Designs(Kind):
         values = self._trials.arguments(self._region(binding, None), kernel, limit)
         if values is None:
             unread = replace(binding, arrays=tuple(replace(each, sure=True) for each in binding.arrays))
-            if unread.arrays != binding.arrays and self._trials.arguments(
-                self._region(unread, None), kernel, limit
-            ):
-                raise _PartlyCaptured(
-                    "its inputs lack memory that a subscript could reach, so the original would run"
-                )
+            partly = unread.arrays != binding.arrays
+            if partly and self._trials.arguments(self._region(unread, None), kernel, limit):
+                lack = "its inputs lack memory that a subscript could reach"
+                raise _PartlyCaptured(f"{lack}, so the original would run")
             checked = "; ".join(call_site(binding).guards)
-            raise Unmeasurable(
-                f"its inputs fail the port's guard, so the original would run: {checked}", ADVICE
-            )
+            reason = f"its inputs fail the port's guard, so the original would run: {checked}"
+            raise Unmeasurable(reason, ADVICE)
         self._sizes[id(kernel)] = {s: int(values[s.name]) for s in kernel.scalars if s.type.kind == "int"}
         return iter(self._platform.designs(kernel, self._sizes[id(kernel)]))
 
     def _list_next(self) -> bool:
         """Lists one more design. False where none is waiting."""
-        if (design := next(self._waiting, None)) is not None and (
-            name := self._schedule(design)
-        ) not in self._known:
+        design = next(self._waiting, None)
+        if design is not None and (name := self._schedule(design)) not in self._known:
             self._known[name] = design
             self._unproposed.append(name)
         return design is not None
 
     def _refine(self) -> bool:
-        """Puts the best design's neighbours in line, unless they have been. False if so."""
+        """Queues the best design's neighbours.
+
+        False if there is no best design, or they were queued before.
+        """
         timed = [row for row in self._results.values() if row.speedup and row.schedule in self._known]
         best = min(timed, key=design_cost, default=None)
         if best is None or best.schedule in self._refined:
@@ -195,11 +179,12 @@ class _Designs(Kind):
 
     def learn(self, result: Measurement) -> bool:
         own = f"to({self._platform.name})" in result.schedule
-        self._results |= {result.schedule: result} if own else {}
+        if own:
+            self._results[result.schedule] = result
         return own
 
     def writable(self, name: str) -> bool:
-        """One that was measured elsewhere may not have been listed here yet."""
+        """Lists designs until this one is found, since another worker may have measured it."""
         while name not in self._known and self._list_next():
             pass
         return name in self._known
@@ -208,10 +193,13 @@ class _Designs(Kind):
         designs = [self._known[name] for name in names]
         regions = [self._region(self._forms[id(design.kernel)], design) for design in designs]
         self._built |= {self._schedule(trial.design): trial for trial in self._trials.run(regions, deadline)}
+        return self._verdicts(names)
+
+    def _verdicts(self, names: Sequence[str]) -> list[Verdict | None]:
         return [self._built[name].verdict if name in self._built else None for name in names]
 
     def _build(self, names: Sequence[str], deadline: float) -> list[Trial]:
-        """Those that pass, once what was measured elsewhere has been built here."""
+        """Builds any designs that another worker measured, and returns the trials that pass."""
         if elsewhere := [name for name in names if name not in self._built]:
             self.measure(elsewhere, deadline)
         trials = (self._built[name] for name in names if name in self._built)
@@ -224,17 +212,14 @@ class _Designs(Kind):
         trials = self._build(names, deadline + grace)
         if not self._platform.timed:
             self._platform.assess(trials, deadline)
-            return [self._built[name].verdict if name in self._built else None for name in names]
+            return self._verdicts(names)
         with suppress(OutOfTime):
             self._trials.time(trials, rounds, deadline, grace)
-        verdicts = (self._built[name].verdict if name in self._built else None for name in names)
-        return [
-            None if verdict is before.get(name) else verdict
-            for name, verdict in zip(names, verdicts, strict=True)
-        ]
+        verdicts = zip(names, self._verdicts(names), strict=True)
+        return [None if verdict is before.get(name) else verdict for name, verdict in verdicts]
 
     def check(self, name: str, deadline: float, grace: float) -> Verdict | None:
-        """A design is checked as it is built, so this is for one that was measured elsewhere."""
+        """Builds and checks a design that another worker measured. Any other was checked as it was built."""
         if name in self._built or self._build([name], time.monotonic() + FIRST_SECONDS):
             return None
         verdict = self._built[name].verdict if name in self._built else Verdict("timeout")
@@ -256,11 +241,8 @@ class _Designs(Kind):
         return design_cost(result)
 
     def guarantee(self, name: str) -> Guarantee:
-        binding = (
-            self._forms[id(self._known[name].kernel)]
-            if name in self._known
-            else next(iter(self._forms.values()))
-        )
+        design = self._known.get(name)
+        binding = self._forms[id(design.kernel)] if design else next(iter(self._forms.values()))
         return "assumed" if binding.assumed else "proved" if binding.kernel.exact else "tested"
 
     def ported(self, report: LoopReport) -> Ported:

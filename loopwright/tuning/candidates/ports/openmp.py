@@ -17,7 +17,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.measure.bench import Variant
 from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import FLAGS, BuildFailed, OutOfTime, Toolchain
-from loopwright.measure.check.outputs import TOLERANCES, has_floating_point, written_kinds
+from loopwright.measure.check.outputs import INTEGER_TOLERANCE, TOLERANCES, has_floating_point, written_kinds
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.platforms.port_folder import Region
 from loopwright.measure.timing.rounds import PLAYOFF
@@ -51,7 +51,6 @@ _SEEDS = 6
 _SURVEY, _SEARCHING = 0.1, 0.6  # of the time, when each ends; then come the settings of the best
 _SURVEY_SECONDS = 3.0
 _SPIED = 12  # designs that are run to see whether they start threads
-_INTEGER_TOLERANCE = 1e-2  # a rounded value may fall on the other side of a whole number
 _PRAGMA = re.compile(r"^([ \t]*#pragma omp parallel .*?)(?: if (\(.*\)))?$", re.MULTILINE)
 _SPY = """\
 void loopwright_note(const char *, double);
@@ -60,7 +59,7 @@ static int loopwright_forks(int many) { loopwright_note(many ? "forked" : "reach
 
 
 def check_threadable(task: TuningTask) -> None:
-    """Raises Refusal, with what stops its outermost loop, where no form of the nest has a parallel one."""
+    """Raises Refusal if no form of the nest has a parallel loop, naming what blocks the outermost one."""
     nest = task.nest
     if next(_seeds(Space(nest, "default")), None) is None:
         for label in tree.labels(nest.body):
@@ -98,9 +97,8 @@ def port_threads(task: TuningTask, name: str, setting: Setting, deadline: float)
             toolchain.compiler = replace(toolchain.compiler, code_flags=flags)
             inputs.bench.unfused = exact
             kind = _ParallelSchedules(task, setting, toolchain, inputs, deadline)
-            report = driven(
-                kind, task, setting, inputs, (started, deadline), lambda _: guarantee_of(task.nest)
-            )
+            guarantee = guarantee_of(task.nest)
+            report = driven(kind, task, setting, inputs, (started, deadline), lambda _: guarantee)
             if report.recommended is None:
                 return Ported(report)
             rewrite, reason = kind.rewrite(report.recommended), kind.reason(report.recommended)
@@ -110,11 +108,8 @@ def port_threads(task: TuningTask, name: str, setting: Setting, deadline: float)
     allowed = _tolerance(kinds) if not exact and has_floating_point(task.nest) else 0.0
     region = Region(name, task.outline, rewrite, None, allowed, kinds, task.generator.source, inputs.checks)
     start = Start(kind.startup_seconds, "start its threads", bool(program_seconds(task, setting)))
-    return Ported(
-        replace(report, reason=reason, guards=rewrite.guards, assumed=describe_claims(task.nest)),
-        region,
-        start,
-    )
+    report = replace(report, reason=reason, guards=rewrite.guards, assumed=describe_claims(task.nest))
+    return Ported(report, region, start)
 
 
 class _ParallelSchedules(Schedules):
@@ -124,13 +119,10 @@ class _ParallelSchedules(Schedules):
         self, task: TuningTask, setting: Setting, toolchain: Toolchain, inputs: Sized, deadline: float
     ) -> None:
         options = replace(setting.request.options, space="default")
-        if (
-            options.mode == "dynamic"
-        ):  # a ranker knows little of threads, so a search's first designs are tried
+        if options.mode == "dynamic":  # a ranker knows little of threads, so search picks the designs
             options = replace(options, mode="search")
-        ranker = Ranker(
-            chosen_model(setting.request)[0], task.nest, inputs.values, setting.target, options.threads
-        )
+        model, *_ = chosen_model(setting.request)
+        ranker = Ranker(model, task.nest, inputs.values, setting.target, options.threads)
         search = Search(Space(task.nest, options.space), ranker, options)
         super().__init__(inputs.bench, search, Printed(search, setting.build_error), options, None)
         self._task, self._toolchain, self._threads = task, toolchain, options.threads
@@ -143,7 +135,7 @@ class _ParallelSchedules(Schedules):
         return self._started + share * (self._deadline - self._started)
 
     def _timed(self) -> list[Schedule]:
-        """The parallel ones, slower than the original or not; the fastest first."""
+        """The parallel schedules that were timed, even if slower than the original; the fastest first."""
         search = self.search
         timed = (schedule for schedule, result in search.results.items() if result.samples)
         return sorted(filter(search.openmp.is_parallel, timed), key=lambda s: -search.measured(s))
@@ -157,9 +149,10 @@ class _ParallelSchedules(Schedules):
             search.suggest(self._seeds)
             search.survey(min(self._after(_SURVEY), time.monotonic() + _SURVEY_SECONDS))
         proposed = super().propose(count, deadline) if time.monotonic() < self._after(_SEARCHING) else []
-        return proposed or self.names(
-            search.untried(search.openmp.settings(self._timed()), min(count, self.batch // 2))
-        )
+        if proposed:
+            return proposed
+        settings = search.openmp.settings(self._timed())
+        return self.names(search.untried(settings, min(count, self.batch // 2)))
 
     def retries(self, inexact: Sequence[str], deadline: float) -> list[str]:
         return []
@@ -174,14 +167,12 @@ class _ParallelSchedules(Schedules):
         if not result.samples:
             return result
         figures = Figures("measured", f"CPU, with {self._threads} threads", median(result.samples))
-        if (
-            self.bench.unfused
-        ):  # the bench compares with the user's own build, which may fuse multiplies and adds
+        if self.bench.unfused:  # the bench's errors are against the user's build, which may fuse arithmetic
             result = replace(result, max_error=0.0 if result.confirmation else None)
         return replace(result, figures=figures)
 
     def eligible(self, ranked: Sequence[str]) -> Iterable[str]:
-        """A design that never starts a thread in the timed call is one only where all are like it."""
+        """A design that starts no thread in the timed call is a finalist only if none of the others does."""
         parallel = [name for name in ranked if self.search.openmp.is_parallel(self.schedule(name))]
         plainest = sorted(parallel, key=self.length)[: self.finalists]
         tried = [name for name in parallel if name in parallel[: _SPIED - self.finalists] or name in plainest]
@@ -190,15 +181,13 @@ class _ParallelSchedules(Schedules):
         return forking if builds else super().eligible(parallel)
 
     def _observed(self, name: str) -> dict[str, float]:
-        """Whether the timed call gets to a parallel loop, and has the work for threads."""
+        """Runs a design to see whether the timed call reaches a parallel loop, and starts threads there."""
         if name not in self._notes:
             text = self.rewrite(name).text
             text = _PRAGMA.sub(lambda found: f"{found[1]} if (loopwright_forks({found[2] or 1}))", text)
             limit, harness = time.monotonic() + FIRST_SECONDS, self.bench.timer.harnesses[0]
-            library = self._toolchain.library(
-                _SPY + units.nest_unit(self._task.outline, text), "quick", limit
-            )
-            harness.time(library, 1, FIRST_SECONDS, limit)
+            unit = _SPY + units.nest_unit(self._task.outline, text)
+            harness.time(self._toolchain.library(unit, "quick", limit), 1, FIRST_SECONDS, limit)
             self._notes[name] = harness.notes(limit)
         return self._notes[name]
 
@@ -209,9 +198,8 @@ class _ParallelSchedules(Schedules):
         with suppress(Refusal):
             (alone,) = self.names([serial(self.schedule(name))])
             unthreaded = self.variant(alone) if alone else Variant(self._task.nest.site.text)
-            new, old = self.bench.retime(
-                [self.variant(name), unthreaded], PLAYOFF, time.monotonic() + FIRST_SECONDS
-            )
+            limit = time.monotonic() + FIRST_SECONDS
+            new, old = self.bench.retime([self.variant(name), unthreaded], PLAYOFF, limit)
             if new and old and new.speedup and old.speedup:
                 gain = f"{new.speedup / old.speedup:.2f} times the speed of the same loops without threads"
                 return f"threads share {labels}, at {gain}"
@@ -219,5 +207,5 @@ class _ParallelSchedules(Schedules):
 
 
 def _tolerance(kinds: str) -> float:
-    """For a nest whose sums may be reordered, and whose multiplies and adds may be fused."""
-    return max(math.sqrt(TOLERANCES[kind]) if kind in TOLERANCES else _INTEGER_TOLERANCE for kind in kinds)
+    """The allowed error of a nest whose sums may be reordered, and whose multiplies and adds may be fused."""
+    return max(math.sqrt(TOLERANCES[kind]) if kind in TOLERANCES else INTEGER_TOLERANCE for kind in kinds)

@@ -1,4 +1,4 @@
-"""Has the driver port one nest to one platform, and says what that comes to."""
+"""Runs the driver on one nest's designs for one platform, and reports the result."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -27,7 +27,7 @@ from loopwright.tuning.result import Guarantee, LoopReport, Measurement
 from loopwright.tuning.tasks import TuningTask
 
 FIRST_SECONDS = 900.0  # a job is wasted without one design, so the first may run over the budget
-_GRACE, _GRACE_RUNS = 10.0, 8  # seconds, and runs of the original, for which confirming may
+_GRACE, _GRACE_RUNS = 10.0, 8  # seconds, and runs of the original, by which confirming may overrun
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class Ported:
 
 
 def start_of(ported: Sequence[Ported]) -> Start:
-    """The loops share the dearest."""
+    """The loops share one start, which takes as long as the slowest of theirs."""
     starts = [each.start for each in ported if each.region]
     dearest = max(starts, key=lambda start: start.seconds, default=Start())
     return replace(dearest, in_program=any(start.in_program for start in starts))
@@ -71,8 +71,8 @@ def verdict(ported: Sequence[Ported]) -> list[str]:
 
 def unported(task: TuningTask, setting: Setting, failure: Exception) -> Ported:
     reason = str(failure) or "one call of the original takes too long"
-    report = untuned(task.found, reason, failure.remedy if isinstance(failure, Unmeasurable) else None).report
-    return Ported(replace(report, platform=setting.platform.name))
+    remedy = failure.remedy if isinstance(failure, Unmeasurable) else None
+    return Ported(untuned(task.found, reason, remedy, platform=setting.platform.name))
 
 
 def driven(
@@ -96,19 +96,15 @@ def driven(
             driver.measure([name], deadline)
     else:
         # Running the original is not the search's to pay for, where that would leave it nothing.
-        decision = driver.run(
-            max(deadline, now + (deadline - started) / 2), _GRACE + _GRACE_RUNS * timer.sample_cost
-        )
-    report = replace(
-        untuned(task.found, "no design could be tried").report,
-        candidates=tuple(driver.candidates(decision.winner, guarantee)),
-        inputs=inputs.origin,
-        seconds=program_seconds(task, setting) or timer.seconds,
-        platform=setting.platform.name,
-    )
+        deadline = max(deadline, now + (deadline - started) / 2)
+        decision = driver.run(deadline, _GRACE + _GRACE_RUNS * timer.sample_cost)
+    report = untuned(task.found, "no design could be tried", platform=setting.platform.name)
+    candidates = tuple(driver.candidates(decision.winner, guarantee))
+    seconds = program_seconds(task, setting) or timer.seconds
+    report = replace(report, candidates=candidates, inputs=inputs.origin, seconds=seconds)
     return decided(report, decision)
 
 
 def program_seconds(task: TuningTask, setting: Setting) -> float:
-    """Those of all the program's calls, where the port is timed on them; otherwise 0."""
+    """The seconds of all the program's calls, if the port is timed on those calls; otherwise 0."""
     return task.profile.seconds if setting.platform.timed and task.profile.calls else 0.0

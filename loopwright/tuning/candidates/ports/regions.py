@@ -19,7 +19,7 @@ from loopwright.tuning.tasks import TuningTask
 
 
 def entry_name(task: TuningTask, platform: str, taken: set[str]) -> str:
-    """Adds it to `taken`."""
+    """Chooses a name for the kernel that is not in `taken`, and adds it there."""
     stem = f"{re.sub(r'[^A-Za-z0-9_]', '_', task.found.function).strip('_') or 'loop'}_{platform}"
     name, number = stem, 1
     while name in taken or name in task.nest.site.taken:

@@ -26,22 +26,20 @@ class Sized:
 
 
 def sized(toolchain: Toolchain, task: TuningTask, platform: Platform, replay: bool = True) -> Sized:
-    """Without `replay`, only the sizes are the program's.
+    """Puts the nest on a bench, which the caller must close. Raises Unmeasurable.
 
-    Raises Unmeasurable. Closing the bench is left to the caller.
+    Without `replay`, the data is random and only the sizes are the program's.
     """
     generator, profile = task.generator, task.profile
-    sizes, source = (
-        generator.sizes,
-        "chosen by Loopwright" if generator.sizes.free or not generator.given else "from --arg",
-    )
-    values, calls = sizes.at(sizes.scale_for(platform.work)), tuple(profile.calls)
+    sizes = generator.sizes
+    source = "chosen by Loopwright" if sizes.free or not generator.given else "from --arg"
+    values, calls = sizes.for_work(platform.work), tuple(profile.calls)
     if calls:
         # What was not recorded is chosen to fit what was, so that the folder's check passes the guard.
         values = Sizes(task.nest, {**sizes.fixed, **calls[0].shape.sizes}).at(sizes.scale_for(USUAL_WORK))
     oversized = work(task.nest.body, values) > _OVERSIZE * platform.work
     if oversized and not (platform.timed and platform.tools.runs) and generator.any_sizes.free:
-        values, calls = generator.any_sizes.at(generator.any_sizes.scale_for(platform.work)), ()
+        values, calls = generator.any_sizes.for_work(platform.work), ()
         source = "cut down, since nothing is timed at them"
     inputs = Inputs(toolchain, task, time.monotonic() + _PATIENCE, platform.work)
     made, bench = inputs.generated(values), None

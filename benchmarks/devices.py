@@ -16,7 +16,7 @@ from loopwright.ir.types import DOUBLE, FLOAT
 from loopwright.sandbox import Runner
 from loopwright.tuning.candidates.ports.regions import bindings
 from loopwright.tuning.load_source import open_request
-from loopwright.tuning.preparation.prepared_file import Prepared, with_platforms
+from loopwright.tuning.preparation.prepared_file import PreparedFile, with_platforms
 from loopwright.tuning.request import Options, Request
 
 HERE = Path(__file__).resolve().parent
@@ -42,7 +42,7 @@ def kernel_of(application: str, function: str, platform: str, reassociate: bool 
     request, platforms = with_platforms(
         Request(path.read_bytes(), path.name, path.parent, path.parent, options), runner
     )
-    (task,), _ = Prepared(request, open_request(request, runner), platforms, runner, None).tasks()
+    (task,), _ = PreparedFile(request, open_request(request, runner), platforms, runner, None).tasks()
     return next(bindings(task, "port")).kernel
 
 

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 from loopwright.instructions import features
 from loopwright.instructions.blocks import read_assembly
-from loopwright.instructions.compiling import compiled
+from loopwright.instructions.compiling import compile_to_assembly
 from loopwright.instructions.dependences import dependences, random_order
 from loopwright.instructions.machine import Machine
 from loopwright.instructions.models import shipped_model
@@ -125,7 +125,7 @@ def shipped(options: argparse.Namespace, runner: Runner) -> None:
         preferences = {"learned": model.preference, "path": CriticalPath()}
         folds = []
         for kernel in SOME_KERNELS:
-            text = compiled(kernel, processor, runner, None, "-O3 -Dvolatile=").decode("latin-1")
+            text = compile_to_assembly(kernel, processor, runner, None, "-O3 -Dvolatile=").decode("latin-1")
             found = samples([Profile("cc", text, [0], [1])], machine, runner)
             folds.append(evaluation.judge(found, preferences, machine.mca))
         rows = evaluation.table(folds)
@@ -187,7 +187,8 @@ def speed(_: argparse.Namespace, runner: Runner) -> None:
     for cpu in ("cortex-a53", "atom"):
         processor = find_processor(cpu, runner)
         texts = [
-            compiled(each, processor, runner, None, "-O3 -funroll-loops -Dvolatile=") for each in KERNELS
+            compile_to_assembly(each, processor, runner, None, "-O3 -funroll-loops -Dvolatile=")
+            for each in KERNELS
         ]
         inputs.append(
             (f"{len(texts)} kernels in one file", cpu, joined([e.decode("latin-1") for e in texts]))
@@ -220,7 +221,7 @@ def host(_: argparse.Namespace, runner: Runner) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for kernel in SOME_KERNELS:
-            text = compiled(kernel, processor, runner, None, "-O3")
+            text = compile_to_assembly(kernel, processor, runner, None, "-O3")
             result = reorder(text, processor.name, runner)
             read, chance = read_assembly(text, processor, runner), random.Random(0)
             shuffled = read.reordered(

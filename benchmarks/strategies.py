@@ -25,7 +25,7 @@ from loopwright.measure.platforms import platform_for
 from loopwright.model.strategy.model import shipped
 from loopwright.model.strategy.readiness import GROUPS
 from loopwright.sandbox import Runner
-from loopwright.training.strategies.exploring import Explorer, built, first_stage, ported
+from loopwright.training.strategies.exploring import Explorer, build_cost, first_stage, port_stage
 from loopwright.transform.rules.localise import only_here
 from loopwright.tuning.preparation.rule_choice import choose
 from loopwright.tuning.preparation.stages import Stage, actions
@@ -73,7 +73,7 @@ def in_turns(file: Path, group: str, row: Json, runner: Runner) -> Json:
             stage = Study.fresh(file, runner)
             for step in text.split("; "):
                 stage = next(s for s in stage.moves(step.partition("(")[0]) if str(s.before[1]) == step)
-            result, folder = ported(stage, GROUPS[group], sizes(file, group), runner), scratch / str(at)
+            result, folder = port_stage(stage, GROUPS[group], sizes(file, group), runner), scratch / str(at)
             if not result or not result.folder:  # a design near the limit on a run's time may not pass twice
                 continue
             for name, data in result.folder.items():
@@ -149,7 +149,7 @@ class Study:
         if stage is None:
             return math.inf
         if (group, stage.identity) not in self.seconds:
-            cost = built(stage, GROUPS[group], sizes(self.file, group), self.runner)
+            cost = build_cost(stage, GROUPS[group], sizes(self.file, group), self.runner)
             self.seconds[group, stage.identity] = cost.seconds if cost else math.inf
         return self.seconds[group, stage.identity]
 

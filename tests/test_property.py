@@ -23,7 +23,7 @@ from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.search.openmp_variants import placements
-from loopwright.search.space import Space, interleaved
+from loopwright.search.space import Space, interleave
 from loopwright.transform.memory import stack
 from loopwright.transform.memory.elements import array_name
 from loopwright.transform.memory.pack import packable
@@ -130,7 +130,7 @@ def random_schedule(random, nest, most=5):
 def shrunk_starts(random, nest):
     """What a search starts from, with factors that the small sizes of the driver reach."""
     space = Space(nest, "default")
-    starts = list(islice(interleaved(list(space.seeds().values())), 12))
+    starts = list(islice(interleave(list(space.seeds().values())), 12))
     for start in random.sample(starts, min(len(starts), SCHEDULES // 2)):
         shrunk = Schedule(
             tuple(

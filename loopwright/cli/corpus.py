@@ -55,9 +55,9 @@ def generate(
 ) -> None:
     """Add made-up nests, in the styles of applications."""
     from loopwright.training.entry import held_out
-    from loopwright.training.generator import generated
+    from loopwright.training.generator import generate_entries
 
-    entries = (e for e in generated(seed, cc or ["cc"]) if held_out(e.family) or not only_held_out)
+    entries = (e for e in generate_entries(seed, cc or ["cc"]) if held_out(e.family) or not only_held_out)
     _show_added(open_corpus(folder).add(islice(entries, nests)), {}, as_json)
 
 
@@ -76,7 +76,7 @@ def add(
     from loopwright.cli.packing import pack
     from loopwright.cli.progress import progress_bar
     from loopwright.sandbox import private_runner
-    from loopwright.training.harvesting import harvested
+    from loopwright.training.harvesting import harvest
 
     files = [code] if code.is_file() else sorted(file for file in code.rglob("*.c") if file.is_file())
     if not files:
@@ -88,7 +88,7 @@ def add(
             try:
                 request = arguments.request_for(file, includes, defines, cc, cflags, compile_commands)
                 bundle = pack(request, request, runner)
-                entries += [*harvested(request, runner, bundle.name, bundle.files, bundle.options)]
+                entries += [*harvest(request, runner, bundle.name, bundle.files, bundle.options)]
             except InputError as error:
                 skipped[str(file)] = str(error)
     _show_added(open_corpus(folder).add(entries), skipped, as_json)

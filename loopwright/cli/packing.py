@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from loopwright.errors import InputError
 from loopwright.frontend.source.compiler import Compiler
-from loopwright.measure.machine import COMPILER_NAME, identity, predefined
+from loopwright.measure.machine import COMPILER_NAME, identity, predefined_macros
 from loopwright.sandbox import Runner
 from loopwright.service.access.policy import admit_options
 from loopwright.tuning.headers import gather
@@ -47,8 +47,8 @@ def _runnable_build(request: Request, runner: Runner) -> tuple[str, str]:
         options = replace(options, cc="cc") if COMPILER_NAME.fullmatch(options.cc) else options
         compiler = asked_compiler(replace(request, options=options))
     if chosen := [flag for flag in compiler.code_flags if flag.startswith("-m") and flag != "-march=native"]:
-        wanted = predefined([*compiler.command, *chosen], runner, request.cwd)
-        present = predefined([*compiler.command, "-march=native"], runner, request.cwd) or {}
+        wanted = predefined_macros([*compiler.command, *chosen], runner, request.cwd)
+        present = predefined_macros([*compiler.command, "-march=native"], runner, request.cwd) or {}
         if wanted is None or any(_EXTENSION.fullmatch(macro) for macro in wanted.keys() - present.keys()):
             others = (word for word in shlex.split(options.cflags) if word not in chosen)
             options = replace(options, cflags=shlex.join([*others, "-march=native"]))
@@ -97,7 +97,7 @@ def _server_name(compiler: Compiler, runner: Runner) -> str:
     named = re.search(rf"(?:^|[/-])({COMPILER_NAME.pattern})$", compiler.command[-1])
     if named:
         return named[1]
-    if macros := predefined(compiler.command, runner, compiler.cwd):
+    if macros := predefined_macros(compiler.command, runner, compiler.cwd):
         return identity(macros)[0]
     raise InputError(
         f"a server has no compiler {compiler.command[0]!r}; choose cc, gcc, clang, gcc-N or clang-N"

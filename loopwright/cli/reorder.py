@@ -46,7 +46,7 @@ def reorder(
 ) -> None:
     """Reorder the instructions of each basic block for a CPU. Without -o, only report the cycles."""
     from loopwright.instructions import models, reordering
-    from loopwright.instructions.compiling import compiled
+    from loopwright.instructions.compiling import compile_to_assembly
     from loopwright.instructions.processors import find_processor
     from loopwright.sandbox import private_runner
 
@@ -60,7 +60,7 @@ def reorder(
     with private_runner() as runner:
         if file.suffix == ".c":
             extra = [*(f"-I{each}" for each in includes or ()), *(f"-D{each}" for each in defines or ())]
-            text = compiled(file, find_processor(cpu, runner), runner, cc, cflags, extra)
+            text = compile_to_assembly(file, find_processor(cpu, runner), runner, cc, cflags, extra)
             name = f"{file} (compiled)"
         result = reordering.reorder(
             text, cpu, runner, name=name, model=learned, keep_memory_order=keep_memory_order

@@ -20,7 +20,7 @@ _INLINE = {"inline", "__inline", "__inline__"}
 _ONLY_WHERE_CALLED = {"static", "gnu_inline", "__gnu_inline__"}
 
 
-def compiled(
+def compile_to_assembly(
     file: Path, processor: Processor, runner: Runner, cc: str | None, cflags: str, extra: Sequence[str] = ()
 ) -> bytes:
     """Compiles with `cc`, or else with the architecture's gcc if that knows the CPU, or else with clang."""

@@ -89,7 +89,7 @@ def fixed(problem: Problem) -> Floats:
                 chains[at],
             )
         )
-    return squashed(rows)
+    return squash(rows)
 
 
 def changing(partial: Partial, candidates: Sequence[int]) -> Floats:
@@ -134,9 +134,9 @@ def changing(partial: Partial, candidates: Sequence[int]) -> Floats:
                 *shared,
             )
         )
-    return squashed(rows)
+    return squash(rows)
 
 
-def squashed(rows: Sequence[Sequence[float]]) -> Floats:
+def squash(rows: Sequence[Sequence[float]]) -> Floats:
     """Small counts stay apart, and a block of thousands of cycles stays near what was trained on."""
     return np.arcsinh(np.array(rows, np.float32))

@@ -8,7 +8,7 @@ FLAGS = frozenset({"nzcv", "CF", "PF", "AF", "ZF", "SF", "OF"})
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """Of `size` bytes at `base + index * scale + offset`. Without an offset, it may be anywhere."""
+    """An access of `size` bytes at `base + index * scale + offset`, or anywhere if there is no offset."""
 
     loads: bool
     stores: bool

@@ -78,7 +78,7 @@ class Partial:
                 self.load[unit] += cycles
 
     def candidates(self) -> list[int]:
-        """In their original order."""
+        """The instructions in view, in their original order."""
         return sorted(self.available[:CANDIDATES])
 
     def take(self, chosen: int) -> None:

@@ -6,7 +6,14 @@ from dataclasses import replace
 
 from loopwright.errors import InputError
 from loopwright.frontend.source.compiler import Compiler
-from loopwright.measure.machine import Installed, Machine, accepted, compilers_on_path, identity, predefined
+from loopwright.measure.machine import (
+    InstalledCompiler,
+    Machine,
+    accepted_flags,
+    compilers_on_path,
+    identity,
+    predefined_macros,
+)
 from loopwright.sandbox import Runner
 
 _MAX_REMEMBERED = 256
@@ -32,7 +39,7 @@ def cross_compiler(compiler: Compiler, machine: Machine, runner: Runner) -> Comp
     return replace(compiler, command=(command,), code_flags=tuple(flags), preprocessor_flags=preprocessing)
 
 
-def recorded_compiler(compiler: Compiler, machine: Machine) -> Installed:
+def recorded_compiler(compiler: Compiler, machine: Machine) -> InstalledCompiler:
     name = shlex.join(compiler.command)
     if name not in machine.compilers:
         raise InputError(f"the target has no compiler '{name}'; it has {', '.join(machine.compilers)}")
@@ -44,14 +51,16 @@ def is_native(compiler: Compiler) -> bool:
     return bool(chosen) and chosen[-1].endswith("=native")
 
 
-def _imitation(compiler: Compiler, recorded: Installed, runner: Runner) -> tuple[str, list[str], list[str]]:
+def _imitation(
+    compiler: Compiler, recorded: InstalledCompiler, runner: Runner
+) -> tuple[str, list[str], list[str]]:
     command, folder, native = _nearest(compiler, recorded, runner), compiler.cwd, is_native(compiler)
     # The resolved flags go first, so that the user's own -m flags win, as they do over -march=native.
-    resolved = accepted(command, recorded.native, runner, folder) if native else []
+    resolved = accepted_flags(command, recorded.native, runner, folder) if native else []
     replaced = ("-march=", "-mcpu=", "-mtune=native") if native else ()
     own = [flag for flag in compiler.code_flags if not flag.startswith(replaced) and "=native" not in flag]
-    bare = predefined([command, *resolved], runner, folder) or {}
-    flagged = predefined([command, *resolved, *own], runner, folder) or bare
+    bare = predefined_macros([command, *resolved], runner, folder) or {}
+    flagged = predefined_macros([command, *resolved, *own], runner, folder) or bare
     wanted, macros = recorded.predefined(native), []
     for name in sorted(bare.keys() | wanted.keys()):
         # A macro that the user's flags decide is decided in the same way there.
@@ -62,11 +71,11 @@ def _imitation(compiler: Compiler, recorded: Installed, runner: Runner) -> tuple
     return command, [*resolved, *own], macros
 
 
-def _nearest(compiler: Compiler, recorded: Installed, runner: Runner) -> str:
+def _nearest(compiler: Compiler, recorded: InstalledCompiler, runner: Runner) -> str:
     """The local compiler of the recorded version, or else the newest of the same family."""
     versions = {}
     for name in dict.fromkeys([compiler.command[0], *compilers_on_path()]):
-        macros = predefined([name], runner, compiler.cwd)
+        macros = predefined_macros([name], runner, compiler.cwd)
         if macros and identity(macros) == (recorded.family, recorded.version):
             return name
         if macros and identity(macros)[0] == recorded.family:

@@ -44,7 +44,7 @@ class Input:
 
 
 class Harness:
-    """Starts its process when needed, and again after a variant has killed it."""
+    """One input's harness. The process starts when needed, and again after a variant has killed it."""
 
     def __init__(self, toolchain: Toolchain, given: Input, originals: dict[str, Library]) -> None:
         self.input, self._toolchain, self._originals = given, toolchain, originals
@@ -61,25 +61,16 @@ class Harness:
     def start(self, deadline: float, patience: float = MAX_RUN_SECONDS) -> None:
         if self._process is not None:
             return
-        threads = self._toolchain.threads
-        cpu = max(os.sched_getaffinity(0)) if threads == 1 else -1
-        self._process = self._toolchain.harness_runner.start(
-            [
-                *self._toolchain.launcher,
-                str(self._toolchain.folder / "harness"),
-                "serve",
-                str(cpu),
-                str(self.input.seed),
-                *filter(None, [self.input.snapshot]),
-            ],
-            cwd=self._toolchain.folder,
-            limits=Limits(MAX_RUN_SECONDS),
-            env={
-                "OMP_NUM_THREADS": str(threads),
-                "OMP_THREAD_LIMIT": str(threads),
-                **self._toolchain.environment,
-            },
-        )
+        tools = self._toolchain
+        cpu = max(os.sched_getaffinity(0)) if tools.threads == 1 else -1
+        command = [*tools.launcher, str(tools.folder / "harness"), "serve", str(cpu), str(self.input.seed)]
+        env = {
+            "OMP_NUM_THREADS": str(tools.threads),
+            "OMP_THREAD_LIMIT": str(tools.threads),
+            **tools.environment,
+        }
+        limits = Limits(MAX_RUN_SECONDS)
+        self._process = tools.harness_runner.start(command, cwd=tools.folder, limits=limits, env=env)
         self._ask(self.input.command, MAX_RUN_SECONDS, deadline)
         for build, library in self._originals.items():
             line = f"expect ./{library.name} {_SLOTS[build]}"

@@ -30,7 +30,7 @@ VERSION_MACROS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Installed:
+class InstalledCompiler:
     """One compiler of a machine."""
 
     family: str  # gcc or clang
@@ -49,7 +49,7 @@ class Installed:
 
 
 @dataclass(frozen=True, slots=True)
-class Porting:
+class InstalledPlatform:
     """What a machine has of one platform's toolchain."""
 
     builds: bool
@@ -71,11 +71,11 @@ class Machine:
     caches: tuple[int, ...]  # bytes, level 1 first
     vector_bytes: int  # the widest that it has
     devices: tuple[str, ...]
-    compilers: Mapping[str, Installed]  # by the command's name
+    compilers: Mapping[str, InstalledCompiler]  # by the command's name
     kind: str = CPU
-    platforms: Mapping[str, Porting] = field(default_factory=dict)  # those that were looked for
+    platforms: Mapping[str, InstalledPlatform] = field(default_factory=dict)  # those that were looked for
 
-    def buildable(self) -> dict[str, Porting]:
+    def buildable(self) -> dict[str, InstalledPlatform]:
         return {name: found for name, found in self.platforms.items() if found.builds}
 
     def to_json(self) -> dict[str, Any]:
@@ -162,7 +162,7 @@ def compilers_on_path() -> dict[str, Path]:
     return {name: file if re.search("gcc|clang", file.name) else file / name for name, file in real.items()}
 
 
-def predefined(command: Sequence[str], runner: Runner, folder: Path) -> dict[str, str] | None:
+def predefined_macros(command: Sequence[str], runner: Runner, folder: Path) -> dict[str, str] | None:
     """A compiler's predefined macros; None if the compiler is missing or rejects the flags."""
     outcome = _run([*command, "-dM", "-E", "-x", "c", os.devnull], runner, folder)
     if outcome is None or outcome.status != "ok":
@@ -170,7 +170,7 @@ def predefined(command: Sequence[str], runner: Runner, folder: Path) -> dict[str
     return dict(_DEFINE.findall(outcome.stdout.decode(errors="replace")))
 
 
-def accepted(name: str, flags: Sequence[str], runner: Runner, folder: Path) -> list[str]:
+def accepted_flags(name: str, flags: Sequence[str], runner: Runner, folder: Path) -> list[str]:
     """Returns the flags that this compiler knows."""
     kept = list(flags)
     while kept:
@@ -204,21 +204,21 @@ def _run(argv: Sequence[str], runner: Runner, folder: Path) -> Outcome | None:
         return None
 
 
-def _installed(name: str, runner: Runner, folder: Path) -> Installed | None:
-    plain = predefined([name], runner, folder)
+def _installed(name: str, runner: Runner, folder: Path) -> InstalledCompiler | None:
+    plain = predefined_macros([name], runner, folder)
     if plain is None:
         return None
     family, version = identity(plain)
-    native = predefined([name, "-march=native"], runner, folder) or plain
+    native = predefined_macros([name, "-march=native"], runner, folder) or plain
     told = _run([name, "-march=native", "-###", "-E", "-x", "c", os.devnull], runner, folder)
     lines = told.stderr.decode(errors="replace").splitlines() if told else []
     words = next((shlex.split(line) for line in lines if re.match(r" .*cc1", line)), [])
     flags = _clang_native(words) if family == "clang" else [w for w in words if w.startswith("-m")]
-    flags = accepted(name, flags, runner, folder)
+    flags = accepted_flags(name, flags, runner, folder)
     march = next((flag.partition("=")[2] for flag in flags if flag.startswith(("-march=", "-mcpu="))), None)
     changed = {macro: value for macro, value in native.items() if plain.get(macro) != value}
     removed = tuple(sorted(plain.keys() - native.keys()))
-    return Installed(family, version, march or "unknown", tuple(flags), plain, changed, removed)
+    return InstalledCompiler(family, version, march or "unknown", tuple(flags), plain, changed, removed)
 
 
 def _clang_native(words: list[str]) -> list[str]:

@@ -57,7 +57,7 @@ def describe(compiler: Compiler, unit: Unit, runner: Runner) -> Target:
     )
 
 
-def elsewhere(target: Target, asked: Compiler, machine: Machine) -> Target:
+def retarget(target: Target, asked: Compiler, machine: Machine) -> Target:
     """Turns the description of a cross compiler's machine into that of the machine that it imitates."""
     return replace(
         target,

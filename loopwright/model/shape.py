@@ -29,7 +29,7 @@ class Reference:
     floating: bool = field(compare=False)
 
     def stride(self, var: Symbol) -> float:
-        """In bytes; infinite where the iterator moves across rows, or the subscript is not known."""
+        """The stride in bytes; infinite if the iterator moves across rows, or a subscript is unknown."""
         *outer, last = self.factors or [()]
         if last is None or any(row is None or any(s == var for s, _ in row) for row in outer):
             return math.inf

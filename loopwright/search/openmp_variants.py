@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.search.schedule_builder import ScheduleBuilder
-from loopwright.search.space import Space, interleaved
+from loopwright.search.space import Space, interleave
 from loopwright.transform.openmp.clauses import SETTINGS, Coalesce, Dealing, Dynamic, Guided, Static, Threads
 from loopwright.transform.openmp.parallel import Parallel, shared_loops
 from loopwright.transform.schedule import Schedule
@@ -77,4 +77,4 @@ def settings(space: Space, schedule: Schedule, threads: int) -> Iterator[Schedul
     counts = dict.fromkeys(n for n in (threads // 2, threads * 3 // 4, threads // 4) if n > 1)
     fewer = (changed(Threads, (Threads(loop.label, count) for loop in loops)) for count in counts)
     kinds = [dealings(), depths, fewer, placements(space, schedule)] if loops else []
-    return interleaved([filter(None, kind) for kind in kinds])
+    return interleave([filter(None, kind) for kind in kinds])

@@ -15,7 +15,7 @@ _LEADING, _FAMILIES, _NEAR, _PAPER = 0.25, 0.2, 0.15, 0.2  # their shares; the r
 _ATTEMPTS = 4  # for each that is wanted
 
 
-def sampled(search: Search, count: int, chance: random.Random) -> list[Schedule]:
+def sample_schedules(search: Search, count: int, chance: random.Random) -> list[Schedule]:
     """Chooses `count` schedules, or fewer if the nest has few legal ones."""
     search.survey(time.monotonic() + _SURVEY_SECONDS * count)
     chosen: dict[Schedule, None] = {}

@@ -180,7 +180,7 @@ SEEDS: dict[str, Callable[[Outcomes], Iterator[Steps]]] = {
 }
 
 
-def threaded(outcome: Outcomes, steps: Steps) -> Steps:
+def add_threads(outcome: Outcomes, steps: Steps) -> Steps:
     """Adds `parallel` to each main part of the nest, at the outermost loop that allows it."""
     builder = ScheduleBuilder(outcome, steps)
 

@@ -12,7 +12,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.search import moves
 from loopwright.search.moves import Move, Perhaps
 from loopwright.search.schedule_builder import Outcomes
-from loopwright.search.seeds import SEEDS, Steps, threaded
+from loopwright.search.seeds import SEEDS, Steps, add_threads
 from loopwright.transform.schedule import STEPS, Schedule, apply_step
 from loopwright.transform.step import MAX_FACTOR, Step
 from loopwright.transform.vector.jam import Jam
@@ -120,7 +120,7 @@ class Space:
 
     def threaded(self, schedule: Schedule) -> Schedule:
         """The schedule with its outermost parallel loops shared among threads."""
-        return Schedule(threaded(self.outcome, schedule.steps))
+        return Schedule(add_threads(self.outcome, schedule.steps))
 
     def by_kind(self) -> list[Iterator[Schedule]]:
         """The whole space, lazily, in one stream for each choice of stages and each family of seeds."""
@@ -130,7 +130,7 @@ class Space:
                 yield schedule
             else:
                 children = self.children(schedule, chosen[0])
-                yield from interleaved(stream(child, chosen[1:]) for child in children)
+                yield from interleave(stream(child, chosen[1:]) for child in children)
 
         counts = range(1, len(self.stages) + 1)
         staged = [stream(Schedule(), chosen) for n in counts for chosen in combinations(self.stages, n)]
@@ -165,7 +165,7 @@ class Space:
 
         shorter = (self._edited(schedule, at, (), at + 1) for at in range(len(schedule.steps)))
         longer = (inserted(at, stage) for at, stage in self._openings(schedule))
-        return filter(None, interleaved(chain([shorter], longer)))
+        return filter(None, interleave(chain([shorter], longer)))
 
     def _openings(self, schedule: Schedule) -> Iterator[tuple[int, Stage]]:
         """Orders and tiles go in before the first step that copies statements, and anything may go last."""
@@ -201,7 +201,7 @@ def _resized(step: Step) -> Iterator[Step]:
                 yield step.of(step.names, (*sizes[:at], other, *sizes[at + 1 :]))
 
 
-def interleaved(streams: Iterable[Iterator[T]]) -> Iterator[T]:
+def interleave(streams: Iterable[Iterator[T]]) -> Iterator[T]:
     """One from each stream in turn. A stream is not started before its first turn."""
     while streams:
         unfinished = []

@@ -17,7 +17,7 @@ from loopwright.model.ranker import Ranker
 from loopwright.model.refit import Refit
 from loopwright.search.openmp_strategy import OpenMPStrategy
 from loopwright.search.options import SearchOptions
-from loopwright.search.space import Space, interleaved
+from loopwright.search.space import Space, interleave
 from loopwright.transform.openmp.clauses import SETTINGS
 from loopwright.transform.schedule import Schedule
 from loopwright.transform.step import Step
@@ -156,7 +156,7 @@ class Search:
         shapes = [Schedule()]
         halfway = (time.monotonic() + deadline) / 2
         for stage in (stage for stage in space.stages if stage.shapes):
-            ranked = self.score(interleaved([space.children(shape, stage) for shape in shapes]), halfway)
+            ranked = self.score(interleave([space.children(shape, stage) for shape in shapes]), halfway)
             shapes += [shape for shape in ranked if shape.steps[-1].name != "parallel"]
         # The best of each order of the loops goes on; expanding scalars is no use unless that order changes.
         usual = _orders(space.root)
@@ -168,11 +168,11 @@ class Search:
         shapes = [Schedule(), *islice(orders.values(), _SHAPES)]
         block = next(stage for stage in space.stages if stage.name == "block")
         left = deadline - time.monotonic()
-        self.score(interleaved([space.children(shape, block) for shape in shapes]), deadline - 0.3 * left)
+        self.score(interleave([space.children(shape, block) for shape in shapes]), deadline - 0.3 * left)
         stages = [stage for stage in space.stages[2:] if stage is not block]
         later = [space.children(shape, stage) for shape in shapes[:3] for stage in stages]
         near = (islice(space.neighbours(leader), _NEIGHBOURS) for leader in diverse(self.ranking(), _BEAM))
-        self.score(interleaved([*later, *near]), deadline)
+        self.score(interleave([*later, *near]), deadline)
 
     def ranking(self) -> list[Schedule]:
         return sorted(self.predicted, key=lambda schedule: (-self.predicted[schedule], len(schedule.steps)))
@@ -250,7 +250,7 @@ class Search:
         if not self.space.closed:
             chosen = diverse(leaders, _LEADERS)
             with self._until(deadline):
-                resized = self.score(interleaved([self.space.resizings(s) for s in chosen]), deadline)
+                resized = self.score(interleave([self.space.resizings(s) for s in chosen]), deadline)
                 self._begin(1, (time.monotonic() + deadline) / 2)
                 self._explore(chosen, leaders[:_PARTNERS], deadline)
         refit = Refit(
@@ -298,7 +298,7 @@ class Search:
         for leader in leaders:
             untried = self._neighbours.setdefault(leader, self.space.neighbours(leader))
             streams.append(islice(untried, _NEIGHBOURS))
-        self._near.update(self.score(interleaved(streams), deadline))
+        self._near.update(self.score(interleave(streams), deadline))
 
     def _joined(self, leader: Schedule, partner: Schedule) -> Schedule | None:
         """Adds to the leader the partner's steps on the loops that the leader leaves alone."""

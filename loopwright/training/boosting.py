@@ -29,7 +29,7 @@ _SETTINGS = {
 _NEVER = np.finfo(np.float32).max
 
 
-def boosted(base: Learned, loops: Sequence[Loop], trees: int, progress: Callable[[float], None]) -> Learned:
+def boost(base: Learned, loops: Sequence[Loop], trees: int, progress: Callable[[float], None]) -> Learned:
     table = Table(loops)
 
     def objective(scores: Any, _data: object) -> tuple[Any, Any]:

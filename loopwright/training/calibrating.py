@@ -21,7 +21,7 @@ def part(progress: Progress, at: int, count: int) -> Progress:
     return lambda fraction: progress((at + fraction) / count)
 
 
-def calibrated(fit: Fit, loops: Sequence[Loop], progress: Progress) -> Learned:
+def fit_calibrated(fit: Fit, loops: Sequence[Loop], progress: Progress) -> Learned:
     families = sorted({loop.family for loop in loops})
     scored: list[tuple[Loop, Array]] = []
     for at in range(_FOLDS):

@@ -31,7 +31,7 @@ from loopwright.model.labels import is_noisy
 from loopwright.model.listing import Listing
 from loopwright.model.ranker import Ranker
 from loopwright.sandbox import Runner, private_runner, remove_folder
-from loopwright.search.sampling import sampled
+from loopwright.search.sampling import sample_schedules
 from loopwright.search.space import Space
 from loopwright.search.strategy import Search
 from loopwright.training.entry import Entry
@@ -112,7 +112,7 @@ def _build_with(runner: Runner, entry: Entry, count: int, guide: str, folder: Pa
         ranker = Ranker(shipped_model(guide), task.nest, values, opened.target)
         search = Search(Space(task.nest, "default"), ranker, options_of(entry))
         rows, texts = [], [task.nest.site.text]
-        for schedule in sampled(search, count, random.Random(entry.name)):
+        for schedule in sample_schedules(search, count, random.Random(entry.name)):
             with suppress(Refusal):
                 texts.append(render(nest := search.space.nest(schedule)).text)
                 rows.append(Row(str(schedule), ranker.encode(schedule, nest)))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from loopwright.model.learned import Learned
-from loopwright.training.boosting import boosted
-from loopwright.training.calibrating import Fit, Progress, calibrated, part
+from loopwright.training.boosting import boost
+from loopwright.training.calibrating import Fit, Progress, fit_calibrated, part
 from loopwright.training.loops import Loop, count, require
 from loopwright.training.network import fit_network
 
@@ -13,7 +13,7 @@ _TREES = 400
 
 
 def trees(loops: Sequence[Loop], progress: Progress) -> Learned:
-    return boosted(Learned(), loops, _TREES, progress)
+    return boost(Learned(), loops, _TREES, progress)
 
 
 def network(loops: Sequence[Loop], progress: Progress) -> Learned:
@@ -33,4 +33,4 @@ DEFAULT_KIND = "mean of both"  # the best on held-out families
 
 def fit_default(loops: Sequence[Loop], progress: Progress, kind: str = DEFAULT_KIND) -> Learned:
     require(loops, "training", 20, 6)
-    return replace(calibrated(KINDS[kind], loops, progress), about={"kind": kind, **count(loops)})
+    return replace(fit_calibrated(KINDS[kind], loops, progress), about={"kind": kind, **count(loops)})

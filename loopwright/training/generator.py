@@ -19,7 +19,7 @@ _SKEW = 0.6  # the spread of the logarithms of a nest's sizes
 _FLAGS = {DEFAULT_CFLAGS: 80, "-O3": 9, "-O2": 5, "-Ofast -march=native": 6}
 
 
-def generated(seed: int, compilers: Sequence[str] = ("cc",)) -> Iterator[Entry]:
+def generate_entries(seed: int, compilers: Sequence[str] = ("cc",)) -> Iterator[Entry]:
     """Yields nests without end, each family in turn. One in ten goes to a compiler other than the first."""
     for number in count():
         for family in families():

@@ -10,7 +10,7 @@ from loopwright.tuning.request import Options, Request
 from loopwright.tuning.tasks import tasks_of
 
 
-def harvested(
+def harvest(
     request: Request, runner: Runner, path: str, headers: Mapping[str, bytes], options: Options
 ) -> Iterator[Entry]:
     """Yields the nests that can be timed by themselves, as one family, since a file's loops tend to be alike.

@@ -30,7 +30,7 @@ def options_of(entry: Entry) -> Options:
 
 
 def open_entry(entry: Entry, folder: Path, runner: Runner) -> OpenEntry:
-    """Writes its files into `folder`. Raises InputError or Refusal for a nest that cannot be measured."""
+    """Writes the entry's files into `folder`, and reads its nest. Raises InputError or Refusal."""
     for name, text in {**entry.files, entry.path: entry.source}.items():
         if not (file := (folder / name).resolve()).is_relative_to(folder.resolve()):
             raise InputError(f"the file '{name}' lies outside the entry's folder")

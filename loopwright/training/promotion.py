@@ -21,7 +21,7 @@ class Outcome(Generic[M]):
     metrics: Metrics
 
 
-def judged(
+def judge(
     model: M,
     current: str,
     losses: Array,

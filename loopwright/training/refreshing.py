@@ -29,11 +29,11 @@ def current_records(corpus: Corpus, progress: Callable[[float], None]) -> list[R
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), get_context("spawn")) as pool:
         for at in range(0, len(stale), _STORED):
             progress(at / len(stale))
-            corpus.store(pool.map(refreshed, stale[at : at + _STORED]))
+            corpus.store(pool.map(refresh, stale[at : at + _STORED]))
     return corpus.records()
 
 
-def refreshed(record: Record) -> Record:
+def refresh(record: Record) -> Record:
     """Computes a record's features anew, leaving out any schedule that is no longer legal."""
     assert record.machine is not None
     try:

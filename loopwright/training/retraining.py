@@ -8,8 +8,8 @@ import numpy as np
 
 from loopwright.model.learned import Learned
 from loopwright.training import metrics, promotion
-from loopwright.training.boosting import boosted
-from loopwright.training.calibrating import Progress, calibrated
+from loopwright.training.boosting import boost
+from loopwright.training.calibrating import Progress, fit_calibrated
 from loopwright.training.entry import held_out
 from loopwright.training.loops import Loop, count, require
 from loopwright.tuning.request import Options
@@ -30,19 +30,19 @@ def retrain(
     judges = [loop for loop in trusted if held_out(loop.family)]
     require(judges, "judging a model, on admins' held-out loops,", LEAST_JUDGES)
     own, *others = ([loop for loop in loops if not held_out(loop.family)] for loops in (trusted, *users))
-    loops = own + capped(own, others)
+    loops = own + cap_weights(own, others)
     require(loops, "retraining", LEAST_NESTS, 6)
-    model = calibrated(lambda some, step: boosted(shipped, some, _TREES, step), loops, progress)
+    model = fit_calibrated(lambda some, step: boost(shipped, some, _TREES, step), loops, progress)
     model = replace(model, about={"base": shipped.version, **count(loops)})
     figures, losses = {}, []
     for name, each in {"candidate": model, "current": current}.items():
         judged = [(loop, each.predict(loop.inputs)[0]) for loop in judges]
         figures[name] = metrics.choices(judged, each.calibration.advising(Options().threshold))
         losses.append(np.array([_loss(*pair) for pair in judged]))
-    return promotion.judged(model, current.version, losses[0], losses[1], "nests", count(loops), figures)
+    return promotion.judge(model, current.version, losses[0], losses[1], "nests", count(loops), figures)
 
 
-def capped(trusted: Sequence[Loop], users: Sequence[Sequence[Loop]]) -> list[Loop]:
+def cap_weights(trusted: Sequence[Loop], users: Sequence[Sequence[Loop]]) -> list[Loop]:
     """The users' loops, each user's weighted down to at most a share of what all the others' weigh."""
 
     def weight(loops: Sequence[Loop]) -> float:

@@ -105,7 +105,7 @@ class Spelling:
                 yield indent + "}"
 
     def _subscripted(self, text: str) -> str:
-        """With every reference to an array as this layout has it."""
+        """Rewrites every reference to an array in the text for this layout."""
         nested = r"\[(?:[^][]|\[[^][]*\])*\]"
 
         def reference(found: re.Match[str]) -> str:

@@ -24,7 +24,7 @@ class Run:
     parts: tuple[FoundNest, ...]
 
 
-def fusible(parts: Sequence[FoundNest]) -> Run | None:
+def join_if_fusible(parts: Sequence[FoundNest]) -> Run | None:
     """Joins the nests into a run, if they can all be given one outermost loop."""
     found = join_nests(parts)
     if found.nest is None or not any(outer_fusions(Space(found.nest, "default").outcome)):
@@ -32,7 +32,7 @@ def fusible(parts: Sequence[FoundNest]) -> Run | None:
     return Run(found, found.nest, tuple(parts))
 
 
-def promising(found: Sequence[FoundNest]) -> Iterator[Run]:
+def find_fusible_runs(found: Sequence[FoundNest]) -> Iterator[Run]:
     """Finds fusible runs in which each nest sweeps an array that an earlier one swept.
 
     Each run is as long as it can be, and no two overlap.
@@ -42,7 +42,7 @@ def promising(found: Sequence[FoundNest]) -> Iterator[Run]:
         for each in row[1:]:
             earlier = [node for part in parts if part.nest for node in part.nest.body]
             reuses = each.nest and len(parts) < _MAX_PARTS and shared_streams(earlier, each.nest.body)
-            longer = fusible([*parts, each]) if reuses else None
+            longer = join_if_fusible([*parts, each]) if reuses else None
             if run and not longer:
                 yield run
             run, parts = longer, list(longer.parts) if longer else [each]
@@ -50,7 +50,7 @@ def promising(found: Sequence[FoundNest]) -> Iterator[Run]:
             yield run
 
 
-def spanned(found: Sequence[FoundNest], schedule: Schedule) -> list[FoundNest]:
+def join_spanned_nests(found: Sequence[FoundNest], schedule: Schedule) -> list[FoundNest]:
     """The function's nests, with any that one step of the schedule spans joined. Raises Refusal."""
     nests = [each for each in found if each.nest]
     groups: list[list[FoundNest]] = []
@@ -63,11 +63,11 @@ def spanned(found: Sequence[FoundNest], schedule: Schedule) -> list[FoundNest]:
     runs = [join_nests(group) if group[1:] else group[0] for group in groups]
     for run in runs:
         if run.nest is None:
-            raise unjoined(run)
+            raise refuse_fusion(run)
     return runs
 
 
-def unjoined(run: FoundNest) -> Refusal:
+def refuse_fusion(run: FoundNest) -> Refusal:
     cause = run.refusals[0]
     nests = " and ".join(run.label.split(JOINER))
     return Refusal(cause.line, f"cannot fuse the nests of {nests}: {cause.reason}", cause.remedy)

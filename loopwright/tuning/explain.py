@@ -28,7 +28,7 @@ from loopwright.transform.schedule import Schedule, apply_step
 from loopwright.transform.step import Step
 from loopwright.transform.vector.jam import Jam
 from loopwright.transform.vector.unroll import Unroll
-from loopwright.tuning.adjacent_nests import unjoined
+from loopwright.tuning.adjacent_nests import refuse_fusion
 from loopwright.tuning.load_source import read_program
 from loopwright.tuning.parallel_map import parallel_map
 from loopwright.tuning.reports import to_report
@@ -106,7 +106,7 @@ def _with_fusions(explanation: Explanation, found: FoundNest, following: FoundNe
         return explanation
     run = join_nests([found, following])
     if run.nest is None:
-        return replace(explanation, refusals=(*explanation.refusals, to_report(unjoined(run))))
+        return replace(explanation, refusals=(*explanation.refusals, to_report(refuse_fusion(run))))
     outcome = Space(run.nest, "default").outcome
     plain: tuple[Step, ...] = (Fuse(found.label, following.label),)
     refusal = outcome(plain)

@@ -22,7 +22,7 @@ _ELSEWHERE = ".external"  # in the job's folder, for headers that lie outside th
 
 
 @dataclass(frozen=True, slots=True)
-class Gathered:
+class GatheredHeaders:
     name: str  # of the source, in the new folder
     files: dict[str, bytes]  # without the source
     build_flags: tuple[tuple[str, ...], ...]  # for the preprocessor, in each of the request's builds
@@ -38,7 +38,7 @@ class _Build(NamedTuple):
     headers: dict[Path, bytes]
 
 
-def gather(request: Request, here: Request, runner: Runner, tops: Sequence[Path] = ()) -> Gathered:
+def gather(request: Request, here: Request, runner: Runner, tops: Sequence[Path] = ()) -> GatheredHeaders:
     """Collects the file's headers, keeping the file's path relative to one of `tops`.
 
     `here` is the request as this machine can compile it. Submitted code, which is what a confined runner
@@ -61,7 +61,7 @@ def gather(request: Request, here: Request, runner: Runner, tops: Sequence[Path]
     needed = {layout.place(step) for path in headers for step in _steps(path)} - {"."}
     empty = [f for f in needed if not any(name.startswith(f"{f}/") for name in (*files, layout.place(file)))]
     files |= {f"{folder}/.keep": b"" for folder in sorted(empty)}
-    return Gathered(layout.place(file), files, tuple(_placed_flags(build, layout) for build in builds))
+    return GatheredHeaders(layout.place(file), files, tuple(_placed_flags(build, layout) for build in builds))
 
 
 def _read_build(request: Request, here: Request, runner: Runner) -> _Build:

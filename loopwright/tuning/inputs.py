@@ -42,7 +42,7 @@ class Unmeasurable(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Prepared:
+class ChosenInputs:
     bench: Bench
     values: Values  # the sizes to rank for
     origin: str  # where the inputs came from
@@ -81,7 +81,7 @@ class Inputs:
         except BuildFailed as failure:
             raise Unmeasurable(f"it does not compile by itself, so it cannot be timed: {failure}") from None
 
-    def choose(self, budget: float) -> Prepared:
+    def choose(self, budget: float) -> ChosenInputs:
         with self._checked():
             prepared = self._captured(budget) if self._task.profile.calls else None
             prepared = prepared or self._made_up()
@@ -124,7 +124,7 @@ class Inputs:
         first = self._slicer.first(recipe.iterations)
         self._bench.time_on(inputs, self._deadline, self._patience, recipe.assuming, first)
 
-    def _captured(self, budget: float) -> Prepared | None:
+    def _captured(self, budget: float) -> ChosenInputs | None:
         profile, sizes, left = self._task.profile, self._task.generator.sizes, min(self._left, _PLENTY)
         calls, cost = profile.calls, sum(call.shape.each for call in profile.calls)
         values = sizes.for_work()
@@ -136,13 +136,13 @@ class Inputs:
             sliced, doubt = self._as_in_program(sliced)
             timed = [call.timed_sizes for call in sliced.calls]
             origin += self._keep_whole(self._described(sliced), timed, budget, sliced.iterations)
-            return Prepared(self._bench, values, origin + doubt, sliced, not doubt)
+            return ChosenInputs(self._bench, values, origin + doubt, sliced, not doubt)
         if cost > _SLOWEST_CALL * left and sizes.free and self._setup:
             with suppress(Unmeasurable):
                 smaller = self._made_up()
                 how = f"random data with {self._bench.timer.harnesses[0].input.description}"
                 origin += self._keep_whole(how, [smaller.values.named] * len(calls), budget)
-                return Prepared(self._bench, values, origin, smaller.recipe)
+                return ChosenInputs(self._bench, values, origin, smaller.recipe)
         try:
             self._time_on(Recipe(tuple(calls)))
         except RunFailed as failure:
@@ -152,7 +152,7 @@ class Inputs:
             profile.problem = f"its snapshot did not replay ({failure.detail})"
             return None
         recipe, doubt = self._as_in_program(Recipe(tuple(calls)))
-        return Prepared(self._bench, values, origin + doubt, recipe, not doubt)
+        return ChosenInputs(self._bench, values, origin + doubt, recipe, not doubt)
 
     def _as_in_program(self, recipe: Recipe) -> tuple[Recipe, str]:
         """Times the build that is most like the program's. Also returns a warning if even that differs."""
@@ -237,7 +237,7 @@ class Inputs:
         self._bench.keep_whole([self._replay(call) for call in calls], cost)
         return f"; searched on {how}, and a winner is checked whole"
 
-    def _made_up(self) -> Prepared:
+    def _made_up(self) -> ChosenInputs:
         generator, problem, bench = self._task.generator, self._task.profile.problem, self._bench
         sizes = generator.sizes
         work, varies = USUAL_WORK * min(self._left / _AMPLE, 1), bool(sizes.free or sizes.irregular)
@@ -259,4 +259,4 @@ class Inputs:
             work *= affordable / bench.timer.seconds / 2
         source = "chosen by Loopwright" if sizes.free or not generator.given else "from --arg"
         because = f" (not the program's: {problem})" if problem else ""
-        return Prepared(bench, values, f"random data, with sizes {source}: {described}{because}", recipe)
+        return ChosenInputs(bench, values, f"random data, with sizes {source}: {described}{because}", recipe)

@@ -12,13 +12,13 @@ from loopwright.frontend.c.program import Program
 from loopwright.frontend.source.compiler import Compiler
 from loopwright.frontend.source.unit import Declaration
 from loopwright.measure.cross_preprocess import cross_compiler
-from loopwright.measure.target import Target, describe, elsewhere
+from loopwright.measure.target import Target, describe, retarget
 from loopwright.sandbox import Runner
 from loopwright.tuning.request import GPUS, Request
 
 
 @dataclass(frozen=True, slots=True)
-class Opened:
+class LoadedSource:
     program: Program
     found: list[FoundNest]
     unread_from: int | None = None  # the line of the first function that there was no time for
@@ -39,7 +39,7 @@ def read_program(request: Request, runner: Runner) -> Program:
     return Program(request.source, request.name, request.folder, compilers[0], runner, compilers[1:])
 
 
-def open_request(request: Request, runner: Runner, seconds: float = math.inf) -> Opened:
+def open_request(request: Request, runner: Runner, seconds: float = math.inf) -> LoadedSource:
     """Reads the source and finds its nests, starting no further function after `seconds` of CPU time."""
     program, options = read_program(request, runner), request.options
     found: list[FoundNest] = []
@@ -53,11 +53,11 @@ def open_request(request: Request, runner: Runner, seconds: float = math.inf) ->
         runner.check()
         found.append(each)
     unread_from = program.lines(functions[0])[0] if functions and not options.line else None
-    return Opened(program, without_fallbacks(found), unread_from)
+    return LoadedSource(program, without_fallbacks(found), unread_from)
 
 
 def target_of(request: Request, program: Program, runner: Runner) -> Target:
     target = describe(program.compiler, program.unit, runner)
     if request.machine and request.options.mode == "static":
-        return elsewhere(target, asked_compiler(request), request.machine)
+        return retarget(target, asked_compiler(request), request.machine)
     return target

@@ -15,20 +15,20 @@ from loopwright.measure.inputs.sizes import Values
 from loopwright.measure.target import Target
 from loopwright.measure.verdict import Context, Verdict
 from loopwright.model.ranker import LIKELY, Model, Ranker
-from loopwright.search.sampling import sampled
+from loopwright.search.sampling import sample_schedules
 from loopwright.search.space import Space
 from loopwright.search.strategy import Search
 from loopwright.search.structural_hash import StructuralHash
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck, unbuildable
-from loopwright.tuning.candidates.schedules import Printed, Schedules
+from loopwright.tuning.candidates.schedules import ScheduleCode, Schedules
 from loopwright.tuning.driver import MOST_REJECTED, Decision, Driver
 from loopwright.tuning.explain import structural_refusals
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.reports import Tuned, decided, to_report, untuned
+from loopwright.tuning.reports import Tuned, apply_decision, bare_report, to_report
 from loopwright.tuning.request import Options
-from loopwright.tuning.result import Candidate, LoopReport, Measurement, ranked
+from loopwright.tuning.result import Candidate, LoopReport, Measurement, rank_candidates
 from loopwright.tuning.training_samples import TrainingSamples
 
 _SURVEY_SHARE, _SURVEY_SECONDS = 0.1, 3.0
@@ -54,7 +54,7 @@ class NestTuner:
         self._ranker = Ranker(model, nest, values, target, options.threads)
         self._search = Search(Space(nest, options.space), self._ranker, options)
         build_error = (lambda rewrite: check.error_with([rewrite])) if check else None
-        self._printed = Printed(self._search, build_error)
+        self._printed = ScheduleCode(self._search, build_error)
         self._hash, self._version = StructuralHash(nest), model.version
         self._screened: dict[Schedule, Measurement] = {}  # the results before any was timed on whole calls
         self._grace = _GRACE * min(options.seconds, _LONG_BUDGET)
@@ -117,7 +117,7 @@ class NestTuner:
             search.suggest(filter(None, map(self._hash.adopted, records)))
             search.suggest(suggested)
         if mode == "sample":
-            search.enlist(sampled(search, self._options.top_k, random.Random(found.line)))
+            search.enlist(sample_schedules(search, self._options.top_k, random.Random(found.line)))
         elif mode != "exhaustive":
             share = _SURVEY_SHARE if mode == "search" else 3 * _SURVEY_SHARE
             search.survey(started + min(share * (deadline - started), _SURVEY_SECONDS))
@@ -145,16 +145,16 @@ class NestTuner:
         """Updates the report after a decision, keeping candidates of other kinds that have joined it."""
         own = self._measured(decision)
         others = [each for each in tuned.report.candidates if each.schedule not in self.driver.results]
-        report = replace(tuned.report, candidates=ranked([*own, *others], decision.winner))
+        report = replace(tuned.report, candidates=rank_candidates([*own, *others], decision.winner))
         winner = self.kind.schedule(decision.winner) if decision.winner and decision.confirmed else None
         if winner and (anonymous := self._hash.anonymous(winner)):
             self._observer.won(self._hash.digest, anonymous)
         if decision.winner == report.recommended:
-            return replace(tuned, report=decided(report, decision))
+            return replace(tuned, report=apply_decision(report, decision))
         return self._outcome(report, decision)
 
     def _outcome(self, report: LoopReport, decision: Decision) -> Tuned:
-        report = decided(report, decision)
+        report = apply_decision(report, decision)
         if not decision.winner:
             return Tuned(report)
         return self._recommend(report, self.kind.schedule(decision.winner))
@@ -188,5 +188,5 @@ class NestTuner:
             replace(Candidate.unmeasured(rank, str(s), search.predicted[s], guarantee), chance=chances.get(s))
             for rank, s in listed
         )
-        report = untuned(found, "", candidates=(*measured, *predicted), assumed=describe_claims(root))
+        report = bare_report(found, "", candidates=(*measured, *predicted), assumed=describe_claims(root))
         return replace(report, refusals=(*report.refusals, *map(to_report, structural_refusals(root))))

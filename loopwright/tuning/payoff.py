@@ -11,7 +11,7 @@ _NOTABLE = 0.1  # of what the calls save: a cheaper start is not worth a sentenc
 
 
 @dataclass(frozen=True, slots=True)
-class Start:
+class Startup:
     """The time by which a first call exceeds later ones. All the loops of a program pay it once."""
 
     seconds: float = 0.0
@@ -19,7 +19,7 @@ class Start:
     in_program: bool = False  # the loops' seconds are those of all the calls that the program makes
 
 
-def speedup(reports: Sequence[LoopReport], start: Start | None = None) -> float | None:
+def speedup(reports: Sequence[LoopReport], start: Startup | None = None) -> float | None:
     """The speedup of all the loops together; None if none was measured, or if a recommended one was not."""
     timed = [report for report in reports if report.speedup is not None]
     if not timed or any(report.recommended and report.speedup is None for report in reports):
@@ -29,7 +29,7 @@ def speedup(reports: Sequence[LoopReport], start: Start | None = None) -> float 
     return sum(report.seconds or 0 for report in reports) / after if after else 1.0
 
 
-def first_call(chosen: Sequence[LoopReport], start: Start, noun: str) -> list[str]:
+def first_call(chosen: Sequence[LoopReport], start: Startup, noun: str) -> list[str]:
     """A sentence on the number of calls from which the patch or the port pays, if its start matters."""
     saved = sum((report.seconds or 0) * (1 - 1 / (report.speedup or 1)) for report in chosen)
     if saved <= 0 or start.seconds <= _NOTABLE * saved:
@@ -41,7 +41,7 @@ def first_call(chosen: Sequence[LoopReport], start: Start, noun: str) -> list[st
     return [f"The first call takes {longer}, to {start.purpose}{pays}."]
 
 
-def verdict(chosen: Sequence[LoopReport], start: Start) -> list[str]:
+def verdict(chosen: Sequence[LoopReport], start: Startup) -> list[str]:
     """Sentences on a port, for the job's notes and for the top of the folder's README."""
     gain = speedup(chosen, start)
     if gain is None:

@@ -25,7 +25,7 @@ class Tuned:
         return replace(self, report=replace(self.report, **changes))
 
 
-def untuned(found: FoundNest, reason: str, remedy: str | None = None, **fields: Any) -> LoopReport:
+def bare_report(found: FoundNest, reason: str, remedy: str | None = None, **fields: Any) -> LoopReport:
     """The report on a nest that has no candidates."""
     refusals = tuple(map(to_report, found.refusals))
     return LoopReport(
@@ -33,7 +33,7 @@ def untuned(found: FoundNest, reason: str, remedy: str | None = None, **fields: 
     )
 
 
-def decided(report: LoopReport, decision: Decision) -> LoopReport:
+def apply_decision(report: LoopReport, decision: Decision) -> LoopReport:
     """Adds the decision's winner and speedup to a report, or its reason for having no winner."""
     report = replace(report, remedy=decision.remedy)
     if decision.winner is None:

@@ -23,7 +23,7 @@ __all__ = [
     "Status",
     "StepReport",
     "Target",
-    "ranked",
+    "rank_candidates",
 ]
 
 Guarantee = Literal["proved", "assumed", "tested"]
@@ -59,7 +59,7 @@ class Candidate:
         )
 
 
-def ranked(candidates: Iterable[Candidate], winner: str | None) -> tuple[Candidate, ...]:
+def rank_candidates(candidates: Iterable[Candidate], winner: str | None) -> tuple[Candidate, ...]:
     """Ranks candidates of several kinds in one list: the winner, and then the fastest."""
     ordered = sorted(candidates, key=lambda each: (each.schedule != winner, -(each.measured or 0)))
     return tuple(replace(each, rank=rank) for rank, each in enumerate(ordered, 1))

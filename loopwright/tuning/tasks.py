@@ -14,7 +14,7 @@ from loopwright.measure.build.toolchain import Library
 from loopwright.measure.inputs.capture import Profile
 from loopwright.measure.inputs.generate import Generator
 from loopwright.search.adjacent_nests import reused_arrays, streams
-from loopwright.tuning.adjacent_nests import Run, promising
+from loopwright.tuning.adjacent_nests import Run, find_fusible_runs
 from loopwright.tuning.request import Options, Request
 from loopwright.tuning.result import Place
 
@@ -82,11 +82,11 @@ def _runs(found: list[FoundNest], options: Options) -> Iterator[Run]:
             if (run := join_nests(row)).nest is not None:
                 yield Run(run, run.nest, tuple(row))
     elif options.mode == "search" and options.space == "default":  # no other search can find a fusion
-        for _, runs in groupby(promising(found), lambda each: each.found.function):
+        for _, runs in groupby(find_fusible_runs(found), lambda each: each.found.function):
             yield from islice(runs, _RUNS)
 
 
-def passed_over(run: TuningTask) -> str | None:
+def reason_to_skip(run: TuningTask) -> str | None:
     """Why a run is not worth a search, given what is known of the program's calls."""
     reached = [bool(task.profile.shapes) for task in (run, *run.parts)]
     if sum(not part.skipped for part in run.parts) < 2 or any(reached) != all(reached):

@@ -31,7 +31,7 @@ class TrainingSamples:
         }
 
     def example(self) -> Example | None:
-        """None unless there are two timings to compare."""
+        """The labelled variants, or None unless there are two timings to compare."""
         results = ((self._results[schedule], vector) for schedule, vector in self._vectors.items())
         rows = [(vector, found) for m, vector in results if (found := label(m.status, m.speedup, m.interval))]
         if not rows[1:]:

@@ -12,10 +12,10 @@ from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.search.adjacent_nests import fusion_seeds
-from loopwright.search.space import Space, interleaved
+from loopwright.search.space import Space, interleave
 from loopwright.transform.rules.rule import Rule
 from loopwright.transform.schedule import Schedule, UnknownLoop
-from loopwright.tuning.adjacent_nests import fusible, promising, spanned
+from loopwright.tuning.adjacent_nests import find_fusible_runs, join_if_fusible, join_spanned_nests
 from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.load_source import open_request, read_program
 from loopwright.tuning.request import Request
@@ -40,11 +40,11 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
 
     def single(found: FoundNest, nest: Nest) -> Iterator[VariantFile]:
         space = Space(nest, request.options.space)
-        yield from written(found, space, interleaved(space.by_kind()))
+        yield from written(found, space, interleave(space.by_kind()))
 
     def fused() -> Iterator[Iterator[VariantFile]]:
-        pairs = (fusible(pair) for row in adjacent_runs(opened.found) for pair in pairwise(row))
-        longer = (run for run in promising(opened.found) if run.parts[2:])
+        pairs = (join_if_fusible(pair) for row in adjacent_runs(opened.found) for pair in pairwise(row))
+        longer = (run for run in find_fusible_runs(opened.found) if run.parts[2:])
         for run in filter(None, chain(longer, pairs)):
             space = Space(run.nest, request.options.space)
             yield written(run.found, space, map(Schedule, fusion_seeds(space.outcome)))
@@ -68,8 +68,8 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
 
     streams = [single(found, found.nest) for found in opened.found if found.nest]
     if request.options.space == "default":
-        streams.append(interleaved(fused()))
-    tried = islice(interleaved(streams), limit * _TRIES)
+        streams.append(interleave(fused()))
+    tried = islice(interleave(streams), limit * _TRIES)
     return islice((variant for variant in tried if check.error(variant.text) is None), limit)
 
 
@@ -87,7 +87,7 @@ def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewr
     if functions[1:]:
         raise ambiguous_function(", ".join(functions), request.name)
     try:
-        nests = [found.nest for found in spanned(opened.found, schedule) if found.nest]
+        nests = [found.nest for found in join_spanned_nests(opened.found, schedule) if found.nest]
         rewrites = [render(nest) for nest in schedule.apply_to_function(nests)]
     except Refusal as refusal:
         raise _as_input_error(refusal, request.name) from None

@@ -9,7 +9,7 @@ import numpy as np
 
 from loopwright.errors import InputError
 from loopwright.frontend.source.compiler import first_error
-from loopwright.measure.platforms.base import inherited
+from loopwright.measure.platforms.base import inherited_variables
 from loopwright.sandbox import Conversation, Ended, Limits, Runner
 from loopwright.user_kernels.arguments import Array
 from loopwright.user_kernels.failures import Kind, SettingFailed
@@ -81,7 +81,7 @@ class KernelRunner:
     def open(self) -> Device:
         """Raises `SettingFailed` where there is no device."""
         self.close()
-        environment = inherited("CUDA_VISIBLE_DEVICES")
+        environment = inherited_variables("CUDA_VISIBLE_DEVICES")
         # PoCL makes as many threads as the machine has cores, even where fewer may be used.
         environment["POCL_MAX_PTHREAD_COUNT"] = str(len(os.sched_getaffinity(0)))
         environment["POCL_CACHE_DIR"] = str(self._folder / POCL_CACHE)

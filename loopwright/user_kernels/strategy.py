@@ -20,7 +20,7 @@ _FITTED = 200  # the most timings that a model is fitted to, since its cost is t
 
 
 def _speeds(timings: Timings) -> dict[Setting, float]:
-    """As a share of the fastest, so that the model spends little on how slow the slow ones are."""
+    """Each setting's speed as a share of the fastest, which keeps very slow ones from dominating."""
     fastest = min(filter(None, timings.values()), default=1.0)
     return {setting: fastest / seconds if seconds else 0.0 for setting, seconds in timings.items()}
 
@@ -113,7 +113,7 @@ class Strategy:
         self._process = GaussianProcess(history.features.ordered + runs, width + runs, runs)
 
     def exclude(self, settings: Iterable[Setting]) -> None:
-        """They were chosen elsewhere."""
+        """Keeps settings that were chosen elsewhere from being proposed."""
         self._proposed |= dict.fromkeys(settings)
 
     def propose(self, count: int, timings: Timings) -> list[Setting]:

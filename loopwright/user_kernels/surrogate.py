@@ -57,7 +57,7 @@ def _scales(values: Sequence[Value]) -> list[list[float]]:
 
 
 class GaussianProcess:
-    """Its covariance is exp(-weighted distance), plus a linear term in the `trends` of each row."""
+    """The covariance is exp(-weighted distance), plus a linear term in the `trends` of each row."""
 
     def __init__(self, ordered: int, width: int, trends: int = 0) -> None:
         self._ordered, self._width = ordered, width

@@ -39,7 +39,7 @@ from loopwright.search.space import Space
 from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.registry import applicable, rules
 from loopwright.transform.schedule import STEPS, Schedule
-from loopwright.tuning.adjacent_nests import promising
+from loopwright.tuning.adjacent_nests import find_fusible_runs
 from loopwright.tuning.candidates.ports.openmp import check_threadable
 from loopwright.tuning.candidates.ports.regions import bindings
 from loopwright.tuning.explain import explain
@@ -87,7 +87,7 @@ def report(path, whole=(), schedules=(), reassociate=False, analysis_only=False)
                 turn = zlib.crc32(f"{path.name} {found.function} {found.label}".encode())
                 lines += _patches(found, options, turn, schedules, whole)
             lines += _ports(found, for_gpus.get((found.function, found.label), found), options, whole)
-    for run in promising(kernels):
+    for run in find_fusible_runs(kernels):
         space = Space(run.nest, "default")
         lines += ["", f"== {run.found.function}, line {run.found.line}, {len(run.parts)} adjacent nests"]
         for steps in islice(fusion_seeds(space.outcome), 1):

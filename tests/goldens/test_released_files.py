@@ -31,7 +31,7 @@ from loopwright.model.strategy import model as stored_strategy
 from loopwright.sandbox import Runner
 from loopwright.training.corpus import Corpus
 from loopwright.training.opening import open_entry
-from loopwright.training.refreshing import refreshed
+from loopwright.training.refreshing import refresh
 from loopwright.transform.rules.abstraction import Abstraction
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.load_source import read_program
@@ -144,7 +144,7 @@ def test_the_records_of_a_corpus_have_the_features_and_listings_that_are_worked_
 
     assert len(records) == 6
     for at, then in enumerate(records):
-        now, folder = refreshed(then), tmp_path / str(at)
+        now, folder = refresh(then), tmp_path / str(at)
         folder.mkdir()
         assert [row.schedule for row in now.rows] == [row.schedule for row in then.rows]
         for new, old in zip(now.rows, then.rows, strict=True):

@@ -3,7 +3,7 @@
 import pytest
 from assembly_rig import A53, ATOM, BOTH, RUNNER, read
 
-from loopwright.instructions.compiling import compiled
+from loopwright.instructions.compiling import compile_to_assembly
 from loopwright.instructions.dependences import dependences, is_legal
 from loopwright.instructions.lines import KEEP_MEMORY_ORDER
 from loopwright.instructions.processors import X86_64, Processor
@@ -103,7 +103,7 @@ def test_c_with_volatile_or_atomic_accesses_keeps_its_memory_order(source, kept,
     """)
     (tmp_path / "f.c").write_text(f"#include <stdio.h>\n#include <stdlib.h>\n{source}\n")
 
-    text = compiled(tmp_path / "f.c", A53, RUNNER, None, f"-O2 -isystem {tmp_path}/vendor")
+    text = compile_to_assembly(tmp_path / "f.c", A53, RUNNER, None, f"-O2 -isystem {tmp_path}/vendor")
 
     accesses = [each.access for block in read(text, A53).blocks for each in block.instructions if each.access]
     assert {each.stores for each in accesses} == {kept}  # though the function only loads
@@ -181,7 +181,7 @@ def test_nothing_moves_in_a_file_that_counts_on_where_instructions_are(processor
 def test_what_gcc_writes_is_not_taken_for_a_distance_into_code(flags, tmp_path):
     (tmp_path / "f.c").write_text("double a[2], b; double f(void) { return a[1] * 2.5 + b; }\n")
 
-    assembly = read(compiled(tmp_path / "f.c", ATOM, RUNNER, None, f"-O2 {flags}"), ATOM)
+    assembly = read(compile_to_assembly(tmp_path / "f.c", ATOM, RUNNER, None, f"-O2 {flags}"), ATOM)
 
     assert assembly.blocks
 

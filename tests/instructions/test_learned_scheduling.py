@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from loopwright.errors import InputError
 from loopwright.instructions import features
-from loopwright.instructions.compiling import compiled
+from loopwright.instructions.compiling import compile_to_assembly
 from loopwright.instructions.dependences import is_legal, random_order
 from loopwright.instructions.models import Model, read_model, shipped_model
 from loopwright.instructions.problem import Partial
@@ -28,7 +28,7 @@ from loopwright.training.instructions import evaluation
 from loopwright.training.instructions.collecting import Profile, profiles
 from loopwright.training.instructions.dataset import samples
 from loopwright.training.instructions.drivers import driver
-from loopwright.training.instructions.examples import counted, examples
+from loopwright.training.instructions.examples import count_cells, examples
 from loopwright.training.instructions.learners import LEARNERS, learn
 from loopwright.training.instructions.programs import Nest
 from loopwright.training.instructions.search import SMALL, Exhaustive, beam_search
@@ -47,7 +47,9 @@ SCALE = Entry(
 
 @cache
 def compiled_samples(processor):
-    text = compiled(Path(__file__).with_name("mixed.c"), processor, RUNNER, None, "-O3").decode("latin-1")
+    text = compile_to_assembly(Path(__file__).with_name("mixed.c"), processor, RUNNER, None, "-O3").decode(
+        "latin-1"
+    )
     return samples([Profile("gcc", text, [0], [1])], machine(processor), RUNNER)
 
 
@@ -123,7 +125,7 @@ def test_the_five_features_of_a_small_block():
 
 
 def test_each_triple_has_its_counter_example():
-    _, positive, negative = counted(taught())
+    _, positive, negative = count_cells(taught())
 
     mirrored = negative.reshape(features.SHAPE).transpose(0, 2, 1, 3, 4, 5)[..., ::-1, ::-1, ::-1]
     assert positive.sum() == len(taught()[0].triples) > 500

@@ -9,7 +9,7 @@ from assembly_rig import A53, ATOM, BOTH, RUNNER, printed, read, shuffled
 from mutating import chances
 
 from loopwright.instructions import dependences
-from loopwright.instructions.compiling import compiled
+from loopwright.instructions.compiling import compile_to_assembly
 from loopwright.instructions.lines import KEEP_MEMORY_ORDER
 
 MIXED = Path(__file__).with_name("mixed.c")
@@ -20,7 +20,7 @@ MIXED = Path(__file__).with_name("mixed.c")
 @pytest.mark.parametrize("flags", ["-O3 -funroll-loops -fPIC", "-O0 -fstack-protector-all"])
 def test_a_compiled_program_prints_the_same_in_random_orders(processor, compiler, flags, tmp_path):
     cc = processor.architecture.gnu("gcc") if compiler == "gcc" else compiler
-    text = compiled(MIXED, processor, RUNNER, cc, flags).replace(KEEP_MEMORY_ORDER.encode(), b"")
+    text = compile_to_assembly(MIXED, processor, RUNNER, cc, flags).replace(KEEP_MEMORY_ORDER.encode(), b"")
     assembly, expected = read(text, processor), printed(text, processor, tmp_path, driver=compiler)
 
     for chance in chances(3):

@@ -15,7 +15,7 @@ from mutating import chances, mutated
 from loopwright.errors import InputError
 from loopwright.instructions import processors
 from loopwright.instructions.assembling import check
-from loopwright.instructions.compiling import compiled
+from loopwright.instructions.compiling import compile_to_assembly
 from loopwright.instructions.processors import find_processor, llvm_tool
 from loopwright.instructions.reordering import reorder
 
@@ -44,7 +44,10 @@ def test_a_reordered_c_program_prints_the_same(cpu, model, loopwright, tmp_path)
 
     answer = json.loads(loopwright(MIXED, "--cpu", cpu, "-o", "out.s", "--json").stdout)
 
-    original, result = compiled(MIXED, processor, RUNNER, None, "-O3"), (tmp_path / "out.s").read_bytes()
+    original, result = (
+        compile_to_assembly(MIXED, processor, RUNNER, None, "-O3"),
+        (tmp_path / "out.s").read_bytes(),
+    )
     assert (answer["cpu"], answer["model"], answer["in_order"]) == (cpu, model, cpu != "core2")
     assert answer["cycles_after"] < answer["cycles_before"]
     assert all(each["cycles_after"] < each["cycles_before"] for each in answer["changes"])
@@ -200,5 +203,5 @@ def test_a_cpu_that_is_newer_than_llvm_is_taken_for_one_that_it_knows(monkeypatc
     monkeypatch.setattr(processors, "run_tool", on_a_new_cpu)
     found = find_processor("native", RUNNER)
     assert (found.name, found.architecture.native) == (own if likened else "generic", True)
-    assembly = compiled(MIXED, found, RUNNER, None, "-O2")
+    assembly = compile_to_assembly(MIXED, found, RUNNER, None, "-O2")
     assert reorder(assembly, "native", RUNNER).blocks

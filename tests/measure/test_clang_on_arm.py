@@ -7,7 +7,7 @@ import pytest
 from support import parse_nest
 
 from loopwright.frontend.source.command_line import for_this_machine
-from loopwright.measure.machine import predefined
+from loopwright.measure.machine import predefined_macros
 from loopwright.sandbox import Runner
 
 
@@ -28,7 +28,7 @@ def test_a_file_is_read_with_the_default_flags():
 
 
 def test_the_machines_macros_can_be_asked_for(tmp_path):
-    assert "__ARM_NEON" in predefined(["cc", "-march=native"], Runner(), tmp_path)
+    assert "__ARM_NEON" in predefined_macros(["cc", "-march=native"], Runner(), tmp_path)
 
 
 def test_gcc_keeps_its_flag_and_a_named_processor_still_wins():

@@ -8,7 +8,7 @@ from support import request
 
 from loopwright.errors import InputError
 from loopwright.measure import hardware
-from loopwright.measure.machine import Machine, predefined, survey, timing_noise
+from loopwright.measure.machine import Machine, predefined_macros, survey, timing_noise
 from loopwright.sandbox import Runner
 from loopwright.tuning.jobs.tune import tune
 from loopwright.tuning.observer import Observer
@@ -38,7 +38,7 @@ def with_compiler(machine, name, **changes):
 
 def like(machine, cc, march, tmp_path):
     """With another processor, which also has an extension that no compiler here knows."""
-    macros = predefined([cc, f"-march={march}"], Runner(), tmp_path)
+    macros = predefined_macros([cc, f"-march={march}"], Runner(), tmp_path)
     if macros is None:
         pytest.skip("these processors are x86-64")
     native = (f"-march={march}", "-mnewest-extension")
@@ -60,7 +60,9 @@ def test_a_survey_survives_json_and_spells_out_native(here, tmp_path):
     for name in ("gcc", "clang"):
         installed = here.compilers[name]
         assert not any("native" in flag for flag in installed.native)
-        assert predefined([name, *installed.native], Runner(), tmp_path) == installed.predefined(native=True)
+        assert predefined_macros([name, *installed.native], Runner(), tmp_path) == installed.predefined(
+            native=True
+        )
 
 
 def test_differences_name_both_sides(here):

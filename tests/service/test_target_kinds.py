@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from loopwright.errors import InputError
-from loopwright.measure.machine import Machine, Porting
+from loopwright.measure.machine import InstalledPlatform, Machine
 from loopwright.service.access.users import OPERATOR
 from loopwright.service.fleet import enrolment, target_kinds
 from loopwright.service.history import comparing
@@ -18,9 +18,9 @@ from loopwright.tuning.request import Options
 from loopwright.tuning.result import Candidate, Figures, LoopReport
 
 PLAIN = Machine("Test CPU", "x86_64", 2, (32768,), 32, (), {})
-MPICH = Porting(True, True, True, "MPICH 4.0", "CPU", ())
-ABSENT = Porting(False, False, False, "no OpenCL", None, ("its headers: apt install them",))
-EMULATED = Porting(True, True, False, "nvcc 13.0", "CPU, emulating CUDA", ("an NVIDIA GPU",))
+MPICH = InstalledPlatform(True, True, True, "MPICH 4.0", "CPU", ())
+ABSENT = InstalledPlatform(False, False, False, "no OpenCL", None, ("its headers: apt install them",))
+EMULATED = InstalledPlatform(True, True, False, "nvcc 13.0", "CPU, emulating CUDA", ("an NVIDIA GPU",))
 CLUSTER = replace(PLAIN, kind="mpi", platforms={"mpi": MPICH, "opencl": ABSENT, "cuda": EMULATED})
 
 

@@ -18,10 +18,10 @@ from loopwright.sandbox import Runner
 from loopwright.training.corpus import Corpus
 from loopwright.training.entry import held_out
 from loopwright.training.evaluation import DEEP, DESIGNS
-from loopwright.training.generator import generated
+from loopwright.training.generator import generate_entries
 from loopwright.training.loops import count, loops_of
 from loopwright.training.opening import open_entry
-from loopwright.training.refreshing import refreshed
+from loopwright.training.refreshing import refresh
 from loopwright.training.templates import families
 
 pytestmark = pytest.mark.xdist_group("corpus")  # so that only one process reads it
@@ -40,7 +40,7 @@ def answer(*arguments):
 
 
 def test_a_seed_gives_the_same_nests_and_every_family_can_be_rewritten(tmp_path):
-    entries, again, others = (list(islice(generated(seed), len(families()))) for seed in (7, 7, 8))
+    entries, again, others = (list(islice(generate_entries(seed), len(families()))) for seed in (7, 7, 8))
 
     assert entries == again
     assert sum(a.source != b.source for a, b in zip(entries, others, strict=True)) > 0.9 * len(entries)
@@ -69,7 +69,7 @@ def test_stored_features_are_those_that_a_job_computes():
     """If this fails, a feature has changed: raise `features.VERSION`, and train the shipped model again."""
     portable = [r for r in corpora.some_records(400) if r.entry.cc == "cc" and "march" not in r.entry.cflags]
     for record in portable[::8]:
-        fresh = refreshed(replace(record, features=0))
+        fresh = refresh(replace(record, features=0))
 
         assert fresh.features == features.VERSION
         assert [row.schedule for row in fresh.rows] == [row.schedule for row in record.rows]

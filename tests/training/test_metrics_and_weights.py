@@ -8,7 +8,7 @@ import pytest
 from loopwright.training import metrics
 from loopwright.training.loops import Loop
 from loopwright.training.objective import gradients
-from loopwright.training.retraining import capped
+from loopwright.training.retraining import cap_weights
 
 
 def loop(*speedups):
@@ -62,11 +62,11 @@ def test_the_loss_minds_a_wrong_order_more_than_a_common_offset():
 def test_no_user_weighs_more_than_a_fifth():
     trusted, flood, few = ([loop(1.0, 2.0)] * count for count in (40, 5000, 3))
 
-    weights = [each.weight for each in capped(trusted, [flood, few])]
+    weights = [each.weight for each in cap_weights(trusted, [flood, few])]
 
     assert sum(weights[:5000]) / (40 + sum(weights)) == pytest.approx(0.2)
     assert weights[5000:] == [1, 1, 1]
-    assert math.fsum(each.weight for each in capped([], [flood])) == 0
+    assert math.fsum(each.weight for each in cap_weights([], [flood])) == 0
 
 
 def test_the_best_of_five_is_among_five_kinds_as_dynamic_mode_measures_them():

@@ -9,7 +9,7 @@ from support import find, output_of, request, rewrite
 from loopwright.analysis.nests import join_nests
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
-from loopwright.tuning.adjacent_nests import promising
+from loopwright.tuning.adjacent_nests import find_fusible_runs
 from loopwright.tuning.explain import explain
 from loopwright.tuning.variants import apply, variants
 
@@ -248,5 +248,5 @@ def test_a_run_is_promising_as_far_as_it_reuses_a_stream_and_can_be_fused():
     for (int i = 0; i < n; i++) c[i] = 0;
     for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) c[i] += a[j];
 """
-    runs = promising(find(program(body), function="kernel"))
+    runs = find_fusible_runs(find(program(body), function="kernel"))
     assert [run.found.label for run in runs] == ["i+i#2+i#3", "i#4+i#5"]

@@ -91,7 +91,7 @@ def context(outline: Outline) -> str:
     return "\n".join([outline.prelude, outline.local_types, *weak, _NEXT, outline.macros, *externs, ""])
 
 
-def spliced(run: Site, rewrites: Iterable[Rewrite]) -> str:
+def splice(run: Site, rewrites: Iterable[Rewrite]) -> str:
     """The text of adjacent nests, with some of them rewritten. A rewrite may start with a directive."""
     pieces, done = [], 0
     for rewrite in sorted(rewrites, key=lambda rewrite: rewrite.site.start):

@@ -40,7 +40,7 @@ void lw_fill(void *, unsigned long, int, int); void lw_watch(const void *, unsig
 
 
 class Uncallable(Exception):
-    """With the reason."""
+    """The message says why the function cannot be called on made-up arguments."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,8 @@ class Caller:
         for name, variable in shared.items():
             if not variable.type.innermost.const:
                 lines += self._made(name, name, variable.type, 0)
-                lines += [f"lw_watch(&{name}, sizeof {name});"] * (name not in unwatched)
+                if name not in unwatched:
+                    lines.append(f"lw_watch(&{name}, sizeof {name});")
         arguments = []
         for at, variable in enumerate(parameters_of(function)):
             ctype, name = variable.type.writable(), f"lw_{at}"
@@ -78,9 +79,8 @@ class Caller:
             lines.append(f"static {f'void *{name}' if ctype.kind == 'pointer' else spelled(ctype, name)};")
             lines += self._made(name, variable.name, ctype, 0)
             arguments.append(name)
-        call = (
-            f"{'lw_result = (double)' * function.returns.is_number}{function.name}({', '.join(arguments)});"
-        )
+        result = "lw_result = (double)" if function.returns.is_number else ""
+        call = f"{result}{function.name}({', '.join(arguments)});"
         lines += ["static double lw_result;", "lw_watch(&lw_result, 8);", f"while (lw_again()) {call}"]
         self._text = _DECLARED + "void lw_call(void) {\n" + "".join(f"    {line}\n" for line in lines) + "}\n"
 
@@ -103,7 +103,7 @@ class Caller:
                 yield from self._made(f"(*({spelled(target, '*')}){place})", name, target, depth + 1)
 
     def unit(self, source: bytes) -> bytes:
-        """It is linked with `caller.c`."""
+        """The source with the code that calls the function, to be linked with `caller.c`."""
         text = source.removeprefix(b"\xef\xbb\xbf")
         return b"#define main lw_users_main\n" + text + b"\n" + self._text.encode("latin-1")
 
@@ -115,7 +115,7 @@ class Caller:
 
 
 def _reached(program: Program, function: Function) -> list[Function]:
-    """It and all that it calls. Made-up arguments must never get to a function that acts on the world."""
+    """The function and all that it calls. Made-up arguments must never reach a call with effects."""
     reached, unread = called_functions(program, function)
     for name in unread:
         if not name or program.unit.definition(name) or library_name(name) not in PURE | _HARMLESS:
@@ -137,7 +137,7 @@ def spelled(ctype: CType, name: str) -> str:
 
 
 def numbers_of(ctype: CType) -> str:
-    """What an array of it is filled with: a struct's numbers only where they are all of one type."""
+    """The numbers that fill an array of this type. A struct gets numbers only if its fields agree."""
     ctype = ctype.innermost
     kinds = {own.innermost for own in ctype.fields.values()} if ctype.kind == "struct" else {ctype}
     ctype = kinds.pop() if len(kinds) == 1 else ctype
@@ -152,14 +152,8 @@ def compare(toolchain: Toolchain, program: Program, caller: Caller, after: bytes
 
     def build(text: bytes, flags: Sequence[str], name: str) -> str:
         write_new(unit := folder / f"{name}.c", text)
-        inputs = [
-            "-iquote",
-            str(program.folder),
-            *compiler.preprocessor_flags,
-            str(unit),
-            str(folder / "caller.c"),
-        ]
-        arguments = [*flags, *inputs, *LINK_FLAGS, "-o", str(folder / name)]
+        inputs = ["-iquote", str(program.folder), *compiler.preprocessor_flags, str(unit)]
+        arguments = [*flags, *inputs, str(folder / "caller.c"), *LINK_FLAGS, "-o", str(folder / name)]
         outcome = compiler.run(toolchain.runner, arguments, Limits(MAX_COMPILE_SECONDS))
         if outcome.status != "ok":
             raise Uncallable(f"it does not build by itself ({first_error(outcome).split('): ')[-1]})")

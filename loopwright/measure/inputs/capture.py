@@ -106,25 +106,17 @@ class Capture:
             *(f"#define LOOPWRIGHT_{name} {value}" for name, value in settings.items()),
             *map(runtime_source, ("unseen.h", "stopwatch.h", "probe.h")),
         ]
-        write_new(
-            self._toolchain.headers / "probe.h",
-            "\n".join([*header, *(f"{a};" for a in accessors), ""]).encode("latin-1"),
-        )
+        path = self._toolchain.headers / "probe.h"
+        write_new(path, "\n".join([*header, *(f"{a};" for a in accessors), ""]).encode("latin-1"))
         probes: list[Rewrite] = []
         for at, (nest, _) in enumerate(self._nests):
             # A run comes after its parts, and its probe goes around theirs.
             parts = [probe for probe in probes if nest.site.start <= probe.site.start < nest.site.end]
             probes = [probe for probe in probes if probe not in parts] if parts else probes
-            probes.append(Rewrite(nest.site, self._probed(at, units.spliced(nest.site, parts)), ()))
+            probes.append(Rewrite(nest.site, self._probed(at, units.splice(nest.site, parts)), ()))
         body = rewritten(self._source, probes).removeprefix(BOM.encode("latin-1"))
         ending = "".join(f"\n{a} {{ return &{name}; }}" for a, name in zip(accessors, names, strict=True))
-        return (
-            b'#include "'
-            + bytes(self._toolchain.headers / "probe.h")
-            + b'"\n'
-            + body
-            + f"\n{ending}\n".encode("latin-1")
-        )
+        return b'#include "%s"\n%s\n%s\n' % (bytes(path), body, ending.encode("latin-1"))
 
     def _probed(self, at: int, text: str) -> str:
         _, outline = self._nests[at]
@@ -133,11 +125,8 @@ class Capture:
         entering = ", ".join([*sizes, f"loopwright_enter({at}, {shape}, LOOPWRIGHT_TURN)"])
         handing = []
         for live_in in units.arguments(outline):
-            stored = (
-                "const volatile void *"
-                if units.stored_type(live_in) == "void *"
-                else f"__typeof__({live_in.name})"
-            )
+            pointer = units.stored_type(live_in) == "void *"
+            stored = "const volatile void *" if pointer else f"__typeof__({live_in.name})"
             # A copy, since a `register` variable has no address.
             copy = f"{stored} loopwright_copy = {live_in.name};"
             copy += _unseen("loopwright_value", "&loopwright_copy, sizeof loopwright_copy")
@@ -167,7 +156,7 @@ class Capture:
     def profile(
         self, program: UserProgram, limit: float, window: float = 0, slow: float = 0, late: float = 0
     ) -> Outcome:
-        """Each of these is in seconds, and 0 turns it off.
+        """Runs the program and times each nest by shape. The arguments are in seconds, and 0 is never.
 
         The program is stopped `window` after it first reaches a nest, or when the first call of a shape
         has taken `slow`. A nest that is first reached after `late` is recorded then, to spare a second run.
@@ -205,7 +194,7 @@ class Capture:
         slow: float,
         traced: bool = False,
     ) -> None:
-        """With `hurry`, the program is ended as soon as it has given all that is wanted.
+        """Runs the program to snapshot the chosen calls. With `hurry`, it is ended once it has made them.
 
         What a call touches is found by running it; for one that takes over `slow`, all memory is copied.
         With `traced`, each nest's traced build is run, and a snapshot keeps only the bytes that it reads.

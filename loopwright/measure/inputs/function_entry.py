@@ -46,7 +46,7 @@ def entry_point(function: Function, outline: Outline, inputs: FunctionInputs) ->
     objects = [f"{OBJECT_PREFIX}{number}" for number in range(len(units.objects(outline)))]
     expected = [
         f"loopwright_expect({at}, {address(outline, live_in)});"
-        for at, live_in in enumerate(watched(outline))
+        for at, live_in in enumerate(watched_live_ins(outline))
     ]
     static = "static" in function.unit.declared_with(name)
     lines = [
@@ -76,16 +76,16 @@ def entry_point(function: Function, outline: Outline, inputs: FunctionInputs) ->
     return "\n".join(lines)
 
 
-def watched(outline: Outline) -> list[LiveIn]:
+def watched_live_ins(outline: Outline) -> list[LiveIn]:
     """The live-ins whose values the checking build compares with those among the inputs."""
     passed = (each for each in units.arguments(outline) if each.read)
     return [each for each in passed if units.passed_type(each).kind in ("int", "float", "pointer")][:_WATCHED]
 
 
-def checking(outline: Outline, sizes: Sequence[str], text: str) -> str:
+def with_size_reports(outline: Outline, sizes: Sequence[str], text: str) -> str:
     """The nest's text, after calls that report its sizes and its live-ins."""
     lines = [f"loopwright_size({at}, {size});" for at, size in enumerate(sizes)]
-    for at, live_in in enumerate(watched(outline)):
+    for at, live_in in enumerate(watched_live_ins(outline)):
         pointer = units.passed_type(live_in).kind == "pointer"
         stored = "const volatile void *" if pointer else f"__typeof__({live_in.name})"
         arrive = f"loopwright_arrive({at}, (const void *)&loopwright_value, sizeof loopwright_value);"

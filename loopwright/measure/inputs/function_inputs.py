@@ -260,7 +260,7 @@ class FunctionInputs:
 
 
 def address(outline: Outline, live_in: LiveIn) -> str:
-    """Of the live-in's value among the harness's inputs."""
+    """The address of a live-in's value among the harness's inputs."""
     if live_in.passing == "object":
         return f"{OBJECT_PREFIX}{units.objects(outline).index(live_in)}"
     passed = units.arguments(outline)

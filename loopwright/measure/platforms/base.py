@@ -135,6 +135,6 @@ class Platform(ABC):
         return ""
 
 
-def inherited(*names: str) -> dict[str, str]:
+def inherited_variables(*names: str) -> dict[str, str]:
     """These variables of Loopwright's own environment, of which a sandbox passes on none by itself."""
     return {name: os.environ[name] for name in names if name in os.environ}

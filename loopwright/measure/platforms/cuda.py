@@ -14,7 +14,7 @@ from loopwright.frontend.source.compiler import first_error
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.measure.inputs.sizes import USUAL_WORK
-from loopwright.measure.platforms.base import Platform, Tools, Trial, inherited
+from loopwright.measure.platforms.base import Platform, Tools, Trial, inherited_variables
 from loopwright.measure.platforms.gpu_usage import usage
 from loopwright.measure.verdict import Figures, Verdict
 from loopwright.sandbox import Outcome
@@ -123,7 +123,7 @@ class CUDA(Platform):
     data_prefix = "lw_cuda"
 
     def _run(self, command: Sequence[str], folder: Path, seconds: float = _SECONDS) -> Outcome | None:
-        return self.run(command, folder, seconds, **inherited(*_SETTINGS))
+        return self.run(command, folder, seconds, **inherited_variables(*_SETTINGS))
 
     def _answer(self, command: Sequence[str], folder: Path) -> str | None:
         outcome = self._run(command, folder)
@@ -182,7 +182,7 @@ class CUDA(Platform):
         return _CMAKE.format(flags=_NVCC_FLAGS, headers=" ".join(CUDA_RUNTIME), kernels="\n".join(kernels))
 
     def environment(self) -> Mapping[str, str]:
-        return {**inherited(*_SETTINGS), "CUDA_RUN": "gpu" if self.timed else "emulation"}
+        return {**inherited_variables(*_SETTINGS), "CUDA_RUN": "gpu" if self.timed else "emulation"}
 
     def assess(self, trials: Sequence[Trial], deadline: float) -> None:
         """Compiles designs with nvcc until one builds. That one is written, so no later one is compiled."""

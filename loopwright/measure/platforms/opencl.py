@@ -10,7 +10,7 @@ from loopwright.backends.gpu.space import Space
 from loopwright.backends.gpu.translation import Settings, design_of
 from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
-from loopwright.measure.platforms.base import Platform, Tools, inherited
+from loopwright.measure.platforms.base import Platform, Tools, inherited_variables
 from loopwright.measure.platforms.gpu_usage import usage
 
 _FOR_GPU = "_for_gpu"
@@ -136,7 +136,7 @@ class OpenCL(Platform):
 
     def environment(self) -> Mapping[str, str]:
         """A job's harnesses all start in its scratch folder, so there they share what PoCL has compiled."""
-        chosen = inherited(*_SETTINGS)
+        chosen = inherited_variables(*_SETTINGS)
         return {**chosen, "POCL_CACHE_DIR": "./pocl-cache", "POCL_MAX_PTHREAD_COUNT": str(self.threads)}
 
     def explain(self, designs: Sequence[Design]) -> str:

@@ -111,7 +111,7 @@ class Host:
     old_bodies: Sequence[Edit] = ()  # of the others, for builds that the rules were not proved for
 
 
-def pausing(host: Host, regions: Sequence[Region], platform: Platform) -> list[HostAccess]:
+def pausing_functions(host: Host, regions: Sequence[Region], platform: Platform) -> list[HostAccess]:
     """The functions that must fetch their arrays from a device on which other functions leave theirs."""
     bindings = [
         region.binding for region in regions if region.binding and platform.data_prefix and host.whole
@@ -121,7 +121,9 @@ def pausing(host: Host, regions: Sequence[Region], platform: Platform) -> list[H
 
 def ported_file(host: Host, regions: Sequence[Region], platform: Platform) -> bytes:
     prefix, quiet = platform.data_prefix or "", any("-Wnested-externs" in r.rewrite.text for r in regions)
-    pauses = [edit for access in pausing(host, regions, platform) for edit in access.pause(prefix, quiet)]
+    pauses = [
+        edit for access in pausing_functions(host, regions, platform) for edit in access.pause(prefix, quiet)
+    ]
     text = rewritten(host.source, map(_marked, regions), [*host.old_bodies, *pauses])
     for prepared, own in host.restored:
         text = text.replace(prepared, own, 1)

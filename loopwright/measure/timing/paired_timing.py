@@ -53,7 +53,7 @@ def timed_verdict(
     count = min(len(baseline), len(variant))
     before, after = tuple(baseline[:count]), tuple(variant[:count])
     ratio, interval = speedup(before, after)
-    interval = widened(interval, disturbed)
+    interval = widen(interval, disturbed)
     if disturbed > MOSTLY:
         detail = f"{detail}; {BUSY}" if detail else BUSY
     status: Status = "slower" if interval[1] < 1 else "verified"
@@ -61,7 +61,7 @@ def timed_verdict(
     return Verdict(status, ratio, interval if count > 1 else None, None, detail, after, before)
 
 
-def widened(interval: tuple[float, float], disturbed: float) -> tuple[float, float]:
+def widen(interval: tuple[float, float], disturbed: float) -> tuple[float, float]:
     """Widens an interval, since a sample leaves out waiting but not what other work did to the caches.
 
     `disturbed` is the share of the samples that other work touched.
@@ -122,7 +122,7 @@ class Comparison:
         if self.guard_failed:
             return Verdict("guard_failed", detail=f"{where}, its guard failed on every call")
         (ratio, interval), (before, after), disturbed = self._estimate(), self._samples(), self._disturbed()
-        interval = widened(interval, disturbed)
+        interval = widen(interval, disturbed)
         detail = f"{where}, beside {len(before)} run{'s' if before[1:] else ''} of the original"
         if len(before) < _ENOUGH:
             detail += "; the interval is the range of the runs"

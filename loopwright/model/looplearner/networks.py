@@ -41,7 +41,7 @@ class Recurrent(nn.Module):
         self.last = nn.Linear(_RECURRENT, FEATURES)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """From the state after the last token, which the padding would wash out."""
+        """Takes the features from the state after the last token, which padding would wash out."""
         lengths = tokens.any(dim=2).sum(dim=1).clamp(min=1)
         states = self.units(tokens[:, : int(lengths.max())])[0]
         features: Tensor = self.last(states[torch.arange(len(tokens)), lengths - 1])

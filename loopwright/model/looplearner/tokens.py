@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from gensim.models.fasttext import FastText, ft_ngram_hashes
@@ -44,12 +44,7 @@ class Encoder:
         tokens = [token for loop in loops for token in loop]
         if encoding == "fasttext":
             sentences = [[text for _, text in loop] for loop in loops]
-            settings: dict[str, Any] = {
-                "min_n": _GRAMS[0],
-                "max_n": _GRAMS[1],
-                "bucket": _BUCKETS,
-                "min_count": 1,
-            }
+            settings = {"min_n": _GRAMS[0], "max_n": _GRAMS[1], "bucket": _BUCKETS, "min_count": 1}
             learned = FastText(sentences, vector_size=_DIMENSIONS, epochs=_EPOCHS, workers=1, **settings).wv
             arrays = {"words": learned.vectors, "pieces": learned.vectors_ngrams}
             return Encoder(
@@ -62,11 +57,14 @@ class Encoder:
         if encoding == "complex":
             names, covered = Counter(text for kind, text in tokens if kind == "ID"), 0
             for name, count in names.most_common():
-                words += [name] * (covered < _COVERED * names.total())
+                if covered < _COVERED * names.total():
+                    words.append(name)
                 covered += count
             return Encoder(encoding, (*words, *(f"<2^{power}>" for power in range(_MAGNITUDES))))
-        words += [f"<{name}>" for name in TYPES] * (encoding == "type-based")
-        words += [f"<name {number}>" for number in range(_NAMES)] * (encoding == "renaming")
+        if encoding == "type-based":
+            words += [f"<{name}>" for name in TYPES]
+        if encoding == "renaming":
+            words += [f"<name {number}>" for number in range(_NAMES)]
         return Encoder(encoding, (*words, "<integer>"))
 
     @property

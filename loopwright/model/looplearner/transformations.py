@@ -58,7 +58,7 @@ class Transformation:
 
 
 def transformation_of(schedule: Schedule, listing: Listing) -> Transformation | None:
-    """None for a schedule outside the paper's space."""
+    """Describes a schedule in the paper's terms; None for one outside the paper's space."""
     stages = [_STAGES.get(step.name, -1) for step in schedule.steps]
     if not stages or stages != sorted(stages) or stages[0] < 0 or max(map(stages.count, (0, 1))) > 1:
         return None

@@ -55,7 +55,7 @@ class Tree:
         return path
 
     def ready(self, state: Abstraction) -> tuple[str, ...]:
-        """One of the fifteen sets of groups, or none."""
+        """The groups that are likely to take a function in this state."""
         shares = self._path(state)[-1].shares
         return tuple(group for group, share in zip(GROUPS, shares, strict=True) if share >= LIKELY)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from loopwright.errors import InputError
-from loopwright.measure.machine import CPU, Porting
+from loopwright.measure.machine import CPU, InstalledPlatform
 from loopwright.sandbox import Runner
 from loopwright.tuning.request import KINDS, PORT_MODES, Options
 
@@ -23,28 +23,28 @@ def platforms_of(kinds: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for kind in kinds for name in KINDS.get(kind, ())))
 
 
-def detect(runner: Runner, names: Iterable[str]) -> dict[str, Porting]:
+def detect(runner: Runner, names: Iterable[str]) -> dict[str, InstalledPlatform]:
     """Tries the toolchains of these platforms, side by side."""
     names = list(names)
     with ThreadPoolExecutor(len(names) or 1) as pool:
         return dict(zip(names, pool.map(partial(_detect, runner), names), strict=True))
 
 
-def _detect(runner: Runner, name: str) -> Porting:
+def _detect(runner: Runner, name: str) -> InstalledPlatform:
     from loopwright.measure.platforms import platform_for  # the API has no use for the translators
 
     try:
         platform = platform_for(name, runner, _RANKS)
         tools = platform.tools
     except Exception as error:  # one broken toolchain must not keep a worker from its other jobs
-        return Porting(
+        return InstalledPlatform(
             False, False, False, "unknown", None, (f"a toolchain for {name} that can be examined ({error})",)
         )
     timed = tools.runs and platform.timed
-    return Porting(tools.builds, tools.runs, timed, tools.detail, tools.device, tools.missing)
+    return InstalledPlatform(tools.builds, tools.runs, timed, tools.detail, tools.device, tools.missing)
 
 
-def lacks(kind: str, found: Mapping[str, Porting]) -> str | None:
+def lacks(kind: str, found: Mapping[str, InstalledPlatform]) -> str | None:
     """The tools that a machine lacks for a target of this kind, if any. Emulated CUDA is not enough."""
     unfit = [
         name
@@ -59,7 +59,7 @@ class Capabilities:
     """The part of a target's definition that says what may be asked of it."""
 
     kind: str = CPU
-    platforms: Mapping[str, Porting] = field(default_factory=dict)
+    platforms: Mapping[str, InstalledPlatform] = field(default_factory=dict)
 
     def options_for(self, target: str, options: Options) -> Options:
         """Checks a job's options against the target. On a target that is not a CPU, every job is a port."""
@@ -79,7 +79,7 @@ class Capabilities:
         return options
 
 
-def _missing(names: Iterable[str], found: Mapping[str, Porting]) -> str:
+def _missing(names: Iterable[str], found: Mapping[str, InstalledPlatform]) -> str:
     return "; ".join(
         "; ".join(found[name].missing if name in found else ()) or f"the toolchain for {name}"
         for name in names

@@ -27,7 +27,10 @@ class Counted:
 
 
 def with_counters(assembly: str, architecture: Architecture) -> Counted:
-    """For a program of one thread, compiled without jump tables, whose short offsets might overflow."""
+    """Adds a counter to each straight stretch of a program of one thread.
+
+    The program must be compiled without jump tables, whose short offsets might overflow.
+    """
     lines: list[str] = []
     starts: list[int] = []
     entered = False

@@ -109,7 +109,7 @@ def _departures(problem: Problem, chance: random.Random) -> Iterator[tuple[Parti
         partial.take(chosen)
 
 
-def counted(programs: Sequence[Examples]) -> tuple[list[str], NDArray[np.int64], NDArray[np.int64]]:
+def count_cells(programs: Sequence[Examples]) -> tuple[list[str], NDArray[np.int64], NDArray[np.int64]]:
     """The commonest classes; and the examples and counter-examples in each cell, one of both to a triple."""
     total = sum((each.classes for each in programs), Counter[str]())
     classes = [name for name, _ in total.most_common(features.CLASSES - 1)]

@@ -11,7 +11,7 @@ from loopwright.instructions import features
 from loopwright.instructions.schedulers import Relation, Scorer
 from loopwright.model.extra import learn_extra
 from loopwright.training.instructions import elf, network
-from loopwright.training.instructions.examples import Examples, counted
+from loopwright.training.instructions.examples import Examples, count_cells
 from loopwright.training.instructions.scoring import fit_scorer
 
 Counts = NDArray[np.int64]
@@ -69,7 +69,7 @@ def learn(learner: str, programs: Sequence[Examples]) -> Relation | Scorer:
     if not any(len(each.triples) for each in programs):
         raise InputError("the order matters in none of the small blocks, so there is nothing to learn")
     if learner in PAPER:
-        classes, positive, negative = counted(programs)
+        classes, positive, negative = count_cells(programs)
         return Relation(classes, PAPER[learner](positive, negative))
     taken = [(each, ~each.long | (learner == "rich")) for each in programs]
     pairs = np.concatenate([each.pairs[which] for each, which in taken])

@@ -28,14 +28,14 @@ def fit(inputs: NDArray[np.float32], targets: Reals, weights: Reals, asked: NDAr
         return float(value), np.concatenate([inner.ravel(), errors @ hidden, [errors.sum()]]) + _DECAY * point
 
     start = np.random.default_rng(0).normal(0, 0.3, split + HIDDEN + 1)
-    return _logistic(forward(minimised(loss, start), wanted)[1])
+    return _logistic(forward(minimise(loss, start), wanted)[1])
 
 
 def _logistic(logits: Reals) -> Reals:
     return np.asarray((1 + np.tanh(logits / 2)) / 2, float)
 
 
-def minimised(loss: Callable[[Reals], tuple[float, Reals]], point: Reals) -> Reals:
+def minimise(loss: Callable[[Reals], tuple[float, Reals]], point: Reals) -> Reals:
     """Conjugate directions, with a damped estimate of the curvature along each in place of a line search."""
     value, gradient = loss(point)
     direction, damping = -gradient, 1e-4

@@ -36,7 +36,7 @@ def first_stage(source: bytes, function: str, runner: Runner) -> Stage:
     return Stage(Request(source, "input.c", Path.cwd(), Path.cwd(), options), runner)
 
 
-def ported(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner) -> Result | None:
+def port_stage(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner) -> Result | None:
     """Ports a state for one call of the whole function, the same work in every state. None if that fails."""
     first = stage.path[0]
     source = Caller(first.program, first.code.function).program(stage.request.source, sizes)
@@ -49,8 +49,8 @@ def ported(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner
     return None
 
 
-def built(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner) -> Cost | None:
-    result = ported(stage, platform, sizes, runner)
+def build_cost(stage: Stage, platform: str, sizes: Mapping[str, int], runner: Runner) -> Cost | None:
+    result = port_stage(stage, platform, sizes, runner)
     return cost_of([report for report in result.loops if report.candidates]) if result else None
 
 
@@ -109,7 +109,7 @@ class Explorer:
 
     def build(self, group: str, numbers: Sequence[int], sizes: Mapping[str, int]) -> None:
         for at in numbers:
-            cost = built(self.stages[at], GROUPS[group], sizes, self._runner)
+            cost = build_cost(self.stages[at], GROUPS[group], sizes, self._runner)
             self.visits[at].accepted[group] = cost is not None
             self.visits[at].costs |= {group: cost} if cost else {}
 

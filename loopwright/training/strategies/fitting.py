@@ -13,7 +13,7 @@ from loopwright.model.strategy.table import Table
 from loopwright.training import promotion
 from loopwright.training.entry import held_out
 from loopwright.training.loops import TooLittleData
-from loopwright.training.strategies.learning import Map, learned
+from loopwright.training.strategies.learning import Map, learn_table
 
 LEAST_FUNCTIONS, LEAST_JUDGES = 8, 5
 _DEPTH, _LEAF = 7, 8
@@ -61,7 +61,9 @@ def _maps(explorations: Sequence[Exploration], group: str, area_weight: float) -
 
 def fit_strategy(explorations: Sequence[Exploration], area_weight: float) -> Strategy:
     _require(len(explorations), "training a strategy", LEAST_FUNCTIONS)
-    tables = {g: learned(Table(), [(m, 1.0) for m in _maps(explorations, g, area_weight)]) for g in GROUPS}
+    tables = {
+        g: learn_table(Table(), [(m, 1.0) for m in _maps(explorations, g, area_weight)]) for g in GROUPS
+    }
     return Strategy(fit_tree(explorations), tables, area_weight, count(explorations))
 
 
@@ -85,7 +87,7 @@ def retrain(
     used = [(each, share) for some, share in weighted if share for each in some]
     _require(len(used), "retraining a strategy", LEAST_FUNCTIONS)
     tables = {
-        group: learned(
+        group: learn_table(
             shipped.tables[group], [(Map(each, group, area_weight), share) for each, share in used]
         )
         for group in GROUPS
@@ -97,6 +99,6 @@ def retrain(
         for name, each in {"candidate": model, "current": current}.items()
     }
     figures: promotion.Metrics = {name: {"loss": float(own.mean())} for name, own in losses.items()}
-    return promotion.judged(
+    return promotion.judge(
         model, current.version, losses["candidate"], losses["current"], "walks", data, figures
     )

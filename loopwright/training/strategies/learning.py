@@ -96,7 +96,7 @@ class _Recorded:
         )
 
 
-def learned(start: Table, maps: Sequence[tuple[Map, float]]) -> Table:
+def learn_table(start: Table, maps: Sequence[tuple[Map, float]]) -> Table:
     """Each map has a weight, which is its chance of a turn in a round.
 
     At this learning rate a value is mostly its last few episodes, and programs that share a state disagree,

@@ -17,7 +17,7 @@ from loopwright.search.moves import Perhaps
 from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
 from loopwright.tuning.candidates.rewrites import gain_over
-from loopwright.tuning.inputs import Prepared
+from loopwright.tuning.inputs import ChosenInputs
 from loopwright.tuning.reports import Tuned, without_patch
 from loopwright.tuning.tasks import TuningTask
 
@@ -33,7 +33,7 @@ class Fusion:
     def __init__(self, run: TuningTask, parts: Sequence[Tuned]) -> None:
         self._run, self._parts = run, parts
         rewrites = [part.rewrite for part in parts if part.rewrite]
-        text = units.spliced(run.nest.site, rewrites)
+        text = units.splice(run.nest.site, rewrites)
         serial = not any(rewrite.threaded for rewrite in rewrites)
         self._apart = Variant(text, run.nest.reassociate, serial=serial) if rewrites else None
 
@@ -42,7 +42,7 @@ class Fusion:
         """Whether the parts have patches of their own."""
         return self._apart is not None
 
-    def objection(self, prepared: Prepared) -> str | None:
+    def objection(self, prepared: ChosenInputs) -> str | None:
         """Why the run must not be fused, if its guard may fail where the parts' own guards would hold.
 
         The original would then run, and the parts' gains be lost. Made-up arrays never overlap, so only the
@@ -106,10 +106,10 @@ class Fusion:
             return [*self._parts, tuned.with_report(seconds=None)]
         found = self._run.found
         reason = f"the patch for lines {found.line} to {found.last_line} covers it"
-        return [*(covered(part, found.label, reason) for part in self._parts), tuned]
+        return [*(mark_covered(part, found.label, reason) for part in self._parts), tuned]
 
 
-def covered(part: Tuned, label: str, reason: str) -> Tuned:
+def mark_covered(part: Tuned, label: str, reason: str) -> Tuned:
     """The result for a nest that a larger patch covers. That patch's report has the nest's time too."""
     bare = without_patch(part.report, reason, measured=False)
     return Tuned(replace(bare, seconds=None, remedy=None, part_of=label))

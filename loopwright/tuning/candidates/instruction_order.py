@@ -19,7 +19,7 @@ from loopwright.measure.build.toolchain import BuildFailed, write_new
 from loopwright.measure.timing.paired_timing import MIN_GAIN
 from loopwright.measure.verdict import Verdict
 from loopwright.sandbox import Limits, Runner
-from loopwright.tuning.candidates.rewrites import Listed, gain_over
+from loopwright.tuning.candidates.rewrites import FixedVariants, gain_over
 from loopwright.tuning.driver import Driver
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.reports import Tuned
@@ -39,7 +39,7 @@ def _cpu_for(compiler: Compiler, runner: Runner) -> str:
     return find_processor("native", runner).name
 
 
-class _Reordered(Listed):
+class _Reordered(FixedVariants):
     """The winner in a new order. Its assembly is delivered if it is correct, whether or not it gains."""
 
     must_gain = False

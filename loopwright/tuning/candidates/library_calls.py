@@ -18,15 +18,15 @@ from loopwright.measure.build import units
 from loopwright.measure.build.toolchain import BuildFailed, OutOfTime, Toolchain
 from loopwright.measure.harness import RunFailed
 from loopwright.measure.verdict import Verdict
-from loopwright.tuning.candidates.fusion import covered
-from loopwright.tuning.candidates.rewrites import Listed, gain_over
+from loopwright.tuning.candidates.fusion import mark_covered
+from loopwright.tuning.candidates.rewrites import FixedVariants, gain_over
 from loopwright.tuning.driver import Decision, Driver
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.libraries import FIRST_CALL_SECONDS, Linker, flags_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.reports import Tuned, decided, without_patch
+from loopwright.tuning.reports import Tuned, apply_decision, without_patch
 from loopwright.tuning.request import Request
-from loopwright.tuning.result import LoopReport, Measurement, ranked
+from loopwright.tuning.result import LoopReport, Measurement, rank_candidates
 from loopwright.tuning.tasks import TuningTask
 
 _SPANNING_SECONDS = 30.0  # that its sizes are chosen for
@@ -104,7 +104,7 @@ class Calls:
             if result.report.recommended:
                 taken.append(site)
                 reason = f"the call for lines {site.line} to {site.last_line} covers it"
-                tuned |= {id(p.found): covered(tuned[id(p.found)], site.label, reason) for p in parts}
+                tuned |= {id(p.found): mark_covered(tuned[id(p.found)], site.label, reason) for p in parts}
         return found
 
     def _spanning(
@@ -117,7 +117,7 @@ class Calls:
         report = LoopReport(first.found.function, site.line, site.label)
         inner = [match for match in self._won if _holds(site, match.site)]
         rewrites = [*(each.rewrite for each in theirs if each.rewrite), *(match.rewrite() for match in inner)]
-        rival = self._linker.variant(inner, units.spliced(site, rewrites)) if rewrites else None
+        rival = self._linker.variant(inner, units.splice(site, rewrites)) if rewrites else None
         try:
             task = self._linker.task(first, {**sizes, **options.args})
             task.found = replace(task.found, label=site.label)
@@ -153,7 +153,7 @@ def _holds(outer: Site, inner: Site) -> bool:
     return outer.start <= inner.start and inner.end <= outer.end
 
 
-class _LibraryCalls(Listed):
+class _LibraryCalls(FixedVariants):
     """One candidate for each library, made of all its calls within a task."""
 
     noun, finalists = "library call", 2
@@ -168,7 +168,7 @@ class _LibraryCalls(Listed):
         for library in dict.fromkeys(match.library.name for match in matches):
             own = [match for match in matches if match.library.name == library]
             whole = [match for match in own if (match.site.start, match.site.end) == (site.start, site.end)]
-            text = whole[0].rewrite().text if whole else units.spliced(site, [m.rewrite() for m in own])
+            text = whole[0].rewrite().text if whole else units.splice(site, [m.rewrite() for m in own])
             name = "; ".join(match.schedule for match in own)
             self.matches[name], self._cold[name] = own, linker.variant(own, text, spying=True)
             variants[name] = Variant(linker.variant(own, text), reassociated=True, serial=False)
@@ -222,13 +222,13 @@ class _Contest:
         won = decision.winner if decision.winner == best or rival is None else None
         others = [each for each in tuned.report.candidates if each.schedule not in kind.matches]
         listed = [*others, *driver.candidates(won)]
-        report = replace(tuned.report, candidates=ranked(listed, won or tuned.report.recommended))
+        report = replace(tuned.report, candidates=rank_candidates(listed, won or tuned.report.recommended))
         if won is None:
             return replace(tuned, report=report), []
         matches = kind.matches[won]
         guards = tuple(guard for match in matches for guard in match.rewrite().guards)
         reason = f"{matches[0].library.name} is faster than any rewriting of the loops that was measured"
-        return Tuned(replace(decided(report, decision), reason=reason, guards=guards)), matches
+        return Tuned(replace(apply_decision(report, decision), reason=reason, guards=guards)), matches
 
     def _beats(self, name: str, rival: str) -> bool:
         kind = self._kind

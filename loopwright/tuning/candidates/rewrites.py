@@ -87,7 +87,7 @@ class Rewrites(Kind):
         return spare if spare >= PLAYOFF.least * self.baseline_seconds else 0.0
 
 
-class Listed(Rewrites):
+class FixedVariants(Rewrites):
     """Variants that come from outside any search. They are measured whatever the job's budget."""
 
     def __init__(self, bench: Bench, variants: Mapping[str, Variant]) -> None:
@@ -102,7 +102,7 @@ class Listed(Rewrites):
         return self._variants[name]
 
 
-class Ordered(Listed):
+class BatchVariants(FixedVariants):
     """Variants that another worker's search proposed, with its predictions."""
 
     def __init__(

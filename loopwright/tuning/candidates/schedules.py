@@ -23,7 +23,7 @@ _STARTING_SECONDS = 30.0  # for timing a first call, at most
 BuildError = Callable[[Rewrite], str | None]  # what the user's compiler says against their file with it
 
 
-class Printed:
+class ScheduleCode:
     """The C of a search's schedules, and whether the user's flags accept it."""
 
     def __init__(self, search: Search, build_error: BuildError | None) -> None:
@@ -60,7 +60,7 @@ def _kinds(schedule: Schedule) -> frozenset[str]:
 
 class Schedules(Rewrites):
     def __init__(
-        self, bench: Bench, search: Search, printed: Printed, options: Options, model: str | None
+        self, bench: Bench, search: Search, printed: ScheduleCode, options: Options, model: str | None
     ) -> None:
         super().__init__(bench, options.seconds)
         self.search, self.printed, self._mode, self._model = search, printed, options.mode, model

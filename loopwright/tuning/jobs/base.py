@@ -12,7 +12,7 @@ from loopwright.measure.target import Target
 from loopwright.sandbox import Runner
 from loopwright.tuning.build_check import BuildCheck, unbuildable
 from loopwright.tuning.driver import MORE_BUDGET
-from loopwright.tuning.load_source import Opened
+from loopwright.tuning.load_source import LoadedSource
 from loopwright.tuning.models import chosen_model
 from loopwright.tuning.nest import NestTuner
 from loopwright.tuning.observer import Observer
@@ -41,7 +41,7 @@ class Job(ABC):
         self.reorderer: Reorderer | None = None
 
     @abstractmethod
-    def run(self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
+    def run(self, opened: LoadedSource, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
         """Fills in `tuned`."""
 
     def _tuner(

@@ -15,8 +15,8 @@ from loopwright.measure.harness import RunFailed
 from loopwright.sandbox import Runner
 from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
-from loopwright.tuning.adjacent_nests import promising
-from loopwright.tuning.candidates.rewrites import Ordered
+from loopwright.tuning.adjacent_nests import find_fusible_runs
+from loopwright.tuning.candidates.rewrites import BatchVariants
 from loopwright.tuning.distributed import Batch
 from loopwright.tuning.driver import Driver
 from loopwright.tuning.inputs import Inputs, Unmeasurable
@@ -52,7 +52,7 @@ def measure_batch(
     opened = open_request(request, runner)
     target = target_of(request, opened.program, runner)
     observer.started(target)
-    known = chain(opened.found, (run.found for run in promising(opened.found)))
+    known = chain(opened.found, (run.found for run in find_fusible_runs(opened.found)))
     found = next((f for f in known if (f.function, f.line, f.label) == place), None)
     if found is None or found.nest is None:
         raise InputError("this worker does not find the batch's nest", request.name, batch.line)
@@ -64,7 +64,7 @@ def measure_batch(
         with closing(Inputs(toolchain, task, deadline).follow(batch.inputs)) as bench:
             while time.monotonic() < deadline and (group := dict(islice(variants, _GROUP))):
                 runner.check()
-                Driver(Ordered(bench, group, predicted, batch.model), place, observer).measure(
+                Driver(BatchVariants(bench, group, predicted, batch.model), place, observer).measure(
                     group, deadline
                 )
 

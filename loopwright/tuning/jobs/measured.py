@@ -19,14 +19,14 @@ from loopwright.tuning.disk_reserve import no_room, until_disk_is_full
 from loopwright.tuning.distributed import Peers
 from loopwright.tuning.inputs import Inputs, Unmeasurable
 from loopwright.tuning.jobs.base import OUT_OF_TIME, PICK_IT, Job
-from loopwright.tuning.load_source import Opened
+from loopwright.tuning.load_source import LoadedSource
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.program.capturing import Capturer
 from loopwright.tuning.program.confirmation import Confirmer, Winner
-from loopwright.tuning.reports import Tuned, untuned, without_patch
+from loopwright.tuning.reports import Tuned, bare_report, without_patch
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement
-from loopwright.tuning.tasks import TuningTask, passed_over
+from loopwright.tuning.tasks import TuningTask, reason_to_skip
 
 if TYPE_CHECKING:
     from loopwright.tuning.candidates.library_calls import Calls
@@ -54,7 +54,7 @@ class MeasuredJob(Job):
         self._winners: list[Winner] = []  # every nest that was searched
         self._apart: dict[int, Tuned] = {}  # the parts of runs that were not, before a run covered them
 
-    def run(self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
+    def run(self, opened: LoadedSource, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
         options = self._request.options
         if not tasks and not options.library:
             return
@@ -85,7 +85,7 @@ class MeasuredJob(Job):
                 remedy = None if task.skipped else PICK_IT
                 self._keep(task, task.skipped or OUT_OF_TIME.format("measured"), remedy)
             nests = [s for s in tasks if not s.parts and not s.skipped]
-            runs = [s for s in tasks if s.parts and not (s.skipped or passed_over(s))]
+            runs = [s for s in tasks if s.parts and not (s.skipped or reason_to_skip(s))]
             confirming = self._confirmer.kept_back(self._deadline - time.monotonic())
             kept_back, left = 0.0, self._deadline - confirming - time.monotonic()
             # A run starts from its parts' winners, so it comes after them, and never leaves them no time.
@@ -131,7 +131,7 @@ class MeasuredJob(Job):
     def _keep(self, task: TuningTask, reason: str, remedy: str | None = None) -> None:
         """Keeps a nest's original. Its time still counts, so that the job's speedup is not overstated."""
         seconds = None if task.parts else task.profile.seconds or None
-        self.tuned[id(task.found)] = Tuned(untuned(task.found, reason, remedy, seconds=seconds))
+        self.tuned[id(task.found)] = Tuned(bare_report(task.found, reason, remedy, seconds=seconds))
 
     def _measure_one(self, toolchain: Toolchain, task: TuningTask, target: Target, deadline: float) -> None:
         found, options, started = task.found, self._request.options, time.monotonic()
@@ -237,7 +237,7 @@ class MeasuredJob(Job):
             self.notes.append(f"A variant of {place} was wrong and is not used. That is a bug in Loopwright.")
         if self.tuned[key].rewrite and report.confirmed_in != "program" and not winner.task.profile.seconds:
             what = "start its threads" if "parallel(" in (report.recommended or "") else "set up its buffers"
-            start = payoff.Start(winner.tuner.kind.startup_seconds, what, in_program=False)
+            start = payoff.Startup(winner.tuner.kind.startup_seconds, what, in_program=False)
             self.notes += [f"{place}: {note}" for note in payoff.first_call([report], start, "patch")]
         if self.reorderer and not (report.part_of or self._out_of_room):
             self._progress(f"{place}: reordering instructions")

@@ -18,18 +18,18 @@ from loopwright.measure.timing.paired_timing import MIN_GAIN
 from loopwright.sandbox import Runner
 from loopwright.tuning import payoff
 from loopwright.tuning.build_check import BuildCheck
-from loopwright.tuning.candidates.ports.designs import port_kernel, portable, refused
+from loopwright.tuning.candidates.ports.designs import port_kernel, portable_forms, report_refusal
 from loopwright.tuning.candidates.ports.openmp import check_threadable, port_threads
-from loopwright.tuning.candidates.ports.outcome import Ported, Setting, start_of, verdict
+from loopwright.tuning.candidates.ports.outcome import PortContext, Ported, start_of, verdict
 from loopwright.tuning.candidates.ports.regions import entry_name
 from loopwright.tuning.distributed import Batch, Peers
 from loopwright.tuning.headers import gather
 from loopwright.tuning.jobs.port_readme import readme, umbrella
-from loopwright.tuning.load_source import Opened, asked_compiler, open_request, target_of
+from loopwright.tuning.load_source import LoadedSource, asked_compiler, open_request, target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.preparation.prepared_file import Prepared, with_platforms
+from loopwright.tuning.preparation.prepared_file import PreparedFile, with_platforms
 from loopwright.tuning.program.capturing import PORT_BUDGET, Capturer
-from loopwright.tuning.reports import to_report, untuned, without_patch
+from loopwright.tuning.reports import bare_report, to_report, without_patch
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Measurement, Preparation, Result
 from loopwright.tuning.tasks import TuningTask
@@ -57,7 +57,7 @@ def port(
     with runner.scratch() as scratch:
         toolchain = Toolchain(opened.program.compiler, runner, scratch, request.options.threads)
         host = _host(request, opened, runner)
-        prepared = Prepared(request, opened, platforms, runner, toolchain)
+        prepared = PreparedFile(request, opened, platforms, runner, toolchain)
         if prepared.changed:
             host = replace(host, source=prepared.opened.program.source, compared=prepared.comparisons())
             started = time.monotonic() - request.spent  # else many functions' rules could use up the budget
@@ -66,7 +66,7 @@ def port(
         # Rules are chosen against the clock, so another worker might prepare the function in another way.
         helpers = peers if peers and not prepared.changed else Peers()
         rows, told = partial(prepared.as_timed, recorded), prepared.observing(observer)
-        shared = Setting(
+        shared = PortContext(
             prepared.request,
             platforms[0],
             toolchain,
@@ -83,7 +83,11 @@ def port(
 
 
 def _port(
-    prepared: Prepared, platforms: Sequence[Platform], shared: Setting, observer: Observer, deadline: float
+    prepared: PreparedFile,
+    platforms: Sequence[Platform],
+    shared: PortContext,
+    observer: Observer,
+    deadline: float,
 ) -> Result:
     """Ports every nest to each platform in turn. `shared` has what the platforms' settings have in common."""
     request, opened, toolchain, host = prepared.request, prepared.opened, shared.toolchain, shared.host
@@ -132,7 +136,7 @@ def _port(
 
 
 def _written(
-    prepared: Prepared,
+    prepared: PreparedFile,
     preparations: Sequence[Preparation],
     host: Host,
     platforms: Sequence[Platform],
@@ -159,7 +163,7 @@ def _written(
     return files, texts[0]
 
 
-def _host(request: Request, opened: Opened, runner: Runner) -> Host:
+def _host(request: Request, opened: LoadedSource, runner: Runner) -> Host:
     """Describes the user's file. Its headers are read before any of the user's code has run."""
     program, gathered = opened.program, gather(request, request, runner)
     directory, _, name = gathered.name.rpartition("/")
@@ -180,14 +184,14 @@ def _host(request: Request, opened: Opened, runner: Runner) -> Host:
 
 
 def _unread(found: FoundNest, refusal: Refusal | None) -> LoopReport:
-    report = untuned(found, "it cannot be ported")
+    report = bare_report(found, "it cannot be ported")
     return replace(report, refusals=(*report.refusals, to_report(refusal))) if refusal else report
 
 
 def _port_all(
     nests: Sequence[TuningTask],
     runs: Sequence[TuningTask],
-    setting: Setting,
+    setting: PortContext,
     deadline: float,
     taken: set[str],
 ) -> list[Ported]:
@@ -200,13 +204,13 @@ def _port_all(
         if id(task) in covered or (task.parts and all(part.skipped for part in task.parts)):
             continue
         if task.skipped and not task.parts:
-            done.append(Ported(untuned(task.found, task.skipped, platform=name)))
+            done.append(Ported(bare_report(task.found, task.skipped, platform=name)))
             continue
         own = set(taken)
         try:
             waiting.append((task, _work(task, entry_name(task, name, own), setting)))
         except Refusal as refusal:
-            done += [] if task.parts else [refused(task, name, refusal)]
+            done += [] if task.parts else [report_refusal(task, name, refusal)]
             continue
         taken |= own
         covered |= set(map(id, task.parts))
@@ -220,19 +224,19 @@ def _port_all(
             if error.errno not in DISK_FULL or not any(each.region for each in done):
                 raise
             reason = f"there was no room to port it: {error.strerror}"
-            done.append(Ported(untuned(task.found, reason, platform=name)))
+            done.append(Ported(bare_report(task.found, reason, platform=name)))
             continue
         apart = task.parts and not ported.region and not setting.batch
         done += _port_all(task.parts, (), setting, due, taken) if apart else [ported]
     return done
 
 
-def _work(task: TuningTask, name: str, setting: Setting) -> Work:
+def _work(task: TuningTask, name: str, setting: PortContext) -> Work:
     """Raises Refusal at once for a nest that the platform cannot take."""
     if setting.platform.name == "openmp":
         check_threadable(task)
         return partial(port_threads, task, name, setting)
-    return partial(port_kernel, task, portable(task, name, setting.platform), setting)
+    return partial(port_kernel, task, portable_forms(task, name, setting.platform), setting)
 
 
 def _worthwhile(ported: list[Ported]) -> list[Ported]:

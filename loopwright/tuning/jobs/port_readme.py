@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from loopwright.measure.platforms.base import Platform
-from loopwright.measure.platforms.port_folder import Host, pausing
+from loopwright.measure.platforms.port_folder import Host, pausing_functions
 from loopwright.tuning.candidates.ports.outcome import Ported, verdict
 from loopwright.tuning.result import Preparation
 
@@ -33,7 +33,7 @@ def readme(
         names = ", ".join(dict.fromkeys(f"`{each.report.function}`" for each in ported))
         text = f"The ported functions are {names}. To arrays on the device, all others are host code."
         parts.append(textwrap.fill(text, 110) + "\n")
-    for access in pausing(host, [each.region for each in ported if each.region], platform):
+    for access in pausing_functions(host, [each.region for each in ported if each.region], platform):
         text = f"`{access.function}` cannot leave arrays on the device, since {access.reason}. "
         if access.brace is None:
             text += "A macro starts its body, so do not call it between begin and end calls."

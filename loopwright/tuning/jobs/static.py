@@ -8,8 +8,8 @@ from loopwright.measure.inputs.sizes import USUAL_WORK, Sizes
 from loopwright.measure.target import Target
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.jobs.base import OUT_OF_TIME, PICK_IT, Job
-from loopwright.tuning.load_source import Opened
-from loopwright.tuning.reports import Tuned, untuned
+from loopwright.tuning.load_source import LoadedSource
+from loopwright.tuning.reports import Tuned, bare_report
 from loopwright.tuning.tasks import TuningTask
 
 # Seconds of ranking in static mode: for one nest, for each of many, and at most for one, given a budget.
@@ -17,7 +17,7 @@ _STATIC_ONE, _STATIC_EACH, _STATIC_MOST = 0.5, 0.15, 10.0
 
 
 class StaticJob(Job):
-    def run(self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
+    def run(self, opened: LoadedSource, tasks: list[TuningTask], target: Target, check: BuildCheck) -> None:
         # One compilation usually answers for all nests. If it fails, each looks for a variant that builds.
         self._predict(opened, tasks, target, None)
         if check.error_with(self.rewrites()):
@@ -25,7 +25,7 @@ class StaticJob(Job):
             self.keep_what_builds(check)
 
     def _predict(
-        self, opened: Opened, tasks: list[TuningTask], target: Target, check: BuildCheck | None
+        self, opened: LoadedSource, tasks: list[TuningTask], target: Target, check: BuildCheck | None
     ) -> None:
         options = self._request.options
         known = {id(task.found): task.generator.sizes for task in tasks}
@@ -37,7 +37,7 @@ class StaticJob(Job):
             most = _STATIC_MOST if options.budget else usual
             self._progress(f"ranking {found.function}, line {found.line}")
             share = (self._deadline - time.monotonic()) / (len(nests) - at)
-            self.tuned[id(found)] = Tuned(untuned(found, OUT_OF_TIME.format("ranked"), PICK_IT))
+            self.tuned[id(found)] = Tuned(bare_report(found, OUT_OF_TIME.format("ranked"), PICK_IT))
             if share <= 0:
                 continue
             with time_limit(_STATIC_ONE, lambda: time.monotonic() > self._deadline):

@@ -14,7 +14,7 @@ from loopwright.tuning.jobs.measured import MeasuredJob
 from loopwright.tuning.jobs.static import StaticJob
 from loopwright.tuning.load_source import open_request, target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.reports import Tuned, to_report, untuned
+from loopwright.tuning.reports import Tuned, bare_report, to_report
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Measurement, Result
 from loopwright.tuning.tasks import tasks_of
@@ -43,7 +43,7 @@ def tune(
     results = []
     runs = {id(task.parts[-1].found): id(task.found) for task in tasks if task.parts}
     for found in opened.found:
-        tuned = job.tuned.get(id(found)) or Tuned(untuned(found, "it cannot be rewritten"))
+        tuned = job.tuned.get(id(found)) or Tuned(bare_report(found, "it cannot be rewritten"))
         if id(found) in unrunnable and not static:
             refusals = (*tuned.report.refusals, to_report(unrunnable[id(found)]))
             tuned = Tuned(replace(tuned.report, refusals=refusals, reason="it cannot be timed by itself"))

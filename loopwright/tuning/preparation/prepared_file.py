@@ -18,7 +18,7 @@ from loopwright.model.strategy.exploration import Cost, Exploration
 from loopwright.model.strategy.readiness import group_of
 from loopwright.sandbox import Runner
 from loopwright.transform.rules.localise import only_here
-from loopwright.tuning.load_source import Opened, open_request
+from loopwright.tuning.load_source import LoadedSource, open_request
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.preparation.rule_choice import Choice, blocked_functions, choose, chosen_strategy
 from loopwright.tuning.preparation.stages import Stage
@@ -60,16 +60,16 @@ def with_platforms(request: Request, runner: Runner) -> tuple[Request, list[Plat
     return request.with_options(threads=threads if options.to == "openmp" else 1), platforms
 
 
-class Prepared:
+class PreparedFile:
     def __init__(
         self,
         request: Request,
-        opened: Opened,
+        opened: LoadedSource,
         platforms: Sequence[Platform],
         runner: Runner,
         tools: Toolchain | None,
     ) -> None:
-        """With `tools`, each changed function is run against the original."""
+        """Chooses and applies rules. With `tools`, each changed function is run against the original."""
         self.request, self.opened = request, opened
         self.notes: list[str] = []
         self.model: ModelReport | None = None
@@ -96,7 +96,7 @@ class Prepared:
                 own.applied, self._last = True, own.choice.furthest
                 self.request = replace(request, source=self._last.request.source)
         if self._last and request.options.line:
-            self.opened = Opened(self._last.program, self._last.found)
+            self.opened = LoadedSource(self._last.program, self._last.found)
         elif self._last:
             self.opened = open_request(self.request, runner)
 

@@ -17,7 +17,7 @@ from loopwright.model.strategy.exploration import Exploration, Visit
 from loopwright.model.strategy.readiness import group_of
 from loopwright.model.strategy.walk import walk
 from loopwright.sandbox import Runner
-from loopwright.tuning.load_source import Opened
+from loopwright.tuning.load_source import LoadedSource
 from loopwright.tuning.preparation.stages import Stage, actions
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import ModelReport
@@ -118,7 +118,7 @@ def chosen_strategy(request: Request) -> tuple[model.Strategy, ModelReport, list
 
 
 def blocked_functions(
-    request: Request, opened: Opened, platforms: Sequence[Platform], runner: Runner
+    request: Request, opened: LoadedSource, platforms: Sequence[Platform], runner: Runner
 ) -> list[str]:
     """The names of the functions with a nest that a rule might make portable."""
     if opened.program.fragment:

@@ -33,7 +33,7 @@ from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.registry import applicable, rules
 from loopwright.transform.schedule import apply_step
 from loopwright.transform.step import Step
-from loopwright.tuning.candidates.ports.designs import portable
+from loopwright.tuning.candidates.ports.designs import portable_forms
 from loopwright.tuning.candidates.ports.openmp import check_threadable
 from loopwright.tuning.load_source import read_program
 from loopwright.tuning.request import Request
@@ -119,7 +119,7 @@ class Stage:
             if platform.name == "openmp":
                 check_threadable(task)
             else:
-                portable(task, "lw_kernel", platform, plain=not self._for_gpu)
+                portable_forms(task, "lw_kernel", platform, plain=not self._for_gpu)
         except Refusal as refusal:
             return refusal
         return None if self._for_gpu or group_of(platform.name) == "fpga" else _too_narrow(found.nest)

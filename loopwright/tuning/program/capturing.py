@@ -21,7 +21,7 @@ from loopwright.measure.profile import launch
 from loopwright.sandbox import Outcome, Runner
 from loopwright.tuning.load_source import open_request
 from loopwright.tuning.request import Request
-from loopwright.tuning.tasks import TuningTask, passed_over, tasks_of
+from loopwright.tuning.tasks import TuningTask, reason_to_skip, tasks_of
 
 LONGEST_RUN = 3600.0
 PORT_BUDGET = 15.0  # at least: as with its first design, a port runs over for its inputs
@@ -65,10 +65,10 @@ def capture_bundle(
     """
     opened = open_request(request, runner)
     if request.options.to and has_program(request, opened.program):
-        from loopwright.tuning.preparation.prepared_file import Prepared, with_platforms
+        from loopwright.tuning.preparation.prepared_file import PreparedFile, with_platforms
 
         # The worker will look for the prepared loops.
-        prepared = Prepared(request, opened, with_platforms(request, runner)[1], runner, None)
+        prepared = PreparedFile(request, opened, with_platforms(request, runner)[1], runner, None)
         opened, (tasks, _) = prepared.opened, prepared.tasks()
     else:
         tasks, _ = tasks_of(opened.found, request)
@@ -151,7 +151,7 @@ class Capturer:
         self._sort_out(nests, outcome, 0.0 if rehearsal is None else _MINOR * outcome.seconds)
         for run in (task for task in tasks if task.parts):
             _take_parts_time(run)
-            run.skipped = None if self._request.options.to else passed_over(run)
+            run.skipped = None if self._request.options.to else reason_to_skip(run)
         hot = [task for task in tasks if task.profile.shapes and not task.skipped]
         build = self._traced if portable else self._original
         built = self._toolchain.together([partial(build, task) for task in hot])

@@ -18,7 +18,7 @@ from loopwright.measure.timing.paired_timing import Comparison, Run, time_in_tur
 from loopwright.measure.verdict import Verdict
 from loopwright.tuning.candidates.rewrites import WHOLE_LIMIT
 from loopwright.tuning.disk_reserve import no_room
-from loopwright.tuning.inputs import Prepared
+from loopwright.tuning.inputs import ChosenInputs
 from loopwright.tuning.nest import NestTuner
 from loopwright.tuning.program.capturing import Capturer
 from loopwright.tuning.program.in_function import NoContext, function_runs
@@ -41,7 +41,7 @@ class Winner:
     """A nest whose search has ended, with what it takes to time its winner again."""
 
     task: TuningTask
-    prepared: Prepared
+    prepared: ChosenInputs
     tuner: NestTuner
     tuned: Tuned
     against_library: Callable[[Tuned], Tuned] | None = None  # sets a library's calls against the winner

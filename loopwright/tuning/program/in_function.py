@@ -25,7 +25,7 @@ from loopwright.measure.build.toolchain import BuildFailed, Library, Toolchain, 
 from loopwright.measure.check.callers import Uncallable
 from loopwright.measure.harness import MAX_RUN_SECONDS, Harness, Input, RunFailed
 from loopwright.measure.inputs.capture import size_expressions, snapshot_name
-from loopwright.measure.inputs.function_entry import checking, entry_point, watched
+from loopwright.measure.inputs.function_entry import entry_point, watched_live_ins, with_size_reports
 from loopwright.measure.inputs.function_inputs import FunctionInputs
 from loopwright.measure.inputs.recipe import Call, Recipe
 from loopwright.measure.inputs.sizes import USUAL_WORK, Sizes, Values, work
@@ -44,12 +44,12 @@ _LEAKED_KILOBYTES = 512 << 10  # a function may return memory that its caller wo
 
 
 class NoContext(Exception):
-    """With the reason why the function cannot be run on these inputs."""
+    """The message says why the function cannot be run on these inputs."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Attempt:
-    """One way to call the function. The last three are described in function.c."""
+    """One way to call the function. function.c describes the last three fields."""
 
     input: Input
     integers: int
@@ -106,9 +106,8 @@ class FunctionRuns:
     def _call(self, process: _Process, library: Library, repeats: int, deadline: float) -> Reading:
         process.harness.start(deadline)
         self._clocks.reset()
-        process.harness.time(
-            library, repeats, min(5 + 20 * repeats * process.seconds, MAX_RUN_SECONDS), deadline
-        )
+        limit = min(5 + 20 * repeats * process.seconds, MAX_RUN_SECONDS)
+        process.harness.time(library, repeats, limit, deadline)
         reading = self._clocks.read().readings[0]
         if reading is None:
             raise RunFailed("crashed", "the function did not get through the nest")
@@ -152,7 +151,7 @@ class _SetUp:
         self._depends_on_data = task.generator.sizes.irregular or not all(
             access.exact and access.always for access in accesses
         )
-        # What it keeps from one call to the next may lead a second call elsewhere.
+        # What the function keeps from one call to the next may lead a second call elsewhere.
         self._remembers = any(not variable.automatic for _, variable in self._function.assignments)
         self._setup: Library | None = None
 
@@ -162,9 +161,8 @@ class _SetUp:
             raise NoContext("it is a bare loop" if program.fragment else "it is in `main`")
         calls: Sequence[Call | None] = self._recipe.calls or [None]
         if self._recipe.calls and self._depends_on_data and (name := self._computed_before()):
-            raise NoContext(
-                f"the nest's time depends on `{name}`, which the function computes from other data"
-            )
+            computed = "which the function computes from other data"
+            raise NoContext(f"the nest's time depends on `{name}`, {computed}")
         timed = [self._timed_sizes(call) for call in calls]
         shared = {
             name: size for name, size in timed[0].items() if all(each.get(name) == size for each in timed)
@@ -172,7 +170,7 @@ class _SetUp:
         inputs = FunctionInputs(program, self._function, self._roots, task.outline, shared)
         ending = f"\n{entry_point(self._function, task.outline, inputs)}".encode("latin-1")
         site = task.nest.site
-        reporting = Rewrite(site, checking(task.outline, list(self._sizes.values()), site.text), ())
+        reporting = Rewrite(site, with_size_reports(task.outline, list(self._sizes.values()), site.text), ())
         skipped = list(self._skipped(others, timed[0]))
         libraries = FileLibraries(toolchain, program)
         builds: list[Callable[[], Any]] = [
@@ -206,9 +204,8 @@ class _SetUp:
         taken = [own.site]
         for nest in sorted(others, key=lambda each: len(each.site.text)):
             site, earlier = nest.site, nest.site.start < own.site.start
-            if site.function != own.site.function or any(
-                site.start < s.end and s.start < site.end for s in taken
-            ):
+            overlaps = any(site.start < other.end and other.start < site.end for other in taken)
+            if overlaps or site.function != own.site.function:
                 continue
             needed = self._depends_on_data or not scratch.isdisjoint(tokenize(site.text))
             if work(nest.body, values) > most and not (earlier and needed):
@@ -216,6 +213,7 @@ class _SetUp:
                 yield Rewrite(site, f"{{ if ({_NEVER}) {{\n{site.text}\n}} }}", ())
 
     def _timed_sizes(self, call: Call | None) -> Mapping[str, float]:
+        """"""
         return call.timed_sizes if call else self._recipe.sizes
 
     def _start(self, call: Call | None, checker: Library, free_integers: bool) -> _Process:
@@ -269,9 +267,8 @@ class _SetUp:
             inside = {loop for root in self._roots for loop in self._loops.within(root)}
             if self._depends_on_data or inside.issuperset(self._function.loops):
                 cut = Slicer(task.nest, task.outline).words(call.cut)
-                yield Input(
-                    f"load {snapshot_name(task.number, call.shape)}{cut}", str(call.shape), call.weight
-                )
+                command = f"load {snapshot_name(task.number, call.shape)}{cut}"
+                yield Input(command, str(call.shape), call.weight)
             if self._depends_on_data:
                 return
             values = Sizes(task.nest, {**generator.sizes.fixed, **self._timed_sizes(call)}).at(largest)
@@ -292,7 +289,7 @@ class _SetUp:
         replayed = not attempt.input.made_up and self._depends_on_data
         steering = self._read_names() if replayed else self._task.generator.in_headers
         differing = int(notes.get("differing", 0))
-        for at, live_in in enumerate(watched(self._task.outline)):
+        for at, live_in in enumerate(watched_live_ins(self._task.outline)):
             if differing >> at & 1 and (live_in.name in steering or (replayed and live_in.type.is_number)):
                 name = for_display(live_in.name)
                 return f"the nest's time depends on `{name}`, which differs in the function"

@@ -14,7 +14,7 @@ from loopwright.transform.schedule import Schedule
 from loopwright.tuning.driver import decide
 from loopwright.tuning.program.capturing import Captured
 from loopwright.tuning.program.confirmation import Confirmer
-from loopwright.tuning.reports import decided
+from loopwright.tuning.reports import apply_decision
 from loopwright.tuning.result import Candidate, LoopReport
 from loopwright.tuning.tasks import TuningTask
 
@@ -94,7 +94,7 @@ def _judged(loop: LoopReport, verdict: Verdict) -> LoopReport:
 
     candidates = tuple(retimed(c) if c.schedule == loop.recommended else c for c in loop.candidates)
     decision = decide(loop.recommended, verdict, "program", "the server's winner")
-    return decided(replace(loop, candidates=candidates), decision)
+    return apply_decision(replace(loop, candidates=candidates), decision)
 
 
 def _uncovered(loops: Sequence[LoopReport]) -> tuple[LoopReport, ...]:

@@ -17,7 +17,7 @@ from loopwright.training.entry import held_out
 from loopwright.training.loops import TooLittleData
 from loopwright.training.strategies import fitting
 from loopwright.training.strategies.exploring import first_stage
-from loopwright.training.strategies.learning import BEST, Map, learned, teach
+from loopwright.training.strategies.learning import BEST, Map, learn_table, teach
 from loopwright.transform.rules.abstraction import Abstraction
 from loopwright.tuning.preparation.stages import actions
 
@@ -66,7 +66,7 @@ def forked(family, small=1.0, fast=1.0):
 
 @pytest.mark.parametrize(("area_weight", "best"), [(0, "select"), (1, "inline")])
 def test_the_best_final_code_is_rewarded_and_area_can_count(area_weight, best):
-    table = learned(Table(), [(Map(forked(""), "fpga", area_weight), 1.0)])
+    table = learn_table(Table(), [(Map(forked(""), "fpga", area_weight), 1.0)])
     row = table.rows[state(calls=9)]
 
     assert max(row, key=row.get) == best

@@ -25,17 +25,17 @@ from loopwright.tuning.build_check import unbuildable
 from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.candidates.ports.outcome import (
     FIRST_SECONDS,
+    PortContext,
     Ported,
-    Setting,
-    driven,
     program_seconds,
-    unported,
+    report_failure,
+    search_designs,
 )
 from loopwright.tuning.candidates.ports.regions import bindings
-from loopwright.tuning.candidates.ports.sizing import Sized, sized
+from loopwright.tuning.candidates.ports.sizing import PortInputs, choose_port_inputs
 from loopwright.tuning.inputs import ADVICE, Unmeasurable
-from loopwright.tuning.payoff import Start
-from loopwright.tuning.reports import to_report, untuned
+from loopwright.tuning.payoff import Startup
+from loopwright.tuning.reports import bare_report, to_report
 from loopwright.tuning.request import GPUS
 from loopwright.tuning.result import Guarantee, LoopReport, Measurement
 from loopwright.tuning.tasks import TuningTask
@@ -43,7 +43,7 @@ from loopwright.tuning.tasks import TuningTask
 _SIMULATING = 0.4  # of the time; the rest is for the figures of the designs that pass
 
 
-def portable(task: TuningTask, name: str, platform: Platform, plain: bool = False) -> list[Binding]:
+def portable_forms(task: TuningTask, name: str, platform: Platform, plain: bool = False) -> list[Binding]:
     """The task's forms that the platform takes. Raises a Refusal if there are none.
 
     With `plain`, a GPU gets none of the forms that are only its own, since a rule may give a better one.
@@ -61,8 +61,8 @@ def portable(task: TuningTask, name: str, platform: Platform, plain: bool = Fals
     return taken
 
 
-def refused(task: TuningTask, platform: str, refusal: Refusal) -> Ported:
-    report, own = untuned(task.found, f"it cannot be ported to {platform}"), to_report(refusal)
+def report_refusal(task: TuningTask, platform: str, refusal: Refusal) -> Ported:
+    report, own = bare_report(task.found, f"it cannot be ported to {platform}"), to_report(refusal)
     refusals = (own, *(each for each in report.refusals if each != own))
     return Ported(replace(report, refusals=refusals, platform=platform))
 
@@ -72,27 +72,29 @@ class _PartlyCaptured(Unmeasurable):
 
 
 def port_kernel(
-    task: TuningTask, forms: list[Binding], setting: Setting, deadline: float, replay: bool = True
+    task: TuningTask, forms: list[Binding], setting: PortContext, deadline: float, replay: bool = True
 ) -> Ported:
     started = time.monotonic()
     try:
-        inputs = sized(setting.toolchain, task, setting.platform, replay)
+        inputs = choose_port_inputs(setting.toolchain, task, setting.platform, replay)
         with closing(inputs.bench):
             kind = _Designs(task, forms, setting, inputs)
-            report = driven(kind, task, setting, inputs, (started, deadline), kind.guarantee)
+            report = search_designs(kind, task, setting, inputs, (started, deadline), kind.guarantee)
             return kind.ported(report)
     except Refusal as refusal:
-        return refused(task, setting.platform.name, refusal)
+        return report_refusal(task, setting.platform.name, refusal)
     except (Unmeasurable, BuildFailed, RunFailed, OutOfTime) as failure:
         if replay and isinstance(failure, _PartlyCaptured):
             return port_kernel(task, forms, setting, deadline, replay=False)
-        return unported(task, setting, failure)
+        return report_failure(task, setting, failure)
 
 
 class _Designs(Kind):
     noun, batch, must_gain, first_seconds = "design", 4, False, FIRST_SECONDS
 
-    def __init__(self, task: TuningTask, forms: list[Binding], setting: Setting, inputs: Sized) -> None:
+    def __init__(
+        self, task: TuningTask, forms: list[Binding], setting: PortContext, inputs: PortInputs
+    ) -> None:
         self._task, self._setting, self._inputs = task, setting, inputs
         self._platform = setting.platform
         self.folder, self.timed = setting.toolchain.folder, self._platform.timed and self._platform.tools.runs
@@ -253,7 +255,7 @@ class _Designs(Kind):
         region = self._region(binding, design)
         report = replace(report, reason=design.reason, guards=region.rewrite.guards, assumed=binding.assumed)
         in_program = bool(program_seconds(self._task, self._setting))
-        return Ported(report, region, Start(self._trials.startup_seconds, "start the device", in_program))
+        return Ported(report, region, Startup(self._trials.startup_seconds, "start the device", in_program))
 
 
 def design_cost(result: Measurement) -> tuple[bool, float, float]:

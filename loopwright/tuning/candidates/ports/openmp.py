@@ -24,7 +24,7 @@ from loopwright.measure.timing.rounds import PLAYOFF
 from loopwright.measure.verdict import Figures
 from loopwright.model.ranker import Ranker
 from loopwright.search.openmp_variants import main_loops, placements, serial
-from loopwright.search.space import Space, interleaved
+from loopwright.search.space import Space, interleave
 from loopwright.search.strategy import Search
 from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.openmp.parallel import Parallel
@@ -33,17 +33,17 @@ from loopwright.transform.schedule import Schedule, apply_step
 from loopwright.tuning.candidate_kind import Kind
 from loopwright.tuning.candidates.ports.outcome import (
     FIRST_SECONDS,
+    PortContext,
     Ported,
-    Setting,
-    driven,
     program_seconds,
-    unported,
+    report_failure,
+    search_designs,
 )
-from loopwright.tuning.candidates.ports.sizing import Sized, sized
-from loopwright.tuning.candidates.schedules import Printed, Schedules
+from loopwright.tuning.candidates.ports.sizing import PortInputs, choose_port_inputs
+from loopwright.tuning.candidates.schedules import ScheduleCode, Schedules
 from loopwright.tuning.inputs import Unmeasurable
 from loopwright.tuning.models import chosen_model
-from loopwright.tuning.payoff import Start
+from loopwright.tuning.payoff import Startup
 from loopwright.tuning.result import Measurement
 from loopwright.tuning.tasks import TuningTask
 
@@ -77,7 +77,7 @@ def _seeds(space: Space) -> Iterator[Schedule]:
         for label in tree.labels(space.root.body):
             yield from filter(None, [space.extended(Schedule(), [Distribute(label)])])
         shaping = (space.children(Schedule(), stage) for stage in space.stages if stage.shapes)
-        yield from islice(interleaved([*shaping, space.seeds().get("isl", iter(()))]), 2 * _SEEDS)
+        yield from islice(interleave([*shaping, space.seeds().get("isl", iter(()))]), 2 * _SEEDS)
 
     for form in forms():
         for schedule in chain([space.threaded(form)], islice(placements(space, form), 1)):
@@ -87,10 +87,10 @@ def _seeds(space: Space) -> Iterator[Schedule]:
                     yield schedule
 
 
-def port_threads(task: TuningTask, name: str, setting: Setting, deadline: float) -> Ported:
+def port_threads(task: TuningTask, name: str, setting: PortContext, deadline: float) -> Ported:
     started, toolchain, exact = time.monotonic(), copy(setting.toolchain), not setting.host.reassociate
     try:
-        inputs = sized(toolchain, task, setting.platform)
+        inputs = choose_port_inputs(toolchain, task, setting.platform)
         with closing(inputs.bench):
             # The original has been built as the user builds it; designs are built as the folder builds them.
             flags = (*toolchain.compiler.code_flags, *(FLAGS["exact"] if exact else ()))
@@ -98,16 +98,16 @@ def port_threads(task: TuningTask, name: str, setting: Setting, deadline: float)
             inputs.bench.unfused = exact
             kind = _ParallelSchedules(task, setting, toolchain, inputs, deadline)
             guarantee = guarantee_of(task.nest)
-            report = driven(kind, task, setting, inputs, (started, deadline), lambda _: guarantee)
+            report = search_designs(kind, task, setting, inputs, (started, deadline), lambda _: guarantee)
             if report.recommended is None:
                 return Ported(report)
             rewrite, reason = kind.rewrite(report.recommended), kind.reason(report.recommended)
     except (Unmeasurable, BuildFailed, RunFailed, OutOfTime) as failure:
-        return unported(task, setting, failure)
+        return report_failure(task, setting, failure)
     kinds = written_kinds(task.nest, task.outline)
     allowed = _tolerance(kinds) if not exact and has_floating_point(task.nest) else 0.0
     region = Region(name, task.outline, rewrite, None, allowed, kinds, task.generator.source, inputs.checks)
-    start = Start(kind.startup_seconds, "start its threads", bool(program_seconds(task, setting)))
+    start = Startup(kind.startup_seconds, "start its threads", bool(program_seconds(task, setting)))
     report = replace(report, reason=reason, guards=rewrite.guards, assumed=describe_claims(task.nest))
     return Ported(report, region, start)
 
@@ -116,7 +116,12 @@ class _ParallelSchedules(Schedules):
     noun, must_gain, first_seconds = "design", False, FIRST_SECONDS
 
     def __init__(
-        self, task: TuningTask, setting: Setting, toolchain: Toolchain, inputs: Sized, deadline: float
+        self,
+        task: TuningTask,
+        setting: PortContext,
+        toolchain: Toolchain,
+        inputs: PortInputs,
+        deadline: float,
     ) -> None:
         options = replace(setting.request.options, space="default")
         if options.mode == "dynamic":  # a ranker knows little of threads, so search picks the designs
@@ -124,7 +129,7 @@ class _ParallelSchedules(Schedules):
         model, *_ = chosen_model(setting.request)
         ranker = Ranker(model, task.nest, inputs.values, setting.target, options.threads)
         search = Search(Space(task.nest, options.space), ranker, options)
-        super().__init__(inputs.bench, search, Printed(search, setting.build_error), options, None)
+        super().__init__(inputs.bench, search, ScheduleCode(search, setting.build_error), options, None)
         self._task, self._toolchain, self._threads = task, toolchain, options.threads
         self._started, self._deadline = time.monotonic(), deadline
         self._seeds = list(islice(_seeds(search.space), _SEEDS))

@@ -15,13 +15,13 @@ from loopwright.tuning import payoff
 from loopwright.tuning.batch_dispatch import Dispatcher
 from loopwright.tuning.build_check import BuildCheck
 from loopwright.tuning.candidate_kind import Kind
-from loopwright.tuning.candidates.ports.sizing import Sized
+from loopwright.tuning.candidates.ports.sizing import PortInputs
 from loopwright.tuning.distributed import Batch, Peers
 from loopwright.tuning.driver import Decision, Driver
 from loopwright.tuning.inputs import Unmeasurable
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.payoff import Start
-from loopwright.tuning.reports import decided, untuned
+from loopwright.tuning.payoff import Startup
+from loopwright.tuning.reports import apply_decision, bare_report
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import Guarantee, LoopReport, Measurement
 from loopwright.tuning.tasks import TuningTask
@@ -31,7 +31,7 @@ _GRACE, _GRACE_RUNS = 10.0, 8  # seconds, and runs of the original, by which con
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class PortContext:
     """What the nests of a job share on one platform."""
 
     request: Request
@@ -55,13 +55,13 @@ class Setting:
 class Ported:
     report: LoopReport
     region: Region | None = None  # None where the nest stays as it is
-    start: Start = field(default_factory=Start)
+    start: Startup = field(default_factory=Startup)
 
 
-def start_of(ported: Sequence[Ported]) -> Start:
+def start_of(ported: Sequence[Ported]) -> Startup:
     """The loops share one start, which takes as long as the slowest of theirs."""
     starts = [each.start for each in ported if each.region]
-    dearest = max(starts, key=lambda start: start.seconds, default=Start())
+    dearest = max(starts, key=lambda start: start.seconds, default=Startup())
     return replace(dearest, in_program=any(start.in_program for start in starts))
 
 
@@ -69,17 +69,17 @@ def verdict(ported: Sequence[Ported]) -> list[str]:
     return payoff.verdict([each.report for each in ported if each.region], start_of(ported))
 
 
-def unported(task: TuningTask, setting: Setting, failure: Exception) -> Ported:
+def report_failure(task: TuningTask, setting: PortContext, failure: Exception) -> Ported:
     reason = str(failure) or "one call of the original takes too long"
     remedy = failure.remedy if isinstance(failure, Unmeasurable) else None
-    return Ported(untuned(task.found, reason, remedy, platform=setting.platform.name))
+    return Ported(bare_report(task.found, reason, remedy, platform=setting.platform.name))
 
 
-def driven(
+def search_designs(
     kind: Kind,
     task: TuningTask,
-    setting: Setting,
-    inputs: Sized,
+    setting: PortContext,
+    inputs: PortInputs,
     times: tuple[float, float],
     guarantee: Callable[[str], Guarantee],
 ) -> LoopReport:
@@ -98,13 +98,13 @@ def driven(
         # Running the original is not the search's to pay for, where that would leave it nothing.
         deadline = max(deadline, now + (deadline - started) / 2)
         decision = driver.run(deadline, _GRACE + _GRACE_RUNS * timer.sample_cost)
-    report = untuned(task.found, "no design could be tried", platform=setting.platform.name)
+    report = bare_report(task.found, "no design could be tried", platform=setting.platform.name)
     candidates = tuple(driver.candidates(decision.winner, guarantee))
     seconds = program_seconds(task, setting) or timer.seconds
     report = replace(report, candidates=candidates, inputs=inputs.origin, seconds=seconds)
-    return decided(report, decision)
+    return apply_decision(report, decision)
 
 
-def program_seconds(task: TuningTask, setting: Setting) -> float:
+def program_seconds(task: TuningTask, setting: PortContext) -> float:
     """The seconds of all the program's calls, if the port is timed on those calls; otherwise 0."""
     return task.profile.seconds if setting.platform.timed and task.profile.calls else 0.0

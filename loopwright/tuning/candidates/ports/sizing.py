@@ -18,14 +18,16 @@ _OVERSIZE = 10  # times a simulator's usual work, beyond which the sizes that we
 
 
 @dataclass(frozen=True, slots=True)
-class Sized:
+class PortInputs:
     bench: Bench
     origin: str
     checks: tuple[Input, ...]  # for the folder; the first is of the timed sizes
     values: Values  # the timed sizes
 
 
-def sized(toolchain: Toolchain, task: TuningTask, platform: Platform, replay: bool = True) -> Sized:
+def choose_port_inputs(
+    toolchain: Toolchain, task: TuningTask, platform: Platform, replay: bool = True
+) -> PortInputs:
     """Puts the nest on a bench, which the caller must close. Raises Unmeasurable.
 
     Without `replay`, the data is random and only the sizes are the program's.
@@ -54,4 +56,4 @@ def sized(toolchain: Toolchain, task: TuningTask, platform: Platform, replay: bo
             bench = inputs.follow(Recipe((), values.named, values.fallback))
         except RunFailed as failure:
             raise Unmeasurable(f"the original fails on made-up inputs: {failure.detail}", ADVICE) from None
-    return Sized(bench, origin, (made, *(harness.input for harness in bench.random)), values)
+    return PortInputs(bench, origin, (made, *(harness.input for harness in bench.random)), values)

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import combinations
 
 from loopwright.analysis.facts import Facts
+from loopwright.analysis.flattening.storage import Shared, Storage, Touch, unbounded
 from loopwright.analysis.reached import AccessProver
 from loopwright.analysis.subscripts import Subscripts, Use
-from loopwright.frontend.kernels.storage import Shared, Storage, Touch, unbounded
 from loopwright.ir import kernel as k
 from loopwright.ir.binding import Argument, Rectangle
 from loopwright.ir.memory import Access, Base, Extent

@@ -11,8 +11,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from loopwright.analysis.distances import max_distance
+from loopwright.analysis.flattening.storage import Storage
 from loopwright.analysis.slicing import loaded_symbols
-from loopwright.frontend.kernels.storage import Storage
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.memory import Access

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
+from loopwright.analysis.flattening.storage import Shared, Storage
 from loopwright.analysis.footprints import view_of
 from loopwright.analysis.slicing import loaded_symbols, slice_of
-from loopwright.frontend.kernels.storage import Shared, Storage
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir.binding import Argument, Inspected, Inspection

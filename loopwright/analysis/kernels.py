@@ -9,20 +9,19 @@ from typing import NamedTuple
 from loopwright.analysis.annotations import describe_claims
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.facts import Facts
+from loopwright.analysis.flattening.statements import Flattening
+from loopwright.analysis.flattening.storage import SMALL, Shared, Storage, counter_type
 from loopwright.analysis.footprints import Footprints, overlaps
 from loopwright.analysis.fronts import in_fronts
 from loopwright.analysis.inspection import Rising, inspection_of, with_rising_rows
 from loopwright.analysis.sets import TooHard
-from loopwright.frontend.kernels.statements import Statements, translated
-from loopwright.frontend.kernels.storage import SMALL, Shared, Storage, counter_type
-from loopwright.frontend.lower.context import Obligation, Reading
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.binding import Argument, Binding, Inspection
 from loopwright.ir.counting import with_counted_loops
 from loopwright.ir.memory import UNKNOWN, Base, Extent
-from loopwright.ir.nest import Branch, Loop, Nest, Node, Range, Statement
+from loopwright.ir.nest import Branch, Loop, Nest, Node, Range
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT
@@ -65,24 +64,16 @@ class _Builder:
             assumptions = replace(nest.assumptions, may_alias=nest.assumptions.may_alias - checked, cache={})
             self._nest = replace(nest, assumptions=assumptions)
         self._obstacles: dict[str, frozenset[Symbol]] = {}  # by loop: what it carries, if that is known
-        self._obligations: list[Obligation] = []
-        self._unequal: tuple[Poly, ...] = ()
-        leaves = tree.leaves(nest.body)
-        if not leaves:
+        if not tree.leaves(nest.body):
             raise Refusal(nest.site.line, "it does nothing")
-        context = _reading(leaves[0].statement).context
-        self._storage = Storage(nest, context.parameters, reports_errors, for_gpu)
-        self._wraps = context.wraps
+        self._storage = Storage(nest, reports_errors and nest.site.sets_errno, for_gpu)
+        self._flattening, self._wraps = Flattening(nest, self._storage, self._facts), nest.site.wraps
         self._symbols: dict[Symbol, Symbol] = {}  # the kernel's counters and scalars, by the nest's
 
     def operations(self) -> Operations:
-        nest, storage, facts = self._nest, self._storage, self._facts
-        with storage.scope(nest.locals) as variables:
-            body = self._nodes(nest.body, ())
-        for each in dict.fromkeys(self._obligations):
-            if not facts.ensure(each.poly, each.ranges, each.conditions):
-                raise Refusal(nest.site.line, "the arithmetic of a subscript may wrap around")
-        return Operations(body, tuple(variables), storage, facts)
+        with self._storage.scope(self._nest.locals) as variables, self._flattening.collecting() as body:
+            self._nodes(self._nest.body, ())
+        return Operations(tuple(body), tuple(variables), self._storage, self._facts)
 
     def binding(self, name: str, steps: str) -> Binding:
         nest, (body, variables, storage, facts) = self._nest, self.operations()
@@ -147,43 +138,34 @@ class _Builder:
             reason = f"`{for_display(a.text)}` may overlap `{for_display(b.text)}`, which cannot be checked"
             raise Refusal(self._nest.site.line, reason, "declare the pointers as `restrict` parameters")
 
-    def _translator(self, statement: Statement, around: Sequence[Loop]) -> Statements:
-        ranges = tuple(loop.range for loop in around)
-        translator = translated(
-            _reading(statement), self._storage, ranges, self._obligations, self._nest.reassociate
-        )
-        translator.unequal = self._unequal
-        return translator
-
-    def _nodes(self, nodes: Iterable[Node], around: tuple[Loop, ...]) -> tuple[k.Node, ...]:
-        found: list[k.Node] = []
+    def _nodes(self, nodes: Iterable[Node], around: tuple[Loop, ...]) -> None:
+        flattening = self._flattening
         for node in nodes:
+            flattening.ranges = tuple(loop.range for loop in around)
             if isinstance(node, Loop):
-                found.append(self._loop(node, around))
+                flattening.out.append(self._loop(node, around))
                 continue
             own = tree.own_statement(node)
             assert own is not None
-            reading, translator = _reading(own), self._translator(own, around)
             if isinstance(node, Branch):
-                test = translator.value(reading.nodes[0])
-                test = k.Operation("!", (test,), INT) if reading.negated else test
-                outer, arms = self._unequal, []
-                for arm, holds in ((node.body, not reading.negated), (node.otherwise, reading.negated)):
-                    self._unequal = outer + translator.nonzero(reading.nodes[0], holds)
-                    arms.append(self._nodes(arm, around))
-                self._unequal = outer
-                found += [*translator.out, k.If(own.line, test, *arms)]
-                continue
-            for each in reading.nodes:
-                translator.statement(each)
-            found += translator.out
+                *before, choice = own.code.nodes
+                assert isinstance(choice, k.If)
+                flattening.statements(before)
+                test, arms = flattening.value(choice.test), []
+                for arm, holds in ((node.body, True), (node.otherwise, False)):
+                    with flattening.where(test, holds) as flat:
+                        self._nodes(arm, around)
+                    arms.append(tuple(flat))
+                flattening.out.append(k.If(own.line, test, *arms))
+            else:
+                flattening.statements(own.code.nodes)
             if barrier := next((access for access in own.accesses if access.barrier), None):
                 raise Refusal(own.line, for_display(barrier.text))
-        return tuple(found)
 
     def _loop(self, loop: Loop, around: tuple[Loop, ...]) -> k.For:
-        with self._storage.scope(loop.locals) as variables:
-            body = self._nodes(loop.body, (*around, loop))
+        with self._storage.scope(loop.locals) as variables, self._flattening.collecting() as nodes:
+            self._nodes(loop.body, (*around, loop))
+        body = tuple(nodes)
         carries: dict[Symbol, k.Reduction | None] = {}
         obstacle, lost = None, False
         # A proven dependence makes the better reason.
@@ -258,12 +240,6 @@ class _Builder:
         return k.transformed(k.rewritten(nodes, change), recounted)
 
 
-def _reading(statement: Statement) -> Reading:
-    if not isinstance(statement.reading, Reading):
-        raise Refusal(statement.line, "a step has rewritten this statement, so it cannot become a kernel")
-    return statement.reading
-
-
 def _array(shared: Shared, argument: Argument, body: Sequence[k.Node]) -> k.Array:
     (low, high), (first, last) = (
         argument.extent.elements or (ZERO, ZERO),
@@ -284,7 +260,7 @@ def _reduction(symbol: Symbol, body: Sequence[k.Node], counter: Symbol) -> k.Red
     def touches(found: Iterable[k.Expression]) -> bool:
         return any(isinstance(e, k.Variable | k.Element) and k.symbol_of(e) is symbol for e in found)
 
-    updates: dict[k.Variable | k.Element, str] = {}
+    updates: dict[k.Place, str] = {}
     for node, _ in k.walk(body):
         if isinstance(node, k.Assign) and touches([node.target]):
             indices = (part for index in k.operands(node.target) for part in k.parts(index))
@@ -297,6 +273,7 @@ def _reduction(symbol: Symbol, body: Sequence[k.Node], counter: Symbol) -> k.Red
         return None
     (place, operator), *others = updates.items()
     moving = {counter, *(loop.var for loop in k.loops(body))}
+    assert not isinstance(place, k.Lvalue)
     fixed = isinstance(place, k.Variable) or (
         place.flat is not None and moving.isdisjoint(place.flat.symbols)
     )

@@ -92,6 +92,7 @@ class Dialect:
                 return f"({expression.type.name}){self.operand(expression.operand)}"
             case k.Call():
                 return f"{self.function(expression)}({', '.join(map(self.expression, expression.operands))})"
+        assert isinstance(expression, k.Operation)
         return self._operation(expression)
 
     def operand(self, expression: k.Expression) -> str:

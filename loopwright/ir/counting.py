@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import count
 
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, LONG
 

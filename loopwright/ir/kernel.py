@@ -6,9 +6,11 @@ which is kept for the translators. Every type is one of `NUMBERS`, and every con
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import TypeVar, cast
 
-from loopwright.ir.nest import Range
+from loopwright.ir.memory import Base
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG, UNSIGNED, UNSIGNED_LONG, CType
 
@@ -28,6 +30,14 @@ _EXACT = "abs fabs sqrt floor ceil trunc round rint copysign fma fmod fmin fmax"
 _ROUNDED = """sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log log2 log10
 log1p pow cbrt hypot erf erfc"""
 EXACT_CALLS, ROUNDED_CALLS = frozenset(_EXACT.split()), frozenset(_ROUNDED.split())
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+# Why code cannot become a kernel, with what would help. `{}` stands for the user's own words.
+NOT_A_NUMBER = "`{}` is not a plain integer, `float` or `double`"
+UNBRACED = "this initialiser is not understood", "give it all its braces"
+UNBOUNDED = (
+    "the part of memory that `{}` may reach is not known, so it cannot be copied",
+    "use a subscript that is affine in the counters, or clamp it",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +92,8 @@ class Cast:
 class Operation:
     """One of C's operators: `-`, `~` or `!` of one operand, any of two, or `?` of three.
 
+    In a nest, `{}` lists the members of an initialiser.
+
     Both operands of arithmetic or of a comparison have one type, as have the arms of `?`. As in C, `&&`, `||`
     and `?` evaluate only what they need, which may keep a load within its array.
     """
@@ -98,7 +110,63 @@ class Call:
     type: CType
 
 
-Expression = Constant | Variable | Affine | Element | Cast | Operation | Call
+@dataclass(frozen=True, slots=True)
+class Use:
+    """Where and when a nest uses an lvalue."""
+
+    line: int
+    text: str  # for messages
+    reference: tuple[int, int] | None = None  # the hole in its statement's text that has the user's spelling
+    conditions: tuple[Poly, ...] = ()  # each is at least zero whenever it is used
+    certain: bool = True  # it is used whenever the loops around it run
+    reach: tuple[Poly, Poly] | None = None  # bounds on a first subscript that depends on data
+
+
+@dataclass(frozen=True, slots=True)
+class Lvalue:
+    """A variable of the user's, or a part of one. Flattening makes it a `Variable` or an `Element`."""
+
+    base: Base
+    path: "tuple[Step, ...]"
+    type: CType
+    use: Use = field(compare=False)
+
+    def member(self, step: Poly | str) -> "Lvalue":
+        ctype = self.type.fields[step] if isinstance(step, str) else self.type.element
+        return Lvalue(self.base, (*self.path, step), NUMBERS.get(ctype, ctype), self.use)
+
+    def refusal(self) -> Refusal:
+        """For where a number is needed, and this is not one."""
+        return Refusal(self.use.line, NOT_A_NUMBER.replace("{}", self.use.text))
+
+
+@dataclass(frozen=True, slots=True)
+class Macro:
+    """A constant that the user wrote as a macro, to which another build may give another value."""
+
+    name: str
+    expansion: str
+    operand: "Expression"  # its value in this build
+
+    @property
+    def type(self) -> CType:
+        return self.operand.type
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Opaque:
+    """A value that typed code does not model. Its statement's accesses still say what it may touch."""
+
+    type: CType
+    refusal: Callable[[], Refusal]  # why no kernel can hold it
+
+
+Expression = Constant | Variable | Affine | Element | Cast | Operation | Call | Lvalue | Macro | Opaque
+Step = (
+    Poly | str | Expression
+)  # a subscript that is a polynomial, a field, or a subscript that depends on data
+Place = Variable | Element | Lvalue
+_Place = TypeVar("_Place", bound=Place)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,10 +180,14 @@ class Update:
 @dataclass(frozen=True, slots=True)
 class Assign:
     line: int
-    target: Variable | Element
+    target: Place
     value: Expression  # of the target's type
     # Where the order of such updates does not matter. A signed part of a sum or product must wrap around.
     update: Update | None = None
+
+
+class VariableLength(Assign):
+    """In a nest, declares that the local array `target` has `value` elements."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -253,7 +325,9 @@ def operands(expression: Expression) -> tuple[Expression, ...]:
     match expression:
         case Element():
             return (expression.index,)
-        case Cast():
+        case Lvalue():
+            return tuple(step for step in expression.path if not isinstance(step, Poly | str))
+        case Cast() | Macro():
             return (expression.operand,)
         case Operation() | Call():
             return expression.operands
@@ -284,7 +358,9 @@ def expressions(nodes: Iterable[Node]) -> Iterator[Expression]:
             yield node.target
 
 
-def symbol_of(place: Variable | Element) -> Symbol:
+def symbol_of(place: Place) -> Symbol:
+    """In a kernel, the variable or array that holds a place."""
+    assert not isinstance(place, Lvalue)
     return place.symbol if isinstance(place, Variable) else place.array
 
 
@@ -302,8 +378,13 @@ def mapped(expression: Expression, change: Callable[[Expression], Expression]) -
     match expression:
         case Element():
             expression = Element(expression.array, mapped(expression.index, change))
-        case Cast():
-            expression = Cast(mapped(expression.operand, change), expression.type)
+        case Lvalue():
+            path = (
+                step if isinstance(step, Poly | str) else mapped(step, change) for step in expression.path
+            )
+            expression = replace(expression, path=tuple(path))
+        case Cast() | Macro():
+            expression = replace(expression, operand=mapped(expression.operand, change))
         case Operation() | Call():
             expression = replace(expression, operands=tuple(mapped(o, change) for o in expression.operands))
     return change(expression)
@@ -312,10 +393,10 @@ def mapped(expression: Expression, change: Callable[[Expression], Expression]) -
 def rewritten(nodes: Iterable[Node], change: Callable[[Expression], Expression]) -> tuple[Node, ...]:
     """The nodes with `mapped` applied to every expression, target and bound; a bound is an `Affine`."""
 
-    def place(old: Variable | Element) -> Variable | Element:
+    def place(old: _Place) -> _Place:
         new = mapped(old, change)
-        assert isinstance(new, Variable | Element)
-        return new
+        assert isinstance(new, Place)
+        return cast(_Place, new)
 
     def bound(old: Poly) -> Poly:
         new = change(Affine(old))
@@ -326,7 +407,7 @@ def rewritten(nodes: Iterable[Node], change: Callable[[Expression], Expression])
         match node:
             case Assign(update=update):
                 update = update and Update(update.operator, mapped(update.operand, change))
-                return Assign(node.line, place(node.target), mapped(node.value, change), update)
+                return type(node)(node.line, place(node.target), mapped(node.value, change), update)
             case If():
                 arms = rewritten(node.body, change), rewritten(node.otherwise, change)
                 return If(node.line, mapped(node.test, change), *arms)

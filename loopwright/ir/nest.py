@@ -1,77 +1,15 @@
 """A loop nest: a tree of loops, branches and statements, with what must hold for it to be exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from loopwright.ir.code import Code
 from loopwright.ir.memory import Access, Base, Extent
-from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range as Range
 from loopwright.ir.text import Comment, Local, Text
 from loopwright.ir.types import CType
-
-
-@dataclass(frozen=True)
-class Range:
-    """`var` starts at `first` and moves by `step` for as long as it has not passed `last`."""
-
-    var: Symbol
-    first: Poly
-    last: Poly
-    step: int
-
-    @property
-    def sign(self) -> int:
-        return 1 if self.step > 0 else -1
-
-    @property
-    def low(self) -> Poly:
-        return self.first if self.step > 0 else self.last
-
-    @property
-    def high(self) -> Poly:
-        return self.last if self.step > 0 else self.first
-
-    @cached_property
-    def key(self) -> str:
-        return f"{self.var.key}={self.first.key}..{self.last.key}/{self.step}"
-
-    @cached_property
-    def gaps(self) -> tuple[Poly, ...]:
-        """Each is at least zero within the range."""
-        return (*(-self.low + self.var).alternatives("min"), *(self.high - self.var).alternatives("min"))
-
-    @cached_property
-    def travelled(self) -> Poly:
-        return -self.first + self.var
-
-    @cached_property
-    def span(self) -> Poly:
-        return self.high - self.low
-
-    @cached_property
-    def symbols(self) -> frozenset[Symbol]:
-        return self.first.symbols | self.last.symbols
-
-    @cached_property
-    def tight(self) -> "Range":
-        """The same iterations, with `last` the very last of them; unless there are none."""
-        if all(factor % self.step == 0 for factor in self.span.terms.values()):
-            return self
-        steps = combine("div", [self.span, Poly.of(abs(self.step))])
-        return Range(self.var, self.first, self.first + steps * self.step, self.step)
-
-    @property
-    def trips(self) -> int | None:
-        span = self.span.constant
-        return None if span is None else max(0, span // abs(self.step) + 1)
-
-    @cached_property
-    def most_trips(self) -> int | None:
-        """A constant that the number of iterations cannot exceed, as in a tile."""
-        lows, highs = self.low.alternatives("max"), self.high.alternatives("min")
-        spans = [(high - low).constant for high in highs for low in lows]
-        return min((max(0, span // abs(self.step) + 1) for span in spans if span is not None), default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,8 +25,8 @@ class Statement:
     comments: tuple[Comment, ...] = ()
     # Where it is one assignment, and all its operands and arithmetic are of one floating-point type.
     uniform: CType | None = None
-    # What the front end needs to read it again, for a kernel. A step that changes its text drops this.
-    reading: object = field(default=None, compare=False, repr=False)
+    # What it does, as typed code. A test ends with an `If` whose arms are left empty.
+    code: Code = field(default_factory=Code, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,6 +124,10 @@ class Site:
     allocator: str | None = None  # the prefix that makes `malloc` and `free` callable here
     vector_bytes: int = 16  # of the widest registers that the file is built for
     thread_bound: bool = False  # it uses a variable of which each thread has its own
+    wraps: bool = False  # signed arithmetic wraps around
+    sets_errno: bool = True  # the maths library reports its errors in `errno`
+    braces_loops: bool = False  # the user puts braces around the body of every loop of the nest
+    has_braces: bool = False
     # Only builds that pass all of these get new code; see frontend/c/build_tests.py.
     switch_tests: tuple[str, ...] = ()  # for `#if`
     type_tests: tuple[str, ...] = ()  # for `if`
@@ -215,6 +157,8 @@ class Nest:
     borrowed: tuple[str, ...] = ()  # variables declared before the nest that only it uses
     exits: tuple[tuple[Symbol, Poly], ...] = ()  # iterators read afterwards, with their final values
     assumptions: Assumptions = Assumptions()
+    function: object = field(default=None, compare=False, repr=False)  # as its language's front end knows it
+    parameters: Mapping[str, Symbol] = field(default_factory=dict, compare=False, repr=False)  # by their text
     reassociate: bool = False  # floating-point reductions may be reordered
     reordered: bool = False  # a step relied on the dependences, and so on the layout and on what is apart
     entered: bool = False  # a step relied on every loop running

@@ -1,8 +1,8 @@
 """Integer polynomials over iterators and parameters: bounds, subscripts and guards."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from operator import attrgetter
+from operator import add, and_, attrgetter, mul, or_, rshift, sub, xor
 from typing import Literal
 
 from loopwright.ir.types import CType
@@ -265,3 +265,25 @@ def combine(kind: Literal["min", "max", "div", "rem"], operands: Iterable[Poly])
         offsets[shape] = _fold(kind, [operand.offset, offsets.get(shape, operand.offset)])
     kept = sorted((shape + offset for shape, offset in offsets.items()), key=lambda poly: poly.key)
     return kept[0] if len(kept) == 1 else Poly.of(Op(kind, tuple(kept)))
+
+
+_OPERATORS: dict[str, Callable[[int, int], int]] = {
+    "+": add,
+    "-": sub,
+    "*": mul,
+    "/": truncated,
+    "%": lambda a, b: a - b * truncated(a, b),
+    "<<": lambda a, b: a << min(b, 64),
+    ">>": rshift,
+    "&": and_,
+    "|": or_,
+    "^": xor,
+}
+
+
+def folded(operator: str, left: int | None, right: int | None) -> int | None:
+    """The value of C's arithmetic on two integers, ignoring wrap-around; None where there is none."""
+    try:
+        return None if left is None or right is None else _OPERATORS[operator](left, right)
+    except (KeyError, ZeroDivisionError, ValueError):
+        return None

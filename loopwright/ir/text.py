@@ -1,7 +1,10 @@
-"""The user's own text, with holes where a transformation may need to change it."""
+"""The user's own spelling of a statement, with holes and marks where a step may need to change it.
+
+The front end cuts the text up once, so that no step has to look into it.
+"""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from loopwright.ir.poly import Poly, Symbol
@@ -16,6 +19,7 @@ class Index:
     value: Poly
     # "free" needs no brackets around a sum, "tail" ends a sum in a subscript, "tight" needs them.
     setting: Literal["free", "tail", "tight"] = "tight"
+    offset: tuple[int, str] | None = None  # the `+ 1` of `a[i + 1]`, as a number and as it is written
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,10 +51,55 @@ class Reference:
 Hole = Index | Local | Derived | Reference
 
 
+class Assigns(str):
+    """The operator of a floating-point assignment, with the spaces around it."""
+
+
+class Adds(str):
+    """The `+` that is the last operation in such an assignment's value."""
+
+
+class Ends(str):
+    """The semicolon of such an assignment."""
+
+
+class Operand(str):
+    """A constant, a name or a macro call in such an assignment's value, before which a cast may stand."""
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What steps need to know about the text between the holes."""
+
+    names: frozenset[str] = frozenset()  # without those of fields, and those in an `Operand`
+    declares: bool = False  # a variable or a type of the statement's own
+    calls_as_statement: bool = False  # in another build, such a call may be a macro that declares something
+    assignment: bool = False  # it is one assignment, and so declares nothing in any build
+    aggregate: bool = False  # it is an initialiser in braces
+
+
 @dataclass(frozen=True, slots=True)
 class Text:
     pieces: tuple[str | Hole, ...]
     hidden: tuple[Index | Local, ...] = ()  # used by macros, so out of the reach of substitution
+    traits: Traits = field(default=Traits(), compare=False)
+
+    def names(self) -> set[str]:
+        """The names outside the holes for variables."""
+        found = {*self.traits.names}
+        for piece in self.pieces:
+            if isinstance(piece, Reference):
+                found |= piece.text.names()
+            elif isinstance(piece, Operand) and (name := piece.partition("(")[0].strip()).isidentifier():
+                found.add(name)
+        return found
+
+    def assigned_value(self) -> tuple[str | Hole, ...] | None:
+        """The right side of `x = ...;`, where `x` is a hole."""
+        match self.pieces:
+            case (Local() | Reference(), Assigns() as operator, *value, Ends()) if operator.strip() == "=":
+                return tuple(value)
+        return None
 
     def holes(self) -> Iterator[Hole]:
         """Every hole, those inside references and derived values first."""
@@ -78,7 +127,7 @@ class Text:
             return change(piece)
 
         hidden = tuple(hole for hole in map(change, self.hidden) if isinstance(hole, Index | Local))
-        return Text(tuple(map(visit, self.pieces)), hidden)
+        return Text(tuple(map(visit, self.pieces)), hidden, self.traits)
 
 
 @dataclass(frozen=True, slots=True)

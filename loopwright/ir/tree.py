@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from loopwright.ir import kernel as k
 from loopwright.ir.memory import Access, local_base
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import Poly, Symbol
@@ -187,6 +188,8 @@ def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol,
         head = substitute(replace(node, body=()), values)
         return replace(head, body=tuple(substitute(child, values, outer) for child in node.body))  # type: ignore[arg-type]
 
+    values, homes = dict(values), dict(homes)  # the typed code is rewritten later
+
     def poly(old: Poly) -> Poly:
         return old.substitute(values)
 
@@ -196,7 +199,7 @@ def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol,
 
     def hole(old: Hole) -> Hole:
         if isinstance(old, Index):
-            return Index(old.original, poly(old.value), old.setting)
+            return Index(old.original, poly(old.value), old.setting, old.offset)
         return local(old) if isinstance(old, Local) else old
 
     def access(old: Access) -> Access:
@@ -207,12 +210,24 @@ def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol,
             return old
         return replace(old, base=base, path=path, conditions=tuple(map(poly, old.conditions)))
 
+    def expression(old: k.Expression) -> k.Expression:
+        if isinstance(old, k.Affine):
+            return k.Affine(poly(old.poly), old.type)
+        if not isinstance(old, k.Lvalue):
+            return old
+        base, path = old.base, tuple(poly(step) if isinstance(step, Poly) else step for step in old.path)
+        if base.symbol is not None and (home := homes.get(base.symbol)):
+            base, path = local_base(home.symbol), home.subscripts + path
+        reach = old.use.reach and (poly(old.use.reach[0]), poly(old.use.reach[1]))
+        use = replace(old.use, conditions=tuple(map(poly, old.use.conditions)), reach=reach)
+        return k.Lvalue(base, path, old.type, use)
+
     def change(old: Node) -> Node:
         if isinstance(old, Statement):
             target = old.initialises and local(old.initialises)
             touched = tuple(map(access, old.accesses))
-            text = old.text.map(hole)
-            return Statement(old.line, text, touched, target, old.operations, old.comments, old.uniform)
+            text, code = old.text.map(hole), old.code.rewritten(expression)
+            return Statement(old.line, text, touched, target, old.operations, old.comments, old.uniform, code)
         if isinstance(old, IrregularLoop):
             test, advance = (text and text.map(hole) for text in (old.test, old.advance))
             return replace(old, test=test, advance=advance)

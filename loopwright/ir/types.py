@@ -111,3 +111,23 @@ UNSIGNED_LONG = CType("int", 8, signed=False, name="unsigned long")
 FLOAT = CType("float", 4, name="float")
 DOUBLE = CType("float", 8, name="double")
 OPAQUE = CType("opaque")
+
+
+def alike(left: CType, right: CType, one_scope: bool = False) -> bool:
+    """Whether two types are sure to be laid out the same. Only in one scope does `[n]` mean one length."""
+    if left != right or left.length != right.length:
+        return False
+    if not one_scope and (left.fields is OPAQUE.fields or (left.kind == "array" and left.count is None)):
+        return False
+    if left.target and right.target:
+        return alike(left.target, right.target, one_scope)
+    return left.is_number or left.fields is right.fields
+
+
+def is_sized(ctype: CType) -> bool:
+    incomplete = ctype.kind in ("struct", "union") and not ctype.fields
+    return (
+        not incomplete
+        and ctype.kind not in ("void", "function")
+        and (ctype.kind != "array" or bool(ctype.length))
+    )

@@ -37,6 +37,8 @@ static float cell(const struct grid *g, int at) { assert(at >= 0); return g->cel
 static void put(float *to, int at, float v) { if (v < 0) return; to[at] = v; }
 static int grey(Pixel p) { int sum = p.r + p.g; sum += p.b; return sum / 3; }
 static void put_twice(float *to, int at, float v) { return put(to, at, 2 * v); }
+static int next(int *p, int at) { return p[at]++ & 1; }
+static int nested(int v) { if (v > 0) { if (v & 1) return 1; } if (v < -9) if (v & 2) return 2; return v; }
 """
 # Each array has exactly the elements that the loops may touch, so the sanitizer sees a copy that is too long.
 DRIVER = """
@@ -106,6 +108,11 @@ CASES = [
     f"{LINE} {{ b[i] = 1; for (int j = 5; j < 2; j++) b[i + 90] = 2; }}",
     f"{LINE} b[i] = i >= m - 7 ? a[i - m + 7] : a[i + n];",
     f"int new = 2, global = 3; {LINE} {{ float local = new, half = a[i]; b[i] = half * local + global; }}",
+    f"{LINE} {{ struct {{ int x, y; }} all[2] = {{{{1, 2}}}}, t; t = all[next(p, i)]; q[i] = t.x + t.y; }}",
+    f"{LINE} q[i] = nested(p[i] % 40);",
+    f"{LINE} {{ int s = 0, v = p[i] & 63; while (v--) {{ if (v & 2) continue; "
+    f"if (v == 9) break; s += v; }} q[i] = s; }}",
+    f"{LINE} {{ int s = 0; do {{ if (++s & 1) continue; q[i] ^= s; }} while (s < (p[i] & 7)); }}",
 ]
 
 
@@ -169,18 +176,13 @@ def test_what_cannot_be_a_kernel_is_refused_with_its_line(body, reason):
     assert (refusal.value.line, reason in refusal.value.reason) == (3, True), refusal.value.reason
 
 
-@pytest.mark.parametrize(
-    "use", ["t = all[next(p, i)];", "struct pair own = all[next(p, i)]; t = own;", "t.x = checked(p, i);"]
-)
-def test_a_side_effect_in_a_helper_is_neither_repeated_nor_dropped(use):
+def test_an_assertion_with_a_side_effect_is_not_dropped_from_a_helper():
     helpers = """#include <assert.h>
-    struct pair { int x, y; };
-    static int next(int *p, int i) { return p[i]++ & 1; }
     static int checked(int *p, int i) { assert(p[i]++); return p[i]; }
     """
-    body = f"{LINE} {{ struct pair all[2] = {{{{1, 2}}}}, t = {{0}}; {use} b[i] = t.x + t.y; }}"
+    body = f"{LINE} b[i] = checked(p, i);"
 
-    with pytest.raises(Refusal, match=r"side effects|cannot compute"):
+    with pytest.raises(Refusal, match="cannot compute"):
         binding_of(helpers + function(body))
 
 

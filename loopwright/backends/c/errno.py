@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from loopwright.frontend.kernels.math_errors import FAILING
+from loopwright.analysis.flattening.math_errors import FAILING
 from loopwright.frontend.source.pure_functions import library_name
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Site

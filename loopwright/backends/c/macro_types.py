@@ -1,12 +1,10 @@
 """Keeps new code right where `-D` changes the type of a macro's number, as in `-DN=2u` or `-DS=0.5`."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from loopwright.frontend.source.tokens import is_name, tokenize
 from loopwright.ir.nest import Site
-from loopwright.ir.text import Text
+from loopwright.ir.text import Hole, Operand, Text
 from loopwright.ir.types import DOUBLE, INT, CType
 
 
@@ -44,37 +42,19 @@ def _floating(name: str, ctype: CType) -> str:
 
 
 def takes_vectors(text: Text, site: Site) -> bool:
-    """Whether the statement's macros do, in every build."""
-    written = " ".join(piece for piece in text.pieces if isinstance(piece, str)) if site.scalar_macros else ""
-    for operand in (each for each in site.loose_operands if "(" in each):
-        written = written.replace(operand, " ")
-    return site.scalar_macros.isdisjoint(tokenize(written))
+    """Whether the statement's macros take vectors in every build. A call that is cast is given none."""
+    operands = (piece for piece in text.pieces if isinstance(piece, Operand))
+    uncast = Text(tuple(each for each in operands if "(" not in each or each not in site.loose_operands))
+    return not site.scalar_macros or site.scalar_macros.isdisjoint(text.traits.names | uncast.names())
 
 
 def with_casts(text: Text, element: CType, site: Site) -> Text:
-    """A vector statement with its loose operands cast. Subscripts, casts and macro calls stay as they are."""
-    if not site.loose_operands:
-        return text
-    longest_first = sorted(site.loose_operands, key=len, reverse=True)
-    token = re.compile(
-        rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w.(\[]|->)|/\*.*?\*/|//.*|[\w.]+|->|\S"
-    )
-    numbers, previous = dict(site.numbers), "="
-    closed_off: list[bool] = []  # for each open bracket
+    """A vector statement with its loose operands cast."""
+    numbers = dict(site.numbers)
 
-    def cast(found: re.Match[str]) -> str:
-        nonlocal previous
-        word, before = found[0], previous
-        if word.startswith(("/*", "//")):
-            return word
-        previous = word
-        if word in ("(", "["):
-            closed_off.append(word == "[" or before == ")" or is_name(before))
-        elif word in (")", "]"):
-            del closed_off[-1:]
-        elif word in site.loose_operands and not any(closed_off) and before not in (")", "->", "."):
-            return f"({element.declare('')})" + (f"({word})" if word in numbers else word)
-        return word
+    def cast(piece: str | Hole) -> str | Hole:
+        if not (isinstance(piece, Operand) and piece in site.loose_operands):
+            return piece
+        return f"({element.declare('')})" + (f"({piece})" if piece in numbers else piece)
 
-    pieces = (token.sub(cast, piece) if isinstance(piece, str) else piece for piece in text.pieces)
-    return replace(text, pieces=tuple(pieces))
+    return replace(text, pieces=tuple(map(cast, text.pieces)))

@@ -1,7 +1,6 @@
 """Prints the tree of a nest as C, in the user's words wherever they still hold."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -23,7 +22,6 @@ from loopwright.ir.text import Comment, Index, Text
 from loopwright.ir.types import INT, LONG, CType
 from loopwright.transform.openmp.parallel import pragma_of, private_buffers, shared_loops
 
-_ASSIGNMENT = re.compile(r"[\w.>-]+(\[[^;={}]*\])?[\w.>-]* *[-+*/&|^]?=[^{}]*;")
 _CHUNKED_LIMIT = 1_000_000_000
 
 
@@ -54,7 +52,6 @@ class Printer:
                 for extent in flattened_axes(buffer)
             )
         self._commented: set[int] = set()
-        self._likes_braces = nest.site.text.count("{") >= len(re.findall(r"\bfor\b", nest.site.text))
 
     def print(self) -> Block:
         block = self._block(self._nest.body, self._nest.locals, self.scope)
@@ -123,7 +120,7 @@ class Printer:
             if not target.subscripts and not rebindings:
                 block.declare(scope.spelling(target.symbol)[1], name, text, trailing)
                 return
-            if text.startswith("{"):
+            if node.text.traits.aggregate:
                 raise Refusal(node.line, "a macro in an initialiser in braces uses an iterator by name")
             if not target.subscripts:
                 block.declare(target.symbol.type, name)
@@ -136,10 +133,10 @@ class Printer:
     def _needs_braces(self, loop: Loop, body: Block) -> bool:
         if body.statements != 1 or body.declares or any(line.startswith("#") for line in body.lines):
             return True
-        if self._likes_braces or not isinstance(only := loop.body[0], Statement):
-            return self._likes_braces
+        if self._site.braces_loops or not isinstance(only := loop.body[0], Statement):
+            return self._site.braces_loops
         # A macro may make several statements of what looks like one, unless the user did without braces too.
-        return "{" in self._site.text and not templates.words(only.text) <= self._site.free
+        return self._site.has_braces and not only.text.names() <= self._site.free
 
     def _branch(self, node: Branch, scope: Scope, block: Block) -> None:
         self._comments(node.test.comments, block)
@@ -160,7 +157,8 @@ class Printer:
                 body.add(f"if (!({filled(node.test, scope)}))", f"{self._site.indent_unit}break;")
             once = self._block(node.body, (), scope.inner())
             # Anything but an assignment may declare a name, which the next copy would declare again.
-            bare = node.copies == 1 or all(map(_ASSIGNMENT.fullmatch, once.lines))
+            plain = all(isinstance(each, Statement) and each.text.traits.assignment for each in node.body)
+            bare = node.copies == 1 or (plain and not once.declares)
             body.add(*(once.lines if bare else self._braced("", once)))
         block.add(*self._braced(filled(node.header.text, scope), body))
 

@@ -1,6 +1,5 @@
 """Fills the holes in the user's text with what iterators and variables have become."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,15 +12,10 @@ from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived, Index, Local, Reference, Text
 from loopwright.ir.types import INT, LONG, CType, pointer_to
 
-_OFFSET_AFTER = re.compile(r" *([-+]) *([1-9][0-9]{0,3}) *(?=\])")
-_WORD = re.compile(r"(?<![\w.])(?<!->)[^\W\d]\w*")
-_MACRO_STATEMENT = re.compile(r"(?:^|[;{})]|\belse)\s*(?!if\b)[A-Za-z_]\w*\s*\(")
-
 
 def filled(text: Text, scope: Scope) -> str:
     parts: list[str] = []
-    pieces = list(text.pieces)
-    for at, piece in enumerate(pieces):
+    for piece in text.pieces:
         match piece:
             case str():
                 parts.append(piece)
@@ -32,19 +26,16 @@ def filled(text: Text, scope: Scope) -> str:
             case Local():
                 parts.append(variable(piece, scope))
             case Index():
-                after = pieces[at + 1] if at + 1 < len(pieces) else ""
-                if parts and parts[-1].endswith("[") and isinstance(after, str):
-                    piece, pieces[at + 1] = _folded(piece, after, scope)
-                parts.append(_index(piece, scope))
+                parts.append(_with_offset(piece, scope))
     return "".join(parts)
 
 
-def _folded(index: Index, after: str, scope: Scope) -> tuple[Index, str]:
+def _with_offset(index: Index, scope: Scope) -> str:
     """`a[i + 1 - 1]` reads better as `a[i]`. Narrow and converted iterators keep their own arithmetic."""
-    offset = _OFFSET_AFTER.match(after)
-    if not (offset and index.value.offset) or _working_type(index.value, scope) != index.original.type:
-        return index, after
-    return replace(index, value=index.value + int(offset[1] + offset[2])), after[offset.end() :]
+    amount, written = index.offset or (0, "")
+    if amount and index.value.offset and _working_type(index.value, scope) == index.original.type:
+        return _index(replace(index, value=index.value + amount), scope)
+    return _index(index, scope) + written
 
 
 def definition(temporary: Derived, scope: Scope) -> Definition:
@@ -98,17 +89,6 @@ def _working_type(poly: Poly, scope: Scope) -> CType:
     return first if all(other == first for other in others) else LONG
 
 
-def words(text: Text) -> set[str]:
-    """The names outside the holes, without those of fields."""
-    found: set[str] = set()
-    for piece in text.pieces:
-        if isinstance(piece, Reference):
-            found |= words(piece.text)
-        elif isinstance(piece, str):
-            found.update(_WORD.findall(piece))
-    return found
-
-
 def rebindings(text: Text, scope: Scope, line: int) -> list[str]:
     """Declarations and assignments that give macros the names that they use."""
     found: list[str] = []
@@ -148,8 +128,7 @@ def _may_capture(text: Text, counter: Symbol) -> bool:
     ]
     if counter.generated or not any(counter in subscript.symbols for subscript in subscripts):
         return False
-    outline = "".join(piece if isinstance(piece, str) else "@" for piece in text.pieces)
-    return counter.name in words(text) or bool(_MACRO_STATEMENT.search(outline))
+    return counter.name in text.names() or text.traits.calls_as_statement
 
 
 def temporaries(node: Node, path: tuple[Loop, ...] = ()) -> Iterator[Derived]:

@@ -4,7 +4,6 @@ Left to itself, a compiler picks its own width, and may unroll until the sums no
 """
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -15,13 +14,13 @@ from loopwright.ir import tree
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest, Site, Statement
 from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.text import Hole, Local, Reference, Text
+from loopwright.ir.text import Hole, Local, Operand, Reference, Text
 from loopwright.ir.types import CType, array_of
 
 _NARROWEST = 16  # bytes
 _MOST_VECTORS = 12
 _TRAITS = ("vector_size", "aligned", "may_alias")
-_ZERO = re.compile(r"0\.?0*f?")
+_ZEROS = ("0", "0.", "0.0", "0.f", "0.0f")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +91,7 @@ class Vectors:
         writes = (access for access in statement.accesses if access.writes)
         on_vectors = any(each.moves_with(lane) or each.base.symbol in lanes.varying for each in writes)
         if any(statement is fill for fill in lanes.fills) and (value := _value(statement)):
-            zero = not value[1:] and isinstance(value[0], str) and _ZERO.fullmatch(value[0])
+            zero = not value[1:] and isinstance(value[0], Operand) and value[0] in _ZEROS
             each = ("0",) if zero else ((*value, ", ") * lanes.width)[:-1]
             vector = (f"__extension__ ({self._type(lanes).name}){{", *each, "}")
             text = Text(vector if target else (text.pieces[0], " = ", *vector, ";"))
@@ -113,7 +112,7 @@ class Vectors:
                 moved = self._type(lanes, isinstance(piece, Reference) and piece.span in packed)
                 load = (f"*({'const ' * read}{moved.name} *)&", piece)
                 # After a `/` the star would open a comment.
-                spaced = not pieces or (isinstance(pieces[-1], str) and pieces[-1].endswith((" ", "(")))
+                spaced = not pieces or (isinstance(pieces[-1], str) and pieces[-1][-1:] in (" ", "("))
                 pieces += load if spaced else ("(", *load, ")")
             elif on_vectors and self._site.type_tests and _needs_cast(piece, statement, lanes):
                 pieces += [f"({lanes.element.declare('')})", piece]
@@ -172,13 +171,7 @@ def _lanes(loop: Loop, site: Site) -> _Lanes | None:
 
 def _value(statement: Statement) -> tuple[str | Hole, ...] | None:
     """The right side of an initialiser, or of an assignment that is written plainly."""
-    pieces = statement.text.pieces
-    if statement.initialises:
-        return pieces
-    if isinstance(pieces[0], str) or not isinstance(pieces[1], str) or not pieces[1].startswith(" = "):
-        return None
-    *value, last = pieces[1].removeprefix(" = "), *pieces[2:]
-    return (*value, last.removesuffix(";")) if isinstance(last, str) and last.endswith(";") else None
+    return statement.text.pieces if statement.initialises else statement.text.assigned_value()
 
 
 def _in_order(statement: Statement, lane: Symbol, element: CType, varying: set[Symbol]) -> Iterator[bool]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from loopwright.analysis.flattening.math_errors import DOMAIN
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.c.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.c.guards import Guard
@@ -12,7 +13,6 @@ from loopwright.backends.c.scope import Names, Scope
 from loopwright.backends.host.copies import SAFE_READING, Copy, MemberCopy, width
 from loopwright.backends.host.host_access import quietly_declared
 from loopwright.backends.host.inspector import inspected
-from loopwright.frontend.kernels.math_errors import DOMAIN
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.binding import Binding
 from loopwright.ir.kernel import Array

@@ -218,6 +218,7 @@ class Builder:
                 return graph.negation(self.test(operand))
             case k.Operation("?", (test, yes, no)):
                 return graph.select(self.test(test), self.value(yes), self.value(no))
+        assert isinstance(expression, k.Operation)
         a, b = map(self.value, expression.operands)
         return graph.binary(expression.operator, a, b, 8 * expression.type.size)
 

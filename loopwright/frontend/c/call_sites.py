@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import estimate
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.knowledge import DEEPEST, Tracer
 from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.lower.variables import Variable
 
 _NOT_INLINED = frozenset({"noinline", "__noinline__", "noipa", "__noipa__"})
 

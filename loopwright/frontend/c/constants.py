@@ -1,28 +1,20 @@
 """The types and values of C's literals and constant expressions."""
 
-import operator
+import ast
+import math
 import re
+import struct
 from collections.abc import Callable
+from contextlib import suppress
+from fractions import Fraction
 from functools import lru_cache
+from warnings import catch_warnings
 
 from pycparser import c_ast
 
 from loopwright.frontend.c.syntax import AST
-from loopwright.ir.poly import truncated
+from loopwright.ir.poly import folded
 from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG, OPAQUE, UNSIGNED, UNSIGNED_LONG, CType, pointer_to
-
-_OPERATORS: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": truncated,
-    "%": lambda a, b: a - b * truncated(a, b),
-    "<<": lambda a, b: a << min(b, 64),
-    ">>": operator.rshift,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-}
 
 
 def literal(node: AST) -> tuple[int | None, CType]:
@@ -52,6 +44,34 @@ def _literal(text: str) -> tuple[int | None, CType]:
     return None, OPAQUE
 
 
+def literal_value(node: AST) -> int | float | None:
+    """The value of an integer, a `float`, a `double` or an ASCII character."""
+    (digits, ctype), text = literal(node), node.value.lower()
+    if ctype.kind == "float":
+        return _single(text[:-1]) if ctype == FLOAT else _real(text)
+    if digits is None and ctype == INT:
+        with suppress(ValueError, SyntaxError, TypeError), catch_warnings(action="ignore"):
+            code = ord(ast.literal_eval(node.value))
+            return code if code < 128 else None
+    return digits
+
+
+def _real(text: str) -> float:
+    return float.fromhex(text) if text.startswith("0x") else float(text)
+
+
+def _single(text: str) -> float:
+    """The nearest `float`. Going by way of the nearest `double` could round a near tie the wrong way."""
+    near = _real(text)
+    if math.isfinite(near) and not text.startswith("0x") and (exact := Fraction(text)) != near:
+        odd = struct.pack("<d", near)[0] & 1
+        near = near if odd else math.nextafter(near, math.inf if exact > near else -math.inf)
+    try:
+        return float(struct.unpack("<f", struct.pack("<f", near))[0])
+    except OverflowError:
+        return math.inf
+
+
 def estimate(node: AST, named: Callable[[AST], int | None]) -> int | None:
     """An integer expression's value, ignoring wrap-around: fit for a hint, or to be checked by a guard."""
     match node:
@@ -64,10 +84,6 @@ def estimate(node: AST, named: Callable[[AST], int | None]) -> int | None:
         case c_ast.UnaryOp(op="-" | "+"):
             value = estimate(node.expr, named)
             return None if value is None else -value if node.op == "-" else value
-        case c_ast.BinaryOp() if node.op in _OPERATORS:
-            left, right = estimate(node.left, named), estimate(node.right, named)
-            try:
-                return None if left is None or right is None else _OPERATORS[node.op](left, right)
-            except (ZeroDivisionError, ValueError):
-                return None
+        case c_ast.BinaryOp():
+            return folded(node.op, estimate(node.left, named), estimate(node.right, named))
     return None

@@ -1,7 +1,7 @@
 """What names mean: scopes, variables and their types."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
@@ -9,6 +9,7 @@ from pycparser import c_ast
 
 from loopwright.frontend.c.constants import estimate
 from loopwright.frontend.c.syntax import AST, Syntax
+from loopwright.frontend.lower.variables import Scope, Storage, Variable
 from loopwright.frontend.source.dialect import TYPEOF
 from loopwright.frontend.source.tokens import Source
 from loopwright.frontend.source.unit import MAIN, Declaration, Unit
@@ -16,45 +17,7 @@ from loopwright.frontend.source.volatile import VOLATILE, leads_to_volatile, wor
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, OPAQUE, CType, pointer_to
 
-Storage = Literal["auto", "parameter", "static", "global", "constant", "function", "typedef", "tag"]
 _ALIGNED = frozenset({"aligned", "__aligned__"})
-
-
-@dataclass(slots=True, eq=False)
-class Variable:
-    name: str
-    type: CType
-    storage: Storage
-    position: int = -1
-    declaration: AST = None
-    value: int | None = None  # of an enumerator, or of a constant initialiser
-    escapes: bool = False  # its address is taken
-    uses: list[int] = field(default_factory=list)  # positions in the function, in order
-    writes: list[int] = field(default_factory=list)  # leaving out its initialiser
-
-    @property
-    def automatic(self) -> bool:
-        return self.storage in ("auto", "parameter")
-
-    @property
-    def private(self) -> bool:
-        """Only the function's own uses of the name can reach it."""
-        return self.automatic and not self.escapes and not self.type.volatile
-
-
-class Scope:
-    def __init__(self, parent: "Scope | None") -> None:
-        self.parent = parent
-        self.names: dict[str, Variable] = {}
-        self.types = 0  # how many tags and enumerators it has declared
-
-    def find(self, name: str) -> Variable | None:
-        return self.names.get(name) or (self.parent.find(name) if self.parent else None)
-
-    @property
-    def file(self) -> "FileScope":
-        assert self.parent is not None
-        return self.parent.file
 
 
 class FileScope(Scope):
@@ -64,10 +27,6 @@ class FileScope(Scope):
         super().__init__(None)
         self.unit, self.source = unit, source
         self._parsed: set[Declaration] = set()
-
-    @property
-    def file(self) -> "FileScope":
-        return self
 
     def find(self, name: str) -> Variable | None:
         for declaration in self.unit.declaring.get(name, ()):
@@ -86,7 +45,7 @@ class FileScope(Scope):
         with suppress(Refusal):
             syntax = self.syntax(declaration.start, end, declaration.names)
             for node in syntax.nodes:
-                Declarer(syntax).declare(node, self, (declaration.start, end))
+                Declarer(syntax, self).declare(node, self, (declaration.start, end))
         for name in declaration.names:
             kind: Storage = "function" if function else "typedef" if declaration.typedef else "global"
             ctype = CType("function") if function else replace(OPAQUE, volatile=True)
@@ -101,8 +60,8 @@ class FileScope(Scope):
 class Declarer:
     """Reads the declarations and type names of one syntax tree."""
 
-    def __init__(self, syntax: Syntax) -> None:
-        self.syntax = syntax
+    def __init__(self, syntax: Syntax, file: FileScope) -> None:
+        self.syntax, self._file = syntax, file
         self._defined: dict[AST, CType] = {}
 
     def declare(
@@ -133,7 +92,7 @@ class Declarer:
         variable = Variable(node.name, ctype, storage, span[0], node)
         if getattr(node, "init", None) is not None:
             variable.value = self.constant(node.init, scope, variables=True)
-        if storage == "global" and (earlier := scope.file.find(node.name)):
+        if storage == "global" and (earlier := self._file.find(node.name)):
             if scope.parent is None and (ctype.count or variable.value is not None):
                 earlier.type, earlier.value = ctype, variable.value
             variable = earlier
@@ -216,13 +175,13 @@ class Declarer:
         if "float" in words or "double" in words:
             return CType("float", 4 if "float" in words else 8, name=spelling)
         size = 1 if "char" in words else 2 if "short" in words else 8 if "long" in words else 4
-        plain_unsigned = words == ["char"] and scope.file.unit.predefined("__CHAR_UNSIGNED__") is not None
+        plain_unsigned = words == ["char"] and self._file.unit.predefined("__CHAR_UNSIGNED__") is not None
         return CType("int", size, "unsigned" not in words and not plain_unsigned, name=spelling)
 
     def _spelling(self, node: AST, scope: Scope) -> str:
         """A macro such as `REAL` where the user wrote one, so that new variables follow it."""
         position, table = self.syntax.position(node), self.syntax.unit.macros
-        written = scope.file.written_words(position)
+        written = self._file.written_words(position)
         for word in written if node.names[0] not in written else ():
             macro = table.at(word, position)
             while macro and len(macro.body) == 1 and macro.body[0] != word:
@@ -276,13 +235,3 @@ def _qualified(ctype: CType, qualifiers: list[str]) -> CType:
         const=ctype.const or "const" in qualifiers,
         restrict=ctype.restrict or "restrict" in qualifiers,
     )
-
-
-def field_path(record: CType, name: str) -> list[tuple[CType, str]]:
-    """Each record on the way to a field, through anonymous members, with the member taken from it."""
-    if name in record.fields:
-        return [(record, name)]
-    for member, ctype in record.fields.items():
-        if member.startswith("<") and (rest := field_path(ctype, name)):
-            return [(record, member), *rest]
-    return []

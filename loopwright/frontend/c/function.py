@@ -1,40 +1,43 @@
 """One function, parsed, with every name resolved and every expression typed."""
 
-from bisect import bisect_left
+from functools import cached_property
 from operator import itemgetter
 
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.declarations import Declarer, FileScope, Scope, Variable, field_path
+from loopwright.frontend.c.declarations import Declarer, FileScope
 from loopwright.frontend.c.syntax import AST, INCREMENTS, LOOPS
+from loopwright.frontend.c.translation import Translation
+from loopwright.frontend.lower import syntax as s
+from loopwright.frontend.lower.routine import Routine, Tree
+from loopwright.frontend.lower.variables import Scope, Variable, field_path, within
 from loopwright.frontend.source.tokens import is_name
 from loopwright.frontend.source.unit import Declaration
+from loopwright.ir.kernel import COMPARISONS
 from loopwright.ir.types import INT, LONG, OPAQUE, UNSIGNED_LONG, CType, common_type, pointer_to
 
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
-
-def within(positions: list[int], start: int, end: int) -> list[int]:
-    return positions[bisect_left(positions, start) : bisect_left(positions, end + 1)]
-
-
-class Function:
+class Function(Routine):
     def __init__(self, scope: FileScope, declaration: Declaration) -> None:
-        self.unit, self.file, self.declaration = scope.unit, scope, declaration
+        self.unit, self.declaration = scope.unit, declaration
+        self.file: FileScope = scope
         self.syntax = scope.syntax(declaration.start, declaration.end, [])
         self.node = self.syntax.nodes[0]
-        self.name: str = self.node.decl.name
+        self.name = self.node.decl.name
+        self.unread, self.annotated, self.altered = (
+            self.syntax.unread,
+            self.syntax.annotated,
+            self.syntax.altered,
+        )
         self.variables: dict[AST, Variable] = {}  # of names and of declarations
-        self.named_at: dict[int, Variable] = {}
+        self.named_at, self.local_types, self.assignments = {}, [], []
         self.parents: dict[AST, AST] = {}
         self.scopes: dict[AST, Scope] = {}  # of blocks and `for` statements
         self.labels: dict[str, AST] = {}
-        self.local_types: list[tuple[int, int]] = []  # declarations of typedefs, tags and enumerators
-        self.assignments: list[tuple[int, Variable]] = []  # in order of position
         self.loops: list[AST] = []  # in order of position
         self._types: dict[AST, CType] = {}
-        self._declarer = Declarer(self.syntax)
+        self._declarer = Declarer(self.syntax, scope)
         self._unread = {
             word for first, last in self.syntax.unread for word in self.unit.tokens[first : last + 1]
         }
@@ -53,6 +56,24 @@ class Function:
             variable.uses.sort()
             variable.writes.sort()
         self.assignments.sort(key=itemgetter(0))
+
+    @cached_property
+    def _translated(self) -> tuple[Tree, dict[AST, s.Node]]:
+        translation = Translation(self.syntax, self.variables, self.scopes, self.type_of, self.is_pointed_at)
+        return translation.function(self.node), translation.nodes
+
+    @property
+    def tree(self) -> Tree:
+        return self._translated[0]
+
+    def translated(self, node: AST) -> s.Node:
+        """What one of pycparser's statements or expressions became in `tree`."""
+        return self._translated[1][node]
+
+    def callee(self, call: AST) -> str | None:
+        """The function that a call names, unless the call goes through a pointer."""
+        translated = self.translated(call)
+        return translated.name if isinstance(translated, s.Call) else None
 
     def _parameter_span(self, parameter: AST) -> tuple[int, int]:
         """From the start of its type, so as to take in its attributes."""
@@ -187,27 +208,15 @@ class Function:
             if variable is not None and variable.storage != "global":
                 variable.writes.append(self.syntax.extent(target)[0])
 
-    def assigned(self, start: int, end: int) -> set[Variable]:
-        """The variables that are assigned by name, in whole or in part, between two positions."""
-        first, last = (bisect_left(self.assignments, at, key=itemgetter(0)) for at in (start, end + 1))
-        return {variable for _, variable in self.assignments[first:last]}
-
     def varies(self, node: AST) -> bool:
         """Whether the expression names a variable."""
-        first, last = self.syntax.extent(node)
-        named = (self.named_at.get(position) for position in range(first, last + 1))
-        return any(variable and variable.storage != "constant" for variable in named)
+        return self.names_variable(*self.syntax.extent(node))
 
     def visible(self, name: str, node: AST, position: int) -> Variable | None:
         """What a name means at a position within this node."""
         while node not in self.scopes:
             node = self.parents[node]
-        scope: Scope | None = self.scopes[node]
-        while scope is not None and scope.parent is not None:
-            if (variable := scope.names.get(name)) and variable.position <= position:
-                return variable
-            scope = scope.parent
-        return self.file.find(name)
+        return self.scopes[node].visible(name, position)
 
     def type_of(self, node: AST) -> CType:
         """The type of an expression, before arrays decay."""

@@ -6,10 +6,9 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from pycparser import c_ast
 
 from loopwright.frontend.c.function import Function
+from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.side_effects import is_element
 from loopwright.frontend.c.syntax import AST
-from loopwright.frontend.lower.context import Reading
-from loopwright.ir import tree
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.types import CType
 
@@ -21,9 +20,8 @@ class HostCode:
     """The function that holds a nest."""
 
     def __init__(self, nest: Nest) -> None:
-        reading = tree.leaves(nest.body)[0].statement.reading
-        assert isinstance(reading, Reading)
-        self._function, self._origins = function, origins = reading.context.function, reading.context.origins
+        assert isinstance(nest.function, Loops)
+        self._function, self._origins = function, origins = nest.function.function, nest.function.origins
         first, self._last = function.syntax.position(function.node.body), function.declaration.end
         # Offsets of the body's braces in the source's text.
         self.start, self.end = self._offset(first), self._offset(self._last)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.function import Function, within
+from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.syntax import AST, INCREMENTS, descendants
+from loopwright.frontend.lower.variables import Variable, within
 from loopwright.ir.outline import Knowledge
 from loopwright.ir.refusal import Refusal
 

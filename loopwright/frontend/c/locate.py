@@ -4,20 +4,22 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pycparser import c_ast
 
 from loopwright.frontend.c.annotations import loop_annotations
 from loopwright.frontend.c.function import Function
-from loopwright.frontend.c.liveness import Liveness
 from loopwright.frontend.c.movable import follows_disabled_code, movable_span, run_span
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.surroundings import allocator, thread_bound, vector_bytes
 from loopwright.frontend.c.syntax import AST, LOOPS, descendants
-from loopwright.frontend.lower.context import Context, Load, Obligation
-from loopwright.frontend.lower.lvalues import object_base
+from loopwright.frontend.lower import syntax as s
+from loopwright.frontend.lower.context import Context, Load, Obligation, object_base
+from loopwright.frontend.lower.liveness import Liveness
 from loopwright.frontend.lower.nests import Lowering
 from loopwright.frontend.lower.operands import Operands
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.dialect import KEYWORDS
 from loopwright.frontend.source.pragmas import Pragmas, pragmas_before
 from loopwright.frontend.source.token_map import Origins
@@ -158,10 +160,11 @@ class Loops:
             own_types=self._own_types(start, end),
             every_read=every_read, for_gpu=for_gpu,
         )  # fmt: skip
-        lowering = Lowering(context, self.liveness, self.labels, roots)
-        root = lowering.loop(loop)
+        first_loop, *later_loops = map(self._translated, roots)
+        lowering = Lowering(context, self.liveness, self._translated_labels, [first_loop, *later_loops])
+        root = lowering.loop(first_loop)
         at_once = {site for site, evaluated in context.hazards.items() if evaluated}
-        later = [lowering.loop(other) for other in following]
+        later = [lowering.loop(other) for other in later_loops]
         delayed = (site for site in context.hazards if site not in at_once and isinstance(site, str))
         early = bool(later) and not all(map(_ONE_FIELD.fullmatch, delayed))
         if pragmas.parallel:
@@ -186,7 +189,14 @@ class Loops:
         site = self._site(
             roots, span, pragmas, lowering, {base.text for base in touched if base.kind == "object"}
         )
-        nest = Nest(site, (root, *later), borrowed=tuple(lowering.borrowed), exits=exits)
+        nest = Nest(
+            site,
+            (root, *later),
+            borrowed=tuple(lowering.borrowed),
+            exits=exits,
+            function=self,
+            parameters=context.parameters,
+        )
         plain = lowering.plain and not exits and not context.hazards
         return Lowered(
             nest,
@@ -198,6 +208,18 @@ class Loops:
             failed,
             early,
         )
+
+    def _translated(self, loop: AST) -> s.Loop:
+        found = self.function.translated(loop)
+        assert isinstance(found, s.Loop)
+        return found
+
+    @cached_property
+    def _translated_labels(self) -> dict[s.Node, str]:
+        return {self._translated(loop): label for loop, label in self.labels.items()}
+
+    def live_after(self, statement: AST, variable: Variable) -> bool:
+        return self.liveness.live_after(self.function.translated(statement), variable)
 
     def _depth(self, loop: AST) -> int:
         return 1 + max(map(self._depth, self.inside(loop)), default=0)
@@ -234,7 +256,9 @@ class Loops:
         tests = self.program.build_tests.of(
             self.function, self.origins, context.start, context.end, context.parameters
         )
-        operands = Operands(context, roots, tests)
+        numbers, replaceable = dict(tests.numbers), [use.partition("(")[0] for use, _ in tests.spellings]
+        operands = Operands(context, [*map(self._translated, roots)], numbers, replaceable, bool(tests.types))
+        written = source.tokens[span[0] : span[1] + 1]
         return Site(
             function=for_display(self.function.name),
             label=JOINER.join(self.labels[root] for root in roots),
@@ -261,6 +285,10 @@ class Loops:
             allocator=allocator(self.program, self.function, loop),
             vector_bytes=vector_bytes(self.program),
             thread_bound=any(thread_bound(self.program, self.function, root) for root in roots),
+            wraps=context.wraps,
+            sets_errno=self.unit.predefined("__NO_MATH_ERRNO__") is None,
+            braces_loops=written.count("{") >= written.count("for"),
+            has_braces="{" in written,
             switch_tests=tests.switches,
             type_tests=tests.types,
             spellings=tests.spellings,

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.function import within
-from loopwright.frontend.c.liveness import Fate
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.syntax import AST, descendants
+from loopwright.frontend.lower.liveness import Fate
+from loopwright.frontend.lower.variables import Variable, within
 from loopwright.frontend.source.dialect import ASSEMBLY, ATTRIBUTES
 from loopwright.frontend.source.macros import definitions_for
 from loopwright.frontend.source.pure_functions import PURE, library_name
@@ -149,8 +148,8 @@ def _live_in(loops: Loops, roots: Sequence[AST], variable: Variable) -> LiveIn:
     if not variable.automatic or variable.escapes or ctype.kind == "array":
         return LiveIn(variable.name, ctype, "object", initial=initial)
     assigned = bool(within(variable.writes, start, end))
-    result = assigned and loops.liveness.live_after(roots[-1], variable)
-    fate = loops.liveness.sequence(roots, variable)
+    result = assigned and loops.live_after(roots[-1], variable)
+    fate = loops.liveness.sequence([*map(loops.function.translated, roots)], variable)
     bare = variable.storage == "auto" and variable.declaration.init is None
     unset = bare and not within(variable.writes, 0, start)
     read = not assigned or fate is Fate.READ or (result and fate is Fate.OPEN and not unset)

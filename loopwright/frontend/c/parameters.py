@@ -2,8 +2,8 @@
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.function import Function
+from loopwright.frontend.lower.variables import Variable
 
 
 def named_parameters(function: Function) -> list[Variable] | None:

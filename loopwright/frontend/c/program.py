@@ -5,14 +5,15 @@ import operator
 import os
 import sys
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 
 from loopwright.errors import InputError
 from loopwright.frontend.c.build_tests import BuildTests
 from loopwright.frontend.c.declarations import FileScope
-from loopwright.frontend.c.helpers import Definitions
-from loopwright.frontend.c.purity import Purity
+from loopwright.frontend.c.function import Function
+from loopwright.frontend.lower.helpers import Definitions
+from loopwright.frontend.lower.purity import Purity
 from loopwright.frontend.source.compiler import Compiler, preprocess
 from loopwright.frontend.source.conditionals import Configurations
 from loopwright.frontend.source.dialect import KEYWORDS
@@ -52,7 +53,9 @@ class Program:
         self.interposable = shared and compiler.switch(
             ["-fsemantic-interposition"], ["-fno-semantic-interposition"], True
         )
-        self.purity = Purity(Definitions(self.scope, self.configurations, self.interposable))
+        read = partial(Function, self.scope)
+        self.definitions = Definitions(self.unit, self.source, self.configurations, self.interposable, read)
+        self.purity = Purity(self.definitions)
         self._semantics_reader = SemanticsReader(self.unit, compiler, runner)
         self._semantics: dict[Declaration, Semantics] = {}
         self.builds = [self]  # the file as each build reads it; all of them share this list

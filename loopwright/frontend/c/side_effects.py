@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.function import Function
-from loopwright.frontend.c.helpers import Definitions
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.syntax import AST, INCREMENTS, LOOPS, descendants, is_lvalue, items, jumps_out_of
 from loopwright.frontend.c.written import WrittenFunction
+from loopwright.frontend.lower.variables import Variable
 from loopwright.ir.types import OPAQUE, CType
 
 _PLAIN = (
@@ -34,7 +33,7 @@ def calls(node: AST) -> list[AST]:
 
 def call_reads(code: WrittenFunction, call: AST) -> frozenset[Variable] | None:
     """The globals that a pure call reads; None for any other."""
-    return code.loops.program.purity.of_call(code.function, call)
+    return code.loops.program.purity.of_call(code.function, code.function.translated(call))
 
 
 def harmless(code: WrittenFunction, expression: AST) -> bool:
@@ -138,7 +137,7 @@ def own_statements(loop: AST) -> Iterator[AST]:
 def calls_foreign_effects(code: WrittenFunction, node: AST) -> bool:
     """Whether the node calls a function that has side effects, and whose body is not in the file."""
     impure = (call for call in calls(node) if call_reads(code, call) is None)
-    names = (Definitions.callee(code.function, call) for call in impure)
+    names = (code.function.callee(call) for call in impure)
     return any(not name or not code.unit.definition(name) for name in names)
 
 
@@ -147,9 +146,9 @@ def called_functions(program: Program, function: Function) -> tuple[list[Functio
 
     None stands for a call through a pointer.
     """
-    definitions, reached, unread = program.purity.definitions, [function], []
+    definitions, reached, unread = program.definitions, [function], []
     for caller in reached:
-        for name in (definitions.callee(caller, call) for call in calls(caller.node.body)):
+        for name in (caller.callee(call) for call in calls(caller.node.body)):
             if not name or not (callee := definitions.function(name)):
                 unread.append(name)
             elif all(each.name != name for each in reached):

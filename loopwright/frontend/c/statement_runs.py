@@ -6,12 +6,11 @@ from functools import cached_property
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.helpers import Definitions
 from loopwright.frontend.c.side_effects import harmless, targets
 from loopwright.frontend.c.syntax import AST, descendants, items
 from loopwright.frontend.c.value_flow import integer_constant
 from loopwright.frontend.c.written import Span, WrittenFunction
+from loopwright.frontend.lower.variables import Variable
 
 
 class Argument:
@@ -55,9 +54,7 @@ class Statement:
     @property
     def callee(self) -> str | None:
         """The function from another file that the statement calls, or whose result it assigns."""
-        called = isinstance(self._call, c_ast.FuncCall) and Definitions.callee(
-            self._code.function, self._call
-        )
+        called = isinstance(self._call, c_ast.FuncCall) and self._code.function.callee(self._call)
         return called if called and not self._code.unit.definition(called) else None
 
     @cached_property

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import estimate
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.knowledge import DEEPEST, Tracer
 from loopwright.frontend.c.syntax import AST, descendants
+from loopwright.frontend.lower.variables import Variable
 from loopwright.ir.types import CType
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.syntax import AST, LOOPS, descendants
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.frontend.source.semantics import Semantics
 from loopwright.frontend.source.tokens import for_display

@@ -1,57 +1,47 @@
 """Reads integer expressions as polynomials, and tests as facts about them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import partial
 from typing import Literal
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.function import COMPARISONS
-from loopwright.frontend.c.syntax import AST
-from loopwright.frontend.lower.configurable_macros import Settings
-from loopwright.frontend.lower.context import Context, Temporary, Value
-from loopwright.frontend.lower.inlining import Calls
-from loopwright.frontend.lower.invariants import Invariants
-from loopwright.frontend.lower.lvalues import Places
+from loopwright.frontend.lower import syntax as s
+from loopwright.frontend.lower.configurable_macros import is_part_of_setting, require_whole_settings
+from loopwright.frontend.lower.context import Temporary, Value
+from loopwright.frontend.lower.reader import Arm, Reader
+from loopwright.ir.kernel import COMPARISONS
 from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.types import CType, common_type
 
-_Arm = Callable[[], Poly | None]
 _MAX_TERMS = 64
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
-class Values:
-    def __init__(self, context: Context) -> None:
-        self.context, self.function, self.syntax = context, context.function, context.function.syntax
-        self.places, self.invariants, self.calls = Places(self), Invariants(self), Calls(self)
-        self.settings = Settings(context)
-
-    def integer(self, node: AST) -> Value | None:
-        ctype = self.function.type_of(node)
-        if ctype.kind != "int" or ctype.volatile:
+class AffineExpressions(Reader):
+    def integer(self, node: s.Expression) -> Value | None:
+        ctype = node.type
+        if ctype.kind != "int" or ctype.volatile or not self.context.reads_integers:
             return None
-        extent = self.syntax.extent(node)
+        extent = node.extent
         if extent in self.context.demoted or self.context.origins.cuts_macro(*extent):
             return None
-        if self.context.may_be_macro(node) or self.settings.is_part(node):
+        if self.context.may_be_macro(node) or is_part_of_setting(self.context, node):
             return None
-        named = self.invariants.macro(node)
-        if named and self.context.call and not self.function.varies(node):
+        named = self.macro(node)
+        if named and self.context.call and not self.function.names_variable(*extent):
             return self._parameter(node, named)  # never its value, which another build may change
         value = (self._parameter(node, named) if named else None) or self._polynomial(node, ctype)
         return value if value and len(value.poly.terms) <= _MAX_TERMS else self._parameter(node, None)
 
-    def _parameter(self, node: AST, macro: str | None) -> Value | None:
-        if value := self.invariants.parameter(node, macro):
-            self.settings.require_whole(node)
-        return value
+    def _parameter(self, node: s.Expression, macro: str | None) -> Value | None:
+        if (symbol := self.invariant_symbol(node, macro)) is None:
+            return None
+        self.context.parameters[symbol.key] = symbol
+        require_whole_settings(self.context, node)
+        return Value(Poly.of(symbol), symbol.type)
 
-    def exact(self, node: AST, ctype: CType | None = None) -> Poly | None:
-        """The value, converted to a type if one is given; that nothing wraps becomes an obligation."""
+    def exact(self, node: s.Expression, ctype: CType | None = None) -> Poly | None:
         value = self.integer(node)
-        site = self.syntax.extent(node)
+        site = node.extent
         if value is None:
             return None
         return self.unwrap(self.convert(value, ctype, site) if ctype else value, site)
@@ -77,39 +67,39 @@ class Values:
             self.context.require(-values[symbol] + symbol, site)
         return poly.substitute(values)
 
-    def _polynomial(self, node: AST, ctype: CType) -> Value | None:
-        site = self.syntax.extent(node)
+    def _polynomial(self, node: s.Expression, ctype: CType) -> Value | None:
+        site = node.extent
         match node:
-            case c_ast.Constant() if (constant := literal(node)[0]) is not None:
-                return Value(Poly.of(constant), ctype)
-            case c_ast.ID() if variable := self.function.variables.get(node):
+            case s.Literal() if node.digits is not None:
+                return Value(Poly.of(node.digits), ctype)
+            case s.Name() if variable := node.variable:
                 meaning = self.context.meanings.get(variable)
                 if isinstance(meaning, Symbol) and meaning.role == "iterator":
                     return Value(Poly.of(meaning), ctype)
                 if isinstance(meaning, Temporary) and isinstance(meaning.value, Value):
                     return meaning.value
-            case c_ast.UnaryOp() if node in self.context.steps:
-                return self.integer(node.expr)
-            case c_ast.Cast() if operand := self.integer(node.expr):
+            case s.Increment() if node in self.context.steps:
+                return self.integer(node.target)
+            case s.Conversion() if operand := self.integer(node.operand):
                 return self.convert(operand, ctype, site)
-            case c_ast.UnaryOp(op="-" | "+") if operand := self._operand(node.expr, ctype, site):
-                return self._result(-operand.poly if node.op == "-" else operand.poly, ctype, operand)
-            case c_ast.BinaryOp(op="+" | "-" | "*"):
+            case s.Unary(operator="-" | "+") if operand := self._operand(node.operand, ctype, site):
+                return self._result(-operand.poly if node.operator == "-" else operand.poly, ctype, operand)
+            case s.Binary(operator="+" | "-" | "*"):
                 left, right = (self._operand(side, ctype, site) for side in (node.left, node.right))
                 if left and right:
                     a, b = left.poly, right.poly
-                    poly = a + b if node.op == "+" else a - b if node.op == "-" else a * b
+                    poly = a + b if node.operator == "+" else a - b if node.operator == "-" else a * b
                     return self._result(poly, ctype, left, right)
-            case c_ast.BinaryOp(op="/" | "%" | "<<" | ">>"):
+            case s.Binary(operator="/" | "%" | "<<" | ">>"):
                 return self._scaled(node, ctype)
-            case c_ast.TernaryOp():
-                yes, no = (partial(self.exact, arm, ctype) for arm in (node.iftrue, node.iffalse))
-                return self.extreme(node.cond, yes, no, ctype)
-            case c_ast.FuncCall():
-                return self.calls.integer(node)
+            case s.Conditional():
+                yes, no = (partial(self.exact, arm, ctype) for arm in (node.yes, node.no))
+                return self.extreme(node.test, yes, no, ctype)
+            case s.Call():
+                return self.returned_integer(node)
         return None
 
-    def _operand(self, node: AST, ctype: CType, site: Hashable) -> Value | None:
+    def _operand(self, node: s.Expression, ctype: CType, site: Hashable) -> Value | None:
         value = self.integer(node)
         return value and self.convert(value, ctype, site)
 
@@ -117,30 +107,30 @@ class Values:
         wraps = not ctype.signed or self.context.wraps or any(operand.wrapped for operand in operands)
         return self.convert(Value(poly, ctype, wraps), ctype, None)
 
-    def _scaled(self, node: AST, ctype: CType) -> Value | None:
-        site = self.syntax.extent(node)
+    def _scaled(self, node: s.Binary, ctype: CType) -> Value | None:
+        site = node.extent
         left, right = self._operand(node.left, ctype, site), self.integer(node.right)
         if left is None or right is None or (left.poly.invariant and right.poly.constant is None):
             return None
         if any(symbol.value is None for symbol in right.poly.symbols):
             return None
         amount = self.pinned(self.unwrap(right, site), site).offset
-        if node.op in ("<<", ">>") and 0 <= amount < 8 * ctype.size - 1:
+        if node.operator in ("<<", ">>") and 0 <= amount < 8 * ctype.size - 1:
             amount = 1 << amount
-        elif node.op in ("<<", ">>") or not 0 < amount <= ctype.maximum:
+        elif node.operator in ("<<", ">>") or not 0 < amount <= ctype.maximum:
             return None
-        if node.op == "<<":
+        if node.operator == "<<":
             return self._result(left.poly * amount, ctype, left)
         dividend = self.unwrap(left, site)
-        if node.op == ">>":  # it rounds down, where `/` rounds toward zero
+        if node.operator == ">>":  # it rounds down, where `/` rounds toward zero
             self.context.require(dividend, site)
-        return Value(combine("rem" if node.op == "%" else "div", [dividend, Poly.of(amount)]), ctype)
+        return Value(combine("rem" if node.operator == "%" else "div", [dividend, Poly.of(amount)]), ctype)
 
-    def extreme(self, test: AST, yes: _Arm, no: _Arm, ctype: CType) -> Value | None:
+    def extreme(self, test: s.Expression, yes: Arm[Poly], no: Arm[Poly], ctype: CType) -> Value | None:
         """`a < b ? a : b` and its kin."""
-        if not isinstance(test, c_ast.BinaryOp) or test.op not in ("<", "<=", ">", ">="):
+        if not isinstance(test, s.Binary) or test.operator not in ("<", "<=", ">", ">="):
             return None
-        compared = common_type(self.function.type_of(test.left), self.function.type_of(test.right))
+        compared = common_type(test.left.type, test.right.type)
         if compared.kind != "int":
             return None
         pending = len(self.context.obligations)
@@ -152,43 +142,42 @@ class Values:
         del self.context.obligations[pending:]
         return None
 
-    def _choice(self, test: AST, gap: Poly, yes: Poly, no: Poly) -> Poly | None:
+    def _choice(self, test: s.Binary, gap: Poly, yes: Poly, no: Poly) -> Poly | None:
         """Also a clamp: `v < lo ? lo : min(v, hi)` is `max(lo, min(v, hi))`, provided that `lo <= hi`."""
         for sign in (1, -1):
-            least = (test.op in ("<", "<=")) == (sign == 1)
+            least = (test.operator in ("<", "<=")) == (sign == 1)
             kind: Literal["min", "max"] = "min" if least else "max"
             # The test may be off by one, for where the two are equal either will do.
-            slacks = (0, 1 if test.op in ("<", ">=") else -1)
+            slacks = (0, 1 if test.operator in ("<", ">=") else -1)
             if ((yes - no) * sign - gap).constant in slacks:
                 return combine(kind, [yes, no])
             parts = no.alternatives("max" if least else "min")
             ends = [part for part in parts if ((yes - part) * sign - gap).constant not in slacks]
             if len(ends) == len(parts) - 1 and all(end.invariant for end in (yes, *ends)):
                 for end in ends:
-                    self.context.require(yes - end if least else end - yes, self.syntax.extent(test.left))
+                    self.context.require(yes - end if least else end - yes, test.left.extent)
                 return combine(kind, [yes, no])
         return None
 
-    def implied(self, test: AST, holds: bool) -> tuple[Poly, ...]:
-        """Affine facts, each at least zero, that follow where a test holds or fails."""
+    def implied(self, test: s.Expression, holds: bool) -> tuple[Poly, ...]:
         match test:
-            case c_ast.UnaryOp(op="!"):
-                return self.implied(test.expr, not holds)
-            case c_ast.BinaryOp(op="&&" | "||") if (test.op == "&&") == holds:
+            case s.Unary(operator="!"):
+                return self.implied(test.operand, not holds)
+            case s.Binary(operator="&&" | "||") if (test.operator == "&&") == holds:
                 first = self.implied(test.left, holds)
                 with self.context.under(first):
                     return first + self.implied(test.right, holds)
-            case c_ast.BinaryOp() if test.op in COMPARISONS:
+            case s.Binary() if test.operator in COMPARISONS:
                 pending = len(self.context.obligations)
-                facts = self.comparison(test, test.op if holds else _NEGATED[test.op])
+                facts = self.comparison(test, test.operator if holds else _NEGATED[test.operator])
                 # A fact is a luxury, not worth a guard.
                 if facts and pending == len(self.context.obligations) and all(f.affine for f in facts):
                     return facts
                 del self.context.obligations[pending:]
         return ()
 
-    def comparison(self, test: AST, operator: str) -> tuple[Poly, ...] | None:
-        ctype = common_type(self.function.type_of(test.left), self.function.type_of(test.right))
+    def comparison(self, test: s.Binary, operator: str) -> tuple[Poly, ...] | None:
+        ctype = common_type(test.left.type, test.right.type)
         if ctype.kind != "int":
             return None
         left, right = self.exact(test.left, ctype), self.exact(test.right, ctype)

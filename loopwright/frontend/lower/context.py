@@ -1,29 +1,26 @@
 """The state of lowering one nest, and what it leaves for the analysis to check."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, TypeGuard
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.function import Function
-from loopwright.frontend.c.purity import Purity
-from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.lower import syntax as s
+from loopwright.frontend.lower.purity import Purity
+from loopwright.frontend.lower.routine import Routine
 from loopwright.frontend.lower.symbolic_sums import Amount
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.token_map import Origins
-from loopwright.frontend.source.tokens import for_display
+from loopwright.frontend.source.tokens import for_display, tokenize
+from loopwright.frontend.source.unit import join
+from loopwright.ir import kernel as k
 from loopwright.ir.memory import Access, Base, PathStep
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived
 from loopwright.ir.types import CType
-
-if TYPE_CHECKING:
-    from loopwright.frontend.lower.affine_expressions import Values
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +44,19 @@ class Place:
         return Place(self.base, path, self.punned, self.partial, self.reach)
 
 
+def object_base(variable: Variable) -> Base:
+    # A global is one object, however many times it is declared.
+    key = f"{variable.name}@{'' if variable.storage == 'global' else variable.position}"
+    return Base("object", key, variable.name, variable.type, reachable=not variable.private)
+
+
+def is_fixed(place: Place | None) -> TypeGuard[Place]:
+    """Whether it is the same memory in every iteration."""
+    if place is None or place.base.kind not in ("object", "pointer"):
+        return False
+    return all(isinstance(step, str) or (step is not None and step.invariant) for step in place.path)
+
+
 @dataclass(frozen=True, slots=True)
 class Temporary:
     """An index temporary or row pointer, which the analysis sees through."""
@@ -54,6 +64,7 @@ class Temporary:
     value: Value | Place
     hole: Derived | None  # None inside a single statement, where its text stays as it is
     gone: Amount | None = None  # of a running variable: how far from the hole, or from its value on entry
+    path: tuple[k.Step, ...] | None = None  # of a pointer that data has moved, as typed code
 
 
 # A Symbol is an iterator or a local; None is a variable that lives and dies within one statement.
@@ -64,7 +75,7 @@ Meaning = Symbol | Temporary | None
 class Definition:
     """The statement that gave an integer variable its present value, and what names meant before it."""
 
-    statement: AST
+    statement: s.Node
     meanings: dict[Variable, Meaning]
     earlier: "dict[Variable, Definition]"
 
@@ -92,17 +103,8 @@ class Load:
 class Call:
     """What a helper's body is being read for."""
 
-    caller: "Values"
-    arguments: dict[Variable, AST]  # by parameter
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """The nodes of a statement, or the condition of a test, with what their names meant there."""
-
-    context: "Context"
-    nodes: tuple[AST, ...]
-    negated: bool = False
+    caller: "Context"
+    arguments: dict[Variable, s.Expression]  # by parameter
 
 
 class Mark(NamedTuple):
@@ -117,17 +119,19 @@ class Mark(NamedTuple):
 class Context:
     """A helper's body is read in a copy, which shares the parameters and all that is left to check."""
 
-    function: Function
+    function: Routine
     origins: Origins
     purity: Purity
     start: int
     end: int
     modified: set[Variable]
-    demoted: frozenset[Hashable]  # sites whose first, hopeful reading did not hold
+    demoted: frozenset[Hashable]  # sites whose first reading assumed something that does not hold
     wraps: bool  # signed arithmetic wraps too
     meanings: dict[Variable, Meaning] = field(default_factory=dict)
     definitions: dict[Variable, Definition] = field(default_factory=dict)  # replaced, never changed
-    parameters: dict[str, Symbol] = field(default_factory=dict)
+    parameters: dict[str, Symbol] = field(default_factory=dict)  # of bounds and subscripts, by their text
+    symbols: dict[str, Symbol] = field(default_factory=dict)  # those, and the ones that only typed code has
+    reads_integers: bool = True  # as polynomials
     ranges: tuple[Range, ...] = ()
     conditions: tuple[Poly, ...] = ()
     certain: bool = True  # this code runs whenever the loops around it do
@@ -141,16 +145,18 @@ class Context:
     # Invariants that can fault, and whether the nest is certain to evaluate them, so that a guard may too.
     hazards: dict[Hashable, bool] = field(default_factory=dict)
     notes: list[Refusal] = field(default_factory=list)
-    spellings: dict[AST, str] = field(default_factory=dict)
-    steps: set[AST] = field(default_factory=set)  # of running variables, whose meanings take them in
-    running: dict[int, AST] = field(default_factory=dict)  # the names of those variables, by position
+    spellings: dict[s.Expression, str] = field(default_factory=dict)
+    steps: set[s.Node] = field(default_factory=set)  # of running variables, whose meanings take them in
+    running: dict[int, s.Name] = field(default_factory=dict)  # the names of those variables, by position
     call: Call | None = None
     calls_entered: Iterator[int] = field(default_factory=count)
+    numbers: Iterator[int] = field(default_factory=count)  # for the keys of temporaries
+    calls_entered_aside: Iterator[int] = field(default_factory=count)
 
     @property
     def chain(self) -> "list[Context]":
         """From the nest's own context to this one."""
-        return [*self.call.caller.context.chain, self] if self.call else [self]
+        return [*self.call.caller.chain, self] if self.call else [self]
 
     def in_view(self, name: str) -> bool:
         """Whether a name from the top level of the file means the same before and within the nest."""
@@ -158,15 +164,29 @@ class Context:
         macro = self.function.unit.macros.at(name, nest.start)
         return macro is None and self.purity.definitions.nameable(name, nest.function)
 
-    def may_be_macro(self, node: AST) -> bool:
+    def may_be_macro(self, node: s.Expression) -> bool:
         """In a helper from a header, a number or name may be a macro's value, which another build changes."""
-        if not isinstance(node, c_ast.Constant | c_ast.ID) or self.call is None:
+        if not isinstance(node, s.Literal | s.Name) or self.call is None:
             return False
-        position, unit = self.function.syntax.position(node), self.function.unit
+        position, unit = node.position, self.function.unit
         return position not in self.origins.of and unit.tokens[position] in unit.macro_values
 
-    def reading(self, *nodes: AST, negated: bool = False) -> Reading:
-        return Reading(replace(self, meanings=dict(self.meanings)), nodes, negated)
+    def aside(self, meanings: Mapping[Variable, Meaning]) -> "Context":
+        """A copy for code that the analysis does not look into, which can oblige the guard to nothing."""
+        return replace(
+            self, meanings={**self.meanings, **meanings}, reads_integers=False, obligations=[], loads=[],
+            hazards={}, notes=[], calls_entered=self.calls_entered_aside,
+        )  # fmt: skip
+
+    def access(self, node: s.Expression, place: Place, writes: bool) -> Access:
+        return Access(
+            place.base, place.path, writes, node.type, self.spelling(node),
+            self.conditions, punned=place.punned, partial=place.partial, reach=place.reach,
+        )  # fmt: skip
+
+    def key(self, node: s.Expression, text: str) -> str:
+        """The same for an invariant expression wherever it is written, be it in the nest or in a helper."""
+        return join(tokenize(text)) if self.call else self.function.unit.text(*node.extent)
 
     def mark(self) -> Mark:
         sizes = len(self.obligations), len(self.loads), len(self.notes)
@@ -193,7 +213,7 @@ class Context:
             self.ranges, self.conditions, self.certain = saved
 
     @contextmanager
-    def defining(self, statements: list[AST], assigned: set[Variable]) -> Iterator[None]:
+    def defining(self, statements: Sequence[s.Node], assigned: set[Variable]) -> Iterator[None]:
         """Around the lowering of statements that assign these variables, and so outdate their definitions."""
         earlier = self.definitions
         self.definitions = kept = {v: known for v, known in earlier.items() if v not in assigned}
@@ -214,21 +234,21 @@ class Context:
     def owns(self, variable: Variable) -> bool:
         return variable.storage != "global" and self.start <= variable.position <= self.end
 
-    def spelling(self, node: AST) -> str:
+    def spelling(self, node: s.Expression) -> str:
         """An expression as the user wrote it, or expanded where it is only part of a macro."""
         if node not in self.spellings:
             self.spellings[node] = self._spell(node)
         return self.spellings[node]
 
-    def _spell(self, node: AST) -> str:
-        for start, end in () if self.call else self.function.syntax.bracketings(node):
+    def _spell(self, node: s.Expression) -> str:
+        for start, end in () if self.call else node.bracketings:
             span = self.origins.span(start, end)
             if span and not self.origins.has_comment(*span):
                 return " ".join(line.strip() for line in self.origins.written(*span).split("\n"))
-        return self.function.unit.text(*self.function.syntax.extent(node))
+        return self.function.unit.text(*node.extent)
 
-    def note(self, node: AST, reason: str, remedy: str | None = None) -> None:
+    def note(self, node: s.Node, reason: str, remedy: str | None = None) -> None:
         self.notes.append(Refusal(self.function.unit.line(self.first(node)), for_display(reason), remedy))
 
-    def first(self, node: AST) -> int:
-        return self.function.syntax.position(node) if node.coord else self.start
+    def first(self, node: s.Node) -> int:
+        return node.position if node.position >= 0 else self.start

@@ -9,25 +9,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.function import within
-from loopwright.frontend.c.liveness import Liveness
-from loopwright.frontend.c.syntax import AST, INCREMENTS, LOOPS, descendants, items, listed
-from loopwright.frontend.lower import loop_headers as headers
-from loopwright.frontend.lower.affine_expressions import Values
+from loopwright.frontend.lower import loop_headers
+from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Place, Temporary, Value
-from loopwright.frontend.lower.lvalues import is_sized
+from loopwright.frontend.lower.liveness import Liveness
 from loopwright.frontend.lower.statement_spans import Layout
 from loopwright.frontend.lower.symbolic_sums import Amount
+from loopwright.frontend.lower.values import Values
+from loopwright.frontend.lower.variables import Variable, within
 from loopwright.ir.memory import Base
 from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.types import INT
+from loopwright.ir.types import INT, is_sized
 
 # What evaluates each of its operands exactly once.
-_STRICT = (c_ast.Assignment, c_ast.ArrayRef, c_ast.StructRef, c_ast.Cast, c_ast.Decl)
+_STRICT = s.Change | s.Lvalue | s.AddressOf | s.Unary | s.Conversion | s.Declaration
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +34,10 @@ class _Runner:
 
 
 class Running:
-    def __init__(self, values: Values, liveness: Liveness, roots: Sequence[AST]) -> None:
+    def __init__(self, values: Values, liveness: Liveness, roots: Sequence[s.Node]) -> None:
         self.values, self.context, self.liveness = values, values.context, liveness
-        self.function, self.syntax, self.layout = values.function, values.syntax, Layout(values.context)
-        self._steps: dict[Variable, list[AST]] = {}
+        self.function, self.layout = values.function, Layout(values.context)
+        self._steps: dict[Variable, list[s.Change]] = {}
         self._runners: dict[Variable, _Runner] = {}
         self._followed: set[int] = set()  # the positions of the assignments that are accounted for
         self._failed: set[Variable] = set()
@@ -57,62 +53,53 @@ class Running:
     def _writes(self, variable: Variable) -> list[int]:
         return within(variable.writes, self.context.start, self.context.end)
 
-    def _find(self, roots: Sequence[AST]) -> None:
-        context, function = self.context, self.function
-        hopeful = {v for v in context.modified if v not in context.demoted and _may_run(v)}
-        if not hopeful:
+    def _find(self, roots: Sequence[s.Node]) -> None:
+        context = self.context
+        candidates = {v for v in context.modified if v not in context.demoted and _may_run(v)}
+        if not candidates:
             return
-        steps: dict[Variable, list[AST]] = {}
-        names: dict[Variable, list[AST]] = {}
+        steps: dict[Variable, list[s.Change]] = {}
+        names: dict[Variable, list[s.Name]] = {}
         declarations = []
-        for node in (node for root in roots for node in descendants(root)):
-            if (variable := self._stepped(node)) in hopeful and variable:
+        for node in (node for root in roots for node in s.descendants(root)):
+            if isinstance(node, s.Change) and (variable := _stepped(node)) and variable in candidates:
                 steps.setdefault(variable, []).append(node)
-            elif isinstance(node, c_ast.ID) and (variable := function.variables.get(node)) in hopeful:
-                names.setdefault(variable, []).append(node)
-            elif isinstance(node, c_ast.Decl) and node in function.variables:
+            elif isinstance(node, s.Name) and node.variable and node.variable in candidates:
+                names.setdefault(node.variable, []).append(node)
+            elif isinstance(node, s.Declaration):
                 declarations.append(node)
-        steps = {v: found for v, found in steps.items() if self._suits(v, names[v], roots)}
+        steps = {v: found for v, found in steps.items() if self._suits(v, names[v])}
         # The new text names counters and sizes from far outside its statement.
-        if not steps or any(map(self._shadows, declarations)):
+        if not steps or any(map(_shadows, declarations)):
             return
         self._steps = steps
         for variable, found in steps.items():
             context.steps.update(found)
-            context.running.update({self.syntax.position(name): name for name in names[variable]})
+            context.running.update({name.position: name for name in names[variable]})
             from_before = not context.owns(variable) and len(self._writes(variable)) == len(found)
             if from_before and not self.liveness.live_after(roots[-1], variable):
                 self.carried.add(variable)
                 self._begin(variable, Temporary(self._on_entry(variable), None))
 
-    def _stepped(self, node: AST) -> Variable | None:
-        target = None
-        if isinstance(node, c_ast.UnaryOp) and node.op in INCREMENTS:
-            target = node.expr
-        elif isinstance(node, c_ast.Assignment) and node.op in ("+=", "-="):
-            target = node.lvalue
-        return self.function.variables.get(target) if isinstance(target, c_ast.ID) else None
-
-    def _suits(self, variable: Variable, names: list[AST], roots: Sequence[AST]) -> bool:
-        """It is used as an address, in no macro, and in no header but as a start or a second step."""
+    def _suits(self, variable: Variable, names: list[s.Name]) -> bool:
+        """Whether it is used as an address, in no macro, and in no header but as a second step or start."""
         addresses = variable.type.kind == "pointer"
         for name in names:
             if not self.layout.written_out(name):
                 return False
-            path = [name]
-            while path[-1] not in roots and not isinstance(parent := self.function.parents[path[-1]], LOOPS):
-                addresses |= isinstance(parent, c_ast.ArrayRef) and parent.subscript is path[-1]
+            path: list[s.Node] = [name]
+            while (parent := path[-1].parent) and not isinstance(parent, s.Loop):
+                addresses |= isinstance(parent, s.Subscript) and parent.index is path[-1]
                 path.append(parent)
-            if path[-1] is not parent.stmt:
-                aside = len(path) == 3 and isinstance(path[2], c_ast.ExprList) and path[2] is not parent.cond
-                if not aside or getattr(path[1], "rvalue", None) is name:
-                    return False
+            assert isinstance(parent, s.Loop)
+            if path[-1] is not parent.body:
+                match path:
+                    case [_, s.Assignment(_, target) | s.Increment(target), s.Comma() as parts]:
+                        if target is not name or parts is parent.test:
+                            return False
+                    case _:
+                        return False
         return addresses and len(names) == len(within(variable.uses, self.context.start, self.context.end))
-
-    def _shadows(self, declaration: AST) -> bool:
-        variable = self.function.variables[declaration]
-        hidden = self.function.visible(variable.name, declaration, variable.position - 1)
-        return hidden is not None and hidden.storage != "function"
 
     def _on_entry(self, variable: Variable) -> Value | Place:
         name, ctype = variable.name, variable.type
@@ -122,12 +109,12 @@ class Running:
         return Value(Poly.of(symbol), ctype)
 
     def steps_within(self, variable: Variable, first: int, last: int) -> int:
-        return sum(first <= self.syntax.extent(step)[0] <= last for step in self._steps.get(variable, ()))
+        return sum(first <= step.extent[0] <= last for step in self._steps.get(variable, ()))
 
     def fail(self, variable: Variable) -> None:
         self._failed.add(variable)
 
-    def start(self, variable: Variable, target: AST | None = None) -> None:
+    def start(self, variable: Variable, target: s.Node | None = None) -> None:
         """The variable has just been given its first value, and means a temporary that holds it."""
         start = self.context.meanings[variable]
         if variable not in self._steps or not isinstance(start, Temporary):
@@ -140,7 +127,7 @@ class Running:
         if not flat or variable in self._runners:
             self._failed.add(variable)
             return
-        self._followed.update([self.syntax.position(target)] if target else ())
+        self._followed.update([target.position] if target else ())
         self._begin(variable, start)
 
     def _begin(self, variable: Variable, start: Temporary) -> None:
@@ -161,76 +148,59 @@ class Running:
             value = Value(start.poly + gone, start.type, wraps)
         self.context.meanings[variable] = Temporary(value, runner.start.hole, runner.gone)
 
-    def _size(self, step: AST, variable: Variable) -> Amount | None:
-        if isinstance(step, c_ast.UnaryOp):
-            return Amount.of(Poly.of(INCREMENTS[step.op]))
-        ctype, given = variable.type, self.function.type_of(step.rvalue)
+    def _size(self, step: s.Change, variable: Variable) -> Amount | None:
+        if isinstance(step, s.Increment):
+            return Amount.of(Poly.of(step.step))
+        ctype, given = variable.type, step.value.type
         # A wider sum would be cut down to the variable's type.
         if given.kind != "int" or (ctype.kind == "int" and ctype.signed and not ctype.holds(given)):
             return None
-        size = self.values.exact(step.rvalue)
-        return Amount.of(size if step.op == "+=" else -size) if size else None
+        size = self.values.exact(step.value)
+        return Amount.of(size if step.operator == "+=" else -size) if size else None
 
-    def _take(self, step: AST) -> None:
-        variable = self._stepped(step)
+    def _take(self, step: s.Node) -> None:
+        assert isinstance(step, s.Change)
+        variable = _stepped(step)
         assert variable is not None
         runner, size = self._runners.get(variable), self._size(step, variable)
         if runner and size and runner.branches == self._branches:
-            self._followed.add(self.syntax.position(next(iter(step))))
+            self._followed.add(step.target.position)
             self._move(variable, size)
 
-    def skips(self, node: AST) -> bool:
+    def skips(self, node: s.Node) -> bool:
         """Whether the statement only takes steps. It is then taken, and left out of the nest."""
-        steps = listed(node)
-        if not all(step in self.context.steps and self._written_out(step) for step in steps):
+        steps = s.listed(node)
+        if not (isinstance(node, s.Expression) and all(map(self._is_written_step, steps))):
             return False
-        self.layout.refuse_vanished(self.syntax.extent(node)[0])
+        self.layout.refuse_vanished(node.extent[0])
         for step in steps:
             self._take(step)
         return True
 
-    def _written_out(self, node: AST) -> bool:
-        """At both ends, so that no macro holds part of it and something else besides."""
-        return all(map(self.context.origins.written_out, self.syntax.extent(node)))
+    def _is_written_step(self, node: s.Node) -> bool:
+        """A step that is written out at both ends, so that no macro holds part of it and something else."""
+        if not isinstance(node, s.Change) or node not in self.context.steps:
+            return False
+        return all(map(self.context.origins.written_out, node.extent))
 
     @contextmanager
-    def around(self, statement: AST) -> Iterator[None]:
+    def around(self, statement: s.Node) -> Iterator[None]:
         """Around the lowering of a statement, which may hold one `++` or `--` of each variable."""
-        nodes = list(descendants(statement)) if self._steps else []
-        names = [self.function.variables.get(node) for node in nodes if isinstance(node, c_ast.ID)]
+        nodes = list(s.descendants(statement)) if self._steps else []
+        names = [node.variable for node in nodes if isinstance(node, s.Name)]
         steps = [
             node
             for node in nodes
-            if node in self.context.steps
-            and isinstance(node, c_ast.UnaryOp)
-            and names.count(self._stepped(node)) == 1
-            and self._written_out(node)
-            and self._evaluated_once(node, statement)
+            if isinstance(node, s.Increment)
+            and self._is_written_step(node)
+            and names.count(_stepped(node)) == 1
+            and _evaluated_once(node, statement)
         ]
-        for step in (step for step in steps if not step.op.startswith("p")):
+        for step in (step for step in steps if not step.postfix):
             self._take(step)
         yield
-        for step in (step for step in steps if step.op.startswith("p")):
+        for step in (step for step in steps if step.postfix):
             self._take(step)
-
-    def _evaluated_once(self, node: AST, statement: AST) -> bool:
-        """And for its value, since a compiler would warn of what is left otherwise."""
-        if node is statement:
-            return False
-        while node is not statement:
-            node = self.function.parents[node]
-            match node:
-                case c_ast.UnaryOp() | c_ast.BinaryOp():
-                    once = node.op not in ("&&", "||", "sizeof")
-                case c_ast.ExprList():
-                    once = isinstance(self.function.parents[node], c_ast.FuncCall)
-                case c_ast.FuncCall():  # a builtin may leave an argument alone
-                    once = isinstance(node.name, c_ast.ID) and not node.name.name.startswith("__")
-                case _:
-                    once = isinstance(node, _STRICT)
-            if not once:
-                return False
-        return True
 
     @contextmanager
     def branch(self) -> Iterator[None]:
@@ -251,9 +221,9 @@ class Running:
                 self._move(variable, Amount())
 
     @contextmanager
-    def iteration(self, loop: AST, bounds: Range) -> Iterator[None]:
+    def iteration(self, loop: s.Loop, bounds: Range) -> Iterator[None]:
         """Around the lowering of a loop's body."""
-        assigned = self.function.assigned(self.syntax.position(loop), self.syntax.end(loop))
+        assigned = self.function.assigned(*loop.span)
         moving: dict[Variable, tuple[_Runner, Amount, Amount]] = {}
         done, trips = Amount.of(bounds.travelled * bounds.sign), _trips(bounds)
         for variable in [variable for variable in self._runners if variable in assigned]:
@@ -266,8 +236,8 @@ class Running:
             moving[variable] = self._runners[variable], done * each + each, trips * each
             self._move(variable, done * each)
         yield
-        for step in listed(loop.next):
-            if step in self.context.steps and self._written_out(step):
+        for step in s.listed(loop.advance):
+            if self._is_written_step(step):
                 self._take(step)
         for variable, (before, expected, total) in moving.items():
             if self._runners[variable].gone.poly != before.gone.poly + expected.poly:
@@ -275,22 +245,23 @@ class Running:
             self._runners[variable] = before
             self._move(variable, total)
 
-    def counted(self, loop: AST, bounds: Range) -> None:
+    def counted(self, loop: s.Loop, bounds: Range) -> None:
         """A loop whose bounds are crossed runs no times, and takes nothing backwards."""
-        assigned = self.function.assigned(self.syntax.position(loop), self.syntax.end(loop))
+        assigned = self.function.assigned(*loop.span)
         for variable in (variable for variable in self._runners if variable in assigned):
             self.context.require(bounds.span + 1, variable)
 
-    def _guess(self, loop: AST, variable: Variable) -> Amount | None:
+    def _guess(self, loop: s.Loop, variable: Variable) -> Amount | None:
         """How far one iteration takes the variable."""
         total = Amount()
-        pending = [*listed(loop.next), loop.stmt]
+        pending = [*s.listed(loop.advance), loop.body]
         while pending:
             node = pending.pop()
-            steps = [inner for inner in descendants(node) if inner in self._steps[variable]]
-            if steps and isinstance(node, c_ast.Compound):
-                pending += reversed(items(node))
-            elif steps and isinstance(node, c_ast.For):
+            inside = set(s.descendants(node))
+            steps = [step for step in self._steps[variable] if step in inside]
+            if steps and isinstance(node, s.Block):
+                pending += reversed(s.items(node))
+            elif steps and isinstance(node, s.Loop) and node.kind == "for":
                 if not (amount := self._guess_whole(node, variable)):
                     return None
                 total += amount
@@ -301,19 +272,45 @@ class Running:
                     total += amount
         return total
 
-    def _guess_whole(self, loop: AST, variable: Variable) -> Amount | None:
+    def _guess_whole(self, loop: s.Loop, variable: Variable) -> Amount | None:
         meanings = dict(self.context.meanings)
         try:
-            if not (found := headers.counter(self.values, loop)):
+            if not (found := loop_headers.counter(self.values, loop)):
                 return None
-            symbol = Symbol(f"@?{self.syntax.position(loop)}", "", found[0].type, "iterator")
-            trips = _trips(headers.recognise(self.values, loop, *found, symbol).range)
+            symbol = Symbol(f"@?{loop.position}", "", found[0].type, "iterator")
+            trips = _trips(loop_headers.recognise(self.values, loop, *found, symbol).range)
             each = self._guess(loop, variable)
             return trips * each if trips and each and not each.mentions(symbol) else None
-        except headers.NotAffine:
+        except loop_headers.NotAffine:
             return None
         finally:
             self.context.meanings = meanings
+
+
+def _stepped(node: s.Change) -> Variable | None:
+    steps = isinstance(node, s.Increment) or node.operator in ("+=", "-=")
+    return s.variable_of(node.target) if steps else None
+
+
+def _shadows(declaration: s.Declaration) -> bool:
+    variable = declaration.variable
+    hidden = variable and s.visible(variable.name, declaration, variable.position - 1)
+    return hidden is not None and hidden.storage != "function"
+
+
+def _evaluated_once(node: s.Node, statement: s.Node) -> bool:
+    """Once, and for its value, since a compiler would warn of what is left otherwise."""
+    for outer in s.ancestors(node) if node is not statement else ():
+        match outer:
+            case s.Binary():
+                once = outer.operator not in ("&&", "||")
+            case s.Call():  # a builtin may leave an argument alone
+                once = isinstance(outer.callee, s.Name) and not outer.callee.name.startswith("__")
+            case _:
+                once = isinstance(outer, _STRICT)
+        if not once or outer is statement:
+            return once
+    return False
 
 
 def _may_run(variable: Variable) -> bool:

@@ -1,61 +1,75 @@
 """Reads a call to a helper as if its body stood there. Only the analysis does: a patch keeps the call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import Self
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.helpers import Helper, given_values, may_return, must_return
-from loopwright.frontend.c.syntax import AST, items
+from loopwright.frontend.lower import syntax as s
+from loopwright.frontend.lower.affine_expressions import AffineExpressions
 from loopwright.frontend.lower.context import Call, Definition, Load, Place, Temporary, Value
-from loopwright.frontend.lower.effects import Effects, see_through
-from loopwright.frontend.lower.lvalues import alike
+from loopwright.frontend.lower.helpers import Helper
+from loopwright.frontend.lower.reader import Arm, Result
+from loopwright.frontend.lower.statements import Statements
+from loopwright.frontend.lower.variables import Variable
 from loopwright.ir.memory import Access
 from loopwright.ir.poly import Poly
-
-if TYPE_CHECKING:
-    from loopwright.frontend.lower.affine_expressions import Values
+from loopwright.ir.types import alike
 
 MAX_CALL_DEPTH = 6
 _MAX_CALLS = 5000  # in one reading of a nest, since each helper may call several others
-_Result = TypeVar("_Result")
-_Arm = Callable[[], _Result | None]
 
 
-class Calls:
-    def __init__(self, values: "Values") -> None:
-        self.values, self.context, self.function = values, values.context, values.function
+class Inlining(AffineExpressions):
+    def see_through(
+        self, variable: Variable, given: s.Expression, passed: bool = False, loaded: bool = False
+    ) -> Value | Place | None:
+        context = self.context
+        if not variable.private or variable in context.demoted:
+            return None
+        pending = len(context.obligations), len(context.loads)
+        found: Value | Place | None = None
+        if variable.type.kind == "int" and (value := self.integer(given)):
+            found = self.convert(value, variable.type, variable)
+        elif variable.type.kind == "pointer" and alike(given.type.element, variable.type.element, not passed):
+            place = self.pointer(given)
+            lost = ("unknown",) if context.for_gpu else ("unknown", "local")
+            if place and place.base.kind not in lost and not place.partial:
+                if None not in place.path:
+                    found = place
+                elif loaded and context.for_gpu:
+                    found = replace(place, reach=None)
+        if found is None:
+            del context.obligations[pending[0] :], context.loads[pending[1] :]
+        return found
 
-    def enter(self, node: AST) -> "Values | None":
-        """The reader of the helper's body for this one call, with its parameters bound to the arguments."""
-        context, definitions = self.context, self.context.purity.definitions
-        name = definitions.callee(self.function, node)
-        helper = definitions.helper(name, context.for_gpu) if name else None
-        arguments = list(node.args or ())
+    def _helper(self, node: s.Call) -> Helper | None:
+        return self.context.purity.definitions.helper(node.name, self.context.for_gpu) if node.name else None
+
+    def enter(self, node: s.Call) -> Self | None:
+        context, helper, arguments = self.context, self._helper(node), node.arguments
         if helper is None or len(arguments) != len(helper.parameters):
             return None
         callee, chain = helper.function, context.chain
-        if len(chain) > MAX_CALL_DEPTH or any(outer.function.name == name for outer in chain):
+        if len(chain) > MAX_CALL_DEPTH or any(outer.function.name == node.name for outer in chain):
             return None
         if next(context.calls_entered) > _MAX_CALLS or not self._in_view(helper):
             return None
         start, end = callee.declaration.start, callee.declaration.end
-        own = {v for v in callee.variables.values() if v.storage in ("auto", "parameter", "static")}
+        own = [v for v in callee.tree.declarations if v.storage in ("auto", "parameter", "static")]
         inner = replace(
             context, function=callee, origins=helper.origins, start=start, end=end,
             modified=context.modified | callee.assigned(start, end), meanings=dict.fromkeys(own),
             definitions={}, own_types=frozenset(), notes=[], spellings={},
-            call=Call(self.values, dict(zip(helper.parameters, arguments, strict=True))),
+            call=Call(context, dict(zip(helper.parameters, arguments, strict=True))),
         )  # fmt: skip
         for parameter, argument in zip(helper.parameters, arguments, strict=True):
             if not parameter.writes and (
-                value := see_through(self.values, parameter, argument, passed=True, loaded=True)
+                value := self.see_through(parameter, argument, passed=True, loaded=True)
             ):
                 inner.meanings[parameter] = Temporary(value, None)
             elif parameter.private and parameter.type.kind == "int":
-                inner.definitions[parameter] = Definition(parameter.declaration, {}, {})
-        return type(self.values)(inner)
+                inner.definitions[parameter] = Definition(callee.tree.declarations[parameter], {}, {})
+        return self.within(inner)
 
     def _in_view(self, helper: Helper) -> bool:
         """Whether a guard before the nest can name the helper's globals, and the fields of its types."""
@@ -64,17 +78,15 @@ class Calls:
             needed = unit.needed(unit.mentioned(callee.declaration.start, callee.declaration.end), False)
             if any(found.body is None and found.start > nest.declaration.start for found in needed):
                 return False
-        shared = {v.name for v in callee.variables.values() if v.storage == "global"}
+        shared = {
+            v.name for v in (*callee.named_at.values(), *callee.tree.declarations) if v.storage == "global"
+        }
         return all(self.context.in_view(name) for name in shared)
 
-    def accesses(self, node: AST) -> list[Access] | None:
-        """Those of the call and its arguments; None unless it is a helper's, with no unknown effect."""
-        name = self.context.purity.definitions.callee(self.function, node)
-        if not name or not self.context.purity.definitions.helper(name, self.context.for_gpu):
+    def call_accesses(self, node: s.Call) -> list[Access] | None:
+        if self._helper(node) is None or self.function.assigned(*node.extent):
             return None
-        if self.function.assigned(*self.function.syntax.extent(node)):
-            return None
-        mark, effects = self.context.mark(), Effects(self.values)
+        mark, effects = self.context.mark(), Statements(self)
         effects.value(node)
         if any(access.barrier for access in effects.accesses):
             self.context.restore(mark)
@@ -82,45 +94,45 @@ class Calls:
         del self.context.notes[mark.notes :]
         return effects.accesses
 
-    def integer(self, node: AST) -> Value | None:
-        site = self.function.syntax.extent(node)
+    def returned_integer(self, node: s.Call) -> Value | None:
+        site = node.extent
 
-        def read(inner: "Values") -> Value | None:
+        def read(inner: Self) -> Value | None:
             ctype = inner.function.returns
 
-            def result(expression: AST) -> Value | None:
+            def result(expression: s.Expression) -> Value | None:
                 value = inner.integer(expression)
                 return value and inner.convert(value, ctype, site)
 
-            def choice(test: AST, yes: _Arm[Value], no: _Arm[Value]) -> Value | None:
-                def exact(arm: _Arm[Value]) -> _Arm[Poly]:
+            def choice(test: s.Expression, yes: Arm[Value], no: Arm[Value]) -> Value | None:
+                def exact(arm: Arm[Value]) -> Arm[Poly]:
                     return lambda: inner.unwrap(value, site) if (value := arm()) else None
 
                 return inner.extreme(test, exact(yes), exact(no), ctype)
 
-            return inner.calls.returned(result, choice) if ctype.kind == "int" else None
+            return inner.returned(result, choice) if ctype.kind == "int" else None
 
         return self._movable(node, read)
 
-    def pointer(self, node: AST) -> Place | None:
-        def read(inner: "Values") -> Place | None:
-            def result(expression: AST) -> Place | None:
-                same = alike(inner.function.type_of(expression).element, inner.function.returns.element)
-                place = inner.places.pointer(expression) if same else None
+    def returned_pointer(self, node: s.Call) -> Place | None:
+        def read(inner: Self) -> Place | None:
+            def result(expression: s.Expression) -> Place | None:
+                same = alike(expression.type.element, inner.function.returns.element)
+                place = inner.pointer(expression) if same else None
                 return place if place and place.base.kind != "unknown" else None
 
-            return inner.calls.returned(result, lambda *_: None)
+            return inner.returned(result, lambda *_: None)
 
         return self._movable(node, read)
 
-    def _movable(self, node: AST, read: "Callable[[Values], _Result | None]") -> _Result | None:
+    def _movable(self, node: s.Call, read: Callable[[Self], Result | None]) -> Result | None:
         """A bound or an index temporary is moved, repeated or dropped. So the call must write nothing, and
         the nest must not change anything that it reads, if only for an assertion."""
-        context, site = self.context, self.function.syntax.extent(node)
+        context, site = self.context, node.extent
         mark = context.mark()
         inner = None if site in context.demoted else self.enter(node)
         found = read(inner) if inner else None
-        touched = self.accesses(node) if found else None
+        touched = self.call_accesses(node) if found else None
         if touched is None or any(a.writes or a.base.kind in ("local", "unknown") for a in touched):
             context.restore(mark)
             return None
@@ -129,34 +141,33 @@ class Calls:
 
     def returned(
         self,
-        result: Callable[[AST], _Result | None],
-        choice: Callable[[AST, _Arm[_Result], _Arm[_Result]], _Result | None],
-    ) -> _Result | None:
-        """Within a helper: folds its `return`s, each read where it stands, as if they were `?:`."""
-        context, function = self.context, self.function
+        result: Callable[[s.Expression], Result | None],
+        choice: Callable[[s.Expression, Arm[Result], Arm[Result]], Result | None],
+    ) -> Result | None:
+        context = self.context
 
-        def follow(statements: list[AST]) -> _Result | None:
+        def follow(statements: Sequence[s.Node]) -> Result | None:
             for at, statement in enumerate(statements):
-                assigned, rest = given_values(function, statement), statements[at + 1 :]
-                if not may_return(statement):
+                assigned, rest = s.given_values(statement), statements[at + 1 :]
+                if not s.may_return(statement):
                     with context.defining([statement], assigned):
-                        if isinstance(statement, c_ast.Decl):
-                            Effects(self.values).statement(statement)
-                elif isinstance(statement, c_ast.Return):
-                    return None if assigned or statement.expr is None else result(statement.expr)
-                elif isinstance(statement, c_ast.Compound):
-                    return follow(items(statement) + rest)
-                elif not isinstance(statement, c_ast.If):
+                        if isinstance(statement, s.Declaration):
+                            Statements(self).statement(statement)
+                elif isinstance(statement, s.Jump):
+                    return None if assigned or statement.value is None else result(statement.value)
+                elif isinstance(statement, s.Block):
+                    return follow([*statement.items, *rest])
+                elif not isinstance(statement, s.If):
                     return None
-                elif must_return(statement.iftrue) and not given_values(function, statement.cond):
-                    otherwise = [statement.iffalse] * (statement.iffalse is not None)
-                    return choice(statement.cond, arm([statement.iftrue]), arm(otherwise + rest))
+                elif s.must_return(statement.yes) and not s.given_values(statement.test):
+                    otherwise = [statement.no, *rest] if statement.no else rest
+                    return choice(statement.test, arm([statement.yes]), arm(otherwise))
                 else:
                     return None
             return None
 
-        def arm(statements: list[AST]) -> _Arm[_Result]:
-            def run() -> _Result | None:
+        def arm(statements: Sequence[s.Node]) -> Arm[Result]:
+            def run() -> Result | None:
                 definitions = context.definitions
                 found = follow(statements)
                 context.definitions = definitions
@@ -164,4 +175,4 @@ class Calls:
 
             return run
 
-        return follow(items(function.node.body))
+        return follow(self.function.tree.body.items)

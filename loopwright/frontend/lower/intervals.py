@@ -3,22 +3,17 @@
 They say nothing about dependences within an array, but let a guard show that two arrays do not overlap.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.syntax import AST, items
+from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Definition, Meaning
+from loopwright.frontend.lower.reader import Arm, Reader
+from loopwright.frontend.lower.variables import Variable
 from loopwright.ir.poly import ZERO, Poly, combine
 from loopwright.ir.types import INT, CType, common_type
-
-if TYPE_CHECKING:
-    from loopwright.frontend.lower.affine_expressions import Values
 
 _MAX_STEPS = 200  # for one subscript, since variables may be defined in terms of each other at length
 _FAILING = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
@@ -55,24 +50,21 @@ class Interval:
         return replace(self, needs=(*self.needs, self.low - ctype.minimum, -self.high + ctype.maximum))
 
 
-_Arm = Callable[[], Interval | None]
-
-
 class Intervals:
     """Works out one subscript's interval."""
 
-    def __init__(self, values: "Values") -> None:
+    def __init__(self, values: Reader) -> None:
         self.values, self.context, self.function = values, values.context, values.function
         self._narrowed: dict[Variable, Interval] = {}  # by the tests around the expression in hand
         self._facts: tuple[Poly, ...] = ()
         self._steps = 0
 
-    def of(self, node: AST) -> Interval:
-        ctype = self.function.type_of(node)
+    def of(self, node: s.Expression) -> Interval:
+        ctype = node.type
         self._steps += 1
         if ctype.kind != "int" or self._steps > _MAX_STEPS:
             return Interval()
-        if self.context.origins.cuts_macro(*self.function.syntax.extent(node)):
+        if self.context.origins.cuts_macro(*node.extent):
             return Interval()
         if (exact := self._exact(node)) is not None:
             return exact
@@ -80,7 +72,7 @@ class Intervals:
         unknown = found.low is None or found.high is None
         return found.within(ctype) if unknown and ctype.size < INT.size else found
 
-    def _exact(self, node: AST) -> Interval | None:
+    def _exact(self, node: s.Expression) -> Interval | None:
         obligations = self.context.obligations
         pending = len(obligations)
         poly = self.values.exact(node)
@@ -97,51 +89,51 @@ class Intervals:
         ends = (poly, *(poly + fact * sign for fact in self._facts))
         return next((end for end in ends if end.invariant), poly)
 
-    def _compound(self, node: AST, ctype: CType) -> Interval:
+    def _compound(self, node: s.Expression, ctype: CType) -> Interval:
         match node:
-            case c_ast.ID() if variable := self.function.variables.get(node):
+            case s.Name() if variable := s.variable_of(node):
                 return self._variable(variable)
-            case c_ast.Cast():
-                return self._converted(node.expr, ctype)
-            case c_ast.TernaryOp():
-                yes, no = (partial(self._converted, arm, ctype) for arm in (node.iftrue, node.iffalse))
-                return self._either(node.cond, yes, no)
-            case c_ast.FuncCall():
+            case s.Conversion():
+                return self._converted(node.operand, ctype)
+            case s.Conditional():
+                yes, no = (partial(self._converted, arm, ctype) for arm in (node.yes, node.no))
+                return self._either(node.test, yes, no)
+            case s.Call():
                 return self._call(node, ctype)
-            case c_ast.BinaryOp(op="+" | "-" | "*" | "%" | "&" | ">>"):
+            case s.Binary(operator="+" | "-" | "*" | "%" | "&" | ">>"):
                 found = self._binary(
-                    node.op, self._converted(node.left, ctype), self._converted(node.right, ctype)
+                    node.operator, self._converted(node.left, ctype), self._converted(node.right, ctype)
                 )
                 wraps = not ctype.signed or self.context.wraps
                 return found.within(ctype) if wraps else found
         return Interval()
 
-    def _either(self, test: AST, yes: _Arm, no: _Arm) -> Interval:
+    def _either(self, test: s.Expression, yes: Arm[Interval], no: Arm[Interval]) -> Interval:
         with self._where(test, True):
             first = yes() or Interval()
         with self._where(test, False):
             return first.hull(no() or Interval())
 
-    def _call(self, node: AST, ctype: CType) -> Interval:
+    def _call(self, node: s.Call, ctype: CType) -> Interval:
         mark = self.context.mark()
-        known = self.values.calls.accesses(node) is not None
+        known = self.values.call_accesses(node) is not None
         self.context.restore(mark)
-        values = self.values.calls.enter(node) if known else None
+        values = self.values.enter(node) if known else None
         if values is None:
             return Interval()
         inner = self._beside(values)
-        found = values.calls.returned(partial(inner._converted, ctype=ctype), inner._either)
+        found = values.returned(partial(inner._converted, ctype=ctype), inner._either)
         self._steps = inner._steps
         return found or Interval()
 
-    def _beside(self, values: "Values") -> "Intervals":
+    def _beside(self, values: Reader) -> "Intervals":
         """For a helper's body, or for its caller's."""
         other = Intervals(values)
         other._facts, other._steps = self._facts, self._steps
         return other
 
-    def _converted(self, node: AST, ctype: CType) -> Interval:
-        found, given = self.of(node), self.function.type_of(node)
+    def _converted(self, node: s.Expression, ctype: CType) -> Interval:
+        found, given = self.of(node), node.type
         if given.kind != "int":
             return Interval()
         if not given.signed and found.low is None:
@@ -170,7 +162,7 @@ class Intervals:
         return Interval()
 
     @contextmanager
-    def _where(self, test: AST, holds: bool) -> Iterator[None]:
+    def _where(self, test: s.Expression, holds: bool) -> Iterator[None]:
         saved = self._narrowed, self._facts
         self._narrowed = self._narrowed | self._narrowing(test, holds)
         self._facts += self.values.implied(test, holds)
@@ -178,17 +170,17 @@ class Intervals:
             yield
         self._narrowed, self._facts = saved
 
-    def _narrowing(self, test: AST, holds: bool) -> dict[Variable, Interval]:
+    def _narrowing(self, test: s.Expression, holds: bool) -> dict[Variable, Interval]:
         """What `v < e` and its kin say of `v`."""
-        if not isinstance(test, c_ast.BinaryOp) or test.op not in _FAILING:
+        if not isinstance(test, s.Binary) or test.operator not in _FAILING:
             return {}
-        variable = self.function.variables.get(test.left)
-        compared = common_type(self.function.type_of(test.left), self.function.type_of(test.right))
+        variable = s.variable_of(test.left)
+        compared = common_type(test.left.type, test.right.type)
         if variable not in self.context.definitions or compared.kind != "int":
             return {}
         if variable is None or not compared.holds(variable.type):
             return {}
-        operator = test.op if holds else _FAILING[test.op]
+        operator = test.operator if holds else _FAILING[test.operator]
         old, limit, strict = (
             self._variable(variable),
             self._converted(test.right, compared),
@@ -221,27 +213,28 @@ class Intervals:
         finally:
             context.meanings, context.definitions, self._narrowed = saved
 
-    def _after(self, statement: AST, variable: Variable) -> Interval:
+    def _after(self, statement: s.Node | None, variable: Variable) -> Interval:
         """The variable's interval after a statement that assigns it."""
-        if (call := self.context.call) and statement is variable.declaration and variable in call.arguments:
-            caller, argument = self._beside(call.caller), call.arguments[variable]
+        call, declaration = self.context.call, self.function.tree.declarations.get(variable)
+        if call and statement is declaration and variable in call.arguments:
+            caller, argument = self._beside(self.values.within(call.caller)), call.arguments[variable]
             found = caller._converted(argument, variable.type) if caller._pure(argument) else Interval()
             self._steps = caller._steps
             return found
-        match items(statement):
-            case [None]:
-                return self._variable(variable)
-            case [c_ast.Decl(init=value) as target] | [c_ast.Assignment(op="=", lvalue=target, rvalue=value)]:
-                if self.function.variables.get(target) is variable and self._pure(value):
+        if statement is None:
+            return self._variable(variable)
+        match s.items(statement):
+            case [s.Declaration(assigned, _, value)] | [s.Assignment("=", s.Name(_, assigned), value)]:
+                if assigned is variable and value and self._pure(value):
                     return self._converted(value, variable.type)
-            case [c_ast.If() as branch] if self._pure(branch.cond):
-                with self._where(branch.cond, True):
-                    yes = self._after(branch.iftrue, variable)
-                with self._where(branch.cond, False):
-                    return yes.hull(self._after(branch.iffalse, variable))
+            case [s.If() as branch] if self._pure(branch.test):
+                with self._where(branch.test, True):
+                    yes = self._after(branch.yes, variable)
+                with self._where(branch.test, False):
+                    return yes.hull(self._after(branch.no, variable))
         return Interval()
 
-    def _pure(self, node: AST) -> bool:
-        if node is None or isinstance(node, c_ast.InitList):
+    def _pure(self, node: s.Expression | None) -> bool:
+        if node is None or isinstance(node, s.Aggregate):
             return False
-        return not self.function.assigned(*self.function.syntax.extent(node))
+        return not self.function.assigned(*node.extent)

@@ -1,41 +1,41 @@
 """Lowers the statements of one nest to the IR."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import count
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.function import within
-from loopwright.frontend.c.liveness import Liveness
-from loopwright.frontend.c.syntax import AST, items, listed
-from loopwright.frontend.lower import loop_headers as headers
-from loopwright.frontend.lower.affine_expressions import Values
+from loopwright.frontend.lower import loop_headers
+from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Context, Temporary
-from loopwright.frontend.lower.effects import Effects, see_through
 from loopwright.frontend.lower.induction_variables import Running
+from loopwright.frontend.lower.liveness import Liveness
 from loopwright.frontend.lower.loop_headers import Header, NotAffine
 from loopwright.frontend.lower.statement_spans import Group, Layout
+from loopwright.frontend.lower.statements import Statements
 from loopwright.frontend.lower.templates import Templates
-from loopwright.frontend.lower.uniform import assignment_type, value_type
+from loopwright.frontend.lower.uniform import uniform_value
+from loopwright.frontend.lower.values import Values
+from loopwright.frontend.lower.variables import Variable, within
 from loopwright.frontend.source.tokens import for_display
+from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir.builder import unary
+from loopwright.ir.code import Code
 from loopwright.ir.memory import Access, local_base
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Range, Statement
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
-from loopwright.ir.text import Derived, Index, Local, Text
+from loopwright.ir.text import Comment, Derived, Index, Local, Text
 from loopwright.ir.types import CType
 
 
 class Lowering:
     def __init__(
-        self, context: Context, liveness: Liveness, labels: dict[AST, str], roots: Sequence[AST]
+        self, context: Context, liveness: Liveness, labels: Mapping[s.Node, str], roots: Sequence[s.Node]
     ) -> None:
         self.context, self.liveness, self.labels = context, liveness, labels
-        self.function, self.syntax, self.origins = context.function, context.function.syntax, context.origins
+        self.function, self.origins = context.function, context.origins
         self.values, self.templates = Values(context), Templates(context)
         self.layout, self.running = Layout(context), Running(self.values, liveness, roots)
         self.certain_loops: list[tuple[Hashable, tuple[Range, ...]]] = []
@@ -48,11 +48,11 @@ class Lowering:
         self._privatised: set[Variable] = set()
         self._numbers = count()
 
-    def loop(self, node: AST) -> Node:
+    def loop(self, node: s.Loop) -> Node:
         with self.running.scope():
             return self._loop(node)
 
-    def _loop(self, node: AST) -> Node:
+    def _loop(self, node: s.Loop) -> Node:
         context = self.context
         saved = dict(context.meanings), len(context.obligations), len(context.loads), len(context.notes)
         try:
@@ -64,23 +64,22 @@ class Lowering:
                 "a loop `for (i = a; i < b; i += c)` with fixed bounds can also be moved, tiled and jammed"
             )
             context.note(node, f"this loop can only be unrolled: {why}", remedy)
-            effects, reading = Effects(self.values), context.reading(node)
-            effects.statement(node)
+            whole = Statements(self.values)
+            whole.statement(node)
             irregular = self._irregular(node, for_display(str(why)))
-            touched, operations = tuple(effects.accesses), tuple(effects.operations)
-            header = replace(irregular.header, accesses=touched, operations=operations, reading=reading)
+            header = _lowered(whole, irregular.line, irregular.header.text, irregular.header.comments)
             return replace(irregular, header=header)
 
-    def _affine(self, node: AST) -> Loop:
-        context, label, position = self.context, self.labels[node], self.syntax.position(node)
-        if not (found := headers.counter(self.values, node)):
+    def _affine(self, node: s.Loop) -> Loop:
+        context, label, position = self.context, self.labels[node], node.position
+        if not (found := loop_headers.counter(self.values, node)):
             raise NotAffine("it does not start one counter")
         variable, start = found
         self._refuse_jumps(node)
         outside = not context.owns(variable)
         symbol = Symbol(f"@{label}", variable.name, variable.type.writable(), "iterator", outside)
-        header = headers.recognise(self.values, node, variable, start, symbol)
-        declared_here = isinstance(node.init, c_ast.DeclList)
+        header = loop_headers.recognise(self.values, node, variable, start, symbol)
+        declared_here = isinstance(node.start, s.Declarations)
         self._start_beside(node, variable)
         self.running.counted(node, header.range)
         if not declared_here and self.liveness.live_after(node, variable):
@@ -88,9 +87,9 @@ class Lowering:
         if outside:
             self.borrowed[variable.name] = None
         self.plain &= header.plain
-        opening = position, self.syntax.header(node)[1]
+        opening = position, node.header[1]
         span = self.layout.whole(*opening)
-        alone = not listed(node.init)[1:] and not listed(node.next)[1:]
+        alone = not s.listed(node.start)[1:] and not s.listed(node.advance)[1:]
         # Under a condition, the header's own arithmetic may not be done where the original skipped it.
         text = (
             self.templates.text(node, opening, span)
@@ -104,54 +103,52 @@ class Lowering:
         self._origins, self._locals = (*self._origins, label), []
         self._privatise(node)
         with context.under((), certain, header.range), self.running.iteration(node, header.range):
-            body = self._body(node.stmt, opening[1] + 1, ends_iteration=True)
+            body = self._body(node.body, opening[1] + 1, ends_iteration=True)
         used = tree.symbols(body)
         own = tuple(local for local in self._locals if local in used)
         self._origins, self._locals, self._privatised = saved
         if text and (text.hidden or not all(isinstance(hole, Index) for hole in text.holes())):
             text = None
         comments = self.templates.comments(span[0], None)
-        return Loop(label, self.syntax.line(node), header.range, body, own, label, text, comments=comments)
+        return Loop(label, self.function.line(node), header.range, body, own, label, text, comments=comments)
 
-    def _start_beside(self, loop: AST, counter: Variable) -> None:
+    def _start_beside(self, loop: s.Loop, counter: Variable) -> None:
         """`p` in `for (i = 0, p = a; ...)`."""
-        for part in listed(loop.init):
-            variable, value = headers.started(self.values, part) or (counter, None)
-            if variable is counter:
+        for part in s.listed(loop.start):
+            started = loop_headers.started(part)
+            if started is None or started[0] is counter:
                 continue
-            declared = isinstance(part, c_ast.Decl)
-            tokens = self.syntax.initialiser(part) if declared else list(self.syntax.bracketings(value))[-1]
+            (variable, value), declared = started, isinstance(part, s.Declaration)
+            tokens = part.initialiser_span if isinstance(part, s.Declaration) else value.bracketings[-1]
             # By now the counter means an iterator, which it did not when this was evaluated.
             if within(counter.uses, *tokens) or (not declared and self.liveness.live_after(loop, variable)):
                 self.running.fail(variable)
             elif self._temporary(variable, value, tokens):
-                self.running.start(variable, None if declared else part.lvalue)
+                self.running.start(variable, part.target if isinstance(part, s.Assignment) else None)
                 self.borrowed.update({} if self.context.owns(variable) else {variable.name: None})
             else:
                 self.running.fail(variable)
 
-    def _refuse_jumps(self, loop: AST) -> None:
-        skips = {self.layout.skip(item) for item in items(loop.stmt) if self.layout.written_out(loop.stmt)}
+    def _refuse_jumps(self, loop: s.Loop) -> None:
+        skips = {self.layout.skip(item) for item in s.items(loop.body) if self.layout.written_out(loop.body)}
         for jump in self.layout.jumps(loop):
             if jump not in skips:
-                raise NotAffine(
-                    f"the `{type(jump).__name__.lower()}` on line {self.syntax.line(jump)} cuts it short"
-                )
+                raise NotAffine(f"the `{jump.kind}` on line {self.function.line(jump)} cuts it short")
 
-    def _note_exit(self, node: AST, variable: Variable, header: Header) -> None:
+    def _note_exit(self, node: s.Loop, variable: Variable, header: Header) -> None:
         """An iterator that is read after the nest gets its final value back, where that is known."""
         context = self.context
         fixed = all(
             symbol.role == "parameter" for r in (*context.ranges, header.range) for symbol in r.symbols
         )
-        sure = context.certain and ("uncertain", self.syntax.position(node)) not in context.demoted
+        sure = context.certain and ("uncertain", node.position) not in context.demoted
         known = fixed and sure and not context.owns(variable) and variable not in self._privatised
         self.exits[variable] = header.range.var, header.final if known else None
-        self.exit_loops.setdefault(variable, []).append(("loop", self.syntax.position(node)))
+        self.exit_loops.setdefault(variable, []).append(("loop", node.position))
 
-    def _privatise(self, loop: AST) -> None:
+    def _privatise(self, loop: s.Loop) -> None:
         """Scalars that each iteration assigns before use become the body's own, wherever declared."""
-        first, last = self.syntax.header(loop)[1], self.syntax.end(loop)
+        first, last = loop.header[1], loop.last
         self._privatised = set(self._privatised)
         for variable in sorted(self.function.assigned(first, last), key=lambda v: (v.position, v.name)):
             assignable = variable.type.kind != "array" and variable.type.spellable
@@ -168,39 +165,41 @@ class Lowering:
         self._locals.append(symbol)
         return symbol
 
-    def _as_written(self, ctype: CType, declarator: AST, stored: bool = True) -> CType:
-        """With its lengths in the user's words. A step may make many copies of an array on the stack, so
-        a build that makes it longer runs the original."""
-        if not isinstance(declarator, c_ast.ArrayDecl | c_ast.PtrDecl) or ctype.target is None:
+    def _as_written(self, ctype: CType, lengths: Sequence[s.Expression | None], stored: bool = True) -> CType:
+        """The type with its lengths in the user's words. A step may make many copies of an array on the
+        stack, so a build that makes the array longer runs the original."""
+        if not lengths or ctype.target is None:
             return ctype
         stored &= ctype.kind == "array"
-        ctype = replace(ctype, target=self._as_written(ctype.target, declarator.type, stored))
-        if ctype.kind != "array" or ctype.count is None:
+        ctype, written = (
+            replace(ctype, target=self._as_written(ctype.target, lengths[1:], stored)),
+            lengths[0],
+        )
+        if ctype.kind != "array" or ctype.count is None or written is None:
             return ctype
         if stored:
-            length = self.values.exact(declarator.dim)
-            self.context.require(-length + ctype.count if length else Poly.of(-1), ("length", declarator))
-        extents = (
-            extent for extent in self.syntax.bracketings(declarator.dim) if self.origins.aligned(*extent)
-        )
+            length = self.values.exact(written)
+            self.context.require(-length + ctype.count if length else Poly.of(-1), ("length", written))
+        extents = (extent for extent in written.bracketings if self.origins.aligned(*extent))
         span = next(filter(None, (self.origins.whole(*extent) for extent in extents)), None)
         return replace(ctype, length=self.origins.written(*span)) if span else ctype
 
     def _type(self, variable: Variable) -> CType:
-        return self._as_written(variable.type, getattr(variable.declaration, "type", None))
+        declaration = self.function.tree.declarations.get(variable)
+        return self._as_written(variable.type, declaration.lengths if declaration else ())
 
-    def _body(self, body: AST, start: int, ends_iteration: bool = False) -> tuple[Node, ...]:
+    def _body(self, body: s.Node, start: int, ends_iteration: bool = False) -> tuple[Node, ...]:
         definitions = self.context.definitions
         nodes = self._sequence(self.layout.groups(body, start), body, ends_iteration)
         self.context.definitions = definitions
         return nodes
 
-    def _sequence(self, groups: list[Group], body: AST, ends_iteration: bool) -> tuple[Node, ...]:
+    def _sequence(self, groups: list[Group], body: s.Node, ends_iteration: bool) -> tuple[Node, ...]:
         nodes: list[Node] = []
         for at, group in enumerate(groups):
             first = group.nodes[0]
             single = len(group.nodes) == 1
-            if any(isinstance(node, c_ast.Decl | c_ast.Typedef) for node in group.nodes):
+            if any(isinstance(node, s.Declaration) for node in group.nodes):
                 if not self.layout.simple_declaration(group):
                     if any(self.layout.skip(rest.nodes[0]) for rest in groups[at:]):
                         raise Refusal(
@@ -210,10 +209,10 @@ class Lowering:
                     with self._defining(rest):
                         return (*nodes, self._statement(rest, braced=True))
                 nodes += self._declarations(group)
-            elif single and ends_iteration and self.layout.skip(first):
+            elif single and ends_iteration and isinstance(first, s.If) and self.layout.skip(first):
                 with self._defining(group):
                     test = self._test(first, negated=True)
-                with self.context.under(self.values.implied(first.cond, False)), self.running.branch():
+                with self.context.under(self.values.implied(first.test, False)), self.running.branch():
                     return (*nodes, Branch(test, self._sequence(groups[at + 1 :], body, True)))
             elif single and self.layout.structured(first, group):
                 self.layout.refuse_vanished(group.start)
@@ -233,142 +232,138 @@ class Lowering:
         found = []
         assigned = self.function.assigned(group.start, group.end)
         for node in group.nodes:
+            assert isinstance(node, s.Declaration)
+            assert node.variable is not None
             with (
-                self.context.defining([node], {self.function.variables[node], *assigned}),
+                self.context.defining([node], {node.variable, *assigned}),
                 self.running.around(node),
             ):
-                found.append(self._declaration(node, group))
+                found.append(self._declaration(node, node.variable, group))
         return [statement for statement in found if statement]
 
-    def _structure(self, node: AST, group: Group) -> tuple[Node, ...]:
-        if isinstance(node, c_ast.Compound):
+    def _structure(self, node: s.Node, group: Group) -> tuple[Node, ...]:
+        if isinstance(node, s.Block):
             return self._body(node, group.start)
-        if not isinstance(node, c_ast.If):
+        if isinstance(node, s.Loop):
             return (self.loop(node),)
+        assert isinstance(node, s.If)
         test = self._test(node, negated=False)
         arms = []
         for arm, start in (
-            (node.iftrue, self.syntax.header(node)[1] + 1),
-            (node.iffalse, self.syntax.end(node.iftrue) + 2),
+            (node.yes, node.header[1] + 1),
+            (node.no, node.yes.last + 2),
         ):
             with (
-                self.context.under(self.values.implied(node.cond, arm is node.iftrue)),
+                self.context.under(self.values.implied(node.test, arm is node.yes)),
                 self.running.branch(),
             ):
                 arms.append(self._body(arm, start) if arm is not None else ())
         return (Branch(test, *arms),)
 
-    def _test(self, node: AST, negated: bool) -> Statement:
-        effects, reading = Effects(self.values), self.context.reading(node.cond, negated=negated)
-        effects.value(node.cond)
-        opening, closing = self.syntax.header(node)
-        text = self.templates.text(
-            node, (opening, closing), self.layout.whole(opening, closing), effects.references
+    def _test(self, node: s.If, negated: bool) -> Statement:
+        lowered, line, span = (
+            Statements(self.values),
+            self.function.line(node),
+            self.layout.whole(*node.header),
         )
+        test = lowered.value(node.test)
+        lowered.out.append(k.If(line, unary("!", test) if negated else test, ()))
+        lowered.operations.insert(0, "select")
+        text = self.templates.statement([node.test], node.header, span, lowered.references)
         if negated:
-            text = Text(("(!", *text.pieces, ")"), text.hidden)
-        comments = self.templates.comments(self.origins.calls[opening - 1][0], None)
-        return Statement(
-            self.syntax.line(node),
-            text,
-            tuple(effects.accesses),
-            None,
-            ("select", *effects.operations),
-            comments,
-            reading=reading,
+            text = replace(text, pieces=("(!", *text.pieces, ")"))
+        return _lowered(
+            lowered, line, text, self.templates.comments(self.origins.calls[node.header[0] - 1][0], None)
         )
 
     def _statement(self, group: Group, braced: bool = False, analysed: bool = True) -> Statement:
-        effects, reading = Effects(self.values), self.context.reading(*group.nodes)
+        lowered = Statements(self.values)
         for node in group.nodes if analysed else ():
-            effects.statement(node)
+            lowered.statement(node)
         # It takes in any macro before it that expands to nothing.
         span = self.origins.calls[group.start - 1][1] + 1, self.layout.whole(group.start, group.end)[1]
-        text = self.templates.text(group.nodes[0], (group.start, group.end), span, effects.references)
+        text = self.templates.statement(group.nodes, (group.start, group.end), span, lowered.references)
         if braced:
-            text = Text(("{ ", *text.pieces, " }"), text.hidden)
-        line, comments = self.function.unit.line(group.start), self.templates.comments(*span)
-        uniform = None if braced or group.nodes[1:] else assignment_type(self.function, group.nodes[0])
-        operations = tuple(effects.operations)
-        return Statement(line, text, tuple(effects.accesses), None, operations, comments, uniform, reading)
+            text = replace(
+                text, pieces=("{ ", *text.pieces, " }"), traits=replace(text.traits, declares=True)
+            )
+        statement = _lowered(
+            lowered, self.function.unit.line(group.start), text, self.templates.comments(*span)
+        )
+        uniform = (
+            not group.nodes[1:] and isinstance(group.nodes[0], s.Assignment) and uniform_value(group.nodes[0])
+        )
+        return replace(statement, uniform=uniform[1]) if uniform else statement
 
-    def _declaration(self, node: AST, group: Group) -> Statement | None:
-        variable = self.function.variables[node]
-        if node.init is None:
+    def _declaration(self, node: s.Declaration, variable: Variable, group: Group) -> Statement | None:
+        if node.initialiser is None:
             self._declare(variable)
             return None
-        tokens = self.syntax.initialiser(node)
+        tokens, lowered = node.initialiser_span, Statements(self.values)
         steps = self.running.steps_within(variable, self.context.start, self.context.end)
-        if len(variable.writes) == steps and self._temporary(variable, node.init, tokens):
+        if len(variable.writes) == steps and self._temporary(variable, node.initialiser, tokens):
             self.running.start(variable)
             return None
         if self.context.for_gpu and variable.type.kind == "pointer" and not variable.writes:
-            return self._loaded_pointer(node)
+            # This statement only ever joins a kernel, to keep the pointer's subscripts. So it has no text.
+            lowered.statement(node)
+            return replace(_lowered(lowered, self.function.line(node), Text(()), ()), operations=())
         symbol = self._declare(variable)
-        effects, reading = Effects(self.values), self.context.reading(node)
-        effects.value(node.init)
-        text = self.templates.text(node, tokens, self.layout.whole(*tokens), effects.references)
-        write = Access(local_base(symbol), (), True, symbol.type, symbol.name, self.context.conditions)
-        comments = self.templates.comments(*self.layout.whole(group.start, group.end))
-        line = self.function.unit.line(tokens[0])
-        uniform, operations = value_type(self.function, node.init, symbol.type), tuple(effects.operations)
-        touched = (*effects.accesses, write)
-        return Statement(line, text, touched, Local(symbol), operations, comments, uniform, reading)
+        lowered.assign(node, lowered.local(node, symbol), lowered.value(node.initialiser))
+        lowered.accesses.append(
+            Access(local_base(symbol), (), True, symbol.type, symbol.name, self.context.conditions)
+        )
+        text = self.templates.statement([node], tokens, self.layout.whole(*tokens), lowered.references)
+        comments, uniform = (
+            self.templates.comments(*self.layout.whole(group.start, group.end)),
+            uniform_value(node),
+        )
+        statement = _lowered(lowered, self.function.unit.line(tokens[0]), text, comments)
+        return replace(statement, initialises=Local(symbol), uniform=uniform[1] if uniform else None)
 
-    def _loaded_pointer(self, node: AST) -> Statement:
-        """Only a kernel is made of it, which keeps the pointer's subscripts. So it has no text."""
-        effects, reading = Effects(self.values), self.context.reading(node)
-        effects.statement(node)
-        line = self.function.unit.line(self.syntax.position(node))
-        return Statement(line, Text(()), tuple(effects.accesses), reading=reading)
-
-    def _assigned_temporary(self, node: AST, body: AST) -> bool:
+    def _assigned_temporary(self, node: s.Node, body: s.Node) -> bool:
         """`k = i * n + j;` where that is the body's only assignment to a variable of its own."""
-        if not isinstance(node, c_ast.Assignment) or node.op != "=" or not isinstance(node.lvalue, c_ast.ID):
+        if not isinstance(node, s.Assignment) or node.operator != "=" or not isinstance(node.target, s.Name):
             return False
-        variable = self.function.variables.get(node.lvalue)
+        variable = node.target.variable
         if variable is None or self.context.meanings.get(variable) not in self._locals or body is node:
             return False
-        first, last = self.syntax.position(body), self.syntax.end(body)
+        first, last = body.position, body.last
         uses = within(variable.uses, first, last)
-        tokens = list(self.syntax.bracketings(node.rvalue))[-1]
+        tokens = list(node.value.bracketings)[-1]
         settings = len(within(variable.writes, first, last)) - self.running.steps_within(
             variable, first, last
         )
         alone = settings == 1 and not within(uses, first, tokens[1])[1:]
-        uninitialised = variable.position < first or variable.declaration.init is None
-        fit = alone and uninitialised and self.layout.written_out(node.lvalue)
-        if not fit or self.function.assigned(*tokens) or not self._temporary(variable, node.rvalue, tokens):
+        uninitialised = variable.position < first or not self.function.tree.declarations[variable].initialiser
+        fit = alone and uninitialised and self.layout.written_out(node.target)
+        if not fit or self.function.assigned(*tokens) or not self._temporary(variable, node.value, tokens):
             return False
-        self.running.start(variable, node.lvalue)
+        self.running.start(variable, node.target)
         return True
 
-    def _temporary(self, variable: Variable, initialiser: AST, tokens: tuple[int, int]) -> bool:
+    def _temporary(self, variable: Variable, initialiser: s.Expression, tokens: tuple[int, int]) -> bool:
         span = self.origins.whole(*tokens)
-        if span is None or isinstance(initialiser, c_ast.InitList):
+        if span is None or isinstance(initialiser, s.Aggregate):
             return False
         text = self.templates.text(initialiser, tokens, span)
         if text.hidden or any(isinstance(hole, Local) for hole in text.holes()):
             return False
-        if value := see_through(self.values, variable, initialiser):
+        if value := self.values.see_through(variable, initialiser):
             # Several copies of a restricted pointer may come to share a scope.
             ctype = replace(self._type(variable), restrict=False)
             hole = Derived(variable.name, ctype, text, frozenset(self._origins))
             self.context.meanings[variable] = Temporary(value, hole)
         return value is not None
 
-    def _irregular(self, node: AST, why: str) -> IrregularLoop:
-        opening = self.syntax.position(node), self.syntax.header(node)[1]
+    def _irregular(self, node: s.Loop, why: str) -> IrregularLoop:
+        opening = node.position, node.header[1]
         span = self.layout.whole(*opening)
         text, comments = self.templates.text(node, opening, span), self.templates.comments(span[0], None)
         body: list[Statement | IrregularLoop] = []
-        for group in self.layout.groups(node.stmt, opening[1] + 1):
+        for group in self.layout.groups(node.body, opening[1] + 1):
             first = group.nodes[0]
-            if (
-                len(group.nodes) == 1
-                and isinstance(first, c_ast.For | c_ast.While)
-                and self.layout.structured(first, group)
-            ):
+            if len(group.nodes) == 1 and isinstance(first, s.Loop) and self.layout.structured(first, group):
                 self.layout.refuse_vanished(group.start)
                 body.append(
                     self._irregular(first, f"it is inside loop {self.labels[node]}, which is not affine")
@@ -377,15 +372,21 @@ class Lowering:
                 body.append(self._statement(group, analysed=False))
         parts: list[Text | None] = []
         fixed = None
-        for part in (node.cond, getattr(node, "next", None)):
-            tokens = None if part is None else self.syntax.extent(part)
+        for part in (node.test, node.advance):
+            tokens = None if part is None else part.extent
             written = tokens and self.origins.whole(*tokens)
             parts.append(self.templates.text(node, tokens, written) if tokens and written else None)
             if tokens and not written:
                 fixed = "a macro hides its header"
-        if any(isinstance(jump, c_ast.Continue) for jump in self.layout.jumps(node)):
+        if any(jump.kind == "continue" for jump in self.layout.jumps(node)):
             fixed = "a `continue` would skip the copies after it"
-        header = Statement(self.syntax.line(node), text, (), comments=comments)
+        header = Statement(self.function.line(node), text, (), comments=comments)
         return IrregularLoop(
             self.labels[node], header.line, why, header, tuple(body), parts[0], parts[1], fixed
         )
+
+
+def _lowered(lowered: Statements, line: int, text: Text, comments: tuple[Comment, ...]) -> Statement:
+    nodes = tuple(lowered.out)
+    accesses, operations = tuple(lowered.accesses), tuple(lowered.operations)
+    return Statement(line, text, accesses, None, operations, comments, code=Code(lambda: nodes))

@@ -5,75 +5,83 @@ yet it compiles the new ones too. So vector code casts these operands, and passe
 hides one or that `-D` can replace.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.build_tests import Tests
-from loopwright.frontend.c.syntax import AST, descendants
+from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Context
-from loopwright.frontend.lower.uniform import assignment_type, value_type
+from loopwright.frontend.lower.uniform import is_constant, uniform_value
 from loopwright.frontend.source.macros import names_used
+from loopwright.frontend.source.token_map import Origins
 from loopwright.ir.types import DOUBLE, FLOAT, CType
 
 
+class Term(NamedTuple):
+    node: s.Expression
+    written: s.Span  # the source token, or the macro call, in which it starts
+    castable: bool  # it is just that token or call, and a cast before it takes in all of it
+    leaf: bool  # it is not taken apart any further
+
+
+def terms(origins: Origins, node: s.Expression) -> Iterator[Term]:
+    """The value of a uniform statement, and its operands at any depth."""
+    written = origins.calls[node.extent[0]]
+    whole = next((extent for extent in reversed(node.bracketings) if origins.whole(*extent) == written), None)
+    # A cast would bind to only a part of a sum without brackets.
+    operand = whole is not None and not (isinstance(node, s.Binary) and whole == node.extent)
+    castable = operand and (written[0] == written[1] or is_constant(node))
+    leaf = castable or not isinstance(node, s.Binary | s.Unary)
+    yield Term(node, written, castable, leaf)
+    for part in () if leaf else s.operands(node):
+        yield from terms(origins, part)
+
+
 class Operands:
-    def __init__(self, context: Context, roots: Sequence[AST], tests: Tests) -> None:
-        function = context.function
-        self._function, self._origins = function, context.origins
-        self._numbers = {name for name, _ in tests.numbers}
-        self._replaceable = {use.partition("(")[0] for use, _ in tests.spellings}
-        self._retyped = bool(tests.types)
+    """`numbers` are the macros that a build can set, and `replaceable` those whose whole text it can.
+
+    With `retyped`, a build can change the types in the nest.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        roots: Sequence[s.Node],
+        numbers: Collection[str],
+        replaceable: Collection[str],
+        retyped: bool,
+    ) -> None:
+        self._macros, self._origins = context.function.unit.macros, context.origins
+        self._numbers, self._replaceable, self._retyped = set(numbers), set(replaceable), retyped
         self.loose: set[str] = set()  # as the user wrote them
         self.scalar_macros: set[str] = set()
-        nodes = [each for root in roots for each in descendants(root)]
-        for node in nodes if self._numbers or self._replaceable or self._retyped else ():
-            if isinstance(node, c_ast.Assignment) and (target := assignment_type(function, node)):
-                self._read(node.rvalue, target)
-            variable = function.variables.get(node) if isinstance(node, c_ast.Decl) and node.init else None
-            if variable and (target := value_type(function, node.init, variable.type)):
-                self._read(node.init, target)
-        if any(map(_casts_signed_arithmetic, nodes)):
-            self.loose -= self._numbers
+        nodes = (each for root in roots for each in s.descendants(root))
+        for value, target in (
+            filter(None, map(uniform_value, nodes)) if numbers or replaceable or retyped else ()
+        ):
+            for term in terms(self._origins, value):
+                self._read(term, target)
 
-    def _read(self, node: AST, target: CType) -> None:
-        function, origins = self._function, self._origins
-        extents = list(function.syntax.bracketings(node))
-        start, end = extents[0]
-        low, high = origins.calls[start]
-        words = origins.source.tokens[low : high + 1]
-        replaceable = not self._replaceable.isdisjoint(names_used(function.unit.macros, words, start))
+    def _read(self, term: Term, target: CType) -> None:
+        node, origins, (low, high) = term.node, self._origins, term.written
+        (start, end), words = node.extent, origins.source.tokens[low : high + 1]
+        replaceable = not self._replaceable.isdisjoint(names_used(self._macros, words, start))
         if replaceable and words[1:]:
             self.scalar_macros.add(words[0])
-        arithmetic = isinstance(node, c_ast.BinaryOp) or getattr(node, "op", None) in ("+", "-")
-        whole = next((extent for extent in reversed(extents) if origins.whole(*extent) == (low, high)), None)
-        # A cast would bind to only a part of a sum without brackets.
-        operand = whole and not (isinstance(node, c_ast.BinaryOp) and whole == extents[0])
-        constant = not any(isinstance(each, c_ast.ID) for each in descendants(node))
-        castable = operand and (constant or not words[1:])
-        if arithmetic and not castable:
-            for part in node:
-                self._read(part, target)
-        elif castable or constant or isinstance(node, c_ast.ID):
-            ctype = function.type_of(node)
-            uses = {use[0] for at in range(start, end + 1) for use in origins.within.get(at, ())}
-            narrow = target == FLOAT or (self._retyped and target.name != DOUBLE.name)
-            retyped = self._retyped and may_be_wider(ctype, target)
-            retyped &= not (constant and target.name == FLOAT.name)
-            if retyped or replaceable or (narrow and uses & self._numbers):
-                if castable:
-                    self.loose.add(origins.written(low, high))
-                elif not origins.written_out(start):
-                    self.scalar_macros.add(words[0])
+        constant = is_constant(node)
+        if not (term.leaf and (term.castable or constant or isinstance(node, s.Name))):
+            return
+        uses = {use[0] for at in range(start, end + 1) for use in origins.within.get(at, ())}
+        narrow = target == FLOAT or (self._retyped and target.name != DOUBLE.name)
+        retyped = self._retyped and may_be_wider(node.type, target)
+        retyped &= not (constant and target.name == FLOAT.name)
+        if retyped or replaceable or (narrow and uses & self._numbers):
+            if term.castable:
+                self.loose.add(origins.written(low, high))
+            elif not origins.written_out(start):
+                self.scalar_macros.add(words[0])
 
 
 def may_be_wider(scalar: CType, lane: CType) -> bool:
     """Where `-D` sets a type. A global variable's type is known by its meaning only, and not by the macro."""
     alike = lane.name == DOUBLE.name or scalar.name == lane.name != FLOAT.name
     return scalar.kind == "float" and not alike
-
-
-def _casts_signed_arithmetic(node: AST) -> bool:
-    """As text, `(float)-(K / 2)` looks like a subtraction, though its `K` must stay an integer."""
-    signed = isinstance(node, c_ast.Cast) and isinstance(node.expr, c_ast.UnaryOp)
-    return signed and isinstance(node.expr.expr, c_ast.BinaryOp)

@@ -1,56 +1,56 @@
 """Puts an invariant expression of a helper into the words of the nest, for the guard and the bounds."""
 
 import re
-from typing import TYPE_CHECKING
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.syntax import AST, INCREMENTS
-from loopwright.frontend.lower.lvalues import alike
+from loopwright.frontend.lower import syntax as s
+from loopwright.frontend.lower.reader import Reader
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.dialect import KEYWORDS
 from loopwright.frontend.source.macros import definitions_for
 from loopwright.frontend.source.tokens import is_name, tokenize
-
-if TYPE_CHECKING:
-    from loopwright.frontend.lower.affine_expressions import Values
+from loopwright.ir.types import alike
 
 _PREFIXED = re.compile(r"\(([&*]) ?((?:\w|\.|->)+)\)")
 _UNDONE = {("&", "->"): ".", ("*", "."): "->"}
 
 
-def in_callers_words(values: "Values", node: AST) -> str | None:
+def in_callers_words(values: Reader, node: s.Expression) -> str | None:
     """`im.w` for `p->w`, where `&im` was passed as `p`; it needs no brackets. None where there is no such."""
-    context, extent = values.context, values.syntax.extent(node)
+    context, extent = values.context, node.extent
     if context.origins.cuts_macro(*extent) or context.may_be_macro(node):
         return None
-    if macro := values.invariants.macro(node):
+    if macro := values.macro(node):
         return macro if _same_macro(values, macro.strip("()"), extent) else None
     match node:
-        case c_ast.Constant():
-            return str(node.value)
-        case c_ast.ID() if variable := values.function.variables.get(node):
+        case s.Literal():
+            return node.text
+        case s.Name() if variable := s.variable_of(node):
             if context.call and variable in context.call.arguments:
                 return _argument(values, variable)
             shared = variable is values.function.file.find(node.name)
             return node.name if shared and context.in_view(node.name) else None
-        case c_ast.StructRef() if record := in_callers_words(values, node.name):
-            if values.function.unit.macros.at(node.field.name, context.chain[0].start):
+        case s.Member() if record := in_callers_words(values, node.record):
+            if values.function.unit.macros.at(node.field, context.chain[0].start):
                 return None
-            return _member(values, record, node.type, node.field.name)
-        case c_ast.ArrayRef() | c_ast.BinaryOp():
-            left, right = (in_callers_words(values, part) for part in node)
+            return _member(values, record, "->" if node.arrow else ".", node.field)
+        case s.Subscript() | s.Binary():
+            left, right = (in_callers_words(values, part) for part in s.operands(node))
             if left and right:
                 return (
-                    f"{left}[{right}]" if isinstance(node, c_ast.ArrayRef) else f"({left} {node.op} {right})"
+                    f"{left}[{right}]"
+                    if isinstance(node, s.Subscript)
+                    else f"({left} {node.operator} {right})"
                 )
-        case c_ast.UnaryOp() if node.op not in (*INCREMENTS, "sizeof", "_Alignof"):
-            operand = in_callers_words(values, node.expr)
-            return operand and f"({node.op}{operand})"
+        case s.Unary(_, inner) | s.Dereference(inner) | s.AddressOf(inner):
+            prefix = (
+                node.operator if isinstance(node, s.Unary) else "&" if isinstance(node, s.AddressOf) else "*"
+            )
+            operand = in_callers_words(values, inner)
+            return operand and f"({prefix}{operand})"
     return None
 
 
-def _member(values: "Values", record: str, operator: str, field: str) -> str:
+def _member(values: Reader, record: str, operator: str, field: str) -> str:
     """`(&a)->x` as `a.x` and `(*p).x` as `p->x`, since one pointer spelled two ways counts as two."""
     found = _PREFIXED.fullmatch(record)
     macros = values.function.unit.macros.history
@@ -59,18 +59,19 @@ def _member(values: "Values", record: str, operator: str, field: str) -> str:
     return f"{record}{operator}{field}"
 
 
-def _argument(values: "Values", parameter: Variable) -> str | None:
+def _argument(values: Reader, parameter: Variable) -> str | None:
     """The argument, where passing it converts nothing and the helper leaves the parameter alone."""
     assert values.context.call is not None
-    caller, argument = values.context.call.caller, values.context.call.arguments[parameter]
-    given, wanted = caller.function.type_of(argument), parameter.type
+    caller = values.within(values.context.call.caller)
+    argument = values.context.call.arguments[parameter]
+    given, wanted = argument.type, parameter.type
     same = alike(given.element, wanted.element) if given.target and wanted.target else alike(given, wanted)
     if not same or not parameter.private or parameter.writes:
         return None
-    return caller.invariants.text(argument, caller.invariants.macro(argument), whole=False)
+    return caller.invariant_text(argument, caller.macro(argument), whole=False)
 
 
-def _same_macro(values: "Values", name: str, extent: tuple[int, int]) -> bool:
+def _same_macro(values: Reader, name: str, extent: tuple[int, int]) -> bool:
     """Whether the macro would expand before the nest to what it does in the helper, and mean the same."""
     context, unit = values.context, values.function.unit
     here, there = (definitions_for(unit.macros, [name], at) for at in (extent[0], context.chain[0].start))

@@ -1,19 +1,38 @@
 """Cuts the user's text into pieces, with holes for iterators, locals and memory references."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Context, Meaning, Temporary
+from loopwright.frontend.lower.operands import terms
 from loopwright.frontend.lower.symbolic_sums import Amount
+from loopwright.frontend.lower.uniform import uniform_value
 from loopwright.frontend.source.tokens import is_name
 from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.text import Comment, Hole, Index, Local, Reference, Text
+from loopwright.ir.text import (
+    Adds,
+    Assigns,
+    Comment,
+    Ends,
+    Hole,
+    Index,
+    Local,
+    Operand,
+    Reference,
+    Text,
+    Traits,
+)
 from loopwright.ir.types import LONG
 
 _LOOSE_BEFORE = frozenset({"[", "=", "<", "<=", ">", ">=", "==", "!=", "+=", "-=", "?", ":"})
 _LOOSE_AFTER = frozenset({"]", ";", "+", "-", "<", "<=", ">", ">=", "==", "!=", "?", ":", ")"})
+_OFFSET = re.compile(r" *([-+]) *([1-9][0-9]{0,3}) *(?=\])")
+_NAME = re.compile(r"(?<![\w.])(?<!->)[^\W\d]\w*")
+_CALL_AS_STATEMENT = re.compile(r"(?:^|[;{})]|\belse)\s*(?!if\b)[A-Za-z_]\w*\s*\(")
+_Marks = Mapping[int, tuple[int, type[str]]]  # by a first source token: the last, and the kind of mark
 
 
 class Templates:
@@ -21,75 +40,143 @@ class Templates:
         self.context, self.origins, self.source = context, context.origins, context.origins.source
         self.unreachable: set[object] = set()  # temporaries that macros use, which must stay variables
 
+    def statement(
+        self, nodes: Sequence[s.Node], tokens: s.Span, span: s.Span, references: Collection[s.Span]
+    ) -> Text:
+        """The text of some statements, or of a declaration's initialiser."""
+        first, origins = nodes[0], self.origins
+        text = self.text(first, tokens, span, references, {} if nodes[1:] else self._marks(first))
+        inside = (each for node in nodes for each in s.descendants(node) if isinstance(each, s.Declaration))
+        declared = (each.position for each in inside if tokens[0] <= each.position <= tokens[1])
+        traits = replace(
+            text.traits,
+            declares=any(origins.of[position].direct for position in declared),
+            assignment=isinstance(first, s.Assignment) and not nodes[1:] and origins.written_out(tokens[0]),
+            aggregate=isinstance(first, s.Declaration) and isinstance(first.initialiser, s.Aggregate),
+        )
+        return replace(text, traits=traits)
+
+    def _marks(self, node: s.Node) -> _Marks:
+        """The parts of a floating-point assignment that vector code and `unfuse` work with."""
+        if (found := uniform_value(node)) is None:
+            return {}
+        value, origins = found[0], self.origins
+        castable = (term.written for term in terms(origins, value) if term.castable)
+        marks: dict[int, tuple[int, type[str]]] = {low: (high, Operand) for low, high in castable}
+        signs: dict[int, type[str]] = {}
+        if isinstance(node, s.Assignment):
+            signs = {node.target.bracketings[-1][1] + 1: Assigns, node.last: Ends}
+            if isinstance(value, s.Binary) and value.operator == "+":
+                signs[value.left.bracketings[-1][1] + 1] = Adds
+        for position in filter(origins.written_out, signs):
+            marks[origins.calls[position][0]] = origins.calls[position][0], signs[position]
+        return marks
+
     def text(
         self,
-        node: AST,
-        tokens: tuple[int, int],
-        span: tuple[int, int],
-        references: Collection[tuple[int, int]] = (),
+        node: s.Node,
+        tokens: s.Span,
+        span: s.Span,
+        references: Collection[s.Span] = (),
+        marks: _Marks = MappingProxyType({}),
     ) -> Text:
         """The source tokens `span`, which expand to the preprocessed `tokens`, somewhere in `node`."""
-        holes, hidden = self._holes(node, tokens, span)
-        splices = self._splices(tokens)
-        indent = "\n" + self.source.indent(self.source.starts[span[0]])
-
+        source, (holes, hidden), splices = self.source, self._holes(node, tokens, span), self._splices(tokens)
+        indent = "\n" + source.indent(source.starts[span[0]])
         ends_of: dict[int, list[int]] = {}
         for first, last in references:
             ends_of.setdefault(first, []).append(last)
 
         def build(low: int, high: int, whole: bool) -> Text:
             pieces: list[str | Hole] = []
-            done, at = self.source.starts[low], low
+            done, at = source.starts[low], low
             while at <= high:
                 # A reference does not hold itself.
                 limit = high if whole or at > low else high - 1
                 ends = [end for end in ends_of[at] if end <= limit] if at in ends_of else []
-                last = max(ends, default=at)
-                hole = Reference((at, last), build(at, last, False)) if ends else holes.get(at)
-                new: tuple[str | Hole, ...] = () if hole is None else (hole,)
-                if not ends and at in splices:
+                last, new = at, tuple[str | Hole, ...]()
+                if ends:
+                    last = max(ends)
+                    new = (Reference((at, last), build(at, last, False)),)
+                elif at in splices:
                     last, new = splices[at]
+                elif at in holes:
+                    last, new = self._with_offset(holes[at], at, high)
+                start, end = source.starts[at], source.end(last)
+                if not new and whole and at in marks and holes.keys().isdisjoint(range(at, marks[at][0] + 1)):
+                    last, kind = marks[at]
+                    start, end = (
+                        self._with_spaces(at) if kind in (Assigns, Adds) else (start, source.end(last))
+                    )
+                    new = (kind(source.text[start:end].replace(indent, "\n")),)
                 if new:
-                    pieces += [self.source.text[done : self.source.starts[at]].replace(indent, "\n"), *new]
-                    done = self.source.end(last)
+                    pieces += [source.text[done:start].replace(indent, "\n"), *new]
+                    done = end
                 at = last + 1
-            pieces.append(self.source.text[done : self.source.end(high)].replace(indent, "\n"))
-            return Text(tuple(piece for piece in pieces if piece), hidden if whole else ())
+            pieces.append(source.text[done : source.end(high)].replace(indent, "\n"))
+            kept = tuple(piece for piece in pieces if piece)
+            return Text(kept, hidden if whole else (), _traits(kept))
 
         return build(*span, True)
+
+    def _with_offset(self, hole: Hole, at: int, high: int) -> tuple[int, tuple[Hole]]:
+        """An iterator that starts a subscript takes in the constant that ends it. Gives the last token."""
+        text, start, end = self.source.text, self.source.starts[at], self.source.end(at)
+        if (
+            isinstance(hole, Index)
+            and at + 3 <= high
+            and text[start - 1] == "["
+            and (found := _OFFSET.match(text, end))
+        ):
+            return at + 2, (replace(hole, offset=(int(found[1] + found[2]), found[0].rstrip())),)
+        return at, (hole,)
+
+    def _with_spaces(self, at: int) -> tuple[int, int]:
+        source = self.source
+        before, start, end, after = (
+            source.end(at - 1),
+            source.starts[at],
+            source.end(at),
+            source.starts[at + 1],
+        )
+        return before if source.text[before:start].isspace() else start, after if source.text[
+            end:after
+        ].isspace() else end
 
     def _splices(self, tokens: tuple[int, int]) -> dict[int, tuple[int, tuple[str | Hole, ...]]]:
         """What takes the place of each running variable: by its first source token, with its last."""
         context, found = self.context, {}
         for position, name in context.running.items():
-            meaning = context.meaning(context.function.variables[name])
+            meaning = context.meaning(name.variable)
             if tokens[0] <= position <= tokens[1] and isinstance(meaning, Temporary) and meaning.gone:
                 node, pieces = self._moved(name, meaning.hole or name.name, meaning.gone)
-                first, last = (self.origins.calls[end][0] for end in context.function.syntax.extent(node))
+                first, last = (self.origins.calls[end][0] for end in node.extent)
                 found[first] = last, pieces
         return found
 
-    def _moved(self, name: AST, start: str | Hole, gone: Amount) -> tuple[AST, tuple[str | Hole, ...]]:
+    def _moved(
+        self, name: s.Name, start: str | Hole, gone: Amount
+    ) -> tuple[s.Expression, tuple[str | Hole, ...]]:
         """`p[i]` for `*p++`, and `a[k + i]` for `a[k++]`."""
-        function = self.context.function
-        node = function.parents[name] if function.parents[name] in self.context.steps else name
-        parent, ctype, offset = function.parents[node], function.type_of(name), gone.pieces()
+        node = (
+            name.parent if isinstance(name.parent, s.Change) and name.parent in self.context.steps else name
+        )
+        parent, ctype, offset = node.parent, name.type, gone.pieces()
         if gone.poly == ZERO:
             return node, (start,)
         if ctype.kind == "pointer":
-            through = isinstance(parent, c_ast.UnaryOp) and parent.op == "*"
-            if through and all(map(self.origins.written_out, function.syntax.extent(parent))):
+            if isinstance(parent, s.Dereference) and all(map(self.origins.written_out, parent.extent)):
                 return parent, (start, "[", *offset, "]")
             bare = gone.simple and gone.constant >= 0
             return node, ("(", start, " + ", *(offset if bare else ("(", *offset, ")")), ")")
         # As a whole subscript, a sum in `long` means the same, and compilers can see that it never wraps.
-        subscript = isinstance(parent, c_ast.ArrayRef) and parent.subscript is node
+        subscript = isinstance(parent, s.Subscript) and parent.index is node
         if subscript and (ctype.size == LONG.size or (ctype.signed and not self.context.wraps)):
             return node, (start, " + ", *offset)
         return node, (f"(({ctype.writable().declare('')})(", start, " + ", *offset, "))")
 
     def _holes(
-        self, node: AST, tokens: tuple[int, int], span: tuple[int, int]
+        self, node: s.Node, tokens: tuple[int, int], span: tuple[int, int]
     ) -> tuple[dict[int, Hole], tuple[Index | Local, ...]]:
         context, origins, named_at = self.context, self.origins, self.context.function.named_at
         holes: dict[int, Hole] = {}
@@ -114,7 +201,7 @@ class Templates:
             word = self.source.tokens[at]
             dropped = at not in origins.copies and at not in origins.spelled and is_name(word)
             if dropped and word not in context.function.unit.macros.history:
-                variable = context.function.visible(word, node, tokens[0])
+                variable = s.visible(word, node, tokens[0])
                 meaning = context.meaning(variable)
                 if isinstance(meaning, Temporary) and meaning.gone:
                     self.unreachable.add(variable)
@@ -162,3 +249,10 @@ class Templates:
     def comment(self, start: int, end: int, trailing: bool = False) -> Comment:
         text = self.source.text[start:end].replace("\n" + self.source.indent(start), "\n")
         return Comment(start, text, trailing)
+
+
+def _traits(pieces: Sequence[str | Hole]) -> Traits:
+    outline = "".join(p if isinstance(p, str) and not isinstance(p, Operand) else "@" for p in pieces)
+    return Traits(
+        frozenset(_NAME.findall(outline)), calls_as_statement=bool(_CALL_AS_STATEMENT.search(outline))
+    )

@@ -1,45 +1,46 @@
 """Finds the statements that mean the same on vectors as on each of their lanes."""
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.function import Function
-from loopwright.frontend.c.syntax import AST, descendants
+from loopwright.frontend.lower import syntax as s
 from loopwright.ir.types import DOUBLE, FLOAT, INT, CType
 
 _OPERATORS = ("+", "-", "*", "/")
 _EXACT = 1 << 24  # a float holds every integer up to this
 
 
-def assignment_type(function: Function, node: AST) -> CType | None:
-    """The one floating-point type of an assignment's target, operands and arithmetic."""
-    if not isinstance(node, c_ast.Assignment) or node.op.removesuffix("=") not in ("", *_OPERATORS):
-        return None
-    return value_type(function, node.rvalue, function.type_of(node.lvalue))
+def uniform_value(node: s.Node) -> tuple[s.Expression, CType] | None:
+    """Of an assignment or a declaration whose target, operands and arithmetic have one floating-point type:
+    the value, and that type. A vector is never promoted as a scalar is."""
+    match node:
+        case s.Assignment(operator, target, value) if operator[:-1] in ("", *_OPERATORS):
+            ctype = target.type
+        case s.Declaration(variable, _, s.Expression() as value) if variable:
+            ctype = variable.type
+        case _:
+            return None
+    alike = ctype in (FLOAT, DOUBLE) and (_small(value) or _alike(value, ctype))
+    return (value, ctype.writable()) if alike else None
 
 
-def value_type(function: Function, node: AST, ctype: CType) -> CType | None:
-    """`ctype`, if the value is worked out in it alone. A vector is never promoted as a scalar is."""
-    alike = ctype in (FLOAT, DOUBLE) and (_small(node) or _alike(function, node, ctype))
-    return ctype.writable() if alike else None
+def is_constant(node: s.Node) -> bool:
+    return not any(isinstance(inner, s.Name) for inner in s.descendants(node))
 
 
-def _alike(function: Function, node: AST, ctype: CType) -> bool:
-    if function.type_of(node) != ctype:
+def _alike(node: s.Expression, ctype: CType) -> bool:
+    if node.type != ctype:
         return False
     match node:
-        case c_ast.BinaryOp():
-            operands = (node.left, node.right)
-            return node.op in _OPERATORS and all(_small(o) or _alike(function, o, ctype) for o in operands)
-        case c_ast.UnaryOp(op="-" | "+"):
-            return _alike(function, node.expr, ctype)
-        case c_ast.ID() | c_ast.ArrayRef() | c_ast.StructRef() | c_ast.UnaryOp(op="*"):
-            return not any(isinstance(inner, c_ast.Compound) for inner in descendants(node))
-    return isinstance(node, c_ast.Constant | c_ast.Cast) and not any(
-        isinstance(inner, c_ast.ID) for inner in descendants(node)
+        case s.Binary(operator, left, right):
+            return operator in _OPERATORS and all(
+                _small(each) or _alike(each, ctype) for each in (left, right)
+            )
+        case s.Unary("-" | "+", operand):
+            return _alike(operand, ctype)
+        case s.Name() | s.Subscript() | s.Member() | s.Dereference():
+            return not any(isinstance(inner, s.BlockValue) for inner in s.descendants(node))
+    return isinstance(node, s.Literal | s.Conversion) and is_constant(node)
+
+
+def _small(node: s.Expression) -> bool:
+    return (
+        isinstance(node, s.Literal) and node.type == INT and node.digits is not None and node.digits <= _EXACT
     )
-
-
-def _small(node: AST) -> bool:
-    value, ctype = literal(node) if isinstance(node, c_ast.Constant) else (None, None)
-    return ctype == INT and value is not None and value <= _EXACT

@@ -41,7 +41,7 @@ class _Summariser:
     def _node(self, node: k.Node) -> State:
         match node:
             case k.Assign():
-                index = ZERO if isinstance(node.target, k.Variable) else self._index(node.target.index)
+                index = self._index(node.target.index) if isinstance(node.target, k.Element) else ZERO
                 if not isinstance(index, Poly):
                     raise Unknown
                 array = k.symbol_of(node.target)

@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from loopwright.backends.c.arithmetic import Arithmetic
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.locate import LoopNode, Loops
 from loopwright.frontend.c.statement_runs import Argument, Statement, statement_lists
 from loopwright.frontend.c.written import WrittenFunction
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.poly import ONE
 from loopwright.ir.refusal import Refusal

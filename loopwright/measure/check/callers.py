@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.parameters import named_parameters
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.side_effects import called_functions
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.compiler import first_error
 from loopwright.frontend.source.pure_functions import PURE, library_name
 from loopwright.ir.types import CType

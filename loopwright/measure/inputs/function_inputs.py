@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from loopwright.frontend.c.call_sites import CallSites, call_sites
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.locate import LoopNode
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.value_flow import Term, ValueFlow, leads_to_rows_or_code
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.dialect import ASSEMBLY
 from loopwright.frontend.source.tokens import is_name, tokenize
 from loopwright.frontend.source.unit import MAIN

@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir.assignments import (
+    assignment,
+    copying,
+    element_location,
+    initialisation,
+    local_location,
+    local_lvalue,
+)
 from loopwright.ir.memory import UNKNOWN, Access, Base, PathStep, local_base
 from loopwright.ir.nest import Loop, Node, Statement
 from loopwright.ir.poly import Symbol
@@ -12,11 +21,6 @@ from loopwright.ir.text import Hole, Local, Reference, Text
 from loopwright.ir.time_limits import checkpoint
 
 Key = tuple[Base, tuple[PathStep, ...]]
-# Two names in a row, or a name and a star, at the start of a statement in a block.
-_LETTER = r"A-Za-z_$\\\x80-\xff"  # of a name, which may have UTF-8 or universal character names
-_DECLARATION = re.compile(
-    rf"(?:[{{}};]|\bfor\s*\(|\*/|//.*)\s*(?!else\b)[{_LETTER}][\d{_LETTER}]*[\s*]+[{_LETTER}(]"
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,12 +55,13 @@ class Element:
 
     def load_and_store(self, symbol: Symbol) -> tuple[Statement, Statement]:
         read = replace(self.access, writes=False, conditions=(), always=True, reduction=None, gathers=None)
-        own = Access(local_base(symbol), (), False, symbol.type, symbol.name)
-        line, spelled = self.uses[0][1].statement.line, Reference(read.reference or (0, 0), self.text)
-        load = Statement(line, Text((spelled,)), (read, replace(own, writes=True)), Local(symbol))
-        store = Statement(line, Text((spelled, " = ", Local(symbol), ";")), (own, replace(read, writes=True)))
-        uniform = symbol.type if symbol.type.kind == "float" else None
-        return replace(load, uniform=uniform), replace(store, uniform=uniform)
+        first = self.uses[0][1].statement
+        element, own = (
+            element_location(read, self.text, first),
+            local_location(Local(symbol), symbol.type, first.line),
+        )
+        load, store = initialisation(first.line, own, element), assignment(first.line, element, own)
+        return copying(load, symbol.type), copying(store, symbol.type)
 
 
 def key_of(access: Access) -> Key:
@@ -89,9 +94,7 @@ def is_replaceable(access: Access, statement: Statement) -> bool:
 def spelling(access: Access, statement: Statement) -> Text | None:
     """The access's text, if it means the same outside its statement."""
     checkpoint()
-    if any(isinstance(piece, str) and _DECLARATION.search(piece) for piece in statement.text.pieces):
-        return None
-    if any(_from_address(other, access) for other in statement.accesses):
+    if statement.text.traits.declares or any(_from_address(other, access) for other in statement.accesses):
         return None
     for hole in statement.text.holes():
         if isinstance(hole, Reference) and hole.span == access.reference:
@@ -138,4 +141,10 @@ def replace_elements(node: Node, homes: Mapping[Key, Local]) -> Node:
             replace(old, base=local_base(home.symbol), path=home.subscripts, reference=None) if home else old
         )
 
-    return replace(node, text=node.text.map(hole), accesses=tuple(map(access, node.accesses)))
+    def expression(old: k.Expression) -> k.Expression:
+        if isinstance(old, k.Lvalue) and (home := spans.get(old.use.reference)):
+            return local_lvalue(home, old.type, old.use.line)
+        return old
+
+    text, code = node.text.map(hole), node.code.rewritten(expression)
+    return replace(node, text=text, accesses=tuple(map(access, node.accesses)), code=code)

@@ -79,10 +79,9 @@ def _require_assignable(step: Step, loop: Loop, variable: Symbol) -> None:
     ctype = variable.type
     for leaf in tree.leaves(loop.body):
         statement = leaf.statement
-        if statement.initialises and statement.initialises.symbol == variable:
-            first = statement.text.pieces[0]
-            if ctype.kind == "array" or (isinstance(first, str) and first.startswith("{")):
-                raise step.refusal(statement.line, f"`{variable.name}` has an initialiser in braces")
+        initialised = statement.initialises and statement.initialises.symbol == variable
+        if initialised and (ctype.kind == "array" or statement.text.traits.aggregate):
+            raise step.refusal(statement.line, f"`{variable.name}` has an initialiser in braces")
     if ctype.const and ctype.name and not ctype.is_number:
         raise step.refusal(loop.line, f"`{variable.name}` is constant")
 

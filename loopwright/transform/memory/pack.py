@@ -7,10 +7,11 @@ from typing import ClassVar, Self
 from loopwright.analysis.dependences import dependences, may_meet
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
-from loopwright.ir.memory import Access, local_base
+from loopwright.ir.assignments import Location, assignment, copying, element_location, local_location
+from loopwright.ir.memory import Access
 from loopwright.ir.nest import Buffer, Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import Poly, combine
-from loopwright.ir.text import Local, Reference, Text
+from loopwright.ir.text import Local
 from loopwright.transform.loops.bounds import clip, derive_bounds
 from loopwright.transform.memory.elements import (
     Key,
@@ -31,7 +32,7 @@ class _Panel:
 
     path: tuple[Loop, ...]  # from the loop that the step names, down to the innermost body
     axes: tuple[Loop, ...]  # the loops whose counters the references use
-    members: dict[Key, tuple[Access, Text]]
+    members: dict[Key, Location]
     uses: list[tuple[int, Key]]  # each with its statement's place in that body
 
     @property
@@ -115,7 +116,7 @@ class Pack(Step):
         for panel in panels:
             loops = (*around, *panel.path)
             for statement, (_, key) in zip(panel.statements, panel.uses, strict=True):
-                read = replace(panel.members[key][0], conditions=()), loops
+                read = panel.members[key].access, loops
                 if any(a.writes and may_meet(nest, read, (a, loops), len(loops)) for a in statement.accesses):
                     raise self.refusal(statement.line, "a statement may write an element and then read it")
 
@@ -180,7 +181,7 @@ def packable(loop: Loop) -> list[tuple[Access, tuple[Loop, ...]]]:
 
 
 def _first(panel: _Panel) -> Access:
-    return next(iter(panel.members.values()))[0]
+    return next(iter(panel.members.values())).access
 
 
 def _plain(loop: Loop, path: tuple[Loop, ...] = ()) -> Iterator[tuple[int, Statement, tuple[Loop, ...]]]:
@@ -206,19 +207,18 @@ def _panels(loop: Loop) -> list[_Panel]:
                 shape = tuple(step.shape if isinstance(step, Poly) else step for step in access.path)
                 panel = panels.setdefault((access.base, shape, id(path[-1])), _Panel(path, axes, {}, []))
                 if [axis.var for axis in axes] == [axis.var for axis in panel.axes]:
-                    panel.members.setdefault(key_of(access), (access, text))
+                    read = replace(access, conditions=())
+                    panel.members.setdefault(key_of(access), element_location(read, text, statement))
                     panel.uses.append((at, key_of(access)))
     return list(panels.values())
 
 
 def _copying(panel: _Panel, axes: list[Loop], homes: dict[Key, Local], namer: Namer) -> Node:
     body: list[Node] = []
-    for key, (access, text) in panel.members.items():
-        home, read = homes[key], replace(access, conditions=())
-        write = Access(local_base(home.symbol), home.subscripts, True, access.type, home.symbol.name)
-        copy = Text((home, " = ", Reference(access.reference or (0, 0), text), ";"))
-        uniform = home.symbol.type if access.type.kind == "float" else None
-        body.append(Statement(panel.statements[0].line, copy, (read, write), uniform=uniform))
+    line = panel.statements[0].line
+    for key, element in panel.members.items():
+        home = local_location(homes[key], element.access.type, line)
+        body.append(copying(assignment(line, home, element), homes[key].symbol.type))
     for axis in reversed(axes):
         label = namer.label(axis.label, "pack")
         body = [

@@ -9,9 +9,9 @@ from loopwright.analysis.dependences import independent
 from loopwright.analysis.nests import FoundNest
 from loopwright.frontend.c.annotations import CHUNKED, INDEPENDENT
 from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.side_effects import call_reads, calls, own_statements, targets
 from loopwright.frontend.c.syntax import AST, LOOPS, descendants, jumps_out_of, listed
+from loopwright.frontend.lower.variables import Variable
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop
 from loopwright.transform.rules.code import Code

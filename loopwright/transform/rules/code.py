@@ -6,11 +6,10 @@ from functools import cached_property
 from pycparser import c_ast
 
 from loopwright.frontend.c.build_tests import Tests
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.function import within
 from loopwright.frontend.c.movable import movable_span
 from loopwright.frontend.c.syntax import AST, LOOPS
 from loopwright.frontend.c.written import WrittenFunction
+from loopwright.frontend.lower.variables import Variable, within
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import CType

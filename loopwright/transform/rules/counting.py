@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.side_effects import leaves_early, targets, unchanged
 from loopwright.frontend.c.syntax import AST, INCREMENTS, items, listed
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import INT, CType, common_type
 from loopwright.transform.rules.code import Code
@@ -145,7 +145,7 @@ def counted(code: Code, loop: AST, *allowed: type) -> Counted:
 
 def require_counter_dead(code: Code, loop: AST, header: Counted) -> None:
     """Raises Refusal where the code after the loop may read its counter."""
-    if not header.declared and code.liveness.live_after(loop, header.variable):
+    if not header.declared and code.loops.live_after(loop, header.variable):
         raise code.refusal(loop, f"`{header.variable.name}` is read after its loop")
 
 

@@ -6,10 +6,10 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.side_effects import call_reads, calls, harmless, loads, own_statements, targets
 from loopwright.frontend.c.syntax import AST, LOOPS, descendants, items
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.frontend.source.tokens import is_name, tokenize
 from loopwright.frontend.source.unit import MAIN, join
@@ -35,16 +35,11 @@ class Inline(NameRule):
     @classmethod
     def offers(cls, code: Code, loop: AST, label: str) -> Iterator[Self]:
         own = (each for each in own_statements(loop) if isinstance(each, c_ast.FuncCall))
-        names = dict.fromkeys(
-            code.loops.program.purity.definitions.callee(code.function, each) for each in own
-        )
+        names = dict.fromkeys(code.function.callee(each) for each in own)
         yield from (cls(name, label) for name in names if name and code.unit.definition(name))
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        definitions = code.loops.program.purity.definitions
-        call = next(
-            (c for c in calls(loop.stmt) if definitions.callee(code.function, c) == self.subject), None
-        )
+        call = next((c for c in calls(loop.stmt) if code.function.callee(c) == self.subject), None)
         if call is None:
             raise code.refusal(loop, f"it does not call `{self.subject}`")
         callee, statement = self._callee(code, call), _statement(code, call)
@@ -103,7 +98,7 @@ class Inline(NameRule):
             or unit.files(definition.start, definition.end) != {MAIN}
         ):
             raise code.refusal(call, f"`{name}` is not defined in this file")
-        if program.purity.definitions.function(name) is None or name == code.function.name:
+        if program.definitions.function(name) is None or name == code.function.name:
             raise code.refusal(call, f"`{name}` is recursive, or another build or library may replace it")
         callee, tokens = Code(Loops(program, definition)), unit.tokens[definition.start : definition.end]
         function, body = callee.function, callee.function.node.body
@@ -199,12 +194,13 @@ def _statement(code: Code, call: AST) -> AST:
 
 
 def _only_reads(code: Code, call: AST) -> bool:
-    function = code.loops.program.purity.definitions.function(call.name.name)
+    function = code.loops.program.definitions.function(call.name.name)
     if function is None:
         return False
     roots = [function.root(each) for each in targets(function.node.body)]
     pure = all(
-        code.loops.program.purity.of_call(function, each) is not None for each in calls(function.node.body)
+        code.loops.program.purity.of_call(function, function.translated(each)) is not None
+        for each in calls(function.node.body)
     )
     return pure and all(root and root.automatic for root in roots)
 

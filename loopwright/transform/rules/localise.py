@@ -8,10 +8,10 @@ from typing import ClassVar, Self
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import estimate
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.c.liveness import Fate, Liveness
 from loopwright.frontend.c.side_effects import call_reads, calls, exposed, loads, may_meet, targets
 from loopwright.frontend.c.syntax import AST, items, jumps_out_of
+from loopwright.frontend.lower.liveness import Fate, Liveness
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.counting import counted
@@ -87,7 +87,10 @@ def _never_carried(code: Code, variable: Variable) -> bool:
     # Only a function's own variables have their uses listed.
     variable.uses = sorted(code.syntax.position(each) for each in code.names(variable, body))
     try:
-        return Liveness(code.function, False, frozenset(), {}).fate(body, variable) is not Fate.READ
+        return (
+            Liveness(code.function, False, frozenset(), {}).fate(code.function.translated(body), variable)
+            is not Fate.READ
+        )
     finally:
         variable.uses = []
 

@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.side_effects import targets
 from loopwright.frontend.c.syntax import AST, items
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import CType
 from loopwright.transform.rules.code import Code
@@ -70,7 +70,7 @@ class Unswap(LoopRule):
             code.variable(variable.name, loop)
         assigned = {code.function.root(each) for item in work for each in targets(item)}
         seen = any(code.names(spare, item) for item in work) or (
-            spare.position < code.syntax.position(loop) and code.liveness.live_after(loop, spare)
+            spare.position < code.syntax.position(loop) and code.loops.live_after(loop, spare)
         )
         own = any(variable.position > code.syntax.position(loop) for variable in (one, other))
         if not work or seen or own or assigned & {one, other}:

@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.side_effects import call_reads, calls, in_sequence, targets, unchanged
 from loopwright.frontend.c.syntax import AST, descendants, items, jumps_out_of
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.counting import counted, require_counter_dead, stepped
@@ -60,7 +60,7 @@ class Unindex(NameRule):
         opening = code.between(
             code.tokens_span(loop, code.syntax.position(loop), code.syntax.header(loop)[1])
         )
-        after = [f"{name} += {header.trips}{scaled};"] * code.liveness.live_after(loop, variable)
+        after = [f"{name} += {header.trips}{scaled};"] * code.loops.live_after(loop, variable)
         after = after or [f"(void){name};"] * (not uses)
         return [code.replaced(loop, [*code.braced(opening, body), *after], enclose=bool(after))]
 
@@ -205,7 +205,7 @@ class Lower(NameRule):
             raise code.refusal(loop, f"the statement before it does not set `{self.subject}`")
         value, declared = found[1], isinstance(statement, c_ast.Decl)
         uses, inside = code.names(variable, code.function.node.body), code.names(variable, loop.stmt)
-        elsewhere = len(uses) > len(inside) if declared else code.liveness.live_after(loop, variable)
+        elsewhere = len(uses) > len(inside) if declared else code.loops.live_after(loop, variable)
         if elsewhere or len(code.names(variable, loop)) > len(inside) or _assignments(code, variable, loop):
             raise code.refusal(loop, f"`{self.subject}` changes in the loop, or is used outside its body")
         if (

@@ -6,9 +6,9 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.declarations import Variable
 from loopwright.frontend.c.side_effects import harmless, leaves_early, targets, unchanged
 from loopwright.frontend.c.syntax import AST, items, jumps_out_of, listed
+from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import INT
 from loopwright.transform.rules.code import Code

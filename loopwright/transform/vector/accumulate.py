@@ -4,19 +4,20 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from loopwright.analysis.dependences import dependences
+from loopwright.ir import kernel as k
 from loopwright.ir import tree
-from loopwright.ir.memory import Access, local_base
+from loopwright.ir.assignments import assignment, local_location
 from loopwright.ir.nest import Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.text import Local, Text
-from loopwright.ir.types import array_of
+from loopwright.ir.text import Local
+from loopwright.ir.types import DOUBLE, INT, array_of
 from loopwright.transform.memory.expand import require_movable
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import DependenceViolation, FactorStep, reorderable
 from loopwright.transform.vector.groups import split_into_groups
 
 # Adding -0.0 changes nothing, not even the sign of a zero.
-_NEUTRAL = {("+", "float"): "-0.0", ("+", "int"): "0", ("*", "float"): "1", ("*", "int"): "1"}
+_NEUTRAL = {("+", "float"): -0.0, ("+", "int"): 0, ("*", "float"): 1, ("*", "int"): 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,10 +89,10 @@ def _wraps(variable: Symbol) -> bool:
 
 
 def _start_and_end(line: int, variable: Symbol, home: Local, operator: str) -> tuple[Statement, Statement]:
-    part = Access(local_base(home.symbol), home.subscripts, True, variable.type, home.symbol.name)
-    whole = Access(local_base(variable), (), True, variable.type, variable.name, reduction=operator)
-    start = Statement(line, Text((home, f" = {_NEUTRAL[operator, variable.type.kind]};")), (part,))
-    touched = replace(part, writes=False), replace(whole, writes=False), whole
-    return start, Statement(
-        line, Text((Local(variable), f" {operator}= ", home, ";")), touched, None, (operator,)
+    part, whole = (local_location(each, variable.type, line) for each in (home, Local(variable)))
+    whole = replace(whole, access=replace(whole.access, reduction=operator))
+    neutral = _NEUTRAL[operator, variable.type.kind]
+    start = assignment(
+        line, part, k.Constant(neutral, DOUBLE if isinstance(neutral, float) else INT), str(neutral)
     )
+    return start, assignment(line, whole, part, operator=operator)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node, Statement
-from loopwright.ir.text import Derived, Hole, Text
+from loopwright.ir.text import Adds, Assigns, Derived, Ends, Text
 from loopwright.ir.types import CType
 from loopwright.transform.step import LoopStep
 
@@ -42,27 +42,13 @@ def _unfused(node: Node, loop: Loop) -> Statement | None:
         return None
     read = {(access.base, access.path) for access in node.accesses if not access.writes}
     sums = [a for a in node.accesses if a.writes and (a.base, a.path) in read and not a.moves_with(loop.var)]
-    *pieces, ending = node.text.pieces
-    spelled_out = any(isinstance(piece, str) and "=" in piece for piece in pieces)
-    if not (sums and spelled_out and isinstance(ending, str) and ending.endswith(";")):
+    pieces = node.text.pieces
+    if not (sums and any(isinstance(piece, Assigns) for piece in pieces) and isinstance(pieces[-1], Ends)):
         return None
-    factor: list[str | Hole] = [" * ", _hidden_one(node.uniform)]
-    if (
-        ending == ";"
-        and isinstance(before := pieces[-2], str)
-        and before.strip() == "+"
-        and _ends_with_sum(node)
-    ):
-        pieces[-2:] = [*factor, *pieces[-2:], ending]  # s = a * b + s
-    else:
-        pieces += [ending.removesuffix(";"), *factor, ";"]
-    text = replace(node.text, pieces=tuple(pieces))
-    return replace(node, text=text, operations=(*node.operations, "*"), reading=None)
-
-
-def _ends_with_sum(statement: Statement) -> bool:
-    first, *_, last, _ = statement.text.pieces
-    return getattr(first, "text", first) == getattr(last, "text", last)
+    first, last = (getattr(piece, "text", piece) for piece in (pieces[0], pieces[-2]))
+    at = -3 if isinstance(pieces[-3], Adds) and first == last else -1  # `s = a * b + s` ends with its sum
+    text = replace(node.text, pieces=(*pieces[:at], " * ", _hidden_one(node.uniform), *pieces[at:]))
+    return replace(node, text=text, operations=(*node.operations, "*"))
 
 
 def _hidden_one(ctype: CType) -> Derived:

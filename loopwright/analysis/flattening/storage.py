@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
-from loopwright.frontend.c.declarations import Variable
-from loopwright.frontend.kernels.names import KernelNames
+from loopwright.analysis.flattening.names import KernelNames
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
@@ -20,7 +19,6 @@ from loopwright.ir.types import INT, LONG, OPAQUE, CType, array_of, pointer_to
 
 SMALL = 16  # a macro or a row length up to this is built into the kernel, and checked by the caller
 _MAX_LOCAL_BYTES = 16 << 10
-Step = Poly | str | k.Expression  # a subscript that is known, a field, or a subscript that depends on data
 Prefix = tuple[PathStep, ...]
 
 
@@ -58,15 +56,13 @@ class Shared:
 class Storage:
     """The kernel is first built in the nest's counters and parameters; `renamed` then gives its own."""
 
-    def __init__(
-        self, nest: Nest, parameters: dict[str, Symbol], reports_errors: bool, for_gpu: bool
-    ) -> None:
+    def __init__(self, nest: Nest, reports_errors: bool, for_gpu: bool) -> None:
         self.for_gpu = for_gpu
-        self.moved_pointers: dict[Variable | None, tuple[Step, ...]] = {}
+        self.types: dict[Symbol, CType] = {}  # of the local arrays whose variable length has been fixed
         self.passed_from: dict[str, Base] = {}  # where each passed scalar lies
         self.reports_errors = reports_errors  # of the maths library, in an array of the caller's
         self.errors: Symbol | None = None  # that array, once a call needs it
-        self.names, self._parameters = KernelNames(), parameters
+        self.names, self._parameters = KernelNames(), dict(nest.parameters)
         self.shared: dict[tuple[Base, Prefix], Shared] = {}
         self.passed: dict[str, Symbol] = {}  # scalars, by their text in the caller
         self.tests: dict[str, None] = {}  # for the caller: the layouts and macros that were built in
@@ -75,6 +71,7 @@ class Storage:
         self._locals: dict[tuple[int, Symbol, Prefix], Symbol] = {}
         self._scope: list[Symbol] = []
         self._scopes: list[list[Symbol]] = []  # keeps their ids apart
+        self._buffers = {buffer.symbol for buffer in nest.buffers}
         self._accesses = tree.accesses(nest.body)
         self._prefixes: dict[Base, set[Prefix]] = {}
         for access in self._accesses:
@@ -85,15 +82,9 @@ class Storage:
         """Gives the kernel's locals of a loop's body."""
         outer, self._scope = self._scope, []
         self._scopes.append(self._scope)
-        self._owners |= dict.fromkeys(variables, self._scope)
+        owners, self._owners = self._owners, self._owners | dict.fromkeys(variables, self._scope)
         yield self._scope
-        self._scope = outer
-
-    def declare(self, name: str, ctype: CType) -> Symbol:
-        """A variable of one statement's own, to be used like the nest's locals."""
-        symbol = Symbol(f"$${len(self._owners)}", name, ctype, "local")
-        self._owners[symbol] = self._scope
-        return symbol
+        self._scope, self._owners = outer, owners
 
     def temporary(self, name: str, ctype: CType) -> k.Variable:
         return k.Variable(self._new_local(name, ctype, self._scope))
@@ -111,7 +102,7 @@ class Storage:
         own = self._locals.items()
         return found + [home for (_, old, at), home in own if old is base.symbol and _nested(at, path)]
 
-    def place(self, base: Base, path: Sequence[Step], touch: Touch) -> k.Variable | k.Element:
+    def place(self, base: Base, path: Sequence[k.Step], touch: Touch) -> k.Variable | k.Element:
         known = tuple(step if isinstance(step, Poly | str) else None for step in path)
         if base.symbol is not None:
             return self._local(base.symbol, path, known, touch)
@@ -139,7 +130,7 @@ class Storage:
         shared.touches.append((touch, [index.poly] if isinstance(index, k.Affine) else None))
         return k.Element(shared.symbol, index)
 
-    def _in_rows(self, shared: Shared, path: Sequence[Step], touch: Touch) -> k.Element:
+    def _in_rows(self, shared: Shared, path: Sequence[k.Step], touch: Touch) -> k.Element:
         row, column = path
         assert not isinstance(row, str)
         assert not isinstance(column, str)
@@ -154,7 +145,7 @@ class Storage:
         return k.Element(shared.symbol, _in_grid(_wide(row), Poly.of(shared.width), _wide(column)))
 
     def _in_member(
-        self, base: Base, prefix: Prefix, path: Sequence[Step], split: "_Split", touch: Touch
+        self, base: Base, prefix: Prefix, path: Sequence[k.Step], split: "_Split", touch: Touch
     ) -> k.Element:
         """Structs whose fields differ in type are taken apart, and each field becomes an array."""
         text, ctype = _followed(base, prefix)
@@ -178,7 +169,7 @@ class Storage:
         return k.Element(shared.symbol, self._within(struct, first, path, split, touch))
 
     def _within(
-        self, struct: k.Expression, text: str | None, path: Sequence[Step], split: "_Split", touch: Touch
+        self, struct: k.Expression, text: str | None, path: Sequence[k.Step], split: "_Split", touch: Touch
     ) -> k.Expression:
         """The index in a field's own array, given the number of the struct."""
         if split.type.is_number:
@@ -190,12 +181,17 @@ class Storage:
         return _in_grid(struct, size, inner)
 
     def _local(
-        self, variable: Symbol, path: Sequence[Step], known: Prefix, touch: Touch
+        self, variable: Symbol, path: Sequence[k.Step], known: Prefix, touch: Touch
     ) -> k.Variable | k.Element:
         """Each field of a struct is a variable of its own."""
         count = next((at for at, step in enumerate(known) if not isinstance(step, str)), len(known))
-        text, ctype = _followed(Base("local", "", variable.name, variable.type), known[:count])
-        key = id(self._owners[variable]), variable, known[:count]
+        text, ctype = _followed(
+            Base("local", "", variable.name, self.types.get(variable, variable.type)), known[:count]
+        )
+        if variable in self._buffers:
+            raise Refusal(touch.line, "a kernel cannot have a buffer on the heap")
+        # A statement's own variable belongs to the loop in which it is first met.
+        key = id(self._owners.setdefault(variable, self._scope)), variable, known[:count]
         if self.for_gpu and (split := _split(ctype, path[count:])):
             key, structs = (
                 (*key[:2], (*key[2], *[None] * split.depth, *split.names)),
@@ -222,7 +218,7 @@ class Storage:
         scope.append(Symbol(f"${name}", name, ctype, "local"))
         return scope[-1]
 
-    def _index(self, text: str | None, ctype: CType, path: Sequence[Step], touch: Touch) -> k.Expression:
+    def _index(self, text: str | None, ctype: CType, path: Sequence[k.Step], touch: Touch) -> k.Expression:
         """In numbers from the start of `text`, which is None for a local."""
         known, terms = ZERO, []
         for step in path:
@@ -287,7 +283,7 @@ class _Split(NamedTuple):
     type: CType  # of the last of those fields
 
 
-def _split(ctype: CType, path: Sequence[Step]) -> _Split | None:
+def _split(ctype: CType, path: Sequence[k.Step]) -> _Split | None:
     depth = next((at for at, step in enumerate(path) if isinstance(step, str)), 0)
     for _ in range(depth):
         ctype = ctype.element
@@ -326,11 +322,8 @@ def _in_grid(row: k.Expression, width: Poly, column: k.Expression) -> k.Expressi
 
 
 def unbounded(touch: Touch) -> Refusal:
-    return Refusal(
-        touch.line,
-        f"the part of memory that `{touch.text}` may reach is not known, so it cannot be copied",
-        "use a subscript that is affine in the counters, or clamp it",
-    )
+    reason, remedy = k.UNBOUNDED
+    return Refusal(touch.line, reason.replace("{}", touch.text), remedy)
 
 
 def _prefix(path: Sequence[PathStep]) -> Prefix:
@@ -376,7 +369,7 @@ def _leaf(ctype: CType, touch: Touch, outermost: bool = True) -> CType:
 
 def _number(ctype: CType, touch: Touch) -> CType:
     if not ctype.is_number or ctype.volatile or ctype not in k.NUMBERS:
-        raise Refusal(touch.line, f"`{touch.text}` is not a plain integer, `float` or `double`")
+        raise Refusal(touch.line, k.NOT_A_NUMBER.replace("{}", touch.text))
     return k.NUMBERS[ctype]
 
 

@@ -1,1 +1,0 @@
-"""Reads the statements of a nest again, as the typed operations of a kernel."""

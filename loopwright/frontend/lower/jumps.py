@@ -1,0 +1,89 @@
+"""Rewrites `continue`, and the `return` of an inlined helper, with flags and `Break`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from loopwright.ir import kernel as k
+from loopwright.ir.builder import unary
+from loopwright.ir.types import INT
+
+NewFlag = Callable[[str], k.Variable]
+
+
+class Continue(k.Break):
+    """Stands for a `continue` until its loop is complete."""
+
+
+class Return(k.Break):
+    """Stands for a `return` until its helper is complete. The result has been assigned by then."""
+
+
+def without_continues(line: int, body: Sequence[k.Node], new_flag: NewFlag) -> Sequence[k.Node]:
+    """A body with a `continue` becomes a loop that runs once, which a `Break` can leave."""
+    if not _holds(body, Continue):
+        return body
+    left = new_flag("left")
+
+    def changed(nodes: Sequence[k.Node]) -> tuple[k.Node, ...]:
+        found: list[k.Node] = []
+        for node in nodes:
+            if isinstance(node, k.If):
+                node = replace(node, body=changed(node.body), otherwise=changed(node.otherwise))
+            elif type(node) is k.Break:
+                found.append(_set(node.line, left, 1))
+            found.append(k.Break(node.line) if isinstance(node, Continue) else node)
+        return tuple(found)
+
+    return _set(line, left, 0), k.Repeat(line, (*changed(body), k.Break(line))), leave_if(line, left)
+
+
+def without_returns(nodes: Sequence[k.Node], new_flag: NewFlag) -> tuple[k.Node, ...]:
+    """What follows a `return` moves into the arm that does not take it, or else stands behind a flag."""
+    at = next((at for at, node in enumerate(nodes) if _holds([node], Return)), None)
+    if at is None or isinstance(nodes[at], Return):
+        return tuple(nodes[:at])
+    node, rest = nodes[at], nodes[at + 1 :]
+    if isinstance(node, k.If) and (not rest or _always_returns(node.body) or _always_returns(node.otherwise)):
+        arms = (without_returns((*arm, *rest), new_flag) for arm in (node.body, node.otherwise))
+        return *nodes[:at], k.If(node.line, node.test, *arms)
+    flag = new_flag("returned")
+    flagged = without_returns(_flagged([node], flag, in_loop=False), new_flag)
+    after = k.If(node.line, unary("!", flag), without_returns(rest, new_flag))
+    return *nodes[:at], _set(node.line, flag, 0), *flagged, after
+
+
+def leave_if(line: int, test: k.Expression) -> k.If:
+    return k.If(line, test, (k.Break(line),))
+
+
+def _flagged(nodes: Sequence[k.Node], flag: k.Variable, in_loop: bool) -> tuple[k.Node, ...]:
+    """Each `Return` sets the flag. One in a loop becomes a `Break` of that loop and of those around it."""
+    found: list[k.Node] = []
+    for node in nodes:
+        if isinstance(node, Return):
+            found += [_set(node.line, flag, 1), k.Break(node.line) if in_loop else node]
+        elif isinstance(node, k.If):
+            arms = (_flagged(arm, flag, in_loop) for arm in (node.body, node.otherwise))
+            found.append(k.If(node.line, node.test, *arms))
+        elif isinstance(node, k.Repeat) and _holds(node.body, Return):
+            found.append(k.Repeat(node.line, _flagged(node.body, flag, in_loop=True)))
+            found.append(k.If(node.line, flag, (k.Break(node.line) if in_loop else Return(node.line),)))
+        else:
+            found.append(node)
+    return tuple(found)
+
+
+def _holds(nodes: Sequence[k.Node], kind: type[k.Break]) -> bool:
+    return any(isinstance(node, kind) for node, _ in k.walk(nodes))
+
+
+def _always_returns(nodes: Sequence[k.Node]) -> bool:
+    return any(
+        isinstance(node, Return)
+        or (isinstance(node, k.If) and _always_returns(node.body) and _always_returns(node.otherwise))
+        for node in nodes
+    )
+
+
+def _set(line: int, flag: k.Variable, value: int) -> k.Assign:
+    return k.Assign(line, flag, k.Constant(value, INT))

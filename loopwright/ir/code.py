@@ -1,0 +1,20 @@
+"""The typed code of one statement of a nest."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from loopwright.ir import kernel as k
+
+
+class Code:
+    """A step's changes are made when the code is first read: a search makes many statements and reads few."""
+
+    def __init__(self, make: Callable[[], Iterable[k.Node]] = tuple) -> None:
+        self._make = make
+
+    @cached_property
+    def nodes(self) -> tuple[k.Node, ...]:
+        return tuple(self._make())
+
+    def rewritten(self, change: Callable[[k.Expression], k.Expression]) -> "Code":
+        return Code(lambda: k.rewritten(self.nodes, change))

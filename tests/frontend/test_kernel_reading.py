@@ -110,8 +110,7 @@ CASES = [
     f"int new = 2, global = 3; {LINE} {{ float local = new, half = a[i]; b[i] = half * local + global; }}",
     f"{LINE} {{ struct {{ int x, y; }} all[2] = {{{{1, 2}}}}, t; t = all[next(p, i)]; q[i] = t.x + t.y; }}",
     f"{LINE} q[i] = nested(p[i] % 40);",
-    f"{LINE} {{ int s = 0, v = p[i] & 63; while (v--) {{ if (v & 2) continue; "
-    f"if (v == 9) break; s += v; }} q[i] = s; }}",
+    f"{LINE} for (int v = p[i] & 63; v--;) {{ if (v & 2) continue; if (v == 9) break; q[i] ^= v; }}",
     f"{LINE} {{ int s = 0; do {{ if (++s & 1) continue; q[i] ^= s; }} while (s < (p[i] & 7)); }}",
 ]
 

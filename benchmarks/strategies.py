@@ -19,6 +19,7 @@ from typing import Any
 
 from common import milliseconds, timed_commands
 
+from loopwright.frontend.c.side_effects import only_here
 from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.check.callers import Caller, Uncallable, compare
 from loopwright.measure.platforms import platform_for
@@ -26,7 +27,6 @@ from loopwright.model.strategy.model import shipped
 from loopwright.model.strategy.readiness import GROUPS
 from loopwright.sandbox import Runner
 from loopwright.training.strategies.exploring import Explorer, build_cost, first_stage, port_stage
-from loopwright.transform.rules.localise import only_here
 from loopwright.tuning.preparation.rule_choice import choose
 from loopwright.tuning.preparation.stages import Stage, actions
 

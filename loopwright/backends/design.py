@@ -13,9 +13,10 @@ DECLINED, FAILED = 1, 2  # what an entry point returns where it has changed noth
 class Design:
     """One way to run a kernel on a platform.
 
-    Its files define `int NAME(scalars..., arrays...)` with C linkage, as `kernel_c.prototype` spells it. That
-    returns DECLINED for arguments that the design does not cover, and FAILED, after one line on stderr, where
-    the device fails. Either way all that the original reads is as it was, and the caller runs the original.
+    The files define `int NAME(scalars..., arrays...)` with C linkage, as `kernel_c.prototype` spells it. That
+    function returns DECLINED for arguments that the design does not cover, and FAILED, after one line on
+    stderr, where the device fails. Either way the original's inputs are unchanged, and the caller runs the
+    original.
     """
 
     kernel: Kernel = field(compare=False, repr=False)

@@ -2,12 +2,13 @@
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.c.printer import indented
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import FLOAT, INT, LONG, UNSIGNED, UNSIGNED_LONG, CType
 
 INDENT = "    "
@@ -15,21 +16,51 @@ _SUFFIXES = {UNSIGNED: "u", LONG: "l", UNSIGNED_LONG: "ul", FLOAT: "f"}
 _ARITHMETIC = {"*": 2, "/": 2, "%": 2, "+": 1, "-": 1}
 
 
+def pointer_type(element: CType, written: bool) -> str:
+    return f"{element.name} *" if written else f"const {element.name} *"
+
+
 def parameters(kernel: k.Kernel) -> list[str]:
     scalars = [symbol.type.declare(symbol.name) for symbol in kernel.scalars]
-    return scalars + [f"{'const ' * (not a.written)}{a.element.name} *{a.name}" for a in kernel.arrays]
+    return scalars + [pointer_type(a.element, a.written) + a.name for a in kernel.arrays]
 
 
 def prototype(kernel: k.Kernel) -> str:
     return f"int {kernel.name}({', '.join(parameters(kernel)) or 'void'})"
 
 
-def braced(opening: str, lines: Iterable[str]) -> list[str]:
-    return [f"{opening} {{".lstrip(), *indented(lines, INDENT), "}"]
+def braced(opening: str, lines: Iterable[str], indent: str = INDENT) -> list[str]:
+    return [f"{opening} {{".lstrip(), *indented(lines, indent), "}"]
+
+
+def branch(test: str, lines: Iterable[str], otherwise: Sequence[str] = (), indent: str = INDENT) -> list[str]:
+    first = braced(f"if ({test})", lines, indent)
+    return [*first[:-1], *braced("} else", otherwise, indent)] if otherwise else first
+
+
+def listed(
+    opening: str,
+    items: Iterable[str],
+    closing: str,
+    separator: str = ",",
+    width: int = 100,
+    indent: str = 2 * INDENT,
+) -> str:
+    """A call, a heading or an initialiser, over several lines where it is long."""
+    lines, items = [opening], list(items)
+    for number, item in enumerate(items, 1):
+        item += separator if number < len(items) else ""
+        if number == 1:
+            lines[-1] += item
+        elif len(lines[-1]) + len(item) > width:
+            lines.append(indent + item)
+        else:
+            lines[-1] += f" {item}"
+    return "\n".join(lines) + closing
 
 
 def identity(operator: str, ctype: CType) -> k.Constant:
-    """What a part of a reduction starts from."""
+    """The value from which a part of a reduction starts."""
     if ctype.kind == "float":
         return k.Constant({"+": -0.0, "*": 1.0, "min": math.inf, "max": -math.inf}[operator], ctype)
     ones = -1 if ctype.signed else ctype.maximum
@@ -37,7 +68,7 @@ def identity(operator: str, ctype: CType) -> k.Constant:
 
 
 def combined(operator: str, left: k.Expression, right: k.Expression) -> k.Expression:
-    """Two parts of a reduction, joined. Integers wrap around, since a part may overflow and the whole not."""
+    """Joins two parts of a reduction. Integers wrap around, since a part may overflow and the whole not."""
     ctype = left.type
     if operator in ("min", "max"):
         test = k.Operation("<" if operator == "min" else ">", (right, left), INT)
@@ -49,14 +80,14 @@ def combined(operator: str, left: k.Expression, right: k.Expression) -> k.Expres
 
 
 def _shortest(value: float) -> float:
-    """With the fewest digits that still mean this `float`; nine always do."""
+    """The number with the fewest digits that still means this `float`; nine always do."""
     same = struct.pack("f", value)
     shorter = (float(f"{value:.{digits}g}") for digits in range(1, 9) if abs(value) < 1e38)
     return next((each for each in shorter if struct.pack("f", each) == same), float(f"{value:.9g}"))
 
 
 class Dialect:
-    """C99 with `math.h` and `stdlib.h`. Built with `-ffp-contract=off`, it computes what the original did."""
+    """C99 with `math.h` and `stdlib.h`. With `-ffp-contract=off`, the text computes what the original did."""
 
     index_type = LONG  # in which polynomials are worked out
 
@@ -68,12 +99,15 @@ class Dialect:
         return f"{element.array.name}[{index}]"
 
     def function(self, call: k.Call) -> str:
-        return "labs" if call.name == "abs" and call.type == LONG else call.name + "f" * (call.type == FLOAT)
+        if call.name == "abs" and call.type == LONG:
+            return "labs"
+        return f"{call.name}f" if call.type == FLOAT else call.name
 
     def constant(self, constant: k.Constant) -> str:
         value, ctype = constant.value, constant.type
         if math.isinf(value):
-            return f"{'-' * (value < 0)}{'(double)' * (ctype != FLOAT)}INFINITY"
+            infinity = "INFINITY" if ctype == FLOAT else "(double)INFINITY"
+            return f"-{infinity}" if value < 0 else infinity
         if ctype.kind == "int" and ctype.size >= INT.size and value == ctype.minimum < 0:
             return f"({value + 1}{_SUFFIXES.get(ctype, '')} - 1)"
         return repr(_shortest(value) if ctype == FLOAT else value) + _SUFFIXES.get(ctype, "")
@@ -96,7 +130,7 @@ class Dialect:
         return self._operation(expression)
 
     def operand(self, expression: k.Expression) -> str:
-        """Fit to stand beside any operator."""
+        """Text that can stand beside any operator."""
         text = self.expression(expression)
         plain = isinstance(expression, k.Variable | k.Element | k.Call | k.Cast) or text.isidentifier()
         return text if plain or (isinstance(expression, k.Constant) and text[0] != "-") else f"({text})"
@@ -104,7 +138,7 @@ class Dialect:
     def _affine(self, affine: k.Affine) -> str:
         atom = affine.poly.atom
         if isinstance(atom, Symbol):
-            return f"({affine.type.name})" * (atom.type != affine.type) + atom.name
+            return atom.name if atom.type == affine.type else f"({affine.type.name}){atom.name}"
         if affine.poly.constant is not None:
             return self.constant(k.Constant(affine.poly.offset, affine.type))
         text = self.poly(affine.poly)
@@ -112,34 +146,33 @@ class Dialect:
 
     def _operation(self, operation: k.Operation) -> str:
         texts = list(map(self.operand, operation.operands))
-        first, rank = operation.operands[0], _ARITHMETIC.get(operation.operator)
+        rank = _ARITHMETIC.get(operation.operator)
         if len(texts) != 2:
             return f"{texts[0]} ? {texts[1]} : {texts[2]}" if texts[1:] else operation.operator + texts[0]
         for at, operand in enumerate(operation.operands):
             # Sums and products read from the left, and products bind more tightly.
-            binary = isinstance(operand, k.Operation) and len(operand.operands) == 2
-            inner = _ARITHMETIC.get(operand.operator, 0) if binary and isinstance(operand, k.Operation) else 0
-            if rank and (inner > rank or (inner == rank and operand is first and not at)):
-                texts[at] = texts[at][1:-1]
+            if rank and isinstance(operand, k.Operation) and len(operand.operands) == 2:
+                inner = _ARITHMETIC.get(operand.operator, 0)
+                if inner > rank or (inner == rank and at == 0):
+                    texts[at] = texts[at][1:-1]
         return f" {operation.operator} ".join(texts)
 
     def declaration(self, symbol: Symbol) -> str:
-        """A scalar starts at zero, since compilers cannot always see that it is assigned before use."""
-        return f"{symbol.type.declare(symbol.name)}{' = 0' * symbol.type.is_number};"
+        """Starts a scalar at zero, since compilers cannot always see that it is assigned before use."""
+        return symbol.type.declare(symbol.name) + (" = 0;" if symbol.type.is_number else ";")
 
-    def header(self, loop: k.For) -> str:
-        bounds, name = loop.range, loop.var.name
-        arithmetic = Arithmetic(self.index_type)
+    def header(self, bounds: Range) -> str:
+        name, ctype, arithmetic = bounds.var.name, bounds.var.type, Arithmetic(self.index_type)
         if bounds.step > 0:
             test = f"{name} < {arithmetic.compared(bounds.last + 1)}"
         else:
             test = f"{name} >= {arithmetic.compared(bounds.last)}"
         advance = {1: f"{name}++", -1: f"{name}--"}.get(bounds.step, f"{name} += {bounds.step}")
-        first = self.expression(k.Affine(bounds.first, loop.var.type))
-        return f"for ({loop.var.type.declare(name)} = {first}; {test}; {advance})"
+        first = self.expression(k.Affine(bounds.first, ctype))
+        return f"for ({ctype.declare(name)} = {first}; {test}; {advance})"
 
     def loop(self, loop: k.For) -> list[str]:
-        return braced(self.header(loop), self.block(loop.body, loop.locals))
+        return braced(self.header(loop.range), self.block(loop.body, loop.locals))
 
     def assignment(self, node: k.Assign) -> list[str]:
         return [f"{self.expression(node.target)} = {self.expression(node.value)};"]
@@ -157,7 +190,7 @@ class Dialect:
                 case k.Break():
                     lines.append("break;")
                 case k.If():
-                    lines += braced(f"if ({self.expression(node.test)})", self.block(node.body))
-                    if node.otherwise:
-                        lines[-1:] = braced("} else", self.block(node.otherwise))
+                    lines += branch(
+                        self.expression(node.test), self.block(node.body), self.block(node.otherwise)
+                    )
         return lines

@@ -1,6 +1,6 @@
 """What code computes, in a normal form: sums of products, in which neither order nor temporaries show.
 
-It is the algebra of real numbers, so code with equal formulas may round differently.
+Formulas follow the algebra of real numbers, so code with equal formulas may round differently.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -76,7 +76,7 @@ class Reduce(_Keyed):
     """The `sum`, `product`, `max` or `min` of the body, from `low` up to but without `high`."""
 
     name: str
-    var: Symbol  # of no other reduction or loop
+    var: Symbol  # no other reduction or loop has this counter
     low: "Index"
     high: "Index"
     body: "Sum"
@@ -85,7 +85,7 @@ class Reduce(_Keyed):
 
     @cached_property
     def key(self) -> str:  # type: ignore[override]
-        depth = sum(isinstance(each, Reduce) for each in factors(self.body))
+        depth = len(reductions(self.body))
         body = self.body.key.replace(self.var.key, f"#{depth}")
         return f"~{self.name}({self.low.key}..{self.high.key}:{body})"
 
@@ -109,7 +109,7 @@ class Sum(_Keyed):
 
     @property
     def factor(self) -> Factor | None:
-        """The one factor that this is, if it is no more."""
+        """The one factor that the sum consists of, if it is no more than that."""
         match self.terms:
             case ((((factor, 1),), 1),):
                 return factor
@@ -199,7 +199,7 @@ def total(parts: Iterable[Sum]) -> Sum:
 
 
 def product(parts: Iterable[tuple[Factor, int]], factor: float = 1.0) -> Sum:
-    """Exponentials merge into one, and `x * gt(x, 0)` is `max(x, 0)`."""
+    """Multiplies factors. Exponentials merge into one, and `x * gt(x, 0)` becomes `max(x, 0)`."""
     powers: dict[Factor, int] = {}
     exponents, groups = [], []
     for each, power in parts:
@@ -252,13 +252,12 @@ def applied(name: str, *operands: Sum) -> Sum:
 
 
 def _absorbed(name: str, start: Sum, rest: Sum) -> Sum | None:
-    """A maximum that starts from its first element, or from a number below all others, is over them all."""
+    """Merges into a maximum or minimum a start that is its first element, or is beyond all others."""
     found = rest.factor
     if not isinstance(found, Reduce) or found.name != name or not isinstance(found.high, Poly):
         return None
-    if (start.constant or 0) * (1 if name == "min" else -1) > 3e38 or start == at(
-        found.body, found.var, ZERO
-    ):
+    neutral = (start.constant or 0) * (1 if name == "min" else -1) > 3e38
+    if neutral or start == at(found.body, found.var, ZERO):
         return rest
     if found.low == ZERO and start == at(found.body, found.var, Poly.of(-1)):
         return reduced(
@@ -270,7 +269,7 @@ def _absorbed(name: str, start: Sum, rest: Sum) -> Sum | None:
 def reduced(
     name: str, var: Symbol, low: Index, high: Index, body: Sum, shifted: bool = False, scaled: bool = False
 ) -> Sum:
-    """A sum is taken term by term, with what does not vary in front."""
+    """Builds a reduction. A sum is taken term by term, with the factors that do not vary in front."""
     fresh = counter(var.name)
     body = at(body, var, Poly.of(fresh))
     if name != "sum":
@@ -309,7 +308,7 @@ def children(factor: Factor) -> "list[Sum | Index]":
 
 
 def factors(part: Sum | Index | Factor) -> Iterator[Factor]:
-    """At any depth, each before those within it."""
+    """The factors at any depth, each before those within it."""
     if isinstance(part, Sum):
         yield from (inner for own, _ in part.terms for each, _ in own for inner in factors(each))
     elif not isinstance(part, Poly):
@@ -318,7 +317,7 @@ def factors(part: Sum | Index | Factor) -> Iterator[Factor]:
 
 
 def sums(value: Sum) -> list[Sum]:
-    """Itself, and the operands of its functions."""
+    """The value itself, and the operands of its functions."""
     return [value, *(part for each in factors(value) if isinstance(each, Apply) for part in each.operands)]
 
 
@@ -326,8 +325,17 @@ def loads(part: Sum | Factor) -> list[Load]:
     return [each for each in factors(part) if isinstance(each, Load)]
 
 
+def reductions(part: Sum | Factor) -> list[Reduce]:
+    return [each for each in factors(part) if isinstance(each, Reduce)]
+
+
+def calls(part: Sum | Factor, *names: str) -> list[Apply]:
+    """The uses of these functions, at any depth."""
+    return [each for each in factors(part) if isinstance(each, Apply) and each.name in names]
+
+
 def free(part: Sum | Index | Factor) -> frozenset[Symbol]:
-    """Its parameters, and the counters that it does not run over itself."""
+    """The parameters that a formula names, and the counters that it does not run over itself."""
     match part:
         case Poly():
             return part.symbols
@@ -339,8 +347,10 @@ def free(part: Sum | Index | Factor) -> frozenset[Symbol]:
     return found - {part.var} if isinstance(part, Reduce) else found
 
 
-def mapped(value: Sum, change: Callable[[Factor], Sum | None], index: Callable[[Index], Index]) -> Sum:
-    """`change` gives what a factor becomes, or None to look inside it."""
+def mapped(
+    value: Sum, change: Callable[[Factor], Sum | None], index: Callable[[Index], Index] = lambda same: same
+) -> Sum:
+    """Rebuilds a formula. `change` gives what a factor becomes, or None to look inside that factor."""
 
     def each(factor: Factor) -> Sum:
         if (new := change(factor)) is not None:
@@ -365,17 +375,16 @@ def mapped(value: Sum, change: Callable[[Factor], Sum | None], index: Callable[[
 
 
 def replaced(value: Sum, new: Mapping[Factor, Sum]) -> Sum:
-    return mapped(value, new.get, lambda index: index)
+    return mapped(value, new.get)
 
 
 def expanded(value: Sum) -> Sum:
-    """With no sum kept whole."""
+    """Multiplies out the sums that were kept whole."""
 
     def change(factor: Factor) -> Sum | None:
         return expanded(factor.operands[0]) if isinstance(factor, Apply) and factor.name == "whole" else None
 
-    kept = any(isinstance(each, Apply) and each.name == "whole" for each in factors(value))
-    return mapped(value, change, lambda index: index) if kept else value
+    return mapped(value, change) if calls(value, "whole") else value
 
 
 def substituted(value: Sum, values: Mapping[Symbol, Poly]) -> Sum:
@@ -395,14 +404,12 @@ def at(value: Sum, var: Symbol, poly: Poly) -> Sum:
 
 
 def varies(factor: Factor) -> bool:
-    """Whether it is part of the work, and not a number that is known before."""
-    return any(isinstance(each, Reduce) for each in factors(factor)) or any(
-        symbol.role == "iterator" for symbol in free(factor)
-    )
+    """Whether a factor is part of the loops' work, and not a number that is known before them."""
+    return bool(reductions(factor)) or any(symbol.role == "iterator" for symbol in free(factor))
 
 
 def by_core(value: Sum, own: Callable[[Factor], bool] = varies) -> dict[Product, Sum]:
-    """For each product of the factors that are `own`, what multiplies it."""
+    """Groups the terms by their product of the factors that are `own`, and gives what multiplies each."""
     found: dict[Product, Sum] = {}
     for whole, factor in value.terms:
         core, rest = (tuple(pair for pair in whole if own(pair[0]) is wanted) for wanted in (True, False))

@@ -25,7 +25,7 @@ class Graph:
     edges: tuple[Edge, ...]
 
     def within(self, other: "Graph") -> bool:
-        """Whether each node can be given one of the other's own, with its label and all its edges."""
+        """Whether this graph embeds in the other, with every node's label and all its edges."""
         if Counter(self.labels) - Counter(other.labels):
             return False
         theirs = set(other.edges)
@@ -101,7 +101,7 @@ class _Union:
         return whole, {edge[2] for edge in counts if edge not in whole}
 
     def cost(self, partition: Sequence[int]) -> float:
-        """The paper's metric falls as this rises."""
+        """The lower the cost, the higher the paper's metric."""
         labels = defaultdict(set)
         for own, label in zip(partition, self.labels, strict=True):
             labels[own].add(label)
@@ -110,7 +110,7 @@ class _Union:
         return _CLASS * len(labels) + _MIXED * mixed + _BROKEN * broken + _COLLAPSED * len(collapsed)
 
     def start(self, deep: bool) -> list[int]:
-        """Nodes go together in turn where their labels are the same; if `deep`, all that grows from them."""
+        """A first partition, which groups nodes in turn by label; if `deep`, by their whole subtrees."""
         shapes = list(self.labels)
         for a, n, b in reversed(self.edges) if deep else ():
             shapes[b] += f"({n}{shapes[a]})"
@@ -122,7 +122,7 @@ class _Union:
         return found
 
     def mutated(self, partition: list[int], chance: random.Random) -> list[int]:
-        """One node, or its whole class, joins another's of its label. No class has two nodes of one graph.
+        """Moves a node or its class to another class of its label. No class gets two nodes of one graph.
 
         Without that limit, the metric is at its best with every node in one class.
         """

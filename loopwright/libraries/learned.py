@@ -1,6 +1,5 @@
 """What was learned of a library, and its stored form."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
@@ -10,14 +9,14 @@ from typing import Any
 from loopwright.errors import InputError
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.libraries import formulas as f
-from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Reduce, Scalar, Sum
+from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Scalar, Sum
 from loopwright.libraries.graphs import Graph
-from loopwright.libraries.spec.linking import Linkage
+from loopwright.libraries.spec.linking import NAME, Linkage
 from loopwright.libraries.spec.signatures import RETURN, TYPES, Parameter, Signature
 
 FORMAT = 1
 _MOST_POWER = 16
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError, ArithmeticError)
 Json = dict[str, Any]
 
 
@@ -29,7 +28,7 @@ class Case:
     effects: tuple[Effect, ...]
     strides: Mapping[str, Poly] = field(default_factory=dict)  # the least value at which each was tested
     offsets: tuple[str, ...] = ()  # the index arrays that rise from 0
-    idle: tuple[str, ...] = ()  # where one of these sizes is 0 it does nothing, whatever the formula gives
+    idle: tuple[str, ...] = ()  # if one of these sizes is 0, the function does nothing
     discards: tuple[str, ...] = ()  # where one of these scalars is 0, a NaN in the old output does no harm
     shares: tuple[str, ...] = ()  # the inputs that may be the output itself
 
@@ -37,7 +36,7 @@ class Case:
 @dataclass(frozen=True, slots=True)
 class Learned:
     signature: Signature
-    cases: tuple[Case, ...] = ()  # none where it was not learned
+    cases: tuple[Case, ...] = ()  # none for a function that was not learned
     reason: str | None = None  # why not
     constraints: Graph | None = None
     seconds: float = 0.0
@@ -51,33 +50,24 @@ class Library:
 
 
 def as_json(library: Library) -> Json:
-    functions = [
-        {
-            "signature": asdict(each.signature),
-            "cases": [
-                {**_fields(case), "effects": list(map(_effect, case.effects)), "strides": _strides(case)}
-                for case in each.cases
-            ],
-            "reason": each.reason,
-            "constraints": each.constraints and asdict(each.constraints),
-            "seconds": round(each.seconds, 2),
-        }
-        for each in library.functions
-    ]
+    linkage, functions = asdict(library.linkage), list(map(_function, library.functions))
+    return {"format": FORMAT, "name": library.name, "linkage": linkage, "functions": functions}
+
+
+def _function(learned: Learned) -> Json:
     return {
-        "format": FORMAT,
-        "name": library.name,
-        "linkage": asdict(library.linkage),
-        "functions": functions,
+        "signature": asdict(learned.signature),
+        "cases": list(map(_case, learned.cases)),
+        "reason": learned.reason,
+        "constraints": learned.constraints and asdict(learned.constraints),
+        "seconds": round(learned.seconds, 2),
     }
 
 
-def _fields(case: Case) -> Json:
-    return {each.name: getattr(case, each.name) for each in fields(case)}
-
-
-def _strides(case: Case) -> Json:
-    return {name: _index(least) for name, least in case.strides.items()}
+def _case(case: Case) -> Json:
+    plain = {each.name: getattr(case, each.name) for each in fields(case)}
+    strides = {name: _index(least) for name, least in case.strides.items()}
+    return plain | {"effects": list(map(_effect, case.effects)), "strides": strides}
 
 
 def _symbol(symbol: Symbol) -> str | int:
@@ -124,27 +114,14 @@ def from_json(document: Any) -> Library:
         own = document["linkage"]
         linkage = Linkage(**{**own, "flags": tuple(map(str, own["flags"]))})
         library = Library(document["name"], linkage, tuple(map(_learned, document["functions"])))
-        texts = [
-            *(own[key] for key in ("library", "header", "folder") if own[key] is not None),
-            *own["flags"],
-        ]
-        _require(
-            isinstance(linkage.adapter, bool) and isinstance(own["flags"], list | tuple),
-            "its linkage is none",
-        )
+        named = (linkage.library, linkage.header, linkage.folder)
+        texts = [*(each for each in named if each is not None), *own["flags"]]
+        typed = isinstance(linkage.adapter, bool) and isinstance(own["flags"], list | tuple)
+        _require(typed, "its linkage is none")
         if not NAME.fullmatch(library.name) or not all(text.isprintable() for text in texts):
             raise ValueError("a name or a path cannot be printed")
         return library
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        StopIteration,
-        RecursionError,
-        ArithmeticError,
-        f.Unknown,
-    ) as error:
+    except (*_DAMAGE, f.Unknown) as error:
         raise InputError(f"the learned library is damaged ({type(error).__name__}: {error})") from None
 
 
@@ -190,11 +167,11 @@ def _check_signature(signature: Signature) -> None:
 
 
 def _check_effect(effect: Effect, signature: Signature) -> None:
-    """It stores to an output, and uses each name as what it is."""
+    """Requires that the effect stores to an output, and uses each name as what that name is."""
     arrays, numbers = {each.symbol for each in signature.arrays}, {each.symbol for each in signature.scalars}
-    integers = {signature[name].symbol for name in signature.sizes}
+    integers = signature.size_symbols
     parts = [effect.old, *f.factors(effect.value)]
-    counters = [*(var for var, _ in effect.ranges), *(each.var for each in parts if isinstance(each, Reduce))]
+    counters = [*(var for var, _ in effect.ranges), *(each.var for each in f.reductions(effect.value))]
     polys = [*(extent for _, extent in effect.ranges), *(c for each in parts for c in f.children(each))]
     used = {symbol for each in polys if isinstance(each, Poly) for symbol in each.symbols}
     loose = (f.free(effect.value) | effect.index.symbols) - {var for var, _ in effect.ranges}
@@ -214,15 +191,7 @@ class _Reader:
         self._counters: dict[int, Symbol] = defaultdict(lambda: f.counter("i"))
 
     def case(self, entry: Json) -> Case:
-        effects = tuple(
-            Effect(
-                self._symbol(array),
-                self._poly(index),
-                tuple((self._symbol(var), self._poly(extent)) for var, extent in ranges),
-                self._sum(value),
-            )
-            for array, index, ranges, value in entry["effects"]
-        )
+        effects = tuple(self._effect(*each) for each in entry["effects"])
         _require(bool(effects), "a case does nothing")
         for effect in effects:
             _check_effect(effect, self._signature)
@@ -236,6 +205,10 @@ class _Reader:
             raise ValueError("a case has a value that its enum lacks")
         return Case(choices, effects, strides, *names)
 
+    def _effect(self, array: str, index: Any, ranges: Any, value: Any) -> Effect:
+        extents = tuple((self._symbol(var), self._poly(extent)) for var, extent in ranges)
+        return Effect(self._symbol(array), self._poly(index), extents, self._sum(value))
+
     def _symbol(self, name: str | int) -> Symbol:
         return self._signature[name].symbol if isinstance(name, str) else self._counters[name]
 
@@ -245,11 +218,10 @@ class _Reader:
         )
 
     def _index(self, index: Any) -> Index:
-        return (
-            Load(self._symbol(index["in"]), self._index(index["at"]))
-            if isinstance(index, dict)
-            else self._poly(index)
-        )
+        return self._load(index) if isinstance(index, dict) else self._poly(index)
+
+    def _load(self, entry: Json) -> Load:
+        return Load(self._symbol(entry["in"]), self._index(entry["at"]))
 
     def _sum(self, terms: Any) -> Sum:
         for factor, *own in terms:
@@ -264,7 +236,7 @@ class _Reader:
         if kind == "scalar":
             return f.of(Scalar(self._symbol(first)))
         if kind == "load":
-            return f.of(Load(self._symbol(first["in"]), self._index(first["at"])))
+            return f.of(self._load(first))
         if kind == "apply":
             _require(
                 first.isidentifier() and len(rest) == 1 + (first in ("max", "min", "gt")), "a call is none"

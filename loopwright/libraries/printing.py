@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, count
 
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.kernel_c import Dialect
@@ -22,7 +23,7 @@ class _Block:
 
 
 class Writer:
-    """`spell` gives the text of a parameter or of a pointer, fit to be an operand; `fresh` new names."""
+    """Writes formulas as C. `spell` gives a parameter's or a pointer's text, and `fresh` gives new names."""
 
     def __init__(
         self,
@@ -46,7 +47,7 @@ class Writer:
         return self._blocks[0].lines
 
     def named(self, text: str, ctype: CType | None = None) -> Sum:
-        """A value that is printed as this."""
+        """A value that is printed as this text."""
         symbol = Symbol(f"&{text}", text, ctype or self._type, "local")
         self._names[symbol] = text
         return f.of(Scalar(symbol))
@@ -74,8 +75,8 @@ class Writer:
         inside = self._blocks.pop().lines + last
         self._spare.append(name)
         alone = len(inside) == 1 or (inside[0].startswith("for") and last == inside)
-        lines = [opening + " {" * (not alone), *(self._unit + line for line in inside)]
-        return lines if alone else [*lines, "}"]
+        lines = [self._unit + line for line in inside]
+        return [opening, *lines] if alone else [f"{opening} {{", *lines, "}"]
 
     def everywhere(self, ranges: Sequence[tuple[Symbol, Poly]], line: Callable[[], str]) -> list[str]:
         """Loops over the ranges, around one statement."""
@@ -85,7 +86,7 @@ class Writer:
         return self._loop(var, ZERO, extent, lambda: self.everywhere(inner, line))
 
     def stores(self, effects: Sequence[Effect]) -> None:
-        """They have the same ranges, and all are worked out before any is stored."""
+        """Writes effects that have the same ranges. All their values are worked out before any is stored."""
         ranges = effects[0].ranges
         values = [effect.value for effect in effects]
 
@@ -111,27 +112,21 @@ class Writer:
         return {reduction: value for block in self._blocks for reduction, value in block.known.items()}
 
     def _hoist(self, value: Sum) -> None:
-        """Works out the reductions that can be by now."""
+        """Writes out each reduction whose counters are all running by now."""
         for whole in f.sums(value):
-            own = {
-                each
-                for term, _ in whole.terms
-                for each, _ in term
-                if isinstance(each, Reduce) and each.name == "sum"
-            }
+            outermost = (each for term, _ in whole.terms for each, _ in term)
+            own = {each for each in outermost if isinstance(each, Reduce) and each.name == "sum"}
             self._cancelling |= own if len(own) > 1 else set()
         running = {block.var for block in self._blocks}
-        for each in reversed(list(f.factors(value))):
+        for each in reversed(f.reductions(value)):
             ready = all(symbol in running for symbol in f.free(each) if symbol.role == "iterator")
-            if isinstance(each, Reduce) and ready and each not in self._known():
+            if ready and each not in self._known():
                 self._blocks[-1].known[each] = self._reduction(each)
 
     def _reduction(self, found: Reduce) -> Sum:
         shift, body = Sum(), found.body
         if found.shifted:
-            exponent = next(e for e in f.factors(body) if isinstance(e, Apply) and e.name == "exp").operands[
-                0
-            ]
+            (exponent,) = f.calls(body, "exp")[0].operands
             shift = self._reduction(Reduce("max", found.var, found.low, found.high, exponent))
             body *= f.applied("exp", -shift)
         name = self._fresh({"max": "largest", "min": "least"}.get(found.name, found.name))
@@ -140,12 +135,12 @@ class Writer:
         elif isinstance(found.low, Poly):
             start = self.value(f.at(body, found.var, found.low))
         else:
-            start = "-" * (found.name == "max") + "INFINITY"
+            start = "-INFINITY" if found.name == "max" else "INFINITY"
 
         wide = found in self._cancelling and self._type.kind == "float"
 
         def step() -> list[str]:
-            text = "(long double)" * wide + self.value(body)
+            text = ("(long double)" if wide else "") + self.value(body)
             if found.name in ("sum", "product"):
                 return [f"{name} {'+' if found.name == 'sum' else '*'}= {text};"]
             return [f"{name} = {self._extreme(found.name, text, name)};"]
@@ -174,7 +169,7 @@ class Writer:
                 parts += [(factor, self._product((*own, *core), abs(factor))) for own, factor in scale.terms]
         parts.sort(key=lambda part: part[0] < 0)
         text = "".join(f" {'-' if factor < 0 else '+'} {text}" for factor, text in parts)
-        return ("-" * (text[1] == "-") + text[3:]) if text else self._number(0)
+        return (f"-{text[3:]}" if text.startswith(" -") else text[3:]) or self._number(0)
 
     def _product(self, own: Product, factor: float, first: str | None = None) -> str:
         tests = [each for each, _ in own if isinstance(each, Apply) and each.name == "gt"]
@@ -183,7 +178,8 @@ class Writer:
         below = [text for text, power in texts for _ in range(-power)]
         if 0 < factor < 1 and (1 / factor).is_integer() and float(f"{factor:.6g}") != factor:
             factor, below = 1, [self._number(1 / factor), *below]
-        above[:0] = [first] if first else [self._number(factor)] * (factor != 1 or not above)
+        if first or factor != 1 or not above:
+            above.insert(0, first or self._number(factor))
         text = " / ".join([" * ".join(above), *below])
         held = " && ".join(" > ".join(map(self._sum, test.operands)) for test in tests)
         return f"({held} ? {text} : {self._number(0)})" if tests else text
@@ -199,12 +195,12 @@ class Writer:
         return self.variables.get(load.array) or f"{self.name(load.array)}[{self.index(load.index)}]"
 
     def _cast(self, ctype: CType) -> str:
-        """So that two narrower numbers are not multiplied or divided as such."""
+        """The cast that keeps two narrower numbers from being multiplied or divided in their own type."""
         if self._type.kind == "int":
-            return f"({self._type.name})" * (
-                ctype.kind == "int" and max(ctype.size, INT.size) < self._type.size
-            )
-        return f"({self._type.name})" * (ctype.kind == "int" or ctype.size < self._type.size)
+            narrow = ctype.kind == "int" and max(ctype.size, INT.size) < self._type.size
+        else:
+            narrow = ctype.kind == "int" or ctype.size < self._type.size
+        return f"({self._type.name})" if narrow else ""
 
     def _factor(self, factor: Factor) -> str:
         match factor:
@@ -218,16 +214,19 @@ class Writer:
             case Apply("whole", (inside,)) if _is_integer(inside):
                 return f"({self._type.name})({self.index(f.as_index(inside))})"
         assert isinstance(factor, Apply)
-        texts, name = list(map(self._sum, factor.operands)), factor.name + "f" * (self._type == FLOAT)
+        texts, name = (
+            list(map(self._sum, factor.operands)),
+            factor.name + ("f" if self._type == FLOAT else ""),
+        )
         if factor.name in ("max", "min", "group", "whole"):
             return f"({self._extreme(factor.name, *texts) if texts[1:] else texts[0]})"
         if factor.name == "fabs" and self._type.kind == "int":
             return f"({texts[0]} < 0 ? -({texts[0]}) : {texts[0]})"
-        return f"{'__builtin_' * (not self.declared(name))}{name}({', '.join(texts)})"
+        return f"{name if self.declared(name) else f'__builtin_{name}'}({', '.join(texts)})"
 
 
 def _is_integer(value: Sum) -> bool:
-    """A polynomial in integers, which is exact if it is worked out as one."""
+    """Whether the value is a polynomial in integers, which is exact if it is worked out as one."""
     return all(
         factor.is_integer()
         and all(isinstance(e, Scalar) and e.symbol.type.kind == "int" and n > 0 for e, n in own)
@@ -240,7 +239,7 @@ def numbered(taken: Iterable[str]) -> Callable[[str], str]:
     used = set(taken)
 
     def fresh(wanted: str) -> str:
-        name = next(n for at in range(1, 1 << 20) if (n := wanted + str(at) * (at > 1)) not in used)
+        name = next(each for each in chain([wanted], (f"{wanted}{n}" for n in count(2))) if each not in used)
         used.add(name)
         return name
 

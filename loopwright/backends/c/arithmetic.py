@@ -15,7 +15,7 @@ def as_declared(symbol: Symbol) -> tuple[str, CType]:
 
 
 def _ordered(poly: Poly) -> list[tuple[Monomial, int]]:
-    """Added terms first, so that an unsigned sum does not dip below zero on the way."""
+    """Puts added terms first, so that an unsigned sum does not dip below zero on the way."""
     return sorted(poly.terms.items(), key=lambda term: term[1] < 0)
 
 
@@ -24,11 +24,11 @@ class Arithmetic:
 
     def __init__(self, ctype: CType, spelling: Spelling = as_declared) -> None:
         self.type, self._spelling = ctype.promoted, spelling
-        self.named: dict[Op, str] = {}  # those that a variable already holds
+        self.named: dict[Op, str] = {}  # the operations whose results a variable already holds
 
     @staticmethod
     def fitting(poly: Poly, ctype: CType) -> "Arithmetic":
-        """For a value of this type: its own arithmetic where no step on the way can overflow, else `long`."""
+        """Works in a value's own type where no step on the way can overflow, and otherwise in `long`."""
         alike = all(symbol.type == ctype for symbol in poly.symbols)
         return Arithmetic(ctype if alike and isinstance((poly - poly.offset).atom, Symbol) else LONG)
 
@@ -55,7 +55,7 @@ class Arithmetic:
         return " * ".join(factors if factors and factor == 1 else [str(factor), *factors])
 
     def converted(self, poly: Poly, ctype: CType) -> str:
-        """Fit to be assigned to a variable whose type holds the value, with no -Wconversion warning."""
+        """Text to assign to a variable whose type holds the value, with no -Wconversion warning."""
         if poly.constant is not None or ctype == self.type:
             return self.text(poly)
         if isinstance(poly.atom, Symbol) and self._spelling(poly.atom)[1] == ctype:
@@ -63,13 +63,13 @@ class Arithmetic:
         return f"({ctype.writable().declare('')}){self.operand(poly)}"
 
     def operand(self, poly: Poly) -> str:
-        """Fit to stand beside any operator."""
+        """Text that can stand beside any operator."""
         text = self.text(poly)
         simple = text.isdigit() or isinstance(poly.atom, Symbol) or poly.atom in self.named
         return text if simple else f"({text})"
 
     def compared(self, poly: Poly) -> str:
-        """Fit to stand beside a comparison."""
+        """Text that can stand beside a comparison."""
         atom = poly.atom
         chooses = isinstance(atom, Op) and atom.kind in ("min", "max") and atom not in self.named
         return f"({self.text(poly)})" if chooses else self.text(poly)
@@ -99,7 +99,7 @@ class Arithmetic:
             # `-DN=1e3` runs the original loops, but `%` would not compile.
             whole = isinstance(dividend.atom, Op) and dividend.atom.kind == "rem"
             loose = any(_SETTING.fullmatch(s.name) and s.value is not None for s in dividend.symbols)
-            cast = f"({self.type.writable().declare('')})" * (op.kind == "rem" and loose and not whole)
+            cast = f"({self.type.writable().declare('')})" if op.kind == "rem" and loose and not whole else ""
             return f"{cast}{self.operand(dividend)} {'/' if op.kind == 'div' else '%'} {divisor.offset}"
         # Compilers warn of `0 > u` and `u < 0` where `u` cannot be negative, but not of their mirror images.
         first, *others = reversed(op.operands) if op.kind == "max" and op.operands[0] == ZERO else op.operands
@@ -122,6 +122,21 @@ class Arithmetic:
         for value in dict.fromkeys(values):
             if not (isinstance(value.atom, Symbol) and self.type.holds(self._spelling(value.atom)[1])):
                 yield from within(value, self.type)
+
+
+IN_LONG = Arithmetic(LONG)
+
+
+def long_variable(text: str) -> Poly:
+    """A `long` that generated code declares, or any expression of that type, for use in polynomials."""
+    return Poly.of(Symbol(f"generated {text}", text, LONG, "local"))
+
+
+def counting_up(counter: Poly, first: Poly, end: Poly, step: int = 1) -> str:
+    """The header of a loop over a `long_variable`, which stops before `end`."""
+    name = IN_LONG.text(counter)
+    advance = f"{name}++" if step == 1 else f"{name} += {step}"
+    return f"for ({name} = {IN_LONG.text(first)}; {name} < {IN_LONG.compared(end)}; {advance})"
 
 
 def choices(poly: Poly) -> Iterator[Op]:
@@ -159,7 +174,7 @@ def condition(fact: Poly) -> str:
     if simple and len(kinds) == 1:
         texts = [next(iter(side.symbols)).name for side in (left, right)]
     else:
-        texts = [Arithmetic(LONG).compared(side) for side in (left, right)]
+        texts = [IN_LONG.compared(side) for side in (left, right)]
     return f"{texts[0]} {'>' if strict else '>='} {texts[1]}"
 
 

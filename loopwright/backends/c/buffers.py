@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from loopwright.analysis.facts import Facts
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.c.scope import Scope
 from loopwright.ir import tree
 from loopwright.ir.nest import Buffer, Nest
 from loopwright.ir.poly import Poly
 from loopwright.ir.refusal import Refusal
-from loopwright.ir.types import LONG, CType, array_of, pointer_to
+from loopwright.ir.types import CType, array_of, pointer_to
 from loopwright.transform.memory.stack import most_bytes
 from loopwright.transform.openmp.parallel import private_buffers
 
@@ -32,7 +32,7 @@ class Allocation:
 
 
 def allocation(nest: Nest, facts: Facts, fresh: Callable[[str], str], scope: Scope) -> Allocation:
-    """Adds to the facts that every length is positive."""
+    """The C that allocates and frees a nest's buffers. Adds to the facts that each length is positive."""
     site, blocks = nest.site, [fresh("scratch") for _ in nest.buffers]
     private = [b for loop in tree.loops(nest.body) if loop.threaded for b in private_buffers(nest, loop)]
     declaration = f"void {', '.join(f'*{block}' for block in blocks)};"
@@ -55,17 +55,18 @@ def allocation(nest: Nest, facts: Facts, fresh: Callable[[str], str], scope: Sco
         element, name = buffer.symbol.type, scope.name(buffer.symbol)
         count = math.prod(extent.constant or 1 for extent in buffer.extents)
         lengths = [_length(extent, facts, site.line) for extent in buffer.extents if extent.constant is None]
-        copies = [threads] * (buffer in private)
+        copies = [threads] if buffer in private else []
         if lengths := copies + lengths:
             product = " * ".join(f"(double){length}" for length in lengths)
             tests.append(f"{product} <= {int(MAX_BYTES / count / most_bytes(element))}")
         elif count * most_bytes(element) > MAX_BYTES:
             raise Refusal(site.line, f"the buffer would take more than {MAX_BYTES / 1e9:g} GB")
-        factors = [str(count)] * (count > 1) + [f"({site.address_type}){length}" for length in lengths]
+        factors = [str(count)] if count > 1 else []
+        factors += [f"({site.address_type}){length}" for length in lengths]
         size = " * ".join([f"sizeof({element.declare('')})", *factors])
         requests.append(f"{block} = {site.allocator}malloc({size} + {_LINE})")
         opening += [
-            f"const long {length} = {Arithmetic(LONG).text(extent)};"
+            f"const long {length} = {IN_LONG.text(extent)};"
             for length, extent in zip(scope.lengths[buffer.symbol], flattened_axes(buffer), strict=True)
             if extent.constant is None
         ]
@@ -83,7 +84,7 @@ def allocation(nest: Nest, facts: Facts, fresh: Callable[[str], str], scope: Sco
 def own_part(buffer: Buffer, whole: str, scope: Scope) -> list[str]:
     """Declares a pointer to the running thread's copy of a buffer."""
     start = f"{_pointer(buffer).declare(scope.name(buffer.symbol))} = {whole}"
-    rows = " * ".join([Arithmetic(LONG).operand(buffer.extents[0]), *scope.lengths[buffer.symbol]])
+    rows = " * ".join([IN_LONG.operand(buffer.extents[0]), *scope.lengths[buffer.symbol]])
     return _either([f"{start} + (long)omp_get_thread_num() * {rows};"], f"{start};")
 
 
@@ -99,7 +100,7 @@ def _length(extent: Poly, facts: Facts, line: int) -> str:
         or not facts.ensure(extent - 1)
     ):
         raise Refusal(line, "the length of the buffer cannot be checked")
-    return Arithmetic(LONG).operand(extent)
+    return IN_LONG.operand(extent)
 
 
 def flattened_axes(buffer: Buffer) -> tuple[Poly, ...]:

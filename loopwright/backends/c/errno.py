@@ -14,14 +14,14 @@ _OF_THE_TEAM = re.compile(r" num_threads\((?:[^()]|\(\))*\)| if \(.*\)$")
 
 
 def may_set_errno(loop: Loop, site: Site) -> bool:
-    """A function of the user's may call the maths library in its turn, if the file names that at all."""
+    """Whether the loop calls the maths library. Any helper may, if the file names such a function."""
     operations = {operation for leaf in tree.leaves([loop]) for operation in leaf.statement.operations}
     names = (library_name(name).rstrip("fl") for name in site.taken)
     return "call" in operations or ("inline" in operations and not FAILING.isdisjoint(names))
 
 
 def gathering_errno(pragma: str, loop: Sequence[str], fresh: Callable[[str], str], unit: str) -> list[str]:
-    """A parallel loop after which the caller's `errno` tells of any thread's error, as each has its own."""
+    """Wraps a parallel loop so that an error in any thread's `errno` reaches the caller's."""
     saved, error = fresh("old_errno"), fresh("math_error")
     team, sharing = "".join(_OF_THE_TEAM.findall(pragma)), _OF_THE_TEAM.sub("", pragma)
 

@@ -31,7 +31,7 @@ _REMEDY = "to tune this loop afresh, revert that patch"
 
 
 def without_fallbacks(found: Sequence[FoundNest]) -> list[FoundNest]:
-    """The same loops, with those refused that are such copies."""
+    """Returns the same loops, with a refusal for each that is such a copy."""
     behind: dict[Branch, list[FoundNest]] = {}
     for each in found:
         for choice in failing_branches(each.loops, each.node) if each.loops else ():
@@ -61,5 +61,5 @@ def _is_guard(choice: Branch, kept: Sequence[FoundNest]) -> bool:
 
 
 def _bare(test: str) -> str:
-    """Releases differ in the brackets that they put around a macro."""
+    """A test without its brackets, since releases differ in those that they put around a macro."""
     return re.sub(r"[\s()]", "", test)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.work import LANES
-from loopwright.backends.c.arithmetic import Arithmetic, condition
+from loopwright.backends.c.arithmetic import IN_LONG, condition, counting_up, long_variable
 from loopwright.backends.c.buffers import Allocation
 from loopwright.backends.c.needed_assumptions import needed
 from loopwright.frontend.source.tokens import for_display
@@ -15,7 +15,6 @@ from loopwright.ir.poly import ONE, ZERO, Atom, Poly, Symbol
 from loopwright.ir.types import LONG
 
 _WIDTH = 90  # of a line of tests, without its `if (` or `&&`
-_LONG = Arithmetic(LONG)
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _WORTHWHILE = "/* enough work? */ "
 # The scalar accesses that a nest must make for each of these, so that its guard is a small part of it.
@@ -28,7 +27,7 @@ class Guard:
     apart: Sequence[tuple[Extent, Extent]]
     site: Site
     memory: Allocation | None = None
-    copies_rows: bool = False  # what is guarded copies every row, beside which one more pass is cheap
+    copies_rows: bool = False  # the new code copies every row, so one more pass over them is cheap
     constants: Sequence[str] = ()  # tests that the compiler decides
 
     def __bool__(self) -> bool:
@@ -46,6 +45,11 @@ class Guard:
 
     def lines(self, fresh: Callable[[str], str]) -> tuple[list[str], list[str]]:
         """Statements to run first, and the lines from `if (` to `) {`."""
+        setup, test = self.condition(fresh)
+        return setup, f"if ({test}) {{".split("\n")
+
+    def condition(self, fresh: Callable[[str], str]) -> tuple[list[str], str]:
+        """Statements to run first, and the expression to test, which may have several lines."""
         tests = [*self.constants, *self._tests()]
         tables = [(a, b) if a.rows else (b, a) for a, b in self.apart if a.rows or b.rows]
         declared, last = ([self.memory.declaration], self.memory.tests) if self.memory else ([], [])
@@ -53,10 +57,10 @@ class Guard:
         if (cost := _least_work(() if self.copies_rows else self.apart, blocks)) != ZERO:
             tests.append(self._worthwhile(cost))
         if not tables:
-            return declared, self._conjunction("if (", tests + last, ") {")
+            return declared, self._conjunction(tests + last)
         flag = fresh("apart")
-        setup = declared + self._conjunction(f"int {flag} = ", tests or ["1"], ";")
-        return setup + self._row_tests(tables, flag, fresh), self._conjunction("if (", [flag, *last], ") {")
+        setup = declared + f"int {flag} = {self._conjunction(tests or ['1'])};".split("\n")
+        return setup + self._row_tests(tables, flag, fresh), self._conjunction([flag, *last])
 
     def _worthwhile(self, cost: Poly) -> str:
         return f"{_WORTHWHILE}{_in_double(self.site.work, LANES)} >= {_in_double(cost)}"
@@ -64,16 +68,16 @@ class Guard:
     def _row_tests(
         self, tables: Sequence[tuple[Extent, Extent]], flag: str, fresh: Callable[[str], str]
     ) -> list[str]:
-        """Linear in the rows where their addresses rise, as they do in one block or from a run of `malloc`.
+        """Tests that rows do not overlap, in linear time where their addresses rise.
 
-        The strays, which come before a table's last rising run, are compared with all other rows if the
-        nest's work pays for that.
+        They do rise in one block, or from a run of `malloc`. The strays, which come before a table's last
+        rising run, are compared with all other rows if the nest's work pays for that.
         """
         unit, row, other = self.site.indent_unit, fresh("row"), fresh("other")
         paired = [(a, b) for a, b in tables if b.rows]
         extents = dict.fromkeys(extent for pair in paired for extent in pair)
         names = {extent: fresh(f"{_WORD.findall(extent.base.text)[-1]}_strays") for extent in extents}
-        strays = {extent: _named(name) for extent, name in names.items()}
+        strays = {extent: long_variable(name) for extent, name in names.items()}
 
         def nested(*steps: str) -> list[str]:
             return [unit * depth + line for depth, line in enumerate([f"if ({flag})", *steps])]
@@ -83,41 +87,50 @@ class Guard:
             # `|` has no branch, so the compiler can compare many rows at once.
             return f"{flag} &= ({before})", f"| ({after});"
 
-        lines = [f"long {', '.join([row, *[other] * bool(paired), *(f'{n} = 0' for n in names.values())])};"]
+        declared = [row, other, *(f"{name} = 0" for name in names.values())] if paired else [row]
+        lines = [f"long {', '.join(declared)};"]
         if paired:
             lines.append("/* Count the rows that come before each table's addresses start to rise. */")
         for extent, name in names.items():
             first = _rows(extent)[0]
             test = self._out_of_order(extent, row, disjoint=(extent, extent) in paired)
-            count = _LONG.text(_named(row) - first + 1)
-            lines += nested(_over(row, first + 1, _rows(extent)[1]), f"if ({test}) {name} = {count};")
+            count = IN_LONG.text(long_variable(row) - first + 1)
+            lines += nested(
+                counting_up(long_variable(row), first + 1, _rows(extent)[1]), f"if ({test}) {name} = {count};"
+            )
         if paired:
             ordered = (order for a, b in paired for order in dict.fromkeys([(a, b), (b, a)]))
             pairs = sum((strays[one] * _row_count(two) for one, two in ordered), ZERO)
-            lines += self._conjunction(f"{flag} = ", [flag, self._worthwhile(pairs * _PAIR_COST)], ";")
+            lines += f"{flag} = {self._conjunction([flag, self._worthwhile(pairs * _PAIR_COST)])};".split(
+                "\n"
+            )
             lines.append("/* Compare those rows with all others, and the rising rows in one merging pass. */")
         for a, b in tables:
             a_first, a_end = _rows(a)
             if not b.rows:
-                lines += nested(_over(row, a_first, a_end), *compare(a, b))
+                lines += nested(counting_up(long_variable(row), a_first, a_end), *compare(a, b))
                 continue
             b_first, b_end = _rows(b)
             a_run, b_run = a_first + strays[a], b_first + strays[b]
-            others = _over(other, _named(row) + 1 if a == b else b_first, b_end)
-            lines += nested(_over(row, a_first, a_run), others, *compare(a, b))
+            others = counting_up(long_variable(other), long_variable(row) + 1 if a == b else b_first, b_end)
+            lines += nested(counting_up(long_variable(row), a_first, a_run), others, *compare(a, b))
             if a == b:
                 continue
-            lines += nested(_over(other, b_first, b_run), _over(row, a_run, a_end), *compare(a, b))
+            lines += nested(
+                counting_up(long_variable(other), b_first, b_run),
+                counting_up(long_variable(row), a_run, a_end),
+                *compare(a, b),
+            )
             before, after = self._orders(a, b, row, other)
-            start = f"{row} = {_LONG.text(a_run)}, {other} = {_LONG.text(b_run)}"
-            more = f"{flag} && {row} < {_LONG.compared(a_end)} && {other} < {_LONG.compared(b_end)}"
+            start = f"{row} = {IN_LONG.text(a_run)}, {other} = {IN_LONG.text(b_run)}"
+            more = f"{flag} && {row} < {IN_LONG.compared(a_end)} && {other} < {IN_LONG.compared(b_end)}"
             steps = f"if ({before}) {row}++;", f"else if ({after}) {other}++;", f"else {flag} = 0;"
             lines += [f"if ({flag})", f"{unit}for ({start}; {more};) {{"]
             lines += [*(2 * unit + step for step in steps), f"{unit}}}"]
         return lines
 
     def _out_of_order(self, table: Extent, row: str, disjoint: bool) -> str:
-        """That a row starts before the previous one does; with `disjoint`, before the previous one ends."""
+        """Tests that a row starts before the previous one starts; with `disjoint`, before that ends."""
         if disjoint:
             low, high = table.elements or (ZERO, ZERO)
             table = replace(table, elements=(ZERO, high - low))
@@ -125,7 +138,7 @@ class Guard:
         return f"{self.addresses(table, row)[0]} < {previous[1] if disjoint else previous[0]}"
 
     def _tests(self) -> list[str]:
-        """The conditions, several to a line; then each pair of arrays, on one line or two."""
+        """Lists the conditions, several to a line; then each pair of arrays, on one line or two."""
         room = _WIDTH - len(self.site.indent.expandtabs(4))
         tests: list[str] = []
         for text in map(condition, self.facts):
@@ -145,17 +158,16 @@ class Guard:
         """The indentation of a continued line, which lines up with `if (`."""
         return "\t" if "\t" in self.site.indent_unit else "    "
 
-    def _conjunction(self, opening: str, tests: list[str], closing: str) -> list[str]:
-        text = "\n&& ".join(tests).replace("\n", f"\n{self._hanging}")
-        return f"{opening}{text}{closing}".split("\n")
+    def _conjunction(self, tests: list[str]) -> str:
+        return "\n&& ".join(tests).replace("\n", f"\n{self._hanging}")
 
     def _orders(self, a: Extent, b: Extent, row: str, other: str) -> tuple[str, str]:
-        """That `a` ends before `b` starts, and the reverse."""
+        """The test that `a` ends before `b` starts, and the reverse."""
         (a_start, a_end), (b_start, b_end) = self.addresses(a, row), self.addresses(b, other)
         return f"{a_end} <= {b_start}", f"{b_end} <= {a_start}"
 
     def addresses(self, extent: Extent, row: str) -> tuple[str, str]:
-        """As integers, since comparing or forming pointers outside an array is undefined."""
+        """An extent's start and end as integers, since forming pointers outside an array is undefined."""
         cast, text = f"({self.site.address_type})", extent.base.text
         if extent.elements is None:
             return f"{cast}&{text}", f"{cast}&{text} + sizeof {text}"
@@ -164,7 +176,7 @@ class Guard:
         def at(offset: Poly) -> str:
             # A negative offset wraps around, to the address that it means.
             conversion = "" if offset.constant is not None and offset.offset > 0 else cast
-            count = offset.atom.name if isinstance(offset.atom, Symbol) else _LONG.operand(offset)
+            count = offset.atom.name if isinstance(offset.atom, Symbol) else IN_LONG.operand(offset)
             scale = "" if offset == ONE else f" * {conversion}{count}"
             return f"{cast}{pointer}" + ("" if offset == ZERO else f" + sizeof *{pointer}{scale}")
 
@@ -184,7 +196,7 @@ def pays_for_guard(nest: Nest, sizes: Mapping[Symbol, float]) -> bool:
 
 
 def without_cost_limits(text: str) -> str:
-    """A rewrite whose guard takes any nest to be worth its cost, so that small inputs test the new loops."""
+    """Makes a guard take any nest to be worth its cost, so that small inputs test the new loops."""
     return text.replace(_WORTHWHILE, "1e30 + ")
 
 
@@ -199,21 +211,13 @@ def _row_count(table: Extent) -> Poly:
     return end - first
 
 
-def _named(variable: str) -> Poly:
-    return Poly.of(Symbol(f"guard {variable}", variable, LONG, "local"))
-
-
-def _over(name: str, first: Poly, end: Poly) -> str:
-    return f"for ({name} = {_LONG.text(first)}; {name} < {_LONG.compared(end)}; {name}++)"
-
-
 def _in_double(poly: Poly, divisor: int = 1) -> str:
-    """Each product starts with a floating-point literal, so none can overflow."""
+    """A polynomial in C. Each product starts with a floating-point literal, so none can overflow."""
 
     def factor(atom: Atom) -> str:
         if isinstance(atom, Symbol):
             return atom.name if atom.type.size < LONG.size else f"(double){atom.name}"
-        return f"(double){_LONG.operand(Poly.of(atom))}"
+        return f"(double){IN_LONG.operand(Poly.of(atom))}"
 
     terms = (" * ".join([str(scale / divisor), *map(factor, atoms)]) for atoms, scale in poly.terms.items())
     return " + ".join(terms).replace("+ -", "- ") or "0"

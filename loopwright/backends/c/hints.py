@@ -17,7 +17,7 @@ def hints(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
 
 
 def _doubted(nest: Nest, loop: Loop) -> bool:
-    """gcc cannot see what the guard has shown, and gives up on vectors where it fears too many aliases."""
+    """Whether gcc may give up on vectors for fear of aliases, since it cannot see what the guard showed."""
     if not tree.is_innermost(loop) or "rest" in loop.label.split(".")[-1]:
         return False
     accesses = tree.accesses(loop.body)

@@ -37,7 +37,7 @@ def _forms(bounds: Range, ctype: CType, canonical: bool) -> list[Form]:
         bounds.step > 0 and last.constant is not None
     )
     limit = combine(kind, [part + bounds.sign * strict for part in parts])
-    forms = [Form(ctype, ZERO, ("<" if bounds.step > 0 else ">") + "=" * (not strict), limit)]
+    forms = [Form(ctype, ZERO, ("<" if bounds.step > 0 else ">") + ("" if strict else "="), limit)]
     added, taken = sides(limit)
     # `i + 3 < n` cannot wrap as `i < n - 3` does, but OpenMP takes only the bare counter.
     if not ctype.signed and taken != ZERO and added != ZERO and not canonical:
@@ -46,7 +46,7 @@ def _forms(bounds: Range, ctype: CType, canonical: bool) -> list[Form]:
 
 
 def choose(nest: Nest, loop: Loop, around: tuple[Range, ...], facts: Facts, spelling: Spelling) -> Form:
-    """The counter keeps its type if guards can make that safe, and is `long` otherwise. Adds those guards."""
+    """Keeps the counter's type if guards can make that safe, and else takes `long`. Adds those guards."""
     around, parallel = _relevant(loop.range, around), bool(loop.pragma)
     types = tuple(spelling(bounds.var)[1] for bounds in around)
     # The variants of a nest share most of their headers.
@@ -60,7 +60,7 @@ def choose(nest: Nest, loop: Loop, around: tuple[Range, ...], facts: Facts, spel
 
 
 def _relevant(bounds: Range, around: tuple[Range, ...]) -> tuple[Range, ...]:
-    """The loops around that the bounds depend on, directly or not."""
+    """The enclosing loops that the bounds depend on, directly or not."""
     symbols, found = set(bounds.symbols), []
     for outer in reversed(around):
         if outer.var in symbols:
@@ -96,6 +96,6 @@ def _choose(
 
 
 def _assured(facts: Facts, poly: Poly, ranges: tuple[Range, ...], last_resort: bool) -> bool:
-    """A guard may keep values from the edge of their type, but must not turn away everyday sizes."""
+    """Proves or guards `poly >= 0`. A guard may refuse values near a type's edge, but no usual size."""
     near_zero = abs(poly.offset) < 1 << 30
     return facts.imply(poly, ranges) if near_zero and not last_resort else facts.ensure(poly, ranges)

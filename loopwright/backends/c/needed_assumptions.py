@@ -29,13 +29,13 @@ def needed(nest: Nest) -> Needs:
 
 
 def _converts(loop: Loop) -> bool:
-    """`(unsigned)i < n` means `i < n` only given that the loop runs, which rules out a negative `n`."""
+    """Whether a header mixes signs: `(unsigned)i < n` means `i < n` only given that the loop runs."""
     counter = loop.var.type.promoted
     return any(symbol.type.promoted.signed != counter.signed for symbol in loop.range.symbols)
 
 
 def _ends_safely(loop: Loop) -> bool:
-    """A header may now run where an empty loop around it used to prevent that, and `i <= n` can overflow."""
+    """Whether a header cannot overflow, as `i <= n` can. An empty outer loop may have hidden that."""
     bounds = loop.range
     strict = bounds.last.constant is not None or bounds.last.offset * bounds.sign < 0
     return loop.header is None or (abs(bounds.step) == 1 and strict)
@@ -55,7 +55,7 @@ def _analysed_with_entry(nest: Nest) -> bool:
 
 
 def _delinearised(access: Access) -> bool:
-    """`a[i * m + j]` has become `a[i][j]`, which no longer mentions the `m` that has to be positive."""
+    """Whether `a[i * m + j]` has become `a[i][j]`, which no longer names the `m` that must be positive."""
     ctype = access.base.type
     for step in access.path:
         if isinstance(step, str):

@@ -29,8 +29,8 @@ class Rewrite:
     site: Site
     text: str  # one statement, or several where the nest stands in a block; its first line is not indented
     guards: tuple[str, ...]
-    analysed: bool = False  # it rests on what the nest means in the builds that were read
-    guarded: bool = False  # if only by tests that the compiler decides, which `guards` does not list
+    analysed: bool = False  # the text relies on what the nest means in the builds that were read
+    guarded: bool = False  # true even with only tests that the compiler decides, which `guards` does not list
     fallback_at: int | None = None  # where in `text` the original starts, behind a guard that has failed
 
     @staticmethod
@@ -42,7 +42,7 @@ class Rewrite:
         return "#pragma omp parallel" in self.text
 
     def marked(self, statement: str) -> "Rewrite":
-        """With a statement that runs whenever the guard fails, for a build that is only timed."""
+        """Adds a statement that runs whenever the guard fails, for a build that is only timed."""
         if (at := self.fallback_at) is None:
             return self
         return replace(self, text=f"{self.text[:at]}{statement}\n{self.text[at:]}", fallback_at=None)
@@ -74,7 +74,7 @@ def choice_of_build(
     unit: str,
 ) -> tuple[list[str], list[str], list[str]]:
     """The lines before new code, between it and the original, and after that; none if there are no tests."""
-    switches = [*switches, *["defined(__GNUC__)"] * bool(spellings)]
+    switches = [*switches, "defined(__GNUC__)"] if spellings else switches
     opening = [f"{indent}#if " + f" \\\n{indent}{unit}&& ".join(switches)] if switches else []
     spelled = [f"!__builtin_strcmp(LW_TEXT(({use})), LW_TEXT(({text})))" for use, text in spellings]
     if test := f"\n{indent}{unit}&& ".join([*types, *spelled]):
@@ -85,7 +85,7 @@ def choice_of_build(
 
 
 def render(nest: Nest) -> Rewrite:
-    """One text has to serve every build of the nest, so it must be what each of them would get."""
+    """Prints a nest. Raises Refusal unless every build of the nest would get the same text."""
     rewrite = _render_for_one_build(replace(nest, other_builds=()))
     wanted, width = _VECTOR_TYPE.sub("", rewrite.text), nest.site.vector_bytes
     for build, other in nest.other_builds:
@@ -143,7 +143,7 @@ def _render(nest: Nest) -> Rewrite:
 
 
 def _fallback_at(site: Site, text: str) -> int:
-    """The original ends a guarded text, but for one or two closing braces on lines of their own."""
+    """Where the original starts. Only one or two lines of closing braces follow the original."""
     lines = text.split("\n")
     start = len(lines) - site.text.count("\n") - 2 - (lines[0] == "{")
     return len("\n".join(lines[:start])) + 1
@@ -170,7 +170,7 @@ def _guarded(guard: Guard, body: Block, names: Names, gnu: bool) -> list[str]:
     site, scope = guard.site, Scope()
     setup, test = guard.lines(lambda wanted: names.fresh(wanted, scope))
     enclosed = bool(setup) or site.alone or gnu
-    extra = site.indent_unit * enclosed
+    extra = site.indent_unit if enclosed else ""
     head = [*setup, *test, *indented(body.lines, site.indent_unit)]
     head = [_IF_GNU, *head, "} else", "#endif", "{"] if gnu else [*head, "} else {"]
     original = original_lines(site, site.indent_unit + extra)
@@ -183,8 +183,8 @@ def original_lines(site: Site, extra: str) -> list[str]:
 
 
 def _deeper(line: str, extra: str) -> str:
-    """Spaces go after a line's tabs: before them they would not show, and git complains of them."""
+    """Indents a line. Spaces go after its tabs: before them they would not show, and git complains."""
     code = line.lstrip(" \t")
-    if not code or extra.startswith("\t"):
-        return extra * bool(code) + line
-    return line.removesuffix(code) + extra + code
+    if not code:
+        return line
+    return extra + line if extra.startswith("\t") else line.removesuffix(code) + extra + code

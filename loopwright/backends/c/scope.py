@@ -55,7 +55,7 @@ class Names:
         return name
 
     def own(self, name: str, scope: Scope, avoid: Collection[str] = (), declared: bool = True) -> str:
-        """The user's name for something, unless it is in use here."""
+        """The user's name for something, or a fresh one if that name is in use here."""
         shadows = declared and (name in self._outer or name in avoid)
         if name in scope.active or name in self._site.free or shadows:
             return self.fresh(name, scope, avoid)
@@ -100,13 +100,8 @@ class Block:
         target = self.opening if self.c89 else self.rest
         if value is None:
             line, plain = f"{ctype.writable().declare(name)};", ctype.innermost.name
-            if (
-                plain
-                and line.startswith(plain)
-                and target
-                and target[-1] is self._joinable[0]
-                and plain == self._joinable[1]
-            ):
+            follows = target and target[-1] is self._joinable[0] and plain == self._joinable[1]
+            if plain and follows and line.startswith(plain):
                 joined = f"{target[-1][:-1]}, {line.removeprefix(plain).lstrip()}"
                 line = joined if len(joined) <= _WIDTH and target.pop() else line
             target.append(line)
@@ -121,7 +116,7 @@ class Block:
 
     @property
     def overtaken(self) -> set[str]:
-        """The names in the statements that a new declaration would be put before, and so must not have."""
+        """The names that a new declaration must not have, as C89 puts it before the statements so far."""
         return set(re.findall(r"\w+", " ".join(self.rest))) if self.c89 and self.statements else set()
 
     @property

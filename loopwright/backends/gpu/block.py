@@ -6,6 +6,7 @@ from math import prod
 
 from loopwright.backends.gpu.dialects import Definition, Device
 from loopwright.backends.gpu.plan import Axis, Launch, Plan
+from loopwright.backends.kernel_nodes import local_symbol
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.types import CType, array_of
@@ -16,7 +17,7 @@ VECTOR_BYTES = 16  # the most that one instruction moves
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """Pairs are along x and y. Threads come in powers of two."""
+    """How a launch's iterations are spread. Pairs are along x and y, and threads come in powers of two."""
 
     threads: tuple[int, int] = (1, 1)  # of a block
     work: tuple[int, int] = (1, 1)  # iterations of a thread
@@ -35,28 +36,28 @@ class Shape:
         return prod(self.threads)
 
     def span(self, dimension: int) -> int:
-        """Iterations of a block."""
+        """The iterations of one block along a dimension."""
         return self.threads[dimension] * self.work[dimension] if dimension < 2 else 1
 
 
 def shift_of(launch: Launch, shape: Shape) -> int:
-    """Iterations by which the grid starts before its loop along x, so that runs start on round numbers."""
+    """The iterations by which the grid starts early along x, so that runs start on round numbers."""
     return (launch.placed[0].first.constant or 0) % shape.run if shape.windowed else 0
 
 
 def count_name(axis: Axis) -> str:
-    """Of the host's variable that holds the most iterations that it has."""
+    """The name of the host's variable that holds the most iterations of an axis."""
     return f"lw_{axis.var.name}_count"
 
 
 class Block:
-    """What the parts of one function on the device share while it is written."""
+    """The state that the parts of one device function share while that function is written."""
 
     def __init__(self, plan: Plan, launch: Launch, shape: Shape, device: Device) -> None:
         self.plan, self.launch, self.shape, self.device = plan, launch, shape, device
         self.shared: list[Symbol] = []
         self.definitions: list[Definition] = []
-        self.vectors = False  # some of its code moves them
+        self.vectors = False  # some of the code moves vectors
         self.shift = shift_of(launch, shape)
         device.unroll, device.atomic, device.private = shape.unroll, set(), set()
         for loop in launch.around:
@@ -86,14 +87,14 @@ class Block:
         device, span = self.device, self.shape.span(dimension)
         base = device.counter(f"lw_{axis.var.name}_base")
         device.magnitudes.counters[base] = device.magnitudes.counters[axis.var]
-        text = f"{span} * " * (span > 1) + device.group(dimension)
+        text = (f"{span} * " if span > 1 else "") + device.group(dimension)
         self.definitions.append(
             device.given(base, self._from(axis.first - (0 if dimension else self.shift), text))
         )
         return Poly.of(base)
 
     def _layers(self, axes: Sequence[Axis]) -> None:
-        """They are the digits of the block's z."""
+        """Defines the counters of the axes beyond x and y, as the digits of the block's z."""
         device, text, layers = self.device, self.device.group(2), Poly.of(1)
         for axis in axes:
             count = f"({device.index_type.name}){count_name(axis)}"
@@ -113,7 +114,7 @@ class Block:
         return SHARED_BYTES - sum((s.type.count or 0) * s.type.element.size + 16 for s in self.shared)
 
     def share(self, name: str, element: CType, count: int) -> Symbol:
-        self.shared.append(Symbol(name, name, array_of(element, count), "local"))
+        self.shared.append(local_symbol(name, array_of(element, count)))
         return self.shared[-1]
 
     def extent(self, array: Symbol) -> tuple[Poly, Poly]:
@@ -122,7 +123,7 @@ class Block:
         return (own.low, own.high) if own else (ZERO, self.plan.scratch[array] - 1)
 
     def inside(self, element: k.Element) -> list[str]:
-        """The tests that it is within its array."""
+        """The tests that an element is within its array."""
         assert element.flat is not None
         return self.contains(element.array, element.flat, ())
 
@@ -145,7 +146,7 @@ class Block:
         return [self.device.ordered(a, b) for a, b in doubtful]
 
     def aligned(self, element: k.Element, width: int, strides: Sequence[Poly], lead: int = 0) -> list[str]:
-        """The tests that it lies `lead` elements into a vector, as does all that these strides reach."""
+        """The tests that an element, and all that these strides reach, lie `lead` elements into a vector."""
         device, size = self.device, element.type.size
         address = f"(size_t)&{device.element(element)} % {width * size} == {lead * size}"
         doubtful = [stride for stride in strides if any(factor % width for factor in stride.terms.values())]

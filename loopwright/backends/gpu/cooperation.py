@@ -1,6 +1,6 @@
 """Writes a launch in which several threads work on each iteration of its only parallel loop.
 
-It is for loops with too few iterations to fill a device. The threads along y, a team, share an iteration's
+This suits loops with too few iterations to fill a device. The threads along y, a team, share an iteration's
 inner loops in strips: all of them run the producer of `slicing`, into shared memory, and then the first runs
 the consumer. That thread also runs everything outside those loops, and so holds the iteration's variables.
 """
@@ -9,14 +9,15 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
-from loopwright.backends.gpu.dialects import defined
-from loopwright.backends.gpu.nests import at, is_short, loaded, named, unrolled_size
+from loopwright.backends.gpu.dialects import defined, loop_lines
 from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.slicing import Slices, slices_of
+from loopwright.backends.gpu.unrolling import is_short, unrolled_size
 from loopwright.backends.kernel_c import braced
+from loopwright.backends.kernel_nodes import at, loaded, named
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG
 
 _UNROLLED_CONSUMERS = 16  # so that slots are read well before the chain of dependent operations needs them
@@ -24,7 +25,7 @@ _UNROLLED_PRODUCERS = 64  # assignments
 
 
 def _slices(launch: Launch, node: k.Node, reduced: Collection[Symbol] = ()) -> Slices | None:
-    """Where it is a long loop whose bounds all threads agree on, and which gives the others some work."""
+    """Splits a long loop whose bounds all threads agree on, if that gives the team some work."""
     if not isinstance(node, k.For) or is_short(node) or node.range.step != 1:
         return None
     if launch.axes[1:] or launch.axes[0].var in node.range.symbols:
@@ -38,7 +39,7 @@ def can_cooperate(launch: Launch) -> bool:
 
 
 def suits_teams(launch: Launch) -> bool:
-    """Whether teams would share all of its long loops, and leave none to the first thread alone."""
+    """Whether teams would share all of the launch's long loops, and leave none to the first thread."""
     pairs = [(node, _slices(launch, node)) for node in launch.body]
     alone = [node for node, slices in pairs if not slices]
     alone += [node for _, slices in pairs if slices and slices.ordered for node in slices.consumer]
@@ -46,7 +47,7 @@ def suits_teams(launch: Launch) -> bool:
 
 
 def slot_bytes(launch: Launch) -> int:
-    """Of shared memory, for each iteration in a strip."""
+    """The shared memory that each iteration in a strip needs."""
     return _slot_bytes([slices for node in launch.body if (slices := _slices(launch, node))])
 
 
@@ -85,18 +86,16 @@ class _Team:
         block, device, bounds = self._block, self._device, loop.range
         (across, helpers), length = block.shape.threads, self._length
         start, offset = (device.counter(f"lw_{loop.var.name}_{end}") for end in ("strip", "offset"))
-        header = device.counting(Range(start, bounds.first, bounds.last, length))
+        header = device.header(Range(start, bounds.first, bounds.last, length))
         device.magnitudes.count(offset, ZERO, Poly.of(length), helpers)
         counter = device.define(loop.var, Poly.of(start) + offset)
-        cells = {
-            slot: at(home, Poly.of(offset) * across + block.threads[0])
+        cells: dict[k.Expression, k.Element] = {
+            k.Variable(slot): at(home, Poly.of(offset) * across + block.threads[0])
             for slot, home in zip(slices.slots, self._slot_homes(slices, length * across), strict=True)
         }
-        making = k.rewritten(
-            slices.producer, lambda old: cells.get(old.symbol, old) if isinstance(old, k.Variable) else old
-        )
+        making = k.rewritten(slices.producer, lambda old: cells.get(old, old))
         # Reading every slot first, needed or not, keeps those loads out of the chain of branches.
-        reading = [k.Assign(loop.line, k.Variable(slot), cell) for slot, cell in cells.items()]
+        reading = [k.Assign(loop.line, own, cells[own]) for own in map(k.Variable, slices.slots)]
 
         def iteration(nodes: Sequence[k.Node]) -> list[str]:
             used = named(k.expressions(nodes))
@@ -106,19 +105,19 @@ class _Team:
 
         def spread(nodes: Sequence[k.Node]) -> list[str]:
             turn = device.counter("lw_turn")
-            turns = device.counting(Range(turn, ZERO, Poly.of(length // helpers - 1), 1))
+            turns = device.repeat(turn, length // helpers)
             own = device.define(offset, block.threads[1] + Poly.of(turn) * helpers)
             unrolled = unrolled_size(nodes) * (length // helpers) <= _UNROLLED_PRODUCERS
             whole = [device.at_most(Poly.of(start) + (length - 1), bounds.last)]
-            full = ["#pragma unroll"] * unrolled + braced(turns, defined([own], iteration(nodes)))
-            rest = device.counting(Range(offset, block.threads[1], bounds.last - start, helpers))
+            full = loop_lines(turns, defined([own], iteration(nodes)), unrolled)
+            rest = device.header(Range(offset, block.threads[1], bounds.last - start, helpers))
             lines = device.either(whole, full, braced(rest, iteration(nodes)))
             return device.when([self._live], lines) if nodes else []
 
         if slices.ordered:
             last = combine("min", [Poly.of(length - 1), bounds.last - start])
             using = braced(
-                device.counting(Range(offset, ZERO, last, 1)), iteration([*reading, *slices.consumer])
+                device.header(Range(offset, ZERO, last, 1)), iteration([*reading, *slices.consumer])
             )
             times = _UNROLLED_CONSUMERS if unrolled_size(slices.consumer) <= _UNROLLED_CONSUMERS else 1
             using = device.when(self.leading, [f"#pragma unroll {times}", *using])
@@ -130,7 +129,7 @@ class _Team:
         return [*sharing, *braced(header, work), device.fence]
 
     def _fitting_length(self, all_slices: Sequence[Slices]) -> int:
-        """Of a strip: a multiple of the team's size, halved until the slots of all loops fit."""
+        """A strip's length: a multiple of the team's size, halved until the slots of all loops fit."""
         block, (across, helpers) = self._block, self._block.shape.threads
         room = block.room - sum(VECTOR_BYTES + LONG.size * across for _ in block.launch.locals)
         room -= sum(VECTOR_BYTES * len(each.slots) for each in all_slices)
@@ -140,14 +139,14 @@ class _Team:
         return length
 
     def _slot_homes(self, slices: Slices, count: int) -> list[Symbol]:
-        """Loops run one after another, so they share their arrays of slots."""
+        """The arrays that hold a loop's slots. Loops run one after another, so they share these arrays."""
         for key, slot in _keyed(slices):
             if key not in self._homes:
                 self._homes[key] = self._block.share(f"lw_slots{len(self._homes) + 1}", slot.type, count)
         return [self._homes[key] for key, _ in _keyed(slices)]
 
     def _broadcast(self, variables: Sequence[Symbol], line: int) -> list[str]:
-        """Gives the whole team the first thread's variables, and what it has stored."""
+        """Gives the whole team the first thread's variables, and makes that thread's stores visible."""
         block, device = self._block, self._device
         if not variables:
             return [device.fence]

@@ -5,14 +5,11 @@ from abc import ABC, abstractmethod
 from itertools import combinations
 from typing import ClassVar
 
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.design import DECLINED, FAILED
-from loopwright.backends.gpu.dialects import listed
-from loopwright.backends.kernel_c import INDENT, parameters
+from loopwright.backends.kernel_c import INDENT, listed, parameters
 from loopwright.ir import kernel as k
-from loopwright.ir.types import LONG
 
-_LONG = Arithmetic(LONG)
 _ABOUT = """\
 Starts the loop at line {line} on `{queue}`, and copies nothing. Returns 0 once its kernels are queued;
 {declined} if it does not cover the arguments, and has done nothing; and {failed} if the device failed.
@@ -20,7 +17,7 @@ Starts the loop at line {line} on `{queue}`, and copies nothing. Returns 0 once 
 
 
 def origin_name(array: k.Array) -> str:
-    """Of the argument that says where in its OpenCL buffer an array's element 0 is."""
+    """The name of the argument that says where in its OpenCL buffer an array's element 0 is."""
     return f"lw_{array.name}_origin"
 
 
@@ -51,8 +48,8 @@ class DeviceEntry(ABC):
             line=self._kernel.line, queue=self._queue, declined=DECLINED, failed=FAILED, memory=self._memory
         )
         extents = [
-            f" *   {array.name}[{_LONG.text(array.low)}] to {array.name}[{_LONG.text(array.high)}]"
-            + ", written" * array.written
+            f" *   {array.name}[{IN_LONG.text(array.low)}] to {array.name}[{IN_LONG.text(array.high)}]"
+            + (", written" if array.written else "")
             for array in self._kernel.arrays
         ]
         comment = [textwrap.fill(about, 110, initial_indent="/* ", subsequent_indent=" * "), *extents, " */"]
@@ -60,10 +57,10 @@ class DeviceEntry(ABC):
         return "\n".join(["#pragma once", "", *self._types, "", *comment, *linkage, f"{self.heading};", ""])
 
     def declining(self) -> list[str]:
-        """The tests that the code in the user's function makes for the first entry point."""
+        """Repeats the tests that the user's function makes before it calls the first entry point."""
         # Limits on single arguments come first, so that no later product overflows.
         facts = sorted(self._kernel.facts, key=lambda fact: (len(fact.symbols), max(map(len, fact.terms))))
-        return [*_declined_if([f"{_LONG.compared(fact)} < 0" for fact in facts]), *self._declining_arrays()]
+        return [*_declined_if([f"{IN_LONG.compared(fact)} < 0" for fact in facts]), *self._declining_arrays()]
 
 
 class CudaDeviceEntry(DeviceEntry):
@@ -76,8 +73,8 @@ class CudaDeviceEntry(DeviceEntry):
 
     def _declining_arrays(self) -> list[str]:
         def span(array: k.Array) -> str:
-            count = _LONG.operand(array.high - array.low + 1)
-            return f"{array.name} + {_LONG.operand(array.low)}, sizeof *{array.name} * {count}"
+            count = IN_LONG.operand(array.high - array.low + 1)
+            return f"{array.name} + {IN_LONG.operand(array.low)}, sizeof *{array.name} * {count}"
 
         pairs = (pair for pair in combinations(self._kernel.arrays, 2) if any(a.written for a in pair))
         return _declined_if([f"lw_overlap({span(a)}, {span(b)})" for a, b in pairs])
@@ -106,8 +103,8 @@ class OpenCLDeviceEntry(DeviceEntry):
 
     def _declining_arrays(self) -> list[str]:
         extents = [
-            f"{{{array.name}, {origin_name(array)}, sizeof({array.element.name}), {_LONG.text(array.low)}, "
-            f"{_LONG.text(array.high)}, {int(array.written)}}}"
+            f"{{{array.name}, {origin_name(array)}, sizeof({array.element.name}), {IN_LONG.text(array.low)}, "
+            f"{IN_LONG.text(array.high)}, {int(array.written)}}}"
             for array in self._kernel.arrays
         ]
         if not extents:

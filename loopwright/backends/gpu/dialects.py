@@ -2,21 +2,21 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.gpu.differences import ABSOLUTE_DIFFERENCE
-from loopwright.backends.gpu.magnitudes import Magnitudes
-from loopwright.backends.gpu.nests import unrolled_size
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, combined
+from loopwright.backends.gpu.unrolling import unrolled_size
+from loopwright.backends.kernel_c import Dialect, braced, combined, listed
+from loopwright.backends.kernel_nodes import counter_symbol
+from loopwright.backends.magnitudes import Magnitudes
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
-from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, LONG, CType
 
 _ATOMICS = {"+": "add", "&": "and", "|": "or", "^": "xor", "min": "min", "max": "max"}
-_WIDTH = 100
 Definition = tuple[str, str]  # a name, and the line that declares it
 
 
@@ -25,7 +25,7 @@ def words(lines: Sequence[str]) -> set[str]:
 
 
 def defined(definitions: Sequence[Definition], lines: Sequence[str]) -> list[str]:
-    """The lines after those of the definitions that they use, since compilers warn of the others."""
+    """Puts before the lines the definitions that they use. Compilers would warn of the other definitions."""
     found, used = list(lines), words(lines)
     for name, line in reversed(definitions):
         if name in used:
@@ -34,34 +34,26 @@ def defined(definitions: Sequence[Definition], lines: Sequence[str]) -> list[str
     return found
 
 
-def listed(opening: str, items: Sequence[str], closing: str, separator: str = ",") -> str:
-    """A call or a heading, over several lines where it is long."""
-    lines = [opening]
-    for number, item in enumerate(items, 1):
-        item += separator if number < len(items) else ""
-        if number > 1 and len(lines[-1]) + len(item) > _WIDTH:
-            lines.append(2 * INDENT + item)
-        else:
-            lines[-1] += " " * (number > 1) + item
-    return "\n".join(lines) + closing
+def loop_lines(header: str, body: Iterable[str], unroll: bool) -> list[str]:
+    return ["#pragma unroll", *braced(header, body)] if unroll else braced(header, body)
 
 
 class Device(Dialect, ABC):
-    """Every counter has the index type. One is made for each design, and sees all its polynomials."""
+    """The dialect of one design, which notes the size of every polynomial. Counters have the index type."""
 
-    barrier: ClassVar[str]  # it orders accesses to shared memory
-    fence: ClassVar[str]  # a barrier that orders those to the arrays too
+    barrier: ClassVar[str]  # orders accesses to shared memory
+    fence: ClassVar[str]  # a barrier that orders accesses to the arrays too
     shared: ClassVar[str]  # a format, for a declaration
-    pointer: ClassVar[str]  # a format, for a type
+    address_space: ClassVar[str]  # stands before the type of a pointer to an array
     restrict: ClassVar[str]
-    offsets: ClassVar[bool] = False  # the host cannot point into a buffer, so kernels skip to the array
+    offsets: ClassVar[bool] = False  # the host cannot point into a buffer, so kernels add an offset
 
     def __init__(self, index_type: CType, aligned: bool) -> None:
-        self.aligned = aligned  # element 0 of each array is, which kernels that move vectors need
+        self.aligned = aligned  # element 0 of each array is aligned, as moves of vectors need
         self.index_type, self.magnitudes = index_type, Magnitudes()
         self.unroll = 0  # the most assignments that unrolling a loop may give
         self.atomic: set[Symbol] = set()  # arrays that other threads update too
-        self.private: set[Symbol] = set()  # those that stand in for such arrays, and that no other does
+        self.private: set[Symbol] = set()  # a thread's own stand-ins for such arrays
         self._counters: dict[str, Symbol] = {}
         self._arithmetic = Arithmetic(index_type, self._spelling)
 
@@ -88,7 +80,7 @@ class Device(Dialect, ABC):
         return self.assignment(k.Assign(0, element, own) if storing else k.Assign(0, own, element))[0]
 
     def counter(self, name: str) -> Symbol:
-        return self._counters.setdefault(name, Symbol(name, name, self.index_type, "iterator"))
+        return self._counters.setdefault(name, counter_symbol(name, self.index_type))
 
     def _spelling(self, symbol: Symbol) -> tuple[str, CType]:
         return symbol.name, self.index_type if symbol.role == "iterator" else symbol.type
@@ -119,14 +111,14 @@ class Device(Dialect, ABC):
         if poly.constant is not None:
             return super()._affine(affine)
         if isinstance(atom := poly.atom, Symbol):
-            return f"({affine.type.name})" * (self._spelling(atom)[1] != affine.type) + atom.name
+            return atom.name if self._spelling(atom)[1] == affine.type else f"({affine.type.name}){atom.name}"
         wide = affine.type.size == LONG.size
         text = Arithmetic(LONG, self._spelling).text(poly) if wide else self.poly(poly)
         # A choice between two counters has their type, whatever the arithmetic.
         own = self.index_type if not wide else LONG if atom is None else None
         return text if affine.type == own else f"({affine.type.name})({text})"
 
-    def counting(self, bounds: Range) -> str:
+    def header(self, bounds: Range) -> str:
         name, step = bounds.var.name, bounds.step
         self.magnitudes.count(bounds.var, bounds.first, bounds.last, abs(step))
         if step > 0:
@@ -136,11 +128,9 @@ class Device(Dialect, ABC):
         advance = {1: f"{name}++", -1: f"{name}--"}.get(step, f"{name} += {step}")
         return f"for ({self.index_type.name} {name} = {self.poly(bounds.first)}; {test}; {advance})"
 
-    def header(self, loop: k.For) -> str:
-        return self.counting(loop.range)
-
     def loop(self, loop: k.For) -> list[str]:
-        return ["#pragma unroll"] * (unrolled_size([loop]) <= self.unroll) + super().loop(loop)
+        header = self.header(loop.range)
+        return loop_lines(header, self.block(loop.body, loop.locals), unrolled_size([loop]) <= self.unroll)
 
     def assignment(self, node: k.Assign) -> list[str]:
         target, update = node.target, node.update
@@ -149,6 +139,16 @@ class Device(Dialect, ABC):
         if update and k.symbol_of(target) in self.private:
             node = k.Assign(node.line, target, combined(update.operator, target, update.operand))
         return super().assignment(node)
+
+    def unrolled(self, headers: Iterable[str], lines: list[str]) -> list[str]:
+        """The lines within loops that the compiler is told to unroll, the innermost first."""
+        for header in headers:
+            lines = loop_lines(header, lines, unroll=True)
+        return lines
+
+    def repeat(self, counter: Symbol, times: int) -> str:
+        """The header of a loop that counts from 0."""
+        return self.header(Range(counter, ZERO, Poly.of(times - 1), 1))
 
     def when(self, tests: Sequence[str], lines: list[str]) -> list[str]:
         opening = listed("if (", tests, ")", " &&")
@@ -162,7 +162,7 @@ class OpenCLC(Device):
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
     shared = "__local {} __attribute__((aligned(16)));"
     fence = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
-    pointer, restrict = "__global {} *", "restrict "
+    address_space, restrict = "__global ", "restrict "
     offsets = True
 
     def thread(self, dimension: int) -> str:
@@ -182,16 +182,16 @@ class OpenCLC(Device):
     def _move_vector(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str:
         """`vload` and `vstore` do not take an address to be aligned, so only the thread's side uses them."""
         name = (element.type.name or "").replace("unsigned ", "u").replace("signed ", "")
-        vector = f"*(__global {'const ' * (not storing)}{'uint' if name == 'unsigned' else name}{count} *)"
-        vector += f"&{self.element(element)}"
+        vector_type = f"{'uint' if name == 'unsigned' else name}{count}"
+        vector = f"*(__global {'' if storing else 'const '}{vector_type} *)&{self.element(element)}"
         # They take a `char`, which is signed in OpenCL but is still another type than `signed char`.
-        address = "(char *)" * (name == "char") + f"&{self.element(own)}"
+        address = ("(char *)" if name == "char" else "") + f"&{self.element(own)}"
         if storing:
             return f"{vector} = vload{count}(0, {address});"
         return f"vstore{count}({vector}, 0, {address});"
 
     def function(self, call: k.Call) -> str:
-        """Its functions are overloaded, and its `abs` gives an unsigned number."""
+        """OpenCL's functions are overloaded, and its `abs` gives an unsigned number."""
         return f"({call.type.name}){call.name}" if call.name in ("abs", ABSOLUTE_DIFFERENCE) else call.name
 
     def _operation(self, operation: k.Operation) -> str:
@@ -206,7 +206,7 @@ class CudaC(Device):
     barrier = "__syncthreads();"
     shared = "__shared__ __align__(16) {};"
     fence = barrier
-    pointer, restrict = "{} *", "__restrict__ "
+    address_space, restrict = "", "__restrict__ "
 
     def thread(self, dimension: int) -> str:
         return f"threadIdx.{'xyz'[dimension]}"
@@ -223,7 +223,7 @@ class CudaC(Device):
 
     def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str:
         ctype = place.type.name if place.type.size == 4 else "unsigned long long"
-        address = f"({ctype} *)" * (place.type.size != 4) + f"&{self.element(place)}"
+        address = (f"({ctype} *)" if place.type.size != 4 else "") + f"&{self.element(place)}"
         return f"atomic{_ATOMICS[operator].title()}({address}, ({ctype}){self.operand(operand)});"
 
     def _move_vector(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str:

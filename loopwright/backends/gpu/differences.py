@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import reduce
 
 from loopwright.analysis.kernels import without_unused
-from loopwright.backends.gpu.nests import stored
+from loopwright.backends.kernel_nodes import stored
 from loopwright.ir import kernel as k
 from loopwright.ir.types import INT
 

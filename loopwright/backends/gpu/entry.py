@@ -4,21 +4,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG
+from loopwright.backends.coverage import overwritten, written_whole
 from loopwright.backends.design import DECLINED
 from loopwright.backends.gpu.block import count_name, shift_of
-from loopwright.backends.gpu.coverage import overwritten, written_whole
 from loopwright.backends.gpu.device_entry import origin_name
-from loopwright.backends.gpu.dialects import Device, listed, words
+from loopwright.backends.gpu.dialects import Device, words
 from loopwright.backends.gpu.functions import Function, Written, buffer_start, offset_name, skew
 from loopwright.backends.gpu.overlap import slicing_of
 from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
-from loopwright.backends.kernel_c import INDENT, Dialect, braced
+from loopwright.backends.kernel_c import INDENT, Dialect, braced, branch, listed
+from loopwright.backends.magnitudes import terms_in_double
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.types import INT, LONG, CType
+from loopwright.ir.types import INT, CType
 
-_HOST, _LONG = Dialect(), Arithmetic(LONG)
+_HOST = Dialect()
 
 
 def functions_of(launches: Mapping[Launch, Written]) -> list[Function]:
@@ -28,16 +29,16 @@ def functions_of(launches: Mapping[Launch, Written]) -> list[Function]:
 class Entry(ABC):
     def __init__(self, plan: Plan, launches: Mapping[Launch, Written], device: Device) -> None:
         self._plan, self._launches, self._device = plan, launches, device
-        self._slots = [*(array.symbol for array in plan.kernel.arrays), *plan.scratch]
+        self._slots = list(plan.homes)
         self._slots += [part for each in launches.values() for part in each.parts]
 
     @abstractmethod
     def from_host(self) -> list[str]:
-        """For arrays in the host's memory, which it copies."""
+        """The body for arrays in the host's memory, which are copied."""
 
     @abstractmethod
     def on_device(self) -> list[str]:
-        """For arrays that are on the device."""
+        """The body for arrays that are already on the device."""
 
     @abstractmethod
     def _handle(self, element: CType, name: str) -> str:
@@ -45,7 +46,7 @@ class Entry(ABC):
 
     @abstractmethod
     def _passed(self, function: Function, arguments: Sequence[tuple[str, str]]) -> list[str]:
-        """A function and its arguments, which come with their types; a buffer has none."""
+        """The function and the arguments of a launch. Each argument comes with its type, unless a buffer."""
 
     @cached_property
     def _launching(self) -> list[str]:
@@ -60,33 +61,31 @@ class Entry(ABC):
         kernel, device, lines, used = self._plan.kernel, self._device, [], words(self._launching)
         if device.index_type == INT and device.magnitudes.peak.constant is None:
             lines.append("/* The device works out subscripts in 32 bits. */")
-            terms = device.magnitudes.peak_in_c().split(" + ")
+            terms = terms_in_double(device.magnitudes.peak, "lw_size")
             lines += [listed("if (", terms, f" > {INT.maximum}.0)", " +"), f"{INDENT}return {DECLINED};"]
         lines += ["/* After a failure the calls do nothing, and the last one reports it. */", *opening]
         for home, count in self._plan.scratch.items():
-            lines += [self._scratch(home, _LONG.operand(count))] * (_buffer(home) in used)
+            if _buffer(home) in used:
+                lines.append(self._scratch(home, IN_LONG.operand(count)))
         lines += [*sending, *self._launching, closing]
         used, arguments = words(lines), (*kernel.scalars, *(array.symbol for array in kernel.arrays))
         return [*(f"(void){each.name};" for each in arguments if each.name not in used), *lines]
 
     def _array(self, array: k.Array) -> list[str]:
         aligned = self._device.aligned
-        uses, slot = ["LW_WRITTEN"] * array.written, str(self._slots.index(array.symbol))
+        slot = str(self._slots.index(array.symbol))
         rows = overwritten(self._plan.kernel, array) if array.written else None
-        if not rows:
-            kept = array.written and not written_whole(self._plan.kernel, array)
-            uses = ["LW_READ"] * (array.read or not kept) + ["LW_KEPT"] * kept + uses
-        start = array.name if array.low == ZERO else f"{array.name} + {_LONG.operand(array.low)}"
-        arguments = [
-            slot,
-            start,
-            f"sizeof *{array.name}",
-            _bytes(array, array.high - array.low + 1),
-            " | ".join(uses),
-        ]
-        arguments += ["0" if array.low == ZERO else f"sizeof *{array.name} * {skew(array)}"] * aligned
-        opening = f"{self._handle(array.element, _buffer(array.symbol))}lw_{'aligned_' * aligned}array("
-        lines = [listed(opening, arguments, ");")]
+        kept = array.written and not rows and not written_whole(self._plan.kernel, array)
+        read = not rows and (array.read or not kept)
+        flags = {"LW_READ": read, "LW_KEPT": kept, "LW_WRITTEN": array.written}
+        uses = [name for name, holds in flags.items() if holds]
+        start = array.name if array.low == ZERO else f"{array.name} + {IN_LONG.operand(array.low)}"
+        length = _bytes(array, array.high - array.low + 1)
+        arguments = [slot, start, f"sizeof *{array.name}", length, " | ".join(uses)]
+        if aligned:
+            arguments.append("0" if array.low == ZERO else f"sizeof *{array.name} * {skew(array)}")
+        call = "lw_aligned_array(" if aligned else "lw_array("
+        lines = [listed(self._handle(array.element, _buffer(array.symbol)) + call, arguments, ");")]
         if rows and rows.pitch:
             lines.append(
                 listed("lw_rows(", [slot, _bytes(array, rows.pitch), _bytes(array, rows.width)], ");")
@@ -106,12 +105,10 @@ class Entry(ABC):
                 case Launch():
                     lines += self._launch(step)
                 case Around():
-                    lines += braced(_HOST.header(step.loop), self._steps(step.steps))
+                    lines += braced(_HOST.header(step.loop.range), self._steps(step.steps))
                 case Choice(test=test):
                     text = f"lw_flag({_buffer(test)})" if isinstance(test, Symbol) else _HOST.expression(test)
-                    lines += braced(f"if ({text})", self._steps(step.steps))
-                    if step.otherwise:
-                        lines[-1:] = braced("} else", self._steps(step.otherwise))
+                    lines += branch(text, self._steps(step.steps), self._steps(step.otherwise))
         return lines
 
     def _launch(self, launch: Launch) -> list[str]:
@@ -153,7 +150,7 @@ class OpenCLEntry(Entry):
         name = self._plan.kernel.name
         lines = [f'lw_begin_on_device("{name}_on_device", &lw_{name}_code, lw_queue);']
         for array in self._used_arrays:
-            start = f" + ({buffer_start(array, self._device)})" * (array.low != ZERO)
+            start = f" + ({buffer_start(array, self._device)})" if array.low != ZERO else ""
             lines.append(f"cl_mem {_buffer(array.symbol)} = {array.name};")
             lines.append(f"const long {offset_name(array)} = (long){origin_name(array)}{start};")
         return self._body(lines, [], "return lw_end_on_device();")
@@ -181,14 +178,14 @@ class CudaEntry(Entry):
         for array in self._used_arrays:
             if own := slicing.footprints.get(array):
                 counts = (own.stride, own.first, own.end)
-                ends = [f"(long)sizeof *{array.name} * {_LONG.operand(count)}" for count in counts]
+                ends = [f"(long)sizeof *{array.name} * {IN_LONG.operand(count)}" for count in counts]
                 lines.append(listed("lw_footprint(", [str(self._slots.index(array.symbol)), *ends], ");"))
         return [*lines, f"lw_upload_in_slices({slicing.side});"]
 
     def on_device(self) -> list[str]:
         lines = [f'lw_begin("{self._plan.kernel.name}_on_device", lw_stream);']
         for array in self._used_arrays:
-            start = f" + ({buffer_start(array, self._device)})" * (array.low != ZERO)
+            start = f" + ({buffer_start(array, self._device)})" if array.low != ZERO else ""
             lines.append(f"{self._handle(array.element, _buffer(array.symbol))}{array.name}{start};")
         return self._body(lines, [], "return lw_end_on_device();")
 
@@ -200,21 +197,21 @@ class CudaEntry(Entry):
 
 
 def _bytes(array: k.Array, count: Poly) -> str:
-    return f"sizeof *{array.name} * {_LONG.operand(count)}"
+    return f"sizeof *{array.name} * {IN_LONG.operand(count)}"
 
 
 def _buffer(symbol: Symbol) -> str:
-    return f"lw_{symbol.name.removeprefix('lw_')}_buffer" + "2" * symbol.name.startswith("lw_")
+    return f"{symbol.name}_buffer2" if symbol.name.startswith("lw_") else f"lw_{symbol.name}_buffer"
 
 
 def _counted(launch: Launch, axis: Axis) -> list[str]:
-    """The grid is as wide as the axis ever is. Trying the loops around it finds that for any bounds."""
-    name, count = count_name(axis), _LONG.text(axis.last - axis.first + 1)
+    """Declares the most iterations that an axis ever has, by trying the axes around it if need be."""
+    name, count = count_name(axis), IN_LONG.text(axis.last - axis.first + 1)
     if not launch.ragged(axis):
         return [f"const long {name} = lw_larger(0, {count});"]
     lines, needed = [f"{name} = lw_larger({name}, {count});"], set(axis.last.symbols)
     for outer in reversed(launch.axes):
         if outer.var in needed:
-            lines = braced(_HOST.header(k.For(outer.label, launch.line, outer.range, ())), lines)
+            lines = braced(_HOST.header(outer.range), lines)
             needed |= outer.last.symbols
     return [f"long {name} = 0;", *lines]

@@ -13,12 +13,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.facts import Facts
-from loopwright.backends.gpu.coverage import Rows, first_overwritten
-from loopwright.backends.gpu.nests import accesses, all_of, at
+from loopwright.backends.coverage import Rows, first_overwritten
+from loopwright.backends.kernel_nodes import accesses, all_of, at, counter_symbol, local_symbol
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
-from loopwright.ir.types import INT, LONG, pointer_to
+from loopwright.ir.ranges import Range
+from loopwright.ir.types import INT, pointer_to
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class Expansion:
 
 
 def expansion_of(kernel: k.Kernel) -> Expansion | None:
-    """Of the kernel's outermost loops; None where none of them gains."""
+    """Expands the scratch arrays of the kernel's outermost loops; None where no loop gains."""
     facts, body, counts, steps = Facts(kernel.facts), list(kernel.body), dict[Symbol, Poly](), list[str]()
     for number, root in enumerate(kernel.body):
         if not isinstance(root, k.For) or root.parallel:
@@ -43,7 +43,7 @@ def expansion_of(kernel: k.Kernel) -> Expansion | None:
         inner = band[-1].body
         for array, rows in reused.items():
             name = f"lw_{array.name}_copies{len(counts) + 1}"
-            copies = Symbol(name, name, pointer_to(array.type.element), "local")
+            copies = local_symbol(name, pointer_to(array.type.element))
             inner, counts[copies] = _expanded(band, inner, array, rows, copies)
             steps.append(f"expand({','.join([array.name, *(loop.label for loop in band)])})")
         for loop in reversed(band):
@@ -66,7 +66,7 @@ def _band(root: k.For) -> list[k.For]:
 
 
 def _reused(band: Sequence[k.For], array: k.Array, facts: Facts) -> Rows | None:
-    """The elements that each iteration overwrites first, where it touches no others."""
+    """The elements that each iteration overwrites first, if the iteration touches no others."""
     if not all(facts.imply(loop.range.span) for loop in band):
         return None
     touched = [(e.flat, around) for e, around in accesses(band[-1].body, band) if e.array is array.symbol]
@@ -106,7 +106,7 @@ def _expanded(
         return replace(node, carries=node.carries - {array} | {copies}, reductions=sums)
 
     line, name = band[0].line, f"{copies.name}_at"
-    element = at(array, counter := Symbol(name, name, LONG, "iterator"))
+    element = at(array, counter := counter_symbol(name))
     keeping = k.For(
         name, line, Range(counter, rows.low, rows.high, 1), (k.Assign(line, element, moved(element)),)
     )

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.gpu.block import Block, Shape, count_name
 from loopwright.backends.gpu.dialects import Device, defined, words
 from loopwright.backends.gpu.iterations import iterations
-from loopwright.backends.gpu.nests import stored
 from loopwright.backends.gpu.plan import Launch, Plan
 from loopwright.backends.gpu.reductions import Reductions
-from loopwright.backends.kernel_c import braced
+from loopwright.backends.kernel_c import braced, pointer_type
+from loopwright.backends.kernel_nodes import stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Symbol
 from loopwright.ir.types import LONG, CType
@@ -27,13 +27,13 @@ class Function:
 
 @dataclass(frozen=True, slots=True)
 class Written:
-    """A launch, in one shape."""
+    """The device's functions for one launch in one shape."""
 
     shape: Shape
     main: Function
-    join: Function | None  # of the blocks' parts of its reductions
+    join: Function | None  # joins the blocks' parts of the reductions
     parts: tuple[Symbol, ...]
-    tiled: tuple[str, ...]  # what it keeps in shared memory
+    tiled: tuple[str, ...]  # the arrays that are kept in shared memory
     vectors: bool = False
 
 
@@ -49,26 +49,26 @@ def written(plan: Plan, launch: Launch, shape: Shape, device: Device) -> Written
     main = _function(block, name, f"Line {launch.line}, with {loops}.", body, parts)
     comment = "Joins the parts that its blocks left."
     join = _function(block, f"{name}_join", comment, reductions.joining(), parts) if parts else None
-    homes = (*(array.symbol for array in plan.kernel.arrays), *plan.scratch)
-    prefixes = {home.name: (f"lw_{home.name}_tile", f"lw_{home.name}_bins") for home in homes}
+
+    prefixes = {home.name: (f"lw_{home.name}_tile", f"lw_{home.name}_bins") for home in plan.homes}
     tiled = (name for name, own in prefixes.items() if any(s.name.startswith(own) for s in block.shared))
     return Written(shape, main, join, parts, tuple(tiled), block.vectors)
 
 
 def skew(array: k.Array) -> str:
-    """Elements of its buffer before the array, where element 0 must be aligned."""
-    return f"({Arithmetic(LONG).operand(array.low)} & {_ALIGNMENT - 1})"
+    """The elements of a buffer that come before its array, so that the array's element 0 is aligned."""
+    return f"({IN_LONG.operand(array.low)} & {_ALIGNMENT - 1})"
 
 
 def offset_name(array: k.Array) -> str:
-    """Of the host's variable that holds the elements of its buffer that a kernel skips."""
+    """The name of the host's variable that holds how many elements of a buffer a kernel skips."""
     return f"lw_{array.name}_offset"
 
 
 def buffer_start(array: k.Array, device: Device) -> str:
     if device.aligned:
-        return f"{Arithmetic(LONG).operand(array.low)} - {skew(array)}"
-    return Arithmetic(LONG).text(array.low)
+        return f"{IN_LONG.operand(array.low)} - {skew(array)}"
+    return IN_LONG.text(array.low)
 
 
 def _function(block: Block, name: str, comment: str, body: list[str], parts: tuple[Symbol, ...]) -> Function:
@@ -87,13 +87,15 @@ def _function(block: Block, name: str, comment: str, body: list[str], parts: tup
     values += [(each, LONG) for each in (*map(count_name, launch.axes), "lw_across", "lw_down", "lw_parts")]
     values += [(offset_name(array), LONG) for array in kernel.arrays if device.offsets]
     values = [(each, ctype) for each, ctype in values if each in used]
-    homes = (*(array.symbol for array in kernel.arrays), *block.plan.scratch, *parts)
-    buffers = tuple(home for home in homes if home.name in used)
+
+    buffers = tuple(home for home in (*block.plan.homes, *parts) if home.name in used)
     parameters = [ctype.declare(each) for each, ctype in values]
     for home in buffers:
         # A team's threads read what others have stored, which `restrict` would let a compiler overlook.
         restrict = "" if block.shape.teams and home in changed else device.restrict
-        pointer = device.pointer.format(f"{'const ' * (home not in changed)}{home.type.element.name}")
-        parameters.append(pointer + restrict + home.name)
+
+        parameters.append(
+            device.address_space + pointer_type(home.type.element, home in changed) + restrict + home.name
+        )
     text = [f"/* {comment} */", *braced(device.heading(name, block.shape.threads, parameters), lines)]
     return Function(name, tuple(text), tuple(values), buffers)

@@ -7,9 +7,10 @@ from math import prod
 
 from loopwright.backends.gpu.block import VECTOR_BYTES, Shape
 from loopwright.backends.gpu.cooperation import can_cooperate, suits_teams
-from loopwright.backends.gpu.nests import accesses, inlined_size, is_short, stored, trips
 from loopwright.backends.gpu.plan import Launch, element_of
+from loopwright.backends.gpu.unrolling import inlined_size, is_short, trips
 from loopwright.backends.gpu.windows import can_run
+from loopwright.backends.kernel_nodes import accesses, stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
 
@@ -29,7 +30,7 @@ def _slides(index: Poly, loop: k.For, counters: Sequence[Symbol]) -> bool:
 
 
 def _is_product(launch: Launch) -> bool:
-    """Whether it has a long inner loop in which neighbouring iterations read the same elements."""
+    """Whether the launch has a long inner loop in which neighbouring iterations read the same elements."""
     counters = [axis.var for axis in launch.placed[:2]]
     for loop in k.loops(launch.body):
         if not is_short(loop) and loop.range.symbols.isdisjoint(counters):
@@ -51,7 +52,7 @@ def _has_window(launch: Launch) -> bool:
 
 
 def _in_runs(launch: Launch, alignment: int) -> list[Shape]:
-    """Where neighbouring iterations touch neighbouring elements."""
+    """Shapes that move vectors, where neighbouring iterations touch neighbouring elements."""
     counters = [axis.var for axis in launch.placed[:2]]
     moving = [e for e, _ in accesses(launch.body) if e.flat and counters[0] in e.flat.symbols]
     strides = [e.flat.coefficient(counters[0]) for e in moving if e.flat]
@@ -76,18 +77,15 @@ def _in_tiles(launch: Launch, alignment: int) -> list[Shape]:
         return [Shape((128, 1), (1, 1), True, 128), Shape((256, 1), (4, 1), True, 64)]
     # A tile of 8 by 16 sums fits a thread's registers only where each is one word.
     words = sum(-(-element_of(v).size // 4) * (v.type.count or 1) for v in launch.locals)
-    tiles = [
-        Shape((16, 16), (4, 4), True, 16),
-        Shape((16, 8), (2, 4), True, 16),
-        Shape((16, 16), (2, 2), True, 16),
-    ]
+    sides = ((16, 16), (4, 4)), ((16, 8), (2, 4)), ((16, 16), (2, 2))
+    tiles = [Shape(threads, work, True, 16) for threads, work in sides]
     if words <= 1 and inlined_size(n for loop in k.loops(launch.body) for n in loop.body) <= 2:
         tiles = [Shape((16, 8), (8, 16), True, 8), Shape((16, 8), (8, 8), True, 16), *tiles]
-    return [replace(tile, run=min(alignment, 4)) for tile in tiles[2 * (words > 4) :]]
+    return [replace(tile, run=min(alignment, 4)) for tile in (tiles[2:] if words > 4 else tiles)]
 
 
 def for_gpu(launch: Launch, extents: Sequence[int], alignment: int) -> list[Shape]:
-    """`alignment` is a power of two that divides the lengths of its arrays' rows."""
+    """`alignment` is a power of two that divides the lengths of the arrays' rows."""
     arrays = any(not local.type.is_number for local in launch.locals)
     plain = [Shape((32, 8), unroll=1024 if arrays else 64), Shape((64, 4), (1, 4)), Shape((128, 1), (4, 1))]
     plain += [Shape((32, 8), (2, 4), jam=True), Shape((16, 16))]

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 from loopwright.backends.design import Design, runtime_file
 from loopwright.backends.gpu import device_entry
-from loopwright.backends.gpu.dialects import Device, listed, words
+from loopwright.backends.gpu.dialects import Device, words
 from loopwright.backends.gpu.entry import CudaEntry, OpenCLEntry, functions_of
 from loopwright.backends.gpu.functions import Written
 from loopwright.backends.gpu.plan import Launch, Plan
-from loopwright.backends.kernel_c import INDENT, braced, parameters
+from loopwright.backends.kernel_c import INDENT, braced, listed, parameters
 from loopwright.ir import kernel as k
 from loopwright.ir.types import DOUBLE, FLOAT
 
@@ -34,7 +34,7 @@ def _needs(kernel: k.Kernel) -> list[str]:
 
 
 def _program(kernel: k.Kernel, names: Sequence[str]) -> list[str]:
-    """Its variables have the kernel's name, since a file may include another design's."""
+    """Describes the program to the runtime, under the kernel's name: a file may include another design's."""
     own = f"lw_{kernel.name}"
     fields = [f"{own}_source", " | ".join(_needs(kernel)) or "0", str(len(names))]
     fields += [f"{own}_names", f"{own}_kernels", f"{own}_guests"]
@@ -63,7 +63,8 @@ def opencl_files(
     """`for_gpu` is a design of the same kernel under another name, which runs on any device but a CPU."""
     kernel, functions = plan.kernel, functions_of(launches)
     pragmas = [f"#pragma OPENCL FP_CONTRACT {'ON' if kernel.reassociate else 'OFF'}"]
-    pragmas += ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] * ("LW_DOUBLES" in _needs(kernel))
+    if "LW_DOUBLES" in _needs(kernel):
+        pragmas.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
     if any("atom_add" in words(function.lines) for function in functions):
         pragmas.append("#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable")
     entry, second = OpenCLEntry(plan, launches, device), device_entry.OpenCLDeviceEntry(kernel)
@@ -98,14 +99,12 @@ def opencl_files(
 def cuda_files(plan: Plan, launches: Mapping[Launch, Written], device: Device) -> dict[str, str]:
     kernel = plan.kernel
     entry, second = CudaEntry(plan, launches, device), device_entry.CudaDeviceEntry(kernel)
+    from_host = braced(f'extern "C" {_entry(kernel)}', entry.from_host())
     return {
         f"{kernel.name}.cu": _text(
             ['#include "lw_cuda.h"'],
             *(function.lines for function in functions_of(launches)),
-            [
-                "/* It returns 0 where it has run. */",
-                *braced(f'extern "C" {_entry(kernel)}', entry.from_host()),
-            ],
+            ["/* It returns 0 where it has run. */", *from_host],
             braced(f'extern "C" {second.heading}', [*second.declining(), *entry.on_device()]),
         ),
         f"{kernel.name}_on_device.h": second.header(),

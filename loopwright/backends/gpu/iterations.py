@@ -7,16 +7,18 @@ from math import prod
 
 from loopwright.backends.gpu.block import Block
 from loopwright.backends.gpu.cooperation import cooperating
-from loopwright.backends.gpu.dialects import Definition, defined
-from loopwright.backends.gpu.nests import at, inlined_size, is_short, stored, unrolled_size
+from loopwright.backends.gpu.dialects import Definition, defined, loop_lines
+from loopwright.backends.gpu.plan import element_of
 from loopwright.backends.gpu.staging import Staged, reading, staged
 from loopwright.backends.gpu.strips import Strips
 from loopwright.backends.gpu.tiles import Sweep, tiles_of
+from loopwright.backends.gpu.unrolling import inlined_size, is_short, unrolled_size
 from loopwright.backends.gpu.windows import in_runs
 from loopwright.backends.kernel_c import braced
+from loopwright.backends.kernel_nodes import at, stored
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG, array_of
 
 _RUN = 4  # neighbouring iterations, whose operands one instruction then reads from a tile
@@ -65,9 +67,10 @@ def _in_turn(block: Block, body: Sequence[k.Node]) -> list[str]:
             levels.append((device.define(axis.var, own.first), ""))
         else:
             last = combine("min", [own.last, axis.last]) if bounded else own.last
-            levels.append((None, device.counting(replace(own, last=last))))
+            levels.append((None, device.header(replace(own, last=last))))
     tests = [device.at_most(Poly.of(axis.var), axis.last) for axis in launch.axes if axis in late]
-    tests += [device.ordered(launch.placed[0].first, Poly.of(launch.placed[0].var))] * bool(block.shift)
+    if block.shift:
+        tests.append(device.ordered(launch.placed[0].first, Poly.of(launch.placed[0].var)))
     lines = device.when(tests, device.block(body, launch.locals))
     for definition, header in reversed(levels):
         lines = defined([definition], lines) if definition else braced(header, lines)
@@ -80,10 +83,10 @@ def _divided(value: Poly, divisor: int) -> tuple[Poly, Poly]:
 
 
 class _Jam:
-    """Each run of statements is repeated for all of a thread's iterations, within the loops that they share.
+    """Repeats each run of statements for all of a thread's iterations, within the loops that they share.
 
-    Where it is `guarded`, some iterations may lie outside the loops. All threads then still reach every
-    barrier, and only statements that could do harm are skipped.
+    With `guarded`, some iterations may lie outside the loops. All threads then still reach every barrier, and
+    only statements that could do harm are skipped.
     """
 
     def __init__(self, block: Block, guarded: bool, tiled: bool) -> None:
@@ -99,18 +102,18 @@ class _Jam:
             work, turn = shape.work[dimension], ZERO
             if work > 1:
                 counter = device.counter(f"lw_{axis.var.name}_copy")
-                self._headers.append(device.counting(Range(counter, ZERO, Poly.of(work - 1), 1)))
+                self._headers.append(device.repeat(counter, work))
                 turn = Poly.of(counter)
             offset = device.counter(f"lw_{axis.var.name}_offset")
             self._definitions.append(device.define(offset, self._offset(dimension, turn)))
             self._definitions.append(device.define(axis.var, block.bases[dimension] + offset))
             self._sweeps[axis.var] = Sweep(block.bases[dimension], Poly.of(offset), shape.span(dimension))
             self._copy += turn * (shape.work[0] if dimension else 1)
-        homes = {*(array.symbol for array in block.plan.kernel.arrays), *block.plan.scratch}
-        self._constant = homes - stored(launch.body)
+
+        self._constant = set(block.plan.homes) - stored(launch.body)
 
     def _offset(self, dimension: int, turn: Poly) -> Poly:
-        """In a product, a thread's iterations come in runs, and a warp is a patch that reads few cells."""
+        """An iteration's place in its block. In a product, a warp is a patch that reads few cells."""
         block, work, threads = self._block, self._block.shape.work[dimension], self._block.shape.threads
         strips = self._tiled and any(not is_short(loop) for loop in k.loops(block.launch.body))
         thread = block.threads[dimension]
@@ -124,7 +127,9 @@ class _Jam:
 
     def lines(self, body: Sequence[k.Node]) -> list[str]:
         stages = staged(self._block, tiles_of(body, self._sweeps, self._constant)) if self._tiled else []
-        filling = [line for stage in stages for line in stage.fill()] + [self._device.barrier] * bool(stages)
+        filling = [line for stage in stages for line in stage.fill()]
+        if stages:
+            filling.append(self._device.barrier)
         return filling + self._level(reading(body, stages), self._block.launch.locals)
 
     def _is_common(self, node: k.Node) -> bool:
@@ -148,12 +153,7 @@ class _Jam:
         copies = self._copies
         if copies == 1:
             return list(map(self._device.declaration, variables)), nodes
-        wide = {
-            v: replace(
-                v, type=array_of(v.type if v.type.is_number else v.type.element, (v.type.count or 1) * copies)
-            )
-            for v in variables
-        }
+        wide = {v: replace(v, type=array_of(element_of(v), (v.type.count or 1) * copies)) for v in variables}
         self._own.update(wide.values())
 
         def change(old: k.Expression) -> k.Expression:
@@ -166,7 +166,9 @@ class _Jam:
             row = k.Operation("*", (k.Cast(old.index, LONG), k.Constant(copies, LONG)), LONG)
             return k.Element(wide[old.array], k.Operation("+", (row, k.Affine(self._copy)), LONG))
 
-        lines = [f"{new.type.declare(new.name)}{' = {0}' * old.type.is_number};" for old, new in wide.items()]
+        lines = [
+            new.type.declare(new.name) + (" = {0};" if v.type.is_number else ";") for v, new in wide.items()
+        ]
         return lines, k.rewritten(nodes, change)
 
     def _repeated(self, nodes: Sequence[k.Node], variables: Sequence[Symbol]) -> list[str]:
@@ -176,13 +178,11 @@ class _Jam:
         if self._guarded and not self._harmless(nodes):
             axes = [axis for axis in launch.axes if axis in self._axes or launch.ragged(axis)]
             lines = device.when([device.at_most(Poly.of(axis.var), axis.last) for axis in axes], lines)
-        inner = defined(self._definitions, lines)
-        for header in self._headers:
-            inner = ["#pragma unroll", *braced(header, inner)]
+        inner = device.unrolled(self._headers, defined(self._definitions, lines))
         return inner if self._headers or (inner == lines and not variables) else braced("", inner)
 
     def _harmless(self, nodes: Sequence[k.Node]) -> bool:
-        """Whether an iteration outside the loops may run it: it cannot trap, and changes only its own."""
+        """Whether an iteration outside the loops may run the nodes, which then change only its locals."""
         if not all(isinstance(node, k.Assign) for node in nodes) or not stored(nodes) <= self._own:
             return False
         for each in k.expressions(nodes):
@@ -202,9 +202,7 @@ class _Jam:
             if stages := staged(self._block, tiles_of(loop.body, sweeps, self._constant, loop.var), True):
                 return self._strips(loop, start, offset, stages)
         unrolled = unrolled_size([loop]) <= shape.unroll // (1 if self._copies <= 8 else self._copies)
-        return ["#pragma unroll"] * unrolled + braced(
-            device.header(loop), self._level(loop.body, loop.locals)
-        )
+        return loop_lines(device.header(loop.range), self._level(loop.body, loop.locals), unrolled)
 
     def _strips(self, loop: k.For, start: Symbol, offset: Symbol, stages: Sequence[Staged]) -> list[str]:
         def body(half: Poly) -> list[str]:

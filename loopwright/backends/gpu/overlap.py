@@ -1,12 +1,12 @@
-"""Finds which part of each array a launch's blocks touch, so that its transfers can overlap its kernel."""
+"""Finds which part of each array a launch's blocks touch, so that transfers can overlap the kernel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.gpu.block import Shape, shift_of
-from loopwright.backends.gpu.nests import accesses
 from loopwright.backends.gpu.plan import Launch, Plan
+from loopwright.backends.kernel_nodes import accesses
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly
 
@@ -17,7 +17,7 @@ _SIDES = 3  # of a grid
 class Footprint:
     """Block `b` along the sliced side touches only elements `first + b * stride` up to `end + b * stride`.
 
-    They count from the array's lowest element. The stride's sign is left for the run to test.
+    Elements count from the array's lowest. The stride's sign is tested at run time.
     """
 
     stride: Poly
@@ -49,7 +49,7 @@ def slicing_of(plan: Plan, shapes: Sequence[Shape]) -> Slicing | None:
 
 
 def _walk(kernel: k.Kernel, launch: Launch, array: k.Array) -> Footprint | None:
-    """The same for one iteration of the outermost loop, by its counter and from element 0."""
+    """The footprint of one iteration of the outermost loop, by its counter and from element 0."""
     counter, facts = launch.axes[0].var, Facts(kernel.facts)
     strides, lows, highs = set(), [], []
     for element, around in accesses(launch.body):

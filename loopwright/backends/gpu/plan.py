@@ -8,11 +8,21 @@ from math import prod
 from loopwright.analysis.facts import Facts
 from loopwright.backends.gpu.differences import with_differences
 from loopwright.backends.gpu.expansion import Expansion
-from loopwright.backends.gpu.nests import accesses, at, loaded, named, stored, trips
 from loopwright.backends.gpu.registers import promoted
+from loopwright.backends.gpu.unrolling import trips
+from loopwright.backends.kernel_nodes import (
+    accesses,
+    as_flag,
+    at,
+    counter_symbol,
+    loaded,
+    local_symbol,
+    named,
+    stored,
+)
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, CType, array_of
 
@@ -45,7 +55,7 @@ class Launch:
     around: tuple[k.For, ...]  # on the host
     body: tuple[k.Node, ...]  # of one iteration
     axes: tuple[Axis, ...] = ()  # the outermost first
-    placed: tuple[Axis, ...] = ()  # the same as x, y, and those that share z
+    placed: tuple[Axis, ...] = ()  # the same axes, in the order x, y, and then those that share z
     locals: tuple[Symbol, ...] = ()
     reductions: tuple[k.Reduction, ...] = ()
 
@@ -83,6 +93,11 @@ class Plan:
     def parallel(self) -> list[Launch]:
         return [launch for launch in self.launches if launch.axes]
 
+    @property
+    def homes(self) -> tuple[Symbol, ...]:
+        """Every array in the device's memory."""
+        return *(array.symbol for array in self.kernel.arrays), *self.scratch
+
 
 def element_of(symbol: Symbol) -> CType:
     return symbol.type if symbol.type.is_number else symbol.type.element
@@ -101,7 +116,7 @@ def plan_of(kernel: k.Kernel, expansion: Expansion | None = None) -> Plan:
 
 
 def private_bytes(variables: Sequence[Symbol], body: Sequence[k.Node]) -> int:
-    """Of the local arrays that each thread would have."""
+    """The size of the local arrays that each thread would have."""
     found = (*variables, *(local for loop in k.loops(body) for local in loop.locals))
     return sum(element_of(local).size * (local.type.count or 0) for local in found)
 
@@ -137,7 +152,7 @@ def _band(root: k.For, facts: Facts | None = None) -> tuple[list[k.For], tuple[k
     while band[-1].body and isinstance(inner := band[-1].body[-1], k.For):
         # Every thread can repeat statements that only work out the loop's own scalars.
         leading = band[-1].body[:-1]
-        # So it can set flags, as those for errno, if the inner loop surely leaves a thread to do it.
+        # They may also set flags, such as errno's, if the inner loop is sure to have an iteration.
         flags = flagged if facts and facts.imply(inner.range.span) else set()
         repeatable = (
             not k.loops(leading)
@@ -156,7 +171,7 @@ def _is_few(root: k.For) -> bool:
 
 
 def _offloaded(node: k.Node, repeated: bool) -> bool:
-    """Whether it holds a loop to launch. A few iterations are not worth launching over and over."""
+    """Whether a node holds a loop to launch. A few iterations are not worth launching over and over."""
     return any(
         isinstance(loop, k.For) and not _obstacle(loop) and not ((repeated or around) and _is_few(loop))
         for loop, around in k.walk([node])
@@ -219,10 +234,10 @@ class _Planner:
                 test: k.Expression | Symbol = node.test
                 if not _known_to_host(node.test):
                     name = f"lw_test{next(self._numbers)}"
-                    test = Symbol(name, name, array_of(INT, 1), "local")
+                    test = local_symbol(name, array_of(INT, 1))
                     self.scratch[test] = test
-                    truth = k.Operation("?", (node.test, k.Constant(1, INT), k.Constant(0, INT)), INT)
-                    yield self._serial((k.Assign(node.line, at(test, 0), truth),), around)
+
+                    yield self._serial((k.Assign(node.line, at(test, 0), as_flag(node.test)),), around)
                 yield Choice(test, self.steps(node.body, (), around), self.steps(node.otherwise, (), around))
             case _:
                 yield self._serial((node,), around)
@@ -230,10 +245,14 @@ class _Planner:
     def _on_device(self, old: k.Expression) -> k.Expression:
         if isinstance(old, k.Variable) and old.symbol.role == "iterator":
             return k.Affine(Poly.of(old.symbol), old.type)
-        return (
-            at(self.scratch[old.symbol], 0)
-            if isinstance(old, k.Variable) and old.symbol in self.scratch
-            else old
+        if isinstance(old, k.Variable) and old.symbol in self.scratch:
+            return at(self.scratch[old.symbol], 0)
+        return old
+
+    def _reduction_on_device(self, old: k.Reduction) -> k.Reduction:
+        home = self.scratch.get(old.symbol, old.symbol)
+        return k.Reduction(
+            home, old.operator, at(home, 0) if isinstance(old.place, k.Variable) else old.place
         )
 
     def _serial(self, nodes: tuple[k.Node, ...], around: tuple[k.For, ...]) -> Launch:
@@ -245,13 +264,7 @@ class _Planner:
         band, body = _band(root, Facts(self._kernel.facts))
         axes, values = _axes(band)
         body = k.substituted(k.rewritten(body, self._on_device), values)
-        reductions = tuple(
-            k.Reduction(
-                home, each.operator, at(home, 0) if isinstance(each.place, k.Variable) else each.place
-            )
-            for each in root.reductions
-            for home in [self.scratch.get(each.symbol, each.symbol)]
-        )
+        reductions = tuple(map(self._reduction_on_device, root.reductions))
         homes = {*(array.symbol for array in self._kernel.arrays), *self.scratch.values()}
         body, held = promoted(body, homes - {each.symbol for each in reductions}, self._kernel.facts)
         placed = tuple(sorted(axes, key=lambda axis: (_cost(axis, body), -axes.index(axis))))
@@ -262,7 +275,7 @@ class _Planner:
 
 
 def _axes(band: Sequence[k.For]) -> tuple[tuple[Axis, ...], Mapping[Symbol, Poly]]:
-    """With the old counters in terms of the new, where a loop had to be renumbered."""
+    """The band's axes, and the old counter of each renumbered loop in terms of the new one."""
     axes: list[Axis] = []
     values: dict[Symbol, Poly] = {}
     for loop in band:
@@ -273,7 +286,7 @@ def _axes(band: Sequence[k.For]) -> tuple[tuple[Axis, ...], Mapping[Symbol, Poly
             axes.append(Axis(loop.label, loop.var, low, high))
             continue
         name = f"lw_{loop.var.name}_turn"
-        turn = Symbol(name, name, loop.var.type, "iterator")
+        turn = counter_symbol(name, loop.var.type)
         # Division truncates, so it is the number of turns that is divided: an empty loop then has none.
         turns = combine("div", [high - low + abs(step), Poly.of(abs(step))])
         axes.append(Axis(loop.label, turn, ZERO, turns - 1))

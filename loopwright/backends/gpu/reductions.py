@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.backends.gpu.block import Block
-from loopwright.backends.gpu.nests import at
 from loopwright.backends.gpu.plan import element_of
 from loopwright.backends.kernel_c import braced, combined, identity
+from loopwright.backends.kernel_nodes import at, local_symbol
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import pointer_to
 
 _MOST_BINS = 4096
@@ -40,15 +40,15 @@ class Reductions:
 
     def _add_sum(self, place: k.Element, operator: str) -> None:
         block, stem, ctype = self._block, f"lw_{place.array.name}", place.type
-        part, name = Symbol(f"{stem}_own", f"{stem}_own", ctype, "local"), f"{stem}_parts"
-        parts = None if k.has_atomic(operator, ctype) else Symbol(name, name, pointer_to(ctype), "local")
+        part, name = local_symbol(f"{stem}_own", ctype), f"{stem}_parts"
+        parts = None if k.has_atomic(operator, ctype) else local_symbol(name, pointer_to(ctype))
         self.sums.append(Sum(place, operator, k.Variable(part), parts))
         self._device.private.add(part)
         if block.shape.size > 1:
             self._trees[self.sums[-1]] = block.share(f"{stem}_tree", ctype, block.shape.size)
 
     def _add_histogram(self, array: Symbol, operator: str) -> None:
-        """A small one is counted in shared memory first, where far fewer threads contend for it."""
+        """Counts a small histogram in shared memory first, where far fewer threads contend for it."""
         block, shape, ctype = self._block, self._block.shape, element_of(array)
         low, high = block.extent(array)
         size = (high - low + 1).constant or _MOST_BINS + 1
@@ -59,7 +59,7 @@ class Reductions:
             (self._device.atomic if shape.size > 1 else self._device.private).add(bins)
 
     def redirected(self, nodes: Sequence[k.Node]) -> tuple[k.Node, ...]:
-        """The nodes, updating the thread's parts and the block's bins."""
+        """Rewrites the nodes to update the thread's parts and the block's bins."""
         parts = {each.place.array: each.part for each in self.sums}
 
         def change(node: k.Node) -> k.Node:
@@ -86,7 +86,7 @@ class Reductions:
             header, counter = self._over(bins)
             start = device.constant(identity(operator, bins.type.element))
             lines += braced(header, [f"{device.element(at(bins, counter))} = {start};"])
-        return lines + self._barrier() * bool(self._bins)
+        return lines + self._bins_barrier()
 
     def after(self) -> list[str]:
         block, device = self._block, self._device
@@ -98,7 +98,7 @@ class Reductions:
             else:
                 update = device.atomically(each.operator, each.place, self._total(each))
                 last += device.when(block.inside(each.place), [update])
-        lines += self._first_thread(last) + self._barrier() * bool(self._bins)
+        lines += self._first_thread(last) + self._bins_barrier()
         for array, (bins, operator) in self._bins.items():
             header, counter = self._over(bins)
             untouched = device.operand(identity(operator, element_of(array)))
@@ -117,13 +117,9 @@ class Reductions:
             f"for (long lw_at = {device.poly(block.rank)}; lw_at < lw_parts; lw_at += {block.shape.size})"
         )
         adding = [self._add(s, s.part, k.Element(s.parts, index)) for s in sums if s.parts]
-        last = [
-            line
-            for each in sums
-            for line in device.when(
-                block.inside(each.place), [self._add(each, each.place, self._total(each))]
-            )
-        ]
+        last = []
+        for each in sums:
+            last += device.when(block.inside(each.place), [self._add(each, each.place, self._total(each))])
         return [*self._starts(sums), *braced(header, adding), *self._joined(sums), *self._first_thread(last)]
 
     def _starts(self, sums: Sequence[Sum]) -> list[str]:
@@ -153,10 +149,10 @@ class Reductions:
 
     def _over(self, bins: Symbol) -> tuple[str, Symbol]:
         counter, last = self._device.counter("lw_bin"), Poly.of((bins.type.count or 0) - 1)
-        return self._device.counting(Range(counter, self._block.rank, last, self._block.shape.size)), counter
+        return self._device.header(Range(counter, self._block.rank, last, self._block.shape.size)), counter
 
-    def _barrier(self) -> list[str]:
-        return [self._device.barrier] * (self._block.shape.size > 1)
+    def _bins_barrier(self) -> list[str]:
+        return [self._device.barrier] if self._bins and self._block.shape.size > 1 else []
 
     def _first_thread(self, lines: list[str]) -> list[str]:
         return self._device.when(["lw_thread == 0"] if lines and self._block.shape.size > 1 else [], lines)

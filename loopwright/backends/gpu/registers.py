@@ -4,16 +4,15 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 
 from loopwright.analysis.facts import Facts
-from loopwright.backends.gpu.nests import accesses, all_of
+from loopwright.backends.kernel_nodes import accesses, all_nonnegative, local_symbol
 from loopwright.ir import kernel as k
-from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.types import INT
+from loopwright.ir.poly import Poly, Symbol
 
 
 def promoted(
     nodes: Sequence[k.Node], arrays: Collection[Symbol], facts: Sequence[Poly]
 ) -> tuple[tuple[k.Node, ...], list[Symbol]]:
-    """The body of one thread, and its new locals. A compiler would not do this across a barrier."""
+    """One thread's new body, and its new locals. A compiler would not do this across a barrier."""
     found: list[k.Node] = []
     held: list[Symbol] = []
     numbers, known = count(1), Facts(facts)
@@ -23,16 +22,15 @@ def promoted(
         for element, spans in dict(_steady(node, arrays, known)).items():
             changed = any(isinstance(n, k.Assign) and n.target == element for n, _ in k.walk([node]))
             name = f"lw_{element.array.name}_held{next(numbers)}"
-            register = k.Variable(Symbol(name, name, element.type, "local"))
+            register = k.Variable(local_symbol(name, element.type))
             held.append(register.symbol)
             # Where the loops are empty, the element may be another thread's, or outside its array.
-            tests = [
-                k.Operation(">=", (k.Affine(s), k.Affine(ZERO)), INT) for s in spans if not known.imply(s)
-            ]
+            doubtful = [span for span in spans if not known.imply(span)]
             moves = [(before, k.Assign(node.line, register, element))]
-            moves += [(after, k.Assign(node.line, element, register))] * changed
+            if changed:
+                moves.append((after, k.Assign(node.line, element, register)))
             for place, move in moves:
-                place.append(k.If(node.line, all_of(tests), (move,)) if tests else move)
+                place.append(k.If(node.line, all_nonnegative(doubtful), (move,)) if doubtful else move)
             node = _replaced(node, element, register)
         found += [*before, node, *after]
     return tuple(found), held
@@ -45,9 +43,10 @@ def _replaced(node: k.Node, element: k.Element, register: k.Variable) -> k.Node:
 def _steady(
     loop: k.Node, arrays: Collection[Symbol], known: Facts
 ) -> Iterator[tuple[k.Element, tuple[Poly, ...]]]:
-    """Elements that the loop stores to if no span is negative, and neighbours that it only reads.
+    """The elements that the loop stores to at a fixed place, and neighbours that it only reads.
 
-    Where a span is negative, the loop does not touch the element. No other access can be to the same element.
+    Each comes with spans of loops. If one of those is negative, the loop does not touch the element. No other
+    access can be to the same element.
     """
     if not isinstance(loop, k.For):
         return

@@ -11,17 +11,16 @@ changes, so its iterations may run at once. Every operation keeps its operands, 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from loopwright.backends.gpu.nests import loaded, named, stored
 from loopwright.backends.kernel_c import combined
+from loopwright.backends.kernel_nodes import as_flag, loaded, local_symbol, named, stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
-from loopwright.ir.types import INT
 
 
 @dataclass(frozen=True, slots=True)
 class Slices:
-    producer: tuple[k.Node, ...]  # it assigns the slots
-    consumer: tuple[k.Node, ...]  # it reads them
+    producer: tuple[k.Node, ...]  # assigns the slots
+    consumer: tuple[k.Node, ...]  # reads the slots
     slots: tuple[Symbol, ...]
     ordered: bool  # the consumer's iterations depend on each other, or on what only one thread holds
 
@@ -42,7 +41,7 @@ def slices_of(loop: k.For, private: Collection[Symbol], reduced: Collection[Symb
 
 
 def _read_after_stored(nodes: Sequence[k.Node]) -> set[Symbol]:
-    """The arrays of which an iteration may read what it has stored itself."""
+    """The arrays in which an iteration may read an element that it has stored itself."""
     found, before = set[Symbol](), set[Symbol]()
     for node, _ in k.walk(nodes):
         before |= stored([node]) if isinstance(node, k.For | k.Repeat) else set()
@@ -53,9 +52,9 @@ def _read_after_stored(nodes: Sequence[k.Node]) -> set[Symbol]:
 
 class _Slicer:
     def __init__(self, own: Collection[Symbol], reduced: Collection[Symbol], late: set[Symbol]) -> None:
-        self._own = own  # each iteration has its own
-        self._reduced = reduced  # their updates are written from the operand, and not from the value
-        self.late = late  # their values are known only to the consumer
+        self._own = own  # the variables of which each iteration has a copy
+        self._reduced = reduced  # updates of these are printed from their operand, not their value
+        self.late = late  # the variables whose values only the consumer knows
         self.slots: list[Symbol] = []
 
     def _is_early(self, expression: k.Expression) -> bool:
@@ -81,8 +80,7 @@ class _Slicer:
             if self._is_produced(node):
                 producer.append(node)
             elif isinstance(node, k.If) and self._is_early(node.test):
-                truth = k.Operation("?", (node.test, k.Constant(1, INT), k.Constant(0, INT)), INT)
-                test = self._ahead(truth, slots)
+                test = self._ahead(as_flag(node.test), slots)
                 (early, late), (early_else, late_else) = self.split(node.body), self.split(node.otherwise)
                 producer += [*self._filled(node, slots), k.If(node.line, node.test, early, early_else)]
                 consumer.append(k.If(node.line, test, late, late_else))
@@ -107,7 +105,7 @@ class _Slicer:
         return k.Assign(node.line, target, self._ahead(node.value, slots))
 
     def _passed(self, old: k.Expression, slots: dict[k.Expression, k.Variable]) -> k.Expression:
-        """Code that may not run gets only the producer's variables, since a load might be out of bounds."""
+        """Passes only the producer's variables to code that may not run, whose loads might trap."""
         return self._ahead(old, slots) if isinstance(old, k.Variable) else old
 
     def _ahead(self, expression: k.Expression, slots: dict[k.Expression, k.Variable]) -> k.Expression:
@@ -119,7 +117,7 @@ class _Slicer:
                 return expression
             if expression not in slots:
                 name = f"lw_slot{len(self.slots) + 1}"
-                self.slots.append(Symbol(name, name, expression.type, "local"))
+                self.slots.append(local_symbol(name, expression.type))
                 self.late.add(self.slots[-1])
                 slots[expression] = k.Variable(self.slots[-1])
             return slots[expression]

@@ -12,11 +12,12 @@ from loopwright.backends.gpu.block import SHARED_BYTES, VECTOR_BYTES, Shape
 from loopwright.backends.gpu.cooperation import can_cooperate, slot_bytes
 from loopwright.backends.gpu.expansion import expansion_of
 from loopwright.backends.gpu.guesses import for_gpu, for_processor
-from loopwright.backends.gpu.nests import SHORT, accesses
 from loopwright.backends.gpu.plan import Launch, Plan, plan_of, private_bytes
 from loopwright.backends.gpu.time_tiles import time_tiles
 from loopwright.backends.gpu.translation import Language, Settings, design_of
+from loopwright.backends.gpu.unrolling import SHORT
 from loopwright.backends.gpu.windows import can_run
+from loopwright.backends.kernel_nodes import accesses
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
 from loopwright.ir.refusal import Refusal
@@ -36,12 +37,12 @@ class Space:
     sized: bool = True  # the sizes are those that matter, and were not cut down for a simulation
 
     def designs(self, kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
-        """Raises Refusal at once."""
+        """The designs to try, the likeliest first. Raises Refusal when called, and not while iterating."""
         first, *others = (self._guessed(plan, sizes) for plan in self._plans(kernel, sizes))
         return chain(first, *(islice(other, _OTHER_PLANS) for other in others))
 
     def _plans(self, kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> list[Plan]:
-        """Copies of a scratch array come first, unless the loop that they free has few iterations."""
+        """Plans that copy a scratch array come first, unless the freed loop has few iterations."""
         expansion, plans = expansion_of(kernel), []
         with suppress(Refusal):
             plans += [plan_of(kernel, expansion)] if expansion else []
@@ -57,15 +58,13 @@ class Space:
     def _extents(self, launch: Launch, sizes: Mapping[Symbol, int]) -> list[int]:
         return _extents(launch, sizes if self.sized else {})
 
+    def _guesses(self, launch: Launch, sizes: Mapping[Symbol, int]) -> list[Shape]:
+        if self.processor:
+            return for_processor(launch)
+        return for_gpu(launch, _extents(launch, sizes), _alignment(launch, sizes))
+
     def _guessed(self, plan: Plan, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
-        guesses = [
-            for_processor(launch)
-            if self.processor
-            else for_gpu(
-                launch, self._extents(launch, sizes), _alignment(launch, sizes if self.sized else {})
-            )
-            for launch in plan.parallel
-        ]
+        guesses = [self._guesses(launch, sizes if self.sized else {}) for launch in plan.parallel]
         rows = (
             [shape or own[0] for shape, own in zip(row, guesses, strict=True)]
             for row in zip_longest(*guesses)
@@ -73,7 +72,7 @@ class Space:
         return self._distinct(plan, rows, sizes, fill=True)
 
     def neighbours(self, best: Design, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
-        """Each move on all launches together, and then on each alone."""
+        """Tries each move on all launches together, and then on each launch alone."""
         assert isinstance(best.settings, Settings)
         shapes = best.settings.shapes
         moves = [_moves(shape) for shape in shapes]
@@ -99,7 +98,7 @@ class Space:
 
 
 def _extents(launch: Launch, sizes: Mapping[Symbol, int]) -> list[int]:
-    """Of its axes as they are placed, with each counter around them at its middle."""
+    """The iterations of each placed axis, with each counter around it at its middle."""
     values: dict[Symbol, float] = dict(sizes)
     found = {}
     for bounds in (*(loop.range for loop in launch.around), *(axis.range for axis in launch.axes)):
@@ -117,11 +116,8 @@ def _alignment(launch: Launch, sizes: Mapping[Symbol, int]) -> int:
     found, axes = VECTOR_BYTES, {axis.var for axis in launch.axes}
     for index in (e.flat for e, _ in accesses(launch.body) if e.flat and not axes.isdisjoint(e.flat.symbols)):
         for stride in (index.coefficient(symbol) for symbol in index.symbols if symbol.role == "iterator"):
-            if (
-                stride
-                and stride.symbols <= sizes.keys()
-                and abs(length := int(stride.evaluate(sizes))) > SHORT
-            ):
+            length = int(stride.evaluate(sizes)) if stride and stride.symbols <= sizes.keys() else 0
+            if abs(length) > SHORT:
                 found = gcd(found, length)
     return found
 
@@ -142,7 +138,9 @@ def _moves(shape: Shape) -> list[Shape]:
 
 
 def fitted(shape: Shape, launch: Launch, extents: Sequence[int], blocks: int) -> Shape:
-    """Cut down to the loops' sizes and to what a device can hold, and so that there are enough blocks."""
+    """Cuts a shape down to the loops' sizes and to what a device can hold, and so that there are enough
+    blocks.
+    """
     if shape.teams and can_cooperate(launch):
         return _fitted_teams(shape, launch, extents[0], blocks)
     threads, work = list(shape.threads), list(shape.work)
@@ -174,7 +172,7 @@ def fitted(shape: Shape, launch: Launch, extents: Sequence[int], blocks: int) ->
 
 
 def _fitted_teams(shape: Shape, launch: Launch, extent: int, blocks: int) -> Shape:
-    """Fewer and larger teams to a block give more blocks."""
+    """Puts fewer and larger teams in a block, until there are enough blocks and they fit."""
     across, helpers = shape.threads
     while across > 1 and -(-extent // across) < min(blocks, extent):
         across, helpers = across // 2, helpers * 2

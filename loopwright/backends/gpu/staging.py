@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from math import gcd
 
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
-from loopwright.backends.gpu.dialects import defined
-from loopwright.backends.gpu.nests import at
+from loopwright.backends.gpu.dialects import defined, loop_lines
 from loopwright.backends.gpu.tiles import Tile
 from loopwright.backends.kernel_c import braced
+from loopwright.backends.kernel_nodes import at, local_symbol
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol, combine
 from loopwright.ir.types import array_of
 
@@ -30,7 +29,7 @@ class Staged:
     halves: int  # 2 where the next tile is fetched while this one is used
 
     def _width(self, guarded: bool) -> int:
-        """Elements that a thread fetches at once."""
+        """How many elements a thread fetches at once."""
         first, *others = self.tile.sides
         if guarded or first.stride != ONE:
             return 1
@@ -43,20 +42,16 @@ class Staged:
 
     def _ahead(self, guarded: bool) -> Symbol:
         name, width = f"{self.home.name}_next", self._width(guarded)
-        return Symbol(name, name, array_of(self.home.type.element, self._turns(width) * width), "local")
+        return local_symbol(name, array_of(self.home.type.element, self._turns(width) * width))
 
     def fill(self) -> list[str]:
-        device = self.block.device
-        return self._each(
-            {},
-            1,
-            lambda cell, element, _: [
-                f"{device.element(at(self.home, cell))} = {self.block.guarded(element)};"
-            ],
-        )
+        def piece(cell: Poly, element: k.Element, _: Poly) -> list[str]:
+            return [f"{self.block.device.element(at(self.home, cell))} = {self.block.guarded(element)};"]
+
+        return self._each({}, 1, piece)
 
     def tests(self, start: Symbol, ends: Sequence[Poly], step: int) -> list[str]:
-        """That it may be fetched unguarded for every `start` from one end to the other."""
+        """The tests that the tile may be fetched unguarded, for every `start` from one end to the other."""
         block, tile, width = self.block, self.tile, self._width(guarded=False)
         corners = [tile.origin.substitute({start: end}) for end in ends]
         sides = [(side.stride, side.extent) for side in tile.sides]
@@ -69,7 +64,7 @@ class Staged:
         return f"{ahead.type.declare(ahead.name)} = {{0}};"
 
     def fetch(self, moved: Mapping[Symbol, Poly], guarded: bool) -> list[str]:
-        """Into registers, with the tile's origin moved."""
+        """Loads the tile into registers, with its origin moved."""
         device, ahead, width = self.block.device, self._ahead(guarded), self._width(guarded)
         self.block.vectors |= width > 1
 
@@ -92,14 +87,12 @@ class Staged:
         return self._each({}, width, piece)
 
     def _each(self, moved: Mapping[Symbol, Poly], width: int, piece: _Piece) -> list[str]:
-        block, device, threads, turns = (
-            self.block,
-            self.block.device,
-            self.block.shape.size,
-            self._turns(width),
-        )
+        block = self.block
+        device = self.block.device
+        threads = self.block.shape.size
+        turns = self._turns(width)
         counter, source = device.counter("lw_part"), device.counter("lw_from")
-        header = device.counting(Range(counter, ZERO, Poly.of(turns - 1), 1))
+        header = device.repeat(counter, turns)
         turn = Poly.of(counter) if turns > 1 else ZERO
         index, cell, definitions = self.tile.origin.substitute(moved), ZERO, []
         for number, (side, value) in enumerate(
@@ -116,7 +109,7 @@ class Staged:
         )
         if turns == 1:
             return braced("", lines)
-        return ["#pragma unroll"] * (turns <= _UNROLLED_TURNS) + braced(header, lines)
+        return loop_lines(header, lines, turns <= _UNROLLED_TURNS)
 
     def _coordinates(self, turn: Poly, width: int) -> Iterable[Poly]:
         """The digits of a piece's number, with the turn kept out of divisions where it can be."""
@@ -134,7 +127,7 @@ class Staged:
 
 
 def staged(block: Block, tiles: Iterable[Tile], ahead: bool = False) -> list[Staged]:
-    """Those for which there is room. With `ahead` they get two halves each, if all of those fit."""
+    """Places the tiles for which there is room. With `ahead` each gets two halves, if all of those fit."""
     tiles, found = list(tiles), []
     needed = sum(2 * tile.size * tile.array.type.element.size + VECTOR_BYTES for tile in tiles)
     registers = sum(-(-tile.cells // block.shape.size) for tile in tiles)
@@ -148,7 +141,7 @@ def staged(block: Block, tiles: Iterable[Tile], ahead: bool = False) -> list[Sta
 
 
 def reading(nodes: Sequence[k.Node], stages: Sequence[Staged], half: Poly = ZERO) -> tuple[k.Node, ...]:
-    """The nodes, reading from the tiles."""
+    """Rewrites the nodes to read from the tiles."""
     places: dict[k.Expression, k.Expression] = {
         element: at(stage.home, place + half * stage.tile.size)
         for stage in stages

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from loopwright.backends.gpu.block import Block
+from loopwright.backends.gpu.dialects import loop_lines
 from loopwright.backends.gpu.staging import Staged
 from loopwright.backends.kernel_c import braced
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +22,7 @@ class Strips:
     unrolled: bool
 
     def lines(self) -> list[str]:
-        """Whole strips, and then what is left."""
+        """The loop over whole strips, and then the remainder."""
         device, length, bounds = self.block.device, self.block.shape.strip, self.bounds
         count = combine("max", [bounds.span + 1, ZERO])
         end = bounds.first + count - combine("rem", [count, Poly.of(length)])
@@ -29,9 +30,9 @@ class Strips:
         if all(stage.halves == 2 for stage in self.stages):
             lines = self._versions(whole, end - length)
         else:
-            lines = braced(device.counting(whole), self._filled(lambda: self._work(ZERO)))
-        header = device.counting(Range(self.start, end, bounds.last, length))
-        rest = device.counting(Range(self.offset, ZERO, bounds.last - self.start, 1))
+            lines = braced(device.header(whole), self._filled(lambda: self._work(ZERO)))
+        header = device.header(Range(self.start, end, bounds.last, length))
+        rest = device.header(Range(self.offset, ZERO, bounds.last - self.start, 1))
         return lines + braced(
             header, self._filled(lambda: ["#pragma unroll 1", *braced(rest, self.body(ZERO))])
         )
@@ -41,11 +42,13 @@ class Strips:
         return [*(line for stage in self.stages for line in stage.fill()), barrier, *work(), barrier]
 
     def _work(self, half: Poly) -> list[str]:
-        header = self.block.device.counting(Range(self.offset, ZERO, Poly.of(self.block.shape.strip - 1), 1))
-        return ["#pragma unroll"] * self.unrolled + braced(header, self.body(half))
+        header = self.block.device.repeat(self.offset, self.block.shape.strip)
+        return loop_lines(header, self.body(half), self.unrolled)
 
     def _versions(self, whole: Range, final: Poly) -> list[str]:
-        """A block whose tiles all lie within their arrays tests no load, and may fetch vectors."""
+        """Adds a version that tests no load and may fetch vectors, for blocks whose tiles lie within their
+        arrays.
+        """
         device = self.block.device
         if any(stage.tile.origin.coefficient(self.start) is None for stage in self.stages):
             return braced("", self._pipeline(whole, guarded=True))
@@ -56,14 +59,11 @@ class Strips:
         return device.either(list(dict.fromkeys(tests)), unguarded, self._pipeline(whole, guarded=True))
 
     def _pipeline(self, whole: Range, guarded: bool) -> list[str]:
-        """Tiles have two halves, so one barrier a strip is enough."""
-        device, half, following = (
-            self.block.device,
-            self.block.device.counter("lw_half"),
-            Poly.of(self.start) + whole.step,
-        )
+        """Fetches the next tiles into their second halves, so that one barrier a strip is enough."""
+        device, following = self.block.device, Poly.of(self.start) + whole.step
+        half = device.counter("lw_half")
         device.magnitudes.counters[half] = Poly.of(1)
-        header = device.counting(whole)
+        header = device.header(whole)
 
         def fetched(start: Poly) -> list[str]:
             return [line for stage in self.stages for line in stage.fetch({self.start: start}, guarded)]

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from math import prod
 
 from loopwright.backends.gpu.block import VECTOR_BYTES
-from loopwright.backends.gpu.nests import SHORT, accesses, is_short, trips
+from loopwright.backends.gpu.unrolling import SHORT, is_short, trips
+from loopwright.backends.kernel_nodes import accesses
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 
@@ -72,7 +73,7 @@ def boxes_of(
     along: Symbol | None = None,
     dense: int = 0,
 ) -> Iterator[tuple[Tile, int]]:
-    """Each with its number of accesses.
+    """The boxes that hold what the nodes access, each with its number of accesses.
 
     `sweeps` has x first. With `along`, only accesses that move with that counter are taken. With `dense`, the
     first side has a stride of one, and takes in all strides up to that.
@@ -113,7 +114,7 @@ def _read(element: k.Element, around: Sequence[k.For], outer: Mapping[Symbol, Sw
 
 
 def _strides(read: _Read, dense: int) -> list[Poly]:
-    """Of a box for it. Counters whose elements would interleave, as `x + u`, share a side."""
+    """The strides of a read's box. Counters whose elements interleave, as in `x + u`, share a side."""
     positive = [(s if next(iter(s.terms.values())) > 0 else -s, sweep.extent) for s, sweep in read.moves]
     extents = {ONE: dense + 1} if dense else {}
     for stride, extent in sorted(positive, key=lambda pair: _magnitude(pair[0])):
@@ -145,7 +146,7 @@ _Coordinate = tuple[Poly, int, int]  # with its least and greatest values
 
 
 def _coordinates(read: _Read, leader: _Read, strides: Sequence[Poly]) -> list[_Coordinate] | None:
-    """In the leader's box; None where it lies elsewhere."""
+    """Where a read lies in the leader's box; None where it lies elsewhere."""
     start = digits(read.origin - leader.origin, strides)
     if read.element.array is not leader.element.array or start is None or any(abs(n) > SHORT for n in start):
         return None

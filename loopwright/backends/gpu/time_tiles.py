@@ -16,11 +16,11 @@ from itertools import count
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.gpu.expansion import Expansion
-from loopwright.backends.gpu.nests import all_of, at, stored
 from loopwright.backends.gpu.tiles import digits
+from loopwright.backends.kernel_nodes import all_nonnegative, at, local_symbol, stored
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, LONG, pointer_to
 
 _MOST_EVALUATIONS, _FARTHEST = 24, 4  # of sweeps for one point; and a stencil's radius
@@ -57,7 +57,7 @@ class _Stencil:
 
 
 def time_tiles(kernel: k.Kernel, steps: int) -> Expansion | None:
-    """With so many steps to a launch. None unless the kernel has such a loop, and fusing it is cheap."""
+    """Fuses so many steps into a launch. None unless the kernel has such a loop, and fusing is cheap."""
     body, counts, names = list[k.Node](), dict[Symbol, Poly](), list[str]()
     for node in kernel.body:
         stencil = _stencil(kernel, node)
@@ -68,7 +68,7 @@ def time_tiles(kernel: k.Kernel, steps: int) -> Expansion | None:
         for array in (stencil.sweeps[state].target.array for state in stencil.states):
             name, own = f"lw_{array.name}_spare{len(counts) + 1}", kernel.array(array)
             assert own is not None
-            spares[array] = Symbol(name, name, pointer_to(own.element), "local")
+            spares[array] = local_symbol(name, pointer_to(own.element))
             counts[spares[array]] = own.high + 1
         body += _tiled(stencil, steps, spares)
         names.append(f"fuse({stencil.time.label},{steps})")
@@ -108,11 +108,8 @@ def _sweep(node: k.Node) -> _Sweep | None:
     band: list[k.For] = []
     body: Sequence[k.Node] = (node,)
     while len(body) == 1 and isinstance(loop := body[0], k.For):
-        if (
-            not loop.independent
-            or loop.range.step != 1
-            or not all(s.role == "parameter" for s in loop.range.symbols)
-        ):
+        fixed = all(symbol.role == "parameter" for symbol in loop.range.symbols)
+        if not (loop.independent and loop.range.step == 1 and fixed):
             return None
         band.append(loop)
         body = loop.body
@@ -126,10 +123,6 @@ def _sweep(node: k.Node) -> _Sweep | None:
     start = sweep.index.substitute({loop.var: ZERO for loop in band})
     regular = start.invariant and all(stride != ZERO and stride.invariant for stride in sweep.strides)
     return sweep if regular and (sweep.strides[-1].constant or 0) > 0 else None
-
-
-def _holds(gaps: Sequence[Poly]) -> k.Expression:
-    return all_of(k.Operation(">=", (k.Affine(gap), k.Affine(ZERO)), INT) for gap in gaps)
 
 
 class _Point:
@@ -170,12 +163,12 @@ class _Point:
         return at(array or sweep.target.array, sweep.index.substitute(self._counters(sweep, offset)))
 
     def _inside(self, offset: Offset) -> k.Expression | None:
-        """None where it surely is."""
+        """The test that a neighbour is in the rectangle; None where it surely is."""
         triples = zip(self._ranges, self._place, offset, strict=True)
         gaps = [
             r.last - at - shift if shift > 0 else at + shift - r.first for r, at, shift in triples if shift
         ]
-        return _holds(gaps) if gaps and self._on_rim else None
+        return all_nonnegative(gaps) if gaps and self._on_rim else None
 
     def _value(self, step: int, number: int, offset: Offset) -> k.Expression:
         """What a sweep stores at a neighbour in the rectangle. Step -1 is the state before the launch."""
@@ -205,12 +198,9 @@ class _Point:
         values = {**self._counters(sweep, offset), self._stencil.time.var: self._now + step}
 
         def marked(old: k.Expression) -> k.Expression:
-            counts = isinstance(old, k.Variable) and old.symbol in values
-            return (
-                k.Affine(Poly.of(old.symbol), old.type)
-                if isinstance(old, k.Variable) and counts
-                else marks.get(old, old)
-            )
+            if isinstance(old, k.Variable) and old.symbol in values:
+                return k.Affine(Poly.of(old.symbol), old.type)
+            return marks.get(old, old)
 
         nodes = k.substituted(
             k.rewritten([*leading, k.Assign(last.line, result, sweep.value)], marked), values
@@ -222,7 +212,7 @@ class _Point:
 
     def _local(self, name: str, like: k.Expression) -> k.Variable:
         name = f"lw_{name}_value{next(self._numbers)}"
-        self.locals.append(Symbol(name, name, like.type, "local"))
+        self.locals.append(local_symbol(name, like.type))
         return k.Variable(self.locals[-1])
 
 
@@ -245,8 +235,8 @@ def _tiled(stencil: _Stencil, steps: int, spares: Mapping[Symbol, Symbol]) -> li
         gaps += [
             outer - inner * (n.range.span + 1 + r) for (outer, inner, n), r in zip(sides, radii, strict=False)
         ]
-    fits = _holds(list(dict.fromkeys(gaps)))
-    late = _holds([time.range.travelled - rounds * (2 * steps)])
+    fits = all_nonnegative(list(dict.fromkeys(gaps)))
+    late = all_nonnegative([time.range.travelled - rounds * (2 * steps)])
     left = k.If(time.line, k.Operation("||", (k.Operation("!", (fits,), INT), late), INT), time.body)
     fused = replace(time, range=Range(counter, ZERO, rounds - 1, 1), body=launches)
     return [k.If(time.line, fits, (fused,)), replace(time, body=(left,))]
@@ -287,5 +277,6 @@ def _launches(
 
 def _scattered(old: k.Expression) -> k.Expression:
     """Hides a subscript's form, since a rim is too thin for tiles and windows to pay."""
-    hidden = isinstance(old, k.Element) and old.flat is not None
-    return k.Element(old.array, k.Cast(old.index, LONG)) if isinstance(old, k.Element) and hidden else old
+    if isinstance(old, k.Element) and old.flat is not None:
+        return k.Element(old.array, k.Cast(old.index, LONG))
+    return old

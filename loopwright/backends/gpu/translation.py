@@ -28,7 +28,10 @@ class Settings:
 def design_of(
     language: Language, settings: Settings, sizes: Mapping[Symbol, int], for_gpu: Design | None = None
 ) -> Design:
-    """Subscripts have 32 bits unless these sizes need more. OpenCL runs `for_gpu` unless on a CPU."""
+    """Writes a design. Its subscripts have 32 bits unless these sizes need more.
+
+    An OpenCL design hands its work to `for_gpu` on any device but a CPU.
+    """
     plan, shapes = settings.plan, dict(zip(settings.plan.parallel, settings.shapes, strict=True))
     for index_type in (LONG,) if settings.wide else (INT, LONG):
         device = (OpenCLC if language == "opencl" else CudaC)(
@@ -41,13 +44,14 @@ def design_of(
         *plan.expansions,
         *(step for launch in plan.parallel for step in _steps(launch, launches[launch])),
     ]
-    schedule = "; ".join(steps + ["index(64)"] * (index_type == LONG and not settings.wide))
+    if index_type == LONG and not settings.wide:
+        steps.append("index(64)")
     name = plan.kernel.name
     if language == "opencl":
         files, objects = opencl_files(plan, launches, device, for_gpu), [f"{name}.o", "lw_opencl.o"]
     else:
         files, objects = cuda_files(plan, launches, device), [f"{name}.o"]
-    return Design(plan.kernel, schedule, files, tuple(objects), _reason(plan, launches), settings)
+    return Design(plan.kernel, "; ".join(steps), files, tuple(objects), _reason(plan, launches), settings)
 
 
 def _steps(launch: Launch, own: Written) -> list[str]:
@@ -56,16 +60,19 @@ def _steps(launch: Launch, own: Written) -> list[str]:
     def step(name: str, numbers: Sequence[int]) -> str:
         return f"{name}({','.join([*labels[:2], *map(str, numbers[: len(labels)])])})"
 
-    steps = [f"blocks({','.join(labels[2:])})"] * bool(labels[2:]) + [step("threads", shape.threads)]
+    steps = [f"blocks({','.join(labels[2:])})"] if labels[2:] else []
+    steps.append(step("threads", shape.threads))
     if shape.teams:
         return [*steps, f"teams({shape.threads[1]},{shape.strip})"]
     if shape.work != (1, 1):
         together = shape.jam or own.vectors or (shape.strip and own.tiled)
         steps.append(step("registers" if together else "coarsen", shape.work))
-    steps += [f"vectors({shape.run})"] * own.vectors
-    strips = any(name.endswith("_strip") for name in words(own.main.lines))
-    steps += [f"share({','.join([*own.tiled, *[str(shape.strip)] * strips])})"] * bool(own.tiled)
-    return steps + [f"unroll({shape.unroll})"] * (shape.unroll != Shape().unroll)
+    if own.vectors:
+        steps.append(f"vectors({shape.run})")
+    if own.tiled:
+        in_strips = any(name.endswith("_strip") for name in words(own.main.lines))
+        steps.append(f"share({','.join([*own.tiled, str(shape.strip)] if in_strips else own.tiled)})")
+    return steps if shape.unroll == Shape().unroll else [*steps, f"unroll({shape.unroll})"]
 
 
 def _reason(plan: Plan, launches: _Launches) -> str:
@@ -75,8 +82,12 @@ def _reason(plan: Plan, launches: _Launches) -> str:
     text = f"each thread takes {'one iteration' if work == 1 else f'{work} iterations'} of {labels}"
     if shape.teams:
         text = f"{shape.threads[1]} threads share the inner loops of each iteration of {labels}"
-    text += f", in blocks of {shape.size}" * (shape.size > 1)
-    text += f" that keep {' and '.join(own.tiled)} in shared memory" * bool(own.tiled)
+    if shape.size > 1:
+        text += f", in blocks of {shape.size}"
+    if own.tiled:
+        text += f" that keep {' and '.join(own.tiled)} in shared memory"
     if launch.around:
         text += f"; the arrays stay on the device throughout loop {launch.around[0].label}"
-    return text + f"; it has {len(plan.launches)} launches" * (len(plan.launches) > 1 and not launch.around)
+    elif plan.launches[1:]:
+        text += f"; it has {len(plan.launches)} launches"
+    return text

@@ -1,8 +1,8 @@
 """Writes a thread that takes a run of neighbouring iterations, and moves their elements as vectors.
 
 What the run reads of an array is a box, its window, which is loaded into registers. What it overwrites is
-gathered in a window too, and stored at the end. A block works this way if its windows are aligned, which it
-tests, so nothing is assumed about the sizes of a call.
+gathered in a window too, and stored at the end. Each block first tests that its windows are aligned,
+so nothing is assumed about the sizes of a call.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from itertools import product
 from math import gcd
 
+from loopwright.backends.coverage import certain_stores
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
 from loopwright.backends.gpu.dialects import defined
-from loopwright.backends.gpu.nests import accesses, at, inlined_size, loaded, stored
 from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.tiles import Sweep, Tile, boxes_of
+from loopwright.backends.gpu.unrolling import inlined_size
 from loopwright.backends.kernel_c import braced
-from loopwright.backends.stores import certain_stores
+from loopwright.backends.kernel_nodes import accesses, at, loaded, local_symbol, stored
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
-from loopwright.ir.poly import ONE, ZERO, Poly, Symbol, combine
+from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import array_of
 
 MOST_UNROLLED = 2048  # assignments of a run
@@ -57,15 +58,13 @@ def can_run(launch: Launch, copies: int) -> bool:
 
 def in_runs(block: Block, body: Sequence[k.Node], otherwise: Callable[[], list[str]]) -> list[str]:
     """`otherwise` writes the code of a block that fails its tests."""
-    return (
-        _Runs(block, body, block.shape.work[1], "first").lines(otherwise)
-        if can_run(block.launch, 1)
-        else otherwise()
-    )
+    if not can_run(block.launch, 1):
+        return otherwise()
+    return _Runs(block, body, block.shape.work[1], "first").lines(otherwise)
 
 
 class _Runs:
-    """Of so many rows at once. `start` ends the name of the counter that holds the first."""
+    """Writes the runs of so many rows at once. `start` ends the name of the first row's counter."""
 
     def __init__(self, block: Block, body: Sequence[k.Node], rows: int, start: str) -> None:
         device, shape = block.device, block.shape
@@ -86,10 +85,7 @@ class _Runs:
 
     def _found(self) -> Iterator[_Window]:
         block, changed, number = self._block, stored(self._body), 0
-        arrays = {
-            *(array.symbol for array in block.plan.kernel.arrays),
-            *block.plan.scratch,
-        } - self._device.atomic
+        arrays = set(block.plan.homes) - self._device.atomic
         tiles = [tile for tile, _ in boxes_of(self._body, self._sweeps, arrays, dense=_INTERLEAVED)]
         for tile in tiles:
             step = (tile.origin.coefficient(self._firsts[0]) or ZERO).constant or 0
@@ -99,10 +95,10 @@ class _Runs:
             fits = 0 < step <= _INTERLEAVED and tile.sides[0].pitch == 1 and tile.size <= _MOST_CELLS
             if fits and width > 1 and (not written or self._is_overwritten(tile, step)):
                 name = f"lw_{tile.array.name}_window{(number := number + 1)}"
-                yield _Window(tile, Symbol(name, name, array_of(element, tile.size), "local"), width, written)
+                yield _Window(tile, local_symbol(name, array_of(element, tile.size)), width, written)
 
     def _row_strides(self, tile: Tile) -> list[Poly]:
-        """Between the rows of one window, and between the windows of threads along y."""
+        """The strides between the rows of one window, and between the windows of threads along y."""
         within = [side.stride for side in tile.sides[1:]]
         return within + [tile.origin.coefficient(first) or ZERO for first in self._firsts[1:]]
 
@@ -113,10 +109,8 @@ class _Runs:
             return False
         cells = set[Poly]()
         for index, around in certain_stores(self._body, tile.array):
-            ranges = [
-                range(n.range.first.offset, n.range.last.offset + n.range.sign, n.range.step) for n in around
-            ]
-            counters = [loop.var for loop in around]
+            ranges = [range(each.first.offset, each.last.offset + each.sign, each.step) for each in around]
+            counters = [each.var for each in around]
             cells |= {
                 index.substitute(dict(zip(counters, map(Poly.of, each), strict=True)))
                 for each in product(*ranges)
@@ -129,7 +123,7 @@ class _Runs:
             return otherwise()
         block.vectors, device.unroll = True, MOST_UNROLLED
         turn = device.counter("lw_turn")
-        turns = device.counting(Range(turn, ZERO, Poly.of(shape.work[0] // shape.run - 1), 1))
+        turns = device.repeat(turn, shape.work[0] // shape.run)
         across = block.threads[0] + (Poly.of(turn) * shape.threads[0] if shape.work[0] > shape.run else ZERO)
         offsets = [across * shape.run, block.threads[1] * shape.work[1]]
         places = [
@@ -141,7 +135,9 @@ class _Runs:
         return device.either(list(tests), lines, otherwise())
 
     def _run(self) -> list[str]:
-        """A run at the edge of the loops stores directly. At an array's, it loads element by element."""
+        """Writes one run. At the loops' edge it stores directly, and at an array's it loads element by
+        element.
+        """
         block, device, read = self._block, self._device, loaded(self._body)
         inputs = [window for window in self._windows if not window.written]
         firsts = list(map(Poly.of, self._firsts))
@@ -155,12 +151,14 @@ class _Runs:
         return device.either(list(dict.fromkeys(tests)), whole, self._edge())
 
     def _edge(self) -> list[str]:
-        """A row at a time, since every thread pays for the registers of the greediest branch."""
+        """Writes an edge run a row at a time, since every thread pays for the registers of the greediest
+        branch.
+        """
         device, inner, header = self._device, self, None
         if self._axes[1:]:
             inner, first = _Runs(self._block, self._body, 1, "row"), Poly.of(self._firsts[1])
             last = combine("min", [first + (self._extents[1] - 1), self._axes[1].last])
-            header = device.counting(Range(inner._firsts[1], first, last, 1))
+            header = device.header(Range(inner._firsts[1], first, last, 1))
         inputs = [window for window in inner._windows if not window.written]
         lines = []
         for window in inputs:
@@ -184,7 +182,7 @@ class _Runs:
     def _live(self, firsts: Sequence[Poly], lasts: Sequence[Poly]) -> list[str]:
         """The tests that the iterations between these, along x and y, are within the loops."""
         tests = [self._device.at_most(last, axis.last) for axis, last in zip(self._axes, lasts, strict=True)]
-        return [self._device.ordered(self._axes[0].first, firsts[0])] * bool(self._block.shift) + tests
+        return [self._device.ordered(self._axes[0].first, firsts[0]), *tests] if self._block.shift else tests
 
     def _alignment(self, window: _Window) -> list[str]:
         """The tests that the windows of all the block's threads are aligned."""
@@ -193,12 +191,12 @@ class _Runs:
         return block.aligned(at(tile.array, corner), window.width, self._row_strides(tile), window.lead)
 
     def _over(self, tile: Tile, start: int) -> tuple[list[str], Poly, Poly]:
-        """Loops over its sides from that one on, and the element and the cell that they reach."""
+        """The loops over a tile's sides from `start` on, and the element and the cell that they reach."""
         headers, index, cell = [], tile.origin, ZERO
         for number, side in enumerate(tile.sides[start:], start):
             if side.extent > 1:
                 counter = self._device.counter(f"lw_side{number}")
-                headers.append(self._device.counting(Range(counter, ZERO, Poly.of(side.extent - 1), 1)))
+                headers.append(self._device.repeat(counter, side.extent))
                 index, cell = index + side.stride * counter, cell + Poly.of(counter) * side.pitch
         return headers, index, cell
 
@@ -208,12 +206,12 @@ class _Runs:
             self._device.move(count, at(window.home, cell + start), at(array, index + start), storing)
             for start, count in window.pieces()
         ]
-        return _nested(headers, lines)
+        return self._device.unrolled(headers, lines)
 
     def _gathered(self, window: _Window) -> list[str]:
         headers, index, cell = self._over(window.tile, 0)
         value = self._block.guarded(at(window.tile.array, index))
-        return _nested(headers, [f"{self._device.element(at(window.home, cell))} = {value};"])
+        return self._device.unrolled(headers, [f"{self._device.element(at(window.home, cell))} = {value};"])
 
     def _unrolled(self, windows: Sequence[_Window], guarded: bool) -> list[str]:
         device = self._device
@@ -225,19 +223,13 @@ class _Runs:
         headers, places = [], []
         for axis, copy in zip(self._axes, self._copies, strict=True):
             sweep = self._sweeps[axis.var]
-            headers.append(device.counting(Range(copy, ZERO, Poly.of(sweep.extent) - ONE, 1)))
+            headers.append(device.repeat(copy, sweep.extent))
             places.append(device.define(axis.var, sweep.origin + copy))
         nodes = k.rewritten(
             self._body, lambda old: cells.get(old, old) if isinstance(old, k.Element) else old
         )
         here = [Poly.of(axis.var) for axis in self._axes]
         tests = self._live(here, here) if guarded else []
-        return _nested(
+        return self._device.unrolled(
             headers, defined(places, device.when(tests, device.block(nodes, self._block.launch.locals)))
         )
-
-
-def _nested(headers: Sequence[str], lines: list[str]) -> list[str]:
-    for header in headers:
-        lines = ["#pragma unroll", *braced(header, lines)]
-    return lines

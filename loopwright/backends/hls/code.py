@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.hls.copies import Copy
 from loopwright.backends.hls.loops import GUESSED_TRIPS
 from loopwright.backends.hls.plan import Pipeline, Plan
 from loopwright.backends.kernel_c import INDENT, Dialect, braced, parameters
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG
 
 _HEAD = """\
@@ -99,47 +99,43 @@ class _Hls(Dialect):
             return []
         if banks.kind == "replicated":
             return [f"bind_storage variable={name} type=ram_1wnr"]
-        factor = f" factor={banks.count}" * (banks.kind == "cyclic")
+        factor = f" factor={banks.count}" if banks.kind == "cyclic" else ""
         return [f"array_partition variable={name} type={banks.kind}{factor} dim=1"]
 
     def declaration(self, symbol: Symbol) -> str:
         return "\n".join([super().declaration(symbol), *_for_vitis(self.banking(symbol.name))])
 
     def transfer(self, copy: Copy, first: Poly, last: Poly, count: Poly, back: bool = False) -> list[str]:
-        """Moves those of the elements that the array has, in one burst unless it must skip gaps."""
+        """Moves the elements in a span that the array has, in one burst unless there are gaps."""
         array, at = copy.array, k.Affine(Poly.of(_AT))
         ends, clipping = [first, last], []
         for side, (edge, beyond, name) in enumerate(((array.low, "<", _FIRST), (array.high, ">", _LAST))):
             if ends[side] != edge:
-                clipping += [f"long {name.name} = {self.poly(ends[side])};"]
-                limit = Arithmetic(LONG).compared(edge)
-                clipping += [
-                    f"if ({name.name} {beyond} {limit})",
-                    f"{INDENT}{name.name} = {self.poly(edge)};",
-                ]
+                clipping.append(f"long {name.name} = {self.poly(ends[side])};")
+                clipping.append(f"if ({name.name} {beyond} {IN_LONG.compared(edge)})")
+                clipping.append(f"{INDENT}{name.name} = {self.poly(edge)};")
                 ends[side] = Poly.of(name)
         bounds = Range(_AT, ends[0], ends[1], 1)
         places = [self._buffered(copy, at), self._placed(array.name, at, array.low)]
         trips = max(int(count.evaluate(self._plan.sizes)), 0)
-        pragmas = [*[_tripcount(trips, trips, trips)] * (bounds.trips is None), "pipeline II=1"]
+        pragmas = [_tripcount(trips, trips, trips)] if bounds.trips is None else []
         moving = [f"{' = '.join(places[::-1] if back else places)};"]
         if copy.has_gaps:
             mark = self._placed(copy.mask, at, copy.start)
             moving = braced(f"if ({mark})", moving) if back else [*moving, f"{mark} = 0;"]
-        body = [*_for_vitis(pragmas), *moving]
+        body = [*_for_vitis([*pragmas, "pipeline II=1"]), *moving]
         label = self._label(f"{array.name}_{'store' if back else 'load'}")
-        lines = [label, *braced(self.header(k.For("", 0, bounds, ())), body)]
+        lines = [label, *braced(self.header(bounds), body)]
         return braced("", [*clipping, *lines]) if clipping else lines
 
     def _refreshing(self, loop: k.For) -> tuple[list[str], list[str], list[str]]:
-        """What its windows need: before it, at the start of each iteration, and at the end."""
+        """The transfers of a loop's windows: before the loop, and at each iteration's start and end."""
         before, opening, closing = [], [], []
         for copy in (copy for copy in self._plan.copies if copy.loop == loop.label):
             if copy.advance is None:
                 opening += self.transfer(copy, copy.start, copy.end, copy.length)
-                closing += (
-                    self.transfer(copy, copy.start, copy.end, copy.length, back=True) if copy.written else []
-                )
+                if copy.written:
+                    closing += self.transfer(copy, copy.start, copy.end, copy.length, back=True)
                 continue
             first, last = (end.substitute({loop.var: loop.range.first}) for end in (copy.start, copy.end))
             if copy.ring:
@@ -153,7 +149,8 @@ class _Hls(Dialect):
     def _pipelining(self, pipeline: Pipeline) -> list[str]:
         loop = pipeline.loop
         pragmas = ["pipeline II=1" if self._intervals[loop.label] == 1 else "pipeline"]
-        pragmas += [f"unroll factor={pipeline.factor}"] * (pipeline.factor > 1)
+        if pipeline.factor > 1:
+            pragmas.append(f"unroll factor={pipeline.factor}")
         # An iteration's own array is apart from the next one's only to the analysis; they share their RAM.
         shared = {symbol for inner in k.loops([loop]) for symbol in inner.locals} | loop.carries
         claims = [
@@ -163,11 +160,11 @@ class _Hls(Dialect):
             for name, _ in [self._plan.buffer(array, pipeline.around) or (array.name, 0)]
         ]
         # Flattening would stretch a claim over the iterations of the loops around, where it may be false.
-        return pragmas + claims + ["loop_flatten off"] * bool(claims)
+        return [*pragmas, *claims, "loop_flatten off"] if claims else pragmas
 
     def loop(self, loop: k.For) -> list[str]:
         plan, pipeline = self._plan, self._plan.pipelines.get(loop.label)
-        pragmas = [_tripcount(*plan.trips[loop.label])] * (loop.range.trips is None)
+        pragmas = [_tripcount(*plan.trips[loop.label])] if loop.range.trips is None else []
         if pipeline:
             pragmas += self._pipelining(pipeline)
         elif not plan.pipelines.keys().isdisjoint(self._around):
@@ -180,7 +177,7 @@ class _Hls(Dialect):
         body = [*_for_vitis(pragmas), *opening, *self.block(loop.body, loop.locals), *closing]
         self._around.pop()
         for_bambu = ["#ifdef __BAMBU__", *unrolling, "#endif"] if unrolling else []
-        return [*before, label, *for_bambu, *braced(self.header(loop), body)]
+        return [*before, label, *for_bambu, *braced(self.header(loop.range), body)]
 
     def block(self, nodes: Iterable[k.Node], variables: Iterable[Symbol] = ()) -> list[str]:
         lines = super().block((), variables)

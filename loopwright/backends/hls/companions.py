@@ -1,6 +1,6 @@
 """The files around the synthesised function: its caller, a test bench for Bambu, and a script for Vitis."""
 
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.design import DECLINED
 from loopwright.backends.hls.code import depth, top_name, top_prototype
 from loopwright.backends.hls.estimate import CLOCK_MHZ
@@ -8,7 +8,6 @@ from loopwright.backends.hls.plan import Plan
 from loopwright.backends.kernel_c import Dialect, braced, prototype
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO
-from loopwright.ir.types import LONG
 
 PERIOD_NS = 1000 / CLOCK_MHZ
 _SCRIPT = """\
@@ -34,7 +33,7 @@ def limits(plan: Plan) -> dict[str, int]:
     """The lengths that depend on the arguments, as C, each with the most that its buffer holds."""
     found: dict[str, int] = {}
     for copy in (copy for copy in plan.copies if copy.length.constant is None):
-        length = Arithmetic(LONG).compared(copy.length)
+        length = IN_LONG.compared(copy.length)
         found[length] = min(copy.capacity, found.get(length, copy.capacity))
     return found
 
@@ -42,12 +41,12 @@ def limits(plan: Plan) -> dict[str, int]:
 def entry_file(plan: Plan) -> str:
     kernel, dialect = plan.kernel, Dialect()
     passed = [symbol.name for symbol in kernel.scalars]
-    passed += [a.name + f" + {dialect.operand(k.Affine(a.low))}" * (a.low != ZERO) for a in kernel.arrays]
-    body = [
-        line
-        for length, most in limits(plan).items()
-        for line in (f"if ({length} > {most})", f"    return {DECLINED}; /* too long for its buffer */")
+    passed += [
+        a.name + (f" + {dialect.operand(k.Affine(a.low))}" if a.low != ZERO else "") for a in kernel.arrays
     ]
+    body = []
+    for length, most in limits(plan).items():
+        body += [f"if ({length} > {most})", f"    return {DECLINED}; /* too long for its buffer */"]
     body += [f"{top_name(kernel)}({', '.join(passed)});", "return 0;"]
     opening = (
         "/* The host's side. It calls the function as C; with a board, start the hardware here instead. */"
@@ -69,13 +68,8 @@ def bench_file(plan: Plan) -> str:
         declared.append(f"m_param_alloc({at}, sizeof lw_{array.name});")
     passed = [dialect.constant(k.Constant(plan.sizes.get(each, 1.0), each.type)) for each in kernel.scalars]
     passed += [f"lw_{array.name}" for array in kernel.arrays]
-    body += [
-        "#ifdef __BAMBU_SIM__",
-        *declared,
-        "#endif",
-        f"{top_name(kernel)}({', '.join(passed)});",
-        "return 0;",
-    ]
+    body += ["#ifdef __BAMBU_SIM__", *declared, "#endif"]
+    body += [f"{top_name(kernel)}({', '.join(passed)});", "return 0;"]
     return "\n".join([_BENCH, f"{top_prototype(kernel)};", *arrays, "", *braced("int main(void)", body), ""])
 
 

@@ -7,8 +7,9 @@ from typing import Literal
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import TooHard
-from loopwright.backends.hls.coverage import assigns_all
-from loopwright.backends.hls.loops import Trips, outermost, own_uses
+from loopwright.backends.coverage import assigns_all
+from loopwright.backends.hls.loops import outermost, own_uses
+from loopwright.backends.kernel_nodes import Trips
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol, is_invariant
 
@@ -24,11 +25,11 @@ class Copy:
     """A buffer that stands in for `length` elements from `start`, which may reach outside the array."""
 
     array: k.Array
-    loop: str | None  # it is brought up to date in each iteration of this loop; None where it is filled once
+    loop: str | None  # refreshed in each iteration of this loop; None for a copy that is filled once
     start: Poly
     length: Poly  # in the arguments alone
     written: bool
-    # How far it moves with each iteration, where the elements that it keeps are not read again.
+    # How far the window slides in each iteration, where only the new elements are loaded.
     advance: Poly | None = None
     capacity: int = 0
     name: str = ""
@@ -87,7 +88,7 @@ class Copies:
         return int(poly.evaluate(self._sizes))
 
     def moved(self, copy: Copy) -> tuple[int, int]:
-        """How many elements it loads before its loop, and how many it moves in each iteration."""
+        """How many elements a copy loads before its loop, and how many it moves in each iteration."""
         length = max(self._at(copy.length), 0)
         if copy.advance is not None:
             advance = min(self._at(copy.advance), length)
@@ -96,7 +97,7 @@ class Copies:
         return (0, both) if copy.loop else (both, 0)
 
     def _worthwhile(self, copy: Copy, nodes: Iterable[k.Node]) -> Copy | None:
-        """With its capacity, if it fits and is used often enough."""
+        """The copy with its capacity, if it fits and is used often enough."""
         accesses = sum(
             math.prod(self._trips[loop.label][1] for loop in around)
             for node, around in k.walk(nodes)
@@ -122,7 +123,7 @@ class Copies:
             return True
 
     def _window(self, array: k.Array, loop: k.For) -> Copy | None:
-        """What one iteration touches, where that has the same length in all."""
+        """The elements that one iteration touches, if they are as many in every iteration."""
         lows, highs, written = list[Poly](), list[Poly](), False
         for node, inner in k.walk(loop.body):
             for use in (use for use in own_uses(node) if use.array is array.symbol):
@@ -142,7 +143,7 @@ class Copies:
         return Copy(array, loop.label, origin + low, length, written, advance if slides else None)
 
     def _extreme(self, index: Poly | None, loops: tuple[k.For, ...], sign: int) -> Poly | None:
-        """A bound on it while those loops run: from above where `sign` is 1."""
+        """A bound on an index while the loops run: from above where `sign` is 1."""
         for loop in reversed(loops):
             stride = index and index.coefficient(loop.var)
             if index is None or stride is None or not stride.invariant:
@@ -155,5 +156,5 @@ class Copies:
 
 
 def _moving(poly: Poly) -> Poly:
-    """Its terms with a counter in them."""
+    """The terms that have a counter in them."""
     return Poly({term: factor for term, factor in poly.terms.items() if not all(map(is_invariant, term))})

@@ -11,8 +11,9 @@ from loopwright.backends.hls.code import top_file, top_name
 from loopwright.backends.hls.companions import bench_file, entry_file, limits, vitis_script
 from loopwright.backends.hls.copies import Copies, Policy
 from loopwright.backends.hls.estimate import Estimate, estimate
-from loopwright.backends.hls.loops import pipelined, trips_of, turn
+from loopwright.backends.hls.loops import pipelined, turn
 from loopwright.backends.hls.plan import Pipeline, Plan, banks_for
+from loopwright.backends.kernel_nodes import trips_of
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
 
@@ -36,14 +37,11 @@ class Priced:
 
 
 def plans(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Priced]:
-    """All of them, the plainest first."""
+    """Every plan with its estimate, the plainest first."""
     trips = trips_of(kernel, sizes)
     copies, seen = Copies(kernel, sizes, trips), set[str]()
-    places = {
-        n.label: (n, tuple(a.label for a in around))
-        for n, around in k.walk(kernel.body)
-        if isinstance(n, k.For)
-    }
+    walked = k.walk(kernel.body)
+    places = {n.label: (n, tuple(a.label for a in around)) for n, around in walked if isinstance(n, k.For)}
 
     @cache
     def pipeline(label: str, factor: int) -> Pipeline:
@@ -68,7 +66,7 @@ def plans(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Priced]:
 
 
 def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
-    """The fastest that fits, then ever smaller ones; and last one that is faster still, but too large."""
+    """The fastest design that fits, then ever smaller ones; and last one that is faster but too large."""
     front: list[Priced] = []
     for each in sorted(
         filter(_is_fed, plans(kernel, sizes)), key=lambda each: (each.estimate.share, each.cost)
@@ -80,7 +78,7 @@ def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
 
 
 def _is_fed(priced: Priced) -> bool:
-    """Unrolling is pointless unless some pipeline then gets through more than one iteration a cycle."""
+    """False where unrolling is pointless, since no pipeline starts more than one iteration a cycle."""
     unrolled = [(label, each.factor) for label, each in priced.plan.pipelines.items() if each.factor > 1]
     return not unrolled or any(priced.estimate.intervals[label] < factor for label, factor in unrolled)
 
@@ -99,11 +97,13 @@ def design(priced: Priced) -> Design:
 
 def _reason(plan: Plan) -> str:
     parts = [
-        f"{label} is pipelined" + f", {each.factor} iterations at a time" * (each.factor > 1)
+        f"{label} is pipelined" + (f", {each.factor} iterations at a time" if each.factor > 1 else "")
         for label, each in plan.pipelines.items()
     ] or ["nothing is pipelined"]
     kept = dict.fromkeys(f"{'a window' if copy.loop else 'all'} of {copy.array.name}" for copy in plan.copies)
-    parts += [f"the chip holds {', '.join(kept)}"] * bool(kept)
+    if kept:
+        parts.append(f"the chip holds {', '.join(kept)}")
     most = [f"{length.replace('(long)', '')} > {count}" for length, count in limits(plan).items()]
-    parts += [f"the original runs where {' or '.join(most)}"] * bool(most)
+    if most:
+        parts.append(f"the original runs where {' or '.join(most)}")
     return "; ".join(parts)

@@ -41,12 +41,12 @@ class Estimate:
 
     @property
     def share(self) -> float:
-        """Of the device's scarcest resource."""
+        """The share that the plan uses of the device's scarcest resource."""
         return max(self.area[name] / most for name, most in AVAILABLE.items())
 
 
 def _unit(expression: k.Expression) -> _Unit | None:
-    """The hardware for its own operation. Wide numbers take more of it."""
+    """The hardware for an expression's outermost operation. Wide numbers take more."""
     match expression:
         case k.Call("abs" | "fabs" | "copysign" | "fmin" | "fmax"):
             unit = _PLAIN
@@ -97,7 +97,7 @@ class _Model:
         return self._delay(node.test, around) if isinstance(node, k.If) else 0
 
     def cycles(self, nodes: Iterable[k.Node], around: tuple[str, ...]) -> float:
-        """Of code outside any pipeline, where one thing follows another."""
+        """The time of code outside any pipeline, where one thing follows another."""
         total = 0.0
         for node in nodes:
             self.units |= Counter(filter(None, map(_unit, k.evaluated(node))))
@@ -114,12 +114,8 @@ class _Model:
 
     def moving(self, label: str | None, trips: int) -> float:
         moved = [self._copies.moved(copy) for copy in self._plan.copies if copy.loop == label]
-        return sum(
-            (n + _BURST_START) * times
-            for pair in moved
-            for n, times in zip(pair, (1, trips), strict=True)
-            if n
-        )
+        bursts = (burst for before, each in moved for burst in ((before, 1), (each, trips)))
+        return sum((length + _BURST_START) * times for length, times in bursts if length)
 
     def _loop(self, loop: k.For, around: tuple[str, ...]) -> float:
         trips, inside = self._plan.trips[loop.label][1], (*around, loop.label)
@@ -146,13 +142,12 @@ class _Model:
         return max(len(side) * (1 if _streams(side, pipeline) else _SCATTERED) for side in sides if side)
 
     def _depth(self, nodes: Iterable[k.Node], around: tuple[str, ...]) -> float:
-        """Of one turn of a pipeline, in which the copies of an unrolled body overlap."""
+        """The latency of one turn of a pipeline, in which the copies of an unrolled body overlap."""
         total = 0.0
         for node in nodes:
             total += self._statement(node, around) + self._depth(k.children(node), around)
-            total += (
-                (node.range.trips or 0) * self._recurrence(node, around) if isinstance(node, k.For) else 0
-            )
+            if isinstance(node, k.For):
+                total += (node.range.trips or 0) * self._recurrence(node, around)
         return total
 
     def _recurrence(self, loop: k.For, around: tuple[str, ...]) -> float:
@@ -189,7 +184,7 @@ def _streams(indices: Sequence[Poly | None], pipeline: Pipeline) -> bool:
 
 
 def _storage(plan: Plan) -> tuple[int, int]:
-    """LUTs and blocks of RAM."""
+    """The LUTs and the blocks of RAM that the plan's buffers and local arrays take."""
     kernel, luts, blocks = plan.kernel, 0, 0
     variables = (*kernel.locals, *(symbol for loop in k.loops(kernel.body) for symbol in loop.locals))
     sizes = {each.name: each.type.count * each.type.element.size for each in variables if each.type.count}
@@ -199,10 +194,8 @@ def _storage(plan: Plan) -> tuple[int, int]:
         kind, count = (banks.kind, banks.count) if (banks := plan.banks.get(name)) else ("cyclic", 1)
         each = size if kind == "replicated" else math.ceil(size / count)
         small = kind == "complete" or each <= _LUT_BYTES
-        luts, blocks = (
-            luts + count * _BANK_LUTS,
-            blocks + (0 if small else count * math.ceil(each / _BRAM_BYTES)),
-        )
+        luts += count * _BANK_LUTS
+        blocks += 0 if small else count * math.ceil(each / _BRAM_BYTES)
     return luts, blocks
 
 

@@ -1,13 +1,13 @@
-"""Which loops are pipelined, how often each runs, and what one turn of a pipeline touches."""
+"""Which loops are pipelined, and what one turn of a pipeline touches."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from math import prod
 
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Poly, Symbol
 
 GUESSED_TRIPS = 16  # of a loop that is not counted
-Trips = Mapping[str, tuple[int, int, int]]  # by label: the fewest, the usual and the most
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,18 +17,6 @@ class Use:
     array: Symbol
     index: Poly | None  # None where it depends on data
     writes: bool
-
-
-def trips_of(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Trips:
-    """With the outer counters all at their lowest, in the middle, and at their highest."""
-    counts: dict[str, list[int]] = {}
-    for share in (0, 1, 2):
-        values: dict[Symbol, float] = dict(sizes)
-        for loop in k.loops(kernel.body):
-            low, high = int(loop.range.low.evaluate(values)), int(loop.range.high.evaluate(values))
-            values[loop.var] = low + max(high - low, 0) * share // 2
-            counts.setdefault(loop.label, []).append(max((high - low) // abs(loop.range.step) + 1, 0))
-    return {label: (min(found), found[1], max(found)) for label, found in counts.items()}
 
 
 def outermost(nodes: Iterable[k.Node]) -> Iterator[k.For]:
@@ -41,10 +29,8 @@ def _unrolled_size(nodes: Iterable[k.Node]) -> float:
     for node, around in k.walk(nodes):
         if isinstance(node, k.Repeat) or (isinstance(node, k.For) and not node.range.trips):
             return float("inf")
-        copies = 1
-        for loop in around:
-            copies *= loop.range.trips or 0
-        total += copies * (bool(around) and isinstance(node, k.Assign))
+        if around and isinstance(node, k.Assign):
+            total += prod(loop.range.trips or 0 for loop in around)
     return total
 
 

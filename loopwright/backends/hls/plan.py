@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopwright.backends.hls.copies import Copy
-from loopwright.backends.hls.loops import Trips, Use
+from loopwright.backends.hls.loops import Use
+from loopwright.backends.kernel_nodes import Trips
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
 
@@ -27,7 +28,7 @@ class Banks:
 class Pipeline:
     loop: k.For
     around: tuple[str, ...]
-    factor: int  # iterations that enter it together
+    factor: int  # iterations that enter the pipeline together
     uses: Sequence[Use]  # by those iterations
 
     def by_array(self) -> dict[Symbol, list[Use]]:
@@ -40,19 +41,19 @@ class Pipeline:
 @dataclass(frozen=True, slots=True)
 class Plan:
     kernel: k.Kernel
-    sizes: Mapping[Symbol, int]  # that it was made for
+    sizes: Mapping[Symbol, int]  # that the plan was made for
     trips: Trips
     pipelines: Mapping[str, Pipeline]
     copies: tuple[Copy, ...]
     banks: Mapping[str, Banks]  # by the name of a copy, of its mask, or of a local array
 
     def copy(self, array: Symbol, around: Collection[str]) -> Copy | None:
-        """The one that stands in for an array within those loops."""
+        """The copy that stands in for an array within these loops."""
         own = (copy for copy in self.copies if copy.array.symbol is array)
         return next((copy for copy in own if copy.loop is None or copy.loop in around), None)
 
     def buffer(self, array: Symbol, around: Collection[str]) -> tuple[str, int] | None:
-        """Its name and length on the chip; None where it is reached through its port."""
+        """An array's name and length on the chip; None where the array is reached through its port."""
         if copy := self.copy(array, around):
             return copy.name, copy.capacity
         return None if self.kernel.array(array) else (array.name, array.type.count or 1)
@@ -68,7 +69,7 @@ class Plan:
 
 
 def banks_for(plan: Plan) -> dict[str, Banks]:
-    """For each buffer that a pipeline asks more of than its ports give; the hungriest decides."""
+    """Splits each buffer whose ports cannot feed a pipeline. The most demanding pipeline decides."""
     found: dict[str, Banks] = {}
     for pipeline in plan.pipelines.values():
         for array, uses in pipeline.by_array().items():

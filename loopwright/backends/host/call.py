@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from loopwright.analysis.flattening.math_errors import DOMAIN
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG, Arithmetic
 from loopwright.backends.c.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.c.macro_types import number_tests
@@ -13,20 +13,18 @@ from loopwright.backends.c.scope import Names, Scope
 from loopwright.backends.host.copies import SAFE_READING, Copy, MemberCopy, width
 from loopwright.backends.host.host_access import quietly_declared
 from loopwright.backends.host.inspector import inspected
+from loopwright.backends.kernel_c import branch, pointer_type
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.binding import Binding
-from loopwright.ir.kernel import Array
-from loopwright.ir.types import LONG
 
-_LONG = Arithmetic(LONG)
 _EDOM, _ERANGE = "33 /* EDOM */", "34 /* ERANGE */"
 
 
 def call_site(binding: Binding, quiet: bool = False, data_prefix: str | None = None) -> Rewrite:
-    """`quiet` is for builds that forbid declaring functions inside another, as it does.
+    """The code that takes the nest's place. It declares the kernel inside the user's function.
 
-    `data_prefix` names the calls of a platform whose arrays may stay on the device, and must be fetched for
-    the original.
+    `quiet` silences builds that forbid such a declaration. `data_prefix` names the calls of a platform whose
+    arrays may stay on the device, and must be fetched for the original.
     """
     nest, kernel, site = binding.nest, binding.kernel, binding.nest.site
     ends = (
@@ -42,23 +40,18 @@ def call_site(binding: Binding, quiet: bool = False, data_prefix: str | None = N
     def fresh(wanted: str) -> str:
         return names.fresh(wanted, scope)
 
-    done, guard = (
-        fresh("ported"),
-        Guard(binding.facts, binding.apart, site, copies_rows=True, constants=number_tests(site)),
-    )
-    setup, test = guard.lines(fresh) if guard else ([], [])
+    done = fresh("ported")
+    guard = Guard(binding.facts, binding.apart, site, copies_rows=True, constants=number_tests(site))
+    setup, test = guard.condition(fresh)
     lines = _call(binding, done, fresh)
     if binding.inspection:
         lines = inspected(binding.inspection, site, fresh(f"{kernel.name}_declined"), fresh, lines)
     if binding.tests:
-        lines = [
-            *f"if ({f'{chr(10)}{unit}&& '.join(binding.tests)}) {{".split("\n"),
-            *indented(lines, unit),
-            "}",
-        ]
-    lines = [*setup, *test, *indented(lines, unit), "}"] if guard else lines
+        lines = branch(f"\n{unit}&& ".join(binding.tests), lines, indent=unit)
+    if guard:
+        lines = [*setup, *branch(test, lines, indent=unit)]
     types = [symbol.type.declare("") for symbol in kernel.scalars]
-    types += map(_pointer_type, kernel.arrays)
+    types += [pointer_type(array.element, array.written) for array in kernel.arrays]
     head = [f"extern int {kernel.name}({', '.join(types) or 'void'});", f"int {done} = 0;", *lines]
     exits = [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
     head += [f"if ({done}) {{", *indented(exits, unit), "} else {"] if exits else [f"if (!{done}) {{"]
@@ -78,7 +71,7 @@ def _inspected(binding: Binding) -> list[str]:
         return []
     arrays = binding.inspection.arrays
     found = ", ".join(dict.fromkeys(each.argument.pointer for each in arrays.values() if each.found))
-    checks = [f"the data leads to some element of each of {found}"] * bool(found)
+    checks = [f"the data leads to some element of each of {found}"] if found else []
     checks.append("no array or row that is written overlaps another")
     checks += [
         f"each iteration of {label} stays above the one before in {arrays[array].argument.pointer}"
@@ -88,18 +81,14 @@ def _inspected(binding: Binding) -> list[str]:
     return list(map(for_display, checks))
 
 
-def _pointer_type(array: Array) -> str:
-    return f"{'const ' * (not array.written)}{array.element.name} *"
-
-
 def _call(binding: Binding, done: str, fresh: Callable[[str], str]) -> list[str]:
-    """The device's libraries may change `errno`, so it is put back, unless the kernel met an error itself."""
+    """Calls the kernel and restores `errno`, which a device's libraries may change; or sets the kernel's
+    error.
+    """
     saved, errors = fresh("old_errno"), binding.errors
-    declared = [
-        ERRNO_DECLARATION,
-        f"const int {saved} = {ERRNO};",
-        *([f"int {errors} = 0;"] if errors else []),
-    ]
+    declared = [ERRNO_DECLARATION, f"const int {saved} = {ERRNO};"]
+    if errors:
+        declared.append(f"int {errors} = 0;")
     value = f"!{done} || !{errors} ? {saved} : {errors} & {DOMAIN} ? {_EDOM} : {_ERANGE}" if errors else saved
     return [*declared, *_call_through_copies(binding, done, fresh), f"{ERRNO} = {value};"]
 
@@ -112,11 +101,11 @@ def _call_through_copies(binding: Binding, done: str, fresh: Callable[[str], str
         for array, given in pairs
         if given.extent.rows or given.member or not given.sure
     }
-    passed = [s if isinstance(s, str) else _LONG.operand(width(binding.arrays[s])) for s in binding.scalars]
+    passed = [s if isinstance(s, str) else IN_LONG.operand(width(binding.arrays[s])) for s in binding.scalars]
     site = binding.nest.site
     for array, argument in pairs:
         # A build with other types never makes the call, but must still compile it.
-        cast = f"({_pointer_type(array)})" * bool(site.type_tests or site.spellings)
+        cast = f"({pointer_type(array.element, array.written)})" if site.type_tests or site.spellings else ""
         passed.append(copies[array].origin if array in copies else cast + argument.pointer)
     call = f"{done} = {kernel.name}({', '.join(passed)}) == 0;"
     if not copies:
@@ -126,7 +115,7 @@ def _call_through_copies(binding: Binding, done: str, fresh: Callable[[str], str
         lines, call = [*SAFE_READING, f"int {readable} = 1;", *lines], f"if ({readable})\n{unit}{call}"
     before = [line for copy in copies.values() for line in copy.copy_in(readable)]
     after = [line for copy in copies.values() for line in copy.copy_back()]
-    back = [f"if ({done}) {{", *indented(after, unit), "}"] if after else []
+    back = branch(done, after, indent=unit) if after else []
     allocated = " && ".join(copy.name for copy in copies.values())
-    lines += [f"if ({allocated}) {{", *indented([*before, call, *back], unit), "}"]
+    lines += branch(allocated, [*before, call, *back], indent=unit)
     return lines + [f"__builtin_free({copy.name});" for copy in copies.values()]

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG, counting_up, long_variable
 from loopwright.backends.c.printer import indented
+from loopwright.backends.kernel_c import braced, branch
 from loopwright.ir.binding import Argument, Rectangle
 from loopwright.ir.kernel import Array
-from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
-from loopwright.ir.types import LONG
+from loopwright.ir.poly import ONE, ZERO, Poly
 
-_LONG = Arithmetic(LONG)
-# The kernel's own copy of a process's memory fails with an error where the memory is not mapped.
+# Linux's call to copy a process's memory fails with an error where the memory is not mapped.
 SAFE_READING = [
     "extern long lw_read(int, void *, unsigned long, void *, unsigned long, unsigned long)",
     '    __asm__("process_vm_readv");',
@@ -28,13 +27,13 @@ class Columns:
     """The array in which an inspection leaves the first and last column that each row of a table uses."""
 
     def __init__(self, table: Argument) -> None:
-        self.name, self._top = table.columns or "", _LONG.text((table.extent.rows or (ZERO, ZERO))[0])
+        self.name, self._top = table.columns or "", IN_LONG.text((table.extent.rows or (ZERO, ZERO))[0])
 
     def of(self, row: str) -> tuple[str, str]:
         return f"{self.name}[2 * ({row} - {self._top})]", f"{self.name}[2 * ({row} - {self._top}) + 1]"
 
     def polys(self, row: str) -> tuple[Poly, Poly]:
-        low, high = map(_variable, self.of(row))
+        low, high = map(long_variable, self.of(row))
         return low, high
 
 
@@ -53,34 +52,34 @@ class Copy:
         self._first, self._last = argument.extent.rows or (ZERO, ZERO)
         self._count = width(argument) * (self._last - self._first + 1)
         self._size = f"sizeof *{self.name}"
-        self._row = _variable(fresh("row")) if argument.extent.rows else ZERO
-        self._source = argument.pointer + (f"[{_LONG.text(self._row)}]" if argument.extent.rows else "")
+        self._row = long_variable(fresh("row")) if argument.extent.rows else ZERO
+        self._source = argument.pointer + (f"[{IN_LONG.text(self._row)}]" if argument.extent.rows else "")
         self._written = [each for each in argument.rectangles if each.written]
         whole = len(self._written) == 1 and self._written[0].dense
-        self._compares = array.written and not whole  # so its old values follow it in the block
+        self._compares = array.written and not whole  # the block then holds the old values too
 
     @cached_property
     def _column(self) -> Poly:
-        return _variable(self._fresh("at"))
+        return long_variable(self._fresh("at"))
 
     @property
     def origin(self) -> str:
-        """Where element 0 of row 0 would be."""
+        """The address that element 0 of row 0 would have in the copy."""
         start = self._first * width(self._argument) + self._low
-        return self.name if start == ZERO else f"{self.name} - {_LONG.operand(start)}"
+        return self.name if start == ZERO else f"{self.name} - {IN_LONG.operand(start)}"
 
     def declarations(self) -> list[str]:
         element, count = self._array.element.name, self._count * (2 if self._compares else 1)
         counters = [self._row] if self._argument.extent.rows else []
         counters += [self._column] if self._compares else []
         block = f"({element} *)__builtin_malloc({self._bytes(count)})"
-        return [f"{element} *{self.name} = {block};", *(f"long {_LONG.text(each)};" for each in counters)]
+        return [f"{element} *{self.name} = {block};", *(f"long {IN_LONG.text(each)};" for each in counters)]
 
     def copy_in(self, readable: str) -> list[str]:
-        """Clears the flag `readable` where some of the memory is not mapped."""
+        """Fills the copy, and clears the flag `readable` if some of the memory is not mapped."""
         lines = self._filled() if self._argument.sure else self._read(readable)
         if self._compares:
-            old = f"{self.name} + {_LONG.operand(self._count)}"
+            old = f"{self.name} + {IN_LONG.operand(self._count)}"
             lines.append(f"__builtin_memcpy({old}, {self.name}, {self._bytes(self._count)});")
         return lines
 
@@ -90,9 +89,9 @@ class Copy:
         return self._rectangles(self._argument.rectangles, back=False)
 
     def _inspected_rows(self, back: bool) -> list[str]:
-        low, high = Columns(self._argument).polys(_LONG.text(self._row))
+        low, high = Columns(self._argument).polys(IN_LONG.text(self._row))
         return self._each_row(
-            [f"if ({_LONG.text(low)} <= {_LONG.text(high)})", *self._moved(low, high, back)]
+            [f"if ({IN_LONG.text(low)} <= {IN_LONG.text(high)})", *self._moved(low, high, back)]
         )
 
     def _read(self, readable: str) -> list[str]:
@@ -118,9 +117,9 @@ class Copy:
         return self._rectangles(self._written, back=True)
 
     def _changes(self, low: Poly, high: Poly) -> list[str]:
-        """Stores those of these columns that differ from what the kernel was given."""
-        new, column = self._place(self._column), _LONG.text(self._column)
-        old = f"{new} + {_LONG.operand(self._count)}"
+        """Stores back the elements in these columns that the kernel has changed."""
+        new, column = self._place(self._column), IN_LONG.text(self._column)
+        old = f"{new} + {IN_LONG.operand(self._count)}"
         return [
             _over(self._column, low, high),
             f"{self._unit}if (__builtin_memcmp({new}, {old}, {self._size}))",
@@ -128,49 +127,45 @@ class Copy:
         ]
 
     def _rectangles(self, rectangles: Sequence[Rectangle], back: bool) -> list[str]:
-        """Of each row, from the first element that is accessed to the last."""
+        """Copies each row, from the first element that is accessed to the last."""
         if not rectangles:
             return []
         if len(rectangles) == 1:
             (only,) = rectangles
             return [_over(self._row, *only.rows, only.step), *self._moved(*only.columns, back)]
-        start, end = _variable(self._fresh("start")), _variable(self._fresh("end"))
-        text = _LONG.text
+        start, end = long_variable(self._fresh("start")), long_variable(self._fresh("end"))
+        text = IN_LONG.text
         lines = [f"long {text(start)} = {text(self._high + 1)}, {text(end)} = {text(self._low - 1)};"]
         for each in rectangles:
-            row, (first, last) = text(self._row), map(_LONG.compared, each.rows)
-            low, high = map(_LONG.compared, each.columns)
+            row, (first, last) = text(self._row), map(IN_LONG.compared, each.rows)
+            low, high = map(IN_LONG.compared, each.columns)
             skips = f" && ({text(self._row - each.rows[0])}) % {each.step} == 0" if each.step > 1 else ""
             widening = [
                 f"if ({text(start)} > {low}) {text(start)} = {low};",
                 f"if ({text(end)} < {high}) {text(end)} = {high};",
             ]
-            lines += [
-                f"if ({row} >= {first} && {row} <= {last}{skips}) {{",
-                *indented(widening, self._unit),
-                "}",
-            ]
+            lines += branch(f"{row} >= {first} && {row} <= {last}{skips}", widening, indent=self._unit)
         return self._each_row([*lines, f"if ({text(start)} <= {text(end)})", *self._moved(start, end, back)])
 
     def _moved(self, low: Poly, high: Poly, back: bool) -> list[str]:
-        """One statement, indented as the body of another."""
+        """One statement that copies these columns, indented as the body of another."""
         if back and self._compares:
             return indented(self._changes(low, high), self._unit)
-        ends = [self._place(low), f"&{self._source}[{_LONG.text(low)}]"]
+        ends = [self._place(low), f"&{self._source}[{IN_LONG.text(low)}]"]
         places = ", ".join(ends[::-1] if back else ends)
         return [f"{self._unit}__builtin_memcpy({places}, {self._bytes(high - low + 1)});"]
 
     def _place(self, column: Poly) -> str:
-        """In the block, of this column of the current row."""
+        """The address in the copy of this column of the current row."""
         offset = (self._row - self._first) * width(self._argument) + column - self._low
-        return self.name if offset == ZERO else f"{self.name} + {_LONG.operand(offset)}"
+        return self.name if offset == ZERO else f"{self.name} + {IN_LONG.operand(offset)}"
 
     def _bytes(self, count: Poly) -> str:
-        return self._size if count == ONE else f"{self._size} * (unsigned long){_LONG.operand(count)}"
+        return self._size if count == ONE else f"{self._size} * (unsigned long){IN_LONG.operand(count)}"
 
     def _each_row(self, body: Sequence[str]) -> list[str]:
-        opening = f"{_over(self._row, self._first, self._last)} {{" if self._argument.extent.rows else "{"
-        return [opening, *indented(body, self._unit), "}"]
+        header = _over(self._row, self._first, self._last) if self._argument.extent.rows else ""
+        return braced(header, body, self._unit)
 
 
 class MemberCopy(Copy):
@@ -179,20 +174,20 @@ class MemberCopy(Copy):
     def __init__(self, array: Array, argument: Argument, unit: str, fresh: Callable[[str], str]) -> None:
         super().__init__(array, argument, unit, fresh)
         assert argument.member is not None
-        self._member, self._row = argument.member, _variable(fresh("element"))
+        self._member, self._row = argument.member, long_variable(fresh("element"))
         self._count *= self._member.count
-        self._field = f"&{argument.pointer}[{_LONG.text(self._row)}].{self._member.path}"
+        self._field = f"&{argument.pointer}[{IN_LONG.text(self._row)}].{self._member.path}"
         self._own = self._place_of(ZERO)
 
     def _place_of(self, part: Poly) -> str:
-        return f"{self.name} + {_LONG.operand((self._row - self._low) * self._member.count + part)}"
+        return f"{self.name} + {IN_LONG.operand((self._row - self._low) * self._member.count + part)}"
 
     @property
     def origin(self) -> str:
-        return f"{self.name} - {_LONG.operand(self._low * self._member.count)}"
+        return f"{self.name} - {IN_LONG.operand(self._low * self._member.count)}"
 
     def declarations(self) -> list[str]:
-        return [*super().declarations(), f"long {_LONG.text(self._row)};"]
+        return [*super().declarations(), f"long {IN_LONG.text(self._row)};"]
 
     def _filled(self) -> list[str]:
         moving = f"__builtin_memcpy({self._own}, {self._field}, {self._bytes(Poly.of(self._member.count))});"
@@ -201,21 +196,15 @@ class MemberCopy(Copy):
     def copy_back(self) -> list[str]:
         if not self._compares:
             return []
-        new, part = self._place_of(self._column), _LONG.text(self._column)
+        new, part = self._place_of(self._column), IN_LONG.text(self._column)
         steps = [
             _over(self._row, self._low, self._high),
             _over(self._column, ZERO, Poly.of(self._member.count - 1)),
-            f"if (__builtin_memcmp({new}, {new} + {_LONG.operand(self._count)}, {self._size}))",
+            f"if (__builtin_memcmp({new}, {new} + {IN_LONG.operand(self._count)}, {self._size}))",
             f"__builtin_memcpy((char *){self._field} + (long){self._size} * {part}, {new}, {self._size});",
         ]
         return [self._unit * depth + step for depth, step in enumerate(steps)]
 
 
-def _variable(name: str) -> Poly:
-    return Poly.of(Symbol(f"copy {name}", name, LONG, "local"))
-
-
 def _over(counter: Poly, first: Poly, last: Poly, step: int = 1) -> str:
-    name = _LONG.text(counter)
-    advance = f"{name}++" if step == 1 else f"{name} += {step}"
-    return f"for ({name} = {_LONG.text(first)}; {name} < {_LONG.compared(last + 1)}; {advance})"
+    return counting_up(counter, first, last + 1, step)

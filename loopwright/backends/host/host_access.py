@@ -28,7 +28,7 @@ class HostAccess:
     indent: str
 
     def pause(self, prefix: str, quiet: bool) -> list[Edit]:
-        """`quiet` is for builds that forbid declaring functions inside another."""
+        """The edit that starts the function with a pause. `quiet` silences warnings about it."""
         if self.brace is None:
             return []
         lines = _PAUSE.format(prefix=prefix).split("\n")
@@ -37,7 +37,7 @@ class HostAccess:
 
 
 def quietly_declared(lines: Sequence[str]) -> list[str]:
-    """For builds that forbid declaring a function inside another, or more than once."""
+    """Wraps lines for builds that forbid declaring a function inside another, or more than once."""
     ignored = (f'#pragma GCC diagnostic ignored "-W{name}"' for name in ("nested-externs", "redundant-decls"))
     return ["#pragma GCC diagnostic push", *ignored, *lines, "#pragma GCC diagnostic pop"]
 

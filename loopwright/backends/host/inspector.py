@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.host.copies import Columns
 from loopwright.backends.kernel_c import INDENT, Dialect, braced
@@ -27,7 +28,7 @@ def inspected(
 
 def _ends(pair: tuple[Poly, Poly] | None) -> tuple[str, str]:
     low, high = pair or (ZERO, ZERO)
-    return Dialect().poly(low), Dialect().poly(high)
+    return IN_LONG.text(low), IN_LONG.text(high)
 
 
 def _widened(ends: tuple[str, str], value: str) -> list[str]:
@@ -38,7 +39,7 @@ def _widened(ends: tuple[str, str], value: str) -> list[str]:
 
 
 class _Inspector(Dialect):
-    """The first pass finds each array's extent. A second, for tables, finds that of each row."""
+    """Writes a first pass that finds each array's extent and, for tables, a second that finds each row's."""
 
     def __init__(self, inspection: Inspection, site: Site, label: str, fresh: Callable[[str], str]) -> None:
         self._inspection, self._arrays, self._fresh = inspection, inspection.arrays, fresh
@@ -72,7 +73,7 @@ class _Inspector(Dialect):
     def lines(self, call: Sequence[str]) -> list[str]:
         found = [each.argument.extent for each in self._arrays.values() if each.found]
         pairs = [_ends(pair) for extent in found for pair in (extent.rows, extent.elements) if pair]
-        body = ["/* Only the data says which elements the loops reach. */"] * bool(pairs)
+        body = ["/* Only the data says which elements the loops reach. */"] if pairs else []
         body += self.block(self._inspection.body)
         body += [
             f"if ({low} > {high} || {low} < -{_FARTHEST} || {high} > {_FARTHEST}) {self._decline}"
@@ -137,12 +138,8 @@ class _Inspector(Dialect):
         def added(extents: Sequence[Extent], written: bool, row: str = "") -> list[str]:
             (start, end), *others = (self._guard.addresses(extent, row) for extent in extents)
             found = [f"{new}[0] = {start};", f"{new}[1] = {end};"]
-            found += [
-                line
-                for pair in others
-                for each in pair
-                for line in _widened((f"{new}[0]", f"{new}[1]"), each)
-            ]
+            for address in (each for pair in others for each in pair):
+                found += _widened((f"{new}[0]", f"{new}[1]"), address)
             return [*found, f"{spans}[{total}++][2] = {int(written)};"]
 
         lines += [line for written, extents in self._inspection.spans for line in added(extents, written)]
@@ -194,7 +191,7 @@ class _Inspector(Dialect):
         return [*(f"{peak} = -__LONG_MAX__;" for _, peak in marks), *braced(header, body)]
 
     def _marks(self, array: Symbol) -> tuple[str, str]:
-        """The highest element of the earlier iterations, and of this one too."""
+        """The variables for the highest element of the earlier iterations, and of this iteration too."""
         return self._variable(f"{array.name}_floor"), self._variable(f"{array.name}_peak")
 
     def assignment(self, node: k.Assign) -> list[str]:
@@ -220,16 +217,10 @@ class _Inspector(Dialect):
             floor, peak = self._marks(element.array)
             lines += [f"if ({at} <= {floor}) {self._decline}", f"if ({at} > {peak}) {peak} = {at};"]
         if array.watched:
-            place = (
-                f"{self._row(array, self._variable('row'))}[{at}]"
-                if array.width
-                else f"{argument.pointer}[{at}]"
-            )
-            address, ends = (
-                self._variable("address", "unsigned long {} = 0;"),
-                self._written_so_far(element.array),
-            )
-            lines += [f"{address} = (unsigned long)&{place};", *_widened(ends, address)[:1]]
+            base = self._row(array, self._variable("row")) if array.width else argument.pointer
+            address = self._variable("address", "unsigned long {} = 0;")
+            ends = self._written_so_far(element.array)
+            lines += [f"{address} = (unsigned long)&{base}[{at}];", *_widened(ends, address)[:1]]
             lines += [f"{address} += sizeof {argument.pointer}{'[0]' * (2 if array.width else 1)};"]
             lines += _widened(ends, address)[1:]
         return lines
@@ -241,7 +232,9 @@ class _Inspector(Dialect):
         return start, self._variable(f"{symbol.name}_end", "unsigned long {} = 0;")
 
     def _load(self, place: str, ctype: str, size: int, array: Inspected) -> str:
-        """Gives up where the original may have changed the value by now: the old one may lead anywhere."""
+        """A load that gives up where the original may have changed the value by now, as the old one may lead
+        anywhere.
+        """
         others = [
             self._written_so_far(symbol)
             for symbol, each in self._arrays.items()
@@ -282,12 +275,10 @@ class _Inspector(Dialect):
 
     def expression(self, expression: k.Expression) -> str:
         match expression:
+            case k.Variable(symbol) if symbol.role == "iterator":
+                return self.operand(k.Affine(Poly.of(symbol), symbol.type))
             case k.Variable(symbol) if symbol.role != "parameter":
-                return (
-                    self.operand(k.Affine(Poly.of(symbol), symbol.type))
-                    if symbol.role == "iterator"
-                    else self._own(symbol).name
-                )
+                return self._own(symbol).name
             case k.Affine():
                 return super().expression(replace(expression, poly=self._renamed(expression.poly)))
             case k.Constant(value) if math.isinf(value):
@@ -295,7 +286,7 @@ class _Inspector(Dialect):
             case k.Operation("+" | "-" | "*" | "/") if expression.type.kind == "float":
                 # Each result is rounded as on the device, whatever this file's compiler would like to fuse.
                 text = f" {expression.operator} ".join(map(self.operand, expression.operands))
-                sign = "-" * (len(expression.operands) == 1)
+                sign = "-" if len(expression.operands) == 1 else ""
                 return f"__extension__(volatile {expression.type.name}){{{sign}{text}}}"
         return super().expression(expression)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from loopwright.backends.design import Design, runtime_file
+from loopwright.backends.kernel_nodes import trips_of
 from loopwright.backends.mpi.printer import source
 from loopwright.backends.mpi.steps import Dealing, Program, cuttable, program
 from loopwright.backends.mpi.touches import touches
@@ -33,7 +34,7 @@ def runtime() -> dict[str, str]:
 
 
 def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> Iterator[Design]:
-    """The likeliest first. Raises Refusal where no loop can be shared."""
+    """The designs to try, the likeliest first. Raises Refusal where no loop can be shared."""
     choices = _choices(kernel, sizes, ranks)
     likeliest = tuple(cuts[0] for cuts in choices)
     uneven = any(_uneven(loop) for cut in likeliest for loop in cut)
@@ -46,7 +47,7 @@ def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> Iterat
 
 
 def neighbours(best: Design, sizes: Mapping[Symbol, int], ranks: int) -> Iterator[Design]:
-    """One setting changed; among them, one nest cut another way, or left to rank 0."""
+    """The designs with one setting changed, such as one nest cut another way or left to rank 0."""
     old = best.settings
     assert isinstance(old, Settings)
     dealings = [Dealing(chunks=count) for count in _CHUNKS if old.dealing.chunks > 1]
@@ -60,8 +61,13 @@ def neighbours(best: Design, sizes: Mapping[Symbol, int], ranks: int) -> Iterato
 def design(kernel: k.Kernel, settings: Settings) -> Design:
     loops, dealing = [loop for cut in settings.cuts for loop in cut], settings.dealing
     steps, labels = program(kernel, (loop.var for loop in loops)), [loop.label for loop in loops]
-    schedule = [f"blocks({','.join(labels)})", *[f"chunks({dealing.chunks})"] * (dealing.chunks > 1)]
-    schedule += ["overlap()"] * dealing.overlap + [f"lead({dealing.lead})"] * bool(dealing.lead)
+    schedule = [f"blocks({','.join(labels)})"]
+    if dealing.chunks > 1:
+        schedule.append(f"chunks({dealing.chunks})")
+    if dealing.overlap:
+        schedule.append("overlap()")
+    if dealing.lead:
+        schedule.append(f"lead({dealing.lead})")
     reason = _reason(steps, labels, dealing)
     files = {f"{kernel.name}.c": source(steps, dealing, reason), **runtime()}
     return Design(kernel, "; ".join(schedule), files, (f"{kernel.name}.o", "lw_mpi.o"), reason, settings)
@@ -69,7 +75,7 @@ def design(kernel: k.Kernel, settings: Settings) -> Design:
 
 def _reason(steps: Program, labels: Sequence[str], dealing: Dealing) -> str:
     blocks = f"{dealing.chunks} blocks" if dealing.chunks > 1 else "a block"
-    larger = f" (rank 0's is {dealing.lead}% larger)" * bool(dealing.lead)
+    larger = f" (rank 0's is {dealing.lead}% larger)" if dealing.lead else ""
     words = [f"each rank takes {blocks} of {' and '.join(labels)}{larger}"]
     if steps.steps[1:] or steps.steps[0].around:
         words.append("keeps its data between steps")
@@ -80,14 +86,14 @@ def _reason(steps: Program, labels: Sequence[str], dealing: Dealing) -> str:
 
 def _choices(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> list[list[Cut]]:
     """For each outermost parallel loop, the ways to share it; the likeliest first."""
-    counts, choices = _counts(kernel, sizes), []
+    counts, choices = {label: usual for label, (_, usual, _) in trips_of(kernel, sizes).items()}, []
     for outer in _outermost(kernel, kernel.body):
         loops = [loop for loop in cuttable(outer) if _scattered(kernel, loop) is None]
         cuts: list[Cut] = [(loop,) for loop in loops]
         within = tuple(_outermost(kernel, outer.body))
-        if counts[outer.var] < _FEW * ranks and within and within not in cuts:
+        if counts[outer.label] < _FEW * ranks and within and within not in cuts:
             cuts.append(within)
-        choices.append(sorted(cuts, key=lambda cut: -min(ranks * 4, *(counts[loop.var] for loop in cut))))
+        choices.append(sorted(cuts, key=lambda cut: -min(ranks * 4, *(counts[loop.label] for loop in cut))))
     if choices:
         return choices
     for loop in k.loops(kernel.body):
@@ -113,18 +119,8 @@ def _scattered(kernel: k.Kernel, loop: k.For) -> Symbol | None:
     return next((touch.array for touch in found if touch.anywhere and touch.use == "may write"), None)
 
 
-def _counts(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> dict[Symbol, float]:
-    """Each loop's iterations, half-way through the loops around it."""
-    values: dict[Symbol, float] = dict(sizes)
-    counts = {}
-    for loop in k.loops(kernel.body):
-        low, high = loop.range.low.evaluate(values), loop.range.high.evaluate(values)
-        values[loop.var], counts[loop.var] = (low + high) // 2, (high - low) // abs(loop.range.step) + 1
-    return counts
-
-
 def _uneven(loop: k.For) -> bool:
-    """Whether its iterations plainly differ in their work."""
+    """Whether the loop's iterations plainly differ in their work."""
     return any(
         isinstance(node, k.Repeat) or (isinstance(node, k.For) and loop.var in node.range.span.symbols)
         for node, _ in k.walk(loop.body)

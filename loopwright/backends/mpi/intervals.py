@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 
+from loopwright.backends.kernel_nodes import counter_symbol
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Atom, Poly, Symbol, combine
-from loopwright.ir.types import INT, LONG
+from loopwright.ir.ranges import Range
+from loopwright.ir.types import INT
 
 Interval = tuple[Poly, Poly]
 
 
 def interval(poly: Poly, ranges: Mapping[Symbol, Range]) -> Interval | None:
-    """Free of these counters. None where one is multiplied by something of unknown sign."""
+    """Bounds that are free of these counters; None where a counter has a factor of unknown sign."""
     low = high = ZERO
     for monomial, factor in poly.terms.items():
         term = Poly({monomial: factor})
@@ -47,11 +48,11 @@ class Spreader:
 
     def between(self, low: Poly, high: Poly) -> Poly:
         name = f"lw_any{len(self.ranges)}"
-        self.ranges.append(Range(Symbol(name, name, LONG, "iterator"), low, high, 1))
+        self.ranges.append(Range(counter_symbol(name), low, high, 1))
         return Poly.of(self.ranges[-1].var)
 
     def index(self, index: k.Expression) -> Poly | None:
-        """Such as a row's start plus any byte. None where it may be anything."""
+        """An index as a polynomial, such as a row's start plus any byte; None where it may be anything."""
         before = len(self.ranges)
         if (found := self._arithmetic(index)) is not None:
             return found
@@ -82,9 +83,7 @@ class Spreader:
 
 
 def _natural(value: k.Expression) -> bool:
-    widened = (
-        isinstance(value, k.Cast)
-        and value.operand.type.kind == "int"
-        and value.type.size > value.operand.type.size
-    )
-    return not value.type.signed or (widened and _natural(k.operands(value)[0]))
+    """Whether the value's type, or the type that it was widened from, is unsigned."""
+    if value.type.signed and isinstance(value, k.Cast) and value.operand.type.kind == "int":
+        return value.type.size > value.operand.type.size and _natural(value.operand)
+    return not value.type.signed

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from textwrap import fill
 
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, parameters
+from loopwright.backends.c.printer import indented
+from loopwright.backends.kernel_c import INDENT, Dialect, braced, branch, listed, parameters
 from loopwright.backends.mpi.steps import Control, Dealing, Program, Step
-from loopwright.backends.mpi.work import StepCode, function, listed, mentioned, place_of
+from loopwright.backends.mpi.work import StepCode, function, mentioned, place_of
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import Symbol
+from loopwright.ir.ranges import Range
 
 _C = Dialect()
 _HEAD = """\
@@ -28,15 +29,12 @@ def source(program: Program, dealing: Dealing, reason: str) -> str:
     kernel, printer = program.kernel, _Printer(program)
     title = f"The loop at line {kernel.line}, for MPI: {reason}."
     lines = [_HEAD.format(title=fill(title, 110, subsequent_indent=" * "))]
-    lines += [*listed("enum { ", (place_of(array.symbol) for array in program.arrays), " };"), ""]
+    lines += [listed("enum { ", (place_of(array.symbol) for array in program.arrays), " };"), ""]
     if kernel.scalars:
         lines += [*_table("struct lw_arguments", (f"{s.type.declare(s.name)};" for s in kernel.scalars)), ""]
     lines += [line for code in printer.codes for line in code.lines()]
-    entries = (_entry(code, dealing) for code in printer.codes)
-    lines += [
-        *_table("static const struct lw_mpi_step lw_steps[] =", (n for entry in entries for n in entry)),
-        "",
-    ]
+    entries = [_entry(code, dealing) for code in printer.codes]
+    lines += [*_table("static const struct lw_mpi_step lw_steps[] =", entries), ""]
     return "\n".join([*lines, *printer.every_rank(), *_entry_point(kernel)])
 
 
@@ -44,7 +42,7 @@ def _table(opening: str, lines: Iterable[str]) -> list[str]:
     return [*braced(opening, lines)[:-1], "};"]
 
 
-def _entry(code: StepCode, dealing: Dealing) -> list[str]:
+def _entry(code: StepCode, dealing: Dealing) -> str:
     step = code.step
     dealing = dealing if step.whole else Dealing()
     # How far a rank gets before its messages arrive varies, and must not change how a sum rounds.
@@ -66,10 +64,10 @@ def _entry(code: StepCode, dealing: Dealing) -> list[str]:
 def _entry_point(kernel: k.Kernel) -> list[str]:
     body, given = [], "NULL, 0"
     if kernel.scalars:
-        body = listed("const struct lw_arguments lw_given = {", (s.name for s in kernel.scalars), "};")
+        body = [listed("const struct lw_arguments lw_given = {", (s.name for s in kernel.scalars), "};")]
         given = "&lw_given, sizeof lw_given"
-    pointers = (f"{'(void *)' * (not array.written)}{array.name}" for array in kernel.arrays)
-    body += listed("void *const lw_arrays[] = {", pointers, "};")
+    pointers = (array.name if array.written else f"(void *){array.name}" for array in kernel.arrays)
+    body.append(listed("void *const lw_arrays[] = {", pointers, "};"))
     body.append(f"return lw_mpi_call(lw_kernel, {given}, lw_arrays);")
     return function(f"int {kernel.name}", parameters(kernel), body)
 
@@ -98,10 +96,8 @@ class _Printer:
             if array.symbol in self._used
         ]
         signature = ("struct lw_mpi *lw_call", "const void *lw_data")
-        return [
-            "/* Every rank runs this. */",
-            *function("static void lw_kernel", signature, [*body, "", *steps]),
-        ]
+        kernel_lines = function("static void lw_kernel", signature, [*body, "", *steps])
+        return ["/* Every rank runs this. */", *kernel_lines]
 
     def _array(self, array: k.Array) -> str:
         self._used |= array.low.symbols | array.high.symbols
@@ -110,8 +106,8 @@ class _Printer:
             f"{{{_C.poly(array.low)}, {_C.poly(array.high)}, sizeof({array.element.name}), LW_MPI_{role}}},"
         )
 
-    def _naming(self, name: str, code: StepCode) -> list[str]:
-        """A call that is given the step's bounds, and the values on which its touches depend."""
+    def _naming(self, name: str, code: StepCode) -> str:
+        """A call that is given the step's bounds, and the values on which the step's touches depend."""
         whole = code.step.whole
         self._used |= {*code.values, *(whole.symbols if whole else ())}
         ends = [_C.poly(whole.first), _C.poly(whole.last)] if whole else ["0", "0"]
@@ -120,35 +116,30 @@ class _Printer:
 
     def _loop(self, bounds: Range, lines: list[str]) -> list[str]:
         self._used |= bounds.symbols
-        return braced(_C.header(k.For("", 0, bounds, ())), lines)
+        return braced(_C.header(bounds), lines)
 
     def _survey(self, code: StepCode) -> list[str]:
-        """Within those of the loops around the step that move what it touches. Rank 0 needs none."""
+        """Surveys a step's touches within the outer loops that move them. Rank 0's steps need no survey."""
         step = code.step
         if step.where == "first rank":
             return []
-        lines, moving = (
-            self._naming("lw_mpi_survey", code),
-            {*code.values, *(step.whole.symbols if step.whole else ())},
-        )
+        lines = [self._naming("lw_mpi_survey", code)]
+        moving = {*code.values, *(step.whole.symbols if step.whole else ())}
         for bounds in reversed(step.around):
             if bounds.var in moving:
                 lines, moving = self._loop(bounds, lines), moving | bounds.symbols
         return lines
 
     def _sequence(self, items: Sequence[Step | Control]) -> list[str]:
-        return [
-            n for item in items for n in (self._step(item) if isinstance(item, Step) else self._control(item))
-        ]
+        parts = (self._step(item) if isinstance(item, Step) else self._control(item) for item in items)
+        return [line for part in parts for line in part]
 
     def _step(self, step: Step) -> list[str]:
         code = self.codes[step.number]
         self._used |= {*code.scalars, *code.arrays}
-        work = (
-            ["continue;"] if step.where == "every rank" else listed(f"{code.name}(", code.arguments(), ");")
-        )
-        loop = ["while (lw_mpi_next(lw_call, &lw_first, &lw_last))", *(INDENT + line for line in work)]
-        return [*self._naming("lw_mpi_begin", code), *loop]
+        work = "continue;" if step.where == "every rank" else listed(f"{code.name}(", code.arguments(), ");")
+        loop = ["while (lw_mpi_next(lw_call, &lw_first, &lw_last))", *indented([work], INDENT)]
+        return [self._naming("lw_mpi_begin", code), *loop]
 
     def _control(self, control: Control) -> list[str]:
         node, body = control.node, self._sequence(control.body)
@@ -160,7 +151,5 @@ class _Printer:
             case k.Break():
                 return ["break;"]
         self._used |= mentioned([k.If(node.line, node.test, ())])
-        lines = braced(f"if ({_C.expression(node.test)})", body)
-        if control.otherwise:
-            lines[-1:] = braced("} else", self._sequence(control.otherwise))
+        lines = branch(_C.expression(node.test), body, self._sequence(control.otherwise))
         return [*(self._step(control.fetch) if control.fetch else []), *lines]

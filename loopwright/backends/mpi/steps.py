@@ -10,8 +10,8 @@ from itertools import groupby
 from typing import Literal
 
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import pointer_to
 
 
@@ -35,8 +35,8 @@ class Sum:
 class Step:
     number: int
     where: Literal["blocks", "first rank", "every rank"]
-    nodes: tuple[k.Node, ...]  # in them, the loop that is cut runs over `block`
-    around: tuple[Range, ...]  # the loops that every rank runs around it
+    nodes: tuple[k.Node, ...]  # the loop that is cut runs over `block` here
+    around: tuple[Range, ...]  # the loops that every rank runs around the step
     whole: Range | None = None  # of the loop that is cut
     block: Range | None = None
     sums: tuple[Sum, ...] = ()
@@ -61,7 +61,7 @@ class Program:
 
 
 def band(loop: k.For) -> list[k.For]:
-    """The loop, and the parallel loops that are all of its body. No two of their iterations depend."""
+    """The loop, and the parallel loops that are all of its body. Their iterations are all independent."""
     match loop.body:
         case (k.For(parallel=True) as inner,) if not loop.locals:
             return [loop, *band(inner)]
@@ -69,7 +69,7 @@ def band(loop: k.For) -> list[k.For]:
 
 
 def cuttable(loop: k.For) -> list[k.For]:
-    """A rank can run all of this parallel loop, with a block of any one of these within it."""
+    """The loops of a parallel band from which a rank can take a block, while it runs the others whole."""
     found = band(loop)
     counters = {each.var for each in found}
     return [each for each in found if counters.isdisjoint(each.range.symbols)]
@@ -151,12 +151,12 @@ class _Cutter:
 
 
 def _leaves(node: k.Node) -> bool:
-    """Whether it may break out of a loop around it."""
+    """Whether the node may break out of a loop around it."""
     return isinstance(node, k.Break) or (isinstance(node, k.If) and any(map(_leaves, k.children(node))))
 
 
 def _sums(outer: k.For, cut: k.For, homes: Mapping[Symbol, Symbol]) -> Iterator[Sum]:
-    """Those that the cut loop carries, and those that may join its blocks through a loop around it."""
+    """The reductions that the cut loop carries, or that join its blocks through a loop around it."""
     loops = band(outer)
     carrying = loops[: [loop.var for loop in loops].index(cut.var) + 1]
     operators = {homes.get(r.symbol, r.symbol): r.operator for loop in carrying for r in loop.reductions}

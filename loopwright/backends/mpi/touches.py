@@ -11,8 +11,8 @@ from typing import Literal
 from loopwright.backends.mpi.intervals import Spreader, interval
 from loopwright.backends.mpi.steps import Step
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ONE, ZERO, Op, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 
 # What a step "writes" or "updates" it surely assigns. What it "writes" it does not read, so need not fetch.
 Use = Literal["reads", "writes", "updates", "may write", "sums"]
@@ -27,7 +27,7 @@ class Touch:
     start: Poly
     axes: tuple[tuple[Poly, Poly], ...]  # counts and strides
     loops: tuple[Range, ...] = ()
-    anywhere: bool = False  # its index depends on data, so this is all of the array
+    anywhere: bool = False  # the index depends on data, so the touch is all of the array
 
     @property
     def symbols(self) -> frozenset[Symbol]:
@@ -119,12 +119,12 @@ def _touch(element: k.Element, use: Use, ranges: tuple[Range, ...], array: k.Arr
 
 
 def _count(bounds: Range) -> Poly:
-    """It is at most zero where the loop is empty."""
+    """A loop's trip count, which is at most zero where the loop is empty."""
     return combine("div", [bounds.span + abs(bounds.step), Poly.of(abs(bounds.step))])
 
 
 def _boxed(bounds: Range, known: dict[Symbol, Range]) -> Range:
-    """A triangle's side becomes that of the box around it, so that the loops around it need not be run."""
+    """Widens a triangle's side to that of the box around it, so that the outer loops need not be run."""
     if bounds.span.symbols.isdisjoint(known):
         return bounds
     low, high = interval(bounds.low, known), interval(bounds.high, known)
@@ -134,7 +134,7 @@ def _boxed(bounds: Range, known: dict[Symbol, Range]) -> Range:
 def _linear(
     poly: Poly, counter: Symbol, known: dict[Symbol, Range], spreader: Spreader, ends: frozenset[Symbol]
 ) -> Poly:
-    """Each clamp or quotient of the counter may be anything in its range, unless that depends on `ends`."""
+    """Lets each clamp or quotient of the counter be anything in its range, unless that depends on `ends`."""
     total = ZERO
     for monomial, factor in poly.terms.items():
         product = Poly.of(factor)
@@ -148,12 +148,11 @@ def _linear(
 
 
 def _joined(found: Iterable[Touch]) -> list[Touch]:
-    """Neighbours become one, so that a pixel's three channels are not three sets of single elements."""
+    """Merges neighbours, so that a pixel's three channels are not three sets of single elements."""
     groups: dict[Touch, list[int]] = {}
     for touch in found:
-        groups.setdefault(replace(touch, start=touch.start - touch.start.offset), []).append(
-            touch.start.offset
-        )
+        offset = touch.start.offset
+        groups.setdefault(replace(touch, start=touch.start - offset), []).append(offset)
     joined = []
     for touch, offsets in groups.items():
         for offset in sorted(offset for offset in offsets if offset - 1 not in offsets):

@@ -5,32 +5,21 @@ from dataclasses import replace
 from itertools import groupby
 
 from loopwright.backends.c.arithmetic import Arithmetic
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, combined, identity
+from loopwright.backends.kernel_c import INDENT, Dialect, braced, combined, identity, listed, pointer_type
+from loopwright.backends.kernel_nodes import at, counter_symbol, local_symbol, stored
 from loopwright.backends.mpi.steps import Program, Step, Sum
 from loopwright.backends.mpi.touches import Touch, touches
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
-from loopwright.ir.poly import ZERO, Symbol
+from loopwright.ir.poly import Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG, pointer_to
 
-_WIDTH = 116
+_AT = counter_symbol("at")
 _C, _LONGS = Dialect(), Arithmetic(LONG, lambda symbol: (symbol.name, LONG))
 
 
-def listed(opening: str, items: Iterable[str], closing: str) -> list[str]:
-    """Arguments or parameters, on as many lines as they need."""
-    lines, texts = [opening], list(items)
-    for at, text in enumerate(texts):
-        word = text + ("," if at + 1 < len(texts) else "")
-        if at and len(lines[-1]) + len(word) > _WIDTH - 16:
-            lines.append(2 * INDENT + word)
-        else:
-            lines[-1] += " " * bool(at) + word
-    return [*lines[:-1], lines[-1] + closing]
-
-
 def function(opening: str, parameters: Iterable[str], body: Iterable[str]) -> list[str]:
-    return [*listed(f"{opening}(", list(parameters) or ["void"], ")"), *braced("", body), ""]
+    return [listed(f"{opening}(", list(parameters) or ["void"], ")"), *braced("", body), ""]
 
 
 def mentioned(nodes: Sequence[k.Node]) -> set[Symbol]:
@@ -44,7 +33,7 @@ def mentioned(nodes: Sequence[k.Node]) -> set[Symbol]:
 
 
 def place_of(array: Symbol) -> str:
-    """The name of its number in the runtime's table."""
+    """The name of an array's number in the runtime's table."""
     return f"lw_at_{array.name}"
 
 
@@ -61,7 +50,9 @@ class StepCode:
         self.arrays = [array.symbol for array in program.arrays if array.symbol in used - summed]
 
     def _with_parts(self) -> tuple[k.Node, ...]:
-        """A part may overflow where the whole would not, and one element's is kept in a variable."""
+        """Makes sums wrap, since a part may overflow where the whole would not. One element's sum is a
+        variable.
+        """
         sums = {each.array: each for each in self.step.sums}
         totals = {each.array: k.Variable(_total(each)) for each in sums.values() if each.single}
 
@@ -86,19 +77,16 @@ class StepCode:
         return [*ends, *(symbol.name for symbol in (*self.scalars, *self.arrays)), *parts]
 
     def lines(self) -> list[str]:
-        return [
-            *(self._work() if self.step.where != "every rank" else []),
-            *self._described(),
-            *self._joins(),
-        ]
+        work = [] if self.step.where == "every rank" else self._work()
+        return [*work, *self._described(), *self._joins()]
 
     def _work(self) -> list[str]:
         step, body = self.step, _C.block(self._nodes)
-        written = {k.symbol_of(node.target) for node, _ in k.walk(step.nodes) if isinstance(node, k.Assign)}
+        written = stored(step.nodes)
         parameters = [step.block.var.type.declare(name) for name in ("lw_first", "lw_last") if step.block]
         parameters += [symbol.type.declare(symbol.name) for symbol in self.scalars]
         parameters += [
-            f"{'const ' * (s not in written)}{s.type.element.name} *__restrict {s.name}"
+            f"{pointer_type(s.type.element, s in written)}__restrict {s.name}"
             for s in (*self.arrays, *(each.array for each in step.sums))
         ]
         for each in (each for each in step.sums if each.single):
@@ -110,13 +98,15 @@ class StepCode:
 
     def _described(self) -> list[str]:
         names = {symbol.name for touch in self.touches for symbol in touch.symbols}
-        unused = ["lw_call"] * (not self.touches) + [n for n in ("lw_first", "lw_last") if n not in names]
-        unused += ["lw_values"] * (not self.values)
+        unused = [] if self.touches else ["lw_call"]
+        unused += [name for name in ("lw_first", "lw_last") if name not in names]
+        if not self.values:
+            unused.append("lw_values")
         values = [f"{symbol.name} = lw_values[{at}]" for at, symbol in enumerate(self.values)]
-        body = listed("const long ", values, ";") if values else []
+        body = [listed("const long ", values, ";")] if values else []
         body += [f"{', '.join(f'(void){name}' for name in unused)};"] if unused else []
         for loops, group in groupby(self.touches, lambda touch: touch.loops):
-            lines = [line for touch in group for line in _touch(touch)]
+            lines = list(map(_touch, group))
             for bounds in reversed(loops):
                 lines = braced(_header(bounds), lines)
             body += lines
@@ -127,10 +117,7 @@ class StepCode:
         lines, entries = [], []
         for each in self.step.sums:
             ctype, name = each.array.type.element, f"{self.name}_{each.array.name}"
-            into, part = (
-                k.Element(Symbol(n, n, pointer_to(ctype), "local"), k.Affine(ZERO + _AT))
-                for n in ("into", "part")
-            )
+            into, part = (at(local_symbol(own, pointer_to(ctype)), _AT) for own in ("into", "part"))
             body = [
                 f"{ctype.name} *into = lw_into;",
                 f"const {ctype.name} *part = lw_part;",
@@ -140,21 +127,15 @@ class StepCode:
             lines += function(
                 f"static void {name}_join", ("void *lw_into", "const void *lw_part", "long count"), body
             )
-            lines += [
-                f"static const {ctype.name} {name}_start = {_C.constant(identity(each.operator, ctype))};",
-                "",
-            ]
+            start = _C.constant(identity(each.operator, ctype))
+            lines += [f"static const {ctype.name} {name}_start = {start};", ""]
             entries.append(f"{{{place_of(each.array)}, {int(each.single)}, &{name}_start, {name}_join}},")
         table = braced(f"static const struct lw_mpi_sum {self.name}_sums[] =", entries)
         return [*lines, *table[:-1], "};", ""] if entries else []
 
 
-_AT = Symbol("at", "at", LONG, "iterator")
-
-
 def _total(each: Sum) -> Symbol:
-    name = f"lw_own_{each.array.name}"
-    return Symbol(name, name, each.array.type.element, "local")
+    return local_symbol(f"lw_own_{each.array.name}", each.array.type.element)
 
 
 def _header(bounds: Range) -> str:
@@ -163,7 +144,7 @@ def _header(bounds: Range) -> str:
     return f"for (long {name} = {_LONGS.text(bounds.first)}; {test}; {name} += {bounds.step})"
 
 
-def _touch(touch: Touch) -> list[str]:
+def _touch(touch: Touch) -> str:
     shape = ", ".join(_LONGS.text(poly) for axis in touch.axes for poly in axis)
     use = f"LW_MPI_{touch.use.upper().replace(' ', '_')}"
     items = ["lw_call", place_of(touch.array), use, _LONGS.text(touch.start), str(len(touch.axes))]

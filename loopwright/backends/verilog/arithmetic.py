@@ -11,7 +11,7 @@ _SLICE = 4  # bits of a multiplier's narrower operand; more would not fit in one
 
 
 def _digits(factor: int) -> Iterator[tuple[int, int]]:
-    """The fewest signed powers of two that add up to it: signs and exponents."""
+    """The signs and exponents of the fewest powers of two that add up to the factor."""
     exponent = 0
     while factor:
         if factor & 1:
@@ -23,7 +23,7 @@ def _digits(factor: int) -> Iterator[tuple[int, int]]:
 
 class Arithmetic(Graph):
     def total(self, terms: Iterable[Term]) -> Value:
-        """What is known soonest is added first."""
+        """Adds the terms in a tree, in which those that are known soonest are added first."""
         terms, order = list(terms), count()
         offset = sum(sign * (value.constant or 0) for sign, value in terms)
         terms = [term for term in terms if term[1].constant is None]
@@ -86,7 +86,7 @@ class Arithmetic(Graph):
         return self.negated(self.bitwise("^", *signs), quotient)
 
     def joined(self, operator: str, parts: Sequence[Value], span: Span | None = None) -> Value:
-        """The parts of a reduction, wrapped to `span`."""
+        """Joins the parts of a reduction, and wraps the result to `span`."""
         if operator == "+" or not parts[1:]:
             value = self.total((1, part) for part in parts)
         else:

@@ -92,7 +92,8 @@ def testbench(circuit: Circuit) -> str:
         ]
         loading += [f"lw_scan; {count} = lw_word;", f"{cells} = new[{count}];"]
         loading += compound(each, [f"lw_scan; {cells}[lw_index] = lw_word;"])
-        printing += [f'{each} $display("%0h", {cells}[lw_index]);'] * array.written
+        if array.written:
+            printing.append(f'{each} $display("%0h", {cells}[lw_index]);')
         memories += compound("always @(posedge clock) if (!reset)", _model(ports, names))
     return _BENCH.format(
         name=circuit.kernel.name,
@@ -112,11 +113,8 @@ def _model(ports: Ports, names: Names) -> list[str]:
         lanes = []
         for lane in range(ports.read_lanes):
             target = piece(data, lane, bits, ports.read_lanes)
-            lanes += [
-                f"{place} = {address} + {lane};",
-                f"if ({place} < {count}) {target} <= {cell};",
-                f"else {target} <= 'bx;",
-            ]
+            lanes.append(f"{place} = {address} + {lane};")
+            lanes += [f"if ({place} < {count}) {target} <= {cell};", f"else {target} <= 'bx;"]
         reads += [*compound(f"if ({strobe})", lanes), f"else {data} <= 'bx;"]
     for lane in range(ports.write_lanes):
         strobes, address, data = names.port(ports, None)
@@ -149,7 +147,7 @@ def top_level(circuit: Circuit) -> str:
         reads = [names.port(ports, reader)[1:] for reader in range(ports.readers)]
         addresses, outside = [address for address, _ in reads], f"lw_shifted[{low - 1}:0]"
         write = ["lw_serial", outside, f"lw_shifted[{bits - 1}:0]"]
-        shifted = max(shifted, low, bits * (not ports.write_lanes))
+        shifted = max(shifted, low, 0 if ports.write_lanes else bits)
         if ports.write_lanes:
             write = names.port(ports, None)
             lines += [] if reads else [declared("wire", bits, False, f"lw_{name}_result") + ";"]
@@ -158,20 +156,20 @@ def top_level(circuit: Circuit) -> str:
         watched += [
             f"{each}[{ports.address_bits - 1}:{low}]" for each in addresses if ports.address_bits > low
         ]
-        cut = f"[{low - 1}:0]" * (ports.address_bits > low)
-        write[1] += cut * bool(ports.write_lanes)
+        cut = f"[{low - 1}:0]" if ports.address_bits > low else ""
+        if ports.write_lanes:
+            write[1] += cut
         for at, (address, data) in enumerate(reads):
-            read = [address + cut * bool(ports.readers), data]
+            read = [address + cut if ports.readers else address, data]
             lines += memory_instance(f"lw_{name}_memory{at}", ports, rows_of(ports), read, write)
     watched = [f"^{each}" for each in watched] or ["1'b0"]
     registers = [f"reg [{max(shifted, 2) - 1}:0] lw_shifted;", f"reg [{len(watched) - 1}:0] lw_seen;"]
     clocked = ["lw_shifted <= {lw_shifted, lw_serial};"]
-    clocked += [
-        f"lw_seen[{at}] <= {f'lw_seen[{at - 1}] ^ ' * bool(at)}({each});" for at, each in enumerate(watched)
-    ]
-    lines += [
-        *compound("always @(posedge clock)", clocked),
-        f"assign lw_folded = lw_seen[{len(watched) - 1}];",
-    ]
+    for at, each in enumerate(watched):
+        clocked.append(
+            f"lw_seen[{at}] <= lw_seen[{at - 1}] ^ ({each});" if at else f"lw_seen[0] <= ({each});"
+        )
+    lines += compound("always @(posedge clock)", clocked)
+    lines.append(f"assign lw_folded = lw_seen[{len(watched) - 1}];")
     body = "\n".join(indented([*registers, *lines, *_instance(circuit, names)]))
     return _TOP.format(name=circuit.kernel.name, rows=1 << ROW_BITS, body=body)

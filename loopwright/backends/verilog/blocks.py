@@ -76,8 +76,8 @@ class Builder:
         self.block, self._storage, self._graph = block, storage, storage.graph
         self.traffic = Traffic(storage.graph, storage.limits, lanes)
         self.copy: int | None = None  # of the innermost loop's body
-        self.setup: Builder | None = None  # it runs once before a loop, and loads what the loop never changes
-        self.stored: Collection[Symbol] = ()  # by that loop
+        self.setup: Builder | None = None  # runs once before a loop, and loads what the loop never changes
+        self.stored: Collection[Symbol] = ()  # the arrays that the loop writes
         self._variables: dict[Symbol, _Held] = {}
         self._path: Path = ()
 
@@ -91,7 +91,7 @@ class Builder:
         return self.block
 
     def forget(self, symbols: Iterable[Symbol]) -> None:
-        """They hold no value, and so carry none from one iteration to the next."""
+        """Empties these variables, so that they carry nothing from one iteration to the next."""
         self._variables |= {symbol: _Held(None) for symbol in symbols if symbol.type.is_number}
 
     def run(self, nodes: Iterable[k.Node]) -> None:
@@ -162,16 +162,13 @@ class Builder:
         self._variables[symbol] = _Held(held.base, operator, (*held.parts, operand))
 
     def _extreme(self, symbol: Symbol, value: Value) -> tuple[str, Value] | None:
-        """A minimum or maximum with the variable's own value, as a helper function leaves it."""
+        """Recognises a minimum or maximum with the variable's own value, as a helper function leaves it."""
         if value.operator != "?" or value.operands[0].operator != "<":
             return None
         (test, yes, no), old = value.operands, self._settled(symbol, self._held(symbol))
         other = no if yes is old else yes
-        if (
-            {*test.operands} != {yes, no}
-            or old not in (yes, no)
-            or not Span.of(symbol.type).holds(other.span)
-        ):
+        chooses = {*test.operands} == {yes, no} and old in (yes, no)
+        if not (chooses and Span.of(symbol.type).holds(other.span)):
             return None
         return "min" if test.operands[0] is yes else "max", other
 
@@ -223,7 +220,7 @@ class Builder:
         return graph.binary(expression.operator, a, b, 8 * expression.type.size)
 
     def _terms(self, expression: k.Expression, sign: int) -> Iterator[Term]:
-        """A sum wraps to the same result in any order."""
+        """Flattens a sum, which wraps to the same result in any order."""
         match expression:
             case k.Operation("+" | "-" as operator, (*first, last)):
                 for operand in first:

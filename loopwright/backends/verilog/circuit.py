@@ -32,7 +32,7 @@ class Ports:
     memory: Memory
     readers: int
     read_lanes: int
-    write_lanes: int  # 0 where it is not written
+    write_lanes: int  # 0 for a memory that is not written
 
     @property
     def bank_bits(self) -> int:
@@ -59,7 +59,7 @@ class Circuit:
 
     @property
     def shared(self) -> list[Ports]:
-        """Of the kernel's arrays, in their order."""
+        """The ports of the kernel's arrays, in the arrays' order."""
         return [ports for ports in self.ports if not ports.memory.local]
 
 
@@ -189,7 +189,7 @@ class _Control:
         return None
 
     def _pipeline(self, chain: Sequence[k.For]) -> Pipeline | None:
-        """None where the outer loops would slow the innermost down."""
+        """One pipeline for a chain of loops; None where the outer loops would slow the innermost down."""
 
         def built(unroll: int, lead: int, alone: bool) -> Pipeline:
             name = f"loop_{chain[-1].var.name}"
@@ -200,9 +200,8 @@ class _Control:
             made = built(unroll, made.lead, alone) if made.lead and self._settings.reuse else made
             block = made.loop
             live = {register: register.span.bits for register in block.sets}
-            return made, Scheduler(block, measured([block], live)[block], live, self._ports).quickest()[
-                0
-            ].interval
+            plan, _ = Scheduler(block, measured([block], live)[block], live, self._ports).quickest()
+            return made, plan.interval
 
         unroll = self._settings.unroll
         pipeline, interval = tried(unroll, False)

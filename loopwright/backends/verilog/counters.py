@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from loopwright.backends.verilog.arithmetic import Arithmetic, Term
-from loopwright.backends.verilog.limits import Limits, distance
+from loopwright.backends.verilog.limits import Limits
 from loopwright.backends.verilog.values import Register, Span, Value, named
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ONE, ZERO, Atom, Monomial, Poly, Symbol, symbols_of
@@ -39,9 +39,9 @@ class Counters:
         self._inductions: dict[tuple[Poly, ...], dict[Level, Register]] = {}
 
     def enter(self, loop: k.For, unroll: int = 1, lead: int = 0) -> Level:
-        """It has `lead` trips before its first iteration."""
+        """Starts a loop, which runs `lead` trips before its first iteration."""
         bounds, name, stride = loop.range, loop.var.name, abs(loop.range.step) * unroll
-        far = distance(bounds).substitute(self.meanings)
+        far = bounds.span.substitute(self.meanings)
         most = max(self._limits.span(far).high, 0) + lead * stride
         trips = Symbol(f"{name}#{len(self._limits.spans)}", name, LONG, "iterator")
         self._limits.spans[trips] = Span(0, most // stride)
@@ -64,7 +64,7 @@ class Counters:
         return any(level.trips in poly.symbols for level in self.piped)
 
     def value(self, poly: Poly) -> Value:
-        """Of a polynomial in trips and arguments."""
+        """The value of a polynomial in trip counts and arguments."""
         graph, levels = self._graph, {level.trips: at for at, level in enumerate(self.piped)}
         strides = [ZERO] * len(levels)
         fixed: list[Term] = []
@@ -119,12 +119,12 @@ class Counters:
         return self._graph.get(list(self._inductions[strides].values())[-1])
 
     def advancing(self, level: Level) -> Value:
-        """Whether this iteration of the pipeline ends one of this loop."""
+        """Whether this iteration of the pipeline ends an iteration of the loop."""
         inner = self.piped[: self.piped.index(level) : -1]
         return named(self._graph.both(*map(self.last, inner)), f"{level.trips.name}_advancing")
 
     def end_pipeline(self) -> tuple[Sets, Sets]:
-        """What its registers start from, and what each iteration makes of them."""
+        """The first values of the pipeline's registers, and what each iteration sets them to."""
         graph, first, then = self._graph, Sets(), Sets()
 
         def advance(level: Level, register: Register, step: Value, again: Value) -> Value:
@@ -146,7 +146,7 @@ class Counters:
         return first, then
 
     def end_outer(self) -> tuple[Sets, Sets]:
-        """The same for the innermost of `outer`."""
+        """Like `end_pipeline`, for the innermost loop of `outer`."""
         graph, level = self._graph, self.outer.pop()
         steps = {register: self.value(factor) for factor, register in level.multiples.items()}
         first = {**dict.fromkeys(steps, graph.zero), level.left: self.start(level)}

@@ -27,7 +27,7 @@ _SHARED = ("lw_parts.v", "lw_simulator.c", "lw_simulator.h")
 
 
 def designs(kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
-    """Raises Refusal. Settings that change nothing are left out."""
+    """The circuits to try, without settings that change nothing. Raises Refusal."""
     seen = set()
     for settings in _SETTINGS:
         made = design(kernel, sizes, settings)
@@ -40,9 +40,13 @@ def designs(kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
 def design(kernel: Kernel, sizes: Mapping[Symbol, int], settings: Settings) -> Design:
     check_buildable(kernel)
     circuit, name = build(kernel, Limits(kernel, sizes), settings), kernel.name
-    steps = [f"expand({','.join(circuit.expanded)})"] * bool(circuit.expanded)
-    steps += [f"unroll({settings.unroll})"] * (settings.unroll > 1) + ["ports(1)"] * settings.narrow
-    steps += ["reuse"] * any(plan.block.lead for plan in circuit.loops)
+    steps = [f"expand({','.join(circuit.expanded)})"] if circuit.expanded else []
+    if settings.unroll > 1:
+        steps.append(f"unroll({settings.unroll})")
+    if settings.narrow:
+        steps.append("ports(1)")
+    if any(plan.block.lead for plan in circuit.loops):
+        steps.append("reuse")
     reason = _reason(circuit)
     files = {
         f"{name}.v": module(circuit, reason),
@@ -62,11 +66,13 @@ def circuit_of(made: Design) -> Circuit:
 
 def _reason(circuit: Circuit) -> str:
     rates = dict.fromkeys((plan.block.unroll, plan.interval) for plan in circuit.loops)
-    said = " or ".join(
-        f"{unroll} iteration{'s' * (unroll > 1)} {f'every {interval} cycles' if interval > 1 else 'a cycle'}"
-        for unroll, interval in rates
-    )
+    said = " or ".join(_rate(*each) for each in rates)
     count = len(circuit.loops)
     subject = "its pipeline starts" if count == 1 else f"each of its {count} pipelines starts"
-    written = f", with loops {', '.join(circuit.expanded)} written out" * bool(circuit.expanded)
+    written = f", with loops {', '.join(circuit.expanded)} written out" if circuit.expanded else ""
     return f"{subject} {said}{written}" if count else "it is one run of statements"
+
+
+def _rate(unroll: int, interval: int) -> str:
+    iterations = f"{unroll} iterations" if unroll > 1 else "1 iteration"
+    return f"{iterations} every {interval} cycles" if interval > 1 else f"{iterations} a cycle"

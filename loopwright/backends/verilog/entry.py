@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from loopwright.backends.design import DECLINED
 from loopwright.backends.kernel_c import INDENT, Dialect, braced, prototype
+from loopwright.backends.magnitudes import Magnitudes, terms_in_double
 from loopwright.backends.verilog.circuit import Circuit
-from loopwright.backends.verilog.limits import distance
 from loopwright.ir import kernel as k
-from loopwright.ir.poly import ONE, ZERO, Atom, Poly, Symbol
+from loopwright.ir.poly import ONE, ZERO, Poly
 
 _PATIENCE = 1 << 16  # iterations, on average, after which a loop that is not counted is taken to be stuck
 _CONTINUED = f"\n{INDENT}"
@@ -35,20 +35,11 @@ def entry_point(circuit: Circuit) -> str:
     count = len(kernel.scalars)
     for array in kernel.arrays:
         first = array.name if array.low == ZERO else f"{array.name} + ({dialect.poly(array.low)})"
-        fields = (
-            first,
-            first if array.written else 0,
-            dialect.poly(array.high - array.low + 1),
-            array.element.size,
-        )
-        arrays.append(f"{INDENT}{{{', '.join(map(str, fields))}}},")
+        result, length = first if array.written else 0, dialect.poly(array.high - array.low + 1)
+        arrays.append(f"{INDENT}{{{first}, {result}, {length}, {array.element.size}}},")
     scalars = "".join(f"(unsigned long){symbol.name}, " for symbol in kernel.scalars)
     each = 1 + sum(plan.length * (1 + plan.block.lead) for plan in circuit.plans)
-    cycles = _iterations(kernel.body, {}) * each * 2
-    terms = [
-        " * ".join([f"{factor}.0", *(f"lw_magnitude({a.name})" for a in monomial if isinstance(a, Symbol))])
-        for monomial, factor in cycles.terms.items()
-    ]
+    terms = terms_in_double(_iterations(kernel.body, Magnitudes()) * each * 2, "lw_magnitude")
     lines = [f"if ({f'{_CONTINUED}|| '.join(beyond)})", f"{INDENT}return {DECLINED};"] if beyond else []
     lines += [
         f"const unsigned long lw_scalars[] = {{{scalars}0}};",
@@ -64,7 +55,7 @@ def entry_point(circuit: Circuit) -> str:
 
 
 def _beyond(circuit: Circuit) -> Iterator[str]:
-    """Tests, of which any means that the module is not built for this call."""
+    """Tests in C, any of which means that the module is not built for this call."""
     dialect = Dialect()
     for symbol, register in circuit.inputs.items():
         ctype, span = symbol.type, register.span
@@ -80,33 +71,15 @@ def _beyond(circuit: Circuit) -> Iterator[str]:
             yield f"(double){dialect.operand(k.Affine(count))} > {1 << bits}"
 
 
-def _iterations(nodes: Iterable[k.Node], counters: dict[Symbol, Poly]) -> Poly:
+def _iterations(nodes: Iterable[k.Node], magnitudes: Magnitudes) -> Poly:
     """A bound on how often any statement runs, in the magnitudes of the arguments."""
     total = ONE
     for node in nodes:
         if isinstance(node, k.For):
-            inner = {
-                **counters,
-                node.var: _most(node.range.first, counters) + _most(node.range.last, counters),
-            }
-            total += (_most(distance(node.range), counters) + 1) * _iterations(node.body, inner)
+            magnitudes.count(node.var, node.range.first, node.range.last, 0)
+            total += (magnitudes.note(node.range.span) + 1) * _iterations(node.body, magnitudes)
+        elif isinstance(node, k.Repeat):
+            total += _iterations(node.body, magnitudes) * _PATIENCE
         elif k.children(node):
-            total += _iterations(k.children(node), counters) * (
-                _PATIENCE if isinstance(node, k.Repeat) else 1
-            )
-    return total
-
-
-def _most(poly: Poly, counters: dict[Symbol, Poly]) -> Poly:
-    def atom(each: Atom) -> Poly:
-        if isinstance(each, Symbol):
-            return counters.get(each) or Poly.of(each)
-        return sum((_most(operand, counters) for operand in each.operands), ZERO)
-
-    total = ZERO
-    for monomial, factor in poly.terms.items():
-        term = Poly.of(abs(factor))
-        for each in monomial:
-            term *= atom(each)
-        total += term
+            total += _iterations(k.children(node), magnitudes)
     return total

@@ -5,8 +5,8 @@ from functools import reduce
 
 from loopwright.backends.verilog.values import Span
 from loopwright.ir import kernel as k
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import Atom, Poly, Symbol, symbols_of, truncated
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 
 SIDE_BITS, LENGTH_BITS = 16, 24  # of a size that multiplies another, and of any other size or an address
@@ -25,13 +25,8 @@ def check_buildable(kernel: k.Kernel) -> None:
                 raise Refusal(node.line, reason, "give it a constant length")
 
 
-def distance(bounds: Range) -> Poly:
-    """How far the counter may move; negative where the loop is empty."""
-    return bounds.high - bounds.low
-
-
 class Limits:
-    """`sizes` are those of one call, for which the limits are raised if need be."""
+    """The ranges that a module's inputs may have. They are widened if the call at `sizes` needs that."""
 
     def __init__(self, kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> None:
         self._facts, self._sizes = kernel.facts, sizes
@@ -77,7 +72,7 @@ class Limits:
         """Whether the loop is sure to have an iteration."""
         return all(
             any(self.span(gap - fact).low >= 0 for fact in (Poly.of(0), *self._facts))
-            for gap in distance(bounds).alternatives("min")
+            for gap in bounds.span.alternatives("min")
         )
 
     def address_bits(self, array: k.Array) -> int:

@@ -63,7 +63,7 @@ class Traffic:
         self.carried: Collection[Symbol] = ()  # by the innermost loop
 
     def _overlap(self, memory: Memory, a: Touch, b: Touch) -> bool:
-        """Within one iteration, or between a loop's body and the statements around it."""
+        """Whether two touches may meet, in one iteration or between a loop's body and the code around it."""
         if None not in (a.copy, b.copy) and a.copy != b.copy and memory.symbol not in self.carried:
             return False
         if a.base == b.base:
@@ -82,7 +82,7 @@ class Traffic:
         return fits and access.touches[0].base == touch.base
 
     def load(self, memory: Memory, touch: Touch) -> Value:
-        """It joins an earlier load, or takes an earlier store's value, where no store is in between."""
+        """Joins an earlier load, or takes an earlier store's value, where no store is in between."""
         own = Access("read", (), Span(0, 0), memory, 2, touches=[touch])
         for access in (each for each in reversed(self.accesses) if each.detail is memory):
             if access.operator == "read" and self._near(access, touch):
@@ -100,7 +100,7 @@ class Traffic:
         return self._graph.make("lane", (own,), memory.span, touch.offset)
 
     def store(self, memory: Memory, touch: Touch) -> None:
-        """An earlier store waits to join it, where nothing in between depends on that."""
+        """Delays an earlier store to join this one, where nothing in between depends on the earlier."""
         own = Access("write", (), Span(0, 0), memory, touches=[touch])
         for at, access in reversed(list(enumerate(self.accesses))):
             fits = access.detail is memory and access.operator == "write" and self._near(access, touch)
@@ -127,7 +127,7 @@ class Traffic:
             access.operands = tuple(operands)
 
     def ordered(self) -> Iterator[tuple[Value, Value, int]]:
-        """Pairs of which the second must come later, in the same iteration."""
+        """The pairs of accesses that must keep their order within an iteration."""
         for at, later in enumerate(self.accesses):
             yield from ((first, later, 0) for first in self.accesses[:at] if self._conflict(first, later))
 

@@ -52,7 +52,8 @@ def module(circuit: Circuit, reason: str) -> str:
     for pipe in pipes:
         lines += ["", *pipe.logic()]
     for ports in circuit.ports:
-        lines += [""] * bool(ports.readers or ports.write_lanes) + _driving(ports, pipes, names)
+        if ports.readers or ports.write_lanes:
+            lines += ["", *_driving(ports, pipes, names)]
     if sets := [line for pipe in pipes for line in pipe.sets()]:
         lines += ["", *compound(_CLOCKED, sets)]
     lines += ["", *_control(circuit, pipes)]
@@ -83,7 +84,7 @@ def _local_memory(ports: Ports, names: Names) -> list[str]:
 def _control(circuit: Circuit, pipes: "Sequence[_Pipe]") -> list[str]:
     def entered(block: Block | None) -> list[str]:
         ways = [way for pipe in pipes for way in pipe.leaving(block)]
-        return ["start"] * (block is circuit.entry) + ways
+        return ["start", *ways] if block is circuit.entry else ways
 
     def either(ways: Sequence[str]) -> str:
         return " || ".join(f"({way})" if ways[1:] and " " in way else way for way in ways) or "1'b0"
@@ -100,7 +101,7 @@ def _control(circuit: Circuit, pipes: "Sequence[_Pipe]") -> list[str]:
 
 
 def _driving(ports: Ports, pipes: "Sequence[_Pipe]", names: Names) -> list[str]:
-    """The stages that share a port take turns."""
+    """Drives a memory's ports. The stages that share a port take turns."""
     lines: list[str] = []
 
     def chosen(target: str, uses: "Sequence[tuple[_Pipe, Access, int]]") -> None:
@@ -171,7 +172,7 @@ class _Pipe:
         return self._names.of((self, value), value.name or _NOUNS[value.operator])
 
     def _same(self, value: Value) -> bool:
-        """Whether it is a conversion that leaves all that is built of its operand as it is."""
+        """Whether the value is a conversion that changes none of its operand's bits that are built."""
         if value.operator != "wrap" or (operand := value.operands[0]).operator == "get":
             return False
         widths = self.plan.widths
@@ -196,7 +197,7 @@ class _Pipe:
 
     def logic(self) -> list[str]:
         plan, copies = self.plan, self.plan.copies()
-        takes = f"takes {plan.length} cycle{'s' * (plan.length > 1)}"
+        takes = f"takes {plan.length} cycles" if plan.length > 1 else "takes 1 cycle"
         if plan.block.again:
             count = (
                 f"{plan.block.unroll} iterations start" if plan.block.unroll > 1 else "an iteration starts"
@@ -211,11 +212,11 @@ class _Pipe:
                 for number in range(1, copies[value] + 1):
                     name, at = self._copy(value, number), stage + (number - 1) * plan.interval
                     wires.append(declared("reg", plan.widths[value], value.span.signed, name) + ";")
-                    enable = f"if ({self._valid(at)}) " * (plan.interval > 1)
+                    enable = f"if ({self._valid(at)}) " if plan.interval > 1 else ""
                     delays.append(f"{enable}{name} <= {self._copy(value, number - 1)};")
-            lines += (
-                [f"// Stage {stage}"] * bool(wires and plan.length > 1) + wires + compound(_CLOCKED, delays)
-            )
+            if wires and plan.length > 1:
+                lines.append(f"// Stage {stage}")
+            lines += wires + compound(_CLOCKED, delays)
         return lines
 
     def _wire(self, value: Value) -> list[str]:
@@ -244,7 +245,7 @@ class _Pipe:
         return [f"{wire};", f"lw_multiplier #({numbers}) {unit} (.a({a[1]}), .b({b[1]}), .product({name}));"]
 
     def _bits(self, value: Value, text: str) -> int:
-        """As declared. A register may be wider than this pipeline needs."""
+        """A value's declared width. A register may be wider than this pipeline needs."""
         direct = value.operator == "get" and text == self._copy(value, 0)
         return self._widths[value.detail] if direct else self.plan.widths[value]
 
@@ -265,6 +266,6 @@ class _Pipe:
             case "?":
                 return f"{text} ? {' : '.join(alike(operands[1:]))}"
             case "<<" | ">>":
-                operator = value.operator + ">" * (value.operator == ">>" and first.span.signed)
+                operator = ">>>" if value.operator == ">>" and first.span.signed else value.operator
                 return f"{alike(operands[:1])[0]} {operator} {alike(operands[1:])[0]}"
         return f" {value.operator} ".join(alike(operands))

@@ -5,8 +5,8 @@ from functools import partial
 
 from loopwright.backends.verilog.blocks import Block, Builder, Storage
 from loopwright.backends.verilog.counters import Level, Sets
-from loopwright.backends.verilog.limits import Limits, distance
-from loopwright.backends.verilog.preparing import looping, stored
+from loopwright.backends.verilog.limits import Limits
+from loopwright.backends.verilog.preparing import looping, written_arrays
 from loopwright.backends.verilog.values import BIT, Register, Span, Value, in_order, named
 from loopwright.backends.verilog.windows import windows
 from loopwright.ir import kernel as k
@@ -14,15 +14,16 @@ from loopwright.ir.poly import Symbol
 
 
 def flattened(loop: k.For, limits: Limits) -> list[k.For] | None:
-    """It and the loops within it, where they are a chain whose lengths stay the same throughout.
+    """The loop and those within it, if they are a chain whose trip counts stay the same throughout.
 
-    A statement beside an inner loop runs in that loop's first or last iteration, so it must have one.
+    A statement beside an inner loop runs in that loop's first or last iteration, so the loop must not be
+    empty.
     """
     chain = [loop]
     while inner := [node for node in chain[-1].body if looping([node])]:
         if inner[1:] or not isinstance(inner[0], k.For):
             return None
-        if any(outer.var in distance(inner[0].range).symbols for outer in chain):
+        if any(outer.var in inner[0].range.span.symbols for outer in chain):
             return None
         if any(outer.body[1:] for outer in chain) and not limits.runs(inner[0].range):
             return None
@@ -31,8 +32,12 @@ def flattened(loop: k.For, limits: Limits) -> list[k.For] | None:
 
 
 def _carried(loop: k.For) -> set[Symbol]:
-    """Its own arrays are carried too, since its iterations share one memory for each."""
-    return {*loop.carries, *loop.locals, *(stored([loop]) if loop.obstacle and not loop.carries else ())}
+    """What the loop carries, with its local arrays, since its iterations share one memory for each."""
+    return {
+        *loop.carries,
+        *loop.locals,
+        *(written_arrays([loop]) if loop.obstacle and not loop.carries else ()),
+    }
 
 
 class Pipeline:
@@ -44,12 +49,12 @@ class Pipeline:
         self.empty, self.lead = storage.graph.zero, 0
         self._replaced, self._sliding = dict[Value, Value](), Sets()  # by windows
         self._before, self._body = Builder(storage, self.setup), Builder(storage, self.loop, lanes)
-        self._body.setup, self._body.stored = self._before, stored([nest])
+        self._body.setup, self._body.stored = self._before, written_arrays([nest])
 
     def counted(self, chain: Sequence[k.For], unroll: int, lead: int, alone: bool) -> "Pipeline":
-        """Windows are used where `lead` iterations fill them; `self.lead` then says how many would fill all.
+        """Builds the pipeline with the windows that `lead` iterations fill. `self.lead` would fill all.
 
-        With `alone`, only the innermost loop's work is there, to see what flattening costs it.
+        With `alone`, only the innermost loop's work is built, to see what flattening costs that loop.
         """
         graph, counters, body = self._graph, self._counters, self._body
         levels = counters.piped = [*map(counters.enter, chain[:-1]), counters.enter(chain[-1], unroll, lead)]
@@ -71,13 +76,13 @@ class Pipeline:
         self.setup.sets |= first
         self.loop.sets |= then
         labels = ", ".join(loop.label for loop in chain)
-        self.loop.title = f"Loop{'s' * (len(chain) > 1)} {labels} at line {chain[0].line}"
+        self.loop.title = f"Loop{'s' if len(chain) > 1 else ''} {labels} at line {chain[0].line}"
         self.loop.unroll, self.loop.lead = unroll, lead
         return self._hoisted()
 
     def uncounted(self, loop: k.Repeat, leaving: k.Expression) -> "Pipeline":
         body = self._body
-        body.copy, body.traffic.carried = 0, stored([loop])
+        body.copy, body.traffic.carried = 0, written_arrays([loop])
         body.run(loop.body[:-1])
         self.loop.again = self._graph.negation(body.test(leaving))
         body.close()

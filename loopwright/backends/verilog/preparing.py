@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from loopwright.backends.verilog.limits import Limits, distance
+from loopwright.backends.kernel_nodes import local_symbol
+from loopwright.backends.verilog.limits import Limits
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.types import INT, CType
@@ -15,7 +16,7 @@ Nodes = tuple[k.Node, ...]
 
 
 def _variable(name: str, ctype: CType) -> k.Variable:
-    return k.Variable(Symbol(name, name, ctype, "local"))
+    return k.Variable(local_symbol(name, ctype))
 
 
 def _flagged(flag: k.Variable, line: int, value: int) -> k.Assign:
@@ -36,14 +37,13 @@ def looping(nodes: Iterable[k.Node]) -> bool:
     return any(isinstance(node, k.For | k.Repeat) for node, _ in k.walk(nodes))
 
 
-def stored(nodes: Iterable[k.Node]) -> list[Symbol]:
-    """The arrays that they write."""
+def written_arrays(nodes: Iterable[k.Node]) -> list[Symbol]:
     targets = (node.target for node, _ in k.walk(nodes) if isinstance(node, k.Assign))
     return list(dict.fromkeys(target.array for target in targets if isinstance(target, k.Element)))
 
 
 def prepared(kernel: k.Kernel, limits: Limits, depth: int) -> tuple[Nodes, list[str]]:
-    """With up to `depth` levels of short inner loops written out, whose labels are given too."""
+    """The new body, with up to `depth` levels of short inner loops unrolled; and those loops' labels."""
     body, labels = k.transformed(kernel.body, _single_exit), list[str]()
     for _ in range(depth):
         body = _expanded(body, None, labels)
@@ -52,7 +52,7 @@ def prepared(kernel: k.Kernel, limits: Limits, depth: int) -> tuple[Nodes, list[
 
 
 def _single_exit(node: k.Node) -> k.Node:
-    """A `Repeat` is left only by its last statement, `if (flag) break;`."""
+    """Rewrites a `Repeat` so that only its last statement, `if (flag) break;`, leaves it."""
     if not isinstance(node, k.Repeat):
         return node
     flag = _variable("leaving", INT)
@@ -71,14 +71,14 @@ def _single_exit(node: k.Node) -> k.Node:
 
 
 def _expanded(nodes: Nodes, declared: list[Symbol] | None, labels: list[str]) -> Nodes:
-    """Writes out the short innermost loops that stand in a counted one, to which `declared` belongs."""
+    """Unrolls the short innermost loops within a counted loop, whose locals are `declared`."""
     found: list[k.Node] = []
     for node in nodes:
         if not isinstance(node, k.For):
             found.append(_inside(node, *(_expanded(arm, declared, labels) for arm in _arms(node))))
             continue
-        bounds, far = node.range, distance(node.range).constant
-        trips = _SHORT + 1 if far is None else max(far // abs(bounds.step) + 1, 0)
+        bounds = node.range
+        trips = _SHORT + 1 if bounds.trips is None else bounds.trips
         short = trips <= _SHORT and trips * len(list(k.walk(node.body))) <= _COPIES
         if declared is not None and short and not looping(node.body):
             for trip in range(trips):
@@ -93,7 +93,7 @@ def _expanded(nodes: Nodes, declared: list[Symbol] | None, labels: list[str]) ->
 
 
 def _scalarised(body: Nodes, kernel: k.Kernel) -> Nodes:
-    """A small local array whose subscripts are all constant becomes variables."""
+    """Turns a small local array whose subscripts are all constant into variables."""
     elements = [each for each in k.expressions(body) if isinstance(each, k.Element)]
     kept = {e.array for e in elements if kernel.array(e.array) or e.flat is None or e.flat.constant is None}
     variables = {
@@ -115,11 +115,11 @@ def _scalarised(body: Nodes, kernel: k.Kernel) -> Nodes:
 
 
 def _promoted(nodes: Nodes, kernel: k.Kernel, limits: Limits, top: bool) -> Nodes:
-    """The only element of an array that a loop touches is kept in a register meanwhile."""
+    """Keeps an element in a register throughout a loop that touches no other of that array."""
     found: list[k.Node] = []
     for node in nodes:
         after: list[k.Node] = []
-        for array in stored([node]) if isinstance(node, k.For | k.Repeat) else ():
+        for array in written_arrays([node]) if isinstance(node, k.For | k.Repeat) else ():
             touched = [e for e in k.expressions([node]) if isinstance(e, k.Element) and e.array is array]
             place, inner = touched[0], k.loops([node])
             if place.flat is None or any(each.flat != place.flat for each in touched):
@@ -139,11 +139,11 @@ def _promoted(nodes: Nodes, kernel: k.Kernel, limits: Limits, top: bool) -> Node
 
 
 def _forwarded(nodes: Nodes) -> Nodes:
-    """What an innermost loop stores in every iteration and loads in the next goes through a register."""
+    """Passes through a register what an innermost loop stores in one iteration and loads in the next."""
     found: list[k.Node] = []
     for node in nodes:
         node = _inside(node, *map(_forwarded, _arms(node)))
-        for array in stored([node]) if isinstance(node, k.For) and not looping(node.body) else ():
+        for array in written_arrays([node]) if isinstance(node, k.For) and not looping(node.body) else ():
             assert isinstance(node, k.For)
             first, node = _forwarding(node, array)
             found += first
@@ -152,8 +152,8 @@ def _forwarded(nodes: Nodes) -> Nodes:
 
 
 def _forwarding(loop: k.For, array: Symbol) -> tuple[Nodes, k.For]:
-    """What must stand before the loop, and the loop."""
-    at, *others = (at for at, node in enumerate(loop.body) if array in stored([node]))
+    """The statements that must stand before the loop, and the new loop."""
+    at, *others = (at for at, node in enumerate(loop.body) if array in written_arrays([node]))
     store, bounds = loop.body[at], loop.range
     if others or array in loop.locals or not isinstance(store, k.Assign):
         return (), loop

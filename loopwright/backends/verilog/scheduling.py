@@ -18,7 +18,7 @@ Stages = dict[Value, int]
 
 
 def latency(value: Value) -> int:
-    """A memory answers in the next cycle, and a divider takes one for each bit of its dividend."""
+    """Cycles until the result. A memory takes one, and a divider one for each bit of its dividend."""
     return int(value.detail[0]) if value.operator == "/" else int(value.operator == "read")
 
 
@@ -64,7 +64,7 @@ class Plan:
         return homes | {v: sets[v.detail] for v in self.order if v.operator == "get" and v.detail in sets}
 
     def copies(self) -> dict[Value, int]:
-        """The registers that take each value to its last use. Each holds it for one interval."""
+        """How many registers take each value to its last use. Each holds the value for one interval."""
         homes, last = self.homes(), self.length - 1
         uses = [(operand, stage) for value, stage in self.stages.items() for operand in value.operands]
         uses += [(test, last) for test in (self.block.again, *(test for test, _ in self.block.exits)) if test]
@@ -100,7 +100,7 @@ class Scheduler:
         self._delays = {value: _delay(value, widths) for value in self._order}
 
     def quickest(self) -> tuple[Plan, float]:
-        """With the period that it took."""
+        """The plan with the shortest interval, and the clock period that this plan needs."""
         uses = Counter((value.operator, value.detail) for value in self._order if isinstance(value, Access))
         interval = max((-(-count // self._ports[kind]) for (kind, _), count in uses.items()), default=1)
         interval = interval if self._block.again else _ONCE
@@ -115,14 +115,14 @@ class Scheduler:
         return found
 
     def _fitted(self, interval: int) -> tuple[Plan, float] | None:
-        """With the shortest period at which this interval works."""
+        """A plan with this interval, at the shortest period that works."""
         if not (slowest := self._place(interval, _PERIODS[-1], {})):
             return None
         plans = ((plan, period) for period in _PERIODS[:-1] if (plan := self._place(interval, period, {})))
         return next(plans, (slowest, _PERIODS[-1]))
 
     def plan(self) -> Plan:
-        """Counters are then moved to the stages that use them, where that saves registers."""
+        """The quickest plan, with counters moved to the stages that use them where that saves registers."""
         best, period = self.quickest()
         families: dict[Hashable, list[Value]] = defaultdict(list)
         for value in self._order:
@@ -138,7 +138,9 @@ class Scheduler:
         return best
 
     def _place(self, interval: int, period: float, floors: Stages) -> Plan | None:
-        """As early as may be; whatever then comes too soon after an earlier iteration is put off."""
+        """Places each operation as early as possible, and delays any that is too soon after an earlier
+        iteration.
+        """
         for _ in range(_ROUNDS + self._block.lead):
             stages, ports = self._earliest(interval, period, floors)
             again = self._block.again

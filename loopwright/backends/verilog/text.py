@@ -38,7 +38,7 @@ class Signal(NamedTuple):
 
 
 class Names:
-    """Those of the module's ports are given first, so that every file has the same."""
+    """Hands out names. The module's ports are named first, so that they are the same in every file."""
 
     def __init__(self, circuit: Circuit) -> None:
         self._taken = {*_KEYWORDS.split(), *CONTROL}
@@ -82,7 +82,8 @@ class Names:
 
 
 def declared(kind: str, bits: int, signed: bool, name: str) -> str:
-    return f"{kind}{' signed' * signed}{f' [{bits - 1}:0]' * (bits > 1)} {name}"
+    kind = f"{kind} signed" if signed else kind
+    return f"{kind} [{bits - 1}:0] {name}" if bits > 1 else f"{kind} {name}"
 
 
 def piece(name: str, lane: int, bits: int, lanes: int) -> str:
@@ -92,7 +93,7 @@ def piece(name: str, lane: int, bits: int, lanes: int) -> str:
 
 
 def alike(operands: Sequence[tuple[Value, str]]) -> list[str]:
-    """Verilog makes a whole expression unsigned if one operand is, so beside a signed one none may be."""
+    """Makes all operands signed if one is, since one unsigned operand makes a Verilog expression unsigned."""
     signed, texts = any(value.span.signed for value, _ in operands), []
     for value, text in operands:
         if (number := value.constant) is None:
@@ -100,7 +101,8 @@ def alike(operands: Sequence[tuple[Value, str]]) -> list[str]:
         elif (bits := number.bit_length()) < 32:
             texts.append(str(number))
         else:
-            texts.append(f"{'-' * (number < 0)}{bits + signed}'{'s' * signed}d{abs(number)}")
+            literal = f"{bits + 1}'sd{abs(number)}" if signed else f"{bits}'d{abs(number)}"
+            texts.append(f"-{literal}" if number < 0 else literal)
     return texts
 
 
@@ -119,7 +121,7 @@ def listed(opening: str, items: Sequence[str]) -> list[str]:
 def memory_instance(
     name: str, ports: Ports, rows: int, read: Sequence[str], write: Sequence[str]
 ) -> list[str]:
-    """Of 2 ** `rows` elements in each bank, with an address and data to read, and a strobe too to write."""
+    """A memory of 2 ** `rows` elements a bank. `read` is address and data; `write` has a strobe first."""
     lanes = f".READ_LANES({max(ports.read_lanes, 1)}), .WRITE_LANES({max(ports.write_lanes, 1)})"
     shape = f".BITS({ports.memory.span.bits}), .BANK_BITS({ports.bank_bits}), .ROW_BITS({rows}), {lanes}"
     items = [

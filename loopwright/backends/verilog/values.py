@@ -40,7 +40,7 @@ class Span:
         return self.low <= other.low and other.high <= self.high
 
     def corners(self, other: "Span", apply: Callable[[int, int], int]) -> "Span":
-        """For an operation that is monotonic in each operand."""
+        """The range of an operation that is monotonic in each operand."""
         found = [apply(a, b) for a in (self.low, self.high) for b in (other.low, other.high)]
         return Span(min(found), max(found))
 
@@ -58,7 +58,7 @@ class Register:
     name: str
     span: Span
     family: Hashable = None  # registers that feed each other, and so belong in one stage
-    late: bool = False  # it may be on a recurrence, so it should join a sum last
+    late: bool = False  # may be on a recurrence, and so should join a sum last
 
 
 @dataclass(eq=False, slots=True)
@@ -76,7 +76,7 @@ class Value:
 
 
 def named(value: Value, name: str) -> Value:
-    """For the reader of the Verilog. The first name stays."""
+    """Names a value for the reader of the Verilog, unless it has a name already."""
     value.name = value.name or name
     if value.operator == "wrap":
         named(value.operands[0], name)
@@ -119,11 +119,13 @@ class Graph:
         return self.make("constant", (), Span(value, value))
 
     def get(self, register: Register) -> Value:
-        """As it is when the iteration starts."""
+        """A register's value at the start of the iteration."""
         return self.make("get", (), register.span, register)
 
     def wrap(self, value: Value, span: Span) -> Value:
-        """The low bits, for the span of a type. For any other span, the value is known to lie in it."""
+        """Keeps the low bits, for the span of a type. For any other span, the value must be known to lie in
+        it.
+        """
         if span.holds(value.span):
             return value
         if value.constant is not None:

@@ -10,7 +10,7 @@ _ALL = 1 << 30
 
 
 def _needed(value: Value, bits: int) -> Iterator[int]:
-    """Of each operand, for so many low bits of the result."""
+    """How many bits of each operand are needed for so many low bits of the result."""
     match value.operator:
         case "+" | "-" | "*" | "&" | "|" | "^" | "wrap":
             masks = [

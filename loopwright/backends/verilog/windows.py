@@ -20,7 +20,7 @@ class Window:
 
     @property
     def lead(self) -> int:
-        """The iterations that it takes to fill."""
+        """The iterations that it takes to fill the window."""
         return (self.access.lanes - 1) // abs(self.stride)
 
     def open(self, graph: Graph) -> tuple[dict[Value, Value], Sets]:
@@ -38,7 +38,7 @@ class Window:
 
 
 def windows(accesses: Iterable[Access], trips: Symbol, stored: Collection[Symbol]) -> Iterator[Window]:
-    """Those that save banks, on arrays that the pipeline only reads. `trips` counts its innermost loop."""
+    """The windows that save banks, on arrays that are only read. `trips` counts the innermost loop."""
     for access in accesses:
         base = access.touches[0].base
         stride = base.coefficient(trips) if isinstance(base, Poly) else None

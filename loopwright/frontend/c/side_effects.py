@@ -42,7 +42,7 @@ def harmless(code: WrittenFunction, expression: AST) -> bool:
     if not all(isinstance(part, _PLAIN) for part in parts) or any(True for _ in targets(expression)):
         return False
     volatile = any(code.function.type_of(part).volatile for part in parts if is_lvalue(part))
-    return not volatile and all(call_reads(code, call) is not None for call in calls(expression))
+    return not volatile and not has_impure_call(code, expression)
 
 
 def loads(code: WrittenFunction, node: AST) -> Iterator[AST]:
@@ -105,7 +105,7 @@ def unchanged(code: WrittenFunction, expression: AST, statement: AST) -> bool:
     }
     if not declared.isdisjoint(code.mentioned(expression)):
         return False
-    unknown = any(call_reads(code, call) is None for call in calls(statement))
+    unknown = has_impure_call(code, statement)
     written = list(targets(statement))
     for load in loads(code, expression):
         root = code.function.root(load)
@@ -194,3 +194,36 @@ def element_types(loops: Loops, loop: AST) -> set[CType]:
 
 def is_element(node: AST) -> bool:
     return isinstance(node, c_ast.ArrayRef) or (isinstance(node, c_ast.UnaryOp) and node.op == "*")
+
+
+def has_impure_call(code: WrittenFunction, node: AST) -> bool:
+    return any(call_reads(code, call) is None for call in calls(node))
+
+
+def always_evaluates(parent: AST) -> bool:
+    """Whether an expression, or a declaration, evaluates each of its operands once."""
+    if isinstance(parent, c_ast.UnaryOp | c_ast.BinaryOp):
+        return parent.op not in ("&&", "||", "sizeof")
+    return isinstance(parent, c_ast.Assignment | c_ast.ArrayRef | c_ast.Cast | c_ast.Decl)
+
+
+def only_reads(program: Program, name: str) -> bool:
+    """Whether a function of the file changes nothing but its own variables. It may read through pointers."""
+    if (function := program.definitions.function(name)) is None:
+        return False
+    roots = map(function.root, targets(function.node.body))
+    made = map(function.translated, calls(function.node.body))
+    pure = all(program.purity.of_call(function, each) is not None for each in made)
+    return pure and all(root and root.automatic for root in roots)
+
+
+def only_here(code: WrittenFunction, variable: Variable) -> bool:
+    """Whether no other function, file or pointer can reach a global."""
+    unit, own, name = code.unit, code.function.declaration, variable.name
+    declaring = unit.declaring.get(name, ())
+    static = all("static" in unit.tokens[each.start : each.end] for each in declaring)
+    others = (each for each in unit.declarations if each is not own and each not in declaring)
+    alone = not any(name in unit.mentioned(each.start, each.end) for each in others)
+    alone = alone and sum(unit.tokens[each.start : each.end].count(name) for each in declaring) == 1
+    hidden = name in code.loops.program.configurations.disabled_words(1, 1 << 30)
+    return static and alone and not hidden and (variable.type.kind == "array" or not exposed(code, variable))

@@ -20,7 +20,7 @@ class Built:
 
 
 def unit(outline: Outline, setup: str, original: str, patched: str) -> str:
-    """`setup` is a generator's source, which has the nest's context in it."""
+    """Joins a test's parts. `setup` is a generator's source, which has the nest's context in it."""
     return setup + units.nests_unit(outline, [original, patched]).removeprefix(units.context(outline))
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.kernels import Operations
-from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.arithmetic import IN_LONG, Arithmetic
 from loopwright.backends.c.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.c.printer import indented
+from loopwright.backends.kernel_c import braced, listed, pointer_type
 from loopwright.ir import kernel as k
 from loopwright.ir.memory import Base, Extent
 from loopwright.ir.nest import Nest
@@ -22,15 +23,14 @@ from loopwright.libraries.matching import magnitudes
 from loopwright.libraries.matching.surroundings import Surroundings
 from loopwright.libraries.matching.unifying import RESULT, Solution
 from loopwright.libraries.printing import Writer
-from loopwright.libraries.spec.signatures import RETURN, Parameter, Signature
+from loopwright.libraries.spec.signatures import RETURN, Parameter
 
-_LONG = Arithmetic(LONG)
-_WIDTH = 84  # of a line of arguments
+_WIDTH = 85  # of a line of arguments
 
 
 @dataclass(frozen=True, slots=True)
 class Code:
-    """Its parts in the order in which they run."""
+    """The text of a call, with its parts in the order in which they run."""
 
     survey: tuple[str, ...]  # looks at the data, and leaves whether the call may be made in a flag
     lines: tuple[str, ...]
@@ -38,7 +38,7 @@ class Code:
 
 
 class Call:
-    """Raises Unknown where the arguments cannot be given."""
+    """One library function in the place of a nest. Raises Unknown where the arguments cannot be given."""
 
     def __init__(
         self,
@@ -79,7 +79,7 @@ class Call:
             raise Unknown
         # As a formula, a choice is a sum of both its arms, which need not both have values.
         printed = (*solution.scalars.values(), solution.rest or f.Sum())
-        if any(isinstance(each, f.Apply) and each.name == "gt" for own in printed for each in f.factors(own)):
+        if any(f.calls(own, "gt") for own in printed):
             raise Unknown
         moved = magnitudes.moved_factors(case.effects[0], solution, self._output.ctype)
         for factor, zero in moved.items():
@@ -97,7 +97,7 @@ class Call:
 
     @property
     def cost(self) -> tuple[bool, int, int]:
-        """Of two functions that do, the one that does more of it, and has less to spare, is the better."""
+        """Of two functions that fit, the better leaves less work, and has fewer parameters to spare."""
         plain = sum(value.constant in (0, 1) for value in self._solution.scalars.values())
         left = self._solution.rest is not None and self._solution.rest.factor != RESULT
         return left, plain, len(self.signature.parameters)
@@ -109,7 +109,7 @@ class Call:
         return bool(self.case.discards) and (rest is None or self._effect.old not in f.loads(rest))
 
     def _fits(self, scalar: Parameter, value: f.Sum) -> bool:
-        """One that is narrower than the output must not cut off what the loop would use."""
+        """Whether a scalar parameter that is narrower than the output holds the loop's value exactly."""
         if scalar.ctype.size >= self._output.ctype.size:
             return True
         if (number := value.constant) is not None:
@@ -131,15 +131,15 @@ class Call:
         shared = self._shared[array]
         if shared.type.target is not None and shared.type.element.is_number:
             return shared.text
-        cast = f"({'const ' * (array is not self._effect.array)}{array.type.element.name} *)"
-        return f"({cast}{'&' * (shared.type.target is None)}{shared.text})"
+        address = shared.text if shared.type.target else f"&{shared.text}"
+        return f"(({pointer_type(array.type.element, array is self._effect.array)}){address})"
 
     def _extent(self, array: Symbol, low: Poly, high: Poly) -> Extent:
         text = self._pointer(array)
         return Extent(Base("pointer", text, text, array.type), (low, high))
 
     def _reach(self, load: Load, ends: dict[Symbol, Poly]) -> Extent:
-        """No step is negative, unless by a constant."""
+        """The elements that a load covers. Only a constant step can be negative."""
         assert isinstance(load.index, Poly)
         low, high = {}, {}
         for var in (symbol for symbol in load.index.symbols if symbol.role == "iterator"):
@@ -156,7 +156,7 @@ class Call:
         return self._extent(load.array, load.index.substitute(low), load.index.substitute(high))
 
     def _overlaps(self) -> Iterator[tuple[Extent, Extent]]:
-        """The nest's own guard keeps arrays apart, but not two parts of one."""
+        """The parts of one array that must be apart. The nest's own guard compares only whole arrays."""
         effect, places = self._effect, self._solution.arrays
         bases = {self._shared[own.array].base for _, own in self._solution.loads}
         if not all(self._indirect and bases.issuperset(pair) for pair in self.nest.assumptions.may_alias):
@@ -172,7 +172,7 @@ class Call:
                     yield self._reach(effect.old, {}), self._reach(own, {})
 
     def _survey(self, fresh: Callable[[str], str], flag: str) -> tuple[list[str], dict[Symbol, Poly]]:
-        """Only the index arrays tell how far the others are read. Gives the sizes that follow from them."""
+        """Scans the index arrays for how far the other arrays are read. Also gives the sizes that follow."""
         solution, unit, at = self._solution, self.nest.site.indent_unit, fresh("at")
         declared, lines, ends, sizes = [f"long {at};"], [], dict[Symbol, Poly](), dict[Symbol, Poly]()
 
@@ -180,9 +180,9 @@ class Call:
             return Poly.of(Symbol(text, text, LONG, "parameter"))
 
         def scan(extent: Extent, step: str) -> None:
-            """One reduction without a branch, which compilers vectorise."""
+            """Writes one reduction without a branch, which compilers vectorise."""
             low, high = extent.elements or (ZERO, ZERO)
-            header = f"for ({at} = {_LONG.text(low)}; {at} < {_LONG.compared(high + 1)}; {at}++)"
+            header = f"for ({at} = {IN_LONG.text(low)}; {at} < {IN_LONG.compared(high + 1)}; {at}++)"
             body = step.replace("@", f"{extent.base.text}[{at}")
             lines.extend([f"if ({flag})", unit + header, 2 * unit + body])
 
@@ -190,9 +190,9 @@ class Call:
             assert isinstance(fold.high, Load)
             starts = self._reach(fold.high, {})
             (low, high), text = starts.elements or (ZERO, ZERO), starts.base.text
-            lines.append(f"{flag} = {flag} && {text}[{_LONG.text(low - 1)}] == 0;")
+            lines.append(f"{flag} = {flag} && {text}[{IN_LONG.text(low - 1)}] == 0;")
             scan(starts, f"{flag} &= @ - 1] <= @];")
-            ends[fold.var] = named(f"(long){text}[{_LONG.text(high)}]")
+            ends[fold.var] = named(f"(long){text}[{IN_LONG.text(high)}]")
         reaches = []
         for load, own in solution.loads:
             if isinstance(own.index, Load):
@@ -211,11 +211,11 @@ class Call:
                 sizes.setdefault(
                     self.signature[stated].symbol, reach.elements[1] + 1 - solution.arrays[load.array][1]
                 )
-            reaches += [reach] * (load.array is not self._output.symbol)
+            if load.array is not self._output.symbol:
+                reaches.append(reach)
         pairs = [(self._reach(self._effect.old, {}), reach) for reach in reaches]
-        _, test = Guard((), pairs, self.nest.site).lines(fresh)
-        test = [f"{flag} = {flag} && {test[0].removeprefix('if (')}", *test[1:]]
-        return [*declared, *lines, *test[:-1], f"{test[-1].removesuffix(') {')};"], sizes
+        _, test = Guard((), pairs, self.nest.site).condition(fresh)
+        return [*declared, *lines, f"{flag} = {flag} && {test};"], sizes
 
     def _writer(self, fresh: Callable[[str], str]) -> Writer:
         def spell(symbol: Symbol) -> str:
@@ -227,7 +227,7 @@ class Call:
         return writer
 
     def _domain_checks(self, fresh: Callable[[str], str], flag: str) -> list[str]:
-        """Leaves to the original the data on which it might set `errno`, or the call overflow."""
+        """Tests that leave the data to the original if that might set `errno`, or the call overflow."""
         lines = []
         domains = magnitudes.error_domains(self.case.effects[0], self._solution)
         for argument, test in dict.fromkeys([*domains, *magnitudes.term_limits(self._solution)]):
@@ -239,17 +239,15 @@ class Call:
                 ranges.sort(key=lambda each: any(index.coefficient(each[0]) == ONE for index in indices))
             symbols = f.free(argument).union(*(extent.symbols for _, extent in ranges))
             unbound = {symbol for symbol in symbols if symbol.role == "iterator"} - dict(ranges).keys()
-            if self.nest.site.c89 or unbound or any(isinstance(e, f.Reduce) for e in f.factors(argument)):
+            if self.nest.site.c89 or unbound or f.reductions(argument):
                 raise Unknown
             writer = self._writer(fresh)
 
             def check(writer: Writer = writer, argument: f.Sum = argument, test: str = test) -> str:
                 return f"{flag} &= {test.format(writer.value(argument))};"
 
-            lines += [
-                f"if ({flag})",
-                *indented(writer.everywhere(ranges, check), self.nest.site.indent_unit),
-            ]
+            lines.append(f"if ({flag})")
+            lines += indented(writer.everywhere(ranges, check), self.nest.site.indent_unit)
         return lines
 
     def code(self, fresh: Callable[[str], str], flag: str, header: bool, spoiling: bool = False) -> Code:
@@ -274,8 +272,8 @@ class Call:
         if spoiling and unread and self.case.discards and not result:
             writer.stores([replace(self._effect, value=writer.named('__builtin_nan("")'))])
             lines, writer.lines[:] = [*lines, *writer.lines], []
-        call = _wrapped(f"{signature.name}(", passed, site.indent_unit)
-        declared = [] if header or self.declared else [f"extern {_anonymous(signature)};"]
+        call = listed(f"{signature.name}(", passed, ")", width=_WIDTH, indent=site.indent_unit)
+        declared = [] if header or self.declared else [f"extern {signature.prototype(named=False)};"]
         # A sum that has lost a factor is checked before it is stored, so that the original can still run.
         checked = result is not None and magnitudes.is_rescaled(solution)
         if result and output.name == RETURN:
@@ -285,29 +283,21 @@ class Call:
         lines = [*declared, *lines, *self._keeping_errno(f"{call};".split("\n"), fresh)]
         if result and checked:
             lines.append(f"{flag} = {magnitudes.safe_result_test(result, output.ctype)};")
-            survey = [
-                f"{output.type} {result} = 0;",
-                *survey,
-                f"if ({flag}) {{",
-                *indented(lines, site.indent_unit),
-                "}",
-            ]
-            lines = []
+            guarded = braced(f"if ({flag})", lines, site.indent_unit)
+            survey, lines = [f"{output.type} {result} = 0;", *survey, *guarded], []
         elif len(self._effect.ranges) == 1 and magnitudes.is_rescaled(solution):
             survey += self._undone_on_overflow(lines, fresh, flag)
             lines = [] if solution.rest is not None else ["/* The call has stored its results. */"]
         if solution.rest is not None:
-            value = f.replaced(
-                solution.rest,
-                {RESULT: writer.named(result, output.ctype) if result else f.of(self._effect.old)},
-            )
+            returned = writer.named(result, output.ctype) if result else f.of(self._effect.old)
+            value = f.replaced(solution.rest, {RESULT: returned})
             if site.c89 and self._effect.ranges:
                 raise Unknown
             writer.stores([replace(self._effect, value=value)])
         return Code(tuple(survey), (*lines, *writer.lines), arguments)
 
     def _undone_on_overflow(self, call: list[str], fresh: Callable[[str], str], flag: str) -> list[str]:
-        """For a vector of sums that lost a factor. Its old values are kept, so the original can still run."""
+        """Undoes a call whose rescaled sums have overflowed, so that the original can still run."""
         ((var, extent),) = self._effect.ranges
         site, writer, kept = self.nest.site, self._writer(fresh), fresh("kept")
         if site.c89:
@@ -322,19 +312,18 @@ class Call:
             return writer.everywhere([(var, extent)], filled)
 
         element, unit = self._output.ctype, site.indent_unit
-        size = f"sizeof *{kept} * (unsigned long){_LONG.operand(extent)}"
+        size = f"sizeof *{kept} * (unsigned long){IN_LONG.operand(extent)}"
         checked = each(f"{flag} &= {magnitudes.finite_test('{new}', element)};")
         undone = [f"if (!{flag})", *indented(each("{new} = {old};"), unit)]
+        steps = [*each("{old} = {new};"), *call, *checked, *undone, f"__builtin_free({kept});"]
         return [
             f"{element.name} *{kept} = {flag} ? ({element.name} *)__builtin_malloc({size}) : 0;",
             f"{flag} = {kept} != 0;",
-            f"if ({flag}) {{",
-            *indented([*each("{old} = {new};"), *call, *checked, *undone, f"__builtin_free({kept});"], unit),
-            "}",
+            *braced(f"if ({flag})", steps, unit),
         ]
 
     def _keeping_errno(self, call: list[str], fresh: Callable[[str], str]) -> list[str]:
-        """A library may change `errno` while it starts threads or opens a device; the loop never did."""
+        """Restores `errno`, which a library may change while it starts threads or opens a device."""
         saved = fresh("old_errno")
         return [ERRNO_DECLARATION, f"const int {saved} = {ERRNO};", *call, f"{ERRNO} = {saved};"]
 
@@ -356,29 +345,13 @@ class Call:
                 isinstance(value.atom, Symbol) and each.ctype.holds(value.atom.type)
             ):
                 return Arithmetic(value.atom.type if isinstance(value.atom, Symbol) else INT).text(value)
-            return f"({each.type}){_LONG.operand(value).removeprefix('(long)')}"
+            return f"({each.type}){IN_LONG.operand(value).removeprefix('(long)')}"
         if each.symbol not in solution.arrays:
             raise Unknown
         array, offset = solution.arrays[each.symbol]
         pointer, shared = self._pointer(array), self._shared[array]
         constant = shared.type.element.const or pointer.startswith("((const")
         text = pointer[1:-1] if pointer.startswith("((") and pointer != shared.text else pointer
-        text = f"({each.type} *)" * (constant and not each.const) + text.removeprefix(
-            f"(const {each.type} *)" * (not each.const)
-        )
-        return text if offset == ZERO else f"{text} + {_LONG.operand(offset)}"
-
-
-def _anonymous(signature: Signature) -> str:
-    """Its parameters' names might be the user's macros."""
-    listed = ", ".join(each.declare("") for each in signature.parameters)
-    return f"{signature.returns or 'void'} {signature.name}({listed or 'void'})"
-
-
-def _wrapped(opening: str, arguments: list[str], unit: str) -> str:
-    lines = [opening]
-    for at, argument in enumerate(arguments):
-        if at and len(lines[-1]) + len(argument) > _WIDTH:
-            lines.append(unit)
-        lines[-1] += f"{' ' * bool(at and lines[-1].strip())}{argument}{',' * (at < len(arguments) - 1)}"
-    return "\n".join(lines) + ")"
+        if constant and not each.const:
+            text = f"({each.type} *)" + text.removeprefix(f"(const {each.type} *)")
+        return text if offset == ZERO else f"{text} + {IN_LONG.operand(offset)}"

@@ -23,7 +23,7 @@ from loopwright.libraries.graphs import graph_of
 from loopwright.libraries.learned import Library
 from loopwright.libraries.matching import summaries
 from loopwright.libraries.matching.calls import Call
-from loopwright.libraries.matching.prefilter import Sieve, writes_one
+from loopwright.libraries.matching.prefilter import Prefilter, writes_one
 from loopwright.libraries.matching.replacing import Match
 from loopwright.libraries.matching.surroundings import Surroundings
 from loopwright.libraries.matching.unifying import solutions
@@ -41,7 +41,7 @@ class Matcher:
         self, wanted: Sequence[Library], known: Sequence[Library], read: Callable[[bytes], Program]
     ) -> None:
         """Calls of the `known` libraries are inlined, and `read` reads another version of the file."""
-        self._wanted, self._read, self._sieve = wanted, read, Sieve(wanted)
+        self._wanted, self._read, self._prefilter = wanted, read, Prefilter(wanted)
         self._hopeless: set[LoopNode] = set()
         self._known = {
             f.signature.name: (each, f) for each in [*wanted, *known][::-1] for f in each.functions if f.cases
@@ -51,7 +51,7 @@ class Matcher:
     def matches(
         self, program: Program, functions: Sequence[Declaration], line: int | None = None
     ) -> list[Match]:
-        """For each library, the largest that do not overlap, in the order of the file."""
+        """For each library, the largest matches that do not overlap, in the order of the file."""
         found: list[Match] = []
         waiting: list[Window] = []
         for declaration in functions:
@@ -75,12 +75,12 @@ class Matcher:
         return sorted(kept, key=lambda each: (each.site.start, self._wanted.index(each.library)))
 
     def _in_loop(self, loops: Loops, loop: LoopNode, libraries: Sequence[Library]) -> Iterator[Match]:
-        """The loop itself, or else those inside it. One that threads share is replaced only whole."""
+        """Matches the loop itself, or else the loops inside it. A threaded loop is replaced only whole."""
         own, threaded = list[Match](), _threaded(loops, loop)
-        if loop not in self._hopeless and self._sieve.lacks_data(loops, loop):
+        if loop not in self._hopeless and self._prefilter.lacks_data(loops, loop):
             self._hopeless |= loops.within(loop)
         if loop not in self._hopeless and (found := analyse_loop(loops, loop)).nest:
-            labels = self._sieve.hopeless(loops, found.nest)
+            labels = self._prefilter.hopeless(loops, found.nest)
             self._hopeless |= {each for each, label in loops.labels.items() if label in labels}
             if loop not in self._hopeless:
                 own = list(self._in_nest(found, found.nest.site, libraries, not threaded))
@@ -162,12 +162,10 @@ class Matcher:
         self.effects.append(effect)
         graph, found = graph_of(effect), dict[str, list[Call]]()
         for library in libraries:
-            for function in (
-                each for each in library.functions if each.constraints and each.constraints.within(graph)
-            ):
-                for case in (
-                    function.cases if around.can_call(function.signature.name, library.linkage) else ()
-                ):
+            for function in library.functions:
+                fits = function.constraints and function.constraints.within(graph)
+                callable_here = fits and around.can_call(function.signature.name, library.linkage)
+                for case in function.cases if callable_here else ():
                     for solution in solutions(function.signature, case, effect):
                         with suppress(*_NONE):
                             found.setdefault(library.name, []).append(
@@ -176,7 +174,7 @@ class Matcher:
         return {name: min(calls, key=lambda call: call.cost) for name, calls in found.items() if calls}
 
     def _in_windows(self, program: Program, waiting: Sequence[Window]) -> Iterator[Match]:
-        """The file is read again for as many at a time as do not overlap."""
+        """Matches windows. The file is read again for as many windows at a time as do not overlap."""
         rounds: list[list[Window]] = []
         for window in sorted(waiting, key=lambda each: each.start - each.end):
             fitting = (own for own in rounds if not any(overlap(window, each) for each in own))
@@ -213,7 +211,8 @@ class Matcher:
         # One call is not rewritten as another of its own library.
         others = [each for each in self._wanted if not (window.lone_call and _has(each, window))]
         for match in self._in_nest(found, site, others, False):
-            tests = window.tests + window.nonzero * (not all(call.ignores_old for call in match.calls))
+            ignores_old = all(call.ignores_old for call in match.calls)
+            tests = window.tests if ignores_old else window.tests + window.nonzero
             if "0" not in tests:
                 yield replace(match, tests=tests, inlined=window.inlined)
 
@@ -245,7 +244,7 @@ def _depth(nest: Nest) -> int:
 
 
 def _distributed(nest: Nest) -> list[Nest]:
-    """Its outermost loop in as many pieces as dependences allow; none if that is one."""
+    """The nest's outermost loop in as many pieces as dependences allow; none if that is one."""
     for _ in range(_MOST_PIECES):
         several = [node for node, _ in tree.walk(nest.body) if isinstance(node, Loop) and node.body[1:]]
         for loop in reversed(several):

@@ -9,7 +9,7 @@ from loopwright.frontend.source.unit import Unit
 
 
 def place_for(includes: Sequence[str], program: Program, first: int, read: Callable[[bytes], Program]) -> int:
-    """An offset before `first`. Raises InputError with what went wrong at the last one that was tried."""
+    """An offset before `first` where the includes do no harm. Raises InputError with the last failure."""
     source = program.source
     for at in _places(source, first):
         # The lines keep their numbers, which `assert` puts into the code.
@@ -24,13 +24,13 @@ def place_for(includes: Sequence[str], program: Program, first: int, read: Calla
 
 
 def inserted(source: Source, text: bytes, at: int, lines: Sequence[str]) -> bytes:
-    """`text` is the same as the source as far as `at`."""
+    """Puts lines into `text`, which is the same as the source as far as `at`."""
     added = "".join(line + source.newline(at) for line in lines).encode()
     return text[: source.byte_offset(at)] + added + text[source.byte_offset(at) :]
 
 
 def _places(source: Source, first: int) -> list[int]:
-    """Before the file's first include, and so before most macros; or after those that set up the system's."""
+    """Offsets to try: before the file's first include, and after its includes and definitions."""
     found, depth, included = list[int](), 0, False
     for directive in (each for each in source.directives if each.end < first):
         if directive.name == "include" and not depth and not found:
@@ -38,10 +38,8 @@ def _places(source: Source, first: int) -> list[int]:
         depth += directive.name.startswith("if") - (directive.name == "endif")
         included |= directive.name in ("include", "define")
         if included and not depth:
-            found, included = (
-                [*(found[:1] or [0]), source.line_start(source.line(directive.end - 1) + 1)],
-                False,
-            )
+            after = source.line_start(source.line(directive.end - 1) + 1)
+            found, included = [*(found[:1] or [0]), after], False
     return list(dict.fromkeys(found or [0]))
 
 

@@ -21,12 +21,12 @@ _DOMAINS |= dict.fromkeys(("sin", "cos"), "{0} > -1e30 && {0} < 1e30")
 
 
 def moved_factors(pattern: Effect, solution: Solution, ctype: CType) -> dict[Factor, bool]:
-    """Those that must be moderate, each with whether it may also be zero. Raises Unknown."""
+    """The factors that must be moderate, each with whether it may also be zero. Raises Unknown."""
     values = [value for value in solution.scalars.values() if ctype.kind == "float"]
     uses = Counter(each for value in values for own, _ in value.terms for each, _ in own)
     # Where the function only multiplies each element by a number of the user's, it does as the loop did.
     linear = all(sum(abs(n) for each, n in own if f.varies(each)) <= 1 for own, _ in pattern.value.terms)
-    linear = linear and not _folds(pattern.value)
+    linear = linear and not f.reductions(pattern.value)
     terms: list[tuple[f.Product, float]] = []
     for value in values:
         alone = (value.factor or (-value).factor) if linear else None
@@ -53,7 +53,9 @@ def is_rescaled(solution: Solution) -> bool:
     """Whether a factor was taken out of a sum of the user's, which may overflow or underflow without it."""
     effect = solution.effect
     assert effect is not None
-    return effect.array.type.element.kind == "float" and any(each.scaled for each in _folds(effect.value))
+    return effect.array.type.element.kind == "float" and any(
+        each.scaled for each in f.reductions(effect.value)
+    )
 
 
 def moderate_test(text: str, ctype: CType, zero: bool) -> str:
@@ -62,7 +64,7 @@ def moderate_test(text: str, ctype: CType, zero: bool) -> str:
 
 
 def safe_result_test(text: str, ctype: CType) -> str:
-    """That a sum neither overflowed nor lost its terms to underflow, and leaves room to be scaled."""
+    """Tests that a sum neither overflowed nor underflowed, and leaves room to be scaled."""
     return _between(text, _SAFE_RESULT[ctype.size], ctype)
 
 
@@ -79,7 +81,9 @@ def term_limits(solution: Solution) -> Iterator[tuple[Sum, str]]:
     assert effect is not None
     if effect.ranges[1:] and is_rescaled(solution):
         ctype = effect.array.type.element
-        for own, _ in (term for fold in _folds(effect.value) if fold.scaled for term in fold.body.terms):
+        for own, _ in (
+            term for fold in f.reductions(effect.value) if fold.scaled for term in fold.body.terms
+        ):
             limit = _LARGEST_TERM[ctype.size] // max(sum(abs(power) for _, power in own), 1)
             test = f"{_size('{0}', ctype)} <= 1e{limit}{'f' if ctype.size == 4 else ''}"
             yield from ((f.of(each), test) for each, _ in own)
@@ -91,16 +95,15 @@ def error_domains(pattern: Effect, solution: Solution) -> Iterator[tuple[Sum, st
     The original sets `errno` for other arguments, and the library might not.
     """
     assert solution.effect is not None
-    taken = {each.name for each in f.factors(pattern.value) if isinstance(each, Apply)} & _DOMAINS.keys()
-    for each in dict.fromkeys(f.factors(solution.effect.value)):
-        if isinstance(each, Apply) and each.name in taken:
-            (argument,) = each.operands
-            if each.name not in ("sqrt", "log") or not _is_positive(argument, each.name == "log"):
-                yield argument, _DOMAINS[each.name]
+    taken = (each.name for each in f.calls(pattern.value, *_DOMAINS))
+    for each in dict.fromkeys(f.calls(solution.effect.value, *taken)):
+        (argument,) = each.operands
+        if each.name not in ("sqrt", "log") or not _is_positive(argument, each.name == "log"):
+            yield argument, _DOMAINS[each.name]
 
 
 def _is_positive(value: Sum, strictly: bool) -> bool:
-    """Or else, unless `strictly`, zero."""
+    """Whether a value is surely positive; or, unless `strictly`, surely not negative."""
 
     def positive(factor: Factor, power: int) -> bool:
         if isinstance(factor, Reduce):
@@ -109,10 +112,6 @@ def _is_positive(value: Sum, strictly: bool) -> bool:
         return name == "exp" or (not strictly and (power % 2 == 0 or name in ("fabs", "sqrt")))
 
     return all(scale > 0 and all(positive(*each) for each in own) for own, scale in value.terms)
-
-
-def _folds(value: Sum) -> list[Reduce]:
-    return [each for each in f.factors(value) if isinstance(each, Reduce)]
 
 
 def _require_within(number: float, exponent: int) -> None:

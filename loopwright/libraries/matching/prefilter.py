@@ -13,7 +13,7 @@ from loopwright.libraries.formulas import Reduce, Sum
 from loopwright.libraries.learned import Library
 
 
-class Sieve:
+class Prefilter:
     def __init__(self, libraries: Sequence[Library]) -> None:
         effects = [case.effects[0] for each in libraries for own in each.functions for case in own.cases]
         self._kinds = {effect.array.type.element.kind for effect in effects}
@@ -54,7 +54,7 @@ class Sieve:
         return not folds or any(over <= ranges and folds <= most for ranges, most in self._shapes)
 
     def _stores(self, loop: Loop, complete: bool) -> list[Access] | None:
-        """Those of data of a function's type, from no more places in one array than a function reads.
+        """The stores of data of a function's type, from no more places in an array than a function reads.
 
         None where a subscript is not known.
         """
@@ -80,10 +80,10 @@ class Sieve:
 
 
 def _folds(value: Sum) -> int:
-    """How deep its reductions nest."""
+    """How deep the value's reductions nest."""
     return max((1 + _folds(each.body) for each in f.factors(value) if isinstance(each, Reduce)), default=0)
 
 
 def writes_one(nest: Nest) -> bool:
-    """A formula is for one array or variable."""
+    """Whether the nest writes just one array or variable, as a formula must."""
     return len({a.base for a in tree.accesses(nest.body) if a.writes and a.base.kind != "local"}) == 1

@@ -11,6 +11,7 @@ from loopwright.backends.c.macro_types import number_tests
 from loopwright.backends.c.printer import Printer, indented
 from loopwright.backends.c.rewrite import Rewrite, original_lines
 from loopwright.backends.c.scope import Block, Names, Scope
+from loopwright.backends.kernel_c import braced, branch
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.refusal import Refusal
@@ -22,7 +23,7 @@ from loopwright.libraries.spec.signatures import Signature
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Offer:
-    """All that a patch needs of a match. It can be sent between processes."""
+    """All that a patch needs of a match, in a form that can be sent between processes."""
 
     linkage: Linkage
     headed: Rewrite | None  # with the library's header; None where the file has no need of that
@@ -33,7 +34,7 @@ class Offer:
 class Match:
     """Some of the user's code, of which one or more parts are calls of one library."""
 
-    found: FoundNest  # as it was analysed; statements that were taken together are in a loop that runs once
+    found: FoundNest  # as analysed: a window's statements are in a loop that runs once
     site: Site  # in the user's file
     parts: tuple[Call | Nest, ...]  # in order; a nest is what was distributed off, and stays loops
     tests: tuple[str, ...] = ()  # what the calls that were inlined need
@@ -52,7 +53,7 @@ class Match:
         return "; ".join(f"call({call.name})" for call in self.calls)
 
     def arguments(self) -> list[dict[str, str]]:
-        """Of each call."""
+        """The arguments of each call, by their parameters' names."""
         codes = (call.code(lambda wanted: wanted, "flag", True) for call in self.calls)
         return [{name: for_display(text) for name, text in code.arguments.items()} for code in codes]
 
@@ -83,32 +84,22 @@ class Match:
                 block = loops(part)
                 own, declares = block.lines, block.declares
             elif (code := part.code(fresh, usable, header, spoiling)).survey and usable != flag:
-                # Its survey reads data that the parts before it may change, so it has its own way out.
-                calling, otherwise = indented(code.lines, unit), indented(loops(part.nest).lines, unit)
-                own = [
-                    f"int {usable} = 1;",
-                    *code.survey,
-                    f"if ({usable}) {{",
-                    *calling,
-                    "} else {",
-                    *otherwise,
-                    "}",
-                ]
-                declares = True
+                # The survey reads data that earlier parts may change, so this call has its own fallback.
+                either = branch(usable, code.lines, loops(part.nest).lines, unit)
+                own, declares = [f"int {usable} = 1;", *code.survey, *either], True
             else:
                 survey, own = [*survey, *code.survey], list(code.lines)
                 declares = not own[0].startswith(part.signature.name)
-            lines += ["{", *indented(own, unit), "}"] if declares and self.parts[1:] else own
+            lines += braced("", own, unit) if declares and self.parts[1:] else own
         lines += [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
         apart = [*nest.assumptions.apart, *(pair for call in self.calls for pair in call.apart)]
         guard = Guard(facts.known, list(dict.fromkeys(apart)), site, constants=number_tests(site))
         # These come last, since they may follow a pointer that only a loop which runs would.
         tests = list(dict.fromkeys([*self.tests, *(test for call in self.calls for test in call.tests)]))
-        setup, test = guard.lines(fresh)
+        setup, test = guard.condition(fresh)
         if setup:  # a table of rows, in what stays loops
             raise Refusal(site.line, "its guard would have to compare rows")
-        condition = "\n".join(test).removeprefix("if (").removesuffix(") {")
-        condition = "\n    && ".join(filter(None, [condition, *tests])) or "1"
+        condition = "\n    && ".join(filter(None, [test, *tests])) or "1"
         described = (*map(for_display, tests), *guard.described())
         return Rewrite(site, _guarded(site, condition, survey, flag, lines), described, analysed=True)
 
@@ -118,7 +109,7 @@ def _guarded(site: Site, condition: str, survey: Sequence[str], flag: str, lines
     opening = (
         [f"int {flag} = {condition};", *survey, f"if ({flag}) {{"] if survey else [f"if ({condition}) {{"]
     )
-    extra = unit * bool(survey or site.alone)
+    extra = unit if survey or site.alone else ""
     head = indented([*opening, *indented(lines, unit), "} else {"], site.indent + extra)
     whole = [*head, *original_lines(site, unit + extra), f"{site.indent}{extra}}}"]
     return "\n".join(["{", *whole, f"{site.indent}}}"] if extra else whole).removeprefix(site.indent)

@@ -3,10 +3,11 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from loopwright.backends.kernel_nodes import stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.libraries import formulas as f
-from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Reduce, Scalar, Sum, Unknown
+from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Scalar, Sum, Unknown
 
 State = dict[Symbol, Effect]  # what some code does, by the array or variable that it writes
 _NAMES = {"fmax": "max", "fmin": "min", "abs": "fabs"}
@@ -14,7 +15,7 @@ _UNKNOWN = Apply("unknown", ())
 
 
 def effects(body: Sequence[k.Node], variables: Iterable[Symbol]) -> list[Effect]:
-    """On the caller's memory, given that each loop with fixed bounds runs. Raises Unknown.
+    """What a kernel's body does to the caller's memory, given that its counted loops run. Raises Unknown.
 
     Where a lone loop reads another stretch of the array that it writes, the caller must keep them apart.
     """
@@ -29,8 +30,8 @@ def effects(body: Sequence[k.Node], variables: Iterable[Symbol]) -> list[Effect]
 class _Summariser:
     def __init__(self, body: Sequence[k.Node]) -> None:
         self._lone = len(k.loops(body)) == 1
-        self._written = {k.symbol_of(node.target) for node, _ in k.walk(body) if isinstance(node, k.Assign)}
-        self._counters: dict[Symbol, Poly] = {}  # the nest's, in ours, which count from 0
+        self._written = stored(body)
+        self._counters: dict[Symbol, Poly] = {}  # the nest's counters, in terms of new ones from 0
 
     def block(self, nodes: Iterable[k.Node]) -> State:
         state: State = {}
@@ -55,11 +56,9 @@ class _Summariser:
         raise Unknown
 
     def _index(self, index: k.Expression) -> Index:
-        return (
-            index.poly.substitute(self._counters)
-            if isinstance(index, k.Affine)
-            else f.as_index(self._value(index))
-        )
+        if isinstance(index, k.Affine):
+            return index.poly.substitute(self._counters)
+        return f.as_index(self._value(index))
 
     def _value(self, node: k.Expression) -> Sum:
         value = self._multiplied_out(node)
@@ -131,11 +130,9 @@ class _Summariser:
 
     def _counted(self, loop: k.For) -> State:
         bounds, var = loop.range.tight, f.counter(loop.var.name)
-        low, span, step = (
-            bounds.low.substitute(self._counters),
-            bounds.span.substitute(self._counters),
-            abs(bounds.step),
-        )
+        low = bounds.low.substitute(self._counters)
+        span = bounds.span.substitute(self._counters)
+        step = abs(bounds.step)
         extent = Poly({monomial: factor // step for monomial, factor in span.terms.items()}) + 1
         once = extent.constant == 1
         self._counters[loop.var] = low if once else low + Poly.of(var) * step
@@ -156,7 +153,7 @@ class _Summariser:
         return closed
 
     def _bounded_by_data(self, loop: k.Repeat) -> State:
-        """`for (; e < end; e++)`, as over a row of a sparse matrix."""
+        """Summarises `for (; e < end; e++)`, as over a row of a sparse matrix."""
         match loop.body:
             case (
                 k.If(test=k.Operation("!", (k.Operation("<", (left, end)),)), body=(k.Break(),)),
@@ -190,7 +187,7 @@ class _Summariser:
 
 
 def _between_stretches(effect: Effect, var: Symbol) -> bool:
-    """As where a multiple of one row is added to another."""
+    """Whether the effect reads other stretches of its array, as when one row is added to another."""
     step = effect.index.coefficient(var)
     others = [
         load.index for load in f.loads(effect.value) if load.array is effect.array and load != effect.old
@@ -203,13 +200,13 @@ def _between_stretches(effect: Effect, var: Symbol) -> bool:
 
 
 def _beside_its_terms(effect: Effect, var: Symbol) -> bool:
-    """As where a substitution sums the earlier elements of a vector into the next."""
+    """Whether the effect sums other elements of its array into one, as a substitution does."""
     own = (load for load in f.loads(effect.value) if load.array is effect.array and load != effect.old)
     return all(var in f.free(load) for load in own)
 
 
 def _reduction(effect: Effect, var: Symbol, low: Index, high: Index, carried: Container[Symbol]) -> Effect:
-    """Where each iteration joins to the old value something that no other changes."""
+    """Closes a loop in which each iteration joins to the old value something that no other changes."""
     old, whole = f.of(effect.old), effect.value.factor
     if any(var in poly.symbols for poly in (effect.index, *dict(effect.ranges).values())):
         raise Unknown
@@ -219,19 +216,14 @@ def _reduction(effect: Effect, var: Symbol, low: Index, high: Index, carried: Co
     for name, body in forms:
         if all(load.array not in carried and load != effect.old for load in f.loads(body)):
             over = f.reduced(name, var, low, high, body)
-            joined = (
-                old + over
-                if name == "sum"
-                else old * over
-                if name == "product"
-                else f.applied(name, old, over)
-            )
-            return replace(effect, value=joined)
+            if name in ("max", "min"):
+                return replace(effect, value=f.applied(name, old, over))
+            return replace(effect, value=old + over if name == "sum" else old * over)
     raise Unknown
 
 
 def _then(first: State, second: State) -> State:
-    """The second's loads are of what the first left."""
+    """Composes two states. The second's loads read what the first left."""
     joined = dict(first)
     for array, effect in second.items():
         if array in first and not _covers(effect, first[array]):
@@ -241,7 +233,7 @@ def _then(first: State, second: State) -> State:
 
 
 def _after(first: State, effect: Effect) -> Sum:
-    folds = (each for each in f.factors(effect.value) if isinstance(each, Reduce))
+    folds = f.reductions(effect.value)
     extents = dict(effect.ranges) | {
         e.var: e.high for e in folds if e.low == ZERO and isinstance(e.high, Poly)
     }

@@ -19,7 +19,7 @@ class Surroundings:
         return any(self._unit.macros.at(name, at) for at in (self._function.start, self._function.end))
 
     def declares(self, name: str) -> bool:
-        """Before the function, and with nothing inside it to hide that."""
+        """Whether the file declares the name before the function, and nothing inside hides it."""
         earlier = any(each.end < self._function.start for each in self._unit.declaring.get(name, ()))
         return earlier and name not in self._locals
 
@@ -28,14 +28,14 @@ class Surroundings:
         return found is not None and found.storage == "constant" and found.value == value
 
     def is_free(self, name: str) -> bool:
-        """Whether a header may give it a meaning."""
+        """Whether a header may give the name a meaning."""
         return not (name in self._locals or name in self._unit.declaring or self._macro(name))
 
     def has_math(self, name: str) -> bool:
         return self.declares(name) and self._unit.definition(name) is None
 
     def can_call(self, name: str, linkage: Linkage) -> bool:
-        """Not where the name is the user's for something else, such as a plain version of that function."""
+        """False where the user has the name for something else, such as a plain version of the function."""
         if name in self._locals or self._macro(name):
             return False
         if (defined := self._unit.definition(name)) is not None:

@@ -18,14 +18,14 @@ _MOST_TERMS = 6
 
 @dataclass(frozen=True, slots=True)
 class Solution:
-    """By the library's symbols, in the nest's."""
+    """What each of the library function's symbols stands for in the nest."""
 
-    integers: dict[Symbol, Poly] = field(default_factory=dict)  # its sizes, and its counters
+    integers: dict[Symbol, Poly] = field(default_factory=dict)  # sizes and counters
     arrays: dict[Symbol, tuple[Symbol, Poly]] = field(default_factory=dict)  # each with an offset
     scalars: dict[Symbol, Sum] = field(default_factory=dict)
     loads: tuple[tuple[Load, Load], ...] = ()  # the library's and the nest's, with the store first
-    scales: tuple[tuple[Sum, Sum], ...] = ()  # that must be equal
-    folds: tuple[Reduce, ...] = ()  # of the nest's
+    scales: tuple[tuple[Sum, Sum], ...] = ()  # pairs that must be equal
+    folds: tuple[Reduce, ...] = ()  # the nest's reductions that were matched
     effect: Effect | None = None  # the nest's, as it was matched
     rest: Sum | None = None  # what is then to be stored, given the call's RESULT; None if that is all
 
@@ -48,16 +48,14 @@ def solutions(signature: Signature, case: Case, effect: Effect) -> Iterator[Solu
 
 
 def _flattened(effect: Effect) -> Effect | None:
-    """Two loops as one, where every array goes through its rows without a gap."""
+    """Merges two loops into one, where every array goes through its rows without a gap."""
     indices = [each.index for each in (effect.old, *f.loads(effect.value))]
     numbers = {each.symbol for each in f.factors(effect.value) if isinstance(each, Scalar)}
-    if any(isinstance(each, Reduce) for each in f.factors(effect.value)):
+    if f.reductions(effect.value):
         return None
     for (outer, rows), (inner, width) in permutations(effect.ranges, 2):
         steps = [
-            (index.coefficient(outer), index.coefficient(inner))
-            for index in indices
-            if isinstance(index, Poly)
+            (each.coefficient(outer), each.coefficient(inner)) for each in indices if isinstance(each, Poly)
         ]
         whole = all(a is not None and b is not None and a == b * width for a, b in steps)
         if whole and rows.invariant and width.invariant and numbers.isdisjoint((outer, inner)):
@@ -69,11 +67,11 @@ def _flattened(effect: Effect) -> Effect | None:
 
 
 def _reduces(part: Sum | Factor) -> bool:
-    return any(isinstance(each, Reduce) for each in f.factors(part))
+    return bool(f.reductions(part))
 
 
 def _parts(effect: Effect, apart: bool) -> Iterator[tuple[Sum, Sum | None]]:
-    """The whole value; and its reductions, with what is left to do after them."""
+    """What a call may compute, with what is then left to do: the whole value, or its reductions."""
     value, result = effect.value, f.of(RESULT)
     yield value, result if apart else None
     if not _reduces(value):
@@ -81,19 +79,15 @@ def _parts(effect: Effect, apart: bool) -> Iterator[tuple[Sum, Sum | None]]:
     terms = [Sum((term,)) for term in value.terms]
     inner = f.total(term for term in terms if _reduces(term) or (not apart and effect.old in f.loads(term)))
     splits = [(inner, value - inner + result)] if inner != value else []
-    folds = {each for each in f.factors(value) if isinstance(each, Reduce)}
+    folds = set(f.reductions(value))
     # What is left must have no reduction, so the part holds them all.
     for each in dict.fromkeys(each for each in f.factors(value) if folds <= set(f.factors(each))):
         with suppress(f.Unknown):
             splits.append((f.of(each), f.replaced(value, {each: result})))
     for part, rest in splits:
         # An expanded square would cancel badly, and a call into the output loses its old value.
-        squared = any(
-            power > 1 and each == RESULT
-            for sums in f.sums(rest)
-            for own, _ in sums.terms
-            for each, power in own
-        )
+        products = (own for whole in f.sums(rest) for own, _ in whole.terms)
+        squared = any(power > 1 and each == RESULT for own in products for each, power in own)
         stale = not apart and any(load.array is effect.array for load in f.loads(rest))
         if not (_reduces(rest) or squared or stale) and RESULT in f.factors(rest) and part != value:
             yield part, rest
@@ -106,7 +100,7 @@ def _by_unknown(value: Sum, unknown: Scalar) -> dict[Product, Sum]:
 class _Unifier:
     def __init__(self, signature: Signature, case: Case, effect: Effect) -> None:
         self._signature, self._case, self._effect, self._pattern = signature, case, effect, case.effects[0]
-        self._sizes = {signature[name].symbol for name in signature.sizes}
+        self._sizes = set(signature.size_symbols)
 
     def solve(self, ranges: Sequence[tuple[Symbol, Poly]], value: Sum, apart: bool) -> Iterator[Solution]:
         pattern, pairs = self._pattern, list(zip(self._pattern.ranges, ranges, strict=True))
@@ -122,24 +116,19 @@ class _Unifier:
                 yield solved
 
     def _equal(self, pattern: Poly, own: Poly, found: Solution) -> Solution | None:
-        """It may give one size its value."""
+        """Unifies two polynomials, which may give one size its value."""
         unknown = [symbol for symbol in pattern.symbols if symbol not in found.integers]
         if not unknown:
             return found if pattern.substitute(found.integers) == own else None
         step = (pattern.coefficient(unknown[0]) or ZERO).constant
         rest = own - pattern.substitute({**found.integers, unknown[0]: ZERO})
-        if (
-            unknown[1:]
-            or not step
-            or not rest.invariant
-            or any(factor % step for factor in rest.terms.values())
-        ):
+        if unknown[1:] or not step or not rest.invariant or any(c % step for c in rest.terms.values()):
             return None
         value = Poly({monomial: factor // step for monomial, factor in rest.terms.items()})
         return replace(found, integers={**found.integers, unknown[0]: value})
 
     def _placed(self, load: Load, own: Load, found: Solution | None) -> Solution | None:
-        """Strides from the steps of its subscript; what is left of that moves the pointer."""
+        """Finds strides from the steps of a load's subscript. The rest of the subscript moves the pointer."""
         index, theirs, offset = load.index, own.index, ZERO
         if found is None or isinstance(index, Poly) != isinstance(theirs, Poly):
             return None
@@ -159,15 +148,13 @@ class _Unifier:
         return replace(found, arrays={**found.arrays, load.array: place})
 
     def _index(self, pattern: Index, own: Index, found: Solution | None) -> Solution | None:
-        """Subscripts are only noted, until all extents are known."""
+        """Unifies two indices. A load's subscript is only noted, until all extents are known."""
         if found and isinstance(pattern, Load) and isinstance(own, Load):
             found = replace(found, loads=(*found.loads, (pattern, own)))
             return self._index(pattern.index, own.index, found) if isinstance(pattern.index, Load) else found
-        return (
-            found and self._equal(pattern, own, found)
-            if isinstance(pattern, Poly) and isinstance(own, Poly)
-            else None
-        )
+        if found and isinstance(pattern, Poly) and isinstance(own, Poly):
+            return self._equal(pattern, own, found)
+        return None
 
     def _sum(self, pattern: Sum, own: Sum, found: Solution) -> Iterator[Solution]:
         wanted = list(f.by_core(pattern, lambda each: f.varies(each) or bool(f.loads(each))).items())
@@ -179,7 +166,8 @@ class _Unifier:
         self, wanted: Sequence[tuple[Product, Sum]], given: dict[Product, Sum], found: Solution
     ) -> Iterator[Solution]:
         if not wanted:
-            yield from [found] * (not given)
+            if not given:
+                yield found
             return
         (core, scale), *others = wanted
         for own, theirs in given.items():
@@ -192,14 +180,16 @@ class _Unifier:
             yield from self._terms(others, given, replace(found, scales=(*found.scales, (scale, Sum()))))
 
     def _product(self, pattern: Product, own: Product, found: Solution) -> Iterator[Solution]:
-        """A square may stand for two factors, as a vector's product with itself does."""
+        """Unifies two products. A square may stand for two factors, as in a vector's product with itself."""
         if not pattern:
-            yield from [found] * (not own)
+            if not own:
+                yield found
             return
         (factor, power), *others = pattern
         for at, (theirs, times) in enumerate(own):
             if times * power > 0 and abs(times) >= abs(power):
-                left = (*own[:at], *[(theirs, times - power)] * (times != power), *own[at + 1 :])
+                remainder = [] if times == power else [(theirs, times - power)]
+                left = (*own[:at], *remainder, *own[at + 1 :])
                 for more in self._factor(factor, theirs, found):
                     yield from self._product(tuple(others), left, more)
 
@@ -207,7 +197,8 @@ class _Unifier:
         if isinstance(pattern, Load) and isinstance(own, Load):
             yield from filter(None, [self._index(pattern, own, found)])
         elif isinstance(pattern, Scalar) and isinstance(own, Scalar):
-            yield from [found] * (found.integers.get(pattern.symbol) == Poly.of(own.symbol))
+            if found.integers.get(pattern.symbol) == Poly.of(own.symbol):
+                yield found
         elif isinstance(pattern, Apply) and isinstance(own, Apply) and pattern.name == own.name:
             for operands in permutations(own.operands) if own.name in ("max", "min") else [own.operands]:
                 yield from self._operands(pattern.operands, operands, found)

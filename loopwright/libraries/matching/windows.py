@@ -31,11 +31,11 @@ class Window:
     function: str
     start: int  # offsets into the source's text
     end: int
-    text: str  # with its calls inlined, on as many lines
+    text: str  # with the calls inlined, on as many lines as before
     tests: tuple[str, ...]
     nonzero: tuple[str, ...]  # the tests that no call is ignoring an old output, which may then be unset
     inlined: tuple[tuple[Library, Signature], ...]
-    alone: bool  # it is the unbraced body of another statement
+    alone: bool  # the window is the unbraced body of another statement
     lone_call: bool
 
     def wrapped(self, number: int) -> Edit:

@@ -15,5 +15,5 @@ def shipped_specs() -> dict[str, Path]:
 
 @cache
 def shipped_libraries() -> dict[str, dict[str, Any]]:
-    """In their stored form."""
+    """The learned libraries that come with Loopwright, in their stored form."""
     return {path.stem: json.loads(path.read_bytes()) for path in sorted(SHIPPED.glob("*.json"))}

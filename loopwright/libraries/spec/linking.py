@@ -10,17 +10,18 @@ from loopwright.frontend.source.compiler import Compiler, first_error
 from loopwright.libraries.spec.catalogue import SHIPPED
 from loopwright.sandbox import Limits, Runner
 
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # of a library
 _BUILD_SECONDS = 120.0
 _SYSTEM_FOLDERS = ("/usr/lib", "/usr/lib64", "/usr/local/lib")
 
 
 class NotInstalled(Exception):
-    """With what the compiler said."""
+    """The library cannot be linked. The message is what the compiler said."""
 
 
 @dataclass(frozen=True, slots=True)
 class Linkage:
-    """Every field is a JSON value."""
+    """How a program includes and links a library. Every field is a JSON value."""
 
     library: str | None  # an absolute path, or a name for the loader
     header: str | None
@@ -47,22 +48,19 @@ class Linkage:
         path = Path(self.library)
         plain = re.fullmatch(r"lib(.+)\.so", path.name)
         named = f"-l{plain[1]}" if plain else f"-l:{path.name}"
-        return (
-            *([f"-L{path.parent}", f"-Wl,-rpath,{path.parent}"] if path.is_absolute() else []),
-            named,
-            *others,
-        )
+        searched = (f"-L{path.parent}", f"-Wl,-rpath,{path.parent}") if path.is_absolute() else ()
+        return *searched, named, *others
 
     @property
     def folders(self) -> tuple[str, ...]:
-        """What a sandbox must let its programs read."""
+        """The folders that a sandbox must let its programs read."""
         named = (
             flag[2:] for flag in (*self.compile_flags, *self.link_flags) if flag.startswith(("-I", "-L"))
         )
         return tuple(folder for folder in dict.fromkeys(named) if Path(folder).is_dir())
 
     def present(self, readable: Sequence[str] | None = None) -> bool:
-        """Whether its files are here, by their names alone. `readable` are a sandbox's folders."""
+        """Whether the library's files are here, by their names alone. `readable` are a sandbox's folders."""
         flags = self.link_flags
         folders = [Path(flag[2:]) for flag in flags if flag.startswith("-L")]
         seen = ["/usr", *readable] if readable is not None else ["/"]
@@ -74,9 +72,9 @@ class Linkage:
         return all(any(os.path.exists(folder / name) for folder in folders) for name in names)  # noqa: PTH110
 
     def build(self, runner: Runner, output: Path) -> None:
-        """A shared object through which all of its functions are found. Raises NotInstalled."""
+        """Builds a shared object through which all the library's functions are found. Raises NotInstalled."""
         source = output.with_suffix(".c")
-        source.write_text(f"#define LW_ADAPTER\n{self.include * self.adapter}\nint lw_linked;\n")
+        source.write_text(f"#define LW_ADAPTER\n{self.include if self.adapter else ''}\nint lw_linked;\n")
         arguments = ["-O2", "-fPIC", "-shared", *self.compile_flags, str(source), "-Wl,--no-as-needed"]
         arguments += [*self.link_flags, "-lm", "-o", str(output)]
         outcome = Compiler.of("cc", "", output.parent).run(runner, arguments, Limits(_BUILD_SECONDS))

@@ -7,6 +7,7 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import chain
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,8 @@ from loopwright.frontend.source.compiler import Compiler
 from loopwright.ir.kernel import NUMBERS
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import CType
-from loopwright.libraries.learned import NAME
 from loopwright.libraries.spec.catalogue import SHIPPED
-from loopwright.libraries.spec.linking import Linkage
+from loopwright.libraries.spec.linking import NAME, Linkage
 from loopwright.libraries.spec.signatures import Parameter, Signature
 from loopwright.sandbox import Runner
 
@@ -47,7 +47,7 @@ class Spec:
 
 
 def read_spec(path: Path, runner: Runner) -> Spec:
-    """Raises InputError, with the line."""
+    """Raises InputError, which names the line at fault."""
     try:
         data = path.read_bytes()
         text = data.decode("utf-16" if data[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig")
@@ -74,7 +74,7 @@ class _Reader:
         self._start = 0  # the first line of the table that is being read
 
     def _error(self, cause: str, near: str = "") -> InputError:
-        """TOML's reader keeps no positions, so the line is found by its text."""
+        """An error at the line that holds `near`. It is searched for, as `tomllib` keeps no positions."""
         wanted, later = near.strip().partition("\n")[0], list(enumerate(self._lines))[self._start :]
         lines = [(at, text) for at, text in later if text.strip()[:1] != "#"]
         keyed = (
@@ -104,7 +104,7 @@ class _Reader:
         return value
 
     def _flags(self, given: list[str], folder: Path) -> tuple[str, ...]:
-        """One word each, with folders that are relative to the spec."""
+        """Makes each flag one word, and resolves folders that are relative to the spec."""
         if not all(each.strip() and each.isprintable() for each in given):
             raise self._error("a flag is empty, or has a character that cannot be printed", "flags")
         flags, words = [], iter(given)
@@ -135,10 +135,8 @@ class _Reader:
             unit = self._program(linkage, "").unit
             self._declared = {*unit.declaring, *unit.macros.history}
         except InputError as error:
-            raise self._error(
-                f"its header cannot be read: {error.cause}",
-                "adapter" if adapter else "header" if header else "flags",
-            ) from None
+            key = "adapter" if adapter else "header" if header else "flags"
+            raise self._error(f"its header cannot be read: {error.cause}", key) from None
         listed = table.get("function")
         if not (listed and isinstance(listed, list) and all(isinstance(each, dict) for each in listed)):
             raise self._error("a spec needs at least one [[function]]", "function")
@@ -204,12 +202,13 @@ class _Reader:
         inside, depth, cuts = found[2], 0, [-1]
         for mark in _COMMA.finditer(inside):
             depth += (mark[0] == "(") - (mark[0] == ")")
-            cuts += [mark.start()] * (mark[0] == "," and not depth)
+            if mark[0] == "," and not depth:
+                cuts.append(mark.start())
         arguments = [inside[a + 1 : b].strip() for a, b in zip(cuts, [*cuts[1:], len(inside)], strict=True)]
         least, most = _ARGUMENTS[found[1]]
         if not (least <= len(arguments) <= most and all(arguments)):
             wanted = least if least == most else f"{least} to {most}"
-            raise self._error(f"`{found[1]}` takes {wanted} argument{'s' * (most > 1)}", note)
+            raise self._error(f"`{found[1]}` takes {wanted} argument{'s' if most > 1 else ''}", note)
         return found[1], arguments
 
     def _plain(self, ctype: CType, what: str, near: str, listed: bool = False) -> str:
@@ -222,10 +221,8 @@ class _Reader:
     def _parameter(
         self, name: str, ctype: CType, said: dict[str, tuple[str, list[str]]], program: Program, text: str
     ) -> Parameter:
-        pointer, (note, listed) = (
-            ctype.kind in ("pointer", "array"),
-            said.get("enum") or said.get("fixed") or ("", []),
-        )
+        pointer = ctype.kind in ("pointer", "array")
+        note, listed = said.get("enum") or said.get("fixed") or ("", [])
         if pointer and listed == ["NULL"]:
             return Parameter(name, "char", "null")
         held = ctype.element if pointer else ctype
@@ -282,9 +279,7 @@ class _Reader:
                 ) from None
         if not any(each.output for each in signature.places):
             raise self._error("it returns nothing, so it needs an `output` annotation", text)
-        cases = 1
-        for each in signature.parameters:
-            cases *= len(each.choices) or 1
+        cases = prod(len(each.choices) or 1 for each in signature.parameters)
         if cases > _MOST_CASES:
             raise self._error(
                 f"its enums make {cases} cases, of {_MOST_CASES} at most; hold some `fixed`", text

@@ -26,9 +26,7 @@ class Parameter:
     pack: int = 1  # numbers in an entry
     output: bool = False
     indices: bool = False
-    choices: Mapping[str, float] = field(
-        default_factory=dict
-    )  # of `enum` or `fixed`: as written, and its value
+    choices: Mapping[str, float] = field(default_factory=dict)  # from `enum` or `fixed`, by their text
 
     @property
     def ctype(self) -> CType:
@@ -44,7 +42,7 @@ class Parameter:
 
     @property
     def is_offsets(self) -> bool:
-        """An index array of one entry more than something has is taken to say where those start."""
+        """Whether this index array has one entry more than a size, and so says where rows start."""
         return self.indices and bool(re.fullmatch(r"\*?\w+\+1|1\+\*?\w+", (self.size or "").replace(" ", "")))
 
     def takes(self, value: float) -> bool:
@@ -53,7 +51,8 @@ class Parameter:
         return self.ctype.minimum <= value <= self.ctype.maximum and value == int(value)
 
     def declare(self, name: str) -> str:
-        return f"{'const ' * self.const}{self.type} {'*' * (self.passing != 'value')}{name}".rstrip()
+        qualifier, pointer = "const " if self.const else "", "" if self.passing == "value" else "*"
+        return f"{qualifier}{self.type} {pointer}{name}".rstrip()
 
 
 @cache
@@ -75,7 +74,7 @@ class Signature:
 
     @property
     def places(self) -> tuple[Parameter, ...]:
-        """The parameters, and then what it returns, as one more output."""
+        """The parameters, and then the function's result as one more output."""
         result = [Parameter(RETURN, self.returns, "array", size="1", output=True)] if self.returns else []
         return (*self.parameters, *result)
 
@@ -92,8 +91,12 @@ class Signature:
         return [p.name for p in self.parameters if p.name in named and p.passing != "array" and not p.choices]
 
     @property
+    def size_symbols(self) -> list[Symbol]:
+        return [self[name].symbol for name in self.sizes]
+
+    @property
     def scalars(self) -> list[Parameter]:
-        """Those that may have any value."""
+        """The numbers that may have any value, as neither sizes nor enums may."""
         plain = (each for each in self.parameters if each.passing in ("value", "reference"))
         return [each for each in plain if not each.choices and each.name not in self.sizes]
 
@@ -102,7 +105,7 @@ class Signature:
         return {text: value for each in self.parameters for text, value in each.choices.items()}
 
     def check_size(self, array: Parameter) -> None:
-        """Raises ValueError."""
+        """Raises ValueError unless the array's size can be worked out from the other parameters."""
         whole = {
             p.name for p in self.parameters if p.ctype.kind == "int" and p.passing in ("value", "reference")
         }
@@ -110,6 +113,7 @@ class Signature:
         starts = {p.name for p in self.parameters if p.is_offsets and p is not array}
         array.length.check({*whole, *self.constants}, starts)
 
-    def prototype(self, name: str | None = None) -> str:
-        listed = ", ".join(each.declare(each.name) for each in self.parameters)
-        return f"{self.returns or 'void'} {name or self.name}({listed or 'void'})"
+    def prototype(self, named: bool = True) -> str:
+        """Without `named`, the parameters have no names, which might be the user's macros."""
+        listed = ", ".join(each.declare(each.name if named else "") for each in self.parameters)
+        return f"{self.returns or 'void'} {self.name}({listed or 'void'})"

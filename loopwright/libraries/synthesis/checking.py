@@ -7,9 +7,9 @@ from itertools import product
 
 import numpy as np
 
-from loopwright.ir.poly import ONE, ZERO, Poly
+from loopwright.ir.poly import ONE, Poly
 from loopwright.libraries import formulas as f
-from loopwright.libraries.formulas import Effect, Reduce
+from loopwright.libraries.formulas import Effect
 from loopwright.libraries.learned import Case
 from loopwright.libraries.programs import program
 from loopwright.libraries.spec.signatures import RETURN, Parameter
@@ -32,7 +32,7 @@ class Checker:
         self.failure = ""  # where the last candidate differed
 
     def passed(self, case: Case) -> Case | None:
-        """With what else a caller must know. Raises Misbehaved."""
+        """The case with its strides and other conditions; None if the library differs. Raises Misbehaved."""
         case = replace(case, strides=self._least_strides(case.effects))
         own = self._observer.oracle.load(program(self._signature, [case]))
         for shape in self._shapes(case):
@@ -46,18 +46,14 @@ class Checker:
         """A leading dimension is at least the length of a row, and any other stride at least 1."""
         least = dict.fromkeys(self._strides, ONE)
         for effect in effects:
-            folds = [e for e in f.factors(effect.value) if isinstance(e, Reduce)]
+            folds = f.reductions(effect.value)
             extents = dict(effect.ranges) | {e.var: e.high for e in folds if isinstance(e.high, Poly)}
-            for index in (each.index for each in [effect.old, *f.loads(effect.value)]):
-                steps = {
-                    index.coefficient(var): extent
-                    for var, extent in extents.items()
-                    if isinstance(index, Poly)
-                }
+            indices = (each.index for each in [effect.old, *f.loads(effect.value)])
+            for index in (each for each in indices if isinstance(each, Poly)):
+                steps = {index.coefficient(var): extent for var, extent in extents.items()}
                 for name in (n for n in self._strides if Poly.of(self._signature[n].symbol) in steps):
-                    least[name] = (
-                        steps[ONE] if steps.get(ONE, ZERO).invariant and ONE in steps else least[name]
-                    )
+                    if ONE in steps and steps[ONE].invariant:
+                        least[name] = steps[ONE]
         return least
 
     def _shape(self, case: Case, extents: dict[str, int]) -> Shape:
@@ -77,13 +73,10 @@ class Checker:
             dict.fromkeys(names, 3) | {name: size} for name in names for size in _LARGE[2::2] if names[1:]
         ]
         # A sum over all that comes before each element has as many steps as two nested loops.
+        symbols = {self._signature[name].symbol for name in names}
         depth = max(
-            len(e.ranges)
-            + any(
-                isinstance(x, Reduce) and f.free(x) - set(map(self._symbol, names))
-                for x in f.factors(e.value)
-            )
-            for e in case.effects
+            len(effect.ranges) + any(f.free(each) - symbols for each in f.reductions(effect.value))
+            for effect in case.effects
         )
         for extents in [*alike[:2], *mixed, *alike[2:], *long]:
             sizes = sorted(extents.values(), reverse=True) or [1]
@@ -91,11 +84,8 @@ class Checker:
                 with suppress(Unfit):
                     yield self._shape(case, extents)
 
-    def _symbol(self, name: str) -> object:
-        return self._signature[name].symbol
-
     def _calls(self, shape: Shape) -> dict[str, Array]:
-        """At several magnitudes; with zeros and ties; and with the scalars that libraries treat apart."""
+        """Inputs at several magnitudes, with zeros and ties, and with scalars that libraries treat apart."""
         inputs, large = self._inputs, sum(shape.lengths.values()) > 5000
         parts: list[Calls] = [inputs.calls(shape, 1, scale) for scale in _SCALES[: 2 if large else None]]
         for scale in () if large else _EXTREMES:
@@ -110,25 +100,20 @@ class Checker:
         return joined([*parts, special])
 
     def _agree(self, own: str, calls: Calls) -> bool:
-        """Within rounding, and within what rounding the inputs does to the candidate's own results."""
+        """Whether the results agree, within rounding and what rounding the inputs does to the candidate."""
         oracle, signature, chance = self._observer.oracle, self._signature, self._inputs.chance
         theirs = self._observer.call(calls)
         real = [p for p in (*self._inputs.data(), *signature.scalars) if p.ctype.kind == "float"]
         epsilon = max(
             (float(np.finfo(calls[p.name].dtype.name).eps) for p in (*real, *self._real_outputs())), default=0
         )
-        shaken = [
-            {
-                **calls,
-                **{
-                    p.name: calls[p.name] * (1 + 4 * epsilon * chance.uniform(-1, 1, calls[p.name].shape))
-                    for p in real
-                },
-            }
-            for _ in range(3)
-        ]
+
+        def shaken(rows: Array) -> Array:
+            return rows * (1 + 4 * epsilon * chance.uniform(-1, 1, rows.shape))
+
+        near = [{**calls, **{p.name: shaken(calls[p.name]) for p in real}} for _ in range(3)]
         try:
-            found = oracle.call(signature, joined([calls, *shaken]), own)
+            found = oracle.call(signature, joined([calls, *near]), own)
         except Misbehaved:
             return False
         for each in self._observer.outputs:
@@ -149,7 +134,7 @@ class Checker:
         return [each for each in self._observer.outputs if each.ctype.kind == "float"]
 
     def _when_empty(self, case: Case, own: str) -> Case | None:
-        """A library may return at once where a size is 0. Where it fails there, there is nothing to learn."""
+        """Finds the sizes at whose 0 the library returns at once. A failure there teaches nothing."""
         idle = []
         for name, other in product(self._extents, (3, 0)):
             with suppress(Unfit, Misbehaved):
@@ -191,22 +176,18 @@ class Checker:
         return tuple(found)
 
     def _shares(self, case: Case) -> tuple[str, ...]:
-        """Only for a function that does not read its output, and goes through both arrays alike."""
+        """The inputs that may be the output itself, in a function that goes through both arrays alike."""
         effect, found = case.effects[0], []
         output, read = self._signature[effect.array.name], {load.array for load in f.loads(effect.value)}
         for each in self._inputs.data() if len(effect.ranges) == 1 and effect.array not in read else ():
-            if each.symbol in read and (each.size, each.type, each.pack) == (
-                output.size,
-                output.type,
-                output.pack,
-            ):
+            alike = (each.size, each.type, each.pack) == (output.size, output.type, output.pack)
+            if each.symbol in read and alike:
                 with suppress(Misbehaved):
                     probes = [{**calls, output.name: calls[each.name]} for calls in self._probes(case)]
                     call, pair = self._observer.oracle.call, (each.name, output.name)
                     pairs = [
                         (call(self._signature, c), call(self._signature, c, shared=pair)) for c in probes
                     ]
-                    found += [each.name] * all(
-                        not differ(a[output.name], b[output.name]).any() for a, b in pairs
-                    )
+                    if all(not differ(a[output.name], b[output.name]).any() for a, b in pairs):
+                        found.append(each.name)
         return tuple(found)

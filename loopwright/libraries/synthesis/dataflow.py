@@ -111,17 +111,14 @@ class Filler:
             everywhere, self._target, 1e3 * self._precision, 1e3 * self._precision, equal_nan=True
         ):
             return None
-        return _tidied(
-            wrapper.formula(
-                f.total(values[at].formula() * f.number(c) for at, c in zip(kept, factors, strict=True))
-            )
-        )
+        terms = (values[at].formula() * f.number(c) for at, c in zip(kept, factors, strict=True))
+        return _tidied(wrapper.formula(f.total(terms)))
 
 
 def _tidied(value: Sum) -> Sum:
-    """A magnitude beside the positive part of the same number is said by that, as people would."""
-    found = {each for each in f.factors(value) if isinstance(each, f.Apply)}
-    parts = {each: f.applied("max", each.operands[0], Sum()) for each in found if each.name == "fabs"}
+    """Writes `fabs(x)` in terms of `max(x, 0)` where the formula has both, as people would."""
+    found = set(f.calls(value, "max"))
+    parts = {each: f.applied("max", each.operands[0], Sum()) for each in f.calls(value, "fabs")}
     twice = {each: part + part - each.operands[0] for each, part in parts.items() if part.factor in found}
     return f.replaced(value, dict(twice.items())) if twice else value
 
@@ -132,12 +129,9 @@ def _independent(table: Any) -> Any:
 
 
 def plainest(number: float, precision: float) -> float:
-    """The simplest fraction or decimal that rounding cannot tell from it."""
-    near = [
-        *(float(f"{number:.{digits}g}") for digits in (1, 2, 3)),
-        float(Fraction(number).limit_denominator(1000)),
-    ]
-    near += [float(f"{number:.{digits}g}") for digits in range(4, 16)]
+    """The simplest fraction or decimal that rounding cannot tell from the number."""
+    near = [float(f"{number:.{digits}g}") for digits in range(1, 16)]
+    near.insert(3, float(Fraction(number).limit_denominator(1000)))
     return next((each for each in near if abs(each - number) <= 3 * precision * abs(number)), float(number))
 
 

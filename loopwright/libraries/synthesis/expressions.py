@@ -63,7 +63,7 @@ class Samples:
         return body
 
     def summed(self, factors: Sequence[Value]) -> Value:
-        """Their product, summed over the folds if it varies in them."""
+        """The product of the factors, summed over the folds if it varies in them."""
         numbers = prod((each.numbers for each in factors), start=self.ones)
 
         def formula() -> Sum:
@@ -86,7 +86,7 @@ def _library(name: str, cost: int, numbers: Callable[..., Numbers], ordered: boo
 
 
 def _magnitude(numbers: Numbers) -> Numbers:
-    """NaN, and so never used, for an expression that has but one sign."""
+    """The absolute values; or NaN, which is never used, for an expression that has only one sign."""
     signs = [each.any(axis=(-2, -1), keepdims=True) for each in (numbers > 0, numbers < 0)]
     return np.where(signs[0] & signs[1], abs(numbers), np.nan)
 
@@ -149,10 +149,9 @@ class Bank:
 
     def grow(self) -> None:
         self.size += 1
-        # Those inside a fold are made only once a fold of them is wanted.
-        for size, inner in [(self.size - 1, True), (self.size, False)][
-            self.size == 1 or not self._samples.sketch.folds :
-        ]:
+        # Expressions inside a fold are made only once a fold of them is wanted.
+        folded = [(self.size - 1, True)] if self.size > 1 and self._samples.sketch.folds else []
+        for size, inner in [*folded, (self.size, False)]:
             blocks, room = [], _MOST_FOLDED * 4 // self._mask.size if inner else _MOST
             for block in self._made(size, inner):
                 blocks.append(new := self._unseen(block, inner, room))
@@ -195,7 +194,7 @@ class Bank:
                         yield _applied(operator, [pair[0], pair[1]])
 
     def _constants(self) -> list[float]:
-        """One; and any that the output often is, as where it is clamped."""
+        """The constant 1, and any value that the output often has, as where it is clamped."""
         values, counts = np.unique(self._samples.target, return_counts=True)
         usual = values[(counts > len(self._samples.target) / 50) & (values != 0) & np.isfinite(values)]
         return [1.0, *(float(f"{value:.7g}") for value in usual if len(usual) <= 2)]
@@ -228,17 +227,13 @@ def _joined(blocks: Sequence[_Block]) -> _Block:
 
 
 def _applied(operator: _Operator, operands: Sequence[_Block]) -> _Block:
-    """To every combination, or to as many of the first as there is room for."""
+    """Applies an operator to every combination of operands, or to as many as there is room for."""
     numbers, makers = [each.numbers for each in operands], [each.value for each in operands]
     counts = [len(each) for each in numbers]
     while prod(counts) * max(each[0].size for each in numbers) > 4 * _MOST_FOLDED:
         counts[counts.index(max(counts))] //= 2
-    spread = (
-        [numbers[0][: counts[0], None], numbers[1][None, : counts[1]]]
-        if counts[1:]
-        else [numbers[0][: counts[0]]]
-    )
-    made = operator.numbers(*spread)
+    first, *second = (each[:count] for each, count in zip(numbers, counts, strict=True))
+    made = operator.numbers(first[:, None], second[0][None]) if second else operator.numbers(first)
 
     def value(at: int) -> Value:
         own = [make(int(place)) for make, place in zip(makers, np.unravel_index(at, counts), strict=True)]

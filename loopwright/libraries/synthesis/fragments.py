@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, combinations_with_replacement, islice, product
 from typing import Any
 
@@ -45,7 +45,7 @@ class Fragments:
         self._extents = [each for each in dict.fromkeys(listed) if self._number(each) > 1]
 
     def _size(self, array: Parameter) -> Poly | None:
-        """Its length in entries, where that is a polynomial in the extents."""
+        """An array's length in entries, where that is a polynomial in the extents."""
         names = {name: Poly.of(self._signature[name].symbol) for name in self._signature.sizes}
         if not array.length.names.isdisjoint(self._strides):
             return None
@@ -94,9 +94,8 @@ class Fragments:
         numbers = np.array(list(map(self._number, steps)))[picks[:, 1:]]
         ends = np.array([self._number(extent) - 1 if extent else 0 for _, extent in loops], int)
         firsts = np.array(list(map(self._number, starts)))[picks[:, 0]] - np.minimum(numbers, 0) @ ends
-        prices = np.array(list(offsets.values()))[picks[:, 0]] + np.array(list(costs.values()))[
-            picks[:, 1:]
-        ].sum(axis=1)
+        prices = np.array(list(offsets.values()))[picks[:, 0]]
+        prices += np.array(list(costs.values()))[picks[:, 1:]].sum(axis=1)
         kept = np.flatnonzero(plausible(numbers, firsts))
         for start, *chosen in picks[kept[np.argsort(prices[kept], kind="stable")]].tolist():
             form = starts[start]
@@ -117,11 +116,8 @@ class Fragments:
                 last = np.array([self._number(extent) - 1 for extent in extents], int)
 
                 def spans(steps: Grid, firsts: Grid, last: Grid = last) -> Grid:
-                    return (
-                        (steps > 0).all(axis=1)
-                        & (firsts == written[0])
-                        & (firsts + steps @ last == written[-1])
-                    )
+                    ends = (firsts == written[0]) & (firsts + steps @ last == written[-1])
+                    return (steps > 0).all(axis=1) & ends
 
                 for form in self._forms(output, ranges, spans):
                     elements = self._at(form, counters)
@@ -150,7 +146,7 @@ class Fragments:
             yield (var, ZERO, one), (other, ZERO, two)
 
     def sketches(self, output: Parameter, lane: int) -> Iterator[Sketch]:
-        """Those whose loads can account for every dependence that was seen, and add none."""
+        """The sketches whose loads can account for every dependence that was seen, and add none."""
         for index, ranges in self.stores(output, lane):
             outer = _grids([(var, self._number(extent)) for var, extent in ranges], (-1, 1))
             elements = self._at(index, outer)
@@ -169,7 +165,7 @@ class Fragments:
                 yield from self._filled(output, bare)
 
     def _filled(self, output: Parameter, bare: Sketch) -> Iterator[Sketch]:
-        """With as few loads as cover the dependences; and then with others that cover as much."""
+        """Gives a sketch as few loads as cover the dependences; and then others that cover as much."""
         needed, spare = [], []
         for array in (
             each for each in self._signature.arrays if (output.name, each.name) in self._seen.depends
@@ -193,17 +189,13 @@ class Fragments:
         if bare.folds and not all(any(var in f.free(load) for load, _ in needed) for var, _, _ in bare.folds):
             return
         for more in (some for count in range(2) for some in combinations(spare, count)):
-            yield Sketch(
-                bare.index, bare.ranges, bare.folds, bare.elements, bare.mask, (*needed, *more), bare.counters
-            )
+            yield replace(bare, loads=(*needed, *more))
 
     def _loads(self, array: Parameter, bare: Sketch, depends: Grid) -> Iterator[tuple[Load, Grid, Grid]]:
-        """Each that stays among the dependences, with its elements and those that it covers."""
+        """Each load that stays among the dependences, with its elements and those that it covers."""
         counters, known = dict(bare.counters), set()
-        loops = [
-            *bare.ranges,
-            *((v, h if isinstance(h, Poly) and h.invariant else None) for v, _, h in bare.folds),
-        ]
+        folds = ((v, h if isinstance(h, Poly) and h.invariant else None) for v, _, h in bare.folds)
+        loops = [*bare.ranges, *folds]
         tables = [each for each in self._signature.arrays if each.indices and not each.is_offsets]
         rows, columns = (each[:: max(len(each) // 12, 1)] for each in np.nonzero(bare.mask))
         points = np.array(
@@ -220,11 +212,7 @@ class Fragments:
         def plain(steps: Grid, firsts: Grid) -> Grid:
             return steps.any(axis=1) & (steps >= 0).all(axis=1) & (firsts == 0)
 
-        indirect = [
-            Load(table.symbol, form)
-            for table in tables
-            for form in islice(self._forms(table, loops, plain), 12)
-        ]
+        indirect = [Load(t.symbol, form) for t in tables for form in islice(self._forms(t, loops, plain), 12)]
         indices: list[Index] = [*self._forms(array, loops, plausible), *indirect]
         for index in indices:
             grid = self._at(index, counters)

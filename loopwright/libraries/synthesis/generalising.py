@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice, product
 
 from loopwright.libraries import formulas as f
-from loopwright.libraries.formulas import Effect, Factor, Reduce, Scalar, Sum
+from loopwright.libraries.formulas import Effect, Factor, Scalar, Sum
 from loopwright.libraries.graphs import Graph, common, graph_of
 from loopwright.libraries.learned import Case
 
@@ -13,7 +13,7 @@ _MOST = 81
 
 
 def equivalents(effect: Effect) -> Iterator[Effect]:
-    """With each scalar kept, or 1, or 0 where that drops no input; and a reduction inside more work."""
+    """Variants with each scalar kept, 1, or 0 if that drops no input; and a reduction in more work."""
     scalars = list(
         dict.fromkeys(e for e in f.factors(effect.value) if isinstance(e, Scalar) and not f.varies(e))
     )
@@ -28,12 +28,12 @@ def equivalents(effect: Effect) -> Iterator[Effect]:
             continue
         if {load.array for load in f.loads(value)} >= inputs and f.loads(value) and value != f.of(effect.old):
             yield replace(effect, value=value)
-            if any(isinstance(each, Reduce) for each in f.factors(value)):
+            if f.reductions(value):
                 yield replace(effect, value=f.applied("tanh", value * f.number(2) + f.number(1)))
 
 
 def constraints(cases: Sequence[Case]) -> Graph | None:
-    """None for a function that no one effect of a nest can match."""
+    """The graph that all of a function's uses share; None if no single effect can match it."""
     graphs = [
         graph_of(each) for case in cases if not case.effects[1:] for each in equivalents(case.effects[0])
     ]

@@ -18,7 +18,7 @@ class Unfit(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """All about some calls but their data."""
+    """All that some calls have in common, which is everything but their data."""
 
     values: Mapping[str, Any]  # of the sizes, the enums and the index arrays
     lengths: Mapping[str, int]  # of the arrays, in numbers
@@ -83,7 +83,7 @@ class Inputs:
         return found
 
     def data(self) -> list[Parameter]:
-        """The arrays that hold any numbers."""
+        """The arrays that hold data, and not indices."""
         return [each for each in self.signature.arrays if not each.indices and each.name != RETURN]
 
 
@@ -92,5 +92,5 @@ def joined(parts: list[Calls]) -> dict[str, Array]:
 
 
 def differ(one: Array, other: Array) -> Any:
-    """Element by element; a NaN is like a NaN."""
+    """Compares element by element, and takes a NaN to be like a NaN."""
     return (one != other) & ((one == one) | (other == other))

@@ -34,12 +34,12 @@ Progress = Callable[[float, str], None]
 
 
 class _Unlearned(Exception):
-    """With the reason."""
+    """A function cannot be learned. The message is the reason."""
 
 
 def learn(spec: Spec, runner: Runner, seconds: float, progress: Progress) -> Library:
-    """A function that cannot be learned is listed with the reason."""
-    # Its matrices are small, and threads that wait for each other on a busy machine take many times as long.
+    """Learns a spec's functions. One that cannot be learned is listed with the reason."""
+    # The matrices are small, and threads that wait for each other on a busy machine take many times as long.
     with runner.scratch() as folder, np.errstate(all="ignore"), threadpool_limits(1):
         try:
             oracle = Oracle(spec.linkage, spec.functions, runner, folder)
@@ -62,7 +62,8 @@ def _function(oracle: Oracle, signature: Signature, seconds: float) -> Learned:
             cases.append(_Search(Observer(oracle, Inputs(signature, choices)), choices, seconds).case())
         except (Misbehaved, _Unlearned) as error:
             where = ", ".join(f"{e.name} is {choices[e.name]}" for e in listed if len(e.choices) > 1)
-            reason = f"{'it ' * isinstance(error, Misbehaved)}{error}{f', where {where}' * bool(where)}"
+            cause = f"it {error}" if isinstance(error, Misbehaved) else str(error)
+            reason = f"{cause}, where {where}" if where else cause
             return Learned(signature, reason=reason, seconds=time.monotonic() - started)
     return Learned(signature, tuple(cases), None, constraints(cases), time.monotonic() - started)
 
@@ -130,7 +131,7 @@ class _Search:
     def _effects(
         self, seen: Behaviour, scale: float, output: Parameter, lane: int, deep: bool, seconds: float
     ) -> Iterator[Effect]:
-        """Only the processor's time in here counts, since a device may be slow to answer."""
+        """The formulas that fit one lane. Only processor time counts, since a device may be slow."""
         rows = 1800 // max(int(seen.written[output.name].sum()), 3)
         calls = self._observer.inputs.calls(seen.shape, rows, scale)
         left = self._observer.call(calls)[output.name]
@@ -175,15 +176,16 @@ def _filled(
 
 
 def _any_shifted(effects: Sequence[Effect]) -> bool:
-    return any(isinstance(each, Reduce) and each.shifted for e in effects for each in f.factors(e.value))
+    return any(each.shifted for effect in effects for each in f.reductions(effect.value))
 
 
 def _shifted(effect: Effect) -> Effect:
-    """With its sums of exponentials taken relative to their largest, as a library may to avoid overflow."""
+    """Takes sums of exponentials relative to their largest, as a library may do to avoid overflow."""
 
     def change(factor: Factor) -> Sum | None:
-        inner = factor.body.factor if isinstance(factor, Reduce) and factor.name == "sum" else None
-        exponential = isinstance(factor, Reduce) and isinstance(inner, f.Apply) and inner.name == "exp"
-        return f.of(replace(factor, shifted=True)) if exponential and isinstance(factor, Reduce) else None
+        match factor:
+            case Reduce(name="sum", body=Sum(factor=f.Apply(name="exp"))):
+                return f.of(replace(factor, shifted=True))
+        return None
 
-    return replace(effect, value=f.mapped(effect.value, change, lambda index: index))
+    return replace(effect, value=f.mapped(effect.value, change))

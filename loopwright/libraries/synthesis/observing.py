@@ -18,8 +18,8 @@ _MOST_ELEMENTS = 2500
 @dataclass(frozen=True, slots=True)
 class Behaviour:
     shape: Shape
-    written: Mapping[str, Array]  # for each output, whether each element is
-    depends: Mapping[tuple[str, str], Array]  # for an output and an array: whether each element does on each
+    written: Mapping[str, Array]  # for each output, whether each element is written
+    depends: Mapping[tuple[str, str], Array]  # by output and array: which element depends on which
 
     @property
     def touched(self) -> list[int]:
@@ -36,7 +36,7 @@ class Observer:
         return self.oracle.call(self.signature, calls)
 
     def settle(self) -> None:
-        """Finds whether it takes negative data, and that it is a function at all. Raises Misbehaved."""
+        """Finds whether the function is deterministic, and takes negative data. Raises Misbehaved."""
         shape = self._alike(3)
         calls = self.inputs.calls(shape, 16)
         first, again = self.call(calls), self.call({name: rows[::-1] for name, rows in calls.items()})
@@ -51,7 +51,7 @@ class Observer:
         return any((~np.isfinite(found[each.name])).any(axis=1).mean() > share for each in self.outputs)
 
     def _alike(self, size: int, **others: int) -> Shape:
-        """Equal sizes are valid whichever of them are leading dimensions."""
+        """A shape with equal sizes, which is valid whichever of the sizes are leading dimensions."""
         try:
             return self.inputs.shape(dict.fromkeys(self.signature.sizes, size) | others)
         except Unfit:
@@ -105,7 +105,7 @@ class Observer:
         return found
 
     def shapes(self, strides: list[str]) -> Iterator[Shape]:
-        """Small, and with sizes that all differ, so that each subscript can be told from the others."""
+        """Small shapes whose sizes all differ, so that each subscript can be told from the others."""
         extents = [name for name in self.signature.sizes if name not in strides]
         for values in islice(
             permutations((4, 5, 6, 3, 2, 7, 8, 9)[: max(len(extents), 3)], len(extents)), 200

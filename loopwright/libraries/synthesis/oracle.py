@@ -24,7 +24,7 @@ _ENVIRONMENT = {"OMP_NUM_THREADS": "1"}
 
 
 class Misbehaved(Exception):
-    """The rest of a sentence whose subject is the function."""
+    """A function broke its spec. The message is the rest of a sentence whose subject is that function."""
 
 
 def dtype(parameter: Parameter) -> np.dtype[np.generic]:
@@ -67,18 +67,13 @@ class Oracle:
         program: str | None = None,
         shared: tuple[str, str] | None = None,
     ) -> dict[str, Array]:
-        """What the calls leave. With `shared`, the first is passed the second's memory. Raises Misbehaved."""
+        """The arrays after the calls. The `shared` pair gets the second's memory. Raises Misbehaved."""
         places, own = signature.places, program is not None
         blocks = [np.ascontiguousarray(calls[each.name], dtype(each)) for each in places]
         write_new(self._folder / "calls", data := b"".join(block.tobytes() for block in blocks))
         pair = [places.index(signature[name]) for name in shared] if shared else [0, 0]
-        words = [
-            f"./{program or 'library.so'}",
-            signature.name,
-            self._signatures.index(signature),
-            len(blocks[0]),
-        ]
-        words += [*pair, len(blocks), *(block.shape[1] * block.itemsize for block in blocks)]
+        words = [f"./{program or 'library.so'}", signature.name, self._signatures.index(signature)]
+        words += [len(blocks[0]), *pair, len(blocks), *(block.shape[1] * block.itemsize for block in blocks)]
         if own not in self._processes:
             command, limits = [str(self._folder / "oracle")], Limits(0, 64 << 20)
             self._processes[own] = self._runner.start(

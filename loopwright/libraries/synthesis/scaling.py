@@ -43,7 +43,7 @@ def _factor(one: Factor, two: Factor, sizes: Sizes) -> Sum:
 
 
 def _explained(first: float, second: float, sizes: Sizes) -> Iterator[Sum]:
-    """A number times powers of a size, and of that size less one."""
+    """The ways to write two fitted numbers as a constant times powers of a size, and of that less one."""
     if math.isclose(first, second, rel_tol=_CLOSE):
         yield f.number(first)
     for symbol, values in sizes.items():

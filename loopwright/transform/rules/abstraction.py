@@ -9,7 +9,7 @@ from loopwright.analysis.dependences import independent
 from loopwright.analysis.nests import FoundNest
 from loopwright.frontend.c.annotations import CHUNKED, INDEPENDENT
 from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.side_effects import call_reads, calls, own_statements, targets
+from loopwright.frontend.c.side_effects import calls, has_impure_call, own_statements, targets
 from loopwright.frontend.c.syntax import AST, LOOPS, descendants, jumps_out_of, listed
 from loopwright.frontend.lower.variables import Variable
 from loopwright.ir import tree
@@ -112,15 +112,15 @@ def _shifted(code: Code, loop: AST, counters: set[Variable]) -> int:
 
 
 def _static(code: Code, loop: AST, counters: set[Variable]) -> bool:
-    """A limit that a call gives may change, and so may one that the loop assigns."""
-    if loop.cond is None or any(call_reads(code, call) is None for call in calls(loop.cond)):
+    """Whether a loop's limit is fixed. One that an impure call gives, or the loop assigns, may change."""
+    if loop.cond is None or has_impure_call(code, loop.cond):
         return False
     assigned = {code.function.variables.get(each) for each in targets(loop.stmt)}
     return assigned.isdisjoint(code.mentioned(loop.cond)) and bool(counters)
 
 
 def _auxiliary(code: Code, nodes: list[AST], settings: dict[Variable, list[AST]]) -> set[Variable]:
-    """A factor that no loop changes is a row's length, and no index."""
+    """The assigned variables in subscripts. A factor that no loop changes is a row's length instead."""
     found = set()
     for element in (node for node in nodes if isinstance(node, c_ast.ArrayRef)):
         for name in descendants(element.subscript):

@@ -7,7 +7,7 @@ from pycparser import c_ast
 
 from loopwright.frontend.c.build_tests import Tests
 from loopwright.frontend.c.movable import movable_span
-from loopwright.frontend.c.syntax import AST, LOOPS
+from loopwright.frontend.c.syntax import AST, LOOPS, items
 from loopwright.frontend.c.written import WrittenFunction
 from loopwright.frontend.lower.variables import Variable, within
 from loopwright.frontend.source.edits import Edit
@@ -114,6 +114,22 @@ class Code(WrittenFunction):
         margin = min(margin, len(self.source.indent(start)))
         return [first.strip(), *(line[margin:] for line in rest)]
 
+    def subscripted(self, name: AST) -> tuple[AST, list[AST]]:
+        """The whole of `a[i][j]` and its subscripts, given its `a`."""
+        found = []
+        while isinstance(parent := self.function.parents[name], c_ast.ArrayRef) and parent.name is name:
+            name = parent
+            found.append(parent.subscript)
+        return name, found
+
+    def is_unbraced(self, statement: AST) -> bool:
+        return not isinstance(self.function.parents[statement], c_ast.Compound)
+
+    def preceding(self, statement: AST) -> list[AST]:
+        """The statements before this one in its block."""
+        block = items(self.function.parents[statement])
+        return [] if self.is_unbraced(statement) else block[: block.index(statement)]
+
     def opening(self, loop: AST) -> str:
         """A loop's keyword and header."""
         return self.between(self.tokens_span(loop, self.syntax.position(loop), self.syntax.header(loop)[1]))
@@ -127,8 +143,13 @@ class Code(WrittenFunction):
         return [f"{opening} {{".lstrip(), *(line and unit + line for line in lines), "}"]
 
     def replaced(self, statement: AST, lines: list[str], enclose: bool = False) -> Edit:
-        """`enclose` says that the lines are several statements, or declare something."""
+        """The edit that puts lines in a statement's place. `enclose` puts them in a block of their own."""
         start, end = self.span(statement)
         first, *rest = self.braced("", lines) if enclose else lines
         indent = self.source.indent(start)
         return Edit(start, end, "\n".join([first, *(line and indent + line for line in rest)]))
+
+
+def overriding(edits: Iterable[Edit], outer: Edit) -> list[Edit]:
+    """The edits with one more, which takes the place of those within its span."""
+    return [*(each for each in edits if not outer.start <= each.start < outer.end), outer]

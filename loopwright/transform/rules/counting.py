@@ -49,7 +49,7 @@ def stepped(code: Code, node: AST) -> Stepped | None:
 
 @dataclass(frozen=True, slots=True)
 class Counted:
-    """`for (i = FIRST; i < LIMIT; i += STEP)`, or the like. Its texts may stand before the loop."""
+    """`for (i = FIRST; i < LIMIT; i += STEP)`, or the like. The texts may also stand before the loop."""
 
     variable: Variable
     declared: bool  # in the header
@@ -80,14 +80,10 @@ class Counted:
 
     def value(self, done: str) -> str:
         """The counter after so many iterations."""
-        moved = done if self.step == "1" else f"{done} * {self.step}"
-        total = (
-            moved
-            if self.first == "0" and self.sign > 0
-            else f"{self.first} {'+' if self.sign > 0 else '-'} {moved}"
-        )
-        name = self.variable.type.writable().declare("")
-        return f"({name})({total})"
+        total = done if self.step == "1" else f"{done} * {self.step}"
+        if self.first != "0" or self.sign < 0:
+            total = f"{self.first} {'+' if self.sign > 0 else '-'} {total}"
+        return f"({self.variable.type.writable().declare('')})({total})"
 
 
 def _gap(high: str, low: str, ctype: CType) -> str:
@@ -97,7 +93,7 @@ def _gap(high: str, low: str, ctype: CType) -> str:
 
 
 def counted(code: Code, loop: AST, *allowed: type) -> Counted:
-    """Raises Refusal unless its iterations are known on entry. `allowed` are jumps that it may have."""
+    """Reads a loop whose iterations are known on entry, or raises Refusal. `allowed` are permitted jumps."""
     started = listed(getattr(loop, "init", None))
     step = stepped(code, loop.next) if len(started) == 1 and loop.next else None
     test, label = loop.cond, code.loops.labels[loop]
@@ -138,7 +134,7 @@ def counted(code: Code, loop: AST, *allowed: type) -> Counted:
     if not compared.signed and types[1].signed and not limit.isdigit():
         limit = cast + limit
     high, low = (limit, begin) if step.sign > 0 else (begin, limit)
-    distance = _gap(high, low, ctype) + " + 1" * (not strict)
+    distance = _gap(high, low, ctype) + ("" if strict else " + 1")
     amount = "1" if step.constant == 1 else code.operand(step.amount)
     return Counted(variable, declared, begin, limit, test.op, step.sign, amount, distance, parts)
 

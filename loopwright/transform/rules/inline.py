@@ -7,14 +7,23 @@ from typing import ClassVar, Self
 from pycparser import c_ast
 
 from loopwright.frontend.c.locate import Loops
-from loopwright.frontend.c.side_effects import call_reads, calls, harmless, loads, own_statements, targets
+from loopwright.frontend.c.side_effects import (
+    always_evaluates,
+    call_reads,
+    calls,
+    harmless,
+    loads,
+    only_reads,
+    own_statements,
+    targets,
+)
 from loopwright.frontend.c.syntax import AST, LOOPS, descendants, items
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.frontend.source.tokens import is_name, tokenize
 from loopwright.frontend.source.unit import MAIN, join
 from loopwright.ir.types import CType
-from loopwright.transform.rules.code import Code
+from loopwright.transform.rules.code import Code, overriding
 from loopwright.transform.rules.moving import TAGS, assignable, separate, writable_type
 from loopwright.transform.rules.rule import NameRule
 
@@ -65,19 +74,17 @@ class Inline(NameRule):
                 continue
             earlier[parameter.name] = own = names[parameter.name]
             lines.append(f"{code.declaration(call, ctype, own)} = {assignable(code, argument)};")
-            lines += [f"(void){names[parameter.name]};"] * (not callee.names(parameter, body))
-        result, last = (
-            code.fresh(f"{self.subject}_result", *names.values()),
-            next(reversed(items(body)), None),
-        )
+            if not callee.names(parameter, body):
+                lines.append(f"(void){names[parameter.name]};")
+        result = code.fresh(f"{self.subject}_result", *names.values())
+        last = next(reversed(items(body)), None)
         used = statement is not call
         if used and _has_constant(function.returns):
             raise code.refusal(call, f"what `{self.subject}` returns has a `const` member")
         if isinstance(last, c_ast.Return):
             value = assignable(callee, last.expr, edits) if last.expr else None
-            start, end = callee.span(last)
             text = f"{result} = {value};" if used else f"(void)({value});" if value else ""
-            edits = [each for each in edits if not start <= each.start < end] + [Edit(start, end, text)]
+            edits = overriding(edits, Edit(*callee.span(last), text))
         elif used:
             raise code.refusal(call, f"`{self.subject}` does not end with a `return`")
         block = code.braced("", lines + callee.inside(body, edits))
@@ -85,18 +92,13 @@ class Inline(NameRule):
             return [code.replaced(statement, block)]
         rest = code.lines(statement, [Edit(*code.tokens_span(call, *code.syntax.extent(call)), result)])
         lines = [f"{code.declaration(call, function.returns.writable(), result)};", *block, *rest]
-        alone = not isinstance(code.function.parents[statement], c_ast.Compound)
-        return [code.replaced(statement, lines, enclose=alone)]
+        return [code.replaced(statement, lines, enclose=code.is_unbraced(statement))]
 
     def _callee(self, code: Code, call: AST) -> Code:
-        """Its text must mean the same where the call stands."""
+        """The called function. Raises Refusal unless its text means the same where the call stands."""
         program, unit, name = code.loops.program, code.unit, self.subject
         definition, position = unit.definition(name), code.syntax.position(call)
-        if (
-            definition is None
-            or definition.body is None
-            or unit.files(definition.start, definition.end) != {MAIN}
-        ):
+        if not (definition and definition.body and unit.files(definition.start, definition.end) == {MAIN}):
             raise code.refusal(call, f"`{name}` is not defined in this file")
         if program.definitions.function(name) is None or name == code.function.name:
             raise code.refusal(call, f"`{name}` is recursive, or another build or library may replace it")
@@ -107,13 +109,8 @@ class Inline(NameRule):
         odd = (
             callee.syntax.unread or callee.syntax.altered or function.node.param_decls or function.local_types
         )
-        if (
-            stateful
-            or odd
-            or len(tokens) > _MAX_TOKENS
-            or _OF_ITS_FRAME & {*tokens}
-            or name in tokens[definition.body - definition.start :]
-        ):
+        recursive = name in tokens[definition.body - definition.start :]
+        if stateful or odd or recursive or len(tokens) > _MAX_TOKENS or _OF_ITS_FRAME & {*tokens}:
             raise code.refusal(
                 call, f"`{name}` is long or recursive, or has a label, a type or a static variable"
             )
@@ -136,7 +133,7 @@ class Inline(NameRule):
 
 
 def _with_lengths(ctype: CType, names: dict[str, str]) -> CType:
-    """With the parameters in its arrays' lengths renamed."""
+    """Renames the parameters in the lengths of a type's arrays."""
     if ctype.name is not None or ctype.target is None:
         return ctype
     words = list(tokenize(ctype.length or ""))
@@ -157,16 +154,8 @@ def _statement(code: Code, call: AST) -> AST:
     node, parents = call, code.function.parents
     while not isinstance(parents[node], (c_ast.Compound, c_ast.If, *LOOPS)):
         parent = parents[node]
-        operator = isinstance(parent, c_ast.UnaryOp | c_ast.BinaryOp) and parent.op not in (
-            "&&",
-            "||",
-            "sizeof",
-        )
         listing = isinstance(parent, c_ast.ExprList) and isinstance(parents[parent], c_ast.FuncCall)
-        plain = isinstance(
-            parent, c_ast.Assignment | c_ast.ArrayRef | c_ast.Cast | c_ast.Decl | c_ast.FuncCall
-        )
-        if not (operator or listing or plain):
+        if not (always_evaluates(parent) or listing or isinstance(parent, c_ast.FuncCall)):
             raise code.refusal(call, "the call is not always made when its statement runs")
         node = parent
     parent = parents[node]
@@ -188,21 +177,9 @@ def _statement(code: Code, call: AST) -> AST:
     ]
     shared = [each for each in shared if not ((root := code.function.root(each)) and root.private)]
     shared += [each for each in calls(node) if each not in within and call_reads(code, each)]
-    if effects or (shared and not _only_reads(code, call)):
+    if effects or (shared and not only_reads(code.loops.program, call.name.name)):
         raise code.refusal(call, "the order of the call and the rest of its statement may matter")
     return node
-
-
-def _only_reads(code: Code, call: AST) -> bool:
-    function = code.loops.program.definitions.function(call.name.name)
-    if function is None:
-        return False
-    roots = [function.root(each) for each in targets(function.node.body)]
-    pure = all(
-        code.loops.program.purity.of_call(function, function.translated(each)) is not None
-        for each in calls(function.node.body)
-    )
-    return pure and all(root and root.automatic for root in roots)
 
 
 def _is_alias(code: Code, argument: AST, callee: Code, parameter: Variable) -> bool:

@@ -7,9 +7,17 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.constants import estimate
-from loopwright.frontend.c.side_effects import call_reads, calls, exposed, loads, may_meet, targets
+from loopwright.frontend.c.side_effects import (
+    call_reads,
+    calls,
+    has_impure_call,
+    loads,
+    may_meet,
+    only_here,
+    targets,
+)
 from loopwright.frontend.c.syntax import AST, items, jumps_out_of
+from loopwright.frontend.c.value_flow import integer_constant
 from loopwright.frontend.lower.liveness import Fate, Liveness
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
@@ -67,22 +75,10 @@ class Localise(NameRule):
         return [code.replaced(loop, lines, enclose=True)]
 
 
-def only_here(code: Code, variable: Variable) -> bool:
-    """Whether no other function, file or pointer can reach a global."""
-    unit, own, name = code.unit, code.function.declaration, variable.name
-    declaring = unit.declaring.get(name, ())
-    static = all("static" in unit.tokens[each.start : each.end] for each in declaring)
-    others = (each for each in unit.declarations if each is not own and each not in declaring)
-    alone = not any(name in unit.mentioned(each.start, each.end) for each in others)
-    alone = alone and sum(unit.tokens[each.start : each.end].count(name) for each in declaring) == 1
-    hidden = name in code.loops.program.configurations.disabled_words(1, 1 << 30)
-    return static and alone and not hidden and (variable.type.kind == "array" or not exposed(code, variable))
-
-
 def _never_carried(code: Code, variable: Variable) -> bool:
     """Whether no call of the function reads what an earlier one, or one within it, left."""
     body = code.function.node.body
-    if any(call_reads(code, call) is None for call in calls(body)):
+    if has_impure_call(code, body):
         return False
     # Only a function's own variables have their uses listed.
     variable.uses = sorted(code.syntax.position(each) for each in code.names(variable, body))
@@ -95,15 +91,6 @@ def _never_carried(code: Code, variable: Variable) -> bool:
         variable.uses = []
 
 
-def _subscripts(code: Code, name: AST) -> tuple[AST, list[AST]]:
-    """The whole of `a[i][j]`, given its `a`."""
-    found = []
-    while isinstance(parent := code.function.parents[name], c_ast.ArrayRef) and parent.name is name:
-        name = parent
-        found.append(parent.subscript)
-    return name, found
-
-
 def _scratch(code: Code, loop: AST, variable: Variable) -> list[Edit]:
     name, lengths, ctype = variable.name, [], variable.type
     while ctype.kind == "array":
@@ -113,23 +100,18 @@ def _scratch(code: Code, loop: AST, variable: Variable) -> list[Edit]:
     if not ctype.is_number or not 0 < size <= _MAX_BYTES:
         raise code.refusal(loop, f"`{name}` is not a small array of numbers with a constant size")
     uses, inside = code.names(variable, code.function.node.body), code.names(variable, loop.stmt)
-    elements = [_subscripts(code, use) for use in inside]
+    elements = [code.subscripted(use) for use in inside]
     whole = all(len(own) == len(lengths) and not code.function.is_pointed_at(each) for each, own in elements)
     shared = variable.storage == "global" and not only_here(code, variable)
-    unknown = not variable.automatic and any(call_reads(code, call) is None for call in calls(loop))
-    if (
-        len(uses) > len(inside)
-        or shared
-        or unknown
-        or not whole
-        or variable.position > code.syntax.position(loop)
-    ):
+    unknown = not variable.automatic and has_impure_call(code, loop)
+    own_to_body = len(uses) <= len(inside) and variable.position <= code.syntax.position(loop)
+    if shared or unknown or not (whole and own_to_body):
         raise code.refusal(loop, f"`{name}` may be used outside the loop's body, or through a pointer")
     first = next(item for item in items(loop.stmt) if variable in code.mentioned(item))
     if not _fills(code, first, variable, lengths):
         raise code.refusal(first, f"an iteration may read `{name}` before it has filled it")
     own = code.fresh(f"{name}_own")
-    opening = code.between(code.tokens_span(loop, code.syntax.position(loop), code.syntax.header(loop)[1]))
+    opening = code.opening(loop)
     body = code.inside(loop.stmt, code.renamed(variable, loop.stmt, own))
     body.insert(0, f"{declaration(code, loop, variable.type, own)};")
     checked = f'_Static_assert(sizeof {name} == {size}, "{own} must be as large as {name}");'
@@ -140,12 +122,9 @@ def _fills(code: Code, statement: AST, variable: Variable, lengths: list[int]) -
     """Whether loops over all of the array assign each element before they read it, and read no other."""
     of, ranges = code.function.variables.get, {}
 
-    def enumerator(name: AST) -> int | None:
-        return known.value if (known := of(name)) and known.storage == "constant" else None
-
     while isinstance(statement, c_ast.For):
         header = counted(code, statement)
-        constants = [estimate(part, enumerator) for part in header.parts]
+        constants = [integer_constant(code.function, part) for part in header.parts]
         if header.step != "1" or header.sign < 0 or constants[0] != 0 or constants[1] is None:
             return False
         ranges[header.variable] = constants[1] + (header.test == "<=")
@@ -153,21 +132,15 @@ def _fills(code: Code, statement: AST, variable: Variable, lengths: list[int]) -
         statement = mentioning[0]
         if mentioning[1:] and isinstance(statement, c_ast.For):
             return False
-    if (
-        not isinstance(statement, c_ast.Assignment)
-        or statement.op != "="
-        or code.names(variable, statement.rvalue)
-    ):
+    if not (ranges and isinstance(statement, c_ast.Assignment) and statement.op == "="):
         return False
-    if not ranges or code.function.root(statement.lvalue) is not variable:
+    if code.names(variable, statement.rvalue) or code.function.root(statement.lvalue) is not variable:
         return False
     counters = [
-        [of(each) for each in _subscripts(code, use)[1]]
+        [of(each) for each in code.subscripted(use)[1]]
         for item in mentioning
         for use in code.names(variable, item)
     ]
-    covers = (
-        len(set(counters[0])) == len(lengths)
-        and [ranges.get(each) for each in counters[0] if each] == lengths
-    )
+    covers = [ranges.get(each) for each in counters[0] if each] == lengths
+    covers = covers and len(set(counters[0])) == len(lengths)
     return covers and all(own == counters[0] for own in counters) and min(ranges.values()) > 0

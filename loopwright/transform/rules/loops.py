@@ -65,9 +65,7 @@ class Collapse(LoopRule):
         opening = f"for (long {counter} = 0; {counter} < ({height}) * {width}; {counter}++)"
         whole = code.braced(opening, followed(code, first, inner))
         lines = code.braced(f"if ({outer_header.runs} && {header.runs})", whole)
-        return [
-            code.replaced(loop, lines, enclose=not isinstance(code.function.parents[loop], c_ast.Compound))
-        ]
+        return [code.replaced(loop, lines, enclose=code.is_unbraced(loop))]
 
 
 @dataclass(frozen=True, slots=True)

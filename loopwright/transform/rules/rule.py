@@ -16,19 +16,19 @@ from loopwright.transform.step import FactorStep, LoopStep, Step
 
 @dataclass(frozen=True, slots=True)
 class Rule(Step):
-    """It needs no guard: the new text computes what the old did, wherever that was defined."""
+    """A rule needs no guard: the new text computes what the old did, wherever that was defined."""
 
     @abstractmethod
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        """Raises Refusal unless it can prove the change safe."""
+        """The changes to the function's text. Raises Refusal unless they are proved safe."""
 
     @classmethod
     @abstractmethod
     def offers(cls, code: Code, loop: AST, label: str) -> Iterator[Self]:
-        """Where it may apply to this loop. Some may then be refused."""
+        """The uses of the rule that may apply to this loop. Some may then be refused."""
 
     def rewrite(self, code: Code) -> bytes:
-        """The whole file."""
+        """The whole file after the rule. Raises Refusal."""
         try:
             text, _ = self._edited(code), code.build_tests  # which may refuse
             for build in other_builds(code.loops):

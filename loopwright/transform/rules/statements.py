@@ -7,27 +7,24 @@ from typing import ClassVar, Self
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.side_effects import harmless, own_statements, targets, unchanged
-from loopwright.frontend.c.syntax import AST, descendants, items
+from loopwright.frontend.c.side_effects import calls, harmless, own_statements, targets, unchanged
+from loopwright.frontend.c.syntax import AST, items
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import CType, pointer_to
-from loopwright.transform.rules.code import Code
+from loopwright.transform.rules.code import Code, overriding
 from loopwright.transform.rules.moving import declaration, removal
 from loopwright.transform.rules.rule import LoopRule, NameRule
 
 
 def _tokens(code: Code, node: AST) -> str:
-    """As the user wrote it, since another build may expand two macros differently."""
+    """An expression as the user wrote it, since another build may expand two macros differently."""
     return "".join(code.expression(node).split())
 
 
 def _as(code: Code, value: AST, ctype: CType) -> str:
     same = code.function.type_of(value) == ctype and code.expression(value) not in code.unit.macros.history
-    return (
-        code.operand(value)
-        if same
-        else f"({declaration(code, value, ctype.writable(), '')}){code.operand(value)}"
-    )
+    cast = "" if same else f"({declaration(code, value, ctype.writable(), '')})"
+    return cast + code.operand(value)
 
 
 def _assignment(arm: AST) -> AST:
@@ -144,24 +141,18 @@ class Flatten(NameRule):
         fixed = variable.type.kind == "array" or all(
             unchanged(code, use, loop) for use in code.names(variable, loop)
         )
-        if (
-            depth == 1
-            or not fixed
-            or not (variable.storage == "global" or variable.position < code.syntax.position(loop))
-        ):
+        earlier = variable.storage == "global" or variable.position < code.syntax.position(loop)
+        if depth == 1 or not (fixed and earlier):
             raise code.refusal(
                 loop, f"`{name}` is not an array of rows from before the loop, which stays put"
             )
         flat = code.fresh(f"{name}_flat")
         lengths = [code.fresh(f"{name}_length{at if depth > 2 else ''}") for at in range(1, depth)]
         edits: list[Edit] = []
-        # Those in a subscript come last in the text, and are done first.
+        # Uses within a subscript come last in the text, and are done first.
         for use in reversed(code.names(variable, loop)):
-            node, subscripts = use, []
-            while isinstance(parent := code.function.parents[node], c_ast.ArrayRef) and parent.name is node:
-                node = parent
-                subscripts.append(parent.subscript)
-            if len(subscripts) < depth or any(isinstance(each, c_ast.FuncCall) for each in descendants(node)):
+            node, subscripts = code.subscripted(use)
+            if len(subscripts) < depth or calls(node):
                 raise code.refusal(use, f"it uses a whole row of `{name}`, or a call in a subscript")
             for _ in subscripts[depth:]:
                 node = node.name
@@ -174,9 +165,7 @@ class Flatten(NameRule):
                 outer = f"({index})" if length not in (None, lengths[0]) else index
                 index = f"{outer} * {length} + {text}" if length else text
             start, end = code.tokens_span(node, *code.syntax.extent(node))
-            edits = [each for each in edits if not start <= each.start < end] + [
-                Edit(start, end, f"{flat}[{index}]")
-            ]
+            edits = overriding(edits, Edit(start, end, f"{flat}[{index}]"))
         declaration(code, loop, element, flat)
         pointer = pointer_to(replace(element, const=element.const or variable.type.element.const))
         lines = [f"{replace(pointer, const=True).declare(flat)} = ({pointer.declare('')}){name};"]

@@ -34,11 +34,8 @@ def _swap(code: Code, loop: AST) -> tuple[list[AST], Variable, Variable, Variabl
     if len(statements) != 3:
         return None
     (spare, one), (first, other), (second, kept) = (_copy(code, each) for each in statements)
-    if (
-        not (spare and one and other)
-        or (first, second, kept) != (one, other, spare)
-        or len({spare, one, other}) < 3
-    ):
+    rotates = (first, second, kept) == (one, other, spare) and len({spare, one, other}) == 3
+    if not (spare and one and other and rotates):
         return None
     alike = one.type.kind == "pointer" and one.type == other.type and spare.type.kind == "pointer"
     return (ending, one, other, spare) if alike and all(v.private for v in (one, other, spare)) else None

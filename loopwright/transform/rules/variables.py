@@ -6,11 +6,18 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.side_effects import call_reads, calls, in_sequence, targets, unchanged
+from loopwright.frontend.c.side_effects import (
+    always_evaluates,
+    has_impure_call,
+    in_sequence,
+    is_element,
+    targets,
+    unchanged,
+)
 from loopwright.frontend.c.syntax import AST, descendants, items, jumps_out_of
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
-from loopwright.transform.rules.code import Code
+from loopwright.transform.rules.code import Code, overriding
 from loopwright.transform.rules.counting import counted, require_counter_dead, stepped
 from loopwright.transform.rules.moving import adjoins, assignable, declaration, removal, separate, visible
 from loopwright.transform.rules.rule import NameRule
@@ -36,11 +43,8 @@ class Unindex(NameRule):
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
         variable, header = code.variable(self.subject, loop), counted(code, loop)
         ctype, name = variable.type, variable.name
-        if (
-            not variable.private
-            or variable.position > code.syntax.position(loop)
-            or code.names(variable, loop.cond)
-        ):
+        earlier = variable.position <= code.syntax.position(loop)
+        if not (variable.private and earlier) or code.names(variable, loop.cond):
             raise code.refusal(loop, f"`{name}` is not a variable of the function's own from before the loop")
         if not (ctype.kind == "pointer" or (ctype.kind == "int" and ctype.size >= 4)):
             raise code.refusal(loop, f"`{name}` is neither a pointer nor as wide as an `int`")
@@ -56,19 +60,20 @@ class Unindex(NameRule):
         start = start if ctype.kind == "pointer" else f"({ctype.declare('')})({start})"
         plain = declaration(code, loop, ctype, own).replace("__restrict ", "")
         edits, uses = _without_last_step(code, loop, variable, own)
-        body = [f"{plain} = {start};"] * uses + code.inside(loop.stmt, edits)
-        opening = code.between(
-            code.tokens_span(loop, code.syntax.position(loop), code.syntax.header(loop)[1])
-        )
-        after = [f"{name} += {header.trips}{scaled};"] * code.loops.live_after(loop, variable)
-        after = after or [f"(void){name};"] * (not uses)
+        body = code.inside(loop.stmt, edits)
+        if uses:
+            body.insert(0, f"{plain} = {start};")
+        opening = code.opening(loop)
+        after = [] if uses else [f"(void){name};"]
+        if code.loops.live_after(loop, variable):
+            after = [f"{name} += {header.trips}{scaled};"]
         return [code.replaced(loop, [*code.braced(opening, body), *after], enclose=bool(after))]
 
     def _amount(self, code: Code, loop: AST, change: AST) -> str:
-        """With its sign. It is worked out where the loop may not run, so it must be unable to fault."""
+        """A step's signed amount, which must not fault, as it is used where the loop may not run."""
         step, statement = stepped(code, change), change
         always = list(in_sequence(loop.stmt))
-        while statement not in always and _unconditional(code.function.parents[statement]):
+        while statement not in always and always_evaluates(code.function.parents[statement]):
             statement = code.function.parents[statement]
         if step is None or statement not in always:
             raise code.refusal(change, f"`{self.subject}` does not move by a fixed amount in each iteration")
@@ -84,7 +89,7 @@ class Unindex(NameRule):
 
 
 def _without_last_step(code: Code, loop: AST, variable: Variable, own: str) -> tuple[list[Edit], bool]:
-    """Renames it, and drops a step that nothing sees. Also tells whether the body then uses it."""
+    """Renames the variable, and drops a step that nothing sees. Also tells if the body still uses it."""
     edits, uses = code.renamed(variable, loop.stmt, own), code.names(variable, loop.stmt)
     step, dropped = _assignments(code, variable, loop.stmt)[-1], None
     if uses[-1] in code.names(variable, step):
@@ -94,24 +99,15 @@ def _without_last_step(code: Code, loop: AST, variable: Variable, own: str) -> t
         elif step.op.startswith("p") and len(set(edits)) == len(edits):
             dropped = Edit(*code.tokens_span(step, *code.syntax.extent(step)), own)
     if dropped:
-        edits = [edit for edit in edits if not dropped.start <= edit.start < dropped.end] + [dropped]
+        edits = overriding(edits, dropped)
     return edits, bool(uses)
 
 
-def _unconditional(node: AST) -> bool:
-    operator = isinstance(node, c_ast.UnaryOp | c_ast.BinaryOp) and node.op not in ("&&", "||", "sizeof")
-    return operator or isinstance(node, c_ast.Assignment | c_ast.ArrayRef | c_ast.Cast | c_ast.Decl)
-
-
 def _safe(code: Code, expression: AST) -> bool:
-    """It reads only variables, divides only by constants, and does its sums and products in `long`."""
+    """Whether the expression reads only variables, divides only by constants, and works in `long`."""
     for part in descendants(expression):
-        if isinstance(part, c_ast.ArrayRef | c_ast.StructRef | c_ast.FuncCall) or getattr(part, "op", "") in (
-            "<<",
-            ">>",
-        ):
-            return False
-        if isinstance(part, c_ast.UnaryOp) and part.op == "*":
+        loads = is_element(part) or isinstance(part, c_ast.StructRef | c_ast.FuncCall)
+        if loads or getattr(part, "op", "") in ("<<", ">>"):
             return False
         if isinstance(part, c_ast.BinaryOp) and code.function.varies(part):
             narrow = part.op in "+-*" and code.function.type_of(part).size < 8
@@ -152,11 +148,8 @@ class Lift(NameRule):
         body = items(loop.stmt)
         at = next((at for at, item in enumerate(body) if variable in code.mentioned(item)), 0)
         found = _definition(code, body[at]) if body[1:] else None
-        if (
-            not found
-            or found[0] is not variable
-            or _assignments(code, variable, loop) not in ([], [body[at]])
-        ):
+        once = _assignments(code, variable, loop) in ([], body[at : at + 1])
+        if not (found and found[0] is variable and once):
             raise code.refusal(loop, f"its body does not set `{self.subject}` just once, before using it")
         statement, value, declared = body[at], found[1], isinstance(body[at], c_ast.Decl)
         in_header = any(code.names(variable, part) for part in (loop.init, loop.cond, loop.next))
@@ -164,17 +157,17 @@ class Lift(NameRule):
             raise code.refusal(statement, f"`{code.expression(value)}` may change in the loop")
         # It may fault, so the first iteration must be sure to reach it.
         for item in body[:at]:
-            if any(True for _ in jumps_out_of(item)) or any(
-                call_reads(code, each) is None for each in calls(item)
-            ):
+            if any(True for _ in jumps_out_of(item)) or has_impure_call(code, item):
                 raise code.refusal(item, "an iteration may end before it")
         name = code.fresh(variable.name + "_fixed") if declared else variable.name
         removed = removal(code, statement)
         renamings = code.renamed(variable, loop.stmt, name) if declared else []
         target = declaration(code, loop, variable.type, name) if declared else name
         lines = [f"{target} = {assignable(code, value)};", *code.lines(loop, [removed, *renamings])]
-        exposed = not isinstance(code.function.parents[loop], c_ast.Compound)
-        return [code.replaced(loop, code.braced(f"if ({header.runs})", lines), enclose=exposed)]
+
+        return [
+            code.replaced(loop, code.braced(f"if ({header.runs})", lines), enclose=code.is_unbraced(loop))
+        ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,22 +177,15 @@ class Lower(NameRule):
     name: ClassVar[str] = "lower"
     usage: ClassVar[str] = "lower(VARIABLE,LOOP)"
 
-    @staticmethod
-    def _before(code: Code, loop: AST) -> list[AST]:
-        parent = code.function.parents[loop]
-        return items(parent)[: items(parent).index(loop)] if isinstance(parent, c_ast.Compound) else []
-
     @classmethod
     def offers(cls, code: Code, loop: AST, label: str) -> Iterator[Self]:
-        for statement in cls._before(code, loop)[-1:]:
+        for statement in code.preceding(loop)[-1:]:
             if (found := _definition(code, statement)) and code.names(found[0], loop.stmt):
                 yield cls(found[0].name, label)
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        variable, statement = (
-            code.variable(self.subject, loop),
-            next(reversed(self._before(code, loop)), None),
-        )
+        variable = code.variable(self.subject, loop)
+        statement = next(reversed(code.preceding(loop)), None)
         found = _definition(code, statement)
         if not found or found[0] is not variable:
             raise code.refusal(loop, f"the statement before it does not set `{self.subject}`")
@@ -208,17 +194,12 @@ class Lower(NameRule):
         elsewhere = len(uses) > len(inside) if declared else code.loops.live_after(loop, variable)
         if elsewhere or len(code.names(variable, loop)) > len(inside) or _assignments(code, variable, loop):
             raise code.refusal(loop, f"`{self.subject}` changes in the loop, or is used outside its body")
-        if (
-            code.names(variable, value)
-            or not unchanged(code, value, loop)
-            or not visible(code, value, loop.stmt)
-        ):
+        steady = not code.names(variable, value) and unchanged(code, value, loop)
+        if not (steady and visible(code, value, loop.stmt)):
             raise code.refusal(statement, f"`{code.expression(value)}` may change in the loop")
         if not adjoins(code, statement, loop):
             raise code.refusal(statement, "a directive stands between it and the loop")
         target = declaration(code, loop, variable.type, variable.name) if declared else variable.name
-        opening = code.between(
-            code.tokens_span(loop, code.syntax.position(loop), code.syntax.header(loop)[1])
-        )
+        opening = code.opening(loop)
         lines = code.braced(opening, [f"{target} = {assignable(code, value)};", *code.inside(loop.stmt)])
         return [removal(code, statement), code.replaced(loop, lines)]

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.side_effects import harmless, leaves_early, targets, unchanged
+from loopwright.frontend.c.side_effects import always_evaluates, harmless, leaves_early, targets, unchanged
 from loopwright.frontend.c.syntax import AST, items, jumps_out_of, listed
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
@@ -85,9 +85,8 @@ def _last_step(code: Code, loop: AST) -> AST:
 
 
 def _start(code: Code, loop: AST, variable: Variable) -> tuple[list[Edit], list[str], str]:
-    """What sets the counter before the loop moves into the header, if it can."""
-    parent, name = code.function.parents[loop], variable.name
-    earlier = items(parent)[: items(parent).index(loop)] if isinstance(parent, c_ast.Compound) else []
+    """Moves the counter's last assignment into the header, if it can. Gives edits, lines and that start."""
+    earlier, name = code.preceding(loop), variable.name
     at = next((at for at in reversed(range(len(earlier))) if variable in code.mentioned(earlier[at])), None)
     setter, passed = (None, []) if at is None else (earlier[at], earlier[at + 1 :])
     value = None
@@ -121,12 +120,8 @@ def _walker(code: Code, loop: AST) -> Variable | None:
 def _by_distance(code: Code, loop: AST, pointer: Variable) -> Edit:
     """while (p < end) {S; p++;}  ->  for (k = 0, count = end - p; k < count; k++) {S; p++;}"""
     advances, end, name = listed(getattr(loop, "next", None)), loop.cond.right, pointer.name
-    moves = [
-        each
-        for part in (loop.stmt, *advances)
-        for each in targets(part)
-        if code.function.root(each) is pointer
-    ]
+    assigned = (each for part in (loop.stmt, *advances) for each in targets(part))
+    moves = [each for each in assigned if code.function.root(each) is pointer]
     move = code.function.parents[moves[0]] if len(moves) == 1 else None
     step = stepped(code, move) if move else None
     if not step or step.sign < 0 or step.constant != 1 or not (move in advances or _once(code, move, loop)):
@@ -159,18 +154,10 @@ def _by_distance(code: Code, loop: AST, pointer: Variable) -> Edit:
 
 
 def _once(code: Code, node: AST, loop: AST) -> bool:
-    """Whether it is evaluated exactly once in each whole iteration."""
+    """Whether the node is evaluated exactly once in each whole iteration."""
     for parent in code.ancestors(node):
         if parent is loop:
             return True
-        sure = isinstance(
-            parent, c_ast.Compound | c_ast.Assignment | c_ast.ArrayRef | c_ast.Cast | c_ast.Decl
-        )
-        operator = isinstance(parent, c_ast.UnaryOp | c_ast.BinaryOp) and parent.op not in (
-            "&&",
-            "||",
-            "sizeof",
-        )
-        if not (sure or operator):
+        if not (always_evaluates(parent) or isinstance(parent, c_ast.Compound)):
             break
     return False

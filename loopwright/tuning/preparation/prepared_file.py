@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from loopwright.frontend.c.side_effects import only_here
 from loopwright.frontend.source.edits import Edit
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.refusal import Refusal
@@ -17,7 +18,6 @@ from loopwright.measure.platforms.base import Platform
 from loopwright.model.strategy.exploration import Cost, Exploration
 from loopwright.model.strategy.readiness import group_of
 from loopwright.sandbox import Runner
-from loopwright.transform.rules.localise import only_here
 from loopwright.tuning.load_source import LoadedSource, open_request
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.preparation.rule_choice import Choice, blocked_functions, choose, chosen_strategy

@@ -72,9 +72,17 @@ def test_a_diff_applies_among_lines_that_look_alike(tool, tmp_path):
         assert patched(tool, tmp_path, "kernel.c", before, after) == after
 
 
+@pytest.mark.parametrize("tool", TOOLS.values(), ids=TOOLS)
+def test_a_diff_applies_where_other_characters_look_like_line_ends(tool, tmp_path):
+    old = b"a\rb\n\x0c\n/* \xc2\x85 \xe2\x80\xa8 */ c\nd\r"
+    new = old.replace(b"d", b"e")
+
+    assert patched(tool, tmp_path, "kernel.c", old, new) == new
+
+
 def test_only_equal_files_have_an_empty_diff():
     assert unified_diff(PLAIN, PLAIN, "kernel.c") == ""
-    assert unified_diff(b"a\n", b"a\nb\n", "kernel.c").endswith("@@ -1,1 +1,2 @@\n a\n+b\n")
+    assert unified_diff(b"a\n", b"a\nb\n", "kernel.c").endswith("@@ -1 +1,2 @@\n a\n+b\n")
 
 
 def test_variants_do_not_depend_on_the_order_of_hashes(tmp_path):

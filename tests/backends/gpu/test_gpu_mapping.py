@@ -4,8 +4,8 @@ import pytest
 from gpu_runs import GRID, INNER, LINE, WARNINGS, build, disagreements, function, run, shaped, sizes_of
 from kernels_of import APPLICATIONS, kernel_of
 
+from loopwright.backends.coverage import overwritten
 from loopwright.backends.gpu.block import Shape
-from loopwright.backends.gpu.coverage import overwritten
 from loopwright.backends.gpu.plan import plan_of
 from loopwright.backends.gpu.space import Space
 from loopwright.ir.refusal import Refusal

@@ -1,4 +1,4 @@
-"""Bounds all that a device works out in its index type, so that the host can tell whether 32 bits do."""
+"""Bounds the values that generated code works out, so that a host can test whether 32 bits hold them."""
 
 from collections.abc import Mapping
 
@@ -6,18 +6,19 @@ from loopwright.ir.poly import ZERO, Atom, Poly, Symbol
 
 
 def larger(a: Poly, b: Poly) -> Poly:
-    """At least either, where no factor and no symbol is negative."""
+    """A bound on both polynomials, given that no factor and no symbol is negative."""
     return Poly({m: max(a.terms.get(m, 0), b.terms.get(m, 0)) for m in (*a.terms, *b.terms)})
 
 
 class Magnitudes:
-    """Its bounds are polynomials in which each of the kernel's arguments stands for its absolute value."""
+    """Each bound is a polynomial in which a kernel's argument stands for its absolute value."""
 
     def __init__(self) -> None:
         self.counters: dict[Symbol, Poly] = {}
         self.peak = ZERO  # of every value so far, and of every step on the way to one
 
     def note(self, poly: Poly) -> Poly:
+        """Raises the peak to cover a polynomial, and returns the polynomial's own bound."""
         total = ZERO
         for monomial, factor in poly.terms.items():
             product = Poly.of(abs(factor))
@@ -29,7 +30,7 @@ class Magnitudes:
         return total
 
     def count(self, counter: Symbol, first: Poly, last: Poly, beyond: int) -> None:
-        """It lies between the two, or at most so far outside."""
+        """Notes a counter that lies between `first` and `last`, or at most `beyond` outside them."""
         self.counters[counter] = larger(self.note(first), self.note(last)) + beyond
         self.note(Poly.of(counter))
 
@@ -48,10 +49,11 @@ class Magnitudes:
     def peak_at(self, sizes: Mapping[Symbol, int]) -> float:
         return self.peak.evaluate({symbol: abs(sizes.get(symbol, 1)) for symbol in self.peak.symbols})
 
-    def peak_in_c(self) -> str:
-        """In `double`, which cannot overflow."""
-        terms = []
-        for monomial, factor in self.peak.terms.items():
-            names = [f"lw_size({atom.name})" for atom in monomial if isinstance(atom, Symbol)]
-            terms.append(" * ".join(names if names and factor == 1 else [f"{factor}.0", *names]))
-        return " + ".join(terms)
+
+def terms_in_double(bound: Poly, absolute: str) -> list[str]:
+    """A bound's terms in C, free of overflow. The function `absolute` returns a `double`."""
+    terms = []
+    for monomial, factor in bound.terms.items():
+        names = [f"{absolute}({atom.name})" for atom in monomial if isinstance(atom, Symbol)]
+        terms.append(" * ".join(names if names and factor == 1 else [f"{factor}.0", *names]))
+    return terms

@@ -33,7 +33,7 @@ Json = dict[str, Any]
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TRANSIENT = (429, 502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
-_CROWDED_PAUSE = 2.0  # a server with no place to wait in is asked again for as long as the job takes
+_CROWDED_PAUSE = 2.0  # a crowded server is asked again at this interval, for as long as the job takes
 _FIRST_CONTACT = 2.0  # seconds; an address that has never answered is more likely wrong than restarting
 _POLL_SECONDS, _READ_SECONDS = 25.0, 60.0
 _INLINE_BYTES = 1 << 20  # of text in a request; the rest goes as blobs
@@ -308,7 +308,7 @@ class Client:
         return cast(Job, self._json("GET", _path("jobs", job)))
 
     def wait(self, job: str, timeout: float = math.inf) -> Job:
-        """The job once it has ended, in any state. After a TimeoutError, it goes on running."""
+        """Returns the job once it has ended, in any state. After a TimeoutError, the job goes on running."""
         deadline = time.monotonic() + timeout
         while True:
             seconds = min(max(deadline - time.monotonic(), 0), _POLL_SECONDS)
@@ -327,7 +327,7 @@ class Client:
         return cast(Job, self._json("POST", _path("jobs", job, "cancel")))
 
     def events(self, job: str) -> Iterator[Event]:
-        """Up to and including `end`. A broken stream is resumed, and no measurement comes twice."""
+        """Yields a job's events up to `end`. A broken stream is resumed, and no measurement comes twice."""
         headers: dict[str, str] = {}
         pauses = self._pauses()
         while True:
@@ -356,18 +356,18 @@ class Client:
     def list(
         self, *, function: str | None = None, state: State | None = None, limit: int | None = None
     ) -> Iterator[JobSummary]:
-        """Newest first."""
+        """Yields the summaries of jobs, newest first."""
         return self._items("/v1/jobs", {"function": function, "state": state, "limit": limit})
 
     def artifacts(self, job: str) -> builtins.list[Artifact]:
         return cast(builtins.list[Artifact], self._json("GET", _path("jobs", job, "artifacts"))["items"])
 
     def download(self, job: str, artifact: str) -> bytes:
-        """Such as `patch`, or `rewritten` for the whole file in its own encoding."""
+        """An artifact's bytes: `patch`, say, or `rewritten` for the whole file in its own encoding."""
         return self._send("GET", _path("jobs", job, "artifacts", artifact)).content
 
     def folder(self, job: str, into: Path | str | None = None) -> dict[str, bytes]:
-        """A port's files, by their paths. They are written too, if a folder is named."""
+        """A port's files, by their paths. With `into`, the files are also written to that folder."""
         archive = bytearray()
         with closing(self._send("GET", _path("jobs", job, "artifacts", folders.PORTED), True)) as response:
             try:
@@ -394,7 +394,7 @@ class Client:
         return cast(builtins.list[Target], self._json("GET", "/v1/targets")["items"])
 
     def history(self, target: str, **filters: Unpack[Filters]) -> Iterator[Measurement]:
-        """Newest first, fetching pages as they are needed."""
+        """Yields a target's measurements, newest first, fetching pages as they are needed."""
         return self._items(_path("targets", target, "history"), filters)
 
     def export(
@@ -430,7 +430,7 @@ class Client:
             left -= len(page["items"])
             if page["next"] is None:
                 return
-            # Only its query is used, so that a proxy's prefix stays and the token goes nowhere else.
+            # Only the link's query is used, so that a proxy's prefix stays and the token goes nowhere else.
             query = dict(httpx.URL(page["next"]).params)
 
     def _json(self, method: str, path: str, **request: Any) -> Json:
@@ -477,7 +477,7 @@ class Client:
             return Unavailable(f"{self.url} failed: {_detail(response)}")
         if response.has_redirect_location:
             return Refused(response.status_code, f"{self.url} redirects to {response.headers['Location']}")
-        hint = "; set LOOPWRIGHT_TOKEN" * (response.status_code == httpx.codes.UNAUTHORIZED)
+        hint = "; set LOOPWRIGHT_TOKEN" if response.status_code == httpx.codes.UNAUTHORIZED else ""
         return Refused(response.status_code, _detail(response) + hint)
 
 
@@ -520,7 +520,7 @@ def _retry_after(response: httpx.Response) -> float:
 
 
 def _server_sent(lines: Iterator[str]) -> Iterator[dict[str, str]]:
-    """The fields of each event. One that is cut short is dropped, and a comment has the empty name."""
+    """Yields the fields of each event. A truncated event is dropped; a comment has the empty name."""
     fields: dict[str, str] = {}
     for line in lines:
         if line:

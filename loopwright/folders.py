@@ -1,4 +1,4 @@
-"""A folder of results, such as a port: as one file, and on disk."""
+"""A folder of results, such as a port: packed into an archive, or written to disk."""
 
 import contextlib
 import gzip
@@ -20,7 +20,7 @@ MANIFEST = ".loopwright-files.json"  # the hashes of the files that were written
 
 
 def pack_archive(files: Mapping[str, bytes]) -> bytes:
-    """The same files give the same bytes."""
+    """A .tar.gz archive. The same files always give the same bytes."""
     plain = io.BytesIO()
     with tarfile.open(fileobj=plain, mode="w") as archive:
         for name, content in sorted(files.items()):
@@ -49,7 +49,7 @@ def unpack_archive(data: bytes) -> dict[str, bytes]:
                 files[member.name] = file.read() if file else b""
     except (OSError, EOFError, RecursionError, zlib.error, tarfile.TarError) as error:
         raise ValueError(f"it is damaged: {error}") from None
-    if fault := _fault(files):
+    if fault := _unsafe_path(files):
         raise ValueError(fault)
     return files
 
@@ -62,9 +62,9 @@ def in_one_folder(archive: bytes, name: str) -> bytes:
 
 
 class ResultFolder:
-    """A folder of the user's, in which nothing is replaced but the results that were written there before.
+    """A user's folder, in which only results that Loopwright wrote earlier are ever replaced.
 
-    Their hashes are in the `manifest`, which by default is in the folder too.
+    The hashes of those results are kept in `manifest`, which by default is in the folder too.
     """
 
     def __init__(self, path: Path, manifest: Path | None = None) -> None:
@@ -76,7 +76,7 @@ class ResultFolder:
             self.written = {}
 
     def require_replaceable(self, names: Iterable[str]) -> None:
-        """Raises InputError if one of these exists, and is not just as it was written."""
+        """Raises InputError if one of these files exists, and is not exactly as Loopwright wrote it."""
         for name in names:
             if not os.path.lexists(path := self._path / name):
                 continue
@@ -89,7 +89,7 @@ class ResultFolder:
             raise InputError(f"{cause}, so it is not replaced; move it, or name another folder", str(path))
 
     def write(self, files: Mapping[str, bytes]) -> None:
-        """Writes nothing unless all of them may be written."""
+        """Writes nothing unless every file may be written."""
         if not files:
             return
         _require_inside(self._path, files)
@@ -107,7 +107,7 @@ class ResultFolder:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Writes nothing unless all of it stays in the folder, in which no link is followed."""
+    """Writes nothing unless every file stays inside the folder. Symbolic links are not followed."""
     _require_inside(folder, files)
     for name, content in files.items():
         path = folder / name
@@ -121,7 +121,7 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _require_inside(folder: Path, files: Mapping[str, bytes]) -> None:
-    if fault := _fault(files):
+    if fault := _unsafe_path(files):
         raise InputError(fault)
     for inner in {parent for name in files for parent in PurePosixPath(name).parents[:-1]}:
         if (folder / inner).is_symlink():
@@ -142,7 +142,7 @@ def _manifest_text(hashes: Mapping[str, list[str]]) -> bytes:
     return json.dumps(hashes, indent=1, sort_keys=True).encode() + b"\n"
 
 
-def _fault(files: Mapping[str, bytes]) -> str | None:
+def _unsafe_path(files: Mapping[str, bytes]) -> str | None:
     paths = {PurePosixPath(name): name for name in files}
     for path, name in paths.items():
         if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name or len(name) > 4096:

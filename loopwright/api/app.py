@@ -9,7 +9,9 @@ from loopwright.api import health, jobs, libraries, metrics, problems, targets
 from loopwright.api.bodies import BodyLimit
 from loopwright.api.context import Context
 from loopwright.api.guards import PUBLIC, AccessGuard
-from loopwright.api.pages import routes
+from loopwright.api.pages import assets, history, models, signing, submit
+from loopwright.api.pages import jobs as job_pages
+from loopwright.api.pages import targets as target_pages
 from loopwright.api.pages.envelope import PageMiddleware
 
 _BEARER = {
@@ -21,7 +23,7 @@ _BEARER = {
 
 class _Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Tokens are checked ahead of the routes, where FastAPI cannot see it."""
+        """Adds the bearer scheme. Middleware checks the tokens, so FastAPI does not know of them."""
         description = super().openapi()
         description["components"]["securitySchemes"] = {"bearer": _BEARER}
         description["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
@@ -45,10 +47,10 @@ def create_app(context: Context, rate_limit: float) -> FastAPI:
     app.state.context, app.state.registry = context, metrics.registry_for(context.database)
     for router in (jobs.router, targets.router, libraries.router, health.router):
         app.include_router(router)
-    for router in routes.ROUTERS:
-        app.include_router(router, include_in_schema=False)
+    for pages in (submit, job_pages, target_pages, history, models, signing, assets):
+        app.include_router(pages.router, include_in_schema=False)
     problems.answer_with_problems(app)
-    # The last one added sees a request first.
+    # The middleware that is added last sees a request first.
     app.add_middleware(BodyLimit)
     app.add_middleware(AccessGuard, access=context.access, rate_limit=rate_limit)
     app.add_middleware(PageMiddleware)

@@ -53,7 +53,7 @@ class BodyLimit:
             await self._app(scope, counting, send)
 
     async def _in_turn(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A parsed job is several times its size, so large bodies wait on disk and take turns."""
+        """A parsed job takes several times its body's size, so large bodies wait on disk for their turn."""
         with tempfile.TemporaryFile() as file:
             try:
                 async for chunk in Request(scope, receive).stream():
@@ -82,7 +82,7 @@ def _most_bytes(scope: Scope) -> int:
 
 
 def _check_json(body: bytes) -> None:
-    """A body of empty lists would swell twentyfold, so values are counted before any is built."""
+    """A body of empty lists grows twentyfold when parsed, so its values are counted first."""
     if b"\0" in body:
         raise HTTPException(400, "the body is not JSON in UTF-8")
     if next(itertools.islice(_JSON_VALUE.finditer(body), _MOST_VALUES, None), None):

@@ -1,7 +1,8 @@
 """How many connections the server takes.
 
-Each is an open file, and jobs and the database need files of the same process. So connections get only a
-share of the process's limit, and long polls and event streams only a share of that.
+A connection is an open file, and jobs and the database need files in the same process. So connections get
+only a share of the process's limit on files, and long polls and event streams only a share of the
+connections.
 """
 
 import contextlib
@@ -30,7 +31,7 @@ class Listener(socket.socket):
 
     def accept(self) -> tuple[socket.socket, Any]:
         connection, address = super().accept()
-        # A new file gets the lowest free number, so that number says how many are open.
+        # A new file gets the lowest free descriptor, so the descriptor tells how many files are open.
         self.nearly_full = connection.fileno() > _NEARLY * most_connections()
         if connection.fileno() < most_connections():
             return connection, address

@@ -1,4 +1,4 @@
-"""What routes are handed."""
+"""The services and the user that a route is given."""
 
 import asyncio
 import threading
@@ -28,7 +28,7 @@ class Context:
     # Ends long polls and event streams, which would hold up the exit.
     stopping: threading.Event = field(default_factory=threading.Event)
     followers: Followers = field(default_factory=Followers)
-    # Only so many of a user's uploads are on the disk at once. The others wait, unread.
+    # Limits how many uploads of one user are on the disk at once. Further uploads wait, unread.
     uploading: dict[str, asyncio.Semaphore] = field(
         default_factory=lambda: defaultdict(lambda: asyncio.Semaphore(4))
     )
@@ -44,7 +44,7 @@ class UserContext:
     token: str = field(repr=False)
 
     def confirmed(self, found: Found) -> Found:
-        """What was just read for a request that goes on, unless its token has been revoked meanwhile."""
+        """Returns `found`, or raises Revoked if the token was revoked since a long request began."""
         self.context.access.confirm(self.token, self.user)
         return found
 
@@ -55,7 +55,7 @@ async def _context(request: Request) -> Context:
 
 
 async def user_context(request: Request) -> UserContext:
-    """The busiest routes call this themselves: FastAPI is slow to resolve a dependency."""
+    """The busiest routes call this directly, since FastAPI is slow to resolve a dependency."""
     context, user = await _context(request), request.scope["user"]
     return UserContext(context, user, History(context.database, user), request.scope["token"])
 

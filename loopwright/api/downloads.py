@@ -1,4 +1,4 @@
-"""Answers that are saved as files. They are cut off if the token is revoked on the way."""
+"""Responses that a browser saves as files. A download is cut off if its token is revoked."""
 
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote

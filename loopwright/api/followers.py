@@ -1,4 +1,4 @@
-"""The places for long polls and event streams."""
+"""Limits the number of followers: long polls and event streams that wait on a job."""
 
 import contextlib
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from loopwright.api.connections import most_followers
 from loopwright.errors import Crowded
 
-_LOOKS_PER_SECOND = 400  # at the database, by all followers together; more would slow the jobs
+_POLLS_PER_SECOND = 400  # queries by all followers together; more would slow the jobs
 
 
 class Followers:
@@ -18,12 +18,15 @@ class Followers:
 
     @property
     def least_pause(self) -> float:
-        """Seconds between one follower's looks at its job."""
-        return self._held.total() / _LOOKS_PER_SECOND
+        """The least number of seconds between one follower's polls."""
+        return self._held.total() / _POLLS_PER_SECOND
 
     @contextlib.contextmanager
     def place(self, user: str) -> Iterator[None]:
-        """A user gets at most three quarters of what the others have left, so there is room for the next."""
+        """Holds a place during the block, or raises Crowded.
+
+        A user gets at most three quarters of the places that other users leave, so the next user finds room.
+        """
         if self._held[user] >= 3 * (self._places - self._held.total()):
             raise Crowded("too many requests are waiting on jobs; ask again shortly, or without `wait`")
         self._held[user] += 1

@@ -1,4 +1,4 @@
-"""Waiting on a job. Both ways poll the database, since any process may be the one running it."""
+"""Long polls and event streams. Both poll the database, since any process may be running the job."""
 
 import asyncio
 import contextlib
@@ -16,13 +16,13 @@ from loopwright.service.errors import Revoked
 from loopwright.store.database import Unavailable
 from loopwright.store.jobs import UNFINISHED
 
-# Quick at first, for static jobs; then seldom, so as not to disturb the timings.
+# Polls are frequent at first, for static jobs, and then rare, so as not to disturb the timings.
 _FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.03, 0.25, 1.1
 _KEEP_ALIVE_SECONDS = 15.0
 
 
 async def wait_for_end(request: Request, visit: UserContext, job_id: str, seconds: float) -> None:
-    """Raises Crowded if it would have to wait, and there is no place for that."""
+    """Raises Crowded if the job has not ended and the server has no place for another follower."""
     deadline, followers = time.monotonic() + seconds, visit.context.followers
     if not seconds or await _has_ended(visit, job_id):
         return
@@ -40,7 +40,7 @@ async def _has_ended(visit: UserContext, job_id: str) -> bool:
 
 
 class EventStream(StreamingResponse):
-    """Raises Crowded, before it sends anything, if its job goes on and there is no place to wait."""
+    """Raises Crowded before the first event, if the job is unfinished and no place is free."""
 
     def __init__(self, visit: UserContext, job_id: str, seen: dict[str, int]) -> None:
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # a proxy must pass each event on
@@ -64,13 +64,13 @@ async def _events(visit: UserContext, job_id: str, seen: dict[str, int]) -> Asyn
     last_sent = time.monotonic()
     while not visit.context.stopping.is_set():
         try:
-            news = await reading(lambda: visit.confirmed(visit.history.updates(job_id, seen)))
-            ended = news.progress["state"] not in UNFINISHED
+            updates = await reading(lambda: visit.confirmed(visit.history.updates(job_id, seen)))
+            ended = updates.progress["state"] not in UNFINISHED
             job = await reading(visit.history.job, job_id) if ended else None
         except (Unavailable, Revoked):
-            return  # whoever resumes is told why
-        chunks = [] if news.progress == shown else [_event("progress", shown := news.progress)]
-        for member, number, measurement in news.measured:
+            return  # a client that resumes the stream gets the error
+        chunks = [] if updates.progress == shown else [_event("progress", shown := updates.progress)]
+        for member, number, measurement in updates.measured:
             seen[member] = number
             chunks.append(f"id: {'.'.join(map(str, seen.values()))}\n{_event('measurement', measurement)}")
         if job is not None:

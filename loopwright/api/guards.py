@@ -1,4 +1,4 @@
-"""Who may ask, and how often. This runs before any route, and before a body is read."""
+"""Authentication and rate limits. They run before any route, and before a body is read."""
 
 import ipaddress
 import math
@@ -24,7 +24,7 @@ _MOST_BUCKETS = 10_000
 
 
 def is_loopback(host: str) -> bool:
-    """Names are never resolved: a foreign one that points at this machine is the attack."""
+    """Never resolves a name: an attacker's name that points at this machine must be refused."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -32,11 +32,11 @@ def is_loopback(host: str) -> bool:
 
 
 class RateLimit:
-    """A bucket for each caller, which holds one second's requests and refills steadily."""
+    """A token bucket for each caller, which holds one second's requests."""
 
     def __init__(self, per_second: float) -> None:
         self._rate, self._burst = per_second, max(per_second, 1.0)
-        self._buckets: dict[str, tuple[float, float]] = {}  # what is left, and when; least recent first
+        self._buckets: dict[str, tuple[float, float]] = {}  # requests left, and when; least recent first
 
     def take(self, caller: str, now: float) -> float:
         """Zero if the request may go ahead, or else the seconds until one may."""
@@ -96,7 +96,7 @@ def _bearer(headers: Headers) -> str:
 
 
 def _signed_in(scope: Scope) -> str:
-    """A cookie opens only the pages: a browser sends it unasked, and the API has no forms to check."""
+    """A cookie is accepted only for pages, since the API has no protection against forged requests."""
     secret = browser.secret_of(scope) if addresses.is_page(scope) else ""
     return secret if is_sign_in(secret) else ""
 
@@ -119,7 +119,7 @@ def _other_user_refusal(scope: Scope, headers: Headers) -> str | None:
 
 
 def _other_origin_refusal(headers: Headers) -> str | None:
-    """With no tokens, only this keeps a web page in the user's browser from using the server."""
+    """Without tokens, only this check keeps a web page in the user's browser from using the server."""
     host = headers.get("host", "")
     authority = _AUTHORITY.fullmatch(host)
     if not authority or not is_loopback(authority["v6"] or authority["name"]):

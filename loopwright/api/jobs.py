@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from loopwright.api import downloads, examples, following, responses, threads
 from loopwright.api.context import Caller, user_context
-from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, NUMBER, page_response
+from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, JOB_CURSOR, page_response
 from loopwright.api.problems import describe_errors
 from loopwright.api.requests import JobRequest
 from loopwright.service.history.lookup import LARGEST_PAGE, Page
@@ -76,7 +76,7 @@ def list_jobs(
     request: Request,
     caller: Caller,
     limit: Annotated[int, Query(ge=1, le=LARGEST_PAGE, description="Jobs on a page.")] = DEFAULT_LIMIT,
-    before: Annotated[str | None, Query(pattern=NUMBER, description=BEFORE)] = None,
+    before: Annotated[str | None, Query(pattern=JOB_CURSOR, description=BEFORE)] = None,
     function: Annotated[str | None, Query(description="Only jobs that asked for or found it.")] = None,
     state: Annotated[State | None, Query(description="Only jobs in this state.")] = None,
 ) -> Response:

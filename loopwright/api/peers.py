@@ -31,5 +31,5 @@ def owner_of(client: Address, server: Address) -> int | None:
     if _HEADER.unpack_from(answer)[1] != _SOCK_DIAG_BY_FAMILY:
         return None
     state, user, inode = _ANSWER.unpack_from(answer, _HEADER.size)
-    # A socket that was closed has no inode, and reads as root's. For one that is gone, a listener may answer.
+    # A closed socket has no inode, and seems to be root's. For a vanished socket, a listener may be returned.
     return int(user) if inode and state != _LISTENING else None

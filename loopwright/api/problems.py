@@ -61,7 +61,7 @@ class Problem(BaseModel):
 
 
 def describe_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """For a route's `responses`."""
+    """The OpenAPI description of these statuses, for a route's `responses`."""
     found: dict[int | str, dict[str, Any]] = {}
     for status in statuses:
         meaning, detail = _MEANINGS[status]
@@ -84,7 +84,7 @@ def unauthorized(detail: str) -> JSONResponse:
 
 
 def unavailable(error: Unavailable) -> JSONResponse:
-    """The cause names hosts and roles, and the caller may be anyone, so it goes to the log alone."""
+    """The cause names hosts and roles, and the caller may be anyone, so only the log gets the cause."""
     _log.warning("%s", error)
     return problem(503, _NO_DATABASE, {"Retry-After": "2"})
 
@@ -125,7 +125,7 @@ def answer_with_problems(app: FastAPI) -> None:
 
 
 def explain_errors(errors: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
-    """From pydantic's."""
+    """Turns pydantic's errors into pairs of a `field` and a `detail`."""
     return [_explain(each) for each in errors[:_MOST_ERRORS]]
 
 

@@ -29,7 +29,7 @@ def _whole(value: object) -> object:
 
 
 def _either(expected: str) -> WrapValidator:
-    """One error for a union, in place of one for each member under pydantic's name for it."""
+    """Reports one error for a union, instead of pydantic's error for each member."""
 
     def validate(value: object, check: Callable[[Any], object]) -> object:
         try:
@@ -107,21 +107,19 @@ class JobRequest(_Body):
     )
 
     def submission(self) -> Submission:
-        # Before `Options` can ask for a `run` to go with a `build`.
+        # First, or `Options` would answer a `build` by asking for a `run`.
         refuse_commands(self.build, self.run)
         options = self.model_dump(exclude=_NOT_OPTIONS)
-        options["library"] = (
-            [self.library] if isinstance(self.library, str) else list(dict.fromkeys(self.library))
-        )
+        names = [self.library] if isinstance(self.library, str) else self.library
+        options["library"] = list(dict.fromkeys(names))
         files: dict[str, Content] = {
             name: content if isinstance(content, str) else BlobName(content.blob)
             for name, content in self.files.items()
         }
         if self.target is not None and self.targets is not None:
             raise InputError("give either 'target' or 'targets'")
-        target = (
-            tuple(self.targets) if self.targets is not None else LOCAL if self.target is None else self.target
-        )
+        only = LOCAL if self.target is None else self.target
+        target = only if self.targets is None else tuple(self.targets)
         source, chosen = self._source(), records.from_json(Options, options)
         return Submission(self.name, source, files, chosen, target, self.inputs_blob, self.fresh)
 

@@ -51,8 +51,8 @@ def serve(host: str, port: int, *, settings: Settings | None = None, tuner: Tune
         intake = Intake(database, queue, settings.max_unfinished)
         context = Context(database, access, intake, queue, bool(settings.broker_url))
         server = _Server(context, settings, listener)
-        gc.freeze()  # what was imported stays, and looking through it would stall requests
-        # uvicorn takes the signals only while it runs; this covers the handing back of jobs too.
+        gc.freeze()  # imported objects live for ever, and scanning them would stall requests
+        # uvicorn handles signals only while it runs. This extends that until the jobs are handed back.
         signals.enter_context(server.capture_signals())
         print(f"Loopwright is serving on {_url(listener)}", flush=True)
         server.run([listener])
@@ -86,7 +86,7 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter)
 
     def _close_idle(self) -> None:
-        """When files run short, connections that were idle a second ago, and still are, make room."""
+        """When file descriptors run short, closes the connections that have been idle for a second."""
         connections: set[Any] = self.server_state.connections if self._listener.nearly_full else set()
         idle = {each for each in connections if not each.cycle or each.cycle.response_complete}
         for connection in idle & self._idle:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 
 from loopwright.api import downloads, examples, responses
 from loopwright.api.context import Caller
-from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, PLACE, page_response
+from loopwright.api.paging import BEFORE, DEFAULT_LIMIT, HISTORY_CURSOR, page_response
 from loopwright.api.problems import describe_errors
 from loopwright.errors import InputError
 from loopwright.service.history.lookup import LARGEST_PAGE, Page
@@ -40,7 +40,7 @@ def read_history(
     until: Annotated[datetime | None, Query(description="Before this date or time.")] = None,
     outcome: Annotated[Status | None, Query(description="Only measurements with this `status`.")] = None,
     limit: Annotated[int | None, Query(ge=1, description=_LIMIT)] = None,
-    before: Annotated[str | None, Query(pattern=PLACE, description=BEFORE)] = None,
+    before: Annotated[str | None, Query(pattern=HISTORY_CURSOR, description=BEFORE)] = None,
     form: Annotated[
         Literal["json", "csv", "jsonl"],
         Query(alias="format", description="A page, or else a streamed export."),

@@ -1,8 +1,8 @@
 """The threads that wait for the database.
 
-Handing work to a thread costs more than most queries do, and FastAPI's own way takes several turns of
-the event loop. So the busiest routes use these, once a request. More threads would only fight over
-the interpreter.
+Handing work to a thread costs more than most queries do, and FastAPI's own way takes several turns of the
+event loop. So the busiest routes use these pools, once a request. More threads would only contend for the
+interpreter lock.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ class ThreadPool:
         return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
 
-# Apart, so that no poll waits behind a commit, and no submission behind a large upload.
+# Separate pools, so that no poll waits behind a commit, and no submission behind a large upload.
 reading = ThreadPool("reading", 2)
 submitting = ThreadPool("submitting", 4)
 storing = ThreadPool("storing", 2)

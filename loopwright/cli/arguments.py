@@ -1,8 +1,11 @@
 """The options that commands share, and the request that they make."""
 
+import functools
+import inspect
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -51,6 +54,35 @@ Output = Annotated[
 ]
 InPlace = Annotated[bool, typer.Option("--in-place", help="Rewrite FILE.c itself.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+class Compilation(NamedTuple):
+    """The options that say how a file is compiled."""
+
+    includes: Includes = None
+    defines: Defines = None
+    cc: Cc = None
+    cflags: Cflags = None
+    compile_commands: CompileCommands = None
+
+
+COMPILATION = Compilation()
+
+
+def with_compilation(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the options of `Compilation` in place of a command's `compilation` parameter."""
+
+    @functools.wraps(command)
+    def expanded(**values: Any) -> None:
+        compilation = Compilation(*map(values.pop, Compilation._fields))
+        command(compilation=compilation, **values)
+
+    parameters = list(inspect.signature(command).parameters.values())
+    at = [each.name for each in parameters].index("compilation")
+    parameters[at : at + 1] = inspect.signature(Compilation).parameters.values()
+    vars(expanded)["__signature__"] = inspect.Signature(parameters)
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded
 
 
 def request_for(

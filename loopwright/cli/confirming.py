@@ -1,16 +1,16 @@
-"""The last step of `tune --server`: the server's answer, with the figures of the user's own program."""
+"""The last step of `tune --server`: timing the server's patch in the user's own program."""
 
 from dataclasses import replace
 
 from loopwright.cli.answer import Answer, patch_text
-from loopwright.cli.report import times, with_place
+from loopwright.cli.output import times, with_place
 from loopwright.measure import records
 from loopwright.sandbox import Runner
 from loopwright.service.history import evidence
 from loopwright.tuning import payoff
 from loopwright.tuning.load_source import target_of
 from loopwright.tuning.observer import Observer
-from loopwright.tuning.program import server_patch as served
+from loopwright.tuning.program import server_patch
 from loopwright.tuning.program.capturing import Captured
 from loopwright.tuning.request import Request
 from loopwright.tuning.result import LoopReport, Target
@@ -19,16 +19,16 @@ from loopwright.tuning.result import LoopReport, Target
 def confirm_here(
     answer: Answer, here: Request, captured: Captured, runner: Runner, observer: Observer
 ) -> Answer:
-    """`answer` has a patch, and `here` is the request as this machine compiles it."""
+    """Replaces the answer's figures with local ones. `here` is the request as this machine compiles it."""
     job = answer.document
     assert answer.rewritten is not None
     try:
         machine, loops = _read(answer)
-        served.require_alike(machine, target_of(here, captured.program, runner))
-        confirmed = served.confirm_in_program(
+        server_patch.require_alike(machine, target_of(here, captured.program, runner))
+        confirmed = server_patch.confirm_in_program(
             captured, loops, answer.rewritten, here.options.seconds, lambda step: observer.progressed(1, step)
         )
-    except served.NotConfirmed as reason:
+    except server_patch.NotConfirmed as reason:
         note = f"The patch was not timed in your program, since {reason}."
         return replace(answer, document=job | {"notes": [*job["notes"], note]})
     outdated = {old.rounding for old, new in zip(loops, confirmed.loops, strict=True) if not new.recommended}
@@ -58,4 +58,4 @@ def _read(answer: Answer) -> tuple[Target, list[LoopReport]]:
         loops = [records.from_json(LoopReport, loop) for loop in job["loops"]]
         return records.from_json(Target, job["machine"]), loops
     except ValueError:
-        raise served.NotConfirmed("it comes from another version of Loopwright") from None
+        raise server_patch.NotConfirmed("it comes from another version of Loopwright") from None

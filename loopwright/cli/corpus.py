@@ -4,7 +4,6 @@ import json
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
@@ -12,15 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from loopwright.cli import arguments
+from loopwright.cli import arguments, resources
+from loopwright.cli.output import counted, print_json
+from loopwright.cli.progress import hold_machine_lock, progress_bar
 from loopwright.errors import InputError
+from loopwright.sandbox import private_runner
 
 if TYPE_CHECKING:
-    from loopwright.service.settings import Settings
     from loopwright.training.corpus import Corpus
-    from loopwright.training.entry import Entry
-    from loopwright.training.record import Record
-    from loopwright.tuning.observer import Observer
 
 Folder = Annotated[
     Path | None,
@@ -33,10 +31,9 @@ commands = typer.Typer(
 
 def open_corpus(folder: Path | None) -> "Corpus":
     from loopwright.service.database import data_subfolder
-    from loopwright.service.settings import Settings
     from loopwright.training.corpus import Corpus
 
-    return Corpus(folder or data_subfolder(Settings().home, "corpus"))
+    return Corpus(folder or data_subfolder(resources.settings().home, "corpus"))
 
 
 @commands.command()
@@ -62,20 +59,15 @@ def generate(
 
 
 @commands.command()
+@arguments.with_compilation
 def add(
     code: Annotated[Path, typer.Argument(metavar="DIR", help="A folder of C files, or one file.")],
-    includes: arguments.Includes = None,
-    defines: arguments.Defines = None,
-    cc: arguments.Cc = None,
-    cflags: arguments.Cflags = None,
-    compile_commands: arguments.CompileCommands = None,
+    compilation: arguments.Compilation = arguments.COMPILATION,
     folder: Folder = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Add the nests of your own code, each with a copy of its file and headers."""
     from loopwright.cli.packing import pack
-    from loopwright.cli.progress import progress_bar
-    from loopwright.sandbox import private_runner
     from loopwright.training.harvesting import harvest
 
     files = [code] if code.is_file() else sorted(file for file in code.rglob("*.c") if file.is_file())
@@ -86,7 +78,7 @@ def add(
         for at, file in enumerate(files):
             observer.progressed(at / len(files), str(file))
             try:
-                request = arguments.request_for(file, includes, defines, cc, cflags, compile_commands)
+                request = arguments.request_for(file, *compilation)
                 bundle = pack(request, request, runner)
                 entries += [*harvest(request, runner, bundle.name, bundle.files, bundle.options)]
             except InputError as error:
@@ -96,11 +88,11 @@ def add(
 
 def _show_added(count: int, skipped: dict[str, str], as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"added": count, "skipped": skipped}, indent=2))
+        print_json({"added": count, "skipped": skipped})
         return
     for file, reason in skipped.items():
         print(f"Skipped {file}: {reason}")
-    print(f"Added {count} nest{'s' * (count != 1)}; `loopwright corpus measure` times them.")
+    print(f"Added {counted(count, 'nest')}; `loopwright corpus measure` times them.")
 
 
 @commands.command()
@@ -122,63 +114,35 @@ def measure(
     as_json: arguments.Json = False,
 ) -> None:
     """Time variants of the nests that are waiting. Stop it at any time: it resumes."""
-    from loopwright.cli.progress import progress_bar
-    from loopwright.service.settings import Settings
 
     if ranker not in ("learned", "analytic"):
         raise InputError(f"unknown ranker '{ranker}'; choose from learned, analytic")
-    corpus, settings = open_corpus(folder), Settings()
+    corpus = open_corpus(folder)
     if not corpus.entries():
         raise InputError("the corpus is empty; fill it with `loopwright corpus generate` or `corpus add DIR`")
     waiting, deadline = corpus.waiting(), time.monotonic() + (math.inf if budget is None else budget)
-    url, done = settings.server if server is None else server, 0
-    if not url and target != "local":
-        raise InputError(f"unknown target '{target}'; without --server, the only target is local")
-    with progress_bar() as observer, ExitStack() as stack:
+    done = 0
+    with resources.server(server) as client, progress_bar() as observer, ExitStack() as stack:
+        if not client and target != "local":
+            raise InputError(f"unknown target '{target}'; without --server, the only target is local")
         observer.progressed(0, f"{len(waiting)} nests are waiting")
-        terms = waiting, variants, deadline, settings, stack
-        rounds = _measure_on_server(*terms, url, target) if url else _measure_here(*terms, ranker, observer)
+        if client:
+            from loopwright.training.remote import collect_remotely
+
+            if target not in (known := [each["name"] for each in client.targets()]):
+                raise InputError(f"unknown target '{target}'; the server has {', '.join(known)}")
+            rounds = collect_remotely(waiting, variants, client, target, deadline)
+        else:
+            from loopwright.training.collecting import collect
+
+            stack.enter_context(hold_machine_lock(observer))
+            runner = stack.enter_context(private_runner())
+            rounds = stack.enter_context(closing(collect(waiting, variants, ranker, runner, deadline)))
         for records in rounds:
             corpus.store(records)
             done += len(records)
             observer.progressed(done / max(len(waiting), 1), f"{done} of {len(waiting)} nests measured")
     status(folder, as_json)
-
-
-def _measure_here(
-    entries: Sequence["Entry"],
-    count: int,
-    deadline: float,
-    settings: "Settings",
-    stack: ExitStack,
-    ranker: str,
-    observer: "Observer",
-) -> Iterator[list["Record"]]:
-    from loopwright.cli.progress import hold_machine_lock
-    from loopwright.sandbox import private_runner
-    from loopwright.training.collecting import collect
-
-    stack.enter_context(hold_machine_lock(settings, observer))
-    runner = stack.enter_context(private_runner())
-    return stack.enter_context(closing(collect(entries, count, ranker, runner, deadline)))
-
-
-def _measure_on_server(
-    entries: Sequence["Entry"],
-    count: int,
-    deadline: float,
-    settings: "Settings",
-    stack: ExitStack,
-    url: str,
-    target: str,
-) -> Iterator[list["Record"]]:
-    from loopwright.client import Client
-    from loopwright.training.remote import collect_remotely
-
-    client = stack.enter_context(Client(url, settings.token))
-    if target not in (known := [each["name"] for each in client.targets()]):
-        raise InputError(f"unknown target '{target}'; the server has {', '.join(known)}")
-    return collect_remotely(entries, count, client, target, deadline)
 
 
 @commands.command()
@@ -190,13 +154,10 @@ def explore(
     as_json: arguments.Json = False,
 ) -> None:
     """Try rules on awkward functions and time their ports, to train a strategy on. It resumes."""
-    from loopwright.cli.progress import hold_machine_lock, progress_bar
-    from loopwright.sandbox import private_runner
-    from loopwright.service.settings import Settings
     from loopwright.training.strategies.exploring import explore_variations
 
     corpus = open_corpus(folder)
-    with progress_bar() as observer, hold_machine_lock(Settings(), observer), private_runner() as runner:
+    with progress_bar() as observer, hold_machine_lock(observer), private_runner() as runner:
         added = explore_variations(corpus, functions, seed, builds, runner, observer)
     advice = "`loopwright model train --strategy` learns from them"
     print(json.dumps({"added": added}) if as_json else f"Explored {added} more functions; {advice}.")
@@ -221,7 +182,7 @@ def status(folder: Folder = None, as_json: arguments.Json = False) -> None:
     }
     problems = {record.entry.name: record.problem for record in records if record.problem}
     if as_json:
-        print(json.dumps({**counts, "machines": machines, "problems": problems}, indent=2))
+        print_json({**counts, "machines": machines, "problems": problems})
         return
     print(
         "{nests} nests of {families} families: {variants} variants, {labels} with a label.".format(**counts)

@@ -32,7 +32,7 @@ class _Output(io.FileIO):
 
 
 def _reopen(number: int, stream: io.TextIOWrapper | Any) -> io.TextIOWrapper:
-    if stream is None:  # it was closed; writing must fail, and not reach the next file that is opened
+    if stream is None:  # closed: a write must fail, and not reach the next file that is opened
         os.dup2(os.open(os.devnull, os.O_RDONLY), number)
     return io.TextIOWrapper(
         io.BufferedWriter(_Output(number, "w", closefd=False)),
@@ -66,7 +66,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
 
 def _report(error: BaseException | None) -> int:
     if not isinstance(error, Exception):
-        return 1  # an interruption, which needs no words
+        return 1  # an interruption needs no message
     message, status = _explain(error)
     if sys.flags.dev_mode:
         traceback.print_exception(error)
@@ -76,7 +76,7 @@ def _report(error: BaseException | None) -> int:
 
 @contextlib.contextmanager
 def report_failures() -> Iterator[None]:
-    """Around a whole command. With PYTHONDEVMODE=1, a traceback comes before the message."""
+    """Wraps a whole command. With PYTHONDEVMODE=1, a traceback comes before the message."""
     sys.stdout, sys.stderr = _reopen(1, sys.stdout), _reopen(2, sys.stderr)
     threading.excepthook = lambda failure: _report(failure.exc_value)
     sys.unraisablehook = lambda failure: _report(failure.exc_value)

@@ -13,16 +13,16 @@ from loopwright.frontend.source.tokens import MAX_SOURCE_BYTES
 _NOT_REPLACEABLE = (errno.EACCES, errno.EPERM, errno.EBUSY, errno.EROFS, errno.EINVAL, errno.ENOTSUP)
 
 
-def read_source(path: Path) -> bytes:
+def read_source(path: Path, limit: int = MAX_SOURCE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(MAX_SOURCE_BYTES + 1)  # enough to be refused
+            return file.read(limit + 1)  # one byte more, so that the caller can refuse a larger file
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}", str(path)) from None
 
 
 def check_writable(path: Path) -> None:
-    """So that a mistake in a path is found before the work, not after."""
+    """Called before the work starts, so that a mistake in a path is found early."""
     target = path.resolve()
     if target.is_dir():
         raise InputError("cannot be written: it is a folder", str(path))
@@ -33,7 +33,7 @@ def check_writable(path: Path) -> None:
 
 
 def rewrite(changes: Mapping[Path, tuple[bytes, bytes]]) -> None:
-    """Gives each file its new content; none is touched unless all still have their old."""
+    """Maps each file to its old and new content. Nothing is written unless every file still has the old."""
     for path, (old, _) in changes.items():
         if read_source(path) != old:
             raise InputError("it changed in the meantime, and is left alone", str(path))
@@ -41,6 +41,14 @@ def rewrite(changes: Mapping[Path, tuple[bytes, bytes]]) -> None:
     for path, (old, new) in changes.items():
         if new != old:
             write_whole(path, new, keep_links=True)
+
+
+def write_patched(file: Path, old: bytes, new: bytes, destination: Path | None, in_place: bool) -> None:
+    """Writes a patched file where -o or --in-place asks, if either does."""
+    if in_place:
+        rewrite({file: (old, new)})
+    elif destination:
+        write_whole(destination, new)
 
 
 def write_whole(path: Path, data: bytes, keep_links: bool = False) -> None:
@@ -70,7 +78,7 @@ def write_whole(path: Path, data: bytes, keep_links: bool = False) -> None:
 
 def _replace(target: Path, data: bytes) -> None:
     """Renames a finished file over the target."""
-    new = _saved(data, target.parent, ".loopwright-")
+    new = _write_temporary(data, target.parent, ".loopwright-")
     try:
         if target.exists():
             about = target.stat()
@@ -87,7 +95,7 @@ def _replace(target: Path, data: bytes) -> None:
 
 
 def _copy_attributes(source: Path, new: Path) -> None:
-    """Access control lists are among them. The new file may have inherited one from its folder."""
+    """Extended attributes include access control lists, and the new file may have inherited one."""
     wanted, present = _attributes(source), _attributes(new)
     for name in present.keys() - wanted.keys():
         os.removexattr(new, name)
@@ -105,17 +113,17 @@ def _attributes(path: Path) -> dict[str, bytes]:
 
 
 def _overwrite(target: Path, data: bytes) -> None:
-    """Changes the file itself. That takes several steps, so a backup exists for as long as they last."""
+    """Writes into the file itself, which is not atomic, so a backup exists until the write is complete."""
     old = target.read_bytes()
     beside = target.parent if os.access(target.parent, os.W_OK) else None
     with target.open("r+b", buffering=0) as file:
-        backup = _saved(old, beside, f"{target.name[:100]}.backup-")
+        backup = _write_temporary(old, beside, f"{target.name[:100]}.backup-")
         try:
-            _put(file.fileno(), data)
+            _write_and_sync(file.fileno(), data)
         except BaseException:  # Ctrl-C too
             try:
                 if target.read_bytes() != old:
-                    _put(file.fileno(), old)
+                    _write_and_sync(file.fileno(), old)
             except OSError as error:
                 raise OSError(error.errno, f"{error.strerror}; its old content is in {backup}") from None
             backup.unlink()
@@ -123,8 +131,8 @@ def _overwrite(target: Path, data: bytes) -> None:
     backup.unlink()
 
 
-def _put(descriptor: int, data: bytes) -> None:
-    """The part beyond the file's end goes first, so that a full disk shows before any old byte is lost."""
+def _write_and_sync(descriptor: int, data: bytes) -> None:
+    """Writes the part past the file's end first, so that a full disk shows before an old byte is lost."""
     size = min(os.fstat(descriptor).st_size, len(data))
     for start, end in ((size, len(data)), (0, size)):
         while start < end:
@@ -133,11 +141,11 @@ def _put(descriptor: int, data: bytes) -> None:
     os.ftruncate(descriptor, len(data))
 
 
-def _saved(data: bytes, folder: Path | None, prefix: str) -> Path:
-    """A new private file, whose content is on the disk."""
+def _write_temporary(data: bytes, folder: Path | None, prefix: str) -> Path:
+    """Writes a new private file, and flushes it to the disk."""
     descriptor, name = tempfile.mkstemp(dir=folder, prefix=prefix)
     try:
-        _put(descriptor, data)
+        _write_and_sync(descriptor, data)
     except BaseException:
         Path(name).unlink()
         raise

@@ -2,17 +2,16 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator
+from typing import Literal
 
+from loopwright.cli import resources
+from loopwright.cli.output import Document
 from loopwright.client import Client, Filters
-from loopwright.service.database import connect
 from loopwright.service.history import export
 from loopwright.service.history.lookup import History, only_match, pages
-from loopwright.service.settings import Settings
 from loopwright.store.selection import Selection
 
-Document = Mapping[str, Any]
 Form = Literal["csv", "jsonl"]
 
 _ID_LENGTH = 32
@@ -47,10 +46,8 @@ class _OnServer:
 
     def job(self, prefix: str) -> Document:
         if len(prefix) < _ID_LENGTH:
-            found = (
-                [job["id"] for job in self._client.list() if job["id"].startswith(prefix)] if prefix else []
-            )
-            prefix = only_match(prefix, found)
+            jobs = self._client.list() if prefix else ()
+            prefix = only_match(prefix, [job["id"] for job in jobs if job["id"].startswith(prefix)])
         return self._client.get(prefix)
 
     def jobs(self, function: str | None, limit: int) -> Iterable[Document]:
@@ -68,21 +65,15 @@ class _OnServer:
 
 @contextlib.contextmanager
 def open_history(server: str | None) -> Iterator[_InDatabase | _OnServer]:
-    """An empty `server` means the database, whatever the environment says."""
-    settings = Settings()
-    if not (url := settings.server if server is None else server):
-        with connect(settings) as database:
-            yield _InDatabase(History(database))
-        return
-    with Client(url, settings.token) as client:
-        yield _OnServer(client)
+    with resources.server(server) as client:
+        if client:
+            yield _OnServer(client)
+        else:
+            with resources.database() as database:
+                yield _InDatabase(History(database))
 
 
-def _filters(selection: Selection, limit: int | None) -> Filters:
+def _filters(chosen: Selection, limit: int | None) -> Filters:
     return Filters(
-        function=selection.function,
-        outcome=selection.outcome,
-        since=selection.since,
-        until=selection.until,
-        limit=limit,
+        function=chosen.function, outcome=chosen.outcome, since=chosen.since, until=chosen.until, limit=limit
     )

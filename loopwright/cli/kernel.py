@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 from loopwright.cli import arguments, files
+from loopwright.cli.output import print_json
+from loopwright.cli.progress import progress_bar
 from loopwright.cli.running import seconds_since_start
 from loopwright.errors import InputError
 from loopwright.tuning.request import Options, Request
@@ -40,7 +42,6 @@ def kernel(
 ) -> None:
     """Find the fastest setting of the parameters of your own CUDA or OpenCL kernel."""
     from loopwright.cli import kernel_report
-    from loopwright.cli.progress import progress_bar
     from loopwright.service.jobs.kernel_jobs import run_kernel, stored_runs
     from loopwright.tuning.jobs.user_kernel import MODES
     from loopwright.user_kernels import t4
@@ -68,7 +69,7 @@ def kernel(
             files.write_whole(header, document["header"].encode())
     finally:
         if as_json:
-            print(json.dumps(document, indent=2))
+            print_json(document)
         else:
             kernel_report.show(document)
     if header and not document["header"]:

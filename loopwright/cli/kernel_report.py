@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.console import Console
 
-from loopwright.cli.report import Document, console, table, times
+from loopwright.cli.output import Document, console, table, times
 from loopwright.tuning.jobs.user_kernel import KernelAnswer
 from loopwright.user_kernels.failures import KINDS
 from loopwright.user_kernels.spec import Spec
@@ -76,15 +76,12 @@ def _microseconds(seconds: float | None) -> str:
 
 def _show_settings(out: Console, settings: list[Document]) -> None:
     if ranked := [each for each in settings if each["speedup"] or each["status"] == "predicted"]:
-        rows = table("setting", "us", "speedup", "predicted", numbers=("us", "speedup", "predicted"))
-        for each in ranked[:_ROWS]:
-            rows.add_row(
-                each["setting"],
-                _microseconds(each["seconds"]),
-                times(each["speedup"]),
-                times(each["predicted"]),
-            )
-        out.print(rows)
+        rows = [
+            {"setting": each["setting"], "us": _microseconds(each["seconds"])}
+            | {name: times(each[name]) for name in ("speedup", "predicted")}
+            for each in ranked[:_ROWS]
+        ]
+        out.print(table(rows, ("us", "speedup", "predicted")))
     counts = Counter("timed" if each["speedup"] else each["status"] for each in settings)
     if counts:
         out.print(f"Settings: {', '.join(f'{count} {status}' for status, count in counts.items())}.")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from loopwright.cli import arguments, files
+from loopwright.cli import arguments, files, resources
+from loopwright.cli.output import Document, print_json, show_list
+from loopwright.cli.progress import hold_machine_lock, progress_bar
 from loopwright.errors import InputError
+from loopwright.sandbox import Runner, private_runner, scratch_folder
 
 if TYPE_CHECKING:
-    from loopwright.client import Client
     from loopwright.libraries.spec.linking import Linkage
-    from loopwright.sandbox import Runner
     from loopwright.tuning.libraries import Matched
 
 _Server = Annotated[
@@ -32,22 +33,11 @@ commands = typer.Typer(
 )
 
 
-def _client(server: str | None) -> "Client | None":
-    from loopwright.client import Client
-    from loopwright.service.settings import Settings
-
-    settings = Settings()
-    url = settings.server if server is None else server
-    return Client(url, settings.token) if url else None
-
-
 @contextmanager
-def _confined(linkage: "Linkage") -> Iterator["Runner"]:
-    from loopwright import sandbox
-    from loopwright.service.settings import Settings
+def _confined(linkage: "Linkage") -> Iterator[Runner]:
 
-    with sandbox.scratch_folder() as folder:
-        runner = Settings().confinement.sandbox(folder, linkage.folders)
+    with scratch_folder() as folder:
+        runner = resources.settings().confinement.sandbox(folder, linkage.folders)
         try:
             yield runner
         finally:
@@ -68,14 +58,11 @@ def learn(
     as_json: arguments.Json = False,
 ) -> None:
     """Learn a library's functions by calling them, and store them for `match` and `tune --library`."""
-    from loopwright.cli.progress import hold_machine_lock, progress_bar
     from loopwright.libraries import learned
     from loopwright.libraries.programs import program
     from loopwright.libraries.spec.catalogue import shipped_specs
     from loopwright.libraries.spec.reading import read_spec
     from loopwright.libraries.synthesis import learning
-    from loopwright.sandbox import private_runner
-    from loopwright.service.settings import Settings
 
     if not 0 < budget < math.inf:
         raise InputError(f"budget must be a positive number, not {budget}")
@@ -85,7 +72,7 @@ def learn(
         read = read_spec(Path(spec) if Path(spec).exists() else shipped_specs().get(spec, Path(spec)), runner)
     with (
         progress_bar() as observer,
-        hold_machine_lock(Settings(), observer),
+        hold_machine_lock(observer),
         _confined(read.linkage) as runner,
     ):
         library = learning.learn(read, runner, budget, observer.progressed)
@@ -100,7 +87,7 @@ def learn(
         for each in library.functions
     ]
     if as_json:
-        print(json.dumps({"name": library.name, "functions": functions}, indent=2))
+        print_json({"name": library.name, "functions": functions})
     else:
         _show_learned(library.name, functions)
     if output:
@@ -111,7 +98,18 @@ def learn(
         _store(learned.as_json(library), server)
 
 
-def _show_learned(name: str, functions: Sequence[Mapping[str, Any]]) -> None:
+def _store(document: dict[str, Any], server: str | None) -> None:
+    from loopwright.service.models import libraries
+
+    with resources.server(server) as client:
+        if client:
+            client.register_library(document)
+        else:
+            with resources.database() as database:
+                libraries.register(database, document)
+
+
+def _show_learned(name: str, functions: Sequence[Document]) -> None:
     for each in functions:
         outcome = (
             f"learned in {each['seconds']:.1f} s" if each["learned"] else f"not learned: {each['reason']}"
@@ -122,55 +120,45 @@ def _show_learned(name: str, functions: Sequence[Mapping[str, Any]]) -> None:
     print(f"/* {count} of the {len(functions)} functions of {name} were learned. */")
 
 
-def _store(document: dict[str, Any], server: str | None) -> None:
-    from loopwright.service.database import connect
-    from loopwright.service.models import libraries
-
-    if client := _client(server):
-        with client:
-            client.register_library(document)
-        return
-    with connect() as database:
-        libraries.register(database, document)
-
-
 @commands.command("list")
 def list_libraries(server: _Server = None, as_json: arguments.Json = False) -> None:
     """List the learned and the shipped libraries, with their functions."""
-    from loopwright.cli.records import show_list
-    from loopwright.service.database import connect
     from loopwright.service.models import libraries
 
-    if client := _client(server):
-        with client:
+    with resources.server(server) as client:
+        if client:
             found = client.libraries()
-    else:
-        with connect() as database, database.read() as connection:
-            here = libraries.installed(connection)
-            found = [each | {"installed": each["name"] in here} for each in libraries.listing(database)]
+        else:
+            with resources.database() as database:
+                here = database.ask(libraries.installed)
+                found = [each | {"installed": each["name"] in here} for each in libraries.listing(database)]
 
-    def row(each: Mapping[str, Any]) -> Sequence[str]:
-        places = ", ".join(["here"] * each.get("installed", False) + each["targets"])
-        return each["name"], "shipped" if each["shipped"] else "learned", places, " ".join(each["functions"])
+    def row(each: Document) -> dict[str, str]:
+        return {
+            "Library": each["name"],
+            "Origin": "shipped" if each["shipped"] else "learned",
+            "Installed": ", ".join(["here", *each["targets"]] if each.get("installed") else each["targets"]),
+            "Functions": " ".join(each["functions"]),
+        }
 
-    show_list(found, "libraries", ("Library", "Origin", "Installed", "Functions"), row, as_json)
+    show_list(found, "libraries", row, as_json)
 
 
 @commands.command()
 def remove(name: Annotated[str, typer.Argument(metavar="NAME")], server: _Server = None) -> None:
     """Forget a library that was learned."""
-    from loopwright.service.database import connect
     from loopwright.service.models import libraries
 
-    if client := _client(server):
-        with client:
+    with resources.server(server) as client:
+        if client:
             client.remove_library(name)
-        return
-    with connect() as database:
-        libraries.remove(database, name)
+        else:
+            with resources.database() as database:
+                libraries.remove(database, name)
 
 
 @commands.command()
+@arguments.with_compilation
 def match(
     file: arguments.File,
     library: Annotated[
@@ -181,30 +169,21 @@ def match(
     ] = None,
     function: arguments.Function = None,
     line: arguments.Line = None,
-    includes: arguments.Includes = None,
-    defines: arguments.Defines = None,
-    cc: arguments.Cc = None,
-    cflags: arguments.Cflags = None,
-    compile_commands: arguments.CompileCommands = None,
+    compilation: arguments.Compilation = arguments.COMPILATION,
     output: arguments.Output = None,
     in_place: arguments.InPlace = False,
     as_json: arguments.Json = False,
 ) -> None:
     """List the code that a library's function computes, test each call against it, and offer the patch."""
-    from loopwright.sandbox import private_runner
-    from loopwright.service.database import connect
     from loopwright.service.models import libraries
-    from loopwright.service.settings import Settings
     from loopwright.store.text import readable
     from loopwright.tuning.libraries import match_file
 
     destination = arguments.destination(file, output, in_place)
-    request = arguments.request_for(
-        file, includes, defines, cc, cflags, compile_commands, function=function, line=line, reassociate=True
-    )
+    request = arguments.request_for(file, *compilation, function=function, line=line, reassociate=True)
     if destination:
         files.check_writable(destination)
-    with connect() as database, database.read() as connection:
+    with resources.database() as database, database.read() as connection:
         own, known = libraries.require(connection, library or ()), libraries.documents(connection)
         plain = [name for name in ("openblas", "blis") if name in libraries.installed(connection)]
     names = list(dict.fromkeys(library or [*own, *plain[:1]]))
@@ -213,23 +192,19 @@ def match(
             "no library is installed; install OpenBLAS, or run `loopwright library learn SPEC.toml`"
         )
     with private_runner() as runner:
-        asked = replace(request, libraries=tuple(known.values()), confinement=Settings().confinement)
-        found = match_file(asked, names, runner)
-    if in_place:
-        files.rewrite({file: (request.source, found.rewritten)})
-    elif destination:
-        files.write_whole(destination, found.rewritten)
-    if as_json:
-        offered, rejected = (
-            [asdict(m) for m in found.matches if bool(m.problem) is bad] for bad in (False, True)
+        asked = replace(
+            request, libraries=tuple(known.values()), confinement=resources.settings().confinement
         )
+        found = match_file(asked, names, runner)
+    files.write_patched(file, request.source, found.rewritten, destination, in_place)
+    if as_json:
         answer = {
-            "matches": offered,
-            "rejected": rejected,
+            "file": request.name,
+            "matches": [asdict(each) for each in found.matches if not each.problem],
+            "rejected": [asdict(each) for each in found.matches if each.problem],
             "patch": readable(found.patch),
-            "flags": found.flags,
         }
-        print(json.dumps({"file": request.name, **answer, "notes": found.notes}, indent=2))
+        print_json({**answer, "flags": found.flags, "notes": found.notes})
     else:
         _show_matches(found, request.name, names, destination)
 
@@ -240,12 +215,10 @@ def _show_matches(found: "Matched", name: str, libraries: Sequence[str], written
         typer.secho(f"{name}:{lines} in {each.function}, with {each.library}", bold=True)
         for call in each.calls:
             print(f"  {call.function}({', '.join(f'{key}: {text}' for key, text in call.arguments.items())})")
-        verdict = (
-            f"Not offered: {each.problem}."
-            if each.problem
-            else "It agrees with the original on random inputs."
-        )
-        typer.secho(f"  {verdict}", fg="yellow" if each.problem else "green")
+        if each.problem:
+            typer.secho(f"  Not offered: {each.problem}.", fg="yellow")
+        else:
+            typer.secho("  It agrees with the original on random inputs.", fg="green")
     if not found.matches:
         print(f"Nothing here is computed by a function of {' or '.join(libraries)}.")
     for note in found.notes:

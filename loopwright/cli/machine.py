@@ -1,17 +1,14 @@
 """The commands that run on a server or a lab machine, and `loopwright doctor`."""
 
 import contextlib
-import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+from typing import Annotated, Literal, NoReturn
 
 import typer
 
-from loopwright.cli import arguments
+from loopwright.cli import arguments, resources
+from loopwright.cli.output import print_json
 from loopwright.errors import InputError
-
-if TYPE_CHECKING:
-    from loopwright.service.settings import Settings
 
 Check = Annotated[
     bool, typer.Option("--check", help="Only tell, by the exit status, whether one is running here.")
@@ -35,12 +32,11 @@ def doctor(cc: arguments.Cc = None, as_json: arguments.Json = False) -> None:
     checks = examine(cc or "cc")
     if as_json:
         ok = all(check.ok or check.optional for check in checks)
-        print(json.dumps({"ok": ok, "checks": [asdict(check) for check in checks]}, indent=2))
+        print_json({"ok": ok, "checks": [asdict(check) for check in checks]})
         return
     for check in checks:
-        word, colour = (
-            ("ok", "green") if check.ok else ("missing", "yellow") if check.optional else ("PROBLEM", "red")
-        )
+        failure = ("missing", "yellow") if check.optional else ("PROBLEM", "red")
+        word, colour = ("ok", "green") if check.ok else failure
         typer.echo(f"{typer.style(f'{word:7}', fg=colour)} {check.name}: {check.detail}")
         for lack in check.missing:
             typer.echo(f"{'':9} {lack}")
@@ -69,7 +65,6 @@ def worker(
     if check:
         _probe("worker")
     from loopwright.service.fleet import enrolment, target_kinds
-    from loopwright.service.settings import Settings
 
     target_kinds.check_kind(kind)
     if target is not None:
@@ -80,9 +75,9 @@ def worker(
         raise InputError(
             "--redefine needs --target NAME" if redefine else "give --target NAME, --static or both"
         )
-    settings = Settings()
+    settings = resources.settings()
     if target and redefine:
-        _redefine(settings, target, kind)
+        _redefine(target, kind)
         return
     from loopwright.workers import broker, consumer, pair
 
@@ -97,38 +92,34 @@ def reconciler(check: Check = False) -> None:
     """Requeue the jobs of lost workers, wake idle ones, and apply retention."""
     if check:
         _probe("reconciler")
-    from loopwright.service.settings import Settings
     from loopwright.workers.reconciler import run
 
-    run(Settings())
+    run(resources.settings())
 
 
 def trainer(check: Check = False) -> None:
     """Retrain the ranker for each target that has enough new timings. It needs the `learn` extra."""
     if check:
         _probe("trainer")
-    from loopwright.service.settings import Settings
     from loopwright.workers.trainer import run
 
-    raise typer.Exit(run(Settings()))
+    raise typer.Exit(run(resources.settings()))
 
 
-def _redefine(settings: "Settings", target: str, kind: str) -> None:
-    from loopwright.service.database import connect
+def _redefine(target: str, kind: str) -> None:
     from loopwright.service.fleet import enrolment
     from loopwright.service.fleet.workspace import Workspace
 
-    with connect(settings) as database:
-        machine = enrolment.examine(Workspace(database, settings, kind))
+    with resources.database() as database:
+        machine = enrolment.examine(Workspace(database, resources.settings(), kind))
         changes = enrolment.redefine(database, target, machine)
     print(f"Target '{target}' is defined as this machine.", *changes, sep="\n  ")
 
 
 def _probe(role: Literal["worker", "reconciler", "trainer"]) -> NoReturn:
     from loopwright.service.fleet.heartbeat import HeartbeatFile
-    from loopwright.service.settings import Settings
 
-    alive = HeartbeatFile(Settings().home, role).is_fresh()
+    alive = HeartbeatFile(resources.settings().home, role).is_fresh()
     print(f"a {role} is running here" if alive else f"no {role} has been active here in the last minute")
     raise typer.Exit(0 if alive else 1)
 

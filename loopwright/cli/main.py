@@ -74,9 +74,9 @@ def _interrupt(_number: int, _frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    # Importing makes many objects that all stay, and looking through them again and again is slow.
+    # Imports create many objects that live for ever, and collecting garbage among them is slow.
     gc.set_threshold(_COLLECT_AFTER)
-    # Ending by an exception is what stops the children and removes the scratch folders.
+    # Only an exception stops the children and removes the scratch folders.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _interrupt)
     try:

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from loopwright.cli import arguments, files
+from loopwright.cli import arguments, files, resources
 from loopwright.cli.corpus import Folder, open_corpus
+from loopwright.cli.output import print_json
+from loopwright.cli.progress import hold_machine_lock, progress_bar
 from loopwright.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,10 +33,8 @@ commands = typer.Typer(
 
 @contextmanager
 def _working() -> Iterator[Callable[[str], Callable[[float], None]]]:
-    """Gives a way to show the progress of each fit."""
-    from loopwright.cli.progress import hold_machine_lock, progress_bar
+    """Holds the measuring lock. Yields a function that makes a progress callback for each activity."""
     from loopwright.model.extra import learn_extra
-    from loopwright.service.settings import Settings
 
     def progress(activity: str) -> Callable[[float], None]:
         shown: set[int] = set()
@@ -47,7 +47,7 @@ def _working() -> Iterator[Callable[[str], Callable[[float], None]]]:
         step(0)
         return step
 
-    with progress_bar() as observer, hold_machine_lock(Settings(), observer), learn_extra("training"):
+    with progress_bar() as observer, hold_machine_lock(observer), learn_extra("training"):
         yield progress
 
 
@@ -98,9 +98,8 @@ def train(
             "only the default ranker is retrained for a target; train this one into a file, with -o"
         )
     from loopwright.cli.model_report import show_run
-    from loopwright.service.database import connect
 
-    with connect() as database, _working() as progress:
+    with resources.database() as database, _working() as progress:
         from loopwright.service.models.retraining import retrain, retrain_strategy
 
         if strategy:
@@ -111,7 +110,7 @@ def train(
             extra = _loops(folder, progress) if folder else []
             run = retrain(database, target, extra, progress(f"retraining for {target}"))
     if as_json:
-        print(json.dumps(run, indent=2))
+        print_json(run)
     else:
         show_run(run)
 
@@ -166,7 +165,7 @@ def evaluate(
         parts = {"rankers": evaluation.rankers, "paper": evaluation.papers_tables}
         found = {**evaluation.data, **{name: run() for name, run in parts.items() if part in (None, name)}}
     if as_json:
-        print(json.dumps(found, indent=2))
+        print_json(found)
     else:
         show_evaluation(found)
 
@@ -179,14 +178,13 @@ def list_versions(
     """List the training runs, newest first."""
     from loopwright.cli.model_report import show_versions
     from loopwright.model import archive
-    from loopwright.service.database import connect
     from loopwright.service.models.rankers import versions
 
-    with connect() as database:
+    with resources.database() as database:
         runs = versions(database, target)
     shipped = archive.version_of(archive.shipped("learned"))
     if as_json:
-        print(json.dumps({"shipped": shipped, "items": runs}, indent=2))
+        print_json({"shipped": shipped, "items": runs})
     else:
         show_versions(runs, shipped)
 
@@ -202,17 +200,11 @@ def promote(
 ) -> None:
     """Make a version serve a target, whatever its figures. This is how to roll back."""
     from loopwright.model.archive import MAX_BYTES, BadModel
-    from loopwright.service.database import connect
     from loopwright.service.models import rankers
 
-    model: str | bytes = version
-    try:
-        if version.endswith(".npz") or "/" in version:
-            with Path(version).open("rb") as file:
-                model = file.read(MAX_BYTES)
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}", version) from None
-    with connect() as database:
+    is_file = version.endswith(".npz") or "/" in version
+    model = files.read_source(Path(version), MAX_BYTES) if is_file else version
+    with resources.database() as database:
         try:
             promoted = rankers.promote(database, target, model, "strategy" if strategy else "learned")
         except BadModel as error:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 
-from loopwright.cli.report import Document, console, table
+from loopwright.cli.output import Document, console, minute, table
 
 _SPEEDUPS = ("static", "dynamic", "static_all", "dynamic_all")
 _CHOICES = {
@@ -29,6 +29,7 @@ _TABLE4 = {
     for name in ("accuracy", "recall", "precision", *_SPEEDUPS)
 }
 _TABLE6 = {**dict(list(_TABLE3.items())[:4]), "loops": "Loops", "coverage": "Coverage"}
+_THRESHOLDS = dict(list(_TABLE3.items())[2:])
 _PAPERS_OWN = "fasttext, compact, densenet"
 
 
@@ -39,11 +40,12 @@ def _figure(name: str, value: float | None) -> str:
 
 
 def _show(out: Console, title: str, rows: Mapping[str, Document], columns: Mapping[str, str]) -> None:
-    shown = table("", *columns.values(), numbers=columns.values())
-    for name, figures in rows.items():
-        shown.add_row(name, *(_figure(column, figures.get(column)) for column in columns))
+    cells = [
+        {"": name} | {heading: _figure(key, figures.get(key)) for key, heading in columns.items()}
+        for name, figures in rows.items()
+    ]
     out.print(title, style="bold")
-    out.print(shown, "", soft_wrap=False)
+    out.print(table(cells, columns.values()), "", soft_wrap=False)
 
 
 def _counted(data: Document) -> str:
@@ -59,21 +61,12 @@ def show_evaluation(found: Document) -> None:
         return
     rankers = found["paper"]["rankers"]
     out.print(f"The paper's space, on {_counted(found['paper']['data'])}\n")
-    _show(
-        out,
-        "Table 3: pairs of a loop and a transformation",
-        {n: r["table3"] for n, r in rankers.items()},
-        _TABLE3,
-    )
+    pairs = {name: own["table3"] for name, own in rankers.items()}
+    _show(out, "Table 3: pairs of a loop and a transformation", pairs, _TABLE3)
     top = {f"{name}: top {k}": row for name, own in rankers.items() for k, row in own["table4"].items()}
     _show(out, "Table 4: the top k of each loop", top, _TABLE4)
     _show(out, f"Table 6: by sequence, for {_PAPERS_OWN}", rankers[_PAPERS_OWN]["table6"], _TABLE6)
-    _show(
-        out,
-        "The speedup threshold, for the same",
-        rankers[_PAPERS_OWN]["thresholds"],
-        dict(list(_TABLE3.items())[2:]),
-    )
+    _show(out, "The speedup threshold, for the same", rankers[_PAPERS_OWN]["thresholds"], _THRESHOLDS)
     out.print("--json has the last two for every ranker.")
 
 
@@ -91,23 +84,20 @@ def show_run(run: Document) -> None:
 
 def show_versions(runs: Sequence[Document], shipped: str) -> None:
     out = console()
-    numbers = ("Variants", "First choice", "Before")
-    rows = table("Target", "Model", "Version", "State", "When (UTC)", *numbers, "Message", numbers=numbers)
-    for run in runs:
-        firsts = (
-            _figure("first", run["metrics"].get(whose, {}).get("first")) for whose in ("candidate", "current")
-        )
-        when, variants = run["created"][:16].replace("T", " "), str(run["data"].get("variants", ""))
-        rows.add_row(
-            run["target"],
-            run["model"],
-            run["version"] or "",
-            run["state"],
-            when,
-            variants,
-            *firsts,
-            run["message"],
-        )
     if runs:
-        out.print(rows, soft_wrap=False)
+        out.print(table(list(map(_run_row, runs)), ("Variants", "First choice", "Before")), soft_wrap=False)
     out.print(f"The shipped model, {shipped}, serves every target that has no other.")
+
+
+def _run_row(run: Document) -> dict[str, str]:
+    return {
+        "Target": run["target"],
+        "Model": run["model"],
+        "Version": run["version"] or "",
+        "State": run["state"],
+        "When (UTC)": minute(run["created"]),
+        "Variants": str(run["data"].get("variants", "")),
+        "First choice": _figure("first", run["metrics"].get("candidate", {}).get("first")),
+        "Before": _figure("first", run["metrics"].get("current", {}).get("first")),
+        "Message": run["message"],
+    }

@@ -16,7 +16,7 @@ from loopwright.tuning.load_source import asked_compiler
 from loopwright.tuning.request import Options, Request, build_options
 
 _EXTENSION = re.compile(r"__(S?SSE|AVX|AMX|FMA|BMI|F16C|GFNI|VAES|ARM_FEATURE)\w*")
-# These change neither what a loop computes nor the code of its body.
+# These flags change neither what a loop computes nor the code of its body.
 _HARMLESS = re.compile(
     r"""-[gW].* | -pipe | -pg | --coverage | --param=ssp-buffer-size=\d+ | -m(no-)?omit-leaf-frame-pointer
     | -f(no-)?( (function|data)-sections | visibility.* | \w+-prefix-map=.* | plt | exceptions | ident | lto.*
@@ -32,11 +32,11 @@ class SourceBundle:
     name: str  # of the source, in the job's folder
     files: dict[str, bytes]
     options: Options
-    dropped: tuple[str, ...]  # flags
+    dropped: tuple[str, ...]  # harmless flags that a server does not accept
 
 
 def runnable_here(request: Request, runner: Runner) -> Request:
-    """The compiler and the processor that were asked for are the target's, and may not be this machine's."""
+    """Replaces a compiler or a -m flag that this machine lacks; the user chose those for the target."""
     builds = [_runnable_build(build, runner) for build in request.each_build()]
     return replace(request, options=replace(request.options, **build_options(builds)))
 
@@ -61,21 +61,17 @@ def pack(request: Request, here: Request, runner: Runner) -> SourceBundle:
     builds, dropped = [], []
     for build, preprocessor_flags in zip(request.each_build(), gathered.build_flags, strict=True):
         compiler = asked_compiler(build)
-        code_flags, harmless = _admitted([*compiler.code_flags, *compiler.warning_flags])
+        code_flags, harmless = _split_flags([*compiler.code_flags, *compiler.warning_flags])
         builds.append((_server_name(compiler, runner), shlex.join([*code_flags, *preprocessor_flags])))
         dropped += [flag for flag in harmless if flag not in dropped]
     options = replace(
-        request.options,
-        **build_options(builds),
-        include_dirs=(),
-        defines=(),
-        build=None,
-        run=None,
+        request.options, **build_options(builds), include_dirs=(), defines=(), build=None, run=None
     )
     return SourceBundle(gathered.name, gathered.files, options, tuple(dropped))
 
 
-def _admitted(flags: Sequence[str]) -> tuple[list[str], list[str]]:
+def _split_flags(flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The flags that a server accepts, and harmless ones that are dropped. Any other raises InputError."""
     kept: list[str] = []
     dropped: list[str] = []
     refused: list[str] = []

@@ -1,7 +1,6 @@
 """`loopwright port`"""
 
 import contextlib
-import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,12 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from loopwright.cli import arguments
+from loopwright.cli.output import print_json
 from loopwright.cli.running import run_job
 from loopwright.errors import InputError
 from loopwright.folders import ResultFolder, write_folder
 from loopwright.tuning.request import PortMode
 
 
+@arguments.with_compilation
 def port(
     file: arguments.File,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
@@ -28,11 +29,7 @@ def port(
     ] = None,
     function: arguments.Function = None,
     line: arguments.Line = None,
-    includes: arguments.Includes = None,
-    defines: arguments.Defines = None,
-    cc: arguments.Cc = None,
-    cflags: arguments.Cflags = None,
-    compile_commands: arguments.CompileCommands = None,
+    compilation: arguments.Compilation = arguments.COMPILATION,
     arg: arguments.Args = None,
     build: arguments.Build = None,
     run: arguments.Run = None,
@@ -53,7 +50,7 @@ def port(
 ) -> None:
     """Translate the loops for another kind of machine, tune them, and write a folder that checks itself."""
     request = arguments.request_for(
-        file, includes, defines, cc, cflags, compile_commands, function=function, line=line,
+        file, *compilation, function=function, line=line,
         args=arguments.named_numbers(arg), build=build, run=run, budget=budget, threads=threads,
         reassociate=reassociate, to=to, mode=mode, top_k=top_k,
     )  # fmt: skip
@@ -62,14 +59,16 @@ def port(
     try:
         ResultFolder(out).write(answer.folder)
     except OSError as error:
-        raise InputError(f"cannot write there: {error.strerror}{_rescued(answer.folder)}", str(out)) from None
+        raise InputError(
+            f"cannot write there: {error.strerror}{_save_elsewhere(answer.folder)}", str(out)
+        ) from None
     except InputError as error:
-        raise InputError(error.cause + _rescued(answer.folder), error.file) from None
+        raise InputError(error.cause + _save_elsewhere(answer.folder), error.file) from None
 
     from loopwright.cli import port_report
 
     if as_json:
-        print(json.dumps(answer.document, indent=2))
+        print_json(answer.document)
     elif answer.children:
         port_report.show_ports(answer.document, answer.children, request.name, out)
     else:
@@ -77,11 +76,11 @@ def port(
     answer.require_done()
     for job in answer.children or (answer.document,):
         if not any(loop["recommended"] for loop in job["loops"]):
-            raise _unported(job["loops"], request.name, job["options"]["to"])
+            raise _nothing_ported_error(job["loops"], request.name, job["options"]["to"])
 
 
-def _rescued(files: Mapping[str, bytes]) -> str:
-    """Puts a finished port in the temporary folder, which may be on another disk, and says where."""
+def _save_elsewhere(files: Mapping[str, bytes]) -> str:
+    """Writes a finished port to the temporary folder, which may be on another disk, and says where."""
     with contextlib.suppress(OSError):
         write_folder(spare := Path(tempfile.mkdtemp(prefix="port-")), files)
         return f"; the port is in {spare} instead"
@@ -89,7 +88,7 @@ def _rescued(files: Mapping[str, bytes]) -> str:
 
 
 def _check_folder(out: Path, file: Path) -> None:
-    """A folder of the user's own files is never written into, since their names may be the port's."""
+    """Refuses a folder that holds the user's own files, since a port's files could replace them."""
     if out.exists() and not out.is_dir():
         raise InputError("it is not a folder", str(out))
     folder = ResultFolder(out)
@@ -103,7 +102,7 @@ def _check_folder(out: Path, file: Path) -> None:
     folder.require_replaceable(earlier)
 
 
-def _unported(loops: list[dict[str, Any]], name: str, to: str) -> InputError:
+def _nothing_ported_error(loops: list[dict[str, Any]], name: str, to: str) -> InputError:
     for loop in sorted(loops, key=lambda loop: (not loop["candidates"], not loop["refusals"])):
         first = None if loop["candidates"] else next(iter(loop["refusals"]), None)
         cause = first or loop

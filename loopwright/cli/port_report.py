@@ -1,4 +1,4 @@
-"""A porting job, for people to read."""
+"""Shows a porting job to a person."""
 
 from collections.abc import Sequence
 from difflib import unified_diff
@@ -8,25 +8,15 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from loopwright.cli.report import (
-    Document,
-    console,
-    duration,
-    show_comparison,
-    show_ending,
-    show_kept,
-    show_refusals,
-    table,
-    times,
-    with_place,
-)
+from loopwright.cli.output import Document, console, duration, table, times, with_place
+from loopwright.cli.report import show_comparison, show_ending, show_kept, show_refusals
 
 _ROWS, _REFUSALS = 8, 3
 _PASSED = ("verified", "slower", "untested")
 
 
 def show_port(job: Document, name: str, written: Path | None = None) -> None:
-    """`written` is where its folder went, if it has one."""
+    """`written` is the folder that the port was written to, if any."""
     out = console()
     for preparation in job["preparations"]:
         _show_preparation(out, name, preparation)
@@ -84,11 +74,9 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
     rows = [_cells(each) for each in shown]
     if rows:
         headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-        ranked = table(*headings, numbers=set(headings) - {"Design", "Area", "Basis", "Status"})
-        for each, row in zip(shown, rows, strict=True):
-            chosen = each["schedule"] == loop["recommended"]
-            ranked.add_row(*(row[heading] for heading in headings), style="bold green" if chosen else None)
-        out.print(ranked, soft_wrap=False)
+        rows = [{heading: row[heading] for heading in headings} for row in rows]
+        best = [each["schedule"] == loop["recommended"] for each in shown]
+        out.print(table(rows, set(headings) - {"Design", "Area", "Basis", "Status"}, best), soft_wrap=False)
     figures = [each["figures"] for each in shown if each["figures"]]
     for basis in dict.fromkeys(each["basis"] for each in figures):
         first = next(each for each in figures if each["basis"] == basis)

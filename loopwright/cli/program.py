@@ -1,10 +1,10 @@
 """`loopwright tune` with no file: the whole program."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from loopwright.cli import files, report
+from loopwright.cli.output import print_json
 from loopwright.cli.progress import progress_bar
 from loopwright.errors import InputError
 from loopwright.frontend.source.compile_commands import compilations
@@ -26,7 +26,7 @@ def tune_whole(options: Options, compile_commands: Path | None, in_place: bool, 
     except InputError as error:
         written, refusal = [], error  # the patch is shown all the same
     if as_json:
-        print(json.dumps(document, indent=2))
+        print_json(document)
     else:
         report.show_program(document, [file.name for file in written])
     if refusal:

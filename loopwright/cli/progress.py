@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-from loopwright.service.fleet.machine_lock import MachineLock
-from loopwright.service.settings import Settings
+from loopwright.cli import resources
 from loopwright.tuning.observer import Observer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress
 
 
 class _Bar(Observer):
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: "Progress") -> None:
         self._progress, self._task = progress, progress.add_task("reading the source", total=1.0)
 
     def progressed(self, fraction: float, activity: str) -> None:
@@ -22,7 +23,7 @@ class _Bar(Observer):
 class _Lines(Observer):
     """For a log, where a bar cannot be redrawn."""
 
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: "Console") -> None:
         self._console = console
 
     def progressed(self, fraction: float, activity: str) -> None:
@@ -31,21 +32,26 @@ class _Lines(Observer):
 
 @contextmanager
 def progress_bar() -> Iterator[Observer]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True)
     if not console.is_terminal:
         yield _Lines(console)
         return
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    # It is redrawn between timings, never by a thread during one.
+    # The bar is redrawn between timings, never by a thread during one.
     with Progress(*columns, console=console, transient=True, auto_refresh=False) as progress:
         progress.refresh()
         yield _Bar(progress)
 
 
 @contextmanager
-def hold_machine_lock(settings: Settings, observer: Observer) -> Iterator[None]:
+def hold_machine_lock(observer: Observer) -> Iterator[None]:
     """Holds the machine's measuring lock, so that no worker times meanwhile."""
-    lock, patience = MachineLock(settings.measuring_lock), 0.0
+    from loopwright.service.fleet.machine_lock import MachineLock
+
+    lock, patience = MachineLock(resources.settings().measuring_lock), 0.0
     while True:
         with lock.held(patience) as free:
             if free:

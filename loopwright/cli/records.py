@@ -2,20 +2,29 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from loopwright.cli import arguments
+from loopwright.cli import arguments, resources
+from loopwright.cli.output import (
+    Document,
+    counted,
+    duration,
+    minute,
+    outcome,
+    print_json,
+    show_list,
+    timed_in,
+    times,
+)
 from loopwright.errors import InputError
 from loopwright.measure.verdict import Status
 
 _LIMIT = 20
 _TIMES = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S"]
 
-_Document = Mapping[str, Any]
 _Server = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Ask there; '' reads the database. [default: LOOPWRIGHT_SERVER]"),
@@ -36,7 +45,9 @@ def history(
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="List what was measured on this target, not jobs.")
     ] = None,
-    outcome: Annotated[Status | None, typer.Option(help="Only measurements that ended so.")] = None,
+    status: Annotated[
+        Status | None, typer.Option("--outcome", help="Only measurements that ended so.")
+    ] = None,
     since: Annotated[
         datetime | None, typer.Option(metavar="DATE", formats=_TIMES, help="Only from then on, in UTC.")
     ] = None,
@@ -50,7 +61,7 @@ def history(
     as_json: arguments.Json = False,
 ) -> None:
     """List past jobs or a target's measurements, newest first, or show one job."""
-    if target is None and (outcome or since or until or form):
+    if target is None and (status or since or until or form):
         raise InputError(
             "--outcome, --since, --until and --format are for measurements, so they need --target"
         )
@@ -64,43 +75,20 @@ def history(
         if job is not None:
             document = source.job(job)
             if as_json:
-                print(json.dumps(document, indent=2))
+                print_json(document)
             elif document["options"].get("to") and not document["children"]:
                 port_report.show_port(document, document["file"])
             else:
                 report.show_job(document, document["file"])
         elif target is None:
-            headings = (
-                "Job",
-                "When (UTC)",
-                "File",
-                "Function",
-                "Target",
-                "Mode",
-                "State",
-                "Speedup",
-                "Confirmed",
-                "Schedule",
-            )
-            show_list(source.jobs(function, limit or _LIMIT), "jobs", headings, _job_row, as_json)
+            show_list(source.jobs(function, limit or _LIMIT), "jobs", _job_row, as_json)
         elif form:
-            sys.stdout.buffer.writelines(
-                source.export(Selection(target, function, outcome, since, until), form, limit)
-            )
+            selection = Selection(target, function, status, since, until)
+            sys.stdout.buffer.writelines(source.export(selection, form, limit))
             sys.stdout.flush()
         else:
-            found = source.measurements(Selection(target, function, outcome, since, until), limit or _LIMIT)
-            columns = (
-                "Job",
-                "When (UTC)",
-                "Function",
-                "Outcome",
-                "Speedup",
-                "Confirmed",
-                "Port's time",
-                "Schedule",
-            )
-            show_list(found, "measurements", columns, _measurement_row, as_json)
+            found = source.measurements(Selection(target, function, status, since, until), limit or _LIMIT)
+            show_list(found, "measurements", _measurement_row, as_json)
 
 
 def targets(server: _Server = None, as_json: arguments.Json = False) -> None:
@@ -108,84 +96,62 @@ def targets(server: _Server = None, as_json: arguments.Json = False) -> None:
     from loopwright.cli import history_source
 
     with history_source.open_history(server) as source:
-        headings = "Target", "Kind", "CPU", "Cores", "Compilers", "Ports to", "Workers", "Noise", "Queued"
-        show_list(source.targets(), "targets", headings, _target_row, as_json)
+        show_list(source.targets(), "targets", _target_row, as_json)
 
 
-def show_list(
-    found: Iterable[_Document],
-    noun: str,
-    headings: Sequence[str],
-    row: Callable[[_Document], Sequence[str]],
-    as_json: bool,
-) -> None:
-    from loopwright.cli import report
-
-    items = list(found)
-    if as_json:
-        print(json.dumps({"items": items}, indent=2))
-        return
-    listing = report.table(*headings, numbers=["Speedup", "Cores", "Noise", "Queued"])
-    for item in items:
-        # An admin reads text that other users chose, which must not drive the terminal.
-        listing.add_row(*("".join(c if c.isprintable() else " " for c in cell) for cell in row(item)))
-    report.console().print(listing if items else f"No {noun} yet.", soft_wrap=False)
-
-
-def _job_row(job: _Document) -> Sequence[str]:
-    from loopwright.cli.report import outcome, timed_in, times
-
+def _job_row(job: Document) -> dict[str, str]:
     first, several, _ = (job["function"] or "").partition(", ")
-    asked = job["file"], f"{first}, ..." if several else first, job["target"] or "(several)", job["mode"]
-    result = times(job["speedup"]), timed_in(job), job["error"] or outcome(job, " | ")
-    return job["id"][:8], minute(job["created"]), *asked, job["state"], *result
+    return {
+        "Job": job["id"][:8],
+        "When (UTC)": minute(job["created"]),
+        "File": job["file"],
+        "Function": f"{first}, ..." if several else first,
+        "Target": job["target"] or "(several)",
+        "Mode": job["mode"],
+        "State": job["state"],
+        "Speedup": times(job["speedup"]),
+        "Confirmed": timed_in(job),
+        "Schedule": job["error"] or outcome(job, " | "),
+    }
 
 
-def _measurement_row(measured: _Document) -> Sequence[str]:
-    from loopwright.cli.report import duration, timed_in, times
-
+def _measurement_row(measured: Document) -> dict[str, str]:
     figures = measured["figures"] or {}
-    time = f"{duration(figures['seconds'])}, {figures['basis']}" if figures.get("seconds") else ""
-    outcome = (
-        measured["status"],
-        times(measured["speedup"]),
-        timed_in(measured) if measured["speedup"] else "",
-        time,
-        measured["schedule"],
-    )
-    return (
-        measured["job"][:8],
-        minute(measured["created"]),
-        f"{measured['function']}:{measured['line']}",
-        *outcome,
-    )
+    return {
+        "Job": measured["job"][:8],
+        "When (UTC)": minute(measured["created"]),
+        "Function": f"{measured['function']}:{measured['line']}",
+        "Outcome": measured["status"],
+        "Speedup": times(measured["speedup"]),
+        "Confirmed": timed_in(measured) if measured["speedup"] else "",
+        "Port's time": f"{duration(figures['seconds'])}, {figures['basis']}"
+        if figures.get("seconds")
+        else "",
+        "Schedule": measured["schedule"],
+    }
 
 
-def _target_row(target: _Document) -> Sequence[str]:
+def _target_row(target: Document) -> dict[str, str]:
     machine, workers = target["machine"] or {}, target["workers"]
     compilers = dict.fromkeys(f"{each['family']} {each['version']}" for each in target["toolchains"])
     busy = sum(worker["state"] == "busy" for worker in workers)
     noise = max((worker["noise"] for worker in workers if worker["noise"] is not None), default=None)
-    return (
-        target["name"],
-        target["kind"],
-        machine.get("cpu", ""),
-        str(machine.get("cores", "")),
-        ", ".join(compilers),
-        "; ".join(_platform(each) for each in target["platforms"] if each["builds"]),
-        f"{len(workers)} ({busy} busy)" if workers else "none",
-        "" if noise is None else f"{noise:.1%}",
-        str(target["queued"]),
-    )
+    return {
+        "Target": target["name"],
+        "Kind": target["kind"],
+        "CPU": machine.get("cpu", ""),
+        "Cores": str(machine.get("cores", "")),
+        "Compilers": ", ".join(compilers),
+        "Ports to": "; ".join(_platform(each) for each in target["platforms"] if each["builds"]),
+        "Workers": f"{len(workers)} ({busy} busy)" if workers else "none",
+        "Noise": "" if noise is None else f"{noise:.1%}",
+        "Queued": str(target["queued"]),
+    }
 
 
-def _platform(platform: _Document) -> str:
+def _platform(platform: Document) -> str:
     where = platform["device"] if platform["runs"] else "cannot run"
     return f"{platform['name']} ({where})" if where not in (None, "CPU") else str(platform["name"])
-
-
-def minute(time: str | None) -> str:
-    return (time or "")[:16].replace("T", " ")
 
 
 @database.command()
@@ -209,13 +175,8 @@ def upgrade(
 @database.command()
 def remove_snapshots(as_json: arguments.Json = False) -> None:
     """Erase every uploaded snapshot of a program's inputs. Sources, results and measurements stay."""
-    from loopwright.service.database import connect
     from loopwright.service.history import retention
 
-    with connect() as opened:
+    with resources.database() as opened:
         count = retention.remove_snapshots(opened)
-    print(
-        json.dumps({"removed": count})
-        if as_json
-        else f"Removed {count} upload{'s' * (count != 1)} of snapshots."
-    )
+    print(json.dumps({"removed": count}) if as_json else f"Removed {counted(count, 'upload')} of snapshots.")

@@ -1,4 +1,4 @@
-"""Runs `tune` or `port` on a server, so that it looks as it does here."""
+"""Runs `tune` or `port` on a server, and gives the answer the same form as a local job's."""
 
 import hashlib
 import sys
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from loopwright.cli.answer import Answer, patch_text
+from loopwright.cli.output import printable
 from loopwright.cli.packing import SourceBundle, pack, runnable_here
 from loopwright.client import Client, Job, Refused, Target
 from loopwright.errors import InputError, Unavailable
@@ -25,21 +26,16 @@ _CANCELLING = 5.0  # seconds to keep trying, for someone who has pressed Ctrl-C
 
 
 def run_remotely(
-    request: Request,
-    observer: Observer,
-    url: str,
-    targets: Sequence[str],
-    fresh: bool,
-    porting: bool,
-    settings: Settings,
+    client: Client, request: Request, observer: Observer, targets: Sequence[str], fresh: bool, porting: bool
 ) -> Answer:
     """Raises InputError as a local job would, and Unavailable for any other failure."""
-    with Client(url, settings.token) as client, private_runner() as runner, ExitStack() as folders:
+    settings = Settings()
+    with private_runner() as runner, ExitStack() as folders:
         scratch = folders.enter_context(runner.scratch())
-        kinds = _chosen(client, targets, porting, request.options.to)
+        kinds = _choose_targets(client, targets, porting, request.options.to)
         chosen, here = list(kinds), runnable_here(request, runner)
         if porting and request.options.to is None:
-            # Neighbouring nests are captured together too, unless it is all for threads.
+            # Inputs of adjacent nests are also captured together, unless every target is OpenMP.
             to = min(kinds.values(), key=lambda kind: kind == "openmp")
             here = replace(here, options=replace(here.options, to=to))
         bundle, captured = pack(request, here, runner), None
@@ -49,11 +45,10 @@ def run_remotely(
         sender = _Sender(client, request.source, bundle, chosen, fresh)
         observer.progressed(0, f"sending it to {client.url}")
         try:
-            job = (
-                sender.submit_with(scratch / "inputs", captured.calls, settings.home)
-                if captured
-                else sender.submit()
-            )
+            if captured:
+                job = sender.submit_with(scratch / "inputs", captured.calls, settings.home)
+            else:
+                job = sender.submit()
             job = _follow(client, job, observer)
         except KeyboardInterrupt:
             sender.cancel(settings.token)
@@ -71,25 +66,25 @@ def run_remotely(
         return answer
 
 
-def _chosen(client: Client, targets: Sequence[str], porting: bool, to: str | None) -> dict[str, str]:
-    """Each with its kind. A wrong address, token or name is found before the program is built and run."""
+def _choose_targets(client: Client, targets: Sequence[str], porting: bool, to: str | None) -> dict[str, str]:
+    """Maps each chosen target to its kind. Reports a wrong address, token or name before the build."""
     known = {target["name"]: target for target in client.targets()}
     # Every server lists `local`, though in a lab nobody need serve it.
     served = [name for name, target in known.items() if name != "local" or target["workers"]] or list(known)
     listed = f"this server has {', '.join(served) or 'none yet'}"
     if not targets:
-        targets = [name for name in served if not _unsuited(known[name], porting, to)] or served
+        targets = [name for name in served if not _why_unsuited(known[name], porting, to)] or served
         if len(targets) != 1:
             raise InputError(f"choose a target with --target; {listed}")
     for name in targets:
         if name not in known:
             raise InputError(f"unknown target '{name}'; {listed}")
-        if reason := _unsuited(known[name], porting, to):
+        if reason := _why_unsuited(known[name], porting, to):
             raise InputError(f"target '{name}' {reason}")
     return {name: known[name]["kind"] for name in targets}
 
 
-def _unsuited(target: Target, porting: bool, to: str | None) -> str | None:
+def _why_unsuited(target: Target, porting: bool, to: str | None) -> str | None:
     kind = target["kind"]
     if not porting:
         return None if kind == CPU else f"is of kind {kind}, so it gives no patch; use `loopwright port`"
@@ -130,7 +125,7 @@ class _Sender:
         return job
 
     def submit_with(self, inputs: Path, calls: str, home: Path) -> Job:
-        """The same calls of the same code are not uploaded twice, so that the history can answer them."""
+        """Reuses an earlier upload of the same calls of the same code, so that the history can answer."""
         subject = repr((self._client.url, self._source, self._bundle, calls))
         memo = home / "uploads" / hashlib.sha256(subject.encode()).hexdigest()
         # The server may have dropped that blob by now.
@@ -150,7 +145,7 @@ class _Sender:
             return
         try:
             with Client(self._client.url, token, patience=_CANCELLING) as client:
-                # If the answer never came, the same key finds the job.
+                # If the server's reply was lost, submitting with the same key finds the job.
                 client.cancel(self.job or self.submit(client)["id"])
         except (Refused, Unavailable) as error:
             print(f"loopwright: the job was not cancelled: {error}", file=sys.stderr)
@@ -161,20 +156,16 @@ def _follow(client: Client, job: Job, observer: Observer) -> Job:
     for kind, data in client.events(job["id"]):
         activity = data.get("waiting") or data.get("activity") or data.get("state")
         if kind == "progress" and activity != shown and data["state"] in ("queued", "running"):
-            observer.progressed(data["progress"], _one_line(str(shown := activity)))
+            observer.progressed(data["progress"], printable(str(shown := activity)))
     return client.get(job["id"])
-
-
-def _one_line(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def _answer(client: Client, job: Job, request: Request, bundle: SourceBundle) -> Answer:
     if not job["children"]:
-        answer = _local(client, job, request, bundle)
+        answer = _local_answer(client, job, request, bundle)
         answer.require_done()
         return answer
-    answers = [_local(client, client.get(child["id"]), request, bundle) for child in job["children"]]
+    answers = [_local_answer(client, client.get(child["id"]), request, bundle) for child in job["children"]]
     folder = {
         f"{each.document['target']}/{name}": content
         for each in answers
@@ -183,8 +174,8 @@ def _answer(client: Client, job: Job, request: Request, bundle: SourceBundle) ->
     return Answer({**job, "file": request.name}, None, folder, tuple(each.document for each in answers))
 
 
-def _local(client: Client, job: Job, request: Request, bundle: SourceBundle) -> Answer:
-    """The job under the file's own name."""
+def _local_answer(client: Client, job: Job, request: Request, bundle: SourceBundle) -> Answer:
+    """Downloads a job's files, and restores the file's local name in its document."""
     rewritten = client.download(job["id"], "rewritten") if job["patch"] else request.source
     notes = list(job["notes"])
     if bundle.dropped:

@@ -1,6 +1,5 @@
 """`loopwright reorder`, and `loopwright scheduler train`, which makes its models."""
 
-import json
 import sys
 from dataclasses import asdict
 from functools import partial
@@ -10,7 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from loopwright.cli import arguments, files
+from loopwright.cli.output import print_json
 from loopwright.errors import InputError
+from loopwright.sandbox import private_runner
 
 if TYPE_CHECKING:
     from loopwright.instructions.reordering import Reordered
@@ -48,13 +49,12 @@ def reorder(
     from loopwright.instructions import models, reordering
     from loopwright.instructions.compiling import compile_to_assembly
     from loopwright.instructions.processors import find_processor
-    from loopwright.sandbox import private_runner
 
     name = str(file)
-    text = _read(file, reordering.MAX_ASSEMBLY_BYTES)
+    text = files.read_source(file, reordering.MAX_ASSEMBLY_BYTES)
     if output:
         files.check_writable(output)
-    learned = models.read_model(_read(model, models.MAX_BYTES), str(model)) if model else None
+    learned = models.read_model(files.read_source(model, models.MAX_BYTES), str(model)) if model else None
     if file.suffix == ".c" and output and output.exists() and output.samefile(file):
         raise InputError("the assembly would replace its own source; give -o another name", name)
     with private_runner() as runner:
@@ -69,17 +69,9 @@ def reorder(
         files.write_whole(output, result.text)
     if as_json:
         fields = {key: value for key, value in asdict(result).items() if key != "text"}
-        print(json.dumps({**fields, "blocks_changed": result.blocks_changed}, indent=2))
+        print_json({**fields, "blocks_changed": result.blocks_changed})
     else:
         _show(result)
-
-
-def _read(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(limit + 1)  # enough to be refused
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}", str(path)) from None
 
 
 def _show(result: "Reordered") -> None:
@@ -123,7 +115,6 @@ def train(
     from threadpoolctl import threadpool_limits
 
     from loopwright.instructions.models import GENERAL, Model
-    from loopwright.sandbox import private_runner
     from loopwright.training.instructions.learners import LEARNERS, PAPER, learn
     from loopwright.training.instructions.training_samples import TrainingSamples
 
@@ -142,9 +133,7 @@ def train(
     long = sum(int(each.long.sum()) for each in taught)
     small = sum(len(each.triples) for each in taught)
     if as_json:
-        print(
-            json.dumps({"cpu": cpu, "learner": learner, "small_pairs": small, "long_pairs": long}, indent=2)
-        )
+        print_json({"cpu": cpu, "learner": learner, "small_pairs": small, "long_pairs": long})
     else:
         print(
             f"Wrote a model for {cpu}. The searches found {small} pairs in small blocks and {long} in long."

@@ -1,59 +1,30 @@
 """Shows a job to a person: the ranked candidates, the verdict, and the patch."""
 
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
-from loopwright.measure.verdict import TIMED_IN
+from loopwright.cli.output import (
+    Document,
+    console,
+    counted,
+    duration,
+    outcome,
+    table,
+    timed_in,
+    times,
+    with_place,
+)
 
 _ROWS, _REFUSALS, _UNTUNED = 8, 4, 3
+_FAULTS = ("wrong", "crashed", "compile_error", "timeout")
 _DIFF_COLOURS = {"+": "32", "-": "31", "@": "36"}
-Document = Mapping[str, Any]
-
-
-def console() -> Console:
-    return Console(
-        markup=False, highlight=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 160
-    )
-
-
-def table(*headings: str, numbers: Iterable[str] = ()) -> Table:
-    right = set(numbers)
-    columns = (
-        Column(heading, justify="right" if heading in right else "left", overflow="fold")
-        for heading in headings
-    )
-    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
-
-
-def times(speedup: float | None) -> str:
-    return "" if speedup is None else f"{speedup:.2f}x"
-
-
-def timed_in(document: Document) -> str:
-    """Where a job, a loop or a measurement was confirmed, in words; empty if it was not."""
-    return TIMED_IN[document["confirmed_in"]] if document.get("confirmed_in") else ""
-
-
-def with_place(figure: str, document: Document) -> str:
-    return ", ".join(filter(None, (figure, timed_in(document))))
-
-
-def outcome(job: Document, between: str) -> str:
-    """What a job came to, for a row of a table."""
-    if why := job.get("unmeasured"):
-        return f"not measured: {why['reason']}" + (f" ({why['remedy']})" if why["remedy"] else "")
-    return between.join(job["schedules"])
 
 
 def show_kept(out: Console, name: str, loop: Document) -> None:
-    """A loop that has no winner."""
+    """Says why a loop has no winner."""
     remedy = loop.get("remedy")
     if remedy and loop["speedup"] is None:
         out.print(f"  Not measured: {loop['reason']}. To measure it: {remedy}.", style="yellow")
@@ -78,9 +49,8 @@ def _show_loops(out: Console, name: str, loops: Sequence[Document]) -> None:
 
 
 def show_ending(out: Console, job: Document) -> bool:
-    """Its notes, and what became of a job that is not done. Returns whether it is."""
-    for note in job.get("notes", ()):
-        out.print(f"Note: {note}", style="yellow")
+    """Shows a job's notes, and its state unless it is done. Returns whether the job is done."""
+    _show_notes(out, job)
     if job.get("error"):
         out.print(f"The job failed: {job['error']}", style="red")
     elif job["state"] != "done":
@@ -101,7 +71,7 @@ def show_job(job: Document, name: str, written: Path | None = None) -> None:
     elif not job["patch"]:
         out.print("Keep the original.", style="bold")
     else:
-        _show_patch(job["patch"], out.is_terminal and not out.no_color)
+        _show_patch(out, job["patch"])
         use = f"Wrote {written}." if written else "To use it, add -o OUT.c or --in-place."
         out.print(f"\n{_verdict(job)} {use}", style="bold")
 
@@ -112,7 +82,7 @@ def show_unmeasured(out: Console, why: Document) -> None:
 
 
 def _verdict(job: Document) -> str:
-    """Of a job with a patch."""
+    """The closing sentence for a job that has a patch."""
     if job["speedup"] is None:
         return "Predicted only: nothing was run." if job["mode"] == "static" else "Its speed is not known."
     places = " or ".join(dict.fromkeys(filter(None, map(timed_in, job["loops"]))))
@@ -125,60 +95,67 @@ def show_targets(parent: Document, children: Sequence[Document], name: str) -> N
     for child in children:
         out.rule(f"Target {child['target']}", align="left", style="dim")
         _show_loops(out, name, child["loops"])
-        for note in child["notes"]:
-            out.print(f"Note: {note}", style="yellow")
+        _show_notes(out, child)
         if child["patch"]:
-            _show_patch(child["patch"], out.is_terminal and not out.no_color)
+            _show_patch(out, child["patch"])
         out.print()
     show_comparison(out, parent)
 
 
 def show_comparison(out: Console, parent: Document) -> None:
-    numbers = ("Original", "Tuned", "Speedup")
-    rows = table("Target", "Device", *numbers, "Confirmed", "Schedules", numbers=numbers)
-    for child in parent["children"]:
-        verdict = outcome(child, "\n") or "keep the original"
-        rows.add_row(
-            child["target"],
-            child["device"] or (child["machine"] or {}).get("cpu", ""),
-            duration(child["seconds"]),
-            duration(child["tuned_seconds"])
-            + f", {child['basis']}" * (child["basis"] not in (None, "measured")),
-            times(child["speedup"]),
-            timed_in(child),
-            verdict
-            if child["state"] == "done"
-            else ": ".join(filter(None, (child["state"], child["error"]))),
-            style="bold green" if child["target"] == parent["fastest"] else None,
-        )
-    out.print(rows, soft_wrap=False)
-    for note in parent["notes"]:
-        out.print(f"Note: {note}", style="yellow")
+    children = parent["children"]
+    best = [child["target"] == parent["fastest"] for child in children]
+    out.print(table(list(map(_child_row, children)), ("Original", "Tuned", "Speedup"), best), soft_wrap=False)
+    _show_notes(out, parent)
     if parent["fastest"]:
         out.print(f"The tuned loops are fastest on {parent['fastest']}.", style="bold")
 
 
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
+def _child_row(child: Document) -> dict[str, str]:
+    basis = "" if child["basis"] in (None, "measured") else f", {child['basis']}"
+    state = ": ".join(filter(None, (child["state"], child["error"])))
+    return {
+        "Target": child["target"],
+        "Device": child["device"] or (child["machine"] or {}).get("cpu", ""),
+        "Original": duration(child["seconds"]),
+        "Tuned": duration(child["tuned_seconds"]) + basis,
+        "Speedup": times(child["speedup"]),
+        "Confirmed": timed_in(child),
+        "Schedules": (outcome(child, "\n") or "keep the original") if child["state"] == "done" else state,
+    }
+
+
+def _file_row(file: Document) -> dict[str, str]:
+    return {
+        "File": file["file"],
+        "Time": f"{file['share']:.0%}",
+        "Hot functions": ", ".join(f"{name} {share:.0%}" for name, share in file["functions"].items()),
+        "Loops": times(file["speedup"]),
+        "Job": f"not tuned: {file['error']}" if file["error"] else file["job"] or "not saved",
+    }
+
+
+def _candidate_row(candidate: Document) -> dict[str, str]:
+    return {
+        "Rank": str(candidate["rank"]),
+        "Schedule": candidate["schedule"],
+        "Predicted": times(candidate["predicted"]),
+        "Chance": "" if candidate.get("chance") is None else f"{min(candidate['chance'], 0.99):.0%}",
+        "Measured": times(candidate["measured"]),
+        "95% interval": "{:.2f} to {:.2f}".format(*candidate["interval"]) if candidate["interval"] else "",
+        "Status": candidate["status"],
+    }
 
 
 def show_program(program: Document, written: Sequence[str]) -> None:
     out = console()
     for file in program["files"]:
         _show_loops(out, file["file"], [loop for loop in program["loops"] if loop["file"] == file["file"]])
-    rows = table("File", "Time", "Hot functions", "Loops", "Job", numbers=("Time", "Loops"))
-    for file in program["files"]:
-        functions = ", ".join(f"{name} {share:.0%}" for name, share in file["functions"].items())
-        job = f"not tuned: {file['error']}" if file["error"] else file["job"] or "not saved"
-        rows.add_row(file["file"], f"{file['share']:.0%}", functions, times(file["speedup"]), job)
     if program["files"]:
-        out.print(rows, "", soft_wrap=False)
-    for note in program["notes"]:
-        out.print(f"Note: {note}", style="yellow")
+        out.print(table(list(map(_file_row, program["files"])), ("Time", "Loops")), "", soft_wrap=False)
+    _show_notes(out, program)
     if program["patch"]:
-        _show_patch(program["patch"], out.is_terminal and not out.no_color)
+        _show_patch(out, program["patch"])
     if timing := program["timing"]:
         before, after = duration(timing["seconds"]), duration(timing["tuned_seconds"])
         spread = "{:.2f} to {:.2f}".format(*timing["interval"])
@@ -200,43 +177,19 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
     out.print(Text.assemble((f"{name}:{loop['line']}", "bold"), f" in {loop['function']}{run}"))
     if loop.get("inputs"):
         out.print(f"  Inputs: {loop['inputs']}")
-    candidates = loop["candidates"]
-    if candidates:
-        ranked = table(
-            "Rank",
-            "Schedule",
-            "Predicted",
-            "Chance",
-            "Measured",
-            "95% interval",
-            "Status",
-            numbers=("Rank", "Predicted", "Chance", "Measured"),
-        )
-        faulty = [
-            c for c in candidates[_ROWS:] if c["status"] in ("wrong", "crashed", "compile_error", "timeout")
-        ]
-        for candidate in candidates[:_ROWS] + faulty[:_ROWS]:
-            interval = "{:.2f} to {:.2f}".format(*candidate["interval"]) if candidate["interval"] else ""
-            cells = (
-                candidate["schedule"],
-                times(candidate["predicted"]),
-                "" if candidate.get("chance") is None else f"{min(candidate['chance'], 0.99):.0%}",
-                times(candidate["measured"]),
-                interval,
-            )
-            chosen = candidate["schedule"] == loop.get("recommended")
-            ranked.add_row(
-                str(candidate["rank"]), *cells, candidate["status"], style="bold green" if chosen else None
-            )
-        out.print(ranked, soft_wrap=False)
+    if candidates := loop["candidates"]:
+        faulty = [each for each in candidates[_ROWS:] if each["status"] in _FAULTS]
+        shown = candidates[:_ROWS] + faulty[:_ROWS]
+        best = [each["schedule"] == loop.get("recommended") for each in shown]
+        numbers = ("Rank", "Predicted", "Chance", "Measured")
+        out.print(table(list(map(_candidate_row, shown)), numbers, best), soft_wrap=False)
         if measured := sum(each["status"] not in ("predicted", "guard_failed") for each in candidates):
-            out.print(f"  {measured} variant{'s' * (measured > 1)} measured.")
+            out.print(f"  {counted(measured, 'variant')} measured.")
         if any(each["status"] == "guard_failed" for each in candidates):
             out.print("  guard_failed: these inputs fail the variant's guard, so it has no speedup.")
     if loop.get("recommended"):
         gain = f"is {times(loop['speedup'])} faster" if loop["speedup"] else "is predicted to be faster"
-        gain = with_place(gain, loop)
-        out.print(f"  {loop['recommended']} {gain}: {loop['reason']}.", style="green")
+        out.print(f"  {loop['recommended']} {with_place(gain, loop)}: {loop['reason']}.", style="green")
     elif loop.get("part_of"):
         out.print(f"  Taken with its neighbours: {loop['reason']}.")
     elif loop.get("reason"):
@@ -244,8 +197,14 @@ def _show_loop(out: Console, name: str, loop: Document) -> None:
     out.print()
 
 
-def _show_patch(patch: str, coloured: bool) -> None:
+def _show_notes(out: Console, document: Document) -> None:
+    for note in document.get("notes", ()):
+        out.print(f"Note: {note}", style="yellow")
+
+
+def _show_patch(out: Console, patch: str) -> None:
     """Not through rich, which would wrap lines and expand tabs."""
+    coloured = out.is_terminal and not out.no_color
     for line in patch.removesuffix("\n").split("\n"):
         colour = "1" if line.startswith(("+++ b/", "--- a/")) else _DIFF_COLOURS.get(line[:1])
         print(f"\x1b[{colour}m{line.rstrip(chr(13))}\x1b[0m" if coloured and colour else line)

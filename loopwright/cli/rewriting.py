@@ -2,14 +2,14 @@
 
 import contextlib
 import hashlib
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from loopwright.cli import arguments, files
+from loopwright.cli import arguments, files, resources
+from loopwright.cli.output import print_json
 from loopwright.errors import InputError
 from loopwright.folders import ResultFolder
 from loopwright.sandbox import private_runner
@@ -21,36 +21,23 @@ if TYPE_CHECKING:
 _DEPENDENCES = 12
 
 
+@arguments.with_compilation
 def explain(
     file: arguments.File,
     function: arguments.Function = None,
     line: arguments.Line = None,
-    includes: arguments.Includes = None,
-    defines: arguments.Defines = None,
-    cc: arguments.Cc = None,
-    cflags: arguments.Cflags = None,
-    compile_commands: arguments.CompileCommands = None,
+    compilation: arguments.Compilation = arguments.COMPILATION,
     reassociate: arguments.Reassociate = False,
     as_json: arguments.Json = False,
 ) -> None:
     """Show dependences, what is legal, and what is refused."""
     from loopwright.tuning import explain as explaining
 
-    request = arguments.request_for(
-        file,
-        includes,
-        defines,
-        cc,
-        cflags,
-        compile_commands,
-        function=function,
-        line=line,
-        reassociate=reassociate,
-    )
+    request = arguments.request_for(file, *compilation, function=function, line=line, reassociate=reassociate)
     with private_runner() as runner:
         nests = explaining.explain(request, runner)
     if as_json:
-        print(json.dumps({"file": request.name, "nests": [asdict(nest) for nest in nests]}, indent=2))
+        print_json({"file": request.name, "nests": [asdict(nest) for nest in nests]})
         return
     for at, nest in enumerate(nests):
         typer.secho(f"{request.name}:{nest.line} in {nest.function}", bold=True)
@@ -75,11 +62,8 @@ def explain(
             lines += _readiness(nest.readiness) if nest.readiness else []
         print("".join(f"  {text}\n" for text in lines), end="")
         for refusal in nest.refusals:
-            typer.secho(
-                f"  {request.name}:{refusal.line}: {refusal.reason}"
-                + (f" ({refusal.remedy})" if refusal.remedy else ""),
-                fg="yellow",
-            )
+            remedy = f" ({refusal.remedy})" if refusal.remedy else ""
+            typer.secho(f"  {request.name}:{refusal.line}: {refusal.reason}{remedy}", fg="yellow")
         print()
     if not nests:
         print("No loop was found.")
@@ -93,16 +77,13 @@ def _readiness(found: "Readiness") -> list[str]:
     return lines
 
 
+@arguments.with_compilation
 def variants(
     file: arguments.File,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write them to.")],
     function: arguments.Function = None,
     line: arguments.Line = None,
-    includes: arguments.Includes = None,
-    defines: arguments.Defines = None,
-    cc: arguments.Cc = None,
-    cflags: arguments.Cflags = None,
-    compile_commands: arguments.CompileCommands = None,
+    compilation: arguments.Compilation = arguments.COMPILATION,
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="At most this many.")] = 100,
     space: arguments.SpaceName = "default",
     reassociate: arguments.Reassociate = False,
@@ -112,9 +93,8 @@ def variants(
     from loopwright.tuning import variants as rewriting
 
     request = arguments.request_for(
-        file, includes, defines, cc, cflags, compile_commands,
-        function=function, line=line, space=space, reassociate=reassociate,
-    )  # fmt: skip
+        file, *compilation, function=function, line=line, space=space, reassociate=reassociate
+    )
     with private_runner() as runner:
         found = list(rewriting.variants(request, runner, limit))
     named = {f"{file.stem}.{number:03}.c": variant for number, variant in enumerate(found, 1)}
@@ -128,32 +108,28 @@ def variants(
     except OSError as error:
         raise InputError(f"cannot be written: {error.strerror}", str(out)) from None
     if as_json:
-        print(json.dumps({"variants": listed}, indent=2))
+        print_json({"variants": listed})
     else:
         rows = ("{file}  {function}:{line}  {schedule}".format(**row) for row in listed)
         print("\n".join(rows) or "No variant is legal; `loopwright explain` says why.")
 
 
 def _manifest_of(folder: Path) -> Path:
-    """It is kept elsewhere, so that the folder holds only variants."""
-    from loopwright.service.settings import Settings
+    """The list of the files written is kept in the data folder, so that `folder` holds only variants."""
 
-    home = Settings().home
+    home = resources.settings().home
     with contextlib.suppress(OSError):
         for each in (home, home / "variants"):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
     return home / "variants" / hashlib.sha256(bytes(folder.resolve())).hexdigest()
 
 
+@arguments.with_compilation
 def apply(
     file: arguments.File,
     schedule: Annotated[str, typer.Option(metavar="TEXT", help="Such as 'interchange(j,k); tile(i,j,32)'.")],
     function: arguments.Function = None,
-    includes: arguments.Includes = None,
-    defines: arguments.Defines = None,
-    cc: arguments.Cc = None,
-    cflags: arguments.Cflags = None,
-    compile_commands: arguments.CompileCommands = None,
+    compilation: arguments.Compilation = arguments.COMPILATION,
     reassociate: arguments.Reassociate = False,
     output: arguments.Output = None,
     in_place: arguments.InPlace = False,
@@ -164,19 +140,15 @@ def apply(
     from loopwright.tuning import variants as rewriting
 
     destination = arguments.destination(file, output, in_place)
-    request = arguments.request_for(
-        file, includes, defines, cc, cflags, compile_commands, function=function, reassociate=reassociate
-    )
+    request = arguments.request_for(file, *compilation, function=function, reassociate=reassociate)
     with private_runner() as runner:
         text, rewrites = rewriting.apply(request, runner, schedule)
-    if in_place:
-        files.rewrite({file: (request.source, text)})
-    elif destination:
-        files.check_writable(destination)
-        files.write_whole(destination, text)
+    if output:
+        files.check_writable(output)
+    files.write_patched(file, request.source, text, destination, in_place)
     patch = unified_diff(request.source, text, request.name).encode(errors="surrogateescape")
     if as_json:
         guards = [guard for rewrite in rewrites for guard in rewrite.guards]
-        print(json.dumps({"patch": decode(patch), "guards": guards}, indent=2))
+        print_json({"patch": decode(patch), "guards": guards})
     elif not destination:
         typer.echo(patch, nl=False)

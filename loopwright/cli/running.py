@@ -4,7 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from loopwright.cli import resources
 from loopwright.cli.answer import Answer
+from loopwright.cli.progress import progress_bar
 from loopwright.errors import InputError
 from loopwright.tuning.request import Request
 
@@ -18,16 +20,12 @@ def seconds_since_start() -> float:
 def run_job(
     request: Request, server: str | None, targets: Sequence[str], fresh: bool, porting: bool
 ) -> Answer:
-    """An empty `server` means here, whatever the environment says."""
-    from loopwright.cli.progress import progress_bar
-    from loopwright.service.settings import Settings
+    with resources.server(server) as client:
+        if client:
+            from loopwright.cli.remote import run_remotely
 
-    settings = Settings()
-    if url := settings.server if server is None else server:
-        from loopwright.cli.remote import run_remotely
-
-        with progress_bar() as observer:
-            return run_remotely(request, observer, url, targets, fresh, porting, settings)
+            with progress_bar() as observer:
+                return run_remotely(client, request, observer, targets, fresh, porting)
     if elsewhere := [name for name in targets if name != "local"]:
         raise InputError(f"unknown target '{elsewhere[0]}'; without --server, the only target is local")
     if porting and request.options.to is None:
@@ -35,6 +33,5 @@ def run_job(
     from loopwright.service.jobs.local import run_locally
 
     with progress_bar() as observer:
-        started = replace(request, spent=seconds_since_start())
-        document, result = run_locally(started, observer, settings=settings)
+        document, result = run_locally(replace(request, spent=seconds_since_start()), observer)
     return Answer(document, result.rewritten, result.folder, assembly=result.assembly)

@@ -1,13 +1,12 @@
 """`loopwright token`: who may use the server. These work on the database itself."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from loopwright.cli import arguments
-from loopwright.cli.records import minute, show_list
+from loopwright.cli import arguments, resources
+from loopwright.cli.output import Document, counted, minute, show_list
 
 commands = typer.Typer(
     help="Give and take access to the server.", no_args_is_help=True, rich_markup_mode=None
@@ -22,9 +21,8 @@ def create(
 ) -> None:
     """Print a new token. It cannot be shown again."""
     from loopwright.service.access.users import Access
-    from loopwright.service.database import connect
 
-    with connect() as database:
+    with resources.database() as database:
         token = Access(database).create_token(name, admin=admin)
     print(json.dumps({"token": token}) if as_json else token)
 
@@ -33,15 +31,15 @@ def create(
 def list_tokens(as_json: arguments.Json = False) -> None:
     """List the tokens' ids, users and roles."""
     from loopwright.service.access.users import Access
-    from loopwright.service.database import connect
 
-    with connect() as database:
+    with resources.database() as database:
         tokens = Access(database).tokens()
 
-    def row(token: Mapping[str, Any]) -> Sequence[str]:
-        return token["id"], token["name"], token["role"], minute(token["created"]), minute(token["revoked"])
+    def row(token: Document) -> dict[str, str]:
+        times = {"Created (UTC)": minute(token["created"]), "Revoked (UTC)": minute(token["revoked"])}
+        return {"Id": token["id"], "User": token["name"], "Role": token["role"], **times}
 
-    show_list(tokens, "tokens", ("Id", "User", "Role", "Created (UTC)", "Revoked (UTC)"), row, as_json)
+    show_list(tokens, "tokens", row, as_json)
 
 
 @commands.command()
@@ -53,8 +51,7 @@ def revoke(
 ) -> None:
     """Revoke tokens, from the next request on. Their user's jobs stay."""
     from loopwright.service.access.users import Access
-    from loopwright.service.database import connect
 
-    with connect() as database:
+    with resources.database() as database:
         count = Access(database).revoke(which)
-    print(json.dumps({"revoked": count}) if as_json else f"Revoked {count} token{'' if count == 1 else 's'}.")
+    print(json.dumps({"revoked": count}) if as_json else f"Revoked {counted(count, 'token')}.")

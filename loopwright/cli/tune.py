@@ -1,18 +1,19 @@
 """`loopwright tune`"""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from loopwright.cli import arguments, files
+from loopwright.cli.output import print_json
 from loopwright.cli.running import run_job
 from loopwright.errors import InputError
 from loopwright.tuning.request import Options
 from loopwright.tuning.result import REORDERED, REORDERED_MARK
 
 
+@arguments.with_compilation
 def tune(
     file: Annotated[
         Path | None,
@@ -23,11 +24,7 @@ def tune(
     ] = None,
     function: arguments.Function = None,
     line: arguments.Line = None,
-    includes: arguments.Includes = None,
-    defines: arguments.Defines = None,
-    cc: arguments.Cc = None,
-    cflags: arguments.Cflags = None,
-    compile_commands: arguments.CompileCommands = None,
+    compilation: arguments.Compilation = arguments.COMPILATION,
     arg: arguments.Args = None,
     build: arguments.Build = None,
     run: arguments.Run = None,
@@ -72,6 +69,7 @@ def tune(
         "library": tuple(dict.fromkeys(library or ())), "reorder_instructions": reorder_instructions,
     }  # fmt: skip
     if file is None:
+        includes, defines, cc, cflags, compile_commands = compilation
         if not run or not (build or compile_commands):
             raise InputError(
                 "name a C file; or, for a whole program, --run with --build or --compile-commands"
@@ -91,22 +89,15 @@ def tune(
         tune_whole(whole, compile_commands, in_place, as_json)
         return
     destination = arguments.destination(file, output, in_place)
-    request = arguments.request_for(
-        file, includes, defines, cc, cflags, compile_commands, function=function, line=line,
-        args=arguments.named_numbers(arg), **options,
-    )  # fmt: skip
+    args = arguments.named_numbers(arg)
+    request = arguments.request_for(file, *compilation, function=function, line=line, args=args, **options)
     if destination and targets[1:]:
         raise InputError("each target has a patch of its own, so -o and --in-place need just one --target")
     assembly = destination.with_name(f"{destination.stem}-{REORDERED}") if destination else None
-    for path in filter(None, (destination, assembly if reorder_instructions else None)):
-        files.check_writable(path)
-    if (
-        reorder_instructions
-        and assembly
-        and assembly.exists()
-        and not files.read_source(assembly).startswith(REORDERED_MARK)
-    ):
-        raise InputError("Loopwright did not write it, so it is not replaced; move it away", str(assembly))
+    if destination:
+        files.check_writable(destination)
+    if assembly and reorder_instructions:
+        _check_assembly_path(assembly)
 
     answer = run_job(request, server, targets, fresh, porting=False)
     document, rewritten = answer.document, answer.rewritten
@@ -115,10 +106,8 @@ def tune(
 
     written, refusal = None, None
     try:
-        if rewritten is not None and in_place:
-            files.rewrite({file: (request.source, rewritten)})
-        elif rewritten is not None and destination:
-            files.write_whole(destination, rewritten)
+        if rewritten is not None:
+            files.write_patched(file, request.source, rewritten, destination, in_place)
         written = destination
         if answer.assembly and assembly:
             files.write_whole(assembly, answer.assembly)
@@ -126,17 +115,20 @@ def tune(
         saved = f"; the patch is job {document['id']}" if document["id"] else ""
         refusal = InputError(error.cause + saved, error.file)
     if as_json:
-        print(json.dumps(document, indent=2))
+        print_json(document)
     elif answer.children:
         report.show_targets(document, answer.children, request.name)
     else:
         report.show_job(document, request.name, written)
         if answer.assembly and not refusal:
-            print(
-                f"Wrote {assembly}."
-                if assembly
-                else "For the reordered assembly, add -o OUT.c or --in-place."
-            )
+            hint = "For the reordered assembly, add -o OUT.c or --in-place."
+            print(f"Wrote {assembly}." if assembly else hint)
     if refusal:
         raise refusal
     answer.require_done()
+
+
+def _check_assembly_path(path: Path) -> None:
+    files.check_writable(path)
+    if path.exists() and not files.read_source(path).startswith(REORDERED_MARK):
+        raise InputError("Loopwright did not write it, so it is not replaced; move it away", str(path))

@@ -13,7 +13,7 @@ from loopwright.sandbox.outcome import Limits
 
 TMPFS_BYTES = 256 << 20
 
-# With these, the launcher turns root into a user whose processes the kernel limits.
+# With these capabilities, the launcher turns root into a user whose processes the kernel limits.
 _FOR_LEAVING_ROOT = {"DAC_OVERRIDE": 1, "KILL": 5, "SETGID": 6, "SETUID": 7, "SETPCAP": 8}
 _FOR_NAMESPACES = {"NET_ADMIN": 12, "SYS_ADMIN": 21}
 
@@ -42,7 +42,7 @@ class Bubblewrap(Sandbox):
             *("--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts", "--unshare-cgroup-try"),
             *("--die-with-parent", "--hostname", "sandbox", "--cap-drop", "ALL", *_identity()),
             *_system_mounts(),
-            # It reads the same, but cannot be mapped for shared memory that no cap would see.
+            # /dev/full reads like /dev/zero, but cannot be mapped as shared memory, which no cap would see.
             *("--proc", "/proc", "--dev", "/dev", "--dev-bind", "/dev/full", "/dev/zero"),
             *("--size", str(TMPFS_BYTES), "--tmpfs", "/tmp"),
             *_mounts("--ro-bind-try", [name for name in self._readable if not name.startswith("/proc/")]),
@@ -58,7 +58,7 @@ class Bubblewrap(Sandbox):
 
 
 def _identity() -> list[str]:
-    """A user namespace would hold root's id alone, so a root that can do without one does."""
+    """bwrap's options for the user. A user namespace would map only root's id, so root avoids one."""
     if os.getuid() == 0:
         found = re.search(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())
         held = int(found[1], 16) if found else 0
@@ -79,6 +79,6 @@ def _system_mounts() -> tuple[str, ...]:
 
 
 def _mounts(option: str, names: Sequence[str]) -> list[str]:
-    """What lies in the system's folders is there already, and may be a link, which cannot be mounted on."""
+    """Skips paths in the system's folders: those are mounted already, and may be symbolic links."""
     hidden = (name for name in names if not any(map(Path(name).is_relative_to, SYSTEM_FOLDERS)))
     return [word for name in hidden for word in (option, name, name)]

@@ -26,14 +26,14 @@ class Launch:
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str] | None
-    wrappers: int = 0  # processes above the program; they report its signal n as status 128 + n
+    wrappers: int = 0  # processes between us and the program; they report signal n as status 128 + n
     passed: tuple[int, ...] = ()  # descriptors
-    ledger: int | None = None  # an eventfd that is told of shared memory; the Child closes it
-    ends_on_request: bool = False  # on SIGTERM, the wrapper kills and collects all that is below it
+    ledger: int | None = None  # an eventfd that counts bytes of shared memory; the Child closes it
+    ends_on_request: bool = False  # on SIGTERM, the wrapper kills and reaps its descendants
 
 
 class Child:
-    """Belongs to one thread at a time, but any thread may `kill` it."""
+    """A running process. One thread at a time may use it, but any thread may call `kill`."""
 
     def __init__(self, launch: Launch, *, interactive: bool, keep_output: bool) -> None:
         self.stdout, self.stderr = bytearray(), bytearray()
@@ -105,7 +105,7 @@ class Child:
                 self._poll.unregister(self._stdin_fd)
 
     def finish(self, event: Event, seconds: float, output_bytes: int) -> Outcome:
-        """Ends the child, and reports it given what `wait` saw under these limits."""
+        """Ends the child, and builds its outcome from the event and the limits of the last `wait`."""
         elapsed = time.monotonic() - self._started
         self.close()
         code = self._process.returncode
@@ -122,7 +122,7 @@ class Child:
         return Outcome(status, code, bytes(self.stdout), bytes(self.stderr), elapsed, limit, cap)
 
     def shared_bytes(self) -> int:
-        """All the anonymous shared memory that it has asked for."""
+        """The total of anonymous shared memory that the child has asked for."""
         with self._lock, contextlib.suppress(BlockingIOError):
             if self._ledger is not None:
                 self._shared_bytes += os.eventfd_read(self._ledger)
@@ -141,11 +141,8 @@ class Child:
             self._reaped = True
             exit_fd, self._exit_fd = self._exit_fd, None
         self._close_ledger()
-        if (
-            self._process.returncode is None
-            and self._process.wait() == -signal.SIGKILL
-            and self._ends_on_request
-        ):
+        was_killed = self._process.returncode is None and self._process.wait() == -signal.SIGKILL
+        if was_killed and self._ends_on_request:
             _kill_session(self.pid)
         for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
             if pipe:
@@ -166,7 +163,7 @@ class Child:
         except BlockingIOError:
             return data
         except BrokenPipeError:
-            return b""  # the child's exit or its silence tells why
+            return b""  # `wait` then reports the child's exit, or a timeout
 
     def _read(self, fd: int) -> bool:
         try:
@@ -205,7 +202,7 @@ def _spawn(launch: Launch, interactive: bool) -> subprocess.Popen[bytes]:
 
 
 def _kill_session(leader: int) -> None:
-    """Does the work of a wrapper that was itself killed, as by the kernel when memory runs out."""
+    """Kills the descendants of a wrapper that was itself killed, as when memory runs out."""
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if os.getsid(int(process.name)) == leader:

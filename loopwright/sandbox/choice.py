@@ -28,20 +28,20 @@ class Confinement:
     tool_folders: tuple[Path, ...] = ()
 
     def sandbox(self, folder: Path, readable: Iterable[str]) -> Sandbox:
-        """It may also read the system's files and reach a GPU. It has no network."""
+        """A sandbox that may also read `readable` and use a GPU. It has no network."""
         sandbox, grants = _chosen(self.kind)(folder), toolchain_grants(self.tool_folders)
         sandbox.grant(replace(grants, readable=(*grants.readable, *readable)).with_gpus())
         return sandbox
 
 
 def choose(kind: str = "auto") -> type[Sandbox]:
-    """Tests the forms, and gives one that confines a program. Call it with a job's folder."""
+    """Tests the forms of sandbox, and returns the first class that confines a program here."""
     forms = [form for form in _FORMS if kind in ("auto", form.name)]
     if not forms:
         raise InputError(f"there is no sandbox {kind!r}; choose auto, bubblewrap or landlock")
     reasons = []
     for form in forms:
-        if (reason := form.missing() or _fault(form)) is None:
+        if (reason := form.missing() or _why_unusable(form)) is None:
             return form
         reasons.append(reason)
     raise InputError(f"submitted code is never run without a sandbox, and {'; and '.join(reasons)}")
@@ -50,7 +50,7 @@ def choose(kind: str = "auto") -> type[Sandbox]:
 _chosen = functools.cache(choose)
 
 
-def _fault(form: type[Sandbox]) -> str | None:
+def _why_unusable(form: type[Sandbox]) -> str | None:
     if not Path("/proc/thread-self/children").exists():
         return f"{form.name} cannot cap a job on a kernel built without CONFIG_PROC_CHILDREN"
     with tempfile.TemporaryDirectory(prefix="loopwright-") as parent:

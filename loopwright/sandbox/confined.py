@@ -27,7 +27,7 @@ class Sandbox(Runner):
 
     confined = True
     name: ClassVar[str]
-    needs: ClassVar[str]  # the rest of a sentence that starts "it needs"
+    needs: ClassVar[str]  # what the form requires of a machine, to follow "it needs" in a message
     _private_tmp: ClassVar[bool] = False
 
     def __init__(self, folder: Path, caps: Caps | None = None) -> None:
@@ -41,12 +41,12 @@ class Sandbox(Runner):
         self._grants: Grants | None = None
 
     def grant(self, grants: Grants) -> None:
-        """For the children that are started from now on."""
+        """Gives these rights to the children that are started from now on."""
         self._grants = grants
 
     @classmethod
     def missing(cls) -> str | None:
-        """Why this form is not worth trying here."""
+        """What this machine lacks for this form of sandbox, if anything."""
         raise NotImplementedError
 
     def _confine(
@@ -56,7 +56,7 @@ class Sandbox(Runner):
 
     def _launcher_words(self, ledger: int, worker: int, abi: int, limits: Limits) -> list[str]:
         caps, level = self._caps, (self._grants is not None) + bool(self._devices)
-        # A driver may reserve far more than it ever touches. The watcher still counts what it does touch.
+        # A GPU's driver reserves far more memory than it touches. The watcher still counts touched memory.
         most = _UNLIMITED if self._devices else caps.process_bytes
         data_bytes = min(limits.memory_bytes or most, most)
         numbers = (self._launcher, ledger, worker, abi, level, data_bytes, caps.file_bytes, caps.processes)
@@ -64,7 +64,7 @@ class Sandbox(Runner):
 
     @property
     def _readable(self) -> tuple[str, ...]:
-        """Beyond the system's folders."""
+        """The paths that children may read, besides the system's folders."""
         return SYSTEM_EXTRAS + (self._grants.readable if self._grants else ())
 
     @property
@@ -75,7 +75,7 @@ class Sandbox(Runner):
         temporary = "/tmp" if self._private_tmp else str(self._folder)
         own = {**ENVIRONMENT, "TMPDIR": temporary}
         if self._grants:
-            # Toolchains keep caches in a home. This one lasts for the job.
+            # Toolchains keep caches in the home folder, so the job's folder serves as one.
             own |= {"HOME": str(self._folder), "PATH": ":".join((*self._grants.programs, SYSTEM_PATH))}
             own |= mpi_environment(temporary)
             if self._grants.libraries:
@@ -114,8 +114,9 @@ class Sandbox(Runner):
 
 @functools.cache
 def _lasting_thread(_process: int) -> ThreadPoolExecutor:
-    """The parent-death signal comes when the launching *thread* ends, which a conversation may outlive.
+    """A thread that starts interactive children, and never ends.
 
-    A forked process inherits no threads, so each has its own.
+    A child gets its parent-death signal when the *thread* that started it ends. A forked process inherits no
+    threads, so the cache is keyed by the process id.
     """
     return ThreadPoolExecutor(max_workers=1, thread_name_prefix="sandbox-launcher")

@@ -8,7 +8,7 @@ from loopwright.sandbox.outcome import Outcome
 
 
 class Ended(Exception):
-    """The child died, flooded its output or did not answer in time. It is gone now."""
+    """The child died, printed too much or did not answer in time, and no longer runs."""
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome

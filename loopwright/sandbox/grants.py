@@ -1,4 +1,4 @@
-"""What the toolchains of ports need beyond a compiler's sandbox, and what a GPU's driver does."""
+"""The files and devices that ports' toolchains and a GPU's driver need, beyond a compiler's sandbox."""
 
 import os
 import shutil
@@ -7,17 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # Vendors install these outside the system's folders.
-_PROGRAMS = (
-    "nvcc",
-    "mpiexec",
-    "iverilog",
-    "yosys",
-    "nextpnr-ice40",
-    "vitis_hls",
-    "vitis-run",
-    "v++",
-    "bambu",
-)
+_FPGA_PROGRAMS = ("iverilog", "yosys", "nextpnr-ice40", "vitis_hls", "vitis-run", "v++", "bambu")
+_PROGRAMS = ("nvcc", "mpiexec", *_FPGA_PROGRAMS)
 _VENDOR_ROOTS = ("opt", "tools", "usr/local")
 _OFF_THE_PATH = "usr/local/cuda/bin"  # CUDA's installer leaves it to the user to add
 _TOOLS_READ = (
@@ -37,11 +28,11 @@ _MOUNTED_DRIVER = "usr/local/nvidia"
 
 @dataclass(frozen=True, slots=True)
 class Grants:
-    """With any, a sandbox also allows the system calls that start MPI's ranks. None reaches a network."""
+    """Extra rights in a sandbox. Any grant also allows the system calls of MPI, but never a network."""
 
     readable: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()  # folders for PATH
-    devices: tuple[str, ...] = ()  # with any, a driver's requests are let through too
+    devices: tuple[str, ...] = ()  # granting a device also allows its driver's ioctl requests
     libraries: tuple[str, ...] = ()  # folders for LD_LIBRARY_PATH
 
     def with_gpus(self, root: Path = Path("/")) -> "Grants":
@@ -57,7 +48,7 @@ class Grants:
 
 
 def toolchain_grants(named: Sequence[Path] = (), root: Path = Path("/")) -> Grants:
-    """For the `named` folders, and for the vendors' that this process finds a toolchain in."""
+    """Grants the `named` folders, and the vendor folders in which PATH finds a toolchain."""
     found = [Path(file) for name in _PROGRAMS if (file := shutil.which(name))]
     vendors = {file.parent: folders for file in found if (folders := list(_vendor_folders(file, root)))}
     readable = [*named, *(folder for folders in vendors.values() for folder in folders)]
@@ -70,11 +61,11 @@ def toolchain_grants(named: Sequence[Path] = (), root: Path = Path("/")) -> Gran
 
 
 def mpi_environment(temporary: str) -> dict[str, str]:
-    """Ranks then talk through files that the caps can see, not through /dev/shm or a network."""
+    """Makes MPI's ranks communicate through files that the caps count, not /dev/shm or a network."""
     return {
         "MPIR_CVAR_NOLOCAL": "1",
         "UCX_LOG_FILE": "stderr",
-        "UCX_LOG_LEVEL": "error",  # it warns of every network that it cannot look at
+        "UCX_LOG_LEVEL": "error",  # UCX warns of every network that it cannot open
         "UCX_TLS": "self,posix",
         "UCX_POSIX_DIR": temporary,
         "UCX_POSIX_SEG_SIZE": "64000",  # near the most, since every message is copied in such pieces
@@ -82,10 +73,10 @@ def mpi_environment(temporary: str) -> dict[str, str]:
 
 
 def _vendor_folders(program: Path, root: Path) -> Iterator[Path]:
-    """Such as /tools/Xilinx, all of it, since a vendor's programs use their neighbours."""
+    """A vendor's whole folder, such as /tools/Xilinx, since its programs call one another."""
     places = [(place, root / top) for place in (program, program.resolve()) for top in _VENDOR_ROOTS]
     inside = [(top, place.relative_to(top).parts) for place, top in places if place.is_relative_to(top)]
-    # One in a user's own folder is passed over, wherever it leads: that folder stays hidden.
+    # A program in a user's own folder is skipped, even a link to a vendor's: that folder stays hidden.
     if any(map(program.is_relative_to, (root / "usr", root / "bin", *(root / top for top in _VENDOR_ROOTS)))):
         yield from (top / parts[0] for top, parts in inside if parts[1:] and parts[0] != "bin")
 

@@ -23,8 +23,8 @@ def system_compiler() -> str:
 
 
 def open_launcher() -> int:
-    """A descriptor to run it from. With no file, there is nothing to replace, clean away or leave behind."""
-    program = _built()
+    """A descriptor to execute the launcher from. No file exists that could be replaced or left behind."""
+    program = _build()
     descriptor = os.memfd_create("loopwright-launcher", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
     with os.fdopen(descriptor, "wb", closefd=False) as file:
         file.write(program)
@@ -33,7 +33,7 @@ def open_launcher() -> int:
 
 
 @functools.cache
-def _built() -> bytes:
+def _build() -> bytes:
     with (
         as_file(files("loopwright.sandbox") / "runtime" / "launcher.c") as source,
         tempfile.TemporaryDirectory(prefix="loopwright-") as folder,

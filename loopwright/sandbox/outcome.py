@@ -39,8 +39,8 @@ class Outcome:
     stdout: bytes
     stderr: bytes
     seconds: float
-    limit: float = 0  # the seconds, bytes or processes that it went past
-    cap: Cap | None = None  # which one it exceeded
+    limit: float = 0  # the seconds, bytes or processes that the program exceeded
+    cap: Cap | None = None  # the cap that the program exceeded
 
     def describe(self) -> str:
         """The rest of a sentence whose subject is the program."""

@@ -27,7 +27,7 @@ class Runner:
     confined: bool = False
 
     def __init__(self, view: View | None = None) -> None:
-        self.view = view  # in which its children run
+        self.view = view  # children run in this view
         self._scratch_parent = view.scratch if view else None
         self._lock = threading.RLock()  # re-entrant, so that a signal handler may cancel
         self._children: set[Child] = set()
@@ -125,7 +125,7 @@ class Runner:
                 child.kill()
 
     def _review(self, child: Child) -> None:
-        """A last look at a child that has run, before its outcome is settled."""
+        """A hook for a last check of a child that has ended, before its outcome is built."""
 
     def _release(self, child: Child) -> None:
         child.close()
@@ -134,7 +134,7 @@ class Runner:
 
 
 def find_program(name: str, cwd: Path, search_path: str | None) -> Path:
-    """Behind a wrapper, a missing program would only be one more exit status."""
+    """Looks the program up first, since a wrapper would report a missing one only as an exit status."""
     found = shutil.which(str(cwd / name) if "/" in name else name, path=search_path)
     if found is None:
         raise not_a_program(name)

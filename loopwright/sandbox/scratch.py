@@ -15,7 +15,7 @@ _LOCK = ".scratch-lock"  # locked while the folder is in use, and holding the fo
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """Without a parent it is in the temporary folder. One with a parent is removed with that."""
+    """A new folder in `parent`, or else in the temporary folder. It is removed after the block."""
     with contextlib.ExitStack() as stack:
         folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent or Path(tempfile.gettempdir()).resolve()))
         try:
@@ -30,7 +30,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 
 def remove_abandoned_folders() -> None:
-    """Removes this user's scratch folders whose command has ended. A name alone does not make one."""
+    """Removes this user's scratch folders whose command has ended. The lock file must prove each one."""
     with contextlib.suppress(OSError):
         for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
             with contextlib.suppress(OSError):
@@ -43,12 +43,12 @@ def remove_abandoned_folders() -> None:
 
 
 def _identity(folder: Path) -> bytes:
-    """With the machine's name, since on a cluster's file system a lock may be seen by one machine only."""
+    """Includes the host's name, since on a cluster's file system only one machine may see a lock."""
     return os.fsencode(f"{os.uname().nodename} {folder.name}")
 
 
 def remove_folder(folder: Path) -> None:
-    """Even one in which a program has closed folders, or nested them deeper than Python can recurse."""
+    """Works even where a program made subfolders unreadable, or nested them very deeply."""
     with contextlib.suppress(RecursionError):
         shutil.rmtree(folder, ignore_errors=True)
     if os.path.isdir(folder) and not folder.is_symlink():  # noqa: PTH112 (Path.is_dir can raise)

@@ -15,7 +15,7 @@ _LEAST_FILE_BYTES = 64 << 10  # what any file is charged, so that one cap bounds
 @dataclass(frozen=True, slots=True)
 class Process:
     place: str  # in /proc: a live thread's, since the first thread may have ended before the others
-    memory_bytes: int  # with all of the pages that it still shares with its parent
+    memory_bytes: int  # including the pages that the process still shares with its parent
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Tree:
 
 
 def tree(root: int, wrappers: int, most: int) -> Tree:
-    """What runs below the first `wrappers` generations. It stops counting past `most` threads."""
+    """The processes below `root`'s first `wrappers` generations. Stops counting past `most` threads."""
     processes, threads, waiting = [], 0, [(root, 0)]
     while waiting and threads + len(waiting) <= most + 1:
         pid, depth = waiting.pop()
@@ -42,13 +42,13 @@ def tree(root: int, wrappers: int, most: int) -> Tree:
 
 
 def counted_twice(process: Process) -> int:
-    """How much of its memory is other processes' share of common pages. The kernel walks them all: slow."""
+    """The part of a process's memory that is other processes' share of common pages. Slow to read."""
     sizes = dict(_ANONYMOUS.findall(_read(f"{process.place}/smaps_rollup")))
     return 1024 * (int(sizes[b"Anonymous"]) - int(sizes[b"Pss_Anon"])) if len(sizes) == 2 else 0
 
 
 def folder_bytes(folder: Path, most: int) -> int:
-    """It stops counting past `most`. What cannot be listed could hold anything, so it is too much."""
+    """Stops counting past `most`. A folder that cannot be listed counts as more than `most`."""
     total, waiting = 0, [str(folder)]
     while waiting:
         try:
@@ -68,7 +68,7 @@ def folder_bytes(folder: Path, most: int) -> int:
 
 
 def deleted_bytes(processes: Iterable[Process], folder: Path) -> int | None:
-    """The size of deleted files that these keep alive; None if it is hidden, as when one is only mapped."""
+    """The size of the deleted files that the processes hold open. None if that cannot be seen."""
     sizes: dict[int, int] = {}
     mapped: set[int] = set()
     inside = os.fsencode(f"{folder}/")
@@ -90,7 +90,7 @@ def deleted_bytes(processes: Iterable[Process], folder: Path) -> int | None:
 
 
 def used_bytes(place: Path) -> int:
-    """Of the whole file system there."""
+    """The bytes in use on the whole file system that holds `place`."""
     try:
         about = os.statvfs(place)
     except OSError:
@@ -112,7 +112,7 @@ def _listing(path: str) -> list[str]:
 
 
 def _read(path: str) -> bytes:
-    """Nothing, if the process has ended."""
+    """Returns no bytes if the process has ended."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
             return file.readall()

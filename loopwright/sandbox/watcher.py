@@ -1,4 +1,4 @@
-"""Holds all of a job's children together to its caps, which the kernel can do only through cgroups."""
+"""Enforces a job's caps on all its children together, which the kernel can do only through cgroups."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ _PERIODS_A_FOLDER = 5
 
 
 class Watcher:
-    """Its thread runs only while there are children."""
+    """Polls the children from a thread, which runs only while there are children."""
 
     def __init__(self, folder: Path, caps: Caps, private_tmp: bool) -> None:
         self._folder, self._caps, self._private_tmp = folder, caps, private_tmp
@@ -36,8 +36,8 @@ class Watcher:
             self._children.discard(child)
 
     def check_folder(self, child: Child) -> None:
-        """For a child that may be too brief to be seen."""
-        self._hold_folder({child: usage.Tree([], 0)})
+        """Checks the cap on files at once, for a child that may end before the next poll."""
+        self._enforce_folder({child: usage.Tree([], 0)})
 
     def _watch(self) -> None:
         try:
@@ -59,19 +59,19 @@ class Watcher:
                     return
             most = self._caps.processes
             trees = {each: usage.tree(each.pid, each.wrappers, most) for each in children if not each.killed}
-            self._hold({child: tree.threads for child, tree in trees.items()}, Excess("processes", most))
-            self._hold_memory(trees)
+            self._enforce({child: tree.threads for child, tree in trees.items()}, Excess("processes", most))
+            self._enforce_memory(trees)
             if (periods := periods + 1) % _PERIODS_A_FOLDER == 0:
-                self._hold_folder(trees)
+                self._enforce_folder(trees)
 
-    def _hold(self, shares: dict[Child, int], excess: Excess) -> None:
-        """Ends the greediest, so that a runaway variant does not take the job's other programs with it."""
+    def _enforce(self, shares: dict[Child, int], excess: Excess) -> None:
+        """Kills the largest consumers first, so that a runaway variant spares the job's other programs."""
         while sum(shares.values()) > excess.limit:
             greediest = max(shares, key=shares.__getitem__)
             greediest.kill(excess)
             del shares[greediest]
 
-    def _hold_memory(self, trees: dict[Child, usage.Tree]) -> None:
+    def _enforce_memory(self, trees: dict[Child, usage.Tree]) -> None:
         shares = {
             child: child.shared_bytes() + sum(process.memory_bytes for process in tree.processes)
             for child, tree in trees.items()
@@ -80,9 +80,9 @@ class Watcher:
             for child, tree in trees.items():
                 if len(tree.processes) > 1:
                     shares[child] -= sum(map(usage.counted_twice, tree.processes))
-            self._hold(shares, Excess("memory", self._caps.memory_bytes))
+            self._enforce(shares, Excess("memory", self._caps.memory_bytes))
 
-    def _hold_folder(self, trees: dict[Child, usage.Tree]) -> None:
+    def _enforce_folder(self, trees: dict[Child, usage.Tree]) -> None:
         most = self._caps.folder_bytes
         total = usage.folder_bytes(self._folder, most)
         processes = [process for tree in trees.values() for process in tree.processes]

@@ -91,7 +91,7 @@ def test_a_command_says_who_holds_the_measuring_lock():
 
     with Settings().measuring_lock.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with hold_machine_lock(Settings(), Releasing()):
+        with hold_machine_lock(Releasing()):
             assert f"process {os.getpid()} on " in said[0]
 
 

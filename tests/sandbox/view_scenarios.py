@@ -12,7 +12,8 @@ import machines
 
 from loopwright.measure.profile.project_folders import project_scope
 from loopwright.sandbox import Limits, Runner, Scope, open_view
-from loopwright.sandbox.views import choice, keeper_process
+from loopwright.sandbox import private_view as choice
+from loopwright.sandbox.views import keeper_process
 from loopwright.sandbox.views.copying import list_folders
 
 

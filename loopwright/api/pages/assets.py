@@ -1,4 +1,4 @@
-"""The style sheet, the script and the icon. Their addresses change with them, so browsers may keep them."""
+"""The style sheet, the script and the icon. Each address holds a digest, so browsers may cache them."""
 
 import hashlib
 from functools import cache

@@ -1,7 +1,7 @@
-"""A browser's cookie, and the proof that a form came from one of this server's pages.
+"""A browser's cookie, and the CSRF token that proves that a form came from one of this server's pages.
 
-The cookie holds a sign-in's secret or, before that and where no token is needed, a random value. Each form
-carries a digest of it, which another site can neither read nor work out.
+The cookie holds a sign-in's secret, or a random value where nobody has signed in. Each form carries a digest
+of the cookie, which another site can neither read nor compute.
 """
 
 import hmac
@@ -34,7 +34,7 @@ def new_secret() -> str:
 
 
 def remember(request: Request, response: Response, secret: str) -> None:
-    # Lax, so that a link to a job opens it. No GET changes anything.
+    # Lax, so that a link from another site can open a job. No GET changes anything.
     secure = own_url(request).startswith("https:")
     response.set_cookie(
         _name(request), secret, sign_ins.SECONDS, secure=secure, httponly=True, samesite="lax"
@@ -43,11 +43,8 @@ def remember(request: Request, response: Response, secret: str) -> None:
 
 def own_url(request: Request) -> str:
     """The server as the browser sees it. TLS ends at a proxy, so the request's own scheme may not tell."""
-    said = (
-        request.scope["scheme"],
-        *(request.headers.get(name, "") for name in ("x-forwarded-proto", "origin")),
-    )
-    scheme = "https" if any(each.startswith("https") for each in said) else "http"
+    headers = (request.headers.get(name, "") for name in ("x-forwarded-proto", "origin"))
+    scheme = "https" if any(x.startswith("https") for x in (request.scope["scheme"], *headers)) else "http"
     return f"{scheme}://{request.headers.get('host', 'localhost')}"
 
 
@@ -56,10 +53,10 @@ def proof_of(secret: str) -> str:
 
 
 async def _checked_form(request: Request) -> AsyncIterator[FormData]:
-    """The origin is checked too, since a neighbouring port or subdomain can plant a cookie of its own."""
+    """Checks the CSRF token and the origin; a neighbouring port or subdomain can plant a cookie."""
     if _from_elsewhere(request):
         raise HTTPException(403, "forms from other sites are refused")
-    # Sizes are for the limit on bodies and for intake to judge.
+    # These limits are generous, since BodyLimit and Intake check the sizes.
     limits = {
         "max_files": policy.MAX_FILES + 2,
         "max_fields": _MOST_FIELDS,
@@ -83,6 +80,6 @@ def _from_elsewhere(request: Request) -> bool:
 
 
 def _name(connection: HTTPConnection) -> str:
-    """A host's ports share their cookies, and each may be a server of its own."""
+    """The cookie's name holds the port, since a host's ports share cookies but may be different servers."""
     port = connection.headers.get("host", "").rpartition(":")[2]
     return f"loopwright-{port}" if port.isascii() and port.isdigit() else "loopwright"

@@ -1,4 +1,4 @@
-"""The shell commands that ask for what a job was asked."""
+"""The shell commands that repeat a job."""
 
 import json
 import shlex
@@ -25,7 +25,7 @@ class Commands:
 
 
 def tunes_kernel(job: Json) -> bool:
-    """Whether it is a job of `loopwright kernel`."""
+    """Whether the job was made by `loopwright kernel`."""
     return (job["machine"] or {}).get("compiler") in KERNEL_COMPILERS.values()
 
 
@@ -61,9 +61,8 @@ def _line(job: Json, options: Json, targets: list[str], url: str) -> str:
         if isinstance(value, dict):
             value = tuple(f"{key}={number}" for key, number in value.items())
         for each in value if isinstance(value, tuple) else [value]:
-            words += (
-                [flag] if each is True else [flag, f"{each:.15g}" if isinstance(each, float) else str(each)]
-            )
+            text = f"{each:.15g}" if isinstance(each, float) else str(each)
+            words += [flag] if each is True else [flag, text]
     words += ["--out", "ported"] if porting else []
     words += ["--server", url] if job["origin"] == "server" else []
     words += [word for name in targets if targets != [LOCAL] for word in ("--target", name)]

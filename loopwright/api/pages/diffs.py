@@ -33,7 +33,7 @@ class Diff:
     hunks: list[list[Block]]
     removed: int
     added: int
-    left_out: int  # lines
+    left_out: int  # how many lines are not shown
 
 
 def of_patch(patch: str, highlight: Highlighter) -> Diff:
@@ -62,9 +62,7 @@ def _hunk(old_start: int, new_start: int, lines: list[str], highlight: Highlight
     blocks = []
     for changed, run in groupby((line[0] for line in lines), key=lambda mark: mark != " "):
         marks = list(run)
-        left, right = (
-            [next(old) for mark in marks if mark != "+"],
-            [next(new) for mark in marks if mark != "-"],
-        )
+        left = [next(old) for mark in marks if mark != "+"]
+        right = [next(new) for mark in marks if mark != "-"]
         blocks.append(Block(changed, left, right))
     return blocks

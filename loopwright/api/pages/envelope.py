@@ -1,4 +1,4 @@
-"""What every page is sent with: the security headers, and a page in place of a problem."""
+"""Adds the security headers to every page, and shows an error as a page instead of as JSON."""
 
 import json
 from http import HTTPStatus
@@ -30,7 +30,7 @@ _HEADERS = {
 
 
 class PageMiddleware:
-    """Pages are refused by the API's own guards and handlers. This only changes how a refusal looks."""
+    """The API's guards and handlers refuse pages too. This only changes how a refusal looks."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -51,13 +51,12 @@ class PageMiddleware:
 
         async def translating(message: Message) -> None:
             nonlocal refusal
+            headers = Headers(raw=message.get("headers", []))
             if refusal is not None:
                 await _problem_page(Request(scope), json.loads(message["body"]), refusal)(
                     scope, receive, secured
                 )
-            elif (headers := Headers(raw=message.get("headers", []))).get(
-                "content-type"
-            ) == problems.MEDIA_TYPE:
+            elif headers.get("content-type") == problems.MEDIA_TYPE:
                 refusal = headers
             else:
                 await secured(message)
@@ -73,7 +72,7 @@ class PageMiddleware:
 def _problem_page(request: Request, problem: dict[str, object], headers: Headers) -> Response:
     if problem["status"] == 401:
         query = request.scope["query_string"].decode("latin-1")
-        asked = quote(request.scope["path"]) + f"?{query}" * bool(query)
+        asked = quote(request.scope["path"]) + (f"?{query}" if query else "")
         wanted = asked if request.method == "GET" and asked != addresses.SUBMIT else None
         return RedirectResponse(addresses.link(addresses.SIGN_IN[1:], next=wanted), 303)
     response = _error_page(request, int(str(problem["status"])), str(problem["detail"]))

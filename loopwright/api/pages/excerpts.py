@@ -29,20 +29,20 @@ class Line:
 
 
 def locate_error(error: str) -> tuple[str | None, Remark | None]:
-    """The file and the line that a job's error starts with, if it does."""
+    """Splits an error that starts with FILE:LINE into the file and a remark on that line."""
     found = _PLACED.fullmatch(error)
     return (found[1], Remark(int(found[2]), found[3])) if found else (None, None)
 
 
 def lines_of(source: bytes | None) -> list[str]:
-    """As a compiler counts them."""
+    """Splits a source into lines as a compiler counts them."""
     if source is None:
         return []
     return decode(source).replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
 
 
 def annotate(lines: list[str], remarks: Iterable[Remark], highlight: Highlighter) -> list[list[Line]]:
-    """Runs of lines around the remarks. One whose line is not at hand is shown beside an empty line."""
+    """Runs of lines around the remarks. A remark on a line past the end is shown beside an empty line."""
     beside: dict[int, list[Remark]] = defaultdict(list)
     for remark in dict.fromkeys(remarks):
         beside[remark.line].append(remark)

@@ -11,7 +11,7 @@ from pygments.lexers.c_cpp import CLexer
 from pygments.token import Comment, Keyword, Number, Punctuation, String, _TokenType
 
 _LONGEST_LINE = 400
-_LEVEL, _DEEPEST = 4, 8  # of indentation: its columns, and how many the style sheet has
+_LEVEL, _DEEPEST = 4, 8  # the columns of a level of indentation, and the levels in the style sheet
 _COLOURED = 16_000  # characters on a page; each takes a few microseconds
 _CLASSES = {
     Comment.Preproc: "directive",
@@ -22,18 +22,18 @@ _CLASSES = {
     Number: "number",
     String: "string",
 }
-# They would be invisible, or would reorder the text around them.
+# These characters would be invisible, or would reorder the text around them.
 _HIDDEN = re.compile("[\0-\x08\x0a-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 class _Excerpts(CLexer):
-    """Without the rules for a function's head, which need whole declarations and can take quadratic time."""
+    """The C lexer without its rules for function heads, which can take quadratic time on an excerpt."""
 
     tokens: ClassVar = {"root": [include("whitespace"), include("statements"), (r"[{};]", Punctuation)]}
 
 
 class Highlighter:
-    """For one page. Past its allowance, code is shown without colours."""
+    """Highlights the code of one page. After _COLOURED characters, the rest is shown without colours."""
 
     def __init__(self) -> None:
         self._left = _COLOURED
@@ -49,7 +49,7 @@ class Highlighter:
 
 
 def _hanging(line: str, marked: Markup) -> Markup:
-    """A wrapped line goes on below its own start. The policy forbids inline styles, so depths are classes."""
+    """Gives a line a hanging indent. The security policy forbids inline styles, so depths are classes."""
     spaced = line.expandtabs(_LEVEL)
     depth = min((len(spaced) - len(spaced.lstrip())) // _LEVEL, _DEEPEST)
     return Markup(f'<span class="text depth{depth}">{marked}</span>')

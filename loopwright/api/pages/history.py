@@ -10,9 +10,8 @@ from pydantic import BaseModel, Field
 from loopwright.api import downloads
 from loopwright.api.context import Caller, UserContext
 from loopwright.api.pages import scales
-from loopwright.api.pages.queries import BLANK_IS_NONE
-from loopwright.api.pages.rendering import page
-from loopwright.api.paging import DEFAULT_LIMIT, PLACE
+from loopwright.api.pages.rendering import BLANK_IS_NONE, page
+from loopwright.api.paging import DEFAULT_LIMIT, HISTORY_CURSOR
 from loopwright.service.errors import NotFound
 from loopwright.service.history import trends
 from loopwright.service.history.trends import Trends
@@ -30,8 +29,8 @@ class Filters(BaseModel):
     function: str = ""
     outcome: Annotated[Status | None, BLANK_IS_NONE] = None
     since: Annotated[date | None, BLANK_IS_NONE] = None
-    to: Annotated[date | None, BLANK_IS_NONE] = None  # the last day, where the API's `until` is past the end
-    before: str | None = Field(default=None, pattern=PLACE)
+    to: Annotated[date | None, BLANK_IS_NONE] = None  # the last day included, unlike the API's `until`
+    before: str | None = Field(default=None, pattern=HISTORY_CURSOR)
 
     def selection(self, target: str, *, of_loops: bool = False) -> Selection:
         return Selection(
@@ -82,7 +81,7 @@ def compare(
     job: str = "",
     loop: Annotated[int, Query(ge=0, lt=2**31)] = 0,
 ) -> Response:
-    """Without a job, the loop that was timed last."""
+    """Compares one loop's timings. Without `job`, the loop is the one that was timed last."""
     history = Trends(caller.context.database, caller.user)
     recent = history.loops(Selection(name), limit=DEFAULT_LIMIT).page
     rows = history.compared(job, loop) if job else []

@@ -15,7 +15,7 @@ from loopwright.api.requests import JobRequest
 from loopwright.errors import InputError
 from loopwright.service.json_values import Json
 
-# The options, under the API's names, by how each is typed.
+# The options, under the API's names, grouped by how each is parsed.
 _TEXTS = ("name", "function", "mode", "cc", "cflags", "ranker", "space", "to")
 _NUMBERS = ("line", "budget", "top_k", "threshold", "threads")
 _WORDS = ("defines", "include_dirs", "library")
@@ -25,14 +25,14 @@ SWITCHES = {
     "fresh": "Measure again, even if history has the answer",
 }
 _TYPED = (*_TEXTS, *_NUMBERS, *_WORDS, *SWITCHES, "args")
-_LONGEST = 10_000  # of any field but the source, beyond what the API takes
+_LONGEST = 10_000  # characters of any field but the source; more than the API accepts
 
 
 @dataclass(frozen=True, slots=True)
 class JobForm:
     source: str = ""
     targets: Sequence[str] = ()
-    typed: Mapping[str, str] = field(default_factory=dict)  # an empty one has its default
+    typed: Mapping[str, str] = field(default_factory=dict)  # an empty field takes its default
     earlier: str = ""  # a job whose headers and captured inputs are kept
 
     @classmethod
@@ -40,7 +40,7 @@ class JobForm:
         texts = [(name, value) for name, value in form.multi_items() if isinstance(value, str)]
         last = dict(texts)
         return cls(
-            last.get("source", "").replace("\r\n", "\n"),  # a browser sends every line break so
+            last.get("source", "").replace("\r\n", "\n"),  # a browser sends every line break as CRLF
             [value for name, value in texts if name == "target"],
             {name: last[name][:_LONGEST].strip() for name in _TYPED if name in last},
             last.get("earlier", ""),
@@ -50,7 +50,7 @@ class JobForm:
     def of_job(cls, job: Json, source: str) -> Self:
         asked = {**job["options"], "name": job["file"]}
         typed = {
-            name: _written(asked[name])
+            name: _as_text(asked[name])
             for name in _TYPED
             if asked.get(name) not in (None, JobRequest.model_fields[name].default)
         }
@@ -78,7 +78,7 @@ class JobForm:
 
 
 def _read(name: str, text: str) -> object:
-    """What cannot be read is passed on as text, for the request to refuse by its name."""
+    """Parses a field. Text that does not parse is passed on, so that JobRequest refuses it by name."""
     if name in SWITCHES:
         return True
     if name in _NUMBERS:
@@ -97,17 +97,13 @@ def _read(name: str, text: str) -> object:
 def _number(text: str) -> object:
     with contextlib.suppress(ValueError):
         number = float(text)
-        return (
-            int(text)
-            if re.fullmatch(r"[-+]?[0-9]+", text)
-            else int(number)
-            if number.is_integer()
-            else number
-        )
+        if re.fullmatch(r"[-+]?[0-9]+", text):
+            return int(text)  # exact, even beyond a float's precision
+        return int(number) if number.is_integer() else number
     return text
 
 
-def _written(value: object) -> str:
+def _as_text(value: object) -> str:
     match value:
         case dict():
             return " ".join(f"{name}={number}" for name, number in value.items())

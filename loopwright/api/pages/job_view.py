@@ -16,12 +16,12 @@ from loopwright.service.json_values import Json
 from loopwright.store.jobs import UNFINISHED
 from loopwright.tuning.result import LoopReport
 
-# A page stays quick and readable, whatever the job. The job's JSON has everything.
+# These limits keep a page quick and readable for any job. The job's JSON has everything.
 _LEADING = 6  # candidates of a loop that are always in view
-_FOLDED = 120  # further ones, on the whole page
+_FOLDED = 120  # further candidates, on the whole page
 _TUNED, _UNTUNED, _REFUSALS = 24, 60, 6  # loops; and refusals of each
 _FAULTS = ("wrong", "crashed", "compile_error", "timeout")
-# A stored result lacks the fields that were added after it.
+# Defaults for the fields that an older stored result lacks.
 _BARE_LOOP, _BARE_CANDIDATE = asdict(LoopReport("", 0, "")), dict.fromkeys(("detail", "chance", "figures"))
 
 Excerpt = list[list[Line]]
@@ -43,15 +43,15 @@ class Tuned:
 
     @property
     def outrun(self) -> bool:
-        """Another candidate shows a higher figure than the winner does."""
+        """Whether another candidate shows a higher speedup than the winner does."""
         own = self.winner["measured"] if self.winner else None
-        # Reordered instructions are no rival of the winner: they are timed after it, and afresh too.
+        # A variant with reordered instructions is no rival: it is made from the winner, and timed separately.
         rivals = (each for each in self.leading if "instructions(" not in each["schedule"])
         return own is not None and any((each["measured"] or 0) > own for each in rivals)
 
     @cached_property
     def footnotes(self) -> dict[str, str]:
-        """The details that several sound candidates share, and that are said once; each with its mark."""
+        """Maps each detail that several correct candidates share to its footnote mark."""
         details = Counter(each["detail"] for each in self.leading if each["status"] in ("verified", "slower"))
         shared = (detail for detail, count in details.items() if detail and count > 1)
         return dict(zip(shared, "†‡§", strict=False))
@@ -156,8 +156,6 @@ def _remarks(refusals: Sequence[Json]) -> list[Remark]:
 
 
 def _why_untuned(loop: Json) -> list[Remark]:
-    own, refusals = (
-        Remark(loop["line"], loop["reason"] or "it was not tuned", loop["remedy"]),
-        _remarks(loop["refusals"]),
-    )
+    own = Remark(loop["line"], loop["reason"] or "it was not tuned", loop["remedy"])
+    refusals = _remarks(loop["refusals"])
     return [own, *refusals] if loop["remedy"] or not refusals else refusals

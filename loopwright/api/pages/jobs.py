@@ -13,9 +13,8 @@ from loopwright.api.context import Caller
 from loopwright.api.pages import addresses, browser, commands
 from loopwright.api.pages.browser import Form
 from loopwright.api.pages.job_view import JobView
-from loopwright.api.pages.queries import BLANK_IS_NONE
-from loopwright.api.pages.rendering import page
-from loopwright.api.paging import DEFAULT_LIMIT, NUMBER
+from loopwright.api.pages.rendering import BLANK_IS_NONE, page
+from loopwright.api.paging import DEFAULT_LIMIT, JOB_CURSOR
 from loopwright.folders import PORTED, in_one_folder
 from loopwright.service.access.users import OPERATOR
 from loopwright.service.errors import NotFound
@@ -31,7 +30,7 @@ def show_jobs(
     caller: Caller,
     function: str = "",
     state: Annotated[State | None, BLANK_IS_NONE] = None,
-    before: Annotated[str | None, Query(pattern=NUMBER)] = None,
+    before: Annotated[str | None, Query(pattern=JOB_CURSOR)] = None,
 ) -> Response:
     found = caller.history.jobs(
         limit=DEFAULT_LIMIT, before=before, function=function.strip() or None, state=state

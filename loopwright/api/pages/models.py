@@ -15,7 +15,7 @@ router = APIRouter()
 
 @router.get("/models")
 def show_models(request: Request, caller: Caller, target: str = "") -> Response:
-    """Without a target, the first one where the user has something to judge by."""
+    """Without `target`, shows the first target on which the user has measured predictions."""
     database = caller.context.database
     history, names = Trends(database, caller.user), [each["name"] for each in caller.history.targets()]
     judged = ((name, history.predictions(name)) for name in ([target] if target else names))

@@ -1,4 +1,4 @@
-"""The axes of charts. Places are percentages, so a chart fills any width while its text keeps its size."""
+"""The axes of charts. Positions are percentages, so a chart fills any width and its text keeps its size."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -34,7 +34,7 @@ class Scale:
 
 
 def from_zero(speedups: Iterable[float | None]) -> Scale:
-    """For bars."""
+    """A linear scale for bars."""
     most = min(max([1.2, *filter(None, speedups)]), _WIDEST)
     steps = (digit * 10.0**power for power in range(-1, 7) for digit in (1, 2, 5))
     step = next(step for step in steps if most / step <= _MOST_TICKS - 1)
@@ -43,7 +43,7 @@ def from_zero(speedups: Iterable[float | None]) -> Scale:
 
 
 def of_ratios(speedups: Sequence[float]) -> Scale:
-    """In powers of two, with 1 among them."""
+    """A logarithmic scale in powers of two, which includes 1."""
     least, most = max(min([1, *speedups]), 1 / _WIDEST), min(max([2, *speedups]), _WIDEST)
     low, high = math.floor(math.log2(least)), math.ceil(math.log2(most))
     step = math.ceil((high - low) / _MOST_TICKS)

@@ -26,16 +26,16 @@ def sign_in(request: Request, form: Form, services: Services) -> Response:
     secret = services.access.sign_in(str(form.get("token", "")).strip())
     if secret is None:
         return page(request, "sign_in.html", 403, wanted=wanted, refused=True)
-    return _leaving(request, services.access, wanted, secret)
+    return _redirect_with_cookie(request, services.access, wanted, secret)
 
 
 @router.post(addresses.SIGN_OUT)
 def sign_out(request: Request, _form: Form, services: Services) -> Response:
-    return _leaving(request, services.access, addresses.SIGN_IN, browser.new_secret())
+    return _redirect_with_cookie(request, services.access, addresses.SIGN_IN, browser.new_secret())
 
 
-def _leaving(request: Request, access: Access, address: str, secret: str) -> Response:
-    """The cookie's earlier value stops working, wherever a copy of it may be."""
+def _redirect_with_cookie(request: Request, access: Access, address: str, secret: str) -> Response:
+    """Replaces the cookie. The earlier value stops working, wherever a copy of it may be."""
     if is_sign_in(earlier := browser.secret_of(request.scope)):
         access.sign_out(earlier)
     response = RedirectResponse(address, 303)

@@ -32,7 +32,7 @@ router = APIRouter()
 def show_form(
     request: Request, caller: Caller, example: str = "", earlier: Annotated[str, Query(alias="from")] = ""
 ) -> Response:
-    """Empty, or filled in from an example or from an earlier job."""
+    """The form: empty, or filled in from an example or from an earlier job."""
     if earlier:
         job, source = caller.history.job(earlier), caller.history.source(earlier) or b""
         form = JobForm.of_job(job, decode(source))
@@ -68,11 +68,11 @@ def _files(caller: UserContext, form: JobForm, posted: FormData) -> Json:
         headers = {name: io.BytesIO(content) for name, content in caller.history.files(form.earlier).items()}
         source = caller.history.source(form.earlier)
         if source and excerpts.lines_of(source) == form.source.removesuffix("\n").split("\n"):  # not edited
-            fields["source_blob"] = _stored(caller, io.BytesIO(source))
+            fields["source_blob"] = _upload(caller, io.BytesIO(source))
     headers |= _uploads(posted, "headers")
-    fields["files"] = {name: {"blob": _stored(caller, file)} for name, file in headers.items()}
+    fields["files"] = {name: {"blob": _upload(caller, file)} for name, file in headers.items()}
     for name, file in _uploads(posted, "file").items():
-        fields |= {"name": name, "source_blob": _stored(caller, file)}
+        fields |= {"name": name, "source_blob": _upload(caller, file)}
     return fields
 
 
@@ -82,7 +82,7 @@ def _uploads(posted: FormData, field: str) -> dict[str, IO[bytes]]:
     return {part.filename: part.file for part in parts if isinstance(part, UploadFile) and part.filename}
 
 
-def _stored(caller: UserContext, file: IO[bytes]) -> str:
+def _upload(caller: UserContext, file: IO[bytes]) -> str:
     content = file.read()
     name = hashlib.sha256(content).hexdigest()
     caller.context.intake.upload(caller.user, name, len(content), file)

@@ -24,7 +24,7 @@ def show_targets(request: Request, caller: Caller) -> Response:
 
 @router.get("/history")
 def find_history(caller: Caller) -> Response:
-    """Leads to that of the target which the user used last."""
+    """Redirects to the history of the target that the user used last."""
     used = (job["target"] for job in caller.history.jobs(limit=1).items)
     served = (target["name"] for target in caller.history.targets() if target["workers"])
     return RedirectResponse(addresses.link("targets", next(filter(None, (*used, *served)), LOCAL)), 303)

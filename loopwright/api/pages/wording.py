@@ -42,9 +42,7 @@ def duration(seconds: float | None) -> str:
 
 
 def size(count: int) -> str:
-    shift, unit = next(
-        each for each in ((20, "MiB"), (10, "KiB"), (0, "B")) if count >> each[0] or not each[0]
-    )
+    shift, unit = next((each for each in ((20, "MiB"), (10, "KiB")) if count >> each[0]), (0, "B"))
     return f"{round(count / (1 << shift), 1):g}{_SPACE}{unit}"
 
 
@@ -57,9 +55,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def sentence(text: str) -> Markup:
-    """A message, with what it has in backquotes as code. A first word that may be a name keeps its case."""
-    text = (text[0].upper() + text[1:] if _OPENING.match(text) else text) + "." * (not text.endswith("."))
-    pieces = re.split(r"`([^`]+)`", text)
+    """A message as a sentence, with backquoted text as code. A first word that may be a name is kept."""
+    text = text[0].upper() + text[1:] if _OPENING.match(text) else text
+    pieces = re.split(r"`([^`]+)`", text if text.endswith(".") else f"{text}.")
     return Markup().join(
         Markup("<code>%s</code>") % piece if at % 2 else piece for at, piece in enumerate(pieces)
     )

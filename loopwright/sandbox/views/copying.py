@@ -44,7 +44,7 @@ class Listing:
     unread: list[Path]  # folders that were not entered
 
     def linked_folders(self) -> set[Path]:
-        """The folders that its symbolic links lead to, or into."""
+        """The folders that the listed symbolic links lead to, or into."""
         links = (path for path, about in self.entries if stat.S_ISLNK(about.st_mode))
         targets = filter(None, map(link_target, links))
         return {target if os.path.isdir(target) else target.parent for target in targets}  # noqa: PTH112
@@ -61,14 +61,14 @@ def unless_replaced() -> Iterator[None]:
 
 
 def link_target(link: Path) -> Path | None:
-    """Where it leads in the end; None if a link on the way vanished while it was followed."""
+    """The final target of a link; None if a link on the way vanished while it was followed."""
     with unless_replaced():
         return Path(os.path.realpath(link))
     return None
 
 
 def open_listed(path: Path) -> BinaryIO | None:
-    """None if it is no longer a regular file. It does not wait at a pipe that has taken its place."""
+    """Opens a listed file. None if the path is no longer a regular file; a pipe there does not block."""
     with unless_replaced():
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
         if stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -78,7 +78,7 @@ def open_listed(path: Path) -> BinaryIO | None:
 
 
 def outermost(folders: Iterable[Path]) -> list[Path]:
-    """Those that lie in none of the others."""
+    """The folders that lie in none of the others."""
     given = set(folders)
     return sorted(folder for folder in given if given.isdisjoint(folder.parents))
 
@@ -110,9 +110,10 @@ def list_folders(folders: Sequence[Path], most: int, skipped: Collection[Path]) 
 
 
 def copy_entries(entries: Iterable[Entry], place: Callable[[Path], Path], allowance: Allowance) -> list[Path]:
-    """Copies each to its place, with its time, and returns those that were left out.
+    """Copies each entry to `place(path)` with its time, and returns the paths that were left out.
 
-    A reflink costs nothing. Other copies are made until the allowance is spent, of data the smallest first.
+    A reflink costs nothing. Other copies are made until the allowance is spent, the smallest data files
+    first.
     """
     left, room = [], {False: allowance.file_bytes, True: allowance.data_bytes}
     try:
@@ -134,7 +135,7 @@ def copy_entries(entries: Iterable[Entry], place: Callable[[Path], Path], allowa
 
 
 def replace_content(copy: Path, data: bytes, about: os.stat_result) -> None:
-    """The mode stays, and so does the time, which builds go by."""
+    """Replaces a copy's content, but keeps its mode and its time, which builds depend on."""
     copy.unlink()
     copy.write_bytes(data)
     copy.chmod(stat.S_IMODE(about.st_mode))

@@ -32,22 +32,16 @@ class Keeper:
             self.has_namespace = subprocess.run(trial, capture_output=True, check=False).returncode == 0
 
     def mount(self, *request: str | Path) -> bool:
-        """Whether it worked."""
+        """Asks the keeper for a mount, and returns whether it was made."""
         print(json.dumps(list(map(str, request))), file=self._process.stdin, flush=True)
         return self._answer() == "ok"
 
     def entry(self, cwd: Path) -> list[str]:
-        """What to put before a command to run it in the namespace."""
+        """The words to put before a command to run it in the namespace."""
         pid = self._process.pid
         users = ["--user", "--preserve-credentials"] if self.has_user_namespace else []
-        return [
-            "nsenter",
-            f"--target={pid}",
-            *users,
-            "--mount",
-            f"--wd=/proc/{pid}/root{cwd.resolve()}",
-            "--",
-        ]
+        folder = f"/proc/{pid}/root{cwd.resolve()}"
+        return ["nsenter", f"--target={pid}", *users, "--mount", f"--wd={folder}", "--"]
 
     def close(self) -> None:
         """Returns once the view's programs are dead."""

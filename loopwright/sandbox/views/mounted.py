@@ -37,7 +37,7 @@ class MountedView(View):
     the copy is mounted in its place. So is the top level of a temporary folder.
     """
 
-    # An overlay answers with the second where it would have to copy a folder that has no owner in the view.
+    # An overlay gives the second error where it would have to copy a folder that has no owner in the view.
     refusals = (b"Read-only file system", b"Value too large for defined data type")
 
     def __init__(
@@ -125,7 +125,7 @@ class MountedView(View):
         return folder not in SYSTEM_FOLDERS and not any(folder in point.parents for point in self._mounts)
 
     def _make_layer(self, folder: Path, wanted: Sequence[Path], listing: Listing) -> None:
-        """In a user namespace an overlay cannot change what has another owner or group, so it is copied."""
+        """A user namespace's overlay cannot change files of another owner or group, so those are copied."""
         layer = self._state / self._stores[folder]
         layer.mkdir()
         with unless_replaced():  # then it gets no overlay
@@ -151,7 +151,7 @@ class MountedView(View):
         )
 
     def _make_copy(self, folder: Path, listing: Listing, allowance: Allowance) -> bool:
-        """Whether all was copied. The rest becomes links to a read-only mount of the real folder."""
+        """Returns whether all was copied. What is left out becomes a link into a read-only mount."""
         self._copied[folder] = f"copy{len(self._copied)}"
         copy, original = self._state / self._copied[folder], self._original(folder)
         original.mkdir()
@@ -169,7 +169,7 @@ class MountedView(View):
         return self.scratch / f"original-of-{self._copied[folder]}"
 
     def _mount_the_rest(self, keeper: Keeper, state: Path) -> None:
-        """After the overlays on disk. Last, it brings back the shared paths that mounts may have covered."""
+        """Mounts /dev/shm and the copies, and last the shared paths, which other mounts may cover."""
         overlaid = self._stores.keys() - self._copied
         if self.scope.project and not any(path.is_relative_to(SHARED_MEMORY) for path in overlaid):
             keeper.mount("overlay in memory", SHARED_MEMORY, Path(tempfile.mkdtemp(dir=self.scratch)).name)

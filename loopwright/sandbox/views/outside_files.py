@@ -25,7 +25,7 @@ class OutsideFiles:
 
 
 def find_outside_files(scope: Scope, listing: Listing) -> OutsideFiles:
-    """Those that the commands name, and those in a temporary folder that the project's text files name."""
+    """The files that the commands name, and temporary files that the project's text files name."""
     temporary = {*temporary_folders(), SHARED_MEMORY}
     named, built_in, existing = set(scope.files), set[Path](), set[Path]()
     worked_in = {path.parent for path in named if path.suffix in SOURCES}
@@ -50,7 +50,7 @@ def find_outside_files(scope: Scope, listing: Listing) -> OutsideFiles:
 
 
 def _mentions(listing: Listing, folders: set[Path]) -> Iterator[tuple[Path, Path, bool]]:
-    """Each text file, a path in one of the folders that it names, and whether a % or $ continues that."""
+    """Yields a text file, a path in `folders` that the file names, and whether a % or $ follows."""
     alternatives = b"|".join(re.escape(bytes(folder)) for folder in sorted(folders, reverse=True))
     paths = re.compile(_PATH_START + rb"((?:%s)/\.?\w[\w.+-]{0,200})([%%$]?)" % alternatives)
     for file, about in listing.entries:

@@ -38,8 +38,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class RelocatedView(View):
     """The project's paths are rewritten in commands, in the environment and in the copy's text files.
 
-    That lets a configured CMake or libtool build work there. With `landlock` 0, its version, nothing stops a
-    write to a real file, and so the copy has no links to the real files in place of those that it lacks.
+    That lets a configured CMake or libtool build work in the copy. `landlock` is Landlock's version. With 0,
+    nothing stops a write to a real file, so the copy gets no links to the real files that it lacks.
     """
 
     refusals = (b"Permission denied",)
@@ -71,12 +71,9 @@ class RelocatedView(View):
         self._environment = {
             name: self.moved(value) for name, value in os.environ.items()
         } | self._environment
-        # A program may compute the path of any file in the others, so there it may only add to what exists.
-        guarded = (
-            temporary_folders() - outside.worked_in - set(scope.shared)
-            if landlock and scope.project
-            else set()
-        )
+        # In the other temporary folders a program may only add files, since it could compute any path.
+        guarded = temporary_folders() if landlock and scope.project else set()
+        guarded -= {*outside.worked_in, *scope.shared}
         self._kept = {folder: set(folder.glob("*")) for folder in self.scope.writable() if folder in guarded}
         self._redirect_unless_within([path for path in self.scope.writable() if path not in self._kept])
         if (temporary := Path(os.environ.get("TMPDIR", "")).resolve()) in (f.parent for f in self._files):
@@ -181,12 +178,9 @@ class RelocatedView(View):
 
     @property
     def _rights(self) -> int:
-        return (
-            _WRITE_FILE
-            | _REMOVE_AND_MAKE
-            | _REFER * (self._landlock >= 2)
-            | _TRUNCATE * (self._landlock >= 3)
-        )
+        refer = _REFER if self._landlock >= 2 else 0
+        truncate = _TRUNCATE if self._landlock >= 3 else 0
+        return _WRITE_FILE | _REMOVE_AND_MAKE | refer | truncate
 
     def _make_ruleset(self) -> int:
         rights = self._rights
@@ -203,7 +197,7 @@ class RelocatedView(View):
         return ruleset
 
     def _allow_new_files(self) -> None:
-        """So that a program can write again what its earlier run left in a temporary folder."""
+        """Lets a program overwrite the files that its earlier run left in a temporary folder."""
         for folder, old in self._kept.items():
             for path in set(folder.glob("*")) - old:
                 with contextlib.suppress(OSError, Unavailable):  # it is gone already

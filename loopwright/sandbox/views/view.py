@@ -39,12 +39,12 @@ class Scope:
         return any(path.is_relative_to(folder) for path in (self.cwd, *self.project, *self.nearby))
 
     def writable(self) -> list[Path]:
-        """What is shared, and the machine's temporary folders, unless the user's files are in them."""
+        """The shared paths and the machine's temporary folders, unless the user's files are in them."""
         paths = {*temporary_folders(), *self.shared}
         return sorted(path for path in paths if not self.holds_users_files(path))
 
     def really_written(self) -> list[Path]:
-        """In a mount namespace. The user's own program gets private temporary folders there."""
+        """The paths whose writes leave a mount namespace. A project gets private temporary folders."""
         return [path for path in self.writable() if path in self.shared or not self.project]
 
 
@@ -77,11 +77,11 @@ class View:
 
     @property
     def isolation(self) -> str:
-        """What keeps its programs from the real files."""
+        """Names the mechanism that keeps the view's programs from the real files."""
         raise NotImplementedError
 
     def moved(self, text: str) -> str:
-        """The text with its paths into the project as the view's programs must name them."""
+        """Rewrites the project's paths in `text` as the view's programs must name them."""
         return text
 
     def path(self, real: Path) -> Path:
@@ -98,7 +98,7 @@ class View:
         raise NotImplementedError
 
     def swap(self) -> None:
-        """Exchanges the files with those that were set aside."""
+        """Exchanges the view's files with the files that `set_aside` kept."""
         raise NotImplementedError
 
     def set_aside(self) -> None:
@@ -119,7 +119,7 @@ class View:
 
     def write(self, path: Path, data: bytes, executable: bool = False) -> None:
         """The file is written from inside the view, where no link can lead to a real file."""
-        script = 'rm -f "$0" && cat > "$0"' + ' && chmod +x "$0"' * executable
+        script = 'rm -f "$0" && cat > "$0"' + (' && chmod +x "$0"' if executable else "")
         self.tool("sh", "-c", script, path, given=data)
 
     def tool(self, *words: str | Path, given: bytes = b"") -> bytes:

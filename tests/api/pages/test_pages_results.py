@@ -20,7 +20,7 @@ from loopwright import migrations
 from loopwright.api.pages import diffs, scales
 from loopwright.api.pages.highlighting import Highlighter
 from loopwright.backends.c.patch import unified_diff
-from loopwright.cli.report import duration
+from loopwright.cli.output import duration
 from loopwright.service import logs
 from loopwright.service.access.users import OPERATOR
 from loopwright.service.history.trends import Trends

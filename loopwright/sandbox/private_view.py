@@ -19,7 +19,7 @@ from loopwright.sandbox.views.view import SHARED_MEMORY, Scope, View
 
 @contextlib.contextmanager
 def private_runner(shared: tuple[Path, ...] = ()) -> Iterator[Runner]:
-    """For a command that runs a compiler with the user's flags, or anything built from their code."""
+    """A runner in a private view, for compilers with the user's flags and for the user's programs."""
     with open_view(Scope(Path.cwd().resolve(), shared=shared)) as view:
         yield Runner(view)
 
@@ -52,7 +52,7 @@ def open_view(scope: Scope) -> View:
 
 
 def _is_the_users(folder: Path) -> bool:
-    """Rather than one with the system's programs and libraries."""
+    """Whether a folder holds the user's files, rather than the system's programs and libraries."""
     if folder.is_relative_to(SHARED_MEMORY):
         return True
     top = Path(*folder.parts[:2])

@@ -5,6 +5,7 @@ LOOPWRIGHT_TEST_EXAMPLES raises the number of nests, and LOOPWRIGHT_TEST_SEED ch
 
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, pairwise
 from random import Random
@@ -13,7 +14,7 @@ import pytest
 from configured_nests import configured_kernel
 from dense_nests import dense_kernel
 from nest_driver import Mismatch, compare
-from random_nests import random_kernel
+from random_nests import ScratchGenerator, random_kernel
 from support import request
 
 from loopwright.backends.c.guards import without_cost_limits
@@ -197,7 +198,7 @@ def test_random_schedules_keep_what_random_nests_compute(tmp_path, monkeypatch, 
 
     assert len(compared) >= EXAMPLES * SCHEDULES // 2
     unreached = {"expand"} if dense else {"absorb", "fuse", "wavefront", "accumulate", "pack"}
-    unreached |= set(CLAUSES)
+    unreached |= {*CLAUSES, "privatise"}
     for kind in sorted(set(STEPS) - unreached - {step.name for each in compared for step in each.steps}):
         compared.extend(check_one_with(kind, tmp_path, dense))
     kinds = Counter(step.name for schedule in compared for step in schedule.steps)
@@ -228,6 +229,37 @@ def test_random_ways_to_share_random_nests_among_threads_keep_what_they_compute(
     assert not wanted
 
 
+def check_private(seed, folder):
+    random = Random(seed)
+    kernel = ScratchGenerator(random).kernel()
+
+    def schedules(nest):
+        found = [Schedule.parse("parallel(i)"), *(threaded_schedule(random, nest) for _ in range(3))]
+        with suppress(Refusal):
+            first = Schedule.parse("privatise(i)")
+            private = first.apply(nest)
+            later = [random_schedule(random, private, 3), threaded_schedule(random, private)]
+            found += [Schedule(first.steps + each.steps) for each in later]
+        return found
+
+    if variants := variants_of(kernel, schedules):
+        compare(kernel, variants, folder, STRICT)
+    return list(variants.values())
+
+
+def test_private_copies_in_random_nests_keep_what_they_compute(tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "LEAST_WORK", 0)
+    wanted = {"_own[", "_own;", "_copies", "critical("}
+
+    for seed in range(10 * EXAMPLES):
+        texts = check_private(f"{SEED}private{seed}", tmp_path)
+        wanted = {word for word in wanted if not any(word in text for text in texts)}
+        if not wanted and seed >= EXAMPLES // 4:
+            break
+
+    assert not wanted
+
+
 def check_configured(seed, folder):
     random = Random(seed)
     kernel = configured_kernel(random)
@@ -249,7 +281,7 @@ def test_random_schedules_hold_under_macros_attributes_and_strict_flags(tmp_path
 
     for seed in range(10 * EXAMPLES):
         # The driver's sizes are small, so every other nest has even its small arrays on the heap.
-        monkeypatch.setattr(stack, "_SMALL_ARRAY_BYTES", 1024 * (seed % 2))
+        monkeypatch.setattr(stack, "SMALL_ARRAY_BYTES", 1024 * (seed % 2))
         texts = check_configured(f"{SEED}configured{seed}", tmp_path)
         wanted = {word for word in wanted if not any(word in text for text in texts)}
         if not wanted and seed >= EXAMPLES // 3:
@@ -259,7 +291,7 @@ def test_random_schedules_hold_under_macros_attributes_and_strict_flags(tmp_path
 
 
 def test_a_missing_legality_check_is_caught(tmp_path, monkeypatch):
-    monkeypatch.setattr(Step, "checked", lambda self, nest, *_: replace(nest, reordered=True))
+    monkeypatch.setattr(Step, "check_dependences", lambda self, nest, *_: replace(nest, reordered=True))
 
     with pytest.raises(Mismatch, match="differs at shape"):
         [check(f"unchecked{seed}", tmp_path) for seed in range(40)]

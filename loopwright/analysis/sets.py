@@ -170,6 +170,27 @@ class System:
             wanted = _projected(_build((len(self.variables), given, ())), kept)
             return bool(wanted.is_subset(_projected(_build(self._formula), kept)))
 
+    def implies_any(self, others: "Iterable[System]") -> bool:
+        """Whether one of the others has a solution wherever this has, with the same side 0 and parameters."""
+        with limit_effort():
+            left = self._by_name()
+            for other in others:
+                if (left := left.subtract(other._by_name())).is_empty():
+                    return True
+            return bool(left.is_empty())
+
+    def _by_name(self) -> Any:
+        """The solutions for side 0 and the parameters, as isl parameters, which isl matches by name."""
+        kept = {
+            at: Poly({key: 1})
+            for (key, side), at in self.variables.items()
+            if side == 0 and not isinstance(key, int) and not isinstance(Poly({key: 1}).atom, Op)
+        }
+        points = _projected(_build(self._formula), tuple(kept))
+        for at, poly in enumerate(kept.values()):
+            points = points.set_dim_name(_SET, at, f"v{poly.key}")
+        return points.move_dims(isl.dim_type.param, 0, _SET, 0, len(kept)).params()
+
 
 def _scaled(terms: Terms, factor: int) -> Terms:
     return tuple((variable, value * factor) for variable, value in terms)

@@ -16,7 +16,7 @@ def estimate_work(body: Sequence[Node], certain: Sequence[tuple[Range, ...]]) ->
     costs = []
     for loop, around in tree.walk(body):
         if isinstance(loop, Loop) and (ranges := (*(outer.range for outer in around), loop.range)) in certain:
-            costs.append(_iterations(ranges) * _iteration_cost(loop))
+            costs.append(iterations(ranges) * _iteration_cost(loop))
     # Beside `n * m`, `n` matters little. A loop is left out as a whole, since a part of it may be negative.
     terms = [Counter(monomial) for monomial in sum(costs, ZERO).terms]
 
@@ -26,7 +26,7 @@ def estimate_work(body: Sequence[Node], certain: Sequence[tuple[Range, ...]]) ->
     return sum((cost for cost in costs if not is_minor(cost)), ZERO)
 
 
-def _iterations(ranges: Sequence[Range]) -> Poly:
+def iterations(ranges: Sequence[Range]) -> Poly:
     """A triangle is taken to be as wide as its middle row."""
     count = ONE
     for bounds in reversed(ranges):

@@ -40,13 +40,14 @@ def element_location(access: Access, text: Text, statement: Statement) -> Locati
     def lvalue() -> k.Lvalue:
         used = (each for each in k.expressions(statement.code.nodes) if isinstance(each, k.Lvalue))
         found = next(each for each in used if each.use.reference == access.reference)
-        return replace(found, use=replace(found.use, conditions=access.conditions))
+        certain = found.use.certain and access.always
+        return replace(found, use=replace(found.use, conditions=access.conditions, certain=certain))
 
     return Location(Reference(access.reference or (0, 0), text), access, lvalue)
 
 
 def assignment(
-    line: int, target: Location, value: Location | k.Constant, spelled: str = "", operator: str = ""
+    line: int, target: Location, value: Location | k.Expression, spelled: str = "", operator: str = ""
 ) -> Statement:
     """`target = value;`, or `target += value;` with the operator `+`. A constant is printed as `spelled`."""
     reads = [value.touched(writes=False)] if isinstance(value, Location) else []
@@ -67,7 +68,9 @@ def assignment(
     return Statement(line, text, (*reads, target.touched(writes=True)), None, operations, code=Code(code))
 
 
-def initialisation(line: int, target: Location, value: Location | k.Constant, spelled: str = "") -> Statement:
+def initialisation(
+    line: int, target: Location, value: Location | k.Expression, spelled: str = ""
+) -> Statement:
     """The declaration of a local with its first value."""
     assert isinstance(target.spelling, Local)
     plain = assignment(line, target, value, spelled)

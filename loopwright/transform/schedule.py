@@ -39,6 +39,7 @@ _REGISTERED = (
     "memory.replace:Reuse",
     "memory.replace:Hoist",
     "memory.pack:Pack",
+    "memory.privatise:Privatise",
     "vector.jam:Jam",
     "vector.sink:Vectorize",
     "vector.unroll:Unroll",

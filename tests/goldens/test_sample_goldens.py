@@ -45,7 +45,7 @@ SETTINGS = {
     "awkward/swapped_heat": {"whole": ("rules",)},
     "cases/kernels/sparse_product": {"whole": ("patches", "mpi", "cuda")},
     "cases/mixed/clamped_blur": {"whole": ("patches", "rules", "opencl")},
-    "cases/mixed/edit_distances": {"whole": ("patches", "rules", "cuda")},
+    "cases/mixed/edit_distances": {"whole": ("patches", "rules", "cuda"), "schedules": ("privatise(w)",)},
     "cases/mixed/escape_time": {"whole": ("opencl", "hls")},
     "cases/mixed/filter_bank": {"whole": ("patches", "rules", "opencl")},
     "cases/mixed/pair_forces": {"whole": ("patches", "opencl")},

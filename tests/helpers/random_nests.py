@@ -277,6 +277,47 @@ class Generator:
         return text + self.pick([""] * 6 + [" /* a note */", " // a remark" * (not self.c89)])
 
 
+class ScratchGenerator(Generator):
+    """Its outer loop fills a scratch array or a temporary, though not always enough, and then uses it."""
+
+    def __init__(self, random: Random) -> None:
+        super().__init__(random, threads=True)
+        self.arrays, self.depth = random.sample(["a", "b", "f", "r"], 4), 2
+        self.scratch = self.pick(
+            ["v[@]", "v[2 * (@)]", "s->data[@]", "g[w + @]", "packed[1].v[@]", "s->total", "sum"]
+        )
+
+    def body(self, place: Place) -> list[str]:
+        if place.depth != 1:
+            return [self.statement(place) for _ in range(self.pick([1, 2]))]
+        header, index = self.header("j", place) if self.chance(0.6) else ("j = 0; j < 21; j++", "j")
+        if self.outside:
+            self.shared["j"] = "counter"
+        opening = f"for ({'' if self.outside else 'counter '}{header})"
+        inner = Place((*place.indices, index), depth=2)
+        fill = [opening, f"    {self.scratch.replace('@', index)} = {self.value(inner)};"]
+        if self.chance(0.15):
+            fill = [f"if ({self.test(place)}) {{", *_indented(fill), "}"]
+        use = [f"{opening} {{", *_indented(self.body(inner)), "}"] if self.chance(0.6) else self.loop(place)
+        return [*fill, *use]
+
+    def statement(self, place: Place) -> str:
+        row, index = place.indices[0], place.indices[-1]
+        element = self.scratch.replace("@", self.pick([*[index] * 6, "0", f"{index} + 1", row]))
+        own, data = f"{self.arrays[0]}[{row}][{index}]".replace("f[", "a["), f"((int){index} * 7 & 3)"
+        text = self.pick(
+            [
+                *[f"{own} += {element};"] * 4,
+                f"{element} += {self.memory(place, False)};",
+                f"{own} = {self.scratch.replace('@', data)};",
+                f"c[0].x = {element};",
+                f"v[{data} + 42] += 3;",
+                self.pick(_REDUCTIONS).replace("@", data),
+            ]
+        )
+        return f"if ({self.test(place)}) {text}" if self.chance(0.1) else text
+
+
 def _indented(lines: list[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 

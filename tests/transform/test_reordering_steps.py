@@ -149,7 +149,7 @@ def test_threads_reduce_a_floating_point_sum_only_with_leave():
         applied("parallel(i)", body)
     nest = applied("parallel(i)", body, reassociate=True)
     assert nest.reassociated
-    assert "reduction(+ : sum)" in nest.body[0].pragma
+    assert "reduction(+ : sum)" in render(nest).text
 
 
 def test_a_sum_is_split_only_with_leave_and_if_nothing_reads_it_on_the_way():
@@ -203,21 +203,20 @@ def test_threads_are_proved_again_after_later_steps(later):
         render(applied(f"parallel(j); {later}", body % "a"))
 
 
-def test_a_sum_that_threads_reduce_is_not_moved_to_another_variable():
+def test_a_sum_that_threads_reduce_is_followed_to_another_variable():
     body = """
         unsigned sum = 0;
         for (int i = 0; i < n; i++) for (int j = 0; j < 40000; j++) sum += (unsigned)a[i][j];
         v[0] = sum;"""
 
     assert "reduction(+ : sum)" in render(applied("parallel(j); unroll(j,2)", body)).text
-    with pytest.raises(Refusal, match="after the steps that follow"):
-        render(applied("parallel(j); replace(i)", body))
+    assert "for reduction(+ : sum_sum)\n" in render(applied("parallel(j); replace(i)", body)).text
 
 
 def test_threads_do_not_join_parts_of_a_signed_sum():
     body = "int sum = 0; for (int i = 0; i < n; i++) sum %s= (unsigned)v[i]; v[0] = sum;"
 
-    assert "reduction(^ : sum)" in applied("parallel(i)", body % "^").body[0].pragma
+    assert "reduction(^ : sum)" in render(applied("parallel(i)", body % "^")).text
     text = render(applied("parallel(i)", body % "+")).text
     assert "unsigned sum_part = 0;" in text
     assert "reduction(+ : sum_part)" in text

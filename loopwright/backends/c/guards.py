@@ -29,9 +29,10 @@ class Guard:
     memory: Allocation | None = None
     copies_rows: bool = False  # the new code copies every row, so one more pass over them is cheap
     constants: Sequence[str] = ()  # tests that the compiler decides
+    cost: Poly = ZERO  # the scalar accesses that the nest must make to pay for what the new code adds
 
     def __bool__(self) -> bool:
-        return bool(self.facts or self.apart or self.memory or self.constants)
+        return bool(self.facts or self.apart or self.memory or self.constants) or self.cost != ZERO
 
     def described(self) -> tuple[str, ...]:
         pairs = (
@@ -54,7 +55,7 @@ class Guard:
         tables = [(a, b) if a.rows else (b, a) for a, b in self.apart if a.rows or b.rows]
         declared, last = ([self.memory.declaration], self.memory.tests) if self.memory else ([], [])
         blocks = self.memory.blocks if self.memory else 0
-        if (cost := _least_work(() if self.copies_rows else self.apart, blocks)) != ZERO:
+        if (cost := _least_work(() if self.copies_rows else self.apart, blocks) + self.cost) != ZERO:
             tests.append(self._worthwhile(cost))
         if not tables:
             return declared, self._conjunction(tests + last)

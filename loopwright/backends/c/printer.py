@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.c import loop_headers as headers
 from loopwright.backends.c import templates
 from loopwright.backends.c.arithmetic import Arithmetic, choices
 from loopwright.backends.c.buffers import flattened_axes, own_part
-from loopwright.backends.c.errno import gathering_errno, may_set_errno
+from loopwright.backends.c.errno import may_set_errno
 from loopwright.backends.c.hints import hints
+from loopwright.backends.c.openmp import Sections, parallel_region, with_openmp
 from loopwright.backends.c.scope import Block, Names, Scope
 from loopwright.backends.c.templates import filled
 from loopwright.backends.c.vectors import Vectors
@@ -20,7 +22,8 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Comment, Index, Text
 from loopwright.ir.types import INT, LONG, CType
-from loopwright.transform.openmp.parallel import pragma_of, private_buffers, shared_loops
+from loopwright.transform.openmp.parallel import private_buffers, shared_loops
+from loopwright.transform.openmp.teams import Team
 
 _CHUNKED_LIMIT = 1_000_000_000
 
@@ -32,8 +35,8 @@ def indented(lines: Iterable[str], unit: str) -> list[str]:
 class Printer:
     """What the new loop headers need in order not to overflow is added to `facts`."""
 
-    def __init__(self, nest: Nest, facts: Facts) -> None:
-        self._nest, self._site, self._facts = nest, nest.site, facts
+    def __init__(self, nest: Nest, facts: Facts, teams: Mapping[str, Team] = {}) -> None:
+        self._nest, self._site, self._facts, self._teams = nest, nest.site, facts, teams
         # A macro that uses a variable by name needs that name, even where it shadows another.
         hidden = (
             hole for node, _ in tree.walk(nest.body) for text in tree.texts(node) for hole in text.hidden
@@ -187,27 +190,30 @@ class Printer:
             whole = scope.name(buffer.symbol)
             scope.variables[buffer.symbol] = self.names.fresh(f"own_{whole}", scope), buffer.symbol.type
             parts += own_part(buffer, whole, scope)
-        body = self._block(band[-1].body, band[-1].locals, scope)
-        body.opening[:0] = parts
+        team = self._teams.get(loop.label)
+        starts = self._block(team.starts, team.locals, scope) if team and team.starts else None
+        body = self._block(band[-1].body, band[-1].locals, scope.inner() if starts else scope)
+        (starts or body).opening[:0] = parts
         if self._needs_braces(band[-1], body):
             lines = self._braced(openings[-1], body)
         else:
             lines = [openings[-1], *indented(body.lines, self._site.indent_unit)]
         for opening in reversed(openings[:-1]):
             lines = [opening, *indented(lines, self._site.indent_unit)]
-        if loop.threaded and may_set_errno(loop, self._site):
-            pragma, unit = pragma_of(self._nest, loop, outer.around, outer.name), self._site.indent_unit
-            block.add(
-                *gathering_errno(
-                    pragma, indented(lines, ""), lambda name: self.names.fresh(name, scope), unit
-                )
-            )
-        else:
+        if team is None:
             block.add(*self._pragmas(loop, openings[0], outer), *lines)
+            return
+        pragma = team.pragma(self._nest, loop, lambda text: filled(text, outer))
+        errno = may_set_errno(loop, self._site)
+        if starts or errno:
+            joins = self._block(team.joins, (), scope.inner())
+            sections = Sections(starts.lines if starts else [], lines, joins.lines)
+            fresh = partial(self.names.fresh, scope=scope) if errno else None
+            block.add(*parallel_region(pragma, sections, fresh, self._site.indent_unit))
+        else:
+            block.add(*with_openmp(pragma), *lines)
 
     def _pragmas(self, loop: Loop, opening: str, outer: Scope) -> list[str]:
-        if loop.pragma and loop.threaded:
-            return ["#ifdef _OPENMP", pragma_of(self._nest, loop, outer.around, outer.name), "#endif"]
         if loop.pragma:
             return [loop.pragma.replace(f"\n{self._site.indent}", "\n")]
         # gcc warns that it ignores a hint on a loop whose test branches.

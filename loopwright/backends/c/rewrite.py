@@ -1,7 +1,7 @@
 """A rewritten nest as the C that takes its place: the new loops, their guard, and the original after it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -14,9 +14,10 @@ from loopwright.backends.c.needed_assumptions import needed
 from loopwright.backends.c.printer import Printer, indented
 from loopwright.backends.c.scope import Block, Names, Scope
 from loopwright.ir.nest import Nest, Site
+from loopwright.ir.poly import ZERO
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
 from loopwright.transform.memory.stack import with_large_arrays_on_heap
-from loopwright.transform.openmp.parallel import check_threads
+from loopwright.transform.openmp.teams import Team, with_teams
 
 _IF_GNU = "#ifdef __GNUC__"
 _QUOTING = ["#define LW_QUOTED(code) #code", "#define LW_TEXT(code) LW_QUOTED(code)"]
@@ -100,35 +101,36 @@ def render(nest: Nest) -> Rewrite:
 
 def _render_for_one_build(nest: Nest) -> Rewrite:
     try:
-        check_threads(nest)
-        nest = with_large_arrays_on_heap(nest)
+        nest, teams = with_teams(with_large_arrays_on_heap(nest))
         # Loops that declare no counters may be built as C89 too, whatever this build's flags say.
         if not nest.site.c89 and not _DECLARES_COUNTER.search(nest.site.text):
             with suppress(Refusal):
-                return replace(_render(replace(nest, site=replace(nest.site, c89=True))), site=nest.site)
-        return _render(nest)
+                return replace(
+                    _render(replace(nest, site=replace(nest.site, c89=True)), teams), site=nest.site
+                )
+        return _render(nest, teams)
     except TooHard:
         raise Refusal(nest.site.line, "checking the new bounds is beyond the limit of effort") from None
     except Refusal as refusal:
         raise Refusal(refusal.line or nest.site.line, refusal.reason, refusal.remedy) from None
 
 
-def _render(nest: Nest) -> Rewrite:
+def _render(nest: Nest, teams: Mapping[str, Team]) -> Rewrite:
     needs = needed(nest)
     facts = Facts(needs.conditions if needs.always else ())
-    printer = Printer(nest, facts)
+    printer = Printer(nest, facts, teams)
     body = printer.print()
     if facts.known and not needs.always:
         # The new headers want a guard after all, and the entry conditions make a shorter one.
         facts = Facts(needs.conditions)
-        printer = Printer(nest, facts)
+        printer = Printer(nest, facts, teams)
         body = printer.print()
     site, scope, memory = nest.site, printer.scope, None
     if nest.buffers:
         memory = allocation(nest, facts, lambda wanted: printer.names.fresh(wanted, scope), scope)
         body.opening[:0] = memory.opening
         body.add(memory.closing)
-    guard = Guard(facts.known, needs.apart, site, memory)
+    guard = Guard(facts.known, needs.apart, site, memory, cost=sum((t.cost for t in teams.values()), ZERO))
     # New code writes `(N)` where it does arithmetic of its own with a macro.
     computes = any(f"({name})" in line for name, _ in site.numbers for line in body.lines)
     if printer.vectors.typedefs or guard or computes:

@@ -91,14 +91,15 @@ def is_replaceable(access: Access, statement: Statement) -> bool:
     return number and located and access.reference is not None and not statement.text.hidden
 
 
-def spelling(access: Access, statement: Statement) -> Text | None:
+def spelling(access: Access, statement: Statement, with_locals: bool = False) -> Text | None:
     """The access's text, if it means the same outside its statement."""
     checkpoint()
     if statement.text.traits.declares or any(_from_address(other, access) for other in statement.accesses):
         return None
     for hole in statement.text.holes():
         if isinstance(hole, Reference) and hole.span == access.reference:
-            return None if any(isinstance(inner, Local) for inner in hole.text.holes()) else hole.text
+            local = any(isinstance(inner, Local) for inner in hole.text.holes())
+            return hole.text if with_locals or not local else None
     return None
 
 

@@ -13,7 +13,7 @@ from loopwright.ir.types import CType
 MAX_ARRAY_BYTES = 32 << 10
 MAX_COPIED_BYTES = 64 << 10  # for all copies together
 MAX_STACK_BYTES = 4 << 10
-_SMALL_ARRAY_BYTES = 1 << 10  # the compiler may keep one of this size in registers
+SMALL_ARRAY_BYTES = 1 << 10  # the compiler may keep one of this size in registers
 _WIDEST_SCALAR = 64  # a vector
 
 
@@ -43,7 +43,7 @@ def with_large_arrays_on_heap(nest: Nest) -> Nest:
     moved, stack = [], 0
     for variable in sorted(scopes, key=lambda each: (not obstacles[each], most_bytes(each.type), each.key)):
         size = most_bytes(variable.type)
-        if not obstacles[variable] and (size > _SMALL_ARRAY_BYTES or stack + size > MAX_STACK_BYTES):
+        if not obstacles[variable] and (size > SMALL_ARRAY_BYTES or stack + size > MAX_STACK_BYTES):
             moved.append(variable)
         elif (stack := stack + size) > MAX_STACK_BYTES:
             reason = f"the copies of variables would take more than {MAX_STACK_BYTES >> 10} KiB of stack"

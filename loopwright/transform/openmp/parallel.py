@@ -1,27 +1,35 @@
 """Shares a loop's iterations among threads."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from loopwright.analysis.dependences import Dependence, dependences
+from loopwright.analysis.dependences import Dependence
 from loopwright.analysis.facts import Facts
+from loopwright.analysis.reductions import reduction_operator
+from loopwright.analysis.variables import Variable, carried_variables
 from loopwright.ir import tree
 from loopwright.ir.nest import Buffer, Loop, Nest
 from loopwright.ir.poly import ONE, Poly, Symbol
-from loopwright.transform.memory.elements import Key, key_of
-from loopwright.transform.openmp.reductions import Accumulator, accumulator, spelled, with_parts
+from loopwright.transform.memory.privatise import privatised
+from loopwright.transform.memory.stack import SMALL_ARRAY_BYTES
+from loopwright.transform.naming import Namer
+from loopwright.transform.openmp.reductions import Part, Reduction, part_of, with_parts
 from loopwright.transform.step import DependenceViolation, LoopStep, Step
 
+PRAGMA = "#pragma omp parallel for"
 LEAST_WORK = 30_000  # statements; with fewer, waking the threads costs more than they save
-_COLLAPSE, _TEAM = re.compile(r" collapse\((\d+)\)"), re.compile(r" num_threads\((\d+)\)")
-_OF_A_LOCAL = re.compile(r" reduction\(\S+ : @.*?@\)")
+_COLLAPSE = re.compile(r" collapse\((\d+)\)")
+_CARRIED = "is carried by it"
 
 
 @dataclass(frozen=True, slots=True)
 class Parallel(LoopStep):
-    """Adds `#pragma omp parallel for`, where the loop carries no dependence but those of reductions."""
+    """Adds `#pragma omp parallel for`, where the loop carries no dependence but those of reductions.
+
+    Each iteration first gets its own copy of the variables that it fills before reading them.
+    """
 
     name: ClassVar[str] = "parallel"
     usage: ClassVar[str] = "parallel(LOOP)"
@@ -37,29 +45,49 @@ class Parallel(LoopStep):
         if nest.site.thread_bound:
             own = "each thread has its own copy of a variable that it uses"
             raise self.refusal(loop.line, f"{own}, or `omp simd` or a macro rules out the pragma")
-        harm, wholes = "is carried by it", []
-        for each, found in _accumulators(self, nest, loop, around, harm):
-            if each.clause is None:
-                if (text := spelled(each, loop)) is None:
-                    raise DependenceViolation(self, loop.line, found, harm)
-                wholes.append((each, text))
-        if wholes:
-            nest = with_parts(nest, loop, wholes)
-            loop, around = self.affine_loop(nest, self.loop)
-        sums = [each for each, _ in _accumulators(self, nest, loop, around, harm)]
-        reassociated = nest.reassociated or any(each.floating for each in sums)
-        clauses = [str(each.clause) for each in sums]
+        nest = self._with_parts(self._with_private_copies(nest))
+        loop, around = self.affine_loop(nest, self.loop)
         # The rows of a triangle differ in length, so they are dealt out in turn.
         uneven = any(
             loop.var in inner.range.symbols and inner.range.most_trips is None
             for inner in tree.loops(loop.body)
         )
-        clauses += ["schedule(static, 1)"] * uneven + self._threshold(nest, loop, around)
-        threaded = replace(
-            loop, pragma=" ".join(["#pragma omp parallel for", *clauses]), threaded=True, header=None
-        )
-        nest = replace(nest, reordered=True, entered=True, reassociated=reassociated)
+        clauses = ["schedule(static, 1)"] if uneven else []
+        clauses += self._threshold(nest, loop, around)
+        threaded = replace(loop, pragma=" ".join([PRAGMA, *clauses]), threaded=True, header=None)
+        nest = replace(nest, reordered=True, entered=True)
         return tree.splice(nest, loop.label, [threaded])
+
+    def _with_private_copies(self, nest: Nest) -> Nest:
+        loop, around = self.affine_loop(nest, self.loop)
+        for variable, found in _shared_variables(nest, loop, around):
+            if _reduction(nest, variable) is None:
+                if variable is None or (new := privatised(nest, [loop], variable)) is None:
+                    raise DependenceViolation(self, loop.line, found, _CARRIED)
+                return self._with_private_copies(new)
+        return nest
+
+    def _with_parts(self, nest: Nest) -> Nest:
+        """A number that OpenMP cannot reduce gets a part that it can. `with_teams` makes a histogram's."""
+        loop, around = self.affine_loop(nest, self.loop)
+        facts, namer, parts = Facts(nest.assumptions.conditions), Namer(nest), list[Part]()
+        for variable, found in _shared_variables(nest, loop, around):
+            reduction = _reduction(nest, variable)
+            part = (
+                reduction
+                and not reduction.has_clause
+                and part_of(nest, loop, reduction, namer, facts, SMALL_ARRAY_BYTES)
+            )
+            if reduction is None or part is None:
+                raise DependenceViolation(self, loop.line, found, _CARRIED)
+            if part and not reduction.variable.rank:
+                parts.append(part)
+            nest = replace(nest, reassociated=nest.reassociated or reduction.floating)
+        if not parts:
+            return nest
+        nest, loop = with_parts(nest, loop, parts)
+        nodes = [*(part.start for part in parts), loop, *(part.join for part in parts)]
+        return tree.splice(nest, loop.label, nodes, tuple(part.copy.symbol for part in parts))
 
     def _threshold(self, nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
         """A test of the loop's work, in the sizes that the guard has already read."""
@@ -95,23 +123,26 @@ def shared_loops(loop: Loop) -> list[Loop]:
     return tree.band(loop)[: int(found[1])] if found else [loop]
 
 
-def _accumulators(
-    step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str
-) -> Iterator[tuple[Accumulator, Dependence]]:
-    """Each with a dependence that calls for it. Raises DependenceViolation for any other between threads."""
-    depth, own = len(shared_loops(loop)), {buffer.symbol for buffer in private_buffers(nest, loop)}
-    seen: set[tuple[Key, Key]] = set()
-    for found in dependences(nest, loop, around):
-        ends = key_of(found.source.access), key_of(found.sink.access)
-        if set(found.direction[:depth]) != {"="} and ends[0][0].symbol not in own and ends not in seen:
-            seen.add(ends)
-            if (each := accumulator(nest, loop, around, found)) is None:
-                raise DependenceViolation(step, loop.line, found, harm)
-            yield each, found
+def _shared_variables(
+    nest: Nest, loop: Loop, around: tuple[Loop, ...]
+) -> Iterator[tuple[Variable | None, Dependence]]:
+    """Those through which the loop's threads depend on each other."""
+    own = {buffer.symbol for buffer in private_buffers(nest, loop)}
+    return carried_variables(nest, loop, around, len(shared_loops(loop)), own)
 
 
-def prove(step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str) -> None:
-    """Raises Refusal unless a threaded loop's pragma is right for what the loop now is."""
+def _reduction(nest: Nest, variable: Variable | None) -> Reduction | None:
+    """Of arrays, only histograms count: one with affine subscripts has a better loop to share."""
+    operator = variable and reduction_operator(variable, nest.reassociate)
+    return (
+        Reduction(variable, operator)
+        if variable and operator and (variable.indirect or not variable.rank)
+        else None
+    )
+
+
+def prove(step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str) -> list[Reduction]:
+    """What a threaded loop reduces. Raises Refusal unless its pragma is right for what the loop now is."""
     band, asked = shared_loops(loop), _COLLAPSE.search(loop.pragma or "")
     if asked and len(band) < int(asked[1]):
         raise step.refusal(loop.line, "the loops that it coalesces are no longer perfectly nested")
@@ -122,31 +153,17 @@ def prove(step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: st
             raise step.refusal(inner.line, f"{inner.label} runs over lanes, or is parallel itself")
         if private_buffers(nest, inner) != private_buffers(nest, loop):
             raise step.refusal(inner.line, f"a buffer is not filled anew in each iteration of {inner.label}")
-    for each, found in _accumulators(step, nest, loop, around, harm):
-        if each.clause is None or each.clause not in str(loop.pragma):
+    reductions = []
+    for variable, found in _shared_variables(nest, loop, around):
+        each = _reduction(nest, variable)
+        if (
+            not each
+            or not (each.has_clause or each.variable.rank)
+            or (each.floating and not nest.reassociated)
+        ):
             raise DependenceViolation(step, loop.line, found, harm)
-
-
-def check_threads(nest: Nest) -> None:
-    """Later steps may have moved a loop that `parallel` proved, or changed it, so it is proved anew."""
-    for loop, around in tree.walk(nest.body):
-        if isinstance(loop, Loop) and loop.threaded:
-            prove(Parallel(loop.label), nest, loop, around, "is carried by it after the steps that follow")
-
-
-def pragma_of(nest: Nest, loop: Loop, around: tuple[Loop, ...], name: Callable[[Symbol], str]) -> str:
-    """As it is printed, for a threaded loop that has been proved."""
-    sums = (each for each, _ in _accumulators(Parallel(loop.label), nest, loop, around, "is carried by it"))
-    named = {
-        f" {each.clause}": f" reduction({each.operator} : {name(variable)})"
-        for each in sums
-        if (variable := each.access.base.symbol)
-    }
-    # A step may since have moved a local's updates to another loop.
-    text = _OF_A_LOCAL.sub(lambda found: named.get(found[0], ""), str(loop.pragma))
-    if private_buffers(nest, loop):  # there is one for each thread that OpenMP would start by itself
-        text = _TEAM.sub(r" num_threads(omp_get_max_threads() < \1 ? omp_get_max_threads() : \1)", text)
-    return text
+        reductions.append(each)
+    return reductions
 
 
 def _size(length: Poly | None) -> Symbol | None:

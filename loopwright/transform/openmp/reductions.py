@@ -1,144 +1,135 @@
-"""The accumulators that threads can each keep a part of."""
+"""Gives each thread its own part of a reduction, and joins the parts after the loop."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from loopwright.analysis.dependences import Dependence, may_conflict, may_meet, placed_accesses
+from loopwright.analysis.facts import Facts
+from loopwright.analysis.variables import Variable, followed
+from loopwright.ir import kernel as k
 from loopwright.ir import tree
-from loopwright.ir.memory import Access, local_base
+from loopwright.ir.assignments import Location, assignment, initialisation
+from loopwright.ir.builder import binary, converted
+from loopwright.ir.code import Code
+from loopwright.ir.memory import PathStep
 from loopwright.ir.nest import Loop, Nest, Node, Statement
-from loopwright.ir.poly import Symbol
-from loopwright.ir.text import Local, Reference, Text
-from loopwright.ir.types import UNSIGNED, UNSIGNED_LONG, CType
-from loopwright.transform.memory.elements import (
-    array_name,
-    is_replaceable,
-    key_of,
-    replace_elements,
-    spelling,
-)
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.ranges import Range
+from loopwright.ir.text import Hole, Index, Local, Reference, Text
+from loopwright.ir.types import LONG, UNSIGNED, UNSIGNED_LONG
+from loopwright.transform.memory.copies import Copy, copy_of, is_replaceable, location_of
 from loopwright.transform.naming import Namer
 
 
 @dataclass(frozen=True, slots=True)
-class Accumulator:
-    """A variable or element that a loop only updates, and with one operator."""
-
-    access: Access
+class Reduction:
+    variable: Variable
     operator: str
-    uses: tuple[tuple[Access, Statement], ...]
 
     @property
     def floating(self) -> bool:
-        return self.access.type.kind == "float"
+        return self.variable.access.type.kind == "float"
 
     @property
     def named(self) -> bool:
-        base = self.access.base
+        access, base = self.variable.access, self.variable.access.base
         plain = base.kind == "object" and not base.reachable and base.text.isidentifier()
-        return not self.access.path and (plain or base.kind == "local")
+        return not access.path and (plain or base.kind == "local")
 
     @property
-    def clause(self) -> str | None:
-        """OpenMP reduces a variable by name, and joins the parts in its type, where a sum could overflow.
+    def has_clause(self) -> bool:
+        """OpenMP reduces a variable by name, and joins the parts in its type, where a sum could overflow."""
+        wraps = self.floating or not self.variable.access.type.promoted.signed
+        return self.named and (wraps or self.operator not in ("+", "*"))
 
-        A local is named only when it is printed, so its key stands in for it.
-        """
-        base, wraps = self.access.base, self.floating or not self.access.type.promoted.signed
-        if not self.named or not (wraps or self.operator not in ("+", "*")):
-            return None
-        return f"reduction({self.operator} : {f'@{base.key}@' if base.symbol else base.text})"
-
-
-def accumulator(nest: Nest, loop: Loop, around: tuple[Loop, ...], found: Dependence) -> Accumulator | None:
-    """What a dependence is the update of; None where its order matters."""
-    access, key = found.source.access, key_of(found.source.access)
-    operator = access.reduction or access.gathers
-    moving = {inner.var for inner in tree.loops([loop])}
-    if operator is None or key_of(found.sink.access) != key or not access.exact:
-        return None
-    if any(map(access.moves_with, moving)) or (access.type.kind == "float" and not nest.reassociate):
-        return None
-    statements = (leaf.statement for leaf in tree.leaves(loop.body))
-    uses = tuple((use, each) for each in statements for use in each.accesses if key_of(use) == key)
-    if any(
-        (use.reduction or use.gathers, use.type, use.punned) != (operator, access.type, False)
-        for use, _ in uses
-    ):
-        return None
-    mine = replace(access, writes=True, conditions=()), around
-    others = (placed for placed in placed_accesses(loop, around) if key_of(placed[0]) != key)
-    if any(may_conflict(nest, mine[0], o[0]) and may_meet(nest, mine, o, len(around)) for o in others):
-        return None
-    return Accumulator(access, operator, uses)
+    @property
+    def clause(self) -> Text:
+        base = self.variable.access.base
+        return Text((f" reduction({self.operator} : ", Local(base.symbol) if base.symbol else base.text, ")"))
 
 
-def spelled(each: Accumulator, loop: Loop) -> Text | None:
-    """How to name it after the loop; None where the loop cannot be given a variable in its place."""
-    access, statement = each.uses[0]
-    if each.operator in ("min", "max"):
-        return None
-    if variable := access.base.symbol:
-        holes = (
-            hole for node, _ in tree.walk(loop.body) for text in tree.texts(node) for hole in text.hidden
-        )
-        hidden = any(isinstance(hole, Local) and hole.symbol is variable for hole in holes)
-        return None if hidden or access.path else Text((Local(variable),))
-    # The header of a loop that is not affine has its body's accesses, but not their text.
-    statements = {id(node) for node, _ in tree.walk(loop.body) if isinstance(node, Statement)}
-    if not all(id(at) in statements and is_replaceable(use, at) for use, at in each.uses):
-        return None
-    text = Text((access.base.text,)) if each.named else spelling(access, statement)
-    if text is None or not all(spelling(*use) or each.named for use in each.uses):
-        return None
-    inside = not text.symbols().isdisjoint(inner.var for inner in tree.loops([loop]))
-    return None if inside else Text((Reference(access.reference or (0, 0), text),))
-
-
-def with_parts(nest: Nest, loop: Loop, wholes: list[tuple[Accumulator, Text]]) -> Nest:
-    """for i: s += e  ->  part = 0; for i: part += e; s += part
+@dataclass(frozen=True, slots=True)
+class Part:
+    """for i: s += e  ->  start: part = 0;  for i: part += e;  join: s += part
 
     An integer's part is unsigned, so it may wrap where the whole does not, and the whole is still exact.
     """
-    namer, body = Namer(nest), loop.body
-    parts: list[Symbol] = []
-    starts: list[Node] = []
-    joins: list[Node] = []
-    for each, text in wholes:
-        part = namer.symbol(f"{array_name(each.access)}_part", _part_type(each), "local")
-        body = tuple(_moved(node, each, part) for node in body)
-        start, join = _start_and_join(loop.line, each, text, part)
-        parts, starts, joins = [*parts, part], [*starts, start], [*joins, join]
-    if any(not each.floating and each.access.type.signed for each, _ in wholes):
-        nest = replace(nest, unsigned_parts=True)
-    return tree.splice(nest, loop.label, [*starts, replace(loop, body=body), *joins], tuple(parts))
+
+    copy: Copy
+    start: Node
+    join: Node
 
 
-def _part_type(each: Accumulator) -> CType:
-    ctype = each.access.type
-    return ctype.writable() if each.floating else UNSIGNED_LONG if ctype.size > UNSIGNED.size else UNSIGNED
-
-
-def _moved(node: Node, each: Accumulator, part: Symbol) -> Node:
-    def retyped(old: Access) -> Access:
-        own = old.base.symbol is part
-        return replace(old, type=part.type, reduction=each.operator, gathers=None) if own else old
-
-    def change(old: Node) -> Node:
-        new = replace_elements(old, {} if variable else {key_of(each.access): Local(part)})
-        return replace(new, accesses=tuple(map(retyped, new.accesses))) if isinstance(new, Statement) else new
-
-    variable = each.access.base.symbol
-    return tree.transform(tree.substitute(node, {}, {variable: Local(part)}) if variable else node, change)
-
-
-def _start_and_join(line: int, each: Accumulator, text: Text, part: Symbol) -> tuple[Statement, Statement]:
-    neutral = {"*": "1", "&": "~0ul" if part.type == UNSIGNED_LONG else "~0u"}.get(each.operator, "0")
-    read = Access(local_base(part), (), False, part.type, part.name)
-    start = Statement(line, Text((neutral,)), (replace(read, writes=True),), Local(part))
-    whole = replace(each.access, conditions=(), always=each.named, reduction=each.operator, gathers=None)
-    whole = replace(whole, reference=each.uses[0][0].reference)  # the one that `text` spells
+def part_of(
+    nest: Nest, loop: Loop, reduction: Reduction, namer: Namer, facts: Facts, room: int
+) -> Part | None:
+    """None where the loop cannot be given a part in the variable's place. Adds to `facts` what that needs."""
+    variable, operator, ctype = reduction.variable, reduction.operator, reduction.variable.access.type
+    if operator in ("min", "max") or not is_replaceable(variable, loop):
+        return None
+    unsigned = UNSIGNED_LONG if ctype.size > UNSIGNED.size else UNSIGNED
+    copy = copy_of(
+        nest, variable, ctype.writable() if reduction.floating else unsigned, "part", room, namer, facts
+    )
+    if copy is None:
+        return None
+    bins = [Range(namer.symbol("bin", LONG, "iterator"), low, high, 1) for low, high in copy.spans]
+    path = (*variable.access.path[: variable.fixed], *(Poly.of(each.var) for each in bins))
+    changes = {"conditions": (), "always": reduction.named, "reduction": operator, "gathers": None}
+    whole = location_of(variable.uses[0], **changes) if not bins else _element(variable, path, loop.line)
+    moving = (inner.var for inner in tree.loops([loop]))
+    if whole is None or not Text((whole.spelling,)).symbols().isdisjoint(moving):
+        return None
+    part, part_type = copy.location(path, loop.line), k.NUMBERS.get(copy.symbol.type.innermost, unsigned)
+    ones = (unsigned.maximum, "~0ul" if unsigned == UNSIGNED_LONG else "~0u")
+    value, neutral = {"*": (1, "1"), "&": ones}.get(operator, (0, "0"))
+    constant = converted(k.Constant(value, unsigned), part_type)
+    start: Node = initialisation(loop.line, part, constant, neutral)
+    update = assignment(loop.line, whole, part, operator=operator)
     # Memory that the loop never came to update may not be there, or not be the caller's to write.
-    test = () if each.named else ("if (", Local(part), f" != {neutral}) ")
-    pieces = (*test, *text.pieces, f" {each.operator}= ", Local(part), ";")
-    touched = read, replace(whole, writes=False), replace(whole, writes=True)
-    return start, Statement(line, Text(pieces), touched, None, (each.operator,))
+    join: Node = update if reduction.named else _unless_neutral(update, part, constant, neutral)
+    for each in reversed(bins):
+        start, join = (Loop(namer.label(loop.label, "copy"), loop.line, each, (n,)) for n in (start, join))
+    return Part(copy, start, join)
+
+
+def _unless_neutral(update: Statement, part: Location, neutral: k.Expression, spelled: str) -> Statement:
+    text = Text(("if (", part.spelling, f" != {spelled}) ", *update.text.pieces))
+    code = Code(lambda: [k.If(update.line, binary("!=", part.lvalue(), neutral), update.code.nodes)])
+    return replace(update, text=text, code=code)
+
+
+def _element(variable: Variable, path: tuple[PathStep, ...], line: int) -> Location | None:
+    """An element of a histogram, spelled from its path."""
+    access = replace(variable.access, path=path, conditions=(), always=False, reference=(0, 0), reach=None)
+    pieces: list[str | Hole] = [Local(access.base.symbol) if access.base.symbol else access.base.text]
+    for step in path:
+        if not isinstance(step, Poly):
+            pieces.append(followed("", access.type, step)[0])
+        elif step.constant is not None:
+            pieces.append(f"[{step.offset}]")
+        else:
+            counter = step.atom if isinstance(step.atom, Symbol) else Symbol("", "", LONG, "iterator")
+            pieces += ["[", Index(counter, step, "free"), "]"]
+    lvalue = k.Lvalue(access.base, tuple(filter(None, path)), access.type, k.Use(line, access.text))
+    return (
+        None if access.flat_path else Location(Reference((0, 0), Text(tuple(pieces))), access, lambda: lvalue)
+    )
+
+
+def with_parts(nest: Nest, loop: Loop, parts: Sequence[Part]) -> tuple[Nest, Loop]:
+    """The loop, which now updates the parts, and the nest, marked for the conversions that this causes."""
+
+    def reorderable(node: Node) -> Node:
+        if not isinstance(node, Statement):
+            return node
+        accesses = (
+            replace(a, reduction=a.reduction or a.gathers, gathers=None) if a.base.symbol in symbols else a
+            for a in node.accesses
+        )
+        return replace(node, accesses=tuple(accesses))
+
+    symbols = {part.copy.symbol for part in parts}
+    for part in parts:
+        loop, whole = part.copy.used_by(loop), part.copy.variable.access.type
+        nest = replace(nest, unsigned_parts=nest.unsigned_parts or (whole.kind == "int" and whole.signed))
+    return nest, replace(loop, body=tuple(tree.transform(node, reorderable) for node in loop.body))

@@ -95,7 +95,7 @@ def test_no_more_threads_start_than_there_are_buffers():
         "if (v[i] > f) f = v[i];",
         "if (0.5f * v[i] > f) f = 0.5f * v[i];",  # which of two zeros it keeps depends on the order
         "v[0] += v[i];",
-        "a[0][v[i]]++;",
+        "a[0][v[i]] += a[0][0];",
     ],
 )
 def test_what_only_looks_like_a_reduction_is_refused(update):

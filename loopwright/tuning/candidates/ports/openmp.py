@@ -51,7 +51,7 @@ _SEEDS = 6
 _SURVEY, _SEARCHING = 0.1, 0.6  # of the time, when each ends; then come the settings of the best
 _SURVEY_SECONDS = 3.0
 _SPIED = 12  # designs that are run to see whether they start threads
-_PRAGMA = re.compile(r"^([ \t]*#pragma omp parallel .*?)(?: if (\(.*\)))?$", re.MULTILINE)
+_PRAGMA = re.compile(r"^([ \t]*#pragma omp parallel\b.*?)(?: if (\(.*\)))?$", re.MULTILINE)
 _SPY = """\
 void loopwright_note(const char *, double);
 static int loopwright_forks(int many) { loopwright_note(many ? "forked" : "reached", 1); return many; }

@@ -1,0 +1,115 @@
+"""Proves that each iteration of a loop fills a variable before it reads it, and so can have its own copy."""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from loopwright.analysis.facts import Facts
+from loopwright.analysis.sets import System
+from loopwright.analysis.variables import Use, Variable, subscript_span
+from loopwright.ir import tree
+from loopwright.ir.nest import Loop, Nest
+from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.types import LONG
+
+
+def is_private(variable: Variable, loop: Loop, facts: Facts) -> bool:
+    """Whether every read gets its value from a write in the same iteration of the loop.
+
+    Adds to `facts` what the proof relies on.
+    """
+    uses = variable.uses
+    depth = next((at + 1 for at, outer in enumerate(uses[0].loops) if outer is loop), 0)
+    if not depth or not all(use.loops[depth - 1 : depth] and use.loops[depth - 1] is loop for use in uses):
+        return False
+    writes = [(at, use) for at, use in enumerate(uses) if _is_certain(use)]
+    if variable.indirect:  # `j < N` fills all of `t[N]` only while the macro has its value
+        for symbol in (s for _, use in writes for inner in use.loops[depth:] for s in inner.range.symbols):
+            if symbol.value is not None:
+                facts.add(Poly.of(symbol) - symbol.value)
+
+    def sources(read: Use, place: int, element: Sequence[Poly]) -> Iterator[System]:
+        for at, write in writes:
+            if write.arms != read.arms[: len(write.arms)]:
+                continue
+            pairs = takewhile(lambda pair: pair[0] is pair[1], zip(write.loops, read.loops, strict=False))
+            common = [shared for shared, _ in pairs]
+            # A write under a condition is certain only for the rest of the same run of its arm.
+            for level in range(max([depth, *(arm[2] for arm in write.arms)]), len(common)):
+                earlier = _writing(variable, write, element, common[:level])
+                earlier.precede(common[level].var, -common[level].range.sign)
+                yield earlier
+            if at < place and write.statement is not read.statement:
+                yield _writing(variable, write, element, common)
+
+    for place, read in enumerate(uses):
+        if not read.access.writes:
+            found = _instances(variable, read, facts)
+            if found is None or not found[0].implies_any(sources(read, place, found[1])):
+                return False
+    return True
+
+
+def outlives(variable: Variable, nest: Nest) -> bool:
+    """Whether code outside the variable's loop may read what that loop leaves in it."""
+    base = variable.access.base
+    others = sum(access.base == base for access in tree.accesses(nest.body)) - len(variable.uses)
+    return others > 0 or base.symbol is None
+
+
+def final_writes(variable: Variable, band: Sequence[Loop], facts: Facts) -> list[Use] | None:
+    """A few writes that, in the band's last iteration, store to every element that any iteration stores to.
+
+    None where the last iteration may leave an element as an earlier one wrote it.
+    """
+    outside = list(takewhile(lambda outer: outer is not band[0], variable.uses[0].loops))
+    last = [is_last(loop) for loop in band]
+    certain = (use for use in variable.uses if _is_certain(use) and not use.arms)
+    candidates, chosen = sorted(certain, key=lambda use: len(use.loops)), list[Use]()
+
+    def covered(instances: System, element: Sequence[Poly]) -> bool:
+        return instances.implies_any(_writing(variable, w, element, outside).require(last, 1) for w in chosen)
+
+    for use in [*candidates, *(use for use in variable.uses if use.access.writes)]:
+        if (found := _instances(variable, use, facts)) is None:
+            return None
+        if not covered(*found) and any(use is each for each in candidates):
+            chosen.append(use)
+            candidates = [each for each in candidates if each is not use]
+        elif not covered(*found):
+            return None
+    return chosen
+
+
+def is_last(loop: Loop) -> Poly:
+    """At least zero in the loop's last iteration, and in no other."""
+    return (-loop.range.last + loop.var) * loop.range.sign + abs(loop.range.step) - 1
+
+
+def _is_certain(use: Use) -> bool:
+    """Whether the use writes whenever its statement runs, to an element that isl can follow."""
+    access = use.access
+    polys = (*access.subscripts, *access.conditions, *(gap for each in use.loops for gap in each.range.gaps))
+    return access.writes and access.always and access.exact and all(poly.affine for poly in polys)
+
+
+def _instances(variable: Variable, use: Use, facts: Facts) -> tuple[System, list[Poly]] | None:
+    """The instances of a use, on side 0, and their subscripts. One that depends on data takes every value."""
+    system, element = System().inside(loop.range for loop in use.loops).require(use.access.conditions), []
+    for at, step in enumerate(use.access.path[variable.fixed :], variable.fixed):
+        if not isinstance(step, Poly):
+            if (span := subscript_span(use, at, facts)) is None:
+                return None
+            step = Poly.of(Symbol(f"?{at}", "", LONG, "iterator"))
+            system.require([step - span[0], span[1] - step])
+        element.append(step)
+    return system.require(facts.known), element
+
+
+def _writing(variable: Variable, write: Use, element: Sequence[Poly], equal: Sequence[Loop]) -> System:
+    """The instances of a write, on side 1, to side 0's element in side 0's iteration of the `equal` loops."""
+    system = System().inside((loop.range for loop in write.loops), 1).require(write.access.conditions, 1)
+    counters = [Poly.of(loop.var) for loop in equal]
+    subscripts = write.access.subscripts[len(write.access.subscripts) - variable.rank :]
+    for theirs, mine in zip((*element, *counters), (*subscripts, *counters), strict=True):
+        system.equate(theirs, mine)
+    return system

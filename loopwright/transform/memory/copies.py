@@ -1,0 +1,190 @@
+"""Makes a copy of a variable, and has a loop use the copy in the variable's place."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from loopwright.analysis.facts import Facts
+from loopwright.analysis.variables import Use, Variable, declared_length, spans
+from loopwright.ir import kernel as k
+from loopwright.ir import tree
+from loopwright.ir.assignments import Location, element_location, local_location
+from loopwright.ir.builder import binary
+from loopwright.ir.memory import Access, PathStep, local_base
+from loopwright.ir.nest import Buffer, IrregularLoop, Loop, Nest, Node, Statement
+from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.text import Hole, Local, Reference, Text
+from loopwright.ir.types import CType, array_of
+from loopwright.transform.memory.elements import array_name, key_of, spelling
+from loopwright.transform.naming import Namer
+
+_PADDING_BYTES = 64  # between two threads' buffers, so that they share no cache line
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    variable: Variable
+    symbol: Symbol  # a local, or the symbol of `buffer`
+    spans: Sequence[tuple[Poly, Poly]] = ()  # the subscripts of the variable that the copy holds
+    buffer: Buffer | None = None
+
+    def subscripts(self, path: Sequence[PathStep]) -> tuple[Poly | None, ...]:
+        """Those in the copy, for a path into the variable."""
+        pairs = zip(path[self.variable.fixed :], self.spans, strict=False)
+        return tuple(step - low if isinstance(step, Poly) else None for step, (low, _) in pairs)
+
+    def location(self, path: Sequence[PathStep], line: int) -> Location:
+        """The copy of the element at an exact path."""
+        local = Local(self.symbol, tuple(filter(None, self.subscripts(path))))
+        return local_location(local, self.symbol.type.innermost, line)
+
+    def used_by(self, loop: Loop) -> Loop:
+        """The loop with the copy in place of the variable."""
+        base, keys = local_base(self.symbol), {key_of(use.access) for use in self.variable.uses}
+        if (local := self.variable.access.base.symbol) and not self.variable.access.path:
+            body = (tree.substitute(node, {}, {local: Local(self.symbol)}) for node in loop.body)
+            loop, keys = replace(loop, body=tuple(body)), {(base, ())}
+
+        def access(old: Access) -> Access:
+            path, ctype = self.subscripts(old.path), self.symbol.type.innermost
+            return replace(old, base=base, path=path, type=ctype, reference=None, reach=None, flat_path=None)
+
+        def change(node: Node) -> Node:
+            if not isinstance(node, Statement) or keys.isdisjoint(map(key_of, node.accesses)):
+                return node
+            mine = {a.reference: a for a in node.accesses if a.reference and key_of(a) in keys}
+
+            def hole(old: Hole) -> Hole:
+                return (
+                    self._spelled(mine[old.span], old)
+                    if isinstance(old, Reference) and old.span in mine
+                    else old
+                )
+
+            def expression(old: k.Expression) -> k.Expression:
+                if not isinstance(old, k.Lvalue) or old.use.reference not in mine:
+                    return old
+                return self._typed(mine[old.use.reference], old)
+
+            accesses = tuple(access(each) if key_of(each) in keys else each for each in node.accesses)
+            return replace(
+                node, text=node.text.map(hole), accesses=accesses, code=node.code.rewritten(expression)
+            )
+
+        return replace(loop, body=tuple(tree.transform(node, change) for node in loop.body))
+
+    def _spelled(self, access: Access, old: Reference) -> Hole:
+        if access.exact:
+            return self.location(access.path, 0).spelling
+        low = self.spans[0][0].offset
+        array = ("(", Local(self.symbol), f" + {-low})") if low else (Local(self.symbol),)
+        first, *rest = old.text.pieces
+        return Reference(old.span, Text((*array, str(first).removeprefix(access.base.text), *rest)))
+
+    def _typed(self, access: Access, old: k.Lvalue) -> k.Lvalue:
+        path: list[k.Step] = []
+        for at, (step, (low, _)) in enumerate(zip(self.subscripts(access.path), self.spans, strict=True)):
+            if step is not None:
+                path.append(step)
+            elif isinstance(data := old.path[self.variable.fixed + at], Poly | str) or low == ZERO:
+                path.append(data - low if isinstance(data, Poly) else data)
+            else:
+                path.append(binary("-", data, k.Affine(low)))
+        return k.Lvalue(local_base(self.symbol), tuple(path), old.type, k.Use(old.use.line, self.symbol.name))
+
+
+def is_replaceable(variable: Variable, loop: Loop) -> bool:
+    """Whether the loop's text spells out every use of the variable, so that a copy can take its place."""
+    # The header of a loop that is not affine has its body's accesses, but not their text.
+    headers = {id(node.header) for node, _ in tree.walk(loop.body) if isinstance(node, IrregularLoop)}
+    return variable.access.type.spellable and all(
+        id(use.statement) not in headers and not use.statement.text.hidden and _is_spelled(use)
+        for use in variable.uses
+    )
+
+
+def _is_spelled(use: Use) -> bool:
+    access, statement = use.access, use.statement
+    if not access.path:
+        holes = {hole.span for hole in statement.text.holes() if isinstance(hole, Reference)}
+        return access.base.symbol is not None or access.reference in holes
+    text = spelling(access, statement, with_locals=True)
+    # A macro may make several accesses of one argument.
+    alone = all(key_of(a) == key_of(access) for a in statement.accesses if a.reference == access.reference)
+    return (
+        text is not None
+        and alone
+        and (access.exact or str(text.pieces[0]).startswith(f"{access.base.text}["))
+    )
+
+
+def location_of(use: Use, **changes: Any) -> Location | None:
+    """What an exact use accesses, for a new statement in the loops that its subscripts need."""
+    access = replace(use.access, **changes)
+    if symbol := access.base.symbol:
+        if len(access.subscripts) < len(access.path) or access.flat_path:
+            return None
+        found = local_location(Local(symbol, access.subscripts), access.type, use.statement.line)
+        return replace(found, access=access)
+    named = not access.path and not access.base.reachable
+    text = Text((access.base.text,)) if named else spelling(access, use.statement)
+    return element_location(access, text, use.statement) if text else None
+
+
+def copy_of(
+    nest: Nest, variable: Variable, ctype: CType, suffix: str, room: int, namer: Namer, facts: Facts
+) -> Copy | None:
+    """A copy with elements of this type: a local of at most `room` bytes, or else a buffer.
+
+    None where its size is not known, or it cannot be allocated. Adds to `facts` what keeps the
+    subscripts within the copy.
+    """
+    name = f"{array_name(variable.access)}_{suffix}"
+    if not variable.rank:
+        return Copy(variable, namer.symbol(name, ctype, "local"))
+    if (found := spans(variable, facts)) is None:
+        return None
+    held = [(ZERO if facts.imply(low) else low, high) for low, high in found]
+    counts = [_most(variable, at, high - low + 1) for at, (low, high) in enumerate(held, variable.fixed)]
+    if variable.indirect:  # the user's own subscripts stay, so C must be able to apply them to the copy
+        shifted = held[0][0].constant is None or any(low != ZERO for low, _ in held[1:])
+        if shifted or not all(counts[1:]) or (variable.rank > 1 and held[0][0] != ZERO):
+            return None
+    size = math.prod((count or 0 for count in counts), start=ctype.size)
+    local = 0 < size <= room
+    extents = [high - low + 1 for low, high in held]
+    for at, count in enumerate(counts):
+        if count and (local or (at and variable.indirect)):
+            if not facts.add(-extents[at] + count):
+                return None
+            extents[at] = Poly.of(count)
+    if local:
+        for extent in reversed(extents):
+            ctype = array_of(ctype, extent.offset)
+        return Copy(variable, namer.symbol(name, ctype, "local"), held)
+    if nest.site.allocator is None:
+        return None
+    if variable.rank == 1:
+        extents[0] += _PADDING_BYTES // ctype.size
+    symbol = namer.symbol(f"{array_name(variable.access)}_copies", ctype, "local")
+    return Copy(variable, symbol, held, Buffer(symbol, tuple(extents)))
+
+
+def _most(variable: Variable, at: int, extent: Poly) -> int | None:
+    """A constant that the extent does not exceed in this build."""
+    macros = {symbol: Poly.of(symbol.value) for symbol in extent.symbols if symbol.value is not None}
+    length = declared_length(variable.access, at)
+    most = extent.substitute(macros).constant or (length.value if length else None)
+    return most if most and most > 0 else None
+
+
+def guarded_by(nest: Nest, facts: Facts) -> Nest:
+    """The nest, with a guard that checks these facts as well as its own assumptions."""
+    nest, assumed = replace(nest, reordered=True, entered=True), nest.assumptions
+    added = tuple(fact for fact in facts.known if fact not in assumed.conditions)
+    if not added:
+        return nest
+    # Answers that rest on the new facts must not reach the nest's other rewrites.
+    cache = {"symbols": assumed.cache.setdefault("symbols", {})}
+    return replace(nest, assumptions=replace(assumed, values=assumed.values + added, cache=cache))

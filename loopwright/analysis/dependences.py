@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from loopwright.analysis.reductions import common_operator
 from loopwright.analysis.sets import System, TooHard
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import tree
@@ -56,11 +57,9 @@ class Dependence:
     @property
     def reduction(self) -> Literal["int", "float"] | None:
         """The kind of accumulator, where both ends only update it with the same operator."""
-        a, b = self.source.access, self.sink.access
-        alike = a.base == b.base and a.base is not UNKNOWN and a.type == b.type and not (a.punned or b.punned)
-        if not alike or a.reduction is None or a.reduction != b.reduction:
+        if common_operator([self.source.access, self.sink.access]) is None:
             return None
-        return "float" if a.type.kind == "float" else "int"
+        return "float" if self.source.access.type.kind == "float" else "int"
 
     def __str__(self) -> str:
         for end in (self.source, self.sink):

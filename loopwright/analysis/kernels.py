@@ -14,6 +14,7 @@ from loopwright.analysis.flattening.storage import SMALL, Shared, Storage, count
 from loopwright.analysis.footprints import Footprints, overlaps
 from loopwright.analysis.fronts import in_fronts
 from loopwright.analysis.inspection import Rising, inspection_of, with_rising_rows
+from loopwright.analysis.reductions import kernel_reduction
 from loopwright.analysis.sets import TooHard
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
@@ -173,12 +174,12 @@ class _Builder:
         for found in sorted(carried, key=lambda found: not found.proven):
             ends = (found.source.access, found.sink.access)
             homes = [home for access in ends for home in self._storage.homes(access.base, access.path)]
-            carries |= {home: _reduction(home, body, loop.var) for home in homes if home not in carries}
+            carries |= {home: kernel_reduction(home, body, loop.var) for home in homes if home not in carries}
             lost |= not homes
             if obstacle is None and not (homes and all(carries[home] for home in homes)):
                 reason = f"loop {loop.label} cannot run in parallel: {found} is carried by it"
                 obstacle = Refusal(found.sink.line, reason, found.remedy)
-        if (errors := self._storage.errors) and (flags := _reduction(errors, body, loop.var)):
+        if (errors := self._storage.errors) and (flags := kernel_reduction(errors, body, loop.var)):
             carries[errors] = flags
         if not lost:
             self._obstacles[loop.label] = frozenset(
@@ -252,32 +253,6 @@ def _array(shared: Shared, argument: Argument, body: Sequence[k.Node]) -> k.Arra
     loads = (each for node, _ in k.walk(body) for each in k.evaluated(node) if isinstance(each, k.Element))
     read = any(each.array is shared.symbol for each in loads)
     return k.Array(shared.symbol, low, high, read, shared.written)
-
-
-def _reduction(symbol: Symbol, body: Sequence[k.Node], counter: Symbol) -> k.Reduction | None:
-    """Where the body touches it only by updates with one operator."""
-
-    def touches(found: Iterable[k.Expression]) -> bool:
-        return any(isinstance(e, k.Variable | k.Element) and k.symbol_of(e) is symbol for e in found)
-
-    updates: dict[k.Place, str] = {}
-    for node, _ in k.walk(body):
-        if isinstance(node, k.Assign) and touches([node.target]):
-            indices = (part for index in k.operands(node.target) for part in k.parts(index))
-            if node.update is None or touches(indices) or set(updates.values()) - {node.update.operator}:
-                return None
-            updates[node.target] = node.update.operator
-        elif touches(k.evaluated(node)):
-            return None
-    if not updates:
-        return None
-    (place, operator), *others = updates.items()
-    moving = {counter, *(loop.var for loop in k.loops(body))}
-    assert not isinstance(place, k.Lvalue)
-    fixed = isinstance(place, k.Variable) or (
-        place.flat is not None and moving.isdisjoint(place.flat.symbols)
-    )
-    return k.Reduction(symbol, operator, place if fixed and not others else None)
 
 
 def without_unused(

@@ -1,9 +1,51 @@
-"""Finds what a loop reduces: the numbers and histograms that it only updates, and with one operator."""
+"""Finds what a loop reduces: the variables that it only updates, and with one operator.
 
-from loopwright.analysis.variables import Variable
+`ir/updates.py` recognises each update. Steps and threads ask about accesses, and kernels about flat code.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from loopwright.ir import kernel as k
+from loopwright.ir.memory import UNKNOWN, Access
+from loopwright.ir.poly import Symbol
 
 
-def reduction_operator(variable: Variable, reassociate: bool) -> str | None:
-    """None where the order of the variable's updates matters."""
-    operator, *others = {use.access.reduction or use.access.gathers for use in variable.uses}
-    return None if others or (variable.access.type.kind == "float" and not reassociate) else operator
+def common_operator(accesses: Sequence[Access], in_parts: bool = False) -> str | None:
+    """The operator with which all of these update one base. None where their order matters.
+
+    A signed sum, a minimum or a maximum counts only `in_parts`, where each thread has its own accumulator.
+    """
+    first = accesses[0]
+    alike = all(
+        (each.base, each.type, each.reduction_operator) == (first.base, first.type, first.reduction_operator)
+        and not each.punned
+        and (in_parts or not each.needs_parts)
+        for each in accesses
+    )
+    return first.reduction_operator if alike and first.base is not UNKNOWN else None
+
+
+def kernel_reduction(symbol: Symbol, body: Sequence[k.Node], counter: Symbol) -> k.Reduction | None:
+    """None unless the loop's body touches the variable only by updates with one operator."""
+
+    def touches(found: Iterable[k.Expression]) -> bool:
+        return any(isinstance(e, k.Variable | k.Element) and k.symbol_of(e) is symbol for e in found)
+
+    updates: dict[k.Place, str] = {}
+    for node, _ in k.walk(body):
+        if isinstance(node, k.Assign) and touches([node.target]):
+            indices = (part for index in k.operands(node.target) for part in k.parts(index))
+            if node.update is None or touches(indices) or set(updates.values()) - {node.update.operator}:
+                return None
+            updates[node.target] = node.update.operator
+        elif touches(k.evaluated(node)):
+            return None
+    if not updates:
+        return None
+    (place, operator), *others = updates.items()
+    moving = {counter, *(loop.var for loop in k.loops(body))}
+    assert not isinstance(place, k.Lvalue)
+    fixed = isinstance(place, k.Variable) or (
+        place.flat is not None and moving.isdisjoint(place.flat.symbols)
+    )
+    return k.Reduction(symbol, operator, place if fixed and not others else None)

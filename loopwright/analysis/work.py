@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from loopwright.analysis.reductions import common_operator
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Node, Range, Statement
@@ -46,4 +47,4 @@ def _iteration_cost(loop: Loop) -> int:
 def _vectorisable(access: Access, loop: Loop) -> bool:
     if access.moves_with(loop.var):
         return access.in_order(loop.var)
-    return access.exact and not (access.reduction and access.type.kind == "float")
+    return access.exact and not (common_operator([access]) and access.type.kind == "float")

@@ -44,9 +44,9 @@ class Access:
     conditions: tuple[Poly, ...] = ()  # each is at least zero whenever the access happens
     always: bool = True  # it happens whenever its statement runs
     reference: tuple[int, int] | None = field(default=None, compare=False)  # its hole in the text
-    reduction: str | None = None  # the operator, where this is the accumulator of `x op= e`
-    # Or the operator of a signed sum, a `min` or a `max`, which only threads may take apart.
-    gathers: str | None = field(default=None, compare=False, kw_only=True)
+    reduction_operator: str | None = None  # where this is the accumulator of an update, as in `x += e`
+    # That update is a signed sum, a `min` or a `max`, which may be reordered only in parts of a thread's own.
+    needs_parts: bool = False
     punned: bool = False  # through a union, so its type says nothing about aliasing
     partial: bool = False  # the path stops at a union, short of what is accessed
     # Bounds on a first subscript that is not known, in the iterators of the nest as it was first read.

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from loopwright.analysis.kernels import operations
 from loopwright.analysis.nests import find_nests
+from loopwright.analysis.reductions import common_operator
 from loopwright.analysis.sets import TooHard
 from loopwright.backends.c.fallbacks import without_fallbacks
 from loopwright.backends.c.rewrite import render
@@ -145,7 +146,9 @@ def _explained(explanation):
 def _accesses(nest):
     for verb, writes in (("reads", False), ("writes", True)):
         texts = {
-            each.text + ("" if each.exact else " (inexact)") + (" (reduction)" if each.reduction else "")
+            each.text
+            + ("" if each.exact else " (inexact)")
+            + (" (reduction)" if common_operator([each]) else "")
             for each in tree.accesses(nest.body)
             if each.writes == writes
         }

@@ -64,7 +64,7 @@ class Statements(Expressions):
         if found.reorderable:
             accesses = [self.accesses[at] for at in sources if at not in mine]
             self.accesses[start:] = accesses + [
-                replace(self.accesses[at], reduction=found.operator) for at in mine
+                replace(self.accesses[at], reduction_operator=found.operator) for at in mine
             ]
             self.sources = {at: source for at, source in self.sources.items() if at < start}
             return
@@ -76,7 +76,9 @@ class Statements(Expressions):
         wraps = found.worked.size == found.assignment.target.type.promoted.size and not any(casts)
         if not self._is_constant_macro(found.operator) if found.operator in ("min", "max") else wraps:
             for at in mine:
-                self.accesses[at] = replace(self.accesses[at], gathers=found.operator)
+                self.accesses[at] = replace(
+                    self.accesses[at], reduction_operator=found.operator, needs_parts=True
+                )
 
     def _is_constant_macro(self, name: str) -> bool:
         """Such a macro would be expanded in a `reduction` clause, where `#define max(a, b)` is not."""
@@ -213,7 +215,7 @@ class Statements(Expressions):
             # A helper's text is out of a step's reach, so an accumulator in it can be neither split nor held.
             place = f" in {values.function.name}()"
             self.accesses += [
-                replace(a, text=a.text + place, reduction=None, gathers=None) for a in inner.accesses
+                replace(a, text=a.text + place, reduction_operator=None) for a in inner.accesses
             ]
             self.operations += inner.operations if self.addressing else ["inline", *inner.operations]
             for note in values.context.notes:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from loopwright.analysis.reductions import common_operator
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.assignments import (
@@ -44,7 +45,7 @@ class Element:
 
     @property
     def variable_name(self) -> str:
-        return f"{array_name(self.access)}_{'sum' if self.access.reduction else 'value'}"
+        return f"{array_name(self.access)}_{'sum' if common_operator([self.access]) else 'value'}"
 
     def set_before_use(self, loop: Loop) -> bool:
         first = self.uses[0][1].statement
@@ -54,7 +55,7 @@ class Element:
         return assigns and any(node is first for node in loop.body)
 
     def load_and_store(self, symbol: Symbol) -> tuple[Statement, Statement]:
-        read = replace(self.access, writes=False, conditions=(), always=True, reduction=None, gathers=None)
+        read = replace(self.access, writes=False, conditions=(), always=True, reduction_operator=None)
         first = self.uses[0][1].statement
         element, own = (
             element_location(read, self.text, first),

@@ -157,9 +157,7 @@ def _store(
 ) -> Node | None:
     """Stores the copy's elements to the variable, in the loops in which the write filled them."""
     access, line = write.access, write.statement.line
-    target = location_of(
-        write, conditions=access.conditions + last, always=False, reduction=None, gathers=None
-    )
+    target = location_of(write, conditions=access.conditions + last, always=False, reduction_operator=None)
     if target is None:
         return None
     node: Node = assignment(line, target, copy.location(access.path, line))

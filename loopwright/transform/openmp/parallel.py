@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from loopwright.analysis.dependences import Dependence
 from loopwright.analysis.facts import Facts
-from loopwright.analysis.reductions import reduction_operator
+from loopwright.analysis.reductions import common_operator
 from loopwright.analysis.variables import Variable, carried_variables
 from loopwright.ir import tree
 from loopwright.ir.nest import Buffer, Loop, Nest
@@ -133,12 +133,11 @@ def _shared_variables(
 
 def _reduction(nest: Nest, variable: Variable | None) -> Reduction | None:
     """Of arrays, only histograms count: one with affine subscripts has a better loop to share."""
-    operator = variable and reduction_operator(variable, nest.reassociate)
-    return (
-        Reduction(variable, operator)
-        if variable and operator and (variable.indirect or not variable.rank)
-        else None
-    )
+    if variable is None or (variable.rank and not variable.indirect):
+        return None
+    operator = common_operator([use.access for use in variable.uses], in_parts=True)
+    allowed = nest.reassociate or variable.access.type.kind != "float"
+    return Reduction(variable, operator) if operator and allowed else None
 
 
 def prove(step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str) -> list[Reduction]:

@@ -74,7 +74,12 @@ def part_of(
         return None
     bins = [Range(namer.symbol("bin", LONG, "iterator"), low, high, 1) for low, high in copy.spans]
     path = (*variable.access.path[: variable.fixed], *(Poly.of(each.var) for each in bins))
-    changes = {"conditions": (), "always": reduction.named, "reduction": operator, "gathers": None}
+    changes = {
+        "conditions": (),
+        "always": reduction.named,
+        "reduction_operator": operator,
+        "needs_parts": False,
+    }
     whole = location_of(variable.uses[0], **changes) if not bins else _element(variable, path, loop.line)
     moving = (inner.var for inner in tree.loops([loop]))
     if whole is None or not Text((whole.spelling,)).symbols().isdisjoint(moving):
@@ -122,10 +127,7 @@ def with_parts(nest: Nest, loop: Loop, parts: Sequence[Part]) -> tuple[Nest, Loo
     def reorderable(node: Node) -> Node:
         if not isinstance(node, Statement):
             return node
-        accesses = (
-            replace(a, reduction=a.reduction or a.gathers, gathers=None) if a.base.symbol in symbols else a
-            for a in node.accesses
-        )
+        accesses = (replace(a, needs_parts=False) if a.base.symbol in symbols else a for a in node.accesses)
         return replace(node, accesses=tuple(accesses))
 
     symbols = {part.copy.symbol for part in parts}

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from loopwright.analysis.dependences import dependences
+from loopwright.analysis.reductions import common_operator
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.assignments import assignment, local_location
+from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest, Node, Range, Statement
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.text import Local
@@ -72,14 +74,16 @@ class Accumulate(FactorStep):
 
 def _sums(loop: Loop) -> dict[Symbol, str]:
     """The scalars from further out that the loop only ever updates, with their operators."""
-    uses: dict[Symbol, set[str | None]] = {}
+    uses: dict[Symbol, list[Access]] = {}
     for access in tree.accesses(loop.body):
-        if (variable := access.base.symbol) and variable not in loop.locals:
-            uses.setdefault(variable, set()).add(None if access.path else access.reduction)
+        if (variable := access.base.symbol) and variable not in loop.locals and not access.path:
+            uses.setdefault(variable, []).append(access)
     return {
         variable: operator
-        for variable, (operator, *others) in uses.items()
-        if operator and not others and (operator, variable.type.kind) in _NEUTRAL and _wraps(variable)
+        for variable, own in uses.items()
+        if (operator := common_operator(own))
+        and (operator, variable.type.kind) in _NEUTRAL
+        and _wraps(variable)
     }
 
 
@@ -90,7 +94,7 @@ def _wraps(variable: Symbol) -> bool:
 
 def _start_and_end(line: int, variable: Symbol, home: Local, operator: str) -> tuple[Statement, Statement]:
     part, whole = (local_location(each, variable.type, line) for each in (home, Local(variable)))
-    whole = replace(whole, access=replace(whole.access, reduction=operator))
+    whole = replace(whole, access=replace(whole.access, reduction_operator=operator))
     neutral = _NEUTRAL[operator, variable.type.kind]
     start = assignment(
         line, part, k.Constant(neutral, DOUBLE if isinstance(neutral, float) else INT), str(neutral)

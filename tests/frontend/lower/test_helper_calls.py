@@ -264,7 +264,9 @@ def test_an_accumulator_in_a_helper_is_not_taken_for_a_reduction():
         static void add(unsigned v) { total += v; }
         void f(int n, const unsigned *a) { for (int i = 0; i < n; i++) add(a[i]); }""")
 
-    assert {(a.writes, a.reduction) for a in tree.accesses(found.nest.body) if a.base.text == "total"} == {
+    assert {
+        (a.writes, a.reduction_operator) for a in tree.accesses(found.nest.body) if a.base.text == "total"
+    } == {
         (False, None),
         (True, None),
     }

@@ -1,5 +1,7 @@
 """What the analysis takes for granted is left for a guard, and what a guard could not check is not taken."""
 
+from itertools import product
+
 import pytest
 from support import find, output_of, parse_nest, rewrite
 
@@ -147,3 +149,77 @@ def test_a_padded_grid_needs_only_that_its_loops_run():
     assert [len(access.path) for access in tree.accesses(nest.body)] == [3, 3]
     assert nest.assumptions.conditions == nest.assumptions.entry
     assert holds(nest, n=9, m=8, l=7)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for (int i = 0; i < n; i++) if (a[i] > 0) t[i][0] = a[i];",
+        "for (int i = 0; i < n; i++) { t[0][i] = a[i]; if (a[i] > 0) t[i][i] = 0; }",
+        "for (int i = 0; i < n; i++) a[i] = a[i] > 0 ? t[i][0] : 0;",
+    ],
+)
+def test_a_guard_reads_no_row_pointer_that_the_original_may_not_read(loop):
+    nest = parse_nest(f"void f(int n, float **t, float *a) {{ {loop} }}")
+
+    assert not any(extent.rows for pair in nest.assumptions.apart for extent in pair)
+    assert nest.assumptions.may_alias
+
+
+def test_a_wide_offset_is_limited_before_the_guard_computes_an_address_with_it():
+    nest = parse_nest("void f(long at, int *a, int *b) { for (int i = 0; i < 9; i++) a[at + i] = b[i]; }")
+
+    assert holds(nest, at=1000)
+    assert not holds(nest, at=2**62)
+
+
+@pytest.mark.parametrize(
+    ("loop", "invariant"),
+    [
+        ("for (int i = 0; i < p->n; i++) p->data[i] = 0;", True),
+        ("for (int i = 0; i < a[0]; i++) a[1] += i;", True),
+        ("for (int i = 0; i < p[1].n; i++) p[i].n = 0;", False),
+        ("for (int k = 0; k < 9; k++) for (int i = 0; i < q[1][0]; i++) q[k][0] = q[k][1] = 0;", False),
+    ],
+)
+def test_a_bound_is_invariant_only_if_the_stores_miss_it_in_every_iteration(loop, invariant):
+    found = find(
+        f"struct list {{ int n, data[9]; }};\nvoid f(struct list *p, int *a, int q[9][9]) {{ {loop} }}"
+    )
+
+    assert isinstance(tree.find(found[-1].nest, "i")[0], IrregularLoop) != invariant
+
+
+def test_the_entry_conditions_hold_only_where_every_loop_runs():
+    nest = parse_nest("""\
+        void f(int n, int m, float a[restrict 99][99]) {
+            for (int i = 0; i < n; i++)
+                for (int j = m; j < i; j++) a[i][j] = 0;
+        }""")
+
+    for n, m in product(range(-1, 5), repeat=2):
+        assert holds(nest, n=n, m=m) == any(m < i for i in range(n)), (n, m)
+
+
+@pytest.mark.parametrize(
+    ("body", "always"),
+    [
+        ("for (int j = 0; j < m; j++) a[i * ld + j] = 0;", False),
+        # Where `m` is 0, the first statement still runs, and nothing else says that its rows are apart.
+        ("a[i * m] += 1; for (int j = 0; j < m; j++) a[i * m + j] = 0;", True),
+    ],
+)
+def test_an_entry_condition_that_the_layout_relies_on_is_always_tested(body, always):
+    nest = parse_nest(f"void f(int n, int m, int ld, int *a) {{ for (int i = 0; i < n; i++) {{ {body} }} }}")
+
+    assert nest.assumptions.always_entry == always
+
+
+def test_a_bound_that_may_trap_is_evaluated_only_behind_the_entry_conditions():
+    nest = parse_nest("""\
+        void f(int n, int m, int d, float a[restrict 99][99]) {
+            for (int i = 0; i < n; i++)
+                for (int j = 0; j < m / d; j++) a[i][j] = 0;
+        }""")
+
+    assert nest.assumptions.always_entry

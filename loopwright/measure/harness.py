@@ -64,11 +64,10 @@ class Harness:
         tools = self._toolchain
         cpu = max(os.sched_getaffinity(0)) if tools.threads == 1 else -1
         command = [*tools.launcher, str(tools.folder / "harness"), "serve", str(cpu), str(self.input.seed)]
-        env = {
-            "OMP_NUM_THREADS": str(tools.threads),
-            "OMP_THREAD_LIMIT": str(tools.threads),
-            **tools.environment,
-        }
+        if self.input.snapshot:
+            command.append(self.input.snapshot)
+        threads = str(tools.threads)
+        env = {"OMP_NUM_THREADS": threads, "OMP_THREAD_LIMIT": threads, **tools.environment}
         limits = Limits(MAX_RUN_SECONDS)
         self._process = tools.harness_runner.start(command, cwd=tools.folder, limits=limits, env=env)
         self._ask(self.input.command, MAX_RUN_SECONDS, deadline)

@@ -213,7 +213,6 @@ class _SetUp:
                 yield Rewrite(site, f"{{ if ({_NEVER}) {{\n{site.text}\n}} }}", ())
 
     def _timed_sizes(self, call: Call | None) -> Mapping[str, float]:
-        """"""
         return call.timed_sizes if call else self._recipe.sizes
 
     def _start(self, call: Call | None, checker: Library, free_integers: bool) -> _Process:

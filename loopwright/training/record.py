@@ -63,7 +63,8 @@ class Record:
             for schedule, status, speedup, *ends, vector in stored["rows"]
         )
         vectors = {name: unpacked(stored[name]) for name in ("setting", "original")}
-        return replace(records.from_json(Record, {**stored, **vectors, "rows": ()}), rows=tuple(rows))
+        record = records.from_json(Record, {**stored, **vectors, "rows": ()})
+        return replace(record, sizes=stored["sizes"], scale=stored["scale"], rows=tuple(rows))
 
 
 def _short(value: float | None) -> float | None:

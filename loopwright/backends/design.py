@@ -20,7 +20,7 @@ class Design:
     """
 
     kernel: Kernel = field(compare=False, repr=False)
-    schedule: str  # its settings, written like steps: `threads(i,j,8,32); coarsen(i,4)`
+    schedule: str  # the settings, written like steps: `threads(i,j,8,32); coarsen(i,4)`
     # By name. A name starts with the kernel's, or with `lw_` where all designs have the same text.
     files: Mapping[str, str] = field(compare=False, repr=False)
     objects: tuple[str, ...]  # what the Makefile builds from the files, and links

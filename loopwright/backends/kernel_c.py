@@ -90,6 +90,7 @@ class Dialect:
     """C99 with `math.h` and `stdlib.h`. With `-ffp-contract=off`, the text computes what the original did."""
 
     index_type = LONG  # in which polynomials are worked out
+    infinity = "INFINITY"
 
     def poly(self, poly: Poly) -> str:
         return Arithmetic(self.index_type).text(poly)
@@ -106,7 +107,7 @@ class Dialect:
     def constant(self, constant: k.Constant) -> str:
         value, ctype = constant.value, constant.type
         if math.isinf(value):
-            infinity = "INFINITY" if ctype == FLOAT else "(double)INFINITY"
+            infinity = self.infinity if ctype == FLOAT else f"(double){self.infinity}"
             return f"-{infinity}" if value < 0 else infinity
         if ctype.kind == "int" and ctype.size >= INT.size and value == ctype.minimum < 0:
             return f"({value + 1}{_SUFFIXES.get(ctype, '')} - 1)"

@@ -128,6 +128,8 @@ class Site:
     sets_errno: bool = True  # the maths library reports its errors in `errno`
     braces_loops: bool = False  # the user puts braces around the body of every loop of the nest
     has_braces: bool = False
+    declares_counters: bool = False  # some `for` of the nest has a declaration in its header
+    has_pragma: bool = False  # `text` starts with the user's `#pragma omp parallel for`
     # Only builds that pass all of these get new code; see frontend/c/build_tests.py.
     switch_tests: tuple[str, ...] = ()  # for `#if`
     type_tests: tuple[str, ...] = ()  # for `if`

@@ -19,7 +19,7 @@ Edge = tuple[int, int, int]  # a node, which argument it is, and of which node
 
 @dataclass(frozen=True, slots=True)
 class Graph:
-    """Where the order of arguments does not matter, each is argument 0."""
+    """A dataflow graph. Where the order of an operation's arguments does not matter, each is argument 0."""
 
     labels: tuple[str, ...]
     edges: tuple[Edge, ...]

@@ -68,9 +68,9 @@ def body(
     headed: bool = True,
 ) -> list[str]:
     """The loops of one case, which leave any result in `result`. `headed` says that `math.h` is included."""
-    ordered = sorted(case.effects, key=lambda effect: effect.array.name != RETURN)
-    groups = [list(own) for _, own in groupby(ordered, lambda effect: (effect.ranges, effect.array.type))]
-    copies = {a: Symbol(f"&{a.key}", fresh(f"old_{a.name}"), a.type, "local") for a in _overwritten(groups)}
+    copies = {
+        a: Symbol(f"&{a.key}", fresh(f"old_{a.name}"), a.type, "local") for a in overwritten_outputs(case)
+    }
     lines = []
     for array, copy in copies.items():
         own, known = signature[array.name], {each.name: spell(each.symbol) for each in signature.parameters}
@@ -84,7 +84,7 @@ def body(
             return f.of(Load(copies[factor.array], factor.index))
         return None
 
-    for group in groups:
+    for group in _groups(case):
         ctype, counting = group[0].array.type.element, LONG if wide else INT
         writer = Writer(
             ctype, lambda s: s.name if s.role == "local" else spell(s), fresh, index_type=counting
@@ -101,9 +101,15 @@ def _spelled(size: str, names: dict[str, str]) -> str:
     return re.sub(r"(?:(?<=^)\*|(?<=\()\*)?\b(\w+)", lambda word: names.get(word[1], word[0]), size)
 
 
-def _overwritten(groups: Sequence[Sequence[Effect]]) -> list[Symbol]:
+def _groups(case: Case) -> list[list[Effect]]:
+    """The effects that share their loops, in the order in which they run."""
+    ordered = sorted(case.effects, key=lambda effect: effect.array.name != RETURN)
+    return [list(own) for _, own in groupby(ordered, lambda effect: (effect.ranges, effect.array.type))]
+
+
+def overwritten_outputs(case: Case) -> list[Symbol]:
     """The outputs of which an element would be read after it has been written."""
-    found: list[Symbol] = []
+    groups, found = _groups(case), list[Symbol]()
     for at, group in enumerate(groups):
         earlier = {effect.array for own in groups[:at] for effect in own}
         for effect in group:

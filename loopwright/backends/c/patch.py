@@ -31,7 +31,7 @@ def rewritten(source: Source, rewrites: Iterable[Rewrite], others: Iterable[Edit
         before = source.text[source.line_start(source.line(site.start)) : site.start]
         if text.startswith("#") and before.strip():
             text = "\n" + text
-        elif site.text.startswith("#") and not before:
+        elif site.has_pragma and not before:
             text = site.indent + text
         if text.endswith("#endif") and source.text[site.end : site.end + 1] != "\n":
             text += "\n"

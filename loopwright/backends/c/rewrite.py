@@ -22,7 +22,6 @@ from loopwright.transform.openmp.teams import Team, with_teams
 _IF_GNU = "#ifdef __GNUC__"
 _QUOTING = ["#define LW_QUOTED(code) #code", "#define LW_TEXT(code) LW_QUOTED(code)"]
 _VECTOR_TYPE = re.compile(r"\b(float|double)(?=_x\d)")  # the start of a vector type's name
-_DECLARES_COUNTER = re.compile(r"\bfor\s*\(\s*\w+[\s*]+\w")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +102,7 @@ def _render_for_one_build(nest: Nest) -> Rewrite:
     try:
         nest, teams = with_teams(with_large_arrays_on_heap(nest))
         # Loops that declare no counters may be built as C89 too, whatever this build's flags say.
-        if not nest.site.c89 and not _DECLARES_COUNTER.search(nest.site.text):
+        if not nest.site.c89 and not nest.site.declares_counters:
             with suppress(Refusal):
                 return replace(
                     _render(replace(nest, site=replace(nest.site, c89=True)), teams), site=nest.site
@@ -162,7 +161,7 @@ def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:
         new, end = indented([_IF_GNU, *lines, "#else"], inside), [f"{inside}#endif", f"{site.indent}}}"]
         return [f"{site.indent}{{", *new, *original_lines(site, site.indent_unit), *end]
     # What shares a line with the nest must end up neither before a directive nor in a comment.
-    exposed = (lines[0].startswith("#") and not site.text.startswith("#")) or "//" in lines[-1]
+    exposed = (lines[0].startswith("#") and not site.has_pragma) or "//" in lines[-1]
     if site.alone or body.declares or exposed:
         lines = ["{", *indented(lines, site.indent_unit), "}"]
     return indented(lines, site.indent)

@@ -184,7 +184,7 @@ class OpenCLC(Device):
         name = (element.type.name or "").replace("unsigned ", "u").replace("signed ", "")
         vector_type = f"{'uint' if name == 'unsigned' else name}{count}"
         vector = f"*(__global {'' if storing else 'const '}{vector_type} *)&{self.element(element)}"
-        # They take a `char`, which is signed in OpenCL but is still another type than `signed char`.
+        # `vload` takes a `char`, which is signed in OpenCL but is still another type than `signed char`.
         address = ("(char *)" if name == "char" else "") + f"&{self.element(own)}"
         if storing:
             return f"{vector} = vload{count}(0, {address});"

@@ -152,7 +152,7 @@ def _band(root: k.For, facts: Facts | None = None) -> tuple[list[k.For], tuple[k
     while band[-1].body and isinstance(inner := band[-1].body[-1], k.For):
         # Every thread can repeat statements that only work out the loop's own scalars.
         leading = band[-1].body[:-1]
-        # They may also set flags, such as errno's, if the inner loop is sure to have an iteration.
+        # Such statements may also set flags, as for errno, if the inner loop surely has an iteration.
         flags = flagged if facts and facts.imply(inner.range.span) else set()
         repeatable = (
             not k.loops(leading)

@@ -26,7 +26,7 @@ class Slices:
 
 
 def slices_of(loop: k.For, private: Collection[Symbol], reduced: Collection[Symbol]) -> Slices:
-    """Only the consumer may touch `private` arrays, and what the whole launch updates, which is `reduced`."""
+    """Splits a loop. Only the consumer may touch `private` arrays, or the launch's `reduced` ones."""
     own = {local for inner in k.loops([loop]) for local in inner.locals}
     changed = stored(loop.body)
     outer = {symbol for symbol in changed - own if symbol.type.is_number}

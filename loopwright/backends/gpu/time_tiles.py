@@ -181,7 +181,7 @@ class _Point:
 
     def _evaluated(self, step: int, number: int, offset: Offset) -> k.Expression:
         sweep, changes = self._stencil.sweeps[number], dict[k.Expression, k.Expression]()
-        marks: dict[k.Expression, k.Expression] = {}  # they keep the reads apart while the counters move
+        marks: dict[k.Expression, k.Expression] = {}  # stand-ins for the reads while the counters move
         for element, (writer, shift) in self._stencil.reads[number].items():
             neighbour = tuple(a + b for a, b in zip(offset, shift, strict=True))
             value = self._value(step - (writer >= number), writer, neighbour)

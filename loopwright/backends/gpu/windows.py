@@ -173,7 +173,9 @@ class _Runs:
                 inside = self._block.contains(
                     tile.array, tile.origin, [(s.stride, s.extent) for s in tile.sides]
                 )
-                loading = device.either(inside, inner._moved(window, False), loading)  # it is aligned too
+                loading = device.either(
+                    inside, inner._moved(window, False), loading
+                )  # aligned as the run's window is
             lines += [device.declaration(window.home), *loading]
         lines += inner._unrolled(inputs, guarded=True)
         lines = ["#pragma unroll 1", *braced(header, lines)] if header else lines

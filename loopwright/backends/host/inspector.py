@@ -1,6 +1,5 @@
 """Writes the inspection as C: it finds the extents that depend on data, and checks that arrays are apart."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -40,6 +39,8 @@ def _widened(ends: tuple[str, str], value: str) -> list[str]:
 
 class _Inspector(Dialect):
     """Writes a first pass that finds each array's extent and, for tables, a second that finds each row's."""
+
+    infinity = "__builtin_inff()"
 
     def __init__(self, inspection: Inspection, site: Site, label: str, fresh: Callable[[str], str]) -> None:
         self._inspection, self._arrays, self._fresh = inspection, inspection.arrays, fresh
@@ -281,8 +282,6 @@ class _Inspector(Dialect):
                 return self._own(symbol).name
             case k.Affine():
                 return super().expression(replace(expression, poly=self._renamed(expression.poly)))
-            case k.Constant(value) if math.isinf(value):
-                return super().expression(expression).replace("INFINITY", "__builtin_inff()")
             case k.Operation("+" | "-" | "*" | "/") if expression.type.kind == "float":
                 # Each result is rounded as on the device, whatever this file's compiler would like to fuse.
                 text = f" {expression.operator} ".join(map(self.operand, expression.operands))

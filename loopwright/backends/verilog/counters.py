@@ -35,7 +35,7 @@ class Counters:
         self._graph, self._limits, self._inputs = graph, limits, inputs
         self.meanings: dict[Symbol, Poly] = {}  # of the kernel's counters
         self.outer: list[Level] = []  # the loops that wait for their bodies to end
-        self.piped: list[Level] = []  # those that make up the pipeline, the outermost first
+        self.piped: list[Level] = []  # the loops that make up the pipeline, the outermost first
         self._inductions: dict[tuple[Poly, ...], dict[Level, Register]] = {}
 
     def enter(self, loop: k.For, unroll: int = 1, lead: int = 0) -> Level:

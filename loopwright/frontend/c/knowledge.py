@@ -11,6 +11,7 @@ from pycparser import c_ast
 from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.syntax import AST, INCREMENTS, descendants
+from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.variables import Variable, within
 from loopwright.ir.outline import Knowledge
 from loopwright.ir.refusal import Refusal
@@ -122,6 +123,12 @@ class Tracer:
                 parts = [self._value(function, part, depth) for part in node]
                 return f"{getattr(node, 'op', '?')}{parts}" if all(parts) else None
         return None
+
+    def definition(self, function: Function, variable: Variable) -> s.Node | None:
+        """The one expression that gives a local variable its value."""
+        sources = self.sources(function, variable, DEEPEST) if variable.storage == "auto" else []
+        plain = sources and not isinstance(sources[0][1], c_ast.InitList)
+        return function.translated(sources[0][1]) if plain else None
 
     def target_of(self, function: Function, variable: Variable, depth: int) -> _Target | None:
         if variable.type.kind == "array":

@@ -289,6 +289,12 @@ class Loops:
             sets_errno=self.unit.predefined("__NO_MATH_ERRNO__") is None,
             braces_loops=written.count("{") >= written.count("for"),
             has_braces="{" in written,
+            declares_counters=any(
+                isinstance(getattr(each, "init", None), c_ast.DeclList)
+                for root in roots
+                for each in self.within(root)
+            ),
+            has_pragma=pragmas.parallel is not None,
             switch_tests=tests.switches,
             type_tests=tests.types,
             spellings=tests.spellings,

@@ -8,7 +8,6 @@ from pycparser import c_ast
 
 from loopwright.frontend.c.side_effects import harmless, targets
 from loopwright.frontend.c.syntax import AST, descendants, items
-from loopwright.frontend.c.value_flow import integer_constant
 from loopwright.frontend.c.written import Span, WrittenFunction
 from loopwright.frontend.lower.variables import Variable
 
@@ -27,7 +26,7 @@ class Argument:
         """The value of a constant. A string stands for its first character, as it does in Fortran's BLAS."""
         if self.is_literal and re.fullmatch(r"""["']\w+["']""", self._node.value):
             return ord(self._node.value[1])
-        return integer_constant(self._code.function, self._node)
+        return self._code.integer_constant(self._node)
 
     @property
     def text(self) -> str:

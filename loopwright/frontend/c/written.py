@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from pycparser import c_ast
 
+from loopwright.frontend.c.constants import estimate
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.syntax import AST, LOOPS, descendants
 from loopwright.frontend.lower.variables import Variable
@@ -57,6 +58,15 @@ class WrittenFunction:
     def names(self, variable: Variable, node: AST) -> list[AST]:
         named = (each for each in descendants(node) if isinstance(each, c_ast.ID))
         return [each for each in named if self.function.variables.get(each) is variable]
+
+    def integer_constant(self, node: AST) -> int | None:
+        """The value of an expression that has only literals and enumerators."""
+
+        def enumerator(name: AST) -> int | None:
+            variable = self.function.variables.get(name)
+            return variable.value if variable and variable.storage == "constant" else None
+
+        return estimate(node, enumerator)
 
     def extent(self, node: AST) -> tuple[int, int]:
         """The preprocessed tokens of a statement, with its semicolon; or of an expression."""

@@ -27,7 +27,7 @@ class Invariants(Reader):
             return None
         if known := context.parameters.get(text) or context.symbols.get(text):
             return known
-        value = _estimate(node)
+        value = estimate_integer(node)
         lvalue = context.key(node, text) if value is None and isinstance(node, s.Lvalue) else None
         symbol = Symbol(text, text, node.type.writable(), "parameter", lvalue=lvalue, value=value)
         return context.symbols.setdefault(text, symbol)
@@ -84,7 +84,7 @@ class Invariants(Reader):
                 return self._safe(record)
             case s.AddressOf(s.Name()) | s.SizeOf() | s.Name():
                 return True
-        return _estimate(node) is not None
+        return estimate_integer(node) is not None
 
     def _invariant(self, node: s.Expression, loads: list[Access]) -> bool:
         match node:
@@ -125,7 +125,7 @@ class Invariants(Reader):
         return all(self._invariant(child, loads) for child in s.operands(node))
 
 
-def _estimate(node: s.Expression) -> int | None:
+def estimate_integer(node: s.Expression) -> int | None:
     """The value of a constant integer expression, ignoring wrap-around. A guard checks it before any use."""
     match node:
         case s.Literal():
@@ -133,9 +133,9 @@ def _estimate(node: s.Expression) -> int | None:
         case s.Name(_, variable) if variable and (variable.storage == "constant" or variable.type.const):
             return variable.value
         case s.Conversion(_, operand):
-            return _estimate(operand)
+            return estimate_integer(operand)
         case s.Unary("-" | "+" as sign, operand):
-            return folded(sign, 0, _estimate(operand))
+            return folded(sign, 0, estimate_integer(operand))
         case s.Binary(operator, left, right):
-            return folded(operator, _estimate(left), _estimate(right))
+            return folded(operator, estimate_integer(left), estimate_integer(right))
     return None

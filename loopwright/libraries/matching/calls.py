@@ -127,12 +127,18 @@ class Call:
                 if not (isinstance(value.atom, Symbol) and each.ctype.holds(value.atom.type)):
                     yield -value + min(each.ctype.maximum, INT.maximum)
 
-    def _pointer(self, array: Symbol) -> str:
+    def _pointer(self, array: Symbol, writable: bool = False, bracketed: bool = True) -> str:
+        """A pointer to the array's first number. `writable` casts any `const` away."""
         shared = self._shared[array]
-        if shared.type.target is not None and shared.type.element.is_number:
+        if (
+            shared.type.target
+            and shared.type.element.is_number
+            and not (writable and shared.type.element.const)
+        ):
             return shared.text
         address = shared.text if shared.type.target else f"&{shared.text}"
-        return f"(({pointer_type(array.type.element, array is self._effect.array)}){address})"
+        cast = f"({pointer_type(array.type.element, writable or array is self._effect.array)}){address}"
+        return f"({cast})" if bracketed else cast
 
     def _extent(self, array: Symbol, low: Poly, high: Poly) -> Extent:
         text = self._pointer(array)
@@ -349,9 +355,5 @@ class Call:
         if each.symbol not in solution.arrays:
             raise Unknown
         array, offset = solution.arrays[each.symbol]
-        pointer, shared = self._pointer(array), self._shared[array]
-        constant = shared.type.element.const or pointer.startswith("((const")
-        text = pointer[1:-1] if pointer.startswith("((") and pointer != shared.text else pointer
-        if constant and not each.const:
-            text = f"({each.type} *)" + text.removeprefix(f"(const {each.type} *)")
+        text = self._pointer(array, writable=not each.const, bracketed=False)
         return text if offset == ZERO else f"{text} + {IN_LONG.operand(offset)}"

@@ -44,7 +44,7 @@ def moved_factors(pattern: Effect, solution: Solution, ctype: CType) -> dict[Fac
             raise Unknown
         for each, power in factors:
             if f.varies(each):
-                raise Unknown  # it left the sum, and only a pass over the data could check it
+                raise Unknown  # the factor left the sum, and only a pass over the data could check it
             moved[each] = moved.get(each, True) and power > 0
     return moved
 

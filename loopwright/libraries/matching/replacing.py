@@ -88,8 +88,7 @@ class Match:
                 either = branch(usable, code.lines, loops(part.nest).lines, unit)
                 own, declares = [f"int {usable} = 1;", *code.survey, *either], True
             else:
-                survey, own = [*survey, *code.survey], list(code.lines)
-                declares = not own[0].startswith(part.signature.name)
+                survey, own, declares = [*survey, *code.survey], list(code.lines), True
             lines += braced("", own, unit) if declares and self.parts[1:] else own
         lines += [f"{s.name} = {Arithmetic.fitting(final, s.type).text(final)};" for s, final in nest.exits]
         apart = [*nest.assumptions.apart, *(pair for call in self.calls for pair in call.apart)]

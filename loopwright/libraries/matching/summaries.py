@@ -92,7 +92,7 @@ class _Summariser:
             case k.Call():
                 return f.applied(_NAMES.get(node.name, node.name), *map(self._value, node.operands))
             case k.Operation() if node.type.kind == "int" and not node.type.signed:
-                raise Unknown  # it may wrap around
+                raise Unknown  # unsigned arithmetic may wrap around
             case k.Operation("-", (only,)):
                 return -self._value(only)
             case k.Operation("+" | "-" | "*" as operator, (left, right)):

@@ -18,7 +18,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import LONG
 from loopwright.libraries.learned import Case, Learned, Library
 from loopwright.libraries.printing import numbered
-from loopwright.libraries.programs import body
+from loopwright.libraries.programs import body, overwritten_outputs
 from loopwright.libraries.spec.signatures import Parameter, Signature
 
 ONCE = "lw_once"
@@ -168,7 +168,7 @@ class _Reader:
         loops = body(
             signature, case, names.__getitem__, lambda wanted: fresh(f"lw_{wanted}"), result, headed=False
         )
-        if any("malloc(" in line for line in loops):
+        if overwritten_outputs(case):
             raise code.refusal(call.node, "it works on a copy of its output")
         if signature.returns:
             lines.append(f"{signature.returns} {result};")

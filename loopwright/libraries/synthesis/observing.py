@@ -100,7 +100,7 @@ class Observer:
             try:
                 if self.behaviour(self._alike(3, **{name: 5})).touched == usual:
                     found.append(name)
-            except Misbehaved:  # it is an extent, and now beyond its leading dimension
+            except Misbehaved:  # the size is an extent, and now beyond its leading dimension
                 continue
         return found
 

@@ -6,14 +6,16 @@ does not follow in such a way is made up. A wrong guess gives no wrong figure, s
 what the nest is entered with.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from loopwright.frontend.c.call_sites import CallSites, call_sites
 from loopwright.frontend.c.function import Function
+from loopwright.frontend.c.knowledge import Tracer
 from loopwright.frontend.c.locate import LoopNode
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.c.value_flow import Term, ValueFlow, leads_to_rows_or_code
+from loopwright.frontend.lower import syntax as s
+from loopwright.frontend.lower.invariants import estimate_integer
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.dialect import ASSEMBLY
 from loopwright.frontend.source.tokens import is_name, tokenize
@@ -50,7 +52,7 @@ class FunctionInputs:
             raise Uncallable("the function holds assembly, which must not be given made-up arguments")
         helpers = _reached(program, function, self._start, self._end)
         self._nest_words = set(unit.tokens[self._start : self._end + 1]) | _words_of(helpers)
-        self.parameters, self._flow = parameters_of(function), ValueFlow(function)
+        self.parameters, self._tracer = parameters_of(function), Tracer(function)
         everything = (v for each in (function, *reached) for v in each.variables.values())
         self._globals = list({v.name: v for v in everything if v.storage == "global"}.values())
         self._live = self._live_variables(roots[0])
@@ -61,8 +63,9 @@ class FunctionInputs:
         self._settled: set[str] = set()  # the lvalues that have their value from the nest's inputs
         self._made_up_integers: set[str] = set()
         self._untouched: set[str] = set()  # globals that keep the value that the file gives them
-        self.sites = self._at_timed_sizes(call_sites(self._flow.tracer, function, self.parameters))
-        self._settled |= {path.pattern.format(self._name(path.root)) for path in self._flow.paths_in(roots)}
+        self.sites = self._at_timed_sizes(call_sites(self._tracer, function, self.parameters))
+        in_nest = (node for root in roots for node in s.descendants(function.translated(root)))
+        self._settled |= {path for node in in_nest if (path := _path(node, self._name))}
         for variable in (*self.parameters, *self._globals):
             self._place(variable)
         self._solve()
@@ -142,7 +145,7 @@ class FunctionInputs:
         if variable.type.innermost.const:
             return False
         # The compiler takes a static variable that nothing changes for a constant.
-        return not initialised or (variable in self._live and not self._flow.tracer.never_changes(variable))
+        return not initialised or (variable in self._live and not self._tracer.never_changes(variable))
 
     def _copied(self, variable: Variable, source: str) -> Iterator[str]:
         """A static global is assigned by name, since the compiler may rely on nothing pointing at it."""
@@ -193,45 +196,49 @@ class FunctionInputs:
     def _is_size(self, field: str) -> bool:
         return any(size.endswith((f">{field}", f".{field}")) for size in self._sizes)
 
-    def _known(self, term: Term) -> str | None:
+    def _known(self, node: s.Node) -> str | None:
         """The value of an expression, where it follows from the nest's inputs."""
-        if term.constant:
-            return term.constant
-        if term.path:
-            path = term.path.pattern.format(self._place(term.path.root))
+        node = _without_casts(node)
+        if (number := estimate_integer(node)) is not None:
+            return f"({number})"
+        if isinstance(node, s.Literal) and node.type.is_number:
+            return node.text
+        if path := _path(node, self._place):
             return path if self._is_settled(path) else None
-        if term.operation and (operator := term.operation[1]) in _INVERSE:
-            left, right = self._known(term.operation[0]), self._known(term.operation[2])
-            return left and right and _operation(left, operator, right)
-        if term.variable in self._live and term.variable.type.is_number:
-            return self._place(term.variable)
-        definition = self._definition(term.variable)
+        if isinstance(node, s.Binary) and node.operator in _INVERSE:
+            left, right = self._known(node.left), self._known(node.right)
+            return left and right and _operation(left, node.operator, right)
+        variable = s.variable_of(node)
+        if variable in self._live and variable.type.is_number:
+            return self._place(variable)
+        definition = self._definition(variable)
         return self._known(definition) if definition else None
 
-    def _definition(self, variable: Variable | None) -> Term | None:
+    def _definition(self, variable: Variable | None) -> s.Node | None:
         """None where the definition names its variable or a later one, so that following it might not end."""
-        definition = self._flow.definition(variable) if variable else None
-        return definition if variable and definition and definition.latest < variable.position else None
+        if variable is None or not (definition := self._tracer.definition(self._function, variable)):
+            return None
+        named = filter(None, map(s.variable_of, s.descendants(definition)))
+        return None if any(v.automatic and v.position >= variable.position for v in named) else definition
 
-    def _impose(self, term: Term, value: str, guess: bool) -> bool:
+    def _impose(self, node: s.Node, value: str, guess: bool) -> bool:
         """Gives an expression this value, by setting one input. With `guess`, another may stay as made up."""
-        if term.path:
-            path = term.path.pattern.format(self._place(term.path.root))
-            if not self._is_settled(path) and term.type.kind != "array":
-                self.steps.append(_set(path, _converted(value, term.type.kind)))
+        node = _without_casts(node)
+        if path := _path(node, self._place):
+            if not self._is_settled(path) and node.type.kind != "array":
+                self.steps.append(_set(path, _converted(value, node.type.kind)))
                 self._settled.add(path)
             return True
-        if term.operation and term.operation[1] in _INVERSE and term.type.is_number:
-            first, operator, second = term.operation
-            left, right = self._known(first), self._known(second)
-            if guess and not (left or right) and self._impose(second, str(int(operator in "*/")), guess):
-                right = self._known(second)
+        if isinstance(node, s.Binary) and node.operator in _INVERSE and node.type.is_number:
+            operator, left, right = node.operator, self._known(node.left), self._known(node.right)
+            if guess and not (left or right) and self._impose(node.right, str(int(operator in "*/")), guess):
+                right = self._known(node.right)
             if right:
-                return self._impose(first, _operation(value, _INVERSE[operator], right), guess)
+                return self._impose(node.left, _operation(value, _INVERSE[operator], right), guess)
             if left and operator in "+*":
-                return self._impose(second, _operation(value, _INVERSE[operator], left), guess)
-            return bool(left) and operator == "-" and self._impose(second, f"({left} - {value})", guess)
-        definition = self._definition(term.variable)
+                return self._impose(node.right, _operation(value, _INVERSE[operator], left), guess)
+            return bool(left) and operator == "-" and self._impose(node.right, f"({left} - {value})", guess)
+        definition = self._definition(s.variable_of(node))
         return definition is not None and self._impose(definition, value, guess)
 
     def _solve(self) -> None:
@@ -240,7 +247,7 @@ class FunctionInputs:
         defined = [
             (variable, definition)
             for variable in sorted(earlier, key=lambda v: v.position)
-            if variable.type.kind != "array" and (definition := self._flow.definition(variable))
+            if variable.type.kind != "array" and (definition := self._tracer.definition(function, variable))
         ]
         # First the structs that the function has a second name for, as in `struct job *job = argument`.
         for variable, definition in defined:
@@ -254,9 +261,12 @@ class FunctionInputs:
         for guess in (False, False, True):
             pending = [(v, each) for v, each in pending if not self._impose(each, self._place(v), guess)]
         # Sizes that the function checks against each other must agree.
-        for one, other in self._flow.equalities_before(self._start):
-            if known := self._known(one):
-                self._impose(other, known, False)
+        for node in s.descendants(function.tree.body):
+            if isinstance(node, s.Binary) and node.operator in ("==", "!=") and node.position < self._start:
+                for one, other in ((node.left, node.right), (node.right, node.left)):
+                    varies = one.type.kind == "int" and function.names_variable(*one.extent)
+                    if varies and (known := self._known(one)):
+                        self._impose(other, known, False)
 
 
 def address(outline: Outline, live_in: LiveIn) -> str:
@@ -280,8 +290,38 @@ def _words_of(functions: Sequence[Function]) -> set[str]:
     }
 
 
+def _path(node: s.Node, spell: Callable[[Variable], str]) -> str | None:
+    """An lvalue as the entry point writes it, if it names the same memory throughout the function."""
+    match node:
+        case s.Name(_, variable) if variable:
+            ctype = variable.type
+            holds_fields = "struct" in (ctype.kind, ctype.element.kind) and ctype.kind != "array"
+            if variable.storage in ("parameter", "global") or (variable.automatic and holds_fields):
+                return spell(variable)
+        case s.Member(record, field, arrow) if outer := _path(record, spell):
+            return f"(*{outer}).{field}" if arrow else f"{outer}.{field}"
+        case s.Dereference(pointer) if not _untyped(pointer.type) and (outer := _path(pointer, spell)):
+            return f"(*{outer})"
+        case s.Subscript(array, index) if not _untyped(array.type):
+            if (at := estimate_integer(index)) is not None and (outer := _path(array, spell)):
+                return f"{outer}[{at}]"
+    return None
+
+
+def _without_casts(node: s.Node) -> s.Expression:
+    assert isinstance(node, s.Expression)
+    return _without_casts(node.operand) if isinstance(node, s.Conversion) else node
+
+
+def _untyped(ctype: CType) -> bool:
+    """Whether a pointer's copy is a `void *`. The arrays that it points at may have variable lengths."""
+    if ctype.kind not in ("pointer", "array"):
+        return False
+    return ctype.element.kind in ("array", "function") or _untyped(ctype.element)
+
+
 def _copy_type(ctype: CType, name: str) -> str:
-    return f"void *{name}" if leads_to_rows_or_code(ctype) else spelled(ctype, name)
+    return f"void *{name}" if _untyped(ctype) else spelled(ctype, name)
 
 
 def _memory(given: str, holder: CType | None) -> str:

@@ -33,7 +33,7 @@ class Abstraction(NamedTuple):
     multidimensional: int  # arrays
     auxiliary_indices: int  # variables in subscripts that are not counters
     loops: int  # `for` loops
-    unnormalised: int  # those whose step is not 1
+    unnormalised: int  # `for` loops whose step is not 1
 
 
 def abstraction(code: Code, found: Iterable[FoundNest]) -> Abstraction:

@@ -17,7 +17,6 @@ from loopwright.frontend.c.side_effects import (
     targets,
 )
 from loopwright.frontend.c.syntax import AST, items, jumps_out_of
-from loopwright.frontend.c.value_flow import integer_constant
 from loopwright.frontend.lower.liveness import Fate, Liveness
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
@@ -124,7 +123,7 @@ def _fills(code: Code, statement: AST, variable: Variable, lengths: list[int]) -
 
     while isinstance(statement, c_ast.For):
         header = counted(code, statement)
-        constants = [integer_constant(code.function, part) for part in header.parts]
+        constants = [code.integer_constant(part) for part in header.parts]
         if header.step != "1" or header.sign < 0 or constants[0] != 0 or constants[1] is None:
             return False
         ranges[header.variable] = constants[1] + (header.test == "<=")

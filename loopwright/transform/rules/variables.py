@@ -155,7 +155,7 @@ class Lift(NameRule):
         in_header = any(code.names(variable, part) for part in (loop.init, loop.cond, loop.next))
         if in_header or not unchanged(code, value, loop) or not visible(code, value, loop):
             raise code.refusal(statement, f"`{code.expression(value)}` may change in the loop")
-        # It may fault, so the first iteration must be sure to reach it.
+        # The value may fault, so the first iteration must be sure to reach it.
         for item in body[:at]:
             if any(True for _ in jumps_out_of(item)) or has_impure_call(code, item):
                 raise code.refusal(item, "an iteration may end before it")

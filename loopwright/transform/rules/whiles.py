@@ -38,7 +38,7 @@ class Count(LoopRule):
             raise code.refusal(loop, "it is not a `while` loop, and walks no pointer")
         test = loop.cond.left if isinstance(loop.cond, c_ast.BinaryOp) else loop.cond
         step, advance = stepped(code, test), None
-        if step is None:  # it is not `while (n--)`
+        if step is None:  # the loop is not `while (n--)`
             advance = _last_step(code, loop)
             step = stepped(code, advance)
         assert step is not None

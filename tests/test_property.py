@@ -18,7 +18,7 @@ from random_nests import ScratchGenerator, random_kernel
 from support import request
 
 from loopwright.backends.c.guards import without_cost_limits
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import render
 from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
@@ -154,7 +154,7 @@ def variants_of(kernel, schedules):
                 rewrite = render(Schedule.parse(str(schedule)).apply(nest))
             except Refusal:
                 continue
-            text = rewritten(opened.program.source, [rewrite]).decode()
+            text = apply_rewrites(opened.program.source, [rewrite]).decode()
             texts[schedule] = without_cost_limits(text[len(kernel.prelude) :])
     return texts
 

@@ -67,7 +67,7 @@ def identity(operator: str, ctype: CType) -> k.Constant:
     return k.Constant({"*": 1, "&": ones, "min": ctype.maximum, "max": ctype.minimum}.get(operator, 0), ctype)
 
 
-def combined(operator: str, left: k.Expression, right: k.Expression) -> k.Expression:
+def join_parts(operator: str, left: k.Expression, right: k.Expression) -> k.Expression:
     """Joins two parts of a reduction. Integers wrap around, since a part may overflow and the whole not."""
     ctype = left.type
     if operator in ("min", "max"):

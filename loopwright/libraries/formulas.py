@@ -214,7 +214,7 @@ def product(parts: Iterable[tuple[Factor, int]], factor: float = 1.0) -> Sum:
             high, low = each.operands
             if (tested := (high + low).factor) and powers.get(tested) == 1:
                 del powers[each], powers[tested]
-                groups.append(applied("max" if high.terms else "min", high, low))
+                groups.append(apply("max" if high.terms else "min", high, low))
     if (exponent := total(exponents)).terms:
         powers[Apply("exp", (exponent,))] = 1
     own = tuple(sorted((pair for pair in powers.items() if pair[1]), key=lambda pair: pair[0].key))
@@ -224,24 +224,24 @@ def product(parts: Iterable[tuple[Factor, int]], factor: float = 1.0) -> Sum:
     return found
 
 
-def applied(name: str, *operands: Sum) -> Sum:
+def apply(name: str, *operands: Sum) -> Sum:
     first = operands[0]
     if name == "group":
         return first
     if name == "exp":
         return product([(Apply(name, operands), 1)])
     if name == "pow" and (exponent := operands[1].constant) in (-2, -1, 0.5, 1, 2, 3, 4):
-        return applied("sqrt", first) if exponent == 0.5 else first ** int(exponent or 0)
+        return apply("sqrt", first) if exponent == 0.5 else first ** int(exponent or 0)
     if name == "log" and len(first.terms) == 1:
         own, factor = first.terms[0]
         if found := next((each for each, _ in own if isinstance(each, Apply) and each.name == "exp"), None):
-            return found.operands[0] + applied(name, product((p for p in own if p[0] != found), factor))
+            return found.operands[0] + apply(name, product((p for p in own if p[0] != found), factor))
     if name == "min" and Sum() in operands:
-        return total(operands) - applied("max", *operands)
+        return total(operands) - apply("max", *operands)
     if name == "max" and Sum() in operands and len((only := total(operands)).terms) == 1:
         ((own, factor),) = only.terms
         if own and factor not in (1, -1):
-            return applied(name, Sum(((own, factor / abs(factor)),)), Sum()) * number(abs(factor))
+            return apply(name, Sum(((own, factor / abs(factor)),)), Sum()) * number(abs(factor))
     if name == "fabs" and first.terms and first.terms[0][1] < 0:
         operands = (-first,)
     if name in ("max", "min"):
@@ -260,13 +260,13 @@ def _absorbed(name: str, start: Sum, rest: Sum) -> Sum | None:
     if neutral or start == at(found.body, found.var, ZERO):
         return rest
     if found.low == ZERO and start == at(found.body, found.var, Poly.of(-1)):
-        return reduced(
+        return reduce(
             name, found.var, ZERO, found.high + 1, at(found.body, found.var, Poly.of(found.var) - 1)
         )
     return None
 
 
-def reduced(
+def reduce(
     name: str, var: Symbol, low: Index, high: Index, body: Sum, shifted: bool = False, scaled: bool = False
 ) -> Sum:
     """Builds a reduction. A sum is taken term by term, with the factors that do not vary in front."""
@@ -347,7 +347,7 @@ def free(part: Sum | Index | Factor) -> frozenset[Symbol]:
     return found - {part.var} if isinstance(part, Reduce) else found
 
 
-def mapped(
+def rebuild(
     value: Sum, change: Callable[[Factor], Sum | None], index: Callable[[Index], Index] = lambda same: same
 ) -> Sum:
     """Rebuilds a formula. `change` gives what a factor becomes, or None to look inside that factor."""
@@ -359,10 +359,10 @@ def mapped(
             case Load():
                 return of(Load(factor.array, index(factor.index)))
             case Apply():
-                return applied(factor.name, *(mapped(operand, change, index) for operand in factor.operands))
+                return apply(factor.name, *(rebuild(operand, change, index) for operand in factor.operands))
             case Reduce():
-                ends, body = (index(factor.low), index(factor.high)), mapped(factor.body, change, index)
-                return reduced(factor.name, factor.var, *ends, body, factor.shifted, factor.scaled)
+                ends, body = (index(factor.low), index(factor.high)), rebuild(factor.body, change, index)
+                return reduce(factor.name, factor.var, *ends, body, factor.shifted, factor.scaled)
         return of(factor)
 
     parts = []
@@ -374,20 +374,20 @@ def mapped(
     return total(parts)
 
 
-def replaced(value: Sum, new: Mapping[Factor, Sum]) -> Sum:
-    return mapped(value, new.get)
+def replace(value: Sum, new: Mapping[Factor, Sum]) -> Sum:
+    return rebuild(value, new.get)
 
 
-def expanded(value: Sum) -> Sum:
+def expand(value: Sum) -> Sum:
     """Multiplies out the sums that were kept whole."""
 
     def change(factor: Factor) -> Sum | None:
-        return expanded(factor.operands[0]) if isinstance(factor, Apply) and factor.name == "whole" else None
+        return expand(factor.operands[0]) if isinstance(factor, Apply) and factor.name == "whole" else None
 
-    return mapped(value, change) if calls(value, "whole") else value
+    return rebuild(value, change) if calls(value, "whole") else value
 
 
-def substituted(value: Sum, values: Mapping[Symbol, Poly]) -> Sum:
+def substitute(value: Sum, values: Mapping[Symbol, Poly]) -> Sum:
     def index(old: Index) -> Index:
         return old.substitute(values) if isinstance(old, Poly) else Load(old.array, index(old.index))
 
@@ -396,11 +396,11 @@ def substituted(value: Sum, values: Mapping[Symbol, Poly]) -> Sum:
             return of(factor)
         return of_poly(values[factor.symbol]) if isinstance(factor, Scalar) else None
 
-    return mapped(value, change, index)
+    return rebuild(value, change, index)
 
 
 def at(value: Sum, var: Symbol, poly: Poly) -> Sum:
-    return substituted(value, {var: poly})
+    return substitute(value, {var: poly})
 
 
 def varies(factor: Factor) -> bool:

@@ -241,11 +241,11 @@ class _Reader:
             _require(
                 first.isidentifier() and len(rest) == 1 + (first in ("max", "min", "gt")), "a call is none"
             )
-            return f.applied(first, *map(self._sum, rest))
+            return f.apply(first, *map(self._sum, rest))
         var, low, high, body, shifted = rest
         _require(
             first in ("sum", "product", "max", "min") and isinstance(shifted, bool), "a reduction is none"
         )
-        return f.reduced(
+        return f.reduce(
             first, self._symbol(var), self._index(low), self._index(high), self._sum(body), shifted
         )

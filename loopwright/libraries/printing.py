@@ -128,7 +128,7 @@ class Writer:
         if found.shifted:
             (exponent,) = f.calls(body, "exp")[0].operands
             shift = self._reduction(Reduce("max", found.var, found.low, found.high, exponent))
-            body *= f.applied("exp", -shift)
+            body *= f.apply("exp", -shift)
         name = self._fresh({"max": "largest", "min": "least"}.get(found.name, found.name))
         if found.name in ("sum", "product"):
             start = self._number(found.name == "product")
@@ -147,11 +147,11 @@ class Writer:
 
         loop = self._loop(found.var, found.low, found.high, step)
         self._blocks[-1].lines += [f"{'long double' if wide else self._type.name} {name} = {start};", *loop]
-        return self.named(name) * f.applied("exp", shift)
+        return self.named(name) * f.apply("exp", shift)
 
     def value(self, value: Sum) -> str:
         self._hoist(value)
-        match (value := f.replaced(value, self._known())).factor:
+        match (value := f.replace(value, self._known())).factor:
             case Apply("whole", (inside,)) if not _is_integer(inside):
                 return self._sum(inside)
             case Scalar(symbol) if symbol.type.kind == self._type.kind:
@@ -234,7 +234,7 @@ def _is_integer(value: Sum) -> bool:
     )
 
 
-def numbered(taken: Iterable[str]) -> Callable[[str], str]:
+def name_supply(taken: Iterable[str]) -> Callable[[str], str]:
     """Gives names that differ from these and from each other."""
     used = set(taken)
 

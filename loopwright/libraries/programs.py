@@ -11,7 +11,7 @@ from loopwright.ir.types import INT, LONG
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Effect, Factor, Load, Sum
 from loopwright.libraries.learned import Case
-from loopwright.libraries.printing import Writer, numbered
+from loopwright.libraries.printing import Writer, name_supply
 from loopwright.libraries.spec.signatures import RETURN, Signature
 
 Spell = Callable[[Symbol], str]
@@ -25,7 +25,7 @@ def program(signature: Signature, cases: Sequence[Case]) -> str:
 
     lines = []
     for case in cases:
-        fresh = numbered(each.name for each in signature.parameters)
+        fresh = name_supply(each.name for each in signature.parameters)
         result = fresh("result")
         idle = " || ".join(f"{spell(signature[name].symbol)} == 0" for name in case.idle)
         own = [f"if ({idle})", "    return 0;" if signature.returns else "    return;"] if idle else []
@@ -90,7 +90,7 @@ def body(
             ctype, lambda s: s.name if s.role == "local" else spell(s), fresh, index_type=counting
         )
         writer.declared = lambda _: headed
-        effects = [replace(e, value=f.mapped(e.value, redirected)) for e in group]
+        effects = [replace(e, value=f.rebuild(e.value, redirected)) for e in group]
         writer.variables = {effect.array: result for effect in group if effect.array.name == RETURN}
         writer.stores(effects)
         lines += writer.lines
@@ -116,7 +116,7 @@ def overwritten_outputs(case: Case) -> list[Symbol]:
             found += [load.array for load in f.loads(effect.value) if load.array in earlier]
             hoisted = f.reductions(effect.value)
             ahead = {each: f.number(2) for each in hoisted if f.free(each).isdisjoint(dict(effect.ranges))}
-            for load in f.loads(f.replaced(effect.value, dict(ahead.items()))) if effect.ranges else ():
+            for load in f.loads(f.replace(effect.value, dict(ahead.items()))) if effect.ranges else ():
                 own = [each.old for each in group if each.array is load.array]
                 if own and load not in own:
                     found.append(load.array)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.source.compiler import Compiler, first_error
@@ -38,7 +38,7 @@ class BuildCheck:
         return None
 
     def error_with(self, rewrites: Iterable[Rewrite]) -> str | None:
-        return self.error(rewritten(self._program.source, rewrites))
+        return self.error(apply_rewrites(self._program.source, rewrites))
 
     def _compile(self, compiler: Compiler, text: bytes) -> str | None:
         if (compiler, text) not in self._errors:

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from loopwright.backends.c.patch import rewritten, unified_diff
+from loopwright.backends.c.patch import apply_rewrites, unified_diff
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.errors import InputError
 from loopwright.frontend.c.program import Program
@@ -219,12 +219,15 @@ class Linker:
         adapters = tuple(offer for offer in lacking if offer.linkage.adapter)
         for included in dict.fromkeys([lacking, adapters]) if offers else ():
             rewrites = [o.headed if o.headed and o in included else o.bare for o in offers]
-            text, includes = rewritten(source, [*rewrites, *others]), [o.linkage.include for o in included]
+            text, includes = (
+                apply_rewrites(source, [*rewrites, *others]),
+                [o.linkage.include for o in included],
+            )
             try:
                 if includes := list(dict.fromkeys(includes)):
                     read = partial(self._read, _compile_flags(included))
                     at = 0 if fragment else headers.place_for(includes, self._program, first, read)
-                    text = headers.inserted(source, text, at, includes)
+                    text = headers.insert_lines(source, text, at, includes)
                 problem = None if fragment else check.error(text, _compile_flags(offers))
                 # Unlike the file's own default, `-DN=100` reaches the header, where `N` may be a parameter.
                 options = self._program.configurations.macros.defaults_as_options()
@@ -235,7 +238,9 @@ class Linker:
                     return text, None
             except InputError as error:
                 problem = error.cause
-        return rewritten(source, others), problem and f"The file would not compile with the calls: {problem}."
+        return apply_rewrites(
+            source, others
+        ), problem and f"The file would not compile with the calls: {problem}."
 
     def _read(self, flags: Sequence[str], text: bytes) -> Program:
         own = self._program

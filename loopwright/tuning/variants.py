@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise, takewhile
 
 from loopwright.analysis.nests import FoundNest, adjacent_runs
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite, render
 from loopwright.errors import InputError
 from loopwright.ir.nest import Nest
@@ -63,7 +63,7 @@ def variants(request: Request, runner: Runner, limit: int) -> Iterator[VariantFi
             if rewrite and rewrite.text not in seen:
                 refused = 0
                 seen.add(rewrite.text)
-                text = rewritten(opened.program.source, [rewrite])
+                text = apply_rewrites(opened.program.source, [rewrite])
                 yield VariantFile(found.function, found.line, str(schedule), text)
 
     streams = [single(found, found.nest) for found in opened.found if found.nest]
@@ -100,7 +100,7 @@ def apply(request: Request, runner: Runner, text: str) -> tuple[bytes, list[Rewr
     if leading:
         original = read_program(asked, runner)
         kept = old_body_for_other_builds(code_of(original, asked.options.function), opened.program)
-    patched = rewritten(opened.program.source, rewrites, kept)
+    patched = apply_rewrites(opened.program.source, rewrites, kept)
     if error := BuildCheck(original, runner).error(patched):
         line = rewrites[0].site.line if rewrites else None
         raise InputError(unbuildable("this schedule's code", error), request.name, line)

@@ -30,7 +30,7 @@ from loopwright.ir import tree
 from loopwright.ir.refusal import Refusal
 from loopwright.libraries.formulas import Unknown
 from loopwright.libraries.matching.summaries import effects
-from loopwright.libraries.printing import Writer, numbered
+from loopwright.libraries.printing import Writer, name_supply
 from loopwright.measure.inputs.sizes import Sizes
 from loopwright.measure.target import Target
 from loopwright.model import features
@@ -161,7 +161,9 @@ def _formula(nest):
     with suppress(Refusal, TooHard, Unknown):
         kernel = operations(nest)
         for effect in effects(kernel.body, kernel.locals):
-            writer = Writer(effect.array.type.element, lambda symbol: symbol.name, numbered(nest.site.taken))
+            writer = Writer(
+                effect.array.type.element, lambda symbol: symbol.name, name_supply(nest.site.taken)
+            )
             writer.stores([effect])
             yield "formula: " + " ".join(line.strip() for line in writer.lines)
 

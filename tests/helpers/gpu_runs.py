@@ -9,7 +9,7 @@ from plain_platform import plain_c
 
 from loopwright.backends.gpu.expansion import expansion_of
 from loopwright.backends.gpu.plan import plan_of
-from loopwright.backends.gpu.space import fitted
+from loopwright.backends.gpu.space import fit_shape
 from loopwright.backends.gpu.translation import Settings, design_of
 from loopwright.backends.kernel_c import prototype
 
@@ -49,7 +49,7 @@ def function(body):
 def shaped(language, kernel, name, shape, sizes=None):
     """All launches get the shape, cut down only as far as a device needs."""
     plan = plan_of(replace(kernel, name=name), expansion_of(kernel))
-    shapes = [fitted(shape, launch, [1 << 20] * len(launch.axes), 1) for launch in plan.parallel]
+    shapes = [fit_shape(shape, launch, [1 << 20] * len(launch.axes), 1) for launch in plan.parallel]
     return design_of(language, Settings(plan, tuple(shapes)), sizes or {})
 
 

@@ -4,7 +4,7 @@ from plain_platform import plain_c
 from support import request
 
 from loopwright.analysis.kernels import bind
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.host.call import call_site
 from loopwright.backends.kernel_c import Dialect, prototype
 from loopwright.ir.refusal import Refusal
@@ -51,4 +51,4 @@ def ported(source, reached, **options):
             continue
         rewrites.append(call_site(binding))
         kernels.append(copying(binding.kernel).replace("REACHED", reached))
-    return rewritten(opened.program.source, rewrites).decode(), "".join(kernels), refusals
+    return apply_rewrites(opened.program.source, rewrites).decode(), "".join(kernels), refusals

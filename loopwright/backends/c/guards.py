@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from loopwright.analysis.work import LANES
 from loopwright.backends.c.arithmetic import IN_LONG, condition, counting_up, long_variable
 from loopwright.backends.c.buffers import Allocation
-from loopwright.backends.c.needed_assumptions import needed
+from loopwright.backends.c.needed_assumptions import needs_of
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.memory import Extent
 from loopwright.ir.nest import Nest, Site
@@ -192,7 +192,7 @@ def _least_work(apart: Sequence[tuple[Extent, Extent]], blocks: int) -> Poly:
 
 def pays_for_guard(nest: Nest, sizes: Mapping[Symbol, float]) -> bool:
     """False where, at these sizes, the guard of a rewritten nest would leave the work to the original."""
-    least = _least_work(needed(nest).apart, len(nest.buffers))
+    least = _least_work(needs_of(nest).apart, len(nest.buffers))
     return least == ZERO or nest.site.work.evaluate(sizes) / LANES >= least.evaluate(sizes)
 
 

@@ -16,7 +16,7 @@ class Needs:
     always: bool  # if not, the conditions say only that the loops run, and the rewrite holds without them
 
 
-def needed(nest: Nest) -> Needs:
+def needs_of(nest: Nest) -> Needs:
     assumed = nest.assumptions
     apart = assumed.apart if nest.reordered or assumed.always_apart else ()
     if apart or (nest.reordered and assumed.layout):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from loopwright.backends.c.rewrite import Rewrite
-from loopwright.frontend.source.edits import Edit, edited
+from loopwright.frontend.source.edits import Edit, apply_edits
 from loopwright.frontend.source.tokens import Source
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\t": "\\t", "\n": "\\n", "\r": "\\r"})
@@ -23,7 +23,7 @@ class _SharedLine(str):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
 
-def rewritten(source: Source, rewrites: Iterable[Rewrite], others: Iterable[Edit] = ()) -> bytes:
+def apply_rewrites(source: Source, rewrites: Iterable[Rewrite], others: Iterable[Edit] = ()) -> bytes:
     """The file with the rewrites and edits made, in its own line endings. Other bytes are untouched."""
     edits = list(others)
     for rewrite in rewrites:
@@ -36,7 +36,7 @@ def rewritten(source: Source, rewrites: Iterable[Rewrite], others: Iterable[Edit
         if text.endswith("#endif") and source.text[site.end : site.end + 1] != "\n":
             text += "\n"
         edits.append(Edit(site.start, site.end, text))
-    return edited(source, edits)
+    return apply_edits(source, edits)
 
 
 def unified_diff(old: bytes, new: bytes, name: str) -> str:

@@ -10,7 +10,7 @@ from loopwright.analysis.sets import TooHard
 from loopwright.backends.c.buffers import allocation
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.c.macro_types import integer_tests, vector_tests
-from loopwright.backends.c.needed_assumptions import needed
+from loopwright.backends.c.needed_assumptions import needs_of
 from loopwright.backends.c.printer import Printer, indented
 from loopwright.backends.c.scope import Block, Names, Scope
 from loopwright.ir.nest import Nest, Site
@@ -115,7 +115,7 @@ def _render_for_one_build(nest: Nest) -> Rewrite:
 
 
 def _render(nest: Nest, teams: Mapping[str, Team]) -> Rewrite:
-    needs = needed(nest)
+    needs = needs_of(nest)
     facts = Facts(needs.conditions if needs.always else ())
     printer = Printer(nest, facts, teams)
     body = printer.print()

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
-from loopwright.backends.gpu.dialects import defined, loop_lines
+from loopwright.backends.gpu.dialects import define_used, loop_lines
 from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.slicing import Slices, slices_of
 from loopwright.backends.gpu.unrolling import is_short, unrolled_size
@@ -55,7 +55,7 @@ def _slot_bytes(all_slices: Sequence[Slices]) -> int:
     return sum({key: slot.type.size for each in all_slices for key, slot in _keyed(each)}.values())
 
 
-def cooperating(block: Block, body: Sequence[k.Node]) -> list[str]:
+def write_teams(block: Block, body: Sequence[k.Node]) -> list[str]:
     device, launch, (axis,) = block.device, block.launch, block.launch.axes
     device.unroll = block.shape.unroll
     place = device.define(axis.var, block.bases[0] + block.threads[0])
@@ -70,7 +70,7 @@ def cooperating(block: Block, body: Sequence[k.Node]) -> list[str]:
             assert isinstance(node, k.For)
             assert slices is not None
             lines += team.loop(node, slices)
-    return defined([place], lines)
+    return define_used([place], lines)
 
 
 class _Team:
@@ -99,7 +99,7 @@ class _Team:
 
         def iteration(nodes: Sequence[k.Node]) -> list[str]:
             used = named(k.expressions(nodes))
-            return defined(
+            return define_used(
                 [counter], device.block(nodes, [s for s in (*slices.slots, *loop.locals) if s in used])
             )
 
@@ -109,7 +109,7 @@ class _Team:
             own = device.define(offset, block.threads[1] + Poly.of(turn) * helpers)
             unrolled = unrolled_size(nodes) * (length // helpers) <= _UNROLLED_PRODUCERS
             whole = [device.at_most(Poly.of(start) + (length - 1), bounds.last)]
-            full = loop_lines(turns, defined([own], iteration(nodes)), unrolled)
+            full = loop_lines(turns, define_used([own], iteration(nodes)), unrolled)
             rest = device.header(Range(offset, block.threads[1], bounds.last - start, helpers))
             lines = device.either(whole, full, braced(rest, iteration(nodes)))
             return device.when([self._live], lines) if nodes else []

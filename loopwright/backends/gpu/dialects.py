@@ -8,7 +8,7 @@ from typing import ClassVar
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.gpu.differences import ABSOLUTE_DIFFERENCE
 from loopwright.backends.gpu.unrolling import unrolled_size
-from loopwright.backends.kernel_c import Dialect, braced, combined, listed
+from loopwright.backends.kernel_c import Dialect, braced, join_parts, listed
 from loopwright.backends.kernel_nodes import counter_symbol
 from loopwright.backends.magnitudes import Magnitudes
 from loopwright.ir import kernel as k
@@ -24,7 +24,7 @@ def words(lines: Sequence[str]) -> set[str]:
     return set(re.findall(r"(?<![\w.])[A-Za-z_]\w*", re.sub(r"/\*.*?\*/|#pragma.*", "", "\n".join(lines))))
 
 
-def defined(definitions: Sequence[Definition], lines: Sequence[str]) -> list[str]:
+def define_used(definitions: Sequence[Definition], lines: Sequence[str]) -> list[str]:
     """Puts before the lines the definitions that they use. Compilers would warn of the other definitions."""
     found, used = list(lines), words(lines)
     for name, line in reversed(definitions):
@@ -137,7 +137,7 @@ class Device(Dialect, ABC):
         if update and isinstance(target, k.Element) and target.array in self.atomic:
             return [self.atomically(update.operator, target, update.operand)]
         if update and k.symbol_of(target) in self.private:
-            node = k.Assign(node.line, target, combined(update.operator, target, update.operand))
+            node = k.Assign(node.line, target, join_parts(update.operator, target, update.operand))
         return super().assignment(node)
 
     def unrolled(self, headers: Iterable[str], lines: list[str]) -> list[str]:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.gpu.block import Block, Shape, count_name
-from loopwright.backends.gpu.dialects import Device, defined, words
-from loopwright.backends.gpu.iterations import iterations
+from loopwright.backends.gpu.dialects import Device, define_used, words
+from loopwright.backends.gpu.iterations import write_iterations
 from loopwright.backends.gpu.plan import Launch, Plan
 from loopwright.backends.gpu.reductions import Reductions
 from loopwright.backends.kernel_c import braced, pointer_type
@@ -37,14 +37,18 @@ class Written:
     vectors: bool = False
 
 
-def written(plan: Plan, launch: Launch, shape: Shape, device: Device) -> Written:
+def write_launch(plan: Plan, launch: Launch, shape: Shape, device: Device) -> Written:
     block = Block(plan, launch, shape, device)
     name, reductions = f"lw_{plan.kernel.name}_{launch.number}", Reductions(block)
     parts = tuple(each.parts for each in reductions.sums if each.parts)
     if not launch.axes:
         main = _function(block, name, f"Line {launch.line}, on one thread.", device.block(launch.body), ())
         return Written(shape, main, None, (), ())
-    body = [*reductions.before(), *iterations(block, reductions.redirected(launch.body)), *reductions.after()]
+    body = [
+        *reductions.before(),
+        *write_iterations(block, reductions.redirected(launch.body)),
+        *reductions.after(),
+    ]
     loops = ", ".join(f"{axis.label} along {'xyz'[min(n, 2)]}" for n, axis in enumerate(launch.placed))
     main = _function(block, name, f"Line {launch.line}, with {loops}.", body, parts)
     comment = "Joins the parts that its blocks left."
@@ -80,7 +84,7 @@ def _function(block: Block, name: str, comment: str, body: list[str], parts: tup
         if array.low != ZERO
     ]
     moved += [(a.name, f"{a.name} += {offset_name(a)};") for a in kernel.arrays if device.offsets]
-    lines = defined([*shared, *moved, *block.definitions], body)
+    lines = define_used([*shared, *moved, *block.definitions], body)
     used, changed = words(lines), {*stored(launch.body), *parts}
     values = [(symbol.name, symbol.type) for symbol in kernel.scalars]
     values += [(loop.var.name, device.index_type) for loop in launch.around]

@@ -6,14 +6,14 @@ from itertools import groupby
 from math import prod
 
 from loopwright.backends.gpu.block import Block
-from loopwright.backends.gpu.cooperation import cooperating
-from loopwright.backends.gpu.dialects import Definition, defined, loop_lines
+from loopwright.backends.gpu.cooperation import write_teams
+from loopwright.backends.gpu.dialects import Definition, define_used, loop_lines
 from loopwright.backends.gpu.plan import element_of
-from loopwright.backends.gpu.staging import Staged, reading, staged
+from loopwright.backends.gpu.staging import Staged, read_from_tiles, stage_tiles
 from loopwright.backends.gpu.strips import Strips
 from loopwright.backends.gpu.tiles import Sweep, tiles_of
 from loopwright.backends.gpu.unrolling import inlined_size, is_short, unrolled_size
-from loopwright.backends.gpu.windows import in_runs
+from loopwright.backends.gpu.windows import write_runs
 from loopwright.backends.kernel_c import braced
 from loopwright.backends.kernel_nodes import at, stored
 from loopwright.ir import kernel as k
@@ -26,12 +26,12 @@ _PATCH = 8, 4  # a warp's threads along x and y
 _MOST_UNROLLED = 2048  # assignments in a strip
 
 
-def iterations(block: Block, body: Sequence[k.Node]) -> list[str]:
+def write_iterations(block: Block, body: Sequence[k.Node]) -> list[str]:
     launch, shape, device = block.launch, block.shape, block.device
     if shape.teams:
-        return cooperating(block, body)
+        return write_teams(block, body)
     if shape.windowed:
-        return in_runs(block, body, lambda: _in_turn(block, body))
+        return write_runs(block, body, lambda: _in_turn(block, body))
     if shape.strip and shape.size > 1:
         before = len(block.shared)
         lines = _Jam(block, guarded=True, tiled=True).lines(body)
@@ -73,7 +73,7 @@ def _in_turn(block: Block, body: Sequence[k.Node]) -> list[str]:
         tests.append(device.ordered(launch.placed[0].first, Poly.of(launch.placed[0].var)))
     lines = device.when(tests, device.block(body, launch.locals))
     for definition, header in reversed(levels):
-        lines = defined([definition], lines) if definition else braced(header, lines)
+        lines = define_used([definition], lines) if definition else braced(header, lines)
     return lines
 
 
@@ -126,11 +126,11 @@ class _Jam:
         return (thread + runs * threads[dimension]) * run + within
 
     def lines(self, body: Sequence[k.Node]) -> list[str]:
-        stages = staged(self._block, tiles_of(body, self._sweeps, self._constant)) if self._tiled else []
+        stages = stage_tiles(self._block, tiles_of(body, self._sweeps, self._constant)) if self._tiled else []
         filling = [line for stage in stages for line in stage.fill()]
         if stages:
             filling.append(self._device.barrier)
-        return filling + self._level(reading(body, stages), self._block.launch.locals)
+        return filling + self._level(read_from_tiles(body, stages), self._block.launch.locals)
 
     def _is_common(self, node: k.Node) -> bool:
         return isinstance(node, k.For) and node.range.symbols.isdisjoint(self._sweeps)
@@ -178,7 +178,7 @@ class _Jam:
         if self._guarded and not self._harmless(nodes):
             axes = [axis for axis in launch.axes if axis in self._axes or launch.ragged(axis)]
             lines = device.when([device.at_most(Poly.of(axis.var), axis.last) for axis in axes], lines)
-        inner = device.unrolled(self._headers, defined(self._definitions, lines))
+        inner = device.unrolled(self._headers, define_used(self._definitions, lines))
         return inner if self._headers or (inner == lines and not variables) else braced("", inner)
 
     def _harmless(self, nodes: Sequence[k.Node]) -> bool:
@@ -199,7 +199,9 @@ class _Jam:
         if self._tiled and innermost and loop.range.step == 1 and not is_short(loop):
             start, offset = (device.counter(f"lw_{loop.var.name}_{end}") for end in ("strip", "offset"))
             sweeps = {**self._sweeps, loop.var: Sweep(Poly.of(start), Poly.of(offset), shape.strip)}
-            if stages := staged(self._block, tiles_of(loop.body, sweeps, self._constant, loop.var), True):
+            if stages := stage_tiles(
+                self._block, tiles_of(loop.body, sweeps, self._constant, loop.var), True
+            ):
                 return self._strips(loop, start, offset, stages)
         unrolled = unrolled_size([loop]) <= shape.unroll // (1 if self._copies <= 8 else self._copies)
         return loop_lines(device.header(loop.range), self._level(loop.body, loop.locals), unrolled)
@@ -208,7 +210,7 @@ class _Jam:
         def body(half: Poly) -> list[str]:
             counter = self._device.define(loop.var, Poly.of(start) + offset)
             # All loops within are short or not common, so none of them stages anything more.
-            return defined([counter], self._level(reading(loop.body, stages, half), loop.locals))
+            return define_used([counter], self._level(read_from_tiles(loop.body, stages, half), loop.locals))
 
         unrolled = inlined_size(loop.body) * self._block.shape.strip * self._copies <= _MOST_UNROLLED
         return Strips(self._block, loop.range, start, offset, stages, body, unrolled).lines()

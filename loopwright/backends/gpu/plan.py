@@ -8,7 +8,7 @@ from math import prod
 from loopwright.analysis.facts import Facts
 from loopwright.backends.gpu.differences import with_differences
 from loopwright.backends.gpu.expansion import Expansion
-from loopwright.backends.gpu.registers import promoted
+from loopwright.backends.gpu.registers import promote_elements
 from loopwright.backends.gpu.unrolling import trips
 from loopwright.backends.kernel_nodes import (
     accesses,
@@ -266,7 +266,7 @@ class _Planner:
         body = k.substituted(k.rewritten(body, self._on_device), values)
         reductions = tuple(map(self._reduction_on_device, root.reductions))
         homes = {*(array.symbol for array in self._kernel.arrays), *self.scratch.values()}
-        body, held = promoted(body, homes - {each.symbol for each in reductions}, self._kernel.facts)
+        body, held = promote_elements(body, homes - {each.symbol for each in reductions}, self._kernel.facts)
         placed = tuple(sorted(axes, key=lambda axis: (_cost(axis, body), -axes.index(axis))))
         variables = (*(local for loop in band for local in loop.locals), *held)
         number = len(self.launches) + 1

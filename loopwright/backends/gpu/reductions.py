@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from loopwright.backends.gpu.block import Block
 from loopwright.backends.gpu.plan import element_of
-from loopwright.backends.kernel_c import braced, combined, identity
+from loopwright.backends.kernel_c import braced, identity, join_parts
 from loopwright.backends.kernel_nodes import at, local_symbol
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
@@ -75,7 +75,7 @@ class Reductions:
             else:
                 return node
             return replace(
-                node, target=target, value=combined(node.update.operator, target, node.update.operand)
+                node, target=target, value=join_parts(node.update.operator, target, node.update.operand)
             )
 
         return k.transformed(nodes, change)
@@ -127,7 +127,7 @@ class Reductions:
         return [f"{own.type.declare(own.name)} = {self._device.constant(start)};" for own, start in starts]
 
     def _add(self, each: Sum, target: k.Expression, value: k.Expression) -> str:
-        total = combined(each.operator, target, value)
+        total = join_parts(each.operator, target, value)
         return f"{self._device.expression(target)} = {self._device.expression(total)};"
 
     def _total(self, each: Sum) -> k.Expression:

@@ -9,7 +9,7 @@ from loopwright.ir import kernel as k
 from loopwright.ir.poly import Poly, Symbol
 
 
-def promoted(
+def promote_elements(
     nodes: Sequence[k.Node], arrays: Collection[Symbol], facts: Sequence[Poly]
 ) -> tuple[tuple[k.Node, ...], list[Symbol]]:
     """One thread's new body, and its new locals. A compiler would not do this across a barrier."""

@@ -11,7 +11,7 @@ changes, so its iterations may run at once. Every operation keeps its operands, 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from loopwright.backends.kernel_c import combined
+from loopwright.backends.kernel_c import join_parts
 from loopwright.backends.kernel_nodes import as_flag, loaded, local_symbol, named, stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
@@ -101,7 +101,7 @@ class _Slicer:
             target = k.Element(target.array, self._ahead(target.index, slots))
         if node.update and k.symbol_of(target) in self._reduced:
             update = replace(node.update, operand=self._ahead(node.update.operand, slots))
-            return k.Assign(node.line, target, combined(update.operator, target, update.operand), update)
+            return k.Assign(node.line, target, join_parts(update.operator, target, update.operand), update)
         return k.Assign(node.line, target, self._ahead(node.value, slots))
 
     def _passed(self, old: k.Expression, slots: dict[k.Expression, k.Variable]) -> k.Expression:

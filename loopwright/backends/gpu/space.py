@@ -88,7 +88,7 @@ class Space:
         blocks = (_CPU_BLOCKS if self.processor else _GPU_BLOCKS) if fill else 1
         extents = [self._extents(launch, sizes) for launch in plan.parallel]
         for row in rows:
-            shapes = tuple(fitted(*each, blocks) for each in zip(row, plan.parallel, extents, strict=True))
+            shapes = tuple(fit_shape(*each, blocks) for each in zip(row, plan.parallel, extents, strict=True))
             # On a processor, narrow subscripts gain nothing and keep the compiler from using vectors.
             design = design_of(self.language, Settings(plan, shapes, wide=self.processor), sizes)
             text = "".join(design.files.values())
@@ -137,7 +137,7 @@ def _moves(shape: Shape) -> list[Shape]:
     return [*moves, replace(shape, run=1, teams=False, jam=not shape.jam, strip=0)]
 
 
-def fitted(shape: Shape, launch: Launch, extents: Sequence[int], blocks: int) -> Shape:
+def fit_shape(shape: Shape, launch: Launch, extents: Sequence[int], blocks: int) -> Shape:
     """Cuts a shape down to the loops' sizes and to what a device can hold, and so that there are enough
     blocks.
     """

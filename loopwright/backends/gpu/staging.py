@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import gcd
 
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
-from loopwright.backends.gpu.dialects import defined, loop_lines
+from loopwright.backends.gpu.dialects import define_used, loop_lines
 from loopwright.backends.gpu.tiles import Tile
 from loopwright.backends.kernel_c import braced
 from loopwright.backends.kernel_nodes import at, local_symbol
@@ -104,7 +104,7 @@ class Staged:
         definitions.append(device.define(source, index))
         pieces = self.tile.cells // width
         tests = [device.at_most(block.rank + turn * threads, Poly.of(pieces - 1))] if pieces % threads else []
-        lines = defined(
+        lines = define_used(
             definitions, device.when(tests, piece(cell, at(self.tile.array, source), turn * width))
         )
         if turns == 1:
@@ -126,7 +126,7 @@ class Staged:
             below *= extent
 
 
-def staged(block: Block, tiles: Iterable[Tile], ahead: bool = False) -> list[Staged]:
+def stage_tiles(block: Block, tiles: Iterable[Tile], ahead: bool = False) -> list[Staged]:
     """Places the tiles for which there is room. With `ahead` each gets two halves, if all of those fit."""
     tiles, found = list(tiles), []
     needed = sum(2 * tile.size * tile.array.type.element.size + VECTOR_BYTES for tile in tiles)
@@ -140,7 +140,9 @@ def staged(block: Block, tiles: Iterable[Tile], ahead: bool = False) -> list[Sta
     return found
 
 
-def reading(nodes: Sequence[k.Node], stages: Sequence[Staged], half: Poly = ZERO) -> tuple[k.Node, ...]:
+def read_from_tiles(
+    nodes: Sequence[k.Node], stages: Sequence[Staged], half: Poly = ZERO
+) -> tuple[k.Node, ...]:
     """Rewrites the nodes to read from the tiles."""
     places: dict[k.Expression, k.Expression] = {
         element: at(stage.home, place + half * stage.tile.size)

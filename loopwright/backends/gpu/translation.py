@@ -7,7 +7,7 @@ from typing import Literal
 from loopwright.backends.design import Design
 from loopwright.backends.gpu.block import Shape
 from loopwright.backends.gpu.dialects import CudaC, OpenCLC, words
-from loopwright.backends.gpu.functions import Written, written
+from loopwright.backends.gpu.functions import Written, write_launch
 from loopwright.backends.gpu.host_files import cuda_files, opencl_files
 from loopwright.backends.gpu.plan import Launch, Plan
 from loopwright.ir import kernel as k
@@ -37,7 +37,9 @@ def design_of(
         device = (OpenCLC if language == "opencl" else CudaC)(
             index_type, any(s.run > 1 for s in settings.shapes)
         )
-        launches = {each: written(plan, each, shapes.get(each, Shape()), device) for each in plan.launches}
+        launches = {
+            each: write_launch(plan, each, shapes.get(each, Shape()), device) for each in plan.launches
+        }
         if device.magnitudes.peak_at(sizes) <= INT.maximum:
             break
     steps = [

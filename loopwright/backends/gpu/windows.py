@@ -12,7 +12,7 @@ from math import gcd
 
 from loopwright.backends.coverage import certain_stores
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
-from loopwright.backends.gpu.dialects import defined
+from loopwright.backends.gpu.dialects import define_used
 from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.tiles import Sweep, Tile, boxes_of
 from loopwright.backends.gpu.unrolling import inlined_size
@@ -56,7 +56,7 @@ def can_run(launch: Launch, copies: int) -> bool:
     return inlined_size(launch.body) * copies <= MOST_UNROLLED and not any(map(launch.ragged, launch.axes))
 
 
-def in_runs(block: Block, body: Sequence[k.Node], otherwise: Callable[[], list[str]]) -> list[str]:
+def write_runs(block: Block, body: Sequence[k.Node], otherwise: Callable[[], list[str]]) -> list[str]:
     """`otherwise` writes the code of a block that fails its tests."""
     if not can_run(block.launch, 1):
         return otherwise()
@@ -129,7 +129,7 @@ class _Runs:
         places = [
             device.define(f, base + n) for f, base, n in zip(self._firsts, block.bases, offsets, strict=False)
         ]
-        lines = defined(places, self._run())
+        lines = define_used(places, self._run())
         lines = braced(turns, lines) if shape.work[0] > shape.run else lines
         tests = dict.fromkeys(test for window in self._windows for test in self._alignment(window))
         return device.either(list(tests), lines, otherwise())
@@ -233,5 +233,5 @@ class _Runs:
         here = [Poly.of(axis.var) for axis in self._axes]
         tests = self._live(here, here) if guarded else []
         return self._device.unrolled(
-            headers, defined(places, device.when(tests, device.block(nodes, self._block.launch.locals)))
+            headers, define_used(places, device.when(tests, device.block(nodes, self._block.launch.locals)))
         )

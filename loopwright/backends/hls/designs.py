@@ -11,7 +11,7 @@ from loopwright.backends.hls.code import top_file, top_name
 from loopwright.backends.hls.companions import bench_file, entry_file, limits, vitis_script
 from loopwright.backends.hls.copies import Copies, Policy
 from loopwright.backends.hls.estimate import Estimate, estimate
-from loopwright.backends.hls.loops import pipelined, turn
+from loopwright.backends.hls.loops import loops_to_pipeline, turn
 from loopwright.backends.hls.plan import Pipeline, Plan, banks_for
 from loopwright.backends.kernel_nodes import trips_of
 from loopwright.ir import kernel as k
@@ -52,7 +52,7 @@ def plans(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Priced]:
                 return pipeline(label, 1)
         return Pipeline(loop, around, factor, turn(loop, factor))
 
-    shapes = [[loop.label for loop in pipelined(kernel.body, span)] for span in _SPANS]
+    shapes = [[loop.label for loop in loops_to_pipeline(kernel.body, span)] for span in _SPANS]
     policies: tuple[Policy, ...] = get_args(Policy)
     for labels, factor, policy in chain(
         product([list[str]()], [1], policies[:1]), product(shapes, _FACTORS, policies)

@@ -34,13 +34,13 @@ def _unrolled_size(nodes: Iterable[k.Node]) -> float:
     return total
 
 
-def pipelined(nodes: Iterable[k.Node], span: int) -> Iterator[k.For]:
+def loops_to_pipeline(nodes: Iterable[k.Node], span: int) -> Iterator[k.For]:
     """The outermost loops whose inner loops unroll to at most `span` assignments, as a pipeline's must."""
     for loop in outermost(nodes):
         if _unrolled_size(loop.body) <= span:
             yield loop
         else:
-            yield from pipelined(loop.body, span)
+            yield from loops_to_pipeline(loop.body, span)
 
 
 def own_uses(node: k.Node) -> Iterator[Use]:

@@ -12,7 +12,7 @@ from loopwright.backends.c.rewrite import Rewrite, original_lines
 from loopwright.backends.c.scope import Names, Scope
 from loopwright.backends.host.copies import SAFE_READING, Copy, MemberCopy, width
 from loopwright.backends.host.host_access import quietly_declared
-from loopwright.backends.host.inspector import inspected
+from loopwright.backends.host.inspector import wrap_in_inspection
 from loopwright.backends.kernel_c import branch, pointer_type
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.binding import Binding
@@ -45,7 +45,7 @@ def call_site(binding: Binding, quiet: bool = False, data_prefix: str | None = N
     setup, test = guard.condition(fresh)
     lines = _call(binding, done, fresh)
     if binding.inspection:
-        lines = inspected(binding.inspection, site, fresh(f"{kernel.name}_declined"), fresh, lines)
+        lines = wrap_in_inspection(binding.inspection, site, fresh(f"{kernel.name}_declined"), fresh, lines)
     if binding.tests:
         lines = branch(f"\n{unit}&& ".join(binding.tests), lines, indent=unit)
     if guard:

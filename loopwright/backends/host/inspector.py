@@ -18,7 +18,7 @@ _FARTHEST = 1 << 30  # of a subscript, as of any size
 _PADDING, _SLACK = 16, 1 << 22  # a table's copy may have so many times the elements in use, and so many more
 
 
-def inspected(
+def wrap_in_inspection(
     inspection: Inspection, site: Site, label: str, fresh: Callable[[str], str], call: Sequence[str]
 ) -> list[str]:
     """A block that makes the call, unless the inspection leaves the work to the original."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from loopwright.backends.c.arithmetic import Arithmetic
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, combined, identity, listed, pointer_type
+from loopwright.backends.kernel_c import INDENT, Dialect, braced, identity, join_parts, listed, pointer_type
 from loopwright.backends.kernel_nodes import at, counter_symbol, local_symbol, stored
 from loopwright.backends.mpi.steps import Program, Step, Sum
 from loopwright.backends.mpi.touches import Touch, touches
@@ -62,7 +62,7 @@ class StepCode:
             assert node.update is not None
             if node.target.type.kind == "float" or node.update.operator not in "+*":
                 return node
-            return replace(node, value=combined(node.update.operator, node.target, node.update.operand))
+            return replace(node, value=join_parts(node.update.operator, node.target, node.update.operand))
 
         nodes = k.transformed(self.step.nodes, wrapping)
         return k.rewritten(
@@ -122,7 +122,7 @@ class StepCode:
                 f"{ctype.name} *into = lw_into;",
                 f"const {ctype.name} *part = lw_part;",
                 "for (long at = 0; at < count; at++)",
-                f"{INDENT}into[at] = {_C.expression(combined(each.operator, into, part))};",
+                f"{INDENT}into[at] = {_C.expression(join_parts(each.operator, into, part))};",
             ]
             lines += function(
                 f"static void {name}_join", ("void *lw_into", "const void *lw_part", "long count"), body

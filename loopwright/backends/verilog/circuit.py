@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from loopwright.backends.verilog.blocks import Block, Builder, Storage
 from loopwright.backends.verilog.limits import Limits
 from loopwright.backends.verilog.memories import Access, Memory
-from loopwright.backends.verilog.pipelines import Pipeline, flattened
-from loopwright.backends.verilog.preparing import looping, prepared
+from loopwright.backends.verilog.pipelines import Pipeline, flattenable_chain
+from loopwright.backends.verilog.preparing import has_loop, prepare_body
 from loopwright.backends.verilog.scheduling import Plan, Scheduler
 from loopwright.backends.verilog.values import Register, Span, Value
-from loopwright.backends.verilog.widths import measured
+from loopwright.backends.verilog.widths import measure_widths
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
 
@@ -64,7 +64,7 @@ class Circuit:
 
 
 def build(kernel: k.Kernel, limits: Limits, settings: Settings) -> Circuit:
-    body, expanded = prepared(kernel, limits, settings.expand)
+    body, expanded = prepare_body(kernel, limits, settings.expand)
     known: dict[Symbol, Span] = {}
     for _ in range(2):  # the first finds what the local variables and arrays ever hold
         storage = Storage(kernel, limits, known)
@@ -73,7 +73,7 @@ def build(kernel: k.Kernel, limits: Limits, settings: Settings) -> Circuit:
             # Even a tiny memory needs two rows of as many banks as a port has lanes.
             access.detail.address_bits = max(access.detail.address_bits, (access.lanes - 1).bit_length() + 1)
         registers: dict[Register, int] = {}
-        widths = measured(blocks, registers)
+        widths = measure_widths(blocks, registers)
         spans = {symbol: each.span for symbol, each in storage.registers.items() if each in registers}
         spans |= {symbol: memory.span for symbol, memory in storage.memories.items() if memory.local}
         known = {s: span for s, span in storage.assigned.items() if s in spans and span.bits < spans[s].bits}
@@ -138,7 +138,7 @@ class _Control:
 
     def _nodes(self, nodes: Sequence[k.Node]) -> None:
         for node in nodes:
-            if not looping([node]):
+            if not has_loop([node]):
                 self._builder.run([node])
                 continue
             after = Block(f"after_{node.line}", f"After the statement at line {node.line}")
@@ -161,7 +161,7 @@ class _Control:
     def _repeat(self, loop: k.Repeat, after: Block) -> None:
         leaving, name = loop.body[-1], f"loop_{loop.line}"
         assert isinstance(leaving, k.If)
-        if not looping(loop.body):
+        if not has_loop(loop.body):
             return self._add(
                 Pipeline(self._storage, loop, name, self._lanes).uncounted(loop, leaving.test), after
             )
@@ -174,7 +174,7 @@ class _Control:
 
     def _for(self, loop: k.For, after: Block) -> None:
         counters = self._storage.counters
-        chain = flattened(loop, self._storage.limits)
+        chain = flattenable_chain(loop, self._storage.limits)
         if chain and (pipeline := self._pipeline(chain)):
             return self._add(pipeline, after)
         level, head = counters.enter(loop), Block(f"in_{loop.var.name}", f"In loop {loop.label}")
@@ -200,7 +200,7 @@ class _Control:
             made = built(unroll, made.lead, alone) if made.lead and self._settings.reuse else made
             block = made.loop
             live = {register: register.span.bits for register in block.sets}
-            plan, _ = Scheduler(block, measured([block], live)[block], live, self._ports).quickest()
+            plan, _ = Scheduler(block, measure_widths([block], live)[block], live, self._ports).quickest()
             return made, plan.interval
 
         unroll = self._settings.unroll

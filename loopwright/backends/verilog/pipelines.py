@@ -6,21 +6,21 @@ from functools import partial
 from loopwright.backends.verilog.blocks import Block, Builder, Storage
 from loopwright.backends.verilog.counters import Level, Sets
 from loopwright.backends.verilog.limits import Limits
-from loopwright.backends.verilog.preparing import looping, written_arrays
+from loopwright.backends.verilog.preparing import has_loop, written_arrays
 from loopwright.backends.verilog.values import BIT, Register, Span, Value, in_order, named
 from loopwright.backends.verilog.windows import windows
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol
 
 
-def flattened(loop: k.For, limits: Limits) -> list[k.For] | None:
+def flattenable_chain(loop: k.For, limits: Limits) -> list[k.For] | None:
     """The loop and those within it, if they are a chain whose trip counts stay the same throughout.
 
     A statement beside an inner loop runs in that loop's first or last iteration, so the loop must not be
     empty.
     """
     chain = [loop]
-    while inner := [node for node in chain[-1].body if looping([node])]:
+    while inner := [node for node in chain[-1].body if has_loop([node])]:
         if inner[1:] or not isinstance(inner[0], k.For):
             return None
         if any(outer.var in inner[0].range.span.symbols for outer in chain):

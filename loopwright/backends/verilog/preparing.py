@@ -33,7 +33,7 @@ def _arms(node: k.Node) -> list[Nodes]:
     return [node.body, node.otherwise] if isinstance(node, k.If) else [k.children(node)]
 
 
-def looping(nodes: Iterable[k.Node]) -> bool:
+def has_loop(nodes: Iterable[k.Node]) -> bool:
     return any(isinstance(node, k.For | k.Repeat) for node, _ in k.walk(nodes))
 
 
@@ -42,7 +42,7 @@ def written_arrays(nodes: Iterable[k.Node]) -> list[Symbol]:
     return list(dict.fromkeys(target.array for target in targets if isinstance(target, k.Element)))
 
 
-def prepared(kernel: k.Kernel, limits: Limits, depth: int) -> tuple[Nodes, list[str]]:
+def prepare_body(kernel: k.Kernel, limits: Limits, depth: int) -> tuple[Nodes, list[str]]:
     """The new body, with up to `depth` levels of short inner loops unrolled; and those loops' labels."""
     body, labels = k.transformed(kernel.body, _single_exit), list[str]()
     for _ in range(depth):
@@ -80,7 +80,7 @@ def _expanded(nodes: Nodes, declared: list[Symbol] | None, labels: list[str]) ->
         bounds = node.range
         trips = _SHORT + 1 if bounds.trips is None else bounds.trips
         short = trips <= _SHORT and trips * len(list(k.walk(node.body))) <= _COPIES
-        if declared is not None and short and not looping(node.body):
+        if declared is not None and short and not has_loop(node.body):
             for trip in range(trips):
                 found += k.substituted(node.body, {node.var: bounds.first + trip * bounds.step})
             declared += node.locals
@@ -143,7 +143,7 @@ def _forwarded(nodes: Nodes) -> Nodes:
     found: list[k.Node] = []
     for node in nodes:
         node = _inside(node, *map(_forwarded, _arms(node)))
-        for array in written_arrays([node]) if isinstance(node, k.For) and not looping(node.body) else ():
+        for array in written_arrays([node]) if isinstance(node, k.For) and not has_loop(node.body) else ():
             assert isinstance(node, k.For)
             first, node = _forwarding(node, array)
             found += first

@@ -30,7 +30,7 @@ def _needed(value: Value, bits: int) -> Iterator[int]:
             yield from [_ALL] * len(value.operands)
 
 
-def measured(blocks: Sequence[Block], kept: dict[Register, int]) -> dict[Block, Widths]:
+def measure_widths(blocks: Sequence[Block], kept: dict[Register, int]) -> dict[Block, Widths]:
     """`kept` starts with what is read after the blocks, and ends with the width of every live register."""
     roots = {block: _effects(block) for block in blocks}
     orders = {block: in_order([*roots[block], *block.sets.values()])[::-1] for block in blocks}

@@ -12,7 +12,7 @@ class Edit(NamedTuple):
     text: str
 
 
-def edited(source: Source, edits: Iterable[Edit]) -> bytes:
+def apply_edits(source: Source, edits: Iterable[Edit]) -> bytes:
     """The file with the edits made, in its own line endings. The edits must not overlap."""
     parts, done = [], 0
     for edit in sorted(set(edits)):

@@ -296,7 +296,7 @@ class Call:
             lines = [] if solution.rest is not None else ["/* The call has stored its results. */"]
         if solution.rest is not None:
             returned = writer.named(result, output.ctype) if result else f.of(self._effect.old)
-            value = f.replaced(solution.rest, {RESULT: returned})
+            value = f.replace(solution.rest, {RESULT: returned})
             if site.c89 and self._effect.ranges:
                 raise Unknown
             writer.stores([replace(self._effect, value=value)])

@@ -12,7 +12,7 @@ from loopwright.errors import InputError
 from loopwright.frontend.c.locate import LoopNode, Loops
 from loopwright.frontend.c.other_builds import other_builds
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.source.edits import edited
+from loopwright.frontend.source.edits import apply_edits
 from loopwright.frontend.source.tokens import for_display
 from loopwright.frontend.source.unit import Declaration
 from loopwright.ir import tree
@@ -184,7 +184,7 @@ class Matcher:
         for own in rounds[:_MOST_ROUNDS]:
             with suppress(InputError):
                 wrapped = self._read(
-                    edited(program.source, (each.wrapped(at) for at, each in enumerate(own)))
+                    apply_edits(program.source, (each.wrapped(at) for at, each in enumerate(own)))
                 )
                 for name in dict.fromkeys(each.function for each in own):
                     with suppress(*_UNREADABLE):

@@ -13,7 +13,7 @@ def place_for(includes: Sequence[str], program: Program, first: int, read: Calla
     source = program.source
     for at in _places(source, first):
         # The lines keep their numbers, which `assert` puts into the code.
-        text = inserted(source, source.data, at, [*includes, f"#line {source.line(at)}"])
+        text = insert_lines(source, source.data, at, [*includes, f"#line {source.line(at)}"])
         try:
             if (name := _changed(program, read(text).unit)) is None:
                 return at
@@ -23,7 +23,7 @@ def place_for(includes: Sequence[str], program: Program, first: int, read: Calla
     raise InputError(cause)
 
 
-def inserted(source: Source, text: bytes, at: int, lines: Sequence[str]) -> bytes:
+def insert_lines(source: Source, text: bytes, at: int, lines: Sequence[str]) -> bytes:
     """Puts lines into `text`, which is the same as the source as far as `at`."""
     added = "".join(line + source.newline(at) for line in lines).encode()
     return text[: source.byte_offset(at)] + added + text[source.byte_offset(at) :]

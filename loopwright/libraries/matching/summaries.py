@@ -90,7 +90,7 @@ class _Summariser:
             case k.Call("fma", (a, b, c)):
                 return self._value(a) * self._value(b) + self._value(c)
             case k.Call():
-                return f.applied(_NAMES.get(node.name, node.name), *map(self._value, node.operands))
+                return f.apply(_NAMES.get(node.name, node.name), *map(self._value, node.operands))
             case k.Operation() if node.type.kind == "int" and not node.type.signed:
                 raise Unknown  # unsigned arithmetic may wrap around
             case k.Operation("-", (only,)):
@@ -114,10 +114,10 @@ class _Summariser:
         high, low = map(self._value, test.operands[:: 1 if test.operator in (">", "<=") else -1])
         yes, no = (no, yes) if "=" in test.operator else (yes, no)
         if {yes, no} == {high, low}:
-            return f.applied("max" if yes == high else "min", high, low)
+            return f.apply("max" if yes == high else "min", high, low)
         if yes == high - low == -no:
-            return f.applied("fabs", yes)
-        return no + (yes - no) * f.applied("gt", high, low)
+            return f.apply("fabs", yes)
+        return no + (yes - no) * f.apply("gt", high, low)
 
     def _branch(self, node: k.If) -> State:
         arms, merged = (self.block(node.body), self.block(node.otherwise)), {}
@@ -215,9 +215,9 @@ def _reduction(effect: Effect, var: Symbol, low: Index, high: Index, carried: Co
         forms.append((whole.name, f.total(whole.operands) - old))
     for name, body in forms:
         if all(load.array not in carried and load != effect.old for load in f.loads(body)):
-            over = f.reduced(name, var, low, high, body)
+            over = f.reduce(name, var, low, high, body)
             if name in ("max", "min"):
-                return replace(effect, value=f.applied(name, old, over))
+                return replace(effect, value=f.apply(name, old, over))
             return replace(effect, value=old + over if name == "sum" else old * over)
     raise Unknown
 
@@ -246,12 +246,12 @@ def _after(first: State, effect: Effect) -> Sum:
             raise Unknown
         if not earlier.ranges and at.differs_by_constant(earlier.index):
             return f.of(Load(factor.array, at))
-        return f.substituted(earlier.value, _place(earlier, at, extents))
+        return f.substitute(earlier.value, _place(earlier, at, extents))
 
     def index(old: Index) -> Index:
-        return old if isinstance(old, Poly) else f.as_index(f.mapped(f.of(old), change, index))
+        return old if isinstance(old, Poly) else f.as_index(f.rebuild(f.of(old), change, index))
 
-    return f.mapped(effect.value, change, index)
+    return f.rebuild(effect.value, change, index)
 
 
 def _place(effect: Effect, index: Poly, extents: Mapping[Symbol, Poly]) -> dict[Symbol, Poly]:

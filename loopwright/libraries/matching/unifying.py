@@ -83,7 +83,7 @@ def _parts(effect: Effect, apart: bool) -> Iterator[tuple[Sum, Sum | None]]:
     # What is left must have no reduction, so the part holds them all.
     for each in dict.fromkeys(each for each in f.factors(value) if folds <= set(f.factors(each))):
         with suppress(f.Unknown):
-            splits.append((f.of(each), f.replaced(value, {each: result})))
+            splits.append((f.of(each), f.replace(value, {each: result})))
     for part, rest in splits:
         # An expanded square would cancel badly, and a call into the output loses its old value.
         products = (own for whole in f.sums(rest) for own, _ in whole.terms)
@@ -230,12 +230,12 @@ class _Unifier:
                 unknown = [
                     Scalar(symbol) for symbol in f.free(scale) & scalars if Scalar(symbol) not in known
                 ]
-                parts = _by_unknown(f.replaced(scale, known), unknown[0]) if len(unknown) == 1 else {}
+                parts = _by_unknown(f.replace(scale, known), unknown[0]) if len(unknown) == 1 else {}
                 for power in (1, -1):
                     step = parts.get(((unknown[0], power),)) if parts else None
                     if step and len(step.terms) == 1 and len(parts.keys() - {()}) == 1:
                         known[unknown[0]] = ((own - parts.get((), Sum())) * step**-1) ** power
-        pairs = ((f.expanded(f.replaced(scale, known)), f.expanded(own)) for scale, own in found.scales)
+        pairs = ((f.expand(f.replace(scale, known)), f.expand(own)) for scale, own in found.scales)
         if not all(ours.terms == theirs.terms for ours, theirs in pairs):
             return None
         values = {symbol: known.get(Scalar(symbol), f.number(1)) for symbol in scalars}

@@ -17,7 +17,7 @@ from loopwright.ir.poly import ONE
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import LONG
 from loopwright.libraries.learned import Case, Learned, Library
-from loopwright.libraries.printing import numbered
+from loopwright.libraries.printing import name_supply
 from loopwright.libraries.programs import body, overwritten_outputs
 from loopwright.libraries.spec.signatures import Parameter, Signature
 
@@ -146,7 +146,7 @@ class _Reader:
     ) -> tuple[Edit, list[str]]:
         """The edit that writes a call out as loops, and the tests under which the function does the same."""
         code, case, signature = self._code, self._case(call, function), function.signature
-        fresh, lines, names, texts = numbered(code.loops.program.names), [], {}, {}
+        fresh, lines, names, texts = name_supply(code.loops.program.names), [], {}, {}
         for each, argument in _pairs(function, call):
             by_pointer = each.passing == "reference" and (argument.is_address or not each.choices)
             text = argument.target if by_pointer else argument.text

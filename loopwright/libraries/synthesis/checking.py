@@ -13,7 +13,7 @@ from loopwright.libraries.formulas import Effect
 from loopwright.libraries.learned import Case
 from loopwright.libraries.programs import program
 from loopwright.libraries.spec.signatures import RETURN, Parameter
-from loopwright.libraries.synthesis.inputs import Shape, Unfit, differ, joined
+from loopwright.libraries.synthesis.inputs import Shape, Unfit, differ, join_calls
 from loopwright.libraries.synthesis.observing import Observer
 from loopwright.libraries.synthesis.oracle import Array, Calls, Misbehaved
 
@@ -97,7 +97,7 @@ class Checker:
             special[each.name][:] = inputs.chance.choice(choices, special[each.name].shape)
         for each in inputs.data():
             special[each.name][::2] = np.ceil(special[each.name][::2])
-        return joined([*parts, special])
+        return join_calls([*parts, special])
 
     def _agree(self, own: str, calls: Calls) -> bool:
         """Whether the results agree, within rounding and what rounding the inputs does to the candidate."""
@@ -113,7 +113,7 @@ class Checker:
 
         near = [{**calls, **{p.name: shaken(calls[p.name]) for p in real}} for _ in range(3)]
         try:
-            found = oracle.call(signature, joined([calls, *near]), own)
+            found = oracle.call(signature, join_calls([calls, *near]), own)
         except Misbehaved:
             return False
         for each in self._observer.outputs:

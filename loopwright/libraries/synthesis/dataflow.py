@@ -32,7 +32,7 @@ class _Wrapper:
 
 
 def _calling(name: str) -> Callable[[Sum], Sum]:
-    return lambda inner: f.applied(name, inner)
+    return lambda inner: f.apply(name, inner)
 
 
 def _below(y: Column, limit: float) -> Column:
@@ -43,7 +43,7 @@ _PLAIN = _Wrapper(lambda y: y, lambda x: x, lambda inner: inner)
 _WRAPPERS = (
     _Wrapper(np.square, np.sqrt, _calling("sqrt")),
     _Wrapper(
-        lambda y: np.where(y > 0, y, np.nan), lambda x: np.maximum(x, 0), lambda x: f.applied("max", x, Sum())
+        lambda y: np.where(y > 0, y, np.nan), lambda x: np.maximum(x, 0), lambda x: f.apply("max", x, Sum())
     ),
     _Wrapper(lambda y: 1 / y, lambda x: 1 / x, lambda inner: inner**-1),
     _Wrapper(np.log, np.exp, _calling("exp")),
@@ -52,7 +52,7 @@ _WRAPPERS = (
     _Wrapper(
         lambda y: -np.log(1 / _below(y, 0.95) - 1),
         lambda x: 1 / (1 + np.exp(-x)),
-        lambda inner: (f.number(1) + f.applied("exp", -inner)) ** -1,
+        lambda inner: (f.number(1) + f.apply("exp", -inner)) ** -1,
     ),
 )
 
@@ -118,9 +118,9 @@ class Filler:
 def _tidied(value: Sum) -> Sum:
     """Writes `fabs(x)` in terms of `max(x, 0)` where the formula has both, as people would."""
     found = set(f.calls(value, "max"))
-    parts = {each: f.applied("max", each.operands[0], Sum()) for each in f.calls(value, "fabs")}
+    parts = {each: f.apply("max", each.operands[0], Sum()) for each in f.calls(value, "fabs")}
     twice = {each: part + part - each.operands[0] for each, part in parts.items() if part.factor in found}
-    return f.replaced(value, dict(twice.items())) if twice else value
+    return f.replace(value, dict(twice.items())) if twice else value
 
 
 def _independent(table: Any) -> Any:

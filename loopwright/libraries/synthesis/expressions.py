@@ -59,7 +59,7 @@ class Samples:
 
     def folded(self, name: str, body: Sum) -> Sum:
         for var, low, high in reversed(self.sketch.folds):
-            body = f.reduced(name, var, low, high, body)
+            body = f.reduce(name, var, low, high, body)
         return body
 
     def summed(self, factors: Sequence[Value]) -> Value:
@@ -82,7 +82,7 @@ class _Operator:
 
 
 def _library(name: str, cost: int, numbers: Callable[..., Numbers], ordered: bool = True) -> _Operator:
-    return _Operator(cost, numbers, lambda *operands: f.applied(name, *operands), ordered)
+    return _Operator(cost, numbers, lambda *operands: f.apply(name, *operands), ordered)
 
 
 def _magnitude(numbers: Numbers) -> Numbers:
@@ -94,13 +94,13 @@ def _magnitude(numbers: Numbers) -> Numbers:
 _UNARY = (
     _Operator(1, np.square, lambda a: a * a),
     _library("fabs", 1, _magnitude),
-    _Operator(1, lambda a: np.maximum(a, 0), lambda a: f.applied("max", a, Sum())),
+    _Operator(1, lambda a: np.maximum(a, 0), lambda a: f.apply("max", a, Sum())),
     _library("exp", 1, np.exp),
     _library("sqrt", 1, np.sqrt),
-    _Operator(2, lambda a: np.minimum(a, 0), lambda a: f.applied("min", a, Sum())),
-    _Operator(2, lambda a: 1.0 * (a > 0), lambda a: f.applied("gt", a, Sum())),
-    _Operator(2, lambda a: np.exp(-a), lambda a: f.applied("exp", -a)),
-    _Operator(2, lambda a: 1 / (1 + np.exp(-a)), lambda a: (f.number(1) + f.applied("exp", -a)) ** -1),
+    _Operator(2, lambda a: np.minimum(a, 0), lambda a: f.apply("min", a, Sum())),
+    _Operator(2, lambda a: 1.0 * (a > 0), lambda a: f.apply("gt", a, Sum())),
+    _Operator(2, lambda a: np.exp(-a), lambda a: f.apply("exp", -a)),
+    _Operator(2, lambda a: 1 / (1 + np.exp(-a)), lambda a: (f.number(1) + f.apply("exp", -a)) ** -1),
     *(_library(name, 2, getattr(np, name)) for name in ("log", "tanh", "sin", "cos")),
     *(_library(name, 3, getattr(np, name)) for name in ("floor", "ceil")),
 )

@@ -23,13 +23,13 @@ def equivalents(effect: Effect) -> Iterator[Effect]:
             s: f.number(v) for s, v in zip(scalars, values, strict=True) if v is not None
         }
         try:
-            value = f.replaced(effect.value, held)
+            value = f.replace(effect.value, held)
         except f.Unknown:
             continue
         if {load.array for load in f.loads(value)} >= inputs and f.loads(value) and value != f.of(effect.old):
             yield replace(effect, value=value)
             if f.reductions(value):
-                yield replace(effect, value=f.applied("tanh", value * f.number(2) + f.number(1)))
+                yield replace(effect, value=f.apply("tanh", value * f.number(2) + f.number(1)))
 
 
 def constraints(cases: Sequence[Case]) -> Graph | None:

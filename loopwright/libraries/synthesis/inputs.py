@@ -87,7 +87,7 @@ class Inputs:
         return [each for each in self.signature.arrays if not each.indices and each.name != RETURN]
 
 
-def joined(parts: list[Calls]) -> dict[str, Array]:
+def join_calls(parts: list[Calls]) -> dict[str, Array]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 

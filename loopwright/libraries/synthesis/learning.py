@@ -24,7 +24,7 @@ from loopwright.libraries.synthesis.generalising import constraints
 from loopwright.libraries.synthesis.inputs import Inputs, Shape
 from loopwright.libraries.synthesis.observing import Behaviour, Observer
 from loopwright.libraries.synthesis.oracle import Misbehaved, Oracle
-from loopwright.libraries.synthesis.scaling import reconciled
+from loopwright.libraries.synthesis.scaling import reconcile
 from loopwright.sandbox import Runner
 
 _SKETCHES, _DEEP_SKETCHES, _LARGEST = 12, 2, 7
@@ -93,7 +93,7 @@ class _Search:
                 for other in islice(others, 1):
                     with suppress(f.Unknown, ValueError):
                         pairs = zip(effects, other, strict=True)
-                        both = tuple(replace(a, value=reconciled(a.value, b.value, sizes)) for a, b in pairs)
+                        both = tuple(replace(a, value=reconcile(a.value, b.value, sizes)) for a, b in pairs)
                         if case := self._checked(both):
                             return case
             for effects in islice(self._candidates(second, _LARGER, deep, 0.3), _CHECKS):
@@ -188,4 +188,4 @@ def _shifted(effect: Effect) -> Effect:
                 return f.of(replace(factor, shifted=True))
         return None
 
-    return replace(effect, value=f.mapped(effect.value, change))
+    return replace(effect, value=f.rebuild(effect.value, change))

@@ -7,7 +7,7 @@ from itertools import islice, permutations
 import numpy as np
 
 from loopwright.libraries.spec.signatures import RETURN
-from loopwright.libraries.synthesis.inputs import Inputs, Shape, Unfit, differ, joined
+from loopwright.libraries.synthesis.inputs import Inputs, Shape, Unfit, differ, join_calls
 from loopwright.libraries.synthesis.oracle import Array, Calls, Misbehaved, Oracle
 
 _TRIALS = 8  # for each element, of whether an output depends on it
@@ -74,7 +74,7 @@ class Observer:
             )
             own[each.name][rows, rows // _TRIALS] = new
             changed.append(own)
-        calls = joined(changed)
+        calls = join_calls(changed)
         found, depends, at = self.call(calls), {}, _TRIALS
         for each in inputs.data():
             length = shape.lengths[each.name]

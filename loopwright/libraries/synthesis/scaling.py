@@ -12,7 +12,7 @@ Sizes = Mapping[Symbol, tuple[int, int]]  # their values where the first formula
 _CLOSE = 1e-5
 
 
-def reconciled(first: Sum, second: Sum, sizes: Sizes) -> Sum:
+def reconcile(first: Sum, second: Sum, sizes: Sizes) -> Sum:
     """One formula for both, where they differ only in numbers that follow the sizes. Raises Unknown."""
     if len(first.terms) != len(second.terms):
         raise Unknown
@@ -33,12 +33,12 @@ def _factor(one: Factor, two: Factor, sizes: Sizes) -> Sum:
     if one == two:
         return f.of(one)
     if isinstance(one, Apply) and isinstance(two, Apply) and one.name == two.name:
-        return f.applied(
-            one.name, *(reconciled(a, b, sizes) for a, b in zip(one.operands, two.operands, strict=True))
+        return f.apply(
+            one.name, *(reconcile(a, b, sizes) for a, b in zip(one.operands, two.operands, strict=True))
         )
     if isinstance(one, Reduce) and isinstance(two, Reduce) and (one.name, one.high) == (two.name, two.high):
-        body = reconciled(one.body, f.at(two.body, two.var, Poly.of(one.var)), sizes)
-        return f.reduced(one.name, one.var, one.low, one.high, body)
+        body = reconcile(one.body, f.at(two.body, two.var, Poly.of(one.var)), sizes)
+        return f.reduce(one.name, one.var, one.low, one.high, body)
     raise Unknown
 
 
@@ -51,5 +51,5 @@ def _explained(first: float, second: float, sizes: Sizes) -> Iterator[Sum]:
         for power, less in ((p, less) for less in (0, -1, 1) for p in (0, -1, 1, -2, 2, -0.5, 0.5)):
             a, b = (c / (n**power * (n - 1) ** less) for c, n in zip((first, second), values, strict=True))
             if values[0] != values[1] and math.isclose(a, b, rel_tol=_CLOSE):
-                whole = f.applied("sqrt", size) ** int(2 * power) if power % 1 else size ** int(power)
+                whole = f.apply("sqrt", size) ** int(2 * power) if power % 1 else size ** int(power)
                 yield f.number(plainest(a, _CLOSE / 3)) * whole * (size - f.number(1)) ** less

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from loopwright.backends.c.arithmetic import condition
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.frontend.source.tokens import BOM, Source
 from loopwright.ir import tree
@@ -114,7 +114,7 @@ class Capture:
             parts = [probe for probe in probes if nest.site.start <= probe.site.start < nest.site.end]
             probes = [probe for probe in probes if probe not in parts] if parts else probes
             probes.append(Rewrite(nest.site, self._probed(at, units.splice(nest.site, parts)), ()))
-        body = rewritten(self._source, probes).removeprefix(BOM.encode("latin-1"))
+        body = apply_rewrites(self._source, probes).removeprefix(BOM.encode("latin-1"))
         ending = "".join(f"\n{a} {{ return &{name}; }}" for a, name in zip(accessors, names, strict=True))
         return b'#include "%s"\n%s\n%s\n' % (bytes(path), body, ending.encode("latin-1"))
 

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.backends.design import DECLINED, Design
 from loopwright.backends.host.host_access import HostAccess, host_accesses
@@ -124,7 +124,7 @@ def ported_file(host: Host, regions: Sequence[Region], platform: Platform) -> by
     pauses = [
         edit for access in pausing_functions(host, regions, platform) for edit in access.pause(prefix, quiet)
     ]
-    text = rewritten(host.source, map(_marked, regions), [*host.old_bodies, *pauses])
+    text = apply_rewrites(host.source, map(_marked, regions), [*host.old_bodies, *pauses])
     for prepared, own in host.restored:
         text = text.replace(prepared, own, 1)
     return text

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.frontend.source.tokens import BOM, Source
 from loopwright.measure.build.toolchain import c_string, overwrite, read_regular, runtime_source, write_new
@@ -46,7 +46,7 @@ class Clocks:
                 " LOOPWRIGHT_KEEP(loopwright_pass.start);"
             )
             clocked.append(Rewrite(rewrite.site, f"{{ {start} {{\n{text}\n}} }}", ()))
-        body = rewritten(source, clocked).removeprefix(BOM.encode("latin-1"))
+        body = apply_rewrites(source, clocked).removeprefix(BOM.encode("latin-1"))
         return b'#include "' + bytes(self._header) + b'"\n' + body
 
     def reset(self, stop_after: int = 0, window: float = 0) -> None:

@@ -15,7 +15,7 @@ from loopwright.frontend.lower.variables import Variable
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop
 from loopwright.transform.rules.code import Code
-from loopwright.transform.rules.counting import stepped
+from loopwright.transform.rules.counting import step_of
 
 
 class Abstraction(NamedTuple):
@@ -136,5 +136,5 @@ def _auxiliary(code: Code, nodes: list[AST], settings: dict[Variable, list[AST]]
 
 
 def _unit_step(code: Code, loop: AST) -> bool:
-    steps = (stepped(code, part) for part in listed(loop.next))
+    steps = (step_of(code, part) for part in listed(loop.next))
     return any(step and step.sign > 0 and step.constant == 1 for step in steps)

@@ -30,7 +30,7 @@ class Stepped:
         return literal(self.amount)[0] if isinstance(self.amount, c_ast.Constant) else None
 
 
-def stepped(code: Code, node: AST) -> Stepped | None:
+def step_of(code: Code, node: AST) -> Stepped | None:
     of = code.function.variables.get
     match node:
         case c_ast.UnaryOp(expr=c_ast.ID()) if node.op in INCREMENTS and (variable := of(node.expr)):
@@ -92,10 +92,10 @@ def _gap(high: str, low: str, ctype: CType) -> str:
     return f"(long){high} - {low}" if ctype.signed else f"(long)({high} - {low})"
 
 
-def counted(code: Code, loop: AST, *allowed: type) -> Counted:
+def counted_header(code: Code, loop: AST, *allowed: type) -> Counted:
     """Reads a loop whose iterations are known on entry, or raises Refusal. `allowed` are permitted jumps."""
     started = listed(getattr(loop, "init", None))
-    step = stepped(code, loop.next) if len(started) == 1 and loop.next else None
+    step = step_of(code, loop.next) if len(started) == 1 and loop.next else None
     test, label = loop.cond, code.loops.labels[loop]
     if step is None or not isinstance(test, c_ast.BinaryOp) or test.op[0] != ("<" if step.sign > 0 else ">"):
         raise code.refusal(loop, f"loop {label} is not of the form `for (i = a; i < b; i += c)`")
@@ -145,7 +145,7 @@ def require_counter_dead(code: Code, loop: AST, header: Counted) -> None:
         raise code.refusal(loop, f"`{header.variable.name}` is read after its loop")
 
 
-def setting(code: Code, header: Counted, value: str, body: AST) -> list[str]:
+def set_counter(code: Code, header: Counted, value: str, body: AST) -> list[str]:
     """Gives the counter a value at the start of a body."""
     name = header.variable.name
     if not code.names(header.variable, body):
@@ -153,7 +153,7 @@ def setting(code: Code, header: Counted, value: str, body: AST) -> list[str]:
     return [f"{header.variable.type.declare(name) if header.declared else name} = {value};"]
 
 
-def followed(code: Code, first: list[str], loop: AST, edits: Iterable[Edit] = ()) -> list[str]:
+def before_body(code: Code, first: list[str], loop: AST, edits: Iterable[Edit] = ()) -> list[str]:
     """Some lines and then a loop's body, in braces of its own if it declares a name that they use."""
     lines, words = code.inside(loop.stmt, edits), " ".join(first).replace("(", " ").replace(")", " ").split()
     hides = any(isinstance(item, c_ast.Decl) and item.name in words for item in items(loop.stmt))

@@ -21,7 +21,7 @@ from loopwright.frontend.lower.liveness import Fate, Liveness
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.transform.rules.code import Code
-from loopwright.transform.rules.counting import counted
+from loopwright.transform.rules.counting import counted_header
 from loopwright.transform.rules.moving import declaration
 from loopwright.transform.rules.rule import NameRule
 
@@ -122,7 +122,7 @@ def _fills(code: Code, statement: AST, variable: Variable, lengths: list[int]) -
     of, ranges = code.function.variables.get, {}
 
     while isinstance(statement, c_ast.For):
-        header = counted(code, statement)
+        header = counted_header(code, statement)
         constants = [code.integer_constant(part) for part in header.parts]
         if header.step != "1" or header.sign < 0 or constants[0] != 0 or constants[1] is None:
             return False

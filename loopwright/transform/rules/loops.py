@@ -12,7 +12,7 @@ from loopwright.frontend.c.syntax import AST, items
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import INT
 from loopwright.transform.rules.code import Code
-from loopwright.transform.rules.counting import counted, followed, require_counter_dead, setting
+from loopwright.transform.rules.counting import before_body, counted_header, require_counter_dead, set_counter
 from loopwright.transform.rules.rule import FactorRule, LoopRule
 
 CHUNK = 64
@@ -26,12 +26,12 @@ class Normalise(LoopRule):
     usage: ClassVar[str] = "normalise(LOOP)"
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        header = counted(code, loop, c_ast.Continue)
+        header = counted_header(code, loop, c_ast.Continue)
         if header.step == "1" and header.sign > 0:
             raise code.refusal(loop, "its step is 1 already")
         require_counter_dead(code, loop, header)
         counter, count = (code.fresh(f"{header.variable.name}_{role}") for role in ("step", "steps"))
-        body = followed(code, setting(code, header, header.value(counter), loop.stmt), loop)
+        body = before_body(code, set_counter(code, header, header.value(counter), loop.stmt), loop)
         inner = code.braced(f"for (long {counter} = 0; {counter} < {count}; {counter}++)", body)
         return [code.replaced(loop, [f"const long {count} = {header.trips[1:-1]};", *inner], enclose=True)]
 
@@ -48,7 +48,7 @@ class Collapse(LoopRule):
         if others or not isinstance(inner, c_ast.For):
             raise code.refusal(loop, "its body is not one `for` loop")
         code.loop(code.loops.labels[inner])
-        outer_header, header = counted(code, loop), counted(code, inner, c_ast.Continue)
+        outer_header, header = counted_header(code, loop), counted_header(code, inner, c_ast.Continue)
         if not all(unchanged(code, part, loop) for part in header.parts):
             raise code.refusal(inner, "the inner loop's bounds change with the outer loop")
         for each, own in ((loop, outer_header), (inner, header)):
@@ -58,12 +58,12 @@ class Collapse(LoopRule):
         counter = code.fresh(f"{outer_header.variable.name}_{header.variable.name}")
         width = header.distance if header.step == "1" else header.trips
         width = width if width.removeprefix("(long)").isidentifier() else f"({width})"
-        first = setting(code, outer_header, outer_header.value(f"{counter} / {width}"), inner.stmt)
-        first += setting(code, header, header.value(f"{counter} % {width}"), inner.stmt)
+        first = set_counter(code, outer_header, outer_header.value(f"{counter} / {width}"), inner.stmt)
+        first += set_counter(code, header, header.value(f"{counter} % {width}"), inner.stmt)
         # The inner bounds are worked out only where the outer loop runs, as they were.
         height = outer_header.distance if outer_header.step == "1" else outer_header.trips
         opening = f"for (long {counter} = 0; {counter} < ({height}) * {width}; {counter}++)"
-        whole = code.braced(opening, followed(code, first, inner))
+        whole = code.braced(opening, before_body(code, first, inner))
         lines = code.braced(f"if ({outer_header.runs} && {header.runs})", whole)
         return [code.replaced(loop, lines, enclose=code.is_unbraced(loop))]
 
@@ -82,7 +82,7 @@ class Chunk(FactorRule):
             yield cls(label, CHUNK)
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        header = counted(code, loop, c_ast.Continue)
+        header = counted_header(code, loop, c_ast.Continue)
         if header.step != "1" or header.sign < 0:
             raise code.refusal(loop, "its step is not 1", "normalise it first")
         if header.variable.type.size > INT.size and not header.first.isdigit():

@@ -7,7 +7,7 @@ from typing import Self
 
 from loopwright.frontend.c.other_builds import other_builds
 from loopwright.frontend.c.syntax import AST
-from loopwright.frontend.source.edits import Edit, edited
+from loopwright.frontend.source.edits import Edit, apply_edits
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
 from loopwright.transform.rules.code import Code
@@ -42,7 +42,7 @@ class Rule(Step):
     def _edited(self, code: Code) -> bytes:
         if code.c89:
             raise Refusal(code.line(code.function.node), "rules write C99", "build with -std=c99 or later")
-        return edited(code.source, self.edits(code, code.loop(self.names[-1])))
+        return apply_edits(code.source, self.edits(code, code.loop(self.names[-1])))
 
     def apply(self, nest: Nest) -> Nest:
         raise self.refusal(nest.site.line, "a rule must come before every step that is not one")

@@ -12,7 +12,7 @@ from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import CType
 from loopwright.transform.rules.code import Code
-from loopwright.transform.rules.counting import counted, followed, require_counter_dead, setting
+from loopwright.transform.rules.counting import before_body, counted_header, require_counter_dead, set_counter
 from loopwright.transform.rules.moving import declaration, removal
 from loopwright.transform.rules.rule import LoopRule
 
@@ -60,7 +60,7 @@ class Unswap(LoopRule):
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
         if not (found := _swap(code, loop)):
             raise code.refusal(loop, "its body does not end by swapping two pointers of the function's own")
-        (ending, one, other, spare), header = found, counted(code, loop)
+        (ending, one, other, spare), header = found, counted_header(code, loop)
         require_counter_dead(code, loop, header)
         work = items(loop.stmt)[: -len(ending)]
         for variable in (one, other):
@@ -86,7 +86,7 @@ class Unswap(LoopRule):
         pair, count = (code.fresh(f"{header.variable.name}_{role}") for role in ("pair", "steps"))
 
         def step(done: str, edits: list[Edit]) -> list[str]:
-            return followed(code, setting(code, header, header.value(done), loop.stmt), loop, edits)
+            return before_body(code, set_counter(code, header, header.value(done), loop.stmt), loop, edits)
 
         halves = code.braced("", step(f"2 * {pair}", removed))
         halves += code.braced("", step(f"(2 * {pair} + 1)", removed + swapped))

@@ -18,7 +18,7 @@ from loopwright.frontend.c.syntax import AST, descendants, items, jumps_out_of
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.transform.rules.code import Code, overriding
-from loopwright.transform.rules.counting import counted, require_counter_dead, stepped
+from loopwright.transform.rules.counting import counted_header, require_counter_dead, step_of
 from loopwright.transform.rules.moving import adjoins, assignable, declaration, removal, separate, visible
 from loopwright.transform.rules.rule import NameRule
 
@@ -36,12 +36,12 @@ class Unindex(NameRule):
 
     @classmethod
     def offers(cls, code: Code, loop: AST, label: str) -> Iterator[Self]:
-        steps = (stepped(code, code.function.parents[each]) for each in targets(loop.stmt))
+        steps = (step_of(code, code.function.parents[each]) for each in targets(loop.stmt))
         moving = dict.fromkeys(step.variable for step in steps if step and step.variable.type.kind != "float")
         yield from (cls(each.name, label) for each in moving if each.position < code.syntax.position(loop))
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        variable, header = code.variable(self.subject, loop), counted(code, loop)
+        variable, header = code.variable(self.subject, loop), counted_header(code, loop)
         ctype, name = variable.type, variable.name
         earlier = variable.position <= code.syntax.position(loop)
         if not (variable.private and earlier) or code.names(variable, loop.cond):
@@ -71,7 +71,7 @@ class Unindex(NameRule):
 
     def _amount(self, code: Code, loop: AST, change: AST) -> str:
         """A step's signed amount, which must not fault, as it is used where the loop may not run."""
-        step, statement = stepped(code, change), change
+        step, statement = step_of(code, change), change
         always = list(in_sequence(loop.stmt))
         while statement not in always and always_evaluates(code.function.parents[statement]):
             statement = code.function.parents[statement]
@@ -143,7 +143,10 @@ class Lift(NameRule):
                 yield cls(found[0].name, label)
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        variable, header = code.variable(self.subject, loop), counted(code, loop, c_ast.Continue, c_ast.Break)
+        variable, header = (
+            code.variable(self.subject, loop),
+            counted_header(code, loop, c_ast.Continue, c_ast.Break),
+        )
         require_counter_dead(code, loop, header)
         body = items(loop.stmt)
         at = next((at for at, item in enumerate(body) if variable in code.mentioned(item)), 0)

@@ -12,7 +12,7 @@ from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import INT
 from loopwright.transform.rules.code import Code
-from loopwright.transform.rules.counting import stepped
+from loopwright.transform.rules.counting import step_of
 from loopwright.transform.rules.moving import adjoins, assignable, declaration, removal, separate, visible
 from loopwright.transform.rules.rule import LoopRule
 
@@ -37,10 +37,10 @@ class Count(LoopRule):
         if not isinstance(loop, c_ast.While):
             raise code.refusal(loop, "it is not a `while` loop, and walks no pointer")
         test = loop.cond.left if isinstance(loop.cond, c_ast.BinaryOp) else loop.cond
-        step, advance = stepped(code, test), None
+        step, advance = step_of(code, test), None
         if step is None:  # the loop is not `while (n--)`
             advance = _last_step(code, loop)
-            step = stepped(code, advance)
+            step = step_of(code, advance)
         assert step is not None
         variable, body = step.variable, code.inside(loop.stmt, [removal(code, advance)] if advance else ())
         if not variable.private:
@@ -72,13 +72,13 @@ def _last_step(code: Code, loop: AST) -> AST:
         raise code.refusal(loop, "a `continue` skips its step, or it has none")
     tested, later = code.mentioned(loop.cond), list[AST]()
     for item in reversed(items(loop.stmt)):
-        if (step := stepped(code, item)) and step.variable in tested:
+        if (step := step_of(code, item)) and step.variable in tested:
             steady = step.amount is None or (
                 unchanged(code, step.amount, loop) and visible(code, step.amount, loop)
             )
             if steady and not any(code.names(step.variable, other) for other in later):
                 return item
-        if not stepped(code, item) or not all(harmless(code, part) for part in item):
+        if not step_of(code, item) or not all(harmless(code, part) for part in item):
             break
         later.append(item)
     raise code.refusal(loop, "it does not end by stepping a variable of its test")
@@ -123,7 +123,7 @@ def _by_distance(code: Code, loop: AST, pointer: Variable) -> Edit:
     assigned = (each for part in (loop.stmt, *advances) for each in targets(part))
     moves = [each for each in assigned if code.function.root(each) is pointer]
     move = code.function.parents[moves[0]] if len(moves) == 1 else None
-    step = stepped(code, move) if move else None
+    step = step_of(code, move) if move else None
     if not step or step.sign < 0 or step.constant != 1 or not (move in advances or _once(code, move, loop)):
         raise code.refusal(loop, f"`{name}` does not move by one element in each iteration")
     if leaves_early(loop, *_NOT_CONTINUE) or not unchanged(code, end, loop.stmt):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from loopwright.backends.c.patch import rewritten, unified_diff
+from loopwright.backends.c.patch import apply_rewrites, unified_diff
 from loopwright.measure.timing.paired_timing import BUSY
 from loopwright.sandbox import Runner
 from loopwright.tuning import payoff
@@ -51,7 +51,7 @@ def tune(
         if run := job.tuned.get(runs.get(id(found), 0)):
             results.append(run)
     results += job.spanning
-    text = job.patched or rewritten(opened.program.source, job.rewrites())
+    text = job.patched or apply_rewrites(opened.program.source, job.rewrites())
     reports = tuple(tuned.report for tuned in results)
     notes = list(job.notes)
     if opened.unread_from:

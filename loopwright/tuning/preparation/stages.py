@@ -11,7 +11,7 @@ from loopwright.analysis.kernels import operations
 from loopwright.analysis.nests import FoundNest, adjacent_runs, find_nests, join_nests
 from loopwright.analysis.sets import TooHard
 from loopwright.backends.c.fallbacks import without_fallbacks
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import render
 from loopwright.errors import InputError
 from loopwright.frontend.c.locate import LoopNode, Loops
@@ -161,7 +161,7 @@ class Stage:
             with suppress(Refusal):
                 rewrite, _ = render(apply_step(step, nest)), self.code.build_tests  # which may refuse
                 if not rewrite.guarded:
-                    yield step, rewritten(self.program.source, [replace(rewrite, analysed=False)])
+                    yield step, apply_rewrites(self.program.source, [replace(rewrite, analysed=False)])
 
     def _reshapings(self, action: str) -> Iterator[tuple[Nest, Step]]:
         own = [each for each in self.found if each.node in self._open_loops and not each.for_gpu]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.side_effects import filled_before
@@ -174,7 +174,9 @@ class _SetUp:
         skipped = list(self._skipped(others, timed[0]))
         libraries = FileLibraries(toolchain, program)
         builds: list[Callable[[], Any]] = [
-            partial(libraries.compile, rewritten(program.source, [reporting, *skipped]) + ending, deadline),
+            partial(
+                libraries.compile, apply_rewrites(program.source, [reporting, *skipped]) + ending, deadline
+            ),
             partial(toolchain.library, runtime_source("function.c"), "helper", deadline),
         ]
         compiled, runtime = toolchain.together(builds)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite, render
 from loopwright.errors import InputError
 from loopwright.ir.refusal import Refusal
@@ -51,7 +51,7 @@ def confirm_in_program(
     winners = {at: tasks.get(loop.place) for at, loop in enumerate(loops) if loop.recommended}
     rewrites = {at: own for at, task in winners.items() if (own := _printed(task, loops[at]))}
     # Each nest needs a clock of its own, so the patch is made again here. It must be the very same.
-    if rewritten(program.source, rewrites.values()) != patched:
+    if apply_rewrites(program.source, rewrites.values()) != patched:
         raise NotConfirmed("it calls a library, or comes from another version of Loopwright")
     confirmer = Confirmer(captured.toolchain, program, captured.capturer, budget)
     claims = {
@@ -73,7 +73,7 @@ def confirm_in_program(
         else:
             notes.append(f"{loops[at].where}, was not timed in the program: {problem}.")
     kept = [rewrite for at, rewrite in rewrites.items() if revised[at].recommended]
-    return Confirmed(_uncovered(revised), rewritten(program.source, kept), tuple(notes))
+    return Confirmed(_uncovered(revised), apply_rewrites(program.source, kept), tuple(notes))
 
 
 def _printed(task: TuningTask | None, loop: LoopReport) -> Rewrite | None:

@@ -11,7 +11,7 @@ import pytest
 from gpu_runs import EMULATE, LINE, WARNINGS, shaped
 from kernels_of import binding_of
 
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.gpu.block import Shape
 from loopwright.backends.host.call import call_site
 from loopwright.backends.host.host_access import host_accesses
@@ -122,7 +122,7 @@ def built(language, folder, turns=3000):
         shape = Shape((2, 1), (4, 1), True, run=4) if at % 2 == 0 and at != 2 else Shape((4, 1))
         files = dict(shaped(language, binding.kernel, f"port{at}", shape).files)
         pauses = [edit for each in host_accesses([binding], []) for edit in each.pause(prefix, False)]
-        ported = rewritten(Source(text.encode(), "f.c"), [call_site(binding, False, prefix)], pauses)
+        ported = apply_rewrites(Source(text.encode(), "f.c"), [call_site(binding, False, prefix)], pauses)
         files[f"f{at}.c"] = ported.decode()
         files[f"port{at}_source.h"] = json.dumps(files.get(f"port{at}.cl"))
         for name, own in files.items():

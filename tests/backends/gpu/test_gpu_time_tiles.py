@@ -8,7 +8,7 @@ from kernels_of import kernel_of
 
 from loopwright.backends.gpu.block import Shape
 from loopwright.backends.gpu.plan import plan_of
-from loopwright.backends.gpu.space import fitted
+from loopwright.backends.gpu.space import fit_shape
 from loopwright.backends.gpu.time_tiles import time_tiles
 from loopwright.backends.gpu.translation import Settings, design_of
 
@@ -38,7 +38,7 @@ def test_fused_steps_agree_whatever_is_left_of_the_steps_and_the_grid(tmp_path, 
         kernel = replace(kernel_of(function(body)), name=f"stencil{number}")
         plan = plan_of(kernel, time_tiles(kernel, steps))
         shape = Shape((4, 2), (2, 2), jam=True, run=2)
-        shapes = tuple(fitted(shape, launch, [1 << 20] * len(launch.axes), 1) for launch in plan.parallel)
+        shapes = tuple(fit_shape(shape, launch, [1 << 20] * len(launch.axes), 1) for launch in plan.parallel)
         design = design_of(language, Settings(plan, shapes), {})
         assert design.schedule.startswith(f"fuse(t,{steps})")
         rows = [(3, 3, 3), (12, 6, 30), (11, 7, 7), (6, 13, 12), (7, 21, 20), (16, 40, 17)]

@@ -6,7 +6,7 @@ import pytest
 from kernels_of import APPLICATIONS, binding_of, request_of
 from mpi_programs import WARNINGS, guessed, on, run, runtime_object, succeed
 
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.host.call import call_site
 from loopwright.backends.mpi import designs as translator
 from loopwright.sandbox import Runner
@@ -139,7 +139,7 @@ def folder(tmp_path_factory):
     for name in NAMES:
         binding = binding_of(APPLICATIONS / f"{name}.c", f"{name}_port")
         source = open_request(request_of(APPLICATIONS / f"{name}.c", to="mpi"), Runner()).program.source
-        files[f"{name}.c"] = rewritten(source, [call_site(binding)]).decode()
+        files[f"{name}.c"] = apply_rewrites(source, [call_site(binding)]).decode()
         files |= next(translator.designs(binding.kernel, guessed(binding.kernel, 500), 2)).files
     kernel = binding_of(APPLICATIONS / "diffuse.c", "columns_port").kernel
     files |= next(d for d in translator.designs(kernel, guessed(kernel), 2) if "(x," in d.schedule).files

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from loopwright.backends.c.patch import rewritten
+from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.measure.build.toolchain import Toolchain
 from loopwright.measure.inputs.recipe import Recipe
@@ -48,7 +48,7 @@ class PortContext:
 
     def build_error(self, rewrite: Rewrite) -> str | None:
         """What the user's compiler, with their flags, says against the file with this in it."""
-        return self.check.error(rewritten(self.host.source, [rewrite]))
+        return self.check.error(apply_rewrites(self.host.source, [rewrite]))
 
 
 @dataclass(frozen=True, slots=True)

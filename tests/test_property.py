@@ -14,6 +14,7 @@ import pytest
 from configured_nests import configured_kernel
 from dense_nests import dense_kernel
 from nest_driver import Mismatch, compare
+from plain_kernels import ported
 from random_nests import ScratchGenerator, random_kernel
 from support import request
 
@@ -203,6 +204,40 @@ def test_random_schedules_keep_what_random_nests_compute(tmp_path, monkeypatch, 
         compared.extend(check_one_with(kind, tmp_path, dense))
     kinds = Counter(step.name for schedule in compared for step in schedule.steps)
     assert set(kinds) >= set(STEPS) - unreached, kinds
+
+
+def check_kernels(seed, folder, dense):
+    """Compares kernels that are made after steps, which must have kept the typed code up to date."""
+    random = Random(seed)
+    kernel = dense_kernel(random) if dense else random_kernel(random)
+    variants, kernels, compared = {}, [], []
+
+    def steps(nest):
+        schedules.append(random_schedule(random, nest, 3))
+        return schedules[-1].apply(nest)
+
+    for _ in range(SCHEDULES // 2):
+        schedules = []
+        text, code, refusals = ported(
+            kernel.prelude + kernel.function, "", steps, cflags=" ".join(kernel.flags)
+        )
+        if code:
+            kernels.append(code.replace("kernel_port", f"version_{len(kernels) + 1}_port"))
+            variants[f"{[*map(str, schedules)]}:\n{kernels[-1]}"] = text[len(kernel.prelude) :]
+            compared += [] if refusals else schedules
+    if kernels:
+        (folder / "kernels.c").write_text("".join(kernels))
+        flags = [flag for flag in kernel.flags if not flag.startswith(("-std", "-pedantic", "-ansi"))]
+        compare(replace(kernel, flags=(*flags, str(folder / "kernels.c"))), variants, folder)
+    return {step.name for schedule in compared for step in schedule.steps}
+
+
+def test_a_kernel_made_after_random_steps_computes_what_the_nest_did_or_is_refused(tmp_path):
+    seeds = range(EXAMPLES // 8)
+
+    kinds = [check_kernels(f"{SEED}kernels{seed}", tmp_path, dense=seed % 2 == 0) for seed in seeds]
+
+    assert len(set().union(*kinds)) >= len(seeds)
 
 
 def check_threaded(seed, folder, dense=False):

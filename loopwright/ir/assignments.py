@@ -38,8 +38,12 @@ def element_location(access: Access, text: Text, statement: Statement) -> Locati
     """The element that a statement accesses, as that statement spells it."""
 
     def lvalue() -> k.Lvalue:
+        # The code has no load for an element that is read only in a subscript, or in an opaque part.
+        use = k.Use(statement.line, access.text, access.reference, certain=False)
+        path = tuple(step for step in access.path if step is not None)
+        absent = k.Lvalue(access.base, path, k.NUMBERS.get(access.type, access.type), use)
         used = (each for each in k.expressions(statement.code.nodes) if isinstance(each, k.Lvalue))
-        found = next(each for each in used if each.use.reference == access.reference)
+        found = next((each for each in used if each.use.reference == access.reference), absent)
         certain = found.use.certain and access.always
         return replace(found, use=replace(found.use, conditions=access.conditions, certain=certain))
 

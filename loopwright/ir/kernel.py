@@ -33,6 +33,10 @@ EXACT_CALLS, ROUNDED_CALLS = frozenset(_EXACT.split()), frozenset(_ROUNDED.split
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 # Why code cannot become a kernel, with what would help. `{}` stands for the user's own words.
 NOT_A_NUMBER = "`{}` is not a plain integer, `float` or `double`"
+MOVING_POINTER = (
+    "`{}` is a pointer that changes in the loop, or is used as a value",
+    "index a pointer that stays fixed, as in `p[i]`",
+)
 UNBRACED = "this initialiser is not understood", "give it all its braces"
 UNBOUNDED = (
     "the part of memory that `{}` may reach is not known, so it cannot be copied",
@@ -137,7 +141,8 @@ class Lvalue:
 
     def refusal(self) -> Refusal:
         """For where a number is needed, and this is not one."""
-        return Refusal(self.use.line, NOT_A_NUMBER.replace("{}", self.use.text))
+        reason, remedy = why_not_a_number(self.type)
+        return Refusal(self.use.line, reason.replace("{}", self.use.text), remedy)
 
 
 @dataclass(frozen=True, slots=True)
@@ -295,6 +300,11 @@ class Kernel:
         found = list(expressions(self.body))
         rounded = any(isinstance(each, Call) and each.name in ROUNDED_CALLS for each in found)
         return not rounded and not (self.reassociate and any(each.type.kind == "float" for each in found))
+
+
+def why_not_a_number(ctype: CType) -> tuple[str, str | None]:
+    """The reason and the remedy for a value of a type that is not one of `NUMBERS`."""
+    return MOVING_POINTER if ctype.kind == "pointer" else (NOT_A_NUMBER, None)
 
 
 def has_atomic(operator: str, ctype: CType) -> bool:

@@ -9,11 +9,13 @@ from kernels_of import binding_of, kernel_of
 from nest_driver import compare
 from plain_kernels import ported
 from random_nests import random_kernel
-from support import find, output_of
+from support import find, output_of, parse_nest
 
+from loopwright.analysis.kernels import bind
 from loopwright.ir import kernel as k
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.outer_parallelism import expose_parallelism
+from loopwright.transform.schedule import Schedule
 
 EXAMPLES = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "12"))
 HEAD = """
@@ -110,6 +112,8 @@ CASES = [
     f"int new = 2, global = 3; {LINE} {{ float local = new, half = a[i]; b[i] = half * local + global; }}",
     f"{LINE} {{ struct {{ int x, y; }} all[2] = {{{{1, 2}}}}, t; t = all[next(p, i)]; q[i] = t.x + t.y; }}",
     f"{LINE} q[i] = nested(p[i] % 40);",
+    f"{LINE} {{ int v = 0; {{ struct {{ int x; float *at; }} t = {{2, a + v++}}; q[i] = t.x + v; }} }}",
+    f"{LINE} {{ float s; if ((s = a[i] * 2)) for (int j = 0; j < m; j++) b[i * m + j] = s; }}",
     f"{LINE} for (int v = p[i] & 63; v--;) {{ if (v & 2) continue; if (v == 9) break; q[i] ^= v; }}",
     f"{LINE} {{ int s = 0; do {{ if (++s & 1) continue; q[i] ^= s; }} while (s < (p[i] & 7)); }}",
 ]
@@ -130,6 +134,30 @@ def test_the_forms_of_real_c_become_kernels_that_run_and_agree(tmp_path):
     new = output_of(text, tmp_path, str(tmp_path / "kernels.c"), "-O0")
     assert new.replace("!", "").splitlines() == output_of(source, tmp_path, "-O0").splitlines()
     assert [at for at, line in enumerate(new.splitlines()[:-1]) if not line.endswith("!")] == []
+
+
+@pytest.mark.parametrize(
+    "schedules",
+    [
+        ["tile(i,j,4,2)", "unroll(c,2)", "jam(i,2)", "replace(c)", "skew(i,j)", "peel(j)"],
+        ["strip(j,4); expand(s,j)", "vectorize(j,4)", "replace(c); jam(j,2); unroll(c,3)"],
+    ],
+)
+def test_a_kernel_made_after_steps_computes_what_the_nest_did(tmp_path, schedules):
+    inner = "for (int c = 0; c < 3; c++) b[i * m + j] += s * a[c + j] + nested(p[i] % 40 + c);"
+    body = f"{GRID} {{ float s = a[i * m + j]; {inner} }} return 0;"
+    functions = "".join(f"long kernel{at}{SIGNATURE} {{ {body} }}\n" for at in range(len(schedules)))
+    names = ", ".join(f"kernel{at}" for at in range(len(schedules)))
+    source = f"{HEAD}{functions}static __typeof__(kernel0) *cases[] = {{{names}}};{DRIVER}"
+    pending = map(Schedule.parse, schedules)
+
+    text, kernels, refusals = ported(source, 'printf("!")', lambda nest: next(pending).apply(nest))
+
+    assert refusals == []
+    (tmp_path / "kernels.c").write_text("#include <stdio.h>\n" + kernels)
+    new = output_of(text, tmp_path, str(tmp_path / "kernels.c"), "-O0")
+    assert new.replace("!", "") == output_of(source, tmp_path, "-O0")
+    assert new.count("!") == len(schedules)
 
 
 def check_random(seed, folder):
@@ -160,6 +188,8 @@ def function(body):
         (f"{LINE}\nif (p[i]) b[i] = a[i - 1];", "that `a[i - 1]` may reach is not known"),
         (f"{LINE}\nif (a[i] < 0) return;", "cannot have this `return`"),
         (f"{LINE}\nb[i] = (float)(a[i] * 2.0L);", "`2.0L` is not a plain integer"),
+        (f"\n{LINE} {{ int t[3] = {{[1] = 2}}; p[i] = t[i % 3]; }}", "this initialiser is not understood"),
+        (f"{LINE} {{ union {{ int i; float f; }} u;\nu.f = a[i]; p[i] = u.i; }}", "`u.f` is in a union"),
         (f"{LINE} for (int j = 5; j < 2; j++)\nb[j] = 1;", "`b[j]` is never reached"),
         (f"float **rows = (void *)p; {LINE}\nb[i] = rows[i][i];", "may differ in length"),
         (
@@ -173,6 +203,30 @@ def test_what_cannot_be_a_kernel_is_refused_with_its_line(body, reason):
         binding_of(function(body))
 
     assert (refusal.value.line, reason in refusal.value.reason) == (3, True), refusal.value.reason
+
+
+@pytest.mark.parametrize(
+    ("statement", "pointer"),
+    [
+        ("b[i] = *a; a += p[i];", "a"),
+        ("if (p[i]) b[i] = *a++;", "a"),
+        ("b[i] = a ? a[i] : 0;", "a"),
+        ("float *t = a; a = b; b = t; b[i] = 1;", "t"),
+    ],
+)
+def test_a_pointer_that_changes_or_is_a_value_is_named_with_one_remedy(statement, pointer):
+    with pytest.raises(Refusal) as refusal:
+        binding_of(function(f"{LINE} {{ {statement} }}"))
+
+    assert refusal.value.reason == f"`{pointer}` is a pointer that changes in the loop, or is used as a value"
+    assert refusal.value.remedy == "index a pointer that stays fixed, as in `p[i]`"
+
+
+def test_an_element_that_is_held_for_an_opaque_statement_leads_to_a_refusal():
+    nest = parse_nest(function(f"{LINE} b[0] = (float)(b[0] * 2.0L);"))
+
+    with pytest.raises(Refusal, match="is not a plain integer"):
+        bind(Schedule.parse("replace(i)").apply(nest), "kernel")
 
 
 def test_an_assertion_with_a_side_effect_is_not_dropped_from_a_helper():

@@ -35,17 +35,18 @@ def copying(kernel):
     return "\n".join([inner, f"{prototype(kernel)} {{", *lines, "REACHED; return 0; }\n"])
 
 
-def ported(source, reached, **options):
-    """The file with each nest that can be a kernel called as one, the kernels' text, and the refusals."""
+def ported(source, reached, steps=lambda nest: expose_parallelism(nest)[1], **options):
+    """The file with each nest that can be a kernel called as one, the kernels' text, and the refusals.
+
+    `steps` transforms each nest first.
+    """
     opened = open_request(request(source.encode(), **options), Runner())
     rewrites, kernels, refusals = [], [], []
     for found in (found for found in opened.found if found.function.startswith("kernel")):
         try:
             if found.nest is None:
                 raise found.refusals[0]
-            binding = bind(
-                expose_parallelism(found.nest)[1], f"kernel_port{len(kernels)}", for_gpu="to" in options
-            )
+            binding = bind(steps(found.nest), f"kernel_port{len(kernels)}", for_gpu="to" in options)
         except Refusal as refusal:
             refusals.append(f"{found.function}: {refusal.reason}")
             continue

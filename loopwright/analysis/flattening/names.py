@@ -34,7 +34,8 @@ class KernelNames:
         # Any name with a capital may be a macro in some header.
         stem = stem if len(stem) == 1 and stem != "I" else stem.lower()
         stem = f"v_{stem}" if _FOREIGN.match(stem) else stem
-        stem += "_" * (stem in _RESERVED or bool(_TYPE.fullmatch(stem)))
+        if stem in _RESERVED or _TYPE.fullmatch(stem):
+            stem += "_"
         name, number = stem, 1
         while name in self._taken:
             number += 1

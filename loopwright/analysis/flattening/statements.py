@@ -41,9 +41,8 @@ class Flattening(Builder):
                     self._fix_length(array, self.value(length))
                 case k.Assign(_, k.Lvalue() as target, value) if target.type.kind in ("array", "struct"):
                     self._copy(target, value)
-                case k.Assign(line, k.Lvalue() as target) if target.type.kind == "pointer":
-                    reason = f"`{for_display(target.use.text)}` is a pointer that changes in the loop"
-                    raise Refusal(line, reason, "index a pointer that stays fixed")
+                case k.Assign(_, k.Lvalue() as target) if target.type.kind == "pointer":
+                    raise target.refusal()
                 case k.Assign():
                     self._assignment(node)
                 case k.If(line):

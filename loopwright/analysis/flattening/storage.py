@@ -220,7 +220,7 @@ class Storage:
 
     def _index(self, text: str | None, ctype: CType, path: Sequence[k.Step], touch: Touch) -> k.Expression:
         """In numbers from the start of `text`, which is None for a local."""
-        known, terms = ZERO, []
+        known, terms = ZERO, list[k.Expression]()
         for step in path:
             if isinstance(step, str):
                 names = list(ctype.fields)
@@ -237,7 +237,7 @@ class Storage:
             else:
                 wide = _wide(step)
                 terms.append(wide if stride == ONE else k.Operation("*", (wide, k.Affine(stride)), LONG))
-        index, *others = [k.Affine(known)] * (known != ZERO or not terms) + terms
+        index, *others = [k.Affine(known), *terms] if known != ZERO or not terms else terms
         for term in others:
             index = k.Operation("+", (index, term), LONG)
         return index

@@ -16,6 +16,8 @@ from loopwright.frontend.c.syntax import AST
 from loopwright.ir.poly import folded
 from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG, OPAQUE, UNSIGNED, UNSIGNED_LONG, CType, pointer_to
 
+_FLOATING = re.compile(r"((\d*\.\d*(e[+-]?\d+)?|\d+e[+-]?\d+)|0x[0-9a-f.]+p[+-]?\d+)f?")
+
 
 def literal(node: AST) -> tuple[int | None, CType]:
     """A literal's type, and its value where it is an integer that is written in digits."""
@@ -30,10 +32,8 @@ def _literal(text: str) -> tuple[int | None, CType]:
         return None, INT if text.startswith("'") else OPAQUE
     text = text.replace("'", "")
     found = re.fullmatch(r"(0x[0-9a-f]+|0b[01]+|[0-9]+)([ul]*)", text)
-    if found is None and not re.fullmatch(r"[0-9a-fx]*(\.|[ep][+-]?[0-9])[0-9a-fp+-]*l?", text):
-        return None, OPAQUE
     if found is None:
-        return None, FLOAT if text.endswith("f") else OPAQUE if text.endswith("l") else DOUBLE
+        return None, OPAQUE if not _FLOATING.fullmatch(text) else FLOAT if text.endswith("f") else DOUBLE
     digits, suffix = found.groups()
     decimal = digits[0] != "0"
     value = int(digits, 0) if decimal or digits[1:2] in ("x", "b") else int(digits, 8)
@@ -46,7 +46,7 @@ def _literal(text: str) -> tuple[int | None, CType]:
 
 def literal_value(node: AST) -> int | float | None:
     """The value of an integer, a `float`, a `double` or an ASCII character."""
-    (digits, ctype), text = literal(node), node.value.lower()
+    (digits, ctype), text = literal(node), node.value.lower().replace("'", "")
     if ctype.kind == "float":
         return _single(text[:-1]) if ctype == FLOAT else _real(text)
     if digits is None and ctype == INT:
@@ -57,13 +57,16 @@ def literal_value(node: AST) -> int | float | None:
 
 
 def _real(text: str) -> float:
-    return float.fromhex(text) if text.startswith("0x") else float(text)
+    try:
+        return float.fromhex(text) if text.startswith("0x") else float(text)
+    except OverflowError:
+        return math.inf
 
 
 def _single(text: str) -> float:
     """The nearest `float`. Going by way of the nearest `double` could round a near tie the wrong way."""
     near = _real(text)
-    if math.isfinite(near) and not text.startswith("0x") and (exact := Fraction(text)) != near:
+    if 0 < near < math.inf and not text.startswith("0x") and (exact := Fraction(text)) != near:
         odd = struct.pack("<d", near)[0] & 1
         near = near if odd else math.nextafter(near, math.inf if exact > near else -math.inf)
     try:

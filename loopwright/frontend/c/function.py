@@ -58,17 +58,21 @@ class Function(Routine):
         self.assignments.sort(key=itemgetter(0))
 
     @cached_property
-    def _translated(self) -> tuple[Tree, dict[AST, s.Node]]:
+    def _translated(self) -> tuple[Tree, Translation]:
         translation = Translation(self.syntax, self.variables, self.scopes, self.type_of, self.is_pointed_at)
-        return translation.function(self.node), translation.nodes
+        return translation.function(self.node), translation
 
     @property
     def tree(self) -> Tree:
         return self._translated[0]
 
     def translated(self, node: AST) -> s.Node:
-        """What one of pycparser's statements or expressions became in `tree`."""
-        return self._translated[1][node]
+        """What one of pycparser's statements or expressions became in `tree`.
+
+        `tree` leaves out the expressions in types, designators and static assertions. This translates them.
+        """
+        translation = self._translated[1]
+        return translation.nodes.get(node) or translation.expression(node)
 
     def callee(self, call: AST) -> str | None:
         """The function that a call names, unless the call goes through a pointer."""
@@ -82,12 +86,15 @@ class Function(Routine):
             first -= 1
         return first, last
 
-    def _declare(self, node: AST, scope: Scope, span: tuple[int, int], parameter: bool = False) -> None:
+    def _visit_lengths(self, node: AST, scope: Scope) -> None:
         declarator = node.type
-        while declarator is not None and not isinstance(declarator, c_ast.FuncDecl):
+        while declarator is not None:
             if getattr(declarator, "dim", None) is not None:
                 self._visit(declarator.dim, scope, node)
             declarator = getattr(declarator, "type", None)
+
+    def _declare(self, node: AST, scope: Scope, span: tuple[int, int], parameter: bool = False) -> None:
+        self._visit_lengths(node, scope)
         before = scope.types
         variable = self._declarer.declare(node, scope, span, parameter)
         declares_type = scope.types != before or isinstance(node, c_ast.Typedef)
@@ -139,10 +146,7 @@ class Function(Routine):
                 self._declare(node, scope, (position, position))
             case c_ast.Typename():
                 self._types[node] = self._declarer.type_of(node, scope)
-                if isinstance(node.type, c_ast.ArrayDecl | c_ast.PtrDecl):
-                    self._declare(
-                        c_ast.Decl(None, [], [], [], [], node.type, None, None), scope, (0, -1), True
-                    )
+                self._visit_lengths(node, scope)
             case c_ast.StructRef():
                 self._visit(node.name, scope, node)
                 self._note_escape(node)
@@ -184,7 +188,7 @@ class Function(Routine):
 
     def is_pointed_at(self, node: AST) -> bool:
         """Whether a pointer to this lvalue is made."""
-        parent = self.parents[node]
+        parent = self.parents.get(node)
         operator = parent.op if isinstance(parent, c_ast.UnaryOp) else None
         subscripted = isinstance(parent, c_ast.ArrayRef) and parent.name is node
         # What has a type that is not understood may be a pointer or a vector, so its elements are anywhere.

@@ -42,7 +42,7 @@ class Translation:
         return block
 
     def _statement(self, node: AST) -> s.Node:
-        each, value, syntax = self._statement, self._expression, self.syntax
+        each, value, syntax = self._statement, self.expression, self.syntax
         found: s.Node
         match node:
             case c_ast.Compound():
@@ -95,7 +95,7 @@ class Translation:
         return s.Declaration(
             self.variables.get(node) if isinstance(node, c_ast.Decl) else None,
             self._lengths(node.type),
-            given and self._expression(given),
+            given and self.expression(given),
             self.syntax.initialiser(node) if given else (0, -1),
             position=self.syntax.position(node),
         )
@@ -104,9 +104,9 @@ class Translation:
         if not isinstance(declarator, _DERIVED):
             return ()
         length = getattr(declarator, "dim", None)
-        return length and self._expression(length), *self._lengths(declarator.type)
+        return length and self.expression(length), *self._lengths(declarator.type)
 
-    def _expression(self, node: AST) -> s.Expression:
+    def expression(self, node: AST) -> s.Expression:
         found = self._operation(node)
         if isinstance(found, s.Aggregate | s.TypeName):  # pycparser does not say where these start
             found.position = self.syntax.position(node) if node.coord else -1
@@ -118,7 +118,7 @@ class Translation:
         return found
 
     def _operation(self, node: AST) -> s.Expression:
-        value = self._expression
+        value = self.expression
         match node:
             case c_ast.ID():
                 return s.Name(node.name, self.variables.get(node))

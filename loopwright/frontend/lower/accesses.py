@@ -19,6 +19,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import LONG, OPAQUE, CType
 
 _OWN = "$$"  # starts the key of a variable that no other statement can see
+NOT_COMPUTED = "a kernel cannot compute `{}`"
 
 
 class Located(NamedTuple):
@@ -36,9 +37,7 @@ class Accesses(Builder):
         self.references: set[s.Span] = set()  # the source tokens of each access
         self.deferred: dict[s.Expression, Arm] = {}
         self.own: dict[Variable, Symbol] = {}  # the variables that live and die within the statement
-        self.aliases: dict[
-            Variable, k.Expression
-        ] = {}  # a helper's parameters that stand for their arguments
+        self.aliases: dict[Variable, k.Expression] = {}  # a helper's parameters, as their arguments
         self.always = True  # the code in hand runs whenever its statement does
         self.addressing = False  # the code in hand works out an address
         self.called_at: int | None = None  # the line of the call, in a helper
@@ -49,11 +48,17 @@ class Accesses(Builder):
     def defer(self, node: s.Expression) -> k.Expression:
         """Lowers a subscript, an argument or an initialiser, whose code is needed only if `take` asks for it.
 
-        Where the analysis knows the value as a polynomial or a place, that stands in for the code.
+        Where the analysis knows the value as a polynomial or a place, that stands in for the code. Code with
+        a side effect is always needed, so it is not put off.
         """
+        start = len(self.accesses)
         with self.collecting() as before:
-            self.deferred[node] = before, self.value(node)
-        return self.deferred[node][1]
+            value = self.value(node)
+        if before and (self.function.assigned(*node.extent) or any(a.writes for a in self.accesses[start:])):
+            self.out += before
+            before = []
+        self.deferred[node] = before, value
+        return value
 
     def take(self, node: s.Expression) -> k.Expression:
         before, value = self.deferred.pop(node)
@@ -67,7 +72,9 @@ class Accesses(Builder):
         """A value that typed code does not model. The reason may have `{}` for the user's own words."""
 
         def refusal() -> Refusal:
-            spelled = self.context.spelling(node) if isinstance(node, s.Expression) else ""
+            spelled = ""
+            if isinstance(node, s.Expression) and not isinstance(node, s.Aggregate):
+                spelled = self.context.spelling(node)
             return Refusal(self.line(node), for_display(reason.replace("{}", spelled)), remedy)
 
         ctype = node.type if isinstance(node, s.Expression) else OPAQUE
@@ -174,7 +181,7 @@ class Accesses(Builder):
         """An enumerator or a `sizeof`, which another build may give another value."""
         symbol = self.values.within(self.context.aside({})).invariant_symbol(node, None)
         if symbol is None:
-            return self.opaque(node, "a kernel cannot compute `{}`")
+            return self.opaque(node, NOT_COMPUTED)
         return self._affine(node, Value(Poly.of(symbol), symbol.type))
 
     def _affine(self, node: s.Expression, value: Value) -> k.Expression:
@@ -188,12 +195,20 @@ class Accesses(Builder):
             reader = reader.within(self.context.aside(self.own))
             place = reader.place(node)
         if place is None or place.base is UNKNOWN or place.partial or place.punned:
-            if node.type not in k.NUMBERS and node.type.kind != "struct":
-                return self.opaque(node, k.NOT_A_NUMBER)
-            reason = "`{}` is in a union, or behind a pointer that changes"
-            return self.opaque(node, reason, "index a pointer that stays fixed")
+            return self._out_of_reach(node, place)
         path = self.path(reader, node, place)
         return self.opaque(node, *k.UNBOUNDED) if path is None else self._lvalue(node, place, path, node.type)
+
+    def _out_of_reach(self, node: s.Expression, place: Place | None) -> k.Opaque:
+        if place is not None and place.punned:
+            return self.opaque(node, "`{}` is in a union", "use a struct, or an array for each member")
+        pointer, opaque = node, self.opaque(node, NOT_COMPUTED)
+        while isinstance(pointer, s.Subscript | s.Member | s.Dereference):
+            pointer = s.operands(pointer)[0]
+            if pointer.type.kind == "pointer" and not isinstance(pointer, s.Literal):
+                named = pointer.target if isinstance(pointer, s.Increment) else pointer
+                return replace(opaque, refusal=self.opaque(named, *k.MOVING_POINTER).refusal)
+        return opaque
 
     def _lvalue(self, node: s.Node, place: Place, path: tuple[k.Step, ...], ctype: CType) -> k.Lvalue:
         context, base = self.context, place.base

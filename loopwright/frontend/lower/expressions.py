@@ -5,7 +5,7 @@ from abc import abstractmethod
 from dataclasses import replace
 
 from loopwright.frontend.lower import syntax as s
-from loopwright.frontend.lower.accesses import Accesses
+from loopwright.frontend.lower.accesses import NOT_COMPUTED, Accesses
 from loopwright.frontend.lower.context import object_base
 from loopwright.frontend.lower.purity import type_generic_name
 from loopwright.frontend.lower.reader import Reader
@@ -20,7 +20,6 @@ _ABSOLUTE = {"abs": INT, "labs": LONG, "llabs": LONG}
 _TO_INTEGER = {"lround": "round", "llround": "round", "lrint": "rint", "llrint": "rint"}
 _INFINITE = ("inf", "huge_val")
 _MATHS = {*k.EXACT_CALLS, *k.ROUNDED_CALLS, *_TO_INTEGER, *_INFINITE}
-_NOT_COMPUTED = "a kernel cannot compute `{}`"
 
 
 class Expressions(Accesses):
@@ -40,9 +39,7 @@ class Expressions(Accesses):
 
     def assign(self, node: s.Node, target: k.Expression, value: k.Expression) -> None:
         if not isinstance(target, k.Variable | k.Lvalue):
-            self.unmodelled(
-                node, target if isinstance(target, k.Opaque) else self.opaque(node, _NOT_COMPUTED)
-            )
+            self.unmodelled(node, target if isinstance(target, k.Opaque) else self.opaque(node, NOT_COMPUTED))
         else:
             numbers = target.type in k.NUMBERS and value.type in k.NUMBERS
             self.out.append(
@@ -112,7 +109,7 @@ class Expressions(Accesses):
             case s.Conversion(_, inner):
                 operand = self.value(inner)
                 if node.type not in k.NUMBERS:
-                    return self.opaque(node, k.NOT_A_NUMBER)
+                    return self.opaque(node, *k.why_not_a_number(node.type))
                 return self._unless_numbers(node, operand) or converted(operand, k.NUMBERS[node.type])
             case s.Conditional():
                 test = self.value(node.test)
@@ -150,8 +147,8 @@ class Expressions(Accesses):
             case s.Unmodelled():
                 for part in node.parts:
                     self._arm(part)
-                self.unmodelled(node, self.opaque(node, _NOT_COMPUTED))
-        return self.opaque(node, _NOT_COMPUTED)
+                self.unmodelled(node, self.opaque(node, NOT_COMPUTED))
+        return self.opaque(node, NOT_COMPUTED)
 
     def _arm(self, node: s.Expression, test: s.Expression | None = None, holds: bool = True) -> Arm:
         with self.unsure(test, holds), self.collecting() as before:
@@ -162,7 +159,7 @@ class Expressions(Accesses):
         odd = next((operand for operand in operands if operand.type not in k.NUMBERS), None)
         if odd is None:
             return None
-        opaque = self.opaque(node, _NOT_COMPUTED)
+        opaque = self.opaque(node, NOT_COMPUTED)
         return replace(opaque, refusal=odd.refusal) if isinstance(odd, k.Opaque | k.Lvalue) else opaque
 
     def _unless_plain_arms(self, node: s.Expression, test: k.Expression, *arms: Arm) -> k.Opaque | None:

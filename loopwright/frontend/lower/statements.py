@@ -235,7 +235,7 @@ class Statements(Expressions):
 
     def _without_value(self, node: s.Call, inner: "Statements") -> k.Opaque:
         """A helper may give a pointer whose place the analysis knows. Its code is then not needed."""
-        opaque = self.opaque(node, k.NOT_A_NUMBER)
+        opaque = self.opaque(node, *k.why_not_a_number(node.type))
         if any(access.writes for access in inner.accesses):
             self.unmodelled(node, opaque)
         return opaque
@@ -255,9 +255,7 @@ class Statements(Expressions):
                 self.aliases[parameter] = given
                 return
         if parameter.type.kind == "pointer":
-            self.unmodelled(
-                node, caller.opaque(node, "it passes a pointer that changes, or that is the loop's own")
-            )
+            self.unmodelled(node, caller.opaque(argument, *k.MOVING_POINTER))
         else:
             self.assign(node, self.local(node, self.declare(parameter)), given)
 

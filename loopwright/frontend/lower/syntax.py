@@ -24,12 +24,11 @@ class Node:
 
     def __post_init__(self) -> None:
         names: tuple[str, ...] = self.__match_args__  # the fields that a subclass adds
-        for name in names:
-            value = getattr(self, name)
-            for child in value if isinstance(value, tuple) else (value,):
-                if isinstance(child, Node):
-                    self.children += (child,)
-                    child.parent = self
+        values = (getattr(self, name) for name in names)
+        parts = (part for value in values for part in (value if isinstance(value, tuple) else (value,)))
+        self.children = tuple(part for part in parts if isinstance(part, Node))
+        for child in self.children:
+            child.parent = self
 
     @property
     def span(self) -> Span:

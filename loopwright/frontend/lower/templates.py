@@ -47,10 +47,14 @@ class Templates:
         first, origins = nodes[0], self.origins
         text = self.text(first, tokens, span, references, {} if nodes[1:] else self._marks(first))
         inside = (each for node in nodes for each in s.descendants(node) if isinstance(each, s.Declaration))
-        declared = (each.position for each in inside if tokens[0] <= each.position <= tokens[1])
+        own = [each for each in inside if tokens[0] <= each.position <= tokens[1]]
+        # A macro may declare a variable that the user's text then names.
+        declared = [
+            at for each in own for at in (each.position, *(each.variable.uses if each.variable else ()))
+        ]
         traits = replace(
             text.traits,
-            declares=any(origins.of[position].direct for position in declared),
+            declares=any(origins.of[at].direct for at in declared if at in origins.of),
             assignment=isinstance(first, s.Assignment) and not nodes[1:] and origins.written_out(tokens[0]),
             aggregate=isinstance(first, s.Declaration) and isinstance(first.initialiser, s.Aggregate),
         )
@@ -68,6 +72,7 @@ class Templates:
             signs = {node.target.bracketings[-1][1] + 1: Assigns, node.last: Ends}
             if isinstance(value, s.Binary) and value.operator == "+":
                 signs[value.left.bracketings[-1][1] + 1] = Adds
+        signs.pop(-1, None)  # an assignment that is an `if`'s test has no semicolon
         for position in filter(origins.written_out, signs):
             marks[origins.calls[position][0]] = origins.calls[position][0], signs[position]
         return marks

@@ -64,6 +64,7 @@ class Record:
         )
         vectors = {name: unpacked(stored[name]) for name in ("setting", "original")}
         record = records.from_json(Record, {**stored, **vectors, "rows": ()})
+        # Validation turns whole sizes into floats, so the stored ones are kept.
         return replace(record, sizes=stored["sizes"], scale=stored["scale"], rows=tuple(rows))
 
 

@@ -50,7 +50,7 @@ class _Instances:
 def first_accesses(nest: Nest, outline: Outline) -> str | None:
     """Returns C that touches each of the nest's elements once; None unless the elements are known exactly.
 
-    `nest` comes from `Found.with_every_read`.
+    `nest` comes from `FoundNest.with_every_read`.
     """
     scalars = {each.name for each in units.arguments(outline) if each.type.kind not in ("struct", "union")}
     try:

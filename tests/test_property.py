@@ -284,7 +284,7 @@ def check_private(seed, folder):
 
 def test_private_copies_in_random_nests_keep_what_they_compute(tmp_path, monkeypatch):
     monkeypatch.setattr(parallel, "LEAST_WORK", 0)
-    wanted = {"_own[", "_own;", "_copies", "critical("}
+    wanted = {"_own[", "_own;", "_copies", "bin", "_kept"}
 
     for seed in range(10 * EXAMPLES):
         texts = check_private(f"{SEED}private{seed}", tmp_path)

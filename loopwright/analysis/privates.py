@@ -1,11 +1,13 @@
 """Proves that each iteration of a loop fills a variable before it reads it, and so can have its own copy."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from dataclasses import replace
+from itertools import groupby, takewhile
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import System
 from loopwright.analysis.variables import Use, Variable, subscript_span
+from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import Poly, Symbol
@@ -17,7 +19,7 @@ def is_private(variable: Variable, loop: Loop, facts: Facts) -> bool:
 
     Adds to `facts` what the proof relies on.
     """
-    uses = variable.uses
+    uses = _outward_uses(variable)
     depth = next((at + 1 for at, outer in enumerate(uses[0].loops) if outer is loop), 0)
     if not depth or not all(use.loops[depth - 1 : depth] and use.loops[depth - 1] is loop for use in uses):
         return False
@@ -63,7 +65,7 @@ def final_writes(variable: Variable, band: Sequence[Loop], facts: Facts) -> list
     """
     outside = list(takewhile(lambda outer: outer is not band[0], variable.uses[0].loops))
     last = [is_last(loop) for loop in band]
-    certain = (use for use in variable.uses if _is_certain(use) and not use.arms)
+    certain = (use for use in _outward_uses(variable) if _is_certain(use) and not use.arms)
     candidates, chosen = sorted(certain, key=lambda use: len(use.loops)), list[Use]()
 
     def covered(instances: System, element: Sequence[Poly]) -> bool:
@@ -83,6 +85,55 @@ def final_writes(variable: Variable, band: Sequence[Loop], facts: Facts) -> list
 def is_last(loop: Loop) -> Poly:
     """At least zero in the loop's last iteration, and in no other."""
     return (-loop.range.last + loop.var) * loop.range.sign + abs(loop.range.step) - 1
+
+
+def _outward_uses(variable: Variable) -> list[Use]:
+    """The uses as they look from outside their statements.
+
+    A read of what its own statement has just written is left out, and writes in both arms of an `if` count as
+    one that always happens.
+    """
+    found = []
+    for _, group in groupby(variable.uses, key=lambda use: id(use.statement)):
+        uses, exposed = list(group), list[k.Lvalue]()
+        if all(use.access.writes and use.access.always for use in uses) or not any(
+            u.access.writes for u in uses
+        ):
+            found += uses
+            continue
+        code = uses[0].statement.code.nodes
+        written, parts = _surely_written(code, [], exposed), list(k.expressions(code))
+        modelled = not any(isinstance(part, k.Opaque) for part in parts)
+        for use in uses:
+            access = use.access
+            spelled = (each for each in parts if isinstance(each, k.Lvalue) and each.base == access.base)
+            mine = [each for each in spelled if each.use.reference == access.reference]
+            named = mine and (access.reference or not access.path)
+            if access.writes and named and all(each in written for each in mine):
+                alike = [
+                    u.access.conditions for u in uses if u.access.writes and u.access.path == access.path
+                ]
+                conditions = tuple(poly for poly in access.conditions if all(poly in each for each in alike))
+                found.append(replace(use, access=replace(access, always=True, conditions=conditions)))
+            elif access.writes or not (named and modelled) or any(each in exposed for each in mine):
+                found.append(use)
+    return found
+
+
+def _surely_written(
+    nodes: Sequence[k.Node], before: list[k.Lvalue], exposed: list[k.Lvalue]
+) -> list[k.Lvalue]:
+    """The places that are written after the code, on every path. Adds to `exposed` what it may read first."""
+    for node in nodes:
+        exposed += (each for each in k.evaluated(node) if isinstance(each, k.Lvalue) and each not in before)
+        if isinstance(node, k.Assign) and isinstance(node.target, k.Lvalue) and not k.operands(node.target):
+            before = [*before, node.target]
+        elif isinstance(node, k.If):
+            yes, no = (_surely_written(arm, before, exposed) for arm in (node.body, node.otherwise))
+            before = [each for each in yes if each in no]
+        elif isinstance(node, k.Repeat):
+            _surely_written(node.body, before, exposed)
+    return before
 
 
 def _is_certain(use: Use) -> bool:

@@ -23,6 +23,7 @@ class Use:
 
     access: Access
     statement: Statement
+    node: Node  # the statement itself, or the branch or irregular loop whose test or header it is
     loops: tuple[Loop, ...]
     arms: tuple[Arm, ...]
 
@@ -56,7 +57,7 @@ class Variable:
 def _uses(nodes: Iterable[Node], loops: tuple[Loop, ...], arms: tuple[Arm, ...] = ()) -> Iterator[Use]:
     for node in nodes:
         if own := tree.own_statement(node):
-            yield from (Use(access, own, loops, arms) for access in own.accesses)
+            yield from (Use(access, own, node, loops, arms) for access in own.accesses)
         if isinstance(node, Loop):
             yield from _uses(node.body, (*loops, node), arms)
         elif isinstance(node, Branch):
@@ -88,13 +89,16 @@ def _key(use: Use) -> Key:
 def _variable_of(nest: Nest, loop: Loop, around: tuple[Loop, ...], access: Access) -> Variable | None:
     """The variable that one of the loop's accesses belongs to.
 
-    None where the loop may also reach that memory through another base, type or field.
+    None where the loop may also reach that memory through another base, type or field, or where each
+    iteration has its own elements.
     """
 
     def form(other: Access) -> tuple[object, ...]:
         fields = (step if isinstance(step, str) else None for step in other.path)
         return other.base, other.type, other.punned or other.partial, *fields
 
+    if access.exact and access.moves_with(loop.var):
+        return None
     everything = list(_uses([loop], around))
     keys, pending = set[Key](), [use for use in everything if _key(use) == (access.base, access.path)]
     while pending:

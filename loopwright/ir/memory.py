@@ -44,6 +44,10 @@ class Access:
     conditions: tuple[Poly, ...] = ()  # each is at least zero whenever the access happens
     always: bool = True  # it happens whenever its statement runs
     reference: tuple[int, int] | None = field(default=None, compare=False)  # its hole in the text
+    # Further holes: the array that its first data-dependent subscript indexes, and the semicolon of an
+    # assignment to it that stands under a condition.
+    array: tuple[int, int] | None = field(default=None, compare=False, kw_only=True)
+    end: tuple[int, int] | None = field(default=None, compare=False, kw_only=True)
     reduction_operator: str | None = None  # where this is the accumulator of an update, as in `x += e`
     # That update is a signed sum, a `min` or a `max`, which may be reordered only in parts of a thread's own.
     needs_parts: bool = False

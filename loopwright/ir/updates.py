@@ -59,6 +59,21 @@ def with_update(node: k.Assign | k.If, floating: bool) -> k.Node:
     return replace(found.assignment, update=k.Update(found.operator, _as(operand, target.type)))
 
 
+def record_order(choice: k.If, assignment: k.Assign) -> str | None:
+    """For `if (v > m) {m = v; ...}` and its `m = v`: the comparison, with `m` on its right.
+
+    Other conditions may come before it, as in `if (valid && v > m)`.
+    """
+    test = choice.test
+    while isinstance(test, k.Operation) and test.operator == "&&":
+        test = test.operands[1]
+    found = accumulation(k.If(choice.line, test, (assignment,)))
+    if not found or choice.otherwise or not all(isinstance(node, k.Assign) for node in choice.body):
+        return None
+    assert isinstance(test, k.Operation)
+    return ("<" if found.operator == "min" else ">") + test.operator[1:]
+
+
 def _as(value: k.Expression, ctype: CType) -> k.Expression:
     return value if value.type == ctype else k.Cast(value, ctype)
 

@@ -312,6 +312,8 @@ class ScratchGenerator(Generator):
                 f"{own} = {self.scratch.replace('@', data)};",
                 f"c[0].x = {element};",
                 f"v[{data} + 42] += 3;",
+                f"if ({data} {self.pick(['>', '>='])} most) {{ most = {data}; total = (int){row}; }}",
+                f"if ({data} == 1) count = (unsigned){row};",
                 self.pick(_REDUCTIONS).replace("@", data),
             ]
         )

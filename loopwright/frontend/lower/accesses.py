@@ -152,10 +152,11 @@ class Accesses(Builder):
             context.note(node, reason, "index a pointer that stays fixed")
         elif None in place.path and writes:
             context.note(node, f"the subscript of `{access.text}` is not affine, so any two may collide")
-        if reference := self._reference(node, place):
-            self.references.add(reference)
+        reference = self._reference(node, place)
+        array = self._indexed_array(node, place, reference) if reference and None in place.path else None
+        self.references.update(filter(None, (reference, array)))
         self.sources[len(self.accesses)] = located
-        self.accesses.append(replace(access, always=self.always, reference=reference))
+        self.accesses.append(replace(access, always=self.always, reference=reference, array=array))
 
     def _reference(self, node: s.Node, place: Place) -> s.Span | None:
         """The source tokens that spell an access, for which a step may put something else."""
@@ -163,6 +164,18 @@ class Accesses(Builder):
         if named or self.context.call or not isinstance(node, s.Expression):
             return None
         return next(filter(None, (self.context.origins.span(*extent) for extent in node.bracketings)), None)
+
+    def _indexed_array(self, node: s.Node, place: Place, reference: s.Span) -> s.Span | None:
+        """The source tokens of `count[k]` in `count[k][a[i]]`, if they name the array's very start."""
+        depth = place.path.index(None)
+        for _ in place.path[depth:]:
+            if not isinstance(node, s.Subscript):
+                return None
+            node = node.array
+        assert isinstance(node, s.Expression)
+        span, start = self.context.origins.span(*node.bracketings[-1]), self.values.pointer(node)
+        fits = start and (start.base, start.path) == (place.base, (*place.path[:depth], ZERO))
+        return span if fits and span and span[0] == reference[0] and span != reference else None
 
     def _known(self, node: s.Name) -> k.Expression | None:
         """The value of a name that is not kept in memory."""

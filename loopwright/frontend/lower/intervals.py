@@ -156,6 +156,8 @@ class Intervals:
             return Interval(ZERO, fixed, (*right.needs, fixed))
         if operator == "%" and left.low is not None:
             return Interval(ZERO, fixed - 1, (*needs, left.low, fixed - 1))
+        if operator == "%":
+            return Interval(-fixed + 1, fixed - 1, (*right.needs, fixed - 1))
         if operator == ">>" and left.low and left.high and fixed.constant in range(8 * INT.size - 1):
             divisor = Poly.of(1 << fixed.offset)
             return Interval(ZERO, combine("div", [left.high, divisor]), (*needs, left.low))

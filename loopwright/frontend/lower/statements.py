@@ -46,12 +46,27 @@ class Statements(Expressions):
                 self._jump(node)
             case s.Assignment() | s.Increment() if node not in self.context.steps:
                 self.effect(node)
+                self._mark_end(node, start)
                 self._mark_accumulator(start)
             case s.Expression() if self.context.call and _is_assertion(node):
                 with self.collecting():
                     self.effect(node)
             case s.Expression():
                 self.effect(node)
+
+    def _mark_end(self, node: s.Change, start: int) -> None:
+        """Makes a hole of the semicolon of a conditional assignment, where threads note when it ran."""
+        origins, source = self.context.origins, self.sources.get(at := len(self.accesses) - 1)
+        stands_alone = isinstance(node.parent, s.Block | s.If) and not (self.always or self.context.call)
+        if (
+            stands_alone
+            and at >= start
+            and source
+            and source.node is node.target
+            and origins.written_out(node.last)
+        ):
+            self.accesses[at] = replace(self.accesses[at], end=origins.calls[node.last])
+            self.references.add(origins.calls[node.last])
 
     def _mark_accumulator(self, start: int) -> None:
         """Where the last statement is a reduction, marks the accesses to its accumulator."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from loopwright.analysis.facts import Facts
@@ -48,19 +49,22 @@ class Copy:
 
         def access(old: Access) -> Access:
             path, ctype = self.subscripts(old.path), self.symbol.type.innermost
-            return replace(old, base=base, path=path, type=ctype, reference=None, reach=None, flat_path=None)
+            return replace(
+                old, base=base, path=path, type=ctype, reference=None, array=None, reach=None, flat_path=None
+            )
 
         def change(node: Node) -> Node:
             if not isinstance(node, Statement) or keys.isdisjoint(map(key_of, node.accesses)):
                 return node
             mine = {a.reference: a for a in node.accesses if a.reference and key_of(a) in keys}
 
+            arrays = {a.array: a for a in mine.values() if a.array}
+
             def hole(old: Hole) -> Hole:
-                return (
-                    self._spelled(mine[old.span], old)
-                    if isinstance(old, Reference) and old.span in mine
-                    else old
-                )
+                if isinstance(old, Reference) and old.span in arrays:
+                    return self._array(arrays[old.span], old)
+                own = mine.get(old.span) if isinstance(old, Reference) else None
+                return self.location(own.path, 0).spelling if own and own.exact else old
 
             def expression(old: k.Expression) -> k.Expression:
                 if not isinstance(old, k.Lvalue) or old.use.reference not in mine:
@@ -74,13 +78,11 @@ class Copy:
 
         return replace(loop, body=tuple(tree.transform(node, change) for node in loop.body))
 
-    def _spelled(self, access: Access, old: Reference) -> Hole:
-        if access.exact:
-            return self.location(access.path, 0).spelling
-        low = self.spans[0][0].offset
-        array = ("(", Local(self.symbol), f" + {-low})") if low else (Local(self.symbol),)
-        first, *rest = old.text.pieces
-        return Reference(old.span, Text((*array, str(first).removeprefix(access.base.text), *rest)))
+    def _array(self, access: Access, old: Reference) -> Hole:
+        """The array of the copy to which the user's data-dependent subscripts apply."""
+        known = tuple(filter(None, takewhile(bool, self.subscripts(access.path))))
+        array, low = Local(self.symbol, known), self.spans[0][0].offset
+        return Reference(old.span, Text(("(", array, f" + {-low})"))) if low and not known else array
 
     def _typed(self, access: Access, old: k.Lvalue) -> k.Lvalue:
         path: list[k.Step] = []
@@ -94,29 +96,23 @@ class Copy:
         return k.Lvalue(local_base(self.symbol), tuple(path), old.type, k.Use(old.use.line, self.symbol.name))
 
 
-def is_replaceable(variable: Variable, loop: Loop) -> bool:
+def is_replaceable(variable: Variable) -> bool:
     """Whether the loop's text spells out every use of the variable, so that a copy can take its place."""
-    # The header of a loop that is not affine has its body's accesses, but not their text.
-    headers = {id(node.header) for node, _ in tree.walk(loop.body) if isinstance(node, IrregularLoop)}
-    return variable.access.type.spellable and all(
-        id(use.statement) not in headers and not use.statement.text.hidden and _is_spelled(use)
-        for use in variable.uses
-    )
+    return variable.access.type.spellable and all(map(_is_spelled, variable.uses))
 
 
 def _is_spelled(use: Use) -> bool:
     access, statement = use.access, use.statement
+    # The header of a loop that is not affine has its body's accesses, but not their text.
+    if isinstance(use.node, IrregularLoop) or statement.text.hidden:
+        return False
     if not access.path:
         holes = {hole.span for hole in statement.text.holes() if isinstance(hole, Reference)}
         return access.base.symbol is not None or access.reference in holes
     text = spelling(access, statement, with_locals=True)
     # A macro may make several accesses of one argument.
     alone = all(key_of(a) == key_of(access) for a in statement.accesses if a.reference == access.reference)
-    return (
-        text is not None
-        and alone
-        and (access.exact or str(text.pieces[0]).startswith(f"{access.base.text}["))
-    )
+    return text is not None and alone and (access.exact or access.array is not None)
 
 
 def location_of(use: Use, **changes: Any) -> Location | None:

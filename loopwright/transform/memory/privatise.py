@@ -75,7 +75,7 @@ def privatised(nest: Nest, band: Sequence[Loop], variable: Variable) -> Nest | N
     base, last = variable.access.base, tuple(map(is_last, band))
     # The store of an earlier privatisation, or the uses of a buffer, would be copied without end.
     done = set(last) <= set(variable.access.conditions) or base.symbol in {b.symbol for b in nest.buffers}
-    if done or not is_private(variable, inner, facts) or not is_replaceable(variable, inner):
+    if done or not is_private(variable, inner, facts) or not is_replaceable(variable):
         return None
     writes = final_writes(variable, band, facts) if outlives(variable, nest) else []
     # An array that data indexes is named whole, so `with_large_arrays_on_heap` cannot move it.

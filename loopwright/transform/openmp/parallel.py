@@ -7,7 +7,9 @@ from typing import ClassVar
 
 from loopwright.analysis.dependences import Dependence
 from loopwright.analysis.facts import Facts
+from loopwright.analysis.privates import is_private
 from loopwright.analysis.reductions import common_operator
+from loopwright.analysis.selections import Selection, selection_by
 from loopwright.analysis.variables import Variable, carried_variables
 from loopwright.ir import tree
 from loopwright.ir.nest import Buffer, Loop, Nest
@@ -16,11 +18,13 @@ from loopwright.transform.memory.privatise import privatised
 from loopwright.transform.memory.stack import SMALL_ARRAY_BYTES
 from loopwright.transform.naming import Namer
 from loopwright.transform.openmp.reductions import Part, Reduction, part_of, with_parts
+from loopwright.transform.openmp.selections import selection_part
 from loopwright.transform.step import DependenceViolation, LoopStep, Step
 
 PRAGMA = "#pragma omp parallel for"
 LEAST_WORK = 30_000  # statements; with fewer, waking the threads costs more than they save
 _COLLAPSE = re.compile(r" collapse\((\d+)\)")
+_EXTREMES = {"min": "<", "max": ">"}
 _CARRIED = "is carried by it"
 
 
@@ -60,34 +64,33 @@ class Parallel(LoopStep):
 
     def _with_private_copies(self, nest: Nest) -> Nest:
         loop, around = self.affine_loop(nest, self.loop)
-        for variable, found in _shared_variables(nest, loop, around):
-            if _reduction(nest, variable) is None:
-                if variable is None or (new := privatised(nest, [loop], variable)) is None:
+        for role, variable, found in _roles(nest, loop, around):
+            if role is None or (isinstance(role, Selection) and not role.order):
+                if variable and (new := privatised(nest, [loop], variable)):
+                    return self._with_private_copies(new)
+                if role is None:
                     raise DependenceViolation(self, loop.line, found, _CARRIED)
-                return self._with_private_copies(new)
         return nest
 
     def _with_parts(self, nest: Nest) -> Nest:
-        """A number that OpenMP cannot reduce gets a part that it can. `with_teams` makes a histogram's."""
+        """A sum that OpenMP cannot reduce gets a part that it can. `with_teams` makes all other parts."""
         loop, around = self.affine_loop(nest, self.loop)
         facts, namer, parts = Facts(nest.assumptions.conditions), Namer(nest), list[Part]()
-        for variable, found in _shared_variables(nest, loop, around):
-            reduction = _reduction(nest, variable)
-            part = (
-                reduction
-                and not reduction.has_clause
-                and part_of(nest, loop, reduction, namer, facts, SMALL_ARRAY_BYTES)
-            )
-            if reduction is None or part is None:
+        for role, _, found in _roles(nest, loop, around):
+            assert role is not None
+            if isinstance(role, Reduction):
+                nest = replace(nest, reassociated=nest.reassociated or role.floating)
+            if isinstance(role, Reduction) and role.has_clause:
+                continue
+            if (made := thread_part(nest, loop, role, namer, facts)) is None:
                 raise DependenceViolation(self, loop.line, found, _CARRIED)
-            if part and not reduction.variable.rank:
-                parts.append(part)
-            nest = replace(nest, reassociated=nest.reassociated or reduction.floating)
+            if isinstance(role, Reduction) and not role.variable.rank and role.operator not in _EXTREMES:
+                parts.append(made[1])
         if not parts:
             return nest
         nest, loop = with_parts(nest, loop, parts)
-        nodes = [*(part.start for part in parts), loop, *(part.join for part in parts)]
-        return tree.splice(nest, loop.label, nodes, tuple(part.copy.symbol for part in parts))
+        nodes = [*(part.starts[0] for part in parts), loop, *(part.join for part in parts)]
+        return tree.splice(nest, loop.label, nodes, tuple(part.copies[0].symbol for part in parts))
 
     def _threshold(self, nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
         """A test of the loop's work, in the sizes that the guard has already read."""
@@ -123,25 +126,50 @@ def shared_loops(loop: Loop) -> list[Loop]:
     return tree.band(loop)[: int(found[1])] if found else [loop]
 
 
-def _shared_variables(
+def _roles(
     nest: Nest, loop: Loop, around: tuple[Loop, ...]
-) -> Iterator[tuple[Variable | None, Dependence]]:
-    """Those through which the loop's threads depend on each other."""
+) -> Iterator[tuple[Reduction | Selection | None, Variable | None, Dependence]]:
+    """Each variable through which the loop's threads depend on each other, and how they can share it."""
     own = {buffer.symbol for buffer in private_buffers(nest, loop)}
-    return carried_variables(nest, loop, around, len(shared_loops(loop)), own)
+    shared = list(carried_variables(nest, loop, around, len(shared_loops(loop)), own))
+    variables = [variable for variable, _ in shared if variable]
+    roles = {id(each): _reduction(nest, each) or selection_by(each, variables) for each in variables}
+    recorded = {id(v) for role in roles.values() if isinstance(role, Selection) for v in role.variables[1:]}
+    for variable, found in (pair for pair in shared if id(pair[0]) not in recorded):
+        role, facts = roles.get(id(variable)), Facts(nest.assumptions.conditions)
+        if not role and variable and not variable.rank and is_private(variable, loop, facts):
+            role = Selection((variable,))
+        yield role, variable, found
 
 
-def _reduction(nest: Nest, variable: Variable | None) -> Reduction | None:
+def thread_part(
+    nest: Nest, loop: Loop, role: Reduction | Selection, namer: Namer, facts: Facts, among: int = 1
+) -> tuple[Loop, Part] | None:
+    """A thread's part, which has its share of the stack `among` so many, and the loop made ready for it."""
+    if isinstance(role, Reduction) and role.operator in _EXTREMES and not role.variable.rank:
+        role = Selection((role.variable,), _EXTREMES[role.operator], ties_matter=False)
+    if isinstance(role, Selection):
+        # The iterations of collapsed loops have no numbers that could settle a tie.
+        return (
+            None if role.ties_matter and shared_loops(loop)[1:] else selection_part(loop, role, namer, facts)
+        )
+    part = part_of(nest, loop, role, namer, facts, SMALL_ARRAY_BYTES // among)
+    return (loop, part) if part else None
+
+
+def _reduction(nest: Nest, variable: Variable) -> Reduction | None:
     """Of arrays, only histograms count: one with affine subscripts has a better loop to share."""
-    if variable is None or (variable.rank and not variable.indirect):
+    if variable.rank and not variable.indirect:
         return None
     operator = common_operator([use.access for use in variable.uses], in_parts=True)
     allowed = nest.reassociate or variable.access.type.kind != "float"
     return Reduction(variable, operator) if operator and allowed else None
 
 
-def prove(step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str) -> list[Reduction]:
-    """What a threaded loop reduces. Raises Refusal unless its pragma is right for what the loop now is."""
+def prove(
+    step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str
+) -> list[Reduction | Selection]:
+    """What a threaded loop reduces and selects. Raises Refusal unless threads may share it as it is now."""
     band, asked = shared_loops(loop), _COLLAPSE.search(loop.pragma or "")
     if asked and len(band) < int(asked[1]):
         raise step.refusal(loop.line, "the loops that it coalesces are no longer perfectly nested")
@@ -152,17 +180,12 @@ def prove(step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: st
             raise step.refusal(inner.line, f"{inner.label} runs over lanes, or is parallel itself")
         if private_buffers(nest, inner) != private_buffers(nest, loop):
             raise step.refusal(inner.line, f"a buffer is not filled anew in each iteration of {inner.label}")
-    reductions = []
-    for variable, found in _shared_variables(nest, loop, around):
-        each = _reduction(nest, variable)
-        if (
-            not each
-            or not (each.has_clause or each.variable.rank)
-            or (each.floating and not nest.reassociated)
-        ):
+    roles: list[Reduction | Selection] = []
+    for role, _, found in _roles(nest, loop, around):
+        if role is None or (isinstance(role, Reduction) and role.floating and not nest.reassociated):
             raise DependenceViolation(step, loop.line, found, harm)
-        reductions.append(each)
-    return reductions
+        roles.append(role)
+    return roles
 
 
 def _size(length: Poly | None) -> Symbol | None:

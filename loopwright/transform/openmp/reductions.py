@@ -49,22 +49,24 @@ class Reduction:
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """for i: s += e  ->  start: part = 0;  for i: part += e;  join: s += part
+    """A thread works on copies of some variables, which `starts` set and `join` takes into the variables."""
 
-    An integer's part is unsigned, so it may wrap where the whole does not, and the whole is still exact.
-    """
-
-    copy: Copy
-    start: Node
+    copies: tuple[Copy, ...]
+    starts: tuple[Node, ...]
     join: Node
+    shared: tuple[Statement, ...] = ()  # these declare what the joins have in common
 
 
 def part_of(
     nest: Nest, loop: Loop, reduction: Reduction, namer: Namer, facts: Facts, room: int
 ) -> Part | None:
-    """None where the loop cannot be given a part in the variable's place. Adds to `facts` what that needs."""
+    """for i: s += e  ->  part = 0; for i: part += e; s += part
+
+    An integer's part is unsigned, so it may wrap where the whole does not, and the whole is still exact.
+    None where a part cannot take the variable's place. Adds to `facts` what the part needs.
+    """
     variable, operator, ctype = reduction.variable, reduction.operator, reduction.variable.access.type
-    if operator in ("min", "max") or not is_replaceable(variable, loop):
+    if operator in ("min", "max") or not is_replaceable(variable):
         return None
     unsigned = UNSIGNED_LONG if ctype.size > UNSIGNED.size else UNSIGNED
     copy = copy_of(
@@ -94,7 +96,7 @@ def part_of(
     join: Node = update if reduction.named else _unless_neutral(update, part, constant, neutral)
     for each in reversed(bins):
         start, join = (Loop(namer.label(loop.label, "copy"), loop.line, each, (n,)) for n in (start, join))
-    return Part(copy, start, join)
+    return Part((copy,), (start,), join)
 
 
 def _unless_neutral(update: Statement, part: Location, neutral: k.Expression, spelled: str) -> Statement:
@@ -130,8 +132,10 @@ def with_parts(nest: Nest, loop: Loop, parts: Sequence[Part]) -> tuple[Nest, Loo
         accesses = (replace(a, needs_parts=False) if a.base.symbol in symbols else a for a in node.accesses)
         return replace(node, accesses=tuple(accesses))
 
-    symbols = {part.copy.symbol for part in parts}
-    for part in parts:
-        loop, whole = part.copy.used_by(loop), part.copy.variable.access.type
-        nest = replace(nest, unsigned_parts=nest.unsigned_parts or (whole.kind == "int" and whole.signed))
+    copies = [copy for part in parts for copy in part.copies]
+    symbols = {copy.symbol for copy in copies}
+    for copy in copies:
+        loop = copy.used_by(loop)
+        if copy.symbol.type.innermost.signed != copy.variable.access.type.signed:
+            nest = replace(nest, unsigned_parts=True)
     return nest, replace(loop, body=tuple(tree.transform(node, reorderable) for node in loop.body))

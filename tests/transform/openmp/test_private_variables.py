@@ -39,6 +39,9 @@ PRIVATE = {
         {COLUMNS} table[abs(a[i][j]) / 3]++;
         {COLUMNS} a[i][j] = table[a[i][j] & 63]; }}""",
     "within a branch": f"""{ROWS} {{ if (a[i][0] > 0) {{ g = i; {COLUMNS} a[i][j] += g; }} g = a[i][1]; }}""",
+    "in both arms": f"""{ROWS} {{ {COLUMNS} if (a[i][j] > 0) w[j] = a[i][j]; else w[j] = i;
+        {BACKWARD % "w"} }}""",
+    "assigned in an expression": f"{ROWS} {COLUMNS} if ((g = a[i][j] * 3) > 0) a[i][j] = g;",
     "beside a sum": f"long sum = 0; {ROWS} {COLUMNS} {{ g = a[i][j] * 3; sum += g; }} *out = (int)sum;",
 }
 
@@ -63,12 +66,15 @@ def test_the_original_runs_where_a_pointer_reaches_the_variable(tmp_path, w):
 
 HISTOGRAMS = {
     "masked": f"{ROWS} {COLUMNS} w[a[i][j] & 15]++;",
-    "below its pointer": f"w += 20; {ROWS} {COLUMNS} w[(a[i][j] & 15) - 8] -= j;",
+    "below its pointer": f"w += 20; {ROWS} {COLUMNS} w[a[i][j] % 16] -= j;",
     "declared": f"{ROWS} {COLUMNS} if (a[i][j] >= 0) table[a[i][j] / 2] += 2;",
     "large": f"{ROWS} {COLUMNS} w[(unsigned short)a[i][j]] ^= i;",
     "as long as a row": f"{ROWS} {COLUMNS} w[(unsigned)a[i][j] % (unsigned)m]++;",
     "two, and a count": f"""{ROWS} {COLUMNS} {{
         table[a[i][j] & 3]++; w[a[i][j] & 7] |= j; if (a[i][j]) g++; }}""",
+    "field": f"{ROWS} {COLUMNS} s->bins[a[i][j] & 15]++;",
+    "row of a table": f"for (int k = 0; k < 2; k++) {ROWS} {COLUMNS} grid[k][a[i][j] & 255]++;",
+    "two subscripts": f"{ROWS} {COLUMNS} {{ grid[a[i][j] & 7][j]++; grid[1][a[i][j] >> 4 & 7]++; }}",
     "with errno": f"{ROWS} {COLUMNS} table[(int)sqrt(abs(a[i][j]))]++;",
 }
 
@@ -78,7 +84,66 @@ def test_each_thread_counts_in_its_own_histogram(tmp_path, case):
     same_on_threads(tmp_path, HISTOGRAMS[case])
 
 
+MOST = "if (a[i][j] %s) { %s = a[i][j]; *out = i * m + j; }"
+FOUND = "float best = %s; int row = -1, column = -1; %s real = best; out[0] = row; out[1] = column;"
+# The data has many equal values. `x` has NaNs too, and zeros of both signs.
+SELECTIONS = {
+    **{
+        f"float {order} {start}": FOUND % (start, f"""{ROWS} {COLUMNS} {{ float v = {value};
+            if (v {order} best) {{ best = v; row = i; column = j; }} }}""")
+        for order, start, value in [
+            (">", "-9", "x[i * m + j]"),
+            (">=", "7", "x[i * m + j]"),
+            ("<", "9", "x[i * m + j] * 0"),
+            ("<=", "0", "x[i * m + j] * 0"),
+            (">", "NAN", "x[i * m + j]"),
+        ]
+    },
+    "key on the left": f"""g = 0; {ROWS} {COLUMNS}
+        if (j > 2 && g > a[i][j]) {{ *out = i * m + j; g = a[i][j]; }}""",
+    "behind a pointer": f"*w = 0; {ROWS} {COLUMNS} {MOST % ('>= *w', '*w')}",
+    "downward": f"g = 0; for (int i = n - 1; i >= 0; i--) {COLUMNS} {MOST % ('> g', 'g')}",
+    "of an outer loop": f"""for (int k = 0; k < 2; k++) {{ int top = 0;
+        {ROWS} {COLUMNS} {MOST % ("> top", "top")}
+        w[k] = top; }}""",
+    "least and greatest": f"""int low = 0, high = 0, at = 0; {ROWS} {COLUMNS} {{ {MOST % ("> high", "high")}
+        if (a[i][j] <= low) {{ low = a[i][j]; at = i; }} }} out[1] = at;""",
+    "exact float": f"real = 1; {ROWS} {COLUMNS} if (x[i * m + j] * 0 <= real) real = x[i * m + j] * 0;",
+    "global without an index": f"g = 0; {ROWS} {COLUMNS} g = MIN(g, a[i][j] - i);",
+    "last that matches": f"{ROWS} {COLUMNS} if (a[i][j] > 509 && i < 160) g = i * m + j;",
+    "temporary of one arm": f"{ROWS} {COLUMNS} if (a[i][j] > 509) {{ g = i + j; a[i][j] = g; }}",
+    "temporary of a triangle": f"{ROWS} for (int j = i + 1; j < n; j++) {{ g = a[i][j]; a[i][j] = g * g; }}",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", SELECTIONS)
+def test_threads_keep_the_iteration_that_the_original_keeps(tmp_path, case):
+    same_on_threads(tmp_path, SELECTIONS[case], "parallel(i); static(i,3)")
+
+
+def test_threads_meet_ties_in_order_under_any_schedule(tmp_path):
+    assert "(monotonic: dynamic" in same_on_threads(
+        tmp_path, SELECTIONS["downward"], "parallel(i); dynamic(i)"
+    )
+    with pytest.raises(InputError, match="cannot keep their parts apart"):
+        rewrite(program(SELECTIONS["downward"]), "parallel(i); coalesce(i,j)", function="kernel")
+
+
 REFUSED = {
+    "record that is read": f"{ROWS} {{ if (a[i][0] > g) {{ g = a[i][0]; *w = i; }} out[i] = *w; }}",
+    "record of every rise": f"{ROWS} if (a[i][0] > g) {{ g = a[i][0]; out[i] = 1; }}",
+    "count of rises": f"{ROWS} if (a[i][0] > g) {{ g = a[i][0]; ++*out; }}",
+    "runner-up": f"{ROWS} if (a[i][0] > g) {{ *out = g; g = a[i][0]; }}",
+    "record of another value": f"{ROWS} if (a[i][0] > g) {{ g = a[i][1]; *out = i; }}",
+    "record with an else": f"{ROWS} if (a[i][0] > g) {{ g = a[i][0]; *out = i; }} else *out = 0;",
+    "record assigned elsewhere": f"""{ROWS} {{ if (a[i][0] > g) {{ g = a[i][0]; *out = i; }}
+        if (x[i]) *out = 0; }}""",
+    "record that may divide by zero": f"{ROWS} if (a[i][0] > g) {{ g = a[i][0]; *out = 9 / a[i][1]; }}",
+    "record in a narrower type": f"{ROWS} if (x[i] > g) {{ g = x[i]; *out = i; }}",
+    "records in two orders": f"""{ROWS} {{ if (a[i][0] > g) {{ g = a[i][0]; *out = i; }}
+        if (a[i][1] >= g) {{ g = a[i][1]; *out = -i; }} }}""",
+    "key that may not be there": f"{ROWS} if (a[i][1]) if (a[i][0] > *w) {{ *w = a[i][0]; *out = i; }}",
+    "ties that depend on a NaN": f"{ROWS} real = real > x[i] ? real : x[i];",
     "read first": f"{ROWS} {{ out[i] = g; g = a[i][0]; }}",
     "assigned on one path": f"{ROWS} {{ if (a[i][0]) g = i; out[i] = g; }}",
     "assigned in a branch": f"{ROWS} {{ if (a[i][0]) {COLUMNS} g = j; out[i] = g; }}",
@@ -88,7 +153,8 @@ REFUSED = {
     "assigned in an earlier run of the arm": f"""{ROWS} {{ w[0] = 0; {COLUMNS} if (a[i][j]) {{
         for (int k = 0; k < 2; k++) out[i] += w[j]; w[j + 1] = i; }} {COLUMNS} w[j + 1] = 0; }}""",
     "loop that may not run": f"{ROWS} {{ for (int j = 0; j < i; j++) g = j; out[i] = g; }}",
-    "last iteration assigns nothing": f"{ROWS} for (int j = i + 1; j < n; j++) g = a[i][j];",
+    "assigned after the test": f"{ROWS} if (a[i][0] > g) out[i] = 1; else g = i;",
+    "assigned in one arm of its own statement": f"{ROWS} out[i] = a[i][0] ? (g = i) + 1 : g;",
     "last iteration fills less": f"{ROWS} {{ for (int j = 0; j < n - i; j++) w[j] = i; out[i] = w[0]; }}",
     "one element too far": f"{ROWS} {{ {COLUMNS} w[j] = i; {COLUMNS} a[i][j] = w[j + 1]; w[m] = i; }}",
     "not yet filled": f"{ROWS} {COLUMNS} {{ w[j] = i; a[i][j] = w[m - 1 - j]; }}",

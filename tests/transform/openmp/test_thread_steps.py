@@ -87,13 +87,12 @@ def test_no_more_threads_start_than_there_are_buffers():
         "s += s > v[i];",
         "{ s += v[i]; a[0][i] = s; }",
         "{ s += v[i]; s *= 3; }",
-        "if (v[i] > s) { s = v[i]; a[0][0] = i; }",
+        "if (v[i] > s) { s = v[i]; a[0][i] = 1; }",
         "if (v[i] > s) s = v[i] + 1;",
         "if (v[i] > s) s = v[i]; else s = 0;",
         "if (3L * v[i] > s) s = 3L * v[i];",
         "if ((unsigned)v[i] > s) s = (unsigned)v[i];",
-        "if (v[i] > f) f = v[i];",
-        "if (0.5f * v[i] > f) f = 0.5f * v[i];",  # which of two zeros it keeps depends on the order
+        "f = f > 0.5f * v[i] ? f : 0.5f * v[i];",  # which of two zeros it keeps depends on the order
         "v[0] += v[i];",
         "a[0][v[i]] += a[0][0];",
     ],
@@ -116,8 +115,7 @@ def test_an_extreme_is_not_named_where_a_macro_would_replace_it():
     body = "int s = 0; for (int i = 0; i < n; i++) if (v[i] > s) s = v[i]; b[0][0] = s;"
 
     assert "reduction(max : s)" in written("parallel(i)", body, "#define max(x, y) x\n")
-    with pytest.raises(DependenceViolation):
-        written("parallel(i)", body, "#define max 100\n")
+    assert "max" not in written("parallel(i)", body, "#define max 100\n")
 
 
 REDUCTIONS = """\

@@ -1,0 +1,65 @@
+"""Finds the minima and maxima that a loop keeps, with the values that it records beside them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopwright.analysis.variables import Variable
+from loopwright.ir import kernel as k
+from loopwright.ir.updates import record_order
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Numbers whose values after the loop all come from the one iteration that wins."""
+
+    variables: tuple[Variable, ...]
+    # With `>`, the first iteration that has the greatest value for the first variable wins, and with `>=` the
+    # last. `<` and `<=` are the same for a minimum. With none, the last iteration that assigns it wins.
+    order: str = ""
+    ties_matter: bool = True
+
+
+def selection_by(key: Variable, variables: Sequence[Variable]) -> Selection | None:
+    """Where the loop uses the key, and some of these variables, only in `if (v > key) {key = v; at = i;}`."""
+    numbers: dict[object, Variable] = {(v.access.base, v.access.path): v for v in variables if not v.rank}
+    statements = {id(use.statement): use.statement for use in key.uses}.values()
+    code = [node for statement in statements for node in statement.code.nodes]
+    if any(isinstance(part, k.Opaque) for part in k.expressions(code)):
+        return None
+
+    def variable(place: k.Place) -> Variable | None:
+        return numbers.get((place.base, place.path)) if isinstance(place, k.Lvalue) else None
+
+    records: list[tuple[str, list[Variable | None]]] = []
+    for choice in (node for node, _ in k.walk(code) if isinstance(node, k.If)):
+        assignments = [node for node in choice.body if isinstance(node, k.Assign)]
+        own = next((each for each in assignments if variable(each.target) is key), None)
+        beside = [each for each in assignments if each is not own]
+        if own and (order := record_order(choice, own)) and all(_is_harmless(a, choice) for a in beside):
+            records.append((order, [variable(each.target) for each in beside]))
+    if not records:
+        return None
+    order, others = records[0]
+    # No use may be left over: each record reads the key once, and writes it and each of the others once.
+    alike = all((mine, Counter(map(id, its))) == (order, Counter(map(id, others))) for mine, its in records)
+    recorded = [each for each in others if each and len(each.uses) == len(records)]
+    if not alike or len(recorded) < len(others) or len(key.uses) != 2 * len(records):
+        return None
+    return Selection((key, *recorded), order)
+
+
+def _is_harmless(assignment: k.Assign, choice: k.If) -> bool:
+    """A thread also records values that the original passes over, so working them out must not fail."""
+    tested = list(k.parts(choice.test))
+    if any(isinstance(part, k.Operation) and part.operator in ("?", "||") for part in tested):
+        tested = []  # the test may not have evaluated them all
+    return all(
+        part in tested
+        or not (
+            isinstance(part, k.Call)
+            or (isinstance(part, k.Operation) and part.operator in ("/", "%"))
+            or (isinstance(part, k.Lvalue) and part.path)
+        )
+        for part in k.parts(assignment.value)
+    )

@@ -342,3 +342,20 @@ def test_a_size_can_still_be_set_although_the_librarys_header_uses_its_name(tmp_
 
     assert called(found) == ["cblas_daxpy"]
     assert output_of(found.rewritten, tmp_path, "-DN=30", "-Wl,--no-as-needed", *found.flags) == "6"
+
+
+@pytest.mark.parametrize("real", ["float", "double"])
+def test_a_guard_tests_the_scalars_in_the_order_of_the_parameters(real):
+    source = f"""void kernel(int n, {real} p, {real} q, {real} *a, {real} *x, {real} *y) {{
+        for (int i = 0; i < n; i++) {{
+            {real} sum = 0;
+            for (int j = 0; j < n; j++) sum += a[i * n + j] * x[j];
+            y[i] = p * y[i] + q * sum;
+        }}
+    }}"""
+    program = read_program(request(source, reassociate=True), Runner())
+    library = learned.from_json(shipped_libraries()["openblas"])
+
+    (match,) = Matcher([library], (), None).matches(program, program.functions())
+
+    assert [name for test in match.calls[0].tests for name in "pq" if f"({name})" in test] == ["q", "p"]

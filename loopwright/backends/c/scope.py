@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from loopwright.frontend.source.edits import unused_name
 from loopwright.ir.nest import Loop, Site
 from loopwright.ir.poly import Symbol
 from loopwright.ir.refusal import Refusal
@@ -47,10 +48,7 @@ class Names:
         self.borrowed: set[str] = set()  # variables from outside that the new text still uses
 
     def fresh(self, wanted: str, scope: Scope, avoid: Collection[str] = ()) -> str:
-        name, number = wanted, 1
-        while name in self._site.taken or name in scope.active or name in avoid:
-            number += 1
-            name = f"{wanted}_{number}"
+        name = unused_name(wanted, self._site.taken, scope.active, avoid)
         scope.active.add(name)
         return name
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from loopwright.backends.verilog.circuit import Circuit, Ports
 from loopwright.backends.verilog.values import Value
+from loopwright.frontend.source.edits import unused_name
 
 # Of Verilog and SystemVerilog, and those that Icarus adds. C's own cannot be a kernel's names.
 _KEYWORDS = """accept_on alias always always_comb always_ff always_latch and assert assign assume automatic
@@ -51,12 +52,8 @@ class Names:
 
     def of(self, thing: Hashable, wanted: str) -> str:
         if thing not in self._given:
-            name, number = wanted, 1
-            while name in self._taken:
-                number += 1
-                name = f"{wanted}_{number}"
-            self._taken.add(name)
-            self._given[thing] = name
+            self._given[thing] = unused_name(wanted, self._taken)
+            self._taken.add(self._given[thing])
         return self._given[thing]
 
     def port(self, ports: Ports, reader: int | None) -> list[str]:

@@ -1,6 +1,7 @@
 """Replaces pieces of a source file, and leaves every other byte as it is."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from itertools import chain, count
 from typing import NamedTuple
 
 from loopwright.frontend.source.tokens import Source
@@ -21,3 +22,9 @@ def apply_edits(source: Source, edits: Iterable[Edit]) -> bytes:
         parts += [edit.text.replace("\n", source.newline(edit.start)).encode("latin-1")]
         done = source.byte_offset(edit.end)
     return b"".join([*parts, source.data[done:]])
+
+
+def unused_name(wanted: str, *taken: Container[str]) -> str:
+    """The wanted name, or else the first of `wanted_2`, `wanted_3` and so on that is not taken."""
+    names = chain([wanted], (f"{wanted}_{number}" for number in count(2)))
+    return next(name for name in names if not any(name in each for each in taken))

@@ -224,11 +224,11 @@ class _Unifier:
         if not sizes <= found.integers.keys():
             return None
         known: dict[Factor, Sum] = {Scalar(symbol): f.of_poly(found.integers[symbol]) for symbol in sizes}
-        scalars = {each.symbol for each in self._signature.scalars}
+        scalars = [each.symbol for each in self._signature.scalars]  # in order, which the guard's tests keep
         for _ in scalars:
             for scale, own in sorted(found.scales, key=lambda pair: len(pair[0].terms)):
                 unknown = [
-                    Scalar(symbol) for symbol in f.free(scale) & scalars if Scalar(symbol) not in known
+                    Scalar(each) for each in scalars if each in f.free(scale) and Scalar(each) not in known
                 ]
                 parts = _by_unknown(f.replace(scale, known), unknown[0]) if len(unknown) == 1 else {}
                 for power in (1, -1):

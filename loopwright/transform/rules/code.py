@@ -10,7 +10,7 @@ from loopwright.frontend.c.movable import movable_span
 from loopwright.frontend.c.syntax import AST, LOOPS, items
 from loopwright.frontend.c.written import WrittenFunction
 from loopwright.frontend.lower.variables import Variable, within
-from loopwright.frontend.source.edits import Edit
+from loopwright.frontend.source.edits import Edit, unused_name
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import CType
 
@@ -91,11 +91,7 @@ class Code(WrittenFunction):
         )
 
     def fresh(self, wanted: str, *others: str) -> str:
-        name, number = wanted, 1
-        while name in self.loops.program.names or name in others:
-            number += 1
-            name = f"{wanted}_{number}"
-        return name
+        return unused_name(wanted, self.loops.program.names, others)
 
     def declaration(self, node: AST, ctype: CType, name: str) -> str:
         if not ctype.spellable or ctype.volatile:

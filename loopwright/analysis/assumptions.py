@@ -12,8 +12,9 @@ from loopwright.frontend.c.locate import Lowered
 from loopwright.frontend.lower.context import Load
 from loopwright.ir import tree
 from loopwright.ir.memory import UNKNOWN, Access, Base, Extent
-from loopwright.ir.nest import Assumptions, Loop, Nest, Node, Range, Statement
+from loopwright.ir.nest import Assumptions, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.ranges import Range
 
 
 def establish_assumptions(

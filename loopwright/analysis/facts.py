@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from loopwright.analysis.sets import System
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Op, Poly, Symbol, combine, is_invariant
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT
 
 # A guard computes in `long`. So that it cannot overflow, it first checks each operand against a limit.

@@ -16,8 +16,9 @@ from loopwright.analysis.slicing import loaded_symbols
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
-from loopwright.ir.nest import Loop, Nest, Range
+from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, LONG
 
 _DEEPEST, _HEAVIEST, _SHORTEST = 4, 64, 17  # loops of a band, a weight, and iterations of a loop

@@ -22,8 +22,9 @@ from loopwright.ir import tree
 from loopwright.ir.binding import Argument, Binding, Inspection
 from loopwright.ir.counting import with_counted_loops
 from loopwright.ir.memory import UNKNOWN, Base, Extent
-from loopwright.ir.nest import Branch, Loop, Nest, Node, Range
+from loopwright.ir.nest import Branch, Loop, Nest, Node
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT
 

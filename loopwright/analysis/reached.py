@@ -9,8 +9,8 @@ from typing import Literal
 from loopwright.analysis.facts import Facts
 from loopwright.ir import kernel as k
 from loopwright.ir.counting import leaves_early
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Atom, Poly, Symbol
+from loopwright.ir.ranges import Range
 
 _MOST_POINTS = 1024  # iterations that are tried for one access
 Condition = tuple[k.Expression, bool]  # a test, and the outcome on which the access happens

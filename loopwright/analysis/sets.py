@@ -10,8 +10,8 @@ from typing import Any
 
 import islpy as isl
 
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Monomial, Op, Poly, Symbol, is_invariant
+from loopwright.ir.ranges import Range
 from loopwright.ir.time_limits import checkpoint
 
 MAX_OPERATIONS = 2_000_000  # isl's own count, for one question

@@ -7,8 +7,9 @@ from math import gcd
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base, Extent, PathStep
-from loopwright.ir.nest import Node, Range, Statement
+from loopwright.ir.nest import Node, Statement
 from loopwright.ir.poly import ONE, ZERO, Monomial, Poly, Symbol, is_invariant
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, OPAQUE
 
 # Where a subscript stands in an access: the base, and the path up to it, with None for earlier subscripts.

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from loopwright.analysis.reductions import common_operator
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
-from loopwright.ir.nest import Loop, Node, Range, Statement
+from loopwright.ir.nest import Loop, Node, Statement
 from loopwright.ir.poly import ONE, ZERO, Poly, combine
+from loopwright.ir.ranges import Range
 
 LANES = 16  # accesses that a vectorised loop makes in the time of one scalar access
 

@@ -14,7 +14,10 @@ _ORDERS = {"<": (1, -1), "<=": (1, 0), ">": (-1, 1), ">=": (-1, 0)}  # the step'
 
 
 def polynomial(value: k.Expression, modular: bool = False) -> Poly | None:
-    """Signed arithmetic is taken not to overflow. With `modular`, the low 64 bits are all that matter."""
+    """Typed code as a polynomial, taking signed arithmetic not to overflow.
+
+    With `modular`, only the low 64 bits of the value matter.
+    """
     ctype = value.type
     if ctype.kind != "int":
         return None
@@ -42,7 +45,7 @@ def polynomial(value: k.Expression, modular: bool = False) -> Poly | None:
 
 
 def step_of(node: k.Node) -> int | None:
-    """Of `x = x + 2` or `x = x - 2`."""
+    """The constant step of `x = x + 2` or `x = x - 2`."""
     match node:
         case k.Assign(_, k.Variable() as x, k.Operation("+" | "-" as sign, (old, k.Constant(int(step))))):
             return (step if sign == "+" else -step) if old == x and 0 < abs(step) <= 1 << 20 else None
@@ -50,7 +53,7 @@ def step_of(node: k.Node) -> int | None:
 
 
 def leaves_early(nodes: Sequence[k.Node]) -> bool:
-    """Whether they hold a `Break` of the loop around them."""
+    """Whether the nodes hold a `Break` of the loop around them."""
     inner = (node for node in nodes if not isinstance(node, k.Repeat))
     return any(isinstance(node, k.Break) or leaves_early(k.children(node)) for node in inner)
 
@@ -93,7 +96,7 @@ def as_counted(start: k.Node, loop: k.Node, label: str) -> k.For | None:
 
 
 def with_counted_loops(body: Sequence[k.Node]) -> tuple[k.Node, ...]:
-    """Every `Repeat` that has a counter, which nothing reads afterwards, and no other way out."""
+    """Makes a `For` of each `Repeat` whose only way out is a counter that nothing reads afterwards."""
     kept: set[Symbol] = set()
     while True:
         replaced: set[Symbol] = set()

@@ -1,4 +1,7 @@
-"""A nest made ready for another machine: typed operations on flat arrays, with nothing left of its file.
+"""Typed code: the expressions and statements of the IR; and the kernels that are made of them.
+
+In a nest, code may have an `Lvalue`, a `Macro` or an `Opaque`. A kernel is a nest made ready for another
+machine, where those have become scalars and flat arrays, and nothing is left of the user's file.
 
 No two symbols of a kernel share a name. None is a keyword of C, C++, OpenCL or CUDA, or starts with `lw_`,
 which is kept for the translators. Every type is one of `NUMBERS`, and every conversion is a `Cast`.
@@ -71,7 +74,7 @@ class Affine:
 
 @dataclass(frozen=True, slots=True)
 class Element:
-    """Of one of `Kernel.arrays`, or of a local array. The index is `Affine` unless it depends on data."""
+    """An element of an argument or of a local array. The index is `Affine` unless it depends on data."""
 
     array: Symbol
     index: "Expression"
@@ -82,7 +85,7 @@ class Element:
 
     @property
     def flat(self) -> Poly | None:
-        """Such as `i * n + j`, in which `coefficient(i)` is the stride along `i`."""
+        """The index as a polynomial such as `i * n + j`, in which `coefficient(i)` is a stride."""
         return self.index.poly if isinstance(self.index, Affine) else None
 
 
@@ -140,7 +143,7 @@ class Lvalue:
         return Lvalue(self.base, (*self.path, step), NUMBERS.get(ctype, ctype), self.use)
 
     def refusal(self) -> Refusal:
-        """For where a number is needed, and this is not one."""
+        """Why this lvalue cannot stand where a number is needed."""
         reason, remedy = why_not_a_number(self.type)
         return Refusal(self.use.line, reason.replace("{}", self.use.text), remedy)
 
@@ -167,9 +170,7 @@ class Opaque:
 
 
 Expression = Constant | Variable | Affine | Element | Cast | Operation | Call | Lvalue | Macro | Opaque
-Step = (
-    Poly | str | Expression
-)  # a subscript that is a polynomial, a field, or a subscript that depends on data
+Step = Poly | str | Expression  # a polynomial subscript, a field, or a subscript that depends on data
 Place = Variable | Element | Lvalue
 _Place = TypeVar("_Place", bound=Place)
 
@@ -248,7 +249,7 @@ class For:
 
     @property
     def parallel(self) -> bool:
-        """Its iterations may run in any order, and at once if its reductions are kept apart."""
+        """Whether the iterations may run in any order, and at once if the reductions are kept apart."""
         return self.obstacle is None
 
 
@@ -291,7 +292,7 @@ class Kernel:
     steps: str = ""  # the schedule that gave the nest this form
 
     def array(self, symbol: Symbol) -> Array | None:
-        """None for a local array."""
+        """The argument with this symbol; None for a local array."""
         return next((array for array in self.arrays if array.symbol is symbol), None)
 
     @property
@@ -375,7 +376,7 @@ def symbol_of(place: Place) -> Symbol:
 
 
 def row_and_column(element: Element, width: Symbol) -> tuple[Expression, Expression]:
-    """Of an element of a table whose rows are laid end to end."""
+    """The subscripts of an element of a table whose rows are laid end to end."""
     if (flat := element.flat) is not None:
         row = flat.coefficient(width) or ZERO
         return Affine(row), Affine(flat - row * width)

@@ -7,7 +7,7 @@ from typing import Any
 from loopwright.ir.code import Code
 from loopwright.ir.memory import Access, Base, Extent
 from loopwright.ir.poly import ZERO, Poly, Symbol
-from loopwright.ir.ranges import Range as Range
+from loopwright.ir.ranges import Range
 from loopwright.ir.text import Comment, Local, Text
 from loopwright.ir.types import CType
 

@@ -57,7 +57,7 @@ class Poly:
     __slots__ = ("_key", "_symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int], ordered: bool = False) -> None:
-        """It keeps the dictionary, which must not change afterwards."""
+        """The polynomial keeps `terms`, which the caller must not change afterwards."""
         if not ordered and len(terms) > 1:
             terms = {monomial: terms[monomial] for monomial in sorted(terms, key=_order)}
         if 0 in terms.values():
@@ -158,7 +158,7 @@ class Poly:
 
     @property
     def affine(self) -> bool:
-        """No iterator is multiplied by anything but a constant."""
+        """Whether every iterator is multiplied by constants alone."""
         for monomial in self.terms:
             for atom in monomial:
                 if is_invariant(atom):

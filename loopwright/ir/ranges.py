@@ -33,7 +33,7 @@ class Range:
 
     @cached_property
     def gaps(self) -> tuple[Poly, ...]:
-        """Each is at least zero within the range."""
+        """The counter's distances from its bounds. Each is at least zero within the range."""
         return (*(-self.low + self.var).alternatives("min"), *(self.high - self.var).alternatives("min"))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Saying no, with the evidence."""
+"""The exception for code that cannot be analysed or rewritten, with its line, reason and remedy."""
 
 import re
 from collections.abc import Iterator
@@ -16,12 +16,10 @@ class Refusal(Exception):
 
 
 def _readable(text: str) -> str:
-    """Names come from the source with one character for each byte, also where the bytes are UTF-8."""
-    return (
-        text
-        if text.isascii()
-        else _UTF8.sub(lambda found: found[0].encode("latin-1").decode(errors="replace"), text)
-    )
+    """Decodes the UTF-8 in a message, whose names come from the source with one character for each byte."""
+    if text.isascii():
+        return text
+    return _UTF8.sub(lambda found: found[0].encode("latin-1").decode(errors="replace"), text)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ class Local:
 
 @dataclass(frozen=True, slots=True)
 class Derived:
-    """A use of an index temporary or row pointer. It is declared anew wherever its users end up."""
+    """A use of an index temporary or row pointer, which is declared anew wherever its users end up."""
 
     name: str
     type: CType

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 @dataclass(eq=False)
 class _Limit(Exception):
-    """It is raised once it has passed."""
+    """A deadline, which `checkpoint` raises once it has passed."""
 
     end: float
     applies: Callable[[], bool]
@@ -38,7 +38,7 @@ def time_limit(seconds: float, applies: Callable[[], bool] = lambda: True) -> It
 
 
 def checkpoint() -> None:
-    """Call it only where an exception leaves no cache half filled."""
+    """Raises a limit that has passed. Call this only where an exception leaves no cache half filled."""
     for limit in _limits.get():
         if limit.applies() and time.thread_time() > limit.end:
             raise limit

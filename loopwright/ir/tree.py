@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from loopwright.ir import kernel as k
 from loopwright.ir.memory import Access, local_base
-from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Range, Statement
+from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived, Hole, Index, Local, Text
 from loopwright.ir.time_limits import checkpoint
@@ -108,7 +109,7 @@ def band(loop: Loop) -> list[Loop]:
 
 
 def depth(node: Node) -> int:
-    """The most affine loops around any statement of it, itself included."""
+    """The greatest number of affine loops around a statement of the node, counting the node itself."""
     return max((len(leaf.around) for leaf in leaves([node])), default=0)
 
 
@@ -154,7 +155,7 @@ def transform(node: Node, change: Callable[[Node], Node]) -> Node:
 
 
 def pinned(node: Node, origins: Collection[str], origin: str) -> Node:
-    """For code that leaves loops of these origins: what was defined in them now stays in another loop.
+    """For code that leaves the loops `origins`: ties the temporaries defined in them to the loop `origin`.
 
     A temporary would otherwise be worked out before that loop, even where none of its users runs.
     """

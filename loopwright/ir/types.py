@@ -52,7 +52,7 @@ class CType:
         return self.volatile or any(part.holds_volatile for part in parts)
 
     def as_volatile(self) -> "CType":
-        """The qualifier of an array belongs to its elements."""
+        """The volatile form of the type. An array's qualifier belongs to its elements."""
         element = self.element.as_volatile() if self.kind == "array" else self.target
         return replace(self, volatile=True, target=element)
 
@@ -77,13 +77,14 @@ class CType:
 
     def declare(self, declarator: str) -> str:
         """`float (*rows)[8]`, given `rows`; with an empty declarator, the name of the type."""
+        const = "const " if self.const else ""
         if self.name is not None:
-            return f"{'const ' * self.const}{self.name} {declarator}".rstrip()
+            return f"{const}{self.name} {declarator}".rstrip()
         if self.kind == "array":
             return self.element.declare(f"{declarator}[{self.length or ''}]")
         if self.kind != "pointer":
             raise ValueError("this type has no name")
-        inner = f"*{'const ' * self.const}{'__restrict ' * self.restrict}{declarator}".rstrip()
+        inner = f"*{const}{'__restrict ' if self.restrict else ''}{declarator}".rstrip()
         bracketed = self.element.kind == "array" and self.element.name is None
         return self.element.declare(f"({inner})" if bracketed else inner)
 

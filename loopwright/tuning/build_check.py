@@ -7,7 +7,7 @@ from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.source.compiler import Compiler, first_error
-from loopwright.frontend.source.fragment import fragment_start, prepared
+from loopwright.frontend.source.fragment import fragment_start, preprocessor_input
 from loopwright.frontend.source.tokens import Source
 from loopwright.sandbox import Limits, Runner
 
@@ -50,7 +50,7 @@ class BuildCheck:
         source = self._program.source
         if not self._program.fragment:
             return text
-        return prepared(Source(text, source.name), fragment_start(source)).encode("latin-1")
+        return preprocessor_input(Source(text, source.name), fragment_start(source)).encode("latin-1")
 
     def _run(self, compiler: Compiler, text: bytes) -> str | None:
         flags, tokens = (*compiler.code_flags, *compiler.warning_flags), self._program.unit.tokens

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from polynomials import POLYS, SEEDED, SMALL, I, J, N
 
 from loopwright.analysis.facts import Facts
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, LONG
 
 M, WIDE = Symbol("m", "m", INT, "parameter"), Symbol("wide", "wide", LONG, "parameter")

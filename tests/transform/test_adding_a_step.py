@@ -11,7 +11,7 @@ from support import parse_nest
 
 from loopwright.errors import InputError
 from loopwright.ir import tree
-from loopwright.ir.nest import Range
+from loopwright.ir.ranges import Range
 from loopwright.search.space import Space
 from loopwright.transform.schedule import STEPS, Schedule
 from loopwright.transform.step import DependenceViolation, LoopStep

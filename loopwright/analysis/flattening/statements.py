@@ -12,8 +12,9 @@ from loopwright.ir import kernel as k
 from loopwright.ir.builder import Arm, Builder, binary, converted, unary
 from loopwright.ir.counting import polynomial
 from loopwright.ir.memory import local_base
-from loopwright.ir.nest import Nest, Range
+from loopwright.ir.nest import Nest
 from loopwright.ir.poly import ZERO, Poly
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, CType, array_of
 from loopwright.ir.updates import with_update

@@ -12,8 +12,9 @@ from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.binding import Member
 from loopwright.ir.memory import Base, PathStep
-from loopwright.ir.nest import Nest, Range
+from loopwright.ir.nest import Nest
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, LONG, OPAQUE, CType, array_of, pointer_to
 
@@ -219,7 +220,7 @@ class Storage:
         return scope[-1]
 
     def _index(self, text: str | None, ctype: CType, path: Sequence[k.Step], touch: Touch) -> k.Expression:
-        """In numbers from the start of `text`, which is None for a local."""
+        """A path's offset, counted in numbers from the start of `text`. For a local, `text` is None."""
         known, terms = ZERO, list[k.Expression]()
         for step in path:
             if isinstance(step, str):
@@ -246,7 +247,7 @@ class Storage:
         return self._size(shared.text, shared.type, touch)
 
     def _size(self, text: str | None, ctype: CType, touch: Touch) -> Poly:
-        """In numbers. The caller checks it, since another build may lay the type out differently."""
+        """How many numbers the type holds. The caller checks that, as another build's layout may differ."""
         if ctype.is_number:
             return ONE
         if ctype.kind == "array":
@@ -317,7 +318,7 @@ def _wide(step: Poly | k.Expression) -> k.Expression:
 
 
 def _in_grid(row: k.Expression, width: Poly, column: k.Expression) -> k.Expression:
-    """`k.row_and_column` takes it apart again."""
+    """The index `row * width + column`, which `k.row_and_column` takes apart again."""
     return k.Operation("+", (k.Operation("*", (row, k.Affine(width)), LONG), column), LONG)
 
 
@@ -327,7 +328,7 @@ def unbounded(touch: Touch) -> Refusal:
 
 
 def _prefix(path: Sequence[PathStep]) -> Prefix:
-    """Up to the last field of the one struct that it leads into, as in `image->pixels[y][x]`."""
+    """The path up to the last field of the one struct that it leads into: `pixels` in `im->pixels[y][x]`."""
     fixed = next(
         (at for at, step in enumerate(path) if not isinstance(step, str) and step != ZERO), len(path)
     )
@@ -355,7 +356,7 @@ def _followed(base: Base, path: Prefix) -> tuple[str, CType]:
 
 
 def _leaf(ctype: CType, touch: Touch, outermost: bool = True) -> CType:
-    """The one type of number that it is made of."""
+    """The one type of number that a type is made of."""
     if ctype.kind == "array" or (outermost and ctype.kind == "pointer"):
         return _leaf(ctype.element, touch, False)
     if ctype.kind != "struct":

@@ -5,8 +5,9 @@ from typing import Literal
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.c.arithmetic import Arithmetic, Spelling, sides, within
-from loopwright.ir.nest import Loop, Nest, Range
+from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import LONG, CType
 

@@ -28,7 +28,7 @@ from loopwright.frontend.source.macros import (
     definitions_for,
     names_used,
 )
-from loopwright.frontend.source.token_map import Origins
+from loopwright.frontend.source.token_map import TokenMap
 from loopwright.frontend.source.tokens import Source, for_display, is_name, tokenize
 from loopwright.frontend.source.unit import MAIN
 from loopwright.ir.refusal import Refusal
@@ -57,8 +57,8 @@ class _Conditional:
     first: int
     last: int = 0
     tested: set[str] = field(default_factory=set)
-    compared: set[str] = field(default_factory=set)  # those whose values count
-    defined: set[str] = field(default_factory=set)  # within it: an include guard, or a default
+    compared: set[str] = field(default_factory=set)  # the tested macros whose values count
+    defined: set[str] = field(default_factory=set)  # macros that it defines: an include guard, or a default
 
 
 class Tests(NamedTuple):
@@ -91,9 +91,9 @@ class BuildTests:
                     self._includes.setdefault(posixpath.basename(path), []).append(lines)
 
     def of(
-        self, function: Function, origins: Origins, start: int, end: int, parameters: Iterable[str] = ()
+        self, function: Function, origins: TokenMap, start: int, end: int, parameters: Iterable[str] = ()
     ) -> Tests:
-        """For the code between two tokens. Raises Refusal where no test can tell the builds apart."""
+        """The tests for the code between two tokens. Raises Refusal where none can tell the builds apart."""
         unit = self._unit
         places = list(filter(None, (self._lines(*span) for span in self._relied_on(function, start, end))))
         words = [
@@ -129,7 +129,7 @@ class BuildTests:
         )
 
     def _refuse_counting_callee(self, function: Function, start: int, end: int) -> None:
-        """Its `__COUNTER__` has another value in a build that has counted further."""
+        """Refuses a callee that uses `__COUNTER__`, which differs in a build that has counted further."""
         unit = self._unit
         for callee in unit.needed(set(unit.mentioned(start, end)), bodies=True):
             lines = self._lines(callee.start, callee.end)
@@ -161,7 +161,7 @@ class BuildTests:
                     raise Refusal(nest_line, for_display(reason), remedy)
 
     def _order(self, file: Source, line: int) -> tuple[int, ...]:
-        """Sorts as the compiler reads: the line of each `#include` on the way to a line, and then that."""
+        """A key in the compiler's order: the lines of the `#include`s on the way, and then this line."""
         pending: list[tuple[Source, tuple[int, ...]]] = [(file, (line,))]
         seen: set[str] = set()
         found: list[tuple[int, ...]] = []
@@ -200,7 +200,7 @@ class BuildTests:
         return reduce(common_type, types) if types and all(each.is_number for each in types) else None
 
     def _constant_type(self, name: str, function: Function, position: int) -> CType | None:
-        """Of a default with a cast, `sizeof` or an enumerator, as the function's own use of it has."""
+        """The type of a default that has a cast, `sizeof` or an enumerator, from the function's use of it."""
         macro = self._unit.macros.at(name, position)
         if macro is None or not self._macros.is_optional(name) or self._macros.is_replaceable(name, macro):
             return None
@@ -236,7 +236,7 @@ class BuildTests:
                 yield from self._defines[name]
 
     def _lines(self, start: int, end: int) -> _Lines | None:
-        """None in a system header."""
+        """The user's lines that hold these tokens; None in a system header."""
         (path, first), last = self._unit.place(start), self._unit.line(end)
         if path == MAIN:
             return _Lines(self._source, first, last)
@@ -245,7 +245,7 @@ class BuildTests:
         return _Lines(self._headers, self._starts[path] + first, self._starts[path] + last)
 
     def _governing(self, places: list[_Lines], nest_line: int) -> Iterator[_Conditional]:
-        """Those around or within these lines, or around their `#include`, but not around the nest too."""
+        """The conditionals around or within these lines or their `#include`, unless around the nest too."""
         pending, seen = list(set(places)), set(places)
         while pending:
             at = pending.pop()
@@ -280,7 +280,7 @@ class BuildTests:
             return [name]
 
     def _is_number(self, name: str, position: int) -> bool:
-        """A patch holds for every value of such a macro."""
+        """Whether the macro expands to numbers and operators alone. A patch holds for any such value."""
         words = self._expansion(name, position)
         return bool(words) and not any(map(is_name, words))
 
@@ -290,17 +290,13 @@ class BuildTests:
         if self._unit.macros.at(name, position) is None:
             return f"!defined({name})"
         value = self._expansion(name, position)
-        if (
-            by_value
-            and value
-            and name in self._unit.defined_in
-            and all(map(_INTEGER_ARITHMETIC.fullmatch, value))
-        ):
+        integer = value and all(map(_INTEGER_ARITHMETIC.fullmatch, value))
+        if by_value and integer and name in self._unit.defined_in:
             return f"defined({name}) && ({name}) == " + (f"({' '.join(value)})" if value[1:] else value[0])
         return f"defined({name})"
 
     def _type_tests(self, name: str, position: int) -> Iterator[str]:
-        """For a macro that stands for a type of number. `#if` cannot compare types, but the compiler can."""
+        """Tests in C for a macro that stands for a type of number, since `#if` cannot compare types."""
         if not self._macros.is_optional(name) or self._unit.macros.at(name, position) is None:
             return
         words = self._expansion(name, position)

@@ -42,7 +42,7 @@ def call_sites(tracer: Tracer, function: Function, parameters: Sequence[Variable
 
 
 def _number(tracer: Tracer, function: Function, variable: Variable, depth: int) -> int | str | None:
-    """A floating-point number is given as it is written."""
+    """The variable's one constant value: an integer, or the text of a floating-point number."""
     if variable.storage in ("constant", "global"):
         return variable.value if tracer.value_of(function, variable, depth) else None
     values = {_value(tracer, *source, depth - 1) for source in tracer.sources(function, variable, depth)}

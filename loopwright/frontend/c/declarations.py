@@ -104,7 +104,7 @@ class Declarer:
         return OPAQUE.as_volatile() if self._reaches_volatile else OPAQUE
 
     def _type_of_operand(self, at: int, scope: Scope) -> CType:
-        """Of `typeof(...)` at this token. It is volatile if anything that its operand names may be."""
+        """The type of the `typeof(...)` at this token. It is volatile if anything in the operand may be."""
         unit = self.syntax.unit
         span = at, unit.closing[at + 1]
         words = set(unit.tokens[span[0] : span[1] + 1])

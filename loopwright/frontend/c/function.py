@@ -1,8 +1,5 @@
 """One function, parsed, with every name resolved and every expression typed."""
 
-from functools import cached_property
-from operator import itemgetter
-
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import literal
@@ -10,7 +7,7 @@ from loopwright.frontend.c.declarations import Declarer, FileScope
 from loopwright.frontend.c.syntax import AST, INCREMENTS, LOOPS
 from loopwright.frontend.c.translation import Translation
 from loopwright.frontend.lower import syntax as s
-from loopwright.frontend.lower.routine import Routine, Tree
+from loopwright.frontend.lower.routine import Routine
 from loopwright.frontend.lower.variables import Scope, Variable, field_path, within
 from loopwright.frontend.source.tokens import is_name
 from loopwright.frontend.source.unit import Declaration
@@ -25,22 +22,17 @@ class Function(Routine):
         self.syntax = scope.syntax(declaration.start, declaration.end, [])
         self.node = self.syntax.nodes[0]
         self.name = self.node.decl.name
-        self.unread, self.annotated, self.altered = (
-            self.syntax.unread,
-            self.syntax.annotated,
-            self.syntax.altered,
-        )
+        self.unread, self.altered = self.syntax.unread, self.syntax.altered
+        self.annotated = self.syntax.annotated
         self.variables: dict[AST, Variable] = {}  # of names and of declarations
-        self.named_at, self.local_types, self.assignments = {}, [], []
+        self.named_at, self.local_types = {}, []
         self.parents: dict[AST, AST] = {}
-        self.scopes: dict[AST, Scope] = {}  # of blocks and `for` statements
+        self._scopes: dict[AST, Scope] = {}  # of blocks and `for` statements
         self.labels: dict[str, AST] = {}
         self.loops: list[AST] = []  # in order of position
         self._types: dict[AST, CType] = {}
         self._declarer = Declarer(self.syntax, scope)
-        self._unread = {
-            word for first, last in self.syntax.unread for word in self.unit.tokens[first : last + 1]
-        }
+        self._unread = {word for first, last in self.unread for word in self.unit.tokens[first : last + 1]}
         self.returns = self._declarer.type_of(self.node.decl.type, scope).element
         outer = Scope(scope)
         listed = self.node.decl.type.args.params if self.node.decl.type.args else ()
@@ -54,25 +46,16 @@ class Function(Routine):
         self._block(self.node.body, outer, self.node)
         for variable in set(self.variables.values()):
             variable.uses.sort()
-            variable.writes.sort()
-        self.assignments.sort(key=itemgetter(0))
-
-    @cached_property
-    def _translated(self) -> tuple[Tree, Translation]:
-        translation = Translation(self.syntax, self.variables, self.scopes, self.type_of, self.is_pointed_at)
-        return translation.function(self.node), translation
-
-    @property
-    def tree(self) -> Tree:
-        return self._translated[0]
+        self._translation = Translation(self.syntax, self.variables, self._scopes, self.type_of)
+        self.tree = self._translation.function(self.node)
+        self.find_writes_and_escapes(self._translation.nodes.values())
 
     def translated(self, node: AST) -> s.Node:
         """What one of pycparser's statements or expressions became in `tree`.
 
         `tree` leaves out the expressions in types, designators and static assertions. This translates them.
         """
-        translation = self._translated[1]
-        return translation.nodes.get(node) or translation.expression(node)
+        return self._translation.nodes.get(node) or self._translation.expression(node)
 
     def callee(self, call: AST) -> str | None:
         """The function that a call names, unless the call goes through a pointer."""
@@ -80,7 +63,7 @@ class Function(Routine):
         return translated.name if isinstance(translated, s.Call) else None
 
     def _parameter_span(self, parameter: AST) -> tuple[int, int]:
-        """From the start of its type, so as to take in its attributes."""
+        """A parameter's tokens from the start of its type, which include its attributes."""
         first = last = self.syntax.position(parameter)
         while self.unit.tokens[first - 1] not in (",", ";") and self.unit.closing.get(first - 1, 0) < last:
             first -= 1
@@ -109,7 +92,7 @@ class Function(Routine):
 
     def _block(self, block: AST, scope: Scope, parent: AST) -> None:
         self.parents[block] = parent
-        self.scopes[block] = scope
+        self._scopes[block] = scope
         start = self.syntax.position(block) + 1
         end = start - 1
         for item in block.block_items or ():
@@ -149,13 +132,12 @@ class Function(Routine):
                 self._visit_lengths(node, scope)
             case c_ast.StructRef():
                 self._visit(node.name, scope, node)
-                self._note_escape(node)
             case c_ast.NamedInitializer():
                 self._visit(node.expr, scope, node)
             case c_ast.FuncCall(name=c_ast.ID(name="offsetof")):
                 self._types[node] = UNSIGNED_LONG
             case c_ast.For():
-                scope = self.scopes[node] = Scope(scope)
+                scope = self._scopes[node] = Scope(scope)
                 for child in node:
                     self._visit(child, scope, node)
                     if child is node.init:
@@ -165,8 +147,6 @@ class Function(Routine):
                     self.labels[node.name] = node
                 for child in node:
                     self._visit(child, scope, node)
-                self._note_escape(node)
-                self._note_write(node)
 
     def _use(self, node: AST, scope: Scope) -> None:
         variable = scope.find(node.name)
@@ -175,52 +155,19 @@ class Function(Routine):
             self.variables[node] = self.named_at[position] = variable
             if variable.storage in ("auto", "parameter", "static"):
                 variable.uses.append(position)
-            self._note_escape(node)
 
     def root(self, node: AST) -> Variable | None:
-        """The variable that an lvalue is part of, unless it is reached through a pointer."""
-        while isinstance(node, c_ast.StructRef | c_ast.ArrayRef):
-            dotted = isinstance(node, c_ast.StructRef) and node.type == "."
-            if not dotted and self.type_of(node.name).kind != "array":
-                return None
-            node = node.name
-        return self.variables.get(node) if isinstance(node, c_ast.ID) else None
-
-    def is_pointed_at(self, node: AST) -> bool:
-        """Whether a pointer to this lvalue is made."""
-        parent = self.parents.get(node)
-        operator = parent.op if isinstance(parent, c_ast.UnaryOp) else None
-        subscripted = isinstance(parent, c_ast.ArrayRef) and parent.name is node
-        # What has a type that is not understood may be a pointer or a vector, so its elements are anywhere.
-        exposed = self.type_of(node).kind == ("opaque" if subscripted else "array")
-        return operator == "&" or (exposed and operator != "sizeof")
-
-    def _note_escape(self, node: AST) -> None:
-        lvalue = isinstance(node, c_ast.ID | c_ast.StructRef | c_ast.ArrayRef)
-        if lvalue and self.is_pointed_at(node) and (variable := self.root(node)):
-            variable.escapes = True
-
-    def _note_write(self, node: AST) -> None:
-        increments = isinstance(node, c_ast.UnaryOp) and node.op in INCREMENTS
-        if increments or isinstance(node, c_ast.Assignment):
-            target = node.expr if increments else node.lvalue
-            if isinstance(target, c_ast.UnaryOp) and target.op == "+":  # `__real__ z = ...`
-                target = target.expr
-            variable = self.root(target)
-            if variable is not None:
-                self.assignments.append((self.syntax.extent(target)[0], variable))
-            if variable is not None and variable.storage != "global":
-                variable.writes.append(self.syntax.extent(target)[0])
+        return s.root(self.translated(node))
 
     def varies(self, node: AST) -> bool:
-        """Whether the expression names a variable."""
         return self.names_variable(*self.syntax.extent(node))
 
+    def jumps_out_of(self, node: AST) -> set[str]:
+        """The kinds of jump that leave a statement."""
+        return {jump.kind for jump in s.jumps_out_of(self.translated(node))}
+
     def visible(self, name: str, node: AST, position: int) -> Variable | None:
-        """What a name means at a position within this node."""
-        while node not in self.scopes:
-            node = self.parents[node]
-        return self.scopes[node].visible(name, position)
+        return s.visible(name, self.translated(node), position)
 
     def type_of(self, node: AST) -> CType:
         """The type of an expression, before arrays decay."""

@@ -3,12 +3,8 @@
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 
-from pycparser import c_ast
-
-from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.locate import Loops
-from loopwright.frontend.c.side_effects import is_element
-from loopwright.frontend.c.syntax import AST
+from loopwright.frontend.lower import syntax as s
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.types import CType
 
@@ -37,22 +33,22 @@ class HostCode:
         function, syntax = self._function, self._function.syntax
         if syntax.unread or syntax.altered or syntax.unevaluated:
             yield "it has code that is not standard C"
-        pending = list(function.node.body)
+        pending = list(function.tree.body.items)
         while pending:
             node = pending.pop(0)
-            if isinstance(node, c_ast.For | c_ast.While):
-                offset = self._offset(syntax.position(node))
+            if isinstance(node, s.Loop) and node.kind != "do":
+                offset = self._offset(node.position)
                 if any(site.start <= offset < site.end for site in kernels):
                     continue
-            if isinstance(node, c_ast.FuncCall) and getattr(node.name, "name", None) not in harmless_calls:
+            if isinstance(node, s.Call) and node.name not in harmless_calls:
                 yield "it calls a function outside its kernels"
-            if _is_load(function, node):
+            if _is_load(node):
                 yield "it uses an array outside its kernels"
-            if not (isinstance(node, c_ast.UnaryOp) and node.op == "sizeof"):
-                pending += node
+            if not isinstance(node, s.SizeOf):
+                pending += node.children
 
     def loads_among(self, expressions: Iterable[str]) -> Iterator[str]:
-        """Those of these C expressions that may read through a pointer."""
+        """The C expressions among these that may read through a pointer."""
         for text in expressions:
             rest = _FIELD.sub(self._unless_descriptor, self._expanded(text, frozenset()))
             if _LOAD.search(rest) and not text.startswith("(long)(sizeof"):
@@ -72,11 +68,10 @@ class HostCode:
         return "0" if records and all(each and _describes_arrays(each) for each in records) else field[0]
 
 
-def _is_load(function: Function, node: AST) -> bool:
-    if isinstance(node, c_ast.StructRef) and node.type == "->":
-        pointer = function.type_of(node.name)
-        return not (pointer.target and _describes_arrays(pointer.target))
-    return is_element(node)
+def _is_load(node: s.Node) -> bool:
+    if isinstance(node, s.Member) and node.arrow:
+        return not _describes_arrays(node.record.type.element)
+    return isinstance(node, s.Subscript | s.Dereference)
 
 
 def _describes_arrays(record: CType) -> bool:

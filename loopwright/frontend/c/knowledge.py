@@ -78,12 +78,12 @@ def _fields(function: Function, roots: Sequence[AST], variables: Sequence[Variab
 
 
 def _only_subscripted(function: Function, array: Variable, start: int, end: int) -> bool:
-    """Whether a pointer to its first element can stand for it in the nest, as it cannot under `sizeof`."""
+    """Whether the nest only subscripts the array, so that a pointer can stand for it."""
     return all(function.unit.tokens[at + 1] == "[" for at in within(array.uses, start, end))
 
 
 def _constant_initialiser(function: Function, array: Variable) -> str | None:
-    """Of a local array that keeps the numbers that it starts with."""
+    """The initialiser of a local array that keeps the numbers that it starts with."""
     init = getattr(array.declaration, "init", None)
     unchanged = array.type.innermost.const or not (array.escapes or array.writes)
     if array.storage == "global" or not isinstance(init, c_ast.InitList) or not unchanged:

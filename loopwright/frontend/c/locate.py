@@ -22,11 +22,12 @@ from loopwright.frontend.lower.operands import Operands
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.dialect import KEYWORDS
 from loopwright.frontend.source.pragmas import Pragmas, pragmas_before
-from loopwright.frontend.source.token_map import Origins
+from loopwright.frontend.source.token_map import TokenMap
 from loopwright.frontend.source.tokens import for_display, is_name
 from loopwright.frontend.source.unit import MAIN, Declaration
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Range, Site
+from loopwright.ir.nest import Loop, Nest, Site
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 
 LoopNode = AST  # outside the front end, a handle that is only compared and passed back
@@ -38,7 +39,7 @@ _ONE_FIELD = re.compile(r"\w+->[\w.]+")
 
 @dataclass(frozen=True, slots=True)
 class Lowered:
-    """A nest as first read, with what must be checked before it may be trusted."""
+    """A nest as it was lowered, with the assumptions that the analysis must prove or guard."""
 
     nest: Nest
     obligations: list[Obligation]
@@ -47,9 +48,8 @@ class Lowered:
     notes: list[Refusal]
     plain: bool
     failed: set[Hashable]  # sites already known not to hold
-    early: (
-        bool  # a later loop of a run has an invariant that may fault, unless memory is as that loop finds it
-    )
+    # A later loop of a run has an invariant that may fault, unless memory is as that loop finds it.
+    early: bool
 
 
 class Loops:
@@ -59,7 +59,7 @@ class Loops:
         self.program, self.source, self.unit = program, program.source, program.unit
         self.function = Function(program.scope, declaration)
         self.syntax = self.function.syntax
-        self.origins = Origins(self.unit, self.source, program.configurations.disabled, declaration)
+        self.origins = TokenMap(self.unit, self.source, program.configurations.disabled, declaration)
         dropped: dict[str, list[int]] = {}
         for at in self.origins.dropped(*program.lines(declaration)):
             dropped.setdefault(self.source.tokens[at], []).append(self.source.line(self.source.starts[at]))
@@ -147,7 +147,7 @@ class Loops:
         every_read: bool = False,
         for_gpu: bool = False,
     ) -> Lowered:
-        """With the loops that directly follow it, as one run."""
+        """Lowers a loop, and the `following` loops that stand directly after it, as one nest."""
         roots = (loop, *following)
         start, end = self.syntax.position(loop), self.syntax.end(roots[-1])
         pragmas, span = self.pragmas(loop), self._span(roots)
@@ -174,14 +174,14 @@ class Loops:
                 )
             root = replace(root, pragma=self.source.text[pragmas.parallel.start : pragmas.parallel.end])
         failed: set[Hashable] = {site for site, evaluated in context.hazards.items() if not evaluated}
-        failed |= lowering.templates.unreachable | lowering.running.failed
-        # Each thread would have its own, or all would race for one; and a run may be taken apart.
+        failed |= lowering.templates.unreachable | lowering.inductions.failed
+        # An induction variable from before the nest cannot be shared by threads, or by the loops of a run.
         if pragmas.parallel or later:
-            failed |= lowering.running.carried
+            failed |= lowering.inductions.carried
         touched = {access.base for access in tree.accesses([root, *later])}
         first, last = self.unit.line(start), self.unit.line(end)
         for variable, (_, final) in lowering.exits.items():
-            # Another build may read it between the loops, as an `assert` does.
+            # Another build may read the counter between the loops, as an `assert` does.
             unseen = later and any(first <= at <= last for at in self.liveness.dropped.get(variable.name, ()))
             if final is None or unseen or object_base(variable) in touched:
                 failed.update(lowering.exit_loops[variable])
@@ -189,25 +189,11 @@ class Loops:
         site = self._site(
             roots, span, pragmas, lowering, {base.text for base in touched if base.kind == "object"}
         )
-        nest = Nest(
-            site,
-            (root, *later),
-            borrowed=tuple(lowering.borrowed),
-            exits=exits,
-            function=self,
-            parameters=context.parameters,
-        )
+        body, borrowed = (root, *later), tuple(lowering.borrowed)
+        nest = Nest(site, body, borrowed=borrowed, exits=exits, function=self, parameters=context.parameters)
         plain = lowering.plain and not exits and not context.hazards
-        return Lowered(
-            nest,
-            context.obligations,
-            context.loads,
-            lowering.certain_loops,
-            context.notes,
-            plain,
-            failed,
-            early,
-        )
+        assumptions = context.obligations, context.loads, lowering.certain_loops
+        return Lowered(nest, *assumptions, context.notes, plain, failed, early)
 
     def _translated(self, loop: AST) -> s.Loop:
         found = self.function.translated(loop)

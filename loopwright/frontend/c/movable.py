@@ -11,7 +11,7 @@ from loopwright.frontend.c.syntax import AST, LOOPS, descendants
 from loopwright.frontend.source.conditionals import Configurations
 from loopwright.frontend.source.macros import ANYTHING, names_used
 from loopwright.frontend.source.pragmas import Pragmas
-from loopwright.frontend.source.token_map import Origins
+from loopwright.frontend.source.token_map import TokenMap
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.refusal import Refusal
 
@@ -20,7 +20,7 @@ _TRIGRAPH = re.compile(r"\?\?[=/'()!<>-]")
 
 
 def movable_span(
-    function: Function, origins: Origins, configurations: Configurations, loop: AST, pragmas: Pragmas
+    function: Function, origins: TokenMap, configurations: Configurations, loop: AST, pragmas: Pragmas
 ) -> tuple[int, int]:
     """The loop's first and last source token; a refusal where something ties its text down."""
     syntax, source = function.syntax, origins.source
@@ -47,8 +47,8 @@ def movable_span(
     return span
 
 
-def _refuse_numbering(function: Function, origins: Origins, loop: AST, span: tuple[int, int]) -> None:
-    """These macros give each copy of the text another value. A line that is part of a message may shift."""
+def _refuse_numbering(function: Function, origins: TokenMap, loop: AST, span: tuple[int, int]) -> None:
+    """Refuses `__COUNTER__` and `__LINE__`, which differ in each copy. `__LINE__` in a message may shift."""
     syntax, unit = function.syntax, function.unit
     start, end = syntax.position(loop), syntax.end(loop)
     used = names_used(unit.macros, origins.source.tokens[span[0] : span[1] + 1], start)
@@ -70,7 +70,7 @@ def _is_string(node: AST) -> bool:
     return isinstance(node, c_ast.Constant) and node.value.endswith('"')
 
 
-def run_span(origins: Origins, spans: Sequence[tuple[int, int]], line: int) -> tuple[int, int]:
+def run_span(origins: TokenMap, spans: Sequence[tuple[int, int]], line: int) -> tuple[int, int]:
     """The span of several movable loops together, where only comments stand between them."""
     source = origins.source
     if len(spans) > 1 and follows_disabled_code(origins, spans[0][0]):
@@ -83,7 +83,7 @@ def run_span(origins: Origins, spans: Sequence[tuple[int, int]], line: int) -> t
     return spans[0][0], spans[-1][1]
 
 
-def follows_disabled_code(origins: Origins, token: int) -> bool:
+def follows_disabled_code(origins: TokenMap, token: int) -> bool:
     """In another build, what `#if` hides here may be an `if` that governs the statement."""
     return token - 1 in origins.disabled and origins.source.tokens[token - 1] not in (";", "}")
 
@@ -92,7 +92,7 @@ def unparsed(line: int) -> Refusal:
     return Refusal(line, "the parser does not know the form of this statement", "write it in standard C")
 
 
-def _span(origins: Origins, start: int, end: int, line: int) -> tuple[int, int]:
+def _span(origins: TokenMap, start: int, end: int, line: int) -> tuple[int, int]:
     source = origins.source
     span = origins.whole(start, end) if start in origins.calls and end in origins.calls else None
     if span and (directives := source.directives_between(source.starts[span[0]], source.end(span[1]))):
@@ -109,7 +109,7 @@ def _span(origins: Origins, start: int, end: int, line: int) -> tuple[int, int]:
 
 
 def _unique(function: Function, node: AST) -> str | None:
-    """What the node is, where a function can have only one of it."""
+    """Describes a node that a function cannot hold twice, such as a label."""
     if isinstance(node, c_ast.Decl) and {"static", "extern"} & set(node.storage):
         return f"the {node.storage[0]} declaration of `{for_display(node.name)}`"
     if isinstance(node, c_ast.Case | c_ast.Default):

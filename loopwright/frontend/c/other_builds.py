@@ -32,7 +32,7 @@ class OtherBuild:
 
 @lru_cache(maxsize=1)  # the nests of a function are read one after another
 def other_builds(loops: Loops) -> list[OtherBuild]:
-    """Raises Refusal if one of them cannot be parsed."""
+    """The function as each other build reads it. Raises Refusal if one cannot be parsed."""
     labels = {_source_token(loops, loop): label for loop, label in loops.labels.items()}
     found = []
     for program, declaration in loops.program.counterparts(loops.function.declaration):

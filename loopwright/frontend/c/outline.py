@@ -21,6 +21,7 @@ from loopwright.ir.types import CType
 
 # Library calls that touch only the memory that they are given, and so can be replayed.
 _REPLAYABLE = frozenset({"memcpy", "memmove", "memset", "memcmp", "strlen", "__assert_fail", "abort"})
+_IN_MEMORY = ("auto", "parameter", "static", "global")
 _KEPT_PRAGMAS = ("pack", "GCC optimize", "GCC target", "GCC push_options", "GCC pop_options", "STDC")
 
 
@@ -39,7 +40,8 @@ def outline(loops: Loops, roots: Sequence[AST], nest: Nest) -> Outline:
     spelled += [returns.declare("")] if returns and returns.spellable else []
     spelled += [local.type.declare("") for inner in tree.loops(nest.body) for local in inner.locals]
     words = [*tokenize(nest.site.text), *tokenize(" ".join(spelled)), nest.site.address_type]
-    words += ["malloc", "free"] * (nest.site.allocator == "")  # for a rewrite's buffers
+    if nest.site.allocator == "":
+        words += ["malloc", "free"]  # for a rewrite's buffers
     macros = definitions_for(unit.macros, [*words, *_parameter_words(nest)], start)
     names = unit.mentioned(start, end).union(*(unit.mentioned(*span) for span in local_types))
     every = [*words, *(word for macro in macros for word in macro.body)]
@@ -109,11 +111,7 @@ def free_variables(loops: Loops, roots: Sequence[AST], nest: Nest) -> list[Varia
     found: set[Variable] = set()
     while named:
         variable = named.pop()
-        if (
-            variable is None
-            or variable in found
-            or variable.storage not in ("auto", "parameter", "static", "global")
-        ):
+        if variable is None or variable in found or variable.storage not in _IN_MEMORY:
             continue
         if variable.storage != "global" and variable.position >= start:
             continue
@@ -125,11 +123,7 @@ def free_variables(loops: Loops, roots: Sequence[AST], nest: Nest) -> list[Varia
             raise Refusal(nest.site.line, reason, "give it a typedef")
         for word in _length_words(variable.type) if variable.automatic else ():
             size = function.visible(word, loop, variable.position)
-            if (
-                size
-                and size.automatic
-                and within(size.writes, variable.position, loops.syntax.end(function.node.body))
-            ):
+            if size and size.automatic and within(size.writes, variable.position, function.declaration.end):
                 raise Refusal(nest.site.line, f"`{word}` changes after it gave `{variable.name}` its length")
             named.append(size)
     return sorted(found, key=lambda variable: (variable.position, variable.name))
@@ -171,19 +165,11 @@ def _prelude(
         and " ".join(unit.tokens[at].split()[1:]).startswith(_KEPT_PRAGMAS)
     ]
     objects: dict[str, Variable] = {}
-    called = unit.mentioned(*_extent(loops, roots))
-    called = {
-        name
-        for name in called
-        if any(v.name == name and v.storage == "function" for v in loops.function.variables.values())
-    }
+    functions = {v.name for v in loops.function.variables.values() if v.storage == "function"}
+    called = unit.mentioned(*_extent(loops, roots)) & functions
     called = called.union(*(unit.mentioned(d.body, d.end) for d in needed if d.body is not None))
     for declaration in needed:
-        declared = (
-            []
-            if declaration.typedef
-            else [found for name in declaration.names if (found := scope.find(name))]
-        )
+        declared = [] if declaration.typedef else list(filter(None, map(scope.find, declaration.names)))
         for variable in declared:
             name = variable.name
             external = variable.storage == "function" and unit.definition(name) is None
@@ -206,7 +192,7 @@ def _prelude(
 
 
 def _constant_table(unit: Unit, variable: Variable) -> bool:
-    """It keeps its initialiser, so that the compiler can still fold it."""
+    """Whether a global is a constant that keeps its initialiser, so that the compiler can still fold it."""
     element = variable.type.innermost
     defined = any("=" in unit.tokens[d.start : d.end] for d in unit.declaring[variable.name])
     return defined and element.const and element.kind != "pointer"

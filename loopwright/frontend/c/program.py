@@ -17,7 +17,7 @@ from loopwright.frontend.lower.purity import Purity
 from loopwright.frontend.source.compiler import Compiler, preprocess
 from loopwright.frontend.source.conditionals import Configurations
 from loopwright.frontend.source.dialect import KEYWORDS
-from loopwright.frontend.source.fragment import fragment_start, prepared
+from loopwright.frontend.source.fragment import fragment_start, preprocessor_input
 from loopwright.frontend.source.semantics import Semantics, SemanticsReader
 from loopwright.frontend.source.tokens import MAX_SOURCE_BYTES, Source, for_display, is_name
 from loopwright.frontend.source.unit import MAIN, Declaration, Unit
@@ -73,7 +73,9 @@ class Program:
         source = self.source
 
         def run(start: int | None) -> str:
-            return preprocess(self.compiler, runner, prepared(source, start), self.folder, source.name, MAIN)
+            return preprocess(
+                self.compiler, runner, preprocessor_input(source, start), self.folder, source.name, MAIN
+            )
 
         # Macros and `#if` can make a whole file look like a bare loop, so the compiler decides.
         try:

@@ -7,8 +7,9 @@ from pycparser import c_ast
 from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.locate import Loops
 from loopwright.frontend.c.program import Program
-from loopwright.frontend.c.syntax import AST, INCREMENTS, LOOPS, descendants, is_lvalue, items, jumps_out_of
+from loopwright.frontend.c.syntax import AST, INCREMENTS, LOOPS, descendants, is_lvalue, items
 from loopwright.frontend.c.written import WrittenFunction
+from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.variables import Variable
 from loopwright.ir.types import OPAQUE, CType
 
@@ -116,10 +117,6 @@ def unchanged(code: WrittenFunction, expression: AST, statement: AST) -> bool:
     return True
 
 
-def leaves_early(loop: AST, *allowed: type) -> bool:
-    return any(not isinstance(jump, allowed) for jump in jumps_out_of(loop.stmt))
-
-
 def in_sequence(body: AST) -> Iterator[AST]:
     """The statements that run once each time that the body does, unless it jumps."""
     for item in items(body):
@@ -146,10 +143,10 @@ def called_functions(program: Program, function: Function) -> tuple[list[Functio
 
     None stands for a call through a pointer.
     """
-    definitions, reached, unread = program.definitions, [function], []
+    reached, unread = [function], []
     for caller in reached:
-        for name in (caller.callee(call) for call in calls(caller.node.body)):
-            if not name or not (callee := definitions.function(name)):
+        for name in (node.name for node in s.descendants(caller.tree.body) if isinstance(node, s.Call)):
+            if not name or not (callee := program.definitions.function(name)):
                 unread.append(name)
             elif all(each.name != name for each in reached):
                 reached.append(callee)
@@ -159,41 +156,31 @@ def called_functions(program: Program, function: Function) -> tuple[list[Functio
 def filled_before(function: Function, loop: AST) -> Iterator[str]:
     """The last name of each array that the function may fill from its data before a loop."""
     start = function.syntax.position(loop)
-    for node in descendants(function.node.body):
-        if isinstance(node, c_ast.Assignment) and function.varies(_stored(node)):
-            filled = [node.lvalue] if isinstance(node.lvalue, c_ast.ArrayRef) else []
-        elif isinstance(node, c_ast.FuncCall) and getattr(node.name, "name", None) != "memset":
-            filled = [each for each in node.args or () if _points_at_writable(function.type_of(each))]
-        else:
-            continue
-        for place in filled if function.syntax.position(node) < start else ():
-            while isinstance(place, c_ast.ArrayRef):
-                place = place.name
-            yield function.unit.tokens[function.syntax.extent(place)[1]]
+    for node in s.descendants(function.tree.body):
+        filled: list[s.Expression] = []
+        if isinstance(node, s.Assignment) and isinstance(node.target, s.Subscript):
+            filled = [node.target] if function.names_variable(*_stored(node).extent) else []
+        elif isinstance(node, s.Call) and node.name != "memset":
+            filled = [
+                each for each in node.arguments if each.type.target and not each.type.element.innermost.const
+            ]
+        for place in filled if node.position < start else ():
+            while isinstance(place, s.Subscript):
+                place = place.array
+            yield function.unit.tokens[place.extent[1]]
 
 
-def _stored(assignment: AST) -> AST:
+def _stored(node: s.Expression) -> s.Expression:
     """The value at the end of `a[i] = b[i] = 0`."""
-    return _stored(assignment.rvalue) if isinstance(assignment, c_ast.Assignment) else assignment
-
-
-def _points_at_writable(ctype: CType) -> bool:
-    return ctype.kind in ("pointer", "array") and not ctype.element.innermost.const
+    return _stored(node.value) if isinstance(node, s.Assignment) else node
 
 
 def element_types(loops: Loops, loop: AST) -> set[CType]:
     """The types of the array elements that a loop names, with OPAQUE if it calls a function of the file."""
-    found = set()
-    for node in descendants(loop):
-        if isinstance(node, c_ast.FuncCall) and loops.unit.definition(getattr(node.name, "name", "")):
-            found.add(OPAQUE)
-        elif is_element(node):
-            found.add(loops.function.type_of(node))
-    return found
-
-
-def is_element(node: AST) -> bool:
-    return isinstance(node, c_ast.ArrayRef) or (isinstance(node, c_ast.UnaryOp) and node.op == "*")
+    nodes = list(s.descendants(loops.function.translated(loop)))
+    found = {node.type for node in nodes if isinstance(node, s.Subscript | s.Dereference)}
+    names = (node.name for node in nodes if isinstance(node, s.Call) and node.name)
+    return found | {OPAQUE} if any(map(loops.unit.definition, names)) else found
 
 
 def has_impure_call(code: WrittenFunction, node: AST) -> bool:
@@ -211,9 +198,11 @@ def only_reads(program: Program, name: str) -> bool:
     """Whether a function of the file changes nothing but its own variables. It may read through pointers."""
     if (function := program.definitions.function(name)) is None:
         return False
-    roots = map(function.root, targets(function.node.body))
-    made = map(function.translated, calls(function.node.body))
-    pure = all(program.purity.of_call(function, each) is not None for each in made)
+    nodes = list(s.descendants(function.tree.body))
+    roots = (s.root(each.target) for each in nodes if isinstance(each, s.Change))
+    pure = all(
+        program.purity.of_call(function, each) is not None for each in nodes if isinstance(each, s.Call)
+    )
     return pure and all(root and root.automatic for root in roots)
 
 

@@ -36,7 +36,7 @@ def vector_bytes(program: Program) -> int:
 def thread_bound(program: Program, function: Function, loop: AST) -> bool:
     """Whether the loop must stay on its thread.
 
-    It, or what it calls, may use a variable of which each thread has its own; or OpenMP allows no threads.
+    The loop or its callees may use a variable of which each thread has its own; or OpenMP allows no threads.
     """
     unit = program.unit
     if _under_simd(program, function, loop) or any(word in unit.macros.history for word in _PRAGMA_WORDS):

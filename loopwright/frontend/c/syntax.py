@@ -38,17 +38,6 @@ def is_lvalue(node: AST) -> bool:
     return through or isinstance(node, c_ast.ID | c_ast.ArrayRef | c_ast.StructRef)
 
 
-def jumps_out_of(node: AST, caught: tuple[type, ...] = ()) -> Iterator[AST]:
-    """The jumps that leave a statement; every `goto` is taken to."""
-    if isinstance(node, _JUMPS) and not isinstance(node, caught):
-        yield node
-    if isinstance(node, c_ast.Switch):
-        caught += (c_ast.Break,)
-    for child in node:
-        body = isinstance(node, LOOPS) and child is node.stmt
-        yield from jumps_out_of(child, (c_ast.Break, c_ast.Continue) if body else caught)
-
-
 class Syntax:
     """One top-level declaration, parsed. Positions count the unit's preprocessed tokens."""
 
@@ -144,9 +133,8 @@ class Syntax:
                 return _index(node), partner[_index(node)]
         # `sizeof(type)`, `_Generic(...)` and compound literals.
         first = _index(node)
-        return first, partner[
-            self._scan(first, ("{",)) if isinstance(node, c_ast.CompoundLiteral) else first + 1
-        ]
+        opening = self._scan(first, ("{",)) if isinstance(node, c_ast.CompoundLiteral) else first + 1
+        return first, partner[opening]
 
     def _end(self, node: AST) -> int:
         if node not in self._ends:

@@ -13,6 +13,9 @@ from loopwright.frontend.lower.variables import Scope, Variable
 from loopwright.ir.types import CType
 
 _DERIVED = (c_ast.ArrayDecl, c_ast.PtrDecl, c_ast.FuncDecl)
+_JUMPS: dict[type, s.JumpKind] = {
+    c_ast.Return: "return", c_ast.Break: "break", c_ast.Continue: "continue", c_ast.Goto: "goto",
+}  # fmt: skip
 
 
 @dataclass
@@ -21,12 +24,11 @@ class Translation:
     variables: Mapping[AST, Variable]
     scopes: Mapping[AST, Scope]
     type_of: Callable[[AST], CType]
-    is_pointed_at: Callable[[AST], bool]
     nodes: dict[AST, s.Node] = field(default_factory=dict)  # what each of pycparser's nodes became
 
     def function(self, definition: AST) -> Tree:
         listed = definition.decl.type.args.params if definition.decl.type.args else ()
-        given = [node for node in listed if not isinstance(node, c_ast.Typename)]  # that is, `void`
+        given = [node for node in listed if not _is_void(node)]
         for node in definition.param_decls or given:
             if isinstance(node, c_ast.Decl):
                 self.nodes[node] = self._declaration(node)
@@ -50,7 +52,8 @@ class Translation:
             case c_ast.Decl() | c_ast.Typedef():
                 found = self._declaration(node)
             case c_ast.DeclList():
-                return s.Declarations(tuple(map(each, node.decls)))
+                self.nodes[node] = s.Declarations(tuple(map(each, node.decls)))
+                return self.nodes[node]
             case c_ast.If():
                 arms = each(node.iftrue), node.iffalse and each(node.iffalse)
                 found = s.If(value(node.cond), *arms, syntax.header(node))
@@ -59,9 +62,8 @@ class Translation:
                 advance, body = node.next and value(node.next), each(node.stmt)
                 found = s.Loop("for", start, test, advance, body, syntax.header(node), self.scopes[node])
             case c_ast.While():
-                found = s.Loop(
-                    "while", None, value(node.cond), None, each(node.stmt), syntax.header(node), None
-                )
+                test, header = value(node.cond), syntax.header(node)
+                found = s.Loop("while", None, test, None, each(node.stmt), header, None)
             case c_ast.DoWhile():
                 keyword = syntax.position(node)
                 found = s.Loop("do", None, value(node.cond), None, each(node.stmt), (keyword, keyword), None)
@@ -72,14 +74,9 @@ class Translation:
                 found = s.Case(label, tuple(map(each, node.stmts or ())))
             case c_ast.Label():
                 found = s.Label(each(node.stmt))
-            case c_ast.Return():
-                found = s.Jump("return", node.expr and value(node.expr))
-            case c_ast.Break():
-                found = s.Jump("break", None)
-            case c_ast.Continue():
-                found = s.Jump("continue", None)
-            case c_ast.Goto():
-                found = s.Jump("goto", None)
+            case c_ast.Return() | c_ast.Break() | c_ast.Continue() | c_ast.Goto():
+                given = getattr(node, "expr", None)
+                found = s.Jump(_JUMPS[type(node)], given and value(given))
             case c_ast.EmptyStatement() | c_ast.StaticAssert():
                 found = s.Empty()
             case _:
@@ -161,6 +158,11 @@ class Translation:
                 given = [each.expr if isinstance(each, c_ast.NamedInitializer) else each for each in node]
                 return s.Aggregate(tuple(map(value, given)), given != list(node))
             case c_ast.CompoundLiteral():
-                return s.CompoundLiteral(value(node.type), value(node.init), self.is_pointed_at(node))
+                return s.CompoundLiteral(value(node.type), value(node.init))
         parts = (part.expr if isinstance(part, c_ast.GenericAssociation) else part for part in node)
         return s.Unmodelled(tuple(map(value, parts)))
+
+
+def _is_void(parameter: AST) -> bool:
+    inner = getattr(getattr(parameter, "type", None), "type", None)
+    return isinstance(parameter, c_ast.Typename) and getattr(inner, "names", None) == ["void"]

@@ -13,7 +13,7 @@ from loopwright.ir.poly import Poly, Symbol, combine
 from loopwright.ir.types import CType, common_type
 
 _MAX_TERMS = 64
-_NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
 class AffineExpressions(Reader):
@@ -59,8 +59,8 @@ class AffineExpressions(Reader):
         fits = constant is not None and ctype.minimum <= constant <= ctype.maximum
         return Value(value.poly, ctype, not fits and (value.wrapped or not ctype.holds(value.type)))
 
-    def pinned(self, poly: Poly, site: Hashable) -> Poly:
-        """With macros at their values in this build, which the guard then checks."""
+    def pin_macros(self, poly: Poly, site: Hashable) -> Poly:
+        """The polynomial with each macro replaced by its value in this build, which the guard then checks."""
         values = {symbol: Poly.of(symbol.value) for symbol in poly.symbols if symbol.value is not None}
         for symbol in sorted(values, key=lambda symbol: symbol.key):
             self.context.require(values[symbol] - symbol, site)
@@ -114,7 +114,7 @@ class AffineExpressions(Reader):
             return None
         if any(symbol.value is None for symbol in right.poly.symbols):
             return None
-        amount = self.pinned(self.unwrap(right, site), site).offset
+        amount = self.pin_macros(self.unwrap(right, site), site).offset
         if node.operator in ("<<", ">>") and 0 <= amount < 8 * ctype.size - 1:
             amount = 1 << amount
         elif node.operator in ("<<", ">>") or not 0 < amount <= ctype.maximum:
@@ -127,7 +127,7 @@ class AffineExpressions(Reader):
         return Value(combine("rem" if node.operator == "%" else "div", [dividend, Poly.of(amount)]), ctype)
 
     def extreme(self, test: s.Expression, yes: Arm[Poly], no: Arm[Poly], ctype: CType) -> Value | None:
-        """`a < b ? a : b` and its kin."""
+        """Reads a choice such as `a < b ? a : b` as a minimum or a maximum."""
         if not isinstance(test, s.Binary) or test.operator not in ("<", "<=", ">", ">="):
             return None
         compared = common_type(test.left.type, test.right.type)
@@ -143,7 +143,7 @@ class AffineExpressions(Reader):
         return None
 
     def _choice(self, test: s.Binary, gap: Poly, yes: Poly, no: Poly) -> Poly | None:
-        """Also a clamp: `v < lo ? lo : min(v, hi)` is `max(lo, min(v, hi))`, provided that `lo <= hi`."""
+        """A clamp counts too: `v < lo ? lo : min(v, hi)` is `max(lo, min(v, hi))` where `lo <= hi`."""
         for sign in (1, -1):
             least = (test.operator in ("<", "<=")) == (sign == 1)
             kind: Literal["min", "max"] = "min" if least else "max"
@@ -169,14 +169,15 @@ class AffineExpressions(Reader):
                     return first + self.implied(test.right, holds)
             case s.Binary() if test.operator in COMPARISONS:
                 pending = len(self.context.obligations)
-                facts = self.comparison(test, test.operator if holds else _NEGATED[test.operator])
-                # A fact is a luxury, not worth a guard.
+                facts = self.comparison(test, test.operator if holds else NEGATED[test.operator])
+                # A fact only sharpens the analysis, so one that would need a guard is dropped.
                 if facts and pending == len(self.context.obligations) and all(f.affine for f in facts):
                     return facts
                 del self.context.obligations[pending:]
         return ()
 
     def comparison(self, test: s.Binary, operator: str) -> tuple[Poly, ...] | None:
+        """The polynomials that are at least zero where the test's operands compare by `operator`."""
         ctype = common_type(test.left.type, test.right.type)
         if ctype.kind != "int":
             return None
@@ -184,6 +185,5 @@ class AffineExpressions(Reader):
         if left is None or right is None:
             return None
         gap = right - left
-        return {"<": (gap - 1,), "<=": (gap,), ">": (-gap - 1,), ">=": (-gap,), "==": (gap, -gap)}.get(
-            operator
-        )
+        facts = {"<": (gap - 1,), "<=": (gap,), ">": (-gap - 1,), ">=": (-gap,), "==": (gap, -gap)}
+        return facts.get(operator)

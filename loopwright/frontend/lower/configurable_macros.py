@@ -22,7 +22,7 @@ _AFTER = dict.fromkeys((*_LOOSER, "-"), " + 1L") | dict.fromkeys(("*", "/", "%")
 
 
 def _is_setting(context: Context, name: str) -> bool:
-    """New code runs only where a replaceable macro has this build's text, so that one cannot vary."""
+    """Whether the macro's value may differ where new code runs. A guard tests a replaceable macro's text."""
     macros = context.purity.definitions.configurations.macros
     macro = context.function.unit.macros.at(name, context.start)
     return macros.is_setting(name) and not (macro and macros.is_replaceable(name, macro))

@@ -1,4 +1,9 @@
-"""The state of lowering one nest, and what it leaves for the analysis to check."""
+"""The state of lowering one nest, and the assumptions that it leaves for the analysis to check.
+
+Lowering assumes, for example, that `size_t` arithmetic does not wrap. Each assumption names its *site*, the
+construct that needs it. If the analysis can neither prove nor guard an assumption, its site is *demoted*:
+the nest is lowered again, and that construct is read without the assumption.
+"""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,15 +14,15 @@ from typing import NamedTuple, TypeGuard
 from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.purity import Purity
 from loopwright.frontend.lower.routine import Routine
-from loopwright.frontend.lower.symbolic_sums import Amount
+from loopwright.frontend.lower.symbolic_sums import SymbolicSum
 from loopwright.frontend.lower.variables import Variable
-from loopwright.frontend.source.token_map import Origins
+from loopwright.frontend.source.token_map import TokenMap
 from loopwright.frontend.source.tokens import for_display, tokenize
 from loopwright.frontend.source.unit import join
 from loopwright.ir import kernel as k
 from loopwright.ir.memory import Access, Base, PathStep
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived
 from loopwright.ir.types import CType
@@ -27,7 +32,7 @@ from loopwright.ir.types import CType
 class Value:
     poly: Poly
     type: CType
-    wrapped: bool = False  # it equals `poly` only modulo the size of its type
+    wrapped: bool = False  # the value equals `poly` only modulo the range of its type
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +56,7 @@ def object_base(variable: Variable) -> Base:
 
 
 def is_fixed(place: Place | None) -> TypeGuard[Place]:
-    """Whether it is the same memory in every iteration."""
+    """Whether the place is the same memory in every iteration."""
     if place is None or place.base.kind not in ("object", "pointer"):
         return False
     return all(isinstance(step, str) or (step is not None and step.invariant) for step in place.path)
@@ -63,7 +68,7 @@ class Temporary:
 
     value: Value | Place
     hole: Derived | None  # None inside a single statement, where its text stays as it is
-    gone: Amount | None = None  # of a running variable: how far from the hole, or from its value on entry
+    distance: SymbolicSum | None = None  # how far an induction variable has moved from its start
     path: tuple[k.Step, ...] | None = None  # of a pointer that data has moved, as typed code
 
 
@@ -82,7 +87,7 @@ class Definition:
 
 @dataclass(frozen=True, slots=True)
 class Obligation:
-    """`poly` must be at least zero in this setting, or else `site` must not be read as a polynomial."""
+    """`poly` must be at least zero within the ranges and under the conditions, or else `site` is demoted."""
 
     poly: Poly
     site: Hashable
@@ -101,7 +106,7 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """What a helper's body is being read for."""
+    """The call for which a helper's body is being lowered."""
 
     caller: "Context"
     arguments: dict[Variable, s.Expression]  # by parameter
@@ -117,25 +122,27 @@ class Mark(NamedTuple):
 
 @dataclass(slots=True)
 class Context:
-    """A helper's body is read in a copy, which shares the parameters and all that is left to check."""
+    """A helper's body is lowered in a copy of the context, which shares its parameters and assumptions."""
 
     function: Routine
-    origins: Origins
+    origins: TokenMap
     purity: Purity
     start: int
     end: int
     modified: set[Variable]
-    demoted: frozenset[Hashable]  # sites whose first reading assumed something that does not hold
+    demoted: frozenset[Hashable]  # sites whose assumptions could be neither proved nor guarded
     wraps: bool  # signed arithmetic wraps too
     meanings: dict[Variable, Meaning] = field(default_factory=dict)
     definitions: dict[Variable, Definition] = field(default_factory=dict)  # replaced, never changed
     parameters: dict[str, Symbol] = field(default_factory=dict)  # of bounds and subscripts, by their text
-    symbols: dict[str, Symbol] = field(default_factory=dict)  # those, and the ones that only typed code has
+    symbols: dict[str, Symbol] = field(
+        default_factory=dict
+    )  # the parameters, and typed code's own invariants
     reads_integers: bool = True  # as polynomials
     ranges: tuple[Range, ...] = ()
     conditions: tuple[Poly, ...] = ()
     certain: bool = True  # this code runs whenever the loops around it do
-    interrupted: bool = False  # a call or jump before it may end the program or the nest
+    interrupted: bool = False  # an earlier call or jump may end the program or the nest
     own_types: frozenset[str] = frozenset()  # names in the types that the nest declares, unknown to a guard
     every_read: bool = False  # the reads of variables that nothing can change are listed too
     # The nest will only ever become a GPU's kernel, so helpers may loop and data may choose a table's row.
@@ -146,8 +153,8 @@ class Context:
     hazards: dict[Hashable, bool] = field(default_factory=dict)
     notes: list[Refusal] = field(default_factory=list)
     spellings: dict[s.Expression, str] = field(default_factory=dict)
-    steps: set[s.Node] = field(default_factory=set)  # of running variables, whose meanings take them in
-    running: dict[int, s.Name] = field(default_factory=dict)  # the names of those variables, by position
+    steps: set[s.Node] = field(default_factory=set)  # those that advance induction variables
+    induction_names: dict[int, s.Name] = field(default_factory=dict)  # their uses, by position
     call: Call | None = None
     calls_entered: Iterator[int] = field(default_factory=count)
     numbers: Iterator[int] = field(default_factory=count)  # for the keys of temporaries
@@ -155,7 +162,7 @@ class Context:
 
     @property
     def chain(self) -> "list[Context]":
-        """From the nest's own context to this one."""
+        """The contexts of the calls that lead here, starting with the nest's own."""
         return [*self.call.caller.chain, self] if self.call else [self]
 
     def in_view(self, name: str) -> bool:
@@ -172,7 +179,7 @@ class Context:
         return position not in self.origins.of and unit.tokens[position] in unit.macro_values
 
     def aside(self, meanings: Mapping[Variable, Meaning]) -> "Context":
-        """A copy for code that the analysis does not look into, which can oblige the guard to nothing."""
+        """A copy for code that the analysis does not look into, and that adds no assumption to the guard."""
         return replace(
             self, meanings={**self.meanings, **meanings}, reads_integers=False, obligations=[], loads=[],
             hazards={}, notes=[], calls_entered=self.calls_entered_aside,
@@ -185,7 +192,7 @@ class Context:
         )  # fmt: skip
 
     def key(self, node: s.Expression, text: str) -> str:
-        """The same for an invariant expression wherever it is written, be it in the nest or in a helper."""
+        """A key for an invariant expression, which is the same in the nest and in any helper."""
         return join(tokenize(text)) if self.call else self.function.unit.text(*node.extent)
 
     def mark(self) -> Mark:
@@ -193,7 +200,7 @@ class Context:
         return Mark(*sizes, dict(self.hazards), self.interrupted)
 
     def restore(self, mark: Mark) -> None:
-        """Forgets a reading that came to nothing."""
+        """Drops the assumptions and notes that were added since the mark."""
         del self.obligations[mark.obligations :], self.loads[mark.loads :], self.notes[mark.notes :]
         self.hazards.clear()
         self.hazards.update(mark.hazards)

@@ -142,7 +142,7 @@ class Expressions(Accesses):
                 self.address(inner)
             case s.CompoundLiteral():
                 self.value(node.initialiser)
-                if node.pointed_at:
+                if s.is_pointed_at(node):
                     self.barrier(node.of, "a pointer to a compound literal is valid only in its own block")
             case s.Unmodelled():
                 for part in node.parts:

@@ -8,7 +8,7 @@ from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.routine import Routine
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.conditionals import Configurations
-from loopwright.frontend.source.token_map import Origins
+from loopwright.frontend.source.token_map import TokenMap
 from loopwright.frontend.source.tokens import Source, is_name, tokenize
 from loopwright.frontend.source.unit import Declaration, Unit
 from loopwright.ir.refusal import Refusal
@@ -25,7 +25,7 @@ class Helper:
 
     function: Routine
     parameters: tuple[Variable, ...]
-    origins: Origins
+    origins: TokenMap
     loops: bool
 
 
@@ -82,7 +82,7 @@ class Definitions(Generic[_Routine]):
         stateful = any(each.storage == "static" and not each.type.innermost.const for each in variables)
         if stateful or not all(map(_structured, nodes)) or _OWN_OPTIONS & self.unit.declared_with(name):
             return None
-        origins = Origins(self.unit, self.source, self.configurations.disabled, definition)
+        origins = TokenMap(self.unit, self.source, self.configurations.disabled, definition)
         loops = any(isinstance(node, s.Loop) for node in nodes)
         return Helper(function, function.tree.parameters, origins, loops)
 

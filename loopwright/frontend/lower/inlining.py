@@ -126,8 +126,10 @@ class Inlining(AffineExpressions):
         return self._movable(node, read)
 
     def _movable(self, node: s.Call, read: Callable[[Self], Result | None]) -> Result | None:
-        """A bound or an index temporary is moved, repeated or dropped. So the call must write nothing, and
-        the nest must not change anything that it reads, if only for an assertion."""
+        """Reads the result of a call in a bound or an index temporary, which steps move, repeat or drop.
+
+        So the call must write nothing, and the nest must not change what it reads, even in an assertion.
+        """
         context, site = self.context, node.extent
         mark = context.mark()
         inner = None if site in context.demoted else self.enter(node)

@@ -1,6 +1,6 @@
 """Bounds on subscripts that are not polynomials: clamped and periodic borders, and look-up tables.
 
-They say nothing about dependences within an array, but let a guard show that two arrays do not overlap.
+The bounds say nothing about dependences within an array, but let a guard show that two arrays are apart.
 """
 
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from loopwright.frontend.lower import syntax as s
+from loopwright.frontend.lower.affine_expressions import NEGATED
 from loopwright.frontend.lower.context import Definition, Meaning
 from loopwright.frontend.lower.reader import Arm, Reader
 from loopwright.frontend.lower.variables import Variable
@@ -16,14 +17,13 @@ from loopwright.ir.poly import ZERO, Poly, combine
 from loopwright.ir.types import INT, CType, common_type
 
 _MAX_STEPS = 200  # for one subscript, since variables may be defined in terms of each other at length
-_FAILING = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 
 
 @dataclass(frozen=True, slots=True)
 class Interval:
     low: Poly | None = None
     high: Poly | None = None
-    needs: tuple[Poly, ...] = ()  # it holds where each of these is at least zero
+    needs: tuple[Poly, ...] = ()  # the bounds hold where each of these is at least zero
 
     def hull(self, other: "Interval") -> "Interval":
         low = self.low and other.low and combine("min", [self.low, other.low])
@@ -42,7 +42,7 @@ class Interval:
         return Interval(low, high, (*self.needs, factor))
 
     def within(self, ctype: CType) -> "Interval":
-        """After a conversion or an operation that wraps around outside the type."""
+        """The interval after a conversion, or after an operation that wraps around outside the type."""
         if ctype.size < INT.size:
             return Interval(Poly.of(ctype.minimum), Poly.of(ctype.maximum))
         if self.low is None or self.high is None:
@@ -85,7 +85,7 @@ class Intervals:
         return Interval(low, high, needs)
 
     def _fixed_end(self, poly: Poly, sign: int) -> Poly:
-        """An invariant that the tests around put below or above the polynomial, or else itself."""
+        """An invariant that the enclosing tests put below or above the polynomial; or else the polynomial."""
         ends = (poly, *(poly + fact * sign for fact in self._facts))
         return next((end for end in ends if end.invariant), poly)
 
@@ -127,7 +127,7 @@ class Intervals:
         return found or Interval()
 
     def _beside(self, values: Reader) -> "Intervals":
-        """For a helper's body, or for its caller's."""
+        """Goes on with the same facts and budget in a helper's body, or in its caller's."""
         other = Intervals(values)
         other._facts, other._steps = self._facts, self._steps
         return other
@@ -173,8 +173,8 @@ class Intervals:
         self._narrowed, self._facts = saved
 
     def _narrowing(self, test: s.Expression, holds: bool) -> dict[Variable, Interval]:
-        """What `v < e` and its kin say of `v`."""
-        if not isinstance(test, s.Binary) or test.operator not in _FAILING:
+        """The interval that a test such as `v < e` gives to `v`."""
+        if not isinstance(test, s.Binary) or test.operator not in ("<", "<=", ">", ">="):
             return {}
         variable = s.variable_of(test.left)
         compared = common_type(test.left.type, test.right.type)
@@ -182,13 +182,9 @@ class Intervals:
             return {}
         if variable is None or not compared.holds(variable.type):
             return {}
-        operator = test.operator if holds else _FAILING[test.operator]
-        old, limit, strict = (
-            self._variable(variable),
-            self._converted(test.right, compared),
-            "=" not in operator,
-        )
-        needs = old.needs + limit.needs
+        operator = test.operator if holds else NEGATED[test.operator]
+        old, limit = self._variable(variable), self._converted(test.right, compared)
+        needs, strict = old.needs + limit.needs, "=" not in operator
         if "<" in operator:
             return {variable: Interval(old.low, limit.high and limit.high - strict, needs)}
         return {variable: Interval(limit.low and limit.low + strict, old.high, needs)}
@@ -206,7 +202,7 @@ class Intervals:
     def _at(
         self, meanings: dict[Variable, Meaning], definitions: dict[Variable, Definition]
     ) -> Iterator[None]:
-        """Goes back to where a definition stands."""
+        """Gives names the meanings that they had where a definition stands."""
         context = self.context
         saved = context.meanings, context.definitions, self._narrowed
         context.meanings, context.definitions, self._narrowed = meanings, definitions, {}

@@ -71,12 +71,12 @@ class Invariants(Reader):
         return text if macro or isinstance(node, _POSTFIX) else f"({text})"
 
     def is_plain(self, node: s.Expression) -> bool:
-        """It may be evaluated where the original would not have."""
+        """Whether the expression may be evaluated where the original would not have evaluated it."""
         meaning = self.context.meaning(s.variable_of(node))
         return self._safe(node) and not isinstance(meaning, Temporary)
 
     def _safe(self, node: s.Expression) -> bool:
-        """Evaluating it cannot fault or overflow."""
+        """Whether the expression can neither fault nor overflow."""
         match node:
             case s.Conversion() if node.operand.type.kind != "float":
                 return self._safe(node.operand)
@@ -97,7 +97,7 @@ class Invariants(Reader):
                 if isinstance(node, s.Name) and (variable is None or variable.storage == "constant"):
                     return variable is not None
                 if self.context.call and s.root(node) in self.context.call.arguments:
-                    # It is in a copy of the argument, which respelling it has shown to be invariant.
+                    # The lvalue lies in a copy of an argument, which `in_callers_words` has found invariant.
                     return not ctype.volatile and self._address_invariant(node, loads)
                 place = self.place(node)
                 if ctype.volatile or not is_fixed(place) or not self._address_invariant(node, loads):

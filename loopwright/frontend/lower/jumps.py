@@ -38,7 +38,7 @@ def without_continues(line: int, body: Sequence[k.Node], new_flag: NewFlag) -> S
 
 
 def without_returns(nodes: Sequence[k.Node], new_flag: NewFlag) -> tuple[k.Node, ...]:
-    """What follows a `return` moves into the arm that does not take it, or else stands behind a flag."""
+    """Code after a `return` moves into the arm that does not return, or else stands behind a flag."""
     at = next((at for at, node in enumerate(nodes) if _holds([node], Return)), None)
     if at is None or isinstance(nodes[at], Return):
         return tuple(nodes[:at])

@@ -18,7 +18,7 @@ class Fate(Enum):
 
 
 class Block(NamedTuple):
-    """The statements of a block, by their places in it."""
+    """An index of a block's statements: their places, their last tokens, and which of them jump."""
 
     places: dict[s.Node, int]
     ends: list[int]
@@ -115,7 +115,7 @@ class Liveness:
         return self._blocks[node]
 
     def _rest(self, node: s.Block, start: int, variable: Variable) -> Fate:
-        """`sequence` over a block from one statement on, without a pass over a long block for each loop."""
+        """The fate in a block from one statement on. Unlike `sequence`, it visits only the uses."""
         block = self._block(node)
         if (node, variable) not in self._deciding:
             uses = within(variable.uses, *node.span)
@@ -144,7 +144,7 @@ class Liveness:
         return Fate.OPEN
 
     def _plain_case(self, node: s.Node) -> bool:
-        """Whether it is a case that can be entered only at its start."""
+        """Whether the node is a `case` that can be entered only at its start."""
         if node not in self._cases:
             inner = islice(s.descendants(node), 1, None)
             self._cases[node] = isinstance(node, s.Case) and not any(isinstance(n, s.Case) for n in inner)

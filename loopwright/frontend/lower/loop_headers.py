@@ -4,34 +4,38 @@ from dataclasses import dataclass, replace
 
 from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Obligation
-from loopwright.frontend.lower.values import Values
+from loopwright.frontend.lower.expression_reader import ExpressionReader
 from loopwright.frontend.lower.variables import Variable, within
-from loopwright.ir.nest import Range
 from loopwright.ir.poly import Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT
 
 MAX_STEP = 1 << 20
 
 
 class NotAffine(Exception):
-    """With the reason."""
+    """A loop does not count through an affine range. The argument says why."""
 
 
 @dataclass(frozen=True, slots=True)
 class Header:
     range: Range
     final: Poly | None  # the iterator's value after a loop that ran, where that is simple
-    plain: bool  # its bounds are bare names and constants
+    plain: bool  # the bounds are bare names and constants
 
 
-def counter(values: Values, loop: s.Loop) -> tuple[Variable, s.Expression] | None:
+def counter(values: ExpressionReader, loop: s.Loop) -> tuple[Variable, s.Expression] | None:
     """The variable that a `for` starts, with its first value."""
-    running = {name.variable for name in values.context.running.values()}
-    starts = [found for found in map(started, s.listed(loop.start)) if not found or found[0] not in running]
+    inductions = {name.variable for name in values.context.induction_names.values()}
+    starts = [
+        found
+        for found in map(initialisation, s.listed(loop.start))
+        if not found or found[0] not in inductions
+    ]
     return starts[0] if len(starts) == 1 else None
 
 
-def started(node: s.Node) -> tuple[Variable, s.Expression] | None:
+def initialisation(node: s.Node) -> tuple[Variable, s.Expression] | None:
     match node:
         case s.Declaration(variable, _, first) | s.Assignment("=", s.Name(_, variable), first):
             return (variable, first) if variable and first else None
@@ -39,9 +43,9 @@ def started(node: s.Node) -> tuple[Variable, s.Expression] | None:
 
 
 def recognise(
-    values: Values, loop: s.Loop, variable: Variable, start: s.Expression, symbol: Symbol
+    values: ExpressionReader, loop: s.Loop, variable: Variable, start: s.Expression, symbol: Symbol
 ) -> Header:
-    """Leaves the variable meaning `symbol`, and the obligations under which the range is the loop's."""
+    """Makes the counter stand for `symbol`, and adds the assumptions under which the range is the loop's."""
     context = values.context
     site = ("loop", loop.position)
     if variable.type.kind != "int":
@@ -85,33 +89,36 @@ def recognise(
     return Header(bounds, bounds.last + step if abs(step) == 1 else None, plain)
 
 
-def _affine(values: Values, poly: Poly, site: object) -> Poly:
-    return poly if poly.affine else values.pinned(poly, site)
+def _affine(values: ExpressionReader, poly: Poly, site: object) -> Poly:
+    return poly if poly.affine else values.pin_macros(poly, site)
 
 
-def _is(node: s.Expression, variable: Variable) -> bool:
-    return isinstance(node, s.Name) and s.variable_of(node) is variable
-
-
-def _countdown(values: Values, loop: s.Loop, variable: Variable, symbol: Symbol, first: Poly) -> Header:
-    """`for (i = n; i-- > 0;)` and `for (i = n; i--;)`."""
+def _countdown(
+    values: ExpressionReader, loop: s.Loop, variable: Variable, symbol: Symbol, first: Poly
+) -> Header:
+    """Reads `for (i = n; i-- > 0;)` and `for (i = n; i--;)`."""
     test = loop.test
     if isinstance(test, s.Binary) and test.operator in (">", "!="):
         limit = values.integer(test.right)
         test = test.left if limit and limit.poly.constant == 0 else None
-    if not (isinstance(test, s.Increment) and test.postfix and test.step < 0 and _is(test.target, variable)):
+    if not (
+        isinstance(test, s.Increment)
+        and test.postfix
+        and test.step < 0
+        and s.variable_of(test.target) is variable
+    ):
         raise NotAffine("it has no step")
     values.context.require(first, ("loop", loop.position))
     return Header(Range(symbol, first - 1, Poly.of(0), -1), None, False)
 
 
-def _step(values: Values, node: s.Expression, variable: Variable, site: object) -> tuple[int, bool]:
+def _step(values: ExpressionReader, node: s.Expression, variable: Variable, site: object) -> tuple[int, bool]:
     """The step, and whether taking it may wrap around rather than overflow."""
     wraps = not variable.type.signed or variable.type.size < INT.size or values.context.wraps
-    if isinstance(node, s.Increment) and _is(node.target, variable):
+    if isinstance(node, s.Increment) and s.variable_of(node.target) is variable:
         return node.step, wraps
     match node:
-        case s.Assignment("=" | "+=" | "-=" as operator, target) if _is(target, variable):
+        case s.Assignment("=" | "+=" | "-=" as operator, target) if s.variable_of(target) is variable:
             value = values.integer(node.value)
             if value and not (operator == "=" and value.wrapped and value.type.size < variable.type.size):
                 amount = -value.poly if operator == "-=" else value.poly
@@ -119,14 +126,14 @@ def _step(values: Values, node: s.Expression, variable: Variable, site: object) 
                     amount -= old.poly
                 elif value.wrapped:
                     values.unwrap(value, site)
-                step = values.pinned(amount, site).constant
+                step = values.pin_macros(amount, site).constant
                 if step and abs(step) <= MAX_STEP:
                     return step, wraps or not variable.type.holds(value.type)
     raise NotAffine(f"its step `{values.context.spelling(node)}` does not add a constant to its counter")
 
 
 def _limits(
-    values: Values, test: s.Expression, symbol: Symbol, first: Poly, step: int, site: object
+    values: ExpressionReader, test: s.Expression, symbol: Symbol, first: Poly, step: int, site: object
 ) -> list[Poly]:
     """The last values that the test allows."""
     if isinstance(test, s.Binary) and test.operator == "&&":
@@ -143,7 +150,7 @@ def _limits(
         slack = _affine(values, fact, site)
         if slack.affine and slack.coefficient(symbol) == Poly.of(-sign):
             last = (slack + Poly.of(symbol) * sign) * sign
-            if unequal:  # it must not start beyond its end
+            if unequal:  # the counter must not start beyond its end
                 values.context.require((last - first) * sign, site)
             return [last - sign if unequal else last]
     spelled = values.context.spelling(test)

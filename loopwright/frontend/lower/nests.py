@@ -8,14 +8,14 @@ from itertools import count
 from loopwright.frontend.lower import loop_headers
 from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Context, Temporary
-from loopwright.frontend.lower.induction_variables import Running
+from loopwright.frontend.lower.expression_reader import ExpressionReader
+from loopwright.frontend.lower.induction_variables import InductionVariables
 from loopwright.frontend.lower.liveness import Liveness
 from loopwright.frontend.lower.loop_headers import Header, NotAffine
-from loopwright.frontend.lower.statement_spans import Group, Layout
+from loopwright.frontend.lower.statement_spans import Group, StatementSpans
 from loopwright.frontend.lower.statements import Statements
 from loopwright.frontend.lower.templates import Templates
 from loopwright.frontend.lower.uniform import uniform_value
-from loopwright.frontend.lower.values import Values
 from loopwright.frontend.lower.variables import Variable, within
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
@@ -23,8 +23,9 @@ from loopwright.ir import tree
 from loopwright.ir.builder import unary
 from loopwright.ir.code import Code
 from loopwright.ir.memory import Access, local_base
-from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Range, Statement
+from loopwright.ir.nest import Branch, IrregularLoop, Loop, Node, Statement
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Comment, Derived, Index, Local, Text
 from loopwright.ir.types import CType
@@ -36,8 +37,11 @@ class Lowering:
     ) -> None:
         self.context, self.liveness, self.labels = context, liveness, labels
         self.function, self.origins = context.function, context.origins
-        self.values, self.templates = Values(context), Templates(context)
-        self.layout, self.running = Layout(context), Running(self.values, liveness, roots)
+        self.values, self.templates = ExpressionReader(context), Templates(context)
+        self.spans, self.inductions = (
+            StatementSpans(context),
+            InductionVariables(self.values, liveness, roots),
+        )
         self.certain_loops: list[tuple[Hashable, tuple[Range, ...]]] = []
         self.exits: dict[Variable, tuple[Symbol, Poly | None]] = {}
         self.exit_loops: dict[Variable, list[Hashable]] = {}
@@ -49,7 +53,7 @@ class Lowering:
         self._numbers = count()
 
     def loop(self, node: s.Loop) -> Node:
-        with self.running.scope():
+        with self.inductions.scope():
             return self._loop(node)
 
     def _loop(self, node: s.Loop) -> Node:
@@ -81,14 +85,14 @@ class Lowering:
         header = loop_headers.recognise(self.values, node, variable, start, symbol)
         declared_here = isinstance(node.start, s.Declarations)
         self._start_beside(node, variable)
-        self.running.counted(node, header.range)
+        self.inductions.require_trip_count(node, header.range)
         if not declared_here and self.liveness.live_after(node, variable):
             self._note_exit(node, variable, header)
         if outside:
             self.borrowed[variable.name] = None
         self.plain &= header.plain
         opening = position, node.header[1]
-        span = self.layout.whole(*opening)
+        span = self.spans.whole(*opening)
         alone = not s.listed(node.start)[1:] and not s.listed(node.advance)[1:]
         # Under a condition, the header's own arithmetic may not be done where the original skipped it.
         text = (
@@ -102,7 +106,7 @@ class Lowering:
         saved = self._origins, self._locals, self._privatised
         self._origins, self._locals = (*self._origins, label), []
         self._privatise(node)
-        with context.under((), certain, header.range), self.running.iteration(node, header.range):
+        with context.under((), certain, header.range), self.inductions.iteration(node, header.range):
             body = self._body(node.body, opening[1] + 1, ends_iteration=True)
         used = tree.symbols(body)
         own = tuple(local for local in self._locals if local in used)
@@ -113,25 +117,25 @@ class Lowering:
         return Loop(label, self.function.line(node), header.range, body, own, label, text, comments=comments)
 
     def _start_beside(self, loop: s.Loop, counter: Variable) -> None:
-        """`p` in `for (i = 0, p = a; ...)`."""
+        """Starts the other variables of a header, such as `p` in `for (i = 0, p = a; ...)`."""
         for part in s.listed(loop.start):
-            started = loop_headers.started(part)
+            started = loop_headers.initialisation(part)
             if started is None or started[0] is counter:
                 continue
             (variable, value), declared = started, isinstance(part, s.Declaration)
             tokens = part.initialiser_span if isinstance(part, s.Declaration) else value.bracketings[-1]
             # By now the counter means an iterator, which it did not when this was evaluated.
             if within(counter.uses, *tokens) or (not declared and self.liveness.live_after(loop, variable)):
-                self.running.fail(variable)
+                self.inductions.fail(variable)
             elif self._temporary(variable, value, tokens):
-                self.running.start(variable, part.target if isinstance(part, s.Assignment) else None)
+                self.inductions.start(variable, part.target if isinstance(part, s.Assignment) else None)
                 self.borrowed.update({} if self.context.owns(variable) else {variable.name: None})
             else:
-                self.running.fail(variable)
+                self.inductions.fail(variable)
 
     def _refuse_jumps(self, loop: s.Loop) -> None:
-        skips = {self.layout.skip(item) for item in s.items(loop.body) if self.layout.written_out(loop.body)}
-        for jump in self.layout.jumps(loop):
+        skips = {self.spans.skip(item) for item in s.items(loop.body) if self.spans.written_out(loop.body)}
+        for jump in self.spans.jumps(loop):
             if jump not in skips:
                 raise NotAffine(f"the `{jump.kind}` on line {self.function.line(jump)} cuts it short")
 
@@ -190,7 +194,7 @@ class Lowering:
 
     def _body(self, body: s.Node, start: int, ends_iteration: bool = False) -> tuple[Node, ...]:
         definitions = self.context.definitions
-        nodes = self._sequence(self.layout.groups(body, start), body, ends_iteration)
+        nodes = self._sequence(self.spans.groups(body, start), body, ends_iteration)
         self.context.definitions = definitions
         return nodes
 
@@ -200,8 +204,8 @@ class Lowering:
             first = group.nodes[0]
             single = len(group.nodes) == 1
             if any(isinstance(node, s.Declaration) for node in group.nodes):
-                if not self.layout.simple_declaration(group):
-                    if any(self.layout.skip(rest.nodes[0]) for rest in groups[at:]):
+                if not self.spans.simple_declaration(group):
+                    if any(self.spans.skip(rest.nodes[0]) for rest in groups[at:]):
                         raise Refusal(
                             self.function.unit.line(group.start), "this declaration is not understood"
                         )
@@ -209,19 +213,19 @@ class Lowering:
                     with self._defining(rest):
                         return (*nodes, self._statement(rest, braced=True))
                 nodes += self._declarations(group)
-            elif single and ends_iteration and isinstance(first, s.If) and self.layout.skip(first):
+            elif single and ends_iteration and isinstance(first, s.If) and self.spans.skip(first):
                 with self._defining(group):
                     test = self._test(first, negated=True)
-                with self.context.under(self.values.implied(first.test, False)), self.running.branch():
+                with self.context.under(self.values.implied(first.test, False)), self.inductions.branch():
                     return (*nodes, Branch(test, self._sequence(groups[at + 1 :], body, True)))
-            elif single and self.layout.structured(first, group):
-                self.layout.refuse_vanished(group.start)
+            elif single and self.spans.structured(first, group):
+                self.spans.refuse_vanished(group.start)
                 with self._defining(group):
                     nodes += self._structure(first, group)
             elif not (single and ends_iteration and self._assigned_temporary(first, body)):
                 with self._defining(group):
-                    if not (single and self.running.skips(first)):
-                        with self.running.around(first) if single else nullcontext():
+                    if not (single and self.inductions.skips(first)):
+                        with self.inductions.around(first) if single else nullcontext():
                             nodes.append(self._statement(group))
         return tuple(nodes)
 
@@ -234,10 +238,7 @@ class Lowering:
         for node in group.nodes:
             assert isinstance(node, s.Declaration)
             assert node.variable is not None
-            with (
-                self.context.defining([node], {node.variable, *assigned}),
-                self.running.around(node),
-            ):
+            with self.context.defining([node], {node.variable, *assigned}), self.inductions.around(node):
                 found.append(self._declaration(node, node.variable, group))
         return [statement for statement in found if statement]
 
@@ -249,13 +250,10 @@ class Lowering:
         assert isinstance(node, s.If)
         test = self._test(node, negated=False)
         arms = []
-        for arm, start in (
-            (node.yes, node.header[1] + 1),
-            (node.no, node.yes.last + 2),
-        ):
+        for arm, start in ((node.yes, node.header[1] + 1), (node.no, node.yes.last + 2)):
             with (
                 self.context.under(self.values.implied(node.test, arm is node.yes)),
-                self.running.branch(),
+                self.inductions.branch(),
             ):
                 arms.append(self._body(arm, start) if arm is not None else ())
         return (Branch(test, *arms),)
@@ -264,7 +262,7 @@ class Lowering:
         lowered, line, span = (
             Statements(self.values),
             self.function.line(node),
-            self.layout.whole(*node.header),
+            self.spans.whole(*node.header),
         )
         test = lowered.value(node.test)
         lowered.out.append(k.If(line, unary("!", test) if negated else test, ()))
@@ -280,8 +278,8 @@ class Lowering:
         lowered = Statements(self.values)
         for node in group.nodes if analysed else ():
             lowered.statement(node)
-        # It takes in any macro before it that expands to nothing.
-        span = self.origins.calls[group.start - 1][1] + 1, self.layout.whole(group.start, group.end)[1]
+        # The span includes any macro before the statement that expands to nothing.
+        span = self.origins.calls[group.start - 1][1] + 1, self.spans.whole(group.start, group.end)[1]
         text = self.templates.statement(group.nodes, (group.start, group.end), span, lowered.references)
         if braced:
             text = replace(
@@ -300,9 +298,9 @@ class Lowering:
             self._declare(variable)
             return None
         tokens, lowered = node.initialiser_span, Statements(self.values)
-        steps = self.running.steps_within(variable, self.context.start, self.context.end)
+        steps = self.inductions.steps_within(variable, self.context.start, self.context.end)
         if len(variable.writes) == steps and self._temporary(variable, node.initialiser, tokens):
-            self.running.start(variable)
+            self.inductions.start(variable)
             return None
         if self.context.for_gpu and variable.type.kind == "pointer" and not variable.writes:
             # This statement only ever joins a kernel, to keep the pointer's subscripts. So it has no text.
@@ -313,16 +311,14 @@ class Lowering:
         lowered.accesses.append(
             Access(local_base(symbol), (), True, symbol.type, symbol.name, self.context.conditions)
         )
-        text = self.templates.statement([node], tokens, self.layout.whole(*tokens), lowered.references)
-        comments, uniform = (
-            self.templates.comments(*self.layout.whole(group.start, group.end)),
-            uniform_value(node),
-        )
+        text = self.templates.statement([node], tokens, self.spans.whole(*tokens), lowered.references)
+        comments = self.templates.comments(*self.spans.whole(group.start, group.end))
+        uniform = uniform_value(node)
         statement = _lowered(lowered, self.function.unit.line(tokens[0]), text, comments)
         return replace(statement, initialises=Local(symbol), uniform=uniform[1] if uniform else None)
 
     def _assigned_temporary(self, node: s.Node, body: s.Node) -> bool:
-        """`k = i * n + j;` where that is the body's only assignment to a variable of its own."""
+        """Makes `k = i * n + j;` an index temporary, where the body owns `k` and assigns it only there."""
         if not isinstance(node, s.Assignment) or node.operator != "=" or not isinstance(node.target, s.Name):
             return False
         variable = node.target.variable
@@ -331,15 +327,14 @@ class Lowering:
         first, last = body.position, body.last
         uses = within(variable.uses, first, last)
         tokens = list(node.value.bracketings)[-1]
-        settings = len(within(variable.writes, first, last)) - self.running.steps_within(
-            variable, first, last
-        )
+        steps = self.inductions.steps_within(variable, first, last)
+        settings = len(within(variable.writes, first, last)) - steps
         alone = settings == 1 and not within(uses, first, tokens[1])[1:]
         uninitialised = variable.position < first or not self.function.tree.declarations[variable].initialiser
-        fit = alone and uninitialised and self.layout.written_out(node.target)
+        fit = alone and uninitialised and self.spans.written_out(node.target)
         if not fit or self.function.assigned(*tokens) or not self._temporary(variable, node.value, tokens):
             return False
-        self.running.start(variable, node.target)
+        self.inductions.start(variable, node.target)
         return True
 
     def _temporary(self, variable: Variable, initialiser: s.Expression, tokens: tuple[int, int]) -> bool:
@@ -358,13 +353,13 @@ class Lowering:
 
     def _irregular(self, node: s.Loop, why: str) -> IrregularLoop:
         opening = node.position, node.header[1]
-        span = self.layout.whole(*opening)
+        span = self.spans.whole(*opening)
         text, comments = self.templates.text(node, opening, span), self.templates.comments(span[0], None)
         body: list[Statement | IrregularLoop] = []
-        for group in self.layout.groups(node.body, opening[1] + 1):
+        for group in self.spans.groups(node.body, opening[1] + 1):
             first = group.nodes[0]
-            if len(group.nodes) == 1 and isinstance(first, s.Loop) and self.layout.structured(first, group):
-                self.layout.refuse_vanished(group.start)
+            if len(group.nodes) == 1 and isinstance(first, s.Loop) and self.spans.structured(first, group):
+                self.spans.refuse_vanished(group.start)
                 body.append(
                     self._irregular(first, f"it is inside loop {self.labels[node]}, which is not affine")
                 )
@@ -378,7 +373,7 @@ class Lowering:
             parts.append(self.templates.text(node, tokens, written) if tokens and written else None)
             if tokens and not written:
                 fixed = "a macro hides its header"
-        if any(jump.kind == "continue" for jump in self.layout.jumps(node)):
+        if any(jump.kind == "continue" for jump in self.spans.jumps(node)):
             fixed = "a `continue` would skip the copies after it"
         header = Statement(self.function.line(node), text, (), comments=comments)
         return IrregularLoop(

@@ -12,18 +12,18 @@ from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Context
 from loopwright.frontend.lower.uniform import is_constant, uniform_value
 from loopwright.frontend.source.macros import names_used
-from loopwright.frontend.source.token_map import Origins
+from loopwright.frontend.source.token_map import TokenMap
 from loopwright.ir.types import DOUBLE, FLOAT, CType
 
 
 class Term(NamedTuple):
     node: s.Expression
     written: s.Span  # the source token, or the macro call, in which it starts
-    castable: bool  # it is just that token or call, and a cast before it takes in all of it
-    leaf: bool  # it is not taken apart any further
+    castable: bool  # the term is just that token or call, so a cast before it covers all of it
+    leaf: bool  # the term is not taken apart any further
 
 
-def terms(origins: Origins, node: s.Expression) -> Iterator[Term]:
+def terms(origins: TokenMap, node: s.Expression) -> Iterator[Term]:
     """The value of a uniform statement, and its operands at any depth."""
     written = origins.calls[node.extent[0]]
     whole = next((extent for extent in reversed(node.bracketings) if origins.whole(*extent) == written), None)
@@ -37,8 +37,9 @@ def terms(origins: Origins, node: s.Expression) -> Iterator[Term]:
 
 
 class Operands:
-    """`numbers` are the macros that a build can set, and `replaceable` those whose whole text it can.
+    """Finds the operands that vector code must cast, and the macros that it must not use.
 
+    `numbers` are the macros that a build can set, and `replaceable` those whose whole text it can.
     With `retyped`, a build can change the types in the nest.
     """
 
@@ -82,6 +83,9 @@ class Operands:
 
 
 def may_be_wider(scalar: CType, lane: CType) -> bool:
-    """Where `-D` sets a type. A global variable's type is known by its meaning only, and not by the macro."""
+    """Whether a type that `-D` sets could make the scalar wider than a lane.
+
+    A global variable's type is known only by what it is in this build, and not by the macro that names it.
+    """
     alike = lane.name == DOUBLE.name or scalar.name == lane.name != FLOAT.name
     return scalar.kind == "float" and not alike

@@ -58,7 +58,7 @@ def type_generic_name(call: s.Call) -> str | None:
 
 
 def _of_library(call: s.Call, name: str) -> frozenset[Variable] | None:
-    """A call that is given an address, or has no value, is not to one of the pure functions of numbers."""
+    """A library call is pure only if it is listed as such, is given no address and has a value."""
     operands = (argument for argument in call.arguments if not isinstance(argument, s.Literal))
     addressed = any(operand.type.kind in ("pointer", "array") for operand in operands)
     pure = library_name(name) in PURE and not addressed and call.type.kind != "void"

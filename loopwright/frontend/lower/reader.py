@@ -1,7 +1,7 @@
 """The questions that lowering asks about an expression.
 
 The answers depend on each other: a subscript may load an invariant, whose address has a subscript, which may
-call a helper. So each group of them is a class in a module of its own, and `Values` joins those classes.
+call a helper. So each group of answers is a class in a module of its own, and `ExpressionReader` joins them.
 """
 
 from abc import ABC, abstractmethod
@@ -66,7 +66,7 @@ class Reader(ABC):
 
     @abstractmethod
     def invariant_symbol(self, node: s.Expression, macro: str | None) -> Symbol | None:
-        """The one symbol for that text."""
+        """The symbol for an invariant expression. Equal texts share one symbol."""
 
     # inlining.py
 
@@ -94,7 +94,7 @@ class Reader(ABC):
         result: Callable[[s.Expression], Result | None],
         choice: Callable[[s.Expression, Arm[Result], Arm[Result]], Result | None],
     ) -> Result | None:
-        """Within a helper: folds its `return`s, each read where it stands, as if they were `?:`."""
+        """Reads the result of the helper in hand, with its `if`s and `return`s taken as a `?:`."""
 
     @abstractmethod
     def returned_integer(self, node: s.Call) -> Value | None: ...

@@ -15,7 +15,10 @@ _UNDONE = {("&", "->"): ".", ("*", "."): "->"}
 
 
 def in_callers_words(values: Reader, node: s.Expression) -> str | None:
-    """`im.w` for `p->w`, where `&im` was passed as `p`; it needs no brackets. None where there is no such."""
+    """Gives `im.w` for `p->w`, where `&im` was passed as `p`. The text needs no brackets.
+
+    None where the caller cannot write the expression.
+    """
     context, extent = values.context, node.extent
     if context.origins.cuts_macro(*extent) or context.may_be_macro(node):
         return None
@@ -79,12 +82,8 @@ def _same_macro(values: Reader, name: str, extent: tuple[int, int]) -> bool:
         return False
     for position in range(extent[0], extent[1] + 1):
         word, variable = unit.tokens[position], values.function.named_at.get(position)
-        if (
-            not is_name(word)
-            or word in KEYWORDS
-            or word == "sizeof"
-            or unit.tokens[position - 1] in (".", "->")
-        ):
+        field = unit.tokens[position - 1] in (".", "->")
+        if field or not is_name(word) or word in KEYWORDS or word == "sizeof":
             continue
         if (variable and variable is not values.function.file.find(word)) or not context.in_view(word):
             return False

@@ -1,7 +1,7 @@
 """A function as lowering sees it. A language's front end fills it in."""
 
-from abc import ABC, abstractmethod
 from bisect import bisect_left
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -19,7 +19,8 @@ class Tree(NamedTuple):
     labels: list[s.Label]
 
 
-class Routine(ABC):
+class Routine:
+    tree: Tree
     name: str
     returns: CType
     unit: Unit
@@ -32,9 +33,22 @@ class Routine(ABC):
     annotated: list[int]  # where an attribute was left out of the tree
     altered: list[int]  # where that attribute changes what the code means
 
-    @property
-    @abstractmethod
-    def tree(self) -> Tree: ...
+    def find_writes_and_escapes(self, nodes: Iterable[s.Node]) -> None:
+        """Fills in `assignments`, and each variable's `writes` and `escapes`, from the function's nodes."""
+        self.assignments = []
+        for node in nodes:
+            if isinstance(node, s.Change):
+                target = (
+                    node.target.operand if isinstance(node.target, s.Unary) else node.target
+                )  # `__real__ z`
+                if variable := s.root(target):
+                    self.assignments.append((target.extent[0], variable))
+            elif isinstance(node, s.Lvalue) and s.is_pointed_at(node) and (variable := s.root(node)):
+                variable.escapes = True
+        self.assignments.sort(key=itemgetter(0))
+        for position, variable in self.assignments:
+            if variable.storage != "global":
+                variable.writes.append(position)
 
     def assigned(self, start: int, end: int) -> set[Variable]:
         """The variables that are assigned by name, in whole or in part, between two positions."""

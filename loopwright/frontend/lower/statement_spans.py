@@ -14,14 +14,14 @@ _JUMP_WORDS = frozenset({"break", "continue", "goto", "return"})
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """Statements that stand or fall together: one declaration, or those of one macro call."""
+    """Statements whose text cannot be divided: the declarators of one declaration, or one macro call."""
 
     nodes: list[s.Node]
     start: int
     end: int
 
 
-class Layout:
+class StatementSpans:
     def __init__(self, context: Context) -> None:
         self.function, self.origins = context.function, context.origins
         self.demoted = context.demoted
@@ -59,7 +59,7 @@ class Layout:
         return False
 
     def jumps(self, loop: s.Loop) -> Iterator[s.Jump]:
-        """Those that leave the loop's body."""
+        """The jumps that leave the loop's body."""
         tokens = self.function.unit.tokens[loop.position : loop.last]
         return iter(()) if _JUMP_WORDS.isdisjoint(tokens) else s.jumps_out_of(loop.body)
 
@@ -71,7 +71,7 @@ class Layout:
         return None
 
     def written_out(self, node: s.Node) -> bool:
-        """Its first token is the user's own, and in no macro call."""
+        """Whether the node's first token is the user's own, and in no macro call."""
         return node.position < 0 or self.origins.written_out(node.position)
 
     def simple_declaration(self, group: Group) -> bool:
@@ -101,7 +101,7 @@ class Layout:
         return True
 
     def _dimensions_written_out(self, declaration: s.Declaration, ctype: CType) -> bool:
-        """As numbers, or in the names of macros and enumerators."""
+        """Whether each length is written out, as a number or with the names of macros and enumerators."""
         for length in declaration.lengths:
             if ctype.kind == "array":
                 written = length and any(self.origins.whole(*at) for at in length.bracketings)

@@ -1,6 +1,6 @@
 """Sums of products, each kept both as a polynomial and as C in the shape in which it was built.
 
-Multiplied out, the count of steps in a nest could overflow where no factor of it does.
+The C is not multiplied out, since a nest's count of steps could then overflow where none of its factors does.
 """
 
 from dataclasses import dataclass
@@ -20,13 +20,13 @@ class _Factor:
 
 
 @dataclass(frozen=True, slots=True)
-class Amount:
+class SymbolicSum:
     poly: Poly = ZERO
     terms: tuple[tuple[int, tuple[_Factor, ...]], ...] = ()  # all but the constant
     constant: int = 0
 
     @staticmethod
-    def of(poly: Poly) -> "Amount | None":
+    def of(poly: Poly) -> "SymbolicSum | None":
         terms = []
         for monomial, scale in poly.terms.items():
             symbols = [atom for atom in monomial if isinstance(atom, Symbol)]
@@ -34,20 +34,20 @@ class Amount:
                 return None
             if symbols:
                 terms.append((scale, tuple(map(_factor, symbols))))
-        return Amount(poly, tuple(terms), poly.offset)
+        return SymbolicSum(poly, tuple(terms), poly.offset)
 
-    def __add__(self, other: "Amount") -> "Amount":
+    def __add__(self, other: "SymbolicSum") -> "SymbolicSum":
         poly = self.poly + other.poly
         if poly.constant is not None:
-            return Amount(poly, (), poly.offset)
-        return Amount(poly, self.terms + other.terms, self.constant + other.constant)
+            return SymbolicSum(poly, (), poly.offset)
+        return SymbolicSum(poly, self.terms + other.terms, self.constant + other.constant)
 
-    def __mul__(self, other: "Amount") -> "Amount":
+    def __mul__(self, other: "SymbolicSum") -> "SymbolicSum":
         poly = self.poly * other.poly
         if poly.constant is not None:
-            return Amount(poly, (), poly.offset)
+            return SymbolicSum(poly, (), poly.offset)
         (a, left), (b, right) = self._as_term(), other._as_term()
-        return Amount(poly, ((a * b, left + right),))
+        return SymbolicSum(poly, ((a * b, left + right),))
 
     def _as_term(self) -> tuple[int, tuple[_Factor, ...]]:
         if not self.terms:
@@ -57,16 +57,16 @@ class Amount:
         return 1, (_Factor(("(", *self.pieces(), ")"), LONG),)
 
     def mentions(self, iterator: Symbol) -> bool:
-        """In its text, where terms may stand that cancel in the polynomial."""
+        """Whether the sum's text names the iterator, if only in terms that cancel in the polynomial."""
         return any(isinstance(piece, Index) and piece.original is iterator for piece in self.pieces())
 
     @property
     def simple(self) -> bool:
-        """It needs no brackets after a `+`."""
+        """Whether the sum has one term, and so needs no brackets after a `+`."""
         return len(self.terms) + bool(self.constant) == 1
 
     def pieces(self) -> Pieces:
-        """Every operation in them is done in `long`."""
+        """The sum as C, with every operation done in `long`."""
         found: list[str | Index] = []
         for scale, factors in self.terms:
             if found or scale < 0:
@@ -75,11 +75,13 @@ class Amount:
             widened = opens_sum or len(factors) > 1 or abs(scale) != 1
             for at, factor in enumerate(factors):
                 cast = factor.type != LONG and (factor.type.size == LONG.size or (widened and at == 0))
-                found += [" * " * (at > 0) + "(long)" * cast, *factor.pieces]
-            found += [f" * {abs(scale)}"] * (abs(scale) != 1)
+                found += [(" * " if at else "") + ("(long)" if cast else ""), *factor.pieces]
+            if abs(scale) != 1:
+                found.append(f" * {abs(scale)}")
         if not found:
             return (str(self.constant),)
-        found += [f" {'-' if self.constant < 0 else '+'} {abs(self.constant)}"] * bool(self.constant)
+        if self.constant:
+            found.append(f" {'-' if self.constant < 0 else '+'} {abs(self.constant)}")
         return tuple(piece for piece in found if piece)
 
 

@@ -13,6 +13,7 @@ from loopwright.frontend.lower.variables import Scope, Variable
 from loopwright.ir.types import OPAQUE, CType
 
 Span = tuple[int, int]  # a first and a last token
+JumpKind = OneOf["break", "continue", "goto", "return"]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -173,7 +174,6 @@ class Aggregate(Expression):
 class CompoundLiteral(Expression):
     of: Expression  # a `TypeName`
     initialiser: Expression
-    pointed_at: bool
 
 
 @dataclass(eq=False, repr=False)
@@ -243,7 +243,7 @@ class Label(Node):
 
 @dataclass(eq=False, repr=False)
 class Jump(Node):
-    kind: OneOf["break", "continue", "goto", "return"]
+    kind: JumpKind
     value: Expression | None
 
 
@@ -290,7 +290,7 @@ def variable_of(node: Node | None) -> Variable | None:
     return node.variable if isinstance(node, Name | Declaration) else None
 
 
-def root(node: Expression) -> Variable | None:
+def root(node: Node) -> Variable | None:
     """The variable that an lvalue is part of, unless it is reached through a pointer."""
     match node:
         case Member(outer) if not node.arrow or outer.type.kind == "array":
@@ -298,6 +298,14 @@ def root(node: Expression) -> Variable | None:
         case Subscript(outer) if outer.type.kind == "array":
             return root(outer)
     return variable_of(node)
+
+
+def is_pointed_at(node: Expression) -> bool:
+    """Whether the code makes a pointer to this lvalue, with `&` or by an array's decay."""
+    subscripted = isinstance(node.parent, Subscript) and node.parent.array is node
+    # A value of a type that is not understood may be a pointer or a vector, so its elements are anywhere.
+    decays = node.type.kind == ("opaque" if subscripted else "array")
+    return isinstance(node.parent, AddressOf) or (decays and not isinstance(node.parent, SizeOf))
 
 
 def visible(name: str, node: Node, position: int) -> Variable | None:

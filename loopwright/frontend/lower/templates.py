@@ -8,7 +8,7 @@ from types import MappingProxyType
 from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.context import Context, Meaning, Temporary
 from loopwright.frontend.lower.operands import terms
-from loopwright.frontend.lower.symbolic_sums import Amount
+from loopwright.frontend.lower.symbolic_sums import SymbolicSum
 from loopwright.frontend.lower.uniform import uniform_value
 from loopwright.frontend.source.tokens import is_name
 from loopwright.ir.poly import ZERO, Poly, Symbol
@@ -125,54 +125,49 @@ class Templates:
         return build(*span, True)
 
     def _with_offset(self, hole: Hole, at: int, high: int) -> tuple[int, tuple[Hole]]:
-        """An iterator that starts a subscript takes in the constant that ends it. Gives the last token."""
+        """Makes the `i + 1` of `a[i + 1]` one hole. Gives the hole with its last token."""
         text, start, end = self.source.text, self.source.starts[at], self.source.end(at)
-        if (
-            isinstance(hole, Index)
-            and at + 3 <= high
-            and text[start - 1] == "["
-            and (found := _OFFSET.match(text, end))
-        ):
+        found = _OFFSET.match(text, end) if at + 3 <= high and text[start - 1] == "[" else None
+        if found and isinstance(hole, Index):
             return at + 2, (replace(hole, offset=(int(found[1] + found[2]), found[0].rstrip())),)
         return at, (hole,)
 
     def _with_spaces(self, at: int) -> tuple[int, int]:
-        source = self.source
+        """The offsets of a source token, with the white space on each side of it."""
+        source, text = self.source, self.source.text
         before, start, end, after = (
             source.end(at - 1),
             source.starts[at],
             source.end(at),
             source.starts[at + 1],
         )
-        return before if source.text[before:start].isspace() else start, after if source.text[
-            end:after
-        ].isspace() else end
+        return before if text[before:start].isspace() else start, after if text[end:after].isspace() else end
 
     def _splices(self, tokens: tuple[int, int]) -> dict[int, tuple[int, tuple[str | Hole, ...]]]:
-        """What takes the place of each running variable: by its first source token, with its last."""
+        """For each use of an induction variable, by its first source token: its last, and its new text."""
         context, found = self.context, {}
-        for position, name in context.running.items():
+        for position, name in context.induction_names.items():
             meaning = context.meaning(name.variable)
-            if tokens[0] <= position <= tokens[1] and isinstance(meaning, Temporary) and meaning.gone:
-                node, pieces = self._moved(name, meaning.hole or name.name, meaning.gone)
+            if tokens[0] <= position <= tokens[1] and isinstance(meaning, Temporary) and meaning.distance:
+                node, pieces = self._moved(name, meaning.hole or name.name, meaning.distance)
                 first, last = (self.origins.calls[end][0] for end in node.extent)
                 found[first] = last, pieces
         return found
 
     def _moved(
-        self, name: s.Name, start: str | Hole, gone: Amount
+        self, name: s.Name, start: str | Hole, distance: SymbolicSum
     ) -> tuple[s.Expression, tuple[str | Hole, ...]]:
         """`p[i]` for `*p++`, and `a[k + i]` for `a[k++]`."""
         node = (
             name.parent if isinstance(name.parent, s.Change) and name.parent in self.context.steps else name
         )
-        parent, ctype, offset = node.parent, name.type, gone.pieces()
-        if gone.poly == ZERO:
+        parent, ctype, offset = node.parent, name.type, distance.pieces()
+        if distance.poly == ZERO:
             return node, (start,)
         if ctype.kind == "pointer":
             if isinstance(parent, s.Dereference) and all(map(self.origins.written_out, parent.extent)):
                 return parent, (start, "[", *offset, "]")
-            bare = gone.simple and gone.constant >= 0
+            bare = distance.simple and distance.constant >= 0
             return node, ("(", start, " + ", *(offset if bare else ("(", *offset, ")")), ")")
         # As a whole subscript, a sum in `long` means the same, and compilers can see that it never wraps.
         subscript = isinstance(parent, s.Subscript) and parent.index is node
@@ -208,7 +203,7 @@ class Templates:
             if dropped and word not in context.function.unit.macros.history:
                 variable = s.visible(word, node, tokens[0])
                 meaning = context.meaning(variable)
-                if isinstance(meaning, Temporary) and meaning.gone:
+                if isinstance(meaning, Temporary) and meaning.distance:
                     self.unreachable.add(variable)
                 hole = self._hole(meaning, None)
                 if hole is not None and self.source.tokens[at - 1] not in (".", "->"):
@@ -235,10 +230,10 @@ class Templates:
         return Index(symbol, value, "tail" if tail else "tight")
 
     def comments(self, low: int, high: int | None) -> tuple[Comment, ...]:
-        """Those on the lines before source token `low`, and those after `high` on its line."""
+        """The comments on the lines before source token `low`, and after token `high` on its line."""
         source = self.source
         before = source.comments_between(source.end(low - 1), source.starts[low]) if low else []
-        # One on the line of an earlier statement is that statement's.
+        # A comment on the line of an earlier statement belongs to that statement.
         taken = source.line(source.end(low - 1)) if low and source.tokens[low - 1] == ";" else 0
         found = [self.comment(*span) for span in before if source.line(span[0]) != taken]
         if high is not None and high + 1 < len(source.tokens):

@@ -8,8 +8,10 @@ _EXACT = 1 << 24  # a float holds every integer up to this
 
 
 def uniform_value(node: s.Node) -> tuple[s.Expression, CType] | None:
-    """Of an assignment or a declaration whose target, operands and arithmetic have one floating-point type:
-    the value, and that type. A vector is never promoted as a scalar is."""
+    """The value and the type of an assignment or a declaration that works in one floating-point type.
+
+    Its target, operands and arithmetic must all have that type, since C never promotes a vector.
+    """
     match node:
         case s.Assignment(operator, target, value) if operator[:-1] in ("", *_OPERATORS):
             ctype = target.type

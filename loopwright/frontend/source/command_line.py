@@ -76,7 +76,7 @@ def options(words: Iterable[str], folder: Path) -> list[Option]:
     return _without_precompiled_headers(direct, folder)
 
 
-def anchored(option: Option, folder: Path) -> Option:
+def with_absolute_path(option: Option, folder: Path) -> Option:
     """The option with its path made absolute, so that it means the same in any folder."""
     flag, *value = option
     if not flag.startswith("-"):
@@ -100,8 +100,9 @@ def for_this_machine(command: Sequence[str], flags: Sequence[str]) -> list[str]:
     programs = (os.path.realpath(shutil.which(word) or word) for word in command)
     if platform.machine() != "aarch64" or not any("clang" in Path(each).name for each in programs):
         return list(flags)
-    # It goes first, so that a processor that the user names still wins.
-    return ["-mcpu=native"] * ("-march=native" in flags) + [flag for flag in flags if flag != "-march=native"]
+    others = [flag for flag in flags if flag != "-march=native"]
+    # The new flag goes first, so that a processor that the user names still wins.
+    return ["-mcpu=native", *others] if "-march=native" in flags else others
 
 
 def _with_response_files(words: Iterable[str], folder: Path, reading: Sequence[Path] = ()) -> Iterator[str]:

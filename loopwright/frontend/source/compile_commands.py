@@ -9,7 +9,7 @@ from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from loopwright.errors import InputError
-from loopwright.frontend.source.command_line import anchored, options
+from loopwright.frontend.source.command_line import options, with_absolute_path
 
 # What may stand before the compiler: a cache, a distributor, or settings of the environment.
 _LAUNCHER = re.compile(r"(.*/)?(ccache|sccache|distcc|icecc|buildcache|env)|\w+=.*")
@@ -35,7 +35,7 @@ class Compilation:
             for option in options(rest, self.folder)
             if not option[0].startswith(("-o", "-M"))
             if option[0].startswith("-") or (self.folder / option[0]).resolve() != self.file
-            for word in anchored(option, self.folder)
+            for word in with_absolute_path(option, self.folder)
         ]
         return str(self.folder / compiler) if "/" in compiler else compiler, shlex.join(flags)
 

@@ -29,7 +29,7 @@ class Configurations:
         return frozenset(self._source.tokens[at] for at in tokens if at in self.disabled)
 
     def hidden_pragmas(self, function: Declaration) -> Iterator[str]:
-        """Those that only another build may apply to the function. An attribute is given as its pragma."""
+        """The pragmas that only another build applies to the function. An attribute comes as a pragma."""
         source, unit = self._source, self._unit
         if unit.place(function.start)[0] != MAIN or unit.place(function.end)[0] != MAIN:
             return

@@ -110,7 +110,7 @@ def standardise(tokens: Sequence[str], closing: Mapping[int, int], start: int, e
 
 
 def _long_table(tokens: Sequence[str], opening: int, closing: int) -> bool:
-    """Many literals, which would take long to parse and say nothing about any variable."""
+    """Whether the braces hold many literals, which would be slow to parse and name no variable."""
     return closing - opening > _LONG_TABLE and not any(map(is_name, tokens[opening:closing]))
 
 

@@ -24,7 +24,7 @@ def fragment_start(source: Source) -> int | None:
     return None
 
 
-def prepared(source: Source, start: int | None) -> str:
+def preprocessor_input(source: Source, start: int | None) -> str:
     """The text to preprocess. Its lines keep their numbers, whatever `#line` directives it has."""
     text = source.text
     if text.startswith(BOM):

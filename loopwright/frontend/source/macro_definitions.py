@@ -68,14 +68,14 @@ class MacroDefinitions:
         return name in self._unit.from_options or any(each.default and each.macro for each in written)
 
     def is_replaceable(self, name: str, macro: Macro) -> bool:
-        """Whether `-D` can turn it into other code, and not just into another number, type or hint."""
+        """Whether `-D` can turn the macro into other code, not just another number, type or hint."""
         if not self.is_optional(name) or (macro.body and self.is_hint(name)):
             return False
         qualifies = not macro.body or not _RESTRICT.isdisjoint(macro.body)  # `-D` may make it `volatile`
         return macro.parameters is not None or qualifies or not self._alike(name)
 
     def bodies(self, name: str) -> list[tuple[str, ...]]:
-        """What it stands for in any build."""
+        """The macro's bodies in all builds."""
         return [macro.body for macro in self._meanings(name)]
 
     def defaults_as_options(self) -> list[str]:
@@ -93,7 +93,7 @@ class MacroDefinitions:
         return any(words.intersection(macro.body).difference(macro.parameters or ()) for macro in meanings)
 
     def is_hint(self, name: str) -> bool:
-        """Whether it gives only attributes and linkage under every meaning, as `INLINE` and `EXPORT` do."""
+        """Whether the macro gives only attributes and linkage in every build, as `INLINE` and `EXPORT` do."""
         return all(_LINKAGE.issuperset(_evaluated(macro.body)) for macro in self._meanings(name))
 
     def switched(self, name: str) -> Switched | None:
@@ -122,7 +122,7 @@ class MacroDefinitions:
         return Switched(name, f"line {lines[0]}" if lines else "in a header")
 
     def _is_sometimes_no_macro(self, name: str, written: Sequence[_Definition]) -> bool:
-        """As `b` is after `#ifdef IN_PLACE`, `#define b a`, `#endif`."""
+        """Whether some build has the name as no macro, like `b` after `#ifdef IN_PLACE`, `#define b a`."""
         if name not in self._unit.macros.history:
             return name not in self._unit.typedefs  # a patch tests what renames a type, as it does a typedef
         first = min((each.line for each in written if each.line), default=None)
@@ -134,7 +134,7 @@ class MacroDefinitions:
         return earlier or undefined or name in self._hidden_words or name in self._unit.declaring
 
     def _meanings(self, name: str) -> list[Macro]:
-        """Those that the user's files have for any build, and those that this build has from anywhere."""
+        """The macro's definitions in the user's files for any build, and from anywhere in this build."""
         active = (Macro.parse(text) for _, text in self._unit.macros.history.get(name, ()) if text)
         written = (each.macro for each in self._written.get(name, ()) if each.macro)
         return list({(macro.parameters, macro.body): macro for macro in (*written, *active)}.values())
@@ -153,7 +153,7 @@ class MacroDefinitions:
         )
 
     def _is_inert(self, macro: Macro, seen: set[str]) -> bool:
-        """It names no variable, and no function that has effects, under any meaning of the macros in it."""
+        """Whether the macro names no variable and no impure function, in any build."""
         body, unit = _evaluated(macro.body), self._unit
         if not _EFFECTS.isdisjoint(body):
             return False
@@ -191,12 +191,12 @@ def _macro(file: Source, definition: Directive) -> Macro:
 
 
 def _may_locate(macro: Macro) -> bool:
-    """As `grid[i][j]` and `(i) * N + (j)` do, and a statement does not."""
+    """Whether the macro may give an address or a subscript, as `grid[i][j]` and `(i) * N + (j)` do."""
     return ";" not in macro.body and not {"[", "->", "*", "+"}.isdisjoint(macro.body)
 
 
 def _evaluated(body: Sequence[str]) -> list[str]:
-    """Without attributes, tags and the operands of `sizeof`."""
+    """A macro's body without attributes, tags and the operands of `sizeof`."""
     kept: list[str] = []
     words = iter(body)
     for word in words:
@@ -210,7 +210,7 @@ def _evaluated(body: Sequence[str]) -> list[str]:
 
 
 def _is_operand(body: Sequence[str]) -> bool:
-    """Or a type, or nothing; but not an operator, such as `<` in one build and `<=` in another."""
+    """Whether a macro's body is an operand, a type or empty, and not an operator such as `<`."""
     if not body:
         return True
     first, last = (word[0].isalnum() or len(word) > 2 or is_name(word) for word in (body[0], body[-1]))
@@ -220,7 +220,7 @@ def _is_operand(body: Sequence[str]) -> bool:
 
 
 def _forwards(macro: Macro) -> bool:
-    """`x`, `x##f` and `sqrtf(x)`"""
+    """Whether the macro only passes its arguments on, as in `x`, `x##f` and `sqrtf(x)`."""
     parameters, body = macro.parameters or (), macro.body
     listed = tuple(word for parameter in parameters for word in (",", parameter))[1:]
     if body[1:] == ("(", *listed, ")") and library_name(body[0]) in PURE:

@@ -93,7 +93,8 @@ class Expander:
         """Expands one token. Arguments come from the stack `following`, and then from `rest`."""
         name = first.text
         if name in _DYNAMIC:
-            self.counted.update([first.low] * (name == "__COUNTER__"))
+            if name == "__COUNTER__":
+                self.counted.add(first.low)
             return [replace(first, text=ANYTHING, direct=False)]
         macro = None if name in first.hidden else self.table.at(name, self.position)
         if macro is None:

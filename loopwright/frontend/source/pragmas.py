@@ -23,7 +23,7 @@ class Pragmas:
 
 
 def pragmas_before(source: Source, written: list[Directive], expanded: list[str]) -> Pragmas:
-    """From the directives written just before a loop, and the pragma lines that the preprocessor gave."""
+    """Reads the directives written just before a loop, and the pragma lines that the preprocessor gave."""
 
     def related(words: tuple[str, ...]) -> bool:
         return not any(words[: len(start)] == start for start in _UNRELATED)

@@ -50,14 +50,14 @@ class Semantics:
 
 
 class SemanticsReader:
-    """Pragmas and attributes only ever take a freedom away, since other compilers ignore them."""
+    """Reads `Semantics`. Pragmas and attributes only take freedoms away, as other compilers ignore them."""
 
     def __init__(self, unit: Unit, compiler: Compiler, runner: Runner) -> None:
         self._unit, self._compiler, self._runner = unit, compiler, runner
         self._by_flags: dict[tuple[str, ...], Semantics] = {}
 
     def of(self, function: Declaration, hidden_pragmas: Iterable[str]) -> Semantics:
-        """The functions that it calls count too, since their bodies are analysed as part of its loops."""
+        """What holds for a function and its callees, whose bodies are analysed as part of its loops."""
         unit, semantics = self._unit, self._with_flags(())
         called = unit.needed(unit.mentioned(function.start, function.end), bodies=True)
         defined = {name for each in (function, *called) if each.body is not None for name in each.names}
@@ -66,9 +66,8 @@ class SemanticsReader:
             pragmas = self._pragmas(each)
             given = [found[1] for line in pragmas if (found := _GCC_OPTIMIZE.match(line))]
             semantics &= self._with_flags(tuple(_flags([*given, *self._optimize_attributes(each)])))
-            unoptimised = [found[1] for line in pragmas if (found := _OPTIMIZE_OFF.match(line))][-1:] == [
-                "off"
-            ]
+            switches = [found[1] for line in pragmas if (found := _OPTIMIZE_OFF.match(line))]
+            unoptimised = switches[-1:] == ["off"]
             head = unit.tokens[each.start : each.body or each.end]
             if unoptimised or {"optnone", "__optnone__"} & {*head} or any(map(_STRICT_PRAGMA.match, pragmas)):
                 semantics = replace(semantics, reassociates=False)
@@ -80,7 +79,7 @@ class SemanticsReader:
         return semantics
 
     def _pragmas(self, declaration: Declaration) -> list[str]:
-        """Those at the top level that are still in force where it starts, and all within it."""
+        """The top-level pragmas in force where the declaration starts, and all the pragmas within it."""
         tokens, in_force, pushed = self._unit.tokens, list[str](), list[int]()
         for line in (tokens[at] for at in self._unit.pragmas if at < declaration.start):
             if _PUSH.match(line):
@@ -105,7 +104,7 @@ class SemanticsReader:
         return self._by_flags[flags]
 
     def _reassociates(self, compiler: Compiler) -> bool:
-        """The compiler is asked, since gcc and clang resolve flags that conflict in different ways."""
+        """Asks the compiler whether it may reorder sums, as gcc and clang resolve conflicts differently."""
         if not any(map(RELAXING_FLAG.fullmatch, compiler.code_flags)):
             return False
         if not self._unit.predefined("__clang__"):

@@ -8,7 +8,7 @@ from loopwright.frontend.source.tokens import Source
 from loopwright.frontend.source.unit import MAIN, Declaration, Unit
 
 
-class Origins:
+class TokenMap:
     def __init__(self, unit: Unit, source: Source, disabled: set[int], function: Declaration) -> None:
         self.unit, self.source = unit, source
         self.disabled = disabled  # source tokens that `#if` leaves out
@@ -95,7 +95,7 @@ class Origins:
         return [at for at in tokens if at not in self.copies and at not in self.disabled]
 
     def written_out(self, position: int) -> bool:
-        """The token is the user's own, and in no macro call."""
+        """Whether the token is the user's own, and in no macro call."""
         token = self.of[position]
         return token.direct and self.calls[position] == (token.low, token.low)
 
@@ -103,7 +103,7 @@ class Origins:
         return all(position in self.of for position in range(start, end + 1))
 
     def breaks_after(self, position: int) -> bool:
-        """No macro call spans the gap between this token and the next."""
+        """Whether no macro call spans the gap between this token and the next."""
         return position + 1 not in self.calls or self.calls.get(position) != self.calls[position + 1]
 
     def whole(self, start: int, end: int) -> tuple[int, int] | None:

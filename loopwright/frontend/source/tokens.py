@@ -184,7 +184,7 @@ def _line_starts(text: str) -> list[int]:
 
 
 def _blanked(text: str) -> str:
-    """With a plain line break for each splice, and spaces after that to keep the length."""
+    """The text with a plain line break for each splice, padded with spaces to keep its length."""
     return _SPLICE.sub(lambda splice: "\n".ljust(len(splice[0])), text)
 
 

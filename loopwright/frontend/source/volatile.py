@@ -16,7 +16,7 @@ def words_reached(unit: Unit, spans: Sequence[tuple[int, int]]) -> set[str]:
 
 
 def leads_to_volatile(types: Sequence[CType]) -> bool:
-    """Whether any of them, or of what they hold, point to or return, is volatile."""
+    """Whether any of the types, or of what they hold, point to or return, is volatile."""
     waiting, seen = list(types), set[int]()
     while waiting:
         ctype = waiting.pop()

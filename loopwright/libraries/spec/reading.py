@@ -13,7 +13,6 @@ from typing import Any
 
 from loopwright.errors import InputError
 from loopwright.frontend.c.function import Function
-from loopwright.frontend.c.parameters import named_parameters
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.size_expressions import size_expression
 from loopwright.frontend.source.compiler import Compiler
@@ -171,7 +170,7 @@ class _Reader:
                 linkage, f"{listed}{text[: named.start()]}lw_own({text[named.end() :]} {{}}"
             )
             function = Function(program.scope, program.functions("lw_own")[0])
-            variables = named_parameters(function)
+            variables = function.tree.parameters
         except (InputError, Refusal, ValueError, LookupError, AttributeError) as error:
             cause = getattr(error, "cause", error)
             raise self._error(

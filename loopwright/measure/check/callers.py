@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from loopwright.frontend.c.function import Function
-from loopwright.frontend.c.parameters import named_parameters
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.side_effects import called_functions
 from loopwright.frontend.lower.variables import Variable
@@ -125,7 +124,7 @@ def _reached(program: Program, function: Function) -> list[Function]:
 
 
 def parameters_of(function: Function) -> list[Variable]:
-    if (parameters := named_parameters(function)) is None:
+    if (parameters := function.tree.parameters) is None:
         raise Uncallable("it has no prototype with fixed parameters")
     return parameters
 

@@ -17,9 +17,10 @@ from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.c.guards import Guard
 from loopwright.ir import tree
 from loopwright.ir.memory import Access
-from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Range
+from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node
 from loopwright.ir.outline import Outline
 from loopwright.ir.poly import Monomial, Op, Poly, Symbol, is_invariant
+from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG, CType
 from loopwright.measure.build import units
 from loopwright.measure.inputs.tracing import read_of

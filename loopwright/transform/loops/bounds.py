@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Node, Range
+from loopwright.ir.nest import Loop, Node
 from loopwright.ir.poly import ONE, ZERO, Poly, combine
+from loopwright.ir.ranges import Range
 from loopwright.transform.step import Step
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Range
+from loopwright.ir.nest import Loop, Nest
+from loopwright.ir.ranges import Range
 from loopwright.transform.loops.bounds import derive_bounds, nest_loops
 from loopwright.transform.step import Step, leading_direction
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node, Range
+from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.poly import Poly, combine
+from loopwright.ir.ranges import Range
 from loopwright.transform.loops.bounds import clip, edges, simplify_loops
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import LoopStep, Step

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Range
+from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import Poly, combine
+from loopwright.ir.ranges import Range
 from loopwright.transform.loops.bounds import nest_loops
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import Step

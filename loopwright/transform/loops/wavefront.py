@@ -8,8 +8,9 @@ from typing import ClassVar, Self
 from loopwright.analysis.distances import max_distance
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Range
+from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import Poly, combine
+from loopwright.ir.ranges import Range
 from loopwright.transform.loops.bounds import clip, nest_loops
 from loopwright.transform.loops.fuse import require_shiftable
 from loopwright.transform.naming import Namer

@@ -6,8 +6,9 @@ from typing import ClassVar
 
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Range
+from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.text import Local
 from loopwright.ir.types import array_of
 from loopwright.transform.memory.stack import MAX_ARRAY_BYTES, most_bytes

@@ -9,8 +9,9 @@ from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.assignments import Location, assignment, copying, element_location, local_location
 from loopwright.ir.memory import Access
-from loopwright.ir.nest import Buffer, Loop, Nest, Node, Range, Statement
+from loopwright.ir.nest import Buffer, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Poly, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.text import Local
 from loopwright.transform.loops.bounds import clip, derive_bounds
 from loopwright.transform.memory.elements import (

@@ -10,7 +10,7 @@ from loopwright.analysis.nests import FoundNest
 from loopwright.frontend.c.annotations import CHUNKED, INDEPENDENT
 from loopwright.frontend.c.constants import literal
 from loopwright.frontend.c.side_effects import calls, has_impure_call, own_statements, targets
-from loopwright.frontend.c.syntax import AST, LOOPS, descendants, jumps_out_of, listed
+from loopwright.frontend.c.syntax import AST, LOOPS, descendants, listed
 from loopwright.frontend.lower.variables import Variable
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop
@@ -60,7 +60,7 @@ def abstraction(code: Code, found: Iterable[FoundNest]) -> Abstraction:
         depth=max((sum(each in counters for each in code.ancestors(loop)) for loop in fors), default=0),
         calls=len(calls(body)),
         shifted_writes=sum(_shifted(code, loop, own) for loop, own in counters.items()),
-        irregular=int(any(True for loop in function.loops for _ in jumps_out_of(loop.stmt))),
+        irregular=int(any(function.jumps_out_of(loop.stmt) for loop in function.loops)),
         global_writes=int(any(variable and variable.storage == "global" for variable in written)),
         ifs=sum(isinstance(node, c_ast.If) for node in nodes),
         static_limits=int(all(_static(code, loop, own) for loop, own in counters.items())),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pycparser import c_ast
 
 from loopwright.frontend.c.constants import literal
-from loopwright.frontend.c.side_effects import leaves_early, targets, unchanged
+from loopwright.frontend.c.side_effects import targets, unchanged
 from loopwright.frontend.c.syntax import AST, INCREMENTS, items, listed
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
@@ -92,7 +92,7 @@ def _gap(high: str, low: str, ctype: CType) -> str:
     return f"(long){high} - {low}" if ctype.signed else f"(long)({high} - {low})"
 
 
-def counted_header(code: Code, loop: AST, *allowed: type) -> Counted:
+def counted_header(code: Code, loop: AST, *allowed: str) -> Counted:
     """Reads a loop whose iterations are known on entry, or raises Refusal. `allowed` are permitted jumps."""
     started = listed(getattr(loop, "init", None))
     step = step_of(code, loop.next) if len(started) == 1 and loop.next else None
@@ -106,7 +106,9 @@ def counted_header(code: Code, loop: AST, *allowed: type) -> Counted:
     if first is None or of(test.left) is not variable or test.op in ("<<", ">>") or not variable.private:
         raise code.refusal(loop, f"loop {label} does not start, test and step one variable of its function's")
     parts = tuple(filter(None, (first, test.right, step.amount)))
-    if any(of(each) is variable for each in targets(loop.stmt)) or leaves_early(loop, *allowed):
+    if any(of(each) is variable for each in targets(loop.stmt)) or code.function.jumps_out_of(loop.stmt) - {
+        *allowed
+    }:
         raise code.refusal(loop, f"the body of loop {label} changes its counter, or leaves it early")
     if moving := next((part for part in parts if not unchanged(code, part, loop)), None):
         raise code.refusal(loop, f"`{code.expression(moving)}` may change while loop {label} runs")

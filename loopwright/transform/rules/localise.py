@@ -16,7 +16,7 @@ from loopwright.frontend.c.side_effects import (
     only_here,
     targets,
 )
-from loopwright.frontend.c.syntax import AST, items, jumps_out_of
+from loopwright.frontend.c.syntax import AST, items
 from loopwright.frontend.lower.liveness import Fate, Liveness
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
@@ -66,7 +66,7 @@ class Localise(NameRule):
         for call in calls(loop):
             if (reads := call_reads(code, call)) is None or variable in reads:
                 raise code.refusal(call, f"the call may use `{name}`", "inline it first")
-        if any(True for _ in jumps_out_of(loop)):
+        if code.function.jumps_out_of(loop):
             raise code.refusal(loop, "a `return` leaves it")
         lines = [f"{declared} = {name};", *code.lines(loop, code.renamed(variable, loop, own))]
         if any(code.function.root(each) is variable for each in targets(loop)):

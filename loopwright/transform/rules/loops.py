@@ -26,7 +26,7 @@ class Normalise(LoopRule):
     usage: ClassVar[str] = "normalise(LOOP)"
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        header = counted_header(code, loop, c_ast.Continue)
+        header = counted_header(code, loop, "continue")
         if header.step == "1" and header.sign > 0:
             raise code.refusal(loop, "its step is 1 already")
         require_counter_dead(code, loop, header)
@@ -48,7 +48,7 @@ class Collapse(LoopRule):
         if others or not isinstance(inner, c_ast.For):
             raise code.refusal(loop, "its body is not one `for` loop")
         code.loop(code.loops.labels[inner])
-        outer_header, header = counted_header(code, loop), counted_header(code, inner, c_ast.Continue)
+        outer_header, header = counted_header(code, loop), counted_header(code, inner, "continue")
         if not all(unchanged(code, part, loop) for part in header.parts):
             raise code.refusal(inner, "the inner loop's bounds change with the outer loop")
         for each, own in ((loop, outer_header), (inner, header)):
@@ -82,7 +82,7 @@ class Chunk(FactorRule):
             yield cls(label, CHUNK)
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        header = counted_header(code, loop, c_ast.Continue)
+        header = counted_header(code, loop, "continue")
         if header.step != "1" or header.sign < 0:
             raise code.refusal(loop, "its step is not 1", "normalise it first")
         if header.variable.type.size > INT.size and not header.first.isdigit():

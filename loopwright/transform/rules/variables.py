@@ -14,7 +14,7 @@ from loopwright.frontend.c.side_effects import (
     targets,
     unchanged,
 )
-from loopwright.frontend.c.syntax import AST, descendants, items, jumps_out_of
+from loopwright.frontend.c.syntax import AST, descendants, items
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.transform.rules.code import Code, overriding
@@ -145,7 +145,7 @@ class Lift(NameRule):
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
         variable, header = (
             code.variable(self.subject, loop),
-            counted_header(code, loop, c_ast.Continue, c_ast.Break),
+            counted_header(code, loop, "continue", "break"),
         )
         require_counter_dead(code, loop, header)
         body = items(loop.stmt)
@@ -160,7 +160,7 @@ class Lift(NameRule):
             raise code.refusal(statement, f"`{code.expression(value)}` may change in the loop")
         # The value may fault, so the first iteration must be sure to reach it.
         for item in body[:at]:
-            if any(True for _ in jumps_out_of(item)) or has_impure_call(code, item):
+            if code.function.jumps_out_of(item) or has_impure_call(code, item):
                 raise code.refusal(item, "an iteration may end before it")
         name = code.fresh(variable.name + "_fixed") if declared else variable.name
         removed = removal(code, statement)

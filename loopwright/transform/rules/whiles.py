@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 
 from pycparser import c_ast
 
-from loopwright.frontend.c.side_effects import always_evaluates, harmless, leaves_early, targets, unchanged
-from loopwright.frontend.c.syntax import AST, items, jumps_out_of, listed
+from loopwright.frontend.c.side_effects import always_evaluates, harmless, targets, unchanged
+from loopwright.frontend.c.syntax import AST, items, listed
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.edits import Edit
 from loopwright.ir.types import INT
@@ -15,8 +15,6 @@ from loopwright.transform.rules.code import Code
 from loopwright.transform.rules.counting import step_of
 from loopwright.transform.rules.moving import adjoins, assignable, declaration, removal, separate, visible
 from loopwright.transform.rules.rule import LoopRule
-
-_NOT_CONTINUE = (c_ast.Break, c_ast.Return, c_ast.Goto)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +66,7 @@ def _counts_down(code: Code, test: AST, variable: Variable) -> bool:
 
 def _last_step(code: Code, loop: AST) -> AST:
     """The statement that moves a variable of the test, where it can move to the end of the iteration."""
-    if leaves_early(loop, *_NOT_CONTINUE) or not isinstance(loop.stmt, c_ast.Compound):
+    if "continue" in code.function.jumps_out_of(loop.stmt) or not isinstance(loop.stmt, c_ast.Compound):
         raise code.refusal(loop, "a `continue` skips its step, or it has none")
     tested, later = code.mentioned(loop.cond), list[AST]()
     for item in reversed(items(loop.stmt)):
@@ -95,7 +93,7 @@ def _start(code: Code, loop: AST, variable: Variable) -> tuple[list[Edit], list[
     elif isinstance(setter, c_ast.Assignment) and setter.op == "=":
         value = setter.rvalue if code.function.variables.get(setter.lvalue) is variable else None
     plain = all(isinstance(item, c_ast.Decl | c_ast.Assignment | c_ast.For | c_ast.While) for item in passed)
-    plain = plain and not any(True for item in passed for _ in jumps_out_of(item))
+    plain = plain and not any(map(code.function.jumps_out_of, passed))
     movable = value is not None and plain and harmless(code, value) and not code.names(variable, value)
     movable = (
         movable and (isinstance(setter, c_ast.Decl) or separate(code, setter)) and adjoins(code, setter, loop)
@@ -126,9 +124,9 @@ def _by_distance(code: Code, loop: AST, pointer: Variable) -> Edit:
     step = step_of(code, move) if move else None
     if not step or step.sign < 0 or step.constant != 1 or not (move in advances or _once(code, move, loop)):
         raise code.refusal(loop, f"`{name}` does not move by one element in each iteration")
-    if leaves_early(loop, *_NOT_CONTINUE) or not unchanged(code, end, loop.stmt):
+    if "continue" in code.function.jumps_out_of(loop.stmt) or not unchanged(code, end, loop.stmt):
         raise code.refusal(loop, "it has a `continue`, or its end may move")
-    if loop.cond.op == "!=" and leaves_early(loop):
+    if loop.cond.op == "!=" and code.function.jumps_out_of(loop.stmt):
         raise code.refusal(
             loop, f"it may leave early, so its end need not lie ahead of `{name}`", "test with `<`"
         )

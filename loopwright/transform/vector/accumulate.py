@@ -9,8 +9,9 @@ from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.assignments import assignment, local_location
 from loopwright.ir.memory import Access
-from loopwright.ir.nest import Loop, Nest, Node, Range, Statement
+from loopwright.ir.nest import Loop, Nest, Node, Statement
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.ir.text import Local
 from loopwright.ir.types import DOUBLE, INT, array_of
 from loopwright.transform.memory.expand import require_movable

@@ -7,8 +7,9 @@ from itertools import groupby
 from loopwright.analysis.dependences import Dependence
 from loopwright.ir import tree
 from loopwright.ir.memory import UNKNOWN, Access
-from loopwright.ir.nest import Branch, Loop, Nest, Node, Range
+from loopwright.ir.nest import Branch, Loop, Nest, Node
 from loopwright.ir.poly import Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.text import Local
 from loopwright.transform.memory.expand import require_movable
 from loopwright.transform.naming import Namer

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node, Range
+from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.ranges import Range
 from loopwright.transform.memory.expand import arrays_for
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import FactorStep, LoopStep, Step

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Literal
 
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node, Range
+from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.poly import Poly, Symbol, combine
+from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.loops.bounds import edges, simplify_loops, with_bounds
 from loopwright.transform.naming import Namer

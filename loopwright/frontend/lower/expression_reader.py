@@ -1,9 +1,9 @@
-"""The one reader of expressions, put together from its parts."""
+"""Joins the classes that answer the questions of `Reader`."""
 
 from loopwright.frontend.lower.inlining import Inlining
 from loopwright.frontend.lower.invariants import Invariants
 from loopwright.frontend.lower.lvalues import Lvalues
 
 
-class Values(Inlining, Lvalues, Invariants):
+class ExpressionReader(Inlining, Lvalues, Invariants):
     pass

@@ -159,6 +159,10 @@ class Function(Routine):
     def root(self, node: AST) -> Variable | None:
         return s.root(self.translated(node))
 
+    def is_pointed_at(self, node: AST) -> bool:
+        translated = self.translated(node)
+        return isinstance(translated, s.Expression) and s.is_pointed_at(translated)
+
     def varies(self, node: AST) -> bool:
         return self.names_variable(*self.syntax.extent(node))
 

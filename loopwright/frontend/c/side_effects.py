@@ -183,6 +183,10 @@ def element_types(loops: Loops, loop: AST) -> set[CType]:
     return found | {OPAQUE} if any(map(loops.unit.definition, names)) else found
 
 
+def is_element(node: AST) -> bool:
+    return isinstance(node, c_ast.ArrayRef) or (isinstance(node, c_ast.UnaryOp) and node.op == "*")
+
+
 def has_impure_call(code: WrittenFunction, node: AST) -> bool:
     return any(call_reads(code, call) is None for call in calls(node))
 

@@ -126,7 +126,7 @@ def _reached(program: Program, function: Function) -> list[Function]:
 def parameters_of(function: Function) -> list[Variable]:
     if (parameters := function.tree.parameters) is None:
         raise Uncallable("it has no prototype with fixed parameters")
-    return parameters
+    return list(parameters)
 
 
 def spelled(ctype: CType, name: str) -> str:

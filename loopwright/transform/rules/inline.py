@@ -48,7 +48,8 @@ class Inline(NameRule):
         yield from (cls(name, label) for name in names if name and code.unit.definition(name))
 
     def edits(self, code: Code, loop: AST) -> Sequence[Edit]:
-        call = next((c for c in calls(loop.stmt) if code.function.callee(c) == self.subject), None)
+        in_code = (each for each in calls(loop.stmt) if each in code.function.parents)  # and not in a type
+        call = next((each for each in in_code if code.function.callee(each) == self.subject), None)
         if call is None:
             raise code.refusal(loop, f"it does not call `{self.subject}`")
         callee, statement = self._callee(code, call), _statement(code, call)

@@ -8,6 +8,7 @@ from loopwright.sandbox import Runner
 from loopwright.tuning.explain import explain
 
 HEAD = "#include <stddef.h>\nstruct pair { int x, y; };\nint other(int);\n"
+HEAD += "static int same(int v) { return v; }\n"
 LOOP = "for (int i = 0; i < n; i++)"
 BESIDE = [
     "m = ((struct pair){.y = 2}).x + (int[]){1, 2}[m];",
@@ -26,6 +27,7 @@ INSIDE = [
     '_Static_assert(sizeof other(1) == 4, "");',
     "int z[9] = {[offsetof(struct pair, y)] = 1}; a[i] = z[m];",
     "a[i] = sizeof(int[m]);",
+    "enum { SIZE = sizeof same(1) }; a[i] = SIZE;",
     "float s; if ((s = a[i])) continue; a[i] = s + 1;",
 ]
 

@@ -107,3 +107,38 @@ def test_the_extents_that_the_guard_compares_hold_every_access(body):
             addresses = [address(access, at) for access, at in made if access.base == extent.base]
             low, high = (end.evaluate(sizes) for end in extent.elements)
             assert low <= min(addresses) <= max(addresses) <= high, sizes
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{I} for (int j = 0; j <= m; j++) p[i * m + j] += 1;",
+        f"{I} {J} for (int k = 0; k <= s; k++) p[(i * m + j) * s + k] += 1;",
+        f"{I} for (int j = 0; j <= m; j++) for (int k = 0; k < s; k++) p[(i * m + j) * s + k] += 1;",
+        f"{I} {J} p[i * s + j * j] += 1;",
+    ],
+)
+def test_rows_that_may_overlap_are_not_taken_to_be_apart(body):
+    nest = parse_nest(f"void kernel(int n, int m, int s, float *p) {{ {body} }}")
+
+    assert any(found.carried for found in dependences(nest, nest.body[0], ()))
+    assert holds(nest.assumptions.conditions, n=3, m=3, s=3)
+
+
+@pytest.mark.parametrize("subscript", ["i * j", "at[i]"])
+def test_one_unknown_subscript_leaves_its_array_without_an_extent(subscript):
+    head = "void kernel(int n, int m, float *p, float *q, int *restrict at)"
+    nest = parse_nest(f"{head} {{ {I} {J} p[j] = q[i] + q[{subscript}]; }}")
+
+    assert not nest.assumptions.apart
+    assert nest.assumptions.may_alias
+
+
+@pytest.mark.parametrize(("lag", "kinds"), [(2, {"flow"}), (-2, {"anti"}), (0, set())])
+def test_the_guard_checks_the_sign_of_a_macro_that_decides_a_direction(lag, kinds):
+    nest = nest_of(f"{I} v[i] = v[i - LAG];", f"#ifndef LAG\n#define LAG ({lag})\n#endif\n")
+
+    assert {found.kind for found in dependences(nest, nest.body[0], ())} == kinds
+    facts = [fact for fact in nest.assumptions.conditions if {s.name for s in fact.symbols} == {"(LAG)"}]
+    passing = [x for x in (-1, 0, 1) if all(f.evaluate(dict.fromkeys(f.symbols, x)) >= 0 for f in facts)]
+    assert passing == [lag // 2]

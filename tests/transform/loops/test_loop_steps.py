@@ -1,10 +1,14 @@
 """Each step on loops runs the same instances in an order with the same dataflow, or refuses."""
 
+from dataclasses import replace
+
 import pytest
 from dataflow import assert_same_dataflow
 from small_nests import OMP, I, J, K, applied, assert_keeps_dataflow, nest_of, refusal_of
 
 from loopwright.ir import tree
+from loopwright.ir.refusal import Refusal
+from loopwright.transform.schedule import Schedule
 
 DOWN = "for (int i = n; i > 0; i--)"
 TIME = "for (int t = 0; t < m; t++)"
@@ -142,3 +146,10 @@ def test_peeling_takes_the_iterations_that_run_first(schedule, header, parts):
     loops = tree.loops(applied(schedule, f"{header} v[i] = 0;").body)
 
     assert [(loop.range.first.constant, loop.range.last.constant) for loop in loops] == parts
+
+
+def test_a_step_must_be_legal_in_every_build():
+    free, skewed = (nest_of(f"{I} {J} a[i][j] = a[i - 1][j + {lag}];") for lag in (0, 1))
+
+    with pytest.raises(Refusal, match="in the other build, cannot interchange"):
+        Schedule.parse("interchange(i,j)").apply(replace(free, other_builds=(("the other build", skewed),)))

@@ -133,7 +133,11 @@ class Study:
 
     def fastest(self, stages: list[Stage]) -> Stage:
         """As sequential code."""
-        return min(stages, key=lambda stage: self.compared(stage, timed=True)[1]) if stages[1:] else stages[0]
+        return (
+            min(stages, key=lambda stage: self.compare_loop(stage, timed=True)[1])
+            if stages[1:]
+            else stages[0]
+        )
 
     def walked(self, pick: Any) -> list[Stage]:
         path, seen = [self.start], {self.start.identity}
@@ -162,7 +166,7 @@ class Study:
         seconds = {name: self.timed(stage, group) for name, stage in {**ends, "exhaustive": best}.items()}
         return {
             "seconds": seconds,
-            "agrees": bool(learned) and self.compared(learned, timed=False)[0],
+            "agrees": bool(learned) and self.compare_loop(learned, timed=False)[0],
             "builds": len(tried),
             "schedules": {
                 name: stage and schedule(stage) for name, stage in {**ends, "exhaustive": best}.items()

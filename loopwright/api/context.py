@@ -43,7 +43,7 @@ class UserContext:
     history: History
     token: str = field(repr=False)
 
-    def confirmed(self, found: Found) -> Found:
+    def check_token(self, found: Found) -> Found:
         """Returns `found`, or raises Revoked if the token was revoked since a long request began."""
         self.context.access.confirm(self.token, self.user)
         return found

@@ -15,12 +15,12 @@ _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
 
 def send_file(caller: UserContext, download: Download) -> StreamingResponse:
     headers = {"Content-Length": str(download.size), **_attachment_headers(download.file)}
-    chunks = map(caller.confirmed, download.chunks)
+    chunks = map(caller.check_token, download.chunks)
     return StreamingResponse(chunks, media_type=download.media_type, headers=headers)
 
 
 def send_export(caller: UserContext, form: str, pages: Iterable[Sequence[Json]]) -> StreamingResponse:
-    lines = export.WRITERS[form](map(caller.confirmed, pages))
+    lines = export.WRITERS[form](map(caller.check_token, pages))
     return StreamingResponse(
         lines, media_type=_MEDIA_TYPES[form], headers=_attachment_headers(f"history.{form}")
     )

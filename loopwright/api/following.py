@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from loopwright.api.context import UserContext
 from loopwright.api.threads import reading
 from loopwright.service.errors import Revoked
-from loopwright.store.database import Unavailable
+from loopwright.store.database import DatabaseUnavailable
 from loopwright.store.jobs import UNFINISHED
 
 # Polls are frequent at first, for static jobs, and then rare, so as not to disturb the timings.
@@ -21,40 +21,40 @@ _FIRST_PAUSE, _LONGEST_PAUSE, _GROWTH = 0.03, 0.25, 1.1
 _KEEP_ALIVE_SECONDS = 15.0
 
 
-async def wait_for_end(request: Request, visit: UserContext, job_id: str, seconds: float) -> None:
+async def wait_for_end(request: Request, caller: UserContext, job_id: str, seconds: float) -> None:
     """Raises Crowded if the job has not ended and the server has no place for another follower."""
-    deadline, followers = time.monotonic() + seconds, visit.context.followers
-    if not seconds or await _has_ended(visit, job_id):
+    deadline, followers = time.monotonic() + seconds, caller.context.followers
+    if not seconds or await _has_ended(caller, job_id):
         return
-    with followers.place(visit.user.name):
+    with followers.place(caller.user.name):
         pause = _FIRST_PAUSE
-        while (left := deadline - time.monotonic()) > 0 and not visit.context.stopping.is_set():
+        while (left := deadline - time.monotonic()) > 0 and not caller.context.stopping.is_set():
             await asyncio.sleep(min(max(pause, followers.least_pause), left))
-            if await request.is_disconnected() or await _has_ended(visit, job_id):
+            if await request.is_disconnected() or await _has_ended(caller, job_id):
                 return
             pause = min(_GROWTH * pause, _LONGEST_PAUSE)
 
 
-async def _has_ended(visit: UserContext, job_id: str) -> bool:
-    return (await reading(lambda: visit.confirmed(visit.history.head(job_id)))).state not in UNFINISHED
+async def _has_ended(caller: UserContext, job_id: str) -> bool:
+    return (await reading(lambda: caller.check_token(caller.history.head(job_id)))).state not in UNFINISHED
 
 
 class EventStream(StreamingResponse):
     """Raises Crowded before the first event, if the job is unfinished and no place is free."""
 
-    def __init__(self, visit: UserContext, job_id: str, seen: dict[str, int]) -> None:
+    def __init__(self, caller: UserContext, job_id: str, seen: dict[str, int]) -> None:
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # a proxy must pass each event on
-        super().__init__(_events(visit, job_id, seen), media_type="text/event-stream", headers=headers)
-        self._visit, self._job_id = visit, job_id
+        super().__init__(_events(caller, job_id, seen), media_type="text/event-stream", headers=headers)
+        self._caller, self._job_id = caller, job_id
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit = self._visit
-        ended = await _has_ended(visit, self._job_id)
-        with contextlib.nullcontext() if ended else visit.context.followers.place(visit.user.name):
+        caller = self._caller
+        ended = await _has_ended(caller, self._job_id)
+        with contextlib.nullcontext() if ended else caller.context.followers.place(caller.user.name):
             await super().__call__(scope, receive, send)
 
 
-async def _events(visit: UserContext, job_id: str, seen: dict[str, int]) -> AsyncIterator[str]:
+async def _events(caller: UserContext, job_id: str, seen: dict[str, int]) -> AsyncIterator[str]:
     """`progress` and `measurement` events, then one `end` with the whole job.
 
     Measurements commit in order only within one job, so an event's id has a number for each job in `seen`.
@@ -62,12 +62,12 @@ async def _events(visit: UserContext, job_id: str, seen: dict[str, int]) -> Asyn
     """
     shown = None
     last_sent = time.monotonic()
-    while not visit.context.stopping.is_set():
+    while not caller.context.stopping.is_set():
         try:
-            updates = await reading(lambda: visit.confirmed(visit.history.updates(job_id, seen)))
+            updates = await reading(lambda: caller.check_token(caller.history.updates(job_id, seen)))
             ended = updates.progress["state"] not in UNFINISHED
-            job = await reading(visit.history.job, job_id) if ended else None
-        except (Unavailable, Revoked):
+            job = await reading(caller.history.job, job_id) if ended else None
+        except (DatabaseUnavailable, Revoked):
             return  # a client that resumes the stream gets the error
         chunks = [] if updates.progress == shown else [_event("progress", shown := updates.progress)]
         for member, number, measurement in updates.measured:
@@ -79,7 +79,7 @@ async def _events(visit: UserContext, job_id: str, seen: dict[str, int]) -> Asyn
         if chunks or time.monotonic() - last_sent > _KEEP_ALIVE_SECONDS:
             yield "".join(chunks) or ": waiting\n\n"
             last_sent = time.monotonic()
-        await asyncio.sleep(max(_LONGEST_PAUSE, visit.context.followers.least_pause))
+        await asyncio.sleep(max(_LONGEST_PAUSE, caller.context.followers.least_pause))
 
 
 def _event(name: str, data: object) -> str:

@@ -15,7 +15,7 @@ from loopwright.api.pages import addresses, browser
 from loopwright.api.problems import problem, unauthorized, unavailable
 from loopwright.api.threads import reading
 from loopwright.service.access.users import OPERATOR, Access, is_sign_in
-from loopwright.store.database import Unavailable
+from loopwright.store.database import DatabaseUnavailable
 
 PUBLIC = ("/healthz", "/readyz", "/openapi.json")
 
@@ -59,7 +59,7 @@ class AccessGuard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             refusal = await self._refusal(scope)
-        except Unavailable as error:
+        except DatabaseUnavailable as error:
             refusal = unavailable(error)
         await (refusal or self._app)(scope, receive, send)
 

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from loopwright.errors import Crowded, InputError
 from loopwright.service.errors import Backlogged, Conflict, Forbidden, NotFound, Revoked, TooLarge
-from loopwright.store.database import Unavailable
+from loopwright.store.database import DatabaseUnavailable
 from loopwright.store.text import readable
 
 MEDIA_TYPE = "application/problem+json"
@@ -83,7 +83,7 @@ def unauthorized(detail: str) -> JSONResponse:
     return problem(401, detail, {"WWW-Authenticate": "Bearer"})
 
 
-def unavailable(error: Unavailable) -> JSONResponse:
+def unavailable(error: DatabaseUnavailable) -> JSONResponse:
     """The cause names hosts and roles, and the caller may be anyone, so only the log gets the cause."""
     _log.warning("%s", error)
     return problem(503, _NO_DATABASE, {"Retry-After": "2"})
@@ -92,7 +92,7 @@ def unavailable(error: Unavailable) -> JSONResponse:
 def answer_with_problems(app: FastAPI) -> None:
     @app.exception_handler(InputError)
     async def bad_input(_request: Request, error: InputError) -> JSONResponse:
-        if isinstance(error, Unavailable):
+        if isinstance(error, DatabaseUnavailable):
             return unavailable(error)
         if isinstance(error, Revoked):
             return unauthorized(str(error))

@@ -108,6 +108,10 @@ def request_for(
     return Request(source, str(name), absolute.parent, cwd, chosen)
 
 
+def command_group(summary: str) -> typer.Typer:
+    return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+
+
 def destination(file: Path, output: Path | None, in_place: bool) -> Path | None:
     if output and in_place:
         raise InputError("give either -o or --in-place, not both")

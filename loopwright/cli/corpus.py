@@ -24,9 +24,7 @@ Folder = Annotated[
     Path | None,
     typer.Option("--corpus", metavar="DIR", help="The corpus. [default: corpus in LOOPWRIGHT_HOME]"),
 ]
-commands = typer.Typer(
-    help="Collect timings to train a ranker on.", no_args_is_help=True, rich_markup_mode=None
-)
+commands = arguments.command_group("Collect timings to train a ranker on.")
 
 
 def open_corpus(folder: Path | None) -> "Corpus":

@@ -26,11 +26,30 @@ _Server = Annotated[
         metavar="URL", help="A server's libraries; '' for this machine's. [default: LOOPWRIGHT_SERVER]"
     ),
 ]
-commands = typer.Typer(
-    help="Learn what a library does, and replace loops with its calls.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
+commands = arguments.command_group("Learn what a library does, and replace loops with its calls.")
+
+
+class _InDatabase:
+    """The library methods of `Client`, on this machine's database."""
+
+    def libraries(self) -> list[dict[str, Any]]:
+        from loopwright.service.models import libraries
+
+        with resources.database() as database:
+            here = database.ask(libraries.installed)
+            return [each | {"installed": each["name"] in here} for each in libraries.listing(database)]
+
+    def register_library(self, document: Document) -> None:
+        from loopwright.service.models import libraries
+
+        with resources.database() as database:
+            libraries.register(database, document)
+
+    def remove_library(self, name: str) -> None:
+        from loopwright.service.models import libraries
+
+        with resources.database() as database:
+            libraries.remove(database, name)
 
 
 @contextmanager
@@ -95,18 +114,8 @@ def learn(
             output, json.dumps(learned.as_json(library), separators=(",", ":")).encode() + b"\n"
         )
     elif any(each.cases for each in library.functions):
-        _store(learned.as_json(library), server)
-
-
-def _store(document: dict[str, Any], server: str | None) -> None:
-    from loopwright.service.models import libraries
-
-    with resources.server(server) as client:
-        if client:
-            client.register_library(document)
-        else:
-            with resources.database() as database:
-                libraries.register(database, document)
+        with resources.server(server) as client:
+            (client or _InDatabase()).register_library(learned.as_json(library))
 
 
 def _show_learned(name: str, functions: Sequence[Document]) -> None:
@@ -123,15 +132,8 @@ def _show_learned(name: str, functions: Sequence[Document]) -> None:
 @commands.command("list")
 def list_libraries(server: _Server = None, as_json: arguments.Json = False) -> None:
     """List the learned and the shipped libraries, with their functions."""
-    from loopwright.service.models import libraries
-
     with resources.server(server) as client:
-        if client:
-            found = client.libraries()
-        else:
-            with resources.database() as database:
-                here = database.ask(libraries.installed)
-                found = [each | {"installed": each["name"] in here} for each in libraries.listing(database)]
+        found = (client or _InDatabase()).libraries()
 
     def row(each: Document) -> dict[str, str]:
         return {
@@ -147,14 +149,8 @@ def list_libraries(server: _Server = None, as_json: arguments.Json = False) -> N
 @commands.command()
 def remove(name: Annotated[str, typer.Argument(metavar="NAME")], server: _Server = None) -> None:
     """Forget a library that was learned."""
-    from loopwright.service.models import libraries
-
     with resources.server(server) as client:
-        if client:
-            client.remove_library(name)
-        else:
-            with resources.database() as database:
-                libraries.remove(database, name)
+        (client or _InDatabase()).remove_library(name)
 
 
 @commands.command()
@@ -191,10 +187,8 @@ def match(
         raise InputError(
             "no library is installed; install OpenBLAS, or run `loopwright library learn SPEC.toml`"
         )
+    asked = replace(request, libraries=tuple(known.values()), confinement=resources.settings().confinement)
     with private_runner() as runner:
-        asked = replace(
-            request, libraries=tuple(known.values()), confinement=resources.settings().confinement
-        )
         found = match_file(asked, names, runner)
     files.write_patched(file, request.source, found.rewritten, destination, in_place)
     if as_json:

@@ -26,9 +26,7 @@ _Strategy = Annotated[
     bool, typer.Option("--strategy", help="The strategy for ports, in place of the ranker.")
 ]
 
-commands = typer.Typer(
-    help="Train, judge and promote rankers and strategies.", no_args_is_help=True, rich_markup_mode=None
-)
+commands = arguments.command_group("Train, judge and promote rankers and strategies.")
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def hold_machine_lock(observer: Observer) -> Iterator[None]:
 
     lock, patience = MachineLock(resources.settings().measuring_lock), 0.0
     while True:
-        with lock.held(patience) as free:
+        with lock.hold(patience) as free:
             if free:
                 yield
                 return

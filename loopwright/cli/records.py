@@ -30,7 +30,7 @@ _Server = Annotated[
     typer.Option(metavar="URL", help="Ask there; '' reads the database. [default: LOOPWRIGHT_SERVER]"),
 ]
 
-database = typer.Typer(help="Look after the database.", no_args_is_help=True, rich_markup_mode=None)
+database = arguments.command_group("Look after the database.")
 
 
 def history(

@@ -18,11 +18,7 @@ if TYPE_CHECKING:
 
 _CPU = "LLVM's name, such as cortex-a53 or atom; or native."
 _LISTED = 10  # blocks
-commands = typer.Typer(
-    help="Learn the preference by which `reorder` schedules instructions.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-)
+commands = arguments.command_group("Learn the preference by which `reorder` schedules instructions.")
 
 
 def reorder(

@@ -8,9 +8,7 @@ import typer
 from loopwright.cli import arguments, resources
 from loopwright.cli.output import Document, counted, minute, show_list
 
-commands = typer.Typer(
-    help="Give and take access to the server.", no_args_is_help=True, rich_markup_mode=None
-)
+commands = arguments.command_group("Give and take access to the server.")
 
 
 @commands.command()

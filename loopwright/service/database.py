@@ -9,7 +9,7 @@ from loopwright import migrations
 from loopwright.service.settings import Settings
 from loopwright.store import roles
 from loopwright.store.columns import lock
-from loopwright.store.database import Database, Unavailable
+from loopwright.store.database import Database, DatabaseUnavailable
 from loopwright.store.permissions import keep_from_others
 
 _SUBFOLDERS = ("work", "corpus", "uploads")
@@ -44,7 +44,7 @@ def make_data_folder(home: Path) -> None:
                 keep_from_others(home / name)
     except OSError as error:
         cause = f"cannot create the data folder ({error.strerror}); set LOOPWRIGHT_HOME to a writable one"
-        raise Unavailable(cause, str(home)) from error
+        raise DatabaseUnavailable(cause, str(home)) from error
 
 
 def data_subfolder(home: Path, name: str) -> Path:

@@ -39,7 +39,7 @@ Args = ParamSpec("Args")
 Query = Callable[Concatenate[Connection, Args], Answer]
 
 
-class Unavailable(InputError):
+class DatabaseUnavailable(InputError):
     """The database cannot be opened, read or written."""
 
 
@@ -193,9 +193,9 @@ class Database:
                     raise self._unavailable(error.strerror) from error
             yield
 
-    def _unavailable(self, cause: object) -> Unavailable:
+    def _unavailable(self, cause: object) -> DatabaseUnavailable:
         said = str(cause).strip().partition("\n")[0]
-        return Unavailable(f"cannot use the database: {said}", str(self.path) if self.path else None)
+        return DatabaseUnavailable(f"cannot use the database: {said}", str(self.path) if self.path else None)
 
 
 def _make_private(database: Path) -> None:

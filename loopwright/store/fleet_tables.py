@@ -20,7 +20,7 @@ workers = Table(
     Column("name", String(128), primary_key=True),
     Column("queue", String(64), nullable=False),
     Column("holder", Readable, nullable=False),  # the worker's process, as in `jobs.holder`
-    Column("station", Readable, nullable=False),  # identifies the machine's measuring lock
+    Column("station", Readable, key="machine_lock", nullable=False),  # equal for workers on one machine
     Column("sandbox", String(16), nullable=False),
     Column("noise", Double),
     Column("started", Double, nullable=False),

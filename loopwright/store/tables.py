@@ -215,7 +215,7 @@ tuning_records = Table(
     "precedents",
     metadata,
     Column("target", String(64), ForeignKey("targets.name"), primary_key=True),
-    Column("likeness", String(64), primary_key=True),  # the nest's structural hash
+    Column("likeness", String(64), key="structural_hash", primary_key=True),  # of the nest
     Column("schedule", String(MAX_RECORDED_SCHEDULE), primary_key=True),
     Column("won", Double, nullable=False),  # when the schedule last won
 )

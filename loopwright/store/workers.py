@@ -17,7 +17,7 @@ class Registration:
     name: str
     queue: str
     holder: str
-    station: str  # identifies the machine's measuring lock
+    machine_lock: str  # equal for workers that share a measuring lock
     sandbox: str
     noise: float | None
     libraries: Sequence[str] = ()
@@ -28,7 +28,7 @@ class Registration:
 class WorkerStatus:
     name: str
     queue: str
-    station: str  # identifies the machine's measuring lock
+    machine_lock: str  # equal for workers that share a measuring lock
     sandbox: str
     noise: float | None
     started: float
@@ -42,7 +42,7 @@ class WorkerStatus:
 
 _RUNNING = (jobs.c.state == literal_column("'running'")) & (jobs.c.queue == workers.c.queue)
 _STATUSES: Select[*tuple[Any, ...]] = select(
-    *workers.c["name", "queue", "station", "sandbox", "noise", "started", "seen"],
+    *workers.c["name", "queue", "machine_lock", "sandbox", "noise", "started", "seen"],
     now() - workers.c.seen,
     workers.c.lease_ends > now(),
     exists().where(_RUNNING, jobs.c.holder == workers.c.holder)

@@ -25,7 +25,7 @@ from loopwright.service.fleet.workspace import Workspace
 from loopwright.service.jobs.execution import Tuner, default_tuner
 from loopwright.service.jobs.worker import Worker, load_tuner
 from loopwright.service.settings import Settings
-from loopwright.store.database import Database, Unavailable
+from loopwright.store.database import Database, DatabaseUnavailable
 from loopwright.workers.broker import TASK, Broker, make_app, queue_name
 from loopwright.workers.repeating import RepeatingThread
 
@@ -66,7 +66,7 @@ def run(settings: Settings, target: str | None, tuner: Tuner = default_tuner, ki
     signal.alarm(0)
     heartbeat.end()
     if enrolled:  # if the child ended the worker because the target was redefined, this raises the reason
-        with contextlib.suppress(Unavailable), database, database.read() as connection:
+        with contextlib.suppress(DatabaseUnavailable), database, database.read() as connection:
             enrolment.require_match(connection, enrolled.target, enrolled.machine)
     return int(consumer.exitcode or 0)
 
@@ -134,7 +134,7 @@ class _Child:
     def work(self) -> None:
         try:
             self._worker.work()
-        except (Unavailable, Mismatch) as error:
+        except (DatabaseUnavailable, Mismatch) as error:
             _log.warning("cannot take jobs: %s", error)  # the reconciler calls again
 
     def end(self) -> None:

@@ -7,7 +7,7 @@ from loopwright.service.jobs.execution import Tuner, default_tuner
 from loopwright.service.queue import Queue
 from loopwright.service.settings import Settings
 from loopwright.store.database import Database
-from loopwright.workers.reconciler import reconciling
+from loopwright.workers.reconciler import run_in_background
 
 
 @contextlib.contextmanager
@@ -23,5 +23,5 @@ def queue_for(settings: Settings, database: Database, tuner: Tuner = default_tun
         from loopwright.workers.embedded import EmbeddedWorkers
 
         opening = EmbeddedWorkers(settings, database, tuner)
-    with opening as queue, reconciling(database, settings, queue):
+    with opening as queue, run_in_background(database, settings, queue):
         yield queue

@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def reconciling(
+def run_in_background(
     database: Database, settings: Settings, dispatcher: Queue, beat: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     def one_round() -> None:
@@ -59,6 +59,6 @@ def run(settings: Settings) -> None:
     ):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         stack.callback(heartbeat.end)
-        stack.enter_context(reconciling(database, settings, broker, heartbeat.beat))
+        stack.enter_context(run_in_background(database, settings, broker, heartbeat.beat))
         _log.info("the reconciler is ready")
         threading.Event().wait()

@@ -11,7 +11,7 @@ from loopwright.service.database import connect, make_data_folder
 from loopwright.service.fleet.heartbeat import HeartbeatFile
 from loopwright.service.models.scheduling import TRAINING_QUEUE, Trainer
 from loopwright.service.settings import Settings
-from loopwright.store.database import Unavailable
+from loopwright.store.database import DatabaseUnavailable
 from loopwright.workers.broker import TASK, make_app
 from loopwright.workers.consumer import configure_logs, make_consumer
 from loopwright.workers.repeating import RepeatingThread
@@ -35,7 +35,7 @@ def run(settings: Settings) -> int:
         trainer = Trainer(database, settings)
 
         def work(_job_id: str | None = None) -> None:
-            with contextlib.suppress(Unavailable):  # the reconciler calls again
+            with contextlib.suppress(DatabaseUnavailable):  # the reconciler calls again
                 trainer.work()
 
         def ready(**_: Any) -> None:

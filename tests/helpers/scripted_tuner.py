@@ -37,7 +37,7 @@ def port(request, runner, observer, recorded):
     return Result(None, "", (loop,), MACHINE, request.source, (f"{len(recorded)} recorded",), None, FOLDER)
 
 
-def tune(request, runner, observer, recorded, crew=None):
+def tune(request, runner, observer, recorded, peers=None):
     course = request.options.function
     observer.started(MACHINE)
     if request.options.to:

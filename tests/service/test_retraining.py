@@ -27,10 +27,10 @@ SHIPPED = archive.version_of(archive.shipped("learned"))
 
 
 def arrive(taught):
-    def teaching(given, runner, observer, recorded, crew):
+    def teaching(given, runner, observer, recorded, peers):
         for at, example in enumerate(taught):
             observer.sampled(("kernel", at, "i"), example)
-        return scripted_tuner.tune(given, runner, observer, recorded, crew)
+        return scripted_tuner.tune(given, runner, observer, recorded, peers)
 
     run_locally(request("void kernel(void) {}\n"), Observer(), tuner=teaching)
 
@@ -61,7 +61,7 @@ def test_a_better_model_is_served_without_a_restart_and_a_worse_one_is_not(start
     assert before["model"] == {"ranker": "learned", "version": SHIPPED, "retrained": False}
     assert "shipped" in before["notes"][0]
 
-    with MachineLock(Path(f"{home}.lock")).held(60):  # so that the run sees them all
+    with MachineLock(Path(f"{home}.lock")).hold(60):  # so that the run sees them all
         arrive(corpora.example(record, unrolling=3) for record in records)
     better = runs(server, 1)[-1]
     after = static(server)
@@ -74,7 +74,7 @@ def test_a_better_model_is_served_without_a_restart_and_a_worse_one_is_not(start
     assert unrolling(after) > 1.5 * unrolling(before)
 
     # These contradict the loops that judge.
-    with MachineLock(Path(f"{home}.lock")).held(60):
+    with MachineLock(Path(f"{home}.lock")).hold(60):
         arrive(corpora.example(r, unrolling=0.2) for r in records * 2 if not held_out(r.entry.family))
     worse = runs(server, 2)[0]
 
@@ -102,7 +102,7 @@ def test_a_run_waits_for_timing_to_end_and_its_death_or_lack_of_data_changes_not
                     return pid
         return None
 
-    with MachineLock(Path(f"{home}.lock")).held(60):
+    with MachineLock(Path(f"{home}.lock")).hold(60):
         arrive(map(corpora.example, records))
         os.kill(eventually(training, 60), signal.SIGKILL)
         (killed,) = runs(server, 1)

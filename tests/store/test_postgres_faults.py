@@ -14,7 +14,7 @@ from loopwright.api.guards import PUBLIC
 from loopwright.errors import InputError
 from loopwright.store import jobs, measurements, targets
 from loopwright.store.claims import Claim
-from loopwright.store.database import Database, Unavailable
+from loopwright.store.database import Database, DatabaseUnavailable
 from loopwright.store.job_spec import Spec
 from loopwright.store.watched import WatchedConnection
 from loopwright.tuning.request import Options
@@ -127,7 +127,7 @@ def test_a_server_that_has_gone_silent_is_given_up_on_and_not_waited_for_twice(p
         monkeypatch.setattr(WatchedConnection, "connect", divert)
 
         for cause in ("timeout", "did not answer a moment ago"):
-            with pytest.raises(Unavailable, match=cause):
+            with pytest.raises(DatabaseUnavailable, match=cause):
                 database.ask(targets.names)
 
 

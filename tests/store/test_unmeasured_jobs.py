@@ -113,7 +113,7 @@ def test_the_upgrade_removes_only_the_speedups_that_were_never_measured(empty_ur
         now = {name: history.job(job.id) for name, job in released.items()}
         listed = {job["id"]: job for job in history.jobs(limit=20).items}
         timed = trends.loops(Selection("local"), limit=20).page
-        compared = trends.compared(released["won"].id, 0)
+        compared = trends.compare_loop(released["won"].id, 0)
         rows = history.measurements(Selection("local"), limit=50).items
         with database.read() as connection:
             answers = {name: jobs.latest_answer(connection, job.question) for name, job in released.items()}

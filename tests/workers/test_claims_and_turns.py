@@ -27,7 +27,7 @@ from loopwright.service.jobs.batch_sharing import TargetPeers
 from loopwright.service.jobs.recording import Recorder
 from loopwright.service.settings import Settings
 from loopwright.store import batches, blobs, claims, fleet_tables, jobs, measurements, periodic_tasks, workers
-from loopwright.store.database import Database, Unavailable
+from loopwright.store.database import Database, DatabaseUnavailable
 from loopwright.store.job_spec import Spec
 from loopwright.tuning.distributed import Batch
 from loopwright.tuning.observer import Observer
@@ -80,8 +80,8 @@ def stored(store, job_id):
     return [(each.worker, each.measurement) for each in write(store, measurements.of_job, job_id)]
 
 
-def register(store, name, station=None, lease=LONG):
-    worker = workers.Registration(name, "local", f"{name}/1/1", station or name, "bubblewrap", 0.01)
+def register(store, name, machine=None, lease=LONG):
+    worker = workers.Registration(name, "local", f"{name}/1/1", machine or name, "bubblewrap", 0.01)
     write(store, workers.beat, worker, lease)
 
 
@@ -283,13 +283,13 @@ def test_what_is_measured_during_an_outage_is_stored_after_it(own_postgres):
         leader = recorder(store, take(store), patience=LONG)
         own_postgres.stop()
         try:
-            with pytest.raises(Unavailable):
+            with pytest.raises(DatabaseUnavailable):
                 head(store, job_id)
             leader.measured(UNROLLED)
             leader.measured(SWAPPED)
         finally:
             own_postgres.start()
-        with leader.renewing():
+        with leader.keep_lease():
             until(lambda: stored(store, job_id))
 
         assert stored(store, job_id) == [("leader", UNROLLED), ("leader", SWAPPED)]
@@ -303,7 +303,7 @@ def leader(store):
 
 
 @pytest.fixture
-def crew(leader):
+def peers(leader):
     return TargetPeers(leader, lambda _job, _queue: None)
 
 
@@ -311,32 +311,32 @@ def take_batch(store, lease=LONG):
     return write(store, batches.take, "local", "helper/1/1", lease)
 
 
-def test_a_batchs_results_reach_the_leader_once(store, leader, crew):
+def test_a_batchs_results_reach_the_leader_once(store, leader, peers):
     leader.measured(UNROLLED)
-    crew.offer(BATCH)
+    peers.offer(BATCH)
     claim = take_batch(store)
-    assert (Batch.from_json(claim.batch), take_batch(store), crew.outstanding()) == (BATCH, None, 1)
+    assert (Batch.from_json(claim.batch), take_batch(store), peers.outstanding()) == (BATCH, None, 1)
 
     helper = recorder(store, claim, "helper")
     for each in (SWAPPED, replace(SWAPPED, speedup=9.0), replace(UNROLLED, speedup=9.0)):
         helper.measured(each)
     write(store, batches.end, claim)
 
-    assert (crew.collect(), crew.collect(), crew.outstanding()) == ([SWAPPED], [], 0)
+    assert (peers.collect(), peers.collect(), peers.outstanding()) == ([SWAPPED], [], 0)
     assert stored(store, leader.claim.job) == [("leader", UNROLLED), ("helper", SWAPPED)]
 
 
 @pytest.mark.parametrize("how", ["cancelled", "recalled", "lease ended", "leader replaced"])
-def test_a_void_batch_stores_nothing_and_stops_its_worker(store, leader, crew, how):
-    crew.offer(BATCH)
+def test_a_void_batch_stores_nothing_and_stops_its_worker(store, leader, peers, how):
+    peers.offer(BATCH)
     helper = recorder(store, take_batch(store, OVER if how == "lease ended" else LONG), "helper")
     match how:
         case "cancelled":
             write(store, claims.cancel, leader.claim.job)
         case "recalled":
-            crew.recall()
+            peers.recall()
         case "lease ended":
-            assert crew.outstanding() == 0
+            assert peers.outstanding() == 0
         case "leader replaced":
             write(store, claims.requeue, leader.claim, lost=True)
             take(store)
@@ -350,26 +350,26 @@ def test_a_void_batch_stores_nothing_and_stops_its_worker(store, leader, crew, h
         assert connection.scalar(select(func.count()).select_from(fleet_tables.batches)) == 0
 
 
-def test_idle_workers_are_those_with_a_free_machine_and_nothing_waiting_for_them(store, crew):
-    register(store, "beside the leader", station="leader")
-    assert crew.idle() == 0
+def test_idle_workers_are_those_with_a_free_machine_and_nothing_waiting_for_them(store, peers):
+    register(store, "beside the leader", machine="leader")
+    assert peers.idle() == 0
     for name in ("helper", "other"):
         register(store, name)
-    assert crew.idle() == 2
-    crew.offer(BATCH)
-    assert crew.idle() == 1
+    assert peers.idle() == 2
+    peers.offer(BATCH)
+    assert peers.idle() == 1
     take_batch(store)
-    assert crew.idle() == 1
+    assert peers.idle() == 1
     add(store, "bob")
-    assert crew.idle() == 0
+    assert peers.idle() == 0
 
 
 def test_a_machine_measures_one_thing_at_a_time(tmp_path):
     first, second, far = (MachineLock(tmp_path / name) for name in ("lock", "lock", "far"))
 
-    with first.held(0) as one, second.held(0.05) as two, far.held(0) as three:
+    with first.hold(0) as one, second.hold(0.05) as two, far.hold(0) as three:
         assert (one, two, three) == (True, False, True)
-    with second.held(0) as afterwards:
+    with second.hold(0) as afterwards:
         assert afterwards
     assert first.name == second.name != far.name
     with pytest.raises(InputError, match="LOOPWRIGHT_MEASURING_LOCK"):

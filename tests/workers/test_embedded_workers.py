@@ -55,7 +55,7 @@ def test_a_static_job_waits_neither_for_the_measuring_lock_nor_for_a_measurement
 
     with queue_for(settings, database) as queue:
         until(lambda: state(database, endless) == "running")
-        with MachineLock(settings.measuring_lock).held(0) as free:
+        with MachineLock(settings.measuring_lock).hold(0) as free:
             assert not free
         static = add(database, COLUMN_SUMS, mode="static")
         until(lambda: state(database, static) == "done")
@@ -68,7 +68,7 @@ def test_a_job_is_not_claimed_while_another_worker_has_the_machine(settings, dat
     measured, static = (add(database, COLUMN_SUMS, mode=mode) for mode in ("search", "static"))
 
     with contextlib.ExitStack() as other_worker:
-        assert other_worker.enter_context(MachineLock(settings.measuring_lock).held(0))
+        assert other_worker.enter_context(MachineLock(settings.measuring_lock).hold(0))
         with queue_for(settings, database):
             until(lambda: state(database, static) == "done")
             assert state(database, measured) == "queued"

@@ -84,11 +84,11 @@ def compare(
     """Compares one loop's timings. Without `job`, the loop is the one that was timed last."""
     history = Trends(caller.context.database, caller.user)
     recent = history.loops(Selection(name), limit=DEFAULT_LIMIT).page
-    rows = history.compared(job, loop) if job else []
+    rows = history.compare_loop(job, loop) if job else []
     if job and not rows:
         raise NotFound(f"job '{job}' has no such timed loop")
     if recent and not job:
-        rows = history.compared(recent[0].job, recent[0].position)
+        rows = history.compare_loop(recent[0].job, recent[0].position)
     others: dict[tuple[str, str, int], Outcome] = {}
     for each in recent:
         others.setdefault((each.file, each.function, each.line), each)

@@ -36,7 +36,7 @@ class JobForm:
     earlier: str = ""  # a job whose headers and captured inputs are kept
 
     @classmethod
-    def posted(cls, form: FormData) -> Self:
+    def from_post(cls, form: FormData) -> Self:
         texts = [(name, value) for name, value in form.multi_items() if isinstance(value, str)]
         last = dict(texts)
         return cls(

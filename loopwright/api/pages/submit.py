@@ -20,7 +20,7 @@ from loopwright.service.access import policy
 from loopwright.service.errors import NotFound
 from loopwright.service.json_values import Json
 from loopwright.service.models import libraries
-from loopwright.store.database import Unavailable
+from loopwright.store.database import DatabaseUnavailable
 from loopwright.store.targets import LOCAL
 from loopwright.store.text import decode
 from loopwright.tuning.request import KINDS, RANKERS, Options, SpaceName
@@ -47,11 +47,11 @@ def show_form(
 
 @router.post(addresses.SUBMIT)
 def submit(request: Request, caller: Caller, posted: Form) -> Response:
-    form = JobForm.posted(posted)
+    form = JobForm.from_post(posted)
     try:
         submission = form.request(**_files(caller, form, posted)).submission()
         job = caller.context.intake.submit(caller.user, submission).job
-    except Unavailable:
+    except DatabaseUnavailable:
         raise
     except InputError as error:
         uploaded = bool(_uploads(posted, "file") or _uploads(posted, "headers"))

@@ -53,7 +53,7 @@ def examine(workspace: Workspace) -> Machine:
 
 def measure_noise(workspace: Workspace, lock: MachineLock) -> float | None:
     """Returns None while another worker measures here, since each would disturb the other."""
-    with lock.held(_QUIET_SECONDS) as quiet, workspace.job_folder() as (_, runner):
+    with lock.hold(_QUIET_SECONDS) as quiet, workspace.job_folder() as (_, runner):
         return timing_noise(runner) if quiet else None
 
 

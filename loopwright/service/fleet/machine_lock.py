@@ -27,7 +27,7 @@ class MachineLock:
         self.name = f"{this_boot() or socket.gethostname()}:{status.st_dev}:{status.st_ino}"
 
     @contextlib.contextmanager
-    def held(self, patience: float) -> Iterator[bool]:
+    def hold(self, patience: float) -> Iterator[bool]:
         """Yields whether the lock was acquired within `patience` seconds. A killed holder frees it."""
         # Whoever was waiting goes first.
         time.sleep(max(0.0, self._released + 2 * _POLL_SECONDS - time.monotonic()))

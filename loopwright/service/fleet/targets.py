@@ -69,8 +69,8 @@ def waiting_work(connection: Connection) -> dict[str, int]:
 
 def _free(live: Sequence[WorkerStatus], queue: str) -> int:
     """Counts the workers that could start now. Workers that share a measuring lock count as one."""
-    taken = {worker.station for worker in live if worker.busy or worker.lock_holder}
-    return len({worker.station for worker in live if worker.queue == queue} - taken)
+    taken = {worker.machine_lock for worker in live if worker.busy or worker.lock_holder}
+    return len({worker.machine_lock for worker in live if worker.queue == queue} - taken)
 
 
 def _toolchains(machine: Json) -> list[Json]:

@@ -42,7 +42,7 @@ class Transformation:
 
 
 @dataclass(frozen=True, slots=True)
-class Compared:
+class LoopTiming:
     latest: Outcome
     runs: int  # how often the loop was timed with the same target, compiler, setting and inputs
 
@@ -81,7 +81,7 @@ class Trends:
         searched_to = horizon[0] if horizon and len(found) < SUMMARISED else None
         return Loops(found[:limit], found, format_cursor(rest), searched_to)
 
-    def compared(self, job_id: str, position: int) -> list[Compared]:
+    def compare_loop(self, job_id: str, position: int) -> list[LoopTiming]:
         """The owner's latest timing of a job's loop for each target, compiler, setting and inputs."""
         if not is_id(job_id):
             return []
@@ -90,7 +90,7 @@ class Trends:
         alike: dict[tuple[str, ...], list[Outcome]] = defaultdict(list)
         for each in found:
             alike[each.target, each.compiler, each.setting, each.inputs or ""].append(each)
-        return [Compared(runs[0], len(runs)) for _, runs in sorted(alike.items())]
+        return [LoopTiming(runs[0], len(runs)) for _, runs in sorted(alike.items())]
 
     def predictions(self, target: str) -> list[Prediction]:
         """The predictions among the newest measurements. A winner counts once, though it is timed twice."""

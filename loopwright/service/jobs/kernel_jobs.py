@@ -10,7 +10,7 @@ from loopwright.service.database import connect
 from loopwright.service.jobs.local import run_locally
 from loopwright.service.settings import Settings
 from loopwright.store import measurements, targets
-from loopwright.store.database import Unavailable
+from loopwright.store.database import DatabaseUnavailable
 from loopwright.store.selection import Selection
 from loopwright.store.tables import LOCAL_USER
 from loopwright.tuning.jobs.user_kernel import KernelAnswer, earlier_runs, tune_kernel
@@ -25,7 +25,7 @@ _ROWS = 20_000  # the newest measurements of a kernel that are read
 
 def stored_runs(spec: Spec) -> list[Timings]:
     """The kernel's earlier timings. Empty if the database fails; the job's result reports that failure."""
-    with contextlib.suppress(Unavailable, DBAPIError), connect(Settings()) as database:
+    with contextlib.suppress(DatabaseUnavailable, DBAPIError), connect(Settings()) as database:
         with database.read() as connection:
             selection = Selection(targets.LOCAL, function=spec.name)
             found = measurements.search(connection, selection, LOCAL_USER, limit=_ROWS, before=None)

@@ -31,7 +31,7 @@ from loopwright.service.jobs.recording import Recorder
 from loopwright.service.settings import Settings
 from loopwright.store import blobs, claims, jobs, targets
 from loopwright.store.claims import Claim
-from loopwright.store.database import Database, Unavailable
+from loopwright.store.database import Database, DatabaseUnavailable
 from loopwright.store.job_spec import Spec
 from loopwright.tuning.distributed import Peers
 from loopwright.tuning.observer import Observer
@@ -45,7 +45,7 @@ class _CommandRecorder(Recorder):
     def _renew(self, connection: Connection) -> bool:
         # Nobody may cancel a command's job, so this is a lease that ended while the database was away.
         if not super()._renew(connection):
-            raise Unavailable("the database no longer lists this job as running")
+            raise DatabaseUnavailable("the database no longer lists this job as running")
         return True
 
     @contextlib.contextmanager
@@ -54,7 +54,7 @@ class _CommandRecorder(Recorder):
             with super()._holding() as connection:
                 yield connection
         except DBAPIError as error:  # such as a table that was dropped, or a privilege that was revoked
-            raise Unavailable(f"cannot use the database: {error.orig}".partition("\n")[0]) from error
+            raise DatabaseUnavailable(f"cannot use the database: {error.orig}".partition("\n")[0]) from error
 
 
 def run_locally(
@@ -69,7 +69,7 @@ def run_locally(
     started, settings = time.time(), settings or Settings()
     request = replace(request, confinement=settings.confinement)
 
-    def unsaved(result: Result, error: Unavailable) -> tuple[dict[str, Any], Result]:
+    def unsaved(result: Result, error: DatabaseUnavailable) -> tuple[dict[str, Any], Result]:
         noted = replace(result, notes=(*result.notes, f"This job was not saved in the history: {error}."))
         return documents.unsaved_document(request, target, started, noted), noted
 
@@ -79,10 +79,10 @@ def run_locally(
         try:
             database = stack.enter_context(connect(settings))
             recorder = _CommandRecorder(database, _begin(database, request, target), runner, observer)
-            stack.enter_context(recorder.renewing())
+            stack.enter_context(recorder.keep_lease())
             with _recording_failure(recorder):
                 request = with_stored_models(recorder, request)
-        except Unavailable as error:
+        except DatabaseUnavailable as error:
             if request.options.library:
                 raise  # learned libraries are kept in the database
             return unsaved(tuner(request, runner, observer, (), Peers()), error)
@@ -91,7 +91,7 @@ def run_locally(
         try:
             with _recording_failure(recorder):
                 document = recorder.write(_finish, recorder.claim, result)
-        except Unavailable as error:
+        except DatabaseUnavailable as error:
             return unsaved(result, error)
         return document, result
 
@@ -120,7 +120,7 @@ def _recording_failure(recorder: Recorder) -> Iterator[None]:
         yield
     except BaseException as error:
         # The first error is the one to report; a job left running fails when this process ends.
-        with contextlib.suppress(Unavailable, Cancelled):
+        with contextlib.suppress(DatabaseUnavailable, Cancelled):
             if isinstance(error, Exception) and not isinstance(error, Cancelled):
                 record_failure(recorder, error)
             else:

@@ -18,7 +18,7 @@ from loopwright.sandbox import Runner
 from loopwright.store import batches, claims, examples, measurements, tuning_records
 from loopwright.store.batches import BatchClaim
 from loopwright.store.claims import Claim
-from loopwright.store.database import Answer, Args, Database, Query, Unavailable
+from loopwright.store.database import Answer, Args, Database, DatabaseUnavailable, Query
 from loopwright.store.tables import STRATEGY
 from loopwright.tuning.observer import Observer
 from loopwright.tuning.result import Measurement, Target
@@ -105,7 +105,7 @@ class Recorder(Observer):
         """Runs a query under the claim. Returns None at once if the database is down."""
         # Each attempt to reach a dead database can take seconds, so only the lease's renewals keep trying.
         if not self._cut_off:
-            with contextlib.suppress(Unavailable), self._holding() as connection:
+            with contextlib.suppress(DatabaseUnavailable), self._holding() as connection:
                 return query(connection, *args, **kwargs)
         return None
 
@@ -124,21 +124,21 @@ class Recorder(Observer):
             try:
                 with transaction() as connection:
                     return step(connection)
-            except Unavailable:
+            except DatabaseUnavailable:
                 if time.monotonic() >= deadline:
                     raise
             self.runner.check()
             time.sleep(_RENEW_SECONDS)
 
     @contextlib.contextmanager
-    def renewing(self) -> Iterator[None]:
+    def keep_lease(self) -> Iterator[None]:
         """Renews the lease from a thread during the block."""
         finished = threading.Event()
 
         def renew() -> None:
             with contextlib.suppress(Cancelled):
                 while not finished.wait(_RENEW_SECONDS):
-                    with contextlib.suppress(Unavailable), self._holding():
+                    with contextlib.suppress(DatabaseUnavailable), self._holding():
                         pass
 
         thread = threading.Thread(target=renew, name="lease", daemon=True)
@@ -168,7 +168,7 @@ class Recorder(Observer):
                             connection, self.claim, self._machine, each, self.worker, replace=not self._batch
                         )
                     yield connection
-            except Unavailable as error:
+            except DatabaseUnavailable as error:
                 if self._patience and not self._cut_off:
                     _log.warning("keeping its results for later: %s", error, extra={"job": self.claim.job})
                 self._cut_off = True

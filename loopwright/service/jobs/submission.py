@@ -21,7 +21,7 @@ from loopwright.service.models import libraries
 from loopwright.service.queue import Queue
 from loopwright.store import blobs, claims, idempotency_keys, jobs, models, targets, uploads
 from loopwright.store.columns import json_digest, lock
-from loopwright.store.database import Database, Unavailable
+from loopwright.store.database import Database, DatabaseUnavailable
 from loopwright.store.idempotency_keys import KeyUse
 from loopwright.store.job_spec import Spec
 from loopwright.store.tables import RANKER, STRATEGY
@@ -96,7 +96,7 @@ class Intake:
                 if key and not idempotency_keys.add(connection, user.name, key, KeyUse(digest, job_id)):
                     raise InputError(_KEY_IN_USE)
                 job = describe_by_id(connection, job_id)
-        except Unavailable:
+        except DatabaseUnavailable:
             raise
         except InputError:
             # Retries are rare, so the key is looked up only now. A retry succeeds where a new job may not.

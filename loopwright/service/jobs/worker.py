@@ -32,7 +32,7 @@ from loopwright.service.settings import Settings
 from loopwright.store import batches, claims, workers
 from loopwright.store.batches import BatchClaim
 from loopwright.store.claims import Claim
-from loopwright.store.database import Database, Unavailable
+from loopwright.store.database import Database, DatabaseUnavailable
 from loopwright.store.jobs import STATIC_QUEUE
 from loopwright.tuning.distributed import Batch
 from loopwright.tuning.observer import Observer
@@ -88,12 +88,10 @@ class Worker:
             if not (self._stopped or self.is_stuck()):
                 with self._database.write() as connection:
                     self._require_fit(connection)
-                    found = (
-                        libraries.installed(connection, self._workspace.grants.readable) if enrolled else []
-                    )
-                    workers.beat(
-                        connection, replace(row, libraries=found, lock_holder=self._lock_holder), self._lease
-                    )
+                    readable = self._workspace.grants.readable
+                    installed = libraries.installed(connection, readable) if enrolled else []
+                    row = replace(row, libraries=installed, lock_holder=self._lock_holder)
+                    workers.beat(connection, row, self._lease)
 
     def is_stuck(self) -> bool:
         """Whether a job has passed its hard deadline and still occupies the thread."""
@@ -101,16 +99,12 @@ class Worker:
 
     def work(self) -> None:
         """Runs jobs and batches until the queue is empty. A needless call does no harm."""
+        lock = self._enrolled.lock if self._enrolled else None
         with logs.with_fields(worker=self.name):
             self._workspace.sweep()
             while not self._stopped and self._has_work():
-                turn = (
-                    self._enrolled.lock.held(_LOCK_SECONDS)
-                    if self._enrolled
-                    else contextlib.nullcontext(True)
-                )
-                with turn as free:
-                    self._wait_for(self._enrolled.lock.holder() if self._enrolled and not free else None)
+                with lock.hold(_LOCK_SECONDS) if lock else contextlib.nullcontext(True) as free:
+                    self._wait_for(lock.holder() if lock and not free else None)
                     if free and (claim := self._take()):
                         self._run(claim)
             self._wait_for(None)
@@ -128,7 +122,7 @@ class Worker:
                     elif self._claim and claims.requeue(connection, self._claim, lost=False):
                         _log.info("handed back", extra={"job": self._claim.job, "worker": self.name})
                     workers.leave(connection, self.name)
-            except Unavailable as error:
+            except DatabaseUnavailable as error:
                 _log.warning("leaving without notice: %s", error, extra={"worker": self.name})
             finally:
                 if self._runner:
@@ -186,22 +180,21 @@ class Worker:
         recorder = Recorder(
             self._database, claim, runner, Observer(), worker=self.name, patience=_OUTAGE_SECONDS
         )
-        with recorder.renewing():
+        with recorder.keep_lease():
             try:
                 request = recorder.read(unpack, recorder.claim, folder)
                 if request.options.to or request.options.library:
                     runner.grant(self._workspace.grants)
                 terms = claim, recorder, request.options
                 if isinstance(claim, BatchClaim):
-                    self._with_deadline(
-                        *terms, _measure_batch, recorder, request, Batch.from_json(claim.batch)
-                    )
+                    batch = Batch.from_json(claim.batch)
+                    self._with_deadline(*terms, _measure_batch, recorder, request, batch)
                 else:
                     tuner = partial(self._with_deadline, *terms, self._tuner)
                     execute(recorder, request, tuner, TargetPeers(recorder, self._wake))
                 _log.info("done")
-            except (Cancelled, Unavailable):
-                raise  # an outage is not the job's fault: it is retried when its lease ends
+            except (Cancelled, DatabaseUnavailable):
+                raise  # an outage is not the job's fault, so the job is retried when its lease ends
             except Exception as error:
                 _log.warning("failed: %s", error, exc_info=not isinstance(error, InputError))
                 # A failed batch does not fail its job: the leader measures the rest, and may fail itself.
@@ -231,7 +224,7 @@ class Worker:
                 claims.end(connection, claim, "failed", error=error)
 
         def give_up() -> None:
-            with contextlib.suppress(Cancelled, Unavailable):
+            with contextlib.suppress(Cancelled, DatabaseUnavailable):
                 recorder.write(end)
             recorder.runner.cancel()
 

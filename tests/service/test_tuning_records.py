@@ -31,10 +31,10 @@ class First(Observer):
 
 
 def test_the_first_variant_measured_is_the_winner_of_a_similar_nest():
-    def winning_oddly(given, runner, observer, recorded, crew):
-        likeness = StructuralHash(parse_nest(columns("j", "i", "secret")))
-        observer.won(likeness.digest, likeness.anonymous(Schedule.parse("strip(i,77); unroll(i,7)")))
-        return scripted_tuner.tune(given, runner, observer, recorded, crew)
+    def winning_oddly(given, runner, observer, recorded, peers):
+        hashed = StructuralHash(parse_nest(columns("j", "i", "secret")))
+        observer.won(hashed.digest, hashed.anonymous(Schedule.parse("strip(i,77); unroll(i,7)")))
+        return scripted_tuner.tune(given, runner, observer, recorded, peers)
 
     run_locally(request(columns("j", "i", "secret")), Observer(), tuner=winning_oddly)
 

@@ -13,8 +13,8 @@ COMMAND = "from loopwright.cli.main import main; main()"
 # Not the command line's own modules: it counts a job's budget from when they are imported.
 _PRELOADED = [
     *("alembic.command", "psycopg", "rich.progress", "rich.table", "typer", "sqlalchemy.dialects.postgresql"),
-    *(f"loopwright.{name}" for name in ("api.server", "client", "model.learned", "service.local")),
-    *(f"loopwright.tuning.{name}" for name in ("explain", "jobs.port", "program", "jobs.tune")),
+    *(f"loopwright.{name}" for name in ("api.server", "client", "model.learned", "service.jobs.local")),
+    *(f"loopwright.tuning.{name}" for name in ("explain", "jobs.port", "program.whole_program", "jobs.tune")),
 ]
 
 

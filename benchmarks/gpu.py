@@ -26,9 +26,9 @@ import numpy as np
 import transfers
 from devices import REFERENCES, Call, Times, built, entry, kernel_of, raced, ratio
 
+from loopwright.backends.c.typed_code import Dialect, braced, prototype
 from loopwright.backends.design import Design
 from loopwright.backends.gpu.space import Space
-from loopwright.backends.kernel_c import Dialect, braced, prototype
 from loopwright.ir.types import CType
 from loopwright.measure.platforms.cuda import CUDA
 from loopwright.sandbox import Runner

@@ -79,6 +79,8 @@ def random_step(random, nest, kind):
         return STEPS[kind].of([random.choice(arrays), label], []) if arrays else None
     if kind == "wavefront":
         return STEPS[kind].of([label], [random.choice([2, 3, 4]) for _ in range(random.choice([2, 3]))])
+    if kind == "lanes":
+        return STEPS[kind].of([label], [random.choice([4, 4, 8])])
     if kind in ("vectorize", "accumulate"):
         return STEPS[kind].of([label], [random.choice([2, 3, 4, 4, 8])])
     sized = kind in ("strip", "jam", "unroll") or (kind in ("peel", "interior") and random.random() < 0.5)

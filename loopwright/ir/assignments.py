@@ -8,6 +8,7 @@ from loopwright.ir.builder import binary, converted
 from loopwright.ir.code import Code
 from loopwright.ir.memory import Access, local_base
 from loopwright.ir.nest import Statement
+from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Assigns, Ends, Local, Operand, Reference, Text
 from loopwright.ir.types import CType
 
@@ -44,6 +45,8 @@ def element_location(access: Access, text: Text, statement: Statement) -> Locati
         absent = k.Lvalue(access.base, path, k.NUMBERS.get(access.type, access.type), use)
         used = (each for each in k.expressions(statement.code.nodes) if isinstance(each, k.Lvalue))
         found = next((each for each in used if each.use.reference == access.reference), absent)
+        if found is absent and access.flat_path:  # the analysis has split its subscript into rows
+            raise Refusal(statement.line, f"a step has moved `{access.text}` out of a subscript")
         certain = found.use.certain and access.always
         return replace(found, use=replace(found.use, conditions=access.conditions, certain=certain))
 

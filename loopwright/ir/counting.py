@@ -82,14 +82,21 @@ def as_counted(start: k.Node, loop: k.Node, label: str) -> k.For | None:
     wraps = not old.type.signed and (step < 0 or old.type.size < LONG.size)
     if not same or assigned or wraps:
         return None
-    counter = Symbol(f"@{label}", old.symbol.name, INT if old.type == INT else LONG, "iterator")
+    counter = Symbol(
+        f"@{label}",
+        old.symbol.name,
+        INT if old.type == INT else LONG,
+        "iterator",
+        generated=old.symbol.generated,
+    )
 
     def change(each: k.Expression) -> k.Expression:
         if isinstance(each, k.Element) and (flat := polynomial(each.index, modular=True)) is not None:
             return k.Element(each.array, k.Affine(flat))
         return k.Affine(Poly.of(counter), old.type) if each == old else each
 
-    stored = frozenset(k.symbol_of(node.target) for node, _ in k.walk(body) if isinstance(node, k.Assign))
+    targets = (node.target for node, _ in k.walk(body) if isinstance(node, k.Assign))
+    stored = frozenset(k.symbol_of(target) for target in targets if not isinstance(target, k.Lvalue))
     bounds = Range(counter, first, end + _ORDERS[order][1], step)
     unknown = Refusal(loop.line, f"the dependences of the loop over `{counter.name}` are not known")
     return k.For(label, loop.line, bounds, k.rewritten(body, change), (), stored, (), unknown)
@@ -113,8 +120,8 @@ def _converted(
     found: list[k.Node] = []
     for old in nodes:
         node, start = old, found[-1] if found else None
-        if isinstance(start, k.Assign) and isinstance(old, k.Repeat):
-            variable = k.symbol_of(start.target)
+        if isinstance(start, k.Assign) and isinstance(start.target, k.Variable) and isinstance(old, k.Repeat):
+            variable = start.target.symbol
             loop = None if variable in kept else as_counted(start, old, f"{variable.name}.{next(numbers)}")
             if loop and not leaves_early(loop.body):
                 replaced.add(variable)

@@ -41,6 +41,7 @@ class Loop:
     pragma: str | None = None  # `#pragma omp parallel for`
     threaded: bool = False  # a step added that pragma, so the file may be built without OpenMP
     lanes: bool = False  # it runs over the lanes of a vector
+    masked: bool = False  # so does this one, but its body may hold anything; see transform/lanes
     comments: tuple[Comment, ...] = ()
 
     @property
@@ -135,6 +136,7 @@ class Site:
     type_tests: tuple[str, ...] = ()  # for `if`
     spellings: tuple[tuple[str, str], ...] = ()  # each use of a macro must expand as the text beside it does
     numbers: tuple[tuple[str, CType], ...] = ()  # macros that a build can set, with their types in this one
+    built_in: tuple[str, ...] = ()  # tests of the macros whose values typed code holds, as those of helpers
     # What vector code must cast, and the macros that it cannot use; see frontend/lower/operands.py.
     loose_operands: frozenset[str] = frozenset()
     scalar_macros: frozenset[str] = frozenset()
@@ -148,6 +150,7 @@ class Buffer:
     symbol: Symbol  # its type is that of an element
     extents: tuple[Poly, ...]  # invariant
     refilled: tuple[str, ...] = ()  # the loops whose every iteration fills it before reading it
+    of_lanes: bool = False  # only the code of a masked loop uses it, and no statement's text
 
 
 @dataclass(frozen=True, slots=True)

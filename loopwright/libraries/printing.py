@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 
 from loopwright.backends.c.arithmetic import Arithmetic
-from loopwright.backends.kernel_c import Dialect
+from loopwright.backends.c.typed_code import Dialect
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.types import FLOAT, INT, LONG, CType

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from loopwright.backends.kernel_c import braced
+from loopwright.backends.c.typed_code import braced
 from loopwright.ir.poly import Symbol
 from loopwright.ir.types import INT, LONG
 from loopwright.libraries import formulas as f

@@ -10,6 +10,7 @@ from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.ir.poly import Poly
 from loopwright.ir.refusal import Refusal
+from loopwright.search.lane_seeds import lane_seeds
 from loopwright.search.moves import bands
 from loopwright.search.register_blocks import FAMILIES, register_blocks
 from loopwright.search.schedule_builder import Outcomes, ScheduleBuilder, hottest, summed_over
@@ -171,6 +172,7 @@ def _spelled(rows: list[list[int]], labels: list[str]) -> tuple[Steps, tuple[str
 
 SEEDS: dict[str, Callable[[Outcomes], Iterator[Steps]]] = {
     **{name: partial(register_blocks, shapes=shapes) for name, shapes in FAMILIES.items()},
+    "lanes": lane_seeds,
     "wavefront": _wavefronts,
     "pipeline": _pipelines,
     "pivot": _pivots,

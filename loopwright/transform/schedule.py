@@ -42,6 +42,7 @@ _REGISTERED = (
     "memory.privatise:Privatise",
     "vector.jam:Jam",
     "vector.sink:Vectorize",
+    "lanes.step:Lanes",
     "vector.unroll:Unroll",
     "vector.accumulate:Accumulate",
     "vector.unfuse:Unfuse",

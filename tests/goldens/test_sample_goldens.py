@@ -46,7 +46,7 @@ SETTINGS = {
     "cases/kernels/sparse_product": {"whole": ("patches", "mpi", "cuda")},
     "cases/mixed/clamped_blur": {"whole": ("patches", "rules", "opencl")},
     "cases/mixed/edit_distances": {"whole": ("patches", "rules", "cuda"), "schedules": ("privatise(w)",)},
-    "cases/mixed/escape_time": {"whole": ("opencl", "hls")},
+    "cases/mixed/escape_time": {"whole": ("patches", "opencl", "hls"), "schedules": ("lanes(x,8)",)},
     "cases/mixed/filter_bank": {"whole": ("patches", "rules", "opencl")},
     "cases/mixed/pair_forces": {"whole": ("patches", "opencl")},
     **{

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from plain_platform import plain_c
 
+from loopwright.backends.c.typed_code import prototype
 from loopwright.backends.gpu.expansion import expansion_of
 from loopwright.backends.gpu.plan import plan_of
 from loopwright.backends.gpu.space import fit_shape
 from loopwright.backends.gpu.translation import Settings, design_of
-from loopwright.backends.kernel_c import prototype
 
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 EMULATE = ["g++", "-x", "c++", "-ffp-contract=off", "-fsanitize=bounds", "-Wno-unknown-pragmas", "-fwrapv"]

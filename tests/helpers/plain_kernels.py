@@ -5,8 +5,8 @@ from support import request
 
 from loopwright.analysis.kernels import bind
 from loopwright.backends.c.patch import apply_rewrites
+from loopwright.backends.c.typed_code import Dialect, prototype
 from loopwright.backends.host.call import call_site
-from loopwright.backends.kernel_c import Dialect, prototype
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.transform.outer_parallelism import expose_parallelism

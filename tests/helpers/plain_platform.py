@@ -1,7 +1,7 @@
 """A platform for tests: the kernel as sequential C, which tests all that the real platforms share."""
 
+from loopwright.backends.c.typed_code import Dialect, braced, prototype
 from loopwright.backends.design import Design
-from loopwright.backends.kernel_c import Dialect, braced, prototype
 from loopwright.measure.platforms.base import Platform, Tools
 
 

@@ -9,6 +9,7 @@ from loopwright.analysis.flattening.math_errors import errors_of, may_fail
 from loopwright.analysis.flattening.storage import Storage, Touch
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir import kernel as k
+from loopwright.ir.aggregates import by_member
 from loopwright.ir.builder import Arm, Builder, binary, converted, unary
 from loopwright.ir.counting import polynomial
 from loopwright.ir.memory import local_base
@@ -16,10 +17,9 @@ from loopwright.ir.nest import Nest
 from loopwright.ir.poly import ZERO, Poly
 from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
-from loopwright.ir.types import INT, CType, array_of
+from loopwright.ir.types import CType, array_of
 from loopwright.ir.updates import with_update
 
-_MAX_MEMBERS = 256
 _LONGEST = 1024  # elements of a local array whose length varies
 
 
@@ -41,7 +41,7 @@ class Flattening(Builder):
                 case k.VariableLength(_, k.Lvalue() as array, length):
                     self._fix_length(array, self.value(length))
                 case k.Assign(_, k.Lvalue() as target, value) if target.type.kind in ("array", "struct"):
-                    self._copy(target, value)
+                    self.statements(by_member(node.line, target, value))
                 case k.Assign(_, k.Lvalue() as target) if target.type.kind == "pointer":
                     raise target.refusal()
                 case k.Assign():
@@ -169,37 +169,6 @@ class Flattening(Builder):
             and self._facts.ensure(-known + _LONGEST, self.ranges, array.use.conditions)
         ):
             self._storage.types[array.base.symbol] = array_of(array.type.element, _LONGEST)
-
-    def _copy(self, target: k.Lvalue, value: k.Expression) -> None:
-        sides = (target, value) if isinstance(value, k.Lvalue) else ()
-        read = (part for side in sides for subscript in k.operands(side) for part in k.parts(subscript))
-        if any(isinstance(part, k.Lvalue) and part.base == target.base for part in read):
-            raise Refusal(self._line, "this copy of a struct may change its own subscripts")
-        self.statements(list(self._by_member(target, value)))
-
-    def _by_member(self, target: k.Lvalue, value: k.Expression | None) -> Iterator[k.Assign]:
-        """Without a value, every member is set to zero."""
-        ctype = target.type
-        if ctype.kind not in ("array", "struct"):
-            # Typed code never reads a pointer: the analysis has followed it, or its use is opaque.
-            if ctype in k.NUMBERS or target.base.kind != "local":
-                yield k.Assign(self._line, target, value or k.Constant(0, INT))
-            return
-        if ctype.kind == "array" and (ctype.count is None or ctype.count > _MAX_MEMBERS):
-            raise Refusal(self._line, "it initialises or copies a large array")
-        steps: list[Poly | str] = [*ctype.fields, *map(Poly.of, range(ctype.count or 0))]
-        given: list[k.Expression]
-        match value:
-            case None:
-                given = []
-            case k.Lvalue() if value.type.kind == ctype.kind:
-                given = [value.member(step) for step in steps]
-            case k.Operation("{}", items) if len(items) <= len(steps):
-                given = list(items)
-            case _:
-                raise value.refusal() if isinstance(value, k.Opaque) else Refusal(self._line, *k.UNBRACED)
-        for at, step in enumerate(steps):
-            yield from self._by_member(target.member(step), given[at] if at < len(given) else None)
 
 
 def _nonzero(test: k.Expression, holds: bool) -> tuple[Poly, ...]:

@@ -22,7 +22,17 @@ def integer_tests(site: Site) -> list[str]:
 
 def number_tests(site: Site) -> list[str]:
     """For code that takes the types of floating-point macros for granted too, as a kernel does."""
-    return [*integer_tests(site), *(_floating(*each) for each in site.numbers if each[1].kind == "float")]
+    floating = (_floating(*each) for each in site.numbers if each[1].kind == "float")
+    return [*integer_tests(site), *floating, *site.built_in]
+
+
+def lane_tests(site: Site) -> list[str]:
+    """Masked code puts brackets around each macro, which change nothing only if it is one operand."""
+    return [*number_tests(site), *(_one_operand(name) for name, _ in site.numbers)]
+
+
+def _one_operand(name: str) -> str:
+    return f"/* one operand? */ (sizeof +{name}) == sizeof({name})"
 
 
 def vector_tests(site: Site) -> Iterator[str]:
@@ -34,7 +44,7 @@ def vector_tests(site: Site) -> Iterator[str]:
         elif ctype.kind == "float":
             yield _floating(name, ctype)
         if name in site.loose_operands:
-            yield f"/* one operand? */ (sizeof +{name}) == sizeof({name})"
+            yield _one_operand(name)
 
 
 def _floating(name: str, ctype: CType) -> str:

@@ -1,7 +1,7 @@
 """Prints the tree of a nest as C, in the user's words wherever they still hold."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -12,8 +12,9 @@ from loopwright.backends.c.arithmetic import Arithmetic, choices
 from loopwright.backends.c.buffers import flattened_axes, own_part
 from loopwright.backends.c.errno import may_set_errno
 from loopwright.backends.c.hints import hints
+from loopwright.backends.c.lanes.statements import lane_block
 from loopwright.backends.c.openmp import Sections, parallel_region, with_openmp
-from loopwright.backends.c.scope import Block, Names, Scope
+from loopwright.backends.c.scope import Block, Names, Scope, indented
 from loopwright.backends.c.templates import filled
 from loopwright.backends.c.vectors import Vectors
 from loopwright.ir import tree
@@ -22,21 +23,25 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Comment, Index, Text
 from loopwright.ir.types import INT, LONG, CType
+from loopwright.transform.lanes.programs import LaneProgram
 from loopwright.transform.openmp.parallel import private_buffers, shared_loops
 from loopwright.transform.openmp.teams import Team
 
 _CHUNKED_LIMIT = 1_000_000_000
 
 
-def indented(lines: Iterable[str], unit: str) -> list[str]:
-    return [unit + part if part else "" for line in lines for part in line.split("\n")]
-
-
 class Printer:
     """What the new loop headers need in order not to overflow is added to `facts`."""
 
-    def __init__(self, nest: Nest, facts: Facts, teams: Mapping[str, Team] = {}) -> None:
+    def __init__(
+        self,
+        nest: Nest,
+        facts: Facts,
+        teams: Mapping[str, Team] = {},
+        programs: Mapping[str, LaneProgram] = {},
+    ) -> None:
         self._nest, self._site, self._facts, self._teams = nest, nest.site, facts, teams
+        self._programs = programs
         # A macro that uses a variable by name needs that name, even where it shadows another.
         hidden = (
             hole for node, _ in tree.walk(nest.body) for text in tree.texts(node) for hole in text.hidden
@@ -100,6 +105,11 @@ class Printer:
                     block.declare(temporary.type, name, definition[1])
             if isinstance(node, Statement):
                 self._statement(node, scope, block)
+            elif isinstance(node, Loop) and node.masked:
+                lines = lane_block(self._programs[node.label], self._site, self.names, scope.inner())
+                alone = not (nodes[1:] or block.lines)
+                block.add(*(lines if alone else self._braced("", Block(False, rest=lines))))
+                block.declares |= alone
             elif isinstance(node, Loop):
                 self._loop(node, scope, block)
             elif isinstance(node, Branch):

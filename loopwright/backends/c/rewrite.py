@@ -9,13 +9,14 @@ from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import TooHard
 from loopwright.backends.c.buffers import allocation
 from loopwright.backends.c.guards import Guard
-from loopwright.backends.c.macro_types import integer_tests, vector_tests
+from loopwright.backends.c.macro_types import integer_tests, lane_tests, vector_tests
 from loopwright.backends.c.needed_assumptions import needs_of
-from loopwright.backends.c.printer import Printer, indented
-from loopwright.backends.c.scope import Block, Names, Scope
+from loopwright.backends.c.printer import Printer
+from loopwright.backends.c.scope import Block, Names, Scope, indented
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.poly import ZERO
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
+from loopwright.transform.lanes.programs import LaneProgram, with_lane_programs
 from loopwright.transform.memory.stack import with_large_arrays_on_heap
 from loopwright.transform.openmp.teams import Team, with_teams
 
@@ -101,28 +102,29 @@ def render(nest: Nest) -> Rewrite:
 def _render_for_one_build(nest: Nest) -> Rewrite:
     try:
         nest, teams = with_teams(with_large_arrays_on_heap(nest))
+        nest, programs = with_lane_programs(nest)
         # Loops that declare no counters may be built as C89 too, whatever this build's flags say.
         if not nest.site.c89 and not nest.site.declares_counters:
             with suppress(Refusal):
                 return replace(
-                    _render(replace(nest, site=replace(nest.site, c89=True)), teams), site=nest.site
+                    _render(replace(nest, site=replace(nest.site, c89=True)), teams, programs), site=nest.site
                 )
-        return _render(nest, teams)
+        return _render(nest, teams, programs)
     except TooHard:
         raise Refusal(nest.site.line, "checking the new bounds is beyond the limit of effort") from None
     except Refusal as refusal:
         raise Refusal(refusal.line or nest.site.line, refusal.reason, refusal.remedy) from None
 
 
-def _render(nest: Nest, teams: Mapping[str, Team]) -> Rewrite:
+def _render(nest: Nest, teams: Mapping[str, Team], programs: Mapping[str, LaneProgram]) -> Rewrite:
     needs = needs_of(nest)
     facts = Facts(needs.conditions if needs.always else ())
-    printer = Printer(nest, facts, teams)
+    printer = Printer(nest, facts, teams, programs)
     body = printer.print()
     if facts.known and not needs.always:
         # The new headers want a guard after all, and the entry conditions make a shorter one.
         facts = Facts(needs.conditions)
-        printer = Printer(nest, facts, teams)
+        printer = Printer(nest, facts, teams, programs)
         body = printer.print()
     site, scope, memory = nest.site, printer.scope, None
     if nest.buffers:
@@ -132,10 +134,12 @@ def _render(nest: Nest, teams: Mapping[str, Team]) -> Rewrite:
     guard = Guard(facts.known, needs.apart, site, memory, cost=sum((t.cost for t in teams.values()), ZERO))
     # New code writes `(N)` where it does arithmetic of its own with a macro.
     computes = any(f"({name})" in line for name, _ in site.numbers for line in body.lines)
-    if printer.vectors.typedefs or guard or computes:
+    if printer.vectors.typedefs or guard or computes or programs:
         tests = vector_tests(site) if printer.vectors.typedefs else integer_tests(site)
-        guard = replace(guard, constants=tuple(tests))
-    gnu = bool(printer.vectors.typedefs or (memory and site.allocator))
+        guard = replace(
+            guard, constants=tuple(dict.fromkeys([*tests, *(lane_tests(site) if programs else ())]))
+        )
+    gnu = bool(programs or printer.vectors.typedefs or (memory and site.allocator))
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
     text = "\n".join(lines).removeprefix(site.indent)
     return Rewrite(

@@ -1,7 +1,7 @@
 """The names and the declarations of a block of C."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from loopwright.frontend.source.edits import unused_name
@@ -12,6 +12,10 @@ from loopwright.ir.types import CType
 
 _WIDTH = 80  # of a line that declares several variables
 Definition = tuple[str, str]  # what a temporary or a named bound is declared as, and its value
+
+
+def indented(lines: Iterable[str], unit: str) -> list[str]:
+    return [unit + part if part else "" for line in lines for part in line.split("\n")]
 
 
 @dataclass(slots=True)

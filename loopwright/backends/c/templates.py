@@ -137,7 +137,7 @@ def temporaries(node: Node, path: tuple[Loop, ...] = ()) -> Iterator[Derived]:
     A temporary leaves no loop that it depends on or that enclosed its definition, and no branch.
     """
     if isinstance(node, Loop):
-        for child in node.body:
+        for child in () if node.masked else node.body:  # typed code has no temporaries
             yield from temporaries(child, (*path, node))
         return
     inside = [node] if isinstance(node, Branch) else [inner for inner, _ in tree.walk([node])]

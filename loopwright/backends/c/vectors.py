@@ -14,6 +14,7 @@ from loopwright.ir import tree
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest, Site, Statement
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Hole, Local, Operand, Reference, Text
 from loopwright.ir.types import CType, array_of
 
@@ -58,6 +59,8 @@ class Vectors:
             for array in filter(None, {a.base.symbol for a in tree.accesses(each.body)} - parts):
                 self.arrays[array] = array_of(self._type(each), count) if count > 1 else self._type(each)
                 self.folded.update([array] * (count > 1))
+        if self.arrays and any(loop.masked for loop in tree.loops(nest.body)):
+            raise Refusal(nest.site.line, "one nest cannot have both `vectorize` and `lanes`")
         self.blocks = {each.loop.label: self._blocks(each) for each in found}
 
     def _type(self, lanes: _Lanes, packed: bool = False) -> CType:

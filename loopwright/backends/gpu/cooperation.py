@@ -8,12 +8,12 @@ the consumer. That thread also runs everything outside those loops, and so holds
 from collections.abc import Collection, Sequence
 from itertools import groupby
 
+from loopwright.backends.c.typed_code import braced
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
 from loopwright.backends.gpu.dialects import define_used, loop_lines
 from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.slicing import Slices, slices_of
 from loopwright.backends.gpu.unrolling import is_short, unrolled_size
-from loopwright.backends.kernel_c import braced
 from loopwright.backends.kernel_nodes import at, loaded, named
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine

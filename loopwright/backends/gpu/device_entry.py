@@ -6,8 +6,8 @@ from itertools import combinations
 from typing import ClassVar
 
 from loopwright.backends.c.arithmetic import IN_LONG
+from loopwright.backends.c.typed_code import INDENT, listed, parameters
 from loopwright.backends.design import DECLINED, FAILED
-from loopwright.backends.kernel_c import INDENT, listed, parameters
 from loopwright.ir import kernel as k
 
 _ABOUT = """\

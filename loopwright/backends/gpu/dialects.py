@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 from loopwright.backends.c.arithmetic import Arithmetic
+from loopwright.backends.c.typed_code import Dialect, braced, join_parts, listed
 from loopwright.backends.gpu.differences import ABSOLUTE_DIFFERENCE
 from loopwright.backends.gpu.unrolling import unrolled_size
-from loopwright.backends.kernel_c import Dialect, braced, join_parts, listed
 from loopwright.backends.kernel_nodes import counter_symbol
 from loopwright.backends.magnitudes import Magnitudes
 from loopwright.ir import kernel as k

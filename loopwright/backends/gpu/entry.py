@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from loopwright.backends.c.arithmetic import IN_LONG
+from loopwright.backends.c.typed_code import INDENT, Dialect, braced, branch, listed
 from loopwright.backends.coverage import overwritten, written_whole
 from loopwright.backends.design import DECLINED
 from loopwright.backends.gpu.block import count_name, shift_of
@@ -13,7 +14,6 @@ from loopwright.backends.gpu.dialects import Device, words
 from loopwright.backends.gpu.functions import Function, Written, buffer_start, offset_name, skew
 from loopwright.backends.gpu.overlap import slicing_of
 from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, branch, listed
 from loopwright.backends.magnitudes import terms_in_double
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from loopwright.backends.c.arithmetic import IN_LONG
+from loopwright.backends.c.typed_code import braced, pointer_type
 from loopwright.backends.gpu.block import Block, Shape, count_name
 from loopwright.backends.gpu.dialects import Device, define_used, words
 from loopwright.backends.gpu.iterations import write_iterations
 from loopwright.backends.gpu.plan import Launch, Plan
 from loopwright.backends.gpu.reductions import Reductions
-from loopwright.backends.kernel_c import braced, pointer_type
 from loopwright.backends.kernel_nodes import stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Symbol

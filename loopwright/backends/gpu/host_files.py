@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from loopwright.backends.c.typed_code import INDENT, braced, listed, parameters
 from loopwright.backends.design import Design, runtime_file
 from loopwright.backends.gpu import device_entry
 from loopwright.backends.gpu.dialects import Device, words
 from loopwright.backends.gpu.entry import CudaEntry, OpenCLEntry, functions_of
 from loopwright.backends.gpu.functions import Written
 from loopwright.backends.gpu.plan import Launch, Plan
-from loopwright.backends.kernel_c import INDENT, braced, listed, parameters
 from loopwright.ir import kernel as k
 from loopwright.ir.types import DOUBLE, FLOAT
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from math import prod
 
+from loopwright.backends.c.typed_code import braced
 from loopwright.backends.gpu.block import Block
 from loopwright.backends.gpu.cooperation import write_teams
 from loopwright.backends.gpu.dialects import Definition, define_used, loop_lines
@@ -14,7 +15,6 @@ from loopwright.backends.gpu.strips import Strips
 from loopwright.backends.gpu.tiles import Sweep, tiles_of
 from loopwright.backends.gpu.unrolling import inlined_size, is_short, unrolled_size
 from loopwright.backends.gpu.windows import write_runs
-from loopwright.backends.kernel_c import braced
 from loopwright.backends.kernel_nodes import at, stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine

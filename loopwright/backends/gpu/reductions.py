@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from loopwright.backends.c.typed_code import braced, identity, join_parts
 from loopwright.backends.gpu.block import Block
 from loopwright.backends.gpu.plan import element_of
-from loopwright.backends.kernel_c import braced, identity, join_parts
 from loopwright.backends.kernel_nodes import at, local_symbol
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol

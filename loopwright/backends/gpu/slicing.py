@@ -11,7 +11,7 @@ changes, so its iterations may run at once. Every operation keeps its operands, 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from loopwright.backends.kernel_c import join_parts
+from loopwright.backends.c.typed_code import join_parts
 from loopwright.backends.kernel_nodes import as_flag, loaded, local_symbol, named, stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Symbol

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import gcd
 
+from loopwright.backends.c.typed_code import braced
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
 from loopwright.backends.gpu.dialects import define_used, loop_lines
 from loopwright.backends.gpu.tiles import Tile
-from loopwright.backends.kernel_c import braced
 from loopwright.backends.kernel_nodes import at, local_symbol
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol, combine

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from loopwright.backends.c.typed_code import braced
 from loopwright.backends.gpu.block import Block
 from loopwright.backends.gpu.dialects import loop_lines
 from loopwright.backends.gpu.staging import Staged
-from loopwright.backends.kernel_c import braced
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from itertools import product
 from math import gcd
 
+from loopwright.backends.c.typed_code import braced
 from loopwright.backends.coverage import certain_stores
 from loopwright.backends.gpu.block import VECTOR_BYTES, Block
 from loopwright.backends.gpu.dialects import define_used
 from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.tiles import Sweep, Tile, boxes_of
 from loopwright.backends.gpu.unrolling import inlined_size
-from loopwright.backends.kernel_c import braced
 from loopwright.backends.kernel_nodes import accesses, at, loaded, local_symbol, stored
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from loopwright.backends.c.arithmetic import IN_LONG
+from loopwright.backends.c.typed_code import INDENT, Dialect, braced, parameters
 from loopwright.backends.hls.copies import Copy
 from loopwright.backends.hls.loops import GUESSED_TRIPS
 from loopwright.backends.hls.plan import Pipeline, Plan
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, parameters
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range

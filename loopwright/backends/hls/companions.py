@@ -1,11 +1,11 @@
 """The files around the synthesised function: its caller, a test bench for Bambu, and a script for Vitis."""
 
 from loopwright.backends.c.arithmetic import IN_LONG
+from loopwright.backends.c.typed_code import Dialect, braced, prototype
 from loopwright.backends.design import DECLINED
 from loopwright.backends.hls.code import depth, top_name, top_prototype
 from loopwright.backends.hls.estimate import CLOCK_MHZ
 from loopwright.backends.hls.plan import Plan
-from loopwright.backends.kernel_c import Dialect, braced, prototype
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import ZERO
 

@@ -7,13 +7,12 @@ from loopwright.backends.c.arithmetic import IN_LONG, Arithmetic
 from loopwright.backends.c.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.c.macro_types import number_tests
-from loopwright.backends.c.printer import indented
 from loopwright.backends.c.rewrite import Rewrite, original_lines
-from loopwright.backends.c.scope import Names, Scope
+from loopwright.backends.c.scope import Names, Scope, indented
+from loopwright.backends.c.typed_code import branch, pointer_type
 from loopwright.backends.host.copies import SAFE_READING, Copy, MemberCopy, width
 from loopwright.backends.host.host_access import quietly_declared
 from loopwright.backends.host.inspector import wrap_in_inspection
-from loopwright.backends.kernel_c import branch, pointer_type
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.binding import Binding
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from loopwright.backends.c.arithmetic import IN_LONG, counting_up, long_variable
-from loopwright.backends.c.printer import indented
-from loopwright.backends.kernel_c import braced, branch
+from loopwright.backends.c.scope import indented
+from loopwright.backends.c.typed_code import braced, branch
 from loopwright.ir.binding import Argument, Rectangle
 from loopwright.ir.kernel import Array
 from loopwright.ir.poly import ONE, ZERO, Poly

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.c.guards import Guard
+from loopwright.backends.c.typed_code import INDENT, Dialect, braced
 from loopwright.backends.host.copies import Columns
-from loopwright.backends.kernel_c import INDENT, Dialect, braced
 from loopwright.ir import kernel as k
 from loopwright.ir.binding import Inspected, Inspection
 from loopwright.ir.memory import Extent

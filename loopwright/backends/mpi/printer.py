@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from textwrap import fill
 
-from loopwright.backends.c.printer import indented
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, branch, listed, parameters
+from loopwright.backends.c.scope import indented
+from loopwright.backends.c.typed_code import INDENT, Dialect, braced, branch, listed, parameters
 from loopwright.backends.mpi.steps import Control, Dealing, Program, Step
 from loopwright.backends.mpi.work import StepCode, function, mentioned, place_of
 from loopwright.ir import kernel as k

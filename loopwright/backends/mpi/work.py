@@ -5,7 +5,15 @@ from dataclasses import replace
 from itertools import groupby
 
 from loopwright.backends.c.arithmetic import Arithmetic
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, identity, join_parts, listed, pointer_type
+from loopwright.backends.c.typed_code import (
+    INDENT,
+    Dialect,
+    braced,
+    identity,
+    join_parts,
+    listed,
+    pointer_type,
+)
 from loopwright.backends.kernel_nodes import at, counter_symbol, local_symbol, stored
 from loopwright.backends.mpi.steps import Program, Step, Sum
 from loopwright.backends.mpi.touches import Touch, touches

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from loopwright.backends.kernel_c import identity
+from loopwright.backends.c.typed_code import identity
 from loopwright.backends.verilog.arithmetic import Arithmetic, Term
 from loopwright.backends.verilog.counters import Counters, Sets
 from loopwright.backends.verilog.limits import Limits

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from loopwright.backends.c.typed_code import INDENT, Dialect, braced, prototype
 from loopwright.backends.design import DECLINED
-from loopwright.backends.kernel_c import INDENT, Dialect, braced, prototype
 from loopwright.backends.magnitudes import Magnitudes, terms_in_double
 from loopwright.backends.verilog.circuit import Circuit
 from loopwright.ir import kernel as k

@@ -30,7 +30,7 @@ from loopwright.frontend.source.macros import (
 )
 from loopwright.frontend.source.token_map import TokenMap
 from loopwright.frontend.source.tokens import Source, for_display, is_name, tokenize
-from loopwright.frontend.source.unit import MAIN
+from loopwright.frontend.source.unit import MAIN, join
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, CType, common_type
 
@@ -68,6 +68,7 @@ class Tests(NamedTuple):
     types: tuple[str, ...]
     spellings: tuple[tuple[str, str], ...]
     numbers: tuple[tuple[str, CType], ...]
+    built_in: tuple[str, ...]
 
 
 class BuildTests:
@@ -126,7 +127,30 @@ class BuildTests:
             tuple(types),
             tuple(spellings),
             tuple((name, ctype) for name, ctype in numbers if ctype),
+            tuple(self._built_in(function, origins, start, end)),
         )
+
+    def _built_in(self, function: Function, origins: TokenMap, start: int, end: int) -> Iterator[str]:
+        """Typed code has no names for the macros in a helper, or in the length of a local array."""
+        unit, words = self._unit, list[str]()
+        for callee in unit.needed(set(unit.mentioned(start, end)), bodies=True):
+            if (
+                callee.body is not None
+                and callee is not function.declaration
+                and (at := self._lines(callee.start, callee.end))
+            ):
+                words += at.file.tokens[slice(*at.file.tokens_on(at.first, at.last))]
+        declarations = (each for each in function.tree.declarations.values() if start <= each.position <= end)
+        for length in filter(None, (length for each in declarations for length in each.lengths)):
+            words += (
+                use[0]
+                for at in range(length.extent[0], length.extent[1] + 1)
+                for use in origins.within.get(at, ())
+            )
+        for name in sorted(filter(is_name, names_used(unit.macros, words, start))):
+            if self._macros.is_setting(name) and self._is_number(name, start):
+                value = join(self._expansion(name, start))
+                yield f"({name}) == ({value}) && sizeof({name}) == sizeof({value})"
 
     def _refuse_counting_callee(self, function: Function, start: int, end: int) -> None:
         """Refuses a callee that uses `__COUNTER__`, which differs in a build that has counted further."""

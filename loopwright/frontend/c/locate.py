@@ -285,6 +285,7 @@ class Loops:
             type_tests=tests.types,
             spellings=tests.spellings,
             numbers=tests.numbers,
+            built_in=tests.built_in,
             loose_operands=frozenset(operands.loose),
             scalar_macros=frozenset(operands.scalar_macros),
         )

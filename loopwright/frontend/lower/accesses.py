@@ -203,6 +203,8 @@ class Accesses(Builder):
         return converted(k.Affine(value.poly), ctype) if value.wrapped else k.Affine(value.poly, ctype)
 
     def _typed(self, node: s.Expression, place: Place | None) -> k.Expression:
+        if node.type.kind == "pointer":  # its subscripts are left for the path of what it points at
+            return self.opaque(node, *k.MOVING_POINTER)
         reader = self.values
         if place is None and self.own:
             reader = reader.within(self.context.aside(self.own))
@@ -234,7 +236,7 @@ class Accesses(Builder):
             self._reference(node, place),
             context.conditions,
             context.certain,
-            place.reach,
+            None if place.counted else place.reach,
         )
         return k.Lvalue(base, path, k.NUMBERS.get(ctype, ctype), use)
 

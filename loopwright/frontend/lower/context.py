@@ -44,9 +44,10 @@ class Place:
     punned: bool = False
     partial: bool = False
     reach: tuple[Poly, Poly] | None = None
+    counted: bool = False  # `reach` is that of a loop that may end early, so a port may not copy all of it
 
     def at(self, path: tuple[PathStep, ...]) -> "Place":
-        return Place(self.base, path, self.punned, self.partial, self.reach)
+        return Place(self.base, path, self.punned, self.partial, self.reach, self.counted)
 
 
 def object_base(variable: Variable) -> Base:
@@ -135,9 +136,7 @@ class Context:
     meanings: dict[Variable, Meaning] = field(default_factory=dict)
     definitions: dict[Variable, Definition] = field(default_factory=dict)  # replaced, never changed
     parameters: dict[str, Symbol] = field(default_factory=dict)  # of bounds and subscripts, by their text
-    symbols: dict[str, Symbol] = field(
-        default_factory=dict
-    )  # the parameters, and typed code's own invariants
+    symbols: dict[str, Symbol] = field(default_factory=dict)  # those, and typed code's own invariants
     reads_integers: bool = True  # as polynomials
     ranges: tuple[Range, ...] = ()
     conditions: tuple[Poly, ...] = ()
@@ -145,7 +144,7 @@ class Context:
     interrupted: bool = False  # an earlier call or jump may end the program or the nest
     own_types: frozenset[str] = frozenset()  # names in the types that the nest declares, unknown to a guard
     every_read: bool = False  # the reads of variables that nothing can change are listed too
-    # The nest will only ever become a GPU's kernel, so helpers may loop and data may choose a table's row.
+    # The nest will only be a GPU's kernel, so any helper may loop, and data may choose a table's row.
     for_gpu: bool = False
     obligations: list[Obligation] = field(default_factory=list)
     loads: list[Load] = field(default_factory=list)

@@ -26,7 +26,6 @@ class Helper:
     function: Routine
     parameters: tuple[Variable, ...]
     origins: TokenMap
-    loops: bool
 
 
 class Definitions(Generic[_Routine]):
@@ -64,11 +63,10 @@ class Definitions(Generic[_Routine]):
         overloaded = sum(found.body is not None for found in self.unit.declaring[name]) > 1
         return bool(weak or exported or overloaded or self.configurations.may_change(definition))
 
-    def helper(self, name: str, may_loop: bool = False) -> Helper | None:
+    def helper(self, name: str) -> Helper | None:
         if name not in self._helpers:
             self._helpers[name] = self._helper(name)
-        found = self._helpers[name]
-        return None if found and found.loops and not may_loop else found
+        return self._helpers[name]
 
     def _helper(self, name: str) -> Helper | None:
         definition = self.unit.definition(name)
@@ -83,8 +81,7 @@ class Definitions(Generic[_Routine]):
         if stateful or not all(map(_structured, nodes)) or _OWN_OPTIONS & self.unit.declared_with(name):
             return None
         origins = TokenMap(self.unit, self.source, self.configurations.disabled, definition)
-        loops = any(isinstance(node, s.Loop) for node in nodes)
-        return Helper(function, function.tree.parameters, origins, loops)
+        return Helper(function, function.tree.parameters, origins)
 
     def nameable(self, name: str, caller: Routine) -> bool:
         """Whether the name means throughout the caller what it means at the top level of the file."""

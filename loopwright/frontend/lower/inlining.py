@@ -43,7 +43,7 @@ class Inlining(AffineExpressions):
         return found
 
     def _helper(self, node: s.Call) -> Helper | None:
-        return self.context.purity.definitions.helper(node.name, self.context.for_gpu) if node.name else None
+        return self.context.purity.definitions.helper(node.name) if node.name else None
 
     def enter(self, node: s.Call) -> Self | None:
         context, helper, arguments = self.context, self._helper(node), node.arguments

@@ -12,6 +12,7 @@ from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.affine_expressions import NEGATED
 from loopwright.frontend.lower.context import Definition, Meaning
 from loopwright.frontend.lower.reader import Arm, Reader
+from loopwright.frontend.lower.routine import Routine
 from loopwright.frontend.lower.variables import Variable
 from loopwright.ir.poly import ZERO, Poly, combine
 from loopwright.ir.types import INT, CType, common_type
@@ -53,7 +54,9 @@ class Interval:
 class Intervals:
     """Works out one subscript's interval."""
 
-    def __init__(self, values: Reader) -> None:
+    def __init__(self, values: Reader, counters: bool) -> None:
+        """With `counters`, the counter of a loop that is not affine is known to stay within its bounds."""
+        self._counters = counters
         self.values, self.context, self.function = values, values.context, values.function
         self._narrowed: dict[Variable, Interval] = {}  # by the tests around the expression in hand
         self._facts: tuple[Poly, ...] = ()
@@ -128,7 +131,7 @@ class Intervals:
 
     def _beside(self, values: Reader) -> "Intervals":
         """Goes on with the same facts and budget in a helper's body, or in its caller's."""
-        other = Intervals(values)
+        other = Intervals(values, self._counters)
         other._facts, other._steps = self._facts, self._steps
         return other
 
@@ -221,6 +224,8 @@ class Intervals:
             return found
         if statement is None:
             return self._variable(variable)
+        if isinstance(loop := statement.parent, s.Loop) and statement is loop.test:
+            return self._counted(loop, variable) if self._counters else Interval()
         match s.items(statement):
             case [s.Declaration(assigned, _, value)] | [s.Assignment("=", s.Name(_, assigned), value)]:
                 if assigned is variable and value and self._pure(value):
@@ -232,7 +237,27 @@ class Intervals:
                     return yes.hull(self._after(branch.no, variable))
         return Interval()
 
+    def _counted(self, loop: s.Loop, variable: Variable) -> Interval:
+        """The interval of a loop's counter within the body. See `rising_counter`."""
+        assert isinstance(loop.test, s.Binary)
+        start, bound = self._after(loop.start and s.listed(loop.start)[0], variable), self.of(loop.test.right)
+        return Interval(start.low, bound.high and bound.high - 1, start.needs + bound.needs)
+
     def _pure(self, node: s.Expression | None) -> bool:
         if node is None or isinstance(node, s.Aggregate):
             return False
         return not self.function.assigned(*node.extent)
+
+
+def rising_counter(loop: s.Loop, function: Routine) -> Variable | None:
+    """The `k` of `for (k = a; k < b; k++)`, where only the header changes it, and it cannot wrap around."""
+    match s.listed(loop.start), loop.test, loop.advance:
+        case (
+            [s.Declaration(counter) | s.Assignment("=", s.Name(_, counter))],
+            s.Binary("<", s.Name(_, tested), bound),
+            s.Increment(s.Name(_, advanced), 1),
+        ) if counter and counter is tested is advanced and counter.private:
+            fits = counter.type.kind == bound.type.kind == "int" and counter.type.holds(bound.type)
+            changed = function.assigned(loop.header[1], loop.last) | function.assigned(*bound.extent)
+            return counter if fits and counter.type.size >= INT.size and counter not in changed else None
+    return None

@@ -122,17 +122,21 @@ class Lvalues(Reader):
             return place if value and value.poly == ZERO else ANYWHERE
         if value is None or last is None or any(abs(f) > _MAX_FACTOR for f in value.poly.terms.values()):
             unknown = place.at((*place.path[:-1], None))
-            return unknown if place.path[1:] else replace(unknown, reach=self._reach(last, index, sign))
+            if place.path[1:] or (reach := self._reach(last, index, sign, counters=False)):
+                return unknown if place.path[1:] else replace(unknown, reach=reach, counted=False)
+            return replace(unknown, reach=self._reach(last, index, sign, counters=True), counted=True)
         # Addresses wrap just as 64-bit subscripts do.
         wide = value.type.size == LONG.size
         offset = value.poly if wide else self.unwrap(value, index.extent)
         return place.at((*place.path[:-1], last + offset * sign))
 
-    def _reach(self, start: Poly | None, index: s.Expression, sign: int) -> tuple[Poly, Poly] | None:
+    def _reach(
+        self, start: Poly | None, index: s.Expression, sign: int, counters: bool
+    ) -> tuple[Poly, Poly] | None:
         extent = index.extent
         if start is None or ("reach", extent) in self.context.demoted or self.function.assigned(*extent):
             return None
-        found = Intervals(self).of(index).times(Poly.of(sign))
+        found = Intervals(self, counters).of(index).times(Poly.of(sign))
         if found.low is None or found.high is None:
             return None
         for need in found.needs:

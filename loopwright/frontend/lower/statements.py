@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.accesses import Accesses
-from loopwright.frontend.lower.context import Place, Temporary, Value
+from loopwright.frontend.lower.context import Definition, Place, Temporary, Value
 from loopwright.frontend.lower.expressions import NOTHING, Expressions
+from loopwright.frontend.lower.intervals import rising_counter
 from loopwright.frontend.lower.jumps import Continue, Return, leave_if, without_continues, without_returns
 from loopwright.frontend.lower.variables import Variable
 from loopwright.ir import kernel as k
 from loopwright.ir.builder import converted, unary
+from loopwright.ir.memory import UNKNOWN
 from loopwright.ir.poly import Poly
 from loopwright.ir.types import INT
 from loopwright.ir.updates import accumulation
@@ -157,7 +159,13 @@ class Statements(Expressions):
         with self.unsure(), self.collecting() as test:
             if node.test:
                 test.append(leave_if(line, unary("!", self.value(node.test))))
+        context, definitions = self.context, self.context.definitions
+        if node.test and not context.for_gpu and (counter := rising_counter(node, self.function)):
+            context.definitions = definitions | {
+                counter: Definition(node.test, dict(context.meanings), definitions)
+            }
         body = without_continues(line, self._perhaps(node.body), self._flag)
+        context.definitions = definitions
         with self.unsure(), self.collecting() as advance:
             if node.advance:
                 self.effect(node.advance)
@@ -222,7 +230,9 @@ class Statements(Expressions):
             inner._result = self.temporary(values.function.name, k.NUMBERS.get(returns, returns))
         with inner.collecting() as body:
             inner.statement(values.function.tree.body)
-        if any(access.barrier for access in inner.accesses):
+        # A helper that loops and stores is better tuned by itself, except where a GPU needs it in its kernel.
+        large = "loop" in inner.operations and not self.context.for_gpu
+        if any(each.barrier or (large and (each.writes or each.base is UNKNOWN)) for each in inner.accesses):
             self.context.restore(mark)
             self.deferred = deferred
             return None

@@ -9,8 +9,8 @@ from loopwright.analysis.kernels import Operations
 from loopwright.backends.c.arithmetic import IN_LONG, Arithmetic
 from loopwright.backends.c.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.c.guards import Guard
-from loopwright.backends.c.printer import indented
-from loopwright.backends.kernel_c import braced, listed, pointer_type
+from loopwright.backends.c.scope import indented
+from loopwright.backends.c.typed_code import braced, listed, pointer_type
 from loopwright.ir import kernel as k
 from loopwright.ir.memory import Base, Extent
 from loopwright.ir.nest import Nest

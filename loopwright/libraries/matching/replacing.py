@@ -8,10 +8,10 @@ from loopwright.analysis.nests import FoundNest
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.c.macro_types import number_tests
-from loopwright.backends.c.printer import Printer, indented
+from loopwright.backends.c.printer import Printer
 from loopwright.backends.c.rewrite import Rewrite, original_lines
-from loopwright.backends.c.scope import Block, Names, Scope
-from loopwright.backends.kernel_c import braced, branch
+from loopwright.backends.c.scope import Block, Names, Scope, indented
+from loopwright.backends.c.typed_code import braced, branch
 from loopwright.frontend.source.tokens import for_display
 from loopwright.ir.nest import Nest, Site
 from loopwright.ir.refusal import Refusal

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from loopwright.backends.c.patch import apply_rewrites
 from loopwright.backends.c.rewrite import Rewrite
+from loopwright.backends.c.typed_code import parameters
 from loopwright.backends.design import DECLINED, Design
 from loopwright.backends.host.host_access import HostAccess, host_accesses
-from loopwright.backends.kernel_c import parameters
 from loopwright.errors import InputError
 from loopwright.frontend.source.command_line import for_this_machine
 from loopwright.frontend.source.compiler import Compiler

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from loopwright.backends.kernel_c import prototype
+from loopwright.backends.c.typed_code import prototype
 from loopwright.folders import write_folder
 from loopwright.frontend.source.compiler import first_error
 from loopwright.ir import kernel as k

@@ -77,7 +77,8 @@ def _copies(nest: Nest) -> Iterator[tuple[Symbol, tuple[Loop, ...]]]:
     """Each declaration of a variable that a step made, with the loops around it."""
     yield from ((variable, ()) for variable in nest.locals if variable.generated)
     for node, around in tree.walk(nest.body):
-        if isinstance(node, Loop):
+        # Lanes find their own memory.
+        if isinstance(node, Loop) and not any(loop.masked for loop in (*around, node)):
             yield from ((variable, (*around, node)) for variable in node.locals if variable.generated)
 
 

@@ -117,7 +117,7 @@ class Parallel(LoopStep):
 def private_buffers(nest: Nest, loop: Loop) -> list[Buffer]:
     """Those of which each of the loop's threads gets its own."""
     refilled = [buffer for buffer in nest.buffers if loop.label in buffer.refilled]
-    return [buffer for buffer in refilled if buffer.symbol in tree.symbols([loop])]
+    return [buffer for buffer in refilled if buffer.of_lanes or buffer.symbol in tree.symbols([loop])]
 
 
 def shared_loops(loop: Loop) -> list[Loop]:

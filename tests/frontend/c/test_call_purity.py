@@ -17,7 +17,7 @@ KERNEL = "\nvoid f(int n, int *a) { for (int i = 0; i < n; i++) a[i] = g(a[i]); 
         ("int (*g)(int x);", False),
         ("int g(int x) { static int calls; return x + calls++; }", False),
         ("int s; int h(void) { while (s < 9) s++; return s; } int g(int x) { return x + h(); }", False),
-        ("int *p; int g(int x) { while (p[x]) x++; return x; }", False),
+        ("int *p; int g(int x) { while (p[x]) x++; return x; }", True),
         ("int g(int x) { return x > 0 ? g(x - 1) : 0; }", False),
         ("int g(int x) __attribute__((weak)); int g(int x) { return x; }", False),
         ("#pragma weak g\nint g(int x) { return x; }", False),

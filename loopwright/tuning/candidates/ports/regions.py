@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from loopwright.analysis.kernels import bind
+from loopwright.backends.c.typed_code import Dialect, prototype
 from loopwright.backends.host.call import call_site
-from loopwright.backends.kernel_c import Dialect, prototype
 from loopwright.ir import tree
 from loopwright.ir.binding import Binding
 from loopwright.ir.kernel import loops

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Sequence
 
 from loopwright.backends.c.arithmetic import Arithmetic
-from loopwright.backends.c.printer import indented
+from loopwright.backends.c.scope import indented
 from loopwright.ir import kernel as k
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.ranges import Range

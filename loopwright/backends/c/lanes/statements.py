@@ -1,0 +1,201 @@
+"""Prints the statements of a loop over lanes. Conditions that differ by lane become masks."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from loopwright.backends.c.lanes.values import Mask, Values, bare
+from loopwright.backends.c.scope import Names, Scope, indented
+from loopwright.ir import kernel as k
+from loopwright.ir.counting import leaves_early
+from loopwright.ir.nest import Site
+from loopwright.ir.types import LONG, array_of
+from loopwright.transform.lanes.programs import LaneProgram
+
+
+def lane_block(program: LaneProgram, site: Site, names: Names, scope: Scope) -> list[str]:
+    """The declarations and the statements of a block that runs all lanes."""
+    return _Statements(program, site, names, scope).whole()
+
+
+class _Statements:
+    def __init__(self, program: LaneProgram, site: Site, names: Names, scope: Scope) -> None:
+        self._values = values = Values(program, site, names, scope)
+        self._program, self._divergence, self._unit = program, program.divergence, site.indent_unit
+        self._types, self._each = values.types, values.each
+        self._lines: list[str] = []
+        self._masks: list[str] = []  # those within the innermost loop, from which a `break` takes its lanes
+
+    def whole(self) -> list[str]:
+        values, code = self._values, self._program.code
+        arrays = []
+        for array in self._program.on_stack:
+            ctype = array_of(array_of(array.type, code.count), code.arrays[array].offset)
+            values.scope.variables[array] = values.fresh(array.name), ctype
+            arrays.append(f"{ctype.declare(values.scope.name(array))} = {{{{0}}}};")
+        with self._nested() as body:
+            self._block(code.body, None)
+        macros = self._types.macros
+        return [
+            *(line for lines in macros.values() for line in lines),
+            *self._types.typedefs.values(),
+            *(f"{ctype} {', '.join(names)};" for ctype, names in values.declarations.items()),
+            *arrays,
+            *(f"int {name};" for name in sorted(values.counters)),
+            *body,
+            *(f"#undef {name}" for name in macros),
+        ]
+
+    def _flush(self) -> None:
+        """The vector statements so far run for one group of lanes after another."""
+        values, lines = self._values, self._values.lines
+        if lines and values.groups > 1:
+            g = values.group.name
+            opening = f"for ({g} = 0; {g} < {values.groups}; {g}++) {{"
+            lines = [f"#pragma GCC unroll {values.groups}", opening, *indented(lines, self._unit), "}"]
+        self._lines += lines
+        values.lines = []
+
+    def _add(self, *lines: str) -> None:
+        self._flush()
+        self._lines += lines
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[str]]:
+        self._flush()
+        outer, self._lines = (self._lines, {*self._values.safe}), []
+        yield self._lines
+        self._flush()
+        self._lines, self._values.safe = outer
+
+    @contextmanager
+    def _braced(self, opening: str) -> Iterator[None]:
+        with self._nested() as inner:
+            yield
+        self._add(f"{opening} {{", *indented(inner, self._unit), "}")
+
+    def _any(self, mask: str) -> str:
+        groups = range(self._values.groups)
+        return self._types.any(" | ".join(f"{mask}[{at}]" for at in groups) if self._each else mask)
+
+    def _in_hand(self, mask: Mask) -> Mask:
+        return mask and mask + self._each
+
+    def _block(self, nodes: Sequence[k.Node], mask: Mask) -> None:
+        """Some lane of the mask is active, or else the nodes need none."""
+        for at, node in enumerate(nodes):
+            match node:
+                case k.Assign():
+                    self._assignment(node, self._in_hand(mask))
+                case k.If():
+                    self._if(node, mask)
+                case k.Break():
+                    self._break(mask)
+                    return
+                case _:
+                    self._loop(node, mask)
+            if mask and self._masks and leaves_early([node]):
+                if mask != self._masks[0]:
+                    self._guarded(nodes[at + 1 :], mask)
+                    return
+                self._add(f"if (!{self._any(mask)})", f"{self._unit}break;")
+
+    def _guarded(self, nodes: Sequence[k.Node], mask: str) -> None:
+        """For a mask that may have no active lane."""
+        if any(map(self._needs_active_lane, (node for node, _ in k.walk(nodes)))):
+            with self._braced(f"if ({self._any(mask)})"):
+                self._block(nodes, mask)
+        else:
+            self._block(nodes, mask)
+
+    def _needs_active_lane(self, node: k.Node) -> bool:
+        if isinstance(node, k.Assign):
+            return isinstance(node.target, k.Lvalue) or self._values.needs_active_lane(node.value)
+        return (
+            self._values.needs_active_lane(node.test)
+            if isinstance(node, k.If)
+            else not isinstance(node, k.Break)
+        )
+
+    def _assignment(self, node: k.Assign, mask: Mask) -> None:
+        values, target = self._values, node.target
+        if id(node) in self._divergence.unread:
+            return
+        values.start(node.value)
+        if isinstance(target, k.Lvalue):
+            self._store(target, values.vector(node.value, mask), mask)
+        elif values.varies(target):
+            name, text = values.variable(k.symbol_of(target)), values.vector(node.value, mask)
+            if mask and id(node) in self._divergence.blended:
+                text = self._types.pick(mask, text, name, target.type)
+            values.lines.append(f"{name} = {bare(text)};")
+        else:
+            self._add(f"{values.shared.expression(target)} = {bare(values.operand(node.value, mask))};")
+
+    def _store(self, target: k.Lvalue, text: str, mask: Mask) -> None:
+        """An idle lane's element in the user's memory is never written, not even with its own value."""
+        values, ctype = self._values, target.type
+        own = target.base.symbol in self._program.code.arrays
+        if values.in_order(target) and (own or not mask):
+            place = values.whole(target)
+            text = self._types.pick(mask, text, place, ctype) if mask else bare(text)
+            values.lines.append(f"{place} = {text};")
+        else:
+            lanes = values.held(text, ctype)
+            values.by_lane(f"{values.one_lane.expression(target)} = {lanes}[{values.element.name}];", mask)
+        if not mask and not k.operands(target):
+            values.safe.add(target)
+
+    def _if(self, node: k.If, mask: Mask) -> None:
+        values, own = self._values, self._in_hand(mask)
+        values.start(node.test)
+        if not values.varies(node.test):
+            with self._braced(f"if ({bare(values.operand(node.test, own))})"):
+                self._block(node.body, mask)
+            if node.otherwise:
+                with self._braced("else"):
+                    self._block(node.otherwise, mask)
+            return
+        test = values.test(node.test, own)
+        if mask and self._masks == [mask] and not node.otherwise and [*map(type, node.body)] == [k.Break]:
+            values.lines.append(f"{own} &= ~{test};")
+            return
+        taken = values.declare("active", self._types.mask, kept=True)
+        values.lines.append(f"{taken}{self._each} = {bare(values.both(own, test))};")
+        arms = [(node.body, taken)]
+        if node.otherwise:
+            arms.append((node.otherwise, values.declare("others", self._types.mask, kept=True)))
+            values.lines.append(
+                f"{arms[1][1]}{self._each} = {bare(values.both(own, f'~{taken}{self._each}'))};"
+            )
+        for nodes, inner in arms:
+            outer, self._masks = self._masks, self._masks and [*self._masks, inner]
+            self._guarded(nodes, inner)
+            self._masks = outer
+
+    def _break(self, mask: Mask) -> None:
+        if self._masks[1:]:
+            self._values.lines += [f"{each}{self._each} &= ~{mask}{self._each};" for each in self._masks]
+        else:
+            self._add("break;")
+
+    def _loop(self, loop: k.For | k.Repeat, mask: Mask) -> None:
+        values, outer, self._masks = self._values, self._masks, []
+        if id(loop) in self._divergence.uneven:
+            own, mask = self._in_hand(mask), values.declare("running", self._types.mask, kept=True)
+            values.lines.append(
+                f"{mask}{self._each} = {own or f'~{self._types.splat(str(0), self._types.mask)}'};"
+            )
+            self._masks = [mask]
+        opening = "for (;;)"
+        if isinstance(loop, k.For):
+            name, bounds, poly = values.bind(loop.var, LONG, vector=False), loop.range, values.shared.poly
+            test = (
+                f"{name} < ({poly(bounds.last + 1)})"
+                if bounds.step > 0
+                else f"{name} >= ({poly(bounds.last)})"
+            )
+            advance = {1: f"{name}++", -1: f"{name}--"}.get(bounds.step, f"{name} += {bounds.step}")
+            opening = f"for ({name} = {poly(bounds.first)}; {test}; {advance})"
+        with self._braced(opening):
+            self._block(loop.body, mask)
+        self._masks = outer

@@ -1,0 +1,113 @@
+"""The vector types of one loop over lanes, and the few operations that C has no operator for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+from loopwright.ir import kernel as k
+from loopwright.ir.nest import Site
+from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG, CType
+
+_WORDS = {1: "char", 2: "short", 4: "int", 8: "long"}
+# By the bytes of a vector: the feature that has such vectors, and what gathers their sign bits.
+_X86 = {
+    16: ("__SSE2__", "__builtin_ia32_movmskps", FLOAT),
+    32: ("__AVX__", "__builtin_ia32_movmskps256", FLOAT),
+    64: ("__AVX512DQ__", "__builtin_ia32_cvtd2mask512", INT),
+}
+
+
+def integers_like(ctype: CType, signed: bool = True) -> CType:
+    return k.NUMBERS[CType("int", ctype.size, signed)]
+
+
+class VectorTypes:
+    """Every vector has `width` lanes. A mask has -1 in each lane that is active, and 0 in the others."""
+
+    def __init__(self, site: Site, width: int, widest: int, fresh: Callable[[str], str]) -> None:
+        self._site, self.width, self._fresh = site, width, cache(fresh)
+        self.mask = LONG if widest == LONG.size else INT
+        self.typedefs: dict[str, str] = {}
+        self.macros: dict[str, list[str]] = {}  # the lines that define each
+
+    def of(self, ctype: CType, in_memory: bool = False) -> str:
+        """With `in_memory`, the type through which any elements may be loaded and stored."""
+        word = ctype.name if ctype.kind == "float" else ("" if ctype.signed else "u") + _WORDS[ctype.size]
+        name = self._fresh(f"{word}_v{self.width}{'_at' if in_memory else ''}")
+        traits = f"__vector_size__({ctype.size * self.width})"
+        traits += ", __aligned__(1), __may_alias__" if in_memory else ""
+        self.typedefs.setdefault(name, f"typedef {ctype.name} {name} __attribute__(({traits}));")
+        return name
+
+    def splat(self, scalar: str, ctype: CType) -> str:
+        """Taking zero away keeps the sign of a zero, as adding it would not."""
+        zero = f"{'__extension__ ' if self._site.c89 else ''}({self.of(ctype)}){{0}}"
+        return f"({zero})" if scalar in ("0", "0.0", "0.0f") else f"({scalar} - {zero})"
+
+    def steps(self, ctype: CType) -> str:
+        """The numbers of the lanes."""
+        numbers = ", ".join(map(str, range(self.width)))
+        return f"({'__extension__ ' if self._site.c89 else ''}({self.of(ctype)}){{{numbers}}})"
+
+    def converted(self, text: str, source: CType, target: CType) -> str:
+        """Integers change their size by one step at a time, since gcc takes a longer one lane by lane."""
+        if source == target:
+            return text
+        between = target
+        if source.kind == target.kind == "int":
+            if source.size == target.size:
+                return f"({self.of(target)}){text}"
+            size = source.size * 2 if source.size < target.size else source.size // 2
+            between = target if size == target.size else k.NUMBERS[replace(source, size=size)]
+        elif min(source.size, target.size) < INT.size:
+            between = INT
+            if source.kind == "int":
+                return self.converted(self.converted(text, source, INT), INT, target)
+        return self.converted(f"__builtin_convertvector({text}, {self.of(between)})", between, target)
+
+    def pick(self, mask: str, yes: str, no: str, ctype: CType) -> str:
+        name = self._fresh("LW_PICK")
+        bits = "((m) & (__typeof__(m))(yes)) | (~(m) & (__typeof__(m))(no))"
+        self.macros[name] = [f"#define {name}(m, yes, no) ((__typeof__(yes))({bits}))"]
+        return f"{name}({self.converted(mask, self.mask, integers_like(ctype))}, {yes}, {no})"
+
+    def any(self, mask: str) -> str:
+        name, size = self._fresh("LW_ANY"), self.mask.size * self.width
+        lines = [f"#define {name}(m) ({' | '.join(f'(m)[{at}]' for at in range(self.width))})"]
+        if size in _X86:
+            feature, builtin, element = _X86[size]
+            operand = f"({element.name} __attribute__((__vector_size__({size}))))(m)"
+            lines = [
+                f"#ifdef {feature}",
+                f"#define {name}(m) {builtin}({operand})",
+                "#else",
+                *lines,
+                "#endif",
+            ]
+        self.macros[name] = lines
+        return f"{name}({mask})"
+
+    def square_root(self, variable: str, ctype: CType) -> str:
+        """A statement that takes the root in place. Compilers would take it lane by lane, to set `errno`."""
+        name, size = self._fresh(f"LW_SQRT{'F' if ctype == FLOAT else ''}"), ctype.size * self.width
+        form = "pd" if ctype == DOUBLE else "ps"
+        ways = {
+            {16: "__AVX__", 32: "__AVX__", 64: "__AVX512F__"}.get(size): f'"vsqrt{form} %0, %0" : "+x"',
+            "__SSE2__" if size == 16 else None: f'"sqrt{form} %0, %0" : "+x"',
+            "__aarch64__"
+            if size == 16
+            else None: f'"fsqrt %0.{self.width}{form[1]}, %0.{self.width}{form[1]}" : "+w"',
+        }
+        lines: list[str] = []
+        for feature, assembly in ((feature, way) for feature, way in ways.items() if feature):
+            lines += [
+                f"#{'elif' if lines else 'if'} defined({feature})",
+                f"#define {name}(v) __asm__({assembly}(v))",
+            ]
+        at, root = self._fresh("at"), f"__builtin_sqrt{'f' if ctype == FLOAT else ''}"
+        each = (
+            f"for ({at} = 0; {at} < {self.width}; {at}++) if ((v)[{at}] >= 0) (v)[{at}] = {root}((v)[{at}]);"
+        )
+        plain = f"#define {name}(v) do {{ int {at}; {each} }} while (0)"
+        self.macros[name] = [*lines, "#else", plain, "#endif"] if lines else [plain]
+        return f"{name}({variable});"

@@ -52,10 +52,12 @@ class Templates:
         declared = [
             at for each in own for at in (each.position, *(each.variable.uses if each.variable else ()))
         ]
+        # An expression with braces may define a tag or an enumerator, as in `sizeof(struct t { int x; })`.
+        plain = not nodes[1:] and "{" not in self.context.function.unit.tokens[tokens[0] : tokens[1]]
         traits = replace(
             text.traits,
             declares=any(origins.of[at].direct for at in declared if at in origins.of),
-            assignment=isinstance(first, s.Assignment) and not nodes[1:] and origins.written_out(tokens[0]),
+            assignment=isinstance(first, s.Assignment) and plain and origins.written_out(tokens[0]),
             aggregate=isinstance(first, s.Declaration) and isinstance(first.initialiser, s.Aggregate),
         )
         return replace(text, traits=traits)

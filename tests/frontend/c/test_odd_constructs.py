@@ -1,7 +1,7 @@
 """A whole function is translated at once, so no odd construct in it may cost it its other loops."""
 
 import pytest
-from support import find, parse_nest, request, rewrite
+from support import find, output_of, parse_nest, request, rewrite
 
 from loopwright.errors import InputError
 from loopwright.sandbox import Runner
@@ -66,3 +66,11 @@ def test_an_element_is_not_moved_out_of_the_scope_of_a_variable_that_a_macro_dec
 
     with pytest.raises(InputError, match="cannot replace"):
         rewrite(source, "replace(i)")
+
+
+def test_each_copy_of_an_assignment_that_defines_a_type_has_its_own_block(tmp_path):
+    source = """#include <stdio.h>
+        int f(int n) { int s = 0; for (int j = 1; j < n; j *= 2) s += (enum { THREE = 3 })j; return s; }
+        int main(void) { printf("%d", f(20)); }"""
+
+    assert output_of(rewrite(source, "unroll(j,2)"), tmp_path) == "31"

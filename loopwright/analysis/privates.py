@@ -6,7 +6,7 @@ from itertools import groupby, takewhile
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import System
-from loopwright.analysis.variables import Use, Variable, subscript_span
+from loopwright.analysis.variables import Use, Variable, declared_length, subscript_span
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
@@ -24,10 +24,6 @@ def is_private(variable: Variable, loop: Loop, facts: Facts) -> bool:
     if not depth or not all(use.loops[depth - 1 : depth] and use.loops[depth - 1] is loop for use in uses):
         return False
     writes = [(at, use) for at, use in enumerate(uses) if _is_certain(use)]
-    if variable.indirect:  # `j < N` fills all of `t[N]` only while the macro has its value
-        for symbol in (s for _, use in writes for inner in use.loops[depth:] for s in inner.range.symbols):
-            if symbol.value is not None:
-                facts.add(Poly.of(symbol) - symbol.value)
 
     def sources(read: Use, place: int, element: Sequence[Poly]) -> Iterator[System]:
         for at, write in writes:
@@ -43,12 +39,27 @@ def is_private(variable: Variable, loop: Loop, facts: Facts) -> bool:
             if at < place and write.statement is not read.statement:
                 yield _writing(variable, write, element, common)
 
-    for place, read in enumerate(uses):
-        if not read.access.writes:
-            found = _instances(variable, read, facts)
-            if found is None or not found[0].implies_any(sources(read, place, found[1])):
-                return False
-    return True
+    def is_covered(place: int, read: Use) -> bool:
+        found = _instances(variable, read, facts)
+        return found is not None and found[0].implies_any(sources(read, place, found[1]))
+
+    def is_covered_in_bounds(place: int, read: Use) -> bool:
+        """`j < N` fills all that may be read of `t[N]`, while the macro has its value."""
+        for symbol in (s for _, use in writes for inner in use.loops[depth:] for s in inner.range.symbols):
+            if symbol.value is not None:
+                facts.add(Poly.of(symbol) - symbol.value)
+        for at, step in enumerate(read.access.path):
+            if isinstance(step, Poly) and (length := declared_length(read.access, at)) and length.value:
+                facts.ensure(
+                    -step + length.value - 1, [each.range for each in read.loops], read.access.conditions
+                )
+        return is_covered(place, read)
+
+    return all(
+        is_covered(*read) or (variable.rank > 0 and is_covered_in_bounds(*read))
+        for read in enumerate(uses)
+        if not read[1].access.writes
+    )
 
 
 def outlives(variable: Variable, nest: Nest) -> bool:

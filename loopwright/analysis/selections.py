@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loopwright.analysis.variables import Variable
 from loopwright.ir import kernel as k
-from loopwright.ir.updates import record_order
+from loopwright.ir.updates import record
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,7 @@ class Selection:
     # last. `<` and `<=` are the same for a minimum. With none, the last iteration that assigns it wins.
     order: str = ""
     ties_matter: bool = True
+    element: k.Lvalue | None = None  # the `a[m]` that is compared, where the first variable is only its index
 
 
 def selection_by(key: Variable, variables: Sequence[Variable]) -> Selection | None:
@@ -31,22 +32,24 @@ def selection_by(key: Variable, variables: Sequence[Variable]) -> Selection | No
     def variable(place: k.Place) -> Variable | None:
         return numbers.get((place.base, place.path)) if isinstance(place, k.Lvalue) else None
 
-    records: list[tuple[str, list[Variable | None]]] = []
+    records: list[tuple[tuple[str, k.Expression], list[Variable | None]]] = []
     for choice in (node for node, _ in k.walk(code) if isinstance(node, k.If)):
         assignments = [node for node in choice.body if isinstance(node, k.Assign)]
         own = next((each for each in assignments if variable(each.target) is key), None)
         beside = [each for each in assignments if each is not own]
-        if own and (order := record_order(choice, own)) and all(_is_harmless(a, choice) for a in beside):
-            records.append((order, [variable(each.target) for each in beside]))
+        if own and (test := record(choice, own)) and all(_is_harmless(a, choice) for a in beside):
+            records.append((test, [variable(each.target) for each in beside]))
     if not records:
         return None
-    order, others = records[0]
+    test, others = records[0]
     # No use may be left over: each record reads the key once, and writes it and each of the others once.
-    alike = all((mine, Counter(map(id, its))) == (order, Counter(map(id, others))) for mine, its in records)
+    alike = all((mine, Counter(map(id, its))) == (test, Counter(map(id, others))) for mine, its in records)
     recorded = [each for each in others if each and len(each.uses) == len(records)]
     if not alike or len(recorded) < len(others) or len(key.uses) != 2 * len(records):
         return None
-    return Selection((key, *recorded), order)
+    order, best = test
+    element = best if isinstance(best, k.Lvalue) and k.operands(best) else None
+    return Selection((key, *recorded), order, element=element)
 
 
 def _is_harmless(assignment: k.Assign, choice: k.If) -> bool:

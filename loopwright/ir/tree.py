@@ -165,6 +165,10 @@ def pinned(node: Node, origins: Collection[str], origin: str) -> Node:
             return replace(old, within=old.within | {origin})
         return old
 
+    return map_holes(node, hole)
+
+
+def map_holes(node: Node, hole: Callable[[Hole], Hole]) -> Node:
     def change(old: Node) -> Node:
         if isinstance(old, IrregularLoop):
             test, advance = (text and text.map(hole) for text in (old.test, old.advance))

@@ -6,7 +6,9 @@ Every use of a reduction starts here: the dependence analysis, threads, and the 
 from dataclasses import dataclass, replace
 
 from loopwright.ir import kernel as k
-from loopwright.ir.types import CType
+from loopwright.ir.counting import polynomial
+from loopwright.ir.poly import Poly
+from loopwright.ir.types import LONG, CType
 
 _FAMILIES = {"+": "+", "-": "+", "*": "*", "&": "&", "|": "|", "^": "^"}
 
@@ -59,19 +61,30 @@ def with_update(node: k.Assign | k.If, floating: bool) -> k.Node:
     return replace(found.assignment, update=k.Update(found.operator, _as(operand, target.type)))
 
 
-def record_order(choice: k.If, assignment: k.Assign) -> str | None:
-    """For `if (v > m) {m = v; ...}` and its `m = v`: the comparison, with `m` on its right.
+def record(choice: k.If, assignment: k.Assign) -> tuple[str, k.Expression] | None:
+    """Reads `if (v > m) {m = v; ...}`, or `if (a[i] > a[m]) {m = i; ...}`, given its assignment to `m`.
 
-    Other conditions may come before it, as in `if (valid && v > m)`.
+    Gives the comparison, with the best so far on its right, and that best: `m` or `a[m]`. Other conditions
+    may come first, as in `if (valid && v > m)`.
     """
-    test = choice.test
+    test, target, value = choice.test, assignment.target, assignment.value
     while isinstance(test, k.Operation) and test.operator == "&&":
         test = test.operands[1]
-    found = accumulation(k.If(choice.line, test, (assignment,)))
-    if not found or choice.otherwise or not all(isinstance(node, k.Assign) for node in choice.body):
+    if (
+        choice.otherwise
+        or not isinstance(test, k.Operation)
+        or not all(type(n) is k.Assign for n in choice.body)
+    ):
         return None
-    assert isinstance(test, k.Operation)
-    return ("<" if found.operator == "min" else ">") + test.operator[1:]
+    for best in map(_widened, test.operands):
+        if isinstance(best, k.Lvalue) and target in k.parts(best) and best != target:
+            steps = (value if step in (target, k.Cast(target, LONG)) else step for step in best.path)
+            path = [step if isinstance(step, Poly | str) else polynomial(step) for step in steps]
+            if None not in path:
+                assignment = k.Assign(assignment.line, best, replace(best, path=tuple(filter(None, path))))
+    if (found := accumulation(k.If(choice.line, test, (assignment,)))) is None:
+        return None
+    return ("<" if found.operator == "min" else ">") + test.operator[1:], assignment.target
 
 
 def _as(value: k.Expression, ctype: CType) -> k.Expression:

@@ -186,12 +186,19 @@ def add_threads(outcome: Outcomes, steps: Steps) -> Steps:
     """Adds `parallel` to each main part of the nest, at the outermost loop that allows it."""
     builder = ScheduleBuilder(outcome, steps)
 
+    def take(loop: Loop) -> bool:
+        """Where each thread would need its own copy of a whole grid, they had better share one."""
+        new = outcome((*builder.steps, Parallel(loop.label)))
+        added = new.buffers[len(builder.nest.buffers) :] if isinstance(new, Nest) else ()
+        grids = any(sum(extent.constant is None for extent in buffer.extents) > 1 for buffer in added)
+        return not grids and builder.take(Parallel(loop.label))
+
     def share(nodes: tuple[Node, ...]) -> None:
         for loop in (node for node in nodes if isinstance(node, Loop) and not node.pragma):
             short = (loop.range.most_trips or _FEW) < _FEW
             if ".pack" in loop.label and nodes is top and tree.depth(loop) > 2:  # a whole operand
                 builder.take(Parallel(loop.label))
-            elif not tree.is_leftover(loop) and (short or not builder.take(Parallel(loop.label))):
+            elif not tree.is_leftover(loop) and (short or not take(loop)):
                 share(loop.body)
 
     top = builder.nest.body

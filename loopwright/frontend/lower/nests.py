@@ -70,7 +70,7 @@ class Lowering:
             context.note(node, f"this loop can only be unrolled: {why}", remedy)
             whole = Statements(self.values)
             whole.statement(node)
-            irregular = self._irregular(node, for_display(str(why)))
+            irregular = self._irregular(node, for_display(str(why)), whole.references)
             header = _lowered(whole, irregular.line, irregular.header.text, irregular.header.comments)
             return replace(irregular, header=header)
 
@@ -274,13 +274,16 @@ class Lowering:
             lowered, line, text, self.templates.comments(self.origins.calls[node.header[0] - 1][0], None)
         )
 
-    def _statement(self, group: Group, braced: bool = False, analysed: bool = True) -> Statement:
+    def _statement(self, group: Group, braced: bool = False, known: set[s.Span] | None = None) -> Statement:
+        """In a loop that is not affine, whose header has all accesses, the references are `known`."""
         lowered = Statements(self.values)
-        for node in group.nodes if analysed else ():
+        for node in group.nodes if known is None else ():
             lowered.statement(node)
         # The span includes any macro before the statement that expands to nothing.
         span = self.origins.calls[group.start - 1][1] + 1, self.spans.whole(group.start, group.end)[1]
-        text = self.templates.statement(group.nodes, (group.start, group.end), span, lowered.references)
+        text = self.templates.statement(
+            group.nodes, (group.start, group.end), span, known or lowered.references
+        )
         if braced:
             text = replace(
                 text, pieces=("{ ", *text.pieces, " }"), traits=replace(text.traits, declares=True)
@@ -351,26 +354,31 @@ class Lowering:
             self.context.meanings[variable] = Temporary(value, hole)
         return value is not None
 
-    def _irregular(self, node: s.Loop, why: str) -> IrregularLoop:
+    def _irregular(self, node: s.Loop, why: str, references: set[s.Span]) -> IrregularLoop:
         opening = node.position, node.header[1]
         span = self.spans.whole(*opening)
-        text, comments = self.templates.text(node, opening, span), self.templates.comments(span[0], None)
+        text = self.templates.text(node, opening, span, references)
+        comments = self.templates.comments(span[0], None)
         body: list[Statement | IrregularLoop] = []
         for group in self.spans.groups(node.body, opening[1] + 1):
             first = group.nodes[0]
             if len(group.nodes) == 1 and isinstance(first, s.Loop) and self.spans.structured(first, group):
                 self.spans.refuse_vanished(group.start)
                 body.append(
-                    self._irregular(first, f"it is inside loop {self.labels[node]}, which is not affine")
+                    self._irregular(
+                        first, f"it is inside loop {self.labels[node]}, which is not affine", references
+                    )
                 )
             else:
-                body.append(self._statement(group, analysed=False))
+                body.append(self._statement(group, known=references))
         parts: list[Text | None] = []
         fixed = None
         for part in (node.test, node.advance):
             tokens = None if part is None else part.extent
             written = tokens and self.origins.whole(*tokens)
-            parts.append(self.templates.text(node, tokens, written) if tokens and written else None)
+            parts.append(
+                self.templates.text(node, tokens, written, references) if tokens and written else None
+            )
             if tokens and not written:
                 fixed = "a macro hides its header"
         if any(jump.kind == "continue" for jump in self.spans.jumps(node)):

@@ -13,11 +13,11 @@ from loopwright.ir import tree
 from loopwright.ir.assignments import Location, element_location, local_location
 from loopwright.ir.builder import binary
 from loopwright.ir.memory import Access, PathStep, local_base
-from loopwright.ir.nest import Buffer, IrregularLoop, Loop, Nest, Node, Statement
+from loopwright.ir.nest import Branch, Buffer, IrregularLoop, Loop, Nest, Node, Statement
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.text import Hole, Local, Reference, Text
 from loopwright.ir.types import CType, array_of
-from loopwright.transform.memory.elements import array_name, key_of, spelling
+from loopwright.transform.memory.elements import array_name, from_address, key_of, spelling
 from loopwright.transform.naming import Namer
 
 _PADDING_BYTES = 64  # between two threads' buffers, so that they share no cache line
@@ -53,18 +53,24 @@ class Copy:
                 old, base=base, path=path, type=ctype, reference=None, array=None, reach=None, flat_path=None
             )
 
-        def change(node: Node) -> Node:
-            if not isinstance(node, Statement) or keys.isdisjoint(map(key_of, node.accesses)):
-                return node
-            mine = {a.reference: a for a in node.accesses if a.reference and key_of(a) in keys}
-
-            arrays = {a.array: a for a in mine.values() if a.array}
+        def respelled(node: Node) -> Node:
+            """The header of a loop that is not affine has the accesses for all the loop's text."""
+            own = None if isinstance(node, Branch) else tree.own_statement(node)
+            mine = [each for each in own.accesses if key_of(each) in keys] if own else []
+            elements, arrays = {a.reference: a for a in mine if a.exact}, {a.array: a for a in mine}
 
             def hole(old: Hole) -> Hole:
                 if isinstance(old, Reference) and old.span in arrays:
                     return self._array(arrays[old.span], old)
-                own = mine.get(old.span) if isinstance(old, Reference) else None
-                return self.location(own.path, 0).spelling if own and own.exact else old
+                element = elements.get(old.span) if isinstance(old, Reference) else None
+                return self.location(element.path, 0).spelling if element else old
+
+            return tree.map_holes(node, hole) if mine else node
+
+        def retyped(node: Node) -> Node:
+            if not isinstance(node, Statement) or keys.isdisjoint(map(key_of, node.accesses)):
+                return node
+            mine = {a.reference: a for a in node.accesses if a.reference and key_of(a) in keys}
 
             def expression(old: k.Expression) -> k.Expression:
                 if not isinstance(old, k.Lvalue) or old.use.reference not in mine:
@@ -72,11 +78,11 @@ class Copy:
                 return self._typed(mine[old.use.reference], old)
 
             accesses = tuple(access(each) if key_of(each) in keys else each for each in node.accesses)
-            return replace(
-                node, text=node.text.map(hole), accesses=accesses, code=node.code.rewritten(expression)
-            )
+            return replace(node, accesses=accesses, code=node.code.rewritten(expression))
 
-        return replace(loop, body=tuple(tree.transform(node, change) for node in loop.body))
+        return replace(
+            loop, body=tuple(tree.transform(tree.transform(n, respelled), retyped) for n in loop.body)
+        )
 
     def _array(self, access: Access, old: Reference) -> Hole:
         """The array of the copy to which the user's data-dependent subscripts apply."""
@@ -98,21 +104,33 @@ class Copy:
 
 def is_replaceable(variable: Variable) -> bool:
     """Whether the loop's text spells out every use of the variable, so that a copy can take its place."""
-    return variable.access.type.spellable and all(map(_is_spelled, variable.uses))
+    return variable.access.type.spellable and all(_is_spelled(use, variable.fixed) for use in variable.uses)
 
 
-def _is_spelled(use: Use) -> bool:
-    access, statement = use.access, use.statement
-    # The header of a loop that is not affine has its body's accesses, but not their text.
-    if isinstance(use.node, IrregularLoop) or statement.text.hidden:
+def _is_spelled(use: Use, fixed: int) -> bool:
+    access, irregular = use.access, isinstance(use.node, IrregularLoop)
+    texts = (
+        [t for node, _ in tree.walk([use.node]) for t in tree.texts(node)]
+        if irregular
+        else [use.statement.text]
+    )
+    if access.base.symbol and not access.path:
+        return not any(
+            isinstance(h, Local) and h.symbol is access.base.symbol for t in texts for h in t.hidden
+        )
+    holes = {hole.span for text in texts for hole in text.holes() if isinstance(hole, Reference)}
+    # The copy's subscripts are printed anew, where a name must mean what it does outside the statement.
+    named = any(step.symbols for step in takewhile(bool, access.path[fixed:]) if isinstance(step, Poly))
+    if named and (irregular or any(text.hidden or text.traits.declares for text in texts)):
         return False
-    if not access.path:
-        holes = {hole.span for hole in statement.text.holes() if isinstance(hole, Reference)}
-        return access.base.symbol is not None or access.reference in holes
-    text = spelling(access, statement, with_locals=True)
     # A macro may make several accesses of one argument.
-    alone = all(key_of(a) == key_of(access) for a in statement.accesses if a.reference == access.reference)
-    return text is not None and alone and (access.exact or access.array is not None)
+    shared = any(
+        key_of(other) != key_of(access)
+        if other.reference == access.reference
+        else from_address(other, access)
+        for other in use.statement.accesses
+    )
+    return not shared and access.reference in holes and (access.exact or access.array in holes)
 
 
 def location_of(use: Use, **changes: Any) -> Location | None:
@@ -123,8 +141,7 @@ def location_of(use: Use, **changes: Any) -> Location | None:
             return None
         found = local_location(Local(symbol, access.subscripts), access.type, use.statement.line)
         return replace(found, access=access)
-    named = not access.path and not access.base.reachable
-    text = Text((access.base.text,)) if named else spelling(access, use.statement)
+    text = spelling(access, use.statement) if access.path else Text((access.base.text,))
     return element_location(access, text, use.statement) if text else None
 
 

@@ -92,19 +92,18 @@ def is_replaceable(access: Access, statement: Statement) -> bool:
     return number and located and access.reference is not None and not statement.text.hidden
 
 
-def spelling(access: Access, statement: Statement, with_locals: bool = False) -> Text | None:
+def spelling(access: Access, statement: Statement) -> Text | None:
     """The access's text, if it means the same outside its statement."""
     checkpoint()
-    if statement.text.traits.declares or any(_from_address(other, access) for other in statement.accesses):
+    if statement.text.traits.declares or any(from_address(other, access) for other in statement.accesses):
         return None
     for hole in statement.text.holes():
         if isinstance(hole, Reference) and hole.span == access.reference:
-            local = any(isinstance(inner, Local) for inner in hole.text.holes())
-            return hole.text if with_locals or not local else None
+            return None if any(isinstance(inner, Local) for inner in hole.text.holes()) else hole.text
     return None
 
 
-def _from_address(other: Access, access: Access) -> bool:
+def from_address(other: Access, access: Access) -> bool:
     """Whether a macro that is given `access` may make the other of it, as `(&x)[1]` or `helper(&x)` does."""
     if other.base not in (access.base, UNKNOWN) or other.reference == access.reference or other.barrier:
         return False

@@ -75,13 +75,14 @@ def privatised(nest: Nest, band: Sequence[Loop], variable: Variable) -> Nest | N
     base, last = variable.access.base, tuple(map(is_last, band))
     # The store of an earlier privatisation, or the uses of a buffer, would be copied without end.
     done = set(last) <= set(variable.access.conditions) or base.symbol in {b.symbol for b in nest.buffers}
-    if done or not is_private(variable, inner, facts) or not is_replaceable(variable):
+    if done or not is_replaceable(variable):
         return None
-    writes = final_writes(variable, band, facts) if outlives(variable, nest) else []
     # An array that data indexes is named whole, so `with_large_arrays_on_heap` cannot move it.
     room = SMALL_ARRAY_BYTES if variable.indirect else _KERNEL_BYTES
     copy = copy_of(nest, variable, variable.access.type.writable(), "own", room, namer, facts)
-    if writes is None or copy is None:
+    if copy is None or not is_private(variable, inner, facts):
+        return None
+    if (writes := final_writes(variable, band, facts) if outlives(variable, nest) else []) is None:
         return None
     stores = [_store(copy, write, inner, last, namer, facts) for write in writes]
     if None in stores:

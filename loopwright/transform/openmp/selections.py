@@ -32,7 +32,9 @@ def selection_part(loop: Loop, selection: Selection, namer: Namer, facts: Facts)
     key, order, line = selection.variables[0], selection.order, loop.line
     wholes = [found.spelling for each in selection.variables if (found := location_of(each.uses[0]))]
     inside = not Text(tuple(wholes)).symbols().isdisjoint(inner.var for inner in tree.loops([loop]))
-    if inside or len(wholes) < len(selection.variables) or (order and not _is_surely_read(key, facts)):
+    if inside or len(wholes) < len(selection.variables):
+        return None
+    if order and (key.access.path or selection.element) and not _is_surely_read(key, facts):
         return None
     if not all(map(is_replaceable, selection.variables)):
         return None
@@ -47,7 +49,11 @@ def selection_part(loop: Loop, selection: Selection, namer: Namer, facts: Facts)
 
     starts = [declared(parts[0], whole if order else "0"), *map(declared, parts[1:])]
     stores: list[tuple[Hole, Hole]] = list(zip(wholes, parts, strict=True))
-    test: Pieces = (parts[0], f" {order[:1]} ", whole)
+    compared = _elements(selection, parts[0], loop) if selection.element else (parts[0], whole)
+    if compared is None:
+        return None
+    mine, theirs = compared
+    test: Pieces = (mine, f" {order[:1]} ", theirs)
     shared: list[Statement] = []
     if selection.ties_matter:
         when, kept = (
@@ -62,22 +68,43 @@ def selection_part(loop: Loop, selection: Selection, namer: Namer, facts: Facts)
             [*stores, (kept, when)],
         )
         wins = (when, " < " if order in ("<", ">") else " > ", kept)
-        test = (*test, " || (", parts[0], f" {order[:1]}= ", whole, " && ", *wins, ")") if order else wins
+        test = (*test, " || (", mine, f" {order[:1]}= ", theirs, " && ", *wins, ")") if order else wins
     keeping = tuple(Statement(line, Text((target, " = ", value, ";")), ()) for target, value in stores)
     join = Branch(Statement(line, Text(("(", *test, ")")), ()), keeping)
     return loop, Part(tuple(copies), tuple(starts), join, tuple(shared))
 
 
+def _elements(selection: Selection, part: Local, loop: Loop) -> tuple[Hole, Hole] | None:
+    """`a[m_part]` and `a[m]`; None unless they mean the same after the loop."""
+    element, read = selection.element, next(u for u in selection.variables[0].uses if not u.access.writes)
+    assert element is not None
+    spelled = (hole for hole in read.statement.text.holes() if isinstance(hole, Reference))
+    old = next((hole for hole in spelled if hole.span == element.use.reference), None)
+    if (
+        old is None
+        or element.base.symbol
+        or read.statement.text.traits.declares
+        or read.statement.text.hidden
+    ):
+        return None
+
+    def replaced(hole: Hole) -> Hole:
+        local = isinstance(hole, Local) and hole.symbol is read.access.base.symbol
+        return part if local or (isinstance(hole, Reference) and hole.span == read.access.reference) else hole
+
+    new = replace(old, text=old.text.map(replaced))
+    moving = {symbol for inner in tree.loops([loop]) for symbol in (inner.var, *inner.locals)}
+    return (new, old) if part.symbol in new.text.symbols() and moving.isdisjoint(old.text.symbols()) else None
+
+
 def _is_surely_read(key: Variable, facts: Facts) -> bool:
-    """Each thread starts from the key's value, so that must be there even if no iteration comes to it."""
+    """Whether the original is sure to read the best so far, as every thread will."""
 
     def always_runs(loops: tuple[Loop, ...]) -> bool:
         ranges = [loop.range for loop in loops]
         return all(facts.imply(bounds.span, ranges[:at]) for at, bounds in enumerate(ranges))
 
-    return not key.access.path or any(
-        u.access.always and not u.arms and always_runs(u.loops) for u in key.uses
-    )
+    return any(use.access.always and not use.arms and always_runs(use.loops) for use in key.uses)
 
 
 def _stamped(loop: Loop, key: Variable, when: Local, facts: Facts) -> Loop | None:

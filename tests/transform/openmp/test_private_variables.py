@@ -1,10 +1,13 @@
 """Temporaries, scratch arrays and histograms on threads: what the patch computes, and what is refused."""
 
 import pytest
-from support import rewrite
+from support import parse_nest, rewrite
 from threaded import program, same_on_threads
 
 from loopwright.errors import InputError
+from loopwright.search.openmp_variants import placements
+from loopwright.search.space import Space
+from loopwright.transform.schedule import Schedule
 
 ROWS, COLUMNS = "for (int i = 0; i < n; i++)", "for (int j = 0; j < m; j++)"
 BACKWARD = "for (int j = 0; j < m; j++) a[i][j] = %s[m - 1 - j];"
@@ -42,6 +45,13 @@ PRIVATE = {
     "in both arms": f"""{ROWS} {{ {COLUMNS} if (a[i][j] > 0) w[j] = a[i][j]; else w[j] = i;
         {BACKWARD % "w"} }}""",
     "assigned in an expression": f"{ROWS} {COLUMNS} if ((g = a[i][j] * 3) > 0) a[i][j] = g;",
+    "in a while loop": f"""{ROWS} {COLUMNS} {{ g = abs(a[i][j]); a[i][j] = 0;
+        while (g > 1) {{ int half = g / 2; g = half; a[i][j]++; }} }}""",
+    "sorted in a while loop": f"""{ROWS} {{ for (int j = 0; j < N; j++) table[j] = a[i][j];
+        for (int j = 1; j < m; j++) {{ int v = a[i][j], k = j;
+            while (k > 0 && table[k - 1] > v) {{ table[k] = table[k - 1]; k--; }}
+            table[k] = v; }}
+        {COLUMNS} a[i][j] = table[j]; }}""",
     "beside a sum": f"long sum = 0; {ROWS} {COLUMNS} {{ g = a[i][j] * 3; sum += g; }} *out = (int)sum;",
 }
 
@@ -49,6 +59,23 @@ PRIVATE = {
 @pytest.mark.parametrize("case", PRIVATE)
 def test_each_iteration_gets_its_own_copy_and_the_last_is_kept(tmp_path, case):
     same_on_threads(tmp_path, PRIVATE[case])
+
+
+@pytest.mark.parametrize("rows", [4, 40])
+def test_a_large_copy_stays_off_the_threads_stacks(tmp_path, rows):
+    body = f"""static int t[{rows}][N]; {ROWS} {{
+        for (int k = 0; k < {rows}; k++) for (int j = 0; j < N; j++) t[k][j] = a[i][j] * k;
+        {COLUMNS} a[i][j] = t[3][j] - t[1][j] / 2; }}"""
+
+    same_on_threads(tmp_path, body, "parallel(i)", "-Wframe-larger-than=1024")
+
+
+def test_threads_share_a_grid_before_each_takes_a_copy_of_it():
+    body = f"for (int r = 0; r < g; r++) {ROWS} {COLUMNS} w[i * m + j] = r;"
+    space = Space(parse_nest(f"void kernel(int g, int n, int m, int *w) {{ {body} }}"), "default")
+
+    assert str(space.threaded(Schedule())) == "parallel(i)"
+    assert Schedule.parse("parallel(r)") in placements(space, Schedule())
 
 
 def test_loops_stay_perfectly_nested_around_a_copy(tmp_path):
@@ -75,6 +102,8 @@ HISTOGRAMS = {
     "field": f"{ROWS} {COLUMNS} s->bins[a[i][j] & 15]++;",
     "row of a table": f"for (int k = 0; k < 2; k++) {ROWS} {COLUMNS} grid[k][a[i][j] & 255]++;",
     "two subscripts": f"{ROWS} {COLUMNS} {{ grid[a[i][j] & 7][j]++; grid[1][a[i][j] >> 4 & 7]++; }}",
+    "in a loop that is not affine": f"""{ROWS} {COLUMNS}
+        for (int bits = abs(a[i][j]); bits; bits /= 4) {{ table[bits & 3]++; g -= bits; }}""",
     "with errno": f"{ROWS} {COLUMNS} table[(int)sqrt(abs(a[i][j]))]++;",
 }
 
@@ -108,6 +137,10 @@ SELECTIONS = {
         w[k] = top; }}""",
     "least and greatest": f"""int low = 0, high = 0, at = 0; {ROWS} {COLUMNS} {{ {MOST % ("> high", "high")}
         if (a[i][j] <= low) {{ low = a[i][j]; at = i; }} }} out[1] = at;""",
+    "index alone": f"int at = 0; {ROWS} {COLUMNS} if (x[i + j] >= x[at]) at = i + j; *out = at;",
+    "index of a row": f"""for (int k = 0; k < 2; k++) {{ int at = k;
+        {ROWS} {COLUMNS} if (a[at][k] > a[j][k]) at = j;
+        real += (float)at; }}""",
     "exact float": f"real = 1; {ROWS} {COLUMNS} if (x[i * m + j] * 0 <= real) real = x[i * m + j] * 0;",
     "global without an index": f"g = 0; {ROWS} {COLUMNS} g = MIN(g, a[i][j] - i);",
     "last that matches": f"{ROWS} {COLUMNS} if (a[i][j] > 509 && i < 160) g = i * m + j;",
@@ -133,6 +166,11 @@ REFUSED = {
     "record that is read": f"{ROWS} {{ if (a[i][0] > g) {{ g = a[i][0]; *w = i; }} out[i] = *w; }}",
     "record of every rise": f"{ROWS} if (a[i][0] > g) {{ g = a[i][0]; out[i] = 1; }}",
     "count of rises": f"{ROWS} if (a[i][0] > g) {{ g = a[i][0]; ++*out; }}",
+    "index of another element": f"int at = 0; {ROWS} if (x[i] > x[at]) at = i + 1; *out = at;",
+    "index in a moving row": f"int at = 0; {ROWS} {COLUMNS} if (a[i][j] > a[i][at]) at = j; *out = at;",
+    "index into what changes": f"int at = 0; {ROWS} {{ if (w[i] > w[at]) at = i; w[i] = 0; }} *out = at;",
+    "index in a row that data picks": f"""int at = 0; {ROWS} {{ g = a[i][0] & 3;
+        if (a[g][i] > a[g][at]) at = i; }} *out = at;""",
     "runner-up": f"{ROWS} if (a[i][0] > g) {{ *out = g; g = a[i][0]; }}",
     "record of another value": f"{ROWS} if (a[i][0] > g) {{ g = a[i][1]; *out = i; }}",
     "record with an else": f"{ROWS} if (a[i][0] > g) {{ g = a[i][0]; *out = i; }} else *out = 0;",
@@ -160,6 +198,7 @@ REFUSED = {
     "not yet filled": f"{ROWS} {COLUMNS} {{ w[j] = i; a[i][j] = w[m - 1 - j]; }}",
     "gaps": f"{ROWS} {{ {COLUMNS} w[2 * j] = i; {COLUMNS} a[i][j] = w[j]; {COLUMNS} w[2 * j + 1] = 0; }}",
     "data beyond the fill": f"{ROWS} {{ for (int k = 0; k < 15; k++) w[k] = i; out[i] = w[a[i][0] & 15]; }}",
+    "assigned in a while loop": f"{ROWS} {{ while (a[i][0] > 9) g = a[i][0] /= 2; out[i] = g; }}",
     "read by a helper": f"{ROWS} {{ g = i; out[i] = twice(); }}",
     "read through an unknown pointer": f"{ROWS} {{ g = i; out[i] = w[a[i][0]]; }}",
     "rows that may overlap": f"""int **r = (int **)w; {ROWS} {{ r[0][0] = r[0][1] = i; r[1][0] = 2;

@@ -18,6 +18,7 @@ import signal
 import sys
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import Pipe
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -190,17 +191,23 @@ class MutationRun:
             code = next(c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == wanted)
         return self.functions[name, code.co_firstlineno, code.co_name], code
 
-    def probe(self, place, value):
-        self.seen.add((place, bool(value)))
+    def observe(self, place, value=None):
+        """Called once before an expression, since that may raise, and once with its value."""
+        self.seen.add((place, None if value is None else bool(value[0])))
         return value
+
+    def probed(self, place, node):
+        probe = ast.parse(f"(_observe({place}), _observe({place}, [None]))[1][0]", mode="eval").body
+        probe.value.value.elts[1].args[1].elts = [node]
+        for added in set(ast.walk(probe)) - set(ast.walk(node)):
+            ast.copy_location(added, node)
+        return probe
 
     def install_probes(self):
         probes = defaultdict(dict)
         for mutant in self.mutants:
-            vars(self.modules[mutant.file])["_probe"] = self.probe
-            probes[mutant.file, mutant.function][span(mutant.node)] = lambda node, place=mutant.place: (
-                ast.Call(ast.Name("_probe", ast.Load()), [ast.Constant(place), node], [])
-            )
+            vars(self.modules[mutant.file])["_observe"] = self.observe
+            probes[mutant.file, mutant.function][span(mutant.node)] = partial(self.probed, mutant.place)
         for (file, function), replacements in probes.items():
             live, live.__code__ = self.compiled(file, function, replacements)
 
@@ -235,9 +242,8 @@ class MutationRun:
 
         kills, survivors = defaultdict(Counter), []
         for mutant in self.mutants:
-            values = (False, True) if mutant.forced is None else (not mutant.forced,)
             killers = kills[mutant.file]  # a test that killed a neighbour is likely to kill this one
-            able = set().union(*(witnesses[mutant.place, value] for value in values))
+            able = witnesses[mutant.place, None if mutant.forced is None else not mutant.forced]
             chosen, left = [], self.options.seconds
             for test in sorted(able, key=lambda test: (-killers[test.nodeid], cost[test])):
                 if not chosen or cost[test] <= left:

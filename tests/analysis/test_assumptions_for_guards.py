@@ -166,6 +166,13 @@ def test_a_guard_reads_no_row_pointer_that_the_original_may_not_read(loop):
     assert nest.assumptions.may_alias
 
 
+def test_an_array_of_unknown_length_is_guarded_by_its_subscripts():
+    nest = parse_nest("extern int all[];\nvoid f(int *a) { for (int i = 0; i < 9; i++) a[i] = all[i + 2]; }")
+
+    (extent,) = (extent for extent in nest.assumptions.apart[0] if extent.base.text == "all")
+    assert [end.constant for end in extent.elements] == [2, 10]
+
+
 def test_a_wide_offset_is_limited_before_the_guard_computes_an_address_with_it():
     nest = parse_nest("void f(long at, int *a, int *b) { for (int i = 0; i < 9; i++) a[at + i] = b[i]; }")
 
@@ -207,6 +214,8 @@ def test_the_entry_conditions_hold_only_where_every_loop_runs():
         ("for (int j = 0; j < m; j++) a[i * ld + j] = 0;", False),
         # Where `m` is 0, the first statement still runs, and nothing else says that its rows are apart.
         ("a[i * m] += 1; for (int j = 0; j < m; j++) a[i * m + j] = 0;", True),
+        # `n >= 4` has taken the place of `n >= 1`.
+        ("for (int j = 0; j < 4; j++) a[i * n + j] = 0;", True),
     ],
 )
 def test_an_entry_condition_that_the_layout_relies_on_is_always_tested(body, always):

@@ -116,11 +116,20 @@ def test_everything_that_is_implied_is_true(poly, least, excess):
         ([n - m], n - m - 1, False),
         ([], -n + INT.maximum, True),
         ([], -wide + INT.maximum, False),
+        ([], -n * m + INT.maximum, False),
+        ([], -op("min", n, 3) * op("min", m, 3) + 3, False),
     ],
     ids=str,
 )
 def test_what_facts_imply(known, poly, implied):
     assert Facts(known).imply(poly) == implied
+
+
+def test_a_hull_keeps_the_operand_that_decides_it():
+    facts = Facts([n - m])
+
+    assert [facts.hull(kind, [n, m]) for kind in ("min", "max")] == [m, n]
+    assert Facts().hull("min", [n, m]) == op("min", n, m)
 
 
 def test_a_contradiction_is_not_added_even_in_part():

@@ -81,6 +81,16 @@ REFUSED = [
     ("distribute(i); interchange(i.2,j); fuse(i.1,j)", f"{I} {{ v[i] = 0; {J} {UPDATE} }}", "copies of one"),
     ("vectorize(i,4); skew(j,i.lanes.1)", f"{I} {J} {UPDATE}", "runs over lanes"),
     ("vectorize(i,4); peel(i.lanes.1)", f"{I} {J} {UPDATE}", "runs over lanes"),
+    (
+        "vectorize(i,4); distribute(i.lanes.1); fuse(i.lanes.1.1,i.lanes.1.2)",
+        f"{I} {J} {{ a[i][j] = 0; b[i][j] = 1; }}",
+        "one of them is parallel",
+    ),
+    (
+        "reorder(i,k,j)",
+        f"{OMP} {I} for (int j = 0; j < i; j++) for (int k = 0; k < j; k++) a[j][k] += 1;",
+        "shared out differently",
+    ),
     ("peel(i)", f"{OMP} {I} v[i] = 0;", "the loop is parallel"),
     ("peel(i)", f"{STRIDED} v[i] = 0;", "its step is not 1"),
     ("split(i,k)", f"{K} {STRIDED} v[i] = k;", "its step is not 1"),

@@ -90,6 +90,11 @@ REFUSED = [
     ("reuse(i)", f"{I} {{ v[i] += 1; v[i] *= 2; {J} a[i][j] = 0; }}", "not an innermost loop"),
     ("reuse(i)", f"{I} {{ v[i] += 1; v[at[i]] = 0; v[i] *= 2; }}", UNSAFE),
     ("pack(b,i)", f"{I} {J} a[i][j] += b[i][j];", "repeat no plain read"),
+    (
+        "pack(b,i)",
+        f"{I} for (int j = m; j < n; j++) a[i][j] += b[j][0] * at[i];",
+        "do not start at a constant",
+    ),
     ("pack(b,i)", f"{I} {J} b[j][0] += a[i][j];", "repeat no plain read"),
     ("pack(b,i)", f"{I} {J} a[i][j] += b[j][at[i]];", "repeat no plain read"),
     (
@@ -131,6 +136,13 @@ def test_a_held_element_is_stored_only_if_the_original_stores_it(schedule, body,
 
     own = [(len(leaf.around), a) for leaf in leaves for a in leaf.statement.accesses if a.base.text == "v"]
     assert [(depth, access.writes) for depth, access in own if access.always] == made
+
+
+def test_no_array_moves_to_the_heap_across_a_call_that_may_not_return():
+    body = f"{I} {{ float t = v[i]; report(); w[i] = t * t; }}"
+
+    with pytest.raises(Refusal, match="may never return"):
+        with_large_arrays_on_heap(applied("strip(i,2048); expand(t,i)", body, "void report(void);\n"))
 
 
 def test_a_large_expanded_array_moves_to_the_heap_unless_threads_would_share_it():

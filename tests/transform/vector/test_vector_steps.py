@@ -84,6 +84,13 @@ def test_a_test_is_not_shared_if_a_store_may_alias_what_it_reads():
     assert NOT_SHARED in refusal_of("jam(i,2)", f"{I} if (*q > 0) {J} p[at[j]] = 0;", before).reason
 
 
+def test_an_exact_sum_does_not_hide_that_an_earlier_one_was_reordered():
+    body = f"{I} {{ unsigned c = 0; float s = 0; {J} s += w[j]; {K} c += 1; v[i] = s / c; }}"
+
+    assert not applied("accumulate(k,4)", body, reassociate=True).reassociated
+    assert applied("accumulate(j,4); accumulate(k,4)", body, reassociate=True).reassociated
+
+
 def test_a_floating_point_sum_beside_an_unsigned_one_needs_leave_and_is_reported():
     body = f"{I} {{ unsigned c = 0; float s = 0; {J} {{ c += 1; s += w[j]; }} v[i] = s / c; }}"
 

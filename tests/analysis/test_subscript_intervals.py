@@ -33,6 +33,7 @@ def extent(before, subscript):
     ("before", "subscript", "ends"),
     [
         ("", "byte[i]", [0, 255]),
+        ("", "out[i] % m", [-6, 6]),
         ("", "(byte[i] >> 4) * 2 - 3", [-3, 27]),
         ("", "n - (i * i & 7)", [13, 20]),
         ("", "(i + 1) % m * n", [0, 120]),
@@ -57,7 +58,6 @@ def test_the_extent_covers_the_subscripts(before, subscript, ends, tmp_path):
     ("before", "subscript"),
     [
         ("", "out[i]"),
-        ("", "out[i] % m"),
         ("int k = byte[i]; k += out[i];", "k"),
         ("int k = byte[i]; for (int j = 0; j < m; j++) k *= 2;", "k"),
         ("int k = out[i]; if (k < 0) k = 0;", "k"),

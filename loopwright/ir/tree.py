@@ -105,7 +105,7 @@ def siblings(nest: Nest, label: str) -> tuple[Node, ...]:
 def band(loop: Loop) -> list[Loop]:
     """The loop and those perfectly nested in it."""
     inner = loop.body[0] if len(loop.body) == 1 and not loop.locals else None
-    return [loop, *band(inner)] if isinstance(inner, Loop) else [loop]
+    return [loop, *band(inner)] if isinstance(inner, Loop) and not (inner.masked or loop.masked) else [loop]
 
 
 def depth(node: Node) -> int:

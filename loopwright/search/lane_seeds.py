@@ -40,7 +40,8 @@ def _operations(loop: Loop) -> set[str]:
 def _is_mixed(loop: Loop) -> bool:
     """Whether the loop has more than the floating-point arithmetic that `vectorize` serves."""
     branches = any(isinstance(node, Branch) for node, _ in tree.walk(loop.body))
-    return branches or not all(leaf.statement.uniform for leaf in tree.leaves([loop]))
+    indirect = not all(access.exact for access in tree.accesses([loop]))
+    return branches or indirect or not all(leaf.statement.uniform for leaf in tree.leaves([loop]))
 
 
 def _lanes_of_a_vector(nest: Nest, loop: Loop) -> int:

@@ -24,7 +24,7 @@ from loopwright.transform.step import Step
 
 _SHAPES = 5  # orders of the loops that the later stages build on
 _BEAM = 4
-_FIRST_SEEDS = 3
+_FIRST_SEEDS = _LANE_SEEDS = 3
 _HOPELESS = 0.3  # of the best, predicted or measured
 _REPEAT = 0.25  # what a kind that has been tried gives up of its log speedup
 _LEADERS, _PARTNERS, _NEIGHBOURS = 2, 6, 60
@@ -74,6 +74,8 @@ class Search:
         self._listed: list[Schedule] = []  # what sample mode measures
         self._suggested: list[Schedule] = []
         self._seeds = space.seeds()
+        # No ranker has learned from masked lanes, so only a search, which measures them, proposes them.
+        self._lane_seeds = self._seeds.pop("lanes", iter(()))
         self.families: dict[Schedule, str] = {}
         self._longest = 100 + 25 * len(tree.leaves(space.root.body))
         self._rest = space.everything()
@@ -243,7 +245,7 @@ class Search:
         else:
             self._stale += 1
         # A ranker knows little of threads, so it is not asked whether these are worth measuring.
-        owed = self.untried(self.openmp.owed(leaders), count)
+        owed = self.untried([*self._next_lanes(), *self.openmp.owed(leaders)], count)
         if self._stale >= _PATIENCE:
             return owed
         resized: list[Schedule] = []
@@ -278,6 +280,14 @@ class Search:
         """The first `count` schedules that are worth measuring and not yet proposed, whatever their rank."""
         new = (s for s in schedules if s not in self._proposed and s not in self.results)
         return list(dict.fromkeys(islice((s for s in new if s in self.score([s], math.inf)), count)))
+
+    def _next_lanes(self) -> list[Schedule]:
+        """A few seeds that run in lanes, for as long as those that have been measured keep near the best."""
+        tried = [self.measured(each) for each in self.results if any(s.name == "lanes" for s in each.steps)]
+        if len(tried) >= _LANE_SEEDS and max(tried) < max(_PROGRESS, _HOPELESS * self.best):
+            return []
+        scored = (self.score([seed], math.inf) for seed in self._lane_seeds if seed not in self.results)
+        return [found[0] for found in islice(filter(None, scored), _LANE_SEEDS)]
 
     def _untried_families(self, waiting: list[Schedule], batch: list[Schedule]) -> list[Schedule]:
         """The best schedule of each untried family, since the ranker's errors may hide a whole family."""

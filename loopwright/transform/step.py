@@ -83,6 +83,8 @@ class Step(ABC):
         loop, around = tree.find(nest, label)
         if isinstance(loop, IrregularLoop):
             raise self.refusal(loop.line, f"{label} is not affine, because {loop.why}")
+        if loop.masked:
+            raise self.refusal(loop.line, f"{label} runs over lanes")
         return loop, around
 
     def check_dependences(

@@ -9,6 +9,7 @@ from itertools import islice
 from loopwright.analysis.annotations import describe_claims, guarantee_of
 from loopwright.analysis.nests import FoundNest
 from loopwright.backends.c.guards import pays_for_guard
+from loopwright.ir import tree
 from loopwright.ir.nest import Nest
 from loopwright.measure.bench import Bench
 from loopwright.measure.inputs.sizes import Values
@@ -163,7 +164,9 @@ class NestTuner:
         return f"no predicted speedup passes the threshold of {self._options.threshold:g}x"
 
     def _recommend(self, report: LoopReport, schedule: Schedule) -> Tuned:
-        reasons = self._ranker.reasons(self._search.space.nest(schedule))
+        nest = self._search.space.nest(schedule)
+        masked = any(loop.masked for loop in tree.loops(nest.body))
+        reasons = ["several iterations run side by side in vectors"] if masked else self._ranker.reasons(nest)
         listed = ", and ".join(filter(None, (", ".join(reasons[:-1]), *reasons[-1:])))
         reason, rewrite = listed or "the compiler makes better code of this form", self._printed[schedule]
         return Tuned(replace(report, reason=reason, guards=rewrite.guards), rewrite)

@@ -162,7 +162,7 @@ class _Generator:
             lambda: f"tanhf({inner()} + f[i])",  # a compiler would round a constant's otherwise
             lambda: f"({leaf} > 0 ? sqrtf({leaf}) : {inner()})",
             lambda: f"(float)(d[i] * 1e-9 + {inner()})" if self.doubles else leaf,
-            lambda: f"tanhf((float)(i * {self.one_of('2', *self.counters)}) / 99)",
+            lambda: f"tanhf((float)(i * {self.one_of('2', *self.counters)}) / 99 + f[0])",
         )
 
     def test(self, depth=1):
@@ -234,4 +234,12 @@ class _Generator:
         end = self.one_of(
             "q[i] ^= a + b + w[0] + w[3] + s + own.tag; g[i] += x + y + own.x;", "q[i] = a; g[i] = y;"
         )
-        return f"{header} {{\n{start}\n{body}\n{end}\n}}"
+        in_order = self.one_of(
+            *[""] * 4,
+            lambda: f"total = (total * 3 + {self.integer()}) % 1000;",
+            lambda: f"if ({self.test()}) {{ sum += {self.real()}; total = i; }} else b = total; q[i] ^= b;",
+            lambda: f"seen[{self.integer(1)} & 7]++; {self.statement(2)} total ^= a;",
+        )
+        before = "int total = 0, seen[8] = {0}; float sum = 0;"
+        after = "if (n) q[0] ^= total + seen[1] + seen[6], g[0] += sum;"
+        return f"{before}\n{header} {{\n{start}\n{body}\n{end}\n{in_order}\n}}\n{after}"

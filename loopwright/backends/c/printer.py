@@ -106,8 +106,7 @@ class Printer:
             if isinstance(node, Statement):
                 self._statement(node, scope, block)
             elif isinstance(node, Loop) and node.masked:
-                lines = lane_block(self._programs[node.label], self._site, self.names, scope.inner())
-                alone = not (nodes[1:] or block.lines)
+                lines, alone = self._lanes(node, scope.inner()), not (nodes[1:] or block.lines)
                 block.add(*(lines if alone else self._braced("", Block(False, rest=lines))))
                 block.declares |= alone
             elif isinstance(node, Loop):
@@ -117,6 +116,16 @@ class Printer:
             else:
                 self._irregular(node, scope, block)
         return block
+
+    def _lanes(self, loop: Loop, scope: Scope) -> list[str]:
+        """Lanes that have seen a load overlap a store have stored nothing. They then run one at a time."""
+        program = self._programs[loop.label]
+        if not program.code.stores:
+            return lane_block(program, self._site, self.names, scope, "")
+        clash = self.names.fresh("overlap", scope)
+        vectors = Block(False, rest=lane_block(program, self._site, self.names, scope.inner(), clash))
+        plain = self._block((replace(loop, masked=False),), (), scope.inner())
+        return [f"int {clash} = 0;", *self._braced("", vectors), *self._braced(f"if ({clash})", plain)]
 
     def _comments(self, comments: tuple[Comment, ...], block: Block) -> str:
         """Adds those that stand before, and gives those that trail; each only the first time."""

@@ -14,8 +14,8 @@ Live = frozenset[Symbol]
 
 
 class Divergence:
-    def __init__(self, lane: Symbol, body: Sequence[k.Node]) -> None:
-        """Each statement of the body, other than a `Break`, must be an object of its own."""
+    def __init__(self, lane: Symbol, body: Sequence[k.Node], tail: Sequence[k.Node]) -> None:
+        """`tail` runs for one lane after another. No statement but a `Break` may stand twice."""
         self._lane = lane
         self.varying: set[Symbol] = set()  # the variables that are vectors
         self.blended: set[int] = set()  # the ids of the assignments to protected variables
@@ -23,7 +23,9 @@ class Divergence:
         self.unread: set[int] = set()  # the ids of the assignments whose value nothing reads
         self._after: dict[int, Live] = {}  # what is live after each statement
         self._otherwise: dict[int, Live] = {}  # and where the test of each `If` has failed
-        self._live(body, frozenset(), frozenset())
+        self._live((*body, *tail), frozenset(), frozenset())
+        assigned = (n.target for n, _ in k.walk(tail) if isinstance(n, k.Assign) and id(n) not in self.unread)
+        self.varying |= _variables(assigned)
         known = None
         while known != (known := (len(self.varying), len(self.uneven))):
             self._spread(body, frozenset(), None, False)

@@ -17,7 +17,6 @@ from loopwright.ir.nest import Branch, Loop, Nest, Node
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import LONG, CType
-from loopwright.transform.lanes.shared_loops import with_shared_loops
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +26,10 @@ class LaneCode:
     body: tuple[k.Node, ...]
     # The lanes' own arrays, each with its length. An element's subscripts are its place there, and the lane.
     arrays: dict[Symbol, Poly]
+    # The rest are set in ordering.py.
+    watched: frozenset[k.Expression] = frozenset()  # the loads in `body` that may overlap one of the stores
+    stores: tuple[k.Node, ...] = ()  # these follow `body`, unless a watched load has overlapped one
+    tail: tuple[k.Node, ...] = ()  # this follows `body` for one lane after another
 
 
 def lane_code(nest: Nest, loop: Loop) -> LaneCode:
@@ -40,7 +43,7 @@ def lane_code(nest: Nest, loop: Loop) -> LaneCode:
     gathering = _Gathering(nest, loop, {local for each in inner for local in each.locals})
     body = tuple(gathering.nodes(loop.body))
     body = body if nest.site.wraps else k.rewritten(with_counted_loops(body), _with_polynomials)
-    return LaneCode(loop.var, bounds.trips, with_shared_loops(body, bounds), gathering.arrays)
+    return LaneCode(loop.var, bounds.trips, body, gathering.arrays)
 
 
 class _Gathering:

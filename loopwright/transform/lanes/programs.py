@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from loopwright.analysis.dependences import independent
+from loopwright.analysis.dependences import Dependence, dependences
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.nest import Buffer, Loop, Nest
@@ -11,6 +11,8 @@ from loopwright.ir.refusal import Refusal
 from loopwright.transform.lanes.divergence import Divergence
 from loopwright.transform.lanes.invariants import without_repeats
 from loopwright.transform.lanes.lane_code import LaneCode, lane_code
+from loopwright.transform.lanes.ordering import with_serial_tail, with_watch
+from loopwright.transform.lanes.shared_loops import with_shared_loops
 from loopwright.transform.memory.stack import MAX_STACK_BYTES, SMALL_ARRAY_BYTES
 
 
@@ -26,30 +28,56 @@ def with_lane_programs(nest: Nest) -> tuple[Nest, dict[str, LaneProgram]]:
     programs, buffers = {}, list(nest.buffers)
     for loop, around in tree.walk(nest.body):
         if isinstance(loop, Loop) and loop.masked:
-            if not independent(nest, loop, around):
-                raise Refusal(
-                    loop.line, f"a later step has made the lanes of {loop.label} depend on each other"
-                )
-            programs[loop.label] = program = _program(nest, loop, around)
+            program = lane_program(nest, loop, around)
+            if isinstance(program, Dependence):
+                raise Refusal(loop.line, f"after a later step, {program} joins two lanes of {loop.label}")
+            programs[loop.label] = program
             refilled, lanes = tuple(outer.label for outer in around), Poly.of(program.code.count)
             arrays = (each for each in program.code.arrays.items() if each[0] not in program.on_stack)
             buffers += [Buffer(array, (length, lanes), refilled, of_lanes=True) for array, length in arrays]
     return replace(nest, buffers=tuple(buffers)) if programs else nest, programs
 
 
-def _program(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> LaneProgram:
+def lane_program(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> LaneProgram | Dependence:
+    """Gives a dependence that keeps the lanes from running side by side, if there is one. Raises Refusal."""
+    carried = [each for each in dependences(nest, loop, around) if each.carried]
+    if barred := next(
+        (each for each in carried if each.source.access.barrier or each.sink.access.barrier), None
+    ):
+        return barred
     # Threads that the user started would share a buffer, and a call that never returns would lose it.
     shared = any(outer.pragma and not outer.threaded for outer in around)
-    barred = any(access.barrier for access in tree.accesses(nest.body))
-    heap = nest.site.allocator is not None and not shared and not barred
-    code = lane_code(nest, loop)
-    if not nest.assumptions.may_alias:  # the lanes may be independent only by the user's word
-        code = without_repeats(code, tables=heap)
-    code = replace(code, body=k.rewritten(code.body, lambda each: each))  # so that no statement stands twice
-    divergence = Divergence(code.lane, code.body)
+    heap = (
+        nest.site.allocator is not None
+        and not shared
+        and not any(a.barrier for a in tree.accesses(nest.body))
+    )
+    code, aliases = lane_code(nest, loop), nest.assumptions.may_alias
+
+    def prepared(whole: LaneCode, hoisted: bool) -> LaneCode:
+        whole = replace(whole, body=with_shared_loops(whole.body, loop.range))
+        return without_repeats(whole, tables=heap) if hoisted else whole
+
+    only_possible = carried and all(each.source.access.base != each.sink.access.base for each in carried)
+    if only_possible and (watching := with_watch(prepared(code, hoisted=True), aliases)):
+        return _program(watching, loop, heap)
+    if carried:
+        if (ordered := with_serial_tail(code, {each.sink.access.base for each in carried})) is None:
+            return carried[0]
+        code = ordered
+    # A value may be kept in a variable only where no store under another name can change it.
+    return _program(prepared(code, hoisted=not aliases), loop, heap)
+
+
+def _program(code: LaneCode, loop: Loop, heap: bool) -> LaneProgram:
+    # Each statement becomes an object of its own, by which the analysis knows it.
+    body, stores, tail = (
+        k.rewritten(part, lambda each: each) for part in (code.body, code.stores, code.tail)
+    )
+    code = replace(code, body=body, stores=stores, tail=tail)
+    divergence = Divergence(code.lane, (*body, *stores), tail)
     sizes = {
-        array: length.constant and length.offset * array.type.size * code.count
-        for array, length in code.arrays.items()
+        array: (length.constant or 0) * array.type.size * code.count for array, length in code.arrays.items()
     }
     on_stack = {
         array: size for array, size in sizes.items() if size and (size <= SMALL_ARRAY_BYTES or not heap)

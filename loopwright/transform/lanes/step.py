@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from loopwright.analysis.dependences import dependences
+from loopwright.analysis.dependences import Dependence
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import ZERO, Poly
 from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
-from loopwright.transform.lanes.lane_code import lane_code
+from loopwright.transform.lanes.programs import lane_program
 from loopwright.transform.naming import Namer
 from loopwright.transform.step import DependenceViolation, FactorStep
 from loopwright.transform.vector.groups import split_into_groups
@@ -22,8 +22,9 @@ class Lanes(FactorStep):
     """for i: S(i)  ->  for i by 16: S(i), S(i + 1), ... S(i + 15), side by side in vectors
 
     `S` may hold conditions, calls, and loops whose lengths differ from lane to lane. A mask says which lanes
-    are active. The step is legal where no iteration depends on another of its group. Each lane does the
-    original's operations in the original's order, so the result is exact.
+    are active. Each lane does the original's operations in the original's order, so the result is exact.
+    Statements through which the iterations depend on each other still run one iteration after another, so
+    the step is legal where some work comes before them.
     """
 
     name: ClassVar[str] = "lanes"
@@ -45,11 +46,10 @@ class Lanes(FactorStep):
         lanes = Loop(namer.label(loop.label, "lanes"), loop.line, bounds, body, loop.locals, masked=True)
         main = replace(main, body=(lanes,), locals=())
         nest = replace(tree.splice(nest, loop.label, [main, *rest]), reordered=True)
-        for dependence in dependences(nest, lanes, (*around, main)):
-            if dependence.carried:
-                raise DependenceViolation(self, loop.line, dependence, "would join two lanes")
         try:
-            lane_code(nest, lanes)
+            program = lane_program(nest, lanes, (*around, main))
         except Refusal as refusal:
             raise self.refusal(refusal.line, refusal.reason, refusal.remedy) from None
+        if isinstance(program, Dependence):
+            raise DependenceViolation(self, loop.line, program, "would join two lanes")
         return nest

@@ -3,25 +3,32 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from loopwright.backends.c.lanes.scalars import Scalars
 from loopwright.backends.c.lanes.values import Mask, Values, bare
+from loopwright.backends.c.lanes.watch import Watch
 from loopwright.backends.c.scope import Names, Scope, indented
 from loopwright.ir import kernel as k
 from loopwright.ir.counting import leaves_early
 from loopwright.ir.nest import Site
+from loopwright.ir.poly import Symbol
 from loopwright.ir.types import LONG, array_of
 from loopwright.transform.lanes.programs import LaneProgram
 
 
-def lane_block(program: LaneProgram, site: Site, names: Names, scope: Scope) -> list[str]:
-    """The declarations and the statements of a block that runs all lanes."""
-    return _Statements(program, site, names, scope).whole()
+def lane_block(program: LaneProgram, site: Site, names: Names, scope: Scope, clash: str) -> list[str]:
+    """The declarations and the statements of a block that runs all lanes.
+
+    Where the program watches its loads, the block may instead store nothing, and set the variable `clash`.
+    """
+    return _Statements(program, site, names, scope, clash).whole()
 
 
 class _Statements:
-    def __init__(self, program: LaneProgram, site: Site, names: Names, scope: Scope) -> None:
+    def __init__(self, program: LaneProgram, site: Site, names: Names, scope: Scope, clash: str) -> None:
         self._values = values = Values(program, site, names, scope)
         self._program, self._divergence, self._unit = program, program.divergence, site.indent_unit
         self._types, self._each = values.types, values.each
+        self._watch = Watch(program.code, values, clash)
         self._lines: list[str] = []
         self._masks: list[str] = []  # those within the innermost loop, from which a `break` takes its lanes
 
@@ -33,7 +40,16 @@ class _Statements:
             values.scope.variables[array] = values.fresh(array.name), ctype
             arrays.append(f"{ctype.declare(values.scope.name(array))} = {{{{0}}}};")
         with self._nested() as body:
+            self._add(*self._watch.start())
             self._block(code.body, None)
+            if code.stores:
+                with self._braced(f"if (!{self._watch.clash})"):
+                    self._block(code.stores, None)
+            if code.tail:
+                self._flush()
+                values.by_lane(
+                    f"\n{self._unit}".join(["{", *indented(self._serial(code.tail), self._unit), "}"]), None
+                )
         macros = self._types.macros
         return [
             *(line for lines in macros.values() for line in lines),
@@ -44,6 +60,26 @@ class _Statements:
             *body,
             *(f"#undef {name}" for name in macros),
         ]
+
+    def _serial(self, nodes: Sequence[k.Node]) -> Iterator[str]:
+        """Scalar code for one lane."""
+        text = self._values.one_lane.expression
+        for node in nodes:
+            if isinstance(node, k.Assign):
+                if id(node) not in self._divergence.unread:
+                    yield f"{text(node.target)} = {text(node.value)};"
+            elif isinstance(node, k.Break):
+                yield "break;"
+            else:
+                opening = (
+                    f"if ({text(node.test)})"
+                    if isinstance(node, k.If)
+                    else self._header(node, self._values.one_lane)
+                )
+                yield from (f"{opening} {{", *indented(self._serial(node.body), self._unit))
+                if isinstance(node, k.If) and node.otherwise:
+                    yield from ("} else {", *indented(self._serial(node.otherwise), self._unit))
+                yield "}"
 
     def _flush(self) -> None:
         """The vector statements so far run for one group of lanes after another."""
@@ -121,6 +157,10 @@ class _Statements:
         if id(node) in self._divergence.unread:
             return
         values.start(node.value)
+        if tests := list(self._watch.of_stretches(node.value, bool(mask))):
+            self._add(*tests)
+        for test in self._watch.of_each_lane(node.value, bool(mask)):
+            values.by_lane(test, mask)
         if isinstance(target, k.Lvalue):
             self._store(target, values.vector(node.value, mask), mask)
         elif values.varies(target):
@@ -186,16 +226,15 @@ class _Statements:
                 f"{mask}{self._each} = {own or f'~{self._types.splat(str(0), self._types.mask)}'};"
             )
             self._masks = [mask]
-        opening = "for (;;)"
-        if isinstance(loop, k.For):
-            name, bounds, poly = values.bind(loop.var, LONG, vector=False), loop.range, values.shared.poly
-            test = (
-                f"{name} < ({poly(bounds.last + 1)})"
-                if bounds.step > 0
-                else f"{name} >= ({poly(bounds.last)})"
-            )
-            advance = {1: f"{name}++", -1: f"{name}--"}.get(bounds.step, f"{name} += {bounds.step}")
-            opening = f"for ({name} = {poly(bounds.first)}; {test}; {advance})"
-        with self._braced(opening):
+        with self._braced(self._header(loop, values.shared)):
             self._block(loop.body, mask)
         self._masks = outer
+
+    def _header(self, loop: k.For | k.Repeat, scalars: Scalars) -> str:
+        if isinstance(loop, k.Repeat):
+            return "for (;;)"
+        name, bounds, poly = self._values.bind(loop.var, LONG, vector=False), loop.range, scalars.poly
+        end, order = (bounds.last + 1, "<") if bounds.step > 0 else (bounds.last, ">=")
+        limit = poly(end) if isinstance(end.atom, Symbol) or end.constant is not None else f"({poly(end)})"
+        advance = {1: f"{name}++", -1: f"{name}--"}.get(bounds.step, f"{name} += {bounds.step}")
+        return f"for ({name} = {poly(bounds.first)}; {name} {order} {limit}; {advance})"

@@ -45,7 +45,7 @@ class Compiler:
 
 
 def gcc(threads: int = 1) -> Compiler:
-    return Compiler((*_GCC, *["-fopenmp"] * (threads > 1)))
+    return Compiler((*_GCC, "-fopenmp") if threads > 1 else _GCC)
 
 
 def peers(threads: int) -> dict[str, Compiler]:
@@ -56,7 +56,7 @@ def peers(threads: int) -> dict[str, Compiler]:
         graphite += ("-floop-parallelize-all", f"-ftree-parallelize-loops={threads}")
     return {
         "clang": Compiler(_CLANG),
-        "Polly": Compiler(polly, ("-lgomp",) * (threads > 1)),
+        "Polly": Compiler(polly, ("-lgomp",) if threads > 1 else ()),
         "Graphite": Compiler(graphite),
         BLAS: Compiler((*_GCC, f"-D{BLAS_SWITCH}"), ("-lopenblas",)),
     }

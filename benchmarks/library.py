@@ -68,7 +68,7 @@ def unnamed(folder: Path) -> Path:
 def learning(folder: Path, spec: Path | str) -> dict[str, object]:
     run = loopwright(folder, "library", "learn", spec, "-o", folder / "learned.json", watch_memory=True)
     times = (
-        f"{f['name']} {f['seconds']:.1f} s" + " (not learned)" * (not f["learned"])
+        f"{f['name']} {f['seconds']:.1f} s" + ("" if f["learned"] else " (not learned)")
         for f in run.answer["functions"]
     )
     print(f"{run.answer['name']}, within {run.peak_bytes >> 20} MB: {', '.join(times)}\n")
@@ -103,7 +103,8 @@ def matching(file: Path, own: dict[str, object], folder: Path) -> tuple[int, Cou
             None in linker.tests(found),
         )
         counts.update(stage for stage, taken in zip(STAGES, outcomes, strict=True) if taken)
-        left += [name] * (not outcomes[-1])
+        if not outcomes[-1]:
+            left.append(name)
     return len(snippets), counts, left
 
 

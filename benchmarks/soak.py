@@ -98,7 +98,8 @@ def main() -> None:
             for part in (samples[:third], samples[third:-third], samples[-third:])
         ]
         print(f"| {name} | {' | '.join(f'{part:.0f}' for part in parts)} |")
-        grown += [name] * (parts[2] > parts[1] * (MEMORY_SLACK if name.endswith("MB") else 1))
+        if parts[2] > parts[1] * (MEMORY_SLACK if name.endswith("MB") else 1):
+            grown.append(name)
     print(f"\nThese grew: {'; '.join(grown)}" if grown else "\nNothing grew.")
     sys.exit(bool(grown or set(outcomes) - {"as expected"}))
 

@@ -109,7 +109,7 @@ def main() -> None:
             if found.clock_mhz:
                 cells += [f"{found.clock_mhz:.1f}", f"{cycles / found.clock_mhz:.2f}"]
             else:
-                cells += [found.failure or "does not fit" * (found.fits is False), ""]
+                cells += [found.failure or ("does not fit" if found.fits is False else ""), ""]
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 

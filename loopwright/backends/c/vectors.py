@@ -58,14 +58,15 @@ class Vectors:
             self.scalars[each.loop.label] = {scalar: self._type(each) for scalar in each.varying}
             for array in filter(None, {a.base.symbol for a in tree.accesses(each.body)} - parts):
                 self.arrays[array] = array_of(self._type(each), count) if count > 1 else self._type(each)
-                self.folded.update([array] * (count > 1))
+                if count > 1:
+                    self.folded.add(array)
         if self.arrays and any(loop.masked for loop in tree.loops(nest.body)):
             raise Refusal(nest.site.line, "one nest cannot have both `vectorize` and `lanes`")
         self.blocks = {each.loop.label: self._blocks(each) for each in found}
 
     def _type(self, lanes: _Lanes, packed: bool = False) -> CType:
         element, size = lanes.element.declare(""), lanes.element.size
-        name = f"{'float' if size == 4 else 'double'}_x{lanes.width}{'_unaligned' * packed}"
+        name = f"{'float' if size == 4 else 'double'}_x{lanes.width}{'_unaligned' if packed else ''}"
         while name in self._taken:
             name += "_"
         whole, each = str(size * lanes.width), str(size)
@@ -107,13 +108,13 @@ class Vectors:
         pieces: list[str | Hole] = []
         for piece in text.pieces:
             if isinstance(piece, Local) and piece.symbol in self.arrays:
-                pieces += [Local(piece.symbol), f"[{first // lanes.width}]" * (piece.symbol in self.folded)]
+                pieces += [Local(piece.symbol), f"[{first // lanes.width}]" if piece.symbol in self.folded else ""]
             elif isinstance(piece, Local | Reference) and lane in Text((piece,)).symbols():
                 read = (
                     piece.span not in stored if isinstance(piece, Reference) else _only_read(piece, statement)
                 )
                 moved = self._type(lanes, isinstance(piece, Reference) and piece.span in packed)
-                load = (f"*({'const ' * read}{moved.name} *)&", piece)
+                load = (f"*({'const ' if read else ''}{moved.name} *)&", piece)
                 # After a `/` the star would open a comment.
                 spaced = not pieces or (isinstance(pieces[-1], str) and pieces[-1][-1:] in (" ", "("))
                 pieces += load if spaced else ("(", *load, ")")

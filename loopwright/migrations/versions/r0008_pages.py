@@ -61,8 +61,10 @@ def _rows(job: Any) -> Iterator[dict[str, Any]]:
     spec, machine, result = map(json.loads, (job.spec, job.machine, job.result))
     options = spec["options"]
     setting = [machine["flags"], *(f"-D{define}" for define in options.get("defines", ()))]
-    setting += [f"--threads {options['threads']}"] * (options["threads"] > 1)
-    setting += ["--reassociate"] * options["reassociate"]
+    if options["threads"] > 1:
+        setting.append(f"--threads {options['threads']}")
+    if options["reassociate"]:
+        setting.append("--reassociate")
     setting += [f"--library {name}" for name in options.get("library", ())]
     for position, loop in enumerate(result["loops"]):
         if loop["speedup"] is None:
@@ -72,7 +74,7 @@ def _rows(job: Any) -> Iterator[dict[str, Any]]:
             "file": job.file,
             "function": loop["function"][:256],
             "compiler": f"{machine['compiler']} {machine['compiler_version']}",
-            "setting": " ".join(setting + [f"--to {loop.get('platform')}"] * bool(loop.get("platform"))),
+            "setting": " ".join([*setting, f"--to {loop['platform']}"] if loop.get("platform") else setting),
             "schedule": loop["recommended"],
         }
         texts |= {"words": " ".join(text or "" for text in texts.values()).lower(), "inputs": loop["inputs"]}

@@ -48,12 +48,12 @@ class Unindex(NameRule):
             raise code.refusal(loop, f"`{name}` is not a variable of the function's own from before the loop")
         if not (ctype.kind == "pointer" or (ctype.kind == "int" and ctype.size >= 4)):
             raise code.refusal(loop, f"`{name}` is neither a pointer nor as wide as an `int`")
-        amounts = [self._amount(code, loop, each) for each in _assignments(code, variable, loop.stmt)]
-        if not amounts:
+        steps = [self._step(code, loop, each) for each in _assignments(code, variable, loop.stmt)]
+        if not steps:
             raise code.refusal(loop, f"the loop does not move `{name}`")
-        total = " ".join(amounts).removeprefix("+ ")
+        total = " ".join(steps).removeprefix("+ ")
         scaled = (
-            "" if total == "1" else f" * {total if amounts[1:] == [] and total[0] != '-' else f'({total})'}"
+            "" if total == "1" else f" * {total if steps[1:] == [] and total[0] != '-' else f'({total})'}"
         )
         own = code.fresh(f"{name}_own")
         start = f"{name} + {header.done}{scaled}"
@@ -69,7 +69,7 @@ class Unindex(NameRule):
             after = [f"{name} += {header.trips}{scaled};"]
         return [code.replaced(loop, [*code.braced(opening, body), *after], enclose=bool(after))]
 
-    def _amount(self, code: Code, loop: AST, change: AST) -> str:
+    def _step(self, code: Code, loop: AST, change: AST) -> str:
         """A step's signed amount, which must not fault, as it is used where the loop may not run."""
         step, statement = step_of(code, change), change
         always = list(in_sequence(loop.stmt))

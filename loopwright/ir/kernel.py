@@ -384,21 +384,24 @@ def row_and_column(element: Element, width: Symbol) -> tuple[Expression, Express
     return operands(start)[0], column
 
 
-def mapped(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
-    """Applies `change` from the leaves up."""
+def with_operands(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """Applies `change` to each of the expression's own operands."""
     match expression:
         case Element():
-            expression = Element(expression.array, mapped(expression.index, change))
+            return Element(expression.array, change(expression.index))
         case Lvalue():
-            path = (
-                step if isinstance(step, Poly | str) else mapped(step, change) for step in expression.path
-            )
-            expression = replace(expression, path=tuple(path))
+            path = (step if isinstance(step, Poly | str) else change(step) for step in expression.path)
+            return replace(expression, path=tuple(path))
         case Cast() | Macro():
-            expression = replace(expression, operand=mapped(expression.operand, change))
+            return replace(expression, operand=change(expression.operand))
         case Operation() | Call():
-            expression = replace(expression, operands=tuple(mapped(o, change) for o in expression.operands))
-    return change(expression)
+            return replace(expression, operands=tuple(map(change, expression.operands)))
+    return expression
+
+
+def mapped(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """Applies `change` from the leaves up."""
+    return change(with_operands(expression, lambda operand: mapped(operand, change)))
 
 
 def rewritten(nodes: Iterable[Node], change: Callable[[Expression], Expression]) -> tuple[Node, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from loopwright.analysis.dependences import independent
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.nest import Branch, Loop, Nest
@@ -11,7 +12,7 @@ from loopwright.transform.loops.interchange import Interchange
 from loopwright.transform.memory.privatise import Privatise
 from loopwright.transform.step import Step
 
-_VECTORS = (2, 1, 4)  # in flight at once
+_VECTORS = (2, 4, 1)  # in flight at once
 
 
 def lane_seeds(outcome: Outcomes) -> Iterator[tuple[Step, ...]]:
@@ -23,6 +24,9 @@ def lane_seeds(outcome: Outcomes) -> Iterator[tuple[Step, ...]]:
     ]
     for vectors in _VECTORS:
         for loop, around in sorted(loops, key=lambda each: (tree.is_innermost(each[0]), -len(each[1]))):
+            costly = not _operations(loop).isdisjoint(("call", "loop", "/"))
+            if tree.is_innermost(loop) and not costly and not independent(nest, loop, around):
+                continue  # nearly all of its work would stay in order
             step = Lanes(loop.label, vectors * _lanes_of_a_vector(nest, loop))
             builder = ScheduleBuilder(outcome)
             if not (builder.take(step) or builder.take(Privatise((loop.label,)), step)):

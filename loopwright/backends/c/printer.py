@@ -118,14 +118,17 @@ class Printer:
         return block
 
     def _lanes(self, loop: Loop, scope: Scope) -> list[str]:
-        """Lanes that have seen a load overlap a store have stored nothing. They then run one at a time."""
+        """Lanes that see a load overlap a store have stored nothing yet. They then run one at a time."""
         program = self._programs[loop.label]
         if not program.code.stores:
             return lane_block(program, self._site, self.names, scope, "")
-        clash = self.names.fresh("overlap", scope)
-        vectors = Block(False, rest=lane_block(program, self._site, self.names, scope.inner(), clash))
-        plain = self._block((replace(loop, masked=False),), (), scope.inner())
-        return [f"int {clash} = 0;", *self._braced("", vectors), *self._braced(f"if ({clash})", plain)]
+        # A label belongs to the whole function, in which the loop's own label is unique.
+        words = "".join(letter if letter.isalnum() else "_" for letter in loop.label)
+        label, done = (self.names.fresh(name, scope) for name in (f"after_{words}", "done"))
+        lines = lane_block(program, self._site, self.names, scope.inner(), label)
+        vectors, plain = Block(False, rest=[*lines, f"{done} = 1;"]), replace(loop, masked=False)
+        in_order = self._braced(f"if (!{done})", self._block((plain,), (), scope.inner()))
+        return [f"int {done} = 0;", *self._braced("", vectors), f"{label}:", *in_order]
 
     def _comments(self, comments: tuple[Comment, ...], block: Block) -> str:
         """Adds those that stand before, and gives those that trail; each only the first time."""

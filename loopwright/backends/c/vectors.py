@@ -108,7 +108,10 @@ class Vectors:
         pieces: list[str | Hole] = []
         for piece in text.pieces:
             if isinstance(piece, Local) and piece.symbol in self.arrays:
-                pieces += [Local(piece.symbol), f"[{first // lanes.width}]" if piece.symbol in self.folded else ""]
+                pieces += [
+                    Local(piece.symbol),
+                    f"[{first // lanes.width}]" if piece.symbol in self.folded else "",
+                ]
             elif isinstance(piece, Local | Reference) and lane in Text((piece,)).symbols():
                 read = (
                     piece.span not in stored if isinstance(piece, Reference) else _only_read(piece, statement)

@@ -3,26 +3,28 @@
 Nothing is evaluated that the original would not have evaluated: a flag tells the first use from later ones.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import count
 
 from loopwright.ir import kernel as k
-from loopwright.ir.builder import unary
 from loopwright.ir.counting import leaves_early
 from loopwright.ir.memory import local_base
 from loopwright.ir.poly import ONE, Poly, Symbol
 from loopwright.ir.types import INT, CType
+from loopwright.transform.lanes.first_uses import name_for, once, outermost, set_flag, symbols_in
 from loopwright.transform.lanes.lane_code import LaneCode
+from loopwright.transform.lanes.promotion import Promotion
 
 Nodes = tuple[k.Node, ...]
 _CHEAP_CALLS = ("abs", "fabs")
 
 
-def without_repeats(code: LaneCode, tables: bool) -> LaneCode:
+def without_repeats(code: LaneCode, tables: bool, stores_last: bool = False) -> LaneCode:
     """With `tables`, the lanes may be given arrays as long as an inner loop."""
     hoisting = _Hoisting(code, tables)
-    return replace(code, body=hoisting.block(code.body), arrays=hoisting.arrays)
+    body = hoisting.with_stores_last(code.body) if stores_last else hoisting.block(code.body)
+    return replace(code, body=body, arrays=hoisting.arrays)
 
 
 class _Hoisting:
@@ -43,96 +45,30 @@ class _Hoisting:
             if isinstance(node, k.If):
                 found.append(replace(node, body=self.block(node.body), otherwise=self.block(node.otherwise)))
             elif isinstance(node, k.For | k.Repeat):
-                flags: list[k.Variable] = []
-                kept, self._kept = self._kept, set(self._kept)
-                body, after = self._in_variables(node, flags)
+                kept, promotion = self._kept, self.promotion(node)
+                self._kept, body, flags = kept | promotion.homes.keys(), promotion.body, promotion.flags
                 body = self._tabulated(body, replace(node, body=body), flags) if self._tables else body
-                found += [
-                    *(_set(node.line, flag, 0) for flag in flags),
-                    replace(node, body=self.block(body)),
-                    *after,
-                ]
+                found += [set_flag(node.line, flag, 0) for flag in flags]
+                found += [replace(node, body=self.block(body)), *promotion.stores]
                 self._kept = kept
             else:
                 found.append(node)
         return tuple(found)
 
-    def _in_variables(self, loop: k.For | k.Repeat, flags: list[k.Variable]) -> tuple[Nodes, list[k.Node]]:
-        """Keeps each element that stays the same throughout the loop in a variable.
+    def promotion(self, loop: k.For | k.Repeat, among: Container[k.Expression] | None = None) -> Promotion:
+        def wanted(element: k.Lvalue) -> bool:
+            new = element not in self._kept and element.base.symbol not in self.arrays
+            return new and (among is None or element in among)
 
-        Gives the new body, and the stores that follow the loop.
-        """
-        used = list(dict.fromkeys(each for each in k.expressions([loop]) if isinstance(each, k.Lvalue)))
-        stored = {node.target for node, _ in k.walk([loop]) if isinstance(node, k.Assign)}
-        counters = {each.var for each in k.loops([loop])}
-        homes: dict[k.Expression, k.Variable] = {}
-        for element in (each for each in used if each not in self._kept):
-            symbols = _symbols(element)
-            others = (other for other in used if other != element and not stored.isdisjoint((other, element)))
-            fixed = not k.operands(element) and self._lane in symbols and counters.isdisjoint(symbols)
-            if (
-                fixed
-                and element.base.symbol not in self.arrays
-                and not any(_may_meet(element, o) for o in others)
-            ):
-                homes[element] = self._variable(_name(element), element.type)
-        loaded: dict[k.Expression, k.Variable] = {
-            each: self._variable(f"have_{homes[each].symbol.name}") for each in homes if each in stored
-        }
-        changed = {each: self._variable(f"set_{homes[each].symbol.name}") for each in loaded}
-        flags += [*loaded.values(), *changed.values()]
+        return Promotion(loop, self._lane, wanted, self._variable)
 
-        def block(nodes: Sequence[k.Node], known: set[k.Expression]) -> Nodes:
-            found: list[k.Node] = []
-            for at, node in enumerate(nodes):
-                new = [
-                    each for each in dict.fromkeys(_sure_loads(node)) if each in homes and each not in known
-                ]
-                if any(each not in loaded for each in new):  # one flag serves all that are only read here
-                    sure = (each for later in _until_break(nodes[at:]) for each in _sure_loads(later))
-                    read = [
-                        each
-                        for each in dict.fromkeys(sure)
-                        if each in homes and each not in {*known, *loaded}
-                    ]
-                    flags.append(self._variable("loaded"))
-                    found.append(
-                        _once(node.line, flags[-1], [k.Assign(node.line, homes[e], e) for e in read])
-                    )
-                    known |= set(read)
-                for each in (each for each in new if each in loaded):
-                    found.append(_once(node.line, loaded[each], [k.Assign(node.line, homes[each], each)]))
-                    known.add(each)
-                found += rewritten(node, known)
-            return tuple(found)
-
-        def rewritten(node: k.Node, known: set[k.Expression]) -> Iterator[k.Node]:
-            def value(old: k.Expression) -> k.Expression:
-                return k.mapped(old, lambda each: homes[each] if each in known else each)
-
-            if isinstance(node, k.If):
-                yield k.If(
-                    node.line, value(node.test), block(node.body, {*known}), block(node.otherwise, {*known})
-                )
-            elif isinstance(node, k.For | k.Repeat):
-                yield replace(node, body=block(node.body, {*known}))
-            elif isinstance(node, k.Assign) and node.target in homes:
-                yield k.Assign(node.line, homes[node.target], value(node.value))
-                yield from (_set(node.line, flag[node.target], 1) for flag in (loaded, changed))
-                known.add(node.target)
-            else:
-                yield from k.rewritten([node], lambda each: homes[each] if each in known else each)
-
-        # An element that is stored must be in its variable wherever it is read.
-        for each in _unsure_loads(loop.body, loaded):
-            del homes[each], loaded[each], changed[each]
-        self._kept |= homes.keys()
-        stores: list[k.Node] = [
-            k.If(loop.line, flag, (k.Assign(loop.line, each, homes[each]),))
-            for each, flag in changed.items()
-            if isinstance(each, k.Lvalue)
-        ]
-        return block(loop.body, set()), stores
+    def with_stores_last(self, nodes: Nodes) -> Nodes:
+        """Treats the statements as a loop that runs once, so that their stores come after them all."""
+        stored = {node.target for node, _ in k.walk(nodes) if isinstance(node, k.Assign)}
+        promotion = self.promotion(k.Repeat(nodes[0].line, nodes), stored)
+        self._kept |= promotion.homes.keys()
+        cleared = (set_flag(nodes[0].line, flag, 0) for flag in promotion.flags)
+        return *cleared, *self.block(promotion.body), *promotion.stores
 
     def _tabulated(self, nodes: Nodes, outer: k.For | k.Repeat, flags: list[k.Variable]) -> Nodes:
         """Gives each inner loop a table of the gathers and calls that are the same each time that it runs."""
@@ -143,7 +79,7 @@ class _Hoisting:
                 found.append(k.If(node.line, node.test, *arms))
             elif isinstance(node, k.For) and (split := self._with_tables(node, outer)):
                 flags.append(self._variable("filled"))
-                found += [_once(node.line, flags[-1], [split[0]]), split[1]]
+                found += [once(node.line, flags[-1], [split[0]]), split[1]]
             elif isinstance(node, k.For | k.Repeat):
                 found.append(replace(node, body=self._tabulated(node.body, outer, flags)))
             else:
@@ -161,7 +97,7 @@ class _Hoisting:
         steady: dict[k.Expression, k.Assign] = {}  # the variables that depend on the inner counter alone
 
         def repeats(value: k.Expression) -> bool:
-            return moving.isdisjoint(_symbols(value)) and not any(
+            return moving.isdisjoint(symbols_in(value)) and not any(
                 each.base in written if isinstance(each, k.Lvalue) else each in targets and each not in steady
                 for each in k.parts(value)
                 if isinstance(each, k.Lvalue | k.Variable)
@@ -171,20 +107,20 @@ class _Hoisting:
         tables: dict[k.Expression, k.Lvalue] = {}
         body: list[k.Node] = []
         for node in loop.body:
-            for value in _outermost(
+            for value in outermost(
                 node, lambda each: each not in self._kept and self._is_costly(each) and repeats(each)
             ):
-                table = self._variable(f"{_name(value)}_table", value.type).symbol
+                table = self._variable(f"{name_for(value)}_table", value.type).symbol
                 tables.setdefault(
                     value, k.Lvalue(local_base(table), place, value.type, k.Use(node.line, table.name))
                 )
             body += _replaced(node, tables)
-            once = (
+            single = (
                 isinstance(node, k.Assign)
                 and isinstance(node.target, k.Variable)
                 and targets.count(node.target) == 1
             )
-            if once and isinstance(node, k.Assign) and repeats(node.value):
+            if single and isinstance(node, k.Assign) and repeats(node.value):
                 steady[node.target] = node
         if not tables or not moving.isdisjoint(bounds.symbols):
             return None
@@ -204,100 +140,16 @@ class _Hoisting:
         """A call, or a load whose lanes do not lie side by side."""
         if isinstance(value, k.Lvalue):
             *outer, last = value.path or ("",)
-            apart = any(self._lane in _symbols(replace(value, path=(step,))) for step in outer)
+            apart = any(self._lane in symbols_in(replace(value, path=(step,))) for step in outer)
             if not isinstance(last, Poly):
-                return apart or (not isinstance(last, str) and self._lane in _symbols(last))
+                return apart or (not isinstance(last, str) and self._lane in symbols_in(last))
             return apart or (self._lane in last.symbols and last.coefficient(self._lane) != ONE)
         return isinstance(value, k.Call) and value.name not in _CHEAP_CALLS
 
 
-def _set(line: int, flag: k.Variable, value: int) -> k.Assign:
-    return k.Assign(line, flag, k.Constant(value, INT))
-
-
-def _once(line: int, flag: k.Variable, nodes: Sequence[k.Node]) -> k.If:
-    return k.If(line, unary("!", flag), (*nodes, _set(line, flag, 1)))
-
-
-def _symbols(value: k.Expression) -> set[Symbol]:
-    """The counters and parameters in the value and in its subscripts."""
-    found: set[Symbol] = set()
-    for each in k.parts(value):
-        steps = (
-            each.path if isinstance(each, k.Lvalue) else (each.poly,) if isinstance(each, k.Affine) else ()
-        )
-        found.update(*(step.symbols for step in steps if isinstance(step, Poly)))
-    return found
-
-
-def _name(value: k.Expression) -> str:
-    if not isinstance(value, k.Lvalue):
-        return value.name if isinstance(value, k.Call) else "value"
-    words = [value.base.text, *(step for step in value.path if isinstance(step, str))]
-    return "_".join(filter(str.isidentifier, words)) or "element"
-
-
-def _may_meet(one: k.Lvalue, other: k.Lvalue) -> bool:
-    """Whether they may be one element within a lane. The guard keeps different bases apart."""
-    differ = (
-        mine != theirs
-        if isinstance(mine, str)
-        else isinstance(mine, Poly) and isinstance(theirs, Poly) and mine.differs_by_constant(theirs)
-        for mine, theirs in zip(one.path, other.path, strict=False)
-    )
-    return one.base == other.base and not any(differ)
-
-
-def _always(value: k.Expression) -> Sequence[k.Expression]:
-    """The operands that are evaluated whenever the value is."""
-    lazy = isinstance(value, k.Operation) and value.operator in ("?", "&&", "||")
-    return k.operands(value)[:1] if lazy else k.operands(value)
-
-
-def _own_values(node: k.Node) -> list[k.Expression]:
-    if isinstance(node, k.Assign):
-        return [*k.operands(node.target), node.value]
-    return [node.test] if isinstance(node, k.If) else []
-
-
-def _outermost(node: k.Node, wanted: Callable[[k.Expression], bool]) -> Iterator[k.Expression]:
-    """The largest wanted values that the statement itself is sure to evaluate."""
-    pending = _own_values(node)[::-1]
-    while pending:
-        if wanted(value := pending.pop()):
-            yield value
-        else:
-            pending += reversed(_always(value))
-
-
-def _sure_loads(node: k.Node) -> Iterator[k.Expression]:
-    return _outermost(node, lambda each: isinstance(each, k.Lvalue) and not k.operands(each))
-
-
-def _unsure_loads(nodes: Sequence[k.Node], among: dict[k.Expression, k.Variable]) -> set[k.Expression]:
-    """The elements that some statement reads only in an arm of `?:`, `&&` or `||`."""
-    return {
-        each
-        for node, _ in k.walk(nodes)
-        for each in k.evaluated(node)
-        if each in among and each not in _sure_loads(node)
-    }
-
-
-def _until_break(nodes: Sequence[k.Node]) -> Iterator[k.Node]:
-    for node in nodes:
-        yield node
-        if leaves_early([node]):
-            return
-
-
 def _replaced(node: k.Node, tables: dict[k.Expression, k.Lvalue]) -> list[k.Node]:
     def value(old: k.Expression) -> k.Expression:
-        if old in tables or not isinstance(old, k.Operation | k.Call | k.Cast):
-            return tables.get(old, old)
-        if isinstance(old, k.Cast):
-            return replace(old, operand=value(old.operand))
-        return replace(old, operands=tuple(map(value, old.operands)))
+        return tables[old] if old in tables else k.with_operands(old, value)
 
     if isinstance(node, k.Assign):
         return [replace(node, value=value(node.value))]

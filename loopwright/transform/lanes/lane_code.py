@@ -28,7 +28,7 @@ class LaneCode:
     arrays: dict[Symbol, Poly]
     # The rest are set in ordering.py.
     watched: frozenset[k.Expression] = frozenset()  # the loads in `body` that may overlap one of the stores
-    stores: tuple[k.Node, ...] = ()  # these follow `body`, unless a watched load has overlapped one
+    stores: tuple[k.Node, ...] = ()  # these follow `body`, unless a watched load would have overlapped one
     tail: tuple[k.Node, ...] = ()  # this follows `body` for one lane after another
 
 

@@ -11,6 +11,8 @@ from itertools import count
 from loopwright.ir import kernel as k
 from loopwright.ir.memory import Base
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.types import CType
+from loopwright.transform.lanes.first_uses import with_sure_loads
 from loopwright.transform.lanes.lane_code import LaneCode
 
 Nodes = tuple[k.Node, ...]
@@ -35,7 +37,7 @@ def with_serial_tail(code: LaneCode, carrying: Collection[Base]) -> LaneCode | N
 def with_watch(code: LaneCode, may_alias: Collection[tuple[Base, Base]]) -> LaneCode | None:
     """Puts every store after the loads that may overlap one, so that a group can still be run again in order.
 
-    Until the overlap is seen, such a load may give a stale number. None unless that can do no harm.
+    None where that cannot be done, or the stores do not lie in known stretches of memory.
     """
     stored = {each.base for each in _stores(code, code.body)}
     watched = {one for one, other in may_alias if other in stored}
@@ -45,15 +47,28 @@ def with_watch(code: LaneCode, may_alias: Collection[tuple[Base, Base]]) -> Lane
 
     at = next((at for at, node in enumerate(code.body) if any(_stores(code, [node]))), len(code.body))
     head, stores = code.body[:at], code.body[at:]
-    if stores and any(map(is_watched, k.evaluated(stores[0]))):
-        before, first = _split(code, stores[0], lambda value: value.type.kind == "float")
-        head, stores = (*head, *before), (first, *stores[1:])
-    if watched & stored or any(map(is_watched, k.expressions(stores))) or not _is_harmless(head, is_watched):
+    if watched & stored or any(map(is_watched, k.expressions(stores))):
         return None
     counters = {loop.var for loop in k.loops(stores)}
     if not all(_is_one_stretch(target, code.lane, counters) for target in _stores(code, stores)):
         return None
+    loads, variable = frozenset(filter(is_watched, k.expressions(head))), _new_variables(code, "watched")
+
+    def sure(nodes: Sequence[k.Node]) -> Iterator[k.Node]:
+        """A load is tested before its statement, so it must not stand in an arm that may be skipped."""
+        for node in (each for old in nodes for each in with_sure_loads(old, loads, variable)):
+            node = replace(node, otherwise=tuple(sure(node.otherwise))) if isinstance(node, k.If) else node
+            yield node if isinstance(node, k.Assign | k.Break) else replace(node, body=tuple(sure(node.body)))
+
+    if not loads:
+        return code
+    head = tuple(sure(head))
     return replace(code, body=head, stores=stores, watched=frozenset(filter(is_watched, k.expressions(head))))
+
+
+def _new_variables(code: LaneCode, kind: str) -> Callable[[str, CType], k.Variable]:
+    keys = (f"~{code.lane.key}.{kind}{number}" for number in count())
+    return lambda name, ctype: k.Variable(Symbol(next(keys), name, ctype, "local", generated=True))
 
 
 def _stores(code: LaneCode, nodes: Sequence[k.Node]) -> Iterator[k.Lvalue]:
@@ -65,31 +80,21 @@ def _stores(code: LaneCode, nodes: Sequence[k.Node]) -> Iterator[k.Lvalue]:
 def _split(code: LaneCode, node: k.Node, early: Callable[[k.Expression], bool]) -> tuple[Nodes, k.Node]:
     """Moves the largest parts that a statement is sure to evaluate, and that are `early`, into variables."""
     before: list[k.Node] = []
-    numbers = count()
+    new_variable = _new_variables(code, "early")
 
     def held(value: k.Expression) -> k.Expression:
         if isinstance(value, k.Variable | k.Constant | k.Affine | k.Macro):
             return value
         if early(value):
-            key = f"~{code.lane.key}.early{next(numbers)}"
-            variable = k.Variable(Symbol(key, "part", value.type, "local", generated=True))
+            variable = new_variable("part", value.type)
             before.append(k.Assign(node.line, variable, value))
             return variable
         return within(value)
 
     def within(value: k.Expression) -> k.Expression:
-        match value:
-            case k.Operation("?" | "&&" | "||", (first, *others)):
-                return replace(value, operands=(held(first), *others))
-            case k.Operation() | k.Call():
-                return replace(value, operands=tuple(map(held, value.operands)))
-            case k.Cast(operand):
-                return replace(value, operand=held(operand))
-            case k.Lvalue():
-                return replace(
-                    value, path=tuple(e if isinstance(e, Poly | str) else held(e) for e in value.path)
-                )
-        return value
+        if isinstance(value, k.Operation) and value.operator in ("?", "&&", "||"):
+            return replace(value, operands=(held(value.operands[0]), *value.operands[1:]))
+        return k.with_operands(value, held)
 
     if isinstance(node, k.Assign):
         value, target = held(node.value), within(node.target)
@@ -98,30 +103,6 @@ def _split(code: LaneCode, node: k.Node, early: Callable[[k.Expression], bool]) 
     elif isinstance(node, k.If):
         node = replace(node, test=held(node.test))
     return tuple(before), node
-
-
-def _is_harmless(nodes: Sequence[k.Node], is_watched: Callable[[k.Expression], bool]) -> bool:
-    """Whether the watched loads feed only floating-point arithmetic: no test, choice, subscript or call."""
-    statements, stale = [node for node, _ in k.walk(nodes)], set[Symbol | None]()
-
-    def home(place: k.Expression) -> Symbol | None:
-        return place.base.symbol if isinstance(place, k.Lvalue) else getattr(place, "symbol", None)
-
-    def is_stale(value: k.Expression) -> bool:
-        return any(is_watched(part) or (home(part) and home(part) in stale) for part in k.parts(value))
-
-    for _ in statements:
-        stale |= {
-            home(node.target) for node in statements if isinstance(node, k.Assign) and is_stale(node.value)
-        }
-    if any(isinstance(node, k.If) and is_stale(node.test) for node in statements):
-        return False
-    stale_values = filter(is_stale, k.expressions(nodes))
-    return all(each.type.kind == "float" and _is_arithmetic(each) for each in stale_values)
-
-
-def _is_arithmetic(value: k.Expression) -> bool:
-    return not (isinstance(value, k.Call) or (isinstance(value, k.Operation) and value.operator == "?"))
 
 
 def _is_one_stretch(target: k.Lvalue, lane: Symbol, counters: Collection[Symbol]) -> bool:

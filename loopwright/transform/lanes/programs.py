@@ -54,19 +54,20 @@ def lane_program(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> LaneProgra
     )
     code, aliases = lane_code(nest, loop), nest.assumptions.may_alias
 
-    def prepared(whole: LaneCode, hoisted: bool) -> LaneCode:
-        whole = replace(whole, body=with_shared_loops(whole.body, loop.range))
-        return without_repeats(whole, tables=heap) if hoisted else whole
+    def with_even_loops(whole: LaneCode) -> LaneCode:
+        return replace(whole, body=with_shared_loops(whole.body, loop.range))
 
-    only_possible = carried and all(each.source.access.base != each.sink.access.base for each in carried)
-    if only_possible and (watching := with_watch(prepared(code, hoisted=True), aliases)):
-        return _program(watching, loop, heap)
+    if carried and all(each.source.access.base != each.sink.access.base for each in carried):
+        unwatched = without_repeats(with_even_loops(code), heap, stores_last=True)
+        if watching := with_watch(unwatched, aliases):
+            return _program(watching, loop, heap)
     if carried:
         if (ordered := with_serial_tail(code, {each.sink.access.base for each in carried})) is None:
             return carried[0]
         code = ordered
     # A value may be kept in a variable only where no store under another name can change it.
-    return _program(prepared(code, hoisted=not aliases), loop, heap)
+    code = with_even_loops(code)
+    return _program(code if aliases else without_repeats(code, heap), loop, heap)
 
 
 def _program(code: LaneCode, loop: Loop, heap: bool) -> LaneProgram:

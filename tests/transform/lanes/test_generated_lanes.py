@@ -42,7 +42,9 @@ def in_lanes(source, random, flags):
 
 def generated(name):
     random = Random(f"{name}{SEED}")
-    return program([mixed_nest(random) for _ in range(NESTS)]), random
+    source = program([mixed_nest(random) for _ in range(NESTS)])
+    # Without `restrict`, a load with an unknown subscript has to be watched.
+    return source.replace("restrict ", "", source.count("restrict ") // 3), random
 
 
 @pytest.mark.parametrize("number", range(PROGRAMS))

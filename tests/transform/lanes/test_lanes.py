@@ -50,22 +50,42 @@ def test_a_sparse_product_is_right_also_where_its_result_overlaps_its_operand(tm
         }
     }"""
 
-    assert "overlap |=" in assert_same_output(source, "lanes(c,8)", tmp_path)
+    assert "goto" in assert_same_output(source, "lanes(c,8)", tmp_path)
 
 
-def test_a_load_that_may_be_stale_must_not_choose_what_runs():
+@pytest.mark.parametrize("lanes", [4, 16])
+def test_a_chain_of_loads_stops_before_one_that_an_earlier_lane_would_have_changed(lanes, tmp_path):
+    """A stale index would lead far outside the array."""
+    source = """
+    void kernel(int n, const int *from, const int *table, int *out) {
+        for (int i = 0; i < n; i++) {
+            int at = from[i], hops = 0;
+            while (at >= 0 && table[table[at]] > hops) hops++;
+            out[i] = hops;
+        }
+    }
+    int main(void) {
+        int from[32], *table = malloc(64 * sizeof *table);
+        for (int shared = 0; shared < 2; shared++) {
+            for (int i = 0; i < 32; i++) from[i] = i % 5 ? shared && i > 20 ? 31 + i : i : -1;
+            for (int i = 0; i < 32; i++) table[i] = i * 7 % 32, table[32 + i] = 1 << 28;
+            int *out = shared ? table + 32 : calloc(32, sizeof *out);
+            kernel(32, from, table, out);
+            for (int i = 0; i < 32; i++) printf("%d ", out[i]);
+        }
+    }"""
+
+    assert "goto" in assert_same_output(source, f"lanes(i,{lanes})", tmp_path)
+
+
+def test_stores_that_may_overlap_each_other_are_not_watched():
     nest = parse_nest("""
-        void kernel(int n, const int *at, const float *x, float *y) {
-            for (int i = 0; i < n; i++) y[i] = x[at[i]] > 0 ? 1 : 2;
+        void kernel(int n, const int *at, float *x, float *y) {
+            for (int i = 0; i < n; i++) x[at[i]] = y[i] = y[i] * 2;
         }""")
 
-    with pytest.raises(DependenceViolation, match="would join two lanes") as refusal:
+    with pytest.raises(DependenceViolation, match="would join two lanes"):
         Lanes("i", 8).apply(nest)
-
-    assert {
-        refusal.value.dependence.source.access.base.text,
-        refusal.value.dependence.sink.access.base.text,
-    } == {"x", "y"}
 
 
 def test_a_floating_point_sum_and_a_compaction_keep_their_order(tmp_path):

@@ -15,20 +15,20 @@ from loopwright.ir.types import LONG, array_of
 from loopwright.transform.lanes.programs import LaneProgram
 
 
-def lane_block(program: LaneProgram, site: Site, names: Names, scope: Scope, clash: str) -> list[str]:
+def lane_block(program: LaneProgram, site: Site, names: Names, scope: Scope, label: str) -> list[str]:
     """The declarations and the statements of a block that runs all lanes.
 
-    Where the program watches its loads, the block may instead store nothing, and set the variable `clash`.
+    Where the program watches its loads, the block may instead store nothing, and go to the label.
     """
-    return _Statements(program, site, names, scope, clash).whole()
+    return _Statements(program, site, names, scope, label).whole()
 
 
 class _Statements:
-    def __init__(self, program: LaneProgram, site: Site, names: Names, scope: Scope, clash: str) -> None:
+    def __init__(self, program: LaneProgram, site: Site, names: Names, scope: Scope, label: str) -> None:
         self._values = values = Values(program, site, names, scope)
         self._program, self._divergence, self._unit = program, program.divergence, site.indent_unit
         self._types, self._each = values.types, values.each
-        self._watch = Watch(program.code, values, clash)
+        self._watch = Watch(program.code, values, label, self._add)
         self._lines: list[str] = []
         self._masks: list[str] = []  # those within the innermost loop, from which a `break` takes its lanes
 
@@ -42,9 +42,7 @@ class _Statements:
         with self._nested() as body:
             self._add(*self._watch.start())
             self._block(code.body, None)
-            if code.stores:
-                with self._braced(f"if (!{self._watch.clash})"):
-                    self._block(code.stores, None)
+            self._block(code.stores, None)
             if code.tail:
                 self._flush()
                 values.by_lane(
@@ -119,6 +117,8 @@ class _Statements:
     def _block(self, nodes: Sequence[k.Node], mask: Mask) -> None:
         """Some lane of the mask is active, or else the nodes need none."""
         for at, node in enumerate(nodes):
+            if id(node) not in self._divergence.unread:
+                self._watch.before(node, self._in_hand(mask))
             match node:
                 case k.Assign():
                     self._assignment(node, self._in_hand(mask))
@@ -157,10 +157,6 @@ class _Statements:
         if id(node) in self._divergence.unread:
             return
         values.start(node.value)
-        if tests := list(self._watch.of_stretches(node.value, bool(mask))):
-            self._add(*tests)
-        for test in self._watch.of_each_lane(node.value, bool(mask)):
-            values.by_lane(test, mask)
         if isinstance(target, k.Lvalue):
             self._store(target, values.vector(node.value, mask), mask)
         elif values.varies(target):

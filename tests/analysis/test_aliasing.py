@@ -62,6 +62,18 @@ def test_types_prove_nothing_without_strict_aliasing():
     assert verdict("float *p, int *q", "p[at[i]] = q[i];", **flags) == "may alias"
 
 
+def test_a_guard_does_not_name_a_variable_that_only_a_callee_can_see():
+    source = """\
+        static float gain;
+        static float scaled(float x) { while (x > 9) x /= 2; return x * gain; }
+        float *leak(void) { return &gain; }
+        void kernel(int n, float *p, int gain) { for (int i = 0; i < n; i++) p[i] = scaled(p[i]) + gain; }"""
+    nest = parse_nest(source, function="kernel")
+
+    assert not nest.assumptions.apart
+    assert {a.text for a, _ in nest.assumptions.may_alias} == {"p", "gain"}
+
+
 def test_a_restricted_local_may_be_derived_from_a_parameter():
     assert verdict("float *q", "p[i] = q[i];", "float *restrict p = anywhere;") == "guarded"
 
@@ -83,7 +95,7 @@ void kernel(int n, const int *restrict at, float *p, float *q) {{
         ("hoist(i)", "for (int i = 0; i < n; i++) p[at[i]] = q[t];", "safe to hold"),
         (
             "fuse(i,j)",
-            "for (int i = 0; i < n; i++) q[i] = 0; for (int j = 0; j < n; j++) p[j] = p[at[j]];",
+            "p[at[t]] = 0; for (int i = 0; i < n; i++) q[i] = 0; for (int j = 0; j < n; j++) p[j] = 1;",
             "from `q\\[i\\]` to `p.*any distance",
         ),
     ],

@@ -131,11 +131,12 @@ def declared_length(access: Access, at: int) -> Symbol | None:
         text, ctype = followed(text, ctype, step)
     if ctype.kind != "array" or not ctype.length or access.flat_path or access.base.symbol:
         return None
-    return _parameter(f"(long)(sizeof {text} / sizeof {text}[0])", ctype.count)
+    return invariant(f"(long)(sizeof {text} / sizeof {text}[0])", ctype.count)
 
 
 @lru_cache(maxsize=1024)
-def _parameter(text: str, value: int | None) -> Symbol:
+def invariant(text: str, value: int | None) -> Symbol:
+    """An expression that a guard can test, with its value in this build."""
     return Symbol(text, text, LONG, "parameter", value=value)
 
 

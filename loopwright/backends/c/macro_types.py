@@ -23,7 +23,7 @@ def integer_tests(site: Site) -> list[str]:
 def number_tests(site: Site) -> list[str]:
     """For code that takes the types of floating-point macros for granted too, as a kernel does."""
     floating = (_floating(*each) for each in site.numbers if each[1].kind == "float")
-    return [*integer_tests(site), *floating, *site.built_in]
+    return [*integer_tests(site), *floating, *site.built_in, *filter(None, [site.char_test])]
 
 
 def lane_tests(site: Site) -> list[str]:

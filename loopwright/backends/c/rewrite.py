@@ -139,6 +139,8 @@ def _render(nest: Nest, teams: Mapping[str, Team], programs: Mapping[str, LanePr
         guard = replace(
             guard, constants=tuple(dict.fromkeys([*tests, *(lane_tests(site) if programs else ())]))
         )
+    if programs and not guard:  # compilers would warn of a helper or a variable that only the original names
+        guard = replace(guard, constants=("1",))
     gnu = bool(programs or printer.vectors.typedefs or (memory and site.allocator))
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
     text = "\n".join(lines).removeprefix(site.indent)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import takewhile
 from typing import NamedTuple
 
 from pycparser import c_ast
@@ -18,6 +19,7 @@ from loopwright.frontend.c.constants import literal
 from loopwright.frontend.c.declarations import FileScope
 from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.syntax import descendants
+from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.source.dialect import TYPE_WORDS
 from loopwright.frontend.source.macro_definitions import OPENING, MacroDefinitions
 from loopwright.frontend.source.macros import (
@@ -30,7 +32,7 @@ from loopwright.frontend.source.macros import (
 )
 from loopwright.frontend.source.token_map import TokenMap
 from loopwright.frontend.source.tokens import Source, for_display, is_name, tokenize
-from loopwright.frontend.source.unit import MAIN, join
+from loopwright.frontend.source.unit import MAIN, Declaration, join
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import INT, CType, common_type
 
@@ -39,6 +41,7 @@ _DIALECT = re.compile(r"defined$|__(GNUC|clang|STDC|cplusplus|INTEL|has_|is_)|_M
 _FEATURE_TEST = re.compile(r"__(has|is)_\w+ \( [^)]*\)")
 _UNDEFINING = re.compile(r"(?:ifdef|if defined) (\w+) undef \1")
 _VALUES = (c_ast.Cast, c_ast.BinaryOp, c_ast.UnaryOp, c_ast.TernaryOp, c_ast.ID, c_ast.FuncCall)
+_HIGH_CHARACTER = re.compile(r"'\\(x[89a-fA-F]\w|[23]\d\d)")
 _INTEGER_ARITHMETIC = re.compile(r"(0[xX][0-9a-fA-F]+|\d+)[uUlL]*|[-+*/()|&~]|<<|>>")
 
 
@@ -69,6 +72,7 @@ class Tests(NamedTuple):
     spellings: tuple[tuple[str, str], ...]
     numbers: tuple[tuple[str, CType], ...]
     built_in: tuple[str, ...]
+    char: str
 
 
 class BuildTests:
@@ -96,10 +100,8 @@ class BuildTests:
     ) -> Tests:
         """The tests for the code between two tokens. Raises Refusal where none can tell the builds apart."""
         unit = self._unit
-        places = list(filter(None, (self._lines(*span) for span in self._relied_on(function, start, end))))
-        words = [
-            word for at in places for word in at.file.tokens[slice(*at.file.tokens_on(at.first, at.last))]
-        ]
+        spans = self._relied_on(function, start, end)
+        places, words = list(filter(None, (self._lines(*span) for span in spans))), self._words(spans)
         expanded = {use[0] for at in range(start, end + 1) for use in origins.within.get(at, ())}
         names = list(filter(is_name, names_used(unit.macros, [*words, *sorted(expanded)], start)))
         self._refuse_counting_callee(function, start, end)
@@ -128,19 +130,23 @@ class BuildTests:
             tuple(spellings),
             tuple((name, ctype) for name, ctype in numbers if ctype),
             tuple(self._built_in(function, origins, start, end)),
+            self._char_test(span for span in spans if self._lines(*span)),
         )
 
     def _built_in(self, function: Function, origins: TokenMap, start: int, end: int) -> Iterator[str]:
-        """Typed code has no names for the macros in a helper, or in the length of a local array."""
-        unit, words = self._unit, list[str]()
-        for callee in unit.needed(set(unit.mentioned(start, end)), bodies=True):
-            if (
-                callee.body is not None
-                and callee is not function.declaration
-                and (at := self._lines(callee.start, callee.end))
-            ):
-                words += at.file.tokens[slice(*at.file.tokens_on(at.first, at.last))]
-        declarations = (each for each in function.tree.declarations.values() if start <= each.position <= end)
+        """Typed code has no names for the macros in a helper, or in the lengths of its own arrays."""
+        unit = self._unit
+        used = unit.needed(set(unit.mentioned(start, end)), bodies=True)
+        callees = [each for each in used if each.body is not None and each is not function.declaration]
+        spans = [(each.start, each.end) for each in callees]
+        nodes = [each for each in s.descendants(function.tree.body) if start <= each.position <= end]
+        if any(map(_has_lengths_elsewhere, nodes)):
+            spans += function.local_types
+        else:
+            used = unit.needed({name for span in spans for name in unit.mentioned(*span)}, bodies=True)
+        spans += [(each.start, each.end) for each in used if self._defines_type(each)]
+        words = self._words(spans)
+        declarations = (each for each in nodes if isinstance(each, s.Declaration))
         for length in filter(None, (length for each in declarations for length in each.lengths)):
             words += (
                 use[0]
@@ -149,8 +155,27 @@ class BuildTests:
             )
         for name in sorted(filter(is_name, names_used(unit.macros, words, start))):
             if self._macros.is_setting(name) and self._is_number(name, start):
-                value = join(self._expansion(name, start))
-                yield f"({name}) == ({value}) && sizeof({name}) == sizeof({value})"
+                yield from _same_number(name, join(self._expansion(name, start)))
+
+    def _defines_type(self, declaration: Declaration) -> bool:
+        tokens = self._unit.tokens[declaration.start : declaration.end]
+        return declaration.typedef or (declaration.body is None and "{" in takewhile("=".__ne__, tokens))
+
+    def _words(self, spans: Iterable[tuple[int, int]]) -> list[str]:
+        """What the user wrote on the lines of these tokens."""
+        places = filter(None, (self._lines(*span) for span in spans))
+        return [
+            word for at in places for word in at.file.tokens[slice(*at.file.tokens_on(at.first, at.last))]
+        ]
+
+    def _char_test(self, spans: Iterable[tuple[int, int]]) -> str:
+        """A plain `char` is signed on x86-64 and unsigned on AArch64, and a flag can make it either."""
+        tokens = self._unit.tokens
+        for at in (at for first, last in spans for at in range(first, last + 1)):
+            plain = tokens[at] == "char" and not {"signed", "unsigned"} & {tokens[at - 1], tokens[at + 1]}
+            if plain or _HIGH_CHARACTER.match(tokens[at]):
+                return f"(char)-1 / 2 {'>' if self._unit.predefined('__CHAR_UNSIGNED__') else '=='} 0"
+        return ""
 
     def _refuse_counting_callee(self, function: Function, start: int, end: int) -> None:
         """Refuses a callee that uses `__COUNTER__`, which differs in a build that has counted further."""
@@ -332,6 +357,24 @@ class BuildTests:
         yield f"(int)(({name})0.5 * 2) == {int(floating)}"
         if not floating:
             yield f"({name})-1 / 2 == ({' '.join(words)})-1 / 2"  # zero if it is signed
+
+
+def _has_lengths_elsewhere(node: s.Node) -> bool:
+    """Whether the node declares or copies an object whose lengths a type or an enumerator may give."""
+    if not (isinstance(node, s.Declaration) and node.variable):
+        return isinstance(node, s.Assignment) and node.target.type.kind == "struct"
+    ctype = node.variable.type
+    while ctype.kind == "array" and not ctype.name:
+        ctype = ctype.element
+    parts = (part for length in node.lengths if length for part in s.descendants(length))
+    return ctype.kind in ("array", "struct") or any(isinstance(part, s.Name) for part in parts)
+
+
+def _same_number(name: str, value: str) -> Iterator[str]:
+    """The same value, of the same type, in a form that an operator beside it takes apart in the same way."""
+    yield f"({name}) <= ({value}) && ({name}) >= ({value})"  # compilers can warn of `==`
+    for form in ("sizeof({})", "(int)((0 * ({}) - 1) / 2 * 2)", "(long)(sizeof +{})"):
+        yield f"{form.format(name)} == {form.format(value)}"
 
 
 def _only_undefines(conditional: _Conditional) -> bool:

@@ -286,6 +286,7 @@ class Loops:
             spellings=tests.spellings,
             numbers=tests.numbers,
             built_in=tests.built_in,
+            char_test=tests.char,
             loose_operands=frozenset(operands.loose),
             scalar_macros=frozenset(operands.scalar_macros),
         )

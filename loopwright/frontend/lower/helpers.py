@@ -1,5 +1,6 @@
 """The functions whose bodies may be read in place of their calls."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -16,6 +17,7 @@ from loopwright.ir.refusal import Refusal
 MAX_HELPER_TOKENS = 1000
 _Routine = TypeVar("_Routine", bound=Routine, covariant=True)
 _WEAK = frozenset({"weak", "__weak__"})
+_CLAUSE = re.compile(r"(\w+)\s*\(([^()]*)\)")
 _OWN_OPTIONS = frozenset({"optimize", "__optimize__"})  # which may give overflow another meaning
 
 
@@ -89,8 +91,22 @@ class Definitions(Generic[_Routine]):
         tokens, meant = self.unit.tokens, caller.file.find(name)
         if not is_name(name) or not any(found.end < first for found in self.unit.declaring.get(name, ())):
             return False
+        variable = meant is not None and meant.type.kind != "function"
+        if variable and not all(
+            _stays_shared(name, token) for token in tokens[first:last] if token[0] == "#"
+        ):
+            return False
         uses = (at for at in range(first, last) if tokens[at] == name and tokens[at - 1] not in (".", "->"))
         return all(caller.named_at.get(at) is meant for at in uses)
+
+
+def _stays_shared(name: str, pragma: str) -> bool:
+    """OpenMP can give a function a copy of a global that its callees do not see, or want it to be listed."""
+    clauses = [(kind, re.findall(r"\w+", listed)) for kind, listed in _CLAUSE.findall(pragma)]
+    kinds = {kind for kind, words in clauses if name in words}
+    if any(kind.endswith("private") or kind in ("reduction", "linear") for kind in kinds):
+        return False
+    return "shared" in kinds or all(words == ["shared"] for kind, words in clauses if kind == "default")
 
 
 def _structured(node: s.Node) -> bool:

@@ -20,7 +20,8 @@ class Divergence:
         self.varying: set[Symbol] = set()  # the variables that are vectors
         self.blended: set[int] = set()  # the ids of the assignments to protected variables
         self.uneven: set[int] = set()  # the ids of the loops that lanes leave at different times
-        self.unread: set[int] = set()  # the ids of the assignments whose value nothing reads
+        # The ids of the assignments whose value nothing reads, and of each `If` that has only those.
+        self.unread: set[int] = set()
         self._after: dict[int, Live] = {}  # what is live after each statement
         self._otherwise: dict[int, Live] = {}  # and where the test of each `If` has failed
         self._live((*body, *tail), frozenset(), frozenset())
@@ -44,6 +45,9 @@ class Divergence:
                 return any(map(self.varies, value.path))
         return any(map(self.varies, k.operands(value)))
 
+    def matter(self, nodes: Iterable[k.Node]) -> bool:
+        return any(id(node) not in self.unread for node in nodes)
+
     def _live(self, nodes: Sequence[k.Node], live: Live, at_exit: Live) -> Live:
         """What is live before the nodes, given what is live after them and after the loop around them."""
         for node in reversed(nodes):
@@ -59,7 +63,11 @@ class Divergence:
                     live = (live - assigned) | _variables(k.evaluated(node))
                 case k.If():
                     otherwise = self._otherwise[id(node)] = self._live(node.otherwise, live, at_exit)
-                    live = self._live(node.body, live, at_exit) | otherwise | _variables(k.evaluated(node))
+                    live = self._live(node.body, live, at_exit) | otherwise
+                    self.unread.add(id(node))
+                    if self.matter(k.children(node)) or _may_set_errno(node.test):
+                        self.unread.discard(id(node))
+                        live |= _variables(k.evaluated(node))
                 case k.Break():
                     live = at_exit
                 case _:

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any
 
 from loopwright.analysis.facts import Facts
-from loopwright.analysis.variables import Use, Variable, declared_length, spans
+from loopwright.analysis.variables import Use, Variable, declared_length, invariant, spans
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.assignments import Location, element_location, local_location
@@ -158,6 +158,8 @@ def copy_of(
         return Copy(variable, namer.symbol(name, ctype, "local"))
     if (found := spans(variable, facts)) is None:
         return None
+    if variable.indirect and (test := nest.site.char_test):  # a subscript's type may be all that bounds it
+        facts.add(Poly.of(invariant(f"({test})", 1)) - 1)
     held = [(ZERO if facts.imply(low) else low, high) for low, high in found]
     counts = [_most(variable, at, high - low + 1) for at, (low, high) in enumerate(held, variable.fixed)]
     if variable.indirect:  # the user's own subscripts stay, so C must be able to apply them to the copy

@@ -1,11 +1,17 @@
 """Lets each thread find its own winner of a selection, and keeps the one that the original would."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.selections import Selection
 from loopwright.analysis.variables import Variable
+from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir.assignments import local_lvalue
+from loopwright.ir.code import Code
+from loopwright.ir.memory import Access
 from loopwright.ir.nest import Branch, Loop, Node, Statement
 from loopwright.ir.poly import Poly
 from loopwright.ir.text import Hole, Index, Local, Reference, Text
@@ -107,6 +113,13 @@ def _is_surely_read(key: Variable, facts: Facts) -> bool:
     return any(use.access.always and not use.arms and always_runs(use.loops) for use in key.uses)
 
 
+def _is_place_of(writes: Iterable[Access], place: k.Place) -> bool:
+    return isinstance(place, k.Lvalue) and any(
+        place.base == each.base and (not each.path or place.use.reference == each.reference)
+        for each in writes
+    )
+
+
 def _stamped(loop: Loop, key: Variable, when: Local, facts: Facts) -> Loop | None:
     """The loop, in which each assignment to the key also notes the iteration's number, from 1."""
     ranges, counter = [each.range for each in key.uses[0].loops], Poly.of(loop.var)
@@ -120,10 +133,28 @@ def _stamped(loop: Loop, key: Variable, when: Local, facts: Facts) -> Loop | Non
         return None
     stamp = (when, " = ", Index(replace(loop.var, type=LONG), number, "free"), ";")
 
+    def noting(code: Code, mine: list[Access]) -> Iterator[k.Node]:
+        """The same for typed code, from which lanes are printed."""
+
+        def block(nodes: Iterable[k.Node]) -> Iterator[k.Node]:
+            for node in nodes:
+                if isinstance(node, k.If):
+                    yield replace(node, body=tuple(block(node.body)), otherwise=tuple(block(node.otherwise)))
+                elif isinstance(node, k.Repeat):
+                    yield replace(node, body=tuple(block(node.body)))
+                else:
+                    yield node
+                if isinstance(node, k.Assign) and _is_place_of(mine, node.target):
+                    yield k.Assign(node.line, local_lvalue(when, LONG, node.line), k.Affine(number))
+
+        return block(code.nodes)
+
     def change(node: Node) -> Node:
         if not isinstance(node, Statement):
             return node
         mine = [each for each in node.accesses if each.writes and key_of(each) == key_of(key.access)]
+        if mine:
+            node = replace(node, code=Code(partial(noting, node.code, mine)))
         if any(each.always for each in mine):
             return replace(node, text=replace(node.text, pieces=("{ ", *node.text.pieces, " ", *stamp, " }")))
         ends = {each.end for each in mine}

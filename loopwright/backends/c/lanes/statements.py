@@ -62,10 +62,9 @@ class _Statements:
     def _serial(self, nodes: Sequence[k.Node]) -> Iterator[str]:
         """Scalar code for one lane."""
         text = self._values.one_lane.expression
-        for node in nodes:
+        for node in (each for each in nodes if self._divergence.matter([each])):
             if isinstance(node, k.Assign):
-                if id(node) not in self._divergence.unread:
-                    yield f"{text(node.target)} = {text(node.value)};"
+                yield f"{text(node.target)} = {text(node.value)};"
             elif isinstance(node, k.Break):
                 yield "break;"
             else:
@@ -120,6 +119,8 @@ class _Statements:
             if id(node) not in self._divergence.unread:
                 self._watch.before(node, self._in_hand(mask))
             match node:
+                case _ if not self._divergence.matter([node]):
+                    pass
                 case k.Assign():
                     self._assignment(node, self._in_hand(mask))
                 case k.If():
@@ -154,8 +155,6 @@ class _Statements:
 
     def _assignment(self, node: k.Assign, mask: Mask) -> None:
         values, target = self._values, node.target
-        if id(node) in self._divergence.unread:
-            return
         values.start(node.value)
         if isinstance(target, k.Lvalue):
             self._store(target, values.vector(node.value, mask), mask)
@@ -198,7 +197,7 @@ class _Statements:
         taken = values.declare("active", self._types.mask, kept=True)
         values.lines.append(f"{taken}{self._each} = {bare(values.both(own, test))};")
         arms = [(node.body, taken)]
-        if node.otherwise:
+        if self._divergence.matter(node.otherwise):
             arms.append((node.otherwise, values.declare("others", self._types.mask, kept=True)))
             values.lines.append(
                 f"{arms[1][1]}{self._each} = {bare(values.both(own, f'~{taken}{self._each}'))};"

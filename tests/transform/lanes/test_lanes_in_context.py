@@ -1,0 +1,110 @@
+"""Lanes are printed from typed code, which must mean what the text does in each build and after each step."""
+
+import pytest
+from support import output_of, rewrite
+
+from loopwright.errors import InputError
+
+PRINT = "int printf(const char *, ...);\n"
+WARNINGS = ["-Wall", "-Wextra", "-Wfloat-equal", "-Werror"]
+OVER_A = """
+int a[40];
+int main(void) {
+    for (int i = 0; i < 40; i++) a[i] = i * 37 % 23 - 9;
+    kernel(37, a);
+    for (int i = 0; i < 40; i++) printf("%d ", a[i]);
+}"""
+
+
+def assert_same_output(source, schedule, folder, *flags):
+    new = rewrite(PRINT + source, schedule, function="kernel")
+    assert output_of(new, folder, *flags) == output_of(PRINT + source, folder, *flags)
+
+
+def over_a(declarations, body):
+    kernel = f"void kernel(int n, int *restrict a) {{ for (int i = 0; i < n; i++) {{ {body} }} }}"
+    return f"#ifndef K\n#define K 2\n#endif\n{declarations}\n{kernel}{OVER_A}"
+
+
+@pytest.mark.parametrize("schedule", ["lanes(j,8); parallel(i)", "parallel(i); lanes(j,8)"])
+def test_threads_still_know_which_iteration_won(schedule, tmp_path):
+    source = """
+    int kernel(int n, int m, const int *a) {
+        int best = -1, at = -1;
+        for (int i = 0; i < n; i++)
+            for (int j = 0; j < m; j++) {
+                int v = a[i * m + j] * 3;
+                if (v >= best) { best = v; at = i * m + j; }
+            }
+        return at;
+    }
+    int a[64000] = {[9] = 5, [63001] = 5};
+    int main(void) { printf("%d", kernel(1000, 64, a)); }"""
+
+    assert_same_output(source, schedule, tmp_path, "-fopenmp")
+
+
+@pytest.mark.parametrize("define", ["-DK=1+1", "-DK=2u", "-DK=2.0f"])
+def test_a_helper_s_macro_may_have_the_same_value_and_another_meaning(define, tmp_path):
+    source = over_a("static int scaled(int v) { return v / K * 4; }", "a[i] = scaled(a[i]);")
+
+    assert_same_output(source, "lanes(i,8)", tmp_path, define)
+
+
+@pytest.mark.parametrize(
+    ("declarations", "body"),
+    [
+        ("typedef int row[K];", "row t; for (int j = 0; j < K; j++) t[j] = a[i] + j; a[i] = t[i % K];"),
+        (
+            "struct s { int v[K]; } from[40] = {{{[K - 1] = 7}}}, to[40];",
+            "to[i] = from[i]; a[i] += to[i].v[K - 1];",
+        ),
+    ],
+)
+def test_another_build_may_make_a_type_longer(declarations, body, tmp_path):
+    assert_same_output(over_a(declarations, body), "lanes(i,8)", tmp_path, "-DK=5")
+
+
+def test_another_build_may_make_char_unsigned(tmp_path):
+    source = over_a("", "char c = (char)a[i]; a[i] = c / 2;")
+
+    assert_same_output(source, "lanes(i,8)", tmp_path, "-funsigned-char")
+
+
+def test_a_thread_s_histogram_is_not_too_short_where_char_is_unsigned(tmp_path):
+    source = """
+    void kernel(int n, const char *restrict s, int *restrict h) { for (int i = 0; i < n; i++) h[s[i]]++; }
+    char s[50000] = {(char)200};
+    int h[256];
+    int main(void) { kernel(50000, s, h); printf("%d %d", h[0], h[200]); }"""
+
+    assert_same_output(source, "parallel(i)", tmp_path, "-funsigned-char", "-fopenmp")
+
+
+def test_nothing_is_left_unused(tmp_path):
+    source = """
+    static int capped(int v) {
+        for (int j = 0; j < 4; j++) if (v == j) return -j;
+        if (v > 20) return 1;
+        return v;
+    }
+    int a[32] = {1, 25, 7};
+    void kernel(void) { for (int i = 0; i < 32; i++) a[i] = capped(a[i]); }
+    int main(void) { kernel(); printf("%d %d %d", a[0], a[1], a[2]); }"""
+
+    assert_same_output(source, "lanes(i,8)", tmp_path, *WARNINGS)
+
+
+@pytest.mark.parametrize("clauses", ["default(none) shared(a, n)", "firstprivate(weight)"])
+def test_a_helper_s_global_is_not_named_where_openmp_does_not_share_it(clauses):
+    source = f"""
+    int weight;
+    static int weighed(int v) {{ return v * weight; }}
+    void kernel(int n, int *restrict a) {{
+        #pragma omp parallel for {clauses}
+        for (int r = 0; r < 4; r++)
+            for (int i = 0; i < n; i++) a[r * n + i] = weighed(a[r * n + i]);
+    }}"""
+
+    with pytest.raises(InputError, match="weighed"):
+        rewrite(source, "lanes(i,8)")

@@ -4,7 +4,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from loopwright.analysis.dependences import Dependence, Placed, collide_anywhere, dependences, may_meet
+from loopwright.analysis.dependences import (
+    Dependence,
+    Placed,
+    collide_anywhere,
+    dependences,
+    may_conflict,
+    may_meet,
+)
 from loopwright.analysis.facts import Facts
 from loopwright.ir import tree
 from loopwright.ir.memory import Access, Base, PathStep
@@ -26,10 +33,6 @@ class Use:
     node: Node  # the statement itself, or the branch or irregular loop whose test or header it is
     loops: tuple[Loop, ...]
     arms: tuple[Arm, ...]
-
-    @property
-    def placed(self) -> Placed:
-        return replace(self.access, conditions=()), self.loops
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,18 +100,23 @@ def _variable_of(nest: Nest, loop: Loop, around: tuple[Loop, ...], access: Acces
         fields = (step if isinstance(step, str) else None for step in other.path)
         return other.base, other.type, other.punned or other.partial, *fields
 
-    if access.exact and access.moves_with(loop.var):
+    if access.writes and access.exact and access.moves_with(loop.var):
         return None
-    everything = list(_uses([loop], around))
-    keys, pending = set[Key](), [use for use in everything if _key(use) == (access.base, access.path)]
-    while pending:
-        if any(form(use.access) != form(access) for use in pending):
-            return None
-        keys.update(map(_key, pending))
-        distinct = {(_key(use), id(use.loops[-1])): use.placed for use in pending}.values()
-        others = [use for use in everything if _key(use) not in keys]
-        met = {_key(use) for use in others for at in distinct if may_meet(nest, at, use.placed, len(around))}
-        pending = [use for use in others if _key(use) in met]
+    written, depth = replace(access, writes=True), len(around)
+    near = (use for use in _uses([loop], around) if may_conflict(nest, use.access, written))
+    everything, others = list(near), dict[Key, dict[int, Placed]]()
+    for use in everything:
+        others.setdefault(_key(use), {})[id(use.loops[-1])] = replace(use.access, conditions=()), use.loops
+    keys, pending = {(access.base, access.path)}, list(others.pop((access.base, access.path)).values())
+    while pending and others:
+        placed = pending.pop()
+        met = (key for key in others if any(may_meet(nest, placed, o, depth) for o in others[key].values()))
+        for key in list(met):
+            keys.add(key)
+            pending += others.pop(key).values()
+    uses = tuple(use for use in everything if _key(use) in keys)
+    if any(form(use.access) != form(access) for use in uses):
+        return None
     moving = {inner.var for inner in tree.loops([loop])}
 
     def stays(at: int) -> bool:
@@ -121,7 +129,7 @@ def _variable_of(nest: Nest, loop: Loop, around: tuple[Loop, ...], access: Acces
     rows_may_overlap = fixed < len(access.path) and collide_anywhere(nest, access, access)
     if not plain or rows_may_overlap or any(isinstance(step, str) for step in access.path[fixed:]):
         return None
-    return Variable(tuple(use for use in everything if _key(use) in keys), fixed)
+    return Variable(uses, fixed)
 
 
 def declared_length(access: Access, at: int) -> Symbol | None:

@@ -17,7 +17,7 @@ from loopwright.ir.memory import Base
 from loopwright.ir.nest import Branch, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Op, Poly
 from loopwright.ir.text import Hole, Index, Text
-from loopwright.ir.types import INT
+from loopwright.ir.types import INT, UNSIGNED_LONG
 from loopwright.transform.memory.copies import Copy, copy_of, guarded_by, is_replaceable, location_of
 from loopwright.transform.memory.stack import SMALL_ARRAY_BYTES
 from loopwright.transform.naming import Namer
@@ -50,7 +50,9 @@ class Privatise(Step):
         band = tree.band(loop)[: len(self.loops)]
         if tuple(inner.label for inner in band) != self.loops:
             raise self.refusal(loop.line, "they are not perfectly nested in that order")
-        if any(each.lanes for each in band) or any(each.pragma for each in (*around, *tree.loops([loop]))):
+        if any(each.lanes or each.masked for each in (*around, *band)) or any(
+            each.pragma for each in (*around, *tree.loops([loop]))
+        ):
             raise self.refusal(loop.line, "it runs over lanes, or is in or around a parallel loop")
         new = nest
         while more := next(privatisations(new, self.loops[0], len(band)), None):
@@ -138,16 +140,20 @@ def _initial_value(copy: Copy, loop: Loop) -> list[Node]:
 
 
 def _test_for_last(band: Sequence[Loop]) -> Statement:
-    """The counter's next value fits its type, since the loop itself works it out."""
+    """Where a step has made or moved a counter, its values may pass its type. The distance is exact."""
     pieces: list[str | Hole] = []
     tests: list[k.Expression] = []
     for loop in band:
         var, last, step = loop.var, loop.range.last, loop.range.step
-        operator = {1: ">=", -1: "<="}.get(step, ">" if step > 0 else "<")
-        tested = Poly.of(var) + (step if abs(step) > 1 else 0)
-        limit = Index(var, last, "tight" if isinstance(last.atom, Op) else "free")
-        pieces += [" && ", Index(var, tested, "free"), f" {operator} ", limit]
-        tests.append(binary(operator, k.Affine(tested), k.Affine(last)))
+        if abs(step) == 1 and loop.header is not None:
+            limit = Index(var, last, "tight" if isinstance(last.atom, Op) else "free")
+            pieces += [" && ", Index(var, Poly.of(var), "free"), " >= " if step > 0 else " <= ", limit]
+        else:
+            ends = (Index(replace(var, type=UNSIGNED_LONG), end) for end in (last, Poly.of(var)))
+            high, low = list(ends)[:: loop.range.sign]
+            pieces += [" && ", high, " - ", low, f" < {abs(step)}"]
+        final = Poly.of(var) + step - loop.range.sign
+        tests.append(binary(">=" if step > 0 else "<=", k.Affine(final), k.Affine(last)))
     line, test = band[0].line, reduce(lambda left, right: k.Operation("&&", (left, right), INT), tests)
     code = Code(lambda: [k.If(line, test, ())])
     return Statement(line, Text(("(", *pieces[1:], ")")), (), None, ("select",), code=code)

@@ -131,13 +131,19 @@ def _roles(
 ) -> Iterator[tuple[Reduction | Selection | None, Variable | None, Dependence]]:
     """Each variable through which the loop's threads depend on each other, and how they can share it."""
     own = {buffer.symbol for buffer in private_buffers(nest, loop)}
-    shared = list(carried_variables(nest, loop, around, len(shared_loops(loop)), own))
-    variables = [variable for variable, _ in shared if variable]
+    shared = []
+    for variable, found in carried_variables(nest, loop, around, len(shared_loops(loop)), own):
+        # An array has no say in another variable's role, and the search mostly stops at the first.
+        if variable is None or variable.rank:
+            yield _reduction(nest, variable) if variable else None, variable, found
+        else:
+            shared.append((variable, found))
+    variables = [variable for variable, _ in shared]
     roles = {id(each): _reduction(nest, each) or selection_by(each, variables) for each in variables}
     recorded = {id(v) for role in roles.values() if isinstance(role, Selection) for v in role.variables[1:]}
     for variable, found in (pair for pair in shared if id(pair[0]) not in recorded):
         role, facts = roles.get(id(variable)), Facts(nest.assumptions.conditions)
-        if not role and variable and not variable.rank and is_private(variable, loop, facts):
+        if not role and is_private(variable, loop, facts):
             role = Selection((variable,))
         yield role, variable, found
 

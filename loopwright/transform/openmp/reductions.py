@@ -16,6 +16,7 @@ from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.ranges import Range
 from loopwright.ir.text import Hole, Index, Local, Reference, Text
 from loopwright.ir.types import LONG, UNSIGNED, UNSIGNED_LONG
+from loopwright.ir.updates import accumulation
 from loopwright.transform.memory.copies import Copy, copy_of, is_replaceable, location_of
 from loopwright.transform.naming import Namer
 
@@ -126,11 +127,25 @@ def _element(variable: Variable, path: tuple[PathStep, ...], line: int) -> Locat
 def with_parts(nest: Nest, loop: Loop, parts: Sequence[Part]) -> tuple[Nest, Loop]:
     """The loop, which now updates the parts, and the nest, marked for the conversions that this causes."""
 
+    def wrapping(node: k.Node) -> k.Node:
+        """The update in the part's own type, as C does it for the statement's text."""
+        target = node.target if isinstance(node, k.Assign) else None
+        if not isinstance(target, k.Lvalue) or (part := target.base.symbol) not in symbols or part is None:
+            return node
+        if target.type.kind != "int" or not (found := accumulation(node)) or found.operator in ("min", "max"):
+            return node
+        target = replace(target, type=k.NUMBERS[part.type.innermost])
+        return k.Assign(
+            node.line, target, binary(found.operator, target, converted(found.operand, target.type))
+        )
+
     def reorderable(node: Node) -> Node:
-        if not isinstance(node, Statement):
+        if not isinstance(node, Statement) or symbols.isdisjoint(a.base.symbol for a in node.accesses):
             return node
         accesses = (replace(a, needs_parts=False) if a.base.symbol in symbols else a for a in node.accesses)
-        return replace(node, accesses=tuple(accesses))
+        return replace(
+            node, accesses=tuple(accesses), code=Code(lambda: k.transformed(node.code.nodes, wrapping))
+        )
 
     copies = [copy for part in parts for copy in part.copies]
     symbols = {copy.symbol for copy in copies}

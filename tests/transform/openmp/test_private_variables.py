@@ -70,6 +70,21 @@ def test_a_large_copy_stays_off_the_threads_stacks(tmp_path, rows):
     same_on_threads(tmp_path, body, "parallel(i)", "-Wframe-larger-than=1024")
 
 
+def test_the_last_strip_is_found_where_the_next_would_start_below_zero(tmp_path):
+    body = scratch("table", "for (unsigned i = (unsigned)n; i > 0; i--)").replace("a[i]", "a[i - 1]")
+
+    same_on_threads(tmp_path, body.replace("+ i", ""), "strip(i,4); parallel(i.outer)")
+
+
+@pytest.mark.parametrize("schedule", ["lanes(j,8); parallel(i)", "parallel(i); lanes(j,8)"])
+def test_parts_are_updated_in_lanes_too(tmp_path, schedule):
+    body = f"{ROWS} {COLUMNS} {{ a[i][j] = a[i][j] * 3 / 2; g -= a[i][j]; table[a[i][j] & 7]++; }}"
+
+    same_on_threads(tmp_path, body, schedule)
+    with pytest.raises(InputError, match="in parallel"):
+        rewrite(program(body.replace("g -= a[i][j]", "if (a[i][j] > 9) g = j")), schedule, function="kernel")
+
+
 def test_threads_share_a_grid_before_each_takes_a_copy_of_it():
     body = f"for (int r = 0; r < g; r++) {ROWS} {COLUMNS} w[i * m + j] = r;"
     space = Space(parse_nest(f"void kernel(int g, int n, int m, int *w) {{ {body} }}"), "default")

@@ -34,6 +34,7 @@ _ROUNDED = """sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh 
 log1p pow cbrt hypot erf erfc"""
 EXACT_CALLS, ROUNDED_CALLS = frozenset(_EXACT.split()), frozenset(_ROUNDED.split())
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+LOGICAL = (*COMPARISONS, "!", "&&", "||")  # the operators whose value is 0 or 1
 # Why code cannot become a kernel, with what would help. `{}` stands for the user's own words.
 NOT_A_NUMBER = "`{}` is not a plain integer, `float` or `double`"
 MOVING_POINTER = (

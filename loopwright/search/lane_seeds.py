@@ -6,6 +6,7 @@ from loopwright.analysis.dependences import independent
 from loopwright.ir import kernel as k
 from loopwright.ir import tree
 from loopwright.ir.nest import Branch, Loop, Nest
+from loopwright.search.image_seeds import image_seeds
 from loopwright.search.schedule_builder import Outcomes, ScheduleBuilder
 from loopwright.transform.lanes.step import Lanes
 from loopwright.transform.loops.interchange import Interchange
@@ -18,6 +19,7 @@ _VECTORS = (2, 4, 1)  # in flight at once
 def lane_seeds(outcome: Outcomes) -> Iterator[tuple[Step, ...]]:
     """The deepest loops that allow it come first. A loop around one is also tried inside it, where its
     iterations can share the lanes' gathers and calls."""
+    yield from image_seeds(outcome)
     nest = ScheduleBuilder(outcome).nest
     loops = [
         (node, around) for node, around in tree.walk(nest.body) if isinstance(node, Loop) and _is_mixed(node)

@@ -34,6 +34,8 @@ _REGISTERED = (
     "loops.split:Split",
     "loops.split:Peel",
     "loops.split:Interior",
+    "lanes.borders:Borders",
+    "loops.linearise:Linearise",
     "memory.expand:Expand",
     "memory.replace:Replace",
     "memory.replace:Reuse",

@@ -17,6 +17,7 @@ from loopwright.ir.nest import Branch, Loop, Nest, Node
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.types import LONG, CType
+from loopwright.transform.lanes.folding import Folding
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,7 @@ class LaneCode:
     body: tuple[k.Node, ...]
     # The lanes' own arrays, each with its length. An element's subscripts are its place there, and the lane.
     arrays: dict[Symbol, Poly]
+    apart: bool  # whether elements of different bases are sure to be different
     # The rest are set in ordering.py.
     watched: frozenset[k.Expression] = frozenset()  # the loads in `body` that may overlap one of the stores
     stores: tuple[k.Node, ...] = ()  # these follow `body`, unless a watched load would have overlapped one
@@ -40,10 +42,18 @@ def lane_code(nest: Nest, loop: Loop) -> LaneCode:
     inner = tree.loops([loop])
     if any(each.pragma or each.lanes or (each.masked and each is not loop) for each in inner):
         raise Refusal(loop.line, "lanes cannot hold threads or other vectors")
-    gathering = _Gathering(nest, loop, {local for each in inner for local in each.locals})
+    body, arrays = typed_body(nest, loop)
+    ranges = [each.range for each in (*tree.find(nest, loop.label)[1], loop)]
+    body = Folding(nest, ranges).block(body)
+    return LaneCode(loop.var, bounds.trips, body, arrays, not nest.assumptions.may_alias)
+
+
+def typed_body(nest: Nest, loop: Loop) -> tuple[tuple[k.Node, ...], dict[Symbol, Poly]]:
+    """The code of one iteration, and its own arrays."""
+    gathering = _Gathering(nest, loop, {local for each in tree.loops([loop]) for local in each.locals})
     body = tuple(gathering.nodes(loop.body))
     body = body if nest.site.wraps else k.rewritten(with_counted_loops(body), _with_polynomials)
-    return LaneCode(loop.var, bounds.trips, body, gathering.arrays)
+    return body, gathering.arrays
 
 
 class _Gathering:

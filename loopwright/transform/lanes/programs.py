@@ -11,6 +11,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.transform.lanes.divergence import Divergence
 from loopwright.transform.lanes.invariants import without_repeats
 from loopwright.transform.lanes.lane_code import LaneCode, lane_code
+from loopwright.transform.lanes.narrowing import narrowed
 from loopwright.transform.lanes.ordering import with_serial_tail, with_watch
 from loopwright.transform.lanes.shared_loops import with_shared_loops
 from loopwright.transform.memory.stack import MAX_STACK_BYTES, SMALL_ARRAY_BYTES
@@ -77,6 +78,8 @@ def _program(code: LaneCode, loop: Loop, heap: bool) -> LaneProgram:
     )
     code = replace(code, body=body, stores=stores, tail=tail)
     divergence = Divergence(code.lane, (*body, *stores), tail)
+    if not (stores or tail) and (narrow := narrowed(body, divergence)):
+        code, divergence = replace(code, body=narrow), Divergence(code.lane, narrow, ())
     sizes = {
         array: (length.constant or 0) * array.type.size * code.count for array, length in code.arrays.items()
     }

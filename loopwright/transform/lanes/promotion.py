@@ -115,10 +115,10 @@ def _is_fixed(element: k.Lvalue, lane: Symbol, counters: Collection[Symbol]) -> 
 def _is_apart(element: k.Lvalue, used: Sequence[k.Lvalue], stored: set[k.Place]) -> bool:
     """Whether no store reaches the element under another name, and no load sees its stores under one."""
     others = (other for other in used if other != element and not stored.isdisjoint((other, element)))
-    return not any(_may_meet(element, other) for other in others)
+    return not any(may_meet(element, other) for other in others)
 
 
-def _may_meet(one: k.Lvalue, other: k.Lvalue) -> bool:
+def may_meet(one: k.Lvalue, other: k.Lvalue) -> bool:
     """Whether they may be one element within a lane. The guard keeps different bases apart."""
     differ = (
         mine != theirs

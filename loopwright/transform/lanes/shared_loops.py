@@ -8,6 +8,7 @@ from loopwright.ir.builder import binary
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
+from loopwright.transform.lanes.folding import recombined
 
 
 def _shared(loop: k.For, lanes: Range) -> k.For:
@@ -39,12 +40,13 @@ def _is_monotonic(bound: Poly, lane: Symbol) -> bool:
 
 
 def _substituted(nodes: Sequence[k.Node], values: dict[Symbol, Poly], lanes: Range) -> tuple[k.Node, ...]:
+    def poly(old: Poly) -> Poly:
+        return recombined(old.substitute(values))
+
     def change(old: k.Expression) -> k.Expression:
         if isinstance(old, k.Lvalue):
-            return replace(
-                old, path=tuple(e.substitute(values) if isinstance(e, Poly) else e for e in old.path)
-            )
-        return k.Affine(old.poly.substitute(values), old.type) if isinstance(old, k.Affine) else old
+            return replace(old, path=tuple(poly(e) if isinstance(e, Poly) else e for e in old.path))
+        return k.Affine(poly(old.poly), old.type) if isinstance(old, k.Affine) else old
 
     # The bounds of the loops within may now depend on the lane.
     return with_shared_loops(k.rewritten(nodes, change), lanes)

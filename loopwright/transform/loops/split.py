@@ -13,9 +13,9 @@ from loopwright.transform.naming import Namer
 from loopwright.transform.step import LoopStep, Step
 
 
-def _find_splittable(step: Step, nest: Nest, label: str, pieces: int) -> tuple[Loop, tuple[Loop, ...]]:
+def find_splittable(step: Step, nest: Nest, label: str, pieces: int) -> tuple[Loop, tuple[Loop, ...]]:
     loop, around = step.affine_loop(nest, label)
-    if loop.pragma or loop.lanes:
+    if loop.pragma or loop.lanes or loop.masked:
         raise step.refusal(loop.line, "the loop is parallel" if loop.pragma else "it runs over lanes")
     step.limit_growth(nest, loop, pieces)
     return loop, around
@@ -27,6 +27,15 @@ def _splice_parts(step: Step, nest: Nest, loop: Loop, around: Sequence[Loop], pa
         raise step.refusal(loop.line, "it never does anything")
     # Marking the nest as reordered gives it a guard, behind which the parts may have `ivdep` hints.
     return tree.splice(replace(nest, reordered=True), loop.label, kept)
+
+
+def with_edges(step: Step, nest: Nest, loop: Loop, around: Sequence[Loop], low: Poly, high: Poly) -> Nest:
+    """The iterations below `low` and those above `high` get loops of their own."""
+    if abs(loop.range.step) > 1:
+        raise step.refusal(loop.line, "its step is not 1")
+    namer = Namer(nest)
+    before, after = (namer.copy(edge, "edge") for edge in edges(loop, low, high))
+    return _splice_parts(step, nest, loop, around, [before, clip(loop, low, high), after])
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +55,7 @@ class Split(Step):
         return f"split {self.loop} at {self.outer}"
 
     def apply(self, nest: Nest) -> Nest:
-        loop, around = _find_splittable(self, nest, self.loop, 2)
+        loop, around = find_splittable(self, nest, self.loop, 2)
         point = next((Poly.of(outer.var) for outer in around if outer.label == self.outer), None)
         if point is None:
             raise self.refusal(loop.line, f"{self.outer} is not a loop around it")
@@ -76,14 +85,11 @@ class Peel(Step):
     count: int = 1
 
     def apply(self, nest: Nest) -> Nest:
-        loop, around = _find_splittable(self, nest, self.loop, 2)
-        old, namer = loop.range, Namer(nest)
-        if abs(old.step) > 1:
-            raise self.refusal(loop.line, "its step is not 1")
+        loop, around = find_splittable(self, nest, self.loop, 2)
+        old = loop.range
         low = old.low + self.count if self.ends or old.step > 0 else old.low
         high = old.high - self.count if self.ends or old.step < 0 else old.high
-        before, after = (namer.copy(edge, "edge") for edge in edges(loop, low, high))
-        return _splice_parts(self, nest, loop, around, [before, clip(loop, low, high), after])
+        return with_edges(self, nest, loop, around, low, high)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +115,7 @@ class Separate(LoopStep):
     usage: ClassVar[str] = "separate(LOOP)"
 
     def apply(self, nest: Nest) -> Nest:
-        loop, around = _find_splittable(self, nest, self.loop, 1)
+        loop, around = find_splittable(self, nest, self.loop, 1)
         old, size = loop.range, abs(loop.range.step)
         if size == 1 or not loop.var.generated:
             raise self.refusal(loop.line, "it is not a loop over tiles", "tile or strip it first")

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from loopwright.backends.c.lanes.interleaving import Interleaving
 from loopwright.backends.c.lanes.scalars import Scalars
+from loopwright.backends.c.lanes.unrolling import unrolled_copies
 from loopwright.backends.c.lanes.values import Mask, Values, bare
 from loopwright.backends.c.lanes.watch import Watch
 from loopwright.backends.c.scope import Names, Scope, indented
@@ -29,6 +31,7 @@ class _Statements:
         self._program, self._divergence, self._unit = program, program.divergence, site.indent_unit
         self._types, self._each = values.types, values.each
         self._watch = Watch(program.code, values, label, self._add)
+        self._interleaving = Interleaving(values)
         self._lines: list[str] = []
         self._masks: list[str] = []  # those within the innermost loop, from which a `break` takes its lanes
 
@@ -156,7 +159,9 @@ class _Statements:
     def _assignment(self, node: k.Assign, mask: Mask) -> None:
         values, target = self._values, node.target
         values.start(node.value)
-        if isinstance(target, k.Lvalue):
+        if self._interleaving.takes(node):
+            self._interleaving.store(node)
+        elif isinstance(target, k.Lvalue):
             self._store(target, values.vector(node.value, mask), mask)
         elif values.varies(target):
             name, text = values.variable(k.symbol_of(target)), values.vector(node.value, mask)
@@ -221,6 +226,8 @@ class _Statements:
                 f"{mask}{self._each} = {own or f'~{self._types.splat(str(0), self._types.mask)}'};"
             )
             self._masks = [mask]
+        if copies := unrolled_copies(loop):
+            self._add(f"#pragma GCC unroll {copies}")
         with self._braced(self._header(loop, values.shared)):
             self._block(loop.body, mask)
         self._masks = outer

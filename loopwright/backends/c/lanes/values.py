@@ -11,6 +11,8 @@ from dataclasses import replace
 
 from loopwright.analysis.flattening.math_errors import may_fail
 from loopwright.backends.c.lanes.scalars import Scalars
+from loopwright.backends.c.lanes.shuffles import strided_load
+from loopwright.backends.c.lanes.strides import Stride, find_stride
 from loopwright.backends.c.lanes.vector_types import VectorTypes, integers_like
 from loopwright.backends.c.scope import Names, Scope, indented
 from loopwright.ir import kernel as k
@@ -21,7 +23,6 @@ from loopwright.ir.types import INT, LONG, CType
 from loopwright.transform.lanes.programs import LaneProgram
 
 Mask = str | None  # None where every lane is active
-_LOGICAL = (*k.COMPARISONS, "!", "&&", "||")
 
 
 class Values:
@@ -30,7 +31,8 @@ class Values:
     def __init__(self, program: LaneProgram, site: Site, names: Names, scope: Scope) -> None:
         self.code, self.divergence, self.site = program.code, program.divergence, site
         self.varies, self._names, self.scope = program.divergence.varies, names, scope
-        widest = max([INT.size, *(each.type.size for each in self._vectors(self.code.body))])
+        vectors = self._vectors((*self.code.body, *self.code.stores))
+        widest = max((each.type.size for each in vectors), default=INT.size)
         width = site.vector_bytes // widest
         while self.code.count % width:
             width //= 2
@@ -50,7 +52,7 @@ class Values:
 
     def _vectors(self, nodes: Sequence[k.Node]) -> Iterator[k.Expression]:
         """The values that are kept in vectors. Subscripts, and comparisons of counters, are not."""
-        own = (node for node, _ in k.walk(nodes))
+        own = (node for node, _ in k.walk(nodes) if id(node) not in self.divergence.unread)
         pending = [
             e
             for n in own
@@ -127,12 +129,18 @@ class Values:
         """The vector of elements that lie side by side."""
         return f"*({qualifier}{self.types.of(value.type, in_memory=True)} *)&{self.shared.expression(value)}"
 
+    def distance(self, stride: Stride) -> str:
+        """The bytes from one lane's element to the next lane's."""
+        if stride.leaves == ((),):
+            return str(stride.elements * stride.record.type.size)
+        return f"{stride.records} * (long)sizeof {self.shared.expression(stride.record)}"
+
     def in_order(self, value: k.Lvalue) -> bool:
         """Whether the lanes' elements lie side by side."""
         *outer, last = value.path or ("",)
-        return not any(map(self.varies, outer)) and self._stride(last) == 1
+        return not any(map(self.varies, outer)) and self.stride(last) == 1
 
-    def _stride(self, step: k.Step) -> int | None:
+    def stride(self, step: k.Step) -> int | None:
         """How far a subscript moves from one lane to the next. Arithmetic that may wrap has no stride."""
         if not self.varies(step):
             return 0
@@ -143,9 +151,9 @@ class Values:
             case k.Cast(operand) if operand.type.kind == "int" and (
                 step.type.holds(operand.type) or step.type.size == LONG.size
             ):
-                return self._stride(operand)
+                return self.stride(operand)
             case k.Operation("+" | "-" as sign, (left, right)):
-                a, b = self._stride(left), self._stride(right)
+                a, b = self.stride(left), self.stride(right)
                 wraps = step.type.size < LONG.size and (self.site.wraps or not step.type.signed)
                 return None if wraps or a is None or b is None else a + b if sign == "+" else a - b
         return None
@@ -163,7 +171,7 @@ class Values:
                 case k.Call() if part.name not in ("fabs", "sqrt") or not self.varies(part):
                     return True
                 case k.Operation(operator, operands) if part.type.kind == "int" and operator not in (
-                    *_LOGICAL,
+                    *k.LOGICAL,
                     "?",
                 ):
                     by_scalar = operator in ("<<", ">>") and not isinstance(operands[1], k.Constant)
@@ -212,6 +220,12 @@ class Values:
                 self._note_loads(value, mask)
                 if mask is None and self.in_order(value):
                     return f"({self.whole(value, 'const ')})"
+                if mask is None and (stride := find_stride(value, self.stride)):
+                    name, load = self.declare("loaded", ctype), strided_load(types, ctype, stride.elements)
+                    self.lines.append(
+                        f"{load}({self.distance(stride)}, {name}, &{self.shared.expression(value)});"
+                    )
+                    return name
                 return self._lane_by_lane(self.one_lane.expression(value), ctype, mask, "loaded")
             case k.Cast(operand):
                 text = self.vector(operand, mask)
@@ -220,7 +234,7 @@ class Values:
                 return types.converted(text, operand.type, ctype)
             case k.Call():
                 return self._call(value, mask)
-            case k.Operation(operator) if operator in _LOGICAL:
+            case k.Operation(operator) if operator in k.LOGICAL:
                 return f"(-{types.converted(self.test(value, mask), types.mask, ctype)})"
             case k.Operation("?", (test, yes, no)):
                 return self._choice(test, yes, no, mask)
@@ -341,7 +355,7 @@ class Values:
         """A mask of the lanes in which the value is not zero. It says nothing of the idle lanes."""
         types = self.types
         if not self.varies(value):
-            return types.splat(f"({self.operand(value, mask)} ? ({types.mask.name})-1 : 0)", types.mask)
+            return types.splat(f"({types.mask.name})({self.operand(value, mask)} ? -1 : 0)", types.mask)
         match value:
             case k.Operation("!", (operand,)):
                 return f"(~{self.test(operand, mask)})"

@@ -6,15 +6,22 @@ from functools import cache
 
 from loopwright.ir import kernel as k
 from loopwright.ir.nest import Site
-from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG, CType
+from loopwright.ir.types import DOUBLE, FLOAT, INT, CType
 
 _WORDS = {1: "char", 2: "short", 4: "int", 8: "long"}
+_CHAR = CType("int", 1, name="char")
 # By the bytes of a vector: the feature that has such vectors, and what gathers their sign bits.
 _X86 = {
     16: ("__SSE2__", "__builtin_ia32_movmskps", FLOAT),
     32: ("__AVX__", "__builtin_ia32_movmskps256", FLOAT),
     64: ("__AVX512DQ__", "__builtin_ia32_cvtd2mask512", INT),
 }
+_X86_BYTES = {
+    16: ("__SSE2__", "__builtin_ia32_pmovmskb128", _CHAR),
+    32: ("__AVX2__", "__builtin_ia32_pmovmskb256", _CHAR),
+    64: ("__AVX512BW__", "__builtin_ia32_cvtb2mask512", _CHAR),
+}
+_X86_WORDS = {1: ("b", "char"), 2: ("w", "short"), 4: ("d", "int"), 8: ("q", "long long")}
 
 
 def integers_like(ctype: CType, signed: bool = True) -> CType:
@@ -25,31 +32,61 @@ class VectorTypes:
     """Every vector has `width` lanes. A mask has -1 in each lane that is active, and 0 in the others."""
 
     def __init__(self, site: Site, width: int, widest: int, fresh: Callable[[str], str]) -> None:
-        self._site, self.width, self._fresh = site, width, cache(fresh)
-        self.mask = LONG if widest == LONG.size else INT
+        self.site, self.width, self.fresh = site, width, cache(fresh)
+        self.mask = k.NUMBERS[CType("int", widest)]
         self.typedefs: dict[str, str] = {}
         self.macros: dict[str, list[str]] = {}  # the lines that define each
 
-    def of(self, ctype: CType, in_memory: bool = False) -> str:
+    def of(self, ctype: CType, in_memory: bool = False, lanes: int | None = None) -> str:
         """With `in_memory`, the type through which any elements may be loaded and stored."""
         word = ctype.name if ctype.kind == "float" else ("" if ctype.signed else "u") + _WORDS[ctype.size]
-        name = self._fresh(f"{word}_v{self.width}{'_at' if in_memory else ''}")
-        traits = f"__vector_size__({ctype.size * self.width})"
+        lanes = lanes or self.width
+        name = self.fresh(f"{word}_v{lanes}{'_at' if in_memory else ''}")
+        traits = f"__vector_size__({ctype.size * lanes})"
         traits += ", __aligned__(1), __may_alias__" if in_memory else ""
         self.typedefs.setdefault(name, f"typedef {ctype.name} {name} __attribute__(({traits}));")
         return name
 
     def splat(self, scalar: str, ctype: CType) -> str:
         """Taking zero away keeps the sign of a zero, as adding it would not."""
-        zero = f"{'__extension__ ' if self._site.c89 else ''}({self.of(ctype)}){{0}}"
+        zero = f"{'__extension__ ' if self.site.c89 else ''}({self.of(ctype)}){{0}}"
         return f"({zero})" if scalar in ("0", "0.0", "0.0f") else f"({scalar} - {zero})"
 
     def steps(self, ctype: CType) -> str:
         """The numbers of the lanes."""
         numbers = ", ".join(map(str, range(self.width)))
-        return f"({'__extension__ ' if self._site.c89 else ''}({self.of(ctype)}){{{numbers}}})"
+        return f"({'__extension__ ' if self.site.c89 else ''}({self.of(ctype)}){{{numbers}}})"
 
     def converted(self, text: str, source: CType, target: CType) -> str:
+        if source.kind == "int" != target.kind and source.size < INT.size:
+            return self.converted(self.converted(text, source, INT), INT, target)
+        if source.kind == target.kind == "int" and source.size < target.size:
+            return self._widened(text, source, target)
+        return self._in_steps(text, source, target)
+
+    def _widened(self, text: str, source: CType, target: CType) -> str:
+        """x86 has one instruction for it, where gcc would widen each half and join the two."""
+        given, size = source.size * self.width, target.size * self.width
+        if given < 16 or size not in (32, 64):
+            return self._in_steps(text, source, target)
+        (short, narrow), (long, wide) = _X86_WORDS[source.size], _X86_WORDS[target.size]
+        form = f"{'s' if source.signed else 'z'}x{short}{long}"
+        name, result = self.fresh(f"LW_{self.of(target).upper()}_{form.upper()}"), self.of(target)
+        operand = f"({narrow} __attribute__((__vector_size__({given}))))(v)"
+        feature, call = "__AVX2__", f"256({operand})"
+        if size == 64:
+            unused = f"__extension__ ({wide} __attribute__((__vector_size__(64)))){{0}}"
+            feature, call = "__AVX512BW__", f"512_mask({operand}, {unused}, {(1 << self.width) - 1:#x})"
+        self.macros[name] = [
+            f"#if defined({feature}) && !defined(__clang__)",
+            f"#define {name}(v) (__extension__ ({result})__builtin_ia32_pmov{form}{call})",
+            "#else",
+            f"#define {name}(v) ({self._in_steps('(v)', source, target)})",
+            "#endif",
+        ]
+        return f"{name}({text})"
+
+    def _in_steps(self, text: str, source: CType, target: CType) -> str:
         """Integers change their size by one step at a time, since gcc takes a longer one lane by lane."""
         if source == target:
             return text
@@ -61,21 +98,19 @@ class VectorTypes:
             between = target if size == target.size else k.NUMBERS[replace(source, size=size)]
         elif min(source.size, target.size) < INT.size:
             between = INT
-            if source.kind == "int":
-                return self.converted(self.converted(text, source, INT), INT, target)
-        return self.converted(f"__builtin_convertvector({text}, {self.of(between)})", between, target)
+        return self._in_steps(f"__builtin_convertvector({text}, {self.of(between)})", between, target)
 
     def pick(self, mask: str, yes: str, no: str, ctype: CType) -> str:
-        name = self._fresh("LW_PICK")
+        name = self.fresh("LW_PICK")
         bits = "((m) & (__typeof__(m))(yes)) | (~(m) & (__typeof__(m))(no))"
         self.macros[name] = [f"#define {name}(m, yes, no) ((__typeof__(yes))({bits}))"]
         return f"{name}({self.converted(mask, self.mask, integers_like(ctype))}, {yes}, {no})"
 
     def any(self, mask: str) -> str:
-        name, size = self._fresh("LW_ANY"), self.mask.size * self.width
+        name, size = self.fresh("LW_ANY"), self.mask.size * self.width
         lines = [f"#define {name}(m) ({' | '.join(f'(m)[{at}]' for at in range(self.width))})"]
         if size in _X86:
-            feature, builtin, element = _X86[size]
+            feature, builtin, element = (_X86 if self.mask.size >= INT.size else _X86_BYTES)[size]
             operand = f"({element.name} __attribute__((__vector_size__({size}))))(m)"
             lines = [
                 f"#ifdef {feature}",
@@ -89,7 +124,7 @@ class VectorTypes:
 
     def square_root(self, variable: str, ctype: CType) -> str:
         """A statement that takes the root in place. Compilers would take it lane by lane, to set `errno`."""
-        name, size = self._fresh(f"LW_SQRT{'F' if ctype == FLOAT else ''}"), ctype.size * self.width
+        name, size = self.fresh(f"LW_SQRT{'F' if ctype == FLOAT else ''}"), ctype.size * self.width
         form = "pd" if ctype == DOUBLE else "ps"
         ways = {
             {16: "__AVX__", 32: "__AVX__", 64: "__AVX512F__"}.get(size): f'"vsqrt{form} %0, %0" : "+x"',
@@ -104,7 +139,7 @@ class VectorTypes:
                 f"#{'elif' if lines else 'if'} defined({feature})",
                 f"#define {name}(v) __asm__({assembly}(v))",
             ]
-        at, root = self._fresh("at"), f"__builtin_sqrt{'f' if ctype == FLOAT else ''}"
+        at, root = self.fresh("at"), f"__builtin_sqrt{'f' if ctype == FLOAT else ''}"
         each = (
             f"for ({at} = 0; {at} < {self.width}; {at}++) if ((v)[{at}] >= 0) (v)[{at}] = {root}((v)[{at}]);"
         )

@@ -27,6 +27,9 @@ BODIES = [
     f"{ROWS} {{ t = 0; {COLUMNS} t += a[i][j]; b[i][0] = t; }}",
     f"{ROWS} {{ {COLUMNS} row[j] = a[i][j] + i; {COLUMNS} b[i][j] = row[m - 1 - j]; }}",
     "for (int i = n - 1; i >= 0; i -= 2) { g = a[i][1] + 1; t += g * g; }",
+    f"""{ROWS} {{ for (int k = 0; k < 40; k++) row[k] = 0;
+        {COLUMNS} row[a[i][j] / 3]++;
+        b[i][0] = row[a[i][0] / 3]; }}""",
 ]
 MAIN = """
 int main(void) {

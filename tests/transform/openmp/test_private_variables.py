@@ -106,6 +106,23 @@ def test_the_original_runs_where_a_pointer_reaches_the_variable(tmp_path, w):
     same_on_threads(tmp_path, body, w=w, threads=3 if w == "w" else 1)
 
 
+def test_a_sum_is_shared_however_it_is_written(tmp_path):
+    body = f"""int p = 1, q = 2, r = 3, t = 4;
+        {ROWS} {COLUMNS} {{ p = p + a[i][j]; q = a[i][j] + q; r = a[i][j] + (r + 1); if (a[i][j]) t++; }}
+        out[0] = p; out[1] = q; out[2] = r; out[3] = t;"""
+
+    assert same_on_threads(tmp_path, body).count("reduction(+") == 4
+
+
+def test_a_floating_point_histogram_is_shared_with_leave(tmp_path):
+    """Its sums are small whole numbers, so they come out the same in any order."""
+    body = f"{ROWS} {COLUMNS} reals[a[i][j] & 15] += (float)(j & 3);"
+
+    same_on_threads(
+        tmp_path, body, "parallel(i)", "-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"
+    )
+
+
 HISTOGRAMS = {
     "masked": f"{ROWS} {COLUMNS} w[a[i][j] & 15]++;",
     "below its pointer": f"w += 20; {ROWS} {COLUMNS} w[a[i][j] % 16] -= j;",

@@ -7,6 +7,7 @@ from typing import Any
 from loopwright.ir.code import Code
 from loopwright.ir.memory import Access, Base, Extent
 from loopwright.ir.poly import ZERO, Poly, Symbol
+from loopwright.ir.pragmas import Pragma
 from loopwright.ir.ranges import Range
 from loopwright.ir.text import Comment, Local, Text
 from loopwright.ir.types import CType
@@ -38,7 +39,7 @@ class Loop:
     locals: tuple[Symbol, ...] = ()
     origin: str = ""  # the label of the user's loop that this one came from
     header: Text | None = None  # the user's `for (...)`, for as long as it still says `range`
-    pragma: str | None = None  # `#pragma omp parallel for`
+    pragma: Pragma | None = None
     threaded: bool = False  # a step added that pragma, so the file may be built without OpenMP
     lanes: bool = False  # it runs over the lanes of a vector
     masked: bool = False  # so does this one, but its body may hold anything; see transform/lanes

@@ -66,7 +66,7 @@ def settings(space: Space, schedule: Schedule, threads: int) -> Iterator[Schedul
         yield changed(Dealing, (Guided(loop.label, chunk(loop, 0)) for loop in loops))
         yield changed(Dealing, (Dynamic(loop.label, chunk(loop, 1)) for loop in loops))
         # Blocks are what a loop gets by default, but for a triangle, whose rows are dealt out in turn.
-        turns = (None if "schedule(static, 1)" in str(loop.pragma) else chunk(loop, 0) or 1 for loop in loops)
+        turns = (None if _in_turns(loop) else chunk(loop, 0) or 1 for loop in loops)
         yield changed(Dealing, map(Static, (loop.label for loop in loops), turns))
 
     bands = [tuple(inner.label for inner in tree.band(loop)) for loop in loops]
@@ -78,3 +78,7 @@ def settings(space: Space, schedule: Schedule, threads: int) -> Iterator[Schedul
     fewer = (changed(Threads, (Threads(loop.label, count) for loop in loops)) for count in counts)
     kinds = [dealings(), depths, fewer, placements(space, schedule)] if loops else []
     return interleave([filter(None, kind) for kind in kinds])
+
+
+def _in_turns(loop: Loop) -> bool:
+    return loop.pragma is not None and (loop.pragma.dealing, loop.pragma.chunk) == ("static", 1)

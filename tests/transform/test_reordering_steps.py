@@ -124,7 +124,7 @@ def test_a_buffer_whose_filling_was_fused_is_not_given_to_each_thread(schedule):
 def test_threads_need_a_loop_that_carries_nothing():
     body = "for (int i = 1; i < n; i++) for (int j = 0; j < n; j++) a[i][j] += a[i - 1][j];"
 
-    assert tree.find(applied("parallel(j)", body), "j")[0].pragma.endswith("if ((double)n > 30000)")
+    assert tree.find(applied("parallel(j)", body), "j")[0].pragma.threshold == "(double)n > 30000"
     with pytest.raises(DependenceViolation, match="is carried by it"):
         applied("parallel(i)", body)
 

@@ -1,12 +1,29 @@
-"""Prints a parallel loop as a region, in which each thread has work of its own before and after the loop."""
+"""Prints a parallel loop's pragma, or a region in which each thread has work before and after the loop."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from loopwright.backends.c.errno import ERRNO, ERRNO_DECLARATION
+from loopwright.ir.pragmas import Pragma
 
-_OF_THE_TEAM = re.compile(r" num_threads\((?:[^()]|\(\))*\)| if \(.*\)$")
+
+class Clauses(NamedTuple):
+    of_loop: str
+    of_team: str
+
+
+def clauses(pragma: Pragma, reductions: str, buffered: bool) -> Clauses:
+    """`buffered` says that there is a buffer for each thread that OpenMP would start by itself."""
+    of_loop, of_team = reductions, ""
+    if pragma.collapse > 1:
+        of_loop += f" collapse({pragma.collapse})"
+    if pragma.dealing:
+        order = "monotonic: " if pragma.monotonic and pragma.dealing != "static" else ""
+        of_loop += f" schedule({order}{pragma.dealing}{f', {pragma.chunk}' if pragma.chunk else ''})"
+    if count := pragma.threads:
+        most = "omp_get_max_threads()"
+        of_team += f" num_threads({f'{most} < {count} ? {most} : {count}' if buffered else count})"
+    return Clauses(of_loop, f"{of_team} if ({pragma.threshold})" if pragma.threshold else of_team)
 
 
 class Sections(NamedTuple):
@@ -20,15 +37,14 @@ def with_openmp(*lines: str) -> list[str]:
 
 
 def parallel_region(
-    pragma: str, sections: Sections, fresh: Callable[[str], str] | None, unit: str
+    chosen: Clauses, sections: Sections, fresh: Callable[[str], str] | None, unit: str
 ) -> list[str]:
     """With `fresh`, which names variables, the caller's `errno` tells of an error in any thread's own."""
 
     def braced(lines: Sequence[str]) -> list[str]:
         return ["{", *(unit + part if part else "" for line in lines for part in line.split("\n")), "}"]
 
-    team = "".join(_OF_THE_TEAM.findall(pragma))
-    sharing = _OF_THE_TEAM.sub("", pragma).replace("omp parallel for", "omp for")
+    team, sharing = chosen.of_team, f"#pragma omp for{chosen.of_loop}"
     # A join may change what another thread's start reads, so it waits for the end of the loop.
     sharing += "" if sections.joins else " nowait"
     lock = with_openmp("#pragma omp critical(lw_join)")

@@ -13,7 +13,7 @@ from loopwright.backends.c.buffers import flattened_axes, own_part
 from loopwright.backends.c.errno import may_set_errno
 from loopwright.backends.c.hints import hints
 from loopwright.backends.c.lanes.statements import lane_block
-from loopwright.backends.c.openmp import Sections, parallel_region, with_openmp
+from loopwright.backends.c.openmp import Sections, clauses, parallel_region, with_openmp
 from loopwright.backends.c.scope import Block, Names, Scope, indented
 from loopwright.backends.c.templates import filled
 from loopwright.backends.c.vectors import Vectors
@@ -225,19 +225,21 @@ class Printer:
         if team is None:
             block.add(*self._pragmas(loop, openings[0], outer), *lines)
             return
-        pragma = team.pragma(self._nest, loop, lambda text: filled(text, outer))
+        assert loop.pragma is not None
+        reductions = "".join(filled(text, outer) for text in team.clauses)
+        chosen = clauses(loop.pragma, reductions, bool(private_buffers(self._nest, loop)))
         errno = may_set_errno(loop, self._site)
         if starts or errno:
             joins = self._block(team.joins, (), scope.inner())
             sections = Sections(starts.lines if starts else [], lines, joins.lines)
             fresh = partial(self.names.fresh, scope=scope) if errno else None
-            block.add(*parallel_region(pragma, sections, fresh, self._site.indent_unit))
+            block.add(*parallel_region(chosen, sections, fresh, self._site.indent_unit))
         else:
-            block.add(*with_openmp(pragma), *lines)
+            block.add(*with_openmp(f"#pragma omp parallel for{chosen.of_loop}{chosen.of_team}"), *lines)
 
     def _pragmas(self, loop: Loop, opening: str, outer: Scope) -> list[str]:
-        if loop.pragma:
-            return [loop.pragma.replace(f"\n{self._site.indent}", "\n")]
+        if loop.pragma and loop.pragma.written:
+            return [loop.pragma.written.replace(f"\n{self._site.indent}", "\n")]
         # gcc warns that it ignores a hint on a loop whose test branches.
         branches = loop.header is not None and (any(choices(loop.range.last)) or "?" in opening)
         return [] if branches else hints(self._nest, loop, outer.around)
@@ -252,7 +254,7 @@ class Printer:
             self.names.bind(var, var.type, scope)
             return filled(loop.header, scope)
         around = tuple(each.range for each in outer.around)
-        if loop.threaded and "schedule(static," in str(loop.pragma):
+        if loop.pragma and loop.pragma.dealing == "static" and loop.pragma.chunk:
             # gcc works out where a thread's next chunk starts before it tests whether there is one.
             self._facts.limit((s for each in (*around, loop.range) for s in each.symbols), _CHUNKED_LIMIT)
         form = headers.choose(self._nest, loop, around, self._facts, outer.spelling)

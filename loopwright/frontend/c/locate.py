@@ -23,10 +23,11 @@ from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.dialect import KEYWORDS
 from loopwright.frontend.source.pragmas import Pragmas, pragmas_before
 from loopwright.frontend.source.token_map import TokenMap
-from loopwright.frontend.source.tokens import for_display, is_name
+from loopwright.frontend.source.tokens import for_display, is_name, tokenize
 from loopwright.frontend.source.unit import MAIN, Declaration
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Site
+from loopwright.ir.pragmas import Pragma
 from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
 
@@ -172,7 +173,9 @@ class Loops:
                 raise Refusal(
                     self.syntax.line(loop), "this parallel loop is not affine, so it stays as it is"
                 )
-            root = replace(root, pragma=self.source.text[pragmas.parallel.start : pragmas.parallel.end])
+            root = replace(
+                root, pragma=_read_pragma(self.source.text[pragmas.parallel.start : pragmas.parallel.end])
+            )
         failed: set[Hashable] = {site for site, evaluated in context.hazards.items() if not evaluated}
         failed |= lowering.templates.unreachable | lowering.inductions.failed
         # An induction variable from before the nest cannot be shared by threads, or by the loops of a run.
@@ -290,3 +293,10 @@ class Loops:
             loose_operands=frozenset(operands.loose),
             scalar_macros=frozenset(operands.scalar_macros),
         )
+
+
+def _read_pragma(text: str) -> Pragma:
+    words = tokenize(text)
+    private = tokenize(" ".join(re.findall(r"private\s*\(([^)]*)\)", text)))
+    starts_team = re.match(r"#\s*pragma\s+omp\s+parallel\s+for", text) is not None
+    return Pragma(text, tuple(words[4:]), frozenset(private), starts_team)

@@ -107,7 +107,7 @@ def free_variables(loops: Loops, roots: Sequence[AST], nest: Nest) -> list[Varia
     start, end = _extent(loops, roots)
     named = [function.named_at.get(position) for position in range(start, end + 1)]
     pragma = tree.loops(nest.body)[0].pragma if tree.loops(nest.body) else None
-    named += [function.visible(word, loop, start) for word in tokenize(pragma or "")[4:]]
+    named += [function.visible(word, loop, start) for word in (pragma.names if pragma else ())]
     found: set[Variable] = set()
     while named:
         variable = named.pop()

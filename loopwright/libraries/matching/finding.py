@@ -1,6 +1,5 @@
 """Finds the code in a file that libraries' functions compute."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -115,10 +114,7 @@ class Matcher:
         assert found.loops is not None
         around = Surroundings(found.loops)
         pragmas = [loop.pragma for loop in tree.loops(nest.body) if loop.pragma]
-        # A bare `omp for` is run by each thread of a team that starts elsewhere.
-        if nest.assumptions.declared or not all(
-            re.match(r"#\s*pragma\s+omp\s+parallel\s+for", p) for p in pragmas
-        ):
+        if nest.assumptions.declared or not all(pragma.starts_team for pragma in pragmas):
             return
         whole = self._calls(nest, libraries, around)
         missing = [each for each in libraries if each.name not in whole]

@@ -1,11 +1,9 @@
 """Splits a loop into one loop for each group of statements that must stay together."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from loopwright.analysis.dependences import Dependence, dependences
-from loopwright.frontend.source.tokens import tokenize
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest, Node
 from loopwright.transform.naming import Namer
@@ -55,8 +53,7 @@ class Distribute(LoopStep):
         """Refuses a loop that writes a `private` array, whose contents would not reach the next parallel
         loop.
         """
-        clauses = re.findall(r"private\s*\(([^)]*)\)", loop.pragma or "")
-        private = set(tokenize(" ".join(clauses)))
+        private = loop.pragma.private if loop.pragma else frozenset()
         for access in tree.accesses(loop.body):
             if access.writes and access.base.kind == "object" and access.base.text in private:
                 raise self.refusal(loop.line, f"`{access.base.text}` is private to each thread")

@@ -1,9 +1,8 @@
 """Sets how a parallel loop is dealt out: with which inner loops, in what pieces, and to how many threads."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from loopwright.ir import tree
 from loopwright.ir.nest import Loop, Nest
@@ -11,19 +10,18 @@ from loopwright.transform.openmp.parallel import prove
 from loopwright.transform.step import FactorStep, Step
 
 
-def _with_clause(step: Step, nest: Nest, clause: str) -> tuple[Loop, tuple[Loop, ...]]:
-    """The step's first loop, with this clause in place of any of its kind."""
+def _with_clause(
+    step: Step, nest: Nest, words: Sequence[str], **clause: Any
+) -> tuple[Loop, tuple[Loop, ...]]:
+    """The step's first loop, with a clause of its pragma changed. `words` are those that spell the clause."""
     loop, around = step.affine_loop(nest, step.names[0])
     if not (loop.pragma and loop.threaded):
         reason = "its pragma is the file's own" if loop.pragma else f"{loop.label} is not parallel"
         raise step.refusal(loop.line, reason, None if loop.pragma else f"parallel({loop.label}) first")
     # Macros are expanded in a pragma too.
-    kind, *words = re.findall(r"[a-z_]+", clause)
-    if taken := next((w for w in (kind, *words) if w in nest.site.taken - {"schedule", "static"}), None):
+    if taken := next((w for w in words if w in nest.site.taken - {"schedule", "static"}), None):
         raise step.refusal(loop.line, f"the file has its own `{taken}`, which may be a macro")
-    others = re.sub(rf" {kind}\([^()]*\)(?= |$)", "", loop.pragma)
-    head, test, condition = others.partition(" if (")
-    return replace(loop, pragma=f"{head} {clause}{test}{condition}"), around
+    return replace(loop, pragma=replace(loop.pragma, **clause)), around
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +43,7 @@ class Coalesce(Step):
         return self.loops
 
     def apply(self, nest: Nest) -> Nest:
-        loop, around = _with_clause(self, nest, f"collapse({len(self.loops)})")
+        loop, around = _with_clause(self, nest, ["collapse"], collapse=len(self.loops))
         if tuple(inner.label for inner in tree.band(loop)[: len(self.loops)]) != self.loops:
             raise self.refusal(
                 loop.line, "they are not perfectly nested in that order", "distribute them first"
@@ -80,7 +78,7 @@ class Dealing(Step):
         return f"give {self.loop} a {self.name} schedule"
 
     def apply(self, nest: Nest) -> Nest:
-        loop, _ = _with_clause(self, nest, f"schedule({', '.join(map(str, (self.name, *self.numbers)))})")
+        loop, _ = _with_clause(self, nest, ["schedule", self.name], dealing=self.name, chunk=self.chunk)
         return tree.splice(nest, loop.label, [loop])
 
 
@@ -114,7 +112,7 @@ class Threads(FactorStep):
         return f"run {self.loop} on {self.factor} threads"
 
     def apply(self, nest: Nest) -> Nest:
-        loop, _ = _with_clause(self, nest, f"num_threads({self.factor})")
+        loop, _ = _with_clause(self, nest, ["num_threads"], threads=self.factor)
         return tree.splice(nest, loop.label, [loop])
 
 

@@ -1,6 +1,5 @@
 """Shares a loop's iterations among threads."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -14,6 +13,7 @@ from loopwright.analysis.variables import Variable, carried_variables
 from loopwright.ir import tree
 from loopwright.ir.nest import Buffer, Loop, Nest
 from loopwright.ir.poly import ONE, Poly, Symbol
+from loopwright.ir.pragmas import Pragma
 from loopwright.transform.memory.privatise import privatised
 from loopwright.transform.memory.stack import SMALL_ARRAY_BYTES
 from loopwright.transform.naming import Namer
@@ -21,9 +21,7 @@ from loopwright.transform.openmp.reductions import Part, Reduction, part_of, wit
 from loopwright.transform.openmp.selections import selection_part
 from loopwright.transform.step import DependenceViolation, LoopStep, Step
 
-PRAGMA = "#pragma omp parallel for"
 LEAST_WORK = 30_000  # statements; with fewer, waking the threads costs more than they save
-_COLLAPSE = re.compile(r" collapse\((\d+)\)")
 _EXTREMES = {"min": "<", "max": ">"}
 _CARRIED = "is carried by it"
 
@@ -56,9 +54,9 @@ class Parallel(LoopStep):
             loop.var in inner.range.symbols and inner.range.most_trips is None
             for inner in tree.loops(loop.body)
         )
-        clauses = ["schedule(static, 1)"] if uneven else []
-        clauses += self._threshold(nest, loop, around)
-        threaded = replace(loop, pragma=" ".join([PRAGMA, *clauses]), threaded=True, header=None)
+        pragma = Pragma(dealing="static", chunk=1) if uneven else Pragma()
+        pragma = replace(pragma, threshold=self._threshold(nest, loop, around))
+        threaded = replace(loop, pragma=pragma, threaded=True, header=None)
         nest = replace(nest, reordered=True, entered=True)
         return tree.splice(nest, loop.label, [threaded])
 
@@ -92,7 +90,7 @@ class Parallel(LoopStep):
         nodes = [*(part.starts[0] for part in parts), loop, *(part.join for part in parts)]
         return tree.splice(nest, loop.label, nodes, tuple(part.copies[0].symbol for part in parts))
 
-    def _threshold(self, nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> list[str]:
+    def _threshold(self, nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> str | None:
         """A test of the loop's work, in the sizes that the guard has already read."""
         path = max((leaf.around for leaf in tree.leaves([loop])), key=len, default=(loop,))
         checked = {symbol for fact in nest.assumptions.conditions for symbol in fact.symbols}
@@ -107,11 +105,11 @@ class Parallel(LoopStep):
             elif (size := _size(length)) is not None and size in checked:
                 work, sizes = work / abs(bounds.step), [*sizes, f"(double){size.name}"]
             else:
-                return []
+                return None
         work *= len(path[-1].body)
         if not work or (not sizes and work < LEAST_WORK):
             raise self.refusal(loop.line, "it has too little work to share")
-        return [f"if ({' * '.join(sizes)} > {round(LEAST_WORK / work)})"] if sizes else []
+        return f"{' * '.join(sizes)} > {round(LEAST_WORK / work)}" if sizes else None
 
 
 def private_buffers(nest: Nest, loop: Loop) -> list[Buffer]:
@@ -122,8 +120,7 @@ def private_buffers(nest: Nest, loop: Loop) -> list[Buffer]:
 
 def shared_loops(loop: Loop) -> list[Loop]:
     """The loop, and those within it whose iterations its threads share too."""
-    found = _COLLAPSE.search(loop.pragma or "") if loop.threaded else None
-    return tree.band(loop)[: int(found[1])] if found else [loop]
+    return tree.band(loop)[: loop.pragma.collapse] if loop.pragma and loop.threaded else [loop]
 
 
 def _roles(
@@ -176,8 +173,8 @@ def prove(
     step: Step, nest: Nest, loop: Loop, around: tuple[Loop, ...], harm: str
 ) -> list[Reduction | Selection]:
     """What a threaded loop reduces and selects. Raises Refusal unless threads may share it as it is now."""
-    band, asked = shared_loops(loop), _COLLAPSE.search(loop.pragma or "")
-    if asked and len(band) < int(asked[1]):
+    band = shared_loops(loop)
+    if loop.pragma and len(band) < loop.pragma.collapse:
         raise step.refusal(loop.line, "the loops that it coalesces are no longer perfectly nested")
     for inner in band[1:]:
         if not inner.range.symbols.isdisjoint(outer.var for outer in band):

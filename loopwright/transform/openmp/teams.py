@@ -5,23 +5,20 @@ printed, and only then gets its `reduction` clauses and each thread's part of a 
 """
 
 import math
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.work import iterations
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node, Statement
+from loopwright.ir.nest import Nest, Node, Statement
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 from loopwright.ir.text import Text
 from loopwright.transform.memory.copies import guarded_by
 from loopwright.transform.naming import Namer
-from loopwright.transform.openmp.parallel import PRAGMA, Parallel, private_buffers, prove, thread_part
+from loopwright.transform.openmp.parallel import Parallel, prove, thread_part
 from loopwright.transform.openmp.reductions import Part, Reduction, with_parts
 
-_COUNT = re.compile(r" num_threads\((\d+)\)")
-_UNORDERED = re.compile(r"schedule\((dynamic|guided)")
 _BIN_COST = 4  # the scalar accesses that a nest must make for each bin that a thread clears and joins
 
 
@@ -34,12 +31,6 @@ class Team:
     starts: tuple[Node, ...]
     joins: tuple[Node, ...]
     cost: Poly  # the least work that pays for the starts and joins, over all runs of the loop
-
-    def pragma(self, nest: Nest, loop: Loop, filled: Callable[[Text], str]) -> str:
-        text = PRAGMA + "".join(map(filled, self.clauses)) + str(loop.pragma).removeprefix(PRAGMA)
-        if private_buffers(nest, loop):  # there is one for each thread that OpenMP would start by itself
-            text = _COUNT.sub(r" num_threads(omp_get_max_threads() < \1 ? omp_get_max_threads() : \1)", text)
-        return text
 
 
 def with_teams(nest: Nest) -> tuple[Nest, dict[str, Team]]:
@@ -71,8 +62,9 @@ def _with_team(step: Parallel, nest: Nest) -> tuple[Nest, Team]:
     if not parts:
         return nest, team
     nest, loop = with_parts(guarded_by(nest, facts), ready, parts)
-    if any(part.shared for part in parts):  # ties are settled by the order in which a thread meets them
-        loop = replace(loop, pragma=_UNORDERED.sub(r"schedule(monotonic: \1", str(loop.pragma)))
+    # Ties are settled by the order in which a thread meets them.
+    if loop.pragma and any(part.shared for part in parts):
+        loop = replace(loop, pragma=replace(loop.pragma, monotonic=True))
     buffers = (replace(copy.buffer, refilled=(loop.label,)) for copy in copies if copy.buffer)
     nest = replace(nest, buffers=(*nest.buffers, *buffers))
     return tree.splice(nest, loop.label, [*shared, loop], _declared(shared)), team

@@ -57,12 +57,20 @@ def _is_harmless(assignment: k.Assign, choice: k.If) -> bool:
     tested = list(k.parts(choice.test))
     if any(isinstance(part, k.Operation) and part.operator in ("?", "||") for part in tested):
         tested = []  # the test may not have evaluated them all
-    return all(
-        part in tested
-        or not (
-            isinstance(part, k.Call)
-            or (isinstance(part, k.Operation) and part.operator in ("/", "%"))
-            or (isinstance(part, k.Lvalue) and part.path)
-        )
-        for part in k.parts(assignment.value)
-    )
+    return all(part in tested or not _may_fail(part) for part in k.parts(assignment.value))
+
+
+def _may_fail(value: k.Expression) -> bool:
+    """Whether it may trap, overflow or set `errno`, once its operands are known."""
+    match value:
+        case k.Operation(operator) if value.type.kind == "int":
+            # A position such as `i * m + j` is taken to fit, as it must where it is a subscript.
+            parts = k.parts(value)
+            of_data = any(isinstance(each, k.Lvalue) and (each.path or each.base.symbol) for each in parts)
+            overflows = of_data and value.type.signed and operator in ("+", "-", "*")
+            return overflows or operator in ("/", "%", "<<", ">>")
+        case k.Cast(operand):
+            return operand.type.kind != value.type.kind == "int"
+        case k.Lvalue():
+            return bool(value.path)
+    return isinstance(value, k.Call)

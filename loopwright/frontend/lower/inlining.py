@@ -81,7 +81,9 @@ class Inlining(AffineExpressions):
         shared = {
             v.name for v in (*callee.named_at.values(), *callee.tree.declarations) if v.storage == "global"
         }
-        return all(self.context.in_view(name) for name in shared)
+        fields = (each.field for each in s.descendants(callee.tree.body) if isinstance(each, s.Member))
+        start = self.context.chain[0].start
+        return all(map(self.context.in_view, shared)) and not any(unit.macros.at(f, start) for f in fields)
 
     def call_accesses(self, node: s.Call) -> list[Access] | None:
         if self._helper(node) is None or self.function.assigned(*node.extent):

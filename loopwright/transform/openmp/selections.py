@@ -42,10 +42,7 @@ def selection_part(loop: Loop, selection: Selection, namer: Namer, facts: Facts)
         return None
     if order and (key.access.path or selection.element) and not _is_surely_read(key, facts):
         return None
-    # A masked loop is printed from its typed code, in which no iteration's number is noted.
-    if any(each.masked for use in key.uses for each in use.loops) or not all(
-        map(is_replaceable, selection.variables)
-    ):
+    if not all(map(is_replaceable, selection.variables)):
         return None
     copies = [
         Copy(each, namer.symbol(f"{array_name(each.access)}_part", each.access.type.writable(), "local"))

@@ -108,3 +108,10 @@ def test_a_helper_s_global_is_not_named_where_openmp_does_not_share_it(clauses):
 
     with pytest.raises(InputError, match="weighed"):
         rewrite(source, "lanes(i,8)")
+
+
+def test_a_helper_s_field_is_not_named_where_a_later_macro_would_replace_it():
+    helper = "struct { int w, h; } size; static int scaled(int v) { return v * size.w; }\n#define w h"
+
+    with pytest.raises(InputError, match="scaled"):
+        rewrite(PRINT + over_a(helper, "a[i] = scaled(a[i]);"), "lanes(i,8)", function="kernel")

@@ -209,6 +209,8 @@ REFUSED = {
     "record assigned elsewhere": f"""{ROWS} {{ if (a[i][0] > g) {{ g = a[i][0]; *out = i; }}
         if (x[i]) *out = 0; }}""",
     "record that may divide by zero": f"{ROWS} if (a[i][0] > g) {{ g = a[i][0]; *out = 9 / a[i][1]; }}",
+    "record that may overflow": f"""{ROWS} {{ int v = a[i][1];
+        if (a[i][0] > g) {{ g = a[i][0]; *out = v * v; }} }}""",
     "record in a narrower type": f"{ROWS} if (x[i] > g) {{ g = x[i]; *out = i; }}",
     "records in two orders": f"""{ROWS} {{ if (a[i][0] > g) {{ g = a[i][0]; *out = i; }}
         if (a[i][1] >= g) {{ g = a[i][1]; *out = -i; }} }}""",

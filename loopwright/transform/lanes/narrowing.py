@@ -131,7 +131,7 @@ class _Narrowing:
         if (ctype := self._holding(*ranges)) is None:
             raise _TooWide
         low, high = (k.Constant(end, value.type) for end in own)
-        below = k.Operation("?", (binary(">", value, high), high, value), value.type)
+        below = k.Operation("?", (binary(">=", value, high), high, value), value.type)
         return converted(k.Operation("?", (binary("<=", value, low), low, below), value.type), ctype)
 
     def _low(self, value: k.Expression) -> Low:
@@ -176,7 +176,8 @@ class _Narrowing:
     def _by_constant(self, operator: str, left: k.Expression, right: k.Expression) -> Low:
         own, bits, (number, most) = self._unsigned, self._bits, self._range(right)
         divides = operator in ("/", "%")
-        if number != most or not (number > 0 if divides else 0 <= number < bits):
+        shared = not self._divergence.varies(left)  # scalar code would promote it to `int` again
+        if shared or number != most or not (number > 0 if divides else 0 <= number < bits):
             raise _TooWide
         low, valid = self._low(left)
         ctype = self._holding(self._range(left), (number, number))

@@ -34,6 +34,10 @@ class Linearise(Step):
         inner, _ = self.affine_loop(nest, self.inner)
         if loop.body != (inner,):
             raise self.refusal(loop.line, "they are not perfectly nested in that order")
+        # The new loop would give each channel its own copy of what a pixel's channels share.
+        shared = (each for each in nest.buffers if loop.label in each.refilled)
+        if loop.locals or any(inner.label not in each.refilled for each in shared):
+            raise self.refusal(loop.line, f"the iterations of {inner.label} share a variable of {loop.label}")
         if any(each.pragma or each.lanes or each.masked or each.range.step != 1 for each in (loop, inner)):
             raise self.refusal(loop.line, "both must be serial loops that count up by 1")
         nest, values = self._with_channels(nest, inner)
@@ -49,7 +53,7 @@ class Linearise(Step):
             loop,
             range=Range(position, ZERO, (loop.range.span + 1) * count - 1, 1),
             body=tuple(tree.substitute(node, values) for node in inner.body),
-            locals=loop.locals + inner.locals,
+            locals=inner.locals,
             header=None,
         )
         return tree.splice(replace(nest, reordered=True), loop.label, [merged])

@@ -55,10 +55,20 @@ def test_the_search_starts_from_the_interior_with_its_channels_joined(count, ste
         (row(), "linearise(x,c,4)", "c does not have 4 iterations"),
         (row(count="40"), "linearise(x,c)", "c does not have 2 to 16 iterations"),
         (row(), "linearise(c,dx,3)", "they are not perfectly nested"),
+        (
+            """void kernel(int w, int *a) {
+                for (int x = 0; x < w; x++) {
+                    int seen[3];
+                    for (int c = 0; c < 3; c++) { seen[c] = a[3 * x + c]; a[3 * x + c] -= seen[0]; }
+                }
+            }""",
+            "linearise(x,c)",
+            "the iterations of c share a variable of x",
+        ),
         (row().replace("x++", "x += 2"), "linearise(x,c)", "count up by 1"),
         (row().replace("x++", "x += 2"), "borders(x)", "its step is not 1"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_refusal_gives_its_reason(source, schedule, reason):
     with pytest.raises((Refusal, InputError), match=reason):

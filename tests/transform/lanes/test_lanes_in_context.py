@@ -115,3 +115,16 @@ def test_a_helper_s_field_is_not_named_where_a_later_macro_would_replace_it():
 
     with pytest.raises(InputError, match="scaled"):
         rewrite(PRINT + over_a(helper, "a[i] = scaled(a[i]);"), "lanes(i,8)", function="kernel")
+
+
+@pytest.mark.parametrize("body", ["int s = 3; if (c[i] > 9) s = 3; c[i] += k << s;", "c[i] = c[i] != h;"])
+def test_what_narrow_lanes_share_builds_without_a_warning(body, tmp_path):
+    source = f"""
+    void kernel(int n, int k, signed char h, unsigned char *c) {{
+        (void)k, (void)h;
+        for (int i = 0; i < n; i++) {{ {body} }}
+    }}
+    unsigned char c[40] = {{200, 5, 77}};
+    int main(void) {{ kernel(40, 77, 5, c); printf("%d %d %d", c[0], c[1], c[2]); }}"""
+
+    assert_same_output(source, "lanes(i,32)", tmp_path, *WARNINGS)

@@ -81,8 +81,7 @@ def test_parts_are_updated_in_lanes_too(tmp_path, schedule):
     body = f"{ROWS} {COLUMNS} {{ a[i][j] = a[i][j] * 3 / 2; g -= a[i][j]; table[a[i][j] & 7]++; }}"
 
     same_on_threads(tmp_path, body, schedule)
-    with pytest.raises(InputError, match="in parallel"):
-        rewrite(program(body.replace("g -= a[i][j]", "if (a[i][j] > 9) g = j")), schedule, function="kernel")
+    same_on_threads(tmp_path, body.replace("g -= a[i][j]", "if (a[i][j] > 9) g = j"), schedule)
 
 
 def test_threads_share_a_grid_before_each_takes_a_copy_of_it():

@@ -83,7 +83,9 @@ def random_step(random, nest, kind):
         return STEPS[kind].of([label], [random.choice([4, 4, 8])])
     if kind in ("vectorize", "accumulate"):
         return STEPS[kind].of([label], [random.choice([2, 3, 4, 4, 8])])
-    sized = kind in ("strip", "jam", "unroll") or (kind in ("peel", "interior") and random.random() < 0.5)
+    sized = kind in ("strip", "jam", "unroll", "skip") or (
+        kind in ("peel", "interior") and random.random() < 0.5
+    )
     return STEPS[kind].of([label], [random.choice([2, 2, 3, 4])] * sized)
 
 
@@ -201,7 +203,7 @@ def test_random_schedules_keep_what_random_nests_compute(tmp_path, monkeypatch, 
 
     assert len(compared) >= EXAMPLES * SCHEDULES // 2
     unreached = {"expand"} if dense else {"absorb", "fuse", "wavefront", "accumulate", "pack"}
-    unreached |= {*CLAUSES, "privatise"}
+    unreached |= {*CLAUSES, "privatise", "hold", "skip"}
     for kind in sorted(set(STEPS) - unreached - {step.name for each in compared for step in each.steps}):
         compared.extend(check_one_with(kind, tmp_path, dense))
     kinds = Counter(step.name for schedule in compared for step in schedule.steps)

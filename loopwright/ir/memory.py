@@ -52,6 +52,7 @@ class Access:
     # That update is a signed sum, a `min` or a `max`, which may be reordered only in parts of a thread's own.
     needs_parts: bool = False
     punned: bool = False  # through a union, so its type says nothing about aliasing
+    jumps: bool = field(default=False, compare=False, kw_only=True)  # a barrier that is only a jump
     partial: bool = False  # the path stops at a union, short of what is accessed
     # Bounds on a first subscript that is not known, in the iterators of the nest as it was first read.
     reach: tuple[Poly, Poly] | None = field(default=None, compare=False)

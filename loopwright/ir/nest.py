@@ -9,7 +9,7 @@ from loopwright.ir.memory import Access, Base, Extent
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.pragmas import Pragma
 from loopwright.ir.ranges import Range
-from loopwright.ir.text import Comment, Local, Text
+from loopwright.ir.text import Comment, Derived, Local, Text
 from loopwright.ir.types import CType
 
 
@@ -28,6 +28,7 @@ class Statement:
     uniform: CType | None = None
     # What it does, as typed code. A test ends with an `If` whose arms are left empty.
     code: Code = field(default_factory=Code, compare=False, repr=False)
+    skips: int = 0  # the search in it tests this many elements at a time; see transform/searches
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +162,7 @@ class Nest:
     body: tuple[Node, ...]
     locals: tuple[Symbol, ...] = ()
     buffers: tuple[Buffer, ...] = ()
+    held: tuple[Derived, ...] = ()  # the temporaries that stand for loads; see transform/memory/hold.py
     borrowed: tuple[str, ...] = ()  # variables declared before the nest that only it uses
     exits: tuple[tuple[Symbol, Poly], ...] = ()  # iterators read afterwards, with their final values
     assumptions: Assumptions = Assumptions()

@@ -52,7 +52,7 @@ Hole = Index | Local | Derived | Reference
 
 
 class Assigns(str):
-    """The operator of a floating-point assignment, with the spaces around it."""
+    """The operator of a floating-point assignment, or of the start of an irregular loop, with its spaces."""
 
 
 class Adds(str):
@@ -100,6 +100,14 @@ class Text:
             case (Local() | Reference(), Assigns() as operator, *value, Ends()) if operator.strip() == "=":
                 return tuple(value)
         return None
+
+    def around_start(self) -> "tuple[Text, Text, Text] | None":
+        """The header `for (i = 0; ...)` of an irregular loop, as the text before `0`, that, and the rest."""
+        cuts = [at for at, piece in enumerate(self.pieces) if isinstance(piece, Assigns | Ends)]
+        if len(cuts) != 2:
+            return None
+        first, last = cuts[0] + 1, cuts[1]
+        return Text(self.pieces[:first]), Text(self.pieces[first:last]), Text(self.pieces[last:])
 
     def holes(self) -> Iterator[Hole]:
         """Every hole, those inside references and derived values first."""

@@ -232,7 +232,8 @@ def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol,
             target = old.initialises and local(old.initialises)
             touched = tuple(map(access, old.accesses))
             text, code = old.text.map(hole), old.code.rewritten(expression)
-            return Statement(old.line, text, touched, target, old.operations, old.comments, old.uniform, code)
+            kept = old.operations, old.comments, old.uniform
+            return Statement(old.line, text, touched, target, *kept, code, old.skips)
         if isinstance(old, IrregularLoop):
             test, advance = (text and text.map(hole) for text in (old.test, old.advance))
             return replace(old, test=test, advance=advance)

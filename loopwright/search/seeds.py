@@ -7,7 +7,7 @@ from itertools import pairwise
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.scheduler import isl_schedule
 from loopwright.ir import tree
-from loopwright.ir.nest import Loop, Nest, Node
+from loopwright.ir.nest import IrregularLoop, Loop, Nest, Node
 from loopwright.ir.poly import Poly
 from loopwright.ir.refusal import Refusal
 from loopwright.search.lane_seeds import lane_seeds
@@ -20,8 +20,11 @@ from loopwright.transform.loops.skew import Skew
 from loopwright.transform.loops.split import Split
 from loopwright.transform.loops.tile import Tile
 from loopwright.transform.loops.wavefront import Wavefront
+from loopwright.transform.memory.hold import Hold
 from loopwright.transform.memory.replace import Hoist, Replace, Reuse
 from loopwright.transform.openmp.parallel import Parallel
+from loopwright.transform.searches.plan import surroundings
+from loopwright.transform.searches.step import Skip
 from loopwright.transform.step import Step
 from loopwright.transform.vector.accumulate import Accumulate
 from loopwright.transform.vector.jam import Jam
@@ -90,6 +93,25 @@ def _pivots(outcome: Outcomes) -> Iterator[Steps]:
         if tree.is_innermost(loop) and loop.range.most_trips is None:
             builder.take(Hoist(loop.label))
     yield builder.steps
+
+
+def _held_loads(outcome: Outcomes) -> Iterator[Steps]:
+    builder = ScheduleBuilder(outcome)
+    for node in builder.nest.body:
+        if isinstance(node, Loop):
+            builder.take(Hold(node.label))
+    yield builder.steps
+
+
+def _skipped_blocks(outcome: Outcomes) -> Iterator[Steps]:
+    places = list(surroundings(ScheduleBuilder(outcome).nest.body))
+    loops = (p.node if isinstance(p.node, IrregularLoop) else p.around[-1] for p in places)
+    labels = dict.fromkeys(loop.label for loop in loops)
+    for block in (256, 64):
+        builder = ScheduleBuilder(outcome)
+        for label in labels:
+            builder.take(Skip(label, block))
+        yield builder.steps
 
 
 def _fusions(outcome: Outcomes) -> Iterator[Steps]:
@@ -173,6 +195,8 @@ def _spelled(rows: list[list[int]], labels: list[str]) -> tuple[Steps, tuple[str
 SEEDS: dict[str, Callable[[Outcomes], Iterator[Steps]]] = {
     **{name: partial(register_blocks, shapes=shapes) for name, shapes in FAMILIES.items()},
     "lanes": lane_seeds,
+    "hold": _held_loads,
+    "skip": _skipped_blocks,
     "wavefront": _wavefronts,
     "pipeline": _pipelines,
     "pivot": _pivots,

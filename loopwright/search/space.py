@@ -88,13 +88,15 @@ class Space:
 
     def is_new(self, schedule: Schedule) -> bool:
         """False where another schedule has given the same loops and accesses."""
+        nest = self.nest(schedule)
         outline = tuple(
             (node.range.key, node.pragma)
             if isinstance(node, Loop)
             else getattr(node, "copies", None) or (len(around), _paths(node))
-            for node, around in tree.walk(self.nest(schedule).body)
+            for node, around in tree.walk(nest.body)
         )
-        return self._first.setdefault(hash(outline), schedule) == schedule
+        skips = tuple(leaf.statement.skips for leaf in tree.leaves(nest.body))
+        return self._first.setdefault(hash((outline, skips, len(nest.held))), schedule) == schedule
 
     def extended(self, schedule: Schedule, move: Iterable[Step | Perhaps]) -> Schedule | None:
         """The schedule with a move added; None if a required step is refused, or no step is taken."""

@@ -15,6 +15,7 @@ from loopwright.backends.c.hints import hints
 from loopwright.backends.c.lanes.statements import lane_block
 from loopwright.backends.c.openmp import Sections, clauses, parallel_region, with_openmp
 from loopwright.backends.c.scope import Block, Names, Scope, indented
+from loopwright.backends.c.searches import Skipping
 from loopwright.backends.c.templates import filled
 from loopwright.backends.c.vectors import Vectors
 from loopwright.ir import tree
@@ -26,6 +27,7 @@ from loopwright.ir.types import INT, LONG, CType
 from loopwright.transform.lanes.programs import LaneProgram
 from loopwright.transform.openmp.parallel import private_buffers, shared_loops
 from loopwright.transform.openmp.teams import Team
+from loopwright.transform.searches.plan import planned_searches, search_key
 
 _CHUNKED_LIMIT = 1_000_000_000
 
@@ -41,7 +43,8 @@ class Printer:
         programs: Mapping[str, LaneProgram] = {},
     ) -> None:
         self._nest, self._site, self._facts, self._teams = nest, nest.site, facts, teams
-        self._programs = programs
+        self._programs, self.searches = programs, planned_searches(nest)
+        self._marks: list[str] = []  # declarations that searches need before the whole nest
         # A macro that uses a variable by name needs that name, even where it shadows another.
         hidden = (
             hole for node, _ in tree.walk(nest.body) for text in tree.texts(node) for hole in text.hidden
@@ -62,7 +65,14 @@ class Printer:
         self._commented: set[int] = set()
 
     def print(self) -> Block:
+        bounds = self._held_bounds()
         block = self._block(self._nest.body, self._nest.locals, self.scope)
+        block.opening[:0] = self._marks
+        block.declares |= bool(self._marks)
+        for symbol in reversed(bounds):
+            name, ctype = self.scope.variables.pop(symbol)  # buffers are allocated before these lines
+            block.opening.insert(0, f"{ctype.declare(name)} = {symbol.name};")
+            block.declares = True
         for symbol, final in self._nest.exits:
             block.add(
                 f"{symbol.name} = {Arithmetic.fitting(final, symbol.type).converted(final, symbol.type)};"
@@ -79,6 +89,18 @@ class Printer:
         block.opening[:0] = self.vectors.typedefs.values()
         block.declares |= bool(self.vectors.typedefs)
         return block
+
+    def _held_bounds(self) -> list[Symbol]:
+        """Names the parameters that the loop headers take from variables."""
+        held = {each.text: each for each in self._nest.held}
+        used = {symbol for loop in tree.loops(self._nest.body) for symbol in loop.range.symbols}
+        bounds = [s for s in self._nest.parameters.values() if s in used and Text((s.name,)) in held]
+        for symbol in bounds:
+            temporary = held[Text((symbol.name,))]
+            name = self.names.fresh(temporary.name, self.scope)
+            self.scope.definitions[templates.definition(temporary, self.scope)] = name
+            self.scope.variables[symbol] = name, symbol.type
+        return bounds
 
     def _block(
         self,
@@ -139,6 +161,13 @@ class Printer:
 
     def _statement(self, node: Statement, scope: Scope, block: Block) -> None:
         trailing = self._comments(node.comments, block)
+        if node.skips:
+            if node.initialises and not node.initialises.subscripts:
+                name, ctype = scope.spelling(node.initialises.symbol)
+                block.declare(ctype, name)
+            skipping = self._skipping(node, scope.inner())
+            block.add(*skipping.whole_statement(node))
+            return
         text, rebindings = filled(node.text, scope), templates.rebindings(node.text, scope, node.line)
         if (target := node.initialises) is not None:
             name = templates.variable(target, scope)
@@ -185,7 +214,30 @@ class Printer:
             plain = all(isinstance(each, Statement) and each.text.traits.assignment for each in node.body)
             bare = node.copies == 1 or (plain and not once.declares)
             body.add(*(once.lines if bare else self._braced("", once)))
-        block.add(*self._braced(filled(node.header.text, scope), body))
+        if not node.header.skips:
+            block.add(*self._braced(filled(node.header.text, scope), body))
+            return
+        own, inner, header = Block(self._site.c89), scope.inner(), filled(node.header.text, scope)
+        skipping = self._skipping(node.header, inner)
+        counter = skipping.search.counter
+        if parts := node.header.text.around_start():
+            before, start, after = (filled(part, scope) for part in parts)
+            counter = skipping.variable("from", counter.type)
+            own.declare(counter.type, inner.name(counter.symbol), start)
+            header = before + inner.name(counter.symbol) + after
+        own.add(*skipping.before_loop(node.header.skips, counter), *self._braced(header, body))
+        block.add(*self._braced("", own))
+
+    def _skipping(self, statement: Statement, scope: Scope) -> Skipping:
+        search = self.searches[search_key(statement, scope.around)]
+        return Skipping(search, self.names, scope, self._mark, self._site.indent_unit)
+
+    def _mark(self, wanted: str, scope: Scope) -> str:
+        """Declares a subscript before the nest, which starts below any that an array has."""
+        name = self.names.fresh(wanted, self.scope, scope.active)
+        scope.active.add(name)
+        self._marks.append(f"long {name} = -(1l << 60);")
+        return name
 
     def _loop(self, loop: Loop, outer: Scope, block: Block) -> None:
         self._comments(loop.comments, block)

@@ -134,14 +134,13 @@ def _render(nest: Nest, teams: Mapping[str, Team], programs: Mapping[str, LanePr
     guard = Guard(facts.known, needs.apart, site, memory, cost=sum((t.cost for t in teams.values()), ZERO))
     # New code writes `(N)` where it does arithmetic of its own with a macro.
     computes = any(f"({name})" in line for name, _ in site.numbers for line in body.lines)
-    if printer.vectors.typedefs or guard or computes or programs:
+    typed = bool(programs or printer.searches)  # some of the new code is printed from typed code
+    if printer.vectors.typedefs or guard or computes or typed:
         tests = vector_tests(site) if printer.vectors.typedefs else integer_tests(site)
-        guard = replace(
-            guard, constants=tuple(dict.fromkeys([*tests, *(lane_tests(site) if programs else ())]))
-        )
-    if programs and not guard:  # compilers would warn of a helper or a variable that only the original names
+        guard = replace(guard, constants=tuple(dict.fromkeys([*tests, *(lane_tests(site) if typed else ())])))
+    if typed and not guard:  # compilers would warn of a helper or a variable that only the original names
         guard = replace(guard, constants=("1",))
-    gnu = bool(programs or printer.vectors.typedefs or (memory and site.allocator))
+    gnu = bool(typed or printer.vectors.typedefs or (memory and site.allocator))
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
     text = "\n".join(lines).removeprefix(site.indent)
     return Rewrite(

@@ -33,7 +33,9 @@ class Scope:
         return Scope(*own, self.around, self.folded, self.lengths)
 
     def spelling(self, symbol: Symbol) -> tuple[str, CType]:
-        return (symbol.name, symbol.type) if symbol.role == "parameter" else self.variables[symbol]
+        if symbol.role == "parameter" and symbol not in self.variables:
+            return symbol.name, symbol.type
+        return self.variables[symbol]
 
     def name(self, symbol: Symbol) -> str:
         return self.spelling(symbol)[0]

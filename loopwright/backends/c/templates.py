@@ -6,7 +6,7 @@ from dataclasses import replace
 from loopwright.backends.c.arithmetic import Arithmetic, choices
 from loopwright.backends.c.scope import Definition, Scope
 from loopwright.ir import tree
-from loopwright.ir.nest import Branch, Loop, Node
+from loopwright.ir.nest import Branch, Loop, Node, Statement
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Derived, Index, Local, Reference, Text
@@ -139,6 +139,8 @@ def temporaries(node: Node, path: tuple[Loop, ...] = ()) -> Iterator[Derived]:
     if isinstance(node, Loop):
         for child in () if node.masked else node.body:  # typed code has no temporaries
             yield from temporaries(child, (*path, node))
+        return
+    if isinstance(node, Statement) and node.skips:
         return
     inside = [node] if isinstance(node, Branch) else [inner for inner, _ in tree.walk([node])]
     for hole in (hole for inner in inside for text in tree.texts(inner) for hole in text.holes()):

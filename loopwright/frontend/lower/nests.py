@@ -344,7 +344,7 @@ class Lowering:
         span = self.origins.whole(*tokens)
         if span is None or isinstance(initialiser, s.Aggregate):
             return False
-        text = self.templates.text(initialiser, tokens, span)
+        text = self.templates.text(initialiser, tokens, span, self._loads_in(initialiser))
         if text.hidden or any(isinstance(hole, Local) for hole in text.holes()):
             return False
         if value := self.values.see_through(variable, initialiser):
@@ -354,10 +354,21 @@ class Lowering:
             self.context.meanings[variable] = Temporary(value, hole)
         return value is not None
 
+    def _loads_in(self, node: s.Expression) -> list[s.Span]:
+        """The source tokens of the integer fields and globals that a temporary's arithmetic loads."""
+        if isinstance(node, s.Binary | s.Conversion):
+            return [span for operand in s.operands(node) for span in self._loads_in(operand)]
+        variable = s.root(node)
+        loaded = (
+            isinstance(node, s.Lvalue) and node.type.kind == "int" and not (variable and variable.private)
+        )
+        span = self.origins.whole(*node.extent) if loaded else None
+        return [span] if span else []
+
     def _irregular(self, node: s.Loop, why: str, references: set[s.Span]) -> IrregularLoop:
         opening = node.position, node.header[1]
         span = self.spans.whole(*opening)
-        text = self.templates.text(node, opening, span, references)
+        text = self.templates.header(node, opening, span, references)
         comments = self.templates.comments(span[0], None)
         body: list[Statement | IrregularLoop] = []
         for group in self.spans.groups(node.body, opening[1] + 1):

@@ -198,6 +198,7 @@ class Statements(Expressions):
         else:
             cut = "ends an iteration" if node.kind in ("break", "continue") else "leaves the loop"
             self.barrier(node, f"`{node.kind}` {cut} early")
+            self.accesses[-1] = replace(self.accesses[-1], jumps=True)
             self.unmodelled(node, self.opaque(node, f"a kernel cannot have this `{node.kind}`"))
 
     def _helper_block(self, statements: Sequence[s.Node]) -> None:

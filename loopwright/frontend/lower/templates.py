@@ -62,6 +62,17 @@ class Templates:
         )
         return replace(text, traits=traits)
 
+    def header(self, loop: s.Loop, tokens: s.Span, span: s.Span, references: Collection[s.Span]) -> Text:
+        """The header of an irregular loop, with marks around the value that starts its one variable."""
+        match s.listed(loop.start):
+            case [s.Assignment("=", s.Name(), value)] | [s.Declaration(_, _, s.Expression() as value)]:
+                first, last = value.bracketings[-1]
+                signs: dict[int, type[str]] = {first - 1: Assigns, last + 1: Ends}
+                if not isinstance(value, s.Aggregate) and all(map(self.origins.written_out, signs)):
+                    places = ((self.origins.calls[position][0], kind) for position, kind in signs.items())
+                    return self.text(loop, tokens, span, references, {at: (at, kind) for at, kind in places})
+        return self.text(loop, tokens, span, references)
+
     def _marks(self, node: s.Node) -> _Marks:
         """The parts of a floating-point assignment that vector code and `unfuse` work with."""
         if (found := uniform_value(node)) is None:

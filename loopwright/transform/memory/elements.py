@@ -120,7 +120,10 @@ def unconditional_accesses(node: Node) -> list[Access]:
 
 def array_name(access: Access) -> str:
     """The last name in an access: `weights` for `layer->weights[i]`."""
-    spelled = " ".join([access.base.text, *(step for step in access.path if isinstance(step, str))])
+    return last_name(" ".join([access.base.text, *(step for step in access.path if isinstance(step, str))]))
+
+
+def last_name(spelled: str) -> str:
     words: list[str] = re.findall(r"[A-Za-z_]\w*", spelled, re.ASCII)
     return words[-1] if words else "element"
 

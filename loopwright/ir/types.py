@@ -38,6 +38,10 @@ class CType:
         return self.kind in ("int", "float")
 
     @property
+    def is_bool(self) -> bool:
+        return self.kind == "opaque" and not self.signed
+
+    @property
     def element(self) -> "CType":
         return self.target or OPAQUE
 

@@ -172,6 +172,8 @@ class Space:
     def _openings(self, schedule: Schedule) -> Iterator[tuple[int, Stage]]:
         """Orders and tiles go in before the first step that copies statements, and anything may go last."""
         copying = ("jam", "vectorize", "lanes", "unroll", "replace", "reuse", "accumulate", "parallel")
+        if any(step.name == "skip" for step in schedule.steps):  # the loop that is left hardly runs
+            return
         end = len(schedule.steps)
         first = next((at for at, step in enumerate(schedule.steps) if step.name in copying), end)
         for stage in self.stages:

@@ -168,7 +168,9 @@ class Declarer:
                 if self.syntax.unit.tokens[at] in TYPEOF
                 else self._not_understood()
             )
-        if {"_Complex", "__int128", "_Bool", "bool"} & set(words) or {"long", "double"} <= set(words):
+        if words in (["_Bool"], ["bool"]):
+            return CType("opaque", signed=False, name=spelling)
+        if {"_Complex", "__int128"} & set(words) or {"long", "double"} <= set(words):
             return CType("opaque", name=spelling)
         if words == ["void"]:
             return CType("void", name=spelling)

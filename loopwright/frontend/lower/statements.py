@@ -11,7 +11,7 @@ from loopwright.frontend.lower.intervals import rising_counter
 from loopwright.frontend.lower.jumps import Continue, Return, leave_if, without_continues, without_returns
 from loopwright.frontend.lower.variables import Variable
 from loopwright.ir import kernel as k
-from loopwright.ir.builder import converted, unary
+from loopwright.ir.builder import binary, converted, unary
 from loopwright.ir.memory import UNKNOWN
 from loopwright.ir.poly import Poly
 from loopwright.ir.types import INT
@@ -186,7 +186,7 @@ class Statements(Expressions):
     def _jump(self, node: s.Jump) -> None:
         line = self.line(node)
         if node.value and self._result:
-            self.assign(node, self._result, self.value(node.value))
+            self.assign(node, self._result, self._returned(node.value))
         elif node.value:
             self.effect(node.value)
         if node.kind == "return" and self.context.call:
@@ -200,6 +200,17 @@ class Statements(Expressions):
             self.barrier(node, f"`{node.kind}` {cut} early")
             self.accesses[-1] = replace(self.accesses[-1], jumps=True)
             self.unmodelled(node, self.opaque(node, f"a kernel cannot have this `{node.kind}`"))
+
+    def _returned(self, node: s.Expression) -> k.Expression:
+        """Typed code has no `bool`, so a helper that returns one gives an `int` that is 0 or 1."""
+        if not self.function.returns.is_bool:
+            return self.value(node)
+        value = self.value(node.operand if isinstance(node, s.Conversion) and node.type.is_bool else node)
+        if isinstance(value, k.Constant):
+            return k.Constant(int(value.value != 0), INT)
+        if value.type not in k.NUMBERS:
+            return self.opaque(node, k.NOT_A_NUMBER)
+        return binary("!=", value, k.Constant(0, INT))
 
     def _helper_block(self, statements: Sequence[s.Node]) -> None:
         """What follows a `return` runs only where that was not taken."""
@@ -222,6 +233,7 @@ class Statements(Expressions):
         if values is None or values.context.call is None:
             return None
         inner, returns = Statements(values), values.function.returns
+        returns = INT if returns.is_bool else returns
         inner.always, inner.addressing, inner.called_at = self.always, self.addressing, self.line(node)
         deferred = dict(self.deferred)
         with self.collecting() as inner.out:

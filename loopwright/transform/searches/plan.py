@@ -243,9 +243,9 @@ class _Planner:
         return stream
 
     def _in_last_search(self, value: k.Expression) -> k.Expression | None:
-        """The value at the start of the search that has the highest counters around it, if that is known."""
+        """An element or a test at the start of the search with the highest counters around it, if known."""
         value = c.with_values(value, self._known)
-        if not self._is_stable(value):
+        if not all(map(self._is_stable, k.operands(value))):
             return None
         highest: dict[Symbol, Poly] = {}
         used: set[Symbol] = set()

@@ -9,11 +9,13 @@ from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.search.space import Space
 from loopwright.transform.schedule import Schedule
+from loopwright.transform.searches.plan import planned_searches
 from loopwright.tuning.load_source import open_request
 
 HEAD = """\
 #include <limits.h>
 #include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +29,11 @@ static int blank(int c) { return c == 0 || c == 9; }
 static int differ(const unsigned char *x, const unsigned char *y, int count) {
     for (int i = 0; i < count; i++)
         if (x[i] != y[i]) return i + 1;
+    return 0;
+}
+static bool any(const short *x, int count) {
+    for (int i = 0; i < count; i++)
+        if (x[i]) return x[i];
     return 0;
 }
 """
@@ -91,6 +98,7 @@ SEARCHES = {
         for (i = n % 9; i < 500; i++) if (p->name[i]) break; return i;""",
     ),
     "helper": (BYTES, f"{ROWS} out[r] = differ(a + r * n, b, n);"),
+    "helper with a bool": ("short", f"{ROWS} out[r] = 2 * any(a + r * n, n);"),
     "helper in a declaration": (
         BYTES,
         f"{ROWS} {{ const int at = differ(&a[r * n], b, n); out[r] = 2 * at; }}",
@@ -195,6 +203,20 @@ def test_a_search_is_refused_where_reading_ahead_is_not_proved_safe():
         with pytest.raises(Refusal) as refusal:
             Schedule.parse("skip(i,64)").apply(nests[f"kernel{number}"])
         assert reason in refusal.value.reason, body
+
+
+def test_rows_are_limited_by_the_last_search_even_where_a_store_may_reach_them():
+    search = (
+        "for (size_t r = 0; r < m; r++) { size_t i = 0; while (i < n && !a[r * n + i]) i++; out[r] = i; }"
+    )
+    nest = parse_nest(
+        f"typedef unsigned long size_t; void f(size_t m, size_t n, char *a, long *out) {{ {search} }}"
+    )
+
+    (search,) = planned_searches(Schedule.parse("skip(loop,64)").apply(nest)).values()
+
+    assert nest.assumptions.may_alias
+    assert [stream.last is not None for stream in search.streams] == [True]
 
 
 def test_threads_cannot_share_how_far_earlier_searches_have_read():

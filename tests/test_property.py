@@ -62,6 +62,8 @@ def random_step(random, nest, kind):
     if kind in ("interchange", "reorder"):
         names = random.sample(band, min(len(band), 2 if kind == "interchange" else 3))
         return STEPS[kind].of(names, []) if names[1:] else None
+    if kind == "linearise":
+        return STEPS[kind].of(band[:2], []) if band[1:] else None
     if kind == "tile":
         names = band[: random.choice([2, 3])]
         return STEPS[kind].of(names, [random.choice([2, 3, 4, 8]) for _ in names])
@@ -203,7 +205,7 @@ def test_random_schedules_keep_what_random_nests_compute(tmp_path, monkeypatch, 
 
     assert len(compared) >= EXAMPLES * SCHEDULES // 2
     unreached = {"expand"} if dense else {"absorb", "fuse", "wavefront", "accumulate", "pack"}
-    unreached |= {*CLAUSES, "privatise", "hold", "skip"}
+    unreached |= {*CLAUSES, "privatise", "hold", "skip", "borders", "linearise"}
     for kind in sorted(set(STEPS) - unreached - {step.name for each in compared for step in each.steps}):
         compared.extend(check_one_with(kind, tmp_path, dense))
     kinds = Counter(step.name for schedule in compared for step in schedule.steps)

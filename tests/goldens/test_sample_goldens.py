@@ -44,6 +44,8 @@ SETTINGS = {
     "ports/threshold": {"whole": ("openmp", "opencl", "hls")},
     "awkward/swapped_heat": {"whole": ("rules",)},
     "cases/kernels/sparse_product": {"whole": ("patches", "mpi", "cuda")},
+    "cases/mixed/blank_sectors_early_exit": {"schedules": ("skip(b,256)",)},
+    "cases/mixed/byte_stores_through_fields": {"schedules": ("hold(i)",)},
     "cases/mixed/clamped_blur": {"whole": ("patches", "rules", "opencl")},
     "cases/mixed/edit_distances": {"whole": ("patches", "rules", "cuda"), "schedules": ("privatise(w)",)},
     "cases/mixed/escape_time": {"whole": ("patches", "opencl", "hls"), "schedules": ("lanes(x,8)",)},

@@ -133,6 +133,10 @@ class _Planner:
         statement, code = self._statement, self._statement.code.nodes
         if barrier := next((a for a in statement.accesses if a.barrier and not a.jumps), None):
             raise self._refusal(barrier.text)
+        if any(
+            loop.threaded for loop in self._place.around
+        ):  # their copies of variables are not in typed code
+            raise self._refusal("a search that skips blocks cannot be shared among threads")
         if isinstance(self._place.node, IrregularLoop):
             started = at == 1 and isinstance(code[0], k.Assign) and code[0].target == counter
             if (started != (statement.text.around_start() is not None)) or len(code) != 1 + started:

@@ -220,7 +220,9 @@ def test_rows_are_limited_by_the_last_search_even_where_a_store_may_reach_them()
 
 
 def test_threads_cannot_share_how_far_earlier_searches_have_read():
-    nest = parse_nest("void kernel(int m, int n, int *b, long *out) { " + first("b[i] > r") + " }")
+    source = "void kernel(int m, int n, int *b, long *out) {\n%s\n" + first("b[i] > r") + " }"
 
+    with pytest.raises(Refusal, match="among threads"):
+        render(Schedule.parse("skip(i,64); parallel(r)").apply(parse_nest(source % "")))
     with pytest.raises(Refusal, match=UNPROVED):
-        render(Schedule.parse("skip(i,64); parallel(r)").apply(nest))
+        Schedule.parse("skip(i,64)").apply(parse_nest(source % "#pragma omp parallel for", cflags="-fopenmp"))

@@ -452,6 +452,10 @@ def substituted(nodes: Iterable[Node], values: Mapping[Symbol, Poly]) -> tuple[N
     """The nodes with counters or integer arguments given these values."""
 
     def change(old: Expression) -> Expression:
+        if isinstance(old, Lvalue):
+            return replace(
+                old, path=tuple(e.substitute(values) if isinstance(e, Poly) else e for e in old.path)
+            )
         return Affine(old.poly.substitute(values), old.type) if isinstance(old, Affine) else old
 
     return rewritten(nodes, change)

@@ -9,7 +9,9 @@ from loopwright.ir.poly import Symbol
 from loopwright.search.schedule_builder import Outcomes, ScheduleBuilder
 from loopwright.transform.lanes.borders import Borders
 from loopwright.transform.lanes.step import Lanes
+from loopwright.transform.loops.absorb import Absorb
 from loopwright.transform.loops.linearise import MOST_CHANNELS, Linearise
+from loopwright.transform.loops.specialise import Specialise, sizes_in
 from loopwright.transform.step import Step
 
 _USUAL_CHANNELS = (3, 4)
@@ -43,15 +45,26 @@ def _rows(outcome: Outcomes, path: tuple[Loop, ...]) -> Iterator[tuple[str, Step
     size = (last.range.span + 1).atom
     known = size.value if isinstance(size, Symbol) else last.range.trips
     few = known is not None and known <= MOST_CHANNELS
-    builder = ScheduleBuilder(outcome)
-    if not few and builder.take(Borders(last.label)):
+    if not few and (builder := _with_small_macros(outcome, last)).take(Borders(last.label)):
         yield last.label, builder.steps
-    elif around and (few or known is None):
-        row = around[-1].label
+    elif around and (few or (known is None and isinstance(size, Symbol))):
+        row, builder = around[-1].label, _with_small_macros(outcome, around[-1])
         # Only a stencil shows that a length which is not known is a number of channels.
         if not (builder.take(Borders(row)) or few):
             return
-        for channels in (0,) if size is None else (known,) if known else _USUAL_CHANNELS:
-            joined = ScheduleBuilder(outcome, builder.steps)
-            if joined.take(Linearise(row, last.label, channels)) or builder.steps:
+        guesses: list[Steps] = [()]
+        if isinstance(size, Symbol) and not few and "(" not in size.name:
+            guesses = [(Specialise(size.name, row, channels),) for channels in _USUAL_CHANNELS]
+        for guess in guesses:
+            joined, step = ScheduleBuilder(outcome, builder.steps), Linearise(row, last.label)
+            if joined.take(*guess) and (joined.take(step) or joined.take(Absorb(row), step) or joined.steps):
                 yield row, joined.steps
+
+
+def _with_small_macros(outcome: Outcomes, loop: Loop) -> ScheduleBuilder:
+    """A known radius bounds the sums, and a known number of channels is a known stride."""
+    builder = ScheduleBuilder(outcome)
+    for size in sizes_in(builder.nest, loop):
+        if size.value and 0 < size.value <= MOST_CHANNELS and size.name.isidentifier():
+            builder.take(Specialise(size.name, loop.label, size.value))
+    return builder

@@ -36,6 +36,7 @@ _REGISTERED = (
     "loops.split:Interior",
     "lanes.borders:Borders",
     "loops.linearise:Linearise",
+    "loops.specialise:Specialise",
     "memory.expand:Expand",
     "memory.replace:Replace",
     "memory.replace:Reuse",

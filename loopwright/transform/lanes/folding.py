@@ -19,6 +19,7 @@ from loopwright.ir.poly import ONE, ZERO, Atom, Op, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, LONG, UNSIGNED_LONG, CType
 
+_MOST_CHANNELS = 4
 _MOST_PERIODS = 3  # that a program adds to keep the operand of `%` from being negative
 
 
@@ -121,10 +122,13 @@ class Folding:
         after, self._values = self._values, before
         otherwise = self.block(node.otherwise)
         self._values = {symbol: poly for symbol, poly in after.items() if self._values.get(symbol) == poly}
-        return [k.If(node.line, test, body, otherwise)]
+        return [_as_choice(k.If(node.line, test, body, otherwise))]
 
     def _loop(self, loop: k.For | k.Repeat) -> Sequence[k.Node]:
         before = dict(self._values)
+        if isinstance(loop, k.For) and not self.inner and self._stores_channels(loop):
+            counted = (loop.range.first + loop.range.step * at for at in range(loop.range.trips or 0))
+            return self.block([n for at in counted for n in k.substituted(loop.body, {loop.var: at})])
         if isinstance(loop, k.Repeat) and loop.body and isinstance(loop.body[-1], k.Break):
             once = self.block(loop.body)[:-1]  # a helper with early returns, all of which may fold away
             if not leaves_early(once):
@@ -140,13 +144,28 @@ class Folding:
         self._values, self.inner = kept, outer
         return [replace(loop, body=body)]
 
+    def _stores_channels(self, loop: k.For) -> bool:
+        """Such a loop is unrolled, so that its stores can be joined into whole vectors."""
+        targets = (node.target for node in loop.body if isinstance(node, k.Assign))
+        stored = (each.path for each in targets if isinstance(each, k.Lvalue) and each.base.symbol is None)
+        last = (path[-1] for path in stored if path)
+        channels = any(isinstance(each, Poly) and each.coefficient(loop.var) == ONE for each in last)
+        return channels and 1 < (loop.range.trips or 0) <= _MOST_CHANNELS and not leaves_early(loop.body)
+
     def _value(self, value: k.Expression) -> k.Expression:
         return k.mapped(value, self._folded)
 
     def _folded(self, value: k.Expression) -> k.Expression:
         match value:
             case k.Affine(poly):
-                return k.Affine(self._simplest(poly), value.type)
+                poly = self._simplest(poly)
+                return (
+                    k.Affine(poly, value.type)
+                    if poly.constant is None
+                    else k.Constant(poly.offset, value.type)
+                )
+            case k.Lvalue() if (size := self._poly(value)) is not None and size.constant is not None:
+                return k.Constant(size.offset, value.type)
             case k.Lvalue():
                 return replace(value, path=tuple(map(self._subscript, value.path)))
             case k.Operation("?", (k.Constant(test), yes, no)):
@@ -287,6 +306,18 @@ def recombined(poly: Poly) -> Poly:
             if poly.terms.get((quotient,)) == factor * divisor.offset:
                 return recombined(poly + (whole - divisor * quotient - ONE * op) * factor)
     return poly
+
+
+def _as_choice(node: k.If) -> k.Node:
+    """`if (v > best) best = v;` as one assignment, in which the printer can see a maximum."""
+    match node.test, node.body, node.otherwise:
+        case k.Operation("<" | "<=" | ">" | ">=", sides), [k.Assign(_, k.Variable() as kept, value)], rest:
+            compared = {each.operand if isinstance(each, k.Cast) else each for each in sides}
+            first = rest[0] if rest else k.Assign(node.line, kept, kept)
+            alone = not rest[1:] and kept.type.kind == "int" and compared == {kept, value}
+            if alone and isinstance(first, k.Assign) and first.target == kept:
+                return k.Assign(node.line, kept, k.Operation("?", (node.test, value, first.value), kept.type))
+    return node
 
 
 def _total(terms: Sequence[tuple[k.Expression, int]]) -> k.Expression:

@@ -21,6 +21,7 @@ from loopwright.sandbox import Runner
 from loopwright.transform.lanes.borders import Borders
 from loopwright.transform.lanes.step import Lanes
 from loopwright.transform.loops.linearise import Linearise
+from loopwright.transform.loops.specialise import Specialise
 from loopwright.tuning.load_source import open_request
 
 PROGRAMS = int(os.environ.get("LOOPWRIGHT_TEST_EXAMPLES", "1"))
@@ -38,7 +39,10 @@ def generated(name, flags):
     rewrites = []
     for found in (each for each in opened.found if each.nest and each.function.startswith("kernel")):
         nest, channels = found.nest, filters[int(found.function.removeprefix("kernel"))].channels
-        for step in (Borders("x"), Linearise("x", "c", channels), Lanes("x", random.choice([4, 8, 32, 64]))):
+        sizes = [("RGB", 3), ("channels", channels), *random.sample([("R", 2), ("r", 1), ("", 1)], 1)]
+        steps = [*(Specialise(size, "x", value) for size, value in sizes), Borders("x")]
+        steps += [Linearise("x", "c")] if random.random() < 0.8 else []
+        for step in (*steps, Lanes("x", random.choice([4, 8, 32, 64]))):
             with suppress(Refusal):
                 nest = step.apply(nest)
         rewrites.append(render(nest))

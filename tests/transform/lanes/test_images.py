@@ -20,7 +20,7 @@ void kernel(int w, int r, int channels, const uint8_t *in, uint8_t *out) {{
             out[x * {count} + c] = sum >> 2;
         }}
 }}"""
-BY_LANE = "for (u = 0;"
+BY_LANE = re.compile(r"for \(u = 0;|LW_LOAD")
 
 
 def row(clamp=CLAMPS[0], count="3"):
@@ -33,28 +33,31 @@ def patched(source, schedule):
 
 @pytest.mark.parametrize("clamp", CLAMPS)
 def test_the_interior_loads_whole_vectors_however_its_borders_are_written(clamp):
-    assert BY_LANE in patched(row(clamp), "linearise(x,c); lanes(x,16)")
-    assert BY_LANE not in patched(row(clamp), "borders(x); linearise(x,c); lanes(x,16)")
+    assert BY_LANE.search(patched(row(clamp), "linearise(x,c); lanes(x,16)"))
+    assert not BY_LANE.search(patched(row(clamp), "borders(x); linearise(x,c); lanes(x,16)"))
 
 
-@pytest.mark.parametrize(("count", "step"), [("3", "x,c"), ("RGB", "x,c,3"), ("channels", "x,c,3")])
-def test_the_search_starts_from_the_interior_with_its_channels_joined(count, step):
+@pytest.mark.parametrize(
+    ("count", "start"),
+    [
+        ("3", "borders(x)"),
+        ("RGB", "specialise(RGB,x,3); borders(x)"),
+        ("channels", "borders(x); specialise(channels,x,3)"),
+    ],
+)
+def test_the_search_starts_from_the_interior_with_its_channels_joined(count, start):
     source = row(count=count)
     source = source.replace("for (int x =", "for (int y = 0; y < 9; y++) for (int x =")
 
     first = next(Space(parse_nest(source, cflags="-O2"), "default").seeds()["lanes"])
 
-    assert str(first) == f"borders(x); linearise({step}); lanes(x,8); lanes(x.rest,4)"
+    assert str(first) == f"{start}; linearise(x,c); lanes(x,8); lanes(x.rest,4)"
 
 
 @pytest.mark.parametrize(
     ("source", "schedule", "reason"),
     [
         (row("int {v} = {e} + r;"), "borders(x)", "nothing in it tests for the ends of its range"),
-        (row(count="channels"), "linearise(x,c)", "the length of c is not a constant"),
-        (row(), "linearise(x,c,4)", "c does not have 4 iterations"),
-        (row(count="40"), "linearise(x,c)", "c does not have 2 to 16 iterations"),
-        (row(), "linearise(c,dx,3)", "they are not perfectly nested"),
         (
             """void kernel(int w, int *a) {
                 for (int x = 0; x < w; x++) {
@@ -65,10 +68,15 @@ def test_the_search_starts_from_the_interior_with_its_channels_joined(count, ste
             "linearise(x,c)",
             "the iterations of c share a variable of x",
         ),
+        (row(count="channels"), "linearise(x,c)", "c is not known to have 2 to 16 iterations"),
+        (row(count="40"), "linearise(x,c)", "c is not known to have 2 to 16 iterations"),
+        (row(), "linearise(c,dx)", "they are not perfectly nested"),
+        (row(), "specialise(channels,x,3)", "have no size `channels`"),
+        (row(count="RGB"), "specialise(RGB,x,4)", "`RGB` cannot be 4"),
         (row().replace("x++", "x += 2"), "linearise(x,c)", "count up by 1"),
         (row().replace("x++", "x += 2"), "borders(x)", "its step is not 1"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_refusal_gives_its_reason(source, schedule, reason):
     with pytest.raises((Refusal, InputError), match=reason):

@@ -64,14 +64,6 @@ def _shuffled(sources: Sequence[str], lanes: int, wanted: Sequence[tuple[int, in
 
 
 def _defined(types: VectorTypes, wanted: str, parameters: str, distance: int, whole: str, one: str) -> str:
-    name, at = types.fresh(wanted), types.fresh("at")
-    loop = f"int {at}; for ({at} = 0; {at} < {types.width}; {at}++) {{ {one} }}"
-    either = f"if ((bytes) == {distance}) {{ {whole} }} else {{ {loop} }}"
-    types.macros[name] = [
-        "#if defined(__clang__) || __GNUC__ >= 12",
-        f"#define {name}({parameters}) do {{ {either} }} while (0)",
-        "#else",
-        f"#define {name}({parameters}) do {{ {loop} }} while (0)",
-        "#endif",
-    ]
-    return name
+    plain = types.for_each_lane(one)
+    fast = f"do {{ if ((bytes) == {distance}) {{ {whole} }} else {plain}; }} while (0)"
+    return types.define(wanted, parameters, "defined(__clang__) || __GNUC__ >= 12", fast, plain)

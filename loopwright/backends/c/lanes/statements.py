@@ -180,8 +180,7 @@ class _Statements:
             text = self._types.pick(mask, text, place, ctype) if mask else bare(text)
             values.lines.append(f"{place} = {text};")
         else:
-            lanes = values.held(text, ctype)
-            values.by_lane(f"{values.one_lane.expression(target)} = {lanes}[{values.element.name}];", mask)
+            values.move(values.held(text, ctype), target, mask, stores=True)
         if not mask and not k.operands(target):
             values.safe.add(target)
 

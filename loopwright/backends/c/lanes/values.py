@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from loopwright.analysis.flattening.math_errors import may_fail
+from loopwright.backends.c.lanes.extremes import as_extreme
+from loopwright.backends.c.lanes.instructions import extreme, has_extremes, has_masked_moves, masked_move
 from loopwright.backends.c.lanes.scalars import Scalars
 from loopwright.backends.c.lanes.shuffles import strided_load
 from loopwright.backends.c.lanes.strides import Stride, find_stride
@@ -216,17 +218,7 @@ class Values:
             case k.Affine(poly):
                 return self._affine(poly, ctype)
             case k.Lvalue():
-                mask = None if self.is_safe(value) else mask
-                self._note_loads(value, mask)
-                if mask is None and self.in_order(value):
-                    return f"({self.whole(value, 'const ')})"
-                if mask is None and (stride := find_stride(value, self.stride)):
-                    name, load = self.declare("loaded", ctype), strided_load(types, ctype, stride.elements)
-                    self.lines.append(
-                        f"{load}({self.distance(stride)}, {name}, &{self.shared.expression(value)});"
-                    )
-                    return name
-                return self._lane_by_lane(self.one_lane.expression(value), ctype, mask, "loaded")
+                return self._load(value, None if self.is_safe(value) else mask)
             case k.Cast(operand):
                 text = self.vector(operand, mask)
                 if mask and operand.type.kind != ctype.kind == "int":  # an idle lane's number may not fit
@@ -236,10 +228,41 @@ class Values:
                 return self._call(value, mask)
             case k.Operation(operator) if operator in k.LOGICAL:
                 return f"(-{types.converted(self.test(value, mask), types.mask, ctype)})"
+            case k.Operation("?") if (found := as_extreme(value)) and has_extremes(types, ctype):
+                own = found.operands[0].type
+                operands = ", ".join(self.held(self.vector(each, mask), own) for each in found.operands)
+                return types.converted(f"{extreme(types, found.kind, own)}({operands})", own, ctype)
             case k.Operation("?", (test, yes, no)):
                 return self._choice(test, yes, no, mask)
         assert isinstance(value, k.Operation)
         return self._arithmetic(value, mask)
+
+    def _load(self, value: k.Lvalue, mask: Mask) -> str:
+        self._note_loads(value, mask)
+        if mask is None and self.in_order(value):
+            return f"({self.whole(value, 'const ')})"
+        name = self.declare("loaded", value.type)
+        if mask is None and (stride := find_stride(value, self.stride)):
+            load = strided_load(self.types, value.type, stride.elements)
+            self.lines.append(f"{load}({self.distance(stride)}, {name}, &{self.shared.expression(value)});")
+        else:
+            self.move(name, value, mask, stores=False)
+        return name
+
+    def move(self, vector: str, element: k.Lvalue, mask: Mask, stores: bool) -> None:
+        """Loads or stores the active lanes of a variable."""
+        types, ctype = self.types, element.type
+        if mask and element.base.symbol is None and self.in_order(element) and has_masked_moves(types, ctype):
+            *outer, last = element.path
+            assert not isinstance(last, str)
+            row = self.shared.expression(replace(element, path=(*outer, ZERO)))
+            index = self.shared.operand(k.Affine(last) if isinstance(last, Poly) else last)
+            address = f"(unsigned long)&{row} + {ctype.size}ul * (unsigned long){index}"
+            mask = self.held(mask, types.mask, "taken")
+            self.lines.append(f"{masked_move(types, ctype, stores)}({mask}, {vector}, {address});")
+        else:
+            sides = [f"{vector}[{self.element.name}]", self.one_lane.expression(element)]
+            self.by_lane(" = ".join(sides[:: -1 if stores else 1]) + ";", mask)
 
     def _affine(self, poly: Poly, ctype: CType) -> str:
         lane, unsigned = self.code.lane, integers_like(ctype, signed=False)

@@ -21,11 +21,16 @@ _X86_BYTES = {
     32: ("__AVX2__", "__builtin_ia32_pmovmskb256", _CHAR),
     64: ("__AVX512BW__", "__builtin_ia32_cvtb2mask512", _CHAR),
 }
-_X86_WORDS = {1: ("b", "char"), 2: ("w", "short"), 4: ("d", "int"), 8: ("q", "long long")}
+X86_WORDS = {1: ("b", "char"), 2: ("w", "short"), 4: ("d", "int"), 8: ("q", "long long")}
 
 
 def integers_like(ctype: CType, signed: bool = True) -> CType:
     return k.NUMBERS[CType("int", ctype.size, signed)]
+
+
+def x86_vector(element_size: int, size: int) -> str:
+    """The type that x86's built-in functions take for integers."""
+    return f"{X86_WORDS[element_size][1]} __attribute__((__vector_size__({size})))"
 
 
 class VectorTypes:
@@ -44,6 +49,7 @@ class VectorTypes:
         name = self.fresh(f"{word}_v{lanes}{'_at' if in_memory else ''}")
         traits = f"__vector_size__({ctype.size * lanes})"
         traits += ", __aligned__(1), __may_alias__" if in_memory else ""
+        traits += ", __unused__"  # a feature test may leave out the macro that needs it
         self.typedefs.setdefault(name, f"typedef {ctype.name} {name} __attribute__(({traits}));")
         return name
 
@@ -69,22 +75,32 @@ class VectorTypes:
         given, size = source.size * self.width, target.size * self.width
         if given < 16 or size not in (32, 64):
             return self._in_steps(text, source, target)
-        (short, narrow), (long, wide) = _X86_WORDS[source.size], _X86_WORDS[target.size]
-        form = f"{'s' if source.signed else 'z'}x{short}{long}"
-        name, result = self.fresh(f"LW_{self.of(target).upper()}_{form.upper()}"), self.of(target)
-        operand = f"({narrow} __attribute__((__vector_size__({given}))))(v)"
+        form = f"{'s' if source.signed else 'z'}x{X86_WORDS[source.size][0]}{X86_WORDS[target.size][0]}"
+        operand, result = f"({x86_vector(source.size, given)})(v)", self.of(target)
         feature, call = "__AVX2__", f"256({operand})"
         if size == 64:
-            unused = f"__extension__ ({wide} __attribute__((__vector_size__(64)))){{0}}"
+            unused = f"({x86_vector(target.size, size)}){{0}}"
             feature, call = "__AVX512BW__", f"512_mask({operand}, {unused}, {(1 << self.width) - 1:#x})"
-        self.macros[name] = [
-            f"#if defined({feature}) && !defined(__clang__)",
-            f"#define {name}(v) (__extension__ ({result})__builtin_ia32_pmov{form}{call})",
+        fast = f"(__extension__ ({result})__builtin_ia32_pmov{form}{call})"
+        test, plain = f"defined({feature}) && !defined(__clang__)", self._in_steps("(v)", source, target)
+        return f"{self.define(f'LW_{result}_{form}'.upper(), 'v', test, fast, plain)}({text})"
+
+    def define(self, wanted: str, parameters: str, test: str, fast: str, plain: str) -> str:
+        """Gives the name of a macro that is `fast` in the builds that pass the test."""
+        head = f"#define {self.fresh(wanted)}({parameters})"
+        self.macros[self.fresh(wanted)] = [
+            f"#if {test}",
+            f"{head} {fast}",
             "#else",
-            f"#define {name}(v) ({self._in_steps('(v)', source, target)})",
+            f"{head} {plain}",
             "#endif",
         ]
-        return f"{name}({text})"
+        return self.fresh(wanted)
+
+    def for_each_lane(self, statements: str) -> str:
+        """For a macro. The statements find the lane's number under the name `fresh("at")`."""
+        at = self.fresh("at")
+        return f"do {{ int {at}; for ({at} = 0; {at} < {self.width}; {at}++) {{ {statements} }} }} while (0)"
 
     def _in_steps(self, text: str, source: CType, target: CType) -> str:
         """Integers change their size by one step at a time, since gcc takes a longer one lane by lane."""

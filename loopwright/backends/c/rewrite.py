@@ -21,6 +21,7 @@ from loopwright.transform.memory.stack import with_large_arrays_on_heap
 from loopwright.transform.openmp.teams import Team, with_teams
 
 _IF_GNU = "#ifdef __GNUC__"
+_IF_LP64 = "#if defined(__GNUC__) && defined(__LP64__)"  # lanes spell every 64-bit integer `long`
 _QUOTING = ["#define LW_QUOTED(code) #code", "#define LW_TEXT(code) LW_QUOTED(code)"]
 _VECTOR_TYPE = re.compile(r"\b(float|double)(?=_x\d)")  # the start of a vector type's name
 
@@ -137,10 +138,19 @@ def _render(nest: Nest, teams: Mapping[str, Team], programs: Mapping[str, LanePr
     typed = bool(programs or printer.searches)  # some of the new code is printed from typed code
     if printer.vectors.typedefs or guard or computes or typed:
         tests = vector_tests(site) if printer.vectors.typedefs else integer_tests(site)
+<<<<<<< HEAD
         guard = replace(guard, constants=tuple(dict.fromkeys([*tests, *(lane_tests(site) if typed else ())])))
     if typed and not guard:  # compilers would warn of a helper or a variable that only the original names
         guard = replace(guard, constants=("1",))
     gnu = bool(typed or printer.vectors.typedefs or (memory and site.allocator))
+=======
+        guard = replace(
+            guard, constants=tuple(dict.fromkeys([*tests, *(lane_tests(site) if programs else ())]))
+        )
+    if programs and not guard:  # compilers would warn of a helper or a variable that only the original names
+        guard = replace(guard, constants=("(1)",))
+    gnu = _IF_LP64 if programs else _IF_GNU if printer.vectors.typedefs or (memory and site.allocator) else ""
+>>>>>>> d5efa89 (Give lanes only to builds whose long has 64 bits)
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
     text = "\n".join(lines).removeprefix(site.indent)
     return Rewrite(
@@ -155,7 +165,7 @@ def _fallback_at(site: Site, text: str) -> int:
     return len("\n".join(lines[:start])) + 1
 
 
-def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:
+def _unguarded(nest: Nest, body: Block, names: Names, gnu: str) -> list[str]:
     site = nest.site
     for name in nest.borrowed:
         if name not in names.borrowed:
@@ -163,7 +173,7 @@ def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:
     lines = body.lines
     if gnu:
         inside = site.indent + site.indent_unit
-        new, end = indented([_IF_GNU, *lines, "#else"], inside), [f"{inside}#endif", f"{site.indent}}}"]
+        new, end = indented([gnu, *lines, "#else"], inside), [f"{inside}#endif", f"{site.indent}}}"]
         return [f"{site.indent}{{", *new, *original_lines(site, site.indent_unit), *end]
     # What shares a line with the nest must end up neither before a directive nor in a comment.
     exposed = (lines[0].startswith("#") and not site.has_pragma) or "//" in lines[-1]
@@ -172,13 +182,13 @@ def _unguarded(nest: Nest, body: Block, names: Names, gnu: bool) -> list[str]:
     return indented(lines, site.indent)
 
 
-def _guarded(guard: Guard, body: Block, names: Names, gnu: bool) -> list[str]:
+def _guarded(guard: Guard, body: Block, names: Names, gnu: str) -> list[str]:
     site, scope = guard.site, Scope()
     setup, test = guard.lines(lambda wanted: names.fresh(wanted, scope))
-    enclosed = bool(setup) or site.alone or gnu
+    enclosed = bool(setup) or site.alone or bool(gnu)
     extra = site.indent_unit if enclosed else ""
     head = [*setup, *test, *indented(body.lines, site.indent_unit)]
-    head = [_IF_GNU, *head, "} else", "#endif", "{"] if gnu else [*head, "} else {"]
+    head = [gnu, *head, "} else", "#endif", "{"] if gnu else [*head, "} else {"]
     original = original_lines(site, site.indent_unit + extra)
     lines = [*indented(head, site.indent + extra), *original, f"{site.indent}{extra}}}"]
     return [f"{site.indent}{{", *lines, f"{site.indent}}}"] if enclosed else lines

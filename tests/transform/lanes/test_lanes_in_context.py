@@ -1,5 +1,7 @@
 """Lanes are printed from typed code, which must mean what the text does in each build and after each step."""
 
+import subprocess
+
 import pytest
 from support import output_of, rewrite
 
@@ -128,3 +130,15 @@ def test_what_narrow_lanes_share_builds_without_a_warning(body, tmp_path):
     int main(void) {{ kernel(40, 77, 5, c); printf("%d %d %d", c[0], c[1], c[2]); }}"""
 
     assert_same_output(source, "lanes(i,32)", tmp_path, *WARNINGS)
+
+
+def test_a_build_whose_long_has_32_bits_gets_no_lanes():
+    new = rewrite("void kernel(int n, long long *a) { for (int i = 0; i < n; i++) a[i] *= 3; }", "lanes(i,8)")
+
+    def has_vectors(target):
+        command = ["clang", f"--target={target}", "-E", "-xc", "-"]
+        return b"vector_size" in subprocess.run(command, input=new, capture_output=True, check=True).stdout
+
+    assert has_vectors("aarch64-linux-gnu")
+    assert not has_vectors("armv7-linux-gnueabihf")
+    assert not has_vectors("x86_64-w64-mingw32")

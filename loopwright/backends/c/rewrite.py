@@ -21,7 +21,7 @@ from loopwright.transform.memory.stack import with_large_arrays_on_heap
 from loopwright.transform.openmp.teams import Team, with_teams
 
 _IF_GNU = "#ifdef __GNUC__"
-_IF_LP64 = "#if defined(__GNUC__) && defined(__LP64__)"  # lanes spell every 64-bit integer `long`
+_IF_LP64 = "#if defined(__GNUC__) && defined(__LP64__)"  # typed code spells every 64-bit integer `long`
 _QUOTING = ["#define LW_QUOTED(code) #code", "#define LW_TEXT(code) LW_QUOTED(code)"]
 _VECTOR_TYPE = re.compile(r"\b(float|double)(?=_x\d)")  # the start of a vector type's name
 
@@ -138,19 +138,10 @@ def _render(nest: Nest, teams: Mapping[str, Team], programs: Mapping[str, LanePr
     typed = bool(programs or printer.searches)  # some of the new code is printed from typed code
     if printer.vectors.typedefs or guard or computes or typed:
         tests = vector_tests(site) if printer.vectors.typedefs else integer_tests(site)
-<<<<<<< HEAD
         guard = replace(guard, constants=tuple(dict.fromkeys([*tests, *(lane_tests(site) if typed else ())])))
     if typed and not guard:  # compilers would warn of a helper or a variable that only the original names
-        guard = replace(guard, constants=("1",))
-    gnu = bool(typed or printer.vectors.typedefs or (memory and site.allocator))
-=======
-        guard = replace(
-            guard, constants=tuple(dict.fromkeys([*tests, *(lane_tests(site) if programs else ())]))
-        )
-    if programs and not guard:  # compilers would warn of a helper or a variable that only the original names
         guard = replace(guard, constants=("(1)",))
-    gnu = _IF_LP64 if programs else _IF_GNU if printer.vectors.typedefs or (memory and site.allocator) else ""
->>>>>>> d5efa89 (Give lanes only to builds whose long has 64 bits)
+    gnu = _IF_LP64 if typed else _IF_GNU if printer.vectors.typedefs or (memory and site.allocator) else ""
     lines = _guarded(guard, body, printer.names, gnu) if guard else _unguarded(nest, body, printer.names, gnu)
     text = "\n".join(lines).removeprefix(site.indent)
     return Rewrite(

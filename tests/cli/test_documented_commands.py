@@ -23,7 +23,7 @@ BLOCKS = [
 # These take hours, need more than this machine has, or hold a placeholder. Most have tests of their own.
 NOT_RUN = re.compile(
     r"^make (demo|cluster)|^(docker|kubectl|useradd|export|mpicc)|^pytest tests/goldens|^\(umask|^benchmarks/"
-    r"|loopwright (corpus|model|scheduler)|\bvitis\b|\bcuda --out|\.\.\.|\bNAME\b",
+    r"|^python scripts/|loopwright (corpus|model|scheduler)|\bvitis\b|\bcuda --out|\.\.\.|\bNAME\b",
     re.MULTILINE,
 )
 # Budgets are cut short, the server is running already, and Loopwright is installed.

@@ -232,11 +232,11 @@ class Printer:
         search = self.searches[search_key(statement, scope.around)]
         return Skipping(search, self.names, scope, self._mark, self._site.indent_unit)
 
-    def _mark(self, wanted: str, scope: Scope) -> str:
-        """Declares a subscript before the nest, which starts below any that an array has."""
+    def _mark(self, wanted: str, start: str, scope: Scope) -> str:
+        """Declares a subscript before the whole nest."""
         name = self.names.fresh(wanted, self.scope, scope.active)
         scope.active.add(name)
-        self._marks.append(f"long {name} = -(1l << 60);")
+        self._marks.append(f"long {name} = {start};")
         return name
 
     def _loop(self, loop: Loop, outer: Scope, block: Block) -> None:

@@ -7,7 +7,7 @@ from loopwright.backends.c.lanes.scalars import Scalars
 from loopwright.backends.c.scope import Names, Scope
 from loopwright.backends.c.typed_code import INDENT, braced
 from loopwright.ir import kernel as k
-from loopwright.ir.builder import binary, converted
+from loopwright.ir.builder import binary, converted, unary
 from loopwright.ir.nest import Statement
 from loopwright.ir.poly import Symbol
 from loopwright.ir.types import LONG, UNSIGNED_LONG, CType
@@ -22,7 +22,7 @@ class Skipping:
     """The code for one search, in a scope of its own."""
 
     def __init__(
-        self, search: Search, names: Names, scope: Scope, mark: Callable[[str, Scope], str], unit: str
+        self, search: Search, names: Names, scope: Scope, mark: Callable[[str, str, Scope], str], unit: str
     ) -> None:
         """`mark` declares a variable before the nest, for how far earlier searches have read."""
         self.search, self._names, self._scope, self._mark, self._unit = search, names, scope, mark, unit
@@ -54,7 +54,8 @@ class Skipping:
 
     def _skip(self, block: int, counter: k.Expression) -> list[str]:
         search, text = self.search, self._code.expression
-        start = {search.counter: counter}
+        start, up = {search.counter: counter}, search.sign > 0
+        onward, short_of = ("+", "<") if up else ("-", ">")
         room, done, step = (self.variable(name, LONG) for name in ("room", "done", "step"))
         safe, flag = (text(self.variable(name, LONG)) for name in ("safe", "found"))
         lines = [f"long {text(room)} = {self._room(counter)}, {safe}, {text(done)} = 0, {text(step)};"]
@@ -66,15 +67,20 @@ class Skipping:
             )
             places[stream] = at
             if stream.wraps_at is not None:
-                left = f"{stream.wraps_at}l - {text(at)}"
+                left = " - ".join(
+                    [self._code.operand(k.Constant(stream.wraps_at, LONG)), text(at)][:: search.sign]
+                )
                 limits.insert(0, f"if ({text(room)} > {left}) {text(room)} = {left};")
             if (end := self._end(stream)) is None:
-                end = self._mark(text(at).replace("_at", "_read"), self._scope)
-                notes.append(f"if ({end} < {text(at)} + {text(done)}) {end} = {text(at)} + {text(done)};")
+                end = self._mark(
+                    text(at).replace("_at", "_read"), "-(1l << 60)" if up else "1l << 60", self._scope
+                )
+                reached = text(binary(onward, at, done))
+                notes.append(f"if ({end} {short_of} {reached}) {end} = {reached};")
             if stream.provided != TRUE:
                 limits.append(f"if (!{self._code.operand(stream.provided)}) {safe} = 0;")
             otherwise = "else " if stream.provided != TRUE else ""
-            left = f"{end} - {text(at)}"
+            left = " - ".join([end, text(at)][:: search.sign])
             limits.append(f"{otherwise}if ({safe} > {left}) {safe} = {left};")
 
         def dirty(offset: k.Expression) -> str:
@@ -86,16 +92,24 @@ class Skipping:
         flag_type = k.NUMBERS[CType("int", size, signed=False)].name
         lines += limits
         for length in (block, _SMALL_BLOCK) if block > _SMALL_BLOCK else (block,):
+            # A block is read upward, whichever way the search goes.
+            within = binary("+", done if up else binary("-", k.Constant(1 - length, LONG), done), step)
             body = [
                 f"{flag_type} {flag} = 0;",
                 f"for ({text(step)} = 0; {text(step)} < {length}; {text(step)}++)",
-                f"{INDENT}{flag} |= ({flag_type}){dirty(binary('+', done, step))};",
+                f"{INDENT}{flag} |= ({flag_type}){dirty(within)};",
                 f"if ({flag}) break;",
             ]
             lines += braced(f"for (; {text(done)} + {length} <= {safe}; {text(done)} += {length})", body)
         if notes:  # these are the original's own reads, which show the next search how far it may go
-            lines += [f"while ({text(done)} < {text(room)} && !{dirty(done)})", f"{INDENT}{text(done)}++;"]
-        lines += [*notes, f"{text(counter)} = {text(converted(binary('+', counter, done), counter.type))};"]
+            lines += [
+                f"while ({text(done)} < {text(room)} && !{dirty(done if up else unary('-', done))})",
+                f"{INDENT}{text(done)}++;",
+            ]
+        lines += [
+            *notes,
+            f"{text(counter)} = {text(converted(binary(onward, counter, done), counter.type))};",
+        ]
         return braced(f"if ({text(with_values(search.bound, start))})" if search.bound else "", lines)
 
     def _room(self, counter: k.Expression) -> str:
@@ -103,18 +117,23 @@ class Skipping:
         search, most = self.search, k.Constant(1 << 60, UNSIGNED_LONG)
         limit: k.Expression = most
         if search.may_overflow:
-            limit = converted(binary("-", k.Constant(counter.type.maximum, LONG), counter), UNSIGNED_LONG)
+            edge = k.Constant(counter.type.maximum if search.sign > 0 else counter.type.minimum, LONG)
+            limit = converted(binary("-", *(edge, counter)[:: search.sign]), UNSIGNED_LONG)
         if search.bound:
-            left, right = (with_values(each, {search.counter: counter}) for each in search.bound.operands)
+            left, right = (
+                with_values(each, {search.counter: counter}) for each in search.bound.operands[:: search.sign]
+            )
             if left.type.size < LONG.size and not search.may_overflow:
                 return self._code.expression(binary("-", converted(right, LONG), left))
             gap = binary("-", converted(right, UNSIGNED_LONG), converted(left, UNSIGNED_LONG))
-            gap = binary("+", gap, TRUE) if search.bound.operator == "<=" else gap
+            gap = binary("+", gap, TRUE) if "=" in search.bound.operator else gap
             limit = k.Operation("?", (binary("<", gap, limit), gap, limit), UNSIGNED_LONG)
         return self._code.expression(converted(limit, LONG))
 
     def _end(self, stream: Stream) -> str | None:
-        """A subscript below which all elements exist. `sizeof` holds in every build."""
+        """A subscript short of which all elements exist. `sizeof` holds in every build."""
+        if stream.declared and self.search.sign < 0:
+            return "(-1)"
         if stream.declared:
             array = self._code.expression(replace(stream.element, path=stream.element.path[: stream.axis]))
             return f"(long)(sizeof {array} / sizeof {array}[0])"

@@ -3,7 +3,7 @@
 An element exists if the nest is sure to access an element at or below it and one above it through the same
 pointer, since both lie in one object. The lower one is the search's own first element. For the higher one
 there are three proofs: the array's declared length, the first element of the nest's last search, and the
-furthest element that an earlier search has read.
+furthest element that an earlier search has read. For a search that counts down, all this is mirrored.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ class Stream:
     element: k.Lvalue
     axis: int  # where in its path the counter is
     index: k.Expression
-    wraps_at: int | None  # the greatest subscript, where a greater one would wrap around
+    wraps_at: int | None  # the furthest subscript, where a further one would wrap around
     declared: bool = False  # the axis has a declared length
     last: k.Expression | None = None  # the subscript at which the nest's last search starts
     provided: k.Expression = c.TRUE  # else neither of those two holds
@@ -42,7 +42,8 @@ class Stream:
 class Search:
     at: int  # the place of its loop in the statement's code
     counter: k.Expression
-    bound: k.Operation | None  # `counter + offset < end`, or with `<=`
+    sign: int  # of the counter's step
+    bound: k.Operation | None  # `counter + offset < end`, or with `<=`; or `>` or `>=` to count down
     may_overflow: bool  # the bound does not keep the counter within its type
     clean: k.Expression  # free of branches; see clean_test.py
     streams: tuple[Stream, ...]
@@ -94,6 +95,7 @@ class _Planner:
         self._nest, self._place, self._statement = nest, place, statement
         self._stores = [access for access in tree.accesses(nest.body) if access.writes]
         self._known: dict[k.Expression, k.Expression] = {}  # the values of variables as the search starts
+        self._sign = 1
 
     def _refusal(self, reason: str, remedy: str | None = None) -> Refusal:
         return Refusal(self._statement.line, reason, remedy)
@@ -101,9 +103,10 @@ class _Planner:
     def search(self) -> Search:
         code = self._statement.code.nodes
         at, loop = next(((at, n) for at, n in enumerate(code) if isinstance(n, k.Repeat)), (0, None))
-        counter = _counter(loop.body[-1]) if loop and loop.body else None
-        if loop is None or counter is None:
-            raise self._refusal("its iterations do not end by adding 1 to a counter")
+        advance = _advance(loop.body[-1]) if loop and loop.body else None
+        if loop is None or advance is None:
+            raise self._refusal("its iterations do not end by moving a counter by 1")
+        counter, self._sign = advance
         self._check_form(at, counter)
         for earlier in self._place.before:
             self._learn(earlier.code.nodes if isinstance(earlier, Statement) else [loop])
@@ -127,7 +130,7 @@ class _Planner:
         streams = tuple(self._stream(each, counter, bound) for each in moving)
         if not streams:
             raise self._refusal("its test reads no array")
-        return Search(at, counter, bound, _may_overflow(counter, bound), clean, streams)
+        return Search(at, counter, self._sign, bound, _may_overflow(counter, bound), clean, streams)
 
     def _check_form(self, at: int, counter: k.Expression) -> None:
         statement, code = self._statement, self._statement.code.nodes
@@ -172,13 +175,14 @@ class _Planner:
 
     def _bound(self, test: k.Expression, counter: k.Expression) -> k.Operation | None:
         """`i != n` gives `i < n`, since nothing is skipped where that fails."""
+        test = binary("!=", test, c.FALSE) if test == counter else test
         if not isinstance(test, k.Operation) or test.operator not in ("<", "<=", "!=", ">", ">="):
             return None
-        mirrored = test.operator in (">", ">=")
-        left, right = test.operands[:: -1 if mirrored else 1]
+        order = "<" if self._sign > 0 else ">"
+        left, right = test.operands[:: 1 if test.operator[0] in (order, "!") else -1]
         if counter in k.parts(right) or not self._steps_with(left, counter, may_wrap=True):
             return None
-        return k.Operation("<=" if test.operator in ("<=", ">=") else "<", (left, right), INT)
+        return k.Operation(f"{order}=" if test.operator in ("<=", ">=") else order, (left, right), INT)
 
     def _wraps(self, ctype: CType) -> bool:
         return ctype.size < LONG.size and (not ctype.signed or self._nest.site.wraps)
@@ -216,7 +220,8 @@ class _Planner:
         narrow = index.operand if isinstance(index, k.Cast) and index.type.size == LONG.size else index
         if others or not self._steps_with(narrow, counter, may_wrap=True):
             raise self._refusal(f"`{element.use.text}` does not move by one element in each iteration")
-        wraps_at = narrow.type.maximum if narrow != counter and self._wraps(narrow.type) else None
+        edge = narrow.type.maximum if self._sign > 0 else narrow.type.minimum
+        wraps_at = edge if narrow != counter and self._wraps(narrow.type) else None
         stream = Stream(element, axis, index, wraps_at)
         ctype, whole = element.base.type, element.base.kind == "object"
         unknown = self._refusal(f"`{element.use.text}` may not exist beyond where the search ends", _REMEDY)
@@ -239,7 +244,7 @@ class _Planner:
             if axis == 0:
                 return replace(stream, last=_value(last.path[0]), provided=runs)
             if declared:
-                later = _comes_after(last.path[:axis], element.path[:axis])
+                later = _comes_after(*(last.path[:axis], element.path[:axis])[:: self._sign])
                 provided = later if runs == c.TRUE else k.Operation("&&", (runs, later), INT)
                 return replace(stream, declared=True, provided=provided)
         if axis > 0 or any(loop.pragma for loop in around):
@@ -247,18 +252,18 @@ class _Planner:
         return stream
 
     def _in_last_search(self, value: k.Expression) -> k.Expression | None:
-        """An element or a test at the start of the search with the highest counters around it, if known."""
+        """An element or a test at the start of the search with the furthest counters around it, if known."""
         value = c.with_values(value, self._known)
         if not all(map(self._is_stable, k.operands(value))):
             return None
-        highest: dict[Symbol, Poly] = {}
+        furthest: dict[Symbol, Poly] = {}
         used: set[Symbol] = set()
         for loop in reversed(self._place.sure):
             if loop.var in used:  # an inner loop may not run in this one's last iteration
                 break
-            highest[loop.var] = loop.range.tight.high
+            furthest[loop.var] = loop.range.tight.high if self._sign > 0 else loop.range.tight.low
             used |= loop.range.symbols
-        return k.mapped(value, lambda old: _substituted(old, highest))
+        return k.mapped(value, lambda old: _substituted(old, furthest))
 
 
 def _substituted(old: k.Expression, values: dict[Symbol, Poly]) -> k.Expression:
@@ -267,17 +272,18 @@ def _substituted(old: k.Expression, values: dict[Symbol, Poly]) -> k.Expression:
     return k.Affine(old.poly.substitute(values), old.type) if isinstance(old, k.Affine) else old
 
 
-def _counter(node: k.Node) -> k.Expression | None:
+def _advance(node: k.Node) -> tuple[k.Expression, int] | None:
+    """The counter of `i++` or `i--`, and its step."""
     match node:
-        case k.Assign(_, target, k.Operation("+", (old, k.Constant(1)))) if old == target:
-            return target if c.is_variable(target) and target.type.kind == "int" else None
+        case k.Assign(_, target, k.Operation("+" | "-" as sign, (old, k.Constant(1)))) if old == target:
+            return (target, int(f"{sign}1")) if c.is_variable(target) and target.type.kind == "int" else None
     return None
 
 
 def _may_overflow(counter: k.Expression, bound: k.Operation | None) -> bool:
     if counter.type.size == LONG.size:
         return False
-    return bound is None or bound.operator != "<" or bound.operands[0] != counter
+    return bound is None or "=" in bound.operator or bound.operands[0] != counter
 
 
 def _element_of(lvalue: k.Lvalue) -> tuple[object, tuple[k.Step, ...]]:

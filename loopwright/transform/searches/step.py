@@ -16,7 +16,7 @@ class Skip(FactorStep):
 
     The test of a block has no branch, so a compiler makes vectors of it. It is legal where an iteration that
     fails `T` does nothing, `T` cannot trap, and the elements of the block are proved to exist; see plan.py.
-    The loop may also be one around a call of a helper that searches.
+    The loop may also be one around a call of a helper that searches, and may count down.
     """
 
     name: ClassVar[str] = "skip"

@@ -87,6 +87,17 @@ SEARCHES = {
         BYTES,
         first("AT(r, i)").replace(ROWS, "for (int r = m - 1; r >= 0; r--)"),
     ),
+    "trailing": (BYTES, rows("while (i && !a[r * n + i - 1]) i--;", "unsigned i = n;")),
+    "down with a key": ("int", rows("for (i = n - 1; i >= 0; i--) if (AT(r, i) != b[i]) break;")),
+    "down rows of an array": (
+        "short",
+        "short (*grid)[n ? n : 1] = (void *)a; "
+        + rows("for (i = n - 1; 0 <= i; i--) if (grid[r][i]) break;"),
+    ),
+    "down a declared array": (
+        "int",
+        "table[m - 1] = 1; for (long i = n % 140 + 9; i > -999; i--) if (table[i]) return i;",
+    ),
     "declared": (
         "int",
         "table[140] = 1; table[n % 150] = 1; for (int i = m; i < 1000; i++) if (table[i]) return i;",
@@ -105,6 +116,7 @@ SEARCHES = {
     ),
 }
 # Each row stops at one place. The last row and the key end just after the last element that is needed.
+# For a search that counts down, both arrays are mirrored.
 DRIVER = """
 #define RUN(kernel, T) \\
     for (int trial = 0; trial < 120; trial++) { \\
@@ -118,8 +130,10 @@ DRIVER = """
             if (stop > most) most = stop; \\
         } \\
         size_t used = (m - 1) * n + (stop < n && CUT ? stop + 1 : n); \\
-        a = memcpy(malloc(used * sizeof(T)), whole, used * sizeof(T)); \\
-        b = calloc(most < n && KEY ? most + 1 : n, sizeof(T)); \\
+        size_t key = most < n && KEY ? most + 1 : n; \\
+        a = malloc(used * sizeof(T)), b = calloc(key, sizeof(T)); \\
+        for (size_t at = 0; at < used; at++) a[DOWN ? used - 1 - at : at] = whole[at]; \\
+        if (DOWN) a -= m * n - used, b -= n - key; \\
         if (!KEY && n) b[rand() % n] = 2; \\
         memset(table, 0, sizeof table); \\
         result = kernel(m, n, a, b, out); \\
@@ -137,9 +151,10 @@ def kernel(number, element, body):
 def program():
     kernels = [kernel(number, *search) for number, search in enumerate(SEARCHES.values())]
     runs = (
-        f"{{ enum {{ CUT = {int(name not in UNCUT)}, KEY = {int(name != 'one array again')} }}; "
+        f"{{ enum {{ CUT = {int(name not in UNCUT)}, KEY = {int(name != 'one array again')}, "
+        f"DOWN = {int('i--' in body)} }}; "
         f"RUN(kernel{number}, {element}) }}\n"
-        for number, (name, (element, _)) in enumerate(SEARCHES.items())
+        for number, (name, (element, body)) in enumerate(SEARCHES.items())
     )
     return f"#include <stddef.h>\n{HEAD}{''.join(kernels)}{DRIVER}int main(void) {{\n{''.join(runs)}}}\n"
 
@@ -190,7 +205,7 @@ REFUSED = [
     (rows("for (i = 0; i < n; i++) { if (AT(r, i)) break; p++; }", "int i, *p = b;", "*p"), IDLE),
     (rows("for (i = 0; i < n; i++) { if (AT(r, i)) break; last = i; }", "int i, last = 0;", "last"), IDLE),
     (rows("for (i = 0; i < n; i++) if (sqrt(AT(r, i)) > 2) break;"), IDLE),
-    (rows("for (i = 0; i < n; i += 2) if (AT(r, i)) break;"), "adding 1 to a counter"),
+    (rows("for (i = 0; i < n; i += 2) if (AT(r, i)) break;"), "moving a counter by 1"),
     (rows("for (i = 0, n = 9; i < n; i++) if (b[i]) break;"), "starts more than its counter"),
 ]
 

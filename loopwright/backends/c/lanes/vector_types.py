@@ -119,7 +119,7 @@ class VectorTypes:
     def pick(self, mask: str, yes: str, no: str, ctype: CType) -> str:
         name = self.fresh("LW_PICK")
         bits = "((m) & (__typeof__(m))(yes)) | (~(m) & (__typeof__(m))(no))"
-        self.macros[name] = [f"#define {name}(m, yes, no) ((__typeof__(yes))({bits}))"]
+        self.macros[name] = [f"#define {name}(m, yes, no) ((__typeof__(+(yes)))({bits}))"]
         return f"{name}({self.converted(mask, self.mask, integers_like(ctype))}, {yes}, {no})"
 
     def any(self, mask: str) -> str:

@@ -92,8 +92,8 @@ class Filter:
         radius = choose(["1", "1", "2", "R", "r"])
         window = choose(
             [
-                (f"for (int dx = -{radius}; dx <= {radius}; dx++)", "x + dx", "dx + 2"),
-                (f"for (int i = x - {radius}; i <= x + {radius}; i++)", "i", "i - x + 2"),
+                (f"for (int dx = -{radius}; dx <= {radius}; dx++)", "(int)x + dx", "dx + 2"),
+                (f"for (int i = (int)x - {radius}; i <= (int)x + {radius}; i++)", "i", "i - x + 2"),
             ]
         )
         row = choose(CLAMPS[:-1]).format(v="row", e="y + dy", n="h")
@@ -101,7 +101,9 @@ class Filter:
         total = "float" if self.element == "float" else choose(["int", "int", "unsigned", "uint16_t"])
         updates = (self._update(f"s{c}", self._at("in", "row * w + column", c), window[2]) for c in channels)
         stores = (f"{self._at('out', 'y * w + x', c)} = {self._result(f's{c}', c)};" for c in channels)
-        along = choose([*["for (int x = 0; x < w; x++)"] * 5, "for (int x = w - 1; x >= 0; x--)"])
+        counter = choose(["int", "int", "int", "long", "unsigned", "size_t"])
+        upward = f"for ({counter} x = 0; x < ({counter})w; x++)".replace("(int)", "")
+        along = choose([*[upward] * 5, "for (int x = w - 1; x >= 0; x--)"])
         return f"""{declared}
         void {name}(int w, int h, int r, int channels, const {pixel} *in, {pixel} *out) {{
             for (int y = 0; y < h; y++) {along}
@@ -151,7 +153,7 @@ class Filter:
                     f"({value} < {number} ? {number} : {value} > 7 ? 7 : {value})",
                     f"{self.random.choice(['LOW', 'HIGH'])}({value}, {own})",
                     f"(({value} + {own} + 1) >> 1)",
-                    f"({value} < {own} ? ~{own} : x)",
+                    f"({value} < {own} ? ~{own} : (int)x)",
                     f"({self.random.choice(list(_TYPES)[:4])}){value}",
                     f"(int)((unsigned){value} << {number} >> 12)",
                 ]

@@ -1,5 +1,6 @@
 """What `borders` and `linearise` take and refuse, and the vectors that `lanes` then makes of a filter."""
 
+import platform
 import re
 
 import pytest
@@ -20,6 +21,7 @@ void kernel(int w, int r, int channels, const uint8_t *in, uint8_t *out) {{
             out[x * {count} + c] = sum >> 2;
         }}
 }}"""
+NATIVE = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 BY_LANE = re.compile(r"for \(u = 0;|LW_LOAD")
 
 
@@ -152,3 +154,32 @@ def test_stores_are_joined_only_where_they_fill_the_pixel_and_may_wait(fields, b
 
     assert ("LW_STORE" in new) == joined
     assert output_of(new, tmp_path, "-O0") == output_of(source, tmp_path, "-O0")
+
+
+@pytest.mark.parametrize("element", ["uint8_t", "double"])
+def test_idle_lanes_touch_nothing_beyond_either_end_of_a_page(element, tmp_path):
+    """The sanitizers do not see into a masked move, but the pages around these arrays cannot be touched."""
+    source = f"""
+    #include <sys/mman.h>
+    #include <unistd.h>
+    typedef {element} T;
+    void kernel(int n, const uint8_t *keep, const T *restrict in, T *restrict out) {{
+        for (int i = 0; i < n; i++) if (keep[i]) out[i - 5] = in[i - 5] + 1;
+    }}
+    static T *fenced(long page) {{
+        char *pages = mmap(0, 3 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mprotect(pages + page, page, PROT_READ | PROT_WRITE);
+        return (T *)(pages + page);
+    }}
+    int main(void) {{
+        long page = sysconf(_SC_PAGESIZE), n = page / sizeof(T), sum = 0;
+        T *in = fenced(page), *out = fenced(page);
+        uint8_t *keep = calloc(n + 64, 1);
+        for (int i = 0; i < n; i++) in[i] = i % 99, keep[i + 5] = i % 7 != 3;
+        kernel(n + 64, keep, in, out);
+        for (int i = 0; i < n; i++) sum += i * (long)out[i];
+        printf("%ld\\n", sum);
+    }}"""
+    new = rewrite(PRELUDE + source, "lanes(i,64)", function="kernel", cflags=NATIVE).decode()
+
+    assert output_of(new, tmp_path, NATIVE, "-O0") == output_of(PRELUDE + source, tmp_path, "-O0")

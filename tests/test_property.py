@@ -64,6 +64,8 @@ def random_step(random, nest, kind):
         return STEPS[kind].of(names, []) if names[1:] else None
     if kind == "linearise":
         return STEPS[kind].of(band[:2], []) if band[1:] else None
+    if kind == "specialise":  # its guard would fail for most sizes, and hide the other steps
+        return None
     if kind == "tile":
         names = band[: random.choice([2, 3])]
         return STEPS[kind].of(names, [random.choice([2, 3, 4, 8]) for _ in names])
@@ -205,7 +207,7 @@ def test_random_schedules_keep_what_random_nests_compute(tmp_path, monkeypatch, 
 
     assert len(compared) >= EXAMPLES * SCHEDULES // 2
     unreached = {"expand"} if dense else {"absorb", "fuse", "wavefront", "accumulate", "pack"}
-    unreached |= {*CLAUSES, "privatise", "hold", "skip", "borders", "linearise"}
+    unreached |= {*CLAUSES, "privatise", "hold", "skip", "borders", "linearise", "specialise"}
     for kind in sorted(set(STEPS) - unreached - {step.name for each in compared for step in each.steps}):
         compared.extend(check_one_with(kind, tmp_path, dense))
     kinds = Counter(step.name for schedule in compared for step in schedule.steps)

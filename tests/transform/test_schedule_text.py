@@ -13,7 +13,7 @@ EVERY_STEP = (
     "expand(sum,j); sink(j); replace(k); reuse(j.rest); jam(i.outer,4); vectorize(j,8); unroll(j.lanes.1,2); "
     "skew(i,j); skew(t,i,2); wavefront(t,8,2); wavefront(t,8,32,256); separate(i.outer); fuse(i,i#2); "
     "split(j,k); peel(i); peel(i,3); interior(x,2); hoist(j); pack(b,i); accumulate(k,16); parallel(i); "
-    "lanes(i,8); borders(x); linearise(x,c); hold(i); skip(i,64); "
+    "lanes(i,8); borders(x); linearise(x,c); specialise(n,x,1); hold(i); skip(i,64); "
     "unfuse(k); privatise(i); privatise(i,j); "
     "absorb(k); coalesce(i,j); static(i); static(i,1); dynamic(i,64); guided(i); threads(i,4)"
 )

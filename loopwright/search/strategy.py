@@ -245,7 +245,9 @@ class Search:
         else:
             self._stale += 1
         # A ranker knows little of threads, so it is not asked whether these are worth measuring.
-        owed = self.untried([*self._next_lanes(), *self.openmp.owed(leaders)], count)
+        owed = self.untried(
+            [*self._next_lanes(min(_LANE_SEEDS, count // 2)), *self.openmp.owed(leaders)], count
+        )
         if self._stale >= _PATIENCE:
             return owed
         resized: list[Schedule] = []
@@ -281,13 +283,13 @@ class Search:
         new = (s for s in schedules if s not in self._proposed and s not in self.results)
         return list(dict.fromkeys(islice((s for s in new if s in self.score([s], math.inf)), count)))
 
-    def _next_lanes(self) -> list[Schedule]:
-        """A few seeds that run in lanes, for as long as those that have been measured keep near the best."""
+    def _next_lanes(self, count: int) -> list[Schedule]:
+        """Some seeds that run in lanes, for as long as those that have been measured keep near the best."""
         tried = [self.measured(each) for each in self.results if any(s.name == "lanes" for s in each.steps)]
         if len(tried) >= _LANE_SEEDS and max(tried) < max(_PROGRESS, _HOPELESS * self.best):
             return []
         scored = (self.score([seed], math.inf) for seed in self._lane_seeds if seed not in self.results)
-        return [found[0] for found in islice(filter(None, scored), _LANE_SEEDS)]
+        return [found[0] for found in islice(filter(None, scored), count)]
 
     def _untried_families(self, waiting: list[Schedule], batch: list[Schedule]) -> list[Schedule]:
         """The best schedule of each untried family, since the ranker's errors may hide a whole family."""

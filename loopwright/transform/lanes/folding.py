@@ -184,7 +184,7 @@ class Folding:
 
     def _compared(self, operator: str, gap: Poly) -> bool | None:
         """The outcome of `gap OPERATOR 0`, where it is always the same."""
-        if not self.moves(gap):
+        if not self.moves(gap) and gap.constant is None:  # an unrolled channel's number is a constant
             return None
         if operator in ("==", "!="):
             return operator == "!=" if self.holds(gap - 1) or self.holds(-gap - 1) else None

@@ -142,3 +142,15 @@ def test_a_build_whose_long_has_32_bits_gets_no_lanes():
     assert has_vectors("aarch64-linux-gnu")
     assert not has_vectors("armv7-linux-gnueabihf")
     assert not has_vectors("x86_64-w64-mingw32")
+
+
+def test_an_arm_that_an_unrolled_channel_does_not_take_is_left_out(tmp_path):
+    source = """
+    void kernel(int n, const int *restrict in, int *restrict out) {
+        for (int i = 0; i < n; i++)
+            for (int c = 0; c < 3; c++) out[3 * i + c] = c > 0 ? in[i] << (c - 1) : 7;
+    }
+    int in[8] = {5}, out[24];
+    int main(void) { kernel(8, in, out); printf("%d %d %d", out[0], out[1], out[2]); }"""
+
+    assert_same_output(source, "lanes(i,8)", tmp_path, *WARNINGS)

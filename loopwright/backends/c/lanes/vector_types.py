@@ -55,13 +55,13 @@ class VectorTypes:
 
     def splat(self, scalar: str, ctype: CType) -> str:
         """Taking zero away keeps the sign of a zero, as adding it would not."""
-        zero = f"{'__extension__ ' if self.site.c89 else ''}({self.of(ctype)}){{0}}"
+        zero = f"__extension__ ({self.of(ctype)}){{0}}"
         return f"({zero})" if scalar in ("0", "0.0", "0.0f") else f"({scalar} - {zero})"
 
     def steps(self, ctype: CType) -> str:
         """The numbers of the lanes."""
         numbers = ", ".join(map(str, range(self.width)))
-        return f"({'__extension__ ' if self.site.c89 else ''}({self.of(ctype)}){{{numbers}}})"
+        return f"(__extension__ ({self.of(ctype)}){{{numbers}}})"
 
     def converted(self, text: str, source: CType, target: CType) -> str:
         if source.kind == "int" != target.kind and source.size < INT.size:

@@ -139,6 +139,7 @@ class Site:
     spellings: tuple[tuple[str, str], ...] = ()  # each use of a macro must expand as the text beside it does
     numbers: tuple[tuple[str, CType], ...] = ()  # macros that a build can set, with their types in this one
     built_in: tuple[str, ...] = ()  # tests of the macros whose values typed code holds, as those of helpers
+    lost_macro: str = ""  # one that typed code may hold, but that has another definition or none at the nest
     char_test: str = ""  # where the nest may use a plain `char`: true if it has this build's sign
     # What vector code must cast, and the macros that it cannot use; see frontend/lower/operands.py.
     loose_operands: frozenset[str] = frozenset()

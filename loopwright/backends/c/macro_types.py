@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from loopwright.ir.nest import Site
+from loopwright.ir.refusal import Refusal
 from loopwright.ir.text import Hole, Operand, Text
 from loopwright.ir.types import DOUBLE, INT, CType
 
@@ -21,7 +22,15 @@ def integer_tests(site: Site) -> list[str]:
 
 
 def number_tests(site: Site) -> list[str]:
-    """For code that takes the types of floating-point macros for granted too, as a kernel does."""
+    """For code that takes the types of floating-point macros for granted too, as a kernel does.
+
+    Raises Refusal where such code may hold a macro's value that no test at the nest can check.
+    """
+    if site.lost_macro:
+        reason = (
+            f"the nest relies on the macro `{site.lost_macro}`, which a patch could not test where it stands"
+        )
+        raise Refusal(site.line, reason, "keep one definition of it in force at both the helper and the nest")
     floating = (_floating(*each) for each in site.numbers if each[1].kind == "float")
     return [*integer_tests(site), *floating, *site.built_in, *filter(None, [site.char_test])]
 

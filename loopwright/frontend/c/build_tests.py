@@ -72,6 +72,7 @@ class Tests(NamedTuple):
     spellings: tuple[tuple[str, str], ...]
     numbers: tuple[tuple[str, CType], ...]
     built_in: tuple[str, ...]
+    lost_macro: str
     char: str
 
 
@@ -130,6 +131,7 @@ class BuildTests:
             tuple(spellings),
             tuple((name, ctype) for name, ctype in numbers if ctype),
             tuple(self._built_in(function, origins, start, end)),
+            next((name for span in spans for name in self._lost_macros(span, start)), ""),
             self._char_test(span for span in spans if self._lines(*span)),
         )
 
@@ -156,6 +158,20 @@ class BuildTests:
         for name in sorted(filter(is_name, names_used(unit.macros, words, start))):
             if self._macros.is_setting(name) and self._is_number(name, start):
                 yield from _same_number(name, join(self._expansion(name, start)))
+
+    def _lost_macros(self, span: tuple[int, int], nest: int) -> Iterator[str]:
+        """Macros that a build can set, and that do not mean at the nest what they mean in these tokens."""
+        table, (first, last) = self._unit.macros, span
+        words = self._words([span])
+        for name in names_used(table, words, first) | names_used(table, words, last):
+            changes = [at for at, _ in table.history.get(name, ())] if name in self._defines else []
+            if changes and changes[0] <= nest:
+                del changes[0]  # it may be defined within the helper, and last until the nest
+            if any(min(first, nest) < at <= max(last, nest) for at in changes):
+                bodies = [word for body in self._macros.bodies(name) for word in body]
+                parts = names_used(table, [name, *bodies], first)
+                if any(map(self._macros.is_setting, filter(table.history.__contains__, parts))):
+                    yield name
 
     def _defines_type(self, declaration: Declaration) -> bool:
         tokens = self._unit.tokens[declaration.start : declaration.end]

@@ -289,6 +289,7 @@ class Loops:
             spellings=tests.spellings,
             numbers=tests.numbers,
             built_in=tests.built_in,
+            lost_macro=tests.lost_macro,
             char_test=tests.char,
             loose_operands=frozenset(operands.loose),
             scalar_macros=frozenset(operands.scalar_macros),

@@ -154,3 +154,34 @@ def test_an_arm_that_an_unrolled_channel_does_not_take_is_left_out(tmp_path):
     int main(void) { kernel(8, in, out); printf("%d %d %d", out[0], out[1], out[2]); }"""
 
     assert_same_output(source, "lanes(i,8)", tmp_path, *WARNINGS)
+
+
+SCALED = "static int scaled(int v) { return v * K; }\n"
+
+
+@pytest.mark.parametrize(
+    "declarations",
+    [
+        SCALED + "#undef K",
+        SCALED + "#undef K\n#define K 2",
+        "#define M (K + 1)\nstatic int scaled(int v) { return v * M; }\n#undef M",
+        "static int scaled(int v) {\n#define M (K + 1)\nreturn v * M;\n#undef M\n}",
+    ],
+)
+def test_a_helper_s_setting_that_is_gone_at_the_nest_is_refused(declarations):
+    with pytest.raises(InputError, match=r"the macro `[KM]`, which a patch could not test"):
+        rewrite(PRINT + over_a(declarations, "a[i] = scaled(a[i]);"), "lanes(i,8)", function="kernel")
+
+
+def test_a_helper_s_setting_that_is_defined_after_the_nest_is_refused():
+    source = over_a("static int scaled(int v);", "a[i] = scaled(a[i]);")
+    source += "\n#ifndef M\n#define M 3\n#endif\nstatic int scaled(int v) { return v * M; }\n"
+
+    with pytest.raises(InputError, match="the macro `M`"):
+        rewrite(PRINT + source, "lanes(i,8)", function="kernel")
+
+
+def test_a_helper_s_fixed_macro_may_be_gone_at_the_nest(tmp_path):
+    helper = "#define M 3\nstatic int scaled(int v) { return v * M; }\n#undef M"
+
+    assert_same_output(over_a(helper, "a[i] = scaled(a[i]);"), "lanes(i,8)", tmp_path)

@@ -8,7 +8,7 @@ from loopwright.analysis.facts import Facts
 from loopwright.analysis.flattening.storage import Shared, Storage, Touch, unbounded
 from loopwright.analysis.reached import AccessProver
 from loopwright.analysis.subscripts import Subscripts, Use
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.binding import Argument, Rectangle
 from loopwright.ir.memory import Access, Base, Extent
 from loopwright.ir.nest import Nest
@@ -23,7 +23,7 @@ _FLAT = Base("pointer", "flat", "flat")
 class Footprints:
     """Finds the extent of each of a kernel's arrays. It adds what it relies on to `facts`."""
 
-    def __init__(self, storage: Storage, facts: Facts, body: Sequence[k.Node]) -> None:
+    def __init__(self, storage: Storage, facts: Facts, body: Sequence[ir.Node]) -> None:
         self._sure = {(each.array, each.flat) for each in _always_touched(body)}
         self._storage, self._facts = storage, facts
         self._accesses = AccessProver(body, facts)
@@ -227,15 +227,15 @@ def _unreached(shared: Shared) -> Refusal:
     return Refusal(touch.line, f"`{touch.text}` is never reached", "remove it")
 
 
-def _always_touched(nodes: Sequence[k.Node]) -> set[k.Element]:
+def _always_touched(nodes: Sequence[ir.Node]) -> set[ir.Element]:
     """The targets that are assigned whichever arm of an `if` is taken."""
-    found: set[k.Element] = set()
+    found: set[ir.Element] = set()
     for node in nodes:
-        if isinstance(node, k.If):
+        if isinstance(node, ir.If):
             found |= _always_touched(node.body) & _always_touched(node.otherwise)
-        elif isinstance(node, k.For):
+        elif isinstance(node, ir.For):
             found |= _always_touched(node.body)
-        elif isinstance(node, k.Assign) and isinstance(node.target, k.Element):
+        elif isinstance(node, ir.Assign) and isinstance(node.target, ir.Element):
             found.add(node.target)
     return found
 

@@ -13,8 +13,8 @@ from dataclasses import replace
 from loopwright.analysis.distances import max_distance
 from loopwright.analysis.flattening.storage import Storage
 from loopwright.analysis.slicing import loaded_symbols
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import ZERO, Poly, Symbol
@@ -24,37 +24,37 @@ from loopwright.ir.types import INT, LONG
 _DEEPEST, _HEAVIEST, _SHORTEST = 4, 64, 17  # loops of a band, a weight, and iterations of a loop
 
 
-def in_fronts(nest: Nest, body: Sequence[k.Node], storage: Storage) -> tuple[tuple[k.Node, ...], list[str]]:
+def in_fronts(nest: Nest, body: Sequence[ir.Node], storage: Storage) -> tuple[tuple[ir.Node, ...], list[str]]:
     """Turns into wavefronts the outermost bands with no parallel loop in or around them.
 
     Returns the new body, and the text of one step for each such band.
     """
     sources = {n.label: (n, around) for n, around in tree.walk(nest.body) if isinstance(n, Loop)}
-    done: dict[str, k.For] = {}
+    done: dict[str, ir.For] = {}
     steps = []
-    for root, around in k.walk(body):
-        if not isinstance(root, k.For) or any(outer.parallel or outer.label in done for outer in around):
+    for root, around in ir.walk(body):
+        if not isinstance(root, ir.For) or any(outer.parallel or outer.label in done for outer in around):
             continue
-        if root.label not in sources or any(_is_wide(loop) and loop.parallel for loop in k.loops([root])):
+        if root.label not in sources or any(_is_wide(loop) and loop.parallel for loop in ir.loops([root])):
             continue
         band = _band(root, sources.keys())
         loops, outer = [sources[loop.label][0] for loop in band], sources[root.label][1]
         if band[1:] and (weights := _weights(nest, loops, outer, root, storage)):
             done[root.label] = _swept(band, weights)
             steps.append(f"fronts({','.join([*(loop.label for loop in band), *map(str, weights)])})")
-    return k.transformed(body, lambda n: done.get(n.label, n) if isinstance(n, k.For) else n), steps
+    return ir.transformed(body, lambda n: done.get(n.label, n) if isinstance(n, ir.For) else n), steps
 
 
-def _is_wide(loop: k.For) -> bool:
+def _is_wide(loop: ir.For) -> bool:
     return (loop.range.most_trips or _SHORTEST) >= _SHORTEST
 
 
-def _band(root: k.For, known: Collection[str]) -> list[k.For]:
+def _band(root: ir.For, known: Collection[str]) -> list[ir.For]:
     """The rectangular loops from `root` in. Scalars that can be recomputed may stand between them."""
-    band: list[k.For] = []
-    loop: k.Node = root
-    changed = {k.symbol_of(node.target) for node, _ in k.walk([root]) if isinstance(node, k.Assign)}
-    while isinstance(loop, k.For) and loop.label in known and abs(loop.range.step) == 1:
+    band: list[ir.For] = []
+    loop: ir.Node = root
+    changed = {ir.symbol_of(node.target) for node, _ in ir.walk([root]) if isinstance(node, ir.Assign)}
+    while isinstance(loop, ir.For) and loop.label in known and abs(loop.range.step) == 1:
         if not loop.range.symbols.isdisjoint(outer.var for outer in band) or (band and not _is_wide(loop)):
             break
         band.append(loop)
@@ -63,8 +63,8 @@ def _band(root: k.For, known: Collection[str]) -> list[k.For]:
         *leading, loop = loop.body
         own = {local for local in band[-1].locals if local.type.is_number}
         theirs = {local for outer in band for local in outer.locals}
-        later = {k.symbol_of(node.target) for node, _ in k.walk([loop]) if isinstance(node, k.Assign)}
-        plain = all(isinstance(node, k.Assign) and k.symbol_of(node.target) in own for node in leading)
+        later = {ir.symbol_of(node.target) for node, _ in ir.walk([loop]) if isinstance(node, ir.Assign)}
+        plain = all(isinstance(node, ir.Assign) and ir.symbol_of(node.target) in own for node in leading)
         if not plain or (loaded_symbols(leading) - theirs) & changed or later & theirs:
             break
     return band
@@ -75,7 +75,7 @@ def _position(bounds: Range) -> Poly:
 
 
 def _weights(
-    nest: Nest, band: Sequence[Loop], around: Sequence[Loop], root: k.For, storage: Storage
+    nest: Nest, band: Sequence[Loop], around: Sequence[Loop], root: ir.For, storage: Storage
 ) -> list[int] | None:
     """For each loop from the inside out, the least weight that puts every sink on a later front."""
     reduced = {reduction.symbol for reduction in root.reductions}
@@ -96,27 +96,27 @@ def _weights(
     return weights
 
 
-def _swept(band: Sequence[k.For], weights: Sequence[int]) -> k.For:
+def _swept(band: Sequence[ir.For], weights: Sequence[int]) -> ir.For:
     root, (*shared, solved) = band[0], band
     front = Symbol(f"@{root.label} front", "front", LONG, "iterator")
     rest, last = Poly.of(front), solved.range.span
     for loop, weight in zip(shared, weights, strict=False):
         rest, last = rest - _position(loop.range) * weight, last + loop.range.span * weight
 
-    def counted(old: k.Expression) -> k.Expression:
-        return k.Affine(Poly.of(solved.var), old.type) if old == k.Variable(solved.var) else old
+    def counted(old: ir.Expression) -> ir.Expression:
+        return ir.Affine(Poly.of(solved.var), old.type) if old == ir.Variable(solved.var) else old
 
-    body = k.rewritten([*(node for loop in shared for node in loop.body[:-1]), *solved.body], counted)
-    body = k.substituted(body, {solved.var: solved.range.first + rest * solved.range.sign})
+    body = ir.rewritten([*(node for loop in shared for node in loop.body[:-1]), *solved.body], counted)
+    body = ir.substituted(body, {solved.var: solved.range.first + rest * solved.range.sign})
     ends = (
-        k.Operation(">=", (k.Affine(gap), k.Affine(ZERO)), INT) for gap in (rest, solved.range.span - rest)
+        ir.Operation(">=", (ir.Affine(gap), ir.Affine(ZERO)), INT) for gap in (rest, solved.range.span - rest)
     )
-    nodes: tuple[k.Node, ...] = (k.If(solved.line, k.Operation("&&", tuple(ends), INT), body),)
+    nodes: tuple[ir.Node, ...] = (ir.If(solved.line, ir.Operation("&&", tuple(ends), INT), body),)
     variables = tuple(local for loop in band for local in loop.locals)
     reduced = frozenset(reduction.symbol for reduction in root.reductions)
     for loop in reversed(shared):
         own = variables if loop is shared[-1] else ()
-        nodes = (k.For(loop.label, loop.line, loop.range, nodes, own, reduced, root.reductions),)
+        nodes = (ir.For(loop.label, loop.line, loop.range, nodes, own, reduced, root.reductions),)
     return replace(
         root, label=f"{root.label}.front", range=Range(front, ZERO, last, 1), body=nodes, locals=()
     )

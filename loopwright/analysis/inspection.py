@@ -8,7 +8,7 @@ from loopwright.analysis.flattening.storage import Shared, Storage
 from loopwright.analysis.footprints import view_of
 from loopwright.analysis.slicing import loaded_symbols, slice_of
 from loopwright.frontend.source.tokens import for_display
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.binding import Argument, Inspected, Inspection
 from loopwright.ir.counting import step_of
 from loopwright.ir.memory import Base, Extent
@@ -21,8 +21,8 @@ Rising = Mapping[str, tuple[Symbol, ...]]
 
 
 def with_rising_rows(
-    body: Sequence[k.Node], storage: Storage, obstacles: Mapping[str, frozenset[Symbol]]
-) -> tuple[tuple[k.Node, ...], Rising]:
+    body: Sequence[ir.Node], storage: Storage, obstacles: Mapping[str, frozenset[Symbol]]
+) -> tuple[tuple[ir.Node, ...], Rising]:
     """Makes a loop parallel if its iterations walk separate stretches, as in `value[e] *= s[r]`.
 
     The inspector then checks that each stretch lies above the one before. `obstacles` has, for each loop, the
@@ -30,53 +30,53 @@ def with_rising_rows(
     """
     flat = {each.symbol for each in storage.shared.values() if not each.width and not each.member}
     rising: dict[str, tuple[Symbol, ...]] = {}
-    for loop, around in k.walk(body):
-        if not isinstance(loop, k.For) or any(outer.parallel or outer.label in rising for outer in around):
+    for loop, around in ir.walk(body):
+        if not isinstance(loop, ir.For) or any(outer.parallel or outer.label in rising for outer in around):
             continue
         # A histogram is an obstacle too, if the device has no atomic instruction for its updates.
         histograms = (each for each in loop.reductions if each.place is None)
         slow = {
-            each.symbol for each in histograms if not k.has_atomic(each.operator, each.symbol.type.element)
+            each.symbol for each in histograms if not ir.has_atomic(each.operator, each.symbol.type.element)
         }
         arrays = obstacles[loop.label] | slow if loop.label in obstacles else None
-        if not arrays or not arrays <= flat or any(inner.parallel for inner in k.loops(loop.body)):
+        if not arrays or not arrays <= flat or any(inner.parallel for inner in ir.loops(loop.body)):
             continue
-        touched = (e for e in k.expressions(loop.body) if isinstance(e, k.Element) and e.array in arrays)
+        touched = (e for e in ir.expressions(loop.body) if isinstance(e, ir.Element) and e.array in arrays)
         if all(_walks(element, loop) for element in touched):
             rising[loop.label] = tuple(sorted(arrays, key=lambda symbol: symbol.key))
 
-    def freed(node: k.Node) -> k.Node:
-        if not (isinstance(node, k.For) and node.label in rising):
+    def freed(node: ir.Node) -> ir.Node:
+        if not (isinstance(node, ir.For) and node.label in rising):
             return node
         carries = node.carries - {*rising[node.label]}
         sums = tuple(each for each in node.reductions if each.symbol in carries)
         return replace(node, carries=carries, reductions=sums, obstacle=None)
 
-    return k.transformed(body, freed), rising
+    return ir.transformed(body, freed), rising
 
 
-def _walks(element: k.Element, loop: k.For) -> bool:
+def _walks(element: ir.Element, loop: ir.For) -> bool:
     """Whether an irregular loop steps the element's subscript along, from a start that depends on `loop`."""
-    assignments = [node for node, _ in k.walk(loop.body) if isinstance(node, k.Assign)]
-    stepped = {k.symbol_of(node.target) for node in assignments if step_of(node)}
+    assignments = [node for node, _ in ir.walk(loop.body) if isinstance(node, ir.Assign)]
+    stepped = {ir.symbol_of(node.target) for node in assignments if step_of(node)}
     sources = _symbols(element.index)
-    if stepped.isdisjoint(sources) or any(isinstance(part, k.Element) for part in k.parts(element.index)):
+    if stepped.isdisjoint(sources) or any(isinstance(part, ir.Element) for part in ir.parts(element.index)):
         return False
     for _ in assignments:
         sources |= {
-            s for node in assignments if k.symbol_of(node.target) in sources for s in _symbols(node.value)
+            s for node in assignments if ir.symbol_of(node.target) in sources for s in _symbols(node.value)
         }
     return loop.var in sources
 
 
-def _symbols(value: k.Expression) -> set[Symbol]:
-    found = {part.symbol for part in k.parts(value) if isinstance(part, k.Variable)}
-    return found.union(*(part.poly.symbols for part in k.parts(value) if isinstance(part, k.Affine)))
+def _symbols(value: ir.Expression) -> set[Symbol]:
+    found = {part.symbol for part in ir.parts(value) if isinstance(part, ir.Variable)}
+    return found.union(*(part.poly.symbols for part in ir.parts(value) if isinstance(part, ir.Affine)))
 
 
 def inspection_of(
     nest: Nest,
-    body: Sequence[k.Node],
+    body: Sequence[ir.Node],
     storage: Storage,
     known: Mapping[Symbol, Argument],
     rising: Rising,
@@ -103,29 +103,29 @@ def inspection_of(
         arrays[symbol] = Inspected(argument, each.written, symbol in noted, each.width, watched)
     # A table's rows each have an extent, so a loop that moves along them cannot skip any.
     tables = [(symbol, each.width) for symbol, each in shared.items() if each.width]
-    whole = {*rising, *(loop.label for loop in k.loops(cut.body) if _moves_row(loop, dict(tables)))}
+    whole = {*rising, *(loop.label for loop in ir.loops(cut.body) if _moves_row(loop, dict(tables)))}
     spans = _spans(nest, storage, arrays, {base for pair in doubtful for base in pair})
     ends_only = frozenset() if wraps else cut.ends_only - whole
     return Inspection(cut.body, arrays, spans, ends_only, cut.once - whole, rising)
 
 
-def _moves_row(loop: k.For, widths: Mapping[Symbol, Symbol]) -> bool:
-    elements = (e for e in k.expressions(loop.body) if isinstance(e, k.Element) and e.array in widths)
-    return any(loop.var in _symbols(k.row_and_column(e, widths[e.array])[0]) for e in elements)
+def _moves_row(loop: ir.For, widths: Mapping[Symbol, Symbol]) -> bool:
+    elements = (e for e in ir.expressions(loop.body) if isinstance(e, ir.Element) and e.array in widths)
+    return any(loop.var in _symbols(ir.row_and_column(e, widths[e.array])[0]) for e in elements)
 
 
-def _check_runs_first(body: Sequence[k.Node], shared: Mapping[Symbol, Shared], fuses: bool) -> None:
+def _check_runs_first(body: Sequence[ir.Node], shared: Mapping[Symbol, Shared], fuses: bool) -> None:
     """Refuses unless the host, running before the kernel, computes the same subscripts as the device will."""
-    for node, _ in k.walk(body):
-        for each in k.evaluated(node):
-            if isinstance(each, k.Element) and each.array in shared and shared[each.array].written:
+    for node, _ in ir.walk(body):
+        for each in ir.evaluated(node):
+            if isinstance(each, ir.Element) and each.array in shared and shared[each.array].written:
                 cause = f"`{for_display(shared[each.array].text)}`, which the nest changes"
-            elif isinstance(each, k.Call) and each.name in k.ROUNDED_CALLS:
+            elif isinstance(each, ir.Call) and each.name in ir.ROUNDED_CALLS:
                 cause = f"`{each.name}`, which a device rounds its own way"
             elif (
                 fuses
                 and each.type.kind == "float"
-                and isinstance(each, k.Operation)
+                and isinstance(each, ir.Operation)
                 and each.operator in "+-*/"
             ):
                 cause = "floating-point arithmetic, which --reassociate lets a device round its own way"

@@ -17,10 +17,11 @@ from loopwright.analysis.inspection import Rising, inspection_of, with_rising_ro
 from loopwright.analysis.reductions import kernel_reduction
 from loopwright.analysis.sets import TooHard
 from loopwright.frontend.source.tokens import for_display
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.binding import Argument, Binding, Inspection
 from loopwright.ir.counting import with_counted_loops
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.memory import UNKNOWN, Base, Extent
 from loopwright.ir.nest import Branch, Loop, Nest, Node
 from loopwright.ir.poly import ZERO, Poly, Symbol
@@ -35,7 +36,7 @@ _LARGEST = 1 << 30  # of an argument in a bound or a subscript, so that no count
 class Operations(NamedTuple):
     """A kernel's body in the nest's own symbols, for a caller that copies none of its arrays."""
 
-    body: tuple[k.Node, ...]
+    body: tuple[ir.Node, ...]
     locals: tuple[Symbol, ...]
     storage: Storage
     facts: Facts  # what must be checked first, with the storage's tests
@@ -99,12 +100,12 @@ class _Builder:
         if storage.errors:
             spellings = (f"math_errors{number or ''}" for number in count())
             errors = next(each for each in spellings if each not in nest.site.taken)
-            arrays.append(k.Array(storage.errors, ZERO, ZERO, read=True, written=True))
+            arrays.append(Array(storage.errors, ZERO, ZERO, read=True, written=True))
             arguments.append(Argument(f"&{errors}", Extent(Base("object", errors, errors, INT), None)))
         values, scalars = self._arguments(body, arrays, inspection)
         known = (fact.substitute(values) for fact in facts.known if fact.symbols <= values.keys())
         body, kept = without_unused(self._renamed(body, values), variables)
-        kernel = k.Kernel(
+        kernel = Kernel(
             name, nest.site.line, tuple(scalars),
             tuple(replace(a, low=a.low.substitute(values), high=a.high.substitute(values)) for a in arrays),
             body, kept, tuple(fact for fact in known if fact.constant is None), nest.reassociate, steps,
@@ -151,24 +152,24 @@ class _Builder:
             assert own is not None
             if isinstance(node, Branch):
                 *before, choice = own.code.nodes
-                assert isinstance(choice, k.If)
+                assert isinstance(choice, ir.If)
                 flattening.statements(before)
                 test, arms = flattening.value(choice.test), []
                 for arm, holds in ((node.body, True), (node.otherwise, False)):
                     with flattening.where(test, holds) as flat:
                         self._nodes(arm, around)
                     arms.append(tuple(flat))
-                flattening.out.append(k.If(own.line, test, *arms))
+                flattening.out.append(ir.If(own.line, test, *arms))
             else:
                 flattening.statements(own.code.nodes)
             if barrier := next((access for access in own.accesses if access.barrier), None):
                 raise Refusal(own.line, for_display(barrier.text))
 
-    def _loop(self, loop: Loop, around: tuple[Loop, ...]) -> k.For:
+    def _loop(self, loop: Loop, around: tuple[Loop, ...]) -> ir.For:
         with self._storage.scope(loop.locals) as variables, self._flattening.collecting() as nodes:
             self._nodes(loop.body, (*around, loop))
         body = tuple(nodes)
-        carries: dict[Symbol, k.Reduction | None] = {}
+        carries: dict[Symbol, ir.Reduction | None] = {}
         obstacle, lost = None, False
         # A proven dependence makes the better reason.
         carried = [found for found in dependences(self._nest, loop, around) if found.carried]
@@ -187,16 +188,16 @@ class _Builder:
                 home for home, reduction in carries.items() if not reduction
             )
         sums = tuple(filter(None, carries.values()))
-        return k.For(
+        return ir.For(
             loop.label, loop.line, loop.range, body, tuple(variables), frozenset(carries), sums, obstacle
         )
 
     def _arguments(
-        self, body: Sequence[k.Node], arrays: Sequence[k.Array], inspection: Inspection | None
+        self, body: Sequence[ir.Node], arrays: Sequence[Array], inspection: Inspection | None
     ) -> tuple[dict[Symbol, Poly], dict[Symbol, str | int]]:
         """What the nest's symbols become; and the kernel's scalars, each with its text in the caller."""
-        polys = [end for loop in k.loops(body) for end in (loop.range.first, loop.range.last)]
-        polys += [each.poly for each in k.expressions(body) if isinstance(each, k.Affine)]
+        polys = [end for loop in ir.loops(body) for end in (loop.range.first, loop.range.last)]
+        polys += [each.poly for each in ir.expressions(body) if isinstance(each, ir.Affine)]
         polys += [end for array in arrays for end in (array.low, array.high)]
         used = dict.fromkeys(s for poly in polys for s in sorted(poly.symbols, key=lambda s: s.key))
         widths = {each.width: at for at, each in enumerate(self._storage.shared.values()) if each.width}
@@ -208,7 +209,7 @@ class _Builder:
         )
         values: dict[Symbol, Poly] = {}
         scalars: dict[Symbol, str | int] = {}
-        for symbol in (*(loop.var for loop in k.loops(body)), *used, *self._storage.passed.values()):
+        for symbol in (*(loop.var for loop in ir.loops(body)), *used, *self._storage.passed.values()):
             if symbol in values:
                 continue
             if symbol.value is not None and abs(symbol.value) <= SMALL and symbol in used:
@@ -219,30 +220,32 @@ class _Builder:
             name = self._storage.names.fresh(
                 f"{length[1].replace('[0]', '')} length" if length else symbol.name
             )
-            ctype = counter_type(symbol.type) if symbol.role == "iterator" else k.NUMBERS[symbol.type]
+            ctype = counter_type(symbol.type) if symbol.role == "iterator" else ir.NUMBERS[symbol.type]
             self._symbols[symbol] = own = Symbol(name, name, ctype, symbol.role)
             values[symbol] = Poly.of(own)
             if symbol.role == "parameter":
                 scalars[own] = widths.get(symbol, symbol.name)
         return values, scalars
 
-    def _renamed(self, nodes: Sequence[k.Node], values: dict[Symbol, Poly]) -> tuple[k.Node, ...]:
-        def change(old: k.Expression) -> k.Expression:
-            if isinstance(old, k.Variable) and old.symbol in values:
+    def _renamed(self, nodes: Sequence[ir.Node], values: dict[Symbol, Poly]) -> tuple[ir.Node, ...]:
+        def change(old: ir.Expression) -> ir.Expression:
+            if isinstance(old, ir.Variable) and old.symbol in values:
                 own = self._symbols.get(old.symbol)
-                return k.Variable(own) if own else k.Constant(values[old.symbol].offset, k.NUMBERS[old.type])
-            return k.Affine(old.poly.substitute(values), old.type) if isinstance(old, k.Affine) else old
+                return (
+                    ir.Variable(own) if own else ir.Constant(values[old.symbol].offset, ir.NUMBERS[old.type])
+                )
+            return ir.Affine(old.poly.substitute(values), old.type) if isinstance(old, ir.Affine) else old
 
-        def recounted(node: k.Node) -> k.Node:
-            if isinstance(node, k.For):
+        def recounted(node: ir.Node) -> ir.Node:
+            if isinstance(node, ir.For):
                 old = node.range
                 return replace(node, range=Range(self._symbols[old.var], old.first, old.last, old.step))
             return node
 
-        return k.transformed(k.rewritten(nodes, change), recounted)
+        return ir.transformed(ir.rewritten(nodes, change), recounted)
 
 
-def _array(shared: Shared, argument: Argument, body: Sequence[k.Node]) -> k.Array:
+def _array(shared: Shared, argument: Argument, body: Sequence[ir.Node]) -> Array:
     (low, high), (first, last) = (
         argument.extent.elements or (ZERO, ZERO),
         argument.extent.rows or (ZERO, ZERO),
@@ -251,27 +254,30 @@ def _array(shared: Shared, argument: Argument, body: Sequence[k.Node]) -> k.Arra
         low, high = low * shared.member.count, (high + 1) * shared.member.count - 1
     if shared.width:
         low, high = first * shared.width + low, last * shared.width + high
-    loads = (each for node, _ in k.walk(body) for each in k.evaluated(node) if isinstance(each, k.Element))
+    loads = (each for node, _ in ir.walk(body) for each in ir.evaluated(node) if isinstance(each, ir.Element))
     read = any(each.array is shared.symbol for each in loads)
-    return k.Array(shared.symbol, low, high, read, shared.written)
+    return Array(shared.symbol, low, high, read, shared.written)
 
 
 def without_unused(
-    body: tuple[k.Node, ...], variables: Sequence[Symbol]
-) -> tuple[tuple[k.Node, ...], tuple[Symbol, ...]]:
+    body: tuple[ir.Node, ...], variables: Sequence[Symbol]
+) -> tuple[tuple[ir.Node, ...], tuple[Symbol, ...]]:
     """Drops the locals that nothing reads, of which compilers would warn, and what assigns them."""
     while True:
         loads = (
-            e for node, _ in k.walk(body) for e in k.evaluated(node) if isinstance(e, k.Variable | k.Element)
+            e
+            for node, _ in ir.walk(body)
+            for e in ir.evaluated(node)
+            if isinstance(e, ir.Variable | ir.Element)
         )
-        read = set(map(k.symbol_of, loads))
+        read = set(map(ir.symbol_of, loads))
 
-        def pruned(node: k.Node, read: set[Symbol] = read) -> k.Node | None:
-            if isinstance(node, k.For):
+        def pruned(node: ir.Node, read: set[Symbol] = read) -> ir.Node | None:
+            if isinstance(node, ir.For):
                 return replace(node, locals=tuple(local for local in node.locals if local in read))
-            target = k.symbol_of(node.target) if isinstance(node, k.Assign) else None
+            target = ir.symbol_of(node.target) if isinstance(node, ir.Assign) else None
             return None if target and target.role == "local" and target not in read else node
 
-        before, body = body, k.transformed(body, pruned)
+        before, body = body, ir.transformed(body, pruned)
         if body == before:
             return body, tuple(local for local in variables if local in read)

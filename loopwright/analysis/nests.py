@@ -19,8 +19,9 @@ from loopwright.frontend.c.outline import free_variables, outline
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.source.tokens import for_display
 from loopwright.frontend.source.unit import Declaration
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.memory import UNKNOWN
 from loopwright.ir.nest import IrregularLoop, Nest
 from loopwright.ir.outline import Knowledge, Outline
@@ -172,15 +173,15 @@ def _choose(loops: Loops, loop: LoopNode, for_gpu: bool) -> list[FoundNest]:
     return [again] if whole or any(map(_shared_out, kernel.body)) else chosen
 
 
-def _shared_out(node: k.Node) -> bool:
-    if not (isinstance(node, k.For) and node.parallel):
+def _shared_out(node: ir.Node) -> bool:
+    if not (isinstance(node, ir.For) and node.parallel):
         return False
     return all(
-        each.place or k.has_atomic(each.operator, each.symbol.type.element) for each in node.reductions
+        each.place or ir.has_atomic(each.operator, each.symbol.type.element) for each in node.reductions
     )
 
 
-def _kernel(nest: Nest, for_gpu: bool) -> k.Kernel | None:
+def _kernel(nest: Nest, for_gpu: bool) -> Kernel | None:
     try:
         return bind(nest, "lw_kernel", for_gpu=for_gpu).kernel
     except _FAILURES:

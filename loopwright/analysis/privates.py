@@ -7,8 +7,8 @@ from itertools import groupby, takewhile
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.sets import System
 from loopwright.analysis.variables import Use, Variable, declared_length, subscript_span
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.nest import Loop, Nest
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.types import LONG
@@ -106,18 +106,18 @@ def _outward_uses(variable: Variable) -> list[Use]:
     """
     found = []
     for _, group in groupby(variable.uses, key=lambda use: id(use.statement)):
-        uses, exposed = list(group), list[k.Lvalue]()
+        uses, exposed = list(group), list[ir.Lvalue]()
         if all(use.access.writes and use.access.always for use in uses) or not any(
             u.access.writes for u in uses
         ):
             found += uses
             continue
         code = uses[0].statement.code.nodes
-        written, parts = _surely_written(code, [], exposed), list(k.expressions(code))
-        modelled = not any(isinstance(part, k.Opaque) for part in parts)
+        written, parts = _surely_written(code, [], exposed), list(ir.expressions(code))
+        modelled = not any(isinstance(part, ir.Opaque) for part in parts)
         for use in uses:
             access = use.access
-            spelled = (each for each in parts if isinstance(each, k.Lvalue) and each.base == access.base)
+            spelled = (each for each in parts if isinstance(each, ir.Lvalue) and each.base == access.base)
             mine = [each for each in spelled if each.use.reference == access.reference]
             named = mine and (access.reference or not access.path)
             if access.writes and named and all(each in written for each in mine):
@@ -132,17 +132,21 @@ def _outward_uses(variable: Variable) -> list[Use]:
 
 
 def _surely_written(
-    nodes: Sequence[k.Node], before: list[k.Lvalue], exposed: list[k.Lvalue]
-) -> list[k.Lvalue]:
+    nodes: Sequence[ir.Node], before: list[ir.Lvalue], exposed: list[ir.Lvalue]
+) -> list[ir.Lvalue]:
     """The places that are written after the code, on every path. Adds to `exposed` what it may read first."""
     for node in nodes:
-        exposed += (each for each in k.evaluated(node) if isinstance(each, k.Lvalue) and each not in before)
-        if isinstance(node, k.Assign) and isinstance(node.target, k.Lvalue) and not k.operands(node.target):
+        exposed += (each for each in ir.evaluated(node) if isinstance(each, ir.Lvalue) and each not in before)
+        if (
+            isinstance(node, ir.Assign)
+            and isinstance(node.target, ir.Lvalue)
+            and not ir.operands(node.target)
+        ):
             before = [*before, node.target]
-        elif isinstance(node, k.If):
+        elif isinstance(node, ir.If):
             yes, no = (_surely_written(arm, before, exposed) for arm in (node.body, node.otherwise))
             before = [each for each in yes if each in no]
-        elif isinstance(node, k.Repeat):
+        elif isinstance(node, ir.Repeat):
             _surely_written(node.body, before, exposed)
     return before
 

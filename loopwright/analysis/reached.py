@@ -7,19 +7,19 @@ from math import prod
 from typing import Literal
 
 from loopwright.analysis.facts import Facts
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.counting import leaves_early
 from loopwright.ir.poly import ZERO, Atom, Poly, Symbol
 from loopwright.ir.ranges import Range
 
 _MOST_POINTS = 1024  # iterations that are tried for one access
-Condition = tuple[k.Expression, bool]  # a test, and the outcome on which the access happens
+Condition = tuple[ir.Expression, bool]  # a test, and the outcome on which the access happens
 Point = dict[Symbol, Poly]  # an iteration: the value of each counter, in the parameters
 
 
 @dataclass(frozen=True, slots=True)
 class _Access:
-    element: k.Element
+    element: ir.Element
     ranges: tuple[Range, ...]
     conditions: tuple[Condition, ...]
 
@@ -27,7 +27,7 @@ class _Access:
 class AccessProver:
     """Looks among the first, middle and last iterations for one that is sure to make an access."""
 
-    def __init__(self, body: Sequence[k.Node], facts: Facts) -> None:
+    def __init__(self, body: Sequence[ir.Node], facts: Facts) -> None:
         self._accesses, self._facts = list(dict.fromkeys(_accesses(body, (), ()))), facts
         self._choices: dict[Atom, Poly] = {}
 
@@ -74,15 +74,15 @@ class AccessProver:
             self._goes(test, outcome, point) for test, outcome in access.conditions
         )
 
-    def _goes(self, test: k.Expression, outcome: bool, point: Point) -> bool:
+    def _goes(self, test: ir.Expression, outcome: bool, point: Point) -> bool:
         """Whether the test is sure to have that outcome in this iteration."""
         match test:
-            case k.Operation("!", (operand,)):
+            case ir.Operation("!", (operand,)):
                 return self._goes(operand, not outcome, point)
-            case k.Operation("&&" | "||" as operator, operands):
+            case ir.Operation("&&" | "||" as operator, operands):
                 decide = all if (operator == "&&") == outcome else any
                 return decide(self._goes(operand, outcome, point) for operand in operands)
-            case k.Operation("<" | "<=" | ">" | ">=" | "==" | "!=" as operator, operands):
+            case ir.Operation("<" | "<=" | ">" | ">=" | "==" | "!=" as operator, operands):
                 left, right = map(_polynomial, operands)
                 if left is None or right is None:
                     return False
@@ -95,20 +95,20 @@ class AccessProver:
         return False
 
 
-def _polynomial(value: k.Expression) -> Poly | None:
+def _polynomial(value: ir.Expression) -> Poly | None:
     """None for a value that depends on data."""
     match value:
-        case k.Affine():
+        case ir.Affine():
             return value.poly
-        case k.Constant(int() as number) if value.type.kind == "int":
+        case ir.Constant(int() as number) if value.type.kind == "int":
             return Poly.of(number)
-        case k.Variable(symbol) if symbol.role == "parameter" and symbol.type.kind == "int":
+        case ir.Variable(symbol) if symbol.role == "parameter" and symbol.type.kind == "int":
             return Poly.of(symbol)
-        case k.Cast(operand) if value.type.kind == operand.type.kind == "int" and value.type.holds(
+        case ir.Cast(operand) if value.type.kind == operand.type.kind == "int" and value.type.holds(
             operand.type
         ):
             return _polynomial(operand)
-        case k.Operation("+" | "-" as operator, (first, second)) if (
+        case ir.Operation("+" | "-" as operator, (first, second)) if (
             value.type.kind == "int" and value.type.signed
         ):
             left, right = _polynomial(first), _polynomial(second)
@@ -132,22 +132,22 @@ def _points(ranges: Sequence[Range], outer: Point) -> Iterator[Point]:
 
 
 def _accesses(
-    nodes: Sequence[k.Node], ranges: tuple[Range, ...], conditions: tuple[Condition, ...]
+    nodes: Sequence[ir.Node], ranges: tuple[Range, ...], conditions: tuple[Condition, ...]
 ) -> Iterator[_Access]:
     """The accesses with their loops and conditions. In a `Repeat`, only those up to the first exit count."""
     for node in nodes:
         match node:
-            case k.For():
+            case ir.For():
                 yield from _accesses(node.body, (*ranges, node.range), conditions)
-            case k.Repeat():  # it surely gets as far as its first test
+            case ir.Repeat():  # it surely gets as far as its first test
                 test = next((at for at, each in enumerate(node.body) if leaves_early([each])), len(node.body))
                 yield from _accesses(node.body[:test], ranges, conditions)
-                if node.body[test:] and isinstance(leaving := node.body[test], k.If):
+                if node.body[test:] and isinstance(leaving := node.body[test], ir.If):
                     yield from _within(leaving.test, ranges, conditions)
-            case k.Assign():
+            case ir.Assign():
                 for expression in (node.target, node.value):
                     yield from _within(expression, ranges, conditions)
-            case k.If():
+            case ir.If():
                 yield from _within(node.test, ranges, conditions)
                 yes, no = (dict.fromkeys(_accesses(arm, ranges, ())) for arm in (node.body, node.otherwise))
                 for arm, other, outcome in ((yes, no, True), (no, yes, False)):
@@ -157,12 +157,12 @@ def _accesses(
 
 
 def _within(
-    expression: k.Expression, ranges: tuple[Range, ...], conditions: tuple[Condition, ...]
+    expression: ir.Expression, ranges: tuple[Range, ...], conditions: tuple[Condition, ...]
 ) -> Iterator[_Access]:
-    if isinstance(expression, k.Element):
+    if isinstance(expression, ir.Element):
         yield _Access(expression, ranges, conditions)
-    operands = k.operands(expression)
-    operator = expression.operator if isinstance(expression, k.Operation) else ""
+    operands = ir.operands(expression)
+    operator = expression.operator if isinstance(expression, ir.Operation) else ""
     outcomes = {"?": (True, False), "&&": (True,), "||": (False,)}.get(operator, ())
     for at, operand in enumerate(operands):
         own = ((operands[0], outcomes[at - 1]),) if at and outcomes else ()

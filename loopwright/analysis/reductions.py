@@ -5,7 +5,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.memory import UNKNOWN, Access
 from loopwright.ir.poly import Symbol
 
@@ -25,27 +25,27 @@ def common_operator(accesses: Sequence[Access], in_parts: bool = False) -> str |
     return first.reduction_operator if alike and first.base is not UNKNOWN else None
 
 
-def kernel_reduction(symbol: Symbol, body: Sequence[k.Node], counter: Symbol) -> k.Reduction | None:
+def kernel_reduction(symbol: Symbol, body: Sequence[ir.Node], counter: Symbol) -> ir.Reduction | None:
     """None unless the loop's body touches the variable only by updates with one operator."""
 
-    def touches(found: Iterable[k.Expression]) -> bool:
-        return any(isinstance(e, k.Variable | k.Element) and k.symbol_of(e) is symbol for e in found)
+    def touches(found: Iterable[ir.Expression]) -> bool:
+        return any(isinstance(e, ir.Variable | ir.Element) and ir.symbol_of(e) is symbol for e in found)
 
-    updates: dict[k.Place, str] = {}
-    for node, _ in k.walk(body):
-        if isinstance(node, k.Assign) and touches([node.target]):
-            indices = (part for index in k.operands(node.target) for part in k.parts(index))
+    updates: dict[ir.Place, str] = {}
+    for node, _ in ir.walk(body):
+        if isinstance(node, ir.Assign) and touches([node.target]):
+            indices = (part for index in ir.operands(node.target) for part in ir.parts(index))
             if node.update is None or touches(indices) or set(updates.values()) - {node.update.operator}:
                 return None
             updates[node.target] = node.update.operator
-        elif touches(k.evaluated(node)):
+        elif touches(ir.evaluated(node)):
             return None
     if not updates:
         return None
     (place, operator), *others = updates.items()
-    moving = {counter, *(loop.var for loop in k.loops(body))}
-    assert not isinstance(place, k.Lvalue)
-    fixed = isinstance(place, k.Variable) or (
+    moving = {counter, *(loop.var for loop in ir.loops(body))}
+    assert not isinstance(place, ir.Lvalue)
+    fixed = isinstance(place, ir.Variable) or (
         place.flat is not None and moving.isdisjoint(place.flat.symbols)
     )
-    return k.Reduction(symbol, operator, place if fixed and not others else None)
+    return ir.Reduction(symbol, operator, place if fixed and not others else None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopwright.analysis.variables import Variable
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.updates import record
 
 
@@ -18,7 +18,9 @@ class Selection:
     # last. `<` and `<=` are the same for a minimum. With none, the last iteration that assigns it wins.
     order: str = ""
     ties_matter: bool = True
-    element: k.Lvalue | None = None  # the `a[m]` that is compared, where the first variable is only its index
+    element: ir.Lvalue | None = (
+        None  # the `a[m]` that is compared, where the first variable is only its index
+    )
 
 
 def selection_by(key: Variable, variables: Sequence[Variable]) -> Selection | None:
@@ -26,15 +28,15 @@ def selection_by(key: Variable, variables: Sequence[Variable]) -> Selection | No
     numbers: dict[object, Variable] = {(v.access.base, v.access.path): v for v in variables if not v.rank}
     statements = {id(use.statement): use.statement for use in key.uses}.values()
     code = [node for statement in statements for node in statement.code.nodes]
-    if any(isinstance(part, k.Opaque) for part in k.expressions(code)):
+    if any(isinstance(part, ir.Opaque) for part in ir.expressions(code)):
         return None
 
-    def variable(place: k.Place) -> Variable | None:
-        return numbers.get((place.base, place.path)) if isinstance(place, k.Lvalue) else None
+    def variable(place: ir.Place) -> Variable | None:
+        return numbers.get((place.base, place.path)) if isinstance(place, ir.Lvalue) else None
 
-    records: list[tuple[tuple[str, k.Expression], list[Variable | None]]] = []
-    for choice in (node for node, _ in k.walk(code) if isinstance(node, k.If)):
-        assignments = [node for node in choice.body if isinstance(node, k.Assign)]
+    records: list[tuple[tuple[str, ir.Expression], list[Variable | None]]] = []
+    for choice in (node for node, _ in ir.walk(code) if isinstance(node, ir.If)):
+        assignments = [node for node in choice.body if isinstance(node, ir.Assign)]
         own = next((each for each in assignments if variable(each.target) is key), None)
         beside = [each for each in assignments if each is not own]
         if own and (test := record(choice, own)) and all(_is_harmless(a, choice) for a in beside):
@@ -48,29 +50,29 @@ def selection_by(key: Variable, variables: Sequence[Variable]) -> Selection | No
     if not alike or len(recorded) < len(others) or len(key.uses) != 2 * len(records):
         return None
     order, best = test
-    element = best if isinstance(best, k.Lvalue) and k.operands(best) else None
+    element = best if isinstance(best, ir.Lvalue) and ir.operands(best) else None
     return Selection((key, *recorded), order, element=element)
 
 
-def _is_harmless(assignment: k.Assign, choice: k.If) -> bool:
+def _is_harmless(assignment: ir.Assign, choice: ir.If) -> bool:
     """A thread also records values that the original passes over, so working them out must not fail."""
-    tested = list(k.parts(choice.test))
-    if any(isinstance(part, k.Operation) and part.operator in ("?", "||") for part in tested):
+    tested = list(ir.parts(choice.test))
+    if any(isinstance(part, ir.Operation) and part.operator in ("?", "||") for part in tested):
         tested = []  # the test may not have evaluated them all
-    return all(part in tested or not _may_fail(part) for part in k.parts(assignment.value))
+    return all(part in tested or not _may_fail(part) for part in ir.parts(assignment.value))
 
 
-def _may_fail(value: k.Expression) -> bool:
+def _may_fail(value: ir.Expression) -> bool:
     """Whether it may trap, overflow or set `errno`, once its operands are known."""
     match value:
-        case k.Operation(operator) if value.type.kind == "int":
+        case ir.Operation(operator) if value.type.kind == "int":
             # A position such as `i * m + j` is taken to fit, as it must where it is a subscript.
-            parts = k.parts(value)
-            of_data = any(isinstance(each, k.Lvalue) and (each.path or each.base.symbol) for each in parts)
+            parts = ir.parts(value)
+            of_data = any(isinstance(each, ir.Lvalue) and (each.path or each.base.symbol) for each in parts)
             overflows = of_data and value.type.signed and operator in ("+", "-", "*")
             return overflows or operator in ("/", "%", "<<", ">>")
-        case k.Cast(operand):
+        case ir.Cast(operand):
             return operand.type.kind != value.type.kind == "int"
-        case k.Lvalue():
+        case ir.Lvalue():
             return bool(value.path)
-    return isinstance(value, k.Call)
+    return isinstance(value, ir.Call)

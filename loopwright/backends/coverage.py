@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from loopwright.analysis.facts import Facts
 from loopwright.backends.kernel_nodes import accesses, loaded
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 from loopwright.ir.ranges import Range
 
@@ -25,28 +26,30 @@ class Rows:
     pitch: Poly | None = None
 
 
-def certain_stores(nodes: Iterable[k.Node], array: Symbol, around: tuple[Range, ...] = ()) -> list[Store]:
+def certain_stores(nodes: Iterable[ir.Node], array: Symbol, around: tuple[Range, ...] = ()) -> list[Store]:
     """The stores to an array that happen in every iteration of the loops around them."""
     found: list[Store] = []
     for node in nodes:
         match node:
-            case k.Assign(target=k.Element() as target) if target.array is array and target.flat is not None:
+            case ir.Assign(target=ir.Element() as target) if (
+                target.array is array and target.flat is not None
+            ):
                 found.append((target.flat, around))
-            case k.For():
+            case ir.For():
                 found += certain_stores(node.body, array, (*around, node.range))
-            case k.If():
+            case ir.If():
                 otherwise = certain_stores(node.otherwise, array, around)
                 found += [store for store in certain_stores(node.body, array, around) if store in otherwise]
     return found
 
 
-def assigns_all(nodes: Iterable[k.Node], array: Symbol, low: Poly, high: Poly, facts: Facts) -> bool:
+def assigns_all(nodes: Iterable[ir.Node], array: Symbol, low: Poly, high: Poly, facts: Facts) -> bool:
     """Whether the nodes store to every element from `low` to `high`."""
     runs = _runs(certain_stores(nodes, array), facts)
     return any(facts.imply(low - start) and facts.imply(start + width - 1 - high) for start, width, _ in runs)
 
 
-def first_overwritten(nodes: Sequence[k.Node], array: Symbol, facts: Facts) -> Iterator[Rows]:
+def first_overwritten(nodes: Sequence[ir.Node], array: Symbol, facts: Facts) -> Iterator[Rows]:
     """The rows that the first node to touch the array stores to, if it reads no old value."""
     for node in nodes:
         touched = [element for element, _ in accesses([node]) if element.array is array]
@@ -57,7 +60,7 @@ def first_overwritten(nodes: Sequence[k.Node], array: Symbol, facts: Facts) -> I
         return
 
 
-def overwritten(kernel: k.Kernel, array: k.Array) -> Rows | None:
+def overwritten(kernel: Kernel, array: Array) -> Rows | None:
     """The rows that the kernel overwrites, where a device needs none of the array's old values.
 
     They are all of the array, or else the only part of it that the kernel touches.
@@ -72,19 +75,19 @@ def overwritten(kernel: k.Kernel, array: k.Array) -> Rows | None:
     return None
 
 
-def written_whole(kernel: k.Kernel, array: k.Array) -> bool:
+def written_whole(kernel: Kernel, array: Array) -> bool:
     """Whether the kernel stores to every element, sooner or later."""
     found = _rows(certain_stores(kernel.body, array.symbol), Facts(kernel.facts))
     return any((rows.low, rows.high, rows.pitch) == (array.low, array.high, None) for rows in found)
 
 
-def _starts_by_storing(node: k.Node, array: Symbol) -> bool:
+def _starts_by_storing(node: ir.Node, array: Symbol) -> bool:
     """Whether each element is stored first, as by `c[i][j] = 0` before `c[i][j] += ...`."""
-    if isinstance(node, k.For):
+    if isinstance(node, ir.For):
         first = next(n for n in node.body if any(e.array is array for e, _ in accesses([n])))
         moves = any(e.flat and node.var in e.flat.symbols for e, _ in accesses([first]) if e.array is array)
         return moves and _starts_by_storing(first, array)
-    return isinstance(node, k.Assign) and array not in loaded([node])
+    return isinstance(node, ir.Assign) and array not in loaded([node])
 
 
 def _rows(stores: Sequence[Store], facts: Facts) -> Iterator[Rows]:

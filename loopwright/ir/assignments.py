@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import binary, converted
 from loopwright.ir.code import Code
 from loopwright.ir.memory import Access, local_base
@@ -19,7 +19,7 @@ class Location:
 
     spelling: Local | Reference
     access: Access
-    lvalue: Callable[[], k.Lvalue]
+    lvalue: Callable[[], ir.Lvalue]
 
     def touched(self, writes: bool) -> Access:
         return replace(self.access, writes=writes)
@@ -30,20 +30,20 @@ def local_location(local: Local, ctype: CType, line: int) -> Location:
     return Location(local, access, lambda: local_lvalue(local, ctype, line))
 
 
-def local_lvalue(local: Local, ctype: CType, line: int) -> k.Lvalue:
-    use = k.Use(line, local.symbol.name)
-    return k.Lvalue(local_base(local.symbol), local.subscripts, k.NUMBERS.get(ctype, ctype), use)
+def local_lvalue(local: Local, ctype: CType, line: int) -> ir.Lvalue:
+    use = ir.Use(line, local.symbol.name)
+    return ir.Lvalue(local_base(local.symbol), local.subscripts, ir.NUMBERS.get(ctype, ctype), use)
 
 
 def element_location(access: Access, text: Text, statement: Statement) -> Location:
     """The element that a statement accesses, as that statement spells it."""
 
-    def lvalue() -> k.Lvalue:
+    def lvalue() -> ir.Lvalue:
         # The code has no load for an element that is read only in a subscript, or in an opaque part.
-        use = k.Use(statement.line, access.text, access.reference, certain=False)
+        use = ir.Use(statement.line, access.text, access.reference, certain=False)
         path = tuple(step for step in access.path if step is not None)
-        absent = k.Lvalue(access.base, path, k.NUMBERS.get(access.type, access.type), use)
-        used = (each for each in k.expressions(statement.code.nodes) if isinstance(each, k.Lvalue))
+        absent = ir.Lvalue(access.base, path, ir.NUMBERS.get(access.type, access.type), use)
+        used = (each for each in ir.expressions(statement.code.nodes) if isinstance(each, ir.Lvalue))
         found = next((each for each in used if each.use.reference == access.reference), absent)
         if found is absent and access.flat_path:  # the analysis has split its subscript into rows
             raise Refusal(statement.line, f"a step has moved `{access.text}` out of a subscript")
@@ -54,17 +54,17 @@ def element_location(access: Access, text: Text, statement: Statement) -> Locati
 
 
 def assignment(
-    line: int, target: Location, value: Location | k.Expression, spelled: str = "", operator: str = ""
+    line: int, target: Location, value: Location | ir.Expression, spelled: str = "", operator: str = ""
 ) -> Statement:
     """`target = value;`, or `target += value;` with the operator `+`. A constant is printed as `spelled`."""
     reads = [value.touched(writes=False)] if isinstance(value, Location) else []
     if operator:
         reads.append(target.touched(writes=False))
 
-    def code() -> list[k.Node]:
+    def code() -> list[ir.Node]:
         place, given = target.lvalue(), value.lvalue() if isinstance(value, Location) else value
         return [
-            k.Assign(
+            ir.Assign(
                 line, place, converted(binary(operator, place, given) if operator else given, place.type)
             )
         ]
@@ -76,7 +76,7 @@ def assignment(
 
 
 def initialisation(
-    line: int, target: Location, value: Location | k.Expression, spelled: str = ""
+    line: int, target: Location, value: Location | ir.Expression, spelled: str = ""
 ) -> Statement:
     """The declaration of a local with its first value."""
     assert isinstance(target.spelling, Local)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from loopwright.ir.kernel import Kernel, Node
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.memory import Extent
 from loopwright.ir.nest import Nest
 from loopwright.ir.poly import Poly, Symbol
+from loopwright.ir.typed_code import Node
 
 
 @dataclass(frozen=True, slots=True)

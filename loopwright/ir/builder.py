@@ -4,77 +4,77 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.types import INT, CType, common_type
 
 _EXACT_IN_FLOAT = 1 << 24
-Arm = tuple[Sequence[k.Node], k.Expression]  # a value, with the statements that must run before it
+Arm = tuple[Sequence[ir.Node], ir.Expression]  # a value, with the statements that must run before it
 
 
-def converted(value: k.Expression, ctype: CType) -> k.Expression:
+def converted(value: ir.Expression, ctype: CType) -> ir.Expression:
     if value.type == ctype:
         return value
-    if isinstance(value, k.Constant) and isinstance(value.value, int):
+    if isinstance(value, ir.Constant) and isinstance(value.value, int):
         if ctype.kind == "int" and ctype.minimum <= value.value <= ctype.maximum:
-            return k.Constant(value.value, ctype)
+            return ir.Constant(value.value, ctype)
         if ctype.kind == "float" and abs(value.value) <= _EXACT_IN_FLOAT:
-            return k.Constant(float(value.value), ctype)
-    return k.Cast(value, ctype)
+            return ir.Constant(float(value.value), ctype)
+    return ir.Cast(value, ctype)
 
 
-def unary(operator: str, operand: k.Expression) -> k.Expression:
+def unary(operator: str, operand: ir.Expression) -> ir.Expression:
     if operator == "!":
-        return k.Operation("!", (operand,), INT)
-    ctype = k.NUMBERS[operand.type.promoted]
+        return ir.Operation("!", (operand,), INT)
+    ctype = ir.NUMBERS[operand.type.promoted]
     operand = converted(operand, ctype)
-    if operator == "-" and isinstance(operand, k.Constant) and ctype.signed and operand.value >= 0:
-        return k.Constant(-operand.value, ctype)
-    return operand if operator == "+" else k.Operation(operator, (operand,), ctype)
+    if operator == "-" and isinstance(operand, ir.Constant) and ctype.signed and operand.value >= 0:
+        return ir.Constant(-operand.value, ctype)
+    return operand if operator == "+" else ir.Operation(operator, (operand,), ctype)
 
 
-def binary(operator: str, left: k.Expression, right: k.Expression) -> k.Expression:
+def binary(operator: str, left: ir.Expression, right: ir.Expression) -> ir.Expression:
     """With C's usual arithmetic conversions."""
-    ctype = k.NUMBERS[left.type.promoted if operator in ("<<", ">>") else common_type(left.type, right.type)]
+    ctype = ir.NUMBERS[left.type.promoted if operator in ("<<", ">>") else common_type(left.type, right.type)]
     operands = converted(left, ctype), converted(right, ctype)
-    return k.Operation(operator, operands, INT if operator in k.COMPARISONS else ctype)
+    return ir.Operation(operator, operands, INT if operator in ir.COMPARISONS else ctype)
 
 
 class Builder(ABC):
     """Whatever an expression assigns is added to `out`, before the statement that uses its value."""
 
     def __init__(self) -> None:
-        self.out: list[k.Node] = []
+        self.out: list[ir.Node] = []
 
     @abstractmethod
-    def temporary(self, name: str, ctype: CType) -> k.Variable: ...
+    def temporary(self, name: str, ctype: CType) -> ir.Variable: ...
 
     @contextmanager
-    def collecting(self) -> Iterator[list[k.Node]]:
+    def collecting(self) -> Iterator[list[ir.Node]]:
         """Gives the statements that are added within the block, and keeps them out of `out`."""
         outer, self.out = self.out, []
         yield self.out
         self.out = outer
 
-    def held(self, line: int, name: str, value: k.Expression) -> k.Variable:
+    def held(self, line: int, name: str, value: ir.Expression) -> ir.Variable:
         """A variable that has the value as it is now."""
-        self.out.append(k.Assign(line, kept := self.temporary(name, value.type), value))
+        self.out.append(ir.Assign(line, kept := self.temporary(name, value.type), value))
         return kept
 
-    def logical(self, line: int, operator: str, left: k.Expression, right: Arm) -> k.Expression:
+    def logical(self, line: int, operator: str, left: ir.Expression, right: Arm) -> ir.Expression:
         before, value = right
         if not before:
-            return k.Operation(operator, (left, value), INT)
-        truth = before, binary("!=", value, k.Constant(0, INT))
+            return ir.Operation(operator, (left, value), INT)
+        truth = before, binary("!=", value, ir.Constant(0, INT))
         if operator == "&&":
-            return self.choice(line, left, truth, ((), k.Constant(0, INT)))
-        return self.choice(line, left, ((), k.Constant(1, INT)), truth)
+            return self.choice(line, left, truth, ((), ir.Constant(0, INT)))
+        return self.choice(line, left, ((), ir.Constant(1, INT)), truth)
 
-    def choice(self, line: int, test: k.Expression, yes: Arm, no: Arm) -> k.Expression:
+    def choice(self, line: int, test: ir.Expression, yes: Arm, no: Arm) -> ir.Expression:
         """`test ? yes : no`, which becomes an `If` where an arm has side effects."""
-        ctype = k.NUMBERS[common_type(yes[1].type, no[1].type)]
+        ctype = ir.NUMBERS[common_type(yes[1].type, no[1].type)]
         if not (yes[0] or no[0]):
-            return k.Operation("?", (test, converted(yes[1], ctype), converted(no[1], ctype)), ctype)
+            return ir.Operation("?", (test, converted(yes[1], ctype), converted(no[1], ctype)), ctype)
         kept = self.temporary("chosen", ctype)
-        arms = ((*before, k.Assign(line, kept, converted(value, ctype))) for before, value in (yes, no))
-        self.out.append(k.If(line, test, *arms))
+        arms = ((*before, ir.Assign(line, kept, converted(value, ctype))) for before, value in (yes, no))
+        self.out.append(ir.If(line, test, *arms))
         return kept

@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 
 
 class Code:
     """A step's changes are made when the code is first read: a search makes many statements and reads few."""
 
-    def __init__(self, make: Callable[[], Iterable[k.Node]] = tuple) -> None:
+    def __init__(self, make: Callable[[], Iterable[ir.Node]] = tuple) -> None:
         self._make = make
 
     @cached_property
-    def nodes(self) -> tuple[k.Node, ...]:
+    def nodes(self) -> tuple[ir.Node, ...]:
         return tuple(self._make())
 
-    def rewritten(self, change: Callable[[k.Expression], k.Expression]) -> "Code":
-        return Code(lambda: k.rewritten(self.nodes, change))
+    def rewritten(self, change: Callable[[ir.Expression], ir.Expression]) -> "Code":
+        return Code(lambda: ir.rewritten(self.nodes, change))

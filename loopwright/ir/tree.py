@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.memory import Access, local_base
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
 from loopwright.ir.poly import Poly, Symbol
@@ -215,17 +215,17 @@ def substitute(node: Node, values: Mapping[Symbol, Poly], homes: Mapping[Symbol,
             return old
         return replace(old, base=base, path=path, conditions=tuple(map(poly, old.conditions)))
 
-    def expression(old: k.Expression) -> k.Expression:
-        if isinstance(old, k.Affine):
-            return k.Affine(poly(old.poly), old.type)
-        if not isinstance(old, k.Lvalue):
+    def expression(old: ir.Expression) -> ir.Expression:
+        if isinstance(old, ir.Affine):
+            return ir.Affine(poly(old.poly), old.type)
+        if not isinstance(old, ir.Lvalue):
             return old
         base, path = old.base, tuple(poly(step) if isinstance(step, Poly) else step for step in old.path)
         if base.symbol is not None and (home := homes.get(base.symbol)):
             base, path = local_base(home.symbol), home.subscripts + path
         reach = old.use.reach and (poly(old.use.reach[0]), poly(old.use.reach[1]))
         use = replace(old.use, conditions=tuple(map(poly, old.use.conditions)), reach=reach)
-        return k.Lvalue(base, path, old.type, use)
+        return ir.Lvalue(base, path, old.type, use)
 
     def change(old: Node) -> Node:
         if isinstance(old, Statement):

@@ -6,7 +6,7 @@ from itertools import chain, count
 
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.c.typed_code import Dialect
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.types import FLOAT, INT, LONG, CType
 from loopwright.libraries import formulas as f
@@ -186,7 +186,7 @@ class Writer:
 
     def _number(self, value: float) -> str:
         whole = self._type.kind == "int"
-        return str(round(value)) if whole else Dialect().constant(k.Constant(float(value), self._type))
+        return str(round(value)) if whole else Dialect().constant(ir.Constant(float(value), self._type))
 
     def _extreme(self, name: str, first: str, second: str) -> str:
         return f"{first} {'>' if name == 'max' else '<'} {second} ? {first} : {second}"

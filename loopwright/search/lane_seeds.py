@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from loopwright.analysis.dependences import independent
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.nest import Branch, Loop, Nest
 from loopwright.search.image_seeds import image_seeds
 from loopwright.search.schedule_builder import Outcomes, ScheduleBuilder
@@ -52,5 +52,5 @@ def _is_mixed(loop: Loop) -> bool:
 
 def _lanes_of_a_vector(nest: Nest, loop: Loop) -> int:
     code = (node for leaf in tree.leaves([loop]) for node in leaf.statement.code.nodes)
-    wide = any(each.type.kind == "float" and each.type.size == 8 for each in k.expressions(code))
+    wide = any(each.type.kind == "float" and each.type.size == 8 for each in ir.expressions(code))
     return max(4, nest.site.vector_bytes // (8 if wide else 4))

@@ -5,7 +5,7 @@ from random import Random
 from loopwright.analysis.facts import Facts
 from loopwright.backends.coverage import assigns_all, first_overwritten
 from loopwright.backends.kernel_nodes import at, counter_symbol, local_symbol
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, pointer_to
@@ -15,12 +15,12 @@ COUNTERS = [counter_symbol(name) for name in "ijk"]
 
 
 def stores(index, offsets=(0,)):
-    return tuple(k.Assign(1, at(ARRAY, index + offset), k.Constant(0, INT)) for offset in offsets)
+    return tuple(ir.Assign(1, at(ARRAY, index + offset), ir.Constant(0, INT)) for offset in offsets)
 
 
 def loop(var, low, high, body, step=1):
     first, last = (Poly.of(low), Poly.of(high))[:: 1 if step > 0 else -1]
-    return (k.For(var.name, 1, Range(var, first, last, step), body),)
+    return (ir.For(var.name, 1, Range(var, first, last, step), body),)
 
 
 def random_nest(chance):
@@ -37,7 +37,7 @@ def random_nest(chance):
 
 def elements_written(nodes, values):
     for node in nodes:
-        if isinstance(node, k.Assign):
+        if isinstance(node, ir.Assign):
             yield int(node.target.flat.evaluate(values))
             continue
         first, last = (int(end.evaluate(values)) for end in (node.range.first, node.range.last))

@@ -12,7 +12,7 @@ from random_nests import random_kernel
 from support import find, output_of, parse_nest
 
 from loopwright.analysis.kernels import bind
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.refusal import Refusal
 from loopwright.transform.outer_parallelism import expose_parallelism
 from loopwright.transform.schedule import Schedule
@@ -265,7 +265,7 @@ def test_a_table_is_copied_in_the_rectangles_that_are_surely_used(value, steps):
 
 def test_a_loop_says_what_it_carries():
     body = f"{LINE} for (int j = 1; j < m; j++) {{ a[i * m + j] = a[i * m + j - 1]; p[0] += j; }}"
-    outer, inner = k.loops(kernel_of(function(body)).body)
+    outer, inner = ir.loops(kernel_of(function(body)).body)
 
     assert outer.parallel
     assert [(each.symbol.name, each.operator, each.place is not None) for each in outer.reductions] == [
@@ -278,11 +278,11 @@ def test_a_loop_says_what_it_carries():
 def test_a_floating_sum_is_a_reduction_only_with_leave(reassociate):
     kernel = kernel_of(function(f"{LINE} b[0] += a[i];"), reassociate=reassociate)
 
-    assert (k.loops(kernel.body)[0].parallel, kernel.exact) == (reassociate, not reassociate)
+    assert (ir.loops(kernel.body)[0].parallel, kernel.exact) == (reassociate, not reassociate)
 
 
 def test_an_accumulator_that_is_also_read_is_no_reduction():
-    (loop,) = k.loops(kernel_of(function(f"{LINE} {{ p[0] += i; b[i] = p[0]; }}")).body)
+    (loop,) = ir.loops(kernel_of(function(f"{LINE} {{ p[0] += i; b[i] = p[0]; }}")).body)
 
     assert not loop.parallel
 
@@ -327,7 +327,7 @@ def test_blocks_of_a_flat_image_are_independent_where_the_width_is_a_multiple():
     binding = binding_of(function(body))
     size = {symbol: 16 for fact in binding.facts for symbol in fact.symbols}
 
-    assert all(loop.independent for loop in k.loops(binding.kernel.body))
+    assert all(loop.independent for loop in ir.loops(binding.kernel.body))
     assert binding.arrays[-1].extent.elements[1].evaluate(size) == 255
     assert all(fact.evaluate(size) >= 0 for fact in binding.facts)
     assert any(fact.evaluate(dict.fromkeys(size, 12)) < 0 for fact in binding.facts)

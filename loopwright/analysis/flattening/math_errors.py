@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.types import INT
 
 DOMAIN, RANGE = 1, 2
@@ -34,22 +34,22 @@ _UNDERFLOW = {"pow", "exp", "exp2", "erfc", "atan2"}
 FAILING = {"sqrt", *_DOMAIN, *_OVERFLOW, *_UNDERFLOW}
 
 
-def may_fail(call: k.Call) -> bool:
+def may_fail(call: ir.Call) -> bool:
     if call.name == "sqrt":
         return not _never_negative(call.operands[0])
     return call.name in FAILING
 
 
-def errors_of(call: k.Call, result: k.Expression) -> k.Expression:
+def errors_of(call: ir.Call, result: ir.Expression) -> ir.Expression:
     """An `int` with the bits `DOMAIN` and `RANGE`. It has no branch, so loops around it stay vectorisable."""
-    zero, infinity = k.Constant(0.0, call.type), k.Constant(math.inf, call.type)
+    zero, infinity = ir.Constant(0.0, call.type), ir.Constant(math.inf, call.type)
     if call.name == "sqrt":
         return _test("<", call.operands[0], zero)
 
-    def size(value: k.Expression) -> k.Expression:
-        return k.Call("fabs", (value,), call.type)
+    def size(value: ir.Expression) -> ir.Expression:
+        return ir.Call("fabs", (value,), call.type)
 
-    arguments = [operand for operand in call.operands if not isinstance(operand, k.Constant)]
+    arguments = [operand for operand in call.operands if not isinstance(operand, ir.Constant)]
     finite = [_test("<", size(operand), infinity) for operand in call.operands]
     errors, beyond = [], []
     if call.name in _DOMAIN:
@@ -59,27 +59,27 @@ def errors_of(call: k.Call, result: k.Expression) -> k.Expression:
     if call.name in _UNDERFLOW:
         beyond.append(_joined("&", [_test("==", result, zero), _test("!=", call.operands[0], zero)]))
     if beyond:
-        errors.append(_joined("*", [_joined("&", [_joined("|", beyond), *finite]), k.Constant(RANGE, INT)]))
+        errors.append(_joined("*", [_joined("&", [_joined("|", beyond), *finite]), ir.Constant(RANGE, INT)]))
     return _joined("|", errors)
 
 
-def _test(operator: str, left: k.Expression, right: k.Expression) -> k.Expression:
-    return k.Operation(operator, (left, right), INT)
+def _test(operator: str, left: ir.Expression, right: ir.Expression) -> ir.Expression:
+    return ir.Operation(operator, (left, right), INT)
 
 
-def _joined(operator: str, operands: Sequence[k.Expression]) -> k.Expression:
+def _joined(operator: str, operands: Sequence[ir.Expression]) -> ir.Expression:
     return reduce(lambda left, right: _test(operator, left, right), operands)
 
 
-def _never_negative(value: k.Expression) -> bool:
+def _never_negative(value: ir.Expression) -> bool:
     """As a sum of squares is. It may be a NaN, which is no error."""
     match value:
-        case k.Constant():
+        case ir.Constant():
             return value.value >= 0
-        case k.Call("fabs" | "sqrt" | "exp" | "hypot"):
+        case ir.Call("fabs" | "sqrt" | "exp" | "hypot"):
             return True
-        case k.Cast(operand) if value.type.kind == "float":
+        case ir.Cast(operand) if value.type.kind == "float":
             return _never_negative(operand)
-        case k.Operation("+" | "*" as operator, (left, right)) if value.type.kind == "float":
+        case ir.Operation("+" | "*" as operator, (left, right)) if value.type.kind == "float":
             return (operator == "*" and left == right) or (_never_negative(left) and _never_negative(right))
     return not value.type.signed and value.type.kind == "int"

@@ -3,7 +3,7 @@
 import re
 
 from loopwright.frontend.source.dialect import KEYWORDS
-from loopwright.ir.kernel import EXACT_CALLS, ROUNDED_CALLS
+from loopwright.ir.typed_code import EXACT_CALLS, ROUNDED_CALLS
 
 _CPLUSPLUS = """alignas alignof and and_eq asm bitand bitor bool catch class compl concept const_cast
 constexpr decltype delete dynamic_cast explicit export false friend mutable namespace new noexcept not not_eq

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from loopwright.analysis.flattening.names import KernelNames
 from loopwright.frontend.source.tokens import for_display
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.binding import Member
 from loopwright.ir.memory import Base, PathStep
 from loopwright.ir.nest import Nest
@@ -87,14 +87,14 @@ class Storage:
         yield self._scope
         self._scope, self._owners = outer, owners
 
-    def temporary(self, name: str, ctype: CType) -> k.Variable:
-        return k.Variable(self._new_local(name, ctype, self._scope))
+    def temporary(self, name: str, ctype: CType) -> ir.Variable:
+        return ir.Variable(self._new_local(name, ctype, self._scope))
 
-    def error_flags(self) -> k.Element:
+    def error_flags(self) -> ir.Element:
         if self.errors is None:
             name = self.names.fresh("math_errors")
             self.errors = Symbol(name, name, pointer_to(INT), "parameter")
-        return k.Element(self.errors, k.Affine(ZERO))
+        return ir.Element(self.errors, ir.Affine(ZERO))
 
     def homes(self, base: Base, path: Sequence[PathStep]) -> list[Symbol]:
         """The kernel's arrays and locals that an access of the nest may be in."""
@@ -103,7 +103,7 @@ class Storage:
         own = self._locals.items()
         return found + [home for (_, old, at), home in own if old is base.symbol and _nested(at, path)]
 
-    def place(self, base: Base, path: Sequence[k.Step], touch: Touch) -> k.Variable | k.Element:
+    def place(self, base: Base, path: Sequence[ir.Step], touch: Touch) -> ir.Variable | ir.Element:
         known = tuple(step if isinstance(step, Poly | str) else None for step in path)
         if base.symbol is not None:
             return self._local(base.symbol, path, known, touch)
@@ -116,7 +116,7 @@ class Storage:
         if ctype.is_number and not written:
             symbol = self._parameters.get(text) or Symbol(text, text, ctype, "parameter")
             self.passed_from[text] = base
-            return k.Variable(self.passed.setdefault(text, symbol))
+            return ir.Variable(self.passed.setdefault(text, symbol))
         if self.for_gpu and base.kind != "rows" and (split := _split(ctype, path[len(prefix) :])):
             return self._in_member(base, prefix, path[len(prefix) :], split, touch)
         element = _number(ctype.element.element if base.kind == "rows" else _leaf(ctype, touch), touch)
@@ -128,10 +128,10 @@ class Storage:
         if base.kind == "rows":
             return self._in_rows(shared, rest, touch)
         index = self._index(text, ctype, rest, touch)
-        shared.touches.append((touch, [index.poly] if isinstance(index, k.Affine) else None))
-        return k.Element(shared.symbol, index)
+        shared.touches.append((touch, [index.poly] if isinstance(index, ir.Affine) else None))
+        return ir.Element(shared.symbol, index)
 
-    def _in_rows(self, shared: Shared, path: Sequence[k.Step], touch: Touch) -> k.Element:
+    def _in_rows(self, shared: Shared, path: Sequence[ir.Step], touch: Touch) -> ir.Element:
         row, column = path
         assert not isinstance(row, str)
         assert not isinstance(column, str)
@@ -139,15 +139,15 @@ class Storage:
             shared.width = Symbol(f"{shared.text} width", f"{shared.text} width", LONG, "parameter")
         if isinstance(row, Poly) and isinstance(column, Poly):
             shared.touches.append((touch, [row, column]))
-            return k.Element(shared.symbol, k.Affine(row * shared.width + column))
+            return ir.Element(shared.symbol, ir.Affine(row * shared.width + column))
         if not self.for_gpu:
             raise unbounded(touch)
         shared.touches.append((touch, None))
-        return k.Element(shared.symbol, _in_grid(_wide(row), Poly.of(shared.width), _wide(column)))
+        return ir.Element(shared.symbol, _in_grid(_wide(row), Poly.of(shared.width), _wide(column)))
 
     def _in_member(
-        self, base: Base, prefix: Prefix, path: Sequence[k.Step], split: "_Split", touch: Touch
-    ) -> k.Element:
+        self, base: Base, prefix: Prefix, path: Sequence[ir.Step], split: "_Split", touch: Touch
+    ) -> ir.Element:
         """Structs whose fields differ in type are taken apart, and each field becomes an array."""
         text, ctype = _followed(base, prefix)
         key, field_path = (base, (*prefix, *[None] * split.depth, *split.names)), ".".join(split.names)
@@ -166,24 +166,24 @@ class Storage:
             self.shared[key] = Shared(base, text, _counted(ctype, split.depth), symbol, member=member)
         shared = self.shared[key]
         struct = self._index(text, shared.type, path[: split.depth], touch)
-        shared.touches.append((touch, [struct.poly] if isinstance(struct, k.Affine) else None))
-        return k.Element(shared.symbol, self._within(struct, first, path, split, touch))
+        shared.touches.append((touch, [struct.poly] if isinstance(struct, ir.Affine) else None))
+        return ir.Element(shared.symbol, self._within(struct, first, path, split, touch))
 
     def _within(
-        self, struct: k.Expression, text: str | None, path: Sequence[k.Step], split: "_Split", touch: Touch
-    ) -> k.Expression:
+        self, struct: ir.Expression, text: str | None, path: Sequence[ir.Step], split: "_Split", touch: Touch
+    ) -> ir.Expression:
         """The index in a field's own array, given the number of the struct."""
         if split.type.is_number:
             return struct
         inner = self._index(text, split.type, path[split.depth + len(split.names) :], touch)
         size = self._size(text, split.type, touch)
-        if isinstance(struct, k.Affine) and isinstance(inner, k.Affine):
-            return k.Affine(struct.poly * size + inner.poly)
+        if isinstance(struct, ir.Affine) and isinstance(inner, ir.Affine):
+            return ir.Affine(struct.poly * size + inner.poly)
         return _in_grid(struct, size, inner)
 
     def _local(
-        self, variable: Symbol, path: Sequence[k.Step], known: Prefix, touch: Touch
-    ) -> k.Variable | k.Element:
+        self, variable: Symbol, path: Sequence[ir.Step], known: Prefix, touch: Touch
+    ) -> ir.Variable | ir.Element:
         """Each field of a struct is a variable of its own."""
         count = next((at for at, step in enumerate(known) if not isinstance(step, str)), len(known))
         text, ctype = _followed(
@@ -203,7 +203,7 @@ class Storage:
                 own = _local_array(_number(_leaf(split.type, touch, False), touch), total.offset, text, touch)
                 self._locals[key] = self._new_local(f"{text} {split.names[-1]}", own, self._owners[variable])
             struct = self._index(None, structs, path[count : count + split.depth], touch)
-            return k.Element(self._locals[key], self._within(struct, None, path[count:], split, touch))
+            return ir.Element(self._locals[key], self._within(struct, None, path[count:], split, touch))
         if key not in self._locals:
             own = element = _number(_leaf(ctype, touch), touch)
             if not ctype.is_number:
@@ -211,17 +211,17 @@ class Storage:
             self._locals[key] = self._new_local(text, own, self._owners[variable])
         home = self._locals[key]
         if ctype.is_number:
-            return k.Variable(home)
-        return k.Element(home, self._index(None, ctype, path[count:], touch))
+            return ir.Variable(home)
+        return ir.Element(home, self._index(None, ctype, path[count:], touch))
 
     def _new_local(self, text: str, ctype: CType, scope: list[Symbol]) -> Symbol:
         name = self.names.fresh(text)
         scope.append(Symbol(f"${name}", name, ctype, "local"))
         return scope[-1]
 
-    def _index(self, text: str | None, ctype: CType, path: Sequence[k.Step], touch: Touch) -> k.Expression:
+    def _index(self, text: str | None, ctype: CType, path: Sequence[ir.Step], touch: Touch) -> ir.Expression:
         """A path's offset, counted in numbers from the start of `text`. For a local, `text` is None."""
-        known, terms = ZERO, list[k.Expression]()
+        known, terms = ZERO, list[ir.Expression]()
         for step in path:
             if isinstance(step, str):
                 names = list(ctype.fields)
@@ -237,10 +237,10 @@ class Storage:
                 known += step * stride
             else:
                 wide = _wide(step)
-                terms.append(wide if stride == ONE else k.Operation("*", (wide, k.Affine(stride)), LONG))
-        index, *others = [k.Affine(known), *terms] if known != ZERO or not terms else terms
+                terms.append(wide if stride == ONE else ir.Operation("*", (wide, ir.Affine(stride)), LONG))
+        index, *others = [ir.Affine(known), *terms] if known != ZERO or not terms else terms
         for term in others:
-            index = k.Operation("+", (index, term), LONG)
+            index = ir.Operation("+", (index, term), LONG)
         return index
 
     def size(self, shared: Shared, touch: Touch) -> Poly:
@@ -284,7 +284,7 @@ class _Split(NamedTuple):
     type: CType  # of the last of those fields
 
 
-def _split(ctype: CType, path: Sequence[k.Step]) -> _Split | None:
+def _split(ctype: CType, path: Sequence[ir.Step]) -> _Split | None:
     depth = next((at for at, step in enumerate(path) if isinstance(step, str)), 0)
     for _ in range(depth):
         ctype = ctype.element
@@ -313,17 +313,17 @@ def _local_array(element: CType, length: int, text: str, touch: Touch) -> CType:
     return array_of(element, length)
 
 
-def _wide(step: Poly | k.Expression) -> k.Expression:
-    return k.Affine(step) if isinstance(step, Poly) else step if step.type == LONG else k.Cast(step, LONG)
+def _wide(step: Poly | ir.Expression) -> ir.Expression:
+    return ir.Affine(step) if isinstance(step, Poly) else step if step.type == LONG else ir.Cast(step, LONG)
 
 
-def _in_grid(row: k.Expression, width: Poly, column: k.Expression) -> k.Expression:
-    """The index `row * width + column`, which `k.row_and_column` takes apart again."""
-    return k.Operation("+", (k.Operation("*", (row, k.Affine(width)), LONG), column), LONG)
+def _in_grid(row: ir.Expression, width: Poly, column: ir.Expression) -> ir.Expression:
+    """The index `row * width + column`, which `ir.row_and_column` takes apart again."""
+    return ir.Operation("+", (ir.Operation("*", (row, ir.Affine(width)), LONG), column), LONG)
 
 
 def unbounded(touch: Touch) -> Refusal:
-    reason, remedy = k.UNBOUNDED
+    reason, remedy = ir.UNBOUNDED
     return Refusal(touch.line, reason.replace("{}", touch.text), remedy)
 
 
@@ -369,9 +369,9 @@ def _leaf(ctype: CType, touch: Touch, outermost: bool = True) -> CType:
 
 
 def _number(ctype: CType, touch: Touch) -> CType:
-    if not ctype.is_number or ctype.volatile or ctype not in k.NUMBERS:
-        raise Refusal(touch.line, k.NOT_A_NUMBER.replace("{}", touch.text))
-    return k.NUMBERS[ctype]
+    if not ctype.is_number or ctype.volatile or ctype not in ir.NUMBERS:
+        raise Refusal(touch.line, ir.NOT_A_NUMBER.replace("{}", touch.text))
+    return ir.NUMBERS[ctype]
 
 
 def counter_type(ctype: CType) -> CType:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from loopwright.backends.c.lanes.scalars import Scalars
 from loopwright.backends.c.scope import Names, Scope
 from loopwright.backends.c.typed_code import INDENT, braced
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import binary, converted, unary
 from loopwright.ir.nest import Statement
 from loopwright.ir.poly import Symbol
@@ -28,22 +28,22 @@ class Skipping:
         self.search, self._names, self._scope, self._mark, self._unit = search, names, scope, mark, unit
         self._code = Scalars(scope, {}, scope.name)
 
-    def variable(self, name: str, ctype: CType) -> k.Variable:
+    def variable(self, name: str, ctype: CType) -> ir.Variable:
         symbol = Symbol(f"~{name}", name, ctype, "local", generated=True)
         self._names.bind(symbol, ctype, self._scope)
-        return k.Variable(symbol)
+        return ir.Variable(symbol)
 
-    def before_loop(self, block: int, counter: k.Expression) -> list[str]:
+    def before_loop(self, block: int, counter: ir.Expression) -> list[str]:
         """Advances `counter`, which has the search's first value, past the clean iterations."""
         return self._in_users_indent(self._skip(block, counter))
 
     def whole_statement(self, statement: Statement) -> list[str]:
         """A statement whose search is in a helper, with the helper written out."""
         code, at = statement.code.nodes, self.search.at
-        own = dict.fromkeys(filter(None, map(own_symbol, k.expressions(code))))
+        own = dict.fromkeys(filter(None, map(own_symbol, ir.expressions(code))))
         for symbol in own:
             self._scope.variables[symbol] = self._names.fresh(symbol.name, self._scope), symbol.type
-        lines = [f"{k.NUMBERS[symbol.type].declare(self._scope.name(symbol))} = 0;" for symbol in own]
+        lines = [f"{ir.NUMBERS[symbol.type].declare(self._scope.name(symbol))} = 0;" for symbol in own]
         lines += self._code.block(code[:at])
         lines += self._skip(statement.skips, self.search.counter)
         return self._in_users_indent(braced("", [*lines, *self._code.block(code[at:])]))
@@ -52,7 +52,7 @@ class Skipping:
         depths = ((len(line) - len(line.lstrip())) // len(INDENT) for line in lines)
         return [self._unit * depth + line.lstrip() for depth, line in zip(depths, lines, strict=True)]
 
-    def _skip(self, block: int, counter: k.Expression) -> list[str]:
+    def _skip(self, block: int, counter: ir.Expression) -> list[str]:
         search, text = self.search, self._code.expression
         start, up = {search.counter: counter}, search.sign > 0
         onward, short_of = ("+", "<") if up else ("-", ">")
@@ -68,7 +68,7 @@ class Skipping:
             places[stream] = at
             if stream.wraps_at is not None:
                 left = " - ".join(
-                    [self._code.operand(k.Constant(stream.wraps_at, LONG)), text(at)][:: search.sign]
+                    [self._code.operand(ir.Constant(stream.wraps_at, LONG)), text(at)][:: search.sign]
                 )
                 limits.insert(0, f"if ({text(room)} > {left}) {text(room)} = {left};")
             if (end := self._end(stream)) is None:
@@ -83,17 +83,17 @@ class Skipping:
             left = " - ".join([end, text(at)][:: search.sign])
             limits.append(f"{otherwise}if ({safe} > {left}) {safe} = {left};")
 
-        def dirty(offset: k.Expression) -> str:
+        def dirty(offset: ir.Expression) -> str:
             values = {search.counter: converted(binary("+", counter, offset), counter.type)}
             clean = _at_offset(search.clean, values, {s.element: (s, at) for s, at in places.items()}, offset)
             return self._code.operand(negated(clean))
 
         size = max(stream.element.type.size for stream in search.streams)
-        flag_type = k.NUMBERS[CType("int", size, signed=False)].name
+        flag_type = ir.NUMBERS[CType("int", size, signed=False)].name
         lines += limits
         for length in (block, _SMALL_BLOCK) if block > _SMALL_BLOCK else (block,):
             # A block is read upward, whichever way the search goes.
-            within = binary("+", done if up else binary("-", k.Constant(1 - length, LONG), done), step)
+            within = binary("+", done if up else binary("-", ir.Constant(1 - length, LONG), done), step)
             body = [
                 f"{flag_type} {flag} = 0;",
                 f"for ({text(step)} = 0; {text(step)} < {length}; {text(step)}++)",
@@ -112,12 +112,12 @@ class Skipping:
         ]
         return braced(f"if ({text(with_values(search.bound, start))})" if search.bound else "", lines)
 
-    def _room(self, counter: k.Expression) -> str:
+    def _room(self, counter: ir.Expression) -> str:
         """How many iterations the bound and the counter's type allow; at most a number that no array has."""
-        search, most = self.search, k.Constant(1 << 60, UNSIGNED_LONG)
-        limit: k.Expression = most
+        search, most = self.search, ir.Constant(1 << 60, UNSIGNED_LONG)
+        limit: ir.Expression = most
         if search.may_overflow:
-            edge = k.Constant(counter.type.maximum if search.sign > 0 else counter.type.minimum, LONG)
+            edge = ir.Constant(counter.type.maximum if search.sign > 0 else counter.type.minimum, LONG)
             limit = converted(binary("-", *(edge, counter)[:: search.sign]), UNSIGNED_LONG)
         if search.bound:
             left, right = (
@@ -127,7 +127,7 @@ class Skipping:
                 return self._code.expression(binary("-", converted(right, LONG), left))
             gap = binary("-", converted(right, UNSIGNED_LONG), converted(left, UNSIGNED_LONG))
             gap = binary("+", gap, TRUE) if "=" in search.bound.operator else gap
-            limit = k.Operation("?", (binary("<", gap, limit), gap, limit), UNSIGNED_LONG)
+            limit = ir.Operation("?", (binary("<", gap, limit), gap, limit), UNSIGNED_LONG)
         return self._code.expression(converted(limit, LONG))
 
     def _end(self, stream: Stream) -> str | None:
@@ -141,19 +141,19 @@ class Skipping:
 
 
 def _at_offset(
-    old: k.Expression,
-    values: dict[k.Expression, k.Expression],
-    streams: dict[k.Lvalue, tuple[Stream, k.Variable]],
-    offset: k.Expression,
-) -> k.Expression:
+    old: ir.Expression,
+    values: dict[ir.Expression, ir.Expression],
+    streams: dict[ir.Lvalue, tuple[Stream, ir.Variable]],
+    offset: ir.Expression,
+) -> ir.Expression:
     """The test of a later iteration, with subscripts in `long`, which compilers can see never wrap."""
-    if isinstance(old, k.Lvalue) and old in streams:
+    if isinstance(old, ir.Lvalue) and old in streams:
         stream, at = streams[old]
         path = (*old.path[: stream.axis], binary("+", at, offset), *old.path[stream.axis + 1 :])
         return replace(old, path=path)
-    if isinstance(old, k.Cast):
+    if isinstance(old, ir.Cast):
         return replace(old, operand=_at_offset(old.operand, values, streams, offset))
-    if isinstance(old, k.Operation | k.Call):
+    if isinstance(old, ir.Operation | ir.Call):
         return replace(
             old, operands=tuple(_at_offset(each, values, streams, offset) for each in old.operands)
         )

@@ -7,7 +7,7 @@ from math import prod
 from loopwright.backends.gpu.dialects import Definition, Device
 from loopwright.backends.gpu.plan import Axis, Launch, Plan
 from loopwright.backends.kernel_nodes import local_symbol
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.types import CType, array_of
 
@@ -122,12 +122,12 @@ class Block:
         own = self.plan.kernel.array(array)
         return (own.low, own.high) if own else (ZERO, self.plan.scratch[array] - 1)
 
-    def inside(self, element: k.Element) -> list[str]:
+    def inside(self, element: ir.Element) -> list[str]:
         """The tests that an element is within its array."""
         assert element.flat is not None
         return self.contains(element.array, element.flat, ())
 
-    def guarded(self, element: k.Element) -> str:
+    def guarded(self, element: ir.Element) -> str:
         """A load that gives zero outside the array."""
         tests, text = self.inside(element), self.device.element(element)
         return f"{' && '.join(tests)} ? {text} : 0" if tests else text
@@ -145,7 +145,7 @@ class Block:
         doubtful = [(a, b) for a, b in pairs if (b - a).constant is None or (b - a).offset < 0]
         return [self.device.ordered(a, b) for a, b in doubtful]
 
-    def aligned(self, element: k.Element, width: int, strides: Sequence[Poly], lead: int = 0) -> list[str]:
+    def aligned(self, element: ir.Element, width: int, strides: Sequence[Poly], lead: int = 0) -> list[str]:
         """The tests that an element, and all that these strides reach, lie `lead` elements into a vector."""
         device, size = self.device, element.type.size
         address = f"(size_t)&{device.element(element)} % {width * size} == {lead * size}"

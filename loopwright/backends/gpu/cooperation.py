@@ -15,7 +15,7 @@ from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.slicing import Slices, slices_of
 from loopwright.backends.gpu.unrolling import is_short, unrolled_size
 from loopwright.backends.kernel_nodes import at, loaded, named
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG
@@ -24,9 +24,9 @@ _UNROLLED_CONSUMERS = 16  # so that slots are read well before the chain of depe
 _UNROLLED_PRODUCERS = 64  # assignments
 
 
-def _slices(launch: Launch, node: k.Node, reduced: Collection[Symbol] = ()) -> Slices | None:
+def _slices(launch: Launch, node: ir.Node, reduced: Collection[Symbol] = ()) -> Slices | None:
     """Splits a long loop whose bounds all threads agree on, if that gives the team some work."""
-    if not isinstance(node, k.For) or is_short(node) or node.range.step != 1:
+    if not isinstance(node, ir.For) or is_short(node) or node.range.step != 1:
         return None
     if launch.axes[1:] or launch.axes[0].var in node.range.symbols:
         return None
@@ -43,7 +43,7 @@ def suits_teams(launch: Launch) -> bool:
     pairs = [(node, _slices(launch, node)) for node in launch.body]
     alone = [node for node, slices in pairs if not slices]
     alone += [node for _, slices in pairs if slices and slices.ordered for node in slices.consumer]
-    return any(slices for _, slices in pairs) and all(map(is_short, k.loops(alone)))
+    return any(slices for _, slices in pairs) and all(map(is_short, ir.loops(alone)))
 
 
 def slot_bytes(launch: Launch) -> int:
@@ -55,7 +55,7 @@ def _slot_bytes(all_slices: Sequence[Slices]) -> int:
     return sum({key: slot.type.size for each in all_slices for key, slot in _keyed(each)}.values())
 
 
-def write_teams(block: Block, body: Sequence[k.Node]) -> list[str]:
+def write_teams(block: Block, body: Sequence[ir.Node]) -> list[str]:
     device, launch, (axis,) = block.device, block.launch, block.launch.axes
     device.unroll = block.shape.unroll
     place = device.define(axis.var, block.bases[0] + block.threads[0])
@@ -67,7 +67,7 @@ def write_teams(block: Block, body: Sequence[k.Node]) -> list[str]:
             lines += device.when(team.leading, device.block([node for node, _ in run]))
             continue
         for node, slices in run:
-            assert isinstance(node, k.For)
+            assert isinstance(node, ir.For)
             assert slices is not None
             lines += team.loop(node, slices)
     return define_used([place], lines)
@@ -82,28 +82,28 @@ class _Team:
         self._homes: dict[tuple[str, int], Symbol] = {}
         self._length = self._fitting_length(all_slices)
 
-    def loop(self, loop: k.For, slices: Slices) -> list[str]:
+    def loop(self, loop: ir.For, slices: Slices) -> list[str]:
         block, device, bounds = self._block, self._device, loop.range
         (across, helpers), length = block.shape.threads, self._length
         start, offset = (device.counter(f"lw_{loop.var.name}_{end}") for end in ("strip", "offset"))
         header = device.header(Range(start, bounds.first, bounds.last, length))
         device.magnitudes.count(offset, ZERO, Poly.of(length), helpers)
         counter = device.define(loop.var, Poly.of(start) + offset)
-        cells: dict[k.Expression, k.Element] = {
-            k.Variable(slot): at(home, Poly.of(offset) * across + block.threads[0])
+        cells: dict[ir.Expression, ir.Element] = {
+            ir.Variable(slot): at(home, Poly.of(offset) * across + block.threads[0])
             for slot, home in zip(slices.slots, self._slot_homes(slices, length * across), strict=True)
         }
-        making = k.rewritten(slices.producer, lambda old: cells.get(old, old))
+        making = ir.rewritten(slices.producer, lambda old: cells.get(old, old))
         # Reading every slot first, needed or not, keeps those loads out of the chain of branches.
-        reading = [k.Assign(loop.line, own, cells[own]) for own in map(k.Variable, slices.slots)]
+        reading = [ir.Assign(loop.line, own, cells[own]) for own in map(ir.Variable, slices.slots)]
 
-        def iteration(nodes: Sequence[k.Node]) -> list[str]:
-            used = named(k.expressions(nodes))
+        def iteration(nodes: Sequence[ir.Node]) -> list[str]:
+            used = named(ir.expressions(nodes))
             return define_used(
                 [counter], device.block(nodes, [s for s in (*slices.slots, *loop.locals) if s in used])
             )
 
-        def spread(nodes: Sequence[k.Node]) -> list[str]:
+        def spread(nodes: Sequence[ir.Node]) -> list[str]:
             turn = device.counter("lw_turn")
             turns = device.repeat(turn, length // helpers)
             own = device.define(offset, block.threads[1] + Poly.of(turn) * helpers)
@@ -155,9 +155,9 @@ class _Team:
                 self._homes[own.name, -1] = block.share(
                     f"lw_{own.name}_common", own.type, block.shape.threads[0]
                 )
-        pairs = [(k.Variable(own), at(self._homes[own.name, -1], block.threads[0])) for own in variables]
-        giving = device.block([k.Assign(line, cell, own) for own, cell in pairs])
-        taking = device.block([k.Assign(line, own, cell) for own, cell in pairs])
+        pairs = [(ir.Variable(own), at(self._homes[own.name, -1], block.threads[0])) for own in variables]
+        giving = device.block([ir.Assign(line, cell, own) for own, cell in pairs])
+        taking = device.block([ir.Assign(line, own, cell) for own, cell in pairs])
         return [*device.when(self.leading, giving), device.fence, *device.when([self._live], taking)]
 
 

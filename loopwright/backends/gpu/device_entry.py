@@ -8,7 +8,7 @@ from typing import ClassVar
 from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.c.typed_code import INDENT, listed, parameters
 from loopwright.backends.design import DECLINED, FAILED
-from loopwright.ir import kernel as k
+from loopwright.ir.kernel import Array, Kernel
 
 _ABOUT = """\
 Starts the loop at line {line} on `{queue}`, and copies nothing. Returns 0 once its kernels are queued;
@@ -16,7 +16,7 @@ Starts the loop at line {line} on `{queue}`, and copies nothing. Returns 0 once 
 {memory} These elements must be allocated:"""
 
 
-def origin_name(array: k.Array) -> str:
+def origin_name(array: Array) -> str:
     """The name of the argument that says where in its OpenCL buffer an array's element 0 is."""
     return f"lw_{array.name}_origin"
 
@@ -30,7 +30,7 @@ class DeviceEntry(ABC):
     _types: ClassVar[tuple[str, ...]]  # declarations that spare the header an `#include`
     _memory: ClassVar[str]
 
-    def __init__(self, kernel: k.Kernel) -> None:
+    def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
 
     @abstractmethod
@@ -72,7 +72,7 @@ class CudaDeviceEntry(DeviceEntry):
         return [*parameters(self._kernel), "struct CUstream_st *lw_stream"]
 
     def _declining_arrays(self) -> list[str]:
-        def span(array: k.Array) -> str:
+        def span(array: Array) -> str:
             count = IN_LONG.operand(array.high - array.low + 1)
             return f"{array.name} + {IN_LONG.operand(array.low)}, sizeof *{array.name} * {count}"
 

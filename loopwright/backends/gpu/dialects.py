@@ -11,7 +11,7 @@ from loopwright.backends.gpu.differences import ABSOLUTE_DIFFERENCE
 from loopwright.backends.gpu.unrolling import unrolled_size
 from loopwright.backends.kernel_nodes import counter_symbol
 from loopwright.backends.magnitudes import Magnitudes
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, LONG, CType
@@ -68,16 +68,16 @@ class Device(Dialect, ABC):
     def heading(self, name: str, threads: tuple[int, int], parameters: Sequence[str]) -> str: ...
 
     @abstractmethod
-    def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str: ...
+    def atomically(self, operator: str, place: ir.Element, operand: ir.Expression) -> str: ...
 
     @abstractmethod
-    def _move_vector(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str: ...
+    def _move_vector(self, count: int, own: ir.Element, element: ir.Element, storing: bool) -> str: ...
 
-    def move(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str:
+    def move(self, count: int, own: ir.Element, element: ir.Element, storing: bool) -> str:
         """Copies neighbouring elements between a thread's own array and an aligned place in the device's."""
         if count > 1:
             return self._move_vector(count, own, element, storing)
-        return self.assignment(k.Assign(0, element, own) if storing else k.Assign(0, own, element))[0]
+        return self.assignment(ir.Assign(0, element, own) if storing else ir.Assign(0, own, element))[0]
 
     def counter(self, name: str) -> Symbol:
         return self._counters.setdefault(name, counter_symbol(name, self.index_type))
@@ -106,7 +106,7 @@ class Device(Dialect, ABC):
         self.magnitudes.note(high)
         return f"{self._arithmetic.compared(low)} <= {self._arithmetic.compared(high)}"
 
-    def _affine(self, affine: k.Affine) -> str:
+    def _affine(self, affine: ir.Affine) -> str:
         poly = affine.poly
         if poly.constant is not None:
             return super()._affine(affine)
@@ -128,16 +128,16 @@ class Device(Dialect, ABC):
         advance = {1: f"{name}++", -1: f"{name}--"}.get(step, f"{name} += {step}")
         return f"for ({self.index_type.name} {name} = {self.poly(bounds.first)}; {test}; {advance})"
 
-    def loop(self, loop: k.For) -> list[str]:
+    def loop(self, loop: ir.For) -> list[str]:
         header = self.header(loop.range)
         return loop_lines(header, self.block(loop.body, loop.locals), unrolled_size([loop]) <= self.unroll)
 
-    def assignment(self, node: k.Assign) -> list[str]:
+    def assignment(self, node: ir.Assign) -> list[str]:
         target, update = node.target, node.update
-        if update and isinstance(target, k.Element) and target.array in self.atomic:
+        if update and isinstance(target, ir.Element) and target.array in self.atomic:
             return [self.atomically(update.operator, target, update.operand)]
-        if update and k.symbol_of(target) in self.private:
-            node = k.Assign(node.line, target, join_parts(update.operator, target, update.operand))
+        if update and ir.symbol_of(target) in self.private:
+            node = ir.Assign(node.line, target, join_parts(update.operator, target, update.operand))
         return super().assignment(node)
 
     def unrolled(self, headers: Iterable[str], lines: list[str]) -> list[str]:
@@ -175,11 +175,11 @@ class OpenCLC(Device):
         size = f"__attribute__((reqd_work_group_size({threads[0]}, {threads[1]}, 1)))"
         return f"__kernel {size}\n" + listed(f"void {name}(", parameters or ["void"], ")")
 
-    def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str:
+    def atomically(self, operator: str, place: ir.Element, operand: ir.Expression) -> str:
         name = f"{'atomic' if place.type.size == 4 else 'atom'}_{_ATOMICS[operator]}"
         return f"{name}(&{self.element(place)}, ({place.type.name}){self.operand(operand)});"
 
-    def _move_vector(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str:
+    def _move_vector(self, count: int, own: ir.Element, element: ir.Element, storing: bool) -> str:
         """`vload` and `vstore` do not take an address to be aligned, so only the thread's side uses them."""
         name = (element.type.name or "").replace("unsigned ", "u").replace("signed ", "")
         vector_type = f"{'uint' if name == 'unsigned' else name}{count}"
@@ -190,15 +190,15 @@ class OpenCLC(Device):
             return f"{vector} = vload{count}(0, {address});"
         return f"vstore{count}({vector}, 0, {address});"
 
-    def function(self, call: k.Call) -> str:
+    def function(self, call: ir.Call) -> str:
         """OpenCL's functions are overloaded, and its `abs` gives an unsigned number."""
         return f"({call.type.name}){call.name}" if call.name in ("abs", ABSOLUTE_DIFFERENCE) else call.name
 
-    def _operation(self, operation: k.Operation) -> str:
+    def _operation(self, operation: ir.Operation) -> str:
         first, *others = operation.operands
         if operation.operator == "?" and first.type.kind == "float":  # which OpenCL does not take as a test
-            test = k.Operation("!=", (first, k.Constant(0.0, first.type)), INT)
-            operation = k.Operation("?", (test, *others), operation.type)
+            test = ir.Operation("!=", (first, ir.Constant(0.0, first.type)), INT)
+            operation = ir.Operation("?", (test, *others), operation.type)
         return super()._operation(operation)
 
 
@@ -211,7 +211,7 @@ class CudaC(Device):
     def thread(self, dimension: int) -> str:
         return f"threadIdx.{'xyz'[dimension]}"
 
-    def function(self, call: k.Call) -> str:
+    def function(self, call: ir.Call) -> str:
         return "lw_abs_diff" if call.name == ABSOLUTE_DIFFERENCE else super().function(call)
 
     def group(self, dimension: int) -> str:
@@ -221,11 +221,11 @@ class CudaC(Device):
         opening = f"static __global__ void __launch_bounds__({threads[0] * threads[1]})\n"
         return opening + listed(f"{name}(", ["LW_SKIPPED", *parameters], ")")
 
-    def atomically(self, operator: str, place: k.Element, operand: k.Expression) -> str:
+    def atomically(self, operator: str, place: ir.Element, operand: ir.Expression) -> str:
         ctype = place.type.name if place.type.size == 4 else "unsigned long long"
         address = (f"({ctype} *)" if place.type.size != 4 else "") + f"&{self.element(place)}"
         return f"atomic{_ATOMICS[operator].title()}({address}, ({ctype}){self.operand(operand)});"
 
-    def _move_vector(self, count: int, own: k.Element, element: k.Element, storing: bool) -> str:
+    def _move_vector(self, count: int, own: ir.Element, element: ir.Element, storing: bool) -> str:
         target, source = map(self.element, (element, own) if storing else (own, element))
         return f"lw_{'store' if storing else 'load'}<{count}>(&{target}, &{source});"

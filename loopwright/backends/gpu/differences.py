@@ -12,63 +12,63 @@ from functools import reduce
 
 from loopwright.analysis.kernels import without_unused
 from loopwright.backends.kernel_nodes import stored
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.types import INT
 
 ABSOLUTE_DIFFERENCE = "abs_diff"  # of two `int`s, as an `int`
 _HEAVIEST = 1 << 14  # of the weights together
-_Sum = dict[k.Expression, int]  # elements, each with its weight
+_Sum = dict[ir.Expression, int]  # elements, each with its weight
 
 
-def with_differences(body: Sequence[k.Node]) -> tuple[k.Node, ...]:
+def with_differences(body: Sequence[ir.Node]) -> tuple[ir.Node, ...]:
     changed = stored(body)
 
-    def rewritten(node: k.Node) -> k.Node:
-        return replace(node, body=_block(node.body, changed)) if isinstance(node, k.For) else node
+    def rewritten(node: ir.Node) -> ir.Node:
+        return replace(node, body=_block(node.body, changed)) if isinstance(node, ir.For) else node
 
-    new = k.transformed(body, rewritten)
+    new = ir.transformed(body, rewritten)
     return new if new == tuple(body) else without_unused(new, ())[0]
 
 
-def _block(nodes: Sequence[k.Node], changed: Collection[object]) -> tuple[k.Node, ...]:
-    sums: dict[k.Expression, _Sum] = {}  # what the scalars hold
+def _block(nodes: Sequence[ir.Node], changed: Collection[object]) -> tuple[ir.Node, ...]:
+    sums: dict[ir.Expression, _Sum] = {}  # what the scalars hold
 
-    def change(old: k.Expression) -> k.Expression:
-        if not (isinstance(old, k.Call) and old.name == "abs" and old.type == INT):
+    def change(old: ir.Expression) -> ir.Expression:
+        if not (isinstance(old, ir.Call) and old.name == "abs" and old.type == INT):
             return old
         terms = _terms(old.operands[0], sums, changed) or {}
         sides = [_side(terms, sign) for sign in (1, -1)]
-        return k.Call(ABSOLUTE_DIFFERENCE, (sides[0], sides[1]), INT) if sides[0] and sides[1] else old
+        return ir.Call(ABSOLUTE_DIFFERENCE, (sides[0], sides[1]), INT) if sides[0] and sides[1] else old
 
-    found: list[k.Node] = []
+    found: list[ir.Node] = []
     for node in nodes:
-        found += k.rewritten([node], change) if isinstance(node, k.Assign) else [node]
-        terms = _terms(node.value, sums, changed) if isinstance(node, k.Assign) else None
+        found += ir.rewritten([node], change) if isinstance(node, ir.Assign) else [node]
+        terms = _terms(node.value, sums, changed) if isinstance(node, ir.Assign) else None
         for symbol in stored([node]):
-            sums.pop(k.Variable(symbol), None)
-        if terms and isinstance(node, k.Assign) and isinstance(node.target, k.Variable):
+            sums.pop(ir.Variable(symbol), None)
+        if terms and isinstance(node, ir.Assign) and isinstance(node.target, ir.Variable):
             sums[node.target] = terms
     return tuple(found)
 
 
 def _terms(
-    value: k.Expression, sums: Mapping[k.Expression, _Sum], changed: Collection[object]
+    value: ir.Expression, sums: Mapping[ir.Expression, _Sum], changed: Collection[object]
 ) -> _Sum | None:
     if value.type != INT:
         return None
-    parts: list[tuple[k.Expression, int]]
+    parts: list[tuple[ir.Expression, int]]
     match value:
-        case k.Cast(k.Element() as element) if element.type.kind == "int" and element.type.size < INT.size:
+        case ir.Cast(ir.Element() as element) if element.type.kind == "int" and element.type.size < INT.size:
             return {value: 1} if element.flat is not None and element.array not in changed else None
-        case k.Operation("+" | "-" as operator, (left, right)):
+        case ir.Operation("+" | "-" as operator, (left, right)):
             parts = [(left, 1), (right, 1 if operator == "+" else -1)]
-        case k.Operation("-", (operand,)):
+        case ir.Operation("-", (operand,)):
             parts = [(operand, -1)]
-        case k.Operation("*", (k.Constant(int(factor)), operand) | (operand, k.Constant(int(factor)))):
+        case ir.Operation("*", (ir.Constant(int(factor)), operand) | (operand, ir.Constant(int(factor)))):
             parts = [(operand, factor)]
         case _:
             return sums.get(value)
-    total = Counter[k.Expression]()
+    total = Counter[ir.Expression]()
     for part, weight in parts:
         if (terms := _terms(part, sums, changed)) is None:
             return None
@@ -76,18 +76,18 @@ def _terms(
     return dict(total) if sum(map(abs, total.values())) <= _HEAVIEST else None
 
 
-def _side(terms: _Sum, sign: int) -> k.Expression | None:
+def _side(terms: _Sum, sign: int) -> ir.Expression | None:
     """The terms of one sign, in an order that does not depend on how they were written."""
 
-    def place(term: k.Expression) -> tuple[int, str, int]:
-        (element,) = k.operands(term)
-        assert isinstance(element, k.Element)
+    def place(term: ir.Expression) -> tuple[int, str, int]:
+        (element,) = ir.operands(term)
+        assert isinstance(element, ir.Element)
         assert element.flat is not None
         return terms[term] * sign, element.array.name, sum(element.flat.terms.values())
 
     own = sorted((term for term, weight in terms.items() if weight * sign > 0), key=place)
     scaled = [
-        term if terms[term] == sign else k.Operation("*", (k.Constant(terms[term] * sign, INT), term), INT)
+        term if terms[term] == sign else ir.Operation("*", (ir.Constant(terms[term] * sign, INT), term), INT)
         for term in own
     ]
-    return reduce(lambda a, b: k.Operation("+", (a, b), INT), scaled) if scaled else None
+    return reduce(lambda a, b: ir.Operation("+", (a, b), INT), scaled) if scaled else None

@@ -15,7 +15,7 @@ from loopwright.backends.gpu.functions import Function, Written, buffer_start, o
 from loopwright.backends.gpu.overlap import slicing_of
 from loopwright.backends.gpu.plan import Around, Axis, Choice, Launch, Plan, Step
 from loopwright.backends.magnitudes import terms_in_double
-from loopwright.ir import kernel as k
+from loopwright.ir.kernel import Array
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.types import INT, CType
 
@@ -53,7 +53,7 @@ class Entry(ABC):
         return self._steps(self._plan.steps)
 
     @property
-    def _used_arrays(self) -> list[k.Array]:
+    def _used_arrays(self) -> list[Array]:
         used = words(self._launching)
         return [array for array in self._plan.kernel.arrays if _buffer(array.symbol) in used]
 
@@ -71,7 +71,7 @@ class Entry(ABC):
         used, arguments = words(lines), (*kernel.scalars, *(array.symbol for array in kernel.arrays))
         return [*(f"(void){each.name};" for each in arguments if each.name not in used), *lines]
 
-    def _array(self, array: k.Array) -> list[str]:
+    def _array(self, array: Array) -> list[str]:
         aligned = self._device.aligned
         slot = str(self._slots.index(array.symbol))
         rows = overwritten(self._plan.kernel, array) if array.written else None
@@ -196,7 +196,7 @@ class CudaEntry(Entry):
         return [function.name, *(name for name, _ in arguments)]
 
 
-def _bytes(array: k.Array, count: Poly) -> str:
+def _bytes(array: Array, count: Poly) -> str:
     return f"sizeof *{array.name} * {IN_LONG.operand(count)}"
 
 

@@ -15,7 +15,8 @@ from dataclasses import dataclass, replace
 from loopwright.analysis.facts import Facts
 from loopwright.backends.coverage import Rows, first_overwritten
 from loopwright.backends.kernel_nodes import accesses, all_of, at, counter_symbol, local_symbol
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, pointer_to
@@ -23,16 +24,16 @@ from loopwright.ir.types import INT, pointer_to
 
 @dataclass(frozen=True, slots=True)
 class Expansion:
-    body: tuple[k.Node, ...]
+    body: tuple[ir.Node, ...]
     counts: Mapping[Symbol, Poly]  # the new arrays, and their numbers of elements
     steps: tuple[str, ...]
 
 
-def expansion_of(kernel: k.Kernel) -> Expansion | None:
+def expansion_of(kernel: Kernel) -> Expansion | None:
     """Expands the scratch arrays of the kernel's outermost loops; None where no loop gains."""
     facts, body, counts, steps = Facts(kernel.facts), list(kernel.body), dict[Symbol, Poly](), list[str]()
     for number, root in enumerate(kernel.body):
-        if not isinstance(root, k.For) or root.parallel:
+        if not isinstance(root, ir.For) or root.parallel:
             continue
         band = _band(root)
         reduced = frozenset(reduction.symbol for reduction in root.reductions if reduction.place)
@@ -53,11 +54,11 @@ def expansion_of(kernel: k.Kernel) -> Expansion | None:
     return Expansion(tuple(body), counts, tuple(steps)) if counts else None
 
 
-def _band(root: k.For) -> list[k.For]:
+def _band(root: ir.For) -> list[ir.For]:
     """The perfectly nested, rectangular loops that carry nothing more than the outermost does."""
-    band: list[k.For] = []
-    nodes: Sequence[k.Node] = (root,)
-    while len(nodes) == 1 and isinstance(loop := nodes[0], k.For) and loop.carries == root.carries:
+    band: list[ir.For] = []
+    nodes: Sequence[ir.Node] = (root,)
+    while len(nodes) == 1 and isinstance(loop := nodes[0], ir.For) and loop.carries == root.carries:
         if loop.range.step != 1 or not (loop.range.first.invariant and loop.range.last.invariant):
             break
         band.append(loop)
@@ -65,13 +66,13 @@ def _band(root: k.For) -> list[k.For]:
     return band
 
 
-def _reused(band: Sequence[k.For], array: k.Array, facts: Facts) -> Rows | None:
+def _reused(band: Sequence[ir.For], array: Array, facts: Facts) -> Rows | None:
     """The elements that each iteration overwrites first, if the iteration touches no others."""
     if not all(facts.imply(loop.range.span) for loop in band):
         return None
     touched = [(e.flat, around) for e, around in accesses(band[-1].body, band) if e.array is array.symbol]
 
-    def within(rows: Rows, index: Poly | None, around: Sequence[k.For]) -> bool:
+    def within(rows: Rows, index: Poly | None, around: Sequence[ir.For]) -> bool:
         ranges = [loop.range for loop in around]
         return index is not None and (
             (rows.low, rows.high) == (array.low, array.high)
@@ -85,20 +86,20 @@ def _reused(band: Sequence[k.For], array: k.Array, facts: Facts) -> Rows | None:
 
 
 def _expanded(
-    band: Sequence[k.For], body: Sequence[k.Node], array: Symbol, rows: Rows, copies: Symbol
-) -> tuple[tuple[k.Node, ...], Poly]:
+    band: Sequence[ir.For], body: Sequence[ir.Node], array: Symbol, rows: Rows, copies: Symbol
+) -> tuple[tuple[ir.Node, ...], Poly]:
     """The body of one iteration, and the number of elements in all the copies."""
     count, own = ONE, ZERO
     for loop in reversed(band):
         own, count = own + loop.range.travelled * count, count * (loop.range.span + 1)
 
-    def moved(old: k.Expression) -> k.Expression:
-        if isinstance(old, k.Element) and old.array is array and old.flat is not None:
+    def moved(old: ir.Expression) -> ir.Expression:
+        if isinstance(old, ir.Element) and old.array is array and old.flat is not None:
             return at(copies, (old.flat - rows.low) * count + own)
         return old
 
-    def renamed(node: k.Node) -> k.Node:
-        if not (isinstance(node, k.For) and array in node.carries):
+    def renamed(node: ir.Node) -> ir.Node:
+        if not (isinstance(node, ir.For) and array in node.carries):
             return node
         sums = tuple(
             replace(each, symbol=copies) if each.symbol is array else each for each in node.reductions
@@ -107,9 +108,9 @@ def _expanded(
 
     line, name = band[0].line, f"{copies.name}_at"
     element = at(array, counter := counter_symbol(name))
-    keeping = k.For(
-        name, line, Range(counter, rows.low, rows.high, 1), (k.Assign(line, element, moved(element)),)
+    keeping = ir.For(
+        name, line, Range(counter, rows.low, rows.high, 1), (ir.Assign(line, element, moved(element)),)
     )
-    last = [k.Operation("==", (k.Affine(Poly.of(n.var)), k.Affine(n.range.last)), INT) for n in band]
-    nodes = (*k.transformed(k.rewritten(body, moved), renamed), k.If(line, all_of(last), (keeping,)))
+    last = [ir.Operation("==", (ir.Affine(Poly.of(n.var)), ir.Affine(n.range.last)), INT) for n in band]
+    nodes = (*ir.transformed(ir.rewritten(body, moved), renamed), ir.If(line, all_of(last), (keeping,)))
     return nodes, rows.width * count

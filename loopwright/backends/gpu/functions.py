@@ -10,7 +10,7 @@ from loopwright.backends.gpu.iterations import write_iterations
 from loopwright.backends.gpu.plan import Launch, Plan
 from loopwright.backends.gpu.reductions import Reductions
 from loopwright.backends.kernel_nodes import stored
-from loopwright.ir import kernel as k
+from loopwright.ir.kernel import Array
 from loopwright.ir.poly import ZERO, Symbol
 from loopwright.ir.types import LONG, CType
 
@@ -59,17 +59,17 @@ def write_launch(plan: Plan, launch: Launch, shape: Shape, device: Device) -> Wr
     return Written(shape, main, join, parts, tuple(tiled), block.vectors)
 
 
-def skew(array: k.Array) -> str:
+def skew(array: Array) -> str:
     """The elements of a buffer that come before its array, so that the array's element 0 is aligned."""
     return f"({IN_LONG.operand(array.low)} & {_ALIGNMENT - 1})"
 
 
-def offset_name(array: k.Array) -> str:
+def offset_name(array: Array) -> str:
     """The name of the host's variable that holds how many elements of a buffer a kernel skips."""
     return f"lw_{array.name}_offset"
 
 
-def buffer_start(array: k.Array, device: Device) -> str:
+def buffer_start(array: Array, device: Device) -> str:
     if device.aligned:
         return f"{IN_LONG.operand(array.low)} - {skew(array)}"
     return IN_LONG.text(array.low)

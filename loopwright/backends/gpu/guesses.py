@@ -11,7 +11,7 @@ from loopwright.backends.gpu.plan import Launch, element_of
 from loopwright.backends.gpu.unrolling import inlined_size, is_short, trips
 from loopwright.backends.gpu.windows import can_run
 from loopwright.backends.kernel_nodes import accesses, stored
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol
 
 _WINDOW = 12  # reads of one array, from which a tile with a halo likely beats the cache
@@ -19,12 +19,12 @@ _NARROW = 1 << 15  # iterations, below which one thread for each leaves most of 
 _TEAMS = ((8, 64), 512), ((8, 32), 256), ((32, 16), 128), ((2, 128), 1024)  # threads, and strips
 
 
-def _reads(launch: Launch, nodes: Sequence[k.Node]) -> list[tuple[Symbol, Poly, tuple[k.For, ...]]]:
+def _reads(launch: Launch, nodes: Sequence[ir.Node]) -> list[tuple[Symbol, Poly, tuple[ir.For, ...]]]:
     changed = stored(launch.body)
     return [(e.array, e.flat, loops) for e, loops in accesses(nodes) if e.flat and e.array not in changed]
 
 
-def _slides(index: Poly, loop: k.For, counters: Sequence[Symbol]) -> bool:
+def _slides(index: Poly, loop: ir.For, counters: Sequence[Symbol]) -> bool:
     stride = index.coefficient(loop.var)
     return stride not in (None, ZERO) and stride in map(index.coefficient, counters)
 
@@ -32,7 +32,7 @@ def _slides(index: Poly, loop: k.For, counters: Sequence[Symbol]) -> bool:
 def _is_product(launch: Launch) -> bool:
     """Whether the launch has a long inner loop in which neighbouring iterations read the same elements."""
     counters = [axis.var for axis in launch.placed[:2]]
-    for loop in k.loops(launch.body):
+    for loop in ir.loops(launch.body):
         if not is_short(loop) and loop.range.symbols.isdisjoint(counters):
             indices = [index for _, index, _ in _reads(launch, loop.body) if loop.var in index.symbols]
             shared = [not i.symbols >= set(counters) or _slides(i, loop, counters) for i in indices]
@@ -61,7 +61,7 @@ def _in_runs(launch: Launch, alignment: int) -> list[Shape]:
     run = min(VECTOR_BYTES // min(element.type.size for element in moving), alignment)
     if run == 1 or not can_run(launch, run):
         return []
-    stencil = len(set(moving)) > 2 * len({element.array for element in moving}) or bool(k.loops(launch.body))
+    stencil = len(set(moving)) > 2 * len({element.array for element in moving}) or bool(ir.loops(launch.body))
     if launch.reductions:
         shapes = [((128, 1), run, 1, 4), ((128, 1), run, 8, 1), ((64, 4), run, 4, 1)]
     elif stencil and counters[1:]:
@@ -79,7 +79,7 @@ def _in_tiles(launch: Launch, alignment: int) -> list[Shape]:
     words = sum(-(-element_of(v).size // 4) * (v.type.count or 1) for v in launch.locals)
     sides = ((16, 16), (4, 4)), ((16, 8), (2, 4)), ((16, 16), (2, 2))
     tiles = [Shape(threads, work, True, 16) for threads, work in sides]
-    if words <= 1 and inlined_size(n for loop in k.loops(launch.body) for n in loop.body) <= 2:
+    if words <= 1 and inlined_size(n for loop in ir.loops(launch.body) for n in loop.body) <= 2:
         tiles = [Shape((16, 8), (8, 16), True, 8), Shape((16, 8), (8, 8), True, 16), *tiles]
     return [replace(tile, run=min(alignment, 4)) for tile in (tiles[2:] if words > 4 else tiles)]
 
@@ -113,6 +113,6 @@ def for_processor(launch: Launch) -> list[Shape]:
     others = [Shape((64, 4)), Shape((4, 16), (8, 4), True, 32)]
     if _is_product(launch):
         return [*jammed[:3], runs[0], *jammed[3:], *others]
-    if k.loops(launch.body):
+    if ir.loops(launch.body):
         return [runs[0], jammed[3], *runs[1:], jammed[0], jammed[4], *others]
     return [*runs, *others]

@@ -9,7 +9,8 @@ from loopwright.backends.gpu.dialects import Device, words
 from loopwright.backends.gpu.entry import CudaEntry, OpenCLEntry, functions_of
 from loopwright.backends.gpu.functions import Written
 from loopwright.backends.gpu.plan import Launch, Plan
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.types import DOUBLE, FLOAT
 
 COMMON_HEADERS = ("lw_data.h", "lw_launch.h", "lw_resident.h", "lw_staging.h")
@@ -21,19 +22,19 @@ def _text(*parts: Sequence[str]) -> str:
     return "\n\n".join("\n".join(part) for part in parts if part) + "\n"
 
 
-def _needs(kernel: k.Kernel) -> list[str]:
-    found = list(k.expressions(kernel.body))
+def _needs(kernel: Kernel) -> list[str]:
+    found = list(ir.expressions(kernel.body))
     single = [each for each in found if each.type == FLOAT] if not kernel.reassociate else []
     divides = any(
-        (isinstance(each, k.Operation) and each.operator == "/")
-        or (isinstance(each, k.Call) and each.name == "sqrt")
+        (isinstance(each, ir.Operation) and each.operator == "/")
+        or (isinstance(each, ir.Call) and each.name == "sqrt")
         for each in single
     )
     needs = {"DOUBLES": any(e.type == DOUBLE for e in found), "DENORMALS": bool(single), "DIVISION": divides}
     return [f"LW_{name}" for name, needed in needs.items() if needed]
 
 
-def _program(kernel: k.Kernel, names: Sequence[str]) -> list[str]:
+def _program(kernel: Kernel, names: Sequence[str]) -> list[str]:
     """Describes the program to the runtime, under the kernel's name: a file may include another design's."""
     own = f"lw_{kernel.name}"
     fields = [f"{own}_source", " | ".join(_needs(kernel)) or "0", str(len(names))]
@@ -49,7 +50,7 @@ def _program(kernel: k.Kernel, names: Sequence[str]) -> list[str]:
     ]
 
 
-def _entry(kernel: k.Kernel) -> str:
+def _entry(kernel: Kernel) -> str:
     return listed(f"int {kernel.name}(", parameters(kernel) or ["void"], ")")
 
 

@@ -16,7 +16,7 @@ from loopwright.backends.gpu.tiles import Sweep, tiles_of
 from loopwright.backends.gpu.unrolling import inlined_size, is_short, unrolled_size
 from loopwright.backends.gpu.windows import write_runs
 from loopwright.backends.kernel_nodes import at, stored
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG, array_of
@@ -26,7 +26,7 @@ _PATCH = 8, 4  # a warp's threads along x and y
 _MOST_UNROLLED = 2048  # assignments in a strip
 
 
-def write_iterations(block: Block, body: Sequence[k.Node]) -> list[str]:
+def write_iterations(block: Block, body: Sequence[ir.Node]) -> list[str]:
     launch, shape, device = block.launch, block.shape, block.device
     if shape.teams:
         return write_teams(block, body)
@@ -53,7 +53,7 @@ def _own(block: Block, dimension: int) -> Range:
     return Range(block.launch.placed[dimension].var, first, first + step * (work - 1), step)
 
 
-def _in_turn(block: Block, body: Sequence[k.Node]) -> list[str]:
+def _in_turn(block: Block, body: Sequence[ir.Node]) -> list[str]:
     launch, device = block.launch, block.device
     device.unroll = block.shape.unroll
     late = [axis for axis in launch.placed[2:] if launch.ragged(axis)]
@@ -96,7 +96,7 @@ class _Jam:
         self._headers: list[str] = []
         self._definitions: list[Definition] = []
         self._sweeps: dict[Symbol, Sweep] = {}
-        self._own = {*launch.locals, *(local for loop in k.loops(launch.body) for local in loop.locals)}
+        self._own = {*launch.locals, *(local for loop in ir.loops(launch.body) for local in loop.locals)}
         self._copy = ZERO
         for dimension, axis in enumerate(self._axes):
             work, turn = shape.work[dimension], ZERO
@@ -115,7 +115,7 @@ class _Jam:
     def _offset(self, dimension: int, turn: Poly) -> Poly:
         """An iteration's place in its block. In a product, a warp is a patch that reads few cells."""
         block, work, threads = self._block, self._block.shape.work[dimension], self._block.shape.threads
-        strips = self._tiled and any(not is_short(loop) for loop in k.loops(block.launch.body))
+        strips = self._tiled and any(not is_short(loop) for loop in ir.loops(block.launch.body))
         thread = block.threads[dimension]
         if strips and threads[0] > _PATCH[0] and threads[1] % _PATCH[1] == 0:
             across, warp = threads[0] // _PATCH[0], _divided(block.rank, prod(_PATCH))
@@ -125,30 +125,30 @@ class _Jam:
         runs, within = _divided(turn, run) if run < work else (ZERO, turn)
         return (thread + runs * threads[dimension]) * run + within
 
-    def lines(self, body: Sequence[k.Node]) -> list[str]:
+    def lines(self, body: Sequence[ir.Node]) -> list[str]:
         stages = stage_tiles(self._block, tiles_of(body, self._sweeps, self._constant)) if self._tiled else []
         filling = [line for stage in stages for line in stage.fill()]
         if stages:
             filling.append(self._device.barrier)
         return filling + self._level(read_from_tiles(body, stages), self._block.launch.locals)
 
-    def _is_common(self, node: k.Node) -> bool:
-        return isinstance(node, k.For) and node.range.symbols.isdisjoint(self._sweeps)
+    def _is_common(self, node: ir.Node) -> bool:
+        return isinstance(node, ir.For) and node.range.symbols.isdisjoint(self._sweeps)
 
-    def _level(self, nodes: Sequence[k.Node], variables: Sequence[Symbol]) -> list[str]:
+    def _level(self, nodes: Sequence[ir.Node], variables: Sequence[Symbol]) -> list[str]:
         if not any(map(self._is_common, nodes)):
             return self._repeated(nodes, variables)
         lines, nodes = self._expanded(nodes, variables)
         for common, run in groupby(nodes, self._is_common):
             if common:
-                lines += [line for loop in run if isinstance(loop, k.For) for line in self._common(loop)]
+                lines += [line for loop in run if isinstance(loop, ir.For) for line in self._common(loop)]
             else:
                 lines += self._repeated(list(run), ())
         return lines
 
     def _expanded(
-        self, nodes: Sequence[k.Node], variables: Sequence[Symbol]
-    ) -> tuple[list[str], Sequence[k.Node]]:
+        self, nodes: Sequence[ir.Node], variables: Sequence[Symbol]
+    ) -> tuple[list[str], Sequence[ir.Node]]:
         """Gives each iteration its own locals."""
         copies = self._copies
         if copies == 1:
@@ -156,22 +156,22 @@ class _Jam:
         wide = {v: replace(v, type=array_of(element_of(v), (v.type.count or 1) * copies)) for v in variables}
         self._own.update(wide.values())
 
-        def change(old: k.Expression) -> k.Expression:
-            if isinstance(old, k.Variable) and old.symbol in wide:
+        def change(old: ir.Expression) -> ir.Expression:
+            if isinstance(old, ir.Variable) and old.symbol in wide:
                 return at(wide[old.symbol], self._copy)
-            if not (isinstance(old, k.Element) and old.array in wide):
+            if not (isinstance(old, ir.Element) and old.array in wide):
                 return old
             if old.flat is not None:
                 return at(wide[old.array], old.flat * copies + self._copy)
-            row = k.Operation("*", (k.Cast(old.index, LONG), k.Constant(copies, LONG)), LONG)
-            return k.Element(wide[old.array], k.Operation("+", (row, k.Affine(self._copy)), LONG))
+            row = ir.Operation("*", (ir.Cast(old.index, LONG), ir.Constant(copies, LONG)), LONG)
+            return ir.Element(wide[old.array], ir.Operation("+", (row, ir.Affine(self._copy)), LONG))
 
         lines = [
             new.type.declare(new.name) + (" = {0};" if v.type.is_number else ";") for v, new in wide.items()
         ]
-        return lines, k.rewritten(nodes, change)
+        return lines, ir.rewritten(nodes, change)
 
-    def _repeated(self, nodes: Sequence[k.Node], variables: Sequence[Symbol]) -> list[str]:
+    def _repeated(self, nodes: Sequence[ir.Node], variables: Sequence[Symbol]) -> list[str]:
         device, launch = self._device, self._block.launch
         device.unroll = self._block.shape.unroll // self._copies
         lines = device.block(nodes, variables)
@@ -181,21 +181,21 @@ class _Jam:
         inner = device.unrolled(self._headers, define_used(self._definitions, lines))
         return inner if self._headers or (inner == lines and not variables) else braced("", inner)
 
-    def _harmless(self, nodes: Sequence[k.Node]) -> bool:
+    def _harmless(self, nodes: Sequence[ir.Node]) -> bool:
         """Whether an iteration outside the loops may run the nodes, which then change only its locals."""
-        if not all(isinstance(node, k.Assign) for node in nodes) or not stored(nodes) <= self._own:
+        if not all(isinstance(node, ir.Assign) for node in nodes) or not stored(nodes) <= self._own:
             return False
-        for each in k.expressions(nodes):
-            if isinstance(each, k.Element) and each.array not in self._block.shared:
+        for each in ir.expressions(nodes):
+            if isinstance(each, ir.Element) and each.array not in self._block.shared:
                 if each.array not in self._own or each.flat != self._copy:
                     return False
-            elif isinstance(each, k.Operation) and each.operator in "/%" and each.type.kind == "int":
+            elif isinstance(each, ir.Operation) and each.operator in "/%" and each.type.kind == "int":
                 return False
         return True
 
-    def _common(self, loop: k.For) -> list[str]:
+    def _common(self, loop: ir.For) -> list[str]:
         device, shape = self._device, self._block.shape
-        innermost = not any(self._is_common(inner) and not is_short(inner) for inner in k.loops(loop.body))
+        innermost = not any(self._is_common(inner) and not is_short(inner) for inner in ir.loops(loop.body))
         if self._tiled and innermost and loop.range.step == 1 and not is_short(loop):
             start, offset = (device.counter(f"lw_{loop.var.name}_{end}") for end in ("strip", "offset"))
             sweeps = {**self._sweeps, loop.var: Sweep(Poly.of(start), Poly.of(offset), shape.strip)}
@@ -206,7 +206,7 @@ class _Jam:
         unrolled = unrolled_size([loop]) <= shape.unroll // (1 if self._copies <= 8 else self._copies)
         return loop_lines(device.header(loop.range), self._level(loop.body, loop.locals), unrolled)
 
-    def _strips(self, loop: k.For, start: Symbol, offset: Symbol, stages: Sequence[Staged]) -> list[str]:
+    def _strips(self, loop: ir.For, start: Symbol, offset: Symbol, stages: Sequence[Staged]) -> list[str]:
         def body(half: Poly) -> list[str]:
             counter = self._device.define(loop.var, Poly.of(start) + offset)
             # All loops within are short or not common, so none of them stages anything more.

@@ -7,7 +7,7 @@ from loopwright.analysis.facts import Facts
 from loopwright.backends.gpu.block import Shape, shift_of
 from loopwright.backends.gpu.plan import Launch, Plan
 from loopwright.backends.kernel_nodes import accesses
-from loopwright.ir import kernel as k
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.poly import ZERO, Poly
 
 _SIDES = 3  # of a grid
@@ -28,7 +28,7 @@ class Footprint:
 @dataclass(frozen=True, slots=True)
 class Slicing:
     side: int  # of the grid, along which the outermost loop lies
-    footprints: dict[k.Array, Footprint]
+    footprints: dict[Array, Footprint]
 
 
 def slicing_of(plan: Plan, shapes: Sequence[Shape]) -> Slicing | None:
@@ -48,7 +48,7 @@ def slicing_of(plan: Plan, shapes: Sequence[Shape]) -> Slicing | None:
     return Slicing(side, footprints) if footprints else None
 
 
-def _walk(kernel: k.Kernel, launch: Launch, array: k.Array) -> Footprint | None:
+def _walk(kernel: Kernel, launch: Launch, array: Array) -> Footprint | None:
     """The footprint of one iteration of the outermost loop, by its counter and from element 0."""
     counter, facts = launch.axes[0].var, Facts(kernel.facts)
     strides, lows, highs = set(), [], []

@@ -20,7 +20,8 @@ from loopwright.backends.kernel_nodes import (
     named,
     stored,
 )
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
@@ -52,12 +53,12 @@ class Launch:
 
     number: int
     line: int
-    around: tuple[k.For, ...]  # on the host
-    body: tuple[k.Node, ...]  # of one iteration
+    around: tuple[ir.For, ...]  # on the host
+    body: tuple[ir.Node, ...]  # of one iteration
     axes: tuple[Axis, ...] = ()  # the outermost first
     placed: tuple[Axis, ...] = ()  # the same axes, in the order x, y, and then those that share z
     locals: tuple[Symbol, ...] = ()
-    reductions: tuple[k.Reduction, ...] = ()
+    reductions: tuple[ir.Reduction, ...] = ()
 
     def ragged(self, axis: Axis) -> bool:
         return any(other.var in axis.last.symbols for other in self.axes)
@@ -67,13 +68,13 @@ class Launch:
 class Around:
     """A loop that the host runs."""
 
-    loop: k.For
+    loop: ir.For
     steps: "tuple[Step, ...]"
 
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    test: k.Expression | Symbol  # a symbol is a flag that the launch before it has set
+    test: ir.Expression | Symbol  # a symbol is a flag that the launch before it has set
     steps: "tuple[Step, ...]"
     otherwise: "tuple[Step, ...]"
 
@@ -83,7 +84,7 @@ Step = Launch | Around | Choice
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    kernel: k.Kernel
+    kernel: Kernel
     steps: tuple[Step, ...]
     launches: tuple[Launch, ...]
     scratch: Mapping[Symbol, Poly]  # arrays that only the device has, with their numbers of elements
@@ -103,11 +104,11 @@ def element_of(symbol: Symbol) -> CType:
     return symbol.type if symbol.type.is_number else symbol.type.element
 
 
-def plan_of(kernel: k.Kernel, expansion: Expansion | None = None) -> Plan:
+def plan_of(kernel: Kernel, expansion: Expansion | None = None) -> Plan:
     """Raises Refusal where no loop can be shared among threads."""
     expansion = expansion or Expansion(kernel.body, {}, ())
     if not any(_offloaded(node, repeated=False) for node in expansion.body):
-        obstacles = filter(None, map(_obstacle, k.loops(expansion.body)))
+        obstacles = filter(None, map(_obstacle, ir.loops(expansion.body)))
         raise next(obstacles, Refusal(kernel.line, "it has no counted loop to share among threads"))
     planner = _Planner(kernel)
     steps = planner.steps(with_differences(expansion.body), kernel.locals, ())
@@ -115,26 +116,26 @@ def plan_of(kernel: k.Kernel, expansion: Expansion | None = None) -> Plan:
     return Plan(kernel, steps, tuple(planner.launches), {**scratch, **expansion.counts}, expansion.steps)
 
 
-def private_bytes(variables: Sequence[Symbol], body: Sequence[k.Node]) -> int:
+def private_bytes(variables: Sequence[Symbol], body: Sequence[ir.Node]) -> int:
     """The size of the local arrays that each thread would have."""
-    found = (*variables, *(local for loop in k.loops(body) for local in loop.locals))
+    found = (*variables, *(local for loop in ir.loops(body) for local in loop.locals))
     return sum(element_of(local).size * (local.type.count or 0) for local in found)
 
 
-def _obstacle(loop: k.For) -> Refusal | None:
+def _obstacle(loop: ir.For) -> Refusal | None:
     if loop.parallel and private_bytes(loop.locals, loop.body) > _PRIVATE_BYTES:
         return Refusal(
             loop.line, f"the local arrays of loop {loop.label} are too large for each thread to have"
         )
     for reduction in () if loop.obstacle else loop.reductions:
         symbol, ctype = reduction.symbol, element_of(reduction.symbol)
-        for node, _ in k.walk(loop.body):
-            if not (isinstance(node, k.Assign) and k.symbol_of(node.target) is symbol):
+        for node, _ in ir.walk(loop.body):
+            if not (isinstance(node, ir.Assign) and ir.symbol_of(node.target) is symbol):
                 continue
             start = f"loop {loop.label} cannot run in parallel: its iterations"
-            if node.update is None or symbol in named(k.parts(node.update.operand)):
+            if node.update is None or symbol in named(ir.parts(node.update.operand)):
                 return Refusal(node.line, f"{start} read what others add to `{symbol.name}`")
-            if reduction.place is None and not k.has_atomic(reduction.operator, ctype):
+            if reduction.place is None and not ir.has_atomic(reduction.operator, ctype):
                 return Refusal(
                     node.line,
                     f"{start} may update the same element of `{symbol.name}`, and devices have no exact "
@@ -144,18 +145,18 @@ def _obstacle(loop: k.For) -> Refusal | None:
     return loop.obstacle
 
 
-def _band(root: k.For, facts: Facts | None = None) -> tuple[list[k.For], tuple[k.Node, ...]]:
+def _band(root: ir.For, facts: Facts | None = None) -> tuple[list[ir.For], tuple[ir.Node, ...]]:
     """The nested loops that one launch shares out, and the body of one of their iterations."""
-    band, before = [root], tuple[k.Node, ...]()
+    band, before = [root], tuple[ir.Node, ...]()
     shared = {reduction.symbol for reduction in root.reductions}
     flagged = {reduction.symbol for reduction in root.reductions if reduction.operator == "|"}
-    while band[-1].body and isinstance(inner := band[-1].body[-1], k.For):
+    while band[-1].body and isinstance(inner := band[-1].body[-1], ir.For):
         # Every thread can repeat statements that only work out the loop's own scalars.
         leading = band[-1].body[:-1]
         # Such statements may also set flags, as for errno, if the inner loop surely has an iteration.
         flags = flagged if facts and facts.imply(inner.range.span) else set()
         repeatable = (
-            not k.loops(leading)
+            not ir.loops(leading)
             and stored(leading) - flags <= {local for local in band[-1].locals if local.type.is_number}
             and (stored(inner.body) - flags).isdisjoint(loaded(before + leading) | stored(before + leading))
         )
@@ -166,33 +167,33 @@ def _band(root: k.For, facts: Facts | None = None) -> tuple[list[k.For], tuple[k
     return band, before + band[-1].body
 
 
-def _is_few(root: k.For) -> bool:
+def _is_few(root: ir.For) -> bool:
     return prod(trips(loop) or _FEW + 1 for loop in _band(root)[0]) <= _FEW
 
 
-def _offloaded(node: k.Node, repeated: bool) -> bool:
+def _offloaded(node: ir.Node, repeated: bool) -> bool:
     """Whether a node holds a loop to launch. A few iterations are not worth launching over and over."""
     return any(
-        isinstance(loop, k.For) and not _obstacle(loop) and not ((repeated or around) and _is_few(loop))
-        for loop, around in k.walk([node])
+        isinstance(loop, ir.For) and not _obstacle(loop) and not ((repeated or around) and _is_few(loop))
+        for loop, around in ir.walk([node])
     )
 
 
-def _launched(loop: k.For) -> bool:
-    wider = (inner for inner in k.loops(loop.body) if trips(inner) is None and inner.independent)
+def _launched(loop: ir.For) -> bool:
+    wider = (inner for inner in ir.loops(loop.body) if trips(inner) is None and inner.independent)
     return not _obstacle(loop) and not (_is_few(loop) and any(wider))
 
 
-def _known_to_host(test: k.Expression) -> bool:
+def _known_to_host(test: ir.Expression) -> bool:
     return not any(
         each.type.kind != "int"
-        or isinstance(each, k.Element)
-        or (isinstance(each, k.Variable) and each.symbol.role == "local")
-        for each in k.parts(test)
+        or isinstance(each, ir.Element)
+        or (isinstance(each, ir.Variable) and each.symbol.role == "local")
+        for each in ir.parts(test)
     )
 
 
-def _cost(axis: Axis, body: Sequence[k.Node]) -> float:
+def _cost(axis: Axis, body: Sequence[ir.Node]) -> float:
     """How scattered the accesses of neighbouring threads are, were this the x axis."""
     total = 0.0
     for element, around in accesses(body):
@@ -205,13 +206,13 @@ def _cost(axis: Axis, body: Sequence[k.Node]) -> float:
 
 
 class _Planner:
-    def __init__(self, kernel: k.Kernel) -> None:
+    def __init__(self, kernel: Kernel) -> None:
         self._kernel, self._numbers = kernel, count(1)
         self.launches: list[Launch] = []
         self.scratch: dict[Symbol, Symbol] = {}
 
     def steps(
-        self, nodes: Sequence[k.Node], variables: Sequence[Symbol], around: tuple[k.For, ...]
+        self, nodes: Sequence[ir.Node], variables: Sequence[Symbol], around: tuple[ir.For, ...]
     ) -> tuple[Step, ...]:
         for local in variables:
             scalar = local.type.is_number
@@ -224,46 +225,46 @@ class _Planner:
                 found.append(self._serial(tuple(run), around))
         return tuple(found)
 
-    def _steered(self, node: k.Node, around: tuple[k.For, ...]) -> Iterator[Step]:
+    def _steered(self, node: ir.Node, around: tuple[ir.For, ...]) -> Iterator[Step]:
         match node:
-            case k.For() if _launched(node):
+            case ir.For() if _launched(node):
                 yield self._parallel(node, around)
-            case k.For():
+            case ir.For():
                 yield Around(node, self.steps(node.body, node.locals, (*around, node)))
-            case k.If():
-                test: k.Expression | Symbol = node.test
+            case ir.If():
+                test: ir.Expression | Symbol = node.test
                 if not _known_to_host(node.test):
                     name = f"lw_test{next(self._numbers)}"
                     test = local_symbol(name, array_of(INT, 1))
                     self.scratch[test] = test
 
-                    yield self._serial((k.Assign(node.line, at(test, 0), as_flag(node.test)),), around)
+                    yield self._serial((ir.Assign(node.line, at(test, 0), as_flag(node.test)),), around)
                 yield Choice(test, self.steps(node.body, (), around), self.steps(node.otherwise, (), around))
             case _:
                 yield self._serial((node,), around)
 
-    def _on_device(self, old: k.Expression) -> k.Expression:
-        if isinstance(old, k.Variable) and old.symbol.role == "iterator":
-            return k.Affine(Poly.of(old.symbol), old.type)
-        if isinstance(old, k.Variable) and old.symbol in self.scratch:
+    def _on_device(self, old: ir.Expression) -> ir.Expression:
+        if isinstance(old, ir.Variable) and old.symbol.role == "iterator":
+            return ir.Affine(Poly.of(old.symbol), old.type)
+        if isinstance(old, ir.Variable) and old.symbol in self.scratch:
             return at(self.scratch[old.symbol], 0)
         return old
 
-    def _reduction_on_device(self, old: k.Reduction) -> k.Reduction:
+    def _reduction_on_device(self, old: ir.Reduction) -> ir.Reduction:
         home = self.scratch.get(old.symbol, old.symbol)
-        return k.Reduction(
-            home, old.operator, at(home, 0) if isinstance(old.place, k.Variable) else old.place
+        return ir.Reduction(
+            home, old.operator, at(home, 0) if isinstance(old.place, ir.Variable) else old.place
         )
 
-    def _serial(self, nodes: tuple[k.Node, ...], around: tuple[k.For, ...]) -> Launch:
-        body = k.rewritten(nodes, self._on_device)
+    def _serial(self, nodes: tuple[ir.Node, ...], around: tuple[ir.For, ...]) -> Launch:
+        body = ir.rewritten(nodes, self._on_device)
         self.launches.append(Launch(len(self.launches) + 1, nodes[0].line, around, body))
         return self.launches[-1]
 
-    def _parallel(self, root: k.For, around: tuple[k.For, ...]) -> Launch:
+    def _parallel(self, root: ir.For, around: tuple[ir.For, ...]) -> Launch:
         band, body = _band(root, Facts(self._kernel.facts))
         axes, values = _axes(band)
-        body = k.substituted(k.rewritten(body, self._on_device), values)
+        body = ir.substituted(ir.rewritten(body, self._on_device), values)
         reductions = tuple(map(self._reduction_on_device, root.reductions))
         homes = {*(array.symbol for array in self._kernel.arrays), *self.scratch.values()}
         body, held = promote_elements(body, homes - {each.symbol for each in reductions}, self._kernel.facts)
@@ -274,7 +275,7 @@ class _Planner:
         return self.launches[-1]
 
 
-def _axes(band: Sequence[k.For]) -> tuple[tuple[Axis, ...], Mapping[Symbol, Poly]]:
+def _axes(band: Sequence[ir.For]) -> tuple[tuple[Axis, ...], Mapping[Symbol, Poly]]:
     """The band's axes, and the old counter of each renumbered loop in terms of the new one."""
     axes: list[Axis] = []
     values: dict[Symbol, Poly] = {}

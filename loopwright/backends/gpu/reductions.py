@@ -7,7 +7,7 @@ from loopwright.backends.c.typed_code import braced, identity, join_parts
 from loopwright.backends.gpu.block import Block
 from loopwright.backends.gpu.plan import element_of
 from loopwright.backends.kernel_nodes import at, local_symbol
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import pointer_to
@@ -19,9 +19,9 @@ _MOST_BINS = 4096
 class Sum:
     """A reduction to one place."""
 
-    place: k.Element
+    place: ir.Element
     operator: str
-    part: k.Variable
+    part: ir.Variable
     parts: Symbol | None  # one for each block, which a second launch joins; None where an atomic update does
 
 
@@ -32,17 +32,17 @@ class Reductions:
         self._trees: dict[Sum, Symbol] = {}
         self._bins: dict[Symbol, tuple[Symbol, str]] = {}
         for reduction in block.launch.reductions:
-            if isinstance(reduction.place, k.Element):
+            if isinstance(reduction.place, ir.Element):
                 self._add_sum(reduction.place, reduction.operator)
         for reduction in block.launch.reductions:
             if reduction.place is None:
                 self._add_histogram(reduction.symbol, reduction.operator)
 
-    def _add_sum(self, place: k.Element, operator: str) -> None:
+    def _add_sum(self, place: ir.Element, operator: str) -> None:
         block, stem, ctype = self._block, f"lw_{place.array.name}", place.type
         part, name = local_symbol(f"{stem}_own", ctype), f"{stem}_parts"
-        parts = None if k.has_atomic(operator, ctype) else local_symbol(name, pointer_to(ctype))
-        self.sums.append(Sum(place, operator, k.Variable(part), parts))
+        parts = None if ir.has_atomic(operator, ctype) else local_symbol(name, pointer_to(ctype))
+        self.sums.append(Sum(place, operator, ir.Variable(part), parts))
         self._device.private.add(part)
         if block.shape.size > 1:
             self._trees[self.sums[-1]] = block.share(f"{stem}_tree", ctype, block.shape.size)
@@ -58,27 +58,29 @@ class Reductions:
             self._bins[array] = bins, operator
             (self._device.atomic if shape.size > 1 else self._device.private).add(bins)
 
-    def redirected(self, nodes: Sequence[k.Node]) -> tuple[k.Node, ...]:
+    def redirected(self, nodes: Sequence[ir.Node]) -> tuple[ir.Node, ...]:
         """Rewrites the nodes to update the thread's parts and the block's bins."""
         parts = {each.place.array: each.part for each in self.sums}
 
-        def change(node: k.Node) -> k.Node:
-            if not (isinstance(node, k.Assign) and node.update and isinstance(old := node.target, k.Element)):
+        def change(node: ir.Node) -> ir.Node:
+            if not (
+                isinstance(node, ir.Assign) and node.update and isinstance(old := node.target, ir.Element)
+            ):
                 return node
-            target: k.Variable | k.Element
+            target: ir.Variable | ir.Element
             if old.array in parts:
                 target = parts[old.array]
             elif old.array in self._bins:
                 low, kind = self._block.extent(old.array)[0], old.index.type
-                moved = k.Operation("-", (old.index, k.Affine(low, kind)), kind.promoted)
-                target = k.Element(self._bins[old.array][0], old.index if low == ZERO else moved)
+                moved = ir.Operation("-", (old.index, ir.Affine(low, kind)), kind.promoted)
+                target = ir.Element(self._bins[old.array][0], old.index if low == ZERO else moved)
             else:
                 return node
             return replace(
                 node, target=target, value=join_parts(node.update.operator, target, node.update.operand)
             )
 
-        return k.transformed(nodes, change)
+        return ir.transformed(nodes, change)
 
     def before(self) -> list[str]:
         device, lines = self._device, self._starts(self.sums)
@@ -112,11 +114,11 @@ class Reductions:
     def joining(self) -> list[str]:
         """The body of the second launch, which has one block. Its order is fixed, so results repeat."""
         block, device, sums = self._block, self._device, [each for each in self.sums if each.parts]
-        index = k.Variable(device.counter("lw_at"))
+        index = ir.Variable(device.counter("lw_at"))
         header = (
             f"for (long lw_at = {device.poly(block.rank)}; lw_at < lw_parts; lw_at += {block.shape.size})"
         )
-        adding = [self._add(s, s.part, k.Element(s.parts, index)) for s in sums if s.parts]
+        adding = [self._add(s, s.part, ir.Element(s.parts, index)) for s in sums if s.parts]
         last = []
         for each in sums:
             last += device.when(block.inside(each.place), [self._add(each, each.place, self._total(each))])
@@ -126,11 +128,11 @@ class Reductions:
         starts = [(each.part.symbol, identity(each.operator, each.part.type)) for each in sums]
         return [f"{own.type.declare(own.name)} = {self._device.constant(start)};" for own, start in starts]
 
-    def _add(self, each: Sum, target: k.Expression, value: k.Expression) -> str:
+    def _add(self, each: Sum, target: ir.Expression, value: ir.Expression) -> str:
         total = join_parts(each.operator, target, value)
         return f"{self._device.expression(target)} = {self._device.expression(total)};"
 
-    def _total(self, each: Sum) -> k.Expression:
+    def _total(self, each: Sum) -> ir.Expression:
         return at(self._trees[each], 0) if each in self._trees else each.part
 
     def _joined(self, sums: Sequence[Sum]) -> list[str]:

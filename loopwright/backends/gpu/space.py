@@ -18,7 +18,7 @@ from loopwright.backends.gpu.translation import Language, Settings, design_of
 from loopwright.backends.gpu.unrolling import SHORT
 from loopwright.backends.gpu.windows import can_run
 from loopwright.backends.kernel_nodes import accesses
-from loopwright.ir import kernel as k
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.ir.refusal import Refusal
 
@@ -36,12 +36,12 @@ class Space:
     processor: bool  # the device is a CPU: it wants few threads, each with a long run to vectorise
     sized: bool = True  # the sizes are those that matter, and were not cut down for a simulation
 
-    def designs(self, kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
+    def designs(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
         """The designs to try, the likeliest first. Raises Refusal when called, and not while iterating."""
         first, *others = (self._guessed(plan, sizes) for plan in self._plans(kernel, sizes))
         return chain(first, *(islice(other, _OTHER_PLANS) for other in others))
 
-    def _plans(self, kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> list[Plan]:
+    def _plans(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> list[Plan]:
         """Plans that copy a scratch array come first, unless the freed loop has few iterations."""
         expansion, plans = expansion_of(kernel), []
         with suppress(Refusal):

@@ -9,14 +9,14 @@ from loopwright.backends.gpu.block import VECTOR_BYTES, Block
 from loopwright.backends.gpu.dialects import define_used, loop_lines
 from loopwright.backends.gpu.tiles import Tile
 from loopwright.backends.kernel_nodes import at, local_symbol
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol, combine
 from loopwright.ir.types import array_of
 
 _UNROLLED_TURNS = 32
 _MOST_AHEAD = 32  # registers that may hold the next tiles
 # The lines for one piece of a tile, given its first cell, its first element, and its first register.
-_Piece = Callable[[Poly, k.Element, Poly], list[str]]
+_Piece = Callable[[Poly, ir.Element, Poly], list[str]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class Staged:
         return local_symbol(name, array_of(self.home.type.element, self._turns(width) * width))
 
     def fill(self) -> list[str]:
-        def piece(cell: Poly, element: k.Element, _: Poly) -> list[str]:
+        def piece(cell: Poly, element: ir.Element, _: Poly) -> list[str]:
             return [f"{self.block.device.element(at(self.home, cell))} = {self.block.guarded(element)};"]
 
         return self._each({}, 1, piece)
@@ -68,7 +68,7 @@ class Staged:
         device, ahead, width = self.block.device, self._ahead(guarded), self._width(guarded)
         self.block.vectors |= width > 1
 
-        def piece(_: Poly, element: k.Element, register: Poly) -> list[str]:
+        def piece(_: Poly, element: ir.Element, register: Poly) -> list[str]:
             if guarded:
                 return [f"{device.element(at(ahead, register))} = {self.block.guarded(element)};"]
             return [device.move(width, at(ahead, register), element, storing=False)]
@@ -78,10 +78,10 @@ class Staged:
     def deposit(self, half: Poly, guarded: bool) -> list[str]:
         device, ahead, width = self.block.device, self._ahead(guarded), self._width(guarded)
 
-        def piece(cell: Poly, _: k.Element, register: Poly) -> list[str]:
+        def piece(cell: Poly, _: ir.Element, register: Poly) -> list[str]:
             cells = (cell + half * self.tile.size + n * self.tile.sides[0].pitch for n in range(width))
             return device.block(
-                k.Assign(0, at(self.home, c), at(ahead, register + n)) for n, c in enumerate(cells)
+                ir.Assign(0, at(self.home, c), at(ahead, register + n)) for n, c in enumerate(cells)
             )
 
         return self._each({}, width, piece)
@@ -141,12 +141,12 @@ def stage_tiles(block: Block, tiles: Iterable[Tile], ahead: bool = False) -> lis
 
 
 def read_from_tiles(
-    nodes: Sequence[k.Node], stages: Sequence[Staged], half: Poly = ZERO
-) -> tuple[k.Node, ...]:
+    nodes: Sequence[ir.Node], stages: Sequence[Staged], half: Poly = ZERO
+) -> tuple[ir.Node, ...]:
     """Rewrites the nodes to read from the tiles."""
-    places: dict[k.Expression, k.Expression] = {
+    places: dict[ir.Expression, ir.Expression] = {
         element: at(stage.home, place + half * stage.tile.size)
         for stage in stages
         for element, place in stage.tile.places.items()
     }
-    return k.rewritten(nodes, lambda old: places.get(old, old) if isinstance(old, k.Element) else old)
+    return ir.rewritten(nodes, lambda old: places.get(old, old) if isinstance(old, ir.Element) else old)

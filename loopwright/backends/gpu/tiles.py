@@ -12,7 +12,7 @@ from math import prod
 from loopwright.backends.gpu.block import VECTOR_BYTES
 from loopwright.backends.gpu.unrolling import SHORT, is_short, trips
 from loopwright.backends.kernel_nodes import accesses
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
 
 _REUSE = 2  # reads of each cell, from which a tile pays
@@ -41,7 +41,7 @@ class Tile:
     origin: Poly
     sides: tuple[Side, ...]  # the least stride first
     size: int  # with its padding
-    places: Mapping[k.Element, Poly]
+    places: Mapping[ir.Element, Poly]
 
     @property
     def cells(self) -> int:
@@ -50,14 +50,14 @@ class Tile:
 
 @dataclass(frozen=True, slots=True)
 class _Read:
-    element: k.Element
+    element: ir.Element
     origin: Poly
     moves: tuple[tuple[Poly, Sweep], ...]  # each with its stride
     times: int  # in the whole block
 
 
 def tiles_of(
-    nodes: Sequence[k.Node],
+    nodes: Sequence[ir.Node],
     sweeps: Mapping[Symbol, Sweep],
     arrays: Collection[Symbol],
     along: Symbol | None = None,
@@ -67,7 +67,7 @@ def tiles_of(
 
 
 def boxes_of(
-    nodes: Sequence[k.Node],
+    nodes: Sequence[ir.Node],
     sweeps: Mapping[Symbol, Sweep],
     arrays: Collection[Symbol],
     along: Symbol | None = None,
@@ -93,7 +93,7 @@ def boxes_of(
             yield _tile(leader, strides, members, sweeps), sum(read.times for read, _ in members)
 
 
-def _read(element: k.Element, around: Sequence[k.For], outer: Mapping[Symbol, Sweep]) -> _Read | None:
+def _read(element: ir.Element, around: Sequence[ir.For], outer: Mapping[Symbol, Sweep]) -> _Read | None:
     assert element.flat is not None
     sweeps = dict(outer)
     for loop in around:

@@ -18,7 +18,8 @@ from loopwright.analysis.facts import Facts
 from loopwright.backends.gpu.expansion import Expansion
 from loopwright.backends.gpu.tiles import digits
 from loopwright.backends.kernel_nodes import all_nonnegative, at, local_symbol, stored
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT, LONG, pointer_to
@@ -29,9 +30,9 @@ Offset = tuple[int, ...]
 
 @dataclass(frozen=True, slots=True)
 class _Sweep:
-    band: tuple[k.For, ...]
-    target: k.Element  # which the last statement assigns
-    value: k.Expression
+    band: tuple[ir.For, ...]
+    target: ir.Element  # which the last statement assigns
+    value: ir.Expression
 
     @property
     def index(self) -> Poly:
@@ -44,9 +45,9 @@ class _Sweep:
 
 @dataclass(frozen=True, slots=True)
 class _Stencil:
-    time: k.For
+    time: ir.For
     sweeps: tuple[_Sweep, ...]  # over one rectangle, each into an array of its own
-    reads: tuple[Mapping[k.Expression, tuple[int, Offset]], ...]  # of each: whose array, and from where
+    reads: tuple[Mapping[ir.Expression, tuple[int, Offset]], ...]  # of each: whose array, and from where
 
     @property
     def states(self) -> list[int]:
@@ -56,9 +57,9 @@ class _Stencil:
         )
 
 
-def time_tiles(kernel: k.Kernel, steps: int) -> Expansion | None:
+def time_tiles(kernel: Kernel, steps: int) -> Expansion | None:
     """Fuses so many steps into a launch. None unless the kernel has such a loop, and fusing is cheap."""
-    body, counts, names = list[k.Node](), dict[Symbol, Poly](), list[str]()
+    body, counts, names = list[ir.Node](), dict[Symbol, Poly](), list[str]()
     for node in kernel.body:
         stencil = _stencil(kernel, node)
         if stencil is None or _Point(stencil, steps, ZERO, {}, None).evaluations > _MOST_EVALUATIONS:
@@ -75,8 +76,8 @@ def time_tiles(kernel: k.Kernel, steps: int) -> Expansion | None:
     return Expansion(tuple(body), counts, tuple(names)) if names else None
 
 
-def _stencil(kernel: k.Kernel, time: k.Node) -> _Stencil | None:
-    if not isinstance(time, k.For) or time.parallel or time.locals or time.range.step != 1:
+def _stencil(kernel: Kernel, time: ir.Node) -> _Stencil | None:
+    if not isinstance(time, ir.For) or time.parallel or time.locals or time.range.step != 1:
         return None
     sweeps = tuple(filter(None, map(_sweep, time.body)))
     writers = {sweep.target.array: at for at, sweep in enumerate(sweeps)}
@@ -86,11 +87,11 @@ def _stencil(kernel: k.Kernel, time: k.Node) -> _Stencil | None:
     arrays, facts = [kernel.array(array) for array in writers], Facts(kernel.facts)
     if not all(array and facts.imply(array.low) for array in arrays):
         return None
-    reads: list[dict[k.Expression, tuple[int, Offset]]] = []
+    reads: list[dict[ir.Expression, tuple[int, Offset]]] = []
     for sweep in sweeps:
         reads.append({})
-        loads = (each for node, _ in k.walk(sweep.band[-1].body) for each in k.evaluated(node))
-        for element in (each for each in loads if isinstance(each, k.Element) and each.array in writers):
+        loads = (each for node, _ in ir.walk(sweep.band[-1].body) for each in ir.evaluated(node))
+        for element in (each for each in loads if isinstance(each, ir.Element) and each.array in writers):
             writer = sweeps[writers[element.array]]
             counters = {a.var: Poly.of(b.var) for a, b in zip(writer.band, sweep.band, strict=True)}
             steps = element.flat and digits(
@@ -103,20 +104,22 @@ def _stencil(kernel: k.Kernel, time: k.Node) -> _Stencil | None:
     return stencil if stencil.states else None
 
 
-def _sweep(node: k.Node) -> _Sweep | None:
+def _sweep(node: ir.Node) -> _Sweep | None:
     """A rectangle of independent iterations, each of which works out scalars and then stores one element."""
-    band: list[k.For] = []
-    body: Sequence[k.Node] = (node,)
-    while len(body) == 1 and isinstance(loop := body[0], k.For):
+    band: list[ir.For] = []
+    body: Sequence[ir.Node] = (node,)
+    while len(body) == 1 and isinstance(loop := body[0], ir.For):
         fixed = all(symbol.role == "parameter" for symbol in loop.range.symbols)
         if not (loop.independent and loop.range.step == 1 and fixed):
             return None
         band.append(loop)
         body = loop.body
-    if not (band and body and isinstance(last := body[-1], k.Assign) and isinstance(last.target, k.Element)):
+    if not (
+        band and body and isinstance(last := body[-1], ir.Assign) and isinstance(last.target, ir.Element)
+    ):
         return None
     own = {local for loop in band for local in loop.locals}
-    plain = all(isinstance(each, k.Assign | k.If) for each, _ in k.walk(body))
+    plain = all(isinstance(each, ir.Assign | ir.If) for each, _ in ir.walk(body))
     if not (plain and stored(body[:-1]) <= own and all(local.type.is_number for local in own)):
         return None
     sweep = _Sweep(tuple(band), last.target, last.value)
@@ -143,9 +146,9 @@ class _Point:
         self._stencil, self._now, self._sources, self._on_rim = stencil, now, sources, on_rim is not None
         self._ranges = [loop.range for loop in stencil.sweeps[0].band]
         self._place = on_rim or [Poly.of(bounds.var) for bounds in self._ranges]
-        self._known: dict[tuple[int, int, Offset], k.Expression] = {}
+        self._known: dict[tuple[int, int, Offset], ir.Expression] = {}
         self._numbers = count(1)
-        self.nodes: list[k.Node] = []
+        self.nodes: list[ir.Node] = []
         self.locals: list[Symbol] = []
         self.evaluations = 0
         self._centre = (0,) * len(self._ranges)
@@ -158,11 +161,11 @@ class _Point:
     def _counters(self, sweep: _Sweep, offset: Offset) -> dict[Symbol, Poly]:
         return {loop.var: at + shift for loop, at, shift in zip(sweep.band, self._place, offset, strict=True)}
 
-    def element(self, number: int, offset: Offset, array: Symbol | None = None) -> k.Element:
+    def element(self, number: int, offset: Offset, array: Symbol | None = None) -> ir.Element:
         sweep = self._stencil.sweeps[number]
         return at(array or sweep.target.array, sweep.index.substitute(self._counters(sweep, offset)))
 
-    def _inside(self, offset: Offset) -> k.Expression | None:
+    def _inside(self, offset: Offset) -> ir.Expression | None:
         """The test that a neighbour is in the rectangle; None where it surely is."""
         triples = zip(self._ranges, self._place, offset, strict=True)
         gaps = [
@@ -170,7 +173,7 @@ class _Point:
         ]
         return all_nonnegative(gaps) if gaps and self._on_rim else None
 
-    def _value(self, step: int, number: int, offset: Offset) -> k.Expression:
+    def _value(self, step: int, number: int, offset: Offset) -> ir.Expression:
         """What a sweep stores at a neighbour in the rectangle. Step -1 is the state before the launch."""
         key, array = (step, number, offset), self._stencil.sweeps[number].target.array
         if key not in self._known:
@@ -179,44 +182,44 @@ class _Point:
             self._known[key] = source if before else self._evaluated(step, number, offset)
         return self._known[key]
 
-    def _evaluated(self, step: int, number: int, offset: Offset) -> k.Expression:
-        sweep, changes = self._stencil.sweeps[number], dict[k.Expression, k.Expression]()
-        marks: dict[k.Expression, k.Expression] = {}  # stand-ins for the reads while the counters move
+    def _evaluated(self, step: int, number: int, offset: Offset) -> ir.Expression:
+        sweep, changes = self._stencil.sweeps[number], dict[ir.Expression, ir.Expression]()
+        marks: dict[ir.Expression, ir.Expression] = {}  # stand-ins for the reads while the counters move
         for element, (writer, shift) in self._stencil.reads[number].items():
             neighbour = tuple(a + b for a, b in zip(offset, shift, strict=True))
             value = self._value(step - (writer >= number), writer, neighbour)
             if any(shift) and (test := self._inside(neighbour)):
-                value = k.Operation("?", (test, value, self.element(writer, neighbour)), value.type)
+                value = ir.Operation("?", (test, value, self.element(writer, neighbour)), value.type)
             if element == sweep.value and not any(shift):  # a copy
                 return value
-            marks[element] = mark = k.Variable(Symbol("mark", "mark", element.type, "local"))
+            marks[element] = mark = ir.Variable(Symbol("mark", "mark", element.type, "local"))
             changes[mark] = value
         self.evaluations += 1
         own = (local for loop in sweep.band for local in loop.locals)
-        changes |= {k.Variable(local): self._local(local.name, k.Variable(local)) for local in own}
+        changes |= {ir.Variable(local): self._local(local.name, ir.Variable(local)) for local in own}
         result, (*leading, last) = self._local(sweep.target.array.name, sweep.target), sweep.band[-1].body
         values = {**self._counters(sweep, offset), self._stencil.time.var: self._now + step}
 
-        def marked(old: k.Expression) -> k.Expression:
-            if isinstance(old, k.Variable) and old.symbol in values:
-                return k.Affine(Poly.of(old.symbol), old.type)
+        def marked(old: ir.Expression) -> ir.Expression:
+            if isinstance(old, ir.Variable) and old.symbol in values:
+                return ir.Affine(Poly.of(old.symbol), old.type)
             return marks.get(old, old)
 
-        nodes = k.substituted(
-            k.rewritten([*leading, k.Assign(last.line, result, sweep.value)], marked), values
+        nodes = ir.substituted(
+            ir.rewritten([*leading, ir.Assign(last.line, result, sweep.value)], marked), values
         )
-        nodes = k.rewritten(nodes, lambda old: changes.get(old, old))
+        nodes = ir.rewritten(nodes, lambda old: changes.get(old, old))
         test = self._inside(offset)
-        self.nodes += [k.If(last.line, test, nodes)] if test else nodes
+        self.nodes += [ir.If(last.line, test, nodes)] if test else nodes
         return result
 
-    def _local(self, name: str, like: k.Expression) -> k.Variable:
+    def _local(self, name: str, like: ir.Expression) -> ir.Variable:
         name = f"lw_{name}_value{next(self._numbers)}"
         self.locals.append(local_symbol(name, like.type))
-        return k.Variable(self.locals[-1])
+        return ir.Variable(self.locals[-1])
 
 
-def _tiled(stencil: _Stencil, steps: int, spares: Mapping[Symbol, Symbol]) -> list[k.Node]:
+def _tiled(stencil: _Stencil, steps: int, spares: Mapping[Symbol, Symbol]) -> list[ir.Node]:
     time, halo = stencil.time, _Point(stencil, steps, ZERO, {}, None).halo
     rounds = combine("div", [time.range.span, Poly.of(2 * steps)])  # at least one step is left
     counter = Symbol("lw_round", "lw_round", LONG, "iterator")
@@ -237,9 +240,9 @@ def _tiled(stencil: _Stencil, steps: int, spares: Mapping[Symbol, Symbol]) -> li
         ]
     fits = all_nonnegative(list(dict.fromkeys(gaps)))
     late = all_nonnegative([time.range.travelled - rounds * (2 * steps)])
-    left = k.If(time.line, k.Operation("||", (k.Operation("!", (fits,), INT), late), INT), time.body)
+    left = ir.If(time.line, ir.Operation("||", (ir.Operation("!", (fits,), INT), late), INT), time.body)
     fused = replace(time, range=Range(counter, ZERO, rounds - 1, 1), body=launches)
-    return [k.If(time.line, fits, (fused,)), replace(time, body=(left,))]
+    return [ir.If(time.line, fits, (fused,)), replace(time, body=(left,))]
 
 
 def _launches(
@@ -249,20 +252,20 @@ def _launches(
     sources: Mapping[Symbol, Symbol],
     targets: Mapping[Symbol, Symbol],
     suffix: str,
-) -> Iterator[k.For]:
+) -> Iterator[ir.For]:
     """The inside of the rectangle, and then both of its rims along each axis."""
     band, inner = stencil.sweeps[0].band, _Point(stencil, steps, now, sources, None)
     halo, centre = inner.halo, (0,) * len(band)
 
-    def nest(point: _Point, ranges: Sequence[Range], ending: str) -> k.For:
+    def nest(point: _Point, ranges: Sequence[Range], ending: str) -> ir.For:
         nodes = list(point.nodes)
         for state, value in zip(stencil.states, point.results, strict=True):
             home = targets.get(stencil.sweeps[state].target.array)
-            nodes.append(k.Assign(band[-1].line, point.element(state, centre, home), value))
-        body = tuple(nodes) if point is inner else k.rewritten(nodes, _scattered)
+            nodes.append(ir.Assign(band[-1].line, point.element(state, centre, home), value))
+        body = tuple(nodes) if point is inner else ir.rewritten(nodes, _scattered)
         for loop, bounds in reversed(list(zip(band, ranges, strict=True))):
             own = tuple(point.locals) if loop is band[-1] else ()
-            body = (result := k.For(f"{loop.label}.{ending}", loop.line, bounds, body, own),)
+            body = (result := ir.For(f"{loop.label}.{ending}", loop.line, bounds, body, own),)
         return result
 
     widths = zip(band, halo, strict=True)
@@ -275,8 +278,8 @@ def _launches(
         yield nest(_Point(stencil, steps, now, sources, place), ranges, f"{suffix}{axis + 1}")
 
 
-def _scattered(old: k.Expression) -> k.Expression:
+def _scattered(old: ir.Expression) -> ir.Expression:
     """Hides a subscript's form, since a rim is too thin for tiles and windows to pay."""
-    if isinstance(old, k.Element) and old.flat is not None:
-        return k.Element(old.array, k.Cast(old.index, LONG))
+    if isinstance(old, ir.Element) and old.flat is not None:
+        return ir.Element(old.array, ir.Cast(old.index, LONG))
     return old

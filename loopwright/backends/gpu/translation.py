@@ -10,7 +10,7 @@ from loopwright.backends.gpu.dialects import CudaC, OpenCLC, words
 from loopwright.backends.gpu.functions import Written, write_launch
 from loopwright.backends.gpu.host_files import cuda_files, opencl_files
 from loopwright.backends.gpu.plan import Launch, Plan
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Symbol
 from loopwright.ir.types import INT, LONG
 
@@ -78,7 +78,7 @@ def _steps(launch: Launch, own: Written) -> list[str]:
 
 
 def _reason(plan: Plan, launches: _Launches) -> str:
-    launch = max(plan.parallel, key=lambda each: len(each.around) + len(each.axes) + len(k.loops(each.body)))
+    launch = max(plan.parallel, key=lambda each: len(each.around) + len(each.axes) + len(ir.loops(each.body)))
     own, labels = launches[launch], " and ".join(axis.label for axis in launch.axes)
     shape, work = own.shape, own.shape.work[0] * own.shape.work[1]
     text = f"each thread takes {'one iteration' if work == 1 else f'{work} iterations'} of {labels}"

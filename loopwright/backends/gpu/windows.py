@@ -18,7 +18,7 @@ from loopwright.backends.gpu.plan import Launch
 from loopwright.backends.gpu.tiles import Sweep, Tile, boxes_of
 from loopwright.backends.gpu.unrolling import inlined_size
 from loopwright.backends.kernel_nodes import accesses, at, loaded, local_symbol, stored
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import array_of
@@ -56,7 +56,7 @@ def can_run(launch: Launch, copies: int) -> bool:
     return inlined_size(launch.body) * copies <= MOST_UNROLLED and not any(map(launch.ragged, launch.axes))
 
 
-def write_runs(block: Block, body: Sequence[k.Node], otherwise: Callable[[], list[str]]) -> list[str]:
+def write_runs(block: Block, body: Sequence[ir.Node], otherwise: Callable[[], list[str]]) -> list[str]:
     """`otherwise` writes the code of a block that fails its tests."""
     if not can_run(block.launch, 1):
         return otherwise()
@@ -66,7 +66,7 @@ def write_runs(block: Block, body: Sequence[k.Node], otherwise: Callable[[], lis
 class _Runs:
     """Writes the runs of so many rows at once. `start` ends the name of the first row's counter."""
 
-    def __init__(self, block: Block, body: Sequence[k.Node], rows: int, start: str) -> None:
+    def __init__(self, block: Block, body: Sequence[ir.Node], rows: int, start: str) -> None:
         device, shape = block.device, block.shape
         self._block, self._device, self._body = block, device, body
         self._axes, self._extents = block.launch.placed[:2], (shape.run, rows)
@@ -217,7 +217,7 @@ class _Runs:
 
     def _unrolled(self, windows: Sequence[_Window], guarded: bool) -> list[str]:
         device = self._device
-        cells: Mapping[k.Expression, k.Expression] = {
+        cells: Mapping[ir.Expression, ir.Expression] = {
             element: at(window.home, place)
             for window in windows
             for element, place in window.tile.places.items()
@@ -227,8 +227,8 @@ class _Runs:
             sweep = self._sweeps[axis.var]
             headers.append(device.repeat(copy, sweep.extent))
             places.append(device.define(axis.var, sweep.origin + copy))
-        nodes = k.rewritten(
-            self._body, lambda old: cells.get(old, old) if isinstance(old, k.Element) else old
+        nodes = ir.rewritten(
+            self._body, lambda old: cells.get(old, old) if isinstance(old, ir.Element) else old
         )
         here = [Poly.of(axis.var) for axis in self._axes]
         tests = self._live(here, here) if guarded else []

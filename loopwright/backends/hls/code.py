@@ -9,7 +9,8 @@ from loopwright.backends.c.typed_code import INDENT, Dialect, braced, parameters
 from loopwright.backends.hls.copies import Copy
 from loopwright.backends.hls.loops import GUESSED_TRIPS
 from loopwright.backends.hls.plan import Pipeline, Plan
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG
@@ -33,15 +34,15 @@ typedef char lw_long_must_have_64_bits[sizeof(long) == 8 ? 1 : -1];
 _AT, _FIRST, _LAST = (Symbol(f"~{name}", f"lw_{name}", LONG, "iterator") for name in ("at", "first", "last"))
 
 
-def top_name(kernel: k.Kernel) -> str:
+def top_name(kernel: Kernel) -> str:
     return f"{kernel.name}_top"
 
 
-def top_prototype(kernel: k.Kernel) -> str:
+def top_prototype(kernel: Kernel) -> str:
     return f"void {top_name(kernel)}({', '.join(parameters(kernel)) or 'void'})"
 
 
-def depth(plan: Plan, array: k.Array) -> int:
+def depth(plan: Plan, array: Array) -> int:
     return max(int((array.high - array.low + 1).evaluate(plan.sizes)), 1)
 
 
@@ -64,32 +65,32 @@ class _Hls(Dialect):
         self._labels[wanted] += 1
         return f"{wanted}_loop{self._labels[wanted] if self._labels[wanted] > 1 else ''}:"
 
-    def _placed(self, name: str, index: k.Expression, origin: Poly, mask: int | None = None) -> str:
-        if isinstance(index, k.Affine):
+    def _placed(self, name: str, index: ir.Expression, origin: Poly, mask: int | None = None) -> str:
+        if isinstance(index, ir.Affine):
             text = self.poly(index.poly - origin)
         elif origin == ZERO:
             text = self.expression(index)
         else:
-            text = f"(long){self.operand(index)} - {self.operand(k.Affine(origin))}"
+            text = f"(long){self.operand(index)} - {self.operand(ir.Affine(origin))}"
         if mask is not None:
             text = f"{text if text.isidentifier() else f'({text})'} & {mask}"
         return f"{name}[{text}]"
 
-    def _buffered(self, copy: Copy, index: k.Expression) -> str:
+    def _buffered(self, copy: Copy, index: ir.Expression) -> str:
         if copy.ring:
             return self._placed(copy.name, index, copy.array.low, copy.capacity - 1)
         return self._placed(copy.name, index, copy.start)
 
-    def element(self, element: k.Element) -> str:
+    def element(self, element: ir.Element) -> str:
         if copy := self._plan.copy(element.array, self._around):
             return self._buffered(copy, element.index)
         array = self._plan.kernel.array(element.array)
         return self._placed(element.array.name, element.index, array.low if array else ZERO)
 
-    def assignment(self, node: k.Assign) -> list[str]:
+    def assignment(self, node: ir.Assign) -> list[str]:
         lines, target = super().assignment(node), node.target
-        copy = self._plan.copy(k.symbol_of(target), self._around)
-        if copy and copy.has_gaps and isinstance(target, k.Element):
+        copy = self._plan.copy(ir.symbol_of(target), self._around)
+        if copy and copy.has_gaps and isinstance(target, ir.Element):
             # The mark comes first, as the assignment may change what its own index reads.
             return [f"{self._placed(copy.mask, target.index, copy.start)} = 1;", *lines]
         return lines
@@ -107,7 +108,7 @@ class _Hls(Dialect):
 
     def transfer(self, copy: Copy, first: Poly, last: Poly, count: Poly, back: bool = False) -> list[str]:
         """Moves the elements in a span that the array has, in one burst unless there are gaps."""
-        array, at = copy.array, k.Affine(Poly.of(_AT))
+        array, at = copy.array, ir.Affine(Poly.of(_AT))
         ends, clipping = [first, last], []
         for side, (edge, beyond, name) in enumerate(((array.low, "<", _FIRST), (array.high, ">", _LAST))):
             if ends[side] != edge:
@@ -128,7 +129,7 @@ class _Hls(Dialect):
         lines = [label, *braced(self.header(bounds), body)]
         return braced("", [*clipping, *lines]) if clipping else lines
 
-    def _refreshing(self, loop: k.For) -> tuple[list[str], list[str], list[str]]:
+    def _refreshing(self, loop: ir.For) -> tuple[list[str], list[str], list[str]]:
         """The transfers of a loop's windows: before the loop, and at each iteration's start and end."""
         before, opening, closing = [], [], []
         for copy in (copy for copy in self._plan.copies if copy.loop == loop.label):
@@ -152,7 +153,7 @@ class _Hls(Dialect):
         if pipeline.factor > 1:
             pragmas.append(f"unroll factor={pipeline.factor}")
         # An iteration's own array is apart from the next one's only to the analysis; they share their RAM.
-        shared = {symbol for inner in k.loops([loop]) for symbol in inner.locals} | loop.carries
+        shared = {symbol for inner in ir.loops([loop]) for symbol in inner.locals} | loop.carries
         claims = [
             f"dependence variable={name} type=inter dependent=false"
             for array, uses in pipeline.by_array().items()
@@ -162,14 +163,14 @@ class _Hls(Dialect):
         # Flattening would stretch a claim over the iterations of the loops around, where it may be false.
         return [*pragmas, *claims, "loop_flatten off"] if claims else pragmas
 
-    def loop(self, loop: k.For) -> list[str]:
+    def loop(self, loop: ir.For) -> list[str]:
         plan, pipeline = self._plan, self._plan.pipelines.get(loop.label)
         pragmas = [_tripcount(*plan.trips[loop.label])] if loop.range.trips is None else []
         if pipeline:
             pragmas += self._pipelining(pipeline)
         elif not plan.pipelines.keys().isdisjoint(self._around):
             pragmas.append("unroll")
-        elif plan.pipelines.keys().isdisjoint(inner.label for inner in k.loops(loop.body)):
+        elif plan.pipelines.keys().isdisjoint(inner.label for inner in ir.loops(loop.body)):
             pragmas.append("pipeline off")
         unrolling = [f"#pragma HLS {pragma}" for pragma in pragmas if pragma.startswith("unroll")]
         label, (before, opening, closing) = self._label(loop.var.name), self._refreshing(loop)
@@ -179,10 +180,10 @@ class _Hls(Dialect):
         for_bambu = ["#ifdef __BAMBU__", *unrolling, "#endif"] if unrolling else []
         return [*before, label, *for_bambu, *braced(self.header(loop.range), body)]
 
-    def block(self, nodes: Iterable[k.Node], variables: Iterable[Symbol] = ()) -> list[str]:
+    def block(self, nodes: Iterable[ir.Node], variables: Iterable[Symbol] = ()) -> list[str]:
         lines = super().block((), variables)
         for node in nodes:
-            if isinstance(node, k.Repeat):
+            if isinstance(node, ir.Repeat):
                 guess = _for_vitis([_tripcount(1, GUESSED_TRIPS, GUESSED_TRIPS)])
                 lines += [self._label("uncounted"), *braced("for (;;)", [*guess, *self.block(node.body)])]
             else:

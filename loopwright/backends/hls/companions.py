@@ -6,7 +6,8 @@ from loopwright.backends.design import DECLINED
 from loopwright.backends.hls.code import depth, top_name, top_prototype
 from loopwright.backends.hls.estimate import CLOCK_MHZ
 from loopwright.backends.hls.plan import Plan
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import ZERO
 
 PERIOD_NS = 1000 / CLOCK_MHZ
@@ -42,7 +43,7 @@ def entry_file(plan: Plan) -> str:
     kernel, dialect = plan.kernel, Dialect()
     passed = [symbol.name for symbol in kernel.scalars]
     passed += [
-        a.name + (f" + {dialect.operand(k.Affine(a.low))}" if a.low != ZERO else "") for a in kernel.arrays
+        a.name + (f" + {dialect.operand(ir.Affine(a.low))}" if a.low != ZERO else "") for a in kernel.arrays
     ]
     body = []
     for length, most in limits(plan).items():
@@ -57,7 +58,7 @@ def entry_file(plan: Plan) -> str:
 def bench_file(plan: Plan) -> str:
     kernel, dialect = plan.kernel, Dialect()
     # Data that is used as a subscript must stay within its array.
-    indirect = any(isinstance(each, k.Element) and not each.flat for each in k.expressions(kernel.body))
+    indirect = any(isinstance(each, ir.Element) and not each.flat for each in ir.expressions(kernel.body))
     arrays = [
         f"static {array.element.name} lw_{array.name}[{depth(plan, array)}];" for array in kernel.arrays
     ]
@@ -66,12 +67,12 @@ def bench_file(plan: Plan) -> str:
         value = "1" if indirect else f"({array.element.name})(1 + at % 7)"
         body += [f"for (long at = 0; at < {depth(plan, array)}; at++)", f"    lw_{array.name}[at] = {value};"]
         declared.append(f"m_param_alloc({at}, sizeof lw_{array.name});")
-    passed = [dialect.constant(k.Constant(plan.sizes.get(each, 1.0), each.type)) for each in kernel.scalars]
+    passed = [dialect.constant(ir.Constant(plan.sizes.get(each, 1.0), each.type)) for each in kernel.scalars]
     passed += [f"lw_{array.name}" for array in kernel.arrays]
     body += ["#ifdef __BAMBU_SIM__", *declared, "#endif"]
     body += [f"{top_name(kernel)}({', '.join(passed)});", "return 0;"]
     return "\n".join([_BENCH, f"{top_prototype(kernel)};", *arrays, "", *braced("int main(void)", body), ""])
 
 
-def vitis_script(kernel: k.Kernel) -> str:
+def vitis_script(kernel: Kernel) -> str:
     return _SCRIPT.format(name=kernel.name, top=top_name(kernel), period=PERIOD_NS)

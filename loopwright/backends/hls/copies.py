@@ -10,7 +10,8 @@ from loopwright.analysis.sets import TooHard
 from loopwright.backends.coverage import assigns_all
 from loopwright.backends.hls.loops import outermost, own_uses
 from loopwright.backends.kernel_nodes import Trips
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.poly import ZERO, Poly, Symbol, is_invariant
 
 Policy = Literal["small", "windows", "whole"]
@@ -24,7 +25,7 @@ _REUSED = 1.5  # accesses for each element that is moved
 class Copy:
     """A buffer that stands in for `length` elements from `start`, which may reach outside the array."""
 
-    array: k.Array
+    array: Array
     loop: str | None  # refreshed in each iteration of this loop; None for a copy that is filled once
     start: Poly
     length: Poly  # in the arguments alone
@@ -51,7 +52,7 @@ class Copy:
 
 
 class Copies:
-    def __init__(self, kernel: k.Kernel, sizes: Mapping[Symbol, int], trips: Trips) -> None:
+    def __init__(self, kernel: Kernel, sizes: Mapping[Symbol, int], trips: Trips) -> None:
         self._kernel, self._sizes, self._trips, self._facts = kernel, sizes, trips, Facts(kernel.facts)
         self._windows: dict[tuple[Symbol, str], Copy | None] = {}
 
@@ -70,7 +71,7 @@ class Copies:
             for at, copy in enumerate(found)
         )
 
-    def _within(self, whole: Copy, nodes: Iterable[k.Node], pipelines: Collection[str]) -> Iterator[Copy]:
+    def _within(self, whole: Copy, nodes: Iterable[ir.Node], pipelines: Collection[str]) -> Iterator[Copy]:
         for loop in (loop for loop in outermost(nodes) if loop.label not in pipelines):
             key = whole.array.symbol, loop.label
             if key not in self._windows:
@@ -96,11 +97,11 @@ class Copies:
         both = length * (1 + copy.written)
         return (0, both) if copy.loop else (both, 0)
 
-    def _worthwhile(self, copy: Copy, nodes: Iterable[k.Node]) -> Copy | None:
+    def _worthwhile(self, copy: Copy, nodes: Iterable[ir.Node]) -> Copy | None:
         """The copy with its capacity, if it fits and is used often enough."""
         accesses = sum(
             math.prod(self._trips[loop.label][1] for loop in around)
-            for node, around in k.walk(nodes)
+            for node, around in ir.walk(nodes)
             for use in own_uses(node)
             if use.array is copy.array.symbol
         )
@@ -113,7 +114,7 @@ class Copies:
         return replace(copy, capacity=capacity) if fits and accesses >= _REUSED * moved else None
 
     def _has_gaps(self, copy: Copy) -> bool:
-        loop = next((loop for loop in k.loops(self._kernel.body) if loop.label == copy.loop), None)
+        loop = next((loop for loop in ir.loops(self._kernel.body) if loop.label == copy.loop), None)
         nodes = loop.body if loop else self._kernel.body
         try:
             return copy.written and not assigns_all(
@@ -122,10 +123,10 @@ class Copies:
         except TooHard:
             return True
 
-    def _window(self, array: k.Array, loop: k.For) -> Copy | None:
+    def _window(self, array: Array, loop: ir.For) -> Copy | None:
         """The elements that one iteration touches, if they are as many in every iteration."""
         lows, highs, written = list[Poly](), list[Poly](), False
-        for node, inner in k.walk(loop.body):
+        for node, inner in ir.walk(loop.body):
             for use in (use for use in own_uses(node) if use.array is array.symbol):
                 low, high = self._extreme(use.index, inner, -1), self._extreme(use.index, inner, 1)
                 if low is None or high is None:
@@ -142,7 +143,7 @@ class Copies:
         slides = advance and self._facts.imply(advance) and self._at(advance) < self._at(length)
         return Copy(array, loop.label, origin + low, length, written, advance if slides else None)
 
-    def _extreme(self, index: Poly | None, loops: tuple[k.For, ...], sign: int) -> Poly | None:
+    def _extreme(self, index: Poly | None, loops: tuple[ir.For, ...], sign: int) -> Poly | None:
         """A bound on an index while the loops run: from above where `sign` is 1."""
         for loop in reversed(loops):
             stride = index and index.coefficient(loop.var)

@@ -14,7 +14,8 @@ from loopwright.backends.hls.estimate import Estimate, estimate
 from loopwright.backends.hls.loops import loops_to_pipeline, turn
 from loopwright.backends.hls.plan import Pipeline, Plan, banks_for
 from loopwright.backends.kernel_nodes import trips_of
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 
 _SPANS = (0, 16, 64, 256)  # assignments that the loops within a pipeline may unroll to
@@ -36,12 +37,12 @@ class Priced:
         return self.estimate.cycles * (_NARROW if narrow else 1)
 
 
-def plans(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Priced]:
+def plans(kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Priced]:
     """Every plan with its estimate, the plainest first."""
     trips = trips_of(kernel, sizes)
     copies, seen = Copies(kernel, sizes, trips), set[str]()
-    walked = k.walk(kernel.body)
-    places = {n.label: (n, tuple(a.label for a in around)) for n, around in walked if isinstance(n, k.For)}
+    walked = ir.walk(kernel.body)
+    places = {n.label: (n, tuple(a.label for a in around)) for n, around in walked if isinstance(n, ir.For)}
 
     @cache
     def pipeline(label: str, factor: int) -> Pipeline:
@@ -65,7 +66,7 @@ def plans(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Priced]:
             yield Priced(plan, estimate(plan, copies))
 
 
-def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
+def designs(kernel: Kernel, sizes: Mapping[Symbol, int]) -> Iterator[Design]:
     """The fastest design that fits, then ever smaller ones; and last one that is faster but too large."""
     front: list[Priced] = []
     for each in sorted(

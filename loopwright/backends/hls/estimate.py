@@ -12,7 +12,7 @@ from typing import NamedTuple
 from loopwright.backends.hls.copies import Copies
 from loopwright.backends.hls.loops import GUESSED_TRIPS, Use, own_uses
 from loopwright.backends.hls.plan import Pipeline, Plan, turns
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Poly, Symbol
 
 DEVICE, CLOCK_MHZ = "Zynq-7020", 100.0
@@ -45,23 +45,23 @@ class Estimate:
         return max(self.area[name] / most for name, most in AVAILABLE.items())
 
 
-def _unit(expression: k.Expression) -> _Unit | None:
+def _unit(expression: ir.Expression) -> _Unit | None:
     """The hardware for an expression's outermost operation. Wide numbers take more."""
     match expression:
-        case k.Call("abs" | "fabs" | "copysign" | "fmin" | "fmax"):
+        case ir.Call("abs" | "fabs" | "copysign" | "fmin" | "fmax"):
             unit = _PLAIN
-        case k.Call():
+        case ir.Call():
             unit = _FLOATING["/"] if expression.name == "sqrt" else _FUNCTION
-        case k.Cast() if "float" in (expression.type.kind, expression.operand.type.kind):
+        case ir.Cast() if "float" in (expression.type.kind, expression.operand.type.kind):
             unit = _CONVERSION
-        case k.Operation(operator, (left, right)) if left.type.kind == "float":
+        case ir.Operation(operator, (left, right)) if left.type.kind == "float":
             unit = _FLOATING.get(operator, _PLAIN)
-        case k.Operation(operator, (left, right)):
-            constant = isinstance(left, k.Constant) or isinstance(right, k.Constant)
+        case ir.Operation(operator, (left, right)):
+            constant = isinstance(left, ir.Constant) or isinstance(right, ir.Constant)
             unit = _INTEGER.get(operator, _PLAIN) if not constant else _PLAIN
             if operator == "*" and unit.dsps and min(_width(left), _width(right)) <= 2:
                 unit = unit._replace(dsps=1)
-        case k.Operation() | k.Element():
+        case ir.Operation() | ir.Element():
             return _PLAIN
         case _:
             return None
@@ -69,8 +69,8 @@ def _unit(expression: k.Expression) -> _Unit | None:
     return _Unit(unit.cycles * 1.5, unit.luts * 3, unit.dsps * 3) if wide else unit
 
 
-def _width(expression: k.Expression) -> int:
-    inner = _width(expression.operand) if isinstance(expression, k.Cast) else expression.type.size
+def _width(expression: ir.Expression) -> int:
+    inner = _width(expression.operand) if isinstance(expression, ir.Cast) else expression.type.size
     return min(inner, expression.type.size)
 
 
@@ -86,29 +86,29 @@ class _Model:
         banks = self._plan.banks.get(buffer[0])
         return 0 if banks and banks.kind == "complete" else _RAM
 
-    def _delay(self, expression: k.Expression, around: tuple[str, ...]) -> float:
+    def _delay(self, expression: ir.Expression, around: tuple[str, ...]) -> float:
         own = unit.cycles if (unit := _unit(expression)) else 0
-        own += self._access(expression.array, around) if isinstance(expression, k.Element) else 0
-        return own + max((self._delay(each, around) for each in k.operands(expression)), default=0)
+        own += self._access(expression.array, around) if isinstance(expression, ir.Element) else 0
+        return own + max((self._delay(each, around) for each in ir.operands(expression)), default=0)
 
-    def _statement(self, node: k.Node, around: tuple[str, ...]) -> float:
-        if isinstance(node, k.Assign):
+    def _statement(self, node: ir.Node, around: tuple[str, ...]) -> float:
+        if isinstance(node, ir.Assign):
             return self._delay(node.value, around)
-        return self._delay(node.test, around) if isinstance(node, k.If) else 0
+        return self._delay(node.test, around) if isinstance(node, ir.If) else 0
 
-    def cycles(self, nodes: Iterable[k.Node], around: tuple[str, ...]) -> float:
+    def cycles(self, nodes: Iterable[ir.Node], around: tuple[str, ...]) -> float:
         """The time of code outside any pipeline, where one thing follows another."""
         total = 0.0
         for node in nodes:
-            self.units |= Counter(filter(None, map(_unit, k.evaluated(node))))
-            if isinstance(node, k.For):
+            self.units |= Counter(filter(None, map(_unit, ir.evaluated(node))))
+            if isinstance(node, ir.For):
                 total += self._loop(node, around)
-            elif isinstance(node, k.Repeat):
+            elif isinstance(node, ir.Repeat):
                 total += GUESSED_TRIPS * (1 + self.cycles(node.body, around))
             else:
                 ports = sum(self._access(use.array, around) == _SCATTERED for use in own_uses(node))
                 total += max(self._statement(node, around), ports * _SCATTERED)
-                if isinstance(node, k.If):
+                if isinstance(node, ir.If):
                     total += max(self.cycles(node.body, around), self.cycles(node.otherwise, around))
         return total
 
@@ -117,7 +117,7 @@ class _Model:
         bursts = (burst for before, each in moved for burst in ((before, 1), (each, trips)))
         return sum((length + _BURST_START) * times for length, times in bursts if length)
 
-    def _loop(self, loop: k.For, around: tuple[str, ...]) -> float:
+    def _loop(self, loop: ir.For, around: tuple[str, ...]) -> float:
         trips, inside = self._plan.trips[loop.label][1], (*around, loop.label)
         if (pipeline := self._plan.pipelines.get(loop.label)) is None:
             return self.moving(loop.label, trips) + trips * math.ceil(1 + self.cycles(loop.body, inside))
@@ -126,8 +126,8 @@ class _Model:
         interval = math.ceil(max([1, *waits, pipeline.factor * self._recurrence(loop, around)]))
         self.intervals[loop.label] = interval
         needed: Counter[_Unit] = Counter()
-        for node, inner in k.walk(loop.body):
-            for unit in filter(None, map(_unit, k.evaluated(node))):
+        for node, inner in ir.walk(loop.body):
+            for unit in filter(None, map(_unit, ir.evaluated(node))):
                 needed[unit] += pipeline.factor * math.prod(each.range.trips or 0 for each in inner)
         # Cheap operators cost less than the switches that sharing them would take.
         self.units |= Counter({u: n if u is _PLAIN else math.ceil(n / interval) for u, n in needed.items()})
@@ -141,22 +141,22 @@ class _Model:
         sides = ([use.index for use in uses if use.writes == writes] for writes in (False, True))
         return max(len(side) * (1 if _streams(side, pipeline) else _SCATTERED) for side in sides if side)
 
-    def _depth(self, nodes: Iterable[k.Node], around: tuple[str, ...]) -> float:
+    def _depth(self, nodes: Iterable[ir.Node], around: tuple[str, ...]) -> float:
         """The latency of one turn of a pipeline, in which the copies of an unrolled body overlap."""
         total = 0.0
         for node in nodes:
-            total += self._statement(node, around) + self._depth(k.children(node), around)
-            if isinstance(node, k.For):
+            total += self._statement(node, around) + self._depth(ir.children(node), around)
+            if isinstance(node, ir.For):
                 total += (node.range.trips or 0) * self._recurrence(node, around)
         return total
 
-    def _recurrence(self, loop: k.For, around: tuple[str, ...]) -> float:
+    def _recurrence(self, loop: ir.For, around: tuple[str, ...]) -> float:
         """How long an iteration waits for the one before."""
         waits: dict[Symbol, float] = dict.fromkeys(loop.carries, 0.0)
         reordered = {each.symbol for each in loop.reductions}
-        for node, inner in k.walk(loop.body):
-            if isinstance(node, k.Assign) and (symbol := k.symbol_of(node.target)) in waits:
-                stored = self._access(symbol, around) if isinstance(node.target, k.Element) else 0
+        for node, inner in ir.walk(loop.body):
+            if isinstance(node, ir.Assign) and (symbol := ir.symbol_of(node.target)) in waits:
+                stored = self._access(symbol, around) if isinstance(node.target, ir.Element) else 0
                 # Integers are summed in a tree; floating-point sums keep their order.
                 tree = symbol in reordered and node.target.type.kind == "int"
                 chain = 0 if tree else _chain(node.value, symbol) or self._statement(node, around)
@@ -164,11 +164,11 @@ class _Model:
         return max(waits.values(), default=0)
 
 
-def _chain(expression: k.Expression, symbol: Symbol) -> float | None:
+def _chain(expression: ir.Expression, symbol: Symbol) -> float | None:
     """The cycles from a use of the symbol to the expression's value; None where it has none."""
-    if isinstance(expression, k.Variable | k.Element) and k.symbol_of(expression) is symbol:
+    if isinstance(expression, ir.Variable | ir.Element) and ir.symbol_of(expression) is symbol:
         return 0
-    found = [chain for each in k.operands(expression) if (chain := _chain(each, symbol)) is not None]
+    found = [chain for each in ir.operands(expression) if (chain := _chain(each, symbol)) is not None]
     return max(found) + (unit.cycles if (unit := _unit(expression)) else 0) if found else None
 
 
@@ -186,7 +186,7 @@ def _streams(indices: Sequence[Poly | None], pipeline: Pipeline) -> bool:
 def _storage(plan: Plan) -> tuple[int, int]:
     """The LUTs and the blocks of RAM that the plan's buffers and local arrays take."""
     kernel, luts, blocks = plan.kernel, 0, 0
-    variables = (*kernel.locals, *(symbol for loop in k.loops(kernel.body) for symbol in loop.locals))
+    variables = (*kernel.locals, *(symbol for loop in ir.loops(kernel.body) for symbol in loop.locals))
     sizes = {each.name: each.type.count * each.type.element.size for each in variables if each.type.count}
     sizes |= {copy.name: copy.capacity * copy.array.element.size for copy in plan.copies}
     sizes |= {copy.mask: copy.capacity for copy in plan.copies if copy.has_gaps}
@@ -203,7 +203,7 @@ def estimate(plan: Plan, copies: Copies) -> Estimate:
     kernel, model = plan.kernel, _Model(plan, copies)
     cycles = model.moving(None, 0) + model.cycles(kernel.body, ())
     luts, blocks = _storage(plan)
-    luts += _PORT_LUTS * len(kernel.arrays) + _LOOP_LUTS * (len(k.loops(kernel.body)) + len(plan.copies))
+    luts += _PORT_LUTS * len(kernel.arrays) + _LOOP_LUTS * (len(ir.loops(kernel.body)) + len(plan.copies))
     area = {
         "LUT": luts + sum(unit.luts * count for unit, count in model.units.items()),
         "DSP": sum(unit.dsps * count for unit, count in model.units.items()),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import prod
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Poly, Symbol
 
 GUESSED_TRIPS = 16  # of a loop that is not counted
@@ -19,22 +19,22 @@ class Use:
     writes: bool
 
 
-def outermost(nodes: Iterable[k.Node]) -> Iterator[k.For]:
-    return (node for node, around in k.walk(nodes) if isinstance(node, k.For) and not around)
+def outermost(nodes: Iterable[ir.Node]) -> Iterator[ir.For]:
+    return (node for node, around in ir.walk(nodes) if isinstance(node, ir.For) and not around)
 
 
-def _unrolled_size(nodes: Iterable[k.Node]) -> float:
+def _unrolled_size(nodes: Iterable[ir.Node]) -> float:
     """The assignments within loops once those are unrolled; infinite where one cannot be."""
     total = 0.0
-    for node, around in k.walk(nodes):
-        if isinstance(node, k.Repeat) or (isinstance(node, k.For) and not node.range.trips):
+    for node, around in ir.walk(nodes):
+        if isinstance(node, ir.Repeat) or (isinstance(node, ir.For) and not node.range.trips):
             return float("inf")
-        if around and isinstance(node, k.Assign):
+        if around and isinstance(node, ir.Assign):
             total += prod(loop.range.trips or 0 for loop in around)
     return total
 
 
-def loops_to_pipeline(nodes: Iterable[k.Node], span: int) -> Iterator[k.For]:
+def loops_to_pipeline(nodes: Iterable[ir.Node], span: int) -> Iterator[ir.For]:
     """The outermost loops whose inner loops unroll to at most `span` assignments, as a pipeline's must."""
     for loop in outermost(nodes):
         if _unrolled_size(loop.body) <= span:
@@ -43,27 +43,27 @@ def loops_to_pipeline(nodes: Iterable[k.Node], span: int) -> Iterator[k.For]:
             yield from loops_to_pipeline(loop.body, span)
 
 
-def own_uses(node: k.Node) -> Iterator[Use]:
-    for part in k.evaluated(node):
-        if isinstance(part, k.Element):
+def own_uses(node: ir.Node) -> Iterator[Use]:
+    for part in ir.evaluated(node):
+        if isinstance(part, ir.Element):
             yield Use(part.array, part.flat, False)
-    if isinstance(node, k.Assign) and isinstance(node.target, k.Element):
+    if isinstance(node, ir.Assign) and isinstance(node.target, ir.Element):
         yield Use(node.target.array, node.target.flat, True)
 
 
-def turn(loop: k.For, factor: int) -> list[Use]:
+def turn(loop: ir.For, factor: int) -> list[Use]:
     """The accesses of `factor` iterations with their inner loops unrolled, each address once."""
 
-    def visit(nodes: Iterable[k.Node], values: dict[Symbol, Poly]) -> Iterator[Use]:
+    def visit(nodes: Iterable[ir.Node], values: dict[Symbol, Poly]) -> Iterator[Use]:
         for node in nodes:
             for use in own_uses(node):
                 yield Use(use.array, use.index and use.index.substitute(values), use.writes)
-            if isinstance(node, k.For):
+            if isinstance(node, ir.For):
                 first = node.range.first.substitute(values)
                 for at in range(node.range.trips or 0):
                     yield from visit(node.body, {**values, node.var: first + at * node.range.step})
             else:
-                yield from visit(k.children(node), values)
+                yield from visit(ir.children(node), values)
 
     lanes = (Poly.of(loop.var) + lane * loop.range.step for lane in range(factor))
     uses = [use for lane in lanes for use in visit(loop.body, {loop.var: lane})]

@@ -8,7 +8,8 @@ from typing import Literal
 from loopwright.backends.hls.copies import Copy
 from loopwright.backends.hls.loops import Use
 from loopwright.backends.kernel_nodes import Trips
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 
 PORTS = 2  # of a block of RAM
@@ -26,7 +27,7 @@ class Banks:
 
 @dataclass(frozen=True, slots=True)
 class Pipeline:
-    loop: k.For
+    loop: ir.For
     around: tuple[str, ...]
     factor: int  # iterations that enter the pipeline together
     uses: Sequence[Use]  # by those iterations
@@ -40,7 +41,7 @@ class Pipeline:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    kernel: k.Kernel
+    kernel: Kernel
     sizes: Mapping[Symbol, int]  # that the plan was made for
     trips: Trips
     pipelines: Mapping[str, Pipeline]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from loopwright.frontend.c.host_code import HostCode
 from loopwright.frontend.source.edits import Edit
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.binding import Binding
 
-_MATHS = {name + suffix for name in (*k.EXACT_CALLS, *k.ROUNDED_CALLS) for suffix in ("", "f")}
+_MATHS = {name + suffix for name in (*ir.EXACT_CALLS, *ir.ROUNDED_CALLS) for suffix in ("", "f")}
 _PAUSE = """\
 /* It uses arrays on the host too, so none stays on the device while it runs. */
 extern int {prefix}_data_pause(void);

@@ -7,7 +7,7 @@ from loopwright.backends.c.arithmetic import IN_LONG
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.c.typed_code import INDENT, Dialect, braced
 from loopwright.backends.host.copies import Columns
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.binding import Inspected, Inspection
 from loopwright.ir.memory import Extent
 from loopwright.ir.nest import Site
@@ -169,10 +169,10 @@ class _Inspector(Dialect):
         ]
         return lines + braced(f"for ({at} = 0; {at} < {total}; {at}++)", meeting)
 
-    def block(self, nodes: Iterable[k.Node], variables: Iterable[Symbol] = ()) -> list[str]:
+    def block(self, nodes: Iterable[ir.Node], variables: Iterable[Symbol] = ()) -> list[str]:
         return super().block(nodes)
 
-    def loop(self, loop: k.For) -> list[str]:
+    def loop(self, loop: ir.For) -> list[str]:
         step, inspection = loop.range.step, self._inspection
         first, last = (f"({self.poly(self._renamed(end))})" for end in (loop.range.first, loop.range.last))
         order, advance = "<=" if step > 0 else ">=", str(step)
@@ -195,16 +195,16 @@ class _Inspector(Dialect):
         """The variables for the highest element of the earlier iterations, and of this iteration too."""
         return self._variable(f"{array.name}_floor"), self._variable(f"{array.name}_peak")
 
-    def assignment(self, node: k.Assign) -> list[str]:
+    def assignment(self, node: ir.Assign) -> list[str]:
         element = node.target
-        if not (isinstance(element, k.Element) and element.array in self._arrays):
+        if not (isinstance(element, ir.Element) and element.array in self._arrays):
             return super().assignment(node)
         array = self._arrays[element.array]
         if not (self._first_pass or array.width):
             return []
         argument, at, lines = array.argument, self._variable("at"), list[str]()
         if array.width:
-            row, (chosen, column) = self._variable("row"), k.row_and_column(element, array.width)
+            row, (chosen, column) = self._variable("row"), ir.row_and_column(element, array.width)
             lines += [f"{row} = {self.expression(chosen)};", f"{at} = {self.expression(column)};"]
             if not self._first_pass:
                 return lines + _widened(Columns(argument).of(row), at)
@@ -256,13 +256,13 @@ class _Inspector(Dialect):
         pointer = table.argument.pointer
         return self._load(f"{pointer}[{row}]", f"__typeof__(&{pointer}[0][0])", LONG.size, table)
 
-    def element(self, element: k.Element) -> str:
+    def element(self, element: ir.Element) -> str:
         if element.array not in self._arrays:
             return f"{self._own(element.array).name}[{self.expression(element.index)}]"
         array, name = self._arrays[element.array], element.type.name or ""
         pointer, member = array.argument.pointer, array.argument.member
         if array.width:
-            row, column = map(self.expression, k.row_and_column(element, array.width))
+            row, column = map(self.expression, ir.row_and_column(element, array.width))
             place = f"{self._row(array, row)}[{column}]"
         elif member and member.scalar:
             place = f"{pointer}[{self.expression(element.index)}].{member.path}"
@@ -274,20 +274,20 @@ class _Inspector(Dialect):
             place = f"{pointer}[{self.expression(element.index)}]"
         return self._load(place, name, element.type.size, array)
 
-    def expression(self, expression: k.Expression) -> str:
+    def expression(self, expression: ir.Expression) -> str:
         match expression:
-            case k.Variable(symbol) if symbol.role == "iterator":
-                return self.operand(k.Affine(Poly.of(symbol), symbol.type))
-            case k.Variable(symbol) if symbol.role != "parameter":
+            case ir.Variable(symbol) if symbol.role == "iterator":
+                return self.operand(ir.Affine(Poly.of(symbol), symbol.type))
+            case ir.Variable(symbol) if symbol.role != "parameter":
                 return self._own(symbol).name
-            case k.Affine():
+            case ir.Affine():
                 return super().expression(replace(expression, poly=self._renamed(expression.poly)))
-            case k.Operation("+" | "-" | "*" | "/") if expression.type.kind == "float":
+            case ir.Operation("+" | "-" | "*" | "/") if expression.type.kind == "float":
                 # Each result is rounded as on the device, whatever this file's compiler would like to fuse.
                 text = f" {expression.operator} ".join(map(self.operand, expression.operands))
                 sign = "-" if len(expression.operands) == 1 else ""
                 return f"__extension__(volatile {expression.type.name}){{{sign}{text}}}"
         return super().expression(expression)
 
-    def function(self, call: k.Call) -> str:
+    def function(self, call: ir.Call) -> str:
         return f"__builtin_{super().function(call)}"

@@ -8,7 +8,8 @@ from loopwright.backends.kernel_nodes import trips_of
 from loopwright.backends.mpi.printer import source
 from loopwright.backends.mpi.steps import Dealing, Program, cuttable, program
 from loopwright.backends.mpi.touches import touches
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.ir.refusal import Refusal
 
@@ -20,7 +21,7 @@ RUNTIME = (
 _CHUNKS, _LEADS = (2, 8, 32), (10, 35)
 _FEW = 16  # iterations for each rank, below which the loops within are worth sharing instead
 
-Cut = tuple[k.For, ...]  # the loops that are shared out of one nest; none where rank 0 runs it all
+Cut = tuple[ir.For, ...]  # the loops that are shared out of one nest; none where rank 0 runs it all
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ def runtime() -> dict[str, str]:
     return {name: runtime_file(name) for name in RUNTIME}
 
 
-def designs(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> Iterator[Design]:
+def designs(kernel: Kernel, sizes: Mapping[Symbol, int], ranks: int) -> Iterator[Design]:
     """The designs to try, the likeliest first. Raises Refusal where no loop can be shared."""
     choices = _choices(kernel, sizes, ranks)
     likeliest = tuple(cuts[0] for cuts in choices)
@@ -58,7 +59,7 @@ def neighbours(best: Design, sizes: Mapping[Symbol, int], ranks: int) -> Iterato
     return (design(best.kernel, settings) for settings in found if settings != old and any(settings.cuts))
 
 
-def design(kernel: k.Kernel, settings: Settings) -> Design:
+def design(kernel: Kernel, settings: Settings) -> Design:
     loops, dealing = [loop for cut in settings.cuts for loop in cut], settings.dealing
     steps, labels = program(kernel, (loop.var for loop in loops)), [loop.label for loop in loops]
     schedule = [f"blocks({','.join(labels)})"]
@@ -84,7 +85,7 @@ def _reason(steps: Program, labels: Sequence[str], dealing: Dealing) -> str:
     return ", and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
 
 
-def _choices(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> list[list[Cut]]:
+def _choices(kernel: Kernel, sizes: Mapping[Symbol, int], ranks: int) -> list[list[Cut]]:
     """For each outermost parallel loop, the ways to share it; the likeliest first."""
     counts, choices = {label: usual for label, (_, usual, _) in trips_of(kernel, sizes).items()}, []
     for outer in _outermost(kernel, kernel.body):
@@ -96,32 +97,32 @@ def _choices(kernel: k.Kernel, sizes: Mapping[Symbol, int], ranks: int) -> list[
         choices.append(sorted(cuts, key=lambda cut: -min(ranks * 4, *(counts[loop.label] for loop in cut))))
     if choices:
         return choices
-    for loop in k.loops(kernel.body):
+    for loop in ir.loops(kernel.body):
         if loop.parallel and (array := _scattered(kernel, loop)):
             reason = f"which elements of `{array.name}` a block of loop {loop.label} writes depends on data"
             raise Refusal(loop.line, f"{reason}, so no rank can own them")
-    obstacles = (loop.obstacle for loop in k.loops(kernel.body) if loop.obstacle)
+    obstacles = (loop.obstacle for loop in ir.loops(kernel.body) if loop.obstacle)
     raise next(obstacles, Refusal(kernel.line, "it has no counted loop for the ranks to share"))
 
 
-def _outermost(kernel: k.Kernel, nodes: Sequence[k.Node]) -> Iterator[k.For]:
+def _outermost(kernel: Kernel, nodes: Sequence[ir.Node]) -> Iterator[ir.For]:
     for node in nodes:
-        if isinstance(node, k.For) and node.parallel and _scattered(kernel, node) is None:
+        if isinstance(node, ir.For) and node.parallel and _scattered(kernel, node) is None:
             yield node
         else:
-            yield from _outermost(kernel, k.children(node))
+            yield from _outermost(kernel, ir.children(node))
 
 
-def _scattered(kernel: k.Kernel, loop: k.For) -> Symbol | None:
+def _scattered(kernel: Kernel, loop: ir.For) -> Symbol | None:
     """An array that any block of the loop may write anywhere."""
     steps = program(kernel, [loop.var])
     found = (touch for step in steps.steps if step.block for touch in touches(step, steps.arrays))
     return next((touch.array for touch in found if touch.anywhere and touch.use == "may write"), None)
 
 
-def _uneven(loop: k.For) -> bool:
+def _uneven(loop: ir.For) -> bool:
     """Whether the loop's iterations plainly differ in their work."""
     return any(
-        isinstance(node, k.Repeat) or (isinstance(node, k.For) and loop.var in node.range.span.symbols)
-        for node, _ in k.walk(loop.body)
+        isinstance(node, ir.Repeat) or (isinstance(node, ir.For) and loop.var in node.range.span.symbols)
+        for node, _ in ir.walk(loop.body)
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from loopwright.backends.kernel_nodes import counter_symbol
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Atom, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import INT
@@ -51,39 +51,39 @@ class Spreader:
         self.ranges.append(Range(counter_symbol(name), low, high, 1))
         return Poly.of(self.ranges[-1].var)
 
-    def index(self, index: k.Expression) -> Poly | None:
+    def index(self, index: ir.Expression) -> Poly | None:
         """An index as a polynomial, such as a row's start plus any byte; None where it may be anything."""
         before = len(self.ranges)
         if (found := self._arithmetic(index)) is not None:
             return found
         del self.ranges[before:]
         match index:
-            case k.Operation("&", (_, k.Constant(int(mask)))) if mask >= 0:
+            case ir.Operation("&", (_, ir.Constant(int(mask)))) if mask >= 0:
                 return self.between(ZERO, Poly.of(mask))
-            case k.Operation("%", (dividend, k.Constant(int(divisor)))) if divisor > 0:
+            case ir.Operation("%", (dividend, ir.Constant(int(divisor)))) if divisor > 0:
                 return self.between(Poly.of(0 if _natural(dividend) else 1 - divisor), Poly.of(divisor - 1))
         if index.type.size < INT.size:
             return self.between(Poly.of(index.type.minimum), Poly.of(index.type.maximum))
         return None
 
-    def _arithmetic(self, index: k.Expression) -> Poly | None:
+    def _arithmetic(self, index: ir.Expression) -> Poly | None:
         match index:
-            case k.Affine():
+            case ir.Affine():
                 return index.poly
-            case k.Constant(int(value)):
+            case ir.Constant(int(value)):
                 return Poly.of(value)
-            case k.Cast(operand) if operand.type.kind == "int" and index.type.holds(operand.type):
+            case ir.Cast(operand) if operand.type.kind == "int" and index.type.holds(operand.type):
                 return self.index(operand)
             # Unsigned arithmetic may wrap around.
-            case k.Operation("+" | "-" | "*", (first, second)) if index.type.signed:
+            case ir.Operation("+" | "-" | "*", (first, second)) if index.type.signed:
                 left, right = self.index(first), self.index(second)
                 if left is not None and right is not None:
                     return {"+": left + right, "-": left - right, "*": left * right}[index.operator]
         return None
 
 
-def _natural(value: k.Expression) -> bool:
+def _natural(value: ir.Expression) -> bool:
     """Whether the value's type, or the type that it was widened from, is unsigned."""
-    if value.type.signed and isinstance(value, k.Cast) and value.operand.type.kind == "int":
+    if value.type.signed and isinstance(value, ir.Cast) and value.operand.type.kind == "int":
         return value.type.size > value.operand.type.size and _natural(value.operand)
     return not value.type.signed

@@ -7,7 +7,8 @@ from loopwright.backends.c.scope import indented
 from loopwright.backends.c.typed_code import INDENT, Dialect, braced, branch, listed, parameters
 from loopwright.backends.mpi.steps import Control, Dealing, Program, Step
 from loopwright.backends.mpi.work import StepCode, function, mentioned, place_of
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.poly import Symbol
 from loopwright.ir.ranges import Range
 
@@ -61,7 +62,7 @@ def _entry(code: StepCode, dealing: Dealing) -> str:
     return listed("{", (f".{name} = {value}" for name, value in fields.items() if value), "},")
 
 
-def _entry_point(kernel: k.Kernel) -> list[str]:
+def _entry_point(kernel: Kernel) -> list[str]:
     body, given = [], "NULL, 0"
     if kernel.scalars:
         body = [listed("const struct lw_arguments lw_given = {", (s.name for s in kernel.scalars), "};")]
@@ -99,7 +100,7 @@ class _Printer:
         kernel_lines = function("static void lw_kernel", signature, [*body, "", *steps])
         return ["/* Every rank runs this. */", *kernel_lines]
 
-    def _array(self, array: k.Array) -> str:
+    def _array(self, array: Array) -> str:
         self._used |= array.low.symbols | array.high.symbols
         role = "LOCAL" if array not in self._program.kernel.arrays else "RESULT" if array.written else "INPUT"
         return (
@@ -144,12 +145,12 @@ class _Printer:
     def _control(self, control: Control) -> list[str]:
         node, body = control.node, self._sequence(control.body)
         match node:
-            case k.For():
+            case ir.For():
                 return self._loop(node.range, body)
-            case k.Repeat():
+            case ir.Repeat():
                 return braced("for (;;)", body)
-            case k.Break():
+            case ir.Break():
                 return ["break;"]
-        self._used |= mentioned([k.If(node.line, node.test, ())])
+        self._used |= mentioned([ir.If(node.line, node.test, ())])
         lines = branch(_C.expression(node.test), body, self._sequence(control.otherwise))
         return [*(self._step(control.fetch) if control.fetch else []), *lines]

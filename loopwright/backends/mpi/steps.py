@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import pointer_to
@@ -35,7 +36,7 @@ class Sum:
 class Step:
     number: int
     where: Literal["blocks", "first rank", "every rank"]
-    nodes: tuple[k.Node, ...]  # the loop that is cut runs over `block` here
+    nodes: tuple[ir.Node, ...]  # the loop that is cut runs over `block` here
     around: tuple[Range, ...]  # the loops that every rank runs around the step
     whole: Range | None = None  # of the loop that is cut
     block: Range | None = None
@@ -46,7 +47,7 @@ class Step:
 class Control:
     """A loop, branch or break that every rank runs."""
 
-    node: k.For | k.If | k.Repeat | k.Break
+    node: ir.For | ir.If | ir.Repeat | ir.Break
     body: "tuple[Step | Control, ...]" = ()
     otherwise: "tuple[Step | Control, ...]" = ()
     fetch: Step | None = None  # gives every rank what a branch's test reads
@@ -54,34 +55,34 @@ class Control:
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    kernel: k.Kernel
-    arrays: tuple[k.Array, ...]  # the kernel's, and then its locals that live across steps
+    kernel: Kernel
+    arrays: tuple[Array, ...]  # the kernel's, and then its locals that live across steps
     steps: tuple[Step, ...]
     body: tuple[Step | Control, ...]
 
 
-def band(loop: k.For) -> list[k.For]:
+def band(loop: ir.For) -> list[ir.For]:
     """The loop, and the parallel loops that are all of its body. Their iterations are all independent."""
     match loop.body:
-        case (k.For(parallel=True) as inner,) if not loop.locals:
+        case (ir.For(parallel=True) as inner,) if not loop.locals:
             return [loop, *band(inner)]
     return [loop]
 
 
-def cuttable(loop: k.For) -> list[k.For]:
+def cuttable(loop: ir.For) -> list[ir.For]:
     """The loops of a parallel band from which a rank can take a block, while it runs the others whole."""
     found = band(loop)
     counters = {each.var for each in found}
     return [each for each in found if counters.isdisjoint(each.range.symbols)]
 
 
-def program(kernel: k.Kernel, cuts: Iterable[Symbol]) -> Program:
+def program(kernel: Kernel, cuts: Iterable[Symbol]) -> Program:
     """`cuts` are the counters of the parallel loops to share out, of which none is within another."""
     return _Cutter(kernel, frozenset(cuts)).program()
 
 
 class _Cutter:
-    def __init__(self, kernel: k.Kernel, cuts: frozenset[Symbol]) -> None:
+    def __init__(self, kernel: Kernel, cuts: frozenset[Symbol]) -> None:
         self._kernel, self._cuts = kernel, cuts
         self._steps: list[Step] = []
         self._homes: dict[Symbol, Symbol] = {}  # the array that stands for each local that lives across steps
@@ -89,25 +90,25 @@ class _Cutter:
     def program(self) -> Program:
         body = self._sequence(self._hoisted(self._kernel.body, self._kernel.locals), ())
         own = [
-            k.Array(home, ZERO, Poly.of((local.type.count or 1) - 1), read=True, written=True)
+            Array(home, ZERO, Poly.of((local.type.count or 1) - 1), read=True, written=True)
             for local, home in self._homes.items()
         ]
         return Program(self._kernel, (*self._kernel.arrays, *own), tuple(self._steps), body)
 
-    def _hoisted(self, nodes: Sequence[k.Node], variables: Iterable[Symbol]) -> tuple[k.Node, ...]:
+    def _hoisted(self, nodes: Sequence[ir.Node], variables: Iterable[Symbol]) -> tuple[ir.Node, ...]:
         homes = {s: replace(s, type=pointer_to(s.type)) if s.type.is_number else s for s in variables}
         self._homes |= homes
 
-        def change(old: k.Expression) -> k.Expression:
-            moved = isinstance(old, k.Variable) and homes.get(old.symbol)
-            return k.Element(moved, k.Affine(ZERO)) if moved else old
+        def change(old: ir.Expression) -> ir.Expression:
+            moved = isinstance(old, ir.Variable) and homes.get(old.symbol)
+            return ir.Element(moved, ir.Affine(ZERO)) if moved else old
 
-        return k.rewritten(nodes, change)
+        return ir.rewritten(nodes, change)
 
-    def _shared(self, node: k.Node) -> bool:
-        return any(loop.var in self._cuts for loop in k.loops([node])) or _leaves(node)
+    def _shared(self, node: ir.Node) -> bool:
+        return any(loop.var in self._cuts for loop in ir.loops([node])) or _leaves(node)
 
-    def _sequence(self, nodes: Sequence[k.Node], around: tuple[Range, ...]) -> tuple[Step | Control, ...]:
+    def _sequence(self, nodes: Sequence[ir.Node], around: tuple[Range, ...]) -> tuple[Step | Control, ...]:
         found: list[Step | Control] = []
         for shared, group in groupby(nodes, self._shared):
             if shared:
@@ -120,48 +121,48 @@ class _Cutter:
         self._steps.append(step)
         return step
 
-    def _node(self, node: k.Node, around: tuple[Range, ...]) -> Step | Control:
-        assert not isinstance(node, k.Assign)
-        if isinstance(node, k.For):
+    def _node(self, node: ir.Node, around: tuple[Range, ...]) -> Step | Control:
+        assert not isinstance(node, ir.Assign)
+        if isinstance(node, ir.For):
             cut = next((loop for loop in cuttable(node) if node.parallel and loop.var in self._cuts), None)
             if cut:
                 return self._blocks(node, cut, around)
             return Control(node, self._sequence(self._hoisted(node.body, node.locals), (*around, node.range)))
-        if isinstance(node, k.If):
-            reads = any(isinstance(part, k.Element) for part in k.parts(node.test))
-            test = (k.If(node.line, node.test, ()),)
+        if isinstance(node, ir.If):
+            reads = any(isinstance(part, ir.Element) for part in ir.parts(node.test))
+            test = (ir.If(node.line, node.test, ()),)
             fetch = self._added(Step(len(self._steps), "every rank", test, around)) if reads else None
             return Control(
                 node, self._sequence(node.body, around), self._sequence(node.otherwise, around), fetch
             )
-        return Control(node, self._sequence(k.children(node), around))
+        return Control(node, self._sequence(ir.children(node), around))
 
-    def _blocks(self, outer: k.For, cut: k.For, around: tuple[Range, ...]) -> Step:
+    def _blocks(self, outer: ir.For, cut: ir.For, around: tuple[Range, ...]) -> Step:
         first, last = (
             Poly.of(Symbol(name, name, cut.var.type, "parameter")) for name in ("lw_first", "lw_last")
         )
         block = Range(cut.var, first, last, cut.range.step)
 
-        def change(node: k.Node) -> k.Node:
-            return replace(node, range=block) if isinstance(node, k.For) and node.var is cut.var else node
+        def change(node: ir.Node) -> ir.Node:
+            return replace(node, range=block) if isinstance(node, ir.For) and node.var is cut.var else node
 
         sums = tuple(_sums(outer, cut, self._homes))
-        nodes = k.transformed([outer], change)
+        nodes = ir.transformed([outer], change)
         return self._added(Step(len(self._steps), "blocks", nodes, around, cut.range, block, sums))
 
 
-def _leaves(node: k.Node) -> bool:
+def _leaves(node: ir.Node) -> bool:
     """Whether the node may break out of a loop around it."""
-    return isinstance(node, k.Break) or (isinstance(node, k.If) and any(map(_leaves, k.children(node))))
+    return isinstance(node, ir.Break) or (isinstance(node, ir.If) and any(map(_leaves, ir.children(node))))
 
 
-def _sums(outer: k.For, cut: k.For, homes: Mapping[Symbol, Symbol]) -> Iterator[Sum]:
+def _sums(outer: ir.For, cut: ir.For, homes: Mapping[Symbol, Symbol]) -> Iterator[Sum]:
     """The reductions that the cut loop carries, or that join its blocks through a loop around it."""
     loops = band(outer)
     carrying = loops[: [loop.var for loop in loops].index(cut.var) + 1]
     operators = {homes.get(r.symbol, r.symbol): r.operator for loop in carrying for r in loop.reductions}
-    counters = {loop.var for loop in k.loops([outer])}
+    counters = {loop.var for loop in ir.loops([outer])}
     for array, operator in operators.items():
-        places = {e.flat for e in k.expressions([outer]) if isinstance(e, k.Element) and e.array is array}
+        places = {e.flat for e in ir.expressions([outer]) if isinstance(e, ir.Element) and e.array is array}
         place = places.pop()
         yield Sum(array, operator, not places and place is not None and counters.isdisjoint(place.symbols))

@@ -10,7 +10,8 @@ from typing import Literal
 
 from loopwright.backends.mpi.intervals import Spreader, interval
 from loopwright.backends.mpi.steps import Step
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Array
 from loopwright.ir.poly import ONE, ZERO, Op, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
 
@@ -36,7 +37,7 @@ class Touch:
         return found - {loop.var for loop in self.loops}
 
 
-def touches(step: Step, arrays: Sequence[k.Array]) -> list[Touch]:
+def touches(step: Step, arrays: Sequence[Array]) -> list[Touch]:
     shared, summed = {array.symbol: array for array in arrays}, {each.array for each in step.sums}
     found = [
         _touch(element, "sums" if element.array in summed else use, ranges, shared[element.array], step)
@@ -46,44 +47,46 @@ def touches(step: Step, arrays: Sequence[k.Array]) -> list[Touch]:
     return _joined(dict.fromkeys(found))
 
 
-def _assigned(nodes: Iterable[k.Node]) -> frozenset[k.Element]:
+def _assigned(nodes: Iterable[ir.Node]) -> frozenset[ir.Element]:
     """What these nodes assign on every path, unless one of them breaks."""
-    found: set[k.Element] = set()
+    found: set[ir.Element] = set()
     for node in nodes:
-        if isinstance(node, k.If):
+        if isinstance(node, ir.If):
             found |= _assigned(node.body) & _assigned(node.otherwise)
         elif (
-            isinstance(node, k.Assign) and isinstance(node.target, k.Element) and node.target.flat is not None
+            isinstance(node, ir.Assign)
+            and isinstance(node.target, ir.Element)
+            and node.target.flat is not None
         ):
             found.add(node.target)
     return frozenset(found)
 
 
 def _accesses(
-    nodes: Sequence[k.Node],
+    nodes: Sequence[ir.Node],
     ranges: tuple[Range, ...],
-    known: frozenset[k.Element],
-    certain: frozenset[k.Element],
+    known: frozenset[ir.Element],
+    certain: frozenset[ir.Element],
     sure: bool,
-) -> Iterator[tuple[k.Element, Use, tuple[Range, ...]]]:
+) -> Iterator[tuple[ir.Element, Use, tuple[Range, ...]]]:
     """The iteration has written what is `known`, and will write what is `certain`. `sure` nodes all run."""
     certain |= _assigned(nodes) if sure else frozenset()
     for node in nodes:
-        reads = [each for each in k.evaluated(node) if isinstance(each, k.Element) and each not in known]
-        target = node.target if isinstance(node, k.Assign) and isinstance(node.target, k.Element) else None
+        reads = [each for each in ir.evaluated(node) if isinstance(each, ir.Element) and each not in known]
+        target = node.target if isinstance(node, ir.Assign) and isinstance(node.target, ir.Element) else None
         yield from ((each, "reads", ranges) for each in reads if each != target)
         if target and target not in known:
             use: Use = "updates" if target in reads else "writes"
             yield target, use if target in certain else "may write", ranges
-        if isinstance(node, k.For):
+        if isinstance(node, ir.For):
             yield from _accesses(node.body, (*ranges, node.range), known, certain, sure)
         else:
-            for arm in (node.body, node.otherwise) if isinstance(node, k.If) else (k.children(node),):
+            for arm in (node.body, node.otherwise) if isinstance(node, ir.If) else (ir.children(node),):
                 yield from _accesses(arm, ranges, known, certain, sure=False)
         known |= _assigned([node])
 
 
-def _touch(element: k.Element, use: Use, ranges: tuple[Range, ...], array: k.Array, step: Step) -> Touch:
+def _touch(element: ir.Element, use: Use, ranges: tuple[Range, ...], array: Array, step: Step) -> Touch:
     spreader, known = Spreader(), {each.var: each for each in ranges}
     start = spreader.index(element.index)
     if use == "updates" and (start is None or step.block is None):

@@ -17,7 +17,7 @@ from loopwright.backends.c.typed_code import (
 from loopwright.backends.kernel_nodes import at, counter_symbol, local_symbol, stored
 from loopwright.backends.mpi.steps import Program, Step, Sum
 from loopwright.backends.mpi.touches import Touch, touches
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Symbol
 from loopwright.ir.ranges import Range
 from loopwright.ir.types import LONG, pointer_to
@@ -30,13 +30,13 @@ def function(opening: str, parameters: Iterable[str], body: Iterable[str]) -> li
     return [listed(f"{opening}(", list(parameters) or ["void"], ")"), *braced("", body), ""]
 
 
-def mentioned(nodes: Sequence[k.Node]) -> set[Symbol]:
-    found = {symbol for loop in k.loops(nodes) for symbol in loop.range.symbols}
-    for each in k.expressions(nodes):
-        if isinstance(each, k.Affine):
+def mentioned(nodes: Sequence[ir.Node]) -> set[Symbol]:
+    found = {symbol for loop in ir.loops(nodes) for symbol in loop.range.symbols}
+    for each in ir.expressions(nodes):
+        if isinstance(each, ir.Affine):
             found |= each.poly.symbols
-        elif isinstance(each, k.Variable | k.Element):
-            found.add(k.symbol_of(each))
+        elif isinstance(each, ir.Variable | ir.Element):
+            found.add(ir.symbol_of(each))
     return found
 
 
@@ -57,24 +57,24 @@ class StepCode:
         summed = {each.array for each in step.sums}
         self.arrays = [array.symbol for array in program.arrays if array.symbol in used - summed]
 
-    def _with_parts(self) -> tuple[k.Node, ...]:
+    def _with_parts(self) -> tuple[ir.Node, ...]:
         """Makes sums wrap, since a part may overflow where the whole would not. One element's sum is a
         variable.
         """
         sums = {each.array: each for each in self.step.sums}
-        totals = {each.array: k.Variable(_total(each)) for each in sums.values() if each.single}
+        totals = {each.array: ir.Variable(_total(each)) for each in sums.values() if each.single}
 
-        def wrapping(node: k.Node) -> k.Node:
-            if not isinstance(node, k.Assign) or k.symbol_of(node.target) not in sums:
+        def wrapping(node: ir.Node) -> ir.Node:
+            if not isinstance(node, ir.Assign) or ir.symbol_of(node.target) not in sums:
                 return node
             assert node.update is not None
             if node.target.type.kind == "float" or node.update.operator not in "+*":
                 return node
             return replace(node, value=join_parts(node.update.operator, node.target, node.update.operand))
 
-        nodes = k.transformed(self.step.nodes, wrapping)
-        return k.rewritten(
-            nodes, lambda old: totals.get(old.array, old) if isinstance(old, k.Element) else old
+        nodes = ir.transformed(self.step.nodes, wrapping)
+        return ir.rewritten(
+            nodes, lambda old: totals.get(old.array, old) if isinstance(old, ir.Element) else old
         )
 
     def arguments(self) -> list[str]:

@@ -9,7 +9,8 @@ from loopwright.backends.verilog.counters import Counters, Sets
 from loopwright.backends.verilog.limits import Limits
 from loopwright.backends.verilog.memories import Access, Memory, Path, Touch, Traffic
 from loopwright.backends.verilog.values import Register, Span, Value, named
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import ZERO, Symbol
 
 
@@ -31,7 +32,7 @@ class Block:
 class Storage:
     """The kernel's variables and arrays. `known` holds ranges that an earlier translation has found."""
 
-    def __init__(self, kernel: k.Kernel, limits: Limits, known: dict[Symbol, Span]) -> None:
+    def __init__(self, kernel: Kernel, limits: Limits, known: dict[Symbol, Span]) -> None:
         self.graph, self.limits, self._known = Arithmetic(), limits, known
         self.inputs = {symbol: Register(symbol.name, limits.spans[symbol]) for symbol in kernel.scalars}
         self.counters = Counters(self.graph, limits, self.inputs)
@@ -94,14 +95,14 @@ class Builder:
         """Empties these variables, so that they carry nothing from one iteration to the next."""
         self._variables |= {symbol: _Held(None) for symbol in symbols if symbol.type.is_number}
 
-    def run(self, nodes: Iterable[k.Node]) -> None:
+    def run(self, nodes: Iterable[ir.Node]) -> None:
         for node in nodes:
-            if isinstance(node, k.If):
+            if isinstance(node, ir.If):
                 self.branch(self.test(node.test), self.running(node.body), self.running(node.otherwise))
-            elif isinstance(node, k.Assign):
+            elif isinstance(node, ir.Assign):
                 self._assign(node)
 
-    def running(self, nodes: Iterable[k.Node]) -> Callable[[], None]:
+    def running(self, nodes: Iterable[ir.Node]) -> Callable[[], None]:
         return lambda: self.run(nodes)
 
     def branch(self, test: Value, yes: Callable[[], None], no: Callable[[], None] = lambda: None) -> None:
@@ -143,9 +144,9 @@ class Builder:
         parts = self._graph.joined(held.operator, held.parts, span)
         return self._storage.note(symbol, self._graph.joined(held.operator, [held.base, parts], span))
 
-    def _assign(self, node: k.Assign) -> None:
-        storage, symbol = self._storage, k.symbol_of(node.target)
-        if isinstance(node.target, k.Element):
+    def _assign(self, node: ir.Assign) -> None:
+        storage, symbol = self._storage, ir.symbol_of(node.target)
+        if isinstance(node.target, ir.Element):
             value = storage.note(symbol, self.value(node.value))
             self.traffic.store(storage.memory(symbol), self._touch(node.target, value))
         elif node.update:
@@ -172,7 +173,7 @@ class Builder:
             return None
         return "min" if test.operands[0] is yes else "max", other
 
-    def _touch(self, element: k.Element, stored: Value | None = None) -> Touch:
+    def _touch(self, element: ir.Element, stored: Value | None = None) -> Touch:
         counters, low = self._storage.counters, self._storage.memory(element.array).low
         if element.flat is None:
             address = self._graph.add(self.value(element.index), counters.value(-low))
@@ -180,53 +181,53 @@ class Builder:
         index = element.flat.substitute(counters.meanings) - low
         return Touch(index - index.offset, index.offset, self.copy, self._path, stored)
 
-    def _load(self, element: k.Element) -> Value:
+    def _load(self, element: ir.Element) -> Value:
         touch, memory = self._touch(element), self._storage.memory(element.array)
         fixed = not isinstance(touch.base, Value) and not self._storage.counters.moving(touch.base)
         early = self.setup if fixed and element.array not in self.stored else None
         return (early or self).traffic.load(memory, touch)
 
-    def test(self, expression: k.Expression) -> Value:
+    def test(self, expression: ir.Expression) -> Value:
         return self._graph.truth(self.value(expression))
 
-    def value(self, expression: k.Expression) -> Value:
+    def value(self, expression: ir.Expression) -> Value:
         return self._graph.wrap(self._exact(expression), Span.of(expression.type))
 
-    def _exact(self, expression: k.Expression) -> Value:
+    def _exact(self, expression: ir.Expression) -> Value:
         graph, counters = self._graph, self._storage.counters
         match expression:
-            case k.Constant():
+            case ir.Constant():
                 return graph.number(int(expression.value))
-            case k.Variable(symbol) if symbol in counters.meanings:
+            case ir.Variable(symbol) if symbol in counters.meanings:
                 return counters.value(counters.meanings[symbol])
-            case k.Variable(symbol):
+            case ir.Variable(symbol):
                 return self._settled(symbol, self._held(symbol)) or graph.zero
-            case k.Affine():
+            case ir.Affine():
                 return counters.value(expression.poly.substitute(counters.meanings))
-            case k.Element():
+            case ir.Element():
                 return self._load(expression)
-            case k.Cast():
+            case ir.Cast():
                 return self.value(expression.operand)
-            case k.Call():  # `abs` is the only one on integers
+            case ir.Call():  # `abs` is the only one on integers
                 return graph.absolute(self.value(expression.operands[0]))
-            case k.Operation("+" | "-" | "~"):
+            case ir.Operation("+" | "-" | "~"):
                 return graph.total(self._terms(expression, 1))
-            case k.Operation("!", (operand,)):
+            case ir.Operation("!", (operand,)):
                 return graph.negation(self.test(operand))
-            case k.Operation("?", (test, yes, no)):
+            case ir.Operation("?", (test, yes, no)):
                 return graph.select(self.test(test), self.value(yes), self.value(no))
-        assert isinstance(expression, k.Operation)
+        assert isinstance(expression, ir.Operation)
         a, b = map(self.value, expression.operands)
         return graph.binary(expression.operator, a, b, 8 * expression.type.size)
 
-    def _terms(self, expression: k.Expression, sign: int) -> Iterator[Term]:
+    def _terms(self, expression: ir.Expression, sign: int) -> Iterator[Term]:
         """Flattens a sum, which wraps to the same result in any order."""
         match expression:
-            case k.Operation("+" | "-" as operator, (*first, last)):
+            case ir.Operation("+" | "-" as operator, (*first, last)):
                 for operand in first:
                     yield from self._terms(operand, sign)
                 yield from self._terms(last, sign if operator == "+" else -sign)
-            case k.Operation("~", (operand,)):
+            case ir.Operation("~", (operand,)):
                 yield from self._terms(operand, -sign)
                 yield -sign, self._graph.one
             case _:

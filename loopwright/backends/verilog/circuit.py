@@ -11,7 +11,8 @@ from loopwright.backends.verilog.preparing import has_loop, prepare_body
 from loopwright.backends.verilog.scheduling import Plan, Scheduler
 from loopwright.backends.verilog.values import Register, Span, Value
 from loopwright.backends.verilog.widths import measure_widths
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.poly import Symbol
 
 _PORTS, _LANES = 8, 32
@@ -45,7 +46,7 @@ class Ports:
 
 @dataclass(frozen=True, slots=True)
 class Circuit:
-    kernel: k.Kernel
+    kernel: Kernel
     plans: list[Plan]
     entry: Block | None
     inputs: dict[Symbol, Register]
@@ -63,7 +64,7 @@ class Circuit:
         return [ports for ports in self.ports if not ports.memory.local]
 
 
-def build(kernel: k.Kernel, limits: Limits, settings: Settings) -> Circuit:
+def build(kernel: Kernel, limits: Limits, settings: Settings) -> Circuit:
     body, expanded = prepare_body(kernel, limits, settings.expand)
     known: dict[Symbol, Span] = {}
     for _ in range(2):  # the first finds what the local variables and arrays ever hold
@@ -113,7 +114,7 @@ class _Control:
         self._blocks: list[Block] = []
         self._open(Block("entry", "At the start"))
 
-    def blocks(self, body: Sequence[k.Node]) -> list[Block]:
+    def blocks(self, body: Sequence[ir.Node]) -> list[Block]:
         self._nodes(body)
         self._leave(None)
         return self._blocks
@@ -136,21 +137,21 @@ class _Control:
         exits = [(test, target), (self._graph.negation(test), otherwise)]
         block.exits = [each for each in exits if each[0] is not self._graph.zero]
 
-    def _nodes(self, nodes: Sequence[k.Node]) -> None:
+    def _nodes(self, nodes: Sequence[ir.Node]) -> None:
         for node in nodes:
             if not has_loop([node]):
                 self._builder.run([node])
                 continue
             after = Block(f"after_{node.line}", f"After the statement at line {node.line}")
-            if isinstance(node, k.For):
+            if isinstance(node, ir.For):
                 self._for(node, after)
-            elif isinstance(node, k.Repeat):
+            elif isinstance(node, ir.Repeat):
                 self._repeat(node, after)
-            elif isinstance(node, k.If):
+            elif isinstance(node, ir.If):
                 self._if(node, after)
             self._open(after)
 
-    def _if(self, node: k.If, after: Block) -> None:
+    def _if(self, node: ir.If, after: Block) -> None:
         arms = [Block(f"{arm}_{node.line}", f"The `{arm}` of line {node.line}") for arm in ("if", "else")]
         self._leave(arms[0], self._builder.test(node.test), arms[1])
         for block, nodes in zip(arms, (node.body, node.otherwise), strict=True):
@@ -158,9 +159,9 @@ class _Control:
             self._nodes(nodes)
             self._leave(after)
 
-    def _repeat(self, loop: k.Repeat, after: Block) -> None:
+    def _repeat(self, loop: ir.Repeat, after: Block) -> None:
         leaving, name = loop.body[-1], f"loop_{loop.line}"
-        assert isinstance(leaving, k.If)
+        assert isinstance(leaving, ir.If)
         if not has_loop(loop.body):
             return self._add(
                 Pipeline(self._storage, loop, name, self._lanes).uncounted(loop, leaving.test), after
@@ -172,7 +173,7 @@ class _Control:
         self._leave(after, self._builder.test(leaving.test), head)
         return None
 
-    def _for(self, loop: k.For, after: Block) -> None:
+    def _for(self, loop: ir.For, after: Block) -> None:
         counters = self._storage.counters
         chain = flattenable_chain(loop, self._storage.limits)
         if chain and (pipeline := self._pipeline(chain)):
@@ -188,7 +189,7 @@ class _Control:
         latch.sets |= then
         return None
 
-    def _pipeline(self, chain: Sequence[k.For]) -> Pipeline | None:
+    def _pipeline(self, chain: Sequence[ir.For]) -> Pipeline | None:
         """One pipeline for a chain of loops; None where the outer loops would slow the innermost down."""
 
         def built(unroll: int, lead: int, alone: bool) -> Pipeline:

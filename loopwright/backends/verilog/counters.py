@@ -10,7 +10,7 @@ from functools import reduce
 from loopwright.backends.verilog.arithmetic import Arithmetic, Term
 from loopwright.backends.verilog.limits import Limits
 from loopwright.backends.verilog.values import Register, Span, Value, named
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ONE, ZERO, Atom, Monomial, Poly, Symbol, symbols_of
 from loopwright.ir.types import LONG
 
@@ -21,7 +21,7 @@ Sets = dict[Register, Value]
 class Level:
     """A loop that is being translated."""
 
-    loop: k.For
+    loop: ir.For
     trips: Symbol
     stride: int  # how far a trip moves the counter
     distance: Poly
@@ -38,7 +38,7 @@ class Counters:
         self.piped: list[Level] = []  # the loops that make up the pipeline, the outermost first
         self._inductions: dict[tuple[Poly, ...], dict[Level, Register]] = {}
 
-    def enter(self, loop: k.For, unroll: int = 1, lead: int = 0) -> Level:
+    def enter(self, loop: ir.For, unroll: int = 1, lead: int = 0) -> Level:
         """Starts a loop, which runs `lead` trips before its first iteration."""
         bounds, name, stride = loop.range, loop.var.name, abs(loop.range.step) * unroll
         far = bounds.span.substitute(self.meanings)

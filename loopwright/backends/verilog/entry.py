@@ -6,7 +6,7 @@ from loopwright.backends.c.typed_code import INDENT, Dialect, braced, prototype
 from loopwright.backends.design import DECLINED
 from loopwright.backends.magnitudes import Magnitudes, terms_in_double
 from loopwright.backends.verilog.circuit import Circuit
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ONE, ZERO, Poly
 
 _PATIENCE = 1 << 16  # iterations, on average, after which a loop that is not counted is taken to be stuck
@@ -61,25 +61,25 @@ def _beyond(circuit: Circuit) -> Iterator[str]:
         ctype, span = symbol.type, register.span
         for sign, end, usual in (("<", span.low, ctype.minimum), (">", span.high, ctype.maximum)):
             if end != usual:
-                yield f"{symbol.name} {sign} {dialect.constant(k.Constant(end, ctype))}"
+                yield f"{symbol.name} {sign} {dialect.constant(ir.Constant(end, ctype))}"
     spans = zip(circuit.kernel.arrays, circuit.shared, strict=True)
     for count, bits in dict.fromkeys(
         (array.high - array.low + 1, ports.address_bits) for array, ports in spans
     ):
         if count.constant is None:
             # In floating point, since a compiler may warn that a narrow size can never be so large.
-            yield f"(double){dialect.operand(k.Affine(count))} > {1 << bits}"
+            yield f"(double){dialect.operand(ir.Affine(count))} > {1 << bits}"
 
 
-def _iterations(nodes: Iterable[k.Node], magnitudes: Magnitudes) -> Poly:
+def _iterations(nodes: Iterable[ir.Node], magnitudes: Magnitudes) -> Poly:
     """A bound on how often any statement runs, in the magnitudes of the arguments."""
     total = ONE
     for node in nodes:
-        if isinstance(node, k.For):
+        if isinstance(node, ir.For):
             magnitudes.count(node.var, node.range.first, node.range.last, 0)
             total += (magnitudes.note(node.range.span) + 1) * _iterations(node.body, magnitudes)
-        elif isinstance(node, k.Repeat):
+        elif isinstance(node, ir.Repeat):
             total += _iterations(node.body, magnitudes) * _PATIENCE
-        elif k.children(node):
-            total += _iterations(k.children(node), magnitudes)
+        elif ir.children(node):
+            total += _iterations(ir.children(node), magnitudes)
     return total

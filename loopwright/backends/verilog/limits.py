@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from functools import reduce
 
 from loopwright.backends.verilog.values import Span
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Array, Kernel
 from loopwright.ir.poly import Atom, Poly, Symbol, symbols_of, truncated
 from loopwright.ir.ranges import Range
 from loopwright.ir.refusal import Refusal
@@ -12,14 +13,16 @@ from loopwright.ir.refusal import Refusal
 SIDE_BITS, LENGTH_BITS = 16, 24  # of a size that multiplies another, and of any other size or an address
 
 
-def check_buildable(kernel: k.Kernel) -> None:
-    for node, _ in k.walk(kernel.body):
-        used = [*([node.target] if isinstance(node, k.Assign) else []), *k.evaluated(node)]
+def check_buildable(kernel: Kernel) -> None:
+    for node, _ in ir.walk(kernel.body):
+        used = [*([node.target] if isinstance(node, ir.Assign) else []), *ir.evaluated(node)]
         if real := next((each for each in used if each.type.kind == "float"), None):
-            named = f"`{k.symbol_of(real).name}`" if isinstance(real, k.Variable | k.Element) else "a value"
+            named = (
+                f"`{ir.symbol_of(real).name}`" if isinstance(real, ir.Variable | ir.Element) else "a value"
+            )
             reason = f"{named} is a `{real.type.name}`, and the open FPGA flow has no floating point"
             raise Refusal(node.line, reason, "use fixed-point integers, or the HLS output")
-        for array in (each.array for each in used if isinstance(each, k.Element)):
+        for array in (each.array for each in used if isinstance(each, ir.Element)):
             if kernel.array(array) is None and array.type.count is None:
                 reason = f"the local array `{array.name}` has no constant length, so no memory can be built"
                 raise Refusal(node.line, reason, "give it a constant length")
@@ -28,10 +31,10 @@ def check_buildable(kernel: k.Kernel) -> None:
 class Limits:
     """The ranges that a module's inputs may have. They are widened if the call at `sizes` needs that."""
 
-    def __init__(self, kernel: k.Kernel, sizes: Mapping[Symbol, int]) -> None:
+    def __init__(self, kernel: Kernel, sizes: Mapping[Symbol, int]) -> None:
         self._facts, self._sizes = kernel.facts, sizes
-        polys = [end for loop in k.loops(kernel.body) for end in (loop.range.first, loop.range.last)]
-        polys += [e.flat for e in k.expressions(kernel.body) if isinstance(e, k.Element) and e.flat]
+        polys = [end for loop in ir.loops(kernel.body) for end in (loop.range.first, loop.range.last)]
+        polys += [e.flat for e in ir.expressions(kernel.body) if isinstance(e, ir.Element) and e.flat]
         polys += [end for array in kernel.arrays for end in (array.low, array.high)]
         monomials = [monomial for poly in polys for monomial in poly.terms]
         sides = {s for monomial in monomials if monomial[1:] for atom in monomial for s in symbols_of(atom)}
@@ -75,7 +78,7 @@ class Limits:
             for gap in bounds.span.alternatives("min")
         )
 
-    def address_bits(self, array: k.Array) -> int:
+    def address_bits(self, array: Array) -> int:
         last = array.high - array.low
         now = int(last.evaluate(self._sizes)) if last.symbols <= self._sizes.keys() else 0
         return max(min(self.span(last).high.bit_length(), max(LENGTH_BITS, now.bit_length())), 1)

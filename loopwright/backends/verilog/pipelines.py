@@ -9,11 +9,11 @@ from loopwright.backends.verilog.limits import Limits
 from loopwright.backends.verilog.preparing import has_loop, written_arrays
 from loopwright.backends.verilog.values import BIT, Register, Span, Value, in_order, named
 from loopwright.backends.verilog.windows import windows
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Symbol
 
 
-def flattenable_chain(loop: k.For, limits: Limits) -> list[k.For] | None:
+def flattenable_chain(loop: ir.For, limits: Limits) -> list[ir.For] | None:
     """The loop and those within it, if they are a chain whose trip counts stay the same throughout.
 
     A statement beside an inner loop runs in that loop's first or last iteration, so the loop must not be
@@ -21,7 +21,7 @@ def flattenable_chain(loop: k.For, limits: Limits) -> list[k.For] | None:
     """
     chain = [loop]
     while inner := [node for node in chain[-1].body if has_loop([node])]:
-        if inner[1:] or not isinstance(inner[0], k.For):
+        if inner[1:] or not isinstance(inner[0], ir.For):
             return None
         if any(outer.var in inner[0].range.span.symbols for outer in chain):
             return None
@@ -31,7 +31,7 @@ def flattenable_chain(loop: k.For, limits: Limits) -> list[k.For] | None:
     return chain
 
 
-def _carried(loop: k.For) -> set[Symbol]:
+def _carried(loop: ir.For) -> set[Symbol]:
     """What the loop carries, with its local arrays, since its iterations share one memory for each."""
     return {
         *loop.carries,
@@ -43,7 +43,7 @@ def _carried(loop: k.For) -> set[Symbol]:
 class Pipeline:
     """`setup` runs once, and works out what the iterations of `loop` have in common."""
 
-    def __init__(self, storage: Storage, nest: k.For | k.Repeat, name: str, lanes: int) -> None:
+    def __init__(self, storage: Storage, nest: ir.For | ir.Repeat, name: str, lanes: int) -> None:
         self._storage, self._graph, self._counters = storage, storage.graph, storage.counters
         self.setup, self.loop = Block(f"{name}_setup", f"Before the loop at line {nest.line}"), Block(name)
         self.empty, self.lead = storage.graph.zero, 0
@@ -51,7 +51,7 @@ class Pipeline:
         self._before, self._body = Builder(storage, self.setup), Builder(storage, self.loop, lanes)
         self._body.setup, self._body.stored = self._before, written_arrays([nest])
 
-    def counted(self, chain: Sequence[k.For], unroll: int, lead: int, alone: bool) -> "Pipeline":
+    def counted(self, chain: Sequence[ir.For], unroll: int, lead: int, alone: bool) -> "Pipeline":
         """Builds the pipeline with the windows that `lead` iterations fill. `self.lead` would fill all.
 
         With `alone`, only the innermost loop's work is built, to see what flattening costs that loop.
@@ -80,7 +80,7 @@ class Pipeline:
         self.loop.unroll, self.loop.lead = unroll, lead
         return self._hoisted()
 
-    def uncounted(self, loop: k.Repeat, leaving: k.Expression) -> "Pipeline":
+    def uncounted(self, loop: ir.Repeat, leaving: ir.Expression) -> "Pipeline":
         body = self._body
         body.copy, body.traffic.carried = 0, written_arrays([loop])
         body.run(loop.body[:-1])

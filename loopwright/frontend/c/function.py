@@ -11,7 +11,7 @@ from loopwright.frontend.lower.routine import Routine
 from loopwright.frontend.lower.variables import Scope, Variable, field_path, within
 from loopwright.frontend.source.tokens import is_name
 from loopwright.frontend.source.unit import Declaration
-from loopwright.ir.kernel import COMPARISONS
+from loopwright.ir.typed_code import COMPARISONS
 from loopwright.ir.types import INT, LONG, OPAQUE, UNSIGNED_LONG, CType, common_type, pointer_to
 
 

@@ -11,7 +11,7 @@ from loopwright.frontend.lower.context import Place, Temporary, Value
 from loopwright.frontend.lower.reader import Reader
 from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.tokens import for_display
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import Arm, Builder, binary, converted
 from loopwright.ir.memory import UNKNOWN, Access, local_base
 from loopwright.ir.poly import ZERO, Poly, Symbol
@@ -25,7 +25,7 @@ NOT_COMPUTED = "a kernel cannot compute `{}`"
 class Located(NamedTuple):
     node: s.Expression
     place: Place | None  # as the analysis sees it
-    code: k.Expression
+    code: ir.Expression
 
 
 class Accesses(Builder):
@@ -37,15 +37,15 @@ class Accesses(Builder):
         self.references: set[s.Span] = set()  # the source tokens of each access
         self.deferred: dict[s.Expression, Arm] = {}
         self.own: dict[Variable, Symbol] = {}  # the variables that live and die within the statement
-        self.aliases: dict[Variable, k.Expression] = {}  # a helper's parameters, as their arguments
+        self.aliases: dict[Variable, ir.Expression] = {}  # a helper's parameters, as their arguments
         self.always = True  # the code in hand runs whenever its statement does
         self.addressing = False  # the code in hand works out an address
         self.called_at: int | None = None  # the line of the call, in a helper
 
     @abstractmethod
-    def value(self, node: s.Expression) -> k.Expression: ...
+    def value(self, node: s.Expression) -> ir.Expression: ...
 
-    def defer(self, node: s.Expression) -> k.Expression:
+    def defer(self, node: s.Expression) -> ir.Expression:
         """Lowers a subscript, an argument or an initialiser, whose code is needed only if `take` asks for it.
 
         Where the analysis knows the value as a polynomial or a place, that stands in for the code. Code with
@@ -60,7 +60,7 @@ class Accesses(Builder):
         self.deferred[node] = before, value
         return value
 
-    def take(self, node: s.Expression) -> k.Expression:
+    def take(self, node: s.Expression) -> ir.Expression:
         before, value = self.deferred.pop(node)
         self.out += before
         return value
@@ -68,7 +68,7 @@ class Accesses(Builder):
     def line(self, node: s.Node) -> int:
         return self.called_at or self.function.unit.line(self.context.first(node))
 
-    def opaque(self, node: s.Node, reason: str, remedy: str | None = None) -> k.Opaque:
+    def opaque(self, node: s.Node, reason: str, remedy: str | None = None) -> ir.Opaque:
         """A value that typed code does not model. The reason may have `{}` for the user's own words."""
 
         def refusal() -> Refusal:
@@ -78,16 +78,16 @@ class Accesses(Builder):
             return Refusal(self.line(node), for_display(reason.replace("{}", spelled)), remedy)
 
         ctype = node.type if isinstance(node, s.Expression) else OPAQUE
-        return k.Opaque(k.NUMBERS.get(ctype, ctype), refusal)
+        return ir.Opaque(ir.NUMBERS.get(ctype, ctype), refusal)
 
-    def temporary(self, name: str, ctype: CType) -> k.Variable:
-        return k.Variable(Symbol(f"{_OWN}{next(self.context.numbers)}", name, ctype, "local"))
+    def temporary(self, name: str, ctype: CType) -> ir.Variable:
+        return ir.Variable(Symbol(f"{_OWN}{next(self.context.numbers)}", name, ctype, "local"))
 
     def declare(self, variable: Variable) -> Symbol:
         symbol = self.own[variable] = self.temporary(variable.name, variable.type).symbol
         return symbol
 
-    def local(self, node: s.Node, symbol: Symbol) -> k.Lvalue:
+    def local(self, node: s.Node, symbol: Symbol) -> ir.Lvalue:
         return self._lvalue(node, Place(local_base(symbol)), (), symbol.type)
 
     @contextmanager
@@ -177,7 +177,7 @@ class Accesses(Builder):
         fits = start and (start.base, start.path) == (place.base, (*place.path[:depth], ZERO))
         return span if fits and span and span[0] == reference[0] and span != reference else None
 
-    def _known(self, node: s.Name) -> k.Expression | None:
+    def _known(self, node: s.Name) -> ir.Expression | None:
         """The value of a name that is not kept in memory."""
         variable, meaning = node.variable, self.context.meaning(node.variable)
         if variable in self.aliases:
@@ -190,21 +190,21 @@ class Accesses(Builder):
             return self._affine(node, meaning.value)
         return None
 
-    def invariant(self, node: s.Expression) -> k.Expression:
+    def invariant(self, node: s.Expression) -> ir.Expression:
         """An enumerator or a `sizeof`, which another build may give another value."""
         symbol = self.values.within(self.context.aside({})).invariant_symbol(node, None)
         if symbol is None:
             return self.opaque(node, NOT_COMPUTED)
         return self._affine(node, Value(Poly.of(symbol), symbol.type))
 
-    def _affine(self, node: s.Expression, value: Value) -> k.Expression:
-        if (ctype := k.NUMBERS.get(value.type)) is None:
-            return self.opaque(node, k.NOT_A_NUMBER)
-        return converted(k.Affine(value.poly), ctype) if value.wrapped else k.Affine(value.poly, ctype)
+    def _affine(self, node: s.Expression, value: Value) -> ir.Expression:
+        if (ctype := ir.NUMBERS.get(value.type)) is None:
+            return self.opaque(node, ir.NOT_A_NUMBER)
+        return converted(ir.Affine(value.poly), ctype) if value.wrapped else ir.Affine(value.poly, ctype)
 
-    def _typed(self, node: s.Expression, place: Place | None) -> k.Expression:
+    def _typed(self, node: s.Expression, place: Place | None) -> ir.Expression:
         if node.type.kind == "pointer":  # its subscripts are left for the path of what it points at
-            return self.opaque(node, *k.MOVING_POINTER)
+            return self.opaque(node, *ir.MOVING_POINTER)
         reader = self.values
         if place is None and self.own:
             reader = reader.within(self.context.aside(self.own))
@@ -212,9 +212,11 @@ class Accesses(Builder):
         if place is None or place.base is UNKNOWN or place.partial or place.punned:
             return self._out_of_reach(node, place)
         path = self.path(reader, node, place)
-        return self.opaque(node, *k.UNBOUNDED) if path is None else self._lvalue(node, place, path, node.type)
+        return (
+            self.opaque(node, *ir.UNBOUNDED) if path is None else self._lvalue(node, place, path, node.type)
+        )
 
-    def _out_of_reach(self, node: s.Expression, place: Place | None) -> k.Opaque:
+    def _out_of_reach(self, node: s.Expression, place: Place | None) -> ir.Opaque:
         if place is not None and place.punned:
             return self.opaque(node, "`{}` is in a union", "use a struct, or an array for each member")
         pointer, opaque = node, self.opaque(node, NOT_COMPUTED)
@@ -222,15 +224,15 @@ class Accesses(Builder):
             pointer = s.operands(pointer)[0]
             if pointer.type.kind == "pointer" and not isinstance(pointer, s.Literal):
                 named = pointer.target if isinstance(pointer, s.Increment) else pointer
-                return replace(opaque, refusal=self.opaque(named, *k.MOVING_POINTER).refusal)
+                return replace(opaque, refusal=self.opaque(named, *ir.MOVING_POINTER).refusal)
         return opaque
 
-    def _lvalue(self, node: s.Node, place: Place, path: tuple[k.Step, ...], ctype: CType) -> k.Lvalue:
+    def _lvalue(self, node: s.Node, place: Place, path: tuple[ir.Step, ...], ctype: CType) -> ir.Lvalue:
         context, base = self.context, place.base
         text = (
             context.spelling(node) if base.kind != "local" and isinstance(node, s.Expression) else base.text
         )
-        use = k.Use(
+        use = ir.Use(
             self.line(node),
             text,
             self._reference(node, place),
@@ -238,11 +240,11 @@ class Accesses(Builder):
             context.certain,
             None if place.counted else place.reach,
         )
-        return k.Lvalue(base, path, k.NUMBERS.get(ctype, ctype), use)
+        return ir.Lvalue(base, path, ir.NUMBERS.get(ctype, ctype), use)
 
     def path(
         self, reader: Reader, node: s.Expression, place: Place | None, pointed: bool = False
-    ) -> tuple[k.Step, ...] | None:
+    ) -> tuple[ir.Step, ...] | None:
         """A place's path, with typed code for the subscripts that are not polynomials.
 
         With `pointed`, the place is what the node points at.
@@ -273,11 +275,11 @@ class Accesses(Builder):
 
     def _moved(
         self, reader: Reader, pointer: s.Expression, sign: str, index: s.Expression
-    ) -> tuple[k.Step, ...] | None:
+    ) -> tuple[ir.Step, ...] | None:
         start = self.path(reader, pointer, reader.pointer(pointer), True) if pointer.type.target else None
         if not start or isinstance(last := start[-1], str) or index not in self.deferred:
             return None
         offset = converted(self.take(index), LONG)
         if last == ZERO and sign == "+":
             return *start[:-1], offset
-        return *start[:-1], binary(sign, k.Affine(last) if isinstance(last, Poly) else last, offset)
+        return *start[:-1], binary(sign, ir.Affine(last) if isinstance(last, Poly) else last, offset)

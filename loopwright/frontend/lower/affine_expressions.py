@@ -8,8 +8,8 @@ from loopwright.frontend.lower import syntax as s
 from loopwright.frontend.lower.configurable_macros import is_part_of_setting, require_whole_settings
 from loopwright.frontend.lower.context import Temporary, Value
 from loopwright.frontend.lower.reader import Arm, Reader
-from loopwright.ir.kernel import COMPARISONS
 from loopwright.ir.poly import Poly, Symbol, combine
+from loopwright.ir.typed_code import COMPARISONS
 from loopwright.ir.types import CType, common_type
 
 _MAX_TERMS = 64

@@ -19,7 +19,7 @@ from loopwright.frontend.lower.variables import Variable
 from loopwright.frontend.source.token_map import TokenMap
 from loopwright.frontend.source.tokens import for_display, tokenize
 from loopwright.frontend.source.unit import join
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.memory import Access, Base, PathStep
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.ranges import Range
@@ -70,7 +70,7 @@ class Temporary:
     value: Value | Place
     hole: Derived | None  # None inside a single statement, where its text stays as it is
     distance: SymbolicSum | None = None  # how far an induction variable has moved from its start
-    path: tuple[k.Step, ...] | None = None  # of a pointer that data has moved, as typed code
+    path: tuple[ir.Step, ...] | None = None  # of a pointer that data has moved, as typed code
 
 
 # A Symbol is an iterator or a local; None is a variable that lives and dies within one statement.

@@ -10,16 +10,16 @@ from loopwright.frontend.lower.context import object_base
 from loopwright.frontend.lower.purity import type_generic_name
 from loopwright.frontend.lower.reader import Reader
 from loopwright.frontend.source.pure_functions import CHEAP, library_name
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import Arm, binary, converted, unary
 from loopwright.ir.memory import Access
 from loopwright.ir.types import DOUBLE, FLOAT, INT, LONG
 
-NOTHING = k.Constant(0, INT)  # the value of an expression of type `void`
+NOTHING = ir.Constant(0, INT)  # the value of an expression of type `void`
 _ABSOLUTE = {"abs": INT, "labs": LONG, "llabs": LONG}
 _TO_INTEGER = {"lround": "round", "llround": "round", "lrint": "rint", "llrint": "rint"}
 _INFINITE = ("inf", "huge_val")
-_MATHS = {*k.EXACT_CALLS, *k.ROUNDED_CALLS, *_TO_INTEGER, *_INFINITE}
+_MATHS = {*ir.EXACT_CALLS, *ir.ROUNDED_CALLS, *_TO_INTEGER, *_INFINITE}
 
 
 class Expressions(Accesses):
@@ -31,22 +31,24 @@ class Expressions(Accesses):
     def statement(self, node: s.Node) -> None: ...
 
     @abstractmethod
-    def inlined(self, node: s.Call, analysed: bool) -> k.Expression | None:
+    def inlined(self, node: s.Call, analysed: bool) -> ir.Expression | None:
         """The result of a helper whose body has been lowered in place; None where that cannot be done.
 
         With `analysed`, the helper's accesses and operations become the statement's own.
         """
 
-    def assign(self, node: s.Node, target: k.Expression, value: k.Expression) -> None:
-        if not isinstance(target, k.Variable | k.Lvalue):
-            self.unmodelled(node, target if isinstance(target, k.Opaque) else self.opaque(node, NOT_COMPUTED))
+    def assign(self, node: s.Node, target: ir.Expression, value: ir.Expression) -> None:
+        if not isinstance(target, ir.Variable | ir.Lvalue):
+            self.unmodelled(
+                node, target if isinstance(target, ir.Opaque) else self.opaque(node, NOT_COMPUTED)
+            )
         else:
-            numbers = target.type in k.NUMBERS and value.type in k.NUMBERS
+            numbers = target.type in ir.NUMBERS and value.type in ir.NUMBERS
             self.out.append(
-                k.Assign(self.line(node), target, converted(value, target.type) if numbers else value)
+                ir.Assign(self.line(node), target, converted(value, target.type) if numbers else value)
             )
 
-    def unmodelled(self, node: s.Node, why: k.Opaque) -> None:
+    def unmodelled(self, node: s.Node, why: ir.Opaque) -> None:
         """Marks the place of an effect that typed code does not model."""
         self.held(self.line(node), "unmodelled", why)
 
@@ -62,31 +64,31 @@ class Expressions(Accesses):
         elif isinstance(node, s.BlockValue):
             self._block_value(node, used=False)
         else:
-            for each in k.parts(self.value(node)):
-                if isinstance(each, k.Opaque):
+            for each in ir.parts(self.value(node)):
+                if isinstance(each, ir.Opaque):
                     self.unmodelled(node, each)
 
-    def value(self, node: s.Expression) -> k.Expression:
+    def value(self, node: s.Expression) -> ir.Expression:
         result, context = self._value(node), self.context
-        name = None if context.call or node.type not in k.NUMBERS else self.values.macro(node)
+        name = None if context.call or node.type not in ir.NUMBERS else self.values.macro(node)
         if name and not self.function.names_variable(*node.extent):
-            result = k.Macro(name, self.function.unit.text(*node.bracketings[-1]), result)
+            result = ir.Macro(name, self.function.unit.text(*node.bracketings[-1]), result)
         return result
 
-    def _value(self, node: s.Expression) -> k.Expression:
+    def _value(self, node: s.Expression) -> ir.Expression:
         match node:
             case s.Name() | s.Subscript() | s.Member() | s.Dereference():
                 if node.type.kind in ("array", "function"):
                     self.address(node)
-                    return self.opaque(node, k.NOT_A_NUMBER)
+                    return self.opaque(node, ir.NOT_A_NUMBER)
                 self.touch(located := self.locate(node), writes=False)
                 return located.code
             case s.Literal():
-                if node.type not in k.NUMBERS:
-                    return self.opaque(node, k.NOT_A_NUMBER)
+                if node.type not in ir.NUMBERS:
+                    return self.opaque(node, ir.NOT_A_NUMBER)
                 if node.value is None:
                     return self.opaque(node, f"the constant {node.text} is not understood")
-                return k.Constant(node.value, node.type)
+                return ir.Constant(node.value, node.type)
             case s.Binary("&&" | "||" as operator, left, right):
                 self._note_floats(node)
                 test, arm = self.value(left), self._arm(right, left, operator == "&&")
@@ -108,9 +110,9 @@ class Expressions(Accesses):
                 return NOTHING
             case s.Conversion(_, inner):
                 operand = self.value(inner)
-                if node.type not in k.NUMBERS:
-                    return self.opaque(node, *k.why_not_a_number(node.type))
-                return self._unless_numbers(node, operand) or converted(operand, k.NUMBERS[node.type])
+                if node.type not in ir.NUMBERS:
+                    return self.opaque(node, *ir.why_not_a_number(node.type))
+                return self._unless_numbers(node, operand) or converted(operand, ir.NUMBERS[node.type])
             case s.Conditional():
                 test = self.value(node.test)
                 self._count("select")
@@ -136,7 +138,9 @@ class Expressions(Accesses):
             case s.Aggregate():
                 items = tuple(map(self.value, node.items))
                 return (
-                    self.opaque(node, *k.UNBRACED) if node.designated else k.Operation("{}", items, node.type)
+                    self.opaque(node, *ir.UNBRACED)
+                    if node.designated
+                    else ir.Operation("{}", items, node.type)
                 )
             case s.AddressOf(inner):
                 self.address(inner)
@@ -154,15 +158,15 @@ class Expressions(Accesses):
         with self.unsure(test, holds), self.collecting() as before:
             return before, self.value(node)
 
-    def _unless_numbers(self, node: s.Expression, *operands: k.Expression) -> k.Opaque | None:
+    def _unless_numbers(self, node: s.Expression, *operands: ir.Expression) -> ir.Opaque | None:
         """What stands for an operation on pointers, or on other types that typed code does not have."""
-        odd = next((operand for operand in operands if operand.type not in k.NUMBERS), None)
+        odd = next((operand for operand in operands if operand.type not in ir.NUMBERS), None)
         if odd is None:
             return None
         opaque = self.opaque(node, NOT_COMPUTED)
-        return replace(opaque, refusal=odd.refusal) if isinstance(odd, k.Opaque | k.Lvalue) else opaque
+        return replace(opaque, refusal=odd.refusal) if isinstance(odd, ir.Opaque | ir.Lvalue) else opaque
 
-    def _unless_plain_arms(self, node: s.Expression, test: k.Expression, *arms: Arm) -> k.Opaque | None:
+    def _unless_plain_arms(self, node: s.Expression, test: ir.Expression, *arms: Arm) -> ir.Opaque | None:
         opaque = self._unless_numbers(node, test, *(value for _, value in arms))
         if opaque and any(before for before, _ in arms):
             self.unmodelled(node, opaque)
@@ -177,14 +181,14 @@ class Expressions(Accesses):
         if not self.addressing:
             self.operations.append({"*": "*", "/": "/", "%": "/", "select": "select"}.get(operator, "+"))
 
-    def _change(self, node: s.Change) -> tuple[k.Expression, k.Expression]:
+    def _change(self, node: s.Change) -> tuple[ir.Expression, ir.Expression]:
         """The target of an assignment or increment, and its new value."""
-        value: k.Expression
+        value: ir.Expression
         if isinstance(node, s.Assignment):
             self._note_floats(node)
             operator, value = node.operator[:-1], self.value(node.value)
         else:
-            operator, value = "+" if node.step > 0 else "-", k.Constant(1, INT)
+            operator, value = "+" if node.step > 0 else "-", ir.Constant(1, INT)
             if node.type.kind == "float":
                 self._note_floats(node)
         if operator:
@@ -196,7 +200,7 @@ class Expressions(Accesses):
         self.touch(target, writes=True)
         return target.code, value
 
-    def _changed_value(self, node: s.Change) -> k.Expression:
+    def _changed_value(self, node: s.Change) -> ir.Expression:
         target, value = self._change(node)
         if opaque := self._unless_numbers(node, target, value):
             self.unmodelled(node, opaque)
@@ -206,7 +210,7 @@ class Expressions(Accesses):
         self.assign(node, target, value if after else kept)
         return kept
 
-    def _block_value(self, node: s.BlockValue, used: bool) -> k.Expression:
+    def _block_value(self, node: s.BlockValue, used: bool) -> ir.Expression:
         *before, last = node.block.items or (s.Empty(),)
         for item in before:
             self.statement(item)
@@ -215,7 +219,7 @@ class Expressions(Accesses):
         self.statement(last)
         return NOTHING
 
-    def _call(self, node: s.Call) -> k.Expression:
+    def _call(self, node: s.Call) -> ir.Expression:
         context, name = self.context, node.callee.name if isinstance(node.callee, s.Name) else None
         if name == "__assert_fail" and (context.call or context.purity.assertions_hold):
             return NOTHING  # assertions are taken to hold; what they read is kept in order like the rest
@@ -250,7 +254,7 @@ class Expressions(Accesses):
         remedy = "inline it, or make it a short static function with no loop"
         return self.opaque(node, f"it calls {called}, which cannot run on the target", remedy)
 
-    def _library_call(self, node: s.Call, name: str, arguments: list[k.Expression]) -> k.Expression:
+    def _library_call(self, node: s.Call, name: str, arguments: list[ir.Expression]) -> ir.Expression:
         ctype, stem = (DOUBLE, name) if name in _MATHS else (FLOAT, name.removesuffix("f"))
         if stem not in _MATHS and name not in (*_ABSOLUTE, "expect"):
             return self.opaque(node, f"it calls `{name}`, which not every target has")
@@ -259,8 +263,10 @@ class Expressions(Accesses):
         if name == "expect":
             return converted(arguments[0], LONG)
         if stem in _INFINITE:
-            return k.Constant(math.inf, ctype)
+            return ir.Constant(math.inf, ctype)
         if name in _ABSOLUTE:
             ctype, stem = _ABSOLUTE[name], "abs"
-        call = k.Call(_TO_INTEGER.get(stem, stem), tuple(converted(each, ctype) for each in arguments), ctype)
-        return k.Cast(call, LONG) if stem in _TO_INTEGER else call
+        call = ir.Call(
+            _TO_INTEGER.get(stem, stem), tuple(converted(each, ctype) for each in arguments), ctype
+        )
+        return ir.Cast(call, LONG) if stem in _TO_INTEGER else call

@@ -18,8 +18,8 @@ from loopwright.frontend.lower.templates import Templates
 from loopwright.frontend.lower.uniform import uniform_value
 from loopwright.frontend.lower.variables import Variable, within
 from loopwright.frontend.source.tokens import for_display
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import unary
 from loopwright.ir.code import Code
 from loopwright.ir.memory import Access, local_base
@@ -265,7 +265,7 @@ class Lowering:
             self.spans.whole(*node.header),
         )
         test = lowered.value(node.test)
-        lowered.out.append(k.If(line, unary("!", test) if negated else test, ()))
+        lowered.out.append(ir.If(line, unary("!", test) if negated else test, ()))
         lowered.operations.insert(0, "select")
         text = self.templates.statement([node.test], node.header, span, lowered.references)
         if negated:

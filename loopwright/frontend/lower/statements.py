@@ -10,7 +10,7 @@ from loopwright.frontend.lower.expressions import NOTHING, Expressions
 from loopwright.frontend.lower.intervals import rising_counter
 from loopwright.frontend.lower.jumps import Continue, Return, leave_if, without_continues, without_returns
 from loopwright.frontend.lower.variables import Variable
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import binary, converted, unary
 from loopwright.ir.memory import UNKNOWN
 from loopwright.ir.poly import Poly
@@ -20,7 +20,7 @@ from loopwright.ir.updates import accumulation
 
 class Statements(Expressions):
     _breakable = _loops = 0  # how many stand around this point, within the statement
-    _result: k.Variable | None = None  # of a helper
+    _result: ir.Variable | None = None  # of a helper
 
     def statement(self, node: s.Node) -> None:
         start = len(self.accesses)
@@ -38,7 +38,7 @@ class Statements(Expressions):
                 test = self.value(node.test)
                 self.operations.append("select")
                 arms = self._perhaps(node.yes, node.test, True), self._perhaps(node.no, node.test, False)
-                self.out.append(k.If(self.line(node), test, *arms))
+                self.out.append(ir.If(self.line(node), test, *arms))
                 self._mark_accumulator(start)
             case s.Loop():
                 self._loop(node)
@@ -104,7 +104,7 @@ class Statements(Expressions):
 
     def _perhaps(
         self, node: s.Node | None, test: s.Expression | None = None, holds: bool = True
-    ) -> tuple[k.Node, ...]:
+    ) -> tuple[ir.Node, ...]:
         if node is None:
             return ()
         with self.unsure(test, holds), self.collecting() as nodes:
@@ -128,7 +128,7 @@ class Statements(Expressions):
         if variable.type.holds_volatile:
             self.barrier(node, f"`{variable.name}` is volatile, or has an attribute that is not understood")
         if variable.type.kind == "array" and variable.type.count is None and lengths and lengths[0]:
-            self.out.append(k.VariableLength(self.line(node), self.local(node, symbol), lengths[0]))
+            self.out.append(ir.VariableLength(self.line(node), self.local(node, symbol), lengths[0]))
         if node.initialiser is None:
             return
         self.defer(node.initialiser)
@@ -170,9 +170,9 @@ class Statements(Expressions):
             if node.advance:
                 self.effect(node.advance)
         self._breakable, self._loops = self._breakable - 1, self._loops - 1
-        self.out.append(k.Repeat(line, (*body, *test) if node.kind == "do" else (*test, *body, *advance)))
+        self.out.append(ir.Repeat(line, (*body, *test) if node.kind == "do" else (*test, *body, *advance)))
 
-    def _flag(self, name: str) -> k.Variable:
+    def _flag(self, name: str) -> ir.Variable:
         return self.temporary(name, INT)
 
     def _switch(self, node: s.Switch) -> None:
@@ -192,7 +192,7 @@ class Statements(Expressions):
         if node.kind == "return" and self.context.call:
             self.out.append(Return(line))
         elif node.kind == "break" and self._breakable:
-            self.out.append(k.Break(line))
+            self.out.append(ir.Break(line))
         elif node.kind == "continue" and self._loops:
             self.out.append(Continue(line))
         else:
@@ -201,16 +201,16 @@ class Statements(Expressions):
             self.accesses[-1] = replace(self.accesses[-1], jumps=True)
             self.unmodelled(node, self.opaque(node, f"a kernel cannot have this `{node.kind}`"))
 
-    def _returned(self, node: s.Expression) -> k.Expression:
+    def _returned(self, node: s.Expression) -> ir.Expression:
         """Typed code has no `bool`, so a helper that returns one gives an `int` that is 0 or 1."""
         if not self.function.returns.is_bool:
             return self.value(node)
         value = self.value(node.operand if isinstance(node, s.Conversion) and node.type.is_bool else node)
-        if isinstance(value, k.Constant):
-            return k.Constant(int(value.value != 0), INT)
-        if value.type not in k.NUMBERS:
-            return self.opaque(node, k.NOT_A_NUMBER)
-        return binary("!=", value, k.Constant(0, INT))
+        if isinstance(value, ir.Constant):
+            return ir.Constant(int(value.value != 0), INT)
+        if value.type not in ir.NUMBERS:
+            return self.opaque(node, ir.NOT_A_NUMBER)
+        return binary("!=", value, ir.Constant(0, INT))
 
     def _helper_block(self, statements: Sequence[s.Node]) -> None:
         """What follows a `return` runs only where that was not taken."""
@@ -227,7 +227,7 @@ class Statements(Expressions):
                 break
         self.context.definitions = definitions
 
-    def inlined(self, node: s.Call, analysed: bool) -> k.Expression | None:
+    def inlined(self, node: s.Call, analysed: bool) -> ir.Expression | None:
         mark = self.context.mark()
         values = (self.values if analysed else self.values.within(self.context.aside({}))).enter(node)
         if values is None or values.context.call is None:
@@ -240,7 +240,7 @@ class Statements(Expressions):
             for parameter, argument in values.context.call.arguments.items():
                 inner._receive(node, parameter, argument, self)
         if returns.kind != "void":
-            inner._result = self.temporary(values.function.name, k.NUMBERS.get(returns, returns))
+            inner._result = self.temporary(values.function.name, ir.NUMBERS.get(returns, returns))
         with inner.collecting() as body:
             inner.statement(values.function.tree.body)
         # A helper that loops and stores is better tuned by itself, except where a GPU needs it in its kernel.
@@ -258,7 +258,7 @@ class Statements(Expressions):
             self.operations += inner.operations if self.addressing else ["inline", *inner.operations]
             for note in values.context.notes:
                 self.context.note(node, f"{place.strip()}, {note.reason}", note.remedy)
-        if returns.kind != "void" and returns not in k.NUMBERS:
+        if returns.kind != "void" and returns not in ir.NUMBERS:
             return self._without_value(node, inner)
         nodes = without_returns(body, self._flag)
         chosen = inner._result and _chosen(nodes[-1:], inner._result)
@@ -266,14 +266,14 @@ class Statements(Expressions):
         self.out += [*inner.out, *(nodes[:-1] if chosen else nodes)]
         return chosen or inner._result or NOTHING
 
-    def _reads_only_its_own(self, value: k.Expression) -> bool:
+    def _reads_only_its_own(self, value: ir.Expression) -> bool:
         """A later call in the same expression may change memory, but not this call's variables."""
-        loads = (part for part in k.parts(value) if isinstance(part, k.Lvalue))
+        loads = (part for part in ir.parts(value) if isinstance(part, ir.Lvalue))
         return all(load.base.symbol in self.own.values() for load in loads)
 
-    def _without_value(self, node: s.Call, inner: "Statements") -> k.Opaque:
+    def _without_value(self, node: s.Call, inner: "Statements") -> ir.Opaque:
         """A helper may give a pointer whose place the analysis knows. Its code is then not needed."""
-        opaque = self.opaque(node, *k.why_not_a_number(node.type))
+        opaque = self.opaque(node, *ir.why_not_a_number(node.type))
         if any(access.writes for access in inner.accesses):
             self.unmodelled(node, opaque)
         return opaque
@@ -283,17 +283,17 @@ class Statements(Expressions):
             self._stand_for(parameter, meaning.value, argument, caller)
             return
         given = caller.take(argument)
-        if parameter.type in k.NUMBERS and given.type in k.NUMBERS:
-            given = converted(given, k.NUMBERS[parameter.type])
+        if parameter.type in ir.NUMBERS and given.type in ir.NUMBERS:
+            given = converted(given, ir.NUMBERS[parameter.type])
             if (
                 not parameter.writes
                 and not parameter.escapes
-                and isinstance(given, k.Constant | k.Affine | k.Macro)
+                and isinstance(given, ir.Constant | ir.Affine | ir.Macro)
             ):
                 self.aliases[parameter] = given
                 return
         if parameter.type.kind == "pointer":
-            self.unmodelled(node, caller.opaque(argument, *k.MOVING_POINTER))
+            self.unmodelled(node, caller.opaque(argument, *ir.MOVING_POINTER))
         else:
             self.assign(node, self.local(node, self.declare(parameter)), given)
 
@@ -305,12 +305,12 @@ def _is_assertion(node: s.Expression) -> bool:
     return calls == ["__assert_fail"] and not any(isinstance(each, s.Change) for each in nodes)
 
 
-def _chosen(nodes: Sequence[k.Node], result: k.Variable) -> k.Expression | None:
+def _chosen(nodes: Sequence[ir.Node], result: ir.Variable) -> ir.Expression | None:
     """The value of a helper whose last statement only chooses among its `return`s."""
     match nodes:
-        case [k.Assign(target=target, value=value)] if target == result:
+        case [ir.Assign(target=target, value=value)] if target == result:
             return value
-        case [k.If(test=test, body=body, otherwise=otherwise)]:
+        case [ir.If(test=test, body=body, otherwise=otherwise)]:
             yes, no = _chosen(body, result), _chosen(otherwise, result)
-            return yes and no and k.Operation("?", (test, yes, no), result.type)
+            return yes and no and ir.Operation("?", (test, yes, no), result.type)
     return None

@@ -11,7 +11,7 @@ from loopwright.backends.c.errno import ERRNO, ERRNO_DECLARATION
 from loopwright.backends.c.guards import Guard
 from loopwright.backends.c.scope import indented
 from loopwright.backends.c.typed_code import braced, listed, pointer_type
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.memory import Base, Extent
 from loopwright.ir.nest import Nest
 from loopwright.ir.poly import ONE, ZERO, Poly, Symbol
@@ -56,20 +56,20 @@ class Call:
         self._around, self.declared = surroundings, surroundings.declares(function.signature.name)
         self._shared = {each.symbol: each for each in read.storage.shared.values()}
         self.tests = (*read.storage.tests, *(f"{text} != 0" for text in read.storage.pointers))
-        self.depth = max(len(around) for _, around in k.walk(read.body))  # of the loops that it stands for
+        self.depth = max(len(around) for _, around in ir.walk(read.body))  # of the loops that it stands for
         self._output = self.signature[case.effects[0].array.name]
         self._extents = dict(self._effect.ranges) | {each.var: each.high for each in solution.folds}
         self._indirect = any(isinstance(own.index, Load) for _, own in solution.loads) or any(
             isinstance(each.high, Load) for each in solution.folds
         )
-        targets = (node.target.type for node, _ in k.walk(read.body) if isinstance(node, k.Assign))
+        targets = (node.target.type for node, _ in ir.walk(read.body) if isinstance(node, ir.Assign))
         wider = any(own.kind == "float" and own.size > self._output.ctype.size for own in targets)
         # A table of rows is in no one piece, and a wider accumulator was meant to keep more digits.
         if wider or any(each.width for each in self._shared.values()):
             raise Unknown
         # A formula has no roundings to `float`, which a function of `double` would then leave out.
         worked = (
-            e for e in k.expressions(read.body) if not isinstance(e, k.Variable | k.Element | k.Constant)
+            e for e in ir.expressions(read.body) if not isinstance(e, ir.Variable | ir.Element | ir.Constant)
         )
         reals = {each.type for each in worked if each.type.kind == "float"}
         if any(own.size < self._output.ctype.size for own in reals):

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from loopwright.backends.kernel_nodes import stored
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import ZERO, Poly, Symbol
 from loopwright.libraries import formulas as f
 from loopwright.libraries.formulas import Apply, Effect, Factor, Index, Load, Scalar, Sum, Unknown
@@ -14,7 +14,7 @@ _NAMES = {"fmax": "max", "fmin": "min", "abs": "fabs"}
 _UNKNOWN = Apply("unknown", ())
 
 
-def effects(body: Sequence[k.Node], variables: Iterable[Symbol]) -> list[Effect]:
+def effects(body: Sequence[ir.Node], variables: Iterable[Symbol]) -> list[Effect]:
     """What a kernel's body does to the caller's memory, given that its counted loops run. Raises Unknown.
 
     Where a lone loop reads another stretch of the array that it writes, the caller must keep them apart.
@@ -28,39 +28,39 @@ def effects(body: Sequence[k.Node], variables: Iterable[Symbol]) -> list[Effect]
 
 
 class _Summariser:
-    def __init__(self, body: Sequence[k.Node]) -> None:
-        self._lone = len(k.loops(body)) == 1
+    def __init__(self, body: Sequence[ir.Node]) -> None:
+        self._lone = len(ir.loops(body)) == 1
         self._written = stored(body)
         self._counters: dict[Symbol, Poly] = {}  # the nest's counters, in terms of new ones from 0
 
-    def block(self, nodes: Iterable[k.Node]) -> State:
+    def block(self, nodes: Iterable[ir.Node]) -> State:
         state: State = {}
         for node in nodes:
             state = _then(state, self._node(node))
         return state
 
-    def _node(self, node: k.Node) -> State:
+    def _node(self, node: ir.Node) -> State:
         match node:
-            case k.Assign():
-                index = self._index(node.target.index) if isinstance(node.target, k.Element) else ZERO
+            case ir.Assign():
+                index = self._index(node.target.index) if isinstance(node.target, ir.Element) else ZERO
                 if not isinstance(index, Poly):
                     raise Unknown
-                array = k.symbol_of(node.target)
+                array = ir.symbol_of(node.target)
                 return {array: Effect(array, index, (), self._value(node.value))}
-            case k.If():
+            case ir.If():
                 return self._branch(node)
-            case k.For():
+            case ir.For():
                 return self._counted(node)
-            case k.Repeat():
+            case ir.Repeat():
                 return self._bounded_by_data(node)
         raise Unknown
 
-    def _index(self, index: k.Expression) -> Index:
-        if isinstance(index, k.Affine):
+    def _index(self, index: ir.Expression) -> Index:
+        if isinstance(index, ir.Affine):
             return index.poly.substitute(self._counters)
         return f.as_index(self._value(index))
 
-    def _value(self, node: k.Expression) -> Sum:
+    def _value(self, node: ir.Expression) -> Sum:
         value = self._multiplied_out(node)
         if node.type.kind != "float" or not value.terms[1:]:
             return value
@@ -71,45 +71,45 @@ class _Summariser:
         )
         return f.of(Apply("whole", (value,))) if steady else value
 
-    def _multiplied_out(self, node: k.Expression) -> Sum:
+    def _multiplied_out(self, node: ir.Expression) -> Sum:
         match node:
-            case k.Constant():
+            case ir.Constant():
                 return f.number(node.value)
-            case k.Variable(symbol) if symbol in self._counters:
+            case ir.Variable(symbol) if symbol in self._counters:
                 return f.of_poly(self._counters[symbol])
-            case k.Variable(symbol):
+            case ir.Variable(symbol):
                 return f.of(Load(symbol) if symbol.role == "local" else Scalar(symbol))
-            case k.Affine():
+            case ir.Affine():
                 return f.of_poly(node.poly.substitute(self._counters))
-            case k.Element():
+            case ir.Element():
                 return f.of(Load(node.array, self._index(node.index)))
-            case k.Cast(operand) if node.type.kind == "float" or (
+            case ir.Cast(operand) if node.type.kind == "float" or (
                 operand.type.kind == "int" and node.type.holds(operand.type)
             ):
                 return self._value(operand)
-            case k.Call("fma", (a, b, c)):
+            case ir.Call("fma", (a, b, c)):
                 return self._value(a) * self._value(b) + self._value(c)
-            case k.Call():
+            case ir.Call():
                 return f.apply(_NAMES.get(node.name, node.name), *map(self._value, node.operands))
-            case k.Operation() if node.type.kind == "int" and not node.type.signed:
+            case ir.Operation() if node.type.kind == "int" and not node.type.signed:
                 raise Unknown  # unsigned arithmetic may wrap around
-            case k.Operation("-", (only,)):
+            case ir.Operation("-", (only,)):
                 return -self._value(only)
-            case k.Operation("+" | "-" | "*" as operator, (left, right)):
+            case ir.Operation("+" | "-" | "*" as operator, (left, right)):
                 work = {"+": Sum.__add__, "-": Sum.__sub__, "*": Sum.__mul__}[operator]
                 return work(self._value(left), self._value(right))
-            case k.Operation("/", (left, right)) if node.type.kind == "float":
+            case ir.Operation("/", (left, right)) if node.type.kind == "float":
                 return self._value(left) * self._value(right) ** -1
-            case k.Operation("?", (test, yes, no)):
+            case ir.Operation("?", (test, yes, no)):
                 return self._chosen(test, self._value(yes), self._value(no))
-            case k.Operation("<" | ">" | "<=" | ">=" | "!"):
+            case ir.Operation("<" | ">" | "<=" | ">=" | "!"):
                 return self._chosen(node, f.number(1), Sum())
         raise Unknown
 
-    def _chosen(self, test: k.Expression, yes: Sum, no: Sum) -> Sum:
-        if isinstance(test, k.Operation) and test.operator == "!":
+    def _chosen(self, test: ir.Expression, yes: Sum, no: Sum) -> Sum:
+        if isinstance(test, ir.Operation) and test.operator == "!":
             return self._chosen(test.operands[0], no, yes)
-        if not isinstance(test, k.Operation) or test.operator not in ("<", ">", "<=", ">="):
+        if not isinstance(test, ir.Operation) or test.operator not in ("<", ">", "<=", ">="):
             raise Unknown
         high, low = map(self._value, test.operands[:: 1 if test.operator in (">", "<=") else -1])
         yes, no = (no, yes) if "=" in test.operator else (yes, no)
@@ -119,7 +119,7 @@ class _Summariser:
             return f.apply("fabs", yes)
         return no + (yes - no) * f.apply("gt", high, low)
 
-    def _branch(self, node: k.If) -> State:
+    def _branch(self, node: ir.If) -> State:
         arms, merged = (self.block(node.body), self.block(node.otherwise)), {}
         for array, effect in (arms[0] | arms[1]).items():
             yes, no = (arm.get(array, replace(effect, value=f.of(effect.old))) for arm in arms)
@@ -128,7 +128,7 @@ class _Summariser:
             merged[array] = replace(effect, value=self._chosen(node.test, yes.value, no.value))
         return merged
 
-    def _counted(self, loop: k.For) -> State:
+    def _counted(self, loop: ir.For) -> State:
         bounds, var = loop.range.tight, f.counter(loop.var.name)
         low = bounds.low.substitute(self._counters)
         span = bounds.span.substitute(self._counters)
@@ -152,18 +152,18 @@ class _Summariser:
                 raise Unknown
         return closed
 
-    def _bounded_by_data(self, loop: k.Repeat) -> State:
+    def _bounded_by_data(self, loop: ir.Repeat) -> State:
         """Summarises `for (; e < end; e++)`, as over a row of a sparse matrix."""
         match loop.body:
             case (
-                k.If(test=k.Operation("!", (k.Operation("<", (left, end)),)), body=(k.Break(),)),
+                ir.If(test=ir.Operation("!", (ir.Operation("<", (left, end)),)), body=(ir.Break(),)),
                 *work,
-                k.Assign() as last,
+                ir.Assign() as last,
             ):
                 pass
             case _:
                 raise Unknown
-        if not isinstance(last.target, k.Variable) or last.target.type.kind != "int":
+        if not isinstance(last.target, ir.Variable) or last.target.type.kind != "int":
             raise Unknown
         own, var = last.target.symbol, f.counter("e")
         first = f.of(Load(own))

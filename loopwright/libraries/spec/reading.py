@@ -16,8 +16,8 @@ from loopwright.frontend.c.function import Function
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.size_expressions import size_expression
 from loopwright.frontend.source.compiler import Compiler
-from loopwright.ir.kernel import NUMBERS
 from loopwright.ir.refusal import Refusal
+from loopwright.ir.typed_code import NUMBERS
 from loopwright.ir.types import CType
 from loopwright.libraries.spec.catalogue import SHIPPED
 from loopwright.libraries.spec.linking import NAME, Linkage

@@ -7,8 +7,8 @@ from functools import cache
 from typing import Literal
 
 from loopwright.frontend.c.size_expressions import SizeExpression, size_expression
-from loopwright.ir.kernel import NUMBERS
 from loopwright.ir.poly import Symbol
+from loopwright.ir.typed_code import NUMBERS
 from loopwright.ir.types import CType, pointer_to
 
 RETURN = "return"

@@ -12,7 +12,8 @@ from statistics import median
 from loopwright.backends.c.typed_code import prototype
 from loopwright.folders import write_folder
 from loopwright.frontend.source.compiler import first_error
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
+from loopwright.ir.kernel import Kernel
 from loopwright.ir.types import FLOAT
 from loopwright.measure.bench import Bench
 from loopwright.measure.build import units
@@ -30,13 +31,13 @@ _USUAL_RATE = 25e9  # bytes a second to or from a device
 _SLOW_ORIGINAL = 1.0  # seconds, from which one timing of the original is enough beside a device
 
 
-def tolerance(kernel: k.Kernel) -> float:
+def tolerance(kernel: Kernel) -> float:
     """A port's allowed error, as a share of the largest result nearby; 0 where it must match bit for bit."""
     if kernel.exact:
         return 0.0
     if any(array.written and array.element.kind == "int" for array in kernel.arrays):
         return INTEGER_TOLERANCE
-    usual = TOLERANCES["f" if any(each.type == FLOAT for each in k.expressions(kernel.body)) else "d"]
+    usual = TOLERANCES["f" if any(each.type == FLOAT for each in ir.expressions(kernel.body)) else "d"]
     return math.sqrt(usual) if kernel.reassociate else usual
 
 
@@ -46,7 +47,7 @@ class Trials:
         self._passed: dict[Path, TimedVariant] = {}
         self.startup_seconds = 0.0  # by which the call that opened the device was slower than later ones
 
-    def arguments(self, region: Region, kernel: k.Kernel, deadline: float) -> dict[str, float] | None:
+    def arguments(self, region: Region, kernel: Kernel, deadline: float) -> dict[str, float] | None:
         """The kernel's scalars in the timed call; None where the guard leaves that call to the original."""
         noted = {**{symbol.name: symbol.name for symbol in kernel.scalars}, "lw_reached": "1"}
         noting = "".join(f'loopwright_note("{name}", (double){value});' for name, value in noted.items())

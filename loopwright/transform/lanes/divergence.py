@@ -7,14 +7,14 @@ will still read is "protected". Any other variable may be overwritten in all lan
 from collections.abc import Iterable, Sequence
 
 from loopwright.analysis.flattening.math_errors import may_fail
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Poly, Symbol
 
 Live = frozenset[Symbol]
 
 
 class Divergence:
-    def __init__(self, lane: Symbol, body: Sequence[k.Node], tail: Sequence[k.Node]) -> None:
+    def __init__(self, lane: Symbol, body: Sequence[ir.Node], tail: Sequence[ir.Node]) -> None:
         """`tail` runs for one lane after another. No statement but a `Break` may stand twice."""
         self._lane = lane
         self.varying: set[Symbol] = set()  # the variables that are vectors
@@ -25,81 +25,83 @@ class Divergence:
         self._after: dict[int, Live] = {}  # what is live after each statement
         self._otherwise: dict[int, Live] = {}  # and where the test of each `If` has failed
         self._live((*body, *tail), frozenset(), frozenset())
-        assigned = (n.target for n, _ in k.walk(tail) if isinstance(n, k.Assign) and id(n) not in self.unread)
+        assigned = (
+            n.target for n, _ in ir.walk(tail) if isinstance(n, ir.Assign) and id(n) not in self.unread
+        )
         self.varying |= _variables(assigned)
         known = None
         while known != (known := (len(self.varying), len(self.uneven))):
             self._spread(body, frozenset(), None, False)
 
-    def varies(self, value: k.Step) -> bool:
+    def varies(self, value: ir.Step) -> bool:
         match value:
             case str():
                 return False
             case Poly() as poly:
                 return self._lane in poly.symbols
-            case k.Affine(poly):
+            case ir.Affine(poly):
                 return self._lane in poly.symbols
-            case k.Variable(symbol):
+            case ir.Variable(symbol):
                 return symbol in self.varying
-            case k.Lvalue():
+            case ir.Lvalue():
                 return any(map(self.varies, value.path))
-        return any(map(self.varies, k.operands(value)))
+        return any(map(self.varies, ir.operands(value)))
 
-    def matter(self, nodes: Iterable[k.Node]) -> bool:
+    def matter(self, nodes: Iterable[ir.Node]) -> bool:
         return any(id(node) not in self.unread for node in nodes)
 
-    def _live(self, nodes: Sequence[k.Node], live: Live, at_exit: Live) -> Live:
+    def _live(self, nodes: Sequence[ir.Node], live: Live, at_exit: Live) -> Live:
         """What is live before the nodes, given what is live after them and after the loop around them."""
         for node in reversed(nodes):
             self._after[id(node)] = live
             match node:
-                case k.Assign(_, k.Variable(symbol), value) if symbol not in live and not _may_set_errno(
+                case ir.Assign(_, ir.Variable(symbol), value) if symbol not in live and not _may_set_errno(
                     value
                 ):
                     self.unread.add(id(node))
-                case k.Assign(_, target):
+                case ir.Assign(_, target):
                     self.unread.discard(id(node))
-                    assigned = {target.symbol} if isinstance(target, k.Variable) else set()
-                    live = (live - assigned) | _variables(k.evaluated(node))
-                case k.If():
+                    assigned = {target.symbol} if isinstance(target, ir.Variable) else set()
+                    live = (live - assigned) | _variables(ir.evaluated(node))
+                case ir.If():
                     otherwise = self._otherwise[id(node)] = self._live(node.otherwise, live, at_exit)
                     live = self._live(node.body, live, at_exit) | otherwise
                     self.unread.add(id(node))
-                    if self.matter(k.children(node)) or _may_set_errno(node.test):
+                    if self.matter(ir.children(node)) or _may_set_errno(node.test):
                         self.unread.discard(id(node))
-                        live |= _variables(k.evaluated(node))
-                case k.Break():
+                        live |= _variables(ir.evaluated(node))
+                case ir.Break():
                     live = at_exit
                 case _:
-                    after, live = live, live if isinstance(node, k.For) else frozenset()
+                    after, live = live, live if isinstance(node, ir.For) else frozenset()
                     while not (more := self._live(node.body, live, after)) <= live:
                         live |= more
         return live
 
-    def _spread(self, nodes: Sequence[k.Node], protected: Live, loop: k.Node | None, split: bool) -> None:
+    def _spread(self, nodes: Sequence[ir.Node], protected: Live, loop: ir.Node | None, split: bool) -> None:
         """`split` says that only some of the innermost loop's lanes may be here."""
         for node in nodes:
             match node:
-                case k.Assign(_, k.Variable(symbol), value) if id(node) not in self.unread:
+                case ir.Assign(_, ir.Variable(symbol), value) if id(node) not in self.unread:
                     if symbol in protected:
                         self.blended.add(id(node))
                     if symbol in protected or self.varies(value):
                         self.varying.add(symbol)
-                case k.If() if self.varies(node.test):
+                case ir.If() if self.varies(node.test):
                     self._spread(node.body, protected | self._otherwise[id(node)], loop, True)
                     self._spread(node.otherwise, protected | self._after[id(node)], loop, True)
-                case k.If():
+                case ir.If():
                     self._spread((*node.body, *node.otherwise), protected, loop, split)
-                case k.Break() if split:
+                case ir.Break() if split:
                     self.uneven.add(id(loop))
-                case k.For() | k.Repeat():
+                case ir.For() | ir.Repeat():
                     waiting = self._after[id(node)] if id(node) in self.uneven else frozenset()
                     self._spread(node.body, protected | waiting, node, False)
 
 
-def _variables(values: Iterable[k.Expression]) -> Live:
-    return frozenset(each.symbol for each in values if isinstance(each, k.Variable))
+def _variables(values: Iterable[ir.Expression]) -> Live:
+    return frozenset(each.symbol for each in values if isinstance(each, ir.Variable))
 
 
-def _may_set_errno(value: k.Expression) -> bool:
-    return any(isinstance(each, k.Call) and may_fail(each) for each in k.parts(value))
+def _may_set_errno(value: ir.Expression) -> bool:
+    return any(isinstance(each, ir.Call) and may_fail(each) for each in ir.parts(value))

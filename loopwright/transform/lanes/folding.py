@@ -10,8 +10,8 @@ from functools import partial, reduce
 from itertools import chain, count
 
 from loopwright.analysis.facts import Facts
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import binary, converted
 from loopwright.ir.counting import leaves_early, polynomial
 from loopwright.ir.nest import Nest
@@ -23,14 +23,14 @@ _MOST_CHANNELS = 4
 _MOST_PERIODS = 3  # that a program adds to keep the operand of `%` from being negative
 
 
-Term = tuple[Poly | k.Expression, int]  # a summand and its factor
+Term = tuple[Poly | ir.Expression, int]  # a summand and its factor
 
 
 @dataclass(frozen=True, slots=True)
 class Offset:
     """The value of an index such as `row * width + x`, where `row` is no polynomial. Modulo 2 ** 64."""
 
-    start: k.Variable
+    start: ir.Variable
     rest: Poly
 
 
@@ -42,7 +42,7 @@ class Folding:
         self._wraps, self.var = nest.site.wraps, ranges[-1].var
         self.outer, self.inner = list(ranges), list[Range]()
         self._values: dict[Symbol, Poly | Offset] = {}
-        self._varying: set[k.Expression] = set()  # the variables that are known to depend on `var`
+        self._varying: set[ir.Expression] = set()  # the variables that are known to depend on `var`
         self._numbers = count()
         # What stands in a loop's bounds is known not to change.
         bounds = (symbol for loop in tree.loops(nest.body) for symbol in loop.range.symbols)
@@ -68,28 +68,28 @@ class Folding:
             for gap in gaps
         )
 
-    def block(self, nodes: Sequence[k.Node]) -> tuple[k.Node, ...]:
-        found: list[k.Node] = []
+    def block(self, nodes: Sequence[ir.Node]) -> tuple[ir.Node, ...]:
+        found: list[ir.Node] = []
         for node in nodes:
             found += self._statement(node)
-            if found and isinstance(found[-1], k.Break):
+            if found and isinstance(found[-1], ir.Break):
                 break
         return tuple(found)
 
-    def _statement(self, node: k.Node) -> Sequence[k.Node]:
+    def _statement(self, node: ir.Node) -> Sequence[ir.Node]:
         match node:
-            case k.Assign(_, target, value):
+            case ir.Assign(_, target, value):
                 place, value = self._value(target), self._value(value)
-                assert isinstance(place, k.Place)
-                before = self._follow(node.line, place, value) if isinstance(place, k.Variable) else []
+                assert isinstance(place, ir.Place)
+                before = self._follow(node.line, place, value) if isinstance(place, ir.Variable) else []
                 return [*before, replace(node, target=place, value=value)]
-            case k.If():
+            case ir.If():
                 return self._branch(node)
-            case k.For() | k.Repeat():
+            case ir.For() | ir.Repeat():
                 return self._loop(node)
         return [node]
 
-    def _follow(self, line: int, variable: k.Variable, value: k.Expression) -> list[k.Node]:
+    def _follow(self, line: int, variable: ir.Variable, value: ir.Expression) -> list[ir.Node]:
         """Notes the variable's new value. Gives the assignment of the start, where that is an `Offset`."""
         symbol, poly = variable.symbol, self._poly(value)
         known, unknown = self._sum(value) if value.type.kind == "int" else (ZERO, [])
@@ -101,42 +101,43 @@ class Folding:
         elif unknown and shared and self.moves(known):
             total = _total(unknown)
             key = f"{symbol.key}.start{next(self._numbers)}"
-            start = k.Variable(Symbol(key, f"{symbol.name}_start", total.type, "local", generated=True))
+            start = ir.Variable(Symbol(key, f"{symbol.name}_start", total.type, "local", generated=True))
             self._values[symbol] = Offset(start, known)
-            return [k.Assign(line, start, total)]
+            return [ir.Assign(line, start, total)]
         return []
 
-    def _varies(self, value: k.Expression) -> bool:
-        parts = list(k.parts(value))
+    def _varies(self, value: ir.Expression) -> bool:
+        parts = list(ir.parts(value))
         steps = (
-            e.path if isinstance(e, k.Lvalue) else [e.poly] if isinstance(e, k.Affine) else [] for e in parts
+            e.path if isinstance(e, ir.Lvalue) else [e.poly] if isinstance(e, ir.Affine) else []
+            for e in parts
         )
         moving = any(isinstance(step, Poly) and self.moves(step) for step in chain(*steps))
         return moving or not self._varying.isdisjoint(parts)
 
-    def _branch(self, node: k.If) -> Sequence[k.Node]:
-        if isinstance(test := self._value(node.test), k.Constant):
+    def _branch(self, node: ir.If) -> Sequence[ir.Node]:
+        if isinstance(test := self._value(node.test), ir.Constant):
             return self.block(node.body if test.value else node.otherwise)
         before = dict(self._values)
         body = self.block(node.body)
         after, self._values = self._values, before
         otherwise = self.block(node.otherwise)
         self._values = {symbol: poly for symbol, poly in after.items() if self._values.get(symbol) == poly}
-        return [_as_choice(k.If(node.line, test, body, otherwise))]
+        return [_as_choice(ir.If(node.line, test, body, otherwise))]
 
-    def _loop(self, loop: k.For | k.Repeat) -> Sequence[k.Node]:
+    def _loop(self, loop: ir.For | ir.Repeat) -> Sequence[ir.Node]:
         before = dict(self._values)
-        if isinstance(loop, k.For) and not self.inner and self._stores_channels(loop):
+        if isinstance(loop, ir.For) and not self.inner and self._stores_channels(loop):
             counted = (loop.range.first + loop.range.step * at for at in range(loop.range.trips or 0))
-            return self.block([n for at in counted for n in k.substituted(loop.body, {loop.var: at})])
-        if isinstance(loop, k.Repeat) and loop.body and isinstance(loop.body[-1], k.Break):
+            return self.block([n for at in counted for n in ir.substituted(loop.body, {loop.var: at})])
+        if isinstance(loop, ir.Repeat) and loop.body and isinstance(loop.body[-1], ir.Break):
             once = self.block(loop.body)[:-1]  # a helper with early returns, all of which may fold away
             if not leaves_early(once):
                 return once
-        targets = {node.target for node, _ in k.walk(loop.body) if isinstance(node, k.Assign)}
-        kept = {symbol: poly for symbol, poly in before.items() if k.Variable(symbol) not in targets}
+        targets = {node.target for node, _ in ir.walk(loop.body) if isinstance(node, ir.Assign)}
+        kept = {symbol: poly for symbol, poly in before.items() if ir.Variable(symbol) not in targets}
         self._values, outer = dict(kept), self.inner
-        if isinstance(loop, k.For):
+        if isinstance(loop, ir.For):
             old = loop.range
             bounds = Range(old.var, self._simplest(old.first), self._simplest(old.last), old.step)
             loop, self.inner = replace(loop, range=bounds), [*outer, bounds]
@@ -144,42 +145,44 @@ class Folding:
         self._values, self.inner = kept, outer
         return [replace(loop, body=body)]
 
-    def _stores_channels(self, loop: k.For) -> bool:
+    def _stores_channels(self, loop: ir.For) -> bool:
         """Such a loop is unrolled, so that its stores can be joined into whole vectors."""
-        targets = (node.target for node in loop.body if isinstance(node, k.Assign))
-        stored = (each.path for each in targets if isinstance(each, k.Lvalue) and each.base.symbol is None)
+        targets = (node.target for node in loop.body if isinstance(node, ir.Assign))
+        stored = (each.path for each in targets if isinstance(each, ir.Lvalue) and each.base.symbol is None)
         last = (path[-1] for path in stored if path)
         channels = any(isinstance(each, Poly) and each.coefficient(loop.var) == ONE for each in last)
         return channels and 1 < (loop.range.trips or 0) <= _MOST_CHANNELS and not leaves_early(loop.body)
 
-    def _value(self, value: k.Expression) -> k.Expression:
-        return k.mapped(value, self._folded)
+    def _value(self, value: ir.Expression) -> ir.Expression:
+        return ir.mapped(value, self._folded)
 
-    def _folded(self, value: k.Expression) -> k.Expression:
+    def _folded(self, value: ir.Expression) -> ir.Expression:
         match value:
-            case k.Affine(poly):
+            case ir.Affine(poly):
                 poly = self._simplest(poly)
                 return (
-                    k.Affine(poly, value.type)
+                    ir.Affine(poly, value.type)
                     if poly.constant is None
-                    else k.Constant(poly.offset, value.type)
+                    else ir.Constant(poly.offset, value.type)
                 )
-            case k.Lvalue() if (size := self._poly(value)) is not None and size.constant is not None:
-                return k.Constant(size.offset, value.type)
-            case k.Lvalue():
+            case ir.Lvalue() if (size := self._poly(value)) is not None and size.constant is not None:
+                return ir.Constant(size.offset, value.type)
+            case ir.Lvalue():
                 return replace(value, path=tuple(map(self._subscript, value.path)))
-            case k.Operation("?", (k.Constant(test), yes, no)):
+            case ir.Operation("?", (ir.Constant(test), yes, no)):
                 return yes if test else no
-            case k.Operation("!", (k.Constant(test),)):
-                return k.Constant(int(not test), INT)
-            case k.Operation("&&" | "||" as operator, (k.Constant(test), other)):
-                return _truth(other) if bool(test) == (operator == "&&") else k.Constant(int(bool(test)), INT)
-            case k.Operation("&&" | "||" as operator, (other, k.Constant(test))):
+            case ir.Operation("!", (ir.Constant(test),)):
+                return ir.Constant(int(not test), INT)
+            case ir.Operation("&&" | "||" as operator, (ir.Constant(test), other)):
+                return (
+                    _truth(other) if bool(test) == (operator == "&&") else ir.Constant(int(bool(test)), INT)
+                )
+            case ir.Operation("&&" | "||" as operator, (other, ir.Constant(test))):
                 return _truth(other) if bool(test) == (operator == "&&") else value
-            case k.Operation(operator, (left, right)) if operator in k.COMPARISONS:
+            case ir.Operation(operator, (left, right)) if operator in ir.COMPARISONS:
                 a, b = self._poly(left), self._poly(right)
                 outcome = None if a is None or b is None else self._compared(operator, a - b)
-                return value if outcome is None else k.Constant(int(outcome), INT)
+                return value if outcome is None else ir.Constant(int(outcome), INT)
         return value
 
     def _compared(self, operator: str, gap: Poly) -> bool | None:
@@ -191,70 +194,71 @@ class Folding:
         gap = (gap if ">" in operator else -gap) - ("=" not in operator)
         return True if self.holds(gap) else False if self.holds(-gap - 1) else None
 
-    def _subscript(self, step: k.Step) -> k.Step:
+    def _subscript(self, step: ir.Step) -> ir.Step:
         """A polynomial, or else the sum of what is not known and of a polynomial."""
         if isinstance(step, Poly | str):
             return self._simplest(step) if isinstance(step, Poly) else step
         known, unknown = self._sum(step)
         if not unknown:
             return known
-        return converted(binary("+", _total(unknown), k.Affine(known)), LONG) if self.moves(known) else step
+        return converted(binary("+", _total(unknown), ir.Affine(known)), LONG) if self.moves(known) else step
 
-    def _sum(self, value: k.Expression) -> tuple[Poly, list[tuple[k.Expression, int]]]:
+    def _sum(self, value: ir.Expression) -> tuple[Poly, list[tuple[ir.Expression, int]]]:
         terms = list(self._terms(value, 1, modular=True))
         known = sum((term * factor for term, factor in terms if isinstance(term, Poly)), ZERO)
         return self._simplest(known), [(term, factor) for term, factor in terms if not isinstance(term, Poly)]
 
-    def _terms(self, value: k.Expression, factor: int, modular: bool) -> Iterator[Term]:
+    def _terms(self, value: ir.Expression, factor: int, modular: bool) -> Iterator[Term]:
         """Summands with their factors. With `modular`, only the low 64 bits of the sum matter."""
         modular &= value.type.size == LONG.size
         exact = modular or (value.type.signed and not self._wraps)
         match self._poly(value), value:
             case Poly() as poly, _:
                 yield poly, factor
-            case _, k.Variable(symbol) if isinstance(offset := self._values.get(symbol), Offset) and (
+            case _, ir.Variable(symbol) if isinstance(offset := self._values.get(symbol), Offset) and (
                 modular or value.type.size < LONG.size
             ):
                 yield from ((offset.start, factor), (offset.rest, factor))
-            case _, k.Cast(operand) if operand.type.kind == "int" and (
+            case _, ir.Cast(operand) if operand.type.kind == "int" and (
                 modular or value.type.holds(operand.type)
             ):
                 yield from self._terms(operand, factor, modular)
-            case _, k.Operation("+" | "-" as sign, (left, right)) if exact:
+            case _, ir.Operation("+" | "-" as sign, (left, right)) if exact:
                 yield from self._terms(left, factor, modular)
                 yield from self._terms(right, factor if sign == "+" else -factor, modular)
-            case (_, k.Operation("*", (k.Constant(int(times)), other) | (other, k.Constant(int(times))))) if (
-                exact and abs(factor * times) <= 1 << 16
-            ):
+            case (
+                _,
+                ir.Operation("*", (ir.Constant(int(times)), other) | (other, ir.Constant(int(times)))),
+            ) if exact and abs(factor * times) <= 1 << 16:
                 yield from self._terms(other, factor * times, modular)
             case _:
                 yield value, factor
 
-    def _poly(self, value: k.Expression) -> Poly | None:
+    def _poly(self, value: ir.Expression) -> Poly | None:
         ctype = value.type
         if ctype.kind != "int":
             return None
         match value:
-            case k.Variable(symbol):
+            case ir.Variable(symbol):
                 return known if isinstance(known := self._values.get(symbol), Poly) else None
-            case k.Lvalue():
+            case ir.Lvalue():
                 size = self._sizes.get(_spelling(value))
                 return Poly.of(size).substitute(self._fixed) if size and size.type == ctype else None
-            case k.Constant() | k.Affine():
+            case ir.Constant() | ir.Affine():
                 return polynomial(value)
-        polys = [poly for operand in k.operands(value) if (poly := self._poly(operand)) is not None]
-        if len(polys) < len(k.operands(value)):
+        polys = [poly for operand in ir.operands(value) if (poly := self._poly(operand)) is not None]
+        if len(polys) < len(ir.operands(value)):
             return None
         match value, polys:
-            case k.Cast(operand), [poly]:
+            case ir.Cast(operand), [poly]:
                 return poly if ctype.holds(operand.type) else self._fitting(poly, ctype)
-            case k.Call("abs"), [poly] if self.moves(poly):
+            case ir.Call("abs"), [poly] if self.moves(poly):
                 return poly if self.holds(poly) else -poly if self.holds(-poly) else None
-            case k.Operation("%"), [poly, period]:
+            case ir.Operation("%"), [poly, period]:
                 return self._remainder(poly, period)
-            case k.Operation("&"), [poly, mask] if mask.constant and mask.offset & (mask.offset + 1) == 0:
+            case ir.Operation("&"), [poly, mask] if mask.constant and mask.offset & (mask.offset + 1) == 0:
                 return self._remainder(poly, mask + 1) if mask.offset > 0 else None
-            case k.Operation("+" | "-" | "*" as operator), [*first, right]:
+            case ir.Operation("+" | "-" | "*" as operator), [*first, right]:
                 left = first[0] if first else ZERO
                 poly = left * right if operator == "*" else left + right * (1 if operator == "+" else -1)
                 if any(len(monomial) > 2 for monomial in poly.terms):  # its steps might not fit `long`
@@ -308,34 +312,36 @@ def recombined(poly: Poly) -> Poly:
     return poly
 
 
-def _as_choice(node: k.If) -> k.Node:
+def _as_choice(node: ir.If) -> ir.Node:
     """`if (v > best) best = v;` as one assignment, in which the printer can see a maximum."""
     match node.test, node.body, node.otherwise:
-        case k.Operation("<" | "<=" | ">" | ">=", sides), [k.Assign(_, k.Variable() as kept, value)], rest:
-            compared = {each.operand if isinstance(each, k.Cast) else each for each in sides}
-            first = rest[0] if rest else k.Assign(node.line, kept, kept)
+        case ir.Operation("<" | "<=" | ">" | ">=", sides), [ir.Assign(_, ir.Variable() as kept, value)], rest:
+            compared = {each.operand if isinstance(each, ir.Cast) else each for each in sides}
+            first = rest[0] if rest else ir.Assign(node.line, kept, kept)
             alone = not rest[1:] and kept.type.kind == "int" and compared == {kept, value}
-            if alone and isinstance(first, k.Assign) and first.target == kept:
-                return k.Assign(node.line, kept, k.Operation("?", (node.test, value, first.value), kept.type))
+            if alone and isinstance(first, ir.Assign) and first.target == kept:
+                return ir.Assign(
+                    node.line, kept, ir.Operation("?", (node.test, value, first.value), kept.type)
+                )
     return node
 
 
-def _total(terms: Sequence[tuple[k.Expression, int]]) -> k.Expression:
+def _total(terms: Sequence[tuple[ir.Expression, int]]) -> ir.Expression:
     """In 64 bits, since a part of a sum may overflow where the whole does not."""
     ctype = UNSIGNED_LONG if any(term.type == UNSIGNED_LONG for term, _ in terms) else LONG
     wide = ((converted(term, ctype), factor) for term, factor in terms)
-    scaled = (term if factor == 1 else binary("*", term, k.Constant(factor, LONG)) for term, factor in wide)
+    scaled = (term if factor == 1 else binary("*", term, ir.Constant(factor, LONG)) for term, factor in wide)
     return reduce(partial(binary, "+"), scaled)
 
 
-def _truth(value: k.Expression) -> k.Expression:
-    if isinstance(value, k.Constant):
-        return k.Constant(int(bool(value.value)), INT)
-    logical = isinstance(value, k.Operation) and value.operator in k.LOGICAL
-    return value if logical else binary("!=", value, k.Constant(0, INT))
+def _truth(value: ir.Expression) -> ir.Expression:
+    if isinstance(value, ir.Constant):
+        return ir.Constant(int(bool(value.value)), INT)
+    logical = isinstance(value, ir.Operation) and value.operator in ir.LOGICAL
+    return value if logical else binary("!=", value, ir.Constant(0, INT))
 
 
-def _spelling(value: k.Lvalue) -> str:
+def _spelling(value: ir.Lvalue) -> str:
     """As a parameter spells a variable or a field; empty for an element of an array."""
     text, path = value.base.text, value.path
     arrow = value.base.kind == "pointer" and path[:1] == (ZERO,)

@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import count
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.counting import leaves_early
 from loopwright.ir.memory import local_base
 from loopwright.ir.poly import ONE, Poly, Symbol
@@ -16,7 +16,7 @@ from loopwright.transform.lanes.first_uses import name_for, once, outermost, set
 from loopwright.transform.lanes.lane_code import LaneCode
 from loopwright.transform.lanes.promotion import Promotion
 
-Nodes = tuple[k.Node, ...]
+Nodes = tuple[ir.Node, ...]
 _CHEAP_CALLS = ("abs", "fabs")
 
 
@@ -31,20 +31,20 @@ class _Hoisting:
     def __init__(self, code: LaneCode, tables: bool) -> None:
         self._lane, self._tables, self._numbers = code.lane, tables, count()
         self.arrays = dict(code.arrays)
-        self._kept: set[k.Expression] = set()  # by the loops around the one in hand
+        self._kept: set[ir.Expression] = set()  # by the loops around the one in hand
 
-    def _variable(self, name: str, ctype: CType = INT) -> k.Variable:
-        return k.Variable(
+    def _variable(self, name: str, ctype: CType = INT) -> ir.Variable:
+        return ir.Variable(
             Symbol(f"~{self._lane.key}.held{next(self._numbers)}", name, ctype, "local", generated=True)
         )
 
-    def block(self, nodes: Sequence[k.Node]) -> Nodes:
+    def block(self, nodes: Sequence[ir.Node]) -> Nodes:
         """Outer loops come first, so that a value is kept for as long as it can be."""
-        found: list[k.Node] = []
+        found: list[ir.Node] = []
         for node in nodes:
-            if isinstance(node, k.If):
+            if isinstance(node, ir.If):
                 found.append(replace(node, body=self.block(node.body), otherwise=self.block(node.otherwise)))
-            elif isinstance(node, k.For | k.Repeat):
+            elif isinstance(node, ir.For | ir.Repeat):
                 kept, promotion = self._kept, self.promotion(node)
                 self._kept, body, flags = kept | promotion.homes.keys(), promotion.body, promotion.flags
                 body = self._tabulated(body, replace(node, body=body), flags) if self._tables else body
@@ -55,8 +55,8 @@ class _Hoisting:
                 found.append(node)
         return tuple(found)
 
-    def promotion(self, loop: k.For | k.Repeat, among: Container[k.Expression] | None = None) -> Promotion:
-        def wanted(element: k.Lvalue) -> bool:
+    def promotion(self, loop: ir.For | ir.Repeat, among: Container[ir.Expression] | None = None) -> Promotion:
+        def wanted(element: ir.Lvalue) -> bool:
             new = element not in self._kept and element.base.symbol not in self.arrays
             return new and (among is None or element in among)
 
@@ -64,103 +64,105 @@ class _Hoisting:
 
     def with_stores_last(self, nodes: Nodes) -> Nodes:
         """Treats the statements as a loop that runs once, so that their stores come after them all."""
-        stored = {node.target for node, _ in k.walk(nodes) if isinstance(node, k.Assign)}
-        promotion = self.promotion(k.Repeat(nodes[0].line, nodes), stored)
+        stored = {node.target for node, _ in ir.walk(nodes) if isinstance(node, ir.Assign)}
+        promotion = self.promotion(ir.Repeat(nodes[0].line, nodes), stored)
         self._kept |= promotion.homes.keys()
         cleared = (set_flag(nodes[0].line, flag, 0) for flag in promotion.flags)
         return *cleared, *self.block(promotion.body), *promotion.stores
 
-    def _tabulated(self, nodes: Nodes, outer: k.For | k.Repeat, flags: list[k.Variable]) -> Nodes:
+    def _tabulated(self, nodes: Nodes, outer: ir.For | ir.Repeat, flags: list[ir.Variable]) -> Nodes:
         """Gives each inner loop a table of the gathers and calls that are the same each time that it runs."""
-        found: list[k.Node] = []
+        found: list[ir.Node] = []
         for node in nodes:
-            if isinstance(node, k.If):
+            if isinstance(node, ir.If):
                 arms = (self._tabulated(arm, outer, flags) for arm in (node.body, node.otherwise))
-                found.append(k.If(node.line, node.test, *arms))
-            elif isinstance(node, k.For) and (split := self._with_tables(node, outer)):
+                found.append(ir.If(node.line, node.test, *arms))
+            elif isinstance(node, ir.For) and (split := self._with_tables(node, outer)):
                 flags.append(self._variable("filled"))
                 found += [once(node.line, flags[-1], [split[0]]), split[1]]
-            elif isinstance(node, k.For | k.Repeat):
+            elif isinstance(node, ir.For | ir.Repeat):
                 found.append(replace(node, body=self._tabulated(node.body, outer, flags)))
             else:
                 found.append(node)
         return tuple(found)
 
-    def _with_tables(self, loop: k.For, outer: k.For | k.Repeat) -> tuple[k.For, k.For] | None:
+    def _with_tables(self, loop: ir.For, outer: ir.For | ir.Repeat) -> tuple[ir.For, ir.For] | None:
         """A loop that fills the tables, and the given loop as it reads them."""
         bounds = loop.range
         if bounds.step != 1 or not bounds.span.invariant or leaves_early(loop.body):
             return None
-        targets = [node.target for node, _ in k.walk([outer]) if isinstance(node, k.Assign)]
-        moving = {each.var for each in k.loops([outer])} - {loop.var}
-        written = {each.base for each in targets if isinstance(each, k.Lvalue)}
-        steady: dict[k.Expression, k.Assign] = {}  # the variables that depend on the inner counter alone
+        targets = [node.target for node, _ in ir.walk([outer]) if isinstance(node, ir.Assign)]
+        moving = {each.var for each in ir.loops([outer])} - {loop.var}
+        written = {each.base for each in targets if isinstance(each, ir.Lvalue)}
+        steady: dict[ir.Expression, ir.Assign] = {}  # the variables that depend on the inner counter alone
 
-        def repeats(value: k.Expression) -> bool:
+        def repeats(value: ir.Expression) -> bool:
             return moving.isdisjoint(symbols_in(value)) and not any(
-                each.base in written if isinstance(each, k.Lvalue) else each in targets and each not in steady
-                for each in k.parts(value)
-                if isinstance(each, k.Lvalue | k.Variable)
+                each.base in written
+                if isinstance(each, ir.Lvalue)
+                else each in targets and each not in steady
+                for each in ir.parts(value)
+                if isinstance(each, ir.Lvalue | ir.Variable)
             )
 
         place = bounds.travelled, Poly.of(self._lane)
-        tables: dict[k.Expression, k.Lvalue] = {}
-        body: list[k.Node] = []
+        tables: dict[ir.Expression, ir.Lvalue] = {}
+        body: list[ir.Node] = []
         for node in loop.body:
             for value in outermost(
                 node, lambda each: each not in self._kept and self._is_costly(each) and repeats(each)
             ):
                 table = self._variable(f"{name_for(value)}_table", value.type).symbol
                 tables.setdefault(
-                    value, k.Lvalue(local_base(table), place, value.type, k.Use(node.line, table.name))
+                    value, ir.Lvalue(local_base(table), place, value.type, ir.Use(node.line, table.name))
                 )
             body += _replaced(node, tables)
             single = (
-                isinstance(node, k.Assign)
-                and isinstance(node.target, k.Variable)
+                isinstance(node, ir.Assign)
+                and isinstance(node.target, ir.Variable)
                 and targets.count(node.target) == 1
             )
-            if single and isinstance(node, k.Assign) and repeats(node.value):
+            if single and isinstance(node, ir.Assign) and repeats(node.value):
                 steady[node.target] = node
         if not tables or not moving.isdisjoint(bounds.symbols):
             return None
         self.arrays |= {each.base.symbol: bounds.span + 1 for each in tables.values() if each.base.symbol}
         self._kept |= tables.keys()
-        stores = [k.Assign(loop.line, table, value) for value, table in tables.items()]
+        stores = [ir.Assign(loop.line, table, value) for value, table in tables.items()]
         needed = _needed(list(steady.values()), stores)
         # The loop itself may read a variable before it assigns it, so the filling has copies of its own.
-        own: dict[k.Expression, k.Expression] = {
-            each.target: self._variable(k.symbol_of(each.target).name, each.target.type) for each in needed
+        own: dict[ir.Expression, ir.Expression] = {
+            each.target: self._variable(ir.symbol_of(each.target).name, each.target.type) for each in needed
         }
-        filling = k.rewritten([*needed, *stores], lambda each: own.get(each, each))
-        self._kept.update(store.value for store in filling if isinstance(store, k.Assign))
+        filling = ir.rewritten([*needed, *stores], lambda each: own.get(each, each))
+        self._kept.update(store.value for store in filling if isinstance(store, ir.Assign))
         return replace(loop, body=filling), replace(loop, body=tuple(body))
 
-    def _is_costly(self, value: k.Expression) -> bool:
+    def _is_costly(self, value: ir.Expression) -> bool:
         """A call, or a load whose lanes do not lie side by side."""
-        if isinstance(value, k.Lvalue):
+        if isinstance(value, ir.Lvalue):
             *outer, last = value.path or ("",)
             apart = any(self._lane in symbols_in(replace(value, path=(step,))) for step in outer)
             if not isinstance(last, Poly):
                 return apart or (not isinstance(last, str) and self._lane in symbols_in(last))
             return apart or (self._lane in last.symbols and last.coefficient(self._lane) != ONE)
-        return isinstance(value, k.Call) and value.name not in _CHEAP_CALLS
+        return isinstance(value, ir.Call) and value.name not in _CHEAP_CALLS
 
 
-def _replaced(node: k.Node, tables: dict[k.Expression, k.Lvalue]) -> list[k.Node]:
-    def value(old: k.Expression) -> k.Expression:
-        return tables[old] if old in tables else k.with_operands(old, value)
+def _replaced(node: ir.Node, tables: dict[ir.Expression, ir.Lvalue]) -> list[ir.Node]:
+    def value(old: ir.Expression) -> ir.Expression:
+        return tables[old] if old in tables else ir.with_operands(old, value)
 
-    if isinstance(node, k.Assign):
+    if isinstance(node, ir.Assign):
         return [replace(node, value=value(node.value))]
-    return [replace(node, test=value(node.test)) if isinstance(node, k.If) else node]
+    return [replace(node, test=value(node.test)) if isinstance(node, ir.If) else node]
 
 
-def _needed(assignments: Sequence[k.Assign], users: Sequence[k.Node]) -> list[k.Assign]:
+def _needed(assignments: Sequence[ir.Assign], users: Sequence[ir.Node]) -> list[ir.Assign]:
     """The assignments whose variables the users read, directly or not."""
-    read, found = set(k.expressions(users)), list[k.Assign]()
+    read, found = set(ir.expressions(users)), list[ir.Assign]()
     for each in reversed(assignments):
         if each.target in read:
             found.insert(0, each)
-            read.update(k.parts(each.value))
+            read.update(ir.parts(each.value))
     return found

@@ -7,8 +7,8 @@ array is a column of an array that all lanes share, so that the lanes' elements 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.aggregates import by_member
 from loopwright.ir.builder import binary, converted, unary
 from loopwright.ir.counting import polynomial, with_counted_loops
@@ -24,14 +24,14 @@ from loopwright.transform.lanes.folding import Folding
 class LaneCode:
     lane: Symbol
     count: int  # of the lanes
-    body: tuple[k.Node, ...]
+    body: tuple[ir.Node, ...]
     # The lanes' own arrays, each with its length. An element's subscripts are its place there, and the lane.
     arrays: dict[Symbol, Poly]
     apart: bool  # whether elements of different bases are sure to be different
     # The rest are set in ordering.py.
-    watched: frozenset[k.Expression] = frozenset()  # the loads in `body` that may overlap one of the stores
-    stores: tuple[k.Node, ...] = ()  # these follow `body`, unless a watched load would have overlapped one
-    tail: tuple[k.Node, ...] = ()  # this follows `body` for one lane after another
+    watched: frozenset[ir.Expression] = frozenset()  # the loads in `body` that may overlap one of the stores
+    stores: tuple[ir.Node, ...] = ()  # these follow `body`, unless a watched load would have overlapped one
+    tail: tuple[ir.Node, ...] = ()  # this follows `body` for one lane after another
 
 
 def lane_code(nest: Nest, loop: Loop) -> LaneCode:
@@ -48,11 +48,11 @@ def lane_code(nest: Nest, loop: Loop) -> LaneCode:
     return LaneCode(loop.var, bounds.trips, body, arrays, not nest.assumptions.may_alias)
 
 
-def typed_body(nest: Nest, loop: Loop) -> tuple[tuple[k.Node, ...], dict[Symbol, Poly]]:
+def typed_body(nest: Nest, loop: Loop) -> tuple[tuple[ir.Node, ...], dict[Symbol, Poly]]:
     """The code of one iteration, and its own arrays."""
     gathering = _Gathering(nest, loop, {local for each in tree.loops([loop]) for local in each.locals})
     body = tuple(gathering.nodes(loop.body))
-    body = body if nest.site.wraps else k.rewritten(with_counted_loops(body), _with_polynomials)
+    body = body if nest.site.wraps else ir.rewritten(with_counted_loops(body), _with_polynomials)
     return body, gathering.arrays
 
 
@@ -64,7 +64,7 @@ class _Gathering:
         self._line = loop.line
         self.arrays: dict[Symbol, Poly] = {}
 
-    def nodes(self, nodes: Iterable[Node]) -> Iterator[k.Node]:
+    def nodes(self, nodes: Iterable[Node]) -> Iterator[ir.Node]:
         for node in nodes:
             if isinstance(node, Loop):
                 yield self._counted(node)
@@ -76,58 +76,60 @@ class _Gathering:
             code = list(self._statements(own.code.nodes))
             if isinstance(node, Branch):
                 test = code.pop()
-                assert isinstance(test, k.If)
+                assert isinstance(test, ir.If)
                 code.append(
-                    k.If(own.line, test.test, tuple(self.nodes(node.body)), tuple(self.nodes(node.otherwise)))
+                    ir.If(
+                        own.line, test.test, tuple(self.nodes(node.body)), tuple(self.nodes(node.otherwise))
+                    )
                 )
             yield from code
 
-    def _counted(self, loop: Loop) -> k.For:
+    def _counted(self, loop: Loop) -> ir.For:
         outer, self._owners = self._owners, self._owners | dict.fromkeys(loop.locals, loop.label)
         body, self._owners = tuple(self.nodes(loop.body)), outer
-        return k.For(loop.label, loop.line, loop.range, body)
+        return ir.For(loop.label, loop.line, loop.range, body)
 
-    def _statements(self, nodes: Sequence[k.Node]) -> Iterator[k.Node]:
+    def _statements(self, nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
         for node in nodes:
             self._line = node.line
             match node:
-                case k.VariableLength(line):
+                case ir.VariableLength(line):
                     raise Refusal(line, "a lane cannot have an array of variable length")
-                case k.Assign(line, k.Lvalue() as target, value) if target.type.kind in ("array", "struct"):
+                case ir.Assign(line, ir.Lvalue() as target, value) if target.type.kind in ("array", "struct"):
                     yield from self._statements(by_member(line, target, value))
-                case k.Assign(line, target, value):
+                case ir.Assign(line, target, value):
                     given, place = self._value(value), self._value(target)
-                    assert isinstance(place, k.Place)
-                    yield k.Assign(line, place, converted(given, place.type))
-                case k.If(line, test, body, otherwise):
+                    assert isinstance(place, ir.Place)
+                    yield ir.Assign(line, place, converted(given, place.type))
+                case ir.If(line, test, body, otherwise):
                     arms = tuple(self._statements(body)), tuple(self._statements(otherwise))
-                    yield k.If(line, self._value(test), *arms)
-                case k.Repeat(line, body):
-                    yield k.Repeat(line, tuple(self._statements(body)))
+                    yield ir.If(line, self._value(test), *arms)
+                case ir.Repeat(line, body):
+                    yield ir.Repeat(line, tuple(self._statements(body)))
                 case _:
                     yield node
 
-    def _value(self, old: k.Expression) -> k.Expression:
+    def _value(self, old: ir.Expression) -> ir.Expression:
         match old:
-            case k.Opaque():
+            case ir.Opaque():
                 raise old.refusal()
-            case k.Macro():  # it is printed by name, so its value in this build does not matter
+            case ir.Macro():  # it is printed by name, so its value in this build does not matter
                 size = self._nest.parameters.get(old.name)
                 return (
-                    k.Affine(Poly.of(size), k.NUMBERS[size.type])
+                    ir.Affine(Poly.of(size), ir.NUMBERS[size.type])
                     if size
-                    else k.Macro(old.name, "", k.Constant(1, old.type))
+                    else ir.Macro(old.name, "", ir.Constant(1, old.type))
                 )
-            case k.Operation("{}"):
-                raise Refusal(self._line, *k.UNBRACED)
-            case k.Cast():
+            case ir.Operation("{}"):
+                raise Refusal(self._line, *ir.UNBRACED)
+            case ir.Cast():
                 return converted(self._value(old.operand), old.type)
-            case k.Operation(operator, (operand,)):
+            case ir.Operation(operator, (operand,)):
                 return unary(operator, self._value(operand))
-            case k.Operation() | k.Call():
+            case ir.Operation() | ir.Call():
                 return replace(old, operands=tuple(map(self._value, old.operands)))
-            case k.Lvalue():
-                if old.type not in k.NUMBERS:
+            case ir.Lvalue():
+                if old.type not in ir.NUMBERS:
                     raise old.refusal()
                 path = tuple(step if isinstance(step, Poly | str) else self._value(step) for step in old.path)
                 symbol = old.base.symbol
@@ -135,32 +137,32 @@ class _Gathering:
                 return (
                     self._own(replace(old, path=path), symbol) if symbol and own else replace(old, path=path)
                 )
-            case k.Variable(symbol):
-                return k.Variable(self._home(symbol, [], symbol.type))
+            case ir.Variable(symbol):
+                return ir.Variable(self._home(symbol, [], symbol.type))
         return old
 
-    def _own(self, lvalue: k.Lvalue, symbol: Symbol) -> k.Variable | k.Lvalue:
+    def _own(self, lvalue: ir.Lvalue, symbol: Symbol) -> ir.Variable | ir.Lvalue:
         """Each field of a struct is a variable of its own, and an array's axes are laid end to end."""
         ctype, length = symbol.type, 1
-        index: k.Expression = k.Affine(ZERO)
+        index: ir.Expression = ir.Affine(ZERO)
         for step in lvalue.path:
             if isinstance(step, str):
                 ctype = ctype.fields[step]
                 continue
             if (count := ctype.count) is None:
                 raise Refusal(lvalue.use.line, "a lane cannot have an array of variable length")
-            offset = k.Affine(step) if isinstance(step, Poly) else converted(step, LONG)
+            offset = ir.Affine(step) if isinstance(step, Poly) else converted(step, LONG)
             index = (
-                offset if length == 1 else binary("+", binary("*", index, k.Constant(count, LONG)), offset)
+                offset if length == 1 else binary("+", binary("*", index, ir.Constant(count, LONG)), offset)
             )
             ctype, length = ctype.element, length * count
         fields = [step for step in lvalue.path if isinstance(step, str)]
         home = self._home(symbol, fields, lvalue.type)
         if len(fields) == len(lvalue.path):
-            return k.Variable(home)
+            return ir.Variable(home)
         self.arrays[home] = Poly.of(length)
         path = polynomial(index) or index, Poly.of(self._loop.var)
-        return k.Lvalue(local_base(home), path, lvalue.type, lvalue.use)
+        return ir.Lvalue(local_base(home), path, lvalue.type, lvalue.use)
 
     def _home(self, symbol: Symbol, fields: list[str], ctype: CType) -> Symbol:
         key = symbol, self._owners.get(symbol), *fields
@@ -174,9 +176,9 @@ class _Gathering:
         return self._homes[key]
 
 
-def _with_polynomials(old: k.Expression) -> k.Expression:
+def _with_polynomials(old: ir.Expression) -> ir.Expression:
     """Once a loop has been found to count, the subscripts in its counter are polynomials."""
-    if not isinstance(old, k.Lvalue):
+    if not isinstance(old, ir.Lvalue):
         return old
     steps = (
         step if isinstance(step, Poly | str) else polynomial(step, modular=True) or step for step in old.path

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.dependences import Dependence, dependences
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.nest import Buffer, Loop, Nest
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.refusal import Refusal
@@ -74,7 +74,7 @@ def lane_program(nest: Nest, loop: Loop, around: tuple[Loop, ...]) -> LaneProgra
 def _program(code: LaneCode, loop: Loop, heap: bool) -> LaneProgram:
     # Each statement becomes an object of its own, by which the analysis knows it.
     body, stores, tail = (
-        k.rewritten(part, lambda each: each) for part in (code.body, code.stores, code.tail)
+        ir.rewritten(part, lambda each: each) for part in (code.body, code.stores, code.tail)
     )
     code = replace(code, body=body, stores=stores, tail=tail)
     divergence = Divergence(code.lane, (*body, *stores), tail)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.counting import leaves_early
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.types import INT, CType
@@ -16,15 +16,15 @@ from loopwright.transform.lanes.first_uses import (
     with_sure_loads,
 )
 
-Nodes = tuple[k.Node, ...]
+Nodes = tuple[ir.Node, ...]
 
 
 @dataclass(slots=True)
 class _Known:
     """The elements that are sure to be in their variables here, and those that are sure to have changed."""
 
-    loaded: set[k.Expression] = field(default_factory=set)
-    changed: set[k.Expression] = field(default_factory=set)
+    loaded: set[ir.Expression] = field(default_factory=set)
+    changed: set[ir.Expression] = field(default_factory=set)
 
     def copy(self) -> "_Known":
         return _Known(set(self.loaded), set(self.changed))
@@ -35,35 +35,35 @@ class Promotion:
 
     def __init__(
         self,
-        loop: k.For | k.Repeat,
+        loop: ir.For | ir.Repeat,
         lane: Symbol,
-        wanted: Callable[[k.Lvalue], bool],
-        variable: Callable[[str, CType], k.Variable],
+        wanted: Callable[[ir.Lvalue], bool],
+        variable: Callable[[str, CType], ir.Variable],
     ) -> None:
         self._variable = variable
-        used = list(dict.fromkeys(each for each in k.expressions([loop]) if isinstance(each, k.Lvalue)))
-        stored = {node.target for node, _ in k.walk([loop]) if isinstance(node, k.Assign)}
-        counters = {each.var for each in k.loops([loop])}
+        used = list(dict.fromkeys(each for each in ir.expressions([loop]) if isinstance(each, ir.Lvalue)))
+        stored = {node.target for node, _ in ir.walk([loop]) if isinstance(node, ir.Assign)}
+        counters = {each.var for each in ir.loops([loop])}
         elements = [each for each in used if wanted(each) and _is_fixed(each, lane, counters)]
         elements = [each for each in elements if _is_apart(each, used, stored)]
-        self.homes: dict[k.Expression, k.Variable] = {e: variable(name_for(e), e.type) for e in elements}
+        self.homes: dict[ir.Expression, ir.Variable] = {e: variable(name_for(e), e.type) for e in elements}
         written = [each for each in elements if each in stored]
-        self._loaded: dict[k.Expression, k.Variable] = {
+        self._loaded: dict[ir.Expression, ir.Variable] = {
             e: variable(f"have_{name_for(e)}", INT) for e in written
         }
-        self._changed: dict[k.Expression, k.Variable] = {
+        self._changed: dict[ir.Expression, ir.Variable] = {
             e: variable(f"set_{name_for(e)}", INT) for e in written
         }
         self.flags = [*self._loaded.values(), *self._changed.values()]
         self.stores = [
-            k.If(loop.line, self._changed[e], (k.Assign(loop.line, e, self.homes[e]),)) for e in written
+            ir.If(loop.line, self._changed[e], (ir.Assign(loop.line, e, self.homes[e]),)) for e in written
         ]
         self.body = self._block(loop.body, _Known())
 
-    def _block(self, given: Sequence[k.Node], known: _Known) -> Nodes:
+    def _block(self, given: Sequence[ir.Node], known: _Known) -> Nodes:
         nodes, found = (
             [each for node in given for each in with_sure_loads(node, self.homes.keys(), self._variable)],
-            list[k.Node](),
+            list[ir.Node](),
         )
         for at, node in enumerate(nodes):
             if any(each not in self._loaded for each in self._missing([node], known)):
@@ -81,44 +81,46 @@ class Promotion:
             found += self._rewritten(node, known)
         return tuple(found)
 
-    def _missing(self, nodes: Iterable[k.Node], known: _Known) -> list[k.Expression]:
+    def _missing(self, nodes: Iterable[ir.Node], known: _Known) -> list[ir.Expression]:
         loads = (each for node in nodes for each in outermost(node, self.homes.__contains__))
         return [each for each in dict.fromkeys(loads) if each not in known.loaded]
 
-    def _loading(self, line: int, flag: k.Variable, elements: Sequence[k.Expression], known: _Known) -> k.If:
+    def _loading(
+        self, line: int, flag: ir.Variable, elements: Sequence[ir.Expression], known: _Known
+    ) -> ir.If:
         known.loaded.update(elements)
-        return once(line, flag, [k.Assign(line, self.homes[each], each) for each in elements])
+        return once(line, flag, [ir.Assign(line, self.homes[each], each) for each in elements])
 
-    def _rewritten(self, node: k.Node, known: _Known) -> Iterator[k.Node]:
-        def home(old: k.Expression) -> k.Expression:
+    def _rewritten(self, node: ir.Node, known: _Known) -> Iterator[ir.Node]:
+        def home(old: ir.Expression) -> ir.Expression:
             return self.homes.get(old, old)
 
-        if isinstance(node, k.If):
+        if isinstance(node, ir.If):
             arms = (self._block(arm, known.copy()) for arm in (node.body, node.otherwise))
-            yield k.If(node.line, k.mapped(node.test, home), *arms)
-        elif isinstance(node, k.For | k.Repeat):
+            yield ir.If(node.line, ir.mapped(node.test, home), *arms)
+        elif isinstance(node, ir.For | ir.Repeat):
             yield replace(node, body=self._block(node.body, known.copy()))
         else:
-            yield from k.rewritten([node], home)
-        if isinstance(node, k.Assign) and node.target in self.homes:
+            yield from ir.rewritten([node], home)
+        if isinstance(node, ir.Assign) and node.target in self.homes:
             for flags, elements in ((self._loaded, known.loaded), (self._changed, known.changed)):
                 if node.target not in elements:
                     elements.add(node.target)
                     yield set_flag(node.line, flags[node.target], 1)
 
 
-def _is_fixed(element: k.Lvalue, lane: Symbol, counters: Collection[Symbol]) -> bool:
+def _is_fixed(element: ir.Lvalue, lane: Symbol, counters: Collection[Symbol]) -> bool:
     symbols = symbols_in(element)
-    return not k.operands(element) and lane in symbols and symbols.isdisjoint(counters)
+    return not ir.operands(element) and lane in symbols and symbols.isdisjoint(counters)
 
 
-def _is_apart(element: k.Lvalue, used: Sequence[k.Lvalue], stored: set[k.Place]) -> bool:
+def _is_apart(element: ir.Lvalue, used: Sequence[ir.Lvalue], stored: set[ir.Place]) -> bool:
     """Whether no store reaches the element under another name, and no load sees its stores under one."""
     others = (other for other in used if other != element and not stored.isdisjoint((other, element)))
     return not any(may_meet(element, other) for other in others)
 
 
-def may_meet(one: k.Lvalue, other: k.Lvalue) -> bool:
+def may_meet(one: ir.Lvalue, other: ir.Lvalue) -> bool:
     """Whether they may be one element within a lane. The guard keeps different bases apart."""
     differ = (
         mine != theirs
@@ -129,7 +131,7 @@ def may_meet(one: k.Lvalue, other: k.Lvalue) -> bool:
     return one.base == other.base and not any(differ)
 
 
-def _until_break(nodes: Sequence[k.Node]) -> Iterator[k.Node]:
+def _until_break(nodes: Sequence[ir.Node]) -> Iterator[ir.Node]:
     for node in nodes:
         yield node
         if leaves_early([node]):

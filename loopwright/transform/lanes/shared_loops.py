@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import binary
 from loopwright.ir.poly import ZERO, Poly, Symbol, combine
 from loopwright.ir.ranges import Range
@@ -11,7 +11,7 @@ from loopwright.ir.refusal import Refusal
 from loopwright.transform.lanes.folding import recombined
 
 
-def _shared(loop: k.For, lanes: Range) -> k.For:
+def _shared(loop: ir.For, lanes: Range) -> ir.For:
     """The loop runs over all of its lanes' iterations, and a test keeps each lane within its own bounds.
 
     A window that moves with the lane, or a loop with long steps, is counted from its start instead.
@@ -25,7 +25,7 @@ def _shared(loop: k.For, lanes: Range) -> k.For:
         if lane in end.symbols:
             if not _is_monotonic(end, lane):
                 raise Refusal(loop.line, f"the lanes cannot share the counter of loop {loop.label}")
-            body = (k.If(loop.line, binary(order, k.Affine(Poly.of(old.var)), k.Affine(end)), body),)
+            body = (ir.If(loop.line, binary(order, ir.Affine(Poly.of(old.var)), ir.Affine(end)), body),)
             outermost = [end.substitute({lane: at}) for at in (lanes.first, lanes.last)]
             end = combine("min" if order == ">=" else "max", outermost)
         ends.append(end)
@@ -39,18 +39,18 @@ def _is_monotonic(bound: Poly, lane: Symbol) -> bool:
     return factor is not None and lane not in factor.symbols
 
 
-def _substituted(nodes: Sequence[k.Node], values: dict[Symbol, Poly], lanes: Range) -> tuple[k.Node, ...]:
+def _substituted(nodes: Sequence[ir.Node], values: dict[Symbol, Poly], lanes: Range) -> tuple[ir.Node, ...]:
     def poly(old: Poly) -> Poly:
         return recombined(old.substitute(values))
 
-    def change(old: k.Expression) -> k.Expression:
-        if isinstance(old, k.Lvalue):
+    def change(old: ir.Expression) -> ir.Expression:
+        if isinstance(old, ir.Lvalue):
             return replace(old, path=tuple(poly(e) if isinstance(e, Poly) else e for e in old.path))
-        return k.Affine(poly(old.poly), old.type) if isinstance(old, k.Affine) else old
+        return ir.Affine(poly(old.poly), old.type) if isinstance(old, ir.Affine) else old
 
     # The bounds of the loops within may now depend on the lane.
-    return with_shared_loops(k.rewritten(nodes, change), lanes)
+    return with_shared_loops(ir.rewritten(nodes, change), lanes)
 
 
-def with_shared_loops(nodes: Sequence[k.Node], lanes: Range) -> tuple[k.Node, ...]:
-    return k.transformed(nodes, lambda node: _shared(node, lanes) if isinstance(node, k.For) else node)
+def with_shared_loops(nodes: Sequence[ir.Node], lanes: Range) -> tuple[ir.Node, ...]:
+    return ir.transformed(nodes, lambda node: _shared(node, lanes) if isinstance(node, ir.For) else node)

@@ -8,8 +8,8 @@ from typing import Any
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.variables import Use, Variable, declared_length, invariant, spans
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.assignments import Location, element_location, local_location
 from loopwright.ir.builder import binary
 from loopwright.ir.memory import Access, PathStep, local_base
@@ -72,8 +72,8 @@ class Copy:
                 return node
             mine = {a.reference: a for a in node.accesses if a.reference and key_of(a) in keys}
 
-            def expression(old: k.Expression) -> k.Expression:
-                if not isinstance(old, k.Lvalue) or old.use.reference not in mine:
+            def expression(old: ir.Expression) -> ir.Expression:
+                if not isinstance(old, ir.Lvalue) or old.use.reference not in mine:
                     return old
                 return self._typed(mine[old.use.reference], old)
 
@@ -90,16 +90,18 @@ class Copy:
         array, low = Local(self.symbol, known), self.spans[0][0].offset
         return Reference(old.span, Text(("(", array, f" + {-low})"))) if low and not known else array
 
-    def _typed(self, access: Access, old: k.Lvalue) -> k.Lvalue:
-        path: list[k.Step] = []
+    def _typed(self, access: Access, old: ir.Lvalue) -> ir.Lvalue:
+        path: list[ir.Step] = []
         for at, (step, (low, _)) in enumerate(zip(self.subscripts(access.path), self.spans, strict=True)):
             if step is not None:
                 path.append(step)
             elif isinstance(data := old.path[self.variable.fixed + at], Poly | str) or low == ZERO:
                 path.append(data - low if isinstance(data, Poly) else data)
             else:
-                path.append(binary("-", data, k.Affine(low)))
-        return k.Lvalue(local_base(self.symbol), tuple(path), old.type, k.Use(old.use.line, self.symbol.name))
+                path.append(binary("-", data, ir.Affine(low)))
+        return ir.Lvalue(
+            local_base(self.symbol), tuple(path), old.type, ir.Use(old.use.line, self.symbol.name)
+        )
 
 
 def is_replaceable(variable: Variable) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from loopwright.analysis.reductions import common_operator
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.assignments import (
     assignment,
     copying,
@@ -145,8 +145,8 @@ def replace_elements(node: Node, homes: Mapping[Key, Local]) -> Node:
             replace(old, base=local_base(home.symbol), path=home.subscripts, reference=None) if home else old
         )
 
-    def expression(old: k.Expression) -> k.Expression:
-        if isinstance(old, k.Lvalue) and (home := spans.get(old.use.reference)):
+    def expression(old: ir.Expression) -> ir.Expression:
+        if isinstance(old, ir.Lvalue) and (home := spans.get(old.use.reference)):
             return local_lvalue(home, old.type, old.use.line)
         return old
 

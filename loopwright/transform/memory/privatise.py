@@ -8,8 +8,8 @@ from typing import ClassVar, Self
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.privates import final_writes, is_last, is_private, outlives
 from loopwright.analysis.variables import Use, Variable, carried_variables
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.assignments import assignment, initialisation
 from loopwright.ir.builder import binary
 from loopwright.ir.code import Code
@@ -136,13 +136,13 @@ def _initial_value(copy: Copy, loop: Loop) -> list[Node]:
     if copy.variable.rank or first.loops[-1] is loop:
         return []
     own = copy.location((), loop.line)
-    return [initialisation(loop.line, own, k.Constant(0, INT), "0")]
+    return [initialisation(loop.line, own, ir.Constant(0, INT), "0")]
 
 
 def _test_for_last(band: Sequence[Loop]) -> Statement:
     """Where a step has made or moved a counter, its values may pass its type. The distance is exact."""
     pieces: list[str | Hole] = []
-    tests: list[k.Expression] = []
+    tests: list[ir.Expression] = []
     for loop in band:
         var, last, step = loop.var, loop.range.last, loop.range.step
         if abs(step) == 1 and loop.header is not None:
@@ -153,9 +153,9 @@ def _test_for_last(band: Sequence[Loop]) -> Statement:
             high, low = list(ends)[:: loop.range.sign]
             pieces += [" && ", high, " - ", low, f" < {abs(step)}"]
         final = Poly.of(var) + step - loop.range.sign
-        tests.append(binary(">=" if step > 0 else "<=", k.Affine(final), k.Affine(last)))
-    line, test = band[0].line, reduce(lambda left, right: k.Operation("&&", (left, right), INT), tests)
-    code = Code(lambda: [k.If(line, test, ())])
+        tests.append(binary(">=" if step > 0 else "<=", ir.Affine(final), ir.Affine(last)))
+    line, test = band[0].line, reduce(lambda left, right: ir.Operation("&&", (left, right), INT), tests)
+    code = Code(lambda: [ir.If(line, test, ())])
     return Statement(line, Text(("(", *pieces[1:], ")")), (), None, ("select",), code=code)
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.variables import Variable, followed
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.assignments import Location, assignment, initialisation
 from loopwright.ir.builder import binary, converted
 from loopwright.ir.code import Code
@@ -87,10 +87,10 @@ def part_of(
     moving = (inner.var for inner in tree.loops([loop]))
     if whole is None or not Text((whole.spelling,)).symbols().isdisjoint(moving):
         return None
-    part, part_type = copy.location(path, loop.line), k.NUMBERS.get(copy.symbol.type.innermost, unsigned)
+    part, part_type = copy.location(path, loop.line), ir.NUMBERS.get(copy.symbol.type.innermost, unsigned)
     ones = (unsigned.maximum, "~0ul" if unsigned == UNSIGNED_LONG else "~0u")
     value, neutral = {"*": (1, "1"), "&": ones}.get(operator, (0, "0"))
-    constant = converted(k.Constant(value, unsigned), part_type)
+    constant = converted(ir.Constant(value, unsigned), part_type)
     start: Node = initialisation(loop.line, part, constant, neutral)
     update = assignment(loop.line, whole, part, operator=operator)
     # Memory that the loop never came to update may not be there, or not be the caller's to write.
@@ -100,9 +100,9 @@ def part_of(
     return Part((copy,), (start,), join)
 
 
-def _unless_neutral(update: Statement, part: Location, neutral: k.Expression, spelled: str) -> Statement:
+def _unless_neutral(update: Statement, part: Location, neutral: ir.Expression, spelled: str) -> Statement:
     text = Text(("if (", part.spelling, f" != {spelled}) ", *update.text.pieces))
-    code = Code(lambda: [k.If(update.line, binary("!=", part.lvalue(), neutral), update.code.nodes)])
+    code = Code(lambda: [ir.If(update.line, binary("!=", part.lvalue(), neutral), update.code.nodes)])
     return replace(update, text=text, code=code)
 
 
@@ -118,7 +118,7 @@ def _element(variable: Variable, path: tuple[PathStep, ...], line: int) -> Locat
         else:
             counter = step.atom if isinstance(step.atom, Symbol) else Symbol("", "", LONG, "iterator")
             pieces += ["[", Index(counter, step, "free"), "]"]
-    lvalue = k.Lvalue(access.base, tuple(filter(None, path)), access.type, k.Use(line, access.text))
+    lvalue = ir.Lvalue(access.base, tuple(filter(None, path)), access.type, ir.Use(line, access.text))
     return (
         None if access.flat_path else Location(Reference((0, 0), Text(tuple(pieces))), access, lambda: lvalue)
     )
@@ -127,15 +127,15 @@ def _element(variable: Variable, path: tuple[PathStep, ...], line: int) -> Locat
 def with_parts(nest: Nest, loop: Loop, parts: Sequence[Part]) -> tuple[Nest, Loop]:
     """The loop, which now updates the parts, and the nest, marked for the conversions that this causes."""
 
-    def wrapping(node: k.Node) -> k.Node:
+    def wrapping(node: ir.Node) -> ir.Node:
         """The update in the part's own type, as C does it for the statement's text."""
-        target = node.target if isinstance(node, k.Assign) else None
-        if not isinstance(target, k.Lvalue) or (part := target.base.symbol) not in symbols or part is None:
+        target = node.target if isinstance(node, ir.Assign) else None
+        if not isinstance(target, ir.Lvalue) or (part := target.base.symbol) not in symbols or part is None:
             return node
         if target.type.kind != "int" or not (found := accumulation(node)) or found.operator in ("min", "max"):
             return node
-        target = replace(target, type=k.NUMBERS[part.type.innermost])
-        return k.Assign(
+        target = replace(target, type=ir.NUMBERS[part.type.innermost])
+        return ir.Assign(
             node.line, target, binary(found.operator, target, converted(found.operand, target.type))
         )
 
@@ -144,7 +144,7 @@ def with_parts(nest: Nest, loop: Loop, parts: Sequence[Part]) -> tuple[Nest, Loo
             return node
         accesses = (replace(a, needs_parts=False) if a.base.symbol in symbols else a for a in node.accesses)
         return replace(
-            node, accesses=tuple(accesses), code=Code(lambda: k.transformed(node.code.nodes, wrapping))
+            node, accesses=tuple(accesses), code=Code(lambda: ir.transformed(node.code.nodes, wrapping))
         )
 
     copies = [copy for part in parts for copy in part.copies]

@@ -7,8 +7,8 @@ from functools import partial
 from loopwright.analysis.facts import Facts
 from loopwright.analysis.selections import Selection
 from loopwright.analysis.variables import Variable
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.assignments import local_lvalue
 from loopwright.ir.code import Code
 from loopwright.ir.memory import Access
@@ -113,8 +113,8 @@ def _is_surely_read(key: Variable, facts: Facts) -> bool:
     return any(use.access.always and not use.arms and always_runs(use.loops) for use in key.uses)
 
 
-def _is_place_of(writes: Iterable[Access], place: k.Place) -> bool:
-    return isinstance(place, k.Lvalue) and any(
+def _is_place_of(writes: Iterable[Access], place: ir.Place) -> bool:
+    return isinstance(place, ir.Lvalue) and any(
         place.base == each.base and (not each.path or place.use.reference == each.reference)
         for each in writes
     )
@@ -133,19 +133,19 @@ def _stamped(loop: Loop, key: Variable, when: Local, facts: Facts) -> Loop | Non
         return None
     stamp = (when, " = ", Index(replace(loop.var, type=LONG), number, "free"), ";")
 
-    def noting(code: Code, mine: list[Access]) -> Iterator[k.Node]:
+    def noting(code: Code, mine: list[Access]) -> Iterator[ir.Node]:
         """The same for typed code, from which lanes are printed."""
 
-        def block(nodes: Iterable[k.Node]) -> Iterator[k.Node]:
+        def block(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
             for node in nodes:
-                if isinstance(node, k.If):
+                if isinstance(node, ir.If):
                     yield replace(node, body=tuple(block(node.body)), otherwise=tuple(block(node.otherwise)))
-                elif isinstance(node, k.Repeat):
+                elif isinstance(node, ir.Repeat):
                     yield replace(node, body=tuple(block(node.body)))
                 else:
                     yield node
-                if isinstance(node, k.Assign) and _is_place_of(mine, node.target):
-                    yield k.Assign(node.line, local_lvalue(when, LONG, node.line), k.Affine(number))
+                if isinstance(node, ir.Assign) and _is_place_of(mine, node.target):
+                    yield ir.Assign(node.line, local_lvalue(when, LONG, node.line), ir.Affine(number))
 
         return block(code.nodes)
 

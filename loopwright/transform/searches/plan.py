@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from loopwright.analysis.dependences import may_conflict
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import binary, converted
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Branch, IrregularLoop, Loop, Nest, Node, Statement
@@ -29,23 +29,23 @@ _REMEDY = "search an array of declared size, or several rows of one array in one
 class Stream:
     """An array that a search reads in order. Without `declared` or `last`, earlier searches limit it."""
 
-    element: k.Lvalue
+    element: ir.Lvalue
     axis: int  # where in its path the counter is
-    index: k.Expression
+    index: ir.Expression
     wraps_at: int | None  # the furthest subscript, where a further one would wrap around
     declared: bool = False  # the axis has a declared length
-    last: k.Expression | None = None  # the subscript at which the nest's last search starts
-    provided: k.Expression = c.TRUE  # else neither of those two holds
+    last: ir.Expression | None = None  # the subscript at which the nest's last search starts
+    provided: ir.Expression = c.TRUE  # else neither of those two holds
 
 
 @dataclass(frozen=True, slots=True)
 class Search:
     at: int  # the place of its loop in the statement's code
-    counter: k.Expression
+    counter: ir.Expression
     sign: int  # of the counter's step
-    bound: k.Operation | None  # `counter + offset < end`, or with `<=`; or `>` or `>=` to count down
+    bound: ir.Operation | None  # `counter + offset < end`, or with `<=`; or `>` or `>=` to count down
     may_overflow: bool  # the bound does not keep the counter within its type
-    clean: k.Expression  # free of branches; see clean_test.py
+    clean: ir.Expression  # free of branches; see clean_test.py
     streams: tuple[Stream, ...]
 
 
@@ -94,7 +94,7 @@ class _Planner:
         assert statement is not None
         self._nest, self._place, self._statement = nest, place, statement
         self._stores = [access for access in tree.accesses(nest.body) if access.writes]
-        self._known: dict[k.Expression, k.Expression] = {}  # the values of variables as the search starts
+        self._known: dict[ir.Expression, ir.Expression] = {}  # the values of variables as the search starts
         self._sign = 1
 
     def _refusal(self, reason: str, remedy: str | None = None) -> Refusal:
@@ -102,7 +102,7 @@ class _Planner:
 
     def search(self) -> Search:
         code = self._statement.code.nodes
-        at, loop = next(((at, n) for at, n in enumerate(code) if isinstance(n, k.Repeat)), (0, None))
+        at, loop = next(((at, n) for at, n in enumerate(code) if isinstance(n, ir.Repeat)), (0, None))
         advance = _advance(loop.body[-1]) if loop and loop.body else None
         if loop is None or advance is None:
             raise self._refusal("its iterations do not end by moving a counter by 1")
@@ -112,27 +112,27 @@ class _Planner:
             self._learn(earlier.code.nodes if isinstance(earlier, Statement) else [loop])
         self._learn(code[:at])
         body = loop.body[:-1]
-        if sum(isinstance(node, k.If) for node, _ in k.walk(body)) > _MAX_TESTS:
+        if sum(isinstance(node, ir.If) for node, _ in ir.walk(body)) > _MAX_TESTS:
             raise self._refusal(f"it has more than {_MAX_TESTS} tests")
-        flags = {v: e for v, e in self._known.items() if isinstance(e, k.Constant) and v != counter}
+        flags = {v: e for v, e in self._known.items() if isinstance(e, ir.Constant) and v != counter}
         scratch = c.scratch_variables(body, [*code[:at], loop.body[-1], *code[at + 1 :]])
         tests = c.conjuncts(c.clean_test(body, flags, scratch))
         bound = self._bound(tests[0], counter) if tests else None
         tests = tests[1:] if bound else tests
         if not tests or c.FALSE in tests:
             raise self._refusal("no test of an element lets an iteration do nothing but advance")
-        whole = reduce(lambda left, right: k.Operation("&&", (left, right), INT), tests)
-        if odd := next((each for each in c.loads(whole) if each.type not in k.NUMBERS), None):
+        whole = reduce(lambda left, right: ir.Operation("&&", (left, right), INT), tests)
+        if odd := next((each for each in c.loads(whole) if each.type not in ir.NUMBERS), None):
             raise odd.refusal()
         if (clean := c.without_branches(whole)) is None:
             raise self._refusal("its test may trap on an element that the loop would not have reached")
-        moving = (each for each in self._loads(whole) if counter in k.parts(each) and each != counter)
+        moving = (each for each in self._loads(whole) if counter in ir.parts(each) and each != counter)
         streams = tuple(self._stream(each, counter, bound) for each in moving)
         if not streams:
             raise self._refusal("its test reads no array")
         return Search(at, counter, self._sign, bound, _may_overflow(counter, bound), clean, streams)
 
-    def _check_form(self, at: int, counter: k.Expression) -> None:
+    def _check_form(self, at: int, counter: ir.Expression) -> None:
         statement, code = self._statement, self._statement.code.nodes
         if barrier := next((a for a in statement.accesses if a.barrier and not a.jumps), None):
             raise self._refusal(barrier.text)
@@ -141,53 +141,53 @@ class _Planner:
         ):  # their copies of variables are not in typed code
             raise self._refusal("a search that skips blocks cannot be shared among threads")
         if isinstance(self._place.node, IrregularLoop):
-            started = at == 1 and isinstance(code[0], k.Assign) and code[0].target == counter
+            started = at == 1 and isinstance(code[0], ir.Assign) and code[0].target == counter
             if (started != (statement.text.around_start() is not None)) or len(code) != 1 + started:
                 raise self._refusal("its header starts more than its counter")
             return
         # The search is in a helper or a macro, so the statement is printed from its typed code.
-        for each in k.expressions(code):
-            if isinstance(each, k.Opaque):
+        for each in ir.expressions(code):
+            if isinstance(each, ir.Opaque):
                 raise each.refusal()
             symbol = c.own_symbol(each)
-            if each.type not in k.NUMBERS or (symbol and symbol.type not in k.NUMBERS):
+            if each.type not in ir.NUMBERS or (symbol and symbol.type not in ir.NUMBERS):
                 raise self._refusal("the statement around the search has an array or a struct of its own")
 
-    def _learn(self, nodes: Sequence[k.Node]) -> None:
+    def _learn(self, nodes: Sequence[ir.Node]) -> None:
         for node in nodes:
-            if not isinstance(node, k.Assign) or any(isinstance(e, k.Opaque) for e in k.evaluated(node)):
+            if not isinstance(node, ir.Assign) or any(isinstance(e, ir.Opaque) for e in ir.evaluated(node)):
                 self._known.clear()
             elif c.is_variable(node.target):
                 value = c.with_values(node.value, self._known)
                 self._known.pop(node.target, None)
                 self._known |= {node.target: value} if self._is_stable(value) else {}
 
-    def _is_stable(self, value: k.Expression) -> bool:
+    def _is_stable(self, value: ir.Expression) -> bool:
         """Whether the value depends only on the counters, and on memory that the nest leaves alone."""
-        for each in k.parts(value):
-            if isinstance(each, k.Variable):
+        for each in ir.parts(value):
+            if isinstance(each, ir.Variable):
                 return False
-            if isinstance(each, k.Lvalue):
+            if isinstance(each, ir.Lvalue):
                 read = Access(each.base, (), False, each.type, "")
                 if each.base.kind == "local" or any(may_conflict(self._nest, read, s) for s in self._stores):
                     return False
         return True
 
-    def _bound(self, test: k.Expression, counter: k.Expression) -> k.Operation | None:
+    def _bound(self, test: ir.Expression, counter: ir.Expression) -> ir.Operation | None:
         """`i != n` gives `i < n`, since nothing is skipped where that fails."""
         test = binary("!=", test, c.FALSE) if test == counter else test
-        if not isinstance(test, k.Operation) or test.operator not in ("<", "<=", "!=", ">", ">="):
+        if not isinstance(test, ir.Operation) or test.operator not in ("<", "<=", "!=", ">", ">="):
             return None
         order = "<" if self._sign > 0 else ">"
         left, right = test.operands[:: 1 if test.operator[0] in (order, "!") else -1]
-        if counter in k.parts(right) or not self._steps_with(left, counter, may_wrap=True):
+        if counter in ir.parts(right) or not self._steps_with(left, counter, may_wrap=True):
             return None
-        return k.Operation(f"{order}=" if test.operator in ("<=", ">=") else order, (left, right), INT)
+        return ir.Operation(f"{order}=" if test.operator in ("<=", ">=") else order, (left, right), INT)
 
     def _wraps(self, ctype: CType) -> bool:
         return ctype.size < LONG.size and (not ctype.signed or self._nest.site.wraps)
 
-    def _steps_with(self, value: k.Expression, counter: k.Expression, may_wrap: bool) -> bool:
+    def _steps_with(self, value: ir.Expression, counter: ir.Expression, may_wrap: bool) -> bool:
         """Whether the value is the counter plus a fixed amount. Only its outermost arithmetic may wrap."""
         ctype = value.type
         if value == counter:
@@ -196,16 +196,16 @@ class _Planner:
             return False
         may_wrap &= self._wraps(ctype)
         match value:
-            case k.Cast(operand) if operand.type.kind == "int":
+            case ir.Cast(operand) if operand.type.kind == "int":
                 modular = ctype.size == LONG.size or (not ctype.signed and operand.type == INT)
                 return modular and self._steps_with(operand, counter, may_wrap)
-            case k.Operation("+" | "-", (left, right)) if counter not in k.parts(right):
+            case ir.Operation("+" | "-", (left, right)) if counter not in ir.parts(right):
                 return self._steps_with(left, counter, may_wrap)
-            case k.Operation("+", (left, right)) if counter not in k.parts(left):
+            case ir.Operation("+", (left, right)) if counter not in ir.parts(left):
                 return self._steps_with(right, counter, may_wrap)
         return False
 
-    def _loads(self, test: k.Expression) -> list[k.Lvalue]:
+    def _loads(self, test: ir.Expression) -> list[ir.Lvalue]:
         """All that the test loads. Each must be a variable, or in an element that every iteration reads."""
         sure = {_element_of(each) for each in c.loads(test, sure=True)}
         for each in (found := list(dict.fromkeys(c.loads(test)))):
@@ -214,10 +214,10 @@ class _Planner:
                 raise self._refusal(f"`{each.use.text}` is read only under a condition, so it may not exist")
         return found
 
-    def _stream(self, element: k.Lvalue, counter: k.Expression, bound: k.Operation | None) -> Stream:
+    def _stream(self, element: ir.Lvalue, counter: ir.Expression, bound: ir.Operation | None) -> Stream:
         steps = {at: step for at, step in enumerate(element.path) if not isinstance(step, Poly | str)}
-        (axis, index), *others = ((at, step) for at, step in steps.items() if counter in k.parts(step))
-        narrow = index.operand if isinstance(index, k.Cast) and index.type.size == LONG.size else index
+        (axis, index), *others = ((at, step) for at, step in steps.items() if counter in ir.parts(step))
+        narrow = index.operand if isinstance(index, ir.Cast) and index.type.size == LONG.size else index
         if others or not self._steps_with(narrow, counter, may_wrap=True):
             raise self._refusal(f"`{element.use.text}` does not move by one element in each iteration")
         edge = narrow.type.maximum if self._sign > 0 else narrow.type.minimum
@@ -240,21 +240,21 @@ class _Planner:
         last, runs = self._in_last_search(element), self._in_last_search(bound or c.TRUE)
         if runs == c.with_values(bound or c.TRUE, self._known):  # as it does now
             runs = c.TRUE
-        if isinstance(last, k.Lvalue) and runs and last != c.with_values(element, self._known):
+        if isinstance(last, ir.Lvalue) and runs and last != c.with_values(element, self._known):
             if axis == 0:
                 return replace(stream, last=_value(last.path[0]), provided=runs)
             if declared:
                 later = _comes_after(*(last.path[:axis], element.path[:axis])[:: self._sign])
-                provided = later if runs == c.TRUE else k.Operation("&&", (runs, later), INT)
+                provided = later if runs == c.TRUE else ir.Operation("&&", (runs, later), INT)
                 return replace(stream, declared=True, provided=provided)
         if axis > 0 or any(loop.pragma for loop in around):
             raise unknown
         return stream
 
-    def _in_last_search(self, value: k.Expression) -> k.Expression | None:
+    def _in_last_search(self, value: ir.Expression) -> ir.Expression | None:
         """An element or a test at the start of the search with the furthest counters around it, if known."""
         value = c.with_values(value, self._known)
-        if not all(map(self._is_stable, k.operands(value))):
+        if not all(map(self._is_stable, ir.operands(value))):
             return None
         furthest: dict[Symbol, Poly] = {}
         used: set[Symbol] = set()
@@ -263,46 +263,46 @@ class _Planner:
                 break
             furthest[loop.var] = loop.range.tight.high if self._sign > 0 else loop.range.tight.low
             used |= loop.range.symbols
-        return k.mapped(value, lambda old: _substituted(old, furthest))
+        return ir.mapped(value, lambda old: _substituted(old, furthest))
 
 
-def _substituted(old: k.Expression, values: dict[Symbol, Poly]) -> k.Expression:
-    if isinstance(old, k.Lvalue):
+def _substituted(old: ir.Expression, values: dict[Symbol, Poly]) -> ir.Expression:
+    if isinstance(old, ir.Lvalue):
         return replace(old, path=tuple(s.substitute(values) if isinstance(s, Poly) else s for s in old.path))
-    return k.Affine(old.poly.substitute(values), old.type) if isinstance(old, k.Affine) else old
+    return ir.Affine(old.poly.substitute(values), old.type) if isinstance(old, ir.Affine) else old
 
 
-def _advance(node: k.Node) -> tuple[k.Expression, int] | None:
+def _advance(node: ir.Node) -> tuple[ir.Expression, int] | None:
     """The counter of `i++` or `i--`, and its step."""
     match node:
-        case k.Assign(_, target, k.Operation("+" | "-" as sign, (old, k.Constant(1)))) if old == target:
+        case ir.Assign(_, target, ir.Operation("+" | "-" as sign, (old, ir.Constant(1)))) if old == target:
             return (target, int(f"{sign}1")) if c.is_variable(target) and target.type.kind == "int" else None
     return None
 
 
-def _may_overflow(counter: k.Expression, bound: k.Operation | None) -> bool:
+def _may_overflow(counter: ir.Expression, bound: ir.Operation | None) -> bool:
     if counter.type.size == LONG.size:
         return False
     return bound is None or "=" in bound.operator or bound.operands[0] != counter
 
 
-def _element_of(lvalue: k.Lvalue) -> tuple[object, tuple[k.Step, ...]]:
+def _element_of(lvalue: ir.Lvalue) -> tuple[object, tuple[ir.Step, ...]]:
     path = lvalue.path
     while path and isinstance(path[-1], str):
         path = path[:-1]
     return lvalue.base, path
 
 
-def _value(step: k.Step) -> k.Expression:
+def _value(step: ir.Step) -> ir.Expression:
     assert not isinstance(step, str)
-    return k.Affine(step) if isinstance(step, Poly) else converted(step, LONG)
+    return ir.Affine(step) if isinstance(step, Poly) else converted(step, LONG)
 
 
-def _comes_after(first: Sequence[k.Step], second: Sequence[k.Step]) -> k.Expression:
+def _comes_after(first: Sequence[ir.Step], second: Sequence[ir.Step]) -> ir.Expression:
     """Whether one row of an array lies after another."""
-    found: k.Expression = c.FALSE
+    found: ir.Expression = c.FALSE
     for mine, theirs in reversed(list(zip(first, second, strict=True))):
         if mine != theirs:
             later, same = (binary(sign, _value(mine), _value(theirs)) for sign in (">", "=="))
-            found = later if found == c.FALSE else k.Operation("?", (same, found, later), INT)
+            found = later if found == c.FALSE else ir.Operation("?", (same, found, later), INT)
     return found

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from loopwright.analysis.dependences import dependences
 from loopwright.analysis.reductions import common_operator
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.assignments import assignment, local_location
 from loopwright.ir.memory import Access
 from loopwright.ir.nest import Loop, Nest, Node, Statement
@@ -98,6 +98,6 @@ def _start_and_end(line: int, variable: Symbol, home: Local, operator: str) -> t
     whole = replace(whole, access=replace(whole.access, reduction_operator=operator))
     neutral = _NEUTRAL[operator, variable.type.kind]
     start = assignment(
-        line, part, k.Constant(neutral, DOUBLE if isinstance(neutral, float) else INT), str(neutral)
+        line, part, ir.Constant(neutral, DOUBLE if isinstance(neutral, float) else INT), str(neutral)
     )
     return start, assignment(line, whole, part, operator=operator)

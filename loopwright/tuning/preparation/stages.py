@@ -17,8 +17,8 @@ from loopwright.errors import InputError
 from loopwright.frontend.c.locate import LoopNode, Loops
 from loopwright.frontend.c.program import Program
 from loopwright.frontend.c.side_effects import calls_foreign_effects
-from loopwright.ir import kernel as k
 from loopwright.ir import tree
+from loopwright.ir import typed_code as ir
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal
 from loopwright.measure.platforms.base import Platform
@@ -179,7 +179,7 @@ class Stage:
 def _too_narrow(nest: Nest) -> Refusal | None:
     """The obstacle that keeps a nest's long loops serial, if only its short inner loops are parallel."""
     with suppress(Refusal, TooHard):
-        long = [loop for loop in k.loops(operations(nest).body) if (loop.range.most_trips or _WIDE) >= _WIDE]
+        long = [loop for loop in ir.loops(operations(nest).body) if (loop.range.most_trips or _WIDE) >= _WIDE]
         return None if any(loop.parallel for loop in long) or not long else long[0].obstacle
     return None
 

@@ -7,7 +7,7 @@ from kernels_of import binding_of, kernel_of
 from support import find, output_of, request, rewrite
 
 from loopwright.errors import InputError
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.refusal import Refusal
 from loopwright.sandbox import Runner
 from loopwright.transform.rules import registry
@@ -103,7 +103,7 @@ def test_rules_make_awkward_code_a_parallel_kernel(name, steps):
     def parallel(text):
         first = find(text, function=name)[0]
         try:
-            loops = k.loops(kernel_of(text, function=name).body) if first.nest else []
+            loops = ir.loops(kernel_of(text, function=name).body) if first.nest else []
         except Refusal:
             return False
         return any(loop.parallel and (loop is loops[0] or name == "swapped_heat") for loop in loops)
@@ -194,10 +194,10 @@ def test_an_annotation_that_cannot_be_proved_is_trusted_and_listed():
     source = function(f"{CLAIM} table[w[i]] = i;", "static float table[99];")
     binding = binding_of(source)
 
-    assert k.loops(binding.kernel.body)[0].independent
+    assert ir.loops(binding.kernel.body)[0].independent
     assert binding.assumed == ("loop i is `iteration_independent`, as its pragma says",)
     assert b"#pragma omp parallel for" in rewrite(source, "parallel(i)")
-    assert not k.loops(kernel_of(source.replace("iteration_independent", "other")).body)[0].parallel
+    assert not ir.loops(kernel_of(source.replace("iteration_independent", "other")).body)[0].parallel
 
 
 def test_an_annotation_is_not_trusted_of_a_loop_that_a_step_has_changed():

@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 
 
 @dataclass(frozen=True, slots=True)
 class Extreme:
     kind: str  # min or max
-    operands: tuple[k.Expression, k.Expression]  # of the type in which they are compared
+    operands: tuple[ir.Expression, ir.Expression]  # of the type in which they are compared
 
 
-def as_extreme(value: k.Expression) -> Extreme | None:
+def as_extreme(value: ir.Expression) -> Extreme | None:
     match _bits(value):
-        case k.Operation("?", (k.Operation("<" | "<=" | ">" | ">=" as order, (left, right)), yes, no)):
+        case ir.Operation("?", (ir.Operation("<" | "<=" | ">" | ">=" as order, (left, right)), yes, no)):
             pass
         case _:
             return None
@@ -29,24 +29,24 @@ def as_extreme(value: k.Expression) -> Extreme | None:
     if inner and inner.kind == same and inner.operands[0] == left:
         near, far = _number(right), _number(inner.operands[1])
         if near is not None and far is not None and (near <= far if same == "min" else near >= far):
-            return Extreme(opposite, (no if no.type == left.type else k.Cast(no, left.type), right))
+            return Extreme(opposite, (no if no.type == left.type else ir.Cast(no, left.type), right))
     return None
 
 
-def _bits(value: k.Expression) -> k.Expression:
+def _bits(value: ir.Expression) -> ir.Expression:
     """Without the conversions that change only its sign."""
-    while isinstance(value, k.Cast) and value.operand.type.kind == value.type.kind == "int":
+    while isinstance(value, ir.Cast) and value.operand.type.kind == value.type.kind == "int":
         if value.operand.type.size != value.type.size:
             break
         value = value.operand
     return value
 
 
-def _is_same(one: k.Expression, other: k.Expression) -> bool:
+def _is_same(one: ir.Expression, other: ir.Expression) -> bool:
     """Whether two values of one size have the same bits."""
     constant = _number(one) is not None and _number(one) == _number(other)
     return constant or _bits(one) == _bits(other)
 
 
-def _number(value: k.Expression) -> int | None:
-    return int(value.value) if isinstance(value, k.Constant) and value.type.kind == "int" else None
+def _number(value: ir.Expression) -> int | None:
+    return int(value.value) if isinstance(value, ir.Constant) and value.type.kind == "int" else None

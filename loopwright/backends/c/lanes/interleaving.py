@@ -3,7 +3,7 @@
 from loopwright.backends.c.lanes.shuffles import interleaved_store
 from loopwright.backends.c.lanes.strides import find_stride, interleaved_stores
 from loopwright.backends.c.lanes.values import Values, bare
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 
 
 class Interleaving:
@@ -14,17 +14,17 @@ class Interleaving:
         self._groups = {id(store): group for group in groups for store in group}
         self._waiting: dict[int, str] = {}  # the variable that has each store's value
 
-    def takes(self, store: k.Assign) -> bool:
+    def takes(self, store: ir.Assign) -> bool:
         return id(store) in self._groups
 
-    def store(self, store: k.Assign) -> None:
+    def store(self, store: ir.Assign) -> None:
         """Keeps the value until all of its group are known."""
         values, group, target = self._values, self._groups[id(store)], store.target
         text = values.vector(store.value, None)
         name = self._waiting[id(store)] = values.declare("channel", target.type, kept=True) + values.each
         values.lines.append(f"{name} = {bare(text)};")
         if all(id(each) in self._waiting for each in group):
-            stride = find_stride(target, values.stride) if isinstance(target, k.Lvalue) else None
+            stride = find_stride(target, values.stride) if isinstance(target, ir.Lvalue) else None
             assert stride is not None
             parts = (f"{self._waiting[id(e)]}, &{values.shared.expression(e.target)}" for e in group)
             macro = interleaved_store(values.types, target.type, len(group))

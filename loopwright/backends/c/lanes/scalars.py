@@ -7,7 +7,7 @@ from loopwright.backends.c import templates
 from loopwright.backends.c.arithmetic import Arithmetic
 from loopwright.backends.c.scope import Scope
 from loopwright.backends.c.typed_code import Dialect
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Poly, Symbol
 from loopwright.ir.text import Local
 from loopwright.ir.types import FLOAT, LONG
@@ -21,10 +21,10 @@ class Scalars(Dialect):
     def poly(self, poly: Poly) -> str:
         return Arithmetic(LONG, self._scope.spelling).text(poly.substitute(self._lane))
 
-    def function(self, call: k.Call) -> str:
+    def function(self, call: ir.Call) -> str:
         return f"__builtin_{super().function(call)}"
 
-    def constant(self, constant: k.Constant) -> str:
+    def constant(self, constant: ir.Constant) -> str:
         if math.isinf(constant.value):
             return (
                 f"{'-' if constant.value < 0 else ''}__builtin_inf{'f' if constant.type == FLOAT else ''}()"
@@ -32,27 +32,27 @@ class Scalars(Dialect):
         narrow = constant.type != constant.type.promoted
         return f"({constant.type.name}){constant.value}" if narrow else super().constant(constant)
 
-    def operand(self, expression: k.Expression) -> str:
-        plain = isinstance(expression, k.Lvalue | k.Macro)
+    def operand(self, expression: ir.Expression) -> str:
+        plain = isinstance(expression, ir.Lvalue | ir.Macro)
         return self.expression(expression) if plain else super().operand(expression)
 
-    def expression(self, expression: k.Expression) -> str:
+    def expression(self, expression: ir.Expression) -> str:
         match expression:
-            case k.Variable(symbol):
+            case ir.Variable(symbol):
                 return self._variable(symbol)
-            case k.Macro(name):
+            case ir.Macro(name):
                 return name if name.startswith("(") else f"({name})"
-            case k.Lvalue():
+            case ir.Lvalue():
                 return self._lvalue(expression)
-            case k.Affine(poly, ctype):
+            case ir.Affine(poly, ctype):
                 poly = poly.substitute(self._lane)
                 if isinstance(poly.atom, Symbol):
                     name, declared = self._scope.spelling(poly.atom)
                     return name if declared == ctype else f"({ctype.name}){name}"
-                return super().expression(k.Affine(poly, ctype))
+                return super().expression(ir.Affine(poly, ctype))
         return super().expression(expression)
 
-    def _lvalue(self, lvalue: k.Lvalue) -> str:
+    def _lvalue(self, lvalue: ir.Lvalue) -> str:
         text, path = lvalue.base.text, lvalue.path
         if (symbol := lvalue.base.symbol) is not None:
             # A buffer's leading axes may be laid end to end.

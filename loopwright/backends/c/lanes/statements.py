@@ -9,7 +9,7 @@ from loopwright.backends.c.lanes.unrolling import unrolled_copies
 from loopwright.backends.c.lanes.values import Mask, Values, bare
 from loopwright.backends.c.lanes.watch import Watch
 from loopwright.backends.c.scope import Names, Scope, indented
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.counting import leaves_early
 from loopwright.ir.nest import Site
 from loopwright.ir.poly import Symbol
@@ -62,22 +62,22 @@ class _Statements:
             *(f"#undef {name}" for name in macros),
         ]
 
-    def _serial(self, nodes: Sequence[k.Node]) -> Iterator[str]:
+    def _serial(self, nodes: Sequence[ir.Node]) -> Iterator[str]:
         """Scalar code for one lane."""
         text = self._values.one_lane.expression
         for node in (each for each in nodes if self._divergence.matter([each])):
-            if isinstance(node, k.Assign):
+            if isinstance(node, ir.Assign):
                 yield f"{text(node.target)} = {text(node.value)};"
-            elif isinstance(node, k.Break):
+            elif isinstance(node, ir.Break):
                 yield "break;"
             else:
                 opening = (
                     f"if ({text(node.test)})"
-                    if isinstance(node, k.If)
+                    if isinstance(node, ir.If)
                     else self._header(node, self._values.one_lane)
                 )
                 yield from (f"{opening} {{", *indented(self._serial(node.body), self._unit))
-                if isinstance(node, k.If) and node.otherwise:
+                if isinstance(node, ir.If) and node.otherwise:
                     yield from ("} else {", *indented(self._serial(node.otherwise), self._unit))
                 yield "}"
 
@@ -116,7 +116,7 @@ class _Statements:
     def _in_hand(self, mask: Mask) -> Mask:
         return mask and mask + self._each
 
-    def _block(self, nodes: Sequence[k.Node], mask: Mask) -> None:
+    def _block(self, nodes: Sequence[ir.Node], mask: Mask) -> None:
         """Some lane of the mask is active, or else the nodes need none."""
         for at, node in enumerate(nodes):
             if id(node) not in self._divergence.unread:
@@ -124,11 +124,11 @@ class _Statements:
             match node:
                 case _ if not self._divergence.matter([node]):
                     pass
-                case k.Assign():
+                case ir.Assign():
                     self._assignment(node, self._in_hand(mask))
-                case k.If():
+                case ir.If():
                     self._if(node, mask)
-                case k.Break():
+                case ir.Break():
                     self._break(mask)
                     return
                 case _:
@@ -139,39 +139,39 @@ class _Statements:
                     return
                 self._add(f"if (!{self._any(mask)})", f"{self._unit}break;")
 
-    def _guarded(self, nodes: Sequence[k.Node], mask: str) -> None:
+    def _guarded(self, nodes: Sequence[ir.Node], mask: str) -> None:
         """For a mask that may have no active lane."""
-        if any(map(self._needs_active_lane, (node for node, _ in k.walk(nodes)))):
+        if any(map(self._needs_active_lane, (node for node, _ in ir.walk(nodes)))):
             with self._braced(f"if ({self._any(mask)})"):
                 self._block(nodes, mask)
         else:
             self._block(nodes, mask)
 
-    def _needs_active_lane(self, node: k.Node) -> bool:
-        if isinstance(node, k.Assign):
-            return isinstance(node.target, k.Lvalue) or self._values.needs_active_lane(node.value)
+    def _needs_active_lane(self, node: ir.Node) -> bool:
+        if isinstance(node, ir.Assign):
+            return isinstance(node.target, ir.Lvalue) or self._values.needs_active_lane(node.value)
         return (
             self._values.needs_active_lane(node.test)
-            if isinstance(node, k.If)
-            else not isinstance(node, k.Break)
+            if isinstance(node, ir.If)
+            else not isinstance(node, ir.Break)
         )
 
-    def _assignment(self, node: k.Assign, mask: Mask) -> None:
+    def _assignment(self, node: ir.Assign, mask: Mask) -> None:
         values, target = self._values, node.target
         values.start(node.value)
         if self._interleaving.takes(node):
             self._interleaving.store(node)
-        elif isinstance(target, k.Lvalue):
+        elif isinstance(target, ir.Lvalue):
             self._store(target, values.vector(node.value, mask), mask)
         elif values.varies(target):
-            name, text = values.variable(k.symbol_of(target)), values.vector(node.value, mask)
+            name, text = values.variable(ir.symbol_of(target)), values.vector(node.value, mask)
             if mask and id(node) in self._divergence.blended:
                 text = self._types.pick(mask, text, name, target.type)
             values.lines.append(f"{name} = {bare(text)};")
         else:
             self._add(f"{values.shared.expression(target)} = {bare(values.operand(node.value, mask))};")
 
-    def _store(self, target: k.Lvalue, text: str, mask: Mask) -> None:
+    def _store(self, target: ir.Lvalue, text: str, mask: Mask) -> None:
         """An idle lane's element in the user's memory is never written, not even with its own value."""
         values, ctype = self._values, target.type
         own = target.base.symbol in self._program.code.arrays
@@ -181,10 +181,10 @@ class _Statements:
             values.lines.append(f"{place} = {text};")
         else:
             values.move(values.held(text, ctype), target, mask, stores=True)
-        if not mask and not k.operands(target):
+        if not mask and not ir.operands(target):
             values.safe.add(target)
 
-    def _if(self, node: k.If, mask: Mask) -> None:
+    def _if(self, node: ir.If, mask: Mask) -> None:
         values, own = self._values, self._in_hand(mask)
         values.start(node.test)
         if not values.varies(node.test):
@@ -195,7 +195,7 @@ class _Statements:
                     self._block(node.otherwise, mask)
             return
         test = values.test(node.test, own)
-        if mask and self._masks == [mask] and not node.otherwise and [*map(type, node.body)] == [k.Break]:
+        if mask and self._masks == [mask] and not node.otherwise and [*map(type, node.body)] == [ir.Break]:
             values.lines.append(f"{own} &= ~{test};")
             return
         taken = values.declare("active", self._types.mask, kept=True)
@@ -217,7 +217,7 @@ class _Statements:
         else:
             self._add("break;")
 
-    def _loop(self, loop: k.For | k.Repeat, mask: Mask) -> None:
+    def _loop(self, loop: ir.For | ir.Repeat, mask: Mask) -> None:
         values, outer, self._masks = self._values, self._masks, []
         if id(loop) in self._divergence.uneven:
             own, mask = self._in_hand(mask), values.declare("running", self._types.mask, kept=True)
@@ -231,8 +231,8 @@ class _Statements:
             self._block(loop.body, mask)
         self._masks = outer
 
-    def _header(self, loop: k.For | k.Repeat, scalars: Scalars) -> str:
-        if isinstance(loop, k.Repeat):
+    def _header(self, loop: ir.For | ir.Repeat, scalars: Scalars) -> str:
+        if isinstance(loop, ir.Repeat):
             return "for (;;)"
         name, bounds, poly = self._values.bind(loop.var, LONG, vector=False), loop.range, scalars.poly
         end, order = (bounds.last + 1, "<") if bounds.step > 0 else (bounds.last, ">=")

@@ -7,7 +7,7 @@ become whole vectors only where several of them together leave no gap.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Poly
 from loopwright.ir.types import CType
 from loopwright.transform.lanes.promotion import may_meet
@@ -22,13 +22,13 @@ class Stride:
     That should be `elements` elements. But only the compiler knows how a struct is laid out.
     """
 
-    record: k.Lvalue
+    record: ir.Lvalue
     records: int
     elements: int
-    leaves: tuple[tuple[k.Step, ...], ...]  # the path to each number in the record
+    leaves: tuple[tuple[ir.Step, ...], ...]  # the path to each number in the record
 
 
-def find_stride(value: k.Lvalue, moves: Callable[[k.Step], int | None]) -> Stride | None:
+def find_stride(value: ir.Lvalue, moves: Callable[[ir.Step], int | None]) -> Stride | None:
     """`moves` says how far a subscript moves from one lane to the next."""
     moving = [at for at, step in enumerate(value.path) if moves(step) != 0]
     if len(moving) != 1 or value.base.symbol is not None or not (records := moves(value.path[moving[0]])):
@@ -45,10 +45,10 @@ def find_stride(value: k.Lvalue, moves: Callable[[k.Step], int | None]) -> Strid
     )
 
 
-def _leaves(ctype: CType, size: int) -> Iterator[tuple[k.Step, ...] | None]:
+def _leaves(ctype: CType, size: int) -> Iterator[tuple[ir.Step, ...] | None]:
     """None for a part that is not a plain number of this size."""
     if ctype.kind == "struct":
-        parts: list[tuple[k.Step, CType]] = list(ctype.fields.items())
+        parts: list[tuple[ir.Step, CType]] = list(ctype.fields.items())
     elif ctype.kind == "array" and ctype.count and ctype.count <= _MOST_ELEMENTS:
         parts = [(Poly.of(at), ctype.element) for at in range(ctype.count)]
     else:
@@ -59,17 +59,17 @@ def _leaves(ctype: CType, size: int) -> Iterator[tuple[k.Step, ...] | None]:
 
 
 def interleaved_stores(
-    nodes: Sequence[k.Node], moves: Callable[[k.Step], int | None]
-) -> Iterator[list[k.Assign]]:
+    nodes: Sequence[ir.Node], moves: Callable[[ir.Step], int | None]
+) -> Iterator[list[ir.Assign]]:
     """Groups of stores that fill their stride, in the order of their addresses. Each may wait for the last.
 
     Every lane runs the nodes. No lane depends on another, and different bases do not overlap.
     """
     groups: dict[object, dict[int, int]] = {}  # where each store stands, by its offset
     for at, node in enumerate(nodes):
-        if not (isinstance(node, k.Assign) and isinstance(target := node.target, k.Lvalue)):
+        if not (isinstance(node, ir.Assign) and isinstance(target := node.target, ir.Lvalue)):
             continue
-        if k.operands(target) or (stride := find_stride(target, moves)) is None or stride.elements < 2:
+        if ir.operands(target) or (stride := find_stride(target, moves)) is None or stride.elements < 2:
             continue
         (*outer, last), inner = stride.record.path, target.path[len(stride.record.path) :]
         if inner not in stride.leaves or not isinstance(last, Poly):
@@ -81,13 +81,13 @@ def interleaved_stores(
             del groups[key]
             if all(_may_wait(nodes[each : at + 1]) for each in group.values()):
                 stores = (nodes[each] for _, each in sorted(group.items()))
-                yield [store for store in stores if isinstance(store, k.Assign)]
+                yield [store for store in stores if isinstance(store, ir.Assign)]
 
 
-def _may_wait(nodes: Sequence[k.Node]) -> bool:
+def _may_wait(nodes: Sequence[ir.Node]) -> bool:
     """Whether the first node's store may follow the other nodes."""
     store, *later = nodes
-    assert isinstance(store, k.Assign)
-    assert isinstance(store.target, k.Lvalue)
-    used = (each for each in k.expressions(later) if isinstance(each, k.Lvalue))
+    assert isinstance(store, ir.Assign)
+    assert isinstance(store.target, ir.Lvalue)
+    used = (each for each in ir.expressions(later) if isinstance(each, ir.Lvalue))
     return not any(may_meet(store.target, each) for each in used)

@@ -17,7 +17,7 @@ from loopwright.backends.c.lanes.shuffles import strided_load
 from loopwright.backends.c.lanes.strides import Stride, find_stride
 from loopwright.backends.c.lanes.vector_types import VectorTypes, integers_like
 from loopwright.backends.c.scope import Names, Scope, indented
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.builder import binary
 from loopwright.ir.nest import Site
 from loopwright.ir.poly import ZERO, Poly, Symbol
@@ -48,24 +48,26 @@ class Values:
         self.lines: list[str] = []
         self.counters = {self.group.name} if self.groups > 1 else set()  # those that are used
         self.declarations: dict[str, list[str]] = {}  # declarators by their type
-        self.safe: set[k.Expression] = set()  # elements that every lane has accessed already
-        self._known: dict[k.Expression, str] = {}  # values that a temporary holds
-        self._repeated: set[k.Expression] = set()
+        self.safe: set[ir.Expression] = set()  # elements that every lane has accessed already
+        self._known: dict[ir.Expression, str] = {}  # values that a temporary holds
+        self._repeated: set[ir.Expression] = set()
 
-    def _vectors(self, nodes: Sequence[k.Node]) -> Iterator[k.Expression]:
+    def _vectors(self, nodes: Sequence[ir.Node]) -> Iterator[ir.Expression]:
         """The values that are kept in vectors. Subscripts, and comparisons of counters, are not."""
-        own = (node for node, _ in k.walk(nodes) if id(node) not in self.divergence.unread)
+        own = (node for node, _ in ir.walk(nodes) if id(node) not in self.divergence.unread)
         pending = [
             e
             for n in own
             for e in (
-                (n.target, n.value) if isinstance(n, k.Assign) else (n.test,) if isinstance(n, k.If) else ()
+                (n.target, n.value) if isinstance(n, ir.Assign) else (n.test,) if isinstance(n, ir.If) else ()
             )
         ]
         while pending:
             if self.varies(value := pending.pop()):
                 yield value
-                inner = () if isinstance(value, k.Lvalue) or _compares_counters(value) else k.operands(value)
+                inner = (
+                    () if isinstance(value, ir.Lvalue) or _compares_counters(value) else ir.operands(value)
+                )
                 pending += inner
 
     def fresh(self, wanted: str) -> str:
@@ -99,14 +101,14 @@ class Values:
     def _of_one_lane(self, symbol: Symbol) -> str:
         return self.variable(symbol) + (f"[{self.element.name}]" if symbol in self.divergence.varying else "")
 
-    def start(self, *values: k.Expression) -> None:
+    def start(self, *values: ir.Expression) -> None:
         """Before each statement: a value that stands several times in it is worked out once."""
-        counts = Counter(part for value in values for part in k.parts(value))
+        counts = Counter(part for value in values for part in ir.parts(value))
         self._known = {}
         self._repeated = {
             each
             for each, times in counts.items()
-            if times > 1 and isinstance(each, k.Operation | k.Call | k.Lvalue)
+            if times > 1 and isinstance(each, ir.Operation | ir.Call | ir.Lvalue)
         }
 
     def held(self, text: str, ctype: CType, wanted: str = "value") -> str:
@@ -127,7 +129,7 @@ class Values:
         self.by_lane(f"{name}[{self.element.name}] = {text};", mask)
         return name
 
-    def whole(self, value: k.Lvalue, qualifier: str = "") -> str:
+    def whole(self, value: ir.Lvalue, qualifier: str = "") -> str:
         """The vector of elements that lie side by side."""
         return f"*({qualifier}{self.types.of(value.type, in_memory=True)} *)&{self.shared.expression(value)}"
 
@@ -137,60 +139,60 @@ class Values:
             return str(stride.elements * stride.record.type.size)
         return f"{stride.records} * (long)sizeof {self.shared.expression(stride.record)}"
 
-    def in_order(self, value: k.Lvalue) -> bool:
+    def in_order(self, value: ir.Lvalue) -> bool:
         """Whether the lanes' elements lie side by side."""
         *outer, last = value.path or ("",)
         return not any(map(self.varies, outer)) and self.stride(last) == 1
 
-    def stride(self, step: k.Step) -> int | None:
+    def stride(self, step: ir.Step) -> int | None:
         """How far a subscript moves from one lane to the next. Arithmetic that may wrap has no stride."""
         if not self.varies(step):
             return 0
         match step:
-            case k.Affine(poly) | (Poly() as poly):
+            case ir.Affine(poly) | (Poly() as poly):
                 factor = poly.coefficient(self.code.lane)
                 return factor.constant if factor else None
-            case k.Cast(operand) if operand.type.kind == "int" and (
+            case ir.Cast(operand) if operand.type.kind == "int" and (
                 step.type.holds(operand.type) or step.type.size == LONG.size
             ):
                 return self.stride(operand)
-            case k.Operation("+" | "-" as sign, (left, right)):
+            case ir.Operation("+" | "-" as sign, (left, right)):
                 a, b = self.stride(left), self.stride(right)
                 wraps = step.type.size < LONG.size and (self.site.wraps or not step.type.signed)
                 return None if wraps or a is None or b is None else a + b if sign == "+" else a - b
         return None
 
-    def is_safe(self, value: k.Lvalue) -> bool:
+    def is_safe(self, value: ir.Lvalue) -> bool:
         """Whether an element exists for idle lanes too."""
         return value in self.safe or (value.base.symbol in self.code.arrays and self.in_order(value))
 
-    def needs_active_lane(self, value: k.Expression) -> bool:
+    def needs_active_lane(self, value: ir.Expression) -> bool:
         """Whether the value is unsafe, or costly, to work out where no lane needs it."""
-        for part in k.parts(value):
+        for part in ir.parts(value):
             match part:
-                case k.Lvalue() if part not in self.safe and (part.path or part.base.kind == "pointer"):
+                case ir.Lvalue() if part not in self.safe and (part.path or part.base.kind == "pointer"):
                     return True
-                case k.Call() if part.name not in ("fabs", "sqrt") or not self.varies(part):
+                case ir.Call() if part.name not in ("fabs", "sqrt") or not self.varies(part):
                     return True
-                case k.Operation(operator, operands) if part.type.kind == "int" and operator not in (
-                    *k.LOGICAL,
+                case ir.Operation(operator, operands) if part.type.kind == "int" and operator not in (
+                    *ir.LOGICAL,
                     "?",
                 ):
-                    by_scalar = operator in ("<<", ">>") and not isinstance(operands[1], k.Constant)
+                    by_scalar = operator in ("<<", ">>") and not isinstance(operands[1], ir.Constant)
                     if operator in "/%" or by_scalar or (operator not in "&|^~" and not self.varies(part)):
                         return True
-                case k.Cast(operand) if operand.type.kind != part.type.kind == "int" and not self.varies(
+                case ir.Cast(operand) if operand.type.kind != part.type.kind == "int" and not self.varies(
                     part
                 ):
                     return True
         return False
 
-    def vector(self, value: k.Expression, mask: Mask) -> str:
+    def vector(self, value: ir.Expression, mask: Mask) -> str:
         """Fit to stand beside any operator."""
         text = self.operand(value, mask)
         return text if self.varies(value) else self.types.splat(text, value.type)
 
-    def operand(self, value: k.Expression, mask: Mask) -> str:
+    def operand(self, value: ir.Expression, mask: Mask) -> str:
         """A scalar, where all lanes have the same value."""
         if not self.varies(value):
             self._note_loads(value, mask)
@@ -202,42 +204,42 @@ class Values:
             text = self._known[value] = self.held(text, value.type)
         return text
 
-    def _note_loads(self, value: k.Expression, mask: Mask) -> None:
+    def _note_loads(self, value: ir.Expression, mask: Mask) -> None:
         """An element exists for every lane once all have read it, or once it is one that they share."""
-        if isinstance(value, k.Lvalue) and not k.operands(value) and not (mask and self.varies(value)):
+        if isinstance(value, ir.Lvalue) and not ir.operands(value) and not (mask and self.varies(value)):
             self.safe.add(value)
-        elif not (isinstance(value, k.Operation) and value.operator in ("?", "&&", "||")):
-            for operand in k.operands(value):
+        elif not (isinstance(value, ir.Operation) and value.operator in ("?", "&&", "||")):
+            for operand in ir.operands(value):
                 self._note_loads(operand, mask)
 
-    def _vector(self, value: k.Expression, mask: Mask) -> str:
+    def _vector(self, value: ir.Expression, mask: Mask) -> str:
         types, ctype = self.types, value.type
         match value:
-            case k.Variable(symbol):
+            case ir.Variable(symbol):
                 return self.variable(symbol)
-            case k.Affine(poly):
+            case ir.Affine(poly):
                 return self._affine(poly, ctype)
-            case k.Lvalue():
+            case ir.Lvalue():
                 return self._load(value, None if self.is_safe(value) else mask)
-            case k.Cast(operand):
+            case ir.Cast(operand):
                 text = self.vector(operand, mask)
                 if mask and operand.type.kind != ctype.kind == "int":  # an idle lane's number may not fit
                     text = types.pick(mask, text, types.splat("0", operand.type), operand.type)
                 return types.converted(text, operand.type, ctype)
-            case k.Call():
+            case ir.Call():
                 return self._call(value, mask)
-            case k.Operation(operator) if operator in k.LOGICAL:
+            case ir.Operation(operator) if operator in ir.LOGICAL:
                 return f"(-{types.converted(self.test(value, mask), types.mask, ctype)})"
-            case k.Operation("?") if (found := as_extreme(value)) and has_extremes(types, ctype):
+            case ir.Operation("?") if (found := as_extreme(value)) and has_extremes(types, ctype):
                 own = found.operands[0].type
                 operands = ", ".join(self.held(self.vector(each, mask), own) for each in found.operands)
                 return types.converted(f"{extreme(types, found.kind, own)}({operands})", own, ctype)
-            case k.Operation("?", (test, yes, no)):
+            case ir.Operation("?", (test, yes, no)):
                 return self._choice(test, yes, no, mask)
-        assert isinstance(value, k.Operation)
+        assert isinstance(value, ir.Operation)
         return self._arithmetic(value, mask)
 
-    def _load(self, value: k.Lvalue, mask: Mask) -> str:
+    def _load(self, value: ir.Lvalue, mask: Mask) -> str:
         self._note_loads(value, mask)
         if mask is None and self.in_order(value):
             return f"({self.whole(value, 'const ')})"
@@ -249,14 +251,14 @@ class Values:
             self.move(name, value, mask, stores=False)
         return name
 
-    def move(self, vector: str, element: k.Lvalue, mask: Mask, stores: bool) -> None:
+    def move(self, vector: str, element: ir.Lvalue, mask: Mask, stores: bool) -> None:
         """Loads or stores the active lanes of a variable."""
         types, ctype = self.types, element.type
         if mask and element.base.symbol is None and self.in_order(element) and has_masked_moves(types, ctype):
             *outer, last = element.path
             assert not isinstance(last, str)
             row = self.shared.expression(replace(element, path=(*outer, ZERO)))
-            index = self.shared.operand(k.Affine(last) if isinstance(last, Poly) else last)
+            index = self.shared.operand(ir.Affine(last) if isinstance(last, Poly) else last)
             address = f"(unsigned long)&{row} + {ctype.size}ul * (unsigned long){index}"
             mask = self.held(mask, types.mask, "taken")
             self.lines.append(f"{masked_move(types, ctype, stores)}({mask}, {vector}, {address});")
@@ -267,18 +269,20 @@ class Values:
     def _affine(self, poly: Poly, ctype: CType) -> str:
         lane, unsigned = self.code.lane, integers_like(ctype, signed=False)
         if (factor := poly.coefficient(lane)) is None or lane in factor.symbols:
-            return self._lane_by_lane(self.one_lane.expression(k.Affine(poly, ctype)), ctype, None, "counted")
+            return self._lane_by_lane(
+                self.one_lane.expression(ir.Affine(poly, ctype)), ctype, None, "counted"
+            )
         start, step = (f"({unsigned.name})({self.shared.poly(each)})" for each in (poly, factor))
         steps = self.types.steps(unsigned) + ("" if factor.constant == 1 else f" * {step}")
         return self.types.converted(f"({steps} + {start})", unsigned, ctype)
 
-    def _arithmetic(self, value: k.Operation, mask: Mask) -> str:
+    def _arithmetic(self, value: ir.Operation, mask: Mask) -> str:
         types, ctype, operator = self.types, value.type, value.operator
         texts = [self.operand(operand, mask) for operand in value.operands]
         last = value.operands[-1]
-        plain = isinstance(last, k.Constant) and last.value > 0
+        plain = isinstance(last, ir.Constant) and last.value > 0
         if mask and ctype.kind == "int" and operator in ("/", "%") and not plain:
-            one, divisor = types.splat(self.shared.constant(k.Constant(1, ctype)), ctype), texts[1]
+            one, divisor = types.splat(self.shared.constant(ir.Constant(1, ctype)), ctype), texts[1]
             texts[1] = types.pick(
                 mask, divisor if self.varies(last) else types.splat(divisor, ctype), one, ctype
             )
@@ -301,16 +305,16 @@ class Values:
         text = f"({operator}{texts[0]})" if len(texts) == 1 else f"({texts[0]} {operator} {texts[1]})"
         return f"({types.of(ctype)}){text}" if wraps else text
 
-    def _call(self, call: k.Call, mask: Mask) -> str:
+    def _call(self, call: ir.Call, mask: Mask) -> str:
         types, ctype, first = self.types, call.type, call.operands[0]
         if call.name == "fabs":
             bits = integers_like(ctype)
-            unsigned = self.shared.constant(k.Constant(bits.maximum, bits))
+            unsigned = self.shared.constant(ir.Constant(bits.maximum, bits))
             return f"({types.of(ctype)})(({types.of(bits)}){self.vector(first, mask)} & {unsigned})"
         if call.name == "abs":
             self._repeated.add(first)
             return self._choice(
-                binary("<", first, k.Constant(0, ctype)), k.Operation("-", (first,), ctype), first, mask
+                binary("<", first, ir.Constant(0, ctype)), ir.Operation("-", (first,), ctype), first, mask
             )
         given = [
             self.held(self.operand(each, mask), ctype) if self.varies(each) else None
@@ -340,7 +344,7 @@ class Values:
         inner, (self.lines, self.safe, self._known) = self.lines, outer
         self.lines += [f"if ({bare(test)}) {{", *indented(inner, self.site.indent_unit), "}"]
 
-    def _arm(self, value: k.Expression, mask: str, as_test: bool = False) -> str:
+    def _arm(self, value: ir.Expression, mask: str, as_test: bool = False) -> str:
         """A value that only the lanes of the mask need."""
         make, ctype = (self.test, self.types.mask) if as_test else (self.vector, value.type)
         if not self.needs_active_lane(self._without_known(value)):
@@ -353,15 +357,17 @@ class Values:
             self.lines.append(f"{name} = {bare(text)};")
         return name
 
-    def _without_known(self, value: k.Expression) -> k.Expression:
+    def _without_known(self, value: ir.Expression) -> ir.Expression:
         """With a harmless value in the place of each that a temporary holds already."""
         if value in self._known:
-            return k.Affine(Poly.of(self.code.lane), value.type)
-        if isinstance(value, k.Operation):
+            return ir.Affine(Poly.of(self.code.lane), value.type)
+        if isinstance(value, ir.Operation):
             return replace(value, operands=tuple(map(self._without_known, value.operands)))
-        return k.Cast(self._without_known(value.operand), value.type) if isinstance(value, k.Cast) else value
+        return (
+            ir.Cast(self._without_known(value.operand), value.type) if isinstance(value, ir.Cast) else value
+        )
 
-    def _choice(self, test: k.Expression, yes: k.Expression, no: k.Expression, mask: Mask) -> str:
+    def _choice(self, test: ir.Expression, yes: ir.Expression, no: ir.Expression, mask: Mask) -> str:
         taken = self.held(self.test(test, mask), self.types.mask, "taken")
         arms = self._arm(yes, self.both(mask, taken)), self._arm(no, self.both(mask, f"(~{taken})"))
         return self.types.pick(taken, *arms, yes.type)
@@ -374,21 +380,21 @@ class Values:
         own = integers_like(compared)
         return self.types.converted(f"({self.types.of(own)}){comparison}", own, self.types.mask)
 
-    def test(self, value: k.Expression, mask: Mask) -> str:
+    def test(self, value: ir.Expression, mask: Mask) -> str:
         """A mask of the lanes in which the value is not zero. It says nothing of the idle lanes."""
         types = self.types
         if not self.varies(value):
             return types.splat(f"({types.mask.name})({self.operand(value, mask)} ? -1 : 0)", types.mask)
         match value:
-            case k.Operation("!", (operand,)):
+            case ir.Operation("!", (operand,)):
                 return f"(~{self.test(operand, mask)})"
-            case k.Operation("&&" | "||" as operator, (left, right)):
+            case ir.Operation("&&" | "||" as operator, (left, right)):
                 first = self.held(self.test(left, mask), types.mask, "taken")
                 undecided = self.both(mask, first if operator == "&&" else f"(~{first})")
                 return f"({first} {operator[0]} {self._arm(right, undecided, as_test=True)})"
-            case k.Operation(operator, (k.Affine(a), k.Affine(b))) if _compares_counters(value):
+            case ir.Operation(operator, (ir.Affine(a), ir.Affine(b))) if _compares_counters(value):
                 return self._compared_counters(operator, a - b)
-            case k.Operation(operator, (left, right)) if operator in k.COMPARISONS:
+            case ir.Operation(operator, (left, right)) if operator in ir.COMPARISONS:
                 return self._as_mask(
                     f"({self.operand(left, mask)} {operator} {self.operand(right, mask)})", left.type
                 )
@@ -398,7 +404,9 @@ class Values:
         """`gap OPERATOR 0`. Only the lane's number is a vector; the rest is clamped to about its range."""
         own, width, factor = self.types.mask, self.types.width, gap.coefficient(self.code.lane)
         if factor is None or factor.constant is None or abs(factor.offset) > 1 << 20:
-            text = self.one_lane.expression(k.Operation(operator, (k.Affine(gap), k.Constant(0, LONG)), INT))
+            text = self.one_lane.expression(
+                ir.Operation(operator, (ir.Affine(gap), ir.Constant(0, LONG)), INT)
+            )
             return self._lane_by_lane(f"-({text})", own, None, "taken")
         rest, most = f"({self.shared.poly(-gap)})", abs(factor.offset) * width
         steps = self.types.steps(own) + ("" if factor.offset == 1 else f" * {factor.offset}")
@@ -406,10 +414,12 @@ class Values:
         return f"({self.types.of(own)})({steps} {operator} ({own.name})({clamped}))"
 
 
-def _compares_counters(value: k.Expression) -> bool:
+def _compares_counters(value: ir.Expression) -> bool:
     """In `long`, which would double the size of every vector."""
-    comparison = isinstance(value, k.Operation) and value.operator in k.COMPARISONS
-    return comparison and all(isinstance(each, k.Affine) and each.type == LONG for each in k.operands(value))
+    comparison = isinstance(value, ir.Operation) and value.operator in ir.COMPARISONS
+    return comparison and all(
+        isinstance(each, ir.Affine) and each.type == LONG for each in ir.operands(value)
+    )
 
 
 def bare(text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.nest import Site
 from loopwright.ir.types import DOUBLE, FLOAT, INT, CType
 
@@ -25,7 +25,7 @@ X86_WORDS = {1: ("b", "char"), 2: ("w", "short"), 4: ("d", "int"), 8: ("q", "lon
 
 
 def integers_like(ctype: CType, signed: bool = True) -> CType:
-    return k.NUMBERS[CType("int", ctype.size, signed)]
+    return ir.NUMBERS[CType("int", ctype.size, signed)]
 
 
 def x86_vector(element_size: int, size: int) -> str:
@@ -38,7 +38,7 @@ class VectorTypes:
 
     def __init__(self, site: Site, width: int, widest: int, fresh: Callable[[str], str]) -> None:
         self.site, self.width, self.fresh = site, width, cache(fresh)
-        self.mask = k.NUMBERS[CType("int", widest)]
+        self.mask = ir.NUMBERS[CType("int", widest)]
         self.typedefs: dict[str, str] = {}
         self.macros: dict[str, list[str]] = {}  # the lines that define each
 
@@ -111,7 +111,7 @@ class VectorTypes:
             if source.size == target.size:
                 return f"({self.of(target)}){text}"
             size = source.size * 2 if source.size < target.size else source.size // 2
-            between = target if size == target.size else k.NUMBERS[replace(source, size=size)]
+            between = target if size == target.size else ir.NUMBERS[replace(source, size=size)]
         elif min(source.size, target.size) < INT.size:
             between = INT
         return self._in_steps(f"__builtin_convertvector({text}, {self.of(between)})", between, target)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from loopwright.backends.c.lanes.scalars import Scalars
 from loopwright.backends.c.lanes.values import Mask, Values
-from loopwright.ir import kernel as k
+from loopwright.ir import typed_code as ir
 from loopwright.ir.poly import Poly
 from loopwright.ir.types import UNSIGNED_LONG
 from loopwright.transform.lanes.lane_code import LaneCode
@@ -19,9 +19,9 @@ class Watch:
     def start(self) -> Iterator[str]:
         """Statements that find the stretches of memory in which the stores lie."""
         values, code = self._values, self._code
-        targets = (node.target for node, _ in k.walk(code.stores) if isinstance(node, k.Assign))
+        targets = (node.target for node, _ in ir.walk(code.stores) if isinstance(node, ir.Assign))
         stored = (
-            each for each in targets if isinstance(each, k.Lvalue) and each.base.symbol not in code.arrays
+            each for each in targets if isinstance(each, ir.Lvalue) and each.base.symbol not in code.arrays
         )
         for target in dict.fromkeys(stored):
             first, last = (
@@ -33,11 +33,11 @@ class Watch:
             self._stretches.append((start, size))
             yield from (f"{start} = {first};", f"{size} = {last} - {start} + {target.type.size};")
 
-    def before(self, node: k.Node, mask: Mask) -> None:
+    def before(self, node: ir.Node, mask: Mask) -> None:
         """Adds the tests of a statement's own loads, those in subscripts first."""
         values = self._values
-        for load in dict.fromkeys(each for each in k.evaluated(node) if each in self._code.watched):
-            assert isinstance(load, k.Lvalue)
+        for load in dict.fromkeys(each for each in ir.evaluated(node) if each in self._code.watched):
+            assert isinstance(load, ir.Lvalue)
             if values.varies(load) and (mask or not values.in_order(load)):
                 for test in self._tests(values.one_lane.expression(load), load.type.size):
                     values.by_lane(test, mask)

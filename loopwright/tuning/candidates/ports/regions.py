@@ -9,9 +9,9 @@ from loopwright.backends.c.typed_code import Dialect, prototype
 from loopwright.backends.host.call import call_site
 from loopwright.ir import tree
 from loopwright.ir.binding import Binding
-from loopwright.ir.kernel import loops
 from loopwright.ir.nest import Nest
 from loopwright.ir.refusal import Refusal, differs_between_builds, in_build
+from loopwright.ir.typed_code import loops
 from loopwright.transform.loops.distribute import Distribute
 from loopwright.transform.outer_parallelism import expose_parallelism
 from loopwright.transform.schedule import apply_step

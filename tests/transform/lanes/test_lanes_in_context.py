@@ -185,3 +185,13 @@ def test_a_helper_s_fixed_macro_may_be_gone_at_the_nest(tmp_path):
     helper = "#define M 3\nstatic int scaled(int v) { return v * M; }\n#undef M"
 
     assert_same_output(over_a(helper, "a[i] = scaled(a[i]);"), "lanes(i,8)", tmp_path)
+
+
+def test_an_enumerator_beside_a_vector_builds_as_cpp(tmp_path):
+    source = """enum { LOW = 3 };
+    void kernel(int n, int *a) { for (int i = 0; i < n; i++) a[i] = a[i] > LOW ? a[i] * 2 : LOW; }"""
+    (file := tmp_path / "kernel.cpp").write_bytes(rewrite(source, "lanes(i,8)", function="kernel"))
+
+    built = subprocess.run(["g++", "-fsyntax-only", file], check=False, capture_output=True, text=True)
+
+    assert built.returncode == 0, built.stderr

@@ -48,7 +48,9 @@ class Scalars(Dialect):
                 poly = poly.substitute(self._lane)
                 if isinstance(poly.atom, Symbol):
                     name, declared = self._scope.spelling(poly.atom)
-                    return name if declared == ctype else f"({ctype.name}){name}"
+                    # C++ does not take an enumerator beside a vector.
+                    enumerator = poly.atom.value is not None and name.isidentifier()
+                    return name if declared == ctype and not enumerator else f"({ctype.name}){name}"
                 return super().expression(ir.Affine(poly, ctype))
         return super().expression(expression)
 

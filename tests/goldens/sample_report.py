@@ -69,7 +69,7 @@ _SHORT_PATCH, _SHORT_RULE = 40, 12  # lines
 def report(path, whole=(), schedules=(), reassociate=False, analysis_only=False):
     """`whole` names the parts of EVERYTHING whose long texts are given in place of their digests.
 
-    Each of `schedules` is applied to the nests that have the loops of its first step.
+    Each of `schedules` is applied to the nests that have the last loop that its first step names.
     """
     folders = (str(_DRIVER), str(path.parent / "include"))
     options = Options(cc="gcc", cflags=FLAGS, include_dirs=folders, reassociate=reassociate)
@@ -185,7 +185,7 @@ def _patches(found, options, turn, asked, whole):
     for schedule in chosen:
         yield from _patch(space, schedule, featurizer, "patches" in whole)
     for schedule in map(Schedule.parse, asked):
-        if labels.issuperset(schedule.steps[0].names):
+        if schedule.steps[0].names[-1] in labels:
             yield from _patch(space, schedule, featurizer, whole=True)
     try:
         check_threadable(TuningTask.of(found, found.nest, options))

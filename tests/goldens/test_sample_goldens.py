@@ -32,6 +32,8 @@ SETTINGS = {
         "schedules": (
             "tile(i,j,8); separate(j.outer)",
             "peel(k); unfuse(k)",
+            "vectorize(j,8); pack(b,i)",
+            "specialise(n,k,4)",
             "parallel(i); coalesce(i,j); dynamic(i,8); threads(i,2)",
             "parallel(i); guided(i)",
             "parallel(i); static(i,4)",
@@ -46,7 +48,10 @@ SETTINGS = {
     "cases/kernels/sparse_product": {"whole": ("patches", "mpi", "cuda")},
     "cases/mixed/blank_sectors_early_exit": {"schedules": ("skip(b,256)",)},
     "cases/mixed/byte_stores_through_fields": {"schedules": ("hold(i)",)},
-    "cases/mixed/clamped_blur": {"whole": ("patches", "rules", "opencl")},
+    "cases/mixed/clamped_blur": {
+        "whole": ("patches", "rules", "opencl"),
+        "schedules": ("borders(x); linearise(x,c)",),
+    },
     "cases/mixed/edit_distances": {"whole": ("patches", "rules", "cuda"), "schedules": ("privatise(w)",)},
     "cases/mixed/escape_time": {"whole": ("patches", "opencl", "hls"), "schedules": ("lanes(x,8)",)},
     "cases/mixed/filter_bank": {"whole": ("patches", "rules", "opencl")},

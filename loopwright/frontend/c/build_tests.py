@@ -197,12 +197,11 @@ class BuildTests:
         """Refuses a callee that uses `__COUNTER__`, which differs in a build that has counted further."""
         unit = self._unit
         for callee in unit.needed(set(unit.mentioned(start, end)), bodies=True):
-            lines = self._lines(callee.start, callee.end)
-            if lines is None or callee.body is None or callee is function.declaration:
+            words = self._words([(callee.start, callee.end)])
+            if not words or callee.body is None or callee is function.declaration:
                 continue
             expander = Expander(unit.macros)
             expander.position = callee.start
-            words = lines.file.tokens[slice(*lines.file.tokens_on(lines.first, lines.last))]
             with suppress(Mismatch, RecursionError):
                 expanded = expander.whole([Expanded(word, 0, 0) for word in words])
                 written = sum(token.text.isdigit() for token in expanded)
